@@ -1,0 +1,60 @@
+# Installs test tools on demand. Source it, then call the function for what you need.
+# Downloads go to $AQLITE_CACHE; a tool that cannot be installed fails the caller.
+
+AQLITE_CACHE=${AQLITE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/aqlite}
+mkdir -p "$AQLITE_CACHE"
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# need_packages NAME...: Debian packages.
+need_packages() {
+    local name missing=()
+    for name in "$@"; do
+        dpkg-query -W -f '${Status}' "$name" 2>/dev/null | grep -q 'ok installed' || missing+=("$name")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    as_root apt-get -qq update >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+        install -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# conda_prefix NAME ARGUMENT...: installs conda-forge packages once and prints their prefix.
+conda_prefix() {
+    local prefix=$AQLITE_CACHE/$1 installer
+    shift
+    if [ ! -e "$prefix/.complete" ]; then
+        installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+            { echo "installing $* needs micromamba, mamba or conda on PATH" >&2; return 1; }
+        rm -rf "$prefix"
+        "$installer" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 || return
+        touch "$prefix/.complete"
+    fi
+    echo "$prefix"
+}
+
+# Prints the prefix of ROCr 6.3.3: lib/libhsa-runtime64.so.1 and include/hsa.
+rocr_prefix() {
+    conda_prefix rocr rocr-runtime=6.3.3
+}
+
+# Prints the prefix of a Rust toolchain that has the standard library's source.
+rust_source_prefix() {
+    conda_prefix rust-1.95.0 --no-deps rust=1.95.0 rust-src=1.95.0 \
+        "rust-std-$(uname -m)-unknown-linux-gnu=1.95.0"
+}
+
+# cross_cargo TARGET COMMAND ARGUMENT...: cargo for a target without an OS. Uses the target's
+# prebuilt library where rustup has installed it, and otherwise builds that library from source.
+cross_cargo() {
+    local target=$1 command=$2 prefix
+    shift 2
+    if [ -d "$(rustc --print target-libdir --target "$target")" ]; then
+        cargo "$command" --target "$target" "$@"
+    else
+        prefix=$(rust_source_prefix) || return
+        PATH=$prefix/bin:$PATH RUSTC_BOOTSTRAP=1 \
+            cargo "$command" -Zbuild-std=core --target "$target" "$@"
+    fi
+}

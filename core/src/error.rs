@@ -1,0 +1,114 @@
+//! The one error type of the engine.
+
+use zerocopy::TryFromBytes;
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a call was refused, or why a queue faulted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, TryFromBytes)]
+#[repr(u8)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no room now. Nothing changed; the call may succeed later.
+    #[error("no room now; try again")]
+    WouldBlock = 1,
+    /// The deadline passed first.
+    #[error("the deadline passed")]
+    Timeout,
+    /// An argument is out of range or misaligned.
+    #[error("an argument is out of range or misaligned")]
+    InvalidArgument,
+    /// A ring size is not a power of two in range, or a batch can never fit its ring.
+    #[error("a ring size must be a power of two in range, and a batch must fit its ring")]
+    InvalidSize,
+    /// A signal handle is made up or stale.
+    #[error("no such signal")]
+    InvalidSignal,
+    /// A queue handle is made up or stale, or this kind of queue lacks the operation.
+    #[error("no such queue, or not a queue with this operation")]
+    InvalidQueue,
+    /// A handler, interceptor or other handle is made up or stale.
+    #[error("the handle is stale")]
+    StaleHandle,
+    /// Something that has one owner was asked for twice.
+    #[error("already claimed")]
+    AlreadyClaimed,
+    /// This build or this agent does not offer the operation.
+    #[error("not supported")]
+    Unsupported,
+
+    /// A packet's type, vendor format, fence scope or condition is unknown.
+    #[error("malformed packet: unknown type, format, fence scope or condition")]
+    InvalidPacket,
+    /// A dispatch's dimension count or grid size is invalid.
+    #[error("malformed dispatch: bad dimension count or grid size")]
+    InvalidGrid,
+    /// A dispatch's workgroup is empty or larger than the agent allows.
+    #[error("malformed dispatch: the workgroup is empty or too large")]
+    InvalidWorkgroup,
+    /// A dispatch asks for more group memory than the agent has.
+    #[error("the dispatch needs more group memory than the agent has")]
+    GroupMemoryTooLarge,
+    /// A dispatch names a kernel that the agent does not know.
+    #[error("the agent does not know this kernel object")]
+    InvalidKernel,
+    /// A running kernel reported a failure.
+    #[error("a kernel trapped")]
+    KernelTrap,
+    /// A barrier depends on work that will never complete.
+    #[error("a barrier depends on work that failed")]
+    DependencyFailed,
+    /// Interceptors turned one packet into more than the overflow buffer holds.
+    #[error("a rewrite exceeded the intercept queue's overflow limit")]
+    RewriteTooLarge,
+    /// The work was withdrawn before it finished.
+    #[error("the work was cancelled")]
+    Cancelled,
+    /// The queue was inactivated or closed.
+    #[error("the queue is closed")]
+    Closed,
+    /// The runtime has shut down.
+    #[error("the runtime has shut down")]
+    ShutDown,
+
+    /// The signal limit is reached.
+    #[error("the signal limit is reached")]
+    TooManySignals,
+    /// The queue limit is reached.
+    #[error("the queue limit is reached")]
+    TooManyQueues,
+    /// The handler limit is reached.
+    #[error("the handler limit is reached")]
+    TooManyHandlers,
+    /// The queue's interceptor limit is reached.
+    #[error("the queue's interceptor limit is reached")]
+    TooManyInterceptors,
+    /// The limit on registered kernels is reached.
+    #[error("the kernel limit is reached")]
+    TooManyKernels,
+    /// The limit on open scopes and tasks is reached.
+    #[error("the limit on open scopes and tasks is reached")]
+    TooManyScopes,
+    /// A closure is larger than the storage set aside for it.
+    #[error("the closure is larger than a scope's storage")]
+    ClosureTooLarge,
+    /// The system refused memory.
+    #[error("out of memory")]
+    OutOfMemory,
+    /// The system refused a thread.
+    #[error("cannot start a thread")]
+    NoThread,
+}
+
+impl Error {
+    /// The error as a number that fits an atomic word. Never 0.
+    pub const fn code(self) -> u8 {
+        self as u8
+    }
+
+    /// The inverse of [`Error::code`].
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::try_read_from_bytes(&[code]).ok()
+    }
+}

@@ -1,0 +1,2 @@
+//! The Linux host for aqlite.
+#![no_std]
