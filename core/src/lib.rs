@@ -1,7 +1,10 @@
 //! HSA/AQL queueing with no heap and no OS.
 #![no_std]
 #![deny(unsafe_code)]
+#![allow(dead_code)]
 
+pub mod abi;
+pub mod atomic;
 mod error;
 
 pub use error::{Error, Result};
