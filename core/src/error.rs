@@ -56,6 +56,27 @@ pub enum Error {
     /// A running kernel reported a failure.
     #[error("a kernel trapped")]
     KernelTrap,
+    /// A kernel needs more registers than the GPU has.
+    #[error("the kernel needs more registers than the GPU has")]
+    TooManyRegisters,
+    /// A kernel ran an instruction that the GPU does not know.
+    #[error("a kernel ran an illegal instruction")]
+    IllegalInstruction,
+    /// A GPU touched memory that is not mapped for it, or in a way that is not allowed.
+    #[error("GPU memory fault: the address is not mapped for this access")]
+    MemoryFault,
+    /// A kernel used an address outside the GPU's address space.
+    #[error("a kernel used an address outside the GPU's address space")]
+    ApertureViolation,
+    /// A dispatch's private memory does not fit the queue's scratch budget.
+    #[error("the dispatch's private memory exceeds the scratch budget")]
+    ScratchTooLarge,
+    /// The GPU was reset, or stopped answering.
+    #[error("the GPU was reset or stopped answering")]
+    DeviceLost,
+    /// The GPU driver refused a call.
+    #[error("the GPU driver refused the call")]
+    Driver,
     /// A barrier depends on work that will never complete.
     #[error("a barrier depends on work that failed")]
     DependencyFailed,

@@ -4,6 +4,8 @@
 #![allow(dead_code)]
 
 pub mod abi;
+#[cfg(feature = "amdgpu")]
+pub mod amdgpu;
 pub mod atomic;
 mod error;
 

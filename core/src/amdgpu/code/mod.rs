@@ -1,0 +1,79 @@
+//! GPU code that ships with the library. `generate`, beside this file, builds `bin/` from the
+//! sources, so that users need no compiler for it. It has been assembled, but never run.
+
+use super::{Chip, Family};
+use crate::abi::KernelObject;
+use zerocopy::{Immutable, IntoBytes};
+
+macro_rules! image {
+    ($name:literal, $chip:expr, $($family:ident $target:literal),* $(; $other:expr)?) => {
+        match $chip.family() {
+            $(Family::$family => &include_bytes!(concat!("bin/", $name, ".", $target))[..],)*
+            $(_ => $other,)?
+        }
+    };
+    ($name:literal, $chip:expr) => {
+        image!($name, $chip, Gfx9 "gfx9-generic", Gfx908 "gfx908", Gfx90a "gfx90a", Gfx94 "gfx942",
+            Gfx101 "gfx10-1-generic", Gfx103 "gfx10-3-generic", Gfx11 "gfx11-generic",
+            Gfx12 "gfx12-generic")
+    };
+}
+
+/// A kernel that needs no relocation, no scratch and no group memory.
+#[derive(Clone, Copy, Debug)]
+pub struct BuiltinKernel {
+    image: &'static [u8],
+}
+
+impl BuiltinKernel {
+    /// The descriptor and the code. Copy them to executable memory aligned to 256, with mapped
+    /// memory for 1 KiB after them, since instructions are fetched ahead.
+    pub const fn image(self) -> &'static [u8] {
+        self.image
+    }
+
+    /// The kernel object of an image copied to `address`.
+    pub const fn object_at(self, address: u64) -> KernelObject {
+        KernelObject(address)
+    }
+}
+
+/// The arguments of [`Chip::vector_add`]: `sum[i] = a[i] + b[i]` for 32-bit integers.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct VectorAddArguments {
+    /// The address of the result.
+    pub sum: u64,
+    /// The address of the first operand.
+    pub a: u64,
+    /// The address of the second.
+    pub b: u64,
+}
+
+impl VectorAddArguments {
+    /// The workgroup size that the kernel is built for.
+    pub const WORKGROUP: u16 = 64;
+}
+
+impl Chip {
+    /// The handler to which the driver passes a wave's traps and exceptions. It reports the
+    /// cause and halts the wave. Place it like a [`BuiltinKernel::image`].
+    pub fn trap_handler(self) -> &'static [u8] {
+        image!("trap_handler", self)
+    }
+
+    /// The self-test's kernel. It takes [`VectorAddArguments`].
+    pub fn vector_add(self) -> BuiltinKernel {
+        BuiltinKernel {
+            image: image!("vector_add", self),
+        }
+    }
+
+    /// On chips whose grid-wide sync is a hardware barrier, the one-item kernel that must run
+    /// before each cooperative launch. Its argument is a `u32`: the launch's workgroups, less one.
+    pub fn barrier_init(self) -> Option<BuiltinKernel> {
+        let image = image!("barrier_init", self, Gfx9 "gfx9-generic", Gfx908 "gfx908",
+            Gfx90a "gfx90a", Gfx101 "gfx10-1-generic", Gfx103 "gfx10-3-generic"; return None);
+        Some(BuiltinKernel { image })
+    }
+}
