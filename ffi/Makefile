@@ -1,0 +1,65 @@
+# Builds and installs aqlite's C libraries:  make install PREFIX=DIR
+#
+#   FEATURES="linux ..."   Cargo features in place of the default ones
+#   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
+#   BUILD=DIR              where the libraries are built
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+OBJCOPY ?= objcopy
+CARGO_TARGET_DIR ?= $(abspath ../target)
+BUILD ?= $(CARGO_TARGET_DIR)/c$(TARGET:%=-%)
+export CARGO_TARGET_DIR
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
+SONAME := libhsa-runtime64.so.1
+CARGO_BUILD := $(CARGO) build -p aqlite-ffi --profile c-library $(TARGET:%=--target %) \
+    $(if $(FEATURES),--no-default-features --features "$(FEATURES)")
+CARGO_OUTPUT := $(CARGO_TARGET_DIR)/$(TARGET)/c-library/libaqlite.a
+DEST = $(DESTDIR)$(PREFIX)
+
+# Both libraries come through CARGO_OUTPUT.
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+.PHONY: all static shared install headers FORCE
+
+all: static shared
+static: $(BUILD)/libaqlite.a
+shared: $(BUILD)/$(SONAME)
+
+# Only the shared library loads tools: a reference to dlopen makes a static link with glibc warn.
+$(BUILD)/rust-shared.a: CARGO_BUILD += --features tool-loader
+$(BUILD)/rust-static.a $(BUILD)/rust-shared.a: FORCE
+	@mkdir -p $(BUILD)
+	$(CARGO_BUILD)
+	@cmp -s $(CARGO_OUTPUT) $@ || cp $(CARGO_OUTPUT) $@
+
+# One object in which only the API is global, so that it links beside other Rust libraries.
+$(BUILD)/%.o: $(BUILD)/rust-%.a Makefile
+	$(LD) -r --undefined hsa_status_string -o $@ $<
+	$(OBJCOPY) --strip-debug --remove-section .llvmbc --remove-section .llvmcmd \
+	    --remove-section .group --wildcard -G 'hsa_*' -G 'aqlite_*' $@
+
+$(BUILD)/libaqlite.a: $(BUILD)/static.o
+	rm -f $@
+	$(AR) rcsD $@ $<
+
+$(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map
+	$(CC) -shared -nostartfiles -o $@ $< -Wl,-soname,$(SONAME),--version-script,packaging/exports.map \
+	    -Wl,--gc-sections,--as-needed,-Bsymbolic,-O1,-z,defs,-z,noexecstack,-z,relro $(LDFLAGS)
+	ln -sf $(SONAME) $(BUILD)/$(basename $(SONAME))
+
+install: all
+	install -d "$(DEST)/lib/aqlite" "$(DEST)/lib/pkgconfig" "$(DEST)/lib/cmake/aqlite" "$(DEST)/include/aqlite"
+	install -m 644 $(BUILD)/libaqlite.a "$(DEST)/lib"
+	install -m 755 $(BUILD)/$(SONAME) "$(DEST)/lib/aqlite"
+	ln -sf $(SONAME) "$(DEST)/lib/aqlite/$(basename $(SONAME))"
+	install -m 644 include/aqlite/*.h "$(DEST)/include/aqlite"
+	install -m 644 packaging/aqlite-config.cmake "$(DEST)/lib/cmake/aqlite"
+	sed 's/@VERSION@/$(VERSION)/' packaging/aqlite-config-version.cmake \
+	    > "$(DEST)/lib/cmake/aqlite/aqlite-config-version.cmake"
+	sed 's/@VERSION@/$(VERSION)/' packaging/aqlite.pc > "$(DEST)/lib/pkgconfig/aqlite.pc"
+
+# Regenerates include/aqlite and docs/symbols.md from the source.
+headers:
+	$(CARGO) run -q -p aqlite-ffi-codegen --bin headers

@@ -1,0 +1,234 @@
+//! Reads the C API out of the Rust source.
+
+use crate::c;
+use crate::spelling::spellings;
+use proc_macro2::TokenStream;
+use std::collections::HashSet;
+use std::path::Path;
+use std::{fs, io};
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Expr, ForeignItemFn, Ident, Item, ItemEnum, ItemMacro, Lit, LitStr, Meta};
+use syn::{Signature, Token};
+
+/// A type or constant.
+pub struct Definition {
+    pub name: String,
+    pub doc: Vec<String>,
+    /// The C text that defines it.
+    pub text: String,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    /// With the names of its enumerators.
+    Enum(Vec<String>),
+    /// With the names of its fields.
+    Struct(Vec<String>),
+    Constant,
+    Other,
+}
+
+/// An exported symbol.
+pub struct Function {
+    pub name: String,
+    /// Empty for all but the first memory order of a call.
+    pub doc: Vec<String>,
+    pub prototype: String,
+    /// The first line of the documentation of the module that holds it.
+    pub family: String,
+    /// For an HSA 1.0 spelling, today's.
+    pub successor: Option<String>,
+    pub supported: bool,
+}
+
+#[derive(Default)]
+pub struct Api {
+    pub definitions: Vec<Definition>,
+    pub functions: Vec<Function>,
+}
+
+impl Api {
+    /// Reads every file under `folder`. A call that several hosts implement counts once.
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        let mut api = Self::default();
+        api.read_folder(folder)?;
+        let mut seen = HashSet::new();
+        api.functions
+            .retain(|function| seen.insert(function.name.clone()));
+        Ok(api)
+    }
+
+    fn read_folder(&mut self, folder: &Path) -> io::Result<()> {
+        let entries = fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path()));
+        let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+        paths.sort_by_key(|path| (path.ends_with("freestanding"), path.clone()));
+        for path in paths {
+            if path.is_dir() {
+                self.read_folder(&path)?;
+            } else {
+                self.read_file(&fs::read_to_string(&path)?)
+                    .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, source: &str) -> syn::Result<()> {
+        let file = syn::parse_file(source)?;
+        let family = doc(&file.attrs).first().cloned().unwrap_or_default();
+        for item in &file.items {
+            match item {
+                Item::Fn(item) => {
+                    if let Some(arguments) = export_arguments(&item.attrs) {
+                        self.add_function(&item.sig, arguments, &item.attrs, &family, true)?;
+                    }
+                }
+                Item::Struct(item) if is_c_name(&item.ident) => {
+                    let name = |field: &syn::Field| Some(field.ident.as_ref()?.unraw().to_string());
+                    let kind = Kind::Struct(item.fields.iter().filter_map(name).collect());
+                    self.define(&item.ident, &item.attrs, c::structure(item)?, kind);
+                }
+                // In Rust a status is a `Result`; C gets the enumeration of the same name.
+                Item::Type(item) if is_c_name(&item.ident) && item.ident != "hsa_status_t" => {
+                    let text = format!("typedef {};", c::declare(&item.ty, &item.ident)?);
+                    self.define(&item.ident, &item.attrs, text, Kind::Other);
+                }
+                Item::Const(item) if is_c_name(&item.ident) => {
+                    let text = format!("#define {} {}", item.ident, c::expression(&item.expr));
+                    self.define(&item.ident, &item.attrs, text, Kind::Constant);
+                }
+                Item::Macro(item) => self.read_macro(item, &family)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn read_macro(&mut self, item: &ItemMacro, family: &str) -> syn::Result<()> {
+        let body = &item.mac;
+        match body.path.get_ident().map(Ident::to_string).as_deref() {
+            Some("c_enums" | "statuses") => {
+                for item in body.parse_body_with(all::<ItemEnum>)? {
+                    let names = item
+                        .variants
+                        .iter()
+                        .map(|variant| variant.ident.to_string());
+                    let kind = Kind::Enum(names.collect());
+                    self.define(&item.ident, &item.attrs, c::enumeration(&item), kind);
+                }
+            }
+            Some("c_handles") => {
+                for name in
+                    body.parse_body_with(Punctuated::<Ident, Token![,]>::parse_terminated)?
+                {
+                    let text = c::structure(&syn::parse_quote!(struct #name { handle: u64 }))?;
+                    self.define(&name, &[], text, Kind::Struct(vec!["handle".into()]));
+                }
+            }
+            Some("c_text") => {
+                let (name, text) = body.parse_body_with(|input: ParseStream| {
+                    Ok((
+                        input.parse::<Ident>()?,
+                        (input.parse::<Token![,]>()?, input.parse::<LitStr>()?).1,
+                    ))
+                })?;
+                self.definitions
+                    .retain(|definition| name != definition.name);
+                self.define(&name, &[], text.value().trim().into(), Kind::Other);
+            }
+            Some("unsupported") => {
+                for item in body.parse_body_with(all::<ForeignItemFn>)? {
+                    self.add_function(&item.sig, TokenStream::new(), &item.attrs, family, false)?;
+                }
+            }
+            Some("api_tables") => {
+                for table in body.parse_body_with(all::<ItemEnum>)? {
+                    let fields = table
+                        .variants
+                        .iter()
+                        .map(|entry| format!("{}_fn", entry.ident));
+                    let kind = Kind::Struct(fields.collect());
+                    self.define(&table.ident, &table.attrs, c::api_table(&table), kind);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, name: &Ident, attributes: &[Attribute], text: String, kind: Kind) {
+        self.definitions.push(Definition {
+            name: name.to_string(),
+            doc: doc(attributes),
+            text,
+            kind,
+        });
+    }
+
+    fn add_function(
+        &mut self,
+        signature: &Signature,
+        arguments: TokenStream,
+        attributes: &[Attribute],
+        family: &str,
+        supported: bool,
+    ) -> syn::Result<()> {
+        let mut doc = doc(attributes);
+        for spelling in spellings(signature, arguments)? {
+            let parameters = spelling.parameters(signature);
+            self.functions.push(Function {
+                prototype: c::prototype(&spelling.name, &parameters, &signature.output)?,
+                successor: spelling.entry.filter(|entry| *entry != spelling.name),
+                name: spelling.name,
+                doc: std::mem::take(&mut doc),
+                family: family.into(),
+                supported,
+            });
+        }
+        Ok(())
+    }
+}
+
+fn all<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
+    std::iter::from_fn(|| (!input.is_empty()).then(|| input.parse())).collect()
+}
+
+fn is_c_name(name: &Ident) -> bool {
+    let name = name.to_string().to_lowercase();
+    ["hsa_", "amd_", "aqlite_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether a name is aqlite's own rather than HSA's or AMD's.
+pub fn is_own(name: &str) -> bool {
+    name.to_lowercase().starts_with("aqlite_")
+}
+
+fn export_arguments(attributes: &[Attribute]) -> Option<TokenStream> {
+    match &attributes
+        .iter()
+        .find(|attribute| attribute.path().is_ident("export"))?
+        .meta
+    {
+        Meta::List(list) => Some(list.tokens.clone()),
+        _ => Some(TokenStream::new()),
+    }
+}
+
+/// The lines of a doc comment, up to its first heading.
+pub fn doc(attributes: &[Attribute]) -> Vec<String> {
+    let line = |attribute: &Attribute| match &attribute.meta.require_name_value().ok()?.value {
+        Expr::Lit(syn::ExprLit {
+            lit: Lit::Str(text),
+            ..
+        }) if attribute.path().is_ident("doc") => Some(text.value().trim().to_owned()),
+        _ => None,
+    };
+    let lines = attributes.iter().filter_map(line);
+    let mut lines: Vec<_> = lines.take_while(|line| !line.starts_with("# ")).collect();
+    lines.pop_if(|line| line.is_empty());
+    lines
+}

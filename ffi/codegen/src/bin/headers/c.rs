@@ -1,0 +1,162 @@
+//! Spells Rust types and items in C.
+
+use crate::api::doc;
+use quote::ToTokens;
+use std::fmt::Display;
+use syn::{Error, Expr, GenericArgument, ItemEnum, ItemStruct, PatType, PathArguments, Result};
+use syn::{ReturnType, Type};
+
+const LINE_WIDTH: usize = 100;
+
+pub fn comment(lines: &[String], indent: &str) -> String {
+    match lines {
+        [] => String::new(),
+        [line] => format!("{indent}/** {line} */\n"),
+        _ => {
+            let line = |line: &String| format!("{indent} * {line}").trim_end().to_owned() + "\n";
+            format!(
+                "{indent}/**\n{}{indent} */\n",
+                lines.iter().map(line).collect::<String>()
+            )
+        }
+    }
+}
+
+pub fn expression(expression: &Expr) -> String {
+    match expression {
+        Expr::Lit(literal) => literal.to_token_stream().to_string().replace('_', ""),
+        Expr::Path(name) => name.to_token_stream().to_string(),
+        other => format!("({})", other.to_token_stream()),
+    }
+}
+
+/// Declares `name`, which may be empty, as a `rust_type`.
+pub fn declare(rust_type: &Type, name: &dyn Display) -> Result<String> {
+    declarator(
+        rust_type,
+        name.to_string()
+            .trim_start_matches("r#")
+            .trim_start_matches('_'),
+    )
+}
+
+fn declarator(rust_type: &Type, inner: &str) -> Result<String> {
+    let pointer = |target: &Type, constant: bool| match (constant, target) {
+        (false, _) => declarator(target, &format!("*{inner}")),
+        (true, Type::Ptr(_)) => declarator(target, &format!("const *{inner}")),
+        (true, _) => Ok(format!(
+            "const {}",
+            declarator(target, &format!("*{inner}"))?
+        )),
+    };
+    match rust_type {
+        Type::Ptr(raw) => pointer(&raw.elem, raw.const_token.is_some()),
+        Type::Array(array) => {
+            declarator(&array.elem, &format!("{inner}[{}]", expression(&array.len)))
+        }
+        Type::BareFn(function) => {
+            let parameters = function.inputs.iter().map(|parameter| {
+                let name = parameter.name.as_ref().map(|(name, _)| name.to_string());
+                declare(&parameter.ty, &name.unwrap_or_default())
+            });
+            call(
+                &format!("(*{inner})"),
+                parameters.collect::<Result<_>>()?,
+                &function.output,
+                false,
+            )
+        }
+        Type::Path(path) => {
+            let last = path.path.segments.last().expect("a path has a segment");
+            let argument = match &last.arguments {
+                PathArguments::AngleBracketed(list) => list.args.last(),
+                _ => None,
+            };
+            match (last.ident.to_string().as_str(), argument) {
+                ("Option", Some(GenericArgument::Type(function))) => declarator(function, inner),
+                ("In", Some(GenericArgument::Type(target))) => pointer(target, true),
+                ("Out", Some(GenericArgument::Type(target))) => pointer(target, false),
+                ("Volatile", Some(GenericArgument::Type(target))) => {
+                    Ok(format!("volatile {}", declarator(target, inner)?))
+                }
+                ("Info", None) => Ok(format!("void *{inner}")),
+                (name, None) => Ok(format!("{} {inner}", type_name(name)).trim_end().into()),
+                _ => Err(Error::new_spanned(rust_type, "C has no such generic type")),
+            }
+        }
+        _ => Err(Error::new_spanned(rust_type, "C has no such type")),
+    }
+}
+
+fn type_name(name: &str) -> String {
+    match name {
+        "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &name[1..]),
+        "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &name[1..]),
+        "usize" => "size_t".into(),
+        "f64" => "double".into(),
+        "HsaApiTable" => "struct HsaApiTable".into(),
+        _ => name.trim_start_matches("c_").into(),
+    }
+}
+
+fn call(callee: &str, parameters: Vec<String>, output: &ReturnType, wrap: bool) -> Result<String> {
+    let list = match (parameters.is_empty(), wrap) {
+        (true, _) => "void".into(),
+        (false, false) => parameters.join(", "),
+        (false, true) => format!("\n    {}", parameters.join(",\n    ")),
+    };
+    match output {
+        ReturnType::Default => Ok(format!("void {callee}({list})")),
+        ReturnType::Type(_, result) => declarator(result, &format!("{callee}({list})")),
+    }
+}
+
+pub fn prototype(name: &str, parameters: &[&PatType], output: &ReturnType) -> Result<String> {
+    let declared = parameters
+        .iter()
+        .map(|p| declare(&p.ty, &p.pat.to_token_stream()));
+    let declared: Vec<_> = declared.collect::<Result<_>>()?;
+    let wrap = call(name, declared.clone(), output, false)?.len() >= LINE_WIDTH;
+    Ok(call(name, declared, output, wrap)? + ";")
+}
+
+pub fn structure(item: &ItemStruct) -> Result<String> {
+    let name = item.ident.to_string();
+    let mut text = format!("typedef struct {}_s {{\n", name.trim_end_matches("_t"));
+    for field in &item.fields {
+        let declaration = declare(&field.ty, &field.ident.to_token_stream())?;
+        text += &format!(
+            "{}    {declaration};\n",
+            comment(&doc(&field.attrs), "    ")
+        );
+    }
+    Ok(format!("{text}}} {name};"))
+}
+
+pub fn enumeration(item: &ItemEnum) -> String {
+    let mut body = String::new();
+    for variant in &item.variants {
+        let (_, value) = variant
+            .discriminant
+            .as_ref()
+            .expect("the macro demands a value");
+        body += &comment(&doc(&variant.attrs), "    ");
+        body += &format!("    {} = {},\n", variant.ident, expression(value));
+    }
+    // ISO C wants enumerators to fit an int.
+    let extension = if body.contains("0x80000000") {
+        "__extension__ "
+    } else {
+        ""
+    };
+    format!("{extension}typedef enum {{\n{body}}} {};", item.ident)
+}
+
+pub fn api_table(table: &ItemEnum) -> String {
+    let field = |entry: &syn::Variant| format!("    __typeof__({0}) *{0}_fn;\n", entry.ident);
+    let fields: String = table.variants.iter().map(field).collect();
+    format!(
+        "typedef struct {0} {{\n    ApiTableVersion version;\n{fields}}} {0};",
+        table.ident
+    )
+}

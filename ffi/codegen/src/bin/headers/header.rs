@@ -1,0 +1,112 @@
+//! Lays out the two headers.
+
+use crate::api::{Api, Definition, is_own};
+use crate::c::comment;
+use std::collections::HashSet;
+
+const HSA_OPENING: &str = "\
+/* The HSA runtime API 1.2 with AMD's extensions, as aqlite offers it.
+ * Use this header in place of AMD's, not beside them.
+ *
+ * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
+#ifndef AQLITE_HSA_H
+#define AQLITE_HSA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if UINTPTR_MAX == UINT64_MAX
+#define HSA_LARGE_MODEL
+#endif
+#define HSA_LITTLE_ENDIAN
+#define HSA_VERSION_1_0 1
+#define HSA_API
+#define HSA_CALL
+";
+
+const AQLITE_OPENING: &str = "\
+/* What aqlite adds to the HSA API. To use it with AMD's headers, include theirs first.
+ *
+ * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
+#ifndef AQLITE_AQLITE_H
+#define AQLITE_AQLITE_H
+
+#ifdef HSA_RUNTIME_INC_HSA_H_
+#include <hsa/hsa_ext_amd.h>
+#else
+#include \"hsa.h\"
+#endif
+
+struct HsaApiTable;
+";
+
+pub fn hsa(api: &Api) -> String {
+    header(api, HSA_OPENING, false)
+}
+
+pub fn aqlite(api: &Api) -> String {
+    header(api, AQLITE_OPENING, true)
+}
+
+fn header(api: &Api, opening: &str, own: bool) -> String {
+    let definitions: Vec<_> = api
+        .definitions
+        .iter()
+        .filter(|d| is_own(&d.name) == own)
+        .collect();
+    let mut writer = Writer {
+        text: format!("{opening}\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n"),
+        definitions: &definitions,
+        written: HashSet::new(),
+    };
+    // The API tables take their types from the prototypes, so they come last.
+    let (tables, types): (Vec<_>, Vec<_>) =
+        definitions.iter().partition(|d| d.name.ends_with("Table"));
+    types
+        .into_iter()
+        .for_each(|definition| writer.define(definition));
+    let mut family = "";
+    for function in api
+        .functions
+        .iter()
+        .filter(|function| is_own(&function.name) == own)
+    {
+        if function.family != family {
+            family = &function.family;
+            writer.text += &format!("\n/* ---- {} ---- */\n\n", family.trim_end_matches('.'));
+        } else if !function.doc.is_empty() {
+            writer.text += "\n";
+        }
+        writer.text += &format!("{}{}\n", comment(&function.doc, ""), function.prototype);
+    }
+    tables
+        .into_iter()
+        .for_each(|definition| writer.define(definition));
+    writer.text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
+}
+
+struct Writer<'a> {
+    text: String,
+    definitions: &'a [&'a Definition],
+    written: HashSet<&'a str>,
+}
+
+impl<'a> Writer<'a> {
+    /// Writes a definition once, after those that it names.
+    fn define(&mut self, definition: &'a Definition) {
+        if !self.written.insert(&definition.name) {
+            return;
+        }
+        let code = definition
+            .text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with(['/', '*']));
+        for word in code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_')) {
+            if let Some(needed) = self.definitions.iter().find(|other| other.name == word) {
+                self.define(needed);
+            }
+        }
+        self.text += &format!("\n{}{}\n", comment(&definition.doc, ""), definition.text);
+    }
+}

@@ -1,0 +1,34 @@
+//! aqlite's C ABI. Each entry point checks, converts and calls; the logic is in the other crates.
+//!
+//! # Adding a call
+//! Write it in its family's file with a doc comment and `#[export]`, then run `make headers`. That
+//! function is the one source of the symbol, its hook in the tools' API table, its prototype and
+//! its row in `docs/symbols.md`. Types and constants whose names start with `hsa_`, `amd_` or
+//! `aqlite_` reach the headers in the same way.
+#![no_std]
+#![allow(non_camel_case_types)]
+// Without every feature, some of the shared helpers have no caller.
+#![cfg_attr(not(feature = "tool-loader"), allow(dead_code, unused_imports))]
+
+// Only the workspace's own checks build this crate with unwinding, which needs `std`.
+#[cfg(not(panic = "abort"))]
+extern crate std;
+
+#[macro_use]
+mod declare;
+
+mod argument;
+#[cfg(feature = "linux")]
+mod linux;
+mod status;
+mod types;
+
+/// What a family of calls needs.
+mod prelude {
+    pub use crate::argument::*;
+    #[cfg(feature = "linux")]
+    pub use crate::linux::instance::system;
+    pub use crate::status::*;
+    pub use crate::types::*;
+    pub use aqlite_ffi_codegen::export;
+}

@@ -1,0 +1,115 @@
+//! Unsupported calls: each returns `HSA_STATUS_ERROR`.
+
+use crate::prelude::*;
+
+unsupported! {
+    fn hsa_ext_image_get_capability(agent: hsa_agent_t, geometry: hsa_ext_image_geometry_t,
+        image_format: *const hsa_ext_image_format_t, capability_mask: *mut u32) -> hsa_status_t;
+    fn hsa_ext_image_get_capability_with_layout(agent: hsa_agent_t,
+        geometry: hsa_ext_image_geometry_t, image_format: *const hsa_ext_image_format_t,
+        image_data_layout: hsa_ext_image_data_layout_t, capability_mask: *mut u32) -> hsa_status_t;
+    fn hsa_ext_image_data_get_info(agent: hsa_agent_t,
+        image_descriptor: *const hsa_ext_image_descriptor_t,
+        access_permission: hsa_access_permission_t, image_data_info: *mut hsa_ext_image_data_info_t)
+        -> hsa_status_t;
+    fn hsa_ext_image_data_get_info_with_layout(agent: hsa_agent_t,
+        image_descriptor: *const hsa_ext_image_descriptor_t,
+        access_permission: hsa_access_permission_t, image_data_layout: hsa_ext_image_data_layout_t,
+        image_data_row_pitch: usize, image_data_slice_pitch: usize,
+        image_data_info: *mut hsa_ext_image_data_info_t) -> hsa_status_t;
+    fn hsa_ext_image_create(agent: hsa_agent_t, image_descriptor: *const hsa_ext_image_descriptor_t,
+        image_data: *const c_void, access_permission: hsa_access_permission_t,
+        image: *mut hsa_ext_image_t) -> hsa_status_t;
+    fn hsa_ext_image_create_with_layout(agent: hsa_agent_t,
+        image_descriptor: *const hsa_ext_image_descriptor_t, image_data: *const c_void,
+        access_permission: hsa_access_permission_t, image_data_layout: hsa_ext_image_data_layout_t,
+        image_data_row_pitch: usize, image_data_slice_pitch: usize, image: *mut hsa_ext_image_t)
+        -> hsa_status_t;
+    fn hsa_ext_image_destroy(agent: hsa_agent_t, image: hsa_ext_image_t) -> hsa_status_t;
+    fn hsa_ext_image_copy(agent: hsa_agent_t, src_image: hsa_ext_image_t,
+        src_offset: *const hsa_dim3_t, dst_image: hsa_ext_image_t, dst_offset: *const hsa_dim3_t,
+        range: *const hsa_dim3_t) -> hsa_status_t;
+    fn hsa_ext_image_import(agent: hsa_agent_t, src_memory: *const c_void, src_row_pitch: usize,
+        src_slice_pitch: usize, dst_image: hsa_ext_image_t,
+        image_region: *const hsa_ext_image_region_t) -> hsa_status_t;
+    fn hsa_ext_image_export(agent: hsa_agent_t, src_image: hsa_ext_image_t, dst_memory: *mut c_void,
+        dst_row_pitch: usize, dst_slice_pitch: usize, image_region: *const hsa_ext_image_region_t)
+        -> hsa_status_t;
+    fn hsa_ext_image_clear(agent: hsa_agent_t, image: hsa_ext_image_t, data: *const c_void,
+        image_region: *const hsa_ext_image_region_t) -> hsa_status_t;
+    fn hsa_ext_sampler_create(agent: hsa_agent_t,
+        sampler_descriptor: *const hsa_ext_sampler_descriptor_t, sampler: *mut hsa_ext_sampler_t)
+        -> hsa_status_t;
+    fn hsa_ext_sampler_destroy(agent: hsa_agent_t, sampler: hsa_ext_sampler_t) -> hsa_status_t;
+    fn hsa_amd_image_create(agent: hsa_agent_t, image_descriptor: *const hsa_ext_image_descriptor_t,
+        image_layout: *const hsa_amd_image_descriptor_t, image_data: *const c_void,
+        access_permission: hsa_access_permission_t, image: *mut hsa_ext_image_t) -> hsa_status_t;
+    fn hsa_amd_interop_map_buffer(num_agents: u32, agents: *mut hsa_agent_t, interop_handle: c_int,
+        flags: u32, size: *mut usize, ptr: *mut *mut c_void, metadata_size: *mut usize,
+        metadata: *mut *const c_void) -> hsa_status_t;
+    fn hsa_amd_interop_unmap_buffer(ptr: *mut c_void) -> hsa_status_t;
+    fn hsa_amd_ipc_memory_create(ptr: *mut c_void, len: usize, handle: *mut hsa_amd_ipc_memory_t)
+        -> hsa_status_t;
+    fn hsa_amd_ipc_memory_attach(handle: *const hsa_amd_ipc_memory_t, len: usize, num_agents: u32,
+        mapping_agents: *const hsa_agent_t, mapped_ptr: *mut *mut c_void) -> hsa_status_t;
+    fn hsa_amd_ipc_memory_detach(mapped_ptr: *mut c_void) -> hsa_status_t;
+    fn hsa_amd_ipc_signal_create(signal: hsa_signal_t, handle: *mut hsa_amd_ipc_signal_t)
+        -> hsa_status_t;
+    fn hsa_amd_ipc_signal_attach(handle: *const hsa_amd_ipc_signal_t, signal: *mut hsa_signal_t)
+        -> hsa_status_t;
+    fn hsa_amd_svm_attributes_set(ptr: *mut c_void, size: usize,
+        attribute_list: *mut hsa_amd_svm_attribute_pair_t, attribute_count: usize) -> hsa_status_t;
+    fn hsa_amd_svm_attributes_get(ptr: *mut c_void, size: usize,
+        attribute_list: *mut hsa_amd_svm_attribute_pair_t, attribute_count: usize) -> hsa_status_t;
+    fn hsa_amd_svm_prefetch_async(ptr: *mut c_void, size: usize, agent: hsa_agent_t,
+        num_dep_signals: u32, dep_signals: *const hsa_signal_t, completion_signal: hsa_signal_t)
+        -> hsa_status_t;
+    fn hsa_amd_spm_acquire(preferred_agent: hsa_agent_t) -> hsa_status_t;
+    fn hsa_amd_spm_release(preferred_agent: hsa_agent_t) -> hsa_status_t;
+    fn hsa_amd_spm_set_dest_buffer(preferred_agent: hsa_agent_t, size_in_bytes: usize,
+        timeout: *mut u32, size_copied: *mut u32, dest: *mut c_void, is_data_loss: *mut bool)
+        -> hsa_status_t;
+    fn hsa_amd_portable_export_dmabuf(ptr: *const c_void, size: usize, dmabuf: *mut c_int,
+        offset: *mut u64) -> hsa_status_t;
+    fn hsa_amd_portable_close_dmabuf(dmabuf: c_int) -> hsa_status_t;
+    fn hsa_amd_vmem_address_reserve(va: *mut *mut c_void, size: usize, address: u64, flags: u64)
+        -> hsa_status_t;
+    fn hsa_amd_vmem_address_reserve_align(va: *mut *mut c_void, size: usize, address: u64,
+        alignment: u64, flags: u64) -> hsa_status_t;
+    fn hsa_amd_vmem_address_free(va: *mut c_void, size: usize) -> hsa_status_t;
+    fn hsa_amd_vmem_handle_create(pool: hsa_amd_memory_pool_t, size: usize,
+        r#type: hsa_amd_memory_type_t, flags: u64, memory_handle: *mut hsa_amd_vmem_alloc_handle_t)
+        -> hsa_status_t;
+    fn hsa_amd_vmem_handle_release(memory_handle: hsa_amd_vmem_alloc_handle_t) -> hsa_status_t;
+    fn hsa_amd_vmem_map(va: *mut c_void, size: usize, in_offset: usize,
+        memory_handle: hsa_amd_vmem_alloc_handle_t, flags: u64) -> hsa_status_t;
+    fn hsa_amd_vmem_unmap(va: *mut c_void, size: usize) -> hsa_status_t;
+    fn hsa_amd_vmem_set_access(va: *mut c_void, size: usize,
+        desc: *const hsa_amd_memory_access_desc_t, desc_cnt: usize) -> hsa_status_t;
+    fn hsa_amd_vmem_get_access(va: *mut c_void, perms: *mut hsa_access_permission_t,
+        agent_handle: hsa_agent_t) -> hsa_status_t;
+    fn hsa_amd_vmem_export_shareable_handle(dmabuf_fd: *mut c_int,
+        handle: hsa_amd_vmem_alloc_handle_t, flags: u64) -> hsa_status_t;
+    fn hsa_amd_vmem_import_shareable_handle(dmabuf_fd: c_int,
+        handle: *mut hsa_amd_vmem_alloc_handle_t) -> hsa_status_t;
+    fn hsa_amd_vmem_retain_alloc_handle(memory_handle: *mut hsa_amd_vmem_alloc_handle_t,
+        addr: *mut c_void) -> hsa_status_t;
+    fn hsa_amd_vmem_get_alloc_properties_from_handle(memory_handle: hsa_amd_vmem_alloc_handle_t,
+        pool: *mut hsa_amd_memory_pool_t, r#type: *mut hsa_amd_memory_type_t) -> hsa_status_t;
+    fn hsa_amd_enable_logging(flags: *mut u8, file: *mut c_void) -> hsa_status_t;
+    fn hsa_ext_program_create(machine_model: hsa_machine_model_t, profile: hsa_profile_t,
+        default_float_rounding_mode: hsa_default_float_rounding_mode_t, options: *const c_char,
+        program: *mut hsa_ext_program_t) -> hsa_status_t;
+    fn hsa_ext_program_destroy(program: hsa_ext_program_t) -> hsa_status_t;
+    fn hsa_ext_program_add_module(program: hsa_ext_program_t, module: hsa_ext_module_t)
+        -> hsa_status_t;
+    fn hsa_ext_program_iterate_modules(program: hsa_ext_program_t, callback: Option<unsafe extern
+        "C" fn(program: hsa_ext_program_t, module: hsa_ext_module_t, data: *mut c_void)
+        -> hsa_status_t>, data: *mut c_void) -> hsa_status_t;
+    fn hsa_ext_program_get_info(program: hsa_ext_program_t, attribute: hsa_ext_program_info_t,
+        value: *mut c_void) -> hsa_status_t;
+    fn hsa_ext_program_finalize(program: hsa_ext_program_t, isa: hsa_isa_t, call_convention: i32,
+        control_directives: hsa_ext_control_directives_t, options: *const c_char,
+        code_object_type: hsa_code_object_type_t, code_object: *mut hsa_code_object_t)
+        -> hsa_status_t;
+}

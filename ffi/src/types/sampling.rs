@@ -1,0 +1,137 @@
+//! AMD's PC-sampling extension.
+
+use super::*;
+
+c_handles!(hsa_ven_amd_pcs_t);
+
+pub type hsa_ven_amd_pcs_data_copy_callback_t = Option<
+    unsafe extern "C" fn(
+        hsa_callback_data: *mut c_void,
+        data_size: usize,
+        destination: *mut c_void,
+    ) -> hsa_status_t,
+>;
+
+pub type hsa_ven_amd_pcs_data_ready_callback_t = Option<
+    unsafe extern "C" fn(
+        client_callback_data: *mut c_void,
+        data_size: usize,
+        lost_sample_count: usize,
+        data_copy_callback: hsa_ven_amd_pcs_data_copy_callback_t,
+        hsa_callback_data: *mut c_void,
+    ),
+>;
+
+pub type hsa_ven_amd_pcs_iterate_configuration_callback_t = Option<
+    unsafe extern "C" fn(
+        configuration: *const hsa_ven_amd_pcs_configuration_t,
+        callback_data: *mut c_void,
+    ) -> hsa_status_t,
+>;
+
+c_enums! {
+    enum hsa_ven_amd_pcs_method_kind_t {
+        HSA_VEN_AMD_PCS_METHOD_HOSTTRAP_V1 = 0,
+        HSA_VEN_AMD_PCS_METHOD_STOCHASTIC_V1 = 1,
+    }
+
+    enum hsa_ven_amd_pcs_units_t {
+        HSA_VEN_AMD_PCS_INTERVAL_UNITS_MICRO_SECONDS = 0,
+        HSA_VEN_AMD_PCS_INTERVAL_UNITS_CLOCK_CYCLES = 1,
+        HSA_VEN_AMD_PCS_INTERVAL_UNITS_INSTRUCTIONS = 2,
+    }
+
+    enum hsa_ven_amd_pcs_configuration_flags_t {
+        HSA_VEN_AMD_PCS_CONFIGURATION_FLAGS_INTERVAL_POWER_OF_2 = 1,
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hsa_ven_amd_pcs_configuration_t {
+    pub method: hsa_ven_amd_pcs_method_kind_t,
+    pub units: hsa_ven_amd_pcs_units_t,
+    pub min_interval: usize,
+    pub max_interval: usize,
+    pub flags: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hsa_ven_amd_pc_sampling_1_00_pfn_t {
+    pub hsa_ven_amd_pcs_iterate_configuration: Option<
+        unsafe extern "C" fn(
+            agent: hsa_agent_t,
+            configuration_callback: hsa_ven_amd_pcs_iterate_configuration_callback_t,
+            callback_data: *mut c_void,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ven_amd_pcs_create: Option<
+        unsafe extern "C" fn(
+            agent: hsa_agent_t,
+            method: hsa_ven_amd_pcs_method_kind_t,
+            units: hsa_ven_amd_pcs_units_t,
+            interval: usize,
+            latency: usize,
+            buffer_size: usize,
+            data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
+            client_callback_data: *mut c_void,
+            pc_sampling: *mut hsa_ven_amd_pcs_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ven_amd_pcs_create_from_id: Option<
+        unsafe extern "C" fn(
+            pcs_id: u32,
+            agent: hsa_agent_t,
+            method: hsa_ven_amd_pcs_method_kind_t,
+            units: hsa_ven_amd_pcs_units_t,
+            interval: usize,
+            latency: usize,
+            buffer_size: usize,
+            data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
+            client_callback_data: *mut c_void,
+            pc_sampling: *mut hsa_ven_amd_pcs_t,
+        ) -> hsa_status_t,
+    >,
+    pub hsa_ven_amd_pcs_destroy:
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+    pub hsa_ven_amd_pcs_start:
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+    pub hsa_ven_amd_pcs_stop:
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+    pub hsa_ven_amd_pcs_flush:
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+}
+
+c_text!(
+    perf_sample_hosttrap_v1_t,
+    "
+typedef struct {
+    uint64_t pc;
+    uint64_t exec_mask;
+    uint32_t workgroup_id_x, workgroup_id_y, workgroup_id_z;
+    uint32_t wave_in_wg : 6, chiplet : 3, reserved : 23;
+    uint32_t hw_id;
+    uint32_t reserved0;
+    uint64_t reserved1;
+    uint64_t timestamp;
+    uint64_t correlation_id;
+} perf_sample_hosttrap_v1_t;"
+);
+
+c_text!(
+    perf_sample_snapshot_v1_t,
+    "
+typedef struct {
+    uint64_t pc;
+    uint64_t exec_mask;
+    uint32_t workgroup_id_x, workgroup_id_y, workgroup_id_z;
+    uint32_t wave_in_wg : 6, chiplet : 3, reserved : 23;
+    uint32_t hw_id;
+    uint32_t perf_snapshot_data;
+    uint32_t perf_snapshot_data1;
+    uint32_t perf_snapshot_data2;
+    uint64_t timestamp;
+    uint64_t correlation_id;
+} perf_sample_snapshot_v1_t;"
+);
