@@ -93,6 +93,63 @@ pub enum Error {
     #[error("the runtime has shut down")]
     ShutDown,
 
+    /// The bytes are not an ELF file for AMDGPU and HSA.
+    #[error(
+        "not an AMDGPU code object; an offload bundle or a host program must be unpacked first"
+    )]
+    NotACodeObject,
+    /// A header, segment or section lies past the end of the bytes.
+    #[error("the code object is truncated")]
+    TruncatedCodeObject,
+    /// The code object is a relocatable file.
+    #[error("the code object is not linked; pass it through `ld.lld -shared`")]
+    UnlinkedCodeObject,
+    /// The code object's version is not 4, 5 or 6.
+    #[error("only code object versions 4, 5 and 6 are supported")]
+    UnsupportedCodeObjectVersion,
+    /// The ELF header contradicts itself, or a table is missing.
+    #[error("malformed code object: bad ELF header")]
+    MalformedCodeObject,
+    /// Loadable segments are missing, overlap, or have impossible sizes.
+    #[error("malformed code object: bad segment")]
+    MalformedSegment,
+    /// The symbol table is missing or damaged, or a symbol lies outside the image.
+    #[error("malformed code object: bad symbol")]
+    MalformedSymbol,
+    /// A kernel descriptor or its entry point is misaligned or outside the image.
+    #[error("malformed code object: bad kernel descriptor")]
+    MalformedKernelDescriptor,
+    /// A relocation names no symbol or lies outside the image.
+    #[error("malformed code object: bad relocation")]
+    MalformedRelocation,
+    /// A relocation is of a kind that only a linker applies.
+    #[error("the code object has a kind of relocation that loaders do not apply")]
+    UnsupportedRelocation,
+    /// The MessagePack metadata is damaged or contradicts itself.
+    #[error("malformed code object: bad metadata")]
+    MalformedMetadata,
+    /// A processor or a target feature is not known.
+    #[error("unknown processor or target feature")]
+    UnknownTarget,
+    /// The code was built for another processor.
+    #[error("the code object was built for another processor")]
+    WrongProcessor,
+    /// The code needs the opposite `xnack` or `sramecc` setting.
+    #[error("the code object was built for another xnack or sramecc setting")]
+    WrongTargetFeature,
+    /// A code object uses a variable that nothing has defined.
+    #[error("the code object uses a variable that is not defined")]
+    UndefinedSymbol,
+    /// No symbol has this name.
+    #[error("no symbol has this name")]
+    UnknownSymbol,
+    /// A printf record does not match its format, or names none.
+    #[error("malformed printf record")]
+    MalformedPrintf,
+    /// A hostcall packet or its list is damaged.
+    #[error("malformed hostcall")]
+    MalformedHostcall,
+
     /// The signal limit is reached.
     #[error("the signal limit is reached")]
     TooManySignals,

@@ -7,6 +7,8 @@ pub mod abi;
 #[cfg(feature = "amdgpu")]
 pub mod amdgpu;
 pub mod atomic;
+#[cfg(feature = "code-object")]
+pub mod code_object;
 mod error;
 
 pub use error::{Error, Result};
