@@ -2,3 +2,4 @@
 
 pub mod c;
 pub mod code_object;
+pub mod driver_model;
