@@ -57,6 +57,9 @@ static bool scratch_ready(struct queue *queue, struct queue_record *shared, u64 
         violation("the scratch descriptor of queue %u is wrong", queue->args.queue_id);
     if (!per_engine && waves % (chip->engines / chip->xccs))
         violation("%" PRIu64 " scratch waves do not divide among the shader engines", waves);
+    record("scratch queue=%u tmpring=%#x descriptor_high=%#x descriptor_bytes=%u descriptor_format=%#x "
+           "lane_bytes=%u", queue->args.queue_id, shared->tmpring, shared->scratch_descriptor[1] >> 16,
+           shared->scratch_descriptor[2], shared->scratch_descriptor[3], shared->scratch_lane_bytes);
     u64 bytes = waves * wave_bytes * (per_engine ? chip->engines : chip->xccs);
     return check_reach(queue->gpu, shared->scratch, bytes, WRITE, "scratch");
 }

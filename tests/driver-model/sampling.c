@@ -77,7 +77,7 @@ int pc_sample(struct pc_sample *args)
         return 0;
     }
     if (gpu->sampling.started == (args->op == START))
-        return refuse(EALREADY, "the session is in that state already");
+        return EALREADY;
     gpu->sampling.started = args->op == START;
     return 0;
 }

@@ -150,6 +150,7 @@ static void emit_machine(void)
         return;
     emit("/dev", "kfd", "\n");
     emit("/sys/module/amdgpu", "initstate", "live\n");
+    emit("/sys/module/amdgpu", "holders/.none", "\n");
     emit(TOPOLOGY, "generation_id", "%u\n", machine.gpu_count + 1);
     emit(TOPOLOGY, "system_properties", "platform_oem 0\nplatform_id 0\nplatform_rev 0\n");
     emit_cpu();

@@ -1,0 +1,187 @@
+//! Unmodified clients on the driver model. Each runs on ROCr, which vouches for the model, and then
+//! on aqlite. The programs are in `tests/clients`.
+
+use aqlite_tests::c;
+use aqlite_tests::driver_model::{self, CHIPS, Log, Machine, Record};
+use std::collections::BTreeMap;
+use std::env;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Runtime {
+    Rocr,
+    Aqlite,
+}
+
+fn client(name: &str) -> String {
+    format!("{}/{name}", env::var("AQLITE_CLIENTS").unwrap())
+}
+
+impl Runtime {
+    fn library(self) -> PathBuf {
+        match self {
+            Self::Rocr => {
+                PathBuf::from(env::var("AQLITE_HIP").unwrap()).join("lib/libhsa-runtime64.so.1")
+            }
+            Self::Aqlite => c::shared_library(),
+        }
+    }
+
+    /// Runs a program that must succeed. The runtime is preloaded, since HIP's own search path
+    /// leads to ROCr.
+    fn run(self, machine: &Machine, program: &[&str]) -> (String, Log) {
+        let library = self.library();
+        let model = driver_model::library().display();
+        let preload = format!("{model} {} {}", client("stand_ins.so"), library.display());
+        let search = format!("{}:{}", client(""), library.parent().unwrap().display());
+        let mut command = machine.command("timeout");
+        command.env_remove("LD_PRELOAD").args(["120", "env"]);
+        command.arg(format!("LD_PRELOAD={preload}"));
+        command.arg(format!("LD_LIBRARY_PATH={search}"));
+        command.env("OMP_TARGET_OFFLOAD", "mandatory");
+        command.env_remove("ROCR_VISIBLE_DEVICES");
+        let (output, log) = machine.output(command.args(program));
+        let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+        assert!(
+            output.status.success(),
+            "{program:?} on {self:?} and {machine:?}: {}\n{out}{err}",
+            output.status
+        );
+        (out.into(), log)
+    }
+
+    /// Runs a scenario of `hsa.c` on a machine with these GPUs.
+    fn scenario(self, name: &str, gpus: &str, adjust: impl Fn(Machine) -> Machine) -> Log {
+        let code = client(&format!("{}.co", gpus.split(',').next().unwrap()));
+        let (printed, log) = self.run(&adjust(Machine::new(gpus)), &[&client("hsa"), name, &code]);
+        assert!(printed.ends_with("correct\n"), "{printed}");
+        log
+    }
+
+    fn on_every_chip(self, name: &str) {
+        for chip in CHIPS {
+            self.scenario(name, chip, |machine| machine);
+        }
+    }
+
+    fn openmp(self, compiler: &str, chip: &str) {
+        let machine = Machine::new(chip).env("OPENMP_COMPILER", compiler);
+        let (printed, log) = self.run(&machine, &[&client(&format!("openmp-{compiler}"))]);
+        assert_eq!(printed, "correct\n");
+        assert!(!log.all("dispatch").is_empty());
+    }
+}
+
+/// Declares each test twice, as `NAME::on_rocr` and `NAME::on_aqlite`.
+macro_rules! on_both {
+    ($(fn $name:ident($runtime:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn test($runtime: Runtime) $body
+
+            #[test]
+            fn on_rocr() {
+                test(Runtime::Rocr);
+            }
+
+            #[test]
+            fn on_aqlite() {
+                test(Runtime::Aqlite);
+            }
+        }
+    )*};
+}
+
+on_both! {
+    fn rocminfo_lists_the_agents(runtime) {
+        let (printed, _) = runtime.run(&Machine::new(&CHIPS.join(",")), &["rocminfo"]);
+        for chip in CHIPS {
+            assert!(printed.contains(&format!("amdgcn-amd-amdhsa--{chip}")), "{printed}");
+        }
+        assert!(printed.contains("*** Done ***"));
+    }
+
+    fn openmp_by_clang(runtime) {
+        runtime.openmp("clang", "gfx1100");
+    }
+
+    fn openmp_by_gcc(runtime) {
+        runtime.openmp("gcc", "gfx906");
+    }
+
+    fn hip_allocates_copies_and_synchronises(runtime) {
+        for (gpus, count) in [("gfx1100", 1), ("gfx90a,gfx90a", 2)] {
+            let (printed, log) = runtime.run(&Machine::new(gpus), &[&client("hip")]);
+            assert_eq!(printed, format!("correct, with {count} devices\n"));
+            assert!(log.all("copy").len() >= 4);
+        }
+    }
+
+    fn cooperative_queues(runtime) {
+        runtime.on_every_chip("cooperative");
+    }
+
+    fn scratch_grows(runtime) {
+        runtime.on_every_chip("large_scratch");
+    }
+
+    fn timestamps_convert(runtime) {
+        runtime.on_every_chip("timestamps");
+    }
+
+    fn copies_pass_through_every_gpu(runtime) {
+        runtime.on_every_chip("copies");
+        for options in ["", "xgmi", "no-atomics"] {
+            runtime.scenario("copies", "gfx90a,gfx90a,gfx90a", |machine| machine.options(options));
+        }
+    }
+
+    fn user_memory(runtime) {
+        runtime.on_every_chip("pinning");
+        runtime.on_every_chip("svm");
+    }
+
+    fn queue_errors_reach_the_callback(runtime) {
+        runtime.on_every_chip("queue_errors");
+    }
+
+    fn faults_and_resets_reach_the_handler(runtime) {
+        // ROCr asks the driver about the faulting address, which is refused.
+        runtime.scenario("memory_fault", "gfx1100,gfx1100", Machine::tolerant);
+        runtime.scenario("reset", "gfx1100,gfx1100", |machine| machine);
+    }
+
+    fn samples_arrive(runtime) {
+        for chip in ["gfx90a", "gfx942"] {
+            runtime.scenario("sampling", chip, |machine| machine.options("pc-sampling"));
+        }
+    }
+}
+
+/// All that a runtime told the driver and the firmware about the scenario's own queue.
+fn queue_settings(runtime: Runtime, chip: &str) -> BTreeMap<String, u64> {
+    let log = runtime.scenario("queues", chip, |machine| machine);
+    let is_ours = |record: &&Record| record.number("ring_bytes") == 2048 * 64;
+    let creation = log.all("create_queue").into_iter().find(is_ours).unwrap();
+    let mut settings = BTreeMap::new();
+    for kind in ["create_queue", "update_queue", "cu_mask", "scratch"] {
+        let same_queue = |record: &&Record| record.fields["queue"] == creation.fields["queue"];
+        let record = log.all(kind).into_iter().rfind(same_queue).unwrap();
+        for name in record.fields.keys() {
+            settings.insert(format!("{kind}.{name}"), record.number(name));
+        }
+        settings.remove(&format!("{kind}.queue"));
+    }
+    settings.remove("create_queue.ring");
+    settings
+}
+
+#[test]
+fn both_runtimes_describe_a_queue_alike() {
+    for chip in CHIPS {
+        let theirs = queue_settings(Runtime::Rocr, chip);
+        let ours = queue_settings(Runtime::Aqlite, chip);
+        assert_eq!(ours, theirs, "{chip}");
+    }
+}
