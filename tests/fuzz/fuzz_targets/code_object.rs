@@ -1,0 +1,7 @@
+#![no_main]
+
+use aqlite_fuzz::exercise;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = exercise::code_object(bytes);
+});
