@@ -1,7 +1,54 @@
-//! HSA/AQL queueing with no heap and no OS.
+//! The queueing heart of an HSA runtime, with no heap and no OS.
+//!
+//! Everything here is a bounded state machine over storage that the caller supplies. Nothing
+//! allocates or starts a thread, and each machine has a step that never sleeps.
+//!
+//! - [`abi`]: packets, `amd_signal_t` and `amd_queue_t`, byte for byte.
+//! - [`Ring`], with its [`Producer`]s and [`Consumer`], and [`Queue`], which adds a doorbell
+//!   signal and a fault.
+//! - [`Signal`], its waits, and [`Handlers`].
+//! - [`Processor`], which runs a queue on an [`Agent`].
+//! - [`InterceptQueue`], which lets [`Interceptor`]s watch or rewrite packets on their way.
+//! - [`Platform`]: all that is asked of the machine.
+//!
+//! ```
+//! use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
+//! use aqlite_core::*;
+//!
+//! struct OneCore;
+//! // SAFETY: there is one thread.
+//! unsafe impl Platform for OneCore {
+//!     fn now(&self) -> u64 { 0 }
+//!     fn thread_id(&self) -> usize { 1 }
+//! }
+//!
+//! struct ItemCounter(usize);
+//! impl Agent for ItemCounter {
+//!     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
+//!         self.0 += dispatch.workgroups().map(|group| group.x().len()).sum::<usize>();
+//!         Ok(Launch::Finished)
+//!     }
+//! }
+//!
+//! static HUB: Hub = Hub::new(&OneCore);
+//! static SIGNALS: [Signal; 3] = [const { Signal::new(&HUB, 0) }; 3];
+//! static STORAGE: RingStorage<8> = RingStorage::new();
+//!
+//! let [doorbell, status, done] = &SIGNALS;
+//! let (queue, consumer) = Queue::new(&STORAGE, QueueSetup::new(doorbell, status))?;
+//! done.store(1, Order::Relaxed);
+//! let packet = KernelDispatch::new(KernelObject(1), Grid::new_1d(100, 64));
+//! // SAFETY: this agent follows no address in the packet.
+//! unsafe { queue.try_submit(&[packet.completion(done.handle()).into()]) }?;
+//!
+//! let mut processor = Processor::new(consumer, Rules::new(0));
+//! let mut agent = ItemCounter(0);
+//! while processor.serve(&queue, &SIGNALS, &mut agent).advanced() {}
+//! assert_eq!((agent.0, done.load(Order::Acquire)), (100, 0));
+//! # Ok::<(), Error>(())
+//! ```
 #![no_std]
 #![deny(unsafe_code)]
-#![allow(dead_code)]
 
 pub mod abi;
 #[cfg(feature = "amdgpu")]
@@ -10,5 +57,29 @@ pub mod atomic;
 #[cfg(feature = "code-object")]
 pub mod code_object;
 mod error;
+#[cfg(feature = "host")]
+pub mod host;
+mod intercept;
+mod platform;
+mod processor;
+mod queue;
+mod ring;
+mod signal;
+pub mod sync;
 
 pub use error::{Error, Result};
+pub use intercept::{
+    InterceptParts, InterceptQueue, Interceptor, InterceptorId, Observer, Stage, Writer,
+};
+pub use platform::{Deadline, Platform, Task};
+pub use processor::{Agent, Bounds, Dispatch, Launch, Processor, Rules, SignalAccess, Step};
+pub use queue::{Queue, QueueSetup};
+pub use ring::{
+    Consumer, Doorbell, MmioDoorbell, NoDoorbell, Producer, Reservation, Ring, RingStorage,
+    SingleProducer, Slot,
+};
+pub use signal::{
+    Handler, HandlerId, HandlerSlot, Handlers, Hub, Order, Signal, Signals, Until, wait_all,
+    wait_any, wait_until,
+};
+pub use sync::Wait;

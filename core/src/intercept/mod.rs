@@ -1,0 +1,289 @@
+//! Intercept queues: a proxy ring whose packets pass through interceptors into another queue.
+//!
+//! Whoever rings the doorbell does the work, unless another thread is at it already. A user's
+//! packet is rewritten only when nothing of the one before is left over, so order always holds.
+//! Nothing here waits for the wrapped queue.
+
+mod forward;
+mod stack;
+
+pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
+
+use crate::abi::Packet;
+use crate::atomic::{AtomicU32, Ordering::Relaxed};
+use crate::sync::Gate;
+use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals};
+use core::cell::{Cell, RefCell};
+use forward::Forwarder;
+use stack::Stack;
+
+/// What an [`InterceptQueue`] is made of.
+pub struct InterceptParts<'a> {
+    /// The queue that users submit to.
+    pub proxy: &'a Queue<'a>,
+    /// The proxy's consumer.
+    pub consumer: Consumer<'a>,
+    /// The queue that gets the result. It holds at least [`InterceptQueue::MIN_SIZE`] packets.
+    pub wrapped: &'a Queue<'a>,
+    /// A signal that the wrapped queue's consumer can complete. It must outlive that consumer.
+    pub retry: &'a Signal,
+    /// Where to find the completion signals of packets that will not run.
+    pub signals: &'a dyn Signals,
+    /// Room for interceptors.
+    pub stages: &'a mut [Stage<'a>],
+    /// Its length is the most final packets that one user packet may become.
+    pub overflow: &'a mut [Packet],
+}
+
+/// Passes a proxy queue's packets through a stack of [`Interceptor`]s, newest first.
+///
+/// [`Signal::redirect`] the proxy's doorbell here to do the work on the submitting thread. In any
+/// case call [`InterceptQueue::poll`] when one of [`InterceptQueue::wake_signals`] is written.
+pub struct InterceptQueue<'a> {
+    proxy: &'a Queue<'a>,
+    wrapped: &'a Queue<'a>,
+    retry: &'a Signal,
+    signals: &'a dyn Signals,
+    /// Whether there was a backlog when the pump last stopped.
+    stalled: AtomicU32,
+    pump: Gate<Pump<'a>>,
+}
+
+struct Pump<'a> {
+    consumer: RefCell<Consumer<'a>>,
+    forwarder: RefCell<Forwarder<'a>>,
+    stack: Stack<'a>,
+    last_id: Cell<u64>,
+    closed: Cell<bool>,
+    retired: Cell<bool>,
+}
+
+// SAFETY: the cells that `stack` refers to came from a `&mut`, so they move with it.
+#[allow(unsafe_code)]
+unsafe impl Send for Pump<'_> {}
+
+impl<'a> InterceptQueue<'a> {
+    /// The smallest ring that can be wrapped.
+    pub const MIN_SIZE: u32 = 4;
+
+    /// An intercept queue with no interceptor, which passes packets on as they are.
+    ///
+    /// # Safety
+    /// From now on nothing else submits to `parts.wrapped`.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(parts: InterceptParts<'a>) -> Result<Self> {
+        let InterceptParts {
+            proxy,
+            consumer,
+            wrapped,
+            retry,
+            signals,
+            stages,
+            overflow,
+        } = parts;
+        if wrapped.ring().size() < Self::MIN_SIZE || overflow.is_empty() {
+            return Err(Error::InvalidSize);
+        }
+        retry.store(0, Order::Relaxed);
+        let pump = Pump {
+            consumer: RefCell::new(consumer),
+            // SAFETY: the caller's promise.
+            forwarder: RefCell::new(unsafe {
+                Forwarder::new(proxy, wrapped, retry, signals, overflow)
+            }),
+            stack: Stack::new(stages),
+            last_id: Cell::new(0),
+            closed: Cell::new(false),
+            retired: Cell::new(false),
+        };
+        let pump = Gate::new(retry.hub.platform, pump);
+        Ok(Self {
+            proxy,
+            wrapped,
+            retry,
+            signals,
+            stalled: AtomicU32::new(0),
+            pump,
+        })
+    }
+
+    /// The queue that users submit to.
+    pub fn proxy(&self) -> &'a Queue<'a> {
+        self.proxy
+    }
+
+    /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.
+    pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
+        self.change(|pump| {
+            if pump.closed.get() {
+                return Err(Error::Closed);
+            }
+            let id = InterceptorId(pump.last_id.get() + 1);
+            pump.stack.push(interceptor, id)?;
+            pump.last_id.set(id.0);
+            Ok(id)
+        })
+    }
+
+    /// Takes an interceptor out. No call to it starts after this returns, and none is under way
+    /// unless the caller is one of this queue's interceptors.
+    pub fn detach(&self, id: InterceptorId) -> Result<()> {
+        let found = self.change(|pump| pump.stack.detach(|attached| attached == id));
+        if found {
+            Ok(())
+        } else {
+            Err(Error::StaleHandle)
+        }
+    }
+
+    /// Faults the proxy with `cause`, detaches every interceptor, and gives up whatever has not
+    /// reached the wrapped queue. From one of this queue's interceptors, all that happens when
+    /// the interceptor returns. Stopping the wrapped queue is the caller's job.
+    pub fn close(&self, cause: Error) {
+        self.proxy.raise(cause);
+        self.change(|pump| {
+            pump.closed.set(true);
+            pump.stack.detach(|_| true);
+        });
+    }
+
+    /// After [`InterceptQueue::close`]: from now on a poll touches none of the parts, so a
+    /// doorbell that is already on its way is harmless once they are freed.
+    pub fn retire(&self) {
+        self.change(|pump| pump.retired.set(true));
+    }
+
+    /// Whether the caller is inside one of this queue's interceptors or markers.
+    pub fn is_calling(&self) -> bool {
+        self.pump.is_held_here()
+    }
+
+    /// The signals whose writes call for a poll: a device's ring of the doorbell, the retry
+    /// barrier, and a fault of the wrapped queue.
+    pub fn wake_signals(&self) -> [&'a Signal; 3] {
+        [self.proxy.doorbell(), self.retry, self.wrapped.status()]
+    }
+
+    /// Whether a poll has something to do. It can stay true after a poll, when the wrapped
+    /// queue's read index lags or more than a ring's worth of packets came; then poll again soon.
+    pub fn needs_poll(&self) -> bool {
+        let (faulted, wrapped_faulted) =
+            (self.proxy.fault().is_some(), self.wrapped.fault().is_some());
+        let stalled = self.stalled.load(Relaxed) != 0;
+        (wrapped_faulted && (stalled || !faulted))
+            || (stalled && self.retry.load(Order::Relaxed) == 0)
+            || ((faulted || !stalled) && self.proxy.ring().has_packet())
+    }
+
+    /// Forwards what it can, or leaves that to the thread that is at it already.
+    #[inline]
+    pub fn poll(&self) {
+        self.pump.request(|pump| self.run(pump));
+    }
+
+    /// How many packets have been given up here and in the wrapped queue, the retry barrier aside.
+    pub fn not_run(&self, in_wrapped: u64) -> u64 {
+        self.proxy.not_run() + in_wrapped.saturating_sub(u64::from(self.retry.failure().is_some()))
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&Pump<'a>) -> R) -> R {
+        let outermost = !self.is_calling();
+        let tidied = |pump: &Pump<'a>| {
+            let result = change(pump);
+            if outermost {
+                pump.stack.tidy();
+            }
+            result
+        };
+        self.pump.with(tidied, |pump| self.run(pump))
+    }
+
+    /// One turn of the pump: the backlog, then up to a ring's worth of packets.
+    fn run(&self, pump: &Pump<'a>) {
+        let (Ok(mut consumer), false) = (pump.consumer.try_borrow_mut(), pump.retired.get()) else {
+            return;
+        };
+        let mut lap = self.proxy.ring().size();
+        let mut stalled = self.stalled.load(Relaxed) != 0;
+        loop {
+            pump.stack.tidy();
+            let stopped = self
+                .wrapped
+                .fault()
+                .or_else(|| self.proxy.fault().filter(|_| pump.closed.get()));
+            if stalled || stopped.is_some() {
+                stalled = self.settle_backlog(pump, stopped);
+            }
+            let fault = self.proxy.fault();
+            if stalled && fault.is_none() {
+                return;
+            }
+            let Some(packet) = consumer.peek() else {
+                return;
+            };
+            if lap == 0 {
+                // Leave the rest to whoever polls, so that one submitter is not held for ever.
+                return self.proxy.doorbell().notify();
+            }
+            // A thread that waits to enter carries on from here. Each turn moves one packet at
+            // least, so constant attaching and detaching cannot starve the queue.
+            if self.pump.is_wanted() && fault.is_none() && lap < self.proxy.ring().size() {
+                return;
+            }
+            lap -= 1;
+            match fault {
+                Some(cause) => self.proxy.discard(&packet, cause, self.signals),
+                None => stalled = Self::rewrite(pump, &packet, consumer.next_id()),
+            }
+            consumer.advance();
+            self.proxy.wake_producers();
+        }
+    }
+
+    /// Returns whether a backlog is left.
+    #[inline]
+    fn rewrite(pump: &Pump<'a>, packet: &Packet, index: u64) -> bool {
+        if let Ok(mut forwarder) = pump.forwarder.try_borrow_mut() {
+            forwarder.begin(packet);
+        }
+        let _ = Writer::new(pump.stack.stages(), &pump.forwarder, index)
+            .write(core::slice::from_ref(packet));
+        pump.forwarder.try_borrow_mut().is_ok_and(|mut forwarder| {
+            forwarder.end();
+            forwarder.has_backlog()
+        })
+    }
+
+    /// Drains the backlog, or gives it up if nothing can run any more. Returns whether any is left.
+    #[cold]
+    fn settle_backlog(&self, pump: &Pump<'a>, stopped: Option<Error>) -> bool {
+        let Ok(mut forwarder) = pump.forwarder.try_borrow_mut() else {
+            return true;
+        };
+        match stopped {
+            Some(cause) => {
+                if self.proxy.fault().is_none() {
+                    self.proxy.raise(cause);
+                }
+                forwarder.abandon(cause);
+            }
+            None => forwarder.drain(),
+        }
+        let stalled = forwarder.has_backlog();
+        self.stalled.store(u32::from(stalled), Relaxed);
+        // Pairs with the consumer's fence in completing the retry, and the poller's before its
+        // `needs_poll`: if the poller missed the store above, the load below sees the retry done.
+        crate::atomic::fence(crate::atomic::Ordering::SeqCst);
+        if stalled && self.retry.load(Order::Relaxed) == 0 {
+            self.retry.notify();
+        }
+        stalled
+    }
+}
+
+impl Doorbell for InterceptQueue<'_> {
+    #[inline]
+    fn ring(&self, _index: u64) {
+        self.poll();
+    }
+}

@@ -1,0 +1,169 @@
+//! A checked kernel dispatch, and the arithmetic of its workgroups.
+
+use super::Rules;
+use crate::abi::KernelDispatch;
+use crate::{Error, Result};
+use core::num::NonZeroU32;
+use core::ops::Range;
+
+/// A kernel dispatch whose shape is known to be valid.
+#[derive(Clone, Copy, Debug)]
+pub struct Dispatch {
+    packet: KernelDispatch,
+    id: u64,
+    groups: [NonZeroU32; 3],
+    started: Option<u64>,
+}
+
+/// One workgroup's place in its grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Bounds {
+    /// The workgroup's id along each axis.
+    pub id: [u32; 3],
+    /// The grid position of its first work-item.
+    pub start: [u32; 3],
+    /// Its work-items along each axis: fewer than a full workgroup's at the grid's far edges.
+    pub size: [u32; 3],
+}
+
+impl Bounds {
+    /// The work-items' grid positions along x.
+    #[inline]
+    pub fn x(&self) -> Range<usize> {
+        span(self.start[0], self.size[0])
+    }
+
+    /// The work-items' grid positions along y.
+    #[inline]
+    pub fn y(&self) -> Range<usize> {
+        span(self.start[1], self.size[1])
+    }
+
+    /// The work-items' grid positions along z.
+    #[inline]
+    pub fn z(&self) -> Range<usize> {
+        span(self.start[2], self.size[2])
+    }
+}
+
+#[inline]
+fn span(start: u32, size: u32) -> Range<usize> {
+    start as usize..start.saturating_add(size) as usize
+}
+
+impl Dispatch {
+    /// Checks the packet with id `id` against `rules`.
+    #[inline]
+    pub fn new(packet: &KernelDispatch, id: u64, rules: &Rules) -> Result<Self> {
+        let grid = packet.grid();
+        let mut groups = [NonZeroU32::MIN; 3];
+        let mut work_items: u64 = 1;
+        for (axis, count) in groups.iter_mut().enumerate() {
+            let (size, workgroup) = (grid.size[axis], u32::from(grid.workgroup[axis]));
+            if size == 0
+                || grid.dimensions == 0
+                || (axis >= usize::from(grid.dimensions) && size != 1)
+            {
+                return Err(Error::InvalidGrid);
+            }
+            if workgroup == 0 {
+                return Err(Error::InvalidWorkgroup);
+            }
+            if size > workgroup {
+                *count = NonZeroU32::MIN.saturating_add((size - 1) / workgroup);
+            }
+            work_items *= u64::from(workgroup);
+        }
+        let [x, y, z] = groups.map(|count| u64::from(count.get()));
+        if (x * y).checked_mul(z).is_none() {
+            Err(Error::InvalidGrid)
+        } else if work_items > rules.max_workgroup_size {
+            Err(Error::InvalidWorkgroup)
+        } else if packet.group_segment_size > rules.max_group_bytes {
+            Err(Error::GroupMemoryTooLarge)
+        } else {
+            Ok(Self {
+                packet: *packet,
+                id,
+                groups,
+                started: None,
+            })
+        }
+    }
+
+    #[inline]
+    pub(super) fn start(&mut self, time: Option<u64>) {
+        self.started = time;
+    }
+
+    /// The packet.
+    #[inline]
+    pub fn packet(&self) -> &KernelDispatch {
+        &self.packet
+    }
+
+    /// The packet's id in its queue.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The start time, if the dispatch is to be timed.
+    #[inline]
+    pub fn started(&self) -> Option<u64> {
+        self.started
+    }
+
+    /// Workgroups along each axis.
+    #[inline]
+    pub fn groups(&self) -> [u32; 3] {
+        self.groups.map(NonZeroU32::get)
+    }
+
+    /// Workgroups in all. At least 1.
+    #[inline]
+    pub fn group_count(&self) -> u64 {
+        self.groups().into_iter().map(u64::from).product()
+    }
+
+    /// Every workgroup, x fastest.
+    pub fn workgroups(&self) -> impl Iterator<Item = Bounds> {
+        self.workgroups_in(0..self.group_count())
+    }
+
+    /// The workgroups at these positions of [`Dispatch::workgroups`].
+    #[inline]
+    pub fn workgroups_in(&self, positions: Range<u64>) -> impl Iterator<Item = Bounds> {
+        let [across, down, _] = self.groups.map(core::num::NonZeroU64::from);
+        let mut id: [u32; 3] = if positions.start < across.get() {
+            [positions.start as u32, 0, 0]
+        } else {
+            let row = positions.start / across;
+            [
+                (positions.start % across) as u32,
+                (row % down) as u32,
+                (row / down) as u32,
+            ]
+        };
+        (positions.start..positions.end.min(self.group_count())).map(move |_| {
+            let bounds = self.bounds(id);
+            id[0] += 1;
+            if id[0] == self.groups[0].get() {
+                id = [0, id[1] + 1, id[2]];
+                if id[1] == self.groups[1].get() {
+                    id = [0, 0, id[2] + 1];
+                }
+            }
+            bounds
+        })
+    }
+
+    #[inline]
+    fn bounds(&self, id: [u32; 3]) -> Bounds {
+        let full = self.packet.workgroup_size.map(u32::from);
+        let start: [u32; 3] = core::array::from_fn(|axis| id[axis] * full[axis]);
+        let size =
+            core::array::from_fn(|axis| full[axis].min(self.packet.grid_size[axis] - start[axis]));
+        Bounds { id, start, size }
+    }
+}

@@ -1,0 +1,325 @@
+//! The packet processor: AQL's rules of order, as a step that never sleeps.
+//!
+//! Packets start in order. One with the barrier bit starts only when no dispatch is running. A
+//! barrier packet holds back all later ones until it is met, and stays in the ring meanwhile.
+//! A slot is freed before its packet completes.
+
+mod agent;
+mod dispatch;
+
+pub use agent::{Agent, Launch, SignalAccess};
+pub use dispatch::{Bounds, Dispatch};
+
+use crate::abi::{Barrier, BarrierValue, Condition, FenceScope, Packet, PacketKind, SignalHandle};
+use crate::{Consumer, Error, Queue, Result};
+
+/// What an agent accepts.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Rules {
+    /// The most work-items in a workgroup.
+    pub max_workgroup_size: u64,
+    /// The most group memory for a workgroup.
+    pub max_group_bytes: u32,
+    /// Whether a barrier that waits for failed work faults its own queue, so that nobody waits
+    /// for ever. Without this it stays blocked, as on a GPU.
+    pub inherit_failures: bool,
+}
+
+impl Rules {
+    /// Workgroups of any size, up to `max_group_bytes` of group memory, and failures inherited.
+    pub const fn new(max_group_bytes: u32) -> Self {
+        Self {
+            max_workgroup_size: u64::MAX,
+            max_group_bytes,
+            inherit_failures: true,
+        }
+    }
+}
+
+/// What one step did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// The ring is empty. Wait for the doorbell.
+    Idle,
+    /// The next packet waits for running dispatches, or for room in the agent.
+    Busy,
+    /// The next packet is a barrier that waits for [`Processor::blocked_on`].
+    Blocked,
+    /// A packet completed.
+    Completed,
+    /// A dispatch was left running.
+    Launched,
+    /// The next packet is malformed or failed. Reported once; it and all after it are discarded.
+    Faulted(Error),
+    /// A packet was dropped because of the fault, and its completion signal failed.
+    Discarded,
+}
+
+impl Step {
+    /// Whether another step may get further without anything else happening first.
+    pub const fn advanced(self) -> bool {
+        !matches!(self, Self::Idle | Self::Busy | Self::Blocked)
+    }
+}
+
+/// Consumes one ring on behalf of an [`Agent`].
+#[derive(Debug)]
+pub struct Processor<'a> {
+    consumer: Consumer<'a>,
+    rules: Rules,
+    fault: Option<Error>,
+    /// Which dependencies of the barrier-AND at the head have been seen at 0.
+    met: u8,
+    /// When the barrier at the head began to wait, if it is timed.
+    waiting_since: Option<u64>,
+}
+
+impl<'a> Processor<'a> {
+    /// A processor for `consumer`'s ring.
+    pub const fn new(consumer: Consumer<'a>, rules: Rules) -> Self {
+        Self {
+            consumer,
+            rules,
+            fault: None,
+            met: 0,
+            waiting_since: None,
+        }
+    }
+
+    /// The reading end of the ring.
+    #[inline]
+    pub fn consumer(&self) -> &Consumer<'a> {
+        &self.consumer
+    }
+
+    /// Takes the next packet out of the ring without running it.
+    #[inline]
+    pub fn take(&mut self) -> Option<Packet> {
+        self.consumer.peek().inspect(|_| self.advance())
+    }
+
+    /// Faults the processor from outside: no further packet runs.
+    pub fn abort(&mut self, cause: Error) {
+        self.fault.get_or_insert(cause);
+    }
+
+    /// Takes at most one packet.
+    #[inline]
+    pub fn poll<S: SignalAccess + ?Sized>(&mut self, signals: &S, agent: &mut impl Agent) -> Step {
+        self.step(signals, agent, || ())
+    }
+
+    /// As [`Processor::poll`] for the ring of `queue`, keeping the two in step: they share their
+    /// fault, packets not run are counted, and producers are woken.
+    #[inline]
+    pub fn serve<S: SignalAccess + ?Sized>(
+        &mut self,
+        queue: &Queue<'_>,
+        signals: &S,
+        agent: &mut impl Agent,
+    ) -> Step {
+        if let Some(cause) = queue.fault() {
+            self.abort(cause);
+        }
+        let step = self.step(signals, agent, || queue.count_not_run());
+        match step {
+            Step::Faulted(cause) => queue.raise(cause),
+            _ if step.advanced() => queue.wake_producers(),
+            _ => {}
+        }
+        step
+    }
+
+    /// The signals that the barrier at the head of the ring still waits for.
+    pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> + Clone + use<> {
+        let mut signals = [SignalHandle::NONE; Barrier::MAX_DEPENDENCIES];
+        match self.consumer.peek().as_ref().map(Packet::kind) {
+            Some(PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier)) => {
+                signals = barrier.dependencies
+            }
+            Some(PacketKind::BarrierValue(barrier)) => signals[0] = barrier.signal,
+            _ => {}
+        }
+        let met = self.met;
+        let pending = move |&(place, signal): &(usize, SignalHandle)| {
+            !signal.is_none() && met & 1 << place == 0
+        };
+        signals
+            .into_iter()
+            .enumerate()
+            .filter(pending)
+            .map(|(_, signal)| signal)
+    }
+
+    #[inline]
+    fn step<S: SignalAccess + ?Sized>(
+        &mut self,
+        signals: &S,
+        agent: &mut impl Agent,
+        on_discard: impl FnOnce(),
+    ) -> Step {
+        let Some(packet) = self.consumer.peek() else {
+            return Step::Idle;
+        };
+        // This holds after a fault too: an ordered packet's failure says that all before it ended.
+        if packet.header().barrier() && agent.is_running() {
+            return Step::Busy;
+        }
+        if let Some(cause) = self.fault {
+            self.advance();
+            on_discard();
+            signals.fail(packet.completion_signal(), cause);
+            return Step::Discarded;
+        }
+        match self.execute(&packet, signals, agent) {
+            Ok(step) => step,
+            Err(Error::WouldBlock) => Step::Busy,
+            Err(cause) => {
+                self.fault = Some(cause);
+                Step::Faulted(cause)
+            }
+        }
+    }
+
+    #[inline]
+    fn execute<S: SignalAccess + ?Sized>(
+        &mut self,
+        packet: &Packet,
+        signals: &S,
+        agent: &mut impl Agent,
+    ) -> Result<Step> {
+        let (Some(acquire), Some(release)) = (packet.header().acquire(), packet.header().release())
+        else {
+            return Err(Error::InvalidPacket);
+        };
+        let completion = packet.completion_signal();
+        let mut started: Option<u64> = None;
+        if !completion.is_none() {
+            if !signals.exists(completion) {
+                return Err(Error::InvalidSignal);
+            }
+            started = self.waiting_since.or_else(|| agent.timestamp());
+        }
+
+        let kind = packet.kind();
+        let met = match kind {
+            PacketKind::BarrierAnd(barrier) => self.all_met(barrier, signals)?,
+            PacketKind::BarrierOr(barrier) => self.any_met(barrier, signals)?,
+            PacketKind::BarrierValue(barrier) => self.value_met(barrier, signals)?,
+            _ => true,
+        };
+        if !met {
+            self.waiting_since = started;
+            return Ok(Step::Blocked);
+        }
+
+        if acquire != FenceScope::None {
+            agent.acquire(acquire);
+        }
+        match kind {
+            PacketKind::KernelDispatch(kernel) => {
+                let mut dispatch = Dispatch::new(kernel, self.consumer.next_id(), &self.rules)?;
+                dispatch.start(started);
+                if agent.launch(&dispatch)? == Launch::Running {
+                    self.advance();
+                    return Ok(Step::Launched);
+                }
+            }
+            PacketKind::AgentDispatch(call) => agent.call(call)?,
+            PacketKind::Vendor(vendor) => agent.vendor(vendor)?,
+            PacketKind::BarrierAnd(_) | PacketKind::BarrierOr(_) | PacketKind::BarrierValue(_) => {}
+            PacketKind::Marker(_) | PacketKind::Invalid | PacketKind::Unknown(_) => {
+                return Err(Error::InvalidPacket);
+            }
+        }
+        self.advance();
+        if release != FenceScope::None {
+            agent.release(release);
+        }
+        if !completion.is_none() {
+            signals.complete(
+                completion,
+                started.and_then(|start| Some(start..agent.timestamp()?)),
+            );
+        }
+        Ok(Step::Completed)
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        self.consumer.advance();
+        (self.met, self.waiting_since) = (0, None);
+    }
+
+    fn all_met<S: SignalAccess + ?Sized>(
+        &mut self,
+        barrier: &Barrier,
+        signals: &S,
+    ) -> Result<bool> {
+        let mut all = true;
+        for (place, &signal) in barrier.dependencies.iter().enumerate() {
+            if signal.is_none() || self.met & 1 << place != 0 {
+                continue;
+            }
+            if self.test(signal, signals, |value| value == 0)? {
+                self.met |= 1 << place;
+            } else {
+                all = false;
+            }
+        }
+        Ok(all)
+    }
+
+    /// Fails only once every dependency has failed.
+    fn any_met<S: SignalAccess + ?Sized>(&self, barrier: &Barrier, signals: &S) -> Result<bool> {
+        let (mut met, mut failed, mut pending) = (false, false, false);
+        for &signal in barrier
+            .dependencies
+            .iter()
+            .filter(|signal| !signal.is_none())
+        {
+            match self.test(signal, signals, |value| value == 0) {
+                Ok(true) => met = true,
+                Ok(false) => pending = true,
+                Err(Error::DependencyFailed) => failed = true,
+                Err(cause) => return Err(cause),
+            }
+        }
+        if failed && !met && !pending {
+            Err(Error::DependencyFailed)
+        } else {
+            Ok(met)
+        }
+    }
+
+    fn value_met<S: SignalAccess + ?Sized>(
+        &self,
+        barrier: &BarrierValue,
+        signals: &S,
+    ) -> Result<bool> {
+        let condition = Condition::from_number(barrier.condition).ok_or(Error::InvalidPacket)?;
+        if barrier.signal.is_none() {
+            return Ok(true);
+        }
+        self.test(barrier.signal, signals, |value| {
+            condition.holds(value & barrier.mask, barrier.value)
+        })
+    }
+
+    fn test<S: SignalAccess + ?Sized>(
+        &self,
+        signal: SignalHandle,
+        signals: &S,
+        holds: impl Fn(i64) -> bool,
+    ) -> Result<bool> {
+        if holds(signals.value(signal).ok_or(Error::InvalidSignal)?) {
+            Ok(true)
+        } else if self.rules.inherit_failures && signals.has_failed(signal) {
+            Err(Error::DependencyFailed)
+        } else {
+            Ok(false)
+        }
+    }
+}

@@ -1,0 +1,324 @@
+//! A queue: a ring, its `amd_queue_t`, a doorbell signal and a fault. Alone, this is a soft queue.
+#![allow(unsafe_code)]
+
+use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
+use crate::sync::{POLL_NS, Parker};
+use crate::{Deadline, Error, Order, Result, Signal, Signals, Wait};
+use core::fmt;
+
+/// How long a producer leaves a consumer that wakes it alone, before it looks for itself.
+const LONG_POLL_NS: u64 = 10_000_000;
+
+/// What a [`Queue`] is made of, besides memory.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct QueueSetup<'a> {
+    /// Gets the id of the last packet of each submission.
+    pub doorbell: &'a Signal,
+    /// Starts at 0, and gets the fault's [code](Error::code). Wait on it, or give it a handler.
+    pub status: &'a Signal,
+    /// Multi-producer by default.
+    pub queue_type: QueueType,
+    /// Kernel dispatch by default.
+    pub features: QueueFeatures,
+    /// By default the next soft-queue id, counted from 0x8000_0000.
+    pub id: Option<u64>,
+}
+
+impl<'a> QueueSetup<'a> {
+    /// The defaults, with the two signals that every queue needs.
+    pub const fn new(doorbell: &'a Signal, status: &'a Signal) -> Self {
+        Self {
+            doorbell,
+            status,
+            queue_type: QueueType::Multi,
+            features: QueueFeatures::KERNEL_DISPATCH,
+            id: None,
+        }
+    }
+}
+
+/// An HSA queue that any number of threads may submit to, whatever its type says.
+///
+/// A queue can fault, once and for good. It then refuses submissions, and its consumer fails the
+/// completion signal of each packet that will not run.
+pub struct Queue<'a> {
+    abi: &'a AmdQueue,
+    producer: Producer<'a, &'a Signal>,
+    status: &'a Signal,
+    fault: AtomicU32,
+    not_run: AtomicU64,
+    room: Parker,
+    /// The read index at which a sleeping producer wants to be woken.
+    wake_at: AtomicU64,
+    /// Whether the consumer calls [`Queue::wake_producers`]. Devices and C do not.
+    consumer_wakes: AtomicU32,
+}
+
+impl<'a> Queue<'a> {
+    /// Ring addresses are multiples of this.
+    pub const RING_ALIGNMENT: usize = 256;
+    /// Soft-queue ids start here, clear of the ids of agents' queues.
+    pub const FIRST_SOFT_ID: u64 = 0x8000_0000;
+
+    /// An empty queue in `storage`, and its consumer.
+    pub fn new<const N: usize>(
+        storage: &'a RingStorage<N>,
+        setup: QueueSetup<'a>,
+    ) -> Result<(Self, Consumer<'a>)> {
+        let (abi, slots) = storage.claim_parts()?;
+        // SAFETY: the storage was claimed just now, so nothing else uses it.
+        unsafe {
+            let queue = Self::in_memory(abi, slots, setup)?;
+            let consumer = Consumer::new(queue.ring());
+            Ok((queue, consumer))
+        }
+    }
+
+    /// An empty queue in the caller's memory. Fills in `abi` and marks every slot empty.
+    ///
+    /// # Safety
+    /// `abi` is zeroed, and from now on whatever else uses it or `slots` follows the AQL protocol.
+    pub unsafe fn in_memory(
+        abi: &'a AmdQueue,
+        slots: &'a [Slot],
+        setup: QueueSetup<'a>,
+    ) -> Result<Self> {
+        static NEXT_SOFT_ID: core::sync::atomic::AtomicU32 = core::sync::atomic::AtomicU32::new(0);
+
+        if !slots.as_ptr().addr().is_multiple_of(Self::RING_ALIGNMENT) {
+            return Err(Error::InvalidArgument);
+        }
+        // SAFETY: the caller's promise; nothing uses the ring yet.
+        let ring = unsafe {
+            Ring::new(slots, &abi.write_index, &abi.read_index).inspect(|ring| ring.reset())
+        }?;
+        let id = setup
+            .id
+            .unwrap_or_else(|| Self::FIRST_SOFT_ID + u64::from(NEXT_SOFT_ID.fetch_add(1, Relaxed)));
+        abi.hsa.queue_type.store(setup.queue_type as u32, Relaxed);
+        abi.hsa.features.store(setup.features.bits(), Relaxed);
+        abi.hsa
+            .base_address
+            .store(slots.as_ptr().expose_provenance() as u64, Relaxed);
+        abi.hsa
+            .doorbell_signal
+            .store(setup.doorbell.handle().0, Relaxed);
+        abi.hsa.size.store(ring.size(), Relaxed);
+        abi.hsa.id.store(id, Relaxed);
+        abi.set_fixed_fields();
+        Ok(Self {
+            abi,
+            producer: Producer::new(ring, setup.doorbell),
+            status: setup.status,
+            fault: AtomicU32::new(0),
+            not_run: AtomicU64::new(0),
+            room: Parker::new(),
+            wake_at: AtomicU64::new(0),
+            consumer_wakes: AtomicU32::new(0),
+        })
+    }
+
+    /// The `amd_queue_t`, which begins with the `hsa_queue_t`. It is a pointer because a wrong
+    /// store to an index corrupts the ring.
+    pub fn abi(&self) -> *const AmdQueue {
+        self.abi
+    }
+
+    /// The queue's id.
+    pub fn id(&self) -> u64 {
+        self.abi.hsa.id.load(Relaxed)
+    }
+
+    /// The ring.
+    #[inline]
+    pub fn ring(&self) -> Ring<'a> {
+        self.producer.ring()
+    }
+
+    /// The doorbell signal.
+    #[inline]
+    pub fn doorbell(&self) -> &'a Signal {
+        self.producer.doorbell()
+    }
+
+    /// The signal that turns nonzero when the queue faults.
+    pub fn status(&self) -> &'a Signal {
+        self.status
+    }
+
+    /// Whether completion signals get timestamps.
+    #[inline]
+    pub fn is_profiling(&self) -> bool {
+        self.abi.properties.load(Relaxed) & QueueProperties::PROFILING.bits() != 0
+    }
+
+    /// Turns timestamps on or off for packets that have not started.
+    pub fn set_profiling(&self, on: bool) {
+        let bit = QueueProperties::PROFILING.bits();
+        match on {
+            true => self.abi.properties.fetch_or(bit, Relaxed),
+            false => self.abi.properties.fetch_and(!bit, Relaxed),
+        };
+    }
+
+    /// Reserves `count` slots without waiting. Fails as [`Producer::try_reserve`] does, or with
+    /// the queue's fault.
+    #[inline]
+    pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, &'a Signal>> {
+        match self.fault() {
+            None => self.producer.try_reserve(count),
+            Some(cause) => Err(cause),
+        }
+    }
+
+    /// Reserves `count` slots, waiting for room.
+    #[inline]
+    pub fn reserve(
+        &self,
+        count: usize,
+        wait: impl Into<Wait>,
+    ) -> Result<Reservation<'_, &'a Signal>> {
+        let mut wait: Wait = wait.into();
+        loop {
+            match self.try_reserve(count) {
+                Err(Error::WouldBlock) => wait = self.wait_for_room(count as u32, wait)?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Publishes all of `packets` behind one doorbell, or none. Returns the first one's id.
+    ///
+    /// # Safety
+    /// As for [`Reservation::publish`].
+    #[inline]
+    pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        self.try_reserve(packets.len())
+            .map(|slots| unsafe { slots.publish(packets) })
+    }
+
+    /// As [`Queue::try_submit`], waiting for room.
+    ///
+    /// # Safety
+    /// As for [`Reservation::publish`].
+    #[inline]
+    pub unsafe fn submit(&self, packets: &[Packet], wait: impl Into<Wait>) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        self.reserve(packets.len(), wait)
+            .map(|slots| unsafe { slots.publish(packets) })
+    }
+
+    /// Waits until `count` slots were free, or a fault. Returns `wait` with its end fixed.
+    #[cold]
+    fn wait_for_room(&self, count: u32, wait: Wait) -> Result<Wait> {
+        let (ring, hub) = (self.ring(), self.status.hub());
+        let wait = wait.fixed(hub.platform);
+        let poll = if self.consumer_wakes.load(Relaxed) != 0 {
+            LONG_POLL_NS
+        } else {
+            POLL_NS
+        };
+        let until_free = |slots: u32, wait: Wait| {
+            let target = ring
+                .write_index()
+                .wrapping_sub(u64::from(ring.size() - slots));
+            self.wake_at.store(target, Relaxed);
+            let ready =
+                || ring.read_index().wrapping_sub(target) as i64 >= 0 || self.fault().is_some();
+            self.room.park_until(hub, wait, Some(poll), ready)
+        };
+        // Taking each slot as it comes free would keep this thread awake and in the consumer's
+        // cache lines. So hold out for half the ring, for a microsecond a slot.
+        let now = hub.platform.now();
+        let patience =
+            Deadline(now.saturating_add((u64::from(ring.size()) * 1000).min(LONG_POLL_NS)));
+        until_free(
+            count.max(ring.size() / 2),
+            wait.no_later_than(now, patience),
+        )
+        .or_else(|_| until_free(count, wait))
+        .map(|()| wait)
+    }
+
+    /// For the consumer to call after freeing slots. Without it, producers poll for room.
+    #[inline]
+    pub fn wake_producers(&self) {
+        if self.consumer_wakes.load(Relaxed) == 0 {
+            self.consumer_wakes.store(1, Relaxed);
+        }
+        let hub = self.status.hub();
+        hub.writer_fence();
+        if self.room.is_armed()
+            && self
+                .ring()
+                .read_index()
+                .wrapping_sub(self.wake_at.load(Relaxed)) as i64
+                >= 0
+        {
+            self.room.unpark(hub);
+        }
+    }
+
+    /// Why the queue has stopped, if it has.
+    #[inline]
+    pub fn fault(&self) -> Option<Error> {
+        // Relaxed: the cause is all that the word carries.
+        match self.fault.load(Relaxed) {
+            0 => None,
+            code => Error::from_code(code as u8),
+        }
+    }
+
+    /// Faults the queue, unless it has faulted already, and tells everyone who waits on it.
+    #[cold]
+    pub fn raise(&self, cause: Error) {
+        let first = self.record_fault(cause);
+        self.status.store(i64::from(first.code()), Order::Release);
+        self.room.unpark(self.status.hub());
+        self.doorbell().notify();
+    }
+
+    /// Faults the queue without telling anyone yet. Returns the first cause.
+    pub(crate) fn record_fault(&self, cause: Error) -> Error {
+        match self
+            .fault
+            .compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed)
+        {
+            Ok(_) => cause,
+            Err(code) => Error::from_code(code as u8).unwrap_or(cause),
+        }
+    }
+
+    /// For the consumer: counts `packet` as not run, and fails its completion signal.
+    #[cold]
+    pub fn discard(&self, packet: &Packet, cause: Error, signals: &dyn Signals) {
+        self.count_not_run();
+        if let Some(signal) = signals.find(packet.completion_signal()) {
+            signal.fail(cause);
+        }
+    }
+
+    /// For the consumer: counts a packet that did not run to its end.
+    pub fn count_not_run(&self) {
+        self.not_run.fetch_add(1, Relaxed);
+    }
+
+    /// How many accepted packets have been given up so far.
+    pub fn not_run(&self) -> u64 {
+        self.not_run.load(Relaxed)
+    }
+}
+
+impl fmt::Debug for Queue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("id", &format_args!("{:#x}", self.id()))
+            .field("ring", &self.ring())
+            .field("fault", &self.fault())
+            .finish()
+    }
+}

@@ -1,0 +1,223 @@
+//! AQL rings: a power-of-two array of packets, a write index and a read index.
+//!
+//! A producer moves the write index to reserve slots, writes bodies, and stores each header last.
+//! The one consumer trusts headers, not the write index: it copies a packet, marks the slot
+//! invalid and moves the read index. Nothing here takes a lock or waits.
+#![allow(unsafe_code)]
+
+mod consumer;
+mod doorbell;
+mod producer;
+mod storage;
+
+pub use consumer::Consumer;
+pub use doorbell::{Doorbell, MmioDoorbell, NoDoorbell};
+pub use producer::{Producer, Reservation, SingleProducer};
+pub use storage::RingStorage;
+
+use crate::abi::{Header, Packet};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, note_read, note_write};
+use crate::{Error, Result};
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::ptr::NonNull;
+
+/// One packet's place in a ring.
+#[repr(C, align(64))]
+pub struct Slot {
+    first_word: AtomicU32,
+    body: UnsafeCell<[u32; 15]>,
+}
+
+static_assertions::const_assert_eq!(size_of::<Slot>(), size_of::<Packet>());
+
+// SAFETY: the header hands the body from its producer to the consumer, and the read index hands
+// it back, so no two threads touch it at once.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    /// A slot of zeros. That is not an empty slot until [`Ring::reset`] has run.
+    pub const fn zeroed() -> Self {
+        Self {
+            first_word: AtomicU32::new(0),
+            body: UnsafeCell::new([0; 15]),
+        }
+    }
+}
+
+/// A view of a ring that lives elsewhere: in a static, in a mapping, or on a device.
+#[derive(Clone, Copy)]
+pub struct Ring<'a> {
+    /// Not empty, and a power of two long.
+    slots: &'a [Slot],
+    write: &'a AtomicU64,
+    read: &'a AtomicU64,
+}
+
+impl<'a> Ring<'a> {
+    /// The most packets that a ring can hold.
+    pub const MAX_SIZE: u32 = 1 << 31;
+
+    /// Views `slots` and two indices as a ring, and changes none of them.
+    ///
+    /// # Safety
+    /// Everything else that uses this memory follows the AQL protocol, and before the first use
+    /// the slots outside `read..write` have invalid headers, as [`Ring::reset`] leaves them.
+    pub unsafe fn new(
+        slots: &'a [Slot],
+        write: &'a AtomicU64,
+        read: &'a AtomicU64,
+    ) -> Result<Self> {
+        if slots.len().is_power_of_two() && slots.len() <= Self::MAX_SIZE as usize {
+            Ok(Self { slots, write, read })
+        } else {
+            Err(Error::InvalidSize)
+        }
+    }
+
+    /// Attaches to a ring of `size` packets that already exists, and changes nothing in it.
+    ///
+    /// # Safety
+    /// As for [`Ring::new`], and the pointers stay valid for `'a`.
+    pub unsafe fn attach(
+        base: *mut u8,
+        size: u32,
+        write: *mut u64,
+        read: *mut u64,
+    ) -> Result<Self> {
+        fn checked<T, U>(pointer: *mut T) -> Result<NonNull<U>> {
+            NonNull::new(pointer.cast::<U>())
+                .filter(|it| it.is_aligned())
+                .ok_or(Error::InvalidArgument)
+        }
+        if !size.is_power_of_two() {
+            return Err(Error::InvalidSize);
+        }
+        let slots = NonNull::slice_from_raw_parts(checked::<u8, Slot>(base)?, size as usize);
+        let (write, read) = (
+            checked::<u64, AtomicU64>(write)?,
+            checked::<u64, AtomicU64>(read)?,
+        );
+        // SAFETY: the pointers are aligned and not null; the caller promises the rest.
+        unsafe { Self::new(slots.as_ref(), write.as_ref(), read.as_ref()) }
+    }
+
+    /// Empties the ring: every header invalid, both indices 0.
+    ///
+    /// # Safety
+    /// Nothing is using the ring.
+    pub unsafe fn reset(&self) {
+        for slot in self.slots {
+            slot.first_word.store(u32::from(Header::INVALID.0), Relaxed);
+        }
+        self.write.store(0, Relaxed);
+        self.read.store(0, Relaxed);
+    }
+
+    /// How many packets the ring holds.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// The address of the first slot.
+    pub fn base(&self) -> *const Slot {
+        self.slots.as_ptr()
+    }
+
+    /// The id of the next packet to reserve.
+    #[inline]
+    pub fn write_index(&self) -> u64 {
+        self.write.load(Relaxed)
+    }
+
+    /// The id of the next packet to consume.
+    #[inline]
+    pub fn read_index(&self) -> u64 {
+        // Acquire: pairs with `release`; the slots below it may be written again.
+        self.read.load(Acquire)
+    }
+
+    /// Whether a packet seems to be ready. Any thread may ask; only the consumer can rely on it.
+    #[inline]
+    pub fn has_packet(&self) -> bool {
+        !self.header_at(self.read.load(Relaxed)).is_invalid()
+    }
+
+    /// The header now in the slot of packet `id`.
+    #[inline]
+    pub fn header_at(&self, id: u64) -> Header {
+        Header(self.slot(id).first_word.load(Relaxed) as u16)
+    }
+
+    #[inline]
+    fn slot(&self, id: u64) -> &'a Slot {
+        // SAFETY: the length is a power of two, so the masked id is below it.
+        unsafe {
+            self.slots
+                .get_unchecked(id as usize & (self.slots.len() - 1))
+        }
+    }
+
+    /// Copies packet `id` if it has been published.
+    ///
+    /// # Safety
+    /// The caller is the consumer, and has not released `id`.
+    #[inline]
+    unsafe fn fetch(&self, id: u64) -> Option<Packet> {
+        let slot = self.slot(id);
+        // Acquire: pairs with `publish`.
+        let first_word = slot.first_word.load(Acquire);
+        if Header(first_word as u16).is_invalid() {
+            return None;
+        }
+        note_read(slot.body.get());
+        // SAFETY: the header is valid, so the body is complete and its producer is done.
+        let body = unsafe { slot.body.get().read() };
+        Some(Packet { first_word, body })
+    }
+
+    /// Gives the slot of packet `id` back to the producers.
+    #[inline]
+    fn release(&self, id: u64) {
+        self.slot(id)
+            .first_word
+            .store(u32::from(Header::INVALID.0), Relaxed);
+        // Release: the copy and the header above come before the slot's next use.
+        self.read.store(id.wrapping_add(1), Release);
+    }
+
+    /// Writes the body of packet `id`, and returns the word that will publish it. An invalid
+    /// header would stop the ring for good, so it becomes an unknown type, which faults it.
+    ///
+    /// # Safety
+    /// The caller has reserved `id` and has not published it.
+    #[inline]
+    unsafe fn stage(&self, id: u64, packet: &Packet) -> u32 {
+        let body = self.slot(id).body.get();
+        note_write(body);
+        // SAFETY: a reserved slot belongs to its producer alone.
+        unsafe { body.write(packet.body) };
+        if packet.header().is_invalid() {
+            packet.first_word | 0xFF
+        } else {
+            packet.first_word
+        }
+    }
+
+    #[inline]
+    fn publish(&self, id: u64, first_word: u32) {
+        // Release: pairs with `fetch`.
+        self.slot(id).first_word.store(first_word, Release);
+    }
+}
+
+impl fmt::Debug for Ring<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ring")
+            .field("size", &self.size())
+            .field("read", &self.read_index())
+            .field("write", &self.write_index())
+            .finish()
+    }
+}

@@ -1,0 +1,242 @@
+//! The writing end of a ring: reserve, then publish.
+
+use super::{Doorbell, Ring};
+use crate::abi::{Barrier, FenceScope, Packet};
+use crate::atomic::{AtomicU64, Ordering::*};
+use crate::{Error, Result};
+
+/// Writes to a ring beside any number of other producers. No call waits or takes a lock.
+#[derive(Debug)]
+pub struct Producer<'a, D> {
+    ring: Ring<'a>,
+    doorbell: D,
+    /// A recent read index, which saves taking the consumer's cache line for every packet.
+    known_read: AtomicU64,
+}
+
+impl<'a, D: Doorbell> Producer<'a, D> {
+    /// A producer that rings `doorbell` after publishing.
+    pub fn new(ring: Ring<'a>, doorbell: D) -> Self {
+        Self {
+            ring,
+            doorbell,
+            known_read: AtomicU64::new(ring.read_index()),
+        }
+    }
+
+    /// The ring.
+    pub fn ring(&self) -> Ring<'a> {
+        self.ring
+    }
+
+    /// The doorbell.
+    pub fn doorbell(&self) -> &D {
+        &self.doorbell
+    }
+
+    /// Reserves `count` slots in a row, or none: [`Error::WouldBlock`] if they are not free now,
+    /// [`Error::InvalidSize`] if they never can be.
+    #[inline]
+    pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, D>> {
+        let count = checked_count(&self.ring, count)?;
+        // Acquire, and release below: passes on the consumer's release of the slots.
+        let mut read = self.known_read.load(Acquire);
+        let mut first = self.ring.write_index();
+        loop {
+            if !fits(&self.ring, first, count, read) {
+                read = self.ring.read_index();
+                if !fits(&self.ring, first, count, read) {
+                    return Err(Error::WouldBlock);
+                }
+                self.known_read.store(read, Release);
+            }
+            // Relaxed: the index only divides the slots; headers carry the data.
+            let end = first.wrapping_add(u64::from(count));
+            match self
+                .ring
+                .write
+                .compare_exchange_weak(first, end, Relaxed, Relaxed)
+            {
+                Ok(_) => return Ok(Reservation::new(&self.ring, &self.doorbell, first, count)),
+                Err(moved) => first = moved,
+            }
+        }
+    }
+
+    /// Publishes all of `packets` behind one doorbell, or none. Returns the first one's id.
+    ///
+    /// # Safety
+    /// As for [`Reservation::publish`].
+    #[inline]
+    pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        self.try_reserve(packets.len())
+            .map(|slots| unsafe { slots.publish(packets) })
+    }
+}
+
+/// A ring's only writer, which needs no atomic read-modify-write.
+#[derive(Debug)]
+pub struct SingleProducer<'a, D> {
+    ring: Ring<'a>,
+    doorbell: D,
+    next: u64,
+    known_read: u64,
+}
+
+impl<'a, D: Doorbell> SingleProducer<'a, D> {
+    /// Starts writing at the ring's write index.
+    ///
+    /// # Safety
+    /// Nothing else writes to the ring while this is in use.
+    pub unsafe fn new(ring: Ring<'a>, doorbell: D) -> Self {
+        Self {
+            ring,
+            doorbell,
+            next: ring.write_index(),
+            known_read: ring.read_index(),
+        }
+    }
+
+    /// The ring.
+    pub fn ring(&self) -> Ring<'a> {
+        self.ring
+    }
+
+    /// The id of the next packet.
+    pub fn next_id(&self) -> u64 {
+        self.next
+    }
+
+    /// Whether `count` slots are free.
+    #[inline]
+    pub(crate) fn has_room(&mut self, count: u32) -> bool {
+        fits(&self.ring, self.next, count, self.known_read) || {
+            self.known_read = self.ring.read_index();
+            fits(&self.ring, self.next, count, self.known_read)
+        }
+    }
+
+    /// As [`Producer::try_reserve`].
+    #[inline]
+    pub fn try_reserve(&mut self, count: usize) -> Result<Reservation<'_, D>> {
+        let count = checked_count(&self.ring, count)?;
+        if !self.has_room(count) {
+            return Err(Error::WouldBlock);
+        }
+        let first = self.next;
+        self.next = first.wrapping_add(u64::from(count));
+        self.ring.write.store(self.next, Relaxed);
+        Ok(Reservation::new(&self.ring, &self.doorbell, first, count))
+    }
+
+    /// As [`Producer::try_submit`].
+    ///
+    /// # Safety
+    /// As for [`Reservation::publish`].
+    #[inline]
+    pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        self.try_reserve(packets.len())
+            .map(|slots| unsafe { slots.publish(packets) })
+    }
+}
+
+#[inline]
+fn checked_count(ring: &Ring<'_>, count: usize) -> Result<u32> {
+    if count.wrapping_sub(1) < ring.slots.len() {
+        Ok(count as u32)
+    } else {
+        Err(Error::InvalidSize)
+    }
+}
+
+/// The difference is signed because a stale `first` can be behind `read`, and it can exceed the
+/// size because C producers move the write index before they wait for room.
+#[inline]
+fn fits(ring: &Ring<'_>, first: u64, count: u32, read: u64) -> bool {
+    first.wrapping_sub(read) as i64 <= i64::from(ring.size() - count)
+}
+
+/// Slots that are reserved and not yet visible to the consumer, which stops at the first of them.
+///
+/// They become visible together when this is dropped. Any that were not written become empty
+/// barriers, so an early return or a panic leaves no hole. Forgetting it stalls the ring.
+#[derive(Debug)]
+pub struct Reservation<'a, D: Doorbell> {
+    ring: Ring<'a>,
+    doorbell: &'a D,
+    first: u64,
+    count: u32,
+    written: u32,
+    first_word: u32,
+}
+
+impl<'a, D: Doorbell> Reservation<'a, D> {
+    #[inline]
+    fn new(ring: &Ring<'a>, doorbell: &'a D, first: u64, count: u32) -> Self {
+        Self {
+            ring: *ring,
+            doorbell,
+            first,
+            count,
+            written: 0,
+            first_word: 0,
+        }
+    }
+
+    /// The id of the first slot.
+    pub fn first_id(&self) -> u64 {
+        self.first
+    }
+
+    /// Writes the next slot. Fails with [`Error::InvalidSize`] once all are written.
+    ///
+    /// # Safety
+    /// As for [`Reservation::publish`].
+    #[inline]
+    pub unsafe fn push(&mut self, packet: &Packet) -> Result<()> {
+        if self.written == self.count {
+            return Err(Error::InvalidSize);
+        }
+        let id = self.first.wrapping_add(u64::from(self.written));
+        // SAFETY: `id` is reserved, and this is its only write.
+        let first_word = unsafe { self.ring.stage(id, packet) };
+        if self.written == 0 {
+            self.first_word = first_word;
+        } else {
+            self.ring.publish(id, first_word);
+        }
+        self.written += 1;
+        Ok(())
+    }
+
+    /// Writes as many of `packets` as there are slots left, publishes, and returns the first id.
+    ///
+    /// # Safety
+    /// The consumer will act on the packets: every address in them must be valid, and every
+    /// kernel or callback sound to run with its arguments, until that packet has completed.
+    #[inline]
+    pub unsafe fn publish(mut self, packets: &[Packet]) -> u64 {
+        for packet in packets {
+            // SAFETY: the caller's promise.
+            let _ = unsafe { self.push(packet) };
+        }
+        self.first
+    }
+}
+
+impl<D: Doorbell> Drop for Reservation<'_, D> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        while self.written < self.count {
+            let nothing = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
+            // SAFETY: an empty barrier holds no address.
+            let _ = unsafe { self.push(&nothing.into()) };
+        }
+        self.doorbell.flush();
+        self.ring.publish(self.first, self.first_word);
+        self.doorbell
+            .ring(self.first.wrapping_add(u64::from(self.count) - 1));
+    }
+}

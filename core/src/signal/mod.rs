@@ -1,0 +1,263 @@
+//! Signals: 64-bit values that threads, handlers and barriers wait on.
+//!
+//! A waiter sets its bit in the signal's `watchers`, fences, and tests the value once more before
+//! it sleeps. A writer changes the value, fences, and reads `watchers`. One of them must see the
+//! other. The writer clears the bits that it answers, so a burst of writes costs one wake-up, and
+//! with no watcher a write makes no call at all. Writes take no lock and never wait.
+
+#[allow(unsafe_code)]
+mod handler_table;
+mod handlers;
+mod hub;
+mod lookup;
+mod ops;
+#[allow(unsafe_code)]
+mod ready;
+mod wait;
+
+pub use handler_table::HandlerSlot;
+pub use handlers::{Handler, HandlerId, Handlers};
+pub use hub::Hub;
+pub use lookup::Signals;
+pub use ops::Order;
+pub use wait::{Until, wait_all, wait_any, wait_until};
+
+use crate::abi::{AmdSignal, SignalHandle};
+use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, compiler_fence, fence};
+use crate::{Doorbell, Error, Task};
+use core::num::NonZeroU32;
+use core::ops::Range;
+use core::{fmt, ptr};
+
+// Bits of `watchers`. The first two stay set; a writer clears the others as it answers them.
+/// The writer must issue a real fence. Cleared by the first write if the hub is asymmetric.
+const FENCE: u32 = 1;
+const HANDLERS: u32 = 1 << 1;
+const TASK: u32 = 1 << 2;
+/// Somebody sleeps on the signal's own `epoch`.
+const OWN_EPOCH: u32 = 1 << 3;
+/// The bits from here up stand for the hub's shared epochs.
+const FIRST_SHARED_EPOCH: u32 = 4;
+
+// Bits of `state`.
+const FAILURE: u32 = 0xFF;
+const REDIRECTED: u32 = 1 << 8;
+const POLLED: u32 = 1 << 9;
+
+/// An HSA signal: an `amd_signal_t`, followed by a cache line that only the host uses.
+///
+/// Besides its value a signal can hold a failure, which says that the work meant to complete it
+/// never will. Waits then end with that cause. [`Signal::store`] clears it.
+#[repr(C, align(128))]
+pub struct Signal {
+    abi: AmdSignal,
+    watchers: AtomicU32,
+    state: AtomicU32,
+    pub(crate) hub: &'static Hub,
+    doorbell: AtomicPtr<&'static dyn Doorbell>,
+    epoch: AtomicU32,
+    history: AtomicU32,
+    task: AtomicU32,
+    links: ready::Links,
+}
+
+static_assertions::const_assert_eq!(size_of::<Signal>(), 128);
+
+impl Signal {
+    /// A signal with the given value.
+    pub const fn new(hub: &'static Hub, value: i64) -> Self {
+        Self {
+            abi: AmdSignal::new(value),
+            watchers: AtomicU32::new(FENCE),
+            state: AtomicU32::new(0),
+            hub,
+            doorbell: AtomicPtr::new(ptr::null_mut()),
+            epoch: AtomicU32::new(0),
+            history: AtomicU32::new(0),
+            task: AtomicU32::new(0),
+            links: ready::Links::new(),
+        }
+    }
+
+    /// Makes a pooled signal as good as new. A late write by its last user is at worst an extra
+    /// wake-up.
+    #[inline]
+    pub fn reset(&self, value: i64) {
+        self.state.store(0, Relaxed);
+        self.history.store(0, Relaxed);
+        self.task.store(0, Relaxed);
+        self.abi.start_ts.store(0, Relaxed);
+        self.abi.end_ts.store(0, Relaxed);
+        self.abi.queue.store(0, Relaxed);
+        self.abi.value.store(value, Relaxed);
+    }
+
+    /// The handle that packets and C use: the signal's address.
+    #[inline]
+    pub fn handle(&self) -> SignalHandle {
+        SignalHandle(ptr::from_ref(self).expose_provenance() as u64)
+    }
+
+    /// The device-visible part. It is a pointer because a device trusts its fields.
+    pub fn abi(&self) -> *const AmdSignal {
+        &self.abi
+    }
+
+    /// The hub that the signal was made with.
+    pub fn hub(&self) -> &Hub {
+        self.hub
+    }
+
+    /// When the packet that completed this signal started and ended, if its queue was profiling.
+    pub fn timestamps(&self) -> Option<Range<u64>> {
+        // Relaxed: the caller has acquired the completion, which was released after these.
+        let times = self.abi.start_ts.load(Relaxed)..self.abi.end_ts.load(Relaxed);
+        (times.end != 0).then_some(times)
+    }
+
+    /// What an agent does when a packet completes: stores the times, if any, and subtracts 1.
+    #[inline]
+    pub fn complete(&self, times: Option<Range<u64>>) {
+        if let Some(times) = times {
+            self.abi.start_ts.store(times.start, Relaxed);
+            self.abi.end_ts.store(times.end, Relaxed);
+        }
+        self.fetch_sub(1, Order::Release);
+    }
+
+    /// Says that the work meant to complete this signal never will. The value does not change;
+    /// waits that it does not satisfy end with `cause`. The first cause stays.
+    pub fn fail(&self, cause: Error) {
+        let record = |state: u32| (state & FAILURE == 0).then_some(state | u32::from(cause.code()));
+        // Release: pairs with `failure`, so a waiter also sees the queue's fault.
+        if self.state.fetch_update(Release, Relaxed, record).is_ok() {
+            self.notify();
+            self.hub.announce_failure();
+        }
+    }
+
+    /// The cause given to [`Signal::fail`].
+    #[inline]
+    pub fn failure(&self) -> Option<Error> {
+        // Acquire: pairs with `fail`.
+        Error::from_code((self.state.load(Acquire) & FAILURE) as u8)
+    }
+
+    /// Declares that something writes the value and wakes nobody, such as a device with no
+    /// interrupt. Waiters then look again after naps of 20 µs to 2 ms.
+    pub fn mark_polled(&self) {
+        self.state.fetch_or(POLLED, Relaxed);
+        self.notify();
+    }
+
+    fn is_polled(&self) -> bool {
+        self.state.load(Relaxed) & POLLED != 0
+    }
+
+    /// Turns the signal into a doorbell: [`Signal::store`] rings `doorbell` and leaves the value
+    /// alone. `None` turns it back.
+    pub fn redirect(&self, doorbell: Option<&'static &'static dyn Doorbell>) {
+        // Release, twice: pairs with the two loads on the way to `ring`.
+        self.doorbell.store(
+            doorbell.map_or(ptr::null_mut(), |to| ptr::from_ref(to).cast_mut()),
+            Release,
+        );
+        match doorbell {
+            Some(_) => self.state.fetch_or(REDIRECTED, Release),
+            None => self.state.fetch_and(!REDIRECTED, Relaxed),
+        };
+    }
+
+    /// Asks for one call of [`Platform::wake_task`](crate::Platform::wake_task) at the next write.
+    /// The caller must then call `fence_all_threads` and test the value again.
+    ///
+    /// Returns false if the signal is polled, so that the call may never come.
+    #[must_use]
+    pub fn watch(&self, task: Task) -> bool {
+        let id = task.0.get();
+        let join = |other: u32| {
+            Some(if other == 0 || other == id {
+                id
+            } else {
+                Task::ALL.0.get()
+            })
+        };
+        let _ = self.task.fetch_update(Relaxed, Relaxed, join);
+        self.arm(TASK)
+    }
+
+    /// Sets a watcher bit, and returns whether writers can be relied on to answer it.
+    fn arm(&self, bit: u32) -> bool {
+        // Release: pairs with the writer that clears the bit, which then reads `task` or bumps an
+        // epoch that the waiter has loaded already. Acquire: pairs with a writer that has just
+        // cleared it, which may have been `mark_polled`.
+        self.watchers.fetch_or(bit, AcqRel);
+        !self.is_polled()
+    }
+
+    /// Wakes whatever waits on the signal. Every write through this type does so itself; call it
+    /// after a device has written the value.
+    #[inline]
+    pub fn notify(&self) {
+        // Keeps the load below after the caller's store. The hardware's part of that is either
+        // the fence in `wake_watchers` or the waiter's `fence_all_threads`.
+        compiler_fence(SeqCst);
+        if self.watchers.load(Relaxed) != 0 {
+            self.wake_watchers();
+        }
+    }
+
+    #[inline(never)]
+    fn wake_watchers(&self) {
+        let mut watchers = self.watchers.load(Relaxed);
+        if watchers & FENCE != 0 {
+            if self.hub.is_asymmetric() {
+                self.watchers.fetch_and(!FENCE, Relaxed);
+            } else {
+                // Pairs with the waiter's fence between arming and testing.
+                fence(SeqCst);
+                watchers = self.watchers.load(Relaxed);
+            }
+        }
+        if watchers & HANDLERS != 0 {
+            self.hub.ready.push(self);
+        }
+        if watchers & !(FENCE | HANDLERS) == 0 {
+            return;
+        }
+        // AcqRel: pairs with `arm` both ways.
+        let answered = self.watchers.fetch_and(FENCE | HANDLERS, AcqRel);
+        if answered & OWN_EPOCH != 0 {
+            self.hub.bump(&self.epoch);
+        }
+        // AcqRel: a task whose id is taken here may not have set its bit yet.
+        if answered & TASK != 0
+            && let Some(id) = NonZeroU32::new(self.task.swap(0, AcqRel))
+        {
+            self.hub.platform.wake_task(Task(id));
+        }
+        self.hub.bump_shared(answered >> FIRST_SHARED_EPOCH);
+    }
+}
+
+impl Doorbell for Signal {
+    #[inline]
+    fn ring(&self, index: u64) {
+        self.store(index as i64, Order::Release);
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Signal({:?} = {}",
+            self.handle(),
+            self.load(Order::Relaxed)
+        )?;
+        if let Some(cause) = self.failure() {
+            write!(f, ", failed: {cause}")?;
+        }
+        f.write_str(")")
+    }
+}

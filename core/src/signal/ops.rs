@@ -1,0 +1,122 @@
+//! A signal's atomic operations, in each of HSA's memory orders.
+
+use super::{FAILURE, REDIRECTED, Signal};
+use crate::atomic::Ordering;
+
+/// HSA's memory orders. A load ignores the release half and a store the acquire half, so unlike
+/// `core`'s orderings every one suits every operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Atomic, and nothing more.
+    Relaxed,
+    /// Later accesses stay after this one.
+    Acquire,
+    /// Earlier accesses stay before this one.
+    Release,
+    /// Both.
+    AcqRel,
+}
+
+impl Order {
+    /// The ordering for a load.
+    pub const fn for_load(self) -> Ordering {
+        match self {
+            Self::Acquire | Self::AcqRel => Ordering::Acquire,
+            Self::Relaxed | Self::Release => Ordering::Relaxed,
+        }
+    }
+
+    /// The ordering for a store.
+    pub const fn for_store(self) -> Ordering {
+        match self {
+            Self::Release | Self::AcqRel => Ordering::Release,
+            Self::Relaxed | Self::Acquire => Ordering::Relaxed,
+        }
+    }
+
+    /// The ordering for a read-modify-write.
+    pub const fn for_update(self) -> Ordering {
+        match self {
+            Self::Relaxed => Ordering::Relaxed,
+            Self::Acquire => Ordering::Acquire,
+            Self::Release => Ordering::Release,
+            Self::AcqRel => Ordering::AcqRel,
+        }
+    }
+}
+
+macro_rules! updates {
+    ($($name:ident: $doc:literal,)*) => {$(
+        #[doc = $doc]
+        #[doc = " Returns the old value."]
+        #[inline]
+        pub fn $name(&self, operand: i64, order: Order) -> i64 {
+            let old = self.abi.value.$name(operand, order.for_update());
+            self.notify();
+            old
+        }
+    )*};
+}
+
+impl Signal {
+    /// Reads the value.
+    #[inline]
+    pub fn load(&self, order: Order) -> i64 {
+        self.abi.value.load(order.for_load())
+    }
+
+    /// Sets the value and clears any failure. On a doorbell it rings instead.
+    #[inline]
+    pub fn store(&self, value: i64, order: Order) {
+        // Acquire: pairs with `redirect`.
+        let state = self.state.load(Ordering::Acquire);
+        if state & (FAILURE | REDIRECTED) != 0 {
+            return self.store_specially(value, state);
+        }
+        self.store_silently(value, order);
+        self.notify();
+    }
+
+    /// Sets the value and wakes nobody.
+    #[inline]
+    pub fn store_silently(&self, value: i64, order: Order) {
+        self.abi.value.store(value, order.for_store());
+    }
+
+    #[allow(unsafe_code)]
+    #[inline(never)]
+    fn store_specially(&self, value: i64, state: u32) {
+        if state & REDIRECTED != 0 {
+            // SAFETY: `redirect` stores only null or a `&'static` reference, with release.
+            if let Some(doorbell) = unsafe { self.doorbell.load(Ordering::Acquire).as_ref() } {
+                return doorbell.ring(value as u64);
+            }
+        }
+        self.state.fetch_and(!FAILURE, Ordering::Relaxed);
+        // Release: the strongest that a store can ask for.
+        self.store_silently(value, Order::Release);
+        self.notify();
+    }
+
+    updates! {
+        swap: "Replaces the value.",
+        fetch_add: "Adds, wrapping.",
+        fetch_sub: "Subtracts, wrapping.",
+        fetch_and: "Bitwise and.",
+        fetch_or: "Bitwise or.",
+        fetch_xor: "Bitwise exclusive or.",
+    }
+
+    /// Stores `new` if the value is `expected`. Returns the old value, as `Ok` if it did.
+    #[inline]
+    pub fn compare_exchange(&self, expected: i64, new: i64, order: Order) -> Result<i64, i64> {
+        let result =
+            self.abi
+                .value
+                .compare_exchange(expected, new, order.for_update(), order.for_load());
+        if result.is_ok() {
+            self.notify();
+        }
+        result
+    }
+}

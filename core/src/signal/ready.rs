@@ -1,0 +1,91 @@
+//! The list of signals whose handlers need a look, so that handlers are never scanned.
+//!
+//! Writers push without a lock. The one reader takes the whole list at once, which rules out ABA.
+//! A signal is on the list at most once, as its `listed` flag says. Only signals that
+//! `Handlers::add` was given are pushed, and those are `'static`.
+
+use super::Signal;
+use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*};
+use crate::sync::Parker;
+use core::ptr;
+
+/// A signal's part in the ready list and the handler table.
+pub(super) struct Links {
+    next: AtomicPtr<Signal>,
+    listed: AtomicU32,
+    /// The signal's first handler. Guarded by the table's lock.
+    pub first_handler: AtomicU32,
+}
+
+impl Links {
+    pub const fn new() -> Self {
+        Self {
+            next: AtomicPtr::new(ptr::null_mut()),
+            listed: AtomicU32::new(0),
+            first_handler: AtomicU32::new(0),
+        }
+    }
+}
+
+#[repr(align(64))]
+pub(super) struct ReadyList {
+    newest: AtomicPtr<Signal>,
+    pub reader: Parker,
+}
+
+impl ReadyList {
+    pub const fn new() -> Self {
+        Self {
+            newest: AtomicPtr::new(ptr::null_mut()),
+            reader: Parker::new(),
+        }
+    }
+
+    pub fn push(&self, signal: &Signal) {
+        // Release: if the signal is listed already, `Batch::next` acquires the new value from
+        // here. Acquire: the reader has finished with `next`.
+        if signal.links.listed.swap(1, AcqRel) != 0 {
+            return;
+        }
+        // Release: pairs with `take`.
+        let _ = self.newest.fetch_update(Release, Relaxed, |newest| {
+            signal.links.next.store(newest, Relaxed);
+            Some(ptr::from_ref(signal).cast_mut())
+        });
+        self.reader.unpark(signal.hub);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.newest.load(Relaxed).is_null()
+    }
+
+    /// Takes every listed signal, oldest first.
+    pub fn take(&self) -> Batch {
+        // Acquire: pairs with `push`.
+        let mut newest = self.newest.swap(ptr::null_mut(), Acquire);
+        let mut oldest: *mut Signal = ptr::null_mut();
+        // SAFETY: the list holds only `'static` signals.
+        while let Some(signal) = unsafe { newest.as_ref() } {
+            let older = signal.links.next.load(Relaxed);
+            signal.links.next.store(oldest, Relaxed);
+            (oldest, newest) = (newest, older);
+        }
+        Batch(oldest)
+    }
+}
+
+/// Signals taken off the list. Each can be listed again once it has been yielded.
+pub(super) struct Batch(*mut Signal);
+
+impl Iterator for Batch {
+    type Item = &'static Signal;
+
+    fn next(&mut self) -> Option<&'static Signal> {
+        // SAFETY: the list holds only `'static` signals.
+        let signal = unsafe { self.0.as_ref() }?;
+        self.0 = signal.links.next.load(Relaxed);
+        // AcqRel: pairs with `push` both ways.
+        signal.links.listed.swap(0, AcqRel);
+        Some(signal)
+    }
+}

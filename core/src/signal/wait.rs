@@ -1,0 +1,177 @@
+//! Waiting on one signal or many. Waits see levels, not pulses, and acquire what they see.
+
+use super::{OWN_EPOCH, Order, Signal};
+use crate::abi::Condition;
+use crate::sync::{POLL_NS, Spot};
+use crate::{Error, Result, Wait};
+use core::ptr;
+
+/// A signal, and what is awaited of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Until<'a> {
+    /// The signal.
+    pub signal: &'a Signal,
+    /// How its value is compared.
+    pub condition: Condition,
+    /// What it is compared with.
+    pub operand: i64,
+}
+
+impl Until<'_> {
+    /// The satisfying value, or else the signal's failure; `None` while there is neither.
+    #[inline]
+    pub fn test(&self) -> Option<Result<i64>> {
+        let value = self.signal.load(Order::Acquire);
+        if self.condition.holds(value, self.operand) {
+            return Some(Ok(value));
+        }
+        self.signal.failure().map(Err)
+    }
+}
+
+impl Signal {
+    /// Describes a wait, for [`wait_any`] and [`wait_all`].
+    pub fn until(&self, condition: Condition, operand: i64) -> Until<'_> {
+        Until {
+            signal: self,
+            condition,
+            operand,
+        }
+    }
+
+    /// Waits until the value satisfies the condition, and returns that value.
+    ///
+    /// Ends with [`Error::Timeout`], or with the cause if the signal has [failed](Signal::fail).
+    #[inline]
+    pub fn wait(&self, condition: Condition, operand: i64, wait: impl Into<Wait>) -> Result<i64> {
+        let until = self.until(condition, operand);
+        until
+            .test()
+            .unwrap_or_else(|| self.wait_slowly(&until, wait.into()))
+    }
+
+    /// Waits without limit for 0: for the packets that name this signal to complete.
+    pub fn wait_for_completion(&self) -> Result<()> {
+        self.wait(Condition::Equal, 0, Wait::FOREVER).map(drop)
+    }
+
+    fn wait_slowly(&self, until: &Until<'_>, wait: Wait) -> Result<i64> {
+        let mut outcome: Option<Result<i64>> = None;
+        self.wait_on(wait, &mut || {
+            outcome = until.test();
+            outcome.is_some()
+        })?;
+        outcome.unwrap_or(Err(Error::Timeout))
+    }
+
+    /// Waits until `ready`, a test of this signal that the caller has just found false. Unlike
+    /// [`Signal::wait`] it takes no notice of a failure unless `ready` does.
+    pub fn wait_on(&self, wait: Wait, ready: &mut dyn FnMut() -> bool) -> Result<()> {
+        let arm = || (!self.arm(OWN_EPOCH)).then_some(POLL_NS);
+        let spot = Spot {
+            epoch: &self.epoch,
+            history: &self.history,
+            breadth: 1,
+            arm: &arm,
+        };
+        self.hub.block(wait, &spot, ready)
+    }
+}
+
+/// Waits until `ready`, which may turn true only by a write to one of `signals`.
+///
+/// There must be at least one signal, and all must share a hub.
+pub fn wait_until<'a>(
+    signals: impl IntoIterator<Item = &'a Signal, IntoIter: Clone>,
+    wait: impl Into<Wait>,
+    mut ready: impl FnMut() -> bool,
+) -> Result<()> {
+    if ready() {
+        return Ok(());
+    }
+    let signals = signals.into_iter();
+    let first = signals.clone().next().ok_or(Error::InvalidArgument)?;
+    if !signals.clone().all(|signal| ptr::eq(signal.hub, first.hub)) {
+        return Err(Error::InvalidArgument);
+    }
+    let (epoch, bit) = first.hub.shared_epoch();
+    let arm = || {
+        let polled = signals.clone().filter(|signal| !signal.arm(bit)).count();
+        (polled > 0).then_some(POLL_NS)
+    };
+    let spot = Spot {
+        epoch,
+        history: &first.history,
+        breadth: signals.clone().count(),
+        arm: &arm,
+    };
+    first.hub.block(wait.into(), &spot, &mut ready)
+}
+
+/// Waits until any condition holds. Returns the first such one's position, and the value that
+/// satisfied it. While none holds, a failed signal ends the wait with its cause.
+pub fn wait_any<'a>(
+    conditions: impl IntoIterator<Item = Until<'a>, IntoIter: Clone>,
+    wait: impl Into<Wait>,
+) -> Result<(usize, i64)> {
+    let conditions = conditions.into_iter();
+    let mut outcome: Result<(usize, i64)> = Err(Error::Timeout);
+    wait_until(conditions.clone().map(|until| until.signal), wait, || {
+        let mut failed = false;
+        for (position, until) in conditions.clone().enumerate() {
+            match until.test() {
+                Some(Ok(value)) => {
+                    outcome = Ok((position, value));
+                    return true;
+                }
+                Some(Err(cause)) if !failed => (outcome, failed) = (Err(cause), true),
+                _ => {}
+            }
+        }
+        failed
+    })?;
+    outcome
+}
+
+/// Waits until each condition has been seen to hold, in order. A failure of any signal still
+/// awaited ends the wait with its cause.
+pub fn wait_all<'a>(
+    conditions: impl IntoIterator<Item = Until<'a>, IntoIter: Clone>,
+    wait: impl Into<Wait>,
+) -> Result<()> {
+    let mut rest = conditions.into_iter();
+    let mut wait: Wait = wait.into();
+    let mut failures_seen: Option<u32> = None;
+    while let Some(until) = rest.next() {
+        let hub = until.signal.hub;
+        let mut outcome: Option<Result<i64>> = None;
+        // Only one signal is watched at a time, so that many completions cost linear time.
+        let mut ready = || {
+            outcome = until.test();
+            let failures = hub.failures();
+            if outcome.is_none() && failures_seen.replace(failures) != Some(failures) {
+                outcome = rest
+                    .clone()
+                    .find_map(|later| later.test().filter(Result::is_err));
+            }
+            outcome.is_some()
+        };
+        if !ready() {
+            let (epoch, bit) = hub.shared_epoch();
+            let arm = || {
+                hub.watch_failures(bit);
+                (!until.signal.arm(bit)).then_some(POLL_NS)
+            };
+            wait = wait.fixed(hub.platform);
+            let spot = Spot {
+                epoch,
+                history: &until.signal.history,
+                breadth: 1,
+                arm: &arm,
+            };
+            hub.block(wait, &spot, &mut ready)?;
+        }
+        outcome.transpose()?;
+    }
+    Ok(())
+}
