@@ -1,2 +1,50 @@
-//! The Linux host for aqlite.
+//! aqlite on Linux: a runtime with signals, queues and a CPU agent, over libc alone and with no
+//! heap.
+//!
+//! ```
+//! use aqlite_os_linux::Runtime;
+//!
+//! let runtime = Runtime::new()?;
+//! let queue = runtime.queue()?;
+//! let mut squares = [0usize; 10_000];
+//! queue.for_each_chunk(&mut squares, 256, |offset, chunk| {
+//!     for (i, square) in (offset..).zip(chunk) {
+//!         *square = i * i;
+//!     }
+//! })?;
+//! assert_eq!(squares[9_999], 99_980_001);
+//! # Ok::<(), aqlite_os_linux::Error>(())
+//! ```
+//!
+//! A [`Runtime`] makes [`Signal`]s and [`Queue`]s. A queue runs closures safely, or takes raw
+//! [`abi`] packets, and [`Runtime::intercept`] puts interceptors in front of any queue.
 #![no_std]
+
+mod background;
+mod config;
+#[cfg(feature = "cpu-agent")]
+mod cpu;
+mod handler;
+mod platform;
+mod queue;
+mod runtime;
+#[cfg(feature = "cpu-agent")]
+mod scope;
+mod signal;
+mod state;
+mod sys;
+
+pub use aqlite_core::abi::{self, Condition, Grid};
+pub use aqlite_core::{
+    Deadline, Error, HandlerId, InterceptorId, Order, Result, Wait, Writer, wait_all, wait_any,
+};
+pub use config::Config;
+#[cfg(feature = "cpu-agent")]
+pub use cpu::{KernelFn, Workgroup};
+pub use handler::MAX_CLOSURE_BYTES;
+pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
+pub use runtime::Runtime;
+#[cfg(feature = "cpu-agent")]
+pub use scope::{Buffer, Launch, Lent, Scope, Task};
+pub use signal::Signal;
+pub use sys::memory::Memory;

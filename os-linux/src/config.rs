@@ -1,0 +1,81 @@
+//! Every capacity and tunable of a runtime.
+
+use crate::sys::memory::{Anonymous, Memory};
+use aqlite_core::Hub;
+use core::time::Duration;
+
+/// How a [`Runtime`](crate::Runtime) is sized and run. Capacity that is not used takes address
+/// space but no memory. Start from [`Config::new`] and change fields.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Config {
+    /// Live signals, not counting the runtime's own. Default: 1 Mi.
+    pub signals: u32,
+    /// Live queues of all kinds; an intercept queue and the queue it wraps are two. Default: 1,024.
+    pub queues: u32,
+    /// Registered handlers, queues' error callbacks among them. Default: 64 Ki.
+    pub handlers: u32,
+    /// Interceptors on one queue. Default: 16.
+    pub interceptors: u32,
+    /// The most packets that interceptors may make of one. Default: 64 Ki.
+    pub overflow_packets: u32,
+    /// The largest ring, in packets. Default: 1 Mi.
+    pub max_queue_size: u32,
+    /// Registered native kernels. Default: 64 Ki.
+    pub kernels: u32,
+    /// Scopes and tasks open at once. Default: 1,024.
+    pub scopes: u32,
+    /// Bytes of closures that a scope holds; when they run out it waits for its work and starts
+    /// over. Default: 256 KiB.
+    pub scope_bytes: u32,
+    /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
+    pub group_bytes: u32,
+    /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
+    /// creating the runtime may use.
+    pub workers: u32,
+    /// The stack of each of the runtime's threads. Default: 8 MiB.
+    pub stack_bytes: usize,
+    /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20 µs.
+    pub spin: Duration,
+    /// Starts no thread: work runs in [`Runtime::poll`](crate::Runtime::poll) and inside waits.
+    pub poll_mode: bool,
+    /// Makes the CPU agent run dispatches and workgroups in an order drawn from this seed,
+    /// wherever AQL allows it, to expose missing barriers. In poll mode the order repeats exactly.
+    pub reorder_seed: Option<u64>,
+    /// Uses `membarrier`, where the kernel has it, so that writing a signal needs no fence. In
+    /// exchange a thread that goes to sleep interrupts the process's running threads. Default: on.
+    pub asymmetric_fences: bool,
+    /// Where tables and rings come from. Default: anonymous mappings.
+    pub memory: &'static dyn Memory,
+}
+
+impl Config {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self {
+            signals: 1 << 20,
+            queues: 1 << 10,
+            handlers: 1 << 16,
+            interceptors: 16,
+            overflow_packets: 1 << 16,
+            max_queue_size: 1 << 20,
+            kernels: 1 << 16,
+            scopes: 1 << 10,
+            scope_bytes: 256 << 10,
+            group_bytes: 64 << 10,
+            workers: 0,
+            stack_bytes: 8 << 20,
+            spin: Hub::DEFAULT_SPIN,
+            poll_mode: false,
+            reorder_seed: None,
+            asymmetric_fences: true,
+            memory: &Anonymous,
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,127 @@
+//! Taking lanes with nothing to do out of the hot set.
+//!
+//! A lane leaves the set, watches the signals that could move it, and after one fence for the
+//! whole batch is tried once more. Whatever happens later finds the watch and heats it again.
+
+use super::lane::{Course, Lane, Launching, NOBODY};
+use crate::platform::Watcher;
+use crate::signal::SignalSlab;
+use crate::state::State;
+use aqlite_core::{Platform, Signals, Step};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// A lane that has left the hot set, and how it stood then.
+#[derive(Clone, Copy)]
+struct Cooled {
+    index: u32,
+    lane: &'static Lane,
+    step: Step,
+    progress: u32,
+}
+
+/// Cools the lanes that `leader` leads or nobody does, and gives up the lead of those that must
+/// stay hot. Returns whether one of them has work after all.
+pub(super) fn cool(state: &'static State, leader: u32) -> bool {
+    let cpu = &state.cpu;
+    let hot = cpu.hot_lanes();
+    let mut lanes = hot
+        .iter()
+        .filter_map(|index| Some((index, cpu.lanes.get(index as usize)?)));
+    let mut has_work = false;
+    loop {
+        let mut batch: [Option<Cooled>; 32] = [None; 32];
+        let mine = lanes.by_ref().filter(|(_, lane)| {
+            let (Ok(was) | Err(was)) = lane
+                .settings
+                .leader
+                .compare_exchange(leader, NOBODY, Relaxed, Relaxed);
+            was == leader || was == NOBODY
+        });
+        let cooled = mine.filter_map(|(index, lane)| watch(state, index, lane, &mut has_work));
+        if batch
+            .iter_mut()
+            .zip(cooled)
+            .map(|(place, lane)| *place = Some(lane))
+            .count()
+            == 0
+        {
+            return has_work;
+        }
+        state.platform.fence_all_threads();
+        for cooled in batch
+            .iter()
+            .flatten()
+            .filter(|cooled| !is_unchanged(state, cooled))
+        {
+            // The caller goes back to searching, so it need wake nobody.
+            cpu.hot.insert(cooled.index);
+            has_work = true;
+        }
+    }
+}
+
+fn watch(
+    state: &'static State,
+    index: u32,
+    lane: &'static Lane,
+    has_work: &mut bool,
+) -> Option<Cooled> {
+    let cpu = &state.cpu;
+    let mut helm = lane.try_helm()?;
+    let Some(course) = helm.as_mut() else {
+        cpu.hot.remove(index);
+        return None;
+    };
+    let turn = lane.turn(state, course, Launching::Never);
+    if course.posted != 0 {
+        return None;
+    }
+    if turn.advanced || turn.step == Step::Busy {
+        *has_work = true;
+        return None;
+    }
+    cpu.hot.remove(index);
+    if !watch_signals(state, index, course, turn.step) {
+        // Only looking will tell: the lookout does, while the lane is hot.
+        cpu.hot.insert(index);
+        return None;
+    }
+    Some(Cooled {
+        index,
+        lane,
+        step: turn.step,
+        progress: lane.progress(),
+    })
+}
+
+/// Returns whether a write to any of the signals is sure to heat the lane.
+fn watch_signals(state: &State, index: u32, course: &Course, step: Step) -> bool {
+    let task = Watcher::Lane(index).into();
+    if step == Step::Idle {
+        state.cpu.blocked.remove(index);
+        return course.queue.doorbell().watch(task);
+    }
+    state.cpu.blocked.insert(index);
+    // The runtime's own doorbells and status signals have one watcher, which a second would hide.
+    let mut blockers = course.processor.blocked_on();
+    blockers.all(|handle| {
+        state
+            .signals
+            .find(handle)
+            .is_some_and(|signal| SignalSlab::is_shareable(signal) && signal.watch(task))
+    })
+}
+
+fn is_unchanged(state: &State, cooled: &Cooled) -> bool {
+    let Cooled {
+        lane,
+        step,
+        progress,
+        ..
+    } = *cooled;
+    lane.try_helm().is_some_and(|mut helm| {
+        helm.as_mut().is_none_or(|course| {
+            lane.turn(state, course, Launching::Never).step == step && lane.progress() == progress
+        })
+    })
+}

@@ -1,0 +1,168 @@
+//! Native kernels, and the kernel objects that name them.
+//!
+//! A kernel object is a tag, a generation and an index, never an address. A dispatch pins its
+//! kernel while it runs, so a made-up object is refused and a withdrawn one can be waited out.
+
+use super::Workgroup;
+use crate::Runtime;
+use crate::platform::Linux;
+use crate::state::State;
+use aqlite_core::abi::KernelObject;
+use aqlite_core::host::{Key, Life, Table};
+use aqlite_core::sync::Parker;
+use aqlite_core::{Error, Result, Wait};
+use core::ffi::c_void;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// A native kernel. It is called once for each workgroup, from any of the agent's threads, with
+/// the context that it was registered with.
+pub type KernelFn = unsafe extern "C" fn(workgroup: &mut Workgroup<'_>, context: *mut c_void);
+
+const TAG_SHIFT: u32 = 62;
+
+/// A table whose slots dispatches pin.
+pub(crate) struct Registry {
+    pub table: Table<'static>,
+    tag: u64,
+    unpinned: Parker,
+}
+
+impl Registry {
+    pub const KERNELS: u64 = 1;
+    pub const SCOPES: u64 = 2;
+
+    pub fn new(lives: &'static [Life], platform: &'static Linux, tag: u64) -> Self {
+        Self {
+            table: Table::new(lives, platform, u32::MAX, 0),
+            tag,
+            unpinned: Parker::new(),
+        }
+    }
+
+    /// Opens a slot, and returns the kernel object that now names it.
+    #[inline]
+    pub fn open(&self, index: u32) -> KernelObject {
+        KernelObject(self.tag << TAG_SHIFT | self.table.open(index).0)
+    }
+
+    /// Whether `object` is of this registry, live or not.
+    #[inline]
+    pub fn issued(&self, object: KernelObject) -> bool {
+        object.0 >> TAG_SHIFT == self.tag
+    }
+
+    #[inline]
+    pub fn pin(&self, object: KernelObject) -> bool {
+        self.issued(object) && self.table.pin(Key(object.0))
+    }
+
+    /// Drops a pin taken by `pin`. It is never the last, for the owner's outlasts it.
+    #[inline]
+    pub fn unpin(&self, state: &State, object: KernelObject) {
+        let _ = self.table.unpin(Key(object.0).index());
+        self.unpinned.unpark(state.hub);
+    }
+
+    /// Waits until only the owner pins a slot that is closed.
+    #[inline]
+    pub fn wait_until_unused(&self, state: &State, index: u32) {
+        // It cannot time out.
+        let _ = self
+            .unpinned
+            .park_until(state.hub, Wait::FOREVER, None, || {
+                self.table.pins(index) <= 1
+            });
+    }
+
+    /// Frees a slot that is closed and unused.
+    #[inline]
+    pub fn free(&self, index: u32) {
+        if self.table.unpin(index) {
+            self.table.recycle(index);
+        }
+    }
+}
+
+/// Zeroed memory is an unused one. The table's `open` and `pin` order the accesses.
+pub(crate) struct Registration {
+    function: AtomicPtr<()>,
+    context: AtomicPtr<c_void>,
+}
+
+pub(crate) struct Kernels {
+    pub registry: Registry,
+    registrations: &'static [Registration],
+}
+
+impl Kernels {
+    pub fn new(
+        lives: &'static [Life],
+        registrations: &'static [Registration],
+        platform: &'static Linux,
+    ) -> Self {
+        Self {
+            registry: Registry::new(lives, platform, Registry::KERNELS),
+            registrations,
+        }
+    }
+
+    /// Pins a registered kernel, and returns its function and context.
+    #[inline]
+    pub(super) fn pin(&self, object: KernelObject) -> Option<(KernelFn, *mut c_void)> {
+        let registration = self
+            .registrations
+            .get(Key(object.0).index() as usize)
+            .filter(|_| self.registry.pin(object))?;
+        // SAFETY: an open slot holds what `register_kernel` stored.
+        let function = unsafe {
+            core::mem::transmute::<*mut (), KernelFn>(registration.function.load(Relaxed))
+        };
+        Some((function, registration.context.load(Relaxed)))
+    }
+}
+
+impl Runtime {
+    /// Makes a native function known to the CPU agent, for packets that you submit yourself.
+    pub fn register_kernel(
+        &self,
+        function: KernelFn,
+        context: *mut c_void,
+    ) -> Result<KernelObject> {
+        let kernels = &self.state.cpu.kernels;
+        let index = kernels
+            .registry
+            .table
+            .reserve(false)
+            .ok_or(Error::TooManyKernels)?
+            .index;
+        let registration = kernels
+            .registrations
+            .get(index as usize)
+            .ok_or(Error::TooManyKernels)?;
+        registration.function.store(function as *mut (), Relaxed);
+        registration.context.store(context, Relaxed);
+        Ok(kernels.registry.open(index))
+    }
+
+    /// Withdraws a kernel, and waits for its running dispatches, so not from one of them. A later
+    /// dispatch of it faults its queue.
+    pub fn unregister_kernel(&self, kernel: KernelObject) -> Result<()> {
+        let (registry, index) = (&self.state.cpu.kernels.registry, Key(kernel.0).index());
+        if !registry.pin(kernel) {
+            return Err(Error::InvalidKernel);
+        }
+        let closed_here = registry.table.close(index);
+        registry.unpin(&self.state, kernel);
+        if !closed_here {
+            return Err(Error::InvalidKernel);
+        }
+        registry.wait_until_unused(&self.state, index);
+        registry.free(index);
+        Ok(())
+    }
+
+    /// How many threads the CPU agent has, which are its compute units.
+    pub fn workers(&self) -> u32 {
+        self.state.cpu.worker_count()
+    }
+}

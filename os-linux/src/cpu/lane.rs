@@ -1,0 +1,299 @@
+//! One queue's place in the CPU agent: its packet processor, its board, and who may serve it.
+
+use super::job::Job;
+use crate::Priority;
+use crate::state::State;
+use crate::sys::clock;
+use crate::sys::cpus::MAX_CPUS;
+use aqlite_core::abi::{FenceScope, KernelObject};
+use aqlite_core::host::{Board, Finish};
+use aqlite_core::{Agent, Dispatch, Error, Launch, Processor, Queue, Result, Step};
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+/// How many dispatches of one queue can run at once.
+const JOBS: usize = 64;
+/// How many packets a worker takes before it looks at other lanes.
+const STEPS_A_TURN: u32 = 64;
+pub(super) const NOBODY: u32 = 0;
+
+pub(super) type Claim = aqlite_core::host::Claim<'static, Job>;
+pub(super) type Helm = SpinMutexGuard<'static, Option<Course>, spin::Spin>;
+
+/// Zeroed memory is a lane that has never been used. A lane outlives its queues, so a worker that
+/// comes late finds an empty one.
+#[repr(C)]
+pub(crate) struct Lane {
+    pub(super) settings: Settings,
+    pub(super) glance: Glance,
+    lead: Lead,
+    pub(super) board: Board<Job, JOBS>,
+}
+
+/// What all workers read and few write.
+#[repr(C, align(128))]
+pub(super) struct Settings {
+    /// The leader's number plus one, or [`NOBODY`].
+    pub leader: AtomicU32,
+    pub priority: AtomicU32,
+    /// Running dispatches are to stop at the next workgroup.
+    pub halted: AtomicBool,
+    pub masked: AtomicBool,
+    /// Whether every dispatch goes to a hook.
+    pub hooked: AtomicBool,
+    /// Whether `helm` has been initialised.
+    built: AtomicBool,
+    pub mask: [AtomicU32; MAX_CPUS as usize / 32],
+}
+
+/// What workers other than the leader last saw of the lane.
+#[repr(align(128))]
+pub(super) struct Glance {
+    pub at: AtomicU64,
+    pub progress: AtomicU32,
+}
+
+/// What the leader works on.
+#[repr(C, align(128))]
+struct Lead {
+    /// Counts the turns that got somewhere.
+    progress: AtomicU32,
+    /// How many dispatches in a row were too short to be worth sharing the lane for.
+    short_streak: AtomicU32,
+    helm: UnsafeCell<MaybeUninit<SpinMutex<Option<Course>>>>,
+}
+
+// SAFETY: `helm` is written once, before `built` is set, and is a lock from then on.
+unsafe impl Sync for Lead {}
+
+/// The state of the lane's current queue.
+pub(super) struct Course {
+    pub queue: &'static Queue<'static>,
+    pub processor: Processor<'static>,
+    pub hook: Option<KernelObject>,
+    /// The board's slots in use.
+    pub posted: u64,
+}
+
+/// What a turn may do with a dispatch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Launching {
+    /// Post it, keep this share of its workgroups, and end the turn.
+    AndKeep(u64),
+    /// Post it and go on.
+    ForOthers,
+    /// Leave it in the ring.
+    Never,
+}
+
+/// What a turn did.
+pub(super) struct Turn {
+    /// The last step.
+    pub step: Step,
+    pub advanced: bool,
+    /// How many workgroups it posted.
+    pub posted: u64,
+    pub claim: Option<Claim>,
+}
+
+impl Lane {
+    /// Starts serving a queue.
+    ///
+    /// # Safety
+    /// The caller has reserved the lane's queue slot.
+    pub(super) unsafe fn occupy(&'static self, course: Course) {
+        let settings = &self.settings;
+        if !settings.built.load(Relaxed) {
+            // SAFETY: nobody reads it before `built`, and only the slot's owner gets here.
+            unsafe {
+                self.lead
+                    .helm
+                    .get()
+                    .write(MaybeUninit::new(SpinMutex::new(None)))
+            };
+            // Release: pairs with `try_helm`.
+            settings.built.store(true, Release);
+        }
+        settings.priority.store(Priority::Normal as u32, Relaxed);
+        settings.halted.store(false, Relaxed);
+        settings.masked.store(false, Relaxed);
+        self.lead.short_streak.store(0, Relaxed);
+        *self.helm() = Some(course);
+    }
+
+    #[inline]
+    pub(super) fn try_helm(&'static self) -> Option<Helm> {
+        // Acquire: pairs with `occupy`.
+        let built = self.settings.built.load(Acquire);
+        // SAFETY: it is initialised once `built` is set.
+        built
+            .then(|| unsafe { (*self.lead.helm.get()).assume_init_ref() })?
+            .try_lock()
+    }
+
+    /// Takes the helm of a lane that has been occupied. It is never held across a kernel.
+    pub(super) fn helm(&'static self) -> Helm {
+        let mut helm: Option<Helm> = None;
+        loop {
+            super::backend::poll_until(|| {
+                helm = self.try_helm();
+                helm.is_some()
+            });
+            if let Some(helm) = helm {
+                return helm;
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn progress(&self) -> u32 {
+        self.lead.progress.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn short_streak(&self) -> &AtomicU32 {
+        &self.lead.short_streak
+    }
+
+    #[inline]
+    pub(super) fn priority(&self) -> u32 {
+        self.settings.priority.load(Relaxed)
+    }
+
+    /// Whether `worker` may run this lane's kernels.
+    #[inline]
+    pub(super) fn allows(&self, worker: u32) -> bool {
+        let word = self.settings.mask.get(worker as usize / 32);
+        // Acquire: pairs with `set_cu_mask`.
+        !self.settings.masked.load(Acquire)
+            || word.is_some_and(|word| word.load(Relaxed) >> (worker % 32) & 1 != 0)
+    }
+
+    /// Runs the packet processor until it stops, or has a dispatch for the caller to run.
+    #[inline]
+    pub(super) fn turn(
+        &'static self,
+        state: &State,
+        course: &mut Course,
+        launching: Launching,
+    ) -> Turn {
+        let Course {
+            queue,
+            processor,
+            hook,
+            posted,
+        } = course;
+        let turn = Turn {
+            step: Step::Idle,
+            advanced: false,
+            posted: 0,
+            claim: None,
+        };
+        let mut agent = Launcher {
+            state,
+            lane: self,
+            queue,
+            hook: *hook,
+            slots: posted,
+            launching,
+            turn,
+        };
+        for _ in 0..STEPS_A_TURN {
+            agent.turn.step = processor.serve(queue, &state.signals, &mut agent);
+            agent.turn.advanced |= agent.turn.step.advanced();
+            if !agent.turn.step.advanced() || agent.turn.claim.is_some() {
+                break;
+            }
+        }
+        if agent.turn.advanced {
+            self.lead
+                .progress
+                .store(self.progress().wrapping_add(1), Relaxed);
+        } else {
+            // Nothing else may come to ask, and finished jobs hold their kernels pinned.
+            agent.is_running();
+        }
+        agent.turn
+    }
+}
+
+/// The lane as its processor's [`Agent`].
+struct Launcher<'a> {
+    state: &'a State,
+    lane: &'static Lane,
+    queue: &'static Queue<'static>,
+    hook: Option<KernelObject>,
+    slots: &'a mut u64,
+    launching: Launching,
+    turn: Turn,
+}
+
+impl Agent for Launcher<'_> {
+    #[inline]
+    fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
+        self.is_running();
+        if self.launching == Launching::Never || Board::<Job, JOBS>::is_full(*self.slots) {
+            return Err(Error::WouldBlock);
+        }
+        let packet = dispatch.packet();
+        let job = match Job::new(
+            self.state,
+            self.queue,
+            dispatch,
+            self.hook.unwrap_or(packet.kernel_object),
+        ) {
+            Err(Error::Cancelled) => {
+                self.queue
+                    .discard(&(*packet).into(), Error::Cancelled, &self.state.signals);
+                return Ok(Launch::Running);
+            }
+            job => job?,
+        };
+        let parts = if self.hook.is_some() {
+            1
+        } else {
+            dispatch.group_count()
+        };
+        let keep = match self.launching {
+            Launching::AndKeep(share) if parts > share => parts / share,
+            Launching::AndKeep(_) => 1,
+            _ => 0,
+        };
+        let awaited = !packet.completion_signal.is_none();
+        let finish = if awaited || keep == parts {
+            Finish::ByLastWorker
+        } else {
+            Finish::ByPoster
+        };
+        // SAFETY: `slots` is the board's record, under the helm, and the board is not full.
+        self.turn.claim = unsafe { self.lane.board.post(self.slots, job, parts, keep, finish) };
+        self.turn.posted = self.turn.posted.saturating_add(parts - keep);
+        Ok(Launch::Running)
+    }
+
+    #[inline]
+    fn is_running(&mut self) -> bool {
+        // SAFETY: `slots` is the board's record, under the helm.
+        unsafe {
+            self.lane
+                .board
+                .reap(self.slots, |job, failure| job.wrap_up(self.state, failure))
+        };
+        *self.slots != 0
+    }
+
+    #[inline]
+    fn timestamp(&mut self) -> Option<u64> {
+        self.queue.is_profiling().then(clock::now)
+    }
+
+    /// Host memory is coherent, and headers, signals and the board already acquire.
+    #[inline]
+    fn acquire(&mut self, _scope: FenceScope) {}
+
+    /// As above: a completion is a release.
+    #[inline]
+    fn release(&mut self, _scope: FenceScope) {}
+}

@@ -1,0 +1,74 @@
+//! What a native kernel is told.
+
+use aqlite_core::Bounds;
+use aqlite_core::abi::KernelDispatch;
+use core::ffi::c_void;
+use core::ops::{Deref, Range};
+
+/// One call of a native kernel: a workgroup's place in the grid, the arguments, and group memory.
+/// It dereferences to the workgroup's [`Bounds`]. The layout is C's, in the order declared.
+#[repr(C)]
+pub struct Workgroup<'a> {
+    pub(super) bounds: Bounds,
+    /// Workgroups along each axis.
+    pub(super) groups: [u32; 3],
+    pub(super) arguments: *const c_void,
+    pub(super) group_memory: *mut u8,
+    pub(super) packet: &'a KernelDispatch,
+    pub(super) packet_id: u64,
+    pub(super) group_bytes: u32,
+    /// Nonzero once the kernel has trapped.
+    pub(super) trapped: u32,
+}
+
+impl Workgroup<'_> {
+    /// The work-items' grid positions along x: all there is to a one-dimensional grid.
+    #[inline]
+    pub fn items(&self) -> Range<usize> {
+        self.bounds.x()
+    }
+
+    /// How many workgroups the grid has along each axis.
+    pub fn groups(&self) -> [u32; 3] {
+        self.groups
+    }
+
+    /// The dispatch packet.
+    pub fn packet(&self) -> &KernelDispatch {
+        self.packet
+    }
+
+    /// The packet's id in the agent's queue.
+    pub fn packet_id(&self) -> u64 {
+        self.packet_id
+    }
+
+    /// The packet's kernarg address.
+    #[inline]
+    pub fn arguments<T>(&self) -> *const T {
+        self.arguments.cast()
+    }
+
+    /// The group memory that the dispatch asked for: page-aligned, this workgroup's alone, and
+    /// holding whatever was left in it.
+    #[inline]
+    pub fn group_memory(&mut self) -> &mut [u8] {
+        // SAFETY: it is the worker's own, at least this long, and lent for this call.
+        unsafe { core::slice::from_raw_parts_mut(self.group_memory, self.group_bytes as usize) }
+    }
+
+    /// Faults the queue with [`Error::KernelTrap`](aqlite_core::Error) once this call returns.
+    /// Workgroups that have not started are skipped.
+    pub fn trap(&mut self) {
+        self.trapped = 1;
+    }
+}
+
+impl Deref for Workgroup<'_> {
+    type Target = Bounds;
+
+    #[inline]
+    fn deref(&self) -> &Bounds {
+        &self.bounds
+    }
+}

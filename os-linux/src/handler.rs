@@ -1,0 +1,138 @@
+//! Asynchronous handlers, stored without a heap and run on the runtime's handler thread.
+
+use crate::background::{Duty, without_unwinding};
+use crate::signal::SignalPin;
+use crate::state::State;
+use crate::{Runtime, Signal};
+use aqlite_core::abi::Condition;
+use aqlite_core::{Handler, HandlerId, Result, Wait};
+use core::mem::MaybeUninit;
+
+/// The most that a handler's or interceptor's closure may capture, in bytes. A larger one does
+/// not compile: capture a pointer to the data instead, such as a `Box` or an `Arc`.
+pub const MAX_CLOSURE_BYTES: usize = 64;
+
+/// Room for any closure that is small enough.
+#[repr(C, align(16))]
+pub(crate) struct ClosureBytes(MaybeUninit<[u8; MAX_CLOSURE_BYTES]>);
+
+impl ClosureBytes {
+    /// Fails to compile unless an `F` fits.
+    pub const fn assert_fits<F>() {
+        const {
+            assert!(
+                size_of::<F>() <= size_of::<Self>() && align_of::<F>() <= align_of::<Self>(),
+                "the closure captures more than MAX_CLOSURE_BYTES; capture a Box or an Arc instead"
+            );
+        }
+    }
+}
+
+/// A closure, and the signal that it keeps alive.
+pub(crate) struct Callback {
+    closure: ClosureBytes,
+    call: unsafe fn(*mut ClosureBytes, Result<i64>) -> bool,
+    drop: unsafe fn(*mut ClosureBytes),
+    _signal: SignalPin,
+}
+
+impl Callback {
+    fn new<F: FnMut(Result<i64>) -> bool + Send + 'static>(function: F, signal: SignalPin) -> Self {
+        ClosureBytes::assert_fits::<F>();
+        let mut closure = ClosureBytes(MaybeUninit::uninit());
+        // SAFETY: an `F` fits.
+        unsafe { (&raw mut closure).cast::<F>().write(function) };
+        Self {
+            closure,
+            // SAFETY: these two only ever get `closure`, which holds an `F`.
+            call: |closure, value| without_unwinding(|| unsafe { (*closure.cast::<F>())(value) }),
+            // SAFETY: as above, and only once.
+            drop: |closure| without_unwinding(|| unsafe { closure.cast::<F>().drop_in_place() }),
+            _signal: signal,
+        }
+    }
+}
+
+impl Handler for Callback {
+    fn call(&mut self, value: Result<i64>) -> bool {
+        // SAFETY: `new` made the function for this closure.
+        unsafe { (self.call)(&mut self.closure, value) }
+    }
+}
+
+impl Drop for Callback {
+    fn drop(&mut self) {
+        // SAFETY: `new` made the function for this closure, which is not used again.
+        unsafe { (self.drop)(&mut self.closure) }
+    }
+}
+
+static HANDLING: Duty = Duty {
+    name: c"aqlite-handlers",
+    run: |state, _| {
+        while !state.is_stopping() {
+            state.handlers.poll();
+            // It cannot time out.
+            let _ = state.handlers.wait(Wait::FOREVER, || state.is_stopping());
+        }
+    },
+    poll: |state| state.handlers.poll(),
+};
+
+impl State {
+    pub fn add_handler(
+        &'static self,
+        signal: SignalPin,
+        condition: Condition,
+        operand: i64,
+        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.handler_thread.start(self, &HANDLING)?;
+        self.handlers.add(
+            signal.get(),
+            condition,
+            operand,
+            Callback::new(handler, signal),
+        )
+    }
+}
+
+impl Runtime {
+    /// Calls `handler` on the runtime's handler thread when `signal` satisfies the condition,
+    /// with the value that did, or with the cause if the signal fails.
+    ///
+    /// Returning true keeps the handler, and it is called again, in turn with the others, while
+    /// the condition holds. Handlers run one at a time. A panic in one aborts the process.
+    ///
+    /// ```
+    /// use aqlite_os_linux::{Condition, Order, Runtime};
+    ///
+    /// let runtime = Runtime::new()?;
+    /// let (trigger, seen) = (runtime.signal(0)?, runtime.signal(1)?);
+    /// let report = seen.clone();
+    /// runtime.add_handler(&trigger, Condition::AtLeast, 3, move |_value| {
+    ///     report.store(0, Order::Release);
+    ///     false
+    /// })?;
+    /// trigger.store(5, Order::Release);
+    /// seen.wait_for_completion()?;
+    /// # Ok::<(), aqlite_os_linux::Error>(())
+    /// ```
+    pub fn add_handler(
+        &self,
+        signal: &Signal,
+        condition: Condition,
+        operand: i64,
+        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.state
+            .get()
+            .add_handler(signal.pin_in(&self.state)?, condition, operand, handler)
+    }
+
+    /// Removes a handler and drops it, first waiting for a call that is under way on another
+    /// thread. One that has gone already is [`Error::StaleHandle`](aqlite_core::Error).
+    pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
+        self.state.handlers.remove(handler)
+    }
+}

@@ -1,0 +1,179 @@
+//! Soft queues: a ring and a doorbell whose consumer is the application.
+
+use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin, Queues};
+use crate::state::{State, StateRef};
+use crate::sys::memory::Mapping;
+use crate::{Runtime, Signal};
+use aqlite_core::abi::Packet;
+use aqlite_core::{Agent, Consumer, Error, Processor, Result, Rules, Slot, Step, Wait, wait_until};
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+struct Soft;
+
+impl Backend for Soft {
+    fn not_run(&self, _state: &'static State, entry: &Entry) -> u64 {
+        let ring = entry.queue.ring();
+        entry.queue.not_run() + ring.write_index().saturating_sub(ring.read_index())
+    }
+}
+
+impl Runtime {
+    /// Creates a soft queue, and its consumer. Ids count up from 0x8000_0000.
+    ///
+    /// ```
+    /// use aqlite_os_linux::abi::{AgentDispatch, PacketKind};
+    /// use aqlite_os_linux::{QueueOptions, Runtime, Wait};
+    ///
+    /// let runtime = Runtime::new()?;
+    /// let (queue, mut consumer) = runtime.soft_queue(&QueueOptions::new(), &runtime.signal(-1)?)?;
+    /// // SAFETY: the consumer below follows no address.
+    /// unsafe { queue.submit(&[AgentDispatch::new(7, [1, 2, 3, 4]).into()]) }?;
+    /// let packet = consumer.pop(Wait::FOREVER)?;
+    /// assert!(matches!(packet.kind(), PacketKind::AgentDispatch(call) if call.function == 7));
+    /// # Ok::<(), aqlite_os_linux::Error>(())
+    /// ```
+    pub fn soft_queue(
+        &self,
+        options: &QueueOptions,
+        doorbell: &Signal,
+    ) -> Result<(Queue, SoftConsumer)> {
+        let slots = Queues::check_size(&self.state, options.size, 1)?;
+        let memory = Mapping::new(self.state.config.memory, slots * size_of::<Slot>())?;
+        // SAFETY: the mapping is large enough, and lives as long as the queue.
+        let queue = unsafe { self.create_soft(options, doorbell, memory.base(), Some(memory)) }?;
+        let consumer = queue.take_consumer()?;
+        Ok((queue, consumer))
+    }
+
+    /// Creates a soft queue whose ring is the caller's memory, aligned to 256 bytes.
+    ///
+    /// # Safety
+    /// `ring` has 64 bytes for each packet, and is used only as this queue's ring until every
+    /// handle and the consumer are gone.
+    pub unsafe fn soft_queue_in(
+        &self,
+        options: &QueueOptions,
+        doorbell: &Signal,
+        ring: NonNull<u8>,
+    ) -> Result<Queue> {
+        Queues::check_size(&self.state, options.size, 1)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.create_soft(options, doorbell, ring, None) }
+    }
+
+    /// # Safety
+    /// As for [`Runtime::soft_queue_in`].
+    unsafe fn create_soft(
+        &self,
+        options: &QueueOptions,
+        doorbell: &Signal,
+        ring: NonNull<u8>,
+        memory: Option<Mapping>,
+    ) -> Result<Queue> {
+        if !ring
+            .addr()
+            .get()
+            .is_multiple_of(aqlite_core::Queue::RING_ALIGNMENT)
+        {
+            return Err(Error::InvalidArgument);
+        }
+        let doorbell = Some(doorbell.pin_in(&self.state)?);
+        let blueprint = Blueprint {
+            backend: &Soft,
+            options,
+            ring: ring.cast(),
+            memory,
+            doorbell,
+            wrapped: None,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Queues::create(self.state.get(), blueprint, &mut |_| Ok(())) }.map(Queue::new)
+    }
+}
+
+impl Queue {
+    /// The consumer of a queue made by [`Runtime::soft_queue_in`]. There is only one.
+    pub fn take_consumer(&self) -> Result<SoftConsumer> {
+        let entry = &self.entry;
+        if entry.backend.has_agent() || entry.wrapped.is_some() {
+            return Err(Error::InvalidQueue);
+        }
+        if entry.consumer_taken.swap(true, Relaxed) {
+            return Err(Error::AlreadyClaimed);
+        }
+        // SAFETY: a soft queue has no other consumer, and the pin keeps the ring.
+        let consumer = unsafe { Consumer::new(entry.queue.ring()) };
+        Ok(SoftConsumer {
+            processor: Processor::new(consumer, Rules::new(u32::MAX)),
+            entry: entry.clone(),
+            state: self.state.clone(),
+        })
+    }
+}
+
+/// The reading end of a soft queue.
+pub struct SoftConsumer {
+    processor: Processor<'static>,
+    entry: QueuePin,
+    /// Dropped last.
+    state: StateRef,
+}
+
+impl SoftConsumer {
+    /// Takes the next packet, waiting for one. Completing it is the caller's job. Once the queue
+    /// has faulted or closed, the packets left are given up and this returns the cause.
+    pub fn pop(&mut self, wait: impl Into<Wait>) -> Result<Packet> {
+        let queue = &self.entry.queue;
+        let mut wait: Option<Wait> = Some(wait.into());
+        loop {
+            let fault = queue.fault();
+            match (self.processor.take(), fault) {
+                (Some(packet), None) => {
+                    queue.wake_producers();
+                    return Ok(packet);
+                }
+                (Some(packet), Some(cause)) => queue.discard(&packet, cause, &self.state.signals),
+                (None, Some(cause)) => return Err(cause),
+                (None, None) => {
+                    let mut ready = || queue.ring().has_packet() || queue.fault().is_some();
+                    queue
+                        .doorbell()
+                        .wait_on(wait.take().unwrap_or(Wait::NONE), &mut ready)?;
+                }
+            }
+        }
+    }
+
+    /// Runs the core's packet processor for one step on `agent`, waiting while the ring is empty
+    /// or a barrier is blocked. [`Step::Idle`] or [`Step::Blocked`] means that the wait ran out,
+    /// or that the queue has stopped and is empty.
+    pub fn serve(&mut self, agent: &mut impl Agent, wait: impl Into<Wait>) -> Step {
+        use aqlite_core::Signals;
+        let (queue, signals) = (&self.entry.queue, &self.state.signals);
+        let wait = wait.into().fixed(self.state.platform);
+        loop {
+            let step = self.processor.serve(queue, signals, agent);
+            if !matches!(step, Step::Idle | Step::Blocked) || queue.fault().is_some() {
+                return step;
+            }
+            let blockers = self
+                .processor
+                .blocked_on()
+                .filter(|_| step == Step::Blocked);
+            let blockers = blockers.filter_map(|handle| signals.find(handle));
+            let mut next = step;
+            let changed = wait_until(
+                core::iter::once(queue.doorbell()).chain(blockers),
+                wait,
+                || {
+                    next = self.processor.serve(queue, signals, agent);
+                    next != step || queue.fault().is_some()
+                },
+            );
+            if changed.is_err() || next != Step::Blocked {
+                return next;
+            }
+        }
+    }
+}

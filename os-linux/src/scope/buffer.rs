@@ -1,0 +1,60 @@
+//! Memory that the runtime owns, for work that outlives a scope.
+
+use crate::Runtime;
+use crate::sys::memory::{Mapping, PAGE};
+use aqlite_core::{Error, Result};
+use core::fmt;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+use zerocopy::FromZeros;
+
+/// A page-aligned array of plain values, from the runtime's [`Memory`](crate::Memory).
+pub struct Buffer<T> {
+    memory: Mapping,
+    len: usize,
+    item: PhantomData<T>,
+}
+
+impl Runtime {
+    /// A buffer of `len` zeros.
+    pub fn buffer<T: FromZeros + Copy>(&self, len: usize) -> Result<Buffer<T>> {
+        const { assert!(align_of::<T>() <= PAGE) };
+        let bytes = len.checked_mul(size_of::<T>()).ok_or(Error::OutOfMemory)?;
+        Ok(Buffer {
+            memory: Mapping::new(self.config().memory, bytes)?,
+            len,
+            item: PhantomData,
+        })
+    }
+}
+
+impl<T> Buffer<T> {
+    pub(super) fn items(&self) -> NonNull<[T]> {
+        NonNull::slice_from_raw_parts(self.memory.base().cast(), self.len)
+    }
+}
+
+impl<T> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping holds `len` valid items, and a task that uses it owns the buffer.
+        unsafe { self.items().as_ref() }
+    }
+}
+
+impl<T> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as above, and the buffer is borrowed uniquely.
+        unsafe { self.items().as_mut() }
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("len", &self.len)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,18 @@
+//! The safe way to run Rust on the CPU agent.
+//!
+//! A scope is a kernel that is registered for a while: its packets name the scope, and their
+//! arguments are closures in the scope's storage. A dispatch pins the scope while it runs. Ending
+//! a scope withdraws it and waits for the pins, and that alone is what makes lending sound; no
+//! signal is trusted for it. A packet that is reached after its scope has ended is skipped.
+
+mod buffer;
+mod lending;
+mod session;
+mod slots;
+mod task;
+
+pub use buffer::Buffer;
+pub use lending::{Lent, Scope};
+pub use session::Launch;
+pub(crate) use slots::{Orphans, Scopes, ScopesPlots, call_closure};
+pub use task::Task;

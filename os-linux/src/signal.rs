@@ -1,0 +1,266 @@
+//! The runtime's signals: one slab, in which a handle is simply a signal's address.
+//!
+//! Slots stay mapped until the runtime is gone, so a late write to a destroyed signal is harmless.
+//! A stale handle is recognised until its slot is reused, after 256 more signals have been
+//! destroyed or when the slab is full.
+
+use crate::Runtime;
+use crate::state::{State, StateRef};
+use aqlite_core::abi::{AmdQueue, SignalHandle};
+use aqlite_core::host::{Life, Table};
+use aqlite_core::{Error, Hub, Result, Signal as CoreSignal, Signals};
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::ops::Deref;
+use core::sync::atomic::Ordering::Relaxed;
+
+const QUARANTINE: u32 = 256;
+
+#[repr(transparent)]
+pub(crate) struct SignalCell(UnsafeCell<MaybeUninit<CoreSignal>>);
+
+// SAFETY: a cell is written once, before its slot is first opened, and only read after that.
+unsafe impl Sync for SignalCell {}
+
+pub(crate) struct SignalSlab {
+    hub: &'static Hub,
+    cells: &'static [SignalCell],
+    table: Table<'static>,
+}
+
+impl SignalSlab {
+    pub fn new(
+        hub: &'static Hub,
+        lives: &'static [Life],
+        cells: &'static [SignalCell],
+        limit: u32,
+    ) -> Self {
+        Self {
+            hub,
+            cells,
+            table: Table::new(lives, hub.platform(), limit, QUARANTINE),
+        }
+    }
+
+    /// A signal for the runtime's own use, which does not count towards the limit.
+    pub fn create_internal(&'static self, value: i64) -> Result<SignalPin> {
+        self.create(value, false)
+    }
+
+    #[inline]
+    fn create(&'static self, value: i64, counted: bool) -> Result<SignalPin> {
+        let slot = self.table.reserve(counted).ok_or(Error::TooManySignals)?;
+        let cell = self
+            .cells
+            .get(slot.index as usize)
+            .ok_or(Error::TooManySignals)?
+            .0
+            .get();
+        // SAFETY: a fresh cell is ours alone, and any other was written when it was fresh.
+        let signal = unsafe {
+            if slot.fresh {
+                cell.write(MaybeUninit::new(CoreSignal::new(self.hub, value)));
+            }
+            (*cell).assume_init_ref()
+        };
+        signal.reset(value);
+        self.table.open(slot.index);
+        Ok(SignalPin { slab: self, signal })
+    }
+
+    /// The slot that `handle` points at, in use or not.
+    #[inline]
+    fn index_of(&self, handle: SignalHandle) -> Option<u32> {
+        let offset = usize::try_from(handle.0)
+            .ok()?
+            .wrapping_sub(self.cells.as_ptr().addr());
+        // Rotating turns a misaligned offset into a huge index.
+        let index = offset.rotate_right(size_of::<SignalCell>().ilog2());
+        (index < self.cells.len()).then_some(index as u32)
+    }
+
+    /// The signal in the slot that `handle` points at, if `in_use` says that the slot has been
+    /// opened.
+    #[inline]
+    fn lookup(
+        &self,
+        handle: SignalHandle,
+        in_use: impl FnOnce(u32) -> bool,
+    ) -> Option<&'static CoreSignal> {
+        let index = self.index_of(handle).filter(|&index| in_use(index))?;
+        // SAFETY: a slot that has been opened is initialised.
+        Some(unsafe { (*self.cells.get(index as usize)?.0.get()).assume_init_ref() })
+    }
+
+    /// Pins a signal that has not been destroyed.
+    #[inline]
+    pub fn pin(&'static self, handle: SignalHandle) -> Result<SignalPin> {
+        let signal = self
+            .lookup(handle, |index| self.table.pin_open(index))
+            .ok_or(Error::InvalidSignal)?;
+        Ok(SignalPin { slab: self, signal })
+    }
+
+    /// Makes a queue's own signal known as one that only that queue's task may watch.
+    pub fn reserve_for_queue(signal: &CoreSignal, queue: *const AmdQueue) {
+        // SAFETY: the field is an atomic, which devices only read.
+        unsafe { (*signal.abi()).queue.store(queue.addr() as u64, Relaxed) };
+    }
+
+    /// Whether any task may watch `signal`.
+    #[cfg(feature = "cpu-agent")]
+    pub fn is_shareable(signal: &CoreSignal) -> bool {
+        // SAFETY: only a load.
+        unsafe { (*signal.abi()).queue.load(Relaxed) == 0 }
+    }
+
+    pub fn fail_all(&self, cause: Error) {
+        for cell in self.cells.iter().take(self.table.high_water() as usize) {
+            if let Some(signal) = self.find(SignalHandle(cell.0.get().addr() as u64)) {
+                signal.fail(cause);
+            }
+        }
+    }
+}
+
+/// Packets may name a destroyed signal for as long as a waiter or a handler keeps it.
+impl Signals for SignalSlab {
+    #[inline]
+    fn find(&self, handle: SignalHandle) -> Option<&CoreSignal> {
+        self.lookup(handle, |index| self.table.pins(index) > 0)
+    }
+}
+
+/// Keeps a signal's slot from being reused. It does not keep the runtime mapped.
+pub(crate) struct SignalPin {
+    slab: &'static SignalSlab,
+    signal: &'static CoreSignal,
+}
+
+impl SignalPin {
+    #[inline]
+    pub fn get(&self) -> &'static CoreSignal {
+        self.signal
+    }
+
+    #[inline]
+    fn index(&self) -> u32 {
+        self.slab.index_of(self.signal.handle()).unwrap_or(u32::MAX)
+    }
+}
+
+impl Clone for SignalPin {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.slab.table.pin_held(self.index());
+        Self { ..*self }
+    }
+}
+
+impl Drop for SignalPin {
+    #[inline]
+    fn drop(&mut self) {
+        let index = self.index();
+        if self.slab.table.unpin(index) {
+            // A barrier that still waits for the signal now faults its queue instead of hanging.
+            self.signal.notify();
+            self.slab.table.recycle(index);
+        }
+    }
+}
+
+/// A signal of a [`Runtime`]. Clones share it, and it is destroyed with the last of them.
+///
+/// Its operations and waits are those of [`aqlite_core::Signal`].
+#[derive(Clone)]
+pub struct Signal {
+    pub(crate) pin: SignalPin,
+    pub(crate) state: StateRef,
+}
+
+impl Signal {
+    /// The signal's pin, if it belongs to the runtime of `state`.
+    pub(crate) fn pin_in(&self, state: &State) -> Result<SignalPin> {
+        core::ptr::eq(self.state.get(), state)
+            .then(|| self.pin.clone())
+            .ok_or(Error::InvalidSignal)
+    }
+}
+
+impl Deref for Signal {
+    type Target = CoreSignal;
+
+    #[inline]
+    fn deref(&self) -> &CoreSignal {
+        self.pin.signal
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pin.signal.fmt(f)
+    }
+}
+
+impl Runtime {
+    /// Creates a signal.
+    #[inline]
+    pub fn signal(&self, value: i64) -> Result<Signal> {
+        Ok(Signal {
+            pin: self.state.get().signals.create(value, true)?,
+            state: self.state.clone(),
+        })
+    }
+
+    /// Creates a signal that is known only by its handle, as in C. It lives until
+    /// [`Runtime::destroy_signal`] or the end of the runtime.
+    #[inline]
+    pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
+        let pin = self.state.get().signals.create(value, true)?;
+        Ok(core::mem::ManuallyDrop::new(pin).signal.handle())
+    }
+
+    /// Ends a signal made by [`Runtime::create_signal`]. Waiters and handlers keep it until they
+    /// are done. A stale or made-up handle, or one of the runtime's own, is refused.
+    ///
+    /// # Safety
+    /// `handle` is not that of a signal made by [`Runtime::signal`].
+    #[inline]
+    pub unsafe fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
+        let slab = &self.state.get().signals;
+        let close = |index: u32| slab.table.is_counted(index) && slab.table.close(index);
+        let signal = slab.lookup(handle, close).ok_or(Error::InvalidSignal)?;
+        drop(SignalPin { slab, signal });
+        Ok(())
+    }
+
+    /// Shares the signal with this handle, unless it has been destroyed.
+    ///
+    /// # Safety
+    /// If it is a queue's doorbell, it is not rung after the queue is gone.
+    #[inline]
+    pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
+        Ok(Signal {
+            pin: self.state.get().signals.pin(handle)?,
+            state: self.state.clone(),
+        })
+    }
+
+    /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
+    /// is as cheap as a bounds check; if the signal is destroyed meanwhile, the result may come
+    /// to stand for a later one.
+    ///
+    /// # Safety
+    /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
+    #[inline]
+    pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&CoreSignal> {
+        let slab = &self.state.signals;
+        slab.lookup(handle, |index| slab.table.is_open(index))
+    }
+
+    /// Where a consumer that you write finds the signals that packets name.
+    pub fn signals(&self) -> &dyn aqlite_core::SignalAccess {
+        &self.state.signals
+    }
+}

@@ -1,0 +1,212 @@
+//! Everything that a runtime owns, in one mapping, and the count that keeps it mapped.
+//!
+//! Inside this crate the state is `&'static`. That holds for as long as some [`StateRef`] lives:
+//! every public handle and every thread of the runtime has one, and no `'static` reference into
+//! the mapping is ever handed out.
+
+use crate::Config;
+use crate::background::Background;
+#[cfg(feature = "cpu-agent")]
+use crate::cpu::{Cpu, CpuPlots};
+use crate::handler::Callback;
+use crate::platform::Linux;
+use crate::queue::{Queues, QueuesPlots, Service};
+use crate::signal::SignalSlab;
+use crate::sys::memory::{Mapping, Plan};
+use aqlite_core::host::BitSet;
+use aqlite_core::{Error, Handlers, Hub, Result};
+use core::mem::ManuallyDrop;
+use core::ops::Deref;
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+
+/// No capacity may pass this, which keeps index arithmetic far from overflow.
+const MAX_CAPACITY: u32 = 1 << 28;
+
+pub(crate) struct State {
+    pub platform: &'static Linux,
+    pub hub: &'static Hub,
+    pub config: Config,
+    pub signals: SignalSlab,
+    pub handlers: Handlers<'static, Callback>,
+    pub handler_thread: Background,
+    pub queues: Queues,
+    pub service: Service,
+    #[cfg(feature = "cpu-agent")]
+    pub cpu: Cpu,
+    stopping: AtomicBool,
+    references: References,
+    mapping: ManuallyDrop<Mapping>,
+}
+
+/// On a cache line of its own, because handles come and go while workers read the rest.
+#[repr(align(64))]
+struct References(AtomicU64);
+
+impl State {
+    pub fn create(config: &Config) -> Result<StateRef> {
+        let capacities = [
+            config.signals,
+            config.queues,
+            config.handlers,
+            config.kernels,
+            config.scopes,
+        ];
+        if capacities
+            .into_iter()
+            .any(|capacity| capacity > MAX_CAPACITY)
+        {
+            return Err(Error::InvalidArgument);
+        }
+        let mut plan = Plan::default();
+        let (platform, hub, state) = (
+            plan.array::<Linux>(1),
+            plan.array::<Hub>(1),
+            plan.array::<State>(1),
+        );
+        let service = [(); 3].map(|()| plan.array(BitSet::words_for(config.queues)));
+        #[cfg(feature = "cpu-agent")]
+        let cpu = CpuPlots::new(&mut plan, config)?;
+        let queues = QueuesPlots::new(&mut plan, config);
+        let handlers = plan.array(config.handlers as usize);
+        // A queue has a doorbell, a status and perhaps a retry signal; a scope has one.
+        let signal_count = (config.signals + 3 * config.queues + config.scopes) as usize;
+        let signal_lives = plan.array(signal_count);
+        plan.new_page();
+        let signals = plan.array(signal_count);
+        let mapping = plan.map(config.memory)?;
+
+        // SAFETY: every plot is of this mapping. The first three are written before they are
+        // referred to, and zero is valid for the others. See above for the lifetime.
+        unsafe {
+            let (platform, hub) = (
+                platform.pointer(&mapping).cast::<Linux>(),
+                hub.pointer(&mapping).cast::<Hub>(),
+            );
+            platform.write(Linux::new(config.asymmetric_fences, config.poll_mode));
+            let platform: &'static Linux = &*platform;
+            let plain = Hub::new(platform).with_spin(config.spin);
+            hub.write(if platform.asymmetric {
+                plain.asymmetric()
+            } else {
+                plain
+            });
+            let hub: &'static Hub = &*hub;
+            let state = state.pointer(&mapping).cast::<State>();
+            state.write(State {
+                platform,
+                hub,
+                config: *config,
+                signals: SignalSlab::new(
+                    hub,
+                    signal_lives.shared(&mapping),
+                    signals.shared(&mapping),
+                    config.signals,
+                ),
+                handlers: Handlers::new(hub, handlers.unique(&mapping)),
+                handler_thread: Background::new(),
+                queues: Queues::new(queues, &mapping, platform, config),
+                service: Service::new(service.map(|words| BitSet(words.shared(&mapping)))),
+                #[cfg(feature = "cpu-agent")]
+                cpu: Cpu::new(cpu, &mapping, platform, config),
+                stopping: AtomicBool::new(false),
+                references: References(AtomicU64::new(1)),
+                mapping: ManuallyDrop::new(mapping),
+            });
+            platform.attach(&*state);
+            Ok(StateRef(&*state))
+        }
+    }
+
+    /// In poll mode, gives each part of the runtime a turn. Returns whether any did something.
+    pub fn poll(&'static self) -> bool {
+        let worked = self.service.thread.poll(self);
+        #[cfg(feature = "cpu-agent")]
+        let worked = worked | self.cpu.workers.poll(self);
+        worked | self.handler_thread.poll(self)
+    }
+
+    /// Whether threads should end, and nothing new begin.
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        // Relaxed: sleepers see it through their wake-up's fences, and it guards no data.
+        self.stopping.load(Relaxed)
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        if self.is_stopping() {
+            Err(Error::ShutDown)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
+    pub fn shut_down(&'static self) {
+        self.stopping.store(true, Relaxed);
+        self.queues.raise_all(self, Error::ShutDown);
+        // Before anything waits for a kernel or a callback, which may itself be in a wait.
+        self.signals.fail_all(Error::ShutDown);
+        self.queues.close_all(self, Error::ShutDown);
+        #[cfg(feature = "cpu-agent")]
+        self.cpu.workers.stop(self, || self.cpu.crew.call_all());
+        self.service
+            .thread
+            .stop(self, || self.service.interrupt(self));
+        self.handler_thread.stop(self, || self.handlers.interrupt());
+        self.handlers.clear();
+    }
+}
+
+/// Keeps a [`State`] mapped.
+pub(crate) struct StateRef(&'static State);
+
+impl StateRef {
+    /// Another reference, for a caller that is covered by one already.
+    #[inline]
+    pub fn new(state: &'static State) -> Self {
+        state.references.0.fetch_add(1, Relaxed);
+        Self(state)
+    }
+
+    /// Takes over a reference that was forgotten.
+    ///
+    /// # Safety
+    /// A `StateRef` to `state` was forgotten, and is taken over only here.
+    pub unsafe fn adopt(state: &'static State) -> Self {
+        Self(state)
+    }
+
+    #[inline]
+    pub fn get(&self) -> &'static State {
+        self.0
+    }
+}
+
+impl Clone for StateRef {
+    fn clone(&self) -> Self {
+        Self::new(self.0)
+    }
+}
+
+impl Deref for StateRef {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        self.0
+    }
+}
+
+impl Drop for StateRef {
+    #[inline]
+    fn drop(&mut self) {
+        // AcqRel: every holder's use comes before the unmapping.
+        if self.0.references.0.fetch_sub(1, AcqRel) == 1 {
+            // SAFETY: this was the last reference, so nothing uses the state any more.
+            unsafe {
+                self.0.queues.unmap_leftovers();
+                drop(core::ptr::read(&*self.0.mapping));
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The monotonic clock, in nanoseconds.
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+#[inline]
+pub fn now() -> u64 {
+    let mut time = timespec(0);
+    // SAFETY: `time` is writable, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64
+}
+
+pub fn timespec(nanoseconds: u64) -> libc::timespec {
+    libc::timespec {
+        tv_sec: (nanoseconds / NANOS_PER_SECOND) as _,
+        tv_nsec: (nanoseconds % NANOS_PER_SECOND) as _,
+    }
+}
+
+/// Sleeps for about this long, or until a signal handler runs.
+#[cfg(feature = "cpu-agent")]
+pub fn nap(nanoseconds: u64) {
+    // SAFETY: the time is readable, and the remainder may be null.
+    unsafe { libc::nanosleep(&timespec(nanoseconds), core::ptr::null_mut()) };
+}

@@ -1,0 +1,81 @@
+//! POSIX threads that stay out of the host program's way.
+
+use aqlite_core::{Error, Result};
+use core::ffi::{CStr, c_void};
+use core::mem::MaybeUninit;
+use core::ptr;
+
+pub type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
+
+/// A thread that has been neither joined nor detached.
+pub struct Thread(usize);
+
+#[inline]
+pub fn current_id() -> usize {
+    // SAFETY: always allowed.
+    unsafe { libc::pthread_self() as usize }
+}
+
+pub fn yield_now() {
+    // SAFETY: always allowed.
+    unsafe { libc::sched_yield() };
+}
+
+impl Thread {
+    /// Starts a thread that takes none of the process's asynchronous signals.
+    ///
+    /// # Safety
+    /// `entry` is sound to call with `argument` on another thread.
+    pub unsafe fn spawn(
+        name: &CStr,
+        stack_bytes: usize,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<Self> {
+        let mut blocked = MaybeUninit::<libc::sigset_t>::uninit();
+        let mut before = MaybeUninit::<libc::sigset_t>::uninit();
+        let mut attributes = MaybeUninit::<libc::pthread_attr_t>::uninit();
+        let mut thread = MaybeUninit::<libc::pthread_t>::uninit();
+        // SAFETY: each value is initialised by the first call that gets it. The new thread
+        // inherits the mask, which is then put back.
+        unsafe {
+            libc::sigfillset(blocked.as_mut_ptr());
+            for fault in [
+                libc::SIGSEGV,
+                libc::SIGBUS,
+                libc::SIGFPE,
+                libc::SIGILL,
+                libc::SIGTRAP,
+                libc::SIGSYS,
+            ] {
+                libc::sigdelset(blocked.as_mut_ptr(), fault);
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
+            libc::pthread_attr_init(attributes.as_mut_ptr());
+            let mut status = libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack_bytes);
+            if status == 0 {
+                status =
+                    libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), entry, argument);
+            }
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+            if status != 0 {
+                return Err(Error::NoThread);
+            }
+            libc::pthread_setname_np(thread.assume_init(), name.as_ptr());
+            Ok(Self(thread.assume_init() as usize))
+        }
+    }
+
+    /// Waits for the thread to end. A thread that joins itself is detached instead.
+    pub fn join(self) {
+        // SAFETY: the thread is joinable, and this consumes its handle.
+        unsafe {
+            if self.0 == current_id() {
+                libc::pthread_detach(self.0 as libc::pthread_t);
+            } else {
+                libc::pthread_join(self.0 as libc::pthread_t, ptr::null_mut());
+            }
+        }
+    }
+}
