@@ -1,0 +1,33 @@
+//! The engine beside rtrb, crossbeam, rayon and the bare hardware: `cargo bench --bench peers`.
+//! Every row checks that its work was done.
+
+mod dispatch;
+mod kernels;
+mod rings;
+mod scaling;
+
+use aqlite_benches::Report;
+
+type Row = fn(&mut Report, &str);
+
+fn main() {
+    let mut report = Report::from_arguments();
+    let rows: [(&str, Row); 10] = [
+        ("stream_vs_rtrb", rings::stream),
+        ("mpsc_vs_arrayqueue", rings::two_producers),
+        ("roundtrip_vs_floor", dispatch::round_trip),
+        ("small_kernels_vs_rayon", kernels::small),
+        ("large_kernels_vs_rayon", kernels::large),
+        ("safe_roundtrip", dispatch::safe_round_trip),
+        ("interceptors", dispatch::interceptors),
+        ("signals", scaling::signals),
+        ("handlers", scaling::handlers),
+        ("queues", scaling::queues),
+    ];
+    for (name, row) in rows {
+        if report.wants(name) {
+            row(&mut report, name);
+        }
+    }
+    report.finish();
+}
