@@ -56,6 +56,8 @@ pub mod amdgpu;
 pub mod atomic;
 #[cfg(feature = "code-object")]
 pub mod code_object;
+#[cfg(feature = "dump")]
+pub mod dump;
 mod error;
 #[cfg(feature = "host")]
 pub mod host;
@@ -64,6 +66,8 @@ mod platform;
 mod processor;
 mod queue;
 mod ring;
+#[cfg(feature = "sampling")]
+pub mod sampling;
 mod signal;
 pub mod sync;
 

@@ -15,6 +15,8 @@ mod dispatch;
 mod header;
 mod packet;
 mod queue;
+#[cfg(feature = "sampling")]
+mod sample;
 mod signal;
 mod vendor;
 
@@ -23,6 +25,8 @@ pub use dispatch::{AgentDispatch, Grid, KernelDispatch, KernelObject};
 pub use header::{FenceScope, Header, PacketType};
 pub use packet::{Packet, PacketKind};
 pub use queue::{AmdQueue, HsaQueue, QueueFeatures, QueueProperties, QueueType};
+#[cfg(feature = "sampling")]
+pub use sample::{Sample, SampleBlock};
 pub use signal::{AmdSignal, Condition, SignalHandle};
 pub use vendor::{Marker, MarkerCallback, VendorPacket};
 

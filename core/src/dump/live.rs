@@ -1,0 +1,71 @@
+//! Queues in this address space, as a report's source.
+
+use super::{Node, QueueState, Source, write_report};
+use crate::abi::{Packet, SignalHandle};
+use crate::atomic::{Ordering::Acquire, fence};
+use crate::{Queue, SignalAccess};
+use core::fmt;
+
+/// How many packets of each queue [`write_queues`] decodes.
+const PACKETS_SHOWN: u64 = 8;
+
+/// Writes the report for `queues`, with the next eight packets of each. `signals` are those that
+/// their packets name. Returns how many dependency cycles there are.
+pub fn write_queues<const N: usize>(
+    out: &mut dyn fmt::Write,
+    queues: [&Queue<'_>; N],
+    signals: &dyn SignalAccess,
+) -> Result<usize, fmt::Error> {
+    let source = Live {
+        queues: &queues,
+        signals,
+    };
+    write_report(out, &source, &mut [Node::new(); N], PACKETS_SHOWN)
+}
+
+struct Live<'a, 'q> {
+    queues: &'a [&'a Queue<'q>],
+    signals: &'a dyn SignalAccess,
+}
+
+impl Source for Live<'_, '_> {
+    fn queue(&self, number: usize) -> Option<QueueState> {
+        let queue = self.queues.get(number)?;
+        let ring = queue.ring();
+        let mut state = QueueState::new(
+            queue.id(),
+            ring.size(),
+            ring.read_index(),
+            ring.write_index(),
+        );
+        state.fault = queue.fault();
+        Some(state)
+    }
+
+    fn packet(&self, number: usize, id: u64) -> Option<Packet> {
+        let ring = self.queues.get(number)?.ring();
+        if ring.header_at(id).is_invalid() {
+            return None;
+        }
+        // Pairs with the release of the header.
+        fence(Acquire);
+        let slot = ring
+            .base()
+            .wrapping_add((id & u64::from(ring.size() - 1)) as usize);
+        // SAFETY: the slot is in the ring, and any bytes are a packet. It can be rewritten only
+        // after the read index has passed it, and then the copy is thrown away.
+        let packet = unsafe { slot.cast::<Packet>().read_volatile() };
+        // Keeps the copy before the look at the read index.
+        fence(Acquire);
+        let unread = id.wrapping_sub(ring.read_index()) < u64::from(ring.size());
+        (unread && !packet.header().is_invalid()).then_some(packet)
+    }
+
+    fn value(&self, signal: SignalHandle) -> Option<i64> {
+        self.signals.value(signal)
+    }
+
+    fn has_failed(&self, signal: SignalHandle) -> bool {
+        self.signals.has_failed(signal)
+    }
+}

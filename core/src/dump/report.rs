@@ -1,0 +1,153 @@
+//! The report's words.
+
+use super::graph::{self, Edge, Node};
+use super::{QueueState, Source};
+use crate::abi::{Barrier, Condition, Packet, PacketKind};
+use core::fmt::{self, Display, Write};
+
+/// Writes the report for the first `nodes.len()` queues of `source`, decoding up to `packets` of
+/// each. Returns how many dependency cycles there are.
+pub fn write_report(
+    out: &mut dyn Write,
+    source: &dyn Source,
+    nodes: &mut [Node],
+    packets: u64,
+) -> Result<usize, fmt::Error> {
+    graph::build(source, nodes);
+    for (number, node) in nodes.iter().enumerate() {
+        if let Some(queue) = source.queue(number) {
+            write_queue(out, source, (number, &queue), node, packets)?;
+        }
+    }
+    let mut cycles: usize = 0;
+    for start in 0..nodes.len() {
+        let Some(cycle) = graph::new_cycle(nodes, start) else {
+            continue;
+        };
+        cycles += 1;
+        let mut separator = "dependency cycle: ";
+        for number in cycle.clone().chain(cycle.take(1)) {
+            write!(out, "{separator}{}", name(source, number))?;
+            separator = " -> ";
+        }
+        out.write_str("\n")?;
+    }
+    Ok(cycles)
+}
+
+fn name(source: &dyn Source, number: usize) -> impl Display {
+    fmt::from_fn(move |f| match source.queue(number) {
+        Some(queue) => {
+            let kind = queue.wraps.map_or("", |_| "intercept ");
+            match queue.id {
+                id @ ..crate::Queue::FIRST_SOFT_ID => write!(f, "{kind}queue {id}"),
+                id => write!(f, "{kind}queue {id:#x}"),
+            }
+        }
+        None => f.write_str("an unknown queue"),
+    })
+}
+
+fn write_queue(
+    out: &mut dyn Write,
+    source: &dyn Source,
+    (number, queue): (usize, &QueueState),
+    node: &Node,
+    packets: u64,
+) -> fmt::Result {
+    let QueueState {
+        size, read, write, ..
+    } = queue;
+    let (name, pending) = (name(source, number), queue.pending_count());
+    write!(out, "{name}: size {size}, read {read}, write {write}, ")?;
+    match queue.fault {
+        Some(cause) => writeln!(out, "stopped: {cause}"),
+        None if pending == 0 => writeln!(out, "empty"),
+        None if node.is_blocked() => writeln!(out, "{pending} pending, blocked"),
+        None => writeln!(out, "{pending} pending"),
+    }?;
+    for (id, _) in queue.pending().zip(0..packets.max(1)) {
+        write!(out, "  #{id} ")?;
+        match source.packet(number, id) {
+            Some(packet) => write_packet(out, source, &packet),
+            None => out.write_str("reserved, but its header is not written"),
+        }?;
+        out.write_str("\n")?;
+        for edge in node.waits.iter().flatten().filter(|_| id == *read) {
+            write_wait(out, source, edge)?;
+        }
+    }
+    match pending.saturating_sub(packets.max(1)) {
+        0 => Ok(()),
+        more => writeln!(out, "  and {more} more"),
+    }
+}
+
+fn write_wait(out: &mut dyn Write, source: &dyn Source, edge: &Edge) -> fmt::Result {
+    let signal = edge.signal;
+    out.write_str("      waiting for ")?;
+    if let Some((wrapped, _)) = edge.completer.filter(|_| signal.is_none()) {
+        return writeln!(out, "room in {}", name(source, wrapped));
+    }
+    let Some(value) = source.value(signal) else {
+        return writeln!(out, "signal {signal:?}, which does not exist");
+    };
+    write!(out, "signal {signal:?} = {value}, ")?;
+    match edge.completer {
+        _ if source.has_failed(signal) => writeln!(out, "whose work has failed"),
+        Some((queue, id)) => writeln!(out, "completed by #{id} of {}", name(source, queue)),
+        None => writeln!(out, "which no pending packet completes"),
+    }
+}
+
+fn write_packet(out: &mut dyn Write, source: &dyn Source, packet: &Packet) -> fmt::Result {
+    match packet.kind() {
+        PacketKind::KernelDispatch(dispatch) => {
+            out.write_str("dispatch ")?;
+            source.write_kernel(out, dispatch.kernel_object, dispatch.kernarg_address)?;
+            let ([x, y, z], [width, height, depth]) = (dispatch.grid_size, dispatch.workgroup_size);
+            write!(
+                out,
+                ", grid {x}x{y}x{z}, workgroup {width}x{height}x{depth}"
+            )
+        }
+        PacketKind::AgentDispatch(call) => write!(out, "agent dispatch {}", call.function),
+        PacketKind::BarrierAnd(barrier) => write_barrier(out, "and", barrier),
+        PacketKind::BarrierOr(barrier) => write_barrier(out, "or", barrier),
+        PacketKind::BarrierValue(barrier) => {
+            let relation = match Condition::from_number(barrier.condition) {
+                Some(Condition::Equal) => "==",
+                Some(Condition::NotEqual) => "!=",
+                Some(Condition::Less) => "<",
+                Some(Condition::AtLeast) => ">=",
+                None => "(malformed)",
+            };
+            write!(
+                out,
+                "barrier-value ({:?} & {:#x}) {relation} {}",
+                barrier.signal, barrier.mask, barrier.value
+            )
+        }
+        PacketKind::Marker(_) => return out.write_str("marker"),
+        PacketKind::Vendor(vendor) => write!(out, "vendor packet of format {}", vendor.format),
+        PacketKind::Invalid | PacketKind::Unknown(_) => {
+            return write!(out, "malformed, header {:#06x}", packet.header().0);
+        }
+    }?;
+    if packet.header().barrier() {
+        out.write_str(", barrier bit")?;
+    }
+    match packet.completion_signal() {
+        signal if signal.is_none() => Ok(()),
+        signal => write!(out, ", completes {signal:?}"),
+    }
+}
+
+fn write_barrier(out: &mut dyn Write, kind: &str, barrier: &Barrier) -> fmt::Result {
+    write!(out, "barrier-{kind}")?;
+    let mut separator = " on";
+    for signal in barrier.dependencies.iter().filter(|it| !it.is_none()) {
+        write!(out, "{} {signal:?}", core::mem::take(&mut separator))?;
+    }
+    Ok(())
+}

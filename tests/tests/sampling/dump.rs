@@ -1,0 +1,147 @@
+use aqlite_core::abi::*;
+use aqlite_core::dump::write_queues;
+use aqlite_core::{Error, Queue, QueueSetup, RingStorage, Signal};
+
+/// The report on one queue for each list of packets, with signals written as `s0`, `s1` and so on.
+fn report<const N: usize>(
+    values: [i64; 4],
+    packets: impl FnOnce([SignalHandle; 4]) -> [Vec<Packet>; N],
+    prepare: impl FnOnce(&[Queue; N], &[Signal; 4]),
+) -> (String, usize) {
+    struct Still;
+    // SAFETY: there is one thread.
+    unsafe impl aqlite_core::Platform for Still {
+        fn now(&self) -> u64 {
+            0
+        }
+        fn thread_id(&self) -> usize {
+            1
+        }
+    }
+    static HUB: aqlite_core::Hub = aqlite_core::Hub::new(&Still);
+    let signals = values.map(|value| Signal::new(&HUB, value));
+    let (spare, storage) = (
+        Signal::new(&HUB, 0),
+        [const { RingStorage::<16>::new() }; N],
+    );
+    let queues: [Queue; N] = std::array::from_fn(|number| {
+        let mut setup = QueueSetup::new(&spare, &spare);
+        setup.id = Some(number as u64);
+        Queue::new(&storage[number], setup).unwrap().0
+    });
+    let handles = signals.each_ref().map(Signal::handle);
+    for (queue, packets) in queues.iter().zip(packets(handles)) {
+        for packet in packets {
+            // SAFETY: nothing runs the packets.
+            unsafe { queue.try_submit(&[packet]) }.unwrap();
+        }
+    }
+    prepare(&queues, &signals);
+    let mut text = String::new();
+    let cycles = write_queues(&mut text, queues.each_ref(), &signals).unwrap();
+    for (number, handle) in handles.iter().enumerate() {
+        text = text.replace(&format!("{handle:?}"), &format!("s{number}"));
+    }
+    (text, cycles)
+}
+
+fn waits<const N: usize>(on: [SignalHandle; N], completes: SignalHandle) -> Vec<Packet> {
+    vec![Barrier::and(on).completion(completes).into()]
+}
+
+#[test]
+fn it_names_the_signals_and_the_cycle() {
+    let kernel = KernelDispatch::new(KernelObject(0x42), Grid::new_1d(100, 64)).ordered();
+    let packets = |[a, b, met, host]: [SignalHandle; 4]| {
+        [
+            waits([a], SignalHandle::NONE),
+            vec![
+                Barrier::and([met, host, b]).into(),
+                kernel.completion(a).into(),
+            ],
+            waits([a], b),
+            vec![],
+        ]
+    };
+    let expected = "\
+queue 0: size 16, read 0, write 1, 1 pending, blocked
+  #0 barrier-and on s0
+      waiting for signal s0 = 1, completed by #1 of queue 1
+queue 1: size 16, read 0, write 2, 2 pending, blocked
+  #0 barrier-and on s2 s3 s1
+      waiting for signal s3 = 7, which no pending packet completes
+      waiting for signal s1 = 1, completed by #0 of queue 2
+  #1 dispatch kernel 0x42, grid 100x1x1, workgroup 64x1x1, barrier bit, completes s0
+queue 2: size 16, read 0, write 1, 1 pending, blocked
+  #0 barrier-and on s0, completes s1
+      waiting for signal s0 = 1, completed by #1 of queue 1
+queue 3: size 16, read 0, write 0, empty
+dependency cycle: queue 1 -> queue 2 -> queue 1
+";
+    assert_eq!(
+        report([1, 1, 0, 7], packets, |_, _| ()),
+        (expected.into(), 1)
+    );
+}
+
+#[test]
+fn a_chain_that_ends_at_the_host_is_no_cycle() {
+    let packets =
+        |[a, b, c, host]: [SignalHandle; 4]| [waits([b], a), waits([c], b), waits([host], c)];
+    assert_eq!(report([1; 4], packets, |_, _| ()).1, 0);
+}
+
+#[test]
+fn a_barrier_or_is_in_a_cycle_only_if_it_has_no_way_out() {
+    let cycles = |second: usize| {
+        let packets = |s: [SignalHandle; 4]| {
+            let either = Barrier::or([s[1], s[second]]).completion(s[0]);
+            [vec![either.into()], waits([s[0]], s[1])]
+        };
+        report([1, 1, 1, 0], packets, |_, _| ()).1
+    };
+    assert_eq!([0, 2, 3].map(cycles), [1, 0, 0]);
+}
+
+#[test]
+fn each_cycle_is_named_once() {
+    let packets = |[a, b, c, _]: [SignalHandle; 4]| {
+        let value = BarrierValue::new(c, Condition::Less, 1).completion(c);
+        [waits([b], a), waits([a], b), vec![value.into()]]
+    };
+    let (text, cycles) = report([1; 4], packets, |_, _| ());
+    assert_eq!(cycles, 2);
+    assert!(
+        text.contains("barrier-value (s2 & 0xffffffffffffffff) < 1"),
+        "{text}"
+    );
+    assert!(
+        text.ends_with("queue 0 -> queue 1 -> queue 0\ndependency cycle: queue 2 -> queue 2\n")
+    );
+}
+
+#[test]
+fn it_shows_holes_faults_failures_and_stale_signals() {
+    let packets = |[failed, ..]: [SignalHandle; 4]| {
+        let many = vec![Barrier::and([]).into(); 11];
+        [
+            vec![],
+            many,
+            waits([failed, SignalHandle(64)], SignalHandle::NONE),
+        ]
+    };
+    let (text, _) = report([1; 4], packets, |queues, signals| {
+        std::mem::forget(queues[0].try_reserve(1));
+        queues[1].raise(Error::KernelTrap);
+        signals[0].fail(Error::KernelTrap);
+    });
+    for line in [
+        "  #0 reserved, but its header is not written\n",
+        "write 11, stopped: a kernel trapped\n",
+        "  #7 barrier-and\n  and 3 more\n",
+        "signal s0 = 1, whose work has failed\n",
+        "signal 0x40, which does not exist\n",
+    ] {
+        assert!(text.contains(line), "{line}{text}");
+    }
+}

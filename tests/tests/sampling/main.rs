@@ -1,0 +1,4 @@
+//! PC sampling and the queue dump.
+
+mod buffer;
+mod dump;
