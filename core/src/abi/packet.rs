@@ -13,10 +13,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute, transmut
 pub struct Packet {
     /// The header and the 16 bits after it, which are published together.
     pub(crate) first_word: u32,
-    pub(crate) body: [u32; 15],
+    // The rest is split so that it is copied in naturally aligned pieces. A load that straddles
+    // two recent stores would have to wait for both to reach the cache.
+    pub(crate) second_word: u32,
+    pub(crate) first_field: u64,
+    pub(crate) other_fields: [u64; 6],
 }
 
-assert_layout!(Packet, 64, first_word @ 0, body @ 4);
+assert_layout!(Packet, 64, first_word @ 0, second_word @ 4, first_field @ 8, other_fields @ 16);
 
 /// A [`Packet`] seen as its own type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

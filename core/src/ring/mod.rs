@@ -26,7 +26,9 @@ use core::ptr::NonNull;
 #[repr(C, align(64))]
 pub struct Slot {
     first_word: AtomicU32,
-    body: UnsafeCell<[u32; 15]>,
+    second_word: UnsafeCell<u32>,
+    first_field: UnsafeCell<u64>,
+    other_fields: UnsafeCell<[u64; 6]>,
 }
 
 static_assertions::const_assert_eq!(size_of::<Slot>(), size_of::<Packet>());
@@ -40,7 +42,7 @@ impl Slot {
     pub const fn zeroed() -> Self {
         Self {
             first_word: AtomicU32::new(0),
-            body: UnsafeCell::new([0; 15]),
+            second_word: UnsafeCell::new(0), first_field: UnsafeCell::new(0), other_fields: UnsafeCell::new([0; 6]),
         }
     }
 }
@@ -171,10 +173,9 @@ impl<'a> Ring<'a> {
         if Header(first_word as u16).is_invalid() {
             return None;
         }
-        note_read(slot.body.get());
+        note_read(slot.second_word.get());
         // SAFETY: the header is valid, so the body is complete and its producer is done.
-        let body = unsafe { slot.body.get().read() };
-        Some(Packet { first_word, body })
+        unsafe { Some(Packet { first_word, second_word: *slot.second_word.get(), first_field: *slot.first_field.get(), other_fields: *slot.other_fields.get() }) }
     }
 
     /// Gives the slot of packet `id` back to the producers.
@@ -194,10 +195,14 @@ impl<'a> Ring<'a> {
     /// The caller has reserved `id` and has not published it.
     #[inline]
     unsafe fn stage(&self, id: u64, packet: &Packet) -> u32 {
-        let body = self.slot(id).body.get();
-        note_write(body);
+        let slot = self.slot(id);
+        note_write(slot.second_word.get());
         // SAFETY: a reserved slot belongs to its producer alone.
-        unsafe { body.write(packet.body) };
+        unsafe {
+*slot.second_word.get() = packet.second_word;
+*slot.first_field.get() = packet.first_field;
+*slot.other_fields.get() = packet.other_fields;
+}
         if packet.header().is_invalid() {
             packet.first_word | 0xFF
         } else {
