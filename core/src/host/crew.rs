@@ -9,12 +9,13 @@
 use crate::atomic::{AtomicU32, Ordering::*, fence};
 use crate::{Deadline, Platform};
 
-const AWAKE: u32 = 0;
-const ASLEEP: u32 = 1;
+const SEARCHING: u32 = 0;
+const BUSY: u32 = 1;
+const ASLEEP: u32 = 2;
 
-/// One worker's place. Zeroed memory is a valid one.
+/// One worker's state. Zeroed memory is a worker that is searching for work.
 #[derive(Debug, Default)]
-#[repr(align(64))]
+#[repr(align(128))]
 pub struct Seat(AtomicU32);
 
 /// How a sleep ended.
@@ -33,48 +34,74 @@ pub struct Crew<'a> {
     platform: &'a dyn Platform,
     sleepers: AtomicU32,
     lookout: AtomicU32,
-    searching: Seat,
 }
 
 impl<'a> Crew<'a> {
-    /// A crew of `seats.len()` workers, all awake.
+    /// A crew of `seats.len()` workers, all searching.
     pub const fn new(seats: &'a [Seat], platform: &'a dyn Platform) -> Self {
         Self {
             seats,
             platform,
             sleepers: AtomicU32::new(0),
             lookout: AtomicU32::new(0),
-            searching: Seat(AtomicU32::new(0)),
         }
     }
 
-    /// The caller is out of work and spins for more.
+    /// The worker starts something that may take long. It sees to it that another will search, and
+    /// that about `helpers` do so at once.
+    ///
+    /// `first` says that the worker has not begun anything since the work became visible.
     #[inline]
-    pub fn start_search(&self) {
-        self.searching.0.fetch_add(1, Relaxed);
+    pub fn begin(&self, worker: u32, helpers: u32, first: bool) {
+        self.set(worker, BUSY);
+        if first {
+            // Pairs with the fence in `sleep`: a worker that missed the work is counted below.
+            fence(SeqCst);
+        }
+        if self.sleepers.load(Relaxed) == 0 {
+            return;
+        }
+        if self.lookout.load(Relaxed) == 0 {
+            // Pairs with itself: of two workers that begin at once, one sees the other busy.
+            fence(SeqCst);
+            self.recruit(helpers.max(1));
+        } else if helpers > 0 {
+            self.recruit(helpers);
+        }
     }
 
-    /// The caller no longer spins. It goes on to `ensure_lookout`, or searches again.
+    /// The worker is about to search again.
     #[inline]
-    pub fn end_search(&self) {
-        self.searching.0.fetch_sub(1, Relaxed);
+    pub fn end(&self, worker: u32) {
+        self.set(worker, SEARCHING);
+    }
+
+    #[inline]
+    fn set(&self, worker: u32, state: u32) {
+        if let Some(seat) = self.seats.get(worker as usize) {
+            seat.0.store(state, Relaxed);
+        }
     }
 
     /// To be called after making work that `sleep`'s `has_work` will see. Takes no lock.
     pub fn announce(&self) {
         // Pairs with the fence in `sleep`.
         fence(SeqCst);
-        self.recruit(1);
+        if self.sleepers.load(Relaxed) != 0 {
+            self.recruit(1);
+        }
     }
 
-    /// Wakes sleepers until about `wanted` workers are searching. Only a hint: there is no fence.
-    #[inline]
-    pub fn recruit(&self, wanted: u32) {
-        if self.sleepers.load(Relaxed) != 0 {
-            // Below zero when a worker has ended its search before its caller has counted it.
-            let searching = (self.searching.0.load(Relaxed) as i32).max(0) as u32;
-            self.call(wanted.saturating_sub(searching), &|_| true);
-        }
+    /// Wakes sleepers until `wanted` workers are searching.
+    fn recruit(&self, wanted: u32) {
+        let searching = self
+            .seats
+            .iter()
+            .filter(|seat| seat.0.load(Relaxed) == SEARCHING);
+        self.call(
+            wanted - searching.take(wanted as usize).count() as u32,
+            &|_| true,
+        );
     }
 
     /// Wakes up to `count` sleepers whose number `eligible` accepts.
@@ -86,10 +113,11 @@ impl<'a> Crew<'a> {
             // Release: the worker sees the work that it is woken for.
             if state.load(Relaxed) == ASLEEP
                 && eligible(worker)
-                && state.swap(AWAKE, Release) == ASLEEP
+                && state
+                    .compare_exchange(ASLEEP, SEARCHING, Release, Relaxed)
+                    .is_ok()
             {
                 self.sleepers.fetch_sub(1, Relaxed);
-                self.start_search();
                 self.platform.wake(state);
                 count -= 1;
             }
@@ -103,21 +131,8 @@ impl<'a> Crew<'a> {
         self.call(u32::MAX, &|_| true);
     }
 
-    /// To be called before work that may take long. `first` says that the caller has not called
-    /// this since the work in question became visible.
-    #[inline]
-    pub fn ensure_lookout(&self, first: bool) {
-        if first {
-            // Pairs with the fence in `sleep`: a worker that missed the work is counted below.
-            fence(SeqCst);
-        }
-        if self.lookout.load(Relaxed) == 0 {
-            self.recruit(1);
-        }
-    }
-
     /// Sleeps until called. If `has_work` and there is no other lookout, sleeps only until `look`.
-    /// The caller is searching before the call and after it.
+    /// The worker is searching before the call and after it.
     pub fn sleep(
         &self,
         worker: u32,
@@ -128,16 +143,13 @@ impl<'a> Crew<'a> {
         let Some(Seat(state)) = self.seats.get(worker as usize) else {
             return Slept::Called;
         };
-        self.end_search();
         self.sleepers.fetch_add(1, Relaxed);
         state.store(ASLEEP, Relaxed);
         // Pairs with the fences above.
         fence(SeqCst);
-        // AcqRel, and release below: a lookout that steps down sees the work that made others
-        // rely on it.
+        // AcqRel, twice: a lookout that steps down sees the work that made others rely on it.
         let is_lookout = has_work() && self.lookout.swap(1, AcqRel) == 0;
-        // Acquire: pairs with `call`.
-        while state.load(Acquire) == ASLEEP && !is_over() {
+        while state.load(Relaxed) == ASLEEP && !is_over() {
             self.platform.wait(
                 state,
                 ASLEEP,
@@ -150,11 +162,11 @@ impl<'a> Crew<'a> {
         if is_lookout {
             self.lookout.swap(0, AcqRel);
         }
-        if state.swap(AWAKE, Acquire) == AWAKE {
+        // Acquire: pairs with `call`.
+        if state.swap(SEARCHING, Acquire) == SEARCHING {
             return Slept::Called;
         }
         self.sleepers.fetch_sub(1, Relaxed);
-        self.start_search();
         Slept::Lookout
     }
 }

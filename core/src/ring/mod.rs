@@ -38,11 +38,28 @@ static_assertions::const_assert_eq!(size_of::<Slot>(), size_of::<Packet>());
 unsafe impl Sync for Slot {}
 
 impl Slot {
+    /// Tells the processor that this slot is about to be written.
+    #[inline]
+    pub fn prefetch_for_write(&self) {
+        // SAFETY: a prefetch changes no state.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) self, options(nostack, preserves_flags, readonly))
+        };
+        // SAFETY: as above.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            core::arch::asm!("prfm pstl1keep, [{}]", in(reg) self, options(nostack, preserves_flags, readonly))
+        };
+    }
+
     /// A slot of zeros. That is not an empty slot until [`Ring::reset`] has run.
     pub const fn zeroed() -> Self {
         Self {
             first_word: AtomicU32::new(0),
-            second_word: UnsafeCell::new(0), first_field: UnsafeCell::new(0), other_fields: UnsafeCell::new([0; 6]),
+            second_word: UnsafeCell::new(0),
+            first_field: UnsafeCell::new(0),
+            other_fields: UnsafeCell::new([0; 6]),
         }
     }
 }
@@ -161,6 +178,17 @@ impl<'a> Ring<'a> {
         }
     }
 
+    /// Starts taking the cache line of a free slot that will soon be written. An atomic
+    /// read-modify-write waits for earlier stores, so without this each packet pays a full miss.
+    #[inline]
+    fn prepare_ahead(&self, id: u64, known_read: u64) {
+        const AHEAD: u64 = 8;
+        let id = id.wrapping_add(AHEAD);
+        if id.wrapping_sub(known_read) < u64::from(self.size()) {
+            self.slot(id).prefetch_for_write();
+        }
+    }
+
     /// Copies packet `id` if it has been published.
     ///
     /// # Safety
@@ -175,7 +203,14 @@ impl<'a> Ring<'a> {
         }
         note_read(slot.second_word.get());
         // SAFETY: the header is valid, so the body is complete and its producer is done.
-        unsafe { Some(Packet { first_word, second_word: *slot.second_word.get(), first_field: *slot.first_field.get(), other_fields: *slot.other_fields.get() }) }
+        unsafe {
+            Some(Packet {
+                first_word,
+                second_word: *slot.second_word.get(),
+                first_field: *slot.first_field.get(),
+                other_fields: *slot.other_fields.get(),
+            })
+        }
     }
 
     /// Gives the slot of packet `id` back to the producers.
@@ -199,10 +234,10 @@ impl<'a> Ring<'a> {
         note_write(slot.second_word.get());
         // SAFETY: a reserved slot belongs to its producer alone.
         unsafe {
-*slot.second_word.get() = packet.second_word;
-*slot.first_field.get() = packet.first_field;
-*slot.other_fields.get() = packet.other_fields;
-}
+            *slot.second_word.get() = packet.second_word;
+            *slot.first_field.get() = packet.first_field;
+            *slot.other_fields.get() = packet.other_fields;
+        }
         if packet.header().is_invalid() {
             packet.first_word | 0xFF
         } else {

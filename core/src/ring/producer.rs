@@ -50,6 +50,7 @@ impl<'a, D: Doorbell> Producer<'a, D> {
                 }
                 self.known_read.store(read, Release);
             }
+            self.ring.prepare_ahead(first, read);
             // Relaxed: the index only divides the slots; headers carry the data.
             let end = first.wrapping_add(u64::from(count));
             match self
@@ -125,6 +126,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
             return Err(Error::WouldBlock);
         }
         let first = self.next;
+        self.ring.prepare_ahead(first, self.known_read);
         self.next = first.wrapping_add(u64::from(count));
         self.ring.write.store(self.next, Relaxed);
         Ok(Reservation::new(&self.ring, &self.doorbell, first, count))

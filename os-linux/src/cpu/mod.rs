@@ -45,6 +45,13 @@ pub(crate) struct Desk {
     running: [AtomicU32; 3],
 }
 
+impl Desk {
+    /// Whether the worker is inside no dispatch.
+    fn is_idle(&self) -> bool {
+        self.running.iter().all(|lane| lane.load(Relaxed) == 0)
+    }
+}
+
 /// A page of some worker's group memory.
 #[repr(align(4096))]
 struct GroupPage(#[allow(dead_code, reason = "reached by address")] UnsafeCell<[u8; 4096]>);

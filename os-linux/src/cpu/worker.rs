@@ -158,12 +158,8 @@ impl<'a> Worker<'a> {
 
     /// Spins, yields and sleeps until there is something to do, or the runtime stops.
     fn search(&mut self, history: &AtomicU32) -> Found {
-        self.cpu.crew.start_search();
-        let found = self
-            .spin()
-            .unwrap_or_else(|| self.linger_and_sleep(history));
-        self.cpu.crew.end_search();
-        found
+        self.spin()
+            .unwrap_or_else(|| self.linger_and_sleep(history))
     }
 
     fn spin(&mut self) -> Option<Found> {
@@ -415,14 +411,15 @@ impl<'a> Worker<'a> {
             crew.call(wanted, &|worker| lane.allows(worker));
             self.bind_to_own_core();
         }
-        let wanted = if masked { 0 } else { wanted }.saturating_add(u32::from(others));
-        if wanted > 0 {
-            crew.recruit(wanted);
-        }
-        crew.ensure_lookout(new_leader);
+        let helpers = if masked { 0 } else { wanted }.saturating_add(u32::from(others));
+        crew.begin(self.number, helpers, new_leader);
 
         let started = timed.then(clock::now);
         let failure = self.run_workgroups(index, lane, &claim);
+        // Before the completion, so that whoever it lets submit finds a searcher and wakes nobody.
+        if self.desk.is_idle() {
+            crew.end(self.number);
+        }
         claim.finish(failure, |job, failure| job.wrap_up(self.state, failure));
         if let Some(started) = started {
             let short = clock::now() - started < SHORT_NS;
