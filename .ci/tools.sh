@@ -58,3 +58,29 @@ cross_cargo() {
             cargo "$command" -Zbuild-std=core --target "$target" "$@"
     fi
 }
+
+# Prints a folder that holds qemu-system-riscv64, qemu-system-aarch64 and qemu-aarch64. The packages
+# are unpacked into the cache, since installing them can displace another version of QEMU's tools.
+qemu_folder() {
+    local root=$AQLITE_CACHE/qemu name package
+    if [ ! -e "$root/.complete" ]; then
+        rm -rf "$root"
+        mkdir -p "$root/bin" "$root/packages"
+        as_root apt-get -qq update >&2
+        # QEMU and whichever of its libraries this machine lacks.
+        (cd "$root/packages" && apt-get -qq download $(
+            apt-get -s install --no-install-recommends qemu-system-arm qemu-system-misc qemu-user |
+                awk '$1 == "Inst" { print $2 }'
+        ) qemu-system-{arm,misc,common,data} qemu-user) >&2 || return
+        for package in "$root"/packages/*.deb; do dpkg -x "$package" "$root" || return; done
+        rm -r "$root/packages"
+        for name in qemu-system-riscv64 qemu-system-aarch64 qemu-aarch64; do
+            printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' \
+                "$root/usr/lib/$(uname -m)-linux-gnu:$root/lib/$(uname -m)-linux-gnu" \
+                "$root/usr/bin/$name" >"$root/bin/$name"
+            chmod +x "$root/bin/$name"
+        done
+        touch "$root/.complete"
+    fi
+    echo "$root/bin"
+}
