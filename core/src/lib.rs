@@ -76,7 +76,9 @@ pub use intercept::{
     InterceptParts, InterceptQueue, Interceptor, InterceptorId, Observer, Stage, Writer,
 };
 pub use platform::{Deadline, Platform, Task};
-pub use processor::{Agent, Bounds, Dispatch, Launch, Processor, Rules, SignalAccess, Step};
+pub use processor::{
+    Agent, Bounds, Dispatch, Launch, PacketSource, Processor, Rules, SignalAccess, Step,
+};
 pub use queue::{Queue, QueueSetup};
 pub use ring::{
     Consumer, Doorbell, MmioDoorbell, NoDoorbell, Producer, Reservation, Ring, RingStorage,

@@ -6,12 +6,15 @@
 
 mod agent;
 mod dispatch;
+mod source;
 
 pub use agent::{Agent, Launch, SignalAccess};
 pub use dispatch::{Bounds, Dispatch};
+pub use source::PacketSource;
 
 use crate::abi::{Barrier, BarrierValue, Condition, FenceScope, Packet, PacketKind, SignalHandle};
 use crate::{Consumer, Error, Queue, Result};
+use core::marker::PhantomData;
 
 /// What an agent accepts.
 #[derive(Clone, Copy, Debug)]
@@ -66,8 +69,9 @@ impl Step {
 
 /// Consumes one ring on behalf of an [`Agent`].
 #[derive(Debug)]
-pub struct Processor<'a> {
-    consumer: Consumer<'a>,
+pub struct Processor<'a, C = Consumer<'a>> {
+    consumer: C,
+    ring: PhantomData<&'a ()>,
     rules: Rules,
     fault: Option<Error>,
     /// Which dependencies of the barrier-AND at the head have been seen at 0.
@@ -76,11 +80,12 @@ pub struct Processor<'a> {
     waiting_since: Option<u64>,
 }
 
-impl<'a> Processor<'a> {
+impl<C: PacketSource> Processor<'_, C> {
     /// A processor for `consumer`'s ring.
-    pub const fn new(consumer: Consumer<'a>, rules: Rules) -> Self {
+    pub const fn new(consumer: C, rules: Rules) -> Self {
         Self {
             consumer,
+            ring: PhantomData,
             rules,
             fault: None,
             met: 0,
@@ -90,8 +95,15 @@ impl<'a> Processor<'a> {
 
     /// The reading end of the ring.
     #[inline]
-    pub fn consumer(&self) -> &Consumer<'a> {
+    pub fn consumer(&self) -> &C {
         &self.consumer
+    }
+
+    /// The same, for a source that must be refilled. A barrier that is blocked must stay the next
+    /// packet.
+    #[inline]
+    pub fn consumer_mut(&mut self) -> &mut C {
+        &mut self.consumer
     }
 
     /// Takes the next packet out of the ring without running it.
@@ -133,7 +145,7 @@ impl<'a> Processor<'a> {
     }
 
     /// The signals that the barrier at the head of the ring still waits for.
-    pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> + Clone + use<> {
+    pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> + Clone + use<C> {
         let mut signals = [SignalHandle::NONE; Barrier::MAX_DEPENDENCIES];
         match self.consumer.peek().as_ref().map(Packet::kind) {
             Some(PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier)) => {
@@ -248,8 +260,10 @@ impl<'a> Processor<'a> {
     }
 
     #[inline]
+    #[allow(unsafe_code)]
     fn advance(&mut self) {
-        self.consumer.advance();
+        // SAFETY: every caller has just peeked at the packet.
+        unsafe { self.consumer.advance() };
         (self.met, self.waiting_since) = (0, None);
     }
 

@@ -1,7 +1,8 @@
 //! The reading end of a ring.
 
 use super::Ring;
-use crate::abi::Packet;
+use crate::abi::{Header, Packet};
+use crate::atomic::Ordering::{Relaxed, Release};
 
 /// A ring's one reader. No call waits.
 #[derive(Debug)]
@@ -46,6 +47,32 @@ impl<'a> Consumer<'a> {
         let packet = self.peek()?;
         self.advance();
         Some(packet)
+    }
+
+    /// Copies the packet `distance` places after the next, if it is published. Several threads may
+    /// do so at once, which overlaps their trips across a slow link.
+    #[inline]
+    pub fn peek_ahead(&self, distance: u32) -> Option<Packet> {
+        if distance >= self.ring.size() {
+            return None;
+        }
+        // SAFETY: this is the consumer, and nothing within a lap of `next` is released.
+        unsafe { self.ring.fetch(self.next.wrapping_add(u64::from(distance))) }
+    }
+
+    /// Frees the next `count` slots behind a single release.
+    ///
+    /// # Safety
+    /// [`Consumer::peek_ahead`] has returned a packet for each of them.
+    #[inline]
+    pub unsafe fn skip(&mut self, count: u32) {
+        for _ in 0..count {
+            let header = &self.ring.slot(self.next).first_word;
+            header.store(u32::from(Header::INVALID.0), Relaxed);
+            self.next = self.next.wrapping_add(1);
+        }
+        // Release: as in `Ring::release`.
+        self.ring.read.store(self.next, Release);
     }
 
     /// Frees the slot of the packet that `peek` has returned.
