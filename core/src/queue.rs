@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
-use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
 use crate::sync::{POLL_NS, Parker};
 use crate::{Deadline, Error, Order, Result, Signal, Signals, Wait};
@@ -10,6 +10,12 @@ use core::fmt;
 
 /// How long a producer leaves a consumer that wakes it alone, before it looks for itself.
 const LONG_POLL_NS: u64 = 10_000_000;
+
+/// The consumer has not called `wake_producers`. Devices and C never do.
+const SILENT: u32 = 0;
+const WAKES: u32 = 1;
+/// It does, and the hub is asymmetric.
+const WAKES_WITHOUT_FENCE: u32 = 2;
 
 /// What a [`Queue`] is made of, besides memory.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +59,8 @@ pub struct Queue<'a> {
     room: Parker,
     /// The read index at which a sleeping producer wants to be woken.
     wake_at: AtomicU64,
-    /// Whether the consumer calls [`Queue::wake_producers`]. Devices and C do not.
-    consumer_wakes: AtomicU32,
+    /// What is known of the consumer's habits.
+    consumer: AtomicU32,
 }
 
 impl<'a> Queue<'a> {
@@ -117,7 +123,7 @@ impl<'a> Queue<'a> {
             not_run: AtomicU64::new(0),
             room: Parker::new(),
             wake_at: AtomicU64::new(0),
-            consumer_wakes: AtomicU32::new(0),
+            consumer: AtomicU32::new(SILENT),
         })
     }
 
@@ -217,7 +223,7 @@ impl<'a> Queue<'a> {
     fn wait_for_room(&self, count: u32, wait: Wait) -> Result<Wait> {
         let (ring, hub) = (self.ring(), self.status.hub());
         let wait = wait.fixed(hub.platform);
-        let poll = if self.consumer_wakes.load(Relaxed) != 0 {
+        let poll = if self.consumer.load(Relaxed) != SILENT {
             LONG_POLL_NS
         } else {
             POLL_NS
@@ -247,10 +253,26 @@ impl<'a> Queue<'a> {
     /// For the consumer to call after freeing slots. Without it, producers poll for room.
     #[inline]
     pub fn wake_producers(&self) {
-        if self.consumer_wakes.load(Relaxed) == 0 {
-            self.consumer_wakes.store(1, Relaxed);
+        // Keeps the loads below after the consumer's store of the read index.
+        compiler_fence(SeqCst);
+        if self.room.is_armed() | (self.consumer.load(Relaxed) != WAKES_WITHOUT_FENCE) {
+            self.wake_producers_slowly();
         }
+    }
+
+    #[inline(never)]
+    fn wake_producers_slowly(&self) {
         let hub = self.status.hub();
+        if self.consumer.load(Relaxed) == SILENT {
+            self.consumer.store(
+                if hub.is_asymmetric() {
+                    WAKES_WITHOUT_FENCE
+                } else {
+                    WAKES
+                },
+                Relaxed,
+            );
+        }
         hub.writer_fence();
         if self.room.is_armed()
             && self
@@ -263,13 +285,22 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// Whether [`Queue::fault`] has a cause to give.
+    #[inline]
+    pub fn has_faulted(&self) -> bool {
+        self.fault.load(Relaxed) != 0
+    }
+
     /// Why the queue has stopped, if it has.
     #[inline]
     pub fn fault(&self) -> Option<Error> {
         // Relaxed: the cause is all that the word carries.
         match self.fault.load(Relaxed) {
             0 => None,
-            code => Error::from_code(code as u8),
+            code => {
+                core::hint::cold_path();
+                Error::from_code(code as u8)
+            }
         }
     }
 

@@ -129,15 +129,15 @@ pub fn interceptors(report: &mut Report, row: &str) {
         }
         move || {
             let (gate, done) = (runtime.signal(1).unwrap(), runtime.signal(1).unwrap());
-            let submit = |barrier: Barrier| {
+            let submit = |packet: &Packet| {
                 // SAFETY: the barriers' signals outlive them.
-                unsafe { queue.submit(&[Packet::from(barrier)]) }.unwrap();
+                unsafe { queue.submit(std::slice::from_ref(packet)) }.unwrap();
             };
-            submit(Barrier::and([gate.handle()]));
+            let empty: Packet = Barrier::and([]).into();
+            submit(&Barrier::and([gate.handle()]).into());
             std::thread::sleep(std::time::Duration::from_micros(200));
-            let time =
-                nanoseconds_each(BURST, || (0..BURST).for_each(|_| submit(Barrier::and([]))));
-            submit(Barrier::and([]).completion(done.handle()));
+            let time = nanoseconds_each(BURST, || (0..BURST).for_each(|_| submit(&empty)));
+            submit(&Barrier::and([]).completion(done.handle()).into());
             gate.store(0, Order::Release);
             done.wait_for_completion().unwrap();
             assert_eq!(seen.swap(0, Relaxed), (BURST + 2) * observers.unwrap_or(0));

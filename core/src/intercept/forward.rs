@@ -16,9 +16,9 @@ pub(super) struct Forwarder<'a> {
     signals: &'a dyn Signals,
     overflow: &'a mut [Packet],
     backlog: Range<usize>,
-    /// Final packets of the rewrite under way, however they went on. Counting them all makes
-    /// the limit the same on an idle machine and a loaded one.
-    written: usize,
+    /// What the rewrite under way may still write. Counting every packet, however it went on,
+    /// makes the limit the same on an idle machine and a loaded one.
+    remaining: usize,
     refused: bool,
     /// The user's completion signal, until a final packet has carried it.
     unforwarded: SignalHandle,
@@ -45,7 +45,7 @@ impl<'a> Forwarder<'a> {
             signals,
             overflow,
             backlog: 0..0,
-            written: 0,
+            remaining: 0,
             refused: false,
             unforwarded,
         }
@@ -57,11 +57,7 @@ impl<'a> Forwarder<'a> {
     }
 
     pub fn remaining(&self) -> usize {
-        if self.refused {
-            0
-        } else {
-            self.overflow.len() - self.written
-        }
+        if self.refused { 0 } else { self.remaining }
     }
 
     #[inline]
@@ -76,7 +72,7 @@ impl<'a> Forwarder<'a> {
     /// Starts the rewrite of a user's packet. There is no backlog.
     #[inline]
     pub fn begin(&mut self, packet: &Packet) {
-        (self.written, self.backlog) = (0, 0..0);
+        self.remaining = self.overflow.len();
         self.unforwarded = packet.completion_signal();
     }
 
@@ -91,12 +87,26 @@ impl<'a> Forwarder<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, packets: &[Packet]) -> Result<()> {
-        if packets.len() > self.remaining() || self.refused {
+        match packets {
+            // The usual case gets a copy of its own, without the loops.
+            [packet] => self.accept_all(core::slice::from_ref(packet)),
+            _ => self.accept_several(packets),
+        }
+    }
+
+    #[inline(never)]
+    fn accept_several(&mut self, packets: &[Packet]) -> Result<()> {
+        self.accept_all(packets)
+    }
+
+    #[inline(always)]
+    fn accept_all(&mut self, packets: &[Packet]) -> Result<()> {
+        if packets.len() > self.remaining || self.refused {
             return self.refuse(packets);
         }
-        self.written += packets.len();
+        self.remaining -= packets.len();
         let mut has_marker = false;
         for packet in packets {
             has_marker |= packet.is_marker();
@@ -124,6 +134,9 @@ impl<'a> Forwarder<'a> {
     /// Appends to the backlog and drains at once: the interceptor may wait for what it wrote.
     #[cold]
     fn postpone(&mut self, packets: &[Packet]) {
+        if !self.has_backlog() {
+            self.backlog = 0..0;
+        }
         for (place, packet) in self.overflow.iter_mut().skip(self.backlog.end).zip(packets) {
             *place = *packet;
         }
@@ -210,7 +223,7 @@ impl<'a> Forwarder<'a> {
 }
 
 /// Publishes `packets` if they leave a slot free.
-#[inline]
+#[inline(always)]
 fn send(producer: &mut SingleProducer<'_, &Signal>, packets: &[Packet]) -> bool {
     packets.is_empty()
         || (packets.len() < producer.ring().size() as usize

@@ -203,41 +203,58 @@ impl<'a> InterceptQueue<'a> {
         let (Ok(mut consumer), false) = (pump.consumer.try_borrow_mut(), pump.retired.get()) else {
             return;
         };
-        let mut lap = self.proxy.ring().size();
         let mut stalled = self.stalled.load(Relaxed) != 0;
+        let first = consumer.next_id();
         loop {
-            pump.stack.tidy();
-            let stopped = self
-                .wrapped
-                .fault()
-                .or_else(|| self.proxy.fault().filter(|_| pump.closed.get()));
-            if stalled || stopped.is_some() {
-                stalled = self.settle_backlog(pump, stopped);
-            }
-            let fault = self.proxy.fault();
-            if stalled && fault.is_none() {
+            if stalled
+                | pump.stack.needs_tidying()
+                | self.wrapped.has_faulted()
+                | self.proxy.has_faulted()
+                && !self.attend(pump, &mut consumer, stalled)
+            {
                 return;
             }
             let Some(packet) = consumer.peek() else {
                 return;
             };
-            if lap == 0 {
+            let taken = consumer.next_id().wrapping_sub(first);
+            // A thread that waits to enter carries on from here. Each turn moves one packet at
+            // least, so constant attaching and detaching cannot starve the queue.
+            if taken > 0 && self.pump.is_wanted() {
+                return;
+            }
+            if taken >= u64::from(consumer.ring().size()) {
                 // Leave the rest to whoever polls, so that one submitter is not held for ever.
                 return self.proxy.doorbell().notify();
             }
-            // A thread that waits to enter carries on from here. Each turn moves one packet at
-            // least, so constant attaching and detaching cannot starve the queue.
-            if self.pump.is_wanted() && fault.is_none() && lap < self.proxy.ring().size() {
-                return;
-            }
-            lap -= 1;
-            match fault {
-                Some(cause) => self.proxy.discard(&packet, cause, self.signals),
-                None => stalled = Self::rewrite(pump, &packet, consumer.next_id()),
-            }
+            stalled = Self::rewrite(pump, &packet, consumer.next_id());
             consumer.advance();
             self.proxy.wake_producers();
         }
+    }
+
+    /// Sees to detached stages, the backlog and faults. Returns whether a packet may be rewritten.
+    #[cold]
+    fn attend(&self, pump: &Pump<'a>, consumer: &mut Consumer<'a>, stalled: bool) -> bool {
+        pump.stack.tidy();
+        let stopped = self
+            .wrapped
+            .fault()
+            .or(self.proxy.fault().filter(|_| pump.closed.get()));
+        let stalled = (stalled || stopped.is_some()) && self.settle_backlog(pump, stopped);
+        // A marker's callback may have detached something.
+        pump.stack.tidy();
+        let Some(cause) = self.proxy.fault() else {
+            return !stalled;
+        };
+        for _ in 0..consumer.ring().size() {
+            let Some(packet) = consumer.pop() else {
+                return false;
+            };
+            self.proxy.discard(&packet, cause, self.signals);
+        }
+        self.proxy.doorbell().notify();
+        false
     }
 
     /// Returns whether a backlog is left.

@@ -107,16 +107,14 @@ impl<'a> Stack<'a> {
         found
     }
 
-    /// Takes out the detached stages and tells them. Only between packets.
     #[inline]
-    pub fn tidy(&self) {
-        if self.has_detached.get() {
-            self.remove_detached();
-        }
+    pub fn needs_tidying(&self) -> bool {
+        self.has_detached.get()
     }
 
+    /// Takes out the detached stages and tells them. Only between packets.
     #[cold]
-    fn remove_detached(&self) {
+    pub fn tidy(&self) {
         // The stack is whole at each call of `detached`, which may itself attach or detach.
         while let Some(place) = self.stages().iter().position(|stage| stage.get().id == 0) {
             let mut removed = Stage::EMPTY;

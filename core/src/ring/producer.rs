@@ -136,7 +136,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.
         self.try_reserve(packets.len())
@@ -218,7 +218,7 @@ impl<'a, D: Doorbell> Reservation<'a, D> {
     /// # Safety
     /// The consumer will act on the packets: every address in them must be valid, and every
     /// kernel or callback sound to run with its arguments, until that packet has completed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn publish(mut self, packets: &[Packet]) -> u64 {
         for packet in packets {
             // SAFETY: the caller's promise.

@@ -67,7 +67,7 @@ impl Hub {
         self.platform
     }
 
-    pub(super) fn is_asymmetric(&self) -> bool {
+    pub(crate) fn is_asymmetric(&self) -> bool {
         self.asymmetric
     }
 
