@@ -20,6 +20,8 @@ mod declare;
 mod argument;
 #[cfg(feature = "linux")]
 mod linux;
+mod queue_index;
+mod signal_value;
 mod status;
 mod types;
 
@@ -30,5 +32,6 @@ mod prelude {
     pub use crate::linux::instance::system;
     pub use crate::status::*;
     pub use crate::types::*;
+    pub use aqlite_core::Order;
     pub use aqlite_ffi_codegen::export;
 }

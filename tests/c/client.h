@@ -132,6 +132,13 @@ static inline hsa_queue_t *new_queue(__typeof__(hsa_queue_create) *create, hsa_a
     return queue;
 }
 
+static inline uint64_t kernel(aqlite_kernel_t function)
+{
+    uint64_t object;
+    OK(aqlite_kernel_register("test kernel", function, &object));
+    return object;
+}
+
 static inline uint16_t header(hsa_packet_type_t type)
 {
     return type | 1 << HSA_PACKET_HEADER_BARRIER |

@@ -13,7 +13,7 @@ use syn::{ItemFn, Signature, parse_macro_input};
 /// - `#[export]`: one symbol. A tool may replace an `hsa_*` call through the API table.
 /// - `#[export(no_table_entry)]`: an `hsa_*` call that the table does not hold.
 /// - `#[export(relaxed, scacquire, acquire, ...)]`: one symbol for each memory-order suffix. The
-///   function's last parameter is the `Ordering`, which C does not pass.
+///   function's last parameter is the `Order`, which C does not pass.
 #[proc_macro_attribute]
 pub fn export(
     arguments: proc_macro::TokenStream,
@@ -54,7 +54,7 @@ fn symbol(signature: &Signature, spelling: &Spelling) -> TokenStream {
         .collect();
     let ordering = spelling.ordering.map(|ordering| {
         let ordering = format_ident!("{ordering}");
-        quote!(::core::sync::atomic::Ordering::#ordering)
+        quote!(::aqlite_core::Order::#ordering)
     });
     let through_table = spelling.entry.as_ref().map(|entry| {
         let entry = format_ident!("{entry}");

@@ -11,7 +11,7 @@ pub struct Spelling {
     /// The entry of the tools' API table that the symbol calls through. An HSA 1.0 spelling
     /// shares the entry of its successor.
     pub entry: Option<String>,
-    /// The `Ordering` that the symbol passes as the Rust function's last argument.
+    /// The `Order` that the symbol passes as the Rust function's last argument.
     pub ordering: Option<&'static str>,
 }
 
@@ -32,7 +32,7 @@ pub fn spellings(signature: &Signature, arguments: TokenStream) -> Result<Vec<Sp
             "relaxed" => ("relaxed", "Relaxed"),
             "scacquire" | "acquire" => ("scacquire", "Acquire"),
             "screlease" | "release" => ("screlease", "Release"),
-            "scacq_screl" | "acq_rel" => ("scacq_screl", "SeqCst"),
+            "scacq_screl" | "acq_rel" => ("scacq_screl", "AcqRel"),
             _ => return Err(Error::new(suffix.span(), "not an HSA memory order")),
         };
         Ok(Spelling {

@@ -1,0 +1,85 @@
+//! Atomic operations on a signal's value.
+//!
+//! These calls return no status, so they cannot refuse a handle: it must name a signal.
+
+use crate::prelude::*;
+use aqlite_core::Signal;
+
+/// # Safety
+/// `handle` names a signal.
+#[inline(always)]
+unsafe fn at<'a>(handle: hsa_signal_t) -> &'a Signal {
+    // SAFETY: a signal's handle is its address.
+    unsafe { &*core::ptr::with_exposed_provenance(handle.handle as usize) }
+}
+
+/// Reads the value.
+#[export(relaxed, scacquire, acquire)]
+unsafe fn hsa_signal_load(signal: hsa_signal_t, order: Order) -> hsa_signal_value_t {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.load(order)
+}
+
+/// Sets the value and wakes what waits for it. On a doorbell, it rings.
+#[export(relaxed, screlease, release)]
+unsafe fn hsa_signal_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.store(value, order);
+}
+
+/// Sets the value and wakes nobody.
+#[export(relaxed, screlease)]
+unsafe fn hsa_signal_silent_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.store_silently(value, order);
+}
+
+/// Sets the value, and returns the old one.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_exchange(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) -> hsa_signal_value_t {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.swap(value, order)
+}
+
+/// Sets the value if it is `expected`, and returns the old one.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_cas(signal: hsa_signal_t, expected: hsa_signal_value_t, value: hsa_signal_value_t, order: Order) -> hsa_signal_value_t {
+    // SAFETY: the caller's promise.
+    let (Ok(old) | Err(old)) = unsafe { at(signal) }.compare_exchange(expected, value, order);
+    old
+}
+
+/// Adds to the value.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_add(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.fetch_add(value, order);
+}
+
+/// Subtracts from the value.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_subtract(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.fetch_sub(value, order);
+}
+
+/// Clears the bits that `value` lacks.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_and(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.fetch_and(value, order);
+}
+
+/// Sets the bits of `value`.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_or(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.fetch_or(value, order);
+}
+
+/// Flips the bits of `value`.
+#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+unsafe fn hsa_signal_xor(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
+    // SAFETY: the caller's promise.
+    unsafe { at(signal) }.fetch_xor(value, order);
+}
