@@ -45,7 +45,7 @@ $(BUILD)/libaqlite.a: $(BUILD)/static.o
 	$(AR) rcsD $@ $<
 
 $(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map
-	$(CC) -shared -nostartfiles -o $@ $< -Wl,-soname,$(SONAME),--version-script,packaging/exports.map \
+	$(CC) -shared -o $@ $< -Wl,-soname,$(SONAME),--version-script,packaging/exports.map \
 	    -Wl,--gc-sections,--as-needed,-Bsymbolic,-O1,-z,defs,-z,noexecstack,-z,relro $(LDFLAGS)
 	ln -sf $(SONAME) $(BUILD)/$(basename $(SONAME))
 

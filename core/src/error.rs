@@ -171,6 +171,21 @@ pub enum Error {
     /// A closure is larger than the storage set aside for it.
     #[error("the closure is larger than a scope's storage")]
     ClosureTooLarge,
+    /// The limit on agents, or on the names of instruction sets, is reached.
+    #[error("the agent limit is reached")]
+    TooManyAgents,
+    /// The limit on allocations and locked ranges is reached.
+    #[error("the allocation limit is reached")]
+    TooManyAllocations,
+    /// The limit on copies in flight is reached.
+    #[error("the limit on copies in flight is reached")]
+    TooManyCopies,
+    /// The limit on signal groups is reached.
+    #[error("the signal-group limit is reached")]
+    TooManyGroups,
+    /// A pool cannot give this allocation, or an address is not an allocation's.
+    #[error("the pool cannot give this allocation, or there is none at this address")]
+    InvalidAllocation,
     /// The system refused memory.
     #[error("out of memory")]
     OutOfMemory,

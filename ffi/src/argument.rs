@@ -13,6 +13,22 @@ pub fn non_null<T>(argument: Option<T>) -> Result<T, Failure> {
     argument.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT)
 }
 
+/// The pointer that C gives with a callback, and expects back on any thread.
+#[derive(Clone, Copy)]
+pub struct Data(pub *mut c_void);
+
+// SAFETY: Rust never follows the pointer.
+unsafe impl Send for Data {}
+// SAFETY: as above.
+unsafe impl Sync for Data {}
+
+impl Data {
+    /// A closure that calls this captures the wrapper, and not just its field.
+    pub fn get(self) -> *mut c_void {
+        self.0
+    }
+}
+
 /// `const T *`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -54,6 +70,8 @@ impl In<c_char> {
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    pub const UNWANTED: Self = Self(core::ptr::null_mut());
+
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }
@@ -117,4 +135,15 @@ impl Info {
         let padded = bytes.iter().copied().chain(core::iter::repeat(0));
         Out(self.0.cast::<u8>()).set_all(padded.take(length))
     }
+}
+
+/// HSA's iteration: it ends at the first status other than success, which is its result.
+pub fn visit<T>(
+    mut items: impl Iterator<Item = T>,
+    callback: Option<unsafe extern "C" fn(T, *mut c_void) -> hsa_status_t>,
+    data: *mut c_void,
+) -> hsa_status_t {
+    let callback = non_null(callback)?;
+    // SAFETY: see the module's comment.
+    items.try_for_each(|item| unsafe { callback(item, data) })
 }

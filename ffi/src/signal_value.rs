@@ -36,14 +36,23 @@ unsafe fn hsa_signal_silent_store(signal: hsa_signal_t, value: hsa_signal_value_
 
 /// Sets the value, and returns the old one.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_exchange(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) -> hsa_signal_value_t {
+unsafe fn hsa_signal_exchange(
+    signal: hsa_signal_t,
+    value: hsa_signal_value_t,
+    order: Order,
+) -> hsa_signal_value_t {
     // SAFETY: the caller's promise.
     unsafe { at(signal) }.swap(value, order)
 }
 
 /// Sets the value if it is `expected`, and returns the old one.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_cas(signal: hsa_signal_t, expected: hsa_signal_value_t, value: hsa_signal_value_t, order: Order) -> hsa_signal_value_t {
+unsafe fn hsa_signal_cas(
+    signal: hsa_signal_t,
+    expected: hsa_signal_value_t,
+    value: hsa_signal_value_t,
+    order: Order,
+) -> hsa_signal_value_t {
     // SAFETY: the caller's promise.
     let (Ok(old) | Err(old)) = unsafe { at(signal) }.compare_exchange(expected, value, order);
     old

@@ -174,9 +174,16 @@ impl From<Error> for Failure {
             Error::InvalidPacket => HSA_STATUS_ERROR_INVALID_PACKET_FORMAT,
             Error::InvalidGrid => HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
             Error::InvalidWorkgroup => HSA_STATUS_ERROR_INVALID_ARGUMENT,
-            Error::GroupMemoryTooLarge => HSA_STATUS_ERROR_INVALID_ALLOCATION,
+            Error::GroupMemoryTooLarge | Error::InvalidAllocation => {
+                HSA_STATUS_ERROR_INVALID_ALLOCATION
+            }
             Error::InvalidKernel => HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
             Error::KernelTrap => HSA_STATUS_ERROR_EXCEPTION,
+            Error::TooManyRegisters => HSA_STATUS_ERROR_OUT_OF_REGISTERS,
+            Error::IllegalInstruction => HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION,
+            Error::MemoryFault => HSA_STATUS_ERROR_MEMORY_FAULT,
+            Error::ApertureViolation => HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION,
+            Error::DeviceLost => HSA_STATUS_ERROR_FATAL,
             Error::RewriteTooLarge
             | Error::TooManySignals
             | Error::TooManyQueues
@@ -184,6 +191,11 @@ impl From<Error> for Failure {
             | Error::TooManyInterceptors
             | Error::TooManyKernels
             | Error::TooManyScopes
+            | Error::TooManyAgents
+            | Error::TooManyAllocations
+            | Error::TooManyCopies
+            | Error::TooManyGroups
+            | Error::ScratchTooLarge
             | Error::OutOfMemory
             | Error::NoThread => HSA_STATUS_ERROR_OUT_OF_RESOURCES,
             _ => HSA_STATUS_ERROR,

@@ -26,6 +26,22 @@ impl ClosureBytes {
             );
         }
     }
+
+    /// Stores a closure that needs no drop.
+    pub fn holding<F: Copy>(function: F) -> Self {
+        Self::assert_fits::<F>();
+        let mut bytes = Self(MaybeUninit::uninit());
+        // SAFETY: an `F` fits.
+        unsafe { (&raw mut bytes).cast::<F>().write(function) };
+        bytes
+    }
+
+    /// # Safety
+    /// It holds an `F`.
+    pub unsafe fn get<F>(&self) -> &F {
+        // SAFETY: the caller's promise.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
 }
 
 /// A closure, and the signal that it keeps alive.

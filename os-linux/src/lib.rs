@@ -33,6 +33,7 @@ mod scope;
 mod signal;
 mod state;
 mod sys;
+pub mod system;
 
 pub use aqlite_core::abi::{self, Condition, Grid};
 pub use aqlite_core::{

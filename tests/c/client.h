@@ -135,7 +135,7 @@ static inline hsa_queue_t *new_queue(__typeof__(hsa_queue_create) *create, hsa_a
 static inline uint64_t kernel(aqlite_kernel_t function)
 {
     uint64_t object;
-    OK(aqlite_kernel_register("test kernel", function, &object));
+    OK(aqlite_kernel_register("test kernel", function, NULL, &object));
     return object;
 }
 

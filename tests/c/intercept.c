@@ -8,7 +8,7 @@ typedef hsa_amd_queue_intercept_packet_writer writer_t;
 static uintptr_t ran[1024];
 static _Atomic int ran_count;
 
-static void record(const aqlite_workgroup_t *group) { ran[ran_count++] = (uintptr_t)group->arguments; }
+static void record(aqlite_workgroup_t *group, void *data UNUSED) { ran[ran_count++] = (uintptr_t)group->arguments; }
 
 static hsa_queue_t *intercept_queue(void) { return new_queue(hsa_amd_queue_intercept_create, cpu_agent(), NULL); }
 

@@ -54,7 +54,7 @@ CASE(every_spelling_of_every_index_operation_computes)
     hsa_queue_store_write_index_##store(q, value + 1);   \
     EQUAL(hsa_queue_load_read_index_##load(q), value);   \
     EQUAL(hsa_queue_load_write_index_##load(q), value + 1);
-    STORES(relaxed, relaxed, 10) STORES(screlease, scacquire, 20) STORES(release, acquire, 1ull << 40)
+    STORES(relaxed, relaxed, 10) STORES(screlease, scacquire, 20) STORES(release, acquire, (1ull << 40))
 }
 
 CASE(creation_and_destruction_check_their_arguments)
@@ -99,7 +99,7 @@ CASE(creation_and_destruction_check_their_arguments)
     FAILS(INVALID_QUEUE, hsa_amd_queue_cu_set_mask(NULL, 0, NULL));
 }
 
-static void number_items(const aqlite_workgroup_t *group)
+static void number_items(aqlite_workgroup_t *group, void *data UNUSED)
 {
     uint32_t *items = group->arguments, *scratch = group->group_memory;
     const hsa_kernel_dispatch_packet_t *packet = group->packet;
@@ -135,8 +135,8 @@ CASE(a_native_kernel_covers_a_grid_with_partial_workgroups_and_is_timed)
     FAILS(INVALID_ARGUMENT, hsa_amd_profiling_convert_tick_to_system_domain(cpu_agent(), 1, NULL));
 }
 
-static void count_call(const aqlite_workgroup_t *group) { ++*(_Atomic int *)group->arguments; }
-static void trap(const aqlite_workgroup_t *group) { aqlite_kernel_trap(group); }
+static void count_call(aqlite_workgroup_t *group, void *data UNUSED) { ++*(_Atomic int *)group->arguments; }
+static void trap(aqlite_workgroup_t *group, void *data UNUSED) { group->trap = 1; }
 
 /* The packet faults its queue with `status`, once, and neither it nor the next completes. */
 static void expect_fault(hsa_kernel_dispatch_packet_t packet, hsa_status_t status)

@@ -1254,6 +1254,43 @@ typedef struct hsa_ext_control_directives_s {
 
 typedef struct BrigModuleHeader *hsa_ext_module_t;
 
+/* ---- Agents and their caches ---- */
+
+/**
+ * Calls `callback` for each agent until it returns anything but success, which is the result.
+ * The host comes first and the CPU agent last.
+ */
+hsa_status_t hsa_iterate_agents(
+    hsa_status_t (*callback)(hsa_agent_t agent, void *data),
+    void *data);
+
+/** Answers a query about an agent. A number that does not apply to it is 0. */
+hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void *value);
+
+/** Gives the exception policies that an agent supports: none. */
+hsa_status_t hsa_agent_get_exception_policies(
+    hsa_agent_t agent,
+    hsa_profile_t profile,
+    uint16_t *mask);
+
+/** Gives the type last set. Fine-grained memory is coherent whichever it is. */
+hsa_status_t hsa_amd_coherency_get_type(hsa_agent_t agent, hsa_amd_coherency_type_t *type);
+
+/** Sets the type that `hsa_amd_coherency_get_type` gives. */
+hsa_status_t hsa_amd_coherency_set_type(hsa_agent_t agent, hsa_amd_coherency_type_t type);
+
+/** Refuses the limit as an invalid argument: no agent reclaims scratch memory asynchronously. */
+hsa_status_t hsa_amd_agent_set_async_scratch_limit(hsa_agent_t agent, size_t threshold);
+
+/** Calls `callback` for each of an agent's data caches, from level 1. */
+hsa_status_t hsa_agent_iterate_caches(
+    hsa_agent_t agent,
+    hsa_status_t (*callback)(hsa_cache_t cache, void *data),
+    void *data);
+
+/** Answers a query about a cache. */
+hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, void *value);
+
 /* ---- Code objects and executables ---- */
 
 hsa_status_t hsa_code_object_reader_create_from_file(
@@ -1379,10 +1416,366 @@ hsa_status_t hsa_code_object_iterate_symbols(
     hsa_status_t (*callback)(hsa_code_object_t code_object, hsa_code_symbol_t symbol, void *data),
     void *data);
 
+/* ---- Copies and fills ---- */
+
+/** Copies between any two buffers, and returns when it is done. */
+hsa_status_t hsa_memory_copy(void *dst, const void *src, size_t size);
+
+/** Sets `count` words of an allocation or a locked range. */
+hsa_status_t hsa_amd_memory_fill(void *ptr, uint32_t value, size_t count);
+
+/**
+ * Copies once every dependency has been seen at 0, and then subtracts 1 from the completion
+ * signal. If a dependency's work fails, that signal turns negative instead.
+ */
+hsa_status_t hsa_amd_memory_async_copy(
+    void *dst,
+    hsa_agent_t dst_agent,
+    const void *src,
+    hsa_agent_t src_agent,
+    size_t size,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
+
+/** The same. The engine must be one of the sixteen, but the runtime chooses. */
+hsa_status_t hsa_amd_memory_async_copy_on_engine(
+    void *dst,
+    hsa_agent_t dst_agent,
+    const void *src,
+    hsa_agent_t src_agent,
+    size_t size,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal,
+    hsa_amd_sdma_engine_id_t engine_id,
+    bool force_copy_on_sdma);
+
+/** Gives the engines that can copy between two different agents: always the first alone. */
+hsa_status_t hsa_amd_memory_copy_engine_status(
+    hsa_agent_t dst_agent,
+    hsa_agent_t src_agent,
+    uint32_t *engine_ids_mask);
+
+/** As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers. */
+hsa_status_t hsa_amd_memory_async_copy_rect(
+    const hsa_pitched_ptr_t *dst,
+    const hsa_dim3_t *dst_offset,
+    const hsa_pitched_ptr_t *src,
+    const hsa_dim3_t *src_offset,
+    const hsa_dim3_t *range,
+    hsa_agent_t copy_agent,
+    hsa_amd_copy_direction_t dir,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
+
+/* ---- System events ---- */
+
+/**
+ * Adds a handler for agents' memory faults and resets. Its result is not used: the queues
+ * concerned fault, and the process goes on.
+ */
+hsa_status_t hsa_amd_register_system_event_handler(
+    hsa_amd_system_event_callback_t callback,
+    void *data);
+
+/**
+ * Has `callback` told of each queue that the runtime makes for its own work from now on, such as
+ * the one for large copies. It is an intercept queue, and still empty.
+ */
+hsa_status_t hsa_amd_runtime_queue_create_register(
+    hsa_amd_runtime_queue_notifier callback,
+    void *user_data);
+
 /* ---- Starting and stopping the runtime ---- */
+
+/** Starts the runtime, or counts one more user of it. It starts no thread. */
+hsa_status_t hsa_init(void);
+
+/**
+ * Undoes one `hsa_init`. The last call stops all queues, waits for running kernels and callbacks,
+ * and frees everything.
+ */
+hsa_status_t hsa_shut_down(void);
 
 /** Gives the name and meaning of a status. It needs no `hsa_init`. */
 hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string);
+
+/* ---- Intercept queues ---- */
+
+/**
+ * Creates a queue whose packets pass through interceptors on their way to an agent's queue. The
+ * arguments are those of `hsa_queue_create`.
+ */
+hsa_status_t hsa_amd_queue_intercept_create(
+    hsa_agent_t agent_handle,
+    uint32_t size,
+    hsa_queue_type32_t type,
+    void (*callback)(hsa_status_t status, hsa_queue_t *source, void *data),
+    void *data,
+    uint32_t private_segment_size,
+    uint32_t group_segment_size,
+    hsa_queue_t **queue);
+
+/**
+ * Puts an interceptor in front of a queue's others, even while packets flow. What it gives to
+ * `writer`, in any number of calls before it returns, runs in place of what it got.
+ */
+hsa_status_t hsa_amd_queue_intercept_register(
+    hsa_queue_t *queue,
+    hsa_amd_queue_intercept_handler callback,
+    void *user_data);
+
+/* ---- Instruction sets and wavefronts ---- */
+
+/** Finds an agent's instruction set, or any AMDGPU target such as `amdgcn-amd-amdhsa--gfx1100`. */
+hsa_status_t hsa_isa_from_name(const char *name, hsa_isa_t *isa);
+
+/** Calls `callback` for an agent's instruction set. The host has none. */
+hsa_status_t hsa_agent_iterate_isas(
+    hsa_agent_t agent,
+    hsa_status_t (*callback)(hsa_isa_t isa, void *data),
+    void *data);
+
+/** Answers a query about an instruction set. As in ROCr, the name's length counts its terminator. */
+hsa_status_t hsa_isa_get_info_alt(hsa_isa_t isa, hsa_isa_info_t attribute, void *value);
+
+/** The same for the call convention `index`, of which there is one. */
+hsa_status_t hsa_isa_get_info(hsa_isa_t isa, hsa_isa_info_t attribute, uint32_t index, void *value);
+
+/** Gives the exception policies that an instruction set supports: none. */
+hsa_status_t hsa_isa_get_exception_policies(hsa_isa_t isa, hsa_profile_t profile, uint16_t *mask);
+
+/** Says how a multiply-add rounds: once. */
+hsa_status_t hsa_isa_get_round_method(
+    hsa_isa_t isa,
+    hsa_fp_type_t fp_type,
+    hsa_flush_mode_t flush_mode,
+    hsa_round_method_t *round_method);
+
+/** Says whether code for one instruction set runs on an agent with another. */
+hsa_status_t hsa_isa_compatible(hsa_isa_t code_object_isa, hsa_isa_t agent_isa, bool *result);
+
+/** Calls `callback` for an instruction set's default kind of wavefront. */
+hsa_status_t hsa_isa_iterate_wavefronts(
+    hsa_isa_t isa,
+    hsa_status_t (*callback)(hsa_wavefront_t wavefront, void *data),
+    void *data);
+
+/** Answers a query about a kind of wavefront. */
+hsa_status_t hsa_wavefront_get_info(
+    hsa_wavefront_t wavefront,
+    hsa_wavefront_info_t attribute,
+    void *value);
+
+/* ---- Allocations, locks and pointers ---- */
+
+/** Allocates whole pages of a region. */
+hsa_status_t hsa_memory_allocate(hsa_region_t region, size_t size, void **ptr);
+
+/** Allocates whole pages of a pool. `flags` holds `hsa_amd_memory_pool_flag_t` bits. */
+hsa_status_t hsa_amd_memory_pool_allocate(
+    hsa_amd_memory_pool_t memory_pool,
+    size_t size,
+    uint32_t flags,
+    void **ptr);
+
+/** Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation. */
+hsa_status_t hsa_memory_free(void *ptr);
+
+/** The same as `hsa_memory_free`. */
+hsa_status_t hsa_amd_memory_pool_free(void *ptr);
+
+/** Lets an agent use a coarse-grained buffer. Others keep their access. */
+hsa_status_t hsa_memory_assign_agent(void *ptr, hsa_agent_t agent, hsa_access_permission_t access);
+
+/** Checks a hint that full-profile agents will use a buffer. They need no preparation. */
+hsa_status_t hsa_memory_register(void *ptr, size_t size);
+
+/** Withdraws the hint. */
+hsa_status_t hsa_memory_deregister(void *ptr, size_t size);
+
+/** Lets these agents use an allocation, beside those that can already. `flags` must be null. */
+hsa_status_t hsa_amd_agents_allow_access(
+    uint32_t num_agents,
+    const hsa_agent_t *agents,
+    const uint32_t *flags,
+    const void *ptr);
+
+/** Lets every agent use some of the program's own memory, at the address given back. */
+hsa_status_t hsa_amd_memory_lock(
+    void *host_ptr,
+    size_t size,
+    hsa_agent_t *agents,
+    int num_agent,
+    void **agent_ptr);
+
+/** The same, as memory of one of the host's pools. `flags` must be 0. */
+hsa_status_t hsa_amd_memory_lock_to_pool(
+    void *host_ptr,
+    size_t size,
+    hsa_agent_t *agents,
+    int num_agent,
+    hsa_amd_memory_pool_t pool,
+    uint32_t flags,
+    void **agent_ptr);
+
+/** Undoes one lock that starts at `host_ptr`. As in ROCr, any other pointer is ignored. */
+hsa_status_t hsa_amd_memory_unlock(void *host_ptr);
+
+/**
+ * Describes the allocation or locked range that holds `ptr`, in as much of `info` as its `size`
+ * allows. If the last three arguments are given, it also lists the agents that can use it.
+ */
+hsa_status_t hsa_amd_pointer_info(
+    const void *ptr,
+    hsa_amd_pointer_info_t *info,
+    void *(*alloc)(size_t size),
+    uint32_t *num_agents_accessible,
+    hsa_agent_t **accessible);
+
+/** Keeps a pointer with the allocation that holds `ptr`, for `hsa_amd_pointer_info`. */
+hsa_status_t hsa_amd_pointer_info_set_userdata(const void *ptr, void *userdata);
+
+/** Has `callback` called once, just before the allocation that holds `ptr` is freed. */
+hsa_status_t hsa_amd_register_deallocation_callback(
+    void *ptr,
+    hsa_amd_deallocation_callback_t callback,
+    void *user_data);
+
+/** Withdraws one such callback. */
+hsa_status_t hsa_amd_deregister_deallocation_callback(
+    void *ptr,
+    hsa_amd_deallocation_callback_t callback);
+
+/* ---- Regions and memory pools: two views of the same memory ---- */
+
+/**
+ * Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
+ * region of its own.
+ */
+hsa_status_t hsa_agent_iterate_regions(
+    hsa_agent_t agent,
+    hsa_status_t (*callback)(hsa_region_t region, void *data),
+    void *data);
+
+/** Answers a query about a region. */
+hsa_status_t hsa_region_get_info(hsa_region_t region, hsa_region_info_t attribute, void *value);
+
+/** Calls `callback` for each pool that an agent owns. */
+hsa_status_t hsa_amd_agent_iterate_memory_pools(
+    hsa_agent_t agent,
+    hsa_status_t (*callback)(hsa_amd_memory_pool_t memory_pool, void *data),
+    void *data);
+
+/** Answers a query about a pool. */
+hsa_status_t hsa_amd_memory_pool_get_info(
+    hsa_amd_memory_pool_t memory_pool,
+    hsa_amd_memory_pool_info_t attribute,
+    void *value);
+
+/** Answers a query about how an agent reaches a pool. */
+hsa_status_t hsa_amd_agent_memory_pool_get_info(
+    hsa_agent_t agent,
+    hsa_amd_memory_pool_t memory_pool,
+    hsa_amd_agent_memory_pool_info_t attribute,
+    void *value);
+
+/**
+ * Says whether `hsa_amd_memory_migrate` can move memory between two pools: only from a pool to
+ * itself.
+ */
+hsa_status_t hsa_amd_memory_pool_can_migrate(
+    hsa_amd_memory_pool_t src_memory_pool,
+    hsa_amd_memory_pool_t dst_memory_pool,
+    bool *result);
+
+/** Succeeds for memory that is of `memory_pool` already, and is otherwise out of resources. */
+hsa_status_t hsa_amd_memory_migrate(
+    const void *ptr,
+    hsa_amd_memory_pool_t memory_pool,
+    uint32_t flags);
+
+/* ---- Timestamps of dispatches and copies ---- */
+
+/** Turns timestamps on or off for a queue's packets that have not started. */
+hsa_status_t hsa_amd_profiling_set_profiler_enabled(hsa_queue_t *queue, int enable);
+
+/** Turns timestamps on or off for later asynchronous copies. */
+hsa_status_t hsa_amd_profiling_async_copy_enable(bool enable);
+
+/** Gives the system timestamps of the packet that completed `signal`, or 0 if it was not timed. */
+hsa_status_t hsa_amd_profiling_get_dispatch_time(
+    hsa_agent_t agent,
+    hsa_signal_t signal,
+    hsa_amd_profiling_dispatch_time_t *time);
+
+/** The same for a copy. */
+hsa_status_t hsa_amd_profiling_get_async_copy_time(
+    hsa_signal_t signal,
+    hsa_amd_profiling_async_copy_time_t *time);
+
+/** Turns one of an agent's own timestamps into a system timestamp. */
+hsa_status_t hsa_amd_profiling_convert_tick_to_system_domain(
+    hsa_agent_t agent,
+    uint64_t agent_tick,
+    uint64_t *system_tick);
+
+/* ---- Queues ---- */
+
+/**
+ * Creates a queue on an agent. If it faults, `callback`, which may be null, is called once on
+ * the runtime's handler thread. The two segment sizes are hints, and are not needed.
+ */
+hsa_status_t hsa_queue_create(
+    hsa_agent_t agent,
+    uint32_t size,
+    hsa_queue_type32_t type,
+    void (*callback)(hsa_status_t status, hsa_queue_t *source, void *data),
+    void *data,
+    uint32_t private_segment_size,
+    uint32_t group_segment_size,
+    hsa_queue_t **queue);
+
+/** Creates a queue that the program itself consumes, with its ring in `region`. */
+hsa_status_t hsa_soft_queue_create(
+    hsa_region_t region,
+    uint32_t size,
+    hsa_queue_type32_t type,
+    uint32_t features,
+    hsa_signal_t doorbell_signal,
+    hsa_queue_t **queue);
+
+/**
+ * Destroys a queue. Running workgroups end first; packets that have not started never run. No
+ * interceptor or error callback of the queue starts after it returns.
+ */
+hsa_status_t hsa_queue_destroy(hsa_queue_t *queue);
+
+/** Stops a queue as destroying it would, and keeps it. It does nothing to a soft queue. */
+hsa_status_t hsa_queue_inactivate(hsa_queue_t *queue);
+
+/** Sets which queue's work an agent takes first. A soft queue refuses this and the next three. */
+hsa_status_t hsa_amd_queue_set_priority(hsa_queue_t *queue, hsa_amd_queue_priority_t priority);
+
+/** Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all. */
+hsa_status_t hsa_amd_queue_cu_set_mask(
+    const hsa_queue_t *queue,
+    uint32_t num_cu_mask_count,
+    const uint32_t *cu_mask);
+
+/** Gives that many bits of a queue's mask. */
+hsa_status_t hsa_amd_queue_cu_get_mask(
+    const hsa_queue_t *queue,
+    uint32_t num_cu_mask_count,
+    uint32_t *cu_mask);
+
+/** Answers a query about a queue. */
+hsa_status_t hsa_amd_queue_get_info(
+    hsa_queue_t *queue,
+    hsa_queue_info_attribute_t attribute,
+    void *value);
 
 /* ---- PC sampling ---- */
 
@@ -1415,6 +1808,100 @@ hsa_status_t hsa_ven_amd_pcs_destroy(hsa_ven_amd_pcs_t pc_sampling);
 hsa_status_t hsa_ven_amd_pcs_start(hsa_ven_amd_pcs_t pc_sampling);
 hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
+
+/* ---- Signals and their handlers ---- */
+
+/** Creates a signal. Any agent may wait on it, whichever consumers are named. */
+hsa_status_t hsa_signal_create(
+    hsa_signal_value_t initial_value,
+    uint32_t num_consumers,
+    const hsa_agent_t *consumers,
+    hsa_signal_t *signal);
+
+/** The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal. */
+hsa_status_t hsa_amd_signal_create(
+    hsa_signal_value_t initial_value,
+    uint32_t num_consumers,
+    const hsa_agent_t *consumers,
+    uint64_t attributes,
+    hsa_signal_t *signal);
+
+/** Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done. */
+hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
+
+/**
+ * Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
+ * waiters look again after naps of up to 2 ms.
+ */
+hsa_status_t hsa_amd_signal_value_pointer(
+    hsa_signal_t signal,
+    volatile hsa_signal_value_t **value_ptr);
+
+/**
+ * Calls `handler` on the runtime's handler thread when the condition holds, with the value that
+ * satisfied it. If it returns true it stays, and is called again while the condition holds.
+ */
+hsa_status_t hsa_amd_signal_async_handler(
+    hsa_signal_t signal,
+    hsa_signal_condition_t cond,
+    hsa_signal_value_t value,
+    hsa_amd_signal_handler handler,
+    void *arg);
+
+/** Calls `callback` once, soon, on the runtime's handler thread. */
+hsa_status_t hsa_amd_async_function(void (*callback)(void *arg), void *arg);
+
+/* ---- The system and its extensions ---- */
+
+/** Answers a query about the system. Timestamps count nanoseconds. */
+hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value);
+
+/** Gives an extension's name, whether or not it is supported. */
+hsa_status_t hsa_extension_get_name(uint16_t extension, const char **name);
+
+/** Says whether one version of an extension works. */
+hsa_status_t hsa_system_extension_supported(
+    uint16_t extension,
+    uint16_t version_major,
+    uint16_t version_minor,
+    bool *result);
+
+/** Says whether a major version of an extension works, and if so up to which minor version. */
+hsa_status_t hsa_system_major_extension_supported(
+    uint16_t extension,
+    uint16_t version_major,
+    uint16_t *version_minor,
+    bool *result);
+
+/** Says whether one version of an extension works on an agent. */
+hsa_status_t hsa_agent_extension_supported(
+    uint16_t extension,
+    hsa_agent_t agent,
+    uint16_t version_major,
+    uint16_t version_minor,
+    bool *result);
+
+/** Says whether a major version of an extension works on an agent, and up to which minor version. */
+hsa_status_t hsa_agent_major_extension_supported(
+    uint16_t extension,
+    hsa_agent_t agent,
+    uint16_t version_major,
+    uint16_t *version_minor,
+    bool *result);
+
+/** Fills in the table of functions of one version of an extension. */
+hsa_status_t hsa_system_get_extension_table(
+    uint16_t extension,
+    uint16_t version_major,
+    uint16_t version_minor,
+    void *table);
+
+/** Fills in up to `table_length` bytes of an extension's table of functions. */
+hsa_status_t hsa_system_get_major_extension_table(
+    uint16_t extension,
+    uint16_t version_major,
+    size_t table_length,
+    void *table);
 
 /* ---- Unsupported calls: each returns `HSA_STATUS_ERROR` ---- */
 
@@ -1489,6 +1976,10 @@ hsa_status_t hsa_ext_sampler_create(
     const hsa_ext_sampler_descriptor_t *sampler_descriptor,
     hsa_ext_sampler_t *sampler);
 hsa_status_t hsa_ext_sampler_destroy(hsa_agent_t agent, hsa_ext_sampler_t sampler);
+hsa_status_t hsa_amd_image_get_info_max_dim(
+    hsa_agent_t agent,
+    hsa_agent_info_t attribute,
+    void *value);
 hsa_status_t hsa_amd_image_create(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_t *image_descriptor,
@@ -1618,6 +2109,233 @@ hsa_status_t hsa_ext_program_finalize(
     const char *options,
     hsa_code_object_type_t code_object_type,
     hsa_code_object_t *code_object);
+
+/* ---- Waiting for signals ---- */
+
+/**
+ * Waits until the condition holds or `timeout_hint` nanoseconds have passed, and returns the last
+ * value seen. An active wait never sleeps. With no such signal, or once the runtime has shut
+ * down, it returns a value that does not satisfy the condition.
+ */
+hsa_signal_value_t hsa_signal_wait_relaxed(
+    hsa_signal_t signal,
+    hsa_signal_condition_t condition,
+    hsa_signal_value_t compare_value,
+    uint64_t timeout_hint,
+    hsa_wait_state_t wait_state_hint);
+hsa_signal_value_t hsa_signal_wait_scacquire(
+    hsa_signal_t signal,
+    hsa_signal_condition_t condition,
+    hsa_signal_value_t compare_value,
+    uint64_t timeout_hint,
+    hsa_wait_state_t wait_state_hint);
+hsa_signal_value_t hsa_signal_wait_acquire(
+    hsa_signal_t signal,
+    hsa_signal_condition_t condition,
+    hsa_signal_value_t compare_value,
+    uint64_t timeout_hint,
+    hsa_wait_state_t wait_state_hint);
+
+/**
+ * Waits until any condition holds. Returns the first such one's index, and gives its value in
+ * `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`.
+ */
+uint32_t hsa_amd_signal_wait_any(
+    uint32_t signal_count,
+    hsa_signal_t *signals,
+    hsa_signal_condition_t *conds,
+    hsa_signal_value_t *values,
+    uint64_t timeout_hint,
+    hsa_wait_state_t wait_hint,
+    hsa_signal_value_t *satisfying_value);
+
+/** Makes a list of signals to wait on together. */
+hsa_status_t hsa_signal_group_create(
+    uint32_t num_signals,
+    const hsa_signal_t *signals,
+    uint32_t num_consumers,
+    const hsa_agent_t *consumers,
+    hsa_signal_group_t *signal_group);
+
+/** Destroys a group, and leaves its signals alone. */
+hsa_status_t hsa_signal_group_destroy(hsa_signal_group_t signal_group);
+
+/** Waits until any signal of a group satisfies its condition, and gives that signal and its value. */
+hsa_status_t hsa_signal_group_wait_any_relaxed(
+    hsa_signal_group_t signal_group,
+    const hsa_signal_condition_t *conditions,
+    const hsa_signal_value_t *compare_values,
+    hsa_wait_state_t wait_state_hint,
+    hsa_signal_t *signal,
+    hsa_signal_value_t *value);
+hsa_status_t hsa_signal_group_wait_any_scacquire(
+    hsa_signal_group_t signal_group,
+    const hsa_signal_condition_t *conditions,
+    const hsa_signal_value_t *compare_values,
+    hsa_wait_state_t wait_state_hint,
+    hsa_signal_t *signal,
+    hsa_signal_value_t *value);
+
+/* ---- Atomic operations on a queue's indices ---- */
+
+/** The id of the next packet to consume. */
+uint64_t hsa_queue_load_read_index_relaxed(const hsa_queue_t *queue);
+uint64_t hsa_queue_load_read_index_scacquire(const hsa_queue_t *queue);
+uint64_t hsa_queue_load_read_index_acquire(const hsa_queue_t *queue);
+
+/** For a soft queue's consumer: frees the slots before `value`. */
+void hsa_queue_store_read_index_relaxed(const hsa_queue_t *queue, uint64_t value);
+void hsa_queue_store_read_index_screlease(const hsa_queue_t *queue, uint64_t value);
+void hsa_queue_store_read_index_release(const hsa_queue_t *queue, uint64_t value);
+
+/** The id of the next packet to reserve. */
+uint64_t hsa_queue_load_write_index_relaxed(const hsa_queue_t *queue);
+uint64_t hsa_queue_load_write_index_scacquire(const hsa_queue_t *queue);
+uint64_t hsa_queue_load_write_index_acquire(const hsa_queue_t *queue);
+
+/** For a single producer: reserves the slots before `value`. */
+void hsa_queue_store_write_index_relaxed(const hsa_queue_t *queue, uint64_t value);
+void hsa_queue_store_write_index_screlease(const hsa_queue_t *queue, uint64_t value);
+void hsa_queue_store_write_index_release(const hsa_queue_t *queue, uint64_t value);
+
+/** Reserves `value` slots, and returns the first one's id. The caller then waits for room. */
+uint64_t hsa_queue_add_write_index_relaxed(const hsa_queue_t *queue, uint64_t value);
+uint64_t hsa_queue_add_write_index_scacquire(const hsa_queue_t *queue, uint64_t value);
+uint64_t hsa_queue_add_write_index_screlease(const hsa_queue_t *queue, uint64_t value);
+uint64_t hsa_queue_add_write_index_scacq_screl(const hsa_queue_t *queue, uint64_t value);
+uint64_t hsa_queue_add_write_index_acquire(const hsa_queue_t *queue, uint64_t value);
+uint64_t hsa_queue_add_write_index_release(const hsa_queue_t *queue, uint64_t value);
+uint64_t hsa_queue_add_write_index_acq_rel(const hsa_queue_t *queue, uint64_t value);
+
+/** Sets the write index if it is `expected`, and returns the old one. */
+uint64_t hsa_queue_cas_write_index_relaxed(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+uint64_t hsa_queue_cas_write_index_scacquire(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+uint64_t hsa_queue_cas_write_index_screlease(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+uint64_t hsa_queue_cas_write_index_scacq_screl(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+uint64_t hsa_queue_cas_write_index_acquire(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+uint64_t hsa_queue_cas_write_index_release(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+uint64_t hsa_queue_cas_write_index_acq_rel(
+    const hsa_queue_t *queue,
+    uint64_t expected,
+    uint64_t value);
+
+/* ---- Atomic operations on a signal's value ---- */
+
+/** Reads the value. */
+hsa_signal_value_t hsa_signal_load_relaxed(hsa_signal_t signal);
+hsa_signal_value_t hsa_signal_load_scacquire(hsa_signal_t signal);
+hsa_signal_value_t hsa_signal_load_acquire(hsa_signal_t signal);
+
+/** Sets the value and wakes what waits for it. On a doorbell, it rings. */
+void hsa_signal_store_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_store_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_store_release(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Sets the value and wakes nobody. */
+void hsa_signal_silent_store_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_silent_store_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Sets the value, and returns the old one. */
+hsa_signal_value_t hsa_signal_exchange_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_exchange_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_exchange_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_exchange_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_exchange_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_exchange_release(hsa_signal_t signal, hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_exchange_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Sets the value if it is `expected`, and returns the old one. */
+hsa_signal_value_t hsa_signal_cas_relaxed(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_cas_scacquire(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_cas_screlease(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_cas_scacq_screl(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_cas_acquire(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_cas_release(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+hsa_signal_value_t hsa_signal_cas_acq_rel(
+    hsa_signal_t signal,
+    hsa_signal_value_t expected,
+    hsa_signal_value_t value);
+
+/** Adds to the value. */
+void hsa_signal_add_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_add_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_add_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_add_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_add_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_add_release(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_add_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Subtracts from the value. */
+void hsa_signal_subtract_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_subtract_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_subtract_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_subtract_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_subtract_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_subtract_release(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_subtract_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Clears the bits that `value` lacks. */
+void hsa_signal_and_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_and_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_and_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_and_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_and_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_and_release(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_and_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Sets the bits of `value`. */
+void hsa_signal_or_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_or_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_or_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_or_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_or_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_or_release(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_or_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
+
+/** Flips the bits of `value`. */
+void hsa_signal_xor_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_xor_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_xor_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_xor_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_xor_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_xor_release(hsa_signal_t signal, hsa_signal_value_t value);
+void hsa_signal_xor_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
 typedef struct CoreApiTable {
     ApiTableVersion version;

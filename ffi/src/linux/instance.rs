@@ -1,10 +1,182 @@
 //! Starting and stopping the runtime.
 
 use crate::prelude::*;
+use aqlite_os_linux::system::{System, SystemConfig};
+use core::cell::{Cell, UnsafeCell};
+use core::mem::MaybeUninit;
+use core::ops::Deref;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 
-/// The running system.
-pub fn system() -> hsa_status_t {
-    Err(HSA_STATUS_ERROR_NOT_INITIALIZED)
+/// What starting and stopping change, under the life lock.
+pub struct Life {
+    /// Calls of `hsa_init` that `hsa_shut_down` has not undone.
+    count: Cell<i32>,
+    /// Whether the last `hsa_shut_down` is under way.
+    stopping: Cell<bool>,
+    #[cfg(feature = "tools")]
+    pub tools: [Cell<Option<super::tools::aqlite_tool_unload_t>>; super::tools::AQLITE_MAX_TOOLS],
+}
+
+/// The process's one runtime.
+struct Instance {
+    lock: UnsafeCell<libc::pthread_mutex_t>,
+    /// The thread that has the lock, which tools' callbacks may take again.
+    holder: AtomicUsize,
+    life: UnsafeCell<Life>,
+    system: UnsafeCell<MaybeUninit<System>>,
+}
+
+// SAFETY: `life` is used, and `system` written, only under the lock. `RUNNING` publishes `system`.
+unsafe impl Sync for Instance {}
+
+static INSTANCE: Instance = Instance {
+    lock: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
+    holder: AtomicUsize::new(0),
+    life: UnsafeCell::new(Life::new()),
+    system: UnsafeCell::new(MaybeUninit::uninit()),
+};
+static RUNNING: AtomicBool = AtomicBool::new(false);
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+impl Life {
+    const fn new() -> Self {
+        Self {
+            count: Cell::new(0),
+            stopping: Cell::new(false),
+            #[cfg(feature = "tools")]
+            tools: [const { Cell::new(None) }; _],
+        }
+    }
+}
+
+/// Holds the life lock.
+pub struct LifeGuard {
+    outermost: bool,
+}
+
+pub fn life() -> LifeGuard {
+    // SAFETY: always allowed.
+    let this_thread = unsafe { libc::pthread_self() } as usize;
+    // Relaxed: only this thread can have stored its own id.
+    let outermost = INSTANCE.holder.load(Relaxed) != this_thread;
+    if outermost {
+        // SAFETY: the mutex is initialised, and this thread does not hold it.
+        unsafe { libc::pthread_mutex_lock(INSTANCE.lock.get()) };
+        INSTANCE.holder.store(this_thread, Relaxed);
+    }
+    LifeGuard { outermost }
+}
+
+impl Deref for LifeGuard {
+    type Target = Life;
+
+    fn deref(&self) -> &Life {
+        // SAFETY: this thread has the lock.
+        unsafe { &*INSTANCE.life.get() }
+    }
+}
+
+impl Drop for LifeGuard {
+    fn drop(&mut self) {
+        if self.outermost {
+            INSTANCE.holder.store(0, Relaxed);
+            // SAFETY: this thread has the lock.
+            unsafe { libc::pthread_mutex_unlock(INSTANCE.lock.get()) };
+        }
+    }
+}
+
+/// The running system. HSA forbids a call to overlap the last `hsa_shut_down`; callbacks may,
+/// because their threads are joined before anything is freed.
+#[inline(always)]
+pub fn system() -> Result<&'static System, Failure> {
+    // Acquire: pairs with `start`.
+    require(RUNNING.load(Acquire), HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    // SAFETY: it was written before `RUNNING` was set.
+    Ok(unsafe { (*INSTANCE.system.get()).assume_init_ref() })
+}
+
+/// Tells this start of the runtime from earlier ones, in this process and in its parents.
+pub fn generation() -> u32 {
+    GENERATION.load(Relaxed)
+}
+
+/// Runs in the child of a `fork`, which has none of the runtime's threads and may have inherited
+/// any lock in mid-use. It abandons the runtime. The memory stays mapped, so old handles can still
+/// be read, and no new one can be mistaken for them.
+extern "C" fn abandon() {
+    RUNNING.store(false, Relaxed);
+    INSTANCE.holder.store(0, Relaxed);
+    // SAFETY: the child has one thread.
+    unsafe {
+        INSTANCE.lock.get().write(libc::PTHREAD_MUTEX_INITIALIZER);
+        INSTANCE.life.get().write(Life::new());
+    }
+    #[cfg(feature = "tools")]
+    super::api_table::close();
+}
+
+/// Takes the life lock for a start. The fork handler comes first, so that no child finds it held.
+pub fn prepare() -> Result<LifeGuard, Failure> {
+    static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
+    // Relaxed: two threads may both register it, which does no harm.
+    if !WATCHING_FORKS.load(Relaxed) {
+        // SAFETY: the handler is async-signal-safe, and `dlclose` unregisters it.
+        let registered = unsafe { libc::pthread_atfork(None, None, Some(abandon)) } == 0;
+        require(registered, HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
+        WATCHING_FORKS.store(true, Relaxed);
+    }
+    let life = life();
+    require(!life.stopping.get(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+    Ok(life)
+}
+
+/// Starts a runtime. None is running.
+pub fn start(life: &Life, config: &SystemConfig) -> hsa_status_t {
+    let system = System::new(config)?;
+    // SAFETY: nothing reads it until `RUNNING` is set.
+    unsafe { INSTANCE.system.get().write(MaybeUninit::new(system)) };
+    GENERATION.fetch_add(1, Relaxed);
+    life.count.set(1);
+    RUNNING.store(true, Release);
+    #[cfg(feature = "tool-loader")]
+    super::tool_loader::load_all(life);
+    Ok(())
+}
+
+/// Starts the runtime, or counts one more user of it. It starts no thread.
+#[export]
+fn hsa_init() -> hsa_status_t {
+    let life = prepare()?;
+    match life.count.get() {
+        0 => return start(&life, &SystemConfig::new()),
+        i32::MAX => return Err(HSA_STATUS_ERROR_REFCOUNT_OVERFLOW),
+        count => life.count.set(count + 1),
+    }
+    Ok(())
+}
+
+/// Undoes one `hsa_init`. The last call stops all queues, waits for running kernels and callbacks,
+/// and frees everything.
+#[export]
+fn hsa_shut_down() -> hsa_status_t {
+    // Before the lock too, which a shut-down holds while it waits for this very callback.
+    system()?;
+    let life = life();
+    require(life.count.get() > 0, HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    life.count.set(life.count.get() - 1);
+    if life.count.get() > 0 {
+        return Ok(());
+    }
+    life.stopping.set(true);
+    #[cfg(feature = "tools")]
+    super::tools::detach_all(&life);
+    RUNNING.store(false, Relaxed);
+    // SAFETY: it is running, and new calls are now refused.
+    unsafe { (*INSTANCE.system.get()).assume_init_drop() };
+    super::intercept::shut_down();
+    life.stopping.set(false);
+    Ok(())
 }
 
 /// Gives the name and meaning of a status. It needs no `hsa_init`.

@@ -2,8 +2,8 @@
 
 /// Exports calls that only fail.
 macro_rules! unsupported {
-    ($(fn $name:ident($($parameter:ident: $type:ty),*) -> hsa_status_t;)*) => {$(
-        #[export]
+    ($($(#[$option:ident])? fn $name:ident($($parameter:ident: $type:ty),*) -> hsa_status_t;)*) => {$(
+        #[export($($option)?)]
         fn $name($(_: $type),*) -> hsa_status_t {
             system()?;
             Err(HSA_STATUS_ERROR)
@@ -11,14 +11,34 @@ macro_rules! unsupported {
     )*};
 }
 
+mod agent;
 #[cfg(feature = "tools")]
 mod api_entries;
 #[cfg(feature = "tools")]
 pub mod api_table;
 mod code_object;
+mod config;
+mod copy;
+mod events;
+mod handles;
 pub mod instance;
+mod intercept;
+mod isa;
+mod memory;
+#[cfg(feature = "cpu-agent")]
+mod native;
+mod pool;
+mod profiling;
+mod queue;
 mod sampling;
+mod signal;
+mod system_info;
+#[cfg(feature = "tool-loader")]
+mod tool_loader;
+#[cfg(feature = "tools")]
+mod tools;
 mod unsupported;
+mod wait;
 
 #[link(name = "c")]
 unsafe extern "C" {}

@@ -41,6 +41,9 @@ unsupported! {
         sampler_descriptor: *const hsa_ext_sampler_descriptor_t, sampler: *mut hsa_ext_sampler_t)
         -> hsa_status_t;
     fn hsa_ext_sampler_destroy(agent: hsa_agent_t, sampler: hsa_ext_sampler_t) -> hsa_status_t;
+    #[no_table_entry]
+    fn hsa_amd_image_get_info_max_dim(agent: hsa_agent_t, attribute: hsa_agent_info_t,
+        value: *mut c_void) -> hsa_status_t;
     fn hsa_amd_image_create(agent: hsa_agent_t, image_descriptor: *const hsa_ext_image_descriptor_t,
         image_layout: *const hsa_amd_image_descriptor_t, image_data: *const c_void,
         access_permission: hsa_access_permission_t, image: *mut hsa_ext_image_t) -> hsa_status_t;

@@ -486,7 +486,7 @@ impl<'a> Worker<'a> {
             unsafe { (job.function)(&mut workgroup, job.context) };
             (workgroup.trapped != 0).then(|| {
                 lane.settings.halted.store(true, Relaxed);
-                job.queue().raise(Error::KernelTrap);
+                job.queue().raise(workgroup.cause());
                 job.queue().fault().unwrap_or(Error::KernelTrap)
             })
         });

@@ -1,7 +1,7 @@
 //! What a native kernel is told.
 
-use aqlite_core::Bounds;
 use aqlite_core::abi::KernelDispatch;
+use aqlite_core::{Bounds, Error};
 use core::ffi::c_void;
 use core::ops::{Deref, Range};
 
@@ -57,10 +57,20 @@ impl Workgroup<'_> {
         unsafe { core::slice::from_raw_parts_mut(self.group_memory, self.group_bytes as usize) }
     }
 
-    /// Faults the queue with [`Error::KernelTrap`](aqlite_core::Error) once this call returns.
+    /// Faults the queue with [`Error::KernelTrap`] once this call returns.
     /// Workgroups that have not started are skipped.
     pub fn trap(&mut self) {
         self.trapped = 1;
+    }
+
+    /// As [`Workgroup::trap`], with another cause.
+    pub fn fail(&mut self, cause: Error) {
+        self.trapped = u32::from(cause.code()) << 24;
+    }
+
+    /// Why the kernel trapped.
+    pub(super) fn cause(&self) -> Error {
+        Error::from_code((self.trapped >> 24) as u8).unwrap_or(Error::KernelTrap)
     }
 }
 

@@ -1,0 +1,99 @@
+//! Limits, storage and poll mode.
+
+use super::instance::{prepare, start};
+use crate::prelude::*;
+use aqlite_os_linux::system::{Arena, SystemConfig};
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+/// How the runtime is sized and run. A field that is 0 takes its default.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct aqlite_config_t {
+    /// `sizeof(aqlite_config_t)`, so that later versions can add fields.
+    pub size: usize,
+    /// Starts no thread: work runs in `aqlite_poll` and inside waits.
+    pub poll_mode: bool,
+    /// The CPU agent's threads. Default: one for each core.
+    pub workers: u32,
+    /// Default: 1 Mi.
+    pub max_signals: u32,
+    /// An intercept queue counts twice. Default: 1,024.
+    pub max_queues: u32,
+    /// Handlers, error callbacks and awaited dependencies of copies. Default: 64 Ki.
+    pub max_handlers: u32,
+    /// On one queue. Default: 16.
+    pub max_interceptors: u32,
+    /// The most packets that interceptors may make of one. Default: 64 Ki.
+    pub max_overflow_packets: u32,
+    /// Default: 64 Ki.
+    pub max_kernels: u32,
+    /// Allocations, locks, deallocation callbacks and soft queues. Default: 1 Mi.
+    pub max_allocations: u32,
+    /// Asynchronous copies in flight on the host. Default: 64 Ki.
+    pub max_copies: u32,
+    /// Default: 64 Ki.
+    pub max_signal_groups: u32,
+    /// Group memory for one workgroup of the CPU agent. Default: 64 KiB.
+    pub group_bytes: u32,
+    /// Where all tables, rings and allocations go, until the last `hsa_shut_down`. Default:
+    /// anonymous mappings.
+    pub storage: *mut c_void,
+    /// The bytes at `storage`.
+    pub storage_size: usize,
+}
+
+/// Written under the life lock, while no runtime is running.
+static mut ARENA: MaybeUninit<Arena> = MaybeUninit::uninit();
+
+/// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
+#[export]
+unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
+    let given = config.get()?;
+    valid(
+        given.size == size_of::<aqlite_config_t>()
+            && given.storage.is_null() == (given.storage_size == 0),
+    )?;
+    let life = prepare()?;
+    require(system().is_err(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+
+    let mut config = SystemConfig::new();
+    let runtime = &mut config.runtime;
+    runtime.poll_mode = given.poll_mode;
+    // Scopes are Rust's alone.
+    runtime.scopes = 0;
+    if let Some(storage) = NonNull::new(given.storage.cast()) {
+        let arena: *mut Arena = (&raw mut ARENA).cast();
+        // SAFETY: the caller lends the storage, and no runtime uses the last arena any more.
+        runtime.memory = unsafe {
+            arena.write(Arena::new(storage, given.storage_size));
+            &*arena
+        };
+    }
+    let limits = [
+        (&mut runtime.workers, given.workers),
+        (&mut runtime.signals, given.max_signals),
+        (&mut runtime.queues, given.max_queues),
+        (&mut runtime.handlers, given.max_handlers),
+        (&mut runtime.interceptors, given.max_interceptors),
+        (&mut runtime.overflow_packets, given.max_overflow_packets),
+        (&mut runtime.kernels, given.max_kernels),
+        (&mut runtime.group_bytes, given.group_bytes),
+        (&mut config.allocations, given.max_allocations),
+        (&mut config.copies, given.max_copies),
+        (&mut config.signal_groups, given.max_signal_groups),
+    ];
+    limits
+        .into_iter()
+        .filter(|(_, given)| *given != 0)
+        .for_each(|(limit, given)| *limit = given);
+    start(&life, &config)
+}
+
+/// In poll mode, does a bounded amount of pending work without sleeping. `did_work`, which may be
+/// null, learns whether there was any.
+#[export]
+fn aqlite_poll(did_work: Out<bool>) -> hsa_status_t {
+    did_work.set_if_wanted(system()?.runtime().poll());
+    Ok(())
+}

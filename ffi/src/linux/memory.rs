@@ -1,0 +1,281 @@
+//! Allocations, locks and pointers.
+
+use super::pool::{global_flags, is_hosts};
+use crate::prelude::*;
+use aqlite_os_linux::system::{Allocation, Pool, PoolKind};
+use core::ptr::{null_mut, with_exposed_provenance_mut as pointer};
+
+fn allocate(pool: Pool<'_>, size: usize, executable: bool, ptr: Out<*mut c_void>) -> hsa_status_t {
+    ptr.check()?;
+    ptr.set(pointer(system()?.allocate(pool, size, executable)?))
+}
+
+/// Allocates whole pages of a region.
+#[export]
+fn hsa_memory_allocate(region: hsa_region_t, size: usize, ptr: Out<*mut c_void>) -> hsa_status_t {
+    allocate(region.get()?, size, false, ptr)
+}
+
+/// Allocates whole pages of a pool. `flags` holds `hsa_amd_memory_pool_flag_t` bits.
+#[export]
+fn hsa_amd_memory_pool_allocate(
+    memory_pool: hsa_amd_memory_pool_t,
+    size: usize,
+    flags: u32,
+    ptr: Out<*mut c_void>,
+) -> hsa_status_t {
+    const KNOWN: u32 = HSA_AMD_MEMORY_POOL_PCIE_FLAG
+        | HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG
+        | HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG;
+    let pool = memory_pool.get()?;
+    valid(flags & !KNOWN == 0)?;
+    allocate(
+        pool,
+        size,
+        flags & HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG != 0,
+        ptr,
+    )
+}
+
+/// Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
+#[export]
+unsafe fn hsa_memory_free(ptr: *mut c_void) -> hsa_status_t {
+    let system = system()?;
+    if !ptr.is_null() {
+        // SAFETY: the caller has finished with the memory.
+        unsafe { system.free(ptr.addr()) }?;
+    }
+    Ok(())
+}
+
+/// The same as `hsa_memory_free`.
+#[export]
+unsafe fn hsa_amd_memory_pool_free(ptr: *mut c_void) -> hsa_status_t {
+    // SAFETY: the caller's promise.
+    unsafe { hsa_memory_free(ptr) }
+}
+
+/// Lets an agent use a coarse-grained buffer. Others keep their access.
+#[export]
+fn hsa_memory_assign_agent(
+    ptr: *mut c_void,
+    agent: hsa_agent_t,
+    access: hsa_access_permission_t,
+) -> hsa_status_t {
+    let (system, agent) = (system()?, agent.get()?);
+    valid(
+        !ptr.is_null() && (HSA_ACCESS_PERMISSION_RO..=HSA_ACCESS_PERMISSION_RW).contains(&access),
+    )?;
+    if system.allocation(ptr.addr(), 1).is_some() {
+        system.allow_access(ptr.addr(), agent)?;
+    }
+    Ok(())
+}
+
+/// Checks a hint that full-profile agents will use a buffer. They need no preparation.
+#[export]
+fn hsa_memory_register(ptr: *mut c_void, size: usize) -> hsa_status_t {
+    system()?;
+    valid(ptr.is_null() || size != 0)
+}
+
+/// Withdraws the hint.
+#[export]
+fn hsa_memory_deregister(_ptr: *mut c_void, _size: usize) -> hsa_status_t {
+    system().map(drop)
+}
+
+/// Lets these agents use an allocation, beside those that can already. `flags` must be null.
+#[export]
+fn hsa_amd_agents_allow_access(
+    num_agents: u32,
+    agents: In<hsa_agent_t>,
+    flags: In<u32>,
+    ptr: *const c_void,
+) -> hsa_status_t {
+    let system = system()?;
+    valid(num_agents != 0 && flags.is_null())?;
+    let agents = agents.slice(num_agents as usize)?;
+    agents.iter().try_for_each(|agent| agent.get().map(drop))?;
+    agents
+        .iter()
+        .try_for_each(|agent| Ok(system.allow_access(ptr.addr(), agent.get()?)?))
+}
+
+/// # Safety
+/// The memory stays mapped until it is unlocked.
+unsafe fn lock(
+    host_ptr: *mut c_void,
+    size: usize,
+    agents: In<hsa_agent_t>,
+    count: c_int,
+    pool: Pool<'_>,
+    agent_ptr: Out<*mut c_void>,
+) -> hsa_status_t {
+    agent_ptr.check()?;
+    valid(!host_ptr.is_null() && count >= 0 && agents.is_null() == (count == 0))?;
+    agents
+        .slice(count as usize)?
+        .iter()
+        .try_for_each(|agent| agent.get().map(drop))?;
+    // SAFETY: the caller's promise.
+    agent_ptr.set(pointer(unsafe {
+        system()?.lock(host_ptr.expose_provenance(), size, pool)
+    }?))
+}
+
+/// Lets every agent use some of the program's own memory, at the address given back.
+#[export]
+unsafe fn hsa_amd_memory_lock(
+    host_ptr: *mut c_void,
+    size: usize,
+    agents: Out<hsa_agent_t>,
+    num_agent: c_int,
+    agent_ptr: Out<*mut c_void>,
+) -> hsa_status_t {
+    let pool = non_null(system()?.host_pool(PoolKind::Coarse))?;
+    // SAFETY: the caller's promise.
+    unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
+}
+
+/// The same, as memory of one of the host's pools. `flags` must be 0.
+#[export]
+unsafe fn hsa_amd_memory_lock_to_pool(
+    host_ptr: *mut c_void,
+    size: usize,
+    agents: Out<hsa_agent_t>,
+    num_agent: c_int,
+    pool: hsa_amd_memory_pool_t,
+    flags: u32,
+    agent_ptr: Out<*mut c_void>,
+) -> hsa_status_t {
+    let pool = pool.get()?;
+    require(
+        is_hosts(pool) && pool.info.kind != PoolKind::Group,
+        HSA_STATUS_ERROR_INVALID_MEMORY_POOL,
+    )?;
+    valid(flags == 0)?;
+    // SAFETY: the caller's promise.
+    unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
+}
+
+/// Undoes one lock that starts at `host_ptr`. As in ROCr, any other pointer is ignored.
+#[export]
+unsafe fn hsa_amd_memory_unlock(host_ptr: *mut c_void) -> hsa_status_t {
+    // SAFETY: agents have finished with the memory.
+    _ = unsafe { system()?.unlock(host_ptr.addr()) };
+    Ok(())
+}
+
+/// Describes the allocation or locked range that holds `ptr`, in as much of `info` as its `size`
+/// allows. If the last three arguments are given, it also lists the agents that can use it.
+#[export]
+fn hsa_amd_pointer_info(
+    ptr: *const c_void,
+    info: Out<hsa_amd_pointer_info_t>,
+    alloc: Option<unsafe extern "C" fn(size: usize) -> *mut c_void>,
+    num_agents_accessible: Out<u32>,
+    accessible: Out<*mut hsa_agent_t>,
+) -> hsa_status_t {
+    let system = system()?;
+    valid(!ptr.is_null())?;
+    let info = info.pointer()?;
+    // SAFETY: every version of the structure starts with its size.
+    let size = unsafe { info.cast::<u32>().read() }.min(size_of::<hsa_amd_pointer_info_t>() as u32);
+    valid(size != 0)?;
+    let memory = system.allocation(ptr.addr(), 1);
+    let answer = describe(
+        size,
+        memory
+            .as_ref()
+            .and_then(|memory| Some((memory, system.pool_of(memory)?))),
+    );
+    // SAFETY: the caller's structure has at least `size` bytes.
+    unsafe {
+        info.as_ptr()
+            .cast::<u8>()
+            .copy_from((&raw const answer).cast(), size as usize)
+    };
+
+    let Some(alloc) = alloc.filter(|_| !num_agents_accessible.is_null() && !accessible.is_null())
+    else {
+        return Ok(());
+    };
+    let users = memory.map_or(0, |memory| memory.agents);
+    let agents = || {
+        system
+            .agents()
+            .filter(|agent| users >> agent.index() & 1 != 0)
+    };
+    let (count, mut list) = (agents().count(), null_mut::<hsa_agent_t>());
+    if count != 0 {
+        // SAFETY: `alloc` works like `malloc`.
+        list = unsafe { alloc(count * size_of::<hsa_agent_t>()) }.cast();
+        require(!list.is_null(), HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
+    }
+    for (index, agent) in agents().take(count).enumerate() {
+        // SAFETY: the list has room for `count` agents.
+        unsafe { list.add(index).write(agent.into()) };
+    }
+    num_agents_accessible
+        .set(count as u32)
+        .and(accessible.set(list))
+}
+
+fn describe(size: u32, found: Option<(&Allocation, Pool<'_>)>) -> hsa_amd_pointer_info_t {
+    let Some((memory, pool)) = found else {
+        // SAFETY: zero suits every field, and is the unknown type.
+        return hsa_amd_pointer_info_t {
+            size,
+            ..unsafe { core::mem::zeroed() }
+        };
+    };
+    hsa_amd_pointer_info_t {
+        size,
+        r#type: if memory.locked {
+            HSA_EXT_POINTER_TYPE_LOCKED
+        } else {
+            HSA_EXT_POINTER_TYPE_HSA
+        },
+        agentBaseAddress: pointer(memory.block.address),
+        hostBaseAddress: pointer(memory.host_address.unwrap_or(0)),
+        sizeInBytes: memory.block.size,
+        userData: pointer(memory.user_data),
+        agentOwner: pool.owner.into(),
+        global_flags: global_flags(pool),
+    }
+}
+
+/// Keeps a pointer with the allocation that holds `ptr`, for `hsa_amd_pointer_info`.
+#[export]
+fn hsa_amd_pointer_info_set_userdata(ptr: *const c_void, userdata: *mut c_void) -> hsa_status_t {
+    Ok(system()?.set_user_data(ptr.addr(), userdata.expose_provenance())?)
+}
+
+/// Has `callback` called once, just before the allocation that holds `ptr` is freed.
+#[export]
+unsafe fn hsa_amd_register_deallocation_callback(
+    ptr: *mut c_void,
+    callback: hsa_amd_deallocation_callback_t,
+    user_data: *mut c_void,
+) -> hsa_status_t {
+    let system = system()?;
+    valid(!ptr.is_null())?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe {
+        system.watch(
+            ptr.addr(),
+            non_null(callback)?,
+            user_data.expose_provenance(),
+        )
+    }?)
+}
+
+/// Withdraws one such callback.
+#[export]
+fn hsa_amd_deregister_deallocation_callback(
+    ptr: *mut c_void,
+    callback: hsa_amd_deallocation_callback_t,
+) -> hsa_status_t {
+    Ok(system()?.unwatch(ptr.addr(), non_null(callback)?)?)
+}

@@ -1,0 +1,50 @@
+//! Timestamps of dispatches and copies.
+
+use super::queue::find_non_null;
+use crate::prelude::*;
+
+/// Turns timestamps on or off for a queue's packets that have not started.
+#[export]
+fn hsa_amd_profiling_set_profiler_enabled(queue: *mut hsa_queue_t, enable: c_int) -> hsa_status_t {
+    find_non_null(queue).map(|queue| queue.set_profiling(enable != 0))
+}
+
+/// Turns timestamps on or off for later asynchronous copies.
+#[export]
+fn hsa_amd_profiling_async_copy_enable(enable: bool) -> hsa_status_t {
+    system().map(|system| system.time_transfers(enable))
+}
+
+/// Gives the system timestamps of the packet that completed `signal`, or 0 if it was not timed.
+#[export]
+fn hsa_amd_profiling_get_dispatch_time(
+    agent: hsa_agent_t,
+    signal: hsa_signal_t,
+    time: Out<hsa_amd_profiling_dispatch_time_t>,
+) -> hsa_status_t {
+    let (agent, ticks) = (agent.get()?, signal.get()?.timestamps());
+    let [start, end] = ticks.map_or([0; 2], |ticks| {
+        [ticks.start, ticks.end].map(|ticks| agent.nanoseconds(ticks))
+    });
+    time.set(hsa_amd_profiling_dispatch_time_t { start, end })
+}
+
+/// The same for a copy.
+#[export]
+fn hsa_amd_profiling_get_async_copy_time(
+    signal: hsa_signal_t,
+    time: Out<hsa_amd_profiling_async_copy_time_t>,
+) -> hsa_status_t {
+    let core::ops::Range { start, end } = signal.get()?.timestamps().unwrap_or_default();
+    time.set(hsa_amd_profiling_async_copy_time_t { start, end })
+}
+
+/// Turns one of an agent's own timestamps into a system timestamp.
+#[export]
+fn hsa_amd_profiling_convert_tick_to_system_domain(
+    agent: hsa_agent_t,
+    agent_tick: u64,
+    system_tick: Out<u64>,
+) -> hsa_status_t {
+    system_tick.set(agent.get()?.nanoseconds(agent_tick))
+}

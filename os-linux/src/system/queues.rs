@@ -1,0 +1,108 @@
+//! Queues that belong to an agent, and soft queues in a pool's memory.
+
+use super::topology::Backend;
+use super::{Agent, Event, GRANULE, Pool, System};
+use crate::{Queue, QueueOptions, Signal};
+use aqlite_core::abi::{HsaQueue, Packet, QueueType};
+use aqlite_core::{Error, Result};
+use core::ptr::{NonNull, with_exposed_provenance_mut};
+
+// A queue's tag is its agent's index, or the address of the ring that was allocated for it.
+
+impl System {
+    /// Creates a queue on `agent`. A ring smaller than the agent's smallest is enlarged, and an
+    /// agent without this type of queue answers [`Error::Unsupported`]. The tag is the system's.
+    pub fn create_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
+        let info = agent.info();
+        if !options.size.is_power_of_two() {
+            return Err(Error::InvalidSize);
+        }
+        if info.features == 0
+            || (options.queue_type == QueueType::Cooperative && !info.cooperative_queues)
+        {
+            return Err(Error::Unsupported);
+        }
+        if options.size > info.max_queue_size {
+            return Err(Error::InvalidSize);
+        }
+        let options = QueueOptions {
+            size: options.size.max(info.min_queue_size),
+            tag: agent.index().into(),
+            ..*options
+        };
+        match agent.backend {
+            Backend::Host => Err(Error::Unsupported),
+            #[cfg(feature = "cpu-agent")]
+            Backend::Cpu => self.runtime.queue_with(&options),
+            #[cfg(feature = "cpu-agent")]
+            Backend::Simulated(hook) => self.runtime.queue_with(&QueueOptions {
+                dispatch_hook: Some(hook),
+                max_workgroup_size: info.max_workgroup_size.into(),
+                ..options
+            }),
+            Backend::Device(device) => device.create_queue(&self.runtime, &options),
+        }
+    }
+
+    /// Creates a queue for a runtime's own work rather than the program's. If anybody
+    /// [listens](System::listen), it is an intercept queue and they are told.
+    pub fn create_own_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
+        let queue = self.create_queue(agent, options)?;
+        if !self.lists.events.has_listeners() {
+            return Ok(queue);
+        }
+        self.runtime
+            .intercept(queue)
+            .inspect(|queue| self.report(agent, Event::OwnQueue(queue)))
+    }
+
+    /// The agent on which [`System::create_queue`] made a queue.
+    pub fn agent_of(&self, queue: &Queue) -> Option<&Agent> {
+        self.agent(u8::try_from(queue.tag()).ok().filter(|&index| index != 0)?)
+    }
+
+    /// Creates a soft queue whose ring is in `pool`, and which is known only by its address, as
+    /// in C. It lives until [`System::destroy_queue`].
+    pub fn create_soft_queue(
+        &self,
+        pool: Pool<'_>,
+        options: &QueueOptions,
+        doorbell: &Signal,
+    ) -> Result<*const HsaQueue> {
+        if !pool.info.host_accessible {
+            return Err(Error::InvalidAllocation);
+        }
+        let slots = crate::queue::Queues::check_size(&self.runtime.state, options.size, 1)?;
+        let address = self.allocate(pool, slots * size_of::<Packet>(), false)?;
+        let ring = NonNull::new(with_exposed_provenance_mut(address)).ok_or(Error::OutOfMemory)?;
+        let options = QueueOptions {
+            tag: address as u64,
+            ..*options
+        };
+        // SAFETY: the allocation is the ring's alone, and is freed only when it has no queue.
+        unsafe {
+            let queue = self.runtime.soft_queue_in(&options, doorbell, ring);
+            queue
+                .map(Queue::into_raw)
+                .inspect_err(|_| _ = self.free(address))
+        }
+    }
+
+    /// As [`Runtime::destroy_queue`](crate::Runtime::destroy_queue), and frees a soft queue's ring.
+    ///
+    /// # Safety
+    /// As for that function. A soft queue came from [`System::create_soft_queue`], and nothing
+    /// uses its ring any more.
+    pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let tag = self.runtime.queue_from_raw(queue)?.tag() as usize;
+            self.runtime.destroy_queue(queue)?;
+            if tag >= GRANULE {
+                self.free(tag)
+            } else {
+                Ok(())
+            }
+        }
+    }
+}

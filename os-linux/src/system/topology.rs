@@ -1,0 +1,261 @@
+//! The agents, their pools and their instruction sets. All stay until the system shuts down.
+
+use super::{Access, AgentInfo, Device, Link, Name, PoolInfo, PoolKind, System, host};
+use aqlite_core::{Error, Result};
+use core::sync::atomic::{AtomicBool, Ordering};
+
+/// The most agents, the host included. A set of them is a `u64`.
+pub const MAX_AGENTS: usize = 64;
+/// The most pools of one agent.
+pub const MAX_POOLS: usize = 4;
+/// The most instruction-set names, of agents and from [`System::isa_named`] together.
+pub const MAX_ISAS: usize = 256;
+
+/// What runs an agent's queues.
+#[derive(Clone, Copy)]
+pub(super) enum Backend {
+    Host,
+    #[cfg(feature = "cpu-agent")]
+    Cpu,
+    #[cfg(feature = "cpu-agent")]
+    Simulated(aqlite_core::abi::KernelObject),
+    Device(&'static dyn Device),
+}
+
+/// Something that owns memory or runs packets.
+pub struct Agent {
+    index: u8,
+    info: AgentInfo,
+    pools: [Option<PoolInfo>; MAX_POOLS],
+    coherent: AtomicBool,
+    pub(super) backend: Backend,
+}
+
+/// One of an agent's kinds of memory.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Pool<'a> {
+    /// Whose it is.
+    pub owner: &'a Agent,
+    /// Its position among its owner's pools.
+    pub index: u8,
+    /// What it is.
+    pub info: &'a PoolInfo,
+}
+
+impl Agent {
+    /// Its number for [`System::agent`]. The host's is 0.
+    pub fn index(&self) -> u8 {
+        self.index
+    }
+
+    /// What it is.
+    pub fn info(&self) -> &AgentInfo {
+        &self.info
+    }
+
+    /// The hardware behind it, unless it runs on the host's cores.
+    pub fn device(&self) -> Option<&'static dyn Device> {
+        match self.backend {
+            Backend::Device(device) => Some(device),
+            _ => None,
+        }
+    }
+
+    /// Whether this is the agent that runs native kernels.
+    pub fn is_cpu_agent(&self) -> bool {
+        #[cfg(feature = "cpu-agent")]
+        return matches!(self.backend, Backend::Cpu);
+        #[cfg(not(feature = "cpu-agent"))]
+        false
+    }
+
+    /// One of its pools.
+    pub fn pool(&self, index: u8) -> Option<Pool<'_>> {
+        let info = self.pools.get(usize::from(index))?.as_ref()?;
+        Some(Pool {
+            owner: self,
+            index,
+            info,
+        })
+    }
+
+    /// Its pools.
+    pub fn pools(&self) -> impl Iterator<Item = Pool<'_>> {
+        (0..).map_while(|index| self.pool(index))
+    }
+
+    /// Whether it can use `pool`.
+    pub fn access(&self, pool: Pool<'_>) -> Access {
+        let on_request = |possible: bool| {
+            if possible {
+                Access::OnRequest
+            } else {
+                Access::Never
+            }
+        };
+        match (self.device(), pool.owner.device()) {
+            _ if self.index == pool.owner.index => Access::ByDefault,
+            _ if pool.info.kind == PoolKind::Group => Access::Never,
+            (None, None) => Access::ByDefault,
+            (None, Some(_)) => on_request(pool.info.host_accessible),
+            (Some(_), None) => Access::OnRequest,
+            (Some(_), Some(_)) => on_request(
+                self.link(pool.owner).is_some()
+                    && (pool.info.kind == PoolKind::Coarse
+                        || self.info.gpu.hive == pool.owner.info.gpu.hive),
+            ),
+        }
+    }
+
+    /// The connection to another agent's memory. There is none between parts of the host.
+    pub fn link(&self, other: &Agent) -> Option<Link> {
+        let is_apart = |agent: &Agent| agent.index != 0 && !agent.is_cpu_agent();
+        match (self.device(), other.device()) {
+            _ if self.index == other.index => None,
+            (Some(device), Some(_)) => device.link(other),
+            _ => [self, other]
+                .into_iter()
+                .find(|agent| is_apart(agent))
+                .map(|agent| agent.info.host_link),
+        }
+    }
+
+    /// Whether fine-grained memory is to be coherent for it. Queries report what
+    /// [`Agent::set_coherent`] was last given; the memory is coherent either way.
+    pub fn is_coherent(&self) -> bool {
+        self.coherent.load(Ordering::Relaxed)
+    }
+
+    /// See [`Agent::is_coherent`].
+    pub fn set_coherent(&self, coherent: bool) {
+        self.coherent.store(coherent, Ordering::Relaxed);
+    }
+
+    /// Turns one of its timestamps into nanoseconds of the runtime's clock.
+    pub fn nanoseconds(&self, ticks: u64) -> u64 {
+        self.device()
+            .map_or(ticks, |device| device.nanoseconds(ticks))
+    }
+}
+
+impl System {
+    /// Every agent: the host, then devices and simulated agents, and last the CPU agent, so that
+    /// a program that takes the first agent with queues finds an accelerator if there is one.
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        let agents = self.discovered();
+        let (others, cpu) = (agents.iter(), agents.iter());
+        others
+            .filter(|agent| !agent.is_cpu_agent())
+            .chain(cpu.filter(|agent| agent.is_cpu_agent()))
+    }
+
+    /// The agent with this [`Agent::index`].
+    pub fn agent(&self, index: u8) -> Option<&Agent> {
+        self.discovered().get(usize::from(index))
+    }
+
+    /// The agent that runs native kernels, if this build has it.
+    pub fn cpu_agent(&self) -> Option<&Agent> {
+        self.discovered().iter().find(|agent| agent.is_cpu_agent())
+    }
+
+    /// The host's pool of a kind.
+    pub fn host_pool(&self, kind: PoolKind) -> Option<Pool<'_>> {
+        self.agent(0)?.pools().find(|pool| pool.info.kind == kind)
+    }
+
+    /// Looks for agents on the first call, so that a program that asks for none does not wait.
+    fn discovered(&self) -> &[Agent] {
+        // Acquire: pairs with the store below.
+        if !self.is_discovered.load(Ordering::Acquire) {
+            let _discovering = self.discovering.lock(self.platform());
+            if !self.is_discovered.load(Ordering::Relaxed) {
+                self.discover();
+                self.is_discovered.store(true, Ordering::Release);
+            }
+        }
+        self.lists.agents.as_slice()
+    }
+
+    /// The tables are empty, so adding these agents cannot fail.
+    fn discover(&self) {
+        let host = host::describe();
+        _ = self.add_agent(&host, &host::pools(), Backend::Host);
+        #[cfg(feature = "cpu-agent")]
+        self.add_cpu_agent(&host);
+    }
+
+    /// Lists an accelerator, with up to [`MAX_POOLS`] pools.
+    pub fn add_device(
+        &self,
+        info: &AgentInfo,
+        pools: &[PoolInfo],
+        device: &'static dyn Device,
+    ) -> Result<&Agent> {
+        self.discovered();
+        self.add_agent(info, pools, Backend::Device(device))
+    }
+
+    pub(super) fn add_agent(
+        &self,
+        info: &AgentInfo,
+        pools: &[PoolInfo],
+        backend: Backend,
+    ) -> Result<&Agent> {
+        if pools.len() > MAX_POOLS {
+            return Err(Error::InvalidArgument);
+        }
+        if info.isa != Name::default() {
+            self.remember_isa(info.isa)?;
+        }
+        let make = |index: usize| Agent {
+            index: index as u8,
+            info: *info,
+            pools: core::array::from_fn(|index| pools.get(index).copied()),
+            coherent: AtomicBool::new(true),
+            backend,
+        };
+        self.lists
+            .agents
+            .push(self.platform(), make)
+            .ok_or(Error::TooManyAgents)
+    }
+
+    /// Every instruction set that has been named so far. A position in this list never changes.
+    pub fn isas(&self) -> &[Name] {
+        self.discovered();
+        self.lists.isas.as_slice()
+    }
+
+    /// The position in [`System::isas`] of an agent's instruction set, or of any AMDGPU target.
+    pub fn isa_named(&self, name: &[u8]) -> Result<usize> {
+        if let Some(position) = self.isas().iter().position(|isa| isa.as_bytes() == name) {
+            return Ok(position);
+        }
+        #[cfg(feature = "code-object")]
+        if name.starts_with(b"amdgcn") && aqlite_core::code_object::Target::parse(name).is_ok() {
+            self.remember_isa(Name::new(name)?)?;
+            return self.isa_named(name);
+        }
+        Err(Error::UnknownTarget)
+    }
+
+    fn remember_isa(&self, name: Name) -> Result<&Name> {
+        self.lists
+            .isas
+            .find_or_push(self.platform(), |isa| *isa == name, |_| name)
+            .ok_or(Error::TooManyAgents)
+    }
+}
+
+/// Whether code built for the instruction set `code` runs on an agent with the set `agent`.
+pub fn isa_runs_on(code: &Name, agent: &Name) -> bool {
+    #[cfg(feature = "code-object")]
+    if let [Ok(code), Ok(agent)] =
+        [code, agent].map(|isa| aqlite_core::code_object::Target::parse(isa.as_bytes()))
+    {
+        return code.runs_on(agent).is_ok();
+    }
+    code == agent
+}

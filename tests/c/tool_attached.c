@@ -1,0 +1,3 @@
+/* tool_client.c as a static program. */
+#define ATTACH
+#include "tool_client.c"

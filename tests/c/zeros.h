@@ -1,0 +1,23 @@
+/* Makes each of CALLS with zero for every argument. The includer lists them as X(name, implemented). */
+#include "cases.h"
+
+/* In the 64-bit calling conventions, the caller may pass more arguments than the callee reads. */
+static hsa_status_t with_zeros(void *function)
+{
+    hsa_status_t (*volatile call)(long, long, long, long, long, long, long, long, long, long, long, long) = function;
+    return call(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+}
+
+BARE_CASE(every_call_needs_the_runtime)
+{
+#define X(name, implemented) FAILS(NOT_INITIALIZED, with_zeros(name));
+    CALLS
+#undef X
+}
+
+CASE(only_unsupported_calls_give_the_general_error)
+{
+#define X(name, implemented) EQUAL(with_zeros(name) != HSA_STATUS_ERROR, implemented);
+    CALLS
+#undef X
+}
