@@ -150,6 +150,46 @@ pub enum Error {
     #[error("malformed hostcall")]
     MalformedHostcall,
 
+    /// A copy, fill or view reaches outside its memory.
+    #[error("the range is outside the buffer")]
+    OutOfBounds,
+    /// A command would write memory that it also uses in another way.
+    #[error("the ranges overlap")]
+    Overlap,
+    /// An argument block is larger than half of the stream's kernarg ring.
+    #[error("the arguments are larger than half of the kernarg ring")]
+    ArgumentsTooLarge,
+    /// A cooperative grid has more workgroups than can run at once.
+    #[error("a cooperative grid has more workgroups than can run at once")]
+    GridTooLarge,
+    /// The record of an event has been reused, and the answer went with it.
+    #[error("the event's record has been recycled")]
+    EventRecycled,
+    /// Timestamps were asked of a stream that does not keep them.
+    #[error("the stream is not profiling")]
+    NotProfiled,
+    /// A host function or a user event reported a failure.
+    #[error("a host function or user event failed")]
+    HostFailed,
+    /// The system refused to read, write or map a file.
+    #[error("the file cannot be read, written or mapped")]
+    File,
+    /// A file ends before the range to be read from it does.
+    #[error("the file is shorter than the transfer")]
+    EndOfFile,
+    /// The host has a buffer mapped.
+    #[error("the buffer is mapped by the host")]
+    BufferMapped,
+    /// A stream's own callback or host function would have to wait for itself.
+    #[error("a stream's own callback or host function cannot wait for it")]
+    WouldDeadlock,
+    /// A recording's memory is used up.
+    #[error("the recording is full")]
+    RecordingFull,
+    /// The stream limit is reached.
+    #[error("the stream limit is reached")]
+    TooManyStreams,
+
     /// The signal limit is reached.
     #[error("the signal limit is reached")]
     TooManySignals,

@@ -69,6 +69,8 @@ mod ring;
 #[cfg(feature = "sampling")]
 pub mod sampling;
 mod signal;
+#[cfg(feature = "stream")]
+pub mod stream;
 pub mod sync;
 
 pub use error::{Error, Result};

@@ -1,0 +1,97 @@
+//! What a stream needs to know about the agent behind its queue, and about its host.
+
+use super::Transfer;
+use crate::abi::KernelObject;
+use crate::{Error, Queue, Result, Rules, Signal};
+
+/// Who makes a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    /// This kernel, with the [`Transfer`] as its arguments and a workgroup for each part.
+    Kernel(KernelObject),
+    /// [`Device::start_transfer`].
+    CopyEngine,
+    /// [`Device::transfer_on_host`].
+    Host,
+}
+
+/// The agent and host of a stream. `()` is the plainest: it shares the host's memory and clock,
+/// leaves transfers to the host, and has no thread to spare.
+pub trait Device: Sync {
+    /// Chooses the engine for a transfer. Called under the stream's lock.
+    fn route(&self, _transfer: &Transfer) -> Route {
+        Route::Host
+    }
+
+    /// Has the copy engine wait for `ready` to be 0, make the transfer, and subtract 1 from `done`.
+    /// Called under the stream's lock. After [`Error::WouldBlock`] the host makes it; any other
+    /// error fails the command.
+    fn start_transfer(&self, _transfer: &Transfer, _ready: &Signal, _done: &Signal) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    /// Makes a transfer before it returns.
+    ///
+    /// # Safety
+    /// The memory on both sides is valid, and nothing else uses what is written.
+    unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        (0..transfer.parts()).for_each(|part| unsafe { transfer.run(part) });
+        Ok(())
+    }
+
+    /// Converts a signal's timestamp to the platform's clock. Called under the stream's lock.
+    fn host_time(&self, timestamp: u64) -> u64 {
+        timestamp
+    }
+
+    /// After a fault: waits until no engine runs, or will run, anything of this stream. Returns
+    /// false if this thread cannot wait for that. The default suits an agent that runs one packet
+    /// at a time and is the only one to fault its queue.
+    fn stop(&self, queue: &Queue<'_>, cause: Error) -> bool {
+        queue.raise(cause);
+        true
+    }
+
+    /// Asks for a thread to call [`Stream::serve`](super::Stream::serve) until that has nothing to
+    /// wait for. Returns false if there is none: threads that wait on the stream then serve it.
+    /// Called under the stream's lock.
+    fn summon(&self) -> bool {
+        false
+    }
+}
+
+impl Device for () {}
+
+/// How a stream works. Start from [`Options::new`] and change fields.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// What the agent accepts: any other dispatch is refused at once.
+    pub rules: Rules,
+    /// Worker mode: only [`Stream::serve`](super::Stream::serve) encodes commands. Default: off.
+    pub worker: bool,
+    /// Gives every command a signal and timestamps. Default: off.
+    pub profiling: bool,
+    /// Waits never sleep. Default: off.
+    pub spin_only: bool,
+    /// Whether the agent runs barrier-value packets; otherwise the host waits. Default: on.
+    pub barrier_value: bool,
+    /// Off, declared accesses are taken never to conflict. For showing that a test can tell.
+    pub track_hazards: bool,
+}
+
+impl Options {
+    /// The defaults.
+    pub const fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            worker: false,
+            profiling: false,
+            spin_only: false,
+            barrier_value: true,
+            track_hazards: true,
+        }
+    }
+}

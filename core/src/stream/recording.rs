@@ -1,0 +1,116 @@
+//! Commands captured once as ready-made packets.
+
+use super::hazard::Hazards;
+use super::kernarg::MIN_ALIGNMENT;
+use super::ledger::{check, finish_dispatch, marker};
+use super::{Command, Device, Route, Step, Transfer};
+use crate::abi::Packet;
+use crate::{Error, Result, Rules};
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+/// Kernels, transfers, markers and raw packets, with their barrier bits worked out. A stream
+/// replays them as [`Step::Replay`], which costs it one 64-byte copy a packet.
+///
+/// Packets fill the memory from its start, and argument blocks from its end.
+pub struct Recording<'a> {
+    base: *mut u8,
+    packets: usize,
+    /// Where the newest argument block starts.
+    arguments: usize,
+    hazards: Hazards,
+    rules: Rules,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: it owns its memory as a `&mut` does.
+unsafe impl Send for Recording<'_> {}
+// SAFETY: a shared reference changes nothing.
+unsafe impl Sync for Recording<'_> {}
+
+impl<'a> Recording<'a> {
+    /// An empty recording in `memory`, which the agent must be able to read.
+    pub fn new(memory: &'a mut [MaybeUninit<u8>], rules: Rules) -> Self {
+        let padding = memory.as_ptr().align_offset(align_of::<Packet>());
+        let memory = memory.get_mut(padding..).unwrap_or_default();
+        Self {
+            base: memory.as_mut_ptr().cast(),
+            packets: 0,
+            arguments: memory.len(),
+            hazards: Hazards::new(),
+            rules,
+            memory: PhantomData,
+        }
+    }
+
+    /// Adds a command of one step, and returns its argument block, which may be patched while no
+    /// replay is under way.
+    ///
+    /// # Errors
+    /// [`Error::RecordingFull`]; [`Error::Unsupported`] for what is not a packet of its own: a
+    /// wait list, a release function, a host step, or a transfer that `device` has no kernel for.
+    ///
+    /// # Safety
+    /// The argument block of a transfer starts with a [`Transfer`].
+    pub unsafe fn push(
+        &mut self,
+        command: &Command<'_, '_>,
+        device: &dyn Device,
+    ) -> Result<*mut u8> {
+        let ([step], [], None) = (command.steps, command.after, command.release) else {
+            return Err(Error::Unsupported);
+        };
+        check(step, command, &self.rules)?;
+        if !command.alignment.is_power_of_two() {
+            return Err(Error::InvalidArgument);
+        }
+        let mask = command.alignment.max(MIN_ALIGNMENT) - 1;
+        let start = (self.arguments.checked_sub(command.size))
+            .and_then(|start| start.checked_sub((self.base.addr() + start) & mask))
+            .filter(|&start| start >= (self.packets + 1) * size_of::<Packet>())
+            .ok_or(Error::RecordingFull)?;
+        let block = self.base.wrapping_add(start);
+        let system = command.system;
+        // SAFETY: the block is inside the memory, and the caller promises what is in it.
+        let packet = unsafe {
+            match *step {
+                Step::Dispatch(packet) => {
+                    command.write_arguments(block);
+                    let barrier = self.hazards.admit(command.accesses, system);
+                    finish_dispatch(packet, block, barrier, system)
+                }
+                Step::Transfer => {
+                    command.write_arguments(block);
+                    let transfer: &Transfer = &*block.cast();
+                    let Route::Kernel(kernel) = device.route(transfer) else {
+                        return Err(Error::Unsupported);
+                    };
+                    let barrier = self.hazards.admit(Some(&transfer.accesses()), system);
+                    finish_dispatch(transfer.dispatch(kernel), block, barrier, system)
+                }
+                Step::Marker => {
+                    self.hazards.admit(Some(&[]), true);
+                    marker().into()
+                }
+                Step::Packet(mut packet) => {
+                    packet.set_header(packet.header().with_barrier(self.hazards.admit(None, true)));
+                    packet
+                }
+                _ => return Err(Error::Unsupported),
+            }
+        };
+        // SAFETY: the slot is aligned, and ends before `start`.
+        unsafe { self.base.cast::<Packet>().add(self.packets).write(packet) };
+        (self.packets, self.arguments) = (self.packets + 1, start);
+        Ok(block)
+    }
+
+    /// The packets so far. Adding more leaves these where they are.
+    pub fn packets(&self) -> &[Packet] {
+        if self.packets == 0 {
+            return &[];
+        }
+        // SAFETY: `push` wrote this many.
+        unsafe { core::slice::from_raw_parts(self.base.cast(), self.packets) }
+    }
+}

@@ -1,0 +1,239 @@
+//! Copies and fills: their checks, and their effect when a CPU makes them.
+
+use super::Access;
+use crate::abi::{Grid, KernelDispatch, KernelObject};
+use crate::{Error, Result};
+use core::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
+use core::sync::atomic::{AtomicU32, Ordering::Release};
+
+/// A part is worth another core from this size up.
+const LEAST_PART: u64 = 256 << 10;
+/// Parts are few and long, so that `memcpy` streams the large ones past the cache.
+const MOST_PARTS: u64 = 16;
+
+/// One side of a copy: rows, and slices of rows, inside a range of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Pitched {
+    /// The first byte of the first row.
+    pub address: u64,
+    /// How many bytes from there on belong to the allocation.
+    pub len: u64,
+    /// From one row to the next; 0 for tightly packed rows.
+    pub row_pitch: u64,
+    /// From one slice to the next; 0 for tightly packed slices.
+    pub slice_pitch: u64,
+}
+
+impl Pitched {
+    /// A range with nothing between its rows.
+    pub const fn linear(address: u64, len: u64) -> Self {
+        Self {
+            address,
+            len,
+            row_pitch: 0,
+            slice_pitch: 0,
+        }
+    }
+
+    /// Fills in the pitches, and cuts `len` down to what is touched.
+    fn fitted(mut self, [width, rows, slices]: [u64; 3]) -> Result<Self> {
+        if width == 0 || rows == 0 || slices == 0 {
+            return Ok(Self::linear(self.address, 0));
+        }
+        let span = |pitch: &mut u64, item: u64, count: u64| -> Result<(u64, u64)> {
+            match *pitch {
+                0 => *pitch = item,
+                given if given < item => return Err(Error::InvalidArgument),
+                _ => {}
+            }
+            let whole = pitch.checked_mul(count).ok_or(Error::OutOfBounds)?;
+            Ok((whole, whole - *pitch))
+        };
+        let (slice, last_row) = span(&mut self.row_pitch, width, rows)?;
+        let (_, last_slice) = span(&mut self.slice_pitch, slice, slices)?;
+        let len = last_slice + last_row + width;
+        let end = self.address.checked_add(len).map(usize::try_from);
+        if self.address == 0 || len > self.len || !matches!(end, Some(Ok(_))) {
+            return Err(Error::OutOfBounds);
+        }
+        Ok(Self { len, ..self })
+    }
+
+    /// The address of a row, counting on through the slices.
+    pub fn row(&self, row: u64, rows_a_slice: u64) -> u64 {
+        let rows = rows_a_slice.max(1);
+        self.address + row / rows * self.slice_pitch + row % rows * self.row_pitch
+    }
+
+    /// Whether a row shares a byte with the `width` bytes at `start`.
+    fn meets(&self, start: u64, [width, rows, slices]: [u64; 3]) -> bool {
+        let offset = start.saturating_sub(self.address);
+        let (slice_pitch, row_pitch) = (self.slice_pitch.max(1), self.row_pitch.max(1));
+        let nearest =
+            offset / slice_pitch * rows + (offset % slice_pitch / row_pitch).min(rows - 1);
+        (nearest..(rows * slices).min(nearest.saturating_add(2)))
+            .any(|row| self.row(row, rows).abs_diff(start) < width)
+    }
+}
+
+/// A copy or a fill that has been checked. It is also the argument block of a kernel that makes it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Transfer {
+    destination: Pitched,
+    source: Pitched,
+    size: [u64; 3],
+    pattern_len: u64,
+    pattern: [u8; Self::MAX_PATTERN],
+}
+
+impl Transfer {
+    /// The longest pattern of a fill.
+    pub const MAX_PATTERN: usize = 128;
+
+    /// A copy of `size`: bytes in a row, rows in a slice, and slices.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`]; [`Error::Overlap`] if a byte is on both sides;
+    /// [`Error::InvalidArgument`] for a pitch that is less than what it steps over.
+    pub fn copy(destination: Pitched, source: Pitched, size: [u64; 3]) -> Result<Self> {
+        let copy = Self {
+            destination: destination.fitted(size)?,
+            source: source.fitted(size)?,
+            size,
+            pattern_len: 0,
+            pattern: [0; _],
+        };
+        let [written, read] = copy.accesses();
+        let meets = |row: u64| copy.destination.meets(copy.source.row(row, size[1]), size);
+        if written.conflicts_with(&read) && (0..size[1] * size[2]).any(meets) {
+            return Err(Error::Overlap);
+        }
+        Ok(copy)
+    }
+
+    /// A copy of `len` bytes in a row.
+    pub fn linear(destination: u64, source: u64, len: u64) -> Result<Self> {
+        let [to, from] = [destination, source].map(|address| Pitched::linear(address, len));
+        Self::copy(to, from, [len, 1, 1])
+    }
+
+    /// Fills `len` bytes with a whole number of copies of `pattern`. One aligned copy of 4 or 8
+    /// bytes is an atomic store.
+    pub fn fill(destination: u64, len: u64, pattern: &[u8]) -> Result<Self> {
+        let mut fill = Self {
+            destination: Pitched::linear(destination, len).fitted([len, 1, 1])?,
+            source: Pitched::default(),
+            size: [len, 1, 1],
+            pattern_len: pattern.len() as u64,
+            pattern: [0; _],
+        };
+        let whole = len.checked_rem(fill.pattern_len) == Some(0);
+        let place = fill.pattern.get_mut(..pattern.len()).filter(|_| whole);
+        place
+            .ok_or(Error::InvalidArgument)?
+            .copy_from_slice(pattern);
+        Ok(fill)
+    }
+
+    /// What is written, with both pitches filled in.
+    pub const fn destination(&self) -> Pitched {
+        self.destination
+    }
+
+    /// What a copy reads, with both pitches filled in.
+    pub const fn source(&self) -> Pitched {
+        self.source
+    }
+
+    /// Bytes in a row, rows in a slice, and slices.
+    pub const fn size(&self) -> [u64; 3] {
+        self.size
+    }
+
+    /// The pattern, if this is a fill.
+    pub fn pattern(&self) -> Option<&[u8]> {
+        (self.pattern.get(..self.pattern_len as usize)).filter(|pattern| !pattern.is_empty())
+    }
+
+    /// The ranges written and read.
+    pub const fn accesses(&self) -> [Access; 2] {
+        [
+            Access::write(self.destination.address, self.destination.len),
+            Access::read(self.source.address, self.source.len),
+        ]
+    }
+
+    /// How many bytes are written.
+    pub fn bytes(&self) -> u64 {
+        self.size.into_iter().fold(1, u64::wrapping_mul)
+    }
+
+    /// Into how many parts [`Transfer::run`] divides it. At least 1.
+    pub fn parts(&self) -> u32 {
+        (self.bytes() / LEAST_PART).clamp(1, MOST_PARTS) as u32
+    }
+
+    /// A dispatch of `kernel` with a workgroup for each part.
+    pub(super) fn dispatch(&self, kernel: KernelObject) -> KernelDispatch {
+        KernelDispatch::new(kernel, Grid::new_1d(self.parts(), 1))
+    }
+
+    /// Makes one part of the transfer on this CPU.
+    ///
+    /// # Safety
+    /// The rows on both sides are this CPU's memory, and nothing else uses the written ones.
+    pub unsafe fn run(&self, part: u32) {
+        let [width, rows, _] = self.size;
+        let unit = self.pattern_len.max(1) * 64;
+        let share = (self.bytes().div_ceil(u64::from(self.parts()).max(1))).div_ceil(unit) * unit;
+        let mut at = share.saturating_mul(u64::from(part));
+        let end = at.saturating_add(share).min(self.bytes());
+        while at < end {
+            let (row, column) = (at / width.max(1), at % width.max(1));
+            let len = (width - column).min(end - at) as usize;
+            let place = |side: &Pitched| -> *mut u8 {
+                with_exposed_provenance_mut((side.row(row, rows) + column) as usize)
+            };
+            // SAFETY: the caller's promise, and the checks that made `self`.
+            unsafe {
+                match self.pattern() {
+                    Some(pattern) => fill(place(&self.destination), len, pattern),
+                    None => copy_nonoverlapping(place(&self.source), place(&self.destination), len),
+                }
+            }
+            at += len as u64;
+        }
+    }
+}
+
+/// # Safety
+/// `len` is a nonzero multiple of the pattern's length, and that much is writable at `to`.
+unsafe fn fill(to: *mut u8, len: usize, pattern: &[u8]) {
+    /// Doubling stops here, so that the source stays in the nearest cache.
+    const BLOCK: usize = 8 << 10;
+    let single = len == pattern.len() && to.addr().is_multiple_of(len);
+    // SAFETY: the caller's promise; each copy is from bytes that are already filled.
+    unsafe {
+        // Release, twice: whoever sees a written value sees the work before it.
+        if let (true, Ok(bytes)) = (single, pattern.try_into()) {
+            return AtomicU32::from_ptr(to.cast()).store(u32::from_ne_bytes(bytes), Release);
+        }
+        #[cfg(target_has_atomic = "64")]
+        if let (true, Ok(bytes)) = (single, pattern.try_into()) {
+            return core::sync::atomic::AtomicU64::from_ptr(to.cast())
+                .store(u64::from_ne_bytes(bytes), Release);
+        }
+        copy_nonoverlapping(pattern.as_ptr(), to, pattern.len());
+        let (mut filled, mut block) = (pattern.len(), pattern.len());
+        while filled < len {
+            let count = block.min(len - filled);
+            copy_nonoverlapping(to, to.add(filled), count);
+            filled += count;
+            if block < BLOCK {
+                block = filled;
+            }
+        }
+    }
+}
