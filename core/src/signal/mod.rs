@@ -147,6 +147,9 @@ impl Signal {
     /// interrupt. Waiters then look again after naps of 20 µs to 2 ms.
     pub fn mark_polled(&self) {
         self.state.fetch_or(POLLED, Relaxed);
+        // Release: pairs with `arm`, which reads the mark before any fence. Either that sees the
+        // mark, or `notify` sees its bit.
+        self.watchers.fetch_or(0, Release);
         self.notify();
     }
 
