@@ -1,0 +1,179 @@
+use crate::machine::*;
+use aqlite_loom::abi::Packet;
+use aqlite_loom::atomic::Ordering;
+use aqlite_loom::*;
+use aqlite_loom_atomics::model;
+use std::num::NonZeroU32;
+
+struct Rig {
+    intercept: &'static InterceptQueue<'static>,
+    wrapped: Consumer<'static>,
+    wrapped_doorbell: &'static Signal,
+    retry: &'static Signal,
+}
+
+/// A proxy of `N` packets, pumped by its submitters, in front of a ring of four.
+fn rig<const N: usize>(hub: &'static Hub) -> Rig {
+    let ((proxy, consumer), (wrapped, wrapped_consumer)) = (queue::<N>(hub), queue::<4>(hub));
+    let signals = share([Signal::new(hub, 0)]);
+    let parts = InterceptParts {
+        proxy,
+        consumer,
+        wrapped,
+        retry: &signals[0],
+        signals,
+        stages: model::share([Stage::EMPTY; 2]),
+        overflow: model::share([numbered(0); 8]),
+    };
+    let intercept = share(unsafe { InterceptQueue::new(parts) }.unwrap());
+    proxy
+        .doorbell()
+        .redirect(Some(share(intercept as &dyn Doorbell)));
+    Rig {
+        intercept,
+        wrapped: wrapped_consumer,
+        wrapped_doorbell: wrapped.doorbell(),
+        retry: &signals[0],
+    }
+}
+
+fn submit(intercept: &InterceptQueue, n: u64) -> Result<u64> {
+    unsafe { intercept.proxy().try_submit(&[numbered(n)]) }
+}
+
+fn forwarded(wrapped: &mut Consumer) -> Vec<u64> {
+    std::iter::from_fn(|| wrapped.pop())
+        .filter_map(number)
+        .collect()
+}
+
+fn counter(calls: &'static Data) -> &'static dyn Interceptor {
+    share(Observer(|_: &Packet, _| calls.add(1)))
+}
+
+#[test]
+fn a_contended_doorbell_loses_no_packet() {
+    check(3, || {
+        let Rig {
+            intercept,
+            mut wrapped,
+            ..
+        } = rig::<4>(hub());
+        let calls = data();
+        intercept.attach(counter(calls)).unwrap();
+        let other = spawn(move || submit(intercept, 1));
+        let first_id = submit(intercept, 0).unwrap();
+        other.join().unwrap();
+        assert_eq!(forwarded(&mut wrapped), [first_id, 1 - first_id]);
+        assert_eq!(calls.get(), 2);
+    });
+}
+
+#[test]
+fn no_call_follows_or_overlaps_a_detach() {
+    check(3, || {
+        let Rig {
+            intercept,
+            mut wrapped,
+            ..
+        } = rig::<4>(hub());
+        let calls = data();
+        let id = intercept.attach(counter(calls)).unwrap();
+        let submitter = spawn(move || [0, 1].map(|n| submit(intercept, n)));
+        intercept.detach(id).unwrap();
+        calls.set(10);
+        assert_eq!(submitter.join(), [Ok(0), Ok(1)]);
+        assert_eq!((forwarded(&mut wrapped), calls.get()), (vec![0, 1], 10));
+    });
+}
+
+#[test]
+fn two_threads_that_wait_to_enter_both_do() {
+    check(2, || {
+        let Rig {
+            intercept,
+            mut wrapped,
+            ..
+        } = rig::<4>(hub());
+        let attachers =
+            [counter(data()), counter(data())].map(|it| spawn(move || intercept.attach(it)));
+        submit(intercept, 0).unwrap();
+        let [first, second] = attachers.map(|thread| thread.join().unwrap());
+        assert_ne!(first, second);
+        assert_eq!(forwarded(&mut wrapped), [0]);
+    });
+}
+
+#[test]
+fn a_packet_that_races_with_close_is_refused_forwarded_or_counted() {
+    check(3, || {
+        let Rig {
+            intercept,
+            mut wrapped,
+            ..
+        } = rig::<4>(hub());
+        let submitter = spawn(move || submit(intercept, 0));
+        intercept.close(Error::Closed);
+        let accepted = u64::from(submitter.join().is_ok());
+        assert_eq!(
+            forwarded(&mut wrapped).len() as u64 + intercept.not_run(0),
+            accepted
+        );
+    });
+}
+
+/// A rig whose wrapped ring has room for nothing but a retry barrier.
+fn full_rig(hub: &'static Hub) -> Rig {
+    let rig = rig::<4>(hub);
+    (0..3).for_each(|n| _ = submit(rig.intercept, n).unwrap());
+    rig
+}
+
+/// Consumes the wrapped ring up to the packet numbered 3.
+fn consume(mut wrapped: Consumer, doorbell: &Signal, retry: &Signal) {
+    for expected in 0..4 {
+        loop {
+            match wrapped.pop().map(number) {
+                Some(Some(n)) => break assert_eq!(n, expected),
+                Some(None) => retry.complete(None),
+                None => {
+                    let ring = wrapped.ring();
+                    wait_until([doorbell], Wait::FOREVER, || ring.has_packet()).unwrap();
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_backlog_drains_without_another_doorbell() {
+    check(1, || {
+        let machine = machine();
+        let Rig {
+            intercept,
+            wrapped,
+            wrapped_doorbell,
+            retry,
+        } = full_rig(hub_on(machine));
+        let task = Task(NonZeroU32::MIN);
+        assert!(retry.watch(task));
+        let service = spawn(move || {
+            loop {
+                while machine.woken.load(Ordering::Relaxed) == 0 {
+                    machine.wait(&machine.woken, 0, Deadline::NEVER);
+                }
+                if machine.woken.swap(0, Ordering::Acquire) == u32::MAX {
+                    return;
+                }
+                assert!(retry.watch(task));
+                machine.fence_all_threads();
+                intercept.poll();
+            }
+        });
+        let submitter = spawn(move || submit(intercept, 3));
+        consume(wrapped, wrapped_doorbell, retry);
+        machine.wake_task(Task::ALL);
+        service.join();
+        assert_eq!(submitter.join(), Ok(3));
+    });
+}

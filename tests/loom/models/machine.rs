@@ -1,0 +1,100 @@
+//! What every model runs on.
+
+use aqlite_loom::abi::{AgentDispatch, Packet, PacketKind};
+use aqlite_loom::atomic::{AtomicU32, Ordering::*, spin_loop};
+use aqlite_loom::{
+    Consumer, Deadline, Hub, Platform, Queue, QueueSetup, RingStorage, Signal, Task,
+};
+use aqlite_loom_atomics::model;
+pub use aqlite_loom_atomics::model::{Data, check, spawn};
+use std::time::Duration;
+
+/// A platform whose clock stands still, so that no nap can hide a lost wake-up.
+#[derive(Default)]
+pub struct Machine {
+    /// Bit `n` is set while task `n` has been woken and has not run. All bits stand for all tasks.
+    pub woken: AtomicU32,
+    /// Lets every timed sleep end at once instead.
+    pub naps_end: bool,
+}
+
+unsafe impl Platform for Machine {
+    fn now(&self) -> u64 {
+        1
+    }
+
+    fn thread_id(&self) -> usize {
+        model::thread_id()
+    }
+
+    fn wait(&self, word: &AtomicU32, expected: u32, deadline: Deadline) {
+        if self.naps_end && deadline != Deadline::NEVER {
+            spin_loop();
+        } else {
+            model::wait(word, expected);
+        }
+    }
+
+    fn wake(&self, word: &AtomicU32) {
+        model::wake(word);
+    }
+
+    fn wake_task(&self, task: Task) {
+        let bits = 1u32.checked_shl(task.0.get()).unwrap_or(u32::MAX);
+        self.woken.fetch_or(bits, Release);
+        model::wake(&self.woken);
+    }
+}
+
+pub fn share<T>(value: T) -> &'static T {
+    model::share(value)
+}
+
+pub fn machine() -> &'static Machine {
+    share(Machine::default())
+}
+
+pub fn data() -> &'static Data {
+    share(Data::default())
+}
+
+pub fn hub_on(machine: &'static Machine) -> &'static Hub {
+    share(Hub::new(machine).with_spin(Duration::ZERO))
+}
+
+pub fn hub() -> &'static Hub {
+    hub_on(machine())
+}
+
+/// Checks a model on a hub whose writers fence, and on one that relies on `membarrier`.
+pub fn check_both_hubs(preemptions: usize, body: fn(&'static Hub)) {
+    check(preemptions, move || body(hub()));
+    check(preemptions, move || {
+        model::assume_membarrier();
+        body(share(
+            Hub::new(machine()).with_spin(Duration::ZERO).asymmetric(),
+        ));
+    });
+}
+
+pub fn signal(hub: &'static Hub, value: i64) -> &'static Signal {
+    share(Signal::new(hub, value))
+}
+
+pub fn queue<const N: usize>(hub: &'static Hub) -> (&'static Queue<'static>, Consumer<'static>) {
+    let setup = QueueSetup::new(signal(hub, -1), signal(hub, 0));
+    let (queue, consumer) = Queue::new(share(RingStorage::<N>::new()), setup).unwrap();
+    (share(queue), consumer)
+}
+
+pub fn numbered(number: u64) -> Packet {
+    AgentDispatch::new(0, [number; 4]).into()
+}
+
+/// The number of a packet made by [`numbered`].
+pub fn number(packet: Packet) -> Option<u64> {
+    match packet.kind() {
+        PacketKind::AgentDispatch(call) => Some(call.arguments[3]),
+        _ => None,
+    }
+}

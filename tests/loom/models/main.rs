@@ -1,0 +1,10 @@
+//! Loom models of the core's own code, which `aqlite_loom` is. See docs/testing.md.
+#![allow(unsafe_code)]
+
+mod handlers;
+mod host;
+mod intercept;
+mod machine;
+mod ring;
+mod signal;
+mod sync;
