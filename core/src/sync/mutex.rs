@@ -9,7 +9,7 @@ use core::ops::{Deref, DerefMut};
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
-const SPINS: u32 = if cfg!(loom) { 0 } else { 32 };
+const SPINS: u32 = if cfg!(loom) { 1 } else { 32 };
 
 /// Mutual exclusion for short sections. Not for interrupt handlers.
 pub struct Mutex<T> {
