@@ -76,6 +76,10 @@ impl Backend for CpuAgent {
             .any(|lane| lane.load(Relaxed) == entry.index + 1)
     }
 
+    fn release_later(&self, state: &'static State, entry: &Entry) {
+        state.service.release_later(state, entry.index);
+    }
+
     fn release(&self, state: &'static State, entry: &Entry) {
         if let Ok(lane) = lane(state, entry) {
             *lane.helm() = None;

@@ -117,6 +117,10 @@ impl Backend for Intercepting {
             .is_some_and(InterceptQueue::is_calling)
     }
 
+    fn release_later(&self, state: &'static State, entry: &Entry) {
+        state.service.release_later(state, entry.index);
+    }
+
     fn release(&self, state: &'static State, entry: &Entry) {
         entry.queue.doorbell().redirect(None);
         if let Some(intercept) = entry.intercept(state) {

@@ -32,6 +32,10 @@ pub(crate) trait Backend: Sync {
         false
     }
 
+    /// Has the service thread free a queue whose last pin went while [`Backend::is_calling`]. It
+    /// is the backend's job so that a program with only soft queues links no thread code.
+    fn release_later(&self, _state: &'static State, _entry: &Entry) {}
+
     /// After `stop`, once nobody can submit: lets go of the entry for good.
     fn release(&self, _state: &'static State, _entry: &Entry) {}
 

@@ -290,7 +290,7 @@ impl Queues {
             return;
         };
         if entry.backend.is_calling(state, entry) {
-            return state.service.release_later(state, index);
+            return entry.backend.release_later(state, entry);
         }
         entry.close(state, Error::Closed);
         entry.backend.release(state, entry);

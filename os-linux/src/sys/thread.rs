@@ -8,7 +8,11 @@ use core::ptr;
 pub type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
 
 /// A thread that has been neither joined nor detached.
-pub struct Thread(usize);
+pub struct Thread {
+    id: usize,
+    /// Set where a thread starts, so that a program which starts none links no code to join one.
+    join: fn(Self),
+}
 
 #[inline]
 pub fn current_id() -> usize {
@@ -63,18 +67,25 @@ impl Thread {
                 return Err(Error::NoThread);
             }
             libc::pthread_setname_np(thread.assume_init(), name.as_ptr());
-            Ok(Self(thread.assume_init() as usize))
+            Ok(Self {
+                id: thread.assume_init() as usize,
+                join: Self::join_or_detach,
+            })
         }
     }
 
     /// Waits for the thread to end. A thread that joins itself is detached instead.
     pub fn join(self) {
+        (self.join)(self);
+    }
+
+    fn join_or_detach(self) {
         // SAFETY: the thread is joinable, and this consumes its handle.
         unsafe {
-            if self.0 == current_id() {
-                libc::pthread_detach(self.0 as libc::pthread_t);
+            if self.id == current_id() {
+                libc::pthread_detach(self.id as libc::pthread_t);
             } else {
-                libc::pthread_join(self.0 as libc::pthread_t, ptr::null_mut());
+                libc::pthread_join(self.id as libc::pthread_t, ptr::null_mut());
             }
         }
     }

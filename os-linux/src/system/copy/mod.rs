@@ -18,6 +18,7 @@ use aqlite_core::{Error, Order, Result};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
 
 /// A job up to this size is done where it becomes ready. Workers share a larger one in such parts.
+#[cfg(feature = "cpu-agent")]
 const PART: usize = 128 << 10;
 
 pub(super) struct Job {

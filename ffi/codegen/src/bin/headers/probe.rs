@@ -6,9 +6,6 @@ const OPENING: &str = r#"#include <stdio.h>
 #define VALUE(x) printf("%s %lld\n", #x, (long long)(x));
 #define TYPE(t) VALUE(sizeof(t)) VALUE(__alignof__(t))
 #define FIELD(t, f) VALUE(offsetof(t, f)) VALUE(sizeof(((t *)0)->f))
-#ifdef __cplusplus
-extern "C" {
-#endif
 "#;
 
 /// It also repeats our prototypes, which does not compile where a header has another.
@@ -22,7 +19,7 @@ pub fn program(api: &Api) -> String {
         text += &format!("typedef __typeof__({0}) *declared_{0};\n", function.name);
         text += &format!("{}\n", function.prototype);
     }
-    text += "#ifdef __cplusplus\n}\n#endif\nint main(void) {\n";
+    text += "int main(void) {\n";
     for definition in api
         .definitions
         .iter()
