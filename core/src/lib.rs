@@ -86,6 +86,8 @@ pub use ring::{
     Consumer, Doorbell, MmioDoorbell, NoDoorbell, Producer, Reservation, Ring, RingStorage,
     SingleProducer, Slot,
 };
+#[cfg(feature = "amdgpu")]
+pub use signal::Promiser;
 pub use signal::{
     Handler, HandlerId, HandlerSlot, Handlers, Hub, Order, Signal, Signals, Until, wait_all,
     wait_any, wait_until,

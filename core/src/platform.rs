@@ -56,6 +56,10 @@ pub unsafe trait Platform: Sync {
     /// signals are written, so it must not sleep or lock.
     fn wake_task(&self, _task: Task) {}
 
+    /// Says that a signal with a mailbox has gained a watcher, so that the next interrupt for it
+    /// must lead to [`Signal::notify`](crate::Signal::notify).
+    fn listen_for(&self, _signal: &crate::Signal) {}
+
     /// For a host that runs agents on the waiting thread: does some of that work. Returns `None`
     /// if this host does not, and otherwise whether there was any.
     fn drive(&self) -> Option<bool> {

@@ -30,6 +30,9 @@ pub struct Config {
     pub scope_bytes: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
+    /// The most scratch memory, for kernels' private segments, that one GPU queue may grow.
+    /// Default: 1 GiB.
+    pub gpu_scratch_bytes: u64,
     /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
     /// creating the runtime may use.
     pub workers: u32,
@@ -63,6 +66,7 @@ impl Config {
             scopes: 1 << 10,
             scope_bytes: 256 << 10,
             group_bytes: 64 << 10,
+            gpu_scratch_bytes: 1 << 30,
             workers: 0,
             stack_bytes: 8 << 20,
             spin: Hub::DEFAULT_SPIN,

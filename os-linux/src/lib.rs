@@ -25,11 +25,15 @@ mod config;
 #[cfg(feature = "cpu-agent")]
 mod cpu;
 mod handler;
+#[cfg(feature = "kfd")]
+pub mod kfd;
 mod platform;
 mod queue;
 mod runtime;
 #[cfg(feature = "cpu-agent")]
 mod scope;
+#[cfg(feature = "selftest")]
+pub mod selftest;
 mod signal;
 mod state;
 mod sys;

@@ -97,6 +97,13 @@ unsafe impl Platform for Linux {
         }
     }
 
+    #[cfg(feature = "kfd")]
+    fn listen_for(&self, signal: &aqlite_core::Signal) {
+        if let Some(state) = self.state() {
+            state.signals.listen_for(signal);
+        }
+    }
+
     fn drive(&self) -> Option<bool> {
         self.state().filter(|_| self.poll_mode).map(State::poll)
     }

@@ -4,6 +4,12 @@
 //! A stale handle is recognised until its slot is reused, after 256 more signals have been
 //! destroyed or when the slab is full.
 
+#[cfg(feature = "kfd")]
+mod devices;
+
+#[cfg(feature = "kfd")]
+pub(crate) use devices::Devices;
+
 use crate::Runtime;
 use crate::state::{State, StateRef};
 use aqlite_core::abi::{AmdQueue, SignalHandle};
@@ -17,6 +23,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 const QUARANTINE: u32 = 256;
 
+/// Who a signal is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Program,
+    Internal,
+    Private,
+}
+
 #[repr(transparent)]
 pub(crate) struct SignalCell(UnsafeCell<MaybeUninit<CoreSignal>>);
 
@@ -27,6 +41,8 @@ pub(crate) struct SignalSlab {
     hub: &'static Hub,
     cells: &'static [SignalCell],
     table: Table<'static>,
+    #[cfg(feature = "kfd")]
+    pub devices: devices::Attached,
 }
 
 impl SignalSlab {
@@ -40,17 +56,27 @@ impl SignalSlab {
             hub,
             cells,
             table: Table::new(lives, hub.platform(), limit, QUARANTINE),
+            #[cfg(feature = "kfd")]
+            devices: devices::Attached::default(),
         }
     }
 
     /// A signal for the runtime's own use, which does not count towards the limit.
     pub fn create_internal(&'static self, value: i64) -> Result<SignalPin> {
-        self.create(value, false)
+        self.create(value, Use::Internal)
+    }
+
+    /// The same, for a signal that no device completes.
+    pub fn create_private(&'static self, value: i64) -> Result<SignalPin> {
+        self.create(value, Use::Private)
     }
 
     #[inline]
-    fn create(&'static self, value: i64, counted: bool) -> Result<SignalPin> {
-        let slot = self.table.reserve(counted).ok_or(Error::TooManySignals)?;
+    fn create(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
+        let slot = self
+            .table
+            .reserve(purpose == Use::Program)
+            .ok_or(Error::TooManySignals)?;
         let cell = self
             .cells
             .get(slot.index as usize)
@@ -66,7 +92,11 @@ impl SignalSlab {
         };
         signal.reset(value);
         self.table.open(slot.index);
-        Ok(SignalPin { slab: self, signal })
+        let pin = SignalPin { slab: self, signal };
+        #[cfg(feature = "kfd")]
+        self.devices
+            .share(slot.index, signal, purpose != Use::Private)?;
+        Ok(pin)
     }
 
     /// The slot that `handle` points at, in use or not.
@@ -208,7 +238,7 @@ impl Runtime {
     #[inline]
     pub fn signal(&self, value: i64) -> Result<Signal> {
         Ok(Signal {
-            pin: self.state.get().signals.create(value, true)?,
+            pin: self.state.get().signals.create(value, Use::Program)?,
             state: self.state.clone(),
         })
     }
@@ -217,7 +247,7 @@ impl Runtime {
     /// [`Runtime::destroy_signal`] or the end of the runtime.
     #[inline]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
-        let pin = self.state.get().signals.create(value, true)?;
+        let pin = self.state.get().signals.create(value, Use::Program)?;
         Ok(core::mem::ManuallyDrop::new(pin).signal.handle())
     }
 

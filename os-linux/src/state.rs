@@ -33,6 +33,8 @@ pub(crate) struct State {
     pub service: Service,
     #[cfg(feature = "cpu-agent")]
     pub cpu: Cpu,
+    #[cfg(feature = "kfd")]
+    pub gpus: crate::kfd::GpuSlot,
     stopping: AtomicBool,
     references: References,
     mapping: ManuallyDrop<Mapping>,
@@ -108,6 +110,8 @@ impl State {
                 service: Service::new(service.map(|words| BitSet(words.shared(&mapping)))),
                 #[cfg(feature = "cpu-agent")]
                 cpu: Cpu::new(cpu, &mapping, platform, config),
+                #[cfg(feature = "kfd")]
+                gpus: crate::kfd::GpuSlot::new(),
                 stopping: AtomicBool::new(false),
                 references: References(AtomicU64::new(1)),
                 mapping: ManuallyDrop::new(mapping),
@@ -122,6 +126,8 @@ impl State {
         let worked = self.service.thread.poll(self);
         #[cfg(feature = "cpu-agent")]
         let worked = worked | self.cpu.workers.poll(self);
+        #[cfg(feature = "kfd")]
+        let worked = worked | self.gpus.poll(self);
         worked | self.handler_thread.poll(self)
     }
 
@@ -143,6 +149,8 @@ impl State {
     /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
     pub fn shut_down(&'static self) {
         self.stopping.store(true, Relaxed);
+        #[cfg(feature = "kfd")]
+        self.signals.devices.shut_down();
         self.queues.raise_all(self, Error::ShutDown);
         // Before anything waits for a kernel or a callback, which may itself be in a wait.
         self.signals.fail_all(Error::ShutDown);
@@ -204,6 +212,8 @@ impl Drop for StateRef {
         if self.0.references.0.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: this was the last reference, so nothing uses the state any more.
             unsafe {
+                #[cfg(feature = "kfd")]
+                self.0.signals.devices.free();
                 self.0.queues.unmap_leftovers();
                 drop(core::ptr::read(&*self.0.mapping));
             }

@@ -21,9 +21,14 @@ impl ClockMap {
     /// How far past the latest pair a conversion may reach.
     const MAX_REACH_NANOS: u64 = 50_000_000;
 
+    /// Whether no reading has been added.
+    pub fn is_empty(&self) -> bool {
+        self.first == ClockPair::default()
+    }
+
     /// Adds a reading. If the counter has restarted, so does the map.
     pub fn record(&mut self, pair: ClockPair) {
-        if self.first == ClockPair::default() || pair.ticks < self.latest.ticks {
+        if self.is_empty() || pair.ticks < self.latest.ticks {
             self.first = pair;
         }
         self.latest = pair;

@@ -193,6 +193,12 @@ impl<'a> Table<'a> {
             .map_or(0, |word| (word.load(Acquire) & PINS) as u32)
     }
 
+    /// Whether the slot has ever been opened.
+    pub fn has_been_open(&self, index: u32) -> bool {
+        // Acquire: pairs with `open`.
+        self.word(index).is_some_and(|word| word.load(Acquire) != 0)
+    }
+
     /// Whether a lookup of the slot would succeed now.
     #[inline]
     pub fn is_open(&self, index: u32) -> bool {

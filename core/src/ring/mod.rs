@@ -6,6 +6,8 @@
 #![allow(unsafe_code)]
 
 mod consumer;
+#[cfg(feature = "amdgpu")]
+mod device;
 mod doorbell;
 mod producer;
 mod storage;

@@ -98,6 +98,7 @@ impl<'a, H> Table<'a, H> {
             self.join(link, link);
             until.signal.links.first_handler.store(link, Relaxed);
             until.signal.watchers.fetch_or(HANDLERS, Relaxed);
+            until.signal.announce_watcher();
             self.unfenced = true;
         }
         let Some(slot) = self.slot(link) else {

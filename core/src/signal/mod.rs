@@ -11,6 +11,8 @@ mod handlers;
 mod hub;
 mod lookup;
 mod ops;
+#[cfg(feature = "amdgpu")]
+mod promise;
 #[allow(unsafe_code)]
 mod ready;
 mod wait;
@@ -20,6 +22,8 @@ pub use handlers::{Handler, HandlerId, Handlers};
 pub use hub::Hub;
 pub use lookup::Signals;
 pub use ops::Order;
+#[cfg(feature = "amdgpu")]
+pub use promise::Promiser;
 pub use wait::{Until, wait_all, wait_any, wait_until};
 
 use crate::abi::{AmdSignal, SignalHandle};
@@ -59,6 +63,8 @@ pub struct Signal {
     history: AtomicU32,
     task: AtomicU32,
     links: ready::Links,
+    #[cfg(feature = "amdgpu")]
+    promise: crate::atomic::AtomicU64,
 }
 
 static_assertions::const_assert_eq!(size_of::<Signal>(), 128);
@@ -76,6 +82,8 @@ impl Signal {
             history: AtomicU32::new(0),
             task: AtomicU32::new(0),
             links: ready::Links::new(),
+            #[cfg(feature = "amdgpu")]
+            promise: crate::atomic::AtomicU64::new(0),
         }
     }
 
@@ -86,6 +94,8 @@ impl Signal {
         self.state.store(0, Relaxed);
         self.history.store(0, Relaxed);
         self.task.store(0, Relaxed);
+        #[cfg(feature = "amdgpu")]
+        self.forget_promise();
         self.abi.start_ts.store(0, Relaxed);
         self.abi.end_ts.store(0, Relaxed);
         self.abi.queue.store(0, Relaxed);
@@ -195,7 +205,26 @@ impl Signal {
         // epoch that the waiter has loaded already. Acquire: pairs with a writer that has just
         // cleared it, which may have been `mark_polled`.
         self.watchers.fetch_or(bit, AcqRel);
+        self.announce_watcher();
         !self.is_polled()
+    }
+
+    /// Tells the platform of a new watcher, if a device's write to the signal interrupts.
+    fn announce_watcher(&self) {
+        if self.interrupts() {
+            self.hub.platform.listen_for(self);
+        }
+    }
+
+    /// Whether the signal has a mailbox, so that a device which writes it interrupts the host.
+    #[inline]
+    pub fn interrupts(&self) -> bool {
+        self.abi.event_mailbox.load(Relaxed) != 0
+    }
+
+    /// Whether [`Signal::notify`] would find a sleeper, a handler or a task.
+    pub fn is_watched(&self) -> bool {
+        self.watchers.load(Relaxed) & !FENCE != 0
     }
 
     /// Wakes whatever waits on the signal. Every write through this type does so itself; call it

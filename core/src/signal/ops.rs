@@ -80,6 +80,8 @@ impl Signal {
     /// Sets the value and wakes nobody.
     #[inline]
     pub fn store_silently(&self, value: i64, order: Order) {
+        #[cfg(feature = "amdgpu")]
+        self.forget_promise();
         self.abi.value.store(value, order.for_store());
     }
 

@@ -117,6 +117,16 @@ impl Queue {
         layers.for_each(|entry| entry.queue.set_profiling(on));
     }
 
+    /// When this queue's packet that completed `signal` started and ended, on the clock of
+    /// [`Runtime::now`], if the queue was profiling. A GPU's own timestamps count other ticks.
+    pub fn timestamps(&self, signal: &aqlite_core::Signal) -> Option<core::ops::Range<u64>> {
+        let entry = self.entry.innermost();
+        entry
+            .backend
+            .host_time(self.state.get(), entry, signal.timestamps()?)
+            .ok()
+    }
+
     /// Sets the priority. A soft queue refuses this and the next three as [`Error::InvalidQueue`].
     pub fn set_priority(&self, priority: Priority) -> Result<()> {
         let entry = self.entry.innermost();

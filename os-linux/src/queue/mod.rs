@@ -15,6 +15,7 @@ pub(crate) use table::{Blueprint, Entry, QueuePin, Queues, QueuesPlots};
 
 use crate::state::State;
 use aqlite_core::{Error, Result};
+use core::ops::Range;
 
 /// What consumes a kind of queue. The defaults are a soft queue's, which has no agent.
 pub(crate) trait Backend: Sync {
@@ -53,6 +54,16 @@ pub(crate) trait Backend: Sync {
     #[cfg(feature = "cpu-agent")]
     fn runs_native_kernels(&self, _state: &'static State, _entry: &Entry) -> bool {
         false
+    }
+
+    /// Converts two of the agent's timestamps to the runtime's clock.
+    fn host_time(
+        &self,
+        _state: &'static State,
+        _entry: &Entry,
+        ticks: Range<u64>,
+    ) -> Result<Range<u64>> {
+        Ok(ticks)
     }
 
     fn set_priority(

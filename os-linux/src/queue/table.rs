@@ -190,8 +190,13 @@ impl Queues {
             .zip(self.pages.get(index as usize))
             .ok_or(Error::TooManyQueues)?;
         let is_soft = doorbell.is_some();
-        let doorbell = doorbell.map_or_else(|| state.signals.create_internal(0), Ok)?;
-        let status = state.signals.create_internal(0)?;
+        let doorbell = match doorbell {
+            Some(doorbell) => doorbell,
+            // A kernel may ring an intercept queue.
+            None if wrapped.is_some() => state.signals.create_internal(0)?,
+            None => state.signals.create_private(0)?,
+        };
+        let status = state.signals.create_private(0)?;
         SignalSlab::reserve_for_queue(status.get(), page.0.get());
         if !is_soft {
             SignalSlab::reserve_for_queue(doorbell.get(), page.0.get());

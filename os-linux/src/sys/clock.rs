@@ -18,8 +18,21 @@ pub fn timespec(nanoseconds: u64) -> libc::timespec {
 }
 
 /// Sleeps for about this long, or until a signal handler runs.
-#[cfg(feature = "cpu-agent")]
+#[cfg(any(feature = "cpu-agent", feature = "kfd"))]
 pub fn nap(nanoseconds: u64) {
     // SAFETY: the time is readable, and the remainder may be null.
     unsafe { libc::nanosleep(&timespec(nanoseconds), core::ptr::null_mut()) };
+}
+
+/// How far `CLOCK_BOOTTIME` is ahead of [`now`].
+#[cfg(feature = "kfd")]
+pub fn time_suspended() -> u64 {
+    let mut time = timespec(0);
+    let lead = |_| {
+        // SAFETY: `time` is writable, and this clock always exists.
+        unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
+        (time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64).saturating_sub(now())
+    };
+    // A delay between the two readings makes the lead look shorter.
+    (0..3).map(lead).max().unwrap_or(0)
 }

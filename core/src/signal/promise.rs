@@ -1,0 +1,49 @@
+//! Which device is to complete a signal. A GPU that faults never says which packets it had in
+//! hand, so their signals must know.
+
+use super::{Order, Signal};
+use crate::Error;
+use crate::atomic::Ordering::Relaxed;
+
+/// Names a queue or an engine of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Promiser(u32);
+
+impl Promiser {
+    /// The promiser with this number, which is not 0.
+    pub const fn new(number: u32) -> Self {
+        Self(number)
+    }
+}
+
+// The word holds the promiser, and the low half of the value when the promise was made. It is
+// relaxed: the fences that pair a submission with a fault order it too.
+impl Signal {
+    /// Notes that `promiser` has been given work that completes this signal. The note lasts until
+    /// the next promise or [store](Signal::store).
+    #[inline]
+    pub fn promise(&self, promiser: Promiser) {
+        let value = self.load(Order::Relaxed) as u32;
+        self.promise
+            .store(u64::from(promiser.0) << 32 | u64::from(value), Relaxed);
+    }
+
+    /// For when `promiser` has stopped: fails the signal if it is still owed.
+    ///
+    /// A signal that counts the work of several queues may be owed only by others. So after a
+    /// mere [`Error::Closed`], one whose value has moved since the promise is left alone.
+    pub fn break_promise(&self, promiser: Promiser, cause: Error) {
+        let (promise, value) = (self.promise.load(Relaxed), self.load(Order::Relaxed));
+        let is_owed = value != 0 && (cause != Error::Closed || value as u32 == promise as u32);
+        if promise >> 32 == u64::from(promiser.0) && is_owed {
+            self.fail(cause);
+        }
+    }
+
+    #[inline]
+    pub(super) fn forget_promise(&self) {
+        if self.promise.load(Relaxed) != 0 {
+            self.promise.store(0, Relaxed);
+        }
+    }
+}

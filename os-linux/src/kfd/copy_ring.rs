@@ -1,0 +1,100 @@
+//! One SDMA queue: a ring of bytes with no valid bit, so one writer at a time.
+
+use super::allocation::{Allocation, flags};
+use super::discovery::GpuInfo;
+use super::driver_queue::DriverQueue;
+use super::uapi::{self, CreateQueue};
+use aqlite_core::amdgpu::{PAGE_BYTES, SdmaEncoder};
+use aqlite_core::{Doorbell, Result};
+use core::sync::atomic::{AtomicU64, Ordering::*};
+
+const RING_BYTES: usize = 1 << 20;
+/// The two counts of bytes, which only grow, have a cache line each.
+const WRITTEN_OFFSET: usize = 0;
+const READ_OFFSET: usize = 64;
+/// How long a writer naps while the ring is full. The engine wakes nobody when it makes room.
+const NAP_NS: u64 = 50_000;
+
+pub(super) struct CopyRing {
+    /// First, so that it is destroyed before its buffers.
+    queue: DriverQueue,
+    ring: Allocation,
+    counts: Allocation,
+    min_submission: u64,
+    /// The count of bytes written, of which the engine may not yet have been told.
+    written: u64,
+}
+
+impl CopyRing {
+    /// A queue of one of the `KFD_IOC_QUEUE_TYPE_SDMA` kinds.
+    pub fn new(gpu: &GpuInfo, queue_type: u32) -> Result<Self> {
+        let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
+        let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
+        let request = CreateQueue {
+            write_pointer_address: counts.address() + WRITTEN_OFFSET as u64,
+            read_pointer_address: counts.address() + READ_OFFSET as u64,
+            queue_type,
+            queue_priority: uapi::KFD_MAX_QUEUE_PRIORITY,
+            ..Default::default()
+        };
+        Ok(Self {
+            // SAFETY: the buffers are mapped, and are dropped after the queue.
+            queue: unsafe { DriverQueue::create(gpu.space, &ring, request) }?,
+            ring,
+            counts,
+            min_submission: SdmaEncoder::min_submission_bytes(gpu.node.chip) as u64,
+            written: 0,
+        })
+    }
+
+    fn count(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the offset is aligned and within the page, which lives as long as `self`.
+        unsafe { &*self.counts.as_ptr::<AtomicU64>().byte_add(offset) }
+    }
+
+    /// Appends a packet. When the ring is full it submits what is there and waits for room,
+    /// for as long as `check` passes.
+    pub fn push(&mut self, packet: &[u32], check: &dyn Fn() -> Result<()>) -> Result<()> {
+        let bytes = size_of_val(packet) as u64;
+        // A packet may not wrap.
+        let to_end = RING_BYTES as u64 - self.written % RING_BYTES as u64;
+        let padding = if bytes > to_end { to_end } else { 0 };
+        // Room for a submission's padding is always kept, and a full ring would look empty.
+        let end = self.written + padding + bytes + self.min_submission;
+        // Acquire: the engine has finished with the bytes that it counts as read.
+        while end - self.count(READ_OFFSET).load(Acquire) >= RING_BYTES as u64 {
+            check()?;
+            if self.submit() {
+                return self.push(packet, check);
+            }
+            crate::sys::clock::nap(NAP_NS);
+        }
+        self.pad(padding);
+        packet.iter().for_each(|&word| self.append(word));
+        Ok(())
+    }
+
+    fn append(&mut self, word: u32) {
+        let offset = self.written as usize % RING_BYTES;
+        // SAFETY: the offset is within the ring, in bytes that the engine has read.
+        unsafe { self.ring.as_ptr::<u32>().byte_add(offset).write(word) };
+        self.written += 4;
+    }
+
+    /// A zero word is a no-op.
+    fn pad(&mut self, bytes: u64) {
+        (0..bytes / 4).for_each(|_| self.append(0));
+    }
+
+    /// Hands the engine what has been pushed. Returns whether there was anything.
+    pub fn submit(&mut self) -> bool {
+        let fresh = self.written - self.count(WRITTEN_OFFSET).load(Relaxed);
+        if fresh != 0 {
+            self.pad(self.min_submission.saturating_sub(fresh));
+            // Release: the engine may look before the doorbell rings.
+            self.count(WRITTEN_OFFSET).store(self.written, Release);
+            self.queue.doorbell().ring(self.written);
+        }
+        fresh != 0
+    }
+}

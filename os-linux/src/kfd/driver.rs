@@ -1,0 +1,291 @@
+//! What the driver keeps for a whole process, and so what every runtime in it shares.
+//!
+//! The driver ties a GPU's address space to the first render descriptor that it is shown, and
+//! never takes back the event page. These are therefore opened once and kept. A forked child
+//! starts afresh: the driver does not serve it through its parent's descriptors.
+
+use super::diagnosis::{Diagnosis, Refusal};
+use super::uapi::{AcquireVm, GetVersion, Request};
+use aqlite_core::Error;
+use core::ffi::{CStr, c_int, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64};
+
+/// The most GPUs, or partitions of GPUs, that a process can use.
+pub const MAX_GPUS: usize = 64;
+
+/// The oldest interface with event ages, which came with Linux 6.5.
+pub(super) const OLDEST_MINOR_VERSION: u32 = 14;
+
+/// Fields are written with [`Process::lock`] held, and read by runtimes that have taken it
+/// since, so relaxed accesses do.
+pub(super) struct Process {
+    /// The id of the process that holds the lock, or 0.
+    holder: AtomicU32,
+    /// The id of the process that the other fields describe, or 0.
+    owner: AtomicU32,
+    kfd: AtomicI32,
+    pub minor_version: AtomicU32,
+    pub reports_exceptions: AtomicBool,
+    pub event_page: AtomicU64,
+    pub event_page_handle: AtomicU64,
+    /// The [`GpuSet`] that the event page is mapped on.
+    pub event_page_gpus: AtomicU64,
+    last_refusal: AtomicU32,
+    spaces: [AddressSpace; MAX_GPUS],
+}
+
+/// The process's address space on one GPU.
+pub(super) struct AddressSpace {
+    /// The driver's name for the GPU, or 0 in an unused entry.
+    gpu_id: AtomicU32,
+    render_node: AtomicI32,
+    /// The address of the doorbell pages, or 0.
+    pub doorbells: AtomicU64,
+    /// The address of the page of built-in code, or 0.
+    pub code_page: AtomicU64,
+    /// The code of the [`Error`] after which the driver runs no more of this process's work.
+    pub fault: AtomicU8,
+}
+
+// SAFETY: every field is an atomic, for which zero is valid.
+pub(super) static PROCESS: Process = unsafe { core::mem::zeroed() };
+
+/// Proof that the process's state is locked.
+pub(super) struct ProcessLock(());
+
+impl Drop for ProcessLock {
+    fn drop(&mut self) {
+        // Release: pairs with the next holder's Acquire.
+        PROCESS.holder.store(0, Release);
+    }
+}
+
+pub(super) fn process_id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::getpid() as u32 }
+}
+
+pub(super) fn errno() -> c_int {
+    // SAFETY: the location is valid for as long as this thread lives.
+    unsafe { *libc::__errno_location() }
+}
+
+/// A descriptor that is closed when dropped.
+pub(super) struct File(c_int);
+
+impl File {
+    /// The error is an `errno`.
+    pub fn open(path: &CStr, flags: c_int) -> Result<Self, c_int> {
+        // SAFETY: the path is terminated, and the flags create nothing.
+        match unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC) } {
+            -1 => Err(errno()),
+            descriptor => Ok(Self(descriptor)),
+        }
+    }
+
+    /// Reads a sysfs file, which arrives whole.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a [u8], c_int> {
+        // SAFETY: the buffer is writable for its length.
+        let count = unsafe { libc::read(self.0, buffer.as_mut_ptr().cast(), buffer.len()) };
+        buffer.get(..count as usize).ok_or_else(errno)
+    }
+
+    fn keep(self) -> c_int {
+        core::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: this owns the descriptor.
+        unsafe { libc::close(self.0) };
+    }
+}
+
+/// Makes an ioctl, again for as long as a signal interrupts it.
+///
+/// # Safety
+/// `argument` must be what the request expects, and so must every address in it.
+pub(super) unsafe fn ioctl(file: c_int, number: u32, argument: *mut c_void) -> Result<(), Refusal> {
+    // SAFETY: the caller vouches for the argument.
+    while unsafe { libc::ioctl(file, number as _, argument) } != 0 {
+        let errno = errno();
+        if errno != libc::EINTR && errno != libc::EAGAIN {
+            let refusal = Refusal {
+                request: number as u16,
+                errno: errno as u16,
+            };
+            let packed = u32::from(refusal.request) << 16 | u32::from(refusal.errno);
+            PROCESS.last_refusal.store(packed, Relaxed);
+            return Err(refusal);
+        }
+    }
+    Ok(())
+}
+
+/// Makes a request of `/dev/kfd`, and returns the argument as the driver left it.
+///
+/// # Safety
+/// Every address in `request` must be valid for what the driver does with it, for as long as
+/// it does so.
+pub(super) unsafe fn call<R: Request>(mut request: R) -> Result<R, Refusal> {
+    // SAFETY: the number belongs to the type, and the caller vouches for the addresses.
+    unsafe { ioctl(PROCESS.kfd(), R::NUMBER, (&raw mut request).cast()) }.map(|()| request)
+}
+
+/// Gives something back to the driver. That can need memory for page tables or time to preempt,
+/// and nobody can act on a failure, so it gets a second try. Returns whether it worked.
+///
+/// # Safety
+/// As for [`call`].
+pub(super) unsafe fn release<R: Request>(mut request: R) -> bool {
+    let argument = (&raw mut request).cast();
+    // SAFETY: as in `call`.
+    (0..2).any(|_| unsafe { ioctl(PROCESS.kfd(), R::NUMBER, argument) }.is_ok())
+}
+
+/// The last call that the driver refused in this process, which explains an [`Error::Driver`].
+pub fn last_refusal() -> Option<Refusal> {
+    let packed = PROCESS.last_refusal.load(Relaxed);
+    (packed != 0).then_some(Refusal {
+        request: (packed >> 16) as u16,
+        errno: packed as u16,
+    })
+}
+
+impl Process {
+    /// Takes the lock, which is held only while a GPU is set up. A lock that names another
+    /// process was held across a fork, by a thread that this process does not have.
+    pub fn lock(&self) -> ProcessLock {
+        let me = process_id();
+        // Acquire: pairs with the last holder's Release.
+        while self.holder.swap(me, Acquire) == me {
+            crate::sys::clock::nap(100_000);
+        }
+        ProcessLock(())
+    }
+
+    pub fn kfd(&self) -> c_int {
+        self.kfd.load(Relaxed)
+    }
+
+    /// Opens the driver, unless this process has already.
+    pub fn open(&self, _: &ProcessLock) -> Result<(), Diagnosis> {
+        if self.owner.load(Relaxed) == process_id() {
+            return Ok(());
+        }
+        let kfd = File::open(c"/dev/kfd", libc::O_RDWR).map_err(Diagnosis::of_kfd)?;
+        let mut version = GetVersion::default();
+        // SAFETY: the argument has the request's type and holds no address.
+        unsafe { ioctl(kfd.0, GetVersion::NUMBER, (&raw mut version).cast()) }?;
+        let (major, minor) = (version.major_version, version.minor_version);
+        if major != 1 || minor < OLDEST_MINOR_VERSION {
+            return Err(Diagnosis::OldDriver { major, minor });
+        }
+        // A parent's descriptors stay open: the child may have reused their numbers.
+        self.reports_exceptions.store(false, Relaxed);
+        self.event_page.store(0, Relaxed);
+        for space in &self.spaces {
+            space.gpu_id.store(0, Relaxed);
+        }
+        self.minor_version.store(minor, Relaxed);
+        self.kfd.store(kfd.keep(), Relaxed);
+        self.owner.store(process_id(), Relaxed);
+        Ok(())
+    }
+
+    /// The GPU's address space, if this process has acquired it.
+    pub fn find(&self, gpu_id: u32) -> Option<SpaceId> {
+        let found = self
+            .spaces
+            .iter()
+            .position(|space| space.gpu_id() == gpu_id);
+        found.map(|index| SpaceId(index as u8))
+    }
+
+    /// The GPU's address space, acquired through `render_node` if this is its first use.
+    pub fn acquire(
+        &self,
+        _: &ProcessLock,
+        gpu_id: u32,
+        render_node: File,
+    ) -> Result<SpaceId, Diagnosis> {
+        if let Some(id) = self.find(gpu_id) {
+            return Ok(id);
+        }
+        let id = self.find(0).ok_or(Diagnosis::TooManyGpus)?;
+        // SAFETY: the request holds no address.
+        match unsafe {
+            call(AcquireVm {
+                drm_fd: render_node.0 as u32,
+                gpu_id,
+            })
+        } {
+            Err(refusal) if c_int::from(refusal.errno) == libc::EBUSY => Err(Diagnosis::Claimed),
+            result => result.map_err(Diagnosis::from),
+        }?;
+        let space = id.get();
+        space.render_node.store(render_node.keep(), Relaxed);
+        space.doorbells.store(0, Relaxed);
+        space.code_page.store(0, Relaxed);
+        space.fault.store(0, Relaxed);
+        space.gpu_id.store(gpu_id, Relaxed);
+        Ok(id)
+    }
+}
+
+impl AddressSpace {
+    pub fn gpu_id(&self) -> u32 {
+        self.gpu_id.load(Relaxed)
+    }
+
+    pub fn render_node(&self) -> c_int {
+        self.render_node.load(Relaxed)
+    }
+
+    /// Fails once the driver has stopped running this process's work on the GPU.
+    pub fn health(&self) -> Result<(), Error> {
+        Error::from_code(self.fault.load(Relaxed)).map_or(Ok(()), Err)
+    }
+}
+
+/// Names an [`AddressSpace`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct SpaceId(u8);
+
+impl SpaceId {
+    pub fn get(self) -> &'static AddressSpace {
+        &PROCESS.spaces[usize::from(self.0) % MAX_GPUS]
+    }
+}
+
+/// A set of GPUs, one bit for each [`SpaceId`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct GpuSet(pub u64);
+
+impl From<SpaceId> for GpuSet {
+    fn from(id: SpaceId) -> Self {
+        Self(1 << id.0)
+    }
+}
+
+impl GpuSet {
+    pub fn contains(self, id: SpaceId) -> bool {
+        self.0 >> id.0 & 1 != 0
+    }
+
+    pub fn with(self, other: impl Into<Self>) -> Self {
+        Self(self.0 | other.into().0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = SpaceId> {
+        (0..MAX_GPUS as u8)
+            .map(SpaceId)
+            .filter(move |&id| self.contains(id))
+    }
+}

@@ -1,0 +1,197 @@
+//! The public handle to a GPU.
+
+use super::diagnosis::Diagnosis;
+use super::discovery::GpuInfo;
+use super::driver;
+use super::gpus::{BARRIER_INIT_OFFSET, Device, Gpus, INVALIDATION_OFFSET};
+use super::listener::GpuFault;
+use super::queue::{self, RING_SIZES};
+use super::uapi::{self, AvailableMemory, DrmInfo, Request};
+use crate::state::StateRef;
+use crate::{Condition, HandlerId, Queue, QueueOptions, Runtime, Wait};
+use aqlite_core::Result;
+use aqlite_core::abi::{FenceScope, KernelObject};
+use aqlite_core::amdgpu::CodeCacheInvalidation;
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::ops::{Range, RangeInclusive};
+
+/// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(super) gpus: &'static Gpus,
+    pub(super) device: &'static Device,
+    /// Keeps the other two.
+    pub(super) state: StateRef,
+}
+
+impl Runtime {
+    /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
+    /// looks for them, and starts no thread.
+    pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
+        let slot = &self.state.gpus;
+        if slot.get().is_none() {
+            slot.search(self.state.get());
+        }
+        slot.get().into_iter().flat_map(move |gpus| {
+            gpus.devices.iter().map(move |device| Gpu {
+                gpus,
+                device,
+                state: self.state.clone(),
+            })
+        })
+    }
+
+    /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
+    pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
+        self.state.gpus.search(self.state.get()).into_iter()
+    }
+}
+
+impl Gpu {
+    /// The sizes that a queue's ring can have, in packets: the powers of two in this range.
+    pub const RING_SIZES: RangeInclusive<u32> = RING_SIZES;
+
+    /// What the GPU is.
+    pub fn info(&self) -> &GpuInfo {
+        &self.device.info
+    }
+
+    /// Whether this GPU can be given access to the VRAM of `owner`.
+    pub fn can_reach(&self, owner: &Gpu) -> bool {
+        self.info()
+            .peers
+            .with(self.info().space)
+            .contains(owner.info().space)
+    }
+
+    /// The VRAM that the driver would still let this process allocate, in bytes.
+    pub fn available_vram(&self) -> Result<u64> {
+        let request = AvailableMemory {
+            gpu_id: self.info().driver_id,
+            ..Default::default()
+        };
+        // SAFETY: the request holds no address.
+        Ok(unsafe { driver::call(request) }?.available)
+    }
+
+    /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
+    pub fn timestamp_hz(&self) -> Result<u64> {
+        Ok(u64::from(self.device_info()?[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000)
+    }
+
+    /// The graphics driver's number for the chip's family.
+    pub fn driver_family(&self) -> Result<u32> {
+        Ok(self.device_info()?[uapi::DEVICE_INFO_FAMILY])
+    }
+
+    fn device_info(&self) -> Result<[u32; uapi::DEVICE_INFO_WORDS]> {
+        let mut words = [0; _];
+        let mut request = DrmInfo {
+            return_pointer: words.as_mut_ptr().expose_provenance() as u64,
+            return_size: size_of_val(&words) as u32,
+            query: uapi::AMDGPU_INFO_DEV_INFO,
+            unused: [0; _],
+        };
+        // SAFETY: the answer is cut to the size of `words`.
+        unsafe {
+            driver::ioctl(
+                self.info().space.get().render_node(),
+                DrmInfo::NUMBER,
+                (&raw mut request).cast(),
+            )
+        }?;
+        Ok(words)
+    }
+
+    /// Creates a queue with the default options.
+    pub fn queue(&self) -> Result<Queue> {
+        let size = QueueOptions::new()
+            .size
+            .min(self.state.config.max_queue_size);
+        self.queue_with(&QueueOptions::with_size(size))
+    }
+
+    /// Creates a queue. The first one starts the thread that takes the GPUs' interrupts.
+    ///
+    /// A process can have one cooperative queue on each GPU; a second is
+    /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed). A barrier that waits for failed work stays
+    /// blocked, whatever the options say.
+    pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
+        queue::create(self.gpus, self.device, options).map(Queue::new)
+    }
+
+    /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].
+    pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
+        self.device.host_time(&self.state, ticks)
+    }
+
+    /// What has stopped the GPU, if anything has. Its queues and transfers have then failed with
+    /// [`GpuFault::cause`], and it refuses new ones.
+    pub fn fault(&self) -> Option<GpuFault> {
+        *self.device.fault.lock(self.state.platform)
+    }
+
+    /// Has `callback` run once, on the handler thread, if the GPU faults.
+    pub fn on_fault(&self, callback: impl FnOnce(GpuFault) + Send + 'static) -> Result<HandlerId> {
+        let (state, device, mut callback) = (self.state.get(), self.device, Some(callback));
+        state.add_handler(device.status.clone(), Condition::NotEqual, 0, move |_| {
+            let fault = *device.fault.lock(state.platform);
+            if let Some((callback, fault)) = callback.take().zip(fault) {
+                callback(fault);
+            }
+            false
+        })
+    }
+
+    /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call
+    /// it after placing code, before any queue runs it. The first call creates a queue.
+    pub fn invalidate_code_caches(&self) -> Result<()> {
+        let (state, device) = (self.state.get(), self.device);
+        let mut utility = device.utility.lock(state.platform);
+        let queue = match &*utility {
+            Some(queue) => queue,
+            None => {
+                let options = QueueOptions::with_size(*RING_SIZES.start());
+                utility.insert(ManuallyDrop::new(queue::create(
+                    self.gpus, device, &options,
+                )?))
+            }
+        };
+        let queue = (**queue).clone();
+        drop(utility);
+
+        let done = state.signals.create_internal(1)?;
+        let commands = CodeCacheInvalidation::new(device.info.node.chip);
+        let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);
+        let packet = packet
+            .fences(FenceScope::System, FenceScope::System)
+            .completion(done.get().handle());
+        // SAFETY: the commands stay for as long as the process, and the signal until it is done.
+        unsafe { queue.queue.submit(&[packet.into()], Wait::FOREVER) }?;
+        done.get().wait_for_completion()
+    }
+
+    /// The kernel of [`Chip::barrier_init`](aqlite_core::amdgpu::Chip::barrier_init), ready to
+    /// dispatch, on a chip that needs it before each cooperative launch.
+    pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
+        let address = self.device.code_page()? + BARRIER_INIT_OFFSET;
+        Ok(self
+            .info()
+            .node
+            .chip
+            .barrier_init()
+            .map(|kernel| kernel.object_at(address)))
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Gpu({} at node {})",
+            self.info().node.chip,
+            self.info().node_number
+        )
+    }
+}

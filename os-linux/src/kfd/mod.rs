@@ -1,0 +1,54 @@
+//! AMD GPUs, driven through Linux's amdkfd driver with no ROCm installed.
+//!
+//! This has run against models of the driver, and not yet on hardware.
+//!
+//! ```
+//! use aqlite_os_linux::abi::Barrier;
+//! use aqlite_os_linux::kfd::MemoryKind;
+//!
+//! let runtime = aqlite_os_linux::Runtime::new()?;
+//! for why_not in runtime.gpu_diagnoses() {
+//!     eprintln!("{why_not}");
+//! }
+//! for gpu in runtime.gpus() {
+//!     let mut buffer = gpu.allocate(MemoryKind::Vram, 4096)?;
+//!     buffer.write(0, b"hello")?;
+//!
+//!     let (queue, done) = (gpu.queue()?, runtime.signal(1)?);
+//!     // SAFETY: a barrier follows no address but its signal's, which outlives it.
+//!     unsafe { queue.submit(&[Barrier::and([]).completion(done.handle()).into()]) }?;
+//!     done.wait_for_completion()?;
+//! }
+//! # Ok::<(), aqlite_os_linux::Error>(())
+//! ```
+
+// The driver, with no knowledge of a runtime.
+mod allocation;
+mod copy_ring;
+mod diagnosis;
+mod discovery;
+mod driver;
+mod driver_queue;
+mod event;
+mod hardware_queue;
+mod svm;
+mod uapi;
+
+// GPUs as agents of a runtime.
+mod buffer;
+mod gpu;
+mod gpus;
+mod listener;
+mod queue;
+mod shared_signals;
+mod transfer;
+
+pub use buffer::{GpuBuffer, MemoryKind, Pinned};
+pub use diagnosis::{Diagnosis, Refusal};
+pub use discovery::GpuInfo;
+pub use driver::{MAX_GPUS, last_refusal};
+pub use gpu::Gpu;
+pub(crate) use gpus::GpuSlot;
+pub use listener::{FaultKind, GpuFault};
+pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
+pub use transfer::{Route, Step, Transfer};

@@ -1,0 +1,310 @@
+//! A GPU's queues, as the rest of the runtime sees them.
+
+use super::allocation::{Allocation, flags};
+use super::gpus::{Device, Gpus};
+use super::hardware_queue::HardwareQueue;
+use crate::queue::{Backend, Blueprint, Entry, QueuePin, Queues};
+use crate::state::State;
+use crate::{Priority, QueueInfo, QueueOptions};
+use aqlite_core::abi::{AmdSignal, KernelDispatch, QueueFeatures, QueueType, SignalHandle};
+use aqlite_core::sync::Mutex;
+use aqlite_core::{Doorbell, Error, MmioDoorbell, Promiser, Result, Signals, Slot};
+use core::cell::UnsafeCell;
+use core::mem::{MaybeUninit, offset_of};
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU64, Ordering::*, compiler_fence, fence};
+
+/// The ring sizes that are known to work, in packets. The least is one page.
+pub(super) const RING_SIZES: core::ops::RangeInclusive<u32> = 64..=1 << 17;
+
+const COMPLETION_OFFSET: usize = offset_of!(KernelDispatch, completion_signal);
+
+/// What a slot of the queue table has beside its entry, if a GPU consumes it. Zeroed memory is
+/// a cell that is not in use.
+pub(super) struct QueueCell {
+    hardware: Mutex<Place>,
+    /// It outlives the queue, so that a submitter that races with the queue's end still finds it.
+    bell: UnsafeCell<MaybeUninit<Bell>>,
+    bell_reference: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
+}
+
+// SAFETY: the bell is written before its queue can be found, and only shared after that.
+unsafe impl Sync for QueueCell {}
+
+/// An `Option` whose zeroed form is known to be `None`.
+#[repr(u8)]
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it on")]
+enum Place {
+    Empty = 0,
+    Taken(HardwareQueue) = 1,
+}
+
+/// Rings a queue's register, and first notes which signals the queue is to complete. A GPU that
+/// faults never says which packets it had in hand, and by then their slots may have been reused.
+struct Bell {
+    register: MmioDoorbell,
+    state: &'static State,
+    entry: &'static Entry,
+    cell: &'static QueueCell,
+    device: &'static Device,
+    promiser: Promiser,
+    /// The id after the last one rung. Submitters that race may make it repeat or skip.
+    next: AtomicU64,
+}
+
+impl Doorbell for Bell {
+    fn ring(&self, index: u64) {
+        let (queue, first) = (&self.entry.queue, self.next.load(Relaxed));
+        let ring = queue.ring();
+        let promise = |id: u64| {
+            if let Some(signal) = self
+                .state
+                .signals
+                .find(SignalHandle(ring.peek(id, COMPLETION_OFFSET)))
+            {
+                signal.promise(self.promiser);
+            }
+        };
+        if index.wrapping_sub(first) < u64::from(ring.size()) {
+            (first..index)
+                .filter(|&id| !ring.header_at(id).is_invalid())
+                .for_each(promise);
+        }
+        promise(index);
+        self.next.store(index.wrapping_add(1), Relaxed);
+
+        if queue.fault().is_none() {
+            self.register.ring(index);
+        }
+        // Pairs with the fence in `raise`: either that sees these packets, or this sees the fault.
+        if self.state.platform.asymmetric {
+            compiler_fence(SeqCst)
+        } else {
+            fence(SeqCst)
+        }
+        if let Some(cause) = queue.fault() {
+            self.give_up(cause);
+        }
+    }
+}
+
+impl Bell {
+    /// Halts the queue, and then fails the completion signal of each packet that it has not run.
+    #[cold]
+    fn give_up(&self, cause: Error) {
+        let mut place = self.cell.hardware.lock(self.state.platform);
+        let Place::Taken(hardware) = &mut *place else {
+            return;
+        };
+        hardware.halt();
+        let queue = &self.entry.queue;
+        // SAFETY: the GPU has stopped, and the lock makes this the only consumer.
+        unsafe {
+            queue
+                .ring()
+                .abandon(|packet| queue.discard(packet, cause, &self.state.signals))
+        };
+        self.state.signals.break_promises(self.promiser, cause);
+    }
+}
+
+impl QueueCell {
+    /// Answers the queue's request for scratch memory. Fails with the cause if it cannot go on.
+    pub fn serve(&self, entry: &Entry, state: &State) -> Result<()> {
+        match &mut *self.hardware.lock(state.platform) {
+            Place::Empty => Ok(()),
+            Place::Taken(hardware) => {
+                hardware.gpu().space.get().health()?;
+                hardware.serve(entry.queue.ring(), state.config.gpu_scratch_bytes)
+            }
+        }
+    }
+
+    pub fn is_taken(&self, state: &State) -> bool {
+        matches!(*self.hardware.lock(state.platform), Place::Taken(_))
+    }
+
+    /// Destroys the queue, if there is one.
+    pub fn clear(&self, state: &State) {
+        *self.hardware.lock(state.platform) = Place::Empty;
+    }
+}
+
+struct GpuAgent;
+
+/// The bell of a queue whose backend is [`GpuAgent`].
+fn bell(state: &'static State, entry: &Entry) -> Result<&'static Bell> {
+    let cell = state
+        .gpus
+        .get()
+        .and_then(|gpus| gpus.queues.get(entry.index as usize));
+    // SAFETY: `create` wrote it before the queue could be found.
+    Ok(unsafe { (*cell.ok_or(Error::InvalidQueue)?.bell.get()).assume_init_ref() })
+}
+
+fn with_hardware(
+    state: &'static State,
+    entry: &Entry,
+    visit: &mut dyn FnMut(&mut HardwareQueue) -> Result<()>,
+) -> Result<()> {
+    match &mut *bell(state, entry)?.cell.hardware.lock(state.platform) {
+        Place::Taken(hardware) => entry.queue.fault().map_or_else(|| visit(hardware), Err),
+        Place::Empty => Err(Error::InvalidQueue),
+    }
+}
+
+impl Backend for GpuAgent {
+    /// The GPU stops first, because a failed signal says that its packet's memory is free.
+    fn raise(&self, state: &'static State, entry: &Entry, cause: Error) {
+        let Ok(bell) = bell(state, entry) else { return };
+        let halted = with_hardware(state, entry, &mut |hardware| {
+            hardware.halt();
+            entry.queue.raise(cause);
+            Ok(())
+        });
+        if halted.is_ok() {
+            // Pairs with the fence in `ring`.
+            aqlite_core::Platform::fence_all_threads(state.platform);
+            bell.give_up(cause);
+        }
+    }
+
+    fn stop(&self, state: &'static State, entry: &Entry, cause: Error) {
+        // Whoever raised the fault may not have finished giving up.
+        if let Ok(bell) = bell(state, entry) {
+            bell.give_up(entry.queue.fault().unwrap_or(cause));
+        }
+    }
+
+    fn release(&self, state: &'static State, entry: &Entry) {
+        let doorbell = entry.queue.doorbell();
+        doorbell.redirect(None);
+        // SAFETY: the field is an atomic, and no device reads it any more.
+        unsafe { (*doorbell.abi()).kind.store(AmdSignal::USER, Relaxed) };
+        if let Ok(bell) = bell(state, entry) {
+            bell.cell.clear(state);
+        }
+    }
+
+    fn has_agent(&self) -> bool {
+        true
+    }
+
+    fn host_time(
+        &self,
+        state: &'static State,
+        entry: &Entry,
+        ticks: Range<u64>,
+    ) -> Result<Range<u64>> {
+        bell(state, entry)?.device.host_time(state, ticks)
+    }
+
+    fn set_priority(&self, state: &'static State, entry: &Entry, priority: Priority) -> Result<()> {
+        with_hardware(state, entry, &mut |hardware| {
+            hardware.set_priority(priority)
+        })
+    }
+
+    fn set_cu_mask(&self, state: &'static State, entry: &Entry, mask: &[u32]) -> Result<()> {
+        with_hardware(state, entry, &mut |hardware| hardware.set_cu_mask(mask))
+    }
+
+    fn cu_mask(&self, state: &'static State, entry: &Entry, mask: &mut [u32]) -> Result<()> {
+        with_hardware(state, entry, &mut |hardware| {
+            for (index, word) in mask.iter_mut().enumerate() {
+                *word = hardware.cu_mask.get(index).copied().unwrap_or(0);
+            }
+            Ok(())
+        })
+    }
+
+    fn info(&self, state: &'static State, entry: &Entry) -> Result<QueueInfo> {
+        let mut info = Err(Error::InvalidQueue);
+        with_hardware(state, entry, &mut |hardware| {
+            info = Ok(QueueInfo {
+                priority: hardware.priority,
+                compute_units: hardware.gpu().node.compute_units,
+                doorbell_id: hardware.driver_queue()?.doorbell,
+            });
+            Ok(())
+        })?;
+        info
+    }
+}
+
+/// Creates a queue on `device`, with one handle.
+pub(super) fn create(
+    gpus: &'static Gpus,
+    device: &'static Device,
+    options: &QueueOptions,
+) -> Result<QueuePin> {
+    let (state, gpu) = (gpus.state, &device.info);
+    let slots = Queues::check_size(state, options.size, *RING_SIZES.start())?;
+    if !RING_SIZES.contains(&options.size) {
+        return Err(Error::InvalidSize);
+    }
+    let is_cooperative = options.queue_type == QueueType::Cooperative;
+    if options.features != QueueFeatures::KERNEL_DISPATCH
+        || options.dispatch_hook.is_some()
+        || (is_cooperative && gpu.node.global_barriers == 0)
+    {
+        return Err(Error::Unsupported);
+    }
+    gpus.prepare(device)?;
+    device.code_page()?;
+
+    let ring = Allocation::new(gpu.space, slots * size_of::<Slot>(), flags::CONTROL)?;
+    let blueprint = Blueprint {
+        backend: &GpuAgent,
+        options,
+        ring: NonNull::new(ring.as_ptr()).ok_or(Error::OutOfMemory)?,
+        memory: None,
+        doorbell: None,
+        wrapped: None,
+    };
+    let mut ring = Some(ring);
+    let mut connect = |entry: &'static Entry| {
+        let (cell, ring) = gpus
+            .queues
+            .get(entry.index as usize)
+            .zip(ring.take())
+            .ok_or(Error::InvalidQueue)?;
+        // SAFETY: the queue is new, and the runtime gives each `amd_queue_t` a page of its own.
+        let hardware = unsafe {
+            HardwareQueue::new(
+                gpu,
+                entry.queue.abi().cast_mut(),
+                ring,
+                &gpus.listener.attention,
+            )
+        }?;
+        let (register, address) = (hardware.doorbell()?, hardware.driver_queue()?.doorbell);
+        let doorbell = entry.queue.doorbell();
+        // SAFETY: the cell is the reserved slot's, and the signal is the new queue's own.
+        unsafe {
+            let (promiser, next) = (gpus.new_promiser(), AtomicU64::new(0));
+            let bell = (*cell.bell.get()).write(Bell {
+                register,
+                state,
+                entry,
+                cell,
+                device,
+                promiser,
+                next,
+            });
+            doorbell.redirect(Some((*cell.bell_reference.get()).write(bell)));
+            // Kernels that ring the doorbell look for the register's address in the signal.
+            (*doorbell.abi()).kind.store(AmdSignal::DOORBELL, Relaxed);
+            (*doorbell.abi()).value.store(address as i64, Relaxed);
+        }
+        *cell.hardware.lock(state.platform) = Place::Taken(hardware);
+        gpus.queues_used.fetch_max(entry.index + 1, Relaxed);
+        Ok(())
+    };
+    // SAFETY: the ring is large enough, and `connect` keeps it for as long as the queue lives.
+    let queue = unsafe { Queues::create(state, blueprint, &mut connect) }?;
+    // A fault that the listener met before it could find this queue. Pairs with its fence.
+    fence(SeqCst);
+    gpu.space.get().health().map(|()| queue)
+}

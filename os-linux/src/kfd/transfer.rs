@@ -1,0 +1,249 @@
+//! Copies and fills on a GPU's SDMA engines.
+
+use super::allocation::{Allocation, flags};
+use super::copy_ring::CopyRing;
+use super::gpu::Gpu;
+use super::uapi;
+use aqlite_core::amdgpu::{SdmaEncoder, SignalUpdate};
+use aqlite_core::{Error, Result, Signal, Signals};
+use core::ptr;
+
+/// Each half of the buffer through which the program's own memory reaches VRAM.
+const STAGE_BYTES: usize = 1 << 20;
+
+/// Which of a GPU's copy rings to use. Each runs its transfers in order, and they overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    /// For data that ends in this GPU's memory.
+    Inward,
+    /// For data that leaves it.
+    Outward,
+    /// For data between GPUs of a hive. It is [`Route::Outward`] where no engine is set aside.
+    Xgmi,
+}
+
+/// One part of a [`Transfer`]. Addresses are those that the GPU sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants describe their fields")]
+pub enum Step {
+    /// Copies between ranges that do not overlap.
+    Copy { to: u64, from: u64, bytes: u64 },
+    /// Writes `pattern` to consecutive 32-bit words. `to` is aligned to 4.
+    Fill { to: u64, pattern: u32, words: u64 },
+}
+
+/// When [`Gpu::transfer`] runs its steps, and how it reports their end.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Transfer<'a> {
+    /// The ring.
+    pub route: Route,
+    /// Signals that must reach 0 first. The engine polls them, which holds up the whole ring:
+    /// name only work that has been submitted. Default: none.
+    pub after: &'a [&'a Signal],
+    /// Loses 1 at the end, or fails if the GPU does.
+    pub completion: &'a Signal,
+    /// Whether `completion` gets timestamps, for [`Gpu::host_time`]. Default: no.
+    pub timed: bool,
+}
+
+impl<'a> Transfer<'a> {
+    /// The defaults.
+    pub const fn new(route: Route, completion: &'a Signal) -> Self {
+        Self {
+            route,
+            after: &[],
+            completion,
+            timed: false,
+        }
+    }
+}
+
+impl Gpu {
+    /// Whether the GPU has engines for [`Gpu::transfer`].
+    pub fn has_copy_engines(&self) -> bool {
+        self.info().node.sdma_engines > 0 && self.info().node.chip.has_usable_sdma()
+    }
+
+    /// Starts `steps`, which may overlap each other. Once its ring exists this makes no system
+    /// call, and waits only while that ring, of 1 MiB of packets, is full.
+    ///
+    /// # Safety
+    /// The ranges are mapped on this GPU, and nothing else writes them, or reads those written,
+    /// until the completion signal has lost its 1 or failed. The signals live until then.
+    pub unsafe fn transfer(
+        &self,
+        transfer: &Transfer<'_>,
+        steps: impl IntoIterator<Item = Step>,
+    ) -> Result<()> {
+        self.submit_transfer(transfer, &mut steps.into_iter())
+    }
+
+    fn submit_transfer(
+        &self,
+        transfer: &Transfer<'_>,
+        steps: &mut dyn Iterator<Item = Step>,
+    ) -> Result<()> {
+        let (state, device, gpu) = (self.state.get(), self.device, self.info());
+        let is_ours = |signal: &&Signal| state.signals.find(signal.handle()).is_some();
+        if !transfer
+            .after
+            .iter()
+            .chain([&transfer.completion])
+            .all(is_ours)
+        {
+            return Err(Error::InvalidSignal);
+        }
+        if !self.has_copy_engines() {
+            return Err(Error::Unsupported);
+        }
+        let (route, queue_type) = match transfer.route {
+            Route::Xgmi if gpu.node.xgmi_sdma_engines > 0 => {
+                (Route::Xgmi, uapi::KFD_IOC_QUEUE_TYPE_SDMA_XGMI)
+            }
+            Route::Xgmi => (Route::Outward, uapi::KFD_IOC_QUEUE_TYPE_SDMA),
+            route => (route, uapi::KFD_IOC_QUEUE_TYPE_SDMA),
+        };
+        // Whoever stops the rings takes this lock after making the check fail.
+        let check = || {
+            state
+                .check_running()
+                .and_then(|()| gpu.space.get().health())
+        };
+        let mut ring = device.rings[route as usize].lock(state.platform);
+        check()?;
+        let ring = match &mut *ring {
+            Some(ring) => ring,
+            empty => {
+                self.gpus.prepare(device)?;
+                empty.insert(CopyRing::new(gpu, queue_type)?)
+            }
+        };
+
+        transfer.completion.promise(device.promiser);
+        let mut outcome: Result<()> = Ok(());
+        let mut emit = |packet: &[u32]| outcome = outcome.and_then(|()| ring.push(packet, &check));
+        let mut encoder = SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut emit);
+        // SAFETY: the encoder only loads from the device's part of a signal.
+        let abi = |signal: &Signal| unsafe { &*signal.abi() };
+        let update = SignalUpdate {
+            signal: abi(transfer.completion),
+            timed: transfer.timed,
+        };
+        transfer
+            .after
+            .iter()
+            .for_each(|signal| encoder.wait(abi(signal)));
+        encoder.begin(update);
+        for step in steps {
+            match step {
+                Step::Copy { to, from, bytes } => encoder.copy(to, from, bytes),
+                Step::Fill { to, pattern, words } => encoder.fill(to, pattern, words),
+            }
+        }
+        encoder.end(update);
+        if outcome.is_ok() {
+            ring.submit();
+        }
+        outcome
+    }
+
+    /// Runs one step, and waits for it.
+    ///
+    /// # Safety
+    /// As for [`Gpu::transfer`], until this returns.
+    pub(super) unsafe fn transfer_now(&self, route: Route, step: Step) -> Result<()> {
+        let done = self.state.get().signals.create_internal(1)?;
+        self.submit_transfer(
+            &Transfer::new(route, done.get()),
+            &mut core::iter::once(step),
+        )?;
+        done.get().wait_for_completion()
+    }
+
+    /// Copies the program's own memory to `address`, and waits. The copy is staged, so `bytes`
+    /// need not be pinned.
+    ///
+    /// # Safety
+    /// The range at `address` is mapped on this GPU, and nothing else uses it meanwhile.
+    pub unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: an inward copy only reads the host's bytes; the caller promises the rest.
+        unsafe {
+            self.staged(
+                Route::Inward,
+                address,
+                bytes.as_ptr().cast_mut(),
+                bytes.len(),
+            )
+        }
+    }
+
+    /// The reverse of [`Gpu::upload`].
+    ///
+    /// # Safety
+    /// The range at `address` is mapped on this GPU, and nothing writes it meanwhile.
+    pub unsafe fn download(&self, bytes: &mut [u8], address: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.staged(Route::Outward, address, bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    /// Copies through two halves of a buffer, so that the host fills or empties one while the
+    /// engine works on the other.
+    ///
+    /// # Safety
+    /// `host` is valid for `len` bytes in the direction of `route`, and so is `address`.
+    unsafe fn staged(&self, route: Route, address: u64, host: *mut u8, len: usize) -> Result<()> {
+        let state = self.state.get();
+        let mut staging = self.device.staging.lock(state.platform);
+        let staging = match &mut *staging {
+            Some(staging) => staging,
+            empty => empty.insert(Allocation::new(
+                self.info().space,
+                2 * STAGE_BYTES,
+                flags::HOST | flags::COHERENT,
+            )?),
+        };
+        let done = state.signals.create_internal(0)?;
+        let (done, pieces) = (done.get(), len.div_ceil(STAGE_BYTES));
+        // The piece's offset, its length, and its half of the buffer.
+        let place = |piece: usize| {
+            let offset = piece * STAGE_BYTES;
+            (
+                offset,
+                (len - offset).min(STAGE_BYTES),
+                staging.as_ptr::<u8>().wrapping_add(piece % 2 * STAGE_BYTES),
+            )
+        };
+        for piece in 0..=pieces {
+            let next = (piece < pieces).then(|| place(piece));
+            if let (Some((offset, bytes, half)), Route::Inward) = (next, route) {
+                // SAFETY: the engine has finished with this half; the caller vouches for the rest.
+                unsafe { ptr::copy_nonoverlapping(host.add(offset), half, bytes) };
+            }
+            done.wait_for_completion()?;
+            if let Some((offset, bytes, half)) = next {
+                let (near, far, bytes) =
+                    (half.addr() as u64, address + offset as u64, bytes as u64);
+                let (to, from) = if route == Route::Inward {
+                    (far, near)
+                } else {
+                    (near, far)
+                };
+                done.store(1, aqlite_core::Order::Relaxed);
+                self.submit_transfer(
+                    &Transfer::new(route, done),
+                    &mut core::iter::once(Step::Copy { to, from, bytes }),
+                )?;
+            }
+            if let (Some((offset, bytes, half)), Route::Outward) =
+                (piece.checked_sub(1).map(place), route)
+            {
+                // SAFETY: as above.
+                unsafe { ptr::copy_nonoverlapping(half, host.add(offset), bytes) };
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! Prints C that compiles only if the KFD back end's ioctl numbers and layouts are the kernel's.
+
+#[allow(dead_code)]
+#[path = "../../../os-linux/src/kfd/uapi.rs"]
+mod uapi;
+
+fn main() {
+    println!("#include <stddef.h>\n#include <drm/amdgpu_drm.h>\n#include <linux/kfd_ioctl.h>");
+    println!(
+        "#define PLACE(type, field) (offsetof(type, field) << 16 | sizeof ((type *)0)->field)"
+    );
+    let word = |index: usize| ((index * 4) << 16 | 4) as u64;
+    let device_info = [
+        (
+            "PLACE(struct drm_amdgpu_info_device, family)",
+            word(uapi::DEVICE_INFO_FAMILY),
+        ),
+        (
+            "PLACE(struct drm_amdgpu_info_device, gpu_counter_freq)",
+            word(uapi::DEVICE_INFO_COUNTER_KHZ),
+        ),
+    ];
+    for (expression, value) in uapi::ASSUMPTIONS.iter().chain(&device_info) {
+        println!("_Static_assert((unsigned)({expression}) == {value:#x}, \"{expression}\");");
+    }
+}

@@ -1,0 +1,233 @@
+use super::{finish, start};
+use aqlite_os_linux::kfd::{
+    Location, MemoryKind, Route, SharedRange, Step, SvmAccess, SvmChange, SvmFlags, Transfer,
+};
+use aqlite_os_linux::{Error, Order, Runtime};
+use aqlite_tests::driver_model::{CHIPS, Machine};
+use std::time::Duration;
+
+const KINDS: [MemoryKind; 5] = [
+    MemoryKind::Vram,
+    MemoryKind::CoherentVram,
+    MemoryKind::Host,
+    MemoryKind::Kernarg,
+    MemoryKind::CachedHost,
+];
+
+fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index % 251) as u8).collect()
+}
+
+#[test]
+fn every_kind_of_memory_holds_what_is_written() {
+    let variants = ["small-bar", "no-atomics", "no-sdma"].map(|options| ("gfx1100", options));
+    for (chip, options) in CHIPS.map(|chip| (chip, "")).into_iter().chain(variants) {
+        Machine::new(chip).options(options).run(|model| {
+            let (_runtime, gpu) = start();
+            // More than both halves of the staging buffer.
+            let data = pattern((2 << 20) + 4099);
+            for kind in KINDS {
+                let mut buffer = gpu.allocate(kind, data.len() + 6).unwrap();
+                buffer.fill(0xEEEE_EEEE).unwrap();
+                buffer.write(3, &data).unwrap();
+                let expected = [&[0xEE; 3], &data[..], &[0xEE; 3]].concat();
+                assert!(model.read(0, buffer.address(), buffer.len()).unwrap() == expected);
+                let mut back = vec![0; data.len()];
+                buffer.read(3, &mut back).unwrap();
+                assert!(back == data, "{kind:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn bad_sizes_and_ranges_are_refused() {
+    Machine::new("gfx1100").tolerant().run(|model| {
+        let (_runtime, gpu) = start();
+        let before = model.held();
+        assert_eq!(
+            gpu.allocate(MemoryKind::Vram, 0).err(),
+            Some(Error::InvalidArgument)
+        );
+        for too_much in [
+            gpu.available_vram().unwrap() as usize + (1 << 30),
+            usize::MAX,
+        ] {
+            assert_eq!(
+                gpu.allocate(MemoryKind::Vram, too_much).err(),
+                Some(Error::OutOfMemory)
+            );
+        }
+        let mut buffer = gpu.allocate(MemoryKind::Vram, 10).unwrap();
+        assert_eq!(buffer.write(8, &[0; 3]), Err(Error::InvalidArgument));
+        assert_eq!(
+            buffer.read(usize::MAX, &mut [0; 2]),
+            Err(Error::InvalidArgument)
+        );
+        assert_eq!(buffer.as_slice(), None);
+        drop(buffer);
+        assert_eq!(model.held(), before);
+    });
+    Machine::new("gfx1100")
+        .options("no-sdma,small-bar")
+        .run(|_| {
+            let mut buffer = start().1.allocate(MemoryKind::Vram, 10).unwrap();
+            assert_eq!(buffer.write(0, &[1]), Err(Error::Unsupported));
+        });
+}
+
+#[test]
+fn the_same_pages_can_be_pinned_twice_for_every_gpu() {
+    Machine::new("gfx90a,gfx1100").run(|model| {
+        let (_runtime, gpu) = start();
+        let mut memory = pattern(10_000);
+        let (first, second) = memory.split_at_mut(5001);
+        let (first, second) = (gpu.pin(first).unwrap(), gpu.pin(second).unwrap());
+        assert_eq!(
+            model.read(1, first.address() + 5000, 1).unwrap(),
+            [(5000 % 251) as u8]
+        );
+        assert!(model.write(0, second.address(), &[0xFF]));
+        let address = second.address();
+        drop((first, second));
+        assert_eq!(memory[5001], 0xFF);
+        assert_eq!(model.read(0, address, 1), None);
+    });
+}
+
+#[test]
+fn peers_share_vram_where_they_are_linked_and_copy_through_the_host_elsewhere() {
+    for (options, linked) in [
+        ("xgmi", true),
+        ("", true),
+        ("no-peers", false),
+        ("small-bar", false),
+    ] {
+        Machine::new("gfx90a,gfx90a").options(options).run(|model| {
+            let (runtime, owner) = start();
+            let peer = runtime.gpus().nth(1).unwrap();
+            let data = pattern(5 << 20);
+            let mut source = owner.allocate(MemoryKind::Vram, data.len()).unwrap();
+            source.write(0, &data).unwrap();
+            assert_eq!(model.read(1, source.address(), 1), None);
+            assert_eq!(peer.can_reach(&owner), linked);
+            assert_eq!(source.share_with(&peer).is_ok(), linked);
+            assert_eq!(model.read(1, source.address(), 1).is_some(), linked);
+
+            let mut copy = peer.allocate(MemoryKind::Vram, data.len() + 1).unwrap();
+            copy.copy_from(1, &source).unwrap();
+            assert!(model.read(1, copy.address() + 1, data.len()).unwrap() == data);
+            let on_xgmi = model
+                .log()
+                .all("create_queue")
+                .iter()
+                .any(|queue| queue.number("type") == 3);
+            assert_eq!(on_xgmi, options == "xgmi");
+        });
+    }
+}
+
+#[test]
+fn a_transfer_waits_for_its_dependency_and_is_timed() {
+    Machine::new("gfx942").run(|_| {
+        let (runtime, gpu) = start();
+        let buffer = gpu.allocate(MemoryKind::Host, 4).unwrap();
+        let (gate, done) = (runtime.signal(1 << 32).unwrap(), runtime.signal(1).unwrap());
+        let (mut transfer, after) = (Transfer::new(Route::Outward, &done), [&*gate]);
+        (transfer.after, transfer.timed) = (&after, true);
+        // SAFETY: the buffer is read only after the wait.
+        unsafe {
+            gpu.transfer(
+                &transfer,
+                [Step::Fill {
+                    to: buffer.address(),
+                    pattern: 7,
+                    words: 1,
+                }],
+            )
+        }
+        .unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        assert_eq!(done.load(Order::Acquire), 1);
+        let opened = Runtime::now();
+        gate.store(0, Order::Release);
+        finish(&done).unwrap();
+        assert_eq!(buffer.as_slice().unwrap(), [7, 0, 0, 0]);
+        let times = gpu.host_time(done.timestamps().unwrap()).unwrap();
+        assert!(times.start + 10_000_000 > opened && times.start <= times.end);
+        assert!(times.end < Runtime::now() + 10_000_000);
+    });
+}
+
+#[test]
+fn transfers_from_two_threads_may_exceed_the_ring() {
+    Machine::new("gfx1201").run(|_| {
+        const BYTES: u64 = 50_000;
+        let (runtime, gpu) = start();
+        let mut source = gpu.allocate(MemoryKind::Host, BYTES as usize).unwrap();
+        source.write(0, &pattern(BYTES as usize)).unwrap();
+        let reverse = || {
+            let (target, done) = (
+                gpu.allocate(MemoryKind::Host, BYTES as usize).unwrap(),
+                runtime.signal(1).unwrap(),
+            );
+            let step = |n| Step::Copy {
+                to: target.address() + BYTES - 1 - n,
+                from: source.address() + n,
+                bytes: 1,
+            };
+            // SAFETY: the target is read only after the wait.
+            unsafe { gpu.transfer(&Transfer::new(Route::Inward, &done), (0..BYTES).map(step)) }
+                .unwrap();
+            finish(&done).unwrap();
+            assert!(
+                target
+                    .as_slice()
+                    .unwrap()
+                    .iter()
+                    .rev()
+                    .eq(source.as_slice().unwrap())
+            );
+        };
+        std::thread::scope(|scope| _ = [scope.spawn(reverse), scope.spawn(reverse)]);
+    });
+}
+
+#[test]
+fn shared_virtual_memory_is_granted_prefetched_and_described() {
+    Machine::new("gfx90a").run(|model| {
+        let (_runtime, gpu) = start();
+        let (memory, id) = (pattern(1 << 20), gpu.info().driver_id);
+        let range = SharedRange::new(gpu.info(), &memory[..]).unwrap();
+        assert_eq!(model.read(0, memory.as_ptr() as u64, 1), None);
+        let changes = [
+            SvmChange::Access(id, SvmAccess::InPlace),
+            SvmChange::Prefetch(Location::Gpu(id)),
+            SvmChange::Prefer(Location::Host),
+            SvmChange::Set(SvmFlags::READ_ONLY),
+            SvmChange::Clear(SvmFlags::COHERENT),
+            SvmChange::Granularity(4),
+        ];
+        range.change(&changes).unwrap();
+        assert!(model.read(0, memory.as_ptr() as u64, memory.len()).unwrap() == memory);
+        let state = range.state().unwrap();
+        assert_eq!(
+            (state.prefetched, state.preferred),
+            (Location::Gpu(id), Location::Host)
+        );
+        assert_eq!((state.access, state.granularity), (SvmAccess::InPlace, 4));
+        assert!(
+            state.set.contains(SvmFlags::READ_ONLY) && state.clear.contains(SvmFlags::COHERENT)
+        );
+        assert_eq!(
+            SharedRange::new(gpu.info(), &memory[..0]).err(),
+            Some(Error::InvalidArgument)
+        );
+    });
+    Machine::new("gfx90a").options("no-svm").run(|_| {
+        assert_eq!(
+            SharedRange::new(start().1.info(), &[0u8][..]).err(),
+            Some(Error::Unsupported)
+        );
+    });
+}
