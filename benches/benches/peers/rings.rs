@@ -6,16 +6,17 @@
 
 use aqlite_benches::{Report, nanoseconds_each};
 use aqlite_core::abi::{AgentDispatch, Packet, PacketKind};
-use aqlite_core::{Producer, RingStorage, SingleProducer};
+use aqlite_core::{Consumer, Producer, RingStorage, Signal, SingleProducer};
 use aqlite_os_linux::Runtime;
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::Backoff;
 use std::hint::spin_loop;
+use std::sync::Barrier;
 use std::thread;
 
 const SLOTS: usize = 1024;
-const PACKETS: u64 = 1_000_000;
-const ROUNDS: usize = 21;
+const PACKETS: u64 = 2_000_000;
+const ROUNDS: usize = 15;
 
 /// What to do when the ring is full or empty.
 #[derive(Clone, Copy, Debug)]
@@ -76,81 +77,112 @@ fn produce(policy: Policy, count: u64, mut push: impl FnMut(Packet) -> bool) {
 
 #[inline]
 fn consume(policy: Policy, producers: u64, mut pop: impl FnMut() -> Option<Packet>) {
-    let numbers =
-        (0..PACKETS).map(
-            |_| match std::hint::black_box(retry(policy, &mut pop)).kind() {
-                PacketKind::AgentDispatch(packet) => packet.arguments[3],
-                other => panic!("got {other:?}"),
-            },
-        );
+    let numbers = (0..PACKETS).map(|_| {
+        let packet = retry(policy, &mut pop);
+        // Makes both sides copy all 64 bytes out.
+        std::hint::black_box(&packet);
+        match packet.kind() {
+            PacketKind::AgentDispatch(packet) => packet.arguments[3],
+            _ => panic!("got another type of packet"),
+        }
+    });
     let each = PACKETS / producers;
     assert_eq!(numbers.sum::<u64>(), producers * each * (each - 1) / 2);
 }
 
-/// Times the consumer's share of `threads`, which starts the producers.
-fn time<'env>(threads: impl for<'scope> FnOnce(&'scope thread::Scope<'scope, 'env>)) -> f64 {
-    nanoseconds_each(PACKETS, || thread::scope(threads))
+type Work<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// Times the slowest of `threads`, each bound to the next core, round and round.
+fn time<'a>(threads: Vec<Work<'a>>) -> f64 {
+    let cores = core_affinity::get_core_ids().unwrap();
+    let all_bound = &Barrier::new(threads.len());
+    thread::scope(|scope| {
+        let start = |(work, &core): (Work<'a>, _)| {
+            scope.spawn(move || {
+                assert!(core_affinity::set_for_current(core));
+                all_bound.wait();
+                nanoseconds_each(PACKETS, work)
+            })
+        };
+        let running: Vec<_> = threads
+            .into_iter()
+            .zip(cores.iter().cycle())
+            .map(start)
+            .collect();
+        running
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .fold(0.0, f64::max)
+    })
 }
 
 pub fn stream(report: &mut Report, row: &str) {
     let runtime = Runtime::new().unwrap();
-    let doorbell = &runtime.signal(0).unwrap();
+    let doorbell: &Signal = &runtime.signal(0).unwrap();
     let ours = |policy: Policy| {
         let storage: Box<RingStorage<SLOTS>> = Box::default();
-        let mut consumer = storage.claim().unwrap();
-        // SAFETY: it is the ring's only producer.
-        let mut producer = unsafe { SingleProducer::new(consumer.ring(), &**doorbell) };
-        time(move |scope| {
-            scope.spawn(move || {
-                produce(policy, PACKETS, move |packet| {
-                    // SAFETY: the consumer follows no address.
-                    unsafe { producer.try_submit(&[packet]) }.is_ok()
-                })
+        let consumer = storage.claim().unwrap();
+        let ring = consumer.ring();
+        let producing = move || {
+            // SAFETY: it is the ring's only producer.
+            let mut producer = unsafe { SingleProducer::new(ring, doorbell) };
+            produce(policy, PACKETS, |packet| {
+                // SAFETY: the consumer follows no address.
+                unsafe { producer.try_submit(&[packet]) }.is_ok()
             });
-            consume(policy, 1, move || consumer.pop());
-        })
+        };
+        time(vec![
+            Box::new(producing),
+            Box::new(move || drain(policy, 1, consumer)),
+        ])
     };
     let rtrb = |policy: Policy| {
-        let (mut producer, mut consumer) = rtrb::RingBuffer::<Packet>::new(SLOTS);
-        time(move |scope| {
-            scope.spawn(move || {
-                produce(policy, PACKETS, move |packet| producer.push(packet).is_ok())
-            });
-            consume(policy, 1, move || consumer.pop().ok());
-        })
+        let (producer, consumer) = rtrb::RingBuffer::<Packet>::new(SLOTS);
+        let producing = move || {
+            let mut producer = producer;
+            produce(policy, PACKETS, |packet| producer.push(packet).is_ok());
+        };
+        let consuming = move || {
+            let mut consumer = consumer;
+            consume(policy, 1, || consumer.pop().ok());
+        };
+        time(vec![Box::new(producing), Box::new(consuming)])
     };
     compare(report, row, ours, "rtrb", rtrb);
 }
 
+fn drain(policy: Policy, producers: u64, mut consumer: Consumer<'_>) {
+    consume(policy, producers, || consumer.pop());
+}
+
+/// On two cores the producers share one, and the consumer has the other.
 pub fn two_producers(report: &mut Report, row: &str) {
     let runtime = Runtime::new().unwrap();
-    let doorbell = &runtime.signal(0).unwrap();
+    let doorbell: &Signal = &runtime.signal(0).unwrap();
     let ours = |policy: Policy| {
         let storage: Box<RingStorage<SLOTS>> = Box::default();
-        let mut consumer = storage.claim().unwrap();
-        let producer = &Producer::new(consumer.ring(), &**doorbell);
-        time(move |scope| {
-            for _ in 0..2 {
-                scope.spawn(move || {
-                    produce(policy, PACKETS / 2, |packet| {
-                        // SAFETY: the consumer follows no address.
-                        unsafe { producer.try_submit(&[packet]) }.is_ok()
-                    })
-                });
-            }
-            consume(policy, 2, move || consumer.pop());
-        })
+        let consumer = storage.claim().unwrap();
+        let producer = &Producer::new(consumer.ring(), doorbell);
+        let producing = move || {
+            produce(policy, PACKETS / 2, |packet| {
+                // SAFETY: the consumer follows no address.
+                unsafe { producer.try_submit(&[packet]) }.is_ok()
+            });
+        };
+        time(vec![
+            Box::new(producing),
+            Box::new(move || drain(policy, 2, consumer)),
+            Box::new(producing),
+        ])
     };
     let crossbeam = |policy: Policy| {
         let queue = &ArrayQueue::<Packet>::new(SLOTS);
-        time(move |scope| {
-            for _ in 0..2 {
-                scope.spawn(move || {
-                    produce(policy, PACKETS / 2, |packet| queue.push(packet).is_ok())
-                });
-            }
-            consume(policy, 2, || queue.pop());
-        })
+        let producing = move || produce(policy, PACKETS / 2, |packet| queue.push(packet).is_ok());
+        time(vec![
+            Box::new(producing),
+            Box::new(move || consume(policy, 2, || queue.pop())),
+            Box::new(producing),
+        ])
     };
     compare(report, row, ours, "ArrayQueue", crossbeam);
 }
