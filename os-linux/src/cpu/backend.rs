@@ -1,7 +1,7 @@
 //! The CPU agent's queues, as the rest of the runtime sees them.
 
 use super::lane::{Course, Lane, Launching};
-use super::worker::WORKING;
+use super::search::WORKING;
 use crate::queue::{Backend, Blueprint, Entry, Queues};
 use crate::state::State;
 use crate::sys::memory::Mapping;

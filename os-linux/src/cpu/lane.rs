@@ -98,6 +98,18 @@ pub(super) struct Turn {
     pub claim: Option<Claim>,
 }
 
+impl Turn {
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            step: Step::Idle,
+            advanced: false,
+            posted: 0,
+            claim: None,
+        }
+    }
+}
+
 impl Lane {
     /// Starts serving a queue.
     ///
@@ -171,26 +183,62 @@ impl Lane {
             || word.is_some_and(|word| word.load(Relaxed) >> (worker % 32) & 1 != 0)
     }
 
+    /// Spins while there is nothing to do but wait for a packet or for the dispatches under way.
+    /// That is much quicker to react than a search. Returns whether it spun to the end.
+    #[inline(always)]
+    pub(super) fn stare(&'static self, state: &State, course: &mut Course, spins: u32) -> bool {
+        let (ring, id) = (course.queue.ring(), course.processor.consumer().next_id());
+        (0..spins).all(|_| {
+            let header = ring.header_at(id);
+            let waits =
+                header.is_invalid() || (header.barrier() && self.reap(state, &mut course.posted));
+            if waits {
+                core::hint::spin_loop();
+            }
+            waits
+        })
+    }
+
+    /// Wraps up finished jobs, and returns whether any is still running.
+    #[inline(always)]
+    fn reap(&self, state: &State, posted: &mut u64) -> bool {
+        // SAFETY: `posted` is the board's record, which only the holder of the helm has.
+        unsafe {
+            self.board
+                .reap(posted, |job, failure| job.wrap_up(state, failure))
+        };
+        *posted != 0
+    }
+
     /// Runs the packet processor until it stops, or has a dispatch for the caller to run.
-    #[inline]
     pub(super) fn turn(
         &'static self,
         state: &State,
         course: &mut Course,
         launching: Launching,
     ) -> Turn {
+        let mut turn = Turn::new();
+        self.take_turn(state, course, launching, &mut turn);
+        turn
+    }
+
+    /// As `turn`, in place: copying the result costs a store-forwarding stall.
+    #[inline(never)]
+    pub(super) fn take_turn(
+        &'static self,
+        state: &State,
+        course: &mut Course,
+        launching: Launching,
+        turn: &mut Turn,
+    ) {
         let Course {
             queue,
             processor,
             hook,
             posted,
         } = course;
-        let turn = Turn {
-            step: Step::Idle,
-            advanced: false,
-            posted: 0,
-            claim: None,
-        };
+        // First, because finished jobs hold their kernels pinned and nothing else may come to ask.
+        self.reap(state, posted);
         let mut agent = Launcher {
             state,
             lane: self,
@@ -201,9 +249,10 @@ impl Lane {
             turn,
         };
         for _ in 0..STEPS_A_TURN {
-            agent.turn.step = processor.serve(queue, &state.signals, &mut agent);
-            agent.turn.advanced |= agent.turn.step.advanced();
-            if !agent.turn.step.advanced() || agent.turn.claim.is_some() {
+            let step = processor.serve(queue, &state.signals, &mut agent);
+            agent.turn.step = step;
+            agent.turn.advanced |= step.advanced();
+            if !step.advanced() || agent.turn.claim.is_some() {
                 break;
             }
         }
@@ -211,11 +260,7 @@ impl Lane {
             self.lead
                 .progress
                 .store(self.progress().wrapping_add(1), Relaxed);
-        } else {
-            // Nothing else may come to ask, and finished jobs hold their kernels pinned.
-            agent.is_running();
         }
-        agent.turn
     }
 }
 
@@ -227,13 +272,12 @@ struct Launcher<'a> {
     hook: Option<KernelObject>,
     slots: &'a mut u64,
     launching: Launching,
-    turn: Turn,
+    turn: &'a mut Turn,
 }
 
 impl Agent for Launcher<'_> {
     #[inline]
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
-        self.is_running();
         if self.launching == Launching::Never || Board::<Job, JOBS>::is_full(*self.slots) {
             return Err(Error::WouldBlock);
         }
@@ -275,13 +319,7 @@ impl Agent for Launcher<'_> {
 
     #[inline]
     fn is_running(&mut self) -> bool {
-        // SAFETY: `slots` is the board's record, under the helm.
-        unsafe {
-            self.lane
-                .board
-                .reap(self.slots, |job, failure| job.wrap_up(self.state, failure))
-        };
-        *self.slots != 0
+        self.lane.reap(self.state, self.slots)
     }
 
     #[inline]

@@ -13,6 +13,7 @@ mod cooling;
 mod job;
 mod kernel;
 mod lane;
+mod search;
 mod shuffle;
 mod worker;
 mod workgroup;
