@@ -140,6 +140,24 @@ pub enum Error {
     /// A code object uses a variable that nothing has defined.
     #[error("the code object uses a variable that is not defined")]
     UndefinedSymbol,
+    /// A name is defined twice for one agent.
+    #[error("the symbol is already defined")]
+    DuplicateSymbol,
+    /// An executable's handle is made up or stale.
+    #[error("no such executable")]
+    InvalidExecutable,
+    /// The executable takes no more code objects or variables.
+    #[error("the executable is frozen")]
+    FrozenExecutable,
+    /// A descriptor is not that of a regular file that is open for reading.
+    #[error("not a regular file that is open for reading")]
+    UnreadableFile,
+    /// The limit on executables, readers, code objects or services is reached.
+    #[error("the executable limit is reached")]
+    TooManyExecutables,
+    /// An executable's symbol limit is reached.
+    #[error("the executable's symbol limit is reached")]
+    TooManySymbols,
     /// No symbol has this name.
     #[error("no symbol has this name")]
     UnknownSymbol,

@@ -55,6 +55,15 @@ impl<T> In<T> {
     }
 }
 
+impl In<c_void> {
+    /// The bytes whose number C passed beside it. There must be some.
+    pub fn bytes(&self, size: usize) -> Result<&[u8], Failure> {
+        valid(!self.is_null() && size > 0 && size <= isize::MAX as usize)?;
+        // SAFETY: see the module's comment.
+        Ok(unsafe { core::slice::from_raw_parts(self.0.cast(), size) })
+    }
+}
+
 impl In<c_char> {
     /// A string's bytes, without the terminator.
     pub fn text(&self) -> Result<&[u8], Failure> {
@@ -128,6 +137,11 @@ impl Info {
         // SAFETY: see the module's comment.
         unsafe { self.0.cast::<T>().write_unaligned(value) };
         Ok(())
+    }
+
+    /// For an answer that is an array.
+    pub fn array<T>(self) -> Out<T> {
+        Out(self.0.cast())
     }
 
     /// Writes exactly `length` bytes: as much of `bytes` as fits, then zeros.

@@ -177,7 +177,27 @@ impl From<Error> for Failure {
             Error::GroupMemoryTooLarge | Error::InvalidAllocation => {
                 HSA_STATUS_ERROR_INVALID_ALLOCATION
             }
-            Error::InvalidKernel => HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
+            Error::InvalidKernel
+            | Error::NotACodeObject
+            | Error::TruncatedCodeObject
+            | Error::UnlinkedCodeObject
+            | Error::UnsupportedCodeObjectVersion
+            | Error::MalformedCodeObject
+            | Error::MalformedSegment
+            | Error::MalformedSymbol
+            | Error::MalformedKernelDescriptor
+            | Error::MalformedRelocation
+            | Error::UnsupportedRelocation
+            | Error::MalformedMetadata => HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
+            Error::UnknownTarget | Error::WrongProcessor | Error::WrongTargetFeature => {
+                HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS
+            }
+            Error::UndefinedSymbol => HSA_STATUS_ERROR_VARIABLE_UNDEFINED,
+            Error::DuplicateSymbol => HSA_STATUS_ERROR_VARIABLE_ALREADY_DEFINED,
+            Error::UnknownSymbol => HSA_STATUS_ERROR_INVALID_SYMBOL_NAME,
+            Error::InvalidExecutable => HSA_STATUS_ERROR_INVALID_EXECUTABLE,
+            Error::FrozenExecutable => HSA_STATUS_ERROR_FROZEN_EXECUTABLE,
+            Error::UnreadableFile => HSA_STATUS_ERROR_INVALID_FILE,
             Error::KernelTrap => HSA_STATUS_ERROR_EXCEPTION,
             Error::TooManyRegisters => HSA_STATUS_ERROR_OUT_OF_REGISTERS,
             Error::IllegalInstruction => HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION,
@@ -195,6 +215,8 @@ impl From<Error> for Failure {
             | Error::TooManyAllocations
             | Error::TooManyCopies
             | Error::TooManyGroups
+            | Error::TooManyExecutables
+            | Error::TooManySymbols
             | Error::ScratchTooLarge
             | Error::OutOfMemory
             | Error::NoThread => HSA_STATUS_ERROR_OUT_OF_RESOURCES,

@@ -24,6 +24,8 @@ mod background;
 mod config;
 #[cfg(feature = "cpu-agent")]
 mod cpu;
+#[cfg(feature = "code-object")]
+pub mod executable;
 mod handler;
 #[cfg(feature = "kfd")]
 pub mod kfd;

@@ -16,6 +16,30 @@ struct HsaApiTable;
 extern "C" {
 #endif
 
+typedef struct aqlite_services_s {
+    uint64_t handle;
+} aqlite_services_t;
+
+/** What a launch has besides its packet. All zeros are valid. */
+typedef struct aqlite_launch_s {
+    /** The printf and hostcall buffers, or 0 for none. */
+    aqlite_services_t services;
+    /** The queue that the packet goes to, for kernels that ask for it. */
+    const hsa_queue_t *queue;
+    /** What OpenCL adds to each global id. */
+    uint64_t global_offset[3];
+    /** The heap of the device library's `malloc`. */
+    void *heap;
+    /** The state of a cooperative launch. */
+    void *multigrid_sync;
+    /** OpenCL's default device queue. */
+    void *default_queue;
+    /** The parent's record for device-side enqueue. */
+    void *completion_action;
+    /** Bytes of group memory beyond the kernel's fixed amount. */
+    uint32_t dynamic_group_size;
+} aqlite_launch_t;
+
 /** How the runtime is sized and run. A field that is 0 takes its default. */
 typedef struct aqlite_config_s {
     /** `sizeof(aqlite_config_t)`, so that later versions can add fields. */
@@ -107,6 +131,51 @@ typedef bool (*aqlite_tool_load_t)(struct HsaApiTable *table, uint64_t runtime_v
 
 /** A tool's `OnUnload`. The runtime still works during the call. */
 typedef void (*aqlite_tool_unload_t)(void);
+
+/* ---- Why a code object does not load ---- */
+
+/**
+ * Writes why `agent` cannot load a code object, or an empty string if it can, into `capacity`
+ * bytes of `reason`. 256 bytes hold any reason. External variables are not looked up.
+ */
+hsa_status_t aqlite_code_object_diagnose(
+    const void *code_object,
+    size_t size,
+    hsa_agent_t agent,
+    char *reason,
+    size_t capacity);
+
+/* ---- Hidden kernel arguments, printf and hostcalls ---- */
+
+/**
+ * Completes a packet whose grid and `kernarg_address` are set: it writes the kernel object and
+ * both segment sizes, and the hidden arguments behind the explicit ones. A grid that the kernel
+ * was not compiled for is refused. `launch` may be null.
+ */
+hsa_status_t aqlite_kernel_prepare(
+    hsa_executable_symbol_t symbol,
+    const aqlite_launch_t *launch,
+    hsa_kernel_dispatch_packet_t *packet);
+
+/**
+ * Sets up a printf buffer of `printf_size` bytes for an agent's kernels and, if asked, serves
+ * their hostcalls: printf, device memory and calls of host functions. Text goes to `stdout` and
+ * `stderr`.
+ */
+hsa_status_t aqlite_services_create(
+    hsa_agent_t agent,
+    size_t printf_size,
+    bool hostcalls,
+    aqlite_services_t *services);
+
+/**
+ * Prints and empties the printf buffer. Call it when the dispatches that used it have completed;
+ * they must be of the same code object as `symbol`. It also reports a hostcall that has failed.
+ */
+hsa_status_t aqlite_services_flush(aqlite_services_t services, hsa_executable_symbol_t symbol);
+
+/** Frees both buffers, which no dispatch may still use. */
+hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 
 /* ---- Limits, storage and poll mode ---- */
 

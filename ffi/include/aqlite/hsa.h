@@ -1291,91 +1291,91 @@ hsa_status_t hsa_agent_iterate_caches(
 /** Answers a query about a cache. */
 hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, void *value);
 
-/* ---- Code objects and executables ---- */
+/* ---- Executables ---- */
 
-hsa_status_t hsa_code_object_reader_create_from_file(
-    hsa_file_t file,
-    hsa_code_object_reader_t *code_object_reader);
-hsa_status_t hsa_code_object_reader_create_from_memory(
-    const void *code_object,
-    size_t size,
-    hsa_code_object_reader_t *code_object_reader);
-hsa_status_t hsa_code_object_reader_destroy(hsa_code_object_reader_t code_object_reader);
+/** Makes an empty executable in either state. */
 hsa_status_t hsa_executable_create(
     hsa_profile_t profile,
     hsa_executable_state_t executable_state,
     const char *options,
     hsa_executable_t *executable);
+
+/** Makes an empty executable. AMDGPU kernels carry their own rounding mode, so any will do. */
 hsa_status_t hsa_executable_create_alt(
     hsa_profile_t profile,
     hsa_default_float_rounding_mode_t default_float_rounding_mode,
     const char *options,
     hsa_executable_t *executable);
+
+/** Frees an executable's code and variables, which no dispatch may still use. */
 hsa_status_t hsa_executable_destroy(hsa_executable_t executable);
+
+/** Refuses every code object as incompatible: all AMDGPU code objects are agent code objects. */
 hsa_status_t hsa_executable_load_program_code_object(
     hsa_executable_t executable,
     hsa_code_object_reader_t code_object_reader,
     const char *options,
     hsa_loaded_code_object_t *loaded_code_object);
+
+/**
+ * Loads and relocates a code object. The variables that it lacks must be defined already. After
+ * a failure the executable is unchanged, and `aqlite_code_object_diagnose` gives the cause.
+ */
 hsa_status_t hsa_executable_load_agent_code_object(
     hsa_executable_t executable,
     hsa_agent_t agent,
     hsa_code_object_reader_t code_object_reader,
     const char *options,
     hsa_loaded_code_object_t *loaded_code_object);
+
+/** Ends loading, and makes the symbols' addresses available. */
 hsa_status_t hsa_executable_freeze(hsa_executable_t executable, const char *options);
+
+/** Answers a query about an executable. */
 hsa_status_t hsa_executable_get_info(
     hsa_executable_t executable,
     hsa_executable_info_t attribute,
     void *value);
+
+/** Defines a variable for the code objects of all agents that are loaded later. */
 hsa_status_t hsa_executable_global_variable_define(
     hsa_executable_t executable,
     const char *variable_name,
     void *address);
+
+/** Defines a variable for one agent's code objects that are loaded later. */
 hsa_status_t hsa_executable_agent_global_variable_define(
     hsa_executable_t executable,
     hsa_agent_t agent,
     const char *variable_name,
     void *address);
+
+/** The same for a variable that kernels only read. */
 hsa_status_t hsa_executable_readonly_variable_define(
     hsa_executable_t executable,
     hsa_agent_t agent,
     const char *variable_name,
     void *address);
+
+/** Gives 0 for any executable that exists: a load that would make it invalid is refused. */
 hsa_status_t hsa_executable_validate(hsa_executable_t executable, uint32_t *result);
+
+/** The same as `hsa_executable_validate`. */
 hsa_status_t hsa_executable_validate_alt(
     hsa_executable_t executable,
     const char *options,
     uint32_t *result);
-hsa_status_t hsa_executable_get_symbol(
-    hsa_executable_t executable,
-    const char *module_name,
-    const char *symbol_name,
-    hsa_agent_t agent,
-    int32_t call_convention,
-    hsa_executable_symbol_t *symbol);
-hsa_status_t hsa_executable_get_symbol_by_name(
-    hsa_executable_t executable,
-    const char *symbol_name,
-    const hsa_agent_t *agent,
-    hsa_executable_symbol_t *symbol);
-hsa_status_t hsa_executable_symbol_get_info(
-    hsa_executable_symbol_t executable_symbol,
-    hsa_executable_symbol_info_t attribute,
-    void *value);
-hsa_status_t hsa_executable_iterate_symbols(
-    hsa_executable_t executable,
-    hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
-    void *data);
-hsa_status_t hsa_executable_iterate_agent_symbols(
-    hsa_executable_t executable,
-    hsa_agent_t agent,
-    hsa_status_t (*callback)(hsa_executable_t exec, hsa_agent_t agent, hsa_executable_symbol_t symbol, void *data),
-    void *data);
-hsa_status_t hsa_executable_iterate_program_symbols(
-    hsa_executable_t executable,
-    hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
-    void *data);
+
+/* ---- The code objects of HSA 1.0 ---- */
+
+/** Checks and copies a code object. */
+hsa_status_t hsa_code_object_deserialize(
+    void *serialized_code_object,
+    size_t serialized_code_object_size,
+    const char *options,
+    hsa_code_object_t *code_object);
+
+/** Copies a code object into memory that `alloc_callback` provides. */
 hsa_status_t hsa_code_object_serialize(
     hsa_code_object_t code_object,
     hsa_status_t (*alloc_callback)(size_t size, hsa_callback_data_t data, void **address),
@@ -1383,37 +1383,105 @@ hsa_status_t hsa_code_object_serialize(
     const char *options,
     void **serialized_code_object,
     size_t *serialized_code_object_size);
-hsa_status_t hsa_code_object_deserialize(
-    void *serialized_code_object,
-    size_t serialized_code_object_size,
-    const char *options,
-    hsa_code_object_t *code_object);
+
+/** Frees a code object. Executables that were loaded from it go on working. */
 hsa_status_t hsa_code_object_destroy(hsa_code_object_t code_object);
+
+/** Answers a query about a code object. */
 hsa_status_t hsa_code_object_get_info(
     hsa_code_object_t code_object,
     hsa_code_object_info_t attribute,
     void *value);
+
+/** Loads a code object as `hsa_executable_load_agent_code_object` does. */
 hsa_status_t hsa_executable_load_code_object(
     hsa_executable_t executable,
     hsa_agent_t agent,
     hsa_code_object_t code_object,
     const char *options);
+
+/** Finds a symbol of a code object. */
 hsa_status_t hsa_code_object_get_symbol(
     hsa_code_object_t code_object,
     const char *symbol_name,
     hsa_code_symbol_t *symbol);
+
+/** The same with a module's name, which must be null or empty. */
 hsa_status_t hsa_code_object_get_symbol_from_name(
     hsa_code_object_t code_object,
     const char *module_name,
     const char *symbol_name,
     hsa_code_symbol_t *symbol);
+
+/** Answers a query about a symbol of a code object. */
 hsa_status_t hsa_code_symbol_get_info(
     hsa_code_symbol_t code_symbol,
     hsa_code_symbol_info_t attribute,
     void *value);
+
+/** Calls `callback` for each kernel and variable of a code object. */
 hsa_status_t hsa_code_object_iterate_symbols(
     hsa_code_object_t code_object,
     hsa_status_t (*callback)(hsa_code_object_t code_object, hsa_code_symbol_t symbol, void *data),
+    void *data);
+
+/* ---- Code-object readers ---- */
+
+/** Reads the code object in a regular file. */
+hsa_status_t hsa_code_object_reader_create_from_file(
+    hsa_file_t file,
+    hsa_code_object_reader_t *code_object_reader);
+
+/** Makes a reader of memory, which must stay as it is until the reader is destroyed. */
+hsa_status_t hsa_code_object_reader_create_from_memory(
+    const void *code_object,
+    size_t size,
+    hsa_code_object_reader_t *code_object_reader);
+
+/** Destroys a reader. Executables that were loaded from it go on working. */
+hsa_status_t hsa_code_object_reader_destroy(hsa_code_object_reader_t code_object_reader);
+
+/* ---- The symbols of executables ---- */
+
+/** Finds an agent's symbol, or with no agent one that all share. A kernel's name ends in `.kd`. */
+hsa_status_t hsa_executable_get_symbol_by_name(
+    hsa_executable_t executable,
+    const char *symbol_name,
+    const hsa_agent_t *agent,
+    hsa_executable_symbol_t *symbol);
+
+/** Finds a symbol that all agents share, or else one of `agent`. */
+hsa_status_t hsa_executable_get_symbol(
+    hsa_executable_t executable,
+    const char *module_name,
+    const char *symbol_name,
+    hsa_agent_t agent,
+    int32_t call_convention,
+    hsa_executable_symbol_t *symbol);
+
+/** Answers a query about a symbol. Addresses are 0 until the executable is frozen. */
+hsa_status_t hsa_executable_symbol_get_info(
+    hsa_executable_symbol_t executable_symbol,
+    hsa_executable_symbol_info_t attribute,
+    void *value);
+
+/** Calls `callback` for every symbol, in the order of their loading or definition. */
+hsa_status_t hsa_executable_iterate_symbols(
+    hsa_executable_t executable,
+    hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
+    void *data);
+
+/** Calls `callback` for one agent's symbols. */
+hsa_status_t hsa_executable_iterate_agent_symbols(
+    hsa_executable_t executable,
+    hsa_agent_t agent,
+    hsa_status_t (*callback)(hsa_executable_t exec, hsa_agent_t agent, hsa_executable_symbol_t symbol, void *data),
+    void *data);
+
+/** Calls `callback` for the variables that all agents share. */
+hsa_status_t hsa_executable_iterate_program_symbols(
+    hsa_executable_t executable,
+    hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
     void *data);
 
 /* ---- Copies and fills ---- */

@@ -135,7 +135,12 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
 pub fn start(life: &Life, config: &SystemConfig) -> hsa_status_t {
     let system = System::new(config)?;
     // SAFETY: nothing reads it until `RUNNING` is set.
-    unsafe { INSTANCE.system.get().write(MaybeUninit::new(system)) };
+    let _system: &'static System = unsafe { (*INSTANCE.system.get()).write(system) };
+    // SAFETY: no call gets past `system()` until `RUNNING` is set.
+    #[cfg(feature = "code-object")]
+    unsafe {
+        super::code_object::start(_system)
+    };
     GENERATION.fetch_add(1, Relaxed);
     life.count.set(1);
     RUNNING.store(true, Release);
@@ -172,6 +177,11 @@ fn hsa_shut_down() -> hsa_status_t {
     #[cfg(feature = "tools")]
     super::tools::detach_all(&life);
     RUNNING.store(false, Relaxed);
+    // SAFETY: it is running, and new calls are now refused.
+    #[cfg(feature = "code-object")]
+    unsafe {
+        super::code_object::shut_down()
+    };
     // SAFETY: it is running, and new calls are now refused.
     unsafe { (*INSTANCE.system.get()).assume_init_drop() };
     super::intercept::shut_down();

@@ -16,6 +16,7 @@ mod agent;
 mod api_entries;
 #[cfg(feature = "tools")]
 pub mod api_table;
+#[cfg(feature = "code-object")]
 mod code_object;
 mod config;
 mod copy;

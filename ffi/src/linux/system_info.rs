@@ -60,6 +60,8 @@ fn name(extension: u16) -> Result<&'static core::ffi::CStr, Failure> {
 fn minor_version(extension: u16, major: u16, agent: Option<&Agent>) -> Option<u16> {
     let minor = match extension.into() {
         HSA_EXTENSION_AMD_PROFILER => 0,
+        #[cfg(feature = "code-object")]
+        HSA_EXTENSION_AMD_LOADER => super::code_object::loader::MINOR_VERSION,
         _ => return None,
     };
     (major == 1 && agent.is_none_or(|agent| agent.info().runs_kernels())).then_some(minor)
@@ -70,6 +72,10 @@ fn write_table(extension: u16, _minor: u16, _length: Option<usize>, _table: Info
     match extension.into() {
         // Its calls are plain exports, so its table is empty.
         HSA_EXTENSION_AMD_PROFILER => Ok(()),
+        #[cfg(feature = "code-object")]
+        HSA_EXTENSION_AMD_LOADER => {
+            super::code_object::loader::write_table(_minor, _length, _table)
+        }
         _ => Err(HSA_STATUS_ERROR),
     }
 }

@@ -70,6 +70,9 @@ pub unsafe trait Device: Sync {
         timed: bool,
     ) -> Result<()>;
 
+    /// Makes it forget the instructions and constants that it has cached, and waits for that.
+    fn invalidate_code_caches(&self) -> Result<()>;
+
     /// Its connection to another device, if it has one.
     fn link(&self, peer: &Agent) -> Option<Link>;
 

@@ -138,6 +138,11 @@ impl System {
         &self.runtime
     }
 
+    /// Stops all queues and threads, as dropping it does, and leaves the memory allocated.
+    pub fn stop(&self) {
+        self.runtime.state.get().shut_down();
+    }
+
     fn platform(&self) -> &'static dyn Platform {
         self.runtime.state.platform
     }
@@ -145,7 +150,7 @@ impl System {
 
 impl Drop for System {
     fn drop(&mut self) {
-        self.runtime.state.get().shut_down();
+        self.stop();
         self.groups.remove_all();
         self.release_all();
     }

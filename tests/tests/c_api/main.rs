@@ -1,5 +1,6 @@
 //! The C ABI, tested by C programs against the installed libraries.
 
+mod code_objects;
 mod symbols;
 
 use aqlite_tests::c::{Link, command, compile, run_cases, succeed};
