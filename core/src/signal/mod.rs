@@ -33,15 +33,18 @@ use core::num::NonZeroU32;
 use core::ops::Range;
 use core::{fmt, ptr};
 
-// Bits of `watchers`. The first two stay set; a writer clears the others as it answers them.
+// Bits of `watchers`. The first three stay set; a writer clears the others as it answers them.
 /// The writer must issue a real fence. Cleared by the first write if the hub is asymmetric.
 const FENCE: u32 = 1;
-const HANDLERS: u32 = 1 << 1;
-const TASK: u32 = 1 << 2;
+/// As `FENCE`, for as long as `set_fenced` says.
+const KEPT_FENCE: u32 = 1 << 1;
+const HANDLERS: u32 = 1 << 2;
+const LASTING: u32 = FENCE | KEPT_FENCE | HANDLERS;
+const TASK: u32 = 1 << 3;
 /// Somebody sleeps on the signal's own `epoch`.
-const OWN_EPOCH: u32 = 1 << 3;
+const OWN_EPOCH: u32 = 1 << 4;
 /// The bits from here up stand for the hub's shared epochs.
-const FIRST_SHARED_EPOCH: u32 = 4;
+const FIRST_SHARED_EPOCH: u32 = 5;
 
 // Bits of `state`.
 const FAILURE: u32 = 0xFF;
@@ -199,6 +202,16 @@ impl Signal {
         self.arm(TASK)
     }
 
+    /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
+    /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
+    /// [`Signal::watch`], which suits a signal that is watched about as often as it is written.
+    pub fn set_fenced(&self, fenced: bool) {
+        match fenced {
+            true => self.watchers.fetch_or(KEPT_FENCE, Relaxed),
+            false => self.watchers.fetch_and(!KEPT_FENCE, Relaxed),
+        };
+    }
+
     /// Sets a watcher bit, and returns whether writers can be relied on to answer it.
     fn arm(&self, bit: u32) -> bool {
         // Release: pairs with the writer that clears the bit, which then reads `task` or bumps an
@@ -242,23 +255,22 @@ impl Signal {
     #[inline(never)]
     fn wake_watchers(&self) {
         let mut watchers = self.watchers.load(Relaxed);
-        if watchers & FENCE != 0 {
-            if self.hub.is_asymmetric() {
+        if watchers & (FENCE | KEPT_FENCE) != 0 {
+            if watchers & FENCE != 0 && self.hub.is_asymmetric() {
                 self.watchers.fetch_and(!FENCE, Relaxed);
-            } else {
-                // Pairs with the waiter's fence between arming and testing.
-                fence(SeqCst);
-                watchers = self.watchers.load(Relaxed);
             }
+            // Pairs with the waiter's fence between arming and testing.
+            fence(SeqCst);
+            watchers = self.watchers.load(Relaxed);
         }
         if watchers & HANDLERS != 0 {
             self.hub.ready.push(self);
         }
-        if watchers & !(FENCE | HANDLERS) == 0 {
+        if watchers & !LASTING == 0 {
             return;
         }
         // AcqRel: pairs with `arm` both ways.
-        let answered = self.watchers.fetch_and(FENCE | HANDLERS, AcqRel);
+        let answered = self.watchers.fetch_and(LASTING, AcqRel);
         if answered & OWN_EPOCH != 0 {
             self.hub.bump(&self.epoch);
         }

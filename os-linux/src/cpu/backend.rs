@@ -1,6 +1,6 @@
 //! The CPU agent's queues, as the rest of the runtime sees them.
 
-use super::lane::{Course, Lane, Launching};
+use super::lane::{Course, FENCED_TURNS, Lane, Launching};
 use super::search::WORKING;
 use crate::queue::{Backend, Blueprint, Entry, Queues};
 use crate::state::State;
@@ -84,6 +84,7 @@ impl Backend for CpuAgent {
         if let Ok(lane) = lane(state, entry) {
             *lane.helm() = None;
         }
+        entry.queue.doorbell().set_fenced(false);
     }
 
     fn has_agent(&self) -> bool {
@@ -211,10 +212,12 @@ impl Runtime {
                     processor,
                     hook: options.dispatch_hook,
                     posted: 0,
+                    fenced_turns: FENCED_TURNS,
                 });
             }
             state.cpu.lanes_used.fetch_max(entry.index + 1, Relaxed);
             // Nothing has been submitted yet, so this needs no fence.
+            queue.doorbell().set_fenced(true);
             if !queue
                 .doorbell()
                 .watch(crate::platform::Watcher::Lane(entry.index).into())

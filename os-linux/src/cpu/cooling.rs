@@ -3,12 +3,12 @@
 //! A lane leaves the set, watches the signals that could move it, and after one fence for the
 //! whole batch is tried once more. Whatever happens later finds the watch and heats it again.
 
-use super::lane::{Course, Lane, Launching, NOBODY};
+use super::lane::{Course, FENCED_TURNS, Lane, Launching, NOBODY};
 use crate::platform::Watcher;
 use crate::signal::SignalSlab;
 use crate::state::State;
 use aqlite_core::{Platform, Signals, Step};
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{Ordering::*, fence};
 
 /// A lane that has left the hot set, and how it stood then.
 #[derive(Clone, Copy)]
@@ -17,11 +17,14 @@ struct Cooled {
     lane: &'static Lane,
     step: Step,
     progress: u32,
+    /// Whether all that can move it is a doorbell whose writers fence.
+    fenced: bool,
 }
 
 /// Cools the lanes that `leader` leads or nobody does, and gives up the lead of those that must
-/// stay hot. Returns whether one of them has work after all.
-pub(super) fn cool(state: &'static State, leader: u32) -> bool {
+/// stay hot. Blocked lanes stay unless `blocked_too`.
+/// Returns whether one of them has work after all.
+pub(super) fn cool(state: &'static State, leader: u32, blocked_too: bool) -> bool {
     let cpu = &state.cpu;
     let hot = cpu.hot_lanes();
     let mut lanes = hot
@@ -37,7 +40,8 @@ pub(super) fn cool(state: &'static State, leader: u32) -> bool {
                 .compare_exchange(leader, NOBODY, Relaxed, Relaxed);
             was == leader || was == NOBODY
         });
-        let cooled = mine.filter_map(|(index, lane)| watch(state, index, lane, &mut has_work));
+        let cooled =
+            mine.filter_map(|(index, lane)| watch(state, index, lane, blocked_too, &mut has_work));
         if batch
             .iter_mut()
             .zip(cooled)
@@ -47,7 +51,12 @@ pub(super) fn cool(state: &'static State, leader: u32) -> bool {
         {
             return has_work;
         }
-        state.platform.fence_all_threads();
+        if batch.iter().flatten().all(|cooled| cooled.fenced) {
+            // Pairs with the writers' fence.
+            fence(SeqCst);
+        } else {
+            state.platform.fence_all_threads();
+        }
         for cooled in batch
             .iter()
             .flatten()
@@ -64,6 +73,7 @@ fn watch(
     state: &'static State,
     index: u32,
     lane: &'static Lane,
+    blocked_too: bool,
     has_work: &mut bool,
 ) -> Option<Cooled> {
     let cpu = &state.cpu;
@@ -73,7 +83,7 @@ fn watch(
         return None;
     };
     let turn = lane.turn(state, course, Launching::Never);
-    if course.posted != 0 {
+    if course.posted != 0 || (turn.step == Step::Blocked && !blocked_too) {
         return None;
     }
     if turn.advanced || turn.step == Step::Busy {
@@ -86,7 +96,14 @@ fn watch(
         cpu.hot.insert(index);
         return None;
     }
+    let fenced = turn.step == Step::Idle && course.fenced_turns > 0;
+    if fenced {
+        course.fenced_turns = FENCED_TURNS;
+    } else if turn.step == Step::Idle {
+        course.queue.doorbell().set_fenced(true);
+    }
     Some(Cooled {
+        fenced,
         index,
         lane,
         step: turn.step,
@@ -121,6 +138,10 @@ fn is_unchanged(state: &State, cooled: &Cooled) -> bool {
     } = *cooled;
     lane.try_helm().is_some_and(|mut helm| {
         helm.as_mut().is_none_or(|course| {
+            if step == Step::Idle && lane.progress() == progress {
+                // The fence on all threads has been made, and nobody has turned the doorbell's off.
+                course.fenced_turns = FENCED_TURNS;
+            }
             lane.turn(state, course, Launching::Never).step == step && lane.progress() == progress
         })
     })

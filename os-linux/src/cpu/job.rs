@@ -1,6 +1,6 @@
 //! A dispatch that has been launched, from its kernel's pin to its completion signal.
 
-use super::{KernelFn, Registry};
+use super::KernelFn;
 use crate::scope::call_closure;
 use crate::state::State;
 use crate::sys::clock;
@@ -59,16 +59,6 @@ impl Job {
         unsafe { self.queue.as_ref() }
     }
 
-    #[inline]
-    fn registry<'a>(&self, state: &'a State) -> &'a Registry {
-        let scopes = &state.cpu.scopes.registry;
-        if scopes.issued(self.kernel) {
-            scopes
-        } else {
-            &state.cpu.kernels.registry
-        }
-    }
-
     /// Why no further workgroup should start. A malformed packet behind the job is no reason.
     #[inline]
     pub fn reason_to_stop(&self, state: &State, halted: impl FnOnce() -> bool) -> Option<Error> {
@@ -82,9 +72,15 @@ impl Job {
     }
 
     /// Ends the job, once no workgroup of it runs.
-    #[inline]
+    #[inline(always)]
     pub fn wrap_up(&self, state: &State, failure: Option<Error>) {
-        self.registry(state).unpin(state, self.kernel);
+        // A scope's owner waits for the pin as soon as it has seen the signal. Nobody is in a
+        // hurry for a registered kernel's, so there the signal goes first.
+        let scopes = &state.cpu.scopes.registry;
+        let scoped = scopes.issued(self.kernel);
+        if scoped {
+            scopes.unpin(state, self.kernel);
+        }
         match failure {
             Some(cause) => {
                 self.queue()
@@ -95,6 +91,9 @@ impl Job {
                 self.dispatch.packet().completion_signal,
                 self.dispatch.started().map(|start| start..clock::now()),
             ),
+        }
+        if !scoped {
+            state.cpu.kernels.registry.unpin(state, self.kernel);
         }
     }
 }

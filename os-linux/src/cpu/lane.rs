@@ -17,6 +17,8 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 const JOBS: usize = 64;
 /// How many packets a worker takes before it looks at other lanes.
 const STEPS_A_TURN: u32 = 64;
+/// About how many fences on a doorbell cost as much as one on all threads.
+pub(super) const FENCED_TURNS: u32 = 256;
 pub(super) const NOBODY: u32 = 0;
 
 pub(super) type Claim = aqlite_core::host::Claim<'static, Job>;
@@ -75,6 +77,9 @@ pub(super) struct Course {
     pub hook: Option<KernelObject>,
     /// The board's slots in use.
     pub posted: u64,
+    /// Turns left before the lane counts as busy, and its doorbell stops fencing. At 0, cooling
+    /// the lane takes a fence on all threads.
+    pub fenced_turns: u32,
 }
 
 /// What a turn may do with a dispatch.
@@ -236,6 +241,7 @@ impl Lane {
             processor,
             hook,
             posted,
+            fenced_turns,
         } = course;
         // First, because finished jobs hold their kernels pinned and nothing else may come to ask.
         self.reap(state, posted);
@@ -257,6 +263,17 @@ impl Lane {
             }
         }
         if agent.turn.advanced {
+            if let Some(left) = fenced_turns.checked_sub(1) {
+                // A full turn is a sign of a stream of packets.
+                *fenced_turns = if agent.turn.claim.is_none() && agent.turn.step.advanced() {
+                    0
+                } else {
+                    left
+                };
+                if *fenced_turns == 0 {
+                    queue.doorbell().set_fenced(false);
+                }
+            }
             self.lead
                 .progress
                 .store(self.progress().wrapping_add(1), Relaxed);

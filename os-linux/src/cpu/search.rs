@@ -19,8 +19,10 @@ const GLANCE_NS: u64 = 4_000;
 /// The lookout's first and longest sleep. It bounds how long a packet can wait behind a long
 /// kernel while a worker is free.
 const LOOKOUT_NS: RangeInclusive<u64> = 125_000..=1_000_000;
-/// A worker that leads more idle lanes than this cools them, so that a search stays short.
-const MOST_IDLE_LANES: u32 = 8;
+/// A worker that leads more empty lanes than this cools them, so that a search stays short.
+const MOST_EMPTY_LANES: u32 = 4;
+/// The same for blocked lanes, which are dearer to cool.
+const MOST_BLOCKED_LANES: u32 = 32;
 /// Spins between two yields: a microsecond or two.
 const BURST: u32 = 48;
 /// A worker that finds only one lane, and that one empty, watches its ring for this many spins
@@ -84,7 +86,10 @@ impl Worker<'_> {
         let mut awake_until: u64 = 0;
         while !state.is_stopping() {
             let may_sleep = now >= awake_until || self.cpu.hot.is_empty();
-            if may_sleep && !spinner.linger(state.platform, now) && !cool(state, self.as_leader()) {
+            if may_sleep
+                && !spinner.linger(state.platform, now)
+                && !cool(state, self.as_leader(), true)
+            {
                 if self.sleep(Deadline(now + nap)) == Slept::Lookout {
                     nap = (nap * 2).min(*LOOKOUT_NS.end());
                 }
@@ -136,7 +141,8 @@ impl Worker<'_> {
             None => self.habits.next_lane,
         };
         let (mut from, mut end) = (start, u32::MAX);
-        let (mut seen, mut idle): (u32, u32) = (0, 0);
+        let mut seen: u32 = 0;
+        (self.empty, self.blocked) = (0, 0);
         loop {
             let Some(index) = hot.next(from).filter(|&index| index < end) else {
                 if end != u32::MAX || start == 0 {
@@ -156,11 +162,11 @@ impl Worker<'_> {
                 self.habits.next_lane = from;
                 return true;
             }
-            let leader = lane.settings.leader.load(Relaxed);
-            idle += u32::from(leader == NOBODY || leader == self.as_leader());
         }
         self.lanes_seen = seen;
-        idle > MOST_IDLE_LANES && cool(self.state, self.as_leader())
+        let blocked_too = self.blocked > MOST_BLOCKED_LANES;
+        (blocked_too || self.empty > MOST_EMPTY_LANES)
+            && cool(self.state, self.as_leader(), blocked_too)
     }
 
     /// Helps with the lane's dispatches, or takes a turn at its ring. Returns whether it got
@@ -194,6 +200,10 @@ impl Worker<'_> {
                     Launching::ForOthers
                 };
                 lane.take_turn(self.state, course, launching, &mut turn);
+                if leader == NOBODY || !new_leader {
+                    self.empty += u32::from(turn.step == Step::Idle && course.posted == 0);
+                    self.blocked += u32::from(turn.step == Step::Blocked);
+                }
             }
             if !allowed {
                 self.hand_to_allowed(lane, leader);

@@ -50,6 +50,9 @@ pub(super) struct Worker<'a> {
     pub(super) share: u64,
     /// How many lanes were hot at the last search that found nothing.
     pub lanes_seen: u32,
+    /// How many of its own lanes the search under way has found empty, and blocked.
+    pub empty: u32,
+    pub blocked: u32,
     /// For how many spins a visit may watch an empty ring, and whether one did.
     pub stare: u32,
     pub stared: bool,
@@ -92,6 +95,8 @@ impl<'a> Worker<'a> {
             habits,
             share,
             lanes_seen: 0,
+            empty: 0,
+            blocked: 0,
             stare: 0,
             stared: false,
         })
@@ -187,16 +192,8 @@ impl<'a> Worker<'a> {
         let running = self.desk.running.get(priority as usize)?;
         let outer = running.load(Relaxed);
         running.store(index + 1, Relaxed);
-        let mut first = true;
-        let failure = dispatch.workgroups_in(parts).find_map(|bounds| {
-            if !core::mem::take(&mut first) && self.cpu.prioritised.load(Relaxed) {
-                self.serve_above(priority);
-            }
-            if let Some(cause) =
-                job.reason_to_stop(self.state, || lane.settings.halted.load(Relaxed))
-            {
-                return Some(cause);
-            }
+        let mut failure: Option<Error> = None;
+        for (number, bounds) in dispatch.workgroups_in(parts).enumerate() {
             let mut workgroup = Workgroup {
                 bounds,
                 groups: dispatch.groups(),
@@ -207,15 +204,23 @@ impl<'a> Worker<'a> {
                 group_bytes: packet.group_segment_size,
                 trapped: 0,
             };
+            if number > 0 && self.cpu.prioritised.load(Relaxed) {
+                self.serve_above(priority);
+            }
+            failure = job.reason_to_stop(self.state, || lane.settings.halted.load(Relaxed));
+            if failure.is_some() {
+                break;
+            }
             // SAFETY: whoever submitted the packet promised that this is sound, and the job's
             // pin keeps the kernel.
             unsafe { (job.function)(&mut workgroup, job.context) };
-            (workgroup.trapped != 0).then(|| {
+            if workgroup.trapped != 0 {
                 lane.settings.halted.store(true, Relaxed);
                 job.queue().raise(workgroup.cause());
-                job.queue().fault().unwrap_or(Error::KernelTrap)
-            })
-        });
+                failure = job.queue().fault();
+                break;
+            }
+        }
         running.store(outer, Relaxed);
         failure
     }
