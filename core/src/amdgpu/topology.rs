@@ -33,6 +33,18 @@ bitflags::bitflags! {
     }
 }
 
+impl Capabilities {
+    /// The chip's revision.
+    pub const fn revision(self) -> u32 {
+        self.bits() >> 22 & 0xF
+    }
+
+    /// How many addresses a debugger can watch.
+    pub const fn watch_points(self) -> u32 {
+        1 << (self.bits() >> 8 & 0xF)
+    }
+}
+
 /// A GPU node's `properties` file. Counts cover all of the node's compute dies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

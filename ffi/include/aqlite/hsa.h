@@ -1919,6 +1919,40 @@ hsa_status_t hsa_amd_signal_async_handler(
 /** Calls `callback` once, soon, on the runtime's handler thread. */
 hsa_status_t hsa_amd_async_function(void (*callback)(void *arg), void *arg);
 
+/* ---- Shared virtual memory. These calls fail unless there is a GPU whose driver offers it ---- */
+
+/**
+ * Sets attributes of the pages that a range touches. An attribute, or an agent's access, may be
+ * given only once.
+ */
+hsa_status_t hsa_amd_svm_attributes_set(
+    void *ptr,
+    size_t size,
+    hsa_amd_svm_attribute_pair_t *attribute_list,
+    size_t attribute_count);
+
+/**
+ * Gives the attributes that all pages of a range have. The prefetch location is that of the
+ * last prefetch that has run.
+ */
+hsa_status_t hsa_amd_svm_attributes_get(
+    void *ptr,
+    size_t size,
+    hsa_amd_svm_attribute_pair_t *attribute_list,
+    size_t attribute_count);
+
+/**
+ * Moves pages to an agent's memory once every dependency has been seen at 0, and then subtracts
+ * 1 from the completion signal, if there is one.
+ */
+hsa_status_t hsa_amd_svm_prefetch_async(
+    void *ptr,
+    size_t size,
+    hsa_agent_t agent,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
+
 /* ---- The system and its extensions ---- */
 
 /** Answers a query about the system. Timestamps count nanoseconds. */
@@ -2075,23 +2109,6 @@ hsa_status_t hsa_amd_ipc_memory_attach(
 hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
 hsa_status_t hsa_amd_ipc_signal_create(hsa_signal_t signal, hsa_amd_ipc_signal_t *handle);
 hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_signal_t *signal);
-hsa_status_t hsa_amd_svm_attributes_set(
-    void *ptr,
-    size_t size,
-    hsa_amd_svm_attribute_pair_t *attribute_list,
-    size_t attribute_count);
-hsa_status_t hsa_amd_svm_attributes_get(
-    void *ptr,
-    size_t size,
-    hsa_amd_svm_attribute_pair_t *attribute_list,
-    size_t attribute_count);
-hsa_status_t hsa_amd_svm_prefetch_async(
-    void *ptr,
-    size_t size,
-    hsa_agent_t agent,
-    uint32_t num_dep_signals,
-    const hsa_signal_t *dep_signals,
-    hsa_signal_t completion_signal);
 hsa_status_t hsa_amd_spm_acquire(hsa_agent_t preferred_agent);
 hsa_status_t hsa_amd_spm_release(hsa_agent_t preferred_agent);
 hsa_status_t hsa_amd_spm_set_dest_buffer(

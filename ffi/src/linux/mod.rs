@@ -33,6 +33,8 @@ mod profiling;
 mod queue;
 mod sampling;
 mod signal;
+#[cfg(feature = "kfd")]
+mod svm;
 mod system_info;
 #[cfg(feature = "tool-loader")]
 mod tool_loader;

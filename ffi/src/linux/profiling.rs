@@ -23,8 +23,9 @@ fn hsa_amd_profiling_get_dispatch_time(
     time: Out<hsa_amd_profiling_dispatch_time_t>,
 ) -> hsa_status_t {
     let (agent, ticks) = (agent.get()?, signal.get()?.timestamps());
-    let [start, end] = ticks.map_or([0; 2], |ticks| {
-        [ticks.start, ticks.end].map(|ticks| agent.nanoseconds(ticks))
+    // The end first, so that both are converted along the same line.
+    let [end, start] = ticks.map_or([0; 2], |ticks| {
+        [ticks.end, ticks.start].map(|ticks| agent.nanoseconds(ticks))
     });
     time.set(hsa_amd_profiling_dispatch_time_t { start, end })
 }

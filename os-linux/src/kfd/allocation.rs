@@ -123,6 +123,16 @@ impl Allocation {
         Ok(doorbells)
     }
 
+    /// Takes back a buffer with addresses of its own that was [kept](Self::keep).
+    ///
+    /// # Safety
+    /// The arguments describe such a buffer, which is taken back only here.
+    pub unsafe fn adopt(address: usize, len: usize, handle: u64, mapped: GpuSet) -> Self {
+        let mut buffer = Self::at(address, len, Addresses::Reserved);
+        (buffer.handle, buffer.mapped) = (handle, AtomicU64::new(mapped.0));
+        buffer
+    }
+
     fn at(address: usize, len: usize, addresses: Addresses) -> Self {
         let (mapped, process) = (AtomicU64::new(0), driver::process_id());
         Self {
@@ -219,7 +229,7 @@ impl Allocation {
         map(self.handle, &self.mapped, gpus)
     }
 
-    /// Keeps the buffer for the life of the process, and returns its address.
+    /// Keeps the buffer instead of freeing it, and returns its address.
     pub fn keep(self) -> u64 {
         core::mem::ManuallyDrop::new(self).address()
     }

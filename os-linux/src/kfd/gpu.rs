@@ -77,16 +77,12 @@ impl Gpu {
 
     /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
     pub fn timestamp_hz(&self) -> Result<u64> {
-        Ok(u64::from(self.device_info()?[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000)
+        Ok(self.family_and_timestamp_hz()?.1)
     }
 
-    /// The graphics driver's number for the chip's family.
-    pub fn driver_family(&self) -> Result<u32> {
-        Ok(self.device_info()?[uapi::DEVICE_INFO_FAMILY])
-    }
-
-    fn device_info(&self) -> Result<[u32; uapi::DEVICE_INFO_WORDS]> {
-        let mut words = [0; _];
+    /// The family is the graphics driver's number for it.
+    pub(crate) fn family_and_timestamp_hz(&self) -> Result<(u32, u64)> {
+        let mut words = [0u32; uapi::DEVICE_INFO_WORDS];
         let mut request = DrmInfo {
             return_pointer: words.as_mut_ptr().expose_provenance() as u64,
             return_size: size_of_val(&words) as u32,
@@ -101,7 +97,10 @@ impl Gpu {
                 (&raw mut request).cast(),
             )
         }?;
-        Ok(words)
+        Ok((
+            words[uapi::DEVICE_INFO_FAMILY],
+            u64::from(words[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000,
+        ))
     }
 
     /// Creates a queue with the default options.

@@ -40,6 +40,7 @@ mod gpu;
 mod gpus;
 mod listener;
 mod queue;
+mod raw;
 mod shared_signals;
 mod transfer;
 

@@ -6,7 +6,6 @@ use super::driver::{self, PROCESS};
 use super::uapi::{self, Request, Svm, SvmAttribute};
 use aqlite_core::amdgpu::{Capabilities, PAGE_BYTES};
 use aqlite_core::{Error, Result};
-use core::ops::Range;
 
 /// Where shared pages are, or should be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,9 +104,10 @@ pub struct SvmState {
 }
 
 /// Pages of the process's ordinary memory, as GPUs share them. No change alters their contents.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct SharedRange {
-    pages: Range<usize>,
+    start: usize,
+    end: usize,
     gpu_id: u32,
 }
 
@@ -125,9 +125,10 @@ impl SharedRange {
             .checked_add(memory.len())
             .filter(|&end| start != 0 && end > start);
         let end = end.and_then(|end| end.checked_next_multiple_of(PAGE_BYTES));
-        let pages = start - start % PAGE_BYTES..end.ok_or(Error::InvalidArgument)?;
+
         Ok(Self {
-            pages,
+            start: start - start % PAGE_BYTES,
+            end: end.ok_or(Error::InvalidArgument)?,
             gpu_id: gpu.driver_id,
         })
     }
@@ -202,7 +203,7 @@ impl SharedRange {
         #[repr(C)]
         struct WithAttributes(Svm, [SvmAttribute; SharedRange::MAX_CHANGES]);
 
-        let (start_addr, size) = (self.pages.start as u64, self.pages.len() as u64);
+        let (start_addr, size) = (self.start as u64, (self.end - self.start) as u64);
         let mut request = WithAttributes(
             Svm {
                 start_addr,

@@ -1,9 +1,8 @@
 //! What the system needs from an accelerator's driver.
 
 use super::{Agent, Allocation, Link, Pool, Transfer};
-use crate::{Queue, QueueOptions, Runtime, Signal};
-use aqlite_core::Result;
-use aqlite_core::abi::SignalHandle;
+use crate::{Queue, QueueOptions, Runtime};
+use aqlite_core::{Result, Signal};
 
 /// A range of addresses that agents can use.
 #[derive(Clone, Copy, Debug)]
@@ -56,19 +55,33 @@ pub unsafe trait Device: Sync {
     /// Makes another device's allocation reachable for this one.
     fn map(&self, allocation: &Allocation) -> Result<()>;
 
-    /// Starts a transfer that runs once every dependency is 0, and then completes `done`, with
-    /// timestamps in the device's ticks if it is `timed`. A device with no engine for it answers
-    /// [`Error::Unsupported`](aqlite_core::Error), and the host does it if it can.
+    /// Whether it can do the next three. If not, the host copies what it can reach.
+    fn has_engine(&self) -> bool;
+
+    /// Starts a transfer that completes `done`, with timestamps in the device's ticks if it is
+    /// `timed`. `owners` are the devices, if any, whose memory it writes and reads.
     ///
     /// # Safety
-    /// The device can reach both sides, and they stay valid until `done` completes.
+    /// The device can reach both sides, and they and `done` stay valid until that completes.
     unsafe fn transfer(
         &self,
         transfer: &Transfer,
-        dependencies: &[SignalHandle],
+        owners: [Option<&Agent>; 2],
         done: &Signal,
         timed: bool,
     ) -> Result<()>;
+
+    /// Copies memory that it may not be able to reach into its own, and waits.
+    ///
+    /// # Safety
+    /// The range at `address` is its own memory, which nothing else uses meanwhile.
+    unsafe fn upload(&self, address: usize, bytes: &[u8]) -> Result<()>;
+
+    /// The reverse of [`Device::upload`].
+    ///
+    /// # Safety
+    /// The range at `address` is its own memory, which nothing writes meanwhile.
+    unsafe fn download(&self, bytes: &mut [u8], address: usize) -> Result<()>;
 
     /// Makes it forget the instructions and constants that it has cached, and waits for that.
     fn invalidate_code_caches(&self) -> Result<()>;
@@ -81,4 +94,10 @@ pub unsafe trait Device: Sync {
 
     /// Turns one of its timestamps into nanoseconds of [`Runtime::now`].
     fn nanoseconds(&self, ticks: u64) -> u64;
+
+    /// The GPU that it is, if it is one of the driver's.
+    #[cfg(feature = "kfd")]
+    fn gpu(&self) -> Option<&crate::kfd::Gpu> {
+        None
+    }
 }

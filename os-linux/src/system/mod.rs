@@ -14,6 +14,8 @@ mod arena;
 mod copy;
 mod device;
 mod events;
+#[cfg(feature = "kfd")]
+mod gpu;
 mod group;
 mod host;
 mod info;
@@ -96,6 +98,8 @@ struct Lists {
     agents: List<Agent, MAX_AGENTS>,
     isas: List<Name, MAX_ISAS>,
     events: events::Events,
+    #[cfg(feature = "kfd")]
+    gpus: List<gpu::GpuDevice, MAX_AGENTS>,
     #[cfg(feature = "cpu-agent")]
     executors: List<simulated::Executor, MAX_AGENTS>,
 }

@@ -184,6 +184,8 @@ impl System {
         _ = self.add_agent(&host, &host::pools(), Backend::Host);
         #[cfg(feature = "cpu-agent")]
         self.add_cpu_agent(&host);
+        #[cfg(feature = "kfd")]
+        self.add_gpus();
     }
 
     /// Lists an accelerator, with up to [`MAX_POOLS`] pools.

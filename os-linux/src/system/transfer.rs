@@ -89,6 +89,18 @@ impl Transfer {
             .map_or(0, |last| self.offset(side, last) + 1)
     }
 
+    /// Each row's target, source and length. Rows that follow each other on both sides are one.
+    pub(super) fn rows(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+        let size = self.size();
+        let is_dense = self.span(&self.to) == size && self.span(&self.from) == size;
+        let len = if is_dense { size } else { self.extent[0] };
+        (0..size).step_by(len.max(1)).map(move |position| {
+            let [to, from] =
+                [&self.to, &self.from].map(|side| side.address + self.offset(side, position));
+            (to, from, len)
+        })
+    }
+
     /// Where the byte at `position` in the box lies from the side's address.
     fn offset(&self, side: &Side, position: usize) -> usize {
         let [width, rows, _] = self.extent.map(|length| length.max(1));

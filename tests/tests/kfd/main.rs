@@ -1,6 +1,7 @@
 //! The KFD back end on the driver model. Each case has a process of its own, and fails if the
 //! model refuses a call or sees what hardware would not survive.
 
+mod c_api;
 mod calls;
 mod discovery;
 mod failures;

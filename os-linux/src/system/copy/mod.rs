@@ -1,14 +1,15 @@
 //! Copies and fills, on a device's engine or on the host.
 //!
-//! On the host a transfer is a job. It has a handler on each dependency that is not yet 0, so a
+//! A transfer is a job. It has a handler on each dependency that is not yet 0, so a
 //! waiting one holds up no other. Whoever clears the last does a small job at once, and gives a
 //! large one to the CPU agent's workers.
 
+mod device;
 #[cfg(feature = "cpu-agent")]
 mod workers;
 
 use super::slab::Slab;
-use super::{Agent, Allocation, PoolKind, Side, System, Transfer};
+use super::{Agent, Allocation, Device, Side, System, Transfer};
 use crate::Signal;
 use crate::signal::SignalPin;
 use crate::state::State;
@@ -21,8 +22,22 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering:
 #[cfg(feature = "cpu-agent")]
 const PART: usize = 128 << 10;
 
+/// Who does a job.
+#[derive(Clone, Copy)]
+enum Worker {
+    Host,
+    /// This device's engine, which can reach both sides.
+    Engine(&'static Agent, device::Owners),
+    /// The owners' engines, through their staging buffers.
+    Staging(device::Owners),
+    /// The driver, which moves these pages instead of doing a transfer.
+    #[cfg(feature = "kfd")]
+    Prefetch(crate::kfd::SharedRange, crate::kfd::Location),
+}
+
 pub(super) struct Job {
     transfer: Transfer,
+    worker: Worker,
     done: SignalPin,
     timed: bool,
     /// When it started, once it has.
@@ -78,13 +93,35 @@ impl Copier {
         }
         job.started
             .store(if job.timed { crate::Runtime::now() } else { 0 }, Relaxed);
-        #[cfg(feature = "cpu-agent")]
-        if job.transfer.size() > PART && self.workers.take(key, job).is_some() {
-            return;
+        let outcome = match job.worker {
+            Worker::Host => {
+                #[cfg(feature = "cpu-agent")]
+                if job.transfer.size() > PART && self.workers.take(key, job).is_some() {
+                    return;
+                }
+                // SAFETY: promised to `System::transfer_async`.
+                unsafe { job.transfer.run(0..usize::MAX) };
+                Ok(())
+            }
+            Worker::Engine(agent, owners) => match self.give_to_engine(job, agent, owners) {
+                Ok(()) => {
+                    self.jobs.remove(key);
+                    return;
+                }
+                refusal => refusal,
+            },
+            // SAFETY: promised to `System::transfer_async`.
+            Worker::Staging(owners) => unsafe { self.stage(&job.transfer, owners) },
+            #[cfg(feature = "kfd")]
+            Worker::Prefetch(pages, to) => pages.change(&[crate::kfd::SvmChange::Prefetch(to)]),
+        };
+        match outcome {
+            Ok(()) => self.finish(key, job),
+            Err(cause) => {
+                self.jobs.remove(key);
+                report_failure(job.done.get(), cause);
+            }
         }
-        // SAFETY: promised to `System::transfer_async`.
-        unsafe { job.transfer.run(0..usize::MAX) };
-        self.finish(key, job);
     }
 
     fn finish(&self, key: Key, job: &Job) {
@@ -104,14 +141,14 @@ fn report_failure(done: &aqlite_core::Signal, cause: Error) {
 }
 
 /// One side of a transfer, and the memory that holds it.
-struct Place<'a> {
+struct Place {
     side: Side,
     memory: Option<Allocation>,
     /// Its owner, if that is a device.
-    device: Option<&'a Agent>,
+    device: Option<&'static Agent>,
 }
 
-impl Place<'_> {
+impl Place {
     /// The side at its address for the host or for agents. A locked range has one for each.
     fn seen_by(&self, host: bool) -> Option<Side> {
         let Some(memory) = self.memory else {
@@ -138,7 +175,7 @@ impl System {
     }
 
     /// Refuses a side that starts in an allocation and runs past its end.
-    fn places(&self, transfer: &Transfer) -> Result<[Place<'_>; 2]> {
+    fn places(&self, transfer: &Transfer) -> Result<[Place; 2]> {
         let place = |side: Side| {
             let memory = self.allocation(side.address, transfer.span(&side));
             if memory.is_none()
@@ -148,7 +185,8 @@ impl System {
             {
                 return Err(Error::InvalidArgument);
             }
-            let owner = memory.and_then(|memory| self.agent(memory.owner));
+            let owner = memory
+                .and_then(|memory| self.lists.agents.as_slice().get(usize::from(memory.owner)));
             Ok(Place {
                 side,
                 memory,
@@ -159,94 +197,83 @@ impl System {
     }
 
     /// Does `transfer` once every dependency has been seen at 0, and then completes `done`. If a
-    /// dependency fails first, `done` turns negative and fails too.
+    /// dependency fails first, or a device refuses, `done` turns negative and fails too.
+    ///
+    /// A copy between a device and memory that it cannot reach is staged, by the thread that finds
+    /// the dependencies met.
     ///
     /// # Safety
     /// Until then both sides stay valid, and nothing else writes either or reads the target.
-    /// Where one side is a device's memory, the other is memory that the device can reach.
     pub unsafe fn transfer_async(
         &self,
         transfer: &Transfer,
         dependencies: &[SignalHandle],
         done: &Signal,
     ) -> Result<()> {
-        for &dependency in dependencies {
-            self.copier.state.signals.pin(dependency)?;
-        }
         let places = self.places(transfer)?;
         let seen_by = |host: bool| {
-            Some(Transfer {
-                to: places[0].seen_by(host)?,
-                from: places[1].seen_by(host)?,
+            let [to, from] =
+                [0, 1].map(|side| places[side].seen_by(host).ok_or(Error::Unsupported));
+            Ok(Transfer {
+                to: to?,
+                from: from?,
                 ..*transfer
             })
         };
-        if transfer.size() == 0 {
-            return self.queue_job(transfer, dependencies, done);
-        }
-        if let Some((agent, transfer)) = places[1].device.or(places[0].device).zip(seen_by(false)) {
-            self.allow_access(transfer.to.address, agent)
-                .or_else(|cause| places[0].memory.map_or(Ok(()), |_| Err(cause)))?;
-            // SAFETY: the caller's promise.
-            match unsafe { self.give_to_device(agent, &transfer, dependencies, done) } {
-                Err(Error::Unsupported) => {}
-                outcome => return outcome,
+        let owners = [places[0].device, places[1].device];
+        let mut engines = owners.into_iter().rev().flatten();
+        let (worker, transfer): (Worker, Result<Transfer>) = match engines
+            .find(|agent| agent.device().is_some_and(Device::has_engine))
+        {
+            _ if transfer.size() == 0 => (Worker::Host, Ok(*transfer)),
+            None => (Worker::Host, seen_by(true)),
+            Some(agent)
+                if places.iter().all(|place| {
+                    self.allow_access(place.side.address, agent).is_ok() && place.memory.is_some()
+                }) =>
+            {
+                (Worker::Engine(agent, owners), seen_by(false))
             }
-        }
+            Some(_) => (Worker::Staging(owners), Ok(*transfer)),
+        };
+        self.queue_job(worker, &transfer?, dependencies, done)
+    }
+
+    /// As [`System::transfer_async`], for moving shared pages.
+    #[cfg(feature = "kfd")]
+    pub fn prefetch_async(
+        &self,
+        pages: crate::kfd::SharedRange,
+        to: crate::kfd::Location,
+        dependencies: &[SignalHandle],
+        done: &Signal,
+    ) -> Result<()> {
         self.queue_job(
-            &seen_by(true).ok_or(Error::Unsupported)?,
+            Worker::Prefetch(pages, to),
+            &Transfer::copy(0, 0, 0),
             dependencies,
             done,
         )
     }
 
-    /// # Safety
-    /// As for [`Device::transfer`](super::Device::transfer).
-    unsafe fn give_to_device(
-        &self,
-        agent: &Agent,
-        transfer: &Transfer,
-        dependencies: &[SignalHandle],
-        done: &Signal,
-    ) -> Result<()> {
-        let device = agent.device().ok_or(Error::Unsupported)?;
-        if !self.copier.timed.load(Relaxed) {
-            // SAFETY: the caller's promise.
-            return unsafe { device.transfer(transfer, dependencies, done, false) };
-        }
-        // A signal does not say whose ticks it holds, so the device gets one of its own.
-        let (in_ticks, done) = (self.runtime.signal(1)?, done.pin_in(self.copier.state)?);
-        let ticks = in_ticks.pin.get();
-        let relay = self
-            .runtime
-            .add_handler(&in_ticks, Condition::Equal, 0, move |outcome| {
-                let times = ticks
-                    .timestamps()
-                    .map(|ticks| device.nanoseconds(ticks.start)..device.nanoseconds(ticks.end));
-                outcome.map_or_else(
-                    |cause| report_failure(done.get(), cause),
-                    |_| done.get().complete(times),
-                );
-                false
-            })?;
-        // SAFETY: the caller's promise.
-        unsafe { device.transfer(transfer, dependencies, &in_ticks, true) }
-            .inspect_err(|_| _ = self.runtime.remove_handler(relay))
-    }
-
     fn queue_job(
         &self,
+        worker: Worker,
         transfer: &Transfer,
         dependencies: &[SignalHandle],
         done: &Signal,
     ) -> Result<()> {
         let copier = self.copier;
+        for &dependency in dependencies {
+            copier.state.signals.pin(dependency)?;
+        }
         #[cfg(feature = "cpu-agent")]
-        if transfer.size() > PART {
+        if matches!(worker, Worker::Host) && transfer.size() > PART {
             self.prepare_workers();
         }
         let job = Job {
             transfer: *transfer,
+            worker,
             done: done.pin_in(copier.state)?,
             timed: copier.timed.load(Relaxed),
             started: AtomicU64::new(0),
@@ -307,19 +334,8 @@ impl System {
             return Ok(());
         }
         let done = self.runtime.signal(1)?;
-        let unpinned = places
-            .iter()
-            .find(|place| place.memory.is_none() && transfer.size() != 0)
-            .map(|place| place.side);
-        // SAFETY: the caller's promise covers the lock too, which ends with the transfer.
-        unsafe {
-            if let Some((side, pool)) = unpinned.zip(self.host_pool(PoolKind::Coarse)) {
-                self.lock(side.address, transfer.span(&side), pool)?;
-            }
-            let outcome = self
-                .transfer_async(transfer, &[], &done)
-                .and_then(|()| done.wait_for_completion());
-            outcome.and(unpinned.map_or(Ok(()), |side| self.unlock(side.address)))
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer_async(transfer, &[], &done) }?;
+        done.wait_for_completion()
     }
 }

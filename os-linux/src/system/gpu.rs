@@ -1,0 +1,305 @@
+//! AMD GPUs as devices of a [`System`].
+
+use super::topology::Backend;
+use super::{
+    Agent, AgentInfo, Allocation, Block, Device, DeviceType, Event, GpuInfo, Link, Lists, Name,
+    Pool, PoolInfo, PoolKind, System, Transfer,
+};
+use crate::kfd::{self, FaultKind, Gpu, GpuFault, MemoryKind, Route, Step};
+use crate::{Queue, QueueOptions, Runtime};
+use aqlite_core::abi::QueueFeatures;
+use aqlite_core::amdgpu::{self, Capabilities};
+use aqlite_core::{Result, Signal};
+use core::fmt::{self, Write};
+use core::mem::ManuallyDrop;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(super) struct GpuDevice {
+    /// It does not count as a reference to the runtime, which the system outlasts anyway.
+    gpu: ManuallyDrop<Gpu>,
+    lists: &'static Lists,
+    agent: u8,
+    reports_faults: AtomicBool,
+}
+
+impl Agent {
+    /// The GPU behind it, if it is one of the driver's.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.device()?.gpu()
+    }
+}
+
+impl System {
+    /// Lists the runtime's GPUs, for as long as there is room.
+    pub(super) fn add_gpus(&self) {
+        for gpu in self.runtime.gpus() {
+            let (vram, group) = (&gpu.info().vram, gpu.info().node.group_memory_bytes);
+            let pools = [
+                PoolInfo::new(PoolKind::Coarse, vram.bytes as usize, vram.host_visible),
+                PoolInfo::new(PoolKind::Fine, vram.bytes as usize, vram.host_visible),
+                PoolInfo::new(PoolKind::Group, group as usize, false),
+            ];
+            let device = self.lists.gpus.push(self.platform(), |_| GpuDevice {
+                // SAFETY: the copy is never dropped, so the handle's reference is given up once.
+                gpu: ManuallyDrop::new(unsafe { core::ptr::read(&gpu) }),
+                lists: self.lists,
+                agent: self.lists.agents.as_slice().len() as u8,
+                reports_faults: AtomicBool::new(false),
+            });
+            if let Some(device) = device {
+                _ = self.add_agent(&describe(&gpu), &pools, Backend::Device(device));
+            }
+        }
+    }
+}
+
+fn name(text: fmt::Arguments<'_>) -> Name {
+    let mut name = heapless::String::<63>::new();
+    _ = name.write_fmt(text);
+    Name::truncated(name.as_bytes())
+}
+
+fn to_link(link: amdgpu::Link) -> Link {
+    Link {
+        xgmi: link.xgmi,
+        atomics: link.atomics,
+        coherent: link.xgmi,
+        distance: link.weight,
+        ..Link::default()
+    }
+}
+
+fn describe(gpu: &Gpu) -> AgentInfo {
+    let (info, node) = (gpu.info(), &gpu.info().node);
+    let (chip, capabilities) = (node.chip, node.capabilities);
+    let setting = |known: bool, on: bool, [no, yes]: [&'static str; 2]| match (known, on) {
+        (false, _) => "",
+        (true, false) => no,
+        (true, true) => yes,
+    };
+    let ecc = setting(
+        chip.has_sram_ecc(),
+        capabilities.contains(Capabilities::SRAM_ECC),
+        [":sramecc-", ":sramecc+"],
+    );
+    let xnack = setting(chip.has_xnack(), info.xnack, [":xnack-", ":xnack+"]);
+    let (cache_sizes, cache_line_size) = gpu.caches();
+    let (family, timestamp_hz) = gpu.family_and_timestamp_hz().unwrap_or_default();
+    AgentInfo {
+        name: name(format_args!("{chip}")),
+        vendor: Name::truncated(b"AMD"),
+        product: name(format_args!("AMD {chip} GPU")),
+        isa: name(format_args!("amdgcn-amd-amdhsa--{chip}{ecc}{xnack}")),
+        device_type: DeviceType::Gpu,
+        features: QueueFeatures::KERNEL_DISPATCH.bits(),
+        node: info.node_number,
+        unique_id: node.unique_id,
+        compute_units: node.compute_units,
+        wavefront_size: node.wave_lanes,
+        max_workgroup_size: 1024,
+        max_queues: 128,
+        min_queue_size: *Gpu::RING_SIZES.start(),
+        max_queue_size: *Gpu::RING_SIZES.end(),
+        cooperative_queues: node.global_barriers > 0,
+        clock_mhz: node.clock_mhz,
+        timestamp_hz,
+        cache_sizes,
+        cache_line_size,
+        host_link: to_link(info.host_link),
+        gpu: GpuInfo {
+            chip_id: node.device_id,
+            revision: capabilities.revision(),
+            family,
+            driver_id: info.driver_id,
+            pci_domain: node.pci_domain,
+            pci_location: node.pci_location,
+            dies: node.dies,
+            shader_engines: node.shader_engines,
+            arrays_per_engine: node.arrays_per_engine,
+            simds_per_unit: node.simds_per_unit,
+            waves_per_unit: node.waves_per_unit,
+            watch_points: capabilities.watch_points(),
+            memory_width: info.vram.width_bits,
+            memory_mhz: info.vram.clock_mhz,
+            firmware: node.firmware,
+            sdma_firmware: node.sdma_firmware,
+            sdma_engines: if gpu.has_copy_engines() {
+                node.sdma_engines
+            } else {
+                0
+            },
+            sdma_xgmi_engines: node.xgmi_sdma_engines,
+            hive: node.hive_id,
+            direct_host_access: capabilities.contains(Capabilities::COHERENT_HOST_ACCESS),
+            svm: capabilities.contains(Capabilities::SVM),
+            xnack: info.xnack,
+            ..GpuInfo::default()
+        },
+        ..AgentInfo::default()
+    }
+}
+
+fn to_event(fault: GpuFault) -> Event<'static> {
+    // The bits of `hsa_amd_memory_fault_reason_t`.
+    let reason = match fault.kind {
+        FaultKind::ResetAfterHang => return Event::Reset { ecc: false },
+        FaultKind::ResetAfterBadMemory => return Event::Reset { ecc: true },
+        FaultKind::NotPresent => 1,
+        FaultKind::ReadOnly => 1 << 1,
+        FaultKind::NotExecutable => 1 << 2,
+        FaultKind::BadMemory => 1 << 4,
+    };
+    Event::MemoryFault {
+        address: fault.address,
+        reasons: reason | u32::from(fault.imprecise) << 5,
+    }
+}
+
+impl GpuDevice {
+    /// From the GPU's first work on, passes its fault to the system's listeners. That takes the
+    /// handler thread, which a program that only lists agents is spared.
+    fn report_faults(&self) -> Result<()> {
+        if self.reports_faults.swap(true, Relaxed) {
+            return Ok(());
+        }
+        let (lists, agent) = (self.lists, usize::from(self.agent));
+        let report = move |fault: GpuFault| {
+            if let Some(agent) = lists.agents.as_slice().get(agent) {
+                lists.events.report(agent, to_event(fault));
+            }
+        };
+        self.gpu
+            .on_fault(report)
+            .map(drop)
+            .inspect_err(|_| self.reports_faults.store(false, Relaxed))
+    }
+
+    fn route(&self, to: Option<&Agent>, from: Option<&Agent>) -> Route {
+        let mut ends = [to, from].into_iter().filter_map(|agent| agent?.gpu());
+        if ends.any(|end| self.gpu.is_in_hive_with(end)) {
+            Route::Xgmi
+        } else if to.is_some_and(|agent| agent.index() == self.agent) {
+            Route::Inward
+        } else {
+            Route::Outward
+        }
+    }
+}
+
+// SAFETY: a block is a buffer of the driver's until it is released, and the host has it mapped
+// unless it is VRAM that its pool calls inaccessible.
+unsafe impl Device for GpuDevice {
+    fn create_queue(&self, _runtime: &Runtime, options: &QueueOptions) -> Result<Queue> {
+        self.report_faults()?;
+        self.gpu.queue_with(options)
+    }
+
+    fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<Block> {
+        let kind = match (pool.owner.device().is_some(), pool.info.kind) {
+            (true, PoolKind::Coarse) => MemoryKind::Vram,
+            (true, _) => MemoryKind::CoherentVram,
+            (false, PoolKind::Coarse) => MemoryKind::CachedHost,
+            (false, PoolKind::Kernarg) => MemoryKind::Kernarg,
+            (false, _) => MemoryKind::Host,
+        };
+        self.gpu.allocate_block(kind, size, executable)
+    }
+
+    unsafe fn pin(&self, address: usize, size: usize) -> Result<Block> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.pin_block(address, size) }
+    }
+
+    unsafe fn release(&self, allocation: &Allocation) {
+        let has_access = |device: &&GpuDevice| {
+            allocation
+                .agents
+                .checked_shr(device.agent.into())
+                .unwrap_or(1)
+                & 1
+                != 0
+        };
+        let devices = self.lists.gpus.as_slice().iter().filter(has_access);
+        // SAFETY: the caller's promise.
+        unsafe { Gpu::release_block(&allocation.block, &mut devices.map(|device| &*device.gpu)) };
+    }
+
+    fn map(&self, allocation: &Allocation) -> Result<()> {
+        self.gpu.map_block(&allocation.block)
+    }
+
+    fn has_engine(&self) -> bool {
+        self.gpu.has_copy_engines()
+    }
+
+    unsafe fn transfer(
+        &self,
+        transfer: &Transfer,
+        owners: [Option<&Agent>; 2],
+        done: &Signal,
+        timed: bool,
+    ) -> Result<()> {
+        self.report_faults()?;
+        let mut when = kfd::Transfer::new(self.route(owners[0], owners[1]), done);
+        when.timed = timed;
+        let mut steps = transfer.rows().map(|(to, from, bytes)| {
+            let [to, from, bytes] = [to, from, bytes].map(|number| number as u64);
+            match transfer.pattern {
+                Some(pattern) => Step::Fill {
+                    to,
+                    pattern,
+                    words: bytes / 4,
+                },
+                None => Step::Copy { to, from, bytes },
+            }
+        });
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.transfer(&when, &mut steps) }
+    }
+
+    unsafe fn upload(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.upload(address as u64, bytes) }
+    }
+
+    unsafe fn download(&self, bytes: &mut [u8], address: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.download(bytes, address as u64) }
+    }
+
+    fn invalidate_code_caches(&self) -> Result<()> {
+        self.gpu.invalidate_code_caches()
+    }
+
+    fn link(&self, peer: &Agent) -> Option<Link> {
+        let peer = peer.gpu().filter(|peer| self.gpu.can_reach(peer))?;
+        let (near, far) = (self.gpu.info().host_link, peer.info().host_link);
+        Some(match self.gpu.is_in_hive_with(peer) {
+            // The driver's weight for one hop.
+            true => Link {
+                xgmi: true,
+                atomics: true,
+                coherent: true,
+                distance: 15,
+                ..Link::default()
+            },
+            false => Link {
+                atomics: near.atomics && far.atomics,
+                distance: near.weight + far.weight,
+                ..Link::default()
+            },
+        })
+    }
+
+    fn available_memory(&self) -> Result<u64> {
+        self.gpu.available_vram()
+    }
+
+    fn nanoseconds(&self, ticks: u64) -> u64 {
+        self.gpu.host_time(ticks..ticks).map_or(0, |time| time.end)
+    }
+
+    fn gpu(&self) -> Option<&Gpu> {
+        Some(&self.gpu)
+    }
+}
