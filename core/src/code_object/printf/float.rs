@@ -1,15 +1,14 @@
-//! The floating-point conversions. `core::fmt` supplies the correctly rounded digits.
+//! The floating-point conversions.
 
 use core::fmt::Write;
 
 use super::conversion::{Conversion, Field, Sink};
+use super::decimal::Decimal;
 
-/// No `f64` has a nonzero digit past this place, after the point or after its first digit.
-const EXACT_DIGITS: usize = 1074;
 const FRACTION_BITS: u32 = 52;
 const FRACTION_NIBBLES: usize = 13;
 
-/// Room for 309 integer digits, a point and [`EXACT_DIGITS`].
+/// Room for 309 integer digits, a point and the 1,074 that can follow it.
 type Digits = heapless::Vec<u8, 1400>;
 type Exponent = heapless::Vec<u8, 8>;
 
@@ -79,24 +78,32 @@ struct Number {
 
 impl Number {
     fn fixed(&mut self, value: f64, precision: usize) -> Option<()> {
-        let exact = precision.min(EXACT_DIGITS);
-        self.trailing_zeros = precision - exact;
-        write!(self.digits, "{value:.exact$}").ok()
+        let mut decimal = decimal(value);
+        decimal.round(-(precision as isize));
+        self.write_digits(&decimal, 0, precision)
     }
 
     /// Returns the exponent.
     fn scientific(&mut self, value: f64, precision: usize) -> Option<isize> {
-        let exact = precision.min(EXACT_DIGITS);
-        self.trailing_zeros = precision - exact;
-        write!(self.digits, "{value:.exact$e}").ok()?;
-        let mark = self.digits.iter().rposition(|&byte| byte == b'e')?;
-        let exponent: isize = str::from_utf8(&self.digits[mark + 1..])
-            .ok()?
-            .parse()
-            .ok()?;
-        self.digits.truncate(mark);
+        let mut decimal = decimal(value);
+        decimal.round(decimal.magnitude() - precision as isize);
+        let exponent = decimal.magnitude();
+        self.write_digits(&decimal, exponent, precision)?;
         write!(self.exponent, "e{exponent:+03}").ok()?;
         Some(exponent)
+    }
+
+    /// Puts the point behind the digit for the power of ten `unit`, and `precision` digits after it.
+    fn write_digits(&mut self, decimal: &Decimal, unit: isize, precision: usize) -> Option<()> {
+        let written = precision.min((unit - decimal.scale).max(0) as usize);
+        for power in (unit - written as isize..decimal.magnitude().max(unit) + 1).rev() {
+            self.digits.push(b'0' + decimal.digit(power)).ok()?;
+            if power == unit && precision > 0 {
+                self.digits.push(b'.').ok()?;
+            }
+        }
+        self.trailing_zeros = precision - written;
+        Some(())
     }
 
     fn general(&mut self, value: f64, significant: usize, keep_zeros: bool) -> Option<()> {
@@ -114,13 +121,11 @@ impl Number {
     }
 
     fn hexadecimal(&mut self, value: f64, precision: Option<usize>) -> Option<()> {
-        let biased = (value.to_bits() >> FRACTION_BITS) as isize;
-        let fraction = value.to_bits() & ((1 << FRACTION_BITS) - 1);
-        let significand = u64::from(biased != 0) << FRACTION_BITS | fraction;
+        let (significand, exponent) = parts(value);
         let exponent = if significand == 0 {
             0
         } else {
-            biased.max(1) - 1023
+            exponent + FRACTION_BITS as isize
         };
         let nibbles = precision.unwrap_or(FRACTION_NIBBLES).min(FRACTION_NIBBLES);
         let kept = round_to_even(significand, 4 * (FRACTION_NIBBLES - nibbles) as u32);
@@ -147,6 +152,21 @@ impl Number {
             }
         }
     }
+}
+
+/// An integer, and the power of two that makes it `value`.
+fn parts(value: f64) -> (u64, isize) {
+    let biased = (value.to_bits() >> FRACTION_BITS) as isize;
+    let fraction = value.to_bits() & ((1 << FRACTION_BITS) - 1);
+    (
+        u64::from(biased != 0) << FRACTION_BITS | fraction,
+        biased.max(1) - 1023 - FRACTION_BITS as isize,
+    )
+}
+
+fn decimal(value: f64) -> Decimal {
+    let (significand, exponent) = parts(value);
+    Decimal::new(significand, exponent)
 }
 
 /// Drops the low `bits` of `value`, rounding a tie to the even neighbour.

@@ -6,6 +6,7 @@
 
 mod arguments;
 mod conversion;
+mod decimal;
 mod float;
 
 use self::arguments::Arguments;
