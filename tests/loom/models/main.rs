@@ -3,6 +3,7 @@
 
 mod handlers;
 mod host;
+mod hostcall;
 mod intercept;
 mod machine;
 mod ring;

@@ -1,5 +1,7 @@
 //! The device's half of the hostcall protocol, written from the ROCm device libraries' rules.
 
+use std::time::{Duration, Instant};
+
 use aqlite_core::atomic::AtomicU64;
 use aqlite_core::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use aqlite_core::code_object::hostcall::{Lane, Service};
@@ -49,6 +51,21 @@ impl Wave<'_> {
         let answers = lanes.iter().map(answer).collect();
         self.push(3, link + self.memory[5].load(Relaxed) + 1);
         Some(answers)
+    }
+
+    /// Waits for the answers, and panics if they take two minutes.
+    pub fn await_answers(&self, link: u64, lanes: &[usize]) -> Vec<[u64; 2]> {
+        let start = Instant::now();
+        loop {
+            if let Some(answers) = self.receive(link, lanes) {
+                return answers;
+            }
+            assert!(
+                start.elapsed() < Duration::from_secs(120),
+                "the host never answered"
+            );
+            std::thread::sleep(Duration::from_micros(10));
+        }
     }
 
     fn push(&self, stack: usize, link: u64) {

@@ -49,30 +49,20 @@ fn concurrent_waves_each_get_their_own_answers() {
     const CALLS: u64 = 200;
     with_buffer(3, |buffer, wave| {
         let deadline = Instant::now() + Duration::from_secs(120);
-        let pause = move || {
-            assert!(Instant::now() < deadline);
-            std::thread::sleep(Duration::from_micros(10));
-        };
         std::thread::scope(|scope| {
             for first in [0, 1000, 2000] {
                 scope.spawn(move || {
                     for value in first..first + CALLS {
                         let link = wave.send(Service::CALL, &[(5, [value; 8])]);
-                        let mut polls = std::iter::repeat_with(|| wave.receive(link, &[5]));
-                        assert_eq!(
-                            polls.find_map(|it| it.or_else(|| {
-                                pause();
-                                None
-                            })),
-                            Some(vec![[2 * value, 1]])
-                        );
+                        assert_eq!(wave.await_answers(link, &[5]), [[2 * value, 1]]);
                     }
                 });
             }
             let mut served = 0;
             while served < 3 * CALLS as usize {
                 served += buffer.serve(&mut double).unwrap();
-                pause();
+                assert!(Instant::now() < deadline);
+                std::thread::sleep(Duration::from_micros(10));
             }
         });
     });

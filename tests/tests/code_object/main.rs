@@ -1,5 +1,6 @@
-//! The code-object parsers and services of the core, on objects built field by field.
+//! Code objects, executables and their services, on objects built field by field.
 
+mod executables;
 mod hostcall;
 mod loading;
 mod metadata;
