@@ -4,6 +4,7 @@
 mod c_api;
 mod calls;
 mod discovery;
+mod executables;
 mod failures;
 mod faults;
 mod memory;
