@@ -138,7 +138,10 @@ impl<J: Copy, const N: usize> Board<J, N> {
     /// slot `first`.
     #[inline]
     pub fn claim(&self, first: u32, share: u64) -> Option<Claim<'_, J>> {
-        let slots = self.slots.get(..self.reach.load(Relaxed) as usize)?;
+        let slots = self
+            .slots
+            .get(..self.reach.load(Relaxed) as usize)
+            .filter(|slots| !slots.is_empty())?;
         let first = if first == 0 {
             0
         } else {
@@ -202,7 +205,7 @@ impl<J> Claim<'_, J> {
 
     /// Reports the parts as over, with the reason if some did not run. Calls `wrap_up` if this
     /// ends a job that is [`Finish::ByLastWorker`].
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, failure: Option<Error>, wrap_up: impl FnOnce(&J, Option<Error>)) {
         if let Some(cause) = failure {
             let _ =

@@ -1,7 +1,7 @@
 //! A checked kernel dispatch, and the arithmetic of its workgroups.
 
 use super::Rules;
-use crate::abi::KernelDispatch;
+use crate::abi::{Grid, KernelDispatch};
 use crate::{Error, Result};
 use core::num::NonZeroU32;
 use core::ops::Range;
@@ -12,6 +12,7 @@ pub struct Dispatch {
     packet: KernelDispatch,
     id: u64,
     groups: [NonZeroU32; 3],
+    group_count: u64,
     started: Option<u64>,
 }
 
@@ -52,31 +53,43 @@ fn span(start: u32, size: u32) -> Range<usize> {
     start as usize..start.saturating_add(size) as usize
 }
 
+#[inline(always)]
+fn groups_along(grid: &Grid, axis: usize) -> Result<NonZeroU32> {
+    let (size, workgroup) = (grid.size[axis], u32::from(grid.workgroup[axis]));
+    if size == 0 || (axis > 0 && axis >= usize::from(grid.dimensions) && size != 1) {
+        Err(Error::InvalidGrid)
+    } else if workgroup == 0 {
+        Err(Error::InvalidWorkgroup)
+    } else if size > workgroup {
+        Ok(NonZeroU32::MIN.saturating_add((size - 1) / workgroup))
+    } else {
+        Ok(NonZeroU32::MIN)
+    }
+}
+
 impl Dispatch {
     /// Checks the packet with id `id` against `rules`.
-    #[inline]
+    #[inline(always)]
     pub fn new(packet: &KernelDispatch, id: u64, rules: &Rules) -> Result<Self> {
         let grid = packet.grid();
-        let mut groups = [NonZeroU32::MIN; 3];
-        let mut work_items: u64 = 1;
-        for (axis, count) in groups.iter_mut().enumerate() {
-            let (size, workgroup) = (grid.size[axis], u32::from(grid.workgroup[axis]));
-            if size == 0
-                || grid.dimensions == 0
-                || (axis >= usize::from(grid.dimensions) && size != 1)
-            {
-                return Err(Error::InvalidGrid);
+        let mut groups = [groups_along(&grid, 0)?, NonZeroU32::MIN, NonZeroU32::MIN];
+        let mut group_count = u64::from(groups[0].get());
+        let mut work_items = u64::from(grid.workgroup[0]);
+        // Most grids have one dimension, and then the other two need no arithmetic.
+        if grid.size[1] != 1
+            || grid.size[2] != 1
+            || grid.workgroup[1] != 1
+            || grid.workgroup[2] != 1
+        {
+            for axis in [1, 2] {
+                groups[axis] = groups_along(&grid, axis)?;
+                group_count = group_count
+                    .checked_mul(groups[axis].get().into())
+                    .ok_or(Error::InvalidGrid)?;
+                work_items *= u64::from(grid.workgroup[axis]);
             }
-            if workgroup == 0 {
-                return Err(Error::InvalidWorkgroup);
-            }
-            if size > workgroup {
-                *count = NonZeroU32::MIN.saturating_add((size - 1) / workgroup);
-            }
-            work_items *= u64::from(workgroup);
         }
-        let [x, y, z] = groups.map(|count| u64::from(count.get()));
-        if (x * y).checked_mul(z).is_none() {
+        if grid.dimensions == 0 {
             Err(Error::InvalidGrid)
         } else if work_items > rules.max_workgroup_size {
             Err(Error::InvalidWorkgroup)
@@ -87,6 +100,7 @@ impl Dispatch {
                 packet: *packet,
                 id,
                 groups,
+                group_count,
                 started: None,
             })
         }
@@ -123,7 +137,7 @@ impl Dispatch {
     /// Workgroups in all. At least 1.
     #[inline]
     pub fn group_count(&self) -> u64 {
-        self.groups().into_iter().map(u64::from).product()
+        self.group_count
     }
 
     /// Every workgroup, x fastest.

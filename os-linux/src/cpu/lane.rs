@@ -193,6 +193,8 @@ impl Lane {
     #[inline(always)]
     pub(super) fn stare(&'static self, state: &State, course: &mut Course, spins: u32) -> bool {
         let (ring, id) = (course.queue.ring(), course.processor.consumer().next_id());
+        // Now rather than once a packet is waiting.
+        self.reap(state, &mut course.posted);
         (0..spins).all(|_| {
             let header = ring.header_at(id);
             let waits =
@@ -207,6 +209,9 @@ impl Lane {
     /// Wraps up finished jobs, and returns whether any is still running.
     #[inline(always)]
     fn reap(&self, state: &State, posted: &mut u64) -> bool {
+        if *posted == 0 {
+            return false;
+        }
         // SAFETY: `posted` is the board's record, which only the holder of the helm has.
         unsafe {
             self.board
