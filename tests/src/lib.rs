@@ -3,3 +3,12 @@
 pub mod c;
 pub mod code_object;
 pub mod driver_model;
+
+/// Compiles and runs the Rust in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/rust.md")]
+    struct Guide;
+    #[doc = include_str!("../../docs/rings.md")]
+    struct Rings;
+}
