@@ -9,7 +9,7 @@
 //! batch is read.
 
 use aqlite_os_linux::abi::PacketKind;
-use aqlite_os_linux::{Grid, Queue, Runtime};
+use aqlite_os_linux::{Grid, Launch, Queue, Runtime};
 use crc32fast::Hasher;
 use std::error::Error;
 use std::fs::File;
@@ -73,7 +73,7 @@ fn checksum<R>(
     let parts: [OnceLock<Hasher>; CHUNKS_A_BATCH] = Default::default();
     queue.scope(|scope| {
         for (number, (chunk, part)) in batch.chunks(CHUNK_BYTES).zip(&parts).enumerate() {
-            scope.launch(Grid::SINGLE, move |workgroup| {
+            scope.launch(Launch::new(Grid::SINGLE).named("crc32"), move |workgroup| {
                 if number == 0 {
                     TRAFFIC.note_start(workgroup.packet_id());
                 }
@@ -83,7 +83,7 @@ fn checksum<R>(
             })?;
         }
         scope.barrier()?;
-        scope.launch(Grid::SINGLE, |workgroup| {
+        scope.launch(Launch::new(Grid::SINGLE).named("combine"), |workgroup| {
             if batch.is_empty() {
                 TRAFFIC.note_start(workgroup.packet_id());
             }

@@ -48,6 +48,10 @@ pub struct Config {
     /// Uses `membarrier`, where the kernel has it, so that writing a signal needs no fence. In
     /// exchange a thread that goes to sleep interrupts the process's running threads. Default: on.
     pub asymmetric_fences: bool,
+    /// The real-time signal that interrupts the CPU agent's threads for PC samples, and so the one
+    /// asynchronous signal that they do not block. Its handler is installed by the first sampling
+    /// session. Default: 59, which is `SIGRTMAX - 5`.
+    pub sampling_signal: i32,
     /// Where tables and rings come from. Default: anonymous mappings.
     pub memory: &'static dyn Memory,
 }
@@ -73,6 +77,7 @@ impl Config {
             poll_mode: false,
             reorder_seed: None,
             asymmetric_fences: true,
+            sampling_signal: 59,
             memory: &Anonymous,
         }
     }

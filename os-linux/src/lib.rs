@@ -30,8 +30,13 @@ mod handler;
 #[cfg(feature = "kfd")]
 pub mod kfd;
 mod platform;
+#[cfg(feature = "probe")]
+#[doc(hidden)]
+pub mod probe;
 mod queue;
 mod runtime;
+#[cfg(feature = "sampling")]
+pub mod sampling;
 #[cfg(feature = "cpu-agent")]
 mod scope;
 #[cfg(feature = "selftest")]

@@ -39,7 +39,7 @@ unsafe impl Sync for SignalCell {}
 
 pub(crate) struct SignalSlab {
     hub: &'static Hub,
-    cells: &'static [SignalCell],
+    pub cells: &'static [SignalCell],
     table: Table<'static>,
     #[cfg(feature = "kfd")]
     pub devices: devices::Attached,

@@ -10,6 +10,8 @@ use crate::background::Background;
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
 use crate::platform::Linux;
+#[cfg(feature = "probe")]
+use crate::probe::{Listing, ListingPlots, Recorder};
 use crate::queue::{Queues, QueuesPlots, Service};
 use crate::signal::SignalSlab;
 use crate::sys::memory::{Mapping, Plan};
@@ -35,6 +37,10 @@ pub(crate) struct State {
     pub cpu: Cpu,
     #[cfg(feature = "kfd")]
     pub gpus: crate::kfd::GpuSlot,
+    #[cfg(feature = "probe")]
+    pub recorder: Option<Recorder>,
+    #[cfg(feature = "probe")]
+    pub listing: Listing,
     stopping: AtomicBool,
     references: References,
     mapping: ManuallyDrop<Mapping>,
@@ -68,6 +74,8 @@ impl State {
         let service = [(); 3].map(|()| plan.array(BitSet::words_for(config.queues)));
         #[cfg(feature = "cpu-agent")]
         let cpu = CpuPlots::new(&mut plan, config)?;
+        #[cfg(feature = "probe")]
+        let listing = ListingPlots::new(&mut plan, config);
         let queues = QueuesPlots::new(&mut plan, config);
         let handlers = plan.array(config.handlers as usize);
         // A queue has a doorbell, a status and perhaps a retry signal; a scope has one.
@@ -112,11 +120,17 @@ impl State {
                 cpu: Cpu::new(cpu, &mapping, platform, config),
                 #[cfg(feature = "kfd")]
                 gpus: crate::kfd::GpuSlot::new(),
+                #[cfg(feature = "probe")]
+                recorder: Recorder::join(),
+                #[cfg(feature = "probe")]
+                listing: Listing::new(listing, &mapping),
                 stopping: AtomicBool::new(false),
                 references: References(AtomicU64::new(1)),
                 mapping: ManuallyDrop::new(mapping),
             });
             platform.attach(&*state);
+            #[cfg(feature = "probe")]
+            (*state).start_probe();
             Ok(StateRef(&*state))
         }
     }
@@ -157,6 +171,11 @@ impl State {
         self.queues.close_all(self, Error::ShutDown);
         #[cfg(feature = "cpu-agent")]
         self.cpu.workers.stop(self, || self.cpu.crew.call_all());
+        #[cfg(feature = "sampling")]
+        {
+            self.cpu.sessions.shut_down(self);
+            self.cpu.ticker.shut_down(self);
+        }
         self.service
             .thread
             .stop(self, || self.service.interrupt(self));
@@ -214,6 +233,8 @@ impl Drop for StateRef {
             unsafe {
                 #[cfg(feature = "kfd")]
                 self.0.signals.devices.free();
+                #[cfg(feature = "probe")]
+                self.0.end_probe();
                 self.0.queues.unmap_leftovers();
                 drop(core::ptr::read(&*self.0.mapping));
             }

@@ -25,6 +25,8 @@ pub(super) struct Edge {
     pub signal: SignalHandle,
     /// The number of the queue, and the id of the packet, that would end the wait.
     pub completer: Option<(usize, u64)>,
+    /// Whether that packet is under way, so that what blocks its queue does not hold it.
+    is_running: bool,
 }
 
 impl Node {
@@ -44,7 +46,8 @@ impl Node {
 
     /// The queue that this one waits for in vain, if those that are `stuck` never go on.
     fn hindrance(&self, stuck: impl Fn(usize) -> bool) -> Option<usize> {
-        let hinders = |edge: &Edge| Some(edge.completer?.0).filter(|&queue| stuck(queue));
+        let hinders =
+            |edge: &Edge| Some(edge.completer?.0).filter(|&queue| !edge.is_running && stuck(queue));
         let mut edges = self.waits.iter().flatten();
         let escapes = self.any && edges.clone().any(|edge| hinders(edge).is_none());
         edges.find_map(hinders).filter(|_| !escapes)
@@ -58,6 +61,7 @@ impl Node {
             waits.then_some(Edge {
                 signal,
                 completer: None,
+                is_running: false,
             })
         };
         match packet.kind() {
@@ -96,6 +100,7 @@ pub(super) fn build(source: &dyn Source, nodes: &mut [Node]) {
                 node.waits[0] = Some(Edge {
                     signal: SignalHandle::NONE,
                     completer: Some((wrapped, 0)),
+                    is_running: false,
                 })
             }
         }
@@ -112,14 +117,17 @@ pub(super) fn build(source: &dyn Source, nodes: &mut [Node]) {
 }
 
 fn find_completers(source: &dyn Source, number: usize, nodes: &mut [Node]) {
-    for id in source.queue(number).iter().flat_map(|it| it.pending()) {
-        let signal = source.packet(number, id).map(|it| it.completion_signal());
-        if signal.is_none_or(SignalHandle::is_none) {
+    let pending = source.queue(number).into_iter().flat_map(|it| it.pending());
+    let pending = pending.filter_map(|id| Some((id, source.packet(number, id)?)));
+    for (id, packet) in pending.chain(source.running(number).iter().copied()) {
+        let signal = packet.completion_signal();
+        if signal.is_none() {
             continue;
         }
         for edge in nodes.iter_mut().flat_map(|it| &mut it.waits).flatten() {
-            if Some(edge.signal) == signal {
-                edge.completer.get_or_insert((number, id));
+            if edge.signal == signal && edge.completer.is_none() {
+                edge.completer = Some((number, id));
+                edge.is_running = source.running(number).iter().any(|it| it.0 == id);
             }
         }
     }

@@ -14,7 +14,7 @@ pub use live::write_queues;
 pub use report::write_report;
 
 use crate::Error;
-use crate::abi::{KernelObject, Packet, SignalHandle};
+use crate::abi::{KernelDispatch, Packet, SignalHandle};
 use core::fmt;
 
 /// What the report says about a queue besides its packets.
@@ -68,6 +68,11 @@ pub trait Source {
     /// A packet in a queue's ring, or `None` if it is not published.
     fn packet(&self, number: usize, id: u64) -> Option<Packet>;
 
+    /// The packets that have left a queue's ring and are known to be running, with their ids.
+    fn running(&self, _number: usize) -> &[(u64, Packet)] {
+        &[]
+    }
+
     /// A signal's value, or `None` if there is no such signal.
     fn value(&self, signal: SignalHandle) -> Option<i64>;
 
@@ -77,12 +82,7 @@ pub trait Source {
     }
 
     /// Names a dispatch's kernel.
-    fn write_kernel(
-        &self,
-        out: &mut dyn fmt::Write,
-        kernel: KernelObject,
-        _arguments: u64,
-    ) -> fmt::Result {
-        write!(out, "kernel {kernel:?}")
+    fn write_kernel(&self, out: &mut dyn fmt::Write, dispatch: &KernelDispatch) -> fmt::Result {
+        write!(out, "kernel {:?}", dispatch.kernel_object)
     }
 }

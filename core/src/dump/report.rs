@@ -66,6 +66,11 @@ fn write_queue(
         None if node.is_blocked() => writeln!(out, "{pending} pending, blocked"),
         None => writeln!(out, "{pending} pending"),
     }?;
+    for (id, packet) in source.running(number) {
+        write!(out, "  #{id} running: ")?;
+        write_packet(out, source, packet)?;
+        out.write_str("\n")?;
+    }
     for (id, _) in queue.pending().zip(0..packets.max(1)) {
         write!(out, "  #{id} ")?;
         match source.packet(number, id) {
@@ -104,7 +109,7 @@ fn write_packet(out: &mut dyn Write, source: &dyn Source, packet: &Packet) -> fm
     match packet.kind() {
         PacketKind::KernelDispatch(dispatch) => {
             out.write_str("dispatch ")?;
-            source.write_kernel(out, dispatch.kernel_object, dispatch.kernarg_address)?;
+            source.write_kernel(out, dispatch)?;
             let ([x, y, z], [width, height, depth]) = (dispatch.grid_size, dispatch.workgroup_size);
             write!(
                 out,

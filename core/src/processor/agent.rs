@@ -1,7 +1,7 @@
 //! What the packet processor needs from the machine that runs the work.
 
 use super::Dispatch;
-use crate::abi::{AgentDispatch, FenceScope, SignalHandle, VendorPacket};
+use crate::abi::{AgentDispatch, FenceScope, Packet, SignalHandle, VendorPacket};
 use crate::atomic::{Ordering, fence};
 use crate::{Error, Order, Result, Signal, Signals};
 use core::ops::Range;
@@ -38,6 +38,14 @@ pub trait Agent {
     fn vendor(&mut self, _packet: &VendorPacket) -> Result<()> {
         Err(Error::InvalidPacket)
     }
+
+    /// For a tracer: packet `id` is next, and has nothing but its own work to wait for. Called once
+    /// for each packet.
+    fn began(&mut self, _id: u64, _packet: &Packet) {}
+
+    /// For a tracer: packet `id` is about to complete or fail. Not called for a dispatch that
+    /// `launch` left running.
+    fn ended(&mut self, _id: u64, _failure: Option<Error>) {}
 
     /// The time, if completion signals should get timestamps.
     fn timestamp(&mut self) -> Option<u64> {

@@ -76,6 +76,8 @@ pub struct Processor<'a, C = Consumer<'a>> {
     fault: Option<Error>,
     /// Which dependencies of the barrier-AND at the head have been seen at 0.
     met: u8,
+    /// Whether the agent has been told of the packet at the head.
+    begun: bool,
     /// When the barrier at the head began to wait, if it is timed.
     waiting_since: Option<u64>,
 }
@@ -89,6 +91,7 @@ impl<C: PacketSource> Processor<'_, C> {
             rules,
             fault: None,
             met: 0,
+            begun: false,
             waiting_since: None,
         }
     }
@@ -179,7 +182,11 @@ impl<C: PacketSource> Processor<'_, C> {
         if packet.header().barrier() && agent.is_running() {
             return Step::Busy;
         }
+        if !core::mem::replace(&mut self.begun, true) {
+            agent.began(self.consumer.next_id(), &packet);
+        }
         if let Some(cause) = self.fault {
+            agent.ended(self.consumer.next_id(), Some(cause));
             self.advance();
             on_discard();
             signals.fail(packet.completion_signal(), cause);
@@ -246,6 +253,7 @@ impl<C: PacketSource> Processor<'_, C> {
                 return Err(Error::InvalidPacket);
             }
         }
+        agent.ended(self.consumer.next_id(), None);
         self.advance();
         if release != FenceScope::None {
             agent.release(release);
@@ -264,7 +272,7 @@ impl<C: PacketSource> Processor<'_, C> {
     fn advance(&mut self) {
         // SAFETY: every caller has just peeked at the packet.
         unsafe { self.consumer.advance() };
-        (self.met, self.waiting_since) = (0, None);
+        (self.met, self.begun, self.waiting_since) = (0, false, None);
     }
 
     fn all_met<S: SignalAccess + ?Sized>(

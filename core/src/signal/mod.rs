@@ -73,6 +73,10 @@ pub struct Signal {
 static_assertions::const_assert_eq!(size_of::<Signal>(), 128);
 
 impl Signal {
+    /// For a debugger in another process: the offset of the byte that holds the failure's code.
+    #[doc(hidden)]
+    pub const FAILURE_OFFSET: usize = core::mem::offset_of!(Self, state);
+
     /// A signal with the given value.
     pub const fn new(hub: &'static Hub, value: i64) -> Self {
         Self {

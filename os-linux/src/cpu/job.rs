@@ -74,6 +74,8 @@ impl Job {
     /// Ends the job, once no workgroup of it runs.
     #[inline(always)]
     pub fn wrap_up(&self, state: &State, failure: Option<Error>) {
+        #[cfg(feature = "probe")]
+        state.trace_end(self.queue(), self.dispatch.id(), failure);
         // A scope's owner waits for the pin as soon as it has seen the signal. Nobody is in a
         // hurry for a registered kernel's, so there the signal goes first.
         let scopes = &state.cpu.scopes.registry;

@@ -48,7 +48,12 @@ impl Registry {
     /// Whether `object` is of this registry, live or not.
     #[inline]
     pub fn issued(&self, object: KernelObject) -> bool {
-        object.0 >> TAG_SHIFT == self.tag
+        Self::tag_of(object) == self.tag
+    }
+
+    #[inline]
+    pub fn tag_of(object: KernelObject) -> u64 {
+        object.0 >> TAG_SHIFT
     }
 
     #[inline]
@@ -84,14 +89,18 @@ impl Registry {
 }
 
 /// Zeroed memory is an unused one. The table's `open` and `pin` order the accesses.
+#[repr(C)]
 pub(crate) struct Registration {
     function: AtomicPtr<()>,
     context: AtomicPtr<c_void>,
+    /// The start of the name, padded with zeros, for `aqlite dump`.
+    #[cfg(feature = "probe")]
+    pub name: [core::sync::atomic::AtomicU8; 112],
 }
 
 pub(crate) struct Kernels {
     pub registry: Registry,
-    registrations: &'static [Registration],
+    pub registrations: &'static [Registration],
 }
 
 impl Kernels {
@@ -128,6 +137,18 @@ impl Runtime {
         function: KernelFn,
         context: *mut c_void,
     ) -> Result<KernelObject> {
+        self.register_named_kernel(b"", function, context)
+    }
+
+    /// As [`Runtime::register_kernel`], with the name that traces, profiles and dumps show in
+    /// place of the function's symbol.
+    #[cfg_attr(not(feature = "probe"), allow(unused_variables))]
+    pub fn register_named_kernel(
+        &self,
+        name: &[u8],
+        function: KernelFn,
+        context: *mut c_void,
+    ) -> Result<KernelObject> {
         let kernels = &self.state.cpu.kernels;
         let index = kernels
             .registry
@@ -141,7 +162,19 @@ impl Runtime {
             .ok_or(Error::TooManyKernels)?;
         registration.function.store(function as *mut (), Relaxed);
         registration.context.store(context, Relaxed);
-        Ok(kernels.registry.open(index))
+        let kernel = kernels.registry.open(index);
+        #[cfg(feature = "probe")]
+        {
+            let padded = name.iter().chain(core::iter::repeat(&0));
+            registration
+                .name
+                .iter()
+                .zip(padded)
+                .for_each(|(place, &byte)| place.store(byte, Relaxed));
+            self.state
+                .announce_kernel(kernel, function as usize as u64, name);
+        }
+        Ok(kernel)
     }
 
     /// Withdraws a kernel, and waits for its running dispatches, so not from one of them. A later

@@ -311,6 +311,7 @@ impl Agent for Launcher<'_> {
             self.hook.unwrap_or(packet.kernel_object),
         ) {
             Err(Error::Cancelled) => {
+                self.ended(dispatch.id(), Some(Error::Cancelled));
                 self.queue
                     .discard(&(*packet).into(), Error::Cancelled, &self.state.signals);
                 return Ok(Launch::Running);
@@ -328,6 +329,9 @@ impl Agent for Launcher<'_> {
             _ => 0,
         };
         let awaited = !packet.completion_signal.is_none();
+        // A tracer, too, wants to hear of the end as soon as it comes.
+        #[cfg(feature = "probe")]
+        let awaited = awaited || self.state.tracer().is_some();
         let finish = if awaited || keep == parts {
             Finish::ByLastWorker
         } else {
@@ -342,6 +346,18 @@ impl Agent for Launcher<'_> {
     #[inline]
     fn is_running(&mut self) -> bool {
         self.lane.reap(self.state, self.slots)
+    }
+
+    #[cfg(feature = "probe")]
+    #[inline]
+    fn began(&mut self, id: u64, packet: &aqlite_core::abi::Packet) {
+        self.state.trace_begin(self.queue, id, packet);
+    }
+
+    #[cfg(feature = "probe")]
+    #[inline]
+    fn ended(&mut self, id: u64, failure: Option<Error>) {
+        self.state.trace_end(self.queue, id, failure);
     }
 
     #[inline]

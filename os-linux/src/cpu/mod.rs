@@ -19,12 +19,16 @@ mod worker;
 mod workgroup;
 
 pub use kernel::KernelFn;
+#[cfg(feature = "probe")]
+pub(crate) use kernel::Registration;
 pub(crate) use kernel::{Kernels, Registry};
 pub use workgroup::Workgroup;
 
 use crate::Config;
 use crate::background::Background;
 use crate::platform::Linux;
+#[cfg(feature = "sampling")]
+use crate::sampling::{Gauge, MAX_SAMPLERS, SessionSlot, Sessions, Ticker};
 use crate::scope::{Scopes, ScopesPlots};
 use crate::sys::cpus::{CpuSet, MAX_CPUS};
 use crate::sys::memory::{Mapping, Plan, Plot};
@@ -65,6 +69,10 @@ pub(crate) struct CpuPlots {
     sets: [Plot<AtomicU64>; 2],
     seats: Plot<Seat>,
     desks: Plot<Desk>,
+    #[cfg(feature = "sampling")]
+    gauges: Plot<Gauge>,
+    #[cfg(feature = "sampling")]
+    sessions: (Plot<Life>, Plot<SessionSlot>),
     threads: Plot<MaybeUninit<Thread>>,
     lanes: Plot<Lane>,
     kernel_lives: Plot<Life>,
@@ -87,6 +95,10 @@ impl CpuPlots {
             sets: [(); 2].map(|()| plan.array(BitSet::words_for(config.queues))),
             seats: plan.array(workers),
             desks: plan.array(workers),
+            #[cfg(feature = "sampling")]
+            gauges: plan.array(workers),
+            #[cfg(feature = "sampling")]
+            sessions: (plan.array(MAX_SAMPLERS), plan.array(MAX_SAMPLERS)),
             threads: plan.array(workers - 1),
             lanes: plan.array(config.queues as usize),
             kernel_lives: plan.array(config.kernels as usize),
@@ -103,6 +115,10 @@ pub(crate) struct Cpu {
     pub crew: Crew<'static>,
     pub kernels: Kernels,
     pub scopes: Scopes,
+    #[cfg(feature = "sampling")]
+    pub ticker: Ticker,
+    #[cfg(feature = "sampling")]
+    pub sessions: Sessions,
     cpus: CpuSet,
     hot: BitSet<'static>,
     /// Cooled lanes that wait at a barrier.
@@ -139,6 +155,14 @@ impl Cpu {
                     platform,
                 ),
                 scopes: Scopes::new(plots.scopes, mapping, platform),
+                #[cfg(feature = "sampling")]
+                ticker: Ticker::new(plots.gauges.shared(mapping)),
+                #[cfg(feature = "sampling")]
+                sessions: Sessions::new(
+                    plots.sessions.0.shared(mapping),
+                    plots.sessions.1.shared(mapping),
+                    platform,
+                ),
                 cpus: plots.cpus,
                 hot,
                 blocked,

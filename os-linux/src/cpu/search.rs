@@ -44,6 +44,8 @@ fn run(state: &'static State, number: u32) {
         return;
     };
     let history = AtomicU32::new(0);
+    #[cfg(feature = "sampling")]
+    worker.gauge.worker_starts(state);
     while !state.is_stopping() {
         if !worker.spin() {
             worker.linger_and_sleep(&history);

@@ -44,6 +44,8 @@ pub(super) struct Worker<'a> {
     pub(super) cpu: &'static Cpu,
     pub(super) number: u32,
     desk: &'static Desk,
+    #[cfg(feature = "sampling")]
+    pub(super) gauge: &'static crate::sampling::Gauge,
     group_memory: *mut u8,
     pub(super) habits: &'a mut Habits,
     /// A worker claims this fraction of a dispatch's remaining workgroups at a time.
@@ -91,6 +93,8 @@ impl<'a> Worker<'a> {
             cpu,
             number,
             desk,
+            #[cfg(feature = "sampling")]
+            gauge: cpu.ticker.gauges.get(number as usize)?,
             group_memory,
             habits,
             share,
@@ -192,6 +196,12 @@ impl<'a> Worker<'a> {
         let running = self.desk.running.get(priority as usize)?;
         let outer = running.load(Relaxed);
         running.store(index + 1, Relaxed);
+        #[cfg(feature = "sampling")]
+        let correlation = aqlite_core::abi::Sample::correlation_of(
+            index,
+            dispatch.id(),
+            job.queue().ring().size(),
+        );
         let mut failure: Option<Error> = None;
         for (number, bounds) in dispatch.workgroups_in(parts).enumerate() {
             let mut workgroup = Workgroup {
@@ -213,7 +223,11 @@ impl<'a> Worker<'a> {
             }
             // SAFETY: whoever submitted the packet promised that this is sound, and the job's
             // pin keeps the kernel.
-            unsafe { (job.function)(&mut workgroup, job.context) };
+            let kernel = |it: &mut Workgroup<'_>| unsafe { (job.function)(it, job.context) };
+            #[cfg(feature = "sampling")]
+            self.gauge.around(&mut workgroup, correlation, kernel);
+            #[cfg(not(feature = "sampling"))]
+            kernel(&mut workgroup);
             if workgroup.trapped != 0 {
                 lane.settings.halted.store(true, Relaxed);
                 job.queue().raise(workgroup.cause());

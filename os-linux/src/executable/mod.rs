@@ -196,6 +196,17 @@ impl<'s> Executable<'s> {
                     .map(|descriptor| KernelRecord::new(descriptor, number, dialect)),
             };
             self.symbols.insert(scope, symbol.name, record)?;
+            #[cfg(feature = "probe")]
+            if let (Some(recorder), Some(kernel)) =
+                (&self.system.runtime().state.recorder, symbol.kernel)
+            {
+                let name = symbol.name.strip_suffix(b".kd").unwrap_or(symbol.name);
+                recorder.name(
+                    record.address,
+                    record.address.wrapping_add_signed(kernel.entry_offset),
+                    name,
+                );
+            }
         }
         object.for_each_kernel(&mut |metadata| {
             let position = self.symbols.position(scope, metadata.symbol);

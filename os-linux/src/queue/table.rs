@@ -163,6 +163,8 @@ impl Queues {
             state,
             entry: entry?,
         };
+        #[cfg(feature = "probe")]
+        state.listing.set_row(index, Some(&pin));
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.
         core::sync::atomic::fence(SeqCst);
         state.check_running().map(|()| pin)
@@ -298,6 +300,8 @@ impl Queues {
             return entry.backend.release_later(state, entry);
         }
         entry.close(state, Error::Closed);
+        #[cfg(feature = "probe")]
+        state.listing.set_row(index, None);
         entry.backend.release(state, entry);
         #[cfg(feature = "cpu-agent")]
         entry.orphans.release_all(state);

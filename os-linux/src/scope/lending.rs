@@ -67,7 +67,10 @@ impl<T: Send> Items<T> {
                 });
             }
         };
-        Ok((Grid::new_1d(chunks.max(1), 1).into(), kernel))
+        Ok((
+            Launch::new(Grid::new_1d(chunks.max(1), 1)).named(core::any::type_name::<F>()),
+            kernel,
+        ))
     }
 }
 

@@ -16,6 +16,7 @@ pub struct Launch {
     grid: Grid,
     group_bytes: u32,
     ordered: bool,
+    name: Option<&'static str>,
 }
 
 impl Launch {
@@ -25,6 +26,7 @@ impl Launch {
             grid,
             group_bytes: 0,
             ordered: false,
+            name: None,
         }
     }
 
@@ -33,6 +35,15 @@ impl Launch {
     pub const fn ordered(self) -> Self {
         Self {
             ordered: true,
+            ..self
+        }
+    }
+
+    /// Names the kernel in traces, profiles and dumps, in place of the closure's type.
+    #[must_use]
+    pub const fn named(self, name: &'static str) -> Self {
+        Self {
+            name: Some(name),
             ..self
         }
     }
@@ -123,6 +134,11 @@ impl Session {
             }
         };
         packet.kernel_object = self.kernel;
+        #[cfg(feature = "probe")]
+        {
+            packet.reserved2 =
+                crate::probe::name_word(launch.name.unwrap_or(core::any::type_name::<F>()));
+        }
         Ok(packet.arguments(arguments))
     }
 
@@ -170,7 +186,8 @@ impl Session {
         self.make_room_for_signals(1)?;
         let signal = self.keep(signal)?;
         // SAFETY: the closure borrows nothing.
-        let packet = unsafe { self.prepare(Launch::new(Grid::SINGLE).ordered(), |_| ()) }?;
+        let packet =
+            unsafe { self.prepare(Launch::new(Grid::SINGLE).ordered().named("signal"), |_| ()) }?;
         let cover = Barrier::and([]).ordered().completion(self.done.handle());
         self.submit(
             &[packet.completion(signal).into(), cover.into()],

@@ -1,0 +1,71 @@
+//! Where the runtime calls on the probe. While nobody watches, each hook is one test.
+
+use super::{Mode, Recorder};
+use crate::signal::SignalSlab;
+use crate::state::State;
+use crate::sys::clock;
+use aqlite_core::abi::{KernelObject, Packet, PacketType};
+use aqlite_core::{Error, Queue, Signals};
+
+impl State {
+    pub(crate) fn start_probe(&'static self) {
+        self.listing.publish(self);
+        if let Some(recorder) = &self.recorder {
+            recorder.start(self);
+        }
+    }
+
+    /// # Safety
+    /// Nothing uses the runtime any more.
+    pub(crate) unsafe fn end_probe(&self) {
+        self.listing.withdraw();
+        if let Some(recorder) = &self.recorder {
+            // SAFETY: the caller's promise.
+            unsafe { recorder.leave() };
+        }
+    }
+
+    /// The recorder, if packets are traced.
+    #[inline]
+    pub(crate) fn tracer(&self) -> Option<&Recorder> {
+        self.recorder
+            .as_ref()
+            .filter(|recorder| recorder.mode == Mode::Trace)
+    }
+
+    #[inline]
+    pub(crate) fn trace_begin(&self, queue: &Queue<'_>, id: u64, packet: &Packet) {
+        if let Some(recorder) = self.tracer() {
+            self.begin_now(recorder, queue, id, *packet);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_now(&self, recorder: &Recorder, queue: &Queue<'_>, id: u64, packet: Packet) {
+        // An intercept queue's retry barrier is not one of the program's packets.
+        let is_retry = packet.header().packet_type() == Some(PacketType::BarrierAnd)
+            && self
+                .signals
+                .find(packet.completion_signal())
+                .is_some_and(|it| !SignalSlab::is_shareable(it));
+        if !is_retry {
+            recorder.begin(queue.id(), id, &packet, clock::now());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn trace_end(&self, queue: &Queue<'_>, id: u64, failure: Option<Error>) {
+        if let Some(recorder) = self.tracer() {
+            recorder.end_now(queue.id(), id, failure);
+        }
+    }
+
+    /// Tells the command a native kernel's name, which may be empty, and where its code is.
+    pub(crate) fn announce_kernel(&self, kernel: KernelObject, address: u64, name: &[u8]) {
+        if let Some(recorder) = &self.recorder {
+            // The kernel may be in a library that has only just been loaded.
+            recorder.send_modules();
+            recorder.name(kernel.0, address, name);
+        }
+    }
+}

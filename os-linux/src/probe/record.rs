@@ -1,0 +1,93 @@
+//! What a runtime tells the command, in pieces the size of a packet.
+
+use crate::cpu::Registry;
+use aqlite_core::abi::{KernelDispatch, KernelObject};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+/// What a [`Record`] says, and so what its words are. The numbers are clear of AQL's packet types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub enum Kind {
+    /// A runtime has started. Words: the process id, and the time.
+    Started = 16,
+    /// A queue has reached a packet. Words: its id, the time, its completion signal and its first
+    /// 8 bytes; and for a dispatch, its [`kernel_key`] and its bytes 8 to 23, the grid among them.
+    Begin,
+    /// Follows a barrier's `Begin`. Words: its id, and the five signals that it may wait for.
+    Waits,
+    /// A packet is about to complete. Words: its id, and the time. `detail` is its error's code.
+    End,
+    /// Text: a kernel's name. Words: its key, and the address of its code if that is known.
+    Name,
+    /// Text: the path of a loaded ELF file. Words: its load bias, and its end in memory.
+    Module,
+    /// A sample. Words: the PC, and its kernel's key, or 0 on a GPU.
+    Sample,
+}
+
+/// One record.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Record {
+    /// A [`Kind`] by number.
+    pub kind: u8,
+    /// For text, how many bytes follow the second word, plus [`Record::MORE`].
+    pub detail: u8,
+    /// Which of the runtimes that share the channel.
+    pub runtime: u16,
+    /// The queue's id.
+    pub queue: u32,
+    /// See [`Kind`].
+    pub words: [u64; 7],
+}
+
+impl Record {
+    /// Says that the text goes on in the next record.
+    pub const MORE: u8 = 0x80;
+    pub(super) const TEXT_BYTES: usize = 40;
+
+    /// The kind, unless the number is unknown.
+    pub fn kind(&self) -> Option<Kind> {
+        zerocopy::try_transmute!(self.kind).ok()
+    }
+
+    /// This record's part of a text.
+    pub fn text(&self) -> &[u8] {
+        let length = usize::from(self.detail & !Self::MORE).min(Self::TEXT_BYTES);
+        &self.words[2..].as_bytes()[..length]
+    }
+}
+
+const ADDRESS_BITS: u32 = 48;
+const LONGEST_NAME: usize = 1000;
+
+/// A closure's name as one word, which its dispatch carries in the field meant for profilers.
+#[inline]
+pub(crate) fn name_word(name: &'static str) -> u64 {
+    let address = name.as_ptr().expose_provenance() as u64;
+    match address >> ADDRESS_BITS {
+        0 => (name.len().min(LONGEST_NAME) as u64) << ADDRESS_BITS | address,
+        _ => 0,
+    }
+}
+
+/// The address and length of the name of a closure's dispatch.
+#[inline]
+pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
+    let word = dispatch.reserved2;
+    (Registry::tag_of(dispatch.kernel_object) == Registry::SCOPES && word != 0).then_some((
+        word & ((1 << ADDRESS_BITS) - 1),
+        (word >> ADDRESS_BITS) as usize,
+    ))
+}
+
+/// A registered kernel's place in [`Directory::kernels`](super::Directory::kernels).
+pub fn registered_kernel(kernel: KernelObject) -> Option<u64> {
+    (Registry::tag_of(kernel) == Registry::KERNELS).then_some(u64::from(kernel.0 as u32))
+}
+
+/// What tells a dispatch's kernel from the others of its runtime.
+#[inline]
+pub fn kernel_key(dispatch: &KernelDispatch) -> u64 {
+    closure_name(dispatch).map_or(dispatch.kernel_object.0, |_| dispatch.reserved2)
+}

@@ -1,0 +1,268 @@
+//! Sends a runtime's records to the command.
+
+use super::{CHANNEL_VARIABLE, Channel, Kind, Mode, Record, closure_name, kernel_key, modules};
+use crate::sampling::{Sink, Ticker};
+use crate::state::State;
+use crate::sys::clock;
+use aqlite_core::abi::{KernelDispatch, Packet, PacketKind, Sample};
+use aqlite_core::{Error, NoDoorbell, Producer, Reservation};
+use core::ptr;
+use core::sync::atomic::{AtomicU64, Ordering::*};
+use zerocopy::{IntoBytes, transmute};
+
+/// A full channel holds the program up, so that nothing is dropped, unless the command takes no
+/// record for this many naps. After that, records are dropped until it does.
+const NAPS: u32 = 5000;
+const NAP_NS: u64 = 200_000;
+const LONGEST_TEXT: usize = 4096;
+
+pub(crate) struct Recorder {
+    channel: &'static Channel,
+    producer: Producer<'static, NoDoorbell>,
+    runtime: u16,
+    pub mode: Mode,
+    /// The read index at which the command was last given up on.
+    stalled_at: AtomicU64,
+    /// Keys of closures whose names have been sent. One that is displaced is sent again.
+    named: [AtomicU64; 61],
+}
+
+impl Recorder {
+    /// Joins the command's channel, if the program was started by the command.
+    pub fn join() -> Option<Self> {
+        let channel = map_channel()?;
+        // SAFETY: a channel that has a mode is open.
+        let Some((mode, ring)) = channel
+            .mode()
+            .and_then(|mode| Some((mode, unsafe { channel.ring() }?)))
+        else {
+            channel.strangers.fetch_add(1, Relaxed);
+            unmap_channel(channel);
+            return None;
+        };
+        Some(Self {
+            channel,
+            producer: Producer::new(ring, NoDoorbell),
+            runtime: channel.runtimes.fetch_add(1, Relaxed) as u16,
+            mode,
+            stalled_at: AtomicU64::new(u64::MAX),
+            named: [const { AtomicU64::new(0) }; 61],
+        })
+    }
+
+    /// Announces the runtime, once it is complete, and starts sampling if that is wanted.
+    pub fn start(&'static self, state: &'static State) {
+        // SAFETY: always allowed.
+        let process = unsafe { libc::getpid() };
+        self.send(
+            Kind::Started,
+            0,
+            0,
+            [process as u64, clock::now(), 0, 0, 0, 0, 0],
+        );
+        self.send_modules();
+        if let Mode::Profile(interval) = self.mode {
+            let ticker = &state.cpu.ticker;
+            // SAFETY: the claim makes this the owner for good, and the ticker stops at shut-down.
+            let start = |()| unsafe { ticker.start(state, u64::from(interval), self) };
+            if Ticker::offer(state).is_none() || ticker.claim(state).and_then(start).is_err() {
+                self.channel.unsampled.fetch_add(1, Relaxed);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The recorder is not used again.
+    pub unsafe fn leave(&self) {
+        unmap_channel(self.channel);
+    }
+
+    /// Says that `queue` has reached packet `id` at `time`.
+    pub fn begin(&self, queue: u64, id: u64, packet: &Packet, time: u64) {
+        let words: [u64; 8] = transmute!(*packet);
+        let (mut key, mut waits) = (0, [0; 5]);
+        match packet.kind() {
+            PacketKind::KernelDispatch(dispatch) => key = self.introduce(dispatch),
+            PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier) => {
+                waits = transmute!(barrier.dependencies)
+            }
+            PacketKind::BarrierValue(barrier) => waits[0] = barrier.signal.0,
+            _ => {}
+        }
+        self.send(
+            Kind::Begin,
+            0,
+            queue,
+            [id, time, words[7], words[0], key, words[1], words[2]],
+        );
+        if waits != [0; 5] {
+            let [a, b, c, d, e] = waits;
+            self.send(Kind::Waits, 0, queue, [id, a, b, c, d, e, 0]);
+        }
+    }
+
+    /// Says that packet `id` ended at `time`. It comes before the completion signal does, after
+    /// which the program may exit.
+    pub fn end(&self, queue: u64, id: u64, failure: Option<Error>, time: u64) {
+        self.send(
+            Kind::End,
+            failure.map_or(0, Error::code),
+            queue,
+            [id, time, 0, 0, 0, 0, 0],
+        );
+    }
+
+    #[inline(never)]
+    pub fn end_now(&self, queue: u64, id: u64, failure: Option<Error>) {
+        self.end(queue, id, failure, clock::now());
+    }
+
+    /// Names a kernel whose code is at `address`.
+    pub fn name(&self, key: u64, address: u64, name: &[u8]) {
+        self.send_text(Kind::Name, [key, address], name);
+    }
+
+    pub fn send_modules(&self) {
+        modules::for_each(&mut |bias, end, path| self.send_text(Kind::Module, [bias, end], path));
+    }
+
+    /// Returns the kernel's key, first sending its name if it is a closure's and is new.
+    fn introduce(&self, dispatch: &KernelDispatch) -> u64 {
+        let key = kernel_key(dispatch);
+        let named = &self.named[key as usize % self.named.len()];
+        // Acquire, and release below: the name is in the ring before any record that needs it.
+        if let Some((address, length)) = closure_name(dispatch)
+            && named.load(Acquire) != key
+        {
+            // SAFETY: a scope made the word from a `&'static str`.
+            let name = unsafe {
+                core::slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), length)
+            };
+            self.name(key, 0, name);
+            named.store(key, Release);
+        }
+        key
+    }
+
+    #[inline]
+    fn send(&self, kind: Kind, detail: u8, queue: u64, words: [u64; 7]) {
+        if let Some(mut slots) = self.reserve(1) {
+            self.push(&mut slots, kind, detail, queue as u32, words);
+        }
+    }
+
+    fn send_text(&self, kind: Kind, [first, second]: [u64; 2], text: &[u8]) {
+        let mut rest = text.get(..LONGEST_TEXT).unwrap_or(text);
+        let count = rest.len().div_ceil(Record::TEXT_BYTES).max(1);
+        let Some(mut slots) = self.reserve(count) else {
+            return;
+        };
+        for _ in 0..count {
+            let (part, mut words);
+            (part, rest) = rest
+                .split_at_checked(Record::TEXT_BYTES)
+                .unwrap_or((rest, &[]));
+            words = [first, second, 0, 0, 0, 0, 0];
+            words[2..]
+                .as_mut_bytes()
+                .iter_mut()
+                .zip(part)
+                .for_each(|(to, from)| *to = *from);
+            let more = if rest.is_empty() { 0 } else { Record::MORE };
+            self.push(&mut slots, kind, part.len() as u8 | more, 0, words);
+        }
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        slots: &mut Reservation<'_, NoDoorbell>,
+        kind: Kind,
+        detail: u8,
+        queue: u32,
+        words: [u64; 7],
+    ) {
+        let record = Record {
+            kind: kind as u8,
+            detail,
+            runtime: self.runtime,
+            queue,
+            words,
+        };
+        // SAFETY: the command follows no address in a record.
+        let _ = unsafe { slots.push(&transmute!(record)) };
+    }
+
+    #[inline]
+    fn reserve(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
+        self.producer
+            .try_reserve(count)
+            .ok()
+            .or_else(|| self.wait_for_room(count))
+    }
+
+    #[cold]
+    fn wait_for_room(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
+        let read = self.producer.ring().read_index();
+        for _ in (0..NAPS).take_while(|_| self.stalled_at.load(Relaxed) != read) {
+            clock::nap(NAP_NS);
+            if let Ok(slots) = self.producer.try_reserve(count) {
+                return Some(slots);
+            }
+        }
+        self.stalled_at.store(read, Relaxed);
+        self.channel.dropped.fetch_add(count as u64, Relaxed);
+        None
+    }
+}
+
+impl Sink for Recorder {
+    fn take(&self, sample: &Sample, dispatch: &KernelDispatch) {
+        self.send(
+            Kind::Sample,
+            0,
+            0,
+            [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0],
+        );
+    }
+}
+
+/// A privileged program takes no path from its environment.
+fn map_channel() -> Option<&'static Channel> {
+    // SAFETY: the variable is a C string. The mapping is of a file that is long enough, and any
+    // bytes are a channel.
+    unsafe {
+        let path = libc::getenv(CHANNEL_VARIABLE.as_ptr());
+        if path.is_null() || libc::getauxval(libc::AT_SECURE) != 0 {
+            return None;
+        }
+        let (file, length) = (
+            libc::open(path, libc::O_RDWR | libc::O_CLOEXEC),
+            size_of::<Channel>(),
+        );
+        if file < 0 {
+            return None;
+        }
+        let (access, flags) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_SHARED | libc::MAP_POPULATE,
+        );
+        let address = (libc::lseek(file, 0, libc::SEEK_END) == length as libc::off_t)
+            .then(|| libc::mmap(ptr::null_mut(), length, access, flags, file, 0));
+        libc::close(file);
+        address
+            .filter(|&address| address != libc::MAP_FAILED)?
+            .cast::<Channel>()
+            .as_ref()
+    }
+}
+
+fn unmap_channel(channel: &'static Channel) {
+    // SAFETY: both callers are done with it.
+    unsafe {
+        libc::munmap(
+            ptr::from_ref(channel).cast_mut().cast(),
+            size_of::<Channel>(),
+        )
+    };
+}

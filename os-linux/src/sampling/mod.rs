@@ -1,0 +1,31 @@
+//! PC sampling: sessions that deliver an agent's samples to a callback.
+//!
+//! ```
+//! use aqlite_os_linux::sampling::SamplingOptions;
+//! use aqlite_os_linux::{Grid, Runtime};
+//!
+//! let runtime = Runtime::new()?;
+//! let sampler = runtime.sampler(&SamplingOptions::every_microseconds(1000), |samples| {
+//!     for sample in samples {
+//!         println!("{:#x} in workgroup {:?}", sample.pc, sample.workgroup);
+//!     }
+//! })?;
+//! sampler.start()?;
+//! runtime.queue()?.run(Grid::new_1d(64, 1), |_| { /* work */ })?;
+//! sampler.stop()?;
+//! # Ok::<(), aqlite_os_linux::Error>(())
+//! ```
+
+mod delivery;
+mod options;
+mod session;
+mod ticker;
+mod timer;
+
+pub use aqlite_core::abi::Sample;
+pub use aqlite_core::sampling::SampleCounts;
+pub use delivery::Samples;
+pub use options::{Configuration, Method, SamplingOptions, Unit};
+pub use session::{MAX_SAMPLERS, Sampler};
+pub(crate) use session::{SessionSlot, Sessions};
+pub(crate) use ticker::{Gauge, Sink, Ticker};
