@@ -1847,10 +1847,17 @@ hsa_status_t hsa_amd_queue_get_info(
 
 /* ---- PC sampling ---- */
 
+/** Calls back with each way in which an agent can be sampled. */
 hsa_status_t hsa_ven_amd_pcs_iterate_configuration(
     hsa_agent_t agent,
     hsa_ven_amd_pcs_iterate_configuration_callback_t configuration_callback,
     void *callback_data);
+
+/**
+ * Makes a stopped sampling session. The callback runs on a thread of the session's own, when
+ * half of `buffer_size` is ready or `latency` microseconds have passed. It may copy in parts;
+ * what it leaves is offered again. An agent that has a session is `RESOURCE_BUSY`.
+ */
 hsa_status_t hsa_ven_amd_pcs_create(
     hsa_agent_t agent,
     hsa_ven_amd_pcs_method_kind_t method,
@@ -1861,6 +1868,8 @@ hsa_status_t hsa_ven_amd_pcs_create(
     hsa_ven_amd_pcs_data_ready_callback_t data_ready_callback,
     void *client_callback_data,
     hsa_ven_amd_pcs_t *pc_sampling);
+
+/** The same, for a session that the caller has made with a GPU's driver, and will destroy there. */
 hsa_status_t hsa_ven_amd_pcs_create_from_id(
     uint32_t pcs_id,
     hsa_agent_t agent,
@@ -1872,9 +1881,20 @@ hsa_status_t hsa_ven_amd_pcs_create_from_id(
     hsa_ven_amd_pcs_data_ready_callback_t data_ready_callback,
     void *client_callback_data,
     hsa_ven_amd_pcs_t *pc_sampling);
+
+/** Stops a session, delivers what is left, and frees it. The callback is not called after this. */
 hsa_status_t hsa_ven_amd_pcs_destroy(hsa_ven_amd_pcs_t pc_sampling);
+
+/** Starts taking samples, unless the session has already. */
 hsa_status_t hsa_ven_amd_pcs_start(hsa_ven_amd_pcs_t pc_sampling);
+
+/** Stops taking samples, and flushes unless it is called from the callback. */
 hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
+
+/**
+ * Returns once the callback has been offered every sample taken so far. From the callback it is
+ * `RESOURCE_BUSY`.
+ */
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
 
 /* ---- Signals and their handlers ---- */

@@ -31,6 +31,7 @@ mod native;
 mod pool;
 mod profiling;
 mod queue;
+#[cfg(feature = "sampling")]
 mod sampling;
 mod signal;
 #[cfg(feature = "kfd")]

@@ -62,8 +62,8 @@ fn aqlite_kernel_register(
     // SAFETY: the two types differ only in how they spell the workgroup.
     let kernel =
         unsafe { core::mem::transmute::<unsafe extern "C" fn(_, _), KernelFn>(non_null(kernel)?) };
-    _ = name;
-    kernel_object.set(runtime.register_kernel(kernel, data)?.0)
+    let name = name.text().unwrap_or_default();
+    kernel_object.set(runtime.register_named_kernel(name, kernel, data)?.0)
 }
 
 /// Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue.

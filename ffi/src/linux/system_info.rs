@@ -62,6 +62,8 @@ fn minor_version(extension: u16, major: u16, agent: Option<&Agent>) -> Option<u1
         HSA_EXTENSION_AMD_PROFILER => 0,
         #[cfg(feature = "code-object")]
         HSA_EXTENSION_AMD_LOADER => super::code_object::loader::MINOR_VERSION,
+        #[cfg(feature = "sampling")]
+        HSA_EXTENSION_AMD_PC_SAMPLING => 0,
         _ => return None,
     };
     (major == 1 && agent.is_none_or(|agent| agent.info().runs_kernels())).then_some(minor)
@@ -76,6 +78,8 @@ fn write_table(extension: u16, _minor: u16, _length: Option<usize>, _table: Info
         HSA_EXTENSION_AMD_LOADER => {
             super::code_object::loader::write_table(_minor, _length, _table)
         }
+        #[cfg(feature = "sampling")]
+        HSA_EXTENSION_AMD_PC_SAMPLING => super::sampling::write_table(_length, _table),
         _ => Err(HSA_STATUS_ERROR),
     }
 }

@@ -51,6 +51,8 @@ fn run(state: &'static State, number: u32) {
             worker.linger_and_sleep(&history);
         }
     }
+    #[cfg(feature = "sampling")]
+    worker.gauge.worker_ends(state);
 }
 
 fn poll(state: &'static State) -> bool {

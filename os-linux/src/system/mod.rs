@@ -23,6 +23,8 @@ mod list;
 mod memory;
 mod queues;
 mod ranges;
+#[cfg(feature = "sampling")]
+mod sampling;
 #[cfg(feature = "cpu-agent")]
 mod simulated;
 mod slab;

@@ -7,5 +7,6 @@ mod hostcall;
 mod intercept;
 mod machine;
 mod ring;
+mod sampling;
 mod signal;
 mod sync;

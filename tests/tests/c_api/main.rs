@@ -16,7 +16,9 @@ macro_rules! static_and_shared {
     )*};
 }
 
-static_and_shared!(system, signals, queues, intercept, memory, simulated, guest);
+static_and_shared!(
+    system, signals, queues, intercept, memory, simulated, guest, sampling
+);
 
 #[test]
 fn unload() {

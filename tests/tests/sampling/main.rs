@@ -1,4 +1,5 @@
 //! PC sampling and the queue dump.
 
 mod buffer;
+mod cpu;
 mod dump;
