@@ -80,11 +80,18 @@ impl Packet {
         self.first_word & 0x00FF_00FF == (Marker::FORMAT as u32) << 16
     }
 
+    /// Whether its type is past those of vendor packets, markers among them, and of empty slots.
+    #[inline(always)]
+    pub(crate) const fn is_plain(&self) -> bool {
+        self.first_word & 0xFE != 0
+    }
+
     /// The signal that the packet decrements when it completes. A marker has none.
     #[inline]
     pub fn completion_signal(&self) -> SignalHandle {
         let packet: &VendorPacket = transmute_ref!(self);
-        if self.is_marker() {
+        if !self.is_plain() && self.is_marker() {
+            core::hint::cold_path();
             SignalHandle::NONE
         } else {
             packet.completion_signal

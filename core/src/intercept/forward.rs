@@ -1,4 +1,4 @@
-//! The last stage of an intercept queue: into the wrapped ring, through the overflow if need be.
+//! The general way out of an intercept queue: into the wrapped ring, through the overflow if need be.
 //!
 //! This is the wrapped ring's only producer. Payload never takes the last free slot, which is kept
 //! for a retry barrier. That barrier's signal alone says whether a retry is pending.
@@ -8,6 +8,15 @@ use crate::abi::{Barrier, FenceScope, Marker, MarkerCallback, Packet, PacketKind
 use crate::{Error, Order, Queue, Result, Signal, Signals, SingleProducer};
 use core::ops::Range;
 
+/// How far the rewrite of a user's packet has got.
+pub(super) struct Rewrite {
+    /// What it may still write. Counting every packet, however it went on, makes the limit the
+    /// same on an idle machine and a loaded one.
+    pub remaining: usize,
+    /// The user's completion signal, until a final packet has carried it.
+    pub unforwarded: SignalHandle,
+}
+
 pub(super) struct Forwarder<'a> {
     proxy: &'a Queue<'a>,
     wrapped: &'a Queue<'a>,
@@ -16,12 +25,8 @@ pub(super) struct Forwarder<'a> {
     signals: &'a dyn Signals,
     overflow: &'a mut [Packet],
     backlog: Range<usize>,
-    /// What the rewrite under way may still write. Counting every packet, however it went on,
-    /// makes the limit the same on an idle machine and a loaded one.
-    remaining: usize,
+    pub rewrite: Rewrite,
     refused: bool,
-    /// The user's completion signal, until a final packet has carried it.
-    unforwarded: SignalHandle,
 }
 
 impl<'a> Forwarder<'a> {
@@ -36,7 +41,6 @@ impl<'a> Forwarder<'a> {
     ) -> Self {
         // SAFETY: the caller's promise.
         let producer = unsafe { SingleProducer::new(wrapped.ring(), wrapped.doorbell()) };
-        let unforwarded = SignalHandle::NONE;
         Self {
             proxy,
             wrapped,
@@ -45,9 +49,11 @@ impl<'a> Forwarder<'a> {
             signals,
             overflow,
             backlog: 0..0,
-            remaining: 0,
+            rewrite: Rewrite {
+                remaining: 0,
+                unforwarded: SignalHandle::NONE,
+            },
             refused: false,
-            unforwarded,
         }
     }
 
@@ -56,8 +62,11 @@ impl<'a> Forwarder<'a> {
         !self.backlog.is_empty()
     }
 
-    pub fn remaining(&self) -> usize {
-        if self.refused { 0 } else { self.remaining }
+    /// The slots that payload may take now.
+    pub fn room(&self) -> usize {
+        let ring = self.producer.ring();
+        let used = self.producer.next_id().wrapping_sub(ring.read_index()) as usize;
+        (ring.size() as usize).saturating_sub(used + 1)
     }
 
     #[inline]
@@ -69,49 +78,35 @@ impl<'a> Forwarder<'a> {
         }
     }
 
-    /// Starts the rewrite of a user's packet. There is no backlog.
-    #[inline]
-    pub fn begin(&mut self, packet: &Packet) {
-        self.remaining = self.overflow.len();
-        self.unforwarded = packet.completion_signal();
+    /// Takes over from the outlet, which may have published packets since the last call.
+    pub fn resume(&mut self, rewrite: Rewrite) {
+        self.rewrite = rewrite;
+        // SAFETY: promised to `new`; the outlet and this take turns.
+        self.producer =
+            unsafe { SingleProducer::new(self.wrapped.ring(), self.wrapped.doorbell()) };
     }
 
     /// Ends a rewrite. A refusal is announced only now that the interceptors have returned.
     #[inline]
     pub fn end(&mut self) {
         if self.refused {
-            if let Some(signal) = self.signals.find(self.unforwarded) {
+            if let Some(signal) = self.signals.find(self.rewrite.unforwarded) {
                 signal.fail(Error::RewriteTooLarge);
             }
             self.proxy.raise(Error::RewriteTooLarge);
         }
     }
 
-    #[inline(always)]
     pub fn accept(&mut self, packets: &[Packet]) -> Result<()> {
-        match packets {
-            // The usual case gets a copy of its own, without the loops.
-            [packet] => self.accept_all(core::slice::from_ref(packet)),
-            _ => self.accept_several(packets),
-        }
-    }
-
-    #[inline(never)]
-    fn accept_several(&mut self, packets: &[Packet]) -> Result<()> {
-        self.accept_all(packets)
-    }
-
-    #[inline(always)]
-    fn accept_all(&mut self, packets: &[Packet]) -> Result<()> {
-        if packets.len() > self.remaining || self.refused {
+        if packets.len() > self.rewrite.remaining || self.refused {
             return self.refuse(packets);
         }
-        self.remaining -= packets.len();
+        self.rewrite.remaining -= packets.len();
         let mut has_marker = false;
         for packet in packets {
             has_marker |= packet.is_marker();
-            if packet.completion_signal() == self.unforwarded {
-                self.unforwarded = SignalHandle::NONE;
+            if packet.completion_signal() == self.rewrite.unforwarded {
+                self.rewrite.unforwarded = SignalHandle::NONE;
             }
         }
         if has_marker || self.has_backlog() || !send(&mut self.producer, packets) {
@@ -122,7 +117,7 @@ impl<'a> Forwarder<'a> {
 
     #[cold]
     fn refuse(&mut self, packets: &[Packet]) -> Result<()> {
-        self.refused = true;
+        (self.refused, self.rewrite.remaining) = (true, 0);
         self.proxy.record_fault(Error::RewriteTooLarge);
         for packet in packets {
             self.proxy
@@ -164,10 +159,8 @@ impl<'a> Forwarder<'a> {
                 .take(largest_whole + 1)
                 .take_while(|packet| !packet.is_marker())
                 .count();
-            let used = self.producer.next_id().wrapping_sub(ring.read_index()) as usize;
-            let room = (ring.size() as usize).saturating_sub(used + 1);
             let count = if run > largest_whole {
-                run.min(room)
+                run.min(self.room())
             } else {
                 run
             };
@@ -223,7 +216,6 @@ impl<'a> Forwarder<'a> {
 }
 
 /// Publishes `packets` if they leave a slot free.
-#[inline(always)]
 fn send(producer: &mut SingleProducer<'_, &Signal>, packets: &[Packet]) -> bool {
     packets.is_empty()
         || (packets.len() < producer.ring().size() as usize

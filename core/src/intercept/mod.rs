@@ -5,6 +5,7 @@
 //! Nothing here waits for the wrapped queue.
 
 mod forward;
+mod outlet;
 mod stack;
 
 pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
@@ -13,8 +14,10 @@ use crate::abi::Packet;
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::sync::Gate;
 use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals};
+use core::borrow::Borrow;
 use core::cell::{Cell, RefCell};
 use forward::Forwarder;
+use outlet::Outlet;
 use stack::Stack;
 
 /// What an [`InterceptQueue`] is made of.
@@ -51,7 +54,7 @@ pub struct InterceptQueue<'a> {
 
 struct Pump<'a> {
     consumer: RefCell<Consumer<'a>>,
-    forwarder: RefCell<Forwarder<'a>>,
+    outlet: Outlet<'a>,
     stack: Stack<'a>,
     last_id: Cell<u64>,
     closed: Cell<bool>,
@@ -88,7 +91,7 @@ impl<'a> InterceptQueue<'a> {
         let pump = Pump {
             consumer: RefCell::new(consumer),
             // SAFETY: the caller's promise.
-            forwarder: RefCell::new(unsafe {
+            outlet: Outlet::new(wrapped, overflow.len(), unsafe {
                 Forwarder::new(proxy, wrapped, retry, signals, overflow)
             }),
             stack: Stack::new(stages),
@@ -214,7 +217,7 @@ impl<'a> InterceptQueue<'a> {
             {
                 return;
             }
-            let Some(packet) = consumer.peek() else {
+            let Some(packet) = consumer.peek_in_place() else {
                 return;
             };
             let taken = consumer.next_id().wrapping_sub(first);
@@ -227,7 +230,11 @@ impl<'a> InterceptQueue<'a> {
                 // Leave the rest to whoever polls, so that one submitter is not held for ever.
                 return self.proxy.doorbell().notify();
             }
-            stalled = Self::rewrite(pump, &packet, consumer.next_id());
+            let packet: &Packet = Borrow::borrow(&packet);
+            pump.outlet.begin(packet);
+            let _ = Writer::new(pump.stack.stages(), &pump.outlet, consumer.next_id())
+                .write(core::slice::from_ref(packet));
+            stalled = pump.outlet.end();
             consumer.advance();
             self.proxy.wake_producers();
         }
@@ -257,36 +264,24 @@ impl<'a> InterceptQueue<'a> {
         false
     }
 
-    /// Returns whether a backlog is left.
-    #[inline]
-    fn rewrite(pump: &Pump<'a>, packet: &Packet, index: u64) -> bool {
-        if let Ok(mut forwarder) = pump.forwarder.try_borrow_mut() {
-            forwarder.begin(packet);
-        }
-        let _ = Writer::new(pump.stack.stages(), &pump.forwarder, index)
-            .write(core::slice::from_ref(packet));
-        pump.forwarder.try_borrow_mut().is_ok_and(|mut forwarder| {
-            forwarder.end();
-            forwarder.has_backlog()
-        })
-    }
-
     /// Drains the backlog, or gives it up if nothing can run any more. Returns whether any is left.
     #[cold]
     fn settle_backlog(&self, pump: &Pump<'a>, stopped: Option<Error>) -> bool {
-        let Ok(mut forwarder) = pump.forwarder.try_borrow_mut() else {
+        let settle = |forwarder: &mut Forwarder<'a>| {
+            match stopped {
+                Some(cause) => {
+                    if self.proxy.fault().is_none() {
+                        self.proxy.raise(cause);
+                    }
+                    forwarder.abandon(cause);
+                }
+                None => forwarder.drain(),
+            }
+            forwarder.has_backlog()
+        };
+        let Some(stalled) = pump.outlet.with_forwarder(settle) else {
             return true;
         };
-        match stopped {
-            Some(cause) => {
-                if self.proxy.fault().is_none() {
-                    self.proxy.raise(cause);
-                }
-                forwarder.abandon(cause);
-            }
-            None => forwarder.drain(),
-        }
-        let stalled = forwarder.has_backlog();
         self.stalled.store(u32::from(stalled), Relaxed);
         // Pairs with the consumer's fence in completing the retry, and the poller's before its
         // `needs_poll`: if the poller missed the store above, the load below sees the retry done.

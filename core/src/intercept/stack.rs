@@ -1,9 +1,9 @@
 //! The stack of interceptors, and the writer that leads from one to the next.
 
-use super::forward::Forwarder;
+use super::outlet::Outlet;
 use crate::abi::Packet;
 use crate::{Error, Result};
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 
 /// One stage of an intercept queue. Calls for one queue never overlap.
 ///
@@ -133,20 +133,16 @@ impl<'a> Stack<'a> {
 /// Leads to the stages below an interceptor, and after them to the wrapped queue.
 pub struct Writer<'w, 'a> {
     below: &'a [Cell<Stage<'a>>],
-    forwarder: &'w RefCell<Forwarder<'a>>,
+    outlet: &'w Outlet<'a>,
     index: u64,
 }
 
 impl<'w, 'a> Writer<'w, 'a> {
     #[inline]
-    pub(super) fn new(
-        below: &'a [Cell<Stage<'a>>],
-        forwarder: &'w RefCell<Forwarder<'a>>,
-        index: u64,
-    ) -> Self {
+    pub(super) fn new(below: &'a [Cell<Stage<'a>>], outlet: &'w Outlet<'a>, index: u64) -> Self {
         Self {
             below,
-            forwarder,
+            outlet,
             index,
         }
     }
@@ -159,16 +155,14 @@ impl<'w, 'a> Writer<'w, 'a> {
 
     /// How many more final packets this rewrite may produce.
     pub fn remaining(&self) -> usize {
-        self.forwarder
-            .try_borrow()
-            .map_or(0, |forwarder| forwarder.remaining())
+        self.outlet.remaining()
     }
 
     /// Passes packets on. It never waits: what does not fit the wrapped ring is kept for later.
     ///
     /// A write past [`Writer::remaining`] is refused whole and faults the queue, and so this and
     /// every later write fails with [`Error::RewriteTooLarge`].
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
         let mut below = self.below;
         while let Some((stage, rest)) = below.split_last().filter(|_| !packets.is_empty()) {
@@ -179,16 +173,9 @@ impl<'w, 'a> Writer<'w, 'a> {
             } = stage.get()
             {
                 interceptor.intercept(packets, &mut Self { below, ..*self });
-                return self
-                    .forwarder
-                    .try_borrow()
-                    .map_or(Ok(()), |forwarder| forwarder.verdict());
+                return self.outlet.verdict();
             }
         }
-        // Borrowed already only if a marker's callback has kept a writer.
-        self.forwarder
-            .try_borrow_mut()
-            .map_err(|_| Error::InvalidArgument)?
-            .accept(packets)
+        self.outlet.accept(packets)
     }
 }

@@ -81,4 +81,24 @@ impl<'a> Consumer<'a> {
         self.ring.release(self.next);
         self.next = self.next.wrapping_add(1);
     }
+
+    /// As [`Consumer::peek`], without the copy.
+    #[cfg(not(loom))]
+    #[inline(always)]
+    pub(crate) fn peek_in_place(&self) -> Option<&Packet> {
+        use crate::atomic::Ordering::Acquire;
+        let slot = self.ring.slot(self.next);
+        // Acquire: pairs with `publish`.
+        if Header(slot.first_word.load(Acquire) as u16).is_invalid() {
+            return None;
+        }
+        // SAFETY: the header is valid, so nothing writes the slot until this consumer frees it.
+        Some(unsafe { &*core::ptr::from_ref(slot).cast() })
+    }
+
+    /// Under loom a header's value is not in its slot.
+    #[cfg(loom)]
+    pub(crate) fn peek_in_place(&self) -> Option<Packet> {
+        self.peek()
+    }
 }

@@ -24,6 +24,9 @@ use core::cell::UnsafeCell;
 use core::fmt;
 use core::ptr::NonNull;
 
+/// How many slots ahead of the one that it writes a producer prefetches.
+const AHEAD: u64 = 16;
+
 /// One packet's place in a ring.
 #[repr(C, align(64))]
 pub struct Slot {
@@ -184,11 +187,27 @@ impl<'a> Ring<'a> {
     /// read-modify-write waits for earlier stores, so without this each packet pays a full miss.
     #[inline]
     fn prepare_ahead(&self, id: u64, known_read: u64) {
-        const AHEAD: u64 = 8;
         let id = id.wrapping_add(AHEAD);
         if id.wrapping_sub(known_read) < u64::from(self.size()) {
             self.slot(id).prefetch_for_write();
         }
+    }
+
+    /// Reserves a slot and publishes a packet in it. Returns its id.
+    ///
+    /// # Safety
+    /// The caller is the only producer, knows of `room` free slots, which is at least one, and
+    /// promises what [`Reservation::publish`] asks.
+    #[inline(always)]
+    pub(crate) unsafe fn append(&self, packet: &Packet, room: usize) -> u64 {
+        let (ring, id) = (*self, self.write.load(Relaxed));
+        if room > AHEAD as usize {
+            ring.slot(id.wrapping_add(AHEAD)).prefetch_for_write();
+        }
+        ring.write.store(id.wrapping_add(1), Relaxed);
+        // SAFETY: the caller's promise.
+        ring.publish(id, unsafe { ring.stage(id, packet) });
+        id
     }
 
     /// Copies packet `id` if it has been published.

@@ -252,6 +252,7 @@ impl Signal {
         // the fence in `wake_watchers` or the waiter's `fence_all_threads`.
         compiler_fence(SeqCst);
         if self.watchers.load(Relaxed) != 0 {
+            core::hint::cold_path();
             self.wake_watchers();
         }
     }

@@ -86,6 +86,7 @@ impl Signal {
     }
 
     #[allow(unsafe_code)]
+    #[cold]
     #[inline(never)]
     fn store_specially(&self, value: i64, state: u32) {
         if state & REDIRECTED != 0 {

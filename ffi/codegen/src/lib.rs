@@ -68,22 +68,25 @@ fn symbol(signature: &Signature, spelling: &Spelling) -> TokenStream {
         }
     });
     // The API table finds the call's own code by this name, which the Makefile then hides.
-    let table_symbol = (spelling.entry.as_ref() == Some(name)).then(|| {
+    let own = (spelling.entry.as_ref() == Some(name)).then(|| {
         let own_name = format!("__aqlite_{name}");
-        quote!(#[cfg_attr(feature = "tools", unsafe(export_name = #own_name))])
+        quote! {
+            #[cfg(feature = "tools")]
+            #[unsafe(export_name = #own_name)]
+            unsafe extern "C" fn own(#(#values: #types),*) #output {
+                unsafe { #function(#(#values,)* #ordering) }
+            }
+        }
     });
     quote! {
         #[allow(unused_unsafe, clippy::undocumented_unsafe_blocks)]
         const _: () = {
-            #table_symbol
-            unsafe extern "C" fn own(#(#values: #types),*) #output {
-                unsafe { #function(#(#values,)* #ordering) }
-            }
+            #own
 
             #[unsafe(export_name = #name)]
             unsafe extern "C" fn exported(#(#values: #types),*) #output {
                 #through_table
-                unsafe { own(#(#values),*) }
+                unsafe { #function(#(#values,)* #ordering) }
             }
         };
     }

@@ -184,7 +184,7 @@ fn hsa_shut_down() -> hsa_status_t {
     };
     // SAFETY: it is running, and new calls are now refused.
     unsafe { (*INSTANCE.system.get()).assume_init_drop() };
-    super::intercept::shut_down();
+    super::thread_word::shut_down();
     life.stopping.set(false);
     Ok(())
 }

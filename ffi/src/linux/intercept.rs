@@ -4,49 +4,16 @@
 //! that it is in.
 
 use super::queue::{create, find_non_null, hand_over};
+use super::thread_word::{self, ThreadWord};
 use crate::prelude::*;
 use aqlite_core::abi::Packet;
 use aqlite_os_linux::{InterceptorId, Writer};
-use core::sync::atomic::{AtomicU32, Ordering::*};
-
-/// The key of that pointer, plus 1. It is made with the first interceptor.
-static WRITER_KEY: AtomicU32 = AtomicU32::new(0);
-
-fn writer_key() -> Result<libc::pthread_key_t, Failure> {
-    // Acquire, and AcqRel below: whoever sees the key sees it made.
-    if let Some(key) = WRITER_KEY.load(Acquire).checked_sub(1) {
-        return Ok(key);
-    }
-    let mut key = 0;
-    // SAFETY: `key` is writable. Of two threads that race, the loser deletes its own key.
-    unsafe {
-        require(
-            libc::pthread_key_create(&mut key, None) == 0,
-            HSA_STATUS_ERROR_OUT_OF_RESOURCES,
-        )?;
-        if let Err(other) = WRITER_KEY.compare_exchange(0, key + 1, AcqRel, Acquire) {
-            libc::pthread_key_delete(core::mem::replace(&mut key, other - 1));
-        }
-    }
-    Ok(key)
-}
-
-/// A process has few keys, so a library that may be unloaded gives its own back.
-pub fn shut_down() {
-    if let Some(key) = WRITER_KEY.swap(0, Relaxed).checked_sub(1) {
-        // SAFETY: the key is ours, and no interceptor is left.
-        unsafe { libc::pthread_key_delete(key) };
-    }
-}
 
 /// A call from outside an interceptor is ignored. A refusal has faulted the queue, which is how
 /// the program learns of it.
 unsafe extern "C" fn write(packets: *const c_void, count: u64) {
-    let Some(key) = WRITER_KEY.load(Relaxed).checked_sub(1) else {
-        return;
-    };
     // SAFETY: the pointer is null, or the writer of the call that this thread is in.
-    let Some(writer) = (unsafe { libc::pthread_getspecific(key).cast::<Writer>().as_mut() }) else {
+    let Some(writer) = (unsafe { ThreadWord::here().get().cast::<Writer>().as_mut() }) else {
         return;
     };
     let (packets, count) = (packets.cast::<Packet>(), count as usize);
@@ -63,6 +30,7 @@ unsafe extern "C" fn write(packets: *const c_void, count: u64) {
 /// # Safety
 /// `packets` is null or has `count` packets.
 #[cold]
+#[inline(never)]
 unsafe fn write_unaligned(writer: &mut Writer, packets: *const Packet, count: usize) {
     for index in (0..count).take_while(|_| !packets.is_null()) {
         // SAFETY: the caller's promise.
@@ -117,28 +85,23 @@ unsafe fn aqlite_interceptor_add(
     data: *mut c_void,
     id: Out<aqlite_interceptor_t>,
 ) -> hsa_status_t {
-    let (queue, callback, key, data) = (
-        find_non_null(queue)?,
-        non_null(callback)?,
-        writer_key()?,
-        Data(data),
-    );
+    let (queue, callback, data) = (find_non_null(queue)?, non_null(callback)?, Data(data));
+    thread_word::prepare()?;
     let intercept = move |packets: &[Packet], writer: &mut Writer| {
-        let index = writer.index();
-        // SAFETY: the key lasts as long as any queue, the writer outlives the call, and the
-        // caller's function takes these arguments.
+        let (word, index) = (ThreadWord::here(), writer.index());
+        let (outer, count) = (word.get(), packets.len() as u64);
+        word.set(core::ptr::from_mut(writer).cast());
+        // SAFETY: the caller's function takes these arguments.
         unsafe {
-            let outer = libc::pthread_getspecific(key);
-            libc::pthread_setspecific(key, core::ptr::from_mut(writer).cast());
             callback(
                 packets.as_ptr().cast(),
-                packets.len() as u64,
+                count,
                 index,
                 data.get(),
                 Some(write),
-            );
-            libc::pthread_setspecific(key, outer);
-        }
+            )
+        };
+        word.set(outer);
     };
     // SAFETY: the caller answers for what its interceptor writes.
     let InterceptorId(handle) = unsafe { queue.attach(intercept) }?;

@@ -37,6 +37,7 @@ mod signal;
 #[cfg(feature = "kfd")]
 mod svm;
 mod system_info;
+mod thread_word;
 #[cfg(feature = "tool-loader")]
 mod tool_loader;
 #[cfg(feature = "tools")]

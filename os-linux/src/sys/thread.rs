@@ -16,8 +16,17 @@ pub struct Thread {
 
 #[inline]
 pub fn current_id() -> usize {
-    // SAFETY: always allowed.
-    unsafe { libc::pthread_self() as usize }
+    core::cfg_select! {
+        // What `pthread_self` returns, without the call.
+        target_arch = "x86_64" => {
+            let id;
+            // SAFETY: the ABI keeps the thread block's address in its first word.
+            unsafe { core::arch::asm!("mov {}, fs:0", out(reg) id, options(nostack, pure, readonly, preserves_flags)) };
+            id
+        }
+        // SAFETY: always allowed.
+        _ => { unsafe { libc::pthread_self() as usize } }
+    }
 }
 
 pub fn yield_now() {
