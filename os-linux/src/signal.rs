@@ -210,6 +210,24 @@ pub struct Signal {
 }
 
 impl Signal {
+    /// For a consumer that has just waited for a rising counter, such as a doorbell, and seen
+    /// `value`. While the counter keeps rising it stands back, for 8 µs at most, and then returns
+    /// the latest value. Taking a stream in large batches keeps the consumer out of the producer's
+    /// cache lines. A single write costs a quarter of a microsecond.
+    pub fn wait_out_burst(&self, mut value: i64) -> i64 {
+        let start = Runtime::now();
+        for nanoseconds in [250, 2000, 4000, 6000, 8000] {
+            while Runtime::now() - start < nanoseconds {
+                core::hint::spin_loop();
+            }
+            match self.load(aqlite_core::Order::Acquire) {
+                later if later > value => value = later,
+                _ => break,
+            }
+        }
+        value
+    }
+
     /// The signal's pin, if it belongs to the runtime of `state`.
     pub(crate) fn pin_in(&self, state: &State) -> Result<SignalPin> {
         core::ptr::eq(self.state.get(), state)

@@ -79,8 +79,7 @@ extern "C" fn wait_for_one(
     let mut value = signal.load(Order::Acquire);
     while !condition.holds(value, operand) && timeout != 0 {
         if looks == 0 {
-            return sleep_on_one(handle, condition, operand, how_long(timeout, state))
-                .unwrap_or(value);
+            return sleep_on_one(handle, condition, operand, timeout, state).unwrap_or(value);
         }
         looks -= 1;
         core::hint::spin_loop();
@@ -97,13 +96,22 @@ fn sleep_on_one(
     signal: hsa_signal_t,
     condition: Condition,
     operand: i64,
-    wait: Wait,
+    timeout: u64,
+    state: hsa_wait_state_t,
 ) -> Option<i64> {
     let (signal, mut value) = (signal.get().ok()?, None);
-    _ = signal.wait_on(wait, &mut || {
+    _ = signal.wait_on(how_long(timeout, state), &mut || {
         condition.holds(*value.insert(signal.load(Order::Acquire)), operand) || has_stopped(&signal)
     });
-    value
+    // This is how a soft queue's consumer waits when it does not mind a little latency.
+    let is_consumer = (condition, state) == (Condition::AtLeast, HSA_WAIT_STATE_BLOCKED);
+    value.map(|value| {
+        if is_consumer && value >= operand {
+            signal.wait_out_burst(value)
+        } else {
+            value
+        }
+    })
 }
 
 /// The first cause of a failure stays, so one that came earlier hides the shut-down's.
