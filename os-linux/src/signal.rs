@@ -123,6 +123,14 @@ impl SignalSlab {
         Some(unsafe { (*self.cells.get(index as usize)?.0.get()).assume_init_ref() })
     }
 
+    /// Frees a slot whose last pin has gone.
+    #[inline]
+    fn recycle(&self, index: u32, signal: &CoreSignal) {
+        // A barrier that still waits for the signal now faults its queue instead of hanging.
+        signal.notify();
+        self.table.recycle(index);
+    }
+
     /// Pins a signal that has not been destroyed.
     #[inline]
     pub fn pin(&'static self, handle: SignalHandle) -> Result<SignalPin> {
@@ -193,9 +201,7 @@ impl Drop for SignalPin {
     fn drop(&mut self) {
         let index = self.index();
         if self.slab.table.unpin(index) {
-            // A barrier that still waits for the signal now faults its queue instead of hanging.
-            self.signal.notify();
-            self.slab.table.recycle(index);
+            self.slab.recycle(index, self.signal);
         }
     }
 }
@@ -277,9 +283,19 @@ impl Runtime {
     #[inline]
     pub unsafe fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
         let slab = &self.state.get().signals;
-        let close = |index: u32| slab.table.is_counted(index) && slab.table.close(index);
+        let mut unpinned: Option<(u32, bool)> = None;
+        let close = |index: u32| {
+            let closed = slab
+                .table
+                .is_counted(index)
+                .then(|| slab.table.close_and_unpin(index));
+            unpinned = closed.flatten().map(|was_last| (index, was_last));
+            unpinned.is_some()
+        };
         let signal = slab.lookup(handle, close).ok_or(Error::InvalidSignal)?;
-        drop(SignalPin { slab, signal });
+        if let Some((index, true)) = unpinned {
+            slab.recycle(index, signal);
+        }
         Ok(())
     }
 
@@ -303,8 +319,27 @@ impl Runtime {
     /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
     #[inline]
     pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&CoreSignal> {
-        let slab = &self.state.signals;
-        slab.lookup(handle, |index| slab.table.is_open(index))
+        // SAFETY: the caller's promise.
+        (unsafe { self.signal_peeker() })(handle)
+    }
+
+    /// [`Runtime::peek_signal`] as a function that a loop over many handles keeps in registers.
+    ///
+    /// # Safety
+    /// As for [`Runtime::peek_signal`].
+    #[inline(always)]
+    pub unsafe fn signal_peeker<'a>(&'a self) -> impl Fn(SignalHandle) -> Option<&'a CoreSignal> {
+        let (cells, lives) = (
+            self.state.signals.cells.as_ptr(),
+            self.state.signals.table.lives(),
+        );
+        move |handle: SignalHandle| {
+            let offset = usize::try_from(handle.0).ok()?.wrapping_sub(cells.addr());
+            let life = lives.get(offset.rotate_right(size_of::<SignalCell>().ilog2()))?;
+            // SAFETY: each life has a cell, and an open one is initialised.
+            life.is_open()
+                .then(|| unsafe { &*cells.byte_add(offset).cast() })
+        }
     }
 
     /// Where a consumer that you write finds the signals that packets name.

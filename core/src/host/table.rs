@@ -25,6 +25,15 @@ pub struct Life {
     counted: AtomicU32,
 }
 
+impl Life {
+    /// Whether a lookup of the slot would succeed now.
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        // Acquire: pairs with `open`.
+        self.word.load(Acquire) & OPEN != 0
+    }
+}
+
 /// A slot's index in the low half and its generation in bits 32 to 61.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(pub u64);
@@ -185,6 +194,27 @@ impl<'a> Table<'a> {
             .is_some_and(|word| word.fetch_and(!OPEN, Acquire) & OPEN != 0)
     }
 
+    /// [`Table::close`] and [`Table::unpin`] in one step, for whoever closes to take over the pin
+    /// that `open` left. `None` means that the slot was not open.
+    #[inline]
+    pub fn close_and_unpin(&self, index: u32) -> Option<bool> {
+        let close = |word: u64| {
+            (word & OPEN != 0).then(|| word - OPEN - u64::from(word & PINNED_FOR_GOOD == 0))
+        };
+        // AcqRel: as in `unpin`.
+        let before = self
+            .word(index)?
+            .fetch_update(AcqRel, Relaxed, close)
+            .ok()?;
+        Some(before & PINS == 1)
+    }
+
+    /// Every slot's bookkeeping.
+    #[inline]
+    pub fn lives(&self) -> &'a [Life] {
+        self.lives
+    }
+
     /// How many pins the slot has.
     #[inline]
     pub fn pins(&self, index: u32) -> u32 {
@@ -202,9 +232,7 @@ impl<'a> Table<'a> {
     /// Whether a lookup of the slot would succeed now.
     #[inline]
     pub fn is_open(&self, index: u32) -> bool {
-        // Acquire: pairs with `open`.
-        self.word(index)
-            .is_some_and(|word| word.load(Acquire) & OPEN != 0)
+        self.lives.get(index as usize).is_some_and(Life::is_open)
     }
 
     /// Whether the slot was last reserved as one that counts towards the limit.

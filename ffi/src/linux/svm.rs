@@ -11,6 +11,7 @@ fn range(ptr: *mut c_void, size: usize, agent: Option<&Agent>) -> Result<SharedR
         .into_iter()
         .chain(system()?.agents())
         .filter_map(Agent::gpu);
+    valid(!ptr.is_null())?;
     let gpu = gpus.next().ok_or(HSA_STATUS_ERROR)?;
     Ok(SharedRange::new(
         gpu.info(),

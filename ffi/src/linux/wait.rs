@@ -145,10 +145,12 @@ fn first_satisfied(
     conditions: &[u32],
     operands: &[i64],
 ) -> Result<Option<(usize, i64)>, Failure> {
+    // SAFETY: waits ring no doorbell.
+    let peek = unsafe { runtime.signal_peeker() };
     for (position, ((&handle, &condition), &operand)) in
         signals.iter().zip(conditions).zip(operands).enumerate()
     {
-        let value = peek(runtime, handle)
+        let value = peek(handle)
             .ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)?
             .load(Order::Acquire);
         valid(condition <= HSA_SIGNAL_CONDITION_GTE)?;
