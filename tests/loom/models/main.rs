@@ -5,6 +5,7 @@ mod handlers;
 mod host;
 mod hostcall;
 mod intercept;
+mod interrupts;
 mod machine;
 mod ring;
 mod sampling;
