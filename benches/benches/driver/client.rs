@@ -1,0 +1,175 @@
+//! The measured process: an HSA client that opens either runtime and prints `row value` lines.
+
+use aqlite_benches::{median, nanoseconds_each};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{mem, ptr};
+
+const QUEUE_PACKETS: u32 = 1024;
+const QUEUES: u64 = 16;
+const BARRIER: u32 = 0x1503;
+const DISPATCH: u32 = 0x1_1502;
+
+/// The start of `hsa_queue_t`.
+#[repr(C)]
+struct Queue {
+    kind_and_features: u64,
+    ring: *mut [u32; 16],
+    doorbell: u64,
+}
+
+/// Declares a table of C functions and a way to fill it from an open library.
+macro_rules! functions {
+    ($table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
+        struct $table {
+            $($name: extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl $table {
+            fn find(library: *mut c_void) -> Self {
+                Self {$($name: {
+                    let name = CString::new(stringify!($name)).unwrap();
+                    // SAFETY: the library is open, and the type is the one in its header.
+                    unsafe {
+                        let address = libc::dlsym(library, name.as_ptr());
+                        assert!(!address.is_null(), "{name:?} is missing");
+                        mem::transmute::<*mut c_void, extern "C" fn($($argument),*) $(-> $result)?>(address)
+                    }
+                },)*}
+            }
+        }
+    };
+}
+
+functions!(Hsa {
+    hsa_init() -> u32;
+    hsa_iterate_agents(extern "C" fn(u64, &mut Vec<u64>) -> u32, &mut Vec<u64>) -> u32;
+    hsa_agent_get_info(u64, u32, &mut u32) -> u32;
+    hsa_queue_create(u64, u32, u32, usize, usize, u32, u32, &mut *const Queue) -> u32;
+    hsa_queue_destroy(*const Queue) -> u32;
+    hsa_queue_add_write_index_relaxed(*const Queue, u64) -> u64;
+    hsa_queue_load_read_index_scacquire(*const Queue) -> u64;
+    hsa_signal_create(i64, u32, usize, &mut u64) -> u32;
+    hsa_signal_store_relaxed(u64, i64);
+    hsa_signal_store_screlease(u64, i64);
+    hsa_signal_wait_scacquire(u64, u32, i64, u64, u32) -> i64;
+});
+
+functions!(Model {
+    driver_model_count(*const c_char) -> u64;
+    driver_model_pause(bool);
+});
+
+impl Model {
+    fn count(&self, name: &CStr) -> f64 {
+        (self.driver_model_count)(name.as_ptr()) as f64
+    }
+
+    /// Prints what `work` took for each of its `operations`. The ioctls are those of all threads.
+    fn cost(&self, row: &str, operations: u64, work: impl FnOnce()) {
+        let before = self.count(c"ioctls");
+        println!("{row}_us {}", nanoseconds_each(operations, work) / 1000.0);
+        let ioctls = self.count(c"ioctls") - before;
+        println!("{row}_ioctls {}", ioctls / operations as f64);
+    }
+}
+
+impl Hsa {
+    /// Opens and starts the runtime, and finds its GPU.
+    fn start(library: &str) -> (Self, u64) {
+        extern "C" fn collect(agent: u64, agents: &mut Vec<u64>) -> u32 {
+            agents.push(agent);
+            0
+        }
+        const DEVICE: u32 = 17;
+        let path = CString::new(library).unwrap();
+        // SAFETY: the path is a C string.
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) };
+        assert!(!handle.is_null(), "cannot open {library}");
+        let hsa = Self::find(handle);
+        let mut agents = Vec::new();
+        assert_eq!((hsa.hsa_init)(), 0);
+        assert_eq!((hsa.hsa_iterate_agents)(collect, &mut agents), 0);
+        let gpu = agents.into_iter().find(|&agent| {
+            let mut device = 0;
+            (hsa.hsa_agent_get_info)(agent, DEVICE, &mut device) == 0 && device == 1
+        });
+        (hsa, gpu.expect("the runtime shows no GPU"))
+    }
+
+    fn queue(&self, gpu: u64) -> *const Queue {
+        let (mut queue, unknown) = (ptr::null(), u32::MAX);
+        let create = self.hsa_queue_create;
+        let status = create(gpu, QUEUE_PACKETS, 0, 0, 0, unknown, unknown, &mut queue);
+        assert_eq!(status, 0);
+        queue
+    }
+
+    fn signal(&self) -> u64 {
+        let mut signal = 0;
+        assert_eq!((self.hsa_signal_create)(1, 0, 0, &mut signal), 0);
+        signal
+    }
+
+    /// All that a client does for one packet: arm its signal, reserve, write, publish and ring.
+    fn submit(&self, queue: *const Queue, header: u32, completion: u64) {
+        (self.hsa_signal_store_relaxed)(completion, 1);
+        let id = (self.hsa_queue_add_write_index_relaxed)(queue, 1);
+        assert!(id - (self.hsa_queue_load_read_index_scacquire)(queue) < QUEUE_PACKETS.into());
+        let mut body = [0; 15];
+        body[13..].copy_from_slice(&[completion as u32, (completion >> 32) as u32]);
+        // SAFETY: the queue is live, and the slot is ours until its header is stored.
+        let doorbell = unsafe {
+            let slot = (*queue)
+                .ring
+                .add(id as usize % QUEUE_PACKETS as usize)
+                .cast::<u32>();
+            slot.add(1).cast::<[u32; 15]>().write(body);
+            AtomicU32::from_ptr(slot).store(header, Ordering::Release);
+            (*queue).doorbell
+        };
+        (self.hsa_signal_store_screlease)(doorbell, id as i64);
+    }
+
+    fn round_trip(&self, queue: *const Queue, signal: u64) {
+        self.submit(queue, BARRIER, signal);
+        while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
+    }
+}
+
+/// Prints the figures of the runtime in `library`.
+pub fn measure(library: &str) {
+    let model = Model::find(libc::RTLD_DEFAULT);
+    let mut started = None;
+    model.cost("start", 1, || started = Some(Hsa::start(library)));
+    let (hsa, gpu) = started.unwrap();
+    model.cost("first_packet", 1, || {
+        hsa.round_trip(hsa.queue(gpu), hsa.signal());
+    });
+    model.cost("queue", QUEUES, || {
+        for _ in 0..QUEUES {
+            assert_eq!((hsa.hsa_queue_destroy)(hsa.queue(gpu)), 0);
+        }
+    });
+
+    // The GPU is held, so that only the producer is timed and it never sees these dispatches.
+    (model.driver_model_pause)(true);
+    let signals: Vec<u64> = (0..64).map(|_| hsa.signal()).collect();
+    let mut calls = 0.0;
+    let laps = (0..QUEUES).map(|_| {
+        let queue = hsa.queue(gpu);
+        let before = model.count(c"thread_calls");
+        let nanoseconds = nanoseconds_each(QUEUE_PACKETS.into(), || {
+            for &signal in signals.iter().cycle().take(QUEUE_PACKETS as usize) {
+                hsa.submit(queue, DISPATCH, signal);
+            }
+        });
+        calls += model.count(c"thread_calls") - before;
+        assert_eq!((hsa.hsa_queue_destroy)(queue), 0);
+        nanoseconds
+    });
+    println!("dispatch_ns {}", median(laps.collect()));
+    let dispatches = QUEUES as f64 * f64::from(QUEUE_PACKETS);
+    println!("dispatch_ioctls {}", calls / dispatches);
+    assert_eq!(model.count(c"violations") + model.count(c"refused"), 0.0);
+}
