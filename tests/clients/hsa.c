@@ -261,6 +261,7 @@ static void memory_fault(void)
 static void reset(void)
 {
     OK(hsa_amd_register_system_event_handler(note_event, NULL));
+    await(submit(new_queue(HSA_QUEUE_TYPE_MULTI), dispatch));
     driver_model_reset(0);
     UNTIL(event_seen);
     EQUAL(event.event_type, HSA_AMD_GPU_HW_EXCEPTION_EVENT);

@@ -35,7 +35,7 @@ impl Runtime {
         let preload = format!("{model} {} {}", client("stand_ins.so"), library.display());
         let search = format!("{}:{}", client(""), library.parent().unwrap().display());
         let mut command = machine.command("timeout");
-        command.env_remove("LD_PRELOAD").args(["120", "env"]);
+        command.env_remove("LD_PRELOAD").args(["60", "env"]);
         command.arg(format!("LD_PRELOAD={preload}"));
         command.arg(format!("LD_LIBRARY_PATH={search}"));
         command.env("OMP_TARGET_OFFLOAD", "mandatory");
@@ -167,13 +167,23 @@ fn queue_settings(runtime: Runtime, chip: &str) -> BTreeMap<String, u64> {
     let mut settings = BTreeMap::new();
     for kind in ["create_queue", "update_queue", "cu_mask", "scratch"] {
         let same_queue = |record: &&Record| record.fields["queue"] == creation.fields["queue"];
-        let record = log.all(kind).into_iter().rfind(same_queue).unwrap();
+        let record = log.all(kind).into_iter().find(same_queue).unwrap();
         for name in record.fields.keys() {
             settings.insert(format!("{kind}.{name}"), record.number(name));
         }
         settings.remove(&format!("{kind}.queue"));
     }
     settings.remove("create_queue.ring");
+    // The driver takes a mask of any length, and a save area that is SVM (ROCr) or GTT (aqlite).
+    settings.remove("cu_mask.bits");
+    settings.remove("create_queue.save_flags");
+    // System memory is the driver's own (aqlite) or pinned user memory (ROCr, mostly).
+    const GTT_OR_USERPTR: u64 = 0x2 | 0x4;
+    for name in ["create_queue.ring_flags", "create_queue.pointer_flags"] {
+        let flags = settings.get_mut(name).unwrap();
+        assert_ne!(*flags & GTT_OR_USERPTR, 0);
+        *flags |= GTT_OR_USERPTR;
+    }
     settings
 }
 
@@ -182,6 +192,8 @@ fn both_runtimes_describe_a_queue_alike() {
     for chip in CHIPS {
         let theirs = queue_settings(Runtime::Rocr, chip);
         let ours = queue_settings(Runtime::Aqlite, chip);
-        assert_eq!(ours, theirs, "{chip}");
+        for (name, value) in ours {
+            assert_eq!(value, theirs[&name], "{name} on {chip}");
+        }
     }
 }

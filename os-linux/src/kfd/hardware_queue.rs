@@ -46,11 +46,12 @@ pub(super) struct HardwareQueue {
     pub cu_mask: [u32; MASK_WORDS],
 }
 
+/// ROCr's values, so that processes on either runtime rank alike. The driver's go up to 15.
 fn driver_priority(priority: Priority) -> u32 {
     match priority {
         Priority::Low => 0,
         Priority::Normal => 7,
-        Priority::High => uapi::KFD_MAX_QUEUE_PRIORITY,
+        Priority::High => 11,
     }
 }
 

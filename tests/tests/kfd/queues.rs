@@ -93,7 +93,7 @@ fn priority_and_cu_mask_reach_the_driver() {
         }
         run(&runtime, &queue, empty()).unwrap();
         let log = model.log();
-        assert_eq!(log.all("update_queue")[0].number("priority"), 15);
+        assert_eq!(log.all("update_queue")[0].number("priority"), 11);
         assert_eq!(
             log.all("cu_mask")
                 .iter()
