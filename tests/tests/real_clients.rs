@@ -3,7 +3,7 @@
 
 use aqlite_tests::c;
 use aqlite_tests::driver_model::{self, CHIPS, Log, Machine, Record};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::PathBuf;
 
@@ -195,5 +195,23 @@ fn both_runtimes_describe_a_queue_alike() {
         for (name, value) in ours {
             assert_eq!(value, theirs[&name], "{name} on {chip}");
         }
+    }
+}
+
+#[test]
+fn both_runtimes_load_a_code_object_alike() {
+    for (file, chip, kind) in [
+        ("gfx942.co", "gfx942", "kernel"),
+        ("openmp-clang", "gfx1100", "variable"),
+        ("openmp-gcc", "gfx906", "pointer"),
+    ] {
+        let [theirs, ours] = [Runtime::Rocr, Runtime::Aqlite].map(|runtime| {
+            let (printed, _) =
+                runtime.run(&Machine::new(chip), &[&client("loader"), &client(file)]);
+            printed.lines().map(String::from).collect::<BTreeSet<_>>()
+        });
+        assert!(ours.iter().any(|line| line.starts_with(kind)), "{file}");
+        let differences: Vec<_> = ours.symmetric_difference(&theirs).take(20).collect();
+        assert!(differences.is_empty(), "{file}: {differences:#?}");
     }
 }
