@@ -3,7 +3,7 @@
 //! From v5 on a kernel reads its own launch geometry there, so leaving them zero gives wrong
 //! results without any error.
 
-use super::{KernelMetadata, write_at};
+use super::{Argument, KernelMetadata, write_at};
 use crate::abi::Grid;
 use crate::{Error, Result};
 
@@ -88,6 +88,47 @@ impl HiddenArguments {
     }
 }
 
+/// What a kernel's arguments add up to, gathered while its metadata is read.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Places {
+    offsets: [u32; KINDS.len()],
+    explicit_end: u32,
+    hidden_start: Option<u32>,
+    /// Where the last argument ends. A hidden one of the wrong size makes it too large to fit.
+    end: u64,
+}
+
+impl Default for Places {
+    fn default() -> Self {
+        Self {
+            offsets: [ABSENT; _],
+            explicit_end: 0,
+            hidden_start: None,
+            end: 0,
+        }
+    }
+}
+
+impl Places {
+    pub(super) fn note(&mut self, argument: &Argument<'_>) {
+        let end = u64::from(argument.offset) + u64::from(argument.size);
+        self.end = self.end.max(end);
+        let Some(kind) = argument.kind.strip_prefix(b"hidden_") else {
+            self.explicit_end = self.explicit_end.max(end as u32);
+            return;
+        };
+        self.hidden_start = Some(argument.offset.min(self.hidden_start.unwrap_or(u32::MAX)));
+        // The last letter tells most kinds of one length apart, without a call of `memcmp`.
+        let is_it = |known: &(&[u8], u8)| known.0.last() == kind.last() && known.0 == kind;
+        if let Some(index) = KINDS.iter().position(is_it) {
+            self.offsets[index] = argument.offset;
+            if argument.size != u32::from(KINDS[index].1) {
+                self.end = u64::MAX;
+            }
+        }
+    }
+}
+
 /// Where a kernel's hidden arguments go and which grids it accepts, digested from its metadata
 /// once so that a launch parses nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,26 +146,15 @@ impl KernargLayout {
     /// Fails with [`Error::MalformedMetadata`] if an argument lies outside the segment, or a
     /// hidden one has the wrong size or lies among the explicit ones.
     pub fn new(kernel: &KernelMetadata<'_>) -> Result<Self> {
-        let mut offsets = [ABSENT; KINDS.len()];
-        let mut explicit_end = 0;
-        let mut hidden_start = None;
-        for argument in kernel.arguments() {
-            let end = (argument.offset.checked_add(argument.size))
-                .filter(|&end| end <= kernel.kernarg_size)
-                .ok_or(Error::MalformedMetadata)?;
-            let Some(kind) = argument.kind.strip_prefix(b"hidden_") else {
-                explicit_end = end.max(explicit_end);
-                continue;
-            };
-            hidden_start = Some(argument.offset.min(hidden_start.unwrap_or(u32::MAX)));
-            if let Some(index) = KINDS.iter().position(|known| known.0 == kind) {
-                if argument.size != u32::from(KINDS[index].1) {
-                    return Err(Error::MalformedMetadata);
-                }
-                offsets[index] = argument.offset;
-            }
-        }
-        if hidden_start.is_some_and(|start| start < explicit_end) {
+        let Places {
+            offsets,
+            explicit_end,
+            hidden_start,
+            end,
+        } = kernel.places;
+        if end > kernel.kernarg_size.into()
+            || hidden_start.is_some_and(|start| start < explicit_end)
+        {
             return Err(Error::MalformedMetadata);
         }
         Ok(Self {

@@ -70,7 +70,26 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
+    /// Metadata runs to megabytes, nearly all of it in the three forms that are read here. That
+    /// makes a load several times faster than leaving them to the decoder.
+    #[inline(always)]
     fn item(&mut self) -> Result<Item<'a>> {
+        let (item, rest) = match *self.0 {
+            [number @ ..0x80, ref rest @ ..] => (Item::Number(number.into()), rest),
+            [map @ 0x80..0x90, ref rest @ ..] => (Item::Map((map & 0xf).into()), rest),
+            [text @ 0xa0..0xc0, ref rest @ ..] => {
+                let parts = rest.split_at_checked((text & 0x1f).into());
+                let (text, rest) = parts.ok_or(Error::MalformedMetadata)?;
+                (Item::Text(text), rest)
+            }
+            _ => return self.decode_item(),
+        };
+        self.0 = rest;
+        Ok(item)
+    }
+
+    #[inline(never)]
+    fn decode_item(&mut self) -> Result<Item<'a>> {
         let mut decoder = Decoder::new();
         // The decoder does not tell its position, so it gets exactly the bytes it asks for.
         let token = loop {

@@ -8,6 +8,7 @@ use elf::file::Class;
 use elf::note::{Note, NoteIterator};
 
 use super::CodeObject;
+use super::kernarg::Places;
 use super::message_pack::Cursor;
 use crate::{Error, Result};
 
@@ -61,6 +62,7 @@ pub struct KernelMetadata<'a> {
     pub uses_dynamic_stack: bool,
     argument_count: u32,
     arguments: Cursor<'a>,
+    pub(super) places: Places,
 }
 
 /// One kernel argument, explicit or hidden.
@@ -166,7 +168,8 @@ impl<'a> KernelMetadata<'a> {
     fn read_arguments(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         self.argument_count = cursor.array()?;
         self.arguments = *cursor;
-        (0..self.argument_count).try_for_each(|_| Argument::read(cursor).map(drop))
+        (0..self.argument_count)
+            .try_for_each(|_| Argument::read(cursor).map(|it| self.places.note(&it)))
     }
 }
 

@@ -19,21 +19,23 @@ pub(super) struct KernelRecord {
     pub descriptor: KernelDescriptor,
     /// The position of its code object in the executable.
     pub image: u32,
-    dialect: Dialect,
     kind: KernelKind,
     /// Without one the kernel can still be dispatched by a caller that knows its arguments.
     layout: Result<KernargLayout>,
 }
 
 impl KernelRecord {
-    pub fn new(descriptor: KernelDescriptor, image: u32, dialect: Dialect) -> Self {
+    pub fn new(descriptor: KernelDescriptor, image: u32) -> Self {
         Self {
             descriptor,
             image,
-            dialect,
             kind: KernelKind::Normal,
             layout: Err(Error::MalformedMetadata),
         }
+    }
+
+    pub fn takes_printf_buffer(&self) -> bool {
+        self.layout.is_ok_and(|layout| layout.takes_printf_buffer())
     }
 
     pub fn describe(&mut self, metadata: &KernelMetadata<'_>) {
@@ -66,19 +68,21 @@ impl Formats {
         self.places.truncate(len);
     }
 
-    /// Copies the formats of `object`, and returns the kind of records that it writes.
-    pub fn add_all(&mut self, image: u32, object: &CodeObject<'_>) -> Result<Dialect> {
-        let mut dialect = Dialect::Hip;
+    pub fn add_all(&mut self, image: u32, object: &CodeObject<'_>) -> Result<()> {
         object.for_each_printf_format(&mut |format| {
-            dialect = format.dialect();
             let place = self.entries.len()..self.entries.len() + format.entry().len();
             match self.places.insert(image, &format.id().to_le_bytes(), place) {
                 // HIP lists a format once for each call that uses it.
                 Err(Error::DuplicateSymbol) => Ok(()),
                 inserted => inserted.and_then(|()| self.entries.extend(format.entry())),
             }
-        })?;
-        Ok(dialect)
+        })
+    }
+
+    /// The kind of records that a code object writes. OpenCL numbers its formats from 1.
+    fn dialect(&self, image: u32) -> Dialect {
+        self.find(image, 1)
+            .map_or(Dialect::Hip, |format| format.dialect())
     }
 
     fn find(&self, image: u32, id: u64) -> Option<Format<'_>> {
@@ -195,6 +199,11 @@ impl<'e> Kernel<'e> {
     /// number of calls. See [`printf::decode`].
     pub fn decode_printf(&self, buffer: &[u8], output: Output<'_>) -> Result<usize> {
         let find = |id: u64| self.formats.find(self.record.image, id);
-        printf::decode(buffer, self.record.dialect, &find, output)
+        printf::decode(
+            buffer,
+            self.formats.dialect(self.record.image),
+            &find,
+            output,
+        )
     }
 }

@@ -184,7 +184,6 @@ impl<'s> Executable<'s> {
 
     fn list(&mut self, image: &Image<'s>, object: &CodeObject<'_>) -> Result<()> {
         let (scope, number) = (scope_of(Some(image.agent())), self.images.len() as u32);
-        let dialect = self.formats.add_all(number, object)?;
         for symbol in object.symbols() {
             let record = Record {
                 address: image.base() + symbol.offset,
@@ -193,7 +192,7 @@ impl<'s> Executable<'s> {
                 is_constant: symbol.is_constant,
                 kernel: symbol
                     .kernel
-                    .map(|descriptor| KernelRecord::new(descriptor, number, dialect)),
+                    .map(|descriptor| KernelRecord::new(descriptor, number)),
             };
             self.symbols.insert(scope, symbol.name, record)?;
             #[cfg(feature = "probe")]
@@ -208,15 +207,22 @@ impl<'s> Executable<'s> {
                 );
             }
         }
+        let mut prints = false;
         object.for_each_kernel(&mut |metadata| {
             let position = self.symbols.position(scope, metadata.symbol);
             let record =
                 position.and_then(|position| self.symbols.value_mut(position)?.kernel.as_mut());
             if let Some(record) = record.filter(|record| record.image == number) {
                 record.describe(&metadata);
+                prints |= record.takes_printf_buffer();
             }
             Ok(())
-        })
+        })?;
+        if prints {
+            self.formats.add_all(number, object)
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -220,7 +220,9 @@ fn each_code_object_has_its_own_printf_formats() {
         };
         second.symbols.truncate(1);
         second.symbols[0].name = "second.kd".into();
-        second.kernels = vec![Value::Map(vec![(".symbol", "second.kd".into())])];
+        if let Value::Map(pairs) = &mut second.kernels[0] {
+            *pairs.last_mut().unwrap() = (".symbol", "second.kd".into());
+        }
         executable.load(agent, &second.build()).unwrap();
         for (name, expected) in [("scale.kd", "value: 26\n"), ("second.kd", "second 1a")] {
             let (buffer, mut text) = (
