@@ -85,6 +85,7 @@ impl Dispatch {
                 groups[axis] = groups_along(&grid, axis)?;
                 group_count = group_count
                     .checked_mul(groups[axis].get().into())
+                    .filter(|&count| count != u64::MAX)
                     .ok_or(Error::InvalidGrid)?;
                 work_items *= u64::from(grid.workgroup[axis]);
             }

@@ -123,7 +123,7 @@ impl<C: PacketSource> Processor<'_, C> {
     /// Takes at most one packet.
     #[inline]
     pub fn poll<S: SignalAccess + ?Sized>(&mut self, signals: &S, agent: &mut impl Agent) -> Step {
-        self.step(signals, agent, || ())
+        self.step(None, signals, agent)
     }
 
     /// As [`Processor::poll`] for the ring of `queue`, keeping the two in step: they share their
@@ -135,10 +135,7 @@ impl<C: PacketSource> Processor<'_, C> {
         signals: &S,
         agent: &mut impl Agent,
     ) -> Step {
-        if let Some(cause) = queue.fault() {
-            self.abort(cause);
-        }
-        let step = self.step(signals, agent, || queue.count_not_run());
+        let step = self.step(Some(queue), signals, agent);
         match step {
             Step::Faulted(cause) => queue.raise(cause),
             _ if step.advanced() => queue.wake_producers(),
@@ -171,9 +168,9 @@ impl<C: PacketSource> Processor<'_, C> {
     #[inline]
     fn step<S: SignalAccess + ?Sized>(
         &mut self,
+        queue: Option<&Queue<'_>>,
         signals: &S,
         agent: &mut impl Agent,
-        on_discard: impl FnOnce(),
     ) -> Step {
         let Some(packet) = self.consumer.peek() else {
             return Step::Idle;
@@ -185,10 +182,16 @@ impl<C: PacketSource> Processor<'_, C> {
         if !core::mem::replace(&mut self.begun, true) {
             agent.began(self.consumer.next_id(), &packet);
         }
+        // Only now, because a dispatch that has just ended may have faulted the queue.
+        if let Some(cause) = queue.and_then(Queue::fault) {
+            self.abort(cause);
+        }
         if let Some(cause) = self.fault {
             agent.ended(self.consumer.next_id(), Some(cause));
             self.advance();
-            on_discard();
+            if let Some(queue) = queue {
+                queue.count_not_run();
+            }
             signals.fail(packet.completion_signal(), cause);
             return Step::Discarded;
         }
