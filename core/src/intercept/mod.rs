@@ -59,6 +59,8 @@ struct Pump<'a> {
     last_id: Cell<u64>,
     closed: Cell<bool>,
     retired: Cell<bool>,
+    /// Whether the retry signal is marked as polled for want of a slot for its barrier.
+    starved: Cell<bool>,
 }
 
 // SAFETY: the cells that `stack` refers to came from a `&mut`, so they move with it.
@@ -98,6 +100,7 @@ impl<'a> InterceptQueue<'a> {
             last_id: Cell::new(0),
             closed: Cell::new(false),
             retired: Cell::new(false),
+            starved: Cell::new(false),
         };
         let pump = Gate::new(retry.hub.platform, pump);
         Ok(Self {
@@ -167,26 +170,30 @@ impl<'a> InterceptQueue<'a> {
         [self.proxy.doorbell(), self.retry, self.wrapped.status()]
     }
 
-    /// Whether a poll has something to do. It can stay true after a poll, when the wrapped
-    /// queue's read index lags or more than a ring's worth of packets came; then poll again soon.
+    /// Whether a poll has something to do. Ask now and then while [`Signal::watch`] says that one
+    /// of the wake signals is polled.
     pub fn needs_poll(&self) -> bool {
         let (faulted, wrapped_faulted) =
             (self.proxy.fault().is_some(), self.wrapped.fault().is_some());
         let stalled = self.stalled.load(Relaxed) != 0;
         (wrapped_faulted && (stalled || !faulted))
-            || (stalled && self.retry.load(Order::Relaxed) == 0)
+            || (stalled && self.retry.load(Order::Relaxed) == 0 && !self.is_wrapped_full())
             || ((faulted || !stalled) && self.proxy.ring().has_packet())
     }
 
     /// Forwards what it can, or leaves that to the thread that is at it already.
     #[inline]
     pub fn poll(&self) {
-        self.pump.request(|pump| self.run(pump));
+        let mut taken: u32 = 0;
+        if let Some(doorbell) = self.pump.request(|pump| self.run(pump, &mut taken)) {
+            doorbell.notify();
+        }
     }
 
     /// How many packets have been given up here and in the wrapped queue, the retry barrier aside.
     pub fn not_run(&self, in_wrapped: u64) -> u64 {
-        self.proxy.not_run() + in_wrapped.saturating_sub(u64::from(self.retry.failure().is_some()))
+        let retries = u64::from(self.retry.load(Order::Relaxed) != 0);
+        self.proxy.not_run() + in_wrapped.saturating_sub(retries)
     }
 
     fn change<R>(&self, change: impl FnOnce(&Pump<'a>) -> R) -> R {
@@ -198,16 +205,21 @@ impl<'a> InterceptQueue<'a> {
             }
             result
         };
-        self.pump.with(tidied, |pump| self.run(pump))
+        let mut taken: u32 = 0;
+        let (result, doorbell) = self.pump.with(tidied, |pump| self.run(pump, &mut taken));
+        if let Some(doorbell) = doorbell {
+            doorbell.notify();
+        }
+        result
     }
 
-    /// One turn of the pump: the backlog, then up to a ring's worth of packets.
-    fn run(&self, pump: &Pump<'a>) {
+    /// One turn of the pump: the backlog, then packets until the caller has `taken` a ring's worth.
+    /// The rest is for whoever polls, and this returns the signal that calls them.
+    fn run(&self, pump: &Pump<'a>, taken: &mut u32) -> Option<&'a Signal> {
         let (Ok(mut consumer), false) = (pump.consumer.try_borrow_mut(), pump.retired.get()) else {
-            return;
+            return None;
         };
         let mut stalled = self.stalled.load(Relaxed) != 0;
-        let first = consumer.next_id();
         loop {
             if stalled
                 | pump.stack.needs_tidying()
@@ -215,21 +227,18 @@ impl<'a> InterceptQueue<'a> {
                 | self.proxy.has_faulted()
                 && !self.attend(pump, &mut consumer, stalled)
             {
-                return;
+                return None;
             }
-            let Some(packet) = consumer.peek_in_place() else {
-                return;
-            };
-            let taken = consumer.next_id().wrapping_sub(first);
+            let packet = consumer.peek_in_place()?;
             // A thread that waits to enter carries on from here. Each turn moves one packet at
             // least, so constant attaching and detaching cannot starve the queue.
-            if taken > 0 && self.pump.is_wanted() {
-                return;
+            if *taken > 0 && self.pump.is_wanted() {
+                return None;
             }
-            if taken >= u64::from(consumer.ring().size()) {
-                // Leave the rest to whoever polls, so that one submitter is not held for ever.
-                return self.proxy.doorbell().notify();
+            if *taken == consumer.ring().size() {
+                return Some(self.proxy.doorbell());
             }
+            *taken += 1;
             let packet: &Packet = Borrow::borrow(&packet);
             pump.outlet.begin(packet);
             let _ = Writer::new(pump.stack.stages(), &pump.outlet, consumer.next_id())
@@ -286,10 +295,24 @@ impl<'a> InterceptQueue<'a> {
         // Pairs with the consumer's fence in completing the retry, and the poller's before its
         // `needs_poll`: if the poller missed the store above, the load below sees the retry done.
         crate::atomic::fence(crate::atomic::Ordering::SeqCst);
-        if stalled && self.retry.load(Order::Relaxed) == 0 {
+        let unattended = stalled && self.retry.load(Order::Relaxed) == 0;
+        if unattended && self.is_wrapped_full() {
+            // Its read index lags, or it was full when it was wrapped. Only looking will tell.
+            if !self.retry.is_polled() {
+                pump.starved.set(true);
+                self.retry.mark_polled();
+            }
+        } else if pump.starved.take() {
+            self.retry.unmark_polled();
+        } else if unattended {
             self.retry.notify();
         }
         stalled
+    }
+
+    fn is_wrapped_full(&self) -> bool {
+        let ring = self.wrapped.ring();
+        ring.write_index().wrapping_sub(ring.read_index()) as i64 >= i64::from(ring.size())
     }
 }
 

@@ -170,7 +170,13 @@ impl Signal {
         self.notify();
     }
 
-    fn is_polled(&self) -> bool {
+    /// Undoes [`Signal::mark_polled`].
+    pub(crate) fn unmark_polled(&self) {
+        self.state.fetch_and(!POLLED, Relaxed);
+        self.notify();
+    }
+
+    pub(crate) fn is_polled(&self) -> bool {
         self.state.load(Relaxed) & POLLED != 0
     }
 

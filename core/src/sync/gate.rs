@@ -3,6 +3,9 @@
 //! One word holds RUNNING, AGAIN and a count of threads that wait to enter. A caller that finds
 //! the gate taken sets AGAIN and returns; the holder cannot leave while AGAIN is set, except to
 //! a waiter, which pumps in its place. So no request is lost and ringing never waits.
+//!
+//! Others could then keep the holder for ever, so a pump may return `Some` to say that it has had
+//! enough. The holder leaves, notes or not, and its caller must have somebody else pump.
 
 use crate::atomic::{AtomicU32, Ordering::*, note_write};
 use crate::{Deadline, Platform};
@@ -36,7 +39,7 @@ impl<T> Gate<T> {
 
     /// Sees to it that `pump` runs after this call began: here, or on the holder's thread.
     #[inline]
-    pub fn request(&self, pump: impl FnMut(&T)) {
+    pub fn request<U>(&self, pump: impl FnMut(&T) -> Option<U>) -> Option<U> {
         // Acquire: pairs with the last holder's release. Release: a note carries the caller's
         // packets to the holder, which acquires it in `pump_and_leave`.
         let entered = self
@@ -44,23 +47,27 @@ impl<T> Gate<T> {
             .compare_exchange(0, RUNNING, Acquire, Relaxed)
             .is_ok()
             || self.update(|state| if state == 0 { RUNNING } else { state | AGAIN }) == 0;
-        if entered {
-            self.holder.store(self.platform.thread_id(), Relaxed);
-            self.pump_and_leave(pump);
+        if !entered {
+            return None;
         }
+        self.holder.store(self.platform.thread_id(), Relaxed);
+        self.pump_and_leave(pump)
     }
 
     /// Runs `change` as the holder, waiting for its turn, then pumps for those who left notes.
     /// From inside the holder's own calls it runs `change` at once and leaves a note.
-    pub fn with<R>(&self, change: impl FnOnce(&T) -> R, pump: impl FnMut(&T)) -> R {
+    pub fn with<R, U>(
+        &self,
+        change: impl FnOnce(&T) -> R,
+        pump: impl FnMut(&T) -> Option<U>,
+    ) -> (R, Option<U>) {
         if self.is_held_here() {
             self.state.fetch_or(AGAIN, Relaxed);
-            return change(&self.value);
+            return (change(&self.value), None);
         }
         self.wait_to_enter();
-        let result = change(&self.value);
-        self.pump_and_leave(pump);
-        result
+        note_write(&self.value);
+        (change(&self.value), self.pump_and_leave(pump))
     }
 
     /// Whether the caller is inside one of the holder's calls.
@@ -90,10 +97,10 @@ impl<T> Gate<T> {
     }
 
     #[inline]
-    fn pump_and_leave(&self, mut pump: impl FnMut(&T)) {
+    fn pump_and_leave<U>(&self, mut pump: impl FnMut(&T) -> Option<U>) -> Option<U> {
         loop {
             note_write(&self.value);
-            pump(&self.value);
+            let unfinished = pump(&self.value);
             self.holder.store(0, Relaxed);
             // Release: hands the value to the next holder.
             if self
@@ -101,17 +108,24 @@ impl<T> Gate<T> {
                 .compare_exchange(RUNNING, 0, Release, Relaxed)
                 .is_ok()
             {
-                return;
+                return unfinished;
             }
-            let before = self.update(|state| {
-                if state >= ONE_WAITER {
-                    state & !RUNNING
-                } else {
-                    RUNNING
-                }
+            let before = self.update(match unfinished {
+                Some(_) => |state| state & !(RUNNING | AGAIN),
+                None => |state| {
+                    if state >= ONE_WAITER {
+                        state & !RUNNING
+                    } else {
+                        RUNNING
+                    }
+                },
             });
             if before >= ONE_WAITER {
-                return self.platform.wake(&self.state);
+                self.platform.wake(&self.state);
+                return None;
+            }
+            if unfinished.is_some() {
+                return unfinished;
             }
             self.holder.store(self.platform.thread_id(), Relaxed);
         }

@@ -97,6 +97,8 @@ fn poll(state: &'static State) -> bool {
                 > 0
             {
                 service.polled.insert(index);
+            } else {
+                service.polled.remove(index);
             }
             state.platform.fence_all_threads();
             intercept.poll();
