@@ -5,7 +5,7 @@ use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
 use crate::sync::{POLL_NS, Parker};
-use crate::{Deadline, Error, Order, Result, Signal, Signals, Wait};
+use crate::{Deadline, Error, Order, Result, Signal, Signals, Task, Wait};
 use core::fmt;
 
 /// How long a producer leaves a consumer that wakes it alone, before it looks for itself.
@@ -311,6 +311,11 @@ impl<'a> Queue<'a> {
         self.status.store(i64::from(first.code()), Order::Release);
         self.room.unpark(self.status.hub());
         self.doorbell().notify();
+        // A consumer that rests at a barrier watches nothing of this queue. A host that closes a
+        // queue sees to that itself, and need not disturb the others.
+        if !matches!(cause, Error::Closed | Error::ShutDown) {
+            self.status.hub().platform.wake_task(Task::ALL);
+        }
     }
 
     /// Faults the queue without telling anyone yet. Returns the first cause.

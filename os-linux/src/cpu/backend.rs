@@ -175,9 +175,8 @@ fn all_units(state: &State, index: usize) -> u32 {
 impl Runtime {
     /// Creates a queue on the CPU agent, with the default options.
     pub fn queue(&self) -> Result<Queue> {
-        self.queue_with(&QueueOptions::with_size(
-            QueueOptions::new().size.min(self.config().max_queue_size),
-        ))
+        let size = QueueOptions::new().size.min(self.config().max_queue_size);
+        self.queue_with(&QueueOptions::with_size(1 << size.max(1).ilog2()))
     }
 
     /// Creates a queue on the CPU agent, with room for at least four packets. The first one

@@ -183,6 +183,11 @@ impl Cpu {
     /// Has workers poll a lane. Takes no lock.
     pub fn heat(&self, index: u32) {
         if self.hot.insert(index) {
+            // A worker that took the lead just as another cooled the lane may be asleep by now,
+            // and nobody else would cool the lane again.
+            if let Some(lane) = self.lanes.get(index as usize) {
+                lane.settings.leader.store(lane::NOBODY, Relaxed);
+            }
             self.crew.announce();
         }
     }

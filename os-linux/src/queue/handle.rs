@@ -158,7 +158,10 @@ impl Queue {
     /// Turns the handle into the `hsa_queue_t*` that C uses. The queue lives until
     /// [`Runtime::destroy_queue`] or the end of the runtime.
     pub fn into_raw(self) -> *const HsaQueue {
-        ManuallyDrop::new(self.into_pin()).queue.abi().cast()
+        // First, because this handle may be all that keeps the runtime mapped.
+        let address = self.entry.queue.abi().cast();
+        core::mem::forget(self.into_pin());
+        address
     }
 }
 

@@ -153,8 +153,10 @@ impl SoftConsumer {
         let (queue, signals) = (&self.entry.queue, &self.state.signals);
         let wait = wait.into().fixed(self.state.platform);
         loop {
+            // Before the step, which is then sure to give up what is left.
+            let stopped = queue.fault().is_some();
             let step = self.processor.serve(queue, signals, agent);
-            if !matches!(step, Step::Idle | Step::Blocked) || queue.fault().is_some() {
+            if stopped || !matches!(step, Step::Idle | Step::Blocked) {
                 return step;
             }
             let blockers = self
@@ -171,7 +173,7 @@ impl SoftConsumer {
                     next != step || queue.fault().is_some()
                 },
             );
-            if changed.is_err() || next != Step::Blocked {
+            if changed.is_err() || !matches!(next, Step::Idle | Step::Blocked) {
                 return next;
             }
         }

@@ -281,7 +281,7 @@ impl Queues {
         self.each(state, &|entry| entry.close(state, cause));
     }
 
-    fn each(&self, state: &'static State, visit: &dyn Fn(&Entry)) {
+    pub fn each(&self, state: &'static State, visit: &dyn Fn(&Entry)) {
         (0..self.table.high_water())
             .filter_map(|index| Self::pin(state, index))
             .for_each(|pin| visit(&pin));

@@ -90,7 +90,13 @@ impl Session {
             return Err(cause);
         }
         queue.entry.orphans.release_settled(state);
-        let (index, store, done) = Scopes::reserve(state)?;
+        let (index, store, done) = Scopes::reserve(state).or_else(|_| {
+            // Other queues may hold slots that they no longer need.
+            state
+                .queues
+                .each(state, &|entry| entry.orphans.release_settled(state));
+            Scopes::reserve(state)
+        })?;
         // SAFETY: the caller's promise.
         let entry: &'static Entry = unsafe { &*core::ptr::from_ref::<Entry>(&queue.entry) };
         Ok(Self {
