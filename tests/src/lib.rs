@@ -3,6 +3,7 @@
 pub mod c;
 pub mod code_object;
 pub mod driver_model;
+pub mod packets;
 
 /// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]

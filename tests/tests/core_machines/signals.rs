@@ -1,0 +1,65 @@
+use crate::bench::*;
+use std::mem::MaybeUninit;
+use std::num::NonZeroU32;
+use std::sync::mpsc;
+
+#[test]
+fn a_wait_with_no_way_to_sleep_spins_to_its_deadline() {
+    let ([signal], board) = signals();
+    assert_eq!(
+        signal.wait(Condition::Equal, 0, Deadline(500_000)),
+        Err(Error::Timeout)
+    );
+    assert!((500_000..510_000).contains(&board.now()));
+}
+
+#[test]
+fn a_watch_is_answered_once() {
+    let ([signal], board) = signals();
+    assert!(signal.watch(Task(NonZeroU32::MIN)));
+    signal.store_silently(5, Order::Relaxed);
+    assert_eq!(board.tasks_woken.load(Relaxed), 0);
+    (0..3).for_each(|_| signal.complete(None));
+    assert_eq!(board.tasks_woken.load(Relaxed), 1);
+}
+
+#[test]
+fn a_handle_is_looked_up_without_being_trusted() {
+    let (signals, _) = signals::<2>();
+    let first = signals[0].handle().0;
+    let found = [0, 128, 64, 256, -128].map(|offset| {
+        signals
+            .find(SignalHandle(first.wrapping_add_signed(offset)))
+            .is_some()
+    });
+    assert_eq!(found, [true, true, false, false, false]);
+}
+
+#[test]
+fn handlers_take_one_turn_a_poll_in_the_order_that_they_came() {
+    let hub = &*leak(Hub::new(leak(Board::default())));
+    let (signal, (sender, calls)) = (&*leak(Signal::new(hub, 1)), mpsc::channel());
+    let mut slots = [const { MaybeUninit::uninit() }; 3];
+    let handlers = Handlers::new(hub, &mut slots);
+    let add = |name: char, stays: bool| {
+        let sender = sender.clone();
+        handlers.add(signal, Condition::Equal, 0, move |_| {
+            sender.send(name).is_ok() && stays
+        })
+    };
+    let poll = || (handlers.poll(), calls.try_iter().collect::<String>());
+    let ids = [add('a', true), add('b', false), add('c', true)].map(Result::unwrap);
+    assert_eq!(
+        (add('d', true), poll()),
+        (Err(Error::TooManyHandlers), (false, "".into()))
+    );
+    signal.complete(None);
+    assert_eq!([poll().1, poll().1], ["abc", "ac"]);
+    handlers.remove(ids[0]).and(add('d', false)).unwrap();
+    assert_eq!(
+        (handlers.remove(ids[1]), poll().1),
+        (Err(Error::StaleHandle), "cd".into())
+    );
+    signal.complete(None);
+    assert!(!poll().0);
+}
