@@ -28,6 +28,15 @@ pub struct Config {
     /// Bytes of closures that a scope holds; when they run out it waits for its work and starts
     /// over. Default: 256 KiB.
     pub scope_bytes: u32,
+    /// Open streams. Default: 1,024.
+    pub streams: u32,
+    /// Commands and wait-list entries that one stream has pending; also how many later ones an
+    /// event's status outlasts. A power of two, at least 4. Default: 1,024.
+    pub stream_commands: u32,
+    /// Observed commands that one stream has in flight. A power of two, at least 8. Default: 128.
+    pub stream_signals: u32,
+    /// Completion callbacks that one stream has pending. Default: 256.
+    pub stream_callbacks: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
     /// The most scratch memory, for kernels' private segments, that one GPU queue may grow.
@@ -69,6 +78,10 @@ impl Config {
             kernels: 1 << 16,
             scopes: 1 << 10,
             scope_bytes: 256 << 10,
+            streams: 1 << 10,
+            stream_commands: 1 << 10,
+            stream_signals: 128,
+            stream_callbacks: 256,
             group_bytes: 64 << 10,
             gpu_scratch_bytes: 1 << 30,
             workers: 0,

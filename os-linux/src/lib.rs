@@ -43,6 +43,8 @@ mod scope;
 pub mod selftest;
 mod signal;
 mod state;
+#[cfg(feature = "stream")]
+pub mod stream;
 mod sys;
 pub mod system;
 

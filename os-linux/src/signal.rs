@@ -343,7 +343,10 @@ impl Runtime {
     }
 
     /// Where a consumer that you write finds the signals that packets name.
-    pub fn signals(&self) -> &dyn aqlite_core::SignalAccess {
+    ///
+    /// # Safety
+    /// It completes a signal only for a packet that names it and has ended: streams trust theirs.
+    pub unsafe fn signals(&self) -> &dyn aqlite_core::SignalAccess {
         &self.state.signals
     }
 }

@@ -14,6 +14,8 @@ use crate::platform::Linux;
 use crate::probe::{Listing, ListingPlots, Recorder};
 use crate::queue::{Queues, QueuesPlots, Service};
 use crate::signal::SignalSlab;
+#[cfg(feature = "stream")]
+use crate::stream::{Streams, StreamsPlots};
 use crate::sys::memory::{Mapping, Plan};
 use aqlite_core::host::BitSet;
 use aqlite_core::{Error, Handlers, Hub, Result};
@@ -41,6 +43,8 @@ pub(crate) struct State {
     pub recorder: Option<Recorder>,
     #[cfg(feature = "probe")]
     pub listing: Listing,
+    #[cfg(feature = "stream")]
+    pub streams: Streams,
     stopping: AtomicBool,
     references: References,
     mapping: ManuallyDrop<Mapping>,
@@ -58,6 +62,7 @@ impl State {
             config.handlers,
             config.kernels,
             config.scopes,
+            config.streams,
         ];
         if capacities
             .into_iter()
@@ -80,6 +85,11 @@ impl State {
         let handlers = plan.array(config.handlers as usize);
         // A queue has a doorbell, a status and perhaps a retry signal; a scope has one.
         let signal_count = (config.signals + 3 * config.queues + config.scopes) as usize;
+        #[cfg(feature = "stream")]
+        let (streams, signal_count) = (
+            StreamsPlots::new(&mut plan, config),
+            signal_count + StreamsPlots::signals(config),
+        );
         let signal_lives = plan.array(signal_count);
         plan.new_page();
         let signals = plan.array(signal_count);
@@ -124,6 +134,8 @@ impl State {
                 recorder: Recorder::join(),
                 #[cfg(feature = "probe")]
                 listing: Listing::new(listing, &mapping),
+                #[cfg(feature = "stream")]
+                streams: Streams::new(streams, &mapping, platform),
                 stopping: AtomicBool::new(false),
                 references: References(AtomicU64::new(1)),
                 mapping: ManuallyDrop::new(mapping),
@@ -138,6 +150,8 @@ impl State {
     /// In poll mode, gives each part of the runtime a turn. Returns whether any did something.
     pub fn poll(&'static self) -> bool {
         let worked = self.service.thread.poll(self);
+        #[cfg(feature = "stream")]
+        let worked = worked | self.streams.poll(self);
         #[cfg(feature = "cpu-agent")]
         let worked = worked | self.cpu.workers.poll(self);
         #[cfg(feature = "kfd")]
@@ -169,6 +183,8 @@ impl State {
         // Before anything waits for a kernel or a callback, which may itself be in a wait.
         self.signals.fail_all(Error::ShutDown);
         self.queues.close_all(self, Error::ShutDown);
+        #[cfg(feature = "stream")]
+        self.streams.stop(self);
         #[cfg(feature = "cpu-agent")]
         self.cpu.workers.stop(self, || self.cpu.crew.call_all());
         #[cfg(feature = "sampling")]

@@ -129,6 +129,12 @@ impl<'a> Table<'a> {
         Some(Reserved { index, fresh })
     }
 
+    /// The key that [`Table::open`] will give a reserved slot.
+    pub fn next_key(&self, index: u32) -> Key {
+        let word = self.word(index).map_or(0, |word| word.load(Relaxed));
+        Key(word.wrapping_add(1 << 32) & GENERATIONS | u64::from(index))
+    }
+
     /// Opens a slot under a new generation, with one pin, which is the caller's. The slot is
     /// reserved, or closed and pinned by the caller alone.
     #[inline]

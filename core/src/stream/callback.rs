@@ -6,10 +6,11 @@ use core::mem::MaybeUninit;
 /// The most that a callback may capture.
 type Captures = MaybeUninit<[u64; 8]>;
 
-/// A closure of up to 64 bytes that is told how a command ended. One that is never called leaks.
+/// A closure of up to 64 bytes that is told how a command ended.
 pub struct Callback {
     captures: Captures,
-    call: unsafe fn(*const Captures, Result<()>),
+    /// With no outcome it drops them.
+    call: unsafe fn(*const Captures, Option<Result<()>>),
 }
 
 impl Callback {
@@ -26,15 +27,25 @@ impl Callback {
         unsafe { captures.as_mut_ptr().cast::<F>().write_unaligned(function) };
         Self {
             captures,
-            // SAFETY: it gets `captures`, once.
-            call: |captures, outcome| unsafe { captures.cast::<F>().read_unaligned()(outcome) },
+            call: |captures, outcome| {
+                // SAFETY: it gets `captures`, once.
+                outcome.map_or((), unsafe { captures.cast::<F>().read_unaligned() })
+            },
         }
     }
 
     /// Calls it.
     pub fn call(self, outcome: Result<()>) {
+        let this = core::mem::ManuallyDrop::new(self);
         // SAFETY: `new` made the function for these captures, and this consumes them.
-        unsafe { (self.call)(&self.captures, outcome) }
+        unsafe { (this.call)(&this.captures, Some(outcome)) }
+    }
+}
+
+impl Drop for Callback {
+    fn drop(&mut self) {
+        // SAFETY: as in `call`.
+        unsafe { (self.call)(&self.captures, None) }
     }
 }
 

@@ -142,6 +142,9 @@ impl<'a> Ledger<'a> {
 
     #[inline]
     fn advance(&mut self) {
+        if self.record(self.encoded).awaited {
+            self.checkpoint.0 = 0;
+        }
         self.encoded += 1;
         self.ring_bell(interest::ENCODED);
     }
@@ -262,8 +265,7 @@ impl<'a> Ledger<'a> {
     /// Finds or makes the signal that tells when a record, which has not completed, has.
     pub fn cover(&mut self, to: Binding<'a>, sequence: u64, watch: &mut Watch<'a>) -> Cover<'a> {
         if sequence >= self.in_ring() {
-            let record = self.record(sequence);
-            record.observed |= record.last;
+            self.record(sequence).awaited = true;
             self.interest |= interest::ENCODED;
             return Cover::Later;
         }

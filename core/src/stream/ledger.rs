@@ -47,6 +47,8 @@ pub(super) struct Record<'a> {
     pub earlier_steps: u8,
     pub last: bool,
     pub observed: bool,
+    /// Somebody asked about it before it was encoded, so a marker is due right after it.
+    pub awaited: bool,
     pub failure: Option<Error>,
 }
 
@@ -213,6 +215,7 @@ impl<'a> Ledger<'a> {
             earlier_steps: 0,
             last: false,
             observed: false,
+            awaited: false,
             failure: None,
         })
     }

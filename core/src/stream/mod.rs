@@ -402,6 +402,12 @@ impl<'a> Stream<'a> {
         }
     }
 
+    /// A number that rises whenever a command moves on, for a host that polls.
+    pub fn milestone(&'a self) -> u64 {
+        let ledger = self.lock();
+        ledger.encoded + ledger.reclaimed
+    }
+
     /// Whether this thread is inside one of the stream's host steps, callbacks or release functions.
     pub fn is_calling(&'a self) -> bool {
         let ledger = self.lock();
@@ -410,6 +416,11 @@ impl<'a> Stream<'a> {
 }
 
 impl Event<'_> {
+    /// Refuses a sequence that the stream has not issued.
+    pub fn check(self) -> Result<()> {
+        self.stream.lock().check_issued(self.sequence)
+    }
+
     /// Waits for the command to end, and returns how it did. A recycled event answers `Ok` only if
     /// it is known to have succeeded, and otherwise [`Error::EventRecycled`].
     pub fn wait(self, wait: Wait) -> Result<()> {
@@ -426,7 +437,7 @@ impl Event<'_> {
 
     /// How far the command has got.
     pub fn status(self) -> Result<Status> {
-        self.stream.lock().check_issued(self.sequence)?;
+        self.check()?;
         let _ = self.wait(Wait::NONE);
         Ok(self.stream.lock().status(self.sequence))
     }

@@ -92,6 +92,15 @@ impl Transfer {
     /// The longest pattern of a fill.
     pub const MAX_PATTERN: usize = 128;
 
+    /// A copy of no bytes.
+    pub const NOTHING: Self = Self {
+        destination: Pitched::linear(0, 0),
+        source: Pitched::linear(0, 0),
+        size: [0; 3],
+        pattern_len: 0,
+        pattern: [0; _],
+    };
+
     /// A copy of `size`: bytes in a row, rows in a slice, and slices.
     ///
     /// # Errors

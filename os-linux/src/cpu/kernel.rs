@@ -130,26 +130,15 @@ impl Kernels {
     }
 }
 
-impl Runtime {
-    /// Makes a native function known to the CPU agent, for packets that you submit yourself.
-    pub fn register_kernel(
-        &self,
-        function: KernelFn,
-        context: *mut c_void,
-    ) -> Result<KernelObject> {
-        self.register_named_kernel(b"", function, context)
-    }
-
-    /// As [`Runtime::register_kernel`], with the name that traces, profiles and dumps show in
-    /// place of the function's symbol.
+impl State {
     #[cfg_attr(not(feature = "probe"), allow(unused_variables))]
-    pub fn register_named_kernel(
+    pub fn register_kernel(
         &self,
         name: &[u8],
         function: KernelFn,
         context: *mut c_void,
     ) -> Result<KernelObject> {
-        let kernels = &self.state.cpu.kernels;
+        let kernels = &self.cpu.kernels;
         let index = kernels
             .registry
             .table
@@ -171,10 +160,31 @@ impl Runtime {
                 .iter()
                 .zip(padded)
                 .for_each(|(place, &byte)| place.store(byte, Relaxed));
-            self.state
-                .announce_kernel(kernel, function as usize as u64, name);
+            self.announce_kernel(kernel, function as usize as u64, name);
         }
         Ok(kernel)
+    }
+}
+
+impl Runtime {
+    /// Makes a native function known to the CPU agent, for packets that you submit yourself.
+    pub fn register_kernel(
+        &self,
+        function: KernelFn,
+        context: *mut c_void,
+    ) -> Result<KernelObject> {
+        self.register_named_kernel(b"", function, context)
+    }
+
+    /// As [`Runtime::register_kernel`], with the name that traces, profiles and dumps show in
+    /// place of the function's symbol.
+    pub fn register_named_kernel(
+        &self,
+        name: &[u8],
+        function: KernelFn,
+        context: *mut c_void,
+    ) -> Result<KernelObject> {
+        self.state.register_kernel(name, function, context)
     }
 
     /// Withdraws a kernel, and waits for its running dispatches, so not from one of them. A later

@@ -47,6 +47,8 @@ pub(super) struct Settings {
     pub hooked: AtomicBool,
     /// Whether `helm` has been initialised.
     built: AtomicBool,
+    #[cfg(feature = "stream")]
+    pub meter: super::meter::Meter,
     pub mask: [AtomicU32; MAX_CPUS as usize / 32],
 }
 
@@ -136,6 +138,8 @@ impl Lane {
         settings.priority.store(Priority::Normal as u32, Relaxed);
         settings.halted.store(false, Relaxed);
         settings.masked.store(false, Relaxed);
+        #[cfg(feature = "stream")]
+        settings.meter.switch(false);
         self.lead.short_streak.store(0, Relaxed);
         *self.helm() = Some(course);
     }

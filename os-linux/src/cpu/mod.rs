@@ -13,6 +13,8 @@ mod cooling;
 mod job;
 mod kernel;
 mod lane;
+#[cfg(feature = "stream")]
+mod meter;
 mod search;
 mod shuffle;
 mod worker;
@@ -22,6 +24,8 @@ pub use kernel::KernelFn;
 #[cfg(feature = "probe")]
 pub(crate) use kernel::Registration;
 pub(crate) use kernel::{Kernels, Registry};
+#[cfg(feature = "stream")]
+pub use meter::Counters;
 pub use workgroup::Workgroup;
 
 use crate::Config;
@@ -174,6 +178,14 @@ impl Cpu {
                 poller: spin::mutex::SpinMutex::new(worker::Habits::new(config, 0)),
             }
         }
+    }
+
+    /// The counters of the queue in slot `index`.
+    #[cfg(feature = "stream")]
+    pub fn meter(&self, index: u32) -> Option<&'static meter::Meter> {
+        self.lanes
+            .get(index as usize)
+            .map(|lane| &lane.settings.meter)
     }
 
     pub fn worker_count(&self) -> u32 {

@@ -150,6 +150,10 @@ impl<'a> Worker<'a> {
         crew.begin(self.number, helpers, new_leader);
 
         let started = timed.then(clock::now);
+        #[cfg(feature = "stream")]
+        let failure = (lane.settings.meter)
+            .measure(claim.parts(), || self.run_workgroups(index, lane, &claim));
+        #[cfg(not(feature = "stream"))]
         let failure = self.run_workgroups(index, lane, &claim);
         // Before the completion, so that whoever it lets submit finds a searcher and wakes nobody.
         if self.desk.is_idle() {

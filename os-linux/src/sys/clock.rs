@@ -36,3 +36,13 @@ pub fn time_suspended() -> u64 {
     // A delay between the two readings makes the lead look shorter.
     (0..3).map(lead).max().unwrap_or(0)
 }
+
+/// The CPU time that this thread has used, in nanoseconds.
+#[cfg(feature = "stream")]
+#[cold]
+pub fn thread_time() -> u64 {
+    let mut time = timespec(0);
+    // SAFETY: the pointer is valid.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

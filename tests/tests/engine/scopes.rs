@@ -227,9 +227,8 @@ fn a_forged_completion_does_not_end_the_loan() {
         thread::scope(|threads| {
             threads.spawn(|| {
                 data.await_use();
-                runtime
-                    .signals()
-                    .complete(SignalHandle(handle.load(SeqCst)), None);
+                // SAFETY: this runtime has no stream.
+                unsafe { runtime.signals() }.complete(SignalHandle(handle.load(SeqCst)), None);
             });
             let _ = queue.run(ENDLESS, |_| data.use_slowly());
             data.assert_left_alone();

@@ -1,0 +1,461 @@
+//! The slab of streams, and a stream's life in it.
+//!
+//! A slot keeps its core stream, signals and thread for as long as the runtime lives, so an event
+//! is never left dangling, and neither is a signal that another stream's barrier names. What a
+//! stream has while it is open is its tenancy, which ends with its last pin.
+
+use super::agent::Agent;
+use super::closure::{run_closure, run_transfer};
+use super::server::Server;
+use super::{Activity, Enqueue, Options};
+use crate::background::without_unwinding;
+use crate::platform::Linux;
+use crate::state::State;
+use crate::sys::memory::{Mapping, Plan, Plot};
+use crate::{Config, Priority, Queue};
+use aqlite_core::abi::KernelObject;
+use aqlite_core::host::{Key, Life, Table};
+use aqlite_core::stream::{self as core_stream, Capacity, Device, Route, Transfer};
+use aqlite_core::sync::Mutex;
+use aqlite_core::{Error, Result, Rules, Signal};
+use core::cell::UnsafeCell;
+use core::ffi::c_int;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::Deref;
+use core::ptr;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+
+pub(super) type Observer = &'static (dyn Fn(u64, Activity) + Sync);
+
+/// The native kernels that streams bring with them.
+#[derive(Clone, Copy)]
+pub(crate) struct Builtins {
+    pub closure: KernelObject,
+    pub transfer: KernelObject,
+}
+
+pub(super) struct Tenancy {
+    pub id: u64,
+    pub queue: Queue,
+    pub agent: &'static dyn Agent,
+    pub builtins: Builtins,
+    pub rules: Rules,
+    /// Whether the agent runs this runtime's native kernels.
+    pub native: bool,
+    pub cooperative: bool,
+    pub kernarg_bytes: usize,
+    pub print_buffer: *mut [u8],
+    pub print_to: c_int,
+    _memory: Mapping,
+}
+
+pub(super) struct Slot {
+    pub core: core_stream::Stream<'static>,
+    pub state: &'static State,
+    pub index: u32,
+    pub server: Server,
+    /// Whether a pin has been turned into a number, as in C.
+    pub raw: AtomicBool,
+    /// Refers to this slot, so it is written once the slot has an address.
+    enqueue: UnsafeCell<MaybeUninit<Enqueue<'static>>>,
+    tenancy: UnsafeCell<MaybeUninit<Tenancy>>,
+}
+
+// SAFETY: the tenancy is written and taken only while the core stream is detached and nobody has a
+// pin. The print buffer is used by one command at a time.
+unsafe impl Sync for Slot {}
+
+/// Zeroed memory is one that has never been used.
+pub(super) struct SlotCell {
+    built: AtomicBool,
+    slot: UnsafeCell<MaybeUninit<Slot>>,
+}
+
+// SAFETY: the slot is written once, before `built` is set.
+unsafe impl Sync for SlotCell {}
+
+#[repr(transparent)]
+struct TableByte(UnsafeCell<MaybeUninit<u8>>);
+
+// SAFETY: each slot has its own bytes.
+unsafe impl Sync for TableByte {}
+
+pub(crate) struct StreamsPlots {
+    lives: Plot<Life>,
+    cells: Plot<SlotCell>,
+    tables: Plot<TableByte>,
+}
+
+fn capacity(config: &Config) -> Capacity {
+    Capacity::new(
+        config.stream_commands,
+        config.stream_signals,
+        config.stream_callbacks,
+    )
+}
+
+impl StreamsPlots {
+    pub fn new(plan: &mut Plan, config: &Config) -> Self {
+        let count = config.streams as usize;
+        Self {
+            lives: plan.array(count),
+            cells: plan.array(count),
+            tables: plan.array(count.saturating_mul(capacity(config).bytes())),
+        }
+    }
+
+    /// How many of the runtime's signals the streams may need: their own, and one for each parent
+    /// kernel.
+    pub fn signals(config: &Config) -> usize {
+        let each = config.stream_signals as usize + 1 + config.stream_commands as usize / 2;
+        each.saturating_mul(config.streams as usize).min(1 << 28)
+    }
+}
+
+/// Called through a pointer, so that a program without streams links none of their code.
+pub(super) struct Hooks {
+    pub poll: fn(&'static State) -> bool,
+    pub stop: fn(&'static State),
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    builtins: Option<Builtins>,
+    pub observer: Option<Observer>,
+    pub device_queue: Option<StreamPin>,
+}
+
+pub(crate) struct Streams {
+    pub(super) table: Table<'static>,
+    cells: &'static [SlotCell],
+    tables: &'static [TableByte],
+    hooks: AtomicPtr<Hooks>,
+    pub(super) shared: Mutex<Shared>,
+    pub(super) observed: AtomicBool,
+    pub(super) force_profiling: AtomicBool,
+    /// Guards every buffer's users. Taken before a stream's lock.
+    pub(super) tracking: Mutex<()>,
+    /// Held by the one cooperative launch that may have the CPU agent's workers.
+    pub(super) cooperating: AtomicBool,
+}
+
+impl Streams {
+    /// # Safety
+    /// The plots' plan made `mapping`, which outlives the result.
+    pub unsafe fn new(plots: StreamsPlots, mapping: &Mapping, platform: &'static Linux) -> Self {
+        // SAFETY: the caller's promise; zero is valid for each of these.
+        unsafe {
+            Self {
+                table: Table::new(plots.lives.shared(mapping), platform, u32::MAX, 0),
+                cells: plots.cells.shared(mapping),
+                tables: plots.tables.shared(mapping),
+                hooks: AtomicPtr::default(),
+                shared: Mutex::new(Shared::default()),
+                observed: AtomicBool::new(false),
+                force_profiling: AtomicBool::new(false),
+                tracking: Mutex::new(()),
+                cooperating: AtomicBool::new(false),
+            }
+        }
+    }
+
+    fn hooks(&self) -> Option<&'static Hooks> {
+        // SAFETY: the pointer is null or to a constant.
+        unsafe { self.hooks.load(Relaxed).as_ref() }
+    }
+
+    /// In poll mode, serves each stream once. Returns whether any moved.
+    pub fn poll(&self, state: &'static State) -> bool {
+        state.config.poll_mode && self.hooks().is_some_and(|hooks| (hooks.poll)(state))
+    }
+
+    /// Once the queues are closed: fails what is left, and joins the streams' threads.
+    pub fn stop(&self, state: &'static State) {
+        if let Some(hooks) = self.hooks() {
+            (hooks.stop)(state);
+        }
+    }
+
+    #[inline]
+    pub(super) fn slot(&self, index: u32) -> Option<&'static Slot> {
+        // Acquire: pairs with `build`.
+        let cell = self
+            .cells
+            .get(index as usize)
+            .filter(|cell| cell.built.load(Acquire))?;
+        // SAFETY: it is built.
+        Some(unsafe { (*cell.slot.get()).assume_init_ref() })
+    }
+
+    /// The slot at `address`.
+    #[inline]
+    pub(super) fn slot_at(&self, address: u64) -> Option<&'static Slot> {
+        let offset = address.wrapping_sub(self.cells.as_ptr().addr() as u64);
+        let slot = self.slot(u32::try_from(offset / size_of::<SlotCell>() as u64).ok()?)?;
+        (ptr::from_ref(slot).addr() as u64 == address).then_some(slot)
+    }
+
+    pub(super) fn slots(&self) -> impl Iterator<Item = &'static Slot> {
+        (0..self.table.high_water()).filter_map(|index| self.slot(index))
+    }
+
+    /// The stream with this id, unless it has been destroyed.
+    pub(super) fn pin(&self, id: u64) -> Result<StreamPin> {
+        let slot = self
+            .slot(Key(id).index())
+            .filter(|_| id >> 62 == 0 && self.table.pin(Key(id)));
+        slot.map(StreamPin).ok_or(Error::StaleHandle)
+    }
+
+    /// # Safety
+    /// The caller has reserved slot `index`.
+    unsafe fn build(&self, state: &'static State, index: u32) -> Result<&'static Slot> {
+        if let Some(slot) = self.slot(index) {
+            return Ok(slot);
+        }
+        let capacity = capacity(&state.config);
+        let cell = self
+            .cells
+            .get(index as usize)
+            .ok_or(Error::TooManyStreams)?;
+        let bytes = self.tables.chunks(capacity.bytes()).nth(index as usize);
+        let bytes = bytes.ok_or(Error::TooManyStreams)?;
+        let signal = || state.signals.create_internal(0).ok();
+        let mut signals = core::iter::from_fn(signal).map(|pin| ManuallyDrop::new(pin).get());
+        // SAFETY: the bytes and the cell are the reserved slot's.
+        let slot = unsafe {
+            let memory = core::slice::from_raw_parts_mut(
+                UnsafeCell::raw_get(bytes.as_ptr().cast()),
+                bytes.len(),
+            );
+            let slot: &'static Slot = (*cell.slot.get()).write(Slot {
+                core: core_stream::Stream::new(memory, capacity, &mut signals)?,
+                state,
+                index,
+                server: Server::new(),
+                raw: AtomicBool::new(false),
+                enqueue: UnsafeCell::new(MaybeUninit::uninit()),
+                tenancy: UnsafeCell::new(MaybeUninit::uninit()),
+            });
+            (*slot.enqueue.get()).write(Enqueue::new(slot));
+            slot
+        };
+        // Release: pairs with `slot`.
+        cell.built.store(true, Release);
+        Ok(slot)
+    }
+
+    fn builtins(&self, state: &'static State) -> Result<Builtins> {
+        let mut shared = self.shared.lock(state.platform);
+        let register = |name: &str, function| {
+            state.register_kernel(name.as_bytes(), function, ptr::null_mut())
+        };
+        match shared.builtins {
+            Some(builtins) => Ok(builtins),
+            None => Ok(*shared.builtins.insert(Builtins {
+                closure: register("stream closure", run_closure)?,
+                transfer: register("stream transfer", run_transfer)?,
+            })),
+        }
+    }
+
+    /// Makes a stream over `queue`, with one pin.
+    pub(super) fn open(
+        queue: Queue,
+        agent: &'static dyn Agent,
+        options: &Options<'_>,
+    ) -> Result<StreamPin> {
+        let state = queue.runtime_state();
+        let streams = &state.streams;
+        streams
+            .hooks
+            .store(ptr::from_ref(&super::server::HOOKS).cast_mut(), Relaxed);
+        state.check_running()?;
+        let (kernarg_bytes, print_bytes) = (options.kernarg_bytes as usize, options.print_bytes);
+        if kernarg_bytes < 4096 || queue.core().ring().size() < 4 {
+            return Err(Error::InvalidSize);
+        }
+        if options.priority != Priority::Normal {
+            queue.set_priority(options.priority)?;
+        }
+        if !options.cu_mask.is_empty() {
+            queue.set_cu_mask(options.cu_mask)?;
+        }
+        let mut settings = core_stream::Options::new(Rules::new(state.config.group_bytes));
+        settings.profiling = options.profiling || streams.force_profiling.load(Relaxed);
+        (settings.worker, settings.spin_only) = (options.worker, options.spin_only);
+        settings.track_hazards = options.track_hazards;
+        agent.configure(&mut settings);
+        if settings.profiling {
+            queue.set_profiling(true);
+        }
+        let builtins = streams.builtins(state)?;
+        let print_start = kernarg_bytes.next_multiple_of(64);
+        let print_len = (print_bytes as usize).saturating_add(8);
+        let memory = Mapping::new(agent.memory(state), print_start.saturating_add(print_len))?;
+        let (base, consumed) = (memory.base().as_ptr(), queue.entry.innermost());
+
+        let index = streams
+            .table
+            .reserve(false)
+            .ok_or(Error::TooManyStreams)?
+            .index;
+        // SAFETY: the slot is reserved.
+        let slot =
+            unsafe { streams.build(state, index) }.inspect_err(|_| streams.table.recycle(index))?;
+        let tenancy = Tenancy {
+            id: 0,
+            native: consumed.backend.runs_native_kernels(state, consumed),
+            queue,
+            agent,
+            builtins,
+            rules: settings.rules,
+            cooperative: options.cooperative,
+            kernarg_bytes,
+            print_buffer: ptr::slice_from_raw_parts_mut(base.wrapping_add(print_start), print_len),
+            print_to: options.print_to,
+            _memory: memory,
+        };
+        // SAFETY: the slot is reserved and detached. The queue and the memory last until it has
+        // been detached again.
+        let id = unsafe {
+            let tenancy = (*slot.tenancy.get()).write(tenancy);
+            tenancy.id = streams.table.next_key(index).0;
+            let queue = &*ptr::from_ref(&tenancy.queue.entry.queue);
+            let kernargs = core::slice::from_raw_parts_mut(base.cast(), kernarg_bytes);
+            slot.server.open();
+            // It is detached, and the ring is large enough.
+            let _ = slot.core.attach(queue, slot, kernargs, settings);
+            streams.table.open(index).0
+        };
+        streams.report(state, id, Activity::Created);
+        Ok(StreamPin(slot))
+    }
+
+    pub(super) fn report(&self, state: &State, id: u64, activity: Activity) {
+        if self.observed.load(Relaxed) {
+            let observer = self.shared.lock(state.platform).observer;
+            without_unwinding(|| observer.map(|observer| observer(id, activity)));
+        }
+    }
+}
+
+impl Slot {
+    /// The caller has a pin, or has been called by the attached core stream.
+    #[inline]
+    pub fn tenancy(&self) -> &Tenancy {
+        // SAFETY: in both cases the tenancy is there.
+        unsafe { (*self.tenancy.get()).assume_init_ref() }
+    }
+
+    #[inline]
+    pub fn enqueue(&self) -> &Enqueue<'static> {
+        // SAFETY: `build` wrote it.
+        unsafe { (*self.enqueue.get()).assume_init_ref() }
+    }
+
+    /// Whether this thread is inside something that the stream's end would wait for.
+    pub fn is_calling(&'static self) -> bool {
+        self.core.is_calling() || self.is_in_queue()
+    }
+
+    fn is_in_queue(&self) -> bool {
+        let outermost = &*self.tenancy().queue.entry;
+        core::iter::successors(Some(outermost), |entry| entry.wrapped.as_deref())
+            .any(|entry| entry.backend.is_calling(self.state, entry))
+    }
+
+    /// Drains the stream and frees its slot.
+    ///
+    /// # Safety
+    /// Its last pin has gone, and this is called once for that.
+    pub unsafe fn terminate(&'static self) {
+        self.server.close();
+        // It fails only for a thread that is inside the stream.
+        while self.core.detach().is_err() {}
+        // SAFETY: the stream is detached and has no pin.
+        let tenancy = unsafe { self.tenancy.get().read().assume_init() };
+        self.state
+            .streams
+            .report(self.state, tenancy.id, Activity::Destroyed);
+        drop(tenancy);
+        self.state.streams.table.recycle(self.index);
+    }
+}
+
+impl Device for Slot {
+    fn route(&self, transfer: &Transfer) -> Route {
+        self.tenancy()
+            .agent
+            .route(transfer, &self.tenancy().builtins)
+    }
+
+    fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
+        self.tenancy().agent.start_transfer(transfer, ready, done)
+    }
+
+    unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.tenancy().agent.transfer_on_host(transfer) }
+    }
+
+    fn host_time(&self, timestamp: u64) -> u64 {
+        self.tenancy().agent.host_time(timestamp)
+    }
+
+    fn stop(&self, _queue: &aqlite_core::Queue<'_>, cause: Error) -> bool {
+        self.tenancy().queue.entry.close(self.state, cause);
+        self.tenancy().agent.stop_transfers();
+        !self.is_in_queue()
+    }
+
+    #[inline]
+    fn summon(&self) -> bool {
+        self.server.summon(self)
+    }
+}
+
+/// Keeps a stream open. It does not keep the runtime mapped.
+pub(super) struct StreamPin(&'static Slot);
+
+impl StreamPin {
+    /// Takes over a pin that was forgotten.
+    ///
+    /// # Safety
+    /// A pin of this slot was forgotten, and is taken over only here.
+    pub unsafe fn adopt(slot: &'static Slot) -> Self {
+        Self(slot)
+    }
+
+    /// Another pin, for a caller that is covered by one already.
+    pub fn new(slot: &'static Slot) -> Self {
+        slot.state.streams.table.pin_held(slot.index);
+        Self(slot)
+    }
+
+    #[inline]
+    pub fn get(&self) -> &'static Slot {
+        self.0
+    }
+}
+
+impl Deref for StreamPin {
+    type Target = Slot;
+
+    fn deref(&self) -> &Slot {
+        self.0
+    }
+}
+
+impl Drop for StreamPin {
+    fn drop(&mut self) {
+        let slot = self.0;
+        if !slot.state.streams.table.unpin(slot.index) {
+        } else if slot.is_calling() {
+            slot.server.terminate_later(slot);
+        } else {
+            // SAFETY: that was the last pin.
+            unsafe { slot.terminate() };
+        }
+    }
+}
