@@ -1,0 +1,145 @@
+//! Another process's memory, and the runtimes in it.
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use aqlite_os_linux::probe::{ANCHOR_MAGIC, Anchor, Directory, FORMAT};
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use zerocopy::{FromBytes, IntoBytes};
+
+const SCAN_WORDS: u64 = 1 << 16;
+
+pub struct Process {
+    pid: u32,
+    memory: File,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        let memory = File::open(format!("/proc/{pid}/mem")).map_err(|error| explain(pid, error))?;
+        Ok(Self { pid, memory })
+    }
+
+    pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
+        let mut value = T::new_zeroed();
+        self.memory
+            .read_exact_at(value.as_mut_bytes(), address)
+            .ok()
+            .map(|()| value)
+    }
+
+    pub fn read_array<T: FromBytes + IntoBytes>(&self, address: u64, count: u64) -> Option<Vec<T>> {
+        let mut values: Vec<T> = (0..count).map(|_| T::new_zeroed()).collect();
+        self.memory
+            .read_exact_at(values.as_mut_bytes(), address)
+            .ok()
+            .map(|()| values)
+    }
+
+    /// The directory of each runtime. There is at least one.
+    pub fn runtimes(&self) -> Result<Vec<Directory>> {
+        let pid = self.pid;
+        let maps = fs::read(format!("/proc/{pid}/maps")).map_err(|error| explain(pid, error))?;
+        let maps = String::from_utf8_lossy(&maps);
+        let anchors: Vec<Anchor> = maps
+            .lines()
+            .filter_map(data_segment)
+            .flat_map(|range| self.anchors_in(range))
+            .collect();
+        if anchors.is_empty() {
+            bail!("process {pid} never started aqlite, or links it without the `probe` feature");
+        }
+        let is_ours = anchors
+            .iter()
+            .all(|anchor| anchor.format == u64::from(FORMAT));
+        ensure!(
+            is_ours,
+            "process {pid} runs on another version of aqlite than this command"
+        );
+        let listed = anchors
+            .iter()
+            .flat_map(|anchor| anchor.runtimes)
+            .filter_map(|address| self.read::<Directory>(address));
+        let own_pid = self.own_pid();
+        let runtimes: Vec<Directory> = listed.filter(|it| Some(it.process) == own_pid).collect();
+        ensure!(
+            !runtimes.is_empty(),
+            "process {pid} has no aqlite runtime now: it has shut it down, or is a forked child"
+        );
+        Ok(runtimes)
+    }
+
+    /// The id by which the process knows itself, which differs inside a container.
+    fn own_pid(&self) -> Option<u64> {
+        let status = fs::read(format!("/proc/{}/status", self.pid)).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let line = status
+            .lines()
+            .rfind(|line| line.starts_with("Tgid:") || line.starts_with("NStgid:"))?;
+        line.split_whitespace().next_back()?.parse().ok()
+    }
+
+    fn anchors_in(&self, range: Range<u64>) -> Vec<Anchor> {
+        let mut anchors = Vec::new();
+        for start in range.clone().step_by(SCAN_WORDS as usize * 8) {
+            let words: Vec<u64> = self
+                .read_array(start, SCAN_WORDS.min((range.end - start) / 8))
+                .unwrap_or_default();
+            let candidates = words
+                .iter()
+                .zip((start..).step_by(8))
+                .filter(|&(&word, _)| word == ANCHOR_MAGIC);
+            anchors.extend(candidates.filter_map(|(_, address)| {
+                self.read::<Anchor>(address)
+                    .filter(|it| it.address == address)
+            }));
+        }
+        anchors
+    }
+}
+
+/// The addresses in a line of `/proc/PID/maps`, if it is a file's private, writable data.
+fn data_segment(line: &str) -> Option<Range<u64>> {
+    let [range, "rw-p", _, _, inode, ..] = line.split_whitespace().collect::<Vec<&str>>()[..]
+    else {
+        return None;
+    };
+    let (start, end) = range.split_once('-').filter(|_| inode != "0")?;
+    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+}
+
+fn explain(pid: u32, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENOENT | libc::ESRCH) => anyhow!("there is no running process {pid}"),
+        Some(libc::EACCES | libc::EPERM) => {
+            anyhow!("not permitted to read process {pid}: {}", why_refused(pid))
+        }
+        _ => Error::new(error).context(format!("cannot read process {pid}")),
+    }
+}
+
+fn why_refused(pid: u32) -> String {
+    use std::os::unix::fs::MetadataExt;
+    let owner = |name: &str| {
+        fs::metadata(format!("/proc/{name}/mem"))
+            .map(|it| it.uid())
+            .ok()
+    };
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let (mine, sudo) = (owner("self"), format!("run `sudo aqlite dump {pid}`"));
+    match scope.trim() {
+        "3" => "kernel.yama.ptrace_scope is 3, which forbids it to all; boot with a lower setting"
+            .into(),
+        _ if mine == Some(0) => {
+            "this command lacks CAP_SYS_PTRACE; give a container `--cap-add SYS_PTRACE`".into()
+        }
+        _ if mine != owner(&pid.to_string()) => {
+            format!("it is another user's, or not dumpable; {sudo}")
+        }
+        scope @ ("1" | "2") => format!(
+            "kernel.yama.ptrace_scope is {scope}; {sudo}, or `sudo sysctl kernel.yama.ptrace_scope=0`"
+        ),
+        _ => format!("a security policy forbids ptrace access; {sudo}"),
+    }
+}

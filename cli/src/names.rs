@@ -1,0 +1,165 @@
+//! Turns the kernel keys and addresses in records into names.
+
+use addr2line::{Loader, demangle_auto};
+use aqlite_os_linux::probe::{Kind, Record};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+/// Text that a terminal, JSON and XML all take as text. Bytes that are not UTF-8, and characters
+/// that cannot be shown, are written as escapes, so that different names stay different.
+pub fn printable(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character.is_control() || matches!(character, '\u{FFFE}' | '\u{FFFF}') {
+                true => text.extend(character.escape_default()),
+                false => text.push(character),
+            }
+        }
+        text += &chunk.invalid().escape_ascii().to_string();
+    }
+    text
+}
+
+fn demangled(symbol: &[u8]) -> String {
+    let text = printable(symbol);
+    // Without this test a short plain name such as `f` would be read as a C++ type.
+    match text.starts_with("_Z") || text.starts_with("_R") {
+        true => demangle_auto(text.into(), None).into(),
+        false => text,
+    }
+}
+
+/// What is at an address.
+#[derive(Default)]
+pub struct Place {
+    /// The function, then those inlined into it.
+    pub functions: Vec<String>,
+    /// `file:line`, if there is debug information.
+    pub line: Option<String>,
+}
+
+/// What one runtime has said of itself.
+#[derive(Default)]
+struct Runtime {
+    /// Each kernel's name, by its key.
+    kernels: FxHashMap<u64, Rc<str>>,
+    /// Each kernel's key, by the address of its code.
+    entries: BTreeMap<u64, u64>,
+    /// Each file's load bias and path, by its end.
+    modules: BTreeMap<u64, (u64, PathBuf)>,
+}
+
+#[derive(Default)]
+pub struct Names {
+    runtimes: FxHashMap<u16, Runtime>,
+    /// The start of a text that goes on in the next record.
+    text: Vec<u8>,
+    files: FxHashMap<PathBuf, Option<Loader>>,
+}
+
+impl Names {
+    /// Takes note of a record that names something, and ignores any other.
+    pub fn learn(&mut self, record: &Record) {
+        let Some(kind @ (Kind::Name | Kind::Module)) = record.kind() else {
+            return;
+        };
+        self.text.extend(record.text());
+        if record.detail & Record::MORE != 0 {
+            return;
+        }
+        let (text, [first, second, ..]) = (std::mem::take(&mut self.text), record.words);
+        let runtime = self.runtimes.entry(record.runtime).or_default();
+        if kind == Kind::Module {
+            runtime
+                .modules
+                .insert(second, (first, OsStr::from_bytes(&text).into()));
+            return;
+        }
+        runtime
+            .entries
+            .extend((second != 0).then_some((second, first)));
+        let name = match text.is_empty() {
+            true => self.place(record.runtime, second).functions.swap_remove(0),
+            false => demangled(&text),
+        };
+        self.runtimes
+            .entry(record.runtime)
+            .or_default()
+            .kernels
+            .insert(first, name.into());
+    }
+
+    pub fn kernel(&mut self, runtime: u16, key: u64) -> Rc<str> {
+        let kernels = &mut self.runtimes.entry(runtime).or_default().kernels;
+        kernels
+            .entry(key)
+            .or_insert_with(|| format!("kernel {key:#x}").into())
+            .clone()
+    }
+
+    /// The key of the kernel whose code starts nearest below `address`, and the distance.
+    pub fn kernel_before(&self, runtime: u16, address: u64) -> Option<(u64, u64)> {
+        let (entry, key) = self
+            .runtimes
+            .get(&runtime)?
+            .entries
+            .range(..=address)
+            .next_back()?;
+        Some((*key, address - entry))
+    }
+
+    /// Looks up an address of the host. There is always at least one function.
+    pub fn place(&mut self, runtime: u16, address: u64) -> Place {
+        let modules = &self.runtimes.entry(runtime).or_default().modules;
+        let module = modules.range(address..).map(|(_, module)| module).next();
+        let Some((bias, path)) = module.filter(|(bias, _)| *bias <= address) else {
+            return Place {
+                functions: vec!["[unknown]".into()],
+                line: None,
+            };
+        };
+        let file = self
+            .files
+            .entry(path.clone())
+            .or_insert_with(|| Loader::new(path).ok());
+        let mut place = file
+            .as_ref()
+            .map(|file| look_up(file, address - bias))
+            .unwrap_or_default();
+        if place.functions.is_empty() {
+            place.functions.push(format!("[{}]", file_name(path)));
+        }
+        place
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    printable(path.file_name().unwrap_or_default().as_bytes())
+}
+
+fn look_up(file: &Loader, address: u64) -> Place {
+    let mut place = Place::default();
+    let mut frames = file.find_frames(address).ok();
+    while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
+        let name = frame
+            .function
+            .and_then(|function| Some(demangled(function.raw_name().ok()?.as_bytes())));
+        place.functions.splice(..0, name);
+        let line = frame
+            .location
+            .and_then(|it| Some(format!("{}:{}", printable(it.file?.as_bytes()), it.line?)));
+        place.line = place.line.or(line);
+    }
+    if place.functions.is_empty() {
+        place.functions.extend(
+            file.find_symbol(address)
+                .map(|symbol| demangled(symbol.as_bytes())),
+        );
+    }
+    place
+}

@@ -1,0 +1,149 @@
+//! `aqlite profile`: a flame graph by kernel and function, and the hottest source lines.
+
+use crate::names::{Names, Place};
+use crate::output::Output;
+use crate::program::Program;
+use crate::watch::watch;
+use anyhow::Result;
+use aqlite_os_linux::probe::{Kind, Mode};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+const HOT_LINES: usize = 10;
+
+/// Samples added up in the two ways in which they are shown.
+#[derive(Default)]
+struct Profile {
+    total: u64,
+    /// By frames, in the flame graph's notation.
+    stacks: BTreeMap<String, u64>,
+    /// By source line, if it is known, and function.
+    lines: BTreeMap<(Option<String>, String), u64>,
+}
+
+impl Profile {
+    fn add(&mut self, kernel: &str, place: Place, samples: u64) {
+        self.total += samples;
+        let frames = [kernel]
+            .into_iter()
+            .chain(place.functions.iter().map(String::as_str));
+        let stack: Vec<String> = frames.map(as_frame).collect();
+        *self.stacks.entry(stack.join(";")).or_default() += samples;
+        let function = place.functions.last().cloned().unwrap_or_default();
+        *self.lines.entry((place.line, function)).or_default() += samples;
+    }
+
+    fn print_hot_lines(&self) {
+        let mut lines: Vec<_> = self.lines.iter().collect();
+        lines.sort_by_key(|&(_, &samples)| Reverse(samples));
+        let here = std::env::current_dir()
+            .map(|folder| format!("{}/", folder.display()))
+            .unwrap_or_default();
+        eprintln!(" share  samples  line and function");
+        for &((line, function), &samples) in lines.iter().take(HOT_LINES) {
+            let line = line
+                .as_deref()
+                .map_or("(no line)", |line| line.strip_prefix(&here).unwrap_or(line));
+            eprintln!(
+                "{:5.1}% {samples:>8}  {line}  {function}",
+                100.0 * samples as f64 / self.total as f64
+            );
+        }
+        if lines.iter().all(|((line, _), _)| line.is_none()) {
+            eprintln!(
+                "aqlite: for native kernels' source lines, build with -g, or Cargo's debug = true"
+            );
+        }
+    }
+}
+
+/// The flame graph's notation gives a meaning to `;` and to a leading `# `. Their look-alikes,
+/// the Greek question mark and the no-break space, have none.
+fn as_frame(name: &str) -> String {
+    name.replace(';', "\u{37E}").replace("# ", "#\u{A0}")
+}
+
+/// A GPU's sample says only where it was, so its kernel is the one whose code is there.
+fn locate(names: &mut Names, runtime: u16, pc: u64, kernel: u64) -> (Rc<str>, Place) {
+    if kernel != 0 {
+        return (names.kernel(runtime, kernel), names.place(runtime, pc));
+    }
+    let (name, offset) = match names.kernel_before(runtime, pc) {
+        Some((key, offset)) => (names.kernel(runtime, key), offset),
+        None => ("[GPU]".into(), pc),
+    };
+    let functions = vec![format!("{name}+{offset:#x}")];
+    (
+        name,
+        Place {
+            functions,
+            line: None,
+        },
+    )
+}
+
+pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
+    let mut output = Output::open(path)?;
+    let mut names = Names::default();
+    let mut samples: FxHashMap<(u16, u64, u64), u64> = FxHashMap::default();
+    let outcome = watch(
+        program,
+        Mode::Profile(1_000_000 / rate),
+        |record| match record.kind() {
+            Some(Kind::Sample) => {
+                *samples
+                    .entry((record.runtime, record.words[0], record.words[1]))
+                    .or_default() += 1
+            }
+            _ => names.learn(record),
+        },
+    )?;
+
+    let mut profile = Profile::default();
+    for ((runtime, pc, kernel), count) in samples {
+        let (kernel, place) = locate(&mut names, runtime, pc, kernel);
+        profile.add(&kernel, place, count);
+    }
+    let mut lines: Vec<String> = profile
+        .stacks
+        .iter()
+        .map(|(stack, count)| format!("{stack} {count}"))
+        .collect();
+    if outcome.unsampled {
+        eprintln!(
+            "aqlite: an agent could not be sampled: it is in poll mode, or its driver or signal is not available"
+        );
+    }
+    if lines.is_empty() {
+        eprintln!("aqlite: no sample fell inside a kernel; try a longer run, or a higher --rate");
+        lines.push("(no samples) 1".into());
+    } else {
+        profile.print_hot_lines();
+    }
+
+    let mut options = Options::default();
+    options.title = program.line();
+    options.subtitle = Some(format!(
+        "{} samples at {rate} Hz, by kernel and function",
+        profile.total
+    ));
+    (options.deterministic, options.image_width) = (true, Some(1200));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    output.fill(|out| {
+        Ok(flamegraph::from_lines(
+            &mut options,
+            lines.iter().map(String::as_str),
+            out,
+        )?)
+    })?;
+    eprintln!(
+        "aqlite: wrote {:?}: {} samples, {} dropped",
+        output.path, profile.total, outcome.dropped
+    );
+    Ok(outcome.exit_code())
+}

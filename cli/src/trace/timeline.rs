@@ -1,0 +1,181 @@
+//! Pairs each packet's records into a span, and gives it a row on its queue's track.
+
+use super::json::Json;
+use super::summary::Summary;
+use crate::names::Names;
+use aqlite_core::Error;
+use aqlite_core::abi::{Packet, PacketKind};
+use aqlite_os_linux::probe::{Kind, Record};
+use rustc_hash::FxHashMap;
+use std::io::{self, Write};
+use std::rc::Rc;
+
+/// Where and when a packet is drawn.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub process: u64,
+    /// The row's number in the whole trace.
+    pub row: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// One packet.
+pub struct Span {
+    pub extent: Extent,
+    pub name: Rc<str>,
+    pub queue: u32,
+    pub id: u64,
+    /// Its header, its completion signal and, for a dispatch, its grid.
+    pub packet: Packet,
+    pub waits: [u64; 5],
+}
+
+pub enum Ending {
+    Completed,
+    Failed(Error),
+    Unfinished,
+}
+
+/// A viewer drops spans that overlap on one row, so a queue whose packets do gets more rows.
+struct Row {
+    number: u32,
+    /// `u64::MAX` while a packet is on it.
+    free_from: u64,
+}
+
+pub struct Timeline<W> {
+    json: Json<W>,
+    names: Names,
+    summary: Summary,
+    processes: FxHashMap<u16, u64>,
+    tracks: FxHashMap<(u16, u32), Vec<Row>>,
+    row_count: u32,
+    /// Packets that have begun, by runtime, queue and id.
+    open: FxHashMap<(u16, u32, u64), Span>,
+    /// The last packet that completed each signal.
+    completers: FxHashMap<(u16, u64), Extent>,
+}
+
+impl<W: Write> Timeline<W> {
+    pub fn new(json: Json<W>) -> Self {
+        Self {
+            json,
+            names: Names::default(),
+            summary: Summary::default(),
+            processes: FxHashMap::default(),
+            tracks: FxHashMap::default(),
+            row_count: 0,
+            open: FxHashMap::default(),
+            completers: FxHashMap::default(),
+        }
+    }
+
+    pub fn add(&mut self, record: &Record) -> io::Result<()> {
+        let [first, second, ..] = record.words;
+        let key = (record.runtime, record.queue, first);
+        match record.kind() {
+            Some(Kind::Started) => {
+                self.processes.insert(record.runtime, first);
+                self.json.process(first, second)?;
+            }
+            Some(Kind::Begin) => {
+                let span = self.begin(record)?;
+                self.open.insert(key, span);
+            }
+            Some(Kind::Waits) => {
+                if let Some(span) = self.open.get_mut(&key) {
+                    span.waits.copy_from_slice(&record.words[1..6]);
+                }
+            }
+            Some(Kind::End) => {
+                if let Some(span) = self.open.remove(&key) {
+                    let ending =
+                        Error::from_code(record.detail).map_or(Ending::Completed, Ending::Failed);
+                    self.end(record.runtime, span, second, ending)?;
+                }
+            }
+            _ => self.names.learn(record),
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, record: &Record) -> io::Result<Span> {
+        let [id, start, completion, head, kernel, shape_low, shape_high] = record.words;
+        let packet: Packet =
+            zerocopy::transmute!([head, shape_low, shape_high, 0, 0, 0, 0, completion]);
+        let name = match packet.kind() {
+            PacketKind::KernelDispatch(_) => self.names.kernel(record.runtime, kernel),
+            PacketKind::BarrierAnd(_) => "barrier-and".into(),
+            PacketKind::BarrierOr(_) => "barrier-or".into(),
+            PacketKind::BarrierValue(_) => "barrier-value".into(),
+            PacketKind::AgentDispatch(_) => "agent dispatch".into(),
+            PacketKind::Vendor(_) | PacketKind::Marker(_) => "vendor packet".into(),
+            _ => "malformed packet".into(),
+        };
+        let process = self.processes.get(&record.runtime).copied().unwrap_or(0);
+        let rows = self
+            .tracks
+            .entry((record.runtime, record.queue))
+            .or_default();
+        let place = rows
+            .iter()
+            .position(|row| row.free_from <= start)
+            .unwrap_or(rows.len());
+        if place == rows.len() {
+            self.row_count += 1;
+            rows.push(Row {
+                number: self.row_count,
+                free_from: 0,
+            });
+            self.json
+                .row(process, self.row_count, record.queue, place)?;
+        }
+        rows[place].free_from = u64::MAX;
+        let extent = Extent {
+            process,
+            row: rows[place].number,
+            start,
+            end: start,
+        };
+        Ok(Span {
+            extent,
+            name,
+            queue: record.queue,
+            id,
+            packet,
+            waits: [0; 5],
+        })
+    }
+
+    fn end(&mut self, runtime: u16, mut span: Span, time: u64, ending: Ending) -> io::Result<()> {
+        span.extent.end = time.max(span.extent.start + 1);
+        let rows = self.tracks.entry((runtime, span.queue)).or_default();
+        if let Some(row) = rows.iter_mut().find(|row| row.number == span.extent.row) {
+            row.free_from = span.extent.end;
+        }
+        self.json.span(&span, &ending)?;
+        self.summary.add(&span, &ending);
+        for signal in span.waits.into_iter().filter(|&signal| signal != 0) {
+            let source = self.completers.get(&(runtime, signal));
+            if let Some(source) = source.filter(|source| source.end <= span.extent.end) {
+                self.json.arrow(source, &span.extent)?;
+            }
+        }
+        let signal = span.packet.completion_signal();
+        if !signal.is_none() && matches!(ending, Ending::Completed) {
+            self.completers.insert((runtime, signal.0), span.extent);
+        }
+        Ok(())
+    }
+
+    /// Packets that never ended are drawn up to `time`.
+    pub fn finish(mut self, time: u64, dropped: u64) -> io::Result<Summary> {
+        let mut unfinished: Vec<_> = self.open.drain().collect();
+        unfinished.sort_by_key(|(key, _)| *key);
+        for ((runtime, ..), span) in unfinished {
+            self.end(runtime, span, time, Ending::Unfinished)?;
+        }
+        self.json.end(dropped).map(|()| self.summary)
+    }
+}

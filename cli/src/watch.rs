@@ -1,0 +1,136 @@
+//! Runs a program, and takes the records that its runtimes send.
+
+use crate::program::{Library, Program};
+use anyhow::{Context, Result, bail};
+use aqlite_core::Consumer;
+use aqlite_os_linux::probe::{CHANNEL_VARIABLE, Channel, Mode, Record};
+use memmap2::MmapRaw;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{self, ExitCode, ExitStatus};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// Short enough that the fastest program fills less than half of the channel meanwhile.
+const NAP: Duration = Duration::from_millis(4);
+const ENDING_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
+/// How a watched program went.
+pub struct Outcome {
+    status: ExitStatus,
+    /// When it was found to have ended, on the clock of the records.
+    pub ended_at: u64,
+    /// Records that were lost.
+    pub dropped: u64,
+    /// Whether some runtime could not sample its CPU agent.
+    pub unsampled: bool,
+}
+
+impl Outcome {
+    /// The program's exit status, as a shell would give it.
+    pub fn exit_code(&self) -> ExitCode {
+        if let Some(signal) = self.status.signal() {
+            let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+            eprintln!("aqlite: the program was killed by {name}");
+            return ExitCode::from(128 + signal as u8);
+        }
+        ExitCode::from(self.status.code().unwrap_or(1) as u8)
+    }
+}
+
+fn shared_file() -> io::Result<(File, MmapRaw)> {
+    // SAFETY: the name is a C string, and a descriptor that comes back is nobody else's.
+    let file = unsafe {
+        match libc::memfd_create(c"aqlite-probe".as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => return Err(io::Error::last_os_error()),
+            descriptor => File::from_raw_fd(descriptor),
+        }
+    };
+    file.set_len(size_of::<Channel>() as u64)?;
+    MmapRaw::map_raw(&file).map(|memory| (file, memory))
+}
+
+/// Runs `program` to its end, however that comes. Fails if it never started aqlite.
+pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Result<Outcome> {
+    let library = Library::find()?;
+    let (file, memory) = shared_file().context("cannot make shared memory")?;
+    // SAFETY: the mapping is a zeroed channel that nobody else has yet, and this is its consumer.
+    let (channel, mut consumer) = unsafe {
+        let channel: &Channel = &*memory.as_ptr().cast();
+        (
+            channel,
+            Consumer::new(channel.open(mode).context("bad channel")?),
+        )
+    };
+    // A path, rather than a descriptor, which a wrapper script or the program might close.
+    let path = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(ENDING_SIGNALS)?;
+    let child = program
+        .command(&library)?
+        .env(CHANNEL_VARIABLE.to_str()?, path)
+        .spawn();
+    let mut child = child.map_err(|error| program.cannot_run(error))?;
+
+    let mut drain = |consumer: &mut Consumer<'_>| {
+        let lap = consumer.ring().size() as usize;
+        let packets = std::iter::from_fn(|| consumer.pop()).take(lap);
+        packets
+            .map(|packet| take(&zerocopy::transmute!(packet)))
+            .count()
+            == lap
+    };
+    let status = loop {
+        if !drain(&mut consumer) {
+            std::thread::sleep(NAP);
+        }
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        // A terminal's signals, which come from the kernel, have reached the program already.
+        for signal in signals
+            .pending()
+            .filter(|signal| signal.si_code != libc::SI_KERNEL)
+        {
+            // SAFETY: the child has not been reaped, so the id is still its own.
+            unsafe { libc::kill(child.id() as libc::pid_t, signal.si_signo) };
+        }
+    };
+    let ended_at = aqlite_os_linux::Runtime::now();
+    for signal in ENDING_SIGNALS {
+        // SAFETY: the default action is always sound.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+
+    // A thread that died while it wrote a record has left a hole.
+    let (end, mut holes) = (consumer.ring().write_index(), 0);
+    while consumer.next_id() < end {
+        if !drain(&mut consumer) && consumer.next_id() < end {
+            // SAFETY: at worst a process that outlived the program loses a record.
+            unsafe { consumer.skip(1) };
+            holes += 1;
+        }
+    }
+
+    let name = program.name();
+    match (
+        channel.runtimes.load(Relaxed),
+        channel.strangers.load(Relaxed),
+        library.complaint(),
+    ) {
+        (0, 1.., _) => bail!("{name:?} runs on another version of aqlite than this command"),
+        (0, 0, Some(complaint)) => bail!("{name:?} never started aqlite ({status}); {complaint}"),
+        (0, 0, None) => bail!(
+            "{name:?} never started aqlite ({status}), or links it without the `probe` feature"
+        ),
+        _ => Ok(Outcome {
+            status,
+            ended_at,
+            dropped: channel.dropped.load(Relaxed) + holes,
+            unsampled: channel.unsampled.load(Relaxed) != 0,
+        }),
+    }
+}

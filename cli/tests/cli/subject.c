@@ -1,0 +1,120 @@
+/* The program that the command's tests watch. Its argument says what it does. */
+#include "../../../examples/c/common.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static hsa_agent_t agent;
+static const hsa_signal_t none;
+
+static void unnamed(aqlite_workgroup_t *group, void *data) { (void)group, (void)data; }
+static void crash(aqlite_workgroup_t *group, void *data) { (void)group, (void)data, abort(); }
+
+static void hang(aqlite_workgroup_t *group, void *running)
+{
+    (void)group;
+    hsa_signal_store_screlease(*(hsa_signal_t *)running, 0);
+    for (;;)
+        pause();
+}
+
+__attribute__((noinline)) static void hot_loop(size_t rounds)
+{
+    for (volatile size_t round = 0; round < rounds; round++) {} /* The hot line. */
+}
+
+static void work(aqlite_workgroup_t *group, void *rounds) { (void)group, hot_loop((size_t)rounds); }
+
+static uint64_t kernel(const char *name, aqlite_kernel_t function, void *data)
+{
+    uint64_t object;
+    check(aqlite_kernel_register(name, function, data, &object));
+    return object;
+}
+
+static hsa_queue_t *new_queue(void)
+{
+    hsa_queue_t *queue;
+    check(hsa_queue_create(agent, 256, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue));
+    return queue;
+}
+
+static hsa_signal_t new_signal(void)
+{
+    hsa_signal_t signal;
+    check(hsa_signal_create(1, 0, NULL, &signal));
+    return signal;
+}
+
+static hsa_signal_t launch(hsa_queue_t *queue, uint64_t kernel, hsa_signal_t done)
+{
+    hsa_kernel_dispatch_packet_t packet = dispatch_1d(kernel, 1, NULL);
+    packet.completion_signal = done;
+    submit(queue, &packet);
+    return done;
+}
+
+static hsa_signal_t barrier(hsa_queue_t *queue, hsa_signal_t dependency, hsa_signal_t done)
+{
+    submit(queue, &(hsa_barrier_and_packet_t){.header = header(HSA_PACKET_TYPE_BARRIER_AND),
+                                              .dep_signal = {dependency}, .completion_signal = done});
+    return done;
+}
+
+static void report(const char *line) { puts(line), fflush(stdout); }
+
+int main(int argc, char **argv)
+{
+    const char *scenario = argv[1], *awkward = "say \"hi\" <b>&amp;</b> \\ \xff\n a;b 12";
+    size_t count = argc > 2 ? strtoul(argv[2], NULL, 10) : 0;
+    alarm(100);
+    if (!strcmp(scenario, "aloof") || !strcmp(scenario, "private")) {
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        prctl(PR_SET_DUMPABLE, !strcmp(scenario, "aloof"));
+        report("ready");
+        return getchar();
+    }
+    check(hsa_init());
+    check(aqlite_cpu_agent(&agent));
+    hsa_queue_t *first = new_queue(), *second = new_queue();
+    uint64_t empty = kernel(NULL, unnamed, NULL);
+
+    if (!strcmp(scenario, "chain")) {
+        hsa_signal_t link = new_signal(), done = new_signal();
+        barrier(second, link, none);
+        launch(second, empty, done);
+        launch(first, kernel(awkward, work, (void *)100000), link);
+        wait_for(done);
+        return hsa_signal_load_relaxed(link) == 0 ? 7 : 1;
+    } else if (!strcmp(scenario, "crash")) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        launch(first, empty, none);
+        wait_for(launch(first, kernel("doomed", crash, NULL), new_signal()));
+    } else if (!strcmp(scenario, "flood") || !strcmp(scenario, "unheard")) {
+        if (!strcmp(scenario, "unheard"))
+            report("ready"), getchar();
+        while (--count)
+            launch(first, empty, none);
+        wait_for(launch(first, empty, new_signal()));
+        report("done");
+    } else if (!strcmp(scenario, "busy")) {
+        uint64_t major = kernel(awkward, work, (void *)3000000), minor = kernel("minor", work, (void *)1000000);
+        for (int round = 0; round < 60; round++)
+            launch(first, major, none), launch(first, minor, none);
+        wait_for(barrier(first, none, new_signal()));
+    } else if (!strcmp(scenario, "deadlock")) {
+        hsa_signal_t a = new_signal(), b = new_signal(), c = new_signal(), running = new_signal();
+        barrier(first, b, none);
+        launch(first, kernel("never", unnamed, NULL), a);
+        barrier(second, a, b);
+        barrier(new_queue(), launch(new_queue(), kernel("stuck", hang, &running), c), none);
+        wait_for(running);
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        printf("%#lx %#lx %#lx", a.handle, b.handle, c.handle);
+        report("");
+        return getchar();
+    }
+    return hsa_shut_down();
+}

@@ -1,0 +1,156 @@
+use crate::*;
+use serde_json::Value;
+use std::io::Write;
+
+pub fn events(trace: &str, phase: &str) -> Vec<Value> {
+    let mut trace: Value = serde_json::from_str(trace).unwrap();
+    let Value::Array(events) = trace["traceEvents"].take() else {
+        panic!("no events")
+    };
+    events
+        .into_iter()
+        .filter(|event| event["ph"] == phase)
+        .collect()
+}
+
+pub fn names(spans: &[Value]) -> Vec<&str> {
+    spans
+        .iter()
+        .map(|span| span["name"].as_str().unwrap())
+        .collect()
+}
+
+/// In nanoseconds.
+fn times(event: &Value) -> std::ops::Range<u64> {
+    let [start, length] =
+        ["ts", "dur"].map(|key| (event[key].as_f64().unwrap_or(0.0) * 1e3).round() as u64);
+    start..start + length
+}
+
+#[test]
+fn two_queues_get_two_tracks_and_an_arrow() {
+    for program in [&*STATIC, &*SHARED] {
+        let (status, table, trace) = watch("trace", program, &["chain"]);
+        assert_eq!(status, 7);
+        let spans = events(&trace, "X");
+        assert_eq!(names(&spans), [AWKWARD, "barrier-and", "unnamed"]);
+        assert!(spans[0]["tid"] != spans[1]["tid"] && spans[1]["tid"] == spans[2]["tid"]);
+        assert!(
+            times(&spans[0]).end <= times(&spans[1]).end
+                && times(&spans[1]).end <= times(&spans[2]).start
+        );
+        assert_eq!(
+            spans[1]["args"]["waits_for"][0],
+            spans[0]["args"]["completes"]
+        );
+        for (phase, span) in [("s", &spans[0]), ("f", &spans[1])] {
+            let [end] = &events(&trace, phase)[..] else {
+                panic!("{trace}")
+            };
+            assert!(end["tid"] == span["tid"] && times(span).contains(&times(end).start));
+        }
+        assert!(trace.contains(r#""name":"queue 1""#));
+        assert!(
+            table.contains(&format!("1  {AWKWARD}\n"))
+                && table.contains("3 packets, 0 records dropped"),
+            "{table}"
+        );
+    }
+}
+
+#[test]
+fn every_packet_of_the_pipeline_has_one_span_and_none_overlap_on_a_row() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(20 << 20).unwrap();
+    let (status, _, trace) = watch("trace", &PIPELINE, &[file.path().to_str().unwrap()]);
+    let mut spans = events(&trace, "X");
+    let count = |name: &str| names(&spans).iter().filter(|it| **it == name).count();
+    assert_eq!(
+        (
+            status,
+            ["crc32", "combine", "barrier-and"].map(count),
+            spans.len()
+        ),
+        (0, [80, 5, 10], 95)
+    );
+    spans.sort_by_key(|span| (span["tid"].as_u64(), times(span).start));
+    for [a, b] in spans.array_windows().filter(|[a, b]| a["tid"] == b["tid"]) {
+        assert!(times(a).end <= times(b).start, "{a} {b}");
+    }
+}
+
+#[test]
+fn a_crash_leaves_a_trace_that_names_the_kernel() {
+    let (status, err, trace) = watch("trace", &STATIC, &["crash"]);
+    let spans = events(&trace, "X");
+    assert_eq!(
+        (status, names(&spans)),
+        (128 + libc::SIGABRT, vec!["unnamed", "doomed"])
+    );
+    assert!(spans[0]["args"]["unfinished"].is_null() && spans[1]["args"]["unfinished"] == true);
+    assert!(
+        err.contains("unfinished at the end: doomed") && err.contains("SIGABRT"),
+        "{err}"
+    );
+}
+
+#[test]
+fn ending_a_hung_program_still_gives_its_trace() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut command = aqlite(&["trace", "-o", file.path().to_str().unwrap()]);
+    let mut tracer = Waiting::start(command.arg(&*STATIC).arg("deadlock").stderr(Stdio::null()));
+    tracer.line();
+    tracer.signal(libc::SIGINT);
+    let _open = tracer.0.stdin.take();
+    assert_eq!(tracer.0.wait().unwrap().code(), Some(128 + libc::SIGINT));
+    assert!(names(&events(&std::fs::read_to_string(file).unwrap(), "X")).contains(&"stuck"));
+}
+
+#[test]
+fn many_laps_of_the_channel_drop_nothing() {
+    let (status, err, trace) = watch("trace", &STATIC, &["flood", "150000"]);
+    assert_eq!((status, trace.matches(r#""ph":"X""#).count()), (0, 150_000));
+    assert!(
+        err.contains("150000 packets, 0 records dropped") && !trace.contains("unfinished"),
+        "{err}"
+    );
+}
+
+#[test]
+fn a_tracer_that_stops_holds_nothing_up_for_good_and_counts_what_it_missed() {
+    let (file, log) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    let mut command = aqlite(&["trace", "-o", file.path().to_str().unwrap()]);
+    let mut tracer = Waiting::start(
+        command
+            .arg(&*STATIC)
+            .args(["unheard", "40000"])
+            .stderr(log.reopen().unwrap()),
+    );
+    assert_eq!(tracer.line(), "ready");
+    tracer.signal(libc::SIGSTOP);
+    tracer.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    assert_eq!(tracer.line(), "done");
+    tracer.signal(libc::SIGCONT);
+    assert!(tracer.0.wait().unwrap().success());
+
+    let [trace, err] = [file, log].map(|file| std::fs::read_to_string(file).unwrap());
+    let dropped = serde_json::from_str::<Value>(&trace).unwrap()["otherData"]["dropped_records"]
+        .as_u64()
+        .unwrap();
+    let kept = 2 * trace.matches(r#""ph":"X""#).count() - trace.matches("unfinished").count();
+    assert!(
+        dropped > 0 && err.contains(&format!("{dropped} records dropped")),
+        "{err}"
+    );
+    assert_eq!(kept as u64 + dropped, 2 * 40_000);
+}
+
+#[test]
+fn a_scripts_programs_share_one_trace() {
+    let script = format!("{0:?} chain; {0:?} chain; exit 0", *STATIC);
+    let spans = events(&watch("trace", Path::new("sh"), &["-c", &script]).2, "X");
+    assert!(spans.len() == 6 && spans[0]["pid"] != spans[3]["pid"]);
+}
