@@ -39,6 +39,8 @@ pub struct Config {
     pub stream_callbacks: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
+    /// Buffers and pinned ranges on all GPUs together. Default: 1 Mi.
+    pub gpu_buffers: u32,
     /// The most scratch memory, for kernels' private segments, that one GPU queue may grow.
     /// Default: 1 GiB.
     pub gpu_scratch_bytes: u64,
@@ -83,6 +85,7 @@ impl Config {
             stream_signals: 128,
             stream_callbacks: 256,
             group_bytes: 64 << 10,
+            gpu_buffers: 1 << 20,
             gpu_scratch_bytes: 1 << 30,
             workers: 0,
             stack_bytes: 8 << 20,

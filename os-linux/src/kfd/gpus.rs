@@ -6,6 +6,7 @@ use super::diagnosis::Diagnosis;
 use super::discovery::{Diagnoses, Findings, GpuInfo};
 use super::driver::{self, GpuSet, PROCESS, ProcessLock};
 use super::listener::{GpuFault, LISTENING, Listener};
+use super::memory_table::MemoryTable;
 use super::queue::QueueCell;
 use super::shared_signals::SharedSignals;
 use super::uapi::{self, GetClockCounters, RuntimeEnable, SetTrapHandler};
@@ -43,6 +44,7 @@ pub(super) struct Gpus {
     pub queues: &'static [QueueCell],
     /// The cells from here on have never been used.
     pub queues_used: AtomicU32,
+    pub memory: Mutex<MemoryTable>,
     pub signals: SharedSignals,
     pub listener: Listener,
     promisers: AtomicU32,
@@ -144,6 +146,7 @@ impl Gpus {
         let marks =
             plan.array(state.signals.memory().len() / size_of::<Signal>() / Interrupts::LINES + 1);
         let queues = plan.array(state.config.queues as usize);
+        let buffers = plan.array(state.config.gpu_buffers as usize);
         let mapping = plan.map(state.config.memory)?;
 
         // SAFETY: the plots are the mapping's, zero is valid for each, and none is used after it.
@@ -176,6 +179,7 @@ impl Gpus {
                 all,
                 queues,
                 queues_used: AtomicU32::new(0),
+                memory: Mutex::new(MemoryTable::new(buffers.unique(&mapping))),
                 signals: SharedSignals::new(owner, all),
                 listener,
                 promisers: AtomicU32::new(driver::MAX_GPUS as u32 + 1),

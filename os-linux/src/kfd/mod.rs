@@ -36,9 +36,11 @@ mod uapi;
 
 // GPUs as agents of a runtime.
 mod buffer;
+mod copy;
 mod gpu;
 mod gpus;
 mod listener;
+mod memory_table;
 mod queue;
 mod raw;
 mod shared_signals;

@@ -1,51 +1,42 @@
 //! What [`System`](crate::system::System), which keeps its own table of memory, needs of a GPU.
 
-use super::allocation::{self, Allocation};
 use super::buffer::MemoryKind;
 use super::discovery::Reader;
-use super::driver::GpuSet;
 use super::gpu::Gpu;
-use crate::system::Block;
+use super::transfer::Route;
 use aqlite_core::Result;
-use aqlite_core::amdgpu::{PAGE_BYTES, property};
-use core::sync::atomic::AtomicU64;
-
-fn into_block(allocation: Allocation, offset: usize, size: usize) -> Block {
-    let handle = allocation.handle();
-    Block::new(allocation.keep() as usize + offset, size, handle)
-}
+use aqlite_core::amdgpu::property;
 
 impl Gpu {
-    pub(crate) fn allocate_block(
+    pub(crate) fn allocate_raw(
         &self,
         kind: MemoryKind,
         size: usize,
         executable: bool,
-    ) -> Result<Block> {
-        self.allocate_raw(kind, size, executable)
-            .map(|allocation| into_block(allocation, 0, size))
+    ) -> Result<u64> {
+        self.gpus.allocate(self.device, kind, size, executable)
     }
 
     /// # Safety
-    /// The memory stays mapped until the block is released.
-    pub(crate) unsafe fn pin_block(&self, address: usize, size: usize) -> Result<Block> {
+    /// The memory stays mapped until the result is released.
+    pub(crate) unsafe fn pin_raw(&self, address: usize, size: usize) -> Result<u64> {
         // SAFETY: the caller's promise.
-        unsafe { self.pin_raw(address, size) }
-            .map(|pages| into_block(pages, address % PAGE_BYTES, size))
+        unsafe { self.gpus.pin(self.device, address, size) }
     }
 
-    pub(crate) fn map_block(&self, block: &Block) -> Result<()> {
-        allocation::map(block.token, &AtomicU64::new(0), self.info().space.into())
+    pub(crate) fn map_raw(&self, address: u64) -> Result<()> {
+        self.gpus.share(address, self.device)
     }
 
     /// # Safety
-    /// One of the first two calls made `block`, which is mapped on `gpus` and is not used again.
-    pub(crate) unsafe fn release_block(block: &Block, gpus: &mut dyn Iterator<Item = &Gpu>) {
-        let mapped = gpus.fold(GpuSet::default(), |set, gpu| set.with(gpu.info().space));
-        let offset = block.address % PAGE_BYTES;
-        let len = (offset + block.size).next_multiple_of(PAGE_BYTES);
+    /// One of the first two calls gave `address`, whose memory is not used again.
+    pub(crate) unsafe fn release_raw(&self, address: u64) {
         // SAFETY: the caller's promise.
-        drop(unsafe { Allocation::adopt(block.address - offset, len, block.token, mapped) });
+        unsafe { self.gpus.release(address) };
+    }
+
+    pub(crate) fn route_between(&self, to: u64, from: u64) -> Route {
+        self.route(&self.gpus.locate(to), &self.gpus.locate(from))
     }
 
     /// Whether it reaches `peer` over xGMI.

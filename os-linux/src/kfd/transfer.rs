@@ -1,15 +1,11 @@
 //! Copies and fills on a GPU's SDMA engines.
 
-use super::allocation::{Allocation, flags};
 use super::copy_ring::CopyRing;
+use super::discovery::GpuInfo;
 use super::gpu::Gpu;
 use super::uapi;
 use aqlite_core::amdgpu::{SdmaEncoder, SignalUpdate};
 use aqlite_core::{Error, Result, Signal, Signals};
-use core::ptr;
-
-/// Each half of the buffer through which the program's own memory reaches VRAM.
-const STAGE_BYTES: usize = 1 << 20;
 
 /// Which of a GPU's copy rings to use. Each runs its transfers in order, and they overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +28,56 @@ pub enum Step {
     Copy { to: u64, from: u64, bytes: u64 },
     /// Writes `pattern` to consecutive 32-bit words. `to` is aligned to 4.
     Fill { to: u64, pattern: u32, words: u64 },
+}
+
+impl Step {
+    /// The step that repeats `pattern` over `bytes`, if the engine can: it writes whole words.
+    pub(super) fn fill(to: u64, bytes: u64, pattern: &[u8]) -> Option<Self> {
+        let byte = |index: usize| pattern.get(index.checked_rem(pattern.len())?).copied();
+        let word = [byte(0)?, byte(1)?, byte(2)?, byte(3)?];
+        let repeats = (0..pattern.len() + 4).all(|index| byte(index) == Some(word[index % 4]));
+        let fill = Self::Fill {
+            to,
+            pattern: u32::from_le_bytes(word),
+            words: bytes / 4,
+        };
+        (repeats && (to | bytes).is_multiple_of(4)).then_some(fill)
+    }
+}
+
+/// Encodes a whole transfer into `ring`, and rings. `check` may end a wait for room.
+pub(super) fn encode(
+    ring: &mut CopyRing,
+    gpu: &GpuInfo,
+    transfer: &Transfer<'_>,
+    steps: &mut dyn Iterator<Item = Step>,
+    check: &dyn Fn() -> Result<()>,
+) -> Result<()> {
+    let mut outcome: Result<()> = Ok(());
+    let mut emit = |packet: &[u32]| outcome = outcome.and_then(|()| ring.push(packet, check));
+    let mut encoder = SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut emit);
+    // SAFETY: the encoder only loads from the device's part of a signal.
+    let abi = |signal: &Signal| unsafe { &*signal.abi() };
+    let update = SignalUpdate {
+        signal: abi(transfer.completion),
+        timed: transfer.timed,
+    };
+    transfer
+        .after
+        .iter()
+        .for_each(|signal| encoder.wait(abi(signal)));
+    encoder.begin(update);
+    for step in steps {
+        match step {
+            Step::Copy { to, from, bytes } => encoder.copy(to, from, bytes),
+            Step::Fill { to, pattern, words } => encoder.fill(to, pattern, words),
+        }
+    }
+    encoder.end(update);
+    if outcome.is_ok() {
+        ring.submit();
+    }
+    outcome
 }
 
 /// When [`Gpu::transfer`] runs its steps, and how it reports their end.
@@ -81,7 +127,7 @@ impl Gpu {
         self.submit_transfer(transfer, &mut steps.into_iter())
     }
 
-    fn submit_transfer(
+    pub(super) fn submit_transfer(
         &self,
         transfer: &Transfer<'_>,
         steps: &mut dyn Iterator<Item = Step>,
@@ -123,31 +169,7 @@ impl Gpu {
         };
 
         transfer.completion.promise(device.promiser);
-        let mut outcome: Result<()> = Ok(());
-        let mut emit = |packet: &[u32]| outcome = outcome.and_then(|()| ring.push(packet, &check));
-        let mut encoder = SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut emit);
-        // SAFETY: the encoder only loads from the device's part of a signal.
-        let abi = |signal: &Signal| unsafe { &*signal.abi() };
-        let update = SignalUpdate {
-            signal: abi(transfer.completion),
-            timed: transfer.timed,
-        };
-        transfer
-            .after
-            .iter()
-            .for_each(|signal| encoder.wait(abi(signal)));
-        encoder.begin(update);
-        for step in steps {
-            match step {
-                Step::Copy { to, from, bytes } => encoder.copy(to, from, bytes),
-                Step::Fill { to, pattern, words } => encoder.fill(to, pattern, words),
-            }
-        }
-        encoder.end(update);
-        if outcome.is_ok() {
-            ring.submit();
-        }
-        outcome
+        encode(ring, gpu, transfer, steps, &check)
     }
 
     /// Runs one step, and waits for it.
@@ -161,89 +183,5 @@ impl Gpu {
             &mut core::iter::once(step),
         )?;
         done.get().wait_for_completion()
-    }
-
-    /// Copies the program's own memory to `address`, and waits. The copy is staged, so `bytes`
-    /// need not be pinned.
-    ///
-    /// # Safety
-    /// The range at `address` is mapped on this GPU, and nothing else uses it meanwhile.
-    pub unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: an inward copy only reads the host's bytes; the caller promises the rest.
-        unsafe {
-            self.staged(
-                Route::Inward,
-                address,
-                bytes.as_ptr().cast_mut(),
-                bytes.len(),
-            )
-        }
-    }
-
-    /// The reverse of [`Gpu::upload`].
-    ///
-    /// # Safety
-    /// The range at `address` is mapped on this GPU, and nothing writes it meanwhile.
-    pub unsafe fn download(&self, bytes: &mut [u8], address: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.staged(Route::Outward, address, bytes.as_mut_ptr(), bytes.len()) }
-    }
-
-    /// Copies through two halves of a buffer, so that the host fills or empties one while the
-    /// engine works on the other.
-    ///
-    /// # Safety
-    /// `host` is valid for `len` bytes in the direction of `route`, and so is `address`.
-    unsafe fn staged(&self, route: Route, address: u64, host: *mut u8, len: usize) -> Result<()> {
-        let state = self.state.get();
-        let mut staging = self.device.staging.lock(state.platform);
-        let staging = match &mut *staging {
-            Some(staging) => staging,
-            empty => empty.insert(Allocation::new(
-                self.info().space,
-                2 * STAGE_BYTES,
-                flags::HOST | flags::COHERENT,
-            )?),
-        };
-        let done = state.signals.create_internal(0)?;
-        let (done, pieces) = (done.get(), len.div_ceil(STAGE_BYTES));
-        // The piece's offset, its length, and its half of the buffer.
-        let place = |piece: usize| {
-            let offset = piece * STAGE_BYTES;
-            (
-                offset,
-                (len - offset).min(STAGE_BYTES),
-                staging.as_ptr::<u8>().wrapping_add(piece % 2 * STAGE_BYTES),
-            )
-        };
-        for piece in 0..=pieces {
-            let next = (piece < pieces).then(|| place(piece));
-            if let (Some((offset, bytes, half)), Route::Inward) = (next, route) {
-                // SAFETY: the engine has finished with this half; the caller vouches for the rest.
-                unsafe { ptr::copy_nonoverlapping(host.add(offset), half, bytes) };
-            }
-            done.wait_for_completion()?;
-            if let Some((offset, bytes, half)) = next {
-                let (near, far, bytes) =
-                    (half.addr() as u64, address + offset as u64, bytes as u64);
-                let (to, from) = if route == Route::Inward {
-                    (far, near)
-                } else {
-                    (near, far)
-                };
-                done.store(1, aqlite_core::Order::Relaxed);
-                self.submit_transfer(
-                    &Transfer::new(route, done),
-                    &mut core::iter::once(Step::Copy { to, from, bytes }),
-                )?;
-            }
-            if let (Some((offset, bytes, half)), Route::Outward) =
-                (piece.checked_sub(1).map(place), route)
-            {
-                // SAFETY: as above.
-                unsafe { ptr::copy_nonoverlapping(half, host.add(offset), bytes) };
-            }
-        }
-        Ok(())
     }
 }

@@ -55,33 +55,21 @@ pub unsafe trait Device: Sync {
     /// Makes another device's allocation reachable for this one.
     fn map(&self, allocation: &Allocation) -> Result<()>;
 
-    /// Whether it can do the next three. If not, the host copies what it can reach.
+    /// Whether it can do the next two. If not, the host copies what it can reach.
     fn has_engine(&self) -> bool;
 
     /// Starts a transfer that completes `done`, with timestamps in the device's ticks if it is
-    /// `timed`. `owners` are the devices, if any, whose memory it writes and reads.
+    /// `timed`.
     ///
     /// # Safety
     /// The device can reach both sides, and they and `done` stay valid until that completes.
-    unsafe fn transfer(
-        &self,
-        transfer: &Transfer,
-        owners: [Option<&Agent>; 2],
-        done: &Signal,
-        timed: bool,
-    ) -> Result<()>;
+    unsafe fn transfer(&self, transfer: &Transfer, done: &Signal, timed: bool) -> Result<()>;
 
-    /// Copies memory that it may not be able to reach into its own, and waits.
+    /// Copies between its own memory and any other, which it need not be able to reach, and waits.
     ///
     /// # Safety
-    /// The range at `address` is its own memory, which nothing else uses meanwhile.
-    unsafe fn upload(&self, address: usize, bytes: &[u8]) -> Result<()>;
-
-    /// The reverse of [`Device::upload`].
-    ///
-    /// # Safety
-    /// The range at `address` is its own memory, which nothing writes meanwhile.
-    unsafe fn download(&self, bytes: &mut [u8], address: usize) -> Result<()>;
+    /// Both sides are valid, and nothing else writes either or reads the target meanwhile.
+    unsafe fn copy(&self, to: usize, from: usize, len: usize) -> Result<()>;
 
     /// Makes it forget the instructions and constants that it has cached, and waits for that.
     fn invalidate_code_caches(&self) -> Result<()>;

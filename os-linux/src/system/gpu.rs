@@ -5,7 +5,7 @@ use super::{
     Agent, AgentInfo, Allocation, Block, Device, DeviceType, Event, GpuInfo, Link, Lists, Name,
     Pool, PoolInfo, PoolKind, System, Transfer,
 };
-use crate::kfd::{self, FaultKind, Gpu, GpuFault, MemoryKind, Route, Step};
+use crate::kfd::{self, FaultKind, Gpu, GpuFault, MemoryKind, Step};
 use crate::{Queue, QueueOptions, Runtime};
 use aqlite_core::abi::QueueFeatures;
 use aqlite_core::amdgpu::{self, Capabilities};
@@ -173,17 +173,6 @@ impl GpuDevice {
             .map(drop)
             .inspect_err(|_| self.reports_faults.store(false, Relaxed))
     }
-
-    fn route(&self, to: Option<&Agent>, from: Option<&Agent>) -> Route {
-        let mut ends = [to, from].into_iter().filter_map(|agent| agent?.gpu());
-        if ends.any(|end| self.gpu.is_in_hive_with(end)) {
-            Route::Xgmi
-        } else if to.is_some_and(|agent| agent.index() == self.agent) {
-            Route::Inward
-        } else {
-            Route::Outward
-        }
-    }
 }
 
 // SAFETY: a block is a buffer of the driver's until it is released, and the host has it mapped
@@ -202,45 +191,41 @@ unsafe impl Device for GpuDevice {
             (false, PoolKind::Kernarg) => MemoryKind::Kernarg,
             (false, _) => MemoryKind::Host,
         };
-        self.gpu.allocate_block(kind, size, executable)
+        Ok(Block::new(
+            self.gpu.allocate_raw(kind, size, executable)? as usize,
+            size,
+            0,
+        ))
     }
 
     unsafe fn pin(&self, address: usize, size: usize) -> Result<Block> {
         // SAFETY: the caller's promise.
-        unsafe { self.gpu.pin_block(address, size) }
+        Ok(Block::new(
+            unsafe { self.gpu.pin_raw(address, size) }? as usize,
+            size,
+            0,
+        ))
     }
 
     unsafe fn release(&self, allocation: &Allocation) {
-        let has_access = |device: &&GpuDevice| {
-            allocation
-                .agents
-                .checked_shr(device.agent.into())
-                .unwrap_or(1)
-                & 1
-                != 0
-        };
-        let devices = self.lists.gpus.as_slice().iter().filter(has_access);
         // SAFETY: the caller's promise.
-        unsafe { Gpu::release_block(&allocation.block, &mut devices.map(|device| &*device.gpu)) };
+        unsafe { self.gpu.release_raw(allocation.block.address as u64) };
     }
 
     fn map(&self, allocation: &Allocation) -> Result<()> {
-        self.gpu.map_block(&allocation.block)
+        self.gpu.map_raw(allocation.block.address as u64)
     }
 
     fn has_engine(&self) -> bool {
         self.gpu.has_copy_engines()
     }
 
-    unsafe fn transfer(
-        &self,
-        transfer: &Transfer,
-        owners: [Option<&Agent>; 2],
-        done: &Signal,
-        timed: bool,
-    ) -> Result<()> {
+    unsafe fn transfer(&self, transfer: &Transfer, done: &Signal, timed: bool) -> Result<()> {
         self.report_faults()?;
-        let mut when = kfd::Transfer::new(self.route(owners[0], owners[1]), done);
+        let route = self
+            .gpu
+            .route_between(transfer.to.address as u64, transfer.from.address as u64);
+        let mut when = kfd::Transfer::new(route, done);
         when.timed = timed;
         let mut steps = transfer.rows().map(|(to, from, bytes)| {
             let [to, from, bytes] = [to, from, bytes].map(|number| number as u64);
@@ -257,14 +242,9 @@ unsafe impl Device for GpuDevice {
         unsafe { self.gpu.transfer(&when, &mut steps) }
     }
 
-    unsafe fn upload(&self, address: usize, bytes: &[u8]) -> Result<()> {
+    unsafe fn copy(&self, to: usize, from: usize, len: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.gpu.upload(address as u64, bytes) }
-    }
-
-    unsafe fn download(&self, bytes: &mut [u8], address: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.gpu.download(bytes, address as u64) }
+        unsafe { self.gpu.copy(to as u64, from as u64, len) }
     }
 
     fn invalidate_code_caches(&self) -> Result<()> {

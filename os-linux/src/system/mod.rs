@@ -22,7 +22,7 @@ mod info;
 mod list;
 mod memory;
 mod queues;
-mod ranges;
+pub(crate) mod ranges;
 #[cfg(feature = "sampling")]
 mod sampling;
 #[cfg(feature = "cpu-agent")]

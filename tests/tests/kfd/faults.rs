@@ -133,7 +133,7 @@ fn a_memory_fault_ends_all_work_on_its_gpu_and_none_elsewhere() {
         );
         assert_eq!(gpus[1].queue().err(), Some(Error::MemoryFault));
         assert_eq!(
-            gpus[1].allocate(MemoryKind::Vram, 4).unwrap().fill(0),
+            gpus[1].allocate(MemoryKind::Vram, 4).unwrap().fill(&[0]),
             Err(Error::MemoryFault)
         );
 

@@ -28,7 +28,7 @@ fn every_kind_of_memory_holds_what_is_written() {
             let data = pattern((2 << 20) + 4099);
             for kind in KINDS {
                 let mut buffer = gpu.allocate(kind, data.len() + 6).unwrap();
-                buffer.fill(0xEEEE_EEEE).unwrap();
+                buffer.fill(&[0xEE]).unwrap();
                 buffer.write(3, &data).unwrap();
                 let expected = [&[0xEE; 3], &data[..], &[0xEE; 3]].concat();
                 assert!(model.read(0, buffer.address(), buffer.len()).unwrap() == expected);
@@ -38,6 +38,28 @@ fn every_kind_of_memory_holds_what_is_written() {
             }
         });
     }
+}
+
+#[test]
+fn any_pattern_fills_any_length() {
+    Machine::new("gfx942").options("small-bar").run(|model| {
+        let (_runtime, gpu) = start();
+        for (period, len) in [
+            (1, 4096),
+            (2, 6),
+            (3, 12),
+            (4, 20_000),
+            (8, 8),
+            (128, 100_001),
+        ] {
+            let mut buffer = gpu.allocate(MemoryKind::Vram, len).unwrap();
+            let unit: Vec<u8> = (1..=period).collect();
+            buffer.fill(&unit).unwrap();
+            let bytes = model.read(0, buffer.address(), len).unwrap();
+            assert!(bytes.iter().eq(unit.iter().cycle().take(len)), "{period}");
+            assert_eq!(buffer.fill(&[]), Err(Error::InvalidArgument));
+        }
+    });
 }
 
 #[test]

@@ -27,9 +27,9 @@ const PART: usize = 128 << 10;
 enum Worker {
     Host,
     /// This device's engine, which can reach both sides.
-    Engine(&'static Agent, device::Owners),
-    /// The owners' engines, through their staging buffers.
-    Staging(device::Owners),
+    Engine(&'static Agent),
+    /// This device, a row at a time through its staging buffer.
+    Staging(&'static dyn Device),
     /// The driver, which moves these pages instead of doing a transfer.
     #[cfg(feature = "kfd")]
     Prefetch(crate::kfd::SharedRange, crate::kfd::Location),
@@ -103,15 +103,17 @@ impl Copier {
                 unsafe { job.transfer.run(0..usize::MAX) };
                 Ok(())
             }
-            Worker::Engine(agent, owners) => match self.give_to_engine(job, agent, owners) {
+            Worker::Engine(agent) => match self.give_to_engine(job, agent) {
                 Ok(()) => {
                     self.jobs.remove(key);
                     return;
                 }
                 refusal => refusal,
             },
-            // SAFETY: promised to `System::transfer_async`.
-            Worker::Staging(owners) => unsafe { self.stage(&job.transfer, owners) },
+            Worker::Staging(device) => job.transfer.rows().try_for_each(|(to, from, len)| {
+                // SAFETY: promised to `System::transfer_async`.
+                unsafe { device.copy(to, from, len) }
+            }),
             #[cfg(feature = "kfd")]
             Worker::Prefetch(pages, to) => pages.change(&[crate::kfd::SvmChange::Prefetch(to)]),
         };
@@ -220,21 +222,20 @@ impl System {
                 ..*transfer
             })
         };
-        let owners = [places[0].device, places[1].device];
-        let mut engines = owners.into_iter().rev().flatten();
-        let (worker, transfer): (Worker, Result<Transfer>) = match engines
-            .find(|agent| agent.device().is_some_and(Device::has_engine))
-        {
+        let engine = places.iter().rev().find_map(|place| {
+            let device = place.device?.device().filter(|device| device.has_engine());
+            place.device.zip(device)
+        });
+        let reaches = |agent: &Agent, place: &Place| {
+            place.memory.is_some() && self.allow_access(place.side.address, agent).is_ok()
+        };
+        let (worker, transfer): (Worker, Result<Transfer>) = match engine {
             _ if transfer.size() == 0 => (Worker::Host, Ok(*transfer)),
             None => (Worker::Host, seen_by(true)),
-            Some(agent)
-                if places.iter().all(|place| {
-                    self.allow_access(place.side.address, agent).is_ok() && place.memory.is_some()
-                }) =>
-            {
-                (Worker::Engine(agent, owners), seen_by(false))
+            Some((agent, _)) if places.iter().all(|place| reaches(agent, place)) => {
+                (Worker::Engine(agent), seen_by(false))
             }
-            Some(_) => (Worker::Staging(owners), Ok(*transfer)),
+            Some((_, device)) => (Worker::Staging(device), Ok(*transfer)),
         };
         self.queue_job(worker, &transfer?, dependencies, done)
     }
