@@ -224,7 +224,8 @@ impl KernargLayout {
         Ok(())
     }
 
-    fn check(&self, grid: Grid) -> Result<()> {
+    /// Refuses a grid that the kernel was not compiled for.
+    pub fn check(&self, grid: Grid) -> Result<()> {
         let workgroup = grid.workgroup.map(u32::from);
         let items: u64 = workgroup.into_iter().map(u64::from).product();
         if items == 0

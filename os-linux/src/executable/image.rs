@@ -14,6 +14,9 @@ pub struct Image<'s> {
     link_address: u64,
     /// For a device, the bytes as they were uploaded. Otherwise empty.
     host_copy: Array<u8>,
+    /// On a GPU, one. It is dropped after the region, whose note points at it.
+    #[cfg(all(feature = "kfd", feature = "stream"))]
+    pub(super) launchable: Array<super::launchable::Launchable>,
 }
 
 impl Agent {
@@ -66,6 +69,8 @@ impl<'s> Image<'s> {
             region,
             link_address: object.link_address(),
             host_copy,
+            #[cfg(all(feature = "kfd", feature = "stream"))]
+            launchable: Array::new(super::memory_of(system)),
         })
     }
 

@@ -119,17 +119,32 @@ impl Executable<'_> {
     /// The same by [`Symbol::index`](super::Symbol::index).
     pub fn kernel_at(&self, index: usize) -> Result<Kernel<'_>> {
         let (_, _, symbol) = self.symbols.get(index).ok_or(Error::UnknownSymbol)?;
-        let record = symbol.kernel.as_ref().ok_or(Error::UnknownSymbol)?;
-        Ok(Kernel {
-            object: KernelObject(symbol.address),
-            record,
-            layout: record.layout.as_ref().map_err(|&error| error)?,
-            formats: &self.formats,
-        })
+        Kernel::new(symbol, &self.formats)
     }
 }
 
 impl<'e> Kernel<'e> {
+    pub(super) fn new(symbol: &'e super::Record, formats: &'e Formats) -> Result<Self> {
+        let record = symbol.kernel.as_ref().ok_or(Error::UnknownSymbol)?;
+        Ok(Self {
+            object: KernelObject(symbol.address),
+            record,
+            layout: record.layout.as_ref().map_err(|&error| error)?,
+            formats,
+        })
+    }
+
+    /// The private memory that a dispatch of it gets.
+    pub(crate) fn private_bytes(&self) -> u32 {
+        let descriptor = self.descriptor();
+        let stack = if descriptor.uses_dynamic_stack() {
+            Self::DYNAMIC_STACK_SIZE
+        } else {
+            0
+        };
+        descriptor.private_segment_size.max(stack)
+    }
+
     /// The least private memory that [`Kernel::dispatch`] gives a kernel with a dynamic stack.
     pub const DYNAMIC_STACK_SIZE: u32 = 16 << 10;
 
@@ -170,11 +185,6 @@ impl<'e> Kernel<'e> {
             .group_segment_size
             .checked_add(hidden.dynamic_group_size);
         let group = group.ok_or(Error::GroupMemoryTooLarge)?;
-        let stack = if descriptor.uses_dynamic_stack() {
-            Self::DYNAMIC_STACK_SIZE
-        } else {
-            0
-        };
         if !kernarg.is_empty()
             && !kernarg
                 .as_ptr()
@@ -192,7 +202,7 @@ impl<'e> Kernel<'e> {
         Ok(KernelDispatch::new(self.object, grid)
             .arguments(arguments)
             .group_memory(group)
-            .private_memory(descriptor.private_segment_size.max(stack)))
+            .private_memory(self.private_bytes()))
     }
 
     /// Formats what kernels of this one's code object wrote into a printf buffer, and returns the

@@ -22,6 +22,8 @@ mod array;
 mod directory;
 mod image;
 mod kernel;
+#[cfg(all(feature = "kfd", feature = "stream"))]
+mod launchable;
 mod region;
 #[doc(hidden)]
 pub mod registry;
@@ -173,7 +175,10 @@ impl<'s> Executable<'s> {
     fn add(&mut self, image: &mut Option<Image<'s>>, object: &CodeObject<'_>) -> Result<()> {
         self.images.reserve(1)?;
         let (symbols, formats) = (self.symbols.len(), self.formats.len());
-        let listed = self.list(image.as_ref().ok_or(Error::InvalidArgument)?, object);
+        let loaded = image.as_mut().ok_or(Error::InvalidArgument)?;
+        let listed = self.list(loaded, object);
+        #[cfg(all(feature = "kfd", feature = "stream"))]
+        let listed = listed.and_then(|()| self.make_launchable(loaded, object, symbols));
         if listed.is_err() {
             self.symbols.truncate(symbols);
             self.formats.truncate(formats);

@@ -52,6 +52,18 @@ impl CopyRing {
         unsafe { &*self.counts.as_ptr::<AtomicU64>().byte_add(offset) }
     }
 
+    /// Whether this many packets can be pushed without waiting.
+    #[cfg(feature = "stream")]
+    pub fn has_room_for(&self, packets: u64) -> bool {
+        const LONGEST_PACKET: u64 = 32;
+        // Relaxed: `push` looks again.
+        let used = self.written - self.count(READ_OFFSET).load(Relaxed);
+        let wanted = packets
+            .saturating_mul(LONGEST_PACKET)
+            .saturating_add(self.min_submission);
+        used.saturating_add(wanted) < RING_BYTES as u64
+    }
+
     /// Appends a packet. When the ring is full it submits what is there and waits for room,
     /// for as long as `check` passes.
     pub fn push(&mut self, packet: &[u32], check: &dyn Fn() -> Result<()>) -> Result<()> {

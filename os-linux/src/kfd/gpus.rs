@@ -59,6 +59,9 @@ pub(super) struct Device {
     pub info: GpuInfo,
     /// One for each [`Route`](super::Route), made when first used.
     pub rings: [Mutex<Option<CopyRing>>; 3],
+    /// How many streams have a ring of their own.
+    #[cfg(feature = "stream")]
+    pub own_rings: AtomicU32,
     /// Stands for the copy engines.
     pub promiser: Promiser,
     pub staging: Mutex<Option<Allocation>>,
@@ -163,6 +166,8 @@ impl Gpus {
             place.write(Device {
                 info: *info,
                 rings: [const { Mutex::new(None) }; 3],
+                #[cfg(feature = "stream")]
+                own_rings: AtomicU32::new(0),
                 promiser: Promiser::new(number),
                 staging: Mutex::new(None),
                 utility: Mutex::new(None),
@@ -283,6 +288,7 @@ impl Devices for Gpus {
         }
         // SAFETY: nothing uses these any more, and each is read only here. The mapping goes last.
         unsafe {
+            self.release_all();
             self.devices
                 .iter()
                 .for_each(|device| drop(core::ptr::read(device)));

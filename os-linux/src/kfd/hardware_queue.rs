@@ -44,6 +44,9 @@ pub(super) struct HardwareQueue {
     running: bool,
     pub priority: Priority,
     pub cu_mask: [u32; MASK_WORDS],
+    /// The copy ring of the stream over this queue, which stops with it.
+    #[cfg(feature = "stream")]
+    pub own_ring: Option<super::stream::OwnRing>,
 }
 
 /// ROCr's values, so that processes on either runtime rank alike. The driver's go up to 15.
@@ -135,6 +138,8 @@ impl HardwareQueue {
             }),
             gpu,
             running: true,
+            #[cfg(feature = "stream")]
+            own_ring: None,
             priority: Priority::Normal,
             cu_mask: core::array::from_fn(|index| all_units(gpu, index)),
         };
@@ -205,6 +210,8 @@ impl HardwareQueue {
             self.queue.take_if(|queue| queue.destroy());
         }
         self.running = false;
+        #[cfg(feature = "stream")]
+        drop(self.own_ring.take());
     }
 
     /// Gives the firmware the scratch memory that it is waiting for, if it is. Fails with the

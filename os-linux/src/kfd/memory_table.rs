@@ -19,6 +19,7 @@ pub(super) struct Whereabouts {
     /// The GPUs that can reach it.
     pub mapped: GpuSet,
     /// A word that the buffer's user has attached, or 0.
+    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
     pub note: usize,
     handle: u64,
 }
@@ -92,6 +93,22 @@ impl Gpus {
         {
             // SAFETY: `register` kept it, and the table no longer has it.
             drop(unsafe { Allocation::adopt(start, end - start, value.handle, value.mapped) });
+        }
+    }
+
+    /// Frees every buffer.
+    ///
+    /// # Safety
+    /// Nothing uses any of them.
+    pub unsafe fn release_all(&self) {
+        let first = || {
+            let table = self.table();
+            let id = table.ranges.find(table.set, 0, usize::MAX, &|_| true)?;
+            Some(table.ranges.get(id)?.start as u64)
+        };
+        while let Some(address) = first() {
+            // SAFETY: the caller's promise.
+            unsafe { self.release(address) };
         }
     }
 

@@ -44,6 +44,8 @@ mod memory_table;
 mod queue;
 mod raw;
 mod shared_signals;
+#[cfg(feature = "stream")]
+mod stream;
 mod transfer;
 
 pub use buffer::{GpuBuffer, MemoryKind, Pinned};
@@ -53,5 +55,7 @@ pub use driver::{MAX_GPUS, last_refusal};
 pub use gpu::Gpu;
 pub(crate) use gpus::GpuSlot;
 pub use listener::{FaultKind, GpuFault};
+#[cfg(feature = "stream")]
+pub(crate) use stream::stream_agent;
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
 pub use transfer::{Route, Step, Transfer};

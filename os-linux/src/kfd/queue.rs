@@ -42,13 +42,15 @@ enum Place {
 
 /// Rings a queue's register, and first notes which signals the queue is to complete. A GPU that
 /// faults never says which packets it had in hand, and by then their slots may have been reused.
-struct Bell {
+pub(super) struct Bell {
     register: MmioDoorbell,
-    state: &'static State,
-    entry: &'static Entry,
     cell: &'static QueueCell,
-    device: &'static Device,
-    promiser: Promiser,
+    pub state: &'static State,
+    pub entry: &'static Entry,
+    #[cfg(feature = "stream")]
+    pub gpus: &'static Gpus,
+    pub device: &'static Device,
+    pub promiser: Promiser,
     /// The id after the last one rung. Submitters that race may make it repeat or skip.
     next: AtomicU64,
 }
@@ -90,6 +92,21 @@ impl Doorbell for Bell {
 }
 
 impl Bell {
+    /// Works on the queue, unless it has stopped.
+    pub fn with_hardware(
+        &self,
+        visit: &mut dyn FnMut(&mut HardwareQueue) -> Result<()>,
+    ) -> Result<()> {
+        match &mut *self.cell.hardware.lock(self.state.platform) {
+            Place::Taken(hardware) => self
+                .entry
+                .queue
+                .fault()
+                .map_or_else(|| visit(hardware), Err),
+            Place::Empty => Err(Error::InvalidQueue),
+        }
+    }
+
     /// Halts the queue, and then fails the completion signal of each packet that it has not run.
     #[cold]
     fn give_up(&self, cause: Error) {
@@ -134,7 +151,7 @@ impl QueueCell {
 struct GpuAgent;
 
 /// The bell of a queue whose backend is [`GpuAgent`].
-fn bell(state: &'static State, entry: &Entry) -> Result<&'static Bell> {
+pub(super) fn bell(state: &'static State, entry: &Entry) -> Result<&'static Bell> {
     let cell = state
         .gpus
         .get()
@@ -148,10 +165,7 @@ fn with_hardware(
     entry: &Entry,
     visit: &mut dyn FnMut(&mut HardwareQueue) -> Result<()>,
 ) -> Result<()> {
-    match &mut *bell(state, entry)?.cell.hardware.lock(state.platform) {
-        Place::Taken(hardware) => entry.queue.fault().map_or_else(|| visit(hardware), Err),
-        Place::Empty => Err(Error::InvalidQueue),
-    }
+    bell(state, entry)?.with_hardware(visit)
 }
 
 impl Backend for GpuAgent {
@@ -289,6 +303,8 @@ pub(super) fn create(
                 state,
                 entry,
                 cell,
+                #[cfg(feature = "stream")]
+                gpus,
                 device,
                 promiser,
                 next,

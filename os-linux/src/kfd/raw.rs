@@ -35,6 +35,12 @@ impl Gpu {
         unsafe { self.gpus.release(address) };
     }
 
+    /// Keeps a word with the buffer that holds `address`.
+    #[cfg(feature = "stream")]
+    pub(crate) fn attach_note(&self, address: u64, note: usize) {
+        self.gpus.amend(address, &|entry| entry.note = note);
+    }
+
     pub(crate) fn route_between(&self, to: u64, from: u64) -> Route {
         self.route(&self.gpus.locate(to), &self.gpus.locate(from))
     }

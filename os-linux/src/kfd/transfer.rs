@@ -110,7 +110,7 @@ impl<'a> Transfer<'a> {
 impl Gpu {
     /// Whether the GPU has engines for [`Gpu::transfer`].
     pub fn has_copy_engines(&self) -> bool {
-        self.info().node.sdma_engines > 0 && self.info().node.chip.has_usable_sdma()
+        self.info().has_copy_engines()
     }
 
     /// Starts `steps`, which may overlap each other. Once its ring exists this makes no system

@@ -32,6 +32,11 @@ pub(crate) trait Agent: Sync {
         state.config.memory
     }
 
+    /// The same number for the streams of one GPU, and 0 for any other.
+    fn device_id(&self) -> u32 {
+        0
+    }
+
     /// Narrows the rules, and says whether there are barrier-value packets.
     fn configure(&self, _options: &mut Options) {}
 
@@ -53,9 +58,6 @@ pub(crate) trait Agent: Sync {
         // SAFETY: the caller's promise.
         unsafe { ().transfer_on_host(transfer) }
     }
-
-    /// After a queue fault: waits until the copy engines have let go of the stream's transfers.
-    fn stop_transfers(&self) {}
 
     /// As [`Device::host_time`].
     fn host_time(&self, timestamp: u64) -> u64 {
@@ -129,6 +131,15 @@ pub(crate) trait Agent: Sync {
         _block: &mut [u8],
         _print_buffer: u64,
     ) {
+    }
+
+    /// Once a parent with these arguments has ended, launches the children that it has left to
+    /// the host.
+    ///
+    /// # Safety
+    /// The parent was launched with `queue` as its device queue.
+    unsafe fn run_children(&self, _arguments: *const [u8], _queue: &super::Stream) -> Result<()> {
+        Ok(())
     }
 
     /// Turns a print buffer into text. It starts with two words, the bytes used and the capacity.

@@ -40,6 +40,37 @@ impl Stream {
         Streams::open(queue, agent, options).map(Self::new)
     }
 
+    /// The default device queue of agent number `agent`, which `create` makes if it has none, or
+    /// only one that has faulted.
+    pub(crate) fn default_device_queue(
+        state: &State,
+        agent: usize,
+        create: &dyn Fn() -> Result<Self>,
+    ) -> Result<Self> {
+        let shared = || state.streams.shared.lock(state.platform);
+        let share_if_sound = |place: &Option<StreamPin>| {
+            let pin = place
+                .as_ref()
+                .filter(|pin| pin.tenancy().queue.fault().is_none())?;
+            Some(Self::new(StreamPin::new(pin.get())))
+        };
+        if let Some(stream) = shared().device_queues.0.get(agent).and_then(share_if_sound) {
+            return Ok(stream);
+        }
+        let (fresh, mut shared) = (create()?, shared());
+        let place = shared
+            .device_queues
+            .0
+            .get_mut(agent)
+            .ok_or(Error::InvalidArgument)?;
+        if let Some(stream) = share_if_sound(place) {
+            return Ok(stream);
+        }
+        let faulted = place.replace(StreamPin::new(fresh.pin.get()));
+        drop((shared, faulted));
+        Ok(fresh)
+    }
+
     /// The queue that suits a stream with these options.
     pub(crate) fn queue_options(state: &State, options: &Options<'_>) -> QueueOptions {
         let size = state.config.stream_commands.saturating_mul(2);
@@ -147,12 +178,16 @@ impl Runtime {
         )
     }
 
-    /// Creates a stream over a queue of any kind, such as an intercept queue. If its agent is not
-    /// the CPU agent, it must share the host's memory, and the host makes the copies.
+    /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is
+    /// neither the CPU agent nor a GPU must share the host's memory, and the host makes the copies.
     pub fn stream_on(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
         let (state, consumed) = (self.state.get(), queue.entry.innermost());
         if !core::ptr::eq(queue.runtime_state(), state) {
             return Err(Error::InvalidQueue);
+        }
+        #[cfg(feature = "kfd")]
+        if let Some(agent) = crate::kfd::stream_agent(state, consumed) {
+            return Stream::open(queue, agent, options);
         }
         let native = consumed.backend.runs_native_kernels(state, consumed);
         Stream::open(queue, if native { &Native } else { &Unknown }, options)
@@ -161,19 +196,7 @@ impl Runtime {
     /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
     /// replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        let shared = || self.state.streams.shared.lock(self.state.platform);
-        let sound = |pin: &&StreamPin| pin.tenancy().queue.fault().is_none();
-        let share = |pin: &StreamPin| Stream::new(StreamPin::new(pin.get()));
-        if let Some(stream) = shared().device_queue.as_ref().filter(sound).map(share) {
-            return Ok(stream);
-        }
-        let (fresh, mut shared) = (self.stream()?, shared());
-        if let Some(stream) = shared.device_queue.as_ref().filter(sound).map(share) {
-            return Ok(stream);
-        }
-        let faulted = shared.device_queue.replace(StreamPin::new(fresh.pin.get()));
-        drop((shared, faulted));
-        Ok(fresh)
+        Stream::default_device_queue(self.state.get(), 0, &|| self.stream())
     }
 
     /// Another handle to the stream with this id, unless it has been destroyed.
@@ -221,10 +244,9 @@ impl System {
         let (runtime, info) = (self.runtime(), agent.info());
         let mut queue = Stream::queue_options(&runtime.state, options);
         queue.size = queue.size.min(info.max_queue_size);
-        if agent.device().is_some() {
-            return Err(Error::Unsupported);
+        if agent.device().is_none() {
+            queue.queue_type = QueueType::Multi;
         }
-        queue.queue_type = QueueType::Multi;
         runtime.stream_on(self.create_own_queue(agent, &queue)?, options)
     }
 }

@@ -32,7 +32,9 @@ pub struct Launch<'a> {
     pub(crate) group_bytes: u32,
     pub(crate) cooperative: bool,
     prints: bool,
-    device_queue: Option<&'a Stream>,
+    pub(crate) device_queue: Option<&'a Stream>,
+    #[cfg(feature = "kfd")]
+    pub(crate) hidden: Option<&'a crate::executable::HiddenArguments>,
 }
 
 impl<'a> Launch<'a> {
@@ -44,6 +46,8 @@ impl<'a> Launch<'a> {
             cooperative: false,
             prints: false,
             device_queue: None,
+            #[cfg(feature = "kfd")]
+            hidden: None,
         }
     }
 
@@ -66,10 +70,18 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Lets the kernel enqueue children on `queue`, another stream of the CPU agent. Its event
+    /// Lets the kernel enqueue children on `queue`, another stream of the same agent. Its event
     /// completes once that stream has drained, and fails if that stream faults.
     pub const fn device_queue(mut self, queue: &'a Stream) -> Self {
         self.device_queue = Some(queue);
+        self
+    }
+
+    /// Gives a GPU kernel the hidden arguments that the stream does not supply itself, such as a
+    /// global offset or a hostcall buffer.
+    #[cfg(feature = "kfd")]
+    pub const fn hidden(mut self, values: &'a crate::executable::HiddenArguments) -> Self {
+        self.hidden = Some(values);
         self
     }
 
@@ -287,6 +299,14 @@ impl Services {
                 Ok(()) => gate.store(0, Order::Release),
                 Err(cause) => gate.fail(cause),
             }
+            if let Some(stream) = this.device_queue().filter(|_| so_far.is_ok()) {
+                let arguments = ptr::slice_from_raw_parts(
+                    block.wrapping_add(this.arguments.0),
+                    this.arguments.1,
+                );
+                // SAFETY: these are the parent's arguments and device queue.
+                outcome = outcome.and(unsafe { tenancy.agent.run_children(arguments, &stream) });
+            }
             // A child enqueues its own children before it ends. Children may borrow this block, so
             // nothing but their end may end the loop.
             let newest = || queue.core.last().map(|event| event.sequence);
@@ -376,7 +396,7 @@ impl Enqueue<'_> {
             Some(queue) if ptr::eq(queue, slot) || !ptr::eq(queue.state, state) => {
                 return Err(Error::InvalidQueue);
             }
-            Some(queue) if !queue.tenancy().native || !slot.tenancy().native => {
+            Some(queue) if !slot.tenancy().can_parent(queue.tenancy()) => {
                 return Err(Error::Unsupported);
             }
             Some(queue) => Some((queue, state.signals.create_internal(1)?)),

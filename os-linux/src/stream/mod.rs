@@ -42,6 +42,11 @@ mod server;
 mod table;
 
 pub(crate) use table::{Streams, StreamsPlots};
+#[cfg(feature = "kfd")]
+pub(crate) use {
+    agent::{Agent, Needs, Unknown},
+    table::Builtins,
+};
 
 pub use crate::cpu::Counters;
 pub use aqlite_core::stream::{Access, Pitched, Status, Transfer};

@@ -283,8 +283,10 @@ impl Enqueue<'_> {
     /// Replays a recording, after all earlier commands and before all later ones.
     pub fn replay(&self, recording: &Recording) -> Result<Event> {
         let (own, made_for) = (self.slot.tenancy(), recording.stream.slot.tenancy());
-        if own.native != made_for.native || !(own.native || ptr::addr_eq(own.agent, made_for.agent))
-        {
+        let device = own.agent.device_id();
+        let is_same = ptr::addr_eq(own.agent, made_for.agent)
+            || (device != 0 && device == made_for.agent.device_id());
+        if own.native != made_for.native || !(own.native || is_same) {
             return Err(Error::InvalidQueue);
         }
         let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();

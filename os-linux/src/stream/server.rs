@@ -141,8 +141,8 @@ fn stop(state: &'static State) {
     streams
         .slots()
         .for_each(|slot| slot.server.parker.unpark(state.hub));
-    let device_queue = streams.shared.lock(state.platform).device_queue.take();
-    drop(device_queue);
+    let device_queues = core::mem::take(&mut streams.shared.lock(state.platform).device_queues);
+    drop(device_queues);
     for slot in streams.slots() {
         if slot.raw.swap(false, Relaxed) {
             // SAFETY: the flag stands for a forgotten pin.

@@ -49,6 +49,14 @@ pub(super) struct Tenancy {
     _memory: Mapping,
 }
 
+impl Tenancy {
+    /// Whether this stream's kernels can have children on `other`.
+    pub fn can_parent(&self, other: &Self) -> bool {
+        let device = self.agent.device_id();
+        (self.native && other.native) || (device != 0 && device == other.agent.device_id())
+    }
+}
+
 pub(super) struct Slot {
     pub core: core_stream::Stream<'static>,
     pub state: &'static State,
@@ -118,11 +126,23 @@ pub(super) struct Hooks {
     pub stop: fn(&'static State),
 }
 
+/// The CPU agent, and each GPU.
+const AGENTS: usize = if cfg!(feature = "kfd") { 65 } else { 1 };
+
+/// The default device queue of each agent.
+pub(super) struct DeviceQueues(pub [Option<StreamPin>; AGENTS]);
+
+impl Default for DeviceQueues {
+    fn default() -> Self {
+        Self([const { None }; AGENTS])
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Shared {
     builtins: Option<Builtins>,
     pub observer: Option<Observer>,
-    pub device_queue: Option<StreamPin>,
+    pub device_queues: DeviceQueues,
 }
 
 pub(crate) struct Streams {
@@ -405,7 +425,6 @@ impl Device for Slot {
 
     fn stop(&self, _queue: &aqlite_core::Queue<'_>, cause: Error) -> bool {
         self.tenancy().queue.entry.close(self.state, cause);
-        self.tenancy().agent.stop_transfers();
         !self.is_in_queue()
     }
 

@@ -1,8 +1,8 @@
 //! The fast paths stay out of the kernel.
 
 use super::{Kernel, empty, eventually, finish, run, start, start_with, submit};
+use aqlite_os_linux::Config;
 use aqlite_os_linux::kfd::{MemoryKind, Route, Step, Transfer};
-use aqlite_os_linux::{Config, Order};
 use aqlite_tests::driver_model::Machine;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
@@ -109,14 +109,15 @@ fn waits_that_end_within_the_spin_make_no_system_call_on_any_thread() {
         let mut config = Config::new();
         config.spin = Duration::from_secs(60);
         let (runtime, gpu) = start_with(&config);
-        let (queue, done) = (gpu.queue().unwrap(), runtime.signal(1).unwrap());
+        let queue = gpu.queue().unwrap();
+        // A signal whose last wait was long is not spun on, so each wait has a fresh one.
+        let signals: Vec<_> = (0..200).map(|_| runtime.signal(1).unwrap()).collect();
         eventually(|| model.count("WAIT_EVENTS") == 1);
         let before = model.count("ioctls");
         // A spin that has lasted some microseconds offers its core to other threads.
         let calls = system_calls_of(libc::SYS_sched_yield, || {
-            for _ in 0..200 {
-                done.store(1, Order::Relaxed);
-                submit(&queue, empty(), &done).unwrap();
+            for done in &signals {
+                submit(&queue, empty(), done).unwrap();
                 done.wait_for_completion().unwrap();
             }
         });

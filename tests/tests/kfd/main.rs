@@ -11,6 +11,7 @@ mod memory;
 mod queues;
 mod scratch;
 mod selftest;
+mod streams;
 
 use aqlite_os_linux::abi::{Barrier, KernelDispatch, KernelObject, Packet};
 use aqlite_os_linux::kfd::{Gpu, GpuBuffer, MemoryKind};

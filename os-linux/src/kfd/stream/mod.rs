@@ -1,0 +1,310 @@
+//! A GPU queue as the agent of a stream.
+//!
+//! A transfer between buffers that the GPU reaches goes to a copy ring of the stream's own, where
+//! it polls for the stream's earlier work: on a shared ring that would hold other streams up, or
+//! deadlock with them. A GPU has few rings, so past some streams, and for memory that must be
+//! staged, the stream's thread makes the transfer on the shared rings.
+
+mod launch;
+
+use super::buffer::MemoryKind;
+use super::copy_ring::CopyRing;
+use super::gpu::Gpu;
+use super::gpus::Gpus;
+use super::queue::{self, Bell};
+use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
+use super::transfer::{self, Step};
+use super::uapi;
+use crate::queue::Entry;
+use crate::state::{State, StateRef};
+use crate::stream::{self, Agent, Builtins, Launch, Needs, Stream};
+use crate::sys::memory::Memory;
+use aqlite_core::abi::{KernelDispatch, KernelObject};
+use aqlite_core::stream::{Options, Route, Transfer};
+use aqlite_core::{Error, Result, Signal};
+use core::ffi::c_int;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// How many streams of one GPU get a copy ring. The smallest GPUs have six in all.
+const OWN_RINGS: u32 = 3;
+
+/// A stream's copy ring, and its place in the GPU's count of them.
+pub(super) struct OwnRing(CopyRing, &'static AtomicU32);
+
+impl Drop for OwnRing {
+    fn drop(&mut self) {
+        self.1.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The agent for a stream over `entry`, if a GPU consumes that queue.
+pub(crate) fn stream_agent(state: &'static State, entry: &Entry) -> Option<&'static dyn Agent> {
+    let cell = state.gpus.get()?.queues.get(entry.index as usize)?;
+    let bell = cell.is_taken(state).then(|| queue::bell(state, entry))?;
+    Some(bell.ok()?)
+}
+
+impl Gpu {
+    /// Creates a stream with the default options.
+    pub fn stream(&self) -> Result<Stream> {
+        self.stream_with(&stream::Options::new())
+    }
+
+    /// Creates a stream. Its [buffers](stream::Enqueue::buffer) are host memory; for VRAM, give the
+    /// raw commands the address of a [`GpuBuffer`](super::GpuBuffer).
+    pub fn stream_with(&self, options: &stream::Options<'_>) -> Result<Stream> {
+        let mut wanted = Stream::queue_options(&self.state, options);
+        wanted.size = wanted
+            .size
+            .clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
+        let queue = self.queue_with(&wanted)?;
+        let agent = queue::bell(self.state.get(), &queue.entry)?;
+        Stream::open(queue, agent, options)
+    }
+
+    /// The GPU's default [device queue](Launch::device_queue). One that has faulted is replaced.
+    pub fn device_queue(&self) -> Result<Stream> {
+        let position = self
+            .gpus
+            .devices
+            .iter()
+            .position(|device| ptr::eq(device, self.device));
+        Stream::default_device_queue(self.state.get(), 1 + position.unwrap_or(0), &|| {
+            self.stream()
+        })
+    }
+}
+
+// SAFETY: the driver's host memory is zeroed, page-aligned and the caller's alone.
+unsafe impl Memory for Gpus {
+    fn map(&self, len: usize) -> Option<NonNull<u8>> {
+        let address = self
+            .allocate(self.devices.first()?, MemoryKind::Kernarg, len, false)
+            .ok()?;
+        NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
+    }
+
+    unsafe fn unmap(&self, base: NonNull<u8>, _len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.release(base.addr().get() as u64) };
+    }
+}
+
+/// Each row of a copy: its target, its source and its length.
+fn rows(transfer: &Transfer) -> impl Iterator<Item = (u64, u64, u64)> + Clone {
+    let (to, from, [width, rows, slices]) =
+        (transfer.destination(), transfer.source(), transfer.size());
+    let is_dense = to.len == transfer.bytes() && from.len == to.len;
+    let (count, len) = if is_dense {
+        (to.len.min(1), to.len)
+    } else {
+        (rows * slices, width)
+    };
+    (0..count).map(move |row| (to.row(row, rows), from.row(row, rows), len))
+}
+
+/// The one step of a fill that an engine can make.
+fn fill_step(transfer: &Transfer) -> Option<Step> {
+    Step::fill(
+        transfer.destination().address,
+        transfer.bytes(),
+        transfer.pattern()?,
+    )
+}
+
+impl Bell {
+    fn gpu(&self) -> Gpu {
+        Gpu {
+            gpus: self.gpus,
+            device: self.device,
+            state: StateRef::new(self.state),
+        }
+    }
+
+    fn is_buffer(&self, address: u64) -> bool {
+        self.gpus.locate(address).mapped.0 != 0
+    }
+
+    /// Lets the GPU use ordinary memory, and makes one more change to it.
+    fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
+        let memory =
+            ptr::slice_from_raw_parts(ptr::with_exposed_provenance(address as usize), len as usize);
+        let access = SvmChange::Access(self.device.info.driver_id, SvmAccess::Migrating);
+        let range = SharedRange::new(&self.device.info, memory)?;
+        match prefetch {
+            Some(to) => range.change(&[access, SvmChange::Prefetch(to)]),
+            None => range.change(&[access]),
+        }
+    }
+
+    fn open_ring(&self) -> Option<OwnRing> {
+        let count = &self.device.own_rings;
+        count
+            .fetch_update(Relaxed, Relaxed, |taken| {
+                (taken < OWN_RINGS).then_some(taken + 1)
+            })
+            .ok()?;
+        let ring = CopyRing::new(&self.device.info, uapi::KFD_IOC_QUEUE_TYPE_SDMA);
+        // Other processes have the rest. The place stays taken, so this is tried only a few times.
+        Some(OwnRing(ring.ok()?, count))
+    }
+}
+
+impl Agent for Bell {
+    fn memory(&'static self, _state: &'static State) -> &'static dyn Memory {
+        self.gpus
+    }
+
+    fn device_id(&self) -> u32 {
+        self.device.info.driver_id
+    }
+
+    fn configure(&self, options: &mut Options) {
+        let node = &self.device.info.node;
+        (
+            options.rules.max_workgroup_size,
+            options.rules.max_group_bytes,
+        ) = (1024, node.group_memory_bytes);
+        options.barrier_value = node.chip.has_barrier_value();
+    }
+
+    fn route(&self, transfer: &Transfer, _builtins: &Builtins) -> Route {
+        let reaches = |address: u64| {
+            self.gpus
+                .locate(address)
+                .mapped
+                .contains(self.device.info.space)
+        };
+        let suits = match transfer.pattern() {
+            // The two halves of a 64-bit value must appear at once.
+            Some(pattern) => {
+                fill_step(transfer).is_some() && (pattern.len(), transfer.bytes()) != (8, 8)
+            }
+            None => reaches(transfer.source().address),
+        };
+        let has_engines = self.device.info.has_copy_engines();
+        if has_engines && suits && reaches(transfer.destination().address) {
+            Route::CopyEngine
+        } else {
+            Route::Host
+        }
+    }
+
+    fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
+        let copies = rows(transfer).filter(|_| transfer.pattern().is_none());
+        let copies = copies.map(|(to, from, bytes)| Step::Copy { to, from, bytes });
+        // Each row is a packet, and so is each 2 MiB; the rest is for the waits and the signal.
+        let packets = rows(transfer).size_hint().0 as u64 + (transfer.bytes() >> 21) + 16;
+        let (mut when, after) = (
+            transfer::Transfer::new(transfer::Route::Inward, done),
+            [ready],
+        );
+        when.after = &after;
+        self.with_hardware(&mut |hardware| {
+            if hardware.own_ring.is_none() {
+                hardware.own_ring = self.open_ring();
+            }
+            // Nothing may wait for room: the engine is held by packets that are yet to be written.
+            let ring = hardware
+                .own_ring
+                .as_mut()
+                .filter(|ring| ring.0.has_room_for(packets));
+            let ring = &mut ring.ok_or(Error::WouldBlock)?.0;
+            done.promise(self.promiser);
+            let mut steps = copies.clone().chain(fill_step(transfer));
+            transfer::encode(ring, &self.device.info, &when, &mut steps, &|| Ok(()))
+        })
+    }
+
+    unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
+        let (gpu, to) = (self.gpu(), transfer.destination().address);
+        let place = self.gpus.locate(to);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (
+                transfer.pattern(),
+                place.host.filter(|_| place.vram.is_none()),
+            ) {
+                (None, _) => {
+                    rows(transfer).try_for_each(|(to, from, len)| gpu.copy(to, from, len as usize))
+                }
+                (Some(pattern), None) => gpu.fill(to, transfer.bytes() as usize, pattern),
+                (Some(pattern), Some(host)) => {
+                    let fill = Transfer::fill(host as u64, transfer.bytes(), pattern)?;
+                    aqlite_core::stream::Device::transfer_on_host(&(), &fill)
+                }
+            }
+        }
+    }
+
+    fn host_time(&self, timestamp: u64) -> u64 {
+        self.device
+            .host_time(self.state, timestamp..timestamp)
+            .map_or(0, |time| time.end)
+    }
+
+    fn is_on_host(&self, address: u64, _len: u64) -> bool {
+        self.gpus.locate(address).host == Some(address as usize)
+    }
+
+    /// A buffer stays where it was allocated.
+    fn migrate(&self, address: u64, len: u64, to_host: bool) -> Result<()> {
+        let to = if to_host {
+            Location::Host
+        } else {
+            Location::Gpu(self.device.info.driver_id)
+        };
+        if len == 0 || self.is_buffer(address) {
+            Ok(())
+        } else {
+            self.grant(address, len, Some(to))
+        }
+    }
+
+    /// The GPU follows ordinary memory as shared virtual memory. A buffer cannot be replaced.
+    unsafe fn map_external(
+        &self,
+        address: u64,
+        len: u64,
+        file: Option<(c_int, u64)>,
+    ) -> Result<()> {
+        if self.is_buffer(address) {
+            return Err(Error::Unsupported);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { stream::Unknown.map_external(address, len, file) }?;
+        self.grant(address, len, None)
+    }
+
+    fn needs(&self, kernel: KernelObject, launch: &Launch<'_>) -> Result<Needs> {
+        self.launch_needs(kernel, launch)
+    }
+
+    fn write_hidden(
+        &self,
+        packet: &KernelDispatch,
+        launch: &Launch<'_>,
+        block: &mut [u8],
+        print_buffer: u64,
+    ) {
+        self.complete_arguments(packet.kernel_object, launch, block, print_buffer);
+    }
+
+    fn print(
+        &self,
+        kernel: KernelObject,
+        buffer: &[u8],
+        output: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        let decode = |kernel: crate::executable::Kernel<'_>| {
+            kernel.decode_printf(buffer, &mut |_, text| output(text))
+        };
+        self.kernel(kernel).map(decode).transpose().map(drop)
+    }
+
+    unsafe fn run_children(&self, arguments: *const [u8], queue: &Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { launch::schedule(arguments, queue) }
+    }
+}
