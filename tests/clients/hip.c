@@ -1,9 +1,11 @@
-/* An ordinary client of AMD's HIP runtime, whose package has no headers. */
+/* hip CODE_OBJECT: an ordinary client of AMD's HIP runtime, whose package has no headers. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { TO_DEVICE = 1, TO_HOST = 2, BYTES = 3 << 20 };
+#include "saxpy.h"
+
+enum { TO_DEVICE = 1, TO_HOST = 2, BY_ADDRESS = 4, BYTES = 3 << 20 };
 int hipInit(unsigned flags);
 int hipGetDeviceCount(int *count);
 int hipMalloc(void **memory, size_t bytes);
@@ -19,6 +21,24 @@ int hipEventCreate(void **event);
 int hipEventRecord(void *event, void *stream);
 int hipEventElapsedTime(float *milliseconds, void *start, void *end);
 int hipEventDestroy(void *event);
+int hipSetDevice(int device);
+int hipDeviceSynchronize(void);
+int hipDeviceEnablePeerAccess(int peer, unsigned flags);
+int hipMemGetInfo(size_t *free, size_t *total);
+int hipMallocManaged(void **memory, size_t bytes, unsigned flags);
+int hipMemPrefetchAsync(const void *memory, size_t bytes, int device, void *stream);
+int hipHostRegister(void *memory, size_t bytes, unsigned flags);
+int hipHostGetDevicePointer(void **device, void *host, unsigned flags);
+int hipHostUnregister(void *memory);
+int hipStreamCreateWithPriority(void **stream, unsigned flags, int priority);
+int hipStreamWaitEvent(void *stream, void *event, unsigned flags);
+int hipStreamAddCallback(void *stream, void callback(void *, int, void *), void *data, unsigned flags);
+int hipModuleLoad(void **module, const char *path);
+int hipModuleGetFunction(void **function, void *module, const char *name);
+int hipModuleLaunchKernel(void *function, unsigned groups_x, unsigned groups_y, unsigned groups_z,
+                          unsigned items_x, unsigned items_y, unsigned items_z, unsigned shared_bytes,
+                          void *stream, void **arguments, void **extra);
+int hipModuleUnload(void *module);
 
 static void expect_zero(int result, const char *call)
 {
@@ -29,16 +49,13 @@ static void expect_zero(int result, const char *call)
 }
 #define OK(call) expect_zero(call, #call)
 
-int main(void)
+static void copy_and_time(void)
 {
     void *device, *pinned, *stream, *start, *end;
     unsigned char *sent = malloc(BYTES), *received = calloc(1, BYTES);
-    int count;
     float milliseconds;
     for (int i = 0; i < BYTES; i++)
         sent[i] = i % 251;
-    OK(hipInit(0));
-    OK(hipGetDeviceCount(&count));
     OK(hipMalloc(&device, BYTES));
     OK(hipHostMalloc(&pinned, BYTES, 0));
     OK(hipStreamCreate(&stream));
@@ -65,5 +82,72 @@ int main(void)
     OK(hipStreamDestroy(stream));
     OK(hipHostFree(pinned));
     OK(hipFree(device));
+}
+
+static void keep_last(void *stream, int status, void *y)
+{
+    (void)stream;
+    OK(status);
+    ((int *)y)[SAXPY_COUNT] = ((int *)y)[SAXPY_COUNT - 1];
+}
+
+/* A kernel on managed and registered memory, then a callback that another stream orders after it. */
+static void launch(const char *code_object)
+{
+    static int x[SAXPY_COUNT];
+    int *y, factor = 3;
+    void *module, *function, *first, *second, *launched, *device_x;
+    OK(hipMallocManaged((void **)&y, 2 * sizeof x, 1));
+    for (int i = 0; i < SAXPY_COUNT; i++)
+        x[i] = y[i] = i;
+    OK(hipHostRegister(x, sizeof x, 0));
+    OK(hipHostGetDevicePointer(&device_x, x, 0));
+    OK(hipModuleLoad(&module, code_object));
+    OK(hipModuleGetFunction(&function, module, "saxpy"));
+    OK(hipStreamCreateWithPriority(&first, 0, -1));
+    OK(hipStreamCreate(&second));
+    OK(hipEventCreate(&launched));
+
+    void *arguments[] = {&y, &factor, &device_x};
+    OK(hipMemPrefetchAsync(y, sizeof x, 0, first));
+    OK(hipModuleLaunchKernel(function, SAXPY_COUNT / 100, 1, 1, 100, 1, 1, 0, first, arguments, NULL));
+    OK(hipEventRecord(launched, first));
+    OK(hipStreamWaitEvent(second, launched, 0));
+    OK(hipStreamAddCallback(second, keep_last, y, 0));
+    OK(hipDeviceSynchronize());
+    OK(y[SAXPY_COUNT] - 4 * (SAXPY_COUNT - 1));
+
+    OK(hipModuleUnload(module));
+    OK(hipHostUnregister(x));
+    OK(hipFree(y));
+}
+
+static void copy_to_peer(void)
+{
+    void *here, *there;
+    char *sent = memset(malloc(BYTES), 5, BYTES), *received = calloc(1, BYTES);
+    size_t free_bytes, total_bytes;
+    OK(hipMalloc(&here, BYTES));
+    OK(hipMemcpy(here, sent, BYTES, TO_DEVICE));
+    OK(hipSetDevice(1));
+    OK(hipDeviceEnablePeerAccess(0, 0));
+    OK(hipMalloc(&there, BYTES));
+    OK(hipMemGetInfo(&free_bytes, &total_bytes));
+    OK(!(0 < free_bytes && free_bytes <= total_bytes - BYTES));
+    OK(hipMemcpy(there, here, BYTES, BY_ADDRESS));
+    OK(hipMemcpy(received, there, BYTES, TO_HOST));
+    OK(memcmp(received, sent, BYTES));
+}
+
+int main(int argc, char **argv)
+{
+    int count;
+    OK(argc != 2);
+    OK(hipInit(0));
+    OK(hipGetDeviceCount(&count));
+    copy_and_time();
+    launch(argv[1]);
+    if (count > 1)
+        copy_to_peer();
     return printf("correct, with %d devices\n", count), 0;
 }

@@ -17,12 +17,17 @@
 #pragma weak driver_model_reset
 #pragma weak driver_model_sample
 
+/* A call may fail once the model has failed one of its own. Then the program ends in good order. */
 static void expect(long long actual, long long expected, const char *what)
 {
-    if (actual != expected) {
-        fprintf(stderr, "%s is %#llx, not %#llx\n", what, actual, expected);
+    if (actual == expected)
+        return;
+    printf("%s is %#llx, not %#llx\n", what, actual, expected);
+    fflush(stdout);
+    if (!driver_model_count("failed"))
         _exit(1);
-    }
+    hsa_shut_down();
+    exit(0);
 }
 #define EQUAL(actual, expected) expect(actual, expected, #actual)
 #define OK(call) EQUAL(call, HSA_STATUS_SUCCESS)
@@ -70,8 +75,10 @@ static hsa_signal_t new_signal(void)
 
 static void await(hsa_signal_t signal)
 {
-    UNTIL(hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX,
-                                    HSA_WAIT_STATE_BLOCKED) == 0);
+    hsa_signal_value_t value;
+    UNTIL((value = hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, 1, UINT64_MAX,
+                                             HSA_WAIT_STATE_BLOCKED)) < 1 || queue_status);
+    EQUAL(value, 0);
 }
 
 static void load_kernel(const char *path)
@@ -86,7 +93,7 @@ static void load_kernel(const char *path)
                                  &executable));
     OK(hsa_executable_load_agent_code_object(executable, gpus[0], reader, NULL, NULL));
     OK(hsa_executable_freeze(executable, NULL));
-    OK(hsa_executable_get_symbol_by_name(executable, "empty.kd", &gpus[0], &symbol));
+    OK(hsa_executable_get_symbol_by_name(executable, "saxpy.kd", &gpus[0], &symbol));
     dispatch = (hsa_kernel_dispatch_packet_t){
         .header = 0x1502, .setup = 1, .kernarg_address = allocate(host, 4096),
         .workgroup_size_x = 64, .workgroup_size_y = 1, .workgroup_size_z = 1,
@@ -137,6 +144,17 @@ static void queues(void)
     OK(hsa_amd_queue_cu_set_mask(queue, 32, mask));
     dispatch.private_segment_size = 100;
     await(submit(queue, dispatch));
+    OK(hsa_queue_destroy(queue));
+}
+
+static void little_of_everything(void)
+{
+    hsa_queue_t *queue = new_queue(HSA_QUEUE_TYPE_MULTI);
+    char *sent = memset(allocate(host, 4096), 7, 4096), *device = allocate(gpus[0], 4096);
+    copy(device, gpus[0], sent, host, 2048);
+    dispatch.private_segment_size = 16;
+    await(submit(queue, dispatch));
+    copy(sent + 2048, host, device, gpus[0], 2048);
     OK(hsa_queue_destroy(queue));
 }
 
@@ -301,7 +319,7 @@ int main(int argc, char **argv)
     static const struct { const char *name; void (*run)(void); } scenarios[] = {
         SCENARIO(queues),       SCENARIO(cooperative), SCENARIO(large_scratch), SCENARIO(timestamps),
         SCENARIO(copies),       SCENARIO(pinning),     SCENARIO(svm),           SCENARIO(queue_errors),
-        SCENARIO(memory_fault), SCENARIO(reset),       SCENARIO(sampling),
+        SCENARIO(memory_fault), SCENARIO(reset),       SCENARIO(sampling),      SCENARIO(little_of_everything),
     };
     EQUAL(argc, 3);
     OK(hsa_init());
@@ -310,9 +328,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
         if (strcmp(argv[1], scenarios[i].name) == 0) {
             scenarios[i].run();
-            puts("correct");
-            fflush(stdout);
-            _exit(0); /* Some scenarios leave the GPU beyond an orderly end. */
+            OK(hsa_shut_down());
+            return puts("correct"), 0;
         }
     return 2;
 }

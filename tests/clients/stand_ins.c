@@ -69,6 +69,8 @@ static u64 play(u32 gpu, const void *bytes, void *compiler)
         rocr_fill(gpu, words);
     } else if (from_rocr) {
         rocr_copy(gpu, words, packet->dispatch.grid[0]);
+    } else if (packet->dispatch.grid[0] == SAXPY_COUNT) {
+        saxpy(gpu, words[1], words[2], words[0]); /* The one in saxpy.cl. */
     } else if (compiler && strcmp(compiler, "clang") == 0) {
         saxpy(gpu, words[2], words[3], words[1]); /* After a launch environment, in order of use. */
     } else if (compiler && words[0]) { /* GCC's constructors and destructors get a null. */

@@ -17,6 +17,11 @@ fn client(name: &str) -> String {
     format!("{}/{name}", env::var("AQLITE_CLIENTS").unwrap())
 }
 
+/// The code object for the first of these GPUs.
+fn code_for(gpus: &str) -> String {
+    client(&format!("{}.co", gpus.split(',').next().unwrap()))
+}
+
 impl Runtime {
     fn library(self) -> PathBuf {
         match self {
@@ -40,35 +45,54 @@ impl Runtime {
         command.arg(format!("LD_LIBRARY_PATH={search}"));
         command.env("OMP_TARGET_OFFLOAD", "mandatory");
         command.env_remove("ROCR_VISIBLE_DEVICES");
-        let (output, log) = machine.output(command.args(program));
+        let (output, log) = machine.clone().tolerant().output(command.args(program));
         let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
         assert!(
             output.status.success(),
             "{program:?} on {self:?} and {machine:?}: {}\n{out}{err}",
             output.status
         );
+        // ROCr may use an event that it has just destroyed, and asks SVM about a faulting address.
+        let excused = |record: &&Record| {
+            let call = record.fields["call"].as_str();
+            self == Self::Rocr && matches!(call, "SET_EVENT" | "WAIT_EVENTS" | "SVM")
+        };
+        assert!(
+            log.all("violation").is_empty() && log.all("refused").iter().all(excused),
+            "{program:?} on {self:?} and {machine:?}:\n{err}"
+        );
         (out.into(), log)
     }
 
     /// Runs a scenario of `hsa.c` on a machine with these GPUs.
-    fn scenario(self, name: &str, gpus: &str, adjust: impl Fn(Machine) -> Machine) -> Log {
-        let code = client(&format!("{}.co", gpus.split(',').next().unwrap()));
-        let (printed, log) = self.run(&adjust(Machine::new(gpus)), &[&client("hsa"), name, &code]);
+    fn scenario(self, name: &str, gpus: &str, options: &str) -> Log {
+        let code = code_for(gpus);
+        let machine = Machine::new(gpus).options(options);
+        let (printed, log) = self.run(&machine, &[&client("hsa"), name, &code]);
         assert!(printed.ends_with("correct\n"), "{printed}");
         log
     }
 
     fn on_every_chip(self, name: &str) {
         for chip in CHIPS {
-            self.scenario(name, chip, |machine| machine);
+            self.scenario(name, chip, "");
         }
     }
 
     fn openmp(self, compiler: &str, chip: &str) {
-        let machine = Machine::new(chip).env("OPENMP_COMPILER", compiler);
-        let (printed, log) = self.run(&machine, &[&client(&format!("openmp-{compiler}"))]);
-        assert_eq!(printed, "correct\n");
-        assert!(!log.all("dispatch").is_empty());
+        for options in [
+            "",
+            "small-bar",
+            "no-sdma",
+            "no-svm",
+            "no-atomics,version=1.14",
+        ] {
+            let machine = Machine::new(chip).options(options);
+            let machine = machine.env("OPENMP_COMPILER", compiler);
+            let (printed, log) = self.run(&machine, &[&client(&format!("openmp-{compiler}"))]);
+            assert_eq!(printed, "correct\n");
+            assert!(!log.all("dispatch").is_empty());
+        }
     }
 }
 
@@ -110,9 +134,9 @@ on_both! {
         runtime.openmp("gcc", "gfx906");
     }
 
-    fn hip_allocates_copies_and_synchronises(runtime) {
-        for (gpus, count) in [("gfx1100", 1), ("gfx90a,gfx90a", 2)] {
-            let (printed, log) = runtime.run(&Machine::new(gpus), &[&client("hip")]);
+    fn hip_copies_launches_and_synchronises(runtime) {
+        for (gpus, count) in [("gfx1100", 1), ("gfx1201", 1), ("gfx942,gfx942", 2)] {
+            let (printed, log) = runtime.run(&Machine::new(gpus), &[&client("hip"), &code_for(gpus)]);
             assert_eq!(printed, format!("correct, with {count} devices\n"));
             assert!(log.all("copy").len() >= 4);
         }
@@ -133,7 +157,7 @@ on_both! {
     fn copies_pass_through_every_gpu(runtime) {
         runtime.on_every_chip("copies");
         for options in ["", "xgmi", "no-atomics"] {
-            runtime.scenario("copies", "gfx90a,gfx90a,gfx90a", |machine| machine.options(options));
+            runtime.scenario("copies", "gfx90a,gfx90a,gfx90a", options);
         }
     }
 
@@ -147,21 +171,20 @@ on_both! {
     }
 
     fn faults_and_resets_reach_the_handler(runtime) {
-        // ROCr asks the driver about the faulting address, which is refused.
-        runtime.scenario("memory_fault", "gfx1100,gfx1100", Machine::tolerant);
-        runtime.scenario("reset", "gfx1100,gfx1100", |machine| machine);
+        runtime.scenario("memory_fault", "gfx1100,gfx1100", "");
+        runtime.scenario("reset", "gfx1100,gfx1100", "");
     }
 
     fn samples_arrive(runtime) {
         for chip in ["gfx90a", "gfx942"] {
-            runtime.scenario("sampling", chip, |machine| machine.options("pc-sampling"));
+            runtime.scenario("sampling", chip, "pc-sampling");
         }
     }
 }
 
 /// All that a runtime told the driver and the firmware about the scenario's own queue.
 fn queue_settings(runtime: Runtime, chip: &str) -> BTreeMap<String, u64> {
-    let log = runtime.scenario("queues", chip, |machine| machine);
+    let log = runtime.scenario("queues", chip, "");
     let is_ours = |record: &&Record| record.number("ring_bytes") == 2048 * 64;
     let creation = log.all("create_queue").into_iter().find(is_ours).unwrap();
     let mut settings = BTreeMap::new();
@@ -213,5 +236,36 @@ fn both_runtimes_load_a_code_object_alike() {
         assert!(ours.iter().any(|line| line.starts_with(kind)), "{file}");
         let differences: Vec<_> = ours.symmetric_difference(&theirs).take(20).collect();
         assert!(differences.is_empty(), "{file}: {differences:#?}");
+    }
+}
+
+/// The driver keeps a process's address space and event page until it ends, and aqlite what goes
+/// with them. Nothing else may outlast `hsa_shut_down`, whichever call has failed.
+#[test]
+fn aqlite_unwinds_from_every_failing_call() {
+    let program = [&client("hsa"), "little_of_everything", &code_for("gfx1100")];
+    let left_after = |nth: u32| {
+        let machine = Machine::new("gfx1100").env("DRIVER_MODEL_FAIL", &nth.to_string());
+        let (_, log) = Runtime::Aqlite.run(&machine, &program);
+        let kinds = ["descriptors", "buffers", "queues", "events", "device_bytes"];
+        let left = log
+            .all("exit")
+            .first()
+            .map(|exit| kinds.map(|kind| exit.number(kind)));
+        (left.unwrap_or_default(), format!("{:?}", log.all("failed")))
+    };
+    let (usual, no_failure) = left_after(0);
+    assert_eq!(usual[2..4], [0, 0]);
+    for nth in 1.. {
+        let (left, failure) = left_after(nth);
+        let is_clean = left.iter().zip(&usual).all(|(left, usual)| left <= usual);
+        assert!(
+            is_clean,
+            "{left:?}, not {usual:?}, after call {nth}: {failure}"
+        );
+        if failure == no_failure {
+            assert!(nth > 50);
+            break;
+        }
     }
 }
