@@ -26,7 +26,7 @@ pub struct Outcome {
     pub ended_at: u64,
     /// Records that were lost.
     pub dropped: u64,
-    /// Whether some runtime could not sample its CPU agent.
+    /// Whether some agent could not be sampled.
     pub unsampled: bool,
 }
 

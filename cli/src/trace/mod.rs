@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 1 << 18;
 /// How many bytes of a record with this first byte are worth keeping.
 fn spooled_bytes(kind: u8) -> usize {
     if kind == Kind::End as u8 {
-        24
+        32
     } else {
         size_of::<Record>()
     }

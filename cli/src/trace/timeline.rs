@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 use std::rc::Rc;
 
+/// A packet on a GPU has no row until its times are known.
+const NO_ROW: u32 = 0;
+
 /// Where and when a packet is drawn.
 #[derive(Clone, Copy)]
 pub struct Extent {
@@ -89,7 +92,10 @@ impl<W: Write> Timeline<W> {
                 }
             }
             Some(Kind::End) => {
-                if let Some(span) = self.open.remove(&key) {
+                if let Some(mut span) = self.open.remove(&key) {
+                    if span.extent.row == NO_ROW {
+                        span.extent.start = record.words[2];
+                    }
                     let ending =
                         Error::from_code(record.detail).map_or(Ending::Completed, Ending::Failed);
                     self.end(record.runtime, span, second, ending)?;
@@ -114,13 +120,31 @@ impl<W: Write> Timeline<W> {
             _ => "malformed packet".into(),
         };
         let process = self.processes.get(&record.runtime).copied().unwrap_or(0);
-        let rows = self
-            .tracks
-            .entry((record.runtime, record.queue))
-            .or_default();
+        let extent = Extent {
+            process,
+            row: NO_ROW,
+            start,
+            end: start,
+        };
+        let mut span = Span {
+            extent,
+            name,
+            queue: record.queue,
+            id,
+            packet,
+            waits: [0; 5],
+        };
+        if record.detail == 0 {
+            self.take_row(record.runtime, &mut span)?;
+        }
+        Ok(span)
+    }
+
+    fn take_row(&mut self, runtime: u16, span: &mut Span) -> io::Result<()> {
+        let rows = self.tracks.entry((runtime, span.queue)).or_default();
         let place = rows
             .iter()
-            .position(|row| row.free_from <= start)
+            .position(|row| row.free_from <= span.extent.start)
             .unwrap_or(rows.len());
         if place == rows.len() {
             self.row_count += 1;
@@ -129,26 +153,16 @@ impl<W: Write> Timeline<W> {
                 free_from: 0,
             });
             self.json
-                .row(process, self.row_count, record.queue, place)?;
+                .row(span.extent.process, self.row_count, span.queue, place)?;
         }
-        rows[place].free_from = u64::MAX;
-        let extent = Extent {
-            process,
-            row: rows[place].number,
-            start,
-            end: start,
-        };
-        Ok(Span {
-            extent,
-            name,
-            queue: record.queue,
-            id,
-            packet,
-            waits: [0; 5],
-        })
+        (span.extent.row, rows[place].free_from) = (rows[place].number, u64::MAX);
+        Ok(())
     }
 
     fn end(&mut self, runtime: u16, mut span: Span, time: u64, ending: Ending) -> io::Result<()> {
+        if span.extent.row == NO_ROW {
+            self.take_row(runtime, &mut span)?;
+        }
         span.extent.end = time.max(span.extent.start + 1);
         let rows = self.tracks.entry((runtime, span.queue)).or_default();
         if let Some(row) = rows.iter_mut().find(|row| row.number == span.extent.row) {

@@ -1,6 +1,7 @@
 //! The `aqlite` command, run as a user runs it.
 
 mod dump;
+mod gpu;
 mod launch;
 mod profile;
 mod trace;

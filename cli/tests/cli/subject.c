@@ -63,6 +63,48 @@ static hsa_signal_t barrier(hsa_queue_t *queue, hsa_signal_t dependency, hsa_sig
     return done;
 }
 
+static hsa_status_t find_gpu(hsa_agent_t candidate, void *gpu)
+{
+    hsa_device_type_t type;
+    check(hsa_agent_get_info(candidate, HSA_AGENT_INFO_DEVICE, &type));
+    *(hsa_agent_t *)gpu = candidate;
+    return type == HSA_DEVICE_TYPE_GPU ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
+}
+
+static uint64_t load_kernel(const char *path, const char *name)
+{
+    hsa_code_object_reader_t reader;
+    hsa_executable_t executable;
+    hsa_executable_symbol_t symbol;
+    uint64_t object;
+    check(hsa_code_object_reader_create_from_file(fileno(fopen(path, "r")), &reader));
+    check(hsa_executable_create_alt(HSA_PROFILE_BASE, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, NULL, &executable));
+    check(hsa_executable_load_agent_code_object(executable, agent, reader, NULL, NULL));
+    check(hsa_executable_freeze(executable, NULL));
+    check(hsa_executable_get_symbol_by_name(executable, name, &agent, &symbol));
+    check(hsa_executable_symbol_get_info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, &object));
+    return object;
+}
+
+/* Three kernels and a barrier. The last kernel is timed by the program itself. */
+static int use_gpu(const char *path, const char *name)
+{
+    hsa_amd_profiling_dispatch_time_t time;
+    check(hsa_iterate_agents(find_gpu, &agent));
+    uint64_t object = load_kernel(path, name);
+    hsa_queue_t *first = new_queue(), *second = new_queue();
+    hsa_signal_t link = new_signal(), done = new_signal();
+    check(hsa_amd_profiling_set_profiler_enabled(second, true));
+    barrier(second, link, none);
+    launch(second, object, done);
+    launch(first, object, none);
+    launch(first, object, link);
+    wait_for(done);
+    check(hsa_amd_profiling_get_dispatch_time(agent, done, &time));
+    printf("%ld %lu", hsa_signal_load_relaxed(link), time.end - time.start);
+    return hsa_shut_down();
+}
+
 static void report(const char *line) { puts(line), fflush(stdout); }
 
 int main(int argc, char **argv)
@@ -77,6 +119,8 @@ int main(int argc, char **argv)
         return getchar();
     }
     check(hsa_init());
+    if (!strcmp(scenario, "gpu"))
+        return use_gpu(argv[2], argv[3]);
     check(aqlite_cpu_agent(&agent));
     hsa_queue_t *first = new_queue(), *second = new_queue();
     uint64_t empty = kernel(NULL, unnamed, NULL);

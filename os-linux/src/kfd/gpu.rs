@@ -117,7 +117,10 @@ impl Gpu {
     /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed). A barrier that waits for failed work stays
     /// blocked, whatever the options say.
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
-        queue::create(self.gpus, self.device, options).map(Queue::new)
+        let queue = queue::create(self.gpus, self.device, options).map(Queue::new);
+        #[cfg(feature = "probe")]
+        let queue = self.watched(queue?);
+        queue
     }
 
     /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].

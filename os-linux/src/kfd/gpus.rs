@@ -28,6 +28,8 @@ use zerocopy::IntoBytes;
 /// Where a GPU's page of built-in code has each piece. The trap handler is at its start.
 pub(super) const BARRIER_INIT_OFFSET: u64 = 2048;
 pub(super) const INVALIDATION_OFFSET: u64 = 3584;
+/// The trap handler's data: the addresses of the sample buffers.
+pub(super) const TRAP_DATA_OFFSET: u64 = 4032;
 
 /// A runtime's GPUs, which it looks for when it is first asked.
 pub(crate) struct GpuSlot {
@@ -338,6 +340,7 @@ impl Device {
             }
             let request = SetTrapHandler {
                 tba_addr: page.address(),
+                tma_addr: page.address() + TRAP_DATA_OFFSET,
                 gpu_id: space.gpu_id(),
                 ..Default::default()
             };

@@ -41,8 +41,12 @@ mod gpu;
 mod gpus;
 mod listener;
 mod memory_table;
+#[cfg(feature = "probe")]
+mod probe;
 mod queue;
 mod raw;
+#[cfg(feature = "sampling")]
+mod sampling;
 mod shared_signals;
 #[cfg(feature = "stream")]
 mod stream;
@@ -57,5 +61,7 @@ pub(crate) use gpus::GpuSlot;
 pub use listener::{FaultKind, GpuFault};
 #[cfg(feature = "stream")]
 pub(crate) use stream::stream_agent;
+#[cfg(feature = "sampling")]
+pub(crate) use sampling::GpuSource;
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
 pub use transfer::{Route, Step, Transfer};

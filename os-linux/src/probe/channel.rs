@@ -28,7 +28,7 @@ pub struct Channel {
     pub runtimes: AtomicU32,
     /// How many runtimes could not join, being of another version.
     pub strangers: AtomicU32,
-    /// How many runtimes could not sample their CPU agent.
+    /// How often an agent could not be sampled.
     pub unsampled: AtomicU32,
     interval: AtomicU32,
     /// Records for which there was no room.

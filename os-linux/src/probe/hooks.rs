@@ -42,15 +42,19 @@ impl State {
 
     #[inline(never)]
     fn begin_now(&self, recorder: &Recorder, queue: &Queue<'_>, id: u64, packet: Packet) {
-        // An intercept queue's retry barrier is not one of the program's packets.
-        let is_retry = packet.header().packet_type() == Some(PacketType::BarrierAnd)
+        if !self.is_retry_barrier(&packet) {
+            recorder.begin(queue.id(), id, &packet, clock::now(), false);
+        }
+    }
+
+    /// Whether the packet is an intercept queue's own, and so not one of the program's.
+    #[inline]
+    pub(crate) fn is_retry_barrier(&self, packet: &Packet) -> bool {
+        packet.header().packet_type() == Some(PacketType::BarrierAnd)
             && self
                 .signals
                 .find(packet.completion_signal())
-                .is_some_and(|it| !SignalSlab::is_shareable(it));
-        if !is_retry {
-            recorder.begin(queue.id(), id, &packet, clock::now());
-        }
+                .is_some_and(|it| !SignalSlab::is_shareable(it))
     }
 
     #[inline]

@@ -12,10 +12,12 @@ pub enum Kind {
     Started = 16,
     /// A queue has reached a packet. Words: its id, the time, its completion signal and its first
     /// 8 bytes; and for a dispatch, its [`kernel_key`] and its bytes 8 to 23, the grid among them.
+    /// If `detail` is 1 the packet has only been submitted, and its `End` says when it began.
     Begin,
     /// Follows a barrier's `Begin`. Words: its id, and the five signals that it may wait for.
     Waits,
-    /// A packet is about to complete. Words: its id, and the time. `detail` is its error's code.
+    /// A packet is about to complete. Words: its id, the time, and perhaps when it began.
+    /// `detail` is its error's code.
     End,
     /// Text: a kernel's name. Words: its key, and the address of its code if that is known.
     Name,

@@ -6,6 +6,7 @@ use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::abi::{KernelDispatch, Packet, PacketKind, Sample};
 use aqlite_core::{Error, NoDoorbell, Producer, Reservation};
+use core::ops::Range;
 use core::ptr;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 use zerocopy::{IntoBytes, transmute};
@@ -66,7 +67,7 @@ impl Recorder {
             // SAFETY: the claim makes this the owner for good, and the ticker stops at shut-down.
             let start = |()| unsafe { ticker.start(state, u64::from(interval), self) };
             if Ticker::offer(state).is_none() || ticker.claim(state).and_then(start).is_err() {
-                self.channel.unsampled.fetch_add(1, Relaxed);
+                self.count_unsampled();
             }
         }
     }
@@ -77,8 +78,9 @@ impl Recorder {
         unmap_channel(self.channel);
     }
 
-    /// Says that `queue` has reached packet `id` at `time`.
-    pub fn begin(&self, queue: u64, id: u64, packet: &Packet, time: u64) {
+    /// Says that `queue` has reached packet `id` at `time`, or with `queued` that it was given it.
+    #[inline]
+    pub fn begin(&self, queue: u64, id: u64, packet: &Packet, time: u64, queued: bool) {
         let words: [u64; 8] = transmute!(*packet);
         let (mut key, mut waits) = (0, [0; 5]);
         match packet.kind() {
@@ -91,7 +93,7 @@ impl Recorder {
         }
         self.send(
             Kind::Begin,
-            0,
+            u8::from(queued),
             queue,
             [id, time, words[7], words[0], key, words[1], words[2]],
         );
@@ -101,20 +103,36 @@ impl Recorder {
         }
     }
 
-    /// Says that packet `id` ended at `time`. It comes before the completion signal does, after
-    /// which the program may exit.
-    pub fn end(&self, queue: u64, id: u64, failure: Option<Error>, time: u64) {
+    /// Says that packet `id` ran at these times. The start matters only if it was `queued`.
+    #[inline]
+    pub fn end_timed(&self, queue: u64, id: u64, failure: Option<Error>, times: Range<u64>) {
         self.send(
             Kind::End,
             failure.map_or(0, Error::code),
             queue,
-            [id, time, 0, 0, 0, 0, 0],
+            [id, times.end, times.start, 0, 0, 0, 0],
         );
     }
 
+    /// Comes before the completion signal does, after which the program may exit.
     #[inline(never)]
     pub fn end_now(&self, queue: u64, id: u64, failure: Option<Error>) {
-        self.end(queue, id, failure, clock::now());
+        self.end_timed(queue, id, failure, 0..clock::now());
+    }
+
+    #[cfg(feature = "kfd")]
+    pub fn send_samples(&self, samples: &mut crate::sampling::Samples<'_>) {
+        self.channel.dropped.fetch_add(samples.lost(), Relaxed);
+        samples.for_each(|sample| self.send(Kind::Sample, 0, 0, [sample.pc, 0, 0, 0, 0, 0, 0]));
+    }
+
+    #[cfg(feature = "kfd")]
+    pub fn count_dropped(&self) {
+        self.channel.dropped.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_unsampled(&self) {
+        self.channel.unsampled.fetch_add(1, Relaxed);
     }
 
     /// Names a kernel whose code is at `address`.

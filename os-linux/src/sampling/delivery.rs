@@ -38,6 +38,8 @@ impl Iterator for Samples<'_> {
         let sample = self.reader.pop()?;
         match &self.session.source {
             Source::Cpu(_) => Some(sample),
+            #[cfg(feature = "kfd")]
+            Source::Gpu(gpu) => Some(gpu.on_host_clock(sample)),
         }
     }
 

@@ -64,6 +64,8 @@ fn end_all(state: &'static State) {
 /// Where a session's samples come from.
 pub(crate) enum Source {
     Cpu(CpuClaim),
+    #[cfg(feature = "kfd")]
+    Gpu(crate::kfd::GpuSource),
 }
 
 /// The ownership of the CPU agent's ticker.
@@ -141,6 +143,11 @@ impl Session {
         let sessions = &state.cpu.sessions;
         *sessions.end_all.lock(state.platform) = Some(end_all);
         state.check_running()?;
+        let own_slots = if matches!(source, Source::Cpu(_)) {
+            2 * options.capacity as usize
+        } else {
+            0
+        };
         let mut plan = Plan::default();
         let (this, closure) = (
             plan.array::<Self>(1),
@@ -148,13 +155,21 @@ impl Session {
         );
         let (block, slots) = (
             plan.array::<SampleBlock>(1),
-            plan.array::<SampleSlot>(2 * options.capacity as usize),
+            plan.array::<SampleSlot>(own_slots),
         );
         let mapping = plan.map(state.config.memory)?;
         let due = state.signals.create_internal(1)?;
-        // SAFETY: the plots are the mapping's, which the session keeps, and zero is valid for both.
-        let buffer =
-            unsafe { SampleBuffer::new(&*block.pointer(&mapping).cast(), slots.shared(&mapping)) };
+        // SAFETY: the session keeps the mapping and the source, and zero is valid for both plots.
+        let buffer = unsafe {
+            match &source {
+                Source::Cpu(_) => {
+                    SampleBuffer::new(&*block.pointer(&mapping).cast(), slots.shared(&mapping))
+                }
+                #[cfg(feature = "kfd")]
+                Source::Gpu(gpu) => gpu.buffer(),
+            }
+        };
+        buffer.offer_to_device(due.get().handle());
         let (this, closure) = (
             this.pointer(&mapping).cast::<Self>(),
             closure.pointer(&mapping).cast::<u8>(),
@@ -234,6 +249,8 @@ impl Session {
                 ticker.start(self.state, self.options.interval, &*ptr::from_ref(self))?
             },
             Source::Cpu(CpuClaim(ticker)) => ticker.stop(),
+            #[cfg(feature = "kfd")]
+            Source::Gpu(gpu) => gpu.set_running(on)?,
         }
         self.running.store(on, Relaxed);
         self.wake();
@@ -384,6 +401,8 @@ impl Sampler {
     pub fn overruns(&self) -> u64 {
         match &self.session.source {
             Source::Cpu(CpuClaim(ticker)) => ticker.overruns.load(Relaxed),
+            #[cfg(feature = "kfd")]
+            Source::Gpu(_) => 0,
         }
     }
 

@@ -13,7 +13,16 @@ impl System {
         let cpu = agent
             .is_cpu_agent()
             .then(|| self.runtime().sampling_configurations());
-        cpu.into_iter().flatten()
+        let offers = cpu.into_iter().flatten();
+        #[cfg(feature = "kfd")]
+        let offers = offers.chain(
+            agent
+                .gpu()
+                .map(crate::kfd::Gpu::sampling_configurations)
+                .into_iter()
+                .flatten(),
+        );
+        offers
     }
 
     /// As [`Runtime::sampler`](crate::Runtime::sampler), for `agent`.
@@ -23,6 +32,10 @@ impl System {
         options: &SamplingOptions,
         callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
     ) -> Result<Sampler> {
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = agent.gpu() {
+            return gpu.sampler(options, callback);
+        }
         match agent.is_cpu_agent() {
             true => self.runtime().sampler(options, callback),
             false => Err(Error::InvalidArgument),

@@ -9,6 +9,7 @@ mod failures;
 mod faults;
 mod memory;
 mod queues;
+mod sampling;
 mod scratch;
 mod selftest;
 mod streams;

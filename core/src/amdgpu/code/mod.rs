@@ -62,6 +62,15 @@ impl Chip {
         image!("trap_handler", self)
     }
 
+    /// Whether the trap handler records PC samples. Its data is then two addresses, each 0 or that
+    /// of a page-aligned `SampleBlock`: for host traps, and for stochastic samples.
+    pub fn records_samples(self) -> bool {
+        matches!(
+            self.family(),
+            Family::Gfx90a | Family::Gfx94 | Family::Gfx12
+        )
+    }
+
     /// The self-test's kernel. It takes [`VectorAddArguments`].
     pub fn vector_add(self) -> BuiltinKernel {
         BuiltinKernel {

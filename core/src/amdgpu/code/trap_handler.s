@@ -3,13 +3,19 @@
 //
 //   ttmp0, ttmp1    the PC in bits 0-47, and above it the trap id
 //   ttmp12          the wave's status register
-//   ttmp14, ttmp15  the data address given with SET_TRAP_HANDLER
+//   ttmp14, ttmp15  the data address given with SET_TRAP_HANDLER, where the addresses of the
+//                   sample blocks are: host traps', then stochastic samples'
 //
-// ttmp2 to ttmp5 are free. A debug trap or a host trap resumes the wave. Anything else is fatal:
+// ttmp2 to ttmp5 are free. A debug trap or a PC sample resumes the wave. Anything else is fatal:
 // the handler sends the driver the causes and the queue's doorbell id, and halts the wave.
 
 .set GENERATION, .amdgcn.gfx_generation_number
 .set MINOR, .amdgcn.gfx_generation_minor
+.set STEPPING, .amdgcn.gfx_generation_stepping
+
+// The chips that AMD's driver can sample: gfx90a by host trap, and the others by both methods.
+.set HAS_SNAPSHOTS, GENERATION == 12 || (GENERATION == 9 && MINOR >= 4)
+.set RECORDS_SAMPLES, HAS_SNAPSHOTS || (GENERATION == 9 && STEPPING == 10)
 
 // The interrupt's payload: the doorbell id, then one bit for each of the driver's wave exceptions.
 .set DOORBELL_MASK,       0x3ff
@@ -31,12 +37,18 @@
     .set BAD_ADDRESS_BIT, 8                 // of the exception flags, like the next two
     .set ILLEGAL_BIT,     11
     .set XNACK_ERROR_BIT, 28
+    .set FLAGS,           3                 // the number of TRAPSTS, which has the next two
+    .set HOST_TRAP_FLAG,  22
+    .set SNAPSHOT_FLAG,   26
 .else
     .set TRAP_ID_FIELD,   28 | 4 << 16
     .set HALT_BIT,        14
     .set BAD_ADDRESS_BIT, 4
     .set ILLEGAL_BIT,     6
     .set XNACK_ERROR_BIT, 12
+    .set FLAGS,           17                // EXCP_FLAG_PRIV
+    .set HOST_TRAP_FLAG,  7
+    .set SNAPSHOT_FLAG,   10
 .endif
 
 // Adds `cause` to the causes in ttmp3 if SCC is set.
@@ -53,9 +65,62 @@
   .endif
 .endm
 
+// Leaves the id of the queue's doorbell in ttmp2. Before gfx11 it overwrites half of EXEC.
+.macro get_doorbell
+  .if GENERATION < 11
+    // The answer arrives in EXEC, and clears the top bit.
+    s_mov_b32 exec_lo, 0x80000000
+    s_sendmsg sendmsg(MSG_GET_DOORBELL)
+await_doorbell\@:
+    s_nop 7
+    s_bitcmp1_b32 exec_lo, 31
+    s_cbranch_scc1 await_doorbell\@
+    s_mov_b32 ttmp2, exec_lo
+  .else
+    s_sendmsg_rtn_b32 ttmp2, sendmsg(MSG_RTN_GET_DOORBELL)
+    await_message
+  .endif
+    s_and_b32 ttmp2, ttmp2, DOORBELL_MASK
+.endm
+
+// Loads past the scalar cache, which the host's writes do not reach.
+.macro load instruction, to, base, offset
+  .if GENERATION < 12
+    \instruction \to, \base, \offset glc
+  .else
+    \instruction \to, \base, \offset scope:SCOPE_SYS
+  .endif
+    await_message
+.endm
+
+// Sets SCC if the trap is a stochastic sample.
+.macro test_snapshot_flag
+    s_getreg_b32 ttmp2, hwreg(FLAGS, SNAPSHOT_FLAG, 1)
+    s_cmp_lg_u32 ttmp2, 0
+.endm
+
 .section .text.trap_handler, "ax"
 .p2align 8
 trap_handler:
+.if HAS_SNAPSHOTS
+    test_snapshot_flag
+    s_cbranch_scc0 no_snapshot
+    load s_load_dwordx2, ttmp[14:15], ttmp[14:15], 8
+    s_branch record_sample
+no_snapshot:
+.endif
+.if RECORDS_SAMPLES
+  .if GENERATION < 12
+    s_bitcmp1_b32 ttmp1, HOST_TRAP_BIT
+  .else
+    s_getreg_b32 ttmp2, hwreg(FLAGS, HOST_TRAP_FLAG, 1)
+    s_cmp_lg_u32 ttmp2, 0
+  .endif
+    s_cbranch_scc0 no_sample
+    load s_load_dwordx2, ttmp[14:15], ttmp[14:15], 0
+    s_branch record_sample
+no_sample:
+.endif
     s_mov_b32 ttmp3, 0
 
     // A host trap interrupts an instruction, and carries an id that means nothing here.
@@ -100,20 +165,7 @@ exceptions:
     s_cbranch_scc1 resume
 
     // The wave will never run again, so EXEC and M0 need not be kept.
-.if GENERATION < 11
-    // The answer arrives in EXEC, and clears the top bit.
-    s_mov_b32 exec_lo, 0x80000000
-    s_sendmsg sendmsg(MSG_GET_DOORBELL)
-await_doorbell:
-    s_nop 7
-    s_bitcmp1_b32 exec_lo, 31
-    s_cbranch_scc1 await_doorbell
-    s_mov_b32 ttmp2, exec_lo
-.else
-    s_sendmsg_rtn_b32 ttmp2, sendmsg(MSG_RTN_GET_DOORBELL)
-    await_message
-.endif
-    s_and_b32 ttmp2, ttmp2, DOORBELL_MASK
+    get_doorbell
     s_or_b32 m0, ttmp2, ttmp3
     s_nop 0                                 // a message may not directly follow a write to M0
     s_sendmsg sendmsg(MSG_INTERRUPT)
@@ -163,3 +215,7 @@ resume:
 halted:
     s_sleep 127
     s_branch halted
+
+.if RECORDS_SAMPLES
+    .include "record_sample.s"
+.endif
