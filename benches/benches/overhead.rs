@@ -12,27 +12,38 @@ use std::hint::black_box;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-/// Long enough to span many of the command's turns at emptying the channel.
-const TRIPS: u64 = 50_000;
+/// A round has this many batches of round trips, and spans many of the command's turns at
+/// emptying the channel. Its median batch meets none of them, and its mean has them all.
+const BATCHES: usize = 500;
+const TRIPS: u64 = 100;
+
+fn mean(samples: Vec<f64>) -> f64 {
+    samples.iter().sum::<f64>() / samples.len() as f64
+}
 
 extern "C" fn nothing(_: &mut Workgroup<'_>, _: *mut c_void) {}
 
 /// Measures an empty kernel's round trip.
-fn round_trips(runtime: &Runtime) -> impl FnMut() -> f64 {
+fn round_trips(runtime: &Runtime, summarise: fn(Vec<f64>) -> f64) -> impl FnMut() -> f64 {
     let (queue, done) = (runtime.queue().unwrap(), runtime.signal(0).unwrap());
     let kernel = runtime
         .register_kernel(nothing, std::ptr::null_mut())
         .unwrap();
     move || {
         let packet = KernelDispatch::new(kernel, Grid::SINGLE).completion(done.handle());
-        nanoseconds_each(TRIPS, || {
+        let batch = || {
             for _ in 0..TRIPS {
                 done.store(1, Order::Relaxed);
                 // SAFETY: the kernel takes no arguments, and the signal outlives the wait.
                 unsafe { queue.submit(&[packet.into()]) }.unwrap();
                 done.wait_for_completion().unwrap();
             }
-        })
+        };
+        summarise(
+            (0..BATCHES)
+                .map(|_| nanoseconds_each(TRIPS, batch))
+                .collect(),
+        )
     }
 }
 
@@ -103,15 +114,21 @@ fn main() {
     unsafe { std::env::remove_var(variable) };
     let (plain, report) = (Runtime::new().unwrap(), Report::from_arguments());
 
-    if report.wants("traced_round_trip") {
-        let sides: &mut [aqlite_benches::Side<'_>] = &mut [
-            ("traced", &mut round_trips(&traced)),
-            ("untraced", &mut round_trips(&plain)),
-        ];
-        print_cost(
-            "traced_round_trip",
-            &report.measure("traced_round_trip", 21, sides),
-        );
+    for (row, summarise) in [
+        ("traced_round_trip_median", median as fn(_) -> _),
+        ("traced_round_trip_mean", mean),
+    ] {
+        if report.wants(row) {
+            let [mut with, mut without] = [&traced, &plain].map(|it| round_trips(it, summarise));
+            print_cost(
+                row,
+                &report.measure(
+                    row,
+                    21,
+                    &mut [("traced", &mut with), ("untraced", &mut without)],
+                ),
+            );
+        }
     }
     if report.wants("sampling_at_1khz") {
         sampling(&report, "sampling_at_1khz", &plain);

@@ -59,9 +59,9 @@ pub use driver::{MAX_GPUS, last_refusal};
 pub use gpu::Gpu;
 pub(crate) use gpus::GpuSlot;
 pub use listener::{FaultKind, GpuFault};
-#[cfg(feature = "stream")]
-pub(crate) use stream::stream_agent;
 #[cfg(feature = "sampling")]
 pub(crate) use sampling::GpuSource;
+#[cfg(feature = "stream")]
+pub(crate) use stream::stream_agent;
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
 pub use transfer::{Route, Step, Transfer};
