@@ -180,6 +180,14 @@ impl Signal {
         self.state.load(Relaxed) & POLLED != 0
     }
 
+    /// Whether a device has been given work that completes the signal.
+    fn is_promised(&self) -> bool {
+        #[cfg(feature = "amdgpu")]
+        return self.promise.load(Relaxed) != 0;
+        #[cfg(not(feature = "amdgpu"))]
+        false
+    }
+
     /// Turns the signal into a doorbell: [`Signal::store`] rings `doorbell` and leaves the value
     /// alone. `None` turns it back.
     pub fn redirect(&self, doorbell: Option<&'static &'static dyn Doorbell>) {

@@ -72,6 +72,7 @@ impl Signal {
             epoch: &self.epoch,
             history: &self.history,
             breadth: 1,
+            awaits_device: self.is_promised(),
             arm: &arm,
         };
         self.hub.block(wait, &spot, ready)
@@ -103,6 +104,7 @@ pub fn wait_until<'a>(
         epoch,
         history: &first.history,
         breadth: signals.clone().count(),
+        awaits_device: false,
         arm: &arm,
     };
     first.hub.block(wait.into(), &spot, &mut ready)
@@ -167,6 +169,7 @@ pub fn wait_all<'a>(
                 epoch,
                 history: &until.signal.history,
                 breadth: 1,
+                awaits_device: until.signal.is_promised(),
                 arm: &arm,
             };
             hub.block(wait, &spot, &mut ready)?;

@@ -163,6 +163,8 @@ pub(crate) struct Spot<'a> {
     pub history: &'a AtomicU32,
     /// How many signals one check reads.
     pub breadth: usize,
+    /// Whether a device, rather than another thread, is to end the wait.
+    pub awaits_device: bool,
     /// Asks for one wake-up, with a release. Returns a first nap if some writer wakes nobody.
     pub arm: &'a dyn Fn() -> Option<u64>,
 }
@@ -195,6 +197,8 @@ impl Hub {
             let drove = platform.drive();
             if drove == Some(true) {
                 naps = 0;
+            } else if spot.awaits_device && now < spinner.until {
+                // A device does not need this core, so yielding it would only cost a system call.
             } else if wait.active {
                 platform.yield_now();
             } else if !spinner.linger(platform, now) {

@@ -43,6 +43,7 @@ impl Parker {
             epoch: &self.epoch,
             history: &self.history,
             breadth: 1,
+            awaits_device: false,
             arm: &arm,
         };
         hub.block(wait, &spot, &mut ready)

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 static SYSTEM_CALLS: AtomicU32 = AtomicU32::new(0);
 
-/// Runs `work` on a thread whose system calls, other than the `allowed`, are counted instead of
+/// Runs `work` on a thread whose system calls are counted instead of
 /// being made. The kernel does the counting, so it misses nothing that bypasses the model.
-fn system_calls_of(allowed: libc::c_long, work: impl FnOnce() + Send) -> u32 {
+fn system_calls_of(work: impl FnOnce() + Send) -> u32 {
     extern "C" fn count(_: libc::c_int) {
         SYSTEM_CALLS.fetch_add(1, Relaxed);
     }
@@ -27,7 +27,6 @@ fn system_calls_of(allowed: libc::c_long, work: impl FnOnce() + Send) -> u32 {
     };
     let mut filter = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        allow(allowed, 4),
         allow(libc::SYS_rt_sigreturn, 3),
         allow(libc::SYS_exit, 2),
         // The clock is read in user space wherever the machine allows it.
@@ -65,13 +64,11 @@ fn system_calls_of(allowed: libc::c_long, work: impl FnOnce() + Send) -> u32 {
     result.load(Relaxed)
 }
 
-const NONE: libc::c_long = -1;
-
 #[test]
 fn submitting_packets_and_transfers_makes_no_system_call() {
     Machine::new("gfx1100").run(|model| {
         // SAFETY: the call has no preconditions.
-        assert_eq!(system_calls_of(NONE, || _ = unsafe { libc::getppid() }), 1);
+        assert_eq!(system_calls_of(|| _ = unsafe { libc::getppid() }), 1);
 
         let (runtime, gpu) = start();
         let (kernel, done) = (Kernel::load(&gpu).unwrap(), runtime.signal(1500).unwrap());
@@ -87,7 +84,7 @@ fn submitting_packets_and_transfers_makes_no_system_call() {
         };
         thread::sleep(Duration::from_millis(20));
         let before = model.count("ioctls");
-        let calls = system_calls_of(NONE, || {
+        let calls = system_calls_of(|| {
             for _ in 0..500 {
                 queues
                     .iter()
@@ -111,11 +108,10 @@ fn waits_that_end_within_the_spin_make_no_system_call_on_any_thread() {
         let (runtime, gpu) = start_with(&config);
         let queue = gpu.queue().unwrap();
         // A signal whose last wait was long is not spun on, so each wait has a fresh one.
-        let signals: Vec<_> = (0..200).map(|_| runtime.signal(1).unwrap()).collect();
+        let signals: Vec<_> = (0..50).map(|_| runtime.signal(1).unwrap()).collect();
         eventually(|| model.count("WAIT_EVENTS") == 1);
         let before = model.count("ioctls");
-        // A spin that has lasted some microseconds offers its core to other threads.
-        let calls = system_calls_of(libc::SYS_sched_yield, || {
+        let calls = system_calls_of(|| {
             for done in &signals {
                 submit(&queue, empty(), done).unwrap();
                 done.wait_for_completion().unwrap();

@@ -170,3 +170,27 @@ fn a_gpu_that_another_runtime_owns_is_diagnosed() {
         );
     });
 }
+
+#[test]
+fn a_forked_child_opens_the_driver_afresh_and_the_parent_goes_on() {
+    Machine::new("gfx1100").run(|_| {
+        let (runtime, gpu) = start();
+        let queue = gpu.queue().unwrap();
+        // SAFETY: the child uses a runtime of its own, and leaves without running destructors.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let (runtime, gpu) = start();
+                libc::_exit(
+                    run(&runtime, &gpu.queue().unwrap(), empty())
+                        .is_err()
+                        .into(),
+                );
+            }
+            let mut status = -1;
+            libc::waitpid(child, &mut status, 0);
+            assert_eq!(status, 0);
+        }
+        run(&runtime, &queue, empty()).unwrap();
+    });
+}
