@@ -85,7 +85,8 @@ fn an_owner_that_sees_only_its_own_pin_has_the_slot_to_itself() {
 
 #[test]
 fn a_lookup_without_a_pin_sees_the_contents() {
-    for lookup in [Table::is_open, Table::close] {
+    let is_held = |table: &Table<'static>, index| table.pins(index) > 0;
+    for lookup in [Table::is_open, Table::close, Table::has_been_open, is_held] {
         check(3, move || {
             let (table, contents) = (table(), data());
             table.reserve(true).unwrap();
@@ -258,5 +259,53 @@ fn the_end_wakes_every_worker() {
         pool.over.store(1, Relaxed);
         pool.crew.call_all();
         assert_eq!(workers.map(|worker| worker.join()), [false; 2]);
+    });
+}
+
+#[test]
+fn a_called_worker_sees_what_its_caller_did() {
+    check(3, || {
+        let (pool, value) = (Pool::new::<1>(), data());
+        let worker = spawn(|| {
+            let slept = pool.crew.sleep(0, Deadline(2), || true, || false);
+            assert!(slept == Slept::Lookout || value.get() == 1);
+        });
+        spin_loop();
+        value.set(1);
+        pool.crew.call(1, &|_| true);
+        worker.join();
+    });
+}
+
+#[test]
+fn two_workers_that_begin_at_once_do_not_each_rely_on_the_other() {
+    check(2, || {
+        let (pool, asleep) = (Pool::new::<3>(), share(AtomicU32::new(0)));
+        let no_work = || asleep.swap(1, Release) != 0;
+        let sleeper = spawn(move || pool.crew.sleep(2, Deadline(2), no_work, || false));
+        while asleep.load(Acquire) == 0 {
+            spin_loop();
+        }
+        let other = spawn(|| pool.crew.begin(1, 0, false));
+        pool.crew.begin(0, 0, false);
+        other.join();
+        assert_eq!(sleeper.join(), Slept::Called);
+    });
+}
+
+#[test]
+fn closing_and_unpinning_at_once_frees_a_slot_once() {
+    check(3, || {
+        let (table, contents) = (table(), data());
+        table.reserve(true).unwrap();
+        table.open(0);
+        assert!(table.pin_open(0));
+        let user = spawn(|| contents.get() == 0 && leave(table, contents));
+        contents.get();
+        let last = table.close_and_unpin(0).unwrap();
+        if last {
+            contents.set(0);
+        }
+        assert_ne!(user.join(), last);
     });
 }

@@ -167,7 +167,9 @@ fn a_backlog_drains_without_another_doorbell() {
                 }
                 assert!(retry.watch(task));
                 machine.fence_all_threads();
-                intercept.poll();
+                if intercept.needs_poll() {
+                    intercept.poll();
+                }
             }
         });
         let submitter = spawn(move || submit(intercept, 3));

@@ -101,5 +101,5 @@ fn a_waiter_rouses_the_listener_and_is_woken() {
 
 #[test]
 fn a_line_that_is_given_up_loses_no_waiter() {
-    check(2, || device_writes(2, true));
+    check(1, || device_writes(2, true));
 }

@@ -156,3 +156,66 @@ fn a_dispatch_gets_its_input_and_hands_back_its_output() {
         agent.join();
     });
 }
+
+#[test]
+fn slots_that_are_freed_in_bulk_are_safe_to_reuse() {
+    let ways: [fn(&mut Consumer); 2] = [
+        |consumer| {
+            assert_eq!(consumer.peek_ahead(1).and_then(number), Some(1));
+            assert_eq!(consumer.peek_ahead(0).and_then(number), Some(0));
+            unsafe { consumer.skip(2) };
+        },
+        |consumer| unsafe {
+            consumer
+                .ring()
+                .abandon(|packet| assert!(number(*packet) < Some(2)))
+        },
+    ];
+    for free in ways {
+        check(3, move || {
+            let mut consumer = ring::<2>();
+            let producer = share(Producer::new(consumer.ring(), NoDoorbell));
+            unsafe { producer.try_submit(&[0, 1].map(numbered)) }.unwrap();
+            let thread = spawn(move || free(&mut consumer));
+            let outcome = unsafe { producer.try_submit(&[numbered(2)]) };
+            assert!(matches!(outcome, Ok(2) | Err(Error::WouldBlock)));
+            thread.join();
+        });
+    }
+}
+
+/// The agent learns of its input, and reports its output, by relaxed accesses to one word.
+#[test]
+fn a_packets_default_fences_order_its_work() {
+    struct Relay(&'static Data, &'static Signal);
+    impl Agent for Relay {
+        fn launch(&mut self, _: &Dispatch) -> Result<Launch> {
+            self.0.add(1);
+            Ok(Launch::Finished)
+        }
+
+        fn is_running(&mut self) -> bool {
+            self.1.load(Order::Relaxed) == 0
+        }
+    }
+    check(3, || {
+        let (consumer, value, stage) = (ring::<2>(), data(), signal(hub(), 0));
+        let packet = KernelDispatch::new(KernelObject(1), Grid::SINGLE).ordered();
+        unsafe { Producer::new(consumer.ring(), NoDoorbell).try_submit(&[packet.into()]) }.unwrap();
+        let agent = spawn(move || {
+            let mut processor = Processor::new(consumer, Rules::new(0));
+            let no_signals: &[Signal] = &[];
+            if processor
+                .poll(no_signals, &mut Relay(value, stage))
+                .advanced()
+            {
+                stage.store_silently(2, Order::Relaxed);
+            }
+        });
+        value.set(1);
+        stage.store_silently(1, Order::Release);
+        spin_loop();
+        assert!(stage.load(Order::Acquire) != 2 || value.get() == 2);
+        agent.join();
+    });
+}

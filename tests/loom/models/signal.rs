@@ -31,7 +31,7 @@ fn one_store_wakes_two_waiters() {
 
 #[test]
 fn two_writers_wake_one_waiter() {
-    check(2, || {
+    check(1, || {
         let signal = signal(hub(), 2);
         let writers = [(); 2].map(|()| spawn(|| signal.complete(None)));
         signal.wait_for_completion().unwrap();

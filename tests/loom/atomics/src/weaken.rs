@@ -7,15 +7,17 @@
 use core::panic::Location;
 use core::sync::atomic::Ordering::{self, *};
 use std::cell::RefCell;
-use std::collections::HashSet;
 use std::io::Write;
 use std::sync::LazyLock;
 
 static WEAKEN: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("AQLITE_WEAKEN").ok());
 static LIST: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("AQLITE_LIST_SITES").ok());
 
+type Call = (&'static Location<'static>, Ordering);
+
 thread_local! {
-    static LISTED: RefCell<HashSet<String>> = RefCell::default();
+    /// What has been decided for each call. A short list is searched faster than it is hashed.
+    static DECIDED: RefCell<Vec<(Call, Ordering)>> = RefCell::default();
 }
 
 /// The ordering to use in place of `order` at the caller's site.
@@ -25,6 +27,20 @@ pub fn weakened(order: Ordering) -> Ordering {
         return order;
     }
     let location = Location::caller();
+    DECIDED.with_borrow_mut(|decided| {
+        let is_this = |call: &Call| core::ptr::eq(call.0, location) && call.1 == order;
+        match decided.iter().find(|(call, _)| is_this(call)) {
+            Some(&(_, used)) => used,
+            None => {
+                decided
+                    .push_mut(((location, order), decide(location, order)))
+                    .1
+            }
+        }
+    })
+}
+
+fn decide(location: &Location<'_>, order: Ordering) -> Ordering {
     let Some((_, file)) = location.file().split_once("core/src/") else {
         return order;
     };
@@ -39,21 +55,21 @@ pub fn weakened(order: Ordering) -> Ordering {
         if WEAKEN.as_ref() == Some(&site) {
             return rest;
         }
-        list(site);
+        list(&site);
     }
     order
 }
 
-fn list(site: String) {
+fn list(site: &str) {
     let Some(path) = &*LIST else { return };
-    let model = std::thread::current();
-    let line = format!("{site} {}\n", model.name().unwrap_or_default());
-    if LISTED.with_borrow_mut(|listed| listed.insert(site)) {
-        let file = std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(path);
-        file.and_then(|mut file| file.write_all(line.as_bytes()))
-            .expect("the list of sites is writable");
-    }
+    let line = format!(
+        "{site} {}\n",
+        std::thread::current().name().unwrap_or_default()
+    );
+    let file = std::fs::File::options()
+        .create(true)
+        .append(true)
+        .open(path);
+    file.and_then(|mut file| file.write_all(line.as_bytes()))
+        .expect("the list of sites is writable");
 }
