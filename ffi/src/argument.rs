@@ -34,6 +34,13 @@ impl Data {
 #[repr(transparent)]
 pub struct In<T>(*const T);
 
+/// For a pointer inside a structure that C has passed.
+impl<T> From<*const T> for In<T> {
+    fn from(pointer: *const T) -> Self {
+        Self(pointer)
+    }
+}
+
 impl<T> In<T> {
     pub fn is_null(&self) -> bool {
         self.0.is_null()

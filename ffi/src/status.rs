@@ -197,7 +197,12 @@ impl From<Error> for Failure {
             Error::UnknownSymbol => HSA_STATUS_ERROR_INVALID_SYMBOL_NAME,
             Error::InvalidExecutable => HSA_STATUS_ERROR_INVALID_EXECUTABLE,
             Error::FrozenExecutable => HSA_STATUS_ERROR_FROZEN_EXECUTABLE,
-            Error::UnreadableFile => HSA_STATUS_ERROR_INVALID_FILE,
+            Error::OutOfBounds => HSA_STATUS_ERROR_INVALID_INDEX,
+            Error::Overlap => HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
+            Error::ArgumentsTooLarge => HSA_STATUS_ERROR_INVALID_ALLOCATION,
+            Error::EventRecycled => HSA_STATUS_ERROR_INVALID_SIGNAL,
+            Error::NotProfiled | Error::WouldDeadlock => HSA_STATUS_ERROR_INVALID_RUNTIME_STATE,
+            Error::UnreadableFile | Error::File | Error::EndOfFile => HSA_STATUS_ERROR_INVALID_FILE,
             Error::KernelTrap => HSA_STATUS_ERROR_EXCEPTION,
             Error::TooManyRegisters => HSA_STATUS_ERROR_OUT_OF_REGISTERS,
             Error::IllegalInstruction => HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION,
@@ -211,6 +216,9 @@ impl From<Error> for Failure {
             | Error::TooManyInterceptors
             | Error::TooManyKernels
             | Error::TooManyScopes
+            | Error::TooManyStreams
+            | Error::GridTooLarge
+            | Error::RecordingFull
             | Error::TooManyAgents
             | Error::TooManyAllocations
             | Error::TooManyCopies

@@ -252,6 +252,8 @@ impl Drop for StateRef {
                 #[cfg(feature = "probe")]
                 self.0.end_probe();
                 self.0.queues.unmap_leftovers();
+                #[cfg(feature = "stream")]
+                self.0.streams.unmap_leftovers();
                 drop(core::ptr::read(&*self.0.mapping));
             }
         }

@@ -66,6 +66,10 @@ typedef struct aqlite_config_s {
     uint32_t max_copies;
     /** Default: 64 Ki. */
     uint32_t max_signal_groups;
+    /** Default: 1,024, or none with `storage`. */
+    uint32_t max_streams;
+    /** Commands that one stream has pending, a power of two. Default: 1,024. */
+    uint32_t max_stream_commands;
     /** Group memory for one workgroup of the CPU agent. Default: 64 KiB. */
     uint32_t group_bytes;
     /**
@@ -119,6 +123,204 @@ typedef hsa_status_t (*aqlite_execute_t)(const hsa_kernel_dispatch_packet_t *pac
 typedef struct aqlite_handler_s {
     uint64_t handle;
 } aqlite_handler_t;
+
+/** One side of a pitched copy. */
+typedef struct aqlite_pitched_s {
+    /** The box's first byte. */
+    void *address;
+    /** Bytes from one row to the next; 0 for tight packing. */
+    size_t row_pitch;
+    /** Bytes from one slice to the next; 0 for tight packing. */
+    size_t slice_pitch;
+} aqlite_pitched_t;
+
+/** What the CPU agent counted for one stream. */
+typedef struct aqlite_counters_s {
+    /** Dispatches, those that make copies and fills included. */
+    uint64_t dispatches;
+    /** Their workgroups. */
+    uint64_t workgroups;
+    /** The CPU time of the threads that ran them. */
+    uint64_t cpu_nanoseconds;
+} aqlite_counters_t;
+
+/** Anything but success fails the commands that wait for the function's event. */
+typedef hsa_status_t (*aqlite_host_function_t)(void *data);
+
+/** How far a command has got. */
+typedef enum {
+    /** Accepted, and still on the host. */
+    AQLITE_EVENT_QUEUED = 0,
+    /** In the agent's queue. */
+    AQLITE_EVENT_SUBMITTED = 1,
+    AQLITE_EVENT_RUNNING = 2,
+    AQLITE_EVENT_COMPLETE = 3,
+    /** It failed, or did not run. `aqlite_event_wait` gives the cause. */
+    AQLITE_EVENT_FAILED = 4,
+    /** It has ended, and its record has been reused. */
+    AQLITE_EVENT_RECYCLED = 5,
+} aqlite_event_state_t;
+
+/** Told how a command ended. */
+typedef void (*aqlite_event_callback_t)(hsa_status_t status, void *data);
+
+typedef struct aqlite_recording_s {
+    uint64_t handle;
+} aqlite_recording_t;
+
+/** Bits of a launch's flags. */
+typedef enum {
+    /**
+     * All workgroups run at once, and may call `aqlite_kernel_sync_grid`. A grid that is too
+     * large for that is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES`.
+     */
+    AQLITE_KERNEL_COOPERATIVE = 1,
+    /** A native kernel may call `aqlite_kernel_print`. */
+    AQLITE_KERNEL_PRINTS = 2,
+} aqlite_kernel_flag_t;
+
+/** One argument of a kernel. Arguments are copied and packed in order, each at its alignment. */
+typedef struct aqlite_parameter_s {
+    /** Its bytes. */
+    const void *value;
+    /** How many. */
+    size_t size;
+    /** A power of two. */
+    size_t alignment;
+} aqlite_parameter_t;
+
+/** Memory that a kernel reads or writes. */
+typedef struct aqlite_access_s {
+    /** The first byte's address. */
+    uint64_t address;
+    /** How many bytes. */
+    uint64_t size;
+    /** Whether it may change them. */
+    bool writes;
+} aqlite_access_t;
+
+typedef struct aqlite_stream_s {
+    uint64_t handle;
+} aqlite_stream_t;
+
+/** A kernel launch. Fields that are not needed are zero. */
+typedef struct aqlite_kernel_launch_s {
+    /** A registered native kernel, or any kernel whose arguments are all in `parameters`. */
+    uint64_t kernel_object;
+    /** Or a code object's kernel, which gets its segment sizes, hidden arguments and printf buffer. */
+    hsa_executable_symbol_t symbol;
+    /** 1, 2 or 3. Sizes along the other axes are ignored. */
+    uint16_t dimensions;
+    /** Work-items in a workgroup. */
+    uint16_t workgroup_size[3];
+    /** Work-items in the grid. */
+    uint32_t grid_size[3];
+    /** Dynamic group memory for each workgroup. */
+    uint32_t group_bytes;
+    /** `aqlite_kernel_flag_t` bits. */
+    uint32_t flags;
+    /** The length of `parameters`. */
+    uint32_t parameter_count;
+    /** The length of `accesses`. */
+    uint32_t access_count;
+    /** The arguments. */
+    const aqlite_parameter_t *parameters;
+    /** All the memory that it touches, so that it may overlap its neighbours. Null means any. */
+    const aqlite_access_t *accesses;
+    /**
+     * Another stream of the CPU agent, on which the kernel may enqueue children with
+     * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained.
+     */
+    aqlite_stream_t device_queue;
+} aqlite_kernel_launch_t;
+
+/** Where a recorded kernel's arguments are. */
+typedef struct aqlite_node_s {
+    /** Means nothing to the caller. */
+    uint64_t opaque[3];
+} aqlite_node_t;
+
+/** Bits of a stream's flags. */
+typedef enum {
+    /** The stream's thread encodes commands, rather than the caller. */
+    AQLITE_STREAM_WORKER = 1,
+    /** Every command gets timestamps. */
+    AQLITE_STREAM_PROFILING = 2,
+    /** Cooperative launches are allowed. */
+    AQLITE_STREAM_COOPERATIVE = 4,
+    /** Waits spin and yield, but never sleep. */
+    AQLITE_STREAM_SPIN_ONLY = 8,
+    /** Its queue's priority is low. */
+    AQLITE_STREAM_LOW_PRIORITY = 16,
+    /** Its queue's priority is high. */
+    AQLITE_STREAM_HIGH_PRIORITY = 32,
+    /** Declared accesses are taken never to conflict. For showing that a test can tell. */
+    AQLITE_STREAM_NO_HAZARD_TRACKING = 64,
+} aqlite_stream_flag_t;
+
+/** Bits of a command's flags. */
+typedef enum {
+    /** A full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room. */
+    AQLITE_ORDER_TRY = 1,
+    /** The stream is finished first. */
+    AQLITE_ORDER_DRAIN = 2,
+    /** The command follows all earlier ones, and has system-scope fences. */
+    AQLITE_ORDER_SYSTEM_SCOPE = 4,
+} aqlite_order_flag_t;
+
+/** What a stream observer is told. */
+typedef enum {
+    AQLITE_STREAM_CREATED = 0,
+    AQLITE_STREAM_DESTROYED = 1,
+    AQLITE_STREAM_COPY_HOST_TO_HOST = 2,
+    AQLITE_STREAM_COPY_HOST_TO_DEVICE = 3,
+    AQLITE_STREAM_COPY_DEVICE_TO_HOST = 4,
+    AQLITE_STREAM_COPY_DEVICE_TO_DEVICE = 5,
+    AQLITE_STREAM_COPY_PEER = 6,
+} aqlite_stream_activity_t;
+
+/** Names a command. It holds no resource, and outlives its stream. */
+typedef struct aqlite_event_s {
+    /** Means nothing to the caller. */
+    uint64_t opaque[2];
+} aqlite_event_t;
+
+/** How a stream is made. All zeros, or a null pointer, are the defaults. */
+typedef struct aqlite_stream_options_s {
+    /** `aqlite_stream_flag_t` bits. */
+    uint32_t flags;
+    /** The 32-bit words at `cu_mask`. */
+    uint32_t cu_mask_words;
+    /** The compute units that it may use. Default: all. */
+    const uint32_t *cu_mask;
+    /** The kernarg ring, which also stages writes. Default: 1 MiB. */
+    uint32_t kernarg_bytes;
+    /** How much one kernel may print. Default: 256 KiB. */
+    uint32_t print_bytes;
+    /** The file descriptor that kernels print to. Default: standard output. */
+    int32_t print_to;
+} aqlite_stream_options_t;
+
+/** What a command waits for, at most 64 things, and how it is enqueued. It may be null. */
+typedef struct aqlite_order_s {
+    /** `aqlite_order_flag_t` bits. */
+    uint32_t flags;
+    /** The length of `events`. */
+    uint32_t event_count;
+    /** The length of `user_events`. */
+    uint32_t user_event_count;
+    /** The length of `signals`. */
+    uint32_t signal_count;
+    /** Commands of any stream. If one fails, so does this command. */
+    const aqlite_event_t *events;
+    /** Signals for `aqlite_user_event_set`. The command is held on the host until they are 0. */
+    const hsa_signal_t *user_events;
+    /** External signals, which barrier packets await at 0. */
+    const hsa_signal_t *signals;
+} aqlite_order_t;
+
+/** Told of a stream's activity, on the thread that causes it. `bytes` and `event` are a copy's. */
+typedef void (*aqlite_stream_observer_t)(aqlite_stream_t stream, aqlite_stream_activity_t activity, uint64_t bytes, aqlite_event_t event, void *data);
 
 /** How many tools can be attached at once. */
 #define AQLITE_MAX_TOOLS 16
@@ -261,6 +463,365 @@ hsa_status_t aqlite_handler_add(
  * gone already is an invalid argument.
  */
 hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
+
+/* ---- Every command but launches and replays. Memory that they name stays valid until they have ---- */
+
+/**
+ * Does nothing, and completes when all before it has. Like every command, it takes an `order` and
+ * gives an `event`, either of which may be null. A command whose event is not asked for needs no
+ * signal. A range outside its allocation is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+ */
+hsa_status_t aqlite_stream_marker(
+    aqlite_stream_t stream,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Copies between any two places: host, device, peer or shared memory. This is also how to read.
+ * Ranges that overlap are refused with `HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS`.
+ */
+hsa_status_t aqlite_stream_copy(
+    aqlite_stream_t stream,
+    void *dst,
+    const void *src,
+    size_t size,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Copies a box of `width` bytes by `rows` by `slices`. */
+hsa_status_t aqlite_stream_copy_box(
+    aqlite_stream_t stream,
+    const aqlite_pitched_t *dst,
+    const aqlite_pitched_t *src,
+    size_t width,
+    size_t rows,
+    size_t slices,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
+ * With `AQLITE_ORDER_TRY` it takes at most a quarter of that ring.
+ */
+hsa_status_t aqlite_stream_write(
+    aqlite_stream_t stream,
+    void *dst,
+    const void *src,
+    size_t size,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Repeats a pattern of up to 128 bytes a whole number of times. */
+hsa_status_t aqlite_stream_fill(
+    aqlite_stream_t stream,
+    void *dst,
+    size_t size,
+    const void *pattern,
+    size_t pattern_size,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Makes `size` bytes at `address` readable at `host`, which for shared memory is the same place.
+ * With `discard` the caller will overwrite them, so they are not copied.
+ */
+hsa_status_t aqlite_stream_map(
+    aqlite_stream_t stream,
+    void *host,
+    void *address,
+    size_t size,
+    bool discard,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Ends a mapping. If it was `written`, later commands see what the host put there. */
+hsa_status_t aqlite_stream_unmap(
+    aqlite_stream_t stream,
+    void *host,
+    void *address,
+    size_t size,
+    bool written,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its pages
+ * become resident.
+ */
+hsa_status_t aqlite_stream_migrate(
+    aqlite_stream_t stream,
+    const void *address,
+    size_t size,
+    bool to_host,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Calls `function` on the stream's thread, after all earlier commands and before all later ones. */
+hsa_status_t aqlite_stream_host_function(
+    aqlite_stream_t stream,
+    aqlite_host_function_t function,
+    void *data,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Frees one of the runtime's allocations, once all earlier commands have completed. */
+hsa_status_t aqlite_stream_free(
+    aqlite_stream_t stream,
+    void *address,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Holds later commands until `(word & mask) condition value`, compared without sign. The word has
+ * 4 or 8 bytes and is aligned; the stream's thread polls it.
+ */
+hsa_status_t aqlite_stream_wait_value(
+    aqlite_stream_t stream,
+    void *address,
+    size_t size,
+    uint64_t mask,
+    hsa_signal_condition_t condition,
+    uint64_t value,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible. */
+hsa_status_t aqlite_stream_write_value(
+    aqlite_stream_t stream,
+    void *address,
+    size_t size,
+    uint64_t value,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Holds later commands until `(signal & mask) condition value`. */
+hsa_status_t aqlite_stream_wait_signal(
+    aqlite_stream_t stream,
+    hsa_signal_t signal,
+    hsa_signal_value_t mask,
+    hsa_signal_condition_t condition,
+    hsa_signal_value_t value,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Stores a signal's value, once all earlier commands have completed. */
+hsa_status_t aqlite_stream_write_signal(
+    aqlite_stream_t stream,
+    hsa_signal_t signal,
+    hsa_signal_value_t value,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
+ * `address`. The address and the offset are multiples of the page size.
+ */
+hsa_status_t aqlite_stream_acquire(
+    aqlite_stream_t stream,
+    int32_t descriptor,
+    uint64_t offset,
+    void *address,
+    size_t size,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Releases an external object, which keeps what was written. The memory reads as zeros again. */
+hsa_status_t aqlite_stream_release(
+    aqlite_stream_t stream,
+    void *address,
+    size_t size,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
+ * `HSA_STATUS_ERROR_INVALID_FILE`. The descriptor may be closed at once.
+ */
+hsa_status_t aqlite_stream_transfer_file(
+    aqlite_stream_t stream,
+    int32_t descriptor,
+    uint64_t offset,
+    void *address,
+    size_t size,
+    bool to_file,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Sets the CPU agent's counters for this stream to zero, and starts them. */
+hsa_status_t aqlite_stream_begin_counters(
+    aqlite_stream_t stream,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/** Stops the counters. `result` is written when the command runs. */
+hsa_status_t aqlite_stream_end_counters(
+    aqlite_stream_t stream,
+    aqlite_counters_t *result,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
+ * completion signal is 0.
+ */
+hsa_status_t aqlite_stream_packet(
+    aqlite_stream_t stream,
+    const void *packet,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/* ---- Events and user events ---- */
+
+/**
+ * Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
+ * `HSA_STATUS_ERROR_RESOURCE_BUSY`. A recycled event that is not known to have succeeded gives
+ * `HSA_STATUS_ERROR_INVALID_SIGNAL`.
+ */
+hsa_status_t aqlite_event_wait(aqlite_event_t event, uint64_t timeout);
+
+/** Gives how far a command has got. */
+hsa_status_t aqlite_event_query(aqlite_event_t event, aqlite_event_state_t *state);
+
+/**
+ * Gives when a command of a profiling stream started and ended, in nanoseconds of
+ * `CLOCK_MONOTONIC`. It fails for one that has not completed or has been recycled.
+ */
+hsa_status_t aqlite_event_timestamps(aqlite_event_t event, uint64_t *start, uint64_t *end);
+
+/** Has the stream's thread call `callback` once the command has ended. Later commands go on. */
+hsa_status_t aqlite_event_on_complete(
+    aqlite_event_t event,
+    aqlite_event_callback_t callback,
+    void *data);
+
+/**
+ * Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any
+ * other status fails them.
+ */
+hsa_status_t aqlite_user_event_set(hsa_signal_t signal, hsa_status_t status);
+
+/* ---- Launches, what a launched native kernel may call, and recordings ---- */
+
+/**
+ * Launches a kernel. Arguments above half the kernarg ring are refused with
+ * `HSA_STATUS_ERROR_INVALID_ALLOCATION`, and a bad shape with the status that a queue would fault with.
+ */
+hsa_status_t aqlite_stream_launch(
+    aqlite_stream_t stream,
+    const aqlite_kernel_launch_t *launch,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/**
+ * Gives the CPU agent's default device queue, which the runtime destroys. One that has faulted is
+ * replaced.
+ */
+hsa_status_t aqlite_stream_default_device_queue(aqlite_stream_t *stream);
+
+/**
+ * Only for a kernel launched with `AQLITE_KERNEL_COOPERATIVE`: returns once every workgroup has
+ * called it. If it fails, the queue has faulted and the kernel should return.
+ */
+hsa_status_t aqlite_kernel_sync_grid(const aqlite_workgroup_t *workgroup);
+
+/**
+ * Only for a kernel launched with `AQLITE_KERNEL_PRINTS`: adds `text` to its output, which comes
+ * out before its event completes. Text that does not fit the print buffer is refused whole.
+ */
+hsa_status_t aqlite_kernel_print(const aqlite_workgroup_t *workgroup, const char *text);
+
+/**
+ * Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
+ * takes 64 and its arguments. Only replays of a recording may overlap other calls on it.
+ */
+hsa_status_t aqlite_recording_create(
+    aqlite_stream_t stream,
+    size_t size,
+    aqlite_recording_t *recording);
+
+/** Destroys a recording, first waiting for its replays. */
+hsa_status_t aqlite_recording_destroy(aqlite_recording_t recording);
+
+/** Records a launch that has no flag, device queue or printf. `node` may be null. */
+hsa_status_t aqlite_recording_launch(
+    aqlite_recording_t recording,
+    const aqlite_kernel_launch_t *launch,
+    aqlite_node_t *node);
+
+/** Records a copy, on the CPU agent. */
+hsa_status_t aqlite_recording_copy(
+    aqlite_recording_t recording,
+    void *dst,
+    const void *src,
+    size_t size);
+
+/** Records a fill, on the CPU agent. */
+hsa_status_t aqlite_recording_fill(
+    aqlite_recording_t recording,
+    void *dst,
+    size_t size,
+    const void *pattern,
+    size_t pattern_size);
+
+/**
+ * Replaces `size` bytes at `offset` in a recorded kernel's packed arguments, first waiting for
+ * replays under way. The accesses that it declared must still hold.
+ */
+hsa_status_t aqlite_recording_patch(
+    aqlite_recording_t recording,
+    aqlite_node_t node,
+    size_t offset,
+    const void *value,
+    size_t size);
+
+/** Replays a recording as ready-made packets, behind one doorbell if they fit the ring. */
+hsa_status_t aqlite_stream_replay(
+    aqlite_stream_t stream,
+    aqlite_recording_t recording,
+    const aqlite_order_t *order,
+    aqlite_event_t *event);
+
+/* ---- Command streams: their life, and what all their commands share ---- */
+
+/** Creates a stream: commands in order, on a queue of its own. Any thread may use it. */
+hsa_status_t aqlite_stream_create(
+    hsa_agent_t agent,
+    const aqlite_stream_options_t *options,
+    aqlite_stream_t *stream);
+
+/** Creates a stream over a queue of at least four packets, such as an intercept queue. */
+hsa_status_t aqlite_stream_create_on_queue(
+    const hsa_queue_t *queue,
+    const aqlite_stream_options_t *options,
+    aqlite_stream_t *stream);
+
+/**
+ * Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
+ * stream's thread does the rest.
+ */
+hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
+
+/**
+ * Waits until every command so far has been handed to the agent, or has run on the host. After
+ * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+ */
+hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
+
+/**
+ * Waits until every command so far has ended and its callbacks have returned. It gives the
+ * queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
+ * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+ */
+hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
+
+/** Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none. */
+hsa_status_t aqlite_stream_last(aqlite_stream_t stream, aqlite_event_t *event);
+
+/** Makes every stream created from now on profile, whatever its flags say. */
+hsa_status_t aqlite_stream_force_profiling(bool on);
+
+/** Sets the one stream observer, or with null removes it. The one before may still be in a call. */
+hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data);
 
 /* ---- Tools ---- */
 

@@ -34,6 +34,10 @@ pub struct aqlite_config_t {
     pub max_copies: u32,
     /// Default: 64 Ki.
     pub max_signal_groups: u32,
+    /// Default: 1,024, or none with `storage`.
+    pub max_streams: u32,
+    /// Commands that one stream has pending, a power of two. Default: 1,024.
+    pub max_stream_commands: u32,
     /// Group memory for one workgroup of the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
     /// Where all tables, rings and allocations go, until the last `hsa_shut_down`. Default:
@@ -63,6 +67,7 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     // Scopes are Rust's alone.
     runtime.scopes = 0;
     if let Some(storage) = NonNull::new(given.storage.cast()) {
+        runtime.streams = 0;
         let arena: *mut Arena = (&raw mut ARENA).cast();
         // SAFETY: the caller lends the storage, and no runtime uses the last arena any more.
         runtime.memory = unsafe {
@@ -78,6 +83,8 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         (&mut runtime.interceptors, given.max_interceptors),
         (&mut runtime.overflow_packets, given.max_overflow_packets),
         (&mut runtime.kernels, given.max_kernels),
+        (&mut runtime.streams, given.max_streams),
+        (&mut runtime.stream_commands, given.max_stream_commands),
         (&mut runtime.group_bytes, given.group_bytes),
         (&mut config.allocations, given.max_allocations),
         (&mut config.copies, given.max_copies),

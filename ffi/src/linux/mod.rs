@@ -34,6 +34,8 @@ mod queue;
 #[cfg(feature = "sampling")]
 mod sampling;
 mod signal;
+#[cfg(feature = "stream")]
+mod stream;
 #[cfg(feature = "kfd")]
 mod svm;
 mod system_info;

@@ -50,10 +50,11 @@ unsafe impl Sync for Recording {}
 
 /// A recorded kernel whose parameter, a `P`, can be patched. For a raw kernel that is `[u8]`.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Node<P: ?Sized> {
     recording: u64,
-    address: usize,
-    len: usize,
+    address: u64,
+    len: u64,
     parameter: PhantomData<fn(&P) -> &P>,
 }
 
@@ -118,8 +119,8 @@ impl Recording {
     fn node<P: ?Sized>(&self, place: *mut u8, len: usize) -> Node<P> {
         Node {
             recording: self.id,
-            address: place.expose_provenance(),
-            len,
+            address: place.expose_provenance() as u64,
+            len: len as u64,
             parameter: PhantomData,
         }
     }
@@ -224,11 +225,11 @@ impl Recording {
         if node.recording != self.id {
             return Err(Error::StaleHandle);
         }
-        if offset.saturating_add(len) > node.len {
+        if offset.saturating_add(len) as u64 > node.len {
             return Err(Error::OutOfBounds);
         }
         let _idle = HostUse::begin(self.memory.used(true).block, Wait::FOREVER)?;
-        let place: *mut u8 = ptr::with_exposed_provenance_mut(node.address + offset);
+        let place: *mut u8 = ptr::with_exposed_provenance_mut(node.address as usize + offset);
         // SAFETY: the caller's promise, and no replay is under way.
         unsafe { place.copy_from_nonoverlapping(value, len) };
         Ok(())

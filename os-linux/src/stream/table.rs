@@ -61,6 +61,7 @@ pub(super) struct Slot {
     pub core: core_stream::Stream<'static>,
     pub state: &'static State,
     pub index: u32,
+    tables: ManuallyDrop<Mapping>,
     pub server: Server,
     /// Whether a pin has been turned into a number, as in C.
     pub raw: AtomicBool,
@@ -82,16 +83,9 @@ pub(super) struct SlotCell {
 // SAFETY: the slot is written once, before `built` is set.
 unsafe impl Sync for SlotCell {}
 
-#[repr(transparent)]
-struct TableByte(UnsafeCell<MaybeUninit<u8>>);
-
-// SAFETY: each slot has its own bytes.
-unsafe impl Sync for TableByte {}
-
 pub(crate) struct StreamsPlots {
     lives: Plot<Life>,
     cells: Plot<SlotCell>,
-    tables: Plot<TableByte>,
 }
 
 fn capacity(config: &Config) -> Capacity {
@@ -108,14 +102,13 @@ impl StreamsPlots {
         Self {
             lives: plan.array(count),
             cells: plan.array(count),
-            tables: plan.array(count.saturating_mul(capacity(config).bytes())),
         }
     }
 
-    /// How many of the runtime's signals the streams may need: their own, and one for each parent
-    /// kernel.
+    /// How many of the runtime's signals the streams may need: their own, and some for parent kernels,
+    /// which otherwise draw on those that the program leaves unused.
     pub fn signals(config: &Config) -> usize {
-        let each = config.stream_signals as usize + 1 + config.stream_commands as usize / 2;
+        let each = config.stream_signals as usize + 1 + 16;
         each.saturating_mul(config.streams as usize).min(1 << 28)
     }
 }
@@ -148,7 +141,6 @@ pub(super) struct Shared {
 pub(crate) struct Streams {
     pub(super) table: Table<'static>,
     cells: &'static [SlotCell],
-    tables: &'static [TableByte],
     hooks: AtomicPtr<Hooks>,
     pub(super) shared: Mutex<Shared>,
     pub(super) observed: AtomicBool,
@@ -168,7 +160,6 @@ impl Streams {
             Self {
                 table: Table::new(plots.lives.shared(mapping), platform, u32::MAX, 0),
                 cells: plots.cells.shared(mapping),
-                tables: plots.tables.shared(mapping),
                 hooks: AtomicPtr::default(),
                 shared: Mutex::new(Shared::default()),
                 observed: AtomicBool::new(false),
@@ -194,6 +185,14 @@ impl Streams {
         if let Some(hooks) = self.hooks() {
             (hooks.stop)(state);
         }
+    }
+
+    /// # Safety
+    /// Nothing uses the runtime any more.
+    pub unsafe fn unmap_leftovers(&self) {
+        // SAFETY: the caller's promise.
+        self.slots()
+            .for_each(|slot| drop(unsafe { ptr::read(&*slot.tables) }));
     }
 
     #[inline]
@@ -238,20 +237,18 @@ impl Streams {
             .cells
             .get(index as usize)
             .ok_or(Error::TooManyStreams)?;
-        let bytes = self.tables.chunks(capacity.bytes()).nth(index as usize);
-        let bytes = bytes.ok_or(Error::TooManyStreams)?;
+        let tables = Mapping::new(state.config.memory, capacity.bytes())?;
         let signal = || state.signals.create_internal(0).ok();
         let mut signals = core::iter::from_fn(signal).map(|pin| ManuallyDrop::new(pin).get());
-        // SAFETY: the bytes and the cell are the reserved slot's.
+        // SAFETY: the cell is the reserved slot's, and keeps the tables.
         let slot = unsafe {
-            let memory = core::slice::from_raw_parts_mut(
-                UnsafeCell::raw_get(bytes.as_ptr().cast()),
-                bytes.len(),
-            );
+            let memory =
+                core::slice::from_raw_parts_mut(tables.base().as_ptr().cast(), capacity.bytes());
             let slot: &'static Slot = (*cell.slot.get()).write(Slot {
                 core: core_stream::Stream::new(memory, capacity, &mut signals)?,
                 state,
                 index,
+                tables: ManuallyDrop::new(tables),
                 server: Server::new(),
                 raw: AtomicBool::new(false),
                 enqueue: UnsafeCell::new(MaybeUninit::uninit()),

@@ -149,7 +149,8 @@ impl System {
         self.runtime.state.get().shut_down();
     }
 
-    fn platform(&self) -> &'static dyn Platform {
+    /// What its locks and waits sleep on.
+    pub fn platform(&self) -> &dyn Platform {
         self.runtime.state.platform
     }
 }
