@@ -205,10 +205,11 @@ typedef struct aqlite_stream_s {
 
 /** A kernel launch. Fields that are not needed are zero. */
 typedef struct aqlite_kernel_launch_s {
-    /** A registered native kernel, or any kernel whose arguments are all in `parameters`. */
+    /**
+     * A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
+     * hidden arguments and printf buffer.
+     */
     uint64_t kernel_object;
-    /** Or a code object's kernel, which gets its segment sizes, hidden arguments and printf buffer. */
-    hsa_executable_symbol_t symbol;
     /** 1, 2 or 3. Sizes along the other axes are ignored. */
     uint16_t dimensions;
     /** Work-items in a workgroup. */
