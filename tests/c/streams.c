@@ -177,7 +177,7 @@ static void parent(aqlite_workgroup_t *group, UNUSED void *data)
     aqlite_stream_t queue;
     OK(aqlite_kernel_sync_grid(group));
     OK(aqlite_kernel_print(group, "hello\n"));
-    OK(aqlite_stream_default_device_queue(&queue));
+    OK(aqlite_stream_default_device_queue(cpu_agent(), &queue));
     OK(add_to(queue, values, 5, &(aqlite_order_t){.flags = AQLITE_ORDER_TRY}, NULL));
 }
 
@@ -196,7 +196,7 @@ IN_BOTH_MODES(a_kernel_syncs_prints_and_has_children)
     aqlite_parameter_t parameters[] = {PARAMETER(values)};
     aqlite_kernel_launch_t launch = LAUNCH(parent, 2, parameters);
     launch.flags = AQLITE_KERNEL_COOPERATIVE | AQLITE_KERNEL_PRINTS;
-    OK(aqlite_stream_default_device_queue(&launch.device_queue));
+    OK(aqlite_stream_default_device_queue(cpu_agent(), &launch.device_queue));
     FAILS(OUT_OF_RESOURCES, aqlite_stream_launch(stream, &launch, NULL, NULL));
     launch.grid_size[0] = 1;
     OK(aqlite_stream_launch(stream, &launch, NULL, &event));

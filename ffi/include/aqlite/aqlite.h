@@ -229,7 +229,7 @@ typedef struct aqlite_kernel_launch_s {
     /** All the memory that it touches, so that it may overlap its neighbours. Null means any. */
     const aqlite_access_t *accesses;
     /**
-     * Another stream of the CPU agent, on which the kernel may enqueue children with
+     * Another stream of the same agent, on which the kernel may enqueue children with
      * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained.
      */
     aqlite_stream_t device_queue;
@@ -714,10 +714,10 @@ hsa_status_t aqlite_stream_launch(
     aqlite_event_t *event);
 
 /**
- * Gives the CPU agent's default device queue, which the runtime destroys. One that has faulted is
+ * Gives an agent's default device queue, which the runtime destroys. One that has faulted is
  * replaced.
  */
-hsa_status_t aqlite_stream_default_device_queue(aqlite_stream_t *stream);
+hsa_status_t aqlite_stream_default_device_queue(hsa_agent_t agent, aqlite_stream_t *stream);
 
 /**
  * Only for a kernel launched with `AQLITE_KERNEL_COOPERATIVE`: returns once every workgroup has

@@ -69,7 +69,7 @@ pub struct aqlite_kernel_launch_t {
     pub parameters: *const aqlite_parameter_t,
     /// All the memory that it touches, so that it may overlap its neighbours. Null means any.
     pub accesses: *const aqlite_access_t,
-    /// Another stream of the CPU agent, on which the kernel may enqueue children with
+    /// Another stream of the same agent, on which the kernel may enqueue children with
     /// `AQLITE_ORDER_TRY`. The launch completes once that stream has drained.
     pub device_queue: aqlite_stream_t,
 }
@@ -151,10 +151,20 @@ unsafe fn aqlite_stream_launch(
     })
 }
 
-/// Gives the CPU agent's default device queue, which the runtime destroys. One that has faulted is
+/// Gives an agent's default device queue, which the runtime destroys. One that has faulted is
 /// replaced.
 #[export]
-fn aqlite_stream_default_device_queue(stream: Out<aqlite_stream_t>) -> hsa_status_t {
+fn aqlite_stream_default_device_queue(
+    agent: hsa_agent_t,
+    stream: Out<aqlite_stream_t>,
+) -> hsa_status_t {
+    let agent = agent.get()?;
+    #[cfg(feature = "kfd")]
+    if let Some(gpu) = agent.gpu() {
+        let handle = gpu.device_queue()?.id();
+        return stream.set(aqlite_stream_t { handle });
+    }
+    require(agent.is_cpu_agent(), HSA_STATUS_ERROR_INVALID_AGENT)?;
     let handle = system()?.runtime().device_queue()?.id();
     stream.set(aqlite_stream_t { handle })
 }
