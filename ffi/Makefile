@@ -2,6 +2,7 @@
 #
 #   FEATURES="linux ..."   Cargo features in place of the default ones
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
+#   UNWIND_TABLES=1        keeps them in the shared library, for backtraces through it
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
@@ -34,11 +35,14 @@ $(BUILD)/rust-static.a $(BUILD)/rust-shared.a: FORCE
 	$(CARGO_BUILD)
 	@cmp -s $(CARGO_OUTPUT) $@ || cp $(CARGO_OUTPUT) $@
 
+# Unwind tables are a fifth of the shared library. A static link keeps only those that it needs.
+$(BUILD)/shared.o: OMIT := $(if $(UNWIND_TABLES),,--remove-section .eh_frame)
+
 # One object in which only the API is global, so that it links beside other Rust libraries.
 $(BUILD)/%.o: $(BUILD)/rust-%.a Makefile
 	$(LD) -r --undefined hsa_status_string -o $@ $<
 	$(OBJCOPY) --strip-debug --remove-section .llvmbc --remove-section .llvmcmd \
-	    --remove-section .group --wildcard -G 'hsa_*' -G 'aqlite_*' $@
+	    --remove-section .group $(OMIT) --wildcard -G 'hsa_*' -G 'aqlite_*' $@
 
 $(BUILD)/libaqlite.a: $(BUILD)/static.o
 	rm -f $@

@@ -71,7 +71,7 @@ impl SignalSlab {
         self.create(value, Use::Private)
     }
 
-    #[inline]
+    #[inline(always)]
     fn create(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
         let slot = self
             .table
@@ -124,7 +124,7 @@ impl SignalSlab {
     }
 
     /// Frees a slot whose last pin has gone.
-    #[inline]
+    #[inline(always)]
     fn recycle(&self, index: u32, signal: &CoreSignal) {
         // A barrier that still waits for the signal now faults its queue instead of hanging.
         signal.notify();
@@ -157,6 +157,8 @@ impl SignalSlab {
         for cell in self.cells.iter().take(self.table.high_water() as usize) {
             if let Some(signal) = self.find(SignalHandle(cell.0.get().addr() as u64)) {
                 signal.fail(cause);
+                // One that had failed already may have a waiter that took no notice of that.
+                signal.notify();
             }
         }
     }

@@ -314,3 +314,13 @@ BARE_CASE(the_caller_s_storage_holds_everything_and_limits_are_kept)
     FAILS(INVALID_ARGUMENT, aqlite_init(NULL));
     FAILS(INVALID_ARGUMENT, aqlite_init(&(aqlite_config_t){0}));
 }
+
+BARE_CASE(the_documented_small_configuration_fits_its_storage)
+{
+    OK(aqlite_init(&(aqlite_config_t){
+        .size = sizeof(aqlite_config_t), .poll_mode = true, .storage = storage, .storage_size = 4 << 20,
+        .max_signals = 1000, .max_queues = 8, .max_handlers = 100, .max_overflow_packets = 1000, .max_kernels = 100,
+        .max_allocations = 100, .max_copies = 100, .max_signal_groups = 10}));
+    use_everything();
+    OK(hsa_shut_down());
+}

@@ -258,3 +258,70 @@ CASE(a_rectangular_copy_moves_only_its_box)
     FAILS(INVALID_ARGUMENT, hsa_amd_memory_async_copy_rect(NULL, &target_at, &source, &source_at, &box,
                                                            cpu_agent(), hsaHostToDevice, 0, NULL, done));
 }
+
+static _Atomic int own_queues, own_packets;
+
+static void count_packets(const void *packets, uint64_t count, uint64_t index UNUSED, void *data UNUSED,
+                          hsa_amd_queue_intercept_packet_writer write)
+{
+    own_packets += count;
+    write(packets, count);
+}
+
+static void watch_queue(const hsa_queue_t *queue, hsa_agent_t agent, void *data UNUSED)
+{
+    EQUAL(agent.handle, cpu_agent().handle);
+    OK(hsa_amd_queue_intercept_register((hsa_queue_t *)queue, count_packets, NULL));
+    own_queues++;
+}
+
+CASE(a_tool_learns_of_the_queue_for_large_copies_and_can_intercept_it)
+{
+    enum { SIZE = 1 << 20 };
+    char *memory = allocate(2 * SIZE);
+    hsa_signal_t done = new_signal(2);
+    FAILS(INVALID_ARGUMENT, hsa_amd_runtime_queue_create_register(NULL, NULL));
+    OK(hsa_amd_runtime_queue_create_register(watch_queue, NULL));
+    new_queue(hsa_queue_create, cpu_agent(), NULL);
+    for (int i = 1; i >= 0; i--) {
+        OK(hsa_amd_memory_async_copy(memory, host_agent(), memory + SIZE, host_agent(), SIZE, 0, NULL, done));
+        await(done, i);
+    }
+    CHECK(own_queues == 1 && own_packets == 2);
+}
+
+CASE(a_copy_after_failed_work_does_not_run_and_turns_its_signal_negative)
+{
+    char from = 1, to = 0;
+    fault_t *fault = calloc(1, sizeof *fault);
+    hsa_signal_t work = new_signal(1), done = new_signal(1);
+    OK(hsa_amd_memory_async_copy(&to, host_agent(), &from, host_agent(), 1, 1, &work, done));
+    dispatch(new_queue(hsa_queue_create, cpu_agent(), fault), 0xBAD, 1, NULL, work);
+    await(done, -1);
+    EQUAL(to, 0);
+}
+
+CASE(a_copy_that_runs_past_its_allocation_is_refused)
+{
+    char *small = allocate(100), *large = allocate(10000);
+    OK(hsa_memory_copy(small, large, 4096));
+    FAILS(INVALID_ARGUMENT, hsa_memory_copy(small + 1, large, 4096));
+    FAILS(INVALID_ARGUMENT, hsa_amd_memory_async_copy(large, host_agent(), small, host_agent(), 5000, 0, NULL, new_signal(1)));
+}
+
+BARE_CASE(a_refused_copy_never_runs_and_leaves_its_signal_alone)
+{
+    OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), .max_copies = 2, .max_handlers = 3}));
+    char from = 1, to[3] = {0};
+    hsa_agent_t host = host_agent();
+    hsa_signal_t gate = new_signal(1), gates[] = {gate, gate, gate}, done = new_signal(1), untouched = new_signal(1);
+    OK(hsa_amd_memory_async_copy(&to[0], host, &from, host, 1, 1, gates, done));
+    FAILS(OUT_OF_RESOURCES, hsa_amd_memory_async_copy(&to[1], host, &from, host, 1, 3, gates, untouched));
+    FAILS(OUT_OF_RESOURCES, hsa_amd_memory_async_copy(&to[2], host, &from, host, 1, 0, NULL, untouched));
+    hsa_signal_store_screlease(gate, 0);
+    await(done, 0);
+    UNTIL(hsa_amd_memory_async_copy(&to[0], host, &from, host, 1, 0, NULL, done) == HSA_STATUS_SUCCESS);
+    EQUAL(hsa_signal_load_scacquire(untouched), 1);
+    OK(hsa_shut_down());
+    CHECK(to[0] && !to[1] && !to[2]);
+}

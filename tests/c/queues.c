@@ -243,3 +243,46 @@ CASE(priority_mask_and_information_pass_through_interception)
         FAILS(INVALID_ARGUMENT, hsa_amd_queue_get_info(queue, HSA_AMD_QUEUE_INFO_AGENT, NULL));
     }
 }
+
+static void wait_in_vain(void *signal)
+{
+    hsa_signal_t failed = *(hsa_signal_t *)signal;
+    hsa_signal_silent_store_screlease(failed, 2);
+    CHECK(hsa_signal_wait_scacquire(failed, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED));
+}
+
+CASE(shut_down_ends_a_callback_s_wait_for_work_that_failed)
+{
+    static hsa_signal_t done;
+    static fault_t fault;
+    dispatch(new_queue(hsa_queue_create, cpu_agent(), &fault), 0xBAD, 1, NULL, done = new_signal(1));
+    FAILS(INVALID_CODE_OBJECT, aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, NULL));
+    OK(hsa_amd_async_function(wait_in_vain, &done));
+    UNTIL(hsa_signal_load_scacquire(done) == 2);
+    usleep(10000);
+}
+
+enum { STREAMED = 200000 };
+
+static void *consume(void *soft_queue)
+{
+    hsa_queue_t *queue = soft_queue;
+    for (hsa_signal_value_t next = 0; next < STREAMED;) {
+        hsa_signal_value_t last = hsa_signal_wait_scacquire(queue->doorbell_signal, HSA_SIGNAL_CONDITION_GTE, next,
+                                                            UINT64_MAX, HSA_WAIT_STATE_BLOCKED);
+        CHECK(last >= next);
+        for (; next <= last; next++)
+            EQUAL(((hsa_barrier_and_packet_t *)queue->base_address)[next % queue->size].dep_signal[0].handle, next);
+        hsa_queue_store_read_index_screlease(queue, next);
+    }
+    return NULL;
+}
+
+CASE(a_blocked_consumer_sees_every_packet_of_a_stream)
+{
+    hsa_queue_t *queue = new_soft_queue(4096, new_signal(-1));
+    pthread_t consumer = spawn(consume, queue);
+    for (uint64_t id = 0; id < STREAMED; id++)
+        barrier(queue, (hsa_signal_t){id}, NO_SIGNAL);
+    pthread_join(consumer, NULL);
+}

@@ -64,8 +64,6 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     let mut config = SystemConfig::new();
     let runtime = &mut config.runtime;
     runtime.poll_mode = given.poll_mode;
-    // Scopes are Rust's alone.
-    runtime.scopes = 0;
     if let Some(storage) = NonNull::new(given.storage.cast()) {
         runtime.streams = 0;
         let arena: *mut Arena = (&raw mut ARENA).cast();
@@ -94,7 +92,7 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         .into_iter()
         .filter(|(_, given)| *given != 0)
         .for_each(|(limit, given)| *limit = given);
-    start(&life, &config)
+    start(&life, config)
 }
 
 /// In poll mode, does a bounded amount of pending work without sleeping. `did_work`, which may be

@@ -132,8 +132,10 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
 }
 
 /// Starts a runtime. None is running.
-pub fn start(life: &Life, config: &SystemConfig) -> hsa_status_t {
-    let system = System::new(config)?;
+pub fn start(life: &Life, mut config: SystemConfig) -> hsa_status_t {
+    // Scopes are Rust's alone.
+    config.runtime.scopes = 0;
+    let system = System::new(&config)?;
     // SAFETY: nothing reads it until `RUNNING` is set.
     let _system: &'static System = unsafe { (*INSTANCE.system.get()).write(system) };
     // SAFETY: no call gets past `system()` until `RUNNING` is set.
@@ -154,7 +156,7 @@ pub fn start(life: &Life, config: &SystemConfig) -> hsa_status_t {
 fn hsa_init() -> hsa_status_t {
     let life = prepare()?;
     match life.count.get() {
-        0 => return start(&life, &SystemConfig::new()),
+        0 => return start(&life, SystemConfig::new()),
         i32::MAX => return Err(HSA_STATUS_ERROR_REFCOUNT_OVERFLOW),
         count => life.count.set(count + 1),
     }

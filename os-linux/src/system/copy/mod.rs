@@ -9,7 +9,7 @@ mod device;
 mod workers;
 
 use super::slab::Slab;
-use super::{Agent, Allocation, Device, Side, System, Transfer};
+use super::{Agent, Allocation, Device, GRANULE, Side, System, Transfer};
 use crate::Signal;
 use crate::signal::SignalPin;
 use crate::state::State;
@@ -176,17 +176,27 @@ impl System {
         self.copier.timed.store(timed, Relaxed);
     }
 
-    /// Refuses a side that starts in an allocation and runs past its end.
+    /// Refuses a side that starts in an allocation and runs past its last page.
     fn places(&self, transfer: &Transfer) -> Result<[Place; 2]> {
-        let place = |side: Side| {
-            let memory = self.allocation(side.address, transfer.span(&side));
-            if memory.is_none()
-                && self
-                    .allocation(side.address, 1)
-                    .is_some_and(|memory| !memory.locked)
-            {
-                return Err(Error::InvalidArgument);
-            }
+        let place = |side: Side| -> Result<Place> {
+            let span = transfer.span(&side);
+            let memory = match self.allocation(side.address, 1) {
+                Some(
+                    memory @ Allocation {
+                        locked: false,
+                        block,
+                        ..
+                    },
+                ) => {
+                    let room = block.address + block.size.next_multiple_of(GRANULE) - side.address;
+                    Some(
+                        Some(memory)
+                            .filter(|_| span <= room)
+                            .ok_or(Error::InvalidArgument)?,
+                    )
+                }
+                _ => self.allocation(side.address, span),
+            };
             let owner = memory
                 .and_then(|memory| self.lists.agents.as_slice().get(usize::from(memory.owner)));
             Ok(Place {
