@@ -68,6 +68,8 @@ mod queue;
 mod ring;
 #[cfg(feature = "sampling")]
 pub mod sampling;
+#[cfg(feature = "self-check")]
+pub mod self_check;
 mod signal;
 #[cfg(feature = "stream")]
 pub mod stream;
@@ -79,7 +81,7 @@ pub use intercept::{
 };
 pub use platform::{Deadline, Platform, Task};
 pub use processor::{
-    Agent, Bounds, Dispatch, Launch, PacketSource, Processor, Rules, SignalAccess, Step,
+    Agent, Bounds, Checked, Dispatch, Launch, PacketSource, Processor, Rules, SignalAccess, Step,
 };
 pub use queue::{Queue, QueueSetup};
 pub use ring::{

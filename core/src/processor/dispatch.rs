@@ -16,6 +16,13 @@ pub struct Dispatch {
     started: Option<u64>,
 }
 
+/// Says that a packet is a well-formed kernel dispatch.
+#[derive(Clone, Copy, Debug)]
+pub struct Checked {
+    groups: [NonZeroU32; 3],
+    group_count: u64,
+}
+
 /// One workgroup's place in its grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -67,10 +74,15 @@ fn groups_along(grid: &Grid, axis: usize) -> Result<NonZeroU32> {
     }
 }
 
-impl Dispatch {
-    /// Checks the packet with id `id` against `rules`.
+impl Checked {
+    /// What every well-formed dispatch of a single workgroup gives.
+    pub const ONE_WORKGROUP: Self = Self {
+        groups: [NonZeroU32::MIN; 3],
+        group_count: 1,
+    };
+
     #[inline(always)]
-    pub fn new(packet: &KernelDispatch, id: u64, rules: &Rules) -> Result<Self> {
+    pub(super) fn of_kernel(packet: &KernelDispatch, rules: &Rules) -> Result<Self> {
         let grid = packet.grid();
         let mut groups = [groups_along(&grid, 0)?, NonZeroU32::MIN, NonZeroU32::MIN];
         let mut group_count = u64::from(groups[0].get());
@@ -81,14 +93,11 @@ impl Dispatch {
             || grid.workgroup[1] != 1
             || grid.workgroup[2] != 1
         {
-            for axis in [1, 2] {
-                groups[axis] = groups_along(&grid, axis)?;
-                group_count = group_count
-                    .checked_mul(groups[axis].get().into())
-                    .filter(|&count| count != u64::MAX)
-                    .ok_or(Error::InvalidGrid)?;
-                work_items *= u64::from(grid.workgroup[axis]);
-            }
+            (groups[1], groups[2]) = (groups_along(&grid, 1)?, groups_along(&grid, 2)?);
+            group_count = (group_count * u64::from(groups[1].get()))
+                .checked_mul(groups[2].get().into())
+                .ok_or(Error::InvalidGrid)?;
+            work_items *= u64::from(grid.workgroup[1]) * u64::from(grid.workgroup[2]);
         }
         if grid.dimensions == 0 {
             Err(Error::InvalidGrid)
@@ -98,18 +107,35 @@ impl Dispatch {
             Err(Error::GroupMemoryTooLarge)
         } else {
             Ok(Self {
-                packet: *packet,
-                id,
                 groups,
                 group_count,
-                started: None,
             })
         }
     }
 
-    #[inline]
-    pub(super) fn start(&mut self, time: Option<u64>) {
-        self.started = time;
+    /// Apart from the check, since moving a whole dispatch out of a `Result` is a misaligned copy.
+    #[inline(always)]
+    pub(super) fn dispatch(
+        self,
+        packet: &KernelDispatch,
+        id: u64,
+        started: Option<u64>,
+    ) -> Dispatch {
+        Dispatch {
+            packet: *packet,
+            id,
+            groups: self.groups,
+            group_count: self.group_count,
+            started,
+        }
+    }
+}
+
+impl Dispatch {
+    /// Checks the packet with id `id` against `rules`.
+    #[inline(always)]
+    pub fn new(packet: &KernelDispatch, id: u64, rules: &Rules) -> Result<Self> {
+        Ok(Checked::of_kernel(packet, rules)?.dispatch(packet, id, None))
     }
 
     /// The packet.

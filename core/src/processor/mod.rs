@@ -5,11 +5,13 @@
 //! A slot is freed before its packet completes.
 
 mod agent;
+mod checked;
 mod dispatch;
 mod source;
+mod waiting;
 
 pub use agent::{Agent, Launch, SignalAccess};
-pub use dispatch::{Bounds, Dispatch};
+pub use dispatch::{Bounds, Checked, Dispatch};
 pub use source::PacketSource;
 
 use crate::abi::{Barrier, BarrierValue, Condition, FenceScope, Packet, PacketKind, SignalHandle};
@@ -82,7 +84,7 @@ pub struct Processor<'a, C = Consumer<'a>> {
     waiting_since: Option<u64>,
 }
 
-impl<C: PacketSource> Processor<'_, C> {
+impl<'a, C: PacketSource> Processor<'a, C> {
     /// A processor for `consumer`'s ring.
     pub const fn new(consumer: C, rules: Rules) -> Self {
         Self {
@@ -102,11 +104,18 @@ impl<C: PacketSource> Processor<'_, C> {
         &self.consumer
     }
 
-    /// The same, for a source that must be refilled. A barrier that is blocked must stay the next
-    /// packet.
+    /// Carries on with another source, whose next packet is this one's.
     #[inline]
-    pub fn consumer_mut(&mut self) -> &mut C {
-        &mut self.consumer
+    pub fn with_source<D>(self, consumer: D) -> Processor<'a, D> {
+        Processor {
+            consumer,
+            ring: PhantomData,
+            rules: self.rules,
+            fault: self.fault,
+            met: self.met,
+            begun: self.begun,
+            waiting_since: self.waiting_since,
+        }
     }
 
     /// Takes the next packet out of the ring without running it.
@@ -242,8 +251,8 @@ impl<C: PacketSource> Processor<'_, C> {
         }
         match kind {
             PacketKind::KernelDispatch(kernel) => {
-                let mut dispatch = Dispatch::new(kernel, self.consumer.next_id(), &self.rules)?;
-                dispatch.start(started);
+                let checked = Checked::of_kernel(kernel, &self.rules)?;
+                let dispatch = checked.dispatch(kernel, self.consumer.next_id(), started);
                 if agent.launch(&dispatch)? == Launch::Running {
                     self.advance();
                     return Ok(Step::Launched);

@@ -1,8 +1,9 @@
 //! Where the packet processor gets its packets.
 #![allow(unsafe_code)]
 
+use super::Checked;
 use crate::Consumer;
-use crate::abi::Packet;
+use crate::abi::{KernelDispatch, Packet};
 
 /// A queue's packets, in order.
 ///
@@ -15,10 +16,15 @@ pub trait PacketSource {
     /// Copies the next packet, which stays the next.
     fn peek(&self) -> Option<Packet>;
 
+    /// The same, if the packet has been [`Checked`] with the processor's rules.
+    fn peek_checked(&self) -> Option<(KernelDispatch, Checked)> {
+        None
+    }
+
     /// Moves on to the packet after it.
     ///
     /// # Safety
-    /// [`PacketSource::peek`] has returned the next packet.
+    /// The next packet has been peeked at.
     unsafe fn advance(&mut self);
 }
 

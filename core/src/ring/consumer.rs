@@ -1,6 +1,6 @@
 //! The reading end of a ring.
 
-use super::Ring;
+use super::{Ring, Slot};
 use crate::abi::{Header, Packet};
 use crate::atomic::Ordering::{Relaxed, Release};
 
@@ -38,7 +38,7 @@ impl<'a> Consumer<'a> {
     #[inline]
     pub fn peek(&self) -> Option<Packet> {
         // SAFETY: this is the consumer, and `next` is not released.
-        unsafe { self.ring.fetch(self.next) }
+        unsafe { self.ring.fetch(self.next, |_| ()) }
     }
 
     /// Takes the next packet and frees its slot.
@@ -51,13 +51,18 @@ impl<'a> Consumer<'a> {
 
     /// Copies the packet `distance` places after the next, if it is published. Several threads may
     /// do so at once, which overlaps their trips across a slow link.
+    ///
+    /// `before_body` runs once the header has been acquired, to start reads that share the body's trip.
     #[inline]
-    pub fn peek_ahead(&self, distance: u32) -> Option<Packet> {
+    pub fn peek_ahead(&self, distance: u32, before_body: impl FnOnce(&Slot)) -> Option<Packet> {
         if distance >= self.ring.size() {
             return None;
         }
         // SAFETY: this is the consumer, and nothing within a lap of `next` is released.
-        unsafe { self.ring.fetch(self.next.wrapping_add(u64::from(distance))) }
+        unsafe {
+            self.ring
+                .fetch(self.next.wrapping_add(u64::from(distance)), before_body)
+        }
     }
 
     /// Frees the next `count` slots behind a single release.

@@ -215,13 +215,14 @@ impl<'a> Ring<'a> {
     /// # Safety
     /// The caller is the consumer, and has not released `id`.
     #[inline]
-    unsafe fn fetch(&self, id: u64) -> Option<Packet> {
+    unsafe fn fetch(&self, id: u64, before_body: impl FnOnce(&Slot)) -> Option<Packet> {
         let slot = self.slot(id);
         // Acquire: pairs with `publish`.
         let first_word = slot.first_word.load(Acquire);
         if Header(first_word as u16).is_invalid() {
             return None;
         }
+        before_body(slot);
         note_read(slot.second_word.get());
         // SAFETY: the header is valid, so the body is complete and its producer is done.
         unsafe {
