@@ -18,6 +18,8 @@ extern crate std;
 mod declare;
 
 mod argument;
+#[cfg(not(feature = "linux"))]
+mod freestanding;
 #[cfg(feature = "linux")]
 mod linux;
 mod queue_index;

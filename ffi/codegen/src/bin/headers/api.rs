@@ -50,7 +50,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// Reads every file under `folder`. A call that several hosts implement counts once.
+    /// Reads every file under `folder`, except for the freestanding host's, which has its own header.
     pub fn read(folder: &Path) -> io::Result<Self> {
         let mut api = Self::default();
         api.read_folder(folder)?;
@@ -63,7 +63,8 @@ impl Api {
     fn read_folder(&mut self, folder: &Path) -> io::Result<()> {
         let entries = fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path()));
         let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
-        paths.sort_by_key(|path| (path.ends_with("freestanding"), path.clone()));
+        paths.retain(|path| !path.ends_with("freestanding"));
+        paths.sort();
         for path in paths {
             if path.is_dir() {
                 self.read_folder(&path)?;

@@ -41,6 +41,23 @@ const AQLITE_OPENING: &str = "\
 struct HsaApiTable;
 ";
 
+const FREESTANDING_OPENING: &str = "\
+/* The library for a machine with no OS. Use this header in place of aqlite.h.
+ *
+ * Of hsa.h, that library has hsa_signal_create, _destroy and _wait, the atomic operations on
+ * signals, and those on a queue's indices. Storage is given for good; static storage is the usual.
+ *
+ * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
+#ifndef AQLITE_FREESTANDING_H
+#define AQLITE_FREESTANDING_H
+
+#include \"hsa.h\"
+";
+
+pub fn freestanding(api: &Api) -> String {
+    header(api, FREESTANDING_OPENING, true)
+}
+
 pub fn hsa(api: &Api) -> String {
     header(api, HSA_OPENING, false)
 }

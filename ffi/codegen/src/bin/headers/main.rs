@@ -20,12 +20,17 @@ fn ffi_folder() -> PathBuf {
 }
 
 /// Each generated file, as a path from the `ffi` folder, with its text.
-fn generate(api: &Api) -> [(&'static str, String); 3] {
-    [
+fn generate(api: &Api) -> io::Result<[(&'static str, String); 4]> {
+    let freestanding = Api::read(&ffi_folder().join("src/freestanding"))?;
+    Ok([
+        (
+            "include/aqlite/freestanding.h",
+            header::freestanding(&freestanding),
+        ),
         ("include/aqlite/hsa.h", header::hsa(api)),
         ("include/aqlite/aqlite.h", header::aqlite(api)),
         ("../docs/symbols.md", symbols::page(api)),
-    ]
+    ])
 }
 
 fn main() -> io::Result<()> {
@@ -34,14 +39,14 @@ fn main() -> io::Result<()> {
         print!("{}", probe::program(&api));
         return Ok(());
     }
-    generate(&api)
+    generate(&api)?
         .iter()
         .try_for_each(|(path, text)| fs::write(ffi_folder().join(path), text))
 }
 
 #[test]
 fn generated_files_are_current() {
-    for (path, text) in generate(&Api::read(&ffi_folder().join("src")).unwrap()) {
+    for (path, text) in generate(&Api::read(&ffi_folder().join("src")).unwrap()).unwrap() {
         let committed = fs::read_to_string(ffi_folder().join(path)).unwrap();
         assert!(
             committed == text,

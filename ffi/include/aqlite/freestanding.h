@@ -1,0 +1,192 @@
+/* The library for a machine with no OS. Use this header in place of aqlite.h.
+ *
+ * Of hsa.h, that library has hsa_signal_create, _destroy and _wait, the atomic operations on
+ * signals, and those on a queue's indices. Storage is given for good; static storage is the usual.
+ *
+ * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
+#ifndef AQLITE_FREESTANDING_H
+#define AQLITE_FREESTANDING_H
+
+#include "hsa.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The most interceptors on one queue. */
+#define AQLITE_MAX_HOOKS 8
+
+typedef struct aqlite_intercept_s {
+    uint64_t opaque[88];
+} aqlite_intercept_t;
+
+/** An interceptor. It must stay as it is while attached. */
+typedef struct aqlite_hook_s {
+    /**
+     * Gives `aqlite_hook_write`, in any number of calls before it returns, what should run in
+     * place of `packets`. `index` is where the user submitted the packet being rewritten.
+     */
+    void (*intercept)(const void *packets, size_t count, uint64_t index, void *writer, void *data);
+    /** For that function. */
+    void *data;
+} aqlite_hook_t;
+
+typedef struct __attribute__((aligned(128))) {
+    uint64_t opaque[16];
+} aqlite_signal_storage_t;
+
+/** What aqlite needs from the machine. Without `wait` and `wake`, waits spin. */
+typedef struct aqlite_platform_s {
+    /** Nanoseconds on a clock that never goes back. */
+    uint64_t (*now)(void);
+    /** A nonzero number that no other thread, core or interrupt level has at this moment. */
+    size_t (*thread_id)(void);
+    /**
+     * Sleeps if `*word` is `expected`, until `wake` or `deadline`. It may return early, but must
+     * not miss a wake that follows a change to the word.
+     */
+    void (*wait)(const uint32_t *word, uint32_t expected, uint64_t deadline);
+    /** Wakes all that sleep on `word`. It is called wherever signals are written. */
+    void (*wake)(const uint32_t *word);
+    /** Room for every signal, in memory that all who complete them can reach. */
+    aqlite_signal_storage_t *signals;
+    /** How many that is. A queue takes two, and an intercept queue one. */
+    size_t signal_count;
+} aqlite_platform_t;
+
+/**
+ * Runs a queue's dispatches, each to its end. Anything but success faults the queue, except that
+ * `HSA_STATUS_ERROR_RESOURCE_BUSY` leaves the packet for a later step.
+ */
+typedef struct aqlite_executor_s {
+    /** Runs a kernel dispatch, whose shape has been checked. May be null. */
+    hsa_status_t (*kernel)(const hsa_kernel_dispatch_packet_t *packet, void *data);
+    /** Runs an agent dispatch. May be null. */
+    hsa_status_t (*call)(const hsa_agent_dispatch_packet_t *packet, void *data);
+    /** For those two. */
+    void *data;
+    /** The most group memory that a dispatch may ask for. */
+    uint32_t max_group_bytes;
+} aqlite_executor_t;
+
+typedef struct aqlite_processor_s {
+    uint64_t opaque[16];
+} aqlite_processor_t;
+
+typedef struct __attribute__((aligned(64))) {
+    uint64_t opaque[56];
+} aqlite_queue_storage_t;
+
+/* ---- Intercept queues ---- */
+
+/**
+ * Passes the packets of `proxy` through interceptors into `wrapped`, on the core that rings the
+ * proxy's doorbell. The proxy has no consumer yet. `wrapped` holds at least 4 packets, and gets
+ * no others from now on. `overflow` has room for `overflow_size` packets: the most that one
+ * packet may become. Call it before the wrapped queue's processor first waits.
+ */
+hsa_status_t aqlite_intercept_init(
+    aqlite_intercept_t *intercept,
+    hsa_queue_t *proxy,
+    hsa_queue_t *wrapped,
+    void *overflow,
+    size_t overflow_size);
+
+/**
+ * Forwards what is waiting. A processor on the wrapped queue does this itself. With any other
+ * consumer, call it whenever that has made progress, and when a device has rung the doorbell.
+ */
+hsa_status_t aqlite_intercept_poll(aqlite_intercept_t *intercept);
+
+/** Puts an interceptor in front of the others, even while packets flow. `id` may be null. */
+hsa_status_t aqlite_hook_attach(
+    aqlite_intercept_t *intercept,
+    const aqlite_hook_t *hook,
+    uint64_t *id);
+
+/** Takes an interceptor out, first waiting for a call that is under way on another core. */
+hsa_status_t aqlite_hook_detach(aqlite_intercept_t *intercept, uint64_t id);
+
+/**
+ * For an interceptor: passes packets on. It never waits. A write past the overflow's size is
+ * refused whole, and faults the proxy.
+ */
+hsa_status_t aqlite_hook_write(void *writer, const void *packets, size_t count);
+
+/* ---- The platform ---- */
+
+/** Call it once, before anything else. `platform` must stay as it is for good. */
+hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
+
+/* ---- The packet processor ---- */
+
+/** Makes a processor the consumer of `queue`, which must have none yet. */
+hsa_status_t aqlite_processor_init(
+    aqlite_processor_t *processor,
+    hsa_queue_t *queue,
+    const aqlite_executor_t *executor);
+
+/**
+ * Takes at most one packet, and polls the intercept queue that feeds the queue, if any. With
+ * nothing to do it sleeps for up to `timeout` nanoseconds. Call it in a loop, on one core at a
+ * time. It returns `HSA_STATUS_ERROR_RESOURCE_BUSY` if it took no packet, and a fault's status
+ * once; later packets are then discarded, and their waiters get that status.
+ */
+hsa_status_t aqlite_processor_step(aqlite_processor_t *processor, uint64_t timeout);
+
+/* ---- Queues ---- */
+
+/**
+ * Makes an empty queue. `ring` has room for `size` packets, a power of two, and is aligned to 256
+ * bytes. Its consumer may be a processor, an intercept queue, your own code or a device.
+ */
+hsa_status_t aqlite_queue_init(
+    aqlite_queue_storage_t *storage,
+    void *ring,
+    uint32_t size,
+    hsa_queue_t **queue);
+
+/**
+ * Publishes all of `packets` behind one doorbell, or none. It waits up to `timeout` nanoseconds
+ * for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+ */
+hsa_status_t aqlite_queue_submit(
+    hsa_queue_t *queue,
+    const void *packets,
+    size_t count,
+    uint64_t timeout);
+
+/** Success, or why the queue has faulted. */
+hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
+
+/* ---- The porter's self-check, in a library built with the feature `self-check` ---- */
+
+/**
+ * Tests the platform's hooks and sends `packets` checked packets, while another core is in
+ * `aqlite_self_check_follow`. Any one answer must come within `patience` nanoseconds. Returns
+ * null, or what is wrong.
+ */
+const char *aqlite_self_check_lead(uint32_t packets, uint64_t patience);
+
+/** The other core's part. Returns null once the leader has finished, or what is wrong. */
+const char *aqlite_self_check_follow(uint64_t patience);
+
+/* ---- Signals ---- */
+
+/**
+ * Waits until the condition holds, and gives the value in `seen`, which may be null. After
+ * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
+ * complete the signal never will, it ends with the status of that queue's fault.
+ */
+hsa_status_t aqlite_signal_wait(
+    hsa_signal_t signal,
+    hsa_signal_condition_t condition,
+    hsa_signal_value_t compare_value,
+    uint64_t timeout,
+    hsa_signal_value_t *seen);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

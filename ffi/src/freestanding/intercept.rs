@@ -1,0 +1,167 @@
+//! Intercept queues.
+
+use super::queue::{State, packets_at};
+use super::signal::{Live, create, free};
+use crate::prelude::*;
+use aqlite_core::abi::Packet;
+use aqlite_core::atomic::Ordering::{Relaxed, Release};
+use aqlite_core::{
+    Doorbell, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Stage, Writer,
+};
+use core::ptr::{NonNull, from_mut, from_ref};
+
+/// The most interceptors on one queue.
+pub const AQLITE_MAX_HOOKS: usize = 8;
+
+#[repr(C)]
+pub struct aqlite_intercept_t {
+    pub opaque: [u64; 88],
+}
+
+#[repr(C)]
+struct Storage {
+    queue: InterceptQueue<'static>,
+    doorbell: &'static dyn Doorbell,
+    stages: [Stage<'static>; AQLITE_MAX_HOOKS],
+}
+
+/// An interceptor. It must stay as it is while attached.
+#[repr(C)]
+pub struct aqlite_hook_t {
+    /// Gives `aqlite_hook_write`, in any number of calls before it returns, what should run in
+    /// place of `packets`. `index` is where the user submitted the packet being rewritten.
+    pub intercept: Option<
+        unsafe extern "C" fn(
+            packets: *const c_void,
+            count: usize,
+            index: u64,
+            writer: *mut c_void,
+            data: *mut c_void,
+        ),
+    >,
+    /// For that function.
+    pub data: *mut c_void,
+}
+
+// SAFETY: Rust never follows `data`.
+unsafe impl Sync for aqlite_hook_t {}
+
+// SAFETY: the caller answers for what its interceptor writes.
+unsafe impl Interceptor for aqlite_hook_t {
+    fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+        if let Some(intercept) = self.intercept {
+            let index = writer.index();
+            // SAFETY: the caller's function takes these arguments.
+            unsafe {
+                intercept(
+                    packets.as_ptr().cast(),
+                    packets.len(),
+                    index,
+                    from_mut(writer).cast(),
+                    self.data,
+                )
+            };
+        }
+    }
+}
+
+/// # Safety
+/// `intercept` is null or has been initialised.
+unsafe fn at(
+    intercept: Out<aqlite_intercept_t>,
+) -> Result<&'static InterceptQueue<'static>, Failure> {
+    // SAFETY: the caller's promise; the storage starts with the queue.
+    Ok(unsafe { intercept.pointer()?.cast().as_ref() })
+}
+
+/// Passes the packets of `proxy` through interceptors into `wrapped`, on the core that rings the
+/// proxy's doorbell. The proxy has no consumer yet. `wrapped` holds at least 4 packets, and gets
+/// no others from now on. `overflow` has room for `overflow_size` packets: the most that one
+/// packet may become. Call it before the wrapped queue's processor first waits.
+#[export]
+unsafe fn aqlite_intercept_init(
+    intercept: Out<aqlite_intercept_t>,
+    proxy: *mut hsa_queue_t,
+    wrapped: *mut hsa_queue_t,
+    overflow: *mut c_void,
+    overflow_size: usize,
+) -> hsa_status_t {
+    const {
+        assert!(
+            size_of::<Storage>() <= size_of::<aqlite_intercept_t>() && align_of::<Storage>() <= 8
+        )
+    };
+    let storage = intercept.pointer()?.cast::<Storage>().as_ptr();
+    let overflow = non_null(NonNull::new(overflow.cast::<Packet>()))?;
+    valid(storage.is_aligned() && overflow.is_aligned() && overflow_size > 0 && proxy != wrapped)?;
+    // SAFETY: the caller's promises, and it has given all the memory for good.
+    unsafe {
+        let (proxy, wrapped) = (State::of(proxy)?, State::of(wrapped)?);
+        let is_fit = wrapped.queue.ring().size() >= InterceptQueue::MIN_SIZE
+            && wrapped.feeder.load(Relaxed).is_null();
+        require(is_fit, HSA_STATUS_ERROR_INVALID_QUEUE)?;
+        let retry = create(0)?;
+        (&raw mut (*storage).stages).write([Stage::EMPTY; _]);
+        let parts = InterceptParts {
+            proxy: &proxy.queue,
+            consumer: proxy.take_consumer().inspect_err(|_| free(retry))?,
+            wrapped: &wrapped.queue,
+            retry,
+            signals: &Live,
+            stages: &mut (*storage).stages,
+            overflow: NonNull::slice_from_raw_parts(overflow, overflow_size).as_mut(),
+        };
+        (&raw mut (*storage).queue).write(InterceptQueue::new(parts)?);
+        (&raw mut (*storage).doorbell).write(&(*storage).queue);
+        proxy.queue.doorbell().redirect(Some(&(*storage).doorbell));
+        // Release: pairs with the processor's step.
+        wrapped
+            .feeder
+            .store(from_ref(&(*storage).queue).cast_mut(), Release);
+    }
+    Ok(())
+}
+
+/// Forwards what is waiting. A processor on the wrapped queue does this itself. With any other
+/// consumer, call it whenever that has made progress, and when a device has rung the doorbell.
+#[export]
+unsafe fn aqlite_intercept_poll(intercept: Out<aqlite_intercept_t>) -> hsa_status_t {
+    // SAFETY: the caller's promise.
+    unsafe { at(intercept) }.map(InterceptQueue::poll)
+}
+
+/// Puts an interceptor in front of the others, even while packets flow. `id` may be null.
+#[export]
+unsafe fn aqlite_hook_attach(
+    intercept: Out<aqlite_intercept_t>,
+    hook: *const aqlite_hook_t,
+    id: Out<u64>,
+) -> hsa_status_t {
+    // SAFETY: the caller's promises.
+    let (queue, hook) = unsafe { (at(intercept)?, non_null(hook.as_ref())?) };
+    valid(hook.intercept.is_some())?;
+    id.set_if_wanted(queue.attach(hook)?.0);
+    Ok(())
+}
+
+/// Takes an interceptor out, first waiting for a call that is under way on another core.
+#[export]
+unsafe fn aqlite_hook_detach(intercept: Out<aqlite_intercept_t>, id: u64) -> hsa_status_t {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { at(intercept) }?.detach(InterceptorId(id))?)
+}
+
+/// For an interceptor: passes packets on. It never waits. A write past the overflow's size is
+/// refused whole, and faults the proxy.
+#[export]
+unsafe fn aqlite_hook_write(
+    writer: *mut c_void,
+    packets: *const c_void,
+    count: usize,
+) -> hsa_status_t {
+    // SAFETY: it is the writer of the call that this thread is in.
+    unsafe {
+        Ok(non_null(writer.cast::<Writer<'_, '_>>().as_mut())?
+            .write(packets_at(packets, count)?)?)
+    }
+}

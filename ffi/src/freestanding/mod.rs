@@ -1,0 +1,36 @@
+//! Rings, signals, intercept queues and the processor for a machine with no OS and no libc.
+//!
+//! Everything lives in the caller's storage, which must outlast its use. So nothing is destroyed,
+//! and calls cannot tell a queue or an intercept queue from a made-up pointer.
+
+mod intercept;
+mod platform;
+mod processor;
+mod queue;
+#[cfg(feature = "self-check")]
+mod self_check;
+mod signal;
+
+/// Moves `value` into storage that C has given for good.
+fn place<S, T>(
+    storage: crate::argument::Out<S>,
+    value: T,
+) -> Result<&'static T, crate::status::Failure> {
+    const { assert!(size_of::<T>() <= size_of::<S>() && align_of::<T>() <= align_of::<S>()) };
+    let place = storage.pointer()?.cast::<T>();
+    crate::status::valid(place.is_aligned())?;
+    // SAFETY: the storage is large enough and aligned, and its owner leaves it alone from now on.
+    unsafe {
+        place.write(value);
+        Ok(place.as_ref())
+    }
+}
+
+/// No call can panic: the size check finds no reference to this.
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {
+        core::hint::spin_loop();
+    }
+}

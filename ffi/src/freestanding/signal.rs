@@ -1,0 +1,142 @@
+//! Signals.
+
+use super::platform::{require_platform, signals};
+use crate::prelude::*;
+use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
+use aqlite_core::atomic::{AtomicI64, AtomicU32, Ordering::*};
+use aqlite_core::{Signal, Signals, Wait};
+
+/// AMD's kind for what is not a signal.
+const FREE: i64 = 0;
+
+fn kind(signal: &Signal) -> &AtomicI64 {
+    // SAFETY: it points into the signal.
+    unsafe { &(*signal.abi()).kind }
+}
+
+pub fn free(signal: &Signal) {
+    // Release: pairs with `create`.
+    kind(signal).store(FREE, Release);
+}
+
+/// Searches on from the last signal taken, so that one just destroyed is reused last.
+#[inline(never)]
+pub fn create(value: i64) -> Result<&'static Signal, Failure> {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    require_platform()?;
+    let (all, mut index) = (signals(), NEXT.load(Relaxed) as usize);
+    for _ in 0..all.len() {
+        index = if index + 1 < all.len() { index + 1 } else { 0 };
+        let Some(signal) = all.get(index) else { break };
+        // Acquire: pairs with `free`.
+        if (kind(signal).compare_exchange(FREE, AmdSignal::USER, Acquire, Relaxed)).is_ok() {
+            NEXT.store(index as u32, Relaxed);
+            signal.reset(value);
+            return Ok(signal);
+        }
+    }
+    Err(HSA_STATUS_ERROR_OUT_OF_RESOURCES)
+}
+
+/// The signals that exist now.
+pub struct Live;
+
+impl Signals for Live {
+    #[inline(never)]
+    fn find(&self, handle: SignalHandle) -> Option<&Signal> {
+        signals()
+            .find(handle)
+            .filter(|signal| kind(signal).load(Relaxed) != FREE)
+    }
+}
+
+fn find(signal: hsa_signal_t) -> Result<&'static Signal, Failure> {
+    Live.find(SignalHandle(signal.handle))
+        .ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
+}
+
+#[export]
+fn hsa_signal_create(
+    initial_value: hsa_signal_value_t,
+    _num_consumers: u32,
+    _consumers: In<hsa_agent_t>,
+    signal: Out<hsa_signal_t>,
+) -> hsa_status_t {
+    signal.check()?;
+    signal.set(hsa_signal_t {
+        handle: create(initial_value)?.handle().0,
+    })
+}
+
+#[export]
+fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
+    find(signal).map(free)
+}
+
+/// As on Linux, it goes on when the signal's work has failed, and without a signal or a condition
+/// it returns a value that does not satisfy the condition.
+#[export(relaxed, scacquire, acquire)]
+fn hsa_signal_wait(
+    signal: hsa_signal_t,
+    condition: hsa_signal_condition_t,
+    compare_value: hsa_signal_value_t,
+    timeout_hint: u64,
+    wait_state_hint: hsa_wait_state_t,
+    _order: Order,
+) -> hsa_signal_value_t {
+    wait_for_value(
+        signal,
+        condition,
+        compare_value,
+        timeout_hint,
+        wait_state_hint,
+    )
+}
+
+#[inline(never)]
+fn wait_for_value(
+    signal: hsa_signal_t,
+    condition: u32,
+    operand: i64,
+    timeout: u64,
+    state: u32,
+) -> i64 {
+    let (Ok(signal), Some(condition)) = (find(signal), Condition::from_number(condition)) else {
+        let holds_for_itself = matches!(
+            condition,
+            HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE
+        );
+        return operand.wrapping_sub(holds_for_itself.into());
+    };
+    let wait = Wait::nanoseconds(timeout);
+    let wait = if state == HSA_WAIT_STATE_ACTIVE {
+        wait.active()
+    } else {
+        wait
+    };
+    let mut value: i64 = 0;
+    let mut ready = || {
+        value = signal.load(Order::Acquire);
+        condition.holds(value, operand)
+    };
+    if !ready() {
+        _ = signal.wait_on(wait, &mut ready);
+    }
+    value
+}
+
+/// Waits until the condition holds, and gives the value in `seen`, which may be null. After
+/// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
+/// complete the signal never will, it ends with the status of that queue's fault.
+#[export]
+fn aqlite_signal_wait(
+    signal: hsa_signal_t,
+    condition: hsa_signal_condition_t,
+    compare_value: hsa_signal_value_t,
+    timeout: u64,
+    seen: Out<hsa_signal_value_t>,
+) -> hsa_status_t {
+    let (signal, condition) = (find(signal)?, non_null(Condition::from_number(condition))?);
+    seen.set_if_wanted(signal.wait(condition, compare_value, Wait::nanoseconds(timeout))?);
+    Ok(())
+}
