@@ -1,0 +1,119 @@
+//! The few instructions that Rust has no portable name for.
+//!
+//! Rust's atomics have system scope. Those here have GPU scope, which costs half as much.
+
+use aqlite_core::Slot;
+use core::arch::{asm, nvptx};
+use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicU32;
+
+/// Memory that the threads of one block share, as a `*mut $type`. It starts uninitialised.
+macro_rules! block_memory {
+    ($name:literal, $type:ty) => {{
+        let address: *mut $type;
+        // SAFETY: it declares the memory and takes its address.
+        unsafe {
+            core::arch::asm!(
+                concat!(".shared .align 64 .b8 ", $name, "[{size}];"),
+                concat!("cvta.shared.u64 {address}, ", $name, ";"),
+                size = const size_of::<$type>(),
+                address = out(reg64) address,
+            )
+        };
+        address
+    }};
+}
+pub(crate) use block_memory;
+
+/// Copies `value` to `place` through registers. Left to itself, the compiler copies larger values
+/// through the stack, some of them byte by byte.
+///
+/// # Safety
+/// `place` is writable, and `T` is `WORDS` aligned words.
+#[inline(always)]
+pub unsafe fn copy_words<T, const WORDS: usize>(value: *const T, place: *mut T) {
+    const { assert!(size_of::<T>() == 8 * WORDS && align_of::<T>() == 8) };
+    let (value, place) = (
+        value.cast::<MaybeUninit<u64>>(),
+        place.cast::<MaybeUninit<u64>>(),
+    );
+    // SAFETY: the caller's promise.
+    (0..WORDS).for_each(|word| unsafe { place.add(word).write_volatile(*value.add(word)) });
+}
+
+/// Threads in a warp.
+pub const WARP: u32 = 32;
+
+pub fn thread() -> u32 {
+    // SAFETY: it reads a register.
+    unsafe { nvptx::_thread_idx_x() as u32 }
+}
+
+pub fn block() -> u32 {
+    // SAFETY: it reads a register.
+    unsafe { nvptx::_block_idx_x() as u32 }
+}
+
+pub fn blocks() -> u32 {
+    // SAFETY: it reads a register.
+    unsafe { nvptx::_grid_dim_x() as u32 }
+}
+
+pub fn nanoseconds() -> u64 {
+    let now: u64;
+    // SAFETY: it reads a register.
+    unsafe { asm!("mov.u64 {}, %globaltimer;", out(reg64) now) };
+    now
+}
+
+pub fn cycles() -> u32 {
+    let now: u32;
+    // SAFETY: it reads a register.
+    unsafe { asm!("mov.u32 {}, %clock;", out(reg32) now) };
+    now
+}
+
+/// Waits for every thread of the block, and orders their memory accesses.
+pub fn sync_block() {
+    // SAFETY: it only waits: first for the threads of this warp, which may have parted ways.
+    unsafe { asm!("bar.warp.sync 0xffffffff;", "barrier.sync 0;") };
+}
+
+/// Keeps the assembler from moving later loads before earlier ones. For thread 0 alone.
+pub fn keep_order() {
+    // SAFETY: the thread waits only for itself.
+    unsafe { asm!("bar.warp.sync 1;") };
+}
+
+/// Brings a slot into the cache and waits for it. A second load of bytes that are still on their
+/// way would hold up the loads of every other warp.
+pub fn warm(slot: &Slot) {
+    // SAFETY: it reads the slot's two halves, and waits by branching on them.
+    unsafe {
+        asm!(
+            "{{ .reg .b32 low, high; .reg .pred never;",
+            "ld.u32 low, [{slot}]; ld.u32 high, [{slot}+32];",
+            "setp.eq.u32 never, low, 1; setp.eq.and.u32 never, high, 1, never;",
+            "@never nanosleep.u32 0; }}",
+            slot = in(reg64) slot,
+        )
+    };
+}
+
+pub fn load_acquire(word: &AtomicU32) -> u32 {
+    let value: u32;
+    // SAFETY: an atomic access to an atomic.
+    unsafe { asm!("ld.acquire.gpu.u32 {}, [{}];", out(reg32) value, in(reg64) word) };
+    value
+}
+
+pub fn add_release(word: &AtomicU32, amount: u32) {
+    // SAFETY: an atomic access to an atomic.
+    unsafe { asm!("red.release.gpu.add.u32 [{}], {};", in(reg64) word, in(reg32) amount) };
+}
+
+/// Ends the whole kernel with an error.
+pub fn trap() -> ! {
+    // SAFETY: it does not return.
+    unsafe { nvptx::trap() }
+}
