@@ -16,6 +16,7 @@ pub struct Launch {
     grid: Grid,
     group_bytes: u32,
     ordered: bool,
+    #[cfg_attr(not(feature = "probe"), allow(dead_code))]
     name: Option<&'static str>,
 }
 

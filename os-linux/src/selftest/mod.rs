@@ -22,6 +22,7 @@ enum Finding {
     /// The figure's unit or meaning, and the figure in nanoseconds.
     Measured(&'static str, u64),
     /// Not a failure, for this reason.
+    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
     Omitted(&'static str),
     Wrong(&'static str),
 }
