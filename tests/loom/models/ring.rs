@@ -161,8 +161,8 @@ fn a_dispatch_gets_its_input_and_hands_back_its_output() {
 fn slots_that_are_freed_in_bulk_are_safe_to_reuse() {
     let ways: [fn(&mut Consumer); 2] = [
         |consumer| {
-            assert_eq!(consumer.peek_ahead(1).and_then(number), Some(1));
-            assert_eq!(consumer.peek_ahead(0).and_then(number), Some(0));
+            assert_eq!(consumer.peek_ahead(1, |_| ()).and_then(number), Some(1));
+            assert_eq!(consumer.peek_ahead(0, |_| ()).and_then(number), Some(0));
             unsafe { consumer.skip(2) };
         },
         |consumer| unsafe {
