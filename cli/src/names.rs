@@ -9,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+const FOREIGN_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
+
 /// Text that a terminal, JSON and XML all take as text. Bytes that are not UTF-8, and characters
 /// that cannot be shown, are written as escapes, so that different names stay different.
 pub fn printable(bytes: &[u8]) -> String {
@@ -39,8 +41,9 @@ fn demangled(symbol: &[u8]) -> String {
 pub struct Place {
     /// The function, then those inlined into it.
     pub functions: Vec<String>,
-    /// `file:line`, if there is debug information.
-    pub line: Option<String>,
+    /// If there is debug information: `file:line`, and the function that it is in. Of the inlined
+    /// ones, it is the innermost that is not the compiler's or the system's.
+    pub line: Option<(String, String)>,
 }
 
 /// What one runtime has said of itself.
@@ -149,11 +152,17 @@ fn look_up(file: &Loader, address: u64) -> Place {
         let name = frame
             .function
             .and_then(|function| Some(demangled(function.raw_name().ok()?.as_bytes())));
-        place.functions.splice(..0, name);
+        place.functions.splice(..0, name.clone());
         let line = frame
             .location
             .and_then(|it| Some(format!("{}:{}", printable(it.file?.as_bytes()), it.line?)));
-        place.line = place.line.or(line);
+        let is_foreign =
+            |(line, _): &(String, String)| FOREIGN_SOURCES.iter().any(|it| line.starts_with(it));
+        if place.line.as_ref().is_none_or(is_foreign) {
+            place.line = line
+                .map(|line| (line, name.unwrap_or_default()))
+                .or(place.line);
+        }
     }
     if place.functions.is_empty() {
         place.functions.extend(

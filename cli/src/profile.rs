@@ -35,7 +35,10 @@ impl Profile {
         let stack: Vec<String> = frames.map(as_frame).collect();
         *self.stacks.entry(stack.join(";")).or_default() += samples;
         let function = place.functions.last().cloned().unwrap_or_default();
-        *self.lines.entry((place.line, function)).or_default() += samples;
+        let line = place
+            .line
+            .map_or((None, function), |(line, function)| (Some(line), function));
+        *self.lines.entry(line).or_default() += samples;
     }
 
     fn print_hot_lines(&self) {

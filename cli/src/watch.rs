@@ -15,8 +15,8 @@ use std::process::{self, ExitCode, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Short, so that each turn holds up a thread whose core it takes for only a moment.
-const NAP: Duration = Duration::from_millis(1);
+/// Each turn may take a core from the program, but it must come before the channel is full.
+const NAP: Duration = Duration::from_millis(4);
 const ENDING_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
 /// How a watched program went.

@@ -52,6 +52,8 @@ impl<'a> QueueSetup<'a> {
 /// completion signal of each packet that will not run.
 pub struct Queue<'a> {
     abi: &'a AmdQueue,
+    /// A copy, because the one in `abi` shares its cache line with the write index.
+    id: u64,
     producer: Producer<'a, &'a Signal>,
     status: &'a Signal,
     fault: AtomicU32,
@@ -117,6 +119,7 @@ impl<'a> Queue<'a> {
         abi.set_fixed_fields();
         Ok(Self {
             abi,
+            id,
             producer: Producer::new(ring, setup.doorbell),
             status: setup.status,
             fault: AtomicU32::new(0),
@@ -134,8 +137,9 @@ impl<'a> Queue<'a> {
     }
 
     /// The queue's id.
+    #[inline]
     pub fn id(&self) -> u64 {
-        self.abi.hsa.id.load(Relaxed)
+        self.id
     }
 
     /// The ring.
