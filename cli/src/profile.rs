@@ -119,7 +119,7 @@ pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
         .collect();
     if outcome.unsampled {
         eprintln!(
-            "aqlite: an agent could not be sampled: it is in poll mode, or its driver or signal is not available"
+            "aqlite: an agent could not be sampled: it is in poll mode or sampled already, or its driver cannot do it"
         );
     }
     if lines.is_empty() {

@@ -42,6 +42,16 @@ impl Outcome {
     }
 }
 
+/// A signal that is ignored, as under `nohup`, must stay so for the program to inherit that.
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zero is a valid action, and nothing is changed.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 fn shared_file() -> io::Result<(File, MmapRaw)> {
     // SAFETY: the name is a C string, and a descriptor that comes back is nobody else's.
     let file = unsafe {
@@ -68,7 +78,11 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
     };
     // A path, rather than a descriptor, which a wrapper script or the program might close.
     let path = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(ENDING_SIGNALS)?;
+    let caught: Vec<i32> = ENDING_SIGNALS
+        .into_iter()
+        .filter(|&it| !is_ignored(it))
+        .collect();
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(&caught)?;
     let child = program
         .command(&library)?
         .env(CHANNEL_VARIABLE.to_str()?, path)
@@ -100,7 +114,7 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
         }
     };
     let ended_at = aqlite_os_linux::Runtime::now();
-    for signal in ENDING_SIGNALS {
+    for signal in caught {
         // SAFETY: the default action is always sound.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }

@@ -113,7 +113,8 @@ impl<'a> SampleBuffer<'a> {
         }
     }
 
-    /// Adds a sample, in a bounded number of steps. Interrupt and signal handlers may call it.
+    /// Adds a sample, in a bounded number of steps. Interrupt and signal handlers may call it. On a
+    /// target without 64-bit atomics it takes a spin lock, so mask them around the reader's calls.
     #[inline]
     pub fn record(&self, sample: &Sample) -> Recorded {
         // Acquire: pairs with the swap, which comes after the reader's last use of this half.

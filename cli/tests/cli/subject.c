@@ -8,6 +8,7 @@
 
 static hsa_agent_t agent;
 static const hsa_signal_t none;
+static void *arguments;
 
 static void unnamed(aqlite_workgroup_t *group, void *data) { (void)group, (void)data; }
 static void crash(aqlite_workgroup_t *group, void *data) { (void)group, (void)data, abort(); }
@@ -50,7 +51,7 @@ static hsa_signal_t new_signal(void)
 
 static hsa_signal_t launch(hsa_queue_t *queue, uint64_t kernel, hsa_signal_t done)
 {
-    hsa_kernel_dispatch_packet_t packet = dispatch_1d(kernel, 1, NULL);
+    hsa_kernel_dispatch_packet_t packet = dispatch_1d(kernel, 1, arguments);
     packet.completion_signal = done;
     submit(queue, &packet);
     return done;
@@ -69,6 +70,13 @@ static hsa_status_t find_gpu(hsa_agent_t candidate, void *gpu)
     check(hsa_agent_get_info(candidate, HSA_AGENT_INFO_DEVICE, &type));
     *(hsa_agent_t *)gpu = candidate;
     return type == HSA_DEVICE_TYPE_GPU ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
+}
+
+static hsa_status_t allocate_arguments(hsa_region_t region, void *unused)
+{
+    uint32_t flags = 0;
+    (void)unused, hsa_region_get_info(region, HSA_REGION_INFO_GLOBAL_FLAGS, &flags);
+    return flags & HSA_REGION_GLOBAL_FLAG_KERNARG ? hsa_memory_allocate(region, 4096, &arguments) : HSA_STATUS_SUCCESS;
 }
 
 static uint64_t load_kernel(const char *path, const char *name)
@@ -91,6 +99,7 @@ static int use_gpu(const char *path, const char *name)
 {
     hsa_amd_profiling_dispatch_time_t time;
     check(hsa_iterate_agents(find_gpu, &agent));
+    check(hsa_agent_iterate_regions(agent, allocate_arguments, NULL));
     uint64_t object = load_kernel(path, name);
     hsa_queue_t *first = new_queue(), *second = new_queue();
     hsa_signal_t link = new_signal(), done = new_signal();

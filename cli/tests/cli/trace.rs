@@ -149,6 +149,23 @@ fn a_tracer_that_stops_holds_nothing_up_for_good_and_counts_what_it_missed() {
 }
 
 #[test]
+fn under_nohup_the_program_still_ignores_a_hang_up() {
+    let mut nohup = command(Path::new("nohup"));
+    nohup.args([
+        env!("CARGO_BIN_EXE_aqlite"),
+        "trace",
+        "-o",
+        "/dev/null",
+        "sh",
+        "-c",
+    ]);
+    assert_eq!(
+        outcome(nohup.arg(format!("kill -HUP $$; {:?} chain", *STATIC))).0,
+        7
+    );
+}
+
+#[test]
 fn a_scripts_programs_share_one_trace() {
     let script = format!("{0:?} chain; {0:?} chain; exit 0", *STATIC);
     let spans = events(&watch("trace", Path::new("sh"), &["-c", &script]).2, "X");

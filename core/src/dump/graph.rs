@@ -96,6 +96,11 @@ pub(super) fn build(source: &dyn Source, nodes: &mut [Node]) {
         match (source.packet(number, queue.read), queue.wraps) {
             (None, _) => {}
             (Some(packet), None) => *node = Node::at(&packet, source),
+            // With the wrapped queue empty, it is the doorbell that has not been rung.
+            (Some(_), Some(wrapped))
+                if source
+                    .queue(wrapped)
+                    .is_none_or(|it| it.pending_count() == 0) => {}
             (Some(_), Some(wrapped)) => {
                 node.waits[0] = Some(Edge {
                     signal: SignalHandle::NONE,

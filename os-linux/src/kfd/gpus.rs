@@ -73,6 +73,9 @@ pub(super) struct Device {
     pub status: SignalPin,
     pub fault: Mutex<Option<GpuFault>>,
     clock: Mutex<ClockMap>,
+    /// Whether `aqlite profile` has tried to sample it.
+    #[cfg(feature = "probe")]
+    pub is_profiled: core::sync::atomic::AtomicBool,
 }
 
 impl GpuSlot {
@@ -176,6 +179,8 @@ impl Gpus {
                 status: state.signals.create_private(0)?,
                 fault: Mutex::new(None),
                 clock: Mutex::new(ClockMap::default()),
+                #[cfg(feature = "probe")]
+                is_profiled: false.into(),
             });
         }
         // SAFETY: every device has been written, and `this` is written before it is referred to.

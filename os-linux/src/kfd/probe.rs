@@ -14,6 +14,7 @@ use crate::{Condition, Order, Queue, Runtime};
 use aqlite_core::abi::{Barrier, Packet, SignalHandle};
 use aqlite_core::{Error, Result, Signal, Signals, Writer};
 use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 /// A traced packet. It reports its end when it is dropped: by its handler, or at shut-down.
@@ -131,10 +132,10 @@ impl Gpu {
         match recorder.mode {
             Mode::Trace => self.traced(queue, recorder),
             Mode::Profile(interval) => {
-                match self.profile(recorder, interval) {
-                    // An earlier queue has started it.
-                    Ok(_) | Err(Error::AlreadyClaimed) => {}
-                    Err(_) => recorder.count_unsampled(),
+                if !self.device.is_profiled.swap(true, Relaxed)
+                    && self.profile(recorder, interval).is_err()
+                {
+                    recorder.count_unsampled();
                 }
                 Ok(queue)
             }

@@ -16,7 +16,7 @@ mod recorder;
 pub use channel::{CHANNEL_VARIABLE, Channel, Mode};
 pub use directory::{ANCHOR_MAGIC, Anchor, Directory, Layouts, Row};
 pub(crate) use directory::{Listing, ListingPlots};
-pub(crate) use record::name_word;
+pub(crate) use record::name_closure;
 pub use record::{Kind, Record, closure_name, kernel_key, registered_kernel};
 pub(crate) use recorder::Recorder;
 

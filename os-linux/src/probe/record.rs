@@ -63,9 +63,17 @@ impl Record {
 const ADDRESS_BITS: u32 = 48;
 const LONGEST_NAME: usize = 1000;
 
-/// A closure's name as one word, which its dispatch carries in the field meant for profilers.
+/// In a dispatch's first reserved field, says that it carries a name. Programs leave that field 0.
+const NAMED: u16 = 0xC105;
+
+/// Has a closure's dispatch carry its name, in the field meant for profilers.
 #[inline]
-pub(crate) fn name_word(name: &'static str) -> u64 {
+pub(crate) fn name_closure(dispatch: &mut KernelDispatch, name: &'static str) {
+    (dispatch.reserved0, dispatch.reserved2) = (NAMED, name_word(name));
+}
+
+#[inline]
+fn name_word(name: &'static str) -> u64 {
     let address = name.as_ptr().expose_provenance() as u64;
     match address >> ADDRESS_BITS {
         0 => (name.len().min(LONGEST_NAME) as u64) << ADDRESS_BITS | address,
@@ -77,7 +85,7 @@ pub(crate) fn name_word(name: &'static str) -> u64 {
 #[inline]
 pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
     let word = dispatch.reserved2;
-    (Registry::tag_of(dispatch.kernel_object) == Registry::SCOPES && word != 0).then_some((
+    (dispatch.reserved0 == NAMED && word != 0).then_some((
         word & ((1 << ADDRESS_BITS) - 1),
         (word >> ADDRESS_BITS) as usize,
     ))

@@ -152,7 +152,7 @@ impl Recorder {
         if let Some((address, length)) = closure_name(dispatch)
             && named.load(Acquire) != key
         {
-            // SAFETY: a scope made the word from a `&'static str`.
+            // SAFETY: `name_closure` made the word from a `&'static str`.
             let name = unsafe {
                 core::slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), length)
             };

@@ -142,10 +142,10 @@ impl Session {
         };
         packet.kernel_object = self.kernel;
         #[cfg(feature = "probe")]
-        {
-            packet.reserved2 =
-                crate::probe::name_word(launch.name.unwrap_or(core::any::type_name::<F>()));
-        }
+        crate::probe::name_closure(
+            &mut packet,
+            launch.name.unwrap_or(core::any::type_name::<F>()),
+        );
         Ok(packet.arguments(arguments))
     }
 

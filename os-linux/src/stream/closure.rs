@@ -100,7 +100,7 @@ impl<A: Argument> Group<'_, '_, A> {
             kernel,
         };
         let (packet, enqueue) = (
-            launch.packet(queue.tenancy().builtins.closure),
+            named::<F>(launch.packet(queue.tenancy().builtins.closure)),
             Enqueue::new(queue),
         );
         // SAFETY: the parent's command, and with it its block and buffers, lasts until its children
@@ -201,6 +201,18 @@ impl<A: Argument, F: Fn(&mut Group<'_, '_, A>, A::View<'_>)> Child<A, F> {
     }
 }
 
+/// Lets traces, profiles and dumps tell one closure from another.
+#[inline]
+#[cfg_attr(
+    not(feature = "probe"),
+    allow(unused_mut, clippy::extra_unused_type_parameters)
+)]
+fn named<F>(mut packet: KernelDispatch) -> KernelDispatch {
+    #[cfg(feature = "probe")]
+    crate::probe::name_closure(&mut packet, core::any::type_name::<F>());
+    packet
+}
+
 /// Passes `submit` a draft whose block is `value`, which is dropped here if it is not accepted.
 #[inline]
 pub(super) fn moving<T, R>(value: T, submit: impl FnOnce(Draft<'_>) -> R) -> R {
@@ -227,10 +239,10 @@ pub(super) fn moving<T, R>(value: T, submit: impl FnOnce(Draft<'_>) -> R) -> R {
 impl Enqueue<'_> {
     /// The packet for a closure, if the stream's agent can run one.
     #[inline]
-    pub(super) fn closure_packet(&self, launch: &Launch<'_>) -> Result<KernelDispatch> {
+    pub(super) fn closure_packet<F>(&self, launch: &Launch<'_>) -> Result<KernelDispatch> {
         let tenancy = self.slot.tenancy();
         (tenancy.native)
-            .then(|| launch.packet(tenancy.builtins.closure))
+            .then(|| named::<F>(launch.packet(tenancy.builtins.closure)))
             .ok_or(Error::Unsupported)
     }
 
@@ -251,7 +263,7 @@ impl Enqueue<'_> {
         F: Fn(&mut Group<'_, '_, A>, A::View<'_>) + Send + Sync + 'static,
     {
         let launch: Launch<'_> = launch.into();
-        let packet = self.closure_packet(&launch)?;
+        let packet = self.closure_packet::<F>(&launch)?;
         let mut uses = Uses::default();
         arguments.declare(&mut uses)?;
         let closure = Closure::new(

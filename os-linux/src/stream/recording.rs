@@ -140,7 +140,7 @@ impl Recording {
         F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P) + Send + Sync + 'static,
     {
         let launch = plain(launch.into())?;
-        let (packet, mut uses) = (self.stream.closure_packet(&launch)?, Uses::default());
+        let (packet, mut uses) = (self.stream.closure_packet::<F>(&launch)?, Uses::default());
         arguments.declare(&mut uses)?;
         let closure = Closure::new(false, arguments.share(), parameter, kernel);
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
