@@ -10,6 +10,9 @@ use crate::atomic::Ordering::Relaxed;
 pub struct Promiser(u32);
 
 impl Promiser {
+    /// Stands for all who have promised, once there is more than one.
+    const SEVERAL: u64 = u32::MAX as u64;
+
     /// The promiser with this number, which is not 0.
     pub const fn new(number: u32) -> Self {
         Self(number)
@@ -20,22 +23,29 @@ impl Promiser {
 // relaxed: the fences that pair a submission with a fault order it too.
 impl Signal {
     /// Notes that `promiser` has been given work that completes this signal. The note lasts until
-    /// the next promise or [store](Signal::store).
+    /// the next [store](Signal::store).
     #[inline]
     pub fn promise(&self, promiser: Promiser) {
         let value = self.load(Order::Relaxed) as u32;
-        self.promise
-            .store(u64::from(promiser.0) << 32 | u64::from(value), Relaxed);
+        let (mine, before) = (u64::from(promiser.0), self.promise.load(Relaxed) >> 32);
+        let who = if before == 0 || before == mine {
+            mine
+        } else {
+            Promiser::SEVERAL
+        };
+        self.promise.store(who << 32 | u64::from(value), Relaxed);
     }
 
     /// For when `promiser` has stopped: fails the signal if it is still owed.
     ///
     /// A signal that counts the work of several queues may be owed only by others. So after a
     /// mere [`Error::Closed`], one whose value has moved since the promise is left alone.
+    /// After a fault such a signal fails, whichever queues it counts: the other choice is a hang.
     pub fn break_promise(&self, promiser: Promiser, cause: Error) {
         let (promise, value) = (self.promise.load(Relaxed), self.load(Order::Relaxed));
         let is_owed = value != 0 && (cause != Error::Closed || value as u32 == promise as u32);
-        if promise >> 32 == u64::from(promiser.0) && is_owed {
+        let may_share = promise >> 32 == Promiser::SEVERAL && cause != Error::Closed;
+        if (promise >> 32 == u64::from(promiser.0) || may_share) && is_owed {
             self.fail(cause);
         }
     }

@@ -113,14 +113,18 @@ impl DriverQueue {
     /// Stops the queue and its waves. Returns whether the driver did; if not, the GPU may still
     /// use the queue's buffers, and they must be kept.
     pub fn destroy(&mut self) -> bool {
+        let request = DestroyQueue {
+            queue_id: self.id,
+            pad: 0,
+        };
         // SAFETY: the request holds no address.
-        core::mem::take(&mut self.process) == driver::process_id()
-            && unsafe {
-                driver::release(DestroyQueue {
-                    queue_id: self.id,
-                    pad: 0,
-                })
-            }
+        let is_gone = |_| match unsafe { driver::call(request) } {
+            Ok(_) => true,
+            // The GPU hangs or is being reset. The driver has freed the id all the same, and may
+            // already have given it to another queue, so there must be no second try.
+            Err(refusal) => matches!(refusal.errno.into(), libc::ETIME | libc::EIO),
+        };
+        core::mem::take(&mut self.process) == driver::process_id() && (0..2).any(is_gone)
     }
 }
 

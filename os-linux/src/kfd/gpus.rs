@@ -1,13 +1,13 @@
 //! What a runtime has once it has found GPUs, from the search to the end.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Addresses, Allocation, flags};
 use super::copy_ring::CopyRing;
 use super::diagnosis::Diagnosis;
 use super::discovery::{Diagnoses, Findings, GpuInfo};
 use super::driver::{self, GpuSet, PROCESS, ProcessLock};
 use super::listener::{GpuFault, LISTENING, Listener};
 use super::memory_table::MemoryTable;
-use super::queue::QueueCell;
+use super::queue::{QueueCell, Record};
 use super::shared_signals::SharedSignals;
 use super::uapi::{self, GetClockCounters, RuntimeEnable, SetTrapHandler};
 use crate::queue::QueuePin;
@@ -274,6 +274,34 @@ impl Devices for Gpus {
         if self.listener.interrupts.watch(index as usize) && !self.state.config.poll_mode {
             self.listener.attention.fire();
         }
+    }
+
+    fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
+        let (cell, owner) = self
+            .queues
+            .get(index as usize)
+            .zip(self.devices.first())
+            .ok_or(Error::InvalidQueue)?;
+        let record = match address {
+            None => Record::Private,
+            Some(address) => {
+                // SAFETY: the runtime's pages stay mapped until after its GPUs are freed.
+                let page = unsafe {
+                    Allocation::pin(
+                        owner.info.space,
+                        address,
+                        PAGE_BYTES,
+                        Addresses::Untouched,
+                        flags::UNCACHED,
+                    )
+                }?;
+                page.map(self.all)?;
+                self.queues_used.fetch_max(index + 1, Relaxed);
+                Record::Shared(page)
+            }
+        };
+        *cell.record.lock(self.state.platform) = record;
+        Ok(())
     }
 
     fn shut_down(&self) {

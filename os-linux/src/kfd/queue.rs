@@ -24,6 +24,8 @@ const COMPLETION_OFFSET: usize = offset_of!(KernelDispatch, completion_signal);
 /// a cell that is not in use.
 pub(super) struct QueueCell {
     hardware: Mutex<Place>,
+    /// A soft queue's `amd_queue_t`, pinned so that kernels can enqueue.
+    pub record: Mutex<Record>,
     /// It outlives the queue, so that a submitter that races with the queue's end still finds it.
     bell: UnsafeCell<MaybeUninit<Bell>>,
     bell_reference: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
@@ -31,6 +33,13 @@ pub(super) struct QueueCell {
 
 // SAFETY: the bell is written before its queue can be found, and only shared after that.
 unsafe impl Sync for QueueCell {}
+
+/// As [`Place`].
+#[repr(u8)]
+pub(super) enum Record {
+    Private = 0,
+    Shared(#[allow(dead_code, reason = "held for its drop")] Allocation) = 1,
+}
 
 /// An `Option` whose zeroed form is known to be `None`.
 #[repr(u8)]
@@ -68,7 +77,14 @@ impl Doorbell for Bell {
                 signal.promise(self.promiser);
             }
         };
-        if index.wrapping_sub(first) < u64::from(ring.size()) {
+        let is_near = |first: u64| index.wrapping_sub(first) < u64::from(ring.size());
+        // A later submitter has rung first, and passed over this batch while it was unpublished.
+        let first = if is_near(first) {
+            first
+        } else {
+            ring.read_index()
+        };
+        if is_near(first) {
             (first..index)
                 .filter(|&id| !ring.header_at(id).is_invalid())
                 .for_each(promise);
@@ -145,6 +161,7 @@ impl QueueCell {
     /// Destroys the queue, if there is one.
     pub fn clear(&self, state: &State) {
         *self.hardware.lock(state.platform) = Place::Empty;
+        *self.record.lock(state.platform) = Record::Private;
     }
 }
 

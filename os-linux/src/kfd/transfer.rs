@@ -87,7 +87,8 @@ pub struct Transfer<'a> {
     /// The ring.
     pub route: Route,
     /// Signals that must reach 0 first. The engine polls them, which holds up the whole ring:
-    /// name only work that has been submitted. Default: none.
+    /// name only work that has been submitted, and if that fails, store 0 to let the ring go on.
+    /// Default: none.
     pub after: &'a [&'a Signal],
     /// Loses 1 at the end, or fails if the GPU does.
     pub completion: &'a Signal,

@@ -12,6 +12,11 @@ use core::sync::atomic::Ordering::Relaxed;
 struct Soft;
 
 impl Backend for Soft {
+    #[cfg(feature = "kfd")]
+    fn release(&self, state: &'static State, entry: &Entry) {
+        _ = state.signals.devices.share_queue(entry.index, None);
+    }
+
     fn not_run(&self, _state: &'static State, entry: &Entry) -> u64 {
         let ring = entry.queue.ring();
         entry.queue.not_run() + ring.write_index().saturating_sub(ring.read_index())
@@ -79,6 +84,21 @@ impl Runtime {
             return Err(Error::InvalidArgument);
         }
         let doorbell = Some(doorbell.pin_in(&self.state)?);
+        // The caller's ring may be in memory that kernels write, and they need the indices too.
+        #[cfg(feature = "kfd")]
+        let is_shared = memory.is_none();
+        let mut connect = |_entry: &'static Entry| {
+            #[cfg(feature = "kfd")]
+            if is_shared {
+                let page = _entry.queue.abi().expose_provenance();
+                return self
+                    .state
+                    .signals
+                    .devices
+                    .share_queue(_entry.index, Some(page));
+            }
+            Ok(())
+        };
         let blueprint = Blueprint {
             backend: &Soft,
             options,
@@ -88,7 +108,7 @@ impl Runtime {
             wrapped: None,
         };
         // SAFETY: the caller's promise.
-        unsafe { Queues::create(self.state.get(), blueprint, &mut |_| Ok(())) }.map(Queue::new)
+        unsafe { Queues::create(self.state.get(), blueprint, &mut connect) }.map(Queue::new)
     }
 }
 

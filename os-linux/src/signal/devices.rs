@@ -16,6 +16,10 @@ pub(crate) trait Devices: Sync {
     /// Signal `index`, which has a mailbox, has gained a watcher.
     fn watch(&self, index: u32);
 
+    /// Lets them reach the page at `address`, the `amd_queue_t` of queue `index`, or with `None`
+    /// ends that.
+    fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()>;
+
     /// Stops their transfers and their thread.
     fn shut_down(&self);
 
@@ -53,6 +57,11 @@ impl Attached {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
+        let devices = self.get().filter(|_| !self.abandoned.load(Relaxed));
+        devices.map_or(Ok(()), |devices| devices.share_queue(index, address))
     }
 
     pub fn shut_down(&self) {

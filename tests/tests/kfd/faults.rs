@@ -200,3 +200,21 @@ fn shutting_down_stops_the_gpu_and_frees_queues_that_were_never_destroyed() {
         assert_eq!((held.queues, held.events), (0, 0));
     });
 }
+
+#[test]
+fn a_signal_that_counts_two_queues_fails_with_the_first() {
+    Machine::new("gfx1100").run(|model| {
+        let (runtime, gpu) = start();
+        let (kernel, queues) = (
+            Kernel::load(&gpu).unwrap(),
+            [(); 2].map(|()| gpu.queue().unwrap()),
+        );
+        let done = runtime.signal(2).unwrap();
+        model.pause(true);
+        model.queue_error(4);
+        submit(&queues[0], kernel.dispatch(), &done).unwrap();
+        submit(&queues[1], empty(), &done).unwrap();
+        model.pause(false);
+        assert_eq!(finish(&done), Err(Error::IllegalInstruction));
+    });
+}

@@ -278,3 +278,29 @@ fn closing_fails_what_has_not_run_and_nothing_else() {
         assert_eq!(counter.wait(Condition::Equal, 1, Wait::NONE), Ok(1));
     });
 }
+
+#[test]
+fn kernels_can_reach_a_soft_queue_in_shared_memory() {
+    use aqlite_os_linux::system::{PoolKind, System, SystemConfig};
+    Machine::new("gfx90a,gfx1100").run(|model| {
+        let system = System::new(&SystemConfig::new()).unwrap();
+        let (pool, doorbell) = (
+            system.host_pool(PoolKind::Fine).unwrap(),
+            system.runtime().signal(0).unwrap(),
+        );
+        let queue = system
+            .create_soft_queue(pool, &QueueOptions::new(), &doorbell)
+            .unwrap();
+        let ring = u64::from_le_bytes(
+            model
+                .read(1, queue as u64 + 8, 8)
+                .unwrap()
+                .try_into()
+                .unwrap(),
+        );
+        assert_eq!(model.read(1, ring, 1).unwrap(), [1]);
+        // SAFETY: nothing uses the queue.
+        unsafe { system.destroy_queue(queue) }.unwrap();
+        assert_eq!(model.read(1, queue as u64, 8), None);
+    });
+}

@@ -365,6 +365,8 @@ fn a_cooperative_launch_sets_the_barrier_up_and_must_fit_the_gpu() {
                 launch(&stream, kernel, how(2000), 0),
                 Err(Error::GridTooLarge)
             );
+            stream.queue().set_cu_mask(&[1]).unwrap();
+            assert_eq!(launch(&stream, kernel, how(1), 0), Err(Error::Unsupported));
         };
         with_kernel(case, false);
     });

@@ -47,6 +47,13 @@ impl Bell {
         layout.check(launch.grid)?;
         let mut prologue = None;
         if launch.cooperative {
+            // Workgroups are dealt out evenly, so with some units masked no count is sure to fit.
+            self.with_hardware(&mut |hardware| {
+                let units: u32 = hardware.cu_mask.iter().map(|word| word.count_ones()).sum();
+                (units == info.node.compute_units)
+                    .then_some(())
+                    .ok_or(Error::Unsupported)
+            })?;
             let group_bytes = descriptor
                 .group_segment_size
                 .saturating_add(launch.group_bytes);
