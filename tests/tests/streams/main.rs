@@ -4,6 +4,7 @@ mod commands;
 mod encoder;
 mod events;
 mod field_cases;
+mod histogram;
 mod kernels;
 mod life;
 mod programs;
