@@ -40,7 +40,8 @@ pub enum Step<'a> {
 pub enum Dependency<'a> {
     /// A command of any stream. If that fails, so does this one.
     Event(Event<'a>),
-    /// The end of a command, whether or not it succeeds.
+    /// The end of a command, whether or not it succeeds. If its queue faults once the barrier
+    /// is in the ring, so does this one.
     EndOf(Event<'a>),
     /// A user event: a signal that the host sets to 0 or [fails](Signal::fail). The command is
     /// held on the host, so a failure fails it alone.

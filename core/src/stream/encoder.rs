@@ -47,7 +47,7 @@ pub(super) enum Cover<'a> {
 
 impl<'a> Ledger<'a> {
     /// Encodes the next record, or a packet that must come before it.
-    #[inline]
+    #[inline(never)]
     pub fn emit(&mut self, stream: &Stream<'a>, to: Binding<'a>) -> Emitted<'a> {
         if self.encoded == self.accepted {
             return Err(Stop::Drained);
@@ -207,7 +207,7 @@ impl<'a> Ledger<'a> {
         push(packets, &packet);
     }
 
-    fn launch_flight(&mut self, pooled: &'a Pooled<'a>, through: u64, timed: u64) {
+    pub fn launch_flight(&mut self, pooled: &'a Pooled<'a>, through: u64, timed: u64) {
         pooled.hold();
         if self.flying.start >= self.flights.len() {
             let laps = self.flights.len();

@@ -7,6 +7,7 @@ use core::mem::MaybeUninit;
 pub(super) const MIN_ALIGNMENT: usize = 16;
 
 /// Positions only rise. A block never wraps: the bytes at the end are skipped instead.
+#[derive(Clone, Copy)]
 pub(super) struct Kernargs {
     base: *mut u8,
     len: usize,
@@ -28,7 +29,7 @@ impl Kernargs {
     }
 
     /// Takes a block. Anything above half the ring might not fit even when the ring is empty, so
-    /// it is refused outright.
+    /// it is refused outright. An empty one is at the address `alignment`.
     #[inline]
     pub fn take(&mut self, size: usize, alignment: usize) -> Result<*mut u8> {
         if !alignment.is_power_of_two() {

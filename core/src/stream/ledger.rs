@@ -108,6 +108,8 @@ pub(super) struct Ledger<'a> {
     pub gate_start: u64,
     /// How many signals of others are named by records that have not completed.
     pub borrowed: u32,
+    /// The last `finish` was for a lone command, so the next dispatch gets a signal in advance.
+    pub expects_wait: bool,
     /// The next packet needs the barrier bit, because one that may have had it was skipped.
     pub force_barrier: bool,
     /// The next dispatch may read what the host or another engine has written.
@@ -160,7 +162,6 @@ impl<'a> Ledger<'a> {
     ///
     /// # Safety
     /// As for [`Stream::enqueue`].
-    #[inline]
     pub unsafe fn accept(&mut self, command: &Command<'_, 'a>) -> Result<u64> {
         let binding = self.binding.ok_or(Error::Closed)?;
         if let Some(cause) = binding.queue.fault().or(self.fault) {
@@ -200,7 +201,7 @@ impl<'a> Ledger<'a> {
     }
 
     #[inline]
-    fn push(&mut self, work: Work<'a>, block: *mut u8, kernarg_end: u64) -> &mut Record<'a> {
+    pub fn push(&mut self, work: Work<'a>, block: *mut u8, kernarg_end: u64) -> &mut Record<'a> {
         let index = self.accepted as usize & (self.records.len() - 1);
         self.accepted += 1;
         // SAFETY: the length is a power of two.
@@ -272,7 +273,7 @@ impl<'a> Ledger<'a> {
         let barrier = self
             .hazards
             .admit(declared, command.system | command.observed);
-        Work::Packet(finish_dispatch(packet, block, barrier, command.system))
+        Work::Packet(finish_dispatch(packet, block, barrier, command.system).into())
     }
 
     /// Completes the records whose signals have reached 0. Returns the cause if a signal has failed.
@@ -459,7 +460,7 @@ pub(super) fn finish_dispatch(
     block: *mut u8,
     barrier: bool,
     system: bool,
-) -> Packet {
+) -> KernelDispatch {
     use crate::abi::{Header, PacketType};
     let scope = if system {
         FenceScope::System
@@ -471,5 +472,5 @@ pub(super) fn finish_dispatch(
         .with_fences(scope, scope);
     packet.kernarg_address =
         (block.expose_provenance() as u64).wrapping_add(packet.kernarg_address);
-    packet.completion(SignalHandle::NONE).into()
+    packet.completion(SignalHandle::NONE)
 }

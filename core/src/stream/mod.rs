@@ -54,6 +54,7 @@ mod callback;
 mod command;
 mod device;
 mod encoder;
+mod express;
 mod hazard;
 mod kernarg;
 mod ledger;
@@ -196,6 +197,7 @@ impl<'a> Stream<'a> {
             gate_len: 0,
             gate_start: 0,
             borrowed: 0,
+            expects_wait: false,
             force_barrier: false,
             acquire_system: true,
             poison: None,
@@ -270,7 +272,23 @@ impl<'a> Stream<'a> {
     /// declares are all that it makes. A transfer's block starts with a [`Transfer`].
     #[inline]
     pub unsafe fn enqueue(&'a self, command: &Command<'_, 'a>, wait: Wait) -> Result<Event<'a>> {
-        let mut wait = wait;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.express(command) {
+                Some(sequence) => Ok(self.event(sequence)),
+                None => self.accept_and_send(command, wait),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Stream::enqueue`].
+    #[inline(never)]
+    unsafe fn accept_and_send(
+        &'a self,
+        command: &Command<'_, 'a>,
+        mut wait: Wait,
+    ) -> Result<Event<'a>> {
         loop {
             let mut ledger = self.lock();
             // SAFETY: the caller's promise.
@@ -330,7 +348,6 @@ impl<'a> Stream<'a> {
     }
 
     /// Encodes up to `sequence`, or leaves that to the server.
-    #[inline]
     fn send(&'a self, mut ledger: Guard<'a>, sequence: u64, wait: Wait) {
         let Some(to) = ledger.binding else { return };
         if ledger.options.worker && to.device.summon() {
@@ -388,8 +405,9 @@ impl<'a> Stream<'a> {
     /// Waits until every command so far has ended, its arguments are released and its callbacks
     /// have returned. Fails with the queue's fault, but not for a command that failed alone.
     pub fn finish(&'a self, wait: Wait) -> Result<()> {
-        let ledger = self.lock();
+        let mut ledger = self.lock();
         let last = ledger.accepted - 1;
+        ledger.expects_wait = last == ledger.reclaimed && wait != Wait::NONE;
         self.reach(ledger, Goal::Finished(last), wait)?;
         self.lock().fault.map_or(Ok(()), Err)
     }

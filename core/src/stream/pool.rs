@@ -3,8 +3,8 @@
 //! A signal is reset only when nothing names it: neither a packet of its own stream, nor a barrier
 //! of another that has it on loan. Counts rise under the stream's lock and fall anywhere.
 
-use crate::Signal;
 use crate::atomic::{AtomicU32, Ordering::*};
+use crate::{Order, Signal};
 
 /// This many signals are never lent, so that a blocked borrower cannot stop the lender.
 pub(super) const KEPT: usize = 4;
@@ -19,6 +19,15 @@ impl<'a> Pooled<'a> {
         Self {
             signal,
             users: AtomicU32::new(0),
+        }
+    }
+
+    /// Sets it to 1. A full reset would also take the agent's copy of the signal's second cache line.
+    #[inline]
+    fn rearm(&self) {
+        match (self.signal.failure(), self.signal.timestamps()) {
+            (None, None) => self.signal.store_silently(1, Order::Relaxed),
+            _ => self.signal.reset(1),
         }
     }
 
@@ -60,7 +69,7 @@ impl<'a> Pool<'a> {
             }
             // Acquire: pairs with `release`.
             if slot.users.load(Acquire) == 0 {
-                slot.signal.reset(1);
+                slot.rearm();
                 *found.get_mut(count)? = slot;
                 count += 1;
                 if count == N {

@@ -9,12 +9,17 @@ use super::pool::{KEPT, Pooled};
 use super::{Stream, Watch};
 use crate::atomic::Ordering::*;
 use crate::sync::MutexGuard;
-use crate::{Error, Order, Result, Wait};
+use crate::{Deadline, Error, Order, Result, Wait};
 
 pub(super) type Guard<'a> = MutexGuard<'a, Ledger<'a>>;
 
 /// How far a chain of barriers is followed in search of a fault.
 const AUDIT_HOPS: usize = 64;
+
+/// A waiter stays awake behind this many packets, for as long as the agent takes that many in each
+/// spell. Waking it would cost the agent more than the packets do.
+const BRISK_PACKETS: u64 = 8;
+const BRISK_SPELL_NS: u64 = 25_000;
 
 /// What a caller waits for.
 #[derive(Clone, Copy)]
@@ -30,7 +35,7 @@ pub(super) enum Goal {
 }
 
 /// What another stream says about one of its events.
-enum Answer<'a> {
+pub(super) enum Answer<'a> {
     Ended(Result<()>),
     Loan(&'a Pooled<'a>),
     /// Ask again after the watch. True if that is for want of a signal to lend.
@@ -95,7 +100,12 @@ impl<'a> Stream<'a> {
     }
 
     /// For another stream, whose next record waits for `sequence` of this one.
-    fn answer(&'a self, sequence: u64, fails_too: bool, watch: &mut Watch<'a>) -> Answer<'a> {
+    pub(super) fn answer(
+        &'a self,
+        sequence: u64,
+        fails_too: bool,
+        watch: &mut Watch<'a>,
+    ) -> Answer<'a> {
         let mut ledger = self.lock();
         if let Err(cause) = ledger.check_issued(sequence) {
             return Answer::Ended(Err(cause));
@@ -296,6 +306,7 @@ impl<'a> Stream<'a> {
     /// Waits for `goal`, doing whatever this thread may towards it.
     pub(super) fn reach(&'a self, mut ledger: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
         let (mut naps, mut serving, mut fixed) = (0u32, false, wait == Wait::FOREVER);
+        let mut last_taken: Option<u64> = None;
         loop {
             let standstill: Standstill<'a>;
             (ledger, standstill) = self.progress(ledger, serving);
@@ -363,9 +374,23 @@ impl<'a> Stream<'a> {
             }
             Self::watch_bell(&mut ledger, &mut watch);
             let spin_only = ledger.options.spin_only;
+            let (taken, written) = (to.queue.ring().read_index(), to.queue.ring().write_index());
+            let brisk = written.saturating_sub(taken) >= BRISK_PACKETS
+                && last_taken
+                    .replace(taken)
+                    .is_none_or(|last| taken - last >= BRISK_PACKETS);
             drop(ledger);
             if !core::mem::replace(&mut fixed, true) {
                 wait = wait.fixed(self.platform);
+            }
+            if brisk && !watch.polled {
+                let now = self.platform.now();
+                let end = Deadline(now.saturating_add(BRISK_SPELL_NS));
+                if wait.deadline(now) > end {
+                    let _ = watch.wait(Wait::until(end).active(), &mut naps);
+                    ledger = self.lock();
+                    continue;
+                }
             }
             let changed = watch.wait(if spin_only { wait.active() } else { wait }, &mut naps);
             if changed != Ok(true) && watch.audited {
@@ -432,7 +457,9 @@ impl<'a> Stream<'a> {
                     _ => return None,
                 };
                 let pending = signal.load(Order::Acquire) != 0;
-                let in_ring = ledger.record(sequence).failure.is_none();
+                // A command that was skipped has no barrier.
+                let last = (sequence..end).find(|&later| ledger.record(later).last);
+                let in_ring = last.is_none_or(|last| ledger.record(last).failure.is_none());
                 (pending && in_ring).then_some((lender, signal.failure()))
             });
             match (blocker, ledger.binding) {

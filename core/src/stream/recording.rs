@@ -77,7 +77,7 @@ impl<'a> Recording<'a> {
                 Step::Dispatch(packet) => {
                     command.write_arguments(block);
                     let barrier = self.hazards.admit(command.accesses, system);
-                    finish_dispatch(packet, block, barrier, system)
+                    finish_dispatch(packet, block, barrier, system).into()
                 }
                 Step::Transfer => {
                     command.write_arguments(block);
@@ -86,7 +86,7 @@ impl<'a> Recording<'a> {
                         return Err(Error::Unsupported);
                     };
                     let barrier = self.hazards.admit(Some(&transfer.accesses()), system);
-                    finish_dispatch(transfer.dispatch(kernel), block, barrier, system)
+                    finish_dispatch(transfer.dispatch(kernel), block, barrier, system).into()
                 }
                 Step::Marker => {
                     self.hazards.admit(Some(&[]), true);

@@ -185,6 +185,8 @@ impl Enqueue<'_> {
     /// A page-aligned buffer of `len` zeros, in memory that the stream's agent and the host share.
     pub fn buffer<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE && size_of::<Header>() <= PAGE) };
+        // Lets go of the buffers of commands that have ended, for a caller that never waits.
+        let _ = self.slot.core.query();
         let (state, agent) = (self.slot.state, self.slot.tenancy().agent);
         let bytes = len.saturating_mul(size_of::<T>()).saturating_add(PAGE);
         let memory = Mapping::new(agent.memory(state), bytes)?;

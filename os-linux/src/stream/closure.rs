@@ -6,7 +6,7 @@ use super::enqueue::{Draft, release};
 use super::{Argument, Enqueue, Event, Launch, Services, Transfer};
 use crate::Workgroup;
 use aqlite_core::abi::KernelDispatch;
-use aqlite_core::stream::Dependency;
+use aqlite_core::stream::{Dependency, Step};
 use aqlite_core::{Error, Result};
 use core::cell::Cell;
 use core::ffi::c_void;
@@ -155,6 +155,11 @@ impl<A: Argument, P, F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P)> Closure<A, P
         }
     }
 
+    /// A block for any closure of this type that has no data and no services.
+    fn shared_block(&self) -> *const Entry {
+        const { &(Self::run::<false> as Entry) }
+    }
+
     /// # Safety
     /// The workgroup's arguments are a `Self`, of a launch with or without services as stated.
     unsafe fn run<const SERVICES: bool>(workgroup: &mut Workgroup<'_>) {
@@ -272,6 +277,18 @@ impl Enqueue<'_> {
             (),
             move |group, view, ()| kernel(group, view),
         );
+        if size_of::<(A, F)>() == 0
+            && align_of::<F>() == 1
+            && !needs_drop::<F>()
+            && !launch.has_services()
+        {
+            // The block would hold only the entry, so a constant one spares the agent a cache miss.
+            let steps = [Step::Dispatch(
+                packet.arguments(closure.shared_block().wrapping_byte_sub(1)),
+            )];
+            // SAFETY: an empty block is at address 1, so the kernel finds the constant one.
+            return unsafe { self.submit(&Draft::new(&steps)) };
+        }
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
         moving(closure, |draft| unsafe {
             self.dispatch(packet, &launch, &Needs::default(), uses.of(draft))

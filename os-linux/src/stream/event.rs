@@ -78,7 +78,7 @@ impl EventView<'_> {
     }
 
     /// Has `callback` told how the command ended, on its stream's thread; at once if the stream is
-    /// gone. It does not hold up later commands. This waits if the stream has its fill of
+    /// gone. Later commands go on, unless that thread must send them. This waits if the stream has its fill of
     /// callbacks. The closure captures at most 64 bytes, and a panic in it aborts the process.
     pub fn on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let callback = Callback::new(move |outcome| without_unwinding(|| callback(outcome)));

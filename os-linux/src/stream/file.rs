@@ -14,9 +14,12 @@ const STAGING: usize = 64 << 10;
 pub(super) struct File(pub c_int);
 
 impl File {
+    /// Fails with [`Error::WouldBlock`] if the process has no descriptor left.
     pub fn duplicate(descriptor: c_int) -> Result<Self> {
         // SAFETY: any number may be asked about.
         match unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) } {
+            // SAFETY: it is this thread's own.
+            ..0 if unsafe { *libc::__errno_location() } == libc::EMFILE => Err(Error::WouldBlock),
             ..0 => Err(Error::File),
             copy => Ok(Self(copy)),
         }

@@ -90,6 +90,17 @@ impl Enqueue<'_> {
         })
     }
 
+    /// If the process is out of descriptors, the stream's own commands may be what holds them.
+    fn own_file(&self, descriptor: c_int) -> Result<File> {
+        match File::duplicate(descriptor) {
+            Err(Error::WouldBlock) => {
+                self.would_block(self.slot.core.finish(self.wait))?;
+                File::duplicate(descriptor).map_err(|_| Error::File)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Tells tools of a copy.
     pub(super) fn copied(&self, direction: Direction, bytes: u64, event: Event) -> Event {
         let (state, id) = (self.slot.state, self.slot.tenancy().id);
@@ -370,7 +381,7 @@ impl Enqueue<'_> {
         len: u64,
     ) -> Result<Event> {
         // SAFETY: the caller's promise.
-        unsafe { self.map_external(address, len, Some((File::duplicate(descriptor)?, offset))) }
+        unsafe { self.map_external(address, len, Some((self.own_file(descriptor)?, offset))) }
     }
 
     /// Releases an external object, which keeps what was written. The memory reads as zeros again.
@@ -392,7 +403,7 @@ impl Enqueue<'_> {
         uses: &[Use<'_>],
     ) -> Result<Event> {
         Transfer::fill(address, len, &[0])?;
-        let (agent, file) = (self.agent(), File::duplicate(descriptor)?);
+        let (agent, file) = (self.agent(), self.own_file(descriptor)?);
         // SAFETY: the caller's promise.
         let event = unsafe {
             self.on_host(uses, move || {

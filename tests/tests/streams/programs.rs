@@ -256,7 +256,7 @@ fn random_programs_give_the_serial_result() {
     for mode in [Mode::Direct, Mode::Worker, Mode::Replay, Mode::WaitLists] {
         for seed in 0..40 {
             assert!(
-                agrees(seed, mode, Options::new(), seed >= 8),
+                agrees(seed, mode, Options::new(), seed >= 4),
                 "{mode:?}, seed {seed}"
             );
         }
