@@ -47,6 +47,9 @@ struct Row {
     free_from: u64,
 }
 
+/// A barrier, and the packet that had last completed its dependency when it was reported.
+type Waiter = (Extent, Option<Extent>);
+
 pub struct Timeline<W> {
     json: Json<W>,
     names: Names,
@@ -58,6 +61,9 @@ pub struct Timeline<W> {
     open: FxHashMap<(u16, u32, u64), Span>,
     /// The last packet that completed each signal.
     completers: FxHashMap<(u16, u64), Extent>,
+    /// A GPU's packets are reported in any order. So for each signal that an unreported one is to
+    /// complete: the barriers that may have waited for it.
+    promised: FxHashMap<(u16, u64), Vec<Waiter>>,
 }
 
 impl<W: Write> Timeline<W> {
@@ -71,6 +77,7 @@ impl<W: Write> Timeline<W> {
             row_count: 0,
             open: FxHashMap::default(),
             completers: FxHashMap::default(),
+            promised: FxHashMap::default(),
         }
     }
 
@@ -136,6 +143,10 @@ impl<W: Write> Timeline<W> {
         };
         if record.detail == 0 {
             self.take_row(record.runtime, &mut span)?;
+        } else if completion != 0 {
+            self.promised
+                .entry((record.runtime, completion))
+                .or_default();
         }
         Ok(span)
     }
@@ -171,12 +182,25 @@ impl<W: Write> Timeline<W> {
         self.json.span(&span, &ending)?;
         self.summary.add(&span, &ending);
         for signal in span.waits.into_iter().filter(|&signal| signal != 0) {
-            let source = self.completers.get(&(runtime, signal));
-            if let Some(source) = source.filter(|source| source.end <= span.extent.end) {
-                self.json.arrow(source, &span.extent)?;
+            let source = self.completers.get(&(runtime, signal)).copied();
+            let source = source.filter(|source| source.end <= span.extent.end);
+            match (self.promised.get_mut(&(runtime, signal)), source) {
+                (Some(barriers), _) => barriers.push((span.extent, source)),
+                (None, Some(source)) => self.json.arrow(&source, &span.extent)?,
+                (None, None) => {}
             }
         }
         let signal = span.packet.completion_signal();
+        for (barrier, earlier) in self
+            .promised
+            .remove(&(runtime, signal.0))
+            .unwrap_or_default()
+        {
+            let source = Some(span.extent).filter(|source| source.end <= barrier.end);
+            if let Some(source) = source.or(earlier) {
+                self.json.arrow(&source, &barrier)?;
+            }
+        }
         if !signal.is_none() && matches!(ending, Ending::Completed) {
             self.completers.insert((runtime, signal.0), span.extent);
         }

@@ -19,6 +19,7 @@ fn watch_gpu(action: &str, options: &str) -> (String, String, String) {
         .arg(&*SHARED)
         .args(["gpu", "code", "scale.kd"]);
     let (out, err) = succeed(&mut command);
+    assert!(!err.contains("driver model:"), "{err}");
     (
         out,
         err,
@@ -37,6 +38,7 @@ fn a_gpus_packets_are_timed_and_its_signals_behave_as_before() {
         !trace.contains("unfinished") && !trace.contains("failed"),
         "{trace}"
     );
+    assert_eq!(trace::events(&trace, "f").len(), 1, "{trace}");
     let kernels = spans.iter().filter(|span| span["name"] == "scale");
     let lengths: Vec<f64> = kernels.map(|span| span["dur"].as_f64().unwrap()).collect();
     assert!(lengths.iter().all(|&length| length > 19_000.0), "{trace}");

@@ -9,6 +9,7 @@
 static hsa_agent_t agent;
 static const hsa_signal_t none;
 static void *arguments;
+static uint32_t group_bytes, private_bytes;
 
 static void unnamed(aqlite_workgroup_t *group, void *data) { (void)group, (void)data; }
 static void crash(aqlite_workgroup_t *group, void *data) { (void)group, (void)data, abort(); }
@@ -53,6 +54,7 @@ static hsa_signal_t launch(hsa_queue_t *queue, uint64_t kernel, hsa_signal_t don
 {
     hsa_kernel_dispatch_packet_t packet = dispatch_1d(kernel, 1, arguments);
     packet.completion_signal = done;
+    packet.group_segment_size = group_bytes, packet.private_segment_size = private_bytes;
     submit(queue, &packet);
     return done;
 }
@@ -91,6 +93,8 @@ static uint64_t load_kernel(const char *path, const char *name)
     check(hsa_executable_freeze(executable, NULL));
     check(hsa_executable_get_symbol_by_name(executable, name, &agent, &symbol));
     check(hsa_executable_symbol_get_info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, &object));
+    check(hsa_executable_symbol_get_info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE, &group_bytes));
+    check(hsa_executable_symbol_get_info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_PRIVATE_SEGMENT_SIZE, &private_bytes));
     return object;
 }
 
