@@ -50,7 +50,8 @@ $(BUILD)/libaqlite.a: $(BUILD)/static.o
 
 $(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map
 	$(CC) -shared -o $@ $< -Wl,-soname,$(SONAME),--version-script,packaging/exports.map \
-	    -Wl,--gc-sections,--as-needed,-Bsymbolic,-O1,-z,defs,-z,noexecstack,-z,relro $(LDFLAGS)
+	    -Wl,--gc-sections,--as-needed,-Bsymbolic,-O1,-z,defs,-z,noexecstack,-z,relro \
+	    -Wl,-z,noseparate-code,-z,pack-relative-relocs $(LDFLAGS)
 	ln -sf $(SONAME) $(BUILD)/$(basename $(SONAME))
 
 install: all

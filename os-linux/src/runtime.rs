@@ -35,7 +35,8 @@ impl Runtime {
     /// In poll mode, does a bounded amount of pending work, without sleeping, and returns whether
     /// there was any. Otherwise threads do the work, and this returns false.
     pub fn poll(&self) -> bool {
-        self.state.get().poll()
+        // A handler may drop the runtime.
+        self.state.config.poll_mode && self.state.clone().get().poll()
     }
 
     /// The clock of deadlines and timestamps: `CLOCK_MONOTONIC`, in nanoseconds.

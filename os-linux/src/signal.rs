@@ -271,7 +271,7 @@ impl Runtime {
 
     /// Creates a signal that is known only by its handle, as in C. It lives until
     /// [`Runtime::destroy_signal`] or the end of the runtime.
-    #[inline]
+    #[inline(always)]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
         let pin = self.state.get().signals.create(value, Use::Program)?;
         Ok(core::mem::ManuallyDrop::new(pin).signal.handle())
@@ -282,7 +282,7 @@ impl Runtime {
     ///
     /// # Safety
     /// `handle` is not that of a signal made by [`Runtime::signal`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
         let slab = &self.state.get().signals;
         let mut unpinned: Option<(u32, bool)> = None;
@@ -319,7 +319,7 @@ impl Runtime {
     ///
     /// # Safety
     /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&CoreSignal> {
         // SAFETY: the caller's promise.
         (unsafe { self.signal_peeker() })(handle)
@@ -335,13 +335,20 @@ impl Runtime {
             self.state.signals.cells.as_ptr(),
             self.state.signals.table.lives(),
         );
-        move |handle: SignalHandle| {
-            let offset = usize::try_from(handle.0).ok()?.wrapping_sub(cells.addr());
-            let life = lives.get(offset.rotate_right(size_of::<SignalCell>().ilog2()))?;
-            // SAFETY: each life has a cell, and an open one is initialised.
-            life.is_open()
-                .then(|| unsafe { &*cells.byte_add(offset).cast() })
-        }
+        // Only an argument can carry the attribute.
+        core::convert::identity(
+            #[inline(always)]
+            move |handle: SignalHandle| {
+                let offset = usize::try_from(handle.0).ok()?.wrapping_sub(cells.addr());
+                let life = lives.get(offset.rotate_right(size_of::<SignalCell>().ilog2()))?;
+                if life.is_open() {
+                    // SAFETY: each life has a cell, and an open one is initialised.
+                    Some(unsafe { &*cells.byte_add(offset).cast() })
+                } else {
+                    None
+                }
+            },
+        )
     }
 
     /// Where a consumer that you write finds the signals that packets name.

@@ -247,7 +247,7 @@ CASE(priority_mask_and_information_pass_through_interception)
 static void wait_in_vain(void *signal)
 {
     hsa_signal_t failed = *(hsa_signal_t *)signal;
-    hsa_signal_silent_store_screlease(failed, 2);
+    hsa_signal_add_screlease(failed, 1);
     CHECK(hsa_signal_wait_scacquire(failed, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED));
 }
 

@@ -202,3 +202,47 @@ CASE(a_store_through_the_value_pointer_ends_a_wait)
     FAILS(INVALID_ARGUMENT, hsa_amd_signal_value_pointer(signal, NULL));
     FAILS(INVALID_SIGNAL, hsa_amd_signal_value_pointer(stale_signal(), &value));
 }
+
+static hsa_signal_group_t group_of_one(void)
+{
+    hsa_signal_t member = new_signal(1);
+    hsa_agent_t consumer = host_agent();
+    hsa_signal_group_t group;
+    OK(hsa_signal_group_create(1, &member, 1, &consumer, &group));
+    return group;
+}
+
+static void *wait_on_group(void *group)
+{
+    hsa_signal_t which;
+    hsa_signal_value_t zero = 0;
+    calls++;
+    FAILS(NOT_INITIALIZED, hsa_signal_group_wait_any_relaxed(*(hsa_signal_group_t *)group,
+                                                             &(hsa_signal_condition_t){EQ}, &zero, BLOCKED, &which, &zero));
+    return NULL;
+}
+
+BARE_CASE(shut_down_ends_a_group_s_wait_and_its_handle)
+{
+    OK(hsa_init());
+    hsa_signal_group_t old = group_of_one();
+    pthread_t thread = spawn(wait_on_group, &old);
+    UNTIL(calls);
+    usleep(100000);
+    OK(hsa_shut_down());
+    pthread_join(thread, NULL);
+    OK(hsa_init());
+    hsa_signal_group_t fresh = group_of_one();
+    FAILS(INVALID_SIGNAL_GROUP, hsa_signal_group_destroy(old));
+    OK(hsa_signal_group_destroy(fresh));
+}
+
+static void shut_down(void *unused UNUSED) { OK(hsa_shut_down()); }
+
+BARE_CASE(a_polled_callback_may_shut_down)
+{
+    OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), .poll_mode = true}));
+    OK(hsa_amd_async_function(shut_down, NULL));
+    OK(aqlite_poll(NULL));
+    FAILS(NOT_INITIALIZED, aqlite_poll(NULL));
+}

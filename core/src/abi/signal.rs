@@ -51,6 +51,7 @@ impl Condition {
     }
 
     /// Whether `value` satisfies the condition.
+    #[inline(always)]
     pub const fn holds(self, value: i64, operand: i64) -> bool {
         match self {
             Self::Equal => value == operand,

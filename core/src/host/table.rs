@@ -106,7 +106,7 @@ impl<'a> Table<'a> {
     }
 
     /// Takes a slot, or returns `None` at the limit.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&self, counted: bool) -> Option<Reserved> {
         let mut free = self.free.0.lock(self.platform);
         if counted && free.counted == self.limit {
@@ -137,7 +137,7 @@ impl<'a> Table<'a> {
 
     /// Opens a slot under a new generation, with one pin, which is the caller's. The slot is
     /// reserved, or closed and pinned by the caller alone.
-    #[inline]
+    #[inline(always)]
     pub fn open(&self, index: u32) -> Key {
         let Some(word) = self.word(index) else {
             return Key(0);
@@ -202,7 +202,7 @@ impl<'a> Table<'a> {
 
     /// [`Table::close`] and [`Table::unpin`] in one step, for whoever closes to take over the pin
     /// that `open` left. `None` means that the slot was not open.
-    #[inline]
+    #[inline(always)]
     pub fn close_and_unpin(&self, index: u32) -> Option<bool> {
         let close = |word: u64| {
             (word & OPEN != 0).then(|| word - OPEN - u64::from(word & PINNED_FOR_GOOD == 0))
@@ -242,7 +242,7 @@ impl<'a> Table<'a> {
     }
 
     /// Whether the slot was last reserved as one that counts towards the limit.
-    #[inline]
+    #[inline(always)]
     pub fn is_counted(&self, index: u32) -> bool {
         self.lives
             .get(index as usize)

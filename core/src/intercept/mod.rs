@@ -182,7 +182,7 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Forwards what it can, or leaves that to the thread that is at it already.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self) {
         let mut taken: u32 = 0;
         if let Some(doorbell) = self.pump.request(|pump| self.run(pump, &mut taken)) {

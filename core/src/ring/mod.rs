@@ -250,7 +250,7 @@ impl<'a> Ring<'a> {
     ///
     /// # Safety
     /// The caller has reserved `id` and has not published it.
-    #[inline]
+    #[inline(always)]
     unsafe fn stage(&self, id: u64, packet: &Packet) -> u32 {
         let slot = self.slot(id);
         note_write(slot.second_word.get());

@@ -49,7 +49,7 @@ macro_rules! updates {
     ($($name:ident: $doc:literal,)*) => {$(
         #[doc = $doc]
         #[doc = " Returns the old value."]
-        #[inline]
+        #[inline(always)]
         pub fn $name(&self, operand: i64, order: Order) -> i64 {
             let old = self.abi.value.$name(operand, order.for_update());
             self.notify();
@@ -60,13 +60,13 @@ macro_rules! updates {
 
 impl Signal {
     /// Reads the value.
-    #[inline]
+    #[inline(always)]
     pub fn load(&self, order: Order) -> i64 {
         self.abi.value.load(order.for_load())
     }
 
     /// Sets the value and clears any failure. On a doorbell it rings instead.
-    #[inline]
+    #[inline(always)]
     pub fn store(&self, value: i64, order: Order) {
         // Acquire: pairs with `redirect`.
         let state = self.state.load(Ordering::Acquire);
@@ -77,8 +77,16 @@ impl Signal {
         self.notify();
     }
 
-    /// Sets the value and wakes nobody.
+    /// Forgets a failure, as [`Signal::store`] does, for a signal that is set in another way.
     #[inline]
+    pub fn clear_failure(&self) {
+        if self.state.load(Ordering::Relaxed) & FAILURE != 0 {
+            self.state.fetch_and(!FAILURE, Ordering::Relaxed);
+        }
+    }
+
+    /// Sets the value and wakes nobody.
+    #[inline(always)]
     pub fn store_silently(&self, value: i64, order: Order) {
         #[cfg(feature = "amdgpu")]
         self.forget_promise();

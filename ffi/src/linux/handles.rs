@@ -30,6 +30,12 @@ impl Kind {
     }
 }
 
+/// Turns a table's key into a handle and back. Every start's tables count from the same key, and
+/// this keeps their handles apart.
+pub fn salted(key: u64) -> u64 {
+    key ^ u64::from(generation() as u16) << 46
+}
+
 impl From<&Agent> for hsa_agent_t {
     fn from(agent: &Agent) -> Self {
         Self {

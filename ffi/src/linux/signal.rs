@@ -1,5 +1,6 @@
 //! Signals and their handlers.
 
+use super::handles::salted;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_os_linux::{HandlerId, Signal};
@@ -140,7 +141,7 @@ fn aqlite_handler_add(
     system()?;
     id.check()?;
     id.set(aqlite_handler_t {
-        handle: add_handler(signal, condition, value, handler, arg)?.0,
+        handle: salted(add_handler(signal, condition, value, handler, arg)?.0),
     })
 }
 
@@ -148,7 +149,9 @@ fn aqlite_handler_add(
 /// gone already is an invalid argument.
 #[export]
 fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
-    Ok(system()?.runtime().remove_handler(HandlerId(id.handle))?)
+    Ok(system()?
+        .runtime()
+        .remove_handler(HandlerId(salted(id.handle)))?)
 }
 
 /// Calls `callback` once, soon, on the runtime's handler thread.

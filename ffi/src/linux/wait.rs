@@ -3,10 +3,12 @@
 //! Programs take the return of HSA's waits for completion, so those go on when a signal's work has
 //! failed. Only `aqlite_signal_wait` ends with the cause.
 
+use super::handles::salted;
+use super::instance::generation;
 use super::signal::{as_handles, check_consumers};
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
-use aqlite_core::{Error, Signal, Wait, wait_until};
+use aqlite_core::{Signal, Wait, wait_until};
 use aqlite_os_linux::Runtime;
 use aqlite_os_linux::system::GroupId;
 
@@ -99,9 +101,9 @@ fn sleep_on_one(
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> Option<i64> {
-    let (signal, mut value) = (signal.get().ok()?, None);
+    let (started, signal, mut value) = (generation(), signal.get().ok()?, None);
     _ = signal.wait_on(how_long(timeout, state), &mut || {
-        condition.holds(*value.insert(signal.load(Order::Acquire)), operand) || has_stopped(&signal)
+        condition.holds(*value.insert(signal.load(Order::Acquire)), operand) || has_stopped(started)
     });
     // This is how a soft queue's consumer waits when it does not mind a little latency.
     let is_consumer = (condition, state) == (Condition::AtLeast, HSA_WAIT_STATE_BLOCKED);
@@ -114,11 +116,9 @@ fn sleep_on_one(
     })
 }
 
-/// The first cause of a failure stays, so one that came earlier hides the shut-down's.
-fn has_stopped(signal: &Signal) -> bool {
-    signal
-        .failure()
-        .is_some_and(|cause| cause == Error::ShutDown || system().is_err())
+/// Whether the runtime has shut down since `generation()` was `started`. That wakes every waiter.
+fn has_stopped(started: u32) -> bool {
+    system().is_err() || generation() != started
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
@@ -147,9 +147,11 @@ fn first_satisfied(
 ) -> Result<Option<(usize, i64)>, Failure> {
     // SAFETY: waits ring no doorbell.
     let peek = unsafe { runtime.signal_peeker() };
-    for (position, ((&handle, &condition), &operand)) in
-        signals.iter().zip(conditions).zip(operands).enumerate()
-    {
+    // Not an iterator chain, which is not inlined when optimising for least size.
+    let (count, mut position) = (signals.len().min(conditions.len()).min(operands.len()), 0);
+    while position < count {
+        let (handle, condition, operand) =
+            (signals[position], conditions[position], operands[position]);
         let value = peek(handle)
             .ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)?
             .load(Order::Acquire);
@@ -160,6 +162,7 @@ fn first_satisfied(
         {
             return Ok(Some((position, value)));
         }
+        position += 1;
     }
     Ok(None)
 }
@@ -231,7 +234,7 @@ fn hsa_signal_group_create(
     let signals = as_handles(signals.slice(num_signals as usize)?);
     check_consumers(num_consumers, consumers)?;
     signal_group.set(hsa_signal_group_t {
-        handle: system.create_group(signals)?.0,
+        handle: salted(system.create_group(signals)?.0),
     })
 }
 
@@ -239,7 +242,7 @@ fn hsa_signal_group_create(
 #[export]
 fn hsa_signal_group_destroy(signal_group: hsa_signal_group_t) -> hsa_status_t {
     system()?
-        .destroy_group(GroupId(signal_group.handle))
+        .destroy_group(GroupId(salted(signal_group.handle)))
         .or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
 }
 
@@ -269,6 +272,6 @@ fn hsa_signal_group_wait_any(
             .and(value.set(seen))
     };
     system()?
-        .with_group(GroupId(signal_group.handle), wait)
+        .with_group(GroupId(salted(signal_group.handle)), wait)
         .unwrap_or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
 }

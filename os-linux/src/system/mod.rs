@@ -44,7 +44,7 @@ use crate::sys::memory::{Mapping, Plan};
 use crate::{Config, Runtime};
 use aqlite_core::sync::Mutex;
 use aqlite_core::{Platform, Result};
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 use list::List;
 use slab::Slab;
 
@@ -90,6 +90,8 @@ pub struct System {
     copier: &'static copy::Copier,
     allocations: Mutex<memory::Table>,
     groups: Slab<group::Group>,
+    /// Calls of [`System::with_group`] under way.
+    group_users: AtomicU32,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
     _mapping: Mapping,
@@ -130,6 +132,7 @@ impl System {
                 copier: &*copier,
                 allocations: Mutex::new(memory::Table::new(ranges.unique(&mapping))),
                 groups: Slab::new(groups, &mapping, state.platform),
+                group_users: AtomicU32::new(0),
                 discovering: Mutex::new(()),
                 is_discovered: AtomicBool::new(false),
                 runtime,
@@ -158,7 +161,7 @@ impl System {
 impl Drop for System {
     fn drop(&mut self) {
         self.stop();
-        self.groups.remove_all();
+        self.end_groups();
         self.release_all();
     }
 }
