@@ -2,7 +2,7 @@
 #
 #   FEATURES="linux ..."   Cargo features in place of the default ones
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
-#   UNWIND_TABLES=1        keeps them in the shared library, for backtraces through it
+#   UNWIND_TABLES=1        keeps them, for backtraces and exceptions through the library
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
@@ -35,8 +35,8 @@ $(BUILD)/rust-static.a $(BUILD)/rust-shared.a: FORCE
 	$(CARGO_BUILD)
 	@cmp -s $(CARGO_OUTPUT) $@ || cp $(CARGO_OUTPUT) $@
 
-# Unwind tables are a fifth of the shared library. A static link keeps only those that it needs.
-$(BUILD)/shared.o: OMIT := $(if $(UNWIND_TABLES),,--remove-section .eh_frame)
+# Unwind tables would add a fifth to the libraries.
+OMIT := $(if $(UNWIND_TABLES),,--remove-section .eh_frame)
 
 # One object in which only the API is global, so that it links beside other Rust libraries.
 $(BUILD)/%.o: $(BUILD)/rust-%.a Makefile

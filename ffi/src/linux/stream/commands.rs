@@ -167,6 +167,7 @@ unsafe fn aqlite_stream_fill(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
+    system()?;
     let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
     // SAFETY: the caller's memory.
     enqueue(stream, order, event, &mut |on| unsafe {

@@ -184,6 +184,7 @@ unsafe fn services<'a>(workgroup: *const aqlite_workgroup_t) -> Result<&'a Servi
 /// called it. If it fails, the queue has faulted and the kernel should return.
 #[export]
 unsafe fn aqlite_kernel_sync_grid(workgroup: *const aqlite_workgroup_t) -> hsa_status_t {
+    system()?;
     // SAFETY: the caller's promise.
     Ok(unsafe { services(workgroup) }?.sync_grid()?)
 }
@@ -195,6 +196,7 @@ unsafe fn aqlite_kernel_print(
     workgroup: *const aqlite_workgroup_t,
     text: In<c_char>,
 ) -> hsa_status_t {
+    system()?;
     // SAFETY: the caller's promise.
     Ok(unsafe { services(workgroup) }?.print(text.text()?)?)
 }
@@ -290,6 +292,7 @@ unsafe fn aqlite_recording_fill(
     pattern: In<c_void>,
     pattern_size: usize,
 ) -> hsa_status_t {
+    system()?;
     let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
     // SAFETY: the caller's memory.
     Ok(unsafe { (*recording.get()?).transfer(&fill) }?)
