@@ -2,7 +2,7 @@
 #
 #   FEATURES="linux ..."   Cargo features in place of the default ones
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
-#   UNWIND_TABLES=1        keeps them, for backtraces and exceptions through the library
+#   UNWIND_TABLES=1        keeps them, for backtraces through the library
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
