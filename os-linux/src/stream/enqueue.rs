@@ -233,8 +233,9 @@ impl<'a> Enqueue<'a> {
             .map_or(command, |release| command.release(release))
     }
 
-    fn wait_list(&self, gate: Option<Dependency<'static>>) -> Result<WaitList> {
-        let (state, mut list) = (self.slot.state, WaitList::new());
+    /// Fills the list in place, because moving it would copy all of its capacity.
+    fn gather(&self, list: &mut WaitList, gate: Option<Dependency<'static>>) -> Result<()> {
+        let state = self.slot.state;
         if self.after.len() > MAX_WAIT_LIST {
             return Err(Error::InvalidSize);
         }
@@ -250,14 +251,15 @@ impl<'a> Enqueue<'a> {
             });
         }
         let _ = gate.map(|gate| list.push(gate));
-        Ok(list)
+        Ok(())
     }
 
     /// # Safety
     /// As for `submit`.
     #[inline(never)]
     unsafe fn submit_ordered(&self, draft: &Draft<'_>) -> Result<core_stream::Event<'static>> {
-        let mut list = self.wait_list(draft.gate)?;
+        let mut list = WaitList::new();
+        self.gather(&mut list, draft.gate)?;
         if self.drain {
             self.would_block(self.slot.core.finish(self.wait))?;
         }
