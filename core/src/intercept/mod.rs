@@ -120,21 +120,22 @@ impl<'a> InterceptQueue<'a> {
 
     /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.
     pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
-        self.change(|pump| {
-            if pump.closed.get() {
-                return Err(Error::Closed);
+        let mut outcome: Result<InterceptorId> = Err(Error::Closed);
+        self.change(&mut |pump| {
+            if !pump.closed.get() {
+                let id = InterceptorId(pump.last_id.get() + 1);
+                outcome = pump.stack.push(interceptor, id).map(|()| id);
+                pump.last_id.set(id.0);
             }
-            let id = InterceptorId(pump.last_id.get() + 1);
-            pump.stack.push(interceptor, id)?;
-            pump.last_id.set(id.0);
-            Ok(id)
-        })
+        });
+        outcome
     }
 
     /// Takes an interceptor out. No call to it starts after this returns, and none is under way
     /// unless the caller is one of this queue's interceptors.
     pub fn detach(&self, id: InterceptorId) -> Result<()> {
-        let found = self.change(|pump| pump.stack.detach(|attached| attached == id));
+        let mut found = false;
+        self.change(&mut |pump| found = pump.stack.detach(|attached| attached == id));
         if found {
             Ok(())
         } else {
@@ -147,7 +148,7 @@ impl<'a> InterceptQueue<'a> {
     /// the interceptor returns. Stopping the wrapped queue is the caller's job.
     pub fn close(&self, cause: Error) {
         self.proxy.raise(cause);
-        self.change(|pump| {
+        self.change(&mut |pump| {
             pump.closed.set(true);
             pump.stack.detach(|_| true);
         });
@@ -156,7 +157,7 @@ impl<'a> InterceptQueue<'a> {
     /// After [`InterceptQueue::close`]: from now on a poll touches none of the parts, so a
     /// doorbell that is already on its way is harmless once they are freed.
     pub fn retire(&self) {
-        self.change(|pump| pump.retired.set(true));
+        self.change(&mut |pump| pump.retired.set(true));
     }
 
     /// Whether the caller is inside one of this queue's interceptors or markers.
@@ -196,21 +197,20 @@ impl<'a> InterceptQueue<'a> {
         self.proxy.not_run() + in_wrapped.saturating_sub(retries)
     }
 
-    fn change<R>(&self, change: impl FnOnce(&Pump<'a>) -> R) -> R {
+    /// Not generic, so that firmware has one copy of the gate's slow path.
+    fn change(&self, change: &mut dyn FnMut(&Pump<'a>)) {
         let outermost = !self.is_calling();
         let tidied = |pump: &Pump<'a>| {
-            let result = change(pump);
+            change(pump);
             if outermost {
                 pump.stack.tidy();
             }
-            result
         };
         let mut taken: u32 = 0;
-        let (result, doorbell) = self.pump.with(tidied, |pump| self.run(pump, &mut taken));
+        let ((), doorbell) = self.pump.with(tidied, |pump| self.run(pump, &mut taken));
         if let Some(doorbell) = doorbell {
             doorbell.notify();
         }
-        result
     }
 
     /// One turn of the pump: the backlog, then packets until the caller has `taken` a ring's worth.

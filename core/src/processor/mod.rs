@@ -155,7 +155,14 @@ impl<'a, C: PacketSource> Processor<'a, C> {
 
     /// The signals that the barrier at the head of the ring still waits for.
     pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> + Clone + use<C> {
-        let mut signals = [SignalHandle::NONE; Barrier::MAX_DEPENDENCIES];
+        self.blockers()
+            .into_iter()
+            .filter(|signal| !signal.is_none())
+    }
+
+    /// The same, with gaps.
+    fn blockers(&self) -> [SignalHandle; Barrier::MAX_DEPENDENCIES] {
+        let mut signals = [SignalHandle::NONE; _];
         match self.consumer.peek().as_ref().map(Packet::kind) {
             Some(PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier)) => {
                 signals = barrier.dependencies
@@ -163,15 +170,12 @@ impl<'a, C: PacketSource> Processor<'a, C> {
             Some(PacketKind::BarrierValue(barrier)) => signals[0] = barrier.signal,
             _ => {}
         }
-        let met = self.met;
-        let pending = move |&(place, signal): &(usize, SignalHandle)| {
-            !signal.is_none() && met & 1 << place == 0
-        };
+        for (place, signal) in signals.iter_mut().enumerate() {
+            if self.met & 1 << place != 0 {
+                *signal = SignalHandle::NONE;
+            }
+        }
         signals
-            .into_iter()
-            .enumerate()
-            .filter(pending)
-            .map(|(_, signal)| signal)
     }
 
     #[inline]

@@ -24,11 +24,14 @@ impl Processor<'_> {
         }
         // Any other step, even from idle to blocked, changes what must be watched.
         let mut step = first;
-        let mut blockers = [queue.doorbell(); 1 + crate::abi::Barrier::MAX_DEPENDENCIES];
-        for (place, handle) in blockers.iter_mut().skip(1).zip(self.blocked_on()) {
-            *place = signals.find(handle).unwrap_or(place);
-        }
-        let all = blockers.iter().chain(watched).copied();
+        let blockers = self.blockers();
+        let signal_at = |place: usize| match blockers.get(place) {
+            Some(&handle) => signals.find(handle),
+            None => watched.get(place - blockers.len()).copied(),
+        };
+        // The doorbell stands in every gap, and once more at the end.
+        let all = (0..blockers.len() + watched.len() + 1)
+            .map(|place| signal_at(place).unwrap_or(queue.doorbell()));
         // After a timeout `step` still says why the queue waits.
         let _ = wait_until(all, wait, || {
             step = self.serve_once(queue, signals, agent);

@@ -115,14 +115,20 @@ fn wait_for_value(
         wait
     };
     let mut value: i64 = 0;
-    let mut ready = || {
+    _ = watch(signal, wait, &mut || {
         value = signal.load(Order::Acquire);
         condition.holds(value, operand)
-    };
-    if !ready() {
-        _ = signal.wait_on(wait, &mut ready);
-    }
+    });
     value
+}
+
+#[inline(never)]
+fn watch(signal: &Signal, wait: Wait, ready: &mut dyn FnMut() -> bool) -> aqlite_core::Result<()> {
+    if ready() {
+        Ok(())
+    } else {
+        signal.wait_on(wait, ready)
+    }
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
@@ -137,6 +143,11 @@ fn aqlite_signal_wait(
     seen: Out<hsa_signal_value_t>,
 ) -> hsa_status_t {
     let (signal, condition) = (find(signal)?, non_null(Condition::from_number(condition))?);
-    seen.set_if_wanted(signal.wait(condition, compare_value, Wait::nanoseconds(timeout))?);
+    let (until, mut outcome) = (signal.until(condition, compare_value), None);
+    watch(signal, Wait::nanoseconds(timeout), &mut || {
+        outcome = until.test();
+        outcome.is_some()
+    })?;
+    seen.set_if_wanted(outcome.unwrap_or(Err(aqlite_core::Error::Timeout))?);
     Ok(())
 }
