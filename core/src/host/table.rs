@@ -250,7 +250,7 @@ impl<'a> Table<'a> {
     }
 
     /// Frees a slot that has no pins.
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&self, index: u32) {
         let Some(life) = self.lives.get(index as usize) else {
             return;

@@ -38,7 +38,7 @@ impl<T> Mutex<T> {
     }
 
     /// Takes the lock, sleeping on `platform` if need be.
-    #[inline]
+    #[inline(always)]
     pub fn lock<'a>(&'a self, platform: &'a dyn Platform) -> MutexGuard<'a, T> {
         if !try_acquire(&self.state) {
             acquire_contended(&self.state, platform);

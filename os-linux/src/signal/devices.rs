@@ -49,7 +49,7 @@ impl Attached {
     }
 
     /// For a signal that has just been created. A slot keeps its mailbox when it is reused.
-    #[inline]
+    #[inline(always)]
     pub(super) fn share(&self, index: u32, signal: &Signal, interrupts: bool) -> Result<()> {
         match self.get() {
             Some(devices) if !signal.interrupts() && !self.abandoned.load(Relaxed) => {
