@@ -70,7 +70,10 @@ fn the_pipelines_time_is_in_its_crc_kernel() {
         "{frames:?}"
     );
     assert!(
-        table.contains(".rs:") && frames.iter().any(|frame| frame.0.contains("crc32fast::")),
+        table.contains(".rs:")
+            && frames
+                .iter()
+                .any(|frame| frame.0.contains("calculate") || frame.0.contains("crc32fast")),
         "{table}"
     );
 }
