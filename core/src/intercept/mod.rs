@@ -183,7 +183,8 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Forwards what it can, or leaves that to the thread that is at it already.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn poll(&self) {
         let mut taken: u32 = 0;
         if let Some(doorbell) = self.pump.request(|pump| self.run(pump, &mut taken)) {

@@ -198,7 +198,8 @@ impl<'a> Ring<'a> {
     /// # Safety
     /// The caller is the only producer, knows of `room` free slots, which is at least one, and
     /// promises what [`Reservation::publish`] asks.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) unsafe fn append(&self, packet: &Packet, room: usize) -> u64 {
         let (ring, id) = (*self, self.write.load(Relaxed));
         if room > AHEAD as usize {
@@ -250,7 +251,8 @@ impl<'a> Ring<'a> {
     ///
     /// # Safety
     /// The caller has reserved `id` and has not published it.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     unsafe fn stage(&self, id: u64, packet: &Packet) -> u32 {
         let slot = self.slot(id);
         note_write(slot.second_word.get());

@@ -96,7 +96,8 @@ impl Signal {
 
     /// Makes a pooled signal as good as new. A late write by its last user is at worst an extra
     /// wake-up.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn reset(&self, value: i64) {
         self.state.store(0, Relaxed);
         self.history.store(0, Relaxed);
@@ -260,7 +261,8 @@ impl Signal {
 
     /// Wakes whatever waits on the signal. Every write through this type does so itself; call it
     /// after a device has written the value.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn notify(&self) {
         // Keeps the load below after the caller's store. The hardware's part of that is either
         // the fence in `wake_watchers` or the waiter's `fence_all_threads`.
@@ -304,7 +306,8 @@ impl Signal {
 }
 
 impl Doorbell for Signal {
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn ring(&self, index: u64) {
         self.store(index as i64, Order::Release);
     }

@@ -49,7 +49,8 @@ macro_rules! updates {
     ($($name:ident: $doc:literal,)*) => {$(
         #[doc = $doc]
         #[doc = " Returns the old value."]
-        #[inline(always)]
+        #[cfg_attr(target_os = "none", inline)]
+        #[cfg_attr(not(target_os = "none"), inline(always))]
         pub fn $name(&self, operand: i64, order: Order) -> i64 {
             let old = self.abi.value.$name(operand, order.for_update());
             self.notify();
@@ -60,13 +61,15 @@ macro_rules! updates {
 
 impl Signal {
     /// Reads the value.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn load(&self, order: Order) -> i64 {
         self.abi.value.load(order.for_load())
     }
 
     /// Sets the value and clears any failure. On a doorbell it rings instead.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
         // Acquire: pairs with `redirect`.
         let state = self.state.load(Ordering::Acquire);
@@ -86,7 +89,8 @@ impl Signal {
     }
 
     /// Sets the value and wakes nobody.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store_silently(&self, value: i64, order: Order) {
         #[cfg(feature = "amdgpu")]
         self.forget_promise();
