@@ -50,11 +50,7 @@ impl Source {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         let size = (metadata.is_file() && metadata.blocks() > 0).then_some(metadata.len());
-        Ok(Self {
-            file,
-            size,
-            offset: 0,
-        })
+        Ok(Self { file, size, offset: 0 })
     }
 
     /// Enqueues the transfer of the next block, and returns its event and length.
@@ -78,10 +74,7 @@ impl Source {
 fn histogram(path: &Path, mode: Mode) -> Result<[u64; 256], Box<dyn Error>> {
     let (mut source, runtime, mut options) = (Source::open(path)?, Runtime::new()?, Options::new());
     options.worker = mode == Mode::Worker;
-    let (upload, compute) = (
-        runtime.stream_with(&options)?,
-        runtime.stream_with(&options)?,
-    );
+    let (upload, compute) = (runtime.stream_with(&options)?, runtime.stream_with(&options)?);
     let totals = compute.buffer::<u64>(256)?;
     let buffers = [upload.buffer::<u8>(BLOCK)?, upload.buffer::<u8>(BLOCK)?];
 
@@ -108,21 +101,16 @@ fn histogram(path: &Path, mode: Mode) -> Result<[u64; 256], Box<dyn Error>> {
             }
             None => {
                 let arguments = (buffers[side].read(), totals.atomic());
-                after_upload
-                    .observed()
-                    .launch(GRID, arguments, move |group, (bytes, totals)| {
-                        count(group.id[0], &bytes[..len], totals);
-                    })?
+                after_upload.observed().launch(GRID, arguments, move |group, (bytes, totals)| {
+                    count(group.id[0], &bytes[..len], totals);
+                })?
             }
         });
         if len < BLOCK {
             break;
         }
     }
-    counted
-        .into_iter()
-        .flatten()
-        .try_for_each(|event| compute.wait(event))?;
+    counted.into_iter().flatten().try_for_each(|event| compute.wait(event))?;
     let mut counts = [0; 256];
     compute.read(&totals, &mut counts)?;
     Ok(counts)
@@ -134,15 +122,8 @@ fn parse(arguments: &[OsString]) -> Option<(&Path, Mode)> {
         [path, flag, mode] | [flag, mode, path] if flag == "--mode" => (path, mode.to_str()?),
         _ => return None,
     };
-    let modes = [
-        ("direct", Mode::Direct),
-        ("worker", Mode::Worker),
-        ("replay", Mode::Replay),
-    ];
-    Some((
-        path.as_ref(),
-        modes.into_iter().find(|(name, _)| *name == mode)?.1,
-    ))
+    let modes = [("direct", Mode::Direct), ("worker", Mode::Worker), ("replay", Mode::Replay)];
+    Some((path.as_ref(), modes.into_iter().find(|(name, _)| *name == mode)?.1))
 }
 
 fn main() -> ExitCode {
@@ -152,10 +133,7 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let printed = histogram(path, mode).and_then(|counts| {
-        let lines = counts
-            .iter()
-            .enumerate()
-            .map(|(byte, count)| format!("{byte} {count}\n"));
+        let lines = counts.iter().enumerate().map(|(byte, count)| format!("{byte} {count}\n"));
         Ok(std::io::stdout().write_all(lines.collect::<String>().as_bytes())?)
     });
     match printed {

@@ -48,19 +48,14 @@ impl Traffic {
     }
 
     fn note_start(&self, index: u64) {
-        self.latency_total.fetch_add(
-            Runtime::now() - self.passed_at(index).load(Relaxed),
-            Relaxed,
-        );
+        self.latency_total.fetch_add(Runtime::now() - self.passed_at(index).load(Relaxed), Relaxed);
         self.latency_samples.fetch_add(1, Relaxed);
     }
 }
 
 fn read_batch(file: &mut File, batch: &mut Vec<u8>) -> io::Result<()> {
     batch.clear();
-    file.take((CHUNK_BYTES * CHUNKS_A_BATCH) as u64)
-        .read_to_end(batch)
-        .map(drop)
+    file.take((CHUNK_BYTES * CHUNKS_A_BATCH) as u64).read_to_end(batch).map(drop)
 }
 
 /// Folds `batch` into `total`, and runs `meanwhile` while the kernels do.
@@ -88,10 +83,7 @@ fn checksum<R>(
                 TRAFFIC.note_start(workgroup.packet_id());
             }
             let mut total = total.lock().unwrap();
-            parts
-                .iter()
-                .filter_map(OnceLock::get)
-                .for_each(|part| total.combine(part));
+            parts.iter().filter_map(OnceLock::get).for_each(|part| total.combine(part));
         })?;
         Ok(meanwhile())
     })
@@ -105,9 +97,7 @@ fn run(path: &Path) -> Result<(), Box<dyn Error>> {
     queue.observe(|packet, index| {
         let is_dispatch = matches!(packet.kind(), PacketKind::KernelDispatch(_));
         TRAFFIC.packets.fetch_add(1, Relaxed);
-        TRAFFIC
-            .dispatches
-            .fetch_add(u64::from(is_dispatch), Relaxed);
+        TRAFFIC.dispatches.fetch_add(u64::from(is_dispatch), Relaxed);
         TRAFFIC.passed_at(index).store(Runtime::now(), Relaxed);
     })?;
 
@@ -127,10 +117,7 @@ fn run(path: &Path) -> Result<(), Box<dyn Error>> {
     }
     let seconds = (Runtime::now() - started) as f64 / 1e9;
 
-    let (packets, dispatches) = (
-        TRAFFIC.packets.load(Relaxed),
-        TRAFFIC.dispatches.load(Relaxed),
-    );
+    let (packets, dispatches) = (TRAFFIC.packets.load(Relaxed), TRAFFIC.dispatches.load(Relaxed));
     let latency =
         TRAFFIC.latency_total.load(Relaxed) as f64 / TRAFFIC.latency_samples.load(Relaxed) as f64;
     let mut out = io::stdout().lock();

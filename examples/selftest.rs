@@ -12,17 +12,11 @@ struct Console;
 impl fmt::Write for Console {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let mut out = io::stdout();
-        out.write_all(text.as_bytes())
-            .and_then(|()| out.flush())
-            .map_err(|_| fmt::Error)
+        out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|_| fmt::Error)
     }
 }
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let passed = selftest::run(&Runtime::new()?, &mut Console)?;
-    Ok(if passed {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

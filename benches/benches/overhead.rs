@@ -26,9 +26,7 @@ extern "C" fn nothing(_: &mut Workgroup<'_>, _: *mut c_void) {}
 /// Measures an empty kernel's round trip.
 fn round_trips(runtime: &Runtime, summarise: fn(Vec<f64>) -> f64) -> impl FnMut() -> f64 {
     let (queue, done) = (runtime.queue().unwrap(), runtime.signal(0).unwrap());
-    let kernel = runtime
-        .register_kernel(nothing, std::ptr::null_mut())
-        .unwrap();
+    let kernel = runtime.register_kernel(nothing, std::ptr::null_mut()).unwrap();
     move || {
         let packet = KernelDispatch::new(kernel, Grid::SINGLE).completion(done.handle());
         let batch = || {
@@ -39,40 +37,29 @@ fn round_trips(runtime: &Runtime, summarise: fn(Vec<f64>) -> f64) -> impl FnMut(
                 done.wait_for_completion().unwrap();
             }
         };
-        summarise(
-            (0..BATCHES)
-                .map(|_| nanoseconds_each(TRIPS, batch))
-                .collect(),
-        )
+        summarise((0..BATCHES).map(|_| nanoseconds_each(TRIPS, batch)).collect())
     }
 }
 
 /// The median, over the rounds, of the first side's time over the second's.
 fn print_cost(row: &str, samples: &[Vec<f64>]) {
-    let ratios = samples[0]
-        .iter()
-        .zip(&samples[1])
-        .map(|(with, without)| with / without);
+    let ratios = samples[0].iter().zip(&samples[1]).map(|(with, without)| with / without);
     println!("cost {row} {:.3}", median(ratios.collect()));
 }
 
 fn sampling(report: &Report, row: &str, runtime: &Runtime) {
     let queue = runtime.queue().unwrap();
-    let sampler = runtime.sampler(&SamplingOptions::every_microseconds(1000), |samples| {
-        samples.for_each(drop)
-    });
+    let sampler = runtime
+        .sampler(&SamplingOptions::every_microseconds(1000), |samples| samples.for_each(drop));
     let sampler = sampler.unwrap();
     let kernel = |_: &mut Workgroup<'_>| {
-        black_box((0..black_box(100_000u64)).fold(1u64, |state, round| {
-            (state ^ state >> 7).wrapping_mul(round | 1)
-        }));
+        black_box(
+            (0..black_box(100_000u64))
+                .fold(1u64, |state, round| (state ^ state >> 7).wrapping_mul(round | 1)),
+        );
     };
     let compute = || {
-        nanoseconds_each(1, || {
-            queue
-                .run(Grid::new_1d(200 * runtime.workers(), 1), kernel)
-                .unwrap()
-        })
+        nanoseconds_each(1, || queue.run(Grid::new_1d(200 * runtime.workers(), 1), kernel).unwrap())
     };
     let mut sampled = || {
         sampler.start().unwrap();
@@ -114,19 +101,14 @@ fn main() {
     unsafe { std::env::remove_var(variable) };
     let (plain, report) = (Runtime::new().unwrap(), Report::from_arguments());
 
-    for (row, summarise) in [
-        ("traced_round_trip_median", median as fn(_) -> _),
-        ("traced_round_trip_mean", mean),
-    ] {
+    for (row, summarise) in
+        [("traced_round_trip_median", median as fn(_) -> _), ("traced_round_trip_mean", mean)]
+    {
         if report.wants(row) {
             let [mut with, mut without] = [&traced, &plain].map(|it| round_trips(it, summarise));
             print_cost(
                 row,
-                &report.measure(
-                    row,
-                    21,
-                    &mut [("traced", &mut with), ("untraced", &mut without)],
-                ),
+                &report.measure(row, 21, &mut [("traced", &mut with), ("untraced", &mut without)]),
             );
         }
     }

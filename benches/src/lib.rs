@@ -17,13 +17,8 @@ pub struct Report {
 impl Report {
     /// Each argument selects the rows whose name contains it. With none, all rows run.
     pub fn from_arguments() -> Self {
-        let filters = std::env::args()
-            .skip(1)
-            .filter(|argument| !argument.starts_with("--"));
-        Self {
-            filters: filters.collect(),
-            ratios: Vec::new(),
-        }
+        let filters = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
+        Self { filters: filters.collect(), ratios: Vec::new() }
     }
 
     /// Whether the row is to run.
@@ -52,10 +47,7 @@ impl Report {
     /// Measures both sides, and records how many times faster `ours` is.
     pub fn compare(&mut self, row: &str, rounds: usize, ours: Side<'_>, peer: Side<'_>) {
         let samples = self.measure(row, rounds, &mut [(ours.0, ours.1), (peer.0, peer.1)]);
-        let ratios = samples[1]
-            .iter()
-            .zip(&samples[0])
-            .map(|(peer, ours)| peer / ours);
+        let ratios = samples[1].iter().zip(&samples[0]).map(|(peer, ours)| peer / ours);
         self.ratios.push((row.to_owned(), median(ratios.collect())));
     }
 

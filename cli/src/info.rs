@@ -25,11 +25,7 @@ pub fn report(as_json: bool) -> Result<String> {
         },
         "gpu_problems": system.runtime().gpu_diagnoses().map(|it| it.to_string()).collect::<Value>(),
     });
-    Ok(if as_json {
-        format!("{facts:#}\n")
-    } else {
-        as_text(&facts)?
-    })
+    Ok(if as_json { format!("{facts:#}\n") } else { as_text(&facts)? })
 }
 
 fn describe(system: &System, agent: &Agent) -> Value {
@@ -63,9 +59,7 @@ fn describe(system: &System, agent: &Agent) -> Value {
 }
 
 fn plain(value: &Value) -> String {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned)
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -96,25 +90,15 @@ fn as_text(facts: &Value) -> Result<String, fmt::Error> {
         writeln!(out, "\nAgent {number}: {}", plain(&agent["name"]))?;
         write_fields(&mut out, agent)?;
         for pool in items(&agent["pools"]) {
-            let (kind, size) = (
-                plain(&pool["kind"]),
-                size(pool["bytes"].as_u64().unwrap_or(0)),
-            );
-            let access = if pool["host_accessible"] == true {
-                ""
-            } else {
-                ", hidden from the host"
-            };
+            let (kind, size) = (plain(&pool["kind"]), size(pool["bytes"].as_u64().unwrap_or(0)));
+            let access =
+                if pool["host_accessible"] == true { "" } else { ", hidden from the host" };
             write_line(&mut out, "pool", &format!("{kind}, {size}{access}"))?;
         }
         for offer in items(&agent["sampling"]) {
             let [method, least, most, unit] =
                 ["method", "min_interval", "max_interval", "unit"].map(|key| plain(&offer[key]));
-            write_line(
-                &mut out,
-                "sampling",
-                &format!("{method}, every {least} to {most} {unit}"),
-            )?;
+            write_line(&mut out, "sampling", &format!("{method}, every {least} to {most} {unit}"))?;
         }
     }
     out += "\nDefault limits\n";

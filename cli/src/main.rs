@@ -72,9 +72,7 @@ struct Console;
 impl std::fmt::Write for Console {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         let mut out = io::stdout();
-        out.write_all(text.as_bytes())
-            .and_then(|()| out.flush())
-            .map_err(|_| std::fmt::Error)
+        out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|_| std::fmt::Error)
     }
 }
 
@@ -82,11 +80,7 @@ fn run(action: Action) -> Result<ExitCode> {
     let report = match action {
         Action::Run(program) => return Err(program.replace_this_process()),
         Action::Trace { output, program } => return trace::run(&program, output),
-        Action::Profile {
-            output,
-            rate,
-            program,
-        } => return profile::run(&program, output, rate),
+        Action::Profile { output, rate, program } => return profile::run(&program, output, rate),
         Action::Selftest => {
             let passed = aqlite_os_linux::selftest::run(&Runtime::new()?, &mut Console)?;
             return Ok(ExitCode::from(u8::from(!passed)));
@@ -103,10 +97,6 @@ fn run(action: Action) -> Result<ExitCode> {
 fn main() -> ExitCode {
     run(Arguments::parse().action).unwrap_or_else(|error| {
         eprintln!("aqlite: {error:#}");
-        ExitCode::from(
-            error
-                .downcast_ref::<program::CannotRun>()
-                .map_or(1, |it| it.status),
-        )
+        ExitCode::from(error.downcast_ref::<program::CannotRun>().map_or(1, |it| it.status))
     })
 }

@@ -78,41 +78,25 @@ impl Names {
         let (text, [first, second, ..]) = (std::mem::take(&mut self.text), record.words);
         let runtime = self.runtimes.entry(record.runtime).or_default();
         if kind == Kind::Module {
-            runtime
-                .modules
-                .insert(second, (first, OsStr::from_bytes(&text).into()));
+            runtime.modules.insert(second, (first, OsStr::from_bytes(&text).into()));
             return;
         }
-        runtime
-            .entries
-            .extend((second != 0).then_some((second, first)));
+        runtime.entries.extend((second != 0).then_some((second, first)));
         let name = match text.is_empty() {
             true => self.place(record.runtime, second).functions.swap_remove(0),
             false => demangled(&text),
         };
-        self.runtimes
-            .entry(record.runtime)
-            .or_default()
-            .kernels
-            .insert(first, name.into());
+        self.runtimes.entry(record.runtime).or_default().kernels.insert(first, name.into());
     }
 
     pub fn kernel(&mut self, runtime: u16, key: u64) -> Rc<str> {
         let kernels = &mut self.runtimes.entry(runtime).or_default().kernels;
-        kernels
-            .entry(key)
-            .or_insert_with(|| format!("kernel {key:#x}").into())
-            .clone()
+        kernels.entry(key).or_insert_with(|| format!("kernel {key:#x}").into()).clone()
     }
 
     /// The key of the kernel whose code starts nearest below `address`, and the distance.
     pub fn kernel_before(&self, runtime: u16, address: u64) -> Option<(u64, u64)> {
-        let (entry, key) = self
-            .runtimes
-            .get(&runtime)?
-            .entries
-            .range(..=address)
-            .next_back()?;
+        let (entry, key) = self.runtimes.get(&runtime)?.entries.range(..=address).next_back()?;
         Some((*key, address - entry))
     }
 
@@ -121,19 +105,10 @@ impl Names {
         let modules = &self.runtimes.entry(runtime).or_default().modules;
         let module = modules.range(address..).map(|(_, module)| module).next();
         let Some((bias, path)) = module.filter(|(bias, _)| *bias <= address) else {
-            return Place {
-                functions: vec!["[unknown]".into()],
-                line: None,
-            };
+            return Place { functions: vec!["[unknown]".into()], line: None };
         };
-        let file = self
-            .files
-            .entry(path.clone())
-            .or_insert_with(|| Loader::new(path).ok());
-        let mut place = file
-            .as_ref()
-            .map(|file| look_up(file, address - bias))
-            .unwrap_or_default();
+        let file = self.files.entry(path.clone()).or_insert_with(|| Loader::new(path).ok());
+        let mut place = file.as_ref().map(|file| look_up(file, address - bias)).unwrap_or_default();
         if place.functions.is_empty() {
             place.functions.push(format!("[{}]", file_name(path)));
         }
@@ -159,16 +134,13 @@ fn look_up(file: &Loader, address: u64) -> Place {
         let is_foreign =
             |(line, _): &(String, String)| FOREIGN_SOURCES.iter().any(|it| line.starts_with(it));
         if place.line.as_ref().is_none_or(is_foreign) {
-            place.line = line
-                .map(|line| (line, name.unwrap_or_default()))
-                .or(place.line);
+            place.line = line.map(|line| (line, name.unwrap_or_default())).or(place.line);
         }
     }
     if place.functions.is_empty() {
-        place.functions.extend(
-            file.find_symbol(address)
-                .map(|symbol| demangled(symbol.as_bytes())),
-        );
+        place
+            .functions
+            .extend(file.find_symbol(address).map(|symbol| demangled(symbol.as_bytes())));
     }
     place
 }

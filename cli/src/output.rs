@@ -15,30 +15,18 @@ pub struct Output {
 impl Output {
     pub fn open(path: PathBuf) -> Result<Self> {
         let provisional = !path.exists();
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path);
+        let file = File::options().write(true).create(true).truncate(false).open(&path);
         let file = file.with_context(|| format!("cannot write {path:?}"))?;
-        Ok(Self {
-            path,
-            file,
-            provisional,
-        })
+        Ok(Self { path, file, provisional })
     }
 
     /// A file with no name, on the result's disk where possible: `/tmp` is often memory.
     pub fn scratch(&self) -> Result<File> {
         let is_regular = self.file.metadata()?.is_file();
-        let folder = std::path::absolute(&self.path)?
-            .parent()
-            .filter(|_| is_regular)
-            .map(Path::to_owned);
+        let folder =
+            std::path::absolute(&self.path)?.parent().filter(|_| is_regular).map(Path::to_owned);
         let beside = folder.and_then(|folder| tempfile::tempfile_in(folder).ok());
-        beside
-            .map_or_else(tempfile::tempfile, Ok)
-            .context("cannot make a temporary file")
+        beside.map_or_else(tempfile::tempfile, Ok).context("cannot make a temporary file")
     }
 
     /// Replaces the contents with what `write` writes.

@@ -29,15 +29,11 @@ struct Profile {
 impl Profile {
     fn add(&mut self, kernel: &str, place: Place, samples: u64) {
         self.total += samples;
-        let frames = [kernel]
-            .into_iter()
-            .chain(place.functions.iter().map(String::as_str));
+        let frames = [kernel].into_iter().chain(place.functions.iter().map(String::as_str));
         let stack: Vec<String> = frames.map(as_frame).collect();
         *self.stacks.entry(stack.join(";")).or_default() += samples;
         let function = place.functions.last().cloned().unwrap_or_default();
-        let line = place
-            .line
-            .map_or((None, function), |(line, function)| (Some(line), function));
+        let line = place.line.map_or((None, function), |(line, function)| (Some(line), function));
         *self.lines.entry(line).or_default() += samples;
     }
 
@@ -81,42 +77,27 @@ fn locate(names: &mut Names, runtime: u16, pc: u64, kernel: u64) -> (Rc<str>, Pl
         None => ("[GPU]".into(), pc),
     };
     let functions = vec![format!("{name}+{offset:#x}")];
-    (
-        name,
-        Place {
-            functions,
-            line: None,
-        },
-    )
+    (name, Place { functions, line: None })
 }
 
 pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
     let mut output = Output::open(path)?;
     let mut names = Names::default();
     let mut samples: FxHashMap<(u16, u64, u64), u64> = FxHashMap::default();
-    let outcome = watch(
-        program,
-        Mode::Profile(1_000_000 / rate),
-        |record| match record.kind() {
-            Some(Kind::Sample) => {
-                *samples
-                    .entry((record.runtime, record.words[0], record.words[1]))
-                    .or_default() += 1
-            }
-            _ => names.learn(record),
-        },
-    )?;
+    let outcome = watch(program, Mode::Profile(1_000_000 / rate), |record| match record.kind() {
+        Some(Kind::Sample) => {
+            *samples.entry((record.runtime, record.words[0], record.words[1])).or_default() += 1
+        }
+        _ => names.learn(record),
+    })?;
 
     let mut profile = Profile::default();
     for ((runtime, pc, kernel), count) in samples {
         let (kernel, place) = locate(&mut names, runtime, pc, kernel);
         profile.add(&kernel, place, count);
     }
-    let mut lines: Vec<String> = profile
-        .stacks
-        .iter()
-        .map(|(stack, count)| format!("{stack} {count}"))
-        .collect();
+    let mut lines: Vec<String> =
+        profile.stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
     if outcome.unsampled {
         eprintln!(
             "aqlite: an agent could not be sampled: it is in poll mode or sampled already, or its driver cannot do it"
@@ -131,18 +112,12 @@ pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
 
     let mut options = Options::default();
     options.title = program.line();
-    options.subtitle = Some(format!(
-        "{} samples at {rate} Hz, by kernel and function",
-        profile.total
-    ));
+    options.subtitle =
+        Some(format!("{} samples at {rate} Hz, by kernel and function", profile.total));
     (options.deterministic, options.image_width) = (true, Some(1200));
     options.text_truncate_direction = TextTruncateDirection::Right;
     output.fill(|out| {
-        Ok(flamegraph::from_lines(
-            &mut options,
-            lines.iter().map(String::as_str),
-            out,
-        )?)
+        Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
     })?;
     eprintln!(
         "aqlite: wrote {:?}: {} samples, {} dropped",

@@ -46,9 +46,7 @@ impl Library {
             let beside = prefix.join("lib/aqlite").join(LIBRARY);
             return Ok(match beside.is_file() {
                 true => Self::Found(beside),
-                false => Self::NotInstalled {
-                    prefix: prefix.into(),
-                },
+                false => Self::NotInstalled { prefix: prefix.into() },
             });
         };
         let mut path = path::absolute(named)?;
@@ -102,12 +100,7 @@ impl Program {
             // Preloading wins over a path that was linked into the program. The list cannot hold a
             // space, so such a library is named alone, and found through the search path.
             let preloaded = path.file_name().filter(|_| bytes.contains(&b' '));
-            add_to_list(
-                &mut command,
-                "LD_PRELOAD",
-                preloaded.unwrap_or(path.as_os_str()),
-                false,
-            );
+            add_to_list(&mut command, "LD_PRELOAD", preloaded.unwrap_or(path.as_os_str()), false);
             add_to_list(
                 &mut command,
                 "LD_LIBRARY_PATH",
@@ -119,15 +112,8 @@ impl Program {
     }
 
     pub fn cannot_run(&self, error: io::Error) -> Error {
-        let status = if error.kind() == io::ErrorKind::NotFound {
-            127
-        } else {
-            126
-        };
-        Error::new(error).context(CannotRun {
-            name: self.name().into(),
-            status,
-        })
+        let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+        Error::new(error).context(CannotRun { name: self.name().into(), status })
     }
 
     /// Becomes the program, whose exit status and signals are then its own. Returns only on failure.

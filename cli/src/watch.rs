@@ -71,31 +71,19 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
     // SAFETY: the mapping is a zeroed channel that nobody else has yet, and this is its consumer.
     let (channel, mut consumer) = unsafe {
         let channel: &Channel = &*memory.as_ptr().cast();
-        (
-            channel,
-            Consumer::new(channel.open(mode).context("bad channel")?),
-        )
+        (channel, Consumer::new(channel.open(mode).context("bad channel")?))
     };
     // A path, rather than a descriptor, which a wrapper script or the program might close.
     let path = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
-    let caught: Vec<i32> = ENDING_SIGNALS
-        .into_iter()
-        .filter(|&it| !is_ignored(it))
-        .collect();
+    let caught: Vec<i32> = ENDING_SIGNALS.into_iter().filter(|&it| !is_ignored(it)).collect();
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(&caught)?;
-    let child = program
-        .command(&library)?
-        .env(CHANNEL_VARIABLE.to_str()?, path)
-        .spawn();
+    let child = program.command(&library)?.env(CHANNEL_VARIABLE.to_str()?, path).spawn();
     let mut child = child.map_err(|error| program.cannot_run(error))?;
 
     let mut drain = |consumer: &mut Consumer<'_>| {
         let lap = consumer.ring().size() as usize;
         let packets = std::iter::from_fn(|| consumer.pop()).take(lap);
-        packets
-            .map(|packet| take(&zerocopy::transmute!(packet)))
-            .count()
-            == lap
+        packets.map(|packet| take(&zerocopy::transmute!(packet))).count() == lap
     };
     let status = loop {
         if !drain(&mut consumer) {
@@ -105,10 +93,7 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
             break status;
         }
         // A terminal's signals, which come from the kernel, have reached the program already.
-        for signal in signals
-            .pending()
-            .filter(|signal| signal.si_code != libc::SI_KERNEL)
-        {
+        for signal in signals.pending().filter(|signal| signal.si_code != libc::SI_KERNEL) {
             // SAFETY: the child has not been reaped, so the id is still its own.
             unsafe { libc::kill(child.id() as libc::pid_t, signal.si_signo) };
         }
@@ -130,11 +115,7 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
     }
 
     let name = program.name();
-    match (
-        channel.runtimes.load(Relaxed),
-        channel.strangers.load(Relaxed),
-        library.complaint(),
-    ) {
+    match (channel.runtimes.load(Relaxed), channel.strangers.load(Relaxed), library.complaint()) {
         (0, 1.., _) => bail!("{name:?} runs on another version of aqlite than this command"),
         (0, 0, Some(complaint)) => bail!("{name:?} never started aqlite ({status}); {complaint}"),
         (0, 0, None) => bail!(

@@ -108,12 +108,8 @@ impl<'a> Queue<'a> {
             .unwrap_or_else(|| Self::FIRST_SOFT_ID + u64::from(NEXT_SOFT_ID.fetch_add(1, Relaxed)));
         abi.hsa.queue_type.store(setup.queue_type as u32, Relaxed);
         abi.hsa.features.store(setup.features.bits(), Relaxed);
-        abi.hsa
-            .base_address
-            .store(slots.as_ptr().expose_provenance() as u64, Relaxed);
-        abi.hsa
-            .doorbell_signal
-            .store(setup.doorbell.handle().0, Relaxed);
+        abi.hsa.base_address.store(slots.as_ptr().expose_provenance() as u64, Relaxed);
+        abi.hsa.doorbell_signal.store(setup.doorbell.handle().0, Relaxed);
         abi.hsa.size.store(ring.size(), Relaxed);
         abi.hsa.id.store(id, Relaxed);
         abi.set_fixed_fields();
@@ -207,8 +203,7 @@ impl<'a> Queue<'a> {
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.try_reserve(packets.len())
-            .map(|slots| unsafe { slots.publish(packets) })
+        self.try_reserve(packets.len()).map(|slots| unsafe { slots.publish(packets) })
     }
 
     /// As [`Queue::try_submit`], waiting for room.
@@ -218,8 +213,7 @@ impl<'a> Queue<'a> {
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet], wait: impl Into<Wait>) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.reserve(packets.len(), wait)
-            .map(|slots| unsafe { slots.publish(packets) })
+        self.reserve(packets.len(), wait).map(|slots| unsafe { slots.publish(packets) })
     }
 
     /// Waits until `count` slots were free, or a fault. Returns `wait` with its end fixed.
@@ -227,15 +221,9 @@ impl<'a> Queue<'a> {
     fn wait_for_room(&self, count: u32, wait: Wait) -> Result<Wait> {
         let (ring, hub) = (self.ring(), self.status.hub());
         let wait = wait.fixed(hub.platform);
-        let poll = if self.consumer.load(Relaxed) != SILENT {
-            LONG_POLL_NS
-        } else {
-            POLL_NS
-        };
+        let poll = if self.consumer.load(Relaxed) != SILENT { LONG_POLL_NS } else { POLL_NS };
         let until_free = |slots: u32, wait: Wait| {
-            let target = ring
-                .write_index()
-                .wrapping_sub(u64::from(ring.size() - slots));
+            let target = ring.write_index().wrapping_sub(u64::from(ring.size() - slots));
             self.wake_at.store(target, Relaxed);
             let ready =
                 || ring.read_index().wrapping_sub(target) as i64 >= 0 || self.fault().is_some();
@@ -246,12 +234,9 @@ impl<'a> Queue<'a> {
         let now = hub.platform.now();
         let patience =
             Deadline(now.saturating_add((u64::from(ring.size()) * 1000).min(LONG_POLL_NS)));
-        until_free(
-            count.max(ring.size() / 2),
-            wait.no_later_than(now, patience),
-        )
-        .or_else(|_| until_free(count, wait))
-        .map(|()| wait)
+        until_free(count.max(ring.size() / 2), wait.no_later_than(now, patience))
+            .or_else(|_| until_free(count, wait))
+            .map(|()| wait)
     }
 
     /// For the consumer to call after freeing slots. Without it, producers poll for room.
@@ -268,22 +253,12 @@ impl<'a> Queue<'a> {
     fn wake_producers_slowly(&self) {
         let hub = self.status.hub();
         if self.consumer.load(Relaxed) == SILENT {
-            self.consumer.store(
-                if hub.is_asymmetric() {
-                    WAKES_WITHOUT_FENCE
-                } else {
-                    WAKES
-                },
-                Relaxed,
-            );
+            self.consumer
+                .store(if hub.is_asymmetric() { WAKES_WITHOUT_FENCE } else { WAKES }, Relaxed);
         }
         hub.writer_fence();
         if self.room.is_armed()
-            && self
-                .ring()
-                .read_index()
-                .wrapping_sub(self.wake_at.load(Relaxed)) as i64
-                >= 0
+            && self.ring().read_index().wrapping_sub(self.wake_at.load(Relaxed)) as i64 >= 0
         {
             self.room.unpark(hub);
         }
@@ -324,10 +299,7 @@ impl<'a> Queue<'a> {
 
     /// Faults the queue without telling anyone yet. Returns the first cause.
     pub(crate) fn record_fault(&self, cause: Error) -> Error {
-        match self
-            .fault
-            .compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed)
-        {
+        match self.fault.compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed) {
             Ok(_) => cause,
             Err(code) => Error::from_code(code as u8).unwrap_or(cause),
         }

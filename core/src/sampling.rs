@@ -50,10 +50,7 @@ pub struct SampleStorage<const N: usize> {
 impl<const N: usize> SampleStorage<N> {
     /// An empty buffer.
     pub const fn new() -> Self {
-        Self {
-            block: SampleBlock::new(),
-            halves: [const { [const { SampleSlot::new() }; N] }; 2],
-        }
+        Self { block: SampleBlock::new(), halves: [const { [const { SampleSlot::new() }; N] }; 2] }
     }
 
     /// The view that producers and the reader use.
@@ -107,8 +104,7 @@ impl<'a> SampleBuffer<'a> {
         // Relaxed: the call that starts the device publishes these.
         self.block.capacity.store(self.capacity(), Relaxed);
         for half in &self.block.halves {
-            half.watermark
-                .store(self.watermark().saturating_sub(1), Relaxed);
+            half.watermark.store(self.watermark().saturating_sub(1), Relaxed);
             half.signal.store(due.0, Relaxed);
         }
     }
@@ -129,11 +125,7 @@ impl<'a> SampleBuffer<'a> {
         }
         // Release: pairs with `collect`.
         let before = self.block.halves[half].written.fetch_add(1, Release);
-        if before.wrapping_add(1) == self.watermark() {
-            Recorded::Due
-        } else {
-            Recorded::Kept
-        }
+        if before.wrapping_add(1) == self.watermark() { Recorded::Due } else { Recorded::Kept }
     }
 
     /// How many samples, kept or lost, have been offered since the last swap.
@@ -204,9 +196,7 @@ impl<'a> SampleReader<'a> {
         if self.complete && self.next == self.kept {
             block.halves[self.half & 1].written.store(0, Relaxed);
             // Release: pairs with `record`.
-            let word = block
-                .tickets
-                .swap((self.half as u64) << HALF_SHIFT, Release);
+            let word = block.tickets.swap((self.half as u64) << HALF_SHIFT, Release);
             let tickets = word & TICKETS;
             self.kept = tickets.min(u64::from(self.buffer.capacity())) as u32;
             (self.half, self.next, self.complete) = (self.half ^ 1, 0, false);
@@ -228,10 +218,8 @@ impl<'a> SampleReader<'a> {
 
     /// Takes the oldest collected sample.
     pub fn pop(&mut self) -> Option<Sample> {
-        let slot = self
-            .buffer
-            .slot(self.half, u64::from(self.next))
-            .filter(|_| self.ready() > 0)?;
+        let slot =
+            self.buffer.slot(self.half, u64::from(self.next)).filter(|_| self.ready() > 0)?;
         self.next += 1;
         self.delivered += 1;
         let words: [u32; 16] = core::array::from_fn(|index| slot.0[index].load(Relaxed));

@@ -103,14 +103,9 @@ impl SelfCheck {
         let ring = self.take_role(1)?;
         // SAFETY: the follower leaves the ring alone until the doorbell has rung.
         unsafe { ring.reset() };
-        let leader = Leader {
-            check: self,
-            producer: Producer::new(ring, &self.signals[0]),
-            patience,
-        };
-        let verdict = leader
-            .check_alone()
-            .and_then(|()| leader.check_together(packets));
+        let leader =
+            Leader { check: self, producer: Producer::new(ring, &self.signals[0]), patience };
+        let verdict = leader.check_alone().and_then(|()| leader.check_together(packets));
         leader.send(&[AgentDispatch::new(STOP, [0; 4])]);
         verdict
     }
@@ -122,10 +117,7 @@ impl SelfCheck {
         (doorbell.wait(Condition::AtLeast, 0, wait)).or(Err(Flaw::NoAnswer))?;
         // SAFETY: only one caller gets this role.
         let mut processor = Processor::new(unsafe { Consumer::new(ring) }, Rules::new(0));
-        let mut follower = Follower {
-            check: self,
-            stopped: false,
-        };
+        let mut follower = Follower { check: self, stopped: false };
         while !follower.stopped {
             if !processor.poll(&self.signals, &mut follower).advanced() {
                 let next = processor.consumer().next_id() as i64;
@@ -167,9 +159,7 @@ fn pattern(number: u64) -> u64 {
 }
 
 fn mix(input: u64, arguments: [u64; 4]) -> u64 {
-    arguments
-        .into_iter()
-        .fold(input, |sum, word| pattern(sum ^ word))
+    arguments.into_iter().fold(input, |sum, word| pattern(sum ^ word))
 }
 
 fn require(condition: bool, flaw: Flaw) -> Result<(), Flaw> {
@@ -187,9 +177,7 @@ impl Leader<'_> {
         let platform = self.check.platform();
         let mut last = platform.now();
         for _ in 0..16 {
-            let mut readings = (0..READINGS)
-                .map(|_| platform.now())
-                .inspect(|_| spin_loop());
+            let mut readings = (0..READINGS).map(|_| platform.now()).inspect(|_| spin_loop());
             let next = readings.find(|&now| now != last).filter(|&now| now > last);
             last = next.ok_or(Flaw::Clock)?;
         }
@@ -201,14 +189,9 @@ impl Leader<'_> {
     }
 
     fn check_together(&self, packets: u32) -> Result<(), Flaw> {
-        let (check, call) = (self.check, |function: u16| {
-            [AgentDispatch::new(function, [0; 4])]
-        });
+        let (check, call) = (self.check, |function: u16| [AgentDispatch::new(function, [0; 4])]);
         self.exchange(&call(IDENTIFY), || ())?;
-        let (own, other) = (
-            check.platform().thread_id() as u64,
-            check.outputs[0].load(Relaxed),
-        );
+        let (own, other) = (check.platform().thread_id() as u64, check.outputs[0].load(Relaxed));
         require(own != 0 && other != 0 && own != other, Flaw::ThreadId)?;
 
         for _ in 0..SLEEPS {
@@ -217,10 +200,7 @@ impl Leader<'_> {
         }
 
         self.exchange(&call(COUNT), || check.add_many())?;
-        require(
-            check.count.load(Relaxed) == 2 * u64::from(ADDITIONS),
-            Flaw::LostUpdate,
-        )?;
+        require(check.count.load(Relaxed) == 2 * u64::from(ADDITIONS), Flaw::LostUpdate)?;
 
         let mut sent: u64 = 0;
         while sent < u64::from(packets) {

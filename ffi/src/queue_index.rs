@@ -24,9 +24,7 @@ unsafe fn hsa_queue_load_read_index(queue: *const hsa_queue_t, order: Order) -> 
 #[export(relaxed, screlease, release)]
 unsafe fn hsa_queue_store_read_index(queue: *const hsa_queue_t, value: u64, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(queue) }
-        .read_index
-        .store(value, order.for_store());
+    unsafe { at(queue) }.read_index.store(value, order.for_store());
 }
 
 /// The id of the next packet to reserve.
@@ -40,18 +38,14 @@ unsafe fn hsa_queue_load_write_index(queue: *const hsa_queue_t, order: Order) ->
 #[export(relaxed, screlease, release)]
 unsafe fn hsa_queue_store_write_index(queue: *const hsa_queue_t, value: u64, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(queue) }
-        .write_index
-        .store(value, order.for_store());
+    unsafe { at(queue) }.write_index.store(value, order.for_store());
 }
 
 /// Reserves `value` slots, and returns the first one's id. The caller then waits for room.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_queue_add_write_index(queue: *const hsa_queue_t, value: u64, order: Order) -> u64 {
     // SAFETY: the caller's promise.
-    unsafe { at(queue) }
-        .write_index
-        .fetch_add(value, order.for_update())
+    unsafe { at(queue) }.write_index.fetch_add(value, order.for_update())
 }
 
 /// Sets the write index if it is `expected`, and returns the old one.

@@ -142,9 +142,7 @@ statuses! {
 /// The name and meaning of a status, as a C string.
 pub fn text(status: hsa_status_t) -> Option<*const c_char> {
     let number = status.map_or_else(|failure| failure.0.get(), |()| 0);
-    let index = NUMBERS
-        .iter()
-        .position(|&known| u32::from(known) == number)?;
+    let index = NUMBERS.iter().position(|&known| u32::from(known) == number)?;
     let text = TEXTS.as_bytes().split(|&byte| byte == 0).nth(index)?;
     Some(text.as_ptr().cast())
 }

@@ -47,11 +47,7 @@ impl Background {
     pub fn with_others(others: &'static mut [MaybeUninit<Thread>]) -> Self {
         Self {
             duty: AtomicPtr::default(),
-            crew: Mutex::new(Threads {
-                first: None,
-                others,
-                started: 0,
-            }),
+            crew: Mutex::new(Threads { first: None, others, started: 0 }),
             next_number: AtomicU32::new(0),
             launch: AtomicPtr::default(),
             state: AtomicPtr::default(),
@@ -62,11 +58,7 @@ impl Background {
     #[inline]
     pub fn start(&'static self, state: &'static State, duty: &'static Duty) -> Result<()> {
         state.check_running()?;
-        if self.duty.load(Relaxed).is_null() {
-            self.spawn(state, duty)
-        } else {
-            Ok(())
-        }
+        if self.duty.load(Relaxed).is_null() { self.spawn(state, duty) } else { Ok(()) }
     }
 
     #[cold]

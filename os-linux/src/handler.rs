@@ -104,12 +104,7 @@ impl State {
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
     ) -> Result<HandlerId> {
         self.handler_thread.start(self, &HANDLING)?;
-        self.handlers.add(
-            signal.get(),
-            condition,
-            operand,
-            Callback::new(handler, signal),
-        )
+        self.handlers.add(signal.get(), condition, operand, Callback::new(handler, signal))
     }
 }
 
@@ -141,9 +136,7 @@ impl Runtime {
         operand: i64,
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
     ) -> Result<HandlerId> {
-        self.state
-            .get()
-            .add_handler(signal.pin_in(&self.state)?, condition, operand, handler)
+        self.state.get().add_handler(signal.pin_in(&self.state)?, condition, operand, handler)
     }
 
     /// Removes a handler and drops it, first waiting for a call that is under way on another

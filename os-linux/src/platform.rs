@@ -33,17 +33,12 @@ pub(crate) struct Linux {
 impl Linux {
     pub fn new(asymmetric: bool, poll_mode: bool) -> Self {
         let asymmetric = asymmetric && membarrier::register();
-        Self {
-            state: AtomicPtr::default(),
-            asymmetric,
-            poll_mode,
-        }
+        Self { state: AtomicPtr::default(), asymmetric, poll_mode }
     }
 
     pub fn attach(&self, state: &'static State) {
         // Relaxed: no other thread knows of the runtime yet.
-        self.state
-            .store(core::ptr::from_ref(state).cast_mut(), Relaxed);
+        self.state.store(core::ptr::from_ref(state).cast_mut(), Relaxed);
     }
 
     fn state(&self) -> Option<&'static State> {

@@ -73,16 +73,8 @@ impl SignalSlab {
 
     #[inline(always)]
     fn create(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
-        let slot = self
-            .table
-            .reserve(purpose == Use::Program)
-            .ok_or(Error::TooManySignals)?;
-        let cell = self
-            .cells
-            .get(slot.index as usize)
-            .ok_or(Error::TooManySignals)?
-            .0
-            .get();
+        let slot = self.table.reserve(purpose == Use::Program).ok_or(Error::TooManySignals)?;
+        let cell = self.cells.get(slot.index as usize).ok_or(Error::TooManySignals)?.0.get();
         // SAFETY: a fresh cell is ours alone, and any other was written when it was fresh.
         let signal = unsafe {
             if slot.fresh {
@@ -94,17 +86,14 @@ impl SignalSlab {
         self.table.open(slot.index);
         let pin = SignalPin { slab: self, signal };
         #[cfg(feature = "kfd")]
-        self.devices
-            .share(slot.index, signal, purpose != Use::Private)?;
+        self.devices.share(slot.index, signal, purpose != Use::Private)?;
         Ok(pin)
     }
 
     /// The slot that `handle` points at, in use or not.
     #[inline]
     fn index_of(&self, handle: SignalHandle) -> Option<u32> {
-        let offset = usize::try_from(handle.0)
-            .ok()?
-            .wrapping_sub(self.cells.as_ptr().addr());
+        let offset = usize::try_from(handle.0).ok()?.wrapping_sub(self.cells.as_ptr().addr());
         // Rotating turns a misaligned offset into a huge index.
         let index = offset.rotate_right(size_of::<SignalCell>().ilog2());
         (index < self.cells.len()).then_some(index as u32)
@@ -134,9 +123,8 @@ impl SignalSlab {
     /// Pins a signal that has not been destroyed.
     #[inline]
     pub fn pin(&'static self, handle: SignalHandle) -> Result<SignalPin> {
-        let signal = self
-            .lookup(handle, |index| self.table.pin_open(index))
-            .ok_or(Error::InvalidSignal)?;
+        let signal =
+            self.lookup(handle, |index| self.table.pin_open(index)).ok_or(Error::InvalidSignal)?;
         Ok(SignalPin { slab: self, signal })
     }
 
@@ -238,9 +226,7 @@ impl Signal {
 
     /// The signal's pin, if it belongs to the runtime of `state`.
     pub(crate) fn pin_in(&self, state: &State) -> Result<SignalPin> {
-        core::ptr::eq(self.state.get(), state)
-            .then(|| self.pin.clone())
-            .ok_or(Error::InvalidSignal)
+        core::ptr::eq(self.state.get(), state).then(|| self.pin.clone()).ok_or(Error::InvalidSignal)
     }
 }
 
@@ -287,10 +273,7 @@ impl Runtime {
         let slab = &self.state.get().signals;
         let mut unpinned: Option<(u32, bool)> = None;
         let close = |index: u32| {
-            let closed = slab
-                .table
-                .is_counted(index)
-                .then(|| slab.table.close_and_unpin(index));
+            let closed = slab.table.is_counted(index).then(|| slab.table.close_and_unpin(index));
             unpinned = closed.flatten().map(|was_last| (index, was_last));
             unpinned.is_some()
         };
@@ -307,10 +290,7 @@ impl Runtime {
     /// If it is a queue's doorbell, it is not rung after the queue is gone.
     #[inline]
     pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
-        Ok(Signal {
-            pin: self.state.get().signals.pin(handle)?,
-            state: self.state.clone(),
-        })
+        Ok(Signal { pin: self.state.get().signals.pin(handle)?, state: self.state.clone() })
     }
 
     /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
@@ -331,10 +311,7 @@ impl Runtime {
     /// As for [`Runtime::peek_signal`].
     #[inline(always)]
     pub unsafe fn signal_peeker<'a>(&'a self) -> impl Fn(SignalHandle) -> Option<&'a CoreSignal> {
-        let (cells, lives) = (
-            self.state.signals.cells.as_ptr(),
-            self.state.signals.table.lives(),
-        );
+        let (cells, lives) = (self.state.signals.cells.as_ptr(), self.state.signals.table.lives());
         // Only an argument can carry the attribute.
         core::convert::identity(
             #[inline(always)]

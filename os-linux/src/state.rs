@@ -64,18 +64,12 @@ impl State {
             config.scopes,
             config.streams,
         ];
-        if capacities
-            .into_iter()
-            .any(|capacity| capacity > MAX_CAPACITY)
-        {
+        if capacities.into_iter().any(|capacity| capacity > MAX_CAPACITY) {
             return Err(Error::InvalidArgument);
         }
         let mut plan = Plan::default();
-        let (platform, hub, state) = (
-            plan.array::<Linux>(1),
-            plan.array::<Hub>(1),
-            plan.array::<State>(1),
-        );
+        let (platform, hub, state) =
+            (plan.array::<Linux>(1), plan.array::<Hub>(1), plan.array::<State>(1));
         let service = [(); 3].map(|()| plan.array(BitSet::words_for(config.queues)));
         #[cfg(feature = "cpu-agent")]
         let cpu = CpuPlots::new(&mut plan, config)?;
@@ -86,10 +80,8 @@ impl State {
         // A queue has a doorbell, a status and perhaps a retry signal; a scope has one.
         let signal_count = (config.signals + 3 * config.queues + config.scopes) as usize;
         #[cfg(feature = "stream")]
-        let (streams, signal_count) = (
-            StreamsPlots::new(&mut plan, config),
-            signal_count + StreamsPlots::signals(config),
-        );
+        let (streams, signal_count) =
+            (StreamsPlots::new(&mut plan, config), signal_count + StreamsPlots::signals(config));
         let signal_lives = plan.array(signal_count);
         plan.new_page();
         let signals = plan.array(signal_count);
@@ -98,18 +90,12 @@ impl State {
         // SAFETY: every plot is of this mapping. The first three are written before they are
         // referred to, and zero is valid for the others. See above for the lifetime.
         unsafe {
-            let (platform, hub) = (
-                platform.pointer(&mapping).cast::<Linux>(),
-                hub.pointer(&mapping).cast::<Hub>(),
-            );
+            let (platform, hub) =
+                (platform.pointer(&mapping).cast::<Linux>(), hub.pointer(&mapping).cast::<Hub>());
             platform.write(Linux::new(config.asymmetric_fences, config.poll_mode));
             let platform: &'static Linux = &*platform;
             let plain = Hub::new(platform).with_spin(config.spin);
-            hub.write(if platform.asymmetric {
-                plain.asymmetric()
-            } else {
-                plain
-            });
+            hub.write(if platform.asymmetric { plain.asymmetric() } else { plain });
             let hub: &'static Hub = &*hub;
             let state = state.pointer(&mapping).cast::<State>();
             state.write(State {
@@ -167,11 +153,7 @@ impl State {
     }
 
     pub fn check_running(&self) -> Result<()> {
-        if self.is_stopping() {
-            Err(Error::ShutDown)
-        } else {
-            Ok(())
-        }
+        if self.is_stopping() { Err(Error::ShutDown) } else { Ok(()) }
     }
 
     /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
@@ -192,9 +174,7 @@ impl State {
             self.cpu.sessions.shut_down(self);
             self.cpu.ticker.shut_down(self);
         }
-        self.service
-            .thread
-            .stop(self, || self.service.interrupt(self));
+        self.service.thread.stop(self, || self.service.interrupt(self));
         self.handler_thread.stop(self, || self.handlers.interrupt());
         self.handlers.clear();
     }

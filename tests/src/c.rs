@@ -12,26 +12,15 @@ pub fn repository() -> &'static Path {
 
 /// Cargo's target folder: test programs run from `PROFILE/deps` inside it.
 fn target_folder() -> PathBuf {
-    std::env::current_exe()
-        .unwrap()
-        .ancestors()
-        .nth(3)
-        .unwrap()
-        .into()
+    std::env::current_exe().unwrap().ancestors().nth(3).unwrap().into()
 }
 
 /// Runs a command that must succeed, and returns its standard output and standard error.
 pub fn succeed(command: &mut Command) -> (String, String) {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let [out, err] =
         [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into());
-    assert!(
-        output.status.success(),
-        "{command:?}: {}\n{out}{err}",
-        output.status
-    );
+    assert!(output.status.success(), "{command:?}: {}\n{out}{err}", output.status);
     (out, err)
 }
 
@@ -79,18 +68,8 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
     let libraries = prefix().join("lib");
     let drop_in = libraries.join("aqlite");
     let mut cc = Command::new("cc");
-    cc.args([
-        "-std=gnu11",
-        "-O1",
-        "-g",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-pthread",
-    ]);
-    cc.arg("-I")
-        .arg(prefix().join("include"))
-        .arg(repository().join(source));
+    cc.args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]);
+    cc.arg("-I").arg(prefix().join("include")).arg(repository().join(source));
     // Tests that share a program may compile and run it at the same time.
     let unfinished = output.with_extension(format!("{:?}", std::thread::current().id()));
     cc.arg("-o").arg(&unfinished);
@@ -98,12 +77,7 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
         Link::Static => cc.args(["-static", "-laqlite", "-L"]).arg(libraries),
         Link::Neither => cc.arg("-ldl"),
         Link::Shared | Link::Tool => {
-            cc.args(
-                matches!(link, Link::Tool)
-                    .then_some(["-shared", "-fPIC"])
-                    .iter()
-                    .flatten(),
-            );
+            cc.args(matches!(link, Link::Tool).then_some(["-shared", "-fPIC"]).iter().flatten());
             cc.args(["-lhsa-runtime64", "-L"])
                 .arg(&drop_in)
                 .args(["-Xlinker", "-rpath", "-Xlinker"])
@@ -118,12 +92,8 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
 /// A command for a C program, free of the settings that would change what it sees.
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
-    command
-        .env_remove("LD_LIBRARY_PATH")
-        .env_remove("HSA_TOOLS_LIB");
-    command
-        .env("ROCR_VISIBLE_DEVICES", "")
-        .env("AQLITE_LIB", shared_library());
+    command.env_remove("LD_LIBRARY_PATH").env_remove("HSA_TOOLS_LIB");
+    command.env("ROCR_VISIBLE_DEVICES", "").env("AQLITE_LIB", shared_library());
     command
 }
 

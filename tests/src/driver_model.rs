@@ -12,9 +12,7 @@ use std::time::Duration;
 use std::{env, fs, mem, ptr, thread};
 
 /// Every chip that the model offers and the back end knows.
-pub const CHIPS: [&str; 6] = [
-    "gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201",
-];
+pub const CHIPS: [&str; 6] = ["gfx906", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"];
 
 /// Tells a re-run test which of its calls to [`Machine::run`] to carry out.
 const CASE: &str = "AQLITE_MODEL_CASE";
@@ -59,10 +57,7 @@ pub struct Machine {
 impl Machine {
     /// A machine with these chips, such as `"gfx90a,gfx1100"`.
     pub fn new(gpus: &str) -> Self {
-        let machine = Self {
-            environment: Vec::new(),
-            strict: true,
-        };
+        let machine = Self { environment: Vec::new(), strict: true };
         machine.env("DRIVER_MODEL_GPUS", gpus).options("")
     }
 
@@ -270,11 +265,7 @@ impl Model {
     /// The value of a counter, such as `"ioctls"` or `"CREATE_QUEUE"`.
     pub fn count(&self, name: &str) -> u64 {
         let name = CString::new(name).unwrap();
-        control!(
-            c"driver_model_count",
-            fn(*const c_char) -> u64,
-            name.as_ptr()
-        )
+        control!(c"driver_model_count", fn(*const c_char) -> u64, name.as_ptr())
     }
 
     /// What the process holds now.
@@ -299,13 +290,7 @@ impl Model {
     pub fn fail(&self, call: Option<&str>, nth: u64, errno: c_int) {
         let call = call.map(|name| CString::new(name).unwrap());
         let call = call.as_deref().map_or(ptr::null(), CStr::as_ptr);
-        control!(
-            c"driver_model_fail",
-            fn(*const c_char, u64, c_int),
-            call,
-            nth,
-            errno
-        );
+        control!(c"driver_model_fail", fn(*const c_char, u64, c_int), call, nth, errno);
     }
 
     /// Starts counting towards the failure that [`Machine::sweep`] chose for this process.
@@ -379,11 +364,6 @@ impl Model {
             kernel(gpu, packet).as_nanos() as u64
         }
         let kernel = Box::into_raw(Box::new(kernel));
-        control!(
-            c"driver_model_set_kernel",
-            fn(Entry<K>, *mut K),
-            enter::<K>,
-            kernel
-        );
+        control!(c"driver_model_set_kernel", fn(Entry<K>, *mut K), enter::<K>, kernel);
     }
 }

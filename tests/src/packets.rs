@@ -34,8 +34,7 @@ impl SignalAccess for AnySignals {
     }
 
     fn fail(&self, handle: SignalHandle, _: Error) {
-        self.ended
-            .set(self.ended.get() + usize::from(!handle.is_none()));
+        self.ended.set(self.ended.get() + usize::from(!handle.is_none()));
     }
 }
 
@@ -63,9 +62,7 @@ impl Agent for BoundsChecker {
 
 /// Prints and processes each 64 bytes on a ring of its own, and returns how many completed.
 pub fn exercise(bytes: &[u8]) -> usize {
-    let packets = bytes
-        .chunks(64)
-        .filter_map(|it| Packet::read_from_bytes(it).ok());
+    let packets = bytes.chunks(64).filter_map(|it| Packet::read_from_bytes(it).ok());
     packets.filter(|&packet| completes(packet)).count()
 }
 
@@ -76,10 +73,8 @@ fn completes(packet: Packet) -> bool {
     let ring = consumer.ring();
     // SAFETY: neither the agent nor the signals follow an address.
     unsafe { Producer::new(ring, NoDoorbell).try_submit(&[packet]) }.unwrap();
-    let (mut processor, signals) = (
-        Processor::new(consumer, Rules::new(u32::MAX / 2)),
-        AnySignals::default(),
-    );
+    let (mut processor, signals) =
+        (Processor::new(consumer, Rules::new(u32::MAX / 2)), AnySignals::default());
     let steps = [(); 2].map(|()| processor.poll(&signals, &mut BoundsChecker));
     match steps {
         [Step::Blocked, Step::Blocked] => {

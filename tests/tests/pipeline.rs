@@ -24,11 +24,7 @@ fn run(file: &Path) -> Output {
 
 fn report(output: Output) -> Vec<String> {
     assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout)
-        .unwrap()
-        .lines()
-        .map(String::from)
-        .collect()
+    String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
 }
 
 fn report_on(name: &str, contents: &[u8]) -> Vec<String> {
@@ -43,9 +39,7 @@ fn report_on(name: &str, contents: &[u8]) -> Vec<String> {
 fn crc32(bytes: &[u8]) -> u32 {
     let step = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0xEDB8_8320);
     let table: Vec<u32> = (0..256).map(|byte| (0..8).fold(byte, step)).collect();
-    !bytes.iter().fold(!0, |crc, &byte| {
-        table[usize::from(crc as u8 ^ byte)] ^ (crc >> 8)
-    })
+    !bytes.iter().fold(!0, |crc, &byte| table[usize::from(crc as u8 ^ byte)] ^ (crc >> 8))
 }
 
 #[test]
@@ -57,9 +51,8 @@ fn small_files_give_the_well_known_values() {
 
 #[test]
 fn chunks_and_batches_join_up_in_order() {
-    let bytes: Vec<u8> = (0..2 * BATCH as u32 + 1)
-        .map(|i| (i.wrapping_mul(2_654_435_761) >> 13) as u8)
-        .collect();
+    let bytes: Vec<u8> =
+        (0..2 * BATCH as u32 + 1).map(|i| (i.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
     for len in [(256 << 10) + 1, BATCH - 1, BATCH, bytes.len()] {
         assert_eq!(
             report_on("mixed", &bytes[..len])[0],
@@ -115,9 +108,6 @@ fn an_unreadable_file_gets_one_line_that_names_it() {
         let message = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert!(output.stdout.is_empty());
-        assert!(
-            message.lines().count() == 1 && message.contains(path),
-            "{message}"
-        );
+        assert!(message.lines().count() == 1 && message.contains(path), "{message}");
     }
 }

@@ -80,13 +80,7 @@ impl Runtime {
     }
 
     fn openmp(self, compiler: &str, chip: &str) {
-        for options in [
-            "",
-            "small-bar",
-            "no-sdma",
-            "no-svm",
-            "no-atomics,version=1.14",
-        ] {
+        for options in ["", "small-bar", "no-sdma", "no-svm", "no-atomics,version=1.14"] {
             let machine = Machine::new(chip).options(options);
             let machine = machine.env("OPENMP_COMPILER", compiler);
             let (printed, log) = self.run(&machine, &[&client(&format!("openmp-{compiler}"))]);
@@ -248,10 +242,7 @@ fn aqlite_unwinds_from_every_failing_call() {
         let machine = Machine::new("gfx1100").env("DRIVER_MODEL_FAIL", &nth.to_string());
         let (_, log) = Runtime::Aqlite.run(&machine, &program);
         let kinds = ["descriptors", "buffers", "queues", "events", "device_bytes"];
-        let left = log
-            .all("exit")
-            .first()
-            .map(|exit| kinds.map(|kind| exit.number(kind)));
+        let left = log.all("exit").first().map(|exit| kinds.map(|kind| exit.number(kind)));
         (left.unwrap_or_default(), format!("{:?}", log.all("failed")))
     };
     let (usual, no_failure) = left_after(0);
@@ -259,10 +250,7 @@ fn aqlite_unwinds_from_every_failing_call() {
     for nth in 1.. {
         let (left, failure) = left_after(nth);
         let is_clean = left.iter().zip(&usual).all(|(left, usual)| left <= usual);
-        assert!(
-            is_clean,
-            "{left:?}, not {usual:?}, after call {nth}: {failure}"
-        );
+        assert!(is_clean, "{left:?}, not {usual:?}, after call {nth}: {failure}");
         if failure == no_failure {
             assert!(nth > 50);
             break;

@@ -19,11 +19,7 @@ struct Port {
 unsafe impl Platform for Port {
     fn now(&self) -> u64 {
         let elapsed = self.start.elapsed().as_nanos() as u64;
-        if self.flaw == Some(Flaw::Clock) {
-            (1 << 60) - elapsed
-        } else {
-            elapsed
-        }
+        if self.flaw == Some(Flaw::Clock) { (1 << 60) - elapsed } else { elapsed }
     }
 
     fn thread_id(&self) -> usize {
@@ -51,12 +47,7 @@ unsafe impl Platform for Port {
 }
 
 fn check_of(flaw: Option<Flaw>) -> SelfCheck {
-    let port = Port {
-        flaw,
-        start: Instant::now(),
-        lock: Mutex::new(()),
-        woken: Condvar::new(),
-    };
+    let port = Port { flaw, start: Instant::now(), lock: Mutex::new(()), woken: Condvar::new() };
     SelfCheck::new(Box::leak(Box::new(Hub::new(Box::leak(Box::new(port))))))
 }
 
@@ -87,18 +78,12 @@ fn flaws_of_one_core_are_named() {
 
 #[test]
 fn a_shared_thread_id_is_named() {
-    assert_eq!(
-        on_two_threads(&check_of(Some(Flaw::ThreadId)), LONG),
-        Err(Flaw::ThreadId)
-    );
+    assert_eq!(on_two_threads(&check_of(Some(Flaw::ThreadId)), LONG), Err(Flaw::ThreadId));
 }
 
 #[test]
 fn a_wake_that_does_nothing_is_named() {
     let verdict = on_two_threads(&check_of(Some(Flaw::LostWakeUp)), Duration::from_secs(2));
     // If the follower sleeps through the very first packet, it looks the same as none at all.
-    assert!(
-        matches!(verdict, Err(Flaw::LostWakeUp | Flaw::NoAnswer)),
-        "{verdict:?}"
-    );
+    assert!(matches!(verdict, Err(Flaw::LostWakeUp | Flaw::NoAnswer)), "{verdict:?}");
 }

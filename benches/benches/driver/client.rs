@@ -120,10 +120,7 @@ impl Hsa {
         body[13..].copy_from_slice(&[completion as u32, (completion >> 32) as u32]);
         // SAFETY: the queue is live, and the slot is ours until its header is stored.
         let doorbell = unsafe {
-            let slot = (*queue)
-                .ring
-                .add(id as usize % QUEUE_PACKETS as usize)
-                .cast::<u32>();
+            let slot = (*queue).ring.add(id as usize % QUEUE_PACKETS as usize).cast::<u32>();
             slot.add(1).cast::<[u32; 15]>().write(body);
             AtomicU32::from_ptr(slot).store(header, Ordering::Release);
             (*queue).doorbell

@@ -30,14 +30,8 @@ impl Dispatcher {
             count(unsafe { &*runs.cast() });
         }
         let runs: &'static CachePadded<AtomicU64> = Box::leak(Box::default());
-        let kernel = runtime
-            .register_kernel(kernel, runs.as_ptr().cast())
-            .unwrap();
-        Self {
-            kernel,
-            runs,
-            done: runtime.signal(0).unwrap(),
-        }
+        let kernel = runtime.register_kernel(kernel, runs.as_ptr().cast()).unwrap();
+        Self { kernel, runs, done: runtime.signal(0).unwrap() }
     }
 
     /// Dispatches to each of `queues` in turn and waits each time. Returns the time for one.
@@ -88,12 +82,7 @@ pub fn round_trip(report: &mut Report, row: &str) {
         dispatcher.round_trips(&queue, 100);
         dispatcher.round_trips(&queue, TRIPS)
     };
-    report.compare(
-        row,
-        ROUNDS,
-        ("aqlite", &mut ours),
-        ("ping-pong", &mut ping_pong),
-    );
+    report.compare(row, ROUNDS, ("aqlite", &mut ours), ("ping-pong", &mut ping_pong));
 }
 
 pub fn safe_round_trip(report: &mut Report, row: &str) {
@@ -115,14 +104,8 @@ pub fn interceptors(report: &mut Report, row: &str) {
     const BURST: u64 = 2048;
     let runtime = &Runtime::new().unwrap();
     let side = |observers: Option<u64>| {
-        let queue = runtime
-            .queue_with(&QueueOptions::with_size(2 * BURST as u32))
-            .unwrap();
-        let queue = if observers.is_some() {
-            runtime.intercept(queue).unwrap()
-        } else {
-            queue
-        };
+        let queue = runtime.queue_with(&QueueOptions::with_size(2 * BURST as u32)).unwrap();
+        let queue = if observers.is_some() { runtime.intercept(queue).unwrap() } else { queue };
         let seen: Arc<AtomicU64> = Arc::default();
         for seen in std::iter::repeat_n(seen.clone(), observers.unwrap_or(0) as usize) {
             queue.observe(move |_, _| count(&seen)).unwrap();

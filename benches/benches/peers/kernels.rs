@@ -11,9 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[inline(never)]
 fn churn(mut value: u64, rounds: u64) -> u64 {
     for _ in 0..rounds {
-        value = (value ^ value >> 29)
-            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-            .wrapping_add(1);
+        value = (value ^ value >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
     }
     value
 }
@@ -37,25 +35,14 @@ impl Chain {
 
     fn part(&self, step: usize, part: usize) {
         let (from, to) = (&self.values[step % 2], &self.values[(step + 1) % 2]);
-        to[part].store(
-            churn(from[(part + 1) % from.len()].load(Relaxed), self.rounds),
-            Relaxed,
-        );
+        to[part].store(churn(from[(part + 1) % from.len()].load(Relaxed), self.rounds), Relaxed);
     }
 
     /// Runs all steps through `run`, and returns the time for one and the result.
     fn time(&self, run: impl FnOnce()) -> (f64, Vec<u64>) {
-        (0..)
-            .zip(&self.values[0])
-            .for_each(|(seed, value)| value.store(seed, Relaxed));
+        (0..).zip(&self.values[0]).for_each(|(seed, value)| value.store(seed, Relaxed));
         let time = nanoseconds_each(Self::STEPS as u64, run);
-        (
-            time,
-            self.values[0]
-                .iter()
-                .map(|value| value.load(Relaxed))
-                .collect(),
-        )
+        (time, self.values[0].iter().map(|value| value.load(Relaxed)).collect())
     }
 }
 
@@ -63,15 +50,9 @@ pub fn small(report: &mut Report, row: &str) {
     let runtime = Runtime::new().unwrap();
     let queue = runtime.queue_with(&QueueOptions::with_size(4096)).unwrap();
     let parts = runtime.workers() as usize;
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(parts)
-        .build()
-        .unwrap();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(parts).build().unwrap();
     let values = [(); 2].map(|()| (0..parts).map(|_| CachePadded::default()).collect());
-    let chain = &Chain {
-        values,
-        rounds: rounds_in_a_microsecond(),
-    };
+    let chain = &Chain { values, rounds: rounds_in_a_microsecond() };
     let steps = || 0..Chain::STEPS;
     let (_, expected) =
         chain.time(|| steps().for_each(|step| (0..parts).for_each(|part| chain.part(step, part))));
@@ -92,11 +73,7 @@ pub fn small(report: &mut Report, row: &str) {
             all.unwrap();
         })
     };
-    let one_step = |step: usize| {
-        (0..parts)
-            .into_par_iter()
-            .for_each(|part| chain.part(step, part))
-    };
+    let one_step = |step: usize| (0..parts).into_par_iter().for_each(|part| chain.part(step, part));
     let mut rayon = || checked(&|| pool.install(|| steps().for_each(one_step)));
     report.compare(row, 21, ("aqlite", &mut ours), ("rayon", &mut rayon));
 }
@@ -105,15 +82,11 @@ pub fn large(report: &mut Report, row: &str) {
     const CHUNK: usize = 256;
     let runtime = Runtime::new().unwrap();
     let queue = runtime.queue().unwrap();
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(runtime.workers() as usize)
-        .build()
-        .unwrap();
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(runtime.workers() as usize).build().unwrap();
     let len = runtime.workers() as usize * 1024 * CHUNK;
     let fill = |offset: usize, chunk: &mut [u64]| {
-        (offset as u64..)
-            .zip(chunk)
-            .for_each(|(i, item)| *item = churn(i, 100))
+        (offset as u64..).zip(chunk).for_each(|(i, item)| *item = churn(i, 100))
     };
     let mut expected: Vec<u64> = vec![0; len];
     fill(0, &mut expected);

@@ -53,25 +53,15 @@ fn compare(
     peer: impl Fn(Policy) -> f64,
 ) {
     let best = |side: &dyn Fn(Policy) -> f64| {
-        [Policy::Spin, Policy::Snooze, Policy::Pause]
-            .map(side)
-            .into_iter()
-            .fold(f64::MAX, f64::min)
+        [Policy::Spin, Policy::Snooze, Policy::Pause].map(side).into_iter().fold(f64::MAX, f64::min)
     };
-    report.compare(
-        row,
-        ROUNDS,
-        ("aqlite", &mut || best(&ours)),
-        (peer_name, &mut || best(&peer)),
-    );
+    report.compare(row, ROUNDS, ("aqlite", &mut || best(&ours)), (peer_name, &mut || best(&peer)));
 }
 
 #[inline]
 fn produce(policy: Policy, count: u64, mut push: impl FnMut(Packet) -> bool) {
     for number in 0..count {
-        retry(policy, || {
-            push(AgentDispatch::new(0, [number; 4]).into()).then_some(())
-        });
+        retry(policy, || push(AgentDispatch::new(0, [number; 4]).into()).then_some(()));
     }
 }
 
@@ -104,15 +94,8 @@ fn time<'a>(threads: Vec<Work<'a>>) -> f64 {
                 nanoseconds_each(PACKETS, work)
             })
         };
-        let running: Vec<_> = threads
-            .into_iter()
-            .zip(cores.iter().cycle())
-            .map(start)
-            .collect();
-        running
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .fold(0.0, f64::max)
+        let running: Vec<_> = threads.into_iter().zip(cores.iter().cycle()).map(start).collect();
+        running.into_iter().map(|thread| thread.join().unwrap()).fold(0.0, f64::max)
     })
 }
 
@@ -131,10 +114,7 @@ pub fn stream(report: &mut Report, row: &str) {
                 unsafe { producer.try_submit(&[packet]) }.is_ok()
             });
         };
-        time(vec![
-            Box::new(producing),
-            Box::new(move || drain(policy, 1, consumer)),
-        ])
+        time(vec![Box::new(producing), Box::new(move || drain(policy, 1, consumer))])
     };
     let rtrb = |policy: Policy| {
         let (producer, consumer) = rtrb::RingBuffer::<Packet>::new(SLOTS);

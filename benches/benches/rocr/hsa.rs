@@ -42,13 +42,7 @@ impl Queue {
     pub fn publish(&self, id: u64, dependency: u64, completion: u64) {
         let body = [dependency, 0, 0, 0, 0, 0, completion];
         // SAFETY: the slot is the caller's until its header is stored.
-        unsafe {
-            self.slot(id)
-                .cast::<u64>()
-                .add(1)
-                .cast::<[u64; 7]>()
-                .write(body)
-        };
+        unsafe { self.slot(id).cast::<u64>().add(1).cast::<[u64; 7]>().write(body) };
         self.header(id).store(BARRIER_HEADER, Ordering::Release);
     }
 }
@@ -101,9 +95,7 @@ calls! {
 
 pub fn open(path: &Path) -> &'static Library {
     // SAFETY: the libraries are the runtimes under test and the benchmark's own tool.
-    Box::leak(Box::new(
-        unsafe { Library::open(Some(path), RTLD_NOW) }.unwrap(),
-    ))
+    Box::leak(Box::new(unsafe { Library::open(Some(path), RTLD_NOW) }.unwrap()))
 }
 
 pub fn symbol<T: Copy>(library: &'static Library, name: &str) -> T {
@@ -128,12 +120,8 @@ impl Hsa {
     pub fn await_value(&self, signal: u64, condition: u32, operand: i64, state: u32) -> i64 {
         loop {
             let value = (self.wait)(signal, condition, operand, u64::MAX, state);
-            if [
-                value == operand,
-                value != operand,
-                value < operand,
-                value >= operand,
-            ][condition as usize]
+            if [value == operand, value != operand, value < operand, value >= operand]
+                [condition as usize]
             {
                 return value;
             }
@@ -154,20 +142,14 @@ impl Hsa {
             (self.agent_info)(agent, FEATURE, &mut features) == 0 && features & 1 != 0
         };
         let (agent, mut queue) = (self.agents().into_iter().find(dispatches).unwrap(), None);
-        assert_eq!(
-            create(agent, RING_SIZE, 0, 0, 0, u32::MAX, u32::MAX, &mut queue),
-            0
-        );
+        assert_eq!(create(agent, RING_SIZE, 0, 0, 0, u32::MAX, u32::MAX, &mut queue), 0);
         queue.unwrap()
     }
 
     /// A soft queue in the host's first region.
     pub fn soft_queue(&self) -> &'static Queue {
         let (mut regions, mut queue) = (Vec::new(), None);
-        assert_eq!(
-            (self.iterate_regions)(self.agents()[0], collect, &mut regions),
-            0
-        );
+        assert_eq!((self.iterate_regions)(self.agents()[0], collect, &mut regions), 0);
         assert_eq!(
             (self.create_soft_queue)(regions[0], RING_SIZE, 0, 2, self.signal(-1), &mut queue),
             0

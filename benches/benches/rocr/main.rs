@@ -16,9 +16,7 @@ const ROUNDS: usize = 5;
 
 fn rocr_library() -> PathBuf {
     let mut install = Command::new("bash");
-    install
-        .args(["-c", "source .ci/tools.sh && rocr_prefix"])
-        .current_dir(c::repository());
+    install.args(["-c", "source .ci/tools.sh && rocr_prefix"]).current_dir(c::repository());
     Path::new(c::succeed(&mut install).0.trim()).join("lib/libhsa-runtime64.so.1")
 }
 
@@ -28,10 +26,7 @@ fn median(samples: &mut [f64]) -> f64 {
 }
 
 fn main() {
-    let arguments: Vec<String> = env::args()
-        .skip(1)
-        .filter(|word| word != "--bench")
-        .collect();
+    let arguments: Vec<String> = env::args().skip(1).filter(|word| word != "--bench").collect();
     if let [flag, name, library] = &arguments[..]
         && flag == "--measure"
     {
@@ -41,10 +36,7 @@ fn main() {
         unsafe { libc::_exit(0) };
     }
     for name in &arguments {
-        assert!(
-            rows::ALL.iter().any(|row| row.name == name),
-            "no row is called {name}"
-        );
+        assert!(rows::ALL.iter().any(|row| row.name == name), "no row is called {name}");
     }
 
     let this = env::current_exe().unwrap();
@@ -61,11 +53,7 @@ fn main() {
             let commands = [Machine::new("gfx1100").command(&this), c::command(&this)];
             for (side, mut command) in commands.into_iter().enumerate() {
                 command.args(["--measure", row.name]).arg(&libraries[side]);
-                command.envs(
-                    row.name
-                        .starts_with("intercept")
-                        .then_some(("HSA_TOOLS_LIB", &tool)),
-                );
+                command.envs(row.name.starts_with("intercept").then_some(("HSA_TOOLS_LIB", &tool)));
                 samples[side].push(c::succeed(&mut command).0.trim().parse().unwrap());
             }
         }

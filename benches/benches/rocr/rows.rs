@@ -16,11 +16,7 @@ pub struct Row {
 }
 
 const fn row(name: &'static str, unit: &'static str, measure: fn(&Path) -> f64) -> Row {
-    Row {
-        name,
-        unit,
-        measure,
-    }
+    Row { name, unit, measure }
 }
 
 pub const ALL: &[Row] = &[
@@ -29,28 +25,20 @@ pub const ALL: &[Row] = &[
     row("signal_create_destroy", "ns", |path| {
         on_signal(path, |hsa, _| assert_eq!((hsa.destroy)(hsa.signal(1)), 0))
     }),
-    row("signal_store", "ns", |path| {
-        on_signal(path, |hsa, signal| (hsa.store)(signal, 2))
-    }),
+    row("signal_store", "ns", |path| on_signal(path, |hsa, signal| (hsa.store)(signal, 2))),
     row("signal_load", "ns", |path| {
         on_signal(path, |hsa, signal| assert_eq!((hsa.load)(signal), 1))
     }),
-    row("signal_add", "ns", |path| {
-        on_signal(path, |hsa, signal| (hsa.add)(signal, 1))
-    }),
+    row("signal_add", "ns", |path| on_signal(path, |hsa, signal| (hsa.add)(signal, 1))),
     row("wait_any_64", "ns", wait_any),
     row("submit", "ns", submit),
     row("stream", "ns", stream),
     row("pingpong_active", "ns", |path| ping_pong(path, ACTIVE, 1)),
-    row("pingpong_same_core", "us", |path| {
-        ping_pong(path, BLOCKED, 0) / 1e3
-    }),
+    row("pingpong_same_core", "us", |path| ping_pong(path, BLOCKED, 0) / 1e3),
     row("blocked_wait_cpu", "%", blocked_wait_cpu),
     row("wake_from_sleep", "us", wake_from_sleep),
     row("handler_latency_1", "us", |path| handler_latency(path, 1)),
-    row("handler_latency_1000", "us", |path| {
-        handler_latency(path, 1000)
-    }),
+    row("handler_latency_1000", "us", |path| handler_latency(path, 1000)),
     row("intercept_0", "ns", |path| intercept(path, 0, 1)),
     row("intercept_1", "ns", |path| intercept(path, 1, 1)),
     row("intercept_4", "ns", |path| intercept(path, 4, 1)),
@@ -62,10 +50,7 @@ pub const ALL: &[Row] = &[
 ];
 
 fn nanoseconds(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -82,9 +67,7 @@ fn pin(nth: usize) {
     static CORES: LazyLock<Vec<usize>> = LazyLock::new(|| unsafe {
         let mut set = mem::zeroed();
         libc::sched_getaffinity(libc::getpid(), SIZE, &mut set);
-        (0..SIZE * 8)
-            .filter(|&core| libc::CPU_ISSET(core, &set))
-            .collect()
+        (0..SIZE * 8).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
     });
     // SAFETY: as above.
     unsafe {
@@ -108,10 +91,8 @@ fn each(mut step: impl FnMut()) -> f64 {
         (0..count).for_each(|_| step());
         (now() - start) as f64
     };
-    let count = (4..)
-        .map(|power| 1 << power)
-        .find(|&count| trial(count).min(trial(count)) > 1e7)
-        .unwrap();
+    let count =
+        (4..).map(|power| 1 << power).find(|&count| trial(count).min(trial(count)) > 1e7).unwrap();
     median(&mut [(); 9].map(|()| trial(count) / count as f64))
 }
 
@@ -124,12 +105,7 @@ fn start_time(path: &Path) -> f64 {
 fn start_memory(path: &Path) -> f64 {
     let resident = || -> f64 {
         let text = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
-        text.split_whitespace()
-            .skip_while(|word| *word != "Rss:")
-            .nth(1)
-            .unwrap()
-            .parse()
-            .unwrap()
+        text.split_whitespace().skip_while(|word| *word != "Rss:").nth(1).unwrap().parse().unwrap()
     };
     // The first reading brings in its own pages.
     let before = [resident(), resident()][1];
@@ -152,10 +128,7 @@ fn wait_any(path: &Path) -> f64 {
     let lists = (signals.as_ptr(), conditions.as_ptr(), operands.as_ptr());
     pin(0);
     each(|| {
-        assert_eq!(
-            (hsa.wait_any)(64, lists.0, lists.1, lists.2, u64::MAX, BLOCKED, &mut 0),
-            63
-        )
+        assert_eq!((hsa.wait_any)(64, lists.0, lists.1, lists.2, u64::MAX, BLOCKED, &mut 0), 63)
     })
 }
 
@@ -247,19 +220,13 @@ fn handler_latency(path: &Path, idle_handlers: usize) -> f64 {
     let hsa = *HSA.get_or_init(|| Hsa::start(path));
     let signals: Vec<u64> = (0..=idle_handlers).map(|_| hsa.signal(1)).collect();
     for &signal in &signals {
-        assert_eq!(
-            (hsa.add_handler)(signal, EQUAL, 0, handler, signal as usize),
-            0
-        );
+        assert_eq!((hsa.add_handler)(signal, EQUAL, 0, handler, signal as usize), 0);
     }
     let fire = || {
         ENTERED.0.store(0, SeqCst);
         let start = now();
         (hsa.store)(signals[idle_handlers], 0);
-        std::iter::repeat_with(|| ENTERED.0.load(Acquire))
-            .find(|&time| time != 0)
-            .unwrap()
-            - start
+        std::iter::repeat_with(|| ENTERED.0.load(Acquire)).find(|&time| time != 0).unwrap() - start
     };
     fire();
     pin(0);
@@ -306,15 +273,9 @@ fn intercept(path: &Path, interceptors: usize, batch: u64) -> f64 {
     let queue = hsa.agent_queue(*symbol::<&Create>(tool, "intercept_create"));
     let mut seen = vec![0; interceptors];
     for counter in &mut seen {
-        assert_eq!(
-            symbol::<&Register>(tool, "intercept_register")(queue, pass_on, counter),
-            0
-        );
+        assert_eq!(symbol::<&Register>(tool, "intercept_register")(queue, pass_on, counter), 0);
     }
     let time = gated_bursts(hsa, queue, batch);
-    assert!(
-        seen.iter()
-            .all(|&count| count == BURSTS as u64 * (BURST + 3))
-    );
+    assert!(seen.iter().all(|&count| count == BURSTS as u64 * (BURST + 3)));
     time
 }

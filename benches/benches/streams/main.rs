@@ -45,13 +45,7 @@ fn against_pocl(
     if report.wants(row) {
         let pocl = pocl.get_or_insert_with(Pocl::start);
         let mut ours = || checked(kernels, || nanoseconds_each(kernels, &mut ours));
-        let mut theirs = || {
-            (
-                nanoseconds_each(their_kernels, || theirs(pocl)),
-                pocl.check(),
-            )
-                .0
-        };
+        let mut theirs = || (nanoseconds_each(their_kernels, || theirs(pocl)), pocl.check()).0;
         report.compare(row, ROUNDS, ("aqlite", &mut ours), ("PoCL", &mut theirs));
     }
 }
@@ -61,27 +55,18 @@ fn replay(report: &mut Report, stream: &Stream) {
     const BATCH: u64 = 1000;
     let mut recording = stream.recording(128 << 10).unwrap();
     for _ in 0..BATCH {
-        recording
-            .launch(Grid::SINGLE, (), (), |_, (), ()| count())
-            .unwrap();
+        recording.launch(Grid::SINGLE, (), (), |_, (), ()| count()).unwrap();
     }
     let host_cost = |enqueue: &dyn Fn()| {
-        let once = |_| {
-            checked(BATCH, || {
-                (nanoseconds_each(BATCH, enqueue), stream.finish().unwrap()).0
-            })
-        };
+        let once =
+            |_| checked(BATCH, || (nanoseconds_each(BATCH, enqueue), stream.finish().unwrap()).0);
         (0..20).map(once).sum::<f64>() / 20.0
     };
     report.compare(
         "replay_vs_enqueue",
         ROUNDS,
-        ("replayed", &mut || {
-            host_cost(&|| _ = stream.replay(&recording).unwrap())
-        }),
-        ("enqueued", &mut || {
-            host_cost(&|| (0..BATCH).for_each(|_| _ = launch(stream)))
-        }),
+        ("replayed", &mut || host_cost(&|| _ = stream.replay(&recording).unwrap())),
+        ("enqueued", &mut || host_cost(&|| (0..BATCH).for_each(|_| _ = launch(stream)))),
     );
 }
 
@@ -95,12 +80,7 @@ fn copy(report: &mut Report, stream: &Stream) {
         assert!(*to.map().unwrap() == *from.map().unwrap());
         nanoseconds
     };
-    let by_stream = || {
-        stream
-            .copy(&to, &from)
-            .and_then(|_| stream.finish())
-            .unwrap()
-    };
+    let by_stream = || stream.copy(&to, &from).and_then(|_| stream.finish()).unwrap();
     let by_memcpy = || black_box(&mut *to.map().unwrap()).copy_from_slice(&from.map().unwrap());
     report.compare(
         "copy_vs_memcpy",
@@ -117,10 +97,7 @@ fn memory(stream: &Stream) {
             stream.finish().unwrap();
         });
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))
-            .unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
     };
     let (before, after) = (resident_after(200_000), resident_after(10_000_000));
@@ -136,13 +113,7 @@ fn main() {
 
     let ours = || (0..KERNELS).for_each(|_| (launch(stream), stream.finish().unwrap()).1);
     let theirs = |pocl: &mut Pocl| (0..1000).for_each(|_| (pocl.launch(), pocl.finish(0)).1);
-    against_pocl(
-        &mut report,
-        "launch_finish_vs_pocl",
-        &mut pocl,
-        (KERNELS, ours),
-        (1000, theirs),
-    );
+    against_pocl(&mut report, "launch_finish_vs_pocl", &mut pocl, (KERNELS, ours), (1000, theirs));
 
     let ours = || {
         (0..KERNELS).for_each(|_| _ = launch(stream));
@@ -152,13 +123,7 @@ fn main() {
         (0..KERNELS).for_each(|_| pocl.launch());
         pocl.finish(0);
     };
-    against_pocl(
-        &mut report,
-        "enqueue_vs_pocl",
-        &mut pocl,
-        (KERNELS, ours),
-        (KERNELS, theirs),
-    );
+    against_pocl(&mut report, "enqueue_vs_pocl", &mut pocl, (KERNELS, ours), (KERNELS, theirs));
 
     let ours = || {
         let mut event = launch(&stream.observed());

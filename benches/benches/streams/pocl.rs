@@ -64,14 +64,8 @@ pub struct Pocl {
 fn install() {
     let script = ". ./.ci/tools.sh && need_packages pocl-opencl-icd ocl-icd-libopencl1";
     let repository = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-    let status = Command::new("bash")
-        .args(["-c", script])
-        .current_dir(repository)
-        .status();
-    assert!(
-        status.is_ok_and(|status| status.success()),
-        "cannot install PoCL"
-    );
+    let status = Command::new("bash").args(["-c", script]).current_dir(repository).status();
+    assert!(status.is_ok_and(|status| status.success()), "cannot install PoCL");
 }
 
 impl Pocl {
@@ -97,19 +91,13 @@ impl Pocl {
                 );
                 (
                     platform,
-                    CStr::from_bytes_until_nul(&text)
-                        .unwrap()
-                        .to_string_lossy()
-                        .into_owned(),
+                    CStr::from_bytes_until_nul(&text).unwrap().to_string_lossy().into_owned(),
                 )
             };
-            let mut present = platforms
-                .into_iter()
-                .filter(|platform| !platform.is_null())
-                .map(version);
-            let (platform, version) = present
-                .find(|(_, text)| text.contains("PoCL"))
-                .expect("no PoCL platform");
+            let mut present =
+                platforms.into_iter().filter(|platform| !platform.is_null()).map(version);
+            let (platform, version) =
+                present.find(|(_, text)| text.contains("PoCL")).expect("no PoCL platform");
             println!("{version}");
             assert_eq!(
                 (api.clGetDeviceIDs)(platform, DEVICE_TYPE_CPU, 1, &mut device, null_mut()),
@@ -118,25 +106,13 @@ impl Pocl {
             let context = (api.clCreateContext)(NULL, 1, &device, NULL, NULL, null_mut());
             let program =
                 (api.clCreateProgramWithSource)(context, 1, &source.as_ptr(), null(), null_mut());
-            assert_eq!(
-                (api.clBuildProgram)(program, 1, &device, null(), NULL, NULL),
-                0
-            );
+            assert_eq!((api.clBuildProgram)(program, 1, &device, null(), NULL, NULL), 0);
             let kernel = (api.clCreateKernel)(program, c"count".as_ptr(), null_mut());
             let counter = (api.clCreateBuffer)(context, MEM_COPY_HOST_PTR, 8, &0, null_mut());
-            assert_eq!(
-                (api.clSetKernelArg)(kernel, 0, size_of::<Handle>(), &counter),
-                0
-            );
+            assert_eq!((api.clSetKernelArg)(kernel, 0, size_of::<Handle>(), &counter), 0);
             let queues =
                 [(); 2].map(|()| (api.clCreateCommandQueue)(context, device, 0, null_mut()));
-            Self {
-                api,
-                queues,
-                kernel,
-                counter,
-                launched: 0,
-            }
+            Self { api, queues, kernel, counter, launched: 0 }
         }
     }
 
@@ -173,9 +149,7 @@ impl Pocl {
                 self.enqueue(link % 2, previous.as_ref(), &mut event);
             }
             // SAFETY: the event is ours.
-            previous
-                .replace(event)
-                .map(|event| unsafe { (self.api.clReleaseEvent)(event) });
+            previous.replace(event).map(|event| unsafe { (self.api.clReleaseEvent)(event) });
         }
     }
 

@@ -22,22 +22,9 @@ pub fn report(pid: u32, packets: u64) -> Result<String> {
     for (number, &directory) in runtimes.iter().enumerate() {
         let snapshot = Snapshot::take(&process, directory);
         let count = snapshot.queues.iter().flatten().count();
-        let which = if runtimes.len() > 1 {
-            format!(", runtime {number}")
-        } else {
-            String::new()
-        };
-        writeln!(
-            out,
-            "process {pid}{which}: {count} queue{}",
-            if count == 1 { "" } else { "s" }
-        )?;
-        write_report(
-            &mut out,
-            &snapshot,
-            &mut vec![Node::new(); snapshot.queues.len()],
-            packets,
-        )?;
+        let which = if runtimes.len() > 1 { format!(", runtime {number}") } else { String::new() };
+        writeln!(out, "process {pid}{which}: {count} queue{}", if count == 1 { "" } else { "s" })?;
+        write_report(&mut out, &snapshot, &mut vec![Node::new(); snapshot.queues.len()], packets)?;
     }
     Ok(out)
 }
@@ -59,14 +46,9 @@ struct Snapshot<'a> {
 
 impl<'a> Snapshot<'a> {
     fn take(process: &'a Process, directory: Directory) -> Self {
-        let mut snapshot = Self {
-            process,
-            directory,
-            queues: Vec::new(),
-        };
-        let rows: Vec<Row> = process
-            .read_array(directory.rows[0], directory.rows[1])
-            .unwrap_or_default();
+        let mut snapshot = Self { process, directory, queues: Vec::new() };
+        let rows: Vec<Row> =
+            process.read_array(directory.rows[0], directory.rows[1]).unwrap_or_default();
         snapshot.queues = rows.iter().map(|row| snapshot.copy_queue(row)).collect();
         for worker in 0..directory.gauges[1] {
             snapshot.note_running(directory.gauges[0] + worker * Layouts::GAUGE as u64);
@@ -79,11 +61,7 @@ impl<'a> Snapshot<'a> {
         address: u64,
         offset: usize,
     ) -> Option<T> {
-        self.process.read(
-            address
-                .checked_add(offset as u64)
-                .filter(|_| address != 0)?,
-        )
+        self.process.read(address.checked_add(offset as u64).filter(|_| address != 0)?)
     }
 
     fn copy_queue(&self, row: &Row) -> Option<QueueCopy> {
@@ -91,38 +69,23 @@ impl<'a> Snapshot<'a> {
             .field::<u32>(row.queue, offset_of!(HsaQueue, size))
             .filter(|size| size.is_power_of_two())?;
         let word = |offset: usize| self.field::<u64>(row.queue, offset);
-        let (id, base) = (
-            word(offset_of!(HsaQueue, id))?,
-            word(offset_of!(HsaQueue, base_address))?,
-        );
-        let (read, write) = (
-            word(offset_of!(AmdQueue, read_index))?,
-            word(offset_of!(AmdQueue, write_index))?,
-        );
+        let (id, base) =
+            (word(offset_of!(HsaQueue, id))?, word(offset_of!(HsaQueue, base_address))?);
+        let (read, write) =
+            (word(offset_of!(AmdQueue, read_index))?, word(offset_of!(AmdQueue, write_index))?);
         let mut state = QueueState::new(id, size, read, write);
-        state.fault = self
-            .value(SignalHandle(row.status))
-            .and_then(|code| Error::from_code(code as u8));
+        state.fault =
+            self.value(SignalHandle(row.status)).and_then(|code| Error::from_code(code as u8));
         state.wraps = (row.wraps as usize).checked_sub(1);
 
         let (size, slot) = (u64::from(size), size_of::<Packet>() as u64);
-        let (first, pending) = (
-            read % size,
-            write.saturating_sub(read).min(size).min(MOST_PACKETS),
-        );
+        let (first, pending) =
+            (read % size, write.saturating_sub(read).min(size).min(MOST_PACKETS));
         let before_wrap = pending.min(size - first);
-        let mut packets: Vec<Packet> = self
-            .process
-            .read_array(base.wrapping_add(first * slot), before_wrap)?;
-        packets.extend(
-            self.process
-                .read_array::<Packet>(base, pending - before_wrap)?,
-        );
-        Some(QueueCopy {
-            state,
-            packets,
-            running: Vec::new(),
-        })
+        let mut packets: Vec<Packet> =
+            self.process.read_array(base.wrapping_add(first * slot), before_wrap)?;
+        packets.extend(self.process.read_array::<Packet>(base, pending - before_wrap)?);
+        Some(QueueCopy { state, packets, running: Vec::new() })
     }
 
     fn note_running(&mut self, gauge: u64) -> Option<()> {
@@ -130,10 +93,7 @@ impl<'a> Snapshot<'a> {
         let correlation: u64 = self.field(gauge, Layouts::GAUGE_CORRELATION)?;
         let id: u64 = self.field(workgroup, Layouts::WORKGROUP_PACKET_ID)?;
         let packet: Packet = self.field(self.field(workgroup, Layouts::WORKGROUP_PACKET)?, 0)?;
-        let queue = self
-            .queues
-            .get_mut((correlation >> 32) as usize)?
-            .as_mut()?;
+        let queue = self.queues.get_mut((correlation >> 32) as usize)?.as_mut()?;
         // A worker that has moved on meanwhile may have been read in pieces that do not match.
         let matches = id % u64::from(queue.state.size) == correlation & u64::from(u32::MAX);
         if let (true, Err(place)) = (matches, queue.running.binary_search_by_key(&id, |it| it.0)) {
@@ -160,9 +120,8 @@ impl<'a> Snapshot<'a> {
         let [base, count] = self.directory.kernels;
         let index = registered_kernel(dispatch.kernel_object).filter(|&index| index < count)?;
         let address = base + index * Layouts::KERNEL as u64 + Layouts::KERNEL_NAME as u64;
-        let name: Vec<u8> = self
-            .process
-            .read_array(address, (Layouts::KERNEL - Layouts::KERNEL_NAME) as u64)?;
+        let name: Vec<u8> =
+            self.process.read_array(address, (Layouts::KERNEL - Layouts::KERNEL_NAME) as u64)?;
         Some(name.into_iter().take_while(|&byte| byte != 0).collect())
     }
 
@@ -178,9 +137,7 @@ impl Source for Snapshot<'_> {
 
     fn packet(&self, number: usize, id: u64) -> Option<Packet> {
         let queue = self.copy(number)?;
-        let packet = queue
-            .packets
-            .get(id.checked_sub(queue.state.read)? as usize)?;
+        let packet = queue.packets.get(id.checked_sub(queue.state.read)? as usize)?;
         (!packet.header().is_invalid()).then_some(*packet)
     }
 
@@ -193,8 +150,7 @@ impl Source for Snapshot<'_> {
     }
 
     fn has_failed(&self, signal: SignalHandle) -> bool {
-        self.signal_field::<u8>(signal, Layouts::SIGNAL_FAILURE)
-            .is_some_and(|code| code != 0)
+        self.signal_field::<u8>(signal, Layouts::SIGNAL_FAILURE).is_some_and(|code| code != 0)
     }
 
     fn write_kernel(&self, out: &mut dyn Write, dispatch: &KernelDispatch) -> fmt::Result {

@@ -23,18 +23,12 @@ impl Process {
 
     pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
         let mut value = T::new_zeroed();
-        self.memory
-            .read_exact_at(value.as_mut_bytes(), address)
-            .ok()
-            .map(|()| value)
+        self.memory.read_exact_at(value.as_mut_bytes(), address).ok().map(|()| value)
     }
 
     pub fn read_array<T: FromBytes + IntoBytes>(&self, address: u64, count: u64) -> Option<Vec<T>> {
         let mut values: Vec<T> = (0..count).map(|_| T::new_zeroed()).collect();
-        self.memory
-            .read_exact_at(values.as_mut_bytes(), address)
-            .ok()
-            .map(|()| values)
+        self.memory.read_exact_at(values.as_mut_bytes(), address).ok().map(|()| values)
     }
 
     /// The directory of each runtime. There is at least one.
@@ -50,13 +44,8 @@ impl Process {
         if anchors.is_empty() {
             bail!("process {pid} never started aqlite, or links it without the `probe` feature");
         }
-        let is_ours = anchors
-            .iter()
-            .all(|anchor| anchor.format == u64::from(FORMAT));
-        ensure!(
-            is_ours,
-            "process {pid} runs on another version of aqlite than this command"
-        );
+        let is_ours = anchors.iter().all(|anchor| anchor.format == u64::from(FORMAT));
+        ensure!(is_ours, "process {pid} runs on another version of aqlite than this command");
         let listed = anchors
             .iter()
             .flat_map(|anchor| anchor.runtimes)
@@ -83,16 +72,12 @@ impl Process {
     fn anchors_in(&self, range: Range<u64>) -> Vec<Anchor> {
         let mut anchors = Vec::new();
         for start in range.clone().step_by(SCAN_WORDS as usize * 8) {
-            let words: Vec<u64> = self
-                .read_array(start, SCAN_WORDS.min((range.end - start) / 8))
-                .unwrap_or_default();
-            let candidates = words
-                .iter()
-                .zip((start..).step_by(8))
-                .filter(|&(&word, _)| word == ANCHOR_MAGIC);
+            let words: Vec<u64> =
+                self.read_array(start, SCAN_WORDS.min((range.end - start) / 8)).unwrap_or_default();
+            let candidates =
+                words.iter().zip((start..).step_by(8)).filter(|&(&word, _)| word == ANCHOR_MAGIC);
             anchors.extend(candidates.filter_map(|(_, address)| {
-                self.read::<Anchor>(address)
-                    .filter(|it| it.address == address)
+                self.read::<Anchor>(address).filter(|it| it.address == address)
             }));
         }
         anchors
@@ -121,11 +106,7 @@ fn explain(pid: u32, error: io::Error) -> Error {
 
 fn why_refused(pid: u32) -> String {
     use std::os::unix::fs::MetadataExt;
-    let owner = |name: &str| {
-        fs::metadata(format!("/proc/{name}/mem"))
-            .map(|it| it.uid())
-            .ok()
-    };
+    let owner = |name: &str| fs::metadata(format!("/proc/{name}/mem")).map(|it| it.uid()).ok();
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let (mine, sudo) = (owner("self"), format!("run `sudo aqlite dump {pid}`"));
     match scope.trim() {

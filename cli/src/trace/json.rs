@@ -26,26 +26,15 @@ fn microseconds(nanoseconds: u64) -> impl Display {
 impl<W: Write> Json<W> {
     pub fn begin(mut out: W, title: String) -> io::Result<Self> {
         out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
-        Ok(Self {
-            out,
-            title,
-            origin: None,
-            arrows: 0,
-            separator: "\n",
-        })
+        Ok(Self { out, title, origin: None, arrows: 0, separator: "\n" })
     }
 
     pub fn end(mut self, dropped: u64) -> io::Result<()> {
-        writeln!(
-            self.out,
-            "\n],\"otherData\":{}}}",
-            json!({ "dropped_records": dropped })
-        )
+        writeln!(self.out, "\n],\"otherData\":{}}}", json!({ "dropped_records": dropped }))
     }
 
     fn next_line(&mut self) -> io::Result<()> {
-        self.out
-            .write_all(std::mem::replace(&mut self.separator, ",\n").as_bytes())
+        self.out.write_all(std::mem::replace(&mut self.separator, ",\n").as_bytes())
     }
 
     fn metadata(
@@ -73,12 +62,7 @@ impl<W: Write> Json<W> {
             _ => format!("queue {queue}, overlap {place}"),
         };
         let order = (u64::from(queue) * 128 + place as u64) as i32;
-        self.metadata(
-            "thread_name",
-            process,
-            FIRST_THREAD + row,
-            json!({ "name": name }),
-        )?;
+        self.metadata("thread_name", process, FIRST_THREAD + row, json!({ "name": name }))?;
         self.metadata(
             "thread_sort_index",
             process,
@@ -92,20 +76,11 @@ impl<W: Write> Json<W> {
         self.next_line()?;
         let (process, thread) = (extent.process, FIRST_THREAD + extent.row);
         let time = microseconds(time.saturating_sub(self.origin.unwrap_or(0)));
-        write!(
-            self.out,
-            r#"{{"ph":"{phase}","pid":{process},"tid":{thread},"ts":{time}"#
-        )
+        write!(self.out, r#"{{"ph":"{phase}","pid":{process},"tid":{thread},"ts":{time}"#)
     }
 
     pub fn span(&mut self, span: &Span, ending: &Ending) -> io::Result<()> {
-        let Span {
-            extent,
-            packet,
-            queue,
-            id,
-            ..
-        } = span;
+        let Span { extent, packet, queue, id, .. } = span;
         self.event('X', extent, extent.start)?;
         let out = &mut self.out;
         let category = match packet.kind() {
@@ -124,10 +99,7 @@ impl<W: Write> Json<W> {
         write!(out, r#","args":{{"queue":{queue},"packet":{id}"#)?;
         if let PacketKind::KernelDispatch(dispatch) = packet.kind() {
             let ([x, y, z], [width, height, depth]) = (dispatch.grid_size, dispatch.workgroup_size);
-            write!(
-                out,
-                r#","grid":"{x}x{y}x{z}","workgroup":"{width}x{height}x{depth}""#
-            )?;
+            write!(out, r#","grid":"{x}x{y}x{z}","workgroup":"{width}x{height}x{depth}""#)?;
         }
         if !packet.completion_signal().is_none() {
             write!(out, r#","completes":"{:?}""#, packet.completion_signal())?;
@@ -149,11 +121,7 @@ impl<W: Write> Json<W> {
     pub fn arrow(&mut self, from: &Extent, to: &Extent) -> io::Result<()> {
         self.arrows += 1;
         for (phase, extent) in [('s', from), ('f', to)] {
-            self.event(
-                phase,
-                extent,
-                extent.end.saturating_sub(2).max(extent.start),
-            )?;
+            self.event(phase, extent, extent.end.saturating_sub(2).max(extent.start))?;
             write!(
                 self.out,
                 r#","bp":"e","cat":"dependency","name":"dependency","id":{}}}"#,

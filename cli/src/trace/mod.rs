@@ -19,9 +19,7 @@ pub fn run(program: &Program, path: PathBuf) -> Result<ExitCode> {
     let mut output = Output::open(path)?;
     let mut spool = spool::Spool::new(output.scratch()?);
     let outcome = watch(program, Mode::Trace, |record| spool.push(record))?;
-    let records = spool
-        .replay()
-        .context("cannot keep the records in a temporary file")?;
+    let records = spool.replay().context("cannot keep the records in a temporary file")?;
     let summary = output.fill(|out| {
         let mut timeline = Timeline::new(json::Json::begin(out, program.line())?);
         for record in records {

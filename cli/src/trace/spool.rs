@@ -26,13 +26,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(file: File) -> Self {
-        Self {
-            file,
-            history: History::default(),
-            buffer: Box::new([0; _]),
-            used: 0,
-            failure: None,
-        }
+        Self { file, history: History::default(), buffer: Box::new([0; _]), used: 0, failure: None }
     }
 
     /// A failure is kept for [`Spool::replay`], so that the program is not disturbed.
@@ -47,10 +41,7 @@ impl Spool {
             if change != 0 {
                 let width = 1 + usize::from(change >> 16 != 0) + usize::from(change >> 32 != 0);
                 place[length..length + 8].copy_from_slice(&change.to_le_bytes());
-                (length, widths) = (
-                    length + WIDTHS[width],
-                    widths | (width as u16) << (2 * index),
-                );
+                (length, widths) = (length + WIDTHS[width], widths | (width as u16) << (2 * index));
             }
         }
         place[..3].copy_from_slice(&[kind, widths as u8, (widths >> 8) as u8]);
@@ -62,23 +53,16 @@ impl Spool {
 
     fn flush(&mut self) {
         let bytes = &self.buffer[..std::mem::take(&mut self.used)];
-        self.failure = self
-            .failure
-            .take()
-            .or_else(|| self.file.write_all(bytes).err());
+        self.failure = self.failure.take().or_else(|| self.file.write_all(bytes).err());
     }
 
     /// Gives the records back, in order.
     pub fn replay(mut self) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
         self.flush();
         self.failure.map_or_else(|| self.file.rewind(), Err)?;
-        let (mut file, mut history) = (
-            BufReader::with_capacity(BUFFER_BYTES, self.file),
-            History::default(),
-        );
-        Ok(std::iter::from_fn(move || {
-            read(&mut file, &mut history).transpose()
-        }))
+        let (mut file, mut history) =
+            (BufReader::with_capacity(BUFFER_BYTES, self.file), History::default());
+        Ok(std::iter::from_fn(move || read(&mut file, &mut history).transpose()))
     }
 }
 
@@ -88,10 +72,8 @@ fn read(file: &mut BufReader<File>, history: &mut History) -> io::Result<Option<
     }
     let mut head = [0; 3];
     file.read_exact(&mut head)?;
-    let (words, widths) = (
-        &mut history[usize::from(head[0] % 16)],
-        u16::from_le_bytes([head[1], head[2]]),
-    );
+    let (words, widths) =
+        (&mut history[usize::from(head[0] % 16)], u16::from_le_bytes([head[1], head[2]]));
     for (index, word) in words.iter_mut().enumerate() {
         let mut change = [0; 8];
         file.read_exact(&mut change[..WIDTHS[usize::from(widths >> (2 * index) & 3)]])?;

@@ -26,10 +26,7 @@ impl Summary {
             (*calls, *total) = (*calls + 1, *total + (span.extent.end - span.extent.start));
         }
         if matches!(ending, Ending::Unfinished) && self.unfinished.len() < ROWS {
-            self.unfinished.push(format!(
-                "{} (#{} of queue {})",
-                span.name, span.id, span.queue
-            ));
+            self.unfinished.push(format!("{} (#{} of queue {})", span.name, span.id, span.queue));
         }
     }
 }
@@ -45,10 +42,7 @@ impl fmt::Display for Summary {
         for &(name, &(calls, total)) in kernels.iter().take(ROWS) {
             let share = 100.0 * total as f64 / all as f64;
             let [total, mean] = [total, total / calls].map(Duration::from_nanos);
-            writeln!(
-                f,
-                "{share:5.1}% {total:>10.1?} {mean:>10.1?} {calls:>10}  {name}"
-            )?;
+            writeln!(f, "{share:5.1}% {total:>10.1?} {mean:>10.1?} {calls:>10}  {name}")?;
         }
         self.unfinished
             .iter()

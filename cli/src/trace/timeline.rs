@@ -127,44 +127,24 @@ impl<W: Write> Timeline<W> {
             _ => "malformed packet".into(),
         };
         let process = self.processes.get(&record.runtime).copied().unwrap_or(0);
-        let extent = Extent {
-            process,
-            row: NO_ROW,
-            start,
-            end: start,
-        };
-        let mut span = Span {
-            extent,
-            name,
-            queue: record.queue,
-            id,
-            packet,
-            waits: [0; 5],
-        };
+        let extent = Extent { process, row: NO_ROW, start, end: start };
+        let mut span = Span { extent, name, queue: record.queue, id, packet, waits: [0; 5] };
         if record.detail == 0 {
             self.take_row(record.runtime, &mut span)?;
         } else if completion != 0 {
-            self.promised
-                .entry((record.runtime, completion))
-                .or_default();
+            self.promised.entry((record.runtime, completion)).or_default();
         }
         Ok(span)
     }
 
     fn take_row(&mut self, runtime: u16, span: &mut Span) -> io::Result<()> {
         let rows = self.tracks.entry((runtime, span.queue)).or_default();
-        let place = rows
-            .iter()
-            .position(|row| row.free_from <= span.extent.start)
-            .unwrap_or(rows.len());
+        let place =
+            rows.iter().position(|row| row.free_from <= span.extent.start).unwrap_or(rows.len());
         if place == rows.len() {
             self.row_count += 1;
-            rows.push(Row {
-                number: self.row_count,
-                free_from: 0,
-            });
-            self.json
-                .row(span.extent.process, self.row_count, span.queue, place)?;
+            rows.push(Row { number: self.row_count, free_from: 0 });
+            self.json.row(span.extent.process, self.row_count, span.queue, place)?;
         }
         (span.extent.row, rows[place].free_from) = (rows[place].number, u64::MAX);
         Ok(())
@@ -191,11 +171,7 @@ impl<W: Write> Timeline<W> {
             }
         }
         let signal = span.packet.completion_signal();
-        for (barrier, earlier) in self
-            .promised
-            .remove(&(runtime, signal.0))
-            .unwrap_or_default()
-        {
+        for (barrier, earlier) in self.promised.remove(&(runtime, signal.0)).unwrap_or_default() {
             let source = Some(span.extent).filter(|source| source.end <= barrier.end);
             if let Some(source) = source.or(earlier) {
                 self.json.arrow(&source, &barrier)?;

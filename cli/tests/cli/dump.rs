@@ -41,10 +41,8 @@ fn the_pipeline_shows_its_intercept_queue() {
     unsafe {
         pipeline.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY)))
     };
-    let (process, started) = (
-        Waiting::start(pipeline.arg("/dev/stdin")),
-        std::time::Instant::now(),
-    );
+    let (process, started) =
+        (Waiting::start(pipeline.arg("/dev/stdin")), std::time::Instant::now());
     loop {
         let (_, report, err) = outcome(&mut dump(&process));
         if report.contains("\nintercept queue 0: size 1024, read 0, write 0, empty\n") {
@@ -61,10 +59,7 @@ fn a_process_without_aqlite_is_named_as_such() {
     let (status, _, err) = outcome(&mut dump(&process));
     assert!(status == 1 && err.contains("never started aqlite"), "{err}");
     let (status, _, err) = outcome(&mut aqlite(&["dump", "99999999"]));
-    assert_eq!(
-        (status, err.as_str()),
-        (1, "aqlite: there is no running process 99999999\n")
-    );
+    assert_eq!((status, err.as_str()), (1, "aqlite: there is no running process 99999999\n"));
 }
 
 #[test]
@@ -76,10 +71,7 @@ fn a_refusal_names_the_cause_and_the_cure() {
     // SAFETY: a system call and nothing else. It fails for a user who lacks the capability anyway.
     unsafe { dump.pre_exec(|| Ok(_ = libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_PTRACE))) };
     let (status, _, err) = outcome(&mut dump);
-    assert!(
-        status == 1 && err.starts_with("aqlite: not permitted to read process"),
-        "{err}"
-    );
+    assert!(status == 1 && err.starts_with("aqlite: not permitted to read process"), "{err}");
     assert!(
         ["--cap-add SYS_PTRACE", "sudo aqlite dump", "ptrace_scope"]
             .iter()

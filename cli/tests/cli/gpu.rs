@@ -14,17 +14,10 @@ fn watch_gpu(action: &str, options: &str) -> (String, String, String) {
         .env("AQLITE_LIB", aqlite_tests::c::shared_library())
         .env_remove("ROCR_VISIBLE_DEVICES")
         .current_dir(&folder);
-    command
-        .args([action, "-o", "result"])
-        .arg(&*SHARED)
-        .args(["gpu", "code", "scale.kd"]);
+    command.args([action, "-o", "result"]).arg(&*SHARED).args(["gpu", "code", "scale.kd"]);
     let (out, err) = succeed(&mut command);
     assert!(!err.contains("driver model:"), "{err}");
-    (
-        out,
-        err,
-        std::fs::read_to_string(folder.path().join("result")).unwrap(),
-    )
+    (out, err, std::fs::read_to_string(folder.path().join("result")).unwrap())
 }
 
 #[test]
@@ -34,34 +27,20 @@ fn a_gpus_packets_are_timed_and_its_signals_behave_as_before() {
     let mut names = trace::names(&spans);
     names.sort();
     assert_eq!(names, ["barrier-and", "scale", "scale", "scale"], "{err}");
-    assert!(
-        !trace.contains("unfinished") && !trace.contains("failed"),
-        "{trace}"
-    );
+    assert!(!trace.contains("unfinished") && !trace.contains("failed"), "{trace}");
     assert_eq!(trace::events(&trace, "f").len(), 1, "{trace}");
     let kernels = spans.iter().filter(|span| span["name"] == "scale");
     let lengths: Vec<f64> = kernels.map(|span| span["dur"].as_f64().unwrap()).collect();
     assert!(lengths.iter().all(|&length| length > 19_000.0), "{trace}");
     let (link, own_timing) = out.split_once(' ').unwrap();
-    assert!(
-        link == "0" && own_timing.parse::<u64>().unwrap() > 19_000_000,
-        "{out}"
-    );
+    assert!(link == "0" && own_timing.parse::<u64>().unwrap() > 19_000_000, "{out}");
 }
 
 #[test]
 fn a_gpu_is_profiled_if_its_driver_can() {
     let (_, err, svg) = watch_gpu("profile", ",pc-sampling");
     let frames = profile::frames(&svg);
-    assert!(
-        frames
-            .iter()
-            .any(|(name, samples)| name == "scale" && *samples > 5.0),
-        "{frames:?}"
-    );
-    assert!(
-        err.contains("  scale+0x") && !err.contains("could not be sampled"),
-        "{err}"
-    );
+    assert!(frames.iter().any(|(name, samples)| name == "scale" && *samples > 5.0), "{frames:?}");
+    assert!(err.contains("  scale+0x") && !err.contains("could not be sampled"), "{err}");
     assert!(watch_gpu("profile", "").1.contains("could not be sampled"));
 }

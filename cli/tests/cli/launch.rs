@@ -9,41 +9,27 @@ fn info_lists_agents_and_says_why_there_is_no_gpu() {
         .command(env!("CARGO_BIN_EXE_aqlite"));
     let text = succeed(command.arg("info")).0;
     let facts: Value = serde_json::from_str(&succeed(command.arg("--json")).0).unwrap();
-    let (cpu, problem) = (
-        &facts["agents"][1],
-        facts["gpu_problems"][0].as_str().unwrap(),
-    );
+    let (cpu, problem) = (&facts["agents"][1], facts["gpu_problems"][0].as_str().unwrap());
     assert_eq!(
         (cpu["type"].as_str(), cpu["sampling"][0]["unit"].as_str()),
         (Some("cpu"), Some("microseconds"))
     );
     assert!(facts["agents"][0]["pools"][0]["bytes"].as_u64() > Some(0));
     assert_eq!(facts["limits"]["queues"], 1024);
-    assert!(
-        problem.contains("/dev/kfd") && text.contains(problem),
-        "{text}"
-    );
-    assert!(
-        text.contains(cpu["name"].as_str().unwrap()) && text.contains("  pool "),
-        "{text}"
-    );
+    assert!(problem.contains("/dev/kfd") && text.contains(problem), "{text}");
+    assert!(text.contains(cpu["name"].as_str().unwrap()) && text.contains("  pool "), "{text}");
 }
 
 #[test]
 fn selftest_passes_on_the_cpu_agent_with_no_library() {
     let report = succeed(aqlite(&["selftest"]).env_remove("AQLITE_LIB")).0;
-    assert!(
-        report.contains("CPU agent") && report.contains("vector add"),
-        "{report}"
-    );
+    assert!(report.contains("CPU agent") && report.contains("vector add"), "{report}");
 }
 
 #[test]
 fn run_finds_the_library_beside_itself_or_says_how_to_build_it() {
-    let root = tempfile::Builder::new()
-        .prefix("a root")
-        .tempdir_in(env!("CARGO_TARGET_TMPDIR"))
-        .unwrap();
+    let root =
+        tempfile::Builder::new().prefix("a root").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let [bin, lib] = ["bin", "lib/aqlite"].map(|folder| root.path().join(folder));
     for folder in [&bin, &lib] {
         fs::create_dir_all(folder).unwrap();
@@ -60,30 +46,14 @@ fn run_finds_the_library_beside_itself_or_says_how_to_build_it() {
     succeed(cc.arg(aqlite_tests::c::shared_library()));
 
     let mut run = command(&bin.join("aqlite"));
-    run.env_remove("AQLITE_LIB")
-        .args(["run", "--"])
-        .arg(&program)
-        .arg("chain");
+    run.env_remove("AQLITE_LIB").args(["run", "--"]).arg(&program).arg("chain");
     let (status, _, err) = outcome(&mut run);
-    let advice = format!(
-        "make -C ffi install PREFIX={:?}\n",
-        root.path().canonicalize().unwrap()
-    );
-    assert!(
-        status == 1 && err.ends_with(&advice) && err.lines().count() == 1,
-        "{err}"
-    );
+    let advice = format!("make -C ffi install PREFIX={:?}\n", root.path().canonicalize().unwrap());
+    assert!(status == 1 && err.ends_with(&advice) && err.lines().count() == 1, "{err}");
 
-    fs::copy(
-        aqlite_tests::c::shared_library(),
-        lib.join("libhsa-runtime64.so.1"),
-    )
-    .unwrap();
+    fs::copy(aqlite_tests::c::shared_library(), lib.join("libhsa-runtime64.so.1")).unwrap();
     assert_eq!(outcome(&mut run), (7, String::new(), String::new()));
-    assert_eq!(
-        outcome(run.env("AQLITE_LIB", prefix().join("lib/aqlite"))).0,
-        7
-    );
+    assert_eq!(outcome(run.env("AQLITE_LIB", prefix().join("lib/aqlite"))).0, 7);
     let (status, _, err) = outcome(run.env("AQLITE_LIB", "missing.so"));
     assert!(status == 1 && err.contains("missing.so"), "{err}");
 }
@@ -94,41 +64,19 @@ fn what_cannot_work_gets_one_line_and_leaves_no_file() {
     fs::write(folder.path().join("old"), "kept").unwrap();
     for action in ["trace", "profile"] {
         for (output, program, status, words) in [
-            (
-                "new",
-                "./missing",
-                127,
-                "cannot run \"./missing\": No such file",
-            ),
-            (
-                "old",
-                "./old",
-                126,
-                "cannot run \"./old\": Permission denied",
-            ),
-            (
-                "no/folder",
-                "echo",
-                1,
-                "cannot write \"no/folder\": No such file",
-            ),
+            ("new", "./missing", 127, "cannot run \"./missing\": No such file"),
+            ("old", "./old", 126, "cannot run \"./old\": Permission denied"),
+            ("no/folder", "echo", 1, "cannot write \"no/folder\": No such file"),
             (".", "echo", 1, "cannot write \".\": Is a directory"),
             ("new", "true", 1, "\"true\" never started aqlite"),
         ] {
             let (code, out, err) =
                 outcome(aqlite(&[action, "-o", output, "--", program]).current_dir(&folder));
-            assert_eq!(
-                (code, out.as_str(), err.lines().count()),
-                (status, "", 1),
-                "{err}"
-            );
+            assert_eq!((code, out.as_str(), err.lines().count()), (status, "", 1), "{err}");
             assert!(err.contains(words), "{err}");
         }
     }
     assert_eq!(outcome(&mut aqlite(&["run", "--", "./missing"])).0, 127);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
-    assert_eq!(
-        fs::read_to_string(folder.path().join("old")).unwrap(),
-        "kept"
-    );
+    assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "kept");
 }

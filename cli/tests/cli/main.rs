@@ -24,14 +24,7 @@ static PIPELINE: LazyLock<PathBuf> = LazyLock::new(|| {
     let target = prefix().parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo
-        .args([
-            "build",
-            "-p",
-            "aqlite-examples",
-            "--example",
-            "pipeline",
-            "--target-dir",
-        ])
+        .args(["build", "-p", "aqlite-examples", "--example", "pipeline", "--target-dir"])
         .arg(target);
     succeed(cargo.current_dir(repository()));
     target.join("debug/examples/pipeline")
@@ -54,9 +47,7 @@ fn outcome(command: &mut Command) -> (i32, String, String) {
 fn watch(action: &str, program: &Path, arguments: &[&str]) -> (i32, String, String) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = aqlite(&[action, "-o", "result"]);
-    command
-        .args((action == "profile").then_some("--rate=9973"))
-        .arg("--");
+    command.args((action == "profile").then_some("--rate=9973")).arg("--");
     let (status, _, err) = outcome(command.arg(program).args(arguments).current_dir(&folder));
     let result = std::fs::read_to_string(folder.path().join("result"));
     (status, err.clone(), result.expect(&err))
@@ -67,20 +58,12 @@ struct Waiting(Child);
 
 impl Waiting {
     fn start(command: &mut Command) -> Self {
-        Self(
-            command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        )
+        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
     fn line(&mut self) -> String {
         let mut line = String::new();
-        BufReader::new(self.0.stdout.as_mut().unwrap())
-            .read_line(&mut line)
-            .unwrap();
+        BufReader::new(self.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         line.trim_end().into()
     }
 

@@ -2,14 +2,9 @@ use crate::*;
 
 /// Each frame's name and samples, from the picture's tooltips.
 pub fn frames(svg: &str) -> Vec<(String, f64)> {
-    let options = roxmltree::ParsingOptions {
-        allow_dtd: true,
-        ..Default::default()
-    };
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
     let picture = roxmltree::Document::parse_with_options(svg, options).unwrap();
-    let titles = picture
-        .descendants()
-        .filter(|node| node.has_tag_name("title"));
+    let titles = picture.descendants().filter(|node| node.has_tag_name("title"));
     let frame = |title: &str| {
         let (name, numbers) = title.rsplit_once(" (")?;
         Some((
@@ -17,26 +12,17 @@ pub fn frames(svg: &str) -> Vec<(String, f64)> {
             numbers.split(' ').next()?.replace(',', "").parse().ok()?,
         ))
     };
-    titles
-        .map(|title| frame(title.text().unwrap()).unwrap())
-        .collect()
+    titles.map(|title| frame(title.text().unwrap()).unwrap()).collect()
 }
 
 fn samples(frames: &[(String, f64)], name: &str) -> f64 {
-    frames
-        .iter()
-        .filter(|frame| frame.0 == name)
-        .map(|frame| frame.1)
-        .sum()
+    frames.iter().filter(|frame| frame.0 == name).map(|frame| frame.1).sum()
 }
 
 #[test]
 fn time_is_shown_by_kernel_function_and_line() {
     let source = include_str!("subject.c");
-    let line = 1 + source
-        .lines()
-        .position(|line| line.contains("The hot line"))
-        .unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("The hot line")).unwrap();
     for program in [&*STATIC, &*SHARED] {
         let folder = tempfile::tempdir().unwrap();
         let mut command = aqlite(&["profile", "--rate", "9973"]);
@@ -49,11 +35,7 @@ fn time_is_shown_by_kernel_function_and_line() {
             "{frames:?}"
         );
         assert!(
-            table
-                .lines()
-                .nth(1)
-                .unwrap()
-                .ends_with(&format!("subject.c:{line}  hot_loop")),
+            table.lines().nth(1).unwrap().ends_with(&format!("subject.c:{line}  hot_loop")),
             "{table}"
         );
     }
@@ -65,10 +47,7 @@ fn the_pipelines_time_is_in_its_crc_kernel() {
     file.as_file().set_len(400 << 20).unwrap();
     let (status, table, svg) = watch("profile", &PIPELINE, &[file.path().to_str().unwrap()]);
     let frames = frames(&svg);
-    assert!(
-        status == 0 && samples(&frames, "crc32") > 0.5 * samples(&frames, "all"),
-        "{frames:?}"
-    );
+    assert!(status == 0 && samples(&frames, "crc32") > 0.5 * samples(&frames, "all"), "{frames:?}");
     assert!(
         table.contains(".rs:")
             && frames
@@ -81,9 +60,6 @@ fn the_pipelines_time_is_in_its_crc_kernel() {
 #[test]
 fn a_program_too_short_to_sample_is_told_so() {
     let (status, err, svg) = watch("profile", &STATIC, &["nothing"]);
-    assert!(
-        status == 0 && err.contains("no sample fell inside a kernel"),
-        "{err}"
-    );
+    assert!(status == 0 && err.contains("no sample fell inside a kernel"), "{err}");
     assert!(frames(&svg).iter().any(|frame| frame.0 == "(no samples)"));
 }

@@ -4,20 +4,12 @@ use std::io::Write;
 
 pub fn events(trace: &str, phase: &str) -> Vec<Value> {
     let mut trace: Value = serde_json::from_str(trace).unwrap();
-    let Value::Array(events) = trace["traceEvents"].take() else {
-        panic!("no events")
-    };
-    events
-        .into_iter()
-        .filter(|event| event["ph"] == phase)
-        .collect()
+    let Value::Array(events) = trace["traceEvents"].take() else { panic!("no events") };
+    events.into_iter().filter(|event| event["ph"] == phase).collect()
 }
 
 pub fn names(spans: &[Value]) -> Vec<&str> {
-    spans
-        .iter()
-        .map(|span| span["name"].as_str().unwrap())
-        .collect()
+    spans.iter().map(|span| span["name"].as_str().unwrap()).collect()
 }
 
 /// In nanoseconds.
@@ -39,14 +31,9 @@ fn two_queues_get_two_tracks_and_an_arrow() {
             times(&spans[0]).end <= times(&spans[1]).end
                 && times(&spans[1]).end <= times(&spans[2]).start
         );
-        assert_eq!(
-            spans[1]["args"]["waits_for"][0],
-            spans[0]["args"]["completes"]
-        );
+        assert_eq!(spans[1]["args"]["waits_for"][0], spans[0]["args"]["completes"]);
         for (phase, span) in [("s", &spans[0]), ("f", &spans[1])] {
-            let [end] = &events(&trace, phase)[..] else {
-                panic!("{trace}")
-            };
+            let [end] = &events(&trace, phase)[..] else { panic!("{trace}") };
             assert!(end["tid"] == span["tid"] && times(span).contains(&times(end).start));
         }
         assert!(trace.contains(r#""name":"queue 1""#));
@@ -66,11 +53,7 @@ fn every_packet_of_the_pipeline_has_one_span_and_none_overlap_on_a_row() {
     let mut spans = events(&trace, "X");
     let count = |name: &str| names(&spans).iter().filter(|it| **it == name).count();
     assert_eq!(
-        (
-            status,
-            ["crc32", "combine", "barrier-and"].map(count),
-            spans.len()
-        ),
+        (status, ["crc32", "combine", "barrier-and"].map(count), spans.len()),
         (0, [80, 5, 10], 95)
     );
     spans.sort_by_key(|span| (span["tid"].as_u64(), times(span).start));
@@ -83,15 +66,9 @@ fn every_packet_of_the_pipeline_has_one_span_and_none_overlap_on_a_row() {
 fn a_crash_leaves_a_trace_that_names_the_kernel() {
     let (status, err, trace) = watch("trace", &STATIC, &["crash"]);
     let spans = events(&trace, "X");
-    assert_eq!(
-        (status, names(&spans)),
-        (128 + libc::SIGABRT, vec!["unnamed", "doomed"])
-    );
+    assert_eq!((status, names(&spans)), (128 + libc::SIGABRT, vec!["unnamed", "doomed"]));
     assert!(spans[0]["args"]["unfinished"].is_null() && spans[1]["args"]["unfinished"] == true);
-    assert!(
-        err.contains("unfinished at the end: doomed") && err.contains("SIGABRT"),
-        "{err}"
-    );
+    assert!(err.contains("unfinished at the end: doomed") && err.contains("SIGABRT"), "{err}");
 }
 
 #[test]
@@ -118,16 +95,11 @@ fn many_laps_of_the_channel_drop_nothing() {
 
 #[test]
 fn a_tracer_that_stops_holds_nothing_up_for_good_and_counts_what_it_missed() {
-    let (file, log) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
+    let (file, log) =
+        (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
     let mut command = aqlite(&["trace", "-o", file.path().to_str().unwrap()]);
     let mut tracer = Waiting::start(
-        command
-            .arg(&*STATIC)
-            .args(["unheard", "40000"])
-            .stderr(log.reopen().unwrap()),
+        command.arg(&*STATIC).args(["unheard", "40000"]).stderr(log.reopen().unwrap()),
     );
     assert_eq!(tracer.line(), "ready");
     tracer.signal(libc::SIGSTOP);
@@ -141,28 +113,15 @@ fn a_tracer_that_stops_holds_nothing_up_for_good_and_counts_what_it_missed() {
         .as_u64()
         .unwrap();
     let kept = 2 * trace.matches(r#""ph":"X""#).count() - trace.matches("unfinished").count();
-    assert!(
-        dropped > 0 && err.contains(&format!("{dropped} records dropped")),
-        "{err}"
-    );
+    assert!(dropped > 0 && err.contains(&format!("{dropped} records dropped")), "{err}");
     assert_eq!(kept as u64 + dropped, 2 * 40_000);
 }
 
 #[test]
 fn under_nohup_the_program_still_ignores_a_hang_up() {
     let mut nohup = command(Path::new("nohup"));
-    nohup.args([
-        env!("CARGO_BIN_EXE_aqlite"),
-        "trace",
-        "-o",
-        "/dev/null",
-        "sh",
-        "-c",
-    ]);
-    assert_eq!(
-        outcome(nohup.arg(format!("kill -HUP $$; {:?} chain", *STATIC))).0,
-        7
-    );
+    nohup.args([env!("CARGO_BIN_EXE_aqlite"), "trace", "-o", "/dev/null", "sh", "-c"]);
+    assert_eq!(outcome(nohup.arg(format!("kill -HUP $$; {:?} chain", *STATIC))).0, 7);
 }
 
 #[test]

@@ -41,12 +41,7 @@ impl Barrier {
     }
 
     const fn new<const N: usize>(packet_type: PacketType, signals: [SignalHandle; N]) -> Self {
-        const {
-            assert!(
-                N <= Self::MAX_DEPENDENCIES,
-                "a barrier holds five dependencies"
-            )
-        };
+        const { assert!(N <= Self::MAX_DEPENDENCIES, "a barrier holds five dependencies") };
         let mut dependencies = [SignalHandle::NONE; Self::MAX_DEPENDENCIES];
         dependencies.split_at_mut(N).0.copy_from_slice(&signals);
         Self {
@@ -64,10 +59,7 @@ impl fmt::Debug for Barrier {
         let present = self.dependencies.iter().filter(|signal| !signal.is_none());
         f.debug_struct("Barrier")
             .field("header", &self.header)
-            .field(
-                "waits_for",
-                &fmt::from_fn(|f| f.debug_list().entries(present.clone()).finish()),
-            )
+            .field("waits_for", &fmt::from_fn(|f| f.debug_list().entries(present.clone()).finish()))
             .field("completion", &self.completion_signal)
             .finish()
     }

@@ -33,29 +33,17 @@ impl Grid {
 
     /// A one-dimensional grid.
     pub const fn new_1d(size: u32, workgroup: u16) -> Self {
-        Self {
-            dimensions: 1,
-            size: [size, 1, 1],
-            workgroup: [workgroup, 1, 1],
-        }
+        Self { dimensions: 1, size: [size, 1, 1], workgroup: [workgroup, 1, 1] }
     }
 
     /// A two-dimensional grid.
     pub const fn new_2d([x, y]: [u32; 2], [width, height]: [u16; 2]) -> Self {
-        Self {
-            dimensions: 2,
-            size: [x, y, 1],
-            workgroup: [width, height, 1],
-        }
+        Self { dimensions: 2, size: [x, y, 1], workgroup: [width, height, 1] }
     }
 
     /// A three-dimensional grid.
     pub const fn new_3d(size: [u32; 3], workgroup: [u16; 3]) -> Self {
-        Self {
-            dimensions: 3,
-            size,
-            workgroup,
-        }
+        Self { dimensions: 3, size, workgroup }
     }
 }
 
@@ -132,11 +120,7 @@ impl KernelDispatch {
 
     /// The shape, as written: it is not checked.
     pub const fn grid(&self) -> Grid {
-        Grid {
-            dimensions: self.setup & 0b11,
-            size: self.grid_size,
-            workgroup: self.workgroup_size,
-        }
+        Grid { dimensions: self.setup & 0b11, size: self.grid_size, workgroup: self.workgroup_size }
     }
 }
 

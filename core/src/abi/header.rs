@@ -106,10 +106,7 @@ impl fmt::Debug for Header {
         match (self.packet_type(), self.acquire(), self.release()) {
             (Some(packet_type), Some(acquire), Some(release)) => {
                 let barrier = if self.barrier() { "barrier, " } else { "" };
-                write!(
-                    f,
-                    "{packet_type:?}({barrier}acquire {acquire:?}, release {release:?})"
-                )
+                write!(f, "{packet_type:?}({barrier}acquire {acquire:?}, release {release:?})")
             }
             _ => write!(f, "Malformed({:#06x})", self.0),
         }

@@ -157,13 +157,7 @@ macro_rules! completing_packets {
     )*};
 }
 
-completing_packets!(
-    KernelDispatch,
-    AgentDispatch,
-    Barrier,
-    BarrierValue,
-    VendorPacket
-);
+completing_packets!(KernelDispatch, AgentDispatch, Barrier, BarrierValue, VendorPacket);
 
 impl From<Marker> for Packet {
     fn from(marker: Marker) -> Self {

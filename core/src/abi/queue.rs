@@ -130,11 +130,9 @@ impl AmdQueue {
     /// Fills in the fields that are the same for every queue.
     pub(crate) fn set_fixed_fields(&self) {
         use crate::atomic::Ordering::Relaxed;
-        self.read_index_offset
-            .store(core::mem::offset_of!(Self, read_index) as u32, Relaxed);
+        self.read_index_offset.store(core::mem::offset_of!(Self, read_index) as u32, Relaxed);
         if cfg!(target_pointer_width = "64") {
-            self.properties
-                .fetch_or(QueueProperties::POINTERS_64.bits(), Relaxed);
+            self.properties.fetch_or(QueueProperties::POINTERS_64.bits(), Relaxed);
         }
     }
 }

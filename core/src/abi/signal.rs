@@ -21,11 +21,7 @@ impl SignalHandle {
 
 impl fmt::Debug for SignalHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_none() {
-            f.write_str("none")
-        } else {
-            write!(f, "{:#x}", self.0)
-        }
+        if self.is_none() { f.write_str("none") } else { write!(f, "{:#x}", self.0) }
     }
 }
 

@@ -24,12 +24,7 @@ impl VendorPacket {
     /// A packet of the given format.
     pub const fn new(format: u16, payload: [u32; 13]) -> Self {
         let header = Header::new(PacketType::Vendor);
-        Self {
-            header,
-            format,
-            payload,
-            completion_signal: SignalHandle::NONE,
-        }
+        Self { header, format, payload, completion_signal: SignalHandle::NONE }
     }
 }
 

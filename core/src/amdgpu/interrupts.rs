@@ -27,10 +27,7 @@ impl<'a> Interrupts<'a> {
 
     /// For up to 64 signals for each of the zeroed `words`.
     pub const fn new(words: &'a [AtomicU64]) -> Self {
-        Self {
-            watched: words,
-            wanted: AtomicU64::new(0),
-        }
+        Self { watched: words, wanted: AtomicU64::new(0) }
     }
 
     /// Records that signal `index` has just gained a watcher, which will test the value again.

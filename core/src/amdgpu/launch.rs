@@ -30,11 +30,7 @@ impl GridSync {
         let along = |axis: usize| grid.size[axis].div_ceil(grid.workgroup[axis].max(1).into());
         Self {
             grids: 1,
-            items: grid
-                .size
-                .into_iter()
-                .map(u64::from)
-                .fold(1, u64::saturating_mul),
+            items: grid.size.into_iter().map(u64::from).fold(1, u64::saturating_mul),
             groups: (0..3).map(along).fold(1, u32::saturating_mul),
             ..Self::default()
         }
@@ -58,10 +54,7 @@ impl Node {
     ) -> u32 {
         // Vector registers: the unit that the descriptor counts, the unit in which they are
         // allocated, and how many a SIMD has for waves of this width.
-        let is_large = matches!(
-            self.chip.version(),
-            110000 | 110001 | 110501 | 120000 | 120001
-        );
+        let is_large = matches!(self.chip.version(), 110000 | 110001 | 110501 | 120000 | 120001);
         let narrow = 64 / lanes.clamp(32, 64);
         let (counted, allocated, total) = match self.chip.family() {
             Family::Gfx9 | Family::Gfx908 => (4, 4, 256),
@@ -71,28 +64,15 @@ impl Node {
         };
         let registers = (((resources1 & 0x3F) + 1) * counted).next_multiple_of(allocated);
         // On gfx9 a SIMD's 800 scalar registers may hold no more than seven waves.
-        let most = if self.chip.generation() == 9 {
-            7
-        } else {
-            u32::MAX
-        };
+        let most = if self.chip.generation() == 9 { 7 } else { u32::MAX };
         let waves = ((total / registers).min(most) * self.simds_per_unit).min(self.waves_per_unit);
 
-        let items = grid
-            .workgroup
-            .into_iter()
-            .map(u32::from)
-            .fold(1, u32::saturating_mul);
+        let items = grid.workgroup.into_iter().map(u32::from).fold(1, u32::saturating_mul);
         // From gfx10 on a workgroup has a pair of compute units' SIMDs.
-        let units = if self.chip.pairs_compute_units() {
-            2
-        } else {
-            1
-        };
+        let units = if self.chip.pairs_compute_units() { 2 } else { 1 };
         let by_waves = waves * units / items.div_ceil(lanes.max(1)).max(1);
-        let by_memory = self
-            .group_memory_bytes
-            .checked_div(group_bytes.saturating_add(1023) & !1023);
+        let by_memory =
+            self.group_memory_bytes.checked_div(group_bytes.saturating_add(1023) & !1023);
         // A compute unit has 16 barriers.
         by_waves.min(by_memory.unwrap_or(16).min(16) * units) * (self.compute_units / units)
     }
@@ -119,9 +99,7 @@ impl ChildMailbox {
     /// Makes `memory` an empty mailbox.
     pub fn reset(memory: &mut [u8]) -> Result<()> {
         let capacity = memory.len().saturating_sub(Self::HEADER_BYTES) as u32;
-        [0, capacity]
-            .write_to_prefix(memory)
-            .map_err(|_| Error::InvalidSize)
+        [0, capacity].write_to_prefix(memory).map_err(|_| Error::InvalidSize)
     }
 
     /// The reader of a mailbox.
@@ -129,12 +107,7 @@ impl ChildMailbox {
     /// # Safety
     /// The `len` bytes at `base` were [reset](Self::reset), and outlive the reader.
     pub const unsafe fn new(base: *const u8, len: usize) -> Self {
-        Self {
-            base,
-            capacity: len - Self::HEADER_BYTES,
-            next: 0,
-            end: 0,
-        }
+        Self { base, capacity: len - Self::HEADER_BYTES, next: 0, end: 0 }
     }
 
     /// Takes note of the records that have been added, and returns whether there are any. Fails
@@ -168,12 +141,9 @@ impl ChildMailbox {
         let (packet, rest) =
             KernelDispatch::read_from_prefix(rest).map_err(|_| Error::InvalidPacket)?;
         let len = usize::try_from(packet.kernarg_address).ok();
-        let arguments = len
-            .and_then(|len| rest.get(..len))
-            .ok_or(Error::InvalidPacket)?;
-        self.next = self
-            .end
-            .min(self.next + size_of_val(&packet) + arguments.len().next_multiple_of(8));
+        let arguments = len.and_then(|len| rest.get(..len)).ok_or(Error::InvalidPacket)?;
+        self.next =
+            self.end.min(self.next + size_of_val(&packet) + arguments.len().next_multiple_of(8));
         Ok(Some((packet, arguments)))
     }
 }

@@ -29,16 +29,7 @@ impl CodeCacheInvalidation {
             _ => (8, 0, GFX10_CACHES),
         };
         // The range starts at 0 and covers all 48 bits.
-        let words = [
-            header(ACQUIRE_MEM, len),
-            second,
-            u32::MAX,
-            0xFF,
-            0,
-            0,
-            0,
-            last,
-        ];
+        let words = [header(ACQUIRE_MEM, len), second, u32::MAX, 0xFF, 0, 0, 0, last];
         Self { words, len }
     }
 

@@ -14,19 +14,12 @@ pub struct Scratch {
 
 /// The unit in which the size register counts a wave's bytes.
 fn granule(node: &Node) -> u32 {
-    if node.chip.generation() >= 11 {
-        256
-    } else {
-        1024
-    }
+    if node.chip.generation() >= 11 { 256 } else { 1024 }
 }
 
 impl Scratch {
     /// No scratch memory, which is how a queue starts.
-    pub const NONE: Self = Self {
-        wave_bytes: 0,
-        slots_per_engine: 0,
-    };
+    pub const NONE: Self = Self { wave_bytes: 0, slots_per_engine: 0 };
 
     /// Sizes scratch for waves of `lanes` work-items with `private_bytes` each.
     ///
@@ -61,19 +54,12 @@ impl Scratch {
         if granules >> size_bits != 0 || slots_per_engine < least {
             return Err(Error::ScratchTooLarge);
         }
-        Ok(Self {
-            wave_bytes: wave_bytes as u32,
-            slots_per_engine,
-        })
+        Ok(Self { wave_bytes: wave_bytes as u32, slots_per_engine })
     }
 
     /// How many engines' waves the size register counts: one, or before gfx11 a whole die's.
     fn engines_counted(node: &Node) -> u32 {
-        if node.chip.generation() >= 11 {
-            1
-        } else {
-            node.shader_engines / node.dies
-        }
+        if node.chip.generation() >= 11 { 1 } else { node.shader_engines / node.dies }
     }
 
     /// The bytes to allocate.
@@ -91,12 +77,7 @@ impl Scratch {
             _ => (1 << 30, 0x2081_4FAC),
         };
         let die_bytes = self.bytes(node) / u64::from(node.dies);
-        let descriptor = [
-            low(address),
-            high(address) | swizzle,
-            die_bytes as u32,
-            format,
-        ];
+        let descriptor = [low(address), high(address) | swizzle, die_bytes as u32, format];
         let engines = Self::engines_counted(node);
         let resident = node.compute_units * node.scratch_waves_per_unit / engines;
         let waves = self.slots_per_engine.min(resident) * engines;
@@ -109,8 +90,6 @@ impl Scratch {
         queue.compute_tmpring_size.store(size_register, Relaxed);
         queue.scratch_address.store(address, Relaxed);
         queue.scratch_bytes.store(die_bytes, Relaxed);
-        queue
-            .scratch_lane_bytes
-            .store(self.wave_bytes / 64, Relaxed);
+        queue.scratch_lane_bytes.store(self.wave_bytes / 64, Relaxed);
     }
 }

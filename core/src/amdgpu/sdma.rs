@@ -46,20 +46,12 @@ fn address_of<T>(field: &T) -> u64 {
 impl<'a> SdmaEncoder<'a> {
     /// An encoder for a `chip` that reaches host memory over `host_link`.
     pub fn new(chip: Chip, host_link: Link, emit: &'a mut dyn FnMut(&[u32])) -> Self {
-        Self {
-            chip,
-            host_link,
-            emit,
-        }
+        Self { chip, host_link, emit }
     }
 
     /// The fewest bytes that `chip` accepts behind one doorbell. Zero words are no-ops.
     pub const fn min_submission_bytes(chip: Chip) -> usize {
-        if matches!(chip.version(), 90000..=90004 | 90012) {
-            256
-        } else {
-            0
-        }
+        if matches!(chip.version(), 90000..=90004 | 90012) { 256 } else { 0 }
     }
 
     /// Holds the whole ring until `signal` is 0.
@@ -88,22 +80,10 @@ impl<'a> SdmaEncoder<'a> {
     pub fn copy(&mut self, to: u64, from: u64, bytes: u64) {
         let wide_count = self.chip.family() == Family::Gfx90a || self.chip.version() >= 100300;
         // Just under what the count field holds, so that pieces keep the range's alignment.
-        let most = if wide_count {
-            (1 << 30) - 256
-        } else {
-            (1 << 22) - 256
-        };
+        let most = if wide_count { (1 << 30) - 256 } else { (1 << 22) - 256 };
         for (offset, len) in pieces(bytes, most) {
             let (from, to) = (from + offset, to + offset);
-            (self.emit)(&[
-                COPY_LINEAR,
-                len - 1,
-                0,
-                low(from),
-                high(from),
-                low(to),
-                high(to),
-            ]);
+            (self.emit)(&[COPY_LINEAR, len - 1, 0, low(from), high(from), low(to), high(to)]);
         }
     }
 
@@ -139,10 +119,7 @@ impl<'a> SdmaEncoder<'a> {
                 self.store(value + 4, high(after));
             }
         }
-        let (mailbox, event) = (
-            signal.event_mailbox.load(Relaxed),
-            signal.event_id.load(Relaxed),
-        );
+        let (mailbox, event) = (signal.event_mailbox.load(Relaxed), signal.event_id.load(Relaxed));
         if mailbox != 0 {
             self.store(mailbox, event);
             (self.emit)(&[TRAP, event]);
@@ -151,11 +128,7 @@ impl<'a> SdmaEncoder<'a> {
 
     /// Stores one word, after everything before it has finished.
     pub fn store(&mut self, to: u64, value: u32) {
-        let header = if self.chip.generation() >= 10 {
-            FENCE | FENCE_UNCACHED
-        } else {
-            FENCE
-        };
+        let header = if self.chip.generation() >= 10 { FENCE | FENCE_UNCACHED } else { FENCE };
         (self.emit)(&[header, low(to), high(to), value]);
     }
 

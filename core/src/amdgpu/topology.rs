@@ -194,9 +194,7 @@ impl Link {
         const FLAGS_VALID: u64 = 1;
         const NO_64_BIT_ATOMICS: u64 = 1 << 3;
         const NO_PEER_DMA: u64 = 1 << 4;
-        let flags = property(text, "flags")
-            .filter(|flags| flags & FLAGS_VALID != 0)
-            .unwrap_or(0);
+        let flags = property(text, "flags").filter(|flags| flags & FLAGS_VALID != 0).unwrap_or(0);
         Some(Self {
             to_node: property(text, "node_to")? as u32,
             xgmi: property(text, "type") == Some(XGMI),
@@ -214,8 +212,7 @@ pub struct Selector<'a>(&'a [u8]);
 impl<'a> Selector<'a> {
     /// The entries of a comma-separated list.
     pub fn list(text: &'a [u8]) -> impl Iterator<Item = Self> {
-        text.split(|&byte| byte == b',')
-            .map(|entry| Self(entry.trim_ascii()))
+        text.split(|&byte| byte == b',').map(|entry| Self(entry.trim_ascii()))
     }
 
     /// Which of the GPUs with these unique ids the entry names: by position, or as `GPU-` and

@@ -43,11 +43,7 @@ impl KernelDescriptor {
 
     /// Work-items in a wave: 32 or 64.
     pub const fn wavefront_size(&self) -> u32 {
-        if self.properties & Self::WAVE32 != 0 {
-            32
-        } else {
-            64
-        }
+        if self.properties & Self::WAVE32 != 0 { 32 } else { 64 }
     }
 
     /// Whether a dispatch must add room for a call stack to the private segment size.

@@ -100,12 +100,7 @@ pub(super) struct Places {
 
 impl Default for Places {
     fn default() -> Self {
-        Self {
-            offsets: [ABSENT; _],
-            explicit_end: 0,
-            hidden_start: None,
-            end: 0,
-        }
+        Self { offsets: [ABSENT; _], explicit_end: 0, hidden_start: None, end: 0 }
     }
 }
 
@@ -146,12 +141,7 @@ impl KernargLayout {
     /// Fails with [`Error::MalformedMetadata`] if an argument lies outside the segment, or a
     /// hidden one has the wrong size or lies among the explicit ones.
     pub fn new(kernel: &KernelMetadata<'_>) -> Result<Self> {
-        let Places {
-            offsets,
-            explicit_end,
-            hidden_start,
-            end,
-        } = kernel.places;
+        let Places { offsets, explicit_end, hidden_start, end } = kernel.places;
         if end > kernel.kernarg_size.into()
             || hidden_start.is_some_and(|start| start < explicit_end)
         {
@@ -213,12 +203,8 @@ impl KernargLayout {
             self.offsets.iter().zip(&KINDS).zip(hidden.values(grid))
         {
             if offset != ABSENT {
-                write_at(
-                    kernarg,
-                    offset.into(),
-                    &value.to_le_bytes()[..usize::from(*size)],
-                )
-                .ok_or(Error::InvalidArgument)?;
+                write_at(kernarg, offset.into(), &value.to_le_bytes()[..usize::from(*size)])
+                    .ok_or(Error::InvalidArgument)?;
             }
         }
         Ok(())

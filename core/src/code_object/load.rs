@@ -46,9 +46,7 @@ impl CodeObject<'_> {
             write_at(image, offset, self.segment_bytes(&segment)?)
                 .ok_or(Error::MalformedSegment)?;
         }
-        self.relocate(base, external, &mut |offset, value| {
-            write_at(image, offset, value)
-        })
+        self.relocate(base, external, &mut |offset, value| write_at(image, offset, value))
     }
 
     pub(super) fn check_relocations(&self) -> Result<()> {
@@ -108,19 +106,14 @@ impl CodeObject<'_> {
         if entry.r_sym == 0 {
             return Ok(0);
         }
-        let symbol = symbols
-            .get(entry.r_sym)
-            .map_err(|_| Error::MalformedRelocation)?;
+        let symbol = symbols.get(entry.r_sym).map_err(|_| Error::MalformedRelocation)?;
         if symbol.is_undefined() {
             let fallback = (symbol.st_bind() == STB_WEAK).then_some(0);
-            external(symbols.name(&symbol)?)
-                .or(fallback)
-                .ok_or(Error::UndefinedSymbol)
+            external(symbols.name(&symbol)?).or(fallback).ok_or(Error::UndefinedSymbol)
         } else if symbol.st_shndx == SHN_ABS {
             Ok(symbol.st_value)
         } else {
-            self.image_offset(symbol.st_value, 0)
-                .ok_or(Error::MalformedSymbol)?;
+            self.image_offset(symbol.st_value, 0).ok_or(Error::MalformedSymbol)?;
             Ok(symbol.st_value.wrapping_add(delta))
         }
     }

@@ -111,8 +111,6 @@ impl<'a> Cursor<'a> {
     }
 
     fn take(&mut self, len: u32) -> Result<&'a [u8]> {
-        self.0
-            .split_off(..len as usize)
-            .ok_or(Error::MalformedMetadata)
+        self.0.split_off(..len as usize).ok_or(Error::MalformedMetadata)
     }
 }

@@ -85,9 +85,7 @@ impl<'a> CodeObject<'a> {
         &self,
         visit: &mut dyn FnMut(KernelMetadata<'a>) -> Result<()>,
     ) -> Result<()> {
-        self.for_each_element(b"amdhsa.kernels", &mut |cursor| {
-            visit(KernelMetadata::read(cursor)?)
-        })
+        self.for_each_element(b"amdhsa.kernels", &mut |cursor| visit(KernelMetadata::read(cursor)?))
     }
 
     /// The metadata of the kernel whose descriptor is called `symbol`. It reads all metadata.
@@ -199,12 +197,7 @@ impl<'a> Argument<'a> {
         let (Some(kind), Some(offset), Some(size)) = (kind, offset, size) else {
             return Err(Error::MalformedMetadata);
         };
-        Ok(Self {
-            name,
-            kind,
-            offset,
-            size,
-        })
+        Ok(Self { name, kind, offset, size })
     }
 }
 

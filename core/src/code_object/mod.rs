@@ -39,16 +39,11 @@ pub use target::Target;
 
 /// The `len` bytes at `start`, if `bytes` has them.
 fn bytes_at(bytes: &[u8], start: u64, len: u64) -> Option<&[u8]> {
-    bytes
-        .get(usize::try_from(start).ok()?..)?
-        .get(..usize::try_from(len).ok()?)
+    bytes.get(usize::try_from(start).ok()?..)?.get(..usize::try_from(len).ok()?)
 }
 
 /// Overwrites the bytes at `start` with `value`, if `bytes` has them.
 fn write_at(bytes: &mut [u8], start: u64, value: &[u8]) -> Option<()> {
-    bytes
-        .get_mut(usize::try_from(start).ok()?..)?
-        .get_mut(..value.len())?
-        .copy_from_slice(value);
+    bytes.get_mut(usize::try_from(start).ok()?..)?.get_mut(..value.len())?.copy_from_slice(value);
     Some(())
 }

@@ -37,11 +37,7 @@ pub struct CodeObject<'a> {
 impl<'a> CodeObject<'a> {
     /// Checks `bytes`, which may have any alignment and may go on past the object's end.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        if bytes
-            .iter()
-            .zip(IDENTITY)
-            .any(|(byte, expected)| byte != expected)
-        {
+        if bytes.iter().zip(IDENTITY).any(|(byte, expected)| byte != expected) {
             return Err(Error::NotACodeObject);
         }
         let file = ElfBytes::<LittleEndian>::minimal_parse(bytes).map_err(header_error)?;
@@ -147,10 +143,7 @@ impl<'a> CodeObject<'a> {
             {
                 return Err(Error::MalformedSegment);
             }
-            end = segment
-                .p_vaddr
-                .checked_add(segment.p_memsz)
-                .ok_or(Error::MalformedSegment)?;
+            end = segment.p_vaddr.checked_add(segment.p_memsz).ok_or(Error::MalformedSegment)?;
             start.get_or_insert(segment.p_vaddr);
             self.image_align = self.image_align.max(align);
         }

@@ -49,10 +49,7 @@ impl<'a> Symbols<'a> {
     }
 
     fn new(entries: &'a [u8], names: &'a [u8]) -> Self {
-        Self {
-            entries,
-            names: StringTable::new(names),
-        }
+        Self { entries, names: StringTable::new(names) }
     }
 
     pub(super) fn get(&self, index: u32) -> Result<ElfSymbol> {
@@ -62,9 +59,7 @@ impl<'a> Symbols<'a> {
     }
 
     pub(super) fn name(&self, symbol: &ElfSymbol) -> Result<&'a [u8]> {
-        self.names
-            .get_raw(symbol.st_name as usize)
-            .map_err(|_| Error::MalformedSymbol)
+        self.names.get_raw(symbol.st_name as usize).map_err(|_| Error::MalformedSymbol)
     }
 }
 
@@ -98,10 +93,7 @@ impl<'a> CodeObject<'a> {
         {
             return Err(Error::MalformedSymbol);
         }
-        Ok(Symbols::new(
-            self.section_bytes(table)?,
-            self.section_bytes(&names)?,
-        ))
+        Ok(Symbols::new(self.section_bytes(table)?, self.section_bytes(&names)?))
     }
 
     pub(super) fn check_symbols(&self) -> Result<()> {
@@ -118,19 +110,15 @@ impl<'a> CodeObject<'a> {
         {
             return Ok(None);
         }
-        let section = self
-            .section(entry.st_shndx.into())
-            .ok_or(Error::MalformedSymbol)?;
+        let section = self.section(entry.st_shndx.into()).ok_or(Error::MalformedSymbol)?;
         if section.sh_flags & u64::from(SHF_ALLOC) == 0 {
             return Ok(None);
         }
         let name = self.symbols.name(&entry)?;
-        let offset = self
-            .image_offset(entry.st_value, entry.st_size)
-            .ok_or(Error::MalformedSymbol)?;
+        let offset =
+            self.image_offset(entry.st_value, entry.st_size).ok_or(Error::MalformedSymbol)?;
         let kernel = name.ends_with(b".kd").then(|| {
-            self.descriptor(&section, entry.st_value)
-                .ok_or(Error::MalformedKernelDescriptor)
+            self.descriptor(&section, entry.st_value).ok_or(Error::MalformedKernelDescriptor)
         });
         let align_bits = offset | self.image_align() | section.sh_addralign.max(1);
         Ok(Some(Symbol {

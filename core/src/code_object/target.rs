@@ -50,12 +50,7 @@ const GFX11: u8 = 0x54;
 const GFX12: u8 = 0x59;
 
 const fn processor(number: &[u8; 4], machine: u8, family: u8, features: u8) -> Processor {
-    Processor {
-        number: *number,
-        machine,
-        family,
-        features,
-    }
+    Processor { number: *number, machine, family, features }
 }
 
 static PROCESSORS: &[Processor] = &[
@@ -143,10 +138,7 @@ impl Target {
                 _ => return None,
             };
         }
-        Some(Self {
-            processor,
-            settings,
-        })
+        Some(Self { processor, settings })
     }
 
     /// Reads the `e_flags` of a code object of the given version.
@@ -164,10 +156,7 @@ impl Target {
             3 if processor.has(feature) => Setting::On,
             _ => Setting::Any,
         });
-        Ok(Self {
-            processor,
-            settings,
-        })
+        Ok(Self { processor, settings })
     }
 
     /// Checks that code built for this target runs on `device`.

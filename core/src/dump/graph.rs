@@ -32,12 +32,7 @@ pub(super) struct Edge {
 impl Node {
     /// An unused node.
     pub const fn new() -> Self {
-        Self {
-            waits: [None; EDGES],
-            any: false,
-            stuck_on: None,
-            walk: 0,
-        }
+        Self { waits: [None; EDGES], any: false, stuck_on: None, walk: 0 }
     }
 
     pub(super) fn is_blocked(&self) -> bool {
@@ -58,11 +53,7 @@ impl Node {
         let mut node = Self::new();
         let unmet = |signal: SignalHandle, holds: &dyn Fn(i64) -> bool| {
             let waits = !signal.is_none() && !source.value(signal).is_some_and(holds);
-            waits.then_some(Edge {
-                signal,
-                completer: None,
-                is_running: false,
-            })
+            waits.then_some(Edge { signal, completer: None, is_running: false })
         };
         match packet.kind() {
             kind @ (PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier)) => {
@@ -98,9 +89,7 @@ pub(super) fn build(source: &dyn Source, nodes: &mut [Node]) {
             (Some(packet), None) => *node = Node::at(&packet, source),
             // With the wrapped queue empty, it is the doorbell that has not been rung.
             (Some(_), Some(wrapped))
-                if source
-                    .queue(wrapped)
-                    .is_none_or(|it| it.pending_count() == 0) => {}
+                if source.queue(wrapped).is_none_or(|it| it.pending_count() == 0) => {}
             (Some(_), Some(wrapped)) => {
                 node.waits[0] = Some(Edge {
                     signal: SignalHandle::NONE,

@@ -16,10 +16,7 @@ pub fn write_queues<const N: usize>(
     queues: [&Queue<'_>; N],
     signals: &dyn SignalAccess,
 ) -> Result<usize, fmt::Error> {
-    let source = Live {
-        queues: &queues,
-        signals,
-    };
+    let source = Live { queues: &queues, signals };
     write_report(out, &source, &mut [Node::new(); N], PACKETS_SHOWN)
 }
 
@@ -32,12 +29,8 @@ impl Source for Live<'_, '_> {
     fn queue(&self, number: usize) -> Option<QueueState> {
         let queue = self.queues.get(number)?;
         let ring = queue.ring();
-        let mut state = QueueState::new(
-            queue.id(),
-            ring.size(),
-            ring.read_index(),
-            ring.write_index(),
-        );
+        let mut state =
+            QueueState::new(queue.id(), ring.size(), ring.read_index(), ring.write_index());
         state.fault = queue.fault();
         Some(state)
     }
@@ -49,9 +42,7 @@ impl Source for Live<'_, '_> {
         }
         // Pairs with the release of the header.
         fence(Acquire);
-        let slot = ring
-            .base()
-            .wrapping_add((id & u64::from(ring.size() - 1)) as usize);
+        let slot = ring.base().wrapping_add((id & u64::from(ring.size() - 1)) as usize);
         // SAFETY: the slot is in the ring, and any bytes are a packet. It can be rewritten only
         // after the read index has passed it, and then the copy is thrown away.
         let packet = unsafe { slot.cast::<Packet>().read_volatile() };

@@ -38,14 +38,7 @@ pub struct QueueState {
 impl QueueState {
     /// A healthy queue that wraps no other.
     pub const fn new(id: u64, size: u32, read: u64, write: u64) -> Self {
-        Self {
-            id,
-            size,
-            read,
-            write,
-            fault: None,
-            wraps: None,
-        }
+        Self { id, size, read, write, fault: None, wraps: None }
     }
 
     /// The ids of the packets that have a slot. C producers reserve beyond them.

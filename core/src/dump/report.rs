@@ -55,9 +55,7 @@ fn write_queue(
     node: &Node,
     packets: u64,
 ) -> fmt::Result {
-    let QueueState {
-        size, read, write, ..
-    } = queue;
+    let QueueState { size, read, write, .. } = queue;
     let (name, pending) = (name(source, number), queue.pending_count());
     write!(out, "{name}: size {size}, read {read}, write {write}, ")?;
     match queue.fault {
@@ -111,10 +109,7 @@ fn write_packet(out: &mut dyn Write, source: &dyn Source, packet: &Packet) -> fm
             out.write_str("dispatch ")?;
             source.write_kernel(out, dispatch)?;
             let ([x, y, z], [width, height, depth]) = (dispatch.grid_size, dispatch.workgroup_size);
-            write!(
-                out,
-                ", grid {x}x{y}x{z}, workgroup {width}x{height}x{depth}"
-            )
+            write!(out, ", grid {x}x{y}x{z}, workgroup {width}x{height}x{depth}")
         }
         PacketKind::AgentDispatch(call) => write!(out, "agent dispatch {}", call.function),
         PacketKind::BarrierAnd(barrier) => write_barrier(out, "and", barrier),

@@ -13,24 +13,19 @@ impl BitSet<'_> {
     }
 
     fn place(&self, member: u32) -> Option<(&AtomicU64, u64)> {
-        Some((
-            self.0.get((member / u64::BITS) as usize)?,
-            1 << (member % u64::BITS),
-        ))
+        Some((self.0.get((member / u64::BITS) as usize)?, 1 << (member % u64::BITS)))
     }
 
     /// Adds `member`, and returns whether it is new.
     pub fn insert(&self, member: u32) -> bool {
         // Release: whoever removes the member sees what came before this.
-        self.place(member)
-            .is_some_and(|(word, bit)| word.fetch_or(bit, Release) & bit == 0)
+        self.place(member).is_some_and(|(word, bit)| word.fetch_or(bit, Release) & bit == 0)
     }
 
     /// Takes `member` out, and returns whether it was there.
     pub fn remove(&self, member: u32) -> bool {
         // Acquire: pairs with `insert`.
-        self.place(member)
-            .is_some_and(|(word, bit)| word.fetch_and(!bit, Acquire) & bit != 0)
+        self.place(member).is_some_and(|(word, bit)| word.fetch_and(!bit, Acquire) & bit != 0)
     }
 
     /// Whether there is no member.

@@ -86,16 +86,10 @@ impl<J: Copy, const N: usize> Board<J, N> {
         *posted |= 1 << place;
         note_write(slot.posting.get());
         // SAFETY: the slot is vacant, so there is no claim on it.
-        unsafe {
-            slot.posting
-                .get()
-                .write(MaybeUninit::new(Posting { parts, finish, job }))
-        };
+        unsafe { slot.posting.get().write(MaybeUninit::new(Posting { parts, finish, job })) };
         slot.failure.store(0, Relaxed);
-        slot.unfinished.store(
-            parts.saturating_add(u64::from(finish == Finish::ByLastWorker)),
-            Relaxed,
-        );
+        slot.unfinished
+            .store(parts.saturating_add(u64::from(finish == Finish::ByLastWorker)), Relaxed);
         if keep < parts {
             if self.reach.load(Relaxed) <= place {
                 self.reach.store(place + 1, Relaxed);
@@ -103,10 +97,7 @@ impl<J: Copy, const N: usize> Board<J, N> {
             // Release: pairs with `claim`.
             slot.unclaimed.store(parts - keep, Release);
         }
-        (keep > 0).then(|| Claim {
-            slot,
-            parts: 0..keep.min(parts),
-        })
+        (keep > 0).then(|| Claim { slot, parts: 0..keep.min(parts) })
     }
 
     /// Vacates the slots of finished jobs, calling `wrap_up` for those left to the poster.
@@ -116,10 +107,7 @@ impl<J: Copy, const N: usize> Board<J, N> {
     #[inline]
     pub unsafe fn reap(&self, posted: &mut u64, mut wrap_up: impl FnMut(&J, Option<Error>)) {
         let mut rest = *posted;
-        while let Some(slot) = self
-            .slots
-            .get(rest.trailing_zeros() as usize)
-            .filter(|_| rest != 0)
+        while let Some(slot) = self.slots.get(rest.trailing_zeros() as usize).filter(|_| rest != 0)
         {
             // Acquire: pairs with `finish`.
             if slot.unfinished.load(Acquire) == 0 {
@@ -142,11 +130,7 @@ impl<J: Copy, const N: usize> Board<J, N> {
             .slots
             .get(..self.reach.load(Relaxed) as usize)
             .filter(|slots| !slots.is_empty())?;
-        let first = if first == 0 {
-            0
-        } else {
-            (first as usize).checked_rem(slots.len())?
-        };
+        let first = if first == 0 { 0 } else { (first as usize).checked_rem(slots.len())? };
         let (before, after) = slots.split_at_checked(first)?;
         after.iter().chain(before).find_map(|slot| {
             let take = |left: u64| if left > share { left / share.max(1) } else { 1 };
@@ -157,10 +141,7 @@ impl<J: Copy, const N: usize> Board<J, N> {
                 .ok()?;
             // SAFETY: the parts just claimed are unfinished, so the slot stays posted.
             let start = unsafe { slot.posting() }.parts - left;
-            Some(Claim {
-                slot,
-                parts: start..start + take(left),
-            })
+            Some(Claim { slot, parts: start..start + take(left) })
         })
     }
 
@@ -209,9 +190,7 @@ impl<J> Claim<'_, J> {
     pub fn finish(self, failure: Option<Error>, wrap_up: impl FnOnce(&J, Option<Error>)) {
         if let Some(cause) = failure {
             let _ =
-                self.slot
-                    .failure
-                    .compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed);
+                self.slot.failure.compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed);
         }
         // SAFETY: this claim is still unfinished.
         let (parts, finish) = unsafe { (self.slot.posting().parts, self.slot.posting().finish) };
@@ -219,11 +198,7 @@ impl<J> Claim<'_, J> {
         let by_me = finish == Finish::ByLastWorker;
         // AcqRel: every worker's results come before the wrap-up. A sole worker needs no count.
         let alone = by_me && count == parts;
-        let left = if alone {
-            1
-        } else {
-            self.slot.unfinished.fetch_sub(count, AcqRel) - count
-        };
+        let left = if alone { 1 } else { self.slot.unfinished.fetch_sub(count, AcqRel) - count };
         if by_me && left == 1 {
             // SAFETY: `unfinished` is not 0 until the store below.
             wrap_up(&unsafe { self.slot.posting() }.job, self.slot.failure());

@@ -39,12 +39,7 @@ pub struct Crew<'a> {
 impl<'a> Crew<'a> {
     /// A crew of `seats.len()` workers, all searching.
     pub const fn new(seats: &'a [Seat], platform: &'a dyn Platform) -> Self {
-        Self {
-            seats,
-            platform,
-            sleepers: AtomicU32::new(0),
-            lookout: AtomicU32::new(0),
-        }
+        Self { seats, platform, sleepers: AtomicU32::new(0), lookout: AtomicU32::new(0) }
     }
 
     /// The worker starts something that may take long. It sees to it that another will search, and
@@ -94,14 +89,8 @@ impl<'a> Crew<'a> {
 
     /// Wakes sleepers until `wanted` workers are searching.
     fn recruit(&self, wanted: u32) {
-        let searching = self
-            .seats
-            .iter()
-            .filter(|seat| seat.0.load(Relaxed) == SEARCHING);
-        self.call(
-            wanted - searching.take(wanted as usize).count() as u32,
-            &|_| true,
-        );
+        let searching = self.seats.iter().filter(|seat| seat.0.load(Relaxed) == SEARCHING);
+        self.call(wanted - searching.take(wanted as usize).count() as u32, &|_| true);
     }
 
     /// Wakes up to `count` sleepers whose number `eligible` accepts.
@@ -113,9 +102,7 @@ impl<'a> Crew<'a> {
             // Release: the worker sees the work that it is woken for.
             if state.load(Relaxed) == ASLEEP
                 && eligible(worker)
-                && state
-                    .compare_exchange(ASLEEP, SEARCHING, Release, Relaxed)
-                    .is_ok()
+                && state.compare_exchange(ASLEEP, SEARCHING, Release, Relaxed).is_ok()
             {
                 self.sleepers.fetch_sub(1, Relaxed);
                 self.platform.wake(state);
@@ -150,11 +137,7 @@ impl<'a> Crew<'a> {
         // AcqRel, twice: a lookout that steps down sees the work that made others rely on it.
         let is_lookout = has_work() && self.lookout.swap(1, AcqRel) == 0;
         while state.load(Relaxed) == ASLEEP && !is_over() {
-            self.platform.wait(
-                state,
-                ASLEEP,
-                if is_lookout { look } else { Deadline::NEVER },
-            );
+            self.platform.wait(state, ASLEEP, if is_lookout { look } else { Deadline::NEVER });
             if is_lookout {
                 break;
             }

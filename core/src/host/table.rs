@@ -84,20 +84,8 @@ impl<'a> Table<'a> {
         limit: u32,
         quarantine: u32,
     ) -> Self {
-        let free = Apart(Mutex::new(FreeList {
-            oldest: 0,
-            newest: 0,
-            len: 0,
-            counted: 0,
-        }));
-        Self {
-            lives,
-            platform,
-            limit,
-            quarantine,
-            used: AtomicU32::new(0),
-            free,
-        }
+        let free = Apart(Mutex::new(FreeList { oldest: 0, newest: 0, len: 0, counted: 0 }));
+        Self { lives, platform, limit, quarantine, used: AtomicU32::new(0), free }
     }
 
     /// Every slot ever handed out is below this.
@@ -115,10 +103,7 @@ impl<'a> Table<'a> {
         let used = self.used.load(Relaxed);
         let fresh = free.len <= self.quarantine && (used as usize) < self.lives.len();
         let index = if fresh { used } else { free.oldest };
-        let life = self
-            .lives
-            .get(index as usize)
-            .filter(|_| fresh || free.len > 0)?;
+        let life = self.lives.get(index as usize).filter(|_| fresh || free.len > 0)?;
         if fresh {
             self.used.store(used + 1, Relaxed);
         } else {
@@ -171,8 +156,7 @@ impl<'a> Table<'a> {
         let add =
             |word: u64| allowed(word).then_some(word + u64::from(word & PINNED_FOR_GOOD == 0));
         // Acquire: pairs with `open`.
-        self.word(index)
-            .is_some_and(|word| word.fetch_update(Acquire, Relaxed, add).is_ok())
+        self.word(index).is_some_and(|word| word.fetch_update(Acquire, Relaxed, add).is_ok())
     }
 
     /// Drops a pin. True means that it was the last: the slot is closed and the caller's to
@@ -186,9 +170,8 @@ impl<'a> Table<'a> {
             _ => None,
         };
         // AcqRel: every holder's use of the slot comes before the last one's clean-up.
-        let before = self
-            .word(index)
-            .and_then(|word| word.fetch_update(AcqRel, Relaxed, drop_one).ok());
+        let before =
+            self.word(index).and_then(|word| word.fetch_update(AcqRel, Relaxed, drop_one).ok());
         before.is_some_and(|word| word & PINS == 1)
     }
 
@@ -196,8 +179,7 @@ impl<'a> Table<'a> {
     #[inline]
     pub fn close(&self, index: u32) -> bool {
         // Acquire: pairs with `open`, for a caller that holds no pin.
-        self.word(index)
-            .is_some_and(|word| word.fetch_and(!OPEN, Acquire) & OPEN != 0)
+        self.word(index).is_some_and(|word| word.fetch_and(!OPEN, Acquire) & OPEN != 0)
     }
 
     /// [`Table::close`] and [`Table::unpin`] in one step, for whoever closes to take over the pin
@@ -208,10 +190,7 @@ impl<'a> Table<'a> {
             (word & OPEN != 0).then(|| word - OPEN - u64::from(word & PINNED_FOR_GOOD == 0))
         };
         // AcqRel: as in `unpin`.
-        let before = self
-            .word(index)?
-            .fetch_update(AcqRel, Relaxed, close)
-            .ok()?;
+        let before = self.word(index)?.fetch_update(AcqRel, Relaxed, close).ok()?;
         Some(before & PINS == 1)
     }
 
@@ -225,8 +204,7 @@ impl<'a> Table<'a> {
     #[inline]
     pub fn pins(&self, index: u32) -> u32 {
         // Acquire: pairs with `open` and `unpin`.
-        self.word(index)
-            .map_or(0, |word| (word.load(Acquire) & PINS) as u32)
+        self.word(index).map_or(0, |word| (word.load(Acquire) & PINS) as u32)
     }
 
     /// Whether the slot has ever been opened.
@@ -244,9 +222,7 @@ impl<'a> Table<'a> {
     /// Whether the slot was last reserved as one that counts towards the limit.
     #[inline(always)]
     pub fn is_counted(&self, index: u32) -> bool {
-        self.lives
-            .get(index as usize)
-            .is_some_and(|life| life.counted.load(Relaxed) != 0)
+        self.lives.get(index as usize).is_some_and(|life| life.counted.load(Relaxed) != 0)
     }
 
     /// Frees a slot that has no pins.
@@ -256,11 +232,7 @@ impl<'a> Table<'a> {
             return;
         };
         let mut free = self.free.0.lock(self.platform);
-        match self
-            .lives
-            .get(free.newest as usize)
-            .filter(|_| free.len > 0)
-        {
+        match self.lives.get(free.newest as usize).filter(|_| free.len > 0) {
             Some(newest) => newest.next_free.store(index, Relaxed),
             None => free.oldest = index,
         }

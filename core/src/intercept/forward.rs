@@ -49,10 +49,7 @@ impl<'a> Forwarder<'a> {
             signals,
             overflow,
             backlog: 0..0,
-            rewrite: Rewrite {
-                remaining: 0,
-                unforwarded: SignalHandle::NONE,
-            },
+            rewrite: Rewrite { remaining: 0, unforwarded: SignalHandle::NONE },
             refused: false,
         }
     }
@@ -71,11 +68,7 @@ impl<'a> Forwarder<'a> {
 
     #[inline]
     pub fn verdict(&self) -> Result<()> {
-        if self.refused {
-            Err(Error::RewriteTooLarge)
-        } else {
-            Ok(())
-        }
+        if self.refused { Err(Error::RewriteTooLarge) } else { Ok(()) }
     }
 
     /// Takes over from the outlet, which may have published packets since the last call.
@@ -120,8 +113,7 @@ impl<'a> Forwarder<'a> {
         (self.refused, self.rewrite.remaining) = (true, 0);
         self.proxy.record_fault(Error::RewriteTooLarge);
         for packet in packets {
-            self.proxy
-                .discard(packet, Error::RewriteTooLarge, self.signals);
+            self.proxy.discard(packet, Error::RewriteTooLarge, self.signals);
         }
         self.verdict()
     }
@@ -159,15 +151,9 @@ impl<'a> Forwarder<'a> {
                 .take(largest_whole + 1)
                 .take_while(|packet| !packet.is_marker())
                 .count();
-            let count = if run > largest_whole {
-                run.min(self.room())
-            } else {
-                run
-            };
+            let count = if run > largest_whole { run.min(self.room()) } else { run };
             if count == 0
-                || !backlog
-                    .get(..count)
-                    .is_some_and(|packets| send(&mut self.producer, packets))
+                || !backlog.get(..count).is_some_and(|packets| send(&mut self.producer, packets))
             {
                 if !retry_pending {
                     self.request_retry();
@@ -205,11 +191,7 @@ impl<'a> Forwarder<'a> {
     /// Gives up the backlog.
     #[cold]
     pub fn abandon(&mut self, cause: Error) {
-        for packet in self
-            .overflow
-            .get(core::mem::take(&mut self.backlog))
-            .unwrap_or_default()
-        {
+        for packet in self.overflow.get(core::mem::take(&mut self.backlog)).unwrap_or_default() {
             self.proxy.discard(packet, cause, self.signals);
         }
     }

@@ -77,15 +77,7 @@ impl<'a> InterceptQueue<'a> {
     /// From now on nothing else submits to `parts.wrapped`.
     #[allow(unsafe_code)]
     pub unsafe fn new(parts: InterceptParts<'a>) -> Result<Self> {
-        let InterceptParts {
-            proxy,
-            consumer,
-            wrapped,
-            retry,
-            signals,
-            stages,
-            overflow,
-        } = parts;
+        let InterceptParts { proxy, consumer, wrapped, retry, signals, stages, overflow } = parts;
         if wrapped.ring().size() < Self::MIN_SIZE || overflow.is_empty() {
             return Err(Error::InvalidSize);
         }
@@ -103,14 +95,7 @@ impl<'a> InterceptQueue<'a> {
             starved: Cell::new(false),
         };
         let pump = Gate::new(retry.hub.platform, pump);
-        Ok(Self {
-            proxy,
-            wrapped,
-            retry,
-            signals,
-            stalled: AtomicU32::new(0),
-            pump,
-        })
+        Ok(Self { proxy, wrapped, retry, signals, stalled: AtomicU32::new(0), pump })
     }
 
     /// The queue that users submit to.
@@ -136,11 +121,7 @@ impl<'a> InterceptQueue<'a> {
     pub fn detach(&self, id: InterceptorId) -> Result<()> {
         let mut found = false;
         self.change(&mut |pump| found = pump.stack.detach(|attached| attached == id));
-        if found {
-            Ok(())
-        } else {
-            Err(Error::StaleHandle)
-        }
+        if found { Ok(()) } else { Err(Error::StaleHandle) }
     }
 
     /// Faults the proxy with `cause`, detaches every interceptor, and gives up whatever has not
@@ -254,10 +235,7 @@ impl<'a> InterceptQueue<'a> {
     #[cold]
     fn attend(&self, pump: &Pump<'a>, consumer: &mut Consumer<'a>, stalled: bool) -> bool {
         pump.stack.tidy();
-        let stopped = self
-            .wrapped
-            .fault()
-            .or(self.proxy.fault().filter(|_| pump.closed.get()));
+        let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| pump.closed.get()));
         let stalled = (stalled || stopped.is_some()) && self.settle_backlog(pump, stopped);
         // A marker's callback may have detached something.
         pump.stack.tidy();

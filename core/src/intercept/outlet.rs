@@ -59,11 +59,7 @@ impl<'a> Outlet<'a> {
 
     #[inline]
     pub fn verdict(&self) -> Result<()> {
-        let forwarder = self
-            .troubled
-            .get()
-            .then(|| self.forwarder.try_borrow().ok())
-            .flatten();
+        let forwarder = self.troubled.get().then(|| self.forwarder.try_borrow().ok()).flatten();
         forwarder.map_or(Ok(()), |forwarder| forwarder.verdict())
     }
 
@@ -80,15 +76,10 @@ impl<'a> Outlet<'a> {
         self.remaining.set(remaining - 1);
         let unforwarded = self.unforwarded.get();
         let is_forwarded = packet.completion_signal() == unforwarded;
-        self.unforwarded.set(if is_forwarded {
-            SignalHandle::NONE
-        } else {
-            unforwarded
-        });
+        self.unforwarded.set(if is_forwarded { SignalHandle::NONE } else { unforwarded });
         // SAFETY: this is the only producer, it has this room, and submitters and interceptors
         // have promised that their packets are sound.
-        self.doorbell
-            .ring(unsafe { self.ring.append(packet, room) });
+        self.doorbell.ring(unsafe { self.ring.append(packet, room) });
         Ok(())
     }
 
@@ -112,8 +103,7 @@ impl<'a> Outlet<'a> {
         let result = work(&mut forwarder);
         self.remaining.set(forwarder.rewrite.remaining);
         self.unforwarded.set(forwarder.rewrite.unforwarded);
-        self.troubled
-            .set(forwarder.has_backlog() || forwarder.verdict().is_err());
+        self.troubled.set(forwarder.has_backlog() || forwarder.verdict().is_err());
         if !self.troubled.get() {
             self.room.set(forwarder.room());
         }

@@ -50,10 +50,7 @@ pub struct Stage<'a> {
 
 impl Stage<'_> {
     /// An unused stage.
-    pub const EMPTY: Self = Self {
-        interceptor: None,
-        id: 0,
-    };
+    pub const EMPTY: Self = Self { interceptor: None, id: 0 };
 }
 
 /// Oldest first. An interceptor may change it in mid-call, hence the cells.
@@ -66,11 +63,7 @@ pub(super) struct Stack<'a> {
 impl<'a> Stack<'a> {
     pub fn new(stages: &'a mut [Stage<'a>]) -> Self {
         let stages = Cell::from_mut(stages).as_slice_of_cells();
-        Self {
-            stages,
-            len: Cell::new(0),
-            has_detached: Cell::new(false),
-        }
+        Self { stages, len: Cell::new(0), has_detached: Cell::new(false) }
     }
 
     #[inline]
@@ -79,14 +72,8 @@ impl<'a> Stack<'a> {
     }
 
     pub fn push(&self, interceptor: &'a dyn Interceptor, id: InterceptorId) -> Result<()> {
-        let stage = self
-            .stages
-            .get(self.len.get())
-            .ok_or(Error::TooManyInterceptors)?;
-        stage.set(Stage {
-            interceptor: Some(interceptor),
-            id: id.0,
-        });
+        let stage = self.stages.get(self.len.get()).ok_or(Error::TooManyInterceptors)?;
+        stage.set(Stage { interceptor: Some(interceptor), id: id.0 });
         self.len.set(self.len.get() + 1);
         Ok(())
     }
@@ -96,10 +83,7 @@ impl<'a> Stack<'a> {
         let mut found = false;
         for stage in self.stages().iter().filter(|stage| stage.get().id != 0) {
             if chosen(InterceptorId(stage.get().id)) {
-                stage.set(Stage {
-                    id: 0,
-                    ..stage.get()
-                });
+                stage.set(Stage { id: 0, ..stage.get() });
                 self.has_detached.set(true);
                 found = true;
             }
@@ -140,11 +124,7 @@ pub struct Writer<'w, 'a> {
 impl<'w, 'a> Writer<'w, 'a> {
     #[inline]
     pub(super) fn new(below: &'a [Cell<Stage<'a>>], outlet: &'w Outlet<'a>, index: u64) -> Self {
-        Self {
-            below,
-            outlet,
-            index,
-        }
+        Self { below, outlet, index }
     }
 
     /// The index at which the user submitted the packet that is being rewritten.
@@ -167,11 +147,7 @@ impl<'w, 'a> Writer<'w, 'a> {
         let mut below = self.below;
         while let Some((stage, rest)) = below.split_last().filter(|_| !packets.is_empty()) {
             below = rest;
-            if let Stage {
-                interceptor: Some(interceptor),
-                id: 1..,
-            } = stage.get()
-            {
+            if let Stage { interceptor: Some(interceptor), id: 1.. } = stage.get() {
                 interceptor.intercept(packets, &mut Self { below, ..*self });
                 return self.outlet.verdict();
             }

@@ -60,11 +60,7 @@ impl<C: PacketSource> Processor<'_, C> {
         if !completion.is_none() && !signals.exists(completion) {
             return Err(Error::InvalidSignal);
         }
-        let started = if completion.is_none() {
-            None
-        } else {
-            agent.timestamp()
-        };
+        let started = if completion.is_none() { None } else { agent.timestamp() };
         if let Some(scope) = packet.header.acquire().filter(is_fence) {
             agent.acquire(scope);
         }

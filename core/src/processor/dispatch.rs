@@ -76,10 +76,7 @@ fn groups_along(grid: &Grid, axis: usize) -> Result<NonZeroU32> {
 
 impl Checked {
     /// What every well-formed dispatch of a single workgroup gives.
-    pub const ONE_WORKGROUP: Self = Self {
-        groups: [NonZeroU32::MIN; 3],
-        group_count: 1,
-    };
+    pub const ONE_WORKGROUP: Self = Self { groups: [NonZeroU32::MIN; 3], group_count: 1 };
 
     #[inline(always)]
     pub(super) fn of_kernel(packet: &KernelDispatch, rules: &Rules) -> Result<Self> {
@@ -106,10 +103,7 @@ impl Checked {
         } else if packet.group_segment_size > rules.max_group_bytes {
             Err(Error::GroupMemoryTooLarge)
         } else {
-            Ok(Self {
-                groups,
-                group_count,
-            })
+            Ok(Self { groups, group_count })
         }
     }
 
@@ -180,11 +174,7 @@ impl Dispatch {
             [positions.start as u32, 0, 0]
         } else {
             let row = positions.start / across;
-            [
-                (positions.start % across) as u32,
-                (row % down) as u32,
-                (row / down) as u32,
-            ]
+            [(positions.start % across) as u32, (row % down) as u32, (row / down) as u32]
         };
         (positions.start..positions.end.min(self.group_count())).map(move |_| {
             let bounds = self.bounds(id);

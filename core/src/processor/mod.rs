@@ -34,11 +34,7 @@ pub struct Rules {
 impl Rules {
     /// Workgroups of any size, up to `max_group_bytes` of group memory, and failures inherited.
     pub const fn new(max_group_bytes: u32) -> Self {
-        Self {
-            max_workgroup_size: u64::MAX,
-            max_group_bytes,
-            inherit_failures: true,
-        }
+        Self { max_workgroup_size: u64::MAX, max_group_bytes, inherit_failures: true }
     }
 }
 
@@ -155,9 +151,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
 
     /// The signals that the barrier at the head of the ring still waits for.
     pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> + Clone + use<C> {
-        self.blockers()
-            .into_iter()
-            .filter(|signal| !signal.is_none())
+        self.blockers().into_iter().filter(|signal| !signal.is_none())
     }
 
     /// The same, with gaps.
@@ -275,10 +269,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
             agent.release(release);
         }
         if !completion.is_none() {
-            signals.complete(
-                completion,
-                started.and_then(|start| Some(start..agent.timestamp()?)),
-            );
+            signals.complete(completion, started.and_then(|start| Some(start..agent.timestamp()?)));
         }
         Ok(Step::Completed)
     }
@@ -313,11 +304,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
     /// Fails only once every dependency has failed.
     fn any_met<S: SignalAccess + ?Sized>(&self, barrier: &Barrier, signals: &S) -> Result<bool> {
         let (mut met, mut failed, mut pending) = (false, false, false);
-        for &signal in barrier
-            .dependencies
-            .iter()
-            .filter(|signal| !signal.is_none())
-        {
+        for &signal in barrier.dependencies.iter().filter(|signal| !signal.is_none()) {
             match self.test(signal, signals, |value| value == 0) {
                 Ok(true) => met = true,
                 Ok(false) => pending = true,
@@ -325,11 +312,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
                 Err(cause) => return Err(cause),
             }
         }
-        if failed && !met && !pending {
-            Err(Error::DependencyFailed)
-        } else {
-            Ok(met)
-        }
+        if failed && !met && !pending { Err(Error::DependencyFailed) } else { Ok(met) }
     }
 
     fn value_met<S: SignalAccess + ?Sized>(

@@ -17,10 +17,7 @@ impl<'a> Consumer<'a> {
     /// # Safety
     /// Nothing else consumes from the ring while this is in use.
     pub unsafe fn new(ring: Ring<'a>) -> Self {
-        Self {
-            ring,
-            next: ring.read_index(),
-        }
+        Self { ring, next: ring.read_index() }
     }
 
     /// The ring.
@@ -59,10 +56,7 @@ impl<'a> Consumer<'a> {
             return None;
         }
         // SAFETY: this is the consumer, and nothing within a lap of `next` is released.
-        unsafe {
-            self.ring
-                .fetch(self.next.wrapping_add(u64::from(distance)), before_body)
-        }
+        unsafe { self.ring.fetch(self.next.wrapping_add(u64::from(distance)), before_body) }
     }
 
     /// Frees the next `count` slots behind a single release.

@@ -25,9 +25,7 @@ impl Ring<'_> {
         for id in 0..u64::from(self.size()) {
             // SAFETY: the caller is the consumer, and a slot with a header has not been released.
             if let Some(packet) = unsafe { self.fetch(id, |_| ()) } {
-                self.slot(id)
-                    .first_word
-                    .store(Header::INVALID.0.into(), Relaxed);
+                self.slot(id).first_word.store(Header::INVALID.0.into(), Relaxed);
                 give_up(&packet);
             }
         }

@@ -53,19 +53,13 @@ impl MmioDoorbell {
     /// `register` is aligned, and takes volatile stores from any thread for as long as this or a
     /// copy of it is used. A 32-bit machine splits the store in two.
     pub const unsafe fn new(register: NonNull<u64>) -> Self {
-        Self {
-            register,
-            write_combined_ring: false,
-        }
+        Self { register, write_combined_ring: false }
     }
 
     /// Also fences before each header, for a ring in write-combined or device memory.
     #[must_use]
     pub const fn with_write_combined_ring(self) -> Self {
-        Self {
-            write_combined_ring: true,
-            ..self
-        }
+        Self { write_combined_ring: true, ..self }
     }
 }
 

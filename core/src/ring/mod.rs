@@ -118,10 +118,7 @@ impl<'a> Ring<'a> {
             return Err(Error::InvalidSize);
         }
         let slots = NonNull::slice_from_raw_parts(checked::<u8, Slot>(base)?, size as usize);
-        let (write, read) = (
-            checked::<u64, AtomicU64>(write)?,
-            checked::<u64, AtomicU64>(read)?,
-        );
+        let (write, read) = (checked::<u64, AtomicU64>(write)?, checked::<u64, AtomicU64>(read)?);
         // SAFETY: the pointers are aligned and not null; the caller promises the rest.
         unsafe { Self::new(slots.as_ref(), write.as_ref(), read.as_ref()) }
     }
@@ -177,10 +174,7 @@ impl<'a> Ring<'a> {
     #[inline]
     fn slot(&self, id: u64) -> &'a Slot {
         // SAFETY: the length is a power of two, so the masked id is below it.
-        unsafe {
-            self.slots
-                .get_unchecked(id as usize & (self.slots.len() - 1))
-        }
+        unsafe { self.slots.get_unchecked(id as usize & (self.slots.len() - 1)) }
     }
 
     /// Starts taking the cache line of a free slot that will soon be written. An atomic
@@ -239,9 +233,7 @@ impl<'a> Ring<'a> {
     /// Gives the slot of packet `id` back to the producers.
     #[inline]
     fn release(&self, id: u64) {
-        self.slot(id)
-            .first_word
-            .store(u32::from(Header::INVALID.0), Relaxed);
+        self.slot(id).first_word.store(u32::from(Header::INVALID.0), Relaxed);
         // Release: the copy and the header above come before the slot's next use.
         self.read.store(id.wrapping_add(1), Release);
     }
@@ -262,11 +254,7 @@ impl<'a> Ring<'a> {
             *slot.first_field.get() = packet.first_field;
             *slot.other_fields.get() = packet.other_fields;
         }
-        if packet.header().is_invalid() {
-            packet.first_word | 0xFF
-        } else {
-            packet.first_word
-        }
+        if packet.header().is_invalid() { packet.first_word | 0xFF } else { packet.first_word }
     }
 
     #[inline]

@@ -17,11 +17,7 @@ pub struct Producer<'a, D> {
 impl<'a, D: Doorbell> Producer<'a, D> {
     /// A producer that rings `doorbell` after publishing.
     pub fn new(ring: Ring<'a>, doorbell: D) -> Self {
-        Self {
-            ring,
-            doorbell,
-            known_read: AtomicU64::new(ring.read_index()),
-        }
+        Self { ring, doorbell, known_read: AtomicU64::new(ring.read_index()) }
     }
 
     /// The ring.
@@ -53,11 +49,7 @@ impl<'a, D: Doorbell> Producer<'a, D> {
             self.ring.prepare_ahead(first, read);
             // Relaxed: the index only divides the slots; headers carry the data.
             let end = first.wrapping_add(u64::from(count));
-            match self
-                .ring
-                .write
-                .compare_exchange_weak(first, end, Relaxed, Relaxed)
-            {
+            match self.ring.write.compare_exchange_weak(first, end, Relaxed, Relaxed) {
                 Ok(_) => return Ok(Reservation::new(&self.ring, &self.doorbell, first, count)),
                 Err(moved) => first = moved,
             }
@@ -71,8 +63,7 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.try_reserve(packets.len())
-            .map(|slots| unsafe { slots.publish(packets) })
+        self.try_reserve(packets.len()).map(|slots| unsafe { slots.publish(packets) })
     }
 }
 
@@ -91,12 +82,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
     /// # Safety
     /// Nothing else writes to the ring while this is in use.
     pub unsafe fn new(ring: Ring<'a>, doorbell: D) -> Self {
-        Self {
-            ring,
-            doorbell,
-            next: ring.write_index(),
-            known_read: ring.read_index(),
-        }
+        Self { ring, doorbell, next: ring.write_index(), known_read: ring.read_index() }
     }
 
     /// The ring.
@@ -139,8 +125,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
     #[inline(always)]
     pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.try_reserve(packets.len())
-            .map(|slots| unsafe { slots.publish(packets) })
+        self.try_reserve(packets.len()).map(|slots| unsafe { slots.publish(packets) })
     }
 }
 
@@ -177,14 +162,7 @@ pub struct Reservation<'a, D: Doorbell> {
 impl<'a, D: Doorbell> Reservation<'a, D> {
     #[inline]
     fn new(ring: &Ring<'a>, doorbell: &'a D, first: u64, count: u32) -> Self {
-        Self {
-            ring: *ring,
-            doorbell,
-            first,
-            count,
-            written: 0,
-            first_word: 0,
-        }
+        Self { ring: *ring, doorbell, first, count, written: 0, first_word: 0 }
     }
 
     /// The id of the first slot.
@@ -238,7 +216,6 @@ impl<D: Doorbell> Drop for Reservation<'_, D> {
         }
         self.doorbell.flush();
         self.ring.publish(self.first, self.first_word);
-        self.doorbell
-            .ring(self.first.wrapping_add(u64::from(self.count) - 1));
+        self.doorbell.ring(self.first.wrapping_add(u64::from(self.count) - 1));
     }
 }

@@ -57,10 +57,7 @@ impl<'a, H> Table<'a, H> {
     }
 
     pub fn slot(&mut self, link: Link) -> Option<&mut HandlerSlot<H>> {
-        let slot = self
-            .slots
-            .get_mut(..self.used)?
-            .get_mut((link as usize).wrapping_sub(1))?;
+        let slot = self.slots.get_mut(..self.used)?.get_mut((link as usize).wrapping_sub(1))?;
         // SAFETY: `allocate` has initialised every slot below `used`.
         Some(unsafe { slot.assume_init_mut() })
     }

@@ -38,11 +38,7 @@ pub struct Handlers<'a, H> {
 impl<'a, H: Handler> Handlers<'a, H> {
     /// A table with room for `slots.len()` handlers. Slots are touched only as they are needed.
     pub const fn new(hub: &'static Hub, slots: &'a mut [MaybeUninit<HandlerSlot<H>>]) -> Self {
-        Self {
-            hub,
-            table: Mutex::new(Table::new(slots)),
-            call_ended: Parker::new(),
-        }
+        Self { hub, table: Mutex::new(Table::new(slots)), call_ended: Parker::new() }
     }
 
     fn lock(&self) -> MutexGuard<'_, Table<'a, H>> {
@@ -94,9 +90,7 @@ impl<'a, H: Handler> Handlers<'a, H> {
         }
         drop(table);
         self.call_ended
-            .park_until(self.hub, Wait::FOREVER, None, || {
-                !is_registered(&mut self.lock())
-            })
+            .park_until(self.hub, Wait::FOREVER, None, || !is_registered(&mut self.lock()))
     }
 
     /// Drops every handler that is not running.
@@ -143,10 +137,9 @@ impl<'a, H: Handler> Handlers<'a, H> {
             return Ok(());
         }
         let polling = self.lock().has_polled();
-        list.reader
-            .park_until(self.hub, wait, polling.then_some(POLL_NS), || {
-                !list.is_empty() || stop() || (polling && self.lock().has_polled_work())
-            })
+        list.reader.park_until(self.hub, wait, polling.then_some(POLL_NS), || {
+            !list.is_empty() || stop() || (polling && self.lock().has_polled_work())
+        })
     }
 
     /// Makes [`Handlers::wait`] test its `stop`.

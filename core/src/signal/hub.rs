@@ -6,11 +6,7 @@ use crate::Platform;
 use crate::atomic::{AtomicU32, Ordering::*, compiler_fence, fence};
 use core::time::Duration;
 
-const SHARED_EPOCHS: usize = if cfg!(loom) {
-    2
-} else {
-    (u32::BITS - FIRST_SHARED_EPOCH) as usize
-};
+const SHARED_EPOCHS: usize = if cfg!(loom) { 2 } else { (u32::BITS - FIRST_SHARED_EPOCH) as usize };
 
 /// Joins signals to a [`Platform`]. A program usually has one, in a static.
 pub struct Hub {
@@ -46,11 +42,8 @@ impl Hub {
     /// Sets how long a waiter may stay awake before it sleeps.
     #[must_use]
     pub const fn with_spin(mut self, spin: Duration) -> Self {
-        self.spin_ns = if spin.as_nanos() > u64::MAX as u128 {
-            u64::MAX
-        } else {
-            spin.as_nanos() as u64
-        };
+        self.spin_ns =
+            if spin.as_nanos() > u64::MAX as u128 { u64::MAX } else { spin.as_nanos() as u64 };
         self
     }
 
@@ -74,11 +67,7 @@ impl Hub {
     /// Orders a store before a look for sleepers. Pairs with their `fence_all_threads`.
     #[inline]
     pub(crate) fn writer_fence(&self) {
-        if self.asymmetric {
-            compiler_fence(SeqCst)
-        } else {
-            fence(SeqCst)
-        }
+        if self.asymmetric { compiler_fence(SeqCst) } else { fence(SeqCst) }
     }
 
     /// Wakes all that sleep on `epoch`, or are about to.
@@ -91,10 +80,7 @@ impl Hub {
     /// Picks a shared epoch, and returns it with its watcher bit.
     pub(super) fn shared_epoch(&self) -> (&AtomicU32, u32) {
         let index = self.next_epoch.fetch_add(1, Relaxed) as usize % SHARED_EPOCHS;
-        (
-            &self.epochs[index],
-            1 << (FIRST_SHARED_EPOCH as usize + index),
-        )
+        (&self.epochs[index], 1 << (FIRST_SHARED_EPOCH as usize + index))
     }
 
     pub(super) fn bump_shared(&self, mut set: u32) {

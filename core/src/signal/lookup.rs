@@ -12,9 +12,7 @@ pub trait Signals: Sync {
 impl Signals for [Signal] {
     #[inline]
     fn find(&self, handle: SignalHandle) -> Option<&Signal> {
-        let offset = usize::try_from(handle.0)
-            .ok()?
-            .wrapping_sub(self.as_ptr().addr());
+        let offset = usize::try_from(handle.0).ok()?.wrapping_sub(self.as_ptr().addr());
         self.get(offset / size_of::<Signal>())
             .filter(|_| offset.is_multiple_of(size_of::<Signal>()))
     }

@@ -193,10 +193,8 @@ impl Signal {
     /// alone. `None` turns it back.
     pub fn redirect(&self, doorbell: Option<&'static &'static dyn Doorbell>) {
         // Release, twice: pairs with the two loads on the way to `ring`.
-        self.doorbell.store(
-            doorbell.map_or(ptr::null_mut(), |to| ptr::from_ref(to).cast_mut()),
-            Release,
-        );
+        self.doorbell
+            .store(doorbell.map_or(ptr::null_mut(), |to| ptr::from_ref(to).cast_mut()), Release);
         match doorbell {
             Some(_) => self.state.fetch_or(REDIRECTED, Release),
             None => self.state.fetch_and(!REDIRECTED, Relaxed),
@@ -210,13 +208,8 @@ impl Signal {
     #[must_use]
     pub fn watch(&self, task: Task) -> bool {
         let id = task.0.get();
-        let join = |other: u32| {
-            Some(if other == 0 || other == id {
-                id
-            } else {
-                Task::ALL.0.get()
-            })
-        };
+        let join =
+            |other: u32| Some(if other == 0 || other == id { id } else { Task::ALL.0.get() });
         let _ = self.task.fetch_update(Relaxed, Relaxed, join);
         self.arm(TASK)
     }
@@ -315,12 +308,7 @@ impl Doorbell for Signal {
 
 impl fmt::Debug for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Signal({:?} = {}",
-            self.handle(),
-            self.load(Order::Relaxed)
-        )?;
+        write!(f, "Signal({:?} = {}", self.handle(), self.load(Order::Relaxed))?;
         if let Some(cause) = self.failure() {
             write!(f, ", failed: {cause}")?;
         }

@@ -126,9 +126,7 @@ impl Signal {
     #[inline]
     pub fn compare_exchange(&self, expected: i64, new: i64, order: Order) -> Result<i64, i64> {
         let result =
-            self.abi
-                .value
-                .compare_exchange(expected, new, order.for_update(), order.for_load());
+            self.abi.value.compare_exchange(expected, new, order.for_update(), order.for_load());
         if result.is_ok() {
             self.notify();
         }

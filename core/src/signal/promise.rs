@@ -28,11 +28,7 @@ impl Signal {
     pub fn promise(&self, promiser: Promiser) {
         let value = self.load(Order::Relaxed) as u32;
         let (mine, before) = (u64::from(promiser.0), self.promise.load(Relaxed) >> 32);
-        let who = if before == 0 || before == mine {
-            mine
-        } else {
-            Promiser::SEVERAL
-        };
+        let who = if before == 0 || before == mine { mine } else { Promiser::SEVERAL };
         self.promise.store(who << 32 | u64::from(value), Relaxed);
     }
 

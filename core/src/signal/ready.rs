@@ -35,10 +35,7 @@ pub(super) struct ReadyList {
 
 impl ReadyList {
     pub const fn new() -> Self {
-        Self {
-            newest: AtomicPtr::new(ptr::null_mut()),
-            reader: Parker::new(),
-        }
+        Self { newest: AtomicPtr::new(ptr::null_mut()), reader: Parker::new() }
     }
 
     pub fn push(&self, signal: &Signal) {

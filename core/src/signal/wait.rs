@@ -32,11 +32,7 @@ impl Until<'_> {
 impl Signal {
     /// Describes a wait, for [`wait_any`] and [`wait_all`].
     pub fn until(&self, condition: Condition, operand: i64) -> Until<'_> {
-        Until {
-            signal: self,
-            condition,
-            operand,
-        }
+        Until { signal: self, condition, operand }
     }
 
     /// Waits until the value satisfies the condition, and returns that value.
@@ -45,9 +41,7 @@ impl Signal {
     #[inline]
     pub fn wait(&self, condition: Condition, operand: i64, wait: impl Into<Wait>) -> Result<i64> {
         let until = self.until(condition, operand);
-        until
-            .test()
-            .unwrap_or_else(|| self.wait_slowly(&until, wait.into()))
+        until.test().unwrap_or_else(|| self.wait_slowly(&until, wait.into()))
     }
 
     /// Waits without limit for 0: for the packets that name this signal to complete.
@@ -152,9 +146,7 @@ pub fn wait_all<'a>(
             outcome = until.test();
             let failures = hub.failures();
             if outcome.is_none() && failures_seen.replace(failures) != Some(failures) {
-                outcome = rest
-                    .clone()
-                    .find_map(|later| later.test().filter(Result::is_err));
+                outcome = rest.clone().find_map(|later| later.test().filter(Result::is_err));
             }
             outcome.is_some()
         };

@@ -191,11 +191,7 @@ impl<'a> Ledger<'a> {
         if let Some(pooled) = pooled {
             release = Some(FenceScope::System);
             packet.set_completion_signal(pooled.signal.handle());
-            let timed = if self.options.profiling {
-                self.encoded
-            } else {
-                0
-            };
+            let timed = if self.options.profiling { self.encoded } else { 0 };
             self.launch_flight(pooled, through, timed);
         }
         if let (Some(acquire), Some(release)) = (acquire, release) {
@@ -216,11 +212,7 @@ impl<'a> Ledger<'a> {
         // There are no more flights than signals, so the slot is free.
         let index = self.flying.end & (self.flights.len() - 1);
         if let Some(slot) = self.flights.get_mut(index) {
-            slot.write(Flight {
-                pooled,
-                through,
-                timed,
-            });
+            slot.write(Flight { pooled, through, timed });
         }
         self.flying.end += 1;
         self.uncovered = Uncovered::Nothing;
@@ -245,21 +237,14 @@ impl<'a> Ledger<'a> {
     fn mark(&mut self, to: Binding<'a>) -> Result<Packets<'a>, Stop<'a>> {
         let [pooled] = self.pool.find().ok_or(Stop::NoSignal)?;
         let mut packets = reserve(to, 1)?;
-        push(
-            &mut packets,
-            &marker().completion(pooled.signal.handle()).into(),
-        );
+        push(&mut packets, &marker().completion(pooled.signal.handle()).into());
         self.launch_flight(pooled, self.in_ring(), 0);
         Ok(packets)
     }
 
     /// Every record before this has all its packets in the ring.
     fn in_ring(&self) -> u64 {
-        if self.gate_len > 0 {
-            self.gate_start
-        } else {
-            self.encoded
-        }
+        if self.gate_len > 0 { self.gate_start } else { self.encoded }
     }
 
     /// Finds or makes the signal that tells when a record, which has not completed, has.
@@ -333,10 +318,7 @@ impl<'a> Ledger<'a> {
             let barrier = BarrierValue::new(until.signal.handle(), until.condition, until.operand);
             let barrier = barrier.masked(mask).ordered();
             self.acquire_system = true;
-            return self.submit(
-                to,
-                barrier.fences(FenceScope::None, FenceScope::None).into(),
-            );
+            return self.submit(to, barrier.fences(FenceScope::None, FenceScope::None).into());
         }
         if self.completed < self.encoded {
             return Err(Stop::Behind);
@@ -361,10 +343,7 @@ impl<'a> Ledger<'a> {
         // SAFETY: the record is a transfer's, so its block starts with one.
         let transfer = unsafe { &*record.block.cast() };
         // On an error the unwritten slots become empty barriers.
-        match to
-            .device
-            .start_transfer(transfer, ready.signal, done.signal)
-        {
+        match to.device.start_transfer(transfer, ready.signal, done.signal) {
             Ok(()) => {}
             Err(Error::WouldBlock) => {
                 record.work = Work::Host(None);
@@ -376,10 +355,7 @@ impl<'a> Ledger<'a> {
         done.hold();
         record.work = Work::Handover([ready, done]);
         let own = record.observed.then_some(own);
-        push(
-            &mut packets,
-            &marker().completion(ready.signal.handle()).into(),
-        );
+        push(&mut packets, &marker().completion(ready.signal.handle()).into());
         let back = Barrier::and([done.signal.handle()]).fences(FenceScope::None, FenceScope::None);
         self.put(&mut packets, back.into(), own, self.encoded + 1);
         self.acquire_system = true;
@@ -395,17 +371,9 @@ impl<'a> Ledger<'a> {
             return self.submit(to, marker().into());
         };
         let timed = self.options.profiling && sent == 0;
-        let pooled = if timed {
-            self.signal_if(self.encoded)?
-        } else {
-            None
-        };
+        let pooled = if timed { self.signal_if(self.encoded)? } else { None };
         let size = to.queue.ring().size() as usize;
-        let count = if rest.len() <= size {
-            rest.len()
-        } else {
-            size / 2
-        };
+        let count = if rest.len() <= size { rest.len() } else { size / 2 };
         let mut packets = reserve(to, count)?;
         self.force_barrier |= sent == 0;
         self.put(&mut packets, *first, pooled, self.encoded);

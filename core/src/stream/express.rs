@@ -24,10 +24,7 @@ impl<'a> Stream<'a> {
         let loan = match command.after {
             [] => None,
             [Dependency::Event(event)] if !core::ptr::eq(event.stream, self) => {
-                match event
-                    .stream
-                    .answer(event.sequence, true, &mut Watch::default())
-                {
+                match event.stream.answer(event.sequence, true, &mut Watch::default()) {
                     Answer::Loan(pooled) => Some((event.stream, pooled)),
                     _ => return None,
                 }
@@ -87,23 +84,15 @@ impl<'a> Stream<'a> {
             ledger.push(Work::Loan(lender, lent), block, before.head());
             (ledger.borrowed, ledger.acquire_system) = (ledger.borrowed + 1, true);
         }
-        let declared = command.accesses.map(|all| {
-            if ledger.options.track_hazards {
-                all
-            } else {
-                &[]
-            }
-        });
+        let declared =
+            command.accesses.map(|all| if ledger.options.track_hazards { all } else { &[] });
         let ordered = command.system | pooled.is_some() | take(&mut ledger.force_barrier);
         let barrier = ledger.hazards.admit(declared, ordered);
         let scope = |system: bool| match system | command.system {
             true => FenceScope::System,
             false => FenceScope::Agent,
         };
-        let (acquire, release) = (
-            scope(take(&mut ledger.acquire_system)),
-            scope(pooled.is_some()),
-        );
+        let (acquire, release) = (scope(take(&mut ledger.acquire_system)), scope(pooled.is_some()));
         let mut packet = finish_dispatch(*packet, block, barrier, false).fences(acquire, release);
         if let Some(pooled) = pooled {
             packet.completion_signal = pooled.signal.handle();

@@ -15,20 +15,12 @@ pub struct Access {
 impl Access {
     /// A range that is only read.
     pub const fn read(address: u64, len: u64) -> Self {
-        Self {
-            address,
-            len,
-            writes: false,
-        }
+        Self { address, len, writes: false }
     }
 
     /// A range that may be written.
     pub const fn write(address: u64, len: u64) -> Self {
-        Self {
-            address,
-            len,
-            writes: true,
-        }
+        Self { address, len, writes: true }
     }
 
     /// Whether the two share a byte that one of them writes.
@@ -56,11 +48,7 @@ pub(super) struct Hazards {
 
 impl Hazards {
     pub const fn new() -> Self {
-        Self {
-            ranges: [Access::read(0, 0); CAPACITY],
-            len: 0,
-            unknown: false,
-        }
+        Self { ranges: [Access::read(0, 0); CAPACITY], len: 0, unknown: false }
     }
 
     /// Adds a dispatch, and returns whether it must wait for those before it. `None` stands for
@@ -87,11 +75,7 @@ impl Hazards {
             (self.len, self.unknown) = (0, false);
         }
         for access in accesses {
-            let known = self
-                .ranges
-                .iter()
-                .take(self.len)
-                .any(|other| other == access);
+            let known = self.ranges.iter().take(self.len).any(|other| other == access);
             if let Some(place) = self.ranges.get_mut(self.len).filter(|_| !known) {
                 *place = *access;
                 self.len += 1;

@@ -19,13 +19,7 @@ pub(super) struct Kernargs {
 
 impl Kernargs {
     pub fn new(memory: &mut [MaybeUninit<u8>]) -> Self {
-        Self {
-            base: memory.as_mut_ptr().cast(),
-            len: memory.len(),
-            offset: 0,
-            head: 0,
-            tail: 0,
-        }
+        Self { base: memory.as_mut_ptr().cast(), len: memory.len(), offset: 0, head: 0, tail: 0 }
     }
 
     /// Takes a block. Anything above half the ring might not fit even when the ring is empty, so

@@ -270,9 +270,7 @@ impl<'a> Ledger<'a> {
     ) -> Work<'a> {
         let declared = accesses.filter(|_| command.steps.len() == 1);
         let declared = declared.map(|all| if self.options.track_hazards { all } else { &[] });
-        let barrier = self
-            .hazards
-            .admit(declared, command.system | command.observed);
+        let barrier = self.hazards.admit(declared, command.system | command.observed);
         Work::Packet(finish_dispatch(packet, block, barrier, command.system).into())
     }
 
@@ -315,12 +313,7 @@ impl<'a> Ledger<'a> {
         }
         self.completed = self.completed.max(end);
         for index in 0.. {
-            match self
-                .callbacks
-                .all()
-                .get(index)
-                .map(|p| (p.sequence, p.outcome))
-            {
+            match self.callbacks.all().get(index).map(|p| (p.sequence, p.outcome)) {
                 Some((sequence, None)) if sequence < end => {
                     let outcome = Some(self.outcome(sequence));
                     if let Some(pending) = self.callbacks.all().get_mut(index) {
@@ -385,10 +378,7 @@ impl<'a> Ledger<'a> {
     /// two failures.
     pub fn outcome(&mut self, sequence: u64) -> Result<()> {
         let failure = match self.is_recycled(sequence) {
-            true => self
-                .failures
-                .contains(&sequence)
-                .then_some(Error::EventRecycled),
+            true => self.failures.contains(&sequence).then_some(Error::EventRecycled),
             false => self.record(sequence).failure,
         };
         failure.map_or(Ok(()), Err)
@@ -434,9 +424,7 @@ impl<'a> Ledger<'a> {
 
 /// A barrier that completes after all before it, and makes their writes visible to the host.
 pub(super) const fn marker() -> Barrier {
-    Barrier::and([])
-        .ordered()
-        .fences(FenceScope::None, FenceScope::System)
+    Barrier::and([]).ordered().fences(FenceScope::None, FenceScope::System)
 }
 
 #[inline]
@@ -462,14 +450,9 @@ pub(super) fn finish_dispatch(
     system: bool,
 ) -> KernelDispatch {
     use crate::abi::{Header, PacketType};
-    let scope = if system {
-        FenceScope::System
-    } else {
-        FenceScope::Agent
-    };
-    packet.header = Header::new(PacketType::KernelDispatch)
-        .with_barrier(barrier)
-        .with_fences(scope, scope);
+    let scope = if system { FenceScope::System } else { FenceScope::Agent };
+    packet.header =
+        Header::new(PacketType::KernelDispatch).with_barrier(barrier).with_fences(scope, scope);
     packet.kernarg_address =
         (block.expose_provenance() as u64).wrapping_add(packet.kernarg_address);
     packet.completion(SignalHandle::NONE)

@@ -100,11 +100,7 @@ impl Capacity {
     /// - `signals`: observed commands and markers in flight. A power of two, at least 8.
     /// - `callbacks`: those that have yet to run. At least 1.
     pub const fn new(records: u32, signals: u32, callbacks: u32) -> Self {
-        Self {
-            records,
-            signals,
-            callbacks,
-        }
+        Self { records, signals, callbacks }
     }
 
     /// How much memory [`Stream::new`] needs.
@@ -139,10 +135,7 @@ fn carve<'a, T>(
 ) -> Result<&'a mut [MaybeUninit<T>]> {
     let padding = memory.as_ptr().align_offset(align_of::<T>());
     let len = (size_of::<T>().saturating_mul(count as usize)).saturating_add(padding);
-    let first = memory
-        .split_off_mut(..len)
-        .ok_or(Error::OutOfMemory)?
-        .as_mut_ptr();
+    let first = memory.split_off_mut(..len).ok_or(Error::OutOfMemory)?.as_mut_ptr();
     // SAFETY: the range is aligned, long enough and ours alone, and any bytes are a `MaybeUninit`.
     Ok(unsafe { core::slice::from_raw_parts_mut(first.add(padding).cast(), count as usize) })
 }
@@ -181,10 +174,7 @@ impl<'a> Stream<'a> {
             completed: 1,
             reclaimed: 1,
             first: 1,
-            failures: Range {
-                start: u64::MAX,
-                end: 0,
-            },
+            failures: Range { start: u64::MAX, end: 0 },
             kernargs: Kernargs::new(&mut []),
             hazards: Hazards::new(),
             // SAFETY: each was written above.
@@ -383,10 +373,7 @@ impl<'a> Stream<'a> {
     }
 
     const fn event(&'a self, sequence: u64) -> Event<'a> {
-        Event {
-            stream: self,
-            sequence,
-        }
+        Event { stream: self, sequence }
     }
 
     /// The newest command since the stream was attached.
@@ -496,11 +483,7 @@ impl Event<'_> {
                 callback.call(outcome);
             }
             _ => {
-                ledger.callbacks.insert(Pending {
-                    sequence,
-                    outcome,
-                    callback,
-                });
+                ledger.callbacks.insert(Pending { sequence, outcome, callback });
                 ledger.ring_bell(interest::ENDED);
                 // Marks the command's place now, before later ones can come between.
                 let _ = stream.reach(ledger, Goal::Completed(sequence), Wait::NONE);

@@ -16,10 +16,7 @@ pub(super) struct Pooled<'a> {
 
 impl<'a> Pooled<'a> {
     pub fn new(signal: &'a Signal) -> Self {
-        Self {
-            signal,
-            users: AtomicU32::new(0),
-        }
+        Self { signal, users: AtomicU32::new(0) }
     }
 
     /// Sets it to 1. A full reset would also take the agent's copy of the signal's second cache line.

@@ -310,10 +310,7 @@ impl<'a> Stream<'a> {
         loop {
             let standstill: Standstill<'a>;
             (ledger, standstill) = self.progress(ledger, serving);
-            let Standstill {
-                mut watch,
-                lacks_room,
-            } = standstill;
+            let Standstill { mut watch, lacks_room } = standstill;
             let Some(to) = ledger.binding else {
                 return Ok(());
             };
@@ -340,11 +337,7 @@ impl<'a> Stream<'a> {
             if reached {
                 return Ok(());
             }
-            ledger.interest |= if awaited.is_none() {
-                interest::ENCODED
-            } else {
-                0
-            };
+            ledger.interest |= if awaited.is_none() { interest::ENCODED } else { 0 };
             let first_call = callback.filter(|_| serving);
             let awaited = awaited.into_iter().chain(first_call);
             if let Some(record) = awaited.filter(|&record| record >= ledger.completed).min() {
@@ -376,9 +369,7 @@ impl<'a> Stream<'a> {
             let spin_only = ledger.options.spin_only;
             let (taken, written) = (to.queue.ring().read_index(), to.queue.ring().write_index());
             let brisk = written.saturating_sub(taken) >= BRISK_PACKETS
-                && last_taken
-                    .replace(taken)
-                    .is_none_or(|last| taken - last >= BRISK_PACKETS);
+                && last_taken.replace(taken).is_none_or(|last| taken - last >= BRISK_PACKETS);
             drop(ledger);
             if !core::mem::replace(&mut fixed, true) {
                 wait = wait.fixed(self.platform);
@@ -445,11 +436,7 @@ impl<'a> Stream<'a> {
         let mut stream = self;
         for _ in 0..AUDIT_HOPS {
             let mut ledger = stream.catch_up(stream.lock(), &mut Watch::default());
-            let end = if ledger.borrowed > 0 {
-                ledger.encoded
-            } else {
-                0
-            };
+            let end = if ledger.borrowed > 0 { ledger.encoded } else { 0 };
             let blocker = (ledger.completed..end).find_map(|sequence| {
                 let (lender, signal) = match ledger.record(sequence).work {
                     Work::Loan(lender, pooled) => (Some(lender), pooled.signal),

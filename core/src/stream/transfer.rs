@@ -28,12 +28,7 @@ pub struct Pitched {
 impl Pitched {
     /// A range with nothing between its rows.
     pub const fn linear(address: u64, len: u64) -> Self {
-        Self {
-            address,
-            len,
-            row_pitch: 0,
-            slice_pitch: 0,
-        }
+        Self { address, len, row_pitch: 0, slice_pitch: 0 }
     }
 
     /// Fills in the pitches, and cuts `len` down to what is touched.
@@ -140,9 +135,7 @@ impl Transfer {
         };
         let whole = len.checked_rem(fill.pattern_len) == Some(0);
         let place = fill.pattern.get_mut(..pattern.len()).filter(|_| whole);
-        place
-            .ok_or(Error::InvalidArgument)?
-            .copy_from_slice(pattern);
+        place.ok_or(Error::InvalidArgument)?.copy_from_slice(pattern);
         Ok(fill)
     }
 

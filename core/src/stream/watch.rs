@@ -30,11 +30,7 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// Adds a signal as it is now. The caller tests its condition afterwards.
     pub(super) fn add(&mut self, signal: &'a Signal) {
-        self.push(
-            signal,
-            signal.load(Order::Acquire),
-            signal.failure().is_some(),
-        );
+        self.push(signal, signal.load(Order::Acquire), signal.failure().is_some());
     }
 
     /// Adds a completion signal that was found pending.
@@ -44,13 +40,7 @@ impl<'a> Watch<'a> {
 
     fn push(&mut self, signal: &'a Signal, value: i64, failed: bool) {
         match self.seen.iter_mut().find(|place| place.is_none()) {
-            Some(place) => {
-                *place = Some(Seen {
-                    signal,
-                    value,
-                    failed,
-                })
-            }
+            Some(place) => *place = Some(Seen { signal, value, failed }),
             None => self.polled = true,
         }
     }

@@ -26,44 +26,26 @@ impl Wait {
 
     /// Gives up at `deadline`.
     pub const fn until(deadline: Deadline) -> Self {
-        Self {
-            nanoseconds: deadline.0,
-            relative: false,
-            active: false,
-        }
+        Self { nanoseconds: deadline.0, relative: false, active: false }
     }
 
     /// Gives up after this many nanoseconds. Any value is fine.
     pub const fn nanoseconds(nanoseconds: u64) -> Self {
-        Self {
-            nanoseconds,
-            relative: true,
-            active: false,
-        }
+        Self { nanoseconds, relative: true, active: false }
     }
 
     /// Spins and yields but never sleeps: the lowest latency, at the price of a core.
     #[must_use]
     pub const fn active(self) -> Self {
-        Self {
-            active: true,
-            ..self
-        }
+        Self { active: true, ..self }
     }
 
     /// The same wait with its end fixed now, for use by several calls in a row.
     #[must_use]
     pub fn fixed(self, platform: &dyn Platform) -> Self {
-        let nanoseconds = if self.relative {
-            self.deadline(platform.now()).0
-        } else {
-            self.nanoseconds
-        };
-        Self {
-            nanoseconds,
-            relative: false,
-            ..self
-        }
+        let nanoseconds =
+            if self.relative { self.deadline(platform.now()).0 } else { self.nanoseconds };
+        Self { nanoseconds, relative: false, ..self }
     }
 
     /// When a wait that starts at `now` ends.
@@ -78,11 +60,7 @@ impl Wait {
     /// This wait, ended at `latest` if it would go on longer.
     #[must_use]
     pub fn no_later_than(self, now: u64, latest: Deadline) -> Self {
-        Self {
-            nanoseconds: self.deadline(now).min(latest).0,
-            relative: false,
-            ..self
-        }
+        Self { nanoseconds: self.deadline(now).min(latest).0, relative: false, ..self }
     }
 }
 
@@ -116,16 +94,8 @@ impl<'a> Spinner<'a> {
 
     /// Begins a wait that may stay awake for `budget` nanoseconds.
     pub fn start(history: &'a AtomicU32, now: u64, budget: u64) -> Self {
-        let budget = if history.load(Relaxed) == 0 {
-            budget
-        } else {
-            0
-        };
-        Self {
-            history,
-            started: now,
-            until: now.saturating_add(budget),
-        }
+        let budget = if history.load(Relaxed) == 0 { budget } else { 0 };
+        Self { history, started: now, until: now.saturating_add(budget) }
     }
 
     /// Yields once and returns true, or returns false when it is time to sleep.
@@ -144,11 +114,7 @@ impl<'a> Spinner<'a> {
     pub fn finish(self, now: u64) {
         let before = self.history.load(Relaxed);
         let long = now.saturating_sub(self.started) > Self::LONG_NS;
-        let after = if long {
-            before.max(1)
-        } else {
-            before.saturating_sub(1)
-        };
+        let after = if long { before.max(1) } else { before.saturating_sub(1) };
         if after != before {
             self.history.store(after, Relaxed);
         }
@@ -180,11 +146,7 @@ impl Hub {
         if wait.nanoseconds == 0 {
             return Err(Error::Timeout);
         }
-        let burst = if self.spin_ns == 0 {
-            0
-        } else {
-            BURST / (1 + spot.breadth / 8)
-        };
+        let burst = if self.spin_ns == 0 { 0 } else { BURST / (1 + spot.breadth / 8) };
         if spin(burst, ready) {
             return Ok(());
         }
@@ -211,15 +173,10 @@ impl Hub {
                 if ready() {
                     break;
                 }
-                let nap = poll.map_or(u64::MAX, |first| {
-                    (first << naps).min(first.max(LONGEST_POLL_NS))
-                });
+                let nap =
+                    poll.map_or(u64::MAX, |first| (first << naps).min(first.max(LONGEST_POLL_NS)));
                 naps = (naps + 1).min(16);
-                platform.wait(
-                    spot.epoch,
-                    epoch,
-                    deadline.min(Deadline(now.saturating_add(nap))),
-                );
+                platform.wait(spot.epoch, epoch, deadline.min(Deadline(now.saturating_add(nap))));
             }
             if ready() || (naps == 0 && drove != Some(true) && spin(burst, ready)) {
                 break;

@@ -29,12 +29,7 @@ unsafe impl<T: Send> Sync for Gate<T> {}
 
 impl<T> Gate<T> {
     pub fn new(platform: &'static dyn Platform, value: T) -> Self {
-        Self {
-            state: AtomicU32::new(0),
-            holder: AtomicUsize::new(0),
-            platform,
-            value,
-        }
+        Self { state: AtomicU32::new(0), holder: AtomicUsize::new(0), platform, value }
     }
 
     /// Sees to it that `pump` runs after this call began: here, or on the holder's thread.
@@ -42,10 +37,7 @@ impl<T> Gate<T> {
     pub fn request<U>(&self, pump: impl FnMut(&T) -> Option<U>) -> Option<U> {
         // Acquire: pairs with the last holder's release. Release: a note carries the caller's
         // packets to the holder, which acquires it in `pump_and_leave`.
-        let entered = self
-            .state
-            .compare_exchange(0, RUNNING, Acquire, Relaxed)
-            .is_ok()
+        let entered = self.state.compare_exchange(0, RUNNING, Acquire, Relaxed).is_ok()
             || self.update(|state| if state == 0 { RUNNING } else { state | AGAIN }) == 0;
         if !entered {
             return None;
@@ -103,21 +95,13 @@ impl<T> Gate<T> {
             let unfinished = pump(&self.value);
             self.holder.store(0, Relaxed);
             // Release: hands the value to the next holder.
-            if self
-                .state
-                .compare_exchange(RUNNING, 0, Release, Relaxed)
-                .is_ok()
-            {
+            if self.state.compare_exchange(RUNNING, 0, Release, Relaxed).is_ok() {
                 return unfinished;
             }
             let before = self.update(match unfinished {
                 Some(_) => |state| state & !(RUNNING | AGAIN),
                 None => |state| {
-                    if state >= ONE_WAITER {
-                        state & !RUNNING
-                    } else {
-                        RUNNING
-                    }
+                    if state >= ONE_WAITER { state & !RUNNING } else { RUNNING }
                 },
             });
             if before >= ONE_WAITER {
@@ -134,9 +118,8 @@ impl<T> Gate<T> {
     /// Replaces the state, acquiring and releasing, and returns the old one.
     #[cold]
     fn update(&self, next: fn(u32) -> u32) -> u32 {
-        let (Ok(before) | Err(before)) = self
-            .state
-            .fetch_update(AcqRel, Relaxed, |state| Some(next(state)));
+        let (Ok(before) | Err(before)) =
+            self.state.fetch_update(AcqRel, Relaxed, |state| Some(next(state)));
         before
     }
 }

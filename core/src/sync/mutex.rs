@@ -31,10 +31,7 @@ pub struct MutexGuard<'a, T> {
 impl<T> Mutex<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
-        Self {
-            state: AtomicU32::new(FREE),
-            value: UnsafeCell::new(value),
-        }
+        Self { state: AtomicU32::new(FREE), value: UnsafeCell::new(value) }
     }
 
     /// Takes the lock, sleeping on `platform` if need be.
@@ -44,11 +41,7 @@ impl<T> Mutex<T> {
             acquire_contended(&self.state, platform);
         }
         note_write(self.value.get());
-        MutexGuard {
-            mutex: self,
-            platform,
-            value: PhantomData,
-        }
+        MutexGuard { mutex: self, platform, value: PhantomData }
     }
 }
 

@@ -16,11 +16,7 @@ pub struct Parker {
 impl Parker {
     /// A parker with no sleeper. All-zero memory is the same.
     pub const fn new() -> Self {
-        Self {
-            epoch: AtomicU32::new(0),
-            armed: AtomicU32::new(0),
-            history: AtomicU32::new(0),
-        }
+        Self { epoch: AtomicU32::new(0), armed: AtomicU32::new(0), history: AtomicU32::new(0) }
     }
 
     /// Waits until `ready`. With `poll_ns`, also looks again after naps that start at that length.

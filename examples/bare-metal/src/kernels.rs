@@ -26,10 +26,7 @@ impl Part {
     fn followed_by(self, next: Self) -> Self {
         let mut carried = CRC.digest_with_initial(self.crc.reverse_bits());
         (0..next.bytes).for_each(|_| carried.update(&[0]));
-        Self {
-            crc: !carried.finalize() ^ next.crc,
-            bytes: self.bytes + next.bytes,
-        }
+        Self { crc: !carried.finalize() ^ next.crc, bytes: self.bytes + next.bytes }
     }
 }
 
@@ -59,12 +56,7 @@ unsafe fn checksum(chunk: &Chunk, group: Bounds) {
 
 unsafe fn join(join: &Join) {
     // SAFETY: the submitter's pointers.
-    unsafe {
-        *join.whole = (*join.parts)
-            .iter()
-            .copied()
-            .fold(Part::EMPTY, Part::followed_by)
-    };
+    unsafe { *join.whole = (*join.parts).iter().copied().fold(Part::EMPTY, Part::followed_by) };
 }
 
 /// Runs each workgroup in turn.

@@ -61,14 +61,7 @@ fn second_core() -> ! {
     let mut processor = Processor::new(unsafe { Consumer::new(queue.ring()) }, Rules::new(0));
     let (watched, needs_poll) = (intercept.wake_signals(), || intercept.needs_poll());
     loop {
-        processor.serve_or_wait(
-            queue,
-            &SIGNALS,
-            &mut Kernels,
-            Wait::FOREVER,
-            &watched,
-            needs_poll,
-        );
+        processor.serve_or_wait(queue, &SIGNALS, &mut Kernels, Wait::FOREVER, &watched, needs_poll);
         if needs_poll() {
             intercept.poll();
         }
@@ -97,9 +90,8 @@ fn first_core() -> ! {
     let queues = [INTERCEPT.wait().proxy(), AGENT_QUEUE.wait()];
     _ = dump::write_queues(&mut report::Console, queues, &SIGNALS);
     _ = samples.collect();
-    let kept = core::iter::from_fn(|| samples.pop())
-        .filter(|sample| sample.hardware_id == 1)
-        .count();
+    let kept =
+        core::iter::from_fn(|| samples.pop()).filter(|sample| sample.hardware_id == 1).count();
     println!("samples {kept} (and {} lost)", samples.take_lost());
     let seen = DISPATCHES_SEEN.load(Relaxed);
     println!("{seen} dispatches intercepted, {wakes} wake-ups by interrupt");
@@ -120,14 +112,7 @@ fn count_dispatch(packet: &Packet, _index: u64) {
 
 /// Builds the chain from a stream, through an intercept queue, to the second core's queue.
 fn set_up() -> Result<&'static Stream<'static>> {
-    let [
-        doorbell,
-        status,
-        proxy_doorbell,
-        proxy_status,
-        retry,
-        for_stream @ ..,
-    ] = &SIGNALS;
+    let [doorbell, status, proxy_doorbell, proxy_status, retry, for_stream @ ..] = &SIGNALS;
     let (queue, _) = Queue::new(&AGENT_RING, QueueSetup::new(doorbell, status))?;
     let (proxy, consumer) = Queue::new(&PROXY_RING, QueueSetup::new(proxy_doorbell, proxy_status))?;
     let proxy: &Queue<'_> = keep!(Queue<'static>, proxy);
@@ -145,15 +130,9 @@ fn set_up() -> Result<&'static Stream<'static>> {
     intercept.attach(&Observer(count_dispatch))?;
     proxy_doorbell.redirect(Some(keep!(&dyn Doorbell, intercept)));
 
-    let tables = keep!(
-        [MaybeUninit<u8>; STREAM.bytes()],
-        [MaybeUninit::uninit(); _]
-    );
+    let tables = keep!([MaybeUninit<u8>; STREAM.bytes()], [MaybeUninit::uninit(); _]);
     let kernargs = keep!([MaybeUninit<u8>; 1024], [MaybeUninit::uninit(); _]);
-    let stream = &*keep!(
-        Stream<'static>,
-        Stream::new(tables, STREAM, &mut for_stream.iter())?
-    );
+    let stream = &*keep!(Stream<'static>, Stream::new(tables, STREAM, &mut for_stream.iter())?);
     stream.attach(proxy, &(), kernargs, Options::new(Rules::new(0)))?;
     Ok(stream)
 }
@@ -164,32 +143,19 @@ fn run_job(stream: &'static Stream<'static>) -> Result<u32> {
     static mut WHOLE: Part = Part::EMPTY;
     let (all_parts, whole, wait) = (&raw mut PARTS, &raw mut WHOLE, Wait::from(PATIENCE));
     let checksum = KernelDispatch::new(CHECKSUM, Grid::new_1d(CHUNK as u32, WORKGROUP as u16));
-    let (checksum, join) = (
-        [Step::Dispatch(checksum)],
-        [Step::Dispatch(KernelDispatch::new(JOIN, Grid::SINGLE))],
-    );
+    let (checksum, join) =
+        ([Step::Dispatch(checksum)], [Step::Dispatch(KernelDispatch::new(JOIN, Grid::SINGLE))]);
     // SAFETY: each chunk writes the parts that it declares. The join declares nothing, so it
     // follows them all, and its result is read only once the stream has finished.
     unsafe {
         for first in (0..NUMBERS).step_by(CHUNK) {
             let parts = all_parts.cast::<Part>().add(first / WORKGROUP);
-            let written = [Access::write(
-                parts as u64,
-                size_of::<[Part; CHUNK / WORKGROUP]>() as u64,
-            )];
+            let written =
+                [Access::write(parts as u64, size_of::<[Part; CHUNK / WORKGROUP]>() as u64)];
             let chunk = Chunk { first, parts };
-            stream.enqueue(
-                &Command::new(&checksum).arguments(&chunk).accesses(&written),
-                wait,
-            )?;
+            stream.enqueue(&Command::new(&checksum).arguments(&chunk).accesses(&written), wait)?;
         }
-        stream.enqueue(
-            &Command::new(&join).arguments(&Join {
-                parts: all_parts,
-                whole,
-            }),
-            wait,
-        )?;
+        stream.enqueue(&Command::new(&join).arguments(&Join { parts: all_parts, whole }), wait)?;
         stream.finish(wait)?;
         Ok((*whole).crc)
     }

@@ -21,10 +21,7 @@ pub fn sample_during(packet_id: u64, kernel: impl FnOnce()) {
 
 /// Outside a kernel the timer stays off, so that an idle core is left asleep.
 pub fn on_timer(pc: usize) {
-    let (correlation, timestamp) = (
-        RUNNING[board::core_id()].load(Relaxed),
-        board::nanoseconds(),
-    );
+    let (correlation, timestamp) = (RUNNING[board::core_id()].load(Relaxed), board::nanoseconds());
     if correlation != NO_DISPATCH {
         SAMPLES.buffer().record(&Sample {
             pc: pc as u64,

@@ -24,9 +24,7 @@ pub fn export(
         Ok(spellings) => spellings,
         Err(error) => return error.to_compile_error().into(),
     };
-    let symbols = spellings
-        .iter()
-        .map(|spelling| symbol(&function.sig, spelling));
+    let symbols = spellings.iter().map(|spelling| symbol(&function.sig, spelling));
     let inline = spellings[0].ordering.map(|_| quote!(#[inline(always)]));
     quote! {
         #[allow(clippy::too_many_arguments)]
@@ -38,20 +36,10 @@ pub fn export(
 }
 
 fn symbol(signature: &Signature, spelling: &Spelling) -> TokenStream {
-    let Signature {
-        ident: function,
-        output,
-        ..
-    } = signature;
+    let Signature { ident: function, output, .. } = signature;
     let name = &spelling.name;
-    let types: Vec<_> = spelling
-        .parameters(signature)
-        .iter()
-        .map(|p| &p.ty)
-        .collect();
-    let values: Vec<_> = (0..types.len())
-        .map(|index| format_ident!("argument{index}"))
-        .collect();
+    let types: Vec<_> = spelling.parameters(signature).iter().map(|p| &p.ty).collect();
+    let values: Vec<_> = (0..types.len()).map(|index| format_ident!("argument{index}")).collect();
     let ordering = spelling.ordering.map(|ordering| {
         let ordering = format_ident!("{ordering}");
         quote!(::aqlite_core::Order::#ordering)

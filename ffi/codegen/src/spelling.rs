@@ -21,11 +21,7 @@ pub fn spellings(signature: &Signature, arguments: TokenStream) -> Result<Vec<Sp
     let words = Punctuated::<Ident, Token![,]>::parse_terminated.parse2(arguments)?;
     if words.iter().all(|word| word == "no_table_entry") {
         let entry = (words.is_empty() && name.starts_with("hsa_")).then(|| name.clone());
-        return Ok(vec![Spelling {
-            name,
-            entry,
-            ordering: None,
-        }]);
+        return Ok(vec![Spelling { name, entry, ordering: None }]);
     }
     let spell = |suffix: &Ident| {
         let (current_suffix, ordering) = match suffix.to_string().as_str() {
@@ -52,11 +48,6 @@ impl Spelling {
             FnArg::Typed(parameter) => Some(parameter),
             FnArg::Receiver(_) => None,
         };
-        signature
-            .inputs
-            .iter()
-            .take(count)
-            .filter_map(typed)
-            .collect()
+        signature.inputs.iter().take(count).filter_map(typed).collect()
     }
 }

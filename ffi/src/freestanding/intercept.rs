@@ -115,9 +115,7 @@ unsafe fn aqlite_intercept_init(
         (&raw mut (*storage).doorbell).write(&(*storage).queue);
         proxy.queue.doorbell().redirect(Some(&(*storage).doorbell));
         // Release: pairs with the processor's step.
-        wrapped
-            .feeder
-            .store(from_ref(&(*storage).queue).cast_mut(), Release);
+        wrapped.feeder.store(from_ref(&(*storage).queue).cast_mut(), Release);
     }
     Ok(())
 }

@@ -58,16 +58,12 @@ struct Hooks;
 unsafe impl Platform for Hooks {
     fn now(&self) -> u64 {
         // SAFETY: see above.
-        hooks()
-            .and_then(|hooks| hooks.now)
-            .map_or(0, |now| unsafe { now() })
+        hooks().and_then(|hooks| hooks.now).map_or(0, |now| unsafe { now() })
     }
 
     fn thread_id(&self) -> usize {
         // SAFETY: see above.
-        hooks()
-            .and_then(|hooks| hooks.thread_id)
-            .map_or(1, |id| unsafe { id() })
+        hooks().and_then(|hooks| hooks.thread_id).map_or(1, |id| unsafe { id() })
     }
 
     fn wait(&self, word: &AtomicU32, expected: u32, deadline: Deadline) {

@@ -94,11 +94,7 @@ unsafe fn aqlite_processor_init(
 #[export]
 unsafe fn aqlite_processor_step(processor: Out<aqlite_processor_t>, timeout: u64) -> hsa_status_t {
     // SAFETY: the caller has initialised it, and has it alone.
-    let Serving {
-        state,
-        processor,
-        executor,
-    } = unsafe { processor.pointer()?.cast().as_mut() };
+    let Serving { state, processor, executor } = unsafe { processor.pointer()?.cast().as_mut() };
     // SAFETY: it is null, or in storage given for good. Acquire: pairs with its initialisation.
     let feeder = unsafe { state.feeder.load(Acquire).as_ref() };
     let needs_poll = || feeder.is_some_and(|feeder| feeder.needs_poll());

@@ -36,10 +36,7 @@ impl State {
 
     /// The queue's consumer, for the first who asks.
     pub fn take_consumer(&self) -> Result<Consumer<'static>, Failure> {
-        require(
-            self.has_consumer.swap(1, Relaxed) == 0,
-            HSA_STATUS_ERROR_INVALID_QUEUE,
-        )?;
+        require(self.has_consumer.swap(1, Relaxed) == 0, HSA_STATUS_ERROR_INVALID_QUEUE)?;
         // SAFETY: no other has been handed out.
         Ok(unsafe { Consumer::new(self.queue.ring()) })
     }
@@ -61,10 +58,8 @@ unsafe fn aqlite_queue_init(
             && size.is_power_of_two()
             && ring.addr().get() % Queue::RING_ALIGNMENT == 0,
     )?;
-    let (state, abi) = (
-        storage.pointer()?.cast::<State>().as_ptr(),
-        super::place(storage, AmdQueue::zeroed())?,
-    );
+    let (state, abi) =
+        (storage.pointer()?.cast::<State>().as_ptr(), super::place(storage, AmdQueue::zeroed())?);
     let doorbell = create(0)?;
     let mut setup = QueueSetup::new(doorbell, create(0).inspect_err(|_| free(doorbell))?);
     setup.features = QueueFeatures::all();
@@ -100,9 +95,7 @@ unsafe fn aqlite_queue_submit(
 ) -> hsa_status_t {
     // SAFETY: the caller's promises.
     unsafe {
-        State::of(queue)?
-            .queue
-            .submit(packets_at(packets, count)?, Wait::nanoseconds(timeout))
+        State::of(queue)?.queue.submit(packets_at(packets, count)?, Wait::nanoseconds(timeout))
     }?;
     Ok(())
 }
@@ -111,8 +104,5 @@ unsafe fn aqlite_queue_submit(
 #[export]
 unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
     // SAFETY: the caller's promise.
-    unsafe { State::of(queue) }?
-        .queue
-        .fault()
-        .map_or(Ok(()), |cause| Err(cause.into()))
+    unsafe { State::of(queue) }?.queue.fault().map_or(Ok(()), |cause| Err(cause.into()))
 }

@@ -44,15 +44,12 @@ pub struct Live;
 impl Signals for Live {
     #[inline(never)]
     fn find(&self, handle: SignalHandle) -> Option<&Signal> {
-        signals()
-            .find(handle)
-            .filter(|signal| kind(signal).load(Relaxed) != FREE)
+        signals().find(handle).filter(|signal| kind(signal).load(Relaxed) != FREE)
     }
 }
 
 fn find(signal: hsa_signal_t) -> Result<&'static Signal, Failure> {
-    Live.find(SignalHandle(signal.handle))
-        .ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
+    Live.find(SignalHandle(signal.handle)).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
 }
 
 #[export]
@@ -63,9 +60,7 @@ fn hsa_signal_create(
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
     signal.check()?;
-    signal.set(hsa_signal_t {
-        handle: create(initial_value)?.handle().0,
-    })
+    signal.set(hsa_signal_t { handle: create(initial_value)?.handle().0 })
 }
 
 #[export]
@@ -84,13 +79,7 @@ fn hsa_signal_wait(
     wait_state_hint: hsa_wait_state_t,
     _order: Order,
 ) -> hsa_signal_value_t {
-    wait_for_value(
-        signal,
-        condition,
-        compare_value,
-        timeout_hint,
-        wait_state_hint,
-    )
+    wait_for_value(signal, condition, compare_value, timeout_hint, wait_state_hint)
 }
 
 #[inline(never)]
@@ -102,18 +91,12 @@ fn wait_for_value(
     state: u32,
 ) -> i64 {
     let (Ok(signal), Some(condition)) = (find(signal), Condition::from_number(condition)) else {
-        let holds_for_itself = matches!(
-            condition,
-            HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE
-        );
+        let holds_for_itself =
+            matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE);
         return operand.wrapping_sub(holds_for_itself.into());
     };
     let wait = Wait::nanoseconds(timeout);
-    let wait = if state == HSA_WAIT_STATE_ACTIVE {
-        wait.active()
-    } else {
-        wait
-    };
+    let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
     let mut value: i64 = 0;
     _ = watch(signal, wait, &mut || {
         value = signal.load(Order::Acquire);
@@ -124,11 +107,7 @@ fn wait_for_value(
 
 #[inline(never)]
 fn watch(signal: &Signal, wait: Wait, ready: &mut dyn FnMut() -> bool) -> aqlite_core::Result<()> {
-    if ready() {
-        Ok(())
-    } else {
-        signal.wait_on(wait, ready)
-    }
+    if ready() { Ok(()) } else { signal.wait_on(wait, ready) }
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After

@@ -47,9 +47,7 @@ fn hsa_agent_get_info(
         HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(available_memory(agent)?),
         HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => value.set(info.timestamp_hz),
         HSA_AMD_AGENT_INFO_NEAREST_CPU => {
-            let host = system()?
-                .agent(0)
-                .filter(|_| info.device_type != DeviceType::Cpu);
+            let host = system()?.agent(0).filter(|_| info.device_type != DeviceType::Cpu);
             value.set(host.map_or(hsa_agent_t { handle: 0 }, Into::into))
         }
         // As `hsa_flag_isset64` reads it: the enumerator is the bit's number.
@@ -213,9 +211,7 @@ fn hsa_agent_iterate_caches(
     let agent = agent.get()?;
     let levels = (1..=4).filter(|&level| cache_size(agent, level).is_some());
     visit(
-        levels.map(|level| hsa_cache_t {
-            handle: Kind::Cache.handle(agent.index(), level),
-        }),
+        levels.map(|level| hsa_cache_t { handle: Kind::Cache.handle(agent.index(), level) }),
         callback,
         data,
     )
@@ -230,10 +226,8 @@ fn hsa_cache_get_info(
 ) -> hsa_status_t {
     let system = system()?;
     let find = |[agent, level]: [u8; 2]| Some((level, cache_size(system.agent(agent)?, level)?));
-    let (level, size) = Kind::Cache
-        .numbers(cache.handle)
-        .and_then(find)
-        .ok_or(HSA_STATUS_ERROR_INVALID_CACHE)?;
+    let (level, size) =
+        Kind::Cache.numbers(cache.handle).and_then(find).ok_or(HSA_STATUS_ERROR_INVALID_CACHE)?;
     match attribute {
         HSA_CACHE_INFO_NAME_LENGTH => value.set(2_u32),
         HSA_CACHE_INFO_NAME => value.set([b'L', b'0' + level, 0]),

@@ -122,9 +122,7 @@ impl Entry {
         // Acquire: pairs with `open`, after which the entries are filled.
         if IN_FORCE.load(Ordering::Acquire) {
             core::hint::cold_path();
-            return Some(ptr::with_exposed_provenance(
-                self.word().load(Ordering::Relaxed),
-            ));
+            return Some(ptr::with_exposed_provenance(self.word().load(Ordering::Relaxed)));
         }
         None
     }
@@ -147,46 +145,16 @@ pub fn close() {
 
 fn fill_root() {
     let calls = |table: usize| &CALLS[TABLE_STARTS[table]..TABLE_STARTS[table + 1]];
-    TOOL_EVENTS
-        .iter()
-        .for_each(|word| word.store(0, Ordering::Relaxed));
+    TOOL_EVENTS.iter().for_each(|word| word.store(0, Ordering::Relaxed));
     let tables = [
-        (
-            calls(0),
-            HSA_CORE_API_TABLE_MAJOR_VERSION,
-            HSA_CORE_API_TABLE_STEP_VERSION,
-        ),
-        (
-            calls(1),
-            HSA_AMD_EXT_API_TABLE_MAJOR_VERSION,
-            HSA_AMD_EXT_API_TABLE_STEP_VERSION,
-        ),
-        (
-            calls(2),
-            HSA_FINALIZER_API_TABLE_MAJOR_VERSION,
-            HSA_FINALIZER_API_TABLE_STEP_VERSION,
-        ),
-        (
-            calls(3),
-            HSA_IMAGE_API_TABLE_MAJOR_VERSION,
-            HSA_IMAGE_API_TABLE_STEP_VERSION,
-        ),
-        (
-            &TOOL_EVENTS,
-            HSA_TOOLS_API_TABLE_MAJOR_VERSION,
-            HSA_TOOLS_API_TABLE_STEP_VERSION,
-        ),
-        (
-            calls(4),
-            HSA_PC_SAMPLING_API_TABLE_MAJOR_VERSION,
-            HSA_PC_SAMPLING_API_TABLE_STEP_VERSION,
-        ),
+        (calls(0), HSA_CORE_API_TABLE_MAJOR_VERSION, HSA_CORE_API_TABLE_STEP_VERSION),
+        (calls(1), HSA_AMD_EXT_API_TABLE_MAJOR_VERSION, HSA_AMD_EXT_API_TABLE_STEP_VERSION),
+        (calls(2), HSA_FINALIZER_API_TABLE_MAJOR_VERSION, HSA_FINALIZER_API_TABLE_STEP_VERSION),
+        (calls(3), HSA_IMAGE_API_TABLE_MAJOR_VERSION, HSA_IMAGE_API_TABLE_STEP_VERSION),
+        (&TOOL_EVENTS, HSA_TOOLS_API_TABLE_MAJOR_VERSION, HSA_TOOLS_API_TABLE_STEP_VERSION),
+        (calls(4), HSA_PC_SAMPLING_API_TABLE_MAJOR_VERSION, HSA_PC_SAMPLING_API_TABLE_STEP_VERSION),
     ];
-    set_version(
-        &ROOT.0,
-        HSA_API_TABLE_MAJOR_VERSION,
-        HSA_API_TABLE_STEP_VERSION,
-    );
+    set_version(&ROOT.0, HSA_API_TABLE_MAJOR_VERSION, HSA_API_TABLE_STEP_VERSION);
     for (pointer, (table, major, step)) in ROOT.0[VERSION_WORDS..].iter().zip(tables) {
         set_version(table, major, step);
         pointer.store(table.as_ptr().expose_provenance(), Ordering::Relaxed);
@@ -196,8 +164,5 @@ fn fill_root() {
 /// Writes an `ApiTableVersion` as two little-endian words.
 fn set_version(table: &[AtomicUsize], major: u32, step: u32) {
     let version = [major as usize | size_of_val(table) << 32, step as usize];
-    table
-        .iter()
-        .zip(version)
-        .for_each(|(word, value)| word.store(value, Ordering::Relaxed));
+    table.iter().zip(version).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
 }

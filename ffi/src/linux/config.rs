@@ -88,10 +88,7 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         (&mut config.copies, given.max_copies),
         (&mut config.signal_groups, given.max_signal_groups),
     ];
-    limits
-        .into_iter()
-        .filter(|(_, given)| *given != 0)
-        .for_each(|(limit, given)| *limit = given);
+    limits.into_iter().filter(|(_, given)| *given != 0).for_each(|(limit, given)| *limit = given);
     start(&life, config)
 }
 

@@ -9,11 +9,7 @@ fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer,
     valid(
         !dst.is_null() && !src.is_null() && dst.addr().max(src.addr()).checked_add(size).is_some(),
     )?;
-    Ok(Transfer::copy(
-        dst.expose_provenance(),
-        src.expose_provenance(),
-        size,
-    ))
+    Ok(Transfer::copy(dst.expose_provenance(), src.expose_provenance(), size))
 }
 
 /// Copies between any two buffers, and returns when it is done.
@@ -48,10 +44,7 @@ unsafe fn start(
 ) -> hsa_status_t {
     valid(done.handle != 0)?;
     // The memory decides who copies, and 0 asks for just that.
-    agents
-        .iter()
-        .filter(|agent| agent.handle != 0)
-        .try_for_each(|agent| agent.get().map(drop))?;
+    agents.iter().filter(|agent| agent.handle != 0).try_for_each(|agent| agent.get().map(drop))?;
     let dependencies = as_handles(dependencies.slice(count as usize)?);
     // SAFETY: the caller's promise.
     Ok(unsafe { system()?.transfer_async(transfer, dependencies, &done.get()?) }?)
@@ -120,10 +113,7 @@ fn hsa_amd_memory_copy_engine_status(
     src_agent: hsa_agent_t,
     engine_ids_mask: Out<u32>,
 ) -> hsa_status_t {
-    require(
-        dst_agent.get()?.index() != src_agent.get()?.index(),
-        HSA_STATUS_ERROR_INVALID_AGENT,
-    )?;
+    require(dst_agent.get()?.index() != src_agent.get()?.index(), HSA_STATUS_ERROR_INVALID_AGENT)?;
     engine_ids_mask.set(HSA_AMD_SDMA_ENGINE_0)
 }
 
@@ -139,15 +129,9 @@ fn side(
         .checked_mul(y + range.y as usize)
         .filter(|&layer| layer <= slice || z + range.z as usize <= 1);
     valid(!base.is_null() && x + range.x as usize <= pitch && layer.is_some())?;
-    let start = slice
-        .checked_mul(z)
-        .and_then(|start| start.checked_add(y * pitch)?.checked_add(x));
+    let start = slice.checked_mul(z).and_then(|start| start.checked_add(y * pitch)?.checked_add(x));
     let address = non_null(start.and_then(|start| base.expose_provenance().checked_add(start)))?;
-    Ok(Side {
-        address,
-        row_pitch: pitch,
-        layer_pitch: slice,
-    })
+    Ok(Side { address, row_pitch: pitch, layer_pitch: slice })
 }
 
 /// As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers.
@@ -168,19 +152,8 @@ unsafe fn hsa_amd_memory_async_copy_rect(
     valid(dir <= hsaDeviceToDevice)?;
     let range = range.get()?;
     let extent = [range.x, range.y, range.z].map(|length| length as usize);
-    let transfer = Transfer::rectangle(
-        side(dst, dst_offset, range)?,
-        side(src, src_offset, range)?,
-        extent,
-    )?;
+    let transfer =
+        Transfer::rectangle(side(dst, dst_offset, range)?, side(src, src_offset, range)?, extent)?;
     // SAFETY: the caller's buffers.
-    unsafe {
-        start(
-            &transfer,
-            &[],
-            num_dep_signals,
-            dep_signals,
-            completion_signal,
-        )
-    }
+    unsafe { start(&transfer, &[], num_dep_signals, dep_signals, completion_signal) }
 }

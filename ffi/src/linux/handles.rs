@@ -38,9 +38,7 @@ pub fn salted(key: u64) -> u64 {
 
 impl From<&Agent> for hsa_agent_t {
     fn from(agent: &Agent) -> Self {
-        Self {
-            handle: Kind::Agent.handle(agent.index(), 0),
-        }
+        Self { handle: Kind::Agent.handle(agent.index(), 0) }
     }
 }
 
@@ -48,12 +46,8 @@ impl hsa_agent_t {
     /// Fails too if the runtime is not running, as every `get` does.
     pub fn get(self) -> Result<&'static Agent, Failure> {
         let system = system()?;
-        let numbers = Kind::Agent
-            .numbers(self.handle)
-            .filter(|numbers| numbers[1] == 0);
-        numbers
-            .and_then(|[index, _]| system.agent(index))
-            .ok_or(HSA_STATUS_ERROR_INVALID_AGENT)
+        let numbers = Kind::Agent.numbers(self.handle).filter(|numbers| numbers[1] == 0);
+        numbers.and_then(|[index, _]| system.agent(index)).ok_or(HSA_STATUS_ERROR_INVALID_AGENT)
     }
 }
 
@@ -84,9 +78,7 @@ impl hsa_amd_memory_pool_t {
 impl hsa_isa_t {
     pub fn named(name: &[u8]) -> Result<Self, Failure> {
         match system()?.isa_named(name) {
-            Ok(position) => Ok(Self {
-                handle: Kind::Isa.handle(position as u8, 0),
-            }),
+            Ok(position) => Ok(Self { handle: Kind::Isa.handle(position as u8, 0) }),
             Err(aqlite_core::Error::UnknownTarget) => Err(HSA_STATUS_ERROR_INVALID_ISA_NAME),
             Err(error) => Err(error.into()),
         }
@@ -94,9 +86,7 @@ impl hsa_isa_t {
 
     pub fn get(self) -> Result<&'static Name, Failure> {
         let isas = system()?.isas();
-        let numbers = Kind::Isa
-            .numbers(self.handle)
-            .filter(|numbers| numbers[1] == 0);
+        let numbers = Kind::Isa.numbers(self.handle).filter(|numbers| numbers[1] == 0);
         numbers
             .and_then(|[position, _]| isas.get(usize::from(position)))
             .ok_or(HSA_STATUS_ERROR_INVALID_ISA)

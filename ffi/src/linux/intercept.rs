@@ -54,12 +54,7 @@ fn hsa_amd_queue_intercept_create(
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
     let wrapped = create(agent_handle, size, r#type, queue)?;
-    hand_over(
-        system()?.runtime().intercept(wrapped)?,
-        callback,
-        data,
-        queue,
-    )
+    hand_over(system()?.runtime().intercept(wrapped)?, callback, data, queue)
 }
 
 /// Names an interceptor within its queue.
@@ -92,15 +87,7 @@ unsafe fn aqlite_interceptor_add(
         let (outer, count) = (word.get(), packets.len() as u64);
         word.set(core::ptr::from_mut(writer).cast());
         // SAFETY: the caller's function takes these arguments.
-        unsafe {
-            callback(
-                packets.as_ptr().cast(),
-                count,
-                index,
-                data.get(),
-                Some(write),
-            )
-        };
+        unsafe { callback(packets.as_ptr().cast(), count, index, data.get(), Some(write)) };
         word.set(outer);
     };
     // SAFETY: the caller answers for what its interceptor writes.

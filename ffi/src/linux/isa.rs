@@ -32,11 +32,7 @@ fn hsa_agent_iterate_isas(
     callback: Option<unsafe extern "C" fn(isa: hsa_isa_t, data: *mut c_void) -> hsa_status_t>,
     data: *mut c_void,
 ) -> hsa_status_t {
-    visit(
-        hsa_isa_t::named(agent.get()?.info().isa.as_bytes()).into_iter(),
-        callback,
-        data,
-    )
+    visit(hsa_isa_t::named(agent.get()?.info().isa.as_bytes()).into_iter(), callback, data)
 }
 
 /// Answers a query about an instruction set. As in ROCr, the name's length counts its terminator.
@@ -100,14 +96,8 @@ fn hsa_isa_get_round_method(
     round_method: Out<hsa_round_method_t>,
 ) -> hsa_status_t {
     isa.get()?;
-    valid(matches!(
-        fp_type,
-        HSA_FP_TYPE_16 | HSA_FP_TYPE_32 | HSA_FP_TYPE_64
-    ))?;
-    valid(matches!(
-        flush_mode,
-        HSA_FLUSH_MODE_FTZ | HSA_FLUSH_MODE_NON_FTZ
-    ))?;
+    valid(matches!(fp_type, HSA_FP_TYPE_16 | HSA_FP_TYPE_32 | HSA_FP_TYPE_64))?;
+    valid(matches!(flush_mode, HSA_FLUSH_MODE_FTZ | HSA_FLUSH_MODE_NON_FTZ))?;
     round_method.set(HSA_ROUND_METHOD_SINGLE)
 }
 
@@ -143,13 +133,8 @@ fn hsa_wavefront_get_info(
     value: Info,
 ) -> hsa_status_t {
     system()?;
-    let isa = |[first, second]: [u8; 2]| {
-        hsa_isa_t {
-            handle: Kind::Isa.handle(first, second),
-        }
-        .get()
-        .ok()
-    };
+    let isa =
+        |[first, second]: [u8; 2]| hsa_isa_t { handle: Kind::Isa.handle(first, second) }.get().ok();
     let name = Kind::Wavefront
         .numbers(wavefront.handle)
         .and_then(isa)

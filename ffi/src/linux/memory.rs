@@ -29,12 +29,7 @@ fn hsa_amd_memory_pool_allocate(
         | HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG;
     let pool = memory_pool.get()?;
     valid(flags & !KNOWN == 0)?;
-    allocate(
-        pool,
-        size,
-        flags & HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG != 0,
-        ptr,
-    )
+    allocate(pool, size, flags & HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG != 0, ptr)
 }
 
 /// Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
@@ -97,9 +92,7 @@ fn hsa_amd_agents_allow_access(
     valid(num_agents != 0 && flags.is_null())?;
     let agents = agents.slice(num_agents as usize)?;
     agents.iter().try_for_each(|agent| agent.get().map(drop))?;
-    agents
-        .iter()
-        .try_for_each(|agent| Ok(system.allow_access(ptr.addr(), agent.get()?)?))
+    agents.iter().try_for_each(|agent| Ok(system.allow_access(ptr.addr(), agent.get()?)?))
 }
 
 /// # Safety
@@ -114,14 +107,9 @@ unsafe fn lock(
 ) -> hsa_status_t {
     agent_ptr.check()?;
     valid(!host_ptr.is_null() && count >= 0 && agents.is_null() == (count == 0))?;
-    agents
-        .slice(count as usize)?
-        .iter()
-        .try_for_each(|agent| agent.get().map(drop))?;
+    agents.slice(count as usize)?.iter().try_for_each(|agent| agent.get().map(drop))?;
     // SAFETY: the caller's promise.
-    agent_ptr.set(pointer(unsafe {
-        system()?.lock(host_ptr.expose_provenance(), size, pool)
-    }?))
+    agent_ptr.set(pointer(unsafe { system()?.lock(host_ptr.expose_provenance(), size, pool) }?))
 }
 
 /// Lets every agent use some of the program's own memory, at the address given back.
@@ -184,29 +172,17 @@ fn hsa_amd_pointer_info(
     let size = unsafe { info.cast::<u32>().read() }.min(size_of::<hsa_amd_pointer_info_t>() as u32);
     valid(size != 0)?;
     let memory = system.allocation(ptr.addr(), 1);
-    let answer = describe(
-        size,
-        memory
-            .as_ref()
-            .and_then(|memory| Some((memory, system.pool_of(memory)?))),
-    );
+    let answer =
+        describe(size, memory.as_ref().and_then(|memory| Some((memory, system.pool_of(memory)?))));
     // SAFETY: the caller's structure has at least `size` bytes.
-    unsafe {
-        info.as_ptr()
-            .cast::<u8>()
-            .copy_from((&raw const answer).cast(), size as usize)
-    };
+    unsafe { info.as_ptr().cast::<u8>().copy_from((&raw const answer).cast(), size as usize) };
 
     let Some(alloc) = alloc.filter(|_| !num_agents_accessible.is_null() && !accessible.is_null())
     else {
         return Ok(());
     };
     let users = memory.map_or(0, |memory| memory.agents);
-    let agents = || {
-        system
-            .agents()
-            .filter(|agent| users >> agent.index() & 1 != 0)
-    };
+    let agents = || system.agents().filter(|agent| users >> agent.index() & 1 != 0);
     let (count, mut list) = (agents().count(), null_mut::<hsa_agent_t>());
     if count != 0 {
         // SAFETY: `alloc` works like `malloc`.
@@ -217,26 +193,17 @@ fn hsa_amd_pointer_info(
         // SAFETY: the list has room for `count` agents.
         unsafe { list.add(index).write(agent.into()) };
     }
-    num_agents_accessible
-        .set(count as u32)
-        .and(accessible.set(list))
+    num_agents_accessible.set(count as u32).and(accessible.set(list))
 }
 
 fn describe(size: u32, found: Option<(&Allocation, Pool<'_>)>) -> hsa_amd_pointer_info_t {
     let Some((memory, pool)) = found else {
         // SAFETY: zero suits every field, and is the unknown type.
-        return hsa_amd_pointer_info_t {
-            size,
-            ..unsafe { core::mem::zeroed() }
-        };
+        return hsa_amd_pointer_info_t { size, ..unsafe { core::mem::zeroed() } };
     };
     hsa_amd_pointer_info_t {
         size,
-        r#type: if memory.locked {
-            HSA_EXT_POINTER_TYPE_LOCKED
-        } else {
-            HSA_EXT_POINTER_TYPE_HSA
-        },
+        r#type: if memory.locked { HSA_EXT_POINTER_TYPE_LOCKED } else { HSA_EXT_POINTER_TYPE_HSA },
         agentBaseAddress: pointer(memory.block.address),
         hostBaseAddress: pointer(memory.host_address.unwrap_or(0)),
         sizeInBytes: memory.block.size,
@@ -262,13 +229,7 @@ unsafe fn hsa_amd_register_deallocation_callback(
     let system = system()?;
     valid(!ptr.is_null())?;
     // SAFETY: the caller's promise.
-    Ok(unsafe {
-        system.watch(
-            ptr.addr(),
-            non_null(callback)?,
-            user_data.expose_provenance(),
-        )
-    }?)
+    Ok(unsafe { system.watch(ptr.addr(), non_null(callback)?, user_data.expose_provenance()) }?)
 }
 
 /// Withdraws one such callback.

@@ -40,12 +40,7 @@ pub type aqlite_kernel_t =
 /// Gives the agent that runs native kernels.
 #[export]
 fn aqlite_cpu_agent(agent: Out<hsa_agent_t>) -> hsa_status_t {
-    agent.set(
-        system()?
-            .cpu_agent()
-            .ok_or(HSA_STATUS_ERROR_INVALID_AGENT)?
-            .into(),
-    )
+    agent.set(system()?.cpu_agent().ok_or(HSA_STATUS_ERROR_INVALID_AGENT)?.into())
 }
 
 /// Makes a function known to the CPU agent, and gives the kernel object for its dispatches. Tools
@@ -69,9 +64,7 @@ fn aqlite_kernel_register(
 /// Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue.
 #[export]
 fn aqlite_kernel_unregister(kernel_object: u64) -> hsa_status_t {
-    Ok(system()?
-        .runtime()
-        .unregister_kernel(KernelObject(kernel_object))?)
+    Ok(system()?.runtime().unregister_kernel(KernelObject(kernel_object))?)
 }
 
 /// Runs one whole dispatch of a simulated agent. Anything but success faults the queue, with that
@@ -97,10 +90,7 @@ fn fault_with(failure: Failure) -> Error {
         Error::OutOfMemory,
         Error::DeviceLost,
     ];
-    FAULTS
-        .into_iter()
-        .find(|&cause| Failure::from(cause) == failure)
-        .unwrap_or(Error::KernelTrap)
+    FAULTS.into_iter().find(|&cause| Failure::from(cause) == failure).unwrap_or(Error::KernelTrap)
 }
 
 /// Adds an agent whose dispatches `execute` runs; the runtime does its queues, barriers, signals
@@ -117,12 +107,7 @@ fn aqlite_agent_create(
 ) -> hsa_status_t {
     let (system, execute, data) = (system()?, non_null(execute)?, Data(data));
     agent.check()?;
-    let types = [
-        DeviceType::Cpu,
-        DeviceType::Gpu,
-        DeviceType::Dsp,
-        DeviceType::Aie,
-    ];
+    let types = [DeviceType::Cpu, DeviceType::Gpu, DeviceType::Dsp, DeviceType::Aie];
     let device_type = *non_null(types.get(device_type as usize))?;
     let execute = move |packet: &KernelDispatch| {
         // SAFETY: the caller's function takes these arguments.

@@ -16,11 +16,7 @@ pub fn global_flags(pool: Pool<'_>) -> u32 {
 
 /// The answer to a query about allocation, which is 0 where there can be none.
 fn if_global(pool: Pool<'_>, size: usize) -> usize {
-    if pool.info.kind == PoolKind::Group {
-        0
-    } else {
-        size
-    }
+    if pool.info.kind == PoolKind::Group { 0 } else { size }
 }
 
 /// The attributes that regions and pools share, under the same numbers.
@@ -48,22 +44,11 @@ fn hsa_agent_iterate_regions(
     data: *mut c_void,
 ) -> hsa_status_t {
     let agent = agent.get()?;
-    let host = system()?.agent(0).filter(|_| {
-        agent
-            .pools()
-            .all(|pool| pool.info.kind != PoolKind::Kernarg)
-    });
-    let pools = [agent]
-        .into_iter()
-        .chain(host)
-        .flat_map(|owner| owner.pools());
-    visit(
-        pools.map(|pool| hsa_region_t {
-            handle: pool_handle(pool),
-        }),
-        callback,
-        data,
-    )
+    let host = system()?
+        .agent(0)
+        .filter(|_| agent.pools().all(|pool| pool.info.kind != PoolKind::Kernarg));
+    let pools = [agent].into_iter().chain(host).flat_map(|owner| owner.pools());
+    visit(pools.map(|pool| hsa_region_t { handle: pool_handle(pool) }), callback, data)
 }
 
 /// Answers a query about a region.
@@ -95,9 +80,7 @@ fn hsa_amd_agent_iterate_memory_pools(
     data: *mut c_void,
 ) -> hsa_status_t {
     visit(
-        agent.get()?.pools().map(|pool| hsa_amd_memory_pool_t {
-            handle: pool_handle(pool),
-        }),
+        agent.get()?.pools().map(|pool| hsa_amd_memory_pool_t { handle: pool_handle(pool) }),
         callback,
         data,
     )
@@ -188,13 +171,7 @@ fn hsa_amd_memory_migrate(
 ) -> hsa_status_t {
     let (system, _) = (system()?, memory_pool.get()?);
     valid(flags == 0)?;
-    let pool = non_null(
-        system
-            .allocation(ptr.addr(), 1)
-            .and_then(|memory| system.pool_of(&memory)),
-    )?;
-    require(
-        pool_handle(pool) == memory_pool.handle,
-        HSA_STATUS_ERROR_OUT_OF_RESOURCES,
-    )
+    let pool =
+        non_null(system.allocation(ptr.addr(), 1).and_then(|memory| system.pool_of(&memory)))?;
+    require(pool_handle(pool) == memory_pool.handle, HSA_STATUS_ERROR_OUT_OF_RESOURCES)
 }

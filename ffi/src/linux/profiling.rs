@@ -24,9 +24,8 @@ fn hsa_amd_profiling_get_dispatch_time(
 ) -> hsa_status_t {
     let (agent, ticks) = (agent.get()?, signal.get()?.timestamps());
     // The end first, so that both are converted along the same line.
-    let [end, start] = ticks.map_or([0; 2], |ticks| {
-        [ticks.end, ticks.start].map(|ticks| agent.nanoseconds(ticks))
-    });
+    let [end, start] = ticks
+        .map_or([0; 2], |ticks| [ticks.end, ticks.start].map(|ticks| agent.nanoseconds(ticks)));
     time.set(hsa_amd_profiling_dispatch_time_t { start, end })
 }
 

@@ -123,9 +123,7 @@ fn hsa_queue_inactivate(queue: *mut hsa_queue_t) -> hsa_status_t {
 /// Returns the status of a queue's fault, or success while it has none.
 #[export]
 fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
-    find_non_null(queue)?
-        .fault()
-        .map_or(Ok(()), |cause| Err(cause.into()))
+    find_non_null(queue)?.fault().map_or(Ok(()), |cause| Err(cause.into()))
 }
 
 /// Sets which queue's work an agent takes first. A soft queue refuses this and the next three.
@@ -176,9 +174,9 @@ fn hsa_amd_queue_get_info(
     let queue = find(queue)?;
     let (info, agent) = (queue.info()?, system()?.agent_of(&queue));
     match attribute {
-        HSA_AMD_QUEUE_INFO_AGENT => value.set(hsa_agent_t::from(
-            agent.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)?,
-        )),
+        HSA_AMD_QUEUE_INFO_AGENT => {
+            value.set(hsa_agent_t::from(agent.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)?))
+        }
         HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(info.doorbell_id),
         _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
     }

@@ -29,10 +29,7 @@ pub fn write_table(length: Option<usize>, table: Info) -> hsa_status_t {
         hsa_ven_amd_pcs_flush,
     ];
     let bytes = calls.map(|call| (call as usize).to_ne_bytes());
-    table.set_bytes(
-        bytes.as_flattened(),
-        length.unwrap_or(usize::MAX).min(size_of_val(&bytes)),
-    )
+    table.set_bytes(bytes.as_flattened(), length.unwrap_or(usize::MAX).min(size_of_val(&bytes)))
 }
 
 /// A sample of which the client has copied only the start.
@@ -109,11 +106,7 @@ fn hsa_ven_amd_pcs_iterate_configuration(
 fn create(
     driver_id: Option<u32>,
     agent: hsa_agent_t,
-    (method, units, interval): (
-        hsa_ven_amd_pcs_method_kind_t,
-        hsa_ven_amd_pcs_units_t,
-        usize,
-    ),
+    (method, units, interval): (hsa_ven_amd_pcs_method_kind_t, hsa_ven_amd_pcs_units_t, usize),
     latency: usize,
     buffer_size: usize,
     callback: hsa_ven_amd_pcs_data_ready_callback_t,
@@ -129,16 +122,10 @@ fn create(
         u32::try_from(buffer_size / SAMPLE_BYTES).map_err(|_| HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
     (options.latency, options.driver_id) = (Duration::from_micros(latency as u64), driver_id);
 
-    let mut remnant = Remnant {
-        bytes: [0; SAMPLE_BYTES],
-        left: 0,
-    };
+    let mut remnant = Remnant { bytes: [0; SAMPLE_BYTES], left: 0 };
     let sampler = system()?.sampler(agent, &options, move |samples| {
         let mut lost = samples.lost() as usize;
-        let mut delivery = Delivery {
-            remnant: &mut remnant,
-            samples,
-        };
+        let mut delivery = Delivery { remnant: &mut remnant, samples };
         // The runtime offers whole samples again; this does the same for the rest of one.
         loop {
             let offered = delivery.len().min(buffer_size);
@@ -162,9 +149,7 @@ fn create(
         Error::AlreadyClaimed => HSA_STATUS_ERROR_RESOURCE_BUSY,
         cause => cause.into(),
     });
-    handle.set(hsa_ven_amd_pcs_t {
-        handle: sampler?.into_raw() ^ handle_tag(),
-    })
+    handle.set(hsa_ven_amd_pcs_t { handle: sampler?.into_raw() ^ handle_tag() })
 }
 
 /// Keeps a handle from before a shut-down or a fork from naming a session of this runtime.

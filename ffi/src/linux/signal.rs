@@ -9,11 +9,7 @@ impl hsa_signal_t {
     /// Fails too if the runtime is not running.
     pub fn get(self) -> Result<Signal, Failure> {
         // SAFETY: a C program rings no doorbell whose queue it has destroyed.
-        Ok(unsafe {
-            system()?
-                .runtime()
-                .signal_from_handle(SignalHandle(self.handle))
-        }?)
+        Ok(unsafe { system()?.runtime().signal_from_handle(SignalHandle(self.handle)) }?)
     }
 }
 
@@ -46,9 +42,7 @@ fn hsa_signal_create(
     if num_consumers != 0 {
         check_consumers(num_consumers, consumers)?;
     }
-    signal.set(hsa_signal_t {
-        handle: runtime.create_signal(initial_value)?.0,
-    })
+    signal.set(hsa_signal_t { handle: runtime.create_signal(initial_value)?.0 })
 }
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal.
@@ -110,9 +104,7 @@ fn add_handler(
         // SAFETY: the caller's function takes these arguments.
         seen.map_or(true, |seen| unsafe { handler(seen, arg.get()) })
     };
-    Ok(system()?
-        .runtime()
-        .add_handler(&signal, condition, value, call)?)
+    Ok(system()?.runtime().add_handler(&signal, condition, value, call)?)
 }
 
 /// Calls `handler` on the runtime's handler thread when the condition holds, with the value that
@@ -149,9 +141,7 @@ fn aqlite_handler_add(
 /// gone already is an invalid argument.
 #[export]
 fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
-    Ok(system()?
-        .runtime()
-        .remove_handler(HandlerId(salted(id.handle)))?)
+    Ok(system()?.runtime().remove_handler(HandlerId(salted(id.handle)))?)
 }
 
 /// Calls `callback` once, soon, on the runtime's handler thread.
@@ -167,7 +157,5 @@ fn hsa_amd_async_function(
         unsafe { callback(arg.get()) };
         false
     };
-    Ok(runtime
-        .add_handler(&runtime.signal(0)?, Condition::Equal, 0, call)
-        .map(drop)?)
+    Ok(runtime.add_handler(&runtime.signal(0)?, Condition::Equal, 0, call).map(drop)?)
 }

@@ -7,16 +7,10 @@ use aqlite_os_linux::system::Agent;
 
 /// The range as `agent` sees it, or as the first GPU does if that is none.
 fn range(ptr: *mut c_void, size: usize, agent: Option<&Agent>) -> Result<SharedRange, Failure> {
-    let mut gpus = agent
-        .into_iter()
-        .chain(system()?.agents())
-        .filter_map(Agent::gpu);
+    let mut gpus = agent.into_iter().chain(system()?.agents()).filter_map(Agent::gpu);
     valid(!ptr.is_null())?;
     let gpu = gpus.next().ok_or(HSA_STATUS_ERROR)?;
-    Ok(SharedRange::new(
-        gpu.info(),
-        core::ptr::slice_from_raw_parts(ptr.cast(), size),
-    )?)
+    Ok(SharedRange::new(gpu.info(), core::ptr::slice_from_raw_parts(ptr.cast(), size))?)
 }
 
 fn agent(handle: u64) -> Result<&'static Agent, Failure> {
@@ -24,9 +18,7 @@ fn agent(handle: u64) -> Result<&'static Agent, Failure> {
 }
 
 fn location(agent: &Agent) -> Location {
-    agent
-        .gpu()
-        .map_or(Location::Host, |gpu| Location::Gpu(gpu.info().driver_id))
+    agent.gpu().map_or(Location::Host, |gpu| Location::Gpu(gpu.info().driver_id))
 }
 
 /// The handle of the agent at `place`, or 0.
@@ -55,11 +47,7 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
     /// The driver moves at most 1 GiB at a time.
     const MAX_GRANULARITY: u64 = 18;
     let switch = |flag: SvmFlags, on: bool| {
-        if on {
-            SvmChange::Set(flag)
-        } else {
-            SvmChange::Clear(flag)
-        }
+        if on { SvmChange::Set(flag) } else { SvmChange::Clear(flag) }
     };
     let grant = |access: SvmAccess| {
         let agent = agent(pair.value)?;
@@ -76,10 +64,7 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
         HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS => return grant(SvmAccess::None),
         HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => {
             valid(pair.value <= HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED.into())?;
-            switch(
-                SvmFlags::COHERENT,
-                pair.value == HSA_AMD_SVM_GLOBAL_FLAG_FINE_GRAINED.into(),
-            )
+            switch(SvmFlags::COHERENT, pair.value == HSA_AMD_SVM_GLOBAL_FLAG_FINE_GRAINED.into())
         }
         HSA_AMD_SVM_ATTRIB_MIGRATION_GRANULARITY => {
             SvmChange::Granularity(pair.value.min(MAX_GRANULARITY) as u8)
@@ -106,17 +91,11 @@ fn hsa_amd_svm_attributes_set(
     let (mut changes, mut given) = ([SvmChange::Granularity(0); SharedRange::MAX_CHANGES], 0);
     for (place, pair) in changes.iter_mut().zip(list.slice(attribute_count)?) {
         let (change, subject) = change(pair)?;
-        require(
-            given & subject == 0,
-            HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
-        )?;
+        require(given & subject == 0, HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)?;
         (*place, given) = (change, given | subject);
     }
-    Ok(range.change(
-        changes
-            .get(..attribute_count)
-            .ok_or(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)?,
-    )?)
+    Ok(range
+        .change(changes.get(..attribute_count).ok_or(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)?)?)
 }
 
 /// Gives the attributes that all pages of a range have. The prefetch location is that of the

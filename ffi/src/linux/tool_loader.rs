@@ -50,9 +50,7 @@ fn load_listed(life: &Life, list: &[u8]) {
     }
     let mut loaded = Vec::<*mut c_void, AQLITE_MAX_TOOLS>::new();
     let mut failed = Vec::<*const c_char, AQLITE_MAX_TOOLS>::new();
-    let names = names
-        .split_inclusive(|&byte| byte == 0)
-        .flat_map(CStr::from_bytes_with_nul);
+    let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
     for name in names.filter(|name| !name.is_empty()) {
         // SAFETY: the user has asked for this library to run.
         let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) };
@@ -93,13 +91,7 @@ fn report(name: &CStr, cause: &CStr) {
     if variable(c"HSA_TOOLS_REPORT_LOAD_FAILURE").is_some_and(|value| value == b"1") {
         for part in [c"aqlite: cannot load ", name, c": ", cause, c"\n"] {
             // SAFETY: the bytes are readable.
-            unsafe {
-                libc::write(
-                    libc::STDERR_FILENO,
-                    part.as_ptr().cast(),
-                    part.count_bytes(),
-                )
-            };
+            unsafe { libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.count_bytes()) };
         }
     }
 }

@@ -47,26 +47,15 @@ pub fn attach(
     place.set(Some(on_unload));
     let version = HSA_API_TABLE_MAJOR_VERSION.into();
     // SAFETY: the tool's function has this type.
-    let accepted = unsafe {
-        on_load(
-            api_table::open(),
-            version,
-            failed.len() as u64,
-            failed.as_ptr(),
-        )
-    };
+    let accepted =
+        unsafe { on_load(api_table::open(), version, failed.len() as u64, failed.as_ptr()) };
     place.set(accepted.then_some(on_unload));
     require(accepted, HSA_STATUS_ERROR)
 }
 
 /// Tells each tool, newest first, and then takes the table out of force.
 pub fn detach_all(life: &Life) {
-    for on_unload in life
-        .tools
-        .iter()
-        .rev()
-        .filter_map(|tool| tool.take().flatten())
-    {
+    for on_unload in life.tools.iter().rev().filter_map(|tool| tool.take().flatten()) {
         // SAFETY: the tool's function has this type.
         unsafe { on_unload() };
     }

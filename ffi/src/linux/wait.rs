@@ -18,11 +18,7 @@ const FIRST_LOOKS: u32 = 128;
 
 fn how_long(timeout: u64, state: hsa_wait_state_t) -> Wait {
     let wait = Wait::nanoseconds(timeout);
-    if state == HSA_WAIT_STATE_ACTIVE {
-        wait.active()
-    } else {
-        wait
-    }
+    if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait }
 }
 
 #[inline(always)]
@@ -43,13 +39,7 @@ fn hsa_signal_wait(
     wait_state_hint: hsa_wait_state_t,
     _order: Order,
 ) -> hsa_signal_value_t {
-    wait_for_one(
-        signal,
-        condition,
-        compare_value,
-        timeout_hint,
-        wait_state_hint,
-    )
+    wait_for_one(signal, condition, compare_value, timeout_hint, wait_state_hint)
 }
 
 #[inline(never)]
@@ -60,24 +50,18 @@ extern "C" fn wait_for_one(
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> i64 {
-    let signal = system()
-        .ok()
-        .and_then(|system| peek(system.runtime(), SignalHandle(handle.handle)));
+    let signal =
+        system().ok().and_then(|system| peek(system.runtime(), SignalHandle(handle.handle)));
     let Some((signal, condition)) = signal.zip(Condition::from_number(condition)) else {
-        let holds_for_itself = matches!(
-            condition,
-            HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE
-        );
+        let holds_for_itself =
+            matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE);
         return match operand {
             0 if condition == HSA_SIGNAL_CONDITION_EQ => 1,
             _ => operand.wrapping_sub(holds_for_itself.into()),
         };
     };
-    let mut looks = if state == HSA_WAIT_STATE_ACTIVE && timeout > 10_000 {
-        FIRST_LOOKS
-    } else {
-        0
-    };
+    let mut looks =
+        if state == HSA_WAIT_STATE_ACTIVE && timeout > 10_000 { FIRST_LOOKS } else { 0 };
     let mut value = signal.load(Order::Acquire);
     while !condition.holds(value, operand) && timeout != 0 {
         if looks == 0 {
@@ -107,13 +91,11 @@ fn sleep_on_one(
     });
     // This is how a soft queue's consumer waits when it does not mind a little latency.
     let is_consumer = (condition, state) == (Condition::AtLeast, HSA_WAIT_STATE_BLOCKED);
-    value.map(|value| {
-        if is_consumer && value >= operand {
-            signal.wait_out_burst(value)
-        } else {
-            value
-        }
-    })
+    value.map(
+        |value| {
+            if is_consumer && value >= operand { signal.wait_out_burst(value) } else { value }
+        },
+    )
 }
 
 /// Whether the runtime has shut down since `generation()` was `started`. That wakes every waiter.
@@ -152,9 +134,7 @@ fn first_satisfied(
     while position < count {
         let (handle, condition, operand) =
             (signals[position], conditions[position], operands[position]);
-        let value = peek(handle)
-            .ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)?
-            .load(Order::Acquire);
+        let value = peek(handle).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)?.load(Order::Acquire);
         valid(condition <= HSA_SIGNAL_CONDITION_GTE)?;
         // Bit 1 of a condition picks the comparison and bit 0 negates it. This takes no branch.
         if (u32::from(value == operand) | u32::from(value < operand) << 2) >> (condition & 2) & 1
@@ -174,28 +154,17 @@ fn wait_for_any(
     wait: Wait,
 ) -> Result<(usize, i64), Failure> {
     let runtime = system()?.runtime();
-    let (conditions, operands) = (
-        conditions.slice(signals.len())?,
-        operands.slice(signals.len())?,
-    );
+    let (conditions, operands) = (conditions.slice(signals.len())?, operands.slice(signals.len())?);
     if let Some(found) = first_satisfied(runtime, signals, conditions, operands)? {
         return Ok(found);
     }
     // This reference keeps every signal's memory through a shut-down.
-    let _first = hsa_signal_t {
-        handle: non_null(signals.first())?.0,
-    }
-    .get()?;
+    let _first = hsa_signal_t { handle: non_null(signals.first())?.0 }.get()?;
     let mut outcome = Ok(None);
-    wait_until(
-        signals.iter().filter_map(|&handle| peek(runtime, handle)),
-        wait,
-        || {
-            outcome =
-                system().and_then(|_| first_satisfied(runtime, signals, conditions, operands));
-            outcome != Ok(None)
-        },
-    )?;
+    wait_until(signals.iter().filter_map(|&handle| peek(runtime, handle)), wait, || {
+        outcome = system().and_then(|_| first_satisfied(runtime, signals, conditions, operands));
+        outcome != Ok(None)
+    })?;
     outcome?.ok_or(HSA_STATUS_ERROR_RESOURCE_BUSY)
 }
 
@@ -233,9 +202,7 @@ fn hsa_signal_group_create(
     valid(num_consumers != 0 && !signal_group.is_null())?;
     let signals = as_handles(signals.slice(num_signals as usize)?);
     check_consumers(num_consumers, consumers)?;
-    signal_group.set(hsa_signal_group_t {
-        handle: salted(system.create_group(signals)?.0),
-    })
+    signal_group.set(hsa_signal_group_t { handle: salted(system.create_group(signals)?.0) })
 }
 
 /// Destroys a group, and leaves its signals alone.
@@ -259,17 +226,9 @@ fn hsa_signal_group_wait_any(
 ) -> hsa_status_t {
     let wait = |members: &[SignalHandle]| {
         signal.check().and(value.check())?;
-        let (position, seen) = wait_for_any(
-            members,
-            conditions,
-            compare_values,
-            how_long(u64::MAX, wait_state_hint),
-        )?;
-        signal
-            .set(hsa_signal_t {
-                handle: non_null(members.get(position))?.0,
-            })
-            .and(value.set(seen))
+        let (position, seen) =
+            wait_for_any(members, conditions, compare_values, how_long(u64::MAX, wait_state_hint))?;
+        signal.set(hsa_signal_t { handle: non_null(members.get(position))?.0 }).and(value.set(seen))
     };
     system()?
         .with_group(GroupId(salted(signal_group.handle)), wait)

@@ -2,12 +2,7 @@
 
 use super::*;
 
-c_handles!(
-    hsa_ext_image_t,
-    hsa_ext_sampler_t,
-    hsa_amd_vmem_alloc_handle_t,
-    hsa_ext_program_t
-);
+c_handles!(hsa_ext_image_t, hsa_ext_sampler_t, hsa_amd_vmem_alloc_handle_t, hsa_ext_program_t);
 
 pub type hsa_ext_image_channel_type32_t = u32;
 
@@ -145,7 +140,4 @@ pub struct hsa_ext_control_directives_t {
 
 pub type hsa_ext_module_t = *mut c_void;
 
-c_text!(
-    hsa_ext_module_t,
-    "typedef struct BrigModuleHeader *hsa_ext_module_t;"
-);
+c_text!(hsa_ext_module_t, "typedef struct BrigModuleHeader *hsa_ext_module_t;");

@@ -13,11 +13,7 @@ use core::sync::atomic::Ordering::*;
 struct CpuAgent;
 
 fn lane(state: &'static State, entry: &Entry) -> Result<&'static Lane> {
-    state
-        .cpu
-        .lanes
-        .get(entry.index as usize)
-        .ok_or(Error::InvalidQueue)
+    state.cpu.lanes.get(entry.index as usize).ok_or(Error::InvalidQueue)
 }
 
 /// Waits for something that nobody announces, because only closing a queue ever waits for it.
@@ -44,10 +40,7 @@ impl Backend for CpuAgent {
     /// The caller empties the queue itself, since every worker may be busy or gone.
     fn stop(&self, state: &'static State, entry: &Entry, cause: Error) {
         let Ok(lane) = lane(state, entry) else { return };
-        let (cause, waits) = (
-            entry.queue.fault().unwrap_or(cause),
-            !self.is_calling(state, entry),
-        );
+        let (cause, waits) = (entry.queue.fault().unwrap_or(cause), !self.is_calling(state, entry));
         poll_until(|| {
             while let Some(claim) = lane.board.claim(0, 1) {
                 claim.finish(Some(cause), |job, failure| job.wrap_up(state, failure));
@@ -67,13 +60,9 @@ impl Backend for CpuAgent {
     }
 
     fn is_calling(&self, state: &'static State, entry: &Entry) -> bool {
-        let mine = state
-            .cpu
-            .desks
-            .iter()
-            .filter(|desk| desk.thread.load(Relaxed) == thread::current_id());
-        mine.flat_map(|desk| &desk.running)
-            .any(|lane| lane.load(Relaxed) == entry.index + 1)
+        let mine =
+            state.cpu.desks.iter().filter(|desk| desk.thread.load(Relaxed) == thread::current_id());
+        mine.flat_map(|desk| &desk.running).any(|lane| lane.load(Relaxed) == entry.index + 1)
     }
 
     fn release_later(&self, state: &'static State, entry: &Entry) {
@@ -96,46 +85,26 @@ impl Backend for CpuAgent {
     }
 
     fn set_priority(&self, state: &'static State, entry: &Entry, priority: Priority) -> Result<()> {
-        lane(state, entry)?
-            .settings
-            .priority
-            .store(priority as u32, Relaxed);
-        state
-            .cpu
-            .prioritised
-            .fetch_or(priority != Priority::Normal, Relaxed);
+        lane(state, entry)?.settings.priority.store(priority as u32, Relaxed);
+        state.cpu.prioritised.fetch_or(priority != Priority::Normal, Relaxed);
         Ok(())
     }
 
     fn set_cu_mask(&self, state: &'static State, entry: &Entry, mask: &[u32]) -> Result<()> {
         let lane = lane(state, entry)?;
-        let word = |index: usize| {
-            mask.get(index)
-                .map_or(0, |word| word & all_units(state, index))
-        };
+        let word = |index: usize| mask.get(index).map_or(0, |word| word & all_units(state, index));
         if !mask.is_empty() && (0..mask.len()).all(|index| word(index) == 0) {
             return Err(Error::InvalidArgument);
         }
         // Two callers at once could otherwise leave a mask that allows nobody.
         let helm = lane.helm();
-        for (index, bits) in lane
-            .settings
-            .mask
-            .iter()
-            .enumerate()
-            .filter(|_| !mask.is_empty())
-        {
+        for (index, bits) in lane.settings.mask.iter().enumerate().filter(|_| !mask.is_empty()) {
             bits.store(word(index), Relaxed);
         }
         // Release: pairs with `Lane::allows`.
         lane.settings.masked.store(!mask.is_empty(), Release);
         drop(helm);
-        state
-            .cpu
-            .crew
-            .call(u32::from(lane.board.has_unclaimed()), &|worker| {
-                lane.allows(worker)
-            });
+        state.cpu.crew.call(u32::from(lane.board.has_unclaimed()), &|worker| lane.allows(worker));
         Ok(())
     }
 
@@ -166,9 +135,8 @@ impl Backend for CpuAgent {
 
 /// Word `index` of the mask that has every worker's bit.
 fn all_units(state: &State, index: usize) -> u32 {
-    let units = (state.cpu.worker_count() as usize)
-        .saturating_sub(index.saturating_mul(32))
-        .min(32);
+    let units =
+        (state.cpu.worker_count() as usize).saturating_sub(index.saturating_mul(32)).min(32);
     u32::MAX.checked_shr(32 - units as u32).unwrap_or(0)
 }
 
@@ -200,9 +168,7 @@ impl Runtime {
             (options.inherit_failures, options.max_workgroup_size);
         let mut connect = |entry: &'static Entry| {
             let (lane, queue) = (lane(state, entry)?, &entry.queue);
-            lane.settings
-                .hooked
-                .store(options.dispatch_hook.is_some(), Relaxed);
+            lane.settings.hooked.store(options.dispatch_hook.is_some(), Relaxed);
             // SAFETY: the queue is new and its slot is reserved, so the lane is its only consumer.
             unsafe {
                 let processor = Processor::new(Consumer::new(queue.ring()), rules);
@@ -217,10 +183,7 @@ impl Runtime {
             state.cpu.lanes_used.fetch_max(entry.index + 1, Relaxed);
             // Nothing has been submitted yet, so this needs no fence.
             queue.doorbell().set_fenced(true);
-            if !queue
-                .doorbell()
-                .watch(crate::platform::Watcher::Lane(entry.index).into())
-            {
+            if !queue.doorbell().watch(crate::platform::Watcher::Lane(entry.index).into()) {
                 state.cpu.heat(entry.index);
             }
             Ok(())

@@ -27,28 +27,18 @@ struct Cooled {
 pub(super) fn cool(state: &'static State, leader: u32, blocked_too: bool) -> bool {
     let cpu = &state.cpu;
     let hot = cpu.hot_lanes();
-    let mut lanes = hot
-        .iter()
-        .filter_map(|index| Some((index, cpu.lanes.get(index as usize)?)));
+    let mut lanes = hot.iter().filter_map(|index| Some((index, cpu.lanes.get(index as usize)?)));
     let mut has_work = false;
     loop {
         let mut batch: [Option<Cooled>; 32] = [None; 32];
         let mine = lanes.by_ref().filter(|(_, lane)| {
-            let (Ok(was) | Err(was)) = lane
-                .settings
-                .leader
-                .compare_exchange(leader, NOBODY, Relaxed, Relaxed);
+            let (Ok(was) | Err(was)) =
+                lane.settings.leader.compare_exchange(leader, NOBODY, Relaxed, Relaxed);
             was == leader || was == NOBODY
         });
         let cooled =
             mine.filter_map(|(index, lane)| watch(state, index, lane, blocked_too, &mut has_work));
-        if batch
-            .iter_mut()
-            .zip(cooled)
-            .map(|(place, lane)| *place = Some(lane))
-            .count()
-            == 0
-        {
+        if batch.iter_mut().zip(cooled).map(|(place, lane)| *place = Some(lane)).count() == 0 {
             return has_work;
         }
         if batch.iter().flatten().all(|cooled| cooled.fenced) {
@@ -57,11 +47,7 @@ pub(super) fn cool(state: &'static State, leader: u32, blocked_too: bool) -> boo
         } else {
             state.platform.fence_all_threads();
         }
-        for cooled in batch
-            .iter()
-            .flatten()
-            .filter(|cooled| !is_unchanged(state, cooled))
-        {
+        for cooled in batch.iter().flatten().filter(|cooled| !is_unchanged(state, cooled)) {
             // The caller goes back to searching, so it need wake nobody.
             cpu.hot.insert(cooled.index);
             has_work = true;
@@ -102,13 +88,7 @@ fn watch(
     } else if turn.step == Step::Idle {
         course.queue.doorbell().set_fenced(true);
     }
-    Some(Cooled {
-        fenced,
-        index,
-        lane,
-        step: turn.step,
-        progress: lane.progress(),
-    })
+    Some(Cooled { fenced, index, lane, step: turn.step, progress: lane.progress() })
 }
 
 /// Returns whether a write to any of the signals is sure to heat the lane.
@@ -130,12 +110,7 @@ fn watch_signals(state: &State, index: u32, course: &Course, step: Step) -> bool
 }
 
 fn is_unchanged(state: &State, cooled: &Cooled) -> bool {
-    let Cooled {
-        lane,
-        step,
-        progress,
-        ..
-    } = *cooled;
+    let Cooled { lane, step, progress, .. } = *cooled;
     lane.try_helm().is_some_and(|mut helm| {
         helm.as_mut().is_none_or(|course| {
             if step == Step::Idle && lane.progress() == progress {

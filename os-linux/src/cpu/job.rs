@@ -44,13 +44,7 @@ impl Job {
         } else {
             state.cpu.kernels.pin(kernel).ok_or(Error::InvalidKernel)?
         };
-        Ok(Self {
-            function,
-            context,
-            kernel,
-            queue: queue.into(),
-            dispatch: *dispatch,
-        })
+        Ok(Self { function, context, kernel, queue: queue.into(), dispatch: *dispatch })
     }
 
     #[inline]
@@ -65,10 +59,7 @@ impl Job {
         let scopes = &state.cpu.scopes.registry;
         let cancelled =
             scopes.issued(self.kernel) && !scopes.table.is_open(Key(self.kernel.0).index());
-        self.queue()
-            .fault()
-            .filter(|_| halted())
-            .or(cancelled.then_some(Error::Cancelled))
+        self.queue().fault().filter(|_| halted()).or(cancelled.then_some(Error::Cancelled))
     }
 
     /// Ends the job, once no workgroup of it runs.
@@ -85,8 +76,7 @@ impl Job {
         }
         match failure {
             Some(cause) => {
-                self.queue()
-                    .discard(&(*self.dispatch.packet()).into(), cause, &state.signals)
+                self.queue().discard(&(*self.dispatch.packet()).into(), cause, &state.signals)
             }
             // On a CPU the release of the signal is the packet's release fence, whatever its scope.
             None => state.signals.complete(

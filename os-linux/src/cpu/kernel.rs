@@ -32,11 +32,7 @@ impl Registry {
     pub const SCOPES: u64 = 2;
 
     pub fn new(lives: &'static [Life], platform: &'static Linux, tag: u64) -> Self {
-        Self {
-            table: Table::new(lives, platform, u32::MAX, 0),
-            tag,
-            unpinned: Parker::new(),
-        }
+        Self { table: Table::new(lives, platform, u32::MAX, 0), tag, unpinned: Parker::new() }
     }
 
     /// Opens a slot, and returns the kernel object that now names it.
@@ -74,9 +70,7 @@ impl Registry {
         // It cannot time out.
         let _ = self
             .unpinned
-            .park_until(state.hub, Wait::FOREVER, None, || {
-                self.table.pins(index) <= 1
-            });
+            .park_until(state.hub, Wait::FOREVER, None, || self.table.pins(index) <= 1);
     }
 
     /// Frees a slot that is closed and unused.
@@ -109,10 +103,7 @@ impl Kernels {
         registrations: &'static [Registration],
         platform: &'static Linux,
     ) -> Self {
-        Self {
-            registry: Registry::new(lives, platform, Registry::KERNELS),
-            registrations,
-        }
+        Self { registry: Registry::new(lives, platform, Registry::KERNELS), registrations }
     }
 
     /// Pins a registered kernel, and returns its function and context.
@@ -139,16 +130,9 @@ impl State {
         context: *mut c_void,
     ) -> Result<KernelObject> {
         let kernels = &self.cpu.kernels;
-        let index = kernels
-            .registry
-            .table
-            .reserve(false)
-            .ok_or(Error::TooManyKernels)?
-            .index;
-        let registration = kernels
-            .registrations
-            .get(index as usize)
-            .ok_or(Error::TooManyKernels)?;
+        let index = kernels.registry.table.reserve(false).ok_or(Error::TooManyKernels)?.index;
+        let registration =
+            kernels.registrations.get(index as usize).ok_or(Error::TooManyKernels)?;
         registration.function.store(function as *mut (), Relaxed);
         registration.context.store(context, Relaxed);
         let kernel = kernels.registry.open(index);

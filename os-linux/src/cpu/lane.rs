@@ -108,12 +108,7 @@ pub(super) struct Turn {
 impl Turn {
     #[inline]
     pub fn new() -> Self {
-        Self {
-            step: Step::Idle,
-            advanced: false,
-            posted: 0,
-            claim: None,
-        }
+        Self { step: Step::Idle, advanced: false, posted: 0, claim: None }
     }
 }
 
@@ -126,12 +121,7 @@ impl Lane {
         let settings = &self.settings;
         if !settings.built.load(Relaxed) {
             // SAFETY: nobody reads it before `built`, and only the slot's owner gets here.
-            unsafe {
-                self.lead
-                    .helm
-                    .get()
-                    .write(MaybeUninit::new(SpinMutex::new(None)))
-            };
+            unsafe { self.lead.helm.get().write(MaybeUninit::new(SpinMutex::new(None))) };
             // Release: pairs with `try_helm`.
             settings.built.store(true, Release);
         }
@@ -149,9 +139,7 @@ impl Lane {
         // Acquire: pairs with `occupy`.
         let built = self.settings.built.load(Acquire);
         // SAFETY: it is initialised once `built` is set.
-        built
-            .then(|| unsafe { (*self.lead.helm.get()).assume_init_ref() })?
-            .try_lock()
+        built.then(|| unsafe { (*self.lead.helm.get()).assume_init_ref() })?.try_lock()
     }
 
     /// Takes the helm of a lane that has been occupied. It is never held across a kernel.
@@ -217,10 +205,7 @@ impl Lane {
             return false;
         }
         // SAFETY: `posted` is the board's record, which only the holder of the helm has.
-        unsafe {
-            self.board
-                .reap(posted, |job, failure| job.wrap_up(state, failure))
-        };
+        unsafe { self.board.reap(posted, |job, failure| job.wrap_up(state, failure)) };
         *posted != 0
     }
 
@@ -245,24 +230,11 @@ impl Lane {
         launching: Launching,
         turn: &mut Turn,
     ) {
-        let Course {
-            queue,
-            processor,
-            hook,
-            posted,
-            fenced_turns,
-        } = course;
+        let Course { queue, processor, hook, posted, fenced_turns } = course;
         // First, because finished jobs hold their kernels pinned and nothing else may come to ask.
         self.reap(state, posted);
-        let mut agent = Launcher {
-            state,
-            lane: self,
-            queue,
-            hook: *hook,
-            slots: posted,
-            launching,
-            turn,
-        };
+        let mut agent =
+            Launcher { state, lane: self, queue, hook: *hook, slots: posted, launching, turn };
         for _ in 0..STEPS_A_TURN {
             let step = processor.serve(queue, &state.signals, &mut agent);
             agent.turn.step = step;
@@ -274,18 +246,13 @@ impl Lane {
         if agent.turn.advanced {
             if let Some(left) = fenced_turns.checked_sub(1) {
                 // A full turn is a sign of a stream of packets.
-                *fenced_turns = if agent.turn.claim.is_none() && agent.turn.step.advanced() {
-                    0
-                } else {
-                    left
-                };
+                *fenced_turns =
+                    if agent.turn.claim.is_none() && agent.turn.step.advanced() { 0 } else { left };
                 if *fenced_turns == 0 {
                     queue.doorbell().set_fenced(false);
                 }
             }
-            self.lead
-                .progress
-                .store(self.progress().wrapping_add(1), Relaxed);
+            self.lead.progress.store(self.progress().wrapping_add(1), Relaxed);
         }
     }
 }
@@ -316,17 +283,12 @@ impl Agent for Launcher<'_> {
         ) {
             Err(Error::Cancelled) => {
                 self.ended(dispatch.id(), Some(Error::Cancelled));
-                self.queue
-                    .discard(&(*packet).into(), Error::Cancelled, &self.state.signals);
+                self.queue.discard(&(*packet).into(), Error::Cancelled, &self.state.signals);
                 return Ok(Launch::Running);
             }
             job => job?,
         };
-        let parts = if self.hook.is_some() {
-            1
-        } else {
-            dispatch.group_count()
-        };
+        let parts = if self.hook.is_some() { 1 } else { dispatch.group_count() };
         let keep = match self.launching {
             Launching::AndKeep(share) if parts > share => parts / share,
             Launching::AndKeep(_) => 1,
@@ -336,11 +298,7 @@ impl Agent for Launcher<'_> {
         // A tracer, too, wants to hear of the end as soon as it comes.
         #[cfg(feature = "probe")]
         let awaited = awaited || self.state.tracer().is_some();
-        let finish = if awaited || keep == parts {
-            Finish::ByLastWorker
-        } else {
-            Finish::ByPoster
-        };
+        let finish = if awaited || keep == parts { Finish::ByLastWorker } else { Finish::ByPoster };
         // SAFETY: `slots` is the board's record, under the helm, and the board is not full.
         self.turn.claim = unsafe { self.lane.board.post(self.slots, job, parts, keep, finish) };
         self.turn.posted = self.turn.posted.saturating_add(parts - keep);

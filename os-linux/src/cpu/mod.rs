@@ -183,9 +183,7 @@ impl Cpu {
     /// The counters of the queue in slot `index`.
     #[cfg(feature = "stream")]
     pub fn meter(&self, index: u32) -> Option<&'static meter::Meter> {
-        self.lanes
-            .get(index as usize)
-            .map(|lane| &lane.settings.meter)
+        self.lanes.get(index as usize).map(|lane| &lane.settings.meter)
     }
 
     pub fn worker_count(&self) -> u32 {

@@ -31,11 +31,7 @@ const STARE: u32 = 16;
 /// In the reordering mode, how long a worker waits for more packets to mix with those it has.
 const GATHER_NS: u64 = 50_000;
 
-pub(super) static WORKING: Duty = Duty {
-    name: c"aqlite-worker",
-    run,
-    poll,
-};
+pub(super) static WORKING: Duty = Duty { name: c"aqlite-worker", run, poll };
 
 fn run(state: &'static State, number: u32) {
     state.cpu.cpus.bind_this_thread();
@@ -114,12 +110,7 @@ impl Worker<'_> {
         if core::mem::take(&mut self.habits.bound) {
             cpu.cpus.bind_this_thread();
         }
-        cpu.crew.sleep(
-            self.number,
-            look,
-            || !cpu.hot.is_empty(),
-            || state.is_stopping(),
-        )
+        cpu.crew.sleep(self.number, look, || !cpu.hot.is_empty(), || state.is_stopping())
     }
 
     /// Visits the hot lanes that have one of these priorities, highest first, until one gives it
@@ -130,9 +121,7 @@ impl Worker<'_> {
             return self.serve_at(None);
         }
         self.stare = 0;
-        priorities
-            .rev()
-            .any(|priority| self.serve_at(Some(priority)))
+        priorities.rev().any(|priority| self.serve_at(Some(priority)))
     }
 
     #[inline(never)]
@@ -198,11 +187,8 @@ impl Worker<'_> {
                 if !new_leader && self.stare > 0 {
                     self.stared = lane.stare(self.state, course, self.stare);
                 }
-                let launching = if allowed {
-                    Launching::AndKeep(self.share)
-                } else {
-                    Launching::ForOthers
-                };
+                let launching =
+                    if allowed { Launching::AndKeep(self.share) } else { Launching::ForOthers };
                 lane.take_turn(self.state, course, launching, &mut turn);
                 if leader == NOBODY || !new_leader {
                     self.empty += u32::from(turn.step == Step::Idle && course.posted == 0);
@@ -221,13 +207,7 @@ impl Worker<'_> {
         let Some(claim) = turn.claim else {
             return turn.advanced;
         };
-        self.run(Work {
-            index,
-            lane,
-            claim,
-            posted: turn.posted,
-            new_leader,
-        });
+        self.run(Work { index, lane, claim, posted: turn.posted, new_leader });
         true
     }
 
@@ -261,21 +241,13 @@ impl Worker<'_> {
             clock::nap(GATHER_NS);
         }
         let slot = self.habits.random.as_mut().map_or(0, Random::next);
-        let claim = lane
-            .allows(self.number)
-            .then(|| lane.board.claim(slot as u32, self.share));
+        let claim = lane.allows(self.number).then(|| lane.board.claim(slot as u32, self.share));
         drop(helm);
         let Some(claim) = claim.flatten() else {
             self.hand_to_allowed(lane, NOBODY);
             return advanced;
         };
-        self.run_out_of_line(Work {
-            index,
-            lane,
-            claim,
-            posted,
-            new_leader: true,
-        });
+        self.run_out_of_line(Work { index, lane, claim, posted, new_leader: true });
         true
     }
 

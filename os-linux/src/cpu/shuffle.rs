@@ -14,9 +14,7 @@ impl Random {
 
 /// Where a permutation of `0..count`, the same for the same seed, puts `position`.
 pub(super) fn permute(position: u64, count: u64, seed: u64) -> u64 {
-    let mask = count
-        .checked_next_power_of_two()
-        .map_or(u64::MAX, |power| power - 1);
+    let mask = count.checked_next_power_of_two().map_or(u64::MAX, |power| power - 1);
     let mut random = Random(seed);
     let (factor, offset) = (random.next() | 1, random.next());
     // Each step permutes the numbers under the mask, so walking on comes back below `count`.

@@ -28,14 +28,8 @@ pub(crate) struct Habits {
 
 impl Habits {
     pub fn new(config: &Config, worker: u32) -> Self {
-        let random = config
-            .reorder_seed
-            .map(|seed| Random(seed ^ u64::from(worker) << 48));
-        Self {
-            next_lane: 0,
-            random,
-            bound: false,
-        }
+        let random = config.reorder_seed.map(|seed| Random(seed ^ u64::from(worker) << 48));
+        Self { next_lane: 0, random, bound: false }
     }
 }
 
@@ -77,17 +71,10 @@ impl<'a> Worker<'a> {
         let desk = cpu.desks.get(number as usize)?;
         desk.thread.store(thread::current_id(), Relaxed);
         let pages = cpu.group_memory.len() / cpu.desks.len();
-        let group_memory = cpu
-            .group_memory
-            .as_ptr()
-            .wrapping_add(number as usize * pages)
-            .cast_mut()
-            .cast();
-        let share = if habits.random.is_some() {
-            u64::MAX
-        } else {
-            2 * u64::from(cpu.worker_count())
-        };
+        let group_memory =
+            cpu.group_memory.as_ptr().wrapping_add(number as usize * pages).cast_mut().cast();
+        let share =
+            if habits.random.is_some() { u64::MAX } else { 2 * u64::from(cpu.worker_count()) };
         Some(Self {
             state,
             cpu,
@@ -115,33 +102,20 @@ impl<'a> Worker<'a> {
     /// Gets help where it would be used, then runs the workgroups.
     #[inline(always)]
     pub fn run(&mut self, work: Work) {
-        let Work {
-            index,
-            lane,
-            claim,
-            posted,
-            new_leader,
-        } = work;
+        let Work { index, lane, claim, posted, new_leader } = work;
         let crew = &self.cpu.crew;
         let masked = lane.settings.masked.load(Relaxed);
         let leads = lane.settings.leader.load(Relaxed) == self.as_leader();
-        let streak = if leads {
-            lane.short_streak().load(Relaxed)
-        } else {
-            SHORT_STREAK
-        };
+        let streak = if leads { lane.short_streak().load(Relaxed) } else { SHORT_STREAK };
         let timed = streak < SHORT_STREAK;
-        let next = timed
-            .then(|| claim.job().queue().ring())
-            .map(|ring| ring.header_at(ring.read_index()));
+        let next =
+            timed.then(|| claim.job().queue().ring()).map(|ring| ring.header_at(ring.read_index()));
         let overlaps = next.is_some_and(|header| !header.is_invalid() && !header.barrier());
         if overlaps {
             lane.settings.leader.store(NOBODY, Relaxed);
         }
         let others = new_leader && self.another_lane_is_unled(index);
-        let wanted = u32::try_from(posted)
-            .unwrap_or(u32::MAX)
-            .saturating_add(u32::from(overlaps));
+        let wanted = u32::try_from(posted).unwrap_or(u32::MAX).saturating_add(u32::from(overlaps));
         if masked {
             crew.call(wanted, &|worker| lane.allows(worker));
             self.bind_to_own_core();
@@ -162,8 +136,7 @@ impl<'a> Worker<'a> {
         claim.finish(failure, |job, failure| job.wrap_up(self.state, failure));
         if let Some(started) = started {
             let short = clock::now() - started < SHORT_NS;
-            lane.short_streak()
-                .store(if short { streak + 1 } else { 0 }, Relaxed);
+            lane.short_streak().store(if short { streak + 1 } else { 0 }, Relaxed);
         }
     }
 
@@ -187,11 +160,8 @@ impl<'a> Worker<'a> {
     fn run_workgroups(&mut self, index: u32, lane: &'static Lane, claim: &Claim) -> Option<Error> {
         let (job, mut parts) = (claim.job(), claim.parts());
         let (dispatch, packet) = (&job.dispatch, job.dispatch.packet());
-        if let Some(seed) = self
-            .state
-            .config
-            .reorder_seed
-            .filter(|_| !lane.settings.hooked.load(Relaxed))
+        if let Some(seed) =
+            self.state.config.reorder_seed.filter(|_| !lane.settings.hooked.load(Relaxed))
         {
             let place = permute(parts.start, dispatch.group_count(), seed ^ dispatch.id());
             parts = place..place + 1;
@@ -246,12 +216,7 @@ impl<'a> Worker<'a> {
     /// Between two workgroups, runs whatever has a higher priority.
     #[inline(never)]
     fn serve_above(&mut self, priority: u32) {
-        if self
-            .desk
-            .running
-            .iter()
-            .skip(priority as usize + 1)
-            .any(|lane| lane.load(Relaxed) != 0)
+        if self.desk.running.iter().skip(priority as usize + 1).any(|lane| lane.load(Relaxed) != 0)
         {
             return;
         }

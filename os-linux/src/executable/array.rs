@@ -42,15 +42,7 @@ impl Bytes {
 impl<T> Array<T> {
     pub const fn new(source: &'static dyn Memory) -> Self {
         const { assert!(align_of::<T>() <= PAGE) };
-        Self {
-            bytes: Bytes {
-                source,
-                mapping: None,
-                capacity: 0,
-            },
-            len: 0,
-            elements: PhantomData,
-        }
+        Self { bytes: Bytes { source, mapping: None, capacity: 0 }, len: 0, elements: PhantomData }
     }
 
     pub fn source(&self) -> &'static dyn Memory {
@@ -59,17 +51,12 @@ impl<T> Array<T> {
 
     fn base(&self) -> *mut T {
         let mapping = self.bytes.mapping.as_ref();
-        mapping
-            .map_or(NonNull::dangling(), |it| it.base().cast())
-            .as_ptr()
+        mapping.map_or(NonNull::dangling(), |it| it.base().cast()).as_ptr()
     }
 
     /// After this, adding `more` elements cannot fail.
     pub fn reserve(&mut self, more: usize) -> Result<()> {
-        let wanted = self
-            .len
-            .checked_add(more)
-            .and_then(|len| len.checked_mul(size_of::<T>()));
+        let wanted = self.len.checked_add(more).and_then(|len| len.checked_mul(size_of::<T>()));
         self.bytes.reserve(self.len * size_of::<T>(), wanted)
     }
 
@@ -105,11 +92,7 @@ impl Array<u8> {
     pub fn extend(&mut self, bytes: &[u8]) -> Result<()> {
         self.reserve(bytes.len())?;
         // SAFETY: there is room, and `bytes` cannot borrow from the array.
-        unsafe {
-            self.base()
-                .add(self.len)
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        };
+        unsafe { self.base().add(self.len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         self.len += bytes.len();
         Ok(())
     }

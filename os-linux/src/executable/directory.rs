@@ -40,11 +40,7 @@ impl<T> Directory<T> {
     /// The scope, name and value at a position.
     pub fn get(&self, position: usize) -> Option<(u32, &[u8], &T)> {
         let entry = self.entries.get(position)?;
-        Some((
-            entry.scope,
-            self.names.get(entry.name_start..entry.name_end)?,
-            &entry.value,
-        ))
+        Some((entry.scope, self.names.get(entry.name_start..entry.name_end)?, &entry.value))
     }
 
     pub fn value_mut(&mut self, position: usize) -> Option<&mut T> {
@@ -69,12 +65,7 @@ impl<T> Directory<T> {
         self.entries.reserve(1)?;
         let name_start = self.names.len();
         self.names.extend(name)?;
-        self.entries.push(Entry {
-            scope,
-            name_start,
-            name_end: self.names.len(),
-            value,
-        })?;
+        self.entries.push(Entry { scope, name_start, name_end: self.names.len(), value })?;
         self.link_from(self.len() - 1);
         Ok(())
     }
@@ -91,9 +82,8 @@ impl<T> Directory<T> {
 
     fn link_from(&mut self, first: usize) {
         for position in first..self.len() {
-            if let Some(bucket) = self
-                .get(position)
-                .and_then(|(scope, name, _)| self.bucket(scope, name))
+            if let Some(bucket) =
+                self.get(position).and_then(|(scope, name, _)| self.bucket(scope, name))
             {
                 self.buckets[bucket] = position as u32 + 1;
             }

@@ -50,11 +50,7 @@ impl<'s> Image<'s> {
             object.load(&mut host_copy, base as u64, external)?;
             // SAFETY: both ranges have `size` bytes, and nothing else knows of them yet.
             unsafe {
-                system.transfer(&Transfer::copy(
-                    base,
-                    host_copy.as_ptr().expose_provenance(),
-                    size,
-                ))
+                system.transfer(&Transfer::copy(base, host_copy.as_ptr().expose_provenance(), size))
             }?;
             // The address may have held other code before.
             device.invalidate_code_caches()?;
@@ -97,9 +93,7 @@ impl<'s> Image<'s> {
     /// Where the host can read the byte at `address`, if that is in this image. For a device it
     /// is a copy made at loading, which later writes to variables do not reach.
     pub fn host_address(&self, address: u64) -> Option<*const u8> {
-        let offset = address
-            .checked_sub(self.base())
-            .filter(|&offset| offset < self.size())?;
+        let offset = address.checked_sub(self.base()).filter(|&offset| offset < self.size())?;
         let copied = self.host_copy.get(offset as usize).map(core::ptr::from_ref);
         Some(copied.unwrap_or(with_exposed_provenance_mut(address as usize)))
     }

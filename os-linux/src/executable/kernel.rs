@@ -26,12 +26,7 @@ pub(super) struct KernelRecord {
 
 impl KernelRecord {
     pub fn new(descriptor: KernelDescriptor, image: u32) -> Self {
-        Self {
-            descriptor,
-            image,
-            kind: KernelKind::Normal,
-            layout: Err(Error::MalformedMetadata),
-        }
+        Self { descriptor, image, kind: KernelKind::Normal, layout: Err(Error::MalformedMetadata) }
     }
 
     pub fn takes_printf_buffer(&self) -> bool {
@@ -51,10 +46,7 @@ pub(super) struct Formats {
 
 impl Formats {
     pub const fn new(source: &'static dyn Memory) -> Self {
-        Self {
-            places: Directory::new(source),
-            entries: Array::new(source),
-        }
+        Self { places: Directory::new(source), entries: Array::new(source) }
     }
 
     pub fn len(&self) -> usize {
@@ -81,14 +73,11 @@ impl Formats {
 
     /// The kind of records that a code object writes. OpenCL numbers its formats from 1.
     fn dialect(&self, image: u32) -> Dialect {
-        self.find(image, 1)
-            .map_or(Dialect::Hip, |format| format.dialect())
+        self.find(image, 1).map_or(Dialect::Hip, |format| format.dialect())
     }
 
     fn find(&self, image: u32, id: u64) -> Option<Format<'_>> {
-        let (_, _, place) = self
-            .places
-            .get(self.places.position(image, &id.to_le_bytes())?)?;
+        let (_, _, place) = self.places.get(self.places.position(image, &id.to_le_bytes())?)?;
         Format::parse(self.entries.get(place.clone())?).ok()
     }
 }
@@ -109,11 +98,7 @@ impl Executable<'_> {
     /// [`Error::UnknownSymbol`], or [`Error::MalformedMetadata`] if its code object does not
     /// describe its arguments or gets them wrong.
     pub fn kernel(&self, agent: &Agent, name: impl AsRef<[u8]>) -> Result<Kernel<'_>> {
-        self.kernel_at(
-            self.symbol(Some(agent), name)
-                .ok_or(Error::UnknownSymbol)?
-                .index,
-        )
+        self.kernel_at(self.symbol(Some(agent), name).ok_or(Error::UnknownSymbol)?.index)
     }
 
     /// The same by [`Symbol::index`](super::Symbol::index).
@@ -137,11 +122,7 @@ impl<'e> Kernel<'e> {
     /// The private memory that a dispatch of it gets.
     pub(crate) fn private_bytes(&self) -> u32 {
         let descriptor = self.descriptor();
-        let stack = if descriptor.uses_dynamic_stack() {
-            Self::DYNAMIC_STACK_SIZE
-        } else {
-            0
-        };
+        let stack = if descriptor.uses_dynamic_stack() { Self::DYNAMIC_STACK_SIZE } else { 0 };
         descriptor.private_segment_size.max(stack)
     }
 
@@ -181,24 +162,15 @@ impl<'e> Kernel<'e> {
         hidden: &HiddenArguments,
     ) -> Result<KernelDispatch> {
         let descriptor = self.descriptor();
-        let group = descriptor
-            .group_segment_size
-            .checked_add(hidden.dynamic_group_size);
+        let group = descriptor.group_segment_size.checked_add(hidden.dynamic_group_size);
         let group = group.ok_or(Error::GroupMemoryTooLarge)?;
         if !kernarg.is_empty()
-            && !kernarg
-                .as_ptr()
-                .addr()
-                .is_multiple_of(self.layout.align() as usize)
+            && !kernarg.as_ptr().addr().is_multiple_of(self.layout.align() as usize)
         {
             return Err(Error::InvalidArgument);
         }
         self.layout.write_hidden(kernarg, grid, hidden)?;
-        let arguments = if kernarg.is_empty() {
-            core::ptr::null()
-        } else {
-            kernarg.as_ptr()
-        };
+        let arguments = if kernarg.is_empty() { core::ptr::null() } else { kernarg.as_ptr() };
         Ok(KernelDispatch::new(self.object, grid)
             .arguments(arguments)
             .group_memory(group)
@@ -209,11 +181,6 @@ impl<'e> Kernel<'e> {
     /// number of calls. See [`printf::decode`].
     pub fn decode_printf(&self, buffer: &[u8], output: Output<'_>) -> Result<usize> {
         let find = |id: u64| self.formats.find(self.record.image, id);
-        printf::decode(
-            buffer,
-            self.formats.dialect(self.record.image),
-            &find,
-            output,
-        )
+        printf::decode(buffer, self.formats.dialect(self.record.image), &find, output)
     }
 }

@@ -28,20 +28,13 @@ impl Executable<'_> {
             return Ok(());
         };
         let memory = memory_of(self.system);
-        let mut own = Launchable {
-            kernels: Directory::new(memory),
-            formats: Formats::new(memory),
-        };
+        let mut own = Launchable { kernels: Directory::new(memory), formats: Formats::new(memory) };
         own.formats.add_all(self.images.len() as u32, object)?;
         for (_, _, record) in (first..).map_while(|index| self.symbols.get(index)) {
             if record.kernel.is_some()
-                && own
-                    .kernels
-                    .position(0, &record.address.to_ne_bytes())
-                    .is_none()
+                && own.kernels.position(0, &record.address.to_ne_bytes()).is_none()
             {
-                own.kernels
-                    .insert(0, &record.address.to_ne_bytes(), *record)?;
+                own.kernels.insert(0, &record.address.to_ne_bytes(), *record)?;
             }
         }
         image.launchable.push(own)?;
@@ -58,9 +51,7 @@ impl Kernel<'_> {
     pub(crate) unsafe fn from_note(note: usize, object: KernelObject) -> Option<Self> {
         // SAFETY: the caller's promise.
         let own = unsafe { core::ptr::with_exposed_provenance::<Launchable>(note).as_ref() }?;
-        let (_, _, record) = own
-            .kernels
-            .get(own.kernels.position(0, &object.0.to_ne_bytes())?)?;
+        let (_, _, record) = own.kernels.get(own.kernels.position(0, &object.0.to_ne_bytes())?)?;
         Self::new(record, &own.formats).ok()
     }
 }

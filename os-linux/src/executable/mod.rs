@@ -111,13 +111,7 @@ impl<'s> Executable<'s> {
         address: u64,
         is_constant: bool,
     ) -> Result<()> {
-        let record = Record {
-            address,
-            size: 0,
-            align: 1,
-            is_constant,
-            kernel: None,
-        };
+        let record = Record { address, size: 0, align: 1, is_constant, kernel: None };
         self.symbols.insert(scope_of(agent), name.as_ref(), record)
     }
 
@@ -127,9 +121,8 @@ impl<'s> Executable<'s> {
     /// After an error the executable is as it was.
     pub fn load(&mut self, agent: &'s Agent, file: &[u8]) -> Result<&Image<'s>> {
         let object = CodeObject::parse(file)?;
-        let image = Image::load(self.system, agent, &object, &mut |name| {
-            self.resolve(agent, name)
-        })?;
+        let image =
+            Image::load(self.system, agent, &object, &mut |name| self.resolve(agent, name))?;
         self.add(&mut Some(image), &object)?;
         Ok(&self.images[self.images.len() - 1])
     }
@@ -165,9 +158,7 @@ impl<'s> Executable<'s> {
     }
 
     fn resolve(&self, agent: &Agent, name: &[u8]) -> Option<u64> {
-        let symbol = self
-            .symbol(Some(agent), name)
-            .or_else(|| self.symbol(None, name));
+        let symbol = self.symbol(Some(agent), name).or_else(|| self.symbol(None, name));
         Some(symbol?.address)
     }
 
@@ -195,9 +186,7 @@ impl<'s> Executable<'s> {
                 size: symbol.size,
                 align: symbol.align,
                 is_constant: symbol.is_constant,
-                kernel: symbol
-                    .kernel
-                    .map(|descriptor| KernelRecord::new(descriptor, number)),
+                kernel: symbol.kernel.map(|descriptor| KernelRecord::new(descriptor, number)),
             };
             self.symbols.insert(scope, symbol.name, record)?;
             #[cfg(feature = "probe")]
@@ -223,11 +212,7 @@ impl<'s> Executable<'s> {
             }
             Ok(())
         })?;
-        if prints {
-            self.formats.add_all(number, object)
-        } else {
-            Ok(())
-        }
+        if prints { self.formats.add_all(number, object) } else { Ok(()) }
     }
 }
 

@@ -22,16 +22,9 @@ impl<'s> Region<'s> {
         executable: bool,
     ) -> Result<Self> {
         let allocate = |slack: usize| -> Result<Self> {
-            let padded = size
-                .checked_add(slack)
-                .filter(|&padded| padded <= pool.info.size);
+            let padded = size.checked_add(slack).filter(|&padded| padded <= pool.info.size);
             let start = system.allocate(pool, padded.ok_or(Error::OutOfMemory)?, executable)?;
-            Ok(Self {
-                system,
-                start,
-                address: start.next_multiple_of(align),
-                size,
-            })
+            Ok(Self { system, start, address: start.next_multiple_of(align), size })
         };
         let exact = allocate(0)?;
         if exact.address == exact.start {
@@ -58,9 +51,6 @@ impl Drop for Region<'_> {
 
 /// The pool for an agent's code and variables: its own memory, or the host's if it has none.
 pub(super) fn local_pool<'s>(system: &'s System, agent: &'s Agent) -> Result<Pool<'s>> {
-    let own = agent
-        .pools()
-        .find(|pool| pool.info.kind == PoolKind::Coarse);
-    own.or_else(|| system.host_pool(PoolKind::Coarse))
-        .ok_or(Error::Unsupported)
+    let own = agent.pools().find(|pool| pool.info.kind == PoolKind::Coarse);
+    own.or_else(|| system.host_pool(PoolKind::Coarse)).ok_or(Error::Unsupported)
 }

@@ -35,10 +35,7 @@ enum Slot<T> {
 
 impl<T> Slots<T> {
     const fn new(memory: &'static dyn Memory) -> Self {
-        Self {
-            slots: Array::new(memory),
-            free: None,
-        }
+        Self { slots: Array::new(memory), free: None }
     }
 
     pub fn insert(&mut self, value: T) -> Result<Key> {
@@ -76,20 +73,12 @@ impl<T> Slots<T> {
 
     /// The values from slot `first` on.
     pub fn iter_from(&self, first: usize) -> impl Iterator<Item = (Key, &T)> {
-        self.slots
-            .iter()
-            .enumerate()
-            .skip(first)
-            .filter_map(|(index, slot)| match slot {
-                Slot::Taken(generation, value) => Some((
-                    Key {
-                        index: index as u16,
-                        generation: *generation,
-                    },
-                    value,
-                )),
-                Slot::Free(_) => None,
-            })
+        self.slots.iter().enumerate().skip(first).filter_map(|(index, slot)| match slot {
+            Slot::Taken(generation, value) => {
+                Some((Key { index: index as u16, generation: *generation }, value))
+            }
+            Slot::Free(_) => None,
+        })
     }
 }
 
@@ -115,10 +104,7 @@ impl<'s> Entry<'s> {
     }
 
     pub fn loaded(&self, index: usize) -> Option<(&Image<'s>, &Origin)> {
-        self.executable
-            .images
-            .get(index)
-            .zip(self.origins.get(index))
+        self.executable.images.get(index).zip(self.origins.get(index))
     }
 }
 
@@ -138,11 +124,7 @@ impl<'s> Tables<'s> {
 
     pub fn unfrozen(&mut self, key: Key) -> Result<&mut Entry<'s>> {
         let entry = self.entry(key)?;
-        if entry.is_frozen {
-            Err(Error::FrozenExecutable)
-        } else {
-            Ok(entry)
-        }
+        if entry.is_frozen { Err(Error::FrozenExecutable) } else { Ok(entry) }
     }
 
     /// Every loaded code object of every executable.
@@ -169,10 +151,7 @@ impl<'s> Registry<'s> {
             readers: Slots::new(memory),
             code_objects: Slots::new(memory),
         };
-        Self {
-            system,
-            tables: Mutex::new(tables),
-        }
+        Self { system, tables: Mutex::new(tables) }
     }
 
     pub fn system(&self) -> &'s System {

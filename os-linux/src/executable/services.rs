@@ -83,10 +83,7 @@ impl<'s> Services<'s> {
     pub fn hidden_arguments(&self) -> HiddenArguments {
         let mut hidden = HiddenArguments::default();
         hidden.printf_buffer = self.printf.address as u64;
-        hidden.hostcall_buffer = self
-            .hostcalls
-            .as_ref()
-            .map_or(0, |it| it.buffer.address as u64);
+        hidden.hostcall_buffer = self.hostcalls.as_ref().map_or(0, |it| it.buffer.address as u64);
         hidden
     }
 
@@ -100,16 +97,12 @@ impl<'s> Services<'s> {
     /// unknown ([`Error::Unsupported`]) or dropped for lack of room ([`Error::OutOfMemory`]).
     pub fn flush(&mut self, kernel: &Kernel<'_>) -> Result<usize> {
         let output = self.output;
-        let printed = kernel.decode_printf(self.printf_buffer(), &mut |stream, text| {
-            output(stream, text)
-        });
+        let printed =
+            kernel.decode_printf(self.printf_buffer(), &mut |stream, text| output(stream, text));
         output(Stream::Stdout, &[]);
         printf::reset(self.printf_buffer())?;
         let count = printed?;
-        let code = self
-            .hostcalls
-            .as_ref()
-            .map_or(0, |it| it.first_error[0].swap(0, Relaxed));
+        let code = self.hostcalls.as_ref().map_or(0, |it| it.first_error[0].swap(0, Relaxed));
         Error::from_code(code).map_or(Ok(count), Err)
     }
 
@@ -177,19 +170,14 @@ impl<'s> Hostcalls<'s> {
                 output: options.output,
             }
         })?;
-        server[0]
-            .buffer
-            .reset(region.address as u64, doorbell.handle());
+        server[0].buffer.reset(region.address as u64, doorbell.handle());
         let address = server.as_mut_ptr().expose_provenance();
         let handler =
-            system
-                .runtime()
-                .add_handler(&doorbell, Condition::NotEqual, 0, move |value| {
-                    // SAFETY: only this handler uses the server, and `drop` removes the handler first.
-                    let server =
-                        unsafe { &mut *with_exposed_provenance_mut::<Server<'_>>(address) };
-                    value.map(|_| server.serve()).is_ok()
-                })?;
+            system.runtime().add_handler(&doorbell, Condition::NotEqual, 0, move |value| {
+                // SAFETY: only this handler uses the server, and `drop` removes the handler first.
+                let server = unsafe { &mut *with_exposed_provenance_mut::<Server<'_>>(address) };
+                value.map(|_| server.serve()).is_ok()
+            })?;
         Ok(Self {
             handler,
             buffer: region,
@@ -247,28 +235,18 @@ impl Server<'_> {
 
     fn allocate(&self, size: usize) -> Result<usize> {
         let align = if size == SLAB_SIZE { SLAB_SIZE } else { 1 };
-        let region = Region::new(
-            self.system,
-            local_pool(self.system, self.agent)?,
-            size,
-            align,
-            false,
-        )?;
+        let region =
+            Region::new(self.system, local_pool(self.system, self.agent)?, size, align, false)?;
         self.system.set_user_data(region.address, DEVICE_OWNED)?;
         // The kernel owns it now. What it never frees goes with the system.
         Ok(core::mem::ManuallyDrop::new(region).address)
     }
 
     fn free(&self, address: usize) -> Result<()> {
-        let allocation = self
-            .system
-            .allocation(address, 1)
-            .filter(|it| it.user_data == DEVICE_OWNED);
+        let allocation =
+            self.system.allocation(address, 1).filter(|it| it.user_data == DEVICE_OWNED);
         // SAFETY: a kernel allocated this, and says that it has finished with it.
-        unsafe {
-            self.system
-                .free(allocation.ok_or(Error::MalformedHostcall)?.block.address)
-        }
+        unsafe { self.system.free(allocation.ok_or(Error::MalformedHostcall)?.block.address) }
     }
 }
 
@@ -293,11 +271,7 @@ fn write_to_c_stream(stream: Stream, text: &[u8]) {
     }
     // SAFETY: the C library's streams are valid and take their own locks.
     unsafe {
-        let file = if stream == Stream::Stdout {
-            stdout
-        } else {
-            stderr
-        };
+        let file = if stream == Stream::Stdout { stdout } else { stderr };
         if text.is_empty() {
             libc::fflush(file);
         } else {

@@ -33,17 +33,11 @@ impl Origin {
         match place {
             Some((path, offset)) => write_file_uri(&mut uri, path, offset),
             // SAFETY: `getpid` has no precondition.
-            None => write!(uri, "memory://{}#offset={start:#x}", unsafe {
-                libc::getpid()
-            }),
+            None => write!(uri, "memory://{}#offset={start:#x}", unsafe { libc::getpid() }),
         }
         .and_then(|()| write!(uri, "&size={}", bytes.len()))
         .map_err(|_| Error::OutOfMemory)?;
-        Ok(Self {
-            bytes: start..start + bytes.len(),
-            file: file.map(|(file, _)| file),
-            uri,
-        })
+        Ok(Self { bytes: start..start + bytes.len(), file: file.map(|(file, _)| file), uri })
     }
 }
 
@@ -84,10 +78,8 @@ impl Source {
         if offset.checked_add(size).is_none_or(|end| end > file_size) {
             return Err(Error::TruncatedCodeObject);
         }
-        let mut storage: Array<u8> = Array::zeroed(
-            memory_of(system),
-            size.try_into().map_err(|_| Error::OutOfMemory)?,
-        )?;
+        let mut storage: Array<u8> =
+            Array::zeroed(memory_of(system), size.try_into().map_err(|_| Error::OutOfMemory)?)?;
         read_exactly(file, offset, &mut storage)?;
         Self::owning(storage, Some((file, offset)))
     }
@@ -113,11 +105,7 @@ impl Source {
     pub fn origin(&self) -> Result<Origin> {
         let mut uri = Array::new(self.origin.uri.source());
         uri.extend(&self.origin.uri)?;
-        Ok(Origin {
-            bytes: self.origin.bytes.clone(),
-            file: self.origin.file,
-            uri,
-        })
+        Ok(Origin { bytes: self.origin.bytes.clone(), file: self.origin.file, uri })
     }
 }
 
@@ -132,12 +120,7 @@ fn read_exactly(file: i32, mut offset: u64, mut buffer: &mut [u8]) -> Result<()>
     loop {
         // SAFETY: the buffer is writable for its length.
         let count = unsafe {
-            libc::pread(
-                file,
-                buffer.as_mut_ptr().cast(),
-                buffer.len(),
-                offset as libc::off_t,
-            )
+            libc::pread(file, buffer.as_mut_ptr().cast(), buffer.len(), offset as libc::off_t)
         };
         match usize::try_from(count) {
             Ok(count) if count >= buffer.len() => return Ok(()),
@@ -155,13 +138,8 @@ fn path_of(file: i32, buffer: &mut [u8]) -> Option<&[u8]> {
     let mut link = heapless::Vec::<u8, 32>::new();
     write!(link, "/proc/self/fd/{file}\0").ok()?;
     // SAFETY: the link's name is a C string, and the buffer is writable for its length.
-    let len = unsafe {
-        libc::readlink(
-            link.as_ptr().cast(),
-            buffer.as_mut_ptr().cast(),
-            buffer.len(),
-        )
-    };
+    let len =
+        unsafe { libc::readlink(link.as_ptr().cast(), buffer.as_mut_ptr().cast(), buffer.len()) };
     buffer.get(..usize::try_from(len).ok()?)
 }
 

@@ -60,16 +60,7 @@ unsafe fn mmap(
     offset: u64,
 ) -> Result<usize> {
     // SAFETY: the caller vouches for the range.
-    match unsafe {
-        libc::mmap(
-            pointer(address),
-            len,
-            access,
-            flags,
-            file,
-            offset as libc::off_t,
-        )
-    } {
+    match unsafe { libc::mmap(pointer(address), len, access, flags, file, offset as libc::off_t) } {
         libc::MAP_FAILED => Err(Error::OutOfMemory),
         mapped => Ok(mapped.expose_provenance()),
     }
@@ -135,14 +126,7 @@ impl Allocation {
 
     fn at(address: usize, len: usize, addresses: Addresses) -> Self {
         let (mapped, process) = (AtomicU64::new(0), driver::process_id());
-        Self {
-            address,
-            len,
-            handle: 0,
-            mapped,
-            addresses,
-            process,
-        }
+        Self { address, len, handle: 0, mapped, addresses, process }
     }
 
     fn reserve(len: usize) -> Result<Self> {
@@ -153,11 +137,7 @@ impl Allocation {
             return Err(Error::OutOfMemory);
         }
         let len = len.next_multiple_of(PAGE_BYTES);
-        let align = if len >= LARGE_PAGE_BYTES {
-            LARGE_PAGE_BYTES
-        } else {
-            PAGE_BYTES
-        };
+        let align = if len >= LARGE_PAGE_BYTES { LARGE_PAGE_BYTES } else { PAGE_BYTES };
         let padded = len + align - PAGE_BYTES;
         // SAFETY: the system chooses the address.
         let start = unsafe { mmap(0, padded, libc::PROT_NONE, ANONYMOUS, -1, 0) }?;
@@ -282,12 +262,8 @@ impl Drop for Allocation {
         // SAFETY: the array holds as many ids as the request says.
         let unmapped = ids.is_empty() || unsafe { driver::release(unmap) };
         // SAFETY: the request holds no address.
-        let freed = self.handle == 0
-            || unsafe {
-                driver::release(FreeMemory {
-                    handle: self.handle,
-                })
-            };
+        let freed =
+            self.handle == 0 || unsafe { driver::release(FreeMemory { handle: self.handle }) };
         match self.addresses {
             // Addresses that a GPU still has must not be handed out again.
             // SAFETY: the range is this buffer's, and nothing refers to it any more.
@@ -296,14 +272,8 @@ impl Drop for Allocation {
             },
             // SAFETY: as above, and the range's owner expects zeroed pages back.
             Addresses::Borrowed => unsafe {
-                let _ = mmap(
-                    self.address,
-                    self.len,
-                    READ_WRITE,
-                    ANONYMOUS | libc::MAP_FIXED,
-                    -1,
-                    0,
-                );
+                let _ =
+                    mmap(self.address, self.len, READ_WRITE, ANONYMOUS | libc::MAP_FIXED, -1, 0);
             },
             _ => {}
         }

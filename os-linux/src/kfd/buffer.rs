@@ -57,11 +57,7 @@ impl Gpus {
         executable: bool,
     ) -> Result<u64> {
         let is_visible = device.info.vram.host_visible;
-        let vram = if is_visible {
-            flags::VRAM | flags::VISIBLE
-        } else {
-            flags::VRAM
-        };
+        let vram = if is_visible { flags::VRAM | flags::VISIBLE } else { flags::VRAM };
         let placement = match kind {
             MemoryKind::Vram => vram,
             MemoryKind::CoherentVram => vram | flags::COHERENT,
@@ -84,10 +80,7 @@ impl Gpus {
     /// They stay mapped until that address is released.
     pub unsafe fn pin(&self, device: &Device, host: usize, len: usize) -> Result<u64> {
         let offset = host % PAGE_BYTES;
-        let len = len
-            .checked_add(offset)
-            .filter(|_| len > 0)
-            .ok_or(Error::InvalidArgument)?;
+        let len = len.checked_add(offset).filter(|_| len > 0).ok_or(Error::InvalidArgument)?;
         // SAFETY: the caller's promise.
         let pages = unsafe {
             Allocation::pin(
@@ -107,12 +100,7 @@ impl Gpu {
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
         let address = self.gpus.allocate(self.device, kind, len, false)?;
-        Ok(GpuBuffer {
-            address,
-            len,
-            kind,
-            gpu: self.clone(),
-        })
+        Ok(GpuBuffer { address, len, kind, gpu: self.clone() })
     }
 
     /// Places machine code in VRAM, ready to run.
@@ -120,20 +108,9 @@ impl Gpu {
         // Instructions are fetched ahead of the last one.
         const PREFETCH_BYTES: usize = 1024;
         let is_writable = self.has_copy_engines() || self.info().vram.host_visible;
-        let kind = if is_writable {
-            MemoryKind::Vram
-        } else {
-            MemoryKind::CachedHost
-        };
-        let address = self
-            .gpus
-            .allocate(self.device, kind, image.len() + PREFETCH_BYTES, true)?;
-        let mut buffer = GpuBuffer {
-            address,
-            len: image.len(),
-            kind,
-            gpu: self.clone(),
-        };
+        let kind = if is_writable { MemoryKind::Vram } else { MemoryKind::CachedHost };
+        let address = self.gpus.allocate(self.device, kind, image.len() + PREFETCH_BYTES, true)?;
+        let mut buffer = GpuBuffer { address, len: image.len(), kind, gpu: self.clone() };
         buffer.write(0, image)?;
         self.invalidate_code_caches().map(|()| buffer)
     }
@@ -143,22 +120,11 @@ impl Gpu {
         // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
         // wherever they go, and no work can name their address without `unsafe`.
         let address = unsafe {
-            self.gpus.pin(
-                self.device,
-                memory.as_mut_ptr().expose_provenance(),
-                memory.len(),
-            )
+            self.gpus.pin(self.device, memory.as_mut_ptr().expose_provenance(), memory.len())
         }?;
-        let view = GpuBuffer {
-            address,
-            len: memory.len(),
-            kind: MemoryKind::Host,
-            gpu: self.clone(),
-        };
-        Ok(Pinned {
-            view,
-            memory: PhantomData,
-        })
+        let view =
+            GpuBuffer { address, len: memory.len(), kind: MemoryKind::Host, gpu: self.clone() };
+        Ok(Pinned { view, memory: PhantomData })
     }
 }
 
@@ -206,34 +172,25 @@ impl GpuBuffer {
     }
 
     fn check_runtime(&self, other: &Gpu) -> Result<()> {
-        ptr::eq(self.gpu.gpus, other.gpus)
-            .then_some(())
-            .ok_or(Error::InvalidArgument)
+        ptr::eq(self.gpu.gpus, other.gpus).then_some(()).ok_or(Error::InvalidArgument)
     }
 
     /// The address of `len` bytes at `offset`, if they are within the buffer.
     fn range(&self, offset: usize, len: usize) -> Result<u64> {
         let end = offset.checked_add(len).filter(|&end| end <= self.len);
-        end.map(|_| self.address + offset as u64)
-            .ok_or(Error::InvalidArgument)
+        end.map(|_| self.address + offset as u64).ok_or(Error::InvalidArgument)
     }
 
     /// Writes `bytes` at `offset`, and waits until they are there.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let (to, from) = (
-            self.range(offset, bytes.len())?,
-            bytes.as_ptr().expose_provenance(),
-        );
+        let (to, from) = (self.range(offset, bytes.len())?, bytes.as_ptr().expose_provenance());
         // SAFETY: the range is within the buffer, which is borrowed uniquely.
         unsafe { self.gpu.copy(to, from as u64, bytes.len()) }
     }
 
     /// Reads from `offset` until `bytes` is full.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let (to, from) = (
-            bytes.as_mut_ptr().expose_provenance(),
-            self.range(offset, bytes.len())?,
-        );
+        let (to, from) = (bytes.as_mut_ptr().expose_provenance(), self.range(offset, bytes.len())?);
         // SAFETY: the range is within the buffer, which is borrowed.
         unsafe { self.gpu.copy(to as u64, from, bytes.len()) }
     }
@@ -248,10 +205,7 @@ impl GpuBuffer {
     pub fn copy_from(&mut self, offset: usize, source: &GpuBuffer) -> Result<()> {
         self.check_runtime(&source.gpu)?;
         // SAFETY: both buffers are borrowed until the copy ends.
-        unsafe {
-            self.gpu
-                .copy(self.range(offset, source.len)?, source.address, source.len)
-        }
+        unsafe { self.gpu.copy(self.range(offset, source.len)?, source.address, source.len) }
     }
 }
 
@@ -264,10 +218,6 @@ impl Drop for GpuBuffer {
 
 impl fmt::Debug for GpuBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "GpuBuffer({} bytes of {:?} at {:#x})",
-            self.len, self.kind, self.address
-        )
+        write!(f, "GpuBuffer({} bytes of {:?} at {:#x})", self.len, self.kind, self.address)
     }
 }

@@ -34,10 +34,7 @@ impl Gpu {
 
     /// The GPU whose VRAM `place` is in, if it has copy engines.
     fn engine_at(&self, place: &Whereabouts) -> Option<Gpu> {
-        let sibling = |device: &'static Device| Gpu {
-            device,
-            ..self.clone()
-        };
+        let sibling = |device: &'static Device| Gpu { device, ..self.clone() };
         place.vram.map(sibling).filter(Gpu::has_copy_engines)
     }
 
@@ -52,21 +49,14 @@ impl Gpu {
         }
         let (target, source) = (self.gpus.locate(to), self.gpus.locate(from));
         let engines = [&target, &source].map(|place| self.engine_at(place));
-        let reaches_both = |gpu: &&Gpu| {
-            [to, from]
-                .iter()
-                .all(|&side| self.gpus.share(side, gpu.device).is_ok())
-        };
+        let reaches_both =
+            |gpu: &&Gpu| [to, from].iter().all(|&side| self.gpus.share(side, gpu.device).is_ok());
         // SAFETY: the caller's promise, and each arm has found both sides within its reach.
         unsafe {
             if let Some(gpu) = engines.iter().flatten().find(reaches_both) {
                 return gpu.transfer_now(
                     gpu.route(&target, &source),
-                    Step::Copy {
-                        to,
-                        from,
-                        bytes: len as u64,
-                    },
+                    Step::Copy { to, from, bytes: len as u64 },
                 );
             }
             match (engines, target.host, source.host) {
@@ -114,16 +104,12 @@ impl Gpu {
                 .ok_or(Error::InvalidArgument)?;
         // SAFETY: the caller's promise; each copy but the first is from what has been filled.
         unsafe {
-            if let Some((gpu, step)) = self
-                .engine_at(&self.gpus.locate(to))
-                .zip(Step::fill(to, len as u64, pattern))
+            if let Some((gpu, step)) =
+                self.engine_at(&self.gpus.locate(to)).zip(Step::fill(to, len as u64, pattern))
             {
                 return gpu.transfer_now(Route::Inward, step);
             }
-            sample
-                .iter_mut()
-                .zip(pattern.iter().cycle())
-                .for_each(|(place, byte)| *place = *byte);
+            sample.iter_mut().zip(pattern.iter().cycle()).for_each(|(place, byte)| *place = *byte);
             let mut filled = whole.min(len);
             self.copy(to, sample.as_ptr().expose_provenance() as u64, filled)?;
             while filled < len {
@@ -172,11 +158,7 @@ impl Gpu {
             if let Some((offset, bytes, half)) = next {
                 let (near, far, bytes) =
                     (half.addr() as u64, address + offset as u64, bytes as u64);
-                let (to, from) = if route == Route::Inward {
-                    (far, near)
-                } else {
-                    (near, far)
-                };
+                let (to, from) = if route == Route::Inward { (far, near) } else { (near, far) };
                 done.store(1, Order::Relaxed);
                 self.submit_transfer(
                     &Transfer::new(route, done),

@@ -58,9 +58,7 @@ impl CopyRing {
         const LONGEST_PACKET: u64 = 32;
         // Relaxed: `push` looks again.
         let used = self.written - self.count(READ_OFFSET).load(Relaxed);
-        let wanted = packets
-            .saturating_mul(LONGEST_PACKET)
-            .saturating_add(self.min_submission);
+        let wanted = packets.saturating_mul(LONGEST_PACKET).saturating_add(self.min_submission);
         used.saturating_add(wanted) < RING_BYTES as u64
     }
 

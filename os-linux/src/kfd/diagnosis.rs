@@ -18,10 +18,7 @@ pub struct Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (request, errno) = (u32::from(self.request), u32::from(self.errno));
-        write!(
-            f,
-            "the driver refused ioctl {request:#x} with errno {errno}"
-        )
+        write!(f, "the driver refused ioctl {request:#x} with errno {errno}")
     }
 }
 
@@ -145,17 +142,10 @@ impl fmt::Display for Diagnosis {
             Self::RenderNode { minor, errno } => write!(
                 f,
                 "cannot open /dev/dri/renderD{minor} (errno {errno}); {}",
-                if errno == libc::EACCES {
-                    JOIN_GROUP
-                } else {
-                    PASS_DEVICES
-                },
+                if errno == libc::EACCES { JOIN_GROUP } else { PASS_DEVICES },
             ),
             Self::Hidden { count } => {
-                write!(
-                    f,
-                    "ROCR_VISIBLE_DEVICES hides {count} of the GPUs; unset it to use them"
-                )
+                write!(f, "ROCR_VISIBLE_DEVICES hides {count} of the GPUs; unset it to use them")
             }
             Self::Claimed => f.write_str(
                 "another runtime in this process owns the GPU; do not load ROCm beside aqlite",

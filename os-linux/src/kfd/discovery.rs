@@ -58,10 +58,7 @@ pub(super) struct Reader([u8; 4096]);
 fn open(path: fmt::Arguments<'_>, flags: c_int) -> Result<File, c_int> {
     let mut text = heapless::String::<128>::new();
     write!(text, "{path}\0").map_err(|_| libc::ENAMETOOLONG)?;
-    File::open(
-        CStr::from_bytes_until_nul(text.as_bytes()).unwrap_or_default(),
-        flags,
-    )
+    File::open(CStr::from_bytes_until_nul(text.as_bytes()).unwrap_or_default(), flags)
 }
 
 impl Reader {
@@ -135,9 +132,7 @@ impl Reader {
         Ok(GpuInfo {
             node_number,
             driver_id: candidate.gpu_id,
-            driver_minor_version: PROCESS
-                .minor_version
-                .load(core::sync::atomic::Ordering::Relaxed),
+            driver_minor_version: PROCESS.minor_version.load(core::sync::atomic::Ordering::Relaxed),
             node,
             vram,
             host_link: Link::default(),
@@ -164,9 +159,7 @@ impl Reader {
             for index in 0..count.unwrap_or(0) {
                 let link = match self.part(gpu.node_number, folder, index) {
                     // The driver withholds links to GPUs outside the process's device group.
-                    Err(Diagnosis::Topology {
-                        errno: libc::EPERM, ..
-                    }) => None,
+                    Err(Diagnosis::Topology { errno: libc::EPERM, .. }) => None,
                     text => Link::parse(text?),
                 };
                 let Some(link) = link else { continue };
@@ -243,16 +236,11 @@ impl Findings<'_> {
                         self.note(Diagnosis::TooManyGpus);
                     }
                 }
-                Err(Diagnosis::Topology {
-                    errno: libc::ENOENT,
-                    ..
-                }) if nodes > 0 => break,
+                Err(Diagnosis::Topology { errno: libc::ENOENT, .. }) if nodes > 0 => break,
                 // The driver's answer for a GPU outside the process's device group.
-                Err(
-                    other @ Diagnosis::Topology {
-                        errno: libc::EPERM, ..
-                    },
-                ) if nodes > 0 => self.note(other),
+                Err(other @ Diagnosis::Topology { errno: libc::EPERM, .. }) if nodes > 0 => {
+                    self.note(other)
+                }
                 Err(other @ Diagnosis::Topology { .. }) => return Err(other),
                 Err(other) => self.note(other),
             }
@@ -263,11 +251,7 @@ impl Findings<'_> {
         for index in 0..self.gpus.len() {
             self.gpus[index] = reader.link(self.gpus[index], &self.gpus, cpu_nodes)?;
         }
-        if self.gpus.is_empty() {
-            Ok(())
-        } else {
-            self.ask_driver(nodes)
-        }
+        if self.gpus.is_empty() { Ok(()) } else { self.ask_driver(nodes) }
     }
 
     /// Adopts the GPUs that `ROCR_VISIBLE_DEVICES` lists, in its order, up to its first entry
@@ -285,9 +269,7 @@ impl Findings<'_> {
                 .and_then(|index| candidates.get_mut(index))
                 .and_then(|candidate| Some((candidate.render_node.take()?, candidate)))
             else {
-                return self.note(Diagnosis::Hidden {
-                    count: (candidates.len() - chosen) as u32,
-                });
+                return self.note(Diagnosis::Hidden { count: (candidates.len() - chosen) as u32 });
             };
             match reader.adopt(lock, candidate, render_node) {
                 Ok(gpu) => drop(self.gpus.push(gpu)),

@@ -112,10 +112,7 @@ pub(super) unsafe fn ioctl(file: c_int, number: u32, argument: *mut c_void) -> R
     while unsafe { libc::ioctl(file, number as _, argument) } != 0 {
         let errno = errno();
         if errno != libc::EINTR && errno != libc::EAGAIN {
-            let refusal = Refusal {
-                request: number as u16,
-                errno: errno as u16,
-            };
+            let refusal = Refusal { request: number as u16, errno: errno as u16 };
             let packed = u32::from(refusal.request) << 16 | u32::from(refusal.errno);
             PROCESS.last_refusal.store(packed, Relaxed);
             return Err(refusal);
@@ -148,10 +145,7 @@ pub(super) unsafe fn release<R: Request>(mut request: R) -> bool {
 /// The last call that the driver refused in this process, which explains an [`Error::Driver`].
 pub fn last_refusal() -> Option<Refusal> {
     let packed = PROCESS.last_refusal.load(Relaxed);
-    (packed != 0).then_some(Refusal {
-        request: (packed >> 16) as u16,
-        errno: packed as u16,
-    })
+    (packed != 0).then_some(Refusal { request: (packed >> 16) as u16, errno: packed as u16 })
 }
 
 impl Process {
@@ -197,10 +191,7 @@ impl Process {
 
     /// The GPU's address space, if this process has acquired it.
     pub fn find(&self, gpu_id: u32) -> Option<SpaceId> {
-        let found = self
-            .spaces
-            .iter()
-            .position(|space| space.gpu_id() == gpu_id);
+        let found = self.spaces.iter().position(|space| space.gpu_id() == gpu_id);
         found.map(|index| SpaceId(index as u8))
     }
 
@@ -216,12 +207,7 @@ impl Process {
         }
         let id = self.find(0).ok_or(Diagnosis::TooManyGpus)?;
         // SAFETY: the request holds no address.
-        match unsafe {
-            call(AcquireVm {
-                drm_fd: render_node.0 as u32,
-                gpu_id,
-            })
-        } {
+        match unsafe { call(AcquireVm { drm_fd: render_node.0 as u32, gpu_id }) } {
             Err(refusal) if c_int::from(refusal.errno) == libc::EBUSY => Err(Diagnosis::Claimed),
             result => result.map_err(Diagnosis::from),
         }?;
@@ -284,8 +270,6 @@ impl GpuSet {
     }
 
     pub fn iter(self) -> impl Iterator<Item = SpaceId> {
-        (0..MAX_GPUS as u8)
-            .map(SpaceId)
-            .filter(move |&id| self.contains(id))
+        (0..MAX_GPUS as u8).map(SpaceId).filter(move |&id| self.contains(id))
     }
 }

@@ -69,11 +69,7 @@ impl DriverQueue {
             ring_base_address: self.ring_address,
             queue_id: self.id,
             ring_size: self.ring_bytes,
-            queue_percentage: if running {
-                uapi::KFD_MAX_QUEUE_PERCENTAGE
-            } else {
-                0
-            },
+            queue_percentage: if running { uapi::KFD_MAX_QUEUE_PERCENTAGE } else { 0 },
             queue_priority: priority,
         };
         // SAFETY: the ring is the one that the queue already has.
@@ -94,11 +90,7 @@ impl DriverQueue {
 
     /// Claims the GPU's hardware barriers, which one queue of a process can hold.
     pub fn claim_global_barriers(&self) -> Result<()> {
-        let request = AllocQueueGws {
-            queue_id: self.id,
-            num_gws: 1,
-            ..Default::default()
-        };
+        let request = AllocQueueGws { queue_id: self.id, num_gws: 1, ..Default::default() };
         // SAFETY: the request holds no address.
         match unsafe { driver::call(request) } {
             Ok(_) => Ok(()),
@@ -113,10 +105,7 @@ impl DriverQueue {
     /// Stops the queue and its waves. Returns whether the driver did; if not, the GPU may still
     /// use the queue's buffers, and they must be kept.
     pub fn destroy(&mut self) -> bool {
-        let request = DestroyQueue {
-            queue_id: self.id,
-            pad: 0,
-        };
+        let request = DestroyQueue { queue_id: self.id, pad: 0 };
         // SAFETY: the request holds no address.
         let is_gone = |_| match unsafe { driver::call(request) } {
             Ok(_) => true,

@@ -22,18 +22,11 @@ impl Event {
 
     fn create(event_type: u32, event_page_offset: u64) -> Result<Self> {
         let auto_reset = u32::from(event_type == uapi::KFD_IOC_EVENT_SIGNAL);
-        let request = CreateEvent {
-            event_page_offset,
-            event_type,
-            auto_reset,
-            ..Default::default()
-        };
+        let request =
+            CreateEvent { event_page_offset, event_type, auto_reset, ..Default::default() };
         // SAFETY: the request holds no address.
         let answer = unsafe { driver::call(request) }?;
-        Ok(Self {
-            id: answer.event_id,
-            process: driver::process_id(),
-        })
+        Ok(Self { id: answer.event_id, process: driver::process_id() })
     }
 
     /// Creates a signal event, after making sure that the process has its page of mailboxes
@@ -51,11 +44,7 @@ impl Event {
         } else {
             Self::new(uapi::KFD_IOC_EVENT_SIGNAL)?
         };
-        allocation::map(
-            PROCESS.event_page_handle.load(Relaxed),
-            &PROCESS.event_page_gpus,
-            gpus,
-        )?;
+        allocation::map(PROCESS.event_page_handle.load(Relaxed), &PROCESS.event_page_gpus, gpus)?;
         Ok(event)
     }
 
@@ -66,12 +55,7 @@ impl Event {
     /// Fires a signal event from the host.
     pub fn fire(&self) {
         // SAFETY: the request holds no address.
-        unsafe {
-            driver::release(SetEvent {
-                event_id: self.id,
-                pad: 0,
-            })
-        };
+        unsafe { driver::release(SetEvent { event_id: self.id, pad: 0 }) };
     }
 }
 
@@ -79,12 +63,7 @@ impl Drop for Event {
     fn drop(&mut self) {
         if self.process == driver::process_id() {
             // SAFETY: the request holds no address.
-            unsafe {
-                driver::release(DestroyEvent {
-                    event_id: self.id,
-                    pad: 0,
-                })
-            };
+            unsafe { driver::release(DestroyEvent { event_id: self.id, pad: 0 }) };
         }
     }
 }

@@ -34,11 +34,7 @@ impl Runtime {
             slot.search(self.state.get());
         }
         slot.get().into_iter().flat_map(move |gpus| {
-            gpus.devices.iter().map(move |device| Gpu {
-                gpus,
-                device,
-                state: self.state.clone(),
-            })
+            gpus.devices.iter().map(move |device| Gpu { gpus, device, state: self.state.clone() })
         })
     }
 
@@ -59,18 +55,12 @@ impl Gpu {
 
     /// Whether this GPU can be given access to the VRAM of `owner`.
     pub fn can_reach(&self, owner: &Gpu) -> bool {
-        self.info()
-            .peers
-            .with(self.info().space)
-            .contains(owner.info().space)
+        self.info().peers.with(self.info().space).contains(owner.info().space)
     }
 
     /// The VRAM that the driver would still let this process allocate, in bytes.
     pub fn available_vram(&self) -> Result<u64> {
-        let request = AvailableMemory {
-            gpu_id: self.info().driver_id,
-            ..Default::default()
-        };
+        let request = AvailableMemory { gpu_id: self.info().driver_id, ..Default::default() };
         // SAFETY: the request holds no address.
         Ok(unsafe { driver::call(request) }?.available)
     }
@@ -105,9 +95,7 @@ impl Gpu {
 
     /// Creates a queue with the default options.
     pub fn queue(&self) -> Result<Queue> {
-        let size = QueueOptions::new()
-            .size
-            .min(self.state.config.max_queue_size);
+        let size = QueueOptions::new().size.min(self.state.config.max_queue_size);
         self.queue_with(&QueueOptions::with_size(size))
     }
 
@@ -155,9 +143,7 @@ impl Gpu {
             Some(queue) => queue,
             None => {
                 let options = QueueOptions::with_size(*RING_SIZES.start());
-                utility.insert(ManuallyDrop::new(queue::create(
-                    self.gpus, device, &options,
-                )?))
+                utility.insert(ManuallyDrop::new(queue::create(self.gpus, device, &options)?))
             }
         };
         let queue = (**queue).clone();
@@ -166,9 +152,8 @@ impl Gpu {
         let done = state.signals.create_internal(1)?;
         let commands = CodeCacheInvalidation::new(device.info.node.chip);
         let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);
-        let packet = packet
-            .fences(FenceScope::System, FenceScope::System)
-            .completion(done.get().handle());
+        let packet =
+            packet.fences(FenceScope::System, FenceScope::System).completion(done.get().handle());
         // SAFETY: the commands stay for as long as the process, and the signal until it is done.
         unsafe { queue.queue.submit(&[packet.into()], Wait::FOREVER) }?;
         done.get().wait_for_completion()
@@ -178,22 +163,12 @@ impl Gpu {
     /// dispatch, on a chip that needs it before each cooperative launch.
     pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
         let address = self.device.code_page()? + BARRIER_INIT_OFFSET;
-        Ok(self
-            .info()
-            .node
-            .chip
-            .barrier_init()
-            .map(|kernel| kernel.object_at(address)))
+        Ok(self.info().node.chip.barrier_init().map(|kernel| kernel.object_at(address)))
     }
 }
 
 impl fmt::Debug for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Gpu({} at node {})",
-            self.info().node.chip,
-            self.info().node_number
-        )
+        write!(f, "Gpu({} at node {})", self.info().node.chip, self.info().node_number)
     }
 }

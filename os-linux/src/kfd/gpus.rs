@@ -80,10 +80,7 @@ pub(super) struct Device {
 
 impl GpuSlot {
     pub const fn new() -> Self {
-        Self {
-            found: AtomicPtr::new(core::ptr::null_mut()),
-            diagnoses: Mutex::new(None),
-        }
+        Self { found: AtomicPtr::new(core::ptr::null_mut()), diagnoses: Mutex::new(None) }
     }
 
     /// The GPUs, if a search has found any.
@@ -94,8 +91,7 @@ impl GpuSlot {
 
     /// The listener's turn in poll mode.
     pub fn poll(&self, state: &'static State) -> bool {
-        self.get()
-            .is_some_and(|gpus| gpus.listener.thread.poll(state))
+        self.get().is_some_and(|gpus| gpus.listener.thread.poll(state))
     }
 
     /// Looks for GPUs unless that has been done, and returns why any are missing.
@@ -103,9 +99,7 @@ impl GpuSlot {
         let mut diagnoses = self.diagnoses.lock(state.platform);
         let search = || {
             let (lock, mut diagnoses) = (PROCESS.lock(), Diagnoses::new());
-            let found = PROCESS
-                .open(&lock)
-                .and_then(|()| Gpus::find(state, &lock, &mut diagnoses));
+            let found = PROCESS.open(&lock).and_then(|()| Gpus::find(state, &lock, &mut diagnoses));
             match found {
                 Ok(gpus) => self.found.store(gpus, Release),
                 Err(diagnosis) => _ = diagnoses.push(diagnosis),
@@ -124,10 +118,7 @@ impl Gpus {
         lock: &ProcessLock,
         diagnoses: &mut Diagnoses,
     ) -> Result<*mut Self, Diagnosis> {
-        let mut findings = Findings {
-            gpus: heapless::Vec::new(),
-            diagnoses,
-        };
+        let mut findings = Findings { gpus: heapless::Vec::new(), diagnoses };
         findings.search(lock);
         if findings.gpus.is_empty() {
             return Ok(core::ptr::null_mut());
@@ -142,15 +133,11 @@ impl Gpus {
     }
 
     fn create(state: &'static State, lock: &ProcessLock, found: &[GpuInfo]) -> Result<*mut Self> {
-        let all = found
-            .iter()
-            .fold(GpuSet::default(), |all, gpu| all.with(gpu.space));
+        let all = found.iter().fold(GpuSet::default(), |all, gpu| all.with(gpu.space));
         let owner = found.first().ok_or(Error::Unsupported)?.space;
         let mut plan = Plan::default();
-        let (this, devices) = (
-            plan.array::<Self>(1),
-            plan.array::<MaybeUninit<Device>>(found.len()),
-        );
+        let (this, devices) =
+            (plan.array::<Self>(1), plan.array::<MaybeUninit<Device>>(found.len()));
         let marks =
             plan.array(state.signals.memory().len() / size_of::<Signal>() / Interrupts::LINES + 1);
         let queues = plan.array(state.config.queues as usize);
@@ -202,10 +189,7 @@ impl Gpus {
             (&*this, (*this).hooks.assume_init_ref())
         };
         // From here on the state frees them, even if they are never published.
-        state
-            .signals
-            .attach(hooks)
-            .map(|()| core::ptr::from_ref(gpus).cast_mut())
+        state.signals.attach(hooks).map(|()| core::ptr::from_ref(gpus).cast_mut())
     }
 
     pub fn new_promiser(&self) -> Promiser {
@@ -233,12 +217,7 @@ impl Gpus {
         for device in self.devices.iter().filter(is_hit) {
             device.fault.lock(self.state.platform).get_or_insert(fault);
             let _ =
-                device
-                    .info
-                    .space
-                    .get()
-                    .fault
-                    .compare_exchange(0, cause.code(), Relaxed, Relaxed);
+                device.info.space.get().fault.compare_exchange(0, cause.code(), Relaxed, Relaxed);
             device.halt_transfers(self.state, cause);
             device.status.get().store(1, Order::Release);
         }
@@ -248,11 +227,8 @@ impl Gpus {
 /// Asks the driver to report queues' exceptions, which it does only if asked before the process's
 /// first queue. Firmware that cannot take part still reports through the inactive signal.
 fn enable_exceptions(_: &ProcessLock, gpus: &[GpuInfo]) -> Result<(), Diagnosis> {
-    let able = gpus.iter().all(|gpu| {
-        gpu.node
-            .capabilities
-            .contains(Capabilities::REPORTS_EXCEPTIONS)
-    });
+    let able =
+        gpus.iter().all(|gpu| gpu.node.capabilities.contains(Capabilities::REPORTS_EXCEPTIONS));
     if able && !PROCESS.reports_exceptions.load(Relaxed) {
         let request = RuntimeEnable {
             mode_mask: uapi::KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK,
@@ -277,11 +253,8 @@ impl Devices for Gpus {
     }
 
     fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
-        let (cell, owner) = self
-            .queues
-            .get(index as usize)
-            .zip(self.devices.first())
-            .ok_or(Error::InvalidQueue)?;
+        let (cell, owner) =
+            self.queues.get(index as usize).zip(self.devices.first()).ok_or(Error::InvalidQueue)?;
         let record = match address {
             None => Record::Private,
             Some(address) => {
@@ -308,25 +281,17 @@ impl Devices for Gpus {
         for device in self.devices {
             device.halt_transfers(self.state, Error::ShutDown);
         }
-        self.listener
-            .thread
-            .stop(self.state, || self.listener.attention.fire());
+        self.listener.thread.stop(self.state, || self.listener.attention.fire());
     }
 
     unsafe fn free(&self) {
-        for cell in self
-            .queues
-            .iter()
-            .take(self.queues_used.load(Relaxed) as usize)
-        {
+        for cell in self.queues.iter().take(self.queues_used.load(Relaxed) as usize) {
             cell.clear(self.state);
         }
         // SAFETY: nothing uses these any more, and each is read only here. The mapping goes last.
         unsafe {
             self.release_all();
-            self.devices
-                .iter()
-                .for_each(|device| drop(core::ptr::read(device)));
+            self.devices.iter().for_each(|device| drop(core::ptr::read(device)));
             drop(core::ptr::read(&self.signals));
             drop(core::ptr::read(&self.listener));
         }
@@ -356,10 +321,7 @@ impl Device {
             let invalidation = CodeCacheInvalidation::new(chip);
             let pieces = [
                 (0, chip.trap_handler()),
-                (
-                    BARRIER_INIT_OFFSET,
-                    chip.barrier_init().map_or(&[][..], |kernel| kernel.image()),
-                ),
+                (BARRIER_INIT_OFFSET, chip.barrier_init().map_or(&[][..], |kernel| kernel.image())),
                 (INVALIDATION_OFFSET, invalidation.words().as_bytes()),
             ];
             // SAFETY: the page is mapped on the host, and nothing else uses it yet.
@@ -385,20 +347,12 @@ impl Device {
     }
 
     fn read_clocks(&self) -> Result<ClockPair> {
-        let request = GetClockCounters {
-            gpu_id: self.info.driver_id,
-            ..Default::default()
-        };
+        let request = GetClockCounters { gpu_id: self.info.driver_id, ..Default::default() };
         // SAFETY: the request holds no address.
         let counters = unsafe { driver::call(request) }?;
         // The driver's "system" clock is the runtime's, plus the time spent suspended.
-        let nanos = counters
-            .system_clock_counter
-            .saturating_sub(clock::time_suspended());
-        Ok(ClockPair {
-            ticks: counters.gpu_clock_counter,
-            nanos,
-        })
+        let nanos = counters.system_clock_counter.saturating_sub(clock::time_suspended());
+        Ok(ClockPair { ticks: counters.gpu_clock_counter, nanos })
     }
 
     /// Two readings of the GPU's counter, on the runtime's clock.

@@ -60,11 +60,7 @@ fn driver_priority(priority: Priority) -> u32 {
 
 /// Word `index` of the mask that has each of the GPU's compute units.
 fn all_units(gpu: &GpuInfo, index: usize) -> u32 {
-    let units = gpu
-        .node
-        .compute_units
-        .saturating_sub(index as u32 * 32)
-        .min(32);
+    let units = gpu.node.compute_units.saturating_sub(index as u32 * 32).min(32);
     u32::MAX.checked_shr(32 - units).unwrap_or(0)
 }
 
@@ -163,10 +159,7 @@ impl HardwareQueue {
     }
 
     pub fn driver_queue(&self) -> Result<&DriverQueue> {
-        self.queue
-            .as_ref()
-            .filter(|_| self.running)
-            .ok_or(Error::Closed)
+        self.queue.as_ref().filter(|_| self.running).ok_or(Error::Closed)
     }
 
     pub fn doorbell(&self) -> Result<MmioDoorbell> {
@@ -174,8 +167,7 @@ impl HardwareQueue {
     }
 
     pub fn set_priority(&mut self, priority: Priority) -> Result<()> {
-        self.driver_queue()?
-            .update(driver_priority(priority), true)?;
+        self.driver_queue()?.update(driver_priority(priority), true)?;
         self.priority = priority;
         Ok(())
     }
@@ -187,9 +179,7 @@ impl HardwareQueue {
             wanted.get(index).unwrap_or(&default) & all_units(self.gpu, index)
         });
         let splits_a_pair = |word: &u32| (word ^ word >> 1) & 0x5555_5555 != 0;
-        let words = mask
-            .get(..self.gpu.node.compute_units.div_ceil(32) as usize)
-            .unwrap_or(&mask);
+        let words = mask.get(..self.gpu.node.compute_units.div_ceil(32) as usize).unwrap_or(&mask);
         if words.iter().all(|&word| word == 0)
             || (self.gpu.node.chip.pairs_compute_units() && words.iter().any(splits_a_pair))
         {
@@ -203,9 +193,8 @@ impl HardwareQueue {
     /// Takes the queue and its waves off the hardware for good. The queue itself is kept if
     /// possible, so that a submitter that is late rings no other queue's doorbell.
     pub fn halt(&mut self) {
-        let suspended = self
-            .driver_queue()
-            .map(|queue| queue.update(driver_priority(self.priority), false));
+        let suspended =
+            self.driver_queue().map(|queue| queue.update(driver_priority(self.priority), false));
         if let Ok(Err(_)) = suspended {
             self.queue.take_if(|queue| queue.destroy());
         }
@@ -247,9 +236,8 @@ impl HardwareQueue {
         loop {
             // The workgroups of a cooperative launch must all run at once.
             let plan = Scratch::plan(node, private_bytes, lanes, budget).ok();
-            let plan = plan
-                .filter(|&plan| plan == full || !self.is_cooperative())
-                .ok_or(refusal)?;
+            let plan =
+                plan.filter(|&plan| plan == full || !self.is_cooperative()).ok_or(refusal)?;
             match Allocation::new(self.gpu.space, plan.bytes(node) as usize, flags::VRAM) {
                 Ok(buffer) => {
                     plan.install(node, buffer.address(), &self.page().abi);
@@ -275,10 +263,8 @@ impl Drop for HardwareQueue {
 fn describe_gpu(page: &QueuePage, gpu: &GpuInfo) {
     // Relaxed: creating the queue publishes these.
     let abi = &page.abi;
-    abi.group_aperture_hi
-        .store((gpu.group_aperture >> 32) as u32, Relaxed);
-    abi.private_aperture_hi
-        .store((gpu.private_aperture >> 32) as u32, Relaxed);
+    abi.group_aperture_hi.store((gpu.group_aperture >> 32) as u32, Relaxed);
+    abi.private_aperture_hi.store((gpu.private_aperture >> 32) as u32, Relaxed);
     abi.max_cu_id.store(gpu.node.compute_units - 1, Relaxed);
     abi.max_wave_id.store(gpu.node.waves_per_unit - 1, Relaxed);
     abi.scratch_last_index.store(u64::MAX, Relaxed);
@@ -291,11 +277,9 @@ fn describe_gpu(page: &QueuePage, gpu: &GpuInfo) {
 /// behind the packet that has stalled the queue.
 fn private_bytes(ring: Ring<'_>) -> Option<u32> {
     let first = ring.read_index();
-    (0..u64::from(ring.size()))
-        .map(|offset| first.wrapping_add(offset))
-        .find_map(|id| {
-            let is_dispatch = ring.header_at(id).packet_type() == Some(PacketType::KernelDispatch);
-            let bytes = ring.peek(id, offset_of!(KernelDispatch, private_segment_size)) as u32;
-            (is_dispatch && bytes != 0).then_some(bytes)
-        })
+    (0..u64::from(ring.size())).map(|offset| first.wrapping_add(offset)).find_map(|id| {
+        let is_dispatch = ring.header_at(id).packet_type() == Some(PacketType::KernelDispatch);
+        let bytes = ring.peek(id, offset_of!(KernelDispatch, private_segment_size)) as u32;
+        (is_dispatch && bytes != 0).then_some(bytes)
+    })
 }

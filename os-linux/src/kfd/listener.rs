@@ -70,45 +70,20 @@ impl GpuFault {
             } else {
                 FaultKind::ResetAfterBadMemory
             };
-            return (
-                reset.gpu_id,
-                Self {
-                    kind,
-                    address: 0,
-                    imprecise: true,
-                },
-            );
+            return (reset.gpu_id, Self { kind, address: 0, imprecise: true });
         }
         // SAFETY: as above.
         let fault: MemoryException = unsafe { core::mem::transmute_copy(data) };
         let kind = match fault {
-            MemoryException {
-                error_type: uapi::KFD_MEM_ERR_GPU_HANG,
-                ..
-            } => FaultKind::ResetAfterHang,
-            MemoryException {
-                error_type: 1.., ..
-            } => FaultKind::BadMemory,
-            MemoryException {
-                not_present: 0,
-                read_only: 1..,
-                ..
-            } => FaultKind::ReadOnly,
-            MemoryException {
-                not_present: 0,
-                no_execute: 1..,
-                ..
-            } => FaultKind::NotExecutable,
+            MemoryException { error_type: uapi::KFD_MEM_ERR_GPU_HANG, .. } => {
+                FaultKind::ResetAfterHang
+            }
+            MemoryException { error_type: 1.., .. } => FaultKind::BadMemory,
+            MemoryException { not_present: 0, read_only: 1.., .. } => FaultKind::ReadOnly,
+            MemoryException { not_present: 0, no_execute: 1.., .. } => FaultKind::NotExecutable,
             _ => FaultKind::NotPresent,
         };
-        (
-            fault.gpu_id,
-            Self {
-                kind,
-                address: fault.va,
-                imprecise: fault.imprecise != 0,
-            },
-        )
+        (fault.gpu_id, Self { kind, address: fault.va, imprecise: fault.imprecise != 0 })
     }
 }
 
@@ -145,11 +120,7 @@ struct Seen {
     faults: [Option<Event>; 2],
 }
 
-pub(super) static LISTENING: Duty = Duty {
-    name: c"aqlite-gpu",
-    run,
-    poll,
-};
+pub(super) static LISTENING: Duty = Duty { name: c"aqlite-gpu", run, poll };
 
 fn run(state: &'static State, _thread: u32) {
     while let Some(gpus) = state.gpus.get().filter(|_| !state.is_stopping()) {
@@ -173,18 +144,12 @@ impl Listener {
         marks: &'static [AtomicU64],
     ) -> Result<Self> {
         let attention = Event::first(lock, owner, gpus)?;
-        let faults = [
-            Some(Event::new(FAULT_EVENTS[0])?),
-            Some(Event::new(FAULT_EVENTS[1])?),
-        ];
+        let faults = [Some(Event::new(FAULT_EVENTS[0])?), Some(Event::new(FAULT_EVENTS[1])?)];
         Ok(Self {
             thread: Background::new(),
             attention,
             interrupts: Interrupts::new(marks),
-            seen: Mutex::new(Seen {
-                ages: [1; _],
-                faults,
-            }),
+            seen: Mutex::new(Seen { ages: [1; _], faults }),
             next_poll: AtomicU64::new(0),
         })
     }
@@ -199,19 +164,12 @@ impl Listener {
 
         let mut entries = Vec::<EventData, { LINES + 3 }>::new();
         let mut add = |event_id: u32, age: u64| {
-            let _ = entries.push(EventData {
-                data: [age, 0, 0, 0],
-                event_id,
-                ..Default::default()
-            });
+            let _ =
+                entries.push(EventData { data: [age, 0, 0, 0], event_id, ..Default::default() });
         };
         for line in lines() {
             add(
-                if line == LINES {
-                    self.attention.id()
-                } else {
-                    gpus.signals.event_id(line)
-                },
+                if line == LINES { self.attention.id() } else { gpus.signals.event_id(line) },
                 ages[line],
             );
         }
@@ -223,18 +181,11 @@ impl Listener {
         for (line, &[age, ..]) in lines().zip(&mut answers) {
             // If the driver cannot wait, everything is looked at after a nap.
             if core::mem::replace(&mut ages[line], age) != age || outcome.is_err() {
-                if line == LINES {
-                    attention = true
-                } else {
-                    fired |= 1 << line
-                }
+                if line == LINES { attention = true } else { fired |= 1 << line }
             }
         }
-        for ((event, event_type), data) in faults
-            .iter_mut()
-            .zip(FAULT_EVENTS)
-            .filter(|(event, _)| event.is_some())
-            .zip(answers)
+        for ((event, event_type), data) in
+            faults.iter_mut().zip(FAULT_EVENTS).filter(|(event, _)| event.is_some()).zip(answers)
         {
             if let (gpu_id @ 1.., fault) = GpuFault::decode(event_type, data) {
                 // Another GPU may fault later, and only a new event can tell.
@@ -251,9 +202,7 @@ impl Listener {
         if fired != 0 {
             let signals = &state.signals;
             self.interrupts
-                .answer(fired, signals.high_water() as usize, |index| {
-                    signals.at(index as u32)
-                });
+                .answer(fired, signals.high_water() as usize, |index| signals.at(index as u32));
         }
         if outcome.is_err() && sleep {
             clock::nap(1_000_000);

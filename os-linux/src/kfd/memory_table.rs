@@ -31,20 +31,13 @@ pub(super) struct MemoryTable {
 
 impl MemoryTable {
     pub fn new(storage: &'static mut [MaybeUninit<Node<Whereabouts>>]) -> Self {
-        Self {
-            ranges: Ranges::new(storage),
-            set: Set::EMPTY,
-        }
+        Self { ranges: Ranges::new(storage), set: Set::EMPTY }
     }
 
     /// The buffer that holds `address`.
     fn holding(&self, address: u64) -> Option<u32> {
-        self.ranges.find(
-            self.set,
-            address as usize,
-            (address as usize).saturating_add(1),
-            &|_| true,
-        )
+        self.ranges
+            .find(self.set, address as usize, (address as usize).saturating_add(1), &|_| true)
     }
 }
 
@@ -61,19 +54,10 @@ impl Gpus {
         vram: Option<&'static Device>,
     ) -> Result<u64> {
         let (start, table) = (buffer.address() as usize, &mut *self.table());
-        let entry = Whereabouts {
-            host,
-            vram,
-            mapped: buffer.mapped(),
-            note: 0,
-            handle: buffer.handle(),
-        };
-        let inserted = table
-            .ranges
-            .insert(&mut table.set, start, start + buffer.len(), entry);
-        inserted
-            .map(|_| buffer.keep())
-            .ok_or(Error::TooManyAllocations)
+        let entry =
+            Whereabouts { host, vram, mapped: buffer.mapped(), note: 0, handle: buffer.handle() };
+        let inserted = table.ranges.insert(&mut table.set, start, start + buffer.len(), entry);
+        inserted.map(|_| buffer.keep()).ok_or(Error::TooManyAllocations)
     }
 
     /// Frees the buffer that holds `address`.
@@ -83,14 +67,9 @@ impl Gpus {
     pub unsafe fn release(&self, address: u64) {
         let mut guard = self.table();
         let table = &mut *guard;
-        let removed = table
-            .holding(address)
-            .and_then(|id| table.ranges.remove(&mut table.set, id));
+        let removed = table.holding(address).and_then(|id| table.ranges.remove(&mut table.set, id));
         drop(guard);
-        if let Some(Node {
-            start, end, value, ..
-        }) = removed
-        {
+        if let Some(Node { start, end, value, .. }) = removed {
             // SAFETY: `register` kept it, and the table no longer has it.
             drop(unsafe { Allocation::adopt(start, end - start, value.handle, value.mapped) });
         }
@@ -117,10 +96,7 @@ impl Gpus {
         let table = self.table();
         match table.holding(address).and_then(|id| table.ranges.get(id)) {
             Some(node) => Whereabouts {
-                host: node
-                    .value
-                    .host
-                    .map(|host| host + (address as usize - node.start)),
+                host: node.value.host.map(|host| host + (address as usize - node.start)),
                 ..node.value
             },
             None => Whereabouts {
@@ -136,10 +112,7 @@ impl Gpus {
     /// Changes the entry of the buffer that holds `address`.
     pub fn amend(&self, address: u64, change: &dyn Fn(&mut Whereabouts)) {
         let mut table = self.table();
-        if let Some(entry) = table
-            .holding(address)
-            .and_then(|id| table.ranges.value_mut(id))
-        {
+        if let Some(entry) = table.holding(address).and_then(|id| table.ranges.value_mut(id)) {
             change(entry);
         }
     }
@@ -150,10 +123,7 @@ impl Gpus {
         if place.mapped.contains(space) {
             return Ok(());
         }
-        if !place
-            .vram
-            .is_some_and(|owner| device.info.peers.contains(owner.info.space))
-        {
+        if !place.vram.is_some_and(|owner| device.info.peers.contains(owner.info.space)) {
             return Err(Error::Unsupported);
         }
         allocation::map(place.handle, &AtomicU64::new(0), space.into())?;

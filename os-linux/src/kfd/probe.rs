@@ -40,10 +40,7 @@ impl Drop for Flight {
         let programs = programs.filter(|times| (self.submitted..=latest).contains(&times.end));
         let (now, failure) = (clock::now(), self.done.failure());
         let times = programs.or(own.filter(|_| self.done.load(Order::Acquire) == 0));
-        if let Some(recorder) = self
-            .state
-            .tracer()
-            .filter(|_| times.is_some() || failure.is_some())
+        if let Some(recorder) = self.state.tracer().filter(|_| times.is_some() || failure.is_some())
         {
             recorder.end_timed(
                 self.queue,
@@ -70,11 +67,7 @@ impl Tracer {
         let is_retry = self.state.is_retry_barrier(packet);
         // A program that reads its packets' times gets them as before.
         let untouched = !signal.is_none() && self.program.is_profiling();
-        let timed = if untouched {
-            signal
-        } else {
-            SignalHandle::NONE
-        };
+        let timed = if untouched { signal } else { SignalHandle::NONE };
         let followed =
             (!packet.is_marker() && !is_retry).then(|| self.follow(packet, writer.index(), timed));
         let Some(own) =
@@ -83,15 +76,9 @@ impl Tracer {
             return writer.write(&[*packet]);
         };
         self.hardware.set_profiling(true);
-        let [first, second] = if untouched {
-            [signal, own]
-        } else {
-            [own, signal]
-        };
-        let mut packets: [Packet; 2] = [
-            *packet,
-            Barrier::and([]).ordered().completion(second).into(),
-        ];
+        let [first, second] = if untouched { [signal, own] } else { [own, signal] };
+        let mut packets: [Packet; 2] =
+            [*packet, Barrier::and([]).ordered().completion(second).into()];
         packets[0].set_completion_signal(first);
         writer.write(&packets[..1 + usize::from(!second.is_none())])
     }
@@ -99,21 +86,10 @@ impl Tracer {
     /// Returns the signal whose completion will end the packet's span.
     fn follow(&self, packet: &Packet, id: u64, timed: SignalHandle) -> Result<SignalHandle, Error> {
         let Self { state, device, .. } = *self;
-        let (pin, queue, submitted) = (
-            state.signals.create_internal(1)?,
-            self.program.id(),
-            clock::now(),
-        );
+        let (pin, queue, submitted) =
+            (state.signals.create_internal(1)?, self.program.id(), clock::now());
         let done = pin.get();
-        let flight = Flight {
-            state,
-            device,
-            queue,
-            id,
-            submitted,
-            done,
-            timed,
-        };
+        let flight = Flight { state, device, queue, id, submitted, done, timed };
         self.recorder.begin(queue, id, packet, submitted, true);
         state.add_handler(pin, Condition::Equal, 0, move |_| {
             let _reported_on_drop = &flight;
@@ -153,18 +129,10 @@ impl Gpu {
         unsafe {
             let [program, hardware] = [&*queue.entry, queue.entry.innermost()]
                 .map(|entry| &*core::ptr::from_ref(&entry.queue));
-            let tracer = Tracer {
-                state,
-                device: self.device,
-                recorder,
-                program,
-                hardware,
-            };
+            let tracer = Tracer { state, device: self.device, recorder, program, hardware };
             // A refused write has faulted the queue.
             queue.attach(move |packets, writer| {
-                _ = packets
-                    .iter()
-                    .try_for_each(|packet| tracer.forward(packet, writer))
+                _ = packets.iter().try_for_each(|packet| tracer.forward(packet, writer))
             })?;
         }
         Ok(queue)

@@ -69,25 +69,17 @@ impl Doorbell for Bell {
         let (queue, first) = (&self.entry.queue, self.next.load(Relaxed));
         let ring = queue.ring();
         let promise = |id: u64| {
-            if let Some(signal) = self
-                .state
-                .signals
-                .find(SignalHandle(ring.peek(id, COMPLETION_OFFSET)))
+            if let Some(signal) =
+                self.state.signals.find(SignalHandle(ring.peek(id, COMPLETION_OFFSET)))
             {
                 signal.promise(self.promiser);
             }
         };
         let is_near = |first: u64| index.wrapping_sub(first) < u64::from(ring.size());
         // A later submitter has rung first, and passed over this batch while it was unpublished.
-        let first = if is_near(first) {
-            first
-        } else {
-            ring.read_index()
-        };
+        let first = if is_near(first) { first } else { ring.read_index() };
         if is_near(first) {
-            (first..index)
-                .filter(|&id| !ring.header_at(id).is_invalid())
-                .for_each(promise);
+            (first..index).filter(|&id| !ring.header_at(id).is_invalid()).for_each(promise);
         }
         promise(index);
         self.next.store(index.wrapping_add(1), Relaxed);
@@ -114,11 +106,7 @@ impl Bell {
         visit: &mut dyn FnMut(&mut HardwareQueue) -> Result<()>,
     ) -> Result<()> {
         match &mut *self.cell.hardware.lock(self.state.platform) {
-            Place::Taken(hardware) => self
-                .entry
-                .queue
-                .fault()
-                .map_or_else(|| visit(hardware), Err),
+            Place::Taken(hardware) => self.entry.queue.fault().map_or_else(|| visit(hardware), Err),
             Place::Empty => Err(Error::InvalidQueue),
         }
     }
@@ -133,11 +121,7 @@ impl Bell {
         hardware.halt();
         let queue = &self.entry.queue;
         // SAFETY: the GPU has stopped, and the lock makes this the only consumer.
-        unsafe {
-            queue
-                .ring()
-                .abandon(|packet| queue.discard(packet, cause, &self.state.signals))
-        };
+        unsafe { queue.ring().abandon(|packet| queue.discard(packet, cause, &self.state.signals)) };
         self.state.signals.break_promises(self.promiser, cause);
     }
 }
@@ -169,10 +153,7 @@ struct GpuAgent;
 
 /// The bell of a queue whose backend is [`GpuAgent`].
 pub(super) fn bell(state: &'static State, entry: &Entry) -> Result<&'static Bell> {
-    let cell = state
-        .gpus
-        .get()
-        .and_then(|gpus| gpus.queues.get(entry.index as usize));
+    let cell = state.gpus.get().and_then(|gpus| gpus.queues.get(entry.index as usize));
     // SAFETY: `create` wrote it before the queue could be found.
     Ok(unsafe { (*cell.ok_or(Error::InvalidQueue)?.bell.get()).assume_init_ref() })
 }
@@ -232,9 +213,7 @@ impl Backend for GpuAgent {
     }
 
     fn set_priority(&self, state: &'static State, entry: &Entry, priority: Priority) -> Result<()> {
-        with_hardware(state, entry, &mut |hardware| {
-            hardware.set_priority(priority)
-        })
+        with_hardware(state, entry, &mut |hardware| hardware.set_priority(priority))
     }
 
     fn set_cu_mask(&self, state: &'static State, entry: &Entry, mask: &[u32]) -> Result<()> {
@@ -296,19 +275,11 @@ pub(super) fn create(
     };
     let mut ring = Some(ring);
     let mut connect = |entry: &'static Entry| {
-        let (cell, ring) = gpus
-            .queues
-            .get(entry.index as usize)
-            .zip(ring.take())
-            .ok_or(Error::InvalidQueue)?;
+        let (cell, ring) =
+            gpus.queues.get(entry.index as usize).zip(ring.take()).ok_or(Error::InvalidQueue)?;
         // SAFETY: the queue is new, and the runtime gives each `amd_queue_t` a page of its own.
         let hardware = unsafe {
-            HardwareQueue::new(
-                gpu,
-                entry.queue.abi().cast_mut(),
-                ring,
-                &gpus.listener.attention,
-            )
+            HardwareQueue::new(gpu, entry.queue.abi().cast_mut(), ring, &gpus.listener.attention)
         }?;
         let (register, address) = (hardware.doorbell()?, hardware.driver_queue()?.doorbell);
         let doorbell = entry.queue.doorbell();

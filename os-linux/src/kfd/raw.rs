@@ -54,10 +54,7 @@ impl Gpu {
     pub(crate) fn caches(&self) -> ([u32; 4], u32) {
         const DATA: u64 = 1;
         let (mut reader, node) = (Reader::new(), self.info().node_number);
-        let count = reader
-            .properties(node)
-            .ok()
-            .and_then(|text| property(text, "caches_count"));
+        let count = reader.properties(node).ok().and_then(|text| property(text, "caches_count"));
         let (count, mut sizes, mut line) = (count.unwrap_or(0), [0; 4], 64);
         // The driver lists every compute unit's first level, by the hundred, and the others last.
         for index in (0..count.min(1)).chain(count.saturating_sub(3).max(1)..count) {

@@ -77,11 +77,7 @@ fn ask(
         operation: operation as u32,
         gpu_id: gpu.info().driver_id,
         trace_id,
-        flags: if matches!(operation, Operation::Query) {
-            QUERY_ALL
-        } else {
-            0
-        },
+        flags: if matches!(operation, Operation::Query) { QUERY_ALL } else { 0 },
         revision: 0,
     };
     // SAFETY: the driver reads or writes at most `count` settings, during the call.
@@ -126,14 +122,8 @@ impl GpuSource {
             .compare_exchange(0, memory.address(), SeqCst, SeqCst)
             .map_err(|_| Error::AlreadyClaimed)?;
         let (trace_id, capacity) = (options.driver_id.unwrap_or(0), options.capacity);
-        let mut source = Self {
-            pointer,
-            memory,
-            capacity,
-            trace_id,
-            owned: false,
-            gpu: gpu.clone(),
-        };
+        let mut source =
+            Self { pointer, memory, capacity, trace_id, owned: false, gpu: gpu.clone() };
         if options.driver_id.is_none() {
             let setting = Setting {
                 interval: options.interval,
@@ -162,20 +152,13 @@ impl GpuSource {
 
     /// The driver stops by preempting the GPU's queues, so no wave is left in the trap handler.
     pub fn set_running(&self, on: bool) -> Result<()> {
-        let operation = if on {
-            Operation::Start
-        } else {
-            Operation::Stop
-        };
+        let operation = if on { Operation::Start } else { Operation::Stop };
         ask(&self.gpu, operation, self.trace_id, &mut []).map(drop)
     }
 
     pub fn on_host_clock(&self, sample: Sample) -> Sample {
         let time = self.gpu.host_time(sample.timestamp..sample.timestamp);
-        Sample {
-            timestamp: time.map_or(0, |time| time.end),
-            ..sample
-        }
+        Sample { timestamp: time.map_or(0, |time| time.end), ..sample }
     }
 }
 
@@ -199,13 +182,9 @@ impl Gpu {
         let able = info.node.chip.records_samples()
             && (info.host_link.atomics || info.host_link.xgmi)
             && !self.state.config.poll_mode;
-        let answer = able
-            .then(|| ask(self, Operation::Query, 0, &mut settings).ok())
-            .flatten();
-        settings
-            .into_iter()
-            .take(answer.map_or(0, |answer| answer.count as usize))
-            .filter_map(|setting| {
+        let answer = able.then(|| ask(self, Operation::Query, 0, &mut settings).ok()).flatten();
+        settings.into_iter().take(answer.map_or(0, |answer| answer.count as usize)).filter_map(
+            |setting| {
                 Some(Configuration {
                     method: Method::from_number(setting.method.wrapping_sub(1))?,
                     unit: Unit::from_number(setting.unit)?,
@@ -213,7 +192,8 @@ impl Gpu {
                     max_interval: setting.maximum,
                     power_of_two: setting.flags & POWER_OF_TWO != 0,
                 })
-            })
+            },
+        )
     }
 
     /// As [`Runtime::sampler`](crate::Runtime::sampler), for this GPU, with a capacity of up to

@@ -38,11 +38,7 @@ impl SharedSignals {
             owner,
             gpus,
             event_ids: [const { AtomicU32::new(0) }; LINES],
-            held: Mutex::new(Held {
-                pieces: Vec::new(),
-                pinned_bytes: 0,
-                events: Vec::new(),
-            }),
+            held: Mutex::new(Held { pieces: Vec::new(), pinned_bytes: 0, events: Vec::new() }),
         }
     }
 
@@ -69,13 +65,7 @@ impl SharedSignals {
                 .min((slab.end - start).next_multiple_of(PAGE_BYTES));
             // SAFETY: the slab stays mapped until after the runtime's GPUs are freed.
             let piece = unsafe {
-                Allocation::pin(
-                    self.owner,
-                    start,
-                    len,
-                    Addresses::Untouched,
-                    flags::UNCACHED,
-                )
+                Allocation::pin(self.owner, start, len, Addresses::Untouched, flags::UNCACHED)
             }?;
             piece.map(self.gpus)?;
             held.pieces.push(piece).map_err(|_| Error::TooManySignals)?;

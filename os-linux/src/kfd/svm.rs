@@ -121,9 +121,7 @@ impl SharedRange {
             return Err(Error::Unsupported);
         }
         let start = memory.expose_provenance();
-        let end = start
-            .checked_add(memory.len())
-            .filter(|&end| start != 0 && end > start);
+        let end = start.checked_add(memory.len()).filter(|&end| start != 0 && end > start);
         let end = end.and_then(|end| end.checked_next_multiple_of(PAGE_BYTES));
 
         Ok(Self {
@@ -137,9 +135,7 @@ impl SharedRange {
     /// the driver's buffers, is an invalid argument.
     pub fn change(&self, changes: &[SvmChange]) -> Result<()> {
         let mut attributes = [SvmAttribute::default(); Self::MAX_CHANGES];
-        let used = attributes
-            .get_mut(..changes.len())
-            .ok_or(Error::InvalidArgument)?;
+        let used = attributes.get_mut(..changes.len()).ok_or(Error::InvalidArgument)?;
         for (attribute, &change) in used.iter_mut().zip(changes) {
             (attribute.kind, attribute.value) = match change {
                 SvmChange::Prefetch(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFETCH_LOC, to.number()),
@@ -150,11 +146,7 @@ impl SharedRange {
                 SvmChange::Granularity(log2) => (uapi::KFD_IOCTL_SVM_ATTR_GRANULARITY, log2.into()),
             };
         }
-        self.call(
-            uapi::KFD_IOCTL_SVM_OP_SET_ATTR,
-            &mut attributes,
-            changes.len(),
-        )
+        self.call(uapi::KFD_IOCTL_SVM_OP_SET_ATTR, &mut attributes, changes.len())
     }
 
     /// The range's attributes, with the access of the GPU that it was made for.
@@ -169,16 +161,9 @@ impl SharedRange {
         ];
         let mut answers = [SvmAttribute::default(); Self::MAX_CHANGES];
         for (answer, kind) in answers.iter_mut().zip(QUESTIONS) {
-            *answer = SvmAttribute {
-                kind,
-                value: self.gpu_id,
-            };
+            *answer = SvmAttribute { kind, value: self.gpu_id };
         }
-        self.call(
-            uapi::KFD_IOCTL_SVM_OP_GET_ATTR,
-            &mut answers,
-            QUESTIONS.len(),
-        )?;
+        self.call(uapi::KFD_IOCTL_SVM_OP_GET_ATTR, &mut answers, QUESTIONS.len())?;
         Ok(SvmState {
             prefetched: Location::from_number(answers[0].value),
             preferred: Location::from_number(answers[1].value),
@@ -204,15 +189,8 @@ impl SharedRange {
         struct WithAttributes(Svm, [SvmAttribute; SharedRange::MAX_CHANGES]);
 
         let (start_addr, size) = (self.start as u64, (self.end - self.start) as u64);
-        let mut request = WithAttributes(
-            Svm {
-                start_addr,
-                size,
-                op,
-                nattr: count as u32,
-            },
-            *attributes,
-        );
+        let mut request =
+            WithAttributes(Svm { start_addr, size, op, nattr: count as u32 }, *attributes);
         let number = Svm::NUMBER + (((count * size_of::<SvmAttribute>()) as u32) << 16);
         // SAFETY: the request holds `count` attributes, and the driver checks the range.
         let result = unsafe { driver::ioctl(PROCESS.kfd(), number, (&raw mut request).cast()) };

@@ -36,11 +36,7 @@ impl Step {
         let byte = |index: usize| pattern.get(index.checked_rem(pattern.len())?).copied();
         let word = [byte(0)?, byte(1)?, byte(2)?, byte(3)?];
         let repeats = (0..pattern.len() + 4).all(|index| byte(index) == Some(word[index % 4]));
-        let fill = Self::Fill {
-            to,
-            pattern: u32::from_le_bytes(word),
-            words: bytes / 4,
-        };
+        let fill = Self::Fill { to, pattern: u32::from_le_bytes(word), words: bytes / 4 };
         (repeats && (to | bytes).is_multiple_of(4)).then_some(fill)
     }
 }
@@ -58,14 +54,8 @@ pub(super) fn encode(
     let mut encoder = SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut emit);
     // SAFETY: the encoder only loads from the device's part of a signal.
     let abi = |signal: &Signal| unsafe { &*signal.abi() };
-    let update = SignalUpdate {
-        signal: abi(transfer.completion),
-        timed: transfer.timed,
-    };
-    transfer
-        .after
-        .iter()
-        .for_each(|signal| encoder.wait(abi(signal)));
+    let update = SignalUpdate { signal: abi(transfer.completion), timed: transfer.timed };
+    transfer.after.iter().for_each(|signal| encoder.wait(abi(signal)));
     encoder.begin(update);
     for step in steps {
         match step {
@@ -99,12 +89,7 @@ pub struct Transfer<'a> {
 impl<'a> Transfer<'a> {
     /// The defaults.
     pub const fn new(route: Route, completion: &'a Signal) -> Self {
-        Self {
-            route,
-            after: &[],
-            completion,
-            timed: false,
-        }
+        Self { route, after: &[], completion, timed: false }
     }
 }
 
@@ -135,12 +120,7 @@ impl Gpu {
     ) -> Result<()> {
         let (state, device, gpu) = (self.state.get(), self.device, self.info());
         let is_ours = |signal: &&Signal| state.signals.find(signal.handle()).is_some();
-        if !transfer
-            .after
-            .iter()
-            .chain([&transfer.completion])
-            .all(is_ours)
-        {
+        if !transfer.after.iter().chain([&transfer.completion]).all(is_ours) {
             return Err(Error::InvalidSignal);
         }
         if !self.has_copy_engines() {
@@ -154,11 +134,7 @@ impl Gpu {
             route => (route, uapi::KFD_IOC_QUEUE_TYPE_SDMA),
         };
         // Whoever stops the rings takes this lock after making the check fail.
-        let check = || {
-            state
-                .check_running()
-                .and_then(|()| gpu.space.get().health())
-        };
+        let check = || state.check_running().and_then(|()| gpu.space.get().health());
         let mut ring = device.rings[route as usize].lock(state.platform);
         check()?;
         let ring = match &mut *ring {
@@ -179,10 +155,7 @@ impl Gpu {
     /// As for [`Gpu::transfer`], until this returns.
     pub(super) unsafe fn transfer_now(&self, route: Route, step: Step) -> Result<()> {
         let done = self.state.get().signals.create_internal(1)?;
-        self.submit_transfer(
-            &Transfer::new(route, done.get()),
-            &mut core::iter::once(step),
-        )?;
+        self.submit_transfer(&Transfer::new(route, done.get()), &mut core::iter::once(step))?;
         done.get().wait_for_completion()
     }
 }

@@ -126,9 +126,7 @@ impl Listing {
             )
         };
         // Exposing the address keeps the compiler from dropping what it thinks nobody reads.
-        ANCHOR
-            .address
-            .store((&raw const ANCHOR).expose_provenance() as u64, Relaxed);
+        ANCHOR.address.store((&raw const ANCHOR).expose_provenance() as u64, Relaxed);
         replace_entry(0, self.directory as u64);
     }
 
@@ -143,18 +141,10 @@ impl Listing {
         };
         if let Some(entry) = entry {
             row.status.store(entry.queue.status().handle().0, Relaxed);
-            row.wraps.store(
-                entry
-                    .wrapped
-                    .as_ref()
-                    .map_or(0, |it| u64::from(it.index) + 1),
-                Relaxed,
-            );
+            row.wraps
+                .store(entry.wrapped.as_ref().map_or(0, |it| u64::from(it.index) + 1), Relaxed);
         }
-        row.queue.store(
-            entry.map_or(0, |entry| entry.queue.abi().addr() as u64),
-            Relaxed,
-        );
+        row.queue.store(entry.map_or(0, |entry| entry.queue.abi().addr() as u64), Relaxed);
     }
 }
 

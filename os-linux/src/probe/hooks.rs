@@ -28,9 +28,7 @@ impl State {
     /// The recorder, if packets are traced.
     #[inline]
     pub(crate) fn tracer(&self) -> Option<&Recorder> {
-        self.recorder
-            .as_ref()
-            .filter(|recorder| recorder.mode == Mode::Trace)
+        self.recorder.as_ref().filter(|recorder| recorder.mode == Mode::Trace)
     }
 
     #[inline]

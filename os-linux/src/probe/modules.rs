@@ -21,14 +21,9 @@ unsafe extern "C" fn each(
         let module = &*module;
         let segments =
             core::slice::from_raw_parts(module.dlpi_phdr, usize::from(module.dlpi_phnum));
-        let end = segments
-            .iter()
-            .map(|segment| segment.p_vaddr + segment.p_memsz)
-            .max();
-        let mut path = module
-            .dlpi_name
-            .as_ref()
-            .map_or(&[][..], |name| CStr::from_ptr(name).to_bytes());
+        let end = segments.iter().map(|segment| segment.p_vaddr + segment.p_memsz).max();
+        let mut path =
+            module.dlpi_name.as_ref().map_or(&[][..], |name| CStr::from_ptr(name).to_bytes());
         // The program itself has no name with glibc, and this one with musl.
         if path.is_empty() || path == b"/proc/self/exe" {
             let length = libc::readlink(

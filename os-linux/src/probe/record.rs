@@ -85,10 +85,8 @@ fn name_word(name: &'static str) -> u64 {
 #[inline]
 pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
     let word = dispatch.reserved2;
-    (dispatch.reserved0 == NAMED && word != 0).then_some((
-        word & ((1 << ADDRESS_BITS) - 1),
-        (word >> ADDRESS_BITS) as usize,
-    ))
+    (dispatch.reserved0 == NAMED && word != 0)
+        .then_some((word & ((1 << ADDRESS_BITS) - 1), (word >> ADDRESS_BITS) as usize))
 }
 
 /// A registered kernel's place in [`Directory::kernels`](super::Directory::kernels).

@@ -33,9 +33,8 @@ impl Recorder {
     pub fn join() -> Option<Self> {
         let channel = map_channel()?;
         // SAFETY: a channel that has a mode is open.
-        let Some((mode, ring)) = channel
-            .mode()
-            .and_then(|mode| Some((mode, unsafe { channel.ring() }?)))
+        let Some((mode, ring)) =
+            channel.mode().and_then(|mode| Some((mode, unsafe { channel.ring() }?)))
         else {
             channel.strangers.fetch_add(1, Relaxed);
             unmap_channel(channel);
@@ -55,12 +54,7 @@ impl Recorder {
     pub fn start(&'static self, state: &'static State) {
         // SAFETY: always allowed.
         let process = unsafe { libc::getpid() };
-        self.send(
-            Kind::Started,
-            0,
-            0,
-            [process as u64, clock::now(), 0, 0, 0, 0, 0],
-        );
+        self.send(Kind::Started, 0, 0, [process as u64, clock::now(), 0, 0, 0, 0, 0]);
         self.send_modules();
         if let Mode::Profile(interval) = self.mode {
             let ticker = &state.cpu.ticker;
@@ -177,15 +171,9 @@ impl Recorder {
         };
         for _ in 0..count {
             let (part, mut words);
-            (part, rest) = rest
-                .split_at_checked(Record::TEXT_BYTES)
-                .unwrap_or((rest, &[]));
+            (part, rest) = rest.split_at_checked(Record::TEXT_BYTES).unwrap_or((rest, &[]));
             words = [first, second, 0, 0, 0, 0, 0];
-            words[2..]
-                .as_mut_bytes()
-                .iter_mut()
-                .zip(part)
-                .for_each(|(to, from)| *to = *from);
+            words[2..].as_mut_bytes().iter_mut().zip(part).for_each(|(to, from)| *to = *from);
             let more = if rest.is_empty() { 0 } else { Record::MORE };
             self.push(&mut slots, kind, part.len() as u8 | more, 0, words);
         }
@@ -200,23 +188,14 @@ impl Recorder {
         queue: u32,
         words: [u64; 7],
     ) {
-        let record = Record {
-            kind: kind as u8,
-            detail,
-            runtime: self.runtime,
-            queue,
-            words,
-        };
+        let record = Record { kind: kind as u8, detail, runtime: self.runtime, queue, words };
         // SAFETY: the command follows no address in a record.
         let _ = unsafe { slots.push(&transmute!(record)) };
     }
 
     #[inline]
     fn reserve(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
-        self.producer
-            .try_reserve(count)
-            .ok()
-            .or_else(|| self.wait_for_room(count))
+        self.producer.try_reserve(count).ok().or_else(|| self.wait_for_room(count))
     }
 
     #[cold]
@@ -236,12 +215,7 @@ impl Recorder {
 
 impl Sink for Recorder {
     fn take(&self, sample: &Sample, dispatch: &KernelDispatch) {
-        self.send(
-            Kind::Sample,
-            0,
-            0,
-            [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0],
-        );
+        self.send(Kind::Sample, 0, 0, [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0]);
     }
 }
 
@@ -254,33 +228,21 @@ fn map_channel() -> Option<&'static Channel> {
         if path.is_null() || libc::getauxval(libc::AT_SECURE) != 0 {
             return None;
         }
-        let (file, length) = (
-            libc::open(path, libc::O_RDWR | libc::O_CLOEXEC),
-            size_of::<Channel>(),
-        );
+        let (file, length) =
+            (libc::open(path, libc::O_RDWR | libc::O_CLOEXEC), size_of::<Channel>());
         if file < 0 {
             return None;
         }
-        let (access, flags) = (
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_SHARED | libc::MAP_POPULATE,
-        );
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_POPULATE);
         let address = (libc::lseek(file, 0, libc::SEEK_END) == length as libc::off_t)
             .then(|| libc::mmap(ptr::null_mut(), length, access, flags, file, 0));
         libc::close(file);
-        address
-            .filter(|&address| address != libc::MAP_FAILED)?
-            .cast::<Channel>()
-            .as_ref()
+        address.filter(|&address| address != libc::MAP_FAILED)?.cast::<Channel>().as_ref()
     }
 }
 
 fn unmap_channel(channel: &'static Channel) {
     // SAFETY: both callers are done with it.
-    unsafe {
-        libc::munmap(
-            ptr::from_ref(channel).cast_mut().cast(),
-            size_of::<Channel>(),
-        )
-    };
+    unsafe { libc::munmap(ptr::from_ref(channel).cast_mut().cast(), size_of::<Channel>()) };
 }

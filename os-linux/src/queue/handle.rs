@@ -20,10 +20,7 @@ pub struct Queue {
 impl Queue {
     /// Wraps a pin for which the queue's count of handles has been raised.
     pub(crate) fn new(entry: QueuePin) -> Self {
-        Self {
-            state: StateRef::new(entry.state),
-            entry,
-        }
+        Self { state: StateRef::new(entry.state), entry }
     }
 
     /// Gives up the handle and keeps the pin, leaving the count of handles as it is.
@@ -121,18 +118,13 @@ impl Queue {
     /// [`Runtime::now`], if the queue was profiling. A GPU's own timestamps count other ticks.
     pub fn timestamps(&self, signal: &aqlite_core::Signal) -> Option<core::ops::Range<u64>> {
         let entry = self.entry.innermost();
-        entry
-            .backend
-            .host_time(self.state.get(), entry, signal.timestamps()?)
-            .ok()
+        entry.backend.host_time(self.state.get(), entry, signal.timestamps()?).ok()
     }
 
     /// Sets the priority. A soft queue refuses this and the next three as [`Error::InvalidQueue`].
     pub fn set_priority(&self, priority: Priority) -> Result<()> {
         let entry = self.entry.innermost();
-        entry
-            .backend
-            .set_priority(self.state.get(), entry, priority)
+        entry.backend.set_priority(self.state.get(), entry, priority)
     }
 
     /// Limits the queue's kernels to the compute units whose bits are set, least significant bit
@@ -207,9 +199,8 @@ impl Runtime {
     /// If `queue` is a live queue's address, it came from [`Queue::into_raw`].
     pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<u64> {
         let found = Queues::find(self.state.get(), queue);
-        let entry = found
-            .filter(|entry| self.state.queues.withdraw(entry))
-            .ok_or(Error::InvalidQueue)?;
+        let entry =
+            found.filter(|entry| self.state.queues.withdraw(entry)).ok_or(Error::InvalidQueue)?;
         // SAFETY: `into_raw` forgot a pin and its handle, and only one caller can withdraw.
         let queue = Queue::new(unsafe { entry.adopt() });
         let not_run = queue.close();

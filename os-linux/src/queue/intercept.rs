@@ -72,11 +72,8 @@ unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for
 
 impl Entry {
     fn intercept_parts(&self, state: &'static State) -> Option<&'static Intercept> {
-        let cell = state
-            .queues
-            .intercepts
-            .get(self.index as usize)
-            .filter(|_| self.wrapped.is_some())?;
+        let cell =
+            state.queues.intercepts.get(self.index as usize).filter(|_| self.wrapped.is_some())?;
         // SAFETY: only an intercept queue wraps another, and its cell was written with it.
         Some(unsafe { (*cell.0.get()).assume_init_ref() })
     }
@@ -112,9 +109,7 @@ impl Backend for Intercepting {
     }
 
     fn is_calling(&self, state: &'static State, entry: &Entry) -> bool {
-        entry
-            .intercept(state)
-            .is_some_and(InterceptQueue::is_calling)
+        entry.intercept(state).is_some_and(InterceptQueue::is_calling)
     }
 
     fn release_later(&self, state: &'static State, entry: &Entry) {
@@ -165,11 +160,8 @@ impl Runtime {
         }
         let options = options_like(&wrapped);
         let mut plan = Plan::default();
-        let ring = plan.array::<Slot>(Queues::check_size(
-            state,
-            options.size,
-            InterceptQueue::MIN_SIZE,
-        )?);
+        let ring =
+            plan.array::<Slot>(Queues::check_size(state, options.size, InterceptQueue::MIN_SIZE)?);
         let stages = plan.array::<MaybeUninit<Stage<'static>>>(state.config.interceptors as usize);
         let hooks = plan.array::<HookCell>(state.config.interceptors as usize);
         let overflow = plan.array::<Packet>(state.config.overflow_packets as usize);
@@ -180,10 +172,7 @@ impl Runtime {
         let (mut buffers, hooks) = unsafe {
             let stages = stages.unique(&memory);
             stages.fill(MaybeUninit::new(Stage::EMPTY));
-            (
-                Some((stages.assume_init_mut(), overflow.unique(&memory))),
-                hooks.shared(&memory),
-            )
+            (Some((stages.assume_init_mut(), overflow.unique(&memory))), hooks.shared(&memory))
         };
 
         state.service.start(state)?;
@@ -225,14 +214,8 @@ impl Runtime {
                     overflow,
                 })?;
                 let place: *mut Intercept = cell.0.get().cast();
-                place.write(Intercept {
-                    queue,
-                    doorbell: MaybeUninit::uninit(),
-                    hooks,
-                });
-                proxy
-                    .doorbell()
-                    .redirect(Some((*place).doorbell.write(&(*place).queue)));
+                place.write(Intercept { queue, doorbell: MaybeUninit::uninit(), hooks });
+                proxy.doorbell().redirect(Some((*place).doorbell.write(&(*place).queue)));
             }
             Ok(())
         };
@@ -279,10 +262,7 @@ impl Queue {
         F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync + 'static,
     {
         ClosureBytes::assert_fits::<F>();
-        let parts = self
-            .entry
-            .intercept_parts(self.runtime_state())
-            .ok_or(Error::InvalidQueue)?;
+        let parts = self.entry.intercept_parts(self.runtime_state()).ok_or(Error::InvalidQueue)?;
         // Acquire: pairs with `detached`.
         let cell = parts
             .hooks
@@ -300,9 +280,6 @@ impl Queue {
     /// Takes an interceptor out and drops it, first waiting for a call that is under way. From
     /// one of this queue's interceptors it returns at once, and the drop follows that packet.
     pub fn detach(&self, interceptor: InterceptorId) -> Result<()> {
-        self.entry
-            .intercept(self.runtime_state())
-            .ok_or(Error::InvalidQueue)?
-            .detach(interceptor)
+        self.entry.intercept(self.runtime_state()).ok_or(Error::InvalidQueue)?.detach(interceptor)
     }
 }

@@ -23,21 +23,11 @@ pub(crate) struct Service {
     parker: Parker,
 }
 
-static SERVING: Duty = Duty {
-    name: c"aqlite-service",
-    run,
-    poll,
-};
+static SERVING: Duty = Duty { name: c"aqlite-service", run, poll };
 
 impl Service {
     pub fn new([requested, polled, doomed]: [BitSet<'static>; 3]) -> Self {
-        Self {
-            thread: Background::new(),
-            requested,
-            polled,
-            doomed,
-            parker: Parker::new(),
-        }
+        Self { thread: Background::new(), requested, polled, doomed, parker: Parker::new() }
     }
 
     pub fn start(&'static self, state: &'static State) -> Result<()> {
@@ -69,12 +59,10 @@ fn run(state: &'static State, _thread: u32) {
         poll(state);
         let nap = (!service.polled.is_empty()).then_some(FIRST_POLL_NS);
         // It cannot time out.
-        let _ = service
-            .parker
-            .park_until(state.hub, Wait::FOREVER, nap, || {
-                request_polled(state);
-                !service.requested.is_empty() || !service.doomed.is_empty() || state.is_stopping()
-            });
+        let _ = service.parker.park_until(state.hub, Wait::FOREVER, nap, || {
+            request_polled(state);
+            !service.requested.is_empty() || !service.doomed.is_empty() || state.is_stopping()
+        });
     }
 }
 
@@ -82,19 +70,10 @@ fn poll(state: &'static State) -> bool {
     let service = &state.service;
     let mut worked = false;
     request_polled(state);
-    for index in service
-        .requested
-        .iter()
-        .filter(|&index| service.requested.remove(index))
-    {
+    for index in service.requested.iter().filter(|&index| service.requested.remove(index)) {
         with_intercept(state, index, |intercept| {
             let task = Watcher::Service(index).into();
-            if intercept
-                .wake_signals()
-                .into_iter()
-                .filter(|signal| !signal.watch(task))
-                .count()
-                > 0
+            if intercept.wake_signals().into_iter().filter(|signal| !signal.watch(task)).count() > 0
             {
                 service.polled.insert(index);
             } else {
@@ -105,11 +84,7 @@ fn poll(state: &'static State) -> bool {
         });
         worked = true;
     }
-    for index in service
-        .doomed
-        .iter()
-        .filter(|&index| service.doomed.remove(index))
-    {
+    for index in service.doomed.iter().filter(|&index| service.doomed.remove(index)) {
         // SAFETY: `release_later` handed the queue over, and `remove` gave it to this caller alone.
         unsafe { Queues::release(state, index) };
     }

@@ -76,11 +76,7 @@ impl Runtime {
         ring: NonNull<u8>,
         memory: Option<Mapping>,
     ) -> Result<Queue> {
-        if !ring
-            .addr()
-            .get()
-            .is_multiple_of(aqlite_core::Queue::RING_ALIGNMENT)
-        {
+        if !ring.addr().get().is_multiple_of(aqlite_core::Queue::RING_ALIGNMENT) {
             return Err(Error::InvalidArgument);
         }
         let doorbell = Some(doorbell.pin_in(&self.state)?);
@@ -91,11 +87,7 @@ impl Runtime {
             #[cfg(feature = "kfd")]
             if is_shared {
                 let page = _entry.queue.abi().expose_provenance();
-                return self
-                    .state
-                    .signals
-                    .devices
-                    .share_queue(_entry.index, Some(page));
+                return self.state.signals.devices.share_queue(_entry.index, Some(page));
             }
             Ok(())
         };
@@ -157,9 +149,7 @@ impl SoftConsumer {
                 (None, Some(cause)) => return Err(cause),
                 (None, None) => {
                     let mut ready = || queue.ring().has_packet() || queue.fault().is_some();
-                    queue
-                        .doorbell()
-                        .wait_on(wait.take().unwrap_or(Wait::NONE), &mut ready)?;
+                    queue.doorbell().wait_on(wait.take().unwrap_or(Wait::NONE), &mut ready)?;
                 }
             }
         }
@@ -179,20 +169,14 @@ impl SoftConsumer {
             if stopped || !matches!(step, Step::Idle | Step::Blocked) {
                 return step;
             }
-            let blockers = self
-                .processor
-                .blocked_on()
-                .filter(|_| step == Step::Blocked);
+            let blockers = self.processor.blocked_on().filter(|_| step == Step::Blocked);
             let blockers = blockers.filter_map(|handle| signals.find(handle));
             let mut next = step;
-            let changed = wait_until(
-                core::iter::once(queue.doorbell()).chain(blockers),
-                wait,
-                || {
+            let changed =
+                wait_until(core::iter::once(queue.doorbell()).chain(blockers), wait, || {
                     next = self.processor.serve(queue, signals, agent);
                     next != step || queue.fault().is_some()
-                },
-            );
+                });
             if changed.is_err() || !matches!(next, Step::Idle | Step::Blocked) {
                 return next;
             }

@@ -111,12 +111,7 @@ impl Queues {
         // SAFETY: the caller's promise; zero is valid for each of these.
         unsafe {
             Self {
-                table: Table::new(
-                    plots.lives.shared(mapping),
-                    platform,
-                    config.queues,
-                    QUARANTINE,
-                ),
+                table: Table::new(plots.lives.shared(mapping), platform, config.queues, QUARANTINE),
                 entries: plots.entries.shared(mapping),
                 intercepts: plots.intercepts.shared(mapping),
                 pages: plots.pages.shared(mapping),
@@ -128,11 +123,7 @@ impl Queues {
     /// Refuses a ring size that is not a power of two from `least` to the configured most.
     pub fn check_size(state: &State, size: u32, least: u32) -> Result<usize> {
         let fits = size.is_power_of_two() && (least..=state.config.max_queue_size).contains(&size);
-        if fits {
-            Ok(size as usize)
-        } else {
-            Err(Error::InvalidSize)
-        }
+        if fits { Ok(size as usize) } else { Err(Error::InvalidSize) }
     }
 
     /// Makes a queue with one handle. `connect` hands it to its consumer before it can be found.
@@ -146,11 +137,7 @@ impl Queues {
     ) -> Result<QueuePin> {
         state.check_running()?;
         let queues = &state.queues;
-        let index = queues
-            .table
-            .reserve(true)
-            .ok_or(Error::TooManyQueues)?
-            .index;
+        let index = queues.table.reserve(true).ok_or(Error::TooManyQueues)?.index;
         // SAFETY: the slot is reserved, and the caller promises the rest.
         let entry = unsafe { queues.fill(state, index, blueprint) };
         if let Err(cause) = entry.and_then(connect) {
@@ -159,10 +146,7 @@ impl Queues {
             return Err(cause);
         }
         queues.table.open(index);
-        let pin = QueuePin {
-            state,
-            entry: entry?,
-        };
+        let pin = QueuePin { state, entry: entry? };
         #[cfg(feature = "probe")]
         state.listing.set_row(index, Some(&pin));
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.
@@ -178,14 +162,7 @@ impl Queues {
         index: u32,
         blueprint: Blueprint<'_>,
     ) -> Result<&'static Entry> {
-        let Blueprint {
-            backend,
-            options,
-            ring,
-            memory,
-            doorbell,
-            wrapped,
-        } = blueprint;
+        let Blueprint { backend, options, ring, memory, doorbell, wrapped } = blueprint;
         let (cell, page) = self
             .entries
             .get(index as usize)
@@ -245,11 +222,8 @@ impl Queues {
     /// Pins the queue in a slot, if it has one.
     pub fn pin(state: &'static State, index: u32) -> Option<QueuePin> {
         // SAFETY: the pin keeps the entry.
-        let entry = state
-            .queues
-            .table
-            .pin_held(index)
-            .then(|| unsafe { state.queues.entry(index) })??;
+        let entry =
+            state.queues.table.pin_held(index).then(|| unsafe { state.queues.entry(index) })??;
         Some(QueuePin { state, entry })
     }
 
@@ -259,10 +233,7 @@ impl Queues {
         let offset = address.addr().wrapping_sub(queues.pages.as_ptr().addr());
         let index = u32::try_from(offset.rotate_right(size_of::<AbiPage>().ilog2())).ok()?;
         // SAFETY: the pin keeps the entry.
-        let entry = queues
-            .table
-            .pin_open(index)
-            .then(|| unsafe { queues.entry(index) })??;
+        let entry = queues.table.pin_open(index).then(|| unsafe { queues.entry(index) })??;
         Some(QueuePin { state, entry })
     }
 
@@ -312,10 +283,8 @@ impl Queues {
     /// # Safety
     /// The slot is the caller's, and nothing refers to its entry.
     unsafe fn vacate(&self, index: u32) {
-        if let Some(cell) = self
-            .entries
-            .get(index as usize)
-            .filter(|cell| cell.occupied.swap(false, Relaxed))
+        if let Some(cell) =
+            self.entries.get(index as usize).filter(|cell| cell.occupied.swap(false, Relaxed))
         {
             // SAFETY: it was occupied; the caller promises the rest.
             unsafe { (*cell.entry.get()).assume_init_drop() };
@@ -346,9 +315,7 @@ impl Entry {
     /// Sets the error callback, and removes the one before.
     pub fn replace_error_handler(&self, state: &State, handler: HandlerId) {
         // It is stale if there was none, or if it has run.
-        let _ = state
-            .handlers
-            .remove(HandlerId(self.on_error.swap(handler.0, Relaxed)));
+        let _ = state.handlers.remove(HandlerId(self.on_error.swap(handler.0, Relaxed)));
     }
 
     /// The queue that is finally consumed: this one, unless it intercepts another.

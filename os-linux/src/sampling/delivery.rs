@@ -75,19 +75,15 @@ extern "C" fn thread_main(session: *mut c_void) -> *mut c_void {
         // Acquire: pairs with `wake`. A later wake finds the signal at 1 again.
         due.swap(1, Order::AcqRel);
         // Acquire, twice: pairs with `end` and `flush`.
-        let (last, asked) = (
-            session.stopped_for_good.load(Acquire),
-            session.flushes_asked.load(Acquire),
-        );
+        let (last, asked) =
+            (session.stopped_for_good.load(Acquire), session.flushes_asked.load(Acquire));
         let is_full = session.buffer.waiting() >= u64::from(session.buffer.watermark());
         if last || timed_out || is_full || asked != session.flushes_done.load(Relaxed) {
             deadline = None;
             deliver(&session, &mut reader);
             *session.counts.lock(state.platform) = reader.counts();
             // Release: pairs with `flush`.
-            session
-                .flushes_done
-                .store(if last { u64::MAX } else { asked }, Release);
+            session.flushes_done.store(if last { u64::MAX } else { asked }, Release);
             session.flushed.unpark(state.hub);
         }
         if last {
@@ -127,13 +123,7 @@ fn deliver(session: &Session, reader: &mut SampleReader<'static>) {
                 return;
             }
             // SAFETY: only this thread calls it, and the pin keeps it.
-            unsafe {
-                (*session.callback.as_ptr())(&mut Samples {
-                    reader,
-                    session,
-                    lost,
-                })
-            };
+            unsafe { (*session.callback.as_ptr())(&mut Samples { reader, session, lost }) };
             if offered > 0 && reader.ready() == offered {
                 return;
             }

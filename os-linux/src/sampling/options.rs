@@ -28,18 +28,14 @@ pub enum Unit {
 impl Method {
     /// Decodes HSA's number for a method.
     pub fn from_number(number: u32) -> Option<Self> {
-        [Self::HostTrap, Self::Stochastic]
-            .get(number as usize)
-            .copied()
+        [Self::HostTrap, Self::Stochastic].get(number as usize).copied()
     }
 }
 
 impl Unit {
     /// Decodes HSA's number for a unit.
     pub fn from_number(number: u32) -> Option<Self> {
-        [Self::Microseconds, Self::Cycles, Self::Instructions]
-            .get(number as usize)
-            .copied()
+        [Self::Microseconds, Self::Cycles, Self::Instructions].get(number as usize).copied()
     }
 }
 

@@ -40,11 +40,7 @@ impl Sessions {
         slots: &'static [SessionSlot],
         platform: &'static Linux,
     ) -> Self {
-        Self {
-            table: Table::new(lives, platform, u32::MAX, 0),
-            slots,
-            end_all: Mutex::new(None),
-        }
+        Self { table: Table::new(lives, platform, u32::MAX, 0), slots, end_all: Mutex::new(None) }
     }
 
     pub fn shut_down(&self, state: &'static State) {
@@ -143,20 +139,12 @@ impl Session {
         let sessions = &state.cpu.sessions;
         *sessions.end_all.lock(state.platform) = Some(end_all);
         state.check_running()?;
-        let own_slots = if matches!(source, Source::Cpu(_)) {
-            2 * options.capacity as usize
-        } else {
-            0
-        };
+        let own_slots =
+            if matches!(source, Source::Cpu(_)) { 2 * options.capacity as usize } else { 0 };
         let mut plan = Plan::default();
-        let (this, closure) = (
-            plan.array::<Self>(1),
-            plan.array::<u8>(callback.size() + callback.align()),
-        );
-        let (block, slots) = (
-            plan.array::<SampleBlock>(1),
-            plan.array::<SampleSlot>(own_slots),
-        );
+        let (this, closure) =
+            (plan.array::<Self>(1), plan.array::<u8>(callback.size() + callback.align()));
+        let (block, slots) = (plan.array::<SampleBlock>(1), plan.array::<SampleSlot>(own_slots));
         let mapping = plan.map(state.config.memory)?;
         let due = state.signals.create_internal(1)?;
         // SAFETY: the session keeps the mapping and the source, and zero is valid for both plots.
@@ -170,22 +158,13 @@ impl Session {
             }
         };
         buffer.offer_to_device(due.get().handle());
-        let (this, closure) = (
-            this.pointer(&mapping).cast::<Self>(),
-            closure.pointer(&mapping).cast::<u8>(),
-        );
+        let (this, closure) =
+            (this.pointer(&mapping).cast::<Self>(), closure.pointer(&mapping).cast::<u8>());
         let closure = closure.map_addr(|address| address.next_multiple_of(callback.align()));
 
-        let index = sessions
-            .table
-            .reserve(false)
-            .ok_or(Error::OutOfMemory)?
-            .index;
-        let (slot, callback) = sessions
-            .slots
-            .get(index as usize)
-            .zip(place(closure))
-            .ok_or(Error::OutOfMemory)?;
+        let index = sessions.table.reserve(false).ok_or(Error::OutOfMemory)?.index;
+        let (slot, callback) =
+            sessions.slots.get(index as usize).zip(place(closure)).ok_or(Error::OutOfMemory)?;
         slot.store(this, Relaxed);
         // SAFETY: the place is the mapping's. Nobody can find it until the slot is opened, nor
         // knows its key until this returns. The pin that opening gives lasts until `end`.
@@ -217,13 +196,8 @@ impl Session {
         let mut thread = session.thread.lock(state.platform);
         let spawned = delivery::spawn(&session).map(|spawned| *thread = Some(spawned));
         drop(thread);
-        let sampler = Sampler {
-            session,
-            ends: true,
-        };
-        spawned
-            .and_then(|()| state.check_running())
-            .map(|()| sampler)
+        let sampler = Sampler { session, ends: true };
+        spawned.and_then(|()| state.check_running()).map(|()| sampler)
     }
 
     fn wake(&self) {
@@ -266,8 +240,7 @@ impl Session {
         self.wake();
         // Acquire: pairs with the thread's store after the callback.
         let done = || self.flushes_done.load(Acquire) >= ticket;
-        self.flushed
-            .park_until(self.state.hub, Wait::FOREVER, None, done)
+        self.flushed.park_until(self.state.hub, Wait::FOREVER, None, done)
     }
 
     /// Stops the session, delivers what is left, and ends its thread. Returns whether this call
@@ -303,19 +276,9 @@ impl SessionPin {
     /// The caller has pinned slot `index`, and leaves that pin to the result.
     unsafe fn adopt(state: &'static State, index: u32) -> Option<Self> {
         // SAFETY: a pinned slot has a session.
-        let session = unsafe {
-            state
-                .cpu
-                .sessions
-                .slots
-                .get(index as usize)?
-                .load(Relaxed)
-                .as_ref()
-        }?;
-        Some(Self {
-            session,
-            _state: StateRef::new(state),
-        })
+        let session =
+            unsafe { state.cpu.sessions.slots.get(index as usize)?.load(Relaxed).as_ref() }?;
+        Some(Self { session, _state: StateRef::new(state) })
     }
 
     /// Another pin, as a pointer for a thread.
@@ -329,12 +292,7 @@ impl SessionPin {
     /// `session` came from [`SessionPin::share`], and is taken over only here.
     pub(super) unsafe fn from_shared(session: *const Session) -> Self {
         // SAFETY: the caller's promise.
-        unsafe {
-            Self {
-                session: &*session,
-                _state: StateRef::adopt((*session).state),
-            }
-        }
+        unsafe { Self { session: &*session, _state: StateRef::adopt((*session).state) } }
     }
 }
 
@@ -378,11 +336,7 @@ impl Sampler {
     /// callback it only stops.
     pub fn stop(&self) -> Result<()> {
         self.session.set_running(false)?;
-        if self.session.is_calling() {
-            Ok(())
-        } else {
-            self.session.flush()
-        }
+        if self.session.is_calling() { Ok(()) } else { self.session.flush() }
     }
 
     /// Returns once the callback has been offered every sample taken so far. From the callback
@@ -424,9 +378,7 @@ impl Drop for Sampler {
 
 impl fmt::Debug for Sampler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Sampler")
-            .field(&self.session.options)
-            .finish()
+        f.debug_tuple("Sampler").field(&self.session.options).finish()
     }
 }
 
@@ -447,17 +399,9 @@ impl Runtime {
         callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
     ) -> Result<Sampler> {
         let state = self.state.get();
-        options.check(
-            self.sampling_configurations()
-                .filter(|_| options.driver_id.is_none()),
-        )?;
+        options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
         state.cpu.ticker.claim(state)?;
-        Session::create(
-            state,
-            options,
-            Source::Cpu(CpuClaim(&state.cpu.ticker)),
-            callback,
-        )
+        Session::create(state, options, Source::Cpu(CpuClaim(&state.cpu.ticker)), callback)
     }
 
     /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
@@ -466,13 +410,8 @@ impl Runtime {
         // SAFETY: the slot is pinned.
         let adopt = || unsafe { SessionPin::adopt(state, key.index()) };
         let session = state.cpu.sessions.table.pin(key).then(adopt).flatten();
-        let session = session
-            .filter(|session| session.key == key)
-            .ok_or(Error::StaleHandle)?;
-        Ok(Sampler {
-            session,
-            ends: false,
-        })
+        let session = session.filter(|session| session.key == key).ok_or(Error::StaleHandle)?;
+        Ok(Sampler { session, ends: false })
     }
 
     /// Ends what [`Sampler::into_raw`] began, as dropping the sampler would have.

@@ -52,8 +52,7 @@ impl Gauge {
         self.correlation.store(correlation, Relaxed);
         // These fences order this thread's accesses for its signal handler.
         compiler_fence(SeqCst);
-        self.workgroup
-            .store(ptr::from_mut(workgroup).cast(), Relaxed);
+        self.workgroup.store(ptr::from_mut(workgroup).cast(), Relaxed);
         compiler_fence(SeqCst);
         if self.dozing.load(Relaxed) {
             self.rouse();
@@ -75,15 +74,10 @@ impl Gauge {
     /// Sets the timer if sampling is on. SeqCst: of a worker that starts and a session that
     /// starts, one sees the other.
     fn wind(&self, state: &State) -> Result<()> {
-        if let (thread @ 1.., interval @ 1..) = (
-            self.thread.load(SeqCst),
-            state.cpu.ticker.interval.load(SeqCst),
-        ) {
-            self.timer.create(
-                thread,
-                state.config.sampling_signal,
-                ptr::from_ref(self).cast(),
-            )?;
+        if let (thread @ 1.., interval @ 1..) =
+            (self.thread.load(SeqCst), state.cpu.ticker.interval.load(SeqCst))
+        {
+            self.timer.create(thread, state.config.sampling_signal, ptr::from_ref(self).cast())?;
             self.timer.set(interval);
         }
         Ok(())
@@ -226,10 +220,7 @@ impl Ticker {
     ) -> Result<()> {
         self.sink.set(Some(sink));
         self.interval.store(microseconds * 1000, SeqCst);
-        self.gauges
-            .iter()
-            .try_for_each(|gauge| gauge.wind(state))
-            .inspect_err(|_| self.stop())
+        self.gauges.iter().try_for_each(|gauge| gauge.wind(state)).inspect_err(|_| self.stop())
     }
 
     /// No sample is taken after this returns.

@@ -16,9 +16,7 @@ static USERS: Mutex<[u16; 65]> = Mutex::new([0; 65]);
 /// Installs `handler`, unless the program has a use of its own for the signal.
 pub fn install(platform: &dyn Platform, signal: c_int, handler: Handler) -> Result<()> {
     let mut users = USERS.lock(platform);
-    let users = users
-        .get_mut(signal as usize)
-        .filter(|_| signal >= libc::SIGRTMIN());
+    let users = users.get_mut(signal as usize).filter(|_| signal >= libc::SIGRTMIN());
     let users = users.ok_or(Error::InvalidArgument)?;
     // SAFETY: zero is a valid action, and the handler has the form that the flags announce.
     unsafe {
@@ -87,13 +85,7 @@ impl Timer {
             let mut event: libc::sigevent = zeroed();
             (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, thread);
             (event.sigev_signo, event.sigev_value.sival_ptr) = (signal, value.cast_mut());
-            if libc::syscall(
-                libc::SYS_timer_create,
-                libc::CLOCK_MONOTONIC,
-                &event,
-                &mut id,
-            ) != 0
-            {
+            if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id) != 0 {
                 return Err(Error::OutOfMemory);
             }
         }
@@ -106,9 +98,7 @@ impl Timer {
     /// Fires at each multiple of `interval` nanoseconds on the clock, or never if that is 0. The
     /// phase thus owes nothing to when the timer is set, which keeps short kernels in the picture.
     pub fn set(&self, interval: u64) {
-        let first = clock::now()
-            .checked_div(interval)
-            .map_or(0, |ticks| (ticks + 1) * interval);
+        let first = clock::now().checked_div(interval).map_or(0, |ticks| (ticks + 1) * interval);
         let times = libc::itimerspec {
             it_interval: clock::timespec(interval),
             it_value: clock::timespec(first),
@@ -175,11 +165,8 @@ impl Tick {
 }
 
 /// Whether [`Tick::pc`] is known on this architecture.
-pub const HAS_PC: bool = cfg!(any(
-    target_arch = "x86_64",
-    target_arch = "aarch64",
-    target_arch = "riscv64"
-));
+pub const HAS_PC: bool =
+    cfg!(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"));
 
 fn program_counter(_context: &libc::mcontext_t) -> u64 {
     cfg_select! {

@@ -21,11 +21,7 @@ impl Runtime {
     pub fn buffer<T: FromZeros + Copy>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE) };
         let bytes = len.checked_mul(size_of::<T>()).ok_or(Error::OutOfMemory)?;
-        Ok(Buffer {
-            memory: Mapping::new(self.config().memory, bytes)?,
-            len,
-            item: PhantomData,
-        })
+        Ok(Buffer { memory: Mapping::new(self.config().memory, bytes)?, len, item: PhantomData })
     }
 }
 
@@ -53,8 +49,6 @@ impl<T> DerefMut for Buffer<T> {
 
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer")
-            .field("len", &self.len)
-            .finish_non_exhaustive()
+        f.debug_struct("Buffer").field("len", &self.len).finish_non_exhaustive()
     }
 }

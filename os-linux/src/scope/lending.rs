@@ -67,10 +67,7 @@ impl<T: Send> Items<T> {
                 });
             }
         };
-        Ok((
-            Launch::new(Grid::new_1d(chunks.max(1), 1)).named(core::any::type_name::<F>()),
-            kernel,
-        ))
+        Ok((Launch::new(Grid::new_1d(chunks.max(1), 1)).named(core::any::type_name::<F>()), kernel))
     }
 }
 
@@ -92,11 +89,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
 
     /// Lends a slice to the scope, for [`Scope::for_each_chunk`].
     pub fn lend<T: Send>(&self, items: &'env mut [T]) -> Lent<'scope, T> {
-        Lent {
-            items: Items(items.into()),
-            used: false,
-            scope: PhantomData,
-        }
+        Lent { items: Items(items.into()), used: false, scope: PhantomData }
     }
 
     /// Submits `function`, to be called with the offset and the items of each chunk of `items`.
@@ -197,10 +190,8 @@ impl Queue {
     ) -> Result<R> {
         // SAFETY: `self` outlives the session.
         let mut session = unsafe { Session::open(self) }?;
-        let result = body(&mut Scope {
-            session: &mut session,
-            _brands: (PhantomData, PhantomData),
-        })?;
+        let result =
+            body(&mut Scope { session: &mut session, _brands: (PhantomData, PhantomData) })?;
         session.wait(Wait::FOREVER).map(|()| result)
     }
 

@@ -23,39 +23,25 @@ pub struct Launch {
 impl Launch {
     /// Over `grid`, with no group memory, free to overlap the dispatches before it.
     pub const fn new(grid: Grid) -> Self {
-        Self {
-            grid,
-            group_bytes: 0,
-            ordered: false,
-            name: None,
-        }
+        Self { grid, group_bytes: 0, ordered: false, name: None }
     }
 
     /// Sets the barrier bit: it starts once everything before it in the queue has completed.
     #[must_use]
     pub const fn ordered(self) -> Self {
-        Self {
-            ordered: true,
-            ..self
-        }
+        Self { ordered: true, ..self }
     }
 
     /// Names the kernel in traces, profiles and dumps, in place of the closure's type.
     #[must_use]
     pub const fn named(self, name: &'static str) -> Self {
-        Self {
-            name: Some(name),
-            ..self
-        }
+        Self { name: Some(name), ..self }
     }
 
     /// Gives each workgroup this much [group memory](Workgroup::group_memory).
     #[must_use]
     pub const fn group_memory(self, group_bytes: u32) -> Self {
-        Self {
-            group_bytes,
-            ..self
-        }
+        Self { group_bytes, ..self }
     }
 }
 
@@ -93,9 +79,7 @@ impl Session {
         queue.entry.orphans.release_settled(state);
         let (index, store, done) = Scopes::reserve(state).or_else(|_| {
             // Other queues may hold slots that they no longer need.
-            state
-                .queues
-                .each(state, &|entry| entry.orphans.release_settled(state));
+            state.queues.each(state, &|entry| entry.orphans.release_settled(state));
             Scopes::reserve(state)
         })?;
         // SAFETY: the caller's promise.
@@ -134,18 +118,13 @@ impl Session {
                 Ok(arguments) => arguments,
                 Err(closure) => {
                     self.start_over()?;
-                    self.store
-                        .push_closure(closure)
-                        .map_err(|_| Error::ClosureTooLarge)?
+                    self.store.push_closure(closure).map_err(|_| Error::ClosureTooLarge)?
                 }
             }
         };
         packet.kernel_object = self.kernel;
         #[cfg(feature = "probe")]
-        crate::probe::name_closure(
-            &mut packet,
-            launch.name.unwrap_or(core::any::type_name::<F>()),
-        );
+        crate::probe::name_closure(&mut packet, launch.name.unwrap_or(core::any::type_name::<F>()));
         Ok(packet.arguments(arguments))
     }
 
@@ -196,25 +175,15 @@ impl Session {
         let packet =
             unsafe { self.prepare(Launch::new(Grid::SINGLE).ordered().named("signal"), |_| ()) }?;
         let cover = Barrier::and([]).ordered().completion(self.done.handle());
-        self.submit(
-            &[packet.completion(signal).into(), cover.into()],
-            true,
-            Wait::FOREVER,
-        )
+        self.submit(&[packet.completion(signal).into(), cover.into()], true, Wait::FOREVER)
     }
 
     fn make_room_for_signals(&mut self, count: usize) -> Result<()> {
-        if self.store.has_room_for_signals(count) {
-            Ok(())
-        } else {
-            self.start_over()
-        }
+        if self.store.has_room_for_signals(count) { Ok(()) } else { self.start_over() }
     }
 
     fn keep(&mut self, signal: &Signal) -> Result<SignalHandle> {
-        self.store
-            .push_signal(signal.pin_in(self.state)?)
-            .map_err(|_| Error::ClosureTooLarge)?;
+        self.store.push_signal(signal.pin_in(self.state)?).map_err(|_| Error::ClosureTooLarge)?;
         Ok(signal.handle())
     }
 
@@ -240,10 +209,7 @@ impl Session {
                 wait = wait.fixed(self.state.platform);
             }
             self.submit(
-                &[Barrier::and([])
-                    .ordered()
-                    .completion(self.done.handle())
-                    .into()],
+                &[Barrier::and([]).ordered().completion(self.done.handle()).into()],
                 true,
                 wait,
             )?;

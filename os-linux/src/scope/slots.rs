@@ -74,11 +74,7 @@ impl ScopesPlots {
     pub fn new(plan: &mut Plan, config: &Config) -> Self {
         let count = config.scopes as usize;
         let pages = count.saturating_mul((config.scope_bytes as usize).div_ceil(PAGE).max(1));
-        Self {
-            lives: plan.array(count),
-            stores: plan.array(count),
-            pages: plan.array(pages),
-        }
+        Self { lives: plan.array(count), stores: plan.array(count), pages: plan.array(pages) }
     }
 }
 
@@ -105,25 +101,13 @@ impl Scopes {
 
     /// Reserves a slot with an empty store and a signal at 0.
     #[inline]
-    #[allow(
-        clippy::mut_from_ref,
-        reason = "the table gives each slot to one owner"
-    )]
+    #[allow(clippy::mut_from_ref, reason = "the table gives each slot to one owner")]
     pub(super) fn reserve(
         state: &'static State,
     ) -> Result<(u32, &'static mut Store, &'static Signal)> {
         let scopes = &state.cpu.scopes;
-        let slot = scopes
-            .registry
-            .table
-            .reserve(false)
-            .ok_or(Error::TooManyScopes)?;
-        let cell = scopes
-            .stores
-            .get(slot.index as usize)
-            .ok_or(Error::TooManyScopes)?
-            .0
-            .get();
+        let slot = scopes.registry.table.reserve(false).ok_or(Error::TooManyScopes)?;
+        let cell = scopes.stores.get(slot.index as usize).ok_or(Error::TooManyScopes)?.0.get();
         // SAFETY: the slot is ours, and its store is written the first time that it is anyone's.
         let store = unsafe {
             if slot.fresh {
@@ -145,10 +129,7 @@ impl Scopes {
             }
             (*cell).assume_init_mut()
         };
-        let done = store
-            .done
-            .take()
-            .map_or_else(|| state.signals.create_internal(0), Ok);
+        let done = store.done.take().map_or_else(|| state.signals.create_internal(0), Ok);
         let done = store
             .done
             .insert(done.inspect_err(|_| scopes.registry.table.recycle(slot.index))?)
@@ -226,12 +207,7 @@ impl Store {
         // SAFETY: the place is aligned, inside the slot's pages, and not in use.
         unsafe {
             let record = self.base.add(offset).cast::<Record<T>>();
-            record.write(Record {
-                call,
-                drop,
-                older,
-                value,
-            });
+            record.write(Record { call, drop, older, value });
             Ok(record.as_ptr().cast())
         }
     }

@@ -58,11 +58,7 @@ impl Queue {
         // SAFETY: the task holds the queue and the buffer, and lets nobody at the buffer until it
         // has dropped the session. The closure borrows nothing else.
         unsafe {
-            let mut task = Task {
-                session: Session::open(self)?,
-                buffer,
-                _queue: self.clone(),
-            };
+            let mut task = Task { session: Session::open(self)?, buffer, _queue: self.clone() };
             let (launch, kernel) = Items(task.buffer.items()).by_chunks(chunk_len, function)?;
             task.session.launch_only(launch, kernel)?;
             Ok(task)

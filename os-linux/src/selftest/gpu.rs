@@ -72,41 +72,30 @@ fn array(gpu: &Gpu, element: &dyn Fn(usize) -> u32) -> Result<GpuBuffer, Error> 
 fn holds(buffer: &GpuBuffer, element: &dyn Fn(usize) -> u32) -> bool {
     let (words, _) = buffer.as_slice().unwrap_or_default().as_chunks::<4>();
     words.len() == ELEMENTS
-        && words
-            .iter()
-            .enumerate()
-            .all(|(index, &word)| u32::from_ne_bytes(word) == element(index))
+        && words.iter().enumerate().all(|(index, &word)| u32::from_ne_bytes(word) == element(index))
 }
 
 /// From the host to VRAM on one ring, and back on the other once that has ended.
 fn copy(runtime: &Runtime, gpu: &Gpu) -> Outcome {
     if !gpu.has_copy_engines() {
-        return Ok(Finding::Omitted(
-            "not run: the GPU has no usable SDMA engine",
-        ));
+        return Ok(Finding::Omitted("not run: the GPU has no usable SDMA engine"));
     }
     let pattern = |index: usize| operands(index).0;
-    let buffers = [
-        array(gpu, &pattern)?,
-        gpu.allocate(MemoryKind::Vram, BYTES)?,
-        array(gpu, &|_| 0)?,
-    ];
+    let buffers =
+        [array(gpu, &pattern)?, gpu.allocate(MemoryKind::Vram, BYTES)?, array(gpu, &|_| 0)?];
     let signals = [runtime.signal(1)?, runtime.signal(1)?];
     let step = |from: usize| Step::Copy {
         to: buffers[from + 1].address(),
         from: buffers[from].address(),
         bytes: BYTES as u64,
     };
-    let (inward, mut outward) = (
-        Transfer::new(Route::Inward, &signals[0]),
-        Transfer::new(Route::Outward, &signals[1]),
-    );
+    let (inward, mut outward) =
+        (Transfer::new(Route::Inward, &signals[0]), Transfer::new(Route::Outward, &signals[1]));
     let first = [&*signals[0]];
     outward.after = &first;
     // SAFETY: the buffers and signals are kept until the copies end, or else for good.
     let outcome = unsafe {
-        gpu.transfer(&inward, [step(0)])
-            .and_then(|()| gpu.transfer(&outward, [step(1)]))
+        gpu.transfer(&inward, [step(0)]).and_then(|()| gpu.transfer(&outward, [step(1)]))
     };
     if let Err(cause) = outcome.and_then(|()| signals[1].wait(Condition::Equal, 0, PATIENCE)) {
         core::mem::forget((buffers, signals));
@@ -136,16 +125,11 @@ impl Addition {
     fn new(gpu: &Gpu) -> Result<Self, Error> {
         let kernel = gpu.info().node.chip.vector_add();
         let code = gpu.load_code(kernel.image())?;
-        let (a, b) = (
-            array(gpu, &|index| operands(index).0)?,
-            array(gpu, &|index| operands(index).1)?,
-        );
+        let (a, b) =
+            (array(gpu, &|index| operands(index).0)?, array(gpu, &|index| operands(index).1)?);
         let result = array(gpu, &untouched)?;
-        let addresses = VectorAddArguments {
-            sum: result.address(),
-            a: a.address(),
-            b: b.address(),
-        };
+        let addresses =
+            VectorAddArguments { sum: result.address(), a: a.address(), b: b.address() };
         let mut arguments = gpu.allocate(MemoryKind::Kernarg, size_of_val(&addresses))?;
         arguments.write(0, addresses.as_bytes())?;
         Ok(Self {

@@ -44,12 +44,7 @@ impl Report<'_> {
         match outcome {
             Ok(Finding::Passed) => writeln!(self.out, "ok"),
             Ok(Finding::Measured(what, nanos)) => {
-                writeln!(
-                    self.out,
-                    "ok, {}.{:02} us {what}",
-                    nanos / 1000,
-                    nanos % 1000 / 10
-                )
+                writeln!(self.out, "ok, {}.{:02} us {what}", nanos / 1000, nanos % 1000 / 10)
             }
             Ok(Finding::Omitted(why)) => writeln!(self.out, "{why}"),
             Ok(Finding::Wrong(what)) => writeln!(self.out, "FAILED: {what}"),
@@ -61,11 +56,7 @@ impl Report<'_> {
 /// Tests the CPU agent and each GPU: a barrier, a copy, a vector-add kernel, timestamps and the
 /// time of a round trip. Returns whether no check failed.
 pub fn run(runtime: &Runtime, out: &mut dyn Write) -> Result<bool, fmt::Error> {
-    let mut report = Report {
-        out,
-        failures: 0,
-        omissions: 0,
-    };
+    let mut report = Report { out, failures: 0, omissions: 0 };
     writeln!(report.out, "aqlite {} self-test", env!("CARGO_PKG_VERSION"))?;
     describe_system(report.out)?;
 
@@ -73,9 +64,8 @@ pub fn run(runtime: &Runtime, out: &mut dyn Write) -> Result<bool, fmt::Error> {
     report.check("barrier", &|| barrier(runtime, &runtime.queue()?))?;
     report.check("copy", &|| compute(runtime, &|index| operands(index).0))?;
     report.check("vector add", &|| compute(runtime, &sum))?;
-    report.check("timestamps", &|| {
-        timestamps(runtime, &runtime.queue()?, Barrier::and([]).into())
-    })?;
+    report
+        .check("timestamps", &|| timestamps(runtime, &runtime.queue()?, Barrier::and([]).into()))?;
     report.check("latency", &|| latency(runtime, &runtime.queue()?))?;
     #[cfg(feature = "kfd")]
     gpu::test_all(runtime, &mut report)?;
@@ -95,20 +85,12 @@ fn describe_system(out: &mut dyn Write) -> fmt::Result {
         libc::uname(&mut names);
         let [release, machine] =
             [&names.release, &names.machine].map(|name| CStr::from_ptr(name.as_ptr()).to_bytes());
-        writeln!(
-            out,
-            "Linux {} on {}",
-            release.escape_ascii(),
-            machine.escape_ascii()
-        )
+        writeln!(out, "Linux {} on {}", release.escape_ascii(), machine.escape_ascii())
     }
 }
 
 fn operands(index: usize) -> (u32, u32) {
-    (
-        (index as u32 + 1).wrapping_mul(0x9E37_79B9),
-        index as u32 * 3,
-    )
+    ((index as u32 + 1).wrapping_mul(0x9E37_79B9), index as u32 * 3)
 }
 
 fn sum(index: usize) -> u32 {
@@ -119,22 +101,11 @@ fn sum(index: usize) -> u32 {
 /// Has the CPU agent's threads fill an array, a workgroup at a time.
 fn compute(runtime: &Runtime, element: &(dyn Fn(usize) -> u32 + Sync)) -> Outcome {
     let mut results = [0; ELEMENTS];
-    runtime
-        .queue()?
-        .for_each_chunk(&mut results, 64, |offset, chunk| {
-            (offset..)
-                .zip(chunk)
-                .for_each(|(index, result)| *result = element(index));
-        })?;
-    let is_right = results
-        .iter()
-        .enumerate()
-        .all(|(index, &result)| result == element(index));
-    Ok(if is_right {
-        Finding::Passed
-    } else {
-        Finding::Wrong("the result is wrong")
-    })
+    runtime.queue()?.for_each_chunk(&mut results, 64, |offset, chunk| {
+        (offset..).zip(chunk).for_each(|(index, result)| *result = element(index));
+    })?;
+    let is_right = results.iter().enumerate().all(|(index, &result)| result == element(index));
+    Ok(if is_right { Finding::Passed } else { Finding::Wrong("the result is wrong") })
 }
 
 /// Submits a packet whose addresses the caller keeps valid, and waits for it. After an error the
@@ -142,11 +113,7 @@ fn compute(runtime: &Runtime, element: &(dyn Fn(usize) -> u32 + Sync)) -> Outcom
 fn complete(queue: &Queue, mut packet: Packet, done: &Signal) -> Result<(), Error> {
     done.store(1, crate::Order::Relaxed);
     packet.set_completion_signal(done.handle());
-    packet.set_header(
-        packet
-            .header()
-            .with_fences(FenceScope::System, FenceScope::System),
-    );
+    packet.set_header(packet.header().with_fences(FenceScope::System, FenceScope::System));
     // SAFETY: every caller in this module keeps the packet's memory until this returns.
     unsafe { queue.submit(&[packet]) }?;
     let outcome = done.wait(Condition::Equal, 0, PATIENCE);
@@ -157,11 +124,7 @@ fn complete(queue: &Queue, mut packet: Packet, done: &Signal) -> Result<(), Erro
 fn barrier(runtime: &Runtime, queue: &Queue) -> Outcome {
     let (gate, done) = (runtime.signal(1)?, runtime.signal(1)?);
     // SAFETY: the signals outlive the packet, since the queue is closed below.
-    unsafe {
-        queue.submit(&[Barrier::and([gate.handle()])
-            .completion(done.handle())
-            .into()])
-    }?;
+    unsafe { queue.submit(&[Barrier::and([gate.handle()]).completion(done.handle()).into()]) }?;
     let early = done.wait(Condition::Equal, 0, Duration::from_millis(10));
     gate.store(0, crate::Order::Release);
     let started = Runtime::now();
@@ -206,8 +169,5 @@ fn latency(runtime: &Runtime, queue: &Queue) -> Outcome {
         *time = Runtime::now() - started;
     }
     let median = *times.select_nth_unstable(ROUND_TRIPS / 2).1;
-    Ok(Finding::Measured(
-        "for a barrier's round trip (median)",
-        median,
-    ))
+    Ok(Finding::Measured("for a barrier's round trip (median)", median))
 }

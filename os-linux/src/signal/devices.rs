@@ -88,11 +88,8 @@ impl SignalSlab {
     /// Shares every signal, present and future, with `devices`.
     pub fn attach(&'static self, devices: &'static &'static dyn Devices) -> Result<()> {
         // Release: pairs with `Attached::get`.
-        self.devices
-            .devices
-            .store(core::ptr::from_ref(devices).cast_mut(), Release);
-        self.share_all(*devices)
-            .inspect_err(|_| self.devices.abandoned.store(true, Relaxed))
+        self.devices.devices.store(core::ptr::from_ref(devices).cast_mut(), Release);
+        self.share_all(*devices).inspect_err(|_| self.devices.abandoned.store(true, Relaxed))
     }
 
     fn share_all(&'static self, devices: &dyn Devices) -> Result<()> {
@@ -136,10 +133,7 @@ impl SignalSlab {
 
     /// The signal in a slot that has been used, whether or not it still is.
     pub fn at(&self, index: u32) -> Option<&'static Signal> {
-        let cell = self
-            .cells
-            .get(index as usize)
-            .filter(|_| self.table.has_been_open(index))?;
+        let cell = self.cells.get(index as usize).filter(|_| self.table.has_been_open(index))?;
         // SAFETY: a slot that has been opened is initialised.
         Some(unsafe { (*cell.0.get()).assume_init_ref() })
     }

@@ -76,11 +76,7 @@ pub(crate) trait Agent: Sync {
         // SAFETY: this advice changes no contents.
         let advise =
             |advice| unsafe { libc::madvise(with_exposed_provenance_mut(start), len, advice) };
-        let advice = [
-            libc::MADV_POPULATE_WRITE,
-            libc::MADV_POPULATE_READ,
-            libc::MADV_WILLNEED,
-        ];
+        let advice = [libc::MADV_POPULATE_WRITE, libc::MADV_POPULATE_READ, libc::MADV_WILLNEED];
         let taken = advice.into_iter().any(|advice| advise(advice) == 0);
         taken.then_some(()).ok_or(Error::OutOfBounds)
     }
@@ -110,16 +106,12 @@ pub(crate) trait Agent: Sync {
                 libc::off_t::try_from(offset).map_err(|_| Error::File)?,
             )
         };
-        (mapped != libc::MAP_FAILED)
-            .then_some(())
-            .ok_or(Error::File)
+        (mapped != libc::MAP_FAILED).then_some(()).ok_or(Error::File)
     }
 
     /// Looks a kernel up for a launch. This is the place to refuse a cooperative grid.
     fn needs(&self, _kernel: KernelObject, launch: &Launch<'_>) -> Result<Needs> {
-        (!launch.cooperative)
-            .then(Needs::default)
-            .ok_or(Error::Unsupported)
+        (!launch.cooperative).then(Needs::default).ok_or(Error::Unsupported)
     }
 
     /// Completes an argument block whose explicit arguments are in place, under the stream's lock.
@@ -150,9 +142,7 @@ pub(crate) trait Agent: Sync {
         output: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
         let (used, rest) = buffer.split_first_chunk().ok_or(Error::MalformedPrintf)?;
-        let text = rest
-            .get(4..)
-            .and_then(|text| text.get(..u32::from_ne_bytes(*used) as usize));
+        let text = rest.get(4..).and_then(|text| text.get(..u32::from_ne_bytes(*used) as usize));
         text.map(output).ok_or(Error::MalformedPrintf)
     }
 }

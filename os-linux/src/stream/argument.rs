@@ -30,11 +30,7 @@ impl<'a> Uses<'a> {
     }
 
     fn add(&mut self, used: Use<'a>) -> Result<()> {
-        if self
-            .accesses
-            .iter()
-            .any(|other| other.conflicts_with(&used.access))
-        {
+        if self.accesses.iter().any(|other| other.conflicts_with(&used.access)) {
             return Err(Error::Overlap);
         }
         let _ = self.accesses.push(used.access);

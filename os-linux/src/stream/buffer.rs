@@ -38,10 +38,7 @@ struct User {
 
 impl User {
     fn event(&self, sequence: u64) -> Event<'static> {
-        Event {
-            stream: self.stream,
-            sequence,
-        }
+        Event { stream: self.stream, sequence }
     }
 }
 
@@ -124,11 +121,7 @@ impl Use<'_> {
             let Some(user) = place.get().filter(|user| !ptr::eq(user.stream, &slot.core)) else {
                 continue;
             };
-            let conflict = user.event(if self.access.writes {
-                user.used
-            } else {
-                user.wrote
-            });
+            let conflict = user.event(if self.access.writes { user.used } else { user.wrote });
             if user.event(user.used).is_retired() {
                 place.set(None);
                 continue;
@@ -147,9 +140,7 @@ impl Use<'_> {
     pub(super) fn record(&self, event: Event<'static>, _tracking: &MutexGuard<'_, ()>) {
         let users = &self.block.header().users;
         let own = |place: &&Cell<Option<User>>| {
-            place
-                .get()
-                .is_some_and(|user| ptr::eq(user.stream, event.stream))
+            place.get().is_some_and(|user| ptr::eq(user.stream, event.stream))
         };
         let place =
             (users.iter().find(own)).or_else(|| users.iter().find(|place| place.get().is_none()));
@@ -158,11 +149,7 @@ impl Use<'_> {
             place.set(Some(User {
                 stream: event.stream,
                 used: event.sequence,
-                wrote: if self.access.writes {
-                    event.sequence
-                } else {
-                    wrote
-                },
+                wrote: if self.access.writes { event.sequence } else { wrote },
             }));
         }
     }
@@ -246,11 +233,7 @@ impl<T: Plain> Buffer<T> {
     /// As [`Buffer::map`], with a limit.
     pub fn map_within(&self, wait: impl Into<Wait>) -> Result<Mapped<'_, T>> {
         let mapping = HostUse::begin(&self.block, wait.into())?;
-        Ok(Mapped {
-            items: self.items,
-            _mapping: mapping,
-            _items: PhantomData,
-        })
+        Ok(Mapped { items: self.items, _mapping: mapping, _items: PhantomData })
     }
 
     pub(super) fn items(&self) -> NonNull<[T]> {
@@ -264,23 +247,14 @@ impl<T: Plain> Buffer<T> {
     pub(super) fn used(&self, writes: bool) -> Use<'_> {
         Use {
             block: &self.block,
-            access: Access {
-                address: self.address(),
-                len: self.bytes(),
-                writes,
-            },
+            access: Access { address: self.address(), len: self.bytes(), writes },
         }
     }
 }
 
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Buffer({} items at {:p})",
-            self.items.len(),
-            self.items.cast::<u8>()
-        )
+        write!(f, "Buffer({} items at {:p})", self.items.len(), self.items.cast::<u8>())
     }
 }
 
@@ -297,9 +271,7 @@ impl<'a> HostUse<'a> {
         drop(tracking);
         let (this, wait) = (Self(block), wait.fixed(header.state.platform));
         let mut users = users.iter().flatten();
-        users
-            .try_for_each(|user| wait_for_end(user.event(user.used), wait))
-            .map(|()| this)
+        users.try_for_each(|user| wait_for_end(user.event(user.used), wait)).map(|()| this)
     }
 }
 

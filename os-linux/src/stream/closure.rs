@@ -63,9 +63,7 @@ impl<A: Argument> Group<'_, '_, A> {
     }
 
     fn own_services(&self) -> Result<&Services> {
-        self.services
-            .filter(|_| !self.is_child)
-            .ok_or(Error::Unsupported)
+        self.services.filter(|_| !self.is_child).ok_or(Error::Unsupported)
     }
 
     /// As [`Services::sync_grid`], for a [cooperative](Launch::cooperative) launch.
@@ -88,31 +86,18 @@ impl<A: Argument> Group<'_, '_, A> {
         F: Fn(&mut Group<'_, '_, A>, A::View<'_>) + Send + Sync + 'static,
     {
         let launch: Launch<'_> = launch.into();
-        let services = self
-            .services
-            .filter(|_| !launch.has_services())
-            .ok_or(Error::Unsupported)?;
+        let services =
+            self.services.filter(|_| !launch.has_services()).ok_or(Error::Unsupported)?;
         let (queue, gate) = services.children().ok_or(Error::Unsupported)?;
-        let child = Child {
-            entry: Child::<A, F>::run,
-            arguments: self.arguments,
-            services,
-            kernel,
-        };
-        let (packet, enqueue) = (
-            named::<F>(launch.packet(queue.tenancy().builtins.closure)),
-            Enqueue::new(queue),
-        );
+        let child =
+            Child { entry: Child::<A, F>::run, arguments: self.arguments, services, kernel };
+        let (packet, enqueue) =
+            (named::<F>(launch.packet(queue.tenancy().builtins.closure)), Enqueue::new(queue));
         // SAFETY: the parent's command, and with it its block and buffers, lasts until its children
         // have ended. The gate and their undeclared accesses let them run only one at a time.
         moving(child, |draft| unsafe {
-            let draft = Draft {
-                gate: Some(Dependency::User(gate)),
-                ..draft
-            };
-            enqueue
-                .try_now()
-                .dispatch(packet, &launch, &Needs::default(), draft)
+            let draft = Draft { gate: Some(Dependency::User(gate)), ..draft };
+            enqueue.try_now().dispatch(packet, &launch, &Needs::default(), draft)
         })
         .map(drop)
     }
@@ -144,11 +129,7 @@ impl<A: Argument, P, F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P)> Closure<A, P
     #[inline]
     pub fn new(has_services: bool, arguments: A, parameter: P, kernel: F) -> Self {
         Self {
-            entry: if has_services {
-                Self::run::<true>
-            } else {
-                Self::run::<false>
-            },
+            entry: if has_services { Self::run::<true> } else { Self::run::<false> },
             arguments,
             parameter,
             kernel,
@@ -167,15 +148,8 @@ impl<A: Argument, P, F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P)> Closure<A, P
         unsafe {
             let this: &Self = &*workgroup.arguments();
             let services = SERVICES.then(|| &*core::ptr::from_ref(Services::of(workgroup)));
-            let group = Group {
-                workgroup,
-                arguments: &this.arguments,
-                services,
-                is_child: false,
-            };
-            call(group, |group, view| {
-                (this.kernel)(group, view, &this.parameter)
-            });
+            let group = Group { workgroup, arguments: &this.arguments, services, is_child: false };
+            call(group, |group, view| (this.kernel)(group, view, &this.parameter));
         }
     }
 }
@@ -208,10 +182,7 @@ impl<A: Argument, F: Fn(&mut Group<'_, '_, A>, A::View<'_>)> Child<A, F> {
 
 /// Lets traces, profiles and dumps tell one closure from another.
 #[inline]
-#[cfg_attr(
-    not(feature = "probe"),
-    allow(unused_mut, clippy::extra_unused_type_parameters)
-)]
+#[cfg_attr(not(feature = "probe"), allow(unused_mut, clippy::extra_unused_type_parameters))]
 fn named<F>(mut packet: KernelDispatch) -> KernelDispatch {
     #[cfg(feature = "probe")]
     crate::probe::name_closure(&mut packet, core::any::type_name::<F>());
@@ -271,21 +242,18 @@ impl Enqueue<'_> {
         let packet = self.closure_packet::<F>(&launch)?;
         let mut uses = Uses::default();
         arguments.declare(&mut uses)?;
-        let closure = Closure::new(
-            launch.has_services(),
-            arguments.share(),
-            (),
-            move |group, view, ()| kernel(group, view),
-        );
+        let closure =
+            Closure::new(launch.has_services(), arguments.share(), (), move |group, view, ()| {
+                kernel(group, view)
+            });
         if size_of::<(A, F)>() == 0
             && align_of::<F>() == 1
             && !needs_drop::<F>()
             && !launch.has_services()
         {
             // The block would hold only the entry, so a constant one spares the agent a cache miss.
-            let steps = [Step::Dispatch(
-                packet.arguments(closure.shared_block().wrapping_byte_sub(1)),
-            )];
+            let steps =
+                [Step::Dispatch(packet.arguments(closure.shared_block().wrapping_byte_sub(1)))];
             // SAFETY: an empty block is at address 1, so the kernel finds the constant one.
             return unsafe { self.submit(&Draft::new(&steps)) };
         }

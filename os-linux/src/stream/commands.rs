@@ -11,11 +11,7 @@ use zerocopy::IntoBytes;
 /// A buffer as the side of a copy, with pitches in items.
 fn side<T: Plain>(buffer: &Buffer<T>, pitches: [usize; 2]) -> Pitched {
     let [row_pitch, slice_pitch] = pitches.map(|pitch| pitch.saturating_mul(size_of::<T>()) as u64);
-    Pitched {
-        row_pitch,
-        slice_pitch,
-        ..Pitched::linear(buffer.address(), buffer.bytes())
-    }
+    Pitched { row_pitch, slice_pitch, ..Pitched::linear(buffer.address(), buffer.bytes()) }
 }
 
 /// All of `from`, to the start of `to`.
@@ -43,16 +39,13 @@ impl Enqueue<'_> {
         let (shared, mut function) = (arguments.share(), Some(function));
         let once = move || {
             // SAFETY: the command is running, and this is its only view.
-            let outcome = function
-                .take()
-                .map_or(Ok(()), |function| function(unsafe { shared.view(0) }));
-            outcome.map_err(|cause| {
-                if cause == Error::WouldBlock {
-                    Error::HostFailed
-                } else {
-                    cause
-                }
-            })
+            let outcome =
+                function.take().map_or(Ok(()), |function| function(unsafe { shared.view(0) }));
+            outcome.map_err(
+                |cause| {
+                    if cause == Error::WouldBlock { Error::HostFailed } else { cause }
+                },
+            )
         };
         // SAFETY: the closure may go to any thread, and its buffers are declared.
         unsafe { self.on_host(&uses.all, once) }
@@ -80,10 +73,8 @@ impl Enqueue<'_> {
         }
         // SAFETY: `items` stays borrowed until the command has ended, and nothing here unwinds.
         let event = unsafe { self.observed().transfer_using(&copy, &[buffer.used(false)]) }?;
-        let found = aqlite_core::stream::Event {
-            stream: &self.slot.core,
-            sequence: event.to_raw()[1],
-        };
+        let found =
+            aqlite_core::stream::Event { stream: &self.slot.core, sequence: event.to_raw()[1] };
         self.copied(Direction::DeviceToHost, copy.bytes(), event);
         while wait_for_end(found, Wait::FOREVER).is_err() {}
         found.wait(Wait::NONE)
@@ -119,12 +110,7 @@ impl Enqueue<'_> {
 
     /// As [`Enqueue::migrate_raw`], for a buffer.
     pub fn migrate<T: Plain>(&self, buffer: &Buffer<T>, to_host: bool) -> Result<Event> {
-        self.migrate_using(
-            buffer.address(),
-            buffer.bytes(),
-            to_host,
-            &[buffer.used(false)],
-        )
+        self.migrate_using(buffer.address(), buffer.bytes(), to_host, &[buffer.used(false)])
     }
 
     /// Drops this handle to a buffer once all earlier commands have completed.

@@ -138,58 +138,36 @@ pub(super) unsafe fn release<T>(block: *mut u8, _len: usize) {
 
 impl<'a> Enqueue<'a> {
     pub(super) const fn new(slot: &'static Slot) -> Self {
-        Self {
-            slot,
-            after: &[],
-            wait: Wait::FOREVER,
-            observed: false,
-            system: false,
-            drain: false,
-        }
+        Self { slot, after: &[], wait: Wait::FOREVER, observed: false, system: false, drain: false }
     }
 
     /// The command starts after each of these, at most [`MAX_WAIT_LIST`].
     #[inline]
     pub fn after<'b>(&'b self, wait_list: &'b [After<'b>]) -> Enqueue<'b> {
-        Enqueue {
-            after: wait_list,
-            ..*self
-        }
+        Enqueue { after: wait_list, ..*self }
     }
 
     /// The command gets a signal of its own. Without one, its event is seen through a marker that
     /// is added when somebody asks, and so may complete only with the commands after it.
     #[inline]
     pub fn observed(&self) -> Enqueue<'_> {
-        Enqueue {
-            observed: true,
-            ..*self
-        }
+        Enqueue { observed: true, ..*self }
     }
 
     /// The command follows all earlier ones and has system-scope fences, for memory that the host
     /// or another agent uses without waiting for the stream.
     pub fn system_scope(&self) -> Enqueue<'_> {
-        Enqueue {
-            system: true,
-            ..*self
-        }
+        Enqueue { system: true, ..*self }
     }
 
     /// The stream is finished before the command is enqueued.
     pub fn drained(&self) -> Enqueue<'_> {
-        Enqueue {
-            drain: true,
-            ..*self
-        }
+        Enqueue { drain: true, ..*self }
     }
 
     /// A full stream is waited for no longer than this.
     pub fn within(&self, wait: impl Into<Wait>) -> Enqueue<'_> {
-        Enqueue {
-            wait: wait.into(),
-            ..*self
-        }
+        Enqueue { wait: wait.into(), ..*self }
     }
 
     /// A full stream refuses the command with [`Error::WouldBlock`].
@@ -199,11 +177,7 @@ impl<'a> Enqueue<'a> {
 
     /// The same settings for the later parts of a command, which wait for as long as it takes.
     pub(super) fn continued(&self) -> Enqueue<'_> {
-        Enqueue {
-            wait: Wait::FOREVER,
-            drain: false,
-            ..*self
-        }
+        Enqueue { wait: Wait::FOREVER, drain: false, ..*self }
     }
 
     /// # Safety
@@ -228,9 +202,7 @@ impl<'a> Enqueue<'a> {
             .observed(self.observed)
             .system_scope(self.system | draft.system);
         let command = draft.accesses.map_or(command, |all| command.accesses(all));
-        draft
-            .release
-            .map_or(command, |release| command.release(release))
+        draft.release.map_or(command, |release| command.release(release))
     }
 
     /// Fills the list in place, because moving it would copy all of its capacity.
@@ -278,8 +250,7 @@ impl<'a> Enqueue<'a> {
             // SAFETY: the block was made this much longer, and aligned for these.
             unsafe {
                 let first = block.add(start).cast::<Kept>();
-                all.enumerate()
-                    .for_each(|(index, one)| first.add(index).write(one));
+                all.enumerate().for_each(|(index, one)| first.add(index).write(one));
                 first.add(kept).cast::<Trailer>().write(Trailer {
                     kept,
                     size: draft.size,
@@ -291,9 +262,7 @@ impl<'a> Enqueue<'a> {
         if kept > 0 {
             let size = start.saturating_add(kept * size_of::<Kept>() + size_of::<Trailer>());
             let alignment = draft.alignment.max(align_of::<Kept>());
-            command = command
-                .arguments_with(size, alignment, &write)
-                .release(release_kept);
+            command = command.arguments_with(size, alignment, &write).release(release_kept);
         }
         // SAFETY: the caller's promise, and the block keeps the signals.
         unsafe {
@@ -323,15 +292,7 @@ impl<'a> Enqueue<'a> {
     ) -> Result<core_stream::Event<'static>> {
         let (state, core, given) = (self.slot.state, &self.slot.core, list.len());
         // Safe code can drop a soft queue's barriers.
-        if !self
-            .slot
-            .tenancy()
-            .queue
-            .entry
-            .innermost()
-            .backend
-            .has_agent()
-        {
+        if !self.slot.tenancy().queue.entry.innermost().backend.has_agent() {
             return Err(Error::Unsupported);
         }
         let mut wait = self.wait;
@@ -378,7 +339,5 @@ fn imply(list: &mut WaitList, given: usize, event: core_stream::Event<'static>) 
 
 /// Succeeds only if the command has ended, in whatever way.
 pub(super) fn wait_for_end(event: core_stream::Event<'static>, wait: Wait) -> Result<()> {
-    event
-        .wait(wait)
-        .or_else(|cause| event.is_retired().then_some(()).ok_or(cause))
+    event.wait(wait).or_else(|cause| event.is_retired().then_some(()).ok_or(cause))
 }

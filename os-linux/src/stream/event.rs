@@ -22,10 +22,7 @@ pub struct Event {
 impl Event {
     #[inline]
     pub(super) fn new(slot: &Slot, sequence: u64) -> Self {
-        Self {
-            slot: core::ptr::from_ref(slot).addr() as u64,
-            sequence,
-        }
+        Self { slot: core::ptr::from_ref(slot).addr() as u64, sequence }
     }
 
     /// The event as two numbers, for C.
@@ -41,10 +38,7 @@ impl Event {
     #[inline]
     pub(super) fn find(self, state: &State) -> Result<core_stream::Event<'static>> {
         let slot = state.streams.slot_at(self.slot).ok_or(Error::StaleHandle)?;
-        Ok(core_stream::Event {
-            stream: &slot.core,
-            sequence: self.sequence,
-        })
+        Ok(core_stream::Event { stream: &slot.core, sequence: self.sequence })
     }
 
     pub(super) fn view<'a>(self, state: &State) -> Result<EventView<'a>> {
@@ -82,9 +76,7 @@ impl EventView<'_> {
     /// callbacks. The closure captures at most 64 bytes, and a panic in it aborts the process.
     pub fn on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let callback = Callback::new(move |outcome| without_unwinding(|| callback(outcome)));
-        self.0
-            .on_complete(callback, Wait::FOREVER)
-            .map_err(|(cause, _dropped)| cause)
+        self.0.on_complete(callback, Wait::FOREVER).map_err(|(cause, _dropped)| cause)
     }
 }
 

@@ -58,20 +58,10 @@ impl File {
             let staged = staging.as_mut_ptr().expose_provenance() as u64;
             (0..len).step_by(STAGING).try_for_each(|done| {
                 let len = (len - done).min(STAGING as u64);
-                let file_part = || {
-                    move_all(
-                        self.0,
-                        staged,
-                        len,
-                        Some(offset.saturating_add(done)),
-                        to_file,
-                    )
-                };
-                let (to, from) = if to_file {
-                    (staged, address + done)
-                } else {
-                    (address + done, staged)
-                };
+                let file_part =
+                    || move_all(self.0, staged, len, Some(offset.saturating_add(done)), to_file);
+                let (to, from) =
+                    if to_file { (staged, address + done) } else { (address + done, staged) };
                 let memory_part = || agent.transfer_on_host(&Transfer::linear(to, from, len)?);
                 match to_file {
                     true => memory_part().and_then(|()| file_part()),
@@ -106,10 +96,8 @@ unsafe fn move_all(
 ) -> Result<()> {
     let mut done: u64 = 0;
     while done < len {
-        let (bytes, count) = (
-            with_exposed_provenance_mut((address + done) as usize),
-            (len - done) as usize,
-        );
+        let (bytes, count) =
+            (with_exposed_provenance_mut((address + done) as usize), (len - done) as usize);
         let offset = offset.map(|offset| libc::off_t::try_from(offset.saturating_add(done)));
         // SAFETY: the caller's promise.
         let (moved, error) = unsafe {

@@ -24,10 +24,7 @@ pub struct Stream {
 
 impl Stream {
     pub(super) fn new(pin: StreamPin) -> Self {
-        Self {
-            _state: StateRef::new(pin.state),
-            pin,
-        }
+        Self { _state: StateRef::new(pin.state), pin }
     }
 
     /// A stream over `queue`, which belongs to `agent`.
@@ -49,20 +46,14 @@ impl Stream {
     ) -> Result<Self> {
         let shared = || state.streams.shared.lock(state.platform);
         let share_if_sound = |place: &Option<StreamPin>| {
-            let pin = place
-                .as_ref()
-                .filter(|pin| pin.tenancy().queue.fault().is_none())?;
+            let pin = place.as_ref().filter(|pin| pin.tenancy().queue.fault().is_none())?;
             Some(Self::new(StreamPin::new(pin.get())))
         };
         if let Some(stream) = shared().device_queues.0.get(agent).and_then(share_if_sound) {
             return Ok(stream);
         }
         let (fresh, mut shared) = (create()?, shared());
-        let place = shared
-            .device_queues
-            .0
-            .get_mut(agent)
-            .ok_or(Error::InvalidArgument)?;
+        let place = shared.device_queues.0.get_mut(agent).ok_or(Error::InvalidArgument)?;
         if let Some(stream) = share_if_sound(place) {
             return Ok(stream);
         }
@@ -116,9 +107,7 @@ impl Stream {
     /// The newest command.
     pub fn last(&self) -> Option<Event> {
         let slot = self.pin.get();
-        slot.core
-            .last()
-            .map(|event| Event::new(slot, event.sequence))
+        slot.core.last().map(|event| Event::new(slot, event.sequence))
     }
 
     /// Looks up an event of any stream of this runtime.
@@ -172,10 +161,7 @@ impl Runtime {
 
     /// Creates a stream on the CPU agent.
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
-        self.stream_on(
-            self.queue_with(&Stream::queue_options(&self.state, options))?,
-            options,
-        )
+        self.stream_on(self.queue_with(&Stream::queue_options(&self.state, options))?, options)
     }
 
     /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is

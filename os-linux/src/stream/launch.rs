@@ -133,19 +133,15 @@ impl<'a> Parameter<'a> {
 
     /// The size and alignment of `all`, packed.
     pub(super) fn layout(all: &[Self]) -> Result<(usize, usize)> {
-        all.iter()
-            .try_fold((0, 1), |(size, alignment): (usize, usize), one| {
-                if !one.alignment.is_power_of_two() || (one.value.is_null() && one.size > 0) {
-                    return Err(Error::InvalidArgument);
-                }
-                let end = size
-                    .checked_next_multiple_of(one.alignment)
-                    .and_then(|at| at.checked_add(one.size));
-                Ok((
-                    end.ok_or(Error::ArgumentsTooLarge)?,
-                    alignment.max(one.alignment),
-                ))
-            })
+        all.iter().try_fold((0, 1), |(size, alignment): (usize, usize), one| {
+            if !one.alignment.is_power_of_two() || (one.value.is_null() && one.size > 0) {
+                return Err(Error::InvalidArgument);
+            }
+            let end = size
+                .checked_next_multiple_of(one.alignment)
+                .and_then(|at| at.checked_add(one.size));
+            Ok((end.ok_or(Error::ArgumentsTooLarge)?, alignment.max(one.alignment)))
+        })
     }
 
     /// # Safety
@@ -155,11 +151,7 @@ impl<'a> Parameter<'a> {
         for one in all {
             offset = offset.next_multiple_of(one.alignment.max(1));
             // SAFETY: the caller's promise, and the value is borrowed.
-            unsafe {
-                block
-                    .add(offset)
-                    .copy_from_nonoverlapping(one.value.cast(), one.size)
-            };
+            unsafe { block.add(offset).copy_from_nonoverlapping(one.value.cast(), one.size) };
             offset += one.size;
         }
     }
@@ -209,8 +201,7 @@ impl Services {
             self.parker.unpark(hub);
         }
         let ready = || met() || queue.fault().is_some();
-        self.parker
-            .park_until(hub, Wait::FOREVER, Some(FAULT_POLL_NS), ready)?;
+        self.parker.park_until(hub, Wait::FOREVER, Some(FAULT_POLL_NS), ready)?;
         queue.fault().filter(|_| !met()).map_or(Ok(()), Err)
     }
 
@@ -229,9 +220,7 @@ impl Services {
         unsafe {
             // Relaxed: the dispatch's completion publishes the text.
             let used = AtomicU32::from_ptr(buffer.cast()).fetch_update(Relaxed, Relaxed, grown);
-            let place = buffer
-                .cast::<u8>()
-                .add(8 + used.map_err(|_| Error::OutOfMemory)? as usize);
+            let place = buffer.cast::<u8>().add(8 + used.map_err(|_| Error::OutOfMemory)? as usize);
             place.copy_from_nonoverlapping(text.as_ptr(), text.len());
         }
         Ok(())
@@ -246,9 +235,7 @@ impl Services {
 
     /// The device queue, and the signal that children wait on if they share the parent's buffers.
     pub(super) fn children(&self) -> Option<(&'static Slot, &'static aqlite_core::Signal)> {
-        self.children
-            .as_ref()
-            .map(|(queue, gate)| (queue.get(), gate.get()))
+        self.children.as_ref().map(|(queue, gate)| (queue.get(), gate.get()))
     }
 
     /// # Safety
@@ -266,11 +253,7 @@ impl Services {
         if this.prints {
             let buffer = this.slot.tenancy().print_buffer;
             // SAFETY: the buffer is aligned, and no earlier command uses it any more.
-            unsafe {
-                buffer
-                    .cast::<[u32; 2]>()
-                    .write([0, (buffer.len() - 8) as u32])
-            };
+            unsafe { buffer.cast::<[u32; 2]>().write([0, (buffer.len() - 8) as u32]) };
         }
         so_far
     }
@@ -289,9 +272,7 @@ impl Services {
             let mut output = |text: &[u8]| written = written.and(write_all(tenancy.print_to, text));
             // SAFETY: the kernel has ended, and the next has yet to begin.
             let printed =
-                tenancy
-                    .agent
-                    .print(this.kernel, unsafe { &*tenancy.print_buffer }, &mut output);
+                tenancy.agent.print(this.kernel, unsafe { &*tenancy.print_buffer }, &mut output);
             outcome = outcome.and(printed).and(written);
         }
         if let Some((queue, gate)) = this.children() {
@@ -351,10 +332,7 @@ impl Enqueue<'_> {
             if launch.has_services() || needs.prints {
                 return self.dispatch_with_services(packet, launch, needs, draft);
             }
-            self.submit(&Draft {
-                steps: &[Step::Dispatch(packet)],
-                ..draft
-            })
+            self.submit(&Draft { steps: &[Step::Dispatch(packet)], ..draft })
         }
     }
 
@@ -371,9 +349,7 @@ impl Enqueue<'_> {
         tenancy.queue.cu_mask(&mut mask)?;
         let workers: u32 = mask.iter().map(|word| word.count_ones()).sum();
         let groups = Dispatch::new(packet, 0, &tenancy.rules)?.group_count();
-        (groups <= workers.into())
-            .then_some(groups)
-            .ok_or(Error::GridTooLarge)
+        (groups <= workers.into()).then_some(groups).ok_or(Error::GridTooLarge)
     }
 
     /// # Safety
@@ -387,11 +363,7 @@ impl Enqueue<'_> {
         draft: Draft<'_>,
     ) -> Result<Event> {
         let (slot, state) = (self.slot, self.slot.state);
-        let groups = if launch.cooperative {
-            self.cooperating_groups(&packet)?
-        } else {
-            0
-        };
+        let groups = if launch.cooperative { self.cooperating_groups(&packet)? } else { 0 };
         let children = match launch.device_queue.map(|queue| queue.pin.get()) {
             Some(queue) if ptr::eq(queue, slot) || !ptr::eq(queue.state, state) => {
                 return Err(Error::InvalidQueue);
@@ -429,11 +401,7 @@ impl Enqueue<'_> {
         packet.kernarg_address = offset as u64;
         let prologue = needs.prologue.map(|(packet, _)| Step::Dispatch(packet));
         let mut steps: Vec<Step<'static>, 4> = Vec::new();
-        let all = [
-            Some(Step::Host(Services::begin)),
-            prologue,
-            Some(Step::Dispatch(packet)),
-        ];
+        let all = [Some(Step::Host(Services::begin)), prologue, Some(Step::Dispatch(packet))];
         for step in all.into_iter().flatten().chain([Step::Host(Services::end)]) {
             let _ = steps.push(step);
         }
@@ -465,13 +433,9 @@ impl Enqueue<'_> {
     ) -> Result<Event> {
         let launch = launch.into();
         // SAFETY: the caller's promise.
-        self.draft_raw(
-            kernel,
-            &launch,
-            parameters,
-            accesses,
-            &mut |packet, needs, draft| unsafe { self.dispatch(packet, &launch, needs, draft) },
-        )
+        self.draft_raw(kernel, &launch, parameters, accesses, &mut |packet, needs, draft| unsafe {
+            self.dispatch(packet, &launch, needs, draft)
+        })
     }
 
     /// Packs the arguments of a kernel of the stream's agent, and passes the result on.
@@ -491,11 +455,7 @@ impl Enqueue<'_> {
             .group_memory(launch.group_bytes.saturating_add(needs.group_bytes))
             .private_memory(needs.private_bytes);
         let prints = launch.prints || needs.prints;
-        let print_buffer = if prints {
-            tenancy.print_buffer.expose_provenance()
-        } else {
-            0
-        };
+        let print_buffer = if prints { tenancy.print_buffer.expose_provenance() } else { 0 };
         // SAFETY: the block has `size` bytes, aligned for every parameter.
         let write = |block: *mut u8| unsafe {
             let has_hidden = needs.kernarg_bytes > 0;
@@ -503,9 +463,7 @@ impl Enqueue<'_> {
             Parameter::pack(parameters, block);
             if has_hidden {
                 let block = core::slice::from_raw_parts_mut(block, size);
-                tenancy
-                    .agent
-                    .write_hidden(&packet, launch, block, print_buffer as u64);
+                tenancy.agent.write_hidden(&packet, launch, block, print_buffer as u64);
             }
         };
         let draft = Draft {

@@ -34,9 +34,7 @@ impl Word {
             Self::U64(address) => (address, 8),
         };
         let sound = address != 0 && address.is_multiple_of(size);
-        sound
-            .then_some((address, size))
-            .ok_or(Error::InvalidArgument)
+        sound.then_some((address, size)).ok_or(Error::InvalidArgument)
     }
 }
 
@@ -81,12 +79,7 @@ impl Enqueue<'_> {
     ) -> Result<Event> {
         // SAFETY: the caller's promise.
         moving(*transfer, |draft| unsafe {
-            self.submit(&Draft {
-                steps: &[Step::Transfer],
-                uses,
-                keeps_buffers: true,
-                ..draft
-            })
+            self.submit(&Draft { steps: &[Step::Transfer], uses, keeps_buffers: true, ..draft })
         })
     }
 
@@ -104,11 +97,7 @@ impl Enqueue<'_> {
     /// Tells tools of a copy.
     pub(super) fn copied(&self, direction: Direction, bytes: u64, event: Event) -> Event {
         let (state, id) = (self.slot.state, self.slot.tenancy().id);
-        let copy = Activity::Copy {
-            direction,
-            bytes,
-            event,
-        };
+        let copy = Activity::Copy { direction, bytes, event };
         state.streams.report(state, id, copy);
         event
     }
@@ -121,11 +110,7 @@ impl Enqueue<'_> {
     /// destination unused.
     pub unsafe fn transfer(&self, transfer: &Transfer, direction: Direction) -> Result<Event> {
         let system = self.system_scope();
-        let this = if direction == Direction::DeviceToDevice {
-            self
-        } else {
-            &system
-        };
+        let this = if direction == Direction::DeviceToDevice { self } else { &system };
         // SAFETY: the caller's promise.
         let event = unsafe { this.transfer_using(transfer, &[]) }?;
         Ok(match transfer.pattern() {
@@ -158,9 +143,7 @@ impl Enqueue<'_> {
                 let staged = block.add(START);
                 staged.copy_from_nonoverlapping(rest.as_ptr(), len);
                 let transfer = Transfer::linear(to, staged.expose_provenance() as u64, len as u64);
-                block
-                    .cast::<Transfer>()
-                    .write(transfer.unwrap_or(Transfer::NOTHING));
+                block.cast::<Transfer>().write(transfer.unwrap_or(Transfer::NOTHING));
             };
             let draft = Draft {
                 size: START + len,
@@ -205,12 +188,7 @@ impl Enqueue<'_> {
             return self.marker();
         }
         // SAFETY: the caller's promise.
-        unsafe {
-            self.transfer(
-                &Transfer::linear(host, address, len)?,
-                Direction::DeviceToHost,
-            )
-        }
+        unsafe { self.transfer(&Transfer::linear(host, address, len)?, Direction::DeviceToHost) }
     }
 
     /// Ends a mapping. If it was `written`, later commands see what the host put there.
@@ -228,12 +206,7 @@ impl Enqueue<'_> {
             return self.marker();
         }
         // SAFETY: the caller's promise.
-        unsafe {
-            self.transfer(
-                &Transfer::linear(address, host, len)?,
-                Direction::HostToDevice,
-            )
-        }
+        unsafe { self.transfer(&Transfer::linear(address, host, len)?, Direction::HostToDevice) }
     }
 
     /// Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its
@@ -301,11 +274,7 @@ impl Enqueue<'_> {
         let store = store?;
         // SAFETY: the caller's promise. The marker's release comes before the store.
         moving(store, |draft| unsafe {
-            self.submit(&Draft {
-                steps: &[Step::Marker, Step::Transfer],
-                system: true,
-                ..draft
-            })
+            self.submit(&Draft { steps: &[Step::Marker, Step::Transfer], system: true, ..draft })
         })
     }
 
@@ -321,12 +290,7 @@ impl Enqueue<'_> {
         let pin = signal.pin_in(self.slot.state)?;
         let steps = [Step::Until(pin.get().until(condition, value), mask)];
         // SAFETY: the block keeps the signal.
-        moving(pin, |draft| unsafe {
-            self.submit(&Draft {
-                steps: &steps,
-                ..draft
-            })
-        })
+        moving(pin, |draft| unsafe { self.submit(&Draft { steps: &steps, ..draft }) })
     }
 
     /// Stores `value` in a signal, once all earlier commands have completed.
@@ -406,15 +370,9 @@ impl Enqueue<'_> {
         let (agent, file) = (self.agent(), self.own_file(descriptor)?);
         // SAFETY: the caller's promise.
         let event = unsafe {
-            self.on_host(uses, move || {
-                file.transfer(agent, offset, address, len, to_file)
-            })
+            self.on_host(uses, move || file.transfer(agent, offset, address, len, to_file))
         }?;
-        let direction = if to_file {
-            Direction::DeviceToHost
-        } else {
-            Direction::HostToDevice
-        };
+        let direction = if to_file { Direction::DeviceToHost } else { Direction::HostToDevice };
         Ok(self.copied(direction, len, event))
     }
 
@@ -443,11 +401,7 @@ impl Enqueue<'_> {
         uses: &[Use<'_>],
     ) -> Result<Event> {
         let tenancy = self.slot.tenancy();
-        let meter = self
-            .slot
-            .state
-            .cpu
-            .meter(tenancy.queue.entry.innermost().index);
+        let meter = self.slot.state.cpu.meter(tenancy.queue.entry.innermost().index);
         let meter = meter.filter(|_| tenancy.native).ok_or(Error::Unsupported)?;
         // SAFETY: the caller's promise.
         unsafe {

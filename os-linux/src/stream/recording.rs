@@ -84,20 +84,14 @@ impl Recording {
     /// The command is sound at every replay, given that its uses are ordered and kept.
     unsafe fn push(&mut self, step: Step<'static>, draft: Draft<'_>) -> Result<*mut u8> {
         for used in draft.uses {
-            match self
-                .buffers
-                .iter_mut()
-                .find(|(block, _)| block.is(used.block))
-            {
+            match self.buffers.iter_mut().find(|(block, _)| block.is(used.block)) {
                 Some((_, written)) => *written |= used.access.writes,
                 None => (self.buffers.push((used.block.clone(), used.access.writes)))
                     .map_err(|_| Error::RecordingFull)?,
             }
         }
         let (steps, link_at) = ([step], draft.size.next_multiple_of(align_of::<Link>()));
-        let size = draft
-            .release
-            .map_or(draft.size, |_| link_at + size_of::<Link>());
+        let size = draft.release.map_or(draft.size, |_| link_at + size_of::<Link>());
         let command = Command::new(&steps).arguments_with(size, draft.alignment, draft.write);
         let command = draft.accesses.map_or(command, |all| command.accesses(all));
         // SAFETY: the caller's promise. The block was made long enough for a link.
@@ -105,11 +99,7 @@ impl Recording {
             let block = self.core.push(&command, self.stream.slot)?;
             if let Some(release) = draft.release {
                 let link = block.add(link_at).cast::<Link>();
-                link.write(Link {
-                    block,
-                    release,
-                    earlier: self.newest_link,
-                });
+                link.write(Link { block, release, earlier: self.newest_link });
                 self.newest_link = link;
             }
             Ok(block)
@@ -144,13 +134,9 @@ impl Recording {
         arguments.declare(&mut uses)?;
         let closure = Closure::new(false, arguments.share(), parameter, kernel);
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
-        let block = moving(closure, |draft| unsafe {
-            self.push(Step::Dispatch(packet), uses.of(draft))
-        })?;
-        Ok(self.node(
-            block.wrapping_add(offset_of!(Closure<A, P, F>, parameter)),
-            size_of::<P>(),
-        ))
+        let block =
+            moving(closure, |draft| unsafe { self.push(Step::Dispatch(packet), uses.of(draft)) })?;
+        Ok(self.node(block.wrapping_add(offset_of!(Closure<A, P, F>, parameter)), size_of::<P>()))
     }
 
     /// Records a kernel as [`Enqueue::launch_raw`] would run it.
@@ -185,10 +171,8 @@ impl Recording {
     /// As for [`Recording::transfer`], given that `uses` are its own.
     unsafe fn transfer_using(&mut self, transfer: Transfer, uses: &[Use<'_>]) -> Result<()> {
         // SAFETY: the caller's promise.
-        moving(transfer, |draft| unsafe {
-            self.push(Step::Transfer, Draft { uses, ..draft })
-        })
-        .map(drop)
+        moving(transfer, |draft| unsafe { self.push(Step::Transfer, Draft { uses, ..draft }) })
+            .map(drop)
     }
 
     /// Records a copy or a fill. An agent that makes those without a kernel refuses.
@@ -257,9 +241,7 @@ impl Recording {
 }
 
 fn plain(launch: Launch<'_>) -> Result<Launch<'_>> {
-    (!launch.has_services())
-        .then_some(launch)
-        .ok_or(Error::Unsupported)
+    (!launch.has_services()).then_some(launch).ok_or(Error::Unsupported)
 }
 
 impl Drop for Recording {
@@ -293,11 +275,7 @@ impl Enqueue<'_> {
         let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();
         let _ = uses.push(recording.memory.used(false));
         for (block, writes) in &recording.buffers {
-            let access = if *writes {
-                Access::write(0, 0)
-            } else {
-                Access::read(0, 0)
-            };
+            let access = if *writes { Access::write(0, 0) } else { Access::read(0, 0) };
             let _ = uses.push(Use { block, access });
         }
         // SAFETY: what was recorded is sound given its uses, and the recording waits for the replay.

@@ -111,13 +111,9 @@ extern "C" fn run(slot: *mut c_void) -> *mut c_void {
         if stopping {
             return ptr::null_mut();
         }
-        let _ = server
-            .parker
-            .park_until(state.hub, Wait::FOREVER, None, || {
-                server.summoned.load(Relaxed)
-                    || server.orphaned.load(Relaxed)
-                    || state.is_stopping()
-            });
+        let _ = server.parker.park_until(state.hub, Wait::FOREVER, None, || {
+            server.summoned.load(Relaxed) || server.orphaned.load(Relaxed) || state.is_stopping()
+        });
     }
 }
 
@@ -138,9 +134,7 @@ fn poll(state: &'static State) -> bool {
 
 fn stop(state: &'static State) {
     let streams = &state.streams;
-    streams
-        .slots()
-        .for_each(|slot| slot.server.parker.unpark(state.hub));
+    streams.slots().for_each(|slot| slot.server.parker.unpark(state.hub));
     let device_queues = core::mem::take(&mut streams.shared.lock(state.platform).device_queues);
     drop(device_queues);
     for slot in streams.slots() {

@@ -89,20 +89,13 @@ pub(crate) struct StreamsPlots {
 }
 
 fn capacity(config: &Config) -> Capacity {
-    Capacity::new(
-        config.stream_commands,
-        config.stream_signals,
-        config.stream_callbacks,
-    )
+    Capacity::new(config.stream_commands, config.stream_signals, config.stream_callbacks)
 }
 
 impl StreamsPlots {
     pub fn new(plan: &mut Plan, config: &Config) -> Self {
         let count = config.streams as usize;
-        Self {
-            lives: plan.array(count),
-            cells: plan.array(count),
-        }
+        Self { lives: plan.array(count), cells: plan.array(count) }
     }
 
     /// How many of the runtime's signals the streams may need: their own, and some for parent kernels,
@@ -191,17 +184,13 @@ impl Streams {
     /// Nothing uses the runtime any more.
     pub unsafe fn unmap_leftovers(&self) {
         // SAFETY: the caller's promise.
-        self.slots()
-            .for_each(|slot| drop(unsafe { ptr::read(&*slot.tables) }));
+        self.slots().for_each(|slot| drop(unsafe { ptr::read(&*slot.tables) }));
     }
 
     #[inline]
     pub(super) fn slot(&self, index: u32) -> Option<&'static Slot> {
         // Acquire: pairs with `build`.
-        let cell = self
-            .cells
-            .get(index as usize)
-            .filter(|cell| cell.built.load(Acquire))?;
+        let cell = self.cells.get(index as usize).filter(|cell| cell.built.load(Acquire))?;
         // SAFETY: it is built.
         Some(unsafe { (*cell.slot.get()).assume_init_ref() })
     }
@@ -220,9 +209,7 @@ impl Streams {
 
     /// The stream with this id, unless it has been destroyed.
     pub(super) fn pin(&self, id: u64) -> Result<StreamPin> {
-        let slot = self
-            .slot(Key(id).index())
-            .filter(|_| id >> 62 == 0 && self.table.pin(Key(id)));
+        let slot = self.slot(Key(id).index()).filter(|_| id >> 62 == 0 && self.table.pin(Key(id)));
         slot.map(StreamPin).ok_or(Error::StaleHandle)
     }
 
@@ -233,10 +220,7 @@ impl Streams {
             return Ok(slot);
         }
         let capacity = capacity(&state.config);
-        let cell = self
-            .cells
-            .get(index as usize)
-            .ok_or(Error::TooManyStreams)?;
+        let cell = self.cells.get(index as usize).ok_or(Error::TooManyStreams)?;
         let tables = Mapping::new(state.config.memory, capacity.bytes())?;
         let signal = || state.signals.create_internal(0).ok();
         let mut signals = core::iter::from_fn(signal).map(|pin| ManuallyDrop::new(pin).get());
@@ -284,9 +268,7 @@ impl Streams {
     ) -> Result<StreamPin> {
         let state = queue.runtime_state();
         let streams = &state.streams;
-        streams
-            .hooks
-            .store(ptr::from_ref(&super::server::HOOKS).cast_mut(), Relaxed);
+        streams.hooks.store(ptr::from_ref(&super::server::HOOKS).cast_mut(), Relaxed);
         state.check_running()?;
         let (kernarg_bytes, print_bytes) = (options.kernarg_bytes as usize, options.print_bytes);
         if kernarg_bytes < 4096 || queue.core().ring().size() < 4 {
@@ -312,11 +294,7 @@ impl Streams {
         let memory = Mapping::new(agent.memory(state), print_start.saturating_add(print_len))?;
         let (base, consumed) = (memory.base().as_ptr(), queue.entry.innermost());
 
-        let index = streams
-            .table
-            .reserve(false)
-            .ok_or(Error::TooManyStreams)?
-            .index;
+        let index = streams.table.reserve(false).ok_or(Error::TooManyStreams)?.index;
         // SAFETY: the slot is reserved.
         let slot =
             unsafe { streams.build(state, index) }.inspect_err(|_| streams.table.recycle(index))?;
@@ -392,9 +370,7 @@ impl Slot {
         while self.core.detach().is_err() {}
         // SAFETY: the stream is detached and has no pin.
         let tenancy = unsafe { self.tenancy.get().read().assume_init() };
-        self.state
-            .streams
-            .report(self.state, tenancy.id, Activity::Destroyed);
+        self.state.streams.report(self.state, tenancy.id, Activity::Destroyed);
         drop(tenancy);
         self.state.streams.table.recycle(self.index);
     }
@@ -402,9 +378,7 @@ impl Slot {
 
 impl Device for Slot {
     fn route(&self, transfer: &Transfer) -> Route {
-        self.tenancy()
-            .agent
-            .route(transfer, &self.tenancy().builtins)
+        self.tenancy().agent.route(transfer, &self.tenancy().builtins)
     }
 
     fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {

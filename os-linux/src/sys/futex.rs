@@ -8,11 +8,7 @@ use core::sync::atomic::AtomicU32;
 /// Sleeps if `word` holds `expected`. It may return early.
 pub fn wait(word: &AtomicU32, expected: u32, deadline: Deadline) {
     let time = clock::timespec(deadline.0);
-    let time: *const libc::timespec = if deadline == Deadline::NEVER {
-        ptr::null()
-    } else {
-        &time
-    };
+    let time: *const libc::timespec = if deadline == Deadline::NEVER { ptr::null() } else { &time };
     // The bitset form is the one that takes an absolute monotonic time.
     let operation = libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel only reads the word and the time.

@@ -33,14 +33,7 @@ unsafe impl Memory for Anonymous {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: the kernel chooses an unused address.
         let base = unsafe {
-            libc::mmap(
-                ptr::null_mut(),
-                len,
-                libc::PROT_READ | libc::PROT_WRITE,
-                flags,
-                -1,
-                0,
-            )
+            libc::mmap(ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
         };
         NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED)
     }
@@ -65,29 +58,17 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn new(source: &'static dyn Memory, len: usize) -> Result<Self> {
-        let len = len
-            .max(1)
-            .checked_next_multiple_of(PAGE)
-            .filter(|&len| len <= isize::MAX as usize);
+        let len =
+            len.max(1).checked_next_multiple_of(PAGE).filter(|&len| len <= isize::MAX as usize);
         let len = len.ok_or(Error::OutOfMemory)?;
-        Ok(Self {
-            base: source.map(len).ok_or(Error::OutOfMemory)?,
-            len,
-            source,
-        })
+        Ok(Self { base: source.map(len).ok_or(Error::OutOfMemory)?, len, source })
     }
 
     /// A mapping that will be touched only here and there, so must not get huge pages.
     pub fn sparse(source: &'static dyn Memory, len: usize) -> Result<Self> {
         let mapping = Self::new(source, len)?;
         // SAFETY: the range is ours, and this advice changes no contents.
-        unsafe {
-            libc::madvise(
-                mapping.base.as_ptr().cast(),
-                mapping.len,
-                libc::MADV_NOHUGEPAGE,
-            )
-        };
+        unsafe { libc::madvise(mapping.base.as_ptr().cast(), mapping.len, libc::MADV_NOHUGEPAGE) };
         Ok(mapping)
     }
 
@@ -120,27 +101,18 @@ impl Plan {
     pub fn array<T>(&mut self, count: usize) -> Plot<T> {
         const { assert!(align_of::<T>() <= PAGE) };
         let offset = self.place(Layout::new::<T>(), count);
-        Plot {
-            offset,
-            count,
-            element: core::marker::PhantomData,
-        }
+        Plot { offset, count, element: core::marker::PhantomData }
     }
 
     /// Starts the next array on a page of its own.
     pub fn new_page(&mut self) {
-        self.len = self
-            .len
-            .checked_next_multiple_of(PAGE)
-            .unwrap_or(usize::MAX);
+        self.len = self.len.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
     }
 
     /// Overflow saturates, and the mapping is then refused.
     fn place(&mut self, element: Layout, count: usize) -> usize {
-        let offset = self
-            .len
-            .checked_next_multiple_of(element.align().max(64))
-            .unwrap_or(usize::MAX);
+        let offset =
+            self.len.checked_next_multiple_of(element.align().max(64)).unwrap_or(usize::MAX);
         self.len = offset.saturating_add(element.size().saturating_mul(count));
         offset
     }

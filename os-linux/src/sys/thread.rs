@@ -76,10 +76,7 @@ impl Thread {
                 return Err(Error::NoThread);
             }
             libc::pthread_setname_np(thread.assume_init(), name.as_ptr());
-            Ok(Self {
-                id: thread.assume_init() as usize,
-                join: Self::join_or_detach,
-            })
+            Ok(Self { id: thread.assume_init() as usize, join: Self::join_or_detach })
         }
     }
 

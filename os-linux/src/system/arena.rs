@@ -53,10 +53,7 @@ impl Arena {
             buffer.write_bytes(0, pages);
             Self {
                 first_page: buffer.add(start.min(len)),
-                taken: Mutex::new(core::slice::from_raw_parts_mut(
-                    buffer.cast().as_ptr(),
-                    pages,
-                )),
+                taken: Mutex::new(core::slice::from_raw_parts_mut(buffer.cast().as_ptr(), pages)),
             }
         }
     }

@@ -19,11 +19,7 @@ pub struct Block {
 impl Block {
     /// A block with these fields.
     pub const fn new(address: usize, size: usize, token: u64) -> Self {
-        Self {
-            address,
-            size,
-            token,
-        }
+        Self { address, size, token }
     }
 }
 

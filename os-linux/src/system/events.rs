@@ -49,10 +49,7 @@ impl Events {
             // SAFETY: it only ever gets `closure`, which holds an `F`.
             call: |closure, agent, event| unsafe { closure.get::<F>()(agent, event) },
         };
-        self.0
-            .push(platform, |_| listener)
-            .map(drop)
-            .ok_or(Error::TooManyHandlers)
+        self.0.push(platform, |_| listener).map(drop).ok_or(Error::TooManyHandlers)
     }
 
     pub fn has_listeners(&self) -> bool {

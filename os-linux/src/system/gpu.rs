@@ -123,11 +123,7 @@ fn describe(gpu: &Gpu) -> AgentInfo {
             memory_mhz: info.vram.clock_mhz,
             firmware: node.firmware,
             sdma_firmware: node.sdma_firmware,
-            sdma_engines: if gpu.has_copy_engines() {
-                node.sdma_engines
-            } else {
-                0
-            },
+            sdma_engines: if gpu.has_copy_engines() { node.sdma_engines } else { 0 },
             sdma_xgmi_engines: node.xgmi_sdma_engines,
             hive: node.hive_id,
             direct_host_access: capabilities.contains(Capabilities::COHERENT_HOST_ACCESS),
@@ -149,10 +145,7 @@ fn to_event(fault: GpuFault) -> Event<'static> {
         FaultKind::NotExecutable => 1 << 2,
         FaultKind::BadMemory => 1 << 4,
     };
-    Event::MemoryFault {
-        address: fault.address,
-        reasons: reason | u32::from(fault.imprecise) << 5,
-    }
+    Event::MemoryFault { address: fault.address, reasons: reason | u32::from(fault.imprecise) << 5 }
 }
 
 impl GpuDevice {
@@ -191,20 +184,12 @@ unsafe impl Device for GpuDevice {
             (false, PoolKind::Kernarg) => MemoryKind::Kernarg,
             (false, _) => MemoryKind::Host,
         };
-        Ok(Block::new(
-            self.gpu.allocate_raw(kind, size, executable)? as usize,
-            size,
-            0,
-        ))
+        Ok(Block::new(self.gpu.allocate_raw(kind, size, executable)? as usize, size, 0))
     }
 
     unsafe fn pin(&self, address: usize, size: usize) -> Result<Block> {
         // SAFETY: the caller's promise.
-        Ok(Block::new(
-            unsafe { self.gpu.pin_raw(address, size) }? as usize,
-            size,
-            0,
-        ))
+        Ok(Block::new(unsafe { self.gpu.pin_raw(address, size) }? as usize, size, 0))
     }
 
     unsafe fn release(&self, allocation: &Allocation) {
@@ -222,19 +207,14 @@ unsafe impl Device for GpuDevice {
 
     unsafe fn transfer(&self, transfer: &Transfer, done: &Signal, timed: bool) -> Result<()> {
         self.report_faults()?;
-        let route = self
-            .gpu
-            .route_between(transfer.to.address as u64, transfer.from.address as u64);
+        let route =
+            self.gpu.route_between(transfer.to.address as u64, transfer.from.address as u64);
         let mut when = kfd::Transfer::new(route, done);
         when.timed = timed;
         let mut steps = transfer.rows().map(|(to, from, bytes)| {
             let [to, from, bytes] = [to, from, bytes].map(|number| number as u64);
             match transfer.pattern {
-                Some(pattern) => Step::Fill {
-                    to,
-                    pattern,
-                    words: bytes / 4,
-                },
+                Some(pattern) => Step::Fill { to, pattern, words: bytes / 4 },
                 None => Step::Copy { to, from, bytes },
             }
         });
@@ -256,13 +236,9 @@ unsafe impl Device for GpuDevice {
         let (near, far) = (self.gpu.info().host_link, peer.info().host_link);
         Some(match self.gpu.is_in_hive_with(peer) {
             // The driver's weight for one hop.
-            true => Link {
-                xgmi: true,
-                atomics: true,
-                coherent: true,
-                distance: 15,
-                ..Link::default()
-            },
+            true => {
+                Link { xgmi: true, atomics: true, coherent: true, distance: 15, ..Link::default() }
+            }
             false => Link {
                 atomics: near.atomics && far.atomics,
                 distance: near.weight + far.weight,

@@ -34,10 +34,7 @@ impl System {
                 .as_ptr()
                 .copy_from(signals.as_ptr(), signals.len())
         };
-        let key = self.groups.insert(Group {
-            handles,
-            len: signals.len(),
-        });
+        let key = self.groups.insert(Group { handles, len: signals.len() });
         key.map(|key| GroupId(key.0)).ok_or(Error::TooManyGroups)
     }
 
@@ -70,9 +67,6 @@ impl System {
 
     /// Ends a group. Waits on it that are under way go on.
     pub fn destroy_group(&self, group: GroupId) -> Result<()> {
-        self.groups
-            .remove(Key(group.0))
-            .then_some(())
-            .ok_or(Error::StaleHandle)
+        self.groups.remove(Key(group.0)).then_some(()).ok_or(Error::StaleHandle)
     }
 }

@@ -25,31 +25,21 @@ fn setting(name: libc::c_int) -> usize {
 
 fn leading_number(text: &[u8]) -> u32 {
     let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
-    digits.fold(0, |number: u32, digit| {
-        number
-            .wrapping_mul(10)
-            .wrapping_add(u32::from(digit - b'0'))
-    })
+    digits
+        .fold(0, |number: u32, digit| number.wrapping_mul(10).wrapping_add(u32::from(digit - b'0')))
 }
 
 /// The value on the first `key : value` line of `/proc/cpuinfo`.
 fn field<'a>(text: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
-    let rest = text
-        .split(|&byte| byte == b'\n')
-        .find_map(|line| line.strip_prefix(key))?;
+    let rest = text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key))?;
     Some(rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii())
 }
 
 fn cache_attribute<'a>(index: u8, name: &[u8], buffer: &'a mut [u8]) -> &'a [u8] {
-    let parts: [&[u8]; 3] = [
-        b"/sys/devices/system/cpu/cpu0/cache/index",
-        &[b'0' + index, b'/'],
-        name,
-    ];
+    let parts: [&[u8]; 3] =
+        [b"/sys/devices/system/cpu/cpu0/cache/index", &[b'0' + index, b'/'], name];
     let mut path = [0; 80];
-    path.iter_mut()
-        .zip(parts.into_iter().flatten())
-        .for_each(|(place, byte)| *place = *byte);
+    path.iter_mut().zip(parts.into_iter().flatten()).for_each(|(place, byte)| *place = *byte);
     CStr::from_bytes_until_nul(&path).map_or(&[], |path| read(path, buffer))
 }
 

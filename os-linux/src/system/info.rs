@@ -12,20 +12,13 @@ impl Name {
     /// Refuses text that is too long or holds a zero byte.
     pub fn new(text: impl AsRef<[u8]>) -> Result<Self> {
         let name = Self::truncated(text.as_ref());
-        if name.as_bytes() == text.as_ref() {
-            Ok(name)
-        } else {
-            Err(Error::InvalidArgument)
-        }
+        if name.as_bytes() == text.as_ref() { Ok(name) } else { Err(Error::InvalidArgument) }
     }
 
     /// As much of `text` as fits.
     pub fn truncated(text: &[u8]) -> Self {
         let mut bytes = [0; 64];
-        bytes[..63]
-            .iter_mut()
-            .zip(text)
-            .for_each(|(byte, source)| *byte = *source);
+        bytes[..63].iter_mut().zip(text).for_each(|(byte, source)| *byte = *source);
         Self(bytes)
     }
 
@@ -54,11 +47,7 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_bytes().utf8_chunks().try_for_each(|chunk| {
             f.write_str(chunk.valid())?;
-            f.write_str(if chunk.invalid().is_empty() {
-                ""
-            } else {
-                "\u{FFFD}"
-            })
+            f.write_str(if chunk.invalid().is_empty() { "" } else { "\u{FFFD}" })
         })
     }
 }
@@ -242,11 +231,7 @@ pub struct PoolInfo {
 impl PoolInfo {
     /// A pool of `size` bytes.
     pub const fn new(kind: PoolKind, size: usize, host_accessible: bool) -> Self {
-        Self {
-            kind,
-            size,
-            host_accessible,
-        }
+        Self { kind, size, host_accessible }
     }
 }
 

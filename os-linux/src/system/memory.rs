@@ -54,12 +54,7 @@ pub(super) struct Table {
 impl Table {
     pub fn new(storage: &'static mut [MaybeUninit<Node<Entry>>]) -> Self {
         let [allocations, locks, watches] = [Set::EMPTY; 3];
-        Self {
-            ranges: Ranges::new(storage),
-            allocations,
-            locks,
-            watches,
-        }
+        Self { ranges: Ranges::new(storage), allocations, locks, watches }
     }
 
     /// The allocation, or else a locked range, that holds all of `length` bytes at `address`.
@@ -80,14 +75,9 @@ impl Table {
 
     /// Removes the allocation or locked range that starts at `address`, or any at all.
     fn take(&mut self, locked: bool, address: Option<usize>) -> Option<Allocation> {
-        let set = if locked {
-            &mut self.locks
-        } else {
-            &mut self.allocations
-        };
-        let (start, end) = address.map_or((0, usize::MAX), |address| {
-            (address, address.saturating_add(1))
-        });
+        let set = if locked { &mut self.locks } else { &mut self.allocations };
+        let (start, end) =
+            address.map_or((0, usize::MAX), |address| (address, address.saturating_add(1)));
         let starts_here =
             |node: &Node<Entry>| node.start >= start && matches!(node.value, Entry::Memory(_));
         let id = self.ranges.find(*set, start, end, &starts_here)?;
@@ -104,20 +94,11 @@ impl Table {
     }
 
     fn record(&mut self, start: usize, allocation: Allocation) -> Option<()> {
-        let set = if allocation.locked {
-            &mut self.locks
-        } else {
-            &mut self.allocations
-        };
+        let set = if allocation.locked { &mut self.locks } else { &mut self.allocations };
         let Block { address, size, .. } = allocation.block;
-        let id = self
-            .ranges
-            .insert(set, start, start + size, Entry::Memory(allocation))?;
+        let id = self.ranges.insert(set, start, start + size, Entry::Memory(allocation))?;
         if address != start
-            && self
-                .ranges
-                .insert(set, address, address + size, Entry::Alias(id))
-                .is_none()
+            && self.ranges.insert(set, address, address + size, Entry::Alias(id)).is_none()
         {
             self.ranges.remove(set, id);
             return None;
@@ -160,24 +141,12 @@ impl System {
             return Err(Error::InvalidAllocation);
         }
         let is_local = pool.owner.device().is_some();
-        let provider = if is_local {
-            Some(pool.owner)
-        } else {
-            self.first_device()
-        };
+        let provider = if is_local { Some(pool.owner) } else { self.first_device() };
         let block = match provider.and_then(Agent::device) {
             Some(device) => device.allocate(pool, size, executable)?,
             None => {
-                let pages = self
-                    .runtime
-                    .config()
-                    .memory
-                    .map(size.next_multiple_of(GRANULE));
-                Block::new(
-                    pages.ok_or(Error::OutOfMemory)?.expose_provenance().get(),
-                    size,
-                    0,
-                )
+                let pages = self.runtime.config().memory.map(size.next_multiple_of(GRANULE));
+                Block::new(pages.ok_or(Error::OutOfMemory)?.expose_provenance().get(), size, 0)
             }
         };
         let allocation = Allocation {
@@ -186,11 +155,7 @@ impl System {
             locked: false,
             owner: pool.owner.index(),
             pool: pool.index,
-            agents: if is_local {
-                1 << pool.owner.index()
-            } else {
-                u64::MAX
-            },
+            agents: if is_local { 1 << pool.owner.index() } else { u64::MAX },
             user_data: 0,
             provider: provider.map_or(0, Agent::index),
         };
@@ -209,20 +174,14 @@ impl System {
         let Block { address, size, .. } = allocation.block;
         let pages =
             NonNull::new(with_exposed_provenance_mut(address)).filter(|_| !allocation.locked);
-        let provider = self
-            .lists
-            .agents
-            .as_slice()
-            .get(usize::from(allocation.provider));
+        let provider = self.lists.agents.as_slice().get(usize::from(allocation.provider));
         // SAFETY: it goes back to where it came from, and the table no longer has it.
         unsafe {
             match (provider.and_then(Agent::device), pages) {
                 (Some(device), _) => device.release(allocation),
-                (None, Some(pages)) => self
-                    .runtime
-                    .config()
-                    .memory
-                    .unmap(pages, size.next_multiple_of(GRANULE)),
+                (None, Some(pages)) => {
+                    self.runtime.config().memory.unmap(pages, size.next_multiple_of(GRANULE))
+                }
                 (None, None) => {}
             }
         }
@@ -233,26 +192,12 @@ impl System {
     /// # Safety
     /// Nothing uses the memory any more.
     pub unsafe fn free(&self, address: usize) -> Result<()> {
-        let allocation = self
-            .table()
-            .take(false, Some(address))
-            .ok_or(Error::InvalidAllocation)?;
-        let next_watch = || {
-            self.table()
-                .take_watch(address, address + allocation.block.size, None)
-        };
-        while let Some(Node {
-            start,
-            value: Entry::Watch(callback, data),
-            ..
-        }) = next_watch()
-        {
+        let allocation = self.table().take(false, Some(address)).ok_or(Error::InvalidAllocation)?;
+        let next_watch = || self.table().take_watch(address, address + allocation.block.size, None);
+        while let Some(Node { start, value: Entry::Watch(callback, data), .. }) = next_watch() {
             // SAFETY: promised to `watch`.
             unsafe {
-                callback(
-                    with_exposed_provenance_mut(start),
-                    with_exposed_provenance_mut(data),
-                )
+                callback(with_exposed_provenance_mut(start), with_exposed_provenance_mut(data))
             };
         }
         self.release(&allocation);
@@ -278,10 +223,7 @@ impl System {
         if size == 0 || address.checked_add(size).is_none() {
             return Err(Error::InvalidArgument);
         }
-        let is_shared = self
-            .table()
-            .holding(address, size)
-            .is_some_and(|memory| !memory.locked);
+        let is_shared = self.table().holding(address, size).is_some_and(|memory| !memory.locked);
         let provider = self.first_device().filter(|_| !is_shared);
         let block = match provider.and_then(Agent::device) {
             // SAFETY: the caller's promise.
@@ -306,10 +248,7 @@ impl System {
     /// # Safety
     /// No agent uses the memory through that lock any more.
     pub unsafe fn unlock(&self, address: usize) -> Result<()> {
-        let lock = self
-            .table()
-            .take(true, Some(address))
-            .ok_or(Error::InvalidArgument)?;
+        let lock = self.table().take(true, Some(address)).ok_or(Error::InvalidArgument)?;
         self.release(&lock);
         Ok(())
     }
@@ -326,30 +265,21 @@ impl System {
 
     /// Keeps a word with the allocation that holds `address`.
     pub fn set_user_data(&self, address: usize, data: usize) -> Result<()> {
-        self.table()
-            .holding(address, 1)
-            .ok_or(Error::InvalidArgument)?
-            .user_data = data;
+        self.table().holding(address, 1).ok_or(Error::InvalidArgument)?.user_data = data;
         Ok(())
     }
 
     /// Lets `agent` use the allocation that holds `address`, beside those that can already.
     pub fn allow_access(&self, address: usize, agent: &Agent) -> Result<()> {
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
-        let pool = self
-            .pool_of(&allocation)
-            .filter(|&pool| agent.access(pool) != Access::Never);
+        let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
         pool.ok_or(Error::InvalidArgument)?;
-        if let Some(device) = agent
-            .device()
-            .filter(|_| allocation.agents >> agent.index() & 1 == 0)
+        if let Some(device) = agent.device().filter(|_| allocation.agents >> agent.index() & 1 == 0)
         {
             device.map(&allocation)?;
         }
-        self.table()
-            .holding(address, 1)
-            .ok_or(Error::InvalidArgument)?
-            .agents |= 1 << agent.index();
+        self.table().holding(address, 1).ok_or(Error::InvalidArgument)?.agents |=
+            1 << agent.index();
         Ok(())
     }
 
@@ -374,9 +304,7 @@ impl System {
 
     /// Undoes one [`System::watch`].
     pub fn unwatch(&self, address: usize, callback: FreeCallback) -> Result<()> {
-        let watch = self
-            .table()
-            .take_watch(address, address.saturating_add(1), Some(callback));
+        let watch = self.table().take_watch(address, address.saturating_add(1), Some(callback));
         watch.map(drop).ok_or(Error::InvalidArgument)
     }
 }

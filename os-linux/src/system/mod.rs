@@ -123,10 +123,7 @@ impl System {
         // and zero is valid for the others.
         unsafe {
             let copier = copier.pointer(&mapping).cast::<copy::Copier>();
-            copier.write(copy::Copier::new(
-                state,
-                Slab::new(jobs, &mapping, state.platform),
-            ));
+            copier.write(copy::Copier::new(state, Slab::new(jobs, &mapping, state.platform)));
             Ok(Self {
                 lists: &*lists.pointer(&mapping).cast(),
                 copier: &*copier,

@@ -51,9 +51,7 @@ impl System {
         if !self.lists.events.has_listeners() {
             return Ok(queue);
         }
-        self.runtime
-            .intercept(queue)
-            .inspect(|queue| self.report(agent, Event::OwnQueue(queue)))
+        self.runtime.intercept(queue).inspect(|queue| self.report(agent, Event::OwnQueue(queue)))
     }
 
     /// The agent on which [`System::create_queue`] made a queue.
@@ -75,16 +73,11 @@ impl System {
         let slots = crate::queue::Queues::check_size(&self.runtime.state, options.size, 1)?;
         let address = self.allocate(pool, slots * size_of::<Packet>(), false)?;
         let ring = NonNull::new(with_exposed_provenance_mut(address)).ok_or(Error::OutOfMemory)?;
-        let options = QueueOptions {
-            tag: address as u64,
-            ..*options
-        };
+        let options = QueueOptions { tag: address as u64, ..*options };
         // SAFETY: the allocation is the ring's alone, and is freed only when it has no queue.
         unsafe {
             let queue = self.runtime.soft_queue_in(&options, doorbell, ring);
-            queue
-                .map(Queue::into_raw)
-                .inspect_err(|_| _ = self.free(address))
+            queue.map(Queue::into_raw).inspect_err(|_| _ = self.free(address))
         }
     }
 
@@ -98,11 +91,7 @@ impl System {
         unsafe {
             let tag = self.runtime.queue_from_raw(queue)?.tag() as usize;
             self.runtime.destroy_queue(queue)?;
-            if tag >= GRANULE {
-                self.free(tag)
-            } else {
-                Ok(())
-            }
+            if tag >= GRANULE { self.free(tag) } else { Ok(()) }
         }
     }
 }

@@ -38,11 +38,7 @@ pub struct Ranges<'a, T> {
 
 impl<'a, T: Copy> Ranges<'a, T> {
     pub fn new(storage: &'a mut [MaybeUninit<Node<T>>]) -> Self {
-        Self {
-            storage,
-            used: 0,
-            free: NONE,
-        }
+        Self { storage, used: 0, free: NONE }
     }
 
     pub fn get(&self, id: Id) -> Option<&Node<T>> {
@@ -63,13 +59,7 @@ impl<'a, T: Copy> Ranges<'a, T> {
 
     /// Adds `start..end`, unless the storage is full.
     pub fn insert(&mut self, set: &mut Set, start: usize, end: usize, value: T) -> Option<Id> {
-        let node = Node {
-            start,
-            end,
-            value,
-            highest_end: end,
-            children: [NONE; 2],
-        };
+        let node = Node { start, end, value, highest_end: end, children: [NONE; 2] };
         let id = match self.get(self.free).map(|free| free.children[0]) {
             Some(next) => core::mem::replace(&mut self.free, next),
             None => Id::try_from(self.used).ok().filter(|&id| id != NONE)?,
@@ -163,9 +153,7 @@ mod tests {
 
     fn depth(ranges: &Ranges<()>, id: Id) -> usize {
         let deepest = |node: &Node<()>| node.children.map(|child| depth(ranges, child));
-        ranges
-            .get(id)
-            .map_or(0, |node| 1 + deepest(node).into_iter().max().unwrap())
+        ranges.get(id).map_or(0, |node| 1 + deepest(node).into_iter().max().unwrap())
     }
 
     #[test]
@@ -183,10 +171,7 @@ mod tests {
                 list.extend(id.map(|id| (start, id, end)));
                 continue;
             }
-            let expected = list
-                .iter()
-                .filter(|range| range.0 < end && range.2 > start)
-                .min();
+            let expected = list.iter().filter(|range| range.0 < end && range.2 > start).min();
             let found = ranges.find(set, start, end, &|_| true);
             assert_eq!(found, expected.map(|range| range.1));
             if let Some(id) = found {
@@ -201,9 +186,7 @@ mod tests {
         let mut storage = vec![MaybeUninit::uninit(); 50_000];
         let (mut ranges, mut set) = (Ranges::new(&mut storage), Set::EMPTY);
         for page in 0..50_000 {
-            ranges
-                .insert(&mut set, page << 12, (page + 1) << 12, ())
-                .unwrap();
+            ranges.insert(&mut set, page << 12, (page + 1) << 12, ()).unwrap();
         }
         assert!(depth(&ranges, set.0) < 50);
     }

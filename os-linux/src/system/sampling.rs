@@ -10,18 +10,11 @@ impl System {
         &self,
         agent: &Agent,
     ) -> impl Iterator<Item = Configuration> + use<> {
-        let cpu = agent
-            .is_cpu_agent()
-            .then(|| self.runtime().sampling_configurations());
+        let cpu = agent.is_cpu_agent().then(|| self.runtime().sampling_configurations());
         let offers = cpu.into_iter().flatten();
         #[cfg(feature = "kfd")]
-        let offers = offers.chain(
-            agent
-                .gpu()
-                .map(crate::kfd::Gpu::sampling_configurations)
-                .into_iter()
-                .flatten(),
-        );
+        let offers = offers
+            .chain(agent.gpu().map(crate::kfd::Gpu::sampling_configurations).into_iter().flatten());
         offers
     }
 

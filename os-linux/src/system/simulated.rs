@@ -34,11 +34,7 @@ impl System {
     }
 
     fn group_pool(&self) -> PoolInfo {
-        PoolInfo::new(
-            PoolKind::Group,
-            self.runtime.config().group_bytes as usize,
-            false,
-        )
+        PoolInfo::new(PoolKind::Group, self.runtime.config().group_bytes as usize, false)
     }
 
     pub(super) fn add_cpu_agent(&self, host: &AgentInfo) {
@@ -113,19 +109,14 @@ impl System {
             gpu.waves_per_unit,
         ) = (1, 1, 1, 4, 32);
 
-        let executor = self.lists.executors.push(self.platform(), |_| {
-            Executor(ClosureBytes::holding(execute))
-        });
+        let executor = self
+            .lists
+            .executors
+            .push(self.platform(), |_| Executor(ClosureBytes::holding(execute)));
         let executor = core::ptr::from_ref(executor.ok_or(Error::TooManyAgents)?);
-        let hook = self
-            .runtime
-            .register_kernel(hook::<F>, executor.cast_mut().cast())?;
+        let hook = self.runtime.register_kernel(hook::<F>, executor.cast_mut().cast())?;
         let [fine, _, coarse] = host::pools();
-        self.add_agent(
-            &info,
-            &[coarse, fine, self.group_pool()],
-            Backend::Simulated(hook),
-        )
-        .inspect_err(|_| _ = self.runtime.unregister_kernel(hook))
+        self.add_agent(&info, &[coarse, fine, self.group_pool()], Backend::Simulated(hook))
+            .inspect_err(|_| _ = self.runtime.unregister_kernel(hook))
     }
 }

@@ -32,32 +32,20 @@ impl<T> Slab<T> {
     ) -> Self {
         // SAFETY: the caller's promise; zero is valid for both.
         let (lives, cells) = unsafe { (lives.shared(mapping), cells.shared(mapping)) };
-        Self {
-            table: Table::new(lives, platform, u32::MAX, 0),
-            cells,
-        }
+        Self { table: Table::new(lives, platform, u32::MAX, 0), cells }
     }
 
     /// Adds an object, unless the slab is full.
     pub fn insert(&self, object: T) -> Option<Key> {
         let index = self.table.reserve(false)?.index;
         // SAFETY: the slot is reserved, and so empty and ours alone.
-        unsafe {
-            self.cells
-                .get(index as usize)?
-                .0
-                .get()
-                .write(MaybeUninit::new(object))
-        };
+        unsafe { self.cells.get(index as usize)?.0.get().write(MaybeUninit::new(object)) };
         Some(self.table.open(index))
     }
 
     /// Lends the object, unless it has been removed. A removal meanwhile takes effect afterwards.
     pub fn with<R>(&self, key: Key, visit: impl FnOnce(&T) -> R) -> Option<R> {
-        let cell = self
-            .cells
-            .get(key.index() as usize)
-            .filter(|_| self.table.pin(key))?;
+        let cell = self.cells.get(key.index() as usize).filter(|_| self.table.pin(key))?;
         // SAFETY: the pin keeps the object.
         let result = visit(unsafe { (*cell.0.get()).assume_init_ref() });
         self.unpin(key.index());
@@ -83,11 +71,7 @@ impl<T> Slab<T> {
     }
 
     fn unpin(&self, index: u32) {
-        if let Some(cell) = self
-            .cells
-            .get(index as usize)
-            .filter(|_| self.table.unpin(index))
-        {
+        if let Some(cell) = self.cells.get(index as usize).filter(|_| self.table.unpin(index)) {
             // SAFETY: that was the last pin.
             unsafe { (*cell.0.get()).assume_init_drop() };
             self.table.recycle(index);

@@ -73,11 +73,7 @@ impl Agent {
     /// One of its pools.
     pub fn pool(&self, index: u8) -> Option<Pool<'_>> {
         let info = self.pools.get(usize::from(index))?.as_ref()?;
-        Some(Pool {
-            owner: self,
-            index,
-            info,
-        })
+        Some(Pool { owner: self, index, info })
     }
 
     /// Its pools.
@@ -88,11 +84,7 @@ impl Agent {
     /// Whether it can use `pool`.
     pub fn access(&self, pool: Pool<'_>) -> Access {
         let on_request = |possible: bool| {
-            if possible {
-                Access::OnRequest
-            } else {
-                Access::Never
-            }
+            if possible { Access::OnRequest } else { Access::Never }
         };
         match (self.device(), pool.owner.device()) {
             _ if self.index == pool.owner.index => Access::ByDefault,
@@ -134,8 +126,7 @@ impl Agent {
 
     /// Turns one of its timestamps into nanoseconds of the runtime's clock.
     pub fn nanoseconds(&self, ticks: u64) -> u64 {
-        self.device()
-            .map_or(ticks, |device| device.nanoseconds(ticks))
+        self.device().map_or(ticks, |device| device.nanoseconds(ticks))
     }
 }
 
@@ -145,9 +136,7 @@ impl System {
     pub fn agents(&self) -> impl Iterator<Item = &Agent> {
         let agents = self.discovered();
         let (others, cpu) = (agents.iter(), agents.iter());
-        others
-            .filter(|agent| !agent.is_cpu_agent())
-            .chain(cpu.filter(|agent| agent.is_cpu_agent()))
+        others.filter(|agent| !agent.is_cpu_agent()).chain(cpu.filter(|agent| agent.is_cpu_agent()))
     }
 
     /// The agent with this [`Agent::index`].
@@ -218,10 +207,7 @@ impl System {
             coherent: AtomicBool::new(true),
             backend,
         };
-        self.lists
-            .agents
-            .push(self.platform(), make)
-            .ok_or(Error::TooManyAgents)
+        self.lists.agents.push(self.platform(), make).ok_or(Error::TooManyAgents)
     }
 
     /// Every instruction set that has been named so far. A position in this list never changes.

@@ -32,28 +32,15 @@ pub struct Transfer {
 impl Transfer {
     /// Copies `size` bytes.
     pub fn copy(to: usize, from: usize, size: usize) -> Self {
-        let [to, from] = [to, from].map(|address| Side {
-            address,
-            ..Side::default()
-        });
-        Self {
-            to,
-            from,
-            pattern: None,
-            extent: [size, 1, 1],
-        }
+        let [to, from] = [to, from].map(|address| Side { address, ..Side::default() });
+        Self { to, from, pattern: None, extent: [size, 1, 1] }
     }
 
     /// Writes `pattern` to `count` aligned words.
     pub fn fill(to: usize, pattern: u32, count: usize) -> Result<Self> {
         let size = count.checked_mul(4).ok_or(Error::InvalidAllocation)?;
-        let fill = Self {
-            pattern: Some(pattern),
-            ..Self::copy(to, to, size)
-        };
-        to.is_multiple_of(4)
-            .then_some(fill)
-            .ok_or(Error::InvalidArgument)
+        let fill = Self { pattern: Some(pattern), ..Self::copy(to, to, size) };
+        to.is_multiple_of(4).then_some(fill).ok_or(Error::InvalidArgument)
     }
 
     /// Copies a box. Refuses one whose rows or layers overlap, or that passes the last address.
@@ -61,20 +48,12 @@ impl Transfer {
         let [width, rows, layers] = extent;
         let fits = |side: &Side| {
             let layer = side.row_pitch.max(width).checked_mul(rows)?;
-            side.layer_pitch
-                .max(layer)
-                .checked_mul(layers)?
-                .checked_add(side.address)?;
+            side.layer_pitch.max(layer).checked_mul(layers)?.checked_add(side.address)?;
             ((rows < 2 || width <= side.row_pitch) && (layers < 2 || layer <= side.layer_pitch))
                 .then_some(())
         };
         fits(&to).and(fits(&from)).ok_or(Error::InvalidArgument)?;
-        Ok(Self {
-            to,
-            from,
-            pattern: None,
-            extent,
-        })
+        Ok(Self { to, from, pattern: None, extent })
     }
 
     /// How many bytes it writes.
@@ -84,9 +63,7 @@ impl Transfer {
 
     /// Bytes from a side's first byte to just past its last.
     pub fn span(&self, side: &Side) -> usize {
-        self.size()
-            .checked_sub(1)
-            .map_or(0, |last| self.offset(side, last) + 1)
+        self.size().checked_sub(1).map_or(0, |last| self.offset(side, last) + 1)
     }
 
     /// Each row's target, source and length. Rows that follow each other on both sides are one.
@@ -113,11 +90,8 @@ impl Transfer {
     /// # Safety
     /// The host may write one side and read the other.
     pub(super) unsafe fn run(&self, positions: Range<usize>) {
-        let (mut position, end, width) = (
-            positions.start,
-            positions.end.min(self.size()),
-            self.extent[0].max(1),
-        );
+        let (mut position, end, width) =
+            (positions.start, positions.end.min(self.size()), self.extent[0].max(1));
         while position < end {
             let length = (width - position % width).min(end - position);
             let [to, from] = [&self.to, &self.from]

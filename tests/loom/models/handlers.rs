@@ -15,10 +15,7 @@ impl Handler for Count {
 }
 
 fn handlers(hub: &'static Hub) -> &'static Handlers<'static, Count> {
-    share(Handlers::new(
-        hub,
-        model::share([const { MaybeUninit::uninit() }; 2]),
-    ))
+    share(Handlers::new(hub, model::share([const { MaybeUninit::uninit() }; 2])))
 }
 
 fn serve_one_call(handlers: &Handlers<Count>) {
@@ -95,9 +92,7 @@ fn no_call_follows_or_overlaps_a_removal() {
     check(3, || {
         let hub = hub();
         let (handlers, calls) = (handlers(hub), data());
-        let id = handlers
-            .add(signal(hub, 0), Equal, 0, Count(calls))
-            .unwrap();
+        let id = handlers.add(signal(hub, 0), Equal, 0, Count(calls)).unwrap();
         let server = spawn(|| handlers.poll());
         let _ = handlers.remove(id);
         let before = calls.get();

@@ -130,9 +130,7 @@ fn wrap_up(job: &&Job, failure: Option<Error>) {
 
 fn work(claim: Option<Claim<&Job>>) {
     let Some(claim) = claim else { return };
-    claim
-        .parts()
-        .for_each(|part| claim.job().parts[part as usize].add(1));
+    claim.parts().for_each(|part| claim.job().parts[part as usize].add(1));
     let failure = claim.parts().contains(&1).then_some(Error::KernelTrap);
     claim.finish(failure, wrap_up);
 }
@@ -177,37 +175,21 @@ struct Pool {
 
 impl Pool {
     fn new<const N: usize>() -> &'static Self {
-        let machine = share(Machine {
-            naps_end: true,
-            ..Machine::default()
-        });
+        let machine = share(Machine { naps_end: true, ..Machine::default() });
         let crew = Crew::new(share([(); N].map(|()| Seat::default())), machine);
-        share(Self {
-            crew,
-            jobs: AtomicU32::new(0),
-            over: AtomicU32::new(0),
-        })
+        share(Self { crew, jobs: AtomicU32::new(0), over: AtomicU32::new(0) })
     }
 
     /// Searches and sleeps until it has a job, or the pool is over.
     fn take_job(&self, worker: u32) -> bool {
         let is_over = || self.over.load(Relaxed) != 0;
         loop {
-            if self
-                .jobs
-                .fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1))
-                .is_ok()
-            {
+            if self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_ok() {
                 break true;
             } else if is_over() {
                 break false;
             }
-            self.crew.sleep(
-                worker,
-                Deadline(2),
-                || self.jobs.load(Relaxed) != 0,
-                is_over,
-            );
+            self.crew.sleep(worker, Deadline(2), || self.jobs.load(Relaxed) != 0, is_over);
         }
     }
 }

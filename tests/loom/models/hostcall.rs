@@ -17,9 +17,7 @@ fn call(memory: &[AtomicU64], packet: usize, value: u64) {
         header[0].store(top, Relaxed);
         Some(2 | packet as u64)
     };
-    memory[READY_STACK]
-        .fetch_update(Release, Relaxed, push)
-        .unwrap();
+    memory[READY_STACK].fetch_update(Release, Relaxed, push).unwrap();
     if header[2].load(Acquire) & PENDING == 0 {
         header[0].store(0, Relaxed);
         assert_eq!(lane.load(Relaxed), 2 * value);
@@ -37,9 +35,6 @@ fn two_waves_are_each_answered_once() {
         let early = serve();
         waves.into_iter().for_each(|wave| wave.join());
         assert_eq!(early + serve(), 2);
-        assert_eq!(
-            [14, 14 + 512].map(|lane| memory[lane].load(Relaxed)),
-            [20, 22]
-        );
+        assert_eq!([14, 14 + 512].map(|lane| memory[lane].load(Relaxed)), [20, 22]);
     });
 }

@@ -26,9 +26,7 @@ fn rig<const N: usize>(hub: &'static Hub) -> Rig {
         overflow: model::share([numbered(0); 8]),
     };
     let intercept = share(unsafe { InterceptQueue::new(parts) }.unwrap());
-    proxy
-        .doorbell()
-        .redirect(Some(share(intercept as &dyn Doorbell)));
+    proxy.doorbell().redirect(Some(share(intercept as &dyn Doorbell)));
     Rig {
         intercept,
         wrapped: wrapped_consumer,
@@ -42,9 +40,7 @@ fn submit(intercept: &InterceptQueue, n: u64) -> Result<u64> {
 }
 
 fn forwarded(wrapped: &mut Consumer) -> Vec<u64> {
-    std::iter::from_fn(|| wrapped.pop())
-        .filter_map(number)
-        .collect()
+    std::iter::from_fn(|| wrapped.pop()).filter_map(number).collect()
 }
 
 fn counter(calls: &'static Data) -> &'static dyn Interceptor {
@@ -54,11 +50,7 @@ fn counter(calls: &'static Data) -> &'static dyn Interceptor {
 #[test]
 fn a_contended_doorbell_loses_no_packet() {
     check(3, || {
-        let Rig {
-            intercept,
-            mut wrapped,
-            ..
-        } = rig::<4>(hub());
+        let Rig { intercept, mut wrapped, .. } = rig::<4>(hub());
         let calls = data();
         intercept.attach(counter(calls)).unwrap();
         let other = spawn(move || submit(intercept, 1));
@@ -72,11 +64,7 @@ fn a_contended_doorbell_loses_no_packet() {
 #[test]
 fn no_call_follows_or_overlaps_a_detach() {
     check(3, || {
-        let Rig {
-            intercept,
-            mut wrapped,
-            ..
-        } = rig::<4>(hub());
+        let Rig { intercept, mut wrapped, .. } = rig::<4>(hub());
         let calls = data();
         let id = intercept.attach(counter(calls)).unwrap();
         let submitter = spawn(move || [0, 1].map(|n| submit(intercept, n)));
@@ -90,11 +78,7 @@ fn no_call_follows_or_overlaps_a_detach() {
 #[test]
 fn two_threads_that_wait_to_enter_both_do() {
     check(2, || {
-        let Rig {
-            intercept,
-            mut wrapped,
-            ..
-        } = rig::<4>(hub());
+        let Rig { intercept, mut wrapped, .. } = rig::<4>(hub());
         let attachers =
             [counter(data()), counter(data())].map(|it| spawn(move || intercept.attach(it)));
         submit(intercept, 0).unwrap();
@@ -107,18 +91,11 @@ fn two_threads_that_wait_to_enter_both_do() {
 #[test]
 fn a_packet_that_races_with_close_is_refused_forwarded_or_counted() {
     check(3, || {
-        let Rig {
-            intercept,
-            mut wrapped,
-            ..
-        } = rig::<4>(hub());
+        let Rig { intercept, mut wrapped, .. } = rig::<4>(hub());
         let submitter = spawn(move || submit(intercept, 0));
         intercept.close(Error::Closed);
         let accepted = u64::from(submitter.join().is_ok());
-        assert_eq!(
-            forwarded(&mut wrapped).len() as u64 + intercept.not_run(0),
-            accepted
-        );
+        assert_eq!(forwarded(&mut wrapped).len() as u64 + intercept.not_run(0), accepted);
     });
 }
 
@@ -149,12 +126,7 @@ fn consume(mut wrapped: Consumer, doorbell: &Signal, retry: &Signal) {
 fn a_backlog_drains_without_another_doorbell() {
     check(1, || {
         let machine = machine();
-        let Rig {
-            intercept,
-            wrapped,
-            wrapped_doorbell,
-            retry,
-        } = full_rig(hub_on(machine));
+        let Rig { intercept, wrapped, wrapped_doorbell, retry } = full_rig(hub_on(machine));
         let task = Task(NonZeroU32::MIN);
         assert!(retry.watch(task));
         let service = spawn(move || {

@@ -26,11 +26,7 @@ impl Host {
     fn listen(&self, signal: &Signal) {
         let mut seen = 0;
         while seen < STOP {
-            let awaited = if self.interrupts.wanted() & 1 == 0 {
-                !0xFF
-            } else {
-                !0
-            };
+            let awaited = if self.interrupts.wanted() & 1 == 0 { !0xFF } else { !0 };
             let mut now = self.events.load(Acquire);
             while (now ^ seen) & awaited == 0 {
                 model::wait(&self.events, now);
@@ -72,10 +68,7 @@ unsafe impl Platform for Host {
 /// and give the line up just as the waiter comes.
 fn device_writes(count: i64, line_is_wanted: bool) {
     let interrupts = Interrupts::new(share([AtomicU64::new(0)]));
-    let host = share(Host {
-        interrupts,
-        events: AtomicU32::new(0),
-    });
+    let host = share(Host { interrupts, events: AtomicU32::new(0) });
     let signal = signal(share(Hub::new(host).with_spin(Duration::ZERO)), count);
     unsafe { (*signal.abi()).event_mailbox.store(1, Relaxed) };
     if line_is_wanted {

@@ -71,9 +71,7 @@ pub fn check_both_hubs(preemptions: usize, body: fn(&'static Hub)) {
     check(preemptions, move || body(hub()));
     check(preemptions, move || {
         model::assume_membarrier();
-        body(share(
-            Hub::new(machine()).with_spin(Duration::ZERO).asymmetric(),
-        ));
+        body(share(Hub::new(machine()).with_spin(Duration::ZERO).asymmetric()));
     });
 }
 

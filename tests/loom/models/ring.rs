@@ -8,10 +8,7 @@ fn ring<const N: usize>() -> Consumer<'static> {
 }
 
 fn pop_some(consumer: &mut Consumer, tries: usize) -> Vec<Option<u64>> {
-    (0..tries)
-        .filter_map(|_| consumer.pop())
-        .map(number)
-        .collect()
+    (0..tries).filter_map(|_| consumer.pop()).map(number).collect()
 }
 
 #[test]
@@ -53,10 +50,7 @@ fn two_producers_reuse_the_slots_of_a_full_ring() {
         }
         expected.sort();
         seen.extend(pop_some(&mut consumer, 3));
-        assert_eq!(
-            seen,
-            expected.iter().map(|&(_, n)| Some(n)).collect::<Vec<_>>()
-        );
+        assert_eq!(seen, expected.iter().map(|&(_, n)| Some(n)).collect::<Vec<_>>());
     });
 }
 
@@ -117,10 +111,7 @@ fn the_doorbell_wakes_the_consumer_to_a_whole_packet() {
     check_both_hubs(3, |hub| {
         let (queue, mut consumer) = queue::<2>(hub);
         let thread = spawn(|| unsafe { queue.try_submit(&[numbered(5)]) });
-        queue
-            .doorbell()
-            .wait(Condition::AtLeast, 0, Wait::FOREVER)
-            .unwrap();
+        queue.doorbell().wait(Condition::AtLeast, 0, Wait::FOREVER).unwrap();
         assert_eq!(pop_some(&mut consumer, 1), [Some(5)]);
         assert_eq!(thread.join(), Ok(0));
     });
@@ -141,10 +132,7 @@ fn a_dispatch_gets_its_input_and_hands_back_its_output() {
         let signals = share([Signal::new(hub, 1)]);
         let agent = spawn(move || {
             let mut processor = Processor::new(consumer, Rules::new(0));
-            while !processor
-                .serve(queue, signals, &mut Doubler(value))
-                .advanced()
-            {
+            while !processor.serve(queue, signals, &mut Doubler(value)).advanced() {
                 spin_loop();
             }
         });
@@ -165,11 +153,7 @@ fn slots_that_are_freed_in_bulk_are_safe_to_reuse() {
             assert_eq!(consumer.peek_ahead(0, |_| ()).and_then(number), Some(0));
             unsafe { consumer.skip(2) };
         },
-        |consumer| unsafe {
-            consumer
-                .ring()
-                .abandon(|packet| assert!(number(*packet) < Some(2)))
-        },
+        |consumer| unsafe { consumer.ring().abandon(|packet| assert!(number(*packet) < Some(2))) },
     ];
     for free in ways {
         check(3, move || {
@@ -205,10 +189,7 @@ fn a_packets_default_fences_order_its_work() {
         let agent = spawn(move || {
             let mut processor = Processor::new(consumer, Rules::new(0));
             let no_signals: &[Signal] = &[];
-            if processor
-                .poll(no_signals, &mut Relay(value, stage))
-                .advanced()
-            {
+            if processor.poll(no_signals, &mut Relay(value, stage)).advanced() {
                 stage.store_silently(2, Order::Relaxed);
             }
         });

@@ -3,11 +3,7 @@ use aqlite_loom::abi::Sample;
 use aqlite_loom::sampling::{Recorded, SampleReader, SampleStorage};
 
 fn sample(pc: u64) -> Sample {
-    Sample {
-        pc,
-        correlation: !pc,
-        ..Sample::default()
-    }
+    Sample { pc, correlation: !pc, ..Sample::default() }
 }
 
 fn take(reader: &mut SampleReader, taken: &mut Vec<u64>) {
@@ -17,10 +13,7 @@ fn take(reader: &mut SampleReader, taken: &mut Vec<u64>) {
         taken.push(next.pc);
     }
     let counts = reader.counts();
-    assert_eq!(
-        counts.attempted,
-        counts.delivered + counts.lost + counts.buffered
-    );
+    assert_eq!(counts.attempted, counts.delivered + counts.lost + counts.buffered);
 }
 
 /// Runs one producer for each list, beside a reader that swaps `swaps` times.
@@ -28,28 +21,17 @@ fn each_kept_sample_arrives_once(producers: &'static [&'static [u64]], swaps: us
     check(2, move || {
         let buffer = share(SampleStorage::<1>::new()).buffer();
         let kept_of = move |pcs: &[u64]| {
-            let kept = pcs
-                .iter()
-                .filter(|&&pc| buffer.record(&sample(pc)) != Recorded::Lost);
+            let kept = pcs.iter().filter(|&&pc| buffer.record(&sample(pc)) != Recorded::Lost);
             kept.copied().collect::<Vec<u64>>()
         };
-        let threads: Vec<_> = producers
-            .iter()
-            .map(|pcs| spawn(move || kept_of(pcs)))
-            .collect();
+        let threads: Vec<_> = producers.iter().map(|pcs| spawn(move || kept_of(pcs))).collect();
         let (mut reader, mut taken) = (SampleReader::new(buffer), Vec::new());
         (0..swaps).for_each(|_| take(&mut reader, &mut taken));
-        let kept: Vec<u64> = threads
-            .into_iter()
-            .flat_map(|thread| thread.join())
-            .collect();
+        let kept: Vec<u64> = threads.into_iter().flat_map(|thread| thread.join()).collect();
         (0..2).for_each(|_| take(&mut reader, &mut taken));
         taken.sort();
         assert_eq!(taken, kept);
-        assert_eq!(
-            reader.take_lost() as usize,
-            producers.concat().len() - kept.len()
-        );
+        assert_eq!(reader.take_lost() as usize, producers.concat().len() - kept.len());
     });
 }
 

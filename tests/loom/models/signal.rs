@@ -47,10 +47,7 @@ fn wait_any_is_woken_by_a_later_signal() {
             signals[0].store(2, Order::Release);
             signals[1].store(-3, Order::Release);
         });
-        assert_eq!(
-            wait_any(signals.map(|it| it.until(Less, 1)), Wait::FOREVER),
-            Ok((1, -3))
-        );
+        assert_eq!(wait_any(signals.map(|it| it.until(Less, 1)), Wait::FOREVER), Ok((1, -3)));
         thread.join();
     });
 }
@@ -66,11 +63,7 @@ fn wait_all_acquires_from_every_writer() {
                 signal.store(0, Order::Release);
             })
         });
-        wait_all(
-            parts.map(|(signal, _)| signal.until(Equal, 0)),
-            Wait::FOREVER,
-        )
-        .unwrap();
+        wait_all(parts.map(|(signal, _)| signal.until(Equal, 0)), Wait::FOREVER).unwrap();
         assert_eq!(parts.map(|(_, value)| value.get()), [1, 1]);
         writers.into_iter().for_each(|writer| writer.join());
     });
@@ -123,10 +116,7 @@ fn a_store_that_clears_a_failure_still_releases() {
 #[test]
 fn a_sleeper_starts_to_poll_a_signal_that_is_marked_meanwhile() {
     check(3, || {
-        let machine = share(Machine {
-            naps_end: true,
-            ..Machine::default()
-        });
+        let machine = share(Machine { naps_end: true, ..Machine::default() });
         let signal = signal(hub_on(machine), 1);
         let thread = spawn(|| {
             signal.mark_polled();

@@ -24,9 +24,7 @@ fn a_parker_that_is_woken_early_sleeps_and_is_woken_again() {
                 parker.unpark(hub);
             }
         });
-        parker
-            .park_until(hub, Wait::FOREVER, None, || count.load(Relaxed) == 2)
-            .unwrap();
+        parker.park_until(hub, Wait::FOREVER, None, || count.load(Relaxed) == 2).unwrap();
         thread.join();
     });
 }

@@ -23,10 +23,7 @@ pub fn code_object(bytes: &[u8]) -> Result<()> {
     }
     if object.image_size() <= LARGEST {
         let mut image = vec![0; object.image_size() as usize];
-        assert_eq!(
-            object.load(&mut image, object.image_align(), &mut |_| Some(8)),
-            Ok(())
-        );
+        assert_eq!(object.load(&mut image, object.image_align(), &mut |_| Some(8)), Ok(()));
     }
     object.for_each_printf_format(&mut |format| {
         assert_eq!(Format::parse(format.entry()), Ok(format));
@@ -41,11 +38,7 @@ pub fn code_object(bytes: &[u8]) -> Result<()> {
                 Grid::new_1d(128, 64),
                 &HiddenArguments::default(),
             )?;
-            assert!(
-                kernarg[..layout.explicit_size() as usize]
-                    .iter()
-                    .all(|&byte| byte == 0xaa)
-            );
+            assert!(kernarg[..layout.explicit_size() as usize].iter().all(|&byte| byte == 0xaa));
         }
         Ok(())
     })
@@ -59,9 +52,8 @@ pub fn printf_records(bytes: &[u8]) -> Result<usize> {
     let buffer = [&(records.len() as u64).to_le_bytes(), records].concat();
     let formats = |_| Some(format);
     let dialect: Dialect = format.dialect();
-    let count = printf::decode(&buffer, dialect, &formats, &mut |_, text| {
-        assert!(!text.is_empty())
-    })?;
+    let count =
+        printf::decode(&buffer, dialect, &formats, &mut |_, text| assert!(!text.is_empty()))?;
     assert!(count <= records.len() / 4);
     Ok(count)
 }
@@ -71,11 +63,7 @@ pub fn hostcalls(bytes: &[u8]) -> Result<usize> {
     let memory: Vec<AtomicU64> = (0..Buffer::words(2)).map(|_| AtomicU64::new(0)).collect();
     let buffer = Buffer::new(&memory)?;
     buffer.reset(0, SignalHandle::NONE);
-    for (place, &word) in [&memory[4]]
-        .into_iter()
-        .chain(&memory[8..])
-        .zip(bytes.as_chunks().0)
-    {
+    for (place, &word) in [&memory[4]].into_iter().chain(&memory[8..]).zip(bytes.as_chunks().0) {
         place.store(u64::from_le_bytes(word), Relaxed);
     }
     let (mut chunks, mut scratch) = ([Chunk::EMPTY; 5], [0; 20]);

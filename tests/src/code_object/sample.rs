@@ -61,12 +61,7 @@ impl Default for Sample {
                 symbol("zeroed", 2, Self::POINTERS + 32, 4096),
             ],
             relocations: vec![
-                Relocation {
-                    offset: Self::POINTERS,
-                    kind: 3,
-                    symbol: 3,
-                    addend: 0,
-                },
+                Relocation { offset: Self::POINTERS, kind: 3, symbol: 3, addend: 0 },
                 Relocation {
                     offset: Self::POINTERS + 8,
                     kind: 13,
@@ -117,10 +112,7 @@ impl Sample {
         Value::Map(vec![
             (".args", Value::Array(arguments.collect())),
             (".kernarg_segment_align", 32.into()),
-            (
-                ".kernarg_segment_size",
-                u64::from(Self::KERNARG_SIZE).into(),
-            ),
+            (".kernarg_segment_size", u64::from(Self::KERNARG_SIZE).into()),
             (".max_flat_workgroup_size", 256.into()),
             (".name", "scale".into()),
             (".symbol", "scale.kd".into()),
@@ -190,24 +182,7 @@ impl Sample {
     }
 
     fn header(&self, sections: u64) -> Vec<u8> {
-        let ident = [
-            0x7f,
-            b'E',
-            b'L',
-            b'F',
-            2,
-            1,
-            1,
-            64,
-            self.abi_version,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-        ];
+        let ident = [0x7f, b'E', b'L', b'F', 2, 1, 1, 64, self.abi_version, 0, 0, 0, 0, 0, 0, 0];
         let kind = fields(&[
             (3, 2),
             (224, 2),
@@ -262,9 +237,7 @@ impl Sample {
 
 /// Little-endian numbers of the given sizes.
 fn fields(fields: &[(u64, usize)]) -> Vec<u8> {
-    (fields.iter())
-        .flat_map(|&(value, size)| value.to_le_bytes().into_iter().take(size))
-        .collect()
+    (fields.iter()).flat_map(|&(value, size)| value.to_le_bytes().into_iter().take(size)).collect()
 }
 
 #[rustfmt::skip]

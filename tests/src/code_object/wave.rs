@@ -26,9 +26,7 @@ impl Wave<'_> {
     /// Takes a free packet, fills in the numbered lanes and makes it ready. Returns its link.
     pub fn send(&self, service: Service, lanes: &[(usize, Lane)]) -> u64 {
         let next = |link: u64| (link != 0).then(|| self.header(link)[0].load(Relaxed));
-        let link = self.memory[3]
-            .fetch_update(AcqRel, Acquire, next)
-            .expect("a free packet");
+        let link = self.memory[3].fetch_update(AcqRel, Acquire, next).expect("a free packet");
         let mut active = 0;
         for (lane, words) in lanes {
             active |= 1 << lane;
@@ -60,10 +58,7 @@ impl Wave<'_> {
             if let Some(answers) = self.receive(link, lanes) {
                 return answers;
             }
-            assert!(
-                start.elapsed() < Duration::from_secs(120),
-                "the host never answered"
-            );
+            assert!(start.elapsed() < Duration::from_secs(120), "the host never answered");
             std::thread::sleep(Duration::from_micros(10));
         }
     }
@@ -73,9 +68,7 @@ impl Wave<'_> {
             self.header(link)[0].store(top, Relaxed);
             Some(link)
         };
-        self.memory[stack]
-            .fetch_update(Release, Relaxed, chain)
-            .expect("a push always succeeds");
+        self.memory[stack].fetch_update(Release, Relaxed, chain).expect("a push always succeeds");
     }
 
     fn header(&self, link: u64) -> &[AtomicU64] {
@@ -96,13 +89,6 @@ impl Wave<'_> {
 pub fn printf_message(format: &str, arguments: &[u64]) -> Vec<u64> {
     let mut text = format.as_bytes().to_vec();
     text.resize((text.len() + 1).next_multiple_of(8), 0);
-    let text = text
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u64::from_le_bytes(word));
-    [0].into_iter()
-        .chain(text)
-        .chain(arguments.iter().copied())
-        .collect()
+    let text = text.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    [0].into_iter().chain(text).chain(arguments.iter().copied()).collect()
 }

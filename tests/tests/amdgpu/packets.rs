@@ -12,9 +12,7 @@ fn chip(version: u32) -> Chip {
 fn encode(version: u32, link: &str, write: impl FnOnce(&mut SdmaEncoder)) -> Vec<Vec<u32>> {
     let mut packets = Vec::new();
     let link = Link::parse(format!("node_to 0\n{link}\n").as_bytes()).unwrap();
-    write(&mut SdmaEncoder::new(chip(version), link, &mut |words| {
-        packets.push(words.to_vec())
-    }));
+    write(&mut SdmaEncoder::new(chip(version), link, &mut |words| packets.push(words.to_vec())));
     packets
 }
 
@@ -28,10 +26,7 @@ fn a_whole_transfer_on_gfx11() {
     let (dependency, signal) = (AmdSignal::new(1), AmdSignal::new(1));
     signal.event_mailbox.store(0x9_0000_0018, Relaxed);
     signal.event_id.store(3, Relaxed);
-    let update = SignalUpdate {
-        signal: &signal,
-        timed: true,
-    };
+    let update = SignalUpdate { signal: &signal, timed: true };
     let packets = encode(110000, "flags 1", |sdma| {
         sdma.wait(&dependency);
         sdma.begin(update);
@@ -61,10 +56,7 @@ fn a_whole_transfer_on_gfx11() {
 #[test]
 fn without_atomics_the_final_value_is_stored() {
     let signal = AmdSignal::new(1 << 32);
-    let update = SignalUpdate {
-        signal: &signal,
-        timed: false,
-    };
+    let update = SignalUpdate { signal: &signal, timed: false };
     let packets = encode(90010, "type 11\nflags 9", |sdma| {
         sdma.begin(update);
         sdma.end(update);
@@ -90,10 +82,7 @@ fn long_transfers_are_split_to_fit_the_count_field() {
     }
     let fills = encode(90402, "", |sdma| sdma.fill(0, 7, 3 << 20));
     assert!(fills.iter().all(|packet| packet[4] < 0x3F_FFE0));
-    assert_eq!(
-        fills.iter().map(|packet| packet[4] + 4).sum::<u32>(),
-        12 << 20
-    );
+    assert_eq!(fills.iter().map(|packet| packet[4] + 4).sum::<u32>(), 12 << 20);
     assert!(encode(90402, "", |sdma| sdma.copy(8, 0, 0)).is_empty());
 }
 
@@ -105,10 +94,7 @@ fn code_cache_invalidation() {
     assert_eq!(new.words(), [0xC006_5800, 0, !0, 0xFF, 0, 0, 0, 0x4381]);
     let packet = new.packet(0x7f00_0000_1000);
     assert_eq!(packet.format, 1);
-    assert_eq!(
-        packet.payload[..6],
-        [0xC002_3F00, 0x1000, 0x7f00, 0x80_0008, 10, 0]
-    );
+    assert_eq!(packet.payload[..6], [0xC002_3F00, 0x1000, 0x7f00, 0x80_0008, 10, 0]);
 }
 
 #[test]
@@ -116,14 +102,8 @@ fn queue_errors_have_causes() {
     assert_eq!(Stall::decode(0), None);
     assert_eq!(Stall::decode(0x1), Some(Stall::Scratch { lanes: 64 }));
     assert_eq!(Stall::decode(0x400), Some(Stall::Scratch { lanes: 32 }));
-    assert_eq!(
-        Stall::decode(0x80),
-        Some(Stall::Fault(Error::TooManyRegisters))
-    );
-    assert_eq!(
-        Stall::decode(1 << 20),
-        Some(Stall::Fault(Error::DeviceLost))
-    );
+    assert_eq!(Stall::decode(0x80), Some(Stall::Fault(Error::TooManyRegisters)));
+    assert_eq!(Stall::decode(1 << 20), Some(Stall::Fault(Error::DeviceLost)));
     assert_eq!(exception_cause(0), None);
     assert_eq!(exception_cause(1), Some(Error::KernelTrap));
     assert_eq!(exception_cause(0b1010), Some(Error::IllegalInstruction));
@@ -134,25 +114,17 @@ fn queue_errors_have_causes() {
 fn built_in_kernels_start_with_a_descriptor_that_points_at_their_code() {
     for version in [90006, 90008, 90010, 90402, 100100, 100300, 110000, 120001] {
         let chip = chip(version);
-        assert_eq!(
-            chip.barrier_init().is_some(),
-            version != 90402 && version < 110000
-        );
+        assert_eq!(chip.barrier_init().is_some(), version != 90402 && version < 110000);
         let kernels = [(Some(chip.vector_add()), 24), (chip.barrier_init(), 4)];
-        for (image, argument_bytes) in kernels
-            .into_iter()
-            .filter_map(|(kernel, bytes)| Some((kernel?.image(), bytes)))
+        for (image, argument_bytes) in
+            kernels.into_iter().filter_map(|(kernel, bytes)| Some((kernel?.image(), bytes)))
         {
             let word = |at: usize| u32::from_le_bytes(image[at..at + 4].try_into().unwrap());
             assert_eq!(
                 [word(0), word(4), word(8), word(16), word(20)],
                 [0, 0, argument_bytes, 256, 0]
             );
-            let end_program = if version < 110000 {
-                0xBF81_0000
-            } else {
-                0xBFB0_0000
-            };
+            let end_program = if version < 110000 { 0xBF81_0000 } else { 0xBFB0_0000 };
             assert_eq!(word(image.len() - 4), end_program);
         }
     }

@@ -7,36 +7,16 @@ use zerocopy::IntoBytes;
 
 fn sizes(node: &Node) -> (u32, u32, u32, usize) {
     let save = ContextSave::of(node);
-    (
-        save.control_stack_bytes,
-        save.die_bytes,
-        save.debugger_bytes,
-        save.total_bytes,
-    )
+    (save.control_stack_bytes, save.die_bytes, save.debugger_bytes, save.total_bytes)
 }
 
 #[test]
 fn context_save_sizes_are_the_drivers() {
-    assert_eq!(
-        sizes(&node(90010, 104, 8, 1)),
-        (0x9000, 0x3C91000, 0x20000, 0x3CB1000)
-    );
-    assert_eq!(
-        sizes(&node(90402, 304, 32, 8)),
-        (0x3000, 0x1621000, 0xBE00, 0xB167000)
-    );
-    assert_eq!(
-        sizes(&node(100300, 80, 4, 1)),
-        (0x7000, 0x1A97000, 0x14000, 0x1AAB000)
-    );
-    assert_eq!(
-        sizes(&node(110000, 96, 6, 1)),
-        (0xA000, 0x2BEA000, 0x18000, 0x2C02000)
-    );
-    assert_eq!(
-        sizes(&node(120001, 64, 4, 1)),
-        (0x7000, 0x1D47000, 0x10000, 0x1D57000)
-    );
+    assert_eq!(sizes(&node(90010, 104, 8, 1)), (0x9000, 0x3C91000, 0x20000, 0x3CB1000));
+    assert_eq!(sizes(&node(90402, 304, 32, 8)), (0x3000, 0x1621000, 0xBE00, 0xB167000));
+    assert_eq!(sizes(&node(100300, 80, 4, 1)), (0x7000, 0x1A97000, 0x14000, 0x1AAB000));
+    assert_eq!(sizes(&node(110000, 96, 6, 1)), (0xA000, 0x2BEA000, 0x18000, 0x2C02000));
+    assert_eq!(sizes(&node(120001, 64, 4, 1)), (0x7000, 0x1D47000, 0x10000, 0x1D57000));
 }
 
 #[test]
@@ -64,10 +44,7 @@ fn installed(node: &Node, scratch: Scratch) -> (u32, [u32; 4], u32) {
     scratch.install(node, 0x7f12_3456_0000, &queue);
     (
         queue.compute_tmpring_size.load(Relaxed),
-        queue
-            .scratch_descriptor
-            .each_ref()
-            .map(|word| word.load(Relaxed)),
+        queue.scratch_descriptor.each_ref().map(|word| word.load(Relaxed)),
         queue.scratch_lane_bytes.load(Relaxed),
     )
 }
@@ -78,10 +55,7 @@ fn scratch_fills_the_gpu_when_the_budget_allows() {
     let scratch = Scratch::plan(&mi300, 1024, 64, u64::MAX).unwrap();
     assert_eq!(scratch.bytes(&mi300), 640 << 20);
     let descriptor = [0x3456_0000, 0x8000_7f12, 80 << 20, 0x00EA_4FAC];
-    assert_eq!(
-        installed(&mi300, scratch),
-        (64 << 12 | 1280, descriptor, 1024)
-    );
+    assert_eq!(installed(&mi300, scratch), (64 << 12 | 1280, descriptor, 1024));
 
     let navi = node(110000, 96, 6, 1);
     let scratch = Scratch::plan(&navi, 100, 32, u64::MAX).unwrap();
@@ -116,28 +90,19 @@ fn scratch_runs_fewer_waves_within_a_budget_or_is_refused() {
                 assert!(0 < used && used <= u64::from(descriptor[2]));
             }
         }
-        assert_eq!(
-            Scratch::plan(&node, u32::MAX, 64, u64::MAX),
-            Err(Error::ScratchTooLarge)
-        );
+        assert_eq!(Scratch::plan(&node, u32::MAX, 64, u64::MAX), Err(Error::ScratchTooLarge));
     }
 }
 
 #[test]
 fn the_clock_map_measures_the_rate_and_asks_for_fresh_pairs() {
-    let pair = |ticks: u64| ClockPair {
-        ticks,
-        nanos: 5_000 + ticks * 40,
-    };
+    let pair = |ticks: u64| ClockPair { ticks, nanos: 5_000 + ticks * 40 };
     let mut map = ClockMap::default();
     map.record(pair(1_000));
     assert!(map.is_stale_for(1_000));
     map.record(pair(2_000));
     assert!(!map.is_stale_for(2_250) && map.is_stale_for(2_251));
-    assert_eq!(
-        [500, 1_500, 2_200].map(|ticks| map.nanos(ticks)),
-        [25_000, 65_000, 93_000]
-    );
+    assert_eq!([500, 1_500, 2_200].map(|ticks| map.nanos(ticks)), [25_000, 65_000, 93_000]);
 
     map.record(pair(1 << 55));
     assert_eq!(map.nanos((1 << 54) + 3), pair((1 << 54) + 3).nanos);
@@ -145,13 +110,7 @@ fn the_clock_map_measures_the_rate_and_asks_for_fresh_pairs() {
     assert_eq!(map.nanos(u64::MAX), u64::MAX);
 
     // A reset restarts the counter.
-    map.record(ClockPair {
-        ticks: 10,
-        nanos: 1 << 62,
-    });
-    map.record(ClockPair {
-        ticks: 20,
-        nanos: (1 << 62) + 100,
-    });
+    map.record(ClockPair { ticks: 10, nanos: 1 << 62 });
+    map.record(ClockPair { ticks: 20, nanos: (1 << 62) + 100 });
     assert_eq!(map.nanos(15), (1 << 62) + 50);
 }

@@ -16,9 +16,7 @@ macro_rules! static_and_shared {
     )*};
 }
 
-static_and_shared!(
-    system, signals, queues, intercept, memory, simulated, guest, sampling, streams
-);
+static_and_shared!(system, signals, queues, intercept, memory, simulated, guest, sampling, streams);
 
 #[test]
 fn unload() {
@@ -42,32 +40,20 @@ fn listed_tools_load_once_and_learn_which_failed() {
     let spaced = tool.with_file_name("a tool.so");
     fs::copy(tool, &spaced).unwrap();
     let mut client = command(&compile("tests/c/tool_client.c", Link::Shared));
-    client.env(
-        "HSA_TOOLS_LIB",
-        format!(r#" no\ such.so  libm.so.6 {spaced:?} {spaced:?}"#),
-    );
+    client.env("HSA_TOOLS_LIB", format!(r#" no\ such.so  libm.so.6 {spaced:?} {spaced:?}"#));
     let expected = tool_report("loaded 3 [no such.so] [libm.so.6]");
     assert_eq!(succeed(&mut client), (expected, String::new()));
 
     let complaints = succeed(client.env("HSA_TOOLS_REPORT_LOAD_FAILURE", "1")).1;
-    assert!(
-        complaints.starts_with("aqlite: cannot load no such.so: "),
-        "{complaints}"
-    );
-    assert!(
-        complaints.contains("libm.so.6: it has no OnLoad\n"),
-        "{complaints}"
-    );
+    assert!(complaints.starts_with("aqlite: cannot load no such.so: "), "{complaints}");
+    assert!(complaints.contains("libm.so.6: it has no OnLoad\n"), "{complaints}");
 }
 
 #[test]
 fn the_examples_print_what_they_promise() {
     let expected = [
         ("first_dispatch", "999 squared is 998001\n"),
-        (
-            "tracing_interceptor",
-            "packet 0: dispatch of 1000 items\npacket 1: barrier\n",
-        ),
+        ("tracing_interceptor", "packet 0: dispatch of 1000 items\npacket 1: barrier\n"),
         ("simulated_agent", "toy-1 computed 42\n"),
     ];
     for (name, output) in expected {

@@ -9,56 +9,31 @@ use std::process::Command;
 /// Each symbol of `docs/symbols.md`, and whether it is said to be implemented.
 fn documented() -> Vec<(String, bool)> {
     let page = fs::read_to_string(repository().join("docs/symbols.md")).unwrap();
-    let rows = page
-        .lines()
-        .filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
-    rows.map(|(name, status)| (name.into(), status.starts_with("implemented")))
-        .collect()
+    let rows = page.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
+    rows.map(|(name, status)| (name.into(), status.starts_with("implemented"))).collect()
 }
 
 fn symbols(library: &Path, options: &[&str]) -> BTreeSet<String> {
-    let listing = succeed(
-        Command::new("nm")
-            .arg("--portability")
-            .args(options)
-            .arg(library),
-    )
-    .0;
+    let listing = succeed(Command::new("nm").arg("--portability").args(options).arg(library)).0;
     let names = listing.lines().filter(|line| !line.ends_with(':'));
-    names
-        .filter_map(|line| Some(line.split_once(' ')?.0.into()))
-        .collect()
+    names.filter_map(|line| Some(line.split_once(' ')?.0.into())).collect()
 }
 
 #[test]
 fn both_libraries_export_just_what_is_documented() {
     let names: BTreeSet<String> = documented().into_iter().map(|(name, _)| name).collect();
     // ROCr's exports, and the three calls that it keeps in its table.
-    assert_eq!(
-        names.iter().filter(|name| name.starts_with("hsa_")).count(),
-        254 + 3
-    );
-    assert_eq!(
-        symbols(&prefix().join("lib/libaqlite.a"), &["-g", "--defined-only"]),
-        names
-    );
-    let versioned = names
-        .iter()
-        .map(|name| format!("{name}@@ROCR_1"))
-        .chain(["ROCR_1".into()]);
-    assert_eq!(
-        symbols(&shared_library(), &["-D", "--defined-only"]),
-        versioned.collect()
-    );
+    assert_eq!(names.iter().filter(|name| name.starts_with("hsa_")).count(), 254 + 3);
+    assert_eq!(symbols(&prefix().join("lib/libaqlite.a"), &["-g", "--defined-only"]), names);
+    let versioned = names.iter().map(|name| format!("{name}@@ROCR_1")).chain(["ROCR_1".into()]);
+    assert_eq!(symbols(&shared_library(), &["-D", "--defined-only"]), versioned.collect());
 }
 
 #[test]
 fn the_library_needs_only_libc_and_has_no_constructor_or_heap() {
     let dynamic = succeed(Command::new("readelf").arg("-d").arg(shared_library())).0;
-    let named: Vec<&str> = dynamic
-        .lines()
-        .filter_map(|line| line.split(['[', ']']).nth(1))
-        .collect();
+    let named: Vec<&str> =
+        dynamic.lines().filter_map(|line| line.split(['[', ']']).nth(1)).collect();
     assert_eq!(named, ["libc.so.6", "libhsa-runtime64.so.1"]);
 
     let archive = prefix().join("lib/libaqlite.a");
@@ -70,15 +45,9 @@ fn the_library_needs_only_libc_and_has_no_constructor_or_heap() {
     );
     let imports = symbols(&archive, &["--undefined-only"]);
     assert!(imports.contains("mmap"));
-    for name in [
-        "malloc",
-        "calloc",
-        "realloc",
-        "posix_memalign",
-        "aligned_alloc",
-        "dlopen",
-        "atexit",
-    ] {
+    for name in
+        ["malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "dlopen", "atexit"]
+    {
         assert!(!imports.contains(name), "{name} is used");
     }
 }
@@ -90,12 +59,7 @@ fn each_call_has_its_documented_status_and_survives_zeros() {
     let headers = read("hsa.h") + &read("aqlite.h");
     let mut calls = String::new();
     for (name, implemented) in documented() {
-        let exempt = [
-            "hsa_init",
-            "hsa_shut_down",
-            "hsa_status_string",
-            "aqlite_init",
-        ];
+        let exempt = ["hsa_init", "hsa_shut_down", "hsa_status_string", "aqlite_init"];
         if headers.contains(&format!("\nhsa_status_t {name}(")) && !exempt.contains(&name.as_str())
         {
             calls += &format!("X({name}, {implemented}) \\\n");
@@ -104,13 +68,6 @@ fn each_call_has_its_documented_status_and_survives_zeros() {
     assert!(calls.lines().count() > 150);
     let source = prefix().join("zeros.c");
     let harness = repository().join("tests/c/zeros.h");
-    fs::write(
-        &source,
-        format!("#define CALLS \\\n{calls}\n#include {harness:?}\n"),
-    )
-    .unwrap();
-    succeed(&mut command(&compile(
-        source.to_str().unwrap(),
-        Link::Shared,
-    )));
+    fs::write(&source, format!("#define CALLS \\\n{calls}\n#include {harness:?}\n")).unwrap();
+    succeed(&mut command(&compile(source.to_str().unwrap(), Link::Shared)));
 }

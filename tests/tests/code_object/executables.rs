@@ -20,15 +20,8 @@ fn with_agent(test: impl FnOnce(&System, &Agent)) {
 }
 
 fn with_variables(names: impl Iterator<Item = String>) -> Sample {
-    let variable = |name| SampleSymbol {
-        name,
-        ..Sample::default().symbols[2].clone()
-    };
-    Sample {
-        symbols: names.map(variable).collect(),
-        relocations: Vec::new(),
-        ..Sample::default()
-    }
+    let variable = |name| SampleSymbol { name, ..Sample::default().symbols[2].clone() };
+    Sample { symbols: names.map(variable).collect(), relocations: Vec::new(), ..Sample::default() }
 }
 
 #[test]
@@ -36,31 +29,16 @@ fn many_symbols_are_found_and_a_failed_load_changes_nothing() {
     with_agent(|system, agent| {
         let names = |range: std::ops::Range<u32>| range.map(|number| format!("variable{number}"));
         let mut executable = Executable::new(system);
-        let base = executable
-            .load(agent, &with_variables(names(0..30_000)).build())
-            .unwrap()
-            .base();
+        let base =
+            executable.load(agent, &with_variables(names(0..30_000)).build()).unwrap().base();
         let clash = with_variables(names(30_000..40_000).chain(names(7..8)));
-        assert_eq!(
-            executable.load(agent, &clash.build()).err(),
-            Some(DuplicateSymbol)
-        );
-        assert_eq!(
-            (executable.images().len(), executable.symbols().count()),
-            (1, 30_000)
-        );
+        assert_eq!(executable.load(agent, &clash.build()).err(), Some(DuplicateSymbol));
+        assert_eq!((executable.images().len(), executable.symbols().count()), (1, 30_000));
         for (index, name) in names(0..40_000).enumerate() {
-            let found = executable
-                .symbol(Some(agent), name)
-                .map(|it| (it.index, it.address));
-            assert_eq!(
-                found,
-                (index < 30_000).then_some((index, base + Sample::COUNTER))
-            );
+            let found = executable.symbol(Some(agent), name).map(|it| (it.index, it.address));
+            assert_eq!(found, (index < 30_000).then_some((index, base + Sample::COUNTER)));
         }
-        executable
-            .load(agent, &with_variables(names(30_000..40_000)).build())
-            .unwrap();
+        executable.load(agent, &with_variables(names(30_000..40_000)).build()).unwrap();
         assert!(system.allocation(base as usize, 1).is_some());
         drop(executable);
         assert!(system.allocation(base as usize, 1).is_none());
@@ -78,9 +56,7 @@ fn one_code_object_uses_another_s_variable_and_keeps_its_alignment() {
         file[first_segment_align..][..4].copy_from_slice(&(1u32 << 24).to_le_bytes());
         let image = executable.load(agent, &file).unwrap();
         assert!(image.base().is_multiple_of(1 << 24));
-        let pointer = image
-            .host_address(image.base() + Sample::POINTERS + 16)
-            .unwrap();
+        let pointer = image.host_address(image.base() + Sample::POINTERS + 16).unwrap();
         // SAFETY: the image has eight aligned bytes there.
         assert_eq!(unsafe { pointer.cast::<u64>().read() }, outside + 4);
     });
@@ -100,35 +76,17 @@ fn a_dispatch_needs_a_kernel_with_sound_metadata_and_aligned_arguments() {
         let kernel = executable.kernel(agent, "scale.kd").unwrap();
         let (grid, hidden) = (Grid::new_1d(100, 32), &HiddenArguments::default());
         let kernarg = &mut Kernarg([0; 320]).0;
-        assert_eq!(
-            kernel.dispatch(grid, &mut kernarg[16..], hidden).err(),
-            Some(InvalidArgument)
-        );
+        assert_eq!(kernel.dispatch(grid, &mut kernarg[16..], hidden).err(), Some(InvalidArgument));
         let packet = kernel.dispatch(grid, kernarg, hidden).unwrap();
         assert_eq!(packet.kernel_object.0, base + Sample::DESCRIPTOR);
-        assert_eq!(
-            (packet.group_segment_size, packet.private_segment_size),
-            (512, 16 << 10)
-        );
+        assert_eq!((packet.group_segment_size, packet.private_segment_size), (512, 16 << 10));
         assert_eq!([16, 28, 34].map(|offset| kernarg[offset]), [3, 32, 4]);
 
         for kernels in [vec![], vec![Sample::kernel(&[("by_value", 272, 8)])]] {
             let mut executable = Executable::new(system);
-            executable
-                .load(
-                    agent,
-                    &Sample {
-                        kernels,
-                        ..Sample::default()
-                    }
-                    .build(),
-                )
-                .unwrap();
+            executable.load(agent, &Sample { kernels, ..Sample::default() }.build()).unwrap();
             assert!(executable.symbol(Some(agent), "scale.kd").is_some());
-            assert_eq!(
-                executable.kernel(agent, "scale.kd").err(),
-                Some(MalformedMetadata)
-            );
+            assert_eq!(executable.kernel(agent, "scale.kd").err(), Some(MalformedMetadata));
         }
     });
 }
@@ -149,11 +107,7 @@ fn hostcall(
     let wave = Wave { memory, address };
     let link = wave.send(service, &[(3, lane)]);
     // SAFETY: the services keep their doorbell alive.
-    let doorbell = unsafe {
-        system
-            .runtime()
-            .signal_from_handle(SignalHandle(wave.doorbell()))
-    };
+    let doorbell = unsafe { system.runtime().signal_from_handle(SignalHandle(wave.doorbell())) };
     doorbell.unwrap().fetch_add(1, Order::Release);
     wave.await_answers(link, &[3])[0]
 }
@@ -182,10 +136,7 @@ fn hostcalls_print_call_and_allocate() {
         assert_eq!(call(&services, Service::PRINTF, &message)[0], 5);
         assert_eq!(*TEXT.lock().unwrap(), b"n=42\n");
         let function = (sum as *const ()).expose_provenance() as u64;
-        assert_eq!(
-            call(&services, Service::CALL, &[function, 1, 2, 3, 4, 5, 6, 7]),
-            [28, 9]
-        );
+        assert_eq!(call(&services, Service::CALL, &[function, 1, 2, 3, 4, 5, 6, 7]), [28, 9]);
 
         let [slab, _] = call(&services, Service::DEVICE_MEMORY, &[0, 2 << 20]);
         assert!(
@@ -193,10 +144,7 @@ fn hostcalls_print_call_and_allocate() {
         );
         call(&services, Service::DEVICE_MEMORY, &[slab]);
         assert!(system.allocation(slab as usize, 1).is_none());
-        assert_eq!(
-            call(&services, Service::DEVICE_MEMORY, &[0, u64::MAX])[0],
-            0
-        );
+        assert_eq!(call(&services, Service::DEVICE_MEMORY, &[0, u64::MAX])[0], 0);
         assert_eq!(services.flush(&kernel), Ok(0));
 
         call(&services, Service::DEVICE_MEMORY, &[kernel.object().0]);
@@ -225,15 +173,10 @@ fn each_code_object_has_its_own_printf_formats() {
         }
         executable.load(agent, &second.build()).unwrap();
         for (name, expected) in [("scale.kd", "value: 26\n"), ("second.kd", "second 1a")] {
-            let (buffer, mut text) = (
-                [8, 8, 1, 26].map(u32::to_le_bytes).concat(),
-                Vec::<u8>::new(),
-            );
+            let (buffer, mut text) =
+                ([8, 8, 1, 26].map(u32::to_le_bytes).concat(), Vec::<u8>::new());
             let kernel = executable.kernel(agent, name).unwrap();
-            assert_eq!(
-                kernel.decode_printf(&buffer, &mut |_, piece| text.extend(piece)),
-                Ok(1)
-            );
+            assert_eq!(kernel.decode_printf(&buffer, &mut |_, piece| text.extend(piece)), Ok(1));
             assert_eq!(text, expected.as_bytes());
         }
     });

@@ -9,18 +9,10 @@ use aqlite_tests::code_object::{Wave, printf_message};
 const ADDRESS: u64 = 0x7000_0000;
 
 fn with_buffer(packets: usize, test: impl FnOnce(Buffer<'_>, Wave<'_>)) {
-    let memory: Vec<_> = (0..Buffer::words(packets))
-        .map(|_| AtomicU64::new(!0))
-        .collect();
+    let memory: Vec<_> = (0..Buffer::words(packets)).map(|_| AtomicU64::new(!0)).collect();
     let buffer = Buffer::new(&memory).unwrap();
     buffer.reset(ADDRESS, SignalHandle(0x40));
-    test(
-        buffer,
-        Wave {
-            memory: &memory,
-            address: ADDRESS,
-        },
-    );
+    test(buffer, Wave { memory: &memory, address: ADDRESS });
 }
 
 fn double(service: Service, lane: &mut Lane) {
@@ -31,9 +23,8 @@ fn double(service: Service, lane: &mut Lane) {
 fn every_packet_can_be_in_flight_and_only_active_lanes_are_served() {
     with_buffer(5, |buffer, wave| {
         assert_eq!(wave.doorbell(), 0x40);
-        let links: Vec<_> = (0..5)
-            .map(|n| wave.send(Service(9), &[(0, [n; 8]), (63, [n + 10; 8])]))
-            .collect();
+        let links: Vec<_> =
+            (0..5).map(|n| wave.send(Service(9), &[(0, [n; 8]), (63, [n + 10; 8])])).collect();
         assert_eq!(wave.receive(links[0], &[]), None);
         assert_eq!(buffer.serve(&mut double), Ok(5));
         for (n, link) in (0..).zip(links) {
@@ -79,10 +70,7 @@ fn a_damaged_ready_stack_is_reported() {
         wave.memory[8 + 3 * (link as usize & 3)].store(link, Relaxed);
         assert_eq!(buffer.serve(&mut double), Err(MalformedHostcall));
         assert_eq!(wave.receive(link, &[0]), Some(vec![[2, 1]]));
-        assert_eq!(
-            Buffer::new(&wave.memory[..Buffer::words(2) - 1]).err(),
-            Some(InvalidSize)
-        );
+        assert_eq!(Buffer::new(&wave.memory[..Buffer::words(2) - 1]).err(), Some(InvalidSize));
     });
 }
 
@@ -94,10 +82,7 @@ struct Call {
 
 impl Call {
     fn new(format: &str, arguments: &[u64]) -> Self {
-        Self {
-            words: printf_message(format, arguments),
-            descriptor: 1,
-        }
+        Self { words: printf_message(format, arguments), descriptor: 1 }
     }
 
     fn send(
@@ -134,9 +119,7 @@ fn interleaved_messages_are_reassembled_and_their_storage_reused() {
         let mut calls = [0, 1, 2].map(|lane| Call::new(&format, &[lane, 7]));
         let mut text = Vec::new();
         while !calls[0].words.is_empty() {
-            calls
-                .iter_mut()
-                .for_each(|call| call.send(len, printer, &mut text).unwrap());
+            calls.iter_mut().for_each(|call| call.send(len, printer, &mut text).unwrap());
         }
         let lines = [0, 1, 2].map(|lane| format!("lane {lane} {}7\n", "-".repeat(100)));
         assert_eq!(String::from_utf8(text).unwrap(), lines.concat());
@@ -147,10 +130,7 @@ fn interleaved_messages_are_reassembled_and_their_storage_reused() {
 #[test]
 fn a_message_without_room_is_dropped_alone() {
     let (mut chunks, mut scratch) = ([Chunk::EMPTY; 3], [0; 14]);
-    let (printer, text) = (
-        &mut Printer::new(&mut chunks, &mut scratch),
-        &mut Vec::new(),
-    );
+    let (printer, text) = (&mut Printer::new(&mut chunks, &mut scratch), &mut Vec::new());
     let of_words = |count: usize| Call::new(&"x".repeat(8 * count - 9), &[]);
     assert_eq!(of_words(15).finish(printer, text), (Err(OutOfMemory), -1));
 
@@ -165,16 +145,10 @@ fn a_message_without_room_is_dropped_alone() {
 #[test]
 fn a_piece_of_no_message_is_reported() {
     let (mut chunks, mut scratch) = ([Chunk::EMPTY; 3], [0; 14]);
-    let (printer, text) = (
-        &mut Printer::new(&mut chunks, &mut scratch),
-        &mut Vec::new(),
-    );
+    let (printer, text) = (&mut Printer::new(&mut chunks, &mut scratch), &mut Vec::new());
     assert_eq!(Call::new("done", &[]).finish(printer, text), (Ok(()), 4));
     for finished_or_unknown in [1, 2, 1 << 40] {
-        let call = Call {
-            descriptor: finished_or_unknown << 8,
-            ..Call::new("late", &[])
-        };
+        let call = Call { descriptor: finished_or_unknown << 8, ..Call::new("late", &[]) };
         assert_eq!(call.finish(printer, text), (Err(MalformedHostcall), -1));
     }
 }

@@ -7,9 +7,8 @@ const BASE: u64 = 0x7f12_3456_0000;
 fn load(sample: &Sample, external: Option<u64>) -> Result<Vec<u8>, Error> {
     let file = sample.build();
     let mut image = vec![0xee; Sample::IMAGE_SIZE as usize];
-    CodeObject::parse(&file)?.load(&mut image, BASE, &mut |name| {
-        external.filter(|_| name == b"outside")
-    })?;
+    CodeObject::parse(&file)?
+        .load(&mut image, BASE, &mut |name| external.filter(|_| name == b"outside"))?;
     Ok(image)
 }
 
@@ -23,10 +22,7 @@ fn segments_are_copied_relocated_and_zero_filled() {
     let image = load(&Sample::default(), None).unwrap();
     assert_eq!(image[Sample::TABLE as usize..][..4], [1, 2, 3, 4]);
     assert_eq!(image[Sample::COUNTER as usize], 7);
-    assert_eq!(
-        pointers(&image),
-        [BASE + Sample::COUNTER, BASE + Sample::TABLE + 2, 0, 0]
-    );
+    assert_eq!(pointers(&image), [BASE + Sample::COUNTER, BASE + Sample::TABLE + 2, 0, 0]);
     assert!(!image.contains(&0xee));
 }
 
@@ -38,20 +34,9 @@ fn narrow_relocations_write_four_bytes() {
         symbol: 3,
         addend: -16,
     };
-    let relocations = vec![
-        relocation(0, 1),
-        relocation(8, 2),
-        relocation(16, 6),
-        relocation(24, 0),
-    ];
-    let image = load(
-        &Sample {
-            relocations,
-            ..Sample::default()
-        },
-        None,
-    )
-    .unwrap();
+    let relocations =
+        vec![relocation(0, 1), relocation(8, 2), relocation(16, 6), relocation(24, 0)];
+    let image = load(&Sample { relocations, ..Sample::default() }, None).unwrap();
     assert_eq!(pointers(&image), [0x3456_1200, 0x7f12, 0x3456_1200, 0]);
 }
 
@@ -74,15 +59,7 @@ fn only_exported_objects_are_listed() {
     let object = CodeObject::parse(&file[1..]).unwrap();
     let symbols: Vec<_> = object.symbols().collect();
     let facts: Vec<_> = (symbols.iter())
-        .map(|it| {
-            (
-                it.name,
-                it.offset,
-                it.size,
-                it.is_constant,
-                it.kernel.is_some(),
-            )
-        })
+        .map(|it| (it.name, it.offset, it.size, it.is_constant, it.kernel.is_some()))
         .collect();
     assert_eq!(
         facts,
@@ -100,30 +77,17 @@ fn only_exported_objects_are_listed() {
 fn the_image_must_be_large_enough_and_aligned() {
     let file = Sample::default().build();
     let object = CodeObject::parse(&file).unwrap();
-    assert_eq!(
-        (object.image_size(), object.image_align()),
-        (Sample::IMAGE_SIZE, 4096)
-    );
+    assert_eq!((object.image_size(), object.image_align()), (Sample::IMAGE_SIZE, 4096));
     let mut image = vec![0; Sample::IMAGE_SIZE as usize];
-    assert_eq!(
-        object.load(&mut image[1..], BASE, &mut |_| None),
-        Err(InvalidArgument)
-    );
-    assert_eq!(
-        object.load(&mut image, BASE + 256, &mut |_| None),
-        Err(InvalidArgument)
-    );
+    assert_eq!(object.load(&mut image[1..], BASE, &mut |_| None), Err(InvalidArgument));
+    assert_eq!(object.load(&mut image, BASE + 256, &mut |_| None), Err(InvalidArgument));
 }
 
 #[test]
 fn every_prefix_is_truncated() {
     let file = Sample::default().build();
     for len in 0..file.len() {
-        assert_eq!(
-            CodeObject::parse(&file[..len]).err(),
-            Some(TruncatedCodeObject),
-            "{len}"
-        );
+        assert_eq!(CodeObject::parse(&file[..len]).err(), Some(TruncatedCodeObject), "{len}");
     }
 }
 
@@ -175,24 +139,12 @@ fn each_damaged_table_entry_has_its_error() {
     };
     assert_eq!(error_of(|it| it.symbols[4].size += 1), MalformedSymbol);
     assert_eq!(error_of(|it| it.symbols[4].section = 7), MalformedSymbol);
-    assert_eq!(
-        error_of(|it| it.symbols[0].value += 8),
-        MalformedKernelDescriptor
-    );
-    assert_eq!(
-        error_of(|it| it.symbols[0].value = 0x200),
-        MalformedKernelDescriptor
-    );
-    assert_eq!(
-        error_of(|it| it.relocations[0].symbol = 6),
-        MalformedRelocation
-    );
+    assert_eq!(error_of(|it| it.symbols[0].value += 8), MalformedKernelDescriptor);
+    assert_eq!(error_of(|it| it.symbols[0].value = 0x200), MalformedKernelDescriptor);
+    assert_eq!(error_of(|it| it.relocations[0].symbol = 6), MalformedRelocation);
     assert_eq!(
         error_of(|it| it.relocations[0].offset = Sample::IMAGE_SIZE - 7),
         MalformedRelocation
     );
-    assert_eq!(
-        error_of(|it| it.relocations[0].kind = 7),
-        UnsupportedRelocation
-    );
+    assert_eq!(error_of(|it| it.relocations[0].kind = 7), UnsupportedRelocation);
 }

@@ -4,19 +4,12 @@ use aqlite_core::code_object::{CodeObject, HiddenArguments, KernargLayout};
 use aqlite_tests::code_object::{Sample, Value};
 
 fn layout_of(kernel: Value) -> Result<KernargLayout, Error> {
-    let file = Sample {
-        kernels: vec![kernel],
-        ..Sample::default()
-    }
-    .build();
+    let file = Sample { kernels: vec![kernel], ..Sample::default() }.build();
     KernargLayout::new(&CodeObject::parse(&file)?.kernel_metadata(b"scale.kd")?)
 }
 
 fn layout_with(key: &'static str, value: Value) -> Result<KernargLayout, Error> {
-    layout_of(Value::Map(vec![
-        (key, value),
-        (".symbol", "scale.kd".into()),
-    ]))
+    layout_of(Value::Map(vec![(key, value), (".symbol", "scale.kd".into())]))
 }
 
 #[test]
@@ -49,17 +42,9 @@ fn every_hidden_argument_lands_where_llvm_puts_it() {
     ];
     let mut hidden = HiddenArguments::default();
     hidden.global_offset = [101, 102, 103];
-    (
-        hidden.printf_buffer,
-        hidden.hostcall_buffer,
-        hidden.multigrid_sync,
-    ) = (104, 105, 106);
+    (hidden.printf_buffer, hidden.hostcall_buffer, hidden.multigrid_sync) = (104, 105, 106);
     (hidden.heap, hidden.default_queue, hidden.completion_action) = (107, 108, 109);
-    (
-        hidden.dynamic_group_size,
-        hidden.private_base,
-        hidden.shared_base,
-    ) = (110, 111, 112);
+    (hidden.dynamic_group_size, hidden.private_base, hidden.shared_base) = (110, 111, 112);
     hidden.queue = u64::MAX;
 
     let mut arguments = vec![("by_value", 0, 12)];
@@ -72,17 +57,11 @@ fn every_hidden_argument_lands_where_llvm_puts_it() {
             .copy_from_slice(&value.to_le_bytes()[..size as usize]);
     }
     let layout = layout_of(Sample::kernel(&arguments)).unwrap();
-    assert_eq!(
-        (layout.explicit_size(), layout.size(), layout.align()),
-        (12, 272, 32)
-    );
+    assert_eq!((layout.explicit_size(), layout.size(), layout.align()), (12, 272, 32));
     let (grid, mut kernarg) = (Grid::new_3d([100, 31, 84], [7, 6, 4]), [0xaa; 280]);
     layout.write_hidden(&mut kernarg, grid, &hidden).unwrap();
     assert_eq!(kernarg, wanted);
-    assert_eq!(
-        layout.write_hidden(&mut kernarg[..271], grid, &hidden),
-        Err(InvalidArgument)
-    );
+    assert_eq!(layout.write_hidden(&mut kernarg[..271], grid, &hidden), Err(InvalidArgument));
 }
 
 #[test]
@@ -92,16 +71,10 @@ fn a_grid_that_the_kernel_was_not_compiled_for_is_refused() {
     };
     let bounded = layout_with(".max_flat_workgroup_size", 256.into()).unwrap();
     assert_eq!(write(bounded, Grid::new_2d([20, 20], [16, 16])), Ok(()));
-    assert_eq!(
-        write(bounded, Grid::new_2d([20, 20], [16, 17])),
-        Err(InvalidWorkgroup)
-    );
+    assert_eq!(write(bounded, Grid::new_2d([20, 20], [16, 17])), Err(InvalidWorkgroup));
     assert_eq!(write(bounded, Grid::new_1d(20, 0)), Err(InvalidWorkgroup));
     assert_eq!(write(bounded, Grid::new_1d(0, 1)), Err(InvalidGrid));
-    let flattened = Grid {
-        dimensions: 1,
-        ..Grid::new_2d([4, 4], [2, 2])
-    };
+    let flattened = Grid { dimensions: 1, ..Grid::new_2d([4, 4], [2, 2]) };
     assert_eq!(write(bounded, flattened), Err(InvalidGrid));
 
     let size = Value::Array(vec![64.into(), 1.into(), 1.into()]);
@@ -117,16 +90,10 @@ fn a_grid_that_the_kernel_was_not_compiled_for_is_refused() {
 #[test]
 fn unknown_values_of_any_depth_are_passed_over() {
     let deep = [vec![0x91; 200_000], vec![0xc0]].concat();
-    let (float, extension, empty_text) = (
-        vec![0xca, 0x3f, 0xc0, 0, 0],
-        vec![0xd5, 1, 2, 3],
-        vec![0xa0],
-    );
+    let (float, extension, empty_text) =
+        (vec![0xca, 0x3f, 0xc0, 0, 0], vec![0xd5, 1, 2, 3], vec![0xa0]);
     for raw in [deep, float, extension, empty_text] {
-        assert_eq!(
-            layout_with(".future", Value::Raw(raw)).map(|it| it.align()),
-            Ok(16)
-        );
+        assert_eq!(layout_with(".future", Value::Raw(raw)).map(|it| it.align()), Ok(16));
     }
 }
 
@@ -139,21 +106,12 @@ fn contradictory_metadata_is_refused() {
         layout_with(".kernarg_segment_size", (1 << 32).into()),
         layout_with(".kernarg_segment_size", Value::Raw(vec![0xff])),
         layout_with(".kernarg_segment_align", 24.into()),
-        layout_with(
-            ".args",
-            Value::Array(vec![Value::Map(vec![(".size", 4.into())])]),
-        ),
+        layout_with(".args", Value::Array(vec![Value::Map(vec![(".size", 4.into())])])),
         layout_of(Sample::kernel(&[("by_value", 268, 8)])),
         layout_of(Sample::kernel(&[("hidden_grid_dims", 0, 8)])),
-        layout_of(Sample::kernel(&[
-            ("by_value", 0, 16),
-            ("hidden_grid_dims", 8, 2),
-        ])),
+        layout_of(Sample::kernel(&[("by_value", 0, 16), ("hidden_grid_dims", 8, 2)])),
     ] {
         assert_eq!(result, Err(MalformedMetadata));
     }
-    assert_eq!(
-        layout_of(Value::Map(vec![(".symbol", "other.kd".into())])),
-        Err(UnknownSymbol)
-    );
+    assert_eq!(layout_of(Value::Map(vec![(".symbol", "other.kd".into())])), Err(UnknownSymbol));
 }

@@ -53,41 +53,17 @@ fn damaged_code_objects() {
         UnsupportedRelocation,
         MalformedMetadata,
     ];
-    mutate(
-        &Sample::default().with_external("outside").build(),
-        exercise::code_object,
-        &errors,
-    );
+    mutate(&Sample::default().with_external("outside").build(), exercise::code_object, &errors);
 }
 
 #[test]
 fn damaged_printf_records() {
-    let opencl = [
-        &b"1:4:4:16:8:8:%-+9.3d %v4hlg %s %#a\\n\xff"[..],
-        &[0x31; 40],
-        &[0x7e; 40],
-    ]
-    .concat();
-    mutate(
-        &opencl,
-        exercise::printf_records,
-        &[MalformedMetadata, MalformedPrintf],
-    );
-    let inline = hip_record(
-        0,
-        &printf_message("%*.*e %s %p", &[9, 2, 1 << 62, 65, 1])[1..],
-    );
-    let hip = [
-        &b"0:0:5,%lld %c\xff"[..],
-        &inline,
-        &hip_record(2, &[5, 1, 66]),
-    ]
-    .concat();
-    mutate(
-        &hip,
-        exercise::printf_records,
-        &[MalformedMetadata, MalformedPrintf],
-    );
+    let opencl =
+        [&b"1:4:4:16:8:8:%-+9.3d %v4hlg %s %#a\\n\xff"[..], &[0x31; 40], &[0x7e; 40]].concat();
+    mutate(&opencl, exercise::printf_records, &[MalformedMetadata, MalformedPrintf]);
+    let inline = hip_record(0, &printf_message("%*.*e %s %p", &[9, 2, 1 << 62, 65, 1])[1..]);
+    let hip = [&b"0:0:5,%lld %c\xff"[..], &inline, &hip_record(2, &[5, 1, 66])].concat();
+    mutate(&hip, exercise::printf_records, &[MalformedMetadata, MalformedPrintf]);
 }
 
 #[test]

@@ -9,25 +9,13 @@ use crate::Random;
 
 /// Returns the text, with that for standard error in upper case.
 fn decode(dialect: Dialect, entries: &[&str], records: &[u8]) -> (String, Result<usize, Error>) {
-    let formats: Vec<_> = entries
-        .iter()
-        .map(|it| Format::parse(it.as_bytes()).unwrap())
-        .collect();
-    let buffer = [
-        &(records.len() as u64).to_le_bytes(),
-        records,
-        b"stale bytes",
-    ]
-    .concat();
+    let formats: Vec<_> = entries.iter().map(|it| Format::parse(it.as_bytes()).unwrap()).collect();
+    let buffer = [&(records.len() as u64).to_le_bytes(), records, b"stale bytes"].concat();
     let mut text = String::new();
     let find = |id| formats.iter().copied().find(|format| format.id() == id);
     let result = printf::decode(&buffer, dialect, &find, &mut |stream, piece| {
         let piece = String::from_utf8_lossy(piece);
-        text += &if stream == Stream::Stderr {
-            piece.to_uppercase()
-        } else {
-            piece.into()
-        };
+        text += &if stream == Stream::Stderr { piece.to_uppercase() } else { piece.into() };
     });
     (text, result)
 }
@@ -51,19 +39,8 @@ macro_rules! libc_printf {
     ($format:expr, $value:expr) => {{
         let (format, mut text) = (CString::new($format.as_str()).unwrap(), [0u8; 4096]);
         // SAFETY: the format has one conversion, which takes the value's type.
-        unsafe {
-            libc::snprintf(
-                text.as_mut_ptr().cast(),
-                text.len(),
-                format.as_ptr(),
-                $value,
-            )
-        };
-        CStr::from_bytes_until_nul(&text)
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .to_owned()
+        unsafe { libc::snprintf(text.as_mut_ptr().cast(), text.len(), format.as_ptr(), $value) };
+        CStr::from_bytes_until_nul(&text).unwrap().to_str().unwrap().to_owned()
     }};
 }
 
@@ -83,11 +60,7 @@ fn integers_print_as_the_c_library_prints_them() {
         let format = random_specification(&mut random) + length + letter;
         let any = random.next() >> random.below(64);
         let value = random.pick(&[0, 1 << 63, 1 << 31, 0x80, any, any, !any]);
-        assert_eq!(
-            ours(&format, &[value]),
-            libc_printf!(format, value),
-            "{format} {value}"
-        );
+        assert_eq!(ours(&format, &[value]), libc_printf!(format, value), "{format} {value}");
     }
 }
 
@@ -133,16 +106,10 @@ fn floats_print_as_the_c_library_prints_them() {
 #[test]
 fn strings_pointers_and_stars() {
     let eight = u64::from_le_bytes(*b"8 letter");
-    assert_eq!(
-        ours("[%s|%-5.2s|%3c]", &[eight, 0, eight, 0, 65]),
-        "[8 letter|8    |  A]"
-    );
+    assert_eq!(ours("[%s|%-5.2s|%3c]", &[eight, 0, eight, 0, 65]), "[8 letter|8    |  A]");
     assert_eq!(ours("%p %8p%n %%", &[0xbeef, 0, 1]), "0xbeef    (nil) %");
     assert_eq!(
-        ours(
-            "%*.*d|%*d|%.*d",
-            &[5, 3, 7, -3i32 as u32 as u64, 8, u64::MAX, 9]
-        ),
+        ours("%*.*d|%*d|%.*d", &[5, 3, 7, -3i32 as u32 as u64, 8, u64::MAX, 9]),
         "  007|8  |9"
     );
     assert_eq!(ours("\\n é", &[]), "\\n é");
@@ -150,11 +117,7 @@ fn strings_pointers_and_stars() {
 
 #[test]
 fn opencl_records_have_sized_arguments_vectors_and_escapes() {
-    let entries = [
-        "1:3:4:8:4:%d %s %.1f\\72\\n",
-        "2:2:16:8:%v3hlx|%v4hg",
-        "3:2:4:%u\\q",
-    ];
+    let entries = ["1:3:4:8:4:%d %s %.1f\\72\\n", "2:2:16:8:%v3hlx|%v4hg", "3:2:4:%u\\q"];
     let halves: [u16; 4] = [0x3e00, 0x8001, 0x7bff, 0xfc00];
     let records = [
         [1, -5].as_bytes(),
@@ -165,10 +128,7 @@ fn opencl_records_have_sized_arguments_vectors_and_escapes() {
         [3, 42].as_bytes(),
     ];
     let text = "-5 hello 2.2:\na,b,c|1.5,-5.96046e-08,65504,-inf42\\q";
-    assert_eq!(
-        decode(Dialect::OpenCl, &entries, &records.concat()),
-        (text.into(), Ok(3))
-    );
+    assert_eq!(decode(Dialect::OpenCl, &entries, &records.concat()), (text.into(), Ok(3)));
 }
 
 #[test]

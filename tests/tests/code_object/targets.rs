@@ -13,11 +13,7 @@ fn code_runs_on_its_processor_or_family_with_matching_features() {
         ("gfx90a:xnack-", "gfx90a:sramecc+:xnack-", Ok(())),
         ("gfx90a:xnack+", "gfx90a", Ok(())),
         ("gfx90a:xnack+", "gfx90a:xnack-", Err(WrongTargetFeature)),
-        (
-            "gfx90a:sramecc-",
-            "gfx90a:sramecc+",
-            Err(WrongTargetFeature),
-        ),
+        ("gfx90a:sramecc-", "gfx90a:sramecc+", Err(WrongTargetFeature)),
         ("gfx90a", "gfx942", Err(WrongProcessor)),
         ("gfx1100", "gfx1101", Err(WrongProcessor)),
         ("gfx11-generic", "gfx1151", Ok(())),
@@ -29,11 +25,7 @@ fn code_runs_on_its_processor_or_family_with_matching_features() {
         ("gfx9-4-generic:xnack+", "gfx950:xnack+", Ok(())),
         ("gfx10-1-generic", "gfx1030", Err(WrongProcessor)),
     ] {
-        assert_eq!(
-            target(code).runs_on(target(device)),
-            expected,
-            "{code} on {device}"
-        );
+        assert_eq!(target(code).runs_on(target(device)), expected, "{code} on {device}");
     }
 }
 
@@ -66,16 +58,7 @@ fn the_header_gives_the_target() {
         (1, 0x041, Err(UnsupportedCodeObjectVersion)),
         (5, 0x041, Err(UnsupportedCodeObjectVersion)),
     ] {
-        let file = Sample {
-            abi_version,
-            flags,
-            ..Sample::default()
-        }
-        .build();
-        assert_eq!(
-            CodeObject::parse(&file).map(|it| it.target()),
-            expected,
-            "{flags:#x}"
-        );
+        let file = Sample { abi_version, flags, ..Sample::default() }.build();
+        assert_eq!(CodeObject::parse(&file).map(|it| it.target()), expected, "{flags:#x}");
     }
 }

@@ -12,10 +12,7 @@ fn skip_frees_exactly_what_was_peeked_ahead() {
         unsafe { queue.try_submit(&packets) }.unwrap();
         let seen = [0, 1, 2, 3].map(|distance| consumer.peek_ahead(distance, |_| ()).unwrap());
         assert_eq!(seen, packets);
-        assert_eq!(
-            consumer.peek_ahead(4, |_| panic!("a whole lap ahead")),
-            None
-        );
+        assert_eq!(consumer.peek_ahead(4, |_| panic!("a whole lap ahead")), None);
         unsafe { consumer.skip(3) };
         assert_eq!(queue.ring().read_index(), lap * 4 + 3);
         assert_eq!(consumer.peek_ahead(1, |_| panic!("a freed slot")), None);
@@ -39,10 +36,7 @@ impl PacketSource for Fetched {
 
     fn peek_checked(&self) -> Option<(KernelDispatch, Checked)> {
         let packet = self.peek()?;
-        Some((
-            zerocopy::transmute!(packet),
-            Checked::new(&packet, &Rules::new(64))?,
-        ))
+        Some((zerocopy::transmute!(packet), Checked::new(&packet, &Rules::new(64))?))
     }
 
     unsafe fn advance(&mut self) {
@@ -60,11 +54,7 @@ struct Logger {
 
 impl Agent for Logger {
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
-        let shape = (
-            dispatch.groups(),
-            dispatch.group_count(),
-            dispatch.started(),
-        );
+        let shape = (dispatch.groups(), dispatch.group_count(), dispatch.started());
         self.log.push(format!("launch {} {shape:?}", dispatch.id()));
         match dispatch.packet().kernel_object.0 {
             2 => Err(Error::InvalidKernel),
@@ -110,9 +100,7 @@ fn a_checked_batch_does_what_single_steps_do() {
     let outcome = |middle: KernelDispatch, in_batches: bool| {
         let (signals, _) = signals::<2>();
         let packets = VecDeque::from([
-            kernel(1, Grid::new_2d([9, 5], [2, 2]))
-                .completion(signals[0].handle())
-                .into(),
+            kernel(1, Grid::new_2d([9, 5], [2, 2])).completion(signals[0].handle()).into(),
             Barrier::and([signals[0].handle()]).into(),
             middle.into(),
             plain.ordered().completion(signals[1].handle()).into(),
@@ -126,13 +114,8 @@ fn a_checked_batch_does_what_single_steps_do() {
             };
         }
         assert_eq!(processor.consumer().id, 11);
-        let state = |signal: &Signal| {
-            (
-                signal.load(Order::Relaxed),
-                signal.failure(),
-                signal.timestamps(),
-            )
-        };
+        let state =
+            |signal: &Signal| (signal.load(Order::Relaxed), signal.failure(), signal.timestamps());
         (agent.log, signals.each_ref().map(state))
     };
     for middle in [
@@ -142,10 +125,7 @@ fn a_checked_batch_does_what_single_steps_do() {
         kernel(1, Grid::new_1d(0, 1)),
         plain.group_memory(65),
         plain.completion(SignalHandle(8)),
-        KernelDispatch {
-            header: Header(plain.header.0 | 0b11 << 9),
-            ..plain
-        },
+        KernelDispatch { header: Header(plain.header.0 | 0b11 << 9), ..plain },
     ] {
         assert_eq!(outcome(middle, true), outcome(middle, false), "{middle:?}");
     }

@@ -41,11 +41,8 @@ pub fn queue<const N: usize>(
     status: &'static Signal,
 ) -> (&'static Queue<'static>, Consumer<'static>) {
     status.store(0, Order::Relaxed);
-    let (queue, consumer) = Queue::new(
-        leak(RingStorage::<N>::new()),
-        QueueSetup::new(doorbell, status),
-    )
-    .unwrap();
+    let (queue, consumer) =
+        Queue::new(leak(RingStorage::<N>::new()), QueueSetup::new(doorbell, status)).unwrap();
     (leak(queue), consumer)
 }
 

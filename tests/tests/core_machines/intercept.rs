@@ -37,28 +37,15 @@ impl Rule {
             name: item.name.wrapping_mul(31).wrapping_add(n),
             ..*item
         };
-        let copies = |count| {
-            items
-                .iter()
-                .flat_map(move |item| (0..count).map(move |n| child(item, n)))
-        };
+        let copies =
+            |count| items.iter().flat_map(move |item| (0..count).map(move |n| child(item, n)));
         match self {
             Self::Keep => vec![items.to_vec()],
-            Self::DropThirds => vec![
-                items
-                    .iter()
-                    .copied()
-                    .filter(|it| it.name % 3 != 0)
-                    .collect(),
-            ],
+            Self::DropThirds => vec![items.iter().copied().filter(|it| it.name % 3 != 0).collect()],
             Self::Rename => vec![copies(1).collect()],
-            Self::Mark => vec![
-                vec![Item {
-                    is_marker: true,
-                    ..child(&items[0], 1)
-                }],
-                items.to_vec(),
-            ],
+            Self::Mark => {
+                vec![vec![Item { is_marker: true, ..child(&items[0], 1) }], items.to_vec()]
+            }
             Self::Multiply(count) => vec![copies(count).collect()],
             Self::Repeat(count) => copies(count).map(|item| vec![item]).collect(),
         }
@@ -105,19 +92,12 @@ type Output = Mutex<Vec<(u64, Item)>>;
 
 unsafe extern "C" fn on_marker(marker: &Marker, _: *const HsaQueue, id: u64) {
     let output = unsafe { &*(marker.user_data[2] as *const Output) };
-    output
-        .lock()
-        .unwrap()
-        .push((id, decode(&(*marker).into()).unwrap()));
+    output.lock().unwrap().push((id, decode(&(*marker).into()).unwrap()));
 }
 
 fn encode(items: &[Item], output: &Output) -> Vec<Packet> {
     let output = std::ptr::from_ref(output) as u64;
-    let packet = |&Item {
-                      is_marker,
-                      name,
-                      index,
-                  }| match is_marker {
+    let packet = |&Item { is_marker, name, index }| match is_marker {
         true => Marker::new(on_marker, [name, index, output, 0, 0, 0]).into(),
         false => AgentDispatch::new(0, [name, index, 0, 0]).into(),
     };
@@ -126,22 +106,13 @@ fn encode(items: &[Item], output: &Output) -> Vec<Packet> {
 
 /// `None` for a retry barrier.
 fn decode(packet: &Packet) -> Option<Item> {
-    let (PacketKind::Marker(&Marker {
-        user_data: [name, index, ..],
-        ..
-    })
-    | PacketKind::AgentDispatch(&AgentDispatch {
-        arguments: [name, index, ..],
-        ..
-    })) = packet.kind()
+    let (PacketKind::Marker(&Marker { user_data: [name, index, ..], .. })
+    | PacketKind::AgentDispatch(&AgentDispatch { arguments: [name, index, ..], .. })) =
+        packet.kind()
     else {
         return None;
     };
-    Some(Item {
-        is_marker: packet.is_marker(),
-        name,
-        index,
-    })
+    Some(Item { is_marker: packet.is_marker(), name, index })
 }
 
 struct Rewriter {
@@ -184,20 +155,10 @@ impl History {
     fn new<const N: usize>(seed: u64) -> Self {
         let (signals, board) = signals();
         let [proxy_bell, proxy_status, bell, status, retry] = signals;
-        let ((proxy, consumer), (wrapped, wrapped_consumer)) = (
-            queue::<N>(proxy_bell, proxy_status),
-            queue::<N>(bell, status),
-        );
+        let ((proxy, consumer), (wrapped, wrapped_consumer)) =
+            (queue::<N>(proxy_bell, proxy_status), queue::<N>(bell, status));
         let (stages, overflow) = (leak([Stage::EMPTY; STAGES]), leak([numbered(0); OVERFLOW]));
-        let parts = InterceptParts {
-            proxy,
-            consumer,
-            wrapped,
-            retry,
-            signals,
-            stages,
-            overflow,
-        };
+        let parts = InterceptParts { proxy, consumer, wrapped, retry, signals, stages, overflow };
         let intercept = &*leak(unsafe { InterceptQueue::new(parts) }.unwrap());
         proxy_bell.redirect(Some(leak(intercept as &dyn Doorbell)));
         board.tasks_woken.store(1, Relaxed);
@@ -284,10 +245,7 @@ impl History {
             self.wrapped.pop();
         } else if let Some(item) = decode(&packet) {
             assert!(!item.is_marker);
-            self.output
-                .lock()
-                .unwrap()
-                .push((self.wrapped.next_id(), item));
+            self.output.lock().unwrap().push((self.wrapped.next_id(), item));
         } else {
             self.signals.complete(packet.completion_signal(), None);
             self.retries += 1;
@@ -300,10 +258,7 @@ impl History {
         let is_due = self.board.tasks_woken.swap(0, Relaxed) > 0
             || (self.polled && self.intercept.needs_poll());
         if is_due {
-            let watched = self
-                .intercept
-                .wake_signals()
-                .map(|it| it.watch(Task(NonZeroU32::MIN)));
+            let watched = self.intercept.wake_signals().map(|it| it.watch(Task(NonZeroU32::MIN)));
             self.polled = watched.contains(&false);
             self.intercept.poll();
         }
@@ -313,22 +268,12 @@ impl History {
     /// Has the model take the packets that the queue has taken.
     fn compare(&mut self) {
         let (proxy, model) = (self.intercept.proxy(), &mut self.model);
-        while model
-            .waiting
-            .front()
-            .is_some_and(|item| item.index < proxy.ring().read_index())
-        {
+        while model.waiting.front().is_some_and(|item| item.index < proxy.ring().read_index()) {
             model.take_next();
         }
-        assert_eq!(
-            proxy.fault(),
-            model.faulted.then_some(Error::RewriteTooLarge)
-        );
+        assert_eq!(proxy.fault(), model.faulted.then_some(Error::RewriteTooLarge));
         assert_eq!(proxy.not_run(), model.not_run);
-        assert_eq!(
-            self.attached - self.detached.load(Relaxed),
-            model.stack.len() as u64
-        );
+        assert_eq!(self.attached - self.detached.load(Relaxed), model.stack.len() as u64);
         assert!((0..=1).contains(&self.signals[4].load(Order::Relaxed)));
     }
 
@@ -376,12 +321,7 @@ fn everything_comes_out_once_and_in_order_whatever_the_history() {
         assert_eq!(history.model.waiting, []);
         faults += u64::from(history.model.faulted);
         retries += history.retries;
-        markers += history
-            .model
-            .output
-            .iter()
-            .filter(|item| item.is_marker)
-            .count();
+        markers += history.model.output.iter().filter(|item| item.is_marker).count();
     }
     assert!(
         (20..400).contains(&faults) && retries > 5000 && markers > 5000,
@@ -397,10 +337,7 @@ fn closing_at_any_moment_forwards_a_prefix_and_counts_the_rest() {
         while history.consume() {}
         let (model, output) = (&history.model, history.output.lock().unwrap());
         let given_up = model.output.len() - output.len() + model.waiting.len();
-        assert_eq!(
-            history.intercept.not_run(0),
-            model.not_run + given_up as u64
-        );
+        assert_eq!(history.intercept.not_run(0), model.not_run + given_up as u64);
         let packets =
             |items: Vec<Item>| Vec::from_iter(items.into_iter().filter(|item| !item.is_marker));
         assert_eq!(

@@ -38,46 +38,23 @@ fn each_builder_gives_the_bytes_that_the_specification_asks_for() {
         ]
     );
     let call = AgentDispatch::new(0x8001, [1, 2, 3, 4]).returning(0xE0 as *mut u8);
-    assert_eq!(
-        words(call.completion(DONE)),
-        [0x8001_1404, 0xE0, 1, 2, 3, 4, 0, 0xD0]
-    );
-    assert_eq!(
-        words(Barrier::and([a, b, a, b, a])),
-        [0x1403, 0xA, 0xB, 0xA, 0xB, 0xA, 0, 0]
-    );
-    assert_eq!(
-        words(Barrier::or([b]).completion(DONE)),
-        [0x1405, 0xB, 0, 0, 0, 0, 0, 0xD0]
-    );
+    assert_eq!(words(call.completion(DONE)), [0x8001_1404, 0xE0, 1, 2, 3, 4, 0, 0xD0]);
+    assert_eq!(words(Barrier::and([a, b, a, b, a])), [0x1403, 0xA, 0xB, 0xA, 0xB, 0xA, 0, 0]);
+    assert_eq!(words(Barrier::or([b]).completion(DONE)), [0x1405, 0xB, 0, 0, 0, 0, 0, 0xD0]);
     let value = BarrierValue::new(a, Condition::Less, -2).masked(0xFF);
-    assert_eq!(
-        words(value),
-        [0x2_1400, 0xA, -2i64 as u64, 0xFF, 2, 0, 0, 0]
-    );
+    assert_eq!(words(value), [0x2_1400, 0xA, -2i64 as u64, 0xFF, 2, 0, 0, 0]);
     let marker = Marker::new(never, [1, 2, 3, 4, 5, 6]);
-    assert_eq!(
-        words(marker),
-        [0xFE_0000, marker.callback, 1, 2, 3, 4, 5, 6]
-    );
-    assert_eq!(
-        words(VendorPacket::new(1, [5; 13]))[..2],
-        [0x5_0001_1400, 0x5_0000_0005]
-    );
+    assert_eq!(words(marker), [0xFE_0000, marker.callback, 1, 2, 3, 4, 5, 6]);
+    assert_eq!(words(VendorPacket::new(1, [5; 13]))[..2], [0x5_0001_1400, 0x5_0000_0005]);
 }
 
 #[test]
 fn a_packet_decodes_to_the_type_that_it_was_built_as() {
     let (and, or) = (Barrier::and([DONE]), Barrier::or([DONE]));
     let (call, vendor) = (AgentDispatch::new(1, [2; 4]), VendorPacket::new(1, [2; 13]));
-    let (value, marker) = (
-        BarrierValue::new(DONE, Condition::Equal, 0),
-        Marker::new(never, [9; 6]),
-    );
-    assert_eq!(
-        Packet::from(dispatch()).kind(),
-        PacketKind::KernelDispatch(&dispatch())
-    );
+    let (value, marker) =
+        (BarrierValue::new(DONE, Condition::Equal, 0), Marker::new(never, [9; 6]));
+    assert_eq!(Packet::from(dispatch()).kind(), PacketKind::KernelDispatch(&dispatch()));
     assert_eq!(Packet::from(call).kind(), PacketKind::AgentDispatch(&call));
     assert_eq!(Packet::from(and).kind(), PacketKind::BarrierAnd(&and));
     assert_eq!(Packet::from(or).kind(), PacketKind::BarrierOr(&or));
@@ -90,10 +67,7 @@ fn a_packet_decodes_to_the_type_that_it_was_built_as() {
 fn a_markers_last_word_is_no_completion_signal() {
     let mut packet = Packet::from(Marker::new(never, [9; 6]));
     packet.set_completion_signal(DONE);
-    assert_eq!(
-        (packet.completion_signal(), words(packet)[7]),
-        (SignalHandle::NONE, 9)
-    );
+    assert_eq!((packet.completion_signal(), words(packet)[7]), (SignalHandle::NONE, 9));
 }
 
 #[test]
@@ -112,16 +86,7 @@ fn debug_output_is_readable_even_for_malformed_packets() {
     );
     let value = BarrierValue::new(DONE, Condition::AtLeast, 3).masked(0xF);
     assert!(show(value.into()).contains("until: (0xd0 & 0xf) AtLeast 3"));
-    assert!(
-        show(
-            BarrierValue {
-                condition: 4,
-                ..value
-            }
-            .into()
-        )
-        .contains("Malformed(4)")
-    );
+    assert!(show(BarrierValue { condition: 4, ..value }.into()).contains("Malformed(4)"));
     assert_eq!(show(transmute!([0x77u8; 64])), "Unknown(Malformed(0x7777))");
 }
 

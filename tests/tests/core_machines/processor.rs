@@ -59,15 +59,7 @@ impl Rig {
         let mut rules = Rules::new(1024);
         rules.max_workgroup_size = 64;
         let (processor, agent) = (Processor::new(consumer, rules), Recorder::default());
-        (
-            Self {
-                queue,
-                processor,
-                agent,
-                signals,
-            },
-            signals.first_chunk().unwrap(),
-        )
+        (Self { queue, processor, agent, signals }, signals.first_chunk().unwrap())
     }
 
     fn submit(&self, packet: impl Into<Packet>) {
@@ -78,10 +70,7 @@ impl Rig {
     fn run(&mut self) -> Vec<Step> {
         let mut steps: Vec<Step> = Vec::new();
         while steps.last().is_none_or(|step| step.advanced()) {
-            steps.push(
-                self.processor
-                    .serve(self.queue, self.signals, &mut self.agent),
-            );
+            steps.push(self.processor.serve(self.queue, self.signals, &mut self.agent));
         }
         steps
     }
@@ -103,27 +92,16 @@ fn set(signal: &Signal, value: i64) {
 fn fences_surround_the_work_and_completion_subtracts_one() {
     let (mut rig, [done, ..]) = Rig::new();
     set(done, 5);
-    rig.submit(
-        kernel()
-            .fences(FenceScope::Agent, FenceScope::System)
-            .completion(done.handle()),
-    );
+    rig.submit(kernel().fences(FenceScope::Agent, FenceScope::System).completion(done.handle()));
     rig.submit(
         AgentDispatch::new(9, [0; 4])
             .fences(FenceScope::None, FenceScope::None)
             .completion(done.handle()),
     );
     assert_eq!(rig.run(), [Completed, Completed, Idle]);
+    assert_eq!(rig.agent.notes, ["acquire Agent", "launch 0", "release System", "call 9"]);
     assert_eq!(
-        rig.agent.notes,
-        ["acquire Agent", "launch 0", "release System", "call 9"]
-    );
-    assert_eq!(
-        (
-            done.load(Order::Relaxed),
-            done.timestamps(),
-            rig.queue.ring().read_index()
-        ),
+        (done.load(Order::Relaxed), done.timestamps(), rig.queue.ring().read_index()),
         (3, None, 2)
     );
 }
@@ -176,22 +154,16 @@ fn a_barrier_or_needs_one_dependency_and_fails_only_with_the_last() {
     set(b, 1);
     b.fail(Error::Closed);
     rig.submit(barrier);
-    assert_eq!(
-        rig.run(),
-        [Faulted(Error::DependencyFailed), Discarded, Idle]
-    );
+    assert_eq!(rig.run(), [Faulted(Error::DependencyFailed), Discarded, Idle]);
 }
 
 #[test]
 fn a_barrier_value_masks_then_compares() {
     use Condition::*;
     let (mut rig, [signal, ..]) = Rig::new();
-    for (condition, blocks, passes) in [
-        (Equal, 0x14, 0x15),
-        (NotEqual, 0x15, 0x14),
-        (Less, 0x05, 0x14),
-        (AtLeast, 0x14, -1),
-    ] {
+    for (condition, blocks, passes) in
+        [(Equal, 0x14, 0x15), (NotEqual, 0x15, 0x14), (Less, 0x05, 0x14), (AtLeast, 0x14, -1)]
+    {
         rig.submit(BarrierValue::new(signal.handle(), condition, 5).masked(0xF));
         set(signal, blocks);
         assert_eq!(rig.run(), [Blocked]);
@@ -219,13 +191,7 @@ fn each_malformed_packet_faults_with_its_own_status() {
     extern "C" fn never(_: &Marker, _: *const HsaQueue, _: u64) {
         unreachable!();
     }
-    let headed = |header: u16| {
-        KernelDispatch {
-            header: Header(header),
-            ..kernel()
-        }
-        .into()
-    };
+    let headed = |header: u16| KernelDispatch { header: Header(header), ..kernel() }.into();
     let (made_up, none) = (SignalHandle(0x80), SignalHandle::NONE);
     let cases: [(Packet, Error); _] = [
         (headed(1), Error::InvalidPacket),
@@ -235,56 +201,20 @@ fn each_malformed_packet_faults_with_its_own_status() {
         (VendorPacket::new(1, [0; 13]).into(), Error::InvalidPacket),
         (Marker::new(never, [0; 6]).into(), Error::InvalidPacket),
         (
-            BarrierValue {
-                condition: 4,
-                ..BarrierValue::new(none, Condition::Equal, 0)
-            }
-            .into(),
+            BarrierValue { condition: 4, ..BarrierValue::new(none, Condition::Equal, 0) }.into(),
             Error::InvalidPacket,
         ),
-        (
-            KernelDispatch {
-                setup: 0,
-                ..kernel()
-            }
-            .into(),
-            Error::InvalidGrid,
-        ),
-        (
-            KernelDispatch {
-                grid_size: [1, 2, 1],
-                ..kernel()
-            }
-            .into(),
-            Error::InvalidGrid,
-        ),
-        (
-            shaped(Grid::new_2d([1, 0], [1, 1])).into(),
-            Error::InvalidGrid,
-        ),
-        (
-            shaped(Grid::new_3d([u32::MAX; 3], [1; 3])).into(),
-            Error::InvalidGrid,
-        ),
-        (
-            shaped(Grid::new_3d([1; 3], [1, 1, 0])).into(),
-            Error::InvalidWorkgroup,
-        ),
-        (
-            shaped(Grid::new_2d([9, 9], [13, 5])).into(),
-            Error::InvalidWorkgroup,
-        ),
-        (
-            kernel().group_memory(1025).into(),
-            Error::GroupMemoryTooLarge,
-        ),
+        (KernelDispatch { setup: 0, ..kernel() }.into(), Error::InvalidGrid),
+        (KernelDispatch { grid_size: [1, 2, 1], ..kernel() }.into(), Error::InvalidGrid),
+        (shaped(Grid::new_2d([1, 0], [1, 1])).into(), Error::InvalidGrid),
+        (shaped(Grid::new_3d([u32::MAX; 3], [1; 3])).into(), Error::InvalidGrid),
+        (shaped(Grid::new_3d([1; 3], [1, 1, 0])).into(), Error::InvalidWorkgroup),
+        (shaped(Grid::new_2d([9, 9], [13, 5])).into(), Error::InvalidWorkgroup),
+        (kernel().group_memory(1025).into(), Error::GroupMemoryTooLarge),
         (kernel().completion(made_up).into(), Error::InvalidSignal),
         (Barrier::and([made_up]).into(), Error::InvalidSignal),
         (Barrier::or([made_up]).into(), Error::InvalidSignal),
-        (
-            BarrierValue::new(made_up, Condition::Equal, 0).into(),
-            Error::InvalidSignal,
-        ),
+        (BarrierValue::new(made_up, Condition::Equal, 0).into(), Error::InvalidSignal),
     ];
     for (packet, cause) in cases {
         let (mut rig, [after, ..]) = Rig::new();
@@ -297,10 +227,7 @@ fn each_malformed_packet_faults_with_its_own_status() {
             "{packet:?}"
         );
         assert_eq!((rig.queue.fault(), rig.queue.not_run()), (Some(cause), 2));
-        assert_eq!(
-            (after.failure(), after.load(Order::Relaxed)),
-            (Some(cause), 1)
-        );
+        assert_eq!((after.failure(), after.load(Order::Relaxed)), (Some(cause), 1));
     }
 }
 
@@ -321,10 +248,7 @@ fn a_barrier_does_not_complete_behind_a_dispatch_that_has_just_trapped() {
     let (mut rig, [done, ..]) = Rig::new();
     rig.agent.traps = Some(rig.queue);
     rig.submit(Barrier::and([]).ordered().completion(done.handle()));
-    assert_eq!(
-        (rig.run(), done.failure()),
-        (vec![Discarded, Idle], Some(Error::KernelTrap))
-    );
+    assert_eq!((rig.run(), done.failure()), (vec![Discarded, Idle], Some(Error::KernelTrap)));
 }
 
 #[test]
@@ -333,30 +257,15 @@ fn workgroups_tile_the_grid_from_any_position() {
     let small = dispatch(Grid::new_3d([5, 3, 4], [2, 2, 3]));
     let all: Vec<Bounds> = small.workgroups().collect();
     assert_eq!((small.groups(), all.len()), ([3, 2, 2], 12));
-    assert_eq!(
-        all[4],
-        Bounds {
-            id: [1, 1, 0],
-            start: [2, 2, 0],
-            size: [2, 1, 3]
-        }
+    assert_eq!(all[4], Bounds { id: [1, 1, 0], start: [2, 2, 0], size: [2, 1, 3] });
+    assert_eq!(all.iter().map(|it| it.size.iter().product::<u32>()).sum::<u32>(), 5 * 3 * 4);
+    assert!(
+        (0..=12).all(|first| {
+            small.workgroups_in(first..99).eq(all[first as usize..].iter().copied())
+        })
     );
-    assert_eq!(
-        all.iter()
-            .map(|it| it.size.iter().product::<u32>())
-            .sum::<u32>(),
-        5 * 3 * 4
-    );
-    assert!((0..=12).all(|first| {
-        small
-            .workgroups_in(first..99)
-            .eq(all[first as usize..].iter().copied())
-    }));
 
     let widest = dispatch(Grid::new_1d(u32::MAX, 1024));
-    let last = widest
-        .workgroups_in(widest.group_count() - 1..u64::MAX)
-        .next()
-        .unwrap();
+    let last = widest.workgroups_in(widest.group_count() - 1..u64::MAX).next().unwrap();
     assert_eq!(last.x(), 0xFFFF_FC00..0xFFFF_FFFF);
 }

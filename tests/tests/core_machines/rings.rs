@@ -24,10 +24,7 @@ fn storage_is_claimed_once_and_starts_empty() {
     static STORAGE: RingStorage<4> = RingStorage::new();
     let consumer = STORAGE.claim().unwrap();
     assert!((0..4).all(|id| consumer.ring().header_at(id) == Header::INVALID));
-    assert_eq!(
-        (consumer.peek(), STORAGE.claim().err()),
-        (None, Some(Error::AlreadyClaimed))
-    );
+    assert_eq!((consumer.peek(), STORAGE.claim().err()), (None, Some(Error::AlreadyClaimed)));
 }
 
 fn batches_fit_whole_or_not_at_all(
@@ -36,20 +33,14 @@ fn batches_fit_whole_or_not_at_all(
     rings: &Rings,
 ) {
     let packets = [0, 1, 2, 3, 4].map(numbered);
-    assert_eq!(
-        [submit(&[]), submit(&packets)],
-        [Err(Error::InvalidSize); 2]
-    );
+    assert_eq!([submit(&[]), submit(&packets)], [Err(Error::InvalidSize); 2]);
     for first in (0..25).step_by(5) {
         assert_eq!(submit(&packets[..3]), Ok(first));
         assert_eq!(submit(&packets[3..]), Err(Error::WouldBlock));
         assert_eq!(consumer.pop(), Some(packets[0]));
         assert_eq!(submit(&packets[3..]), Ok(first + 3));
         assert_eq!(take_all(&mut consumer), packets[1..]);
-        assert_eq!(
-            std::mem::take(&mut *rings.0.lock().unwrap()),
-            [first + 2, first + 4]
-        );
+        assert_eq!(std::mem::take(&mut *rings.0.lock().unwrap()), [first + 2, first + 4]);
     }
 }
 
@@ -77,13 +68,8 @@ fn a_reservation_hides_later_packets_and_leaves_no_hole_when_dropped() {
     .unwrap();
     assert_eq!(consumer.peek(), None);
     drop(early);
-    let filler = Barrier::and([])
-        .fences(FenceScope::None, FenceScope::None)
-        .into();
-    assert_eq!(
-        take_all(&mut consumer),
-        [numbered(0), numbered(1), filler, numbered(3)]
-    );
+    let filler = Barrier::and([]).fences(FenceScope::None, FenceScope::None).into();
+    assert_eq!(take_all(&mut consumer), [numbered(0), numbered(1), filler, numbered(3)]);
 
     let mut one = producer.try_reserve(1).unwrap();
     assert_eq!(
@@ -104,19 +90,10 @@ struct Device {
 fn device(read: u64) -> (*mut Device, Ring<'static>) {
     let mut slots = [[u64::from(Header::INVALID.0); 8]; 4];
     slots[read as usize % 4] = zerocopy::transmute!(numbered(70));
-    let device: *mut Device = leak(Device {
-        slots,
-        write: read.wrapping_add(1),
-        read,
-        doorbell: 7,
-    });
+    let device: *mut Device =
+        leak(Device { slots, write: read.wrapping_add(1), read, doorbell: 7 });
     let ring = unsafe {
-        Ring::attach(
-            device.cast(),
-            4,
-            &raw mut (*device).write,
-            &raw mut (*device).read,
-        )
+        Ring::attach(device.cast(), 4, &raw mut (*device).write, &raw mut (*device).read)
     };
     (device, ring.unwrap())
 }
@@ -130,21 +107,12 @@ fn attaching_keeps_the_rings_packets_and_indices_even_where_they_wrap() {
             let producer = Producer::new(ring, doorbell.with_write_combined_ring());
             let mut consumer = Consumer::new(ring);
             assert_eq!(((*device).read, (*device).doorbell), (read, 7));
-            assert_eq!(
-                producer.try_submit(&[numbered(0); 4]),
-                Err(Error::WouldBlock)
-            );
-            assert_eq!(
-                producer.try_submit(&[71, 72, 73].map(numbered)),
-                Ok(read + 1)
-            );
+            assert_eq!(producer.try_submit(&[numbered(0); 4]), Err(Error::WouldBlock));
+            assert_eq!(producer.try_submit(&[71, 72, 73].map(numbered)), Ok(read + 1));
             assert_eq!((*device).doorbell, read.wrapping_add(3));
             assert_eq!(take_all(&mut consumer), [70, 71, 72, 73].map(numbered));
             assert_eq!([(*device).read, (*device).write], [read.wrapping_add(4); 2]);
-            assert_eq!(
-                (*device).slots.map(|slot| slot[0] as u16),
-                [Header::INVALID.0; 4]
-            );
+            assert_eq!((*device).slots.map(|slot| slot[0] as u16), [Header::INVALID.0; 4]);
         }
     }
 }
@@ -154,10 +122,7 @@ fn attaching_refuses_bad_sizes_and_addresses() {
     let (device, _) = device(0);
     let (base, index) = (device.cast::<u8>(), unsafe { &raw mut (*device).write });
     let refusal = |base, size, read| unsafe { Ring::attach(base, size, index, read) }.err();
-    assert_eq!(
-        [0, 3].map(|size| refusal(base, size, index)),
-        [Some(Error::InvalidSize); 2]
-    );
+    assert_eq!([0, 3].map(|size| refusal(base, size, index)), [Some(Error::InvalidSize); 2]);
     for (base, read) in [
         (std::ptr::null_mut(), index),
         (base.wrapping_add(32), index),

@@ -6,10 +6,7 @@ use std::sync::mpsc;
 #[test]
 fn a_wait_with_no_way_to_sleep_spins_to_its_deadline() {
     let ([signal], board) = signals();
-    assert_eq!(
-        signal.wait(Condition::Equal, 0, Deadline(500_000)),
-        Err(Error::Timeout)
-    );
+    assert_eq!(signal.wait(Condition::Equal, 0, Deadline(500_000)), Err(Error::Timeout));
     assert!((500_000..510_000).contains(&board.now()));
 }
 
@@ -27,11 +24,8 @@ fn a_watch_is_answered_once() {
 fn a_handle_is_looked_up_without_being_trusted() {
     let (signals, _) = signals::<2>();
     let first = signals[0].handle().0;
-    let found = [0, 128, 64, 256, -128].map(|offset| {
-        signals
-            .find(SignalHandle(first.wrapping_add_signed(offset)))
-            .is_some()
-    });
+    let found = [0, 128, 64, 256, -128]
+        .map(|offset| signals.find(SignalHandle(first.wrapping_add_signed(offset))).is_some());
     assert_eq!(found, [true, true, false, false, false]);
 }
 
@@ -43,23 +37,15 @@ fn handlers_take_one_turn_a_poll_in_the_order_that_they_came() {
     let handlers = Handlers::new(hub, &mut slots);
     let add = |name: char, stays: bool| {
         let sender = sender.clone();
-        handlers.add(signal, Condition::Equal, 0, move |_| {
-            sender.send(name).is_ok() && stays
-        })
+        handlers.add(signal, Condition::Equal, 0, move |_| sender.send(name).is_ok() && stays)
     };
     let poll = || (handlers.poll(), calls.try_iter().collect::<String>());
     let ids = [add('a', true), add('b', false), add('c', true)].map(Result::unwrap);
-    assert_eq!(
-        (add('d', true), poll()),
-        (Err(Error::TooManyHandlers), (false, "".into()))
-    );
+    assert_eq!((add('d', true), poll()), (Err(Error::TooManyHandlers), (false, "".into())));
     signal.complete(None);
     assert_eq!([poll().1, poll().1], ["abc", "ac"]);
     handlers.remove(ids[0]).and(add('d', false)).unwrap();
-    assert_eq!(
-        (handlers.remove(ids[1]), poll().1),
-        (Err(Error::StaleHandle), "cd".into())
-    );
+    assert_eq!((handlers.remove(ids[1]), poll().1), (Err(Error::StaleHandle), "cd".into()));
     signal.complete(None);
     assert!(!poll().0);
 }

@@ -100,10 +100,7 @@ fn events_are_limited_and_aged() {
     Machine::new("gfx1100").run(|_| {
         let driver = Driver::acquired();
         let create = || driver.call(CREATE_EVENT, [0, 0, 1, 0]);
-        assert_eq!(
-            (0..4095).map(|_| create().unwrap()[3] as u32).max(),
-            Some(4095)
-        );
+        assert_eq!((0..4095).map(|_| create().unwrap()[3] as u32).max(), Some(4095));
         assert_eq!(create(), Err(ENOSPC));
 
         let poll = |age| {

@@ -159,11 +159,7 @@ impl Driver {
             pair(0x2BE_A000, 0xA000),
             0,
         ];
-        Queue {
-            ring,
-            record,
-            arguments,
-        }
+        Queue { ring, record, arguments }
     }
 
     pub fn queue(&self, kind: u64) -> (Queue, &'static AtomicU64) {

@@ -21,14 +21,7 @@ impl Bench {
             let (inactive, code, arguments) = (driver.signal(0), driver.page(), driver.page());
             store(queue.record.cpu + 192, &[inactive.gpu]);
             store(code.cpu, &[0, 16, 256]);
-            let bench = Self {
-                driver,
-                queue,
-                doorbell,
-                inactive,
-                code,
-                arguments,
-            };
+            let bench = Self { driver, queue, doorbell, inactive, code, arguments };
             case(&bench, model);
         });
     }
@@ -70,10 +63,7 @@ fn dispatches_are_recorded_and_overlap_unless_ordered() {
         let ordered = bench.submit([0x103, 0, 0, 0, 0, 0, 0, 0]);
         std::thread::sleep(Duration::from_millis(20));
         assert_eq!((slow.load(SeqCst), ordered.load(SeqCst)), (1, 1));
-        assert_eq!(
-            model.log().all("dispatch")[0].arguments()[..9],
-            [1, 2, 0, 0, 0, 0, 0, 0, 3]
-        );
+        assert_eq!(model.log().all("dispatch")[0].arguments()[..9], [1, 2, 0, 0, 0, 0, 0, 0, 3]);
     });
 }
 
@@ -96,12 +86,7 @@ fn scratch_is_requested_and_must_be_mapped() {
 
 #[test]
 fn bad_packets_stall_with_their_code() {
-    for (start, code) in [
-        (2, 0x2),
-        (pair(0x1_0002, 2048), 0x40),
-        (4, 0x20),
-        (0, 0x100),
-    ] {
+    for (start, code) in [(2, 0x2), (pair(0x1_0002, 2048), 0x40), (4, 0x20), (0, 0x100)] {
         Bench::run(|bench, _| {
             let mut packet = bench.dispatch(0);
             packet[0] = start;
@@ -115,10 +100,7 @@ fn bad_packets_stall_with_their_code() {
 #[test]
 fn a_fault_reaches_its_event() {
     Bench::run(|bench, _| {
-        let event = bench
-            .driver
-            .call(CREATE_EVENT, [0, pair(0, 8), 0, 0])
-            .unwrap()[3];
+        let event = bench.driver.call(CREATE_EVENT, [0, pair(0, 8), 0, 0]).unwrap()[3];
         let mut packet = bench.dispatch(0);
         packet[5] = 0x7000_1230;
         bench.submit(packet);

@@ -18,29 +18,19 @@ fn every_work_item_of_a_grid_with_partial_workgroups_runs_once() {
             Grid::new_3d([9, 7, 5], [4, 3, 2]),
         ] {
             let [width, height, depth] = grid.size.map(|size| size as usize);
-            let visits: Vec<_> = (0..width * height * depth)
-                .map(|_| AtomicU64::new(0))
-                .collect();
+            let visits: Vec<_> = (0..width * height * depth).map(|_| AtomicU64::new(0)).collect();
             let visit = |group: &mut Workgroup| {
                 for axis in 0..3 {
                     let full = u32::from(grid.workgroup[axis]);
                     assert_eq!(group.start[axis], group.id[axis] * full);
                     assert_eq!(group.groups()[axis], grid.size[axis].div_ceil(full));
                 }
-                for row in group
-                    .z()
-                    .flat_map(|z| group.y().map(move |y| z * height + y))
-                {
-                    group
-                        .x()
-                        .for_each(|x| _ = visits[row * width + x].fetch_add(1, SeqCst));
+                for row in group.z().flat_map(|z| group.y().map(move |y| z * height + y)) {
+                    group.x().for_each(|x| _ = visits[row * width + x].fetch_add(1, SeqCst));
                 }
             };
             queue.run(grid, visit).unwrap();
-            assert!(
-                visits.iter().all(|count| count.load(SeqCst) == 1),
-                "{grid:?}"
-            );
+            assert!(visits.iter().all(|count| count.load(SeqCst) == 1), "{grid:?}");
         }
     });
 }
@@ -55,10 +45,7 @@ fn a_raw_dispatch_gets_its_arguments_and_id() {
         let done = runtime.signal(3).unwrap();
         let packet = KernelDispatch::new(add_id, Grid::new_1d(10, 1)).arguments(&total);
         unsafe { queue.submit(&[packet.completion(done.handle()).into(); 3]) }.unwrap();
-        assert_eq!(
-            (completion(&done), total.load(SeqCst)),
-            (Ok(()), 10 * (1 + 2))
-        );
+        assert_eq!((completion(&done), total.load(SeqCst)), (Ok(()), 10 * (1 + 2)));
     });
 }
 
@@ -69,10 +56,8 @@ fn workgroups_spread_over_all_workers_each_with_its_own_group_memory() {
         |runtime| {
             let queue = runtime.queue().unwrap();
             thread::sleep(MOMENT);
-            let (inside, launch) = (
-                AtomicU64::new(0),
-                Launch::new(Grid::new_1d(4, 1)).group_memory(5000),
-            );
+            let (inside, launch) =
+                (AtomicU64::new(0), Launch::new(Grid::new_1d(4, 1)).group_memory(5000));
             let fill = |group: &mut Workgroup| {
                 let id = group.id[0] as u8;
                 group.group_memory().fill(id);
@@ -118,10 +103,7 @@ fn a_dispatch_with_the_barrier_bit_starts_after_all_before_it() {
                     scope.launch(Grid::new_1d(3, 1), work)
                 })
             });
-            assert_eq!(
-                (steps, ended.load(SeqCst), early.load(SeqCst)),
-                (Ok(()), 3000, 0)
-            );
+            assert_eq!((steps, ended.load(SeqCst), early.load(SeqCst)), (Ok(()), 3000, 0));
         },
     );
 }
@@ -133,9 +115,7 @@ fn each_kind_of_barrier_holds_its_queue_and_stalls_no_other() {
         |runtime| {
             let [a, b] = [3, 3].map(|value| runtime.signal(value).unwrap());
             let barriers: [Packet; 3] = [
-                BarrierValue::new(a.handle(), Condition::Equal, 0)
-                    .masked(1)
-                    .into(),
+                BarrierValue::new(a.handle(), Condition::Equal, 0).masked(1).into(),
                 Barrier::or([b.handle(), a.handle()]).into(),
                 Barrier::and([a.handle(), b.handle()]).into(),
             ];
@@ -147,11 +127,7 @@ fn each_kind_of_barrier_holds_its_queue_and_stalls_no_other() {
             for (turn, (signal, value)) in [(&a, 2), (&a, 0), (&b, 0)].into_iter().enumerate() {
                 assert_eq!(runtime.queue().unwrap().run(Grid::SINGLE, |_| ()), Ok(()));
                 thread::sleep(MOMENT);
-                assert!(
-                    held[turn..]
-                        .iter()
-                        .all(|(behind, _)| behind.load(Order::Relaxed) == 1)
-                );
+                assert!(held[turn..].iter().all(|(behind, _)| behind.load(Order::Relaxed) == 1));
                 signal.store(value, Order::Release);
                 assert_eq!(completion(&held[turn].0), Ok(()));
             }
@@ -236,18 +212,12 @@ fn a_cu_mask_confines_kernels_to_its_cores() {
             let places = Mutex::new(HashSet::new());
             for _ in 0..20 {
                 let note = |_: &mut Workgroup| {
-                    _ = places
-                        .lock()
-                        .unwrap()
-                        .insert((thread::current().id(), cores()))
+                    _ = places.lock().unwrap().insert((thread::current().id(), cores()))
                 };
                 queue.run(Grid::new_1d(32, 1), note).unwrap();
             }
             let places = Vec::from_iter(places.into_inner().unwrap());
-            assert_eq!(
-                (places.len(), &places[0].1[..]),
-                (1, &[all[unit % all.len()]][..])
-            );
+            assert_eq!((places.len(), &places[0].1[..]), (1, &[all[unit % all.len()]][..]));
             assert!(threads.insert(places[0].0));
         }
         let (mut mask, inside) = ([9; 2], AtomicU64::new(0));
@@ -273,14 +243,7 @@ fn timestamps_enclose_the_kernel_only_when_profiling() {
             );
             completion(&done).unwrap();
             let in_order = done.timestamps().map(|it| {
-                [
-                    before,
-                    it.start,
-                    ran_at.load(SeqCst),
-                    it.end,
-                    Runtime::now(),
-                ]
-                .is_sorted()
+                [before, it.start, ran_at.load(SeqCst), it.end, Runtime::now()].is_sorted()
             });
             assert_eq!(in_order, profiling.then_some(true));
         }
@@ -295,10 +258,7 @@ fn a_dispatch_hook_sees_each_dispatch_once_whatever_its_kernel() {
             _ = count.fetch_add(it.packet().grid_size[0].into(), SeqCst)
         }));
         let queue = runtime.queue_with(&options).unwrap();
-        submit(
-            &queue,
-            KernelDispatch::new(KernelObject(0xBAD), Grid::new_1d(1000, 10)),
-        );
+        submit(&queue, KernelDispatch::new(KernelObject(0xBAD), Grid::new_1d(1000, 10)));
         drain(runtime, &queue);
         assert_eq!(
             (items.load(SeqCst), queue.run(Grid::SINGLE, |_| ())),
@@ -318,10 +278,7 @@ fn unregistering_waits_for_a_running_dispatch_and_faults_a_later_one() {
         });
         submit(&queue, KernelDispatch::new(slow, Grid::SINGLE));
         eventually(|| stage.load(SeqCst) > 0);
-        assert_eq!(
-            (runtime.unregister_kernel(slow), stage.load(SeqCst)),
-            (Ok(()), 2)
-        );
+        assert_eq!((runtime.unregister_kernel(slow), stage.load(SeqCst)), (Ok(()), 2));
         kernel(runtime, |_| ());
         assert_eq!(runtime.unregister_kernel(slow), Err(Error::InvalidKernel));
         submit(&queue, KernelDispatch::new(slow, Grid::SINGLE));

@@ -5,9 +5,7 @@ fn a_wait_for_a_packet_whose_queue_faults_ends_with_the_cause_and_the_callback_r
     threaded(|runtime| {
         let (queue, (sender, errors)) = (sized(runtime, 4), std::sync::mpsc::channel());
         queue.on_error(|_| panic!("this one is replaced")).unwrap();
-        queue
-            .on_error(move |cause| sender.send(cause).unwrap())
-            .unwrap();
+        queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
         let gate = hold(runtime, &queue);
         submit(
             &queue,
@@ -24,10 +22,7 @@ fn a_wait_for_a_packet_whose_queue_faults_ends_with_the_cause_and_the_callback_r
             ];
             thread::sleep(MOMENT);
             open(&gate);
-            assert_eq!(
-                waiters.map(|it| it.join().unwrap()),
-                [Err(Error::KernelTrap); 3]
-            );
+            assert_eq!(waiters.map(|it| it.join().unwrap()), [Err(Error::KernelTrap); 3]);
         });
         assert_eq!(errors.iter().collect::<Vec<_>>(), [Error::KernelTrap]);
         assert_eq!((queue.close(), queue.fault()), (3, Some(Error::KernelTrap)));
@@ -46,43 +41,21 @@ fn a_malformed_packet_faults_its_queue_alone_after_those_before_it_have_run() {
             (AgentDispatch::new(1, [0; 4]).into(), Error::InvalidPacket),
             (VendorPacket::new(1, [0; 13]).into(), Error::InvalidPacket),
             (shaped(Grid::new_1d(0, 1)), Error::InvalidGrid),
-            (
-                shaped(Grid::new_3d([u32::MAX, 641, 6_700_417], [1; 3])),
-                Error::InvalidGrid,
-            ),
+            (shaped(Grid::new_3d([u32::MAX, 641, 6_700_417], [1; 3])), Error::InvalidGrid),
             (shaped(Grid::new_1d(1, 0)), Error::InvalidWorkgroup),
             (shaped(Grid::new_1d(1, 257)), Error::InvalidWorkgroup),
-            (
-                log.dispatch(0).group_memory((64 << 10) + 1).into(),
-                Error::GroupMemoryTooLarge,
-            ),
-            (
-                KernelDispatch::new(KernelObject(0x1000), Grid::SINGLE).into(),
-                Error::InvalidKernel,
-            ),
-            (
-                log.dispatch(0).completion(SignalHandle(0x1000)).into(),
-                Error::InvalidSignal,
-            ),
-            (
-                Barrier::and([SignalHandle(0x1000)]).into(),
-                Error::InvalidSignal,
-            ),
+            (log.dispatch(0).group_memory((64 << 10) + 1).into(), Error::GroupMemoryTooLarge),
+            (KernelDispatch::new(KernelObject(0x1000), Grid::SINGLE).into(), Error::InvalidKernel),
+            (log.dispatch(0).completion(SignalHandle(0x1000)).into(), Error::InvalidSignal),
+            (Barrier::and([SignalHandle(0x1000)]).into(), Error::InvalidSignal),
         ];
         let mut options = QueueOptions::new();
         options.max_workgroup_size = 256;
         for (n, (packet, cause)) in (1..).zip(cases) {
-            let (queue, done) = (
-                runtime.queue_with(&options).unwrap(),
-                runtime.signal(1).unwrap(),
-            );
+            let (queue, done) = (runtime.queue_with(&options).unwrap(), runtime.signal(1).unwrap());
             let after = log.dispatch(0).completion(done.handle());
             unsafe { queue.submit(&[log.dispatch(n).into(), packet, after.into()]) }.unwrap();
-            assert_eq!(
-                (completion(&done), queue.fault()),
-                (Err(cause), Some(cause)),
-                "{packet:?}"
-            );
+            assert_eq!((completion(&done), queue.fault()), (Err(cause), Some(cause)), "{packet:?}");
             assert_eq!((log.seen(), queue.close()), ((1..=n).collect(), 2));
             drain(runtime, &bystander);
         }
@@ -103,10 +76,7 @@ fn a_barrier_on_failed_work_faults_its_queue_unless_told_to_stay_blocked() {
                 thread::sleep(MOMENT);
                 open(&dependency);
             }
-            assert_eq!(
-                completion(&behind).err(),
-                inherit.then_some(Error::DependencyFailed)
-            );
+            assert_eq!(completion(&behind).err(), inherit.then_some(Error::DependencyFailed));
         }
     });
 }
@@ -129,10 +99,7 @@ fn a_fault_raised_from_outside_reaches_a_queue_that_rests_at_a_barrier() {
         let (_gate, behind) = (hold(runtime, &queue), mark(runtime, &queue));
         thread::sleep(MOMENT);
         queue.core().raise(Error::DeviceLost);
-        assert_eq!(
-            behind.wait(Condition::Equal, 0, PATIENCE),
-            Err(Error::DeviceLost)
-        );
+        assert_eq!(behind.wait(Condition::Equal, 0, PATIENCE), Err(Error::DeviceLost));
     });
 }
 
@@ -147,14 +114,9 @@ fn closing_waits_for_running_workgroups_skips_the_rest_and_is_no_fault() {
             count.fetch_sub(1, SeqCst);
         });
         // Nearly as many workgroups as a 64-bit count holds.
-        let (done, endless) = (
-            runtime.signal(1).unwrap(),
-            Grid::new_3d([u32::MAX, 641, 6_700_416], [1; 3]),
-        );
-        submit(
-            &queue,
-            KernelDispatch::new(slow, endless).completion(done.handle()),
-        );
+        let (done, endless) =
+            (runtime.signal(1).unwrap(), Grid::new_3d([u32::MAX, 641, 6_700_416], [1; 3]));
+        submit(&queue, KernelDispatch::new(slow, endless).completion(done.handle()));
         let behind = mark(runtime, &queue);
         eventually(|| inside.load(SeqCst) > 0);
         queue.inactivate();
@@ -169,9 +131,7 @@ fn an_error_callback_destroys_its_own_queue() {
     threaded(|runtime| {
         let (queue, (sender, counts)) = (runtime.queue().unwrap(), std::sync::mpsc::channel());
         let (last, gate) = (queue.clone(), hold(runtime, &queue));
-        queue
-            .on_error(move |_| sender.send(last.close()).unwrap())
-            .unwrap();
+        queue.on_error(move |_| sender.send(last.close()).unwrap()).unwrap();
         submit(&queue, VendorPacket::new(9, [0; 13]));
         drop(queue);
         open(&gate);
@@ -186,12 +146,9 @@ fn stale_and_made_up_queue_addresses_are_refused() {
         drain(runtime, &runtime.queue_from_raw(raw).unwrap());
         assert_eq!(runtime.destroy_queue(raw), Ok(0));
         let _next = runtime.queue().unwrap();
-        for bad in [
-            raw,
-            std::ptr::null(),
-            raw.wrapping_byte_add(64),
-            raw.wrapping_byte_add(1 << 20),
-        ] {
+        for bad in
+            [raw, std::ptr::null(), raw.wrapping_byte_add(64), raw.wrapping_byte_add(1 << 20)]
+        {
             assert_eq!(runtime.queue_from_raw(bad).err(), Some(Error::InvalidQueue));
             assert_eq!(runtime.destroy_queue(bad), Err(Error::InvalidQueue));
         }

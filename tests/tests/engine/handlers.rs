@@ -35,17 +35,13 @@ fn a_handler_that_always_rearms_starves_neither_a_second_nor_shut_down() {
         let [hot, other, done] = [0, 1, 2].map(|value| runtime.signal(value).unwrap());
         let (calls, count) = counter();
         runtime
-            .add_handler(&hot, Equal, 0, move |_| {
-                count.fetch_add(1, SeqCst) < u64::MAX
-            })
+            .add_handler(&hot, Equal, 0, move |_| count.fetch_add(1, SeqCst) < u64::MAX)
             .unwrap();
         eventually(|| calls.load(SeqCst) > 10);
         for signal in [&hot, &other] {
             let done = done.clone();
             runtime
-                .add_handler(signal, Equal, 0, move |_| {
-                    done.fetch_sub(1, Order::Release) < 0
-                })
+                .add_handler(signal, Equal, 0, move |_| done.fetch_sub(1, Order::Release) < 0)
                 .unwrap();
         }
         open(&other);
@@ -54,24 +50,16 @@ fn a_handler_that_always_rearms_starves_neither_a_second_nor_shut_down() {
 }
 
 fn each_of_50_000_runs_once(runtime: &Runtime, signal_count: usize) {
-    let signals: Vec<_> = (0..signal_count)
-        .map(|_| runtime.signal(1).unwrap())
-        .collect();
+    let signals: Vec<_> = (0..signal_count).map(|_| runtime.signal(1).unwrap()).collect();
     let calls: Arc<Vec<_>> = Arc::new((0..50_000).map(|_| AtomicU64::new(0)).collect());
     // Holds the handler thread, so that all are ready when it comes back.
     let (gate, ready) = (runtime.signal(1).unwrap(), runtime.signal(0).unwrap());
     let held = gate.clone();
-    runtime
-        .add_handler(&ready, Equal, 0, move |_| {
-            held.wait_for_completion().is_err()
-        })
-        .unwrap();
+    runtime.add_handler(&ready, Equal, 0, move |_| held.wait_for_completion().is_err()).unwrap();
     for n in 0..50_000 {
         let calls = calls.clone();
         let handler = move |_| calls[n].fetch_add(1, SeqCst) > 0;
-        runtime
-            .add_handler(&signals[n % signal_count], Equal, 0, handler)
-            .unwrap();
+        runtime.add_handler(&signals[n % signal_count], Equal, 0, handler).unwrap();
     }
     signals.iter().for_each(open);
     open(&gate);
@@ -92,9 +80,7 @@ fn a_handler_gets_the_value_or_the_failure() {
         let signals = [0, 0].map(|value| runtime.signal(value).unwrap());
         for signal in &signals {
             let sender = sender.clone();
-            runtime
-                .add_handler(signal, AtLeast, 3, move |it| sender.send(it).is_err())
-                .unwrap();
+            runtime.add_handler(signal, AtLeast, 3, move |it| sender.send(it).is_err()).unwrap();
         }
         signals[0].store(2, Order::Release);
         assert!(outcomes.recv_timeout(MOMENT).is_err());
@@ -114,13 +100,8 @@ fn a_removed_handler_is_dropped_uncalled_and_its_id_goes_stale() {
         let id = runtime
             .add_handler(&signal, Equal, 0, move |_| held.0.fetch_add(10, SeqCst) > 0)
             .unwrap();
-        assert_eq!(
-            (runtime.remove_handler(id), drops.load(SeqCst)),
-            (Ok(()), 1)
-        );
-        runtime
-            .add_handler(&signal, Equal, 0, move |_| count.fetch_add(1, SeqCst) > 0)
-            .unwrap();
+        assert_eq!((runtime.remove_handler(id), drops.load(SeqCst)), (Ok(()), 1));
+        runtime.add_handler(&signal, Equal, 0, move |_| count.fetch_add(1, SeqCst) > 0).unwrap();
         for stale in [id, HandlerId(0), HandlerId(u64::MAX)] {
             assert_eq!(runtime.remove_handler(stale), Err(Error::StaleHandle));
         }
@@ -139,9 +120,7 @@ fn removal_waits_for_a_call_under_way() {
             thread::sleep(MOMENT);
             step.fetch_add(1, SeqCst) > 0
         };
-        let id = runtime
-            .add_handler(&runtime.signal(0).unwrap(), Equal, 0, handler)
-            .unwrap();
+        let id = runtime.add_handler(&runtime.signal(0).unwrap(), Equal, 0, handler).unwrap();
         eventually(|| stage.load(SeqCst) % 2 == 1);
         runtime.remove_handler(id).unwrap();
         assert_eq!((stage.load(SeqCst) % 2, Arc::strong_count(&stage)), (0, 1));
@@ -156,22 +135,14 @@ fn a_handler_removes_itself_and_adds_another() {
         let (id, own_id) = counter();
         let (inside, report) = (runtime.clone(), done.clone());
         let handler = move |_| {
-            inside
-                .remove_handler(HandlerId(own_id.load(SeqCst)))
-                .unwrap();
+            inside.remove_handler(HandlerId(own_id.load(SeqCst))).unwrap();
             let done = report.clone();
             let next = move |_| done.fetch_sub(1, Order::Release) < 0;
             inside.add_handler(&report, Equal, 1, next).is_ok()
         };
-        id.store(
-            runtime.add_handler(&signal, Equal, 0, handler).unwrap().0,
-            SeqCst,
-        );
+        id.store(runtime.add_handler(&signal, Equal, 0, handler).unwrap().0, SeqCst);
         open(&signal);
-        assert_eq!(
-            (completion(&done), Arc::strong_count(&runtime)),
-            (Ok(()), 1)
-        );
+        assert_eq!((completion(&done), Arc::strong_count(&runtime)), (Ok(()), 1));
     });
 }
 
@@ -179,9 +150,6 @@ fn a_handler_removes_itself_and_adds_another() {
 fn another_runtimes_signal_is_refused() {
     threaded(|runtime| {
         let foreign = Runtime::new().unwrap().signal(0).unwrap();
-        assert_eq!(
-            runtime.add_handler(&foreign, Equal, 0, |_| false),
-            Err(Error::InvalidSignal)
-        );
+        assert_eq!(runtime.add_handler(&foreign, Equal, 0, |_| false), Err(Error::InvalidSignal));
     });
 }

@@ -22,9 +22,7 @@ fn one_packet_rewritten_to_200_then_a_second_all_run_in_order() {
         let (queue, log) = (intercepted(runtime, 64), Log::new(runtime));
         let many = log.packets(0..200);
         let rewrite = move |packets: &[Packet], writer: &mut Writer| {
-            writer
-                .write(if writer.index() == 0 { &many } else { packets })
-                .unwrap();
+            writer.write(if writer.index() == 0 { &many } else { packets }).unwrap();
         };
         unsafe { queue.attach(rewrite) }.unwrap();
         submit(&queue, log.dispatch(0));
@@ -90,9 +88,7 @@ fn overflow_drains_while_an_unrelated_handler_blocks() {
             held.store(1, Order::Release);
             held.wait_for_completion().is_err()
         };
-        runtime
-            .add_handler(&blocker, Condition::Equal, 2, block)
-            .unwrap();
+        runtime.add_handler(&blocker, Condition::Equal, 2, block).unwrap();
         blocker.wait(Condition::Equal, 1, PATIENCE).unwrap();
         let gate = hold(runtime, &queue);
         multiply(&queue, &log, 500);
@@ -111,10 +107,7 @@ fn the_newest_runs_first_and_every_stage_gets_the_users_index() {
         let note = |stage: &'static str| {
             let calls = calls.clone();
             move |packet: &Packet, index| {
-                calls
-                    .lock()
-                    .unwrap()
-                    .extend(number_of(packet).map(|n| (stage, n, index)))
+                calls.lock().unwrap().extend(number_of(packet).map(|n| (stage, n, index)))
             }
         };
         queue.observe(note("old")).unwrap();
@@ -206,9 +199,8 @@ fn an_interceptor_submits_to_its_own_queue_and_to_another() {
 #[test]
 fn a_submitter_forwards_no_more_than_a_rings_worth_for_others() {
     threaded(|runtime| {
-        let (queue, mut consumer) = runtime
-            .soft_queue(&QueueOptions::with_size(8), &runtime.signal(0).unwrap())
-            .unwrap();
+        let (queue, mut consumer) =
+            runtime.soft_queue(&QueueOptions::with_size(8), &runtime.signal(0).unwrap()).unwrap();
         let queue = runtime.intercept(queue).unwrap();
         let ((here, count), me, again) = (counter(), thread::current().id(), queue.clone());
         // Stands for another thread that submits whenever a packet is being forwarded.
@@ -269,12 +261,7 @@ fn identity_priority_mask_and_profiling_pass_through() {
         let queue = runtime.intercept(wrapped).unwrap();
         let queue_type = unsafe { (*queue.core().abi()).hsa.queue_type.load(SeqCst) };
         assert_eq!(
-            (
-                queue.id(),
-                queue.tag(),
-                queue.core().ring().size(),
-                queue_type
-            ),
+            (queue.id(), queue.tag(), queue.core().ring().size(), queue_type),
             (id, 77, 16, 1)
         );
         let mut mask = [0];
@@ -283,10 +270,7 @@ fn identity_priority_mask_and_profiling_pass_through() {
             .and(queue.set_cu_mask(&[0b10]))
             .and(queue.cu_mask(&mut mask))
             .unwrap();
-        assert_eq!(
-            (queue.info().unwrap().priority, mask),
-            (Priority::High, [0b10])
-        );
+        assert_eq!((queue.info().unwrap().priority, mask), (Priority::High, [0b10]));
         queue.set_profiling(true);
         let done = mark(runtime, &queue);
         completion(&done).unwrap();
@@ -298,18 +282,14 @@ fn identity_priority_mask_and_profiling_pass_through() {
 fn a_shared_tiny_or_foreign_queue_cannot_be_wrapped() {
     threaded(|runtime| {
         let shared = runtime.queue().unwrap();
-        assert_eq!(
-            runtime.intercept(shared.clone()).err(),
-            Some(Error::AlreadyClaimed)
-        );
+        assert_eq!(runtime.intercept(shared.clone()).err(), Some(Error::AlreadyClaimed));
         assert_eq!(
             Runtime::new().unwrap().intercept(shared.clone()).err(),
             Some(Error::InvalidQueue)
         );
         drain(runtime, &shared);
-        let (tiny, _) = runtime
-            .soft_queue(&QueueOptions::with_size(2), &runtime.signal(0).unwrap())
-            .unwrap();
+        let (tiny, _) =
+            runtime.soft_queue(&QueueOptions::with_size(2), &runtime.signal(0).unwrap()).unwrap();
         assert_eq!(runtime.intercept(tiny).err(), Some(Error::InvalidSize));
     });
 }
@@ -333,11 +313,7 @@ fn packets_of_three_submitters_keep_their_order_while_interceptors_come_and_go()
         });
         drain(runtime, &queue);
         for me in 0..3 {
-            let mine = log
-                .seen()
-                .into_iter()
-                .filter(|n| n % 3 == me)
-                .map(|n| n / 3);
+            let mine = log.seen().into_iter().filter(|n| n % 3 == me).map(|n| n / 3);
             assert_eq!(mine.collect::<Vec<_>>(), up_to(1000));
         }
     });

@@ -18,9 +18,7 @@ fn destroy_with_a_retry_barrier_in_flight_returns_and_touches_nothing_afterwards
             open(&gate);
             drain(runtime, &runtime.queue().unwrap());
             assert!(
-                bystanders
-                    .iter()
-                    .all(|it| it.load(Order::Relaxed) == 1 && it.failure().is_none())
+                bystanders.iter().all(|it| it.load(Order::Relaxed) == 1 && it.failure().is_none())
             );
         }
         assert_eq!(log.seen(), []);
@@ -59,13 +57,8 @@ fn destroy_from_a_handler_does_not_deadlock() {
             queue.take();
             report.fetch_sub(1, Order::Release) < 0
         };
-        runtime
-            .add_handler(&done, Condition::Equal, 1, destroy)
-            .unwrap();
-        assert_eq!(
-            (completion(&done), pending.failure()),
-            (Ok(()), Some(Error::Closed))
-        );
+        runtime.add_handler(&done, Condition::Equal, 1, destroy).unwrap();
+        assert_eq!((completion(&done), pending.failure()), (Ok(()), Some(Error::Closed)));
     });
 }
 
@@ -89,13 +82,8 @@ fn destroy_from_the_queues_own_interceptor_does_not_deadlock() {
         let ring: aqlite_core::Ring<'static> = unsafe { std::mem::transmute(ring) };
         queue.into_raw();
         unsafe {
-            aqlite_core::Producer::new(ring, aqlite_core::NoDoorbell)
-                .try_submit(&both)
-                .unwrap();
-            runtime
-                .peek_signal(doorbell)
-                .unwrap()
-                .store(1, Order::Release);
+            aqlite_core::Producer::new(ring, aqlite_core::NoDoorbell).try_submit(&both).unwrap();
+            runtime.peek_signal(doorbell).unwrap().store(1, Order::Release);
         }
         assert_eq!(completion(&done), Err(Error::Closed));
         eventually(|| drops.load(SeqCst) == 1);
@@ -110,11 +98,7 @@ fn a_kernel_drops_the_last_handle_to_its_own_queue() {
         |runtime| {
             for wrap in [false, true] {
                 eventually(|| [runtime.queue(), runtime.queue()].iter().all(Result::is_ok));
-                let queue = if wrap {
-                    intercepted(runtime, 8)
-                } else {
-                    sized(runtime, 8)
-                };
+                let queue = if wrap { intercepted(runtime, 8) } else { sized(runtime, 8) };
                 let (last, gate) = (Mutex::new(Some(queue.clone())), hold(runtime, &queue));
                 let destroy = kernel(runtime, move |_| drop(last.lock().unwrap().take()));
                 submit(&queue, KernelDispatch::new(destroy, Grid::SINGLE));
@@ -166,9 +150,7 @@ fn an_interceptor_detaches_itself_and_attaches_another() {
         let hand_over = move |_: &Packet, _| {
             inside.detach(InterceptorId(own_id.load(SeqCst))).unwrap();
             let count = count.clone();
-            inside
-                .observe(move |_, index| _ = count.fetch_or(1 << index, SeqCst))
-                .unwrap();
+            inside.observe(move |_, index| _ = count.fetch_or(1 << index, SeqCst)).unwrap();
         };
         id.store(queue.observe(hand_over).unwrap().0, SeqCst);
         (0..3).for_each(|_| drain(runtime, &queue));
@@ -183,9 +165,7 @@ fn a_rewrite_past_the_overflow_limit_faults_the_queue_and_accepted_packets_drain
         |runtime| {
             let (queue, log) = (intercepted(runtime, 8), Log::new(runtime));
             let (sender, errors) = std::sync::mpsc::channel();
-            queue
-                .on_error(move |cause| sender.send(cause).unwrap())
-                .unwrap();
+            queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
             let (gate, accepted) = (hold(runtime, &queue), log.packets(0..99));
             let too_many = move |packets: &[Packet], writer: &mut Writer| {
                 assert_eq!((writer.write(&accepted), writer.remaining()), (Ok(()), 1));
@@ -194,18 +174,11 @@ fn a_rewrite_past_the_overflow_limit_faults_the_queue_and_accepted_packets_drain
             };
             unsafe { queue.attach(too_many) }.unwrap();
             let signals = [1, 1].map(|value| runtime.signal(value).unwrap());
-            let packets = signals
-                .each_ref()
-                .map(|it| log.dispatch(1000).completion(it.handle()).into());
+            let packets =
+                signals.each_ref().map(|it| log.dispatch(1000).completion(it.handle()).into());
             unsafe { queue.submit(&packets) }.unwrap();
-            assert_eq!(
-                signals.each_ref().map(completion),
-                [Err(Error::RewriteTooLarge); 2]
-            );
-            assert_eq!(
-                unsafe { queue.submit(&packets) },
-                Err(Error::RewriteTooLarge)
-            );
+            assert_eq!(signals.each_ref().map(completion), [Err(Error::RewriteTooLarge); 2]);
+            assert_eq!(unsafe { queue.submit(&packets) }, Err(Error::RewriteTooLarge));
             assert_eq!(errors.iter().collect::<Vec<_>>(), [Error::RewriteTooLarge]);
             open(&gate);
             eventually(|| log.seen() == up_to(99));
@@ -219,9 +192,7 @@ fn a_fault_of_the_wrapped_queue_reaches_the_backlog_the_callback_and_submitters(
     threaded(|runtime| {
         let (queue, log) = (intercepted(runtime, 8), Log::new(runtime));
         let (sender, errors) = std::sync::mpsc::channel();
-        queue
-            .on_error(move |cause| sender.send(cause).unwrap())
-            .unwrap();
+        queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
         let gate = hold(runtime, &queue);
         submit(&queue, KernelDispatch::new(KernelObject(1), Grid::SINGLE));
         multiply(&queue, &log, 20);
@@ -230,10 +201,7 @@ fn a_fault_of_the_wrapped_queue_reaches_the_backlog_the_callback_and_submitters(
         open(&gate);
         assert_eq!(completion(&last), Err(Error::InvalidKernel));
         assert_eq!(errors.iter().collect::<Vec<_>>(), [Error::InvalidKernel]);
-        assert_eq!(
-            unsafe { queue.submit(&log.packets(0..1)) },
-            Err(Error::InvalidKernel)
-        );
+        assert_eq!(unsafe { queue.submit(&log.packets(0..1)) }, Err(Error::InvalidKernel));
         assert_eq!((queue.close(), log.seen()), (1 + 20 + 1, vec![]));
     });
 }

@@ -50,14 +50,8 @@ fn sixty_four_kibi_of_handlers() {
         };
         let (handlers, cause) = all_of(add);
         assert_eq!((handlers.len(), cause), (1 << 16, Error::TooManyHandlers));
-        assert_eq!(
-            runtime.queue().unwrap().on_error(drop),
-            Err(Error::TooManyHandlers)
-        );
-        runtime
-            .remove_handler(handlers[7])
-            .and_then(|()| add())
-            .unwrap();
+        assert_eq!(runtime.queue().unwrap().on_error(drop), Err(Error::TooManyHandlers));
+        runtime.remove_handler(handlers[7]).and_then(|()| add()).unwrap();
         open(&signal);
         eventually(|| Arc::strong_count(&calls) == 1);
         assert_eq!(calls.load(SeqCst), 1 << 16);
@@ -93,10 +87,7 @@ fn sixty_four_kibi_of_overflow_packets() {
         multiply(&queue, &log, (1 << 16) + 1);
         let done = runtime.signal(1).unwrap();
         submit(&queue, log.dispatch(0).completion(done.handle()));
-        assert_eq!(
-            (completion(&done), log.seen().len()),
-            (Err(Error::RewriteTooLarge), 1 << 16)
-        );
+        assert_eq!((completion(&done), log.seen().len()), (Err(Error::RewriteTooLarge), 1 << 16));
     });
 }
 
@@ -138,9 +129,7 @@ fn ring_sizes_and_group_memory() {
             Err(Error::GroupMemoryTooLarge)
         );
         assert_eq!(
-            queue.run(launch.group_memory(64 << 10), |it| it
-                .group_memory()
-                .fill(1)),
+            queue.run(launch.group_memory(64 << 10), |it| it.group_memory().fill(1)),
             Ok(())
         );
     });
@@ -160,25 +149,16 @@ fn limits_of_zero_refuse_and_absurd_ones_are_refused() {
             assert_eq!(queue.on_error(drop), Err(Error::TooManyHandlers));
             assert_eq!(queue.run(Grid::SINGLE, |_| ()), Err(Error::TooManyScopes));
             assert_eq!(runtime.intercept(queue).err(), Some(Error::TooManyQueues));
-            assert_eq!(
-                runtime.buffer::<u64>(usize::MAX / 4).err(),
-                Some(Error::OutOfMemory)
-            );
+            assert_eq!(runtime.buffer::<u64>(usize::MAX / 4).err(), Some(Error::OutOfMemory));
             assert!(runtime.queue().is_ok());
         },
     );
-    let absurd: [fn(&mut Config); 3] = [
-        |it| it.signals = u32::MAX,
-        |it| it.queues = u32::MAX,
-        |it| it.workers = 1025,
-    ];
+    let absurd: [fn(&mut Config); 3] =
+        [|it| it.signals = u32::MAX, |it| it.queues = u32::MAX, |it| it.workers = 1025];
     for change in absurd {
         let mut config = Config::new();
         change(&mut config);
-        assert_eq!(
-            Runtime::with_config(&config).err(),
-            Some(Error::InvalidArgument)
-        );
+        assert_eq!(Runtime::with_config(&config).err(), Some(Error::InvalidArgument));
     }
     with(
         |it| it.stack_bytes = 1,
@@ -194,9 +174,7 @@ struct Rationed {
 
 unsafe impl Memory for Rationed {
     fn map(&self, len: usize) -> Option<NonNull<u8>> {
-        self.left
-            .fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
-            .ok()?;
+        self.left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).ok()?;
         self.out.fetch_add(1, SeqCst);
         Config::new().memory.map(len)
     }
@@ -209,32 +187,20 @@ unsafe impl Memory for Rationed {
 
 #[test]
 fn each_refusal_of_memory_is_reported_and_nothing_leaks() {
-    static MEMORY: Rationed = Rationed {
-        left: AtomicU64::new(0),
-        out: AtomicU64::new(0),
-    };
+    static MEMORY: Rationed = Rationed { left: AtomicU64::new(0), out: AtomicU64::new(0) };
     fn use_everything() -> Result<()> {
         let mut config = Config::new();
         config.memory = &MEMORY;
         let runtime = Runtime::with_config(&config)?;
         let queue = runtime.intercept(runtime.queue()?)?;
-        runtime
-            .soft_queue(&QueueOptions::new(), &runtime.signal(0)?)?
-            .0
-            .into_raw();
-        queue
-            .spawn(runtime.buffer::<u8>(1)?, 1, |_, _| ())?
-            .join()
-            .map(drop)
+        runtime.soft_queue(&QueueOptions::new(), &runtime.signal(0)?)?.0.into_raw();
+        queue.spawn(runtime.buffer::<u8>(1)?, 1, |_, _| ())?.join().map(drop)
     }
     in_time(|| {
         let succeeds = |ration| {
             MEMORY.left.store(ration, SeqCst);
             let outcome = use_everything();
-            assert!(
-                matches!(outcome, Ok(()) | Err(Error::OutOfMemory)),
-                "{outcome:?}"
-            );
+            assert!(matches!(outcome, Ok(()) | Err(Error::OutOfMemory)), "{outcome:?}");
             assert_eq!(MEMORY.out.load(SeqCst), 0, "with {ration}");
             outcome.is_ok()
         };

@@ -17,9 +17,7 @@ fn kernels_overflow_and_handlers_run_only_when_polled() {
         submit(&queue, log.dispatch(0));
         let (done, (calls, count)) = (mark(runtime, &queue), counter());
         runtime
-            .add_handler(&done, Condition::Equal, 0, move |_| {
-                count.fetch_add(1, SeqCst) > 0
-            })
+            .add_handler(&done, Condition::Equal, 0, move |_| count.fetch_add(1, SeqCst) > 0)
             .unwrap();
         while runtime.poll() {}
         open(&gate);
@@ -50,23 +48,14 @@ fn waits_and_full_rings_do_the_work_on_the_calling_thread() {
 fn a_waiter_picks_up_work_that_another_thread_unblocks() {
     polled(|runtime| {
         let queues: Vec<_> = (0..40).map(|_| sized(runtime, 4)).collect();
-        let held: Vec<_> = queues
-            .iter()
-            .map(|it| (hold(runtime, it), mark(runtime, it)))
-            .collect();
-        assert_eq!(
-            held[0].1.wait(Condition::Equal, 0, MOMENT),
-            Err(Error::Timeout)
-        );
+        let held: Vec<_> = queues.iter().map(|it| (hold(runtime, it), mark(runtime, it))).collect();
+        assert_eq!(held[0].1.wait(Condition::Equal, 0, MOMENT), Err(Error::Timeout));
         thread::scope(|threads| {
             threads.spawn(|| {
                 thread::sleep(MOMENT);
                 held.iter().for_each(|(gate, _)| open(gate));
             });
-            assert_eq!(
-                held.iter().try_for_each(|(_, behind)| completion(behind)),
-                Ok(())
-            );
+            assert_eq!(held.iter().try_for_each(|(_, behind)| completion(behind)), Ok(()));
         });
     });
 }
@@ -75,20 +64,14 @@ fn a_waiter_picks_up_work_that_another_thread_unblocks() {
 fn faults_cancellation_and_closing_need_no_thread() {
     polled(|runtime| {
         let (queue, (sender, errors)) = (runtime.queue().unwrap(), std::sync::mpsc::channel());
-        queue
-            .on_error(move |cause| sender.send(cause).unwrap())
-            .unwrap();
-        let mut task = queue
-            .spawn(runtime.buffer::<u8>(100).unwrap(), 1, |_, it| it[0] = 1)
-            .unwrap();
+        queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
+        let mut task =
+            queue.spawn(runtime.buffer::<u8>(100).unwrap(), 1, |_, it| it[0] = 1).unwrap();
         runtime.poll();
         assert_eq!(task.wait(Wait::NONE), Err(Error::Timeout));
         let partly = task.cancel();
         assert_eq!((partly[0], partly[99]), (1, 0));
-        assert_eq!(
-            queue.run(Grid::SINGLE, |group| group.trap()),
-            Err(Error::KernelTrap)
-        );
+        assert_eq!(queue.run(Grid::SINGLE, |group| group.trap()), Err(Error::KernelTrap));
         while runtime.poll() {}
         assert_eq!(errors.try_recv(), Ok(Error::KernelTrap));
 
@@ -113,11 +96,7 @@ fn order_of(seed: Option<u64>, poll_mode: bool, barrier: bool) -> Vec<u32> {
     });
     let order = order.lock().unwrap().clone();
     assert_eq!(
-        (
-            outcome,
-            order.len(),
-            order.iter().collect::<HashSet<_>>().len()
-        ),
+        (outcome, order.len(), order.iter().collect::<HashSet<_>>().len()),
         (Ok(()), 16, 16)
     );
     order
@@ -147,11 +126,7 @@ fn reordering_exposes_a_missing_barrier_and_respects_one_that_is_there() {
 #[test]
 fn a_seed_repeats_its_order_and_other_seeds_differ() {
     in_time(|| {
-        let orders = || {
-            (0..10)
-                .map(|seed| order_of(Some(seed), true, false))
-                .collect::<Vec<_>>()
-        };
+        let orders = || (0..10).map(|seed| order_of(Some(seed), true, false)).collect::<Vec<_>>();
         assert_eq!(orders(), orders());
         assert_eq!(HashSet::<Vec<u32>>::from_iter(orders()).len(), 10);
     });

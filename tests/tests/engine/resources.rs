@@ -7,10 +7,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 /// A number from `/proc/self/status`.
 pub fn status(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))
-        .unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
@@ -20,22 +17,12 @@ fn after_some_work_an_idle_second_takes_under_1_percent_of_a_core() {
         let runtime = &runtime(|it| it.workers = 4);
         let (log, never) = (Log::new(runtime), runtime.signal(1).unwrap());
         let queues: Vec<_> = (0..20)
-            .map(|n| {
-                if n % 2 == 0 {
-                    sized(runtime, 8)
-                } else {
-                    intercepted(runtime, 8)
-                }
-            })
+            .map(|n| if n % 2 == 0 { sized(runtime, 8) } else { intercepted(runtime, 8) })
             .collect();
         for queue in &queues {
             queue.on_error(drop).unwrap();
-            runtime
-                .add_handler(&never, Condition::Equal, 0, |_| false)
-                .unwrap();
-            (0..20)
-                .try_for_each(|_| queue.run(Grid::new_1d(64, 1), |_| ()))
-                .unwrap();
+            runtime.add_handler(&never, Condition::Equal, 0, |_| false).unwrap();
+            (0..20).try_for_each(|_| queue.run(Grid::new_1d(64, 1), |_| ())).unwrap();
         }
         // Some rest at a barrier, one of them with a backlog; one is closed; one was full when wrapped.
         let full = sized(runtime, 4);
@@ -48,10 +35,7 @@ fn after_some_work_an_idle_second_takes_under_1_percent_of_a_core() {
         submit(&queues[1], log.dispatch(0));
         queues[4].close();
         let before = cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID);
-        assert_eq!(
-            never.wait(Condition::Equal, 0, Duration::from_secs(1)),
-            Err(Error::Timeout)
-        );
+        assert_eq!(never.wait(Condition::Equal, 0, Duration::from_secs(1)), Err(Error::Timeout));
         let used = cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID) - before;
         assert!(used < Duration::from_millis(10), "{used:?}");
         open(&never);
@@ -87,10 +71,7 @@ fn threads_start_only_when_needed_and_end_with_the_runtime() {
             let _soft = runtime.soft_queue(&QueueOptions::new(), &runtime.signal(0).unwrap());
             assert_eq!(status("Threads:"), before);
             let queue = intercepted(&runtime, 4);
-            queue
-                .on_error(drop)
-                .and(queue.run(Grid::SINGLE, |_| ()))
-                .unwrap();
+            queue.on_error(drop).and(queue.run(Grid::SINGLE, |_| ())).unwrap();
             assert_eq!(status("Threads:"), before + threads);
             drop(runtime);
             eventually(|| status("Threads:") == before);
@@ -124,13 +105,8 @@ fn nothing_is_allocated_on_the_heap() {
         let report = done.clone();
         queue.on_error(move |_| open(&report))?;
         queue.for_each_chunk(&mut [0u8; 1000], 10, |_, chunk| chunk.fill(1))?;
-        queue
-            .spawn(runtime.buffer::<u8>(100)?, 10, |_, _| ())?
-            .join()?;
-        assert_eq!(
-            queue.run(Grid::SINGLE, |group| group.trap()),
-            Err(Error::KernelTrap)
-        );
+        queue.spawn(runtime.buffer::<u8>(100)?, 10, |_, _| ())?.join()?;
+        assert_eq!(queue.run(Grid::SINGLE, |group| group.trap()), Err(Error::KernelTrap));
         done.wait_for_completion()
     }
     alone(|| {

@@ -75,28 +75,13 @@ fn dispatches_over_one_lent_slice_stay_in_order_even_when_reordering() {
 #[test]
 fn a_bad_shape_is_refused_and_faults_nothing() {
     on_both_kinds(|_, queue| {
+        assert_eq!(queue.run(Grid::new_1d(0, 1), |_| ()), Err(Error::InvalidGrid));
         assert_eq!(
-            queue.run(Grid::new_1d(0, 1), |_| ()),
+            queue.run(Grid { dimensions: 5, ..Grid::SINGLE }, |_| ()),
             Err(Error::InvalidGrid)
         );
-        assert_eq!(
-            queue.run(
-                Grid {
-                    dimensions: 5,
-                    ..Grid::SINGLE
-                },
-                |_| ()
-            ),
-            Err(Error::InvalidGrid)
-        );
-        assert_eq!(
-            queue.run(Grid::new_1d(1, 0), |_| ()),
-            Err(Error::InvalidWorkgroup)
-        );
-        assert_eq!(
-            queue.for_each_chunk(&mut [0], 0, |_, _| ()),
-            Err(Error::InvalidWorkgroup)
-        );
+        assert_eq!(queue.run(Grid::new_1d(1, 0), |_| ()), Err(Error::InvalidWorkgroup));
+        assert_eq!(queue.for_each_chunk(&mut [0], 0, |_, _| ()), Err(Error::InvalidWorkgroup));
         assert_eq!(queue.run(Grid::SINGLE, |_| ()), Ok(()));
     });
 }
@@ -112,10 +97,7 @@ fn a_timeout_cancels_the_rest_and_waits_for_running_workgroups() {
             scope.wait(MOMENT)
         });
         data.assert_left_alone();
-        assert_eq!(
-            (outcome, completion(&signalled)),
-            (Err(Error::Timeout), Err(Error::Cancelled))
-        );
+        assert_eq!((outcome, completion(&signalled)), (Err(Error::Timeout), Err(Error::Cancelled)));
         assert_eq!(queue.run(Grid::SINGLE, |_| ()), Ok(()));
     });
 }
@@ -158,10 +140,7 @@ fn a_trap_or_a_close_ends_the_scope_only_after_its_other_workgroups() {
                 data.await_use();
                 queue.close()
             });
-            assert_eq!(
-                queue.run(ENDLESS, |_| data.use_slowly()),
-                Err(Error::Closed)
-            );
+            assert_eq!(queue.run(ENDLESS, |_| data.use_slowly()), Err(Error::Closed));
             data.assert_left_alone();
         });
     });
@@ -186,10 +165,7 @@ fn a_packet_that_outlives_its_scope_is_skipped_and_disturbs_no_later_scope() {
             open(&gate);
             Ok(())
         });
-        assert_eq!(
-            (later, calls.load(SeqCst), drops.load(SeqCst)),
-            (Ok(()), 1, 3)
-        );
+        assert_eq!((later, calls.load(SeqCst), drops.load(SeqCst)), (Ok(()), 1, 3));
     });
 }
 
@@ -202,11 +178,7 @@ fn slots_of_scopes_that_ended_early_come_back_for_any_queue() {
             for _ in 0..10 {
                 let queue = sized(runtime, 4);
                 let gate = hold(runtime, &queue);
-                drop(
-                    queue
-                        .spawn(runtime.buffer::<u8>(1).unwrap(), 1, |_, _| ())
-                        .unwrap(),
-                );
+                drop(queue.spawn(runtime.buffer::<u8>(1).unwrap(), 1, |_, _| ()).unwrap());
                 open(&gate);
                 drain(runtime, &queue);
                 queues.push(queue);
@@ -221,9 +193,7 @@ fn a_forged_completion_does_not_end_the_loan() {
     threaded(|runtime| {
         let (queue, data, (handle, note)) =
             (intercepted(runtime, 4), Borrowed::default(), counter());
-        queue
-            .observe(move |packet, _| note.store(packet.completion_signal().0, SeqCst))
-            .unwrap();
+        queue.observe(move |packet, _| note.store(packet.completion_signal().0, SeqCst)).unwrap();
         thread::scope(|threads| {
             threads.spawn(|| {
                 data.await_use();
@@ -261,10 +231,7 @@ fn full_storage_is_reused_and_each_closure_is_dropped_once() {
                 scope.launch(Grid::SINGLE, |_| _ = sum.fetch_add(1, SeqCst))
             });
             assert_eq!((outcome, signalled.load(Order::Acquire)), (Ok(()), 0));
-            assert_eq!(
-                (sum.load(SeqCst), drops.load(SeqCst)),
-                (40 * 299 * 150 + 1, 300)
-            );
+            assert_eq!((sum.load(SeqCst), drops.load(SeqCst)), (40 * 299 * 150 + 1, 300));
         },
     );
 }
@@ -275,9 +242,7 @@ fn signals_order_the_scopes_of_two_queues() {
         let (ready, value) = (runtime.signal(1).unwrap(), AtomicU64::new(0));
         let outcome = consumer.scope(|scope| {
             scope.wait_for(&[&ready])?;
-            scope.launch(Grid::SINGLE, |_| {
-                _ = value.fetch_add(value.load(SeqCst), SeqCst)
-            })?;
+            scope.launch(Grid::SINGLE, |_| _ = value.fetch_add(value.load(SeqCst), SeqCst))?;
             assert_eq!(scope.wait(MOMENT), Err(Error::Timeout));
             runtime.queue()?.scope(|producer| {
                 producer.launch(Grid::SINGLE, |_| value.store(21, SeqCst))?;
@@ -318,11 +283,7 @@ fn a_forgotten_task_keeps_its_buffer_and_its_queue() {
             chunk.fill(1);
             count.fetch_add(1, SeqCst);
         };
-        std::mem::forget(
-            queue
-                .spawn(runtime.buffer(1 << 16).unwrap(), 1 << 10, fill)
-                .unwrap(),
-        );
+        std::mem::forget(queue.spawn(runtime.buffer(1 << 16).unwrap(), 1 << 10, fill).unwrap());
         drop(queue);
         open(&gate);
         eventually(|| chunks.load(SeqCst) == 64);
@@ -338,9 +299,7 @@ fn a_dropped_task_stops_before_its_buffer_goes() {
             used.use_slowly();
             chunk.fill(1);
         };
-        let task = queue
-            .spawn(runtime.buffer(1 << 20).unwrap(), 1, fill)
-            .unwrap();
+        let task = queue.spawn(runtime.buffer(1 << 20).unwrap(), 1, fill).unwrap();
         data.await_use();
         thread::spawn(move || drop(task)).join().unwrap();
         data.assert_left_alone();

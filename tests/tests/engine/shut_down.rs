@@ -7,15 +7,12 @@ fn shutting_down_ends_every_wait() {
         let runtime = runtime(|_| ());
         let (queue, log) = (intercepted(&runtime, 4), Log::new(&runtime));
         let (gate, busy) = (hold(&runtime, &queue), runtime.queue().unwrap());
-        let (_soft, mut consumer) = runtime
-            .soft_queue(&QueueOptions::new(), &runtime.signal(0).unwrap())
-            .unwrap();
+        let (_soft, mut consumer) =
+            runtime.soft_queue(&QueueOptions::new(), &runtime.signal(0).unwrap()).unwrap();
         multiply(&queue, &log, 10);
         let held = gate.clone();
         runtime
-            .add_handler(&gate, Condition::Equal, 1, move |_| {
-                held.wait_for_completion().is_ok()
-            })
+            .add_handler(&gate, Condition::Equal, 1, move |_| held.wait_for_completion().is_ok())
             .unwrap();
         thread::scope(|threads| {
             let waiters = [
@@ -23,9 +20,7 @@ fn shutting_down_ends_every_wait() {
                 threads.spawn(|| wait_all([gate.until(Condition::Equal, 0)], Wait::FOREVER)),
                 threads.spawn(|| consumer.pop(Wait::FOREVER).map(drop)),
                 threads.spawn(|| {
-                    busy.run(Grid::new_1d(u32::MAX, 1), |_| {
-                        _ = gate.wait_for_completion()
-                    })
+                    busy.run(Grid::new_1d(u32::MAX, 1), |_| _ = gate.wait_for_completion())
                 }),
                 threads.spawn(|| {
                     (0..)
@@ -34,10 +29,7 @@ fn shutting_down_ends_every_wait() {
             ];
             thread::sleep(MOMENT);
             drop(runtime);
-            assert_eq!(
-                waiters.map(|it| it.join().unwrap()),
-                [Err(Error::ShutDown); 5]
-            );
+            assert_eq!(waiters.map(|it| it.join().unwrap()), [Err(Error::ShutDown); 5]);
         });
     });
 }
@@ -47,43 +39,20 @@ fn handles_outlive_their_runtime_and_closures_do_not() {
     in_time(|| {
         let (runtime, (drops, dropped)) = (runtime(|_| ()), counter());
         let queue = intercepted(&runtime, 4);
-        let (gate, [a, b]) = (
-            hold(&runtime, &queue),
-            [(); 2].map(|()| Dropped(dropped.clone())),
-        );
+        let (gate, [a, b]) = (hold(&runtime, &queue), [(); 2].map(|()| Dropped(dropped.clone())));
         // Each closure holds a handle, and so would keep the runtime mapped.
         let (own_queue, own_signal) = (queue.clone(), gate.clone());
-        queue
-            .observe(move |_, _| _ = std::hint::black_box((&a, &own_queue)))
-            .unwrap();
-        let handler = move |_| {
-            std::hint::black_box((&b, &own_signal))
-                .1
-                .failure()
-                .is_some()
-        };
-        runtime
-            .add_handler(&gate, Condition::Equal, 0, handler)
-            .unwrap();
-        let task = queue
-            .spawn(runtime.buffer::<u8>(8).unwrap(), 1, |_, _| ())
-            .unwrap();
+        queue.observe(move |_, _| _ = std::hint::black_box((&a, &own_queue))).unwrap();
+        let handler = move |_| std::hint::black_box((&b, &own_signal)).1.failure().is_some();
+        runtime.add_handler(&gate, Condition::Equal, 0, handler).unwrap();
+        let task = queue.spawn(runtime.buffer::<u8>(8).unwrap(), 1, |_, _| ()).unwrap();
         let buffer = runtime.buffer::<u8>(8).unwrap();
         drop(runtime);
 
-        assert_eq!(
-            (drops.load(SeqCst), task.join().err()),
-            (2, Some(Error::ShutDown))
-        );
-        assert_eq!(
-            queue.spawn(buffer, 1, |_, _| ()).err(),
-            Some(Error::ShutDown)
-        );
+        assert_eq!((drops.load(SeqCst), task.join().err()), (2, Some(Error::ShutDown)));
+        assert_eq!(queue.spawn(buffer, 1, |_, _| ()).err(), Some(Error::ShutDown));
         assert_eq!(queue.on_error(drop), Err(Error::ShutDown));
-        assert_eq!(
-            (queue.observe(|_, _| ()), queue.close()),
-            (Err(Error::Closed), 2)
-        );
+        assert_eq!((queue.observe(|_, _| ()), queue.close()), (Err(Error::Closed), 2));
         gate.store(5, Order::Release);
         assert_eq!(gate.wait(Condition::Equal, 5, Wait::NONE), Ok(5));
     });

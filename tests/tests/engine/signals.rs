@@ -4,12 +4,7 @@ use Condition::*;
 #[test]
 fn every_operation_works_in_every_order() {
     threaded(|runtime| {
-        for order in [
-            Order::Relaxed,
-            Order::Acquire,
-            Order::Release,
-            Order::AcqRel,
-        ] {
+        for order in [Order::Relaxed, Order::Acquire, Order::Release, Order::AcqRel] {
             let signal = runtime.signal(i64::MAX).unwrap();
             assert_eq!(signal.fetch_add(1, order), i64::MAX);
             assert_eq!(signal.fetch_sub(2, order), i64::MIN);
@@ -41,9 +36,8 @@ fn every_operation_wakes_a_sleeper() {
     ];
     threaded(move |runtime| {
         let signals = writes.map(|_| runtime.signal(1).unwrap());
-        let waiters = signals
-            .clone()
-            .map(|it| thread::spawn(move || it.wait(NotEqual, 1, Wait::FOREVER)));
+        let waiters =
+            signals.clone().map(|it| thread::spawn(move || it.wait(NotEqual, 1, Wait::FOREVER)));
         thread::sleep(MOMENT);
         for ((write, signal), waiter) in writes.iter().zip(&signals).zip(waiters) {
             write(signal);
@@ -76,16 +70,9 @@ fn timeouts_of_0_and_1_end_and_those_of_2_to_the_63_and_more_wait() {
     threaded(|runtime| {
         let signal = runtime.signal(1).unwrap();
         for short in [0, 1] {
-            assert_eq!(
-                signal.wait(Equal, 0, Wait::nanoseconds(short)),
-                Err(Error::Timeout)
-            );
+            assert_eq!(signal.wait(Equal, 0, Wait::nanoseconds(short)), Err(Error::Timeout));
         }
-        let long = [
-            Wait::nanoseconds(1 << 63),
-            Wait::nanoseconds(u64::MAX),
-            Duration::MAX.into(),
-        ];
+        let long = [Wait::nanoseconds(1 << 63), Wait::nanoseconds(u64::MAX), Duration::MAX.into()];
         thread::scope(|threads| {
             let signal = &signal;
             let waiters = long.map(|wait| threads.spawn(move || signal.wait(Equal, 0, wait)));
@@ -147,10 +134,7 @@ fn wait_any_gives_the_index_and_value_of_a_later_signal() {
         });
         signals[0].fail(Error::KernelTrap);
         assert_eq!(wait_any(conditions(), Wait::NONE), Ok((2, -42)));
-        assert_eq!(
-            wait_any(conditions().take(2), Wait::FOREVER),
-            Err(Error::KernelTrap)
-        );
+        assert_eq!(wait_any(conditions().take(2), Wait::FOREVER), Err(Error::KernelTrap));
     });
 }
 
@@ -161,10 +145,7 @@ fn wait_any_refuses_no_signals_and_signals_of_two_runtimes() {
         let signals = [runtime, &other].map(|it| it.signal(1).unwrap());
         for count in [0, 2] {
             let conditions = signals[..count].iter().map(|it| it.until(Equal, 0));
-            assert_eq!(
-                wait_any(conditions, Wait::FOREVER),
-                Err(Error::InvalidArgument)
-            );
+            assert_eq!(wait_any(conditions, Wait::FOREVER), Err(Error::InvalidArgument));
         }
     });
 }
@@ -257,9 +238,7 @@ fn a_polled_signal_is_seen_to_change_by_waiters_handlers_and_barriers() {
         let queue = runtime.queue().unwrap();
         let (signal, behind) = (hold(runtime, &queue), mark(runtime, &queue));
         let (calls, count) = counter();
-        runtime
-            .add_handler(&signal, Equal, 0, move |_| count.fetch_add(1, SeqCst) > 0)
-            .unwrap();
+        runtime.add_handler(&signal, Equal, 0, move |_| count.fetch_add(1, SeqCst) > 0).unwrap();
         thread::scope(|threads| {
             threads.spawn(|| signal.wait_for_completion().unwrap());
             threads.spawn(|| wait_any([signal.until(Equal, 0)], Wait::FOREVER).unwrap());
@@ -296,21 +275,10 @@ fn stale_made_up_and_internal_handles_are_refused() {
         drop(kept);
         (0..200).for_each(|_| drop(runtime.signal(0)));
         let _live = runtime.signal(0).unwrap();
-        for bad in [
-            handle.0,
-            0,
-            8,
-            handle.0 + 64,
-            handle.0 + (1 << 20),
-            u64::MAX,
-        ]
-        .map(SignalHandle)
+        for bad in [handle.0, 0, 8, handle.0 + 64, handle.0 + (1 << 20), u64::MAX].map(SignalHandle)
         {
             assert_eq!(runtime.destroy_signal(bad), Err(Error::InvalidSignal));
-            assert_eq!(
-                runtime.signal_from_handle(bad).err(),
-                Some(Error::InvalidSignal)
-            );
+            assert_eq!(runtime.signal_from_handle(bad).err(), Some(Error::InvalidSignal));
             assert!(runtime.peek_signal(bad).is_none());
         }
         assert_eq!(

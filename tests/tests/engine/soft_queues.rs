@@ -3,9 +3,7 @@ use aqlite_core::{Agent, Dispatch, Step};
 use std::ptr::NonNull;
 
 fn soft(runtime: &Runtime, size: u32) -> (Queue, SoftConsumer) {
-    runtime
-        .soft_queue(&QueueOptions::with_size(size), &runtime.signal(-1).unwrap())
-        .unwrap()
+    runtime.soft_queue(&QueueOptions::with_size(size), &runtime.signal(-1).unwrap()).unwrap()
 }
 
 fn call(number: u64) -> Packet {
@@ -18,10 +16,8 @@ fn the_caller_supplies_memory_type_features_and_doorbell() {
     struct Memory([u8; 8 * 64]);
     threaded(|runtime| {
         let mut memory = Memory([0; _]);
-        let (base, doorbell) = (
-            NonNull::from(&mut memory.0).cast::<u8>(),
-            runtime.signal(-1).unwrap(),
-        );
+        let (base, doorbell) =
+            (NonNull::from(&mut memory.0).cast::<u8>(), runtime.signal(-1).unwrap());
         let mut options = QueueOptions::with_size(4);
         (options.queue_type, options.features) = (QueueType::Single, QueueFeatures::AGENT_DISPATCH);
         let misaligned = unsafe { runtime.soft_queue_in(&options, &doorbell, base.add(64)) };
@@ -41,10 +37,7 @@ fn the_caller_supplies_memory_type_features_and_doorbell() {
         assert_eq!(queue.take_consumer().err(), Some(Error::AlreadyClaimed));
         assert_eq!(consumer.pop(Wait::NONE), Ok(call(7)));
         drop((queue, consumer));
-        assert_eq!(
-            [0, 1, 2, 3, 4].map(|slot| memory.0[slot * 64]),
-            [1, 4, 1, 1, 0]
-        );
+        assert_eq!([0, 1, 2, 3, 4].map(|slot| memory.0[slot * 64]), [1, 4, 1, 1, 0]);
     });
 }
 
@@ -53,11 +46,7 @@ fn ids_start_at_0x8000_0000_and_rings_are_aligned() {
     threaded(|runtime| {
         let queues = [soft(runtime, 1).0, soft(runtime, 64).0];
         assert!((0x8000_0000..queues[1].id()).contains(&queues[0].id()));
-        assert!(
-            queues
-                .iter()
-                .all(|it| it.core().ring().base().addr() % 256 == 0)
-        );
+        assert!(queues.iter().all(|it| it.core().ring().base().addr() % 256 == 0));
         assert!(runtime.queue().unwrap().id() < 0x8000_0000);
     });
 }
@@ -75,10 +64,7 @@ fn inactivate_does_nothing_and_an_agents_controls_are_refused() {
         assert_eq!(queue.info(), Err(Error::InvalidQueue));
         assert_eq!(queue.observe(|_, _| ()), Err(Error::InvalidQueue));
         assert_eq!(queue.run(Grid::SINGLE, |_| ()), Err(Error::Unsupported));
-        assert_eq!(
-            runtime.queue().unwrap().take_consumer().err(),
-            Some(Error::InvalidQueue)
-        );
+        assert_eq!(runtime.queue().unwrap().take_consumer().err(), Some(Error::InvalidQueue));
     });
 }
 
@@ -99,9 +85,7 @@ fn four_producers_share_a_small_ring_in_order() {
             let mut next = [0; 4];
             for _ in 0..4_000 {
                 let pair = [(); 2].map(|()| consumer.pop(PATIENCE).unwrap());
-                let PacketKind::AgentDispatch(first) = pair[0].kind() else {
-                    panic!("{pair:?}")
-                };
+                let PacketKind::AgentDispatch(first) = pair[0].kind() else { panic!("{pair:?}") };
                 let n = &mut next[usize::from(first.function)];
                 assert_eq!(
                     pair,
@@ -187,17 +171,11 @@ fn the_packet_processor_serves_a_soft_queue_through_barriers_to_its_close() {
         let gate = hold(runtime, &queue);
         submit(&queue, call(5));
         let behind = mark(runtime, &queue);
-        assert_eq!(
-            behind.wait(Condition::Equal, 0, MOMENT),
-            Err(Error::Timeout)
-        );
+        assert_eq!(behind.wait(Condition::Equal, 0, MOMENT), Err(Error::Timeout));
         open(&gate);
         completion(&behind).unwrap();
         let (_gate, never) = (hold(runtime, &queue), mark(runtime, &queue));
         queue.close();
-        assert_eq!(
-            (server.join().unwrap(), never.failure()),
-            (5, Some(Error::Closed))
-        );
+        assert_eq!((server.join().unwrap(), never.failure()), (5, Some(Error::Closed)));
     });
 }

@@ -23,11 +23,7 @@ pub fn in_time(test: impl FnOnce() + Send + 'static) {
         let _alive = alive;
         test();
     });
-    assert_eq!(
-        ended.recv_timeout(2 * PATIENCE),
-        Err(RecvTimeoutError::Disconnected),
-        "it hangs"
-    );
+    assert_eq!(ended.recv_timeout(2 * PATIENCE), Err(RecvTimeoutError::Disconnected), "it hangs");
     thread.unwrap().join().unwrap();
 }
 
@@ -118,9 +114,7 @@ pub fn kernel<F: Fn(&mut Workgroup<'_>) + Sync + 'static>(
     ) {
         unsafe { (*body.cast::<F>())(group) }
     }
-    runtime
-        .register_kernel(call::<F>, Box::into_raw(Box::new(body)).cast())
-        .unwrap()
+    runtime.register_kernel(call::<F>, Box::into_raw(Box::new(body)).cast()).unwrap()
 }
 
 /// A kernel that notes the number that each of its dispatches carries.
@@ -134,9 +128,8 @@ impl Log {
     pub fn new(runtime: &Runtime) -> Self {
         let numbers = Arc::new(Mutex::new(Vec::new()));
         let noted = numbers.clone();
-        let kernel = kernel(runtime, move |group| {
-            noted.lock().unwrap().push(group.packet().reserved2)
-        });
+        let kernel =
+            kernel(runtime, move |group| noted.lock().unwrap().push(group.packet().reserved2));
         Self { kernel, numbers }
     }
 
@@ -184,10 +177,7 @@ impl Drop for Dropped {
 
 /// The processor time that a clock such as `CLOCK_THREAD_CPUTIME_ID` has counted.
 pub fn cpu_time(clock: libc::clockid_t) -> Duration {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     assert_eq!(unsafe { libc::clock_gettime(clock, &mut time) }, 0);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
@@ -196,12 +186,7 @@ pub fn cpu_time(clock: libc::clockid_t) -> Duration {
 pub fn cores() -> Vec<usize> {
     unsafe {
         let mut set = std::mem::zeroed();
-        assert_eq!(
-            libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set),
-            0
-        );
-        (0..1024)
-            .filter(|&core| libc::CPU_ISSET(core, &set))
-            .collect()
+        assert_eq!(libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set), 0);
+        (0..1024).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
     }
 }

@@ -7,9 +7,7 @@ fn the_c_api_drives_gpus() {
     for options in ["", "small-bar,no-atomics", "no-peers"] {
         let machine = Machine::new("gfx90a,gfx1100").options(options);
         let mut command = machine.command(&program);
-        command
-            .env_remove("LD_LIBRARY_PATH")
-            .env_remove("ROCR_VISIBLE_DEVICES");
+        command.env_remove("LD_LIBRARY_PATH").env_remove("ROCR_VISIBLE_DEVICES");
         let (output, _) = machine.output(&mut command);
         let complaints = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{options}: {complaints}");

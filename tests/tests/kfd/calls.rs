@@ -16,12 +16,8 @@ fn system_calls_of(work: impl FnOnce() + Send) -> u32 {
     extern "C" fn count(_: libc::c_int) {
         SYSTEM_CALLS.fetch_add(1, Relaxed);
     }
-    let instruction = |code: u32, k: u32, jt: u8| libc::sock_filter {
-        code: code as u16,
-        jt,
-        jf: 0,
-        k,
-    };
+    let instruction =
+        |code: u32, k: u32, jt: u8| libc::sock_filter { code: code as u16, jt, jf: 0, k };
     let allow = |number: libc::c_long, skip: u8| {
         instruction(libc::BPF_JMP | libc::BPF_JEQ, number as u32, skip)
     };
@@ -37,24 +33,15 @@ fn system_calls_of(work: impl FnOnce() + Send) -> u32 {
     let result = AtomicU32::new(u32::MAX);
     SYSTEM_CALLS.store(0, Relaxed);
     let counted = || {
-        let program = libc::sock_fprog {
-            len: filter.len() as u16,
-            filter: filter.as_mut_ptr(),
-        };
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
         // SAFETY: the handler only counts, and the filter binds this thread alone. The thread ends
         // by the one call that is left to it, and touches nothing after its last store.
         unsafe {
             libc::signal(libc::SIGSYS, count as *const () as libc::sighandler_t);
             assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-            assert_eq!(
-                libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program),
-                0
-            );
+            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
             work();
-            result.store(
-                SYSTEM_CALLS.load(Relaxed),
-                std::sync::atomic::Ordering::Release,
-            );
+            result.store(SYSTEM_CALLS.load(Relaxed), std::sync::atomic::Ordering::Release);
             libc::syscall(libc::SYS_exit, 0);
         }
     };
@@ -72,16 +59,9 @@ fn submitting_packets_and_transfers_makes_no_system_call() {
 
         let (runtime, gpu) = start();
         let (kernel, done) = (Kernel::load(&gpu).unwrap(), runtime.signal(1500).unwrap());
-        let queues = [
-            gpu.queue().unwrap(),
-            runtime.intercept(gpu.queue().unwrap()).unwrap(),
-        ];
+        let queues = [gpu.queue().unwrap(), runtime.intercept(gpu.queue().unwrap()).unwrap()];
         let buffer = gpu.allocate(MemoryKind::Vram, 4).unwrap();
-        let step = Step::Fill {
-            to: buffer.address(),
-            pattern: 0,
-            words: 1,
-        };
+        let step = Step::Fill { to: buffer.address(), pattern: 0, words: 1 };
         thread::sleep(Duration::from_millis(20));
         let before = model.count("ioctls");
         let calls = system_calls_of(|| {
@@ -123,16 +103,14 @@ fn waits_that_end_within_the_spin_make_no_system_call_on_any_thread() {
 
 #[test]
 fn an_idle_runtime_leaves_the_driver_alone() {
-    Machine::new("gfx1100")
-        .options("kernel-ns=5000000")
-        .run(|model| {
-            let (runtime, gpu) = start();
-            let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
-            run(&runtime, &queue, kernel.dispatch()).unwrap();
-            eventually(|| {
-                let before = model.count("ioctls");
-                thread::sleep(Duration::from_millis(200));
-                model.count("ioctls") == before
-            });
+    Machine::new("gfx1100").options("kernel-ns=5000000").run(|model| {
+        let (runtime, gpu) = start();
+        let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
+        run(&runtime, &queue, kernel.dispatch()).unwrap();
+        eventually(|| {
+            let before = model.count("ioctls");
+            thread::sleep(Duration::from_millis(200));
+            model.count("ioctls") == before
         });
+    });
 }

@@ -4,17 +4,11 @@ use aqlite_os_linux::{Grid, Runtime};
 use aqlite_tests::driver_model::Machine;
 
 fn names(runtime: &Runtime) -> Vec<String> {
-    runtime
-        .gpus()
-        .map(|gpu| gpu.info().node.chip.to_string())
-        .collect()
+    runtime.gpus().map(|gpu| gpu.info().node.chip.to_string()).collect()
 }
 
 fn diagnoses(runtime: &Runtime) -> Vec<String> {
-    runtime
-        .gpu_diagnoses()
-        .map(|diagnosis| diagnosis.to_string())
-        .collect()
+    runtime.gpu_diagnoses().map(|diagnosis| diagnosis.to_string()).collect()
 }
 
 #[test]
@@ -23,21 +17,14 @@ fn every_gpu_of_a_mixed_machine_is_found_and_runs_packets() {
     Machine::new(chips).run(|model| {
         let runtime = Runtime::new().unwrap();
         assert_eq!(model.count("open"), 0, "nobody has asked for a GPU yet");
-        assert_eq!(
-            (names(&runtime).join(","), diagnoses(&runtime)),
-            (chips.into(), vec![])
-        );
+        assert_eq!((names(&runtime).join(","), diagnoses(&runtime)), (chips.into(), vec![]));
         for gpu in runtime.gpus() {
             run(&runtime, &gpu.queue().unwrap(), empty()).unwrap();
             assert!(gpu.timestamp_hz().unwrap() >= 25_000_000);
         }
         let log = model.log();
-        let gpus = |kind| {
-            log.all(kind)
-                .iter()
-                .map(|record| record.number("gpu"))
-                .collect::<Vec<_>>()
-        };
+        let gpus =
+            |kind| log.all(kind).iter().map(|record| record.number("gpu")).collect::<Vec<_>>();
         assert_eq!(gpus("create_queue"), [0, 1, 2, 3, 4, 5]);
         assert_eq!(gpus("trap_handler"), [0, 1, 2, 3, 4, 5]);
     });
@@ -47,12 +34,7 @@ fn every_gpu_of_a_mixed_machine_is_found_and_runs_packets() {
 fn without_a_usable_gpu_the_cpu_agent_works_and_the_cause_and_cure_are_given() {
     let cases = [
         ("gfx1100", "no-driver", "no /dev/kfd", "modprobe amdgpu"),
-        (
-            "gfx1100",
-            "no-permission",
-            "no permission",
-            "usermod -aG render",
-        ),
+        ("gfx1100", "no-permission", "no permission", "usermod -aG render"),
         ("gfx1100", "version=1.13", "is 1.13", "Linux 6.5"),
         ("unknown", "", "not supported", "gfx9 to gfx12"),
         ("", "", "lists no GPU", "dmesg"),
@@ -62,9 +44,7 @@ fn without_a_usable_gpu_the_cpu_agent_works_and_the_cause_and_cure_are_given() {
         Machine::new(gpus).options(options).run(|model| {
             let runtime = Runtime::new().unwrap();
             assert_eq!(runtime.gpus().count(), 0);
-            let [text] = &diagnoses(&runtime)[..] else {
-                panic!("{:?}", diagnoses(&runtime))
-            };
+            let [text] = &diagnoses(&runtime)[..] else { panic!("{:?}", diagnoses(&runtime)) };
             assert!(text.contains(cause) && text.contains(cure), "{text}");
             runtime.queue().unwrap().run(Grid::SINGLE, |_| ()).unwrap();
             assert!(model.held().descriptors <= 1 && model.held().buffers == 0);
@@ -87,10 +67,7 @@ fn an_unusable_gpu_does_not_hide_the_others() {
     for (gpus, options) in [("unknown,gfx1100", ""), ("gfx90a,gfx1100", "hidden-gpu")] {
         Machine::new(gpus).options(options).run(|_| {
             let (runtime, gpu) = start();
-            assert_eq!(
-                (names(&runtime), diagnoses(&runtime).len()),
-                (vec!["gfx1100".into()], 1)
-            );
+            assert_eq!((names(&runtime), diagnoses(&runtime).len()), (vec!["gfx1100".into()], 1));
             run(&runtime, &gpu.queue().unwrap(), empty()).unwrap();
         });
     }
@@ -106,36 +83,27 @@ fn visible_devices_chooses_and_orders() {
         ("", ""),
     ];
     for (list, expected) in cases {
-        Machine::new("gfx90a,gfx1100,gfx1201")
-            .env("ROCR_VISIBLE_DEVICES", list)
-            .run(|model| {
-                let runtime = Runtime::new().unwrap();
-                let found = names(&runtime);
-                assert_eq!(found.join(","), expected);
-                let hidden = (found.len() < 3).then_some(Diagnosis::Hidden {
-                    count: 3 - found.len() as u32,
-                });
-                assert_eq!(runtime.gpu_diagnoses().next(), hidden);
-                assert_eq!(model.count("ACQUIRE_VM"), found.len() as u64);
-                assert_eq!(model.held().descriptors, 1 + found.len() as u64);
-            });
+        Machine::new("gfx90a,gfx1100,gfx1201").env("ROCR_VISIBLE_DEVICES", list).run(|model| {
+            let runtime = Runtime::new().unwrap();
+            let found = names(&runtime);
+            assert_eq!(found.join(","), expected);
+            let hidden =
+                (found.len() < 3).then_some(Diagnosis::Hidden { count: 3 - found.len() as u32 });
+            assert_eq!(runtime.gpu_diagnoses().next(), hidden);
+            assert_eq!(model.count("ACQUIRE_VM"), found.len() as u64);
+            assert_eq!(model.held().descriptors, 1 + found.len() as u64);
+        });
     }
 }
 
 #[test]
 fn xnack_follows_the_driver_or_the_environment() {
-    for (options, wish, expected) in [
-        ("", "", false),
-        ("xnack", "", true),
-        ("", "1", true),
-        ("xnack", "0", false),
-    ] {
-        Machine::new("gfx90a")
-            .options(options)
-            .env("HSA_XNACK", wish)
-            .run(|_| {
-                assert_eq!(start().1.info().xnack, expected);
-            });
+    for (options, wish, expected) in
+        [("", "", false), ("xnack", "", true), ("", "1", true), ("xnack", "0", false)]
+    {
+        Machine::new("gfx90a").options(options).env("HSA_XNACK", wish).run(|_| {
+            assert_eq!(start().1.info().xnack, expected);
+        });
     }
 }
 
@@ -152,10 +120,7 @@ fn runtimes_can_follow_and_overlap_each_other() {
         let kept = model.held();
         round();
         assert_eq!(model.held(), kept);
-        assert_eq!(
-            (kept.queues, kept.events, model.count("ACQUIRE_VM")),
-            (0, 0, 1)
-        );
+        assert_eq!((kept.queues, kept.events, model.count("ACQUIRE_VM")), (0, 0, 1));
     });
 }
 
@@ -164,10 +129,7 @@ fn a_gpu_that_another_runtime_owns_is_diagnosed() {
     Machine::new("gfx1100").run(|model| {
         model.fail(Some("ACQUIRE_VM"), 1, libc::EBUSY);
         let runtime = Runtime::new().unwrap();
-        assert_eq!(
-            runtime.gpu_diagnoses().collect::<Vec<_>>(),
-            [Diagnosis::Claimed]
-        );
+        assert_eq!(runtime.gpu_diagnoses().collect::<Vec<_>>(), [Diagnosis::Claimed]);
     });
 }
 
@@ -181,11 +143,7 @@ fn a_forked_child_opens_the_driver_afresh_and_the_parent_goes_on() {
             let child = libc::fork();
             if child == 0 {
                 let (runtime, gpu) = start();
-                libc::_exit(
-                    run(&runtime, &gpu.queue().unwrap(), empty())
-                        .is_err()
-                        .into(),
-                );
+                libc::_exit(run(&runtime, &gpu.queue().unwrap(), empty()).is_err().into());
             }
             let mut status = -1;
             libc::waitpid(child, &mut status, 0);

@@ -13,13 +13,7 @@ use std::slice;
 
 fn with_gpu(case: impl FnOnce(&System, &Agent)) {
     let system = System::new(&SystemConfig::new()).unwrap();
-    case(
-        &system,
-        system
-            .agents()
-            .find(|agent| agent.device().is_some())
-            .unwrap(),
-    );
+    case(&system, system.agents().find(|agent| agent.device().is_some()).unwrap());
 }
 
 fn word(model: &Model, address: u64) -> u64 {
@@ -37,21 +31,11 @@ fn a_load_relocates_into_vram_invalidates_the_caches_and_can_be_dispatched() {
         Machine::new(gpu).options(options).run(|model| {
             with_gpu(|system, gpu| {
                 let queue = system.create_queue(gpu, &QueueOptions::new()).unwrap();
-                let (invalidations, vram) = (
-                    model.count("cache_invalidations"),
-                    model.count("vram_bytes"),
-                );
+                let (invalidations, vram) =
+                    (model.count("cache_invalidations"), model.count("vram_bytes"));
                 let mut executable = Executable::new(system);
-                let image = executable
-                    .load(
-                        gpu,
-                        &Sample {
-                            flags,
-                            ..Sample::default()
-                        }
-                        .build(),
-                    )
-                    .unwrap();
+                let image =
+                    executable.load(gpu, &Sample { flags, ..Sample::default() }.build()).unwrap();
                 let base = image.base();
                 assert!(model.count("cache_invalidations") > invalidations);
                 assert!(model.count("vram_bytes") >= vram + Sample::IMAGE_SIZE);
@@ -87,14 +71,7 @@ fn the_live_xnack_setting_decides_what_loads() {
             with_gpu(|system, gpu| {
                 let refusal = |flags| {
                     Executable::new(system)
-                        .load(
-                            gpu,
-                            &Sample {
-                                flags,
-                                ..Sample::default()
-                            }
-                            .build(),
-                        )
+                        .load(gpu, &Sample { flags, ..Sample::default() }.build())
                         .err()
                 };
                 assert_eq!(
@@ -117,10 +94,7 @@ fn any_failure_of_a_load_unwinds() {
             let failed = executable.load(gpu, &file).is_err();
             model.fail(None, 0, 0);
             if failed {
-                assert_eq!(
-                    (executable.images().len(), executable.symbols().count()),
-                    (0, 0)
-                );
+                assert_eq!((executable.images().len(), executable.symbols().count()), (0, 0));
                 executable.load(gpu, &file).unwrap();
             }
             let counter = executable.symbol(Some(gpu), "counter").unwrap().address;
@@ -128,13 +102,7 @@ fn any_failure_of_a_load_unwinds() {
             drop(executable);
             // Signals take their events from a pool that grows as it is needed.
             let events = before.events;
-            assert_eq!(
-                Held {
-                    events,
-                    ..model.held()
-                },
-                before
-            );
+            assert_eq!(Held { events, ..model.held() }, before);
         });
     });
 }
@@ -145,11 +113,7 @@ fn a_gpu_s_interrupt_gets_a_hostcall_answered() {
         with_gpu(|system, gpu| {
             // SAFETY: it is dropped before the system, and this test is the kernel.
             let services = unsafe { Services::new(system, gpu, &ServiceOptions::default()) };
-            let address = services
-                .as_ref()
-                .unwrap()
-                .hidden_arguments()
-                .hostcall_buffer;
+            let address = services.as_ref().unwrap().hidden_arguments().hostcall_buffer;
             let waves = gpu.info().compute_units * gpu.info().gpu.waves_per_unit;
             let words = Buffer::words(waves as usize);
             assert!(model.write(0, address + 8 * words as u64 - 8, &[0; 8]));

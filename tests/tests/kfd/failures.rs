@@ -10,19 +10,8 @@ use aqlite_tests::driver_model::{Held, Machine, Model};
 /// the event page, and each GPU's render node, doorbells and page of built-in code.
 fn kept(model: &Model, before: Held, gpus: u64) {
     let pages = 32768 + gpus * (8192 + 4096);
-    let expected = Held {
-        descriptors: 1 + gpus,
-        buffers: 2 * gpus,
-        device_bytes: pages,
-        ..before
-    };
-    assert_eq!(
-        Held {
-            svm_bytes: 0,
-            ..model.held()
-        },
-        expected
-    );
+    let expected = Held { descriptors: 1 + gpus, buffers: 2 * gpus, device_bytes: pages, ..before };
+    assert_eq!(Held { svm_bytes: 0, ..model.held() }, expected);
 }
 
 fn start_and_queues() -> Result<()> {
@@ -34,11 +23,7 @@ fn start_and_queues() -> Result<()> {
     for gpu in &gpus {
         run(&runtime, &gpu.queue()?, empty())?;
     }
-    if gpus.len() == 2 {
-        Ok(())
-    } else {
-        Err(Error::Unsupported)
-    }
+    if gpus.len() == 2 { Ok(()) } else { Err(Error::Unsupported) }
 }
 
 #[test]
@@ -75,15 +60,10 @@ fn any_failure_of_memory_and_transfers_unwinds() {
             memory.fill(0);
             far.read(0, &mut memory)?;
             assert!(memory.iter().all(|&byte| byte == 7));
-            SharedRange::new(gpu.info(), &memory[..])?.change(&[SvmChange::Access(
-                gpu.info().driver_id,
-                SvmAccess::Migrating,
-            )])?;
+            SharedRange::new(gpu.info(), &memory[..])?
+                .change(&[SvmChange::Access(gpu.info().driver_id, SvmAccess::Migrating)])?;
             // Enough for the slab to be pinned further.
-            (0..600)
-                .map(|_| runtime.signal(0))
-                .collect::<Result<Vec<_>>>()
-                .map(drop)
+            (0..600).map(|_| runtime.signal(0)).collect::<Result<Vec<_>>>().map(drop)
         };
         assert!(work().is_ok() || model.count("failed") == 1);
         model.fail(None, 0, 0);
@@ -116,19 +96,15 @@ fn any_failure_of_queues_scratch_and_shut_down_unwinds() {
 
 #[test]
 fn waits_end_although_the_drivers_own_wait_or_wake_up_fails() {
-    for (call, errno) in [
-        ("WAIT_EVENTS", libc::ENOMEM),
-        ("WAIT_EVENTS", libc::EINTR),
-        ("SET_EVENT", libc::ENOMEM),
-    ] {
-        Machine::new("gfx1100")
-            .options("kernel-ns=5000000")
-            .run(|model| {
-                let (runtime, gpu) = start();
-                let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
-                model.fail(Some(call), 1, errno);
-                (0..4).for_each(|_| run(&runtime, &queue, kernel.dispatch()).unwrap());
-                assert_eq!(model.count("failed"), 1);
-            });
+    for (call, errno) in
+        [("WAIT_EVENTS", libc::ENOMEM), ("WAIT_EVENTS", libc::EINTR), ("SET_EVENT", libc::ENOMEM)]
+    {
+        Machine::new("gfx1100").options("kernel-ns=5000000").run(|model| {
+            let (runtime, gpu) = start();
+            let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
+            model.fail(Some(call), 1, errno);
+            (0..4).for_each(|_| run(&runtime, &queue, kernel.dispatch()).unwrap());
+            assert_eq!(model.count("failed"), 1);
+        });
     }
 }

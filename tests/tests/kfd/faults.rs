@@ -9,9 +9,7 @@ use std::time::Duration;
 
 fn errors_of(queue: &Queue) -> Receiver<Error> {
     let (sender, receiver) = mpsc::channel();
-    queue
-        .on_error(move |cause| sender.send(cause).unwrap())
-        .unwrap();
+    queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
     receiver
 }
 
@@ -49,25 +47,15 @@ fn each_queue_error_reaches_the_callback_and_the_waiters_of_that_queue_alone() {
         for (code, cause) in codes {
             // Every other one goes through an intercept queue.
             let queue = gpu.queue().unwrap();
-            let queue = if code % 2 == 0 {
-                runtime.intercept(queue).unwrap()
-            } else {
-                queue
-            };
-            let (errors, signals) = (
-                errors_of(&queue),
-                [(); 2].map(|()| runtime.signal(1).unwrap()),
-            );
+            let queue = if code % 2 == 0 { runtime.intercept(queue).unwrap() } else { queue };
+            let (errors, signals) =
+                (errors_of(&queue), [(); 2].map(|()| runtime.signal(1).unwrap()));
             model.pause(true);
             model.queue_error(code);
             submit(&queue, kernel.dispatch(), &signals[0]).unwrap();
             submit(&queue, empty().ordered(), &signals[1]).unwrap();
             model.pause(false);
-            assert_eq!(
-                signals.each_ref().map(finish),
-                [Err(cause); 2],
-                "code {code}"
-            );
+            assert_eq!(signals.each_ref().map(finish), [Err(cause); 2], "code {code}");
             assert_eq!(errors.recv_timeout(PATIENCE), Ok(cause));
             assert_eq!(submit(&queue, empty(), &signals[0]), Err(cause));
         }
@@ -78,29 +66,22 @@ fn each_queue_error_reaches_the_callback_and_the_waiters_of_that_queue_alone() {
 
 #[test]
 fn a_packet_whose_slot_has_been_reused_still_fails_its_waiter() {
-    Machine::new("gfx1100")
-        .options("kernel-ns=100000000000")
-        .run(|model| {
-            let (runtime, gpu) = start();
-            let (kernel, queue) = (
-                Kernel::load(&gpu).unwrap(),
-                gpu.queue_with(&QueueOptions::with_size(64)).unwrap(),
-            );
-            let [running, rest] = [1, 64].map(|value| runtime.signal(value).unwrap());
-            submit(&queue, kernel.dispatch(), &running).unwrap();
-            (0..64).for_each(|_| _ = submit(&queue, empty().ordered(), &rest).unwrap());
-            thread::scope(|scope| {
-                let waiting_for_room = scope
-                    .spawn(|| (0..64).try_for_each(|_| submit(&queue, empty(), &rest).map(drop)));
-                thread::sleep(Duration::from_millis(10));
-                model.memory_fault(0, 0x1000);
-                assert_eq!(waiting_for_room.join().unwrap(), Err(Error::MemoryFault));
-            });
-            assert_eq!(
-                [finish(&running), finish(&rest)],
-                [Err(Error::MemoryFault); 2]
-            );
+    Machine::new("gfx1100").options("kernel-ns=100000000000").run(|model| {
+        let (runtime, gpu) = start();
+        let (kernel, queue) =
+            (Kernel::load(&gpu).unwrap(), gpu.queue_with(&QueueOptions::with_size(64)).unwrap());
+        let [running, rest] = [1, 64].map(|value| runtime.signal(value).unwrap());
+        submit(&queue, kernel.dispatch(), &running).unwrap();
+        (0..64).for_each(|_| _ = submit(&queue, empty().ordered(), &rest).unwrap());
+        thread::scope(|scope| {
+            let waiting_for_room =
+                scope.spawn(|| (0..64).try_for_each(|_| submit(&queue, empty(), &rest).map(drop)));
+            thread::sleep(Duration::from_millis(10));
+            model.memory_fault(0, 0x1000);
+            assert_eq!(waiting_for_room.join().unwrap(), Err(Error::MemoryFault));
         });
+        assert_eq!([finish(&running), finish(&rest)], [Err(Error::MemoryFault); 2]);
+    });
 }
 
 #[test]
@@ -112,25 +93,17 @@ fn a_memory_fault_ends_all_work_on_its_gpu_and_none_elsewhere() {
         let queues = [0, 1].map(|gpu| gpus[gpu].queue().unwrap());
         let work = [0, 1].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
         let errors = errors_of(&queues[1]);
-        gpus[1]
-            .on_fault(move |fault| sender.send(fault).unwrap())
-            .unwrap();
+        gpus[1].on_fault(move |fault| sender.send(fault).unwrap()).unwrap();
 
         thread::scope(|scope| {
             let waiters = work[1].each_ref().map(|done| scope.spawn(|| finish(done)));
             thread::sleep(Duration::from_millis(10));
             model.memory_fault(1, 0xdead_b000);
-            assert_eq!(
-                waiters.map(|waiter| waiter.join().unwrap()),
-                [Err(Error::MemoryFault); 2]
-            );
+            assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [Err(Error::MemoryFault); 2]);
         });
         assert_eq!(errors.recv_timeout(PATIENCE), Ok(Error::MemoryFault));
         let fault = faults.recv_timeout(PATIENCE).unwrap();
-        assert_eq!(
-            (fault.kind, fault.address),
-            (FaultKind::NotPresent, 0xdead_b000)
-        );
+        assert_eq!((fault.kind, fault.address), (FaultKind::NotPresent, 0xdead_b000));
         assert_eq!(gpus[1].queue().err(), Some(Error::MemoryFault));
         assert_eq!(
             gpus[1].allocate(MemoryKind::Vram, 4).unwrap().fill(&[0]),
@@ -152,10 +125,7 @@ fn a_dispatch_of_unmapped_code_is_a_fault_and_not_a_hang() {
         let kernel = Kernel::load(&gpu).unwrap();
         let mut dispatch = kernel.dispatch();
         dispatch.kernel_object = KernelObject(0x7000_0000);
-        assert_eq!(
-            run(&runtime, &gpu.queue().unwrap(), dispatch),
-            Err(Error::MemoryFault)
-        );
+        assert_eq!(run(&runtime, &gpu.queue().unwrap(), dispatch), Err(Error::MemoryFault));
     });
 }
 
@@ -169,16 +139,8 @@ fn a_reset_ends_all_work_on_every_gpu_and_the_cpu_agent_goes_on() {
         let work = [0, 1].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
         let errors = queues.each_ref().map(errors_of);
         model.reset(0);
-        assert!(
-            work.iter()
-                .flatten()
-                .all(|done| finish(done) == Err(Error::DeviceLost))
-        );
-        assert!(
-            errors
-                .iter()
-                .all(|errors| errors.recv_timeout(PATIENCE) == Ok(Error::DeviceLost))
-        );
+        assert!(work.iter().flatten().all(|done| finish(done) == Err(Error::DeviceLost)));
+        assert!(errors.iter().all(|errors| errors.recv_timeout(PATIENCE) == Ok(Error::DeviceLost)));
         assert_eq!(gpus[0].fault().unwrap().kind, FaultKind::ResetAfterHang);
         run(&runtime, &runtime.queue().unwrap(), empty()).unwrap();
         assert_eq!(start().1.queue().err(), Some(Error::DeviceLost));
@@ -205,10 +167,8 @@ fn shutting_down_stops_the_gpu_and_frees_queues_that_were_never_destroyed() {
 fn a_signal_that_counts_two_queues_fails_with_the_first() {
     Machine::new("gfx1100").run(|model| {
         let (runtime, gpu) = start();
-        let (kernel, queues) = (
-            Kernel::load(&gpu).unwrap(),
-            [(); 2].map(|()| gpu.queue().unwrap()),
-        );
+        let (kernel, queues) =
+            (Kernel::load(&gpu).unwrap(), [(); 2].map(|()| gpu.queue().unwrap()));
         let done = runtime.signal(2).unwrap();
         model.pause(true);
         model.queue_error(4);

@@ -75,10 +75,7 @@ struct Kernel {
 impl Kernel {
     fn load(gpu: &Gpu) -> Result<Self> {
         let code = gpu.load_code(gpu.info().node.chip.vector_add().image())?;
-        Ok(Self {
-            code,
-            arguments: gpu.allocate(MemoryKind::Kernarg, 24)?,
-        })
+        Ok(Self { code, arguments: gpu.allocate(MemoryKind::Kernarg, 24)? })
     }
 
     fn dispatch(&self) -> KernelDispatch {

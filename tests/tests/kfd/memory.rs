@@ -44,14 +44,7 @@ fn every_kind_of_memory_holds_what_is_written() {
 fn any_pattern_fills_any_length() {
     Machine::new("gfx942").options("small-bar").run(|model| {
         let (_runtime, gpu) = start();
-        for (period, len) in [
-            (1, 4096),
-            (2, 6),
-            (3, 12),
-            (4, 20_000),
-            (8, 8),
-            (128, 100_001),
-        ] {
+        for (period, len) in [(1, 4096), (2, 6), (3, 12), (4, 20_000), (8, 8), (128, 100_001)] {
             let mut buffer = gpu.allocate(MemoryKind::Vram, len).unwrap();
             let unit: Vec<u8> = (1..=period).collect();
             buffer.fill(&unit).unwrap();
@@ -67,35 +60,21 @@ fn bad_sizes_and_ranges_are_refused() {
     Machine::new("gfx1100").tolerant().run(|model| {
         let (_runtime, gpu) = start();
         let before = model.held();
-        assert_eq!(
-            gpu.allocate(MemoryKind::Vram, 0).err(),
-            Some(Error::InvalidArgument)
-        );
-        for too_much in [
-            gpu.available_vram().unwrap() as usize + (1 << 30),
-            usize::MAX,
-        ] {
-            assert_eq!(
-                gpu.allocate(MemoryKind::Vram, too_much).err(),
-                Some(Error::OutOfMemory)
-            );
+        assert_eq!(gpu.allocate(MemoryKind::Vram, 0).err(), Some(Error::InvalidArgument));
+        for too_much in [gpu.available_vram().unwrap() as usize + (1 << 30), usize::MAX] {
+            assert_eq!(gpu.allocate(MemoryKind::Vram, too_much).err(), Some(Error::OutOfMemory));
         }
         let mut buffer = gpu.allocate(MemoryKind::Vram, 10).unwrap();
         assert_eq!(buffer.write(8, &[0; 3]), Err(Error::InvalidArgument));
-        assert_eq!(
-            buffer.read(usize::MAX, &mut [0; 2]),
-            Err(Error::InvalidArgument)
-        );
+        assert_eq!(buffer.read(usize::MAX, &mut [0; 2]), Err(Error::InvalidArgument));
         assert_eq!(buffer.as_slice(), None);
         drop(buffer);
         assert_eq!(model.held(), before);
     });
-    Machine::new("gfx1100")
-        .options("no-sdma,small-bar")
-        .run(|_| {
-            let mut buffer = start().1.allocate(MemoryKind::Vram, 10).unwrap();
-            assert_eq!(buffer.write(0, &[1]), Err(Error::Unsupported));
-        });
+    Machine::new("gfx1100").options("no-sdma,small-bar").run(|_| {
+        let mut buffer = start().1.allocate(MemoryKind::Vram, 10).unwrap();
+        assert_eq!(buffer.write(0, &[1]), Err(Error::Unsupported));
+    });
 }
 
 #[test]
@@ -105,10 +84,7 @@ fn the_same_pages_can_be_pinned_twice_for_every_gpu() {
         let mut memory = pattern(10_000);
         let (first, second) = memory.split_at_mut(5001);
         let (first, second) = (gpu.pin(first).unwrap(), gpu.pin(second).unwrap());
-        assert_eq!(
-            model.read(1, first.address() + 5000, 1).unwrap(),
-            [(5000 % 251) as u8]
-        );
+        assert_eq!(model.read(1, first.address() + 5000, 1).unwrap(), [(5000 % 251) as u8]);
         assert!(model.write(0, second.address(), &[0xFF]));
         let address = second.address();
         drop((first, second));
@@ -119,12 +95,8 @@ fn the_same_pages_can_be_pinned_twice_for_every_gpu() {
 
 #[test]
 fn peers_share_vram_where_they_are_linked_and_copy_through_the_host_elsewhere() {
-    for (options, linked) in [
-        ("xgmi", true),
-        ("", true),
-        ("no-peers", false),
-        ("small-bar", false),
-    ] {
+    for (options, linked) in [("xgmi", true), ("", true), ("no-peers", false), ("small-bar", false)]
+    {
         Machine::new("gfx90a,gfx90a").options(options).run(|model| {
             let (runtime, owner) = start();
             let peer = runtime.gpus().nth(1).unwrap();
@@ -139,11 +111,8 @@ fn peers_share_vram_where_they_are_linked_and_copy_through_the_host_elsewhere() 
             let mut copy = peer.allocate(MemoryKind::Vram, data.len() + 1).unwrap();
             copy.copy_from(1, &source).unwrap();
             assert!(model.read(1, copy.address() + 1, data.len()).unwrap() == data);
-            let on_xgmi = model
-                .log()
-                .all("create_queue")
-                .iter()
-                .any(|queue| queue.number("type") == 3);
+            let on_xgmi =
+                model.log().all("create_queue").iter().any(|queue| queue.number("type") == 3);
             assert_eq!(on_xgmi, options == "xgmi");
         });
     }
@@ -159,14 +128,7 @@ fn a_transfer_waits_for_its_dependency_and_is_timed() {
         (transfer.after, transfer.timed) = (&after, true);
         // SAFETY: the buffer is read only after the wait.
         unsafe {
-            gpu.transfer(
-                &transfer,
-                [Step::Fill {
-                    to: buffer.address(),
-                    pattern: 7,
-                    words: 1,
-                }],
-            )
+            gpu.transfer(&transfer, [Step::Fill { to: buffer.address(), pattern: 7, words: 1 }])
         }
         .unwrap();
         std::thread::sleep(Duration::from_millis(20));
@@ -202,14 +164,7 @@ fn transfers_from_two_threads_may_exceed_the_ring() {
             unsafe { gpu.transfer(&Transfer::new(Route::Inward, &done), (0..BYTES).map(step)) }
                 .unwrap();
             finish(&done).unwrap();
-            assert!(
-                target
-                    .as_slice()
-                    .unwrap()
-                    .iter()
-                    .rev()
-                    .eq(source.as_slice().unwrap())
-            );
+            assert!(target.as_slice().unwrap().iter().rev().eq(source.as_slice().unwrap()));
         };
         std::thread::scope(|scope| _ = [scope.spawn(reverse), scope.spawn(reverse)]);
     });
@@ -233,23 +188,14 @@ fn shared_virtual_memory_is_granted_prefetched_and_described() {
         range.change(&changes).unwrap();
         assert!(model.read(0, memory.as_ptr() as u64, memory.len()).unwrap() == memory);
         let state = range.state().unwrap();
-        assert_eq!(
-            (state.prefetched, state.preferred),
-            (Location::Gpu(id), Location::Host)
-        );
+        assert_eq!((state.prefetched, state.preferred), (Location::Gpu(id), Location::Host));
         assert_eq!((state.access, state.granularity), (SvmAccess::InPlace, 4));
         assert!(
             state.set.contains(SvmFlags::READ_ONLY) && state.clear.contains(SvmFlags::COHERENT)
         );
-        assert_eq!(
-            SharedRange::new(gpu.info(), &memory[..0]).err(),
-            Some(Error::InvalidArgument)
-        );
+        assert_eq!(SharedRange::new(gpu.info(), &memory[..0]).err(), Some(Error::InvalidArgument));
     });
     Machine::new("gfx90a").options("no-svm").run(|_| {
-        assert_eq!(
-            SharedRange::new(start().1.info(), &[0u8][..]).err(),
-            Some(Error::Unsupported)
-        );
+        assert_eq!(SharedRange::new(start().1.info(), &[0u8][..]).err(), Some(Error::Unsupported));
     });
 }

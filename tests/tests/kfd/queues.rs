@@ -11,18 +11,13 @@ use std::time::Duration;
 #[test]
 fn dispatches_run_and_their_timestamps_are_on_the_hosts_clock() {
     let published = ("gfx942", "kernel-ns=30000000,published-sizes");
-    for (chip, options) in CHIPS
-        .map(|chip| (chip, "kernel-ns=30000000"))
-        .into_iter()
-        .chain([published])
+    for (chip, options) in
+        CHIPS.map(|chip| (chip, "kernel-ns=30000000")).into_iter().chain([published])
     {
         Machine::new(chip).options(options).run(|model| {
             let (runtime, gpu) = start();
-            let (kernel, queue, done) = (
-                Kernel::load(&gpu).unwrap(),
-                gpu.queue().unwrap(),
-                runtime.signal(1).unwrap(),
-            );
+            let (kernel, queue, done) =
+                (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap(), runtime.signal(1).unwrap());
             assert!(model.count("cache_invalidations") >= 1);
             queue.set_profiling(true);
             let before = Runtime::now();
@@ -39,10 +34,8 @@ fn dispatches_run_and_their_timestamps_are_on_the_hosts_clock() {
 fn producers_share_a_small_ring_for_many_laps() {
     Machine::new("gfx1100").run(|model| {
         let (runtime, gpu) = start();
-        let (queue, done) = (
-            gpu.queue_with(&QueueOptions::with_size(64)).unwrap(),
-            runtime.signal(6000).unwrap(),
-        );
+        let (queue, done) =
+            (gpu.queue_with(&QueueOptions::with_size(64)).unwrap(), runtime.signal(6000).unwrap());
         thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| (0..2000).for_each(|_| _ = submit(&queue, empty(), &done).unwrap()));
@@ -65,10 +58,7 @@ fn unsuitable_queues_are_refused_before_the_driver_sees_them() {
         }
         assert_eq!(model.count("CREATE_QUEUE"), 0);
         let queue = gpu.queue_with(&QueueOptions::with_size(1 << 17)).unwrap();
-        assert!(
-            queue.run(Grid::SINGLE, |_| ()).is_err(),
-            "a GPU cannot run a closure"
-        );
+        assert!(queue.run(Grid::SINGLE, |_| ()).is_err(), "a GPU cannot run a closure");
     });
 }
 
@@ -83,10 +73,7 @@ fn priority_and_cu_mask_reach_the_driver() {
             assert_eq!(queue.set_cu_mask(bad), Err(Error::InvalidArgument));
         }
         let mut mask = [9; 4];
-        for (wanted, expected) in [
-            (&[0b1100, 3][..], [0b1100, 3, 0, 0]),
-            (&[], [!0, !0, !0, 0]),
-        ] {
+        for (wanted, expected) in [(&[0b1100, 3][..], [0b1100, 3, 0, 0]), (&[], [!0, !0, !0, 0])] {
             queue.set_cu_mask(wanted).unwrap();
             queue.cu_mask(&mut mask).unwrap();
             assert_eq!(mask, expected);
@@ -95,10 +82,7 @@ fn priority_and_cu_mask_reach_the_driver() {
         let log = model.log();
         assert_eq!(log.all("update_queue")[0].number("priority"), 11);
         assert_eq!(
-            log.all("cu_mask")
-                .iter()
-                .map(|mask| mask.number("enabled"))
-                .collect::<Vec<_>>(),
+            log.all("cu_mask").iter().map(|mask| mask.number("enabled")).collect::<Vec<_>>(),
             [4, 96]
         );
     });
@@ -115,10 +99,7 @@ fn one_cooperative_queue_at_a_time_holds_the_hardware_barriers() {
         assert_eq!(model.held().queues, 1);
         drop(first);
         run(&runtime, &gpu.queue_with(&options).unwrap(), empty()).unwrap();
-        assert_eq!(
-            (model.log().all("gws").len(), model.count("violations")),
-            (2, 0)
-        );
+        assert_eq!((model.log().all("gws").len(), model.count("violations")), (2, 0));
     });
 }
 
@@ -126,9 +107,8 @@ fn one_cooperative_queue_at_a_time_holds_the_hardware_barriers() {
 fn an_intercept_queue_rewrites_past_a_gpus_ring() {
     Machine::new("gfx1030").run(|model| {
         let (runtime, gpu) = start();
-        let queue = runtime
-            .intercept(gpu.queue_with(&QueueOptions::with_size(64)).unwrap())
-            .unwrap();
+        let queue =
+            runtime.intercept(gpu.queue_with(&QueueOptions::with_size(64)).unwrap()).unwrap();
         // SAFETY: the added barriers name nothing, and every packet is passed on.
         let attached = unsafe {
             queue.attach(|packets, writer| {
@@ -153,13 +133,8 @@ fn gpu_and_cpu_queues_wait_for_each_other() {
     Machine::new("gfx90a,gfx1100").run(|_| {
         let (runtime, first) = start();
         let second = runtime.gpus().nth(1).unwrap();
-        let queues = [
-            first.queue(),
-            runtime.queue(),
-            second.queue(),
-            runtime.queue(),
-        ]
-        .map(Result::unwrap);
+        let queues =
+            [first.queue(), runtime.queue(), second.queue(), runtime.queue()].map(Result::unwrap);
         let signals = [(); 5].map(|()| runtime.signal(1).unwrap());
         for (queue, pair) in queues.iter().zip(signals.windows(2)) {
             submit(queue, Barrier::and([pair[0].handle()]), &pair[1]).unwrap();
@@ -173,43 +148,32 @@ fn gpu_and_cpu_queues_wait_for_each_other() {
 
 #[test]
 fn signals_are_not_limited_by_the_drivers_events() {
-    Machine::new("gfx1100")
-        .options("kernel-ns=3000000")
-        .run(|model| {
-            let runtime = Runtime::new().unwrap();
-            let create = |count| {
-                (0..count)
-                    .map(|_| runtime.signal(1).unwrap())
-                    .collect::<Vec<_>>()
-            };
-            // Some exist, and are waited for, before the GPU is found.
-            let early = create(1000);
-            let (sender, receiver) = mpsc::channel();
-            runtime
-                .add_handler(&early[7], Condition::Equal, 0, move |_| {
-                    sender.send(()).is_err()
-                })
-                .unwrap();
-            thread::scope(|scope| {
-                let waiter = scope.spawn(|| finish(&early[999]));
-                thread::sleep(Duration::from_millis(20));
-                let gpu = runtime.gpus().next().unwrap();
-                let (kernel, queue, late) = (
-                    Kernel::load(&gpu).unwrap(),
-                    gpu.queue().unwrap(),
-                    create(20_000),
-                );
-                submit(&queue, kernel.dispatch(), &early[999]).unwrap();
-                waiter.join().unwrap().unwrap();
-                submit(&queue, kernel.dispatch(), &early[7]).unwrap();
-                receiver.recv_timeout(PATIENCE).unwrap();
-                for done in late.iter().rev().step_by(997) {
-                    submit(&queue, kernel.dispatch(), done).unwrap();
-                    finish(done).unwrap();
-                }
-            });
-            assert!(model.held().events <= 67);
+    Machine::new("gfx1100").options("kernel-ns=3000000").run(|model| {
+        let runtime = Runtime::new().unwrap();
+        let create = |count| (0..count).map(|_| runtime.signal(1).unwrap()).collect::<Vec<_>>();
+        // Some exist, and are waited for, before the GPU is found.
+        let early = create(1000);
+        let (sender, receiver) = mpsc::channel();
+        runtime
+            .add_handler(&early[7], Condition::Equal, 0, move |_| sender.send(()).is_err())
+            .unwrap();
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| finish(&early[999]));
+            thread::sleep(Duration::from_millis(20));
+            let gpu = runtime.gpus().next().unwrap();
+            let (kernel, queue, late) =
+                (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap(), create(20_000));
+            submit(&queue, kernel.dispatch(), &early[999]).unwrap();
+            waiter.join().unwrap().unwrap();
+            submit(&queue, kernel.dispatch(), &early[7]).unwrap();
+            receiver.recv_timeout(PATIENCE).unwrap();
+            for done in late.iter().rev().step_by(997) {
+                submit(&queue, kernel.dispatch(), done).unwrap();
+                finish(done).unwrap();
+            }
         });
+        assert!(model.held().events <= 67);
+    });
 }
 
 #[test]
@@ -243,10 +207,7 @@ fn poll_mode_drives_a_gpu_with_no_thread_of_its_own() {
         let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
         run(&runtime, &queue, kernel.dispatch().private_memory(64)).unwrap();
         model.queue_error(4);
-        assert_eq!(
-            run(&runtime, &queue, kernel.dispatch()),
-            Err(Error::IllegalInstruction)
-        );
+        assert_eq!(run(&runtime, &queue, kernel.dispatch()), Err(Error::IllegalInstruction));
         let name =
             |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).unwrap();
         let mut tasks = std::fs::read_dir("/proc/self/task").unwrap().flatten();
@@ -270,10 +231,7 @@ fn closing_fails_what_has_not_run_and_nothing_else() {
 
         assert!(queue.close() >= 1);
         assert_eq!([finish(&blocked), finish(&behind)], [Err(Error::Closed); 2]);
-        assert_eq!(
-            [reused.failure(), counter.failure(), gate.failure()],
-            [None; 3]
-        );
+        assert_eq!([reused.failure(), counter.failure(), gate.failure()], [None; 3]);
         assert_eq!(submit(&queue, empty(), &reused), Err(Error::Closed));
         assert_eq!(counter.wait(Condition::Equal, 1, Wait::NONE), Ok(1));
     });
@@ -284,20 +242,11 @@ fn kernels_can_reach_a_soft_queue_in_shared_memory() {
     use aqlite_os_linux::system::{PoolKind, System, SystemConfig};
     Machine::new("gfx90a,gfx1100").run(|model| {
         let system = System::new(&SystemConfig::new()).unwrap();
-        let (pool, doorbell) = (
-            system.host_pool(PoolKind::Fine).unwrap(),
-            system.runtime().signal(0).unwrap(),
-        );
-        let queue = system
-            .create_soft_queue(pool, &QueueOptions::new(), &doorbell)
-            .unwrap();
-        let ring = u64::from_le_bytes(
-            model
-                .read(1, queue as u64 + 8, 8)
-                .unwrap()
-                .try_into()
-                .unwrap(),
-        );
+        let (pool, doorbell) =
+            (system.host_pool(PoolKind::Fine).unwrap(), system.runtime().signal(0).unwrap());
+        let queue = system.create_soft_queue(pool, &QueueOptions::new(), &doorbell).unwrap();
+        let ring =
+            u64::from_le_bytes(model.read(1, queue as u64 + 8, 8).unwrap().try_into().unwrap());
         assert_eq!(model.read(1, ring, 1).unwrap(), [1]);
         // SAFETY: nothing uses the queue.
         unsafe { system.destroy_queue(queue) }.unwrap();

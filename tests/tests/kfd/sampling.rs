@@ -29,11 +29,7 @@ fn collecting(
 #[test]
 fn a_gpu_lists_only_what_chip_and_driver_can_do() {
     for (chip, options, expected) in [
-        (
-            "gfx942",
-            "pc-sampling",
-            &[Method::HostTrap, Method::Stochastic][..],
-        ),
+        ("gfx942", "pc-sampling", &[Method::HostTrap, Method::Stochastic][..]),
         ("gfx90a", "pc-sampling", &[Method::HostTrap]),
         ("gfx1201", "pc-sampling", &[Method::HostTrap]),
         ("gfx1100", "pc-sampling", &[]),
@@ -42,10 +38,8 @@ fn a_gpu_lists_only_what_chip_and_driver_can_do() {
     ] {
         Machine::new(chip).options(options).run(|_| {
             let (_runtime, gpu) = start();
-            let methods: Vec<Method> = gpu
-                .sampling_configurations()
-                .map(|offer| offer.method)
-                .collect();
+            let methods: Vec<Method> =
+                gpu.sampling_configurations().map(|offer| offer.method).collect();
             assert_eq!(methods, expected);
             for options in [HOST_TRAP, STOCHASTIC] {
                 let refusal =
@@ -61,31 +55,29 @@ fn a_gpu_lists_only_what_chip_and_driver_can_do() {
 #[test]
 fn both_methods_sample_a_running_kernel() {
     for options in [HOST_TRAP, STOCHASTIC] {
-        Machine::new("gfx942")
-            .options("pc-sampling,kernel-ns=20000000")
-            .run(|_| {
-                let (runtime, gpu) = start();
-                let (queue, kernel) = (gpu.queue().unwrap(), Kernel::load(&gpu).unwrap());
-                let (sampler, collected) = collecting(&gpu, options, 1 << 14).unwrap();
-                run(&runtime, &queue, empty()).unwrap();
-                let started = Runtime::now();
-                sampler.start().unwrap();
-                run(&runtime, &queue, kernel.dispatch()).unwrap();
-                drop(sampler);
+        Machine::new("gfx942").options("pc-sampling,kernel-ns=20000000").run(|_| {
+            let (runtime, gpu) = start();
+            let (queue, kernel) = (gpu.queue().unwrap(), Kernel::load(&gpu).unwrap());
+            let (sampler, collected) = collecting(&gpu, options, 1 << 14).unwrap();
+            run(&runtime, &queue, empty()).unwrap();
+            let started = Runtime::now();
+            sampler.start().unwrap();
+            run(&runtime, &queue, kernel.dispatch()).unwrap();
+            drop(sampler);
 
-                let (samples, lost) = &*collected.lock().unwrap();
-                assert!(!samples.is_empty() && *lost == 0);
-                // The queue knows its doorbell by address, which gives the index within one page.
-                let doorbell = (queue.info().unwrap().doorbell_id % 4096 / 8) as u32;
-                for (sample, number) in samples.iter().zip(0..) {
-                    assert_eq!(
-                        (sample.workgroup[0], sample.correlation & !(512 << 32)),
-                        (number, Sample::correlation_of(doorbell, 1, 1024))
-                    );
-                    assert!(sample.pc - kernel.code.address() < 4096);
-                    assert!((started..Runtime::now() + 1_000_000).contains(&sample.timestamp));
-                }
-            });
+            let (samples, lost) = &*collected.lock().unwrap();
+            assert!(!samples.is_empty() && *lost == 0);
+            // The queue knows its doorbell by address, which gives the index within one page.
+            let doorbell = (queue.info().unwrap().doorbell_id % 4096 / 8) as u32;
+            for (sample, number) in samples.iter().zip(0..) {
+                assert_eq!(
+                    (sample.workgroup[0], sample.correlation & !(512 << 32)),
+                    (number, Sample::correlation_of(doorbell, 1, 1024))
+                );
+                assert!(sample.pc - kernel.code.address() < 4096);
+                assert!((started..Runtime::now() + 1_000_000).contains(&sample.timestamp));
+            }
+        });
     }
 }
 
@@ -94,10 +86,7 @@ fn the_watermark_wakes_the_reader_and_every_sample_is_accounted_for() {
     Machine::new("gfx90a").options("pc-sampling").run(|model| {
         let (_runtime, gpu) = start();
         let (sampler, collected) = collecting(&gpu, HOST_TRAP, 16).unwrap();
-        assert_eq!(
-            collecting(&gpu, HOST_TRAP, 16).err(),
-            Some(Error::AlreadyClaimed)
-        );
+        assert_eq!(collecting(&gpu, HOST_TRAP, 16).err(), Some(Error::AlreadyClaimed));
         assert!(!model.sample(0, 1));
         sampler.start().unwrap();
         for round in 1..=3 {
@@ -145,10 +134,7 @@ fn a_session_from_a_driver_id_stays_the_callers() {
         let (_runtime, gpu) = start();
         let mut options = HOST_TRAP;
         options.driver_id = ask(&gpu, 1, 0);
-        assert_eq!(
-            collecting(&gpu, HOST_TRAP, 16).err(),
-            Some(Error::AlreadyClaimed)
-        );
+        assert_eq!(collecting(&gpu, HOST_TRAP, 16).err(), Some(Error::AlreadyClaimed));
         let (sampler, collected) = collecting(&gpu, options, 16).unwrap();
         sampler.start().unwrap();
         assert!(model.sample(0, 3));
@@ -167,13 +153,9 @@ fn a_failed_create_leaves_no_session() {
             drop(collecting(&gpu, HOST_TRAP, 16).unwrap());
             let buffers = model.count("buffers");
             model.fail(None, nth, libc::ENOMEM);
-            let failed = collecting(&gpu, HOST_TRAP, 16)
-                .inspect(|_| model.fail(None, 0, 0))
-                .is_err();
-            assert_eq!(
-                (failed, model.count("buffers")),
-                (model.count("failed") == 1, buffers)
-            );
+            let failed =
+                collecting(&gpu, HOST_TRAP, 16).inspect(|_| model.fail(None, 0, 0)).is_err();
+            assert_eq!((failed, model.count("buffers")), (model.count("failed") == 1, buffers));
             collecting(&gpu, HOST_TRAP, 16).unwrap();
         });
     }

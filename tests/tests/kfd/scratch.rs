@@ -10,12 +10,7 @@ fn scratch_grows_on_demand_and_goes_with_its_queue() {
             let kernel = Kernel::load(&gpu).unwrap();
             let (before, queue) = (model.count("vram_bytes"), gpu.queue().unwrap());
             for (private_bytes, requests) in [(0, 0), (100, 1), (40, 1), (16 << 10, 2), (100, 2)] {
-                run(
-                    &runtime,
-                    &queue,
-                    kernel.dispatch().private_memory(private_bytes),
-                )
-                .unwrap();
+                run(&runtime, &queue, kernel.dispatch().private_memory(private_bytes)).unwrap();
                 assert_eq!(model.count("scratch_requests"), requests);
             }
             assert!(
@@ -33,11 +28,8 @@ fn a_dispatch_past_the_budget_faults_its_queue_alone() {
         let mut config = Config::new();
         config.gpu_scratch_bytes = 16 << 20;
         let (runtime, gpu) = start_with(&config);
-        let (kernel, queue, other) = (
-            Kernel::load(&gpu).unwrap(),
-            gpu.queue().unwrap(),
-            gpu.queue().unwrap(),
-        );
+        let (kernel, queue, other) =
+            (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap(), gpu.queue().unwrap());
         let before = model.count("vram_bytes");
         // A full GPU of these waves would take over 200 MiB.
         run(&runtime, &queue, kernel.dispatch().private_memory(1024)).unwrap();

@@ -4,33 +4,20 @@ use std::time::Duration;
 
 fn report() -> (bool, String) {
     let mut text = String::new();
-    (
-        selftest::run(&Runtime::new().unwrap(), &mut text).unwrap(),
-        text,
-    )
+    (selftest::run(&Runtime::new().unwrap(), &mut text).unwrap(), text)
 }
 
 /// Plays the vector-add kernel, adding `error` to each sum.
 fn play_kernel(model: Model, error: u32) {
     model.set_kernel(move |gpu, packet| {
         let number = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .rev()
-                .fold(0, |number, &byte| number << 8 | u64::from(byte))
+            bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
         };
         let arguments = model.read(gpu, number(&packet[40..48]), 24).unwrap();
         let [sum, a, b] = [0, 8, 16].map(|at| number(&arguments[at..at + 8]));
-        let [a, b] = [a, b].map(|address| {
-            model
-                .read(gpu, address, 4 * number(&packet[12..16]) as usize)
-                .unwrap()
-        });
-        let add = |(a, b)| {
-            ((number(a) + number(b)) as u32)
-                .wrapping_add(error)
-                .to_le_bytes()
-        };
+        let [a, b] = [a, b]
+            .map(|address| model.read(gpu, address, 4 * number(&packet[12..16]) as usize).unwrap());
+        let add = |(a, b)| ((number(a) + number(b)) as u32).wrapping_add(error).to_le_bytes();
         let sums: Vec<u8> = a.chunks(4).zip(b.chunks(4)).flat_map(add).collect();
         assert!(model.write(gpu, sum, &sums));
         Duration::ZERO
@@ -41,10 +28,7 @@ fn play_kernel(model: Model, error: u32) {
 fn on_the_model_all_passes_but_the_kernel_which_is_not_executed() {
     Machine::new(&CHIPS.join(",")).run(|_| {
         let (passed, text) = report();
-        assert!(
-            passed && CHIPS.iter().all(|chip| text.contains(chip)),
-            "{text}"
-        );
+        assert!(passed && CHIPS.iter().all(|chip| text.contains(chip)), "{text}");
         assert_eq!(text.matches("not executed").count(), CHIPS.len(), "{text}");
         assert_eq!(text.matches(" ok").count(), 5 + 4 * CHIPS.len(), "{text}");
     });
@@ -66,16 +50,10 @@ fn the_report_names_what_the_driver_refused_or_why_there_is_no_gpu() {
     Machine::new("gfx1100").run(|model| {
         model.fail(Some("CREATE_QUEUE"), 1, libc::EINVAL);
         let (passed, text) = report();
-        assert!(
-            !passed && text.contains("ioctl 0x4b02 with errno 22"),
-            "{text}"
-        );
+        assert!(!passed && text.contains("ioctl 0x4b02 with errno 22"), "{text}");
     });
     Machine::new("").options("no-driver").run(|_| {
         let (passed, text) = report();
-        assert!(
-            passed && text.contains("CPU agent") && text.contains("no /dev/kfd"),
-            "{text}"
-        );
+        assert!(passed && text.contains("CPU agent") && text.contains("no /dev/kfd"), "{text}");
     });
 }

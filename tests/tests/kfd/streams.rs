@@ -41,9 +41,8 @@ fn data_goes_through_buffers_vram_peers_pageable_memory_and_files() {
         ("gfx1100,gfx906", "small-bar,no-atomics"),
         ("gfx1030,gfx942", "no-sdma"),
     ];
-    for ((chips, options), worker) in machines
-        .into_iter()
-        .flat_map(|machine| [(machine, false), (machine, true)])
+    for ((chips, options), worker) in
+        machines.into_iter().flat_map(|machine| [(machine, false), (machine, true)])
     {
         Machine::new(chips).options(options).run(|model| {
             const LEN: usize = 600_000;
@@ -52,12 +51,7 @@ fn data_goes_through_buffers_vram_peers_pageable_memory_and_files() {
             settings.worker = worker;
             let (stream, data) = (gpu.stream_with(&settings).unwrap(), counting(LEN));
             let near = gpu.allocate(MemoryKind::Vram, LEN).unwrap();
-            let far = runtime
-                .gpus()
-                .nth(1)
-                .unwrap()
-                .allocate(MemoryKind::Vram, LEN)
-                .unwrap();
+            let far = runtime.gpus().nth(1).unwrap().allocate(MemoryKind::Vram, LEN).unwrap();
             let [first, second] = [(); 2].map(|()| stream.buffer::<u8>(LEN).unwrap());
             let (mut pageable, file) = (vec![0u8; LEN], temporary_file(&[]));
 
@@ -67,20 +61,13 @@ fn data_goes_through_buffers_vram_peers_pageable_memory_and_files() {
             copy(&stream, far.address(), near.address(), LEN);
             // SAFETY: the memory outlives the stream's work, and is looked at only after it.
             unsafe {
-                stream
-                    .transfer_file(file.as_raw_fd(), 0, far.address(), LEN as u64, true)
-                    .unwrap();
+                stream.transfer_file(file.as_raw_fd(), 0, far.address(), LEN as u64, true).unwrap();
                 stream.write_value(Word::U64(near.address()), 1).unwrap();
                 stream
                     .transfer_file(file.as_raw_fd(), 0, near.address(), LEN as u64, false)
                     .unwrap();
                 stream
-                    .map_raw(
-                        pageable.as_mut_ptr() as u64,
-                        near.address(),
-                        LEN as u64,
-                        false,
-                    )
+                    .map_raw(pageable.as_mut_ptr() as u64, near.address(), LEN as u64, false)
                     .unwrap();
             }
             stream.finish().unwrap();
@@ -97,26 +84,15 @@ fn data_goes_through_buffers_vram_peers_pageable_memory_and_files() {
 fn fills_and_pitched_copies_reach_hidden_vram() {
     Machine::new("gfx1201").options("small-bar").run(|model| {
         let (_runtime, gpu) = start();
-        let (stream, vram) = (
-            gpu.stream().unwrap(),
-            gpu.allocate(MemoryKind::Vram, 96).unwrap(),
-        );
+        let (stream, vram) = (gpu.stream().unwrap(), gpu.allocate(MemoryKind::Vram, 96).unwrap());
         let source = stream.buffer::<u8>(64).unwrap();
         stream.write(&source, &counting(64)).unwrap();
-        let side = |address, row_pitch, slice_pitch| Pitched {
-            address,
-            len: 64,
-            row_pitch,
-            slice_pitch,
-        };
+        let side =
+            |address, row_pitch, slice_pitch| Pitched { address, len: 64, row_pitch, slice_pitch };
         let transfers = [
             Transfer::fill(vram.address(), 96, &[7]),
             Transfer::fill(vram.address() + 65, 9, &[1, 2, 3]),
-            Transfer::copy(
-                side(vram.address(), 4, 16),
-                side(source.address(), 10, 30),
-                [2, 2, 2],
-            ),
+            Transfer::copy(side(vram.address(), 4, 16), side(source.address(), 10, 30), [2, 2, 2]),
         ];
         for transfer in transfers {
             // SAFETY: both buffers outlive the stream's work.
@@ -140,15 +116,8 @@ fn a_blocked_streams_copy_holds_up_no_other_stream() {
         let buffers = [(); 7].map(|()| streams[0].buffer::<u32>(4).unwrap());
         // Each waits for the one that is enqueued after it.
         for (index, stream) in streams.iter().enumerate() {
-            stream
-                .wait_signal(&gates[index + 1], -1, Condition::Equal, 0)
-                .unwrap();
-            copy(
-                stream,
-                buffers[index].address(),
-                buffers[index + 1].address(),
-                16,
-            );
+            stream.wait_signal(&gates[index + 1], -1, Condition::Equal, 0).unwrap();
+            copy(stream, buffers[index].address(), buffers[index + 1].address(), 16);
             stream.write_signal(&gates[index], 0).unwrap();
         }
         buffers[6].map().unwrap().fill(9);
@@ -169,10 +138,8 @@ fn streams_of_a_gpu_and_the_cpu_share_buffers_events_and_words() {
             let mut timed = Options::new();
             timed.profiling = true;
             let intercepted = runtime.intercept(gpu.queue().unwrap()).unwrap();
-            let (device, host) = (
-                runtime.stream_on(intercepted, &timed).unwrap(),
-                runtime.stream().unwrap(),
-            );
+            let (device, host) =
+                (runtime.stream_on(intercepted, &timed).unwrap(), runtime.stream().unwrap());
             let [input, output, word] = [(); 3].map(|()| device.buffer::<u32>(256).unwrap());
             let (flag, other) = (Word::U32(word.address()), gpu.stream().unwrap());
 
@@ -206,25 +173,15 @@ fn streams_of_a_gpu_and_the_cpu_share_buffers_events_and_words() {
 fn ordinary_memory_is_prefetched_and_takes_external_objects() {
     Machine::new("gfx90a").run(|model| {
         let (_runtime, gpu) = start();
-        let (stream, memory, file) = (
-            gpu.stream().unwrap(),
-            vec![1u8; 1 << 20],
-            temporary_file(&[8; 4096]),
-        );
+        let (stream, memory, file) =
+            (gpu.stream().unwrap(), vec![1u8; 1 << 20], temporary_file(&[8; 4096]));
         let page = (memory.as_ptr() as u64).next_multiple_of(4096);
-        stream
-            .wait(stream.migrate_raw(page, 8192, false).unwrap())
-            .unwrap();
-        let state = SharedRange::new(gpu.info(), &memory[4096..8192])
-            .unwrap()
-            .state()
-            .unwrap();
+        stream.wait(stream.migrate_raw(page, 8192, false).unwrap()).unwrap();
+        let state = SharedRange::new(gpu.info(), &memory[4096..8192]).unwrap().state().unwrap();
         assert_eq!(state.prefetched, Location::Gpu(gpu.info().driver_id));
         // SAFETY: the page is within `memory`, which is not read again.
         unsafe {
-            stream
-                .wait(stream.acquire(file.as_raw_fd(), 0, page, 4096).unwrap())
-                .unwrap();
+            stream.wait(stream.acquire(file.as_raw_fd(), 0, page, 4096).unwrap()).unwrap();
             assert_eq!(model.read(0, page, 1).unwrap(), [8]);
             stream.wait(stream.release(page, 4096).unwrap()).unwrap();
         }
@@ -245,20 +202,8 @@ fn with_kernel(case: impl FnOnce(&Gpu, KernelObject), prints: bool) {
     let kernels = vec![Sample::kernel(&arguments[..5 + usize::from(prints)])];
     let system = System::new(&SystemConfig::new()).unwrap();
     let (agent, mut executable) = (system.agents().nth(1).unwrap(), Executable::new(&system));
-    executable
-        .load(
-            agent,
-            &Sample {
-                kernels,
-                ..Sample::default()
-            }
-            .build(),
-        )
-        .unwrap();
-    case(
-        agent.gpu().unwrap(),
-        executable.kernel(agent, "scale.kd").unwrap().object(),
-    );
+    executable.load(agent, &Sample { kernels, ..Sample::default() }.build()).unwrap();
+    case(agent.gpu().unwrap(), executable.kernel(agent, "scale.kd").unwrap().object());
 }
 
 fn word_at(model: &Model, address: u64) -> u64 {
@@ -269,10 +214,7 @@ fn word_at(model: &Model, address: u64) -> u64 {
 fn play(model: &Model, mut kernel: impl FnMut(&Model, u64) + Send + 'static) {
     let model = *model;
     model.set_kernel(move |_, packet| {
-        kernel(
-            &model,
-            u64::from_le_bytes(packet[40..48].try_into().unwrap()),
-        );
+        kernel(&model, u64::from_le_bytes(packet[40..48].try_into().unwrap()));
         Duration::ZERO
     });
 }
@@ -295,26 +237,17 @@ fn a_kernel_gets_its_hidden_arguments_and_prints() {
             options.print_to = output.as_raw_fd();
             let stream = gpu.stream_with(&options).unwrap();
             play(model, |model, arguments| {
-                let (number, buffer) = (
-                    word_at(model, arguments) as u32,
-                    word_at(model, arguments + 32),
-                );
+                let (number, buffer) =
+                    (word_at(model, arguments) as u32, word_at(model, arguments + 32));
                 assert!(
                     model.write(0, buffer + 8, [1, number].as_bytes())
                         && model.write(0, buffer, 8u32.as_bytes())
                 );
             });
-            launch(
-                &stream,
-                kernel,
-                Launch::new(Grid::new_1d(1000, 64)).group_memory(100),
-                42,
-            )
-            .unwrap();
+            launch(&stream, kernel, Launch::new(Grid::new_1d(1000, 64)).group_memory(100), 42)
+                .unwrap();
             let log = model.log();
-            let [dispatch] = &log.all("dispatch")[..] else {
-                panic!()
-            };
+            let [dispatch] = &log.all("dispatch")[..] else { panic!() };
             assert_eq!(dispatch.arguments()[..16], *[42u32, 0, 15, 100].as_bytes());
             assert!(dispatch.number("group_bytes") >= 100);
             assert_eq!(
@@ -327,10 +260,7 @@ fn a_kernel_gets_its_hidden_arguments_and_prints() {
                 Err(Error::InvalidWorkgroup)
             );
             for wrong in [KernelObject(kernel.0 + 64), KernelObject(0x1000)] {
-                assert_eq!(
-                    launch(&stream, wrong, Grid::SINGLE, 0),
-                    Err(Error::InvalidKernel)
-                );
+                assert_eq!(launch(&stream, wrong, Grid::SINGLE, 0), Err(Error::InvalidKernel));
             }
             stream.finish().unwrap();
         };
@@ -361,10 +291,7 @@ fn a_cooperative_launch_sets_the_barrier_up_and_must_fit_the_gpu() {
             assert_eq!(records.try_iter().collect::<Vec<_>>(), [99, 100]);
             let first = model.log().all("dispatch")[0].number("kernel");
             assert_eq!(gpu.barrier_init_kernel(), Ok(Some(KernelObject(first))));
-            assert_eq!(
-                launch(&stream, kernel, how(2000), 0),
-                Err(Error::GridTooLarge)
-            );
+            assert_eq!(launch(&stream, kernel, how(2000), 0), Err(Error::GridTooLarge));
             stream.queue().set_cu_mask(&[1]).unwrap();
             assert_eq!(launch(&stream, kernel, how(1), 0), Err(Error::Unsupported));
         };
@@ -417,12 +344,7 @@ fn a_recording_replays_on_another_stream_of_its_gpu() {
             let mut recording = first.recording(4096).unwrap();
             // SAFETY: the model runs no kernel.
             unsafe {
-                recording.launch_raw(
-                    kernel,
-                    Grid::new_1d(640, 64),
-                    &[Parameter::new(&7u64)],
-                    None,
-                )
+                recording.launch_raw(kernel, Grid::new_1d(640, 64), &[Parameter::new(&7u64)], None)
             }
             .unwrap();
             for stream in [&first, &second] {

@@ -10,9 +10,7 @@ fn sample(pc: u64) -> Sample {
 #[test]
 fn a_half_is_due_midway_and_loses_what_does_not_fit() {
     let storage = SampleStorage::<4>::new();
-    let outcomes: Vec<_> = (0..6)
-        .map(|pc| storage.buffer().record(&sample(pc)))
-        .collect();
+    let outcomes: Vec<_> = (0..6).map(|pc| storage.buffer().record(&sample(pc))).collect();
     use Recorded::*;
     assert_eq!(outcomes, [Kept, Due, Kept, Kept, Lost, Lost]);
 
@@ -33,15 +31,7 @@ fn samples_left_behind_stay_and_hold_off_the_swap() {
     (2..5).for_each(|pc| _ = storage.buffer().record(&sample(pc)));
 
     let counts = reader.counts();
-    assert_eq!(
-        (
-            counts.attempted,
-            counts.delivered,
-            counts.lost,
-            counts.buffered
-        ),
-        (5, 1, 1, 3)
-    );
+    assert_eq!((counts.attempted, counts.delivered, counts.lost, counts.buffered), (5, 1, 1, 3));
     assert_eq!((reader.collect(), reader.pop()), (Ok(1), Some(sample(1))));
     assert_eq!((reader.collect(), reader.pop()), (Ok(2), Some(sample(2))));
     assert_eq!(reader.take_lost(), 1);

@@ -29,9 +29,7 @@ fn one_worker() -> Runtime {
 fn collecting(runtime: &Runtime, options: SamplingOptions) -> (Sampler, Arc<Mutex<Vec<Sample>>>) {
     let all = Arc::new(Mutex::new(Vec::new()));
     let sink = all.clone();
-    let sampler = runtime.sampler(&options, move |samples| {
-        sink.lock().unwrap().extend(samples)
-    });
+    let sampler = runtime.sampler(&options, move |samples| sink.lock().unwrap().extend(samples));
     (sampler.unwrap(), all)
 }
 
@@ -73,19 +71,14 @@ macro_rules! kernel {
             static $start: u8;
             static $stop: u8;
         }
-        (
-            $name as fn(u64) -> u64,
-            (&raw const $start) as u64..(&raw const $stop) as u64,
-        )
+        ($name as fn(u64) -> u64, (&raw const $start) as u64..(&raw const $stop) as u64)
     }};
 }
 
 #[test]
 fn kernels_that_run_three_to_one_get_samples_three_to_one() {
-    let kernels = [
-        kernel!(long, __start_long, __stop_long),
-        kernel!(short, __start_short, __stop_short),
-    ];
+    let kernels =
+        [kernel!(long, __start_long, __stop_long), kernel!(short, __start_short, __stop_short)];
     let runtime = one_worker();
     let queue = runtime.queue().unwrap();
     let (sampler, samples) = collecting(&runtime, options(97, Duration::ZERO, 4096));
@@ -95,19 +88,15 @@ fn kernels_that_run_three_to_one_get_samples_three_to_one() {
             let work = |_: &mut aqlite_os_linux::Workgroup| {
                 _ = std::hint::black_box(kernel(std::hint::black_box(100_000)))
             };
-            queue
-                .run(Grid::new_2d([groups / 2, 2], [1, 1]), work)
-                .unwrap();
+            queue.run(Grid::new_2d([groups / 2, 2], [1, 1]), work).unwrap();
         }
     }
     sampler.stop().unwrap();
 
     let (samples, doorbell) = (samples.lock().unwrap(), queue.info().unwrap().doorbell_id);
     let [long, short] = [0, 1].map(|which| {
-        let inside: Vec<_> = samples
-            .iter()
-            .filter(|it| kernels[which].1.contains(&it.pc))
-            .collect();
+        let inside: Vec<_> =
+            samples.iter().filter(|it| kernels[which].1.contains(&it.pc)).collect();
         for sample in &inside {
             assert_eq!(
                 (sample.correlation >> 32, sample.correlation as usize % 2),
@@ -115,19 +104,13 @@ fn kernels_that_run_three_to_one_get_samples_three_to_one() {
             );
         }
         let groups: std::collections::BTreeSet<_> = inside.iter().map(|it| it.workgroup).collect();
-        assert_eq!(
-            (groups.len(), groups.last()),
-            ([6, 2][which], Some(&[[2, 0][which], 1, 0]))
-        );
+        assert_eq!((groups.len(), groups.last()), ([6, 2][which], Some(&[[2, 0][which], 1, 0])));
         inside.len() as f64
     });
     assert!(long + short > 0.98 * samples.len() as f64);
     assert!((2.4..3.75).contains(&(long / short)), "{long} to {short}");
     let counts = sampler.counts();
-    assert_eq!(
-        (counts.delivered, counts.buffered),
-        (samples.len() as u64, 0)
-    );
+    assert_eq!((counts.delivered, counts.buffered), (samples.len() as u64, 0));
 }
 
 #[test]
@@ -146,11 +129,7 @@ fn a_thousand_stops_give_no_sample_from_a_stopped_period() {
         }
     });
     for sample in samples.lock().unwrap().iter() {
-        assert!(
-            periods
-                .iter()
-                .any(|period| period.contains(&sample.timestamp))
-        );
+        assert!(periods.iter().any(|period| period.contains(&sample.timestamp)));
     }
 }
 
@@ -163,11 +142,7 @@ fn samples_keep_arriving_after_a_flush() {
         for _ in 0..5 {
             let before = samples.lock().unwrap().len();
             std::thread::sleep(Duration::from_millis(5));
-            assert_eq!(
-                samples.lock().unwrap().len(),
-                before,
-                "nothing is due before a flush"
-            );
+            assert_eq!(samples.lock().unwrap().len(), before, "nothing is due before a flush");
             until(|| sampler.flush().is_ok() && samples.lock().unwrap().len() > before);
         }
     });
@@ -194,19 +169,11 @@ fn a_client_that_takes_nothing_is_told_its_losses_once() {
     });
     let sampler = sampler.unwrap();
     sampler.start().unwrap();
-    while_busy(&runtime, || {
-        until(|| sampler.counts().lost > 10 && sampler.counts().buffered > 4)
-    });
+    while_busy(&runtime, || until(|| sampler.counts().lost > 10 && sampler.counts().buffered > 4));
     TAKING.store(true, Relaxed);
     sampler.stop().unwrap();
-    let (counts, [taken, lost]) = (
-        sampler.counts(),
-        TOTALS.each_ref().map(|it| it.load(Relaxed)),
-    );
-    assert_eq!(
-        (counts.attempted, counts.lost, counts.buffered),
-        (taken + lost, lost, 0)
-    );
+    let (counts, [taken, lost]) = (sampler.counts(), TOTALS.each_ref().map(|it| it.load(Relaxed)));
+    assert_eq!((counts.attempted, counts.lost, counts.buffered), (taken + lost, lost, 0));
     assert!(taken > 4);
 }
 
@@ -220,24 +187,14 @@ fn the_callback_may_stop_and_destroy_but_not_flush() {
         let (runtime, raw) = (inner.upgrade().unwrap(), *RAW.wait());
         let sampler = runtime.sampler_from_raw(raw).unwrap();
         report
-            .send([
-                sampler.flush(),
-                sampler.stop(),
-                runtime.destroy_sampler(raw),
-                sampler.start(),
-            ])
+            .send([sampler.flush(), sampler.stop(), runtime.destroy_sampler(raw), sampler.start()])
             .unwrap();
     });
     let sampler = sampler.unwrap();
     sampler.start().unwrap();
     RAW.set(sampler.into_raw()).unwrap();
     while_busy(&runtime, || {
-        let expected = [
-            Err(Error::WouldBlock),
-            Ok(()),
-            Ok(()),
-            Err(Error::StaleHandle),
-        ];
+        let expected = [Err(Error::WouldBlock), Ok(()), Ok(()), Err(Error::StaleHandle)];
         assert_eq!(reports.iter().collect::<Vec<_>>(), [expected]);
     });
     until(|| runtime.sampler(&options(100, AN_HOUR, 2), |_| ()).is_ok());
@@ -261,10 +218,7 @@ fn a_sampler_may_outlive_its_runtime() {
     let (sampler, samples) = collecting(&runtime, options(100, AN_HOUR, 2));
     sampler.start().unwrap();
     drop(runtime);
-    assert_eq!(
-        (sampler.start(), sampler.flush()),
-        (Err(Error::StaleHandle), Ok(()))
-    );
+    assert_eq!((sampler.start(), sampler.flush()), (Err(Error::StaleHandle), Ok(())));
     drop(sampler);
     assert_eq!(Arc::strong_count(&samples), 1);
 }

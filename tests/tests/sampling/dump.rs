@@ -20,10 +20,7 @@ fn report<const N: usize>(
     }
     static HUB: aqlite_core::Hub = aqlite_core::Hub::new(&Still);
     let signals = values.map(|value| Signal::new(&HUB, value));
-    let (spare, storage) = (
-        Signal::new(&HUB, 0),
-        [const { RingStorage::<16>::new() }; N],
-    );
+    let (spare, storage) = (Signal::new(&HUB, 0), [const { RingStorage::<16>::new() }; N]);
     let queues: [Queue; N] = std::array::from_fn(|number| {
         let mut setup = QueueSetup::new(&spare, &spare);
         setup.id = Some(number as u64);
@@ -55,10 +52,7 @@ fn it_names_the_signals_and_the_cycle() {
     let packets = |[a, b, met, host]: [SignalHandle; 4]| {
         [
             waits([a], SignalHandle::NONE),
-            vec![
-                Barrier::and([met, host, b]).into(),
-                kernel.completion(a).into(),
-            ],
+            vec![Barrier::and([met, host, b]).into(), kernel.completion(a).into()],
             waits([a], b),
             vec![],
         ]
@@ -78,10 +72,7 @@ queue 2: size 16, read 0, write 1, 1 pending, blocked
 queue 3: size 16, read 0, write 0, empty
 dependency cycle: queue 1 -> queue 2 -> queue 1
 ";
-    assert_eq!(
-        report([1, 1, 0, 7], packets, |_, _| ()),
-        (expected.into(), 1)
-    );
+    assert_eq!(report([1, 1, 0, 7], packets, |_, _| ()), (expected.into(), 1));
 }
 
 #[test]
@@ -111,10 +102,7 @@ fn each_cycle_is_named_once() {
     };
     let (text, cycles) = report([1; 4], packets, |_, _| ());
     assert_eq!(cycles, 2);
-    assert!(
-        text.contains("barrier-value (s2 & 0xffffffffffffffff) < 1"),
-        "{text}"
-    );
+    assert!(text.contains("barrier-value (s2 & 0xffffffffffffffff) < 1"), "{text}");
     assert!(
         text.ends_with("queue 0 -> queue 1 -> queue 0\ndependency cycle: queue 2 -> queue 2\n")
     );
@@ -124,11 +112,7 @@ fn each_cycle_is_named_once() {
 fn it_shows_holes_faults_failures_and_stale_signals() {
     let packets = |[failed, ..]: [SignalHandle; 4]| {
         let many = vec![Barrier::and([]).into(); 11];
-        [
-            vec![],
-            many,
-            waits([failed, SignalHandle(64)], SignalHandle::NONE),
-        ]
+        [vec![], many, waits([failed, SignalHandle(64)], SignalHandle::NONE)]
     };
     let (text, _) = report([1; 4], packets, |queues, signals| {
         std::mem::forget(queues[0].try_reserve(1));

@@ -40,11 +40,7 @@ pub struct Player<'a> {
 unsafe extern "C" fn count(group: &mut Workgroup<'_>, _: *mut c_void) {
     let ran = unsafe { &*group.arguments::<AtomicU64>() };
     let number = group.packet().reserved2;
-    assert_eq!(
-        ran.load(Relaxed),
-        number,
-        "a packet is lost, repeated or out of order"
-    );
+    assert_eq!(ran.load(Relaxed), number, "a packet is lost, repeated or out of order");
     ran.store(number + 1, Relaxed);
 }
 
@@ -56,15 +52,10 @@ impl Stage {
         let sampler = runtime.sampler(&SamplingOptions::every_microseconds(1000), move |samples| {
             seen.fetch_add(samples.count() as u64, Relaxed);
         });
-        let queues = [
-            runtime.queue(),
-            runtime.queue().and_then(|it| runtime.intercept(it)),
-        ];
+        let queues = [runtime.queue(), runtime.queue().and_then(|it| runtime.intercept(it))];
         Self {
             queues: queues.map(Result::unwrap),
-            count: runtime
-                .register_kernel(count, std::ptr::null_mut())
-                .unwrap(),
+            count: runtime.register_kernel(count, std::ptr::null_mut()).unwrap(),
             sampler: sampler.unwrap(),
             samples,
             packets: AtomicU64::new(0),
@@ -77,25 +68,21 @@ impl Player<'_> {
     /// A small queue, behind up to two intercept queues.
     fn own_queue(&mut self) -> Queue {
         let runtime = &self.stage.runtime;
-        let queue = runtime
-            .queue_with(&QueueOptions::with_size(1 << self.random.u32(2..8)))
-            .unwrap();
+        let queue =
+            runtime.queue_with(&QueueOptions::with_size(1 << self.random.u32(2..8))).unwrap();
         (0..self.random.u8(..3)).fold(queue, |queue, _| runtime.intercept(queue).unwrap())
     }
 
     /// Submits counting packets in batches, and returns how many were accepted.
     fn flood(&mut self, queue: &Queue, ran: &AtomicU64, packets: u64) -> u64 {
-        let mut packet = KernelDispatch::new(self.stage.count, Grid::SINGLE)
-            .ordered()
-            .arguments(ran);
+        let mut packet =
+            KernelDispatch::new(self.stage.count, Grid::SINGLE).ordered().arguments(ran);
         let mut batch = [Packet::from(packet); 64];
         while packet.reserved2 < packets {
             let most =
                 u64::from(queue.core().ring().size().min(64)).min(packets - packet.reserved2);
-            let (accepted, batch) = (
-                packet.reserved2,
-                &mut batch[..self.random.u64(1..=most) as usize],
-            );
+            let (accepted, batch) =
+                (packet.reserved2, &mut batch[..self.random.u64(1..=most) as usize]);
             for place in batch.iter_mut() {
                 *place = packet.into();
                 packet.reserved2 += 1;
@@ -115,10 +102,7 @@ impl Player<'_> {
 
     fn run_all(&mut self, queue: &Queue, most: u64) -> u64 {
         let (ran, packets) = (AtomicU64::new(0), self.random.u64(1..most));
-        assert_eq!(
-            (self.flood(queue, &ran, packets), self.drain(queue)),
-            (packets, Ok(()))
-        );
+        assert_eq!((self.flood(queue, &ran, packets), self.drain(queue)), (packets, Ok(())));
         assert_eq!(ran.into_inner(), packets);
         self.stage.packets.fetch_add(packets, Relaxed);
         packets
@@ -132,10 +116,8 @@ fn produce(player: &mut Player) {
 
 fn meddle(player: &mut Player) {
     let (queue, calls) = (&player.stage.queues[1], Arc::new(AtomicU64::new(0)));
-    let (seen, padding) = (
-        calls.clone(),
-        vec![Barrier::and([]).into(); player.random.usize(..3000)],
-    );
+    let (seen, padding) =
+        (calls.clone(), vec![Barrier::and([]).into(); player.random.usize(..3000)]);
     let pad = move |packets: &[Packet], writer: &mut Writer| {
         // Only a user's packet is padded, so that stacked interceptors add up rather than multiply.
         let is_padding = packets[0] == Barrier::and([]).into();
@@ -165,14 +147,10 @@ fn close_midway(player: &mut Player) {
 
 fn inject_fault(player: &mut Player) {
     let (queue, (sender, errors)) = (player.own_queue(), std::sync::mpsc::channel());
-    queue
-        .on_error(move |cause| sender.send(cause).unwrap())
-        .unwrap();
+    queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
     player.run_all(&queue, 200);
     let cause = if player.random.bool() {
-        queue
-            .scope(|scope| scope.launch(Grid::new_1d(9, 1), |group| group.trap()))
-            .unwrap_err()
+        queue.scope(|scope| scope.launch(Grid::new_1d(9, 1), |group| group.trap())).unwrap_err()
     } else {
         unsafe { queue.submit(&[KernelDispatch::new(KernelObject(1), Grid::SINGLE).into()]) }
             .unwrap();
@@ -189,31 +167,19 @@ fn relay(player: &mut Player) {
     let (runtime, queue) = (&player.stage.runtime, player.own_queue());
     for _ in 0..10 {
         let [start, gate, done] = [(); 3].map(|()| runtime.signal(1).unwrap());
-        unsafe {
-            queue.submit(&[Barrier::and([gate.handle()])
-                .completion(done.handle())
-                .into()])
-        }
-        .unwrap();
+        unsafe { queue.submit(&[Barrier::and([gate.handle()]).completion(done.handle()).into()]) }
+            .unwrap();
         let opened = gate.clone();
         let open = move |_| opened.fetch_sub(1, Order::Release) != 1;
-        runtime
-            .add_handler(&start, Condition::Equal, 0, open)
-            .unwrap();
+        runtime.add_handler(&start, Condition::Equal, 0, open).unwrap();
         start.store(0, Order::Release);
-        wait_all(
-            [&done, &gate].map(|it| it.until(Condition::Equal, 0)),
-            Wait::FOREVER,
-        )
-        .unwrap();
+        wait_all([&done, &gate].map(|it| it.until(Condition::Equal, 0)), Wait::FOREVER).unwrap();
     }
 }
 
 fn lend(player: &mut Player) {
     let (queue, mut items) = (player.own_queue(), [0u64; 500]);
-    let priority = player
-        .random
-        .choice([Priority::Low, Priority::Normal, Priority::High]);
+    let priority = player.random.choice([Priority::Low, Priority::Normal, Priority::High]);
     queue.set_priority(priority.unwrap()).unwrap();
     queue.set_cu_mask(&[1][..player.random.usize(..2)]).unwrap();
     let gives_up = player.random.bool();
@@ -226,11 +192,7 @@ fn lend(player: &mut Player) {
                 }
             })?;
         }
-        if gives_up {
-            Err(Error::Cancelled)
-        } else {
-            Ok(())
-        }
+        if gives_up { Err(Error::Cancelled) } else { Ok(()) }
     });
     assert_eq!(outcome.is_err(), gives_up);
     assert!(gives_up || items == [20; 500]);
@@ -248,9 +210,7 @@ fn stream(player: &mut Player) {
     for step in 0..50 {
         let stream = &streams[player.random.usize(..2)];
         let launched = stream.launch(Grid::new_1d(256, 64), buffer.chunks(64), move |_, chunk| {
-            chunk
-                .iter_mut()
-                .for_each(|item| assert_eq!(std::mem::replace(item, step + 1), step));
+            chunk.iter_mut().for_each(|item| assert_eq!(std::mem::replace(item, step + 1), step));
         });
         launched.unwrap();
     }

@@ -15,17 +15,13 @@ const GROWTH_KIB: u64 = 4096;
 
 fn resident_kib() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"));
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
     line.unwrap().trim_end_matches("kB").trim().parse().unwrap()
 }
 
 fn main() {
     let numbers: Vec<u64> = std::env::args().filter_map(|it| it.parse().ok()).collect();
-    let [seconds, seed] = numbers[..] else {
-        panic!("usage: tests/soak SECONDS [SEED]")
-    };
+    let [seconds, seed] = numbers[..] else { panic!("usage: tests/soak SECONDS [SEED]") };
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -62,10 +58,7 @@ fn main() {
             *peak = resident_kib().max(*peak);
             for [since, load] in &doing {
                 let name = LOADS[load.load(Relaxed) as usize].0;
-                assert!(
-                    now < since.load(Relaxed) + HANG.as_secs(),
-                    "a round of {name} hangs"
-                );
+                assert!(now < since.load(Relaxed) + HANG.as_secs(), "a round of {name} hangs");
             }
         }
     });
@@ -78,9 +71,6 @@ fn main() {
         "{:>12} packets checked for order and exactly-once delivery",
         stage.packets.load(Relaxed)
     );
-    println!(
-        "peak memory {} KiB in the first half, {} KiB in the second",
-        peaks[0], peaks[1]
-    );
+    println!("peak memory {} KiB in the first half, {} KiB in the second", peaks[0], peaks[1]);
     assert!(peaks[1] <= peaks[0] + GROWTH_KIB, "memory grows");
 }

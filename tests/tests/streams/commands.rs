@@ -32,10 +32,7 @@ fn a_write_larger_than_the_staging_ring_is_free_to_reuse_at_once() {
         let stream = bench.stream_with(|options| options.kernarg_bytes = 16 << 10);
         let [a, b] = [(); 2].map(|()| stream.buffer::<u32>(300_000).unwrap());
         let mut items: Vec<u32> = (0..300_000).collect();
-        assert_eq!(
-            stream.try_now().write(&a, &items),
-            Err(Error::ArgumentsTooLarge)
-        );
+        assert_eq!(stream.try_now().write(&a, &items), Err(Error::ArgumentsTooLarge));
         stream.write(&a, &items).unwrap();
         items.fill(0);
         stream.copy(&b, &a).unwrap();
@@ -48,23 +45,13 @@ fn a_write_larger_than_the_staging_ring_is_free_to_reuse_at_once() {
 fn a_box_is_copied_and_a_pattern_filled() {
     in_both_modes(|bench| {
         let stream = bench.stream();
-        let (cube, small) = (
-            stream.buffer::<u16>(27).unwrap(),
-            stream.buffer::<u16>(10).unwrap(),
-        );
+        let (cube, small) = (stream.buffer::<u16>(27).unwrap(), stream.buffer::<u16>(10).unwrap());
         stream.write(&cube, &(0..27).collect::<Vec<u16>>()).unwrap();
         stream.fill(&small, &[77, 88]).unwrap();
         stream
-            .copy_box(
-                (&small, [0, 5]),
-                (&cube.slice(13..27).unwrap(), [3, 9]),
-                [2, 2, 2],
-            )
+            .copy_box((&small, [0, 5]), (&cube.slice(13..27).unwrap(), [3, 9]), [2, 2, 2])
             .unwrap();
-        assert_eq!(
-            *small.map().unwrap(),
-            [13, 14, 16, 17, 77, 22, 23, 25, 26, 88]
-        );
+        assert_eq!(*small.map().unwrap(), [13, 14, 16, 17, 77, 22, 23, 25, 26, 88]);
     });
 }
 
@@ -75,30 +62,18 @@ fn bad_commands_are_refused_with_their_cause_and_the_stream_goes_on() {
         let buffer = stream.buffer::<u8>(16).unwrap();
         let [low, middle] = [0..8, 4..12].map(|range| buffer.slice(range).unwrap());
         let large = [0u8; 3000];
-        let foreign: Buffer<u8> = aqlite_os_linux::Runtime::new()
-            .unwrap()
-            .stream()
-            .unwrap()
-            .buffer(8)
-            .unwrap();
+        let foreign: Buffer<u8> =
+            aqlite_os_linux::Runtime::new().unwrap().stream().unwrap().buffer(8).unwrap();
         let refusals = [
             (stream.copy(&low, &buffer), Error::OutOfBounds),
             (stream.write(&low, &[0; 9]), Error::OutOfBounds),
             (stream.copy(&low, &middle), Error::Overlap),
             (stream.fill(&low, &[1, 2, 3]), Error::InvalidArgument),
             (stream.fill(&foreign, &[1]), Error::InvalidArgument),
+            (stream.launch(Grid::SINGLE, (low.whole(), middle.read()), |_, _| ()), Error::Overlap),
+            (stream.launch(Grid::new_1d(0, 1), (), |_, ()| ()), Error::InvalidGrid),
             (
-                stream.launch(Grid::SINGLE, (low.whole(), middle.read()), |_, _| ()),
-                Error::Overlap,
-            ),
-            (
-                stream.launch(Grid::new_1d(0, 1), (), |_, ()| ()),
-                Error::InvalidGrid,
-            ),
-            (
-                stream.launch(Grid::SINGLE, (), move |_, ()| {
-                    _ = std::hint::black_box(large)
-                }),
+                stream.launch(Grid::SINGLE, (), move |_, ()| _ = std::hint::black_box(large)),
                 Error::ArgumentsTooLarge,
             ),
             (stream.read_file(&low, -1, 0), Error::File),
@@ -126,9 +101,7 @@ fn a_buffer_is_neither_touched_nor_freed_while_a_command_uses_it() {
         drop(mapped);
         gate.block(&stream);
         stream
-            .launch(Grid::SINGLE, buffer.read(), move |_, bytes| {
-                sender.send(bytes[0]).unwrap()
-            })
+            .launch(Grid::SINGLE, buffer.read(), move |_, bytes| sender.send(bytes[0]).unwrap())
             .unwrap();
         assert_eq!(buffer.map_within(MOMENT).err(), Some(Error::Timeout));
         drop(buffer);
@@ -151,9 +124,7 @@ fn more_streams_than_a_buffer_remembers_still_keep_their_order() {
                 })
                 .unwrap();
         }
-        streams[0]
-            .wait(streams[0].fill(&value, &[1]).unwrap())
-            .unwrap();
+        streams[0].wait(streams[0].fill(&value, &[1]).unwrap()).unwrap();
         assert_eq!(seen.get(), 19);
     });
 }
@@ -181,10 +152,7 @@ fn migration_makes_pages_resident_and_a_free_comes_in_stream_order() {
             // SAFETY: the pages are zero and unused. A huge page may have brought them in.
             unsafe { libc::madvise(address as *mut _, 16 * 4096, libc::MADV_DONTNEED) };
             assert_eq!(resident(address, 16), Some(0));
-            stream
-                .migrate(&buffer, false)
-                .and_then(|_| stream.finish())
-                .unwrap();
+            stream.migrate(&buffer, false).and_then(|_| stream.finish()).unwrap();
             assert_eq!(resident(address, 16), Some(16));
             assert_eq!(
                 stream.wait(stream.migrate_raw(4096, 1, false).unwrap()),
@@ -208,11 +176,8 @@ fn a_raw_mapping_copies_only_what_it_must() {
         let stream = bench.stream();
         let [device, host] = [(); 2].map(|()| stream.buffer::<u8>(4).unwrap());
         let (at, shadow) = (device.address(), host.address());
-        let both = || {
-            stream
-                .finish()
-                .map(|()| [&device, &host].map(|buffer| buffer.map().unwrap()[3]))
-        };
+        let both =
+            || stream.finish().map(|()| [&device, &host].map(|buffer| buffer.map().unwrap()[3]));
         stream.fill(&device, &[7]).unwrap();
         // SAFETY: the buffers outlive each `finish`.
         unsafe {
@@ -233,51 +198,31 @@ fn a_raw_mapping_copies_only_what_it_must() {
 fn streams_wait_for_and_write_words_and_signals() {
     in_both_modes(|bench| {
         let (waiter, writer, ran) = (bench.stream(), bench.stream(), Count::default());
-        let (narrow, wide, signal) = (
-            AtomicU32::new(0xF0),
-            AtomicU64::new(0),
-            bench.runtime.signal(0).unwrap(),
-        );
-        let (narrow_word, wide_word) = (
-            Word::U32(narrow.as_ptr() as u64),
-            Word::U64(wide.as_ptr() as u64),
-        );
+        let (narrow, wide, signal) =
+            (AtomicU32::new(0xF0), AtomicU64::new(0), bench.runtime.signal(0).unwrap());
+        let (narrow_word, wide_word) =
+            (Word::U32(narrow.as_ptr() as u64), Word::U64(wide.as_ptr() as u64));
         let held_at = |count: usize| {
             ran.reach(count);
-            assert_eq!(
-                (waiter.finish_within(MOMENT), ran.get()),
-                (Err(Error::Timeout), count)
-            );
+            assert_eq!((waiter.finish_within(MOMENT), ran.get()), (Err(Error::Timeout), count));
         };
         // SAFETY: the words outlive the streams' work.
         unsafe {
-            assert_eq!(
-                writer.write_value(Word::U64(4), 0),
-                Err(Error::InvalidArgument)
-            );
-            waiter
-                .wait_value(narrow_word, 0xF, Condition::AtLeast, 3)
-                .unwrap();
+            assert_eq!(writer.write_value(Word::U64(4), 0), Err(Error::InvalidArgument));
+            waiter.wait_value(narrow_word, 0xF, Condition::AtLeast, 3).unwrap();
             ran.launch(&waiter).unwrap();
-            waiter
-                .wait_signal(&signal, 0xFF, Condition::Equal, 5)
-                .unwrap();
+            waiter.wait_signal(&signal, 0xFF, Condition::Equal, 5).unwrap();
             ran.launch(&waiter).unwrap();
             waiter.write_value(wide_word, u64::MAX).unwrap();
             held_at(0);
             narrow.store(3, SeqCst);
             held_at(1);
             writer.write_signal(&signal, 0x105).unwrap();
-            writer
-                .wait_value(wide_word, u64::MAX, Condition::AtLeast, 1)
-                .unwrap();
+            writer.wait_value(wide_word, u64::MAX, Condition::AtLeast, 1).unwrap();
             writer.write_value(narrow_word, 8).unwrap();
         }
         writer.finish().unwrap();
-        assert_eq!(
-            (ran.get(), narrow.load(SeqCst), signal.load(Order::Acquire)),
-            (2, 8, 0x105)
-        );
+        assert_eq!((ran.get(), narrow.load(SeqCst), signal.load(Order::Acquire)), (2, 8, 0x105));
     });
 }
 
@@ -288,16 +233,10 @@ fn an_external_object_is_mapped_from_acquire_to_release() {
         let buffer = stream.buffer::<u8>(4096).unwrap();
         // SAFETY: the page is the buffer's, and nobody else has the file.
         unsafe {
-            let short = stream
-                .acquire(file.as_raw_fd(), 8192, buffer.address(), 4096)
-                .unwrap();
+            let short = stream.acquire(file.as_raw_fd(), 8192, buffer.address(), 4096).unwrap();
             assert_eq!(stream.wait(short), Err(Error::EndOfFile));
-            stream
-                .acquire(file.as_raw_fd(), 4096, buffer.address(), 4096)
-                .unwrap();
-            stream
-                .launch(Grid::SINGLE, buffer.whole(), |_, bytes| bytes[0] *= 5)
-                .unwrap();
+            stream.acquire(file.as_raw_fd(), 4096, buffer.address(), 4096).unwrap();
+            stream.launch(Grid::SINGLE, buffer.whole(), |_, bytes| bytes[0] *= 5).unwrap();
             stream.release(buffer.address(), 4096).unwrap();
         }
         stream.finish().unwrap();
@@ -313,13 +252,9 @@ fn files_are_read_and_written_even_if_closed_at_once() {
         let (stream, gate, output) = (bench.stream(), Count::default(), memory_file(b"ab"));
         let buffer = stream.buffer::<u8>(4).unwrap();
         gate.block(&stream);
-        stream
-            .read_file(&buffer, memory_file(b"0123456").as_raw_fd(), 2)
-            .unwrap();
+        stream.read_file(&buffer, memory_file(b"0123456").as_raw_fd(), 2).unwrap();
         stream.write_file(&buffer, output.as_raw_fd(), 1).unwrap();
-        let directory = stream
-            .read_file(&buffer, File::open("/").unwrap().as_raw_fd(), 0)
-            .unwrap();
+        let directory = stream.read_file(&buffer, File::open("/").unwrap().as_raw_fd(), 0).unwrap();
         gate.add();
         assert_eq!(stream.wait(directory), Err(Error::File));
         let mut bytes = [0; 5];
@@ -334,10 +269,7 @@ fn counters_cover_the_streams_own_work_between_begin_and_end() {
         let (stream, other) = (bench.stream(), bench.stream());
         let result = stream.buffer::<Counters>(1).unwrap();
         let thread_time = || {
-            let mut time = libc::timespec {
-                tv_sec: 0,
-                tv_nsec: 0,
-            };
+            let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
             // SAFETY: the time is writable.
             unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
             time.tv_sec * 1_000_000_000 + time.tv_nsec
@@ -345,9 +277,7 @@ fn counters_cover_the_streams_own_work_between_begin_and_end() {
         stream.launch(Grid::new_1d(5, 1), (), |_, ()| ()).unwrap();
         stream.begin_counters().unwrap();
         stream
-            .launch(Grid::new_2d([10, 10], [2, 5]), (), |_, ()| {
-                std::thread::sleep(MOMENT)
-            })
+            .launch(Grid::new_2d([10, 10], [2, 5]), (), |_, ()| std::thread::sleep(MOMENT))
             .unwrap();
         other.launch(Grid::new_1d(7, 1), (), |_, ()| ()).unwrap();
         stream
@@ -359,10 +289,7 @@ fn counters_cover_the_streams_own_work_between_begin_and_end() {
         stream.end_counters(&result).unwrap();
         let counted = result.map().unwrap()[0];
         assert_eq!((counted.dispatches, counted.workgroups), (2, 11));
-        assert!(
-            (2_000_000..150_000_000).contains(&counted.cpu_nanoseconds),
-            "{counted:?}"
-        );
+        assert!((2_000_000..150_000_000).contains(&counted.cpu_nanoseconds), "{counted:?}");
     });
 }
 
@@ -372,9 +299,7 @@ fn a_callers_own_packet_passes_through() {
         let (stream, signal) = (bench.stream(), bench.runtime.signal(1).unwrap());
         // SAFETY: the signal outlives the barrier, and the CPU agent runs no vendor packet.
         unsafe {
-            stream
-                .packet(Barrier::and([signal.handle()]).into())
-                .unwrap();
+            stream.packet(Barrier::and([signal.handle()]).into()).unwrap();
             assert_eq!(stream.finish_within(MOMENT), Err(Error::Timeout));
             signal.store(0, Order::Release);
             assert_eq!(stream.finish(), Ok(()));

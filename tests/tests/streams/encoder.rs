@@ -27,10 +27,7 @@ unsafe impl Platform for Host {
 }
 
 static HUB: Hub = Hub::new(&Host);
-const KERNEL: [Step; 1] = [Step::Dispatch(KernelDispatch::new(
-    KernelObject(1),
-    Grid::SINGLE,
-))];
+const KERNEL: [Step; 1] = [Step::Dispatch(KernelDispatch::new(KernelObject(1), Grid::SINGLE))];
 
 struct Rig {
     stream: &'static Stream<'static>,
@@ -53,10 +50,7 @@ impl Rig {
     }
 
     fn with(device: &'static dyn Device, change: impl FnOnce(&mut Options)) -> Self {
-        let signals: &[Signal] = (0..9)
-            .map(|_| Signal::new(&HUB, 0))
-            .collect::<Vec<_>>()
-            .leak();
+        let signals: &[Signal] = (0..9).map(|_| Signal::new(&HUB, 0)).collect::<Vec<_>>().leak();
         let ring = Box::leak(Box::new(RingStorage::<64>::new()));
         let (queue, consumer) = Queue::new(ring, QueueSetup::new(signal(0), signal(0))).unwrap();
         let capacity = Capacity::new(32, 8, 2);
@@ -65,12 +59,7 @@ impl Rig {
         let mut options = Options::new(Rules::new(1024));
         change(&mut options);
         stream.attach(queue, device, memory(4096), options).unwrap();
-        Self {
-            stream,
-            queue,
-            consumer,
-            signals,
-        }
+        Self { stream, queue, consumer, signals }
     }
 
     fn try_put(&self, command: Command<'_, 'static>) -> Result<Event<'static>> {
@@ -103,10 +92,7 @@ impl Rig {
 }
 
 fn barrier_bits(packets: &[Packet]) -> Vec<bool> {
-    packets
-        .iter()
-        .map(|packet| packet.header().barrier())
-        .collect()
+    packets.iter().map(|packet| packet.header().barrier()).collect()
 }
 
 fn dependencies(packet: &Packet) -> Vec<u64> {
@@ -146,22 +132,14 @@ fn fences_reach_the_system_and_signals_appear_only_at_the_hosts_edge() {
     let mut rig = Rig::new();
     let shape = |packet: &Packet| {
         let (acquire, release) = (packet.header().acquire(), packet.header().release());
-        (
-            acquire.unwrap(),
-            release.unwrap(),
-            !packet.completion_signal().is_none(),
-        )
+        (acquire.unwrap(), release.unwrap(), !packet.completion_signal().is_none())
     };
     for _ in 0..2 {
         rig.put(Command::new(&KERNEL));
         rig.put(Command::new(&KERNEL));
         rig.put(Command::new(&KERNEL).observed(true));
         let packets = rig.take();
-        let expected = [
-            (System, Agent, false),
-            (Agent, Agent, false),
-            (Agent, System, true),
-        ];
+        let expected = [(System, Agent, false), (Agent, Agent, false), (Agent, System, true)];
         assert_eq!(packets.iter().map(shape).collect::<Vec<_>>(), expected);
         rig.complete(&packets);
         assert_eq!(rig.stream.query(), Ok(true));
@@ -193,13 +171,11 @@ fn an_event_goes_through_every_status() {
 fn waits_across_streams_are_barrier_packets_of_five_dependencies() {
     let mut producers: Vec<Rig> = (0..7).map(|_| Rig::new()).collect();
     let mut consumer = Rig::new();
-    let after: Vec<Dependency> = (producers.iter())
-        .map(|rig| Dependency::Event(rig.put(Command::new(&KERNEL))))
-        .collect();
+    let after: Vec<Dependency> =
+        (producers.iter()).map(|rig| Dependency::Event(rig.put(Command::new(&KERNEL)))).collect();
     consumer.put(Command::new(&KERNEL).after(&after));
-    let markers: Vec<u64> = (producers.iter_mut())
-        .map(|rig| rig.take()[1].completion_signal().0)
-        .collect();
+    let markers: Vec<u64> =
+        (producers.iter_mut()).map(|rig| rig.take()[1].completion_signal().0).collect();
     let packets = consumer.take();
     assert_eq!(packets.len(), 3);
     assert_eq!(dependencies(&packets[0]), markers[..5]);
@@ -235,9 +211,7 @@ fn full_records_or_kernargs_would_block_and_lose_nothing() {
     for size in [1, 1000] {
         let (mut rig, bytes) = (Rig::new(), vec![7u8; size]);
         let command = Command::new(&KERNEL).arguments(&bytes[..]);
-        let accepted = (0..100)
-            .take_while(|_| rig.try_put(command).is_ok())
-            .count();
+        let accepted = (0..100).take_while(|_| rig.try_put(command).is_ok()).count();
         assert_eq!(accepted, if size == 1 { 32 } else { 4 });
         assert_eq!(rig.try_put(command).err(), Some(Error::WouldBlock));
         let packets = rig.take();
@@ -256,19 +230,13 @@ fn bad_commands_are_refused_and_the_stream_goes_on() {
         rig.try_put(Command::new(&[Step::Dispatch(packet)])).err()
     };
     assert_eq!(launch(Grid::new_1d(0, 1), 0), Some(Error::InvalidGrid));
-    let five_dimensions = Grid {
-        dimensions: 5,
-        ..Grid::SINGLE
-    };
+    let five_dimensions = Grid { dimensions: 5, ..Grid::SINGLE };
     assert_eq!(launch(five_dimensions, 0), Some(Error::InvalidGrid));
     assert_eq!(launch(Grid::new_1d(1, 0), 0), Some(Error::InvalidWorkgroup));
     assert_eq!(launch(Grid::SINGLE, 1025), Some(Error::GroupMemoryTooLarge));
     let large = Command::new(&KERNEL).arguments(&[0u8; 2049]);
     assert_eq!(rig.try_put(large).err(), Some(Error::ArgumentsTooLarge));
-    assert_eq!(
-        rig.try_put(Command::new(&[])).err(),
-        Some(Error::InvalidSize)
-    );
+    assert_eq!(rig.try_put(Command::new(&[])).err(), Some(Error::InvalidSize));
     assert!(rig.stream.last().is_none());
     rig.put(Command::new(&KERNEL));
     assert_eq!(rig.take().len(), 1);
@@ -303,10 +271,7 @@ fn a_fault_reaches_streams_whose_agent_does_not_pass_it_on() {
     first.queue.raise(Error::MemoryFault);
     assert_eq!(event.wait(Wait::FOREVER), Err(Error::DependencyFailed));
     assert_eq!(first.stream.finish(Wait::FOREVER), Err(Error::MemoryFault));
-    assert_eq!(
-        first.try_put(Command::new(&KERNEL)).err(),
-        Some(Error::MemoryFault)
-    );
+    assert_eq!(first.try_put(Command::new(&KERNEL)).err(), Some(Error::MemoryFault));
 }
 
 #[test]
@@ -318,28 +283,17 @@ fn a_transfer_goes_to_the_copy_engine_and_back() {
         }
 
         fn start_transfer(&self, _: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
-            self.0
-                .lock()
-                .unwrap()
-                .push([ready.handle().0, done.handle().0]);
+            self.0.lock().unwrap().push([ready.handle().0, done.handle().0]);
             Ok(())
         }
     }
     static ENGINE: Engine = Engine(Mutex::new(Vec::new()));
     let mut rig = Rig::with(&ENGINE, |_| ());
     rig.put(Command::new(&KERNEL));
-    rig.put(Command::transfer(
-        &Transfer::linear(0x1000, 0x2000, 64).unwrap(),
-    ));
+    rig.put(Command::transfer(&Transfer::linear(0x1000, 0x2000, 64).unwrap()));
     rig.put(Command::new(&KERNEL));
     let (packets, [ready, done]) = (rig.take(), ENGINE.0.lock().unwrap()[0]);
-    assert_eq!(
-        (
-            packets[1].completion_signal().0,
-            packets[1].header().barrier()
-        ),
-        (ready, true)
-    );
+    assert_eq!((packets[1].completion_signal().0, packets[1].header().barrier()), (ready, true));
     assert_eq!(packets[1].header().release(), Some(FenceScope::System));
     assert_eq!(dependencies(&packets[2]), [done]);
     assert_eq!(packets[3].header().acquire(), Some(FenceScope::System));
@@ -350,19 +304,11 @@ fn the_host_waits_for_a_value_where_the_agent_cannot() {
     for barrier_value in [true, false] {
         let mut rig = Rig::with(&(), |options| options.barrier_value = barrier_value);
         let flag = signal(0x100);
-        rig.put(Command::new(&[Step::Until(
-            flag.until(Condition::AtLeast, 2),
-            0xFF,
-        )]));
+        rig.put(Command::new(&[Step::Until(flag.until(Condition::AtLeast, 2), 0xFF)]));
         rig.put(Command::new(&KERNEL));
         let early = rig.take();
         assert_eq!(early.len(), if barrier_value { 2 } else { 0 });
-        assert!(
-            early
-                .iter()
-                .take(1)
-                .all(|p| matches!(p.kind(), PacketKind::BarrierValue(_)))
-        );
+        assert!(early.iter().take(1).all(|p| matches!(p.kind(), PacketKind::BarrierValue(_))));
         flag.store(2, Order::Release);
         assert_eq!(rig.stream.flush(Wait::NONE), Ok(()));
     }
@@ -375,12 +321,7 @@ fn a_replay_is_the_recorded_packets_and_may_outgrow_the_ring() {
     let accesses = |index: u64| [Access::write(index % 2 * 8, 8)];
     // SAFETY: these are not transfers.
     let mut push = |index: u64| unsafe {
-        recording.push(
-            &Command::new(&KERNEL)
-                .arguments(&index)
-                .accesses(&accesses(index)),
-            &(),
-        )
+        recording.push(&Command::new(&KERNEL).arguments(&index).accesses(&accesses(index)), &())
     };
     let count = (0..).take_while(|&index| push(index).is_ok()).count();
     assert_eq!((count, push(0)), (204, Err(Error::RecordingFull)));
@@ -391,8 +332,5 @@ fn a_replay_is_the_recorded_packets_and_may_outgrow_the_ring() {
     }
     packets.extend(rig.take());
     assert_eq!(packets[1..], recording.packets()[1..]);
-    assert_eq!(
-        barrier_bits(&packets[..5]),
-        [true, false, true, false, true]
-    );
+    assert_eq!(barrier_bits(&packets[..5]), [true, false, true, false, true]);
 }

@@ -26,10 +26,7 @@ fn an_event_is_queued_then_submitted_then_running_then_complete() {
             (Ok(Status::Running), Err(Error::Timeout))
         );
         second.add();
-        assert_eq!(
-            (event.wait(Wait::FOREVER), event.status()),
-            (Ok(()), Ok(Status::Complete))
-        );
+        assert_eq!((event.wait(Wait::FOREVER), event.status()), (Ok(()), Ok(Status::Complete)));
     });
 }
 
@@ -37,19 +34,13 @@ fn an_event_is_queued_then_submitted_then_running_then_complete() {
 fn a_wait_across_streams_goes_to_the_agent_and_not_to_the_host() {
     in_both_modes(|bench| {
         let (first, second) = (bench.stream(), bench.stream());
-        let (gate, ran, external) = (
-            Count::default(),
-            Count::default(),
-            bench.runtime.signal(1).unwrap(),
-        );
+        let (gate, ran, external) =
+            (Count::default(), Count::default(), bench.runtime.signal(1).unwrap());
         let after = [gate.block(&first).into(), (&external).into()];
         ran.launch(&second.after(&after)).unwrap();
         second.flush(Wait::FOREVER).unwrap();
         gate.add();
-        assert_eq!(
-            (second.finish_within(MOMENT), ran.get()),
-            (Err(Error::Timeout), 0)
-        );
+        assert_eq!((second.finish_within(MOMENT), ran.get()), (Err(Error::Timeout), 0));
         external.store(0, Order::Release);
         assert_eq!((second.finish(), ran.get()), (Ok(()), 1));
     });
@@ -59,23 +50,16 @@ fn a_wait_across_streams_goes_to_the_agent_and_not_to_the_host() {
 fn a_failure_on_the_host_fails_only_its_dependants_whenever_it_comes() {
     in_both_modes(|bench| {
         let (first, second) = (bench.stream(), bench.stream());
-        let (null, buffer) = (
-            std::fs::File::open("/dev/null").unwrap(),
-            first.buffer::<u8>(8).unwrap(),
-        );
+        let (null, buffer) =
+            (std::fs::File::open("/dev/null").unwrap(), first.buffer::<u8>(8).unwrap());
         for (kind, early) in (0..3).flat_map(|kind| [(kind, false), (kind, true)]) {
-            let (user, skipped, ran) = (
-                bench.runtime.user_event().unwrap(),
-                Count::default(),
-                Count::default(),
-            );
+            let (user, skipped, ran) =
+                (bench.runtime.user_event().unwrap(), Count::default(), Count::default());
             let gated = [After::from(&user)];
             let (source, cause) = match kind {
                 0 => (skipped.launch(&first.after(&gated)), Error::Cancelled),
                 1 => (
-                    first
-                        .after(&gated)
-                        .host_function((), |()| Err(Error::HostFailed)),
+                    first.after(&gated).host_function((), |()| Err(Error::HostFailed)),
                     Error::HostFailed,
                 ),
                 _ => (
@@ -88,19 +72,13 @@ fn a_failure_on_the_host_fails_only_its_dependants_whenever_it_comes() {
                 ),
             };
             let release = || {
-                if kind == 0 {
-                    user.fail(cause)
-                } else {
-                    user.complete()
-                }
+                if kind == 0 { user.fail(cause) } else { user.complete() }
             };
             if early {
                 release();
                 first.finish().unwrap();
             }
-            let near = skipped
-                .launch(&first.after(&[source.unwrap().into()]))
-                .unwrap();
+            let near = skipped.launch(&first.after(&[source.unwrap().into()])).unwrap();
             let far = skipped.launch(&second.after(&[near.into()])).unwrap();
             let count = skipped.clone();
             let last = first.after(&[far.into()]).host_function((), move |()| {
@@ -111,10 +89,7 @@ fn a_failure_on_the_host_fails_only_its_dependants_whenever_it_comes() {
             release();
             for event in [source.unwrap(), near, far, last.unwrap()] {
                 assert_eq!(first.wait(event), Err(cause));
-                assert_eq!(
-                    first.event(event).unwrap().status(),
-                    Ok(Status::Failed(cause))
-                );
+                assert_eq!(first.event(event).unwrap().status(), Ok(Status::Failed(cause)));
             }
             assert_eq!(others.map(|event| first.wait(event)), [Ok(()); 2]);
             assert_eq!(
@@ -129,32 +104,20 @@ fn a_failure_on_the_host_fails_only_its_dependants_whenever_it_comes() {
 fn a_queue_fault_is_sticky_and_ends_every_wait() {
     in_both_modes(|bench| {
         let [first, second, bystander] = [(); 3].map(|()| bench.stream());
-        let (gate, ran, never) = (
-            Count::default(),
-            Count::default(),
-            bench.runtime.user_event().unwrap(),
-        );
+        let (gate, ran, never) =
+            (Count::default(), Count::default(), bench.runtime.user_event().unwrap());
         let before = first.marker().unwrap();
         gate.block(&first);
-        let trap = first
-            .launch(Grid::SINGLE, (), |group, ()| group.trap())
-            .unwrap();
+        let trap = first.launch(Grid::SINGLE, (), |group, ()| group.trap()).unwrap();
         let behind = ran.launch(&second.after(&[trap.into()])).unwrap();
         second.flush(Wait::FOREVER).unwrap();
         let held = ran.launch(&first.after(&[(&never).into()])).unwrap();
         let (sender, outcome) = std::sync::mpsc::channel();
-        first
-            .event(held)
-            .unwrap()
-            .on_complete(move |how| sender.send(how).unwrap())
-            .unwrap();
+        first.event(held).unwrap().on_complete(move |how| sender.send(how).unwrap()).unwrap();
         gate.add();
         assert_eq!(second.wait(behind), Err(Error::DependencyFailed));
         assert_eq!(outcome.recv(), Ok(Err(Error::KernelTrap)));
-        assert_eq!(
-            (first.wait(before), first.wait(trap)),
-            (Ok(()), Err(Error::KernelTrap))
-        );
+        assert_eq!((first.wait(before), first.wait(trap)), (Ok(()), Err(Error::KernelTrap)));
         assert_eq!(
             (first.finish(), ran.launch(&first)),
             (Err(Error::KernelTrap), Err(Error::KernelTrap))
@@ -173,11 +136,8 @@ fn after_finish_callbacks_have_run_in_order_and_timestamps_are_there() {
         |config| config.stream_callbacks = 2,
         |bench| {
             bench.runtime.force_stream_profiling(true);
-            let (stream, calls, began) = (
-                bench.stream(),
-                Arc::new(Mutex::new(Vec::new())),
-                Runtime::now(),
-            );
+            let (stream, calls, began) =
+                (bench.stream(), Arc::new(Mutex::new(Vec::new())), Runtime::now());
             let nap = || std::thread::sleep(MOMENT / 10);
             let events: Vec<Event> = (0..8)
                 .map(|index| {
@@ -190,11 +150,7 @@ fn after_finish_callbacks_have_run_in_order_and_timestamps_are_there() {
                     let calls = calls.clone();
                     let record =
                         move |outcome| (nap(), calls.lock().unwrap().push((index, outcome))).1;
-                    stream
-                        .event(event.unwrap())
-                        .unwrap()
-                        .on_complete(record)
-                        .unwrap();
+                    stream.event(event.unwrap()).unwrap().on_complete(record).unwrap();
                     event.unwrap()
                 })
                 .collect();
@@ -236,14 +192,10 @@ fn recycled_foreign_and_made_up_events_say_so() {
     in_both_modes_with(
         |config| config.stream_commands = 8,
         |bench| {
-            let (stream, ran) = (
-                bench.stream_with(|options| options.profiling = true),
-                Count::default(),
-            );
+            let (stream, ran) =
+                (bench.stream_with(|options| options.profiling = true), Count::default());
             let good = ran.launch(&stream).unwrap();
-            let bad = stream
-                .host_function((), |()| Err(Error::HostFailed))
-                .unwrap();
+            let bad = stream.host_function((), |()| Err(Error::HostFailed)).unwrap();
             for _ in 0..8 {
                 ran.launch(&stream).unwrap();
             }
@@ -253,10 +205,7 @@ fn recycled_foreign_and_made_up_events_say_so() {
                     (Ok(Status::Recycled), Err(Error::EventRecycled))
                 );
             }
-            assert_eq!(
-                (stream.wait(good), stream.wait(bad)),
-                (Ok(()), Err(Error::EventRecycled))
-            );
+            assert_eq!((stream.wait(good), stream.wait(bad)), (Ok(()), Err(Error::EventRecycled)));
             let dependant = ran.launch(&stream.after(&[bad.into()])).unwrap();
             assert_eq!(stream.wait(dependant), Err(Error::EventRecycled));
 
@@ -271,10 +220,7 @@ fn recycled_foreign_and_made_up_events_say_so() {
                 Event::from_raw([slot + 1, 1]),
             ] {
                 assert_eq!(stream.wait(event), Err(Error::StaleHandle));
-                assert_eq!(
-                    ran.launch(&stream.after(&[event.into()])),
-                    Err(Error::StaleHandle)
-                );
+                assert_eq!(ran.launch(&stream.after(&[event.into()])), Err(Error::StaleHandle));
             }
             assert_eq!(
                 ran.launch(&stream.after(&[good.into(); MAX_WAIT_LIST + 1])),

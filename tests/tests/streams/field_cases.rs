@@ -32,9 +32,7 @@ fn a_callback_may_release_its_own_stream() {
             ran.launch(&stream).unwrap();
             let released = ran.clone();
             let event = bench.runtime.event(first).unwrap();
-            event
-                .on_complete(move |_| (drop(stream), released.add()).1)
-                .unwrap();
+            event.on_complete(move |_| (drop(stream), released.add()).1).unwrap();
             gate.complete();
             ran.reach(3);
             assert!(bench.runtime.stream_from_raw(id).is_err());
@@ -55,9 +53,7 @@ fn a_kernel_starts_after_a_slow_host_function_has_returned() {
         stream.host_function((), slow).unwrap();
         let unrelated = stream.buffer::<u8>(1).unwrap();
         let look = move || (0..kernel.get()).for_each(|_| result.add());
-        stream
-            .launch(Grid::SINGLE, unrelated.read(), move |_, _| look())
-            .unwrap();
+        stream.launch(Grid::SINGLE, unrelated.read(), move |_, _| look()).unwrap();
         stream.finish().unwrap();
         assert_eq!(seen.get(), 1);
     });
@@ -70,12 +66,8 @@ fn arguments_of_mixed_shapes_wrap_the_ring_behind_a_slow_kernel() {
         // SAFETY: see above.
         unsafe {
             let [len, alignment, byte] = *workgroup.arguments::<[usize; 3]>();
-            let bytes = workgroup
-                .arguments::<u8>()
-                .add(24usize.next_multiple_of(alignment));
-            let same = std::slice::from_raw_parts(bytes, len)
-                .iter()
-                .all(|&b| b == byte as u8);
+            let bytes = workgroup.arguments::<u8>().add(24usize.next_multiple_of(alignment));
+            let same = std::slice::from_raw_parts(bytes, len).iter().all(|&b| b == byte as u8);
             if same && bytes.addr().is_multiple_of(alignment) {
                 (*intact.cast::<Count>()).add();
             }
@@ -84,21 +76,14 @@ fn arguments_of_mixed_shapes_wrap_the_ring_behind_a_slow_kernel() {
     in_both_modes(|bench| {
         let stream = bench.stream_with(|options| options.kernarg_bytes = 4096);
         let intact = Count::default();
-        let kernel = bench
-            .runtime
-            .register_kernel(check, (&raw const intact).cast_mut().cast());
+        let kernel = bench.runtime.register_kernel(check, (&raw const intact).cast_mut().cast());
         for index in 0..600usize {
             if index % 100 == 0 {
-                stream
-                    .launch(Grid::SINGLE, (), |_, ()| std::thread::sleep(MOMENT / 4))
-                    .unwrap();
+                stream.launch(Grid::SINGLE, (), |_, ()| std::thread::sleep(MOMENT / 4)).unwrap();
             }
             let head = [index * 37 % 1200, 1 << (index % 9), index];
             let bytes = vec![index as u8; head[0]];
-            let parameters = [
-                Parameter::new(&head),
-                Parameter::new(&bytes[..]).aligned(head[1]),
-            ];
+            let parameters = [Parameter::new(&head), Parameter::new(&bytes[..]).aligned(head[1])];
             // SAFETY: these are the kernel's arguments.
             unsafe { stream.launch_raw(kernel.unwrap(), Grid::SINGLE, &parameters, Some(&[])) }
                 .unwrap();

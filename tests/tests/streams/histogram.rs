@@ -8,13 +8,9 @@ const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
 fn expected(bytes: &[u8]) -> String {
     let mut counts = [0u64; 256];
-    bytes
-        .iter()
-        .for_each(|&byte| counts[usize::from(byte)] += 1);
+    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
     let lines = counts.iter().enumerate();
-    lines
-        .map(|(byte, count)| format!("{byte} {count}\n"))
-        .collect()
+    lines.map(|(byte, count)| format!("{byte} {count}\n")).collect()
 }
 
 #[test]
@@ -26,32 +22,20 @@ fn every_mode_counts_files_and_pipes_and_names_a_missing_file() {
     assert!(build.unwrap().success());
     let program = Path::new(SCRATCH).join("../debug/examples/histogram");
     let file = Path::new(SCRATCH).join("histogram input");
-    let bytes: Vec<u8> = (0..(8 << 20) + 77u32)
-        .map(|at| (at.wrapping_mul(at) >> 7) as u8)
-        .collect();
+    let bytes: Vec<u8> =
+        (0..(8 << 20) + 77u32).map(|at| (at.wrapping_mul(at) >> 7) as u8).collect();
     for len in [0, 1, 4 << 20, bytes.len()] {
         std::fs::write(&file, &bytes[..len]).unwrap();
         let expected = expected(&bytes[..len]);
         for mode in ["direct", "worker", "replay"] {
-            let output = Command::new(&program)
-                .arg(&file)
-                .args(["--mode", mode])
-                .output()
-                .unwrap();
-            assert!(
-                output.stdout == expected.as_bytes(),
-                "{mode}, {len} bytes: {output:?}"
-            );
+            let output = Command::new(&program).arg(&file).args(["--mode", mode]).output().unwrap();
+            assert!(output.stdout == expected.as_bytes(), "{mode}, {len} bytes: {output:?}");
         }
     }
 
     let mut command = Command::new(&program);
-    let mut child = command
-        .arg("/dev/stdin")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut child =
+        command.arg("/dev/stdin").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(&bytes).unwrap();
     assert!(child.wait_with_output().unwrap().stdout == expected(&bytes).as_bytes());
 
@@ -59,8 +43,5 @@ fn every_mode_counts_files_and_pipes_and_names_a_missing_file() {
     let output = Command::new(&program).arg(&file).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());
-    assert!(
-        message.contains("histogram input") && message.lines().count() == 1,
-        "{message}"
-    );
+    assert!(message.contains("histogram input") && message.lines().count() == 1, "{message}");
 }

@@ -16,16 +16,10 @@ fn a_three_dimensional_grid_gets_its_chunks_and_group_memory() {
         let launch = Launch::new(Grid::new_3d([5, 3, 2], [2, 2, 1])).group_memory(96);
         stream
             .launch(launch, out.chunks(1), |group, out| {
-                out[0] = [
-                    group.size.iter().product(),
-                    group.group_memory().len() as u32,
-                ];
+                out[0] = [group.size.iter().product(), group.group_memory().len() as u32];
             })
             .unwrap();
-        assert_eq!(
-            *out.map().unwrap(),
-            [4, 4, 2, 2, 2, 1].map(|items| [items, 96]).repeat(2)
-        );
+        assert_eq!(*out.map().unwrap(), [4, 4, 2, 2, 2, 1].map(|items| [items, 96]).repeat(2));
     });
 }
 
@@ -37,9 +31,7 @@ fn independent_kernels_overlap() {
         for half in [0..1, 1..2] {
             let (arrived, half) = (arrived.clone(), buffer.slice(half).unwrap());
             stream
-                .launch(Grid::SINGLE, half.whole(), move |_, _| {
-                    (arrived.add(), arrived.reach(2)).1
-                })
+                .launch(Grid::SINGLE, half.whole(), move |_, _| (arrived.add(), arrived.reach(2)).1)
                 .unwrap();
         }
         assert_eq!((stream.finish(), arrived.get()), (Ok(()), 2));
@@ -51,9 +43,7 @@ fn cooperative_grids_sync_and_one_too_large_is_refused() {
     in_both_modes(|bench| {
         let streams = [(); 2].map(|()| bench.stream_with(|options| options.cooperative = true));
         let launch = |groups: u32| Launch::new(Grid::new_1d(groups, 1)).cooperative();
-        let counts = streams
-            .each_ref()
-            .map(|stream| stream.buffer::<u32>(2).unwrap());
+        let counts = streams.each_ref().map(|stream| stream.buffer::<u32>(2).unwrap());
         for (stream, counts) in streams.iter().zip(&counts).cycle().take(6) {
             stream
                 .launch(launch(3), counts.atomic(), |group, counts| {
@@ -66,18 +56,9 @@ fn cooperative_grids_sync_and_one_too_large_is_refused() {
                 })
                 .unwrap();
         }
-        assert_eq!(
-            counts.map(|counts| counts.map().unwrap().to_vec()),
-            [[90, 90]; 2]
-        );
-        assert_eq!(
-            streams[0].launch(launch(4), (), |_, ()| ()),
-            Err(Error::GridTooLarge)
-        );
-        assert_eq!(
-            bench.stream().launch(launch(1), (), |_, ()| ()),
-            Err(Error::Unsupported)
-        );
+        assert_eq!(counts.map(|counts| counts.map().unwrap().to_vec()), [[90, 90]; 2]);
+        assert_eq!(streams[0].launch(launch(4), (), |_, ()| ()), Err(Error::GridTooLarge));
+        assert_eq!(bench.stream().launch(launch(1), (), |_, ()| ()), Err(Error::Unsupported));
 
         let trap = streams[0].launch(launch(3), (), |group, ()| match group.id[0] {
             0 => group.trap(),
@@ -97,25 +78,15 @@ fn what_a_kernel_prints_is_out_when_its_event_completes() {
             (options.print_to, options.print_bytes) = (file.as_raw_fd(), 32)
         });
         for round in 0..2 {
-            let event = stream.launch(
-                Launch::new(Grid::new_1d(3, 1)).printing(),
-                (),
-                move |group, ()| {
-                    group
-                        .print(format_args!("{round}: group {}\n", group.id[0] % 2 * 7))
-                        .ok();
-                    assert_eq!(
-                        group.print(format_args!("{:40}", 1)),
-                        Err(Error::OutOfMemory)
-                    );
-                },
-            );
+            let event =
+                stream.launch(Launch::new(Grid::new_1d(3, 1)).printing(), (), move |group, ()| {
+                    group.print(format_args!("{round}: group {}\n", group.id[0] % 2 * 7)).ok();
+                    assert_eq!(group.print(format_args!("{:40}", 1)), Err(Error::OutOfMemory));
+                });
             stream.wait(event.unwrap()).unwrap();
         }
         let mut text = String::new();
-        file.rewind()
-            .and_then(|()| file.read_to_string(&mut text))
-            .unwrap();
+        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
         let starts: Vec<&str> = text.lines().map(|line| &line[..9]).collect();
         assert_eq!(starts, ["0: group ", "0: group ", "1: group ", "1: group "]);
     });
@@ -144,10 +115,7 @@ fn a_parent_completes_after_its_children_and_theirs() {
             values.fill(1);
         });
         stream.wait(parent.unwrap()).unwrap();
-        assert_eq!(
-            (queue.query(), &*values.map().unwrap()),
-            (Ok(true), &[21, 401, 21, 401][..])
-        );
+        assert_eq!((queue.query(), &*values.map().unwrap()), (Ok(true), &[21, 401, 21, 401][..]));
 
         let parent = stream.launch(launch, (), |group, ()| {
             _ = group.launch(Grid::SINGLE, |child, ()| child.trap())
@@ -157,10 +125,7 @@ fn a_parent_completes_after_its_children_and_theirs() {
             (Err(Error::KernelTrap), Ok(()))
         );
         assert_ne!(queue.id(), bench.runtime.device_queue().unwrap().id());
-        assert_eq!(
-            queue.launch(launch, (), |_, ()| ()),
-            Err(Error::InvalidQueue)
-        );
+        assert_eq!(queue.launch(launch, (), |_, ()| ()), Err(Error::InvalidQueue));
     });
 }
 
@@ -192,33 +157,23 @@ fn a_full_device_queue_refuses_the_child() {
 #[test]
 fn a_recording_is_replayed_behind_one_doorbell_and_patched() {
     in_both_modes(|bench| {
-        let queue = bench
-            .runtime
-            .intercept(bench.runtime.queue().unwrap())
-            .unwrap();
+        let queue = bench.runtime.intercept(bench.runtime.queue().unwrap()).unwrap();
         let stream = bench.runtime.stream_on(queue, &bench.options).unwrap();
         let [a, b] = [(); 2].map(|()| stream.buffer::<u32>(8).unwrap());
         let (mut recording, held) = (stream.recording(4096).unwrap(), Count::default());
         let (captured, ring) = (held.clone(), stream.queue().core().ring());
         recording.fill(&a, &[2]).unwrap();
         let node = recording
-            .launch(
-                Grid::SINGLE,
-                (a.read(), b.whole()),
-                3u32,
-                move |_, (a, b), factor| {
-                    b[0] += a[0] * factor;
-                    captured.add();
-                },
-            )
+            .launch(Grid::SINGLE, (a.read(), b.whole()), 3u32, move |_, (a, b), factor| {
+                b[0] += a[0] * factor;
+                captured.add();
+            })
             .unwrap();
         recording.copy(&a, &b).unwrap();
         assert_eq!(ring.write_index(), 0);
 
-        let (first_seen, own) = (
-            std::sync::Arc::new(std::sync::OnceLock::new()),
-            stream.queue().clone(),
-        );
+        let (first_seen, own) =
+            (std::sync::Arc::new(std::sync::OnceLock::new()), stream.queue().clone());
         let record = first_seen.clone();
         let observer = stream
             .queue()
@@ -227,10 +182,7 @@ fn a_recording_is_replayed_behind_one_doorbell_and_patched() {
         stream.replay(&recording).unwrap();
         recording.patch(&node, 10).unwrap();
         bench.stream().replay(&recording).unwrap();
-        assert_eq!(
-            (a.map().unwrap()[0], held.get(), first_seen.get()),
-            (26, 2, Some(&3))
-        );
+        assert_eq!((a.map().unwrap()[0], held.get(), first_seen.get()), (26, 2, Some(&3)));
         stream.queue().detach(observer).unwrap();
 
         let mut tiny = stream.recording(64).unwrap();

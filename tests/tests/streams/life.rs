@@ -15,9 +15,7 @@ fn dropping_a_stream_drains_it_and_frees_its_place() {
                 let stream = bench.stream();
                 assert_eq!(bench.runtime.stream().err(), Some(Error::TooManyStreams));
                 assert_eq!((stream.last(), stream.query()), (None, Ok(true)));
-                stream
-                    .launch(Grid::SINGLE, (), |_, ()| std::thread::sleep(MOMENT / 4))
-                    .unwrap();
+                stream.launch(Grid::SINGLE, (), |_, ()| std::thread::sleep(MOMENT / 4)).unwrap();
                 let event = ran.launch(&stream).unwrap();
                 drop(stream);
                 assert_eq!(
@@ -33,11 +31,8 @@ fn dropping_a_stream_drains_it_and_frees_its_place() {
 #[test]
 fn the_end_of_the_runtime_fails_what_is_pending() {
     in_both_modes(|bench| {
-        let (stream, never, ran) = (
-            bench.stream(),
-            bench.runtime.user_event().unwrap(),
-            Count::default(),
-        );
+        let (stream, never, ran) =
+            (bench.stream(), bench.runtime.user_event().unwrap(), Count::default());
         let held = ran.launch(&stream.after(&[(&never).into()])).unwrap();
         let leaked = bench.stream();
         ran.launch(&leaked.after(&[held.into()])).unwrap();
@@ -59,13 +54,8 @@ fn a_full_stream_pushes_back_and_loses_nothing() {
         |bench| {
             let (stream, gate, ran) = (bench.stream(), Count::default(), Count::default());
             gate.block(&stream);
-            let accepted = (0..100)
-                .take_while(|_| ran.launch(&stream.try_now()).is_ok())
-                .count();
-            assert_eq!(
-                (accepted, ran.launch(&stream.try_now())),
-                (15, Err(Error::WouldBlock))
-            );
+            let accepted = (0..100).take_while(|_| ran.launch(&stream.try_now()).is_ok()).count();
+            assert_eq!((accepted, ran.launch(&stream.try_now())), (15, Err(Error::WouldBlock)));
             assert_eq!(ran.launch(&stream.within(MOMENT)), Err(Error::Timeout));
             assert_eq!(stream.drained().try_now().marker(), Err(Error::WouldBlock));
             gate.add();
@@ -84,10 +74,7 @@ fn many_threads_share_streams_and_each_keeps_its_order() {
         (config.stream_commands, config.stream_signals) = (32, 8)
     };
     in_both_modes_with(small, |bench| {
-        let streams = [
-            bench.stream(),
-            bench.stream_with(|options| options.spin_only = true),
-        ];
+        let streams = [bench.stream(), bench.stream_with(|options| options.spin_only = true)];
         std::thread::scope(|scope| {
             for thread in 0..4 {
                 let streams = &streams;
@@ -118,17 +105,12 @@ fn priority_and_cu_mask_reach_the_queue() {
             .stream_with(|options| (options.priority, options.cu_mask) = (Priority::High, &[0b10]));
         let mut mask = [0];
         stream.queue().cu_mask(&mut mask).unwrap();
-        assert_eq!(
-            (stream.queue().info().unwrap().priority, mask),
-            (Priority::High, [0b10])
-        );
+        assert_eq!((stream.queue().info().unwrap().priority, mask), (Priority::High, [0b10]));
         let threads = stream.buffer::<u64>(64).unwrap();
         // SAFETY: always allowed.
         let record = || unsafe { libc::gettid() } as u64;
         stream
-            .launch(Grid::new_1d(64, 1), threads.chunks(1), move |_, id| {
-                id[0] = record()
-            })
+            .launch(Grid::new_1d(64, 1), threads.chunks(1), move |_, id| id[0] = record())
             .unwrap();
         let threads = threads.map().unwrap();
         assert!(threads.iter().all(|&id| id == threads[0] && id != 0));
@@ -138,20 +120,14 @@ fn priority_and_cu_mask_reach_the_queue() {
 #[test]
 fn a_stream_works_over_a_tiny_intercept_queue_whose_interceptor_uses_it() {
     in_both_modes(|bench| {
-        let queue = bench
-            .runtime
-            .queue_with(&QueueOptions::with_size(4))
-            .unwrap();
+        let queue = bench.runtime.queue_with(&QueueOptions::with_size(4)).unwrap();
         let stream = bench
             .runtime
             .stream_on(bench.runtime.intercept(queue).unwrap(), &bench.options)
             .unwrap();
         let (seen, ran) = (Count::default(), Count::default());
         let (count, own) = (seen.clone(), stream.clone());
-        let observer = stream
-            .queue()
-            .observe(move |_, _| (own.last(), count.add()).1)
-            .unwrap();
+        let observer = stream.queue().observe(move |_, _| (own.last(), count.add()).1).unwrap();
         for _ in 0..200 {
             ran.launch(&stream).unwrap();
         }
@@ -169,10 +145,7 @@ fn in_poll_mode_polling_alone_runs_everything() {
             let (streams, ran) = ([bench.stream(), bench.stream()], Count::default());
             let mut event = streams[0].marker().unwrap();
             for stream in streams.iter().cycle().take(6) {
-                event = stream
-                    .after(&[event.into()])
-                    .host_function((), |()| Ok(()))
-                    .unwrap();
+                event = stream.after(&[event.into()]).host_function((), |()| Ok(())).unwrap();
                 event = ran.launch(&stream.after(&[event.into()])).unwrap();
             }
             assert_eq!(ran.get(), 0);
@@ -186,36 +159,18 @@ fn in_poll_mode_polling_alone_runs_everything() {
 fn tools_see_streams_come_and_go_and_which_way_copies_go() {
     in_both_modes(|bench| {
         let log: &Mutex<Vec<(u64, Activity)>> = Box::leak(Box::default());
-        bench
-            .runtime
-            .observe_streams(Some(Box::leak(Box::new(|id, activity| {
-                log.lock().unwrap().push((id, activity))
-            }))));
+        bench.runtime.observe_streams(Some(Box::leak(Box::new(|id, activity| {
+            log.lock().unwrap().push((id, activity))
+        }))));
         let stream = bench.stream();
-        let (id, [a, b]) = (
-            stream.id(),
-            [(); 2].map(|()| stream.buffer::<u16>(4).unwrap()),
-        );
-        let copy = |direction, event| Activity::Copy {
-            direction,
-            bytes: 8,
-            event,
-        };
+        let (id, [a, b]) = (stream.id(), [(); 2].map(|()| stream.buffer::<u16>(4).unwrap()));
+        let copy = |direction, event| Activity::Copy { direction, bytes: 8, event };
         let written = copy(Direction::HostToDevice, stream.write(&a, &[1; 4]).unwrap());
         let copied = copy(Direction::DeviceToDevice, stream.copy(&b, &a).unwrap());
         stream.read(&b, &mut [0; 4]).unwrap();
         let read = copy(Direction::DeviceToHost, stream.last().unwrap());
         drop(stream);
-        let expected = [
-            Activity::Created,
-            written,
-            copied,
-            read,
-            Activity::Destroyed,
-        ];
-        assert_eq!(
-            *log.lock().unwrap(),
-            expected.map(|activity| (id, activity))
-        );
+        let expected = [Activity::Created, written, copied, read, Activity::Destroyed];
+        assert_eq!(*log.lock().unwrap(), expected.map(|activity| (id, activity)));
     });
 }

@@ -87,7 +87,6 @@ impl Count {
     /// Launches a kernel that runs until the count is at least 1.
     fn block(&self, on: &Enqueue<'_>) -> Event {
         let count = self.clone();
-        on.launch(Grid::SINGLE, (), move |_, ()| count.reach(1))
-            .unwrap()
+        on.launch(Grid::SINGLE, (), move |_, ()| count.reach(1)).unwrap()
     }
 }

@@ -8,10 +8,7 @@ pub struct Random(pub u64);
 
 impl Random {
     pub fn below(&mut self, limit: usize) -> usize {
-        self.0 = self
-            .0
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % limit
     }
 }
@@ -51,10 +48,7 @@ fn a_pitched_copy_is_refused_exactly_when_it_overlaps_or_overruns() {
             verdicts[1] += 1;
         } else {
             let mut expected: Vec<u8> = (0..200).collect();
-            written
-                .iter()
-                .zip(&read)
-                .for_each(|(&to, &from)| expected[to] = from as u8);
+            written.iter().zip(&read).for_each(|(&to, &from)| expected[to] = from as u8);
             run(&copy.unwrap());
             assert_eq!(memory, expected);
             verdicts[2] += 1;
@@ -73,13 +67,7 @@ fn a_fill_repeats_any_pattern_across_its_parts() {
         assert!(memory.pop() == Some(0) && memory == pattern.repeat(count));
     }
     for (len, pattern) in [(10, &[0u8; 4][..]), (4, &[]), (129, &[0; 129])] {
-        assert_eq!(
-            Transfer::fill(64, len, pattern).err(),
-            Some(Error::InvalidArgument)
-        );
+        assert_eq!(Transfer::fill(64, len, pattern).err(), Some(Error::InvalidArgument));
     }
-    assert_eq!(
-        Transfer::linear(u64::MAX - 3, 64, 8).err(),
-        Some(Error::OutOfBounds)
-    );
+    assert_eq!(Transfer::linear(u64::MAX - 3, 64, 8).err(), Some(Error::OutOfBounds));
 }

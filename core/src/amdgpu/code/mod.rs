@@ -65,17 +65,12 @@ impl Chip {
     /// Whether the trap handler records PC samples. Its data is then two addresses, each 0 or that
     /// of a page-aligned `SampleBlock`: for host traps, and for stochastic samples.
     pub fn records_samples(self) -> bool {
-        matches!(
-            self.family(),
-            Family::Gfx90a | Family::Gfx94 | Family::Gfx12
-        )
+        matches!(self.family(), Family::Gfx90a | Family::Gfx94 | Family::Gfx12)
     }
 
     /// The self-test's kernel. It takes [`VectorAddArguments`].
     pub fn vector_add(self) -> BuiltinKernel {
-        BuiltinKernel {
-            image: image!("vector_add", self),
-        }
+        BuiltinKernel { image: image!("vector_add", self) }
     }
 
     /// On chips whose grid-wide sync is a hardware barrier, the one-item kernel that must run

@@ -63,9 +63,7 @@ pub struct Buffer<'a> {
 impl<'a> Buffer<'a> {
     /// The 8-byte words that `packets` packets take. Every wave that can be resident needs one.
     pub const fn words(packets: usize) -> usize {
-        (HEADER_WORDS + LANES * LANE_WORDS)
-            .saturating_mul(packets)
-            .saturating_add(ROOT_WORDS)
+        (HEADER_WORDS + LANES * LANE_WORDS).saturating_mul(packets).saturating_add(ROOT_WORDS)
     }
 
     /// Divides `memory` into as many packets as fit, at least two, and writes nothing.
@@ -76,11 +74,7 @@ impl<'a> Buffer<'a> {
             return Err(Error::InvalidSize);
         }
         let (headers, payloads) = rest.split_at(packets * HEADER_WORDS);
-        Ok(Self {
-            root,
-            headers: headers.as_chunks().0,
-            payloads: payloads.as_chunks().0,
-        })
+        Ok(Self { root, headers: headers.as_chunks().0, payloads: payloads.as_chunks().0 })
     }
 
     /// Frees every packet. The device sees the memory at `address`, and rings `doorbell`.
@@ -96,10 +90,8 @@ impl<'a> Buffer<'a> {
             top = (self.index_mask() + 1) | index as u64;
         }
         self.root[HEADERS].store(address_of(ROOT_WORDS), Relaxed);
-        self.root[PAYLOADS].store(
-            address_of(ROOT_WORDS + self.headers.len() * HEADER_WORDS),
-            Relaxed,
-        );
+        self.root[PAYLOADS]
+            .store(address_of(ROOT_WORDS + self.headers.len() * HEADER_WORDS), Relaxed);
         self.root[DOORBELL].store(doorbell.0, Relaxed);
         self.root[FREE_STACK].store(top, Relaxed);
         self.root[READY_STACK].store(0, Relaxed);

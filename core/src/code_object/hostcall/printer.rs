@@ -31,12 +31,7 @@ pub struct Chunk {
 
 impl Chunk {
     /// A value to fill an array with.
-    pub const EMPTY: Self = Self {
-        words: [0; CHUNK_WORDS],
-        next: NONE,
-        last: NONE,
-        len: 0,
-    };
+    pub const EMPTY: Self = Self { words: [0; CHUNK_WORDS], next: NONE, last: NONE, len: 0 };
 }
 
 /// Serves [`Service::PRINTF`](super::Service::PRINTF) in storage that the caller gives.
@@ -54,12 +49,7 @@ pub struct Printer<'a> {
 impl<'a> Printer<'a> {
     /// `chunks` holds all unfinished messages, and `scratch` bounds the length of one.
     pub const fn new(chunks: &'a mut [Chunk], scratch: &'a mut [u64]) -> Self {
-        Self {
-            chunks,
-            scratch,
-            used: 0,
-            free: NONE,
-        }
+        Self { chunks, scratch, used: 0, free: NONE }
     }
 
     /// Takes one piece and writes the answer into it. The last piece prints the message.
@@ -71,11 +61,8 @@ impl<'a> Printer<'a> {
     pub fn accept(&mut self, lane: &mut Lane, output: Output<'_>) -> Result<()> {
         let descriptor = lane[0];
         let words = &lane[1..][..(descriptor >> LEN_SHIFT & 7) as usize];
-        let opened = if descriptor & BEGIN != 0 {
-            self.open()
-        } else {
-            self.find(descriptor >> ID_SHIFT)
-        };
+        let opened =
+            if descriptor & BEGIN != 0 { self.open() } else { self.find(descriptor >> ID_SHIFT) };
         let message = opened.and_then(|id| self.append(id, words).map(|()| id));
         if descriptor & END != 0 {
             let printed = message.and_then(|id| self.print(id, output));

@@ -25,10 +25,7 @@ impl<'a> Arguments<'a> {
         while let Some(size) = take_field(&mut rest, b':', 10) {
             total = total.checked_add(size)?;
         }
-        Some(Self {
-            bytes: records.split_off(..usize::try_from(total).ok()?)?,
-            sizes: Some(sizes),
-        })
+        Some(Self { bytes: records.split_off(..usize::try_from(total).ok()?)?, sizes: Some(sizes) })
     }
 
     /// Whether these come from OpenCL, whose formats have escapes and vectors.
@@ -54,8 +51,7 @@ impl<'a> Arguments<'a> {
             return self.value()?.split(|&byte| byte == 0).next();
         }
         let text = CStr::from_bytes_until_nul(self.bytes).ok()?.to_bytes();
-        self.bytes
-            .split_off(..(text.len() + 1).next_multiple_of(WORD))?;
+        self.bytes.split_off(..(text.len() + 1).next_multiple_of(WORD))?;
         Some(text)
     }
 }

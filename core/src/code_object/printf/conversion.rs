@@ -85,10 +85,7 @@ pub(super) struct Field<'a> {
 
 impl Conversion {
     fn parse(format: &mut &[u8], arguments: &mut Arguments<'_>) -> Option<Self> {
-        let mut this = Self {
-            lanes: 1,
-            ..Self::default()
-        };
+        let mut this = Self { lanes: 1, ..Self::default() };
         loop {
             match format.first()? {
                 b'-' => this.left = true,
@@ -157,10 +154,7 @@ impl Conversion {
 
     fn print_integer(&self, bits: u64, width: u32, sink: Sink<'_>) -> Option<()> {
         let unused = 64 - width;
-        let mut field = Field {
-            takes_zeros: self.precision.is_none(),
-            ..Field::default()
-        };
+        let mut field = Field { takes_zeros: self.precision.is_none(), ..Field::default() };
         let magnitude = if matches!(self.letter, b'd' | b'i') {
             let value = (bits << unused) as i64 >> unused;
             field.sign = self.sign(value < 0);
@@ -194,27 +188,13 @@ impl Conversion {
     }
 
     fn pad_text(&self, text: &[u8], sink: Sink<'_>) {
-        self.pad(
-            &Field {
-                text,
-                ..Field::default()
-            },
-            sink,
-        );
+        self.pad(&Field { text, ..Field::default() }, sink);
     }
 
     pub(super) fn pad(&self, field: &Field<'_>, sink: Sink<'_>) {
-        let parts = [
-            field.sign,
-            field.radix,
-            field.text,
-            field.point,
-            field.exponent,
-        ];
+        let parts = [field.sign, field.radix, field.text, field.point, field.exponent];
         let len: usize = parts.iter().map(|part| part.len()).sum();
-        let room = self
-            .width
-            .saturating_sub(len + field.leading_zeros + field.trailing_zeros);
+        let room = self.width.saturating_sub(len + field.leading_zeros + field.trailing_zeros);
         let (before, zeros, after) = match (self.left, self.zero_pad && field.takes_zeros) {
             (true, _) => (0, 0, room),
             (false, true) => (0, room, 0),
@@ -243,10 +223,7 @@ fn repeat(byte: u8, mut count: usize, sink: Sink<'_>) {
 
 /// Consumes `prefix` if `format` starts with it.
 fn eat(format: &mut &[u8], prefix: &[u8]) -> bool {
-    format
-        .strip_prefix(prefix)
-        .map(|rest| *format = rest)
-        .is_some()
+    format.strip_prefix(prefix).map(|rest| *format = rest).is_some()
 }
 
 /// Consumes digits, or a `*` and its argument. No digits mean 0.
@@ -254,14 +231,9 @@ fn take_count(format: &mut &[u8], arguments: &mut Arguments<'_>) -> Option<i32> 
     if eat(format, b"*") {
         return Some(arguments.word()? as i32);
     }
-    let len = format
-        .iter()
-        .take_while(|byte| byte.is_ascii_digit())
-        .count();
+    let len = format.iter().take_while(|byte| byte.is_ascii_digit()).count();
     format
         .split_off(..len)?
         .iter()
-        .try_fold(0, |count: i32, digit| {
-            count.checked_mul(10)?.checked_add((digit - b'0').into())
-        })
+        .try_fold(0, |count: i32, digit| count.checked_mul(10)?.checked_add((digit - b'0').into()))
 }

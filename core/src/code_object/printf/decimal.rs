@@ -11,11 +11,7 @@ pub(super) struct Decimal {
 impl Decimal {
     /// The value of `significand` times two to the power of `exponent`, the parts of an `f64`.
     pub(super) fn new(significand: u64, exponent: isize) -> Self {
-        let mut this = Self {
-            digits: [0; _],
-            len: 0,
-            scale: 0,
-        };
+        let mut this = Self { digits: [0; _], len: 0, scale: 0 };
         if significand == 0 {
             return this;
         }

@@ -122,11 +122,7 @@ impl Number {
 
     fn hexadecimal(&mut self, value: f64, precision: Option<usize>) -> Option<()> {
         let (significand, exponent) = parts(value);
-        let exponent = if significand == 0 {
-            0
-        } else {
-            exponent + FRACTION_BITS as isize
-        };
+        let exponent = if significand == 0 { 0 } else { exponent + FRACTION_BITS as isize };
         let nibbles = precision.unwrap_or(FRACTION_NIBBLES).min(FRACTION_NIBBLES);
         let kept = round_to_even(significand, 4 * (FRACTION_NIBBLES - nibbles) as u32);
         write!(self.digits, "{kept:0width$x}", width = nibbles + 1).ok()?;

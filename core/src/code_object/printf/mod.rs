@@ -29,11 +29,7 @@ pub enum Stream {
 
 impl Stream {
     fn from_control_word(word: u8) -> Self {
-        if word & 1 == 0 {
-            Self::Stdout
-        } else {
-            Self::Stderr
-        }
+        if word & 1 == 0 { Self::Stdout } else { Self::Stderr }
     }
 }
 
@@ -69,12 +65,7 @@ impl<'a> Format<'a> {
     fn from_entry(entry: &'a [u8]) -> Option<Self> {
         if let Some(mut text) = entry.strip_prefix(b"0:0:") {
             let id = take_field(&mut text, b',', 16)?;
-            return Some(Self {
-                entry,
-                id,
-                sizes: None,
-                text,
-            });
+            return Some(Self { entry, id, sizes: None, text });
         }
         let mut text = entry;
         let id = take_field(&mut text, b':', 10)?;
@@ -88,12 +79,7 @@ impl<'a> Format<'a> {
             }
         }
         let sizes = sizes.get(..sizes.len() - text.len());
-        Some(Self {
-            entry,
-            id,
-            sizes,
-            text,
-        })
+        Some(Self { entry, id, sizes, text })
     }
 
     /// The bytes that were parsed.
@@ -108,11 +94,7 @@ impl<'a> Format<'a> {
 
     /// The kind of records that use this format.
     pub const fn dialect(&self) -> Dialect {
-        if self.sizes.is_some() {
-            Dialect::OpenCl
-        } else {
-            Dialect::Hip
-        }
+        if self.sizes.is_some() { Dialect::OpenCl } else { Dialect::Hip }
     }
 }
 
@@ -122,9 +104,7 @@ impl<'a> CodeObject<'a> {
         &self,
         visit: &mut dyn FnMut(Format<'a>) -> Result<()>,
     ) -> Result<()> {
-        self.for_each_element(b"amdhsa.printf", &mut |cursor| {
-            visit(Format::parse(cursor.text()?)?)
-        })
+        self.for_each_element(b"amdhsa.printf", &mut |cursor| visit(Format::parse(cursor.text()?)?))
     }
 }
 
@@ -162,10 +142,7 @@ pub fn decode<'f>(
             Dialect::OpenCl => print_opencl_record(&mut records, &formats, output),
             Dialect::Hip => print_hip_record(&mut records, &formats, output),
         };
-        count = printed
-            .ok_or(Error::MalformedPrintf)?
-            .and(count)
-            .map(|count| count + 1);
+        count = printed.ok_or(Error::MalformedPrintf)?.and(count).map(|count| count + 1);
     }
     count
 }
@@ -178,9 +155,7 @@ fn print_opencl_record<'f>(
 ) -> Option<Result<usize>> {
     let format = formats(u32::from_le_bytes(take(records)?).into())?;
     let arguments = Arguments::take_sized(records, format.sizes?)?;
-    Some(print(format.text, arguments, &mut |text| {
-        output(Stream::Stdout, text)
-    }))
+    Some(print(format.text, arguments, &mut |text| output(Stream::Stdout, text)))
 }
 
 /// Consumes and prints one record. `None` if its end cannot be found.

@@ -127,11 +127,7 @@ pub fn sleep_if(should: impl FnOnce() -> bool) {
 }
 
 pub fn stack(core: usize) -> Range<*mut u8> {
-    let stack = if core == 0 {
-        &raw mut __BOOT_STACK
-    } else {
-        &raw mut SECOND_STACK
-    };
+    let stack = if core == 0 { &raw mut __BOOT_STACK } else { &raw mut SECOND_STACK };
     stack.cast()..stack.wrapping_add(1).cast()
 }
 

@@ -38,11 +38,7 @@ fn start() -> ! {
         interrupt::enable_interrupt(Interrupt::MachineTimer);
         interrupt::enable();
     }
-    if core_id() == 0 {
-        crate::first_core()
-    } else {
-        crate::second_core()
-    }
+    if core_id() == 0 { crate::first_core() } else { crate::second_core() }
 }
 
 #[riscv_rt::core_interrupt(Interrupt::MachineSoft)]
@@ -79,11 +75,7 @@ pub fn nanoseconds() -> u64 {
 /// Has this core's timer interrupt once, at this time.
 pub fn set_alarm(nanoseconds: u64) {
     // SAFETY: this core's register.
-    unsafe {
-        ALARMS
-            .add(core_id())
-            .write_volatile(nanoseconds.div_ceil(TICK_NS))
-    };
+    unsafe { ALARMS.add(core_id()).write_volatile(nanoseconds.div_ceil(TICK_NS)) };
 }
 
 /// Sends an inter-processor interrupt, after all earlier stores.

@@ -17,18 +17,8 @@ pub struct Gpu<'a> {
 
 impl<'a> Gpu<'a> {
     pub fn new(board: &'a Board, group_memory: *mut u64, watchdog_ns: u64) -> Self {
-        let alone = Team {
-            rank: 0,
-            size: 1,
-            group_memory,
-        };
-        Self {
-            board,
-            reports: 0,
-            alone,
-            watchdog_ns,
-            stopping: false,
-        }
+        let alone = Team { rank: 0, size: 1, group_memory };
+        Self { board, reports: 0, alone, watchdog_ns, stopping: false }
     }
 
     /// Whether the stop packet has come.

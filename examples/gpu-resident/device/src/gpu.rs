@@ -33,10 +33,7 @@ pub(crate) use block_memory;
 #[inline(always)]
 pub unsafe fn copy_words<T, const WORDS: usize>(value: *const T, place: *mut T) {
     const { assert!(size_of::<T>() == 8 * WORDS && align_of::<T>() == 8) };
-    let (value, place) = (
-        value.cast::<MaybeUninit<u64>>(),
-        place.cast::<MaybeUninit<u64>>(),
-    );
+    let (value, place) = (value.cast::<MaybeUninit<u64>>(), place.cast::<MaybeUninit<u64>>());
     // SAFETY: the caller's promise.
     (0..WORDS).for_each(|word| unsafe { place.add(word).write_volatile(*value.add(word)) });
 }

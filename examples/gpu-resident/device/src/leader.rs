@@ -30,9 +30,7 @@ pub unsafe fn lead(setup: &Setup, board: &Board) {
     // SAFETY: the caller's promise.
     unsafe {
         if gpu::thread() == 0 {
-            let Ok(ring) = ring_of(&*setup.queue) else {
-                gpu::trap()
-            };
+            let Ok(ring) = ring_of(&*setup.queue) else { gpu::trap() };
             let mut consumer = Consumer::new(ring);
             let cause = process(setup, &mut consumer, board, shared);
             round::begin(shared, &consumer, 0, 0);
@@ -103,11 +101,7 @@ unsafe fn process<'a>(
 
         let processed = (next_id - first_id) as u32;
         held += processed;
-        quiet = if processed > 0 {
-            0
-        } else {
-            quiet.saturating_add(1)
-        };
+        quiet = if processed > 0 { 0 } else { quiet.saturating_add(1) };
         if quiet == QUIET_ROUNDS {
             idle_since = gpu::nanoseconds();
         } else if quiet > QUIET_ROUNDS && gpu::nanoseconds() - idle_since > setup.watchdog_ns {
@@ -124,11 +118,7 @@ unsafe fn process<'a>(
         }
 
         // Neighbouring slots share a cache line, so a lone packet is fastest fetched alone.
-        let backlog = if processed > 0 {
-            reserved.saturating_sub(next_id)
-        } else {
-            0
-        };
+        let backlog = if processed > 0 { reserved.saturating_sub(next_id) } else { 0 };
         helpers = (2 * backlog).min(HELPERS.into()) as u32;
         while processed > 0
             && helpers == 0

@@ -27,13 +27,7 @@ pub struct First {
 
 impl First {
     pub fn none(id: u64) -> Self {
-        Self {
-            packet: None,
-            checked: None,
-            id,
-            completion: (SignalHandle::NONE, 0),
-            reserved: 0,
-        }
+        Self { packet: None, checked: None, id, completion: (SignalHandle::NONE, 0), reserved: 0 }
     }
 
     /// Fetches the packet at `distance`. The other reads share the trip of its body.
@@ -45,9 +39,7 @@ impl First {
         read_write_index: bool,
     ) -> Self {
         let (ring, id) = (consumer.ring(), consumer.next_id() + u64::from(distance));
-        let slot = ring
-            .base()
-            .wrapping_add(id as usize & (ring.size() as usize - 1));
+        let slot = ring.base().wrapping_add(id as usize & (ring.size() as usize - 1));
         let field = slot.wrapping_byte_add(offset_of!(KernelDispatch, completion_signal));
         // SAFETY: it is within the ring. It is read before the header, so it is only a guess.
         let guess = SignalHandle(unsafe { &*field.cast::<AtomicU64>() }.load(Relaxed));
@@ -67,11 +59,7 @@ impl First {
             first.completion.0 = SignalHandle::NONE;
         }
         let checked = packet.and_then(|packet| Checked::new(&packet, &RULES));
-        Self {
-            packet,
-            checked,
-            ..first
-        }
+        Self { packet, checked, ..first }
     }
 }
 
@@ -133,18 +121,15 @@ pub struct Shared<'a> {
 pub unsafe fn help(shared: *mut Shared<'_>, rank: u32) {
     // SAFETY: see `Shared`.
     unsafe {
-        let entry = (&raw mut (*shared).entries)
-            .cast::<Entry>()
-            .add(rank as usize);
+        let entry = (&raw mut (*shared).entries).cast::<Entry>().add(rank as usize);
         loop {
             gpu::sync_block();
             if (*shared).helpers == 0 {
                 return;
             }
             if rank < (*shared).helpers {
-                if let Some(packet) = (*shared)
-                    .consumer
-                    .peek_ahead((*shared).distance + rank, gpu::warm)
+                if let Some(packet) =
+                    (*shared).consumer.peek_ahead((*shared).distance + rank, gpu::warm)
                 {
                     gpu::copy_words::<_, 8>(&packet, &raw mut (*entry).packet);
                     (*entry).light = is_light(&packet) && Checked::new(&packet, &RULES).is_some();
@@ -183,11 +168,7 @@ pub unsafe fn finish(shared: *mut Shared<'_>, first_id: u64) -> Rest {
         let next = (&raw mut (*shared).entries).cast::<Entry>();
         let end = next.add((*shared).found.load(Relaxed) as usize);
         (*end).light = false;
-        Rest {
-            next,
-            end,
-            id: first_id,
-        }
+        Rest { next, end, id: first_id }
     }
 }
 

@@ -58,11 +58,9 @@ impl Side {
         run(GRAPH_NODES)?;
         self.round_trip.push(trips(0, || trip(1, 1))?);
         self.after_pause.push(trips(20_000, || trip(1, 1))?);
-        self.full_grid
-            .push(trips(0, || trip(blocks, BLOCK_THREADS))?);
+        self.full_grid.push(trips(0, || trip(blocks, BLOCK_THREADS))?);
         let count = GRAPH_NODES * GRAPHS;
-        self.back_to_back
-            .push(microseconds(|| run(count))? / count as f64);
+        self.back_to_back.push(microseconds(|| run(count))? / count as f64);
         Ok(())
     }
 }
@@ -70,20 +68,14 @@ impl Side {
 pub fn run<'a>(cuda: &Cuda, start: impl Fn() -> Result<Resident<'a>>) -> Result<()> {
     let launch = |count: usize| (0..count).try_for_each(|_| cuda.launch_empty(1, 1));
     let graph = cuda.capture(|| launch(GRAPH_NODES))?;
-    let replay = || {
-        (0..GRAPHS)
-            .try_for_each(|_| cuda.launch_graph(&graph))
-            .and(cuda.synchronize())
-    };
+    let replay = || (0..GRAPHS).try_for_each(|_| cuda.launch_graph(&graph)).and(cuda.synchronize());
     replay()?;
     let blocks = cuda.multiprocessors - 1;
     let (mut ours, mut theirs) = (Side::default(), Side::default());
     for _ in 0..ROUNDS {
         let trip = |blocks, threads| cuda.launch_empty(blocks, threads).and(cuda.synchronize());
         theirs.measure(blocks, trip, |count| launch(count).and(cuda.synchronize()))?;
-        theirs
-            .prebuilt
-            .push(microseconds(replay)? / (GRAPH_NODES * GRAPHS) as f64);
+        theirs.prebuilt.push(microseconds(replay)? / (GRAPH_NODES * GRAPHS) as f64);
 
         // The same promises as a CUDA stream's: in order, and visible to the host at the end.
         let gpu = start()?;
@@ -109,36 +101,20 @@ pub fn run<'a>(cuda: &Cuda, start: impl Fn() -> Result<Resident<'a>>) -> Result<
             (0..GRAPHS).try_for_each(|_| unsafe { queue.submit(&batch, PATIENCE) }.map(drop))?;
             trip(1, 1)
         };
-        ours.prebuilt
-            .push(microseconds(batches)? / (GRAPH_NODES * GRAPHS) as f64);
+        ours.prebuilt.push(microseconds(batches)? / (GRAPH_NODES * GRAPHS) as f64);
         gpu.stop(queue)?;
     }
 
     let rows = [
         ("round_trip_vs_launch", ours.round_trip, theirs.round_trip),
-        (
-            "round_trip_after_pause",
-            ours.after_pause,
-            theirs.after_pause,
-        ),
+        ("round_trip_after_pause", ours.after_pause, theirs.after_pause),
         ("round_trip_full_grid", ours.full_grid, theirs.full_grid),
-        (
-            "back_to_back_vs_stream",
-            ours.back_to_back.clone(),
-            theirs.back_to_back,
-        ),
-        (
-            "back_to_back_vs_graph",
-            ours.back_to_back,
-            theirs.prebuilt.clone(),
-        ),
+        ("back_to_back_vs_stream", ours.back_to_back.clone(), theirs.back_to_back),
+        ("back_to_back_vs_graph", ours.back_to_back, theirs.prebuilt.clone()),
         ("batches_vs_graph", ours.prebuilt, theirs.prebuilt),
     ]
     .map(|(name, ours, theirs)| (name, median(ours), median(theirs)));
-    println!(
-        "{:<24}{:>10}{:>10}  (microseconds on {})",
-        "", "aqlite", "CUDA", cuda.name
-    );
+    println!("{:<24}{:>10}{:>10}  (microseconds on {})", "", "aqlite", "CUDA", cuda.name);
     for (name, ours, theirs) in rows {
         println!("{name:<24}{ours:>10.3}{theirs:>10.3}");
     }

@@ -29,61 +29,30 @@ pub fn vectors(gpu: Resident<'_>) -> Result<()> {
     let mut signals = std::iter::repeat_with(|| gpu.signal(0));
     let stream: &Stream<'_> = Box::leak(Box::new(Stream::new(tables, capacity, &mut signals)?));
     let kernargs = gpu.arena.slice(4096, |_| MaybeUninit::uninit());
-    stream.attach(
-        intercept.proxy(),
-        &(),
-        kernargs,
-        Options::new(Rules::new(GROUP_BYTES)),
-    )?;
+    stream.attach(intercept.proxy(), &(), kernargs, Options::new(Rules::new(GROUP_BYTES)))?;
 
     let over = |kernel: KernelObject, len: usize| {
         let dispatch = KernelDispatch::new(kernel, Grid::new_1d(len as u32, WORKGROUP as u16));
         [Step::Dispatch(dispatch.group_memory(BLOCK_THREADS * 8))]
     };
     let reads = |vector: &[u64]| Access::read(vector.as_ptr() as u64, size_of_val(vector) as u64);
-    let writes = |vector: &[u64]| Access {
-        writes: true,
-        ..reads(vector)
-    };
+    let writes = |vector: &[u64]| Access { writes: true, ..reads(vector) };
     let accesses = [reads(left), reads(right), writes(sum)];
-    let add = VectorAdd {
-        left: left.as_ptr(),
-        right: right.as_ptr(),
-        sum: sum.as_mut_ptr(),
-    };
-    let first = Reduce {
-        values: add.sum,
-        totals: totals.as_mut_ptr(),
-    };
-    let second = Reduce {
-        values: first.totals,
-        totals: total.as_mut_ptr(),
-    };
+    let add = VectorAdd { left: left.as_ptr(), right: right.as_ptr(), sum: sum.as_mut_ptr() };
+    let first = Reduce { values: add.sum, totals: totals.as_mut_ptr() };
+    let second = Reduce { values: first.totals, totals: total.as_mut_ptr() };
     // SAFETY: the vectors cover the grids, and are left alone until the stream has finished.
     unsafe {
-        let steps = [
-            over(VECTOR_ADD, LEN),
-            over(REDUCE, LEN),
-            over(REDUCE, GROUPS),
-        ];
-        stream.enqueue(
-            &Command::new(&steps[0]).arguments(&add).accesses(&accesses),
-            PATIENCE,
-        )?;
+        let steps = [over(VECTOR_ADD, LEN), over(REDUCE, LEN), over(REDUCE, GROUPS)];
+        stream.enqueue(&Command::new(&steps[0]).arguments(&add).accesses(&accesses), PATIENCE)?;
         stream.enqueue(&Command::new(&steps[1]).arguments(&first), PATIENCE)?;
         stream.enqueue(&Command::new(&steps[2]).arguments(&second), PATIENCE)?;
     }
     stream.finish(PATIENCE)?;
 
     let expected = || left.iter().zip(&*right).map(|(a, b)| a.wrapping_add(*b));
-    ensure!(
-        expected().chain([u64::MAX]).eq(sum.iter().copied()),
-        "the vector sum is wrong"
-    );
-    ensure!(
-        *total == [expected().fold(0, u64::wrapping_add), u64::MAX],
-        "the reduction is wrong"
-    );
+    ensure!(expected().chain([u64::MAX]).eq(sum.iter().copied()), "the vector sum is wrong");
+    ensure!(*total == [expected().fold(0, u64::wrapping_add), u64::MAX], "the reduction is wrong");
     ensure!(totals[GROUPS] == u64::MAX, "the reduction wrote too far");
     ensure!(SEEN.load(Relaxed) >= 3, "the interceptor missed packets");
     println!("vector add and reduction of {LEN} elements, through a stream and an interceptor: ok");
@@ -104,10 +73,7 @@ pub fn barriers(gpu: Resident<'_>) -> Result<()> {
     unsafe { gpu.queue.submit(&packets, PATIENCE) }?;
     for (gate, behind) in [(first, after_or), (second, after_and)] {
         let early = behind.wait(Condition::Equal, 0, Duration::from_millis(50));
-        ensure!(
-            early == Err(Error::Timeout),
-            "a packet passed a closed barrier"
-        );
+        ensure!(early == Err(Error::Timeout), "a packet passed a closed barrier");
         gate.store(0, Order::Release);
         completion(behind)?;
     }
@@ -128,38 +94,24 @@ pub fn device_doorbell(gpu: Resident<'_>) -> Result<()> {
     let (go, relayed, done) = (gpu.signal(1), gpu.signal(1), gpu.signal(COUNT as i64));
     let child = KernelDispatch::new(EMPTY, Grid::new_1d(1000, 10)).completion(done.handle());
     let packets = gpu.arena.slice(COUNT, |_| Packet::from(child)).as_ptr();
-    let relay = gpu.arena.one(|| Relay {
-        queue: proxy.abi(),
-        packets,
-        count: COUNT,
-    });
-    let parent = KernelDispatch::new(RELAY, Grid::SINGLE)
-        .arguments(relay)
-        .completion(relayed.handle());
+    let relay = gpu.arena.one(|| Relay { queue: proxy.abi(), packets, count: COUNT });
+    let parent =
+        KernelDispatch::new(RELAY, Grid::SINGLE).arguments(relay).completion(relayed.handle());
     // SAFETY: the kernel starts once the host has left the proxy, and is then its only producer.
-    let first = unsafe {
-        proxy.submit(
-            &[Barrier::and([go.handle()]).into(), parent.into()],
-            PATIENCE,
-        )
-    }?;
+    let first =
+        unsafe { proxy.submit(&[Barrier::and([go.handle()]).into(), parent.into()], PATIENCE) }?;
     go.store(0, Order::Release);
 
     // A host's event thread would do this: poll whenever the device has rung.
     let last = first as i64 + 1 + COUNT as i64;
     let mut rung: i64 = 0;
     while rung < last {
-        rung = proxy
-            .doorbell()
-            .wait(Condition::AtLeast, rung + 1, PATIENCE)?;
+        rung = proxy.doorbell().wait(Condition::AtLeast, rung + 1, PATIENCE)?;
         intercept.poll();
     }
     completion(relayed)?;
     completion(done)?;
-    ensure!(
-        SEEN.load(Relaxed) == COUNT as u64 + 2,
-        "the interceptor missed packets"
-    );
+    ensure!(SEEN.load(Relaxed) == COUNT as u64 + 2, "the interceptor missed packets");
     println!("{COUNT} packets submitted by a kernel to an intercept queue: ok");
     gpu.stop(proxy)
 }
@@ -169,23 +121,13 @@ pub fn fault(gpu: Resident<'_>) -> Result<()> {
     let [before, after] = [1; 2].map(|value| gpu.signal(value));
     let empty = KernelDispatch::new(EMPTY, Grid::SINGLE);
     let unknown = KernelDispatch::new(KernelObject(999), Grid::SINGLE);
-    let packets = [
-        empty.completion(before.handle()),
-        unknown,
-        empty.completion(after.handle()),
-    ];
+    let packets = [empty.completion(before.handle()), unknown, empty.completion(after.handle())];
     // SAFETY: the packets hold only signals.
     unsafe { gpu.queue.submit(&packets.map(Packet::from), PATIENCE) }?;
     completion(before)?;
     let outcome = after.wait(Condition::Equal, 0, PATIENCE);
-    ensure!(
-        outcome == Err(Error::InvalidKernel),
-        "after a bad packet: {outcome:?}"
-    );
-    ensure!(
-        gpu.join()? == Error::InvalidKernel,
-        "the kernel ended for another cause"
-    );
+    ensure!(outcome == Err(Error::InvalidKernel), "after a bad packet: {outcome:?}");
+    ensure!(gpu.join()? == Error::InvalidKernel, "the kernel ended for another cause");
     println!("a bad packet faults the queue: ok");
     Ok(())
 }
@@ -195,10 +137,7 @@ pub fn watchdog(gpu: Resident<'_>) -> Result<()> {
     let stuck = Barrier::and([gpu.signal(1).handle()]);
     // SAFETY: the packet holds only a signal. It is refused if the watchdog was quicker.
     _ = unsafe { gpu.queue.submit(&[stuck.into()], PATIENCE) };
-    ensure!(
-        gpu.join()? == Error::Timeout,
-        "the kernel ended for another cause"
-    );
+    ensure!(gpu.join()? == Error::Timeout, "the kernel ended for another cause");
     println!("the watchdog ends a stuck kernel: ok");
     Ok(())
 }

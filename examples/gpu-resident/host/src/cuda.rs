@@ -146,19 +146,7 @@ impl Cuda {
         let (driver, kernel, stream) = (&self.driver, self.empty, self.stream);
         // SAFETY: the kernel has no parameter.
         unsafe {
-            driver.cuLaunchKernel(
-                kernel,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                stream,
-                null(),
-                null(),
-            )
+            driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, null(), null())
         }
     }
 

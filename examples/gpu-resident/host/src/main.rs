@@ -18,10 +18,8 @@ const USAGE: &str = "usage: run [--build-only | --no-build] [PACKETS]";
 fn run() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
     let path = arguments.next().context(USAGE)?;
-    let packets: u64 = arguments
-        .next()
-        .map_or(Ok(10_000_000), |text| text.parse())
-        .context(USAGE)?;
+    let packets: u64 =
+        arguments.next().map_or(Ok(10_000_000), |text| text.parse()).context(USAGE)?;
     let cuda = Cuda::open(&CString::new(std::fs::read(&path).context(path)?)?)?;
     println!("{}, {} multiprocessors", cuda.name, cuda.multiprocessors);
 

@@ -26,10 +26,7 @@ fn words(id: u64) -> [u64; 7] {
 pub fn run(gpu: Resident<'_>, count: u64) -> Result<()> {
     let started = Instant::now();
     let answers = gpu.arena.slice(PAYLOADS, |_| 0u64).as_mut_ptr();
-    let blank = |_| Payload {
-        words: [0; 7],
-        answer: answers,
-    };
+    let blank = |_| Payload { words: [0; 7], answer: answers };
     let payloads = gpu.arena.slice(PAYLOADS, blank).as_mut_ptr();
     let signals: [&Signal; BURSTS] = std::array::from_fn(|_| gpu.signal(0));
     let check = |(mut ids, signal): (Range<u64>, &Signal)| -> Result<()> {
@@ -51,11 +48,7 @@ pub fn run(gpu: Resident<'_>, count: u64) -> Result<()> {
         // Spells of long bursts that fill the ring alternate with spells of short ones, sent one
         // at a time, in which the GPU polls the very slot that the host is writing.
         let racing = burst % 4096 >= 256;
-        let (longest, depth) = if racing {
-            (8, 1)
-        } else {
-            (LONGEST_BURST, BURSTS)
-        };
+        let (longest, depth) = if racing { (8, 1) } else { (LONGEST_BURST, BURSTS) };
         while flying.len() >= depth {
             flying.pop_front().map(check).transpose()?;
         }
@@ -71,10 +64,7 @@ pub fn run(gpu: Resident<'_>, count: u64) -> Result<()> {
             let place = id as usize % PAYLOADS;
             // SAFETY: the payload's last user has been checked, and it stays until this one is.
             unsafe {
-                *payloads.add(place) = Payload {
-                    words: words(id),
-                    answer: answers.add(place),
-                };
+                *payloads.add(place) = Payload { words: words(id), answer: answers.add(place) };
                 let mut packet = KernelDispatch::new(ECHO, grid).arguments(payloads.add(place));
                 packet.reserved2 = !id;
                 if id + 1 == ids.end {

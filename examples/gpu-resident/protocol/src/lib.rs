@@ -83,8 +83,5 @@ pub fn digest(words: &[u64], packet_id: u64, tag: u64) -> u64 {
 
 /// A one-to-one mix of the bits.
 pub fn scramble(value: u64) -> u64 {
-    value
-        .wrapping_add(1)
-        .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-        .rotate_left(29)
+    value.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29)
 }

@@ -12,10 +12,7 @@ pub struct Text {
 
 impl Text {
     pub fn of(arguments: fmt::Arguments<'_>) -> Self {
-        let mut text = Self {
-            bytes: [0; 256],
-            length: 0,
-        };
+        let mut text = Self { bytes: [0; 256], length: 0 };
         _ = text.write_fmt(arguments);
         text
     }
@@ -52,9 +49,7 @@ fn aqlite_code_object_diagnose(
     let room = non_null(capacity.checked_sub(1))?;
     let parsed = CodeObject::parse(code_object.bytes(size)?).and_then(|object| {
         object.for_each_kernel(&mut |_| Ok(()))?;
-        object
-            .for_each_printf_format(&mut |_| Ok(()))
-            .map(|()| object)
+        object.for_each_printf_format(&mut |_| Ok(())).map(|()| object)
     });
     let text = match parsed.map(|object| (agent.accepts(&object), object.target())) {
         Err(error) => Text::of(format_args!("{error}")),
@@ -64,10 +59,5 @@ fn aqlite_code_object_diagnose(
         )),
         Ok((Ok(()), _)) => Text::of(format_args!("")),
     };
-    reason.set_all(
-        text.iter()
-            .take(room)
-            .chain(&[0])
-            .map(|&byte| byte as c_char),
-    )
+    reason.set_all(text.iter().take(room).chain(&[0]).map(|&byte| byte as c_char))
 }

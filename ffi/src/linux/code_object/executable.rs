@@ -17,12 +17,7 @@ fn create(
     let system = system()?;
     valid(profile <= HSA_PROFILE_FULL && rounding <= HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR)?;
     valid(state <= HSA_EXECUTABLE_STATE_FROZEN && !executable.is_null())?;
-    let entry = Entry::new(
-        system,
-        profile,
-        rounding,
-        state == HSA_EXECUTABLE_STATE_FROZEN,
-    );
+    let entry = Entry::new(system, profile, rounding, state == HSA_EXECUTABLE_STATE_FROZEN);
     executable.set(hsa_executable_t::new(tables()?.executables.insert(entry)?))
 }
 
@@ -34,12 +29,7 @@ fn hsa_executable_create(
     _options: In<c_char>,
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
-    create(
-        profile,
-        HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT,
-        executable_state,
-        executable,
-    )
+    create(profile, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, executable_state, executable)
 }
 
 /// Makes an empty executable. AMDGPU kernels carry their own rounding mode, so any will do.
@@ -50,12 +40,7 @@ fn hsa_executable_create_alt(
     _options: In<c_char>,
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
-    create(
-        profile,
-        default_float_rounding_mode,
-        HSA_EXECUTABLE_STATE_UNFROZEN,
-        executable,
-    )
+    create(profile, default_float_rounding_mode, HSA_EXECUTABLE_STATE_UNFROZEN, executable)
 }
 
 /// Frees an executable's code and variables, which no dispatch may still use.
@@ -77,20 +62,15 @@ pub(super) fn load(
     let agent = agent.map(hsa_agent_t::get).transpose()?;
     let mut tables = tables()?;
     tables.unfrozen(key)?;
-    let sources = if matches!(kind, Kind::Reader) {
-        &mut tables.readers
-    } else {
-        &mut tables.code_objects
-    };
+    let sources =
+        if matches!(kind, Kind::Reader) { &mut tables.readers } else { &mut tables.code_objects };
     let source = sources.get(kind.key(source)?).ok_or(kind.failure())?;
     // SAFETY: HSA forbids destroying a reader or a code object while it is being loaded.
     let object = unsafe { source.object() }?;
     let origin = source.origin()?;
     drop(tables);
     let position = registry()?.load(key, agent.ok_or(Error::WrongProcessor)?, &object, origin)?;
-    Ok(hsa_loaded_code_object_t {
-        handle: Kind::LoadedCodeObject.handle(key, position),
-    })
+    Ok(hsa_loaded_code_object_t { handle: Kind::LoadedCodeObject.handle(key, position) })
 }
 
 /// Refuses every code object as incompatible: all AMDGPU code objects are agent code objects.
@@ -159,10 +139,7 @@ fn define(
     let (key, name) = (executable.key()?, name.text()?);
     require(!name.is_empty(), HSA_STATUS_ERROR_INVALID_SYMBOL_NAME)?;
     let address = address.expose_provenance() as u64;
-    Ok(tables()?
-        .unfrozen(key)?
-        .executable
-        .define(agent, name, address, is_constant)?)
+    Ok(tables()?.unfrozen(key)?.executable.define(agent, name, address, is_constant)?)
 }
 
 /// Defines a variable for the code objects of all agents that are loaded later.
@@ -183,13 +160,7 @@ fn hsa_executable_agent_global_variable_define(
     variable_name: In<c_char>,
     address: *mut c_void,
 ) -> hsa_status_t {
-    define(
-        executable,
-        Some(agent.get()?),
-        variable_name,
-        address,
-        false,
-    )
+    define(executable, Some(agent.get()?), variable_name, address, false)
 }
 
 /// The same for a variable that kernels only read.

@@ -21,12 +21,7 @@ static RELEASE: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
 /// The runtime is starting, and refuses calls.
 pub unsafe fn start(system: &'static System) {
     // SAFETY: the caller's promise.
-    unsafe {
-        INSTANCE
-            .0
-            .get()
-            .write(MaybeUninit::new(Registry::new(system)))
-    };
+    unsafe { INSTANCE.0.get().write(MaybeUninit::new(Registry::new(system))) };
 }
 
 /// # Safety

@@ -35,13 +35,8 @@ fn kernel<'a>(
     symbol: hsa_executable_symbol_t,
 ) -> Result<Kernel<'a>, Failure> {
     let (key, index) = Kind::Symbol.member(symbol.handle)?;
-    let executable = &executables
-        .get(key)
-        .ok_or(Kind::Symbol.failure())?
-        .executable;
-    let is_kernel = executable
-        .symbol_at(index)
-        .is_some_and(|symbol| symbol.descriptor.is_some());
+    let executable = &executables.get(key).ok_or(Kind::Symbol.failure())?.executable;
+    let is_kernel = executable.symbol_at(index).is_some_and(|symbol| symbol.descriptor.is_some());
     require(is_kernel, Kind::Symbol.failure())?;
     Ok(executable.kernel_at(index)?)
 }
@@ -60,9 +55,7 @@ fn aqlite_kernel_prepare(
     let mut hidden = HiddenArguments::default();
     if let Ok(launch) = launch.get() {
         if launch.services.handle != 0 {
-            let services = tables
-                .services
-                .get(Kind::Services.key(launch.services.handle)?);
+            let services = tables.services.get(Kind::Services.key(launch.services.handle)?);
             hidden = non_null(services)?.hidden_arguments();
         }
         hidden.queue = launch.queue.addr() as u64;
@@ -107,9 +100,7 @@ fn aqlite_services_create(
     // SAFETY: shut-down drops the tables before the system, and C trusts its own kernels.
     let created = unsafe { Services::new(system, agent, &options) }?;
     let key = tables()?.services.insert(created)?;
-    services.set(aqlite_services_t {
-        handle: Kind::Services.handle(key, 0),
-    })
+    services.set(aqlite_services_t { handle: Kind::Services.handle(key, 0) })
 }
 
 /// Prints and empties the printf buffer. Call it when the dispatches that used it have completed;
@@ -128,8 +119,6 @@ fn aqlite_services_flush(
 /// Frees both buffers, which no dispatch may still use.
 #[export]
 fn aqlite_services_destroy(services: aqlite_services_t) -> hsa_status_t {
-    let removed = tables()?
-        .services
-        .remove(Kind::Services.key(services.handle)?);
+    let removed = tables()?.services.remove(Kind::Services.key(services.handle)?);
     valid(removed.is_some())
 }

@@ -28,9 +28,7 @@ impl hsa_code_object_t {
 
 fn symbol_handle(key: Key, index: u32) -> Result<hsa_code_symbol_t, Failure> {
     require(index >> MEMBER_BITS == 0, HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
-    Ok(hsa_code_symbol_t {
-        handle: Kind::CodeSymbol.handle(key, index as usize),
-    })
+    Ok(hsa_code_symbol_t { handle: Kind::CodeSymbol.handle(key, index as usize) })
 }
 
 /// Checks and copies a code object.
@@ -45,16 +43,12 @@ fn hsa_code_object_deserialize(
     code_object.check()?;
     let source = Source::copying(
         system,
-        serialized_code_object
-            .input()
-            .bytes(serialized_code_object_size)?,
+        serialized_code_object.input().bytes(serialized_code_object_size)?,
     )?;
     // SAFETY: the object is not kept.
     unsafe { source.object() }.map_err(|_| HSA_STATUS_ERROR_INVALID_CODE_OBJECT)?;
     let key = tables()?.code_objects.insert(source)?;
-    code_object.set(hsa_code_object_t {
-        handle: Kind::CodeObject.handle(key, 0),
-    })
+    code_object.set(hsa_code_object_t { handle: Kind::CodeObject.handle(key, 0) })
 }
 
 /// Copies a code object into memory that `alloc_callback` provides.
@@ -80,11 +74,7 @@ fn hsa_code_object_serialize(
     unsafe { allocate(bytes.len(), callback_data, &mut address) }?;
     require(!address.is_null(), HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
     // SAFETY: the callback has provided this many bytes.
-    unsafe {
-        address
-            .cast::<u8>()
-            .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-    };
+    unsafe { address.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     serialized_code_object.set(address)?;
     serialized_code_object_size.set(bytes.len())
 }
@@ -92,9 +82,7 @@ fn hsa_code_object_serialize(
 /// Frees a code object. Executables that were loaded from it go on working.
 #[export]
 fn hsa_code_object_destroy(code_object: hsa_code_object_t) -> hsa_status_t {
-    let source = tables()?
-        .code_objects
-        .remove(Kind::CodeObject.key(code_object.handle)?);
+    let source = tables()?.code_objects.remove(Kind::CodeObject.key(code_object.handle)?);
     require(source.is_some(), Kind::CodeObject.failure())
 }
 
@@ -109,10 +97,9 @@ fn hsa_code_object_get_info(
     match attribute {
         HSA_CODE_OBJECT_INFO_VERSION => value.set_bytes(&[b'0' + object.version(), b'.', b'0'], 64),
         HSA_CODE_OBJECT_INFO_TYPE => value.set(HSA_CODE_OBJECT_TYPE_PROGRAM),
-        HSA_CODE_OBJECT_INFO_ISA => value.set(hsa_isa_t::named(&Text::of(format_args!(
-            "{}",
-            object.target()
-        )))?),
+        HSA_CODE_OBJECT_INFO_ISA => {
+            value.set(hsa_isa_t::named(&Text::of(format_args!("{}", object.target())))?)
+        }
         HSA_CODE_OBJECT_INFO_MACHINE_MODEL => value.set(HSA_MACHINE_MODEL_LARGE),
         HSA_CODE_OBJECT_INFO_PROFILE => value.set(HSA_PROFILE_BASE),
         HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE => {
@@ -130,13 +117,7 @@ fn hsa_executable_load_code_object(
     code_object: hsa_code_object_t,
     _options: In<c_char>,
 ) -> hsa_status_t {
-    load(
-        executable,
-        Some(agent),
-        Kind::CodeObject,
-        code_object.handle,
-    )
-    .map(drop)
+    load(executable, Some(agent), Kind::CodeObject, code_object.handle).map(drop)
 }
 
 /// Finds a symbol of a code object.
@@ -149,10 +130,7 @@ fn hsa_code_object_get_symbol(
     let ((key, object), name) = (code_object.get()?, symbol_name.text()?);
     symbol.check()?;
     let found = object.symbols().find(|symbol| symbol.name == name);
-    symbol.set(symbol_handle(
-        key,
-        found.ok_or(HSA_STATUS_ERROR_INVALID_SYMBOL_NAME)?.index,
-    )?)
+    symbol.set(symbol_handle(key, found.ok_or(HSA_STATUS_ERROR_INVALID_SYMBOL_NAME)?.index)?)
 }
 
 /// The same with a module's name, which must be null or empty.
@@ -179,13 +157,9 @@ fn hsa_code_symbol_get_info(
     system()?;
     let (key, index) = Kind::CodeSymbol.member(code_symbol.handle)?;
     let object = object(key, Kind::CodeSymbol)?;
-    let symbol = object
-        .symbol(index as u32)
-        .ok_or(Kind::CodeSymbol.failure())?;
+    let symbol = object.symbol(index as u32).ok_or(Kind::CodeSymbol.failure())?;
     let wants_metadata = attribute == HSA_CODE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_ALIGNMENT;
-    let metadata = wants_metadata
-        .then(|| object.kernel_metadata(symbol.name).ok())
-        .flatten();
+    let metadata = wants_metadata.then(|| object.kernel_metadata(symbol.name).ok()).flatten();
     Facts {
         name: symbol.name,
         size: symbol.size,
@@ -193,9 +167,7 @@ fn hsa_code_symbol_get_info(
         is_constant: symbol.is_constant,
         is_shared: false,
         descriptor: symbol.kernel.as_ref(),
-        kernarg_align: metadata
-            .map_or(0, |kernel| kernel.kernarg_align)
-            .max(KERNARG_ALIGN),
+        kernarg_align: metadata.map_or(0, |kernel| kernel.kernarg_align).max(KERNARG_ALIGN),
     }
     .answer(attribute, value)
 }

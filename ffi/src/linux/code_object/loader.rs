@@ -114,10 +114,7 @@ extern "C" fn loaded_code_object_get_info(
 ) -> hsa_status_t {
     let mut tables = tables()?;
     let (key, index) = Kind::LoadedCodeObject.member(loaded.handle)?;
-    let found = tables
-        .executables
-        .get(key)
-        .and_then(|entry| entry.loaded(index));
+    let found = tables.executables.get(key).and_then(|entry| entry.loaded(index));
     let (image, origin) = found.ok_or(Kind::LoadedCodeObject.failure())?;
     let storage_type = match origin.file {
         Some(_) => HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_FILE,
@@ -173,11 +170,7 @@ extern "C" fn iterate_executables(
     let callback = non_null(callback)?;
     let mut first = 0;
     loop {
-        let next = tables()?
-            .executables
-            .iter_from(first)
-            .next()
-            .map(|(key, _)| key);
+        let next = tables()?.executables.iter_from(first).next().map(|(key, _)| key);
         let Some(key) = next else { return Ok(()) };
         // SAFETY: the caller gave this function for this data.
         unsafe { callback(hsa_executable_t::new(key), data) }?;

@@ -37,10 +37,7 @@ impl Kind {
     fn member(self, handle: u64) -> Result<(Key, usize), Failure> {
         require(handle >> 56 == self as u64, self.failure())?;
         let key = handle >> MEMBER_BITS;
-        let key = Key {
-            index: key as u16,
-            generation: (key >> 16) as u16,
-        };
+        let key = Key { index: key as u16, generation: (key >> 16) as u16 };
         Ok((key, handle as usize % (1 << MEMBER_BITS)))
     }
 
@@ -72,9 +69,7 @@ fn tables() -> Result<Guard, Failure> {
 
 impl hsa_executable_t {
     fn new(key: Key) -> Self {
-        Self {
-            handle: Kind::Executable.handle(key, 0),
-        }
+        Self { handle: Kind::Executable.handle(key, 0) }
     }
 
     /// The key of an executable that exists now.

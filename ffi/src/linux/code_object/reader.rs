@@ -8,9 +8,7 @@ use aqlite_os_linux::executable::registry::Source;
 
 fn register(source: Source, reader: Out<hsa_code_object_reader_t>) -> hsa_status_t {
     let key = tables()?.readers.insert(source)?;
-    reader.set(hsa_code_object_reader_t {
-        handle: Kind::Reader.handle(key, 0),
-    })
+    reader.set(hsa_code_object_reader_t { handle: Kind::Reader.handle(key, 0) })
 }
 
 /// Reads a part of a file, given by offset and size, or all of it.
@@ -21,10 +19,7 @@ pub fn read_file(
 ) -> hsa_status_t {
     let system = system()?;
     reader.check()?;
-    require(
-        part.is_none_or(|(_, size)| size > 0),
-        HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
-    )?;
+    require(part.is_none_or(|(_, size)| size > 0), HSA_STATUS_ERROR_INVALID_CODE_OBJECT)?;
     register(Source::reading(system, file, part)?, reader)
 }
 
@@ -47,17 +42,12 @@ fn hsa_code_object_reader_create_from_memory(
     let system = system()?;
     code_object_reader.check()?;
     // SAFETY: the caller's promise, as documented above.
-    register(
-        unsafe { Source::borrowing(system, code_object.bytes(size)?) }?,
-        code_object_reader,
-    )
+    register(unsafe { Source::borrowing(system, code_object.bytes(size)?) }?, code_object_reader)
 }
 
 /// Destroys a reader. Executables that were loaded from it go on working.
 #[export]
 fn hsa_code_object_reader_destroy(code_object_reader: hsa_code_object_reader_t) -> hsa_status_t {
-    let source = tables()?
-        .readers
-        .remove(Kind::Reader.key(code_object_reader.handle)?);
+    let source = tables()?.readers.remove(Kind::Reader.key(code_object_reader.handle)?);
     require(source.is_some(), Kind::Reader.failure())
 }

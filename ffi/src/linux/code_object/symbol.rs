@@ -61,16 +61,11 @@ impl Facts<'_> {
 
 /// Every symbol has program linkage, so none is in a module.
 pub fn require_no_module(module_name: In<c_char>) -> hsa_status_t {
-    require(
-        module_name.text().unwrap_or_default().is_empty(),
-        HSA_STATUS_ERROR_INVALID_SYMBOL_NAME,
-    )
+    require(module_name.text().unwrap_or_default().is_empty(), HSA_STATUS_ERROR_INVALID_SYMBOL_NAME)
 }
 
 fn handle(key: Key, index: usize) -> hsa_executable_symbol_t {
-    hsa_executable_symbol_t {
-        handle: Kind::Symbol.handle(key, index),
-    }
+    hsa_executable_symbol_t { handle: Kind::Symbol.handle(key, index) }
 }
 
 /// Finds an agent's symbol, or with no agent one that all share. A kernel's name ends in `.kd`.
@@ -111,16 +106,8 @@ fn find(
     symbol.check()?;
     // An agent that does not exist has no symbols.
     let missing = HSA_STATUS_ERROR_INVALID_SYMBOL_NAME;
-    let agent = agent
-        .map(hsa_agent_t::get)
-        .transpose()
-        .map_err(|_| missing)?;
-    let index = tables()?
-        .entry(key)?
-        .executable
-        .symbol(agent, name)
-        .ok_or(missing)?
-        .index;
+    let agent = agent.map(hsa_agent_t::get).transpose().map_err(|_| missing)?;
+    let index = tables()?.entry(key)?.executable.symbol(agent, name).ok_or(missing)?.index;
     symbol.set(handle(key, index))
 }
 
@@ -134,10 +121,7 @@ fn hsa_executable_symbol_get_info(
     let (system, mut tables) = (system()?, tables()?);
     let (key, index) = Kind::Symbol.member(executable_symbol.handle)?;
     let entry = tables.executables.get(key).ok_or(Kind::Symbol.failure())?;
-    let symbol = entry
-        .executable
-        .symbol_at(index)
-        .ok_or(Kind::Symbol.failure())?;
+    let symbol = entry.executable.symbol_at(index).ok_or(Kind::Symbol.failure())?;
     match attribute {
         HSA_EXECUTABLE_SYMBOL_INFO_AGENT => {
             let agent = symbol.agent.and_then(|index| system.agent(index));
@@ -167,11 +151,7 @@ fn iterate(
     visit: &dyn Fn(hsa_executable_symbol_t) -> hsa_status_t,
 ) -> hsa_status_t {
     for index in 0.. {
-        let agent = tables()?
-            .entry(key)?
-            .executable
-            .symbol_at(index)
-            .map(|symbol| symbol.agent);
+        let agent = tables()?.entry(key)?.executable.symbol_at(index).map(|symbol| symbol.agent);
         match agent {
             Some(agent) if wanted(agent) => visit(handle(key, index))?,
             Some(_) => {}
@@ -196,9 +176,7 @@ fn hsa_executable_iterate_symbols(
 ) -> hsa_status_t {
     let (key, callback) = (executable.key()?, non_null(callback)?);
     // SAFETY: the caller gave this function for this data.
-    iterate(key, &|_| true, &|symbol| unsafe {
-        callback(executable, symbol, data)
-    })
+    iterate(key, &|_| true, &|symbol| unsafe { callback(executable, symbol, data) })
 }
 
 /// Calls `callback` for one agent's symbols.
@@ -239,7 +217,5 @@ fn hsa_executable_iterate_program_symbols(
 ) -> hsa_status_t {
     let (key, callback) = (executable.key()?, non_null(callback)?);
     // SAFETY: the caller gave this function for this data.
-    iterate(key, &|owner| owner.is_none(), &|symbol| unsafe {
-        callback(executable, symbol, data)
-    })
+    iterate(key, &|owner| owner.is_none(), &|symbol| unsafe { callback(executable, symbol, data) })
 }

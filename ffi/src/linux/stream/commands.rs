@@ -37,13 +37,8 @@ fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
     let (system, start) = (system()?, address.expose_provenance());
     valid(start != 0)?;
     let found = system.allocation(start, 1).filter(|found| !found.locked);
-    let len = found.map_or(usize::MAX, |found| {
-        found.block.address + found.block.size - start
-    });
-    Ok((
-        Pitched::linear(start as u64, len as u64),
-        found.map(|found| found.owner),
-    ))
+    let len = found.map_or(usize::MAX, |found| found.block.address + found.block.size - start);
+    Ok((Pitched::linear(start as u64, len as u64), found.map(|found| found.owner)))
 }
 
 /// The address of a range that is inside its allocation, if it has one.
@@ -69,18 +64,11 @@ pub fn copy_of(
         (_, None | Some(0)) => Direction::HostToDevice,
         _ => Direction::Peer,
     };
-    Ok((
-        Transfer::copy(to, from, size.map(|length| length as u64))?,
-        direction,
-    ))
+    Ok((Transfer::copy(to, from, size.map(|length| length as u64))?, direction))
 }
 
 pub fn linear(address: *const c_void) -> aqlite_pitched_t {
-    aqlite_pitched_t {
-        address: address.cast_mut(),
-        row_pitch: 0,
-        slice_pitch: 0,
-    }
+    aqlite_pitched_t { address: address.cast_mut(), row_pitch: 0, slice_pitch: 0 }
 }
 
 pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer, Failure> {
@@ -112,9 +100,7 @@ unsafe fn aqlite_stream_copy(
 ) -> hsa_status_t {
     let (copy, direction) = copy_of([&linear(dst), &linear(src)], [size, 1, 1])?;
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.transfer(&copy, direction)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies a box of `width` bytes by `rows` by `slices`.
@@ -133,9 +119,7 @@ unsafe fn aqlite_stream_copy_box(
     system()?;
     let (copy, direction) = copy_of([dst.get()?, src.get()?], [width, rows, slices])?;
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.transfer(&copy, direction)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
@@ -151,9 +135,7 @@ unsafe fn aqlite_stream_write(
 ) -> hsa_status_t {
     let (dst, bytes) = (checked(dst, size)?, src.bytes(size)?);
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.write_raw(dst, bytes)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.write_raw(dst, bytes) })
 }
 
 /// Repeats a pattern of up to 128 bytes a whole number of times.
@@ -224,9 +206,7 @@ fn aqlite_stream_migrate(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let address = checked(address, size)?;
-    enqueue(stream, order, event, &mut |on| {
-        on.migrate_raw(address, size as u64, to_host)
-    })
+    enqueue(stream, order, event, &mut |on| on.migrate_raw(address, size as u64, to_host))
 }
 
 /// Anything but success fails the commands that wait for the function's event.
@@ -289,14 +269,9 @@ unsafe fn aqlite_stream_wait_value(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (word, condition) = (
-        word(address, size)?,
-        non_null(Condition::from_number(condition))?,
-    );
+    let (word, condition) = (word(address, size)?, non_null(Condition::from_number(condition))?);
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.wait_value(word, mask, condition, value)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.wait_value(word, mask, condition, value) })
 }
 
 /// Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible.
@@ -311,9 +286,7 @@ unsafe fn aqlite_stream_write_value(
 ) -> hsa_status_t {
     let word = word(address, size)?;
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.write_value(word, value)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
 }
 
 /// Holds later commands until `(signal & mask) condition value`.
@@ -328,9 +301,7 @@ fn aqlite_stream_wait_signal(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (signal, condition) = (signal.get()?, non_null(Condition::from_number(condition))?);
-    enqueue(stream, order, event, &mut |on| {
-        on.wait_signal(&signal, mask, condition, value)
-    })
+    enqueue(stream, order, event, &mut |on| on.wait_signal(&signal, mask, condition, value))
 }
 
 /// Stores a signal's value, once all earlier commands have completed.
@@ -343,9 +314,7 @@ fn aqlite_stream_write_signal(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let signal = signal.get()?;
-    enqueue(stream, order, event, &mut |on| {
-        on.write_signal(&signal, value)
-    })
+    enqueue(stream, order, event, &mut |on| on.write_signal(&signal, value))
 }
 
 /// Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
@@ -378,9 +347,7 @@ unsafe fn aqlite_stream_release(
 ) -> hsa_status_t {
     let address = checked(address, size)?;
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.release(address, size as u64)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
 }
 
 /// Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
@@ -425,9 +392,7 @@ unsafe fn aqlite_stream_end_counters(
     system()?;
     let result = result.pointer()?.cast::<Counters>();
     // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe {
-        on.end_counters_raw(result)
-    })
+    enqueue(stream, order, event, &mut |on| unsafe { on.end_counters_raw(result) })
 }
 
 /// Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
@@ -441,13 +406,8 @@ unsafe fn aqlite_stream_packet(
 ) -> hsa_status_t {
     system()?;
     // SAFETY: any 64 bytes are a packet.
-    let packet = unsafe {
-        packet
-            .bytes(size_of::<Packet>())?
-            .as_ptr()
-            .cast::<Packet>()
-            .read_unaligned()
-    };
+    let packet =
+        unsafe { packet.bytes(size_of::<Packet>())?.as_ptr().cast::<Packet>().read_unaligned() };
     // SAFETY: the caller's packet.
     enqueue(stream, order, event, &mut |on| unsafe { on.packet(packet) })
 }

@@ -104,9 +104,8 @@ fn convert(given: In<aqlite_kernel_launch_t>, then: Launcher<'_>) -> hsa_status_
     for axis in usize::from(given.dimensions)..3 {
         (grid.size[axis], grid.workgroup[axis]) = (1, 1);
     }
-    let device_queue = (given.device_queue.handle != 0)
-        .then(|| given.device_queue.get())
-        .transpose()?;
+    let device_queue =
+        (given.device_queue.handle != 0).then(|| given.device_queue.get()).transpose()?;
     let mut launch = Launch::new(grid).group_memory(given.group_bytes);
     if given.flags & AQLITE_KERNEL_COOPERATIVE != 0 {
         launch = launch.cooperative();
@@ -117,19 +116,12 @@ fn convert(given: In<aqlite_kernel_launch_t>, then: Launcher<'_>) -> hsa_status_
     if let Some(queue) = &device_queue {
         launch = launch.device_queue(queue);
     }
-    let (parameters, accesses) = (
-        In::from(given.parameters.cast()),
-        In::from(given.accesses.cast()),
-    );
+    let (parameters, accesses) =
+        (In::from(given.parameters.cast()), In::from(given.accesses.cast()));
     let parameters = parameters.slice(given.parameter_count as usize)?;
     let accesses =
         Some(accesses.slice(given.access_count as usize)?).filter(|_| !given.accesses.is_null());
-    then(
-        KernelObject(given.kernel_object),
-        launch,
-        parameters,
-        accesses,
-    )
+    then(KernelObject(given.kernel_object), launch, parameters, accesses)
 }
 
 /// Launches a kernel. Arguments above half the kernarg ring are refused with
@@ -173,11 +165,7 @@ fn aqlite_stream_default_device_queue(
 /// As for [`Services::of`].
 unsafe fn services<'a>(workgroup: *const aqlite_workgroup_t) -> Result<&'a Services, Failure> {
     // SAFETY: the caller's promise; the two types differ only in their spelling.
-    unsafe {
-        Ok(Services::of(non_null(
-            workgroup.cast::<Workgroup<'a>>().as_ref(),
-        )?))
-    }
+    unsafe { Ok(Services::of(non_null(workgroup.cast::<Workgroup<'a>>().as_ref())?)) }
 }
 
 /// Only for a kernel launched with `AQLITE_KERNEL_COOPERATIVE`: returns once every workgroup has
@@ -236,15 +224,11 @@ fn aqlite_recording_create(
     )?;
     // SAFETY: the allocation is new and large enough.
     unsafe {
-        system
-            .watch(address, release, 0)
-            .inspect_err(|_| _ = system.free(address))?;
+        system.watch(address, release, 0).inspect_err(|_| _ = system.free(address))?;
         with_exposed_provenance_mut::<Recording>(address).write(made);
     }
     system.set_user_data(address, (&raw const RECORDING).addr())?;
-    recording.set(aqlite_recording_t {
-        handle: address as u64,
-    })
+    recording.set(aqlite_recording_t { handle: address as u64 })
 }
 
 /// Destroys a recording, first waiting for its replays.

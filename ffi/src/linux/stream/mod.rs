@@ -106,9 +106,7 @@ impl aqlite_stream_t {
 
 impl From<Event> for aqlite_event_t {
     fn from(event: Event) -> Self {
-        Self {
-            opaque: event.to_raw(),
-        }
+        Self { opaque: event.to_raw() }
     }
 }
 
@@ -138,11 +136,8 @@ fn enqueue_ordered(
     order: &aqlite_order_t,
     command: Command<'_>,
 ) -> Result<Event, Failure> {
-    let (events, users, external) = (
-        In::from(order.events),
-        In::from(order.user_events),
-        In::from(order.signals),
-    );
+    let (events, users, external) =
+        (In::from(order.events), In::from(order.user_events), In::from(order.signals));
     let (users, external) = (
         users.slice(order.user_event_count as usize)?,
         external.slice(order.signal_count as usize)?,
@@ -156,33 +151,17 @@ fn enqueue_ordered(
         valid(list.push(Event::from_raw(event.opaque).into()).is_ok())?;
     }
     for (index, signal) in signals.iter().enumerate() {
-        let after = if index < users.len() {
-            After::User(signal)
-        } else {
-            After::Signal(signal)
-        };
+        let after = if index < users.len() { After::User(signal) } else { After::Signal(signal) };
         valid(list.push(after).is_ok())?;
     }
     let has = |flag: u32| order.flags & flag != 0;
     valid(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE)?;
     let waiting = base.after(&list);
-    let timed = waiting.within(if has(AQLITE_ORDER_TRY) {
-        Wait::NONE
-    } else {
-        Wait::FOREVER
-    });
+    let timed = waiting.within(if has(AQLITE_ORDER_TRY) { Wait::NONE } else { Wait::FOREVER });
     let drained = timed.drained();
-    let drained = if has(AQLITE_ORDER_DRAIN) {
-        &drained
-    } else {
-        &timed
-    };
+    let drained = if has(AQLITE_ORDER_DRAIN) { &drained } else { &timed };
     let system = drained.system_scope();
-    Ok(command(if has(AQLITE_ORDER_SYSTEM_SCOPE) {
-        &system
-    } else {
-        drained
-    })?)
+    Ok(command(if has(AQLITE_ORDER_SYSTEM_SCOPE) { &system } else { drained })?)
 }
 
 fn create(
@@ -204,10 +183,8 @@ fn create(
             (has(AQLITE_STREAM_WORKER), has(AQLITE_STREAM_PROFILING));
         (options.cooperative, options.spin_only) =
             (has(AQLITE_STREAM_COOPERATIVE), has(AQLITE_STREAM_SPIN_ONLY));
-        options.priority = match (
-            has(AQLITE_STREAM_LOW_PRIORITY),
-            has(AQLITE_STREAM_HIGH_PRIORITY),
-        ) {
+        options.priority = match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY))
+        {
             (false, false) => Priority::Normal,
             (true, false) => Priority::Low,
             (false, true) => Priority::High,
@@ -219,9 +196,7 @@ fn create(
         options.print_bytes = or(given.print_bytes, options.print_bytes);
         options.print_to = or(given.print_to as u32, options.print_to as u32) as i32;
     }
-    stream.set(aqlite_stream_t {
-        handle: open(&options)?.into_raw(),
-    })
+    stream.set(aqlite_stream_t { handle: open(&options)?.into_raw() })
 }
 
 /// Creates a stream: commands in order, on a queue of its own. Any thread may use it.
@@ -232,9 +207,7 @@ fn aqlite_stream_create(
     stream: Out<aqlite_stream_t>,
 ) -> hsa_status_t {
     let (system, agent) = (system()?, agent.get()?);
-    create(options, stream, &|options| {
-        Ok(system.create_stream(agent, options)?)
-    })
+    create(options, stream, &|options| Ok(system.create_stream(agent, options)?))
 }
 
 /// Creates a stream over a queue of at least four packets, such as an intercept queue.
@@ -245,9 +218,7 @@ fn aqlite_stream_create_on_queue(
     stream: Out<aqlite_stream_t>,
 ) -> hsa_status_t {
     let runtime = system()?.runtime();
-    create(options, stream, &|options| {
-        Ok(runtime.stream_on(super::queue::find(queue)?, options)?)
-    })
+    create(options, stream, &|options| Ok(runtime.stream_on(super::queue::find(queue)?, options)?))
 }
 
 /// Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
@@ -284,13 +255,7 @@ fn aqlite_stream_finish(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
 /// Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none.
 #[export]
 fn aqlite_stream_last(stream: aqlite_stream_t, event: Out<aqlite_event_t>) -> hsa_status_t {
-    event.set(
-        stream
-            .get()?
-            .last()
-            .ok_or(HSA_STATUS_ERROR_INVALID_INDEX)?
-            .into(),
-    )
+    event.set(stream.get()?.last().ok_or(HSA_STATUS_ERROR_INVALID_INDEX)?.into())
 }
 
 /// Makes every stream created from now on profile, whatever its flags say.
@@ -316,21 +281,13 @@ pub type aqlite_stream_observer_t = Option<
 fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) -> hsa_status_t {
     static OBSERVER: Mutex<Option<(aqlite_stream_observer_t, Data)>> = Mutex::new(None);
     fn tell(handle: u64, activity: Activity) {
-        let observer = system()
-            .ok()
-            .and_then(|system| *OBSERVER.lock(system.platform()));
+        let observer = system().ok().and_then(|system| *OBSERVER.lock(system.platform()));
         let (activity, bytes, opaque) = match activity {
             Activity::Created => (AQLITE_STREAM_CREATED, 0, [0; 2]),
             Activity::Destroyed => (AQLITE_STREAM_DESTROYED, 0, [0; 2]),
-            Activity::Copy {
-                direction,
-                bytes,
-                event,
-            } => (
-                AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32,
-                bytes,
-                event.to_raw(),
-            ),
+            Activity::Copy { direction, bytes, event } => {
+                (AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32, bytes, event.to_raw())
+            }
             _ => return,
         };
         if let Some((Some(observer), data)) = observer {
@@ -348,8 +305,6 @@ fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) 
     }
     let system = system()?;
     *OBSERVER.lock(system.platform()) = Some((observer, Data(data)));
-    system
-        .runtime()
-        .observe_streams(observer.map(|_| &tell as _));
+    system.runtime().observe_streams(observer.map(|_| &tell as _));
     Ok(())
 }

@@ -34,10 +34,7 @@ impl Bell {
     pub(super) fn launch_needs(&self, object: KernelObject, launch: &Launch<'_>) -> Result<Needs> {
         let (info, records) = (&self.device.info, records(launch));
         let place = self.gpus.locate(object.0);
-        let Some(kernel) = self
-            .kernel(object)
-            .filter(|_| place.mapped.contains(info.space))
-        else {
+        let Some(kernel) = self.kernel(object).filter(|_| place.mapped.contains(info.space)) else {
             // Code that the program has placed itself is launched as it is.
             let is_plain =
                 place.mapped.contains(info.space) && place.note == 0 && records == [0; 2];
@@ -50,13 +47,9 @@ impl Bell {
             // Workgroups are dealt out evenly, so with some units masked no count is sure to fit.
             self.with_hardware(&mut |hardware| {
                 let units: u32 = hardware.cu_mask.iter().map(|word| word.count_ones()).sum();
-                (units == info.node.compute_units)
-                    .then_some(())
-                    .ok_or(Error::Unsupported)
+                (units == info.node.compute_units).then_some(()).ok_or(Error::Unsupported)
             })?;
-            let group_bytes = descriptor
-                .group_segment_size
-                .saturating_add(launch.group_bytes);
+            let group_bytes = descriptor.group_segment_size.saturating_add(launch.group_bytes);
             let groups = GridSync::new(launch.grid).groups();
             let resident = info.node.resident_workgroups(
                 launch.grid,
@@ -117,10 +110,7 @@ impl Bell {
 /// # Safety
 /// `arguments` is the block of a parent that has ended, and its children are sound to run.
 pub(super) unsafe fn schedule(arguments: *const [u8], queue: &Stream) -> Result<()> {
-    let start = arguments
-        .len()
-        .checked_sub(MAILBOX_BYTES)
-        .ok_or(Error::InvalidArgument)?;
+    let start = arguments.len().checked_sub(MAILBOX_BYTES).ok_or(Error::InvalidArgument)?;
     let mailbox = arguments.cast::<u8>().wrapping_add(start);
     let mut hidden = HiddenArguments::default();
     hidden.default_queue = mailbox.expose_provenance() as u64;

@@ -55,9 +55,7 @@ impl Gpu {
     /// raw commands the address of a [`GpuBuffer`](super::GpuBuffer).
     pub fn stream_with(&self, options: &stream::Options<'_>) -> Result<Stream> {
         let mut wanted = Stream::queue_options(&self.state, options);
-        wanted.size = wanted
-            .size
-            .clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
+        wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
         let queue = self.queue_with(&wanted)?;
         let agent = queue::bell(self.state.get(), &queue.entry)?;
         Stream::open(queue, agent, options)
@@ -65,23 +63,15 @@ impl Gpu {
 
     /// The GPU's default [device queue](Launch::device_queue). One that has faulted is replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        let position = self
-            .gpus
-            .devices
-            .iter()
-            .position(|device| ptr::eq(device, self.device));
-        Stream::default_device_queue(self.state.get(), 1 + position.unwrap_or(0), &|| {
-            self.stream()
-        })
+        let position = self.gpus.devices.iter().position(|device| ptr::eq(device, self.device));
+        Stream::default_device_queue(self.state.get(), 1 + position.unwrap_or(0), &|| self.stream())
     }
 }
 
 // SAFETY: the driver's host memory is zeroed, page-aligned and the caller's alone.
 unsafe impl Memory for Gpus {
     fn map(&self, len: usize) -> Option<NonNull<u8>> {
-        let address = self
-            .allocate(self.devices.first()?, MemoryKind::Kernarg, len, false)
-            .ok()?;
+        let address = self.allocate(self.devices.first()?, MemoryKind::Kernarg, len, false).ok()?;
         NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
     }
 
@@ -96,30 +86,18 @@ fn rows(transfer: &Transfer) -> impl Iterator<Item = (u64, u64, u64)> + Clone {
     let (to, from, [width, rows, slices]) =
         (transfer.destination(), transfer.source(), transfer.size());
     let is_dense = to.len == transfer.bytes() && from.len == to.len;
-    let (count, len) = if is_dense {
-        (to.len.min(1), to.len)
-    } else {
-        (rows * slices, width)
-    };
+    let (count, len) = if is_dense { (to.len.min(1), to.len) } else { (rows * slices, width) };
     (0..count).map(move |row| (to.row(row, rows), from.row(row, rows), len))
 }
 
 /// The one step of a fill that an engine can make.
 fn fill_step(transfer: &Transfer) -> Option<Step> {
-    Step::fill(
-        transfer.destination().address,
-        transfer.bytes(),
-        transfer.pattern()?,
-    )
+    Step::fill(transfer.destination().address, transfer.bytes(), transfer.pattern()?)
 }
 
 impl Bell {
     fn gpu(&self) -> Gpu {
-        Gpu {
-            gpus: self.gpus,
-            device: self.device,
-            state: StateRef::new(self.state),
-        }
+        Gpu { gpus: self.gpus, device: self.device, state: StateRef::new(self.state) }
     }
 
     fn is_buffer(&self, address: u64) -> bool {
@@ -141,9 +119,7 @@ impl Bell {
     fn open_ring(&self) -> Option<OwnRing> {
         let count = &self.device.own_rings;
         count
-            .fetch_update(Relaxed, Relaxed, |taken| {
-                (taken < OWN_RINGS).then_some(taken + 1)
-            })
+            .fetch_update(Relaxed, Relaxed, |taken| (taken < OWN_RINGS).then_some(taken + 1))
             .ok()?;
         let ring = CopyRing::new(&self.device.info, uapi::KFD_IOC_QUEUE_TYPE_SDMA);
         // Other processes have the rest. The place stays taken, so this is tried only a few times.
@@ -162,20 +138,14 @@ impl Agent for Bell {
 
     fn configure(&self, options: &mut Options) {
         let node = &self.device.info.node;
-        (
-            options.rules.max_workgroup_size,
-            options.rules.max_group_bytes,
-        ) = (1024, node.group_memory_bytes);
+        (options.rules.max_workgroup_size, options.rules.max_group_bytes) =
+            (1024, node.group_memory_bytes);
         options.barrier_value = node.chip.has_barrier_value();
     }
 
     fn route(&self, transfer: &Transfer, _builtins: &Builtins) -> Route {
-        let reaches = |address: u64| {
-            self.gpus
-                .locate(address)
-                .mapped
-                .contains(self.device.info.space)
-        };
+        let reaches =
+            |address: u64| self.gpus.locate(address).mapped.contains(self.device.info.space);
         let suits = match transfer.pattern() {
             // The two halves of a 64-bit value must appear at once.
             Some(pattern) => {
@@ -196,20 +166,14 @@ impl Agent for Bell {
         let copies = copies.map(|(to, from, bytes)| Step::Copy { to, from, bytes });
         // Each row is a packet, and so is each 2 MiB; the rest is for the waits and the signal.
         let packets = rows(transfer).size_hint().0 as u64 + (transfer.bytes() >> 21) + 16;
-        let (mut when, after) = (
-            transfer::Transfer::new(transfer::Route::Inward, done),
-            [ready],
-        );
+        let (mut when, after) = (transfer::Transfer::new(transfer::Route::Inward, done), [ready]);
         when.after = &after;
         self.with_hardware(&mut |hardware| {
             if hardware.own_ring.is_none() {
                 hardware.own_ring = self.open_ring();
             }
             // Nothing may wait for room: the engine is held by packets that are yet to be written.
-            let ring = hardware
-                .own_ring
-                .as_mut()
-                .filter(|ring| ring.0.has_room_for(packets));
+            let ring = hardware.own_ring.as_mut().filter(|ring| ring.0.has_room_for(packets));
             let ring = &mut ring.ok_or(Error::WouldBlock)?.0;
             done.promise(self.promiser);
             let mut steps = copies.clone().chain(fill_step(transfer));
@@ -222,10 +186,7 @@ impl Agent for Bell {
         let place = self.gpus.locate(to);
         // SAFETY: the caller's promise.
         unsafe {
-            match (
-                transfer.pattern(),
-                place.host.filter(|_| place.vram.is_none()),
-            ) {
+            match (transfer.pattern(), place.host.filter(|_| place.vram.is_none())) {
                 (None, _) => {
                     rows(transfer).try_for_each(|(to, from, len)| gpu.copy(to, from, len as usize))
                 }
@@ -239,9 +200,7 @@ impl Agent for Bell {
     }
 
     fn host_time(&self, timestamp: u64) -> u64 {
-        self.device
-            .host_time(self.state, timestamp..timestamp)
-            .map_or(0, |time| time.end)
+        self.device.host_time(self.state, timestamp..timestamp).map_or(0, |time| time.end)
     }
 
     fn is_on_host(&self, address: u64, _len: u64) -> bool {
@@ -250,11 +209,7 @@ impl Agent for Bell {
 
     /// A buffer stays where it was allocated.
     fn migrate(&self, address: u64, len: u64, to_host: bool) -> Result<()> {
-        let to = if to_host {
-            Location::Host
-        } else {
-            Location::Gpu(self.device.info.driver_id)
-        };
+        let to = if to_host { Location::Host } else { Location::Gpu(self.device.info.driver_id) };
         if len == 0 || self.is_buffer(address) {
             Ok(())
         } else {

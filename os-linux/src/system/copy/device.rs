@@ -20,20 +20,18 @@ impl Copier {
         // one. So the device gets a signal of its own.
         let (own, done) = (self.state.signals.create_internal(1)?, job.done.clone());
         let signal = own.get();
-        let relay = self
-            .state
-            .add_handler(own.clone(), Condition::Equal, 0, move |outcome| {
-                let times = signal.timestamps().map(|ticks| {
-                    // The end first, so that both are converted along the same line.
-                    let end = device.nanoseconds(ticks.end);
-                    device.nanoseconds(ticks.start)..end
-                });
-                outcome.map_or_else(
-                    |cause| report_failure(done.get(), cause),
-                    |_| done.get().complete(times),
-                );
-                false
-            })?;
+        let relay = self.state.add_handler(own.clone(), Condition::Equal, 0, move |outcome| {
+            let times = signal.timestamps().map(|ticks| {
+                // The end first, so that both are converted along the same line.
+                let end = device.nanoseconds(ticks.end);
+                device.nanoseconds(ticks.start)..end
+            });
+            outcome.map_or_else(
+                |cause| report_failure(done.get(), cause),
+                |_| done.get().complete(times),
+            );
+            false
+        })?;
         // SAFETY: promised to `System::transfer_async`.
         unsafe { device.transfer(&job.transfer, signal, job.timed) }
             .inspect_err(|_| _ = self.state.handlers.remove(relay))

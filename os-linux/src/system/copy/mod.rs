@@ -71,9 +71,7 @@ impl Copier {
     fn clear_one(&self, key: Key, outcome: Result<i64>) {
         self.jobs.with(key, |job| {
             if let Err(cause) = outcome {
-                _ = job
-                    .failure
-                    .compare_exchange(0, cause.code(), Relaxed, Relaxed);
+                _ = job.failure.compare_exchange(0, cause.code(), Relaxed, Relaxed);
             }
             // AcqRel: the last one sees what every dependency's writer had written.
             if job.pending.fetch_sub(1, AcqRel) == 1 {
@@ -91,8 +89,7 @@ impl Copier {
             self.jobs.remove(key);
             return;
         }
-        job.started
-            .store(if job.timed { crate::Runtime::now() } else { 0 }, Relaxed);
+        job.started.store(if job.timed { crate::Runtime::now() } else { 0 }, Relaxed);
         let outcome = match job.worker {
             Worker::Host => {
                 #[cfg(feature = "cpu-agent")]
@@ -128,10 +125,9 @@ impl Copier {
 
     fn finish(&self, key: Key, job: &Job) {
         self.jobs.remove(key);
-        job.done.get().complete(
-            job.timed
-                .then(|| job.started.load(Relaxed)..crate::Runtime::now()),
-        );
+        job.done
+            .get()
+            .complete(job.timed.then(|| job.started.load(Relaxed)..crate::Runtime::now()));
     }
 }
 
@@ -158,15 +154,9 @@ impl Place {
         };
         let bases = [memory.host_address, Some(memory.block.address)];
         let offsets = bases.map(|base| {
-            self.side
-                .address
-                .checked_sub(base?)
-                .filter(|&offset| offset < memory.block.size)
+            self.side.address.checked_sub(base?).filter(|&offset| offset < memory.block.size)
         });
-        Some(Side {
-            address: bases[usize::from(!host)]? + offsets[0].or(offsets[1])?,
-            ..self.side
-        })
+        Some(Side { address: bases[usize::from(!host)]? + offsets[0].or(offsets[1])?, ..self.side })
     }
 }
 
@@ -181,29 +171,15 @@ impl System {
         let place = |side: Side| -> Result<Place> {
             let span = transfer.span(&side);
             let memory = match self.allocation(side.address, 1) {
-                Some(
-                    memory @ Allocation {
-                        locked: false,
-                        block,
-                        ..
-                    },
-                ) => {
+                Some(memory @ Allocation { locked: false, block, .. }) => {
                     let room = block.address + block.size.next_multiple_of(GRANULE) - side.address;
-                    Some(
-                        Some(memory)
-                            .filter(|_| span <= room)
-                            .ok_or(Error::InvalidArgument)?,
-                    )
+                    Some(Some(memory).filter(|_| span <= room).ok_or(Error::InvalidArgument)?)
                 }
                 _ => self.allocation(side.address, span),
             };
             let owner = memory
                 .and_then(|memory| self.lists.agents.as_slice().get(usize::from(memory.owner)));
-            Ok(Place {
-                side,
-                memory,
-                device: owner.filter(|owner| owner.device().is_some()),
-            })
+            Ok(Place { side, memory, device: owner.filter(|owner| owner.device().is_some()) })
         };
         Ok([place(transfer.to)?, place(transfer.from)?])
     }
@@ -226,11 +202,7 @@ impl System {
         let seen_by = |host: bool| {
             let [to, from] =
                 [0, 1].map(|side| places[side].seen_by(host).ok_or(Error::Unsupported));
-            Ok(Transfer {
-                to: to?,
-                from: from?,
-                ..*transfer
-            })
+            Ok(Transfer { to: to?, from: from?, ..*transfer })
         };
         let engine = places.iter().rev().find_map(|place| {
             let device = place.device?.device().filter(|device| device.has_engine());
@@ -259,12 +231,7 @@ impl System {
         dependencies: &[SignalHandle],
         done: &Signal,
     ) -> Result<()> {
-        self.queue_job(
-            Worker::Prefetch(pages, to),
-            &Transfer::copy(0, 0, 0),
-            dependencies,
-            done,
-        )
+        self.queue_job(Worker::Prefetch(pages, to), &Transfer::copy(0, 0, 0), dependencies, done)
     }
 
     fn queue_job(
@@ -300,26 +267,19 @@ impl System {
                 false
             };
             let is_awaited =
-                accepted
-                    .and(copier.state.signals.pin(dependency))
-                    .and_then(|signal| {
-                        if signal.get().load(Order::Acquire) == 0 {
-                            return Ok(false);
-                        }
-                        copier
-                            .state
-                            .add_handler(signal, Condition::Equal, 0, clear)
-                            .map(|_| true)
-                    });
+                accepted.and(copier.state.signals.pin(dependency)).and_then(|signal| {
+                    if signal.get().load(Order::Acquire) == 0 {
+                        return Ok(false);
+                    }
+                    copier.state.add_handler(signal, Condition::Equal, 0, clear).map(|_| true)
+                });
             accepted = is_awaited.map(drop);
             if is_awaited != Ok(true) {
                 copier.clear_one(key, Ok(0));
             }
         }
         if accepted.is_err() {
-            copier.jobs.with(key, |job| {
-                job.failure.store(Error::Cancelled.code(), Relaxed)
-            });
+            copier.jobs.with(key, |job| job.failure.store(Error::Cancelled.code(), Relaxed));
         }
         copier.clear_one(key, Ok(0));
         accepted
@@ -334,14 +294,7 @@ impl System {
         if places.iter().all(|place| place.device.is_none()) {
             let [to, from] = places.map(|place| place.seen_by(true).ok_or(Error::Unsupported));
             // SAFETY: the caller's promise.
-            unsafe {
-                Transfer {
-                    to: to?,
-                    from: from?,
-                    ..*transfer
-                }
-                .run(0..usize::MAX)
-            };
+            unsafe { Transfer { to: to?, from: from?, ..*transfer }.run(0..usize::MAX) };
             return Ok(());
         }
         let done = self.runtime.signal(1)?;

@@ -18,10 +18,7 @@ pub(super) struct Workers {
 
 impl Workers {
     pub fn new() -> Self {
-        Self {
-            engine: List::new(),
-            claimed: AtomicBool::new(false),
-        }
+        Self { engine: List::new(), claimed: AtomicBool::new(false) }
     }
 
     /// Without a queue, or with a full one, the caller does the job.
@@ -32,19 +29,15 @@ impl Workers {
         let key = core::ptr::without_provenance::<c_void>(key.0 as usize);
         let packet = KernelDispatch::new(*kernel, Grid::new_1d(parts, 1)).arguments(key);
         // SAFETY: the kernel takes a key, and looks it up.
-        unsafe { entry.queue.try_submit(&[packet.into()]) }
-            .ok()
-            .map(drop)
+        unsafe { entry.queue.try_submit(&[packet.into()]) }.ok().map(drop)
     }
 }
 
 unsafe extern "C" fn run_part(workgroup: &mut Workgroup<'_>, copier: *mut c_void) {
     // SAFETY: this is the context that the kernel was registered with.
     let copier: &Copier = unsafe { &*copier.cast() };
-    let (key, start) = (
-        Key(workgroup.arguments::<c_void>().addr() as u64),
-        workgroup.items().start * PART,
-    );
+    let (key, start) =
+        (Key(workgroup.arguments::<c_void>().addr() as u64), workgroup.items().start * PART);
     copier.jobs.with(key, |job| {
         // SAFETY: promised to `System::transfer_async`.
         unsafe { job.transfer.run(start..start + PART) };
@@ -60,16 +53,11 @@ impl System {
     pub(super) fn prepare_workers(&self) -> Option<()> {
         let workers =
             Some(&self.copier.workers).filter(|workers| !workers.claimed.swap(true, Relaxed))?;
-        let queue = self
-            .create_own_queue(self.cpu_agent()?, &QueueOptions::new())
-            .ok()?;
+        let queue = self.create_own_queue(self.cpu_agent()?, &QueueOptions::new()).ok()?;
         let kernel = self
             .runtime
             .register_kernel(run_part, core::ptr::from_ref(self.copier).cast_mut().cast())
             .ok()?;
-        workers
-            .engine
-            .push(self.platform(), |_| (queue.into_pin(), kernel))
-            .map(drop)
+        workers.engine.push(self.platform(), |_| (queue.into_pin(), kernel)).map(drop)
     }
 }

@@ -23,10 +23,7 @@ struct Pool<T> {
 
 impl<T: Default> Pool<T> {
     fn new(size: usize) -> Self {
-        Self {
-            objects: (0..size).map(|_| Rc::default()).collect(),
-            addresses: Vec::new(),
-        }
+        Self { objects: (0..size).map(|_| Rc::default()).collect(), addresses: Vec::new() }
     }
 
     fn at(&mut self, address: usize) -> Rc<T> {

@@ -31,11 +31,7 @@ pub fn weakened(order: Ordering) -> Ordering {
         let is_this = |call: &Call| core::ptr::eq(call.0, location) && call.1 == order;
         match decided.iter().find(|(call, _)| is_this(call)) {
             Some(&(_, used)) => used,
-            None => {
-                decided
-                    .push_mut(((location, order), decide(location, order)))
-                    .1
-            }
+            None => decided.push_mut(((location, order), decide(location, order))).1,
         }
     })
 }
@@ -62,14 +58,8 @@ fn decide(location: &Location<'_>, order: Ordering) -> Ordering {
 
 fn list(site: &str) {
     let Some(path) = &*LIST else { return };
-    let line = format!(
-        "{site} {}\n",
-        std::thread::current().name().unwrap_or_default()
-    );
-    let file = std::fs::File::options()
-        .create(true)
-        .append(true)
-        .open(path);
+    let line = format!("{site} {}\n", std::thread::current().name().unwrap_or_default());
+    let file = std::fs::File::options().create(true).append(true).open(path);
     file.and_then(|mut file| file.write_all(line.as_bytes()))
         .expect("the list of sites is writable");
 }

@@ -67,10 +67,7 @@ impl Word {
         failure: Ordering,
     ) -> Result<u64, u64> {
         let (old, new) = (self.distance_to(old), self.distance_to(new));
-        let found = self
-            .distance
-            .atomic
-            .compare_exchange(old, new, success, failure);
+        let found = self.distance.atomic.compare_exchange(old, new, success, failure);
         found
             .inspect(|_| self.distance.last.set(new))
             .map(|old| self.value(old))

@@ -55,8 +55,7 @@ impl Api {
         let mut api = Self::default();
         api.read_folder(folder)?;
         let mut seen = HashSet::new();
-        api.functions
-            .retain(|function| seen.insert(function.name.clone()));
+        api.functions.retain(|function| seen.insert(function.name.clone()));
         Ok(api)
     }
 
@@ -112,10 +111,7 @@ impl Api {
         match body.path.get_ident().map(Ident::to_string).as_deref() {
             Some("c_enums" | "statuses") => {
                 for item in body.parse_body_with(all::<ItemEnum>)? {
-                    let names = item
-                        .variants
-                        .iter()
-                        .map(|variant| variant.ident.to_string());
+                    let names = item.variants.iter().map(|variant| variant.ident.to_string());
                     let kind = Kind::Enum(names.collect());
                     self.define(&item.ident, &item.attrs, c::enumeration(&item), kind);
                 }
@@ -135,8 +131,7 @@ impl Api {
                         (input.parse::<Token![,]>()?, input.parse::<LitStr>()?).1,
                     ))
                 })?;
-                self.definitions
-                    .retain(|definition| name != definition.name);
+                self.definitions.retain(|definition| name != definition.name);
                 self.define(&name, &[], text.value().trim().into(), Kind::Other);
             }
             Some("unsupported") => {
@@ -146,10 +141,7 @@ impl Api {
             }
             Some("api_tables") => {
                 for table in body.parse_body_with(all::<ItemEnum>)? {
-                    let fields = table
-                        .variants
-                        .iter()
-                        .map(|entry| format!("{}_fn", entry.ident));
+                    let fields = table.variants.iter().map(|entry| format!("{}_fn", entry.ident));
                     let kind = Kind::Struct(fields.collect());
                     self.define(&table.ident, &table.attrs, c::api_table(&table), kind);
                 }
@@ -198,9 +190,7 @@ fn all<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
 
 fn is_c_name(name: &Ident) -> bool {
     let name = name.to_string().to_lowercase();
-    ["hsa_", "amd_", "aqlite_"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
+    ["hsa_", "amd_", "aqlite_"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Whether a name is aqlite's own rather than HSA's or AMD's.
@@ -209,11 +199,7 @@ pub fn is_own(name: &str) -> bool {
 }
 
 fn export_arguments(attributes: &[Attribute]) -> Option<TokenStream> {
-    match &attributes
-        .iter()
-        .find(|attribute| attribute.path().is_ident("export"))?
-        .meta
-    {
+    match &attributes.iter().find(|attribute| attribute.path().is_ident("export"))?.meta {
         Meta::List(list) => Some(list.tokens.clone()),
         _ => Some(TokenStream::new()),
     }
@@ -222,10 +208,9 @@ fn export_arguments(attributes: &[Attribute]) -> Option<TokenStream> {
 /// The lines of a doc comment, up to its first heading.
 pub fn doc(attributes: &[Attribute]) -> Vec<String> {
     let line = |attribute: &Attribute| match &attribute.meta.require_name_value().ok()?.value {
-        Expr::Lit(syn::ExprLit {
-            lit: Lit::Str(text),
-            ..
-        }) if attribute.path().is_ident("doc") => Some(text.value().trim().to_owned()),
+        Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. }) if attribute.path().is_ident("doc") => {
+            Some(text.value().trim().to_owned())
+        }
         _ => None,
     };
     let lines = attributes.iter().filter_map(line);

@@ -14,10 +14,7 @@ pub fn comment(lines: &[String], indent: &str) -> String {
         [line] => format!("{indent}/** {line} */\n"),
         _ => {
             let line = |line: &String| format!("{indent} * {line}").trim_end().to_owned() + "\n";
-            format!(
-                "{indent}/**\n{}{indent} */\n",
-                lines.iter().map(line).collect::<String>()
-            )
+            format!("{indent}/**\n{}{indent} */\n", lines.iter().map(line).collect::<String>())
         }
     }
 }
@@ -32,22 +29,14 @@ pub fn expression(expression: &Expr) -> String {
 
 /// Declares `name`, which may be empty, as a `rust_type`.
 pub fn declare(rust_type: &Type, name: &dyn Display) -> Result<String> {
-    declarator(
-        rust_type,
-        name.to_string()
-            .trim_start_matches("r#")
-            .trim_start_matches('_'),
-    )
+    declarator(rust_type, name.to_string().trim_start_matches("r#").trim_start_matches('_'))
 }
 
 fn declarator(rust_type: &Type, inner: &str) -> Result<String> {
     let pointer = |target: &Type, constant: bool| match (constant, target) {
         (false, _) => declarator(target, &format!("*{inner}")),
         (true, Type::Ptr(_)) => declarator(target, &format!("const *{inner}")),
-        (true, _) => Ok(format!(
-            "const {}",
-            declarator(target, &format!("*{inner}"))?
-        )),
+        (true, _) => Ok(format!("const {}", declarator(target, &format!("*{inner}"))?)),
     };
     match rust_type {
         Type::Ptr(raw) => pointer(&raw.elem, raw.const_token.is_some()),
@@ -112,9 +101,7 @@ fn call(callee: &str, parameters: Vec<String>, output: &ReturnType, wrap: bool) 
 }
 
 pub fn prototype(name: &str, parameters: &[&PatType], output: &ReturnType) -> Result<String> {
-    let declared = parameters
-        .iter()
-        .map(|p| declare(&p.ty, &p.pat.to_token_stream()));
+    let declared = parameters.iter().map(|p| declare(&p.ty, &p.pat.to_token_stream()));
     let declared: Vec<_> = declared.collect::<Result<_>>()?;
     let wrap = call(name, declared.clone(), output, false)?.len() >= LINE_WIDTH;
     Ok(call(name, declared, output, wrap)? + ";")
@@ -125,10 +112,7 @@ pub fn structure(item: &ItemStruct) -> Result<String> {
     let mut text = format!("typedef struct {}_s {{\n", name.trim_end_matches("_t"));
     for field in &item.fields {
         let declaration = declare(&field.ty, &field.ident.to_token_stream())?;
-        text += &format!(
-            "{}    {declaration};\n",
-            comment(&doc(&field.attrs), "    ")
-        );
+        text += &format!("{}    {declaration};\n", comment(&doc(&field.attrs), "    "));
     }
     Ok(format!("{text}}} {name};"))
 }
@@ -136,27 +120,17 @@ pub fn structure(item: &ItemStruct) -> Result<String> {
 pub fn enumeration(item: &ItemEnum) -> String {
     let mut body = String::new();
     for variant in &item.variants {
-        let (_, value) = variant
-            .discriminant
-            .as_ref()
-            .expect("the macro demands a value");
+        let (_, value) = variant.discriminant.as_ref().expect("the macro demands a value");
         body += &comment(&doc(&variant.attrs), "    ");
         body += &format!("    {} = {},\n", variant.ident, expression(value));
     }
     // ISO C wants enumerators to fit an int.
-    let extension = if body.contains("0x80000000") {
-        "__extension__ "
-    } else {
-        ""
-    };
+    let extension = if body.contains("0x80000000") { "__extension__ " } else { "" };
     format!("{extension}typedef enum {{\n{body}}} {};", item.ident)
 }
 
 pub fn api_table(table: &ItemEnum) -> String {
     let field = |entry: &syn::Variant| format!("    __typeof__({0}) *{0}_fn;\n", entry.ident);
     let fields: String = table.variants.iter().map(field).collect();
-    format!(
-        "typedef struct {0} {{\n    ApiTableVersion version;\n{fields}}} {0};",
-        table.ident
-    )
+    format!("typedef struct {0} {{\n    ApiTableVersion version;\n{fields}}} {0};", table.ident)
 }

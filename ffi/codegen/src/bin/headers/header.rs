@@ -67,11 +67,7 @@ pub fn aqlite(api: &Api) -> String {
 }
 
 fn header(api: &Api, opening: &str, own: bool) -> String {
-    let definitions: Vec<_> = api
-        .definitions
-        .iter()
-        .filter(|d| is_own(&d.name) == own)
-        .collect();
+    let definitions: Vec<_> = api.definitions.iter().filter(|d| is_own(&d.name) == own).collect();
     let mut writer = Writer {
         text: format!("{opening}\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n"),
         definitions: &definitions,
@@ -80,15 +76,9 @@ fn header(api: &Api, opening: &str, own: bool) -> String {
     // The API tables take their types from the prototypes, so they come last.
     let (tables, types): (Vec<_>, Vec<_>) =
         definitions.iter().partition(|d| d.name.ends_with("Table"));
-    types
-        .into_iter()
-        .for_each(|definition| writer.define(definition));
+    types.into_iter().for_each(|definition| writer.define(definition));
     let mut family = "";
-    for function in api
-        .functions
-        .iter()
-        .filter(|function| is_own(&function.name) == own)
-    {
+    for function in api.functions.iter().filter(|function| is_own(&function.name) == own) {
         if function.family != family {
             family = &function.family;
             writer.text += &format!("\n/* ---- {} ---- */\n\n", family.trim_end_matches('.'));
@@ -97,9 +87,7 @@ fn header(api: &Api, opening: &str, own: bool) -> String {
         }
         writer.text += &format!("{}{}\n", comment(&function.doc, ""), function.prototype);
     }
-    tables
-        .into_iter()
-        .for_each(|definition| writer.define(definition));
+    tables.into_iter().for_each(|definition| writer.define(definition));
     writer.text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
 }
 
@@ -115,10 +103,8 @@ impl<'a> Writer<'a> {
         if !self.written.insert(&definition.name) {
             return;
         }
-        let code = definition
-            .text
-            .lines()
-            .filter(|line| !line.trim_start().starts_with(['/', '*']));
+        let code =
+            definition.text.lines().filter(|line| !line.trim_start().starts_with(['/', '*']));
         for word in code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_')) {
             if let Some(needed) = self.definitions.iter().find(|other| other.name == word) {
                 self.define(needed);

@@ -23,10 +23,7 @@ fn ffi_folder() -> PathBuf {
 fn generate(api: &Api) -> io::Result<[(&'static str, String); 4]> {
     let freestanding = Api::read(&ffi_folder().join("src/freestanding"))?;
     Ok([
-        (
-            "include/aqlite/freestanding.h",
-            header::freestanding(&freestanding),
-        ),
+        ("include/aqlite/freestanding.h", header::freestanding(&freestanding)),
         ("include/aqlite/hsa.h", header::hsa(api)),
         ("include/aqlite/aqlite.h", header::aqlite(api)),
         ("../docs/symbols.md", symbols::page(api)),
@@ -39,18 +36,13 @@ fn main() -> io::Result<()> {
         print!("{}", probe::program(&api));
         return Ok(());
     }
-    generate(&api)?
-        .iter()
-        .try_for_each(|(path, text)| fs::write(ffi_folder().join(path), text))
+    generate(&api)?.iter().try_for_each(|(path, text)| fs::write(ffi_folder().join(path), text))
 }
 
 #[test]
 fn generated_files_are_current() {
     for (path, text) in generate(&Api::read(&ffi_folder().join("src")).unwrap()).unwrap() {
         let committed = fs::read_to_string(ffi_folder().join(path)).unwrap();
-        assert!(
-            committed == text,
-            "{path} is stale: run `make -C ffi headers`"
-        );
+        assert!(committed == text, "{path} is stale: run `make -C ffi headers`");
     }
 }

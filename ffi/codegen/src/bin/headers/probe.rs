@@ -11,31 +11,18 @@ const OPENING: &str = r#"#include <stdio.h>
 /// It also repeats our prototypes, which does not compile where a header has another.
 pub fn program(api: &Api) -> String {
     let mut text = OPENING.to_owned();
-    for function in api
-        .functions
-        .iter()
-        .filter(|function| !is_own(&function.name))
-    {
+    for function in api.functions.iter().filter(|function| !is_own(&function.name)) {
         text += &format!("typedef __typeof__({0}) *declared_{0};\n", function.name);
         text += &format!("{}\n", function.prototype);
     }
     text += "int main(void) {\n";
-    for definition in api
-        .definitions
-        .iter()
-        .filter(|definition| !is_own(&definition.name))
-    {
+    for definition in api.definitions.iter().filter(|definition| !is_own(&definition.name)) {
         let name = &definition.name;
         text += &match &definition.kind {
             Kind::Constant => format!("VALUE({name})\n"),
-            Kind::Enum(names) => names
-                .iter()
-                .map(|name| format!("VALUE({name})\n"))
-                .collect(),
+            Kind::Enum(names) => names.iter().map(|name| format!("VALUE({name})\n")).collect(),
             Kind::Struct(fields) => {
-                let fields = fields
-                    .iter()
-                    .map(|field| format!("FIELD({name}, {field})\n"));
+                let fields = fields.iter().map(|field| format!("FIELD({name}, {field})\n"));
                 format!("TYPE({name})\n{}", fields.collect::<String>())
             }
             Kind::Other => format!("TYPE({name})\n"),
