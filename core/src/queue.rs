@@ -5,7 +5,7 @@ use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
 use crate::sync::{POLL_NS, Parker};
-use crate::{Deadline, Error, Order, Result, Signal, Signals, Task, Wait};
+use crate::{Deadline, Doorbell, Error, Order, Result, Signal, Signals, Task, Wait};
 use core::fmt;
 
 /// How long a producer leaves a consumer that wakes it alone, before it looks for itself.
@@ -225,8 +225,10 @@ impl<'a> Queue<'a> {
         let until_free = |slots: u32, wait: Wait| {
             let target = ring.write_index().wrapping_sub(u64::from(ring.size() - slots));
             self.wake_at.store(target, Relaxed);
-            let ready =
-                || ring.read_index().wrapping_sub(target) as i64 >= 0 || self.fault().is_some();
+            let ready = || {
+                self.doorbell().nudge();
+                ring.read_index().wrapping_sub(target) as i64 >= 0 || self.fault().is_some()
+            };
             self.room.park_until(hub, wait, Some(poll), ready)
         };
         // Taking each slot as it comes free would keep this thread awake and in the consumer's

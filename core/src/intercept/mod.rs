@@ -300,4 +300,10 @@ impl Doorbell for InterceptQueue<'_> {
     fn ring(&self, _index: u64) {
         self.poll();
     }
+
+    fn nudge(&self) {
+        if !self.is_calling() && self.needs_poll() {
+            self.poll();
+        }
+    }
 }

@@ -93,6 +93,8 @@ impl Checked {
             (groups[1], groups[2]) = (groups_along(&grid, 1)?, groups_along(&grid, 2)?);
             group_count = (group_count * u64::from(groups[1].get()))
                 .checked_mul(groups[2].get().into())
+                // An agent may count one past the last workgroup.
+                .filter(|&count| count < u64::MAX)
                 .ok_or(Error::InvalidGrid)?;
             work_items *= u64::from(grid.workgroup[1]) * u64::from(grid.workgroup[2]);
         }

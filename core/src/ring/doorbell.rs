@@ -7,6 +7,10 @@ pub trait Doorbell: Sync {
     /// Says that packets up to and including `index` have been published.
     fn ring(&self, index: u64);
 
+    /// Called now and then by a producer that waits for room. A consumer that runs on its
+    /// producers' threads takes a turn here, in case the thread that it relies on is this one.
+    fn nudge(&self) {}
+
     /// Runs between writing packets and publishing their first header. A ring in write-combined
     /// memory needs a store fence here.
     #[inline]
@@ -17,6 +21,10 @@ impl<D: Doorbell + ?Sized> Doorbell for &D {
     #[inline]
     fn ring(&self, index: u64) {
         (**self).ring(index);
+    }
+
+    fn nudge(&self) {
+        (**self).nudge();
     }
 
     #[inline]

@@ -304,6 +304,12 @@ impl Doorbell for Signal {
     fn ring(&self, index: u64) {
         self.store(index as i64, Order::Release);
     }
+
+    fn nudge(&self) {
+        if let Some(doorbell) = self.redirection() {
+            doorbell.nudge();
+        }
+    }
 }
 
 impl fmt::Debug for Signal {

@@ -98,14 +98,19 @@ impl Signal {
     }
 
     #[allow(unsafe_code)]
+    #[inline(always)]
+    pub(super) fn redirection(&self) -> Option<&'static dyn crate::Doorbell> {
+        // SAFETY: `redirect` stores only null or a `&'static` reference, with release.
+        unsafe { self.doorbell.load(Ordering::Acquire).as_ref() }.copied()
+    }
+
     #[cold]
     #[inline(never)]
     fn store_specially(&self, value: i64, state: u32) {
-        if state & REDIRECTED != 0 {
-            // SAFETY: `redirect` stores only null or a `&'static` reference, with release.
-            if let Some(doorbell) = unsafe { self.doorbell.load(Ordering::Acquire).as_ref() } {
-                return doorbell.ring(value as u64);
-            }
+        if state & REDIRECTED != 0
+            && let Some(doorbell) = self.redirection()
+        {
+            return doorbell.ring(value as u64);
         }
         self.state.fetch_and(!FAILURE, Ordering::Relaxed);
         // Release: the strongest that a store can ask for.
