@@ -162,7 +162,7 @@ impl Signal {
     }
 
     /// Declares that something writes the value and wakes nobody, such as a device with no
-    /// interrupt. Waiters then look again after naps of 20 µs to 2 ms.
+    /// interrupt. Waiters then look again after naps of 20 µs to 8 ms.
     pub fn mark_polled(&self) {
         self.state.fetch_or(POLLED, Relaxed);
         // Release: pairs with `arm`, which reads the mark before any fence. Either that sees the

@@ -8,7 +8,7 @@ use core::time::Duration;
 const BURST: usize = 32;
 /// The first nap of a waiter whose writer wakes nobody. Naps then double, up to the longest.
 pub(crate) const POLL_NS: u64 = 20_000;
-const LONGEST_POLL_NS: u64 = 2_000_000;
+const LONGEST_POLL_NS: u64 = 8_000_000;
 
 /// How long a call may wait, and whether it may sleep. A `Duration` or [`Deadline`] converts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

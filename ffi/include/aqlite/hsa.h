@@ -1919,7 +1919,7 @@ hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
 
 /**
  * Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
- * waiters look again after naps of up to 2 ms.
+ * waiters look again after naps of up to 8 ms.
  */
 hsa_status_t hsa_amd_signal_value_pointer(
     hsa_signal_t signal,

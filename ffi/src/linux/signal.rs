@@ -69,7 +69,7 @@ fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
 }
 
 /// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
-/// waiters look again after naps of up to 2 ms.
+/// waiters look again after naps of up to 8 ms.
 #[export]
 fn hsa_amd_signal_value_pointer(
     signal: hsa_signal_t,
