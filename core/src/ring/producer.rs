@@ -112,7 +112,6 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
             return Err(Error::WouldBlock);
         }
         let first = self.next;
-        self.ring.prepare_ahead(first, self.known_read);
         self.next = first.wrapping_add(u64::from(count));
         self.ring.write.store(self.next, Relaxed);
         Ok(Reservation::new(&self.ring, &self.doorbell, first, count))

@@ -180,24 +180,6 @@ impl Lane {
             || word.is_some_and(|word| word.load(Relaxed) >> (worker % 32) & 1 != 0)
     }
 
-    /// Spins while there is nothing to do but wait for a packet or for the dispatches under way.
-    /// That is much quicker to react than a search. Returns whether it spun to the end.
-    #[inline(always)]
-    pub(super) fn stare(&'static self, state: &State, course: &mut Course, spins: u32) -> bool {
-        let (ring, id) = (course.queue.ring(), course.processor.consumer().next_id());
-        // Now rather than once a packet is waiting.
-        self.reap(state, &mut course.posted);
-        (0..spins).all(|_| {
-            let header = ring.header_at(id);
-            let waits =
-                header.is_invalid() || (header.barrier() && self.reap(state, &mut course.posted));
-            if waits {
-                core::hint::spin_loop();
-            }
-            waits
-        })
-    }
-
     /// Wraps up finished jobs, and returns whether any is still running.
     #[inline(always)]
     fn reap(&self, state: &State, posted: &mut u64) -> bool {

@@ -25,9 +25,6 @@ const MOST_EMPTY_LANES: u32 = 4;
 const MOST_BLOCKED_LANES: u32 = 32;
 /// Spins between two yields: a microsecond or two.
 const BURST: u32 = 48;
-/// A worker that finds only one lane, and that one empty, watches its ring for this many spins
-/// without looking up.
-const STARE: u32 = 16;
 /// In the reordering mode, how long a worker waits for more packets to mix with those it has.
 const GATHER_NS: u64 = 50_000;
 
@@ -62,17 +59,12 @@ impl Worker<'_> {
     /// Tries for a moment to do something, and returns whether it did.
     #[inline(never)]
     fn spin(&mut self) -> bool {
-        let mut spins: u32 = 0;
-        while spins < BURST {
-            self.stare = if self.lanes_seen == 1 { STARE } else { 0 };
-            self.stared = false;
-            if self.serve(ALL_PRIORITIES) {
-                return true;
+        (0..BURST).any(|_| {
+            self.serve(ALL_PRIORITIES) || {
+                spin_loop();
+                false
             }
-            spins += if self.stared { STARE } else { 1 };
-            spin_loop();
-        }
-        false
+        })
     }
 
     /// Yields and then sleeps, until it has done something or the runtime stops.
@@ -120,7 +112,6 @@ impl Worker<'_> {
         if !self.cpu.prioritised.load(Relaxed) {
             return self.serve_at(None);
         }
-        self.stare = 0;
         priorities.rev().any(|priority| self.serve_at(Some(priority)))
     }
 
@@ -134,7 +125,7 @@ impl Worker<'_> {
             None => self.habits.next_lane,
         };
         let (mut from, mut end) = (start, u32::MAX);
-        let mut seen: u32 = 0;
+
         (self.empty, self.blocked) = (0, 0);
         loop {
             let Some(index) = hot.next(from).filter(|&index| index < end) else {
@@ -144,7 +135,7 @@ impl Worker<'_> {
                 (from, end) = (0, start);
                 continue;
             };
-            (from, seen) = (index + 1, seen + 1);
+            from = index + 1;
             let lane = self.cpu.lanes.get(index as usize);
             let Some(lane) =
                 lane.filter(|lane| priority.is_none_or(|wanted| lane.priority() == wanted))
@@ -156,7 +147,6 @@ impl Worker<'_> {
                 return true;
             }
         }
-        self.lanes_seen = seen;
         let blocked_too = self.blocked > MOST_BLOCKED_LANES;
         (blocked_too || self.empty > MOST_EMPTY_LANES)
             && cool(self.state, self.as_leader(), blocked_too)
@@ -184,9 +174,6 @@ impl Worker<'_> {
             if let Some(mut helm) = lane.try_helm()
                 && let Some(course) = helm.as_mut()
             {
-                if !new_leader && self.stare > 0 {
-                    self.stared = lane.stare(self.state, course, self.stare);
-                }
                 let launching =
                     if allowed { Launching::AndKeep(self.share) } else { Launching::ForOthers };
                 lane.take_turn(self.state, course, launching, &mut turn);

@@ -44,14 +44,9 @@ pub(super) struct Worker<'a> {
     pub(super) habits: &'a mut Habits,
     /// A worker claims this fraction of a dispatch's remaining workgroups at a time.
     pub(super) share: u64,
-    /// How many lanes were hot at the last search that found nothing.
-    pub lanes_seen: u32,
     /// How many of its own lanes the search under way has found empty, and blocked.
     pub empty: u32,
     pub blocked: u32,
-    /// For how many spins a visit may watch an empty ring, and whether one did.
-    pub stare: u32,
-    pub stared: bool,
 }
 
 /// Workgroups to run, and what the search learnt on the way.
@@ -85,11 +80,8 @@ impl<'a> Worker<'a> {
             group_memory,
             habits,
             share,
-            lanes_seen: 0,
             empty: 0,
             blocked: 0,
-            stare: 0,
-            stared: false,
         })
     }
 
@@ -220,7 +212,6 @@ impl<'a> Worker<'a> {
         {
             return;
         }
-        self.stare = 0;
         while self.serve(priority + 1..=*ALL_PRIORITIES.end()) {}
     }
 }
