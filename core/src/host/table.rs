@@ -67,6 +67,7 @@ pub struct Table<'a> {
     platform: &'a dyn Platform,
     limit: u32,
     quarantine: u32,
+    first_generation: u32,
     used: AtomicU32,
     free: Apart<Mutex<FreeList>>,
 }
@@ -85,7 +86,22 @@ impl<'a> Table<'a> {
         quarantine: u32,
     ) -> Self {
         let free = Apart(Mutex::new(FreeList { oldest: 0, newest: 0, len: 0, counted: 0 }));
-        Self { lives, platform, limit, quarantine, used: AtomicU32::new(0), free }
+        Self {
+            lives,
+            platform,
+            limit,
+            quarantine,
+            first_generation: 0,
+            used: AtomicU32::new(0),
+            free,
+        }
+    }
+
+    /// Starts each slot's generations after `generation`, so that another table's keys miss.
+    #[must_use]
+    pub const fn starting_after(mut self, generation: u32) -> Self {
+        self.first_generation = generation;
+        self
     }
 
     /// Every slot ever handed out is below this.
@@ -127,7 +143,11 @@ impl<'a> Table<'a> {
         let Some(word) = self.word(index) else {
             return Key(0);
         };
-        let generation = word.load(Relaxed).wrapping_add(1 << 32) & GENERATIONS;
+        let last = match word.load(Relaxed) {
+            0 => u64::from(self.first_generation) << 32,
+            last => last,
+        };
+        let generation = last.wrapping_add(1 << 32) & GENERATIONS;
         // Release: whoever pins the slot sees its contents.
         word.store(generation | OPEN | 1, Release);
         Key(generation | u64::from(index))

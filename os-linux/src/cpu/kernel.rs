@@ -12,7 +12,7 @@ use aqlite_core::host::{Key, Life, Table};
 use aqlite_core::sync::Parker;
 use aqlite_core::{Error, Result, Wait};
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
 
 /// A native kernel. It is called once for each workgroup, from any of the agent's threads, with
 /// the context that it was registered with.
@@ -32,7 +32,14 @@ impl Registry {
     pub const SCOPES: u64 = 2;
 
     pub fn new(lives: &'static [Life], platform: &'static Linux, tag: u64) -> Self {
-        Self { table: Table::new(lives, platform, u32::MAX, 0), tag, unpinned: Parker::new() }
+        // Kernel objects of an earlier runtime, or of a fork's parent, must not name ours.
+        static NEXT_START: AtomicU32 = AtomicU32::new(0);
+        let start = NEXT_START.fetch_add(0x9E37_79B9, Relaxed);
+        Self {
+            table: Table::new(lives, platform, u32::MAX, 0).starting_after(start),
+            tag,
+            unpinned: Parker::new(),
+        }
     }
 
     /// Opens a slot, and returns the kernel object that now names it.

@@ -154,3 +154,14 @@ fn stale_and_made_up_queue_addresses_are_refused() {
         }
     });
 }
+
+#[test]
+fn another_runtimes_kernel_object_names_nothing() {
+    unsafe extern "C" fn nothing(_: &mut aqlite_os_linux::Workgroup<'_>, _: *mut std::ffi::c_void) {
+    }
+    let [earlier, later] = [(); 2].map(|()| aqlite_os_linux::Runtime::new().unwrap());
+    let [stale, own] =
+        [&earlier, &later].map(|it| it.register_kernel(nothing, std::ptr::null_mut()).unwrap());
+    assert_eq!(later.unregister_kernel(stale), Err(Error::InvalidKernel));
+    assert_eq!(later.unregister_kernel(own), Ok(()));
+}
