@@ -13,7 +13,7 @@ use process::Process;
 use std::fmt::{self, Write};
 use std::mem::offset_of;
 
-/// The most packets that are copied from one ring.
+/// The most packets that are copied from one ring or overflow.
 const MOST_PACKETS: u64 = 1 << 20;
 
 pub fn report(pid: u32, packets: u64) -> Result<String> {
@@ -33,6 +33,8 @@ struct QueueCopy {
     state: QueueState,
     /// From the read index on.
     packets: Vec<Packet>,
+    /// An intercept queue's overflow.
+    held: Vec<Packet>,
     /// Dispatches that have left the ring, and that some worker is inside.
     running: Vec<(u64, Packet)>,
 }
@@ -85,7 +87,15 @@ impl<'a> Snapshot<'a> {
         let mut packets: Vec<Packet> =
             self.process.read_array(base.wrapping_add(first * slot), before_wrap)?;
         packets.extend(self.process.read_array::<Packet>(base, pending - before_wrap)?);
-        Some(QueueCopy { state, packets, running: Vec::new() })
+        let held = self.copy_overflow(row.overflow).unwrap_or_default();
+        state.held = held.len();
+        Some(QueueCopy { state, packets, held, running: Vec::new() })
+    }
+
+    fn copy_overflow(&self, overflow: u64) -> Option<Vec<Packet>> {
+        let [base, start, end] = self.field::<[usize; 3]>(overflow, 0)?.map(|word| word as u64);
+        let first = base.checked_add(start.checked_mul(size_of::<Packet>() as u64)?)?;
+        self.process.read_array(first, end.saturating_sub(start).min(MOST_PACKETS))
     }
 
     fn note_running(&mut self, gauge: u64) -> Option<()> {
@@ -139,6 +149,10 @@ impl Source for Snapshot<'_> {
         let queue = self.copy(number)?;
         let packet = queue.packets.get(id.checked_sub(queue.state.read)? as usize)?;
         (!packet.header().is_invalid()).then_some(*packet)
+    }
+
+    fn held(&self, number: usize, place: usize) -> Option<Packet> {
+        self.copy(number)?.held.get(place).copied()
     }
 
     fn running(&self, number: usize) -> &[(u64, Packet)] {

@@ -5,6 +5,17 @@ fn dump(process: &Waiting) -> Command {
     aqlite(&["dump", &process.0.id().to_string()])
 }
 
+fn dump_until(process: &Waiting, wanted: &str) -> String {
+    let started = std::time::Instant::now();
+    loop {
+        let (_, report, err) = outcome(&mut dump(process));
+        if report.contains(wanted) {
+            return report;
+        }
+        assert!(started.elapsed().as_secs() < 60, "{report}{err}");
+    }
+}
+
 #[test]
 fn a_stopped_deadlocked_process_shows_its_cycle_and_its_running_kernel() {
     let stripped = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stripped-subject");
@@ -35,21 +46,29 @@ queue 1: size 256, read 0, write 1, 1 pending, blocked
 }
 
 #[test]
+fn a_cycle_through_an_overflow_is_named() {
+    let mut process = Waiting::start(command(&STATIC).arg("overflow"));
+    process.line();
+    // The runtime's service thread may be the one that is rewriting.
+    let report = dump_until(&process, "\ndependency cycle: ");
+    for expected in [
+        " 0 pending, 47 held, blocked\n  held #0 barrier-and, barrier bit\n      waiting for room in ",
+        "\n  and 39 more held\n",
+        " = 1, completed by held #46 of intercept queue ",
+    ] {
+        assert!(report.contains(expected), "{report}");
+    }
+}
+
+#[test]
 fn the_pipeline_shows_its_intercept_queue() {
     let mut pipeline = command(&PIPELINE);
     // SAFETY: a system call and nothing else.
     unsafe {
         pipeline.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY)))
     };
-    let (process, started) =
-        (Waiting::start(pipeline.arg("/dev/stdin")), std::time::Instant::now());
-    loop {
-        let (_, report, err) = outcome(&mut dump(&process));
-        if report.contains("\nintercept queue 0: size 1024, read 0, write 0, empty\n") {
-            break;
-        }
-        assert!(started.elapsed().as_secs() < 60, "{report}{err}");
-    }
+    let process = Waiting::start(pipeline.arg("/dev/stdin"));
+    dump_until(&process, "\nintercept queue 0: size 1024, read 0, write 0, empty\n");
 }
 
 #[test]

@@ -118,6 +118,28 @@ static int use_gpu(const char *path, const char *name)
     return hsa_shut_down();
 }
 
+/* Puts 300 empty barriers before each dispatch. */
+static void pad(const void *packet, uint64_t count, uint64_t index, void *data,
+                hsa_amd_queue_intercept_packet_writer write)
+{
+    (void)index, (void)data;
+    for (int i = 0; i < 300 && *(const uint8_t *)packet == HSA_PACKET_TYPE_KERNEL_DISPATCH; i++)
+        write(&(hsa_barrier_and_packet_t){.header = header(HSA_PACKET_TYPE_BARRIER_AND)}, 1);
+    write(packet, count);
+}
+
+static void use_stream(uint32_t flags)
+{
+    aqlite_stream_t stream;
+    check(aqlite_stream_create(agent, &(aqlite_stream_options_t){.flags = flags}, &stream));
+    aqlite_kernel_launch_t launch = {.dimensions = 1, .grid_size = {1}, .workgroup_size = {1}};
+    for (launch.flags = 0; launch.flags <= AQLITE_KERNEL_PRINTS; launch.flags += AQLITE_KERNEL_PRINTS) {
+        launch.kernel_object = kernel(launch.flags ? "printing" : "plain", unnamed, NULL);
+        check(aqlite_stream_launch(stream, &launch, NULL, NULL));
+    }
+    check(aqlite_stream_finish(stream, UINT64_MAX));
+}
+
 static void report(const char *line) { puts(line), fflush(stdout); }
 
 int main(int argc, char **argv)
@@ -161,6 +183,17 @@ int main(int argc, char **argv)
         for (int round = 0; round < 60; round++)
             launch(first, major, none), launch(first, minor, none);
         wait_for(barrier(first, none, new_signal()));
+    } else if (!strcmp(scenario, "streams")) {
+        use_stream(0), use_stream(AQLITE_STREAM_WORKER);
+    } else if (!strcmp(scenario, "overflow")) {
+        hsa_signal_t link = new_signal();
+        check(hsa_amd_queue_intercept_create(agent, 256, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &first));
+        check(hsa_amd_queue_intercept_register(first, pad, NULL));
+        barrier(first, link, none);
+        launch(first, empty, link);
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        report("ready");
+        return getchar();
     } else if (!strcmp(scenario, "deadlock")) {
         hsa_signal_t a = new_signal(), b = new_signal(), c = new_signal(), running = new_signal();
         barrier(first, b, none);

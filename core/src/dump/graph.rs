@@ -1,6 +1,6 @@
 //! Which queue waits for which, and which of them can never go on.
 
-use super::Source;
+use super::{QueueState, Source};
 use crate::abi::{Barrier, Condition, Packet, PacketKind, SignalHandle};
 
 const EDGES: usize = Barrier::MAX_DEPENDENCIES;
@@ -23,10 +23,34 @@ pub struct Node {
 pub(super) struct Edge {
     /// None for an intercept queue, which waits for room.
     pub signal: SignalHandle,
-    /// The number of the queue, and the id of the packet, that would end the wait.
-    pub completer: Option<(usize, u64)>,
-    /// Whether that packet is under way, so that what blocks its queue does not hold it.
-    is_running: bool,
+    /// The number of the queue, and the packet, that would end the wait.
+    pub completer: Option<(usize, Place)>,
+}
+
+/// Where in its queue a packet is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Under way, so that what blocks its queue does not hold it. With its id.
+    Running(u64),
+    /// In the overflow, this far from the first.
+    Held(usize),
+    /// In the ring, with its id.
+    Pending(u64),
+}
+
+/// A queue's packets, oldest first, with at most `most` each from its overflow and its ring.
+/// One that is not published is `None`.
+pub(super) fn packets(
+    source: &dyn Source,
+    (number, queue): (usize, &QueueState),
+    most: usize,
+) -> impl Iterator<Item = (Place, Option<Packet>)> {
+    let running = source.running(number).iter().map(|&(id, it)| (Place::Running(id), Some(it)));
+    let held = (0..queue.held.min(most)).map(move |at| (Place::Held(at), source.held(number, at)));
+    let pending = queue.pending().take(most);
+    running
+        .chain(held)
+        .chain(pending.map(move |id| (Place::Pending(id), source.packet(number, id))))
 }
 
 impl Node {
@@ -41,8 +65,10 @@ impl Node {
 
     /// The queue that this one waits for in vain, if those that are `stuck` never go on.
     fn hindrance(&self, stuck: impl Fn(usize) -> bool) -> Option<usize> {
-        let hinders =
-            |edge: &Edge| Some(edge.completer?.0).filter(|&queue| !edge.is_running && stuck(queue));
+        let hinders = |edge: &Edge| {
+            let (queue, place) = edge.completer?;
+            (!matches!(place, Place::Running(_)) && stuck(queue)).then_some(queue)
+        };
         let mut edges = self.waits.iter().flatten();
         let escapes = self.any && edges.clone().any(|edge| hinders(edge).is_none());
         edges.find_map(hinders).filter(|_| !escapes)
@@ -53,7 +79,7 @@ impl Node {
         let mut node = Self::new();
         let unmet = |signal: SignalHandle, holds: &dyn Fn(i64) -> bool| {
             let waits = !signal.is_none() && !source.value(signal).is_some_and(holds);
-            waits.then_some(Edge { signal, completer: None, is_running: false })
+            waits.then_some(Edge { signal, completer: None })
         };
         match packet.kind() {
             kind @ (PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier)) => {
@@ -84,19 +110,16 @@ pub(super) fn build(source: &dyn Source, nodes: &mut [Node]) {
         let Some(queue) = source.queue(number).filter(|queue| queue.fault.is_none()) else {
             continue;
         };
-        match (source.packet(number, queue.read), queue.wraps) {
-            (None, _) => {}
-            (Some(packet), None) => *node = Node::at(&packet, source),
-            // With the wrapped queue empty, it is the doorbell that has not been rung.
-            (Some(_), Some(wrapped))
-                if source.queue(wrapped).is_none_or(|it| it.pending_count() == 0) => {}
-            (Some(_), Some(wrapped)) => {
-                node.waits[0] = Some(Edge {
-                    signal: SignalHandle::NONE,
-                    completer: Some((wrapped, 0)),
-                    is_running: false,
-                })
-            }
+        let next = source.packet(number, queue.read);
+        let Some(wrapped) = queue.wraps else {
+            *node = next.map_or(Node::new(), |packet| Node::at(&packet, source));
+            continue;
+        };
+        // With the wrapped queue empty, it is the doorbell that has not been rung.
+        let ahead = source.queue(wrapped).filter(|it| it.pending_count() > 0);
+        if let Some(ahead) = ahead.filter(|_| queue.held > 0 || next.is_some()) {
+            let completer = Some((wrapped, Place::Pending(ahead.read)));
+            node.waits[0] = Some(Edge { signal: SignalHandle::NONE, completer });
         }
     }
     // Blocked queues first: where several packets count a signal down, theirs is the one to name.
@@ -111,17 +134,20 @@ pub(super) fn build(source: &dyn Source, nodes: &mut [Node]) {
 }
 
 fn find_completers(source: &dyn Source, number: usize, nodes: &mut [Node]) {
-    let pending = source.queue(number).into_iter().flat_map(|it| it.pending());
-    let pending = pending.filter_map(|id| Some((id, source.packet(number, id)?)));
-    for (id, packet) in pending.chain(source.running(number).iter().copied()) {
-        let signal = packet.completion_signal();
+    let Some(queue) = source.queue(number) else {
+        return;
+    };
+    for (place, packet) in packets(source, (number, &queue), usize::MAX) {
+        let signal = packet.map_or(SignalHandle::NONE, |it| it.completion_signal());
         if signal.is_none() {
             continue;
         }
         for edge in nodes.iter_mut().flat_map(|it| &mut it.waits).flatten() {
-            if edge.signal == signal && edge.completer.is_none() {
-                edge.completer = Some((number, id));
-                edge.is_running = source.running(number).iter().any(|it| it.0 == id);
+            // One that is still to run is the one to name, rather than one that is running.
+            if edge.signal == signal
+                && matches!(edge.completer, None | Some((_, Place::Running(_))))
+            {
+                edge.completer = Some((number, place));
             }
         }
     }

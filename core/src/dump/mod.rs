@@ -7,10 +7,14 @@
 mod graph;
 #[allow(unsafe_code)]
 mod live;
+#[allow(unsafe_code)]
+mod overflow;
 mod report;
 
 pub use graph::Node;
 pub use live::write_queues;
+#[doc(hidden)]
+pub use overflow::Overflow;
 pub use report::write_report;
 
 use crate::Error;
@@ -33,12 +37,14 @@ pub struct QueueState {
     pub fault: Option<Error>,
     /// For an intercept queue, the number of the queue that it wraps.
     pub wraps: Option<usize>,
+    /// For an intercept queue, how many rewritten packets wait in its overflow.
+    pub held: usize,
 }
 
 impl QueueState {
     /// A healthy queue that wraps no other.
     pub const fn new(id: u64, size: u32, read: u64, write: u64) -> Self {
-        Self { id, size, read, write, fault: None, wraps: None }
+        Self { id, size, read, write, fault: None, wraps: None, held: 0 }
     }
 
     /// The ids of the packets that have a slot. C producers reserve beyond them.
@@ -60,6 +66,11 @@ pub trait Source {
 
     /// A packet in a queue's ring, or `None` if it is not published.
     fn packet(&self, number: usize, id: u64) -> Option<Packet>;
+
+    /// A packet in an intercept queue's overflow. Place 0 is the next to go on.
+    fn held(&self, _number: usize, _place: usize) -> Option<Packet> {
+        None
+    }
 
     /// The packets that have left a queue's ring and are known to be running, with their ids.
     fn running(&self, _number: usize) -> &[(u64, Packet)] {

@@ -1,6 +1,6 @@
 //! The report's words.
 
-use super::graph::{self, Edge, Node};
+use super::graph::{self, Edge, Node, Place};
 use super::{QueueState, Source};
 use crate::abi::{Barrier, Condition, Packet, PacketKind};
 use core::fmt::{self, Display, Write};
@@ -55,34 +55,46 @@ fn write_queue(
     node: &Node,
     packets: u64,
 ) -> fmt::Result {
-    let QueueState { size, read, write, .. } = queue;
+    let QueueState { size, read, write, held, .. } = queue;
     let (name, pending) = (name(source, number), queue.pending_count());
     write!(out, "{name}: size {size}, read {read}, write {write}, ")?;
     match queue.fault {
-        Some(cause) => writeln!(out, "stopped: {cause}"),
-        None if pending == 0 => writeln!(out, "empty"),
-        None if node.is_blocked() => writeln!(out, "{pending} pending, blocked"),
-        None => writeln!(out, "{pending} pending"),
+        Some(cause) => write!(out, "stopped: {cause}"),
+        None if pending == 0 && *held == 0 => write!(out, "empty"),
+        None if *held == 0 => write!(out, "{pending} pending"),
+        None => write!(out, "{pending} pending, {held} held"),
     }?;
-    for (id, packet) in source.running(number) {
-        write!(out, "  #{id} running: ")?;
-        write_packet(out, source, packet)?;
-        out.write_str("\n")?;
-    }
-    for (id, _) in queue.pending().zip(0..packets.max(1)) {
-        write!(out, "  #{id} ")?;
-        match source.packet(number, id) {
+    out.write_str(if node.is_blocked() { ", blocked\n" } else { "\n" })?;
+    let next = if *held > 0 { Place::Held(0) } else { Place::Pending(*read) };
+    let most = usize::try_from(packets.max(1)).unwrap_or(usize::MAX);
+    for (place, packet) in graph::packets(source, (number, queue), most) {
+        let state = if matches!(place, Place::Running(_)) { "running: " } else { "" };
+        write!(out, "  {place} {state}")?;
+        match packet {
             Some(packet) => write_packet(out, source, &packet),
+            None if matches!(place, Place::Held(_)) => out.write_str("has moved on"),
             None => out.write_str("reserved, but its header is not written"),
         }?;
         out.write_str("\n")?;
-        for edge in node.waits.iter().flatten().filter(|_| id == *read) {
+        for edge in node.waits.iter().flatten().filter(|_| place == next) {
             write_wait(out, source, edge)?;
         }
+        if place == Place::Held(most - 1) && *held > most {
+            writeln!(out, "  and {} more held", held - most)?;
+        }
     }
-    match pending.saturating_sub(packets.max(1)) {
+    match pending.saturating_sub(most as u64) {
         0 => Ok(()),
         more => writeln!(out, "  and {more} more"),
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Running(id) | Self::Pending(id) => write!(f, "#{id}"),
+            Self::Held(place) => write!(f, "held #{place}"),
+        }
     }
 }
 
@@ -98,7 +110,7 @@ fn write_wait(out: &mut dyn Write, source: &dyn Source, edge: &Edge) -> fmt::Res
     write!(out, "signal {signal:?} = {value}, ")?;
     match edge.completer {
         _ if source.has_failed(signal) => writeln!(out, "whose work has failed"),
-        Some((queue, id)) => writeln!(out, "completed by #{id} of {}", name(source, queue)),
+        Some((queue, place)) => writeln!(out, "completed by {place} of {}", name(source, queue)),
         None => writeln!(out, "which no pending packet completes"),
     }
 }

@@ -7,6 +7,7 @@
 use crate::abi::{Barrier, FenceScope, Marker, MarkerCallback, Packet, PacketKind, SignalHandle};
 use crate::{Error, Order, Queue, Result, Signal, Signals, SingleProducer};
 use core::ops::Range;
+use core::ptr::NonNull;
 
 /// How far the rewrite of a user's packet has got.
 pub(super) struct Rewrite {
@@ -23,8 +24,9 @@ pub(super) struct Forwarder<'a> {
     producer: SingleProducer<'a, &'a Signal>,
     retry: &'a Signal,
     signals: &'a dyn Signals,
-    overflow: &'a mut [Packet],
-    backlog: Range<usize>,
+    /// A `&'a mut`, but for the reads of a dump.
+    pub overflow: NonNull<[Packet]>,
+    pub backlog: Range<usize>,
     pub rewrite: Rewrite,
     refused: bool,
 }
@@ -47,7 +49,7 @@ impl<'a> Forwarder<'a> {
             producer,
             retry,
             signals,
-            overflow,
+            overflow: overflow.into(),
             backlog: 0..0,
             rewrite: Rewrite { remaining: 0, unforwarded: SignalHandle::NONE },
             refused: false,
@@ -57,6 +59,12 @@ impl<'a> Forwarder<'a> {
     #[inline]
     pub fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    /// The backlog's packets. They last until the next `postpone`.
+    fn held(&self) -> &'a [Packet] {
+        // SAFETY: `new` was lent the packets for `'a`, and only `postpone` writes them.
+        unsafe { self.overflow.as_ref() }.get(self.backlog.clone()).unwrap_or_default()
     }
 
     /// The slots that payload may take now.
@@ -124,7 +132,9 @@ impl<'a> Forwarder<'a> {
         if !self.has_backlog() {
             self.backlog = 0..0;
         }
-        for (place, packet) in self.overflow.iter_mut().skip(self.backlog.end).zip(packets) {
+        // SAFETY: `new` was lent the packets, and no other reference to them is in use.
+        let overflow = unsafe { self.overflow.as_mut() };
+        for (place, packet) in overflow.iter_mut().skip(self.backlog.end).zip(packets) {
             *place = *packet;
         }
         self.backlog.end += packets.len();
@@ -140,7 +150,7 @@ impl<'a> Forwarder<'a> {
         let retry_pending = self.retry.load(Order::Acquire) != 0;
         // The read index may lag a completed barrier by one, so this much always comes to fit.
         let largest_whole = ring.size() as usize - 2;
-        while let Some(backlog @ [first, ..]) = self.overflow.get(self.backlog.clone()) {
+        while let backlog @ [first, ..] = self.held() {
             if let PacketKind::Marker(marker) = first.kind() {
                 self.call(marker);
                 self.backlog.start += 1;
@@ -191,9 +201,10 @@ impl<'a> Forwarder<'a> {
     /// Gives up the backlog.
     #[cold]
     pub fn abandon(&mut self, cause: Error) {
-        for packet in self.overflow.get(core::mem::take(&mut self.backlog)).unwrap_or_default() {
+        for packet in self.held() {
             self.proxy.discard(packet, cause, self.signals);
         }
+        self.backlog = 0..0;
     }
 }
 

@@ -44,7 +44,7 @@ pub struct InterceptParts<'a> {
 /// case call [`InterceptQueue::poll`] when one of [`InterceptQueue::wake_signals`] is written.
 pub struct InterceptQueue<'a> {
     proxy: &'a Queue<'a>,
-    wrapped: &'a Queue<'a>,
+    pub(crate) wrapped: &'a Queue<'a>,
     retry: &'a Signal,
     signals: &'a dyn Signals,
     /// Whether there was a backlog when the pump last stopped.
@@ -101,6 +101,15 @@ impl<'a> InterceptQueue<'a> {
     /// The queue that users submit to.
     pub fn proxy(&self) -> &'a Queue<'a> {
         self.proxy
+    }
+
+    /// For dumps. It is outside the compatibility promise.
+    #[cfg(feature = "dump")]
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub fn overflow(&self) -> &crate::dump::Overflow {
+        // SAFETY: this field is only ever written through its atomics.
+        unsafe { &self.pump.unguarded().outlet.overflow }
     }
 
     /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.

@@ -19,6 +19,8 @@ pub(super) struct Outlet<'a> {
     unforwarded: Cell<SignalHandle>,
     /// Whether there is a backlog, or a write has been refused.
     troubled: Cell<bool>,
+    #[cfg(feature = "dump")]
+    pub overflow: crate::dump::Overflow,
     forwarder: RefCell<Forwarder<'a>>,
 }
 
@@ -32,6 +34,8 @@ impl<'a> Outlet<'a> {
             remaining: Cell::new(0),
             unforwarded: Cell::new(SignalHandle::NONE),
             troubled: Cell::new(false),
+            #[cfg(feature = "dump")]
+            overflow: crate::dump::Overflow::new(forwarder.overflow),
             forwarder: RefCell::new(forwarder),
         }
     }
@@ -101,6 +105,8 @@ impl<'a> Outlet<'a> {
             unforwarded: self.unforwarded.get(),
         });
         let result = work(&mut forwarder);
+        #[cfg(feature = "dump")]
+        self.overflow.show(forwarder.backlog.clone());
         self.remaining.set(forwarder.rewrite.remaining);
         self.unforwarded.set(forwarder.rewrite.unforwarded);
         self.troubled.set(forwarder.has_backlog() || forwarder.verdict().is_err());

@@ -62,6 +62,13 @@ impl<T> Gate<T> {
         (change(&self.value), self.pump_and_leave(pump))
     }
 
+    /// # Safety
+    /// The caller uses only those parts of the value that threads may share.
+    #[cfg(feature = "dump")]
+    pub unsafe fn unguarded(&self) -> &T {
+        &self.value
+    }
+
     /// Whether the caller is inside one of the holder's calls.
     pub fn is_held_here(&self) -> bool {
         self.holder.load(Relaxed) == self.platform.thread_id()

@@ -88,7 +88,7 @@ fn first_core() -> ! {
     println!("crc32 {crc:08x}");
 
     let queues = [INTERCEPT.wait().proxy(), AGENT_QUEUE.wait()];
-    _ = dump::write_queues(&mut report::Console, queues, &SIGNALS);
+    _ = dump::write_queues(&mut report::Console, queues, &[INTERCEPT.wait()], &SIGNALS);
     _ = samples.collect();
     let kept =
         core::iter::from_fn(|| samples.pop()).filter(|sample| sample.hardware_id == 1).count();

@@ -63,6 +63,8 @@ pub struct Row<W = u64> {
     pub status: W,
     /// The slot of the queue that it wraps, plus one; or 0.
     pub wraps: W,
+    /// The address of an intercept queue's [`Overflow`](aqlite_core::dump::Overflow), or 0.
+    pub overflow: W,
 }
 
 /// Sizes of, and offsets in, what a [`Directory`] leads to.
@@ -135,7 +137,7 @@ impl Listing {
     }
 
     /// Fills in or clears the row of slot `index`.
-    pub fn set_row(&self, index: u32, entry: Option<&Entry>) {
+    pub fn set_row(&self, state: &'static State, index: u32, entry: Option<&Entry>) {
         let Some(row) = self.rows.get(index as usize) else {
             return;
         };
@@ -143,6 +145,8 @@ impl Listing {
             row.status.store(entry.queue.status().handle().0, Relaxed);
             row.wraps
                 .store(entry.wrapped.as_ref().map_or(0, |it| u64::from(it.index) + 1), Relaxed);
+            let overflow = entry.intercept(state).map(|it| core::ptr::from_ref(it.overflow()));
+            row.overflow.store(overflow.map_or(0, |it| it.expose_provenance() as u64), Relaxed);
         }
         row.queue.store(entry.map_or(0, |entry| entry.queue.abi().addr() as u64), Relaxed);
     }

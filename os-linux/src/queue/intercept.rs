@@ -78,7 +78,7 @@ impl Entry {
         Some(unsafe { (*cell.0.get()).assume_init_ref() })
     }
 
-    pub(super) fn intercept(
+    pub(crate) fn intercept(
         &self,
         state: &'static State,
     ) -> Option<&'static InterceptQueue<'static>> {

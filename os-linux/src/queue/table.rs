@@ -148,7 +148,7 @@ impl Queues {
         queues.table.open(index);
         let pin = QueuePin { state, entry: entry? };
         #[cfg(feature = "probe")]
-        state.listing.set_row(index, Some(&pin));
+        state.listing.set_row(state, index, Some(&pin));
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.
         core::sync::atomic::fence(SeqCst);
         state.check_running().map(|()| pin)
@@ -272,7 +272,7 @@ impl Queues {
         }
         entry.close(state, Error::Closed);
         #[cfg(feature = "probe")]
-        state.listing.set_row(index, None);
+        state.listing.set_row(state, index, None);
         entry.backend.release(state, entry);
         #[cfg(feature = "cpu-agent")]
         entry.orphans.release_all(state);

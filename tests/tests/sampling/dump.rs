@@ -1,6 +1,19 @@
 use aqlite_core::abi::*;
 use aqlite_core::dump::write_queues;
-use aqlite_core::{Error, Queue, QueueSetup, RingStorage, Signal};
+use aqlite_core::{Error, InterceptParts, InterceptQueue, Interceptor, Stage, Writer};
+use aqlite_core::{Queue, QueueSetup, RingStorage, Signal};
+
+struct Still;
+// SAFETY: there is one thread.
+unsafe impl aqlite_core::Platform for Still {
+    fn now(&self) -> u64 {
+        0
+    }
+    fn thread_id(&self) -> usize {
+        1
+    }
+}
+static HUB: aqlite_core::Hub = aqlite_core::Hub::new(&Still);
 
 /// The report on one queue for each list of packets, with signals written as `s0`, `s1` and so on.
 fn report<const N: usize>(
@@ -8,17 +21,6 @@ fn report<const N: usize>(
     packets: impl FnOnce([SignalHandle; 4]) -> [Vec<Packet>; N],
     prepare: impl FnOnce(&[Queue; N], &[Signal; 4]),
 ) -> (String, usize) {
-    struct Still;
-    // SAFETY: there is one thread.
-    unsafe impl aqlite_core::Platform for Still {
-        fn now(&self) -> u64 {
-            0
-        }
-        fn thread_id(&self) -> usize {
-            1
-        }
-    }
-    static HUB: aqlite_core::Hub = aqlite_core::Hub::new(&Still);
     let signals = values.map(|value| Signal::new(&HUB, value));
     let (spare, storage) = (Signal::new(&HUB, 0), [const { RingStorage::<16>::new() }; N]);
     let queues: [Queue; N] = std::array::from_fn(|number| {
@@ -35,7 +37,7 @@ fn report<const N: usize>(
     }
     prepare(&queues, &signals);
     let mut text = String::new();
-    let cycles = write_queues(&mut text, queues.each_ref(), &signals).unwrap();
+    let cycles = write_queues(&mut text, queues.each_ref(), &[], &signals).unwrap();
     for (number, handle) in handles.iter().enumerate() {
         text = text.replace(&format!("{handle:?}"), &format!("s{number}"));
     }
@@ -125,6 +127,52 @@ fn it_shows_holes_faults_failures_and_stale_signals() {
         "  #7 barrier-and\n  and 3 more\n",
         "signal s0 = 1, whose work has failed\n",
         "signal 0x40, which does not exist\n",
+    ] {
+        assert!(text.contains(line), "{line}{text}");
+    }
+}
+
+#[test]
+fn a_cycle_through_an_intercept_queues_overflow_is_found() {
+    struct Pad;
+    // SAFETY: it adds only empty barriers.
+    unsafe impl Interceptor for Pad {
+        fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+            writer.write(packets).unwrap();
+            if packets[0].completion_signal().is_none() {
+                writer.write(&[Barrier::and([]).into(); 2]).unwrap();
+            }
+        }
+    }
+    let signals = [1, 0, 0, 0].map(|value| Signal::new(&HUB, value));
+    let ([link, retry, bell, status], storage) = (&signals, [const { RingStorage::<4>::new() }; 2]);
+    let [(proxy, consumer), (wrapped, _)] = [0, 1].map(|number| {
+        let mut setup = QueueSetup::new(bell, status);
+        setup.id = Some(number as u64);
+        Queue::new(&storage[number], setup).unwrap()
+    });
+    let (stages, overflow) = (&mut [Stage::EMPTY], &mut [Barrier::and([]).into(); 4]);
+    let (proxy, wrapped, signals) = (&proxy, &wrapped, &signals);
+    let parts = InterceptParts { proxy, consumer, wrapped, retry, signals, stages, overflow };
+    // SAFETY: nothing else submits to the wrapped queue, and nothing runs the packets.
+    let intercept = unsafe {
+        let packets = [waits([link.handle()], SignalHandle::NONE), waits([], link.handle())];
+        proxy.try_submit(&packets.concat()).unwrap();
+        InterceptQueue::new(parts).unwrap()
+    };
+    intercept.attach(&Pad).unwrap();
+    intercept.poll();
+
+    let mut text = String::new();
+    assert_eq!(write_queues(&mut text, [proxy, wrapped], &[&intercept], signals), Ok(1));
+    let text = text.replace(&format!("{:?}", link.handle()), "s");
+    for line in [
+        "intercept queue 0: size 4, read 2, write 2, 0 pending, 1 held, blocked
+  held #0 barrier-and, completes s
+      waiting for room in queue 1
+",
+        "waiting for signal s = 1, completed by held #0 of intercept queue 0\n",
+        "dependency cycle: intercept queue 0 -> queue 1 -> intercept queue 0\n",
     ] {
         assert!(text.contains(line), "{line}{text}");
     }

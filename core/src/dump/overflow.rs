@@ -1,0 +1,42 @@
+//! What an intercept queue shows of the packets that it holds for want of room.
+
+use crate::abi::Packet;
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Three words, which a report may read from another thread or process: the address of the
+/// packets, and the start and end of those that are held. It is outside the compatibility promise.
+///
+/// Relaxed: a report on a queue that is moving may be of different moments anyway.
+#[doc(hidden)]
+#[repr(C)]
+pub struct Overflow {
+    packets: NonNull<Packet>,
+    start: AtomicUsize,
+    end: AtomicUsize,
+}
+
+impl Overflow {
+    pub(crate) fn new(packets: NonNull<[Packet]>) -> Self {
+        Self { packets: packets.cast(), start: AtomicUsize::new(0), end: AtomicUsize::new(0) }
+    }
+
+    /// `held` lies within the packets.
+    pub(crate) fn show(&self, held: Range<usize>) {
+        self.start.store(held.start, Relaxed);
+        self.end.store(held.end, Relaxed);
+    }
+
+    pub(super) fn held(&self) -> Range<usize> {
+        self.start.load(Relaxed)..self.end.load(Relaxed)
+    }
+
+    /// The held packet that is `place` from the first.
+    pub(super) fn packet(&self, place: usize) -> Option<Packet> {
+        let index = self.held().nth(place)?;
+        // SAFETY: the index is below an end that was shown, and any bytes are a packet. One that
+        // is being rewritten may be copied torn, and is then only printed.
+        Some(unsafe { self.packets.add(index).read_volatile() })
+    }
+}
