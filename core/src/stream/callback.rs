@@ -35,7 +35,7 @@ impl Callback {
     }
 
     /// Calls it.
-    pub fn call(self, outcome: Result<()>) {
+    pub(super) fn call(self, outcome: Result<()>) {
         let this = core::mem::ManuallyDrop::new(self);
         // SAFETY: `new` made the function for these captures, and this consumes them.
         unsafe { (this.call)(&this.captures, Some(outcome)) }

@@ -1,13 +1,13 @@
-//! What can be put on a stream, and the events that stand for it afterwards.
+//! What can be put on a stream.
 
-use super::{Access, Stream, Transfer};
+use super::{Access, Event, Transfer};
 use crate::abi::{KernelDispatch, Packet};
-use crate::{Error, Result, Signal, Until};
-use core::{fmt, ptr};
+use crate::{Result, Signal, Until};
+use core::ptr;
 
 /// A step that the host runs. It gets the command's argument block, and `Ok` if it is to do its
 /// work or else the reason why the command has failed. An error fails the command, except that
-/// [`Error::WouldBlock`] in answer to `Ok` has it called again later.
+/// [`WouldBlock`](crate::Error::WouldBlock) in answer to `Ok` has it called again later.
 pub type HostFn = unsafe fn(block: *mut u8, so_far: Result<()>) -> Result<()>;
 
 /// Gets a command's argument block and its length, once, after the command has ended.
@@ -26,7 +26,8 @@ pub enum Step<'a> {
     Host(HostFn),
     /// Nothing: it completes when all before it has.
     Marker,
-    /// Waits for a signal's value, of which only the bits of the mask count.
+    /// Waits for a signal's value, of which only the bits of the mask count. A failed signal fails
+    /// the command or, once its barrier-value packet is in the ring, faults the queue.
     Until(Until<'a>, i64),
     /// A packet that passes through unread, with the barrier bit and perhaps a completion signal.
     Packet(Packet),
@@ -157,37 +158,4 @@ impl<'c, 'a> Command<'c, 'a> {
             Source::Writer(write) => write(block),
         }
     }
-}
-
-/// A command's place in its stream. It holds no resource.
-#[derive(Clone, Copy)]
-pub struct Event<'a> {
-    /// The stream.
-    pub stream: &'a Stream<'a>,
-    /// Rises from one command to the next, never repeats, and is never 0.
-    pub sequence: u64,
-}
-
-impl fmt::Debug for Event<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Event({:p}, {})", self.stream, self.sequence)
-    }
-}
-
-/// How far a command has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// Accepted, and still on the host.
-    Queued,
-    /// In the agent's queue.
-    Submitted,
-    /// Taken by the agent, or running on the host.
-    Running,
-    /// It has run, and so has everything before it that did not fail.
-    Complete,
-    /// It failed, or did not run because something that it depends on did.
-    Failed(Error),
-    /// It has ended, and its record has been reused.
-    Recycled,
 }

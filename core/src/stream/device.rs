@@ -78,7 +78,9 @@ pub struct Options {
     pub spin_only: bool,
     /// Whether the agent runs barrier-value packets; otherwise the host waits. Default: on.
     pub barrier_value: bool,
-    /// Off, declared accesses are taken never to conflict. For showing that a test can tell.
+    /// Off, declared accesses are taken never to conflict. For showing that a test can tell,
+    /// and outside the compatibility promise.
+    #[doc(hidden)]
     pub track_hazards: bool,
 }
 

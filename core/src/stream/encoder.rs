@@ -4,12 +4,12 @@
 //! reservation unpublished, because an intercept queue's doorbell runs user code, which must not
 //! find the stream locked.
 
-use super::command::{Dependency, Event};
-use super::ledger::{Binding, Flight, Ledger, Uncovered, Work, interest, marker};
+use super::flight::Uncovered;
+use super::ledger::{Binding, HostWork, Ledger, Work, interest, marker};
 use super::pool::Pooled;
-use super::{Stream, Watch};
-use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketType, SignalHandle};
-use crate::{Error, Order, Reservation, Signal, Until};
+use super::{Dependency, Event, Stream, Transfer};
+use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketKind, PacketType, SignalHandle};
+use crate::{Dispatch, Error, Order, Reservation, Signal, Until};
 use core::mem::take;
 
 /// Packets that become visible when this is dropped.
@@ -33,17 +33,7 @@ pub(super) enum Stop<'a> {
     Foreign(Event<'a>),
 }
 
-type Emitted<'a> = Result<Option<Packets<'a>>, Stop<'a>>;
-
-/// How a record can be seen to have ended.
-pub(super) enum Cover<'a> {
-    /// When this signal is 0.
-    By(&'a Pooled<'a>),
-    /// Publish this marker, and ask again.
-    Marker(Packets<'a>),
-    /// Not yet: the watch says when to ask again.
-    Later,
-}
+pub(super) type Emitted<'a> = Result<Option<Packets<'a>>, Stop<'a>>;
 
 impl<'a> Ledger<'a> {
     /// Encodes the next record, or a packet that must come before it.
@@ -83,10 +73,14 @@ impl<'a> Ledger<'a> {
         }
         match work {
             Work::Packet(packet) => self.submit(to, packet),
-            Work::Batch(packets, sent) => self.submit_batch(to, packets, sent),
-            Work::CopyEngine => self.hand_over(to),
+            Work::Replay(replay) => self.replay(to, replay),
+            Work::CopyEngine => {
+                // SAFETY: the record is a transfer's, so its block starts with one.
+                let transfer = unsafe { &*self.record(self.encoded).block.cast() };
+                self.hand_over(to, transfer, HostWork::Transfer)
+            }
             Work::Until(until, mask) => self.wait_for_value(to, until, mask),
-            Work::Host(_) if self.completed < self.encoded => Err(Stop::Behind),
+            Work::Host(_) if !self.is_idle() => Err(Stop::Behind),
             Work::Host(_) => Err(Stop::Host),
             Work::Wait(Dependency::Event(event) | Dependency::EndOf(event))
                 if !core::ptr::eq(event.stream, stream) =>
@@ -111,7 +105,7 @@ impl<'a> Ledger<'a> {
                 }
             }
             Work::Loan(_, pooled) => self.add_to_gate(pooled.signal),
-            Work::Wait(Dependency::EndOf(_)) | Work::Handover(_) | Work::Nothing => {
+            Work::Wait(Dependency::EndOf(_)) | Work::Barred(..) | Work::Nothing => {
                 self.pass(Ok(()))
             }
         }
@@ -141,7 +135,7 @@ impl<'a> Ledger<'a> {
     }
 
     #[inline]
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
         if self.record(self.encoded).awaited {
             self.checkpoint.0 = 0;
         }
@@ -151,7 +145,7 @@ impl<'a> Ledger<'a> {
 
     /// Encodes a record that is one packet.
     #[inline]
-    fn submit(&mut self, to: Binding<'a>, packet: Packet) -> Emitted<'a> {
+    pub fn submit(&mut self, to: Binding<'a>, packet: Packet) -> Emitted<'a> {
         let pooled = self.signal_if(self.encoded)?;
         let mut packets = reserve(to, 1)?;
         self.put(&mut packets, packet, pooled, self.encoded + 1);
@@ -161,7 +155,7 @@ impl<'a> Ledger<'a> {
 
     /// A signal for the record, if it is observed.
     #[inline]
-    fn signal_if(&mut self, sequence: u64) -> Result<Option<&'a Pooled<'a>>, Stop<'a>> {
+    pub fn signal_if(&mut self, sequence: u64) -> Result<Option<&'a Pooled<'a>>, Stop<'a>> {
         match self.record(sequence).observed {
             true => Ok(Some(self.pool.find::<1>().ok_or(Stop::NoSignal)?[0])),
             false => Ok(None),
@@ -170,7 +164,7 @@ impl<'a> Ledger<'a> {
 
     /// Writes a packet of the current record, with what its place in the stream adds to its header.
     #[inline]
-    fn put(
+    pub fn put(
         &mut self,
         packets: &mut Packets<'a>,
         mut packet: Packet,
@@ -198,90 +192,10 @@ impl<'a> Ledger<'a> {
             header = header.with_fences(acquire, release);
         }
         packet.set_header(header);
+        self.count(&[packet]);
         let record = self.record(self.encoded);
         record.packet_id = record.packet_id.min(packets.first_id());
         push(packets, &packet);
-    }
-
-    pub fn launch_flight(&mut self, pooled: &'a Pooled<'a>, through: u64, timed: u64) {
-        pooled.hold();
-        if self.flying.start >= self.flights.len() {
-            let laps = self.flights.len();
-            self.flying = self.flying.start - laps..self.flying.end - laps;
-        }
-        // There are no more flights than signals, so the slot is free.
-        let index = self.flying.end & (self.flights.len() - 1);
-        if let Some(slot) = self.flights.get_mut(index) {
-            slot.write(Flight { pooled, through, timed });
-        }
-        self.flying.end += 1;
-        self.uncovered = Uncovered::Nothing;
-        self.set_checkpoint();
-    }
-
-    #[inline]
-    fn is_checkpoint_due(&mut self) -> bool {
-        let (sequence, position) = self.checkpoint;
-        self.encoded >= sequence || self.record(self.encoded).kernarg_end > position
-    }
-
-    fn set_checkpoint(&mut self) {
-        let position = self.record(self.encoded.min(self.accepted - 1)).kernarg_end;
-        self.checkpoint = (
-            self.encoded + self.records.len() as u64 / 2,
-            position + self.kernargs.capacity() as u64 / 2,
-        );
-    }
-
-    /// A marker whose signal covers all that is in the ring.
-    fn mark(&mut self, to: Binding<'a>) -> Result<Packets<'a>, Stop<'a>> {
-        let [pooled] = self.pool.find().ok_or(Stop::NoSignal)?;
-        let mut packets = reserve(to, 1)?;
-        push(&mut packets, &marker().completion(pooled.signal.handle()).into());
-        self.launch_flight(pooled, self.in_ring(), 0);
-        Ok(packets)
-    }
-
-    /// Every record before this has all its packets in the ring.
-    fn in_ring(&self) -> u64 {
-        if self.gate_len > 0 { self.gate_start } else { self.encoded }
-    }
-
-    /// Finds or makes the signal that tells when a record, which has not completed, has.
-    pub fn cover(&mut self, to: Binding<'a>, sequence: u64, watch: &mut Watch<'a>) -> Cover<'a> {
-        if sequence >= self.in_ring() {
-            self.record(sequence).awaited = true;
-            self.interest |= interest::ENCODED;
-            return Cover::Later;
-        }
-        let (mut low, mut high) = (self.flying.start, self.flying.end);
-        while low < high {
-            let middle = low.midpoint(high);
-            match self.flight(middle).through > sequence {
-                true => high = middle,
-                false => low = middle + 1,
-            }
-        }
-        if low < self.flying.end {
-            return Cover::By(self.flight(low).pooled);
-        }
-        match self.mark(to) {
-            Ok(packets) => Cover::Marker(packets),
-            Err(stop) => {
-                self.watch_for_room(stop, watch);
-                Cover::Later
-            }
-        }
-    }
-
-    /// Watches for the end of a [`Stop::NoSlot`] or [`Stop::NoSignal`].
-    pub fn watch_for_room(&mut self, stop: Stop<'a>, watch: &mut Watch<'a>) {
-        // Waking for each signal would keep the waiter in the agent's cache lines, but one
-        // further on may be behind a barrier that only the waiter can open.
-        if !self.flying.is_empty() {
-            watch.add_pending(self.flight(self.flying.start).pooled.signal);
-        }
-        watch.polled |= self.flying.is_empty() || matches!(stop, Stop::NoSlot);
     }
 
     fn add_to_gate(&mut self, signal: &Signal) -> Emitted<'a> {
@@ -311,92 +225,98 @@ impl<'a> Ledger<'a> {
     }
 
     fn wait_for_value(&mut self, to: Binding<'a>, until: Until<'a>, mask: i64) -> Emitted<'a> {
-        if self.options.barrier_value {
-            if self.uncovered == Uncovered::Work {
-                return self.mark(to).map(Some);
-            }
-            let barrier = BarrierValue::new(until.signal.handle(), until.condition, until.operand);
-            let barrier = barrier.masked(mask).ordered();
-            self.acquire_system = true;
-            return self.submit(to, barrier.fences(FenceScope::None, FenceScope::None).into());
-        }
-        if self.completed < self.encoded {
+        let on_host = !self.options.barrier_value;
+        if on_host && !self.is_idle() {
             return Err(Stop::Behind);
         }
-        let value = until.signal.load(Order::Acquire) & mask;
-        match until.signal.failure() {
-            _ if until.condition.holds(value, until.operand) => {
+        match test_value(until, mask) {
+            Some(Err(cause)) => self.pass(Err(cause)),
+            None if on_host => Err(Stop::Signal(until.signal)),
+            Some(Ok(())) if on_host => {
                 self.record(self.encoded).work = Work::Packet(marker().into());
                 self.acquire_system = true;
                 Ok(None)
             }
-            Some(cause) => self.pass(Err(cause)),
-            None => Err(Stop::Signal(until.signal)),
+            _ if self.uncovered == Uncovered::Work => self.mark(to).map(Some),
+            _ => {
+                // The value may change again, so only a signal tells that the barrier has opened.
+                let sequence = self.encoded;
+                self.record(sequence).observed = true;
+                let barrier =
+                    BarrierValue::new(until.signal.handle(), until.condition, until.operand);
+                let barrier = barrier.masked(mask).fences(FenceScope::None, FenceScope::None);
+                let packets = self.submit(to, barrier.into())?;
+                self.record(sequence).work = Work::Barred(until, mask);
+                (self.borrowed, self.acquire_system) = (self.borrowed + 1, true);
+                Ok(packets)
+            }
         }
     }
 
     /// Switches to the copy engine and back: a marker releases it, and a barrier waits for it.
-    fn hand_over(&mut self, to: Binding<'a>) -> Emitted<'a> {
+    /// `on_host` is what the record becomes if the engine has no room.
+    pub fn hand_over(
+        &mut self,
+        to: Binding<'a>,
+        transfer: &Transfer,
+        on_host: HostWork,
+    ) -> Emitted<'a> {
         let [ready, done, own] = self.pool.find().ok_or(Stop::NoSignal)?;
         let mut packets = reserve(to, 2)?;
-        let record = self.record(self.encoded);
-        // SAFETY: the record is a transfer's, so its block starts with one.
-        let transfer = unsafe { &*record.block.cast() };
         // On an error the unwritten slots become empty barriers.
         match to.device.start_transfer(transfer, ready.signal, done.signal) {
             Ok(()) => {}
             Err(Error::WouldBlock) => {
-                record.work = Work::Host(None);
+                self.record(self.encoded).work = Work::Host(on_host);
                 return Ok(Some(packets));
             }
             Err(cause) => return self.pass(Err(cause)).map(|_| Some(packets)),
         }
+        let rest = on_host.rest();
+        push(&mut packets, &marker().completion(ready.signal.handle()).into());
+        // The barrier has a signal even if nobody observes it, or the other two would not come free.
+        let back = Barrier::and([done.signal.handle()]).fences(FenceScope::None, FenceScope::None);
+        self.put(&mut packets, back.into(), Some(own), self.encoded + u64::from(rest.is_none()));
         ready.hold();
         done.hold();
-        record.work = Work::Handover([ready, done]);
-        let own = record.observed.then_some(own);
-        push(&mut packets, &marker().completion(ready.signal.handle()).into());
-        let back = Barrier::and([done.signal.handle()]).fences(FenceScope::None, FenceScope::None);
-        self.put(&mut packets, back.into(), own, self.encoded + 1);
+        self.flight(self.flying.end - 1).handover = Some([ready, done]);
         self.acquire_system = true;
-        self.advance();
+        match rest {
+            Some(rest) => self.record(self.encoded).work = Work::Replay(rest),
+            None => self.advance(),
+        }
         Ok(Some(packets))
     }
 
-    /// Copies as much of a recording as the ring holds, and ends it with a marker if it is observed.
-    fn submit_batch(&mut self, to: Binding<'a>, all: *const [Packet], sent: usize) -> Emitted<'a> {
-        // SAFETY: whoever enqueued the recording keeps it unchanged until the command has ended.
-        let rest = unsafe { &*all }.get(sent..).unwrap_or_default();
-        let Some((first, others)) = rest.split_first() else {
-            return self.submit(to, marker().into());
-        };
-        let timed = self.options.profiling && sent == 0;
-        let pooled = if timed { self.signal_if(self.encoded)? } else { None };
-        let size = to.queue.ring().size() as usize;
-        let count = if rest.len() <= size { rest.len() } else { size / 2 };
-        let mut packets = reserve(to, count)?;
-        self.force_barrier |= sent == 0;
-        self.put(&mut packets, *first, pooled, self.encoded);
-        for packet in others.iter().take(count - 1) {
-            push(&mut packets, packet);
+    /// Adds the dispatches among `packets` to the tally, if there is one.
+    #[inline]
+    pub fn count(&mut self, packets: &[Packet]) {
+        let Some([dispatches, workgroups]) = &mut self.tally else { return };
+        for packet in packets {
+            if let PacketKind::KernelDispatch(packet) = packet.kind() {
+                let dispatch = Dispatch::new(packet, 0, &self.options.rules);
+                *dispatches += 1;
+                *workgroups = workgroups.saturating_add(dispatch.map_or(0, |it| it.group_count()));
+            }
         }
-        self.uncovered = Uncovered::Work;
-        let record = self.record(self.encoded);
-        record.work = Work::Batch(all, sent + count);
-        if count == rest.len() && !record.observed {
-            self.advance();
-        }
-        Ok(Some(packets))
     }
 }
 
+/// How a wait for a masked value would end now, if it would.
+pub(super) fn test_value(until: Until<'_>, mask: i64) -> Option<crate::Result<()>> {
+    // The failure is read first, so that a value stored before it counts.
+    let failure = until.signal.failure();
+    let met = until.condition.holds(until.signal.load(Order::Acquire) & mask, until.operand);
+    if met { Some(Ok(())) } else { failure.map(Err) }
+}
+
 #[inline]
-fn reserve<'a>(to: Binding<'a>, count: usize) -> Result<Packets<'a>, Stop<'a>> {
+pub(super) fn reserve<'a>(to: Binding<'a>, count: usize) -> Result<Packets<'a>, Stop<'a>> {
     to.queue.try_reserve(count).map_err(|_| Stop::NoSlot)
 }
 
 #[inline]
-fn push(packets: &mut Packets<'_>, packet: &Packet) {
+pub(super) fn push(packets: &mut Packets<'_>, packet: &Packet) {
     // SAFETY: whoever enqueued a command vouches for its packets, and the stream keeps their
     // arguments and signals until they have completed. The slot was reserved for this one.
     let _ = unsafe { packets.push(packet) };

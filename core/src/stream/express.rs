@@ -2,10 +2,12 @@
 //! stream, on a direct stream that holds nothing back. It leaves the same records and packets as
 //! accepting and then encoding would, but builds each once, under one lock and one doorbell.
 
+use super::admission::finish_dispatch;
 use super::command::{Command, Dependency, Step};
-use super::ledger::{Uncovered, Work, finish_dispatch};
+use super::flight::Uncovered;
+use super::ledger::Work;
+use super::loan::Answer;
 use super::pool::Pooled;
-use super::progress::Answer;
 use super::{Stream, Watch};
 use crate::Dispatch;
 use crate::abi::{Barrier, FenceScope, KernelDispatch};
@@ -58,6 +60,7 @@ impl<'a> Stream<'a> {
             && ledger.accepted - ledger.reclaimed + count as u64 <= ledger.records.len() as u64
             && (loan.is_none() || ledger.uncovered != Uncovered::Work)
             && ledger.fault.is_none()
+            && ledger.tally.is_none()
             && packet.setup <= 3
             && Dispatch::new(packet, 0, &ledger.options.rules).is_ok();
         if !plain {

@@ -5,13 +5,15 @@
 //! arguments have been released. It then keeps its outcome until its slot is needed again.
 
 use super::callback::Callbacks;
-use super::command::{Command, Dependency, HostFn, ReleaseFn, Status, Step};
+use super::command::{Dependency, HostFn, ReleaseFn};
+use super::flight::{Flight, Uncovered};
 use super::hazard::Hazards;
 use super::kernarg::Kernargs;
 use super::pool::{Pool, Pooled};
-use super::{Access, Device, Options, Route, Stream, Transfer};
-use crate::abi::{Barrier, FenceScope, KernelDispatch, Packet, SignalHandle};
-use crate::{Dispatch, Error, Order, Queue, Result, Rules, Signal, Until};
+use super::replay::Replay;
+use super::{Device, Options, Stream};
+use crate::abi::{Barrier, FenceScope, Packet, SignalHandle};
+use crate::{Error, Order, Queue, Signal, Until};
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
@@ -19,18 +21,26 @@ use core::ops::Range;
 #[derive(Clone, Copy)]
 pub(super) enum Work<'a> {
     Packet(Packet),
-    /// Packets, and how many of them are in the ring.
-    Batch(*const [Packet], usize),
+    Replay(Replay),
     CopyEngine,
-    /// `None` is a transfer.
-    Host(Option<HostFn>),
+    Host(HostWork),
     Until(Until<'a>, i64),
+    /// The same, once its barrier-value packet is in the ring.
+    Barred(Until<'a>, i64),
     Wait(Dependency<'a>),
     /// Another stream's signal, which a barrier names.
     Loan(&'a Stream<'a>, &'a Pooled<'a>),
-    /// The two signals that hand a transfer to the copy engine and back.
-    Handover([&'a Pooled<'a>; 2]),
     Nothing,
+}
+
+/// A step that the stream's server takes.
+#[derive(Clone, Copy)]
+pub(super) enum HostWork {
+    Function(HostFn),
+    /// The transfer in the record's block.
+    Transfer,
+    /// The transfer that a replay has come to.
+    Recorded(Replay),
 }
 
 pub(super) struct Record<'a> {
@@ -50,23 +60,6 @@ pub(super) struct Record<'a> {
     /// Somebody asked about it before it was encoded, so a marker is due right after it.
     pub awaited: bool,
     pub failure: Option<Error>,
-}
-
-/// A completion signal in the ring. At 0 it says that every record before `through` has ended.
-#[derive(Clone, Copy)]
-pub(super) struct Flight<'a> {
-    pub pooled: &'a Pooled<'a>,
-    pub through: u64,
-    /// The record that its timestamps belong to, or 0.
-    pub timed: u64,
-}
-
-/// What has gone into the ring since the newest flight.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Uncovered {
-    Nothing,
-    Waits,
-    Work,
 }
 
 /// Changes for which somebody wants the bell rung.
@@ -124,6 +117,8 @@ pub(super) struct Ledger<'a> {
     pub serving: u64,
     /// The thread that is inside a release function, or 0.
     pub releaser: usize,
+    /// The dispatches and workgroups that have gone into the ring, while they are counted.
+    pub tally: Option<[u64; 2]>,
     pub bell: &'a Signal,
     pub interest: u8,
 }
@@ -142,160 +137,12 @@ impl<'a> Ledger<'a> {
         unsafe { self.records.get_unchecked_mut(index).assume_init_mut() }
     }
 
-    /// Flight number `number`, which is in `flying`.
-    #[inline]
-    pub fn flight(&mut self, number: usize) -> &mut Flight<'a> {
-        let index = number & (self.flights.len() - 1);
-        // SAFETY: the length is a power of two, and the numbers in `flying` were written.
-        unsafe { self.flights.get_unchecked_mut(index).assume_init_mut() }
-    }
-
     #[inline]
     pub fn ring_bell(&mut self, change: u8) {
         if self.interest & change != 0 {
             self.interest = 0;
             self.bell.fetch_add(1, Order::Release);
         }
-    }
-
-    /// Checks a command and finds room for it, and only then changes anything.
-    ///
-    /// # Safety
-    /// As for [`Stream::enqueue`].
-    pub unsafe fn accept(&mut self, command: &Command<'_, 'a>) -> Result<u64> {
-        let binding = self.binding.ok_or(Error::Closed)?;
-        if let Some(cause) = binding.queue.fault().or(self.fault) {
-            return Err(cause);
-        }
-        let count = command.after.len().saturating_add(command.steps.len());
-        if command.steps.len().wrapping_sub(1) > u8::MAX.into() || count > self.records.len() {
-            return Err(Error::InvalidSize);
-        }
-        for step in command.steps {
-            check(step, command, &self.options.rules)?;
-        }
-        if self.accepted - self.reclaimed + count as u64 > self.records.len() as u64 {
-            return Err(Error::WouldBlock);
-        }
-        let kernarg_start = self.kernargs.head();
-        let block = self.kernargs.take(command.size, command.alignment)?;
-        // SAFETY: the block is as large as the command asked.
-        unsafe { command.write_arguments(block) };
-
-        for dependency in command.after {
-            self.push(Work::Wait(*dependency), block, kernarg_start);
-        }
-        let profiling = self.options.profiling;
-        for (index, step) in command.steps.iter().enumerate() {
-            // SAFETY: the caller's promise.
-            let work = unsafe { self.lower(step, command, block, binding.device) };
-            let record = self.push(work, block, kernarg_start);
-            (record.earlier_steps, record.observed) = (index as u8, profiling);
-        }
-        let (sequence, kernarg_end) = (self.accepted - 1, self.kernargs.head());
-        let last = self.record(sequence);
-        (last.last, last.kernarg_end) = (true, kernarg_end);
-        (last.release, last.block_len) = (command.release, command.size);
-        last.observed |= command.observed;
-        Ok(sequence)
-    }
-
-    #[inline]
-    pub fn push(&mut self, work: Work<'a>, block: *mut u8, kernarg_end: u64) -> &mut Record<'a> {
-        let index = self.accepted as usize & (self.records.len() - 1);
-        self.accepted += 1;
-        // SAFETY: the length is a power of two.
-        unsafe { self.records.get_unchecked_mut(index) }.write(Record {
-            work,
-            block,
-            release: None,
-            block_len: 0,
-            kernarg_end,
-            packet_id: u64::MAX,
-            times: 0..0,
-            earlier_steps: 0,
-            last: false,
-            observed: false,
-            awaited: false,
-            failure: None,
-        })
-    }
-
-    /// # Safety
-    /// For a transfer, `block` starts with one.
-    #[inline]
-    unsafe fn lower(
-        &mut self,
-        step: &Step<'a>,
-        command: &Command<'_, 'a>,
-        block: *mut u8,
-        device: &dyn Device,
-    ) -> Work<'a> {
-        let (work, accesses): (Work<'a>, Option<&[Access]>) = match *step {
-            Step::Dispatch(packet) => {
-                return self.dispatch(packet, command, command.accesses, block);
-            }
-            Step::Transfer => {
-                // SAFETY: the caller's promise.
-                let transfer: &Transfer = unsafe { &*block.cast() };
-                match device.route(transfer) {
-                    Route::Kernel(kernel) => {
-                        let (packet, accesses) = (transfer.dispatch(kernel), transfer.accesses());
-                        return self.dispatch(packet, command, Some(&accesses), block);
-                    }
-                    Route::CopyEngine => (Work::CopyEngine, Some(&[])),
-                    Route::Host => (Work::Host(None), Some(&[])),
-                }
-            }
-            Step::Host(function) => (Work::Host(Some(function)), Some(&[])),
-            Step::Marker => (Work::Packet(marker().into()), Some(&[])),
-            Step::Until(until, mask) => (Work::Until(until, mask), Some(&[])),
-            Step::Packet(mut packet) => {
-                packet.set_header(packet.header().with_barrier(true));
-                (Work::Packet(packet), None)
-            }
-            Step::Replay(packets) => (Work::Batch(packets, 0), None),
-        };
-        self.hazards.admit(accesses, true);
-        work
-    }
-
-    #[inline]
-    fn dispatch(
-        &mut self,
-        packet: KernelDispatch,
-        command: &Command<'_, 'a>,
-        accesses: Option<&[Access]>,
-        block: *mut u8,
-    ) -> Work<'a> {
-        let declared = accesses.filter(|_| command.steps.len() == 1);
-        let declared = declared.map(|all| if self.options.track_hazards { all } else { &[] });
-        let barrier = self.hazards.admit(declared, command.system | command.observed);
-        Work::Packet(finish_dispatch(packet, block, barrier, command.system).into())
-    }
-
-    /// Completes the records whose signals have reached 0. Returns the cause if a signal has failed.
-    #[inline]
-    pub fn retire(&mut self) -> Option<Error> {
-        let device = self.binding?.device;
-        while !self.flying.is_empty() {
-            let flight = *self.flight(self.flying.start);
-            let signal = flight.pooled.signal;
-            if signal.load(Order::Acquire) != 0 {
-                return signal.failure();
-            }
-            if let Some(times) = signal.timestamps().filter(|_| flight.timed != 0) {
-                let kept = &mut self.record(flight.timed).times;
-                if kept.end == 0 {
-                    kept.start = device.host_time(times.start);
-                }
-                kept.end = device.host_time(times.end);
-            }
-            flight.pooled.release();
-            self.flying.start += 1;
-            self.complete_to(flight.through);
-        }
-        None
     }
 
     /// Marks every record before `end` as ended, and gives back the signals that they hold.
@@ -306,8 +153,7 @@ impl<'a> Ledger<'a> {
                     lender.take_back(pooled);
                     self.borrowed -= 1;
                 }
-                Work::Wait(Dependency::Signal(_)) => self.borrowed -= 1,
-                Work::Handover(signals) => signals.into_iter().for_each(Pooled::release),
+                Work::Wait(Dependency::Signal(_)) | Work::Barred(..) => self.borrowed -= 1,
                 _ => {}
             }
         }
@@ -333,9 +179,9 @@ impl<'a> Ledger<'a> {
     pub fn fail_submitted(&mut self, cause: Error) {
         self.retire();
         for number in self.flying.clone() {
-            let pooled = self.flight(number).pooled;
-            pooled.signal.fail(cause);
-            pooled.release();
+            let flight = self.flight(number);
+            flight.pooled.signal.fail(cause);
+            flight.land();
         }
         self.flying.start = self.flying.end;
         for sequence in self.completed..self.encoded {
@@ -364,96 +210,9 @@ impl<'a> Ledger<'a> {
         }
         None
     }
-
-    pub fn check_issued(&self, sequence: u64) -> Result<()> {
-        let issued = (1..self.accepted).contains(&sequence);
-        issued.then_some(()).ok_or(Error::StaleHandle)
-    }
-
-    fn is_recycled(&self, sequence: u64) -> bool {
-        self.accepted - sequence > self.records.len() as u64
-    }
-
-    /// How an encoded record has fared so far. A recycled one succeeded unless it lies between
-    /// two failures.
-    pub fn outcome(&mut self, sequence: u64) -> Result<()> {
-        let failure = match self.is_recycled(sequence) {
-            true => self.failures.contains(&sequence).then_some(Error::EventRecycled),
-            false => self.record(sequence).failure,
-        };
-        failure.map_or(Ok(()), Err)
-    }
-
-    pub fn status(&mut self, sequence: u64) -> Status {
-        if self.is_recycled(sequence) {
-            return Status::Recycled;
-        }
-        if sequence < self.completed {
-            return (self.record(sequence).failure).map_or(Status::Complete, Status::Failed);
-        }
-        let first = sequence - u64::from(self.record(sequence).earlier_steps);
-        let taken = self.binding.map_or(0, |to| to.queue.ring().read_index());
-        if first < self.completed
-            || (self.server != 0 && self.serving == first)
-            || self.record(first).packet_id < taken
-        {
-            Status::Running
-        } else if first < self.encoded {
-            Status::Submitted
-        } else {
-            Status::Queued
-        }
-    }
-
-    /// From the start of a command's first step to the end of its last.
-    pub fn timestamps(&mut self, sequence: u64) -> Result<Range<u64>> {
-        match self.status(sequence) {
-            Status::Complete => {}
-            Status::Failed(cause) => return Err(cause),
-            Status::Recycled => return Err(Error::EventRecycled),
-            _ => return Err(Error::WouldBlock),
-        }
-        let first = sequence - u64::from(self.record(sequence).earlier_steps);
-        if self.is_recycled(first) {
-            return Err(Error::EventRecycled);
-        }
-        let times = self.record(first).times.start..self.record(sequence).times.end;
-        (times.end != 0).then_some(times).ok_or(Error::NotProfiled)
-    }
 }
 
 /// A barrier that completes after all before it, and makes their writes visible to the host.
 pub(super) const fn marker() -> Barrier {
     Barrier::and([]).ordered().fences(FenceScope::None, FenceScope::System)
-}
-
-#[inline]
-pub(super) fn check(step: &Step<'_>, command: &Command<'_, '_>, rules: &Rules) -> Result<()> {
-    match step {
-        Step::Dispatch(packet) if packet.setup > 3 => Err(Error::InvalidGrid),
-        Step::Dispatch(packet) => Dispatch::new(packet, 0, rules).map(drop),
-        Step::Transfer if command.size < size_of::<Transfer>() => Err(Error::InvalidArgument),
-        Step::Packet(packet) if packet.header().is_invalid() || packet.is_marker() => {
-            Err(Error::InvalidPacket)
-        }
-        Step::Packet(packet) if !packet.completion_signal().is_none() => Err(Error::InvalidSignal),
-        _ => Ok(()),
-    }
-}
-
-/// Gives a dispatch its header and the address of its arguments.
-#[inline]
-pub(super) fn finish_dispatch(
-    mut packet: KernelDispatch,
-    block: *mut u8,
-    barrier: bool,
-    system: bool,
-) -> KernelDispatch {
-    use crate::abi::{Header, PacketType};
-    let scope = if system { FenceScope::System } else { FenceScope::Agent };
-    packet.header =
-        Header::new(PacketType::KernelDispatch).with_barrier(barrier).with_fences(scope, scope);
-    packet.kernarg_address =
-        (block.expose_provenance() as u64).wrapping_add(packet.kernarg_address);
-    packet.completion(SignalHandle::NONE)
 }

@@ -50,23 +50,30 @@
 //! ```
 #![allow(unsafe_code)]
 
+mod admission;
 mod callback;
 mod command;
 mod device;
 mod encoder;
+mod event;
 mod express;
+mod flight;
 mod hazard;
 mod kernarg;
 mod ledger;
+mod loan;
 mod pool;
 mod progress;
 mod recording;
+mod replay;
 mod transfer;
+mod wait;
 mod watch;
 
 pub use callback::Callback;
-pub use command::{Command, Dependency, Event, HostFn, ReleaseFn, Status, Step};
+pub use command::{Command, Dependency, HostFn, ReleaseFn, Step};
 pub use device::{Device, Options, Route};
+pub use event::{Event, Status};
 pub use hazard::Access;
 pub use recording::Recording;
 pub use transfer::{Pitched, Transfer};
@@ -80,11 +87,13 @@ use callback::{Callbacks, Pending};
 use core::mem::MaybeUninit;
 use core::ops::Range;
 use encoder::Stop;
+use flight::{Flight, Uncovered};
 use hazard::Hazards;
 use kernarg::Kernargs;
-use ledger::{Binding, Flight, Ledger, Record, Uncovered, interest};
+use ledger::{Binding, Ledger, Record, interest};
 use pool::{KEPT, Pool, Pooled};
-use progress::{Goal, Guard};
+use progress::Guard;
+use wait::Goal;
 
 /// How much a stream holds. Reaching any of these is back-pressure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,6 +205,7 @@ impl<'a> Stream<'a> {
             server: 0,
             serving: 0,
             releaser: 0,
+            tally: None,
             bell,
             interest: 0,
         };
@@ -228,7 +238,7 @@ impl<'a> Stream<'a> {
         }
         (ledger.binding, ledger.options) = (Some(Binding { queue, device }), options);
         (ledger.kernargs, ledger.checkpoint) = (Kernargs::new(kernargs), (0, 0));
-        (ledger.first, ledger.fault) = (ledger.accepted, None);
+        (ledger.first, ledger.fault, ledger.tally) = (ledger.accepted, None, None);
         Ok(())
     }
 
@@ -306,14 +316,20 @@ impl<'a> Stream<'a> {
     /// neither waits nor runs user code. Follow it with [`Stream::submit`] or, after
     /// [`Error::WouldBlock`], with [`Stream::wait_for_room`].
     ///
+    /// For the Linux adapter, and outside the compatibility promise.
+    ///
     /// # Safety
     /// As for [`Stream::enqueue`].
+    #[doc(hidden)]
     pub unsafe fn accept(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
         // SAFETY: the caller's promise.
         unsafe { self.lock().accept(command) }.map(|sequence| self.event(sequence))
     }
 
     /// Sends accepted commands on their way, waiting only for ring slots and signals.
+    ///
+    /// For the Linux adapter, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn submit(&'a self, wait: Wait) {
         let ledger = self.lock();
         let last = ledger.accepted - 1;
@@ -321,6 +337,9 @@ impl<'a> Stream<'a> {
     }
 
     /// Waits until some room has come free. Returns what is left of `wait`.
+    ///
+    /// For the Linux adapter, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn wait_for_room(&'a self, wait: Wait) -> Result<Wait> {
         self.make_room(self.lock(), wait)
     }
@@ -407,88 +426,30 @@ impl<'a> Stream<'a> {
         }
     }
 
+    /// Returns how many dispatches and workgroups have gone into the ring since counting began,
+    /// and counts from zero or stops. In a host step, those are the commands before it.
+    ///
+    /// For the Linux adapter, and outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn switch_tally(&'a self, on: bool) -> [u64; 2] {
+        core::mem::replace(&mut self.lock().tally, on.then_some([0; 2])).unwrap_or_default()
+    }
+
     /// A number that rises whenever a command moves on, for a host that polls.
+    ///
+    /// For the Linux adapter, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn milestone(&'a self) -> u64 {
         let ledger = self.lock();
         ledger.encoded + ledger.reclaimed
     }
 
     /// Whether this thread is inside one of the stream's host steps, callbacks or release functions.
+    ///
+    /// For the Linux adapter, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn is_calling(&'a self) -> bool {
         let ledger = self.lock();
         [ledger.server, ledger.releaser].contains(&self.platform.thread_id())
-    }
-}
-
-impl Event<'_> {
-    /// Refuses a sequence that the stream has not issued.
-    pub fn check(self) -> Result<()> {
-        self.stream.lock().check_issued(self.sequence)
-    }
-
-    /// Waits for the command to end, and returns how it did. A recycled event answers `Ok` only if
-    /// it is known to have succeeded, and otherwise [`Error::EventRecycled`].
-    pub fn wait(self, wait: Wait) -> Result<()> {
-        let ledger = self.stream.lock();
-        ledger.check_issued(self.sequence)?;
-        (self.stream).reach(ledger, Goal::Completed(self.sequence), wait)?;
-        self.stream.lock().outcome(self.sequence)
-    }
-
-    /// Whether the stream has already seen the command end. This does no work towards it.
-    pub fn is_retired(self) -> bool {
-        self.sequence < self.stream.lock().completed
-    }
-
-    /// How far the command has got.
-    pub fn status(self) -> Result<Status> {
-        self.check()?;
-        let _ = self.wait(Wait::NONE);
-        Ok(self.stream.lock().status(self.sequence))
-    }
-
-    /// When the command started and ended, on the platform's clock.
-    ///
-    /// # Errors
-    /// [`Error::WouldBlock`] until it has ended, [`Error::NotProfiled`], [`Error::EventRecycled`],
-    /// or the cause of its failure.
-    pub fn timestamps(self) -> Result<Range<u64>> {
-        self.status()?;
-        self.stream.lock().timestamps(self.sequence)
-    }
-
-    /// Has the stream's server call `callback` once the command has ended, waiting for room to
-    /// keep it. Callbacks run one at a time, in the order of their commands. One that cannot be
-    /// kept is handed back with the reason.
-    pub fn on_complete(self, callback: Callback, wait: Wait) -> Result<(), (Error, Callback)> {
-        let (stream, sequence) = (self.stream, self.sequence);
-        let mut ledger = stream.lock();
-        if let Err(cause) = ledger.check_issued(sequence) {
-            return Err((cause, callback));
-        }
-        while ledger.callbacks.is_full() {
-            let oldest = ledger.callbacks.first().map_or(0, |first| first.sequence);
-            match stream.reach(ledger, Goal::Finished(oldest), wait) {
-                Ok(()) => ledger = stream.lock(),
-                Err(Error::Timeout) if wait == Wait::NONE => {
-                    return Err((Error::WouldBlock, callback));
-                }
-                Err(cause) => return Err((cause, callback)),
-            }
-        }
-        let outcome = (sequence < ledger.completed).then(|| ledger.outcome(sequence));
-        match (ledger.binding, outcome) {
-            (None, Some(outcome)) => {
-                drop(ledger);
-                callback.call(outcome);
-            }
-            _ => {
-                ledger.callbacks.insert(Pending { sequence, outcome, callback });
-                ledger.ring_bell(interest::ENDED);
-                // Marks the command's place now, before later ones can come between.
-                let _ = stream.reach(ledger, Goal::Completed(sequence), Wait::NONE);
-            }
-        }
-        Ok(())
     }
 }

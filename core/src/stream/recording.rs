@@ -1,8 +1,10 @@
 //! Commands captured once as ready-made packets.
 
+use super::admission::{check, finish_dispatch};
 use super::hazard::Hazards;
 use super::kernarg::MIN_ALIGNMENT;
-use super::ledger::{check, finish_dispatch, marker};
+use super::ledger::marker;
+use super::replay::stand_in;
 use super::{Command, Device, Route, Step, Transfer};
 use crate::abi::Packet;
 use crate::{Error, Result, Rules};
@@ -10,7 +12,8 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
 /// Kernels, transfers, markers and raw packets, with their barrier bits worked out. A stream
-/// replays them as [`Step::Replay`], which costs it one 64-byte copy a packet.
+/// replays them as [`Step::Replay`], which costs it one 64-byte copy a packet. A transfer that the
+/// agent has no kernel for goes to the copy engine or the host at each replay, in its place.
 ///
 /// Packets fill the memory from its start, and argument blocks from its end.
 pub struct Recording<'a> {
@@ -47,8 +50,8 @@ impl<'a> Recording<'a> {
     /// replay is under way.
     ///
     /// # Errors
-    /// [`Error::RecordingFull`]; [`Error::Unsupported`] for what is not a packet of its own: a
-    /// wait list, a release function, a host step, or a transfer that `device` has no kernel for.
+    /// [`Error::RecordingFull`]; [`Error::Unsupported`] for several steps, a wait list, a release
+    /// function, a host step, a wait for a value or another replay.
     ///
     /// # Safety
     /// The argument block of a transfer starts with a [`Transfer`].
@@ -82,11 +85,13 @@ impl<'a> Recording<'a> {
                 Step::Transfer => {
                     command.write_arguments(block);
                     let transfer: &Transfer = &*block.cast();
-                    let Route::Kernel(kernel) = device.route(transfer) else {
-                        return Err(Error::Unsupported);
-                    };
-                    let barrier = self.hazards.admit(Some(&transfer.accesses()), system);
-                    finish_dispatch(transfer.dispatch(kernel), block, barrier, system).into()
+                    if let Route::Kernel(kernel) = device.route(transfer) {
+                        let barrier = self.hazards.admit(Some(&transfer.accesses()), system);
+                        finish_dispatch(transfer.dispatch(kernel), block, barrier, system).into()
+                    } else {
+                        self.hazards.admit(Some(&[]), true);
+                        stand_in(block)
+                    }
                 }
                 Step::Marker => {
                     self.hazards.admit(Some(&[]), true);
@@ -105,7 +110,8 @@ impl<'a> Recording<'a> {
         Ok(block)
     }
 
-    /// The packets so far. Adding more leaves these where they are.
+    /// The packets so far, for [`Step::Replay`]. Adding more leaves these where they are. A transfer
+    /// that no kernel makes is an invalid packet here, so only a stream can send them.
     pub fn packets(&self) -> &[Packet] {
         if self.packets == 0 {
             return &[];

@@ -87,7 +87,8 @@ impl Transfer {
     /// The longest pattern of a fill.
     pub const MAX_PATTERN: usize = 128;
 
-    /// A copy of no bytes.
+    /// A copy of no bytes. For the Linux adapter, and outside the compatibility promise.
+    #[doc(hidden)]
     pub const NOTHING: Self = Self {
         destination: Pitched::linear(0, 0),
         source: Pitched::linear(0, 0),

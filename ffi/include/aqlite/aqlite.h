@@ -134,13 +134,13 @@ typedef struct aqlite_pitched_s {
     size_t slice_pitch;
 } aqlite_pitched_t;
 
-/** What the CPU agent counted for one stream. */
+/** What was counted for one stream. */
 typedef struct aqlite_counters_s {
-    /** Dispatches, those that make copies and fills included. */
+    /** Dispatches. On the CPU agent each copy and fill is one. */
     uint64_t dispatches;
     /** Their workgroups. */
     uint64_t workgroups;
-    /** The CPU time of the threads that ran them. */
+    /** The CPU time of the threads that ran them; 0 on a GPU. */
     uint64_t cpu_nanoseconds;
 } aqlite_counters_t;
 
@@ -230,7 +230,8 @@ typedef struct aqlite_kernel_launch_s {
     const aqlite_access_t *accesses;
     /**
      * Another stream of the same agent, on which the kernel may enqueue children with
-     * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained.
+     * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
+     * running if a parent under way there is itself waiting for this stream.
      */
     aqlite_stream_t device_queue;
 } aqlite_kernel_launch_t;
@@ -595,7 +596,10 @@ hsa_status_t aqlite_stream_write_value(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Holds later commands until `(signal & mask) condition value`. */
+/**
+ * Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
+ * or, once a barrier-value packet waits for it, faults the queue.
+ */
 hsa_status_t aqlite_stream_wait_signal(
     aqlite_stream_t stream,
     hsa_signal_t signal,
@@ -648,7 +652,10 @@ hsa_status_t aqlite_stream_transfer_file(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Sets the CPU agent's counters for this stream to zero, and starts them. */
+/**
+ * Sets this stream's counters to zero, and starts them. For a GPU's hardware counters, see
+ * `aqlite_stream_packet`.
+ */
 hsa_status_t aqlite_stream_begin_counters(
     aqlite_stream_t stream,
     const aqlite_order_t *order,
@@ -749,14 +756,14 @@ hsa_status_t aqlite_recording_launch(
     const aqlite_kernel_launch_t *launch,
     aqlite_node_t *node);
 
-/** Records a copy, on the CPU agent. */
+/** Records a copy. On a GPU each replay hands it to a copy engine or the host. */
 hsa_status_t aqlite_recording_copy(
     aqlite_recording_t recording,
     void *dst,
     const void *src,
     size_t size);
 
-/** Records a fill, on the CPU agent. */
+/** Records a fill, in the same way. */
 hsa_status_t aqlite_recording_fill(
     aqlite_recording_t recording,
     void *dst,

@@ -5,15 +5,15 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// What the CPU agent counted for one stream. The layout is C's.
+/// What was counted for one stream. The layout is C's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Counters {
-    /// Dispatches, those that make copies and fills included.
+    /// Dispatches. On the CPU agent each copy and fill is one.
     pub dispatches: u64,
     /// Their workgroups.
     pub workgroups: u64,
-    /// The CPU time of the threads that ran them.
+    /// The CPU time of the threads that ran them; 0 on a GPU.
     pub cpu_nanoseconds: u64,
 }
 

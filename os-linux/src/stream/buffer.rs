@@ -5,7 +5,7 @@
 //! waits for all of them itself, so a command that is skipped or faults breaks no chain.
 
 use super::enqueue::wait_for_end;
-use super::table::Slot;
+use super::slot::Slot;
 use super::{Access, Enqueue};
 use crate::state::StateRef;
 use crate::sys::memory::{Mapping, PAGE};

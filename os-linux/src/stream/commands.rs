@@ -145,8 +145,8 @@ impl Enqueue<'_> {
         unsafe { self.transfer_file_using((descriptor, offset), range, true, &uses) }
     }
 
-    /// Sets the CPU agent's [`Counters`] for this stream to zero, and starts them. For a GPU, pass
-    /// its own [packets](Enqueue::packet).
+    /// Sets this stream's [`Counters`] to zero, and starts them. On a GPU they count the dispatches
+    /// that the stream sends; for the hardware's counters, pass its own [packets](Enqueue::packet).
     pub fn begin_counters(&self) -> Result<Event> {
         // SAFETY: there is no result.
         unsafe { self.switch_counters(core::ptr::null_mut(), &[]) }

@@ -1,7 +1,7 @@
 //! The one way onto a stream: wait lists, buffers' order, and what a command keeps alive.
 
 use super::buffer::{Block, Use};
-use super::table::Slot;
+use super::slot::Slot;
 use super::{Event, UserEvent};
 use crate::Signal;
 use crate::background::without_unwinding;

@@ -1,7 +1,7 @@
 //! Events, and user events.
 
 use super::Status;
-use super::table::Slot;
+use super::slot::Slot;
 use crate::background::without_unwinding;
 use crate::state::State;
 use crate::{Runtime, Signal};

@@ -1,7 +1,8 @@
 //! The public handle to a stream.
 
 use super::agent::{Agent, Native, Unknown};
-use super::table::{StreamPin, Streams};
+use super::slot::StreamPin;
+use super::table::Streams;
 use super::{Activity, Enqueue, Event, EventView, Options};
 use crate::state::{State, StateRef};
 use crate::system::{self, System};

@@ -39,7 +39,10 @@ mod options;
 mod raw;
 mod recording;
 mod server;
+mod services;
+mod slot;
 mod table;
+mod value;
 
 pub(crate) use table::{Streams, StreamsPlots};
 #[cfg(feature = "kfd")]
@@ -56,7 +59,8 @@ pub use closure::Group;
 pub use enqueue::{After, Enqueue, MAX_WAIT_LIST};
 pub use event::{Event, EventView, UserEvent};
 pub use handle::Stream;
-pub use launch::{Launch, Parameter, Services};
+pub use launch::{Launch, Parameter};
 pub use options::{Activity, Direction, Options};
-pub use raw::Word;
 pub use recording::{Node, Recording};
+pub use services::Services;
+pub use value::Word;

@@ -7,36 +7,12 @@ use super::closure::moving;
 use super::enqueue::Draft;
 use super::file::File;
 use super::{Activity, Counters, Direction, Enqueue, Event, Transfer};
-use crate::Signal;
 use crate::background::without_unwinding;
 use crate::sys::memory::PAGE;
-use aqlite_core::abi::{Condition, Packet};
+use aqlite_core::abi::Packet;
 use aqlite_core::stream::Step;
-use aqlite_core::{Error, Order, Result, Wait};
+use aqlite_core::{Error, Result, Wait};
 use core::ffi::c_int;
-use core::ptr::with_exposed_provenance_mut;
-
-/// An aligned word of memory that a stream waits on or writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Word {
-    /// 32 bits at this address.
-    U32(u64),
-    /// 64 bits at this address.
-    U64(u64),
-}
-
-impl Word {
-    /// The address and the size.
-    fn checked(self) -> Result<(u64, u64)> {
-        let (address, size) = match self {
-            Self::U32(address) => (address, 4),
-            Self::U64(address) => (address, 8),
-        };
-        let sound = address != 0 && address.is_multiple_of(size);
-        sound.then_some((address, size)).ok_or(Error::InvalidArgument)
-    }
-}
 
 /// # Safety
 /// The block is an `F`.
@@ -46,7 +22,7 @@ unsafe fn call<F: FnMut() -> Result<()>>(block: *mut u8, so_far: Result<()>) -> 
 }
 
 impl Enqueue<'_> {
-    fn agent(&self) -> &'static dyn Agent {
+    pub(super) fn agent(&self) -> &'static dyn Agent {
         self.slot.tenancy().agent
     }
 
@@ -227,83 +203,6 @@ impl Enqueue<'_> {
         unsafe { self.on_host(uses, move || agent.migrate(address, len, to_host)) }
     }
 
-    /// Holds later commands until `(word & mask) condition value`, compared without sign. The
-    /// stream's thread polls the word, which is memory that the host can read.
-    ///
-    /// # Safety
-    /// The word stays valid until the command has ended, and is only written atomically.
-    pub unsafe fn wait_value(
-        &self,
-        word: Word,
-        mask: u64,
-        condition: Condition,
-        value: u64,
-    ) -> Result<Event> {
-        use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Acquire};
-        let (address, size) = word.checked()?;
-        if !self.agent().is_on_host(address, size) {
-            return Err(Error::Unsupported);
-        }
-        let signed = |number: u64| (number ^ 1 << 63) as i64;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.on_host(&[], move || {
-                let place = with_exposed_provenance_mut::<u8>(address as usize);
-                // Acquire: pairs with whoever wrote the value after its data.
-                let seen = match word {
-                    Word::U32(_) => AtomicU32::from_ptr(place.cast()).load(Acquire).into(),
-                    Word::U64(_) => AtomicU64::from_ptr(place.cast()).load(Acquire),
-                };
-                let met = condition.holds(signed(seen & mask), signed(value));
-                met.then_some(()).ok_or(Error::WouldBlock)
-            })
-        }
-    }
-
-    /// Stores `value` atomically, once all earlier commands have completed and their writes are
-    /// visible.
-    ///
-    /// # Safety
-    /// The word stays valid until the command has ended, and is only used atomically.
-    pub unsafe fn write_value(&self, word: Word, value: u64) -> Result<Event> {
-        let (address, size) = word.checked()?;
-        let store = match word {
-            Word::U32(_) => Transfer::fill(address, size, &(value as u32).to_ne_bytes()),
-            Word::U64(_) => Transfer::fill(address, size, &value.to_ne_bytes()),
-        };
-        let store = store?;
-        // SAFETY: the caller's promise. The marker's release comes before the store.
-        moving(store, |draft| unsafe {
-            self.submit(&Draft { steps: &[Step::Marker, Step::Transfer], system: true, ..draft })
-        })
-    }
-
-    /// Holds later commands until `(signal & mask) condition value`: in a barrier-value packet if
-    /// the agent has them, and otherwise on the host.
-    pub fn wait_signal(
-        &self,
-        signal: &Signal,
-        mask: i64,
-        condition: Condition,
-        value: i64,
-    ) -> Result<Event> {
-        let pin = signal.pin_in(self.slot.state)?;
-        let steps = [Step::Until(pin.get().until(condition, value), mask)];
-        // SAFETY: the block keeps the signal.
-        moving(pin, |draft| unsafe { self.submit(&Draft { steps: &steps, ..draft }) })
-    }
-
-    /// Stores `value` in a signal, once all earlier commands have completed.
-    pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        let pin = signal.pin_in(self.slot.state)?;
-        let store = move || {
-            pin.get().store(value, Order::Release);
-            Ok(())
-        };
-        // SAFETY: the closure owns all that it uses.
-        unsafe { self.on_host(&[], store) }
-    }
-
     /// # Safety
     /// As for [`Enqueue::acquire`].
     unsafe fn map_external(
@@ -400,13 +299,17 @@ impl Enqueue<'_> {
         result: *mut Counters,
         uses: &[Use<'_>],
     ) -> Result<Event> {
-        let tenancy = self.slot.tenancy();
-        let meter = self.slot.state.cpu.meter(tenancy.queue.entry.innermost().index);
-        let meter = meter.filter(|_| tenancy.native).ok_or(Error::Unsupported)?;
+        let (slot, tenancy) = (self.slot, self.slot.tenancy());
+        let meter = slot.state.cpu.meter(tenancy.queue.entry.innermost().index);
+        let meter = meter.filter(|_| tenancy.native);
         // SAFETY: the caller's promise.
         unsafe {
             self.on_host(uses, move || {
-                let counted = meter.switch(result.is_null());
+                let counted = meter.map(|meter| meter.switch(result.is_null()));
+                let counted = counted.unwrap_or_else(|| {
+                    let [dispatches, workgroups] = slot.core.switch_tally(result.is_null());
+                    Counters { dispatches, workgroups, cpu_nanoseconds: 0 }
+                });
                 if !result.is_null() {
                     result.write(counted);
                 }

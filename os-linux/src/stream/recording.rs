@@ -175,7 +175,7 @@ impl Recording {
             .map(drop)
     }
 
-    /// Records a copy or a fill. An agent that makes those without a kernel refuses.
+    /// Records a copy or a fill. On a GPU each replay hands it to a copy engine or the host.
     ///
     /// # Safety
     /// As for [`Enqueue::transfer`], at every replay.

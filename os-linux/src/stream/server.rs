@@ -1,7 +1,8 @@
 //! A stream's own thread. It encodes in worker mode, and in both modes it runs host steps and
 //! callbacks and sends on what they held back. It starts when it is first needed.
 
-use super::table::{Hooks, Slot, StreamPin};
+use super::slot::{Slot, StreamPin};
+use super::table::Hooks;
 use crate::state::{State, StateRef};
 use crate::sys::thread::Thread;
 use aqlite_core::Wait;

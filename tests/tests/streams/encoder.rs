@@ -275,6 +275,19 @@ fn a_fault_reaches_streams_whose_agent_does_not_pass_it_on() {
 }
 
 #[test]
+fn a_failed_signal_faults_a_stream_only_once_the_work_before_its_barrier_has_ended() {
+    let (mut rig, flag) = (Rig::new(), signal(1));
+    let before = rig.put(Command::new(&KERNEL));
+    let wait = rig.put(Command::new(&[Step::Until(flag.until(Condition::Equal, 2), -1)]));
+    flag.fail(Error::HostFailed);
+    assert_eq!((wait.wait(Wait::NONE), rig.queue.fault()), (Err(Error::Timeout), None));
+    let packets = rig.take();
+    rig.complete(&packets[..2]);
+    assert_eq!(wait.wait(Wait::FOREVER), Err(Error::DependencyFailed));
+    assert_eq!(before.status(), Ok(Status::Complete));
+}
+
+#[test]
 fn a_transfer_goes_to_the_copy_engine_and_back() {
     struct Engine(Mutex<Vec<[u64; 2]>>);
     impl Device for Engine {

@@ -130,6 +130,34 @@ fn a_parent_completes_after_its_children_and_theirs() {
 }
 
 #[test]
+fn a_circle_of_device_queues_fails_the_parent_that_would_close_it() {
+    in_both_modes(|bench| {
+        for length in [2, 3] {
+            let streams: Vec<_> = (0..length).map(|_| bench.stream()).collect();
+            let (started, go, children) = (Count::default(), Count::default(), Count::default());
+            let parent = |index: usize| {
+                let (started, go, children) = (started.clone(), go.clone(), children.clone());
+                let launch = Launch::new(Grid::SINGLE).device_queue(&streams[(index + 1) % length]);
+                let event = streams[index].launch(launch, (), move |group, ()| {
+                    started.add();
+                    go.reach(1);
+                    let children = children.clone();
+                    group.launch(Grid::SINGLE, move |_, ()| children.add()).unwrap();
+                });
+                event.unwrap()
+            };
+            let chain: Vec<_> = (0..length - 1).map(parent).collect();
+            started.reach(length - 1);
+            assert_eq!(streams[0].wait(parent(length - 1)), Err(Error::WouldDeadlock));
+            go.add();
+            chain.into_iter().for_each(|event| streams[0].wait(event).unwrap());
+            // With the others gone, the same launch closes nothing.
+            assert_eq!((streams[0].wait(parent(length - 1)), children.get()), (Ok(()), length));
+        }
+    });
+}
+
+#[test]
 fn a_full_device_queue_refuses_the_child() {
     in_both_modes_with(
         |config| config.stream_commands = 8,

@@ -19,14 +19,14 @@ pub struct aqlite_pitched_t {
     pub slice_pitch: usize,
 }
 
-/// What the CPU agent counted for one stream.
+/// What was counted for one stream.
 #[repr(C)]
 pub struct aqlite_counters_t {
-    /// Dispatches, those that make copies and fills included.
+    /// Dispatches. On the CPU agent each copy and fill is one.
     pub dispatches: u64,
     /// Their workgroups.
     pub workgroups: u64,
-    /// The CPU time of the threads that ran them.
+    /// The CPU time of the threads that ran them; 0 on a GPU.
     pub cpu_nanoseconds: u64,
 }
 
@@ -289,7 +289,8 @@ unsafe fn aqlite_stream_write_value(
     enqueue(stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
 }
 
-/// Holds later commands until `(signal & mask) condition value`.
+/// Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
+/// or, once a barrier-value packet waits for it, faults the queue.
 #[export]
 fn aqlite_stream_wait_signal(
     stream: aqlite_stream_t,
@@ -371,7 +372,8 @@ unsafe fn aqlite_stream_transfer_file(
     })
 }
 
-/// Sets the CPU agent's counters for this stream to zero, and starts them.
+/// Sets this stream's counters to zero, and starts them. For a GPU's hardware counters, see
+/// `aqlite_stream_packet`.
 #[export]
 fn aqlite_stream_begin_counters(
     stream: aqlite_stream_t,

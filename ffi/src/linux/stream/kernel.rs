@@ -70,7 +70,8 @@ pub struct aqlite_kernel_launch_t {
     /// All the memory that it touches, so that it may overlap its neighbours. Null means any.
     pub accesses: *const aqlite_access_t,
     /// Another stream of the same agent, on which the kernel may enqueue children with
-    /// `AQLITE_ORDER_TRY`. The launch completes once that stream has drained.
+    /// `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
+    /// running if a parent under way there is itself waiting for this stream.
     pub device_queue: aqlite_stream_t,
 }
 
@@ -254,7 +255,7 @@ unsafe fn aqlite_recording_launch(
     })
 }
 
-/// Records a copy, on the CPU agent.
+/// Records a copy. On a GPU each replay hands it to a copy engine or the host.
 #[export]
 unsafe fn aqlite_recording_copy(
     recording: aqlite_recording_t,
@@ -267,7 +268,7 @@ unsafe fn aqlite_recording_copy(
     Ok(unsafe { (*recording.get()?).transfer(&copy) }?)
 }
 
-/// Records a fill, on the CPU agent.
+/// Records a fill, in the same way.
 #[export]
 unsafe fn aqlite_recording_fill(
     recording: aqlite_recording_t,
