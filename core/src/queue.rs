@@ -187,13 +187,7 @@ impl<'a> Queue<'a> {
         count: usize,
         wait: impl Into<Wait>,
     ) -> Result<Reservation<'_, &'a Signal>> {
-        let mut wait: Wait = wait.into();
-        loop {
-            match self.try_reserve(count) {
-                Err(Error::WouldBlock) => wait = self.wait_for_room(count as u32, wait)?,
-                outcome => return outcome,
-            }
-        }
+        self.with_room(count, wait.into(), || self.try_reserve(count))
     }
 
     /// Publishes all of `packets` behind one doorbell, or none. Returns the first one's id.
@@ -203,7 +197,7 @@ impl<'a> Queue<'a> {
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.try_reserve(packets.len()).map(|slots| unsafe { slots.publish(packets) })
+        self.fault().map_or_else(|| unsafe { self.producer.try_submit(packets) }, Err)
     }
 
     /// As [`Queue::try_submit`], waiting for room.
@@ -213,21 +207,42 @@ impl<'a> Queue<'a> {
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet], wait: impl Into<Wait>) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.reserve(packets.len(), wait).map(|slots| unsafe { slots.publish(packets) })
+        self.with_room(packets.len(), wait.into(), || unsafe { self.try_submit(packets) })
     }
 
-    /// Waits until `count` slots were free, or a fault. Returns `wait` with its end fixed.
+    /// Repeats `attempt`, which needs `count` slots, until it does not lack them.
+    #[inline(always)]
+    fn with_room<T>(
+        &self,
+        count: usize,
+        mut wait: Wait,
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(Error::WouldBlock) => {
+                    // A copy, so that `wait` stays in registers while there is room.
+                    let mut fixed = wait;
+                    self.wait_for_room(count as u32, &mut fixed)?;
+                    wait = fixed;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Waits until `count` slots were free, or a fault. Fixes the end of `wait`.
     #[cold]
-    fn wait_for_room(&self, count: u32, wait: Wait) -> Result<Wait> {
+    fn wait_for_room(&self, count: u32, wait: &mut Wait) -> Result<()> {
         let (ring, hub) = (self.ring(), self.status.hub());
-        let wait = wait.fixed(hub.platform);
+        *wait = wait.fixed(hub.platform);
         let poll = if self.consumer.load(Relaxed) != SILENT { LONG_POLL_NS } else { POLL_NS };
         let until_free = |slots: u32, wait: Wait| {
             let target = ring.write_index().wrapping_sub(u64::from(ring.size() - slots));
             self.wake_at.store(target, Relaxed);
             let ready = || {
                 self.doorbell().nudge();
-                ring.read_index().wrapping_sub(target) as i64 >= 0 || self.fault().is_some()
+                ring.read_index().wrapping_sub(target) as i64 >= 0 || self.has_faulted()
             };
             self.room.park_until(hub, wait, Some(poll), ready)
         };
@@ -237,12 +252,12 @@ impl<'a> Queue<'a> {
         let patience =
             Deadline(now.saturating_add((u64::from(ring.size()) * 1000).min(LONG_POLL_NS)));
         until_free(count.max(ring.size() / 2), wait.no_later_than(now, patience))
-            .or_else(|_| until_free(count, wait))
-            .map(|()| wait)
+            .or_else(|_| until_free(count, *wait))
     }
 
     /// For the consumer to call after freeing slots. Without it, producers poll for room.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn wake_producers(&self) {
         // Keeps the loads below after the consumer's store of the read index.
         compiler_fence(SeqCst);
@@ -273,7 +288,8 @@ impl<'a> Queue<'a> {
     }
 
     /// Why the queue has stopped, if it has.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn fault(&self) -> Option<Error> {
         // Relaxed: the cause is all that the word carries.
         match self.fault.load(Relaxed) {

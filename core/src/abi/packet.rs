@@ -58,7 +58,7 @@ impl Packet {
     }
 
     /// Decodes the type.
-    #[inline]
+    #[inline(always)]
     pub fn kind(&self) -> PacketKind<'_> {
         match self.header().packet_type() {
             Some(PacketType::Invalid) => PacketKind::Invalid,

@@ -49,12 +49,9 @@ impl Condition {
     /// Whether `value` satisfies the condition.
     #[inline(always)]
     pub const fn holds(self, value: i64, operand: i64) -> bool {
-        match self {
-            Self::Equal => value == operand,
-            Self::NotEqual => value != operand,
-            Self::Less => value < operand,
-            Self::AtLeast => value >= operand,
-        }
+        // Without a branch: bit 1 of the number picks the comparison, and bit 0 negates it.
+        let number = self as u32;
+        (if number & 2 == 0 { value == operand } else { value < operand }) != (number & 1 != 0)
     }
 }
 

@@ -177,11 +177,13 @@ impl<'a> Forwarder<'a> {
     /// Has the consumer say when it gets here. The barrier has no barrier bit, so that it adds
     /// no order to the user's packets. With no slot for it, the signal stays 0.
     fn request_retry(&mut self) {
-        if let Ok(slot) = self.producer.try_reserve(1) {
+        if self.producer.has_room(1) {
             self.retry.store_silently(1, Order::Relaxed);
             let barrier = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
             // SAFETY: the only address is the retry signal's, which outlives the wrapped queue.
-            unsafe { slot.publish(&[barrier.completion(self.retry.handle()).into()]) };
+            _ = unsafe {
+                self.producer.try_submit(&[barrier.completion(self.retry.handle()).into()])
+            };
         }
     }
 

@@ -164,8 +164,7 @@ impl<'a> InterceptQueue<'a> {
     /// Whether a poll has something to do. Ask now and then while [`Signal::watch`] says that one
     /// of the wake signals is polled.
     pub fn needs_poll(&self) -> bool {
-        let (faulted, wrapped_faulted) =
-            (self.proxy.fault().is_some(), self.wrapped.fault().is_some());
+        let (faulted, wrapped_faulted) = (self.proxy.has_faulted(), self.wrapped.has_faulted());
         let stalled = self.stalled.load(Relaxed) != 0;
         (wrapped_faulted && (stalled || !faulted))
             || (stalled && self.retry.load(Order::Relaxed) == 0 && !self.is_wrapped_full())
@@ -173,11 +172,10 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Forwards what it can, or leaves that to the thread that is at it already.
-    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn poll(&self) {
-        let mut taken: u32 = 0;
-        if let Some(doorbell) = self.pump.request(|pump| self.run(pump, &mut taken)) {
+        if let Some(doorbell) = self.pump.request(self.turn()) {
             doorbell.notify();
         }
     }
@@ -197,11 +195,17 @@ impl<'a> InterceptQueue<'a> {
                 pump.stack.tidy();
             }
         };
-        let mut taken: u32 = 0;
-        let ((), doorbell) = self.pump.with(tidied, |pump| self.run(pump, &mut taken));
+        let ((), doorbell) = self.pump.with(tidied, self.turn());
         if let Some(doorbell) = doorbell {
             doorbell.notify();
         }
+    }
+
+    /// One thread's turn at the pump. Having one type, it leaves firmware one copy of the gate.
+    #[inline(always)]
+    fn turn(&self) -> impl FnMut(&Pump<'a>) -> Option<&'a Signal> {
+        let mut taken: u32 = 0;
+        move |pump| self.run(pump, &mut taken)
     }
 
     /// One turn of the pump: the backlog, then packets until the caller has `taken` a ring's worth.
@@ -267,7 +271,7 @@ impl<'a> InterceptQueue<'a> {
         let settle = |forwarder: &mut Forwarder<'a>| {
             match stopped {
                 Some(cause) => {
-                    if self.proxy.fault().is_none() {
+                    if !self.proxy.has_faulted() {
                         self.proxy.raise(cause);
                     }
                     forwarder.abandon(cause);

@@ -99,12 +99,21 @@ impl<'a> Outlet<'a> {
     #[inline(never)]
     pub fn with_forwarder<R>(&self, work: impl FnOnce(&mut Forwarder<'a>) -> R) -> Option<R> {
         let mut forwarder = self.forwarder.try_borrow_mut().ok()?;
+        self.hand_over(&mut forwarder);
+        let result = work(&mut forwarder);
+        self.take_back(&forwarder);
+        Some(result)
+    }
+
+    fn hand_over(&self, forwarder: &mut Forwarder<'a>) {
         self.room.set(0);
         forwarder.resume(Rewrite {
             remaining: self.remaining.get(),
             unforwarded: self.unforwarded.get(),
         });
-        let result = work(&mut forwarder);
+    }
+
+    fn take_back(&self, forwarder: &Forwarder<'a>) {
         #[cfg(feature = "dump")]
         self.overflow.show(forwarder.backlog.clone());
         self.remaining.set(forwarder.rewrite.remaining);
@@ -113,6 +122,5 @@ impl<'a> Outlet<'a> {
         if !self.troubled.get() {
             self.room.set(forwarder.room());
         }
-        Some(result)
     }
 }

@@ -142,7 +142,8 @@ impl<'w, 'a> Writer<'w, 'a> {
     ///
     /// A write past [`Writer::remaining`] is refused whole and faults the queue, and so this and
     /// every later write fails with [`Error::RewriteTooLarge`].
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
         let mut below = self.below;
         while let Some((stage, rest)) = below.split_last().filter(|_| !packets.is_empty()) {

@@ -72,7 +72,7 @@ pub struct Processor<'a, C = Consumer<'a>> {
     ring: PhantomData<&'a ()>,
     rules: Rules,
     fault: Option<Error>,
-    /// Which dependencies of the barrier-AND at the head have been seen at 0.
+    /// Which dependencies of the barrier at the head have been seen at 0.
     met: u8,
     /// Whether the agent has been told of the packet at the head.
     begun: bool,
@@ -234,8 +234,9 @@ impl<'a, C: PacketSource> Processor<'a, C> {
 
         let kind = packet.kind();
         let met = match kind {
-            PacketKind::BarrierAnd(barrier) => self.all_met(barrier, signals)?,
-            PacketKind::BarrierOr(barrier) => self.any_met(barrier, signals)?,
+            PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier) => {
+                self.barrier_met(barrier, matches!(kind, PacketKind::BarrierAnd(_)), signals)?
+            }
             PacketKind::BarrierValue(barrier) => self.value_met(barrier, signals)?,
             _ => true,
         };
@@ -282,37 +283,32 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         (self.met, self.begun, self.waiting_since) = (0, false, None);
     }
 
-    fn all_met<S: SignalAccess + ?Sized>(
+    /// A barrier-AND, which `needs_all`, fails with any dependency, and a barrier-OR with all.
+    fn barrier_met<S: SignalAccess + ?Sized>(
         &mut self,
         barrier: &Barrier,
+        needs_all: bool,
         signals: &S,
     ) -> Result<bool> {
-        let mut all = true;
+        let (mut failed, mut pending) = (false, false);
         for (place, &signal) in barrier.dependencies.iter().enumerate() {
             if signal.is_none() || self.met & 1 << place != 0 {
                 continue;
             }
-            if self.test(signal, signals, |value| value == 0)? {
-                self.met |= 1 << place;
-            } else {
-                all = false;
-            }
-        }
-        Ok(all)
-    }
-
-    /// Fails only once every dependency has failed.
-    fn any_met<S: SignalAccess + ?Sized>(&self, barrier: &Barrier, signals: &S) -> Result<bool> {
-        let (mut met, mut failed, mut pending) = (false, false, false);
-        for &signal in barrier.dependencies.iter().filter(|signal| !signal.is_none()) {
-            match self.test(signal, signals, |value| value == 0) {
-                Ok(true) => met = true,
+            match self.test(signal, signals, -1, Condition::Equal, 0) {
+                Ok(true) => self.met |= 1 << place,
                 Ok(false) => pending = true,
-                Err(Error::DependencyFailed) => failed = true,
+                Err(Error::DependencyFailed) if !needs_all => failed = true,
                 Err(cause) => return Err(cause),
             }
         }
-        if failed && !met && !pending { Err(Error::DependencyFailed) } else { Ok(met) }
+        if needs_all {
+            Ok(!pending)
+        } else if failed && !pending && self.met == 0 {
+            Err(Error::DependencyFailed)
+        } else {
+            Ok(self.met != 0)
+        }
     }
 
     fn value_met<S: SignalAccess + ?Sized>(
@@ -324,18 +320,18 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         if barrier.signal.is_none() {
             return Ok(true);
         }
-        self.test(barrier.signal, signals, |value| {
-            condition.holds(value & barrier.mask, barrier.value)
-        })
+        self.test(barrier.signal, signals, barrier.mask, condition, barrier.value)
     }
 
     fn test<S: SignalAccess + ?Sized>(
         &self,
         signal: SignalHandle,
         signals: &S,
-        holds: impl Fn(i64) -> bool,
+        mask: i64,
+        condition: Condition,
+        operand: i64,
     ) -> Result<bool> {
-        if holds(signals.value(signal).ok_or(Error::InvalidSignal)?) {
+        if condition.holds(signals.value(signal).ok_or(Error::InvalidSignal)? & mask, operand) {
             Ok(true)
         } else if self.rules.inherit_failures && signals.has_failed(signal) {
             Err(Error::DependencyFailed)

@@ -23,7 +23,7 @@ impl Processor<'_> {
             return first;
         }
         // Any other step, even from idle to blocked, changes what must be watched.
-        let mut step = first;
+        let (mut step, idle) = (first, matches!(first, Step::Idle));
         let blockers = self.blockers();
         let signal_at = |place: usize| match blockers.get(place) {
             Some(&handle) => signals.find(handle),
@@ -35,7 +35,9 @@ impl Processor<'_> {
         // After a timeout `step` still says why the queue waits.
         let _ = wait_until(all, wait, || {
             step = self.serve_once(queue, signals, agent);
-            step != first || stop()
+            let same =
+                if idle { matches!(step, Step::Idle) } else { matches!(step, Step::Blocked) };
+            !same || stop()
         });
         step
     }

@@ -34,6 +34,12 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     /// [`Error::InvalidSize`] if they never can be.
     #[inline]
     pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, D>> {
+        self.claim(count).map(|first| Reservation::new(&self.ring, &self.doorbell, first, count))
+    }
+
+    /// Moves the write index past `count` free slots, and returns the first one's id.
+    #[inline(always)]
+    fn claim(&self, count: usize) -> Result<u64> {
         let count = checked_count(&self.ring, count)?;
         // Acquire, and release below: passes on the consumer's release of the slots.
         let mut read = self.known_read.load(Acquire);
@@ -50,7 +56,7 @@ impl<'a, D: Doorbell> Producer<'a, D> {
             // Relaxed: the index only divides the slots; headers carry the data.
             let end = first.wrapping_add(u64::from(count));
             match self.ring.write.compare_exchange_weak(first, end, Relaxed, Relaxed) {
-                Ok(_) => return Ok(Reservation::new(&self.ring, &self.doorbell, first, count)),
+                Ok(_) => return Ok(first),
                 Err(moved) => first = moved,
             }
         }
@@ -62,8 +68,10 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     /// As for [`Reservation::publish`].
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
-        // SAFETY: the caller's promise.
-        self.try_reserve(packets.len()).map(|slots| unsafe { slots.publish(packets) })
+        let first = self.claim(packets.len())?;
+        // SAFETY: the slots are claimed, and the caller promises the rest.
+        unsafe { fill(&self.ring, &self.doorbell, first, packets) };
+        Ok(first)
     }
 }
 
@@ -107,6 +115,11 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
     /// As [`Producer::try_reserve`].
     #[inline]
     pub fn try_reserve(&mut self, count: usize) -> Result<Reservation<'_, D>> {
+        self.claim(count).map(|first| Reservation::new(&self.ring, &self.doorbell, first, count))
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, count: usize) -> Result<u64> {
         let count = checked_count(&self.ring, count)?;
         if !self.has_room(count) {
             return Err(Error::WouldBlock);
@@ -114,21 +127,52 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
         let first = self.next;
         self.next = first.wrapping_add(u64::from(count));
         self.ring.write.store(self.next, Relaxed);
-        Ok(Reservation::new(&self.ring, &self.doorbell, first, count))
+        Ok(first)
     }
 
     /// As [`Producer::try_submit`].
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Result<u64> {
-        // SAFETY: the caller's promise.
-        self.try_reserve(packets.len()).map(|slots| unsafe { slots.publish(packets) })
+        let first = self.claim(packets.len())?;
+        // SAFETY: the slots are claimed, and the caller promises the rest.
+        unsafe { fill(&self.ring, &self.doorbell, first, packets) };
+        Ok(first)
     }
 }
 
-#[inline]
+/// Writes a whole batch. Unlike a [`Reservation`] it cannot be cut short, so it needs no padding.
+///
+/// # Safety
+/// The caller has claimed a slot for each packet, from `first` on, and promises what
+/// [`Reservation::publish`] asks.
+#[cfg_attr(target_os = "none", inline(never))]
+#[cfg_attr(not(target_os = "none"), inline(always))]
+unsafe fn fill(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, packets: &[Packet]) {
+    let (ring, mut last) = (*ring, first);
+    let [head, rest @ ..] = packets else { return };
+    // SAFETY: the caller's promise.
+    let first_word = unsafe { ring.stage(first, head) };
+    for packet in rest {
+        last = last.wrapping_add(1);
+        // SAFETY: as above.
+        ring.publish(last, unsafe { ring.stage(last, packet) });
+    }
+    open(&ring, doorbell, first, first_word, last);
+}
+
+/// Lets the consumer into a batch that is written but for its first header.
+#[inline(always)]
+fn open(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, first_word: u32, last: u64) {
+    doorbell.flush();
+    ring.publish(first, first_word);
+    doorbell.ring(last);
+}
+
+#[inline(always)]
 fn checked_count(ring: &Ring<'_>, count: usize) -> Result<u32> {
     if count.wrapping_sub(1) < ring.slots.len() {
         Ok(count as u32)
@@ -160,8 +204,8 @@ pub struct Reservation<'a, D: Doorbell> {
 
 impl<'a, D: Doorbell> Reservation<'a, D> {
     #[inline]
-    fn new(ring: &Ring<'a>, doorbell: &'a D, first: u64, count: u32) -> Self {
-        Self { ring: *ring, doorbell, first, count, written: 0, first_word: 0 }
+    fn new(ring: &Ring<'a>, doorbell: &'a D, first: u64, count: usize) -> Self {
+        Self { ring: *ring, doorbell, first, count: count as u32, written: 0, first_word: 0 }
     }
 
     /// The id of the first slot.
@@ -213,8 +257,7 @@ impl<D: Doorbell> Drop for Reservation<'_, D> {
             // SAFETY: an empty barrier holds no address.
             let _ = unsafe { self.push(&nothing.into()) };
         }
-        self.doorbell.flush();
-        self.ring.publish(self.first, self.first_word);
-        self.doorbell.ring(self.first.wrapping_add(u64::from(self.count) - 1));
+        let last = self.first.wrapping_add(u64::from(self.count) - 1);
+        open(&self.ring, self.doorbell, self.first, self.first_word, last);
     }
 }

@@ -71,6 +71,7 @@ impl Hub {
     }
 
     /// Wakes all that sleep on `epoch`, or are about to.
+    #[inline(never)]
     pub(crate) fn bump(&self, epoch: &AtomicU32) {
         // Release: pairs with the load in `block`.
         epoch.fetch_add(1, Release);

@@ -18,6 +18,7 @@ pub(super) struct Links {
 }
 
 impl Links {
+    #[inline(always)]
     pub const fn new() -> Self {
         Self {
             next: AtomicPtr::new(ptr::null_mut()),

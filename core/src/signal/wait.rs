@@ -85,22 +85,20 @@ pub fn wait_until<'a>(
         return Ok(());
     }
     let signals = signals.into_iter();
-    let first = signals.clone().next().ok_or(Error::InvalidArgument)?;
-    if !signals.clone().all(|signal| ptr::eq(signal.hub, first.hub)) {
-        return Err(Error::InvalidArgument);
+    let (mut first, mut breadth): (Option<&Signal>, usize) = (None, 0);
+    for signal in signals.clone() {
+        if !ptr::eq(signal.hub, first.get_or_insert(signal).hub) {
+            return Err(Error::InvalidArgument);
+        }
+        breadth += 1;
     }
+    let first = first.ok_or(Error::InvalidArgument)?;
     let (epoch, bit) = first.hub.shared_epoch();
     let arm = || {
         let polled = signals.clone().filter(|signal| !signal.arm(bit)).count();
         (polled > 0).then_some(POLL_NS)
     };
-    let spot = Spot {
-        epoch,
-        history: &first.history,
-        breadth: signals.clone().count(),
-        awaits_device: false,
-        arm: &arm,
-    };
+    let spot = Spot { epoch, history: &first.history, breadth, awaits_device: false, arm: &arm };
     first.hub.block(wait.into(), &spot, &mut ready)
 }
 

@@ -132,7 +132,18 @@ pub(crate) struct Spot<'a> {
     /// Whether a device, rather than another thread, is to end the wait.
     pub awaits_device: bool,
     /// Asks for one wake-up, with a release. Returns a first nap if some writer wakes nobody.
-    pub arm: &'a dyn Fn() -> Option<u64>,
+    pub arm: &'a dyn Arm,
+}
+
+/// A closure for [`Spot::arm`]. The table of a `dyn Fn` would link a second copy of each.
+pub(crate) trait Arm {
+    fn arm(&self) -> Option<u64>;
+}
+
+impl<F: Fn() -> Option<u64>> Arm for F {
+    fn arm(&self) -> Option<u64> {
+        self()
+    }
 }
 
 impl Hub {
@@ -159,14 +170,14 @@ impl Hub {
             let drove = platform.drive();
             if drove == Some(true) {
                 naps = 0;
-            } else if spot.awaits_device && now < spinner.until {
+            } else if cfg!(feature = "amdgpu") && spot.awaits_device && now < spinner.until {
                 // A device does not need this core, so yielding it would only cost a system call.
             } else if wait.active {
                 platform.yield_now();
             } else if !spinner.linger(platform, now) {
                 // Acquire: a bump that this load sees brings the writer's value with it.
                 let epoch = spot.epoch.load(Acquire);
-                let poll = (spot.arm)().or(drove.map(|_| POLL_NS));
+                let poll = spot.arm.arm().or(drove.map(|_| POLL_NS));
                 // Pairs with the writer's fence between its store and its look for sleepers:
                 // either it sees the request, or `ready` sees the store.
                 platform.fence_all_threads();

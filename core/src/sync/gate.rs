@@ -95,7 +95,8 @@ impl<T> Gate<T> {
         self.holder.store(self.platform.thread_id(), Relaxed);
     }
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn pump_and_leave<U>(&self, mut pump: impl FnMut(&T) -> Option<U>) -> Option<U> {
         loop {
             note_write(&self.value);

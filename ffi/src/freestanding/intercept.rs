@@ -86,14 +86,9 @@ unsafe fn aqlite_intercept_init(
     overflow: *mut c_void,
     overflow_size: usize,
 ) -> hsa_status_t {
-    const {
-        assert!(
-            size_of::<Storage>() <= size_of::<aqlite_intercept_t>() && align_of::<Storage>() <= 8
-        )
-    };
-    let storage = intercept.pointer()?.cast::<Storage>().as_ptr();
+    let storage = super::room_for::<_, Storage>(intercept)?;
     let overflow = non_null(NonNull::new(overflow.cast::<Packet>()))?;
-    valid(storage.is_aligned() && overflow.is_aligned() && overflow_size > 0 && proxy != wrapped)?;
+    valid(overflow.is_aligned() && overflow_size > 0 && proxy != wrapped)?;
     // SAFETY: the caller's promises, and it has given all the memory for good.
     unsafe {
         let (proxy, wrapped) = (State::of(proxy)?, State::of(wrapped)?);
@@ -101,10 +96,16 @@ unsafe fn aqlite_intercept_init(
             && wrapped.feeder.load(Relaxed).is_null();
         require(is_fit, HSA_STATUS_ERROR_INVALID_QUEUE)?;
         let retry = create(0)?;
-        (&raw mut (*storage).stages).write([Stage::EMPTY; _]);
+        let Some(consumer) = proxy.take_consumer() else {
+            free(retry);
+            return Err(HSA_STATUS_ERROR_INVALID_QUEUE);
+        };
+        for index in 0..AQLITE_MAX_HOOKS {
+            (&raw mut (*storage).stages[index]).write(Stage::EMPTY);
+        }
         let parts = InterceptParts {
             proxy: &proxy.queue,
-            consumer: proxy.take_consumer().inspect_err(|_| free(retry))?,
+            consumer,
             wrapped: &wrapped.queue,
             retry,
             signals: &Live,

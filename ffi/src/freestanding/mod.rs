@@ -11,19 +11,13 @@ mod queue;
 mod self_check;
 mod signal;
 
-/// Moves `value` into storage that C has given for good.
-fn place<S, T>(
-    storage: crate::argument::Out<S>,
-    value: T,
-) -> Result<&'static T, crate::status::Failure> {
+use crate::prelude::*;
+
+/// C's opaque `storage`, as the place for a `T`.
+fn room_for<S, T>(storage: Out<S>) -> Result<*mut T, Failure> {
     const { assert!(size_of::<T>() <= size_of::<S>() && align_of::<T>() <= align_of::<S>()) };
     let place = storage.pointer()?.cast::<T>();
-    crate::status::valid(place.is_aligned())?;
-    // SAFETY: the storage is large enough and aligned, and its owner leaves it alone from now on.
-    unsafe {
-        place.write(value);
-        Ok(place.as_ref())
-    }
+    valid(place.is_aligned()).map(|()| place.as_ptr())
 }
 
 /// No call can panic: the size check finds no reference to this.

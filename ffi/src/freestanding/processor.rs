@@ -5,8 +5,9 @@ use super::signal::Live;
 use crate::prelude::*;
 use aqlite_core::abi::AgentDispatch;
 use aqlite_core::atomic::Ordering::Acquire;
-use aqlite_core::{Agent, Dispatch, Error, Launch, Processor, Rules, Step, Wait};
-use core::cell::UnsafeCell;
+use aqlite_core::{
+    Agent, Dispatch, Error, InterceptQueue, Launch, Processor, Rules, Signal, Step, Wait,
+};
 use core::ptr::from_ref;
 
 /// Runs a queue's dispatches, each to its end. Anything but success faults the queue, except that
@@ -78,13 +79,12 @@ unsafe fn aqlite_processor_init(
 ) -> hsa_status_t {
     // SAFETY: the caller's promise.
     let (state, executor) = (unsafe { State::of(queue) }?, *executor.get()?);
-    processor.check()?;
-    let serving = Serving {
-        state,
-        processor: Processor::new(state.take_consumer()?, Rules::new(executor.max_group_bytes)),
-        executor,
-    };
-    super::place(processor, UnsafeCell::new(serving)).map(drop)
+    let storage = super::room_for::<_, Serving>(processor)?;
+    let Some(consumer) = state.take_consumer() else { return Err(HSA_STATUS_ERROR_INVALID_QUEUE) };
+    let processor = Processor::new(consumer, Rules::new(executor.max_group_bytes));
+    // SAFETY: the caller has given the storage for good.
+    unsafe { storage.write(Serving { state, processor, executor }) };
+    Ok(())
 }
 
 /// Takes at most one packet, and polls the intercept queue that feeds the queue, if any. With
@@ -98,9 +98,10 @@ unsafe fn aqlite_processor_step(processor: Out<aqlite_processor_t>, timeout: u64
     // SAFETY: it is null, or in storage given for good. Acquire: pairs with its initialisation.
     let feeder = unsafe { state.feeder.load(Acquire).as_ref() };
     let needs_poll = || feeder.is_some_and(|feeder| feeder.needs_poll());
-    let watched = feeder.map_or([state.queue.doorbell(); 3], |feeder| feeder.wake_signals());
+    let watched = feeder.map(InterceptQueue::wake_signals);
+    let watched: &[&Signal] = watched.as_ref().map_or(&[], |signals| signals);
     let wait = Wait::nanoseconds(timeout);
-    let step = processor.serve_or_wait(&state.queue, &Live, executor, wait, &watched, needs_poll);
+    let step = processor.serve_or_wait(&state.queue, &Live, executor, wait, watched, needs_poll);
     if let Some(feeder) = feeder.filter(|_| needs_poll()) {
         feeder.poll();
     }

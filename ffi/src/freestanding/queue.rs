@@ -35,10 +35,10 @@ impl State {
     }
 
     /// The queue's consumer, for the first who asks.
-    pub fn take_consumer(&self) -> Result<Consumer<'static>, Failure> {
-        require(self.has_consumer.swap(1, Relaxed) == 0, HSA_STATUS_ERROR_INVALID_QUEUE)?;
+    pub fn take_consumer(&self) -> Option<Consumer<'static>> {
         // SAFETY: no other has been handed out.
-        Ok(unsafe { Consumer::new(self.queue.ring()) })
+        (self.has_consumer.swap(1, Relaxed) == 0)
+            .then(|| unsafe { Consumer::new(self.queue.ring()) })
     }
 }
 
@@ -51,22 +51,21 @@ unsafe fn aqlite_queue_init(
     size: u32,
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
-    const { assert!(size_of::<State>() <= size_of::<aqlite_queue_storage_t>()) };
     let ring = non_null(NonNull::new(ring.cast::<Slot>()))?;
     valid(
         !queue.is_null()
             && size.is_power_of_two()
             && ring.addr().get() % Queue::RING_ALIGNMENT == 0,
     )?;
-    let (state, abi) =
-        (storage.pointer()?.cast::<State>().as_ptr(), super::place(storage, AmdQueue::zeroed())?);
+    let state = super::room_for::<_, State>(storage)?;
     let doorbell = create(0)?;
     let mut setup = QueueSetup::new(doorbell, create(0).inspect_err(|_| free(doorbell))?);
     setup.features = QueueFeatures::all();
     // SAFETY: the caller has given the ring and the storage for good.
     unsafe {
         let slots = NonNull::slice_from_raw_parts(ring, size as usize).as_ref();
-        (&raw mut (*state).queue).write(Queue::in_memory(abi, slots, setup)?);
+        (&raw mut (*state).abi).write(AmdQueue::zeroed());
+        (&raw mut (*state).queue).write(Queue::in_memory(&(*state).abi, slots, setup)?);
         (&raw mut (*state).feeder).write(AtomicPtr::new(ptr::null_mut()));
         (&raw mut (*state).has_consumer).write(AtomicU32::new(0));
     }

@@ -4,7 +4,7 @@ use super::platform::{require_platform, signals};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
 use aqlite_core::atomic::{AtomicI64, AtomicU32, Ordering::*};
-use aqlite_core::{Signal, Signals, Wait};
+use aqlite_core::{Error, Signal, Signals, Until, Wait};
 
 /// AMD's kind for what is not a signal.
 const FREE: i64 = 0;
@@ -20,22 +20,30 @@ pub fn free(signal: &Signal) {
 }
 
 /// Searches on from the last signal taken, so that one just destroyed is reused last.
-#[inline(never)]
+#[inline(always)]
 pub fn create(value: i64) -> Result<&'static Signal, Failure> {
+    take_free(value).ok_or_else(shortage)
+}
+
+#[inline(never)]
+fn take_free(value: i64) -> Option<&'static Signal> {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    require_platform()?;
     let (all, mut index) = (signals(), NEXT.load(Relaxed) as usize);
     for _ in 0..all.len() {
         index = if index + 1 < all.len() { index + 1 } else { 0 };
-        let Some(signal) = all.get(index) else { break };
+        let signal = all.get(index)?;
         // Acquire: pairs with `free`.
         if (kind(signal).compare_exchange(FREE, AmdSignal::USER, Acquire, Relaxed)).is_ok() {
             NEXT.store(index as u32, Relaxed);
             signal.reset(value);
-            return Ok(signal);
+            return Some(signal);
         }
     }
-    Err(HSA_STATUS_ERROR_OUT_OF_RESOURCES)
+    None
+}
+
+fn shortage() -> Failure {
+    require_platform().err().unwrap_or(HSA_STATUS_ERROR_OUT_OF_RESOURCES)
 }
 
 /// The signals that exist now.
@@ -48,6 +56,7 @@ impl Signals for Live {
     }
 }
 
+#[inline(always)]
 fn find(signal: hsa_signal_t) -> Result<&'static Signal, Failure> {
     Live.find(SignalHandle(signal.handle)).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
 }
@@ -98,16 +107,26 @@ fn wait_for_value(
     let wait = Wait::nanoseconds(timeout);
     let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
     let mut value: i64 = 0;
-    _ = watch(signal, wait, &mut || {
-        value = signal.load(Order::Acquire);
-        condition.holds(value, operand)
-    });
+    _ = watch(signal.until(condition, operand), wait, false, &mut value);
     value
 }
 
+/// Leaves the last value that it saw in `value`.
 #[inline(never)]
-fn watch(signal: &Signal, wait: Wait, ready: &mut dyn FnMut() -> bool) -> aqlite_core::Result<()> {
-    if ready() { Ok(()) } else { signal.wait_on(wait, ready) }
+fn watch(until: Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) -> Result<(), Error> {
+    let Until { signal, condition, operand } = until;
+    let mut failure: Option<Error> = None;
+    let mut ready = || {
+        *value = signal.load(Order::Acquire);
+        condition.holds(*value, operand) || {
+            failure = signal.failure().filter(|_| heeds_failure);
+            failure.is_some()
+        }
+    };
+    if !ready() {
+        signal.wait_on(wait, &mut ready)?;
+    }
+    failure.map_or(Ok(()), Err)
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
@@ -122,11 +141,8 @@ fn aqlite_signal_wait(
     seen: Out<hsa_signal_value_t>,
 ) -> hsa_status_t {
     let (signal, condition) = (find(signal)?, non_null(Condition::from_number(condition))?);
-    let (until, mut outcome) = (signal.until(condition, compare_value), None);
-    watch(signal, Wait::nanoseconds(timeout), &mut || {
-        outcome = until.test();
-        outcome.is_some()
-    })?;
-    seen.set_if_wanted(outcome.unwrap_or(Err(aqlite_core::Error::Timeout))?);
+    let mut value: i64 = 0;
+    watch(signal.until(condition, compare_value), Wait::nanoseconds(timeout), true, &mut value)?;
+    seen.set_if_wanted(value);
     Ok(())
 }
