@@ -2,11 +2,12 @@
 
 use super::timeline::{Ending, Extent, Span};
 use aqlite_core::abi::PacketKind;
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json, to_writer};
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-/// Rows are threads to a viewer, which takes a thread with a process's id for that process's own.
+/// Tracks are threads to a viewer, which takes a thread with a process's id for that process's own.
 /// No process has an id this high.
 const FIRST_THREAD: u32 = 1 << 23;
 
@@ -16,6 +17,8 @@ pub struct Json<W> {
     /// When the first runtime started.
     origin: Option<u64>,
     arrows: u64,
+    /// When each signal's completion was last marked, by process and signal.
+    marked: FxHashMap<(u64, u64), u64>,
     separator: &'static str,
 }
 
@@ -26,7 +29,14 @@ fn microseconds(nanoseconds: u64) -> impl Display {
 impl<W: Write> Json<W> {
     pub fn begin(mut out: W, title: String) -> io::Result<Self> {
         out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
-        Ok(Self { out, title, origin: None, arrows: 0, separator: "\n" })
+        Ok(Self {
+            out,
+            title,
+            origin: None,
+            arrows: 0,
+            marked: FxHashMap::default(),
+            separator: "\n",
+        })
     }
 
     pub fn end(mut self, dropped: u64) -> io::Result<()> {
@@ -55,26 +65,16 @@ impl<W: Write> Json<W> {
         self.metadata("process_name", process, 0, json!({ "name": self.title }))
     }
 
-    /// Names the row that is number `place`, from 0, of a queue's track.
-    pub fn row(&mut self, process: u64, row: u32, queue: u32, place: usize) -> io::Result<()> {
-        let name = match place {
-            0 => format!("queue {queue}"),
-            _ => format!("queue {queue}, overlap {place}"),
-        };
-        let order = (u64::from(queue) * 128 + place as u64) as i32;
-        self.metadata("thread_name", process, FIRST_THREAD + row, json!({ "name": name }))?;
-        self.metadata(
-            "thread_sort_index",
-            process,
-            FIRST_THREAD + row,
-            json!({ "sort_index": order }),
-        )
+    pub fn track(&mut self, process: u64, track: u32, queue: u32) -> io::Result<()> {
+        let (thread, name) = (FIRST_THREAD + track, format!("queue {queue}"));
+        self.metadata("thread_name", process, thread, json!({ "name": name }))?;
+        self.metadata("thread_sort_index", process, thread, json!({ "sort_index": queue }))
     }
 
     /// Opens an event's object.
     fn event(&mut self, phase: char, extent: &Extent, time: u64) -> io::Result<()> {
         self.next_line()?;
-        let (process, thread) = (extent.process, FIRST_THREAD + extent.row);
+        let (process, thread) = (extent.process, FIRST_THREAD + extent.track);
         let time = microseconds(time.saturating_sub(self.origin.unwrap_or(0)));
         write!(self.out, r#"{{"ph":"{phase}","pid":{process},"tid":{thread},"ts":{time}"#)
     }
@@ -117,16 +117,22 @@ impl<W: Write> Json<W> {
         out.write_all(b"}}")
     }
 
-    /// An arrow's ends attach to the spans that enclose them, so each is just inside its span's end.
-    pub fn arrow(&mut self, from: &Extent, to: &Extent) -> io::Result<()> {
+    /// Draws an arrow for `signal`, between marks in the last nanosecond of the two spans.
+    ///
+    /// Perfetto points an arrow away from whichever of its slices began first, which is usually
+    /// the barrier, and among overlapping spans it may attach it to the wrong one. Marks avoid both.
+    pub fn arrow(&mut self, signal: u64, from: &Extent, to: &Extent) -> io::Result<()> {
         self.arrows += 1;
-        for (phase, extent) in [('s', from), ('f', to)] {
-            self.event(phase, extent, extent.end.saturating_sub(2).max(extent.start))?;
-            write!(
-                self.out,
-                r#","bp":"e","cat":"dependency","name":"dependency","id":{}}}"#,
-                self.arrows
-            )?;
+        let is_marked = self.marked.insert((from.process, signal), from.end) == Some(from.end);
+        let ends = [('s', from, (!is_marked).then_some("completes")), ('f', to, Some("sees"))];
+        for (phase, extent, mark) in ends {
+            if let Some(verb) = mark {
+                self.event('i', extent, extent.end - 1)?;
+                write!(self.out, r#","s":"t","cat":"dependency","name":"{verb} {signal:#x}"}}"#)?;
+            }
+            self.event(phase, extent, extent.end - 1)?;
+            let id = self.arrows;
+            write!(self.out, r#","bp":"e","cat":"dependency","name":"dependency","id":{id}}}"#)?;
         }
         Ok(())
     }

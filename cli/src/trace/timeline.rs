@@ -1,4 +1,4 @@
-//! Pairs each packet's records into a span, and gives it a row on its queue's track.
+//! Pairs each packet's records into a span on its queue's track.
 
 use super::json::Json;
 use super::summary::Summary;
@@ -10,15 +10,16 @@ use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 use std::rc::Rc;
 
-/// A packet on a GPU has no row until its times are known.
-const NO_ROW: u32 = 0;
+/// Spans that end together nest, and Perfetto drops those that are more than 512 deep. So only
+/// this many unfinished packets of a queue are drawn to the end of the trace.
+const MOST_NESTED: usize = 256;
 
 /// Where and when a packet is drawn.
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub process: u64,
-    /// The row's number in the whole trace.
-    pub row: u32,
+    /// The number of its queue's track in the whole trace.
+    pub track: u32,
     pub start: u64,
     pub end: u64,
 }
@@ -32,19 +33,14 @@ pub struct Span {
     /// Its header, its completion signal and, for a dispatch, its grid.
     pub packet: Packet,
     pub waits: [u64; 5],
+    /// Whether its start is only when a GPU was given it.
+    is_queued: bool,
 }
 
 pub enum Ending {
     Completed,
     Failed(Error),
     Unfinished,
-}
-
-/// A viewer drops spans that overlap on one row, so a queue whose packets do gets more rows.
-struct Row {
-    number: u32,
-    /// `u64::MAX` while a packet is on it.
-    free_from: u64,
 }
 
 /// A barrier, and the packet that had last completed its dependency when it was reported.
@@ -55,8 +51,7 @@ pub struct Timeline<W> {
     names: Names,
     summary: Summary,
     processes: FxHashMap<u16, u64>,
-    tracks: FxHashMap<(u16, u32), Vec<Row>>,
-    row_count: u32,
+    tracks: FxHashMap<(u16, u32), u32>,
     /// Packets that have begun, by runtime, queue and id.
     open: FxHashMap<(u16, u32, u64), Span>,
     /// The last packet that completed each signal.
@@ -74,7 +69,6 @@ impl<W: Write> Timeline<W> {
             summary: Summary::default(),
             processes: FxHashMap::default(),
             tracks: FxHashMap::default(),
-            row_count: 0,
             open: FxHashMap::default(),
             completers: FxHashMap::default(),
             promised: FxHashMap::default(),
@@ -100,7 +94,7 @@ impl<W: Write> Timeline<W> {
             }
             Some(Kind::End) => {
                 if let Some(mut span) = self.open.remove(&key) {
-                    if span.extent.row == NO_ROW {
+                    if span.is_queued {
                         span.extent.start = record.words[2];
                     }
                     let ending =
@@ -127,38 +121,27 @@ impl<W: Write> Timeline<W> {
             _ => "malformed packet".into(),
         };
         let process = self.processes.get(&record.runtime).copied().unwrap_or(0);
-        let extent = Extent { process, row: NO_ROW, start, end: start };
-        let mut span = Span { extent, name, queue: record.queue, id, packet, waits: [0; 5] };
-        if record.detail == 0 {
-            self.take_row(record.runtime, &mut span)?;
-        } else if completion != 0 {
+        let (queue, is_queued) = (record.queue, record.detail != 0);
+        let track = self.track(record.runtime, process, queue)?;
+        if is_queued && completion != 0 {
             self.promised.entry((record.runtime, completion)).or_default();
         }
-        Ok(span)
+        let extent = Extent { process, track, start, end: start };
+        Ok(Span { extent, name, queue, id, packet, waits: [0; 5], is_queued })
     }
 
-    fn take_row(&mut self, runtime: u16, span: &mut Span) -> io::Result<()> {
-        let rows = self.tracks.entry((runtime, span.queue)).or_default();
-        let place =
-            rows.iter().position(|row| row.free_from <= span.extent.start).unwrap_or(rows.len());
-        if place == rows.len() {
-            self.row_count += 1;
-            rows.push(Row { number: self.row_count, free_from: 0 });
-            self.json.row(span.extent.process, self.row_count, span.queue, place)?;
+    /// The number of a queue's track, which is named when it is first used.
+    fn track(&mut self, runtime: u16, process: u64, queue: u32) -> io::Result<u32> {
+        let next = self.tracks.len() as u32;
+        let track = *self.tracks.entry((runtime, queue)).or_insert(next);
+        if track == next {
+            self.json.track(process, track, queue)?;
         }
-        (span.extent.row, rows[place].free_from) = (rows[place].number, u64::MAX);
-        Ok(())
+        Ok(track)
     }
 
     fn end(&mut self, runtime: u16, mut span: Span, time: u64, ending: Ending) -> io::Result<()> {
-        if span.extent.row == NO_ROW {
-            self.take_row(runtime, &mut span)?;
-        }
         span.extent.end = time.max(span.extent.start + 1);
-        let rows = self.tracks.entry((runtime, span.queue)).or_default();
-        if let Some(row) = rows.iter_mut().find(|row| row.number == span.extent.row) {
-            row.free_from = span.extent.end;
-        }
         self.json.span(&span, &ending)?;
         self.summary.add(&span, &ending);
         for signal in span.waits.into_iter().filter(|&signal| signal != 0) {
@@ -166,7 +149,7 @@ impl<W: Write> Timeline<W> {
             let source = source.filter(|source| source.end <= span.extent.end);
             match (self.promised.get_mut(&(runtime, signal)), source) {
                 (Some(barriers), _) => barriers.push((span.extent, source)),
-                (None, Some(source)) => self.json.arrow(&source, &span.extent)?,
+                (None, Some(source)) => self.json.arrow(signal, &source, &span.extent)?,
                 (None, None) => {}
             }
         }
@@ -174,7 +157,7 @@ impl<W: Write> Timeline<W> {
         for (barrier, earlier) in self.promised.remove(&(runtime, signal.0)).unwrap_or_default() {
             let source = Some(span.extent).filter(|source| source.end <= barrier.end);
             if let Some(source) = source.or(earlier) {
-                self.json.arrow(&source, &barrier)?;
+                self.json.arrow(signal.0, &source, &barrier)?;
             }
         }
         if !signal.is_none() && matches!(ending, Ending::Completed) {
@@ -187,8 +170,12 @@ impl<W: Write> Timeline<W> {
     pub fn finish(mut self, time: u64, dropped: u64) -> io::Result<Summary> {
         let mut unfinished: Vec<_> = self.open.drain().collect();
         unfinished.sort_by_key(|(key, _)| *key);
+        let mut depths: Vec<usize> = vec![0; self.tracks.len()];
         for ((runtime, ..), span) in unfinished {
-            self.end(runtime, span, time, Ending::Unfinished)?;
+            let depth = &mut depths[span.extent.track as usize];
+            *depth += 1;
+            let end = if *depth <= MOST_NESTED { time } else { span.extent.start };
+            self.end(runtime, span, end, Ending::Unfinished)?;
         }
         self.json.end(dropped).map(|()| self.summary)
     }

@@ -20,15 +20,15 @@ static STATIC: LazyLock<PathBuf> =
 static SHARED: LazyLock<PathBuf> =
     LazyLock::new(|| compile("cli/tests/cli/subject.c", Link::Shared));
 
-static PIPELINE: LazyLock<PathBuf> = LazyLock::new(|| {
+static PIPELINE: LazyLock<PathBuf> = LazyLock::new(|| example("pipeline"));
+
+fn example(name: &str) -> PathBuf {
     let target = prefix().parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .args(["build", "-p", "aqlite-examples", "--example", "pipeline", "--target-dir"])
-        .arg(target);
+    cargo.args(["build", "-p", "aqlite-examples", "--example", name, "--target-dir"]).arg(target);
     succeed(cargo.current_dir(repository()));
-    target.join("debug/examples/pipeline")
-});
+    target.join("debug/examples").join(name)
+}
 
 fn aqlite(arguments: &[&str]) -> Command {
     let mut aqlite = command(Path::new(env!("CARGO_BIN_EXE_aqlite")));

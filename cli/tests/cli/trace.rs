@@ -1,5 +1,6 @@
 use crate::*;
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::io::Write;
 
 pub fn events(trace: &str, phase: &str) -> Vec<Value> {
@@ -35,6 +36,11 @@ fn two_queues_get_two_tracks_and_an_arrow() {
         for (phase, span) in [("s", &spans[0]), ("f", &spans[1])] {
             let [end] = &events(&trace, phase)[..] else { panic!("{trace}") };
             assert!(end["tid"] == span["tid"] && times(span).contains(&times(end).start));
+            // Perfetto attaches an end to the last slice that began on its track, and points the
+            // arrow from the earlier of the two. Events of one moment keep the file's order.
+            let marks = events(&trace, "i");
+            let mark = marks.iter().find(|it| it["tid"] == end["tid"] && it["ts"] == end["ts"]);
+            assert!(trace.contains(&format!("{}}},\n{{\"ph\":\"{phase}\"", mark.unwrap()["name"])));
         }
         assert!(trace.contains(r#""name":"queue 1""#));
         assert!(
@@ -46,19 +52,38 @@ fn two_queues_get_two_tracks_and_an_arrow() {
 }
 
 #[test]
-fn every_packet_of_the_pipeline_has_one_span_and_none_overlap_on_a_row() {
+fn every_packet_of_the_pipeline_has_one_span_on_its_queues_one_track() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(20 << 20).unwrap();
     let (status, _, trace) = watch("trace", &PIPELINE, &[file.path().to_str().unwrap()]);
-    let mut spans = events(&trace, "X");
+    let spans = events(&trace, "X");
     let count = |name: &str| names(&spans).iter().filter(|it| **it == name).count();
     assert_eq!(
         (status, ["crc32", "combine", "barrier-and"].map(count), spans.len()),
         (0, [80, 5, 10], 95)
     );
-    spans.sort_by_key(|span| (span["tid"].as_u64(), times(span).start));
-    for [a, b] in spans.array_windows().filter(|[a, b]| a["tid"] == b["tid"]) {
-        assert!(times(a).end <= times(b).start, "{a} {b}");
+    assert!(spans.iter().all(|span| span["tid"] == spans[0]["tid"]));
+    assert_eq!(trace.matches("thread_name").count(), 1);
+}
+
+#[test]
+fn a_streams_kernels_have_their_names() {
+    let (status, _, trace) = watch("trace", &STATIC, &["streams"]);
+    let mut spans = events(&trace, "X");
+    spans.retain(|span| span["cat"] == "kernel");
+    assert_eq!((status, names(&spans)), (0, ["plain", "printing"].repeat(2)));
+
+    let (histogram, file) = (example("histogram"), tempfile::NamedTempFile::new().unwrap());
+    file.as_file().set_len(5 << 20).unwrap();
+    for mode in ["direct", "worker", "replay"] {
+        let arguments = [file.path().to_str().unwrap(), "--mode", mode];
+        let (status, _, trace) = watch("trace", &histogram, &arguments);
+        let mut spans = events(&trace, "X");
+        spans.retain(|span| span["cat"] == "kernel");
+        let (own, built_in): (Vec<&str>, Vec<&str>) =
+            names(&spans).into_iter().partition(|name| name.starts_with("histogram::"));
+        assert_eq!((status, own.len()), (0, 2), "{mode}: {own:?}");
+        assert_eq!(BTreeSet::from_iter(built_in), ["stream transfer"].into(), "{mode}");
     }
 }
 
