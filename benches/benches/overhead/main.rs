@@ -1,44 +1,26 @@
 //! What tracing and sampling cost: `cargo bench --bench overhead`.
 //!
 //! It runs itself under the real `aqlite trace`, with one runtime that is traced and one that is not.
+//! For the cost with both off, it builds `subject.rs` with and without the features.
 
-use aqlite_benches::{Report, median, nanoseconds_each};
-use aqlite_os_linux::abi::KernelDispatch;
+mod work;
+
+use aqlite_benches::{Report, Side, median, nanoseconds_each};
 use aqlite_os_linux::probe::CHANNEL_VARIABLE;
 use aqlite_os_linux::sampling::SamplingOptions;
-use aqlite_os_linux::{Grid, Order, Runtime, Workgroup};
-use std::ffi::c_void;
+use aqlite_os_linux::{Grid, Runtime, Workgroup};
+use aqlite_tests::c::succeed;
 use std::hint::black_box;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// A round has this many batches of round trips, and spans many of the command's turns at
 /// emptying the channel. Its median batch meets none of them, and its mean has them all.
 const BATCHES: usize = 500;
-const TRIPS: u64 = 100;
 
 fn mean(samples: Vec<f64>) -> f64 {
     samples.iter().sum::<f64>() / samples.len() as f64
-}
-
-extern "C" fn nothing(_: &mut Workgroup<'_>, _: *mut c_void) {}
-
-/// Measures an empty kernel's round trip.
-fn round_trips(runtime: &Runtime, summarise: fn(Vec<f64>) -> f64) -> impl FnMut() -> f64 {
-    let (queue, done) = (runtime.queue().unwrap(), runtime.signal(0).unwrap());
-    let kernel = runtime.register_kernel(nothing, std::ptr::null_mut()).unwrap();
-    move || {
-        let packet = KernelDispatch::new(kernel, Grid::SINGLE).completion(done.handle());
-        let batch = || {
-            for _ in 0..TRIPS {
-                done.store(1, Order::Relaxed);
-                // SAFETY: the kernel takes no arguments, and the signal outlives the wait.
-                unsafe { queue.submit(&[packet.into()]) }.unwrap();
-                done.wait_for_completion().unwrap();
-            }
-        };
-        summarise((0..BATCHES).map(|_| nanoseconds_each(TRIPS, batch)).collect())
-    }
 }
 
 /// The median, over the rounds, of the first side's time over the second's.
@@ -78,34 +60,57 @@ fn sampling(report: &Report, row: &str, runtime: &Runtime) {
     assert!(counts.delivered > 0 && counts.lost == 0);
 }
 
+/// Builds a program of the workspace, and keeps it as `copy`.
+fn build(package: &str, program: &str, options: &[&str], copy: &str) -> PathBuf {
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let mut cargo = Command::new(env!("CARGO"));
+    succeed(cargo.args(["build", "--release", "-p", package, "--bin", program]).args(options));
+    std::fs::copy(scratch.with_file_name("release").join(program), scratch.join(copy)).unwrap();
+    scratch.join(copy)
+}
+
+/// Each side is a fresh process. The third is the second again, which shows the noise.
+fn both_off(report: &Report) {
+    let rows = [("off_round_trip", "1"), ("off_1000_workgroups", "1000")];
+    if !rows.iter().any(|(row, _)| report.wants(row)) {
+        return;
+    }
+    let with = build("aqlite-benches", "overhead-subject", &[], "with-probe");
+    let without =
+        build("aqlite-benches", "overhead-subject", &["--no-default-features"], "without");
+    for (row, workgroups) in rows.into_iter().filter(|(row, _)| report.wants(row)) {
+        let [mut with, mut without, mut again] = [&with, &without, &without].map(|program| {
+            move || succeed(Command::new(program).arg(workgroups)).0.parse::<f64>().unwrap()
+        });
+        let sides: &mut [Side<'_>] =
+            &mut [("built in", &mut with), ("left out", &mut without), ("again", &mut again)];
+        let samples = report.measure(row, 151, sides);
+        print_cost(row, &samples);
+        print_cost(&format!("{row}_noise"), &samples[1..]);
+    }
+}
+
 fn main() {
-    let variable = CHANNEL_VARIABLE.to_str().unwrap();
+    let (variable, report) = (CHANNEL_VARIABLE.to_str().unwrap(), Report::from_arguments());
     if std::env::var_os(variable).is_none() {
-        let this = std::env::current_exe().unwrap();
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args([
-            "run",
-            "--release",
-            "-p",
-            "aqlite-cli",
-            "--",
-            "trace",
-            "-o",
-            "/dev/null",
-            "--",
-        ]);
-        panic!("{}", cargo.arg(this).args(std::env::args().skip(1)).exec());
+        both_off(&report);
+        let mut trace = Command::new(build("aqlite-cli", "aqlite", &[], "aqlite"));
+        trace.args(["trace", "-o", "/dev/null", "--"]).arg(std::env::current_exe().unwrap());
+        panic!("{}", trace.args(std::env::args().skip(1)).exec());
     }
     let traced = Runtime::new().unwrap();
     // SAFETY: no other thread has started yet.
     unsafe { std::env::remove_var(variable) };
-    let (plain, report) = (Runtime::new().unwrap(), Report::from_arguments());
+    let plain = Runtime::new().unwrap();
 
     for (row, summarise) in
         [("traced_round_trip_median", median as fn(_) -> _), ("traced_round_trip_mean", mean)]
     {
         if report.wants(row) {
-            let [mut with, mut without] = [&traced, &plain].map(|it| round_trips(it, summarise));
+            let [mut with, mut without] = [&traced, &plain].map(|runtime| {
+                let mut batch = work::round_trips(runtime, Grid::SINGLE);
+                move || summarise((0..BATCHES).map(|_| batch()).collect())
+            });
             print_cost(
                 row,
                 &report.measure(row, 21, &mut [("traced", &mut with), ("untraced", &mut without)]),
