@@ -60,6 +60,11 @@ pub unsafe trait Platform: Sync {
     /// must lead to [`Signal::notify`](crate::Signal::notify).
     fn listen_for(&self, _signal: &crate::Signal) {}
 
+    /// Says that a signal has just [failed](crate::Signal::fail). A device that waits for it cannot
+    /// tell, so its host must end that wait.
+    #[cfg(feature = "amdgpu")]
+    fn notice_failure(&self) {}
+
     /// For a host that runs agents on the waiting thread: does some of that work. Returns `None`
     /// if this host does not, and otherwise whether there was any.
     fn drive(&self) -> Option<bool> {

@@ -99,6 +99,13 @@ unsafe impl Platform for Linux {
         }
     }
 
+    #[cfg(feature = "kfd")]
+    fn notice_failure(&self) {
+        if let Some(state) = self.state() {
+            state.signals.devices.notice_failure();
+        }
+    }
+
     fn drive(&self) -> Option<bool> {
         self.state().filter(|_| self.poll_mode).map(State::poll)
     }

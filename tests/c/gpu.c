@@ -103,6 +103,44 @@ CASE(locked_memory_takes_a_timed_rectangle)
     OK(hsa_amd_memory_unlock(host));
 }
 
+static void note_activity(UNUSED aqlite_stream_t stream, aqlite_stream_activity_t activity,
+                          UNUSED uint64_t bytes, UNUSED aqlite_event_t event, void *last)
+{
+    *(aqlite_stream_activity_t *)last = activity;
+}
+
+CASE(a_tool_is_told_the_direction_of_each_copy)
+{
+    static aqlite_stream_activity_t last;
+    uint8_t *places[] = {patterned(allocate(64), 64), vram(0, 64), vram(0, 64), vram(1, 64), allocate(64)};
+    aqlite_stream_activity_t directions[] = {
+        AQLITE_STREAM_COPY_HOST_TO_DEVICE, AQLITE_STREAM_COPY_DEVICE_TO_DEVICE,
+        AQLITE_STREAM_COPY_PEER, AQLITE_STREAM_COPY_DEVICE_TO_HOST};
+    aqlite_stream_t stream;
+    OK(aqlite_stream_create(gpu(0), NULL, &stream));
+    OK(aqlite_stream_observe(note_activity, &last));
+    for (int i = 0; i < 4; i++) {
+        OK(aqlite_stream_copy(stream, places[i + 1], places[i], 64, NULL, NULL));
+        EQUAL(last, directions[i]);
+    }
+    OK(aqlite_stream_finish(stream, UINT64_MAX));
+    EQUAL(memcmp(places[4], places[0], 64), 0);
+    OK(aqlite_stream_observe(NULL, NULL));
+}
+
+CASE(the_cooperative_queue_lasts_until_each_user_has_destroyed_it)
+{
+    hsa_queue_t *queues[2];
+    for (int i = 0; i < 2; i++)
+        OK(hsa_queue_create(gpu(0), 64, HSA_QUEUE_TYPE_COOPERATIVE, NULL, NULL, 0, 0, &queues[i]));
+    CHECK(queues[0] == queues[1]);
+    for (int i = 0; i < 2; i++) {
+        drain(queues[i]);
+        OK(hsa_queue_destroy(queues[i]));
+    }
+    FAILS(INVALID_QUEUE, hsa_queue_destroy(queues[0]));
+}
+
 CASE(svm_attributes_and_prefetch)
 {
     uint8_t *memory = patterned(malloc(BYTES), BYTES), byte;

@@ -160,7 +160,10 @@ static void little_of_everything(void)
 
 static void cooperative(void)
 {
-    await(submit(new_queue(HSA_QUEUE_TYPE_COOPERATIVE), dispatch));
+    hsa_queue_t *queue = new_queue(HSA_QUEUE_TYPE_COOPERATIVE);
+    EQUAL((uintptr_t)new_queue(HSA_QUEUE_TYPE_COOPERATIVE), (uintptr_t)queue);
+    OK(hsa_queue_destroy(queue));
+    await(submit(queue, dispatch));
     EQUAL(driver_model_count("ALLOC_QUEUE_GWS"), 1);
 }
 

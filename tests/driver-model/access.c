@@ -178,3 +178,12 @@ void driver_model_memory_fault(u32 gpu, u64 address)
     raise_fault(gpu_at(gpu), address, READ, "the injected address");
     unlock();
 }
+
+void driver_model_memory_faults(u32 gpus)
+{
+    lock();
+    for (u32 gpu = 0; gpu < machine.gpu_count; gpu++)
+        if (gpus & 1u << gpu)
+            raise_fault(gpu_at(gpu), 0, READ, "the injected address");
+    unlock();
+}

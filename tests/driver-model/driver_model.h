@@ -10,7 +10,8 @@
 uint64_t driver_model_count(const char *name);
 
 /* Makes the `nth` call from now (1 is the next, 0 none) fail with `error`. A null `call` means
- * any but WAIT_EVENTS and SET_EVENT, whose number depends on timing. */
+ * any but WAIT_EVENTS and SET_EVENT, whose number depends on timing. As in Linux, a DESTROY_QUEUE
+ * that fails with ETIME or EIO frees the queue all the same. */
 void driver_model_fail(const char *call, uint64_t nth, int error);
 
 /* While paused, the GPUs neither start nor finish anything. */
@@ -18,6 +19,9 @@ void driver_model_pause(bool paused);
 
 /* Raises a page fault at `address`, which stops every queue of the GPU. */
 void driver_model_memory_fault(uint32_t gpu, uint64_t address);
+
+/* Raises a page fault on each GPU whose bit is set, lowest first, before any thread can wake. */
+void driver_model_memory_faults(uint32_t gpus);
 
 /* Resets the GPU after a hang, which stops every queue of the GPU. */
 void driver_model_reset(uint32_t gpu);

@@ -181,6 +181,14 @@ int runtime_enable(struct runtime_enable *args)
     return 0;
 }
 
+/* Linux frees a queue and its id even when it could not be preempted, or the GPU is in reset. */
+static int fail_ioctl(enum counter call, void *args, int error)
+{
+    if (call == COUNT_DESTROY_QUEUE && (error == ETIME || error == EIO))
+        destroy_queue(args);
+    return error;
+}
+
 /* As in Linux, the number alone picks the call and the caller's size says how much is copied. */
 int kfd_ioctl(unsigned long request, void *argument)
 {
@@ -197,7 +205,7 @@ int kfd_ioctl(unsigned long request, void *argument)
     case number:                                                                     \
         direction = _IOC_DIR(kind('K', number, struct handler));                     \
         if ((error = begin_call(COUNT_##name)))                                      \
-            return end_call(error);                                                  \
+            return end_call(fail_ioctl(COUNT_##name, copy, error));                  \
         if ((int)machine.minor < first_minor)                                        \
             return end_call(ENOTTY);                                                 \
         if (COUNT_##name == COUNT_SVM &&                                             \

@@ -233,6 +233,8 @@ int alloc_queue_gws(struct alloc_queue_gws *args)
     TAILQ_FOREACH(other, &model.queues, link)
         if (args->count && other->gpu == queue->gpu && other->has_gws)
             return refuse(EBUSY, "queue %u holds the wave barrier", other->args.queue_id);
+    if (!args->count && !queue->has_gws)
+        return refuse(EINVAL, "queue %u does not hold the wave barrier", args->queue_id);
     queue->has_gws = args->count;
     args->first = 0;
     record("gws queue=%u count=%u", args->queue_id, args->count);

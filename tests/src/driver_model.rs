@@ -308,6 +308,11 @@ impl Model {
         control!(c"driver_model_memory_fault", fn(u32, u64), gpu, address);
     }
 
+    /// Raises a page fault on each GPU whose bit is set, all at once.
+    pub fn memory_faults(&self, gpus: u32) {
+        control!(c"driver_model_memory_faults", fn(u32), gpus);
+    }
+
     /// Resets a GPU.
     pub fn reset(&self, gpu: u32) {
         control!(c"driver_model_reset", fn(u32), gpu);

@@ -50,6 +50,9 @@ const FIRST_SHARED_EPOCH: u32 = 5;
 const FAILURE: u32 = 0xFF;
 const REDIRECTED: u32 = 1 << 8;
 const POLLED: u32 = 1 << 9;
+/// The last wait for this signal and others, some of them a device's, was ended by a thread.
+#[cfg(feature = "amdgpu")]
+const ENDED_BY_THREAD: u32 = 1 << 10;
 
 /// An HSA signal: an `amd_signal_t`, followed by a cache line that only the host uses.
 ///
@@ -151,6 +154,8 @@ impl Signal {
         if self.state.fetch_update(Release, Relaxed, record).is_ok() {
             self.notify();
             self.hub.announce_failure();
+            #[cfg(feature = "amdgpu")]
+            self.hub.platform.notice_failure();
         }
     }
 

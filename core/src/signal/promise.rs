@@ -1,7 +1,7 @@
 //! Which device is to complete a signal. A GPU that faults never says which packets it had in
 //! hand, so their signals must know.
 
-use super::{Order, Signal};
+use super::{ENDED_BY_THREAD, Order, Signal};
 use crate::Error;
 use crate::atomic::Ordering::Relaxed;
 
@@ -32,6 +32,13 @@ impl Signal {
         self.promise.store(who << 32 | u64::from(value), Relaxed);
     }
 
+    /// Whether `promiser` alone was given work on this signal, and has completed none since.
+    pub fn is_owed_by(&self, promiser: Promiser) -> bool {
+        let value = self.load(Order::Relaxed);
+        let mine = u64::from(promiser.0) << 32 | u64::from(value as u32);
+        value != 0 && self.promise.load(Relaxed) == mine && self.failure().is_none()
+    }
+
     /// For when `promiser` has stopped: fails the signal if it is still owed.
     ///
     /// A signal that counts the work of several queues may be owed only by others. So after a
@@ -50,6 +57,44 @@ impl Signal {
     pub(super) fn forget_promise(&self) {
         if self.promise.load(Relaxed) != 0 {
             self.promise.store(0, Relaxed);
+        }
+    }
+}
+
+/// Who is likely to end a wait on several signals. A waiter keeps its core for a device, and
+/// yields it for a thread, which may need that very core. If either could, the last time decides.
+#[derive(Default)]
+pub(super) struct Writers {
+    has_device: bool,
+    has_thread: bool,
+    /// The sum of the values that devices owe, which moves when they complete something.
+    owed: i64,
+}
+
+impl Writers {
+    pub fn of<'a>(signals: impl Iterator<Item = &'a Signal>) -> Self {
+        signals.fold(Self::default(), |writers, signal| match signal.is_promised() {
+            true => Self {
+                has_device: true,
+                owed: writers.owed.wrapping_add(signal.load(Order::Relaxed)),
+                ..writers
+            },
+            false => Self { has_thread: true, ..writers },
+        })
+    }
+
+    /// `first`, of the signals, remembers the last time. Relaxed: it is only a hint.
+    pub fn expects_device(&self, first: &Signal) -> bool {
+        self.has_device && !(self.has_thread && first.state.load(Relaxed) & ENDED_BY_THREAD != 0)
+    }
+
+    /// Notes who has ended the wait.
+    pub fn learn<'a>(&self, first: &Signal, signals: impl Iterator<Item = &'a Signal>) {
+        if self.has_device && self.has_thread {
+            match Self::of(signals).owed == self.owed {
+                true => first.state.fetch_or(ENDED_BY_THREAD, Relaxed),
+                false => first.state.fetch_and(!ENDED_BY_THREAD, Relaxed),
+            };
         }
     }
 }

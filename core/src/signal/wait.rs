@@ -98,8 +98,24 @@ pub fn wait_until<'a>(
         let polled = signals.clone().filter(|signal| !signal.arm(bit)).count();
         (polled > 0).then_some(POLL_NS)
     };
-    let spot = Spot { epoch, history: &first.history, breadth, awaits_device: false, arm: &arm };
-    first.hub.block(wait.into(), &spot, &mut ready)
+    #[cfg(feature = "amdgpu")]
+    let writers = super::promise::Writers::of(signals.clone());
+    let spot = Spot {
+        epoch,
+        history: &first.history,
+        breadth,
+        #[cfg(feature = "amdgpu")]
+        awaits_device: writers.expects_device(first),
+        #[cfg(not(feature = "amdgpu"))]
+        awaits_device: false,
+        arm: &arm,
+    };
+    let outcome = first.hub.block(wait.into(), &spot, &mut ready);
+    #[cfg(feature = "amdgpu")]
+    if outcome.is_ok() {
+        writers.learn(first, signals.clone());
+    }
+    outcome
 }
 
 /// Waits until any condition holds. Returns the first such one's position, and the value that

@@ -43,6 +43,14 @@ impl<T> Mutex<T> {
         note_write(self.value.get());
         MutexGuard { mutex: self, platform, value: PhantomData }
     }
+
+    /// Takes the lock if it is free.
+    pub fn try_lock<'a>(&'a self, platform: &'a dyn Platform) -> Option<MutexGuard<'a, T>> {
+        try_acquire(&self.state).then(|| {
+            note_write(self.value.get());
+            MutexGuard { mutex: self, platform, value: PhantomData }
+        })
+    }
 }
 
 #[inline]

@@ -2,22 +2,26 @@
 
 use super::allocation::{Allocation, flags};
 use super::discovery::GpuInfo;
+use super::driver::SpaceId;
 use super::driver_queue::DriverQueue;
 use super::uapi::{self, CreateQueue};
 use aqlite_core::amdgpu::{PAGE_BYTES, SdmaEncoder};
 use aqlite_core::{Doorbell, Result};
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
-const RING_BYTES: usize = 1 << 20;
+const RING_BYTES: usize = CopyRing::BYTES;
 /// The two counts of bytes, which only grow, have a cache line each.
 const WRITTEN_OFFSET: usize = 0;
 const READ_OFFSET: usize = 64;
+const PROGRESS_OFFSET: usize = 128;
 /// How long a writer naps while the ring is full. The engine wakes nobody when it makes room.
 const NAP_NS: u64 = 50_000;
 
 pub(super) struct CopyRing {
     /// First, so that it is destroyed before its buffers.
-    queue: DriverQueue,
+    queue: Option<DriverQueue>,
+    space: SpaceId,
+    queue_type: u32,
     ring: Allocation,
     counts: Allocation,
     min_submission: u64,
@@ -26,25 +30,77 @@ pub(super) struct CopyRing {
 }
 
 impl CopyRing {
+    pub const BYTES: usize = 1 << 20;
+
     /// A queue of one of the `KFD_IOC_QUEUE_TYPE_SDMA` kinds.
     pub fn new(gpu: &GpuInfo, queue_type: u32) -> Result<Self> {
-        let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
-        let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
-        let request = CreateQueue {
-            write_pointer_address: counts.address() + WRITTEN_OFFSET as u64,
-            read_pointer_address: counts.address() + READ_OFFSET as u64,
+        let mut ring = Self {
+            queue: None,
+            space: gpu.space,
             queue_type,
+            ring: Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?,
+            counts: Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?,
+            min_submission: SdmaEncoder::min_submission_bytes(gpu.node.chip) as u64,
+            written: 0,
+        };
+        ring.start().map(|()| ring)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        let request = CreateQueue {
+            write_pointer_address: self.counts.address() + WRITTEN_OFFSET as u64,
+            read_pointer_address: self.counts.address() + READ_OFFSET as u64,
+            queue_type: self.queue_type,
             queue_priority: uapi::KFD_MAX_QUEUE_PRIORITY,
             ..Default::default()
         };
-        Ok(Self {
-            // SAFETY: the buffers are mapped, and are dropped after the queue.
-            queue: unsafe { DriverQueue::create(gpu.space, &ring, request) }?,
-            ring,
-            counts,
-            min_submission: SdmaEncoder::min_submission_bytes(gpu.node.chip) as u64,
-            written: 0,
-        })
+        // SAFETY: the buffers are mapped, and are dropped after the queue.
+        self.queue = Some(unsafe { DriverQueue::create(self.space, &self.ring, request) }?);
+        Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.queue.is_some()
+    }
+
+    /// Destroys the queue. Returns whether there was one, and the driver has let go of it.
+    pub fn stop(&mut self) -> bool {
+        self.queue.take().is_some_and(|mut queue| queue.destroy())
+    }
+
+    /// After [`Self::stop`]: starts a new queue on what was written from byte `first` on. Counts
+    /// of bytes are then less by `first`.
+    pub fn restart(&mut self, first: u64, progress: u32) -> Result<()> {
+        // SAFETY: the ring has this size, and no engine reads it.
+        let words = unsafe { &mut *self.ring.as_ptr::<[u32; RING_BYTES / 4]>() };
+        let (before, after) = words.split_at_mut(first as usize % RING_BYTES / 4);
+        before.reverse();
+        after.reverse();
+        words.reverse();
+        self.written -= first;
+        // Relaxed: creating the queue publishes these.
+        for (offset, value) in [(WRITTEN_OFFSET, 0), (READ_OFFSET, 0), (PROGRESS_OFFSET, progress)]
+        {
+            self.count(offset).store(value.into(), Relaxed);
+        }
+        self.start()?;
+        self.submit();
+        Ok(())
+    }
+
+    /// The address of a word in which packets can note how far the engine has come.
+    pub fn progress_address(&self) -> u64 {
+        self.counts.address() + PROGRESS_OFFSET as u64
+    }
+
+    pub fn progress(&self) -> u32 {
+        // Acquire: the engine has finished all that came before the store.
+        self.count(PROGRESS_OFFSET).load(Acquire) as u32
+    }
+
+    /// How many bytes have been pushed.
+    pub fn written(&self) -> u64 {
+        self.written
     }
 
     fn count(&self, offset: usize) -> &AtomicU64 {
@@ -56,15 +112,19 @@ impl CopyRing {
     #[cfg(feature = "stream")]
     pub fn has_room_for(&self, packets: u64) -> bool {
         const LONGEST_PACKET: u64 = 32;
-        // Relaxed: `push` looks again.
+        // Relaxed: `try_push` looks again.
         let used = self.written - self.count(READ_OFFSET).load(Relaxed);
         let wanted = packets.saturating_mul(LONGEST_PACKET).saturating_add(self.min_submission);
         used.saturating_add(wanted) < RING_BYTES as u64
     }
 
-    /// Appends a packet. When the ring is full it submits what is there and waits for room,
-    /// for as long as `check` passes.
-    pub fn push(&mut self, packet: &[u32], check: &dyn Fn() -> Result<()>) -> Result<()> {
+    /// Gives the engine time to make room.
+    pub fn await_room() {
+        crate::sys::clock::nap(NAP_NS);
+    }
+
+    /// Appends a packet if there is room, and returns whether there was.
+    pub fn try_push(&mut self, packet: &[u32]) -> bool {
         let bytes = size_of_val(packet) as u64;
         // A packet may not wrap.
         let to_end = RING_BYTES as u64 - self.written % RING_BYTES as u64;
@@ -72,16 +132,12 @@ impl CopyRing {
         // Room for a submission's padding is always kept, and a full ring would look empty.
         let end = self.written + padding + bytes + self.min_submission;
         // Acquire: the engine has finished with the bytes that it counts as read.
-        while end - self.count(READ_OFFSET).load(Acquire) >= RING_BYTES as u64 {
-            check()?;
-            if self.submit() {
-                return self.push(packet, check);
-            }
-            crate::sys::clock::nap(NAP_NS);
+        let fits = end - self.count(READ_OFFSET).load(Acquire) < RING_BYTES as u64;
+        if fits {
+            self.pad(padding);
+            packet.iter().for_each(|&word| self.append(word));
         }
-        self.pad(padding);
-        packet.iter().for_each(|&word| self.append(word));
-        Ok(())
+        fits
     }
 
     fn append(&mut self, word: u32) {
@@ -99,11 +155,13 @@ impl CopyRing {
     /// Hands the engine what has been pushed. Returns whether there was anything.
     pub fn submit(&mut self) -> bool {
         let fresh = self.written - self.count(WRITTEN_OFFSET).load(Relaxed);
-        if fresh != 0 {
+        if let Some(doorbell) = self.queue.as_ref().map(DriverQueue::doorbell)
+            && fresh != 0
+        {
             self.pad(self.min_submission.saturating_sub(fresh));
             // Release: the engine may look before the doorbell rings.
             self.count(WRITTEN_OFFSET).store(self.written, Release);
-            self.queue.doorbell().ring(self.written);
+            doorbell.ring(self.written);
         }
         fresh != 0
     }

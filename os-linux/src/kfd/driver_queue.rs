@@ -88,9 +88,10 @@ impl DriverQueue {
         Ok(())
     }
 
-    /// Claims the GPU's hardware barriers, which one queue of a process can hold.
-    pub fn claim_global_barriers(&self) -> Result<()> {
-        let request = AllocQueueGws { queue_id: self.id, num_gws: 1, ..Default::default() };
+    /// Claims or gives up the GPU's hardware barriers, which one queue of a process can hold.
+    pub fn hold_global_barriers(&self, hold: bool) -> Result<()> {
+        let request =
+            AllocQueueGws { queue_id: self.id, num_gws: hold.into(), ..Default::default() };
         // SAFETY: the request holds no address.
         match unsafe { driver::call(request) } {
             Ok(_) => Ok(()),

@@ -76,14 +76,15 @@ pub(super) fn set_mailbox(signal: &AmdSignal, id: u32) {
     signal.event_mailbox.store(mailbox, Relaxed);
 }
 
-/// Looks for events that are set, or have an age other than the one in their entry, and may
-/// `sleep` until there is one. The entries of those that fired get their new age or their exception.
-pub(super) fn wait_for_any(entries: &mut [EventData], sleep: bool) -> Result<()> {
+/// Looks for events that are set, or have an age other than the one in their entry, and sleeps
+/// until there is one; `u32::MAX` is no timeout. The entries of those that fired get their new age
+/// or their exception.
+pub(super) fn wait_for_any(entries: &mut [EventData], timeout_ms: u32) -> Result<()> {
     let request = WaitEvents {
         events_ptr: entries.as_mut_ptr().expose_provenance() as u64,
         num_events: entries.len() as u32,
         wait_for_all: 0,
-        timeout: if sleep { u32::MAX } else { 0 },
+        timeout: timeout_ms,
         wait_result: 0,
     };
     // SAFETY: the array holds as many entries as the request says.

@@ -3,17 +3,16 @@
 use super::diagnosis::Diagnosis;
 use super::discovery::GpuInfo;
 use super::driver;
+use super::fault::GpuFault;
 use super::gpus::{BARRIER_INIT_OFFSET, Device, Gpus, INVALIDATION_OFFSET};
-use super::listener::GpuFault;
 use super::queue::{self, RING_SIZES};
 use super::uapi::{self, AvailableMemory, DrmInfo, Request};
 use crate::state::StateRef;
 use crate::{Condition, HandlerId, Queue, QueueOptions, Runtime, Wait};
 use aqlite_core::Result;
-use aqlite_core::abi::{FenceScope, KernelObject};
+use aqlite_core::abi::{FenceScope, KernelObject, QueueType};
 use aqlite_core::amdgpu::CodeCacheInvalidation;
 use core::fmt;
-use core::mem::ManuallyDrop;
 use core::ops::{Range, RangeInclusive};
 
 /// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
@@ -101,10 +100,18 @@ impl Gpu {
 
     /// Creates a queue. The first one starts the thread that takes the GPUs' interrupts.
     ///
-    /// A process can have one cooperative queue on each GPU; a second is
-    /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed). A barrier that waits for failed work stays
-    /// blocked, whatever the options say.
+    /// A process can have one cooperative queue on each GPU. Asking again gives another handle to
+    /// it, whatever the other options say, unless it has stopped. If an intercept queue or a
+    /// stream has taken it over, the answer is [`AlreadyClaimed`](crate::Error::AlreadyClaimed).
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
+        match options.queue_type {
+            QueueType::Cooperative => self.cooperative_queue(options),
+            _ => self.own_queue(options),
+        }
+    }
+
+    /// A queue that nobody else is given.
+    pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
         let queue = queue::create(self.gpus, self.device, options).map(Queue::new);
         #[cfg(feature = "probe")]
         let queue = self.watched(queue?);
@@ -138,17 +145,7 @@ impl Gpu {
     /// it after placing code, before any queue runs it. The first call creates a queue.
     pub fn invalidate_code_caches(&self) -> Result<()> {
         let (state, device) = (self.state.get(), self.device);
-        let mut utility = device.utility.lock(state.platform);
-        let queue = match &*utility {
-            Some(queue) => queue,
-            None => {
-                let options = QueueOptions::with_size(*RING_SIZES.start());
-                utility.insert(ManuallyDrop::new(queue::create(self.gpus, device, &options)?))
-            }
-        };
-        let queue = (**queue).clone();
-        drop(utility);
-
+        let queue = self.gpus.utility_queue(device)?;
         let done = state.signals.create_internal(1)?;
         let commands = CodeCacheInvalidation::new(device.info.node.chip);
         let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);

@@ -1,15 +1,19 @@
 //! What a runtime has once it has found GPUs, from the search to the end.
 
 use super::allocation::{Addresses, Allocation, flags};
-use super::copy_ring::CopyRing;
+use super::cooperative::Cooperative;
 use super::diagnosis::Diagnosis;
 use super::discovery::{Diagnoses, Findings, GpuInfo};
 use super::driver::{self, GpuSet, PROCESS, ProcessLock};
-use super::listener::{GpuFault, LISTENING, Listener};
+use super::fault::GpuFault;
+use super::listener::{LISTENING, Listener};
 use super::memory_table::MemoryTable;
-use super::queue::{QueueCell, Record};
+use super::queue::{self, QueueCell, RING_SIZES, Record};
+use super::roll_call::RollCall;
+use super::shared_ring::SharedRing;
 use super::shared_signals::SharedSignals;
 use super::uapi::{self, GetClockCounters, RuntimeEnable, SetTrapHandler};
+use crate::QueueOptions;
 use crate::queue::QueuePin;
 use crate::signal::{Devices, SignalPin};
 use crate::state::State;
@@ -60,15 +64,15 @@ pub(super) struct Gpus {
 pub(super) struct Device {
     pub info: GpuInfo,
     /// One for each [`Route`](super::Route), made when first used.
-    pub rings: [Mutex<Option<CopyRing>>; 3],
+    pub rings: [Mutex<Option<SharedRing>>; 3],
     /// How many streams have a ring of their own.
     #[cfg(feature = "stream")]
     pub own_rings: AtomicU32,
-    /// Stands for the copy engines.
-    pub promiser: Promiser,
     pub staging: Mutex<Option<Allocation>>,
     /// The queue for the runtime's own packets. It ends with the runtime's table of queues.
-    pub utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
+    utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
+    pub cooperative: Mutex<Option<Cooperative>>,
+    pub roll_call: Mutex<RollCall>,
     /// Turns nonzero when there is a `fault`.
     pub status: SignalPin,
     pub fault: Mutex<Option<GpuFault>>,
@@ -154,15 +158,16 @@ impl Gpus {
             )
         };
         let listener = Listener::new(lock, owner, all, marks)?;
-        for ((place, info), number) in devices.iter_mut().zip(found).zip(1..) {
+        for (place, info) in devices.iter_mut().zip(found) {
             place.write(Device {
                 info: *info,
                 rings: [const { Mutex::new(None) }; 3],
                 #[cfg(feature = "stream")]
                 own_rings: AtomicU32::new(0),
-                promiser: Promiser::new(number),
                 staging: Mutex::new(None),
                 utility: Mutex::new(None),
+                cooperative: Mutex::new(None),
+                roll_call: Mutex::new(RollCall::default()),
                 status: state.signals.create_private(0)?,
                 fault: Mutex::new(None),
                 clock: Mutex::new(ClockMap::default()),
@@ -181,7 +186,7 @@ impl Gpus {
                 memory: Mutex::new(MemoryTable::new(buffers.unique(&mapping))),
                 signals: SharedSignals::new(owner, all),
                 listener,
-                promisers: AtomicU32::new(driver::MAX_GPUS as u32 + 1),
+                promisers: AtomicU32::new(1),
                 hooks: MaybeUninit::uninit(),
                 mapping: ManuallyDrop::new(mapping),
             });
@@ -206,6 +211,19 @@ impl Gpus {
         }
         drop(clock);
         self.listener.thread.start(self.state, &LISTENING)
+    }
+
+    /// The queue for the runtime's own packets, which the first call creates.
+    pub fn utility_queue(&'static self, device: &'static Device) -> Result<QueuePin> {
+        let mut utility = device.utility.lock(self.state.platform);
+        let queue = match &*utility {
+            Some(queue) => queue,
+            None => {
+                let options = QueueOptions::with_size(*RING_SIZES.start());
+                utility.insert(ManuallyDrop::new(queue::create(self, device, &options)?))
+            }
+        };
+        Ok((**queue).clone())
     }
 
     /// Records a fault of the GPU that the driver calls `gpu_id`, and fails its transfers. The
@@ -250,6 +268,10 @@ impl Devices for Gpus {
         if self.listener.interrupts.watch(index as usize) && !self.state.config.poll_mode {
             self.listener.attention.fire();
         }
+    }
+
+    fn notice_failure(&self) {
+        self.listener.search_for_failures();
     }
 
     fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
@@ -305,10 +327,16 @@ impl Devices for Gpus {
 impl Device {
     /// Destroys the copy rings, and then fails the transfers that they had not finished.
     fn halt_transfers(&self, state: &State, cause: Error) {
-        let destroy = |ring: &Mutex<Option<CopyRing>>| ring.lock(state.platform).take().is_some();
-        if self.rings.iter().filter(|ring| destroy(ring)).count() > 0 {
-            state.signals.break_promises(self.promiser, cause);
+        for ring in &self.rings {
+            if let Some(mut ring) = ring.lock(state.platform).take() {
+                ring.halt(cause);
+            }
         }
+    }
+
+    /// Whether [`Gpus::prepare`] has been called for it.
+    pub fn has_had_work(&self, state: &State) -> bool {
+        !self.clock.lock(state.platform).is_empty()
     }
 
     /// The address of the GPU's page of built-in code. The first call installs the trap handler,

@@ -42,6 +42,8 @@ pub(super) struct HardwareQueue {
     buffers: ManuallyDrop<Buffers>,
     gpu: &'static GpuInfo,
     running: bool,
+    /// Since when it has been at a barrier that cannot be met, with earlier kernels running.
+    pub draining_since: Option<u64>,
     pub priority: Priority,
     pub cu_mask: [u32; MASK_WORDS],
     /// The copy ring of the stream over this queue, which stops with it.
@@ -134,13 +136,14 @@ impl HardwareQueue {
             }),
             gpu,
             running: true,
+            draining_since: None,
             #[cfg(feature = "stream")]
             own_ring: None,
             priority: Priority::Normal,
             cu_mask: core::array::from_fn(|index| all_units(gpu, index)),
         };
         if this.is_cooperative() {
-            this.driver_queue()?.claim_global_barriers()?;
+            this.driver_queue()?.hold_global_barriers(true)?;
         }
         Ok(this)
     }
@@ -193,8 +196,11 @@ impl HardwareQueue {
     /// Takes the queue and its waves off the hardware for good. The queue itself is kept if
     /// possible, so that a submitter that is late rings no other queue's doorbell.
     pub fn halt(&mut self) {
-        let suspended =
-            self.driver_queue().map(|queue| queue.update(driver_priority(self.priority), false));
+        let suspended = self.driver_queue().map(|queue| {
+            queue.update(driver_priority(self.priority), false)?;
+            // Its successor need not wait for this one's last handle to go.
+            if self.is_cooperative() { queue.hold_global_barriers(false) } else { Ok(()) }
+        });
         if let Ok(Err(_)) = suspended {
             self.queue.take_if(|queue| queue.destroy());
         }

@@ -3,105 +3,25 @@
 
 use super::driver::{GpuSet, ProcessLock, SpaceId};
 use super::event::{self, Event};
+use super::fault::GpuFault;
 use super::gpus::Gpus;
-use super::uapi::{self, EventData, HardwareException, MemoryException};
+use super::uapi::{self, EventData};
 use crate::background::{Background, Duty};
 use crate::queue::Queues;
 use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::amdgpu::Interrupts;
 use aqlite_core::sync::Mutex;
-use aqlite_core::{Error, Result};
-use core::fmt;
-use core::sync::atomic::{AtomicU64, Ordering::*, fence};
+use aqlite_core::{Platform, Result};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, fence};
 use heapless::Vec;
 
 const LINES: usize = Interrupts::LINES;
 /// In poll mode, the least time between two looks at the events.
 const POLL_INTERVAL_NS: u64 = 50_000;
+/// The time between two looks while a GPU is to do something that raises no interrupt.
+const TICK_MS: u32 = 2;
 const FAULT_EVENTS: [u32; 2] = [uapi::KFD_IOC_EVENT_MEMORY, uapi::KFD_IOC_EVENT_HW_EXCEPTION];
-
-/// What stopped a whole GPU. The driver runs no more of this process's work on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GpuFault {
-    /// What happened.
-    pub kind: FaultKind,
-    /// For a memory fault, the page that was touched.
-    pub address: u64,
-    /// Whether the address may be another than the one at fault.
-    pub imprecise: bool,
-}
-
-/// See [`GpuFault`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FaultKind {
-    /// The page is not mapped on the GPU.
-    NotPresent,
-    /// A write to a page that is read-only.
-    ReadOnly,
-    /// Code was fetched from a page that is not executable.
-    NotExecutable,
-    /// The memory had an error that could not be corrected.
-    BadMemory,
-    /// The GPU hung, and was reset.
-    ResetAfterHang,
-    /// The GPU was reset after an error that could not be corrected.
-    ResetAfterBadMemory,
-}
-
-impl GpuFault {
-    /// What waits and queues report.
-    pub fn cause(&self) -> Error {
-        match self.kind {
-            FaultKind::ResetAfterHang | FaultKind::ResetAfterBadMemory => Error::DeviceLost,
-            _ => Error::MemoryFault,
-        }
-    }
-
-    /// The fault in a wait's entry, with the driver's name for its GPU, or 0 if there is none.
-    fn decode(event_type: u32, data: &[u64; 4]) -> (u32, Self) {
-        if event_type == uapi::KFD_IOC_EVENT_HW_EXCEPTION {
-            // SAFETY: both types are plain integers, and the union holds either.
-            let reset: HardwareException = unsafe { core::mem::transmute_copy(data) };
-            let kind = if reset.reset_cause == 0 {
-                FaultKind::ResetAfterHang
-            } else {
-                FaultKind::ResetAfterBadMemory
-            };
-            return (reset.gpu_id, Self { kind, address: 0, imprecise: true });
-        }
-        // SAFETY: as above.
-        let fault: MemoryException = unsafe { core::mem::transmute_copy(data) };
-        let kind = match fault {
-            MemoryException { error_type: uapi::KFD_MEM_ERR_GPU_HANG, .. } => {
-                FaultKind::ResetAfterHang
-            }
-            MemoryException { error_type: 1.., .. } => FaultKind::BadMemory,
-            MemoryException { not_present: 0, read_only: 1.., .. } => FaultKind::ReadOnly,
-            MemoryException { not_present: 0, no_execute: 1.., .. } => FaultKind::NotExecutable,
-            _ => FaultKind::NotPresent,
-        };
-        (fault.gpu_id, Self { kind, address: fault.va, imprecise: fault.imprecise != 0 })
-    }
-}
-
-impl fmt::Display for GpuFault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self.kind {
-            FaultKind::NotPresent => "the page is not mapped",
-            FaultKind::ReadOnly => "the page is read-only",
-            FaultKind::NotExecutable => "the page is not executable",
-            FaultKind::BadMemory => "uncorrectable memory error",
-            FaultKind::ResetAfterHang => return f.write_str("the GPU was reset after a hang"),
-            FaultKind::ResetAfterBadMemory => {
-                return f.write_str("the GPU was reset after a memory error");
-            }
-        };
-        write!(f, "GPU memory fault at {:#x}: {what}", self.address)
-    }
-}
 
 pub(super) struct Listener {
     pub thread: Background,
@@ -111,6 +31,12 @@ pub(super) struct Listener {
     /// Only the thread, or in poll mode whoever has the turn, uses this.
     seen: Mutex<Seen>,
     next_poll: AtomicU64,
+    /// Whether barriers and transfers must be searched for a dependency that has failed.
+    must_search: AtomicBool,
+    /// Whether the last search found such a wait, and could not end it yet.
+    is_following: AtomicBool,
+    /// Whether any signal has failed since there were GPUs.
+    pub has_seen_failure: AtomicBool,
 }
 
 struct Seen {
@@ -118,6 +44,7 @@ struct Seen {
     ages: [u64; LINES + 1],
     /// One for each of [`FAULT_EVENTS`]. They stay set once they have fired.
     faults: [Option<Event>; 2],
+    is_calling_roll: bool,
 }
 
 pub(super) static LISTENING: Duty = Duty { name: c"aqlite-gpu", run, poll };
@@ -149,16 +76,30 @@ impl Listener {
             thread: Background::new(),
             attention,
             interrupts: Interrupts::new(marks),
-            seen: Mutex::new(Seen { ages: [1; _], faults }),
+            seen: Mutex::new(Seen { ages: [1; _], faults, is_calling_roll: false }),
             next_poll: AtomicU64::new(0),
+            must_search: AtomicBool::new(false),
+            is_following: AtomicBool::new(false),
+            has_seen_failure: AtomicBool::new(false),
         })
+    }
+
+    /// Has the GPUs' queues and rings searched for waits that a failed signal keeps from ending.
+    #[cold]
+    pub fn search_for_failures(&self) {
+        // Relaxed: the search begins with a fence on all threads.
+        self.has_seen_failure.store(true, Relaxed);
+        // Release: pairs with `listen`, whose search then sees the failure or the packet.
+        if !self.must_search.swap(true, Release) {
+            self.attention.fire();
+        }
     }
 
     /// Waits for events, or only looks, and answers them. Returns whether there were any.
     fn listen(&self, gpus: &'static Gpus, sleep: bool) -> bool {
         let state = gpus.state;
         let mut seen = self.seen.lock(state.platform);
-        let Seen { ages, faults } = &mut *seen;
+        let Seen { ages, faults, is_calling_roll } = &mut *seen;
         let wanted = self.interrupts.wanted();
         let lines = || (0..=LINES).filter(|&line| line == LINES || wanted >> line & 1 != 0);
 
@@ -175,7 +116,14 @@ impl Listener {
         }
         faults.iter().flatten().for_each(|event| add(event.id(), 0));
 
-        let outcome = event::wait_for_any(&mut entries, sleep);
+        let is_following = self.is_following.swap(false, Relaxed);
+        let is_busy = is_following || *is_calling_roll || faults.iter().any(Option::is_none);
+        let timeout_ms = match (sleep, is_busy) {
+            (false, _) => 0,
+            (true, true) => TICK_MS,
+            (true, false) => u32::MAX,
+        };
+        let outcome = event::wait_for_any(&mut entries, timeout_ms);
         let mut answers = entries.iter().map(|entry| &entry.data);
         let (mut fired, mut attention) = (0, false);
         for (line, &[age, ..]) in lines().zip(&mut answers) {
@@ -184,20 +132,38 @@ impl Listener {
                 if line == LINES { attention = true } else { fired |= 1 << line }
             }
         }
-        for ((event, event_type), data) in
-            faults.iter_mut().zip(FAULT_EVENTS).filter(|(event, _)| event.is_some()).zip(answers)
-        {
-            if let (gpu_id @ 1.., fault) = GpuFault::decode(event_type, data) {
-                // Another GPU may fault later, and only a new event can tell.
-                *event = Event::new(event_type).ok();
+        for (event, event_type) in faults.iter_mut().zip(FAULT_EVENTS) {
+            let answer = event.as_ref().and_then(|_| answers.next());
+            if let Some((gpu_id @ 1.., fault)) =
+                answer.map(|data| GpuFault::decode(event_type, data))
+            {
+                // It stays set, so only a new event can tell of another GPU's fault.
+                *event = None;
                 gpus.fail(gpu_id, fault);
                 attention = true;
             }
+            if event.is_none()
+                && let Ok(fresh) = Event::new(event_type)
+            {
+                (*event, *is_calling_roll) = (Some(fresh), true);
+                gpus.begin_roll_call(clock::now());
+            }
+        }
+        if *is_calling_roll {
+            *is_calling_roll = gpus.continue_roll_call(clock::now());
+            attention = true;
         }
         drop(seen);
 
-        if attention {
-            serve_queues(gpus);
+        // Acquire: pairs with `search_for_failures`.
+        let must_search = self.must_search.swap(false, Acquire);
+        if must_search {
+            // Pairs with a submitter's fence: it sees the failure, or the search sees its work.
+            state.platform.fence_all_threads();
+        }
+        let search = must_search || is_following;
+        if (attention || search) && serve_queues(gpus, search) {
+            self.is_following.store(true, Relaxed);
         }
         if fired != 0 {
             let signals = &state.signals;
@@ -207,20 +173,30 @@ impl Listener {
         if outcome.is_err() && sleep {
             clock::nap(1_000_000);
         }
-        attention || fired != 0
+        (attention && !is_busy) || fired != 0
     }
 }
 
-fn serve_queues(gpus: &'static Gpus) {
+/// Answers each queue, and may `search` it and each copy ring for a wait on failed work. Returns
+/// whether such a wait is left for later.
+fn serve_queues(gpus: &'static Gpus, search: bool) -> bool {
     // Pairs with the fence after a queue is created, where a fault is looked for.
     fence(SeqCst);
-    let state = gpus.state;
+    let (state, mut is_left) = (gpus.state, false);
     for (index, cell) in (0..gpus.queues_used.load(Relaxed)).zip(gpus.queues) {
         if cell.is_taken(state)
             && let Some(entry) = Queues::pin(state, index)
-            && let Err(cause) = cell.serve(&entry, state)
         {
-            entry.backend.raise(state, &entry, cause);
+            match cell.serve(&entry, state, search) {
+                Ok(is_ahead) => is_left |= is_ahead,
+                Err(cause) => entry.backend.raise(state, &entry, cause),
+            }
         }
     }
+    for ring in gpus.devices.iter().filter(|_| search).flat_map(|device| &device.rings) {
+        // A writer may keep the lock until work that needs this thread has made room.
+        let ring = ring.try_lock(state.platform);
+        is_left |= ring.is_none_or(|mut ring| ring.as_mut().is_some_and(|ring| ring.settle()));
+    }
+    is_left
 }

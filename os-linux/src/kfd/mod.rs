@@ -30,12 +30,14 @@ mod discovery;
 mod driver;
 mod driver_queue;
 mod event;
+mod fault;
 mod hardware_queue;
 mod svm;
 mod uapi;
 
 // GPUs as agents of a runtime.
 mod buffer;
+mod cooperative;
 mod copy;
 mod gpu;
 mod gpus;
@@ -45,20 +47,23 @@ mod memory_table;
 mod probe;
 mod queue;
 mod raw;
+mod roll_call;
 #[cfg(feature = "sampling")]
 mod sampling;
+mod shared_ring;
 mod shared_signals;
 #[cfg(feature = "stream")]
 mod stream;
+mod stuck_barrier;
 mod transfer;
 
 pub use buffer::{GpuBuffer, MemoryKind, Pinned};
 pub use diagnosis::{Diagnosis, Refusal};
 pub use discovery::GpuInfo;
 pub use driver::{MAX_GPUS, last_refusal};
+pub use fault::{FaultKind, GpuFault};
 pub use gpu::Gpu;
 pub(crate) use gpus::GpuSlot;
-pub use listener::{FaultKind, GpuFault};
 #[cfg(feature = "sampling")]
 pub(crate) use sampling::GpuSource;
 #[cfg(feature = "stream")]

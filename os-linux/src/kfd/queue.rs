@@ -3,8 +3,10 @@
 use super::allocation::{Allocation, flags};
 use super::gpus::{Device, Gpus};
 use super::hardware_queue::HardwareQueue;
+use super::stuck_barrier::{self, Outlook};
 use crate::queue::{Backend, Blueprint, Entry, QueuePin, Queues};
 use crate::state::State;
+use crate::sys::clock;
 use crate::{Priority, QueueInfo, QueueOptions};
 use aqlite_core::abi::{AmdSignal, KernelDispatch, QueueFeatures, QueueType, SignalHandle};
 use aqlite_core::sync::Mutex;
@@ -18,7 +20,9 @@ use core::sync::atomic::{AtomicU64, Ordering::*, compiler_fence, fence};
 /// The ring sizes that are known to work, in packets. The least is one page.
 pub(super) const RING_SIZES: core::ops::RangeInclusive<u32> = 64..=1 << 17;
 
-const COMPLETION_OFFSET: usize = offset_of!(KernelDispatch, completion_signal);
+pub(super) const COMPLETION_OFFSET: usize = offset_of!(KernelDispatch, completion_signal);
+/// How long the kernels before a barrier that cannot be met may take to end.
+const DRAIN_NS: u64 = 10_000_000_000;
 
 /// What a slot of the queue table has beside its entry, if a GPU consumes it. Zeroed memory is
 /// a cell that is not in use.
@@ -56,38 +60,43 @@ pub(super) struct Bell {
     cell: &'static QueueCell,
     pub state: &'static State,
     pub entry: &'static Entry,
-    #[cfg(feature = "stream")]
     pub gpus: &'static Gpus,
     pub device: &'static Device,
     pub promiser: Promiser,
+    inherits_failures: bool,
+    is_cooperative: bool,
     /// The id after the last one rung. Submitters that race may make it repeat or skip.
     next: AtomicU64,
+    /// A bit for each id, modulo 64, that was still unpublished when a later one was rung.
+    overtaken: AtomicU64,
 }
 
 impl Doorbell for Bell {
     fn ring(&self, index: u64) {
         let (queue, first) = (&self.entry.queue, self.next.load(Relaxed));
         let ring = queue.ring();
-        let promise = |id: u64| {
-            if let Some(signal) =
-                self.state.signals.find(SignalHandle(ring.peek(id, COMPLETION_OFFSET)))
-            {
-                signal.promise(self.promiser);
-            }
-        };
         let is_near = |first: u64| index.wrapping_sub(first) < u64::from(ring.size());
         // A later submitter has rung first, and passed over this batch while it was unpublished.
         let first = if is_near(first) { first } else { ring.read_index() };
-        if is_near(first) {
-            (first..index).filter(|&id| !ring.header_at(id).is_invalid()).for_each(promise);
+        let first = if is_near(first) { first } else { index };
+        for id in first..index {
+            if !ring.header_at(id).is_invalid() {
+                self.promise(id);
+            } else if id >= ring.read_index() {
+                self.overtaken.fetch_or(1 << (id % 64), Relaxed);
+            }
         }
-        promise(index);
+        self.promise(index);
+        if self.overtaken.load(Relaxed) != 0 {
+            self.promise_overtaken(index);
+        }
         self.next.store(index.wrapping_add(1), Relaxed);
 
         if queue.fault().is_none() {
             self.register.ring(index);
         }
-        // Pairs with the fence in `raise`: either that sees these packets, or this sees the fault.
+        // Pairs with the fences in `raise` and before the listener's search: either those see these
+        // packets, or this sees the fault and the failed signals.
         if self.state.platform.asymmetric {
             compiler_fence(SeqCst)
         } else {
@@ -95,11 +104,60 @@ impl Doorbell for Bell {
         }
         if let Some(cause) = queue.fault() {
             self.give_up(cause);
+        } else if self.gpus.listener.has_seen_failure.load(Relaxed) && self.inherits_failures {
+            self.check_dependencies(first..index.wrapping_add(1));
         }
     }
 }
 
 impl Bell {
+    #[inline]
+    fn promise(&self, id: u64) {
+        let handle = SignalHandle(self.entry.queue.ring().peek(id, COMPLETION_OFFSET));
+        if let Some(signal) = self.state.signals.find(handle) {
+            signal.promise(self.promiser);
+        }
+    }
+
+    /// The GPU takes a batch that was overtaken as soon as it is published, so before it is rung.
+    #[cold]
+    fn promise_overtaken(&self, last: u64) {
+        let ring = self.entry.queue.ring();
+        for id in (0..=last).rev().take(64) {
+            let is_published =
+                id == last || !ring.header_at(id).is_invalid() || id < ring.read_index();
+            let bit = 1 << (id % 64);
+            if !is_published || self.overtaken.fetch_and(!bit, Relaxed) & bit == 0 {
+                break;
+            }
+            self.promise(id);
+        }
+    }
+
+    /// Tells the listener if one of these packets waits for work that has failed already.
+    #[inline(never)]
+    fn check_dependencies(&self, mut ids: Range<u64>) {
+        let ring = self.entry.queue.ring();
+        if ids.any(|id| stuck_barrier::is_hopeless(ring, id, &self.state.signals)) {
+            self.gpus.listener.search_for_failures();
+        }
+    }
+
+    /// Fails once the queue is stuck at a barrier. Until then, returns whether it will be.
+    fn search(&self, hardware: &mut HardwareQueue) -> Result<bool> {
+        let outlook =
+            stuck_barrier::outlook(self.entry.queue.ring(), self.promiser, &self.state.signals);
+        let (now, since) = (clock::now(), hardware.draining_since.take());
+        match outlook {
+            Outlook::Clear | Outlook::Ahead => Ok(outlook == Outlook::Ahead),
+            Outlook::Draining if since.is_none_or(|since| now - since < DRAIN_NS) => {
+                hardware.draining_since = since.or(Some(now));
+                Ok(true)
+            }
+            Outlook::Draining | Outlook::Stuck => Err(Error::DependencyFailed),
+        }
+    }
+
     /// Works on the queue, unless it has stopped.
     pub fn with_hardware(
         &self,
@@ -127,13 +185,16 @@ impl Bell {
 }
 
 impl QueueCell {
-    /// Answers the queue's request for scratch memory. Fails with the cause if it cannot go on.
-    pub fn serve(&self, entry: &Entry, state: &State) -> Result<()> {
+    /// Answers the queue's request for scratch memory, and may `search` it for a barrier that
+    /// cannot be met. Returns whether one lies ahead, or the cause if the queue cannot go on.
+    pub fn serve(&self, entry: &Entry, state: &'static State, search: bool) -> Result<bool> {
         match &mut *self.hardware.lock(state.platform) {
-            Place::Empty => Ok(()),
+            Place::Empty => Ok(false),
             Place::Taken(hardware) => {
                 hardware.gpu().space.get().health()?;
-                hardware.serve(entry.queue.ring(), state.config.gpu_scratch_bytes)
+                hardware.serve(entry.queue.ring(), state.config.gpu_scratch_bytes)?;
+                let bell = bell(state, entry)?;
+                Ok(search && bell.inherits_failures && bell.search(hardware)?)
             }
         }
     }
@@ -197,6 +258,10 @@ impl Backend for GpuAgent {
         if let Ok(bell) = bell(state, entry) {
             bell.cell.clear(state);
         }
+    }
+
+    fn is_shared(&self, state: &'static State, entry: &Entry) -> bool {
+        bell(state, entry).is_ok_and(|bell| bell.is_cooperative)
     }
 
     fn has_agent(&self) -> bool {
@@ -291,11 +356,13 @@ pub(super) fn create(
                 state,
                 entry,
                 cell,
-                #[cfg(feature = "stream")]
                 gpus,
+                inherits_failures: options.inherit_failures,
+                is_cooperative,
                 device,
                 promiser,
                 next,
+                overtaken: AtomicU64::new(0),
             });
             doorbell.redirect(Some((*cell.bell_reference.get()).write(bell)));
             // Kernels that ring the doorbell look for the register's address in the signal.

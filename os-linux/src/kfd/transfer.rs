@@ -1,9 +1,10 @@
 //! Copies and fills on a GPU's SDMA engines.
 
-use super::copy_ring::CopyRing;
 use super::discovery::GpuInfo;
 use super::gpu::Gpu;
+use super::shared_ring::SharedRing;
 use super::uapi;
+use aqlite_core::abi::AmdSignal;
 use aqlite_core::amdgpu::{SdmaEncoder, SignalUpdate};
 use aqlite_core::{Error, Result, Signal, Signals};
 
@@ -41,33 +42,49 @@ impl Step {
     }
 }
 
-/// Encodes a whole transfer into `ring`, and rings. `check` may end a wait for room.
+/// A signal as an engine sees it.
+pub(super) fn abi_of(signal: &Signal) -> &AmdSignal {
+    // SAFETY: the encoder only loads from the device's part of a signal.
+    unsafe { &*signal.abi() }
+}
+
+/// Gives `push` each packet that `write` encodes, until one is refused.
+pub(super) fn with_encoder(
+    gpu: &GpuInfo,
+    push: &mut dyn FnMut(&[u32]) -> Result<()>,
+    write: &mut dyn FnMut(&mut SdmaEncoder<'_>),
+) -> Result<()> {
+    let mut outcome: Result<()> = Ok(());
+    let mut emit = |packet: &[u32]| outcome = outcome.and_then(|()| push(packet));
+    write(&mut SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut emit));
+    outcome
+}
+
+/// Encodes a whole transfer into a ring that stops with the work it waits for, and rings. `check`
+/// may end a wait for room.
+#[cfg(feature = "stream")]
 pub(super) fn encode(
-    ring: &mut CopyRing,
+    ring: &mut super::copy_ring::CopyRing,
     gpu: &GpuInfo,
     transfer: &Transfer<'_>,
     steps: &mut dyn Iterator<Item = Step>,
     check: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
-    let mut outcome: Result<()> = Ok(());
-    let mut emit = |packet: &[u32]| outcome = outcome.and_then(|()| ring.push(packet, check));
-    let mut encoder = SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut emit);
-    // SAFETY: the encoder only loads from the device's part of a signal.
-    let abi = |signal: &Signal| unsafe { &*signal.abi() };
-    let update = SignalUpdate { signal: abi(transfer.completion), timed: transfer.timed };
-    transfer.after.iter().for_each(|signal| encoder.wait(abi(signal)));
-    encoder.begin(update);
-    for step in steps {
-        match step {
-            Step::Copy { to, from, bytes } => encoder.copy(to, from, bytes),
-            Step::Fill { to, pattern, words } => encoder.fill(to, pattern, words),
+    let push = &mut |packet: &[u32]| {
+        while !ring.try_push(packet) {
+            check()?;
+            if !ring.submit() {
+                super::copy_ring::CopyRing::await_room();
+            }
         }
-    }
-    encoder.end(update);
-    if outcome.is_ok() {
-        ring.submit();
-    }
-    outcome
+        Ok(())
+    };
+    with_encoder(gpu, push, &mut |encoder| {
+        transfer.after.iter().for_each(|signal| encoder.wait(abi_of(signal)));
+        transfer.encode_steps(encoder, steps);
+    })?;
+    ring.submit();
+    Ok(())
 }
 
 /// When [`Gpu::transfer`] runs its steps, and how it reports their end.
@@ -77,8 +94,8 @@ pub struct Transfer<'a> {
     /// The ring.
     pub route: Route,
     /// Signals that must reach 0 first. The engine polls them, which holds up the whole ring:
-    /// name only work that has been submitted, and if that fails, store 0 to let the ring go on.
-    /// Default: none.
+    /// name only work that has been submitted. If one fails, this transfer alone fails with
+    /// [`Error::DependencyFailed`]. Default: none.
     pub after: &'a [&'a Signal],
     /// Loses 1 at the end, or fails if the GPU does.
     pub completion: &'a Signal,
@@ -90,6 +107,23 @@ impl<'a> Transfer<'a> {
     /// The defaults.
     pub const fn new(route: Route, completion: &'a Signal) -> Self {
         Self { route, after: &[], completion, timed: false }
+    }
+
+    /// Encodes all that follows the waits.
+    pub(super) fn encode_steps(
+        &self,
+        encoder: &mut SdmaEncoder<'_>,
+        steps: &mut dyn Iterator<Item = Step>,
+    ) {
+        let update = SignalUpdate { signal: abi_of(self.completion), timed: self.timed };
+        encoder.begin(update);
+        for step in steps {
+            match step {
+                Step::Copy { to, from, bytes } => encoder.copy(to, from, bytes),
+                Step::Fill { to, pattern, words } => encoder.fill(to, pattern, words),
+            }
+        }
+        encoder.end(update);
     }
 }
 
@@ -118,7 +152,7 @@ impl Gpu {
         transfer: &Transfer<'_>,
         steps: &mut dyn Iterator<Item = Step>,
     ) -> Result<()> {
-        let (state, device, gpu) = (self.state.get(), self.device, self.info());
+        let (state, device, gpu) = (self.state.get(), self.device, &self.device.info);
         let is_ours = |signal: &&Signal| state.signals.find(signal.handle()).is_some();
         if !transfer.after.iter().chain([&transfer.completion]).all(is_ours) {
             return Err(Error::InvalidSignal);
@@ -135,18 +169,23 @@ impl Gpu {
         };
         // Whoever stops the rings takes this lock after making the check fail.
         let check = || state.check_running().and_then(|()| gpu.space.get().health());
-        let mut ring = device.rings[route as usize].lock(state.platform);
+        let mut place = device.rings[route as usize].lock(state.platform);
         check()?;
-        let ring = match &mut *ring {
+        place.take_if(|ring| !ring.is_running());
+        let ring = match &mut *place {
             Some(ring) => ring,
             empty => {
                 self.gpus.prepare(device)?;
-                empty.insert(CopyRing::new(gpu, queue_type)?)
+                empty.insert(SharedRing::new(self.gpus, gpu, queue_type)?)
             }
         };
-
-        transfer.completion.promise(device.promiser);
-        encode(ring, gpu, transfer, steps, &check)
+        ring.submit(transfer, steps, &check)?;
+        drop(place);
+        // The lock orders this look with the listener's: one of them sees the failure and the wait.
+        if transfer.after.iter().any(|signal| signal.failure().is_some()) {
+            self.gpus.listener.search_for_failures();
+        }
+        Ok(())
     }
 
     /// Runs one step, and waits for it.

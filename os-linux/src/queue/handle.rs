@@ -193,12 +193,22 @@ impl Runtime {
     }
 
     /// Ends what [`Queue::into_raw`] began: closes the queue, removes its error callback, and
-    /// returns how many packets did not run. A stale or made-up address is refused.
+    /// returns how many packets did not run. A stale or made-up address is refused. A GPU's
+    /// cooperative queue is shared, and closes only with its last handle.
     ///
     /// # Safety
-    /// If `queue` is a live queue's address, it came from [`Queue::into_raw`].
+    /// If `queue` is a live queue's address, it ends one call of [`Queue::into_raw`].
     pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<u64> {
         let found = Queues::find(self.state.get(), queue);
+        #[cfg(feature = "kfd")]
+        if let Some(entry) = &found
+            && entry.innermost().backend.is_shared(entry.state, entry.innermost())
+        {
+            entry.replace_error_handler(&self.state, HandlerId(0));
+            // SAFETY: each `into_raw` forgot a pin and its handle, and is ended once.
+            drop(Queue::new(unsafe { entry.adopt() }));
+            return Ok(entry.backend.not_run(entry.state, entry));
+        }
         let entry =
             found.filter(|entry| self.state.queues.withdraw(entry)).ok_or(Error::InvalidQueue)?;
         // SAFETY: `into_raw` forgot a pin and its handle, and only one caller can withdraw.

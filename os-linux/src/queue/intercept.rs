@@ -182,6 +182,11 @@ impl Runtime {
         *wrapped.entry.retry.lock(state.platform) = Some(retry_pin);
         wrapped.entry.replace_error_handler(state, HandlerId(0));
         state.queues.withdraw(&wrapped.entry);
+        // Pairs with the fence in the sharing of a GPU's cooperative queue, which may just have won.
+        core::sync::atomic::fence(SeqCst);
+        if wrapped.entry.handles.load(Acquire) != 1 {
+            return Err(Error::AlreadyClaimed);
+        }
         let wrapped = Some(wrapped.into_pin());
         let blueprint = Blueprint {
             backend: &Intercepting,

@@ -45,6 +45,12 @@ pub(crate) trait Backend: Sync {
         entry.queue.not_run()
     }
 
+    /// Whether the agent hands this queue to everyone who asks for one like it.
+    #[cfg(feature = "kfd")]
+    fn is_shared(&self, _state: &'static State, _entry: &Entry) -> bool {
+        false
+    }
+
     /// Whether an agent consumes the queue.
     fn has_agent(&self) -> bool {
         false

@@ -25,7 +25,7 @@ pub struct QueueOptions {
     /// Kernel dispatch by default.
     pub features: QueueFeatures,
     /// Whether a barrier that waits for failed work faults this queue, so that its waiters learn
-    /// of it. Otherwise the barrier stays blocked, as on a GPU. Default: on.
+    /// of it. Otherwise the barrier stays blocked, as in HSA. Default: on.
     pub inherit_failures: bool,
     /// The most work-items in a workgroup. Default: no limit.
     pub max_workgroup_size: u64,

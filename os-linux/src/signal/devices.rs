@@ -16,6 +16,9 @@ pub(crate) trait Devices: Sync {
     /// Signal `index`, which has a mailbox, has gained a watcher.
     fn watch(&self, index: u32);
 
+    /// A signal that their work may wait for has failed.
+    fn notice_failure(&self);
+
     /// Lets them reach the page at `address`, the `amd_queue_t` of queue `index`, or with `None`
     /// ends that.
     fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()>;
@@ -62,6 +65,12 @@ impl Attached {
     pub fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
         let devices = self.get().filter(|_| !self.abandoned.load(Relaxed));
         devices.map_or(Ok(()), |devices| devices.share_queue(index, address))
+    }
+
+    pub fn notice_failure(&self) {
+        if let Some(devices) = self.get() {
+            devices.notice_failure();
+        }
     }
 
     pub fn shut_down(&self) {

@@ -140,6 +140,7 @@ fn to_event(fault: GpuFault) -> Event<'static> {
     let reason = match fault.kind {
         FaultKind::ResetAfterHang => return Event::Reset { ecc: false },
         FaultKind::ResetAfterBadMemory => return Event::Reset { ecc: true },
+        FaultKind::Unreported => 0,
         FaultKind::NotPresent => 1,
         FaultKind::ReadOnly => 1 << 1,
         FaultKind::NotExecutable => 1 << 2,

@@ -1,8 +1,10 @@
 //! The fast paths stay out of the kernel.
 
 use super::{Kernel, empty, eventually, finish, run, start, start_with, submit};
-use aqlite_os_linux::Config;
+use aqlite_core::{wait_all, wait_any};
+use aqlite_os_linux::abi::Barrier;
 use aqlite_os_linux::kfd::{MemoryKind, Route, Step, Transfer};
+use aqlite_os_linux::{Condition, Config, Order, Signal, Wait};
 use aqlite_tests::driver_model::Machine;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
@@ -98,6 +100,49 @@ fn waits_that_end_within_the_spin_make_no_system_call_on_any_thread() {
             }
         });
         assert_eq!((calls, model.count("ioctls") - before), (0, 0));
+    });
+}
+
+#[test]
+fn waits_on_several_signals_yield_only_to_a_thread() {
+    Machine::new("gfx1100").options("kernel-ns=2000000").run(|_| {
+        let mut config = Config::new();
+        config.spin = Duration::from_secs(60);
+        let (runtime, gpu) = start_with(&config);
+        let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
+        let fresh = || [(); 3].map(|()| runtime.signal(1).unwrap());
+        let any = |signals: &[Signal]| {
+            wait_any(signals.iter().map(|it| it.until(Condition::Equal, 0)), Wait::FOREVER).unwrap()
+        };
+        let [device_only, mixed, all] = [fresh(), fresh(), fresh()];
+        let calls = system_calls_of(|| {
+            let start = |done: &Signal| _ = submit(&queue, kernel.dispatch(), done).unwrap();
+            device_only.iter().for_each(start);
+            any(&device_only);
+            start(&mixed[1]);
+            any(&mixed);
+            all.iter().for_each(start);
+            wait_all(all.iter().map(|it| it.until(Condition::Equal, 0)), Wait::FOREVER).unwrap();
+        });
+        assert_eq!(calls, 0);
+
+        // Once a thread has ended a wait that a GPU could have, the next one yields.
+        let [by_thread, by_gpu, gate] = fresh();
+        submit(&queue, Barrier::and([gate.handle()]), &by_gpu).unwrap();
+        for must_yield in [false, true] {
+            let mut looks = 0;
+            let calls = system_calls_of(|| {
+                let is_done = || {
+                    looks += 1;
+                    looks > 200
+                };
+                aqlite_core::wait_until([&*by_thread, &*by_gpu], Wait::FOREVER.active(), is_done)
+                    .unwrap();
+            });
+            assert_eq!(calls > 0, must_yield);
+        }
+        gate.store(0, Order::Release);
+        finish(&by_gpu).unwrap();
     });
 }
 

@@ -1,5 +1,6 @@
 use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, submit};
-use aqlite_os_linux::abi::{Barrier, KernelObject};
+use aqlite_core::{NoDoorbell, Producer};
+use aqlite_os_linux::abi::{Barrier, KernelObject, Packet};
 use aqlite_os_linux::kfd::{FaultKind, Gpu, MemoryKind, Route, Transfer};
 use aqlite_os_linux::{Error, Order, Queue, QueueOptions, Runtime, Signal};
 use aqlite_tests::driver_model::Machine;
@@ -116,6 +117,65 @@ fn a_memory_fault_ends_all_work_on_its_gpu_and_none_elsewhere() {
         model.memory_fault(0, 0);
         eventually(|| queues[0].fault() == Some(Error::MemoryFault));
     });
+}
+
+#[test]
+fn a_fault_that_another_has_overwritten_still_ends_the_work_on_its_gpu() {
+    Machine::new("gfx90a,gfx1030,gfx1100").run(|model| {
+        let (runtime, _) = start();
+        let (gate, gpus) = (runtime.signal(1).unwrap(), runtime.gpus().collect::<Vec<_>>());
+        let queues = [0, 1, 2].map(|gpu| gpus[gpu].queue().unwrap());
+        let work = [0, 1, 2].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
+        model.memory_faults(0b101);
+        for gpu in [2, 0] {
+            assert_eq!(work[gpu].each_ref().map(finish), [Err(Error::MemoryFault); 2]);
+        }
+        let kinds = [0, 1, 2].map(|gpu| gpus[gpu].fault().map(|fault| fault.kind));
+        assert_eq!(kinds, [Some(FaultKind::Unreported), None, Some(FaultKind::NotPresent)]);
+        gate.store(0, Order::Release);
+        assert_eq!(work[1].each_ref().map(finish), [Ok(()); 2]);
+    });
+}
+
+#[test]
+fn a_fault_event_that_cannot_be_replaced_at_once_is_replaced_later() {
+    Machine::new("gfx90a,gfx1100").run(|model| {
+        let (runtime, _) = start();
+        let queues: Vec<_> = runtime.gpus().map(|gpu| gpu.queue().unwrap()).collect();
+        model.fail(Some("CREATE_EVENT"), 1, libc::ENOMEM);
+        for gpu in [0, 1] {
+            model.memory_fault(gpu, 0);
+            eventually(|| queues[gpu as usize].fault() == Some(Error::MemoryFault));
+        }
+        assert_eq!(model.count("failed"), 1);
+    });
+}
+
+#[test]
+fn a_batch_whose_doorbell_was_overtaken_still_fails_its_waiters() {
+    for is_taken_first in [false, true] {
+        Machine::new("gfx1100").options("kernel-ns=100000000000").run(|model| {
+            let (runtime, gpu) = start();
+            let (kernel, queue) = (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap());
+            let signals = [(); 3].map(|()| runtime.signal(1).unwrap());
+            let packets: [Packet; 3] =
+                signals.each_ref().map(|done| kernel.dispatch().completion(done.handle()).into());
+            let silent = Producer::new(queue.core().ring(), NoDoorbell);
+            let batch = silent.try_reserve(2).unwrap();
+            model.pause(!is_taken_first);
+            // SAFETY: the kernel and the signals outlive the queue's work.
+            unsafe {
+                queue.submit(&packets[2..]).unwrap();
+                batch.publish(&packets[..2]);
+            }
+            eventually(|| !is_taken_first || queue.core().ring().read_index() == 3);
+            queue.core().doorbell().store(1, Order::Release);
+            model.pause(false);
+            eventually(|| queue.core().ring().read_index() == 3);
+            model.memory_fault(0, 0);
+            assert_eq!(signals.each_ref().map(finish), [Err(Error::MemoryFault); 3]);
+        });
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod c_api;
 mod calls;
+mod dependencies;
 mod discovery;
 mod executables;
 mod failures;

@@ -1,7 +1,8 @@
 use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, start_with, submit};
 use aqlite_os_linux::abi::{Barrier, QueueType};
+use aqlite_os_linux::kfd::Gpu;
 use aqlite_os_linux::{
-    Condition, Config, Error, Grid, Order, Priority, QueueOptions, Runtime, Wait,
+    Condition, Config, Error, Grid, Order, Priority, Queue, QueueOptions, Runtime, Wait,
 };
 use aqlite_tests::driver_model::{CHIPS, Machine};
 use std::sync::mpsc;
@@ -88,19 +89,65 @@ fn priority_and_cu_mask_reach_the_driver() {
     });
 }
 
+fn cooperative(gpu: &Gpu) -> Result<Queue, Error> {
+    let mut options = QueueOptions::new();
+    options.queue_type = QueueType::Cooperative;
+    gpu.queue_with(&options)
+}
+
 #[test]
-fn one_cooperative_queue_at_a_time_holds_the_hardware_barriers() {
+fn the_cooperative_queue_is_shared_until_its_last_handle_or_its_fault() {
+    Machine::new("gfx90a").run(|model| {
+        let (runtime, gpu) = start();
+        let [first, second] = [(); 2].map(|()| cooperative(&gpu).unwrap());
+        assert_eq!((first.id(), model.held().queues), (second.id(), 1));
+        // SAFETY: it has just come from `into_raw`.
+        unsafe { runtime.destroy_queue(first.into_raw()) }.unwrap();
+        run(&runtime, &second, empty()).unwrap();
+        drop(second);
+        eventually(|| model.held().queues == 0);
+
+        let (kernel, faulted) = (Kernel::load(&gpu).unwrap(), cooperative(&gpu).unwrap());
+        model.queue_error(4);
+        assert_eq!(run(&runtime, &faulted, kernel.dispatch()), Err(Error::IllegalInstruction));
+        run(&runtime, &cooperative(&gpu).unwrap(), kernel.dispatch()).unwrap();
+        thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    (0..50)
+                        .for_each(|_| run(&runtime, &cooperative(&gpu).unwrap(), empty()).unwrap())
+                });
+            }
+        });
+    });
+}
+
+#[test]
+fn a_cooperative_queue_is_not_shared_behind_its_interceptors() {
     Machine::new("gfx90a").tolerant().run(|model| {
         let (runtime, gpu) = start();
-        let mut options = QueueOptions::new();
-        options.queue_type = QueueType::Cooperative;
-        let first = gpu.queue_with(&options).unwrap();
-        assert_eq!(gpu.queue_with(&options).err(), Some(Error::AlreadyClaimed));
-        assert_eq!(model.held().queues, 1);
-        drop(first);
-        run(&runtime, &gpu.queue_with(&options).unwrap(), empty()).unwrap();
-        assert_eq!((model.log().all("gws").len(), model.count("violations")), (2, 0));
+        let queue = runtime.intercept(cooperative(&gpu).unwrap()).unwrap();
+        assert_eq!(cooperative(&gpu).err(), Some(Error::AlreadyClaimed));
+        run(&runtime, &queue, empty()).unwrap();
+        drop(queue);
+        run(&runtime, &cooperative(&gpu).unwrap(), empty()).unwrap();
+        assert_eq!((model.count("refused"), model.count("violations")), (1, 0));
     });
+}
+
+#[test]
+fn a_queue_that_the_driver_could_not_preempt_is_not_destroyed_twice() {
+    for (errno, calls) in [(libc::ETIME, 1), (libc::EIO, 1), (libc::EBUSY, 2)] {
+        Machine::new("gfx1100").run(|model| {
+            let (_runtime, gpu) = start();
+            let _first = gpu.queue().unwrap();
+            let (before, queue) = (model.held(), gpu.queue().unwrap());
+            model.fail(Some("DESTROY_QUEUE"), 1, errno);
+            drop(queue);
+            eventually(|| (model.held().queues, model.held().buffers) == (1, before.buffers));
+            assert_eq!((model.count("failed"), model.count("DESTROY_QUEUE")), (1, calls));
+        });
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ impl Gpu {
     pub fn stream_with(&self, options: &stream::Options<'_>) -> Result<Stream> {
         let mut wanted = Stream::queue_options(&self.state, options);
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
-        let queue = self.queue_with(&wanted)?;
+        let queue = self.own_queue(&wanted)?;
         let agent = queue::bell(self.state.get(), &queue.entry)?;
         Stream::open(queue, agent, options)
     }

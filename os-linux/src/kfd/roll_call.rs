@@ -1,0 +1,77 @@
+//! Finds GPUs whose page fault was never reported.
+//!
+//! The driver keeps one page fault for a whole process, and a later one overwrites it. It also
+//! stops the queues of each GPU that faults. So after any fault, every other GPU that has had
+//! work is given an empty barrier, and one that does not complete it has faulted too.
+
+use super::fault::GpuFault;
+use super::gpus::{Device, Gpus};
+use crate::signal::SignalPin;
+use aqlite_core::abi::Barrier;
+use aqlite_core::{Order, Result};
+
+/// Far longer than the driver keeps a sound GPU's queues off the hardware to move its memory.
+const PATIENCE_NS: u64 = 3_000_000_000;
+
+#[derive(Default)]
+pub(super) struct RollCall {
+    /// Set while an answer is awaited.
+    deadline: Option<u64>,
+    /// Not 0 while the barrier is in the queue.
+    answer: Option<SignalPin>,
+    is_asked: bool,
+}
+
+impl RollCall {
+    fn is_unanswered(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.get().load(Order::Relaxed) != 0)
+    }
+
+    /// Demands a sign of life from now on. A barrier that is still in the queue will give one.
+    fn begin(&mut self, now: u64) {
+        self.is_asked = self.is_unanswered();
+        if !self.is_asked || self.deadline.is_none() {
+            self.deadline = Some(now + PATIENCE_NS);
+        }
+    }
+
+    fn ask(&mut self, gpus: &'static Gpus, device: &'static Device) -> Result<()> {
+        let (queue, answer) = (gpus.utility_queue(device)?, gpus.state.signals.create_internal(1)?);
+        let barrier = Barrier::and([]).completion(answer.get().handle());
+        // SAFETY: the signal is kept until it has been completed, or the GPU has stopped.
+        unsafe { queue.queue.try_submit(&[barrier.into()]) }?;
+        (self.answer, self.is_asked) = (Some(answer), true);
+        Ok(())
+    }
+}
+
+impl Gpus {
+    /// For the listener, when a fault may have hidden another.
+    pub fn begin_roll_call(&self, now: u64) {
+        for device in self.devices.iter().filter(|device| device.has_had_work(self.state)) {
+            device.roll_call.lock(self.state.platform).begin(now);
+        }
+    }
+
+    /// Fails the GPUs whose time is up. Returns whether any answer is still awaited.
+    pub fn continue_roll_call(&'static self, now: u64) -> bool {
+        let mut is_open = false;
+        for device in self.devices {
+            let mut call = device.roll_call.lock(self.state.platform);
+            let Some(deadline) = call.deadline else { continue };
+            if device.info.space.get().health().is_err() || (call.is_asked && !call.is_unanswered())
+            {
+                call.deadline = None;
+                continue;
+            }
+            is_open = true;
+            if now >= deadline {
+                self.fail(device.info.driver_id, GpuFault::UNREPORTED);
+            } else if !call.is_asked {
+                // It is tried again until the deadline.
+                _ = call.ask(self, device);
+            }
+        }
+        is_open
+    }
+}

@@ -1,0 +1,79 @@
+//! Finds barriers that wait for failed work. A GPU knows nothing of failures and would wait for
+//! ever, so the host faults the queue when the GPU has come to such a barrier.
+
+use aqlite_core::abi::{Condition, Packet, PacketKind, SignalHandle};
+use aqlite_core::{Order, Promiser, Ring, Signals};
+use core::sync::atomic::{Ordering::Acquire, fence};
+
+/// How many packets before a barrier are searched for kernels that still run.
+const LOOK_BACK: u64 = 64;
+
+/// How near a queue is to a barrier that cannot be met.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outlook {
+    /// It has none.
+    Clear,
+    /// Other packets come first.
+    Ahead,
+    /// The GPU is at one, and earlier kernels still run.
+    Draining,
+    /// The GPU is at one, and has nothing else to do.
+    Stuck,
+}
+
+/// Packet `id`, unless it is unpublished or the GPU is done with it.
+fn pending(ring: Ring<'_>, id: u64) -> Option<Packet> {
+    if ring.header_at(id).is_invalid() {
+        return None;
+    }
+    // The first fence pairs with the header's release. The second keeps the copy before the look
+    // at the read index, which moves before the slot can be written again.
+    fence(Acquire);
+    let words: [u64; 8] = core::array::from_fn(|word| ring.peek(id, 8 * word));
+    fence(Acquire);
+    (id.wrapping_sub(ring.read_index()) < ring.size().into()).then(|| zerocopy::transmute!(words))
+}
+
+/// Whether packet `id` is a barrier that failures keep from being met, by the CPU agent's rules.
+pub(super) fn is_hopeless(ring: Ring<'_>, id: u64, signals: &dyn Signals) -> bool {
+    let fails = |handle: SignalHandle, holds: &dyn Fn(i64) -> bool| {
+        let signal = signals.find(handle);
+        signal.is_some_and(|it| it.failure().is_some() && !holds(it.load(Order::Relaxed)))
+    };
+    let never_ends = |handle: &SignalHandle| fails(*handle, &|value| value == 0);
+    pending(ring, id).is_some_and(|packet| match packet.kind() {
+        PacketKind::BarrierAnd(barrier) => barrier.dependencies.iter().any(never_ends),
+        PacketKind::BarrierOr(barrier) => {
+            let mut present = barrier.dependencies.iter().filter(|it| !it.is_none()).peekable();
+            present.peek().is_some() && present.all(never_ends)
+        }
+        PacketKind::BarrierValue(barrier) => fails(barrier.signal, &|value| {
+            let condition = Condition::from_number(barrier.condition);
+            condition.is_none_or(|it| it.holds(value & barrier.mask, barrier.value))
+        }),
+        _ => false,
+    })
+}
+
+/// Looks through the packets of the queue that `promiser` stands for.
+pub(super) fn outlook(ring: Ring<'_>, promiser: Promiser, signals: &dyn Signals) -> Outlook {
+    let first = ring.read_index();
+    let count = ring.write_index().wrapping_sub(first).min(ring.size().into());
+    let ids = || (0..count).map(|offset| first.wrapping_add(offset));
+    let Some(barrier) = ids().find(|&id| is_hopeless(ring, id, signals)) else {
+        return Outlook::Clear;
+    };
+    // The read index may lag behind the headers that the GPU has cleared.
+    if ids().find(|&id| !ring.header_at(id).is_invalid()) != Some(barrier) {
+        return Outlook::Ahead;
+    }
+    // A slot keeps its completion signal until it is reused. One that is also named from the
+    // barrier on will fail either way.
+    let completion = |id: u64| SignalHandle(ring.peek(id, super::queue::COMPLETION_OFFSET));
+    let is_running = |handle: SignalHandle| {
+        signals.find(handle).is_some_and(|signal| signal.is_owed_by(promiser))
+            && ids().skip_while(|&id| id != barrier).all(|id| completion(id) != handle)
+    };
+    let earlier = (1..=LOOK_BACK.min(barrier)).map(|distance| completion(barrier - distance));
+    if earlier.into_iter().any(is_running) { Outlook::Draining } else { Outlook::Stuck }
+}
