@@ -80,7 +80,7 @@ pub use transfer::{Pitched, Transfer};
 pub use watch::Watch;
 
 use crate::abi::SignalHandle;
-use crate::atomic::{AtomicU32, Ordering::*};
+use crate::atomic::{AtomicU32, Ordering::*, spin_loop};
 use crate::sync::Mutex;
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
 use callback::{Callbacks, Pending};
@@ -258,6 +258,7 @@ impl<'a> Stream<'a> {
         }
         // Acquire: pairs with the visitors' leaving.
         while self.visitors.load(Acquire) != 0 {
+            spin_loop();
             self.platform.yield_now();
         }
         Ok(())

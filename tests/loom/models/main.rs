@@ -10,4 +10,5 @@ mod machine;
 mod ring;
 mod sampling;
 mod signal;
+mod stream;
 mod sync;
