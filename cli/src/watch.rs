@@ -15,8 +15,13 @@ use std::process::{self, ExitCode, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Each turn may take a core from the program, but it must come before the channel is full.
+/// How often the channel and the program are looked at. A look is too short to disturb it.
 const NAP: Duration = Duration::from_millis(4);
+/// Emptying the channel may take a core from the program, which then needs a while to recover. So
+/// that is put off until the channel is half full, or for this many naps.
+const MOST_NAPS: u32 = 25;
+/// How many records ahead the cache is asked for.
+const AHEAD: u64 = 32;
 const ENDING_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
 /// How a watched program went.
@@ -64,6 +69,21 @@ fn shared_file() -> io::Result<(File, MmapRaw)> {
     MmapRaw::map_raw(&file).map(|memory| (file, memory))
 }
 
+/// Takes up to a lap of records, and returns whether there were that many.
+fn drain(consumer: &mut Consumer<'_>, take: &mut impl FnMut(&Record)) -> bool {
+    let (ring, size) = (consumer.ring(), u64::from(consumer.ring().size()));
+    for _ in 0..size {
+        let ahead = consumer.next_id().wrapping_add(AHEAD) & (size - 1);
+        // SAFETY: the slot is in the ring.
+        unsafe { &*ring.base().add(ahead as usize) }.prefetch_for_write();
+        let Some(packet) = consumer.pop() else {
+            return false;
+        };
+        take(&zerocopy::transmute!(packet));
+    }
+    true
+}
+
 /// Runs `program` to its end, however that comes. Fails if it never started aqlite.
 pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Result<Outcome> {
     let library = Library::find()?;
@@ -80,14 +100,14 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
     let child = program.command(&library)?.env(CHANNEL_VARIABLE.to_str()?, path).spawn();
     let mut child = child.map_err(|error| program.cannot_run(error))?;
 
-    let mut drain = |consumer: &mut Consumer<'_>| {
-        let lap = consumer.ring().size() as usize;
-        let packets = std::iter::from_fn(|| consumer.pop()).take(lap);
-        packets.map(|packet| take(&zerocopy::transmute!(packet))).count() == lap
-    };
+    let (ring, mut naps) = (consumer.ring(), 0);
+    let waiting = |consumer: &Consumer<'_>| ring.write_index().wrapping_sub(consumer.next_id());
     let status = loop {
-        if !drain(&mut consumer) {
-            std::thread::sleep(NAP);
+        std::thread::sleep(NAP);
+        naps += 1;
+        if naps == MOST_NAPS || waiting(&consumer) >= u64::from(ring.size() / 2) {
+            drain(&mut consumer, &mut take);
+            naps = 0;
         }
         if let Some(status) = child.try_wait()? {
             break status;
@@ -105,9 +125,9 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
     }
 
     // A thread that died while it wrote a record has left a hole.
-    let (end, mut holes) = (consumer.ring().write_index(), 0);
+    let (end, mut holes) = (ring.write_index(), 0);
     while consumer.next_id() < end {
-        if !drain(&mut consumer) && consumer.next_id() < end {
+        if !drain(&mut consumer, &mut take) && consumer.next_id() < end {
             // SAFETY: at worst a process that outlived the program loses a record.
             unsafe { consumer.skip(1) };
             holes += 1;

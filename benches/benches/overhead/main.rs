@@ -15,9 +15,9 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A round has this many batches of round trips, and spans many of the command's turns at
+/// A round has this many batches of round trips, and spans several of the command's turns at
 /// emptying the channel. Its median batch meets none of them, and its mean has them all.
-const BATCHES: usize = 500;
+const BATCHES: usize = 5000;
 
 fn mean(samples: Vec<f64>) -> f64 {
     samples.iter().sum::<f64>() / samples.len() as f64
@@ -109,11 +109,15 @@ fn main() {
         if report.wants(row) {
             let [mut with, mut without] = [&traced, &plain].map(|runtime| {
                 let mut batch = work::round_trips(runtime, Grid::SINGLE);
-                move || summarise((0..BATCHES).map(|_| batch()).collect())
+                move || {
+                    // The command empties the channel meanwhile, and not in the other side's time.
+                    std::thread::sleep(std::time::Duration::from_millis(120));
+                    summarise((0..BATCHES).map(|_| batch()).collect())
+                }
             });
             print_cost(
                 row,
-                &report.measure(row, 21, &mut [("traced", &mut with), ("untraced", &mut without)]),
+                &report.measure(row, 9, &mut [("traced", &mut with), ("untraced", &mut without)]),
             );
         }
     }

@@ -110,10 +110,10 @@ fn ending_a_hung_program_still_gives_its_trace() {
 
 #[test]
 fn many_laps_of_the_channel_drop_nothing() {
-    let (status, err, trace) = watch("trace", &STATIC, &["flood", "150000"]);
-    assert_eq!((status, trace.matches(r#""ph":"X""#).count()), (0, 150_000));
+    let (status, err, trace) = watch("trace", &STATIC, &["flood", "300000"]);
+    assert_eq!((status, trace.matches(r#""ph":"X""#).count()), (0, 300_000));
     assert!(
-        err.contains("150000 packets, 0 records dropped") && !trace.contains("unfinished"),
+        err.contains("300000 packets, 0 records dropped") && !trace.contains("unfinished"),
         "{err}"
     );
 }
@@ -124,7 +124,7 @@ fn a_tracer_that_stops_holds_nothing_up_for_good_and_counts_what_it_missed() {
         (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
     let mut command = aqlite(&["trace", "-o", file.path().to_str().unwrap()]);
     let mut tracer = Waiting::start(
-        command.arg(&*STATIC).args(["unheard", "40000"]).stderr(log.reopen().unwrap()),
+        command.arg(&*STATIC).args(["unheard", "140000"]).stderr(log.reopen().unwrap()),
     );
     assert_eq!(tracer.line(), "ready");
     tracer.signal(libc::SIGSTOP);
@@ -139,7 +139,7 @@ fn a_tracer_that_stops_holds_nothing_up_for_good_and_counts_what_it_missed() {
         .unwrap();
     let kept = 2 * trace.matches(r#""ph":"X""#).count() - trace.matches("unfinished").count();
     assert!(dropped > 0 && err.contains(&format!("{dropped} records dropped")), "{err}");
-    assert_eq!(kept as u64 + dropped, 2 * 40_000);
+    assert_eq!(kept as u64 + dropped, 2 * 140_000);
 }
 
 #[test]

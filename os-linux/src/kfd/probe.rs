@@ -106,7 +106,7 @@ impl Gpu {
             return Ok(queue);
         };
         match recorder.mode {
-            Mode::Trace => self.traced(queue, recorder),
+            Mode::Trace { .. } => self.traced(queue, recorder),
             Mode::Profile(interval) => {
                 if !self.device.is_profiled.swap(true, Relaxed)
                     && self.profile(recorder, interval).is_err()

@@ -12,9 +12,22 @@ pub const CHANNEL_VARIABLE: &CStr = c"AQLITE_PROBE";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// Every packet.
-    Trace,
+    Trace {
+        /// Whether the CPU agent's times are to be [`ticks`], which are quicker to read.
+        ticks: bool,
+    },
     /// A sample at this interval, in microseconds.
     Profile(u32),
+}
+
+/// The processor's time-stamp counter, where there is one.
+#[inline]
+pub fn ticks() -> Option<u64> {
+    cfg_select! {
+        // SAFETY: it only reads the counter.
+        target_arch = "x86_64" => Some(unsafe { core::arch::x86_64::_rdtsc() }),
+        _ => None,
+    }
 }
 
 #[repr(align(128))]
@@ -31,11 +44,12 @@ pub struct Channel {
     /// How often an agent could not be sampled.
     pub unsampled: AtomicU32,
     interval: AtomicU32,
+    ticks: AtomicU32,
     /// Records for which there was no room.
     pub dropped: AtomicU64,
     write: Index,
     read: Index,
-    slots: [Slot; 1 << 16],
+    slots: [Slot; 1 << 18],
 }
 
 impl Channel {
@@ -46,8 +60,9 @@ impl Channel {
     pub unsafe fn open(&self, mode: Mode) -> Option<Ring<'_>> {
         // SAFETY: the caller's promise.
         let ring = unsafe { self.ring().inspect(|ring| ring.reset()) };
-        if let Mode::Profile(interval) = mode {
-            self.interval.store(interval, Relaxed);
+        match mode {
+            Mode::Trace { ticks } => self.ticks.store(ticks.into(), Relaxed),
+            Mode::Profile(interval) => self.interval.store(interval, Relaxed),
         }
         // Relaxed: starting the program publishes all this.
         self.format.store(FORMAT, Relaxed);
@@ -57,7 +72,7 @@ impl Channel {
     /// `None` for a channel of another version.
     pub(super) fn mode(&self) -> Option<Mode> {
         (self.format.load(Relaxed) == FORMAT).then(|| match self.interval.load(Relaxed) {
-            0 => Mode::Trace,
+            0 => Mode::Trace { ticks: self.ticks.load(Relaxed) != 0 },
             interval => Mode::Profile(interval),
         })
     }

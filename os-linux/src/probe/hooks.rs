@@ -3,7 +3,6 @@
 use super::{Mode, Recorder};
 use crate::signal::SignalSlab;
 use crate::state::State;
-use crate::sys::clock;
 use aqlite_core::abi::{KernelObject, Packet, PacketType};
 use aqlite_core::{Error, Queue, Signals};
 
@@ -28,7 +27,7 @@ impl State {
     /// The recorder, if packets are traced.
     #[inline]
     pub(crate) fn tracer(&self) -> Option<&Recorder> {
-        self.recorder.as_ref().filter(|recorder| recorder.mode == Mode::Trace)
+        self.recorder.as_ref().filter(|recorder| matches!(recorder.mode, Mode::Trace { .. }))
     }
 
     #[inline]
@@ -41,7 +40,7 @@ impl State {
     #[inline(never)]
     fn begin_now(&self, recorder: &Recorder, queue: &Queue<'_>, id: u64, packet: Packet) {
         if !self.is_retry_barrier(&packet) {
-            recorder.begin(queue.id(), id, &packet, clock::now(), false);
+            recorder.begin(queue.id(), id, &packet, recorder.now(), false);
         }
     }
 

@@ -13,6 +13,7 @@ pub enum Kind {
     /// A queue has reached a packet. Words: its id, the time, its completion signal and its first
     /// 8 bytes; and for a dispatch, its [`kernel_key`] and its bytes 8 to 23, the grid among them.
     /// If `detail` is 1 the packet has only been submitted, and its `End` says when it began.
+    /// Otherwise the times of both may be in [ticks](super::Mode::Trace).
     Begin,
     /// Follows a barrier's `Begin`. Words: its id, and the five signals that it may wait for.
     Waits,

@@ -72,6 +72,13 @@ impl Recorder {
         unmap_channel(self.channel);
     }
 
+    /// The time for a record of the CPU agent's.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        let wants_ticks = self.mode == Mode::Trace { ticks: true };
+        wants_ticks.then(super::ticks).flatten().unwrap_or_else(clock::now)
+    }
+
     /// Says that `queue` has reached packet `id` at `time`, or with `queued` that it was given it.
     #[inline]
     pub fn begin(&self, queue: u64, id: u64, packet: &Packet, time: u64, queued: bool) {
@@ -111,7 +118,7 @@ impl Recorder {
     /// Comes before the completion signal does, after which the program may exit.
     #[inline(never)]
     pub fn end_now(&self, queue: u64, id: u64, failure: Option<Error>) {
-        self.end_timed(queue, id, failure, 0..clock::now());
+        self.end_timed(queue, id, failure, 0..self.now());
     }
 
     #[cfg(feature = "kfd")]
@@ -139,21 +146,25 @@ impl Recorder {
     }
 
     /// Returns the kernel's key, first sending its name if it is a closure's and is new.
+    #[inline]
     fn introduce(&self, dispatch: &KernelDispatch) -> u64 {
         let key = kernel_key(dispatch);
-        let named = &self.named[key as usize % self.named.len()];
         // Acquire, and release below: the name is in the ring before any record that needs it.
-        if let Some((address, length)) = closure_name(dispatch)
+        if let Some(name) = closure_name(dispatch)
+            && let named = &self.named[key as usize % self.named.len()]
             && named.load(Acquire) != key
         {
-            // SAFETY: `name_closure` made the word from a `&'static str`.
-            let name = unsafe {
-                core::slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), length)
-            };
-            self.name(key, 0, name);
+            self.name_closure(key, name);
             named.store(key, Release);
         }
         key
+    }
+
+    #[cold]
+    fn name_closure(&self, key: u64, (address, length): (u64, usize)) {
+        let name: *const u8 = ptr::with_exposed_provenance(address as usize);
+        // SAFETY: a closure's dispatch got these from a `&'static str`.
+        self.name(key, 0, unsafe { core::slice::from_raw_parts(name, length) });
     }
 
     #[inline]
