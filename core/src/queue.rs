@@ -266,6 +266,7 @@ impl<'a> Queue<'a> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn wake_producers_slowly(&self) {
         let hub = self.status.hub();

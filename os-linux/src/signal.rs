@@ -17,6 +17,7 @@ use aqlite_core::host::{Life, Table};
 use aqlite_core::{Error, Hub, Result, Signal as CoreSignal, Signals};
 use core::cell::UnsafeCell;
 use core::fmt;
+use core::hint::cold_path;
 use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::Relaxed;
@@ -73,11 +74,15 @@ impl SignalSlab {
 
     #[inline(always)]
     fn create(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
-        let slot = self.table.reserve(purpose == Use::Program).ok_or(Error::TooManySignals)?;
+        let Some(slot) = self.table.reserve(purpose == Use::Program) else {
+            cold_path();
+            return Err(Error::TooManySignals);
+        };
         let cell = self.cells.get(slot.index as usize).ok_or(Error::TooManySignals)?.0.get();
         // SAFETY: a fresh cell is ours alone, and any other was written when it was fresh.
         let signal = unsafe {
             if slot.fresh {
+                cold_path();
                 cell.write(MaybeUninit::new(CoreSignal::new(self.hub, value)));
             }
             (*cell).assume_init_ref()

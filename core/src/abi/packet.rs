@@ -89,13 +89,15 @@ impl Packet {
     /// The signal that the packet decrements when it completes. A marker has none.
     #[inline]
     pub fn completion_signal(&self) -> SignalHandle {
+        let signal = self.plain_completion_signal();
+        core::hint::select_unpredictable(self.is_marker(), SignalHandle::NONE, signal)
+    }
+
+    /// The same, for a packet that is known not to be a marker.
+    #[inline(always)]
+    pub(crate) fn plain_completion_signal(&self) -> SignalHandle {
         let packet: &VendorPacket = transmute_ref!(self);
-        if !self.is_plain() && self.is_marker() {
-            core::hint::cold_path();
-            SignalHandle::NONE
-        } else {
-            packet.completion_signal
-        }
+        packet.completion_signal
     }
 
     /// Replaces the completion signal. A marker is left as it is.

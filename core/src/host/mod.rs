@@ -6,6 +6,7 @@ mod bitset;
 #[allow(unsafe_code)]
 mod board;
 mod crew;
+mod latch;
 mod table;
 
 pub use bitset::BitSet;

@@ -5,9 +5,10 @@
 //! slot is reused first, and only once a number of others are free too, so that a stale index
 //! without a generation is still recognised for a while.
 
+use super::latch::Latch;
 use crate::Platform;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
-use crate::sync::Mutex;
+use core::hint::cold_path;
 
 const OPEN: u64 = 1 << 31;
 const PINS: u64 = OPEN - 1;
@@ -69,7 +70,7 @@ pub struct Table<'a> {
     quarantine: u32,
     first_generation: u32,
     used: AtomicU32,
-    free: Apart<Mutex<FreeList>>,
+    free: Apart<Latch<FreeList>>,
 }
 
 /// Keeps what allocation writes off the cache line that lookups read.
@@ -85,7 +86,7 @@ impl<'a> Table<'a> {
         limit: u32,
         quarantine: u32,
     ) -> Self {
-        let free = Apart(Mutex::new(FreeList { oldest: 0, newest: 0, len: 0, counted: 0 }));
+        let free = Apart(Latch::new(FreeList { oldest: 0, newest: 0, len: 0, counted: 0 }));
         Self {
             lives,
             platform,
@@ -112,22 +113,37 @@ impl<'a> Table<'a> {
     /// Takes a slot, or returns `None` at the limit.
     #[inline(always)]
     pub fn reserve(&self, counted: bool) -> Option<Reserved> {
-        let mut free = self.free.0.lock(self.platform);
+        self.free.0.with(
+            self.platform,
+            #[inline(always)]
+            |free| self.take_free(free, counted),
+        )
+    }
+
+    #[inline(always)]
+    fn take_free(&self, free: &mut FreeList, counted: bool) -> Option<Reserved> {
         if counted && free.counted == self.limit {
+            cold_path();
             return None;
         }
         let used = self.used.load(Relaxed);
-        let fresh = free.len <= self.quarantine && (used as usize) < self.lives.len();
-        let index = if fresh { used } else { free.oldest };
-        let life = self.lives.get(index as usize).filter(|_| fresh || free.len > 0)?;
-        if fresh {
-            self.used.store(used + 1, Relaxed);
-        } else {
+        let mut slot = Reserved { index: free.oldest, fresh: false };
+        if free.len <= self.quarantine {
+            cold_path();
+            if (used as usize) < self.lives.len() {
+                slot = Reserved { index: used, fresh: true };
+                self.used.store(used + 1, Relaxed);
+            } else if free.len == 0 {
+                return None;
+            }
+        }
+        let life = self.lives.get(slot.index as usize)?;
+        if !slot.fresh {
             (free.oldest, free.len) = (life.next_free.load(Relaxed), free.len - 1);
         }
         free.counted += u32::from(counted);
         life.counted.store(u32::from(counted), Relaxed);
-        Some(Reserved { index, fresh })
+        Some(slot)
     }
 
     /// The key that [`Table::open`] will give a reserved slot.
@@ -248,10 +264,18 @@ impl<'a> Table<'a> {
     /// Frees a slot that has no pins.
     #[inline(always)]
     pub fn recycle(&self, index: u32) {
+        self.free.0.with(
+            self.platform,
+            #[inline(always)]
+            |free| self.put_free(free, index),
+        );
+    }
+
+    #[inline(always)]
+    fn put_free(&self, free: &mut FreeList, index: u32) {
         let Some(life) = self.lives.get(index as usize) else {
             return;
         };
-        let mut free = self.free.0.lock(self.platform);
         match self.lives.get(free.newest as usize).filter(|_| free.len > 0) {
             Some(newest) => newest.next_free.store(index, Relaxed),
             None => free.oldest = index,

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::abi::{Barrier, FenceScope, Marker, MarkerCallback, Packet, PacketKind, SignalHandle};
-use crate::{Error, Order, Queue, Result, Signal, Signals, SingleProducer};
+use crate::{Error, Order, Queue, Signal, Signals, SingleProducer};
 use core::ops::Range;
 use core::ptr::NonNull;
 
@@ -28,7 +28,7 @@ pub(super) struct Forwarder<'a> {
     pub overflow: NonNull<[Packet]>,
     pub backlog: Range<usize>,
     pub rewrite: Rewrite,
-    refused: bool,
+    pub refused: bool,
 }
 
 impl<'a> Forwarder<'a> {
@@ -74,11 +74,6 @@ impl<'a> Forwarder<'a> {
         (ring.size() as usize).saturating_sub(used + 1)
     }
 
-    #[inline]
-    pub fn verdict(&self) -> Result<()> {
-        if self.refused { Err(Error::RewriteTooLarge) } else { Ok(()) }
-    }
-
     /// Takes over from the outlet, which may have published packets since the last call.
     pub fn resume(&mut self, rewrite: Rewrite) {
         self.rewrite = rewrite;
@@ -98,7 +93,7 @@ impl<'a> Forwarder<'a> {
         }
     }
 
-    pub fn accept(&mut self, packets: &[Packet]) -> Result<()> {
+    pub fn accept(&mut self, packets: &[Packet]) {
         if packets.len() > self.rewrite.remaining || self.refused {
             return self.refuse(packets);
         }
@@ -113,17 +108,15 @@ impl<'a> Forwarder<'a> {
         if has_marker || self.has_backlog() || !send(&mut self.producer, packets) {
             self.postpone(packets);
         }
-        Ok(())
     }
 
     #[cold]
-    fn refuse(&mut self, packets: &[Packet]) -> Result<()> {
+    fn refuse(&mut self, packets: &[Packet]) {
         (self.refused, self.rewrite.remaining) = (true, 0);
         self.proxy.record_fault(Error::RewriteTooLarge);
         for packet in packets {
             self.proxy.discard(packet, Error::RewriteTooLarge, self.signals);
         }
-        self.verdict()
     }
 
     /// Appends to the backlog and drains at once: the interceptor may wait for what it wrote.

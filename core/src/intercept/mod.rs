@@ -7,6 +7,7 @@
 mod forward;
 mod outlet;
 mod stack;
+mod visit;
 
 pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
 
@@ -14,11 +15,12 @@ use crate::abi::Packet;
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::sync::Gate;
 use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals};
-use core::borrow::Borrow;
-use core::cell::{Cell, RefCell};
+use core::cell::{Cell, UnsafeCell};
+use core::hint::cold_path;
 use forward::Forwarder;
 use outlet::Outlet;
 use stack::Stack;
+use visit::Visit;
 
 /// What an [`InterceptQueue`] is made of.
 pub struct InterceptParts<'a> {
@@ -53,8 +55,7 @@ pub struct InterceptQueue<'a> {
 }
 
 struct Pump<'a> {
-    consumer: RefCell<Consumer<'a>>,
-    outlet: Outlet<'a>,
+    consumer: UnsafeCell<Consumer<'a>>,
     stack: Stack<'a>,
     last_id: Cell<u64>,
     closed: Cell<bool>,
@@ -82,13 +83,12 @@ impl<'a> InterceptQueue<'a> {
             return Err(Error::InvalidSize);
         }
         retry.store(0, Order::Relaxed);
+        let limit = overflow.len();
+        // SAFETY: the caller's promise.
+        let forwarder = unsafe { Forwarder::new(proxy, wrapped, retry, signals, overflow) };
         let pump = Pump {
-            consumer: RefCell::new(consumer),
-            // SAFETY: the caller's promise.
-            outlet: Outlet::new(wrapped, overflow.len(), unsafe {
-                Forwarder::new(proxy, wrapped, retry, signals, overflow)
-            }),
-            stack: Stack::new(stages),
+            consumer: UnsafeCell::new(consumer),
+            stack: Stack::new(stages, Outlet::new(wrapped, limit, forwarder)),
             last_id: Cell::new(0),
             closed: Cell::new(false),
             retired: Cell::new(false),
@@ -109,7 +109,7 @@ impl<'a> InterceptQueue<'a> {
     #[allow(unsafe_code)]
     pub fn overflow(&self) -> &crate::dump::Overflow {
         // SAFETY: this field is only ever written through its atomics.
-        unsafe { &self.pump.unguarded().outlet.overflow }
+        unsafe { &self.pump.unguarded().stack.outlet.overflow }
     }
 
     /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.
@@ -172,10 +172,27 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Forwards what it can, or leaves that to the thread that is at it already.
-    #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[allow(unsafe_code)]
+    #[inline(never)]
     pub fn poll(&self) {
-        if let Some(doorbell) = self.pump.request(self.turn()) {
+        // SAFETY: that is the gate's platform.
+        unsafe { self.poll_as(self.retry.hub.platform.thread_id()) }
+    }
+
+    /// [`InterceptQueue::poll`] for a host that knows its thread's id without a call. For aqlite's
+    /// own crates; it is outside the compatibility promise.
+    ///
+    /// # Safety
+    /// `thread` is the caller's `thread_id` on the platform of the retry signal's hub.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    pub unsafe fn poll_as(&self, thread: usize) {
+        // SAFETY: the caller's promise.
+        let unfinished =
+            unsafe { self.pump.request(thread, Visit::new(self), Visit::first_turn, Visit::turn) };
+        if let Some(doorbell) = unfinished {
+            cold_path();
             doorbell.notify();
         }
     }
@@ -195,61 +212,19 @@ impl<'a> InterceptQueue<'a> {
                 pump.stack.tidy();
             }
         };
-        let ((), doorbell) = self.pump.with(tidied, self.turn());
-        if let Some(doorbell) = doorbell {
+        if let Some(doorbell) = self.pump.with(tidied, Visit::new(self), Visit::turn) {
             doorbell.notify();
-        }
-    }
-
-    /// One thread's turn at the pump. Having one type, it leaves firmware one copy of the gate.
-    #[inline(always)]
-    fn turn(&self) -> impl FnMut(&Pump<'a>) -> Option<&'a Signal> {
-        let mut taken: u32 = 0;
-        move |pump| self.run(pump, &mut taken)
-    }
-
-    /// One turn of the pump: the backlog, then packets until the caller has `taken` a ring's worth.
-    /// The rest is for whoever polls, and this returns the signal that calls them.
-    fn run(&self, pump: &Pump<'a>, taken: &mut u32) -> Option<&'a Signal> {
-        let (Ok(mut consumer), false) = (pump.consumer.try_borrow_mut(), pump.retired.get()) else {
-            return None;
-        };
-        let mut stalled = self.stalled.load(Relaxed) != 0;
-        loop {
-            if stalled
-                | pump.stack.needs_tidying()
-                | self.wrapped.has_faulted()
-                | self.proxy.has_faulted()
-                && !self.attend(pump, &mut consumer, stalled)
-            {
-                return None;
-            }
-            let packet = consumer.peek_in_place()?;
-            // A thread that waits to enter carries on from here. Each turn moves one packet at
-            // least, so constant attaching and detaching cannot starve the queue.
-            if *taken > 0 && self.pump.is_wanted() {
-                return None;
-            }
-            if *taken == consumer.ring().size() {
-                return Some(self.proxy.doorbell());
-            }
-            *taken += 1;
-            let packet: &Packet = Borrow::borrow(&packet);
-            pump.outlet.begin(packet);
-            let _ = Writer::new(pump.stack.stages(), &pump.outlet, consumer.next_id())
-                .write(core::slice::from_ref(packet));
-            stalled = pump.outlet.end();
-            consumer.advance();
-            self.proxy.wake_producers();
         }
     }
 
     /// Sees to detached stages, the backlog and faults. Returns whether a packet may be rewritten.
     #[cold]
-    fn attend(&self, pump: &Pump<'a>, consumer: &mut Consumer<'a>, stalled: bool) -> bool {
+    #[inline(never)]
+    fn attend(&self, pump: &Pump<'a>, consumer: &mut Consumer<'a>) -> bool {
         pump.stack.tidy();
         let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| pump.closed.get()));
-        let stalled = (stalled || stopped.is_some()) && self.settle_backlog(pump, stopped);
+        let stalled = (pump.stack.outlet.is_troubled() || stopped.is_some())
+            && self.settle_backlog(pump, stopped);
         // A marker's callback may have detached something.
         pump.stack.tidy();
         let Some(cause) = self.proxy.fault() else {
@@ -268,21 +243,15 @@ impl<'a> InterceptQueue<'a> {
     /// Drains the backlog, or gives it up if nothing can run any more. Returns whether any is left.
     #[cold]
     fn settle_backlog(&self, pump: &Pump<'a>, stopped: Option<Error>) -> bool {
-        let settle = |forwarder: &mut Forwarder<'a>| {
-            match stopped {
-                Some(cause) => {
-                    if !self.proxy.has_faulted() {
-                        self.proxy.raise(cause);
-                    }
-                    forwarder.abandon(cause);
+        let stalled = pump.stack.outlet.with_forwarder(&mut |forwarder| match stopped {
+            Some(cause) => {
+                if !self.proxy.has_faulted() {
+                    self.proxy.raise(cause);
                 }
-                None => forwarder.drain(),
+                forwarder.abandon(cause);
             }
-            forwarder.has_backlog()
-        };
-        let Some(stalled) = pump.outlet.with_forwarder(settle) else {
-            return true;
-        };
+            None => forwarder.drain(),
+        });
         self.stalled.store(u32::from(stalled), Relaxed);
         // Pairs with the consumer's fence in completing the retry, and the poller's before its
         // `needs_poll`: if the poller missed the store above, the load below sees the retry done.

@@ -10,15 +10,18 @@ use core::cell::{Cell, RefCell};
 pub(super) struct Outlet<'a> {
     ring: Ring<'a>,
     doorbell: &'a Signal,
-    /// Slots known to be free for payload. It is 0 while the forwarder is in use or has trouble.
+    /// How many packets may go straight in: no more than the ring has free for payload, or than
+    /// the rewrite may write. It is 0 while the forwarder is in use or has trouble.
     room: Cell<usize>,
     /// The most packets that one rewrite may write.
     limit: usize,
-    /// These two are the [`Rewrite`] under way.
-    remaining: Cell<usize>,
+    /// What the rewrite under way may write besides `room`.
+    beyond_room: Cell<usize>,
+    /// See [`Rewrite`].
     unforwarded: Cell<SignalHandle>,
     /// Whether there is a backlog, or a write has been refused.
     troubled: Cell<bool>,
+    refused: Cell<bool>,
     #[cfg(feature = "dump")]
     pub overflow: crate::dump::Overflow,
     forwarder: RefCell<Forwarder<'a>>,
@@ -31,9 +34,10 @@ impl<'a> Outlet<'a> {
             doorbell: wrapped.doorbell(),
             room: Cell::new(0),
             limit,
-            remaining: Cell::new(0),
+            beyond_room: Cell::new(0),
             unforwarded: Cell::new(SignalHandle::NONE),
             troubled: Cell::new(false),
+            refused: Cell::new(false),
             #[cfg(feature = "dump")]
             overflow: crate::dump::Overflow::new(forwarder.overflow),
             forwarder: RefCell::new(forwarder),
@@ -43,84 +47,81 @@ impl<'a> Outlet<'a> {
     /// Starts the rewrite of a user's packet. There is no backlog.
     #[inline(always)]
     pub fn begin(&self, packet: &Packet) {
-        self.remaining.set(self.limit);
+        self.beyond_room.set(self.limit - self.room.get());
         self.unforwarded.set(packet.completion_signal());
     }
 
-    /// Ends a rewrite. Returns whether a backlog is left.
+    /// Whether there is a backlog, or a write has been refused.
     #[inline(always)]
-    pub fn end(&self) -> bool {
-        let end = |forwarder: &mut Forwarder<'a>| {
-            forwarder.end();
-            forwarder.has_backlog()
-        };
-        self.troubled.get() && self.with_forwarder(end) == Some(true)
+    pub fn is_troubled(&self) -> bool {
+        self.troubled.get()
+    }
+
+    /// Ends a troubled rewrite.
+    #[cold]
+    pub fn end(&self) {
+        self.with_forwarder(&mut Forwarder::end);
     }
 
     pub fn remaining(&self) -> usize {
-        self.remaining.get()
-    }
-
-    #[inline]
-    pub fn verdict(&self) -> Result<()> {
-        let forwarder = self.troubled.get().then(|| self.forwarder.try_borrow().ok()).flatten();
-        forwarder.map_or(Ok(()), |forwarder| forwarder.verdict())
+        self.room.get() + self.beyond_room.get()
     }
 
     #[inline(always)]
-    pub fn accept(&self, packets: &[Packet]) -> Result<()> {
-        let (room, remaining) = (self.room.get(), self.remaining.get());
-        let ([packet], 1.., 1..) = (packets, room, remaining) else {
+    pub fn verdict(&self) -> Result<()> {
+        match (self.refused.get(), self.forwarder.try_borrow().is_ok()) {
+            (false, true) => Ok(()),
+            (true, _) => Err(Error::RewriteTooLarge),
+            // A marker's callback has used a writer that is not its own.
+            (false, false) => Err(Error::InvalidArgument),
+        }
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn accept(&self, packets: &[Packet]) {
+        let room = self.room.get();
+        let ([packet], 1..) = (packets, room) else {
             return self.accept_slowly(packets);
         };
         if !packet.is_plain() {
             return self.accept_slowly(packets);
         }
         self.room.set(room - 1);
-        self.remaining.set(remaining - 1);
         let unforwarded = self.unforwarded.get();
-        let is_forwarded = packet.completion_signal() == unforwarded;
+        let is_forwarded = packet.plain_completion_signal() == unforwarded;
         self.unforwarded.set(if is_forwarded { SignalHandle::NONE } else { unforwarded });
         // SAFETY: this is the only producer, it has this room, and submitters and interceptors
         // have promised that their packets are sound.
         self.doorbell.ring(unsafe { self.ring.append(packet, room) });
-        Ok(())
     }
 
     #[cold]
     #[inline(never)]
-    fn accept_slowly(&self, packets: &[Packet]) -> Result<()> {
-        self.with_forwarder(|forwarder| forwarder.accept(packets))
-            .unwrap_or(Err(Error::InvalidArgument))
+    fn accept_slowly(&self, packets: &[Packet]) {
+        self.with_forwarder(&mut |forwarder| forwarder.accept(packets));
     }
 
-    /// Lends the forwarder, unless the caller is a marker's callback inside it.
+    /// Lends the forwarder, unless the caller is a marker's callback inside it. Returns whether
+    /// a backlog may be left.
     #[cold]
     #[inline(never)]
-    pub fn with_forwarder<R>(&self, work: impl FnOnce(&mut Forwarder<'a>) -> R) -> Option<R> {
-        let mut forwarder = self.forwarder.try_borrow_mut().ok()?;
-        self.hand_over(&mut forwarder);
-        let result = work(&mut forwarder);
-        self.take_back(&forwarder);
-        Some(result)
-    }
-
-    fn hand_over(&self, forwarder: &mut Forwarder<'a>) {
-        self.room.set(0);
-        forwarder.resume(Rewrite {
-            remaining: self.remaining.get(),
-            unforwarded: self.unforwarded.get(),
-        });
-    }
-
-    fn take_back(&self, forwarder: &Forwarder<'a>) {
+    pub fn with_forwarder(&self, work: &mut dyn FnMut(&mut Forwarder<'a>)) -> bool {
+        let Ok(mut forwarder) = self.forwarder.try_borrow_mut() else {
+            return true;
+        };
+        let remaining = self.room.take() + self.beyond_room.get();
+        forwarder.resume(Rewrite { remaining, unforwarded: self.unforwarded.get() });
+        work(&mut forwarder);
         #[cfg(feature = "dump")]
         self.overflow.show(forwarder.backlog.clone());
-        self.remaining.set(forwarder.rewrite.remaining);
-        self.unforwarded.set(forwarder.rewrite.unforwarded);
-        self.troubled.set(forwarder.has_backlog() || forwarder.verdict().is_err());
+        let Rewrite { remaining, unforwarded } = forwarder.rewrite;
+        self.unforwarded.set(unforwarded);
+        self.refused.set(forwarder.refused);
+        self.troubled.set(forwarder.has_backlog() || forwarder.refused);
         if !self.troubled.get() {
-            self.room.set(forwarder.room());
+            self.room.set(forwarder.room().min(remaining));
         }
+        self.beyond_room.set(remaining - self.room.get());
+        forwarder.has_backlog()
     }
 }

@@ -4,6 +4,8 @@ use super::outlet::Outlet;
 use crate::abi::Packet;
 use crate::{Error, Result};
 use core::cell::Cell;
+use core::ffi::c_void;
+use core::ptr::NonNull;
 
 /// One stage of an intercept queue. Calls for one queue never overlap.
 ///
@@ -43,37 +45,60 @@ pub struct InterceptorId(pub u64);
 /// Room for one interceptor.
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
-    interceptor: Option<&'a dyn Interceptor>,
+    /// Who gets the packets: `interceptor` until it is detached.
+    callee: &'a dyn Interceptor,
+    interceptor: &'a dyn Interceptor,
     /// 0 once detached. The stage stays in place until no call is under way.
     id: u64,
 }
 
 impl Stage<'_> {
     /// An unused stage.
-    pub const EMPTY: Self = Self { interceptor: None, id: 0 };
+    pub const EMPTY: Self = Self { callee: &Bypass, interceptor: &Bypass, id: 0 };
 }
 
-/// Oldest first. An interceptor may change it in mid-call, hence the cells.
+/// Stands in for a detached interceptor, so that a write need not look for one.
+struct Bypass;
+
+// SAFETY: it writes exactly what it got.
+#[allow(unsafe_code)]
+unsafe impl Interceptor for Bypass {
+    fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+        let _ = writer.write(packets);
+    }
+}
+
+/// Oldest first, with the outlet below. An interceptor may change it in mid-call, hence the cells.
 pub(super) struct Stack<'a> {
     stages: &'a [Cell<Stage<'a>>],
     len: Cell<usize>,
+    /// How many stages lie below the interceptor that is running.
+    below: Cell<usize>,
+    /// Where the user submitted the packet that is being rewritten.
+    index: Cell<u64>,
     has_detached: Cell<bool>,
+    pub outlet: Outlet<'a>,
 }
 
 impl<'a> Stack<'a> {
-    pub fn new(stages: &'a mut [Stage<'a>]) -> Self {
-        let stages = Cell::from_mut(stages).as_slice_of_cells();
-        Self { stages, len: Cell::new(0), has_detached: Cell::new(false) }
+    pub fn new(stages: &'a mut [Stage<'a>], outlet: Outlet<'a>) -> Self {
+        Self {
+            stages: Cell::from_mut(stages).as_slice_of_cells(),
+            len: Cell::new(0),
+            below: Cell::new(0),
+            index: Cell::new(0),
+            has_detached: Cell::new(false),
+            outlet,
+        }
     }
 
-    #[inline]
-    pub fn stages(&self) -> &'a [Cell<Stage<'a>>] {
+    fn stages(&self) -> &'a [Cell<Stage<'a>>] {
         self.stages.get(..self.len.get()).unwrap_or_default()
     }
 
     pub fn push(&self, interceptor: &'a dyn Interceptor, id: InterceptorId) -> Result<()> {
         let stage = self.stages.get(self.len.get()).ok_or(Error::TooManyInterceptors)?;
-        stage.set(Stage { interceptor: Some(interceptor), id: id.0 });
+        stage.set(Stage { callee: interceptor, interceptor, id: id.0 });
         self.len.set(self.len.get() + 1);
         Ok(())
     }
@@ -83,7 +108,7 @@ impl<'a> Stack<'a> {
         let mut found = false;
         for stage in self.stages().iter().filter(|stage| stage.get().id != 0) {
             if chosen(InterceptorId(stage.get().id)) {
-                stage.set(Stage { id: 0, ..stage.get() });
+                stage.set(Stage { callee: &Bypass, id: 0, ..stage.get() });
                 self.has_detached.set(true);
                 found = true;
             }
@@ -91,9 +116,10 @@ impl<'a> Stack<'a> {
         found
     }
 
-    #[inline]
-    pub fn needs_tidying(&self) -> bool {
-        self.has_detached.get()
+    /// Whether stages wait to be taken out, or the outlet has trouble.
+    #[inline(always)]
+    pub fn is_unsettled(&self) -> bool {
+        self.has_detached.get() || self.outlet.is_troubled()
     }
 
     /// Takes out the detached stages and tells them. Only between packets.
@@ -106,53 +132,89 @@ impl<'a> Stack<'a> {
                 removed = stage.replace(removed);
             }
             self.len.set(self.len.get() - 1);
-            if let Some(interceptor) = removed.interceptor {
-                interceptor.detached();
-            }
+            removed.interceptor.detached();
         }
         self.has_detached.set(false);
+    }
+
+    /// Passes the user's packet number `index` through every stage.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn rewrite(&self, packet: &Packet, index: u64) {
+        self.outlet.begin(packet);
+        self.index.set(index);
+        self.pass_down(self.len.get(), core::slice::from_ref(packet));
+    }
+
+    /// What the interceptor that is running has written.
+    #[inline(never)]
+    fn write(&self, packets: &[Packet]) {
+        self.pass_down(self.below.get(), packets);
+    }
+
+    /// Gives `packets` to the topmost of the lowest `stages` stages, or with none to the outlet.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn pass_down(&self, stages: usize, packets: &[Packet]) {
+        let top = stages.wrapping_sub(1);
+        let Some(stage) = self.stages.get(top) else {
+            return self.outlet.accept(packets);
+        };
+        if !packets.is_empty() {
+            self.below.set(top);
+            stage.get().callee.intercept(packets, &mut Writer(self));
+            self.below.set(stages);
+        }
     }
 }
 
 /// Leads to the stages below an interceptor, and after them to the wrapped queue.
-pub struct Writer<'w, 'a> {
-    below: &'a [Cell<Stage<'a>>],
-    outlet: &'w Outlet<'a>,
-    index: u64,
-}
+pub struct Writer<'w, 'a>(&'w Stack<'a>);
 
-impl<'w, 'a> Writer<'w, 'a> {
-    #[inline]
-    pub(super) fn new(below: &'a [Cell<Stage<'a>>], outlet: &'w Outlet<'a>, index: u64) -> Self {
-        Self { below, outlet, index }
-    }
-
+impl Writer<'_, '_> {
     /// The index at which the user submitted the packet that is being rewritten.
-    #[inline]
+    #[inline(always)]
     pub fn index(&self) -> u64 {
-        self.index
+        self.0.index.get()
     }
 
     /// How many more final packets this rewrite may produce.
     pub fn remaining(&self) -> usize {
-        self.outlet.remaining()
+        self.0.outlet.remaining()
     }
 
     /// Passes packets on. It never waits: what does not fit the wrapped ring is kept for later.
     ///
     /// A write past [`Writer::remaining`] is refused whole and faults the queue, and so this and
     /// every later write fails with [`Error::RewriteTooLarge`].
-    #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
-        let mut below = self.below;
-        while let Some((stage, rest)) = below.split_last().filter(|_| !packets.is_empty()) {
-            below = rest;
-            if let Stage { interceptor: Some(interceptor), id: 1.. } = stage.get() {
-                interceptor.intercept(packets, &mut Self { below, ..*self });
-                return self.outlet.verdict();
-            }
-        }
-        self.outlet.accept(packets)
+        self.pass_on(packets);
+        self.0.outlet.verdict()
+    }
+
+    /// [`Writer::write`] for a caller that has no use for the result. For aqlite's C ABI, as are
+    /// the next two; they are outside the compatibility promise.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn pass_on(&mut self, packets: &[Packet]) {
+        self.0.write(packets);
+    }
+
+    /// The same for every stage of one queue.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn as_raw(&self) -> NonNull<c_void> {
+        NonNull::from(self.0).cast()
+    }
+
+    /// The writer of the innermost call of an interceptor.
+    ///
+    /// # Safety
+    /// `raw` came from the writer of a call that this thread is in, and stays in.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    pub unsafe fn from_raw(raw: NonNull<c_void>) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { raw.cast().as_ref() })
     }
 }

@@ -198,6 +198,8 @@ impl<'a> Ring<'a> {
         let (ring, id) = (*self, self.write.load(Relaxed));
         if room > AHEAD as usize {
             ring.slot(id.wrapping_add(AHEAD)).prefetch_for_write();
+        } else {
+            core::hint::cold_path();
         }
         ring.write.store(id.wrapping_add(1), Relaxed);
         // SAFETY: the caller's promise.

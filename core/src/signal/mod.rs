@@ -187,6 +187,7 @@ impl Signal {
     }
 
     /// Whether a device has been given work that completes the signal.
+    #[inline(always)]
     fn is_promised(&self) -> bool {
         #[cfg(feature = "amdgpu")]
         return self.promise.load(Relaxed) != 0;

@@ -73,10 +73,10 @@ impl Signal {
     pub fn store(&self, value: i64, order: Order) {
         // Acquire: pairs with `redirect`.
         let state = self.state.load(Ordering::Acquire);
-        if state & (FAILURE | REDIRECTED) != 0 {
+        if (state & (FAILURE | REDIRECTED) != 0) | self.is_promised() {
             return self.store_specially(value, state);
         }
-        self.store_silently(value, order);
+        self.abi.value.store(value, order.for_store());
         self.notify();
     }
 
@@ -112,7 +112,7 @@ impl Signal {
         {
             return doorbell.ring(value as u64);
         }
-        self.state.fetch_and(!FAILURE, Ordering::Relaxed);
+        self.clear_failure();
         // Release: the strongest that a store can ask for.
         self.store_silently(value, Order::Release);
         self.notify();

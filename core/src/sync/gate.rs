@@ -32,34 +32,50 @@ impl<T> Gate<T> {
         Self { state: AtomicU32::new(0), holder: AtomicUsize::new(0), platform, value }
     }
 
-    /// Sees to it that `pump` runs after this call began: here, or on the holder's thread.
-    #[inline]
-    pub fn request<U>(&self, pump: impl FnMut(&T) -> Option<U>) -> Option<U> {
+    /// Sees to it that a pump runs after this call began: here, or on the holder's thread. The
+    /// first turn is `first`, which is inlined, and any others are `pump`. Both get `context`.
+    ///
+    /// # Safety
+    /// `thread` is the caller's [`Platform::thread_id`].
+    #[inline(always)]
+    pub unsafe fn request<C, U>(
+        &self,
+        thread: usize,
+        mut context: C,
+        first: impl FnOnce(&mut C, &T) -> Option<U>,
+        pump: fn(&mut C, &T) -> Option<U>,
+    ) -> Option<U> {
         // Acquire: pairs with the last holder's release. Release: a note carries the caller's
-        // packets to the holder, which acquires it in `pump_and_leave`.
-        let entered = self.state.compare_exchange(0, RUNNING, Acquire, Relaxed).is_ok()
-            || self.update(|state| if state == 0 { RUNNING } else { state | AGAIN }) == 0;
-        if !entered {
+        // packets to the holder, which acquires it in `leave_slowly`.
+        if self.state.compare_exchange(0, RUNNING, Acquire, Relaxed).is_err()
+            && self.update(|state| if state == 0 { RUNNING } else { state | AGAIN }) != 0
+        {
             return None;
         }
-        self.holder.store(self.platform.thread_id(), Relaxed);
-        self.pump_and_leave(pump)
+        self.holder.store(thread, Relaxed);
+        note_write(&self.value);
+        let unfinished = first(&mut context, &self.value);
+        if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, pump) }
     }
 
     /// Runs `change` as the holder, waiting for its turn, then pumps for those who left notes.
     /// From inside the holder's own calls it runs `change` at once and leaves a note.
-    pub fn with<R, U>(
+    pub fn with<C, U>(
         &self,
-        change: impl FnOnce(&T) -> R,
-        pump: impl FnMut(&T) -> Option<U>,
-    ) -> (R, Option<U>) {
+        change: impl FnOnce(&T),
+        mut context: C,
+        pump: fn(&mut C, &T) -> Option<U>,
+    ) -> Option<U> {
         if self.is_held_here() {
             self.state.fetch_or(AGAIN, Relaxed);
-            return (change(&self.value), None);
+            change(&self.value);
+            return None;
         }
         self.wait_to_enter();
         note_write(&self.value);
-        (change(&self.value), self.pump_and_leave(pump))
+        change(&self.value);
+        let unfinished = pump(&mut context, &self.value);
+        if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, pump) }
     }
 
     /// # Safety
@@ -75,7 +91,7 @@ impl<T> Gate<T> {
     }
 
     /// Whether a thread waits to enter. The pump should then return; that thread carries on.
-    #[inline]
+    #[inline(always)]
     pub fn is_wanted(&self) -> bool {
         self.state.load(Relaxed) >= ONE_WAITER
     }
@@ -95,17 +111,23 @@ impl<T> Gate<T> {
         self.holder.store(self.platform.thread_id(), Relaxed);
     }
 
-    #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn pump_and_leave<U>(&self, mut pump: impl FnMut(&T) -> Option<U>) -> Option<U> {
+    #[inline(always)]
+    fn try_leave(&self) -> bool {
+        self.holder.store(0, Relaxed);
+        // Release: hands the value to the next holder.
+        self.state.compare_exchange(RUNNING, 0, Release, Relaxed).is_ok()
+    }
+
+    /// There is a note or a waiter.
+    #[cold]
+    #[inline(never)]
+    fn leave_slowly<C, U>(
+        &self,
+        mut unfinished: Option<U>,
+        mut context: C,
+        pump: fn(&mut C, &T) -> Option<U>,
+    ) -> Option<U> {
         loop {
-            note_write(&self.value);
-            let unfinished = pump(&self.value);
-            self.holder.store(0, Relaxed);
-            // Release: hands the value to the next holder.
-            if self.state.compare_exchange(RUNNING, 0, Release, Relaxed).is_ok() {
-                return unfinished;
-            }
             let before = self.update(match unfinished {
                 Some(_) => |state| state & !(RUNNING | AGAIN),
                 None => |state| {
@@ -120,11 +142,17 @@ impl<T> Gate<T> {
                 return unfinished;
             }
             self.holder.store(self.platform.thread_id(), Relaxed);
+            note_write(&self.value);
+            unfinished = pump(&mut context, &self.value);
+            if self.try_leave() {
+                return unfinished;
+            }
         }
     }
 
     /// Replaces the state, acquiring and releasing, and returns the old one.
     #[cold]
+    #[inline(never)]
     fn update(&self, next: fn(u32) -> u32) -> u32 {
         let (Ok(before) | Err(before)) =
             self.state.fetch_update(AcqRel, Relaxed, |state| Some(next(state)));

@@ -5,7 +5,7 @@
 
 use crate::prelude::*;
 use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 pub use super::api_entries::Entry;
 use super::api_entries::{TABLE_LENGTHS, fill_entries};
@@ -73,7 +73,8 @@ static CALLS: [AtomicUsize; TABLE_STARTS[TABLE_STARTS.len() - 1]] =
     [const { AtomicUsize::new(0) }; _];
 /// Where tools put their callbacks for scratch-memory events. aqlite raises none.
 static TOOL_EVENTS: [AtomicUsize; VERSION_WORDS + 6] = [const { AtomicUsize::new(0) }; _];
-static IN_FORCE: AtomicBool = AtomicBool::new(false);
+/// All ones while calls go through the table, and otherwise 0.
+static IN_FORCE: AtomicUsize = AtomicUsize::new(0);
 
 /// Defines `Entry`, `TABLE_LENGTHS` and `fill_entries` from each table's list of calls.
 macro_rules! api_tables {
@@ -116,31 +117,40 @@ impl Entry {
         self.word().store(function as usize, Ordering::Relaxed);
     }
 
-    /// The function that the table holds, if a tool has been given the table.
+    /// The function that the table holds.
     #[inline(always)]
-    pub fn in_force(self) -> Option<*const c_void> {
-        // Acquire: pairs with `open`, after which the entries are filled.
-        if IN_FORCE.load(Ordering::Acquire) {
-            core::hint::cold_path();
-            return Some(ptr::with_exposed_provenance(self.word().load(Ordering::Relaxed)));
-        }
-        None
+    pub fn get(self) -> *const c_void {
+        ptr::with_exposed_provenance(self.word().load(Ordering::Relaxed))
     }
+
+    /// Whether the table is in force, and holds something other than `own`.
+    #[inline(always)]
+    pub fn differs_from(self, own: *const c_void) -> bool {
+        // Acquire: as in `is_in_force`.
+        IN_FORCE.load(Ordering::Acquire) & (self.get().addr() ^ own.addr()) != 0
+    }
+}
+
+/// Whether a tool has been given the table.
+#[inline(always)]
+pub fn is_in_force() -> bool {
+    // Acquire: pairs with `open`, after which the entries are filled.
+    IN_FORCE.load(Ordering::Acquire) != 0
 }
 
 /// Routes calls through the table from now on, and returns it. The caller holds the life lock.
 pub fn open() -> *mut HsaApiTable {
-    if !IN_FORCE.load(Ordering::Relaxed) {
+    if IN_FORCE.load(Ordering::Relaxed) == 0 {
         fill_entries();
         fill_root();
-        IN_FORCE.store(true, Ordering::Release);
+        IN_FORCE.store(usize::MAX, Ordering::Release);
     }
     ptr::from_ref(&ROOT).cast_mut()
 }
 
 /// Forgets what tools have replaced.
 pub fn close() {
-    IN_FORCE.store(false, Ordering::Relaxed);
+    IN_FORCE.store(0, Ordering::Relaxed);
 }
 
 fn fill_root() {

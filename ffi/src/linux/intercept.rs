@@ -8,19 +8,21 @@ use super::thread_word::{self, ThreadWord};
 use crate::prelude::*;
 use aqlite_core::abi::Packet;
 use aqlite_os_linux::{InterceptorId, Writer};
+use core::ptr::NonNull;
 
 /// A call from outside an interceptor is ignored. A refusal has faulted the queue, which is how
 /// the program learns of it.
 unsafe extern "C" fn write(packets: *const c_void, count: u64) {
-    // SAFETY: the pointer is null, or the writer of the call that this thread is in.
-    let Some(writer) = (unsafe { ThreadWord::here().get().cast::<Writer>().as_mut() }) else {
-        return;
+    let Some(raw) = NonNull::new(ThreadWord::here().get()) else {
+        return core::hint::cold_path();
     };
+    // SAFETY: it is the writer of the call that this thread is in.
+    let mut writer = unsafe { Writer::from_raw(raw) };
     let (packets, count) = (packets.cast::<Packet>(), count as usize);
     // SAFETY: the interceptor passes `count` packets.
     unsafe {
         if packets.is_aligned() && !packets.is_null() {
-            _ = writer.write(core::slice::from_raw_parts(packets, count));
+            writer.pass_on(core::slice::from_raw_parts(packets, count));
         } else {
             write_unaligned(writer, packets, count);
         }
@@ -31,11 +33,42 @@ unsafe extern "C" fn write(packets: *const c_void, count: u64) {
 /// `packets` is null or has `count` packets.
 #[cold]
 #[inline(never)]
-unsafe fn write_unaligned(writer: &mut Writer, packets: *const Packet, count: usize) {
+unsafe fn write_unaligned(mut writer: Writer, packets: *const Packet, count: usize) {
     for index in (0..count).take_while(|_| !packets.is_null()) {
         // SAFETY: the caller's promise.
         _ = writer.write(&[unsafe { packets.add(index).read_unaligned() }]);
     }
+}
+
+type Callback = unsafe extern "C" fn(
+    *const c_void,
+    u64,
+    u64,
+    *mut c_void,
+    Option<unsafe extern "C" fn(*const c_void, u64)>,
+);
+
+/// # Safety
+/// `callback` takes `data`, and the thread's word names `writer`.
+#[inline(always)]
+unsafe fn call(callback: Callback, packets: &[Packet], writer: &Writer, data: *mut c_void) {
+    let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
+    // SAFETY: the caller's promise.
+    unsafe { callback(first, count, writer.index(), data, Some(write)) }
+}
+
+/// Makes `writer` the thread's for the length of a call.
+///
+/// # Safety
+/// `callback` takes `data`.
+#[inline(always)]
+unsafe fn enter(callback: Callback, packets: &[Packet], writer: &Writer, data: *mut c_void) {
+    let word = ThreadWord::here();
+    let outer = word.get();
+    word.set(writer.as_raw().as_ptr());
+    // SAFETY: the caller's promise.
+    unsafe { call(callback, packets, writer, data) };
+    word.set(outer);
 }
 
 /// Creates a queue whose packets pass through interceptors on their way to an agent's queue. The
@@ -83,12 +116,15 @@ unsafe fn aqlite_interceptor_add(
     let (queue, callback, data) = (find_non_null(queue)?, non_null(callback)?, Data(data));
     thread_word::prepare()?;
     let intercept = move |packets: &[Packet], writer: &mut Writer| {
-        let (word, index) = (ThreadWord::here(), writer.index());
-        let (outer, count) = (word.get(), packets.len() as u64);
-        word.set(core::ptr::from_mut(writer).cast());
         // SAFETY: the caller's function takes these arguments.
-        unsafe { callback(packets.as_ptr().cast(), count, index, data.get(), Some(write)) };
-        word.set(outer);
+        unsafe {
+            if ThreadWord::here().get() == writer.as_raw().as_ptr() {
+                // Below another C interceptor of this queue, the call is a jump.
+                call(callback, packets, writer, data.get());
+            } else {
+                enter(callback, packets, writer, data.get());
+            }
+        }
     };
     // SAFETY: the caller answers for what its interceptor writes.
     let InterceptorId(handle) = unsafe { queue.attach(intercept) }?;

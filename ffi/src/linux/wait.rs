@@ -11,6 +11,7 @@ use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::{Signal, Wait, wait_until};
 use aqlite_os_linux::Runtime;
 use aqlite_os_linux::system::GroupId;
+use core::hint::cold_path;
 
 /// How often an active wait looks before it takes a reference, which is a write that all threads
 /// share: a few microseconds.
@@ -132,14 +133,22 @@ fn first_satisfied(
     // Not an iterator chain, which is not inlined when optimising for least size.
     let (count, mut position) = (signals.len().min(conditions.len()).min(operands.len()), 0);
     while position < count {
-        let (handle, condition, operand) =
-            (signals[position], conditions[position], operands[position]);
-        let value = peek(handle).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)?.load(Order::Acquire);
-        valid(condition <= HSA_SIGNAL_CONDITION_GTE)?;
-        // Bit 1 of a condition picks the comparison and bit 0 negates it. This takes no branch.
-        if (u32::from(value == operand) | u32::from(value < operand) << 2) >> (condition & 2) & 1
-            != condition & 1
-        {
+        let Some(signal) = peek(signals[position]) else {
+            cold_path();
+            return Err(HSA_STATUS_ERROR_INVALID_SIGNAL);
+        };
+        let (value, operand) = (signal.load(Order::Acquire), operands[position]);
+        // Most waits are for equality or for a count to fall, so those two come first.
+        let holds = match conditions[position] {
+            HSA_SIGNAL_CONDITION_EQ => value == operand,
+            HSA_SIGNAL_CONDITION_LT => value < operand,
+            other => {
+                cold_path();
+                non_null(Condition::from_number(other))?.holds(value, operand)
+            }
+        };
+        if holds {
+            cold_path();
             return Ok(Some((position, value)));
         }
         position += 1;

@@ -19,9 +19,20 @@ use core::sync::atomic::{AtomicBool, Ordering::*};
 
 struct Intercept {
     queue: InterceptQueue<'static>,
-    /// `queue`, in the form that a signal can point at.
+    /// This, in the form that a signal can point at.
     doorbell: MaybeUninit<&'static dyn Doorbell>,
     hooks: &'static [HookCell],
+}
+
+impl Doorbell for Intercept {
+    fn ring(&self, _index: u64) {
+        // SAFETY: that is the id that `Linux` gives.
+        unsafe { self.queue.poll_as(crate::sys::thread::current_id()) }
+    }
+
+    fn nudge(&self) {
+        self.queue.nudge();
+    }
 }
 
 /// It is in the slab rather than the queue's own mapping, so that a doorbell which races with
@@ -220,7 +231,7 @@ impl Runtime {
                 })?;
                 let place: *mut Intercept = cell.0.get().cast();
                 place.write(Intercept { queue, doorbell: MaybeUninit::uninit(), hooks });
-                proxy.doorbell().redirect(Some((*place).doorbell.write(&(*place).queue)));
+                proxy.doorbell().redirect(Some((*place).doorbell.write(&*place)));
             }
             Ok(())
         };

@@ -14,7 +14,7 @@ pub struct Thread {
     join: fn(Self),
 }
 
-#[inline]
+#[inline(always)]
 pub fn current_id() -> usize {
     core::cfg_select! {
         // What `pthread_self` returns, without the call.

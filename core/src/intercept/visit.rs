@@ -1,0 +1,102 @@
+//! The loop that takes packets from the proxy ring.
+
+use super::{InterceptQueue, Pump};
+use crate::abi::Packet;
+use crate::{Consumer, Signal};
+use core::borrow::Borrow;
+use core::hint::cold_path;
+use core::ops::ControlFlow::{self, Break, Continue};
+
+/// One caller's time at the pump, which may be several turns.
+pub(super) struct Visit<'q, 'a> {
+    queue: &'q InterceptQueue<'a>,
+    taken: u32,
+}
+
+impl<'q, 'a> Visit<'q, 'a> {
+    #[inline(always)]
+    pub fn new(queue: &'q InterceptQueue<'a>) -> Self {
+        Self { queue, taken: 0 }
+    }
+
+    /// Firmware keeps one copy of a turn; elsewhere a doorbell makes no call for it.
+    #[inline(always)]
+    pub fn first_turn(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
+        if cfg!(target_os = "none") { self.turn(pump) } else { self.turn_inline(pump) }
+    }
+
+    #[inline(never)]
+    pub fn turn(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
+        self.turn_inline(pump)
+    }
+
+    /// The backlog, then packets until the caller has taken a ring's worth. The rest is for
+    /// whoever polls, and this returns the signal that calls them.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    fn turn_inline(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
+        let (queue, stack) = (self.queue, &pump.stack);
+        // SAFETY: only turns use it, and the gate never starts one inside another.
+        let consumer = unsafe { &mut *pump.consumer.get() };
+        if pump.retired.get() {
+            cold_path();
+            return None;
+        }
+        let mut index = consumer.next_id();
+        let mut packet = queue.next_packet(pump, consumer)?;
+        if self.taken > 0 {
+            cold_path();
+            if let Break(unfinished) = self.carry_on() {
+                return unfinished;
+            }
+        }
+        loop {
+            self.taken += 1;
+            stack.rewrite(packet.borrow(), index);
+            drop(packet);
+            if stack.outlet.is_troubled() {
+                stack.outlet.end();
+            }
+            consumer.advance();
+            index = consumer.next_id();
+            queue.proxy.wake_producers();
+            packet = queue.next_packet(pump, consumer)?;
+            if let Break(unfinished) = self.carry_on() {
+                return unfinished;
+            }
+        }
+    }
+
+    /// Whether to take another packet. A visit moves one at least, so constant attaching and
+    /// detaching cannot starve the queue.
+    #[inline(always)]
+    fn carry_on(&self) -> ControlFlow<Option<&'a Signal>> {
+        // A thread that waits to enter carries on from here.
+        if self.queue.pump.is_wanted() {
+            cold_path();
+            return Break(None);
+        }
+        if self.taken == self.queue.proxy.ring().size() {
+            cold_path();
+            return Break(Some(self.queue.proxy.doorbell()));
+        }
+        Continue(())
+    }
+}
+
+impl<'a> InterceptQueue<'a> {
+    /// The packet to rewrite next, unless there is none or it must wait.
+    #[inline(always)]
+    fn next_packet<'c>(
+        &self,
+        pump: &Pump<'a>,
+        consumer: &'c mut Consumer<'a>,
+    ) -> Option<impl Borrow<Packet> + use<'c>> {
+        if (pump.stack.is_unsettled() || self.wrapped.has_faulted() || self.proxy.has_faulted())
+            && !self.attend(pump, consumer)
+        {
+            return None;
+        }
+        consumer.peek_in_place()
+    }
+}
