@@ -303,6 +303,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Faults the queue, unless it has faulted already, and tells everyone who waits on it.
+    /// [`Error::WouldBlock`] would tell producers to try again, so it becomes [`Error::KernelTrap`].
     #[cold]
     pub fn raise(&self, cause: Error) {
         let first = self.record_fault(cause);
@@ -318,6 +319,7 @@ impl<'a> Queue<'a> {
 
     /// Faults the queue without telling anyone yet. Returns the first cause.
     pub(crate) fn record_fault(&self, cause: Error) -> Error {
+        let cause = if cause == Error::WouldBlock { Error::KernelTrap } else { cause };
         match self.fault.compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed) {
             Ok(_) => cause,
             Err(code) => Error::from_code(code as u8).unwrap_or(cause),

@@ -39,6 +39,13 @@ impl Runtime {
         self.state.config.poll_mode && self.state.clone().get().poll()
     }
 
+    /// Whether the caller is a thread that dropping some runtime would join. For aqlite's C ABI;
+    /// it is outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn is_own_thread() -> bool {
+        crate::sys::thread::is_own()
+    }
+
     /// The clock of deadlines and timestamps: `CLOCK_MONOTONIC`, in nanoseconds.
     #[inline]
     pub fn now() -> u64 {

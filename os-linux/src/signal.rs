@@ -11,7 +11,7 @@ mod devices;
 pub(crate) use devices::Devices;
 
 use crate::Runtime;
-use crate::state::{State, StateRef};
+use crate::state::{Kept, State, StateRef};
 use aqlite_core::abi::{AmdQueue, SignalHandle};
 use aqlite_core::host::{Life, Table};
 use aqlite_core::{Error, Hub, Result, Signal as CoreSignal, Signals};
@@ -89,7 +89,7 @@ impl SignalSlab {
         };
         signal.reset(value);
         self.table.open(slot.index);
-        let pin = SignalPin { slab: self, signal };
+        let pin = SignalPin::new(self, signal);
         #[cfg(feature = "kfd")]
         self.devices.share(slot.index, signal, purpose != Use::Private)?;
         Ok(pin)
@@ -130,7 +130,7 @@ impl SignalSlab {
     pub fn pin(&'static self, handle: SignalHandle) -> Result<SignalPin> {
         let signal =
             self.lookup(handle, |index| self.table.pin_open(index)).ok_or(Error::InvalidSignal)?;
-        Ok(SignalPin { slab: self, signal })
+        Ok(SignalPin::new(self, signal))
     }
 
     /// Makes a queue's own signal known as one that only that queue's task may watch.
@@ -167,14 +167,19 @@ impl Signals for SignalSlab {
 
 /// Keeps a signal's slot from being reused. It does not keep the runtime mapped.
 pub(crate) struct SignalPin {
-    slab: &'static SignalSlab,
-    signal: &'static CoreSignal,
+    slab: Kept<SignalSlab>,
+    signal: Kept<CoreSignal>,
 }
 
 impl SignalPin {
+    #[inline(always)]
+    fn new(slab: &'static SignalSlab, signal: &'static CoreSignal) -> Self {
+        Self { slab: Kept::new(slab), signal: Kept::new(signal) }
+    }
+
     #[inline]
     pub fn get(&self) -> &'static CoreSignal {
-        self.signal
+        self.signal.get()
     }
 
     #[inline]
@@ -196,7 +201,7 @@ impl Drop for SignalPin {
     fn drop(&mut self) {
         let index = self.index();
         if self.slab.table.unpin(index) {
-            self.slab.recycle(index, self.signal);
+            self.slab.recycle(index, self.get());
         }
     }
 }
@@ -240,7 +245,7 @@ impl Deref for Signal {
 
     #[inline]
     fn deref(&self) -> &CoreSignal {
-        self.pin.signal
+        self.pin.get()
     }
 }
 

@@ -5,7 +5,7 @@
 //! the mapping is ever handed out.
 
 use crate::Config;
-use crate::background::Background;
+use crate::background::{Background, without_unwinding};
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
@@ -21,6 +21,7 @@ use aqlite_core::host::BitSet;
 use aqlite_core::{Error, Handlers, Hub, Result};
 use core::mem::ManuallyDrop;
 use core::ops::Deref;
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 /// No capacity may pass this, which keeps index arithmetic far from overflow.
@@ -129,12 +130,17 @@ impl State {
             platform.attach(&*state);
             #[cfg(feature = "probe")]
             (*state).start_probe();
-            Ok(StateRef(&*state))
+            Ok(StateRef(Kept::new(&*state)))
         }
     }
 
     /// In poll mode, gives each part of the runtime a turn. Returns whether any did something.
+    /// Scopes rely on their waits, which come here, not to unwind.
     pub fn poll(&'static self) -> bool {
+        without_unwinding(|| self.poll_each())
+    }
+
+    fn poll_each(&'static self) -> bool {
         let worked = self.service.thread.poll(self);
         #[cfg(feature = "stream")]
         let worked = worked | self.streams.poll(self);
@@ -180,15 +186,54 @@ impl State {
     }
 }
 
+/// A reference into the mapping, for a value whose drop may free what it refers to. A real
+/// reference inside an argument would have to stay valid until the function returned.
+pub(crate) struct Kept<T: 'static>(NonNull<T>);
+
+// SAFETY: it stands for a `&T`.
+unsafe impl<T: Sync> Send for Kept<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Kept<T> {}
+
+impl<T> Kept<T> {
+    #[inline(always)]
+    pub fn new(value: &'static T) -> Self {
+        Self(NonNull::from(value))
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> &'static T {
+        // SAFETY: it was made from such a reference.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> Clone for Kept<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Kept<T> {}
+
+impl<T> Deref for Kept<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        self.get()
+    }
+}
+
 /// Keeps a [`State`] mapped.
-pub(crate) struct StateRef(&'static State);
+pub(crate) struct StateRef(Kept<State>);
 
 impl StateRef {
     /// Another reference, for a caller that is covered by one already.
     #[inline]
     pub fn new(state: &'static State) -> Self {
         state.references.0.fetch_add(1, Relaxed);
-        Self(state)
+        Self(Kept::new(state))
     }
 
     /// Takes over a reference that was forgotten.
@@ -196,18 +241,18 @@ impl StateRef {
     /// # Safety
     /// A `StateRef` to `state` was forgotten, and is taken over only here.
     pub unsafe fn adopt(state: &'static State) -> Self {
-        Self(state)
+        Self(Kept::new(state))
     }
 
     #[inline]
     pub fn get(&self) -> &'static State {
-        self.0
+        self.0.get()
     }
 }
 
 impl Clone for StateRef {
     fn clone(&self) -> Self {
-        Self::new(self.0)
+        Self::new(self.get())
     }
 }
 
@@ -216,7 +261,7 @@ impl Deref for StateRef {
 
     #[inline]
     fn deref(&self) -> &State {
-        self.0
+        self.0.get()
     }
 }
 
@@ -230,7 +275,7 @@ impl Drop for StateRef {
                 #[cfg(feature = "kfd")]
                 self.0.signals.devices.free();
                 #[cfg(feature = "probe")]
-                self.0.end_probe();
+                self.get().end_probe();
                 self.0.queues.unmap_leftovers();
                 #[cfg(feature = "stream")]
                 self.0.streams.unmap_leftovers();

@@ -3,7 +3,6 @@
 
 #include "../driver-model/driver_model.h"
 #include <sys/mman.h>
-#include <unistd.h>
 #pragma weak driver_model_count
 #pragma weak driver_model_memory_fault
 #pragma weak driver_model_read
@@ -53,9 +52,6 @@ CASE(plain_and_intercept_queues_run_packets)
     drain(queue);
     OK(hsa_queue_destroy(queue));
     EQUAL(driver_model_count("packets"), 2);
-    /* If the service thread was looking at the queue, it is the one that frees it. */
-    for (int tries = 0; tries < 10000 && driver_model_count("queues") > 1; tries++)
-        usleep(1000);
     EQUAL(driver_model_count("queues"), 1);
 }
 

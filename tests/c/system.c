@@ -39,6 +39,28 @@ BARE_CASE(threads_start_and_stop_at_once)
     FAILS(NOT_INITIALIZED, hsa_shut_down());
 }
 
+static int callback_stage;
+
+static void init_during_shut_down(void *status)
+{
+    uint64_t now;
+    __atomic_store_n(&callback_stage, 1, __ATOMIC_RELEASE);
+    while (hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP, &now) == HSA_STATUS_SUCCESS)
+        usleep(100);
+    *(hsa_status_t *)status = hsa_init();
+}
+
+BARE_CASE(a_callback_cannot_restart_the_runtime_that_is_waiting_for_it)
+{
+    hsa_status_t status = HSA_STATUS_SUCCESS;
+    OK(hsa_init());
+    OK(hsa_amd_async_function(init_during_shut_down, &status));
+    while (!__atomic_load_n(&callback_stage, __ATOMIC_ACQUIRE))
+        usleep(100);
+    OK(hsa_shut_down());
+    FAILS(INVALID_RUNTIME_STATE, status);
+}
+
 BARE_CASE(status_strings_name_their_status)
 {
     const char *text;

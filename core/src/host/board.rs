@@ -71,7 +71,7 @@ impl<J: Copy, const N: usize> Board<J, N> {
     ///
     /// # Safety
     /// `posted` is this board's one record of the slots in use: it starts at 0, and only `post`
-    /// and `reap` change it. The board is not full.
+    /// and `reap` change it. The board is not full, and `0 < parts < u64::MAX`.
     #[inline]
     pub unsafe fn post(
         &self,
@@ -81,6 +81,7 @@ impl<J: Copy, const N: usize> Board<J, N> {
         keep: u64,
         finish: Finish,
     ) -> Option<Claim<'_, J>> {
+        const { assert!(N <= u64::BITS as usize, "`posted` has a bit for each slot") };
         let place = posted.trailing_ones();
         let slot = self.slots.get(place as usize)?;
         *posted |= 1 << place;

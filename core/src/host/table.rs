@@ -149,7 +149,14 @@ impl<'a> Table<'a> {
     /// The key that [`Table::open`] will give a reserved slot.
     pub fn next_key(&self, index: u32) -> Key {
         let word = self.word(index).map_or(0, |word| word.load(Relaxed));
-        Key(word.wrapping_add(1 << 32) & GENERATIONS | u64::from(index))
+        Key(self.generation_after(word) | u64::from(index))
+    }
+
+    /// Never 0, so that only a slot that has never been open has a word of 0.
+    #[inline(always)]
+    fn generation_after(&self, word: u64) -> u64 {
+        let last = if word == 0 { u64::from(self.first_generation) << 32 } else { word };
+        (last.wrapping_add(1 << 32) & GENERATIONS).max(1 << 32)
     }
 
     /// Opens a slot under a new generation, with one pin, which is the caller's. The slot is
@@ -159,11 +166,7 @@ impl<'a> Table<'a> {
         let Some(word) = self.word(index) else {
             return Key(0);
         };
-        let last = match word.load(Relaxed) {
-            0 => u64::from(self.first_generation) << 32,
-            last => last,
-        };
-        let generation = last.wrapping_add(1 << 32) & GENERATIONS;
+        let generation = self.generation_after(word.load(Relaxed));
         // Release: whoever pins the slot sees its contents.
         word.store(generation | OPEN | 1, Release);
         Key(generation | u64::from(index))

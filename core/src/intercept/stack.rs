@@ -7,7 +7,8 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
-/// One stage of an intercept queue. Calls for one queue never overlap.
+/// One stage of an intercept queue. Calls for one queue never overlap. One that unwinds leaves the
+/// queue stopped for good.
 ///
 /// # Safety
 /// What it writes must be as sound to run as what it got (see `Reservation::publish`), and it

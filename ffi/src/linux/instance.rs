@@ -1,6 +1,7 @@
 //! Starting and stopping the runtime.
 
 use crate::prelude::*;
+use aqlite_os_linux::Runtime;
 use aqlite_os_linux::system::{System, SystemConfig};
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
@@ -67,6 +68,24 @@ pub fn life() -> LifeGuard {
     LifeGuard { outermost }
 }
 
+/// As [`life`], for a call that a callback may make. The last shut-down holds the lock while it
+/// joins the runtime's threads, so one of those must give up rather than wait for it.
+fn life_unless_joined(refusal: Failure) -> Result<LifeGuard, Failure> {
+    // SAFETY: always allowed.
+    let this_thread = unsafe { libc::pthread_self() } as usize;
+    if INSTANCE.holder.load(Relaxed) == this_thread || !Runtime::is_own_thread() {
+        return Ok(life());
+    }
+    // SAFETY: the mutex is initialised, and this thread does not hold it.
+    while unsafe { libc::pthread_mutex_trylock(INSTANCE.lock.get()) } != 0 {
+        require(RUNNING.load(Relaxed), refusal)?;
+        // SAFETY: always allowed.
+        unsafe { libc::usleep(100) };
+    }
+    INSTANCE.holder.store(this_thread, Relaxed);
+    Ok(LifeGuard { outermost: true })
+}
+
 impl Deref for LifeGuard {
     type Target = Life;
 
@@ -126,7 +145,7 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
         require(registered, HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
         WATCHING_FORKS.store(true, Relaxed);
     }
-    let life = life();
+    let life = life_unless_joined(HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
     require(!life.stopping.get(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
     Ok(life)
 }
@@ -167,9 +186,8 @@ fn hsa_init() -> hsa_status_t {
 /// and frees everything.
 #[export]
 fn hsa_shut_down() -> hsa_status_t {
-    // Before the lock too, which a shut-down holds while it waits for this very callback.
     system()?;
-    let life = life();
+    let life = life_unless_joined(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     require(life.count.get() > 0, HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     life.count.set(life.count.get() - 1);
     if life.count.get() > 0 {

@@ -44,6 +44,12 @@ fn run(state: &'static State, number: u32) {
             worker.linger_and_sleep(&history);
         }
     }
+    // A kernel that stopped the runtime was not waited for, so nobody else wraps up its job.
+    for lane in state.cpu.lanes.iter().take(state.cpu.lanes_used.load(Relaxed) as usize) {
+        if let Some(course) = lane.try_helm().as_deref_mut().and_then(Option::as_mut) {
+            while lane.turn(state, course, Launching::Never).advanced {}
+        }
+    }
     #[cfg(feature = "sampling")]
     worker.gauge.worker_ends(state);
 }

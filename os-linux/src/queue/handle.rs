@@ -20,7 +20,7 @@ pub struct Queue {
 impl Queue {
     /// Wraps a pin for which the queue's count of handles has been raised.
     pub(crate) fn new(entry: QueuePin) -> Self {
-        Self { state: StateRef::new(entry.state), entry }
+        Self { state: StateRef::new(entry.state()), entry }
     }
 
     /// Gives up the handle and keeps the pin, leaving the count of handles as it is.
@@ -47,9 +47,10 @@ impl Queue {
     ///
     /// # Safety
     /// Every address in the packets stays valid, and every kernel or callback is sound to run
-    /// with its arguments, until that packet has completed, its completion signal has failed, or
-    /// the queue is closed. A kernel object comes from [`Runtime`]'s registration or from the
-    /// queue's agent.
+    /// with its arguments, until that packet has completed or [`Queue::close`] has returned outside
+    /// the queue's own kernels and interceptors. A failed completion signal is not enough: a
+    /// workgroup may still be running. A soft queue's consumer must have finished too. A kernel
+    /// object comes from [`Runtime`]'s registration or from the queue's agent.
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.
@@ -215,6 +216,12 @@ impl Runtime {
         let queue = Queue::new(unsafe { entry.adopt() });
         let not_run = queue.close();
         entry.replace_error_handler(&self.state, HandlerId(0));
+        let (state, index) = (self.state.get(), entry.index);
+        let is_served = entry.wrapped.is_some() && !entry.backend.is_calling(state, &entry);
+        drop((queue, entry));
+        if is_served {
+            state.service.wait_out_visit(state, index);
+        }
         Ok(not_run)
     }
 }

@@ -9,6 +9,7 @@ use crate::state::State;
 use aqlite_core::host::BitSet;
 use aqlite_core::sync::Parker;
 use aqlite_core::{InterceptQueue, Platform, Result, Wait};
+use core::sync::atomic::{AtomicU32, Ordering::*, fence};
 
 const FIRST_POLL_NS: u64 = 20_000;
 
@@ -21,13 +22,24 @@ pub(crate) struct Service {
     /// Queues to free.
     doomed: BitSet<'static>,
     parker: Parker,
+    /// One more than the index of the queue that is pinned for a visit, or 0.
+    visiting: AtomicU32,
+    visit_ended: Parker,
 }
 
 static SERVING: Duty = Duty { name: c"aqlite-service", run, poll };
 
 impl Service {
     pub fn new([requested, polled, doomed]: [BitSet<'static>; 3]) -> Self {
-        Self { thread: Background::new(), requested, polled, doomed, parker: Parker::new() }
+        Self {
+            thread: Background::new(),
+            requested,
+            polled,
+            doomed,
+            parker: Parker::new(),
+            visiting: AtomicU32::new(0),
+            visit_ended: Parker::new(),
+        }
     }
 
     pub fn start(&'static self, state: &'static State) -> Result<()> {
@@ -46,6 +58,14 @@ impl Service {
         // Without a thread the queue is freed with the runtime.
         let _ = self.start(state);
         self.interrupt(state);
+    }
+
+    /// For whoever has just dropped its pins on a closed queue. If a visit holds the last one, this
+    /// waits until that has freed the queue.
+    pub fn wait_out_visit(&self, state: &State, index: u32) {
+        // Acquire: pairs with the end of the visit. It cannot time out.
+        let ended = || self.visiting.load(Acquire) != index + 1;
+        let _ = self.visit_ended.park_until(state.hub, Wait::FOREVER, None, ended);
     }
 
     pub fn interrupt(&self, state: &State) {
@@ -106,6 +126,13 @@ fn with_intercept<R>(
     index: u32,
     visit: impl FnOnce(&InterceptQueue<'static>) -> R,
 ) -> Option<R> {
-    let entry = Queues::pin(state, index)?;
-    entry.intercept(state).map(visit)
+    let service = &state.service;
+    service.visiting.store(index + 1, Relaxed);
+    // Pairs with the unpinning of a thread that finds the pin below, and then looks at `visiting`.
+    fence(Release);
+    let outcome = Queues::pin(state, index).and_then(|entry| entry.intercept(state).map(visit));
+    // Release: the queue has been freed, if that pin was its last.
+    service.visiting.store(0, Release);
+    service.visit_ended.unpark(state.hub);
+    outcome
 }

@@ -8,7 +8,7 @@ use super::{Backend, QueueOptions};
 use crate::Config;
 use crate::platform::Linux;
 use crate::signal::{SignalPin, SignalSlab};
-use crate::state::State;
+use crate::state::{Kept, State};
 use crate::sys::memory::{Mapping, Plan, Plot};
 use aqlite_core::abi::{AmdQueue, HsaQueue};
 use aqlite_core::host::{Life, Table};
@@ -18,7 +18,7 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 const QUARANTINE: u32 = 16;
 
@@ -46,7 +46,7 @@ pub(crate) struct Entry {
     /// The queue below an intercept queue.
     pub wrapped: Option<QueuePin>,
     /// Handles, which can submit. Pins alone cannot.
-    pub handles: AtomicU32,
+    pub handles: AtomicU64,
     /// Whether a soft queue's consumer has been handed out.
     pub consumer_taken: AtomicBool,
     /// The [`HandlerId`] of the error callback, or 0.
@@ -123,7 +123,8 @@ impl Queues {
     /// Refuses a ring size that is not a power of two from `least` to the configured most.
     pub fn check_size(state: &State, size: u32, least: u32) -> Result<usize> {
         let fits = size.is_power_of_two() && (least..=state.config.max_queue_size).contains(&size);
-        if fits { Ok(size as usize) } else { Err(Error::InvalidSize) }
+        let is_addressable = (size as usize).checked_mul(size_of::<Slot>()).is_some();
+        if fits && is_addressable { Ok(size as usize) } else { Err(Error::InvalidSize) }
     }
 
     /// Makes a queue with one handle. `connect` hands it to its consumer before it can be found.
@@ -146,7 +147,7 @@ impl Queues {
             return Err(cause);
         }
         queues.table.open(index);
-        let pin = QueuePin { state, entry: entry? };
+        let pin = QueuePin::new(state, entry?);
         #[cfg(feature = "probe")]
         state.listing.set_row(state, index, Some(&pin));
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.
@@ -196,7 +197,7 @@ impl Queues {
                 index,
                 tag: options.tag,
                 wrapped,
-                handles: AtomicU32::new(1),
+                handles: AtomicU64::new(1),
                 consumer_taken: AtomicBool::new(false),
                 on_error: AtomicU64::new(0),
                 retry: Mutex::new(None),
@@ -224,7 +225,7 @@ impl Queues {
         // SAFETY: the pin keeps the entry.
         let entry =
             state.queues.table.pin_held(index).then(|| unsafe { state.queues.entry(index) })??;
-        Some(QueuePin { state, entry })
+        Some(QueuePin::new(state, entry))
     }
 
     /// Pins the queue with this address, unless it is withdrawn.
@@ -234,7 +235,7 @@ impl Queues {
         let index = u32::try_from(offset.rotate_right(size_of::<AbiPage>().ilog2())).ok()?;
         // SAFETY: the pin keeps the entry.
         let entry = queues.table.pin_open(index).then(|| unsafe { queues.entry(index) })??;
-        Some(QueuePin { state, entry })
+        Some(QueuePin::new(state, entry))
     }
 
     /// Stops [`Queues::find`] for a queue. Returns whether this call was the one that did.
@@ -336,11 +337,20 @@ impl Entry {
 
 /// Keeps a queue's memory. It does not keep the runtime mapped.
 pub(crate) struct QueuePin {
-    pub state: &'static State,
-    entry: &'static Entry,
+    state: Kept<State>,
+    entry: Kept<Entry>,
 }
 
 impl QueuePin {
+    fn new(state: &'static State, entry: &'static Entry) -> Self {
+        Self { state: Kept::new(state), entry: Kept::new(entry) }
+    }
+
+    #[inline]
+    pub fn state(&self) -> &'static State {
+        self.state.get()
+    }
+
     /// Takes over a pin that was forgotten.
     ///
     /// # Safety
@@ -362,7 +372,7 @@ impl Deref for QueuePin {
 
     #[inline]
     fn deref(&self) -> &Entry {
-        self.entry
+        self.entry.get()
     }
 }
 
@@ -371,7 +381,7 @@ impl Drop for QueuePin {
         let index = self.entry.index;
         if self.state.queues.table.unpin(index) {
             // SAFETY: that was the last pin.
-            unsafe { Queues::release(self.state, index) };
+            unsafe { Queues::release(self.state(), index) };
         }
     }
 }

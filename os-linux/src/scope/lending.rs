@@ -19,11 +19,20 @@ pub struct Scope<'scope, 'env> {
 }
 
 /// A slice that has been lent to one scope, for one dispatch after another to change.
+///
+/// It is invariant in `T`, as `&mut [T]` is, so nothing shorter-lived can be stored through it:
+///
+/// ```compile_fail
+/// use aqlite_os_linux::Lent;
+/// fn shorten<'scope, 'a>(lent: Lent<'scope, &'static str>) -> Lent<'scope, &'a str> {
+///     lent
+/// }
+/// ```
 pub struct Lent<'scope, T> {
     items: Items<T>,
     /// Whether a dispatch has had it, so that the next must wait for that one.
     used: bool,
-    scope: Brand<'scope>,
+    scope: PhantomData<(Brand<'scope>, &'scope mut [T])>,
 }
 
 /// A slice whose chunks go to different threads.

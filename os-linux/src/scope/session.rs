@@ -59,8 +59,6 @@ pub(super) struct Session {
     kernel: KernelObject,
     store: &'static mut Store,
     done: &'static aqlite_core::Signal,
-    /// Whether packets have been submitted that `done` does not cover.
-    uncovered: bool,
 }
 
 impl Session {
@@ -76,23 +74,15 @@ impl Session {
         if let Some(cause) = queue.fault() {
             return Err(cause);
         }
-        queue.entry.orphans.release_settled(state);
+        queue.entry.orphans.release_settled(state, Some(queue.core()));
         let (index, store, done) = Scopes::reserve(state).or_else(|_| {
             // Other queues may hold slots that they no longer need.
-            state.queues.each(state, &|entry| entry.orphans.release_settled(state));
+            state.queues.each(state, &|entry| entry.orphans.release_settled(state, None));
             Scopes::reserve(state)
         })?;
         // SAFETY: the caller's promise.
         let entry: &'static Entry = unsafe { &*core::ptr::from_ref::<Entry>(&queue.entry) };
-        Ok(Self {
-            state,
-            entry,
-            index,
-            kernel: state.cpu.scopes.registry.open(index),
-            store,
-            done,
-            uncovered: false,
-        })
+        Ok(Self { state, entry, index, kernel: state.cpu.scopes.registry.open(index), store, done })
     }
 
     /// Stores `closure` and builds its packet. A bad shape is refused here, and faults nothing.
@@ -194,7 +184,7 @@ impl Session {
         if covers {
             self.done.fetch_add(1, Order::Relaxed);
         }
-        self.uncovered = !covers;
+        self.store.uncovered = !covers;
         // SAFETY: a closure is reached only while the scope is pinned, and the store keeps the
         // signals until the packets are gone.
         unsafe { slots.publish(packets) };
@@ -204,7 +194,7 @@ impl Session {
     /// Waits for everything submitted so far.
     #[inline]
     pub fn wait(&mut self, mut wait: Wait) -> Result<()> {
-        if self.uncovered {
+        if self.store.uncovered {
             if wait != Wait::FOREVER {
                 wait = wait.fixed(self.state.platform);
             }
@@ -241,10 +231,15 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.withdraw();
         self.store.drop_closures();
+        if self.store.uncovered {
+            self.store.cover(&self.entry.queue);
+        }
         if self.store.is_settled() {
-            self.state.cpu.scopes.release(self.index, self.store);
+            self.store.clear();
+            self.state.cpu.scopes.release(self.index);
         } else {
-            self.entry.orphans.adopt(self.index, self.store);
+            // SAFETY: the slot is the session's, which ends here.
+            unsafe { self.entry.orphans.adopt(self.state, self.index) };
         }
     }
 }

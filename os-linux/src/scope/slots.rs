@@ -6,8 +6,9 @@ use crate::platform::Linux;
 use crate::signal::SignalPin;
 use crate::state::State;
 use crate::sys::memory::{Mapping, PAGE, Plan, Plot};
+use aqlite_core::abi::Barrier;
 use aqlite_core::host::Life;
-use aqlite_core::{Error, Order, Result, Signal};
+use aqlite_core::{Error, Order, Queue, Result, Signal};
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
@@ -49,6 +50,8 @@ pub(super) struct Store {
     closures: *mut Record<()>,
     /// Signals that the scope's packets name, kept until the packets are gone.
     signals: *mut Record<()>,
+    /// Whether packets have been submitted that `done` does not cover.
+    pub uncovered: bool,
     next_orphan: u32,
 }
 
@@ -124,6 +127,7 @@ impl Scopes {
                     used: 0,
                     closures,
                     signals,
+                    uncovered: false,
                     next_orphan: 0,
                 });
             }
@@ -140,10 +144,9 @@ impl Scopes {
         Ok((slot.index, store, done))
     }
 
-    /// Frees a slot that is closed and unused, and whose packets are gone.
+    /// Frees a slot that is closed and unused, and whose packets are gone. Its store is clear.
     #[inline]
-    pub(super) fn release(&self, index: u32, store: &mut Store) {
-        store.clear();
+    pub(super) fn release(&self, index: u32) {
         self.registry.free(index);
     }
 
@@ -223,7 +226,28 @@ impl Store {
     pub fn clear(&mut self) {
         self.drop_closures();
         drop_chain(&mut self.signals);
-        self.used = 0;
+        (self.used, self.uncovered) = (0, false);
+    }
+
+    /// For a scope that has ended early: puts a barrier behind its last packets if there is room.
+    /// Their slot must wait for that, or they could come to name a later scope.
+    #[cold]
+    pub fn cover(&mut self, queue: &Queue<'_>) {
+        let Some(done) = self.done.as_ref().map(SignalPin::get).filter(|_| self.uncovered) else {
+            return;
+        };
+        match queue.try_reserve(1) {
+            Ok(slot) => {
+                done.fetch_add(1, Order::Relaxed);
+                let barrier = Barrier::and([]).ordered().completion(done.handle());
+                // SAFETY: the store keeps `done` until the barrier is gone.
+                unsafe { slot.publish(&[barrier.into()]) };
+            }
+            Err(Error::WouldBlock) => return,
+            // The queue has stopped.
+            Err(_) => {}
+        }
+        self.uncovered = false;
     }
 
     /// Whether no packet that is still in a queue names the scope's signals.
@@ -233,7 +257,7 @@ impl Store {
         let settled = |done: &Signal| {
             done.load(Order::Acquire) == 0 || done.failure() == Some(Error::Cancelled)
         };
-        self.done.as_ref().is_none_or(|done| settled(done.get()))
+        !self.uncovered && self.done.as_ref().is_none_or(|done| settled(done.get()))
     }
 }
 
@@ -255,27 +279,34 @@ fn drop_chain(newest: &mut *mut Record<()>) {
 pub(crate) struct Orphans(AtomicU32);
 
 impl Orphans {
-    pub(super) fn adopt(&self, index: u32, store: &mut Store) {
+    /// # Safety
+    /// The caller owns the slot, and gives it up.
+    pub(super) unsafe fn adopt(&self, state: &State, index: u32) {
         // Release: pairs with `release_if`.
         let _ = self.0.fetch_update(Release, Relaxed, |newest| {
-            store.next_orphan = newest;
+            // SAFETY: the slot is the caller's until the exchange succeeds.
+            unsafe { state.cpu.scopes.store(index) }?.next_orphan = newest;
             Some(index + 1)
         });
     }
 
+    /// `queue` is the one that they were submitted to, if the caller may submit to it.
     #[inline]
-    pub(super) fn release_settled(&self, state: &State) {
+    pub(super) fn release_settled(&self, state: &State, queue: Option<&Queue<'_>>) {
         if self.0.load(Relaxed) != 0 {
-            self.release_if(state, Store::is_settled);
+            self.release_if(state, &|store| {
+                queue.inspect(|queue| store.cover(queue));
+                store.is_settled()
+            });
         }
     }
 
     /// For a queue that is being freed.
     pub fn release_all(&self, state: &State) {
-        self.release_if(state, |_| true);
+        self.release_if(state, &|_| true);
     }
 
-    fn release_if(&self, state: &State, gone: fn(&Store) -> bool) {
+    fn release_if(&self, state: &State, gone: &dyn Fn(&mut Store) -> bool) {
         // Acquire: pairs with `adopt`.
         let mut next = self.0.swap(0, Acquire);
         while let Some(index) = next.checked_sub(1) {
@@ -285,9 +316,11 @@ impl Orphans {
             };
             next = store.next_orphan;
             if gone(store) {
-                state.cpu.scopes.release(index, store)
+                store.clear();
+                state.cpu.scopes.release(index);
             } else {
-                self.adopt(index, store)
+                // SAFETY: as above.
+                unsafe { self.adopt(state, index) };
             }
         }
     }

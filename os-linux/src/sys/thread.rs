@@ -29,6 +29,14 @@ pub fn current_id() -> usize {
     }
 }
 
+/// Whether the calling thread has the name of one of the runtime's.
+pub fn is_own() -> bool {
+    let mut name = [0u8; 16];
+    // SAFETY: the call writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name.starts_with(b"aqlite-")
+}
+
 pub fn yield_now() {
     // SAFETY: always allowed.
     unsafe { libc::sched_yield() };

@@ -165,3 +165,13 @@ fn another_runtimes_kernel_object_names_nothing() {
     assert_eq!(later.unregister_kernel(stale), Err(Error::InvalidKernel));
     assert_eq!(later.unregister_kernel(own), Ok(()));
 }
+
+#[test]
+fn a_kernel_that_fails_with_would_block_does_not_make_producers_retry() {
+    threaded(|runtime| {
+        let queue = runtime.queue().unwrap();
+        let outcome = queue.run(Grid::SINGLE, |group| group.fail(Error::WouldBlock));
+        assert_eq!(outcome, Err(Error::KernelTrap));
+        assert_eq!(queue.core().reserve(1, Wait::FOREVER).err(), Some(Error::KernelTrap));
+    });
+}

@@ -306,3 +306,41 @@ fn a_dropped_task_stops_before_its_buffer_goes() {
         assert_eq!(Arc::strong_count(&data), 1);
     });
 }
+
+#[test]
+fn a_cancelled_scope_keeps_its_slot_while_its_packets_are_in_the_ring() {
+    // With three launches the ring has no room for the barrier that tells when they have gone.
+    for launches in [1, 3] {
+        with(
+            |it| it.scopes = 1,
+            move |runtime| {
+                let (queue, other) = (sized(runtime, 4), runtime.queue().unwrap());
+                let gate = hold(runtime, &queue);
+                let cancelled = queue.scope(|scope| {
+                    (0..launches).try_for_each(|_| scope.launch(Grid::SINGLE, |_| panic!()))?;
+                    Err::<(), _>(Error::Timeout)
+                });
+                assert_eq!(cancelled, Err(Error::Timeout));
+                assert_eq!(other.run(Grid::SINGLE, |_| ()), Err(Error::TooManyScopes));
+                open(&gate);
+                eventually(|| queue.run(Grid::SINGLE, |_| ()).is_ok());
+            },
+        );
+    }
+}
+
+#[test]
+fn generations_wrap_without_making_a_slot_look_unused() {
+    use aqlite_core::host::{Life, Table};
+    let (runtime, lives) = (runtime(|_| ()), [Life::default()]);
+    let signal = runtime.signal(0).unwrap();
+    let table = Table::new(&lives, signal.hub().platform(), 1, 0).starting_after((1 << 30) - 2);
+    let generations = [(); 3].map(|()| {
+        let index = table.reserve(true).unwrap().index;
+        let (foretold, key) = (table.next_key(index), table.open(index));
+        assert!(foretold == key && table.unpin(index) && table.has_been_open(index));
+        table.recycle(index);
+        key.0 >> 32
+    });
+    assert_eq!(generations, [(1 << 30) - 1, 1, 2]);
+}

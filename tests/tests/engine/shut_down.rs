@@ -102,3 +102,18 @@ fn a_handler_a_kernel_or_an_interceptor_drops_the_runtime() {
         });
     }
 }
+
+#[test]
+fn a_scope_ends_when_its_own_kernel_drops_the_runtime() {
+    in_time(|| {
+        let runtime = runtime(|_| ());
+        let (queue, runtime) = (runtime.queue().unwrap(), Mutex::new(Some(runtime)));
+        let outcome = queue.scope(|scope| {
+            scope.launch(Grid::new_1d(64, 1), |_| {
+                let taken = runtime.lock().unwrap().take();
+                drop(taken);
+            })
+        });
+        assert_eq!(outcome, Err(Error::ShutDown));
+    });
+}
