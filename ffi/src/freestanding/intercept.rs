@@ -15,7 +15,7 @@ pub const AQLITE_MAX_HOOKS: usize = 8;
 
 #[repr(C)]
 pub struct aqlite_intercept_t {
-    pub opaque: [u64; 88],
+    pub opaque: [u64; 128],
 }
 
 #[repr(C)]

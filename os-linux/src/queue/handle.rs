@@ -203,12 +203,12 @@ impl Runtime {
         let found = Queues::find(self.state.get(), queue);
         #[cfg(feature = "kfd")]
         if let Some(entry) = &found
-            && entry.innermost().backend.is_shared(entry.state, entry.innermost())
+            && entry.innermost().backend.is_shared(entry.state(), entry.innermost())
         {
             entry.replace_error_handler(&self.state, HandlerId(0));
             // SAFETY: each `into_raw` forgot a pin and its handle, and is ended once.
             drop(Queue::new(unsafe { entry.adopt() }));
-            return Ok(entry.backend.not_run(entry.state, entry));
+            return Ok(entry.backend.not_run(entry.state(), entry));
         }
         let entry =
             found.filter(|entry| self.state.queues.withdraw(entry)).ok_or(Error::InvalidQueue)?;
