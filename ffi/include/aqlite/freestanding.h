@@ -17,7 +17,7 @@ extern "C" {
 #define AQLITE_MAX_HOOKS 8
 
 typedef struct aqlite_intercept_s {
-    uint64_t opaque[88];
+    uint64_t opaque[128];
 } aqlite_intercept_t;
 
 /** An interceptor. It must stay as it is while attached. */
