@@ -40,7 +40,7 @@ impl<T> Latch<T> {
 #[inline(always)]
 fn try_take(held: &AtomicU32) -> bool {
     // Acquire: pairs with the last holder's release.
-    held.swap(1, Acquire) == 0
+    held.compare_exchange(0, 1, Acquire, Relaxed).is_ok()
 }
 
 #[cold]
