@@ -10,7 +10,7 @@ use super::loan::Answer;
 use super::pool::Pooled;
 use super::{Stream, Watch};
 use crate::Dispatch;
-use crate::abi::{Barrier, FenceScope, KernelDispatch};
+use crate::abi::{Barrier, FenceScope, KernelDispatch, Packet};
 use core::mem::take;
 
 impl<'a> Stream<'a> {
@@ -56,7 +56,7 @@ impl<'a> Stream<'a> {
         let plain = !(ledger.options.worker | ledger.options.profiling)
             && ledger.encoded == ledger.accepted
             && ledger.accepted < ledger.checkpoint.0
-            && ledger.kernargs.head() + command.size as u64 <= ledger.checkpoint.1
+            && ledger.kernargs.head().saturating_add(command.size as u64) <= ledger.checkpoint.1
             && ledger.accepted - ledger.reclaimed + count as u64 <= ledger.records.len() as u64
             && (loan.is_none() || ledger.uncovered != Uncovered::Work)
             && ledger.fault.is_none()
@@ -72,7 +72,9 @@ impl<'a> Stream<'a> {
         };
         let before = ledger.kernargs;
         let block = ledger.kernargs.take(command.size, command.alignment).ok()?;
-        let Ok(mut packets) = to.queue.try_reserve(count) else {
+        // Used where it lies, for a move would stall. It is published last, without the lock.
+        let mut reserved = to.queue.try_reserve(count);
+        let Ok(packets) = &mut reserved else {
             ledger.kernargs = before;
             return None;
         };
@@ -80,10 +82,6 @@ impl<'a> Stream<'a> {
         unsafe { command.write_arguments(block) };
 
         if let Some((lender, lent)) = loan {
-            let gate =
-                Barrier::and([lent.signal.handle()]).fences(FenceScope::None, FenceScope::None);
-            // SAFETY: the record keeps the signal on loan.
-            let _ = unsafe { packets.push(&gate.into()) };
             ledger.push(Work::Loan(lender, lent), block, before.head());
             (ledger.borrowed, ledger.acquire_system) = (ledger.borrowed + 1, true);
         }
@@ -100,8 +98,7 @@ impl<'a> Stream<'a> {
         if let Some(pooled) = pooled {
             packet.completion_signal = pooled.signal.handle();
         }
-        // SAFETY: the caller's promise; the record keeps the block and the signal.
-        let _ = unsafe { packets.push(&packet.into()) };
+        let packet = Packet::from(packet);
 
         let (sequence, kernarg_end) = (ledger.accepted, ledger.kernargs.head());
         let record = ledger.push(Work::Nothing, block, kernarg_end);
@@ -112,6 +109,17 @@ impl<'a> Stream<'a> {
             ledger.launch_flight(pooled, sequence + 1, 0);
         }
         drop(guard);
+
+        // Unlocking drains the store buffer. Written before it, a slot that the agent is polling
+        // would cross between the cores twice: for its body, and again for its header.
+        if let Some((_, lent)) = loan {
+            let gate =
+                Barrier::and([lent.signal.handle()]).fences(FenceScope::None, FenceScope::None);
+            // SAFETY: the record keeps the signal on loan.
+            let _ = unsafe { packets.push(&gate.into()) };
+        }
+        // SAFETY: the caller's promise; the record keeps the block and the signal.
+        let _ = unsafe { packets.push(&packet) };
         Some(sequence)
     }
 }
