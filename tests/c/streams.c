@@ -145,11 +145,13 @@ IN_BOTH_MODES(values_files_and_external_objects)
     hsa_signal_t signal = new_signal(0);
     int file = memfd_create("object", 0);
     char *page = allocate(4096), shadow[4], text[5] = "";
+    static _Alignas(4096) char foreign[4096];
     _Atomic uint32_t flag = 0;
     uint64_t done = 0;
     aqlite_counters_t counters;
     CHECK(!ftruncate(file, 4096));
     OK(aqlite_stream_wait_value(stream, &flag, 4, ~0u, HSA_SIGNAL_CONDITION_EQ, 2, NULL, NULL));
+    FAILS(INVALID_ARGUMENT, aqlite_stream_release(stream, foreign, 100, NULL, NULL));
     OK(aqlite_stream_acquire(stream, file, 0, page, 4096, NULL, NULL));
     OK(aqlite_stream_migrate(stream, page, 4096, false, NULL, NULL));
     OK(aqlite_stream_begin_counters(stream, NULL, NULL));

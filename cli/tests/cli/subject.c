@@ -115,6 +115,8 @@ static int use_gpu(const char *path, const char *name)
     wait_for(done);
     check(hsa_amd_profiling_get_dispatch_time(agent, done, &time));
     printf("%ld %lu", hsa_signal_load_relaxed(link), time.end - time.start);
+    /* Under a trace, a GPU's stream is over an intercept queue. */
+    check(aqlite_stream_default_device_queue(agent, &(aqlite_stream_t){0}));
     return hsa_shut_down();
 }
 

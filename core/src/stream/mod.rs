@@ -271,6 +271,10 @@ impl<'a> Stream<'a> {
     /// Until the command has ended, every address that it names stays valid, and its kernels and
     /// functions are sound to run with its argument block, on any thread. Accesses that it
     /// declares are all that it makes. A transfer's block starts with a [`Transfer`].
+    ///
+    /// What the stream was given must be sound too, for it tells the stream when that is. Its
+    /// signals are distinct, and only it and its agent write them. Its [`Device`] does what each
+    /// method says, and hazards are tracked. The stream and its `kernargs` outlive the command.
     #[inline]
     pub unsafe fn enqueue(&'a self, command: &Command<'_, 'a>, wait: Wait) -> Result<Event<'a>> {
         // SAFETY: the caller's promise.

@@ -619,7 +619,8 @@ hsa_status_t aqlite_stream_write_signal(
 
 /**
  * Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
- * `address`. The address and the offset are multiples of the page size.
+ * `address`. The address and the offset are multiples of the page size, and so is `size` outside
+ * the runtime's allocations.
  */
 hsa_status_t aqlite_stream_acquire(
     aqlite_stream_t stream,
@@ -740,7 +741,7 @@ hsa_status_t aqlite_kernel_print(const aqlite_workgroup_t *workgroup, const char
 
 /**
  * Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
- * takes 64 and its arguments. Only replays of a recording may overlap other calls on it.
+ * takes 64 and its arguments. Of the calls on one recording, only replays may overlap in time.
  */
 hsa_status_t aqlite_recording_create(
     aqlite_stream_t stream,
@@ -797,7 +798,10 @@ hsa_status_t aqlite_stream_create(
     const aqlite_stream_options_t *options,
     aqlite_stream_t *stream);
 
-/** Creates a stream over a queue of at least four packets, such as an intercept queue. */
+/**
+ * Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
+ * stream before the queue.
+ */
 hsa_status_t aqlite_stream_create_on_queue(
     const hsa_queue_t *queue,
     const aqlite_stream_options_t *options,

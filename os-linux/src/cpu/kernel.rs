@@ -182,6 +182,10 @@ impl Runtime {
     /// dispatch of it faults its queue.
     pub fn unregister_kernel(&self, kernel: KernelObject) -> Result<()> {
         let (registry, index) = (&self.state.cpu.kernels.registry, Key(kernel.0).index());
+        #[cfg(feature = "stream")]
+        if self.state.streams.owns_kernel(&self.state, kernel) {
+            return Err(Error::InvalidKernel);
+        }
         if !registry.pin(kernel) {
             return Err(Error::InvalidKernel);
         }

@@ -250,11 +250,13 @@ impl Enqueue<'_> {
             && align_of::<F>() == 1
             && !needs_drop::<F>()
             && !launch.has_services()
+            && self.signals().next().is_none()
         {
             // The block would hold only the entry, so a constant one spares the agent a cache miss.
             let steps =
                 [Step::Dispatch(packet.arguments(closure.shared_block().wrapping_byte_sub(1)))];
-            // SAFETY: an empty block is at address 1, so the kernel finds the constant one.
+            // SAFETY: with no signal to keep, the block stays empty. That is at address 1, so the
+            // kernel finds the constant one.
             return unsafe { self.submit(&Draft::new(&steps)) };
         }
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.

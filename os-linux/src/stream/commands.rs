@@ -121,7 +121,8 @@ impl Enqueue<'_> {
         })
     }
 
-    /// Fills `buffer` from a file at `offset`, as [`Enqueue::transfer_file`] does.
+    /// Fills `buffer` from a file at `offset`, as [`Enqueue::transfer_file`] does. The
+    /// descriptor is one that the caller owns or has borrowed.
     pub fn read_file<T: Plain>(
         &self,
         buffer: &Buffer<T>,
@@ -133,7 +134,8 @@ impl Enqueue<'_> {
         unsafe { self.transfer_file_using((descriptor, offset), range, false, &uses) }
     }
 
-    /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does.
+    /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does. The
+    /// descriptor is one that the caller owns or has borrowed.
     pub fn write_file<T: Plain>(
         &self,
         buffer: &Buffer<T>,

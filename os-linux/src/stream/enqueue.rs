@@ -125,7 +125,9 @@ unsafe fn release_kept(block: *mut u8, len: usize) {
             release(block, trailer.size);
         }
         let first = place.cast::<Kept>().sub(trailer.kept);
-        core::ptr::slice_from_raw_parts_mut(first, trailer.kept).drop_in_place();
+        without_unwinding(|| {
+            core::ptr::slice_from_raw_parts_mut(first, trailer.kept).drop_in_place()
+        });
     }
 }
 
@@ -205,6 +207,15 @@ impl<'a> Enqueue<'a> {
         draft.release.map_or(command, |release| command.release(release))
     }
 
+    /// The signals of the wait list, which the command's block must keep.
+    #[inline]
+    pub(super) fn signals(&self) -> impl Iterator<Item = &SignalPin> + Clone {
+        self.after.iter().filter_map(|after| match after {
+            After::User(signal) | After::Signal(signal) => Some(&signal.pin),
+            After::Event(_) => None,
+        })
+    }
+
     /// Fills the list in place, because moving it would copy all of its capacity.
     fn gather(&self, list: &mut WaitList, gate: Option<Dependency<'static>>) -> Result<()> {
         let state = self.slot.state;
@@ -235,10 +246,7 @@ impl<'a> Enqueue<'a> {
         if self.drain {
             self.would_block(self.slot.core.finish(self.wait))?;
         }
-        let signals = self.after.iter().filter_map(|after| match after {
-            After::User(signal) | After::Signal(signal) => Some(&signal.pin),
-            After::Event(_) => None,
-        });
+        let signals = self.signals();
         let buffers = if draft.keeps_buffers { draft.uses } else { &[] };
         let kept = signals.clone().count() + buffers.len();
         let start = (draft.size.checked_next_multiple_of(align_of::<Kept>()))

@@ -26,11 +26,17 @@ impl Event {
     }
 
     /// The event as two numbers, for C.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
     pub const fn to_raw(self) -> [u64; 2] {
         [self.slot, self.sequence]
     }
 
     /// The inverse of [`Event::to_raw`]. Made-up numbers are refused wherever the event is used.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
     pub const fn from_raw([slot, sequence]: [u64; 2]) -> Self {
         Self { slot, sequence }
     }

@@ -123,6 +123,9 @@ impl Stream {
 
     /// Turns the handle into its [id](Stream::id), as in C. The stream then lives until
     /// [`Runtime::destroy_stream`] or the end of the runtime.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn into_raw(self) -> u64 {
         let (id, pin) = (self.id(), self.pin);
         // Relaxed: the table orders the pin.
@@ -187,12 +190,18 @@ impl Runtime {
     }
 
     /// Another handle to the stream with this id, unless it has been destroyed.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
     #[inline]
     pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
         self.state.streams.pin(id).map(Stream::new)
     }
 
     /// Ends what [`Stream::into_raw`] began. Outside the stream's own code, it drains first.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
     pub fn destroy_stream(&self, id: u64) -> Result<()> {
         let stream = self.stream_from_raw(id)?;
         let slot = stream.pin.get();

@@ -23,7 +23,8 @@ pub struct Options<'a> {
     pub kernarg_bytes: u32,
     /// How much one kernel may print. Default: 256 KiB.
     pub print_bytes: u32,
-    /// The file descriptor that kernels print to. Default: standard output.
+    /// The file descriptor that kernels print to. The stream keeps a duplicate of any but the
+    /// default, standard output.
     pub print_to: c_int,
     pub(super) track_hazards: bool,
 }
@@ -45,10 +46,12 @@ impl Options<'_> {
         }
     }
 
-    /// Takes it that commands which declare their memory never conflict.
+    /// Takes it that commands which declare their memory never conflict. For showing that a test
+    /// can tell, and outside the compatibility promise.
     ///
     /// # Safety
     /// They do not, or their racing is harmless.
+    #[doc(hidden)]
     #[must_use]
     pub const unsafe fn without_hazard_tracking(mut self) -> Self {
         self.track_hazards = false;

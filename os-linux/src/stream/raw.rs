@@ -234,7 +234,7 @@ impl Enqueue<'_> {
     /// memory at `address`. The address and the offset are multiples of the page size.
     ///
     /// # Safety
-    /// The pages are the caller's to replace. Until they are released, the object does not shrink
+    /// The pages, with all of the last one, are the caller's to replace. Until they are released, the object does not shrink
     /// and its other users do not race with the stream.
     pub unsafe fn acquire(
         &self,

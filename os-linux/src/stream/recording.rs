@@ -90,8 +90,9 @@ impl Recording {
                     .map_err(|_| Error::RecordingFull)?,
             }
         }
-        let (steps, link_at) = ([step], draft.size.next_multiple_of(align_of::<Link>()));
-        let size = draft.release.map_or(draft.size, |_| link_at + size_of::<Link>());
+        let link_at = draft.size.checked_next_multiple_of(align_of::<Link>());
+        let (steps, link_at) = ([step], link_at.ok_or(Error::RecordingFull)?);
+        let size = draft.release.map_or(draft.size, |_| link_at.saturating_add(size_of::<Link>()));
         let command = Command::new(&steps).arguments_with(size, draft.alignment, draft.write);
         let command = draft.accesses.map_or(command, |all| command.accesses(all));
         // SAFETY: the caller's promise. The block was made long enough for a link.

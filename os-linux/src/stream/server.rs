@@ -78,15 +78,20 @@ impl Server {
     }
 
     pub fn terminate_later(&self, slot: &Slot) {
-        // Release: pairs with `end_if_orphaned`.
+        // Release: pairs with `adopt_orphan`.
         self.orphaned.store(true, Release);
         self.summon(slot);
         self.parker.unpark(slot.state.hub);
     }
 
-    fn end_if_orphaned(&self, slot: &'static Slot) {
+    /// Takes the flag, and with it the duty to terminate the stream.
+    fn adopt_orphan(&self) -> bool {
         // Acquire: pairs with `terminate_later`.
-        if self.orphaned.load(Relaxed) && self.orphaned.swap(false, Acquire) {
+        self.orphaned.load(Relaxed) && self.orphaned.swap(false, Acquire)
+    }
+
+    fn end_if_orphaned(&self, slot: &'static Slot) {
+        if self.adopt_orphan() {
             // SAFETY: the last pin has gone, and only one caller takes the flag.
             unsafe { slot.terminate() };
         }
@@ -123,11 +128,15 @@ fn poll(state: &'static State) -> bool {
         let (server, before) = (&slot.server, slot.core.milestone());
         if server.summoned.swap(false, Relaxed) && slot.core.serve().is_some() {
             server.summoned.store(true, Relaxed);
-        } else if server.orphaned.load(Relaxed)
-            && slot.core.query() != Ok(false)
-            && !slot.is_calling()
-        {
-            server.end_if_orphaned(slot);
+        } else if server.adopt_orphan() {
+            // Holding the flag keeps the tenancy from other polling threads while it is asked.
+            if slot.core.query() == Ok(false) || slot.is_calling() {
+                // Release: as in `terminate_later`.
+                server.orphaned.store(true, Release);
+            } else {
+                // SAFETY: as in `end_if_orphaned`.
+                unsafe { slot.terminate() };
+            }
         }
         moved | (slot.core.milestone() != before)
     })

@@ -10,6 +10,7 @@ use super::file::write_all;
 use super::slot::{Slot, StreamPin};
 use super::{Enqueue, Event, Launch, Stream};
 use crate::Workgroup;
+use crate::background::without_unwinding;
 use crate::signal::SignalPin;
 use aqlite_core::abi::{KernelDispatch, KernelObject};
 use aqlite_core::stream::{ReleaseFn, Step};
@@ -135,7 +136,8 @@ impl Services {
         }
         if this.prints {
             let mut written: Result<()> = Ok(());
-            let mut output = |text: &[u8]| written = written.and(write_all(tenancy.print_to, text));
+            let mut output =
+                |text: &[u8]| written = written.and(write_all(tenancy.print_to(), text));
             // SAFETY: the kernel has ended, and the next has yet to begin.
             let printed =
                 tenancy.agent.print(this.kernel, unsafe { &*tenancy.print_buffer }, &mut output);
@@ -176,6 +178,7 @@ impl Services {
             if let Some(release) = this.release {
                 release(block.add(this.arguments.0), this.arguments.1);
             }
+            without_unwinding(|| drop(this));
         }
     }
 }

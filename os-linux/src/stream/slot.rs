@@ -5,6 +5,7 @@
 //! stream has while it is open is its tenancy, which ends with its last pin.
 
 use super::agent::Agent;
+use super::file::File;
 use super::server::Server;
 use super::table::Builtins;
 use super::{Activity, Enqueue};
@@ -30,11 +31,17 @@ pub(super) struct Tenancy {
     pub cooperative: bool,
     pub kernarg_bytes: usize,
     pub print_buffer: *mut [u8],
-    pub print_to: c_int,
+    /// `None` is standard output.
+    pub output: Option<File>,
     pub _memory: Mapping,
 }
 
 impl Tenancy {
+    /// The descriptor that kernels print to.
+    pub fn print_to(&self) -> c_int {
+        self.output.as_ref().map_or(libc::STDOUT_FILENO, |file| file.0)
+    }
+
     /// Whether this stream's kernels can have children on `other`.
     pub fn can_parent(&self, other: &Self) -> bool {
         let device = self.agent.device_id();

@@ -2,6 +2,7 @@
 
 use super::agent::Agent;
 use super::closure::{run_closure, run_transfer};
+use super::file::File;
 use super::server::Server;
 use super::slot::{Slot, StreamPin, Tenancy};
 use super::{Activity, Enqueue, Options};
@@ -217,6 +218,12 @@ impl Streams {
         }
     }
 
+    /// Whether `kernel` is one of the streams' own, which last as long as the runtime.
+    pub fn owns_kernel(&self, state: &State, kernel: KernelObject) -> bool {
+        let builtins = self.shared.lock(state.platform).builtins;
+        builtins.is_some_and(|own| [own.closure, own.transfer].contains(&kernel))
+    }
+
     /// Makes a stream over `queue`, with one pin.
     pub(super) fn open(
         queue: Queue,
@@ -245,6 +252,9 @@ impl Streams {
         if settings.profiling {
             queue.set_profiling(true);
         }
+        let output = (options.print_to != libc::STDOUT_FILENO)
+            .then(|| File::duplicate(options.print_to).map_err(|_| Error::File))
+            .transpose()?;
         let builtins = streams.builtins(state)?;
         let print_start = kernarg_bytes.next_multiple_of(64);
         let print_len = (print_bytes as usize).saturating_add(8);
@@ -265,7 +275,7 @@ impl Streams {
             cooperative: options.cooperative,
             kernarg_bytes,
             print_buffer: ptr::slice_from_raw_parts_mut(base.wrapping_add(print_start), print_len),
-            print_to: options.print_to,
+            output,
             _memory: memory,
         };
         // SAFETY: the slot is reserved and detached. The queue and the memory last until it has

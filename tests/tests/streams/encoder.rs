@@ -239,7 +239,24 @@ fn bad_commands_are_refused_and_the_stream_goes_on() {
     assert_eq!(rig.try_put(Command::new(&[])).err(), Some(Error::InvalidSize));
     assert!(rig.stream.last().is_none());
     rig.put(Command::new(&KERNEL));
-    assert_eq!(rig.take().len(), 1);
+    let endless = Command::new(&KERNEL).arguments_with(usize::MAX, 1, &|_| ());
+    rig.put(Command::new(&KERNEL).arguments(&1u8));
+    assert_eq!(rig.try_put(endless).err(), Some(Error::ArgumentsTooLarge));
+    assert_eq!(rig.take().len(), 2);
+}
+
+#[test]
+fn a_dispatch_that_finds_the_ring_full_keeps_its_barrier_and_its_acquire() {
+    let mut rig = Rig::new();
+    rig.put(Command::new(&KERNEL).observed(true));
+    rig.drain();
+    // Another producer fills the ring.
+    drop(rig.queue.try_reserve(64).unwrap());
+    rig.put(Command::new(&KERNEL).accesses(&[]));
+    assert_eq!(rig.take().len(), 64);
+    rig.stream.flush(Wait::NONE).unwrap();
+    let header = rig.take()[0].header();
+    assert_eq!((header.barrier(), header.acquire()), (true, Some(FenceScope::System)));
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 use crate::commands::memory_file;
 use crate::{Count, MOMENT, in_both_modes, in_both_modes_with};
+use aqlite_os_linux::abi::KernelObject;
 use aqlite_os_linux::stream::Launch;
-use aqlite_os_linux::{Error, Grid};
+use aqlite_os_linux::{Error, Grid, Order};
 use std::io::{Read, Seek};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[test]
 fn a_three_dimensional_grid_gets_its_chunks_and_group_memory() {
@@ -20,6 +21,41 @@ fn a_three_dimensional_grid_gets_its_chunks_and_group_memory() {
             })
             .unwrap();
         assert_eq!(*out.map().unwrap(), [4, 4, 2, 2, 2, 1].map(|items| [items, 96]).repeat(2));
+    });
+}
+
+#[test]
+fn a_closure_that_captures_nothing_runs_behind_every_kind_of_dependency() {
+    static RUNS: AtomicUsize = AtomicUsize::new(0);
+    in_both_modes(|bench| {
+        let (stream, before) = (bench.stream(), RUNS.load(Relaxed));
+        let (user, signal) =
+            (bench.runtime.user_event().unwrap(), bench.runtime.signal(1).unwrap());
+        for after in [(&signal).into(), (&user).into(), bench.stream().marker().unwrap().into()] {
+            stream
+                .after(&[after])
+                .launch(Grid::SINGLE, (), |_, ()| _ = RUNS.fetch_add(1, Relaxed))
+                .unwrap();
+        }
+        user.complete();
+        signal.store(0, Order::Release);
+        assert_eq!((stream.finish(), RUNS.load(Relaxed) - before), (Ok(()), 3));
+    });
+}
+
+#[test]
+fn the_kernel_that_runs_closures_cannot_be_withdrawn() {
+    in_both_modes(|bench| {
+        let (stream, ran) = (bench.stream(), Count::default());
+        let seen = stream.buffer::<u64>(1).unwrap();
+        stream
+            .launch(Grid::SINGLE, seen.whole(), |group, seen| {
+                seen[0] = group.packet().kernel_object.0
+            })
+            .unwrap();
+        let kernel = KernelObject(seen.map().unwrap()[0]);
+        assert_eq!(bench.runtime.unregister_kernel(kernel), Err(Error::InvalidKernel));
+        assert_eq!((stream.wait(ran.launch(&stream).unwrap()), ran.get()), (Ok(()), 1));
     });
 }
 
@@ -74,9 +110,11 @@ fn cooperative_grids_sync_and_one_too_large_is_refused() {
 fn what_a_kernel_prints_is_out_when_its_event_completes() {
     in_both_modes(|bench| {
         let mut file = memory_file(b"");
+        let given = file.try_clone().unwrap();
         let stream = bench.stream_with(|options| {
-            (options.print_to, options.print_bytes) = (file.as_raw_fd(), 32)
+            (options.print_to, options.print_bytes) = (given.as_raw_fd(), 32)
         });
+        drop(given);
         for round in 0..2 {
             let event =
                 stream.launch(Launch::new(Grid::new_1d(3, 1)).printing(), (), move |group, ()| {

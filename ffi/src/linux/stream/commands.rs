@@ -47,6 +47,15 @@ fn checked(address: *const c_void, size: usize) -> Result<u64, Failure> {
     require(size as u64 <= side.len, Error::OutOfBounds.into()).map(|()| side.address)
 }
 
+/// The same for a range whose pages are replaced. Only in an allocation is the rest of the last
+/// page sure to be nobody else's.
+fn checked_pages(address: *const c_void, size: usize) -> Result<u64, Failure> {
+    // SAFETY: it takes no pointer.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    valid(size.is_multiple_of(page) || locate(address)?.1.is_some())?;
+    checked(address, size)
+}
+
 pub fn copy_of(
     sides: [&aqlite_pitched_t; 2],
     size: [usize; 3],
@@ -319,7 +328,8 @@ fn aqlite_stream_write_signal(
 }
 
 /// Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
-/// `address`. The address and the offset are multiples of the page size.
+/// `address`. The address and the offset are multiples of the page size, and so is `size` outside
+/// the runtime's allocations.
 #[export]
 unsafe fn aqlite_stream_acquire(
     stream: aqlite_stream_t,
@@ -330,7 +340,7 @@ unsafe fn aqlite_stream_acquire(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let address = checked(address, size)?;
+    let address = checked_pages(address, size)?;
     // SAFETY: the caller's memory.
     enqueue(stream, order, event, &mut |on| unsafe {
         on.acquire(descriptor, offset, address, size as u64)
@@ -346,7 +356,7 @@ unsafe fn aqlite_stream_release(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let address = checked(address, size)?;
+    let address = checked_pages(address, size)?;
     // SAFETY: the caller's memory.
     enqueue(stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
 }

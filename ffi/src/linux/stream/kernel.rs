@@ -205,7 +205,7 @@ impl aqlite_recording_t {
 }
 
 /// Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
-/// takes 64 and its arguments. Only replays of a recording may overlap other calls on it.
+/// takes 64 and its arguments. Of the calls on one recording, only replays may overlap in time.
 #[export]
 fn aqlite_recording_create(
     stream: aqlite_stream_t,

@@ -210,7 +210,8 @@ fn aqlite_stream_create(
     create(options, stream, &|options| Ok(system.create_stream(agent, options)?))
 }
 
-/// Creates a stream over a queue of at least four packets, such as an intercept queue.
+/// Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
+/// stream before the queue.
 #[export]
 fn aqlite_stream_create_on_queue(
     queue: *const hsa_queue_t,

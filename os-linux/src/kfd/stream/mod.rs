@@ -57,7 +57,7 @@ impl Gpu {
         let mut wanted = Stream::queue_options(&self.state, options);
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
         let queue = self.own_queue(&wanted)?;
-        let agent = queue::bell(self.state.get(), &queue.entry)?;
+        let agent = queue::bell(self.state.get(), queue.entry.innermost())?;
         Stream::open(queue, agent, options)
     }
 
