@@ -10,6 +10,24 @@ pub use aqlite_loom_atomics::*;
 #[cfg(not(loom))]
 pub use native::*;
 
+/// Starts taking the cache line at `address`, which need not be valid, for a write that is to come.
+/// For aqlite's own crates; it is outside the compatibility promise.
+#[doc(hidden)]
+#[allow(unsafe_code, unused_variables)]
+#[inline(always)]
+pub fn prefetch_for_write(address: usize) {
+    // SAFETY: a prefetch changes no state, and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        core::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+    };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+    };
+}
+
 #[cfg(not(loom))]
 mod native {
     #[cfg(not(target_has_atomic = "64"))]

@@ -11,6 +11,9 @@
 //! - [`InterceptQueue`], which lets [`Interceptor`]s watch or rewrite packets on their way.
 //! - [`Platform`]: all that is asked of the machine.
 //!
+//! Items that this documentation does not show serve aqlite's own crates, and are outside the
+//! compatibility promise.
+//!
 //! ```
 //! use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
 //! use aqlite_core::*;
@@ -60,6 +63,7 @@ pub mod code_object;
 pub mod dump;
 mod error;
 #[cfg(feature = "host")]
+#[doc(hidden)]
 pub mod host;
 mod intercept;
 mod platform;
@@ -73,6 +77,7 @@ pub mod self_check;
 mod signal;
 #[cfg(feature = "stream")]
 pub mod stream;
+#[doc(hidden)]
 pub mod sync;
 
 pub use error::{Error, Result};
@@ -94,4 +99,5 @@ pub use signal::{
     Handler, HandlerId, HandlerSlot, Handlers, Hub, Order, Signal, Signals, Until, wait_all,
     wait_any, wait_until,
 };
+#[doc(inline)]
 pub use sync::Wait;

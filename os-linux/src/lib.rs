@@ -18,6 +18,9 @@
 //!
 //! A [`Runtime`] makes [`Signal`]s and [`Queue`]s. A queue runs closures safely, or takes raw
 //! [`abi`] packets, and [`Runtime::intercept`] puts interceptors in front of any queue.
+//!
+//! Items that this documentation does not show serve aqlite's own crates, and are outside the
+//! compatibility promise.
 #![no_std]
 
 mod background;

@@ -220,6 +220,7 @@ impl Signal {
     /// `value`. While the counter keeps rising it stands back, for 8 µs at most, and then returns
     /// the latest value. Taking a stream in large batches keeps the consumer out of the producer's
     /// cache lines. A single write costs a quarter of a microsecond.
+    #[doc(hidden)]
     pub fn wait_out_burst(&self, mut value: i64) -> i64 {
         let start = Runtime::now();
         for nanoseconds in [250, 2000, 4000, 6000, 8000] {
@@ -267,6 +268,7 @@ impl Runtime {
 
     /// Creates a signal that is known only by its handle, as in C. It lives until
     /// [`Runtime::destroy_signal`] or the end of the runtime.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
         let pin = self.state.get().signals.create(value, Use::Program)?;
@@ -278,6 +280,7 @@ impl Runtime {
     ///
     /// # Safety
     /// `handle` is not that of a signal made by [`Runtime::signal`].
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
         let slab = &self.state.get().signals;
@@ -309,6 +312,7 @@ impl Runtime {
     ///
     /// # Safety
     /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&CoreSignal> {
         // SAFETY: the caller's promise.
@@ -319,6 +323,7 @@ impl Runtime {
     ///
     /// # Safety
     /// As for [`Runtime::peek_signal`].
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn signal_peeker<'a>(&'a self) -> impl Fn(SignalHandle) -> Option<&'a CoreSignal> {
         let (cells, lives) = (self.state.signals.cells.as_ptr(), self.state.signals.table.lives());

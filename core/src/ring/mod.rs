@@ -46,16 +46,7 @@ impl Slot {
     /// Tells the processor that this slot is about to be written.
     #[inline]
     pub fn prefetch_for_write(&self) {
-        // SAFETY: a prefetch changes no state.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            core::arch::asm!("prefetchw [{}]", in(reg) self, options(nostack, preserves_flags, readonly))
-        };
-        // SAFETY: as above.
-        #[cfg(target_arch = "aarch64")]
-        unsafe {
-            core::arch::asm!("prfm pstl1keep, [{}]", in(reg) self, options(nostack, preserves_flags, readonly))
-        };
+        crate::atomic::prefetch_for_write(core::ptr::from_ref(self).addr());
     }
 
     /// A slot of zeros. That is not an empty slot until [`Ring::reset`] has run.

@@ -41,6 +41,7 @@ impl Wait {
     }
 
     /// The same wait with its end fixed now, for use by several calls in a row.
+    #[doc(hidden)]
     #[must_use]
     pub fn fixed(self, platform: &dyn Platform) -> Self {
         let nanoseconds =
@@ -49,6 +50,7 @@ impl Wait {
     }
 
     /// When a wait that starts at `now` ends.
+    #[doc(hidden)]
     pub const fn deadline(self, now: u64) -> Deadline {
         Deadline(if self.relative {
             now.saturating_add(self.nanoseconds)
@@ -58,6 +60,7 @@ impl Wait {
     }
 
     /// This wait, ended at `latest` if it would go on longer.
+    #[doc(hidden)]
     #[must_use]
     pub fn no_later_than(self, now: u64, latest: Deadline) -> Self {
         Self { nanoseconds: self.deadline(now).min(latest).0, relative: false, ..self }

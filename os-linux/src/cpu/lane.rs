@@ -292,10 +292,14 @@ impl Agent for Launcher<'_> {
         self.lane.reap(self.state, self.slots)
     }
 
-    #[cfg(feature = "probe")]
     #[inline]
-    fn began(&mut self, id: u64, packet: &aqlite_core::abi::Packet) {
-        self.state.trace_begin(self.queue, id, packet);
+    fn began(&mut self, _id: u64, packet: &aqlite_core::abi::Packet) {
+        // The signal's cache line then arrives while the packet is checked and run.
+        if let signal @ 1.. = packet.completion_signal().0 {
+            aqlite_core::atomic::prefetch_for_write(signal as usize);
+        }
+        #[cfg(feature = "probe")]
+        self.state.trace_begin(self.queue, _id, packet);
     }
 
     #[cfg(feature = "probe")]

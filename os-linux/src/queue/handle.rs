@@ -103,6 +103,7 @@ impl Queue {
     }
 
     /// HSA's inactivation: as [`Queue::close`], except that it does nothing to a soft queue.
+    #[doc(hidden)]
     pub fn inactivate(&self) {
         if self.entry.innermost().backend.has_agent() {
             self.close();
