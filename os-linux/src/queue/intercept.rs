@@ -146,7 +146,8 @@ impl Runtime {
     /// room for at least four packets. Priority, CU mask, profiling and errors pass through.
     ///
     /// `wrapped` must be the only handle to its queue, or this fails with
-    /// [`Error::AlreadyClaimed`]. Its error callback is removed: set one on the result.
+    /// [`Error::AlreadyClaimed`]. Its error callback is removed: set one on the result. On any
+    /// failure the handle is dropped, which closes the queue if it was the last.
     ///
     /// ```
     /// use aqlite_os_linux::{Grid, Runtime};
