@@ -124,6 +124,21 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Watches for a record to end, unless a marker must first be published.
+    pub fn watch_for_end(
+        &mut self,
+        to: Binding<'a>,
+        sequence: u64,
+        watch: &mut Watch<'a>,
+    ) -> Option<Packets<'a>> {
+        match self.cover(to, sequence, watch) {
+            Cover::By(pooled) => watch.add_pending(pooled.signal),
+            Cover::Marker(packets) => return Some(packets),
+            Cover::Later => {}
+        }
+        None
+    }
+
     /// Watches for the end of a [`Stop::NoSlot`] or [`Stop::NoSignal`].
     pub fn watch_for_room(&mut self, stop: Stop<'a>, watch: &mut Watch<'a>) {
         // Waking for each signal would keep the waiter in the agent's cache lines, but one

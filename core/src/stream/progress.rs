@@ -3,7 +3,6 @@
 //! No thread holds two streams' locks, and none holds one across user code, a doorbell or a wait.
 
 use super::encoder::{Packets, Stop};
-use super::flight::Cover;
 use super::ledger::{Binding, HostWork, Ledger, Work, interest};
 use super::{Stream, Watch};
 use crate::Error;
@@ -112,14 +111,12 @@ impl<'a> Stream<'a> {
                         ledger.watch_for_room(stop, &mut watch);
                         lacks_room = true;
                     }
-                    Err(Stop::Behind) => match ledger.cover(to, next - 1, &mut watch) {
-                        Cover::By(pooled) => watch.add_pending(pooled.signal),
-                        Cover::Marker(packets) => {
-                            ledger = self.publish(ledger, packets);
+                    Err(Stop::Behind) => {
+                        if let Some(marker) = ledger.watch_for_end(to, next - 1, &mut watch) {
+                            ledger = self.publish(ledger, marker);
                             continue;
                         }
-                        Cover::Later => {}
-                    },
+                    }
                     Err(Stop::Host) if may_call => {
                         let finished: bool;
                         (ledger, finished) = self.run_on_host(ledger, to);

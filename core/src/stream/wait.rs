@@ -1,6 +1,5 @@
 //! The one loop that waits, and the server's turn, which says what to wait for.
 
-use super::flight::Cover;
 use super::ledger::interest;
 use super::progress::{Guard, Standstill};
 use super::{Stream, Watch};
@@ -62,15 +61,11 @@ impl<'a> Stream<'a> {
             ledger.interest |= if awaited.is_none() { interest::ENCODED } else { 0 };
             let first_call = callback.filter(|_| serving);
             let awaited = awaited.into_iter().chain(first_call);
-            if let Some(record) = awaited.filter(|&record| record >= ledger.completed).min() {
-                match ledger.cover(to, record, &mut watch) {
-                    Cover::By(pooled) => watch.add_pending(pooled.signal),
-                    Cover::Marker(packets) => {
-                        ledger = self.publish(ledger, packets);
-                        continue;
-                    }
-                    Cover::Later => {}
-                }
+            if let Some(record) = awaited.filter(|&record| record >= ledger.completed).min()
+                && let Some(marker) = ledger.watch_for_end(to, record, &mut watch)
+            {
+                ledger = self.publish(ledger, marker);
+                continue;
             }
             let me = (ledger.server | ledger.releaser != 0).then(|| self.platform.thread_id());
             let needs_server = match goal {
@@ -128,19 +123,15 @@ impl<'a> Stream<'a> {
             let standstill: Standstill<'a>;
             (ledger, standstill) = self.progress(ledger, true);
             let (mut watch, to) = (standstill.watch, ledger.binding?);
-            match ledger.callbacks.first().map(|pending| pending.sequence) {
-                None if ledger.encoded == ledger.accepted => return None,
-                Some(record) if record >= ledger.completed => {
-                    match ledger.cover(to, record, &mut watch) {
-                        Cover::By(pooled) => watch.add_pending(pooled.signal),
-                        Cover::Marker(packets) => {
-                            ledger = self.publish(ledger, packets);
-                            continue;
-                        }
-                        Cover::Later => {}
-                    }
-                }
-                _ => {}
+            let callback = ledger.callbacks.first().map(|pending| pending.sequence);
+            if callback.is_none() && ledger.encoded == ledger.accepted {
+                return None;
+            }
+            if let Some(record) = callback.filter(|&record| record >= ledger.completed)
+                && let Some(marker) = ledger.watch_for_end(to, record, &mut watch)
+            {
+                ledger = self.publish(ledger, marker);
+                continue;
             }
             if ledger.encoded == ledger.accepted {
                 ledger.interest |= interest::ACCEPTED;
