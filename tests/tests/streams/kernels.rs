@@ -246,6 +246,8 @@ fn a_recording_is_replayed_behind_one_doorbell_and_patched() {
             .observe(move |_, _| _ = record.set(own.core().ring().write_index()))
             .unwrap();
         stream.replay(&recording).unwrap();
+        // Patching waits, and so adds a marker.
+        first_seen.wait();
         recording.patch(&node, 10).unwrap();
         bench.stream().replay(&recording).unwrap();
         assert_eq!((a.map().unwrap()[0], held.get(), first_seen.get()), (26, 2, Some(&3)));
