@@ -54,13 +54,18 @@ impl Board {
         };
         let mut seen: u32 = 0;
         loop {
-            // Whole warps poll and report, so that none comes to a barrier in two parts.
+            // A whole warp polls and reports. If one thread did, the compiler would join the two
+            // branches, and the rest of its warp would come round to the barrier without it.
             if team.rank < gpu::WARP {
                 while gpu::load_acquire(&self.posted.0) == seen {}
             }
             gpu::sync_block();
             // It cannot change again before this block reports.
-            seen = gpu::load_acquire(&self.posted.0);
+            let posted = gpu::load_acquire(&self.posted.0);
+            if core::mem::replace(&mut seen, posted) == posted {
+                // The barrier opened early. Going on would run the last grid for the next.
+                gpu::trap();
+            }
             if seen & DISMISSED != 0 {
                 return;
             }

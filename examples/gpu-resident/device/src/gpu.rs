@@ -70,16 +70,51 @@ pub fn cycles() -> u32 {
     now
 }
 
-/// Waits for every thread of the block, and orders their memory accesses.
-pub fn sync_block() {
-    // SAFETY: it only waits: first for the threads of this warp, which may have parted ways.
-    unsafe { asm!("bar.warp.sync 0xffffffff;", "barrier.sync 0;") };
+/// Waits for the threads of this warp, and orders their memory accesses.
+pub fn sync_warp() {
+    // SAFETY: it only waits.
+    unsafe { asm!("bar.warp.sync 0xffffffff;") };
 }
 
-/// Keeps the assembler from moving later loads before earlier ones. For thread 0 alone.
-pub fn keep_order() {
-    // SAFETY: the thread waits only for itself.
-    unsafe { asm!("bar.warp.sync 1;") };
+/// The same for `WARPS` warps, at the block's barrier number `BARRIER`.
+///
+/// A warp's threads must not part ways in a loop around it: see `Board::work`.
+pub fn sync_warps<const BARRIER: u32, const WARPS: u32>() {
+    sync_warp();
+    // SAFETY: it only waits.
+    unsafe { asm!("barrier.sync {}, {};", const BARRIER, const WARPS * WARP) };
+}
+
+/// The same for the whole block.
+pub fn sync_block() {
+    sync_warps::<0, { protocol::BLOCK_THREADS / WARP }>();
+}
+
+/// The `value` of this warp's thread `lane`. The whole warp calls it.
+pub fn from_lane(value: u32, lane: u32) -> u32 {
+    let theirs: u32;
+    // SAFETY: it moves registers.
+    unsafe {
+        asm!(
+            "shfl.sync.idx.b32 {}, {}, {}, 31, 0xffffffff;",
+            out(reg32) theirs, in(reg32) value, in(reg32) lane,
+        )
+    };
+    theirs
+}
+
+/// Whether `claim` holds for any thread of this warp. The whole warp calls it.
+pub fn any_lane(claim: bool) -> bool {
+    let votes: u32;
+    // SAFETY: it moves registers.
+    unsafe {
+        asm!(
+            "{{ .reg .pred claim; setp.ne.u32 claim, {claim}, 0;",
+            "vote.sync.ballot.b32 {votes}, claim, 0xffffffff; }}",
+            claim = in(reg32) u32::from(claim), votes = out(reg32) votes,
+        )
+    };
+    votes != 0
 }
 
 /// Brings a slot into the cache and waits for it. A second load of bytes that are still on their

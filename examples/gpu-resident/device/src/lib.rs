@@ -12,6 +12,7 @@ mod kernels;
 mod leader;
 mod link;
 mod round;
+mod scout;
 
 use protocol::Setup;
 

@@ -3,6 +3,7 @@
 //! The link has no atomic read-modify-write, so every word has one writer at a time. A signal is
 //! the GPU's from the submission of a packet that names it until that packet completes.
 
+use crate::scout::Scout;
 use aqlite_core::abi::{AmdQueue, SignalHandle};
 use aqlite_core::{Doorbell, Error, Order, Result, Ring, Signal, SignalAccess, Signals};
 use core::cell::Cell;
@@ -42,15 +43,17 @@ impl Doorbell for HostDoorbell<'_> {
 /// The signals that packets may name.
 pub struct HostSignals<'a> {
     all: &'a [Signal],
-    /// A signal that the GPU owns, with its value: this saves a trip to the host.
+    /// Is reading the value of the one packet's completion signal.
+    scout: Option<&'a Scout>,
+    /// The signal completed last, with its value: this saves a trip to the host.
     known: Cell<(SignalHandle, i64)>,
 }
 
 impl<'a> HostSignals<'a> {
-    /// For one batch of packets, all published before `known` was read.
-    pub fn new(all: &'a [Signal], known: (SignalHandle, i64)) -> Self {
-        let known = Cell::new(known);
-        Self { all, known }
+    /// For the packet that `scout` has just fetched, or for one batch of packets, all published
+    /// before any of them completes.
+    pub fn new(all: &'a [Signal], scout: Option<&'a Scout>) -> Self {
+        Self { all, scout, known: Cell::new((SignalHandle::NONE, 0)) }
     }
 }
 
@@ -63,16 +66,18 @@ impl SignalAccess for HostSignals<'_> {
         self.all.value(handle)
     }
 
+    #[inline(always)]
     fn complete(&self, handle: SignalHandle, _times: Option<Range<u64>>) {
         let Some(signal) = self.all.find(handle) else {
             return;
         };
-        let before = match self.known.get() {
-            (known, value) if known == handle => value,
-            _ => signal.load(Order::Relaxed),
-        };
         // The one system-scope release: pairs with the acquire in the host's wait.
         fence(Ordering::Release);
+        let before = match (self.scout, self.known.get()) {
+            (Some(scout), _) => scout.sequel().signal_value,
+            (None, (known, value)) if known == handle => value,
+            _ => signal.load(Order::Relaxed),
+        };
         signal.store_silently(before.wrapping_sub(1), Order::Relaxed);
         self.known.set((handle, before.wrapping_sub(1)));
     }

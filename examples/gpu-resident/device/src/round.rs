@@ -1,65 +1,37 @@
 //! Fetching packets from host memory, many at a time.
 //!
-//! Thread 0 fetches a round's first packet into its registers. When more are waiting, the block's
-//! other threads each fetch and check one of those behind it, and leave it in shared memory.
+//! The [scout](crate::scout) fetches a round's first packet. When more are waiting, the block's
+//! helpers each fetch and check one of those behind it, and leave it in shared memory.
 
 use crate::gpu;
 use aqlite_core::abi::{KernelDispatch, Packet, SignalHandle};
-use aqlite_core::{Checked, Consumer, Order, PacketSource, Rules, Signal, Signals};
-use core::mem::offset_of;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use aqlite_core::{Checked, Consumer, PacketSource, Rules};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use protocol::{BLOCK_THREADS, GROUP_BYTES};
 
 pub const RULES: Rules = Rules::new(GROUP_BYTES);
 /// Threads of one warp take turns when they part ways, so thread 0 has the first to itself.
-pub const HELPERS: u32 = BLOCK_THREADS - gpu::WARP;
+/// The second is the scout.
+pub const FIRST_HELPER: u32 = 2 * gpu::WARP;
+pub const HELPERS: u32 = BLOCK_THREADS - FIRST_HELPER;
+
+/// The barrier of thread 0 and the helpers.
+#[inline(always)]
+fn meet() {
+    gpu::sync_warps::<0, { HELPERS / gpu::WARP + 1 }>();
+}
 
 /// A round's first packet.
 pub struct First {
-    pub packet: Option<Packet>,
+    packet: Option<Packet>,
     checked: Option<Checked>,
     id: u64,
-    /// Its completion signal and that signal's value, if known.
-    pub completion: (SignalHandle, i64),
-    /// The write index, if it was asked for.
-    pub reserved: u64,
 }
 
 impl First {
-    pub fn none(id: u64) -> Self {
-        Self { packet: None, checked: None, id, completion: (SignalHandle::NONE, 0), reserved: 0 }
-    }
-
-    /// Fetches the packet at `distance`. The other reads share the trip of its body.
     #[inline(always)]
-    pub fn fetch(
-        consumer: &Consumer<'_>,
-        distance: u32,
-        signals: &[Signal],
-        read_write_index: bool,
-    ) -> Self {
-        let (ring, id) = (consumer.ring(), consumer.next_id() + u64::from(distance));
-        let slot = ring.base().wrapping_add(id as usize & (ring.size() as usize - 1));
-        let field = slot.wrapping_byte_add(offset_of!(KernelDispatch, completion_signal));
-        // SAFETY: it is within the ring. It is read before the header, so it is only a guess.
-        let guess = SignalHandle(unsafe { &*field.cast::<AtomicU64>() }.load(Relaxed));
-        let mut first = Self::none(id);
-        let packet = consumer.peek_ahead(distance, |_| {
-            if let Some(signal) = signals.find(guess) {
-                first.completion = (guess, signal.load(Order::Relaxed));
-            }
-            if read_write_index {
-                first.reserved = ring.write_index();
-            }
-            // The body's loads hold up any that follow them.
-            gpu::keep_order();
-        });
-        // Any other signal is still the host's, and may change.
-        if packet.is_some_and(|packet| packet.completion_signal() != guess) {
-            first.completion.0 = SignalHandle::NONE;
-        }
-        let checked = packet.and_then(|packet| Checked::new(&packet, &RULES));
-        Self { packet, checked, ..first }
+    pub fn new(id: u64, packet: Option<Packet>) -> Self {
+        Self { packet, checked: packet.and_then(|packet| Checked::new(&packet, &RULES)), id }
     }
 }
 
@@ -123,7 +95,7 @@ pub unsafe fn help(shared: *mut Shared<'_>, rank: u32) {
     unsafe {
         let entry = (&raw mut (*shared).entries).cast::<Entry>().add(rank as usize);
         loop {
-            gpu::sync_block();
+            meet();
             if (*shared).helpers == 0 {
                 return;
             }
@@ -137,7 +109,7 @@ pub unsafe fn help(shared: *mut Shared<'_>, rank: u32) {
                     (*shared).found.fetch_min(rank, Relaxed);
                 }
             }
-            gpu::sync_block();
+            meet();
         }
     }
 }
@@ -156,13 +128,13 @@ pub unsafe fn begin<'a>(
         ((*shared).distance, (*shared).helpers, (*shared).found) =
             (distance, helpers, helpers.into());
     }
-    gpu::sync_block();
+    meet();
 }
 
 /// Waits for the helpers, and returns their packets, of which the first has id `first_id`.
 #[inline(always)]
 pub unsafe fn finish(shared: *mut Shared<'_>, first_id: u64) -> Rest {
-    gpu::sync_block();
+    meet();
     // SAFETY: see `Shared`.
     unsafe {
         let next = (&raw mut (*shared).entries).cast::<Entry>();

@@ -1,7 +1,7 @@
 //! Empty kernels on the resident processor and through the CUDA driver, in alternating rounds.
 
 use crate::cuda::Cuda;
-use crate::resident::{PATIENCE, Resident, completion};
+use crate::resident::{PATIENCE, RING_SIZE, Resident, completion};
 use anyhow::Result;
 use aqlite_core::Order;
 use aqlite_core::abi::{FenceScope, Grid, KernelDispatch, Packet};
@@ -55,7 +55,8 @@ impl Side {
         trip: impl Fn(u32, u32) -> Result<()>,
         run: impl Fn(usize) -> Result<()>,
     ) -> Result<()> {
-        run(GRAPH_NODES)?;
+        // The warm-up takes the ring past its first lap.
+        run(2 * RING_SIZE)?;
         self.round_trip.push(trips(0, || trip(1, 1))?);
         self.after_pause.push(trips(20_000, || trip(1, 1))?);
         self.full_grid.push(trips(0, || trip(blocks, BLOCK_THREADS))?);
