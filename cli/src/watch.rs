@@ -74,8 +74,7 @@ fn drain(consumer: &mut Consumer<'_>, take: &mut impl FnMut(&Record)) -> bool {
     let (ring, size) = (consumer.ring(), u64::from(consumer.ring().size()));
     for _ in 0..size {
         let ahead = consumer.next_id().wrapping_add(AHEAD) & (size - 1);
-        // SAFETY: the slot is in the ring.
-        unsafe { &*ring.base().add(ahead as usize) }.prefetch_for_write();
+        aqlite_core::atomic::prefetch_for_write(ring.base().wrapping_add(ahead as usize).addr());
         let Some(packet) = consumer.pop() else {
             return false;
         };

@@ -8,6 +8,7 @@ use core::ops::Range;
 
 /// How far an agent got with a dispatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Launch {
     /// It has run. The processor fences and completes it.
     Finished,

@@ -56,27 +56,18 @@ impl<C: PacketSource> Processor<'_, C> {
         agent: &mut impl Agent,
     ) -> Result<()> {
         let (id, completion) = (self.consumer.next_id(), packet.completion_signal);
-        let is_fence = |scope: &FenceScope| *scope != FenceScope::None;
+        let [acquire, release] = [packet.header.acquire(), packet.header.release()]
+            .map(|scope| scope.unwrap_or(FenceScope::None));
         if !completion.is_none() && !signals.exists(completion) {
             return Err(Error::InvalidSignal);
         }
         let started = if completion.is_none() { None } else { agent.timestamp() };
-        if let Some(scope) = packet.header.acquire().filter(is_fence) {
-            agent.acquire(scope);
+        if acquire != FenceScope::None {
+            agent.acquire(acquire);
         }
-        let launch = agent.launch(&checked.dispatch(packet, id, started))?;
-        if launch == Launch::Running {
-            self.advance();
-            return Ok(());
-        }
-        agent.ended(id, None);
-        self.advance();
-        if let Some(scope) = packet.header.release().filter(is_fence) {
-            agent.release(scope);
-        }
-        if !completion.is_none() {
-            let times = started.and_then(|start| Some(start..agent.timestamp()?));
-            signals.complete(completion, times);
+        match agent.launch(&checked.dispatch(packet, id, started))? {
+            Launch::Running => self.advance(),
+            Launch::Finished => self.finish(release, completion, started, signals, agent),
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 //! A slot is freed before its packet completes.
 
 mod agent;
+mod barrier;
 mod checked;
 mod dispatch;
 mod source;
@@ -14,7 +15,7 @@ pub use agent::{Agent, Launch, SignalAccess};
 pub use dispatch::{Bounds, Checked, Dispatch};
 pub use source::PacketSource;
 
-use crate::abi::{Barrier, BarrierValue, Condition, FenceScope, Packet, PacketKind, SignalHandle};
+use crate::abi::{FenceScope, Packet, PacketKind, SignalHandle};
 use crate::{Consumer, Error, Queue, Result};
 use core::marker::PhantomData;
 
@@ -120,11 +121,6 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         self.consumer.peek().inspect(|_| self.advance())
     }
 
-    /// Faults the processor from outside: no further packet runs.
-    pub fn abort(&mut self, cause: Error) {
-        self.fault.get_or_insert(cause);
-    }
-
     /// Takes at most one packet.
     #[inline]
     pub fn poll<S: SignalAccess + ?Sized>(&mut self, signals: &S, agent: &mut impl Agent) -> Step {
@@ -149,29 +145,6 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         step
     }
 
-    /// The signals that the barrier at the head of the ring still waits for.
-    pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> + Clone + use<C> {
-        self.blockers().into_iter().filter(|signal| !signal.is_none())
-    }
-
-    /// The same, with gaps.
-    fn blockers(&self) -> [SignalHandle; Barrier::MAX_DEPENDENCIES] {
-        let mut signals = [SignalHandle::NONE; _];
-        match self.consumer.peek().as_ref().map(Packet::kind) {
-            Some(PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier)) => {
-                signals = barrier.dependencies
-            }
-            Some(PacketKind::BarrierValue(barrier)) => signals[0] = barrier.signal,
-            _ => {}
-        }
-        for (place, signal) in signals.iter_mut().enumerate() {
-            if self.met & 1 << place != 0 {
-                *signal = SignalHandle::NONE;
-            }
-        }
-        signals
-    }
-
     #[inline]
     fn step<S: SignalAccess + ?Sized>(
         &mut self,
@@ -191,7 +164,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         }
         // Only now, because a dispatch that has just ended may have faulted the queue.
         if let Some(cause) = queue.and_then(Queue::fault) {
-            self.abort(cause);
+            self.fault.get_or_insert(cause);
         }
         if let Some(cause) = self.fault {
             agent.ended(self.consumer.next_id(), Some(cause));
@@ -264,6 +237,20 @@ impl<'a, C: PacketSource> Processor<'a, C> {
                 return Err(Error::InvalidPacket);
             }
         }
+        self.finish(release, completion, started, signals, agent);
+        Ok(Step::Completed)
+    }
+
+    /// Frees the slot of a packet whose work is done, fences, and completes its signal.
+    #[inline(always)]
+    fn finish<S: SignalAccess + ?Sized>(
+        &mut self,
+        release: FenceScope,
+        completion: SignalHandle,
+        started: Option<u64>,
+        signals: &S,
+        agent: &mut impl Agent,
+    ) {
         agent.ended(self.consumer.next_id(), None);
         self.advance();
         if release != FenceScope::None {
@@ -272,7 +259,6 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         if !completion.is_none() {
             signals.complete(completion, started.and_then(|start| Some(start..agent.timestamp()?)));
         }
-        Ok(Step::Completed)
     }
 
     #[inline]
@@ -281,62 +267,5 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         // SAFETY: every caller has just peeked at the packet.
         unsafe { self.consumer.advance() };
         (self.met, self.begun, self.waiting_since) = (0, false, None);
-    }
-
-    /// A barrier-AND, which `needs_all`, fails with any dependency, and a barrier-OR with all.
-    fn barrier_met<S: SignalAccess + ?Sized>(
-        &mut self,
-        barrier: &Barrier,
-        needs_all: bool,
-        signals: &S,
-    ) -> Result<bool> {
-        let (mut failed, mut pending) = (false, false);
-        for (place, &signal) in barrier.dependencies.iter().enumerate() {
-            if signal.is_none() || self.met & 1 << place != 0 {
-                continue;
-            }
-            match self.test(signal, signals, -1, Condition::Equal, 0) {
-                Ok(true) => self.met |= 1 << place,
-                Ok(false) => pending = true,
-                Err(Error::DependencyFailed) if !needs_all => failed = true,
-                Err(cause) => return Err(cause),
-            }
-        }
-        if needs_all {
-            Ok(!pending)
-        } else if failed && !pending && self.met == 0 {
-            Err(Error::DependencyFailed)
-        } else {
-            Ok(self.met != 0)
-        }
-    }
-
-    fn value_met<S: SignalAccess + ?Sized>(
-        &self,
-        barrier: &BarrierValue,
-        signals: &S,
-    ) -> Result<bool> {
-        let condition = Condition::from_number(barrier.condition).ok_or(Error::InvalidPacket)?;
-        if barrier.signal.is_none() {
-            return Ok(true);
-        }
-        self.test(barrier.signal, signals, barrier.mask, condition, barrier.value)
-    }
-
-    fn test<S: SignalAccess + ?Sized>(
-        &self,
-        signal: SignalHandle,
-        signals: &S,
-        mask: i64,
-        condition: Condition,
-        operand: i64,
-    ) -> Result<bool> {
-        if condition.holds(signals.value(signal).ok_or(Error::InvalidSignal)? & mask, operand) {
-            Ok(true)
-        } else if self.rules.inherit_failures && signals.has_failed(signal) {
-            Err(Error::DependencyFailed)
-        } else {
-            Ok(false)
-        }
     }
 }

@@ -9,7 +9,11 @@ use crate::abi::{KernelDispatch, Packet};
 ///
 /// A [`Consumer`] reads them straight from the ring. Across a slow link, implement this for a
 /// buffer that [`Consumer::peek_ahead`] fills and [`Consumer::skip`] gives back in batches.
-pub trait PacketSource {
+///
+/// # Safety
+/// Agents act on the packets and trust their shape. So each is one that was soundly submitted, and
+/// comes with no [`Checked`] but its own.
+pub unsafe trait PacketSource {
     /// The id of the next packet.
     fn next_id(&self) -> u64;
 
@@ -28,7 +32,8 @@ pub trait PacketSource {
     unsafe fn advance(&mut self);
 }
 
-impl PacketSource for Consumer<'_> {
+// SAFETY: a ring holds only what was submitted.
+unsafe impl PacketSource for Consumer<'_> {
     #[inline]
     fn next_id(&self) -> u64 {
         Consumer::next_id(self)

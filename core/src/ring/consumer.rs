@@ -62,7 +62,7 @@ impl<'a> Consumer<'a> {
     /// Frees the next `count` slots behind a single release.
     ///
     /// # Safety
-    /// [`Consumer::peek_ahead`] has returned a packet for each of them.
+    /// Each has been seen with a valid header, as by [`Consumer::peek_ahead`].
     #[inline]
     pub unsafe fn skip(&mut self, count: u32) {
         for _ in 0..count {

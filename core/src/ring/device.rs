@@ -1,9 +1,12 @@
 //! What the host does with a ring that a device consumes.
+//!
+//! For aqlite's own crates, and outside the compatibility promise.
 
 use super::Ring;
 use crate::abi::{Header, Packet};
 use crate::atomic::Ordering::{Relaxed, Release};
 
+#[doc(hidden)]
 impl Ring<'_> {
     /// The eight bytes at `offset`, a multiple of 8, in the slot of packet `id`. They are only a
     /// hint unless the caller knows that no producer is writing the slot.

@@ -45,7 +45,7 @@ unsafe impl Sync for Slot {}
 impl Slot {
     /// Tells the processor that this slot is about to be written.
     #[inline]
-    pub fn prefetch_for_write(&self) {
+    fn prefetch_for_write(&self) {
         crate::atomic::prefetch_for_write(core::ptr::from_ref(self).addr());
     }
 

@@ -12,6 +12,8 @@ use crate::{Error, Result, Wait};
 use core::mem::MaybeUninit;
 
 /// What runs when a signal satisfies a condition.
+///
+/// It must not unwind: after a panic that is caught, the table runs no handler again.
 pub trait Handler: Send {
     /// Gets the satisfying value, or the signal's failure. Returns true to stay registered: it
     /// is then called again, after other handlers' turns, for as long as the condition holds.

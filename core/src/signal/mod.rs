@@ -196,7 +196,7 @@ impl Signal {
     }
 
     /// Turns the signal into a doorbell: [`Signal::store`] rings `doorbell` and leaves the value
-    /// alone. `None` turns it back.
+    /// alone. `None` turns it back. `doorbell` must not unwind.
     pub fn redirect(&self, doorbell: Option<&'static &'static dyn Doorbell>) {
         // Release, twice: pairs with the two loads on the way to `ring`.
         self.doorbell
@@ -211,6 +211,9 @@ impl Signal {
     /// The caller must then call `fence_all_threads` and test the value again.
     ///
     /// Returns false if the signal is polled, so that the call may never come.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     #[must_use]
     pub fn watch(&self, task: Task) -> bool {
         let id = task.0.get();
@@ -223,6 +226,9 @@ impl Signal {
     /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
     /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
     /// [`Signal::watch`], which suits a signal that is watched about as often as it is written.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn set_fenced(&self, fenced: bool) {
         match fenced {
             true => self.watchers.fetch_or(KEPT_FENCE, Relaxed),
@@ -248,12 +254,18 @@ impl Signal {
     }
 
     /// Whether the signal has a mailbox, so that a device which writes it interrupts the host.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     #[inline]
     pub fn interrupts(&self) -> bool {
         self.abi.event_mailbox.load(Relaxed) != 0
     }
 
     /// Whether [`Signal::notify`] would find a sleeper, a handler or a task.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn is_watched(&self) -> bool {
         self.watchers.load(Relaxed) & !FENCE != 0
     }
@@ -312,7 +324,10 @@ impl Doorbell for Signal {
     }
 
     fn nudge(&self) {
-        if let Some(doorbell) = self.redirection() {
+        // A signal that has been reset still has its last owner's doorbell.
+        if self.state.load(Relaxed) & REDIRECTED != 0
+            && let Some(doorbell) = self.redirection()
+        {
             doorbell.nudge();
         }
     }

@@ -19,6 +19,9 @@ pub enum Order {
 
 impl Order {
     /// The ordering for a load.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     pub const fn for_load(self) -> Ordering {
         match self {
             Self::Acquire | Self::AcqRel => Ordering::Acquire,
@@ -27,6 +30,9 @@ impl Order {
     }
 
     /// The ordering for a store.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     pub const fn for_store(self) -> Ordering {
         match self {
             Self::Release | Self::AcqRel => Ordering::Release,
@@ -35,6 +41,9 @@ impl Order {
     }
 
     /// The ordering for a read-modify-write.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     pub const fn for_update(self) -> Ordering {
         match self {
             Self::Relaxed => Ordering::Relaxed,
@@ -81,6 +90,9 @@ impl Signal {
     }
 
     /// Forgets a failure, as [`Signal::store`] does, for a signal that is set in another way.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     #[inline]
     pub fn clear_failure(&self) {
         if self.state.load(Ordering::Relaxed) & FAILURE != 0 {

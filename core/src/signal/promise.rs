@@ -1,11 +1,14 @@
 //! Which device is to complete a signal. A GPU that faults never says which packets it had in
 //! hand, so their signals must know.
+//!
+//! For aqlite's own crates, and outside the compatibility promise.
 
 use super::{ENDED_BY_THREAD, Order, Signal};
 use crate::Error;
 use crate::atomic::Ordering::Relaxed;
 
 /// Names a queue or an engine of a device.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Promiser(u32);
 
@@ -21,6 +24,7 @@ impl Promiser {
 
 // The word holds the promiser, and the low half of the value when the promise was made. It is
 // relaxed: the fences that pair a submission with a fault order it too.
+#[doc(hidden)]
 impl Signal {
     /// Notes that `promiser` has been given work that completes this signal. The note lasts until
     /// the next [store](Signal::store).

@@ -6,8 +6,9 @@ use crate::sync::{POLL_NS, Spot};
 use crate::{Error, Result, Wait};
 use core::ptr;
 
-/// A signal, and what is awaited of it.
+/// A signal, and what is awaited of it. [`Signal::until`] makes one.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Until<'a> {
     /// The signal.
     pub signal: &'a Signal,
@@ -60,6 +61,9 @@ impl Signal {
 
     /// Waits until `ready`, a test of this signal that the caller has just found false. Unlike
     /// [`Signal::wait`] it takes no notice of a failure unless `ready` does.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
     pub fn wait_on(&self, wait: Wait, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         let arm = || (!self.arm(OWN_EPOCH)).then_some(POLL_NS);
         let spot = Spot {

@@ -114,7 +114,7 @@ fn wait_for_value(
 /// Leaves the last value that it saw in `value`.
 #[inline(never)]
 fn watch(until: Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) -> Result<(), Error> {
-    let Until { signal, condition, operand } = until;
+    let Until { signal, condition, operand, .. } = until;
     let mut failure: Option<Error> = None;
     let mut ready = || {
         *value = signal.load(Order::Acquire);

@@ -25,7 +25,7 @@ struct Fetched {
     id: u64,
 }
 
-impl PacketSource for Fetched {
+unsafe impl PacketSource for Fetched {
     fn next_id(&self) -> u64 {
         self.id
     }

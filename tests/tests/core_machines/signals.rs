@@ -49,3 +49,27 @@ fn handlers_take_one_turn_a_poll_in_the_order_that_they_came() {
     signal.complete(None);
     assert!(!poll().0);
 }
+
+#[test]
+fn a_reset_signal_forgets_its_last_owners_doorbell() {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    struct Counter(AtomicU32);
+    impl Doorbell for Counter {
+        fn ring(&self, _: u64) {
+            self.0.fetch_add(1, Relaxed);
+        }
+        fn nudge(&self) {
+            self.ring(0);
+        }
+    }
+    static CALLS: Counter = Counter(AtomicU32::new(0));
+    static OWNER: &dyn Doorbell = &CALLS;
+    let ([signal], _) = signals::<1>();
+    signal.redirect(Some(&OWNER));
+    for _ in 0..2 {
+        signal.ring(7);
+        signal.nudge();
+        assert_eq!(CALLS.0.load(Relaxed), 2);
+        signal.reset(0);
+    }
+}

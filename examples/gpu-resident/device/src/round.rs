@@ -35,7 +35,8 @@ impl First {
     }
 }
 
-impl PacketSource for First {
+// SAFETY: the leader gives it a packet from the ring, which it checks itself.
+unsafe impl PacketSource for First {
     fn next_id(&self) -> u64 {
         self.id
     }
@@ -151,7 +152,8 @@ pub struct Rest {
     id: u64,
 }
 
-impl PacketSource for Rest {
+// SAFETY: the helpers have fetched the packets, and checked those that are light.
+unsafe impl PacketSource for Rest {
     fn next_id(&self) -> u64 {
         self.id
     }
