@@ -59,6 +59,12 @@ cross_cargo() {
     fi
 }
 
+# linted COMMAND...: Clippy checks each workspace crate that the command builds, and a warning fails
+# it. A separate `cargo clippy` would compile a cross target's standard library a second time.
+linted() {
+    RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings "$@"
+}
+
 # Prints a folder that holds qemu-system-riscv64, qemu-system-aarch64 and qemu-aarch64. The packages
 # are unpacked into the cache, since installing them can displace another version of QEMU's tools.
 qemu_folder() {
