@@ -16,6 +16,8 @@ pub struct Machine {
     pub woken: AtomicU32,
     /// Lets every timed sleep end at once instead.
     pub naps_end: bool,
+    /// Read by each wake-up, which must therefore come after its last write.
+    pub before_waking: Option<&'static Data>,
 }
 
 unsafe impl Platform for Machine {
@@ -36,7 +38,12 @@ unsafe impl Platform for Machine {
     }
 
     fn wake(&self, word: &AtomicU32) {
+        self.before_waking.map(Data::get);
         model::wake(word);
+    }
+
+    fn fence_all_threads(&self) {
+        fence_all_threads();
     }
 
     fn wake_task(&self, task: Task) {
@@ -44,6 +51,22 @@ unsafe impl Platform for Machine {
         self.woken.fetch_or(bits, Release);
         model::wake(&self.woken);
     }
+}
+
+/// The core's own fence, and then `membarrier` if the model assumes it.
+pub fn fence_all_threads() {
+    struct Bare;
+    unsafe impl Platform for Bare {
+        fn now(&self) -> u64 {
+            1
+        }
+
+        fn thread_id(&self) -> usize {
+            model::thread_id()
+        }
+    }
+    Bare.fence_all_threads();
+    model::membarrier();
 }
 
 pub fn share<T>(value: T) -> &'static T {
@@ -73,6 +96,19 @@ pub fn check_both_hubs(preemptions: usize, body: fn(&'static Hub)) {
         model::assume_membarrier();
         body(share(Hub::new(machine()).with_spin(Duration::ZERO).asymmetric()));
     });
+}
+
+/// Wants a model to find a lost wake-up. It gets a process of its own, as loom may abort it.
+pub fn assert_deadlocks(model: fn()) {
+    const INSIDE: &str = "AQLITE_EXPECTS_DEADLOCK";
+    if std::env::var_os(INSIDE).is_some() {
+        return model();
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
+    command.env(INSIDE, "1").env_remove("AQLITE_LIST_SITES").env("RUST_BACKTRACE", "0");
+    let printed = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(printed.contains("deadlock"), "{printed}");
 }
 
 pub fn signal(hub: &'static Hub, value: i64) -> &'static Signal {

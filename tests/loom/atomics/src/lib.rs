@@ -41,8 +41,8 @@ pub fn fence(order: Ordering) {
 /// Nothing, unless the model has called [`model::assume_membarrier`].
 #[track_caller]
 pub fn compiler_fence(order: Ordering) {
-    if model::has_membarrier() {
-        fence(order);
+    if model::has_membarrier() && weakened(order) != Relaxed {
+        model::pass_barrier(model::thread_id());
     }
 }
 

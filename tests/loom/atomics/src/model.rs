@@ -1,6 +1,6 @@
 //! Running a model: its threads, its shared objects and its futexes.
 
-use crate::word::Distance;
+use crate::word::{Distance, Word};
 use crate::{AtomicU32, note_read, note_write};
 use loom::cell::UnsafeCell;
 use loom::thread::{JoinHandle, Thread, ThreadId};
@@ -8,10 +8,10 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::*};
 
 /// How many atomics, and how many plain places, a model may touch once it has threads.
-const ATOMICS: usize = 64;
+const ATOMICS: usize = 128;
 const CELLS: usize = 24;
 const STACK_WORDS: usize = 1 << 15;
 
@@ -44,6 +44,7 @@ fn place_of<T: PartialEq>(seen: &mut Vec<T>, item: T) -> usize {
 struct Run {
     pools: Option<(Pool<Distance>, Pool<UnsafeCell<()>>)>,
     threads: Vec<ThreadId>,
+    spawned: usize,
     sleepers: Vec<(usize, Thread)>,
     shared: Vec<Box<dyn Any>>,
     membarrier: bool,
@@ -82,6 +83,7 @@ pub fn spawn<R: Send + 'static>(body: impl FnOnce() -> R + Send + 'static) -> Jo
         let pools = (Pool::new(ATOMICS), Pool::new(CELLS));
         RUN.with_borrow_mut(|run| run.pools = Some(pools));
     }
+    RUN.with_borrow_mut(|run| run.spawned += 1);
     start(body)
 }
 
@@ -101,9 +103,25 @@ pub fn share<T: 'static>(value: T) -> &'static mut T {
     })
 }
 
-/// Makes compiler fences full ones, which is how they act against a `membarrier`.
+/// Makes compiler fences pair with [`membarrier`].
 pub fn assume_membarrier() {
     RUN.with_borrow_mut(|run| run.membarrier = true);
+}
+
+/// The system call, after [`assume_membarrier`]. Otherwise nothing.
+pub fn membarrier() {
+    if has_membarrier() {
+        let threads = RUN.with_borrow(|run| run.spawned + 1);
+        (1..=threads).for_each(pass_barrier);
+    }
+}
+
+/// Each thread has a word, which its compiler fences and everybody's `membarrier`s update. So those
+/// two are ordered one way or the other, but a compiler fence pairs with no other kind of fence.
+pub(crate) fn pass_barrier(thread: usize) {
+    if let Some(word) = Word::at(thread, 0) {
+        word.add(0, AcqRel);
+    }
 }
 
 /// The calling thread's number, from 1.
