@@ -219,7 +219,9 @@ impl Signal {
         let id = task.0.get();
         let join =
             |other: u32| Some(if other == 0 || other == id { id } else { Task::ALL.0.get() });
-        let _ = self.task.fetch_update(Relaxed, Relaxed, join);
+        // Release: a writer may take the id before the bit is set, and `wake_task` must then see
+        // how the caller got ready for it.
+        let _ = self.task.fetch_update(Release, Relaxed, join);
         self.arm(TASK)
     }
 
@@ -306,9 +308,9 @@ impl Signal {
         if answered & OWN_EPOCH != 0 {
             self.hub.bump(&self.epoch);
         }
-        // AcqRel: a task whose id is taken here may not have set its bit yet.
+        // Acquire: pairs with `watch`.
         if answered & TASK != 0
-            && let Some(id) = NonZeroU32::new(self.task.swap(0, AcqRel))
+            && let Some(id) = NonZeroU32::new(self.task.swap(0, Acquire))
         {
             self.hub.platform.wake_task(Task(id));
         }
