@@ -153,13 +153,14 @@ impl<'a> Ring<'a> {
     /// Whether a packet seems to be ready. Any thread may ask; only the consumer can rely on it.
     #[inline]
     pub fn has_packet(&self) -> bool {
-        !self.header_at(self.read.load(Relaxed)).is_invalid()
+        !Header(self.slot(self.read.load(Relaxed)).first_word.load(Relaxed) as u16).is_invalid()
     }
 
     /// The header now in the slot of packet `id`.
     #[inline]
     pub fn header_at(&self, id: u64) -> Header {
-        Header(self.slot(id).first_word.load(Relaxed) as u16)
+        // Acquire: pairs with the producer's release, for callers that go on to read the body.
+        Header(self.slot(id).first_word.load(Acquire) as u16)
     }
 
     #[inline]

@@ -285,7 +285,7 @@ fn private_bytes(ring: Ring<'_>) -> Option<u32> {
     let first = ring.read_index();
     (0..u64::from(ring.size())).map(|offset| first.wrapping_add(offset)).find_map(|id| {
         let is_dispatch = ring.header_at(id).packet_type() == Some(PacketType::KernelDispatch);
-        let bytes = ring.peek(id, offset_of!(KernelDispatch, private_segment_size)) as u32;
-        (is_dispatch && bytes != 0).then_some(bytes)
+        let bytes = || ring.peek(id, offset_of!(KernelDispatch, private_segment_size)) as u32;
+        is_dispatch.then(bytes).filter(|&bytes| bytes != 0)
     })
 }

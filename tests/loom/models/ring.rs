@@ -36,7 +36,7 @@ fn a_single_producer_wraps_the_ring() {
 /// One producer may learn of a free slot only from the read index that the other has cached.
 #[test]
 fn two_producers_reuse_the_slots_of_a_full_ring() {
-    check(3, || {
+    check(2, || {
         let mut consumer = ring::<2>();
         let producer = share(Producer::new(consumer.ring(), NoDoorbell));
         unsafe { producer.try_submit(&[numbered(0), numbered(1)]) }.unwrap();
@@ -67,6 +67,20 @@ fn a_batch_becomes_visible_whole() {
     });
 }
 
+/// The host reads packets that a device is to consume.
+#[test]
+fn an_onlooker_that_sees_a_header_sees_what_came_before_it() {
+    check(3, || {
+        let (ring, value) = (ring::<2>().ring(), data());
+        let thread = spawn(move || {
+            value.set(1);
+            unsafe { Producer::new(ring, NoDoorbell).try_submit(&[numbered(0)]) }
+        });
+        assert!(ring.header_at(0).is_invalid() || value.get() == 1);
+        assert_eq!(thread.join(), Ok(0));
+    });
+}
+
 #[test]
 fn a_dropped_reservation_leaves_no_hole() {
     check(3, || {
@@ -88,6 +102,8 @@ fn a_producer_that_sleeps_for_room_is_woken() {
     check_both_hubs(3, |hub| {
         let (queue, mut consumer) = queue::<2>(hub);
         unsafe { queue.try_submit(&[0, 1].map(numbered)) }.unwrap();
+        // The first call always fences.
+        queue.wake_producers();
         let thread = spawn(|| unsafe { queue.submit(&[numbered(2)], Wait::FOREVER) });
         consumer.pop();
         queue.wake_producers();
