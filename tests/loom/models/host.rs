@@ -233,6 +233,27 @@ fn two_jobs_find_two_workers_from_one_announcement() {
     });
 }
 
+/// The second worker finds work on its way to sleep, and leaves it to the lookout.
+#[test]
+fn a_lookout_that_steps_down_sees_the_work_that_was_left_to_it() {
+    check(3, || {
+        let pool = Pool::new::<2>();
+        let finish = |worker| {
+            pool.take_job(worker);
+            pool.over.store(1, Relaxed);
+            pool.crew.call_all();
+        };
+        let lookout = spawn(move || {
+            pool.crew.sleep(0, Deadline(2), || true, || pool.over.load(Relaxed) != 0);
+            finish(0);
+        });
+        let make_work = || pool.jobs.fetch_add(1, Relaxed) == 0;
+        pool.crew.sleep(1, Deadline(2), make_work, || pool.over.load(Relaxed) != 0);
+        finish(1);
+        lookout.join();
+    });
+}
+
 #[test]
 fn the_end_wakes_every_worker() {
     check(2, || {

@@ -96,3 +96,25 @@ fn a_waiter_rouses_the_listener_and_is_woken() {
 fn a_line_that_is_given_up_loses_no_waiter() {
     check(1, || device_writes(2, true));
 }
+
+/// With no fence to help: the listener finds the watcher, or the watcher finds the device's write.
+#[test]
+fn a_watcher_and_the_listener_do_not_miss_each_other() {
+    check(3, || {
+        let interrupts = share(Interrupts::new(share([AtomicU64::new(0)])));
+        let (written, watcher) = (share(AtomicU32::new(0)), data());
+        let listener = spawn(|| {
+            let found = std::cell::Cell::new(0);
+            written.store(1, Relaxed);
+            interrupts.answer(1, 1, |_| {
+                found.set(watcher.get());
+                None
+            });
+            found.get()
+        });
+        watcher.set(1);
+        assert!(interrupts.watch(0));
+        let seen = written.load(Relaxed);
+        assert!(listener.join() == 1 || seen == 1);
+    });
+}

@@ -44,3 +44,17 @@ fn two_producers_race_a_swap() {
 fn a_half_is_reused_only_after_it_has_been_read() {
     each_kept_sample_arrives_once(&[&[1, 2]], 2);
 }
+
+/// The reader's last use of a half comes before a producer's first.
+#[test]
+fn a_producer_that_gets_the_other_half_follows_the_reader() {
+    check(2, || {
+        let (buffer, last_use) = (share(SampleStorage::<1>::new()).buffer(), data());
+        assert_ne!(buffer.record(&sample(1)), Recorded::Lost);
+        let producer =
+            spawn(move || buffer.record(&sample(2)) == Recorded::Lost || last_use.get() == 1);
+        last_use.set(1);
+        assert_eq!(SampleReader::new(buffer).collect(), Ok(1));
+        assert!(producer.join());
+    });
+}

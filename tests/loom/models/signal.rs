@@ -87,6 +87,8 @@ fn a_failure_ends_a_wait_and_brings_what_came_before() {
 fn wait_all_ends_when_a_signal_that_it_does_not_watch_yet_fails() {
     check_both_hubs(3, |hub| {
         let signals = [signal(hub, 1), signal(hub, 1), signal(hub, 1)];
+        // A signal's first write always fences.
+        signals.iter().for_each(|signal| signal.notify());
         let thread = spawn(move || {
             signals[2].fail(Error::Closed);
             signals[1].fail(Error::KernelTrap);
