@@ -20,6 +20,32 @@ pub const LOADS: [Load; 8] = [
     ("sampling", sample),
 ];
 
+/// A round that goes wrong on purpose, to show that the soak notices.
+pub fn sabotage(name: &str) -> fn(&mut Player) {
+    match name {
+        "hang" => |player| _ = player.stage.runtime.signal(1).unwrap().wait_for_completion(),
+        "leak" => |player| {
+            (0..1000).for_each(|_| _ = player.stage.runtime.create_signal(0));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        },
+        "loss" => |player| tamper(player, 0),
+        "repeat" => |player| tamper(player, 2),
+        _ => panic!("sabotage is hang, leak, loss or repeat"),
+    }
+}
+
+/// Runs packets through an interceptor that writes the eighth one `copies` times.
+fn tamper(player: &mut Player, copies: usize) {
+    let queue = player.stage.runtime.intercept(player.own_queue()).unwrap();
+    let seen = AtomicU64::new(0);
+    let write = move |packets: &[Packet], writer: &mut Writer| {
+        let copies = if seen.fetch_add(1, Relaxed) == 7 { copies } else { 1 };
+        (0..copies).for_each(|_| writer.write(packets).unwrap());
+    };
+    unsafe { queue.attach(write) }.unwrap();
+    player.run_all(&queue, 1000);
+}
+
 /// What all threads share.
 pub struct Stage {
     runtime: Runtime,
@@ -142,7 +168,7 @@ fn close_midway(player: &mut Player) {
     assert_eq!(player.flood(&queue, &ran, packets), packets);
     let not_run = queue.close();
     assert_eq!(ran.into_inner() + not_run, packets);
-    player.stage.packets.fetch_add(packets, Relaxed);
+    player.stage.packets.fetch_add(packets - not_run, Relaxed);
 }
 
 fn inject_fault(player: &mut Player) {

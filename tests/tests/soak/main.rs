@@ -3,13 +3,15 @@
 
 mod loads;
 
-use loads::{LOADS, Player, Stage};
+use loads::{LOADS, Player, Stage, sabotage};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A thread that ends no round for this long has hung.
-const HANG: Duration = Duration::from_secs(120);
+/// A thread that ends no round in this many seconds has hung.
+const HANG: u64 = 60;
+/// The same, when the hang is on purpose.
+const EXPECTED_HANG: u64 = 3;
 /// How much more the second half of the run may hold at its peak than the first did.
 const GROWTH_KIB: u64 = 4096;
 
@@ -30,7 +32,10 @@ fn main() {
     let threads = 4 * thread::available_parallelism().unwrap().get();
     println!("seed {seed}, {threads} threads, {seconds} s");
 
-    let (stage, over, started) = (&Stage::new(), &AtomicBool::new(false), Instant::now());
+    let sabotage = std::env::var("AQLITE_SOAK_SABOTAGE").ok().map(|name| sabotage(&name));
+    let patience = if sabotage.is_some() { EXPECTED_HANG } else { HANG };
+    let whole_stage = Stage::new();
+    let (stage, over, started) = (&whole_stage, &AtomicBool::new(false), Instant::now());
     let rounds = &LOADS.map(|_| AtomicU64::new(0));
     // For each thread, when its round began, and which load that is.
     let doing: Vec<[AtomicU64; 2]> = (0..threads).map(|_| Default::default()).collect();
@@ -41,7 +46,7 @@ fn main() {
                 let chosen = player.random.usize(..LOADS.len());
                 since.store(started.elapsed().as_secs(), Relaxed);
                 load.store(chosen as u64, Relaxed);
-                LOADS[chosen].1(&mut player);
+                sabotage.unwrap_or(LOADS[chosen].1)(&mut player);
                 rounds[chosen].fetch_add(1, Relaxed);
             }
         };
@@ -58,19 +63,25 @@ fn main() {
             *peak = resident_kib().max(*peak);
             for [since, load] in &doing {
                 let name = LOADS[load.load(Relaxed) as usize].0;
-                assert!(now < since.load(Relaxed) + HANG.as_secs(), "a round of {name} hangs");
+                assert!(now < since.load(Relaxed) + patience, "a round of {name} hangs");
             }
         }
     });
 
+    let (packets, samples) = (stage.packets.load(Relaxed), stage.samples.load(Relaxed));
     for ((name, _), count) in LOADS.iter().zip(rounds) {
         println!("{:>12} rounds of {name}", count.load(Relaxed));
     }
-    println!("{:>12} samples", stage.samples.load(Relaxed));
-    println!(
-        "{:>12} packets checked for order and exactly-once delivery",
-        stage.packets.load(Relaxed)
-    );
+    println!("{samples:>12} samples");
+    let rate = packets as f64 / started.elapsed().as_secs_f64() / 1e6;
+    println!("{packets:>12} packets ran once each and in order, {rate:.2} million a second");
     println!("peak memory {} KiB in the first half, {} KiB in the second", peaks[0], peaks[1]);
     assert!(peaks[1] <= peaks[0] + GROWTH_KIB, "memory grows");
+    assert!(samples > 0 && rounds.iter().all(|it| it.load(Relaxed) > 0), "some load never ran");
+
+    thread::spawn(move || {
+        thread::sleep(Duration::from_secs(patience));
+        panic!("shutting down hangs");
+    });
+    drop(whole_stage);
 }
