@@ -53,6 +53,11 @@ functions!(Hsa {
     hsa_signal_store_relaxed(u64, i64);
     hsa_signal_store_screlease(u64, i64);
     hsa_signal_wait_scacquire(u64, u32, i64, u64, u32) -> i64;
+    hsa_code_object_reader_create_from_memory(*const u8, usize, &mut u64) -> u32;
+    hsa_executable_create_alt(u32, u32, usize, &mut u64) -> u32;
+    hsa_executable_load_agent_code_object(u64, u64, u64, usize, usize) -> u32;
+    hsa_executable_freeze(u64, usize) -> u32;
+    hsa_executable_get_symbol_by_name(u64, *const c_char, &u64, &mut u64) -> u32;
 });
 
 functions!(Model {
@@ -128,14 +133,32 @@ impl Hsa {
         (self.hsa_signal_store_screlease)(doorbell, id as i64);
     }
 
+    /// Loads `code`, and finds one of its kernels.
+    fn load(&self, gpu: u64, code: &[u8]) {
+        let (mut reader, mut executable, mut symbol) = (0, 0, 0);
+        let name = c"kernel_1999.kd".as_ptr();
+        let statuses = [
+            (self.hsa_code_object_reader_create_from_memory)(
+                code.as_ptr(),
+                code.len(),
+                &mut reader,
+            ),
+            (self.hsa_executable_create_alt)(1, 0, 0, &mut executable),
+            (self.hsa_executable_load_agent_code_object)(executable, gpu, reader, 0, 0),
+            (self.hsa_executable_freeze)(executable, 0),
+            (self.hsa_executable_get_symbol_by_name)(executable, name, &gpu, &mut symbol),
+        ];
+        assert_eq!(statuses, [0; 5]);
+    }
+
     fn round_trip(&self, queue: *const Queue, signal: u64) {
         self.submit(queue, BARRIER, signal);
         while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
     }
 }
 
-/// Prints the figures of the runtime in `library`.
-pub fn measure(library: &str) {
+/// Prints the figures of the runtime in `library`. `code` is `kernels.cl`, compiled.
+pub fn measure(library: &str, code: &[u8]) {
     let model = Model::find(libc::RTLD_DEFAULT);
     let mut started = None;
     model.cost("start", 1, || started = Some(Hsa::start(library)));
@@ -148,6 +171,8 @@ pub fn measure(library: &str) {
             assert_eq!((hsa.hsa_queue_destroy)(hsa.queue(gpu)), 0);
         }
     });
+    model.cost("first_load", 1, || hsa.load(gpu, code));
+    model.cost("load", 4, || (0..4).for_each(|_| hsa.load(gpu, code)));
 
     // The GPU is held, so that only the producer is timed and it never sees these dispatches.
     (model.driver_model_pause)(true);

@@ -20,11 +20,15 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Builds or installs the model, aqlite and ROCr, and gives the paths of their libraries.
-fn prepare() -> [String; 3] {
+/// Builds or installs a code object, the model, aqlite and ROCr, and gives their paths.
+fn prepare() -> [String; 4] {
     let script = r#"source .ci/tools.sh
         mkdir -p "$0"
         tests/driver-model/build "$0/libdriver-model.so"
+        need_packages clang-19 lld-19 >&2
+        source=benches/benches/driver/kernels.cl
+        [ "$0/kernels.co" -nt $source ] ||
+            clang-19 -target amdgcn-amd-amdhsa -mcpu=gfx1100 -nogpulib -O1 $source -o "$0/kernels.co"
         make -s -C ffi shared BUILD="$0" >&2
         rocr_prefix"#;
     let folder = format!("{}/driver", env!("CARGO_TARGET_TMPDIR"));
@@ -32,6 +36,7 @@ fn prepare() -> [String; 3] {
     let mut bash = Command::new("bash");
     let rocr = output_of(bash.args(["-ec", script, &folder]).current_dir(repository));
     [
+        format!("{folder}/kernels.co"),
         format!("{folder}/libdriver-model.so"),
         format!("{folder}/libhsa-runtime64.so.1"),
         format!("{}/lib/libhsa-runtime64.so.1", rocr.trim_end()),
@@ -40,14 +45,14 @@ fn prepare() -> [String; 3] {
 
 fn main() -> ExitCode {
     if let Ok(library) = env::var(RUNTIME) {
-        client::measure(&library);
+        client::measure(&library, &std::fs::read(env::args().nth(1).unwrap()).unwrap());
         return ExitCode::SUCCESS;
     }
-    let [model, runtimes @ ..] = prepare();
+    let [code, model, runtimes @ ..] = prepare();
     let mut rows: BTreeMap<(usize, String), [Vec<f64>; 2]> = BTreeMap::new();
     for turn in 0..2 * (ROUNDS + 1) {
         let mut child = Command::new(env::current_exe().unwrap());
-        child.env("LD_PRELOAD", &model);
+        child.env("LD_PRELOAD", &model).arg(&code);
         let figures = output_of(child.env(RUNTIME, &runtimes[turn % 2]));
         let warm = turn >= 2;
         for (position, line) in figures.lines().enumerate().filter(|_| warm) {
