@@ -22,6 +22,17 @@ macro_rules! c_handles {
     )*};
 }
 
+/// Versions of a table of functions. Each lists what it adds to the end of the one before.
+macro_rules! c_growing_tables {
+    (@after [$($earlier:tt)*]) => {};
+    (@after [$($earlier:tt)*] struct $name:ident { $($field:ident: $type:ty,)* } $($later:tt)*) => {
+        #[repr(C)]
+        pub struct $name { $($earlier)* $(pub $field: $type,)* }
+        c_growing_tables!(@after [$($earlier)* $(pub $field: $type,)*] $($later)*);
+    };
+    ($($tables:tt)*) => { c_growing_tables!(@after [] $($tables)*); };
+}
+
 /// The header's text for a type with bit-fields or anonymous members. It replaces the text of an
 /// earlier Rust item of the same name.
 macro_rules! c_text {

@@ -46,6 +46,8 @@ pub(crate) struct State {
     pub listing: Listing,
     #[cfg(feature = "stream")]
     pub streams: Streams,
+    /// The memory of the [`System`](crate::system::System) around the runtime, if there is one.
+    pub annex: aqlite_core::sync::Mutex<Option<Mapping>>,
     stopping: AtomicBool,
     references: References,
     mapping: ManuallyDrop<Mapping>,
@@ -123,6 +125,7 @@ impl State {
                 listing: Listing::new(listing, &mapping),
                 #[cfg(feature = "stream")]
                 streams: Streams::new(streams, &mapping, platform),
+                annex: aqlite_core::sync::Mutex::new(None),
                 stopping: AtomicBool::new(false),
                 references: References(AtomicU64::new(1)),
                 mapping: ManuallyDrop::new(mapping),
@@ -279,6 +282,7 @@ impl Drop for StateRef {
                 self.0.queues.unmap_leftovers();
                 #[cfg(feature = "stream")]
                 self.0.streams.unmap_leftovers();
+                drop(self.0.annex.lock(self.0.platform).take());
                 drop(core::ptr::read(&*self.0.mapping));
             }
         }

@@ -1,6 +1,8 @@
 /* loader FILE: loads the first AMDGPU code object inside FILE on the first GPU, and prints each
- * symbol and every nonzero word of the GPU's memory, relative to the load address. */
+ * symbol and every nonzero word of the GPU's memory, relative to the load address.
+ * It leaves out the notes, which aqlite does not upload. */
 #define _GNU_SOURCE
+#include <elf.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +73,14 @@ int main(int argc, char **argv)
     OK(hsa_executable_iterate_agent_symbols(executable, gpu, describe, NULL));
     uint64_t *words = calloc(size + 8, 1);
     OK(hsa_memory_copy(words, (void *)base, size));
+    Elf64_Ehdr header;
+    memcpy(&header, code, sizeof header);
+    for (size_t i = 0; i < header.e_phnum; i++) {
+        Elf64_Phdr segment;
+        memcpy(&segment, code + header.e_phoff + i * sizeof segment, sizeof segment);
+        if (segment.p_type == PT_NOTE)
+            memset((char *)words + segment.p_vaddr, 0, segment.p_filesz);
+    }
     for (size_t i = 0; i * 8 < size; i++) {
         if (words[i] - base <= size)
             printf("pointer at %#zx: %#lx\n", i * 8, words[i] - base);

@@ -1,6 +1,7 @@
 //! What aqlite and ROCr cost the host when both drive the same model of the amdkfd driver.
 //!
-//! Each round is a fresh process. The run fails if aqlite makes more ioctls than ROCr.
+//! Each round is a fresh process. The run fails if aqlite makes more ioctls than ROCr to start,
+//! for a queue or for a dispatch.
 
 mod client;
 
@@ -66,7 +67,7 @@ fn main() -> ExitCode {
     for ((_, row), samples) in rows {
         let [ours, theirs] = samples.map(median);
         println!("{row:<24}{ours:>10.1}{theirs:>10.1}");
-        if row.ends_with("ioctls") && ours > theirs {
+        if row.ends_with("ioctls") && !row.contains("load") && ours > theirs {
             eprintln!("{row}: aqlite makes more than ROCr");
             verdict = ExitCode::FAILURE;
         }

@@ -1,7 +1,9 @@
 //! What a driver for AMD GPUs must compute and encode, with no system call: chip families, the
 //! kernel's topology text, queue memory sizes, SDMA and PM4 packets, clocks and built-in code.
 //!
-//! All of it follows the Linux driver's and LLVM's source. None of it has run on hardware.
+//! Only the description of a GPU is shown here. The rest serves aqlite's own driver, and is
+//! outside the compatibility promise. All of it follows the Linux driver's and LLVM's source. None
+//! of it has run on hardware.
 
 mod chip;
 mod clock;
@@ -16,16 +18,22 @@ mod sdma;
 mod topology;
 
 pub use chip::{Chip, Family};
-pub use clock::{ClockMap, ClockPair};
-pub use code::{BuiltinKernel, VectorAddArguments};
-pub use context_save::{ContextSave, ContextSaveHeader};
-pub use interrupts::Interrupts;
-pub use launch::{ChildMailbox, GridSync};
-pub use pm4::CodeCacheInvalidation;
-pub use queue_error::{Stall, exception_cause};
-pub use scratch::Scratch;
-pub use sdma::{SdmaEncoder, SignalUpdate};
-pub use topology::{Capabilities, Link, MemoryBank, Node, Selector, property};
+pub use topology::{Capabilities, Link, MemoryBank, Node};
+
+// For aqlite's own driver, and outside the compatibility promise.
+#[doc(hidden)]
+pub use {
+    clock::{ClockMap, ClockPair},
+    code::{BuiltinKernel, VectorAddArguments},
+    context_save::{ContextSave, ContextSaveHeader},
+    interrupts::Interrupts,
+    launch::{ChildMailbox, GridSync},
+    pm4::CodeCacheInvalidation,
+    queue_error::{Stall, exception_cause},
+    scratch::Scratch,
+    sdma::{SdmaEncoder, SignalUpdate},
+    topology::{Selector, property},
+};
 
 /// The GPU's page size.
 pub const PAGE_BYTES: usize = 4096;

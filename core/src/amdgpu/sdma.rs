@@ -89,7 +89,7 @@ impl<'a> SdmaEncoder<'a> {
 
     /// Writes `pattern` to each of `words` 32-bit words from `to`, which is aligned to 4.
     pub fn fill(&mut self, to: u64, pattern: u32, words: u64) {
-        for (offset, len) in pieces(words * 4, (1 << 22) - 256) {
+        for (offset, len) in pieces(words.saturating_mul(4), (1 << 22) - 256) {
             let to = to + offset;
             (self.emit)(&[FILL_WORDS, low(to), high(to), pattern, len - 4]);
         }

@@ -45,7 +45,8 @@ impl Capabilities {
     }
 }
 
-/// A GPU node's `properties` file. Counts cover all of the node's compute dies.
+/// A GPU node's `properties` file. Counts cover all of the node's compute dies. Sizes that are
+/// computed from a node rely on the bounds that [`Node::parse`] checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Node {

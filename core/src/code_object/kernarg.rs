@@ -96,11 +96,13 @@ pub(super) struct Places {
     hidden_start: Option<u32>,
     /// Where the last argument ends. A hidden one of the wrong size makes it too large to fit.
     end: u64,
+    /// Where in [`KINDS`] the next hidden argument is looked for first.
+    next_kind: usize,
 }
 
 impl Default for Places {
     fn default() -> Self {
-        Self { offsets: [ABSENT; _], explicit_end: 0, hidden_start: None, end: 0 }
+        Self { offsets: [ABSENT; _], explicit_end: 0, hidden_start: None, end: 0, next_kind: 0 }
     }
 }
 
@@ -115,7 +117,9 @@ impl Places {
         self.hidden_start = Some(argument.offset.min(self.hidden_start.unwrap_or(u32::MAX)));
         // The last letter tells most kinds of one length apart, without a call of `memcmp`.
         let is_it = |known: &(&[u8], u8)| known.0.last() == kind.last() && known.0 == kind;
-        if let Some(index) = KINDS.iter().position(is_it) {
+        let expected = KINDS.get(self.next_kind).is_some_and(is_it).then_some(self.next_kind);
+        if let Some(index) = expected.or_else(|| KINDS.iter().position(is_it)) {
+            self.next_kind = index + 1;
             self.offsets[index] = argument.offset;
             if argument.size != u32::from(KINDS[index].1) {
                 self.end = u64::MAX;
@@ -141,7 +145,7 @@ impl KernargLayout {
     /// Fails with [`Error::MalformedMetadata`] if an argument lies outside the segment, or a
     /// hidden one has the wrong size or lies among the explicit ones.
     pub fn new(kernel: &KernelMetadata<'_>) -> Result<Self> {
-        let Places { offsets, explicit_end, hidden_start, end } = kernel.places;
+        let Places { offsets, explicit_end, hidden_start, end, .. } = kernel.places;
         if end > kernel.kernarg_size.into()
             || hidden_start.is_some_and(|start| start < explicit_end)
         {

@@ -1,6 +1,7 @@
 //! Copying a code object into memory and relocating it.
 
-use elf::abi::{SHF_ALLOC, SHN_ABS, SHT_REL, SHT_RELA, STB_WEAK};
+use core::ops::Range;
+use elf::abi::{PT_NOTE, SHF_ALLOC, SHN_ABS, SHT_REL, SHT_RELA, STB_WEAK};
 use elf::endian::LittleEndian;
 use elf::file::Class;
 use elf::relocation::{Rela, RelaIterator};
@@ -35,17 +36,53 @@ impl CodeObject<'_> {
     /// [`Error::InvalidArgument`] if `image` is too short or `base` is misaligned, and
     /// [`Error::UndefinedSymbol`] if `external` does not know a symbol that is not weak.
     pub fn load(&self, image: &mut [u8], base: u64, external: Resolver<'_>) -> Result<()> {
+        self.load_except(0..0, image, base, external)
+    }
+
+    /// The longest run of the image's 4 KiB pages that holds nothing but notes, as offsets. It may
+    /// be empty. Notes are often most of an object, and no kernel reads them.
+    pub fn note_pages(&self) -> Range<u64> {
+        const PAGE: u64 = 4096;
+        let pages = self.segments.iter().filter(|it| it.p_type == PT_NOTE).filter_map(|notes| {
+            // Notes that no segment loads have an address that means nothing.
+            self.loadable_segments().find(|segment| {
+                let start = notes.p_offset.checked_sub(segment.p_offset);
+                start == notes.p_vaddr.checked_sub(segment.p_vaddr)
+                    && start.is_some_and(|it| it.saturating_add(notes.p_filesz) <= segment.p_filesz)
+            })?;
+            let offset = self.image_offset(notes.p_vaddr, notes.p_filesz)?;
+            Some(offset.checked_next_multiple_of(PAGE)?..(offset + notes.p_filesz) / PAGE * PAGE)
+        });
+        pages.filter(|run| !run.is_empty()).max_by_key(|run| run.end - run.start).unwrap_or(0..0)
+    }
+
+    /// As [`load`](Self::load), but the segments' bytes at the offsets `skipped` are not copied.
+    pub fn load_except(
+        &self,
+        skipped: Range<u64>,
+        image: &mut [u8],
+        base: u64,
+        external: Resolver<'_>,
+    ) -> Result<()> {
         let image = usize::try_from(self.image_size())
             .ok()
             .and_then(|size| image.get_mut(..size))
             .filter(|_| base.is_multiple_of(self.image_align()))
             .ok_or(Error::InvalidArgument)?;
-        image.fill(0);
+        // Each byte is written once and none is read, which suits memory behind a bus.
+        let mut filled: usize = 0;
         for segment in self.loadable_segments() {
-            let offset = segment.p_vaddr - self.link_address();
-            write_at(image, offset, self.segment_bytes(&segment)?)
+            let (offset, bytes) =
+                (segment.p_vaddr - self.link_address(), self.segment_bytes(&segment)?);
+            image.get_mut(filled..offset as usize).ok_or(Error::MalformedSegment)?.fill(0);
+            let [head, tail] = [skipped.start, skipped.end]
+                .map(|place| place.saturating_sub(offset).min(bytes.len() as u64));
+            write_at(image, offset, &bytes[..head as usize])
+                .and_then(|()| write_at(image, offset + tail, &bytes[tail as usize..]))
                 .ok_or(Error::MalformedSegment)?;
+            filled = offset as usize + bytes.len();
         }
+        image.get_mut(filled..).ok_or(Error::MalformedSegment)?.fill(0);
         self.relocate(base, external, &mut |offset, value| write_at(image, offset, value))
     }
 

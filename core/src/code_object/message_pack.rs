@@ -19,7 +19,16 @@ enum Item<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    #[inline(always)]
     pub(super) fn number(&mut self) -> Result<u32> {
+        if let [number @ ..0x80, ref rest @ ..] = *self.0 {
+            self.0 = rest;
+            return Ok(number.into());
+        }
+        self.long_number()
+    }
+
+    fn long_number(&mut self) -> Result<u32> {
         match self.item()? {
             Item::Number(value) => u32::try_from(value).map_err(|_| Error::MalformedMetadata),
             _ => Err(Error::MalformedMetadata),
@@ -33,7 +42,18 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn text(&mut self) -> Result<&'a [u8]> {
+        if let [marker @ 0xa0..0xc0, ref rest @ ..] = *self.0
+            && let Some((text, rest)) = rest.split_at_checked((marker & 0x1f).into())
+        {
+            self.0 = rest;
+            return Ok(text);
+        }
+        self.long_text()
+    }
+
+    fn long_text(&mut self) -> Result<&'a [u8]> {
         match self.item()? {
             Item::Text(text) => Ok(text),
             _ => Err(Error::MalformedMetadata),
@@ -49,7 +69,16 @@ impl<'a> Cursor<'a> {
     }
 
     /// Enters a map and returns its number of pairs.
+    #[inline(always)]
     pub(super) fn map(&mut self) -> Result<u32> {
+        if let [marker @ 0x80..0x90, ref rest @ ..] = *self.0 {
+            self.0 = rest;
+            return Ok((marker & 0xf).into());
+        }
+        self.long_map()
+    }
+
+    fn long_map(&mut self) -> Result<u32> {
         match self.item()? {
             Item::Map(len) => Ok(len),
             _ => Err(Error::MalformedMetadata),
@@ -70,12 +99,23 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    /// Metadata runs to megabytes, nearly all of it in the three forms that are read here. That
+    /// Metadata runs to megabytes, nearly all of it in the few forms that are read here. That
     /// makes a load several times faster than leaving them to the decoder.
-    #[inline(always)]
     fn item(&mut self) -> Result<Item<'a>> {
         let (item, rest) = match *self.0 {
             [number @ ..0x80, ref rest @ ..] => (Item::Number(number.into()), rest),
+            [0xcc, number, ref rest @ ..] => (Item::Number(number.into()), rest),
+            [0xcd, high, low, ref rest @ ..] => {
+                (Item::Number(u16::from_be_bytes([high, low]).into()), rest)
+            }
+            [flag @ (0xc2 | 0xc3), ref rest @ ..] => (Item::Bool(flag == 0xc3), rest),
+            [array @ 0x90..0xa0, ref rest @ ..] => (Item::Array((array & 0xf).into()), rest),
+            [0xdc, high, low, ref rest @ ..] => {
+                (Item::Array(u16::from_be_bytes([high, low]).into()), rest)
+            }
+            [0xde, high, low, ref rest @ ..] => {
+                (Item::Map(u16::from_be_bytes([high, low]).into()), rest)
+            }
             [map @ 0x80..0x90, ref rest @ ..] => (Item::Map((map & 0xf).into()), rest),
             [text @ 0xa0..0xc0, ref rest @ ..] => {
                 let parts = rest.split_at_checked((text & 0x1f).into());

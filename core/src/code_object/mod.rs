@@ -34,7 +34,7 @@ pub use descriptor::KernelDescriptor;
 pub use kernarg::{HiddenArguments, KernargLayout};
 pub use metadata::{Argument, KernelKind, KernelMetadata};
 pub use object::CodeObject;
-pub use symbol::Symbol;
+pub use symbol::{Census, Symbol};
 pub use target::Target;
 
 /// The `len` bytes at `start`, if `bytes` has them.

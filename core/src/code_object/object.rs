@@ -6,7 +6,7 @@ use elf::section::{SectionHeader, SectionHeaderTable};
 use elf::segment::{ProgramHeader, SegmentTable};
 use elf::{ElfBytes, ParseError};
 
-use super::symbol::Symbols;
+use super::symbol::{Census, Symbols};
 use super::{Target, bytes_at};
 use crate::{Error, Result};
 
@@ -27,6 +27,7 @@ pub struct CodeObject<'a> {
     pub(super) sections: SectionHeaderTable<'a, LittleEndian>,
     pub(super) segments: SegmentTable<'a, LittleEndian>,
     pub(super) symbols: Symbols<'a>,
+    census: Census,
     target: Target,
     version: u8,
     image_start: u64,
@@ -60,6 +61,7 @@ impl<'a> CodeObject<'a> {
             sections: file.section_headers().ok_or(Error::MalformedCodeObject)?,
             segments: file.segments().ok_or(Error::MalformedCodeObject)?,
             symbols: Symbols::empty(),
+            census: Census::default(),
             version,
             image_start: 0,
             image_size: 0,
@@ -70,7 +72,7 @@ impl<'a> CodeObject<'a> {
             object.section_bytes(&section)?;
         }
         object.symbols = object.listed_symbols()?;
-        object.check_symbols()?;
+        object.census = object.check_symbols()?;
         object.check_relocations()?;
         Ok(object)
     }
@@ -88,6 +90,11 @@ impl<'a> CodeObject<'a> {
     /// The processor and features that the code was built for.
     pub const fn target(&self) -> Target {
         self.target
+    }
+
+    /// How many [symbols](Self::symbols) it has.
+    pub const fn census(&self) -> Census {
+        self.census
     }
 
     /// The bytes of memory that the loaded object takes.

@@ -36,6 +36,18 @@ pub struct Symbol<'a> {
     pub kernel: Option<KernelDescriptor>,
 }
 
+/// How much a code object exports, for sizing tables.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Census {
+    /// Kernels and variables.
+    pub symbols: usize,
+    /// Kernels alone.
+    pub kernels: usize,
+    /// The lengths of all their names.
+    pub name_bytes: usize,
+}
+
 /// An ELF symbol table with its names.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Symbols<'a> {
@@ -96,8 +108,16 @@ impl<'a> CodeObject<'a> {
         Ok(Symbols::new(self.section_bytes(table)?, self.section_bytes(&names)?))
     }
 
-    pub(super) fn check_symbols(&self) -> Result<()> {
-        (0..self.symbol_count()).try_for_each(|index| self.exported(index).map(drop))
+    pub(super) fn check_symbols(&self) -> Result<Census> {
+        let mut census = Census::default();
+        for index in 0..self.symbol_count() {
+            if let Some(symbol) = self.exported(index)? {
+                census.symbols += 1;
+                census.kernels += usize::from(symbol.kernel.is_some());
+                census.name_bytes = census.name_bytes.saturating_add(symbol.name.len());
+            }
+        }
+        Ok(census)
     }
 
     /// The entry at `index`, or `None` if it is no exported object in memory.

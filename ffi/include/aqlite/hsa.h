@@ -1438,7 +1438,10 @@ hsa_status_t hsa_code_object_reader_create_from_memory(
     size_t size,
     hsa_code_object_reader_t *code_object_reader);
 
-/** Destroys a reader. Executables that were loaded from it go on working. */
+/**
+ * Destroys a reader. Executables that were loaded from it go on working, but the address that the
+ * loader extension gives for their storage is no longer valid.
+ */
 hsa_status_t hsa_code_object_reader_destroy(hsa_code_object_reader_t code_object_reader);
 
 /* ---- The symbols of executables ---- */

@@ -40,8 +40,8 @@ pub struct aqlite_config_t {
     pub max_stream_commands: u32,
     /// Group memory for one workgroup of the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
-    /// Where all tables, rings and allocations go, until the last `hsa_shut_down`. Default:
-    /// anonymous mappings.
+    /// Where all tables, rings and allocations go, until the last `hsa_shut_down` and every wait
+    /// have returned. Default: anonymous mappings.
     pub storage: *mut c_void,
     /// The bytes at `storage`.
     pub storage_size: usize,

@@ -197,12 +197,14 @@ fn hsa_shut_down() -> hsa_status_t {
     #[cfg(feature = "tools")]
     super::tools::detach_all(&life);
     RUNNING.store(false, Relaxed);
-    // SAFETY: it is running, and new calls are now refused.
+    // SAFETY: it is running. Callbacks that still share it end here, before it is dropped.
+    unsafe { (*INSTANCE.system.get()).assume_init_ref() }.stop();
+    // SAFETY: it has stopped, and new calls are now refused.
     #[cfg(feature = "code-object")]
     unsafe {
         super::code_object::shut_down()
     };
-    // SAFETY: it is running, and new calls are now refused.
+    // SAFETY: as above.
     unsafe { (*INSTANCE.system.get()).assume_init_drop() };
     super::thread_word::shut_down();
     life.stopping.set(false);

@@ -43,181 +43,73 @@ pub struct hsa_ven_amd_loader_segment_descriptor_t {
     pub segment_size: usize,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_loader_1_00_pfn_t {
-    pub hsa_ven_amd_loader_query_host_address: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            host_address: *mut *const c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_segment_descriptors: Option<
-        unsafe extern "C" fn(
-            segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
-            num_segment_descriptors: *mut usize,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_executable: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            executable: *mut hsa_executable_t,
-        ) -> hsa_status_t,
-    >,
-}
+c_growing_tables! {
+    struct hsa_ven_amd_loader_1_00_pfn_t {
+        hsa_ven_amd_loader_query_host_address: Option<
+            unsafe extern "C" fn(
+                device_address: *const c_void,
+                host_address: *mut *const c_void,
+            ) -> hsa_status_t,
+        >,
+        hsa_ven_amd_loader_query_segment_descriptors: Option<
+            unsafe extern "C" fn(
+                segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
+                num_segment_descriptors: *mut usize,
+            ) -> hsa_status_t,
+        >,
+        hsa_ven_amd_loader_query_executable: Option<
+            unsafe extern "C" fn(
+                device_address: *const c_void,
+                executable: *mut hsa_executable_t,
+            ) -> hsa_status_t,
+        >,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_loader_1_01_pfn_t {
-    pub hsa_ven_amd_loader_query_host_address: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            host_address: *mut *const c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_segment_descriptors: Option<
-        unsafe extern "C" fn(
-            segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
-            num_segment_descriptors: *mut usize,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_executable: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            executable: *mut hsa_executable_t,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_executable_iterate_loaded_code_objects: Option<
-        unsafe extern "C" fn(
-            executable: hsa_executable_t,
-            callback: Option<
-                unsafe extern "C" fn(
-                    executable: hsa_executable_t,
-                    loaded_code_object: hsa_loaded_code_object_t,
-                    data: *mut c_void,
-                ) -> hsa_status_t,
-            >,
-            data: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_loaded_code_object_get_info: Option<
-        unsafe extern "C" fn(
-            loaded_code_object: hsa_loaded_code_object_t,
-            attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
-            value: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-}
+    struct hsa_ven_amd_loader_1_01_pfn_t {
+        hsa_ven_amd_loader_executable_iterate_loaded_code_objects: Option<
+            unsafe extern "C" fn(
+                executable: hsa_executable_t,
+                callback: Option<
+                    unsafe extern "C" fn(
+                        executable: hsa_executable_t,
+                        loaded_code_object: hsa_loaded_code_object_t,
+                        data: *mut c_void,
+                    ) -> hsa_status_t,
+                >,
+                data: *mut c_void,
+            ) -> hsa_status_t,
+        >,
+        hsa_ven_amd_loader_loaded_code_object_get_info: Option<
+            unsafe extern "C" fn(
+                loaded_code_object: hsa_loaded_code_object_t,
+                attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
+                value: *mut c_void,
+            ) -> hsa_status_t,
+        >,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_loader_1_02_pfn_t {
-    pub hsa_ven_amd_loader_query_host_address: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            host_address: *mut *const c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_segment_descriptors: Option<
-        unsafe extern "C" fn(
-            segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
-            num_segment_descriptors: *mut usize,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_executable: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            executable: *mut hsa_executable_t,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_executable_iterate_loaded_code_objects: Option<
-        unsafe extern "C" fn(
-            executable: hsa_executable_t,
-            callback: Option<
-                unsafe extern "C" fn(
-                    executable: hsa_executable_t,
-                    loaded_code_object: hsa_loaded_code_object_t,
-                    data: *mut c_void,
-                ) -> hsa_status_t,
-            >,
-            data: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_loaded_code_object_get_info: Option<
-        unsafe extern "C" fn(
-            loaded_code_object: hsa_loaded_code_object_t,
-            attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
-            value: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size: Option<
-        unsafe extern "C" fn(
-            file: hsa_file_t,
-            offset: usize,
-            size: usize,
-            code_object_reader: *mut hsa_code_object_reader_t,
-        ) -> hsa_status_t,
-    >,
-}
+    struct hsa_ven_amd_loader_1_02_pfn_t {
+        hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size: Option<
+            unsafe extern "C" fn(
+                file: hsa_file_t,
+                offset: usize,
+                size: usize,
+                code_object_reader: *mut hsa_code_object_reader_t,
+            ) -> hsa_status_t,
+        >,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_loader_1_03_pfn_t {
-    pub hsa_ven_amd_loader_query_host_address: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            host_address: *mut *const c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_segment_descriptors: Option<
-        unsafe extern "C" fn(
-            segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
-            num_segment_descriptors: *mut usize,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_query_executable: Option<
-        unsafe extern "C" fn(
-            device_address: *const c_void,
-            executable: *mut hsa_executable_t,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_executable_iterate_loaded_code_objects: Option<
-        unsafe extern "C" fn(
-            executable: hsa_executable_t,
-            callback: Option<
-                unsafe extern "C" fn(
-                    executable: hsa_executable_t,
-                    loaded_code_object: hsa_loaded_code_object_t,
-                    data: *mut c_void,
-                ) -> hsa_status_t,
-            >,
-            data: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_loaded_code_object_get_info: Option<
-        unsafe extern "C" fn(
-            loaded_code_object: hsa_loaded_code_object_t,
-            attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
-            value: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size: Option<
-        unsafe extern "C" fn(
-            file: hsa_file_t,
-            offset: usize,
-            size: usize,
-            code_object_reader: *mut hsa_code_object_reader_t,
-        ) -> hsa_status_t,
-    >,
-    pub hsa_ven_amd_loader_iterate_executables: Option<
-        unsafe extern "C" fn(
-            callback: Option<
-                unsafe extern "C" fn(
-                    executable: hsa_executable_t,
-                    data: *mut c_void,
-                ) -> hsa_status_t,
-            >,
-            data: *mut c_void,
-        ) -> hsa_status_t,
-    >,
+    struct hsa_ven_amd_loader_1_03_pfn_t {
+        hsa_ven_amd_loader_iterate_executables: Option<
+            unsafe extern "C" fn(
+                callback: Option<
+                    unsafe extern "C" fn(
+                        executable: hsa_executable_t,
+                        data: *mut c_void,
+                    ) -> hsa_status_t,
+                >,
+                data: *mut c_void,
+            ) -> hsa_status_t,
+        >,
+    }
 }

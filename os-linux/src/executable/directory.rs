@@ -43,30 +43,30 @@ impl<T> Directory<T> {
         Some((entry.scope, self.names.get(entry.name_start..entry.name_end)?, &entry.value))
     }
 
-    pub fn value_mut(&mut self, position: usize) -> Option<&mut T> {
-        Some(&mut self.entries.get_mut(position)?.value)
-    }
-
     pub fn position(&self, scope: u32, name: &[u8]) -> Option<usize> {
         (self.buckets[self.bucket(scope, name)?] as usize).checked_sub(1)
     }
 
-    pub fn insert(&mut self, scope: u32, name: &[u8], value: T) -> Result<()> {
-        if self.position(scope, name).is_some() {
-            return Err(Error::DuplicateSymbol);
-        }
-        if self.len() == MAX_SYMBOLS {
+    /// Makes room for `more` entries, whose names have `name_bytes` in all.
+    pub fn reserve(&mut self, more: usize, name_bytes: usize) -> Result<()> {
+        let len = self.len().saturating_add(more);
+        if len > MAX_SYMBOLS {
             return Err(Error::TooManySymbols);
         }
-        if self.len() >= self.buckets.len() / 2 {
-            self.buckets = Array::zeroed(self.source, (4 * self.len()).max(1024))?;
-            self.link_from(0);
+        if len > self.buckets.len() / 2 {
+            self.buckets = Array::zeroed(self.source, (2 * len).next_power_of_two().max(1024))?;
+            self.link_all();
         }
-        self.entries.reserve(1)?;
-        let name_start = self.names.len();
+        self.entries.reserve(more).and_then(|()| self.names.reserve(name_bytes))
+    }
+
+    pub fn insert(&mut self, scope: u32, name: &[u8], value: T) -> Result<()> {
+        self.reserve(1, name.len())?;
+        let bucket = self.bucket(scope, name).filter(|&bucket| self.buckets[bucket] == 0);
+        let (bucket, name_start) = (bucket.ok_or(Error::DuplicateSymbol)?, self.names.len());
         self.names.extend(name)?;
         self.entries.push(Entry { scope, name_start, name_end: self.names.len(), value })?;
-        self.link_from(self.len() - 1);
+        self.buckets[bucket] = self.len() as u32;
         Ok(())
     }
 
@@ -76,12 +76,12 @@ impl<T> Directory<T> {
             self.names.truncate(first.name_start);
             self.entries.truncate(len);
             self.buckets.fill(0);
-            self.link_from(0);
+            self.link_all();
         }
     }
 
-    fn link_from(&mut self, first: usize) {
-        for position in first..self.len() {
+    fn link_all(&mut self) {
+        for position in 0..self.len() {
             if let Some(bucket) =
                 self.get(position).and_then(|(scope, name, _)| self.bucket(scope, name))
             {
@@ -92,11 +92,16 @@ impl<T> Directory<T> {
 
     /// The bucket that has this entry, or else the empty one where it belongs.
     fn bucket(&self, scope: u32, name: &[u8]) -> Option<usize> {
-        // FNV-1a, whose upper half is the better mixed.
-        let hash = (scope.to_le_bytes().iter().chain(name))
-            .fold(0xcbf2_9ce4_8422_2325, |hash: u64, &byte| {
-                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-            });
+        // A word at a time, since mangled names are long. A product's upper half is well mixed.
+        let (mut hash, mut rest) = (u64::from(scope), name);
+        while !rest.is_empty() {
+            let (word, tail) = match rest.split_first_chunk() {
+                Some((word, tail)) => (u64::from_le_bytes(*word), tail),
+                None => (rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), &[][..]),
+            };
+            let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+            (hash, rest) = (product as u64 ^ (product >> 64) as u64, tail);
+        }
         let start = ((hash ^ hash >> 32) as usize).checked_rem(self.buckets.len())?;
         (start..self.buckets.len()).chain(0..start).find(|&bucket| {
             let entry = self.get((self.buckets[bucket] as usize).wrapping_sub(1));

@@ -1,22 +1,23 @@
 //! One code object in one agent's memory.
 
 use super::array::Array;
-use super::region::{Region, local_pool};
+use super::catalogue::Catalogue;
+use super::region::{Region, code_pool};
 use crate::system::{Agent, System, Transfer};
 use aqlite_core::code_object::{CodeObject, Target};
 use aqlite_core::{Error, Result};
 use core::ptr::with_exposed_provenance_mut;
+use core::sync::atomic::{Ordering::SeqCst, fence};
 
 /// A loaded and relocated code object.
 pub struct Image<'s> {
     agent: &'s Agent,
     region: Region<'s>,
     link_address: u64,
-    /// For a device, the bytes as they were uploaded. Otherwise empty.
+    /// The bytes as they were uploaded, if the host cannot reach the region. Otherwise empty.
     host_copy: Array<u8>,
-    /// On a GPU, one. It is dropped after the region, whose note points at it.
-    #[cfg(all(feature = "kfd", feature = "stream"))]
-    pub(super) launchable: Array<super::launchable::Launchable>,
+    /// One, in a fixed place. It is dropped after the region, whose note points at it.
+    pub(super) catalogue: Array<Catalogue>,
 }
 
 impl Agent {
@@ -42,32 +43,43 @@ impl<'s> Image<'s> {
         else {
             return Err(Error::OutOfMemory);
         };
-        let region = Region::new(system, local_pool(system, agent)?, size, align, true)?;
-        let base = region.address;
-        let mut host_copy = Array::new(super::memory_of(system));
-        if let Some(device) = agent.device() {
-            host_copy = Array::zeroed(super::memory_of(system), size)?;
-            object.load(&mut host_copy, base as u64, external)?;
-            // SAFETY: both ranges have `size` bytes, and nothing else knows of them yet.
+        let pool = code_pool(system, agent)?;
+        let region = Region::new(system, pool, size, align, true)?;
+        let (base, memory) = (region.address, super::memory_of(system));
+        let (mut host_copy, notes) = (Array::new(memory), object.note_pages());
+        if pool.info.host_accessible {
+            let start = with_exposed_provenance_mut::<u8>(base);
+            // SAFETY: the host has the region mapped, and nothing else knows of it yet.
             unsafe {
-                system.transfer(&Transfer::copy(base, host_copy.as_ptr().expose_provenance(), size))
-            }?;
-            // The address may have held other code before.
-            device.invalidate_code_caches()?;
+                let image = core::slice::from_raw_parts_mut(start, size);
+                object.load_except(notes, image, base as u64, external)?;
+                // A read pushes the writes before it out over the bus.
+                fence(SeqCst);
+                start.read_volatile();
+            }
         } else {
-            // SAFETY: an agent without a device has host memory, and nothing else knows of it yet.
-            let memory =
-                unsafe { core::slice::from_raw_parts_mut(with_exposed_provenance_mut(base), size) };
-            object.load(memory, base as u64, external)?;
+            host_copy = Array::zeroed(memory, size)?;
+            object.load_except(notes.clone(), &mut host_copy, base as u64, external)?;
+            let source = host_copy.as_ptr().expose_provenance();
+            for (start, end) in [(0, notes.start as usize), (notes.end as usize, size)] {
+                let upload = Transfer::copy(base + start, source + start, end - start);
+                // SAFETY: both ranges have `size` bytes, and nothing else knows of them yet.
+                (start < end).then(|| unsafe { system.transfer(&upload) }).transpose()?;
+            }
         }
-        Ok(Self {
-            agent,
-            region,
-            link_address: object.link_address(),
-            host_copy,
-            #[cfg(all(feature = "kfd", feature = "stream"))]
-            launchable: Array::new(super::memory_of(system)),
-        })
+        // The address may have held other code before.
+        agent.device().map_or(Ok(()), |device| device.invalidate_code_caches())?;
+        let (link_address, catalogue) = (object.link_address(), Array::new(memory));
+        Ok(Self { agent, region, link_address, host_copy, catalogue })
+    }
+
+    pub(super) fn keep(&mut self, catalogue: Catalogue) -> Result<()> {
+        self.catalogue.push(catalogue)?;
+        #[cfg(all(feature = "kfd", feature = "stream"))]
+        if let Some(gpu) = self.agent.gpu() {
+            gpu.attach_note(self.base(), self.catalogue.as_ptr().expose_provenance());
+        }
+        Ok(())
     }
 
     /// The agent whose memory it is in.
@@ -90,8 +102,8 @@ impl<'s> Image<'s> {
         self.base().wrapping_sub(self.link_address) as i64
     }
 
-    /// Where the host can read the byte at `address`, if that is in this image. For a device it
-    /// is a copy made at loading, which later writes to variables do not reach.
+    /// Where the host can read the byte at `address`, if that is in this image. If the host
+    /// cannot reach the memory it is a copy, which later writes to variables do not change.
     pub fn host_address(&self, address: u64) -> Option<*const u8> {
         let offset = address.checked_sub(self.base()).filter(|&offset| offset < self.size())?;
         let copied = self.host_copy.get(offset as usize).map(core::ptr::from_ref);

@@ -1,94 +1,19 @@
 //! Turning a loaded kernel into a dispatch packet, and reading what it printed.
 
 use super::Executable;
-use super::array::Array;
-use super::directory::Directory;
-use crate::Memory;
+use super::catalogue::{Catalogue, KernelRecord};
 use crate::system::Agent;
 use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
-use aqlite_core::code_object::printf::{self, Dialect, Format, Output};
-use aqlite_core::code_object::{
-    CodeObject, HiddenArguments, KernargLayout, KernelDescriptor, KernelKind, KernelMetadata,
-};
+use aqlite_core::code_object::printf::{self, Output};
+use aqlite_core::code_object::{HiddenArguments, KernargLayout, KernelDescriptor, KernelKind};
 use aqlite_core::{Error, Result};
-use core::ops::Range;
-
-/// What an executable keeps of a kernel.
-#[derive(Clone, Copy)]
-pub(super) struct KernelRecord {
-    pub descriptor: KernelDescriptor,
-    /// The position of its code object in the executable.
-    pub image: u32,
-    kind: KernelKind,
-    /// Without one the kernel can still be dispatched by a caller that knows its arguments.
-    layout: Result<KernargLayout>,
-}
-
-impl KernelRecord {
-    pub fn new(descriptor: KernelDescriptor, image: u32) -> Self {
-        Self { descriptor, image, kind: KernelKind::Normal, layout: Err(Error::MalformedMetadata) }
-    }
-
-    pub fn takes_printf_buffer(&self) -> bool {
-        self.layout.is_ok_and(|layout| layout.takes_printf_buffer())
-    }
-
-    pub fn describe(&mut self, metadata: &KernelMetadata<'_>) {
-        (self.kind, self.layout) = (metadata.kind, KernargLayout::new(metadata));
-    }
-}
-
-/// The printf formats of an executable, by code object and id.
-pub(super) struct Formats {
-    places: Directory<Range<usize>>,
-    entries: Array<u8>,
-}
-
-impl Formats {
-    pub const fn new(source: &'static dyn Memory) -> Self {
-        Self { places: Directory::new(source), entries: Array::new(source) }
-    }
-
-    pub fn len(&self) -> usize {
-        self.places.len()
-    }
-
-    pub fn truncate(&mut self, len: usize) {
-        if let Some((_, _, place)) = self.places.get(len) {
-            self.entries.truncate(place.start);
-        }
-        self.places.truncate(len);
-    }
-
-    pub fn add_all(&mut self, image: u32, object: &CodeObject<'_>) -> Result<()> {
-        object.for_each_printf_format(&mut |format| {
-            let place = self.entries.len()..self.entries.len() + format.entry().len();
-            match self.places.insert(image, &format.id().to_le_bytes(), place) {
-                // HIP lists a format once for each call that uses it.
-                Err(Error::DuplicateSymbol) => Ok(()),
-                inserted => inserted.and_then(|()| self.entries.extend(format.entry())),
-            }
-        })
-    }
-
-    /// The kind of records that a code object writes. OpenCL numbers its formats from 1.
-    fn dialect(&self, image: u32) -> Dialect {
-        self.find(image, 1).map_or(Dialect::Hip, |format| format.dialect())
-    }
-
-    fn find(&self, image: u32, id: u64) -> Option<Format<'_>> {
-        let (_, _, place) = self.places.get(self.places.position(image, &id.to_le_bytes())?)?;
-        Format::parse(self.entries.get(place.clone())?).ok()
-    }
-}
 
 /// A kernel of an [`Executable`], ready to be dispatched.
 #[derive(Clone, Copy)]
 pub struct Kernel<'e> {
-    object: KernelObject,
     record: &'e KernelRecord,
     layout: &'e KernargLayout,
-    formats: &'e Formats,
+    catalogue: &'e Catalogue,
 }
 
 impl Executable<'_> {
@@ -104,19 +29,26 @@ impl Executable<'_> {
     /// The same by [`Symbol::index`](super::Symbol::index).
     pub fn kernel_at(&self, index: usize) -> Result<Kernel<'_>> {
         let (_, _, symbol) = self.symbols.get(index).ok_or(Error::UnknownSymbol)?;
-        Kernel::new(symbol, &self.formats)
+        let (catalogue, position) = self.kernel_of(symbol).ok_or(Error::UnknownSymbol)?;
+        Kernel::new(catalogue, position)
     }
 }
 
 impl<'e> Kernel<'e> {
-    pub(super) fn new(symbol: &'e super::Record, formats: &'e Formats) -> Result<Self> {
-        let record = symbol.kernel.as_ref().ok_or(Error::UnknownSymbol)?;
-        Ok(Self {
-            object: KernelObject(symbol.address),
-            record,
-            layout: record.layout.as_ref().map_err(|&error| error)?,
-            formats,
-        })
+    fn new(catalogue: &'e Catalogue, position: u32) -> Result<Self> {
+        let record = catalogue.kernels.get(position as usize).ok_or(Error::UnknownSymbol)?;
+        Ok(Self { record, layout: record.layout.as_ref().map_err(|&error| error)?, catalogue })
+    }
+
+    /// The kernel at `object`, given the note on the memory that holds it.
+    ///
+    /// # Safety
+    /// `note` is 0 or was attached by an image, which outlives the result.
+    #[cfg(all(feature = "kfd", feature = "stream"))]
+    pub(crate) unsafe fn from_note(note: usize, object: KernelObject) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        let catalogue = unsafe { core::ptr::with_exposed_provenance::<Catalogue>(note).as_ref() }?;
+        Self::new(catalogue, catalogue.position_of(object.0)?).ok()
     }
 
     /// The private memory that a dispatch of it gets.
@@ -131,7 +63,7 @@ impl<'e> Kernel<'e> {
 
     /// What a dispatch packet names it by.
     pub fn object(&self) -> KernelObject {
-        self.object
+        KernelObject(self.record.address)
     }
 
     /// Its descriptor.
@@ -171,7 +103,7 @@ impl<'e> Kernel<'e> {
         }
         self.layout.write_hidden(kernarg, grid, hidden)?;
         let arguments = if kernarg.is_empty() { core::ptr::null() } else { kernarg.as_ptr() };
-        Ok(KernelDispatch::new(self.object, grid)
+        Ok(KernelDispatch::new(self.object(), grid)
             .arguments(arguments)
             .group_memory(group)
             .private_memory(self.private_bytes()))
@@ -180,7 +112,7 @@ impl<'e> Kernel<'e> {
     /// Formats what kernels of this one's code object wrote into a printf buffer, and returns the
     /// number of calls. See [`printf::decode`].
     pub fn decode_printf(&self, buffer: &[u8], output: Output<'_>) -> Result<usize> {
-        let find = |id: u64| self.formats.find(self.record.image, id);
-        printf::decode(buffer, self.formats.dialect(self.record.image), &find, output)
+        let find = |id: u64| self.catalogue.format(id);
+        printf::decode(buffer, self.catalogue.dialect(), &find, output)
     }
 }

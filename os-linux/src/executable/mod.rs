@@ -19,12 +19,12 @@
 //! ```
 
 mod array;
+mod catalogue;
 mod directory;
 mod image;
 mod kernel;
-#[cfg(all(feature = "kfd", feature = "stream"))]
-mod launchable;
 mod region;
+/// For the C library alone, and outside the compatibility promise.
 #[doc(hidden)]
 pub mod registry;
 mod services;
@@ -42,8 +42,8 @@ use crate::system::{Agent, System};
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::{Error, Result};
 use array::Array;
+use catalogue::Catalogue;
 use directory::Directory;
-use kernel::{Formats, KernelRecord};
 
 /// The scope of symbols that all agents share. An agent's scope is its index.
 const PROGRAM: u32 = u32::MAX;
@@ -55,7 +55,6 @@ pub struct Executable<'s> {
     system: &'s System,
     images: Array<Image<'s>>,
     symbols: Directory<Record>,
-    formats: Formats,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +63,8 @@ struct Record {
     size: u64,
     align: u64,
     is_constant: bool,
-    kernel: Option<KernelRecord>,
+    /// The position of its image, and its position in that image's catalogue.
+    kernel: Option<(u32, u32)>,
 }
 
 /// A kernel or a variable of an [`Executable`].
@@ -93,12 +93,7 @@ impl<'s> Executable<'s> {
     /// An executable with nothing in it.
     pub fn new(system: &'s System) -> Self {
         let memory = memory_of(system);
-        Self {
-            system,
-            images: Array::new(memory),
-            symbols: Directory::new(memory),
-            formats: Formats::new(memory),
-        }
+        Self { system, images: Array::new(memory), symbols: Directory::new(memory) }
     }
 
     /// Gives the address of a variable that code objects use without defining it: for one agent,
@@ -148,13 +143,20 @@ impl<'s> Executable<'s> {
             size: record.size,
             align: record.align,
             is_constant: record.is_constant,
-            descriptor: record.kernel.as_ref().map(|kernel| &kernel.descriptor),
+            descriptor: self.kernel_of(record).and_then(|(catalogue, position)| {
+                Some(&catalogue.kernels.get(position as usize)?.descriptor)
+            }),
         })
     }
 
     /// Every symbol, oldest first.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         (0..).map_while(|index| self.symbol_at(index))
+    }
+
+    fn kernel_of(&self, record: &Record) -> Option<(&Catalogue, u32)> {
+        let (image, position) = record.kernel?;
+        Some((self.images.get(image as usize)?.catalogue.first()?, position))
     }
 
     fn resolve(&self, agent: &Agent, name: &[u8]) -> Option<u64> {
@@ -165,28 +167,26 @@ impl<'s> Executable<'s> {
     /// Takes `image` and lists its symbols, or leaves both the image and the executable alone.
     fn add(&mut self, image: &mut Option<Image<'s>>, object: &CodeObject<'_>) -> Result<()> {
         self.images.reserve(1)?;
-        let (symbols, formats) = (self.symbols.len(), self.formats.len());
-        let loaded = image.as_mut().ok_or(Error::InvalidArgument)?;
-        let listed = self.list(loaded, object);
-        #[cfg(all(feature = "kfd", feature = "stream"))]
-        let listed = listed.and_then(|()| self.make_launchable(loaded, object, symbols));
-        if listed.is_err() {
-            self.symbols.truncate(symbols);
-            self.formats.truncate(formats);
-        }
-        listed?;
+        let (symbols, loaded) = (self.symbols.len(), image.as_mut().ok_or(Error::InvalidArgument)?);
+        let listed = self.list(loaded, object).and_then(|catalogue| loaded.keep(catalogue));
+        listed.inspect_err(|_| self.symbols.truncate(symbols))?;
         image.take().map_or(Ok(()), |image| self.images.push(image))
     }
 
-    fn list(&mut self, image: &Image<'s>, object: &CodeObject<'_>) -> Result<()> {
+    fn list(&mut self, image: &Image<'s>, object: &CodeObject<'_>) -> Result<Catalogue> {
         let (scope, number) = (scope_of(Some(image.agent())), self.images.len() as u32);
+        let census = object.census();
+        let mut catalogue = Catalogue::new(memory_of(self.system), census.kernels)?;
+        self.symbols.reserve(census.symbols, census.name_bytes)?;
         for symbol in object.symbols() {
+            let address = image.base() + symbol.offset;
+            let kernel = symbol.kernel.map(|it| catalogue.add(address, it)).transpose()?;
             let record = Record {
-                address: image.base() + symbol.offset,
+                address,
                 size: symbol.size,
                 align: symbol.align,
                 is_constant: symbol.is_constant,
-                kernel: symbol.kernel.map(|descriptor| KernelRecord::new(descriptor, number)),
+                kernel: kernel.map(|position| (number, position)),
             };
             self.symbols.insert(scope, symbol.name, record)?;
             #[cfg(feature = "probe")]
@@ -201,18 +201,15 @@ impl<'s> Executable<'s> {
                 );
             }
         }
-        let mut prints = false;
         object.for_each_kernel(&mut |metadata| {
-            let position = self.symbols.position(scope, metadata.symbol);
-            let record =
-                position.and_then(|position| self.symbols.value_mut(position)?.kernel.as_mut());
-            if let Some(record) = record.filter(|record| record.image == number) {
-                record.describe(&metadata);
-                prints |= record.takes_printf_buffer();
+            let symbol = self.symbols.position(scope, metadata.symbol);
+            let kernel = symbol.and_then(|position| self.symbols.get(position)?.2.kernel);
+            if let Some((_, position)) = kernel.filter(|&(image, _)| image == number) {
+                catalogue.describe(position, &metadata);
             }
             Ok(())
         })?;
-        if prints { self.formats.add_all(number, object) } else { Ok(()) }
+        catalogue.add_formats(object).map(|()| catalogue)
     }
 }
 

@@ -60,8 +60,9 @@ impl<'s> Services<'s> {
     /// Sets up both buffers. Hostcalls over a link without atomics are [`Error::Unsupported`].
     ///
     /// # Safety
-    /// The result is dropped, not forgotten, before `system`. The kernels that get the hostcall
-    /// buffer are trusted: they can have the host call any address.
+    /// The result is dropped, not forgotten, before `system`, and not from its own `output` or a
+    /// host function that it calls. The kernels that get the hostcall buffer are trusted:
+    /// they can have the host call any address.
     pub unsafe fn new(
         system: &'s System,
         agent: &'s Agent,

@@ -7,6 +7,7 @@ use super::driver_queue::DriverQueue;
 use super::uapi::{self, CreateQueue};
 use aqlite_core::amdgpu::{PAGE_BYTES, SdmaEncoder};
 use aqlite_core::{Doorbell, Result};
+use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 const RING_BYTES: usize = CopyRing::BYTES;
@@ -18,12 +19,13 @@ const PROGRESS_OFFSET: usize = 128;
 const NAP_NS: u64 = 50_000;
 
 pub(super) struct CopyRing {
-    /// First, so that it is destroyed before its buffers.
     queue: Option<DriverQueue>,
     space: SpaceId,
     queue_type: u32,
-    ring: Allocation,
-    counts: Allocation,
+    /// Both are freed only once the driver has let go of the queue.
+    ring: ManuallyDrop<Allocation>,
+    counts: ManuallyDrop<Allocation>,
+    is_stuck: bool,
     min_submission: u64,
     /// The count of bytes written, of which the engine may not yet have been told.
     written: u64,
@@ -34,12 +36,15 @@ impl CopyRing {
 
     /// A queue of one of the `KFD_IOC_QUEUE_TYPE_SDMA` kinds.
     pub fn new(gpu: &GpuInfo, queue_type: u32) -> Result<Self> {
+        let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
+        let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
         let mut ring = Self {
             queue: None,
             space: gpu.space,
             queue_type,
-            ring: Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?,
-            counts: Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?,
+            ring: ManuallyDrop::new(ring),
+            counts: ManuallyDrop::new(counts),
+            is_stuck: false,
             min_submission: SdmaEncoder::min_submission_bytes(gpu.node.chip) as u64,
             written: 0,
         };
@@ -63,9 +68,10 @@ impl CopyRing {
         self.queue.is_some()
     }
 
-    /// Destroys the queue. Returns whether there was one, and the driver has let go of it.
+    /// Destroys the queue. Returns whether the driver has let go of it.
     pub fn stop(&mut self) -> bool {
-        self.queue.take().is_some_and(|mut queue| queue.destroy())
+        self.is_stuck |= self.queue.take().is_some_and(|mut queue| !queue.destroy());
+        !self.is_stuck
     }
 
     /// After [`Self::stop`]: starts a new queue on what was written from byte `first` on. Counts
@@ -164,5 +170,17 @@ impl CopyRing {
             doorbell.ring(self.written);
         }
         fresh != 0
+    }
+}
+
+impl Drop for CopyRing {
+    fn drop(&mut self) {
+        if self.stop() {
+            // SAFETY: this is the only place that drops them.
+            unsafe {
+                ManuallyDrop::drop(&mut self.ring);
+                ManuallyDrop::drop(&mut self.counts);
+            }
+        }
     }
 }

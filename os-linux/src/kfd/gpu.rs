@@ -156,8 +156,8 @@ impl Gpu {
         done.get().wait_for_completion()
     }
 
-    /// The kernel of [`Chip::barrier_init`](aqlite_core::amdgpu::Chip::barrier_init), ready to
-    /// dispatch, on a chip that needs it before each cooperative launch.
+    /// The kernel that sets the hardware barrier, ready to dispatch, on a chip that needs it before
+    /// each cooperative launch.
     pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
         let address = self.device.code_page()? + BARRIER_INIT_OFFSET;
         Ok(self.info().node.chip.barrier_init().map(|kernel| kernel.object_at(address)))

@@ -24,6 +24,7 @@ use aqlite_core::amdgpu::{
 };
 use aqlite_core::sync::Mutex;
 use aqlite_core::{Error, Order, Promiser, Result, Signal};
+use core::cell::UnsafeCell;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ops::Range;
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
@@ -55,10 +56,15 @@ pub(super) struct Gpus {
     pub listener: Listener,
     promisers: AtomicU32,
     /// `self`, in the form that the signal slab can point at.
-    hooks: MaybeUninit<&'static dyn Devices>,
+    hooks: Hooks,
     /// The mapping that all of this is in.
     mapping: ManuallyDrop<Mapping>,
 }
+
+struct Hooks(UnsafeCell<MaybeUninit<&'static dyn Devices>>);
+
+// SAFETY: it is written once, before another thread can find the GPUs.
+unsafe impl Sync for Hooks {}
 
 /// One GPU of one runtime.
 pub(super) struct Device {
@@ -187,11 +193,11 @@ impl Gpus {
                 signals: SharedSignals::new(owner, all),
                 listener,
                 promisers: AtomicU32::new(1),
-                hooks: MaybeUninit::uninit(),
+                hooks: Hooks(UnsafeCell::new(MaybeUninit::uninit())),
                 mapping: ManuallyDrop::new(mapping),
             });
-            (&raw mut (*this).hooks).write(MaybeUninit::new(&*this));
-            (&*this, (*this).hooks.assume_init_ref())
+            let gpus: &'static Self = &*this;
+            (gpus, &*(*gpus.hooks.0.get()).write(gpus))
         };
         // From here on the state frees them, even if they are never published.
         state.signals.attach(hooks).map(|()| core::ptr::from_ref(gpus).cast_mut())

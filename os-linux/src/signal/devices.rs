@@ -113,6 +113,9 @@ impl SignalSlab {
                 }
             };
             devices.share(index, signal, true)?;
+            if signal.failure().is_some() {
+                devices.notice_failure();
+            }
             // Its watchers arm again, and this time say so.
             signal.notify();
             if signal.is_watched() {

@@ -5,7 +5,6 @@ use crate::sys::memory::Mapping;
 use aqlite_core::abi::SignalHandle;
 use aqlite_core::host::Key;
 use aqlite_core::{Error, Result};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Names a signal group. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,20 +48,9 @@ impl System {
             // SAFETY: `create_group` wrote this many.
             visit(unsafe { core::slice::from_raw_parts(first, group.len) })
         };
-        self.group_users.fetch_add(1, Relaxed);
-        let result = self.groups.with(Key(group.0), lend);
-        // Release: pairs with `end_groups`.
-        self.group_users.fetch_sub(1, Release);
-        result.ok_or(Error::StaleHandle)
-    }
-
-    /// C may shut down while a thread waits on a group. That has ended the wait, and the thread
-    /// still has to let go. In poll mode it may be the caller, so there it is not waited for.
-    pub(super) fn end_groups(&self) {
-        while self.group_users.load(Acquire) != 0 && !self.runtime.config().poll_mode {
-            crate::sys::thread::yield_now();
-        }
-        self.groups.remove_all();
+        // C may shut down while a thread waits on a group, which then still has to let go of it.
+        let (groups, _state) = (self.groups, self.runtime.state.clone());
+        groups.with(Key(group.0), lend).ok_or(Error::StaleHandle)
     }
 
     /// Ends a group. Waits on it that are under way go on.

@@ -134,10 +134,11 @@ impl System {
     /// Allocates `size` bytes and returns their address. Every agent can use the host's memory;
     /// a device's is its own until [`System::allow_access`].
     pub fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize> {
+        let pool = self.own_pool(pool)?;
         if size == 0 {
             return Err(Error::InvalidArgument);
         }
-        if size > pool.info.size || pool.info.kind == PoolKind::Group {
+        if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
         let is_local = pool.owner.device().is_some();
@@ -220,6 +221,7 @@ impl System {
     /// # Safety
     /// The memory stays mapped until [`System::unlock`].
     pub unsafe fn lock(&self, address: usize, size: usize, pool: Pool<'_>) -> Result<usize> {
+        let pool = self.own_pool(pool)?;
         if size == 0 || address.checked_add(size).is_none() {
             return Err(Error::InvalidArgument);
         }
@@ -271,6 +273,7 @@ impl System {
 
     /// Lets `agent` use the allocation that holds `address`, beside those that can already.
     pub fn allow_access(&self, address: usize, agent: &Agent) -> Result<()> {
+        self.check_agent(agent)?;
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
         let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
         pool.ok_or(Error::InvalidArgument)?;

@@ -40,11 +40,11 @@ pub use memory::{Allocation, FreeCallback, GRANULE};
 pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
 pub use transfer::{Side, Transfer};
 
-use crate::sys::memory::{Mapping, Plan};
+use crate::sys::memory::Plan;
 use crate::{Config, Runtime};
 use aqlite_core::sync::Mutex;
 use aqlite_core::{Platform, Result};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::AtomicBool;
 use list::List;
 use slab::Slab;
 
@@ -83,18 +83,16 @@ impl Default for SystemConfig {
 /// A [`Runtime`] with the agents and memory around it. Dropping it stops the runtime, and then
 /// frees every allocation.
 pub struct System {
-    runtime: Runtime,
-    /// These point into `_mapping`. No thread of the runtime outlives it, and no `'static`
-    /// reference to them leaves the crate.
+    /// These point into a mapping that lasts as long as the runtime's state, and so outlasts its
+    /// handlers and kernels. No `'static` reference to them leaves the crate.
     lists: &'static Lists,
     copier: &'static copy::Copier,
+    groups: &'static Slab<group::Group>,
     allocations: Mutex<memory::Table>,
-    groups: Slab<group::Group>,
-    /// Calls of [`System::with_group`] under way.
-    group_users: AtomicU32,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
-    _mapping: Mapping,
+    /// Last, since it keeps the memory of the others.
+    runtime: Runtime,
 }
 
 /// Zeroed memory is a valid value.
@@ -115,27 +113,30 @@ impl System {
         let state = runtime.state.get();
         let mut plan = Plan::default();
         let (lists, copier) = (plan.array::<Lists>(1), plan.array::<copy::Copier>(1));
+        let slab = plan.array::<Slab<group::Group>>(1);
         let ranges = plan.array(config.allocations as usize);
         let groups = Slab::plan(&mut plan, config.signal_groups);
         let jobs = Slab::plan(&mut plan, config.copies);
         let mapping = plan.map(config.runtime.memory)?;
-        // SAFETY: every plot is of this mapping. The copier is written before it is referred to,
-        // and zero is valid for the others.
-        unsafe {
+        // SAFETY: every plot is of this mapping. The copier and the slab are written before they
+        // are referred to, and zero is valid for the others.
+        let system = unsafe {
             let copier = copier.pointer(&mapping).cast::<copy::Copier>();
             copier.write(copy::Copier::new(state, Slab::new(jobs, &mapping, state.platform)));
-            Ok(Self {
+            let slab = slab.pointer(&mapping).cast::<Slab<group::Group>>();
+            slab.write(Slab::new(groups, &mapping, state.platform));
+            Self {
                 lists: &*lists.pointer(&mapping).cast(),
                 copier: &*copier,
                 allocations: Mutex::new(memory::Table::new(ranges.unique(&mapping))),
-                groups: Slab::new(groups, &mapping, state.platform),
-                group_users: AtomicU32::new(0),
+                groups: &*slab,
                 discovering: Mutex::new(()),
                 is_discovered: AtomicBool::new(false),
                 runtime,
-                _mapping: mapping,
-            })
-        }
+            }
+        };
+        *state.annex.lock(state.platform) = Some(mapping);
+        Ok(system)
     }
 
     /// The runtime, for signals, handlers and native kernels.
@@ -158,7 +159,7 @@ impl System {
 impl Drop for System {
     fn drop(&mut self) {
         self.stop();
-        self.end_groups();
+        self.groups.remove_all();
         self.release_all();
     }
 }

@@ -13,6 +13,7 @@ impl System {
     /// Creates a queue on `agent`. A ring smaller than the agent's smallest is enlarged, and an
     /// agent without this type of queue answers [`Error::Unsupported`]. The tag is the system's.
     pub fn create_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
+        self.check_agent(agent)?;
         let info = agent.info();
         if !options.size.is_power_of_two() {
             return Err(Error::InvalidSize);
@@ -67,7 +68,7 @@ impl System {
         options: &QueueOptions,
         doorbell: &Signal,
     ) -> Result<*const HsaQueue> {
-        if !pool.info.host_accessible {
+        if !self.own_pool(pool)?.info.host_accessible {
             return Err(Error::InvalidAllocation);
         }
         let slots = crate::queue::Queues::check_size(&self.runtime.state, options.size, 1)?;

@@ -55,11 +55,19 @@ impl Agent {
     }
 
     /// The hardware behind it, unless it runs on the host's cores.
-    pub fn device(&self) -> Option<&'static dyn Device> {
+    pub fn device(&self) -> Option<&dyn Device> {
         match self.backend {
             Backend::Device(device) => Some(device),
             _ => None,
         }
+    }
+
+    /// Whether the runtime itself drives its device.
+    pub(super) fn is_driven(&self) -> bool {
+        #[cfg(feature = "kfd")]
+        return self.gpu().is_some();
+        #[cfg(not(feature = "kfd"))]
+        false
     }
 
     /// Whether this is the agent that runs native kernels.
@@ -142,6 +150,18 @@ impl System {
     /// The agent with this [`Agent::index`].
     pub fn agent(&self, index: u8) -> Option<&Agent> {
         self.discovered().get(usize::from(index))
+    }
+
+    /// Refuses an agent of another system.
+    pub(super) fn check_agent(&self, agent: &Agent) -> Result<()> {
+        let own = self.agent(agent.index).filter(|&own| core::ptr::eq(own, agent));
+        own.map(drop).ok_or(Error::InvalidArgument)
+    }
+
+    /// `pool` as this system knows it, whatever has been done to its fields.
+    pub(super) fn own_pool<'a>(&self, pool: Pool<'a>) -> Result<Pool<'a>> {
+        self.check_agent(pool.owner)?;
+        pool.owner.pool(pool.index).ok_or(Error::InvalidArgument)
     }
 
     /// The agent that runs native kernels, if this build has it.

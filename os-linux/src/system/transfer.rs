@@ -58,7 +58,7 @@ impl Transfer {
 
     /// How many bytes it writes.
     pub fn size(&self) -> usize {
-        self.extent.iter().product()
+        self.extent.iter().fold(1, |size, &length| size.saturating_mul(length))
     }
 
     /// Bytes from a side's first byte to just past its last.

@@ -79,6 +79,18 @@ fn a_failure_passes_through_gpus_rings_and_the_cpu_and_spares_earlier_kernels() 
 }
 
 #[test]
+fn a_signal_may_have_failed_before_the_gpu_was_found() {
+    Machine::new("gfx1100").run(|_| {
+        let runtime = aqlite_os_linux::Runtime::new().unwrap();
+        let failed = runtime.signal(1).unwrap();
+        failed.fail(Error::KernelTrap);
+        let queue = runtime.gpus().next().unwrap().queue().unwrap();
+        thread::sleep(Duration::from_millis(20));
+        assert_eq!(run(&runtime, &queue, Barrier::and([failed.handle()])), FAILED);
+    });
+}
+
+#[test]
 fn a_queue_that_does_not_inherit_failures_stays_blocked() {
     Machine::new("gfx1100").run(|_| {
         let (runtime, gpu) = start();

@@ -2,6 +2,7 @@
 
 use crate::{empty, run};
 use aqlite_core::abi::{Packet, SignalHandle};
+use aqlite_core::code_object::CodeObject;
 use aqlite_core::code_object::hostcall::{Buffer, Service};
 use aqlite_os_linux::executable::{Executable, ServiceOptions, Services};
 use aqlite_os_linux::system::{Agent, PoolKind, System, SystemConfig};
@@ -27,6 +28,7 @@ fn a_load_relocates_into_vram_invalidates_the_caches_and_can_be_dispatched() {
         ("gfx942", 0x54c, "small-bar"),
         ("gfx1100", 0x41, ""),
         ("gfx1201", 0x4e, "no-sdma"),
+        ("gfx1100", 0x41, "small-bar,no-sdma"),
     ] {
         Machine::new(gpu).options(options).run(|model| {
             with_gpu(|system, gpu| {
@@ -38,7 +40,8 @@ fn a_load_relocates_into_vram_invalidates_the_caches_and_can_be_dispatched() {
                     executable.load(gpu, &Sample { flags, ..Sample::default() }.build()).unwrap();
                 let base = image.base();
                 assert!(model.count("cache_invalidations") > invalidations);
-                assert!(model.count("vram_bytes") >= vram + Sample::IMAGE_SIZE);
+                let is_in_vram = model.count("vram_bytes") >= vram + Sample::IMAGE_SIZE;
+                assert_eq!(is_in_vram, options != "small-bar,no-sdma");
                 assert_eq!(word(model, word(model, base + Sample::POINTERS)), 7);
                 let copy = image.host_address(base + Sample::COUNTER).unwrap();
                 // SAFETY: the host's copy lives as long as the image.
@@ -56,6 +59,42 @@ fn a_load_relocates_into_vram_invalidates_the_caches_and_can_be_dispatched() {
                 assert_eq!([16, 28, 34].map(|offset| arguments[offset]), [3, 64, 8]);
                 drop(executable);
                 assert_eq!(model.read(0, base, 1), None);
+            });
+        });
+    }
+}
+
+#[test]
+fn all_is_uploaded_but_the_pages_that_hold_only_notes() {
+    let mut sample = Sample { flags: 0x41, ..Sample::default() };
+    sample.kernels = vec![sample.kernels[0].clone(); 15];
+    // These notes are as long as a page and would fit the image, but are in no segment.
+    let unloaded = sample.build();
+    assert!(CodeObject::parse(&unloaded).unwrap().note_pages().is_empty());
+
+    sample.kernels = vec![sample.kernels[0].clone(); 200];
+    let mut file = sample.build();
+    let place = |segment: usize, field: usize| 64 + 56 * segment + 8 * field;
+    let [data, notes] =
+        [1, 2].map(|it| usize::from_le_bytes(file[place(it, 1)..][..8].try_into().unwrap()));
+    let (rest, start) = (file.len() - data, Sample::COUNTER as usize);
+    for (at, value) in
+        [(place(1, 4), rest), (place(1, 5), rest), (place(2, 2), start + notes - data)]
+    {
+        file[at..][..8].copy_from_slice(&value.to_le_bytes());
+    }
+    let skipped = CodeObject::parse(&file).unwrap().note_pages();
+    assert!(skipped.end - skipped.start >= 8192);
+    for options in ["", "small-bar"] {
+        Machine::new("gfx1100").options(options).run(|model| {
+            with_gpu(|system, gpu| {
+                let mut executable = Executable::new(system);
+                let base = executable.load(gpu, &file).unwrap().base();
+                let mut expected = vec![0; start + rest];
+                CodeObject::parse(&file).unwrap().load(&mut expected, base, &mut |_| None).unwrap();
+                expected[skipped.start as usize..skipped.end as usize].fill(0);
+                assert!(model.read(0, base, expected.len()).unwrap() == expected);
+                assert_eq!(executable.kernel(gpu, "scale.kd").unwrap().layout().align(), 32);
             });
         });
     }

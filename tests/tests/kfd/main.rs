@@ -14,6 +14,7 @@ mod sampling;
 mod scratch;
 mod selftest;
 mod streams;
+mod system;
 
 use aqlite_os_linux::abi::{Barrier, KernelDispatch, KernelObject, Packet};
 use aqlite_os_linux::kfd::{Gpu, GpuBuffer, MemoryKind};

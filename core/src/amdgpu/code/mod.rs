@@ -55,6 +55,8 @@ impl VectorAddArguments {
     pub const WORKGROUP: u16 = 64;
 }
 
+// For aqlite's own driver, and outside the compatibility promise.
+#[doc(hidden)]
 impl Chip {
     /// The handler to which the driver passes a wave's traps and exceptions. It reports the
     /// cause and halts the wave. Place it like a [`BuiltinKernel::image`].

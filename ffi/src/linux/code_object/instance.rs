@@ -25,7 +25,7 @@ pub unsafe fn start(system: &'static System) {
 }
 
 /// # Safety
-/// The runtime has started, and now refuses calls.
+/// The runtime has stopped, and now refuses calls.
 pub unsafe fn shut_down() {
     // SAFETY: it is null or `release`. Relaxed: HSA orders every call before the shut-down.
     unsafe {
@@ -41,10 +41,7 @@ pub unsafe fn shut_down() {
 /// As for [`shut_down`].
 unsafe fn release() {
     // SAFETY: `start` wrote it. Once the system has stopped, no kernel or callback uses it.
-    unsafe {
-        (*INSTANCE.0.get()).assume_init_ref().system().stop();
-        (*INSTANCE.0.get()).assume_init_drop();
-    }
+    unsafe { (*INSTANCE.0.get()).assume_init_drop() };
 }
 
 pub fn registry() -> Result<&'static Registry<'static>, Failure> {

@@ -45,7 +45,8 @@ fn hsa_code_object_reader_create_from_memory(
     register(unsafe { Source::borrowing(system, code_object.bytes(size)?) }?, code_object_reader)
 }
 
-/// Destroys a reader. Executables that were loaded from it go on working.
+/// Destroys a reader. Executables that were loaded from it go on working, but the address that the
+/// loader extension gives for their storage is no longer valid.
 #[export]
 fn hsa_code_object_reader_destroy(code_object_reader: hsa_code_object_reader_t) -> hsa_status_t {
     let source = tables()?.readers.remove(Kind::Reader.key(code_object_reader.handle)?);

@@ -198,6 +198,12 @@ impl System {
         dependencies: &[SignalHandle],
         done: &Signal,
     ) -> Result<()> {
+        let (worker, transfer) = self.assign(transfer)?;
+        self.queue_job(worker, &transfer, dependencies, done)
+    }
+
+    /// Who is to do `transfer`, and the transfer at the addresses that they use.
+    fn assign(&self, transfer: &Transfer) -> Result<(Worker, Transfer)> {
         let places = self.places(transfer)?;
         let seen_by = |host: bool| {
             let [to, from] =
@@ -219,7 +225,7 @@ impl System {
             }
             Some((_, device)) => (Worker::Staging(device), Ok(*transfer)),
         };
-        self.queue_job(worker, &transfer?, dependencies, done)
+        Ok((worker, transfer?))
     }
 
     /// As [`System::transfer_async`], for moving shared pages.
@@ -290,16 +296,20 @@ impl System {
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the target meanwhile.
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
-        let places = self.places(transfer)?;
-        if places.iter().all(|place| place.device.is_none()) {
-            let [to, from] = places.map(|place| place.seen_by(true).ok_or(Error::Unsupported));
-            // SAFETY: the caller's promise.
-            unsafe { Transfer { to: to?, from: from?, ..*transfer }.run(0..usize::MAX) };
-            return Ok(());
-        }
+        let (worker, assigned) = match self.assign(transfer)? {
+            (Worker::Host, assigned) => {
+                // SAFETY: the caller's promise.
+                unsafe { assigned.run(0..usize::MAX) };
+                return Ok(());
+            }
+            // A shut-down ends the wait below, and stops no engine but those of the driver's GPUs.
+            (Worker::Engine(agent), _) if transfer.pattern.is_none() && !agent.is_driven() => {
+                (Worker::Staging(agent.device().ok_or(Error::Unsupported)?), *transfer)
+            }
+            other => other,
+        };
         let done = self.runtime.signal(1)?;
-        // SAFETY: the caller's promise.
-        unsafe { self.transfer_async(transfer, &[], &done) }?;
+        self.queue_job(worker, &assigned, &[], &done)?;
         done.wait_for_completion()
     }
 }

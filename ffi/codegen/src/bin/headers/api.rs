@@ -85,11 +85,7 @@ impl Api {
                         self.add_function(&item.sig, arguments, &item.attrs, &family, true)?;
                     }
                 }
-                Item::Struct(item) if is_c_name(&item.ident) => {
-                    let name = |field: &syn::Field| Some(field.ident.as_ref()?.unraw().to_string());
-                    let kind = Kind::Struct(item.fields.iter().filter_map(name).collect());
-                    self.define(&item.ident, &item.attrs, c::structure(item)?, kind);
-                }
+                Item::Struct(item) if is_c_name(&item.ident) => self.add_structure(item)?,
                 // In Rust a status is a `Result`; C gets the enumeration of the same name.
                 Item::Type(item) if is_c_name(&item.ident) && item.ident != "hsa_status_t" => {
                     let text = format!("typedef {};", c::declare(&item.ty, &item.ident)?);
@@ -124,6 +120,14 @@ impl Api {
                     self.define(&name, &[], text, Kind::Struct(vec!["handle".into()]));
                 }
             }
+            Some("c_growing_tables") => {
+                let mut fields: Punctuated<syn::Field, Token![,]> = Punctuated::new();
+                for table in body.parse_body_with(all::<syn::ItemStruct>)? {
+                    fields.extend(table.fields);
+                    let name = table.ident;
+                    self.add_structure(&syn::parse_quote!(struct #name { #fields }))?;
+                }
+            }
             Some("c_text") => {
                 let (name, text) = body.parse_body_with(|input: ParseStream| {
                     Ok((
@@ -148,6 +152,13 @@ impl Api {
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    fn add_structure(&mut self, item: &syn::ItemStruct) -> syn::Result<()> {
+        let name = |field: &syn::Field| Some(field.ident.as_ref()?.unraw().to_string());
+        let kind = Kind::Struct(item.fields.iter().filter_map(name).collect());
+        self.define(&item.ident, &item.attrs, c::structure(item)?, kind);
         Ok(())
     }
 
