@@ -19,16 +19,18 @@ enum Item<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    /// The `quick` forms are inlined, for the loop over arguments, which are most of all metadata.
     #[inline(always)]
-    pub(super) fn number(&mut self) -> Result<u32> {
+    pub(super) fn quick_number(&mut self) -> Result<u32> {
         if let [number @ ..0x80, ref rest @ ..] = *self.0 {
             self.0 = rest;
             return Ok(number.into());
         }
-        self.long_number()
+        self.number()
     }
 
-    fn long_number(&mut self) -> Result<u32> {
+    #[inline(never)]
+    pub(super) fn number(&mut self) -> Result<u32> {
         match self.item()? {
             Item::Number(value) => u32::try_from(value).map_err(|_| Error::MalformedMetadata),
             _ => Err(Error::MalformedMetadata),
@@ -43,17 +45,18 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn text(&mut self) -> Result<&'a [u8]> {
+    pub(super) fn quick_text(&mut self) -> Result<&'a [u8]> {
         if let [marker @ 0xa0..0xc0, ref rest @ ..] = *self.0
             && let Some((text, rest)) = rest.split_at_checked((marker & 0x1f).into())
         {
             self.0 = rest;
             return Ok(text);
         }
-        self.long_text()
+        self.text()
     }
 
-    fn long_text(&mut self) -> Result<&'a [u8]> {
+    #[inline(never)]
+    pub(super) fn text(&mut self) -> Result<&'a [u8]> {
         match self.item()? {
             Item::Text(text) => Ok(text),
             _ => Err(Error::MalformedMetadata),
@@ -70,15 +73,16 @@ impl<'a> Cursor<'a> {
 
     /// Enters a map and returns its number of pairs.
     #[inline(always)]
-    pub(super) fn map(&mut self) -> Result<u32> {
+    pub(super) fn quick_map(&mut self) -> Result<u32> {
         if let [marker @ 0x80..0x90, ref rest @ ..] = *self.0 {
             self.0 = rest;
             return Ok((marker & 0xf).into());
         }
-        self.long_map()
+        self.map()
     }
 
-    fn long_map(&mut self) -> Result<u32> {
+    #[inline(never)]
+    pub(super) fn map(&mut self) -> Result<u32> {
         match self.item()? {
             Item::Map(len) => Ok(len),
             _ => Err(Error::MalformedMetadata),

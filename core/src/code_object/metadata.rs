@@ -185,12 +185,12 @@ impl<'a> Argument<'a> {
     fn read(cursor: &mut Cursor<'a>) -> Result<Self> {
         let mut name: &[u8] = &[];
         let (mut kind, mut offset, mut size) = (None, None, None);
-        for _ in 0..cursor.map()? {
-            match cursor.text()? {
-                b".name" => name = cursor.text()?,
-                b".value_kind" => kind = Some(cursor.text()?),
-                b".offset" => offset = Some(cursor.number()?),
-                b".size" => size = Some(cursor.number()?),
+        for _ in 0..cursor.quick_map()? {
+            match cursor.quick_text()? {
+                b".name" => name = cursor.quick_text()?,
+                b".value_kind" => kind = Some(cursor.quick_text()?),
+                b".offset" => offset = Some(cursor.quick_number()?),
+                b".size" => size = Some(cursor.quick_number()?),
                 _ => cursor.skip()?,
             }
         }

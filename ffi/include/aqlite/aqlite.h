@@ -73,8 +73,8 @@ typedef struct aqlite_config_s {
     /** Group memory for one workgroup of the CPU agent. Default: 64 KiB. */
     uint32_t group_bytes;
     /**
-     * Where all tables, rings and allocations go, until the last `hsa_shut_down`. Default:
-     * anonymous mappings.
+     * Where all tables, rings and allocations go, until the last `hsa_shut_down` and every wait
+     * have returned. Default: anonymous mappings.
      */
     void *storage;
     /** The bytes at `storage`. */

@@ -15,8 +15,6 @@ const RING_BYTES: usize = CopyRing::BYTES;
 const WRITTEN_OFFSET: usize = 0;
 const READ_OFFSET: usize = 64;
 const PROGRESS_OFFSET: usize = 128;
-/// How long a writer naps while the ring is full. The engine wakes nobody when it makes room.
-const NAP_NS: u64 = 50_000;
 
 pub(super) struct CopyRing {
     queue: Option<DriverQueue>,
@@ -122,11 +120,6 @@ impl CopyRing {
         let used = self.written - self.count(READ_OFFSET).load(Relaxed);
         let wanted = packets.saturating_mul(LONGEST_PACKET).saturating_add(self.min_submission);
         used.saturating_add(wanted) < RING_BYTES as u64
-    }
-
-    /// Gives the engine time to make room.
-    pub fn await_room() {
-        crate::sys::clock::nap(NAP_NS);
     }
 
     /// Appends a packet if there is room, and returns whether there was.

@@ -16,6 +16,8 @@ use aqlite_core::{Error, Order, Promiser, Result, Signals};
 
 /// More than a ring has room for: a wait takes 80 bytes of it.
 const WAITS: u32 = (CopyRing::BYTES / 64) as u32;
+/// How long a writer naps while the ring is full. The engine wakes nobody when it makes room.
+const NAP_NS: u64 = 50_000;
 
 /// One dependency of one transfer.
 #[derive(Clone, Copy)]
@@ -101,7 +103,7 @@ impl SharedRing {
             check()?;
             // The listener cannot do this while a writer has the ring.
             if !self.ring.submit() && !self.skip_failed()? {
-                CopyRing::await_room();
+                crate::sys::clock::nap(NAP_NS);
             }
         }
         Ok(())

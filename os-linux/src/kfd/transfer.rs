@@ -60,25 +60,16 @@ pub(super) fn with_encoder(
     outcome
 }
 
-/// Encodes a whole transfer into a ring that stops with the work it waits for, and rings. `check`
-/// may end a wait for room.
+/// Encodes a whole transfer into a ring that stops with the work it waits for, and rings. The
+/// caller has made sure of the room.
 #[cfg(feature = "stream")]
 pub(super) fn encode(
     ring: &mut super::copy_ring::CopyRing,
     gpu: &GpuInfo,
     transfer: &Transfer<'_>,
     steps: &mut dyn Iterator<Item = Step>,
-    check: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
-    let push = &mut |packet: &[u32]| {
-        while !ring.try_push(packet) {
-            check()?;
-            if !ring.submit() {
-                super::copy_ring::CopyRing::await_room();
-            }
-        }
-        Ok(())
-    };
+    let push = &mut |packet: &[u32]| ring.try_push(packet).then_some(()).ok_or(Error::OutOfMemory);
     with_encoder(gpu, push, &mut |encoder| {
         transfer.after.iter().for_each(|signal| encoder.wait(abi_of(signal)));
         transfer.encode_steps(encoder, steps);

@@ -177,7 +177,7 @@ impl Agent for Bell {
             let ring = &mut ring.ok_or(Error::WouldBlock)?.0;
             done.promise(self.promiser);
             let mut steps = copies.clone().chain(fill_step(transfer));
-            transfer::encode(ring, &self.device.info, &when, &mut steps, &|| Ok(()))
+            transfer::encode(ring, &self.device.info, &when, &mut steps)
         })
     }
 
