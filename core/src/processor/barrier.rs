@@ -68,6 +68,7 @@ impl<C: PacketSource> Processor<'_, C> {
         self.test(barrier.signal, signals, barrier.mask, condition, barrier.value)
     }
 
+    #[inline(always)]
     fn test<S: SignalAccess + ?Sized>(
         &self,
         signal: SignalHandle,

@@ -152,7 +152,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         signals: &S,
         agent: &mut impl Agent,
     ) -> Step {
-        let Some(packet) = self.consumer.peek() else {
+        let Some(packet) = &self.consumer.peek() else {
             return Step::Idle;
         };
         // This holds after a fault too: an ordered packet's failure says that all before it ended.
@@ -160,7 +160,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
             return Step::Busy;
         }
         if !core::mem::replace(&mut self.begun, true) {
-            agent.began(self.consumer.next_id(), &packet);
+            agent.began(self.consumer.next_id(), packet);
         }
         // Only now, because a dispatch that has just ended may have faulted the queue.
         if let Some(cause) = queue.and_then(Queue::fault) {
@@ -175,7 +175,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
             signals.fail(packet.completion_signal(), cause);
             return Step::Discarded;
         }
-        match self.execute(&packet, signals, agent) {
+        match self.execute(packet, signals, agent) {
             Ok(step) => step,
             Err(Error::WouldBlock) => Step::Busy,
             Err(cause) => {
@@ -186,11 +186,11 @@ impl<'a, C: PacketSource> Processor<'a, C> {
     }
 
     #[inline]
-    fn execute<S: SignalAccess + ?Sized>(
+    fn execute<S: SignalAccess + ?Sized, A: Agent>(
         &mut self,
         packet: &Packet,
         signals: &S,
-        agent: &mut impl Agent,
+        agent: &mut A,
     ) -> Result<Step> {
         let (Some(acquire), Some(release)) = (packet.header().acquire(), packet.header().release())
         else {
@@ -205,37 +205,46 @@ impl<'a, C: PacketSource> Processor<'a, C> {
             started = self.waiting_since.or_else(|| agent.timestamp());
         }
 
+        let acquire = |agent: &mut A| {
+            if acquire != FenceScope::None {
+                agent.acquire(acquire);
+            }
+        };
         let kind = packet.kind();
         let met = match kind {
-            PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier) => {
-                self.barrier_met(barrier, matches!(kind, PacketKind::BarrierAnd(_)), signals)?
-            }
-            PacketKind::BarrierValue(barrier) => self.value_met(barrier, signals)?,
-            _ => true,
-        };
-        if !met {
-            self.waiting_since = started;
-            return Ok(Step::Blocked);
-        }
-
-        if acquire != FenceScope::None {
-            agent.acquire(acquire);
-        }
-        match kind {
             PacketKind::KernelDispatch(kernel) => {
+                acquire(agent);
                 let checked = Checked::of_kernel(kernel, &self.rules)?;
                 let dispatch = checked.dispatch(kernel, self.consumer.next_id(), started);
                 if agent.launch(&dispatch)? == Launch::Running {
                     self.advance();
                     return Ok(Step::Launched);
                 }
+                None
             }
-            PacketKind::AgentDispatch(call) => agent.call(call)?,
-            PacketKind::Vendor(vendor) => agent.vendor(vendor)?,
-            PacketKind::BarrierAnd(_) | PacketKind::BarrierOr(_) | PacketKind::BarrierValue(_) => {}
+            PacketKind::AgentDispatch(call) => {
+                acquire(agent);
+                agent.call(call).map(|()| None)?
+            }
+            PacketKind::Vendor(vendor) => {
+                acquire(agent);
+                agent.vendor(vendor).map(|()| None)?
+            }
+            PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier) => Some(
+                self.barrier_met(barrier, matches!(kind, PacketKind::BarrierAnd(_)), signals)?,
+            ),
+            PacketKind::BarrierValue(barrier) => Some(self.value_met(barrier, signals)?),
             PacketKind::Marker(_) | PacketKind::Invalid | PacketKind::Unknown(_) => {
                 return Err(Error::InvalidPacket);
             }
+        };
+        match met {
+            Some(true) => acquire(agent),
+            Some(false) => {
+                self.waiting_since = started;
+                return Ok(Step::Blocked);
+            }
+            None => {}
         }
         self.finish(release, completion, started, signals, agent);
         Ok(Step::Completed)

@@ -75,7 +75,8 @@ impl<'a> Consumer<'a> {
     }
 
     /// Frees the slot of the packet that `peek` has returned.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn advance(&mut self) {
         self.ring.release(self.next);
         self.next = self.next.wrapping_add(1);

@@ -134,8 +134,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
-    #[cfg_attr(target_os = "none", inline)]
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline(always)]
     pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Result<u64> {
         let first = self.claim(packets.len())?;
         // SAFETY: the slots are claimed, and the caller promises the rest.

@@ -93,8 +93,9 @@ unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t 
     for index in 0..platform.signal_count {
         // SAFETY: the caller's storage has this many.
         unsafe {
-            first.add(index).write(Signal::new(&HUB, 0));
-            super::signal::free(first.add(index).as_ref());
+            let signal = Signal::new(&HUB, 0);
+            super::signal::free(&signal);
+            first.add(index).write(signal);
         }
     }
     // Release: pairs with `hooks`.

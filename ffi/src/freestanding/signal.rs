@@ -42,6 +42,7 @@ fn take_free(value: i64) -> Option<&'static Signal> {
     None
 }
 
+#[inline(never)]
 fn shortage() -> Failure {
     require_platform().err().unwrap_or(HSA_STATUS_ERROR_OUT_OF_RESOURCES)
 }
