@@ -60,7 +60,7 @@ pub struct Config {
     /// exchange a thread that goes to sleep interrupts the process's running threads. Default: on.
     pub asymmetric_fences: bool,
     /// The real-time signal that interrupts the CPU agent's threads for PC samples, and so the one
-    /// asynchronous signal that they do not block. Its handler is installed by the first sampling
+    /// asynchronous signal that they do not block. The program must have no use for it. Its handler is installed by the first sampling
     /// session. Default: 59, which is `SIGRTMAX - 5`.
     pub sampling_signal: i32,
     /// Where tables and rings come from. Default: anonymous mappings.

@@ -9,6 +9,7 @@
 static hsa_agent_t agent;
 static const hsa_signal_t none;
 static void *arguments;
+static bool is_careless;
 static uint32_t group_bytes, private_bytes;
 
 static void unnamed(aqlite_workgroup_t *group, void *data) { (void)group, (void)data; }
@@ -54,6 +55,8 @@ static hsa_signal_t launch(hsa_queue_t *queue, uint64_t kernel, hsa_signal_t don
 {
     hsa_kernel_dispatch_packet_t packet = dispatch_1d(kernel, 1, arguments);
     packet.completion_signal = done;
+    /* As a closure's packet has them, but with no name at that address. */
+    packet.reserved0 = 0xC105, packet.reserved2 = is_careless ? 8ul << 48 | 16 : 0;
     packet.group_segment_size = group_bytes, packet.private_segment_size = private_bytes;
     submit(queue, &packet);
     return done;
@@ -163,6 +166,7 @@ int main(int argc, char **argv)
     uint64_t empty = kernel(NULL, unnamed, NULL);
 
     if (!strcmp(scenario, "chain")) {
+        is_careless = true;
         hsa_signal_t link = new_signal(), done = new_signal();
         barrier(second, link, none);
         launch(second, empty, done);

@@ -61,6 +61,14 @@ impl State {
         }
     }
 
+    /// Says that dispatches of `kernel` carry the names of closures.
+    #[cfg(feature = "stream")]
+    pub(crate) fn announce_stream_closure(&self, kernel: KernelObject) {
+        if let Some(recorder) = &self.recorder {
+            recorder.stream_closure.store(kernel.0, core::sync::atomic::Ordering::Relaxed);
+        }
+    }
+
     /// Tells the command a native kernel's name, which may be empty, and where its code is.
     pub(crate) fn announce_kernel(&self, kernel: KernelObject, address: u64, name: &[u8]) {
         if let Some(recorder) = &self.recorder {

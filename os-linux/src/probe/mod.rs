@@ -17,7 +17,7 @@ pub use channel::{CHANNEL_VARIABLE, Channel, Mode, ticks};
 pub use directory::{ANCHOR_MAGIC, Anchor, Directory, Layouts, Row};
 pub(crate) use directory::{Listing, ListingPlots};
 pub(crate) use record::name_closure;
-pub use record::{Kind, Record, closure_name, kernel_key, registered_kernel};
+pub use record::{Kind, Record, closure_name, registered_kernel};
 pub(crate) use recorder::Recorder;
 
 /// Changes whenever a format here does.

@@ -11,7 +11,7 @@ pub enum Kind {
     /// A runtime has started. Words: the process id, and the time.
     Started = 16,
     /// A queue has reached a packet. Words: its id, the time, its completion signal and its first
-    /// 8 bytes; and for a dispatch, its [`kernel_key`] and its bytes 8 to 23, the grid among them.
+    /// 8 bytes; and for a dispatch, its kernel's key and its bytes 8 to 23, the grid among them.
     /// If `detail` is 1 the packet has only been submitted, and its `End` says when it began.
     /// Otherwise the times of both may be in [ticks](super::Mode::Trace).
     Begin,
@@ -93,10 +93,4 @@ pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
 /// A registered kernel's place in [`Directory::kernels`](super::Directory::kernels).
 pub fn registered_kernel(kernel: KernelObject) -> Option<u64> {
     (Registry::tag_of(kernel) == Registry::KERNELS).then_some(u64::from(kernel.0 as u32))
-}
-
-/// What tells a dispatch's kernel from the others of its runtime.
-#[inline]
-pub fn kernel_key(dispatch: &KernelDispatch) -> u64 {
-    closure_name(dispatch).map_or(dispatch.kernel_object.0, |_| dispatch.reserved2)
 }

@@ -1,6 +1,7 @@
 //! Sends a runtime's records to the command.
 
-use super::{CHANNEL_VARIABLE, Channel, Kind, Mode, Record, closure_name, kernel_key, modules};
+use super::{CHANNEL_VARIABLE, Channel, Kind, Mode, Record, closure_name, modules};
+use crate::cpu::Registry;
 use crate::sampling::{Sink, Ticker};
 use crate::state::State;
 use crate::sys::clock;
@@ -19,6 +20,8 @@ const LONGEST_TEXT: usize = 4096;
 
 pub(crate) struct Recorder {
     channel: &'static Channel,
+    /// The kernel object under which streams run closures.
+    pub stream_closure: AtomicU64,
     producer: Producer<'static, NoDoorbell>,
     runtime: u16,
     pub mode: Mode,
@@ -42,6 +45,7 @@ impl Recorder {
         };
         Some(Self {
             channel,
+            stream_closure: AtomicU64::new(0),
             producer: Producer::new(ring, NoDoorbell),
             runtime: channel.runtimes.fetch_add(1, Relaxed) as u16,
             mode,
@@ -145,15 +149,24 @@ impl Recorder {
         modules::for_each(&mut |bias, end, path| self.send_text(Kind::Module, [bias, end], path));
     }
 
-    /// Returns the kernel's key, first sending its name if it is a closure's and is new.
+    /// Returns the kernel's key, which tells it from the others of its runtime: its kernel object,
+    /// or a closure's name word. A closure's name is sent first if it is new.
     #[inline]
     fn introduce(&self, dispatch: &KernelDispatch) -> u64 {
-        let key = kernel_key(dispatch);
+        let kernel = dispatch.kernel_object;
+        // Another kernel's packet is the program's own work, whose fields may hold anything.
+        // Relaxed: the queue orders a stream's dispatch after the making of the stream.
+        let is_closure = |_: &(u64, usize)| {
+            Registry::tag_of(kernel) == Registry::SCOPES
+                || (kernel.0 != 0 && kernel.0 == self.stream_closure.load(Relaxed))
+        };
+        let Some(name) = closure_name(dispatch).filter(is_closure) else {
+            return kernel.0;
+        };
+        let key = dispatch.reserved2;
+        let named = &self.named[key as usize % self.named.len()];
         // Acquire, and release below: the name is in the ring before any record that needs it.
-        if let Some(name) = closure_name(dispatch)
-            && let named = &self.named[key as usize % self.named.len()]
-            && named.load(Acquire) != key
-        {
+        if named.load(Acquire) != key {
             self.name_closure(key, name);
             named.store(key, Release);
         }
@@ -253,7 +266,7 @@ fn map_channel() -> Option<&'static Channel> {
     }
 }
 
-fn unmap_channel(channel: &'static Channel) {
+fn unmap_channel(channel: *const Channel) {
     // SAFETY: both callers are done with it.
-    unsafe { libc::munmap(ptr::from_ref(channel).cast_mut().cast(), size_of::<Channel>()) };
+    unsafe { libc::munmap(channel.cast_mut().cast(), size_of::<Channel>()) };
 }

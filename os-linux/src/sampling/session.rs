@@ -31,6 +31,7 @@ pub(crate) struct Sessions {
     table: Table<'static>,
     slots: &'static [SessionSlot],
     /// Set by the first session, so that a program that makes none links none of this.
+    /// It is also held over each lookup, and while a session is opened and not yet complete.
     end_all: Mutex<Option<fn(&'static State)>>,
 }
 
@@ -50,10 +51,8 @@ impl Sessions {
 }
 
 fn end_all(state: &'static State) {
-    let table = &state.cpu.sessions.table;
-    for index in (0..table.high_water()).filter(|&index| table.pin_open(index)) {
-        // SAFETY: the slot has just been pinned.
-        let _ = unsafe { SessionPin::adopt(state, index) }.map(|session| session.end());
+    for index in 0..state.cpu.sessions.table.high_water() {
+        SessionPin::find(state, index, None).map(|session| session.end());
     }
 }
 
@@ -139,8 +138,8 @@ impl Session {
         let sessions = &state.cpu.sessions;
         *sessions.end_all.lock(state.platform) = Some(end_all);
         state.check_running()?;
-        let own_slots =
-            if matches!(source, Source::Cpu(_)) { 2 * options.capacity as usize } else { 0 };
+        let own_slots = if matches!(source, Source::Cpu(_)) { 2usize } else { 0 };
+        let own_slots = own_slots.saturating_mul(options.capacity as usize);
         let mut plan = Plan::default();
         let (this, closure) =
             (plan.array::<Self>(1), plan.array::<u8>(callback.size() + callback.align()));
@@ -166,8 +165,9 @@ impl Session {
         let (slot, callback) =
             sessions.slots.get(index as usize).zip(place(closure)).ok_or(Error::OutOfMemory)?;
         slot.store(this, Relaxed);
-        // SAFETY: the place is the mapping's. Nobody can find it until the slot is opened, nor
-        // knows its key until this returns. The pin that opening gives lasts until `end`.
+        let opening = sessions.end_all.lock(state.platform);
+        // SAFETY: the place is the mapping's, and nobody can find it while `opening` is held.
+        // The pin that opening gives lasts until `end`.
         let session = unsafe {
             this.write(Self {
                 state,
@@ -195,7 +195,7 @@ impl Session {
         };
         let mut thread = session.thread.lock(state.platform);
         let spawned = delivery::spawn(&session).map(|spawned| *thread = Some(spawned));
-        drop(thread);
+        drop((thread, opening));
         let sampler = Sampler { session, ends: true };
         spawned.and_then(|()| state.check_running()).map(|()| sampler)
     }
@@ -267,17 +267,30 @@ impl Session {
 
 /// Keeps a session, and its runtime's memory.
 pub(super) struct SessionPin {
-    session: &'static Session,
+    /// Not a reference, which would have to outlast the drop that unmaps it.
+    session: NonNull<Session>,
     _state: StateRef,
 }
 
+// SAFETY: it is a shared reference to a `Session`, which is `Sync`.
+unsafe impl Send for SessionPin {}
+// SAFETY: as above.
+unsafe impl Sync for SessionPin {}
+
 impl SessionPin {
+    /// The open session in slot `index`, if it has `key` or none is given.
+    fn find(state: &'static State, index: u32, key: Option<Key>) -> Option<Self> {
+        let Sessions { table, end_all, .. } = &state.cpu.sessions;
+        let _complete = end_all.lock(state.platform);
+        let is_pinned = key.map_or_else(|| table.pin_open(index), |key| table.pin(key));
+        // SAFETY: the slot has just been pinned.
+        is_pinned.then(|| unsafe { Self::adopt(state, index) })?
+    }
+
     /// # Safety
     /// The caller has pinned slot `index`, and leaves that pin to the result.
     unsafe fn adopt(state: &'static State, index: u32) -> Option<Self> {
-        // SAFETY: a pinned slot has a session.
-        let session =
-            unsafe { state.cpu.sessions.slots.get(index as usize)?.load(Relaxed).as_ref() }?;
+        let session = NonNull::new(state.cpu.sessions.slots.get(index as usize)?.load(Relaxed))?;
         Some(Self { session, _state: StateRef::new(state) })
     }
 
@@ -285,14 +298,19 @@ impl SessionPin {
     pub(super) fn share(&self) -> *const Session {
         self.state.cpu.sessions.table.pin_held(self.key.index());
         core::mem::forget(StateRef::new(self.state));
-        self.session
+        self.session.as_ptr()
     }
 
     /// # Safety
     /// `session` came from [`SessionPin::share`], and is taken over only here.
     pub(super) unsafe fn from_shared(session: *const Session) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self { session: &*session, _state: StateRef::adopt((*session).state) } }
+        unsafe {
+            Self {
+                session: NonNull::new_unchecked(session.cast_mut()),
+                _state: StateRef::adopt((*session).state),
+            }
+        }
     }
 }
 
@@ -300,17 +318,18 @@ impl core::ops::Deref for SessionPin {
     type Target = Session;
 
     fn deref(&self) -> &Session {
-        self.session
+        // SAFETY: a pinned slot has a session.
+        unsafe { self.session.as_ref() }
     }
 }
 
 impl Drop for SessionPin {
     fn drop(&mut self) {
-        let (table, index) = (&self.session.state.cpu.sessions.table, self.key.index());
+        let (table, index) = (&self.state.cpu.sessions.table, self.key.index());
         if table.unpin(index) {
             // SAFETY: that was the last pin. The session is moved out before its mapping goes.
             unsafe {
-                let session = ptr::read(self.session);
+                let session = self.session.read();
                 crate::background::without_unwinding(|| session.callback.drop_in_place());
             }
             table.recycle(index);
@@ -407,9 +426,7 @@ impl Runtime {
     /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
     pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
         let (state, key) = (self.state.get(), Key(raw));
-        // SAFETY: the slot is pinned.
-        let adopt = || unsafe { SessionPin::adopt(state, key.index()) };
-        let session = state.cpu.sessions.table.pin(key).then(adopt).flatten();
+        let session = SessionPin::find(state, key.index(), Some(key));
         let session = session.filter(|session| session.key == key).ok_or(Error::StaleHandle)?;
         Ok(Sampler { session, ends: false })
     }

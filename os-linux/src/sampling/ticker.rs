@@ -138,8 +138,8 @@ impl Gauge {
 }
 
 extern "C" fn on_signal(_signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: this is a signal handler, and only the gauges' timers send this signal: each to its
-    // own worker, which keeps the state mapped until it has blocked the signal.
+    // SAFETY: this is a signal handler, and the signal is reserved for the gauges' timers. Each
+    // sends it to its own worker, which keeps the state mapped until it has blocked the signal.
     unsafe {
         let errno = *libc::__errno_location();
         if let Some(tick) = Tick::new(info, context)

@@ -256,6 +256,8 @@ impl Streams {
             .then(|| File::duplicate(options.print_to).map_err(|_| Error::File))
             .transpose()?;
         let builtins = streams.builtins(state)?;
+        #[cfg(feature = "probe")]
+        state.announce_stream_closure(builtins.closure);
         let print_start = kernarg_bytes.next_multiple_of(64);
         let print_len = (print_bytes as usize).saturating_add(8);
         let memory = Mapping::new(agent.memory(state), print_start.saturating_add(print_len))?;

@@ -238,3 +238,26 @@ fn poll_mode_offers_nothing() {
         Some(Error::InvalidArgument)
     );
 }
+
+#[test]
+fn a_guessed_number_cannot_free_a_session_that_is_being_made() {
+    let (runtime, made) = (one_worker(), AtomicU64::new(0));
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while let count @ ..300 = made.load(Relaxed) {
+                let _ = runtime.destroy_sampler((count + 1) << 32);
+            }
+        });
+        while made.load(Relaxed) < 300 {
+            let outcome = runtime.sampler(&options(1000, AN_HOUR, 8), |_| ());
+            let started = outcome.map(|sampler| (made.fetch_add(1, Relaxed), sampler.start()).1);
+            // The other thread may end it, and may still hold the last one.
+            let is_expected = matches!(
+                started,
+                Ok(Ok(()) | Err(Error::StaleHandle)) | Err(Error::AlreadyClaimed)
+            );
+            made.fetch_max(if is_expected { 0 } else { 300 }, Relaxed);
+            assert!(is_expected, "{started:?}");
+        }
+    });
+}
