@@ -8,14 +8,16 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
 OBJCOPY ?= objcopy
-CARGO_TARGET_DIR ?= $(abspath ../target)
+# The repository's root, or this folder if it came as a package.
+ROOT := $(if $(wildcard Cargo.toml.orig),.,..)
+CARGO_TARGET_DIR ?= $(abspath $(ROOT)/target)
 BUILD ?= $(CARGO_TARGET_DIR)/c$(TARGET:%=-%)
 export CARGO_TARGET_DIR
 
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(ROOT)/Cargo.toml | head -n 1)
 SONAME := libhsa-runtime64.so.1
-CARGO_BUILD := $(CARGO) build -p aqlite-ffi --profile c-library $(TARGET:%=--target %) \
-    $(if $(FEATURES),--no-default-features --features "$(FEATURES)")
+CARGO_BUILD := $(CARGO) build -p aqlite-ffi --config packaging/profile.toml --profile c-library \
+    $(TARGET:%=--target %) $(if $(FEATURES),--no-default-features --features "$(FEATURES)")
 CARGO_OUTPUT := $(CARGO_TARGET_DIR)/$(TARGET)/c-library/libaqlite.a
 DEST = $(DESTDIR)$(PREFIX)
 
