@@ -1,5 +1,5 @@
 /* The C tests' harness. Each CASE runs in a process of its own, under a deadline.
- * With arguments, only the cases so named run. */
+ * With arguments, only the cases so named run. Those named in $SKIPPED_CASES do not. */
 #ifndef CASES_H
 #define CASES_H
 
@@ -13,6 +13,10 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifndef CASE_SECONDS
+#define CASE_SECONDS 60
+#endif
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define UNUSED __attribute__((unused))
@@ -63,16 +67,17 @@ static size_t case_count;
 
 int main(int argc, char **argv)
 {
+    const char *skipped = getenv("SKIPPED_CASES");
     int ran = 0, failed = 0;
     for (size_t i = 0; i < case_count; i++) {
         bool chosen = argc == 1;
         for (int arg = 1; arg < argc; arg++)
             chosen |= !strcmp(argv[arg], cases[i].name);
-        if (!chosen)
+        if (!chosen || (skipped && strstr(skipped, cases[i].name)))
             continue;
         pid_t child = fork();
         if (child == 0) {
-            alarm(60);
+            alarm(CASE_SECONDS);
             if (cases[i].in_runtime)
                 OK(hsa_init());
             cases[i].run();

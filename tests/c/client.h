@@ -207,6 +207,10 @@ static inline int thread_count(void)
     while (fgets(line, sizeof line, file))
         sscanf(line, "Threads: %d", &count);
     fclose(file);
+#if defined(__clang__)
+    /* ThreadSanitizer has a thread of its own. */
+    count -= __has_feature(thread_sanitizer);
+#endif
     return count;
 }
 

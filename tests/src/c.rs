@@ -24,11 +24,19 @@ pub fn succeed(command: &mut Command) -> (String, String) {
     (out, err)
 }
 
+/// The sanitizer that `tests/sanitize` has built everything with, if it runs this.
+fn sanitizer() -> Option<String> {
+    std::env::var("AQLITE_SANITIZER").ok()
+}
+
 /// The prefix into which `make install` has put this tree's libraries.
 pub fn prefix() -> &'static Path {
     static PREFIX: OnceLock<PathBuf> = OnceLock::new();
     PREFIX.get_or_init(|| {
         let prefix = target_folder().join("c-tests");
+        if sanitizer().is_some() {
+            return prefix;
+        }
         fs::create_dir_all(&prefix).unwrap();
         let lock = File::create(prefix.join("lock")).unwrap();
         lock.lock().unwrap();
@@ -67,13 +75,20 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
     let output = prefix().join(format!("{}.{link:?}", source.replace('/', "-")));
     let libraries = prefix().join("lib");
     let drop_in = libraries.join("aqlite");
-    let mut cc = Command::new("cc");
+    let mut cc = Command::new(if sanitizer().is_some() { "clang-19" } else { "cc" });
+    if let Some(name) = sanitizer() {
+        cc.args([&format!("-fsanitize={name}"), "-fuse-ld=lld"]);
+    }
     cc.args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]);
     cc.arg("-I").arg(prefix().join("include")).arg(repository().join(source));
     // Tests that share a program may compile and run it at the same time.
     let unfinished = output.with_extension(format!("{:?}", std::thread::current().id()));
     cc.arg("-o").arg(&unfinished);
     match link {
+        // The sanitizers need a shared libc.
+        Link::Static if sanitizer().is_some() => {
+            cc.args(["-Wl,--gc-sections", "-laqlite", "-lm", "-L"]).arg(libraries)
+        }
         Link::Static => cc.args(["-static", "-laqlite", "-L"]).arg(libraries),
         Link::Neither => cc.arg("-ldl"),
         Link::Shared | Link::Tool => {
