@@ -257,7 +257,7 @@ impl<'a> Queue<'a> {
 
     /// For the consumer to call after freeing slots. Without it, producers poll for room.
     #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn wake_producers(&self) {
         // Keeps the loads below after the consumer's store of the read index.
         compiler_fence(SeqCst);

@@ -76,7 +76,7 @@ impl<'a> Consumer<'a> {
 
     /// Frees the slot of the packet that `peek` has returned.
     #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn advance(&mut self) {
         self.ring.release(self.next);
         self.next = self.next.wrapping_add(1);

@@ -8,7 +8,7 @@ use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 pub use super::api_entries::Entry;
-use super::api_entries::{TABLE_LENGTHS, fill_entries};
+use super::api_entries::TABLE_LENGTHS;
 
 pub const HSA_API_TABLE_MAJOR_VERSION: u32 = 3;
 pub const HSA_API_TABLE_STEP_VERSION: u32 = 1;
@@ -76,7 +76,7 @@ static TOOL_EVENTS: [AtomicUsize; VERSION_WORDS + 6] = [const { AtomicUsize::new
 /// All ones while calls go through the table, and otherwise 0.
 static IN_FORCE: AtomicUsize = AtomicUsize::new(0);
 
-/// Defines `Entry`, `TABLE_LENGTHS` and `fill_entries` from each table's list of calls.
+/// Defines `Entry`, `TABLE_LENGTHS` and `__aqlite_own_calls` from each table's list of calls.
 macro_rules! api_tables {
     ($(enum $table:ident { $($entry:ident,)* })*) => {
         /// A call that the tables hold.
@@ -85,17 +85,20 @@ macro_rules! api_tables {
 
         pub const TABLE_LENGTHS: &[usize] = &[$([$(Entry::$entry),*].len()),*];
 
-        /// Points every entry at its call's own code, which `#[export]` gives this name. Written as
-        /// code because an array of addresses would cost every process a relocation for each.
-        pub fn fill_entries() {
-            $($({
-                unsafe extern "C" {
-                    #[link_name = concat!("__aqlite_", stringify!($entry))]
-                    fn own();
-                }
-                Entry::$entry.set(own);
-            })*)*
-        }
+        // The distance from each word to its call's own code, which `#[export]` gives this name.
+        // An array of addresses would cost every process a relocation for each.
+        core::arch::global_asm!(
+            ".pushsection .rodata.__aqlite_own_calls, \"a\"",
+            ".globl __aqlite_own_calls",
+            ".hidden __aqlite_own_calls",
+            ".p2align 2",
+            "__aqlite_own_calls:",
+            $($(
+                concat!(".hidden __aqlite_", stringify!($entry)),
+                concat!(".long __aqlite_", stringify!($entry), " - ."),
+            )*)*
+            ".popsection",
+        );
     };
 }
 pub(super) use api_tables;
@@ -110,11 +113,6 @@ impl Entry {
             }
         }
         &CALLS[index]
-    }
-
-    #[inline(always)]
-    pub(super) fn set(self, function: unsafe extern "C" fn()) {
-        self.word().store(function as usize, Ordering::Relaxed);
     }
 
     /// The function that the table holds.
@@ -151,6 +149,20 @@ pub fn open() -> *mut HsaApiTable {
 /// Forgets what tools have replaced.
 pub fn close() {
     IN_FORCE.store(0, Ordering::Relaxed);
+}
+
+/// Points every entry at its call's own code.
+fn fill_entries() {
+    const COUNT: usize = TABLE_STARTS[TABLE_LENGTHS.len()] - VERSION_WORDS * TABLE_LENGTHS.len();
+    unsafe extern "C" {
+        safe static __aqlite_own_calls: [i32; COUNT];
+    }
+    let tables = TABLE_STARTS.windows(2);
+    let words = tables.flat_map(|table| CALLS.iter().take(table[1]).skip(table[0] + VERSION_WORDS));
+    for (word, distance) in words.zip(&__aqlite_own_calls) {
+        let address = ptr::from_ref(distance).addr().wrapping_add_signed(*distance as isize);
+        word.store(address, Ordering::Relaxed);
+    }
 }
 
 fn fill_root() {
