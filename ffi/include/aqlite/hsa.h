@@ -1820,7 +1820,8 @@ hsa_status_t hsa_soft_queue_create(
 
 /**
  * Destroys a queue. Running workgroups end first; packets that have not started never run. No
- * interceptor or error callback of the queue starts after it returns.
+ * interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue is
+ * shared, and all this happens only when its last user destroys it.
  */
 hsa_status_t hsa_queue_destroy(hsa_queue_t *queue);
 

@@ -12,8 +12,6 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 pub struct Life {
     /// Calls of `hsa_init` that `hsa_shut_down` has not undone.
     count: Cell<i32>,
-    /// Whether the last `hsa_shut_down` is under way.
-    stopping: Cell<bool>,
     #[cfg(feature = "tools")]
     pub tools: [Cell<Option<super::tools::aqlite_tool_unload_t>>; super::tools::AQLITE_MAX_TOOLS],
 }
@@ -37,13 +35,14 @@ static INSTANCE: Instance = Instance {
     system: UnsafeCell::new(MaybeUninit::uninit()),
 };
 static RUNNING: AtomicBool = AtomicBool::new(false);
+/// Whether the last `hsa_shut_down` is under way. It is written under the lock, and guards no data.
+static STOPPING: AtomicBool = AtomicBool::new(false);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 impl Life {
     const fn new() -> Self {
         Self {
             count: Cell::new(0),
-            stopping: Cell::new(false),
             #[cfg(feature = "tools")]
             tools: [const { Cell::new(None) }; _],
         }
@@ -55,7 +54,7 @@ pub struct LifeGuard {
     outermost: bool,
 }
 
-pub fn life() -> LifeGuard {
+fn life() -> LifeGuard {
     // SAFETY: always allowed.
     let this_thread = unsafe { libc::pthread_self() } as usize;
     // Relaxed: only this thread can have stored its own id.
@@ -70,7 +69,7 @@ pub fn life() -> LifeGuard {
 
 /// As [`life`], for a call that a callback may make. The last shut-down holds the lock while it
 /// joins the runtime's threads, so one of those must give up rather than wait for it.
-fn life_unless_joined(refusal: Failure) -> Result<LifeGuard, Failure> {
+pub fn life_unless_joined(refusal: Failure) -> Result<LifeGuard, Failure> {
     // SAFETY: always allowed.
     let this_thread = unsafe { libc::pthread_self() } as usize;
     if INSTANCE.holder.load(Relaxed) == this_thread || !Runtime::is_own_thread() {
@@ -78,7 +77,7 @@ fn life_unless_joined(refusal: Failure) -> Result<LifeGuard, Failure> {
     }
     // SAFETY: the mutex is initialised, and this thread does not hold it.
     while unsafe { libc::pthread_mutex_trylock(INSTANCE.lock.get()) } != 0 {
-        require(RUNNING.load(Relaxed), refusal)?;
+        require(!STOPPING.load(Relaxed), refusal)?;
         // SAFETY: always allowed.
         unsafe { libc::usleep(100) };
     }
@@ -125,6 +124,7 @@ pub fn generation() -> u32 {
 /// be read, and no new one can be mistaken for them.
 extern "C" fn abandon() {
     RUNNING.store(false, Relaxed);
+    STOPPING.store(false, Relaxed);
     INSTANCE.holder.store(0, Relaxed);
     // SAFETY: the child has one thread.
     unsafe {
@@ -146,7 +146,7 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
         WATCHING_FORKS.store(true, Relaxed);
     }
     let life = life_unless_joined(HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
-    require(!life.stopping.get(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+    require(!STOPPING.load(Relaxed), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
     Ok(life)
 }
 
@@ -193,7 +193,7 @@ fn hsa_shut_down() -> hsa_status_t {
     if life.count.get() > 0 {
         return Ok(());
     }
-    life.stopping.set(true);
+    STOPPING.store(true, Relaxed);
     #[cfg(feature = "tools")]
     super::tools::detach_all(&life);
     RUNNING.store(false, Relaxed);
@@ -207,7 +207,7 @@ fn hsa_shut_down() -> hsa_status_t {
     // SAFETY: as above.
     unsafe { (*INSTANCE.system.get()).assume_init_drop() };
     super::thread_word::shut_down();
-    life.stopping.set(false);
+    STOPPING.store(false, Relaxed);
     Ok(())
 }
 

@@ -105,7 +105,8 @@ fn hsa_soft_queue_create(
 }
 
 /// Destroys a queue. Running workgroups end first; packets that have not started never run. No
-/// interceptor or error callback of the queue starts after it returns.
+/// interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue is
+/// shared, and all this happens only when its last user destroys it.
 #[export]
 unsafe fn hsa_queue_destroy(queue: *mut hsa_queue_t) -> hsa_status_t {
     let system = system()?;

@@ -1,12 +1,12 @@
 //! The one cooperative queue that the driver allows a process on each GPU, shared by all who ask.
 
 use super::gpu::Gpu;
-use crate::queue::Queues;
+use crate::queue::{Entry, Queues};
 use crate::state::State;
 use crate::{Queue, QueueOptions};
 use aqlite_core::{Error, Result};
 use core::ptr::without_provenance;
-use core::sync::atomic::{Ordering::*, fence};
+use core::sync::atomic::Ordering::Relaxed;
 
 /// Names the queue without keeping it.
 #[derive(Clone, Copy)]
@@ -20,16 +20,15 @@ pub(super) struct Cooperative {
 impl Cooperative {
     /// Another handle, if the queue still has one, runs, and is not wrapped.
     fn share(self, state: &'static State) -> Option<Queue> {
-        let find = || Queues::find(state, without_provenance(self.address));
-        let entry = find().filter(|it| it.queue.id() == self.id && it.fault().is_none())?;
+        let entry = Queues::find(state, without_provenance(self.address))
+            .filter(|it| it.queue.id() == self.id && it.fault().is_none())?;
         entry
             .handles
-            .fetch_update(Relaxed, Relaxed, |count| (count > 0).then(|| count + 1))
+            .fetch_update(Relaxed, Relaxed, |count| {
+                (1..Entry::WRAPPED).contains(&count).then(|| count + 1)
+            })
             .ok()?;
-        let queue = Queue::new(entry);
-        // Pairs with the fence in `Runtime::intercept`: it sees this handle, or this sees it.
-        fence(SeqCst);
-        find().map(|_| queue)
+        Some(Queue::new(entry))
     }
 
     /// Makes sure that a queue whose last handle is just going has given up the barriers.

@@ -112,8 +112,7 @@ impl Queue {
 
     /// Turns timestamps on or off; see [`timestamps`](aqlite_core::Signal::timestamps).
     pub fn set_profiling(&self, on: bool) {
-        let layers = core::iter::successors(Some(&*self.entry), |entry| entry.wrapped.as_deref());
-        layers.for_each(|entry| entry.queue.set_profiling(on));
+        self.entry.stack().for_each(|entry| entry.queue.set_profiling(on));
     }
 
     /// When this queue's packet that completed `signal` started and ended, on the clock of
@@ -218,7 +217,7 @@ impl Runtime {
         let not_run = queue.close();
         entry.replace_error_handler(&self.state, HandlerId(0));
         let (state, index) = (self.state.get(), entry.index);
-        let is_served = entry.wrapped.is_some() && !entry.backend.is_calling(state, &entry);
+        let is_served = entry.wrapped.is_some() && !entry.is_calling(state);
         drop((queue, entry));
         if is_served {
             state.service.wait_out_visit(state, index);

@@ -166,10 +166,6 @@ impl Runtime {
         if !core::ptr::eq(wrapped.runtime_state(), state) {
             return Err(Error::InvalidQueue);
         }
-        // Acquire: pairs with the drop of each other handle, whose submissions are now over.
-        if wrapped.entry.handles.load(Acquire) != 1 {
-            return Err(Error::AlreadyClaimed);
-        }
         let options = options_like(&wrapped);
         let mut plan = Plan::default();
         let ring =
@@ -189,16 +185,14 @@ impl Runtime {
 
         state.service.start(state)?;
         let retry_pin = state.signals.create_internal(0)?;
+        // Acquire: pairs with the drop of each other handle, whose submissions are now over.
+        let claim = wrapped.entry.handles.compare_exchange(1, Entry::WRAPPED, Acquire, Relaxed);
+        claim.or(Err(Error::AlreadyClaimed))?;
         let retry = retry_pin.get();
         SignalSlab::reserve_for_queue(retry, wrapped.core().abi());
         *wrapped.entry.retry.lock(state.platform) = Some(retry_pin);
         wrapped.entry.replace_error_handler(state, HandlerId(0));
         state.queues.withdraw(&wrapped.entry);
-        // Pairs with the fence in the sharing of a GPU's cooperative queue, which may just have won.
-        core::sync::atomic::fence(SeqCst);
-        if wrapped.entry.handles.load(Acquire) != 1 {
-            return Err(Error::AlreadyClaimed);
-        }
         let wrapped = Some(wrapped.into_pin());
         let blueprint = Blueprint {
             backend: &Intercepting,

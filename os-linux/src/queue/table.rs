@@ -307,6 +307,19 @@ impl Queues {
 }
 
 impl Entry {
+    /// `handles` of a queue that an intercept queue has taken over.
+    pub const WRAPPED: u64 = 1 << 63;
+
+    /// This queue, and each below it.
+    pub fn stack(&self) -> impl Iterator<Item = &Self> {
+        core::iter::successors(Some(self), |entry| entry.wrapped.as_deref())
+    }
+
+    /// Whether the caller is inside a kernel or an interceptor of this queue or one below it.
+    pub fn is_calling(&self, state: &'static State) -> bool {
+        self.stack().any(|entry| entry.backend.is_calling(state, entry))
+    }
+
     /// Faults the queue with `cause` and waits until it is quiet.
     pub fn close(&self, state: &'static State, cause: Error) {
         self.backend.raise(state, self, cause);
@@ -330,8 +343,7 @@ impl Entry {
 
     /// The first fault of this queue or of one below it, which may not have come up yet.
     pub fn fault(&self) -> Option<Error> {
-        core::iter::successors(Some(self), |entry| entry.wrapped.as_deref())
-            .find_map(|entry| entry.queue.fault())
+        self.stack().find_map(|entry| entry.queue.fault())
     }
 }
 

@@ -74,10 +74,10 @@ impl Session {
         if let Some(cause) = queue.fault() {
             return Err(cause);
         }
-        queue.entry.orphans.release_settled(state, Some(queue.core()));
+        queue.entry.orphans.release_settled(state, &queue.entry, true);
         let (index, store, done) = Scopes::reserve(state).or_else(|_| {
             // Other queues may hold slots that they no longer need.
-            state.queues.each(state, &|entry| entry.orphans.release_settled(state, None));
+            state.queues.each(state, &|entry| entry.orphans.release_settled(state, entry, false));
             Scopes::reserve(state)
         })?;
         // SAFETY: the caller's promise.

@@ -3,6 +3,7 @@
 use crate::Config;
 use crate::cpu::{Registry, Workgroup};
 use crate::platform::Linux;
+use crate::queue::Entry;
 use crate::signal::SignalPin;
 use crate::state::State;
 use crate::sys::memory::{Mapping, PAGE, Plan, Plot};
@@ -52,6 +53,8 @@ pub(super) struct Store {
     signals: *mut Record<()>,
     /// Whether packets have been submitted that `done` does not cover.
     pub uncovered: bool,
+    /// For an uncovered scope that has ended: the id after its last packet, or a later one.
+    end: u64,
     next_orphan: u32,
 }
 
@@ -128,6 +131,7 @@ impl Scopes {
                     closures,
                     signals,
                     uncovered: false,
+                    end: 0,
                     next_orphan: 0,
                 });
             }
@@ -243,7 +247,7 @@ impl Store {
                 // SAFETY: the store keeps `done` until the barrier is gone.
                 unsafe { slot.publish(&[barrier.into()]) };
             }
-            Err(Error::WouldBlock) => return,
+            Err(Error::WouldBlock) => return self.end = queue.ring().write_index(),
             // The queue has stopped.
             Err(_) => {}
         }
@@ -290,15 +294,21 @@ impl Orphans {
         });
     }
 
-    /// `queue` is the one that they were submitted to, if the caller may submit to it.
+    /// `entry` is the queue that they were submitted to.
     #[inline]
-    pub(super) fn release_settled(&self, state: &State, queue: Option<&Queue<'_>>) {
-        if self.0.load(Relaxed) != 0 {
-            self.release_if(state, &|store| {
-                queue.inspect(|queue| store.cover(queue));
-                store.is_settled()
-            });
+    pub(super) fn release_settled(&self, state: &State, entry: &Entry, may_submit: bool) {
+        if self.0.load(Relaxed) == 0 {
+            return;
         }
+        self.release_if(state, &|store| {
+            // A packet that has left an intercept queue's ring may still be on its way.
+            let passed = entry.queue.ring().read_index().wrapping_sub(store.end) as i64 >= 0;
+            store.uncovered &= !(passed && entry.wrapped.is_none());
+            if may_submit {
+                store.cover(&entry.queue);
+            }
+            store.is_settled()
+        });
     }
 
     /// For a queue that is being freed.

@@ -88,9 +88,7 @@ impl Slot {
     }
 
     fn is_in_queue(&self) -> bool {
-        let outermost = &*self.tenancy().queue.entry;
-        core::iter::successors(Some(outermost), |entry| entry.wrapped.as_deref())
-            .any(|entry| entry.backend.is_calling(self.state, entry))
+        self.tenancy().queue.entry.is_calling(self.state)
     }
 
     /// Drains the stream and frees its slot.

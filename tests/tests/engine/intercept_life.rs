@@ -205,3 +205,22 @@ fn a_fault_of_the_wrapped_queue_reaches_the_backlog_the_callback_and_submitters(
         assert_eq!((queue.close(), log.seen()), (1 + 20 + 1, vec![]));
     });
 }
+
+#[test]
+fn a_kernel_may_destroy_the_intercept_queue_that_it_came_through() {
+    in_time(|| {
+        let runtime: &'static Runtime = Box::leak(Box::new(runtime(|_| ())));
+        let destroy = kernel(runtime, |group| {
+            assert!(unsafe { runtime.destroy_queue(group.arguments()) }.is_ok());
+        });
+        for _ in 0..300 {
+            let (queue, done) = (intercepted(runtime, 4), runtime.signal(1).unwrap());
+            let (gate, address) = (hold(runtime, &queue), queue.core().abi());
+            let packet = KernelDispatch::new(destroy, Grid::SINGLE).arguments(address);
+            submit(&queue, packet.completion(done.handle()));
+            queue.into_raw();
+            open(&gate);
+            assert_eq!(completion(&done), Ok(()));
+        }
+    });
+}

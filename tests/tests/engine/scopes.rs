@@ -323,7 +323,7 @@ fn a_cancelled_scope_keeps_its_slot_while_its_packets_are_in_the_ring() {
                 assert_eq!(cancelled, Err(Error::Timeout));
                 assert_eq!(other.run(Grid::SINGLE, |_| ()), Err(Error::TooManyScopes));
                 open(&gate);
-                eventually(|| queue.run(Grid::SINGLE, |_| ()).is_ok());
+                eventually(|| other.run(Grid::SINGLE, |_| ()).is_ok());
             },
         );
     }
