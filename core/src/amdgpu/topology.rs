@@ -15,6 +15,12 @@ pub fn property(text: &[u8], name: &str) -> Option<u64> {
     })
 }
 
+/// As [`property`], with 0 for one that is missing.
+#[inline(never)]
+fn property_or_zero(text: &[u8], name: &str) -> u64 {
+    property(text, name).unwrap_or(0)
+}
+
 bitflags::bitflags! {
     /// The bits of a node's `capability` property that matter here.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,10 +109,12 @@ pub struct Node {
 impl Node {
     /// Reads a node's properties. `None` if the chip is unknown or the counts make no sense.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let wide = |name: &str| property(text, name).unwrap_or(0);
+        let wide = |name: &str| property_or_zero(text, name);
         let get = |name: &str| wide(name) as u32;
         // Counts are bounded, so that the sizes computed from them cannot overflow.
-        let count = |name: &str, most: u64| (1..=most).contains(&wide(name)).then(|| get(name));
+        let count = |name: &str, most: u32| {
+            u32::try_from(wide(name)).ok().filter(|count| (1..=most).contains(count))
+        };
         let simds_per_unit = count("simd_per_cu", 16)?;
         let arrays_per_engine = count("simd_arrays_per_engine", 16)?;
         let node = Self {
@@ -114,7 +122,7 @@ impl Node {
             dies: count("num_xcc", 16).unwrap_or(1),
             shader_engines: count("array_count", 1024)? / arrays_per_engine,
             arrays_per_engine,
-            compute_units: count("simd_count", 1024 * u64::from(simds_per_unit))? / simds_per_unit,
+            compute_units: count("simd_count", 1024 * simds_per_unit)? / simds_per_unit,
             simds_per_unit,
             waves_per_unit: count("max_waves_per_simd", 64)? * simds_per_unit,
             scratch_waves_per_unit: count("max_slots_scratch_cu", 1024)?,
@@ -161,7 +169,7 @@ impl MemoryBank {
     pub fn parse(text: &[u8]) -> Option<Self> {
         const VISIBLE_VRAM: u64 = 1;
         const HIDDEN_VRAM: u64 = 2;
-        let get = |name: &str| property(text, name).unwrap_or(0);
+        let get = |name: &str| property_or_zero(text, name);
         let heap = get("heap_type");
         matches!(heap, VISIBLE_VRAM | HIDDEN_VRAM).then(|| Self {
             bytes: get("size_in_bytes"),

@@ -89,6 +89,13 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Passes over `encoded` if it comes next, and returns whether it did.
+    #[inline(always)]
+    pub(super) fn take_prefix<const N: usize>(&mut self, encoded: &[u8; N]) -> bool {
+        let rest = self.0.split_first_chunk().filter(|(first, _)| *first == encoded);
+        rest.inspect(|(_, rest)| self.0 = rest).is_some()
+    }
+
     /// Passes over one value. It counts instead of recursing, so any depth fits the stack.
     pub(super) fn skip(&mut self) -> Result<()> {
         let mut pending: u64 = 1;

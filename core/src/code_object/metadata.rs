@@ -14,6 +14,18 @@ use crate::{Error, Result};
 
 const NT_AMDGPU_METADATA: u64 = 32;
 const NOTE_ALIGN: usize = 4;
+/// A kernel's keys whose values are numbers. A `match` on long keys compiles to kilobytes.
+const NUMBER_KEYS: [&[u8]; 9] = [
+    b".kernarg_segment_size",
+    b".kernarg_segment_align",
+    b".group_segment_fixed_size",
+    b".private_segment_fixed_size",
+    b".max_flat_workgroup_size",
+    b".uniform_work_group_size",
+    b".wavefront_size",
+    b".sgpr_count",
+    b".vgpr_count",
+];
 
 /// When a kernel is meant to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -136,26 +148,40 @@ impl<'a> KernelMetadata<'a> {
 
     fn read(cursor: &mut Cursor<'a>) -> Result<Self> {
         let mut kernel = Self::default();
+        let mut numbers = [0; NUMBER_KEYS.len()];
         for _ in 0..cursor.map()? {
-            match cursor.text()? {
-                b".name" => kernel.name = cursor.text()?,
-                b".symbol" => kernel.symbol = cursor.text()?,
-                b".kind" => kernel.kind = KernelKind::read(cursor)?,
-                b".kernarg_segment_size" => kernel.kernarg_size = cursor.number()?,
-                b".kernarg_segment_align" => kernel.kernarg_align = cursor.number()?,
-                b".group_segment_fixed_size" => kernel.group_segment_size = cursor.number()?,
-                b".private_segment_fixed_size" => kernel.private_segment_size = cursor.number()?,
-                b".max_flat_workgroup_size" => kernel.max_workgroup_size = cursor.number()?,
-                b".uniform_work_group_size" => kernel.uniform_workgroups = cursor.number()? != 0,
-                b".wavefront_size" => kernel.wavefront_size = cursor.number()?,
-                b".sgpr_count" => kernel.sgpr_count = cursor.number()?,
-                b".vgpr_count" => kernel.vgpr_count = cursor.number()?,
-                b".uses_dynamic_stack" => kernel.uses_dynamic_stack = cursor.bool()?,
-                b".reqd_workgroup_size" => kernel.required_workgroup_size = read_triple(cursor)?,
-                b".args" => kernel.read_arguments(cursor)?,
-                _ => cursor.skip()?,
+            let key = cursor.text()?;
+            if let Some((number, _)) = numbers.iter_mut().zip(NUMBER_KEYS).find(|it| it.1 == key) {
+                *number = cursor.number()?;
+            } else if key == b".name" {
+                kernel.name = cursor.text()?;
+            } else if key == b".symbol" {
+                kernel.symbol = cursor.text()?;
+            } else if key == b".kind" {
+                kernel.kind = KernelKind::read(cursor)?;
+            } else if key == b".uses_dynamic_stack" {
+                kernel.uses_dynamic_stack = cursor.bool()?;
+            } else if key == b".reqd_workgroup_size" {
+                kernel.required_workgroup_size = read_triple(cursor)?;
+            } else if key == b".args" {
+                kernel.read_arguments(cursor)?;
+            } else {
+                cursor.skip()?;
             }
         }
+        let uniform: u32;
+        [
+            kernel.kernarg_size,
+            kernel.kernarg_align,
+            kernel.group_segment_size,
+            kernel.private_segment_size,
+            kernel.max_workgroup_size,
+            uniform,
+            kernel.wavefront_size,
+            kernel.sgpr_count,
+            kernel.vgpr_count,
+        ] = numbers;
+        kernel.uniform_workgroups = uniform != 0;
         if kernel.symbol.is_empty() || kernel.kernarg_align.count_ones() > 1 {
             return Err(Error::MalformedMetadata);
         }
@@ -186,12 +212,26 @@ impl<'a> Argument<'a> {
         let mut name: &[u8] = &[];
         let (mut kind, mut offset, mut size) = (None, None, None);
         for _ in 0..cursor.quick_map()? {
-            match cursor.quick_text()? {
-                b".name" => name = cursor.quick_text()?,
-                b".value_kind" => kind = Some(cursor.quick_text()?),
-                b".offset" => offset = Some(cursor.quick_number()?),
-                b".size" => size = Some(cursor.quick_number()?),
-                _ => cursor.skip()?,
+            // As compilers encode these keys, each is matched by a word or two.
+            if cursor.take_prefix(b"\xa7.offset") {
+                offset = Some(cursor.quick_number()?);
+            } else if cursor.take_prefix(b"\xa5.size") {
+                size = Some(cursor.quick_number()?);
+            } else if cursor.take_prefix(b"\xab.value_kind") {
+                kind = Some(cursor.quick_text()?);
+            } else {
+                let key = cursor.text()?;
+                if key == b".name" {
+                    name = cursor.text()?;
+                } else if key == b".value_kind" {
+                    kind = Some(cursor.text()?);
+                } else if key == b".offset" {
+                    offset = Some(cursor.number()?);
+                } else if key == b".size" {
+                    size = Some(cursor.number()?);
+                } else {
+                    cursor.skip()?;
+                }
             }
         }
         let (Some(kind), Some(offset), Some(size)) = (kind, offset, size) else {

@@ -26,10 +26,8 @@ fn pending(ring: Ring<'_>, id: u64) -> Option<Packet> {
     if ring.header_at(id).is_invalid() {
         return None;
     }
-    // The first fence pairs with the header's release. The second keeps the copy before the look
-    // at the read index, which moves before the slot can be written again.
-    fence(Acquire);
     let words: [u64; 8] = core::array::from_fn(|word| ring.peek(id, 8 * word));
+    // Keeps the copy before the look at the read index, which moves before the slot is reused.
     fence(Acquire);
     (id.wrapping_sub(ring.read_index()) < ring.size().into()).then(|| zerocopy::transmute!(words))
 }
