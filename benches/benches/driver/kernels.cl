@@ -1,12 +1,16 @@
 // Two thousand kernels, kernel_0000 to kernel_1999, each with explicit and hidden arguments.
-#define KERNEL(n)                                                                     \
-    kernel void kernel_##n(global float *to, global const float *from, float scale) { \
+// Ten in a row have the same signature, as the instances of a template do.
+#define KERNEL(n, Factors)                                                                 \
+    kernel void kernel_##n(global float *to, global const float *from, Factors factors) {  \
         uint i = __builtin_amdgcn_workgroup_id_x() * __builtin_amdgcn_workgroup_size_x() + \
-                 __builtin_amdgcn_workitem_id_x();                                    \
-        to[i] = from[i] * scale + 1##n;                                               \
+                 __builtin_amdgcn_workitem_id_x();                                         \
+        to[i] = from[i] * factors.of[0] + 1##n;                                            \
     }
-#define TEN(n) KERNEL(n##0) KERNEL(n##1) KERNEL(n##2) KERNEL(n##3) KERNEL(n##4) \
-               KERNEL(n##5) KERNEL(n##6) KERNEL(n##7) KERNEL(n##8) KERNEL(n##9)
+#define TEN(n)                                                                       \
+    typedef struct { float of[1##n % 100 + 1]; } F##n;                               \
+    KERNEL(n##0, F##n) KERNEL(n##1, F##n) KERNEL(n##2, F##n) KERNEL(n##3, F##n)      \
+    KERNEL(n##4, F##n) KERNEL(n##5, F##n) KERNEL(n##6, F##n) KERNEL(n##7, F##n)      \
+    KERNEL(n##8, F##n) KERNEL(n##9, F##n)
 #define HUNDRED(n) TEN(n##0) TEN(n##1) TEN(n##2) TEN(n##3) TEN(n##4) \
                    TEN(n##5) TEN(n##6) TEN(n##7) TEN(n##8) TEN(n##9)
 #define THOUSAND(n) HUNDRED(n##0) HUNDRED(n##1) HUNDRED(n##2) HUNDRED(n##3) HUNDRED(n##4) \

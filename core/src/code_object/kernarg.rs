@@ -145,7 +145,7 @@ impl KernargLayout {
     /// Fails with [`Error::MalformedMetadata`] if an argument lies outside the segment, or a
     /// hidden one has the wrong size or lies among the explicit ones.
     pub fn new(kernel: &KernelMetadata<'_>) -> Result<Self> {
-        let Places { offsets, explicit_end, hidden_start, end, .. } = kernel.places;
+        let Places { offsets, explicit_end, hidden_start, end, .. } = kernel.list.places;
         if end > kernel.kernarg_size.into()
             || hidden_start.is_some_and(|start| start < explicit_end)
         {

@@ -52,11 +52,16 @@ impl<'a> Cursor<'a> {
             self.0 = rest;
             return Ok(text);
         }
-        self.text()
+        self.long_text()
     }
 
     #[inline(never)]
     pub(super) fn text(&mut self) -> Result<&'a [u8]> {
+        self.quick_text()
+    }
+
+    #[inline(never)]
+    fn long_text(&mut self) -> Result<&'a [u8]> {
         match self.item()? {
             Item::Text(text) => Ok(text),
             _ => Err(Error::MalformedMetadata),
@@ -87,13 +92,6 @@ impl<'a> Cursor<'a> {
             Item::Map(len) => Ok(len),
             _ => Err(Error::MalformedMetadata),
         }
-    }
-
-    /// Passes over `encoded` if it comes next, and returns whether it did.
-    #[inline(always)]
-    pub(super) fn take_prefix<const N: usize>(&mut self, encoded: &[u8; N]) -> bool {
-        let rest = self.0.split_first_chunk().filter(|(first, _)| *first == encoded);
-        rest.inspect(|(_, rest)| self.0 = rest).is_some()
     }
 
     /// Passes over one value. It counts instead of recursing, so any depth fits the stack.

@@ -72,9 +72,14 @@ pub struct KernelMetadata<'a> {
     pub vgpr_count: u32,
     /// Whether the private segment must also hold a call stack.
     pub uses_dynamic_stack: bool,
-    argument_count: u32,
-    arguments: Cursor<'a>,
-    pub(super) places: Places,
+    pub(super) list: ArgumentList<'a>,
+}
+
+/// A kernel's `.args`, checked.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ArgumentList<'a> {
+    encoded: &'a [u8],
+    pub places: Places,
 }
 
 /// One kernel argument, explicit or hidden.
@@ -97,7 +102,10 @@ impl<'a> CodeObject<'a> {
         &self,
         visit: &mut dyn FnMut(KernelMetadata<'a>) -> Result<()>,
     ) -> Result<()> {
-        self.for_each_element(b"amdhsa.kernels", &mut |cursor| visit(KernelMetadata::read(cursor)?))
+        let mut latest = ArgumentList::default();
+        self.for_each_element(b"amdhsa.kernels", &mut |cursor| {
+            visit(KernelMetadata::read(cursor, &mut latest)?)
+        })
     }
 
     /// The metadata of the kernel whose descriptor is called `symbol`. It reads all metadata.
@@ -142,11 +150,11 @@ impl<'a> CodeObject<'a> {
 impl<'a> KernelMetadata<'a> {
     /// The arguments in order, hidden ones last.
     pub fn arguments(&self) -> impl Iterator<Item = Argument<'a>> + use<'a> {
-        let mut cursor = self.arguments;
-        (0..self.argument_count).map_while(move |_| Argument::read(&mut cursor).ok())
+        let mut cursor = Cursor(self.list.encoded);
+        (0..cursor.array().unwrap_or(0)).map_while(move |_| Argument::read(&mut cursor).ok())
     }
 
-    fn read(cursor: &mut Cursor<'a>) -> Result<Self> {
+    fn read(cursor: &mut Cursor<'a>, latest: &mut ArgumentList<'a>) -> Result<Self> {
         let mut kernel = Self::default();
         let mut numbers = [0; NUMBER_KEYS.len()];
         for _ in 0..cursor.map()? {
@@ -164,7 +172,8 @@ impl<'a> KernelMetadata<'a> {
             } else if key == b".reqd_workgroup_size" {
                 kernel.required_workgroup_size = read_triple(cursor)?;
             } else if key == b".args" {
-                kernel.read_arguments(cursor)?;
+                latest.read(cursor)?;
+                kernel.list = *latest;
             } else {
                 cursor.skip()?;
             }
@@ -187,13 +196,23 @@ impl<'a> KernelMetadata<'a> {
         }
         Ok(kernel)
     }
+}
 
-    /// Checks and remembers the argument list.
-    fn read_arguments(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
-        self.argument_count = cursor.array()?;
-        self.arguments = *cursor;
-        (0..self.argument_count)
-            .try_for_each(|_| Argument::read(cursor).map(|it| self.places.note(&it)))
+impl<'a> ArgumentList<'a> {
+    /// Becomes the list at `cursor`. The instances of a template follow each other with the same
+    /// list, which is then only compared.
+    fn read(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
+        let start = cursor.0;
+        if let Some(rest) = start.strip_prefix(self.encoded).filter(|_| !self.encoded.is_empty()) {
+            cursor.0 = rest;
+            return Ok(());
+        }
+        self.places = Places::default();
+        for _ in 0..cursor.array()? {
+            self.places.note(&Argument::read(cursor)?);
+        }
+        self.encoded = start.get(..start.len() - cursor.0.len()).unwrap_or_default();
+        Ok(())
     }
 }
 
@@ -212,26 +231,12 @@ impl<'a> Argument<'a> {
         let mut name: &[u8] = &[];
         let (mut kind, mut offset, mut size) = (None, None, None);
         for _ in 0..cursor.quick_map()? {
-            // As compilers encode these keys, each is matched by a word or two.
-            if cursor.take_prefix(b"\xa7.offset") {
-                offset = Some(cursor.quick_number()?);
-            } else if cursor.take_prefix(b"\xa5.size") {
-                size = Some(cursor.quick_number()?);
-            } else if cursor.take_prefix(b"\xab.value_kind") {
-                kind = Some(cursor.quick_text()?);
-            } else {
-                let key = cursor.text()?;
-                if key == b".name" {
-                    name = cursor.text()?;
-                } else if key == b".value_kind" {
-                    kind = Some(cursor.text()?);
-                } else if key == b".offset" {
-                    offset = Some(cursor.number()?);
-                } else if key == b".size" {
-                    size = Some(cursor.number()?);
-                } else {
-                    cursor.skip()?;
-                }
+            match cursor.quick_text()? {
+                b".name" => name = cursor.text()?,
+                b".value_kind" => kind = Some(cursor.quick_text()?),
+                b".offset" => offset = Some(cursor.quick_number()?),
+                b".size" => size = Some(cursor.quick_number()?),
+                _ => cursor.skip()?,
             }
         }
         let (Some(kind), Some(offset), Some(size)) = (kind, offset, size) else {

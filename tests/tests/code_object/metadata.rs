@@ -115,3 +115,20 @@ fn contradictory_metadata_is_refused() {
     }
     assert_eq!(layout_of(Value::Map(vec![(".symbol", "other.kd".into())])), Err(UnknownSymbol));
 }
+
+#[test]
+fn each_kernel_has_its_own_arguments_whether_or_not_they_repeat() {
+    let lists = [&[4][..], &[4], &[4, 8], &[8], &[], &[8], &[8]];
+    let kernel = |sizes: &[u64]| {
+        let places = sizes.iter().zip([0, 8]).map(|(&size, offset)| ("by_value", offset, size));
+        Sample::kernel(&places.chain([("hidden_grid_dims", 80, 2)]).collect::<Vec<_>>())
+    };
+    let file = Sample { kernels: lists.map(kernel).into(), ..Sample::default() }.build();
+    let mut seen = Vec::new();
+    let mut note = |kernel: aqlite_core::code_object::KernelMetadata<'_>| {
+        seen.push((kernel.arguments().count(), KernargLayout::new(&kernel)?.explicit_size()));
+        Ok(())
+    };
+    CodeObject::parse(&file).unwrap().for_each_kernel(&mut note).unwrap();
+    assert_eq!(seen, [(2, 4), (2, 4), (3, 16), (2, 8), (1, 0), (2, 8), (2, 8)]);
+}
