@@ -9,81 +9,104 @@ pub const MAX_SYMBOLS: usize = 1 << 24;
 
 /// Entries are found by a scope and a name, in constant time.
 pub(super) struct Directory<T> {
-    source: &'static dyn Memory,
-    entries: Array<Entry<T>>,
+    keys: Keys,
+    values: Array<T>,
+}
+
+/// The part that does not depend on the type of the values.
+struct Keys {
+    entries: Array<Key>,
     names: Array<u8>,
     /// Open addressing, at most half full: an entry's position plus 1, or 0 for none.
     buckets: Array<u32>,
 }
 
-struct Entry<T> {
+struct Key {
     scope: u32,
     name_start: usize,
     name_end: usize,
-    value: T,
 }
 
 impl<T> Directory<T> {
-    pub const fn new(source: &'static dyn Memory) -> Self {
+    pub fn new(source: &'static dyn Memory) -> Self {
+        let (entries, names) = (Array::new(source), Array::new(source));
         Self {
-            source,
-            entries: Array::new(source),
-            names: Array::new(source),
-            buckets: Array::new(source),
+            keys: Keys { entries, names, buckets: Array::new(source) },
+            values: Array::new(source),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.values.len()
     }
 
     /// The scope, name and value at a position.
     pub fn get(&self, position: usize) -> Option<(u32, &[u8], &T)> {
-        let entry = self.entries.get(position)?;
-        Some((entry.scope, self.names.get(entry.name_start..entry.name_end)?, &entry.value))
+        let (scope, name) = self.keys.get(position)?;
+        Some((scope, name, self.values.get(position)?))
     }
 
     pub fn position(&self, scope: u32, name: &[u8]) -> Option<usize> {
-        (self.buckets[self.bucket(scope, name)?] as usize).checked_sub(1)
+        (self.keys.buckets[self.keys.bucket(scope, name)?] as usize).checked_sub(1)
     }
 
     /// Makes room for `more` entries, whose names have `name_bytes` in all.
     pub fn reserve(&mut self, more: usize, name_bytes: usize) -> Result<()> {
-        let len = self.len().saturating_add(more);
+        self.keys.reserve(more, name_bytes)?;
+        self.values.reserve(more)
+    }
+
+    pub fn insert(&mut self, scope: u32, name: &[u8], value: T) -> Result<()> {
+        self.values.reserve(1)?;
+        self.keys.insert(scope, name)?;
+        self.values.push(value)
+    }
+
+    /// Removes the entries from position `len` on.
+    pub fn truncate(&mut self, len: usize) {
+        self.values.truncate(len);
+        if let Some(first) = self.keys.entries.get(len) {
+            self.keys.names.truncate(first.name_start);
+            self.keys.entries.truncate(len);
+            self.keys.buckets.fill(0);
+            self.keys.link_all();
+        }
+    }
+}
+
+impl Keys {
+    fn get(&self, position: usize) -> Option<(u32, &[u8])> {
+        let key = self.entries.get(position)?;
+        Some((key.scope, self.names.get(key.name_start..key.name_end)?))
+    }
+
+    fn reserve(&mut self, more: usize, name_bytes: usize) -> Result<()> {
+        let len = self.entries.len().saturating_add(more);
         if len > MAX_SYMBOLS {
             return Err(Error::TooManySymbols);
         }
         if len > self.buckets.len() / 2 {
-            self.buckets = Array::zeroed(self.source, (2 * len).next_power_of_two().max(1024))?;
+            let buckets = (2 * len).next_power_of_two().max(1024);
+            self.buckets = Array::zeroed(self.buckets.source(), buckets)?;
             self.link_all();
         }
         self.entries.reserve(more).and_then(|()| self.names.reserve(name_bytes))
     }
 
-    pub fn insert(&mut self, scope: u32, name: &[u8], value: T) -> Result<()> {
+    fn insert(&mut self, scope: u32, name: &[u8]) -> Result<()> {
         self.reserve(1, name.len())?;
         let bucket = self.bucket(scope, name).filter(|&bucket| self.buckets[bucket] == 0);
         let (bucket, name_start) = (bucket.ok_or(Error::DuplicateSymbol)?, self.names.len());
         self.names.extend(name)?;
-        self.entries.push(Entry { scope, name_start, name_end: self.names.len(), value })?;
-        self.buckets[bucket] = self.len() as u32;
+        self.entries.push(Key { scope, name_start, name_end: self.names.len() })?;
+        self.buckets[bucket] = self.entries.len() as u32;
         Ok(())
     }
 
-    /// Removes the entries from position `len` on.
-    pub fn truncate(&mut self, len: usize) {
-        if let Some(first) = self.entries.get(len) {
-            self.names.truncate(first.name_start);
-            self.entries.truncate(len);
-            self.buckets.fill(0);
-            self.link_all();
-        }
-    }
-
     fn link_all(&mut self) {
-        for position in 0..self.len() {
+        for position in 0..self.entries.len() {
             if let Some(bucket) =
-                self.get(position).and_then(|(scope, name, _)| self.bucket(scope, name))
+                self.get(position).and_then(|(scope, name)| self.bucket(scope, name))
             {
                 self.buckets[bucket] = position as u32 + 1;
             }
@@ -105,7 +128,7 @@ impl<T> Directory<T> {
         let start = ((hash ^ hash >> 32) as usize).checked_rem(self.buckets.len())?;
         (start..self.buckets.len()).chain(0..start).find(|&bucket| {
             let entry = self.get((self.buckets[bucket] as usize).wrapping_sub(1));
-            entry.is_none_or(|entry| (entry.0, entry.1) == (scope, name))
+            entry.is_none_or(|entry| entry == (scope, name))
         })
     }
 }
