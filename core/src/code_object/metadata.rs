@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const NT_AMDGPU_METADATA: u64 = 32;
 const NOTE_ALIGN: usize = 4;
 /// A kernel's keys whose values are numbers. A `match` on long keys compiles to kilobytes.
-const NUMBER_KEYS: [&[u8]; 9] = [
+static NUMBER_KEYS: [&[u8]; 9] = [
     b".kernarg_segment_size",
     b".kernarg_segment_align",
     b".group_segment_fixed_size",
@@ -156,10 +156,11 @@ impl<'a> KernelMetadata<'a> {
 
     fn read(cursor: &mut Cursor<'a>, latest: &mut ArgumentList<'a>) -> Result<Self> {
         let mut kernel = Self::default();
-        let mut numbers = [0; NUMBER_KEYS.len()];
+        let mut numbers = [0; _];
         for _ in 0..cursor.map()? {
             let key = cursor.text()?;
-            if let Some((number, _)) = numbers.iter_mut().zip(NUMBER_KEYS).find(|it| it.1 == key) {
+            let position = NUMBER_KEYS.iter().position(|it| it.len() == key.len() && *it == key);
+            if let Some(number) = position.and_then(|position| numbers.get_mut(position)) {
                 *number = cursor.number()?;
             } else if key == b".name" {
                 kernel.name = cursor.text()?;
