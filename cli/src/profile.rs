@@ -61,10 +61,13 @@ impl Profile {
     }
 }
 
-/// The flame graph's notation gives a meaning to `;` and to a leading `# `. Their look-alikes,
-/// the Greek question mark and the no-break space, have none.
+/// The flame graph's notation gives a meaning to `;`, a leading `# ` or space, and an ending such
+/// as `_[k]`. Their look-alikes have none: the Greek question mark, the no-break space, and the
+/// same text with an invisible word joiner.
 fn as_frame(name: &str) -> String {
-    name.replace(';', "\u{37E}").replace("# ", "#\u{A0}")
+    let guard = if name.starts_with(char::is_whitespace) { "\u{2060}" } else { "" };
+    let name = name.replace(';', "\u{37E}").replace("# ", "#\u{A0}").replace("_[", "_\u{2060}[");
+    format!("{guard}{name}")
 }
 
 /// A GPU's sample says only where it was, so its kernel is the one whose code is there.
@@ -100,7 +103,7 @@ pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
         profile.stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
     if outcome.unsampled {
         eprintln!(
-            "aqlite: an agent could not be sampled: it is in poll mode or sampled already, or its driver cannot do it"
+            "aqlite: an agent could not be sampled: it is in poll mode or sampled already, the program handles the sampling signal itself, or the driver cannot do it"
         );
     }
     if lines.is_empty() {
@@ -124,4 +127,17 @@ pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
         output.path, profile.total, outcome.dropped
     );
     Ok(outcome.exit_code())
+}
+
+#[test]
+fn names_are_not_taken_for_the_flame_graphs_notation() {
+    let names = ["k", "k_[k]", " k", "# k", "a;b"];
+    let lines = names.map(|name| format!("{} 1", as_frame(name)));
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut Options::default(), lines.iter().map(String::as_str), &mut svg)
+        .unwrap();
+    let svg = String::from_utf8(svg).unwrap();
+    for name in names {
+        assert!(svg.contains(&format!("<title>{} (1 sample", as_frame(name))), "{name}");
+    }
 }

@@ -6,19 +6,27 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use zerocopy::{FromBytes, IntoBytes};
 
 const SCAN_WORDS: u64 = 1 << 16;
 
 pub struct Process {
     pid: u32,
+    /// The folder in `/proc` of one of its threads.
+    thread: PathBuf,
     memory: File,
 }
 
 impl Process {
     pub fn open(pid: u32) -> Result<Self> {
-        let memory = File::open(format!("/proc/{pid}/mem")).map_err(|error| explain(pid, error))?;
-        Ok(Self { pid, memory })
+        // The main thread may have ended, and its folder then shows no memory.
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let is_live = |thread: &PathBuf| fs::read_link(thread.join("exe")).is_ok();
+        let thread = threads.map(|entry| entry.path()).find(is_live);
+        let thread = thread.unwrap_or_else(|| format!("/proc/{pid}").into());
+        let memory = File::open(thread.join("mem")).map_err(|error| explain(pid, error))?;
+        Ok(Self { pid, thread, memory })
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
@@ -34,7 +42,7 @@ impl Process {
     /// The directory of each runtime. There is at least one.
     pub fn runtimes(&self) -> Result<Vec<Directory>> {
         let pid = self.pid;
-        let maps = fs::read(format!("/proc/{pid}/maps")).map_err(|error| explain(pid, error))?;
+        let maps = fs::read(self.thread.join("maps")).map_err(|error| explain(pid, error))?;
         let maps = String::from_utf8_lossy(&maps);
         let anchors: Vec<Anchor> = maps
             .lines()

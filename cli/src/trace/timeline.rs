@@ -140,11 +140,28 @@ impl<W: Write> Timeline<W> {
         Ok(track)
     }
 
+    /// The signals that let a barrier complete. Of a barrier-or's, that is the last completed.
+    fn signals_seen(&self, runtime: u16, span: &Span, ending: &Ending) -> Vec<u64> {
+        let seen = |signal: &u64| *signal != 0 && matches!(ending, Ending::Completed);
+        let signals = span.waits.into_iter().filter(seen);
+        if !matches!(span.packet.kind(), PacketKind::BarrierOr(_)) {
+            return signals.collect();
+        }
+        let completed = |signal: &u64| {
+            let source = self.completers.get(&(runtime, *signal));
+            source.map(|source| source.end).filter(|&end| end <= span.extent.end)
+        };
+        // On a GPU, a completer's record may still be to come.
+        let (promised, known): (Vec<u64>, Vec<u64>) =
+            signals.partition(|signal| self.promised.contains_key(&(runtime, *signal)));
+        promised.into_iter().chain(known.into_iter().max_by_key(completed)).collect()
+    }
+
     fn end(&mut self, runtime: u16, mut span: Span, time: u64, ending: Ending) -> io::Result<()> {
         span.extent.end = time.max(span.extent.start + 1);
         self.json.span(&span, &ending)?;
         self.summary.add(&span, &ending);
-        for signal in span.waits.into_iter().filter(|&signal| signal != 0) {
+        for signal in self.signals_seen(runtime, &span, &ending) {
             let source = self.completers.get(&(runtime, signal)).copied();
             let source = source.filter(|source| source.end <= span.extent.end);
             match (self.promised.get_mut(&(runtime, signal)), source) {

@@ -61,6 +61,13 @@ fn a_cycle_through_an_overflow_is_named() {
 }
 
 #[test]
+fn a_process_whose_main_thread_has_ended_is_still_read() {
+    let mut process = Waiting::start(command(&SHARED).arg("headless"));
+    process.line();
+    dump_until(&process, "queue 0: size 256, read 0, write 0, empty\n");
+}
+
+#[test]
 fn the_pipeline_shows_its_intercept_queue() {
     let mut pipeline = command(&PIPELINE);
     // SAFETY: a system call and nothing else.

@@ -1,6 +1,7 @@
 /* The program that the command's tests watch. Its argument says what it does. */
 #include "../../../examples/c/common.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -147,6 +148,14 @@ static void use_stream(uint32_t flags)
 
 static void report(const char *line) { puts(line), fflush(stdout); }
 
+static void *outlive(void *main_thread)
+{
+    pthread_join((pthread_t)main_thread, NULL);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    report("ready");
+    exit(getchar());
+}
+
 int main(int argc, char **argv)
 {
     const char *scenario = argv[1], *awkward = "say \"hi\" <b>&amp;</b> \\ \xff\n a;b 12";
@@ -200,6 +209,20 @@ int main(int argc, char **argv)
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
         report("ready");
         return getchar();
+    } else if (!strcmp(scenario, "rearmed")) {
+        uint64_t object = kernel("first", unnamed, NULL);
+        hsa_signal_t old = launch(first, object, new_signal()), fresh = new_signal(), done = new_signal();
+        wait_for(old);
+        hsa_signal_store_screlease(old, 1);
+        submit(second, &(hsa_barrier_or_packet_t){.header = header(HSA_PACKET_TYPE_BARRIER_OR),
+                                                  .dep_signal = {old, fresh}, .completion_signal = done});
+        barrier(second, old, none);
+        launch(first, object, fresh);
+        wait_for(done);
+    } else if (!strcmp(scenario, "headless")) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, outlive, (void *)pthread_self());
+        pthread_exit(NULL);
     } else if (!strcmp(scenario, "deadlock")) {
         hsa_signal_t a = new_signal(), b = new_signal(), c = new_signal(), running = new_signal();
         barrier(first, b, none);

@@ -52,6 +52,17 @@ fn two_queues_get_two_tracks_and_an_arrow() {
 }
 
 #[test]
+fn no_arrow_comes_from_a_signal_that_a_barrier_did_not_see() {
+    let (_, _, trace) = watch("trace", &STATIC, &["rearmed"]);
+    let spans = events(&trace, "X");
+    let fresh =
+        &spans.iter().find(|it| it["name"] == "barrier-or").unwrap()["args"]["waits_for"][1];
+    let marks = events(&trace, "i");
+    let seen: Vec<_> = names(&marks).into_iter().filter(|name| name.starts_with("sees")).collect();
+    assert_eq!(seen, [format!("sees {}", fresh.as_str().unwrap())]);
+}
+
+#[test]
 fn every_packet_of_the_pipeline_has_one_span_on_its_queues_one_track() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(20 << 20).unwrap();

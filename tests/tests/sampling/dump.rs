@@ -97,6 +97,43 @@ fn a_barrier_or_is_in_a_cycle_only_if_it_has_no_way_out() {
 }
 
 #[test]
+fn a_shared_signal_is_in_a_cycle_only_if_it_needs_the_packet_that_is_held_up() {
+    let cycles = |count: i64| {
+        let packets = |[shared, b, host, _]: [SignalHandle; 4]| {
+            [waits([host], shared), waits([shared], b), waits([b], shared)]
+        };
+        report([count, 1, 1, 0], packets, |_, _| ()).1
+    };
+    assert_eq!([1, 2].map(cycles), [0, 1]);
+}
+
+#[test]
+fn a_signal_that_a_running_kernel_completes_is_in_no_cycle() {
+    use aqlite_core::dump::{Node, QueueState, Source, write_report};
+    const REUSED: SignalHandle = SignalHandle(64);
+    struct Snapshot([(u64, Packet); 1]);
+    impl Source for Snapshot {
+        fn queue(&self, number: usize) -> Option<QueueState> {
+            Some(QueueState::new(number as u64, 4, [1, 0][number], [1, 2][number]))
+        }
+        fn packet(&self, number: usize, id: u64) -> Option<Packet> {
+            let ring = [Barrier::and([REUSED]), Barrier::and([]).completion(REUSED)];
+            (number == 1).then(|| ring[id as usize].into())
+        }
+        fn running(&self, number: usize) -> &[(u64, Packet)] {
+            &self.0[number..]
+        }
+        fn value(&self, _: SignalHandle) -> Option<i64> {
+            Some(1)
+        }
+    }
+    let kernel = KernelDispatch::new(KernelObject(1), Grid::SINGLE).completion(REUSED);
+    let (source, mut text) = (Snapshot([(0, kernel.into())]), String::new());
+    assert_eq!(write_report(&mut text, &source, &mut [Node::new(); 2], 8), Ok(0));
+    assert!(text.contains("= 1, completed by #0 of queue 0\n"), "{text}");
+}
+
+#[test]
 fn each_cycle_is_named_once() {
     let packets = |[a, b, c, _]: [SignalHandle; 4]| {
         let value = BarrierValue::new(c, Condition::Less, 1).completion(c);
