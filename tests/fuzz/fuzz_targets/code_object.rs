@@ -1,6 +1,6 @@
 #![no_main]
 
-use aqlite_fuzz::exercise;
+use aqlite_fuzz::code_object::exercise;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     _ = exercise::code_object(bytes);

@@ -1,4 +1,6 @@
 //! The checks that the fuzz targets share with the seeded mutation tests.
 
-#[path = "../../src/code_object/exercise.rs"]
-pub mod exercise;
+#[path = "../../src/code_object/mod.rs"]
+pub mod code_object;
+#[path = "../../src/packets.rs"]
+pub mod packets;
