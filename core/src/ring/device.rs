@@ -4,6 +4,7 @@
 
 use super::Ring;
 use crate::abi::{Header, Packet};
+use crate::atomic::AtomicU32;
 use crate::atomic::Ordering::{Relaxed, Release};
 
 #[doc(hidden)]
@@ -12,10 +13,11 @@ impl Ring<'_> {
     /// hint unless the caller knows that no producer is writing the slot.
     #[inline]
     pub fn peek(&self, id: u64, offset: usize) -> u64 {
-        let slot = core::ptr::from_ref(self.slot(id)).cast::<u64>();
-        // SAFETY: the word is aligned and within the slot, which is shared as a device's memory
-        // is, and any bits are a valid number.
-        unsafe { slot.add(offset / 8 % 8).read_volatile() }
+        // Atomic halves, since another thread may be emptying the slot by storing to its header.
+        // SAFETY: a slot is sixteen aligned words, all in cells, and any bits are valid for them.
+        let words = unsafe { &*core::ptr::from_ref(self.slot(id)).cast::<[[AtomicU32; 2]; 8]>() };
+        let [first, second] = &words[offset / 8 % 8];
+        zerocopy::transmute!([first.load(Relaxed), second.load(Relaxed)])
     }
 
     /// Empties the ring of a device that has stopped, and shows `give_up` each packet that the

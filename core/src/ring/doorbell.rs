@@ -58,7 +58,7 @@ impl MmioDoorbell {
     /// A doorbell that stores to `register`.
     ///
     /// # Safety
-    /// `register` is aligned, and takes volatile stores from any thread for as long as this or a
+    /// `register` is aligned, and takes stores from any thread for as long as this or a
     /// copy of it is used. A 32-bit machine splits the store in two.
     pub const unsafe fn new(register: NonNull<u64>) -> Self {
         Self { register, write_combined_ring: false }
@@ -75,8 +75,18 @@ impl Doorbell for MmioDoorbell {
     #[inline]
     fn ring(&self, index: u64) {
         device_store_fence();
+        // Producers ring at once, so the store is atomic where that is one plain instruction.
+        #[cfg(target_pointer_width = "64")]
+        {
+            use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+            // SAFETY: promised to `new`.
+            unsafe { AtomicU64::from_ptr(self.register.as_ptr()) }.store(index, Relaxed);
+        }
+        #[cfg(not(target_pointer_width = "64"))]
         // SAFETY: promised to `new`.
-        unsafe { self.register.write_volatile(index) };
+        unsafe {
+            self.register.write_volatile(index)
+        };
     }
 
     #[inline]
