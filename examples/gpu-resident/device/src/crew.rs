@@ -1,8 +1,9 @@
 //! The blocks that run grids, and the board in GPU memory on which the leader posts them.
 
+use crate::ending;
 use crate::gpu::{self, block_memory};
 use crate::kernels::{self, Team};
-use aqlite_core::Dispatch;
+use aqlite_core::{Dispatch, Error};
 use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicU32;
 use protocol::{BLOCK_THREADS, BOARD_BYTES, GROUP_BYTES};
@@ -23,7 +24,8 @@ pub struct Board {
 const _: () = assert!(size_of::<Board>() <= BOARD_BYTES);
 
 impl Board {
-    /// Runs a grid on the crew. Takes and returns the count of reports so far.
+    /// Runs a grid on the crew, or traps after `patience_ns`. Takes and returns the count of
+    /// reports so far.
     #[inline(always)]
     pub fn run(&self, grid: &Dispatch, reports: u32, patience_ns: u64) -> u32 {
         // SAFETY: every block has reported on the last grid, so none is reading.
@@ -35,7 +37,7 @@ impl Board {
         while gpu::load_acquire(&self.reports.0) != reports {
             if gpu::nanoseconds() > deadline {
                 // A kernel that does not return can be ended in no gentler way.
-                gpu::trap();
+                ending::trap(Error::Timeout);
             }
         }
         reports
@@ -64,7 +66,7 @@ impl Board {
             let posted = gpu::load_acquire(&self.posted.0);
             if core::mem::replace(&mut seen, posted) == posted {
                 // The barrier opened early. Going on would run the last grid for the next.
-                gpu::trap();
+                ending::trap(Error::KernelTrap);
             }
             if seen & DISMISSED != 0 {
                 return;

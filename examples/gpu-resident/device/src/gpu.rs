@@ -143,9 +143,3 @@ pub fn add_release(word: &AtomicU32, amount: u32) {
     // SAFETY: an atomic access to an atomic.
     unsafe { asm!("red.release.gpu.add.u32 [{}], {};", in(reg64) word, in(reg32) amount) };
 }
-
-/// Ends the whole kernel with an error.
-pub fn trap() -> ! {
-    // SAFETY: it does not return.
-    unsafe { nvptx::trap() }
-}

@@ -84,7 +84,10 @@ unsafe fn echo(payload: &Payload, dispatch: &Dispatch, bounds: &Bounds, team: &T
     let packet = dispatch.packet();
     if bounds.x().end == packet.grid_size[0] as usize && team.rank == team.size - 1 {
         // SAFETY: the submitter's promise.
-        unsafe { *payload.answer = digest(&payload.words, dispatch.id(), packet.reserved2) };
+        unsafe {
+            let answer = digest(*payload.running, &payload.words, dispatch.id(), packet.reserved2);
+            (*payload.running, *payload.answer) = (answer, answer);
+        }
     }
 }
 

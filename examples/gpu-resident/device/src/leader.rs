@@ -5,12 +5,12 @@
 
 use crate::agent::Gpu;
 use crate::crew::Board;
+use crate::ending;
 use crate::gpu::{self, WARP, block_memory};
 use crate::link::{HostSignals, ring_of};
 use crate::round::{self, FIRST_HELPER, First, HELPERS, RULES, Shared};
 use crate::scout::{self, Desk, Scout};
 use aqlite_core::{Consumer, Error, PacketSource, Processor, Signal, Step};
-use core::sync::atomic::Ordering::Release;
 use protocol::{GROUP_BYTES, Setup};
 
 /// Rounds without progress after which the slots are given back.
@@ -54,7 +54,7 @@ pub unsafe fn lead(setup: &Setup, board: &Board) {
     let (shared, desk) = (block_memory!("round", Shared<'static>), block_memory!("desk", Desk));
     // SAFETY: the caller's promise.
     unsafe {
-        let Ok(ring) = ring_of(&*setup.queue) else { gpu::trap() };
+        let ring = ring_of(&*setup.queue).unwrap_or_else(|cause| ending::trap(cause));
         let signals: &[Signal] = core::slice::from_raw_parts(setup.signals, setup.signal_count);
         match gpu::thread() {
             0 => {
@@ -64,7 +64,7 @@ pub unsafe fn lead(setup: &Setup, board: &Board) {
                 scout.dismiss();
                 round::begin(shared, &consumer, 0, 0);
                 board.dismiss();
-                (*setup.ending).store(u32::from(cause.code()), Release);
+                ending::report(cause);
             }
             1..WARP => {}
             WARP..FIRST_HELPER => scout::run(desk, ring, signals),

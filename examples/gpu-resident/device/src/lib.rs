@@ -7,6 +7,7 @@
 
 mod agent;
 mod crew;
+mod ending;
 mod gpu;
 mod kernels;
 mod leader;
@@ -14,6 +15,7 @@ mod link;
 mod round;
 mod scout;
 
+use aqlite_core::Error;
 use protocol::Setup;
 
 /// # Safety
@@ -22,6 +24,7 @@ use protocol::Setup;
 pub unsafe extern "ptx-kernel" fn resident(setup: Setup) {
     // SAFETY: the caller's promise; a board of zeros is valid.
     unsafe {
+        ending::report_to(setup.ending);
         let board = &*setup.board.cast::<crew::Board>();
         if gpu::block() == 0 {
             leader::lead(&setup, board);
@@ -37,5 +40,5 @@ pub extern "ptx-kernel" fn empty() {}
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    gpu::trap()
+    ending::trap(Error::KernelTrap)
 }

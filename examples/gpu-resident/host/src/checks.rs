@@ -4,7 +4,7 @@ use crate::resident::{PATIENCE, Resident, completion};
 use anyhow::{Result, ensure};
 use aqlite_core::abi::{Barrier, Condition, Grid, KernelDispatch, KernelObject, Packet};
 use aqlite_core::stream::{Access, Capacity, Command, Options, Step, Stream};
-use aqlite_core::{Error, Observer, Order, Rules};
+use aqlite_core::{Error, Observer, Order, Rules, Signal};
 use protocol::*;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -134,10 +134,32 @@ pub fn fault(gpu: Resident<'_>) -> Result<()> {
 
 /// The kernel ends even if it is stuck at a barrier and nobody stops it.
 pub fn watchdog(gpu: Resident<'_>) -> Result<()> {
-    let stuck = Barrier::and([gpu.signal(1).handle()]);
-    // SAFETY: the packet holds only a signal. It is refused if the watchdog was quicker.
-    _ = unsafe { gpu.queue.submit(&[stuck.into()], PATIENCE) };
+    let [never, done] = [1; 2].map(|value| gpu.signal(value));
+    times_out(gpu, Barrier::and([never.handle()]).completion(done.handle()).into(), done)?;
+    println!("the watchdog ends a kernel that is stuck at a barrier: ok");
+    Ok(())
+}
+
+/// So it does in a grid that takes seconds. That is a trap, so no CUDA call works afterwards.
+pub fn overrun(gpu: Resident<'_>) -> Result<()> {
+    let done = gpu.signal(1);
+    let long = KernelDispatch::new(EMPTY, Grid::new_1d(u32::MAX, 1)).completion(done.handle());
+    times_out(gpu, long.into(), done)?;
+    println!("the watchdog ends a grid that runs too long: ok");
+    Ok(())
+}
+
+/// Requires that the kernel gets as far as `packet`, and that its signal `done` then fails.
+fn times_out(gpu: Resident<'_>, packet: Packet, done: &Signal) -> Result<()> {
+    let reached = gpu.signal(1);
+    let before = KernelDispatch::new(EMPTY, Grid::SINGLE).completion(reached.handle());
+    // SAFETY: the packets hold only signals.
+    unsafe { gpu.queue.submit(&[before.into(), packet], PATIENCE) }?;
+    completion(reached)?;
+    ensure!(completion(done).is_err(), "the packet completed");
+    // A wait that merely runs out also says `Timeout`, but leaves no failure on the signal.
+    let failure = done.failure();
+    ensure!(failure == Some(Error::Timeout), "the packet's signal has the failure {failure:?}");
     ensure!(gpu.join()? == Error::Timeout, "the kernel ended for another cause");
-    println!("the watchdog ends a stuck kernel: ok");
     Ok(())
 }

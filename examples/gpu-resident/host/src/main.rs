@@ -25,13 +25,15 @@ fn run() -> Result<()> {
 
     let arena = Arena::new(&cuda)?;
     let start = || Resident::start(&cuda, &arena, Duration::from_secs(5));
+    let start_impatient = || Resident::start(&cuda, &arena, Duration::from_millis(300));
     checks::vectors(start()?)?;
     checks::barriers(start()?)?;
     checks::device_doorbell(start()?)?;
     checks::fault(start()?)?;
-    checks::watchdog(Resident::start(&cuda, &arena, Duration::from_millis(100))?)?;
+    checks::watchdog(start_impatient()?)?;
     stress::run(start()?, packets)?;
-    bench::run(&cuda, start)
+    bench::run(&cuda, start)?;
+    checks::overrun(start_impatient()?)
 }
 
 fn main() -> ExitCode {

@@ -6,7 +6,10 @@ use aqlite_core::abi::{AgentDispatch, Condition, Packet};
 use aqlite_core::*;
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::{Acquire, Relaxed},
+};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -71,11 +74,12 @@ pub struct Resident<'a> {
     pub queue: &'static Queue<'static>,
     pub signals: &'static [Signal; SIGNALS],
     unused: Cell<&'static [Signal]>,
+    ending: &'static AtomicU32,
     heir: JoinHandle<Error>,
 }
 
 impl<'a> Resident<'a> {
-    /// Starts the kernel, which ends by itself once it has been idle for `watchdog`.
+    /// Starts the kernel, which ends by itself after `watchdog` without completing a packet.
     pub fn start(cuda: &'a Cuda, arena: &'a Arena, watchdog: Duration) -> Result<Self> {
         let signals: &[Signal; SIGNALS] = arena.one(|| [const { Signal::new(&HUB, 0) }; SIGNALS]);
         signals.iter().for_each(Signal::mark_polled);
@@ -100,6 +104,7 @@ impl<'a> Resident<'a> {
             queue,
             signals,
             unused: Cell::new(unused),
+            ending,
             heir: thread::spawn(|| inherit(queue, signals, ending)),
         })
     }
@@ -149,9 +154,16 @@ impl<'a> Resident<'a> {
 
     /// Waits for the kernel to end, and returns why it did.
     pub fn join(self) -> Result<Error> {
-        self.cuda.synchronize()?;
-        let heir = self.heir.join().ok();
-        heir.context("the thread that watches the kernel panicked")
+        let outcome = self.cuda.synchronize();
+        // A fault in the hardware, such as a bad address, ends the kernel with no word from it.
+        let trapped = u32::from(Error::KernelTrap.code());
+        let was_silent = self.ending.compare_exchange(0, trapped, Relaxed, Relaxed).is_ok();
+        let cause = self.heir.join().ok().context("the thread that watches the kernel panicked")?;
+        // The driver's error is expected after a trap that the kernel has explained.
+        if was_silent || cause == Error::Closed {
+            outcome?;
+        }
+        Ok(cause)
     }
 }
 
@@ -161,7 +173,8 @@ pub fn completion(signal: &Signal) -> Result<()> {
     Ok(())
 }
 
-/// Once the kernel has ended, faults its queue and fails the packets that are left.
+/// Once the kernel has ended, faults its queue and fails the packets that are left. After a trap
+/// those include the last few that ran, whose slots were not given back yet.
 fn inherit(queue: &Queue<'_>, signals: &dyn Signals, ending: &AtomicU32) -> Error {
     let cause = loop {
         match Error::from_code(ending.load(Acquire) as u8) {
@@ -170,7 +183,7 @@ fn inherit(queue: &Queue<'_>, signals: &dyn Signals, ending: &AtomicU32) -> Erro
         }
     };
     queue.raise(cause);
-    // SAFETY: the kernel has given back its slots, and reads the ring no more.
+    // SAFETY: the kernel has ended, and uses the ring no more.
     let mut consumer = unsafe { Consumer::new(queue.ring()) };
     while let Some(packet) = consumer.pop() {
         queue.discard(&packet, cause, signals);

@@ -3,13 +3,18 @@
 //! Each packet has a tag and a payload that the host writes with plain stores just before it is
 //! published. The kernel answers with a digest of both, which the host reads with a plain load
 //! once a signal has completed. Slots, payloads and signals are reused all the time, so a stale
-//! read in either direction, or a packet lost, repeated or out of order, gives a wrong answer.
+//! read in either direction, or a lost packet, gives a wrong answer.
+//!
+//! Each digest also takes in a word that the packet then overwrites, so a packet that runs twice
+//! gives a wrong answer too. Packets with the barrier bit all share one such word, which checks
+//! their order. The others may overlap, and each uses the last answer in its own place.
 
 use crate::resident::{PATIENCE, RING_SIZE, Resident, completion};
 use anyhow::{Result, ensure};
 use aqlite_core::abi::{Grid, KernelDispatch};
 use aqlite_core::{Order, Signal};
 use protocol::{ECHO, Payload, digest, scramble};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
@@ -19,23 +24,28 @@ const BURSTS: usize = 64;
 const LONGEST_BURST: u64 = 4 * RING_SIZE as u64 / BURSTS as u64;
 const PAYLOADS: usize = BURSTS * LONGEST_BURST as usize;
 
-fn words(id: u64) -> [u64; 7] {
+fn words(id: u64) -> [u64; 6] {
     std::array::from_fn(|word| scramble(id << 3 | word as u64))
 }
 
 pub fn run(gpu: Resident<'_>, count: u64) -> Result<()> {
     let started = Instant::now();
     let answers = gpu.arena.slice(PAYLOADS, |_| 0u64).as_mut_ptr();
-    let blank = |_| Payload { words: [0; 7], answer: answers };
+    let chain: *mut u64 = gpu.arena.one(|| 0);
+    let blank = |_| Payload { words: [0; 6], running: chain, answer: answers };
     let payloads = gpu.arena.slice(PAYLOADS, blank).as_mut_ptr();
     let signals: [&Signal; BURSTS] = std::array::from_fn(|_| gpu.signal(0));
+    // What `answers` and `chain` will hold once the packets sent so far have run.
+    let expected: Vec<Cell<u64>> = vec![Cell::new(0); PAYLOADS];
+    let expected_chain: Cell<u64> = Cell::new(0);
     let check = |(mut ids, signal): (Range<u64>, &Signal)| -> Result<()> {
         completion(signal)?;
         ids.try_for_each(|id| {
+            let place = id as usize % PAYLOADS;
             // SAFETY: the packet has completed.
-            let answer = unsafe { *answers.add(id as usize % PAYLOADS) };
+            let answer = unsafe { *answers.add(place) };
             ensure!(
-                answer == digest(&words(id), id, !id),
+                answer == expected[place].get(),
                 "packet {id} gave a wrong answer: {answer:#x}"
             );
             Ok(())
@@ -62,13 +72,22 @@ pub fn run(gpu: Resident<'_>, count: u64) -> Result<()> {
                 _ => Grid::SINGLE,
             };
             let place = id as usize % PAYLOADS;
+            let (answer, is_last) = (answers.wrapping_add(place), id + 1 == ids.end);
+            let is_ordered = is_last || scramble(!id).is_multiple_of(4);
+            let (running, model) =
+                if is_ordered { (chain, &expected_chain) } else { (answer, &expected[place]) };
+            model.set(digest(model.get(), &words(id), id, !id));
+            expected[place].set(model.get());
             // SAFETY: the payload's last user has been checked, and it stays until this one is.
             unsafe {
-                *payloads.add(place) = Payload { words: words(id), answer: answers.add(place) };
+                *payloads.add(place) = Payload { words: words(id), running, answer };
                 let mut packet = KernelDispatch::new(ECHO, grid).arguments(payloads.add(place));
                 packet.reserved2 = !id;
-                if id + 1 == ids.end {
-                    packet = packet.ordered().completion(signal.handle());
+                if is_ordered {
+                    packet = packet.ordered();
+                }
+                if is_last {
+                    packet = packet.completion(signal.handle());
                 }
                 gpu.queue.submit(&[packet.into()], PATIENCE)?;
             }

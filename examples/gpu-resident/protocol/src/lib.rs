@@ -37,7 +37,7 @@ pub struct Setup {
     /// Gets the code of the error that ended the kernel: `Closed` after a stop packet.
     pub ending: *const AtomicU32,
     pub board: *mut u8,
-    /// The kernel ends after this long without completing a packet.
+    /// The kernel ends after this long without completing a packet, even in the middle of a grid.
     pub watchdog_ns: u64,
 }
 
@@ -58,11 +58,13 @@ pub struct Reduce {
     pub totals: *mut u64,
 }
 
-/// The grid's last work-item stores [`digest`] of these words and of its packet in `answer`.
+/// The grid's last work-item takes the [`digest`] of `running`, these words and its packet, and
+/// stores it in both `running` and `answer`, which may be the same word.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Payload {
-    pub words: [u64; 7],
+    pub words: [u64; 6],
+    pub running: *mut u64,
     pub answer: *mut u64,
 }
 
@@ -76,8 +78,8 @@ pub struct Relay {
 }
 
 /// Changes when any of its inputs is stale.
-pub fn digest(words: &[u64], packet_id: u64, tag: u64) -> u64 {
-    let start = scramble(scramble(packet_id) ^ tag);
+pub fn digest(running: u64, words: &[u64], packet_id: u64, tag: u64) -> u64 {
+    let start = scramble(scramble(scramble(running) ^ packet_id) ^ tag);
     words.iter().fold(start, |sum, word| scramble(sum ^ word))
 }
 
