@@ -68,7 +68,7 @@ impl Flaw {
     }
 }
 
-/// The check's memory, about 1.5 KiB.
+/// The check's memory, 1 KiB.
 pub struct SelfCheck {
     slots: [Slot; SLOTS],
     write_index: AtomicU64,

@@ -30,7 +30,8 @@ static aqlite_queue_storage_t agent_storage, proxy_storage;
 static hsa_queue_t *agent_queue, *proxy;
 static aqlite_intercept_t intercept;
 static aqlite_processor_t processor;
-static atomic_bool is_set_up;
+static aqlite_self_check_t self_check; /* In the same memory as the rings. */
+static atomic_bool is_set_up, has_followed;
 
 /* The kernel's argument: how far the text has got. */
 static struct checksum {
@@ -94,6 +95,7 @@ static void set_up(void) {
     static const aqlite_hook_t hook = {.intercept = cut_into_chunks};
     static const aqlite_executor_t executor = {.kernel = run_kernel};
     MUST(aqlite_platform_init(&platform));
+    MUST(aqlite_self_check_init(&self_check));
     MUST(aqlite_queue_init(&agent_storage, agent_ring, 8, &agent_queue));
     MUST(aqlite_queue_init(&proxy_storage, proxy_ring, 4, &proxy));
     MUST(aqlite_intercept_init(&intercept, proxy, agent_queue, overflow, CHUNKS));
@@ -117,6 +119,8 @@ static void print_queue(const char *name, const hsa_queue_t *queue) {
 /* What goes wrong ends with a status, never with a hang. */
 static void check_errors(hsa_signal_t done) {
     hsa_signal_t spare;
+    REQUIRE(aqlite_self_check_init(NULL) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+    REQUIRE(aqlite_self_check_lead(NULL, 1, PATIENCE_NS) && aqlite_self_check_lead(&self_check, 1, PATIENCE_NS));
     REQUIRE(hsa_signal_create(0, 0, NULL, &spare) == HSA_STATUS_ERROR_OUT_OF_RESOURCES);
     hsa_signal_store_relaxed(done, 1);
     REQUIRE(aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, 1000000, NULL) == HSA_STATUS_ERROR_RESOURCE_BUSY);
@@ -130,23 +134,27 @@ static void check_errors(hsa_signal_t done) {
 _Noreturn void core_main(size_t core) {
     if (core == 1) {
         while (!is_set_up) {}
-        aqlite_self_check_follow(PATIENCE_NS); /* Core 0 reports whatever it finds. */
+        aqlite_self_check_follow(&self_check, PATIENCE_NS); /* Core 0 reports whatever it finds. */
+        has_followed = true;
         for (;;) aqlite_processor_step(&processor, UINT64_MAX);
     }
     set_up();
     is_set_up = true;
-    const char *flaw = aqlite_self_check_lead(1000, PATIENCE_NS);
+    const char *flaw = aqlite_self_check_lead(&self_check, 1000, PATIENCE_NS);
     if (flaw) fail(flaw);
     board_print("self-check passed\n");
 
     hsa_signal_t done;
     MUST(hsa_signal_create(SUBMISSIONS, 0, NULL, &done));
+    while (!has_followed) {}
+    uint32_t earlier_wake_ups = board_wake_ups(1);
     while (!board_is_asleep(1)) {}
     for (uint32_t first = 0; first < NUMBERS; first += NUMBERS / SUBMISSIONS)
         MUST(submit(CHECKSUM_KERNEL, first, NUMBERS / SUBMISSIONS, done));
     hsa_signal_value_t left =
         hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, PATIENCE_NS, HSA_WAIT_STATE_BLOCKED);
     REQUIRE(left == 0);
+    uint32_t wake_ups = board_wake_ups(1) - earlier_wake_ups;
 
     board_print("crc32 ");
     board_print_number(~checksum.crc, 16, 8);
@@ -154,9 +162,9 @@ _Noreturn void core_main(size_t core) {
     print_queue("proxy", proxy);
     print_queue("agent", agent_queue);
     report("", checksum.dispatches, " dispatches, ");
-    report("", board_wake_ups(1), " wake-ups by interrupt\n");
+    report("", wake_ups, " wake-ups by interrupt\n");
     check_errors(done);
     report("peak stack: ", board_peak_stack(0), " bytes on the submitter, ");
     report("", board_peak_stack(1), " on the processor\n");
-    board_exit(~checksum.crc == EXPECTED && checksum.dispatches == NUMBERS / CHUNK && board_wake_ups(1) > 0);
+    board_exit(~checksum.crc == EXPECTED && checksum.dispatches == NUMBERS / CHUNK && wake_ups > 0);
 }

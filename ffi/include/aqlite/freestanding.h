@@ -77,6 +77,10 @@ typedef struct __attribute__((aligned(64))) {
     uint64_t opaque[56];
 } aqlite_queue_storage_t;
 
+typedef struct __attribute__((aligned(128))) {
+    uint64_t opaque[128];
+} aqlite_self_check_t;
+
 /* ---- Intercept queues ---- */
 
 /**
@@ -162,14 +166,23 @@ hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
 /* ---- The porter's self-check, in a library built with the feature `self-check` ---- */
 
 /**
+ * Prepares one run, before either core starts its part. Put `check` in the memory that will hold
+ * your rings and signals: the check's own ring, signals and payloads are all inside it.
+ */
+hsa_status_t aqlite_self_check_init(aqlite_self_check_t *check);
+
+/**
  * Tests the platform's hooks and sends `packets` checked packets, while another core is in
  * `aqlite_self_check_follow`. Any one answer must come within `patience` nanoseconds. Returns
  * null, or what is wrong.
  */
-const char *aqlite_self_check_lead(uint32_t packets, uint64_t patience);
+const char *aqlite_self_check_lead(aqlite_self_check_t *check, uint32_t packets, uint64_t patience);
 
-/** The other core's part. Returns null once the leader has finished, or what is wrong. */
-const char *aqlite_self_check_follow(uint64_t patience);
+/**
+ * The other core's part. Returns null once the leader has finished, or what is wrong. When both
+ * have returned, the storage is free.
+ */
+const char *aqlite_self_check_follow(aqlite_self_check_t *check, uint64_t patience);
 
 /* ---- Signals ---- */
 

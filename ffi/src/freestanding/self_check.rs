@@ -5,26 +5,59 @@ use crate::prelude::*;
 use aqlite_core::self_check::{Flaw, SelfCheck};
 use core::time::Duration;
 
-static CHECK: SelfCheck = SelfCheck::new(&HUB);
+#[repr(C, align(128))]
+pub struct aqlite_self_check_t {
+    opaque: [u64; 128],
+}
+c_text!(
+    aqlite_self_check_t,
+    "typedef struct __attribute__((aligned(128))) {\n    uint64_t opaque[128];\n} aqlite_self_check_t;"
+);
 
-fn text(outcome: impl FnOnce() -> Result<(), Flaw>) -> *const c_char {
-    match require_platform().map(|()| outcome()) {
-        Ok(Ok(())) => core::ptr::null(),
-        Ok(Err(flaw)) => flaw.text().as_ptr(),
-        Err(_) => c"there is no platform yet".as_ptr(),
-    }
+/// # Safety
+/// `check` is null or has been initialised.
+unsafe fn run(
+    check: Out<aqlite_self_check_t>,
+    role: impl FnOnce(&SelfCheck) -> Result<(), Flaw>,
+) -> *const c_char {
+    let Ok(check) = super::room_for::<_, SelfCheck>(check) else {
+        return c"the self-check's storage is null or misaligned".as_ptr();
+    };
+    // SAFETY: the caller's promise.
+    role(unsafe { &*check }).map_or_else(|flaw| flaw.text().as_ptr(), |()| core::ptr::null())
+}
+
+/// Prepares one run, before either core starts its part. Put `check` in the memory that will hold
+/// your rings and signals: the check's own ring, signals and payloads are all inside it.
+#[export]
+unsafe fn aqlite_self_check_init(check: Out<aqlite_self_check_t>) -> hsa_status_t {
+    require_platform()?;
+    let check = super::room_for::<_, SelfCheck>(check)?;
+    // SAFETY: the caller has given the storage, and no core is using it.
+    unsafe { check.write(SelfCheck::new(&HUB)) };
+    Ok(())
 }
 
 /// Tests the platform's hooks and sends `packets` checked packets, while another core is in
 /// `aqlite_self_check_follow`. Any one answer must come within `patience` nanoseconds. Returns
 /// null, or what is wrong.
 #[export]
-fn aqlite_self_check_lead(packets: u32, patience: u64) -> *const c_char {
-    text(|| CHECK.lead(packets, Duration::from_nanos(patience)))
+unsafe fn aqlite_self_check_lead(
+    check: Out<aqlite_self_check_t>,
+    packets: u32,
+    patience: u64,
+) -> *const c_char {
+    // SAFETY: the caller's promise.
+    unsafe { run(check, |check| check.lead(packets, Duration::from_nanos(patience))) }
 }
 
-/// The other core's part. Returns null once the leader has finished, or what is wrong.
+/// The other core's part. Returns null once the leader has finished, or what is wrong. When both
+/// have returned, the storage is free.
 #[export]
-fn aqlite_self_check_follow(patience: u64) -> *const c_char {
-    text(|| CHECK.follow(Duration::from_nanos(patience)))
+unsafe fn aqlite_self_check_follow(
+    check: Out<aqlite_self_check_t>,
+    patience: u64,
+) -> *const c_char {
+    // SAFETY: the caller's promise.
+    unsafe { run(check, |check| check.follow(Duration::from_nanos(patience))) }
 }
