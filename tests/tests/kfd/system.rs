@@ -1,8 +1,8 @@
 //! What safe code can try with a `System` that has GPUs.
 
 use super::{PATIENCE, eventually};
-use aqlite_os_linux::system::{Agent, PoolInfo, PoolKind, System, SystemConfig};
-use aqlite_os_linux::{Error, QueueOptions};
+use aqlite_os_linux::system::{Agent, PoolInfo, PoolKind, System, SystemConfig, Transfer};
+use aqlite_os_linux::{Condition, Error, QueueOptions};
 use aqlite_tests::driver_model::Machine;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, mpsc};
@@ -65,4 +65,26 @@ fn a_system_ends_after_a_panic_in_a_signal_group() {
         assert!(catch_unwind(AssertUnwindSafe(visit)).is_err());
         drop(system);
     });
+}
+
+#[test]
+fn a_handler_may_fill_and_copy_vram_and_wait() {
+    for (options, is_timed) in [("", true), ("no-atomics", false)] {
+        Machine::new("gfx1100").options(options).run(|model| {
+            let (system, (sender, outcomes)) = (&*Box::leak(Box::new(start())), mpsc::channel());
+            system.time_transfers(is_timed);
+            let pool = gpu(system).pool(0).unwrap();
+            let [from, to] = [(); 2].map(|()| system.allocate(pool, 4, false).unwrap());
+            let handler = move |_| {
+                let both = [Transfer::fill(from, 7, 1).unwrap(), Transfer::copy(to, from, 4)];
+                // SAFETY: the buffers are never freed, and nothing else uses them.
+                sender.send(both.map(|it| unsafe { system.transfer(&it) })).unwrap();
+                false
+            };
+            let signal = system.runtime().signal(0).unwrap();
+            system.runtime().add_handler(&signal, Condition::Equal, 0, handler).unwrap();
+            assert_eq!(outcomes.recv_timeout(PATIENCE), Ok([Ok(()); 2]));
+            assert_eq!(model.read(0, to as u64, 4).unwrap(), 7u32.to_le_bytes());
+        });
+    }
 }

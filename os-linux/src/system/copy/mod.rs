@@ -309,7 +309,15 @@ impl System {
             other => other,
         };
         let done = self.runtime.signal(1)?;
-        self.queue_job(worker, &assigned, &[], &done)?;
+        if let Worker::Engine(agent) = worker {
+            // The signal is private and untimed, so it needs no relay. A relay is a handler, and
+            // could not run if this is called by one.
+            let device = agent.device().ok_or(Error::Unsupported)?;
+            // SAFETY: the caller's promise, and `assign` has found both sides within reach.
+            unsafe { device.transfer(&assigned, &done, false) }?;
+        } else {
+            self.queue_job(worker, &assigned, &[], &done)?;
+        }
         done.wait_for_completion()
     }
 }
