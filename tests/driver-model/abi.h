@@ -74,6 +74,7 @@ union event_data {
 };
 struct wait_entry { union event_data data; u64 extension; u32 event_id, pad; };
 enum { EVENT_SIGNAL = 0, EVENT_RESET = 3, EVENT_DEBUG = 5, EVENT_FAULT = 8 };
+enum { RESET_CAUSE_ECC = 1, FAULT_SRAM_ECC = 1 };
 enum { WAIT_COMPLETE, WAIT_TIMEOUT, WAIT_FAILED };
 enum { SIGNAL_EVENTS = 4096, FIRST_OTHER_EVENT = 1 << 30 };
 

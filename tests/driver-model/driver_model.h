@@ -26,6 +26,9 @@ void driver_model_memory_faults(uint32_t gpus);
 /* Resets the GPU after a hang, which stops every queue of the GPU. */
 void driver_model_reset(uint32_t gpu);
 
+/* Resets the GPU after an uncorrectable error, which fires the page fault events too. */
+void driver_model_reset_after_ecc(uint32_t gpu);
+
 /* Makes the next dispatch, on any queue, fail with an exception code: 1-6 or 16-23. */
 void driver_model_queue_error(uint32_t code);
 

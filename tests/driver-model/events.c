@@ -143,6 +143,18 @@ void stop_gpu(struct gpu *gpu, u32 event_type, union event_data data)
         }
 }
 
+void driver_model_reset_after_ecc(u32 index)
+{
+    lock();
+    struct gpu *gpu = gpu_at(index);
+    record("reset gpu=%u", index);
+    union event_data reset = {.reset = {.cause = RESET_CAUSE_ECC, .memory_lost = 1, .gpu_id = gpu->id}};
+    union event_data fault = {.fault = {.imprecise = 1, .gpu_id = gpu->id, .type = FAULT_SRAM_ECC}};
+    stop_gpu(gpu, EVENT_RESET, reset);
+    stop_gpu(gpu, EVENT_FAULT, fault);
+    unlock();
+}
+
 void driver_model_reset(u32 index)
 {
     lock();

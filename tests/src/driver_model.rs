@@ -318,6 +318,11 @@ impl Model {
         control!(c"driver_model_reset", fn(u32), gpu);
     }
 
+    /// Resets a GPU after an uncorrectable error.
+    pub fn reset_after_ecc(&self, gpu: u32) {
+        control!(c"driver_model_reset_after_ecc", fn(u32), gpu);
+    }
+
     /// Fails the next dispatch with one of the driver's exception codes.
     pub fn queue_error(&self, code: u32) {
         control!(c"driver_model_queue_error", fn(u32), code);

@@ -53,6 +53,9 @@ const POLLED: u32 = 1 << 9;
 /// The last wait for this signal and others, some of them a device's, was ended by a thread.
 #[cfg(feature = "amdgpu")]
 const ENDED_BY_THREAD: u32 = 1 << 10;
+/// A search for signals that are still owed is to pass over this one.
+#[cfg(feature = "amdgpu")]
+const SET_ASIDE: u32 = 1 << 11;
 
 /// An HSA signal: an `amd_signal_t`, followed by a cache line that only the host uses.
 ///

@@ -3,7 +3,7 @@
 //!
 //! For aqlite's own crates, and outside the compatibility promise.
 
-use super::{ENDED_BY_THREAD, Order, Signal};
+use super::{ENDED_BY_THREAD, Order, SET_ASIDE, Signal};
 use crate::Error;
 use crate::atomic::Ordering::Relaxed;
 
@@ -13,48 +13,112 @@ use crate::atomic::Ordering::Relaxed;
 pub struct Promiser(u32);
 
 impl Promiser {
-    /// Stands for all who have promised, once there is more than one.
-    const SEVERAL: u64 = u32::MAX as u64;
+    const LAST: u32 = (1 << 30) - 1;
 
-    /// The promiser with this number, which is not 0.
+    /// The promiser with this number. Numbers repeat after 2³⁰ − 1.
     pub const fn new(number: u32) -> Self {
-        Self(number)
+        Self(number % Self::LAST + 1)
+    }
+
+    /// Its bit among [`Promises::MANY`].
+    fn bit(self) -> u64 {
+        1 << (self.0 % 62)
     }
 }
 
-// The word holds the promiser, and the low half of the value when the promise was made. It is
-// relaxed: the fences that pair a submission with a fault order it too.
+/// The set of those who have promised. With neither flag it is empty, or holds one promiser above
+/// the low half of the value at its latest promise.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Promises(u64);
+
+impl Promises {
+    /// Each half holds a promiser.
+    const TWO: u64 = 1 << 62;
+    /// The bits below the flags are a mask, in which every 62nd promiser has the same bit.
+    const MANY: u64 = 1 << 63;
+
+    fn one(promiser: Promiser, value: i64) -> Self {
+        Self(u64::from(promiser.0) << 32 | u64::from(value as u32))
+    }
+
+    fn halves(self) -> [Promiser; 2] {
+        [Promiser((self.0 >> 32) as u32 & Promiser::LAST), Promiser(self.0 as u32)]
+    }
+
+    fn contains(self, promiser: Promiser) -> bool {
+        let [first, second] = self.halves();
+        match self.0 {
+            Self::MANY.. => self.0 & promiser.bit() != 0,
+            Self::TWO.. => promiser == first || promiser == second,
+            _ => promiser == first,
+        }
+    }
+
+    fn with(self, promiser: Promiser, value: i64) -> Self {
+        let [first, second] = self.halves();
+        match self.0 {
+            Self::MANY.. => Self(self.0 | promiser.bit()),
+            Self::TWO.. if self.contains(promiser) => self,
+            Self::TWO.. => Self(Self::MANY | first.bit() | second.bit() | promiser.bit()),
+            _ if self.0 == 0 || promiser == first => Self::one(promiser, value),
+            _ => Self(Self::TWO | u64::from(first.0) << 32 | u64::from(promiser.0)),
+        }
+    }
+}
+
+// The word of `Promises` is relaxed: the fences that pair a submission with a fault order it too.
 #[doc(hidden)]
 impl Signal {
     /// Notes that `promiser` has been given work that completes this signal. The note lasts until
     /// the next [store](Signal::store).
     #[inline]
     pub fn promise(&self, promiser: Promiser) {
-        let value = self.load(Order::Relaxed) as u32;
-        let (mine, before) = (u64::from(promiser.0), self.promise.load(Relaxed) >> 32);
-        let who = if before == 0 || before == mine { mine } else { Promiser::SEVERAL };
-        self.promise.store(who << 32 | u64::from(value), Relaxed);
+        let value = self.load(Order::Relaxed);
+        // A signal that counts only this work has no other promiser to race with.
+        if value == 1 && !self.is_promised() {
+            self.promise.store(Promises::one(promiser, value).0, Relaxed);
+        } else {
+            self.join_promises(promiser, value);
+        }
     }
 
-    /// Whether `promiser` alone was given work on this signal, and has completed none since.
-    pub fn is_owed_by(&self, promiser: Promiser) -> bool {
-        let value = self.load(Order::Relaxed);
-        let mine = u64::from(promiser.0) << 32 | u64::from(value as u32);
-        value != 0 && self.promise.load(Relaxed) == mine && self.failure().is_none()
+    #[inline(never)]
+    fn join_promises(&self, promiser: Promiser, value: i64) {
+        let join =
+            |word: u64| Some(Promises(word).with(promiser, value).0).filter(|&it| it != word);
+        _ = self.promise.fetch_update(Relaxed, Relaxed, join);
+    }
+
+    /// Whether `promiser` was given work on this signal, which has neither come to 0 nor failed.
+    pub fn may_be_owed_by(&self, promiser: Promiser) -> bool {
+        Promises(self.promise.load(Relaxed)).contains(promiser)
+            && self.load(Order::Relaxed) != 0
+            && self.failure().is_none()
     }
 
     /// For when `promiser` has stopped: fails the signal if it is still owed.
     ///
     /// A signal that counts the work of several queues may be owed only by others. So after a
-    /// mere [`Error::Closed`], one whose value has moved since the promise is left alone.
-    /// After a fault such a signal fails, whichever queues it counts: the other choice is a hang.
+    /// mere [`Error::Closed`], one that others share or whose value has moved since the promise is
+    /// left alone. After a fault such a signal fails: the other choice is a hang.
     pub fn break_promise(&self, promiser: Promiser, cause: Error) {
-        let (promise, value) = (self.promise.load(Relaxed), self.load(Order::Relaxed));
-        let is_owed = value != 0 && (cause != Error::Closed || value as u32 == promise as u32);
-        let may_share = promise >> 32 == Promiser::SEVERAL && cause != Error::Closed;
-        if (promise >> 32 == u64::from(promiser.0) || may_share) && is_owed {
+        let untouched = Promises::one(promiser, self.load(Order::Relaxed));
+        let is_spared = cause == Error::Closed && Promises(self.promise.load(Relaxed)) != untouched;
+        if self.may_be_owed_by(promiser) && !is_spared {
             self.fail(cause);
         }
+    }
+
+    /// Marks the signal for a search of all signals to pass over. Relaxed, here and below: the
+    /// thread that marks it also searches.
+    pub fn set_aside(&self) {
+        self.state.fetch_or(SET_ASIDE, Relaxed);
+    }
+
+    /// Clears the mark of [`Signal::set_aside`], and returns whether it was there.
+    pub fn take_back(&self) -> bool {
+        self.state.load(Relaxed) & SET_ASIDE != 0
+            && self.state.fetch_and(!SET_ASIDE, Relaxed) & SET_ASIDE != 0
     }
 
     #[inline]

@@ -66,6 +66,10 @@ impl GpuFault {
             MemoryException { error_type: uapi::KFD_MEM_ERR_GPU_HANG, .. } => {
                 FaultKind::ResetAfterHang
             }
+            // The driver sends this only with a reset.
+            MemoryException { error_type: uapi::KFD_MEM_ERR_SRAM_ECC, .. } => {
+                FaultKind::ResetAfterBadMemory
+            }
             MemoryException { error_type: 1.., .. } => FaultKind::BadMemory,
             MemoryException { not_present: 0, read_only: 1.., .. } => FaultKind::ReadOnly,
             MemoryException { not_present: 0, no_execute: 1.., .. } => FaultKind::NotExecutable,

@@ -101,8 +101,9 @@ impl Gpu {
     /// Creates a queue. The first one starts the thread that takes the GPUs' interrupts.
     ///
     /// A process can have one cooperative queue on each GPU. Asking again gives another handle to
-    /// it, whatever the other options say, unless it has stopped. If an intercept queue or a
-    /// stream has taken it over, the answer is [`AlreadyClaimed`](crate::Error::AlreadyClaimed).
+    /// it, whatever the other options say, unless it has stopped. If an intercept queue wraps it,
+    /// or a stream created with `cooperative` set has it, the answer is
+    /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed). Giving it to `stream_on` leaves it shared.
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
         match options.queue_type {
             QueueType::Cooperative => self.cooperative_queue(options),

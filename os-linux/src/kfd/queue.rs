@@ -62,7 +62,10 @@ pub(super) struct Bell {
     pub entry: &'static Entry,
     pub gpus: &'static Gpus,
     pub device: &'static Device,
-    pub promiser: Promiser,
+    promiser: Promiser,
+    /// For the copies on a stream's own ring, which end with the queue but are not its packets.
+    #[cfg(feature = "stream")]
+    pub copy_promiser: Promiser,
     inherits_failures: bool,
     is_cooperative: bool,
     /// The id after the last one rung. Submitters that race may make it repeat or skip.
@@ -90,7 +93,8 @@ impl Doorbell for Bell {
         if self.overtaken.load(Relaxed) != 0 {
             self.promise_overtaken(index);
         }
-        self.next.store(index.wrapping_add(1), Relaxed);
+        // Release, here and where a bit of `overtaken` is cleared: pairs with `published`.
+        self.next.store(index.wrapping_add(1), Release);
 
         if queue.fault().is_none() {
             self.register.ring(index);
@@ -127,7 +131,7 @@ impl Bell {
             let is_published =
                 id == last || !ring.header_at(id).is_invalid() || id < ring.read_index();
             let bit = 1 << (id % 64);
-            if !is_published || self.overtaken.fetch_and(!bit, Relaxed) & bit == 0 {
+            if !is_published || self.overtaken.fetch_and(!bit, Release) & bit == 0 {
                 break;
             }
             self.promise(id);
@@ -143,10 +147,20 @@ impl Bell {
         }
     }
 
+    /// An id before which the doorbell has seen every packet published.
+    fn published(&self) -> u64 {
+        let first = self.entry.queue.ring().read_index();
+        // Acquire, twice: the headers that `ring` saw are seen after this.
+        let next = self.next.load(Acquire);
+        // Further on, the ring of another id may have cleared the bit of one that is unpublished.
+        let is_sure = self.overtaken.load(Acquire) == 0 && next.wrapping_sub(first) <= 64;
+        if is_sure { next } else { first }
+    }
+
     /// Fails once the queue is stuck at a barrier. Until then, returns whether it will be.
     fn search(&self, hardware: &mut HardwareQueue) -> Result<bool> {
-        let outlook =
-            stuck_barrier::outlook(self.entry.queue.ring(), self.promiser, &self.state.signals);
+        let (ring, published) = (self.entry.queue.ring(), self.published());
+        let outlook = stuck_barrier::outlook(ring, published, self.promiser, self.state);
         let (now, since) = (clock::now(), hardware.draining_since.take());
         match outlook {
             Outlook::Clear | Outlook::Ahead => Ok(outlook == Outlook::Ahead),
@@ -181,6 +195,8 @@ impl Bell {
         // SAFETY: the GPU has stopped, and the lock makes this the only consumer.
         unsafe { queue.ring().abandon(|packet| queue.discard(packet, cause, &self.state.signals)) };
         self.state.signals.break_promises(self.promiser, cause);
+        #[cfg(feature = "stream")]
+        self.state.signals.break_promises(self.copy_promiser, cause);
     }
 }
 
@@ -361,6 +377,8 @@ pub(super) fn create(
                 is_cooperative,
                 device,
                 promiser,
+                #[cfg(feature = "stream")]
+                copy_promiser: gpus.new_promiser(),
                 next,
                 overtaken: AtomicU64::new(0),
             });

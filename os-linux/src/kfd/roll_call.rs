@@ -7,16 +7,22 @@
 use super::fault::GpuFault;
 use super::gpus::{Device, Gpus};
 use crate::signal::SignalPin;
+use crate::sys::clock;
 use aqlite_core::abi::Barrier;
-use aqlite_core::{Order, Result};
+use aqlite_core::{Error, Order, Result};
 
 /// Far longer than the driver keeps a sound GPU's queues off the hardware to move its memory.
 const PATIENCE_NS: u64 = 3_000_000_000;
+/// The time between two tries to ask a GPU, each of which may allocate a queue's memory.
+const RETRY_NS: u64 = 100_000_000;
 
 #[derive(Default)]
 pub(super) struct RollCall {
-    /// Set while an answer is awaited.
+    /// Set while an answer is wanted.
+    is_open: bool,
+    /// Set once it is the GPU that keeps the answer waiting.
     deadline: Option<u64>,
+    next_try: u64,
     /// Not 0 while the barrier is in the queue.
     answer: Option<SignalPin>,
     is_asked: bool,
@@ -29,10 +35,8 @@ impl RollCall {
 
     /// Demands a sign of life from now on. A barrier that is still in the queue will give one.
     fn begin(&mut self, now: u64) {
-        self.is_asked = self.is_unanswered();
-        if !self.is_asked || self.deadline.is_none() {
-            self.deadline = Some(now + PATIENCE_NS);
-        }
+        (self.is_open, self.is_asked, self.next_try) = (true, self.is_unanswered(), now);
+        self.deadline = self.is_asked.then(|| self.deadline.unwrap_or(now + PATIENCE_NS));
     }
 
     fn ask(&mut self, gpus: &'static Gpus, device: &'static Device) -> Result<()> {
@@ -58,18 +62,25 @@ impl Gpus {
         let mut is_open = false;
         for device in self.devices {
             let mut call = device.roll_call.lock(self.state.platform);
-            let Some(deadline) = call.deadline else { continue };
+            if !call.is_open {
+                continue;
+            }
             if device.info.space.get().health().is_err() || (call.is_asked && !call.is_unanswered())
             {
-                call.deadline = None;
+                (call.is_open, call.deadline) = (false, None);
                 continue;
             }
             is_open = true;
-            if now >= deadline {
+            if call.deadline.is_some_and(|deadline| now >= deadline) {
                 self.fail(device.info.driver_id, GpuFault::UNREPORTED);
-            } else if !call.is_asked {
-                // It is tried again until the deadline.
-                _ = call.ask(self, device);
+            } else if !call.is_asked && now >= call.next_try {
+                call.next_try = now + RETRY_NS;
+                // A full queue is the GPU's doing. Any other refusal says nothing about it.
+                call.deadline = match call.ask(self, device) {
+                    Ok(()) => Some(clock::now() + PATIENCE_NS),
+                    Err(Error::WouldBlock) => call.deadline.or(Some(now + PATIENCE_NS)),
+                    Err(_) => None,
+                };
             }
         }
         is_open

@@ -1,12 +1,10 @@
 //! Finds barriers that wait for failed work. A GPU knows nothing of failures and would wait for
 //! ever, so the host faults the queue when the GPU has come to such a barrier.
 
+use crate::state::State;
 use aqlite_core::abi::{Condition, Packet, PacketKind, SignalHandle};
 use aqlite_core::{Order, Promiser, Ring, Signals};
 use core::sync::atomic::{Ordering::Acquire, fence};
-
-/// How many packets before a barrier are searched for kernels that still run.
-const LOOK_BACK: u64 = 64;
 
 /// How near a queue is to a barrier that cannot be met.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,7 +13,7 @@ pub(super) enum Outlook {
     Clear,
     /// Other packets come first.
     Ahead,
-    /// The GPU is at one, and earlier kernels still run.
+    /// Earlier kernels may still run, or an earlier slot may be unpublished.
     Draining,
     /// The GPU is at one, and has nothing else to do.
     Stuck,
@@ -53,9 +51,15 @@ pub(super) fn is_hopeless(ring: Ring<'_>, id: u64, signals: &dyn Signals) -> boo
     })
 }
 
-/// Looks through the packets of the queue that `promiser` stands for.
-pub(super) fn outlook(ring: Ring<'_>, promiser: Promiser, signals: &dyn Signals) -> Outlook {
-    let first = ring.read_index();
+/// Looks through the packets of the queue that `promiser` stands for. All before `published` are
+/// known to have been published.
+pub(super) fn outlook(
+    ring: Ring<'_>,
+    published: u64,
+    promiser: Promiser,
+    state: &State,
+) -> Outlook {
+    let (first, signals) = (ring.read_index(), &state.signals);
     let count = ring.write_index().wrapping_sub(first).min(ring.size().into());
     let ids = || (0..count).map(|offset| first.wrapping_add(offset));
     let Some(barrier) = ids().find(|&id| is_hopeless(ring, id, signals)) else {
@@ -65,13 +69,20 @@ pub(super) fn outlook(ring: Ring<'_>, promiser: Promiser, signals: &dyn Signals)
     if ids().find(|&id| !ring.header_at(id).is_invalid()) != Some(barrier) {
         return Outlook::Ahead;
     }
-    // A slot keeps its completion signal until it is reused. One that is also named from the
-    // barrier on will fail either way.
-    let completion = |id: u64| SignalHandle(ring.peek(id, super::queue::COMPLETION_OFFSET));
-    let is_running = |handle: SignalHandle| {
-        signals.find(handle).is_some_and(|signal| signal.is_owed_by(promiser))
-            && ids().skip_while(|&id| id != barrier).all(|id| completion(id) != handle)
-    };
-    let earlier = (1..=LOOK_BACK.min(barrier)).map(|distance| completion(barrier - distance));
-    if earlier.into_iter().any(is_running) { Outlook::Draining } else { Outlook::Stuck }
+    // An unpublished slot looks the same. `published` may never catch up, as when a kernel rings
+    // the doorbell, so this doubt gets a time limit.
+    if barrier != first && barrier > published {
+        return Outlook::Draining;
+    }
+    // Earlier slots may have been reused, so only the signals know what still runs. One that is
+    // also named from the barrier on will fail either way.
+    let doomed =
+        ids().skip_while(|&id| id != barrier).filter(|&id| !ring.header_at(id).is_invalid());
+    doomed
+        .filter_map(|id| signals.find(SignalHandle(ring.peek(id, super::queue::COMPLETION_OFFSET))))
+        .for_each(|signal| signal.set_aside());
+    let owed = signals.all().filter(|it| !it.take_back() && it.may_be_owed_by(promiser));
+    let running = owed.filter(|it| signals.find(it.handle()).is_some());
+    // Counted to the end, so that no mark is left.
+    if running.count() == 0 { Outlook::Stuck } else { Outlook::Draining }
 }

@@ -59,6 +59,7 @@ interface! {
         KFD_IOC_EVENT_MEMORY: u32 = 8;
         KFD_IOC_WAIT_RESULT_COMPLETE: u32 = 0;
         KFD_IOC_WAIT_RESULT_TIMEOUT: u32 = 1;
+        KFD_MEM_ERR_SRAM_ECC: u32 = 1;
         KFD_MEM_ERR_GPU_HANG: u32 = 3;
         KFD_SIGNAL_EVENT_LIMIT: usize = 4096;
         KFD_IOC_ALLOC_MEM_FLAGS_VRAM: u32 = 1;

@@ -150,9 +150,13 @@ impl SignalSlab {
         Some(unsafe { (*cell.0.get()).assume_init_ref() })
     }
 
+    /// The signals of all slots that have been used.
+    pub fn all(&self) -> impl Iterator<Item = &'static Signal> {
+        (0..self.high_water()).filter_map(|index| self.at(index))
+    }
+
     /// Fails the signals that `promiser`, which has stopped, still owes.
     pub fn break_promises(&self, promiser: Promiser, cause: Error) {
-        let signals = (0..self.high_water()).filter_map(|index| self.at(index));
-        signals.for_each(|signal| signal.break_promise(promiser, cause));
+        self.all().for_each(|signal| signal.break_promise(promiser, cause));
     }
 }

@@ -1,12 +1,13 @@
 //! Barriers and transfers that wait for work which fails.
 
 use super::{Kernel, empty, eventually, finish, run, start, start_with, submit};
+use aqlite_core::{NoDoorbell, Producer};
 use aqlite_os_linux::abi::{Barrier, BarrierValue, Packet};
 use aqlite_os_linux::kfd::{Gpu, MemoryKind, Route, Step, Transfer};
 use aqlite_os_linux::{Condition, Config, Error, Order, QueueOptions, Result, Signal};
 use aqlite_tests::driver_model::Machine;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const FAILED: Result<()> = Err(Error::DependencyFailed);
 
@@ -76,6 +77,54 @@ fn a_failure_passes_through_gpus_rings_and_the_cpu_and_spares_earlier_kernels() 
         assert_eq!([&last, &copied, &passed].map(finish), [FAILED; 3]);
         assert_eq!([&trapped, &earlier].map(finish), [Err(Error::KernelTrap), Ok(())]);
     });
+}
+
+#[test]
+fn a_barrier_behind_an_unpublished_slot_has_not_been_reached() {
+    for behind in [0, 63] {
+        Machine::new("gfx1100").run(|_| {
+            let (runtime, gpu) = start();
+            let queue = gpu.queue().unwrap();
+            let [failed, before, at] = [(); 3].map(|()| runtime.signal(1).unwrap());
+            failed.fail(Error::KernelTrap);
+            let silent = Producer::new(queue.core().ring(), NoDoorbell);
+            let slot = silent.try_reserve(1).unwrap();
+            submit(&queue, Barrier::and([failed.handle()]), &at).unwrap();
+            (0..behind).for_each(|_| _ = submit(&queue, empty(), &at).unwrap());
+            thread::sleep(Duration::from_millis(100));
+            assert_eq!(queue.fault(), None);
+            let started = Instant::now();
+            // SAFETY: the signal outlives the queue's work.
+            unsafe { slot.publish(&[empty().completion(before.handle()).into()]) };
+            queue.core().doorbell().store(0, Order::Release);
+            assert_eq!([&before, &at].map(finish), [Ok(()), FAILED]);
+            assert!(started.elapsed() < Duration::from_secs(9));
+        });
+    }
+}
+
+#[test]
+fn earlier_kernels_are_spared_if_their_slots_are_reused_or_they_share_a_signal() {
+    for (kernels, behind) in [(1, 63), (2, 0)] {
+        Machine::new("gfx1100").run(|model| {
+            let (runtime, gpu) = start();
+            let kernel = Kernel::load(&gpu).unwrap();
+            let queue = gpu.queue_with(&QueueOptions::with_size(64)).unwrap();
+            let [failed, earlier, rest] = [1, kernels, 64].map(|it| runtime.signal(it).unwrap());
+            let mut lengths = [500, 0].map(Duration::from_millis).into_iter();
+            model.set_kernel(move |_, _| lengths.next().unwrap());
+            model.pause(true);
+            (0..kernels).for_each(|_| _ = submit(&queue, kernel.dispatch(), &earlier).unwrap());
+            submit(&queue, Barrier::and([failed.handle()]), &rest).unwrap();
+            model.pause(false);
+            (0..behind).for_each(|_| _ = submit(&queue, empty(), &rest).unwrap());
+            eventually(|| earlier.load(Order::Relaxed) <= 1);
+            let started = Instant::now();
+            failed.fail(Error::KernelTrap);
+            assert_eq!([&earlier, &rest].map(finish), [Ok(()), FAILED]);
+            assert!(started.elapsed() < Duration::from_secs(9));
+        });
+    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
-use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, submit};
+use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, start_with, submit};
 use aqlite_core::{NoDoorbell, Producer};
 use aqlite_os_linux::abi::{Barrier, KernelObject, Packet};
 use aqlite_os_linux::kfd::{FaultKind, Gpu, MemoryKind, Route, Transfer};
-use aqlite_os_linux::{Error, Order, Queue, QueueOptions, Runtime, Signal};
+use aqlite_os_linux::{Config, Error, Order, Queue, QueueOptions, Runtime, Signal};
 use aqlite_tests::driver_model::Machine;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -236,5 +236,64 @@ fn a_signal_that_counts_two_queues_fails_with_the_first() {
         submit(&queues[1], empty(), &done).unwrap();
         model.pause(false);
         assert_eq!(finish(&done), Err(Error::IllegalInstruction));
+    });
+}
+
+#[test]
+fn a_signal_that_counts_several_queues_fails_with_each_of_them_and_with_no_other() {
+    Machine::new("gfx1100").run(|model| {
+        let (runtime, gpu) = start();
+        let kernel = Kernel::load(&gpu).unwrap();
+        model.set_kernel(|_, _| Duration::from_secs(100));
+        for (sharers, faulty) in [2, 4].into_iter().flat_map(|n| (0..=n).map(move |it| (n, it))) {
+            let queues: Vec<_> = (0..=sharers).map(|_| gpu.queue().unwrap()).collect();
+            let (shared, before) =
+                (runtime.signal(sharers as i64).unwrap(), model.count("packets"));
+            for queue in &queues[..sharers] {
+                submit(queue, kernel.dispatch(), &shared).unwrap();
+            }
+            eventually(|| model.count("packets") == before + sharers as u64);
+            let errors = errors_of(&queues[faulty]);
+            model.queue_error(2);
+            assert_eq!(run(&runtime, &queues[faulty], kernel.dispatch()), Err(Error::KernelTrap));
+            assert_eq!(errors.recv_timeout(PATIENCE), Ok(Error::KernelTrap));
+            if faulty < sharers {
+                assert_eq!(finish(&shared), Err(Error::KernelTrap));
+            } else {
+                thread::sleep(Duration::from_millis(20));
+                assert_eq!(shared.failure(), None);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_gpu_that_cannot_be_asked_whether_it_has_faulted_is_asked_later() {
+    Machine::new("gfx90a,gfx1030,gfx1100").run(|model| {
+        let mut config = Config::new();
+        config.queues = 4;
+        let (runtime, _) = start_with(&config);
+        let gpus: Vec<_> = runtime.gpus().collect();
+        let queues = [0, 1, 2].map(|gpu| gpus[gpu].queue().unwrap());
+        let spare = gpus[0].queue().unwrap();
+        model.memory_faults(0b101);
+        eventually(|| gpus[2].fault().is_some());
+        thread::sleep(Duration::from_millis(3300));
+        assert_eq!(run(&runtime, &queues[1], empty()), Ok(()));
+        drop((queues, spare));
+        eventually(|| gpus[0].fault().is_some());
+        assert_eq!(gpus[1].fault(), None);
+    });
+}
+
+#[test]
+fn a_reset_after_a_memory_error_is_not_taken_for_a_page_fault() {
+    Machine::new("gfx942").run(|model| {
+        let (runtime, gpu) = start();
+        let (gate, queue) = (runtime.signal(1).unwrap(), gpu.queue().unwrap());
+        let work = blocked_work(&runtime, &gpu, &queue, &gate);
+        model.reset_after_ecc(0);
+        assert_eq!(work.each_ref().map(finish), [Err(Error::DeviceLost); 2]);
+        assert_eq!(gpu.fault().unwrap().kind, FaultKind::ResetAfterBadMemory);
     });
 }

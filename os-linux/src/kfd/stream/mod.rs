@@ -175,7 +175,7 @@ impl Agent for Bell {
             // Nothing may wait for room: the engine is held by packets that are yet to be written.
             let ring = hardware.own_ring.as_mut().filter(|ring| ring.0.has_room_for(packets));
             let ring = &mut ring.ok_or(Error::WouldBlock)?.0;
-            done.promise(self.promiser);
+            done.promise(self.copy_promiser);
             let mut steps = copies.clone().chain(fill_step(transfer));
             transfer::encode(ring, &self.device.info, &when, &mut steps)
         })
