@@ -59,11 +59,17 @@ impl<'a, H: Handler> Handlers<'a, H> {
             return Err(Error::InvalidSignal);
         }
         let mut table = self.lock();
-        let inserted = table.insert(signal.until(condition, operand), handler);
+        let until = signal.until(condition, operand);
+        let inserted = table.insert(until, handler);
+        // A turn visits all of the signal's handlers, so it is asked for only if need be. A write
+        // that this test misses has a turn to come, since the lock orders this after earlier ones.
+        let needs_turn = table.unfenced || signal.is_polled() || until.test().is_some();
         // A refused handler is dropped outside the lock, like any other.
         drop(table);
         let (link, generation) = inserted.map_err(|_refused| Error::TooManyHandlers)?;
-        self.hub.ready.push(signal);
+        if needs_turn {
+            self.hub.ready.push(signal);
+        }
         Ok(HandlerId(u64::from(generation) << 32 | u64::from(link)))
     }
 

@@ -40,6 +40,22 @@ fn a_write_that_races_with_the_first_handler_is_seen() {
 }
 
 #[test]
+fn a_write_that_races_with_a_later_handler_is_seen() {
+    check_both_hubs(2, |hub| {
+        let (handlers, signal, calls) = (handlers(hub), signal(hub, 1), data());
+        handlers.add(signal, Equal, 7, Count(calls)).unwrap();
+        handlers.poll();
+        let thread = spawn(|| {
+            signal.store(0, Order::Release);
+            serve_one_call(handlers);
+        });
+        handlers.add(signal, Equal, 0, Count(calls)).unwrap();
+        thread.join();
+        assert_eq!(calls.get(), 1);
+    });
+}
+
+#[test]
 fn a_write_to_a_signal_that_is_listed_already_is_seen() {
     check_both_hubs(3, |hub| {
         let (handlers, signal, calls) = (handlers(hub), signal(hub, 2), data());

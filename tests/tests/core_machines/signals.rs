@@ -73,3 +73,17 @@ fn a_reset_signal_forgets_its_last_owners_doorbell() {
         signal.reset(0);
     }
 }
+
+#[test]
+fn adding_a_handler_that_must_wait_revisits_none_of_the_signals_others() {
+    let ([signal], _) = signals();
+    let slots = leak([const { MaybeUninit::uninit() }; 3]);
+    let handlers = Handlers::new(signal.hub(), slots);
+    let once = |_: Result<i64>| false;
+    handlers.add(signal, Condition::Equal, 0, once).unwrap();
+    assert!(!handlers.poll());
+    handlers.add(signal, Condition::Equal, 0, once).unwrap();
+    assert_eq!(handlers.wait(Wait::NONE, || false), Err(Error::Timeout));
+    handlers.add(signal, Condition::Equal, 1, once).unwrap();
+    assert!(handlers.poll());
+}
