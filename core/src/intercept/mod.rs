@@ -271,7 +271,9 @@ impl<'a> InterceptQueue<'a> {
         stalled
     }
 
-    fn is_wrapped_full(&self) -> bool {
+    /// For aqlite's own crates; it is outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn is_wrapped_full(&self) -> bool {
         let ring = self.wrapped.ring();
         ring.write_index().wrapping_sub(ring.read_index()) as i64 >= i64::from(ring.size())
     }
