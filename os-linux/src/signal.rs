@@ -106,15 +106,24 @@ impl SignalSlab {
 
     /// The signal in the slot that `handle` points at, if `in_use` says that the slot has been
     /// opened.
-    #[inline]
+    #[inline(always)]
     fn lookup(
         &self,
         handle: SignalHandle,
         in_use: impl FnOnce(u32) -> bool,
     ) -> Option<&'static CoreSignal> {
-        let index = self.index_of(handle).filter(|&index| in_use(index))?;
+        let index = self.index_of(handle)?;
+        if !in_use(index) {
+            return None;
+        }
         // SAFETY: a slot that has been opened is initialised.
         Some(unsafe { (*self.cells.get(index as usize)?.0.get()).assume_init_ref() })
+    }
+
+    /// [`Signals::find`], with no call even in a library that is built for size.
+    #[inline(always)]
+    pub fn find_inline(&self, handle: SignalHandle) -> Option<&CoreSignal> {
+        self.lookup(handle, |index| self.table.pins(index) > 0)
     }
 
     /// Frees a slot whose last pin has gone.
@@ -161,7 +170,7 @@ impl SignalSlab {
 impl Signals for SignalSlab {
     #[inline]
     fn find(&self, handle: SignalHandle) -> Option<&CoreSignal> {
-        self.lookup(handle, |index| self.table.pins(index) > 0)
+        self.find_inline(handle)
     }
 }
 

@@ -82,8 +82,12 @@ impl Signal {
     pub fn store(&self, value: i64, order: Order) {
         // Acquire: pairs with `redirect`.
         let state = self.state.load(Ordering::Acquire);
-        if (state & (FAILURE | REDIRECTED) != 0) | self.is_promised() {
+        if state & (FAILURE | REDIRECTED) != 0 {
             return self.store_specially(value, state);
+        }
+        #[cfg(feature = "amdgpu")]
+        if self.is_promised() {
+            return self.store_over_promise(value);
         }
         self.abi.value.store(value, order.for_store());
         self.notify();
@@ -114,6 +118,17 @@ impl Signal {
     pub(super) fn redirection(&self) -> Option<&'static dyn crate::Doorbell> {
         // SAFETY: `redirect` stores only null or a `&'static` reference, with release.
         unsafe { self.doorbell.load(Ordering::Acquire).as_ref() }.copied()
+    }
+
+    /// Out of line, so that other stores take no branch.
+    #[cfg(feature = "amdgpu")]
+    #[cold]
+    #[inline(never)]
+    fn store_over_promise(&self, value: i64) {
+        self.promise.store(0, Ordering::Relaxed);
+        // Release: the strongest that a store can ask for.
+        self.abi.value.store(value, Ordering::Release);
+        self.notify();
     }
 
     #[cold]

@@ -71,7 +71,7 @@ impl Promises {
 impl Signal {
     /// Notes that `promiser` has been given work that completes this signal. The note lasts until
     /// the next [store](Signal::store).
-    #[inline]
+    #[inline(always)]
     pub fn promise(&self, promiser: Promiser) {
         let value = self.load(Order::Relaxed);
         // A signal that counts only this work has no other promiser to race with.
@@ -82,6 +82,7 @@ impl Signal {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn join_promises(&self, promiser: Promiser, value: i64) {
         let join =

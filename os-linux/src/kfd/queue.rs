@@ -10,7 +10,7 @@ use crate::sys::clock;
 use crate::{Priority, QueueInfo, QueueOptions};
 use aqlite_core::abi::{AmdSignal, KernelDispatch, QueueFeatures, QueueType, SignalHandle};
 use aqlite_core::sync::Mutex;
-use aqlite_core::{Doorbell, Error, MmioDoorbell, Promiser, Result, Signals, Slot};
+use aqlite_core::{Doorbell, Error, MmioDoorbell, Promiser, Result, Slot};
 use core::cell::UnsafeCell;
 use core::mem::{MaybeUninit, offset_of};
 use core::ops::Range;
@@ -82,21 +82,17 @@ impl Doorbell for Bell {
         // A later submitter has rung first, and passed over this batch while it was unpublished.
         let first = if is_near(first) { first } else { ring.read_index() };
         let first = if is_near(first) { first } else { index };
-        for id in first..index {
-            if !ring.header_at(id).is_invalid() {
-                self.promise(id);
-            } else if id >= ring.read_index() {
-                self.overtaken.fetch_or(1 << (id % 64), Relaxed);
-            }
+        if first < index {
+            self.promise_batch(first..index);
         }
-        self.promise(index);
+        self.promise_inline(index);
         if self.overtaken.load(Relaxed) != 0 {
             self.promise_overtaken(index);
         }
         // Release, here and where a bit of `overtaken` is cleared: pairs with `published`.
         self.next.store(index.wrapping_add(1), Release);
 
-        if queue.fault().is_none() {
+        if !queue.has_faulted() {
             self.register.ring(index);
         }
         // Pairs with the fences in `raise` and before the listener's search: either those see these
@@ -104,6 +100,7 @@ impl Doorbell for Bell {
         if self.state.platform.asymmetric {
             compiler_fence(SeqCst)
         } else {
+            core::hint::cold_path();
             fence(SeqCst)
         }
         if let Some(cause) = queue.fault() {
@@ -115,10 +112,28 @@ impl Doorbell for Bell {
 }
 
 impl Bell {
-    #[inline]
+    /// For the packets before the one that is rung.
+    #[inline(never)]
+    fn promise_batch(&self, ids: Range<u64>) {
+        let ring = self.entry.queue.ring();
+        for id in ids {
+            if !ring.header_at(id).is_invalid() {
+                self.promise(id);
+            } else if id >= ring.read_index() {
+                self.overtaken.fetch_or(1 << (id % 64), Relaxed);
+            }
+        }
+    }
+
+    #[inline(never)]
     fn promise(&self, id: u64) {
+        self.promise_inline(id);
+    }
+
+    #[inline(always)]
+    fn promise_inline(&self, id: u64) {
         let handle = SignalHandle(self.entry.queue.ring().peek(id, COMPLETION_OFFSET));
-        if let Some(signal) = self.state.signals.find(handle) {
+        if let Some(signal) = self.state.signals.find_inline(handle) {
             signal.promise(self.promiser);
         }
     }
