@@ -309,7 +309,8 @@ impl Runtime {
     /// Shares the signal with this handle, unless it has been destroyed.
     ///
     /// # Safety
-    /// If it is a queue's doorbell, it is not rung after the queue is gone.
+    /// If it is a queue's doorbell, it is not rung after the queue is gone. A GPU queue's holds an
+    /// address that kernels store to, so it is changed in no other way.
     #[inline]
     pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
         Ok(Signal { pin: self.state.get().signals.pin(handle)?, state: self.state.clone() })

@@ -80,7 +80,8 @@ impl State {
         let listing = ListingPlots::new(&mut plan, config);
         let queues = QueuesPlots::new(&mut plan, config);
         let handlers = plan.array(config.handlers as usize);
-        // A queue has a doorbell, a status and perhaps a retry signal; a scope has one.
+        // A queue has a doorbell, a status, and one more: a GPU's published doorbell, or the retry
+        // signal of an intercept queue. A scope has one.
         let signal_count = (config.signals + 3 * config.queues + config.scopes) as usize;
         #[cfg(feature = "stream")]
         let (streams, signal_count) =

@@ -2,7 +2,6 @@
 
 use super::{Node, QueueState, Source, write_report};
 use crate::abi::{Packet, SignalHandle};
-use crate::atomic::{Ordering::Acquire, fence};
 use crate::{InterceptQueue, Queue, SignalAccess};
 use core::fmt;
 
@@ -59,20 +58,7 @@ impl Source for Live<'_, '_, '_> {
     }
 
     fn packet(&self, number: usize, id: u64) -> Option<Packet> {
-        let ring = self.queues.get(number)?.ring();
-        if ring.header_at(id).is_invalid() {
-            return None;
-        }
-        // Pairs with the release of the header.
-        fence(Acquire);
-        let slot = ring.base().wrapping_add((id & u64::from(ring.size() - 1)) as usize);
-        // SAFETY: the slot is in the ring, and any bytes are a packet. It can be rewritten only
-        // after the read index has passed it, and then the copy is thrown away.
-        let packet = unsafe { slot.cast::<Packet>().read_volatile() };
-        // Keeps the copy before the look at the read index.
-        fence(Acquire);
-        let unread = id.wrapping_sub(ring.read_index()) < u64::from(ring.size());
-        (unread && !packet.header().is_invalid()).then_some(packet)
+        self.queues.get(number)?.ring().pending(id)
     }
 
     fn value(&self, signal: SignalHandle) -> Option<i64> {

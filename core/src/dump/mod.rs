@@ -5,7 +5,6 @@
 //! [`write_queues`] at any moment. While queues run, its lines are of slightly different moments.
 
 mod graph;
-#[allow(unsafe_code)]
 mod live;
 #[allow(unsafe_code)]
 mod overflow;

@@ -1,6 +1,7 @@
 //! What an intercept queue shows of the packets that it holds for want of room.
 
 use crate::abi::Packet;
+use crate::ring::Field;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,14 +13,19 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 #[doc(hidden)]
 #[repr(C)]
 pub struct Overflow {
-    packets: NonNull<Packet>,
+    packets: NonNull<[Field; 8]>,
     start: AtomicUsize,
     end: AtomicUsize,
 }
 
 impl Overflow {
-    pub(crate) fn new(packets: NonNull<[Packet]>) -> Self {
-        Self { packets: packets.cast(), start: AtomicUsize::new(0), end: AtomicUsize::new(0) }
+    /// `packets` outlive it.
+    pub(crate) fn new(packets: &[[Field; 8]]) -> Self {
+        Self {
+            packets: NonNull::from(packets).cast(),
+            start: AtomicUsize::new(0),
+            end: AtomicUsize::new(0),
+        }
     }
 
     /// `held` lies within the packets.
@@ -32,11 +38,11 @@ impl Overflow {
         self.start.load(Relaxed)..self.end.load(Relaxed)
     }
 
-    /// The held packet that is `place` from the first.
+    /// The held packet that is `place` from the first. One that is being replaced may be torn.
     pub(super) fn packet(&self, place: usize) -> Option<Packet> {
         let index = self.held().nth(place)?;
-        // SAFETY: the index is below an end that was shown, and any bytes are a packet. One that
-        // is being rewritten may be copied torn, and is then only printed.
-        Some(unsafe { self.packets.add(index).read_volatile() })
+        // SAFETY: the index is below an end that was shown.
+        let fields = unsafe { self.packets.add(index).as_ref() };
+        Some(zerocopy::transmute!(fields.each_ref().map(Field::load)))
     }
 }

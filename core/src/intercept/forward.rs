@@ -5,9 +5,10 @@
 #![allow(unsafe_code)]
 
 use crate::abi::{Barrier, FenceScope, Marker, MarkerCallback, Packet, PacketKind, SignalHandle};
+use crate::ring::Field;
 use crate::{Error, Order, Queue, Signal, Signals, SingleProducer};
 use core::ops::Range;
-use core::ptr::NonNull;
+use core::ptr;
 
 /// How far the rewrite of a user's packet has got.
 pub(super) struct Rewrite {
@@ -24,8 +25,8 @@ pub(super) struct Forwarder<'a> {
     producer: SingleProducer<'a, &'a Signal>,
     retry: &'a Signal,
     signals: &'a dyn Signals,
-    /// A `&'a mut`, but for the reads of a dump.
-    pub overflow: NonNull<[Packet]>,
+    /// Packets that only this writes, and that a dump may read.
+    pub overflow: &'a [[Field; 8]],
     pub backlog: Range<usize>,
     pub rewrite: Rewrite,
     pub refused: bool,
@@ -43,13 +44,15 @@ impl<'a> Forwarder<'a> {
     ) -> Self {
         // SAFETY: the caller's promise.
         let producer = unsafe { SingleProducer::new(wrapped.ring(), wrapped.doorbell()) };
+        // SAFETY: the two have one layout, and the packets are lent for `'a`.
+        let overflow = unsafe { &*(ptr::from_mut(overflow) as *const [[Field; 8]]) };
         Self {
             proxy,
             wrapped,
             producer,
             retry,
             signals,
-            overflow: overflow.into(),
+            overflow,
             backlog: 0..0,
             rewrite: Rewrite { remaining: 0, unforwarded: SignalHandle::NONE },
             refused: false,
@@ -63,8 +66,9 @@ impl<'a> Forwarder<'a> {
 
     /// The backlog's packets. They last until the next `postpone`.
     fn held(&self) -> &'a [Packet] {
-        // SAFETY: `new` was lent the packets for `'a`, and only `postpone` writes them.
-        unsafe { self.overflow.as_ref() }.get(self.backlog.clone()).unwrap_or_default()
+        let held = self.overflow.get(self.backlog.clone()).unwrap_or_default();
+        // SAFETY: the two have one layout, and only `postpone` writes them.
+        unsafe { &*(ptr::from_ref(held) as *const [Packet]) }
     }
 
     /// The slots that payload may take now.
@@ -125,10 +129,9 @@ impl<'a> Forwarder<'a> {
         if !self.has_backlog() {
             self.backlog = 0..0;
         }
-        // SAFETY: `new` was lent the packets, and no other reference to them is in use.
-        let overflow = unsafe { self.overflow.as_mut() };
-        for (place, packet) in overflow.iter_mut().skip(self.backlog.end).zip(packets) {
-            *place = *packet;
+        for (place, packet) in self.overflow.iter().skip(self.backlog.end).zip(packets) {
+            let values: &[u64; 8] = zerocopy::transmute_ref!(packet);
+            place.iter().zip(values).for_each(|(field, &value)| field.store(value));
         }
         self.backlog.end += packets.len();
         self.drain();
@@ -181,7 +184,7 @@ impl<'a> Forwarder<'a> {
     }
 
     fn call(&self, marker: &Marker) {
-        let address: *const () = core::ptr::with_exposed_provenance(marker.callback as usize);
+        let address: *const () = ptr::with_exposed_provenance(marker.callback as usize);
         // SAFETY: whoever submitted or wrote the marker promised that its callback is sound to
         // run; a null one becomes `None`.
         unsafe {

@@ -4,22 +4,10 @@
 
 use super::Ring;
 use crate::abi::{Header, Packet};
-use crate::atomic::AtomicU32;
 use crate::atomic::Ordering::{Relaxed, Release};
 
 #[doc(hidden)]
 impl Ring<'_> {
-    /// The eight bytes at `offset`, a multiple of 8, in the slot of packet `id`. They are only a
-    /// hint unless the caller knows that no producer is writing the slot.
-    #[inline]
-    pub fn peek(&self, id: u64, offset: usize) -> u64 {
-        // Atomic halves, since another thread may be emptying the slot by storing to its header.
-        // SAFETY: a slot is sixteen aligned words, all in cells, and any bits are valid for them.
-        let words = unsafe { &*core::ptr::from_ref(self.slot(id)).cast::<[[AtomicU32; 2]; 8]>() };
-        let [first, second] = &words[offset / 8 % 8];
-        zerocopy::transmute!([first.load(Relaxed), second.load(Relaxed)])
-    }
-
     /// Empties the ring of a device that has stopped, and shows `give_up` each packet that the
     /// device had not taken. The read index is not trusted, since a device's may lag.
     ///

@@ -9,56 +9,28 @@ mod consumer;
 #[cfg(feature = "amdgpu")]
 mod device;
 mod doorbell;
+mod field;
+#[cfg(any(feature = "amdgpu", feature = "dump"))]
+mod onlooker;
 mod producer;
+mod slot;
 mod storage;
 
 pub use consumer::Consumer;
 pub use doorbell::{Doorbell, MmioDoorbell, NoDoorbell};
+pub(crate) use field::Field;
 pub use producer::{Producer, Reservation, SingleProducer};
+pub use slot::Slot;
 pub use storage::RingStorage;
 
 use crate::abi::{Header, Packet};
-use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, note_read, note_write};
+use crate::atomic::{AtomicU64, Ordering::*};
 use crate::{Error, Result};
-use core::cell::UnsafeCell;
 use core::fmt;
 use core::ptr::NonNull;
 
 /// How many slots ahead of the one that it writes a producer prefetches.
 const AHEAD: u64 = 16;
-
-/// One packet's place in a ring.
-#[repr(C, align(64))]
-pub struct Slot {
-    first_word: AtomicU32,
-    second_word: UnsafeCell<u32>,
-    first_field: UnsafeCell<u64>,
-    other_fields: UnsafeCell<[u64; 6]>,
-}
-
-static_assertions::const_assert_eq!(size_of::<Slot>(), size_of::<Packet>());
-
-// SAFETY: the header hands the body from its producer to the consumer, and the read index hands
-// it back, so no two threads touch it at once.
-unsafe impl Sync for Slot {}
-
-impl Slot {
-    /// Tells the processor that this slot is about to be written.
-    #[inline]
-    fn prefetch_for_write(&self) {
-        crate::atomic::prefetch_for_write(core::ptr::from_ref(self).addr());
-    }
-
-    /// A slot of zeros. That is not an empty slot until [`Ring::reset`] has run.
-    pub const fn zeroed() -> Self {
-        Self {
-            first_word: AtomicU32::new(0),
-            second_word: UnsafeCell::new(0),
-            first_field: UnsafeCell::new(0),
-            other_fields: UnsafeCell::new([0; 6]),
-        }
-    }
-}
 
 /// A view of a ring that lives elsewhere: in a static, in a mapping, or on a device.
 #[derive(Clone, Copy)]
@@ -212,16 +184,8 @@ impl<'a> Ring<'a> {
             return None;
         }
         before_body(slot);
-        note_read(slot.second_word.get());
         // SAFETY: the header is valid, so the body is complete and its producer is done.
-        unsafe {
-            Some(Packet {
-                first_word,
-                second_word: *slot.second_word.get(),
-                first_field: *slot.first_field.get(),
-                other_fields: *slot.other_fields.get(),
-            })
-        }
+        Some(unsafe { slot.read(first_word) })
     }
 
     /// Gives the slot of packet `id` back to the producers.
@@ -240,14 +204,7 @@ impl<'a> Ring<'a> {
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     unsafe fn stage(&self, id: u64, packet: &Packet) -> u32 {
-        let slot = self.slot(id);
-        note_write(slot.second_word.get());
-        // SAFETY: a reserved slot belongs to its producer alone.
-        unsafe {
-            *slot.second_word.get() = packet.second_word;
-            *slot.first_field.get() = packet.first_field;
-            *slot.other_fields.get() = packet.other_fields;
-        }
+        self.slot(id).write_body(packet);
         if packet.header().is_invalid() { packet.first_word | 0xFF } else { packet.first_word }
     }
 

@@ -54,29 +54,22 @@ pub struct LifeGuard {
     outermost: bool,
 }
 
-fn life() -> LifeGuard {
+/// Takes the life lock. The last shut-down holds it while it joins the runtime's threads, so a
+/// callback on one of those gives up with `refusal` rather than wait for it.
+pub fn life(refusal: Failure) -> Result<LifeGuard, Failure> {
     // SAFETY: always allowed.
     let this_thread = unsafe { libc::pthread_self() } as usize;
     // Relaxed: only this thread can have stored its own id.
-    let outermost = INSTANCE.holder.load(Relaxed) != this_thread;
-    if outermost {
-        // SAFETY: the mutex is initialised, and this thread does not hold it.
-        unsafe { libc::pthread_mutex_lock(INSTANCE.lock.get()) };
-        INSTANCE.holder.store(this_thread, Relaxed);
-    }
-    LifeGuard { outermost }
-}
-
-/// As [`life`], for a call that a callback may make. The last shut-down holds the lock while it
-/// joins the runtime's threads, so one of those must give up rather than wait for it.
-pub fn life_unless_joined(refusal: Failure) -> Result<LifeGuard, Failure> {
-    // SAFETY: always allowed.
-    let this_thread = unsafe { libc::pthread_self() } as usize;
-    if INSTANCE.holder.load(Relaxed) == this_thread || !Runtime::is_own_thread() {
-        return Ok(life());
+    if INSTANCE.holder.load(Relaxed) == this_thread {
+        return Ok(LifeGuard { outermost: false });
     }
     // SAFETY: the mutex is initialised, and this thread does not hold it.
     while unsafe { libc::pthread_mutex_trylock(INSTANCE.lock.get()) } != 0 {
+        if !Runtime::is_own_thread() {
+            // SAFETY: as above.
+            unsafe { libc::pthread_mutex_lock(INSTANCE.lock.get()) };
+            break;
+        }
         require(!STOPPING.load(Relaxed), refusal)?;
         // SAFETY: always allowed.
         unsafe { libc::usleep(100) };
@@ -145,7 +138,7 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
         require(registered, HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
         WATCHING_FORKS.store(true, Relaxed);
     }
-    let life = life_unless_joined(HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+    let life = life(HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
     require(!STOPPING.load(Relaxed), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
     Ok(life)
 }
@@ -187,7 +180,7 @@ fn hsa_init() -> hsa_status_t {
 #[export]
 fn hsa_shut_down() -> hsa_status_t {
     system()?;
-    let life = life_unless_joined(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    let life = life(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     require(life.count.get() > 0, HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     life.count.set(life.count.get() - 1);
     if life.count.get() > 0 {

@@ -1,7 +1,7 @@
 //! Tools.
 
 use super::api_table::{self, HSA_API_TABLE_MAJOR_VERSION, HsaApiTable};
-use super::instance::{Life, life_unless_joined};
+use super::instance::{Life, life};
 use crate::prelude::*;
 
 /// How many tools can be attached at once.
@@ -29,7 +29,7 @@ fn aqlite_tool_attach(
     on_load: aqlite_tool_load_t,
     on_unload: aqlite_tool_unload_t,
 ) -> hsa_status_t {
-    let life = life_unless_joined(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    let life = life(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     system()?;
     attach(&life, on_load, on_unload, &[])
 }

@@ -6,7 +6,7 @@ use super::driver_queue::DriverQueue;
 use super::event::{self, Event};
 use super::uapi::{self, CreateQueue};
 use crate::Priority;
-use aqlite_core::abi::{AmdQueue, AmdSignal, KernelDispatch, PacketType, QueueType};
+use aqlite_core::abi::{AmdQueue, AmdSignal, PacketKind, QueueType};
 use aqlite_core::amdgpu::{ContextSave, PAGE_BYTES, Scratch, Stall, exception_cause};
 use aqlite_core::{Error, MmioDoorbell, Result, Ring};
 use core::mem::{ManuallyDrop, offset_of};
@@ -42,6 +42,7 @@ pub(super) struct HardwareQueue {
     buffers: ManuallyDrop<Buffers>,
     gpu: &'static GpuInfo,
     running: bool,
+    pub published: Option<super::published_doorbell::PublishedDoorbell>,
     /// Since when it has been at a barrier that cannot be met, with earlier kernels running.
     pub draining_since: Option<u64>,
     pub priority: Priority,
@@ -136,6 +137,7 @@ impl HardwareQueue {
             }),
             gpu,
             running: true,
+            published: None,
             draining_since: None,
             #[cfg(feature = "stream")]
             own_ring: None,
@@ -283,9 +285,9 @@ fn describe_gpu(page: &QueuePage, gpu: &GpuInfo) {
 /// behind the packet that has stalled the queue.
 fn private_bytes(ring: Ring<'_>) -> Option<u32> {
     let first = ring.read_index();
-    (0..u64::from(ring.size())).map(|offset| first.wrapping_add(offset)).find_map(|id| {
-        let is_dispatch = ring.header_at(id).packet_type() == Some(PacketType::KernelDispatch);
-        let bytes = || ring.peek(id, offset_of!(KernelDispatch, private_segment_size)) as u32;
-        is_dispatch.then(bytes).filter(|&bytes| bytes != 0)
+    let ids = (0..u64::from(ring.size())).map(|offset| first.wrapping_add(offset));
+    ids.filter_map(|id| ring.pending(id)).find_map(|packet| match packet.kind() {
+        PacketKind::KernelDispatch(it) => Some(it.private_segment_size).filter(|&bytes| bytes != 0),
+        _ => None,
     })
 }

@@ -45,6 +45,7 @@ mod listener;
 mod memory_table;
 #[cfg(feature = "probe")]
 mod probe;
+mod published_doorbell;
 mod queue;
 mod raw;
 mod roll_call;

@@ -3,16 +3,17 @@
 use super::allocation::{Allocation, flags};
 use super::gpus::{Device, Gpus};
 use super::hardware_queue::HardwareQueue;
+use super::published_doorbell::PublishedDoorbell;
 use super::stuck_barrier::{self, Outlook};
 use crate::queue::{Backend, Blueprint, Entry, QueuePin, Queues};
 use crate::state::State;
 use crate::sys::clock;
 use crate::{Priority, QueueInfo, QueueOptions};
-use aqlite_core::abi::{AmdSignal, KernelDispatch, QueueFeatures, QueueType, SignalHandle};
+use aqlite_core::abi::{QueueFeatures, QueueType};
 use aqlite_core::sync::Mutex;
 use aqlite_core::{Doorbell, Error, MmioDoorbell, Promiser, Result, Slot};
 use core::cell::UnsafeCell;
-use core::mem::{MaybeUninit, offset_of};
+use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering::*, compiler_fence, fence};
@@ -20,7 +21,6 @@ use core::sync::atomic::{AtomicU64, Ordering::*, compiler_fence, fence};
 /// The ring sizes that are known to work, in packets. The least is one page.
 pub(super) const RING_SIZES: core::ops::RangeInclusive<u32> = 64..=1 << 17;
 
-pub(super) const COMPLETION_OFFSET: usize = offset_of!(KernelDispatch, completion_signal);
 /// How long the kernels before a barrier that cannot be met may take to end.
 const DRAIN_NS: u64 = 10_000_000_000;
 
@@ -132,7 +132,7 @@ impl Bell {
 
     #[inline(always)]
     fn promise_inline(&self, id: u64) {
-        let handle = SignalHandle(self.entry.queue.ring().peek(id, COMPLETION_OFFSET));
+        let handle = self.entry.queue.ring().completion_signal_at(id);
         if let Some(signal) = self.state.signals.find_inline(handle) {
             signal.promise(self.promiser);
         }
@@ -282,10 +282,7 @@ impl Backend for GpuAgent {
     }
 
     fn release(&self, state: &'static State, entry: &Entry) {
-        let doorbell = entry.queue.doorbell();
-        doorbell.redirect(None);
-        // SAFETY: the field is an atomic, and no device reads it any more.
-        unsafe { (*doorbell.abi()).kind.store(AmdSignal::USER, Relaxed) };
+        entry.queue.doorbell().redirect(None);
         if let Ok(bell) = bell(state, entry) {
             bell.cell.clear(state);
         }
@@ -374,13 +371,12 @@ pub(super) fn create(
         let (cell, ring) =
             gpus.queues.get(entry.index as usize).zip(ring.take()).ok_or(Error::InvalidQueue)?;
         // SAFETY: the queue is new, and the runtime gives each `amd_queue_t` a page of its own.
-        let hardware = unsafe {
+        let mut hardware = unsafe {
             HardwareQueue::new(gpu, entry.queue.abi().cast_mut(), ring, &gpus.listener.attention)
         }?;
         let (register, address) = (hardware.doorbell()?, hardware.driver_queue()?.doorbell);
-        let doorbell = entry.queue.doorbell();
-        // SAFETY: the cell is the reserved slot's, and the signal is the new queue's own.
-        unsafe {
+        // SAFETY: the cell is the reserved slot's.
+        let bell: &'static &'static dyn Doorbell = unsafe {
             let (promiser, next) = (gpus.new_promiser(), AtomicU64::new(0));
             let bell = (*cell.bell.get()).write(Bell {
                 register,
@@ -397,11 +393,10 @@ pub(super) fn create(
                 next,
                 overtaken: AtomicU64::new(0),
             });
-            doorbell.redirect(Some((*cell.bell_reference.get()).write(bell)));
-            // Kernels that ring the doorbell look for the register's address in the signal.
-            (*doorbell.abi()).kind.store(AmdSignal::DOORBELL, Relaxed);
-            (*doorbell.abi()).value.store(address as i64, Relaxed);
-        }
+            (*cell.bell_reference.get()).write(bell)
+        };
+        hardware.published = Some(PublishedDoorbell::new(state, &entry.queue, bell, address)?);
+        entry.queue.doorbell().redirect(Some(bell));
         *cell.hardware.lock(state.platform) = Place::Taken(hardware);
         gpus.queues_used.fetch_max(entry.index + 1, Relaxed);
         Ok(())

@@ -2,9 +2,8 @@
 //! ever, so the host faults the queue when the GPU has come to such a barrier.
 
 use crate::state::State;
-use aqlite_core::abi::{Condition, Packet, PacketKind, SignalHandle};
+use aqlite_core::abi::{Condition, PacketKind, SignalHandle};
 use aqlite_core::{Order, Promiser, Ring, Signals};
-use core::sync::atomic::{Ordering::Acquire, fence};
 
 /// How near a queue is to a barrier that cannot be met.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,17 +18,6 @@ pub(super) enum Outlook {
     Stuck,
 }
 
-/// Packet `id`, unless it is unpublished or the GPU is done with it.
-fn pending(ring: Ring<'_>, id: u64) -> Option<Packet> {
-    if ring.header_at(id).is_invalid() {
-        return None;
-    }
-    let words: [u64; 8] = core::array::from_fn(|word| ring.peek(id, 8 * word));
-    // Keeps the copy before the look at the read index, which moves before the slot is reused.
-    fence(Acquire);
-    (id.wrapping_sub(ring.read_index()) < ring.size().into()).then(|| zerocopy::transmute!(words))
-}
-
 /// Whether packet `id` is a barrier that failures keep from being met, by the CPU agent's rules.
 pub(super) fn is_hopeless(ring: Ring<'_>, id: u64, signals: &dyn Signals) -> bool {
     let fails = |handle: SignalHandle, holds: &dyn Fn(i64) -> bool| {
@@ -37,7 +25,7 @@ pub(super) fn is_hopeless(ring: Ring<'_>, id: u64, signals: &dyn Signals) -> boo
         signal.is_some_and(|it| it.failure().is_some() && !holds(it.load(Order::Relaxed)))
     };
     let never_ends = |handle: &SignalHandle| fails(*handle, &|value| value == 0);
-    pending(ring, id).is_some_and(|packet| match packet.kind() {
+    ring.pending(id).is_some_and(|packet| match packet.kind() {
         PacketKind::BarrierAnd(barrier) => barrier.dependencies.iter().any(never_ends),
         PacketKind::BarrierOr(barrier) => {
             let mut present = barrier.dependencies.iter().filter(|it| !it.is_none()).peekable();
@@ -79,7 +67,7 @@ pub(super) fn outlook(
     let doomed =
         ids().skip_while(|&id| id != barrier).filter(|&id| !ring.header_at(id).is_invalid());
     doomed
-        .filter_map(|id| signals.find(SignalHandle(ring.peek(id, super::queue::COMPLETION_OFFSET))))
+        .filter_map(|id| signals.find(ring.completion_signal_at(id)))
         .for_each(|signal| signal.set_aside());
     let owed = signals.all().filter(|it| !it.take_back() && it.may_be_owed_by(promiser));
     let running = owed.filter(|it| signals.find(it.handle()).is_some());

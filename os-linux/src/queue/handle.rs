@@ -50,8 +50,7 @@ impl Queue {
     /// with its arguments, until that packet has completed or [`Queue::close`] has returned outside
     /// the queue's own kernels and interceptors. A failed completion signal is not enough: a
     /// workgroup may still be running. A soft queue's consumer must have finished too. A kernel
-    /// object comes from [`Runtime`]'s registration or from the queue's agent. If a kernel rings a GPU
-    /// queue's doorbell signal, which holds the register's address, only `store` has touched it.
+    /// object comes from [`Runtime`]'s registration or from the queue's agent.
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller's promise.

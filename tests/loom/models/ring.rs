@@ -216,3 +216,18 @@ fn a_packets_default_fences_order_its_work() {
         agent.join();
     });
 }
+
+#[test]
+fn an_onlooker_sees_a_packet_whole_or_not_at_all() {
+    check(3, || {
+        let mut consumer = ring::<2>();
+        let (ring, producer) = (consumer.ring(), share(Producer::new(consumer.ring(), NoDoorbell)));
+        let thread = spawn(move || {
+            unsafe { producer.try_submit(&[numbered(7)]) }.unwrap();
+            assert_eq!(pop_some(&mut consumer, 1), [Some(7)]);
+        });
+        assert!(ring.pending(0).is_none_or(|packet| number(packet) == Some(7)));
+        thread.join();
+        assert_eq!(ring.pending(0), None);
+    });
+}

@@ -1,10 +1,12 @@
 use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, start_with, submit};
-use aqlite_os_linux::abi::{Barrier, QueueType};
+use aqlite_core::{NoDoorbell, Producer};
+use aqlite_os_linux::abi::{AmdSignal, Barrier, QueueType, SignalHandle};
 use aqlite_os_linux::kfd::Gpu;
 use aqlite_os_linux::{
     Condition, Config, Error, Grid, Order, Priority, Queue, QueueOptions, Runtime, Wait,
 };
 use aqlite_tests::driver_model::{CHIPS, Machine};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -29,6 +31,28 @@ fn dispatches_run_and_their_timestamps_are_on_the_hosts_clock() {
             assert!(times.end - times.start > 20_000_000, "{times:?}");
         });
     }
+}
+
+#[test]
+fn safe_code_cannot_change_the_doorbell_address_that_kernels_use() {
+    Machine::new("gfx1100").run(|_| {
+        let (runtime, gpu) = start();
+        let (queue, done) = (gpu.queue().unwrap(), runtime.signal(1).unwrap());
+        let lent = queue.core().doorbell();
+        lent.fetch_add(8, Order::Relaxed);
+        lent.reset(0);
+        // SAFETY: the queue outlives the signal, which is only stored to, and runs an empty barrier.
+        unsafe {
+            let handle = (*queue.core().abi()).hsa.doorbell_signal.load(Relaxed);
+            let published = runtime.signal_from_handle(SignalHandle(handle)).unwrap();
+            let silent = Producer::new(queue.core().ring(), NoDoorbell);
+            silent.try_submit(&[Barrier::and([]).completion(done.handle()).into()]).unwrap();
+            published.store(0, Order::Release);
+            assert_eq!((*published.abi()).kind.load(Relaxed), AmdSignal::DOORBELL);
+            assert_eq!(published.load(Order::Relaxed) as u64, queue.info().unwrap().doorbell_id);
+        }
+        finish(&done).unwrap();
+    });
 }
 
 #[test]

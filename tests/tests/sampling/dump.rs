@@ -4,7 +4,7 @@ use aqlite_core::{Error, InterceptParts, InterceptQueue, Interceptor, Stage, Wri
 use aqlite_core::{Queue, QueueSetup, RingStorage, Signal};
 
 struct Still;
-// SAFETY: there is one thread.
+// SAFETY: one thread does all but write reports, which never ask for its id.
 unsafe impl aqlite_core::Platform for Still {
     fn now(&self) -> u64 {
         0
@@ -213,4 +213,46 @@ fn a_cycle_through_an_intercept_queues_overflow_is_found() {
     ] {
         assert!(text.contains(line), "{line}{text}");
     }
+}
+
+/// Under ThreadSanitizer, this is the check that a report does not race with a ring or an overflow.
+#[test]
+fn a_report_may_be_written_while_packets_move() {
+    struct Triple;
+    // SAFETY: it repeats empty barriers.
+    unsafe impl Interceptor for Triple {
+        fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+            writer.write(&[packets[0]; 3]).unwrap();
+        }
+    }
+    let signals = [0; 3].map(|value| Signal::new(&HUB, value));
+    let ([retry, bell, status], storage) = (&signals, [const { RingStorage::<4>::new() }; 2]);
+    let [(proxy, consumer), (wrapped, mut agent)] =
+        [0, 1].map(|number| Queue::new(&storage[number], QueueSetup::new(bell, status)).unwrap());
+    let (stages, overflow) = (&mut [Stage::EMPTY], &mut [Barrier::and([]).into(); 4]);
+    let (proxy, wrapped, signals) = (&proxy, &wrapped, &signals);
+    let parts = InterceptParts { proxy, consumer, wrapped, retry, signals, stages, overflow };
+    // SAFETY: nothing else submits to the wrapped queue.
+    let intercept = unsafe { InterceptQueue::new(parts) }.unwrap();
+    intercept.attach(&Triple).unwrap();
+    std::thread::scope(|scope| {
+        let watchdog = scope.spawn(|| {
+            for _ in 0..2000 {
+                let mut text = String::new();
+                assert_eq!(
+                    write_queues(&mut text, [proxy, wrapped], &[&intercept], signals),
+                    Ok(0)
+                );
+                assert!(!text.contains("dispatch") && !text.contains("vendor"), "{text}");
+            }
+        });
+        while !watchdog.is_finished() {
+            // SAFETY: an empty barrier holds no address.
+            _ = unsafe { proxy.try_submit(&[Barrier::and([]).into()]) };
+            intercept.poll();
+            if agent.pop().is_some_and(|packet| packet.completion_signal() == retry.handle()) {
+                retry.complete(None);
+            }
+        }
+    });
 }
