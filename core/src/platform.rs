@@ -30,7 +30,9 @@ pub unsafe trait Platform: Sync {
     /// Nanoseconds on a clock that never goes back.
     fn now(&self) -> u64;
 
-    /// A nonzero number that no other thread, core or interrupt level has at this moment.
+    /// A nonzero number that no other thread or core has at this moment. An interrupt handler may
+    /// share it with the code that it interrupted, if it adds and removes no handler or
+    /// interceptor and closes no intercept queue.
     fn thread_id(&self) -> usize;
 
     /// Sleeps if `word` holds `expected`, until [`Platform::wake`] or `deadline`. It may return

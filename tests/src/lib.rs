@@ -12,4 +12,10 @@ mod manual {
     struct Guide;
     #[doc = include_str!("../../docs/rings.md")]
     struct Rings;
+    #[doc = include_str!("../../docs/streams.md")]
+    struct Streams;
+    #[doc = include_str!("../../docs/sampling.md")]
+    struct Sampling;
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
 }

@@ -13,7 +13,7 @@ static WAKE_INTERRUPTS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 struct TwoCores;
 
-// SAFETY: each core has one thread, and interrupt handlers take no lock.
+// SAFETY: each core has one thread, and interrupt handlers make only the calls that are fit for them.
 unsafe impl Platform for TwoCores {
     fn now(&self) -> u64 {
         board::nanoseconds()
