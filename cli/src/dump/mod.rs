@@ -99,10 +99,10 @@ impl<'a> Snapshot<'a> {
     }
 
     fn note_running(&mut self, gauge: u64) -> Option<()> {
-        let workgroup: u64 = self.field(gauge, Layouts::GAUGE_WORKGROUP)?;
-        let correlation: u64 = self.field(gauge, Layouts::GAUGE_CORRELATION)?;
-        let id: u64 = self.field(workgroup, Layouts::WORKGROUP_PACKET_ID)?;
-        let packet: Packet = self.field(self.field(workgroup, Layouts::WORKGROUP_PACKET)?, 0)?;
+        let running: u64 = self.field(gauge, Layouts::GAUGE_RUNNING)?;
+        let correlation: u64 = self.field(running, Layouts::RUNNING_CORRELATION)?;
+        let id: u64 = self.field(running, Layouts::RUNNING_PACKET_ID)?;
+        let packet: Packet = self.field(self.field(running, Layouts::RUNNING_PACKET)?, 0)?;
         let queue = self.queues.get_mut((correlation >> 32) as usize)?.as_mut()?;
         // A worker that has moved on meanwhile may have been read in pieces that do not match.
         let matches = id % u64::from(queue.state.size) == correlation & u64::from(u32::MAX);

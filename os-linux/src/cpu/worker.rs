@@ -163,10 +163,9 @@ impl<'a> Worker<'a> {
         let outer = running.load(Relaxed);
         running.store(index + 1, Relaxed);
         #[cfg(feature = "sampling")]
-        let correlation = aqlite_core::abi::Sample::correlation_of(
-            index,
-            dispatch.id(),
-            job.queue().ring().size(),
+        let (sampled, first) = (
+            crate::sampling::Running::new(dispatch, index, job.queue().ring().size()),
+            parts.start,
         );
         let mut failure: Option<Error> = None;
         for (number, bounds) in dispatch.workgroups_in(parts).enumerate() {
@@ -189,11 +188,11 @@ impl<'a> Worker<'a> {
             }
             // SAFETY: whoever submitted the packet promised that this is sound, and the job's
             // pin keeps the kernel.
-            let kernel = |it: &mut Workgroup<'_>| unsafe { (job.function)(it, job.context) };
+            let mut kernel = || unsafe { (job.function)(&mut workgroup, job.context) };
             #[cfg(feature = "sampling")]
-            self.gauge.around(&mut workgroup, correlation, kernel);
+            self.gauge.around(&sampled, first + number as u64, &mut kernel);
             #[cfg(not(feature = "sampling"))]
-            kernel(&mut workgroup);
+            kernel();
             if workgroup.trapped != 0 {
                 lane.settings.halted.store(true, Relaxed);
                 job.queue().raise(workgroup.cause());

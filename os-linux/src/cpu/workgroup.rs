@@ -9,13 +9,13 @@ use core::ops::{Deref, Range};
 /// It dereferences to the workgroup's [`Bounds`]. The layout is C's, in the order declared.
 #[repr(C)]
 pub struct Workgroup<'a> {
-    pub(crate) bounds: Bounds,
+    pub(super) bounds: Bounds,
     /// Workgroups along each axis.
     pub(super) groups: [u32; 3],
     pub(super) arguments: *const c_void,
     pub(super) group_memory: *mut u8,
-    pub(crate) packet: &'a KernelDispatch,
-    pub(crate) packet_id: u64,
+    pub(super) packet: &'a KernelDispatch,
+    pub(super) packet_id: u64,
     pub(super) group_bytes: u32,
     /// Nonzero once the kernel has trapped.
     pub(super) trapped: u32,

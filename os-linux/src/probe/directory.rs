@@ -3,9 +3,9 @@
 
 use super::FORMAT;
 use crate::Config;
-use crate::cpu::{Registration, Workgroup};
+use crate::cpu::Registration;
 use crate::queue::Entry;
-use crate::sampling::Gauge;
+use crate::sampling::{Gauge, Running};
 use crate::state::State;
 use crate::sys::memory::{Mapping, Plan, Plot};
 use aqlite_core::Signal;
@@ -77,10 +77,10 @@ impl Layouts {
     pub const KERNEL: usize = size_of::<Registration>();
     pub const KERNEL_NAME: usize = offset_of!(Registration, name);
     pub const GAUGE: usize = size_of::<Gauge>();
-    pub const GAUGE_WORKGROUP: usize = offset_of!(Gauge, workgroup);
-    pub const GAUGE_CORRELATION: usize = offset_of!(Gauge, correlation);
-    pub const WORKGROUP_PACKET: usize = offset_of!(Workgroup, packet);
-    pub const WORKGROUP_PACKET_ID: usize = offset_of!(Workgroup, packet_id);
+    pub const GAUGE_RUNNING: usize = offset_of!(Gauge, running);
+    pub const RUNNING_PACKET: usize = offset_of!(Running, packet);
+    pub const RUNNING_PACKET_ID: usize = offset_of!(Running, packet_id);
+    pub const RUNNING_CORRELATION: usize = offset_of!(Running, correlation);
 }
 
 pub(crate) struct ListingPlots(Plot<Directory>, Plot<Row<AtomicU64>>);

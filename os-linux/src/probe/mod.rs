@@ -21,4 +21,4 @@ pub use record::{Kind, Record, closure_name, registered_kernel};
 pub(crate) use recorder::Recorder;
 
 /// Changes whenever a format here does.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;

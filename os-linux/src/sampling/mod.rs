@@ -30,4 +30,4 @@ pub use session::{MAX_SAMPLERS, Sampler};
 #[cfg(feature = "kfd")]
 pub(crate) use session::{Session, Source};
 pub(crate) use session::{SessionSlot, Sessions};
-pub(crate) use ticker::{Gauge, Sink, Ticker};
+pub(crate) use ticker::{Gauge, Running, Sink, Ticker};

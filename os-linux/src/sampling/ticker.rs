@@ -4,11 +4,10 @@
 
 use super::timer::{self, Tick, Timer};
 use super::{Configuration, Method, Unit};
-use crate::cpu::Workgroup;
 use crate::state::State;
 use crate::sys::{clock, thread};
 use aqlite_core::abi::{KernelDispatch, Sample};
-use aqlite_core::{Error, Result};
+use aqlite_core::{Dispatch, Error, Result};
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::ptr;
@@ -22,14 +21,34 @@ pub(crate) trait Sink: Sync {
     fn take(&self, sample: &Sample, dispatch: &KernelDispatch);
 }
 
+/// The dispatch that a worker is inside. Its kernel is never given this, unlike the `Workgroup`,
+/// which it holds uniquely, and which a signal handler therefore may not read.
+#[repr(C)]
+pub(crate) struct Running<'a> {
+    pub packet: &'a KernelDispatch,
+    pub packet_id: u64,
+    /// [`Sample::correlation`], whose upper half is the queue's index.
+    pub correlation: u64,
+    dispatch: &'a Dispatch,
+}
+
+impl<'a> Running<'a> {
+    #[inline]
+    pub fn new(dispatch: &'a Dispatch, queue_index: u32, ring_size: u32) -> Self {
+        let (packet, packet_id) = (dispatch.packet(), dispatch.id());
+        let correlation = Sample::correlation_of(queue_index, packet_id, ring_size);
+        Self { packet, packet_id, correlation, dispatch }
+    }
+}
+
 /// Says what one worker is running. Zeroed memory is that of a worker that has not started.
 /// Relaxed fields are shared only between the worker and its own signal handler.
 #[repr(C, align(128))]
 pub(crate) struct Gauge {
     /// Null outside a kernel.
-    pub workgroup: AtomicPtr<Workgroup<'static>>,
-    /// [`Sample::correlation`], whose upper half is the queue's index.
-    pub correlation: AtomicU64,
+    pub running: AtomicPtr<Running<'static>>,
+    /// Which of [`Dispatch::workgroups`] it is.
+    position: AtomicU64,
     /// The timer may be stopped though sampling is on.
     dozing: AtomicBool,
     /// The handler may be using the sink.
@@ -43,22 +62,17 @@ pub(crate) struct Gauge {
 impl Gauge {
     /// Calls `kernel`, during which the worker can be sampled.
     #[inline]
-    pub fn around(
-        &self,
-        workgroup: &mut Workgroup<'_>,
-        correlation: u64,
-        kernel: impl FnOnce(&mut Workgroup<'_>),
-    ) {
-        self.correlation.store(correlation, Relaxed);
+    pub fn around(&self, running: &Running<'_>, position: u64, kernel: impl FnOnce()) {
+        self.position.store(position, Relaxed);
         // These fences order this thread's accesses for its signal handler.
         compiler_fence(SeqCst);
-        self.workgroup.store(ptr::from_mut(workgroup).cast(), Relaxed);
+        self.running.store(ptr::from_ref(running).cast_mut().cast(), Relaxed);
         compiler_fence(SeqCst);
         if self.dozing.load(Relaxed) {
             self.rouse();
         }
-        kernel(workgroup);
-        self.workgroup.store(ptr::null_mut(), Relaxed);
+        kernel();
+        self.running.store(ptr::null_mut(), Relaxed);
         compiler_fence(SeqCst);
     }
 
@@ -103,35 +117,35 @@ impl Gauge {
     }
 
     fn on_tick(&self, ticker: &Ticker, tick: &Tick) {
-        let workgroup = self.workgroup.load(Relaxed);
-        if workgroup.is_null() {
+        // SAFETY: it is null unless the interrupted call of `around` has a shared reference to it.
+        let Some(running) = (unsafe { self.running.load(Relaxed).as_ref() }) else {
             if self.idle_ticks.fetch_add(1, Relaxed) >= IDLE_TICKS {
                 self.timer.set(0);
                 self.idle_ticks.store(0, Relaxed);
                 self.dozing.store(true, Relaxed);
             }
             return;
-        }
+        };
         self.idle_ticks.store(0, Relaxed);
         // SeqCst, here and in `stop`: either this sees the end, or that waits for this.
         self.handling.store(true, SeqCst);
         if ticker.interval.load(SeqCst) != 0
             && let Some(sink) = ticker.sink.get()
         {
-            // SAFETY: the interrupted call has the workgroup, and changes neither of these fields.
-            let (id, dispatch) = unsafe { ((*workgroup).bounds.id, (*workgroup).packet) };
+            let position = self.position.load(Relaxed);
+            let bounds = running.dispatch.workgroups_in(position..position + 1).next();
             let offset = ptr::from_ref(self).addr() - ticker.gauges.as_ptr().addr();
             let sample = Sample {
                 pc: tick.pc,
                 exec_mask: 1,
-                workgroup: id,
+                workgroup: bounds.map_or([0; 3], |bounds| bounds.id),
                 hardware_id: (offset / size_of::<Self>()) as u32,
                 timestamp: clock::now(),
-                correlation: self.correlation.load(Relaxed),
+                correlation: running.correlation,
                 ..Sample::default()
             };
             ticker.overruns.fetch_add(u64::from(tick.overruns), Relaxed);
-            sink.take(&sample, dispatch);
+            sink.take(&sample, running.packet);
         }
         self.handling.store(false, SeqCst);
     }

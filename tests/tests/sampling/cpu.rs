@@ -261,3 +261,21 @@ fn a_guessed_number_cannot_free_a_session_that_is_being_made() {
         }
     });
 }
+
+#[test]
+fn samples_name_the_workgroup_whatever_its_kernel_does_to_its_own_record() {
+    const ID: [u32; 3] = [2, 1, 3];
+    let runtime = one_worker();
+    let (sampler, all) = collecting(&runtime, options(200, Duration::ZERO, 4096));
+    let kernel = |group: &mut aqlite_os_linux::Workgroup<'_>| {
+        if group.id == ID {
+            // SAFETY: a workgroup starts with its id, and is the kernel's alone.
+            unsafe { std::ptr::from_mut(group).cast::<[u32; 3]>().write_volatile([99; 3]) };
+            sampler.start().unwrap();
+            until(|| all.lock().unwrap().len() >= 5);
+            sampler.stop().unwrap();
+        }
+    };
+    runtime.queue().unwrap().run(Grid::new_3d([4, 3, 5], [1; 3]), kernel).unwrap();
+    assert!(all.lock().unwrap().iter().all(|sample| sample.workgroup == ID));
+}
