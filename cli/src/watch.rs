@@ -134,7 +134,14 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
     }
 
     let name = program.name();
-    match (channel.runtimes.load(Relaxed), channel.strangers.load(Relaxed), library.complaint()) {
+    let (joined, strangers) =
+        (channel.runtimes.load(Relaxed), channel.greeting.strangers.load(Relaxed));
+    if joined > 0 && strangers > 0 {
+        eprintln!(
+            "aqlite: left out {strangers} of {name:?}'s runtimes, of another version of aqlite"
+        );
+    }
+    match (joined, strangers, library.complaint()) {
         (0, 1.., _) => bail!("{name:?} runs on another version of aqlite than this command"),
         (0, 0, Some(complaint)) => bail!("{name:?} never started aqlite ({status}); {complaint}"),
         (0, 0, None) => bail!(

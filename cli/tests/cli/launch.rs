@@ -80,3 +80,26 @@ fn what_cannot_work_gets_one_line_and_leaves_no_file() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "kept");
 }
+
+#[test]
+fn a_runtime_of_another_version_is_named_as_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = |script: &str| {
+        let mut command = aqlite(&["trace", "-o", "result", "--", "sh", "-c", script]);
+        outcome(command.arg(&*STATIC).current_dir(&folder))
+    };
+    // To the program, each of these makes the channel another version's.
+    let resize = r#"truncate -s +4096 "$AQLITE_PROBE""#;
+    let reformat = r#"printf x | dd of="$AQLITE_PROBE" bs=1 seek=8 conv=notrunc status=none"#;
+    for change in [resize, reformat] {
+        let (status, _, err) = trace(&format!(r#"{change}; "$0" chain"#));
+        assert!(status == 1 && err.contains("runs on another version of aqlite"), "{err}");
+    }
+    let (status, _, err) = trace(&format!(r#""$0" chain; {resize}; "$0" chain"#));
+    assert!(status == 7 && err.contains("left out 1 of"), "{err}");
+
+    let (other, text) = (folder.path().join("other"), "no channel, though the variable names it");
+    fs::write(&other, text).unwrap();
+    assert_eq!(outcome(command(&STATIC).arg("chain").env("AQLITE_PROBE", &other)).0, 7);
+    assert_eq!(fs::read_to_string(other).unwrap(), text);
+}

@@ -33,14 +33,37 @@ pub fn ticks() -> Option<u64> {
 #[repr(align(128))]
 struct Index(AtomicU64);
 
+/// How the file begins in every version, whatever its size and the rest of its layout.
+#[repr(C)]
+pub struct Greeting {
+    magic: AtomicU64,
+    format: AtomicU32,
+    /// How many runtimes could not join, being of another version.
+    pub strangers: AtomicU32,
+}
+
+impl Greeting {
+    const MAGIC: u64 = u64::from_le_bytes(*b"aqprobe\xA9");
+
+    /// Whether a file of `length` bytes that begins so is an open channel of this version. One of
+    /// another version is told that it is, and any other file is left alone.
+    pub(super) fn admits(&self, length: usize) -> bool {
+        if self.magic.load(Relaxed) != Self::MAGIC {
+            return false;
+        }
+        let is_ours = self.format.load(Relaxed) == FORMAT && length == size_of::<Channel>();
+        self.strangers.fetch_add(u32::from(!is_ours), Relaxed);
+        is_ours
+    }
+}
+
 /// The whole of the file. Zeroed memory is a channel that has not been opened.
 #[repr(C, align(4096))]
 pub struct Channel {
-    format: AtomicU32,
+    /// The part that other versions understand.
+    pub greeting: Greeting,
     /// How many runtimes have joined.
     pub runtimes: AtomicU32,
-    /// How many runtimes could not join, being of another version.
-    pub strangers: AtomicU32,
     /// How often an agent could not be sampled.
     pub unsampled: AtomicU32,
     interval: AtomicU32,
@@ -65,16 +88,16 @@ impl Channel {
             Mode::Profile(interval) => self.interval.store(interval, Relaxed),
         }
         // Relaxed: starting the program publishes all this.
-        self.format.store(FORMAT, Relaxed);
+        self.greeting.format.store(FORMAT, Relaxed);
+        self.greeting.magic.store(Greeting::MAGIC, Relaxed);
         ring
     }
 
-    /// `None` for a channel of another version.
-    pub(super) fn mode(&self) -> Option<Mode> {
-        (self.format.load(Relaxed) == FORMAT).then(|| match self.interval.load(Relaxed) {
+    pub(super) fn mode(&self) -> Mode {
+        match self.interval.load(Relaxed) {
             0 => Mode::Trace { ticks: self.ticks.load(Relaxed) != 0 },
             interval => Mode::Profile(interval),
-        })
+        }
     }
 
     /// # Safety

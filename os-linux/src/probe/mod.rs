@@ -13,7 +13,7 @@ mod modules;
 mod record;
 mod recorder;
 
-pub use channel::{CHANNEL_VARIABLE, Channel, Mode, ticks};
+pub use channel::{CHANNEL_VARIABLE, Channel, Greeting, Mode, ticks};
 pub use directory::{ANCHOR_MAGIC, Anchor, Directory, Layouts, Row};
 pub(crate) use directory::{Listing, ListingPlots};
 pub(crate) use record::name_closure;

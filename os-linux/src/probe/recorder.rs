@@ -1,6 +1,6 @@
 //! Sends a runtime's records to the command.
 
-use super::{CHANNEL_VARIABLE, Channel, Kind, Mode, Record, closure_name, modules};
+use super::{CHANNEL_VARIABLE, Channel, Greeting, Kind, Mode, Record, closure_name, modules};
 use crate::cpu::Registry;
 use crate::sampling::{Sink, Ticker};
 use crate::state::State;
@@ -35,20 +35,14 @@ impl Recorder {
     /// Joins the command's channel, if the program was started by the command.
     pub fn join() -> Option<Self> {
         let channel = map_channel()?;
-        // SAFETY: a channel that has a mode is open.
-        let Some((mode, ring)) =
-            channel.mode().and_then(|mode| Some((mode, unsafe { channel.ring() }?)))
-        else {
-            channel.strangers.fetch_add(1, Relaxed);
-            unmap_channel(channel);
-            return None;
-        };
+        // SAFETY: the channel is open.
+        let ring = unsafe { channel.ring() }?;
         Some(Self {
             channel,
             stream_closure: AtomicU64::new(0),
             producer: Producer::new(ring, NoDoorbell),
             runtime: channel.runtimes.fetch_add(1, Relaxed) as u16,
-            mode,
+            mode: channel.mode(),
             stalled_at: AtomicU64::new(u64::MAX),
             named: [const { AtomicU64::new(0) }; 61],
         })
@@ -73,7 +67,10 @@ impl Recorder {
     /// # Safety
     /// The recorder is not used again.
     pub unsafe fn leave(&self) {
-        unmap_channel(self.channel);
+        // SAFETY: the caller's promise.
+        unsafe {
+            libc::munmap(ptr::from_ref(self.channel).cast_mut().cast(), size_of::<Channel>())
+        };
     }
 
     /// The time for a record of the CPU agent's.
@@ -243,30 +240,31 @@ impl Sink for Recorder {
     }
 }
 
-/// A privileged program takes no path from its environment.
+/// The command's channel, if it is open and of this version. A privileged program takes no path
+/// from its environment.
 fn map_channel() -> Option<&'static Channel> {
-    // SAFETY: the variable is a C string. The mapping is of a file that is long enough, and any
-    // bytes are a channel.
+    // SAFETY: the variable is a C string. Any bytes are a greeting or a channel, and the file is
+    // found long enough for each before it is taken for one.
     unsafe {
         let path = libc::getenv(CHANNEL_VARIABLE.as_ptr());
         if path.is_null() || libc::getauxval(libc::AT_SECURE) != 0 {
             return None;
         }
-        let (file, length) =
-            (libc::open(path, libc::O_RDWR | libc::O_CLOEXEC), size_of::<Channel>());
+        let file = libc::open(path, libc::O_RDWR | libc::O_CLOEXEC);
         if file < 0 {
             return None;
         }
         let (access, flags) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_POPULATE);
-        let address = (libc::lseek(file, 0, libc::SEEK_END) == length as libc::off_t)
-            .then(|| libc::mmap(ptr::null_mut(), length, access, flags, file, 0));
+        let length = usize::try_from(libc::lseek(file, 0, libc::SEEK_END)).unwrap_or(0);
+        let address = (length >= size_of::<Greeting>())
+            .then(|| libc::mmap(ptr::null_mut(), size_of::<Channel>(), access, flags, file, 0));
         libc::close(file);
-        address.filter(|&address| address != libc::MAP_FAILED)?.cast::<Channel>().as_ref()
+        let address = address.filter(|&address| address != libc::MAP_FAILED)?;
+        if (*address.cast::<Greeting>()).admits(length) {
+            return address.cast::<Channel>().as_ref();
+        }
+        libc::munmap(address, size_of::<Channel>());
+        None
     }
-}
-
-fn unmap_channel(channel: *const Channel) {
-    // SAFETY: both callers are done with it.
-    unsafe { libc::munmap(channel.cast_mut().cast(), size_of::<Channel>()) };
 }
