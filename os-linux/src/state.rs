@@ -166,11 +166,16 @@ impl State {
         if self.is_stopping() { Err(Error::ShutDown) } else { Ok(()) }
     }
 
-    /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
-    pub fn shut_down(&'static self) {
+    /// Refuses new work, and stops the GPUs' transfers. Other waits go on.
+    pub fn begin_shut_down(&self) {
         self.stopping.store(true, Relaxed);
         #[cfg(feature = "kfd")]
         self.signals.devices.shut_down();
+    }
+
+    /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
+    pub fn shut_down(&'static self) {
+        self.begin_shut_down();
         self.queues.raise_all(self, Error::ShutDown);
         // Before anything waits for a kernel or a callback, which may itself be in a wait.
         self.signals.fail_all(Error::ShutDown);

@@ -145,9 +145,13 @@ impl System {
         &self.runtime
     }
 
-    /// Stops all queues and threads, as dropping it does, and leaves the memory allocated.
+    /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory
+    /// allocated.
     pub fn stop(&self) {
-        self.runtime.state.get().shut_down();
+        let state = self.runtime.state.get();
+        state.begin_shut_down();
+        self.copier.stop();
+        state.shut_down();
     }
 
     /// What its locks and waits sleep on.

@@ -14,3 +14,4 @@ mod shut_down;
 mod signals;
 mod soft_queues;
 mod support;
+mod transfers;

@@ -3,8 +3,12 @@
 //! A transfer is a job. It has a handler on each dependency that is not yet 0, so a
 //! waiting one holds up no other. Whoever clears the last does a small job at once, and gives a
 //! large one to the CPU agent's workers.
+//!
+//! A signal that fails tells its waiter that the memory is free. So a shut-down destroys the GPUs'
+//! copy rings and ends the host's [`Shift`] before it fails the other signals.
 
 mod device;
+mod shift;
 #[cfg(feature = "cpu-agent")]
 mod workers;
 
@@ -17,6 +21,7 @@ use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::host::Key;
 use aqlite_core::{Error, Order, Result};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
+use shift::Shift;
 
 /// A job up to this size is done where it becomes ready. Workers share a larger one in such parts.
 #[cfg(feature = "cpu-agent")]
@@ -52,6 +57,7 @@ pub(super) struct Copier {
     state: &'static State,
     jobs: Slab<Job>,
     timed: AtomicBool,
+    shift: Shift,
     #[cfg(feature = "cpu-agent")]
     workers: workers::Workers,
 }
@@ -62,9 +68,15 @@ impl Copier {
             state,
             jobs,
             timed: AtomicBool::new(false),
+            shift: Shift::default(),
             #[cfg(feature = "cpu-agent")]
             workers: workers::Workers::new(),
         }
+    }
+
+    /// Returns once no thread is at a transfer, or will start one.
+    pub fn stop(&self) {
+        self.shift.end();
     }
 
     /// Notes that one thing that the job waited for is over, and starts it after the last.
@@ -81,7 +93,9 @@ impl Copier {
     }
 
     fn start(&self, key: Key, job: &Job) {
-        if let Some(cause) = Error::from_code(job.failure.load(Relaxed)) {
+        let at_work =
+            Error::from_code(job.failure.load(Relaxed)).map_or_else(|| self.shift.join(), Err);
+        if let Err(cause) = at_work {
             // `Cancelled` is a call that was refused, which leaves its signal alone.
             if cause != Error::Cancelled {
                 report_failure(job.done.get(), cause);
@@ -186,6 +200,7 @@ impl System {
 
     /// Does `transfer` once every dependency has been seen at 0, and then completes `done`. If a
     /// dependency fails first, or a device refuses, `done` turns negative and fails too.
+    /// [`System::stop`] fails it only once the transfer has stopped.
     ///
     /// A copy between a device and memory that it cannot reach is staged, by the thread that finds
     /// the dependencies met.

@@ -38,6 +38,9 @@ unsafe extern "C" fn run_part(workgroup: &mut Workgroup<'_>, copier: *mut c_void
     let copier: &Copier = unsafe { &*copier.cast() };
     let (key, start) =
         (Key(workgroup.arguments::<c_void>().addr() as u64), workgroup.items().start * PART);
+    let Ok(_at_work) = copier.shift.join() else {
+        return;
+    };
     copier.jobs.with(key, |job| {
         // SAFETY: promised to `System::transfer_async`.
         unsafe { job.transfer.run(start..start + PART) };
