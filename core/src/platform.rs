@@ -24,7 +24,7 @@ impl Deadline {
 ///
 /// # Safety
 /// [`Platform::thread_id`] and [`Platform::fence_all_threads`] must keep their promises: locks
-/// and signals rest on them.
+/// and signals rest on them. No method unwinds.
 #[allow(unsafe_code)]
 pub unsafe trait Platform: Sync {
     /// Nanoseconds on a clock that never goes back.
@@ -32,7 +32,8 @@ pub unsafe trait Platform: Sync {
 
     /// A nonzero number that no other thread or core has at this moment. An interrupt handler may
     /// share it with the code that it interrupted, if it adds and removes no handler or
-    /// interceptor and closes no intercept queue.
+    /// interceptor and closes no intercept queue. All that an earlier owner of the number did
+    /// happens before this call.
     fn thread_id(&self) -> usize;
 
     /// Sleeps if `word` holds `expected`, until [`Platform::wake`] or `deadline`. It may return

@@ -129,15 +129,3 @@ extern "C" fn thread_main(background: *mut c_void) -> *mut c_void {
     (duty.run)(state.get(), background.next_number.fetch_add(1, Relaxed));
     ptr::null_mut()
 }
-
-/// Calls `function`, and ends the process if it panics: the runtime cannot unwind past a packet
-/// that is half done.
-#[inline]
-pub(crate) fn without_unwinding<R>(function: impl FnOnce() -> R) -> R {
-    #[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
-    #[inline]
-    extern "C" fn call<R, F: FnOnce() -> R>(function: F) -> R {
-        function()
-    }
-    call(function)
-}

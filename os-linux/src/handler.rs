@@ -1,10 +1,11 @@
 //! Asynchronous handlers, stored without a heap and run on the runtime's handler thread.
 
-use crate::background::{Duty, without_unwinding};
+use crate::background::Duty;
 use crate::signal::SignalPin;
 use crate::state::State;
 use crate::{Runtime, Signal};
 use aqlite_core::abi::Condition;
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Handler, HandlerId, Result, Wait};
 use core::mem::MaybeUninit;
 

@@ -5,7 +5,7 @@
 //! the mapping is ever handed out.
 
 use crate::Config;
-use crate::background::{Background, without_unwinding};
+use crate::background::Background;
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
@@ -18,6 +18,7 @@ use crate::signal::SignalSlab;
 use crate::stream::{Streams, StreamsPlots};
 use crate::sys::memory::{Mapping, Plan};
 use aqlite_core::host::BitSet;
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Handlers, Hub, Result};
 use core::mem::ManuallyDrop;
 use core::ops::Deref;

@@ -4,6 +4,7 @@ pub mod c;
 pub mod code_object;
 pub mod driver_model;
 pub mod packets;
+pub mod process;
 
 /// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]

@@ -7,8 +7,9 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
-/// One stage of an intercept queue. Calls for one queue never overlap. One that unwinds leaves the
-/// queue stopped for good.
+/// One stage of an intercept queue. Calls for one queue never overlap. A panic in one aborts the
+/// process if it runs behind a redirected doorbell. Otherwise it unwinds, and the queue stops for
+/// good: other threads' attaching, detaching and closing then wait for ever.
 ///
 /// # Safety
 /// What it writes must be as sound to run as what it got (see `Reservation::publish`), and it

@@ -20,7 +20,8 @@ pub enum Launch {
 /// Runs what a [`Processor`](super::Processor) decodes.
 ///
 /// An error from any of these faults the queue, except that [`Error::WouldBlock`] leaves the
-/// packet in the ring for a later poll.
+/// packet in the ring for a later poll. A panic unwinds out of the poll. The next poll offers the
+/// packet again or, if it had [ended](Agent::ended), goes on without completing its signal.
 pub trait Agent {
     /// Runs or starts a checked kernel dispatch. An unknown kernel is [`Error::InvalidKernel`].
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch>;
@@ -69,7 +70,8 @@ pub trait Agent {
 /// How the processor reads and writes the signals that packets name.
 ///
 /// Every [`Signals`] has it. Implement it directly where signals are another machine's, for
-/// example across a link that has no atomic read-modify-write.
+/// example across a link that has no atomic read-modify-write. A panic in a method has the
+/// effect of one in an [`Agent`].
 pub trait SignalAccess {
     /// Whether `handle` may be completed.
     fn exists(&self, handle: SignalHandle) -> bool;

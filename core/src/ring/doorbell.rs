@@ -3,6 +3,9 @@
 use core::ptr::NonNull;
 
 /// The end of a submission. Values may repeat or arrive out of order: they are hints.
+///
+/// After a panic in `ring` the packets have been published. After one in `flush` they never are,
+/// and the ring stops at them.
 pub trait Doorbell: Sync {
     /// Says that packets up to and including `index` have been published.
     fn ring(&self, index: u64);

@@ -13,7 +13,8 @@ use core::mem::MaybeUninit;
 
 /// What runs when a signal satisfies a condition.
 ///
-/// It must not unwind: after a panic that is caught, the table runs no handler again.
+/// A panic in it unwinds out of [`Handlers::poll`]. The table then runs no handler again, and a
+/// [`Handlers::remove`] of that one on another thread waits for ever.
 pub trait Handler: Send {
     /// Gets the satisfying value, or the signal's failure. Returns true to stay registered: it
     /// is then called again, after other handlers' turns, for as long as the condition holds.

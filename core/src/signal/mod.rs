@@ -28,6 +28,7 @@ pub use wait::{Until, wait_all, wait_any, wait_until};
 
 use crate::abi::{AmdSignal, SignalHandle};
 use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, compiler_fence, fence};
+use crate::sync::without_unwinding;
 use crate::{Doorbell, Error, Task};
 use core::num::NonZeroU32;
 use core::ops::Range;
@@ -199,7 +200,8 @@ impl Signal {
     }
 
     /// Turns the signal into a doorbell: [`Signal::store`] rings `doorbell` and leaves the value
-    /// alone. `None` turns it back. `doorbell` must not unwind.
+    /// alone. `None` turns it back. A panic in `doorbell` aborts the process, since whoever
+    /// rings has packets under way, which may refer to its stack.
     pub fn redirect(&self, doorbell: Option<&'static &'static dyn Doorbell>) {
         // Release, twice: pairs with the two loads on the way to `ring`.
         self.doorbell
@@ -333,7 +335,7 @@ impl Doorbell for Signal {
         if self.state.load(Relaxed) & REDIRECTED != 0
             && let Some(doorbell) = self.redirection()
         {
-            doorbell.nudge();
+            without_unwinding(|| doorbell.nudge());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{FAILURE, REDIRECTED, Signal};
 use crate::atomic::Ordering;
+use crate::sync::without_unwinding;
 
 /// HSA's memory orders. A load ignores the release half and a store the acquire half, so unlike
 /// `core`'s orderings every one suits every operation.
@@ -137,7 +138,7 @@ impl Signal {
         if state & REDIRECTED != 0
             && let Some(doorbell) = self.redirection()
         {
-            return doorbell.ring(value as u64);
+            return without_unwinding(|| doorbell.ring(value as u64));
         }
         self.clear_failure();
         // Release: the strongest that a store can ask for.

@@ -5,6 +5,7 @@ use super::ledger::{HostWork, Ledger, Record, Work, marker};
 use super::replay::Replay;
 use super::{Access, Device, Route, Transfer};
 use crate::abi::{FenceScope, Header, KernelDispatch, PacketType, SignalHandle};
+use crate::sync::without_unwinding;
 use crate::{Dispatch, Error, Result, Rules};
 
 impl<'a> Ledger<'a> {
@@ -88,7 +89,7 @@ impl<'a> Ledger<'a> {
             Step::Transfer => {
                 // SAFETY: the caller's promise.
                 let transfer: &Transfer = unsafe { &*block.cast() };
-                match device.route(transfer) {
+                match without_unwinding(|| device.route(transfer)) {
                     Route::Kernel(kernel) => {
                         let (packet, accesses) = (transfer.dispatch(kernel), transfer.accesses());
                         return self.dispatch(packet, command, Some(&accesses), block);

@@ -6,7 +6,7 @@ use core::mem::MaybeUninit;
 /// The most that a callback may capture.
 type Captures = MaybeUninit<[u64; 8]>;
 
-/// A closure of up to 64 bytes that is told how a command ended.
+/// A closure of up to 64 bytes that is told how a command ended. A panic in it aborts the process.
 pub struct Callback {
     captures: Captures,
     /// With no outcome it drops them.

@@ -2,6 +2,7 @@
 
 use super::{Access, Event, Transfer};
 use crate::abi::{KernelDispatch, Packet};
+use crate::sync::without_unwinding;
 use crate::{Result, Signal, Until};
 use core::ptr;
 
@@ -103,7 +104,7 @@ impl<'c, 'a> Command<'c, 'a> {
     }
 
     /// Has `write` fill the argument block in place. It is called once, under the stream's lock,
-    /// if and only if the command is accepted.
+    /// if and only if the command is accepted. A panic in it aborts the process.
     pub const fn arguments_with(
         mut self,
         size: usize,
@@ -155,7 +156,7 @@ impl<'c, 'a> Command<'c, 'a> {
             Source::Bytes(_) if self.size == 0 => {}
             // SAFETY: the bytes are borrowed for `'c`, and the caller promises the room.
             Source::Bytes(bytes) => unsafe { ptr::copy_nonoverlapping(bytes, block, self.size) },
-            Source::Writer(write) => write(block),
+            Source::Writer(write) => without_unwinding(|| write(block)),
         }
     }
 }

@@ -17,7 +17,7 @@ pub enum Route {
 }
 
 /// The agent and host of a stream. `()` is the plainest: it shares the host's memory and clock,
-/// leaves transfers to the host, and has no thread to spare.
+/// leaves transfers to the host, and has no thread to spare. A panic in a method aborts the process.
 pub trait Device: Sync {
     /// Chooses the engine for a transfer. Called under the stream's lock.
     fn route(&self, _transfer: &Transfer) -> Route {

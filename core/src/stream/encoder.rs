@@ -9,6 +9,7 @@ use super::ledger::{Binding, HostWork, Ledger, Work, interest, marker};
 use super::pool::Pooled;
 use super::{Dependency, Event, Stream, Transfer};
 use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketKind, PacketType, SignalHandle};
+use crate::sync::without_unwinding;
 use crate::{Dispatch, Error, Order, Reservation, Signal, Until};
 use core::mem::take;
 
@@ -264,7 +265,7 @@ impl<'a> Ledger<'a> {
         let [ready, done, own] = self.pool.find().ok_or(Stop::NoSignal)?;
         let mut packets = reserve(to, 2)?;
         // On an error the unwritten slots become empty barriers.
-        match to.device.start_transfer(transfer, ready.signal, done.signal) {
+        match without_unwinding(|| to.device.start_transfer(transfer, ready.signal, done.signal)) {
             Ok(()) => {}
             Err(Error::WouldBlock) => {
                 self.record(self.encoded).work = Work::Host(on_host);

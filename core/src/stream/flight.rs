@@ -4,6 +4,7 @@ use super::Watch;
 use super::encoder::{Packets, Stop, push, reserve};
 use super::ledger::{Binding, Ledger, interest, marker};
 use super::pool::Pooled;
+use crate::sync::without_unwinding;
 use crate::{Error, Order};
 
 /// A completion signal in the ring. At 0 it says that every record before `through` has ended.
@@ -167,9 +168,9 @@ impl<'a> Ledger<'a> {
             if let Some(times) = signal.timestamps().filter(|_| flight.timed != 0) {
                 let kept = &mut self.record(flight.timed).times;
                 if kept.end == 0 {
-                    kept.start = device.host_time(times.start);
+                    kept.start = without_unwinding(|| device.host_time(times.start));
                 }
-                kept.end = device.host_time(times.end);
+                kept.end = without_unwinding(|| device.host_time(times.end));
             }
             flight.land();
             self.flying.start += 1;

@@ -82,6 +82,7 @@ pub use watch::Watch;
 use crate::abi::SignalHandle;
 use crate::atomic::{AtomicU32, Ordering::*, spin_loop};
 use crate::sync::Mutex;
+use crate::sync::without_unwinding;
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
 use callback::{Callbacks, Pending};
 use core::mem::MaybeUninit;
@@ -364,7 +365,7 @@ impl<'a> Stream<'a> {
     /// Encodes up to `sequence`, or leaves that to the server.
     fn send(&'a self, mut ledger: Guard<'a>, sequence: u64, wait: Wait) {
         let Some(to) = ledger.binding else { return };
-        if ledger.options.worker && to.device.summon() {
+        if ledger.options.worker && without_unwinding(|| to.device.summon()) {
             return ledger.ring_bell(interest::ACCEPTED);
         }
         loop {

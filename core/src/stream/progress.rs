@@ -7,7 +7,7 @@ use super::ledger::{Binding, HostWork, Ledger, Work, interest};
 use super::{Stream, Watch};
 use crate::Error;
 use crate::atomic::Ordering::*;
-use crate::sync::MutexGuard;
+use crate::sync::{MutexGuard, without_unwinding};
 
 pub(super) type Guard<'a> = MutexGuard<'a, Ledger<'a>>;
 
@@ -28,7 +28,7 @@ impl<'a> Stream<'a> {
     fn unlocked<R>(&'a self, ledger: Guard<'a>, action: impl FnOnce() -> R) -> (Guard<'a>, R) {
         self.visitors.fetch_add(1, Relaxed);
         drop(ledger);
-        let result = action();
+        let result = without_unwinding(action);
         // Release: pairs with `detach`.
         self.visitors.fetch_sub(1, Release);
         (self.lock(), result)
@@ -85,7 +85,7 @@ impl<'a> Stream<'a> {
                 ledger.releaser = self.platform.thread_id();
                 drop(ledger);
                 // SAFETY: the command has ended, and its block is not reclaimed until this returns.
-                unsafe { release(block, len) };
+                without_unwinding(|| unsafe { release(block, len) });
                 ledger = self.lock();
                 ledger.releaser = 0;
                 continue;
@@ -156,7 +156,7 @@ impl<'a> Stream<'a> {
     ) -> (Guard<'a>, R) {
         (ledger.server, ledger.serving) = (self.platform.thread_id(), sequence);
         drop(ledger);
-        let result = function();
+        let result = without_unwinding(function);
         let mut ledger = self.lock();
         ledger.server = 0;
         ledger.ring_bell(interest::ENDED);

@@ -7,6 +7,7 @@ use super::ledger::marker;
 use super::replay::stand_in;
 use super::{Command, Device, Route, Step, Transfer};
 use crate::abi::Packet;
+use crate::sync::without_unwinding;
 use crate::{Error, Result, Rules};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -85,7 +86,7 @@ impl<'a> Recording<'a> {
                 Step::Transfer => {
                     command.write_arguments(block);
                     let transfer: &Transfer = &*block.cast();
-                    if let Route::Kernel(kernel) = device.route(transfer) {
+                    if let Route::Kernel(kernel) = without_unwinding(|| device.route(transfer)) {
                         let barrier = self.hazards.admit(Some(&transfer.accesses()), system);
                         finish_dispatch(transfer.dispatch(kernel), block, barrier, system).into()
                     } else {

@@ -6,6 +6,7 @@ use super::flight::Uncovered;
 use super::ledger::{Binding, HostWork, Ledger, Work, marker};
 use super::{Route, Transfer};
 use crate::abi::{Grid, Header, KernelDispatch, KernelObject, Packet, PacketType};
+use crate::sync::without_unwinding;
 use core::ptr::with_exposed_provenance;
 
 /// What stands in a recording for the transfer at `block`.
@@ -60,7 +61,7 @@ impl<'a> Ledger<'a> {
     /// a marker.
     pub fn replay(&mut self, to: Binding<'a>, replay: Replay) -> Emitted<'a> {
         if let Some(transfer) = replay.transfer() {
-            if to.device.route(transfer) == Route::CopyEngine {
+            if without_unwinding(|| to.device.route(transfer)) == Route::CopyEngine {
                 return self.hand_over(to, transfer, HostWork::Recorded(replay));
             }
             self.record(self.encoded).work = Work::Host(HostWork::Recorded(replay));

@@ -3,6 +3,7 @@
 use super::ledger::interest;
 use super::progress::{Guard, Standstill};
 use super::{Stream, Watch};
+use crate::sync::without_unwinding;
 use crate::{Deadline, Error, Result, Wait};
 
 /// A waiter stays awake behind this many packets, for as long as the agent takes that many in each
@@ -51,7 +52,7 @@ impl<'a> Stream<'a> {
             // A thread that stays to wait for room needs no help.
             let stays = lacks_room && !reached && wait == Wait::FOREVER && callback.is_none();
             let unattended = ledger.encoded < ledger.accepted || callback.is_some();
-            if unattended && !stays && !serving && !to.device.summon() {
+            if unattended && !stays && !serving && !without_unwinding(|| to.device.summon()) {
                 serving = true;
                 continue;
             }

@@ -30,7 +30,8 @@ pub struct ServiceOptions {
     /// Bytes of format and arguments in one hostcall printf. Default: 1 MiB.
     pub message_bytes: usize,
     /// Gets the text in pieces, and an empty one at the end of each batch. Default: the C
-    /// library's `stdout` and `stderr`.
+    /// library's `stdout` and `stderr`. A panic in it aborts the process during a hostcall, and
+    /// leaves the buffer as it was during a flush.
     pub output: &'static (dyn Fn(Stream, &[u8]) + Sync),
 }
 

@@ -6,6 +6,7 @@ use super::shared_ring::SharedRing;
 use super::uapi;
 use aqlite_core::abi::AmdSignal;
 use aqlite_core::amdgpu::{SdmaEncoder, SignalUpdate};
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Result, Signal, Signals};
 
 /// Which of a GPU's copy rings to use. Each runs its transfers in order, and they overlap.
@@ -125,7 +126,8 @@ impl Gpu {
     }
 
     /// Starts `steps`, which may overlap each other. Once its ring exists this makes no system
-    /// call, and waits only while that ring, of 1 MiB of packets, is full.
+    /// call, and waits only while that ring, of 1 MiB of packets, is full. A panic in `steps`
+    /// aborts the process.
     ///
     /// # Safety
     /// The ranges are mapped on this GPU, and nothing else writes them, or reads those written,
@@ -135,7 +137,8 @@ impl Gpu {
         transfer: &Transfer<'_>,
         steps: impl IntoIterator<Item = Step>,
     ) -> Result<()> {
-        self.submit_transfer(transfer, &mut steps.into_iter())
+        // Half a transfer in the ring would go out with the next.
+        without_unwinding(|| self.submit_transfer(transfer, &mut steps.into_iter()))
     }
 
     pub(super) fn submit_transfer(

@@ -2,12 +2,12 @@
 
 use super::{Backend, Blueprint, Entry, Queue, QueueOptions, Queues};
 use crate::Runtime;
-use crate::background::without_unwinding;
 use crate::handler::ClosureBytes;
 use crate::signal::SignalSlab;
 use crate::state::State;
 use crate::sys::memory::Plan;
 use aqlite_core::abi::{Packet, QueueFeatures, QueueType};
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{
     Consumer, Doorbell, Error, HandlerId, InterceptParts, InterceptQueue, Interceptor,
     InterceptorId, Result, Slot, Stage, Writer,

@@ -330,7 +330,7 @@ impl Drop for SessionPin {
             // SAFETY: that was the last pin. The session is moved out before its mapping goes.
             unsafe {
                 let session = self.session.read();
-                crate::background::without_unwinding(|| session.callback.drop_in_place());
+                aqlite_core::sync::without_unwinding(|| session.callback.drop_in_place());
             }
             table.recycle(index);
         }

@@ -272,7 +272,7 @@ fn drop_chain(newest: &mut *mut Record<()>) {
         unsafe {
             let Record { drop, older, .. } = *record.as_ptr();
             *newest = older;
-            crate::background::without_unwinding(|| drop(record.as_ptr()));
+            aqlite_core::sync::without_unwinding(|| drop(record.as_ptr()));
         }
     }
 }

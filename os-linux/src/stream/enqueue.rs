@@ -4,9 +4,9 @@ use super::buffer::{Block, Use};
 use super::slot::Slot;
 use super::{Event, UserEvent};
 use crate::Signal;
-use crate::background::without_unwinding;
 use crate::signal::SignalPin;
 use aqlite_core::stream::{self as core_stream, Access, Command, Dependency, ReleaseFn, Step};
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Result, Wait};
 use heapless::Vec;
 

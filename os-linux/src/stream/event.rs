@@ -2,10 +2,10 @@
 
 use super::Status;
 use super::slot::Slot;
-use crate::background::without_unwinding;
 use crate::state::State;
 use crate::{Runtime, Signal};
 use aqlite_core::stream::{self as core_stream, Callback};
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Order, Result, Wait};
 use core::marker::PhantomData;
 use core::ops::Range;

@@ -7,7 +7,6 @@ use super::closure::moving;
 use super::enqueue::Draft;
 use super::file::File;
 use super::{Activity, Counters, Direction, Enqueue, Event, Transfer};
-use crate::background::without_unwinding;
 use crate::sys::memory::PAGE;
 use aqlite_core::abi::Packet;
 use aqlite_core::stream::Step;
@@ -18,7 +17,7 @@ use core::ffi::c_int;
 /// The block is an `F`.
 unsafe fn call<F: FnMut() -> Result<()>>(block: *mut u8, so_far: Result<()>) -> Result<()> {
     // SAFETY: the caller's promise; a host step runs on one thread at a time.
-    so_far.and_then(|()| without_unwinding(|| unsafe { (*block.cast::<F>())() }))
+    so_far.and_then(|()| unsafe { (*block.cast::<F>())() })
 }
 
 impl Enqueue<'_> {

@@ -12,7 +12,7 @@ pub const PAGE: usize = 4096;
 ///
 /// # Safety
 /// `map` returns memory that is zeroed, aligned to 4,096 bytes, readable and writable by every
-/// thread, and used for nothing else until it is given to `unmap`.
+/// thread, and used for nothing else until it is given to `unmap`. Neither method unwinds.
 pub unsafe trait Memory: Sync {
     /// Returns `len` bytes, or `None`.
     fn map(&self, len: usize) -> Option<NonNull<u8>>;

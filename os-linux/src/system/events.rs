@@ -3,8 +3,8 @@
 use super::list::List;
 use super::{Agent, System};
 use crate::Queue;
-use crate::background::without_unwinding;
 use crate::handler::ClosureBytes;
+use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Platform, Result};
 
 /// The most listeners, for events and for queues together.

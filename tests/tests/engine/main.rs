@@ -15,3 +15,4 @@ mod signals;
 mod soft_queues;
 mod support;
 mod transfers;
+mod unwinding;

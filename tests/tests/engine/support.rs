@@ -29,12 +29,10 @@ pub fn in_time(test: impl FnOnce() + Send + 'static) {
 
 /// Runs a test that measures the whole process in a process of its own.
 pub fn alone(test: impl FnOnce() + Send + 'static) {
-    if std::env::var_os("AQLITE_TEST_ALONE").is_some() {
+    let Some(mut command) = aqlite_tests::process::rerun() else {
         return in_time(test);
-    }
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
-    let (printed, _) = aqlite_tests::c::succeed(command.env("AQLITE_TEST_ALONE", "1"));
+    };
+    let (printed, _) = aqlite_tests::c::succeed(&mut command);
     assert!(printed.contains("1 passed"), "{printed}");
 }
 

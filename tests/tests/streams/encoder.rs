@@ -364,3 +364,30 @@ fn a_replay_is_the_recorded_packets_and_may_outgrow_the_ring() {
     assert_eq!(packets[1..], recording.packets()[1..]);
     assert_eq!(barrier_bits(&packets[..5]), [true, false, true, false, true]);
 }
+
+#[test]
+fn a_panic_in_what_a_stream_calls_aborts() {
+    struct Broken;
+    impl Device for Broken {
+        fn route(&self, _: &Transfer) -> Route {
+            panic!("on purpose")
+        }
+    }
+    aqlite_tests::process::each_aborts(&[
+        || {
+            let copy = Transfer::linear(0x1000, 0x2000, 8).unwrap();
+            Rig::with(&Broken, |_| ()).put(Command::transfer(&copy));
+        },
+        || {
+            _ = Rig::new()
+                .put(Command::new(&KERNEL).arguments_with(8, 8, &|_| panic!("on purpose")))
+        },
+        || _ = Rig::new().put(Command::new(&[Step::Host(|_, _| panic!("on purpose"))])),
+        || {
+            let (mut rig, callback) = (Rig::new(), Callback::new(|_| panic!("on purpose")));
+            assert!(rig.put(Command::new(&KERNEL)).on_complete(callback, Wait::NONE).is_ok());
+            rig.drain();
+            rig.stream.serve();
+        },
+    ]);
+}

@@ -100,7 +100,8 @@ impl<'a> Buffer<'a> {
 
     /// Has `answer` serve each active lane of every waiting wave, and returns the number of waves.
     ///
-    /// Call it whenever the doorbell's value has changed. It never sleeps.
+    /// Call it whenever the doorbell's value has changed. It never sleeps. After a panic in
+    /// `answer`, the waves that were waiting wait for ever.
     ///
     /// # Errors
     /// [`Error::MalformedHostcall`] if the ready stack leads outside the buffer, to a packet that
