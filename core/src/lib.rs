@@ -79,6 +79,7 @@ mod signal;
 pub mod stream;
 #[doc(hidden)]
 pub mod sync;
+mod wait;
 
 pub use error::{Error, Result};
 pub use intercept::{
@@ -93,11 +94,12 @@ pub use ring::{
     Consumer, Doorbell, MmioDoorbell, NoDoorbell, Producer, Reservation, Ring, RingStorage,
     SingleProducer, Slot,
 };
+#[doc(hidden)]
+pub use signal::Parker;
 #[cfg(feature = "amdgpu")]
 pub use signal::Promiser;
 pub use signal::{
     Handler, HandlerId, HandlerSlot, Handlers, Hub, Order, Signal, Signals, Until, wait_all,
     wait_any, wait_until,
 };
-#[doc(inline)]
-pub use sync::Wait;
+pub use wait::Wait;

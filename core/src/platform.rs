@@ -67,7 +67,7 @@ pub unsafe trait Platform: Sync {
     ///
     /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
-    fn listen_for(&self, _signal: &crate::Signal) {}
+    fn listen_for(&self, _signal: crate::abi::SignalHandle) {}
 
     /// Says that a signal has just [failed](crate::Signal::fail). A device that waits for it cannot
     /// tell, so its host must end that wait.

@@ -4,7 +4,7 @@
 use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
-use crate::sync::{POLL_NS, Parker};
+use crate::signal::{POLL_NS, Parker};
 use crate::{Deadline, Doorbell, Error, Order, Result, Signal, Signals, Task, Wait};
 use core::fmt;
 

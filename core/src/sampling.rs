@@ -67,6 +67,7 @@ impl<const N: usize> Default for SampleStorage<N> {
 
 /// What became of a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Recorded {
     /// It is in the buffer.
     Kept,

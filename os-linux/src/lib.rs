@@ -37,6 +37,7 @@ mod platform;
 #[doc(hidden)]
 pub mod probe;
 mod queue;
+mod ranges;
 mod runtime;
 #[cfg(feature = "sampling")]
 pub mod sampling;

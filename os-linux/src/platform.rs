@@ -93,7 +93,7 @@ unsafe impl Platform for Linux {
     }
 
     #[cfg(feature = "kfd")]
-    fn listen_for(&self, signal: &aqlite_core::Signal) {
+    fn listen_for(&self, signal: aqlite_core::abi::SignalHandle) {
         if let Some(state) = self.state() {
             state.signals.listen_for(signal);
         }

@@ -169,7 +169,9 @@ fn the_compiler_s_printf_records_are_decoded() {
             .unwrap();
         assert_eq!(String::from_utf8(text).unwrap(), expected);
         let kernel = object.kernel_metadata(b"print.kd").unwrap();
-        assert!(KernargLayout::new(&kernel).unwrap().takes_printf_buffer());
+        let layout = KernargLayout::new(&kernel).unwrap();
+        assert!(layout.takes_printf_buffer());
+        assert!(layout.takes_hostcall_buffer());
     }
 }
 

@@ -6,15 +6,14 @@
 
 mod graph;
 mod live;
-#[allow(unsafe_code)]
-mod overflow;
 mod report;
 
 pub use graph::Node;
 pub use live::write_queues;
-#[doc(hidden)]
-pub use overflow::Overflow;
 pub use report::write_report;
+
+#[doc(hidden)]
+pub use crate::intercept::Overflow;
 
 use crate::Error;
 use crate::abi::{KernelDispatch, Packet, SignalHandle};

@@ -6,9 +6,14 @@
 
 mod forward;
 mod outlet;
+#[cfg(feature = "dump")]
+#[allow(unsafe_code)]
+mod overflow;
 mod stack;
 mod visit;
 
+#[cfg(feature = "dump")]
+pub use overflow::Overflow;
 pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
 
 use crate::abi::Packet;
@@ -107,7 +112,7 @@ impl<'a> InterceptQueue<'a> {
     #[cfg(feature = "dump")]
     #[doc(hidden)]
     #[allow(unsafe_code)]
-    pub fn overflow(&self) -> &crate::dump::Overflow {
+    pub fn overflow(&self) -> &Overflow {
         // SAFETY: this field is only ever written through its atomics.
         unsafe { &self.pump.unguarded().stack.outlet.overflow }
     }

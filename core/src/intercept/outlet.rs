@@ -23,7 +23,7 @@ pub(super) struct Outlet<'a> {
     troubled: Cell<bool>,
     refused: Cell<bool>,
     #[cfg(feature = "dump")]
-    pub overflow: crate::dump::Overflow,
+    pub overflow: super::Overflow,
     forwarder: RefCell<Forwarder<'a>>,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Outlet<'a> {
             troubled: Cell::new(false),
             refused: Cell::new(false),
             #[cfg(feature = "dump")]
-            overflow: crate::dump::Overflow::new(forwarder.overflow),
+            overflow: super::Overflow::new(forwarder.overflow),
             forwarder: RefCell::new(forwarder),
         }
     }

@@ -5,9 +5,10 @@
 
 use super::handler_table::{END, HandlerSlot, Link, Table};
 use super::{Hub, Signal};
+use super::{POLL_NS, Parker};
 use crate::abi::Condition;
 use crate::atomic::Ordering::Relaxed;
-use crate::sync::{Mutex, MutexGuard, POLL_NS, Parker};
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result, Wait};
 use core::mem::MaybeUninit;
 

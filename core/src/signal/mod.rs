@@ -5,23 +5,27 @@
 //! other. The writer clears the bits that it answers, so a burst of writes costs one wake-up, and
 //! with no watcher a write makes no call at all. Writes take no lock and never wait.
 
+mod block;
 #[allow(unsafe_code)]
 mod handler_table;
 mod handlers;
 mod hub;
 mod lookup;
 mod ops;
+mod parker;
 #[cfg(feature = "amdgpu")]
 mod promise;
 #[allow(unsafe_code)]
 mod ready;
 mod wait;
 
+pub(crate) use block::POLL_NS;
 pub use handler_table::HandlerSlot;
 pub use handlers::{Handler, HandlerId, Handlers};
 pub use hub::Hub;
 pub use lookup::Signals;
 pub use ops::Order;
+pub use parker::Parker;
 #[cfg(feature = "amdgpu")]
 pub use promise::Promiser;
 pub use wait::{Until, wait_all, wait_any, wait_until};
@@ -256,7 +260,7 @@ impl Signal {
     /// Tells the platform of a new watcher, if a device's write to the signal interrupts.
     fn announce_watcher(&self) {
         if self.interrupts() {
-            self.hub.platform.listen_for(self);
+            self.hub.platform.listen_for(self.handle());
         }
     }
 

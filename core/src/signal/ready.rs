@@ -4,9 +4,9 @@
 //! A signal is on the list at most once, as its `listed` flag says. Only signals that
 //! `Handlers::add` was given are pushed, and those are `'static`.
 
+use super::Parker;
 use super::Signal;
 use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*};
-use crate::sync::Parker;
 use core::ptr;
 
 /// A signal's part in the ready list and the handler table.

@@ -1,8 +1,8 @@
 //! Waiting on one signal or many. Waits see levels, not pulses, and acquire what they see.
 
+use super::block::{POLL_NS, Spot};
 use super::{OWN_EPOCH, Order, Signal};
 use crate::abi::Condition;
-use crate::sync::{POLL_NS, Spot};
 use crate::{Error, Result, Wait};
 use core::ptr;
 

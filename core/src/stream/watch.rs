@@ -1,6 +1,6 @@
 //! What a stream that cannot go on is waiting for.
 
-use crate::sync::POLL_NS;
+use crate::signal::POLL_NS;
 use crate::{Deadline, Error, Order, Result, Signal, Wait, wait_until};
 
 /// The longest nap while something that wakes nobody is awaited.

@@ -21,7 +21,7 @@ pub struct Gpu {
     pub(super) gpus: &'static Gpus,
     pub(super) device: &'static Device,
     /// Keeps the other two.
-    pub(super) state: StateRef,
+    pub(crate) state: StateRef,
 }
 
 impl Runtime {

@@ -3,7 +3,7 @@
 use super::allocation::{self, Allocation};
 use super::driver::GpuSet;
 use super::gpus::{Device, Gpus};
-use crate::system::ranges::{Node, Ranges, Set};
+use crate::ranges::{Node, Ranges, Set};
 use aqlite_core::sync::MutexGuard;
 use aqlite_core::{Error, Result};
 use core::mem::MaybeUninit;

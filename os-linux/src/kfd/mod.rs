@@ -66,8 +66,6 @@ pub use fault::{FaultKind, GpuFault};
 pub use gpu::Gpu;
 pub(crate) use gpus::GpuSlot;
 #[cfg(feature = "sampling")]
-pub(crate) use sampling::GpuSource;
-#[cfg(feature = "stream")]
-pub(crate) use stream::stream_agent;
+pub(crate) use sampling::{GpuSource, Setting};
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
 pub use transfer::{Route, Step, Transfer};

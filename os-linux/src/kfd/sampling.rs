@@ -6,9 +6,6 @@ use super::driver;
 use super::gpu::Gpu;
 use super::gpus::TRAP_DATA_OFFSET;
 use super::uapi::Request;
-use crate::sampling::{
-    Configuration, Method, Sampler, Samples, SamplingOptions, Session, Source, Unit,
-};
 use aqlite_core::abi::{Sample, SampleBlock};
 use aqlite_core::sampling::{SampleBuffer, SampleSlot};
 use aqlite_core::{Error, Result};
@@ -51,16 +48,42 @@ const POWER_OF_TWO: u64 = 1;
 /// `kfd_pc_sample_info`. Its methods count from 1.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Setting {
+pub(crate) struct Setting {
     interval: u64,
-    minimum: u64,
-    maximum: u64,
+    pub minimum: u64,
+    pub maximum: u64,
     flags: u64,
     method: u32,
-    unit: u32,
+    pub unit: u32,
 }
 
 const _: () = assert!(size_of::<PcSample>() == 32 && size_of::<Setting>() == 40);
+
+impl Setting {
+    /// `method` is HSA's number, which counts from 0.
+    pub fn new(method: u32, unit: u32, interval: u64) -> Self {
+        Self { interval, method: method + 1, unit, ..Self::default() }
+    }
+
+    /// As in [`Setting::new`].
+    pub fn method(&self) -> u32 {
+        self.method.wrapping_sub(1)
+    }
+
+    pub fn wants_power_of_two(&self) -> bool {
+        self.flags & POWER_OF_TWO != 0
+    }
+
+    /// Those that the driver offers for `gpu`, if samples can be had from it at all.
+    pub fn offered(gpu: &Gpu) -> impl Iterator<Item = Self> + use<> {
+        let (info, mut settings) = (gpu.info(), [Self::default(); 8]);
+        let able = info.node.chip.records_samples()
+            && (info.host_link.atomics || info.host_link.xgmi)
+            && !gpu.state.config.poll_mode;
+        let answer = able.then(|| ask(gpu, Operation::Query, 0, &mut settings).ok()).flatten();
+        settings.into_iter().take(answer.map_or(0, |answer| answer.count as usize))
+    }
+}
 
 fn ask(
     gpu: &Gpu,
@@ -105,32 +128,25 @@ pub(crate) struct GpuSource {
 }
 
 impl GpuSource {
-    fn new(gpu: &Gpu, options: &SamplingOptions) -> Result<Self> {
-        options.check(gpu.sampling_configurations())?;
-        if options.capacity > MAX_CAPACITY {
+    /// `setting` has an offered method. With `driver_id`, the driver's session exists already.
+    pub fn new(gpu: &Gpu, setting: Setting, capacity: u32, driver_id: Option<u32>) -> Result<Self> {
+        if capacity > MAX_CAPACITY {
             return Err(Error::OutOfMemory);
         }
         gpu.gpus.prepare(gpu.device)?;
-        let place = gpu.device.code_page()? + TRAP_DATA_OFFSET + 8 * options.method as u64;
+        let place = gpu.device.code_page()? + TRAP_DATA_OFFSET + 8 * u64::from(setting.method());
         // SAFETY: the page stays for as long as the process, and this word is only used as such.
         let pointer: &AtomicU64 = unsafe { &*core::ptr::with_exposed_provenance(place as usize) };
-        let bytes =
-            size_of::<SampleBlock>() + 2 * options.capacity as usize * size_of::<SampleSlot>();
+        let bytes = size_of::<SampleBlock>() + 2 * capacity as usize * size_of::<SampleSlot>();
         let memory = Allocation::new(gpu.info().space, bytes, flags::HOST | flags::UNCACHED)?;
         // SeqCst, here and in `drop`: the GPU is the other side, and the driver's calls follow.
         pointer
             .compare_exchange(0, memory.address(), SeqCst, SeqCst)
             .map_err(|_| Error::AlreadyClaimed)?;
-        let (trace_id, capacity) = (options.driver_id.unwrap_or(0), options.capacity);
+        let trace_id = driver_id.unwrap_or(0);
         let mut source =
             Self { pointer, memory, capacity, trace_id, owned: false, gpu: gpu.clone() };
-        if options.driver_id.is_none() {
-            let setting = Setting {
-                interval: options.interval,
-                method: options.method as u32 + 1,
-                unit: options.unit as u32,
-                ..Setting::default()
-            };
+        if driver_id.is_none() {
             source.trace_id = ask(gpu, Operation::Create, 0, &mut [setting])?.trace_id;
             source.owned = true;
         }
@@ -169,45 +185,5 @@ impl Drop for GpuSource {
             let _ = ask(&self.gpu, Operation::Destroy, self.trace_id, &mut []);
         }
         self.pointer.store(0, SeqCst);
-    }
-}
-
-impl Gpu {
-    /// The ways in which the GPU can be sampled. There is none unless the driver has AMD's
-    /// PC-sampling request, the chip is one whose [trap handler records
-    /// samples](aqlite_core::amdgpu::Chip::records_samples), and it has atomics to host memory.
-    /// Nor is there in poll mode.
-    pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
-        let (info, mut settings) = (self.info(), [Setting::default(); 8]);
-        let able = info.node.chip.records_samples()
-            && (info.host_link.atomics || info.host_link.xgmi)
-            && !self.state.config.poll_mode;
-        let answer = able.then(|| ask(self, Operation::Query, 0, &mut settings).ok()).flatten();
-        settings.into_iter().take(answer.map_or(0, |answer| answer.count as usize)).filter_map(
-            |setting| {
-                Some(Configuration {
-                    method: Method::from_number(setting.method.wrapping_sub(1))?,
-                    unit: Unit::from_number(setting.unit)?,
-                    min_interval: setting.minimum,
-                    max_interval: setting.maximum,
-                    power_of_two: setting.flags & POWER_OF_TWO != 0,
-                })
-            },
-        )
-    }
-
-    /// As [`Runtime::sampler`](crate::Runtime::sampler), for this GPU, with a capacity of up to
-    /// 2^24. This has run against a model of the driver, and not yet on hardware.
-    pub fn sampler(
-        &self,
-        options: &SamplingOptions,
-        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
-    ) -> Result<Sampler> {
-        Session::create(
-            self.state.get(),
-            options,
-            Source::Gpu(GpuSource::new(self, options)?),
-            callback,
-        )
     }
 }

@@ -6,8 +6,8 @@ use super::Queues;
 use crate::background::{Background, Duty};
 use crate::platform::Watcher;
 use crate::state::State;
+use aqlite_core::Parker;
 use aqlite_core::host::BitSet;
-use aqlite_core::sync::Parker;
 use aqlite_core::{InterceptQueue, Order, Platform, Result, Wait};
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, fence};
 

@@ -17,6 +17,8 @@
 //! ```
 
 mod delivery;
+#[cfg(feature = "kfd")]
+mod gpu;
 mod options;
 mod session;
 mod ticker;
@@ -27,7 +29,5 @@ pub use aqlite_core::sampling::SampleCounts;
 pub use delivery::Samples;
 pub use options::{Configuration, Method, SamplingOptions, Unit};
 pub use session::{MAX_SAMPLERS, Sampler};
-#[cfg(feature = "kfd")]
-pub(crate) use session::{Session, Source};
 pub(crate) use session::{SessionSlot, Sessions};
 pub(crate) use ticker::{Gauge, Running, Sink, Ticker};

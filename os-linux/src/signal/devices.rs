@@ -126,8 +126,8 @@ impl SignalSlab {
     }
 
     /// See [`aqlite_core::Platform::listen_for`].
-    pub fn listen_for(&self, signal: &Signal) {
-        if let Some((devices, index)) = self.devices.get().zip(self.index_of(signal.handle())) {
+    pub fn listen_for(&self, signal: aqlite_core::abi::SignalHandle) {
+        if let Some((devices, index)) = self.devices.get().zip(self.index_of(signal)) {
             devices.watch(index);
         }
     }

@@ -176,7 +176,7 @@ impl Runtime {
             return Err(Error::InvalidQueue);
         }
         #[cfg(feature = "kfd")]
-        if let Some(agent) = crate::kfd::stream_agent(state, consumed) {
+        if let Some(agent) = state.gpus.stream_agent(consumed) {
             return Stream::open(queue, agent, options);
         }
         let native = consumed.backend.runs_native_kernels(state, consumed);

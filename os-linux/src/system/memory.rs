@@ -1,7 +1,7 @@
 //! Allocations, locked ranges, and the table that says what a pointer belongs to.
 
-use super::ranges::{Id, Node, Ranges, Set};
 use super::{Access, Agent, Block, Pool, PoolKind, System};
+use crate::ranges::{Id, Node, Ranges, Set};
 use aqlite_core::sync::MutexGuard;
 use aqlite_core::{Error, Result};
 use core::ffi::c_void;

@@ -22,7 +22,6 @@ mod info;
 mod list;
 mod memory;
 mod queues;
-pub(crate) mod ranges;
 #[cfg(feature = "sampling")]
 mod sampling;
 #[cfg(feature = "cpu-agent")]

@@ -57,7 +57,7 @@ unsafe impl Platform for Host {
         model::wake(word);
     }
 
-    fn listen_for(&self, _: &Signal) {
+    fn listen_for(&self, _: aqlite_loom::abi::SignalHandle) {
         if self.interrupts.watch(0) {
             self.fire(ATTENTION);
         }

@@ -1,7 +1,8 @@
 use crate::machine::*;
+use aqlite_loom::Parker;
 use aqlite_loom::abi::Condition::Equal;
 use aqlite_loom::atomic::{AtomicU32, Ordering::*};
-use aqlite_loom::sync::{Mutex, Parker};
+use aqlite_loom::sync::Mutex;
 use aqlite_loom::{Error, Order, Signal, Wait, wait_all};
 
 #[test]

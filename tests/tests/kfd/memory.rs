@@ -35,6 +35,10 @@ fn every_kind_of_memory_holds_what_is_written() {
                 let mut back = vec![0; data.len()];
                 buffer.read(3, &mut back).unwrap();
                 assert!(back == data, "{kind:?}");
+                let is_vram = matches!(kind, MemoryKind::Vram | MemoryKind::CoherentVram);
+                assert_eq!(buffer.as_mut_slice().map(|bytes| bytes[0] = 7).is_none(), is_vram);
+                let first = model.read(0, buffer.address(), 1).unwrap();
+                assert_eq!(first, [if is_vram { 0xEE } else { 7 }]);
             }
         });
     }

@@ -38,11 +38,14 @@ impl Drop for OwnRing {
     }
 }
 
-/// The agent for a stream over `entry`, if a GPU consumes that queue.
-pub(crate) fn stream_agent(state: &'static State, entry: &Entry) -> Option<&'static dyn Agent> {
-    let cell = state.gpus.get()?.queues.get(entry.index as usize)?;
-    let bell = cell.is_taken(state).then(|| queue::bell(state, entry))?;
-    Some(bell.ok()?)
+impl super::GpuSlot {
+    /// The agent for a stream over `entry`, if a GPU consumes that queue.
+    pub(crate) fn stream_agent(&self, entry: &Entry) -> Option<&'static dyn Agent> {
+        let gpus = self.get()?;
+        let cell = gpus.queues.get(entry.index as usize)?;
+        let bell = cell.is_taken(gpus.state).then(|| queue::bell(gpus.state, entry))?;
+        Some(bell.ok()?)
+    }
 }
 
 impl Gpu {

@@ -20,7 +20,7 @@ pub struct Overflow {
 
 impl Overflow {
     /// `packets` outlive it.
-    pub(crate) fn new(packets: &[[Field; 8]]) -> Self {
+    pub(super) fn new(packets: &[[Field; 8]]) -> Self {
         Self {
             packets: NonNull::from(packets).cast(),
             start: AtomicUsize::new(0),
@@ -29,17 +29,17 @@ impl Overflow {
     }
 
     /// `held` lies within the packets.
-    pub(crate) fn show(&self, held: Range<usize>) {
+    pub(super) fn show(&self, held: Range<usize>) {
         self.start.store(held.start, Relaxed);
         self.end.store(held.end, Relaxed);
     }
 
-    pub(super) fn held(&self) -> Range<usize> {
+    pub(crate) fn held(&self) -> Range<usize> {
         self.start.load(Relaxed)..self.end.load(Relaxed)
     }
 
     /// The held packet that is `place` from the first. One that is being replaced may be torn.
-    pub(super) fn packet(&self, place: usize) -> Option<Packet> {
+    pub(crate) fn packet(&self, place: usize) -> Option<Packet> {
         let index = self.held().nth(place)?;
         // SAFETY: the index is below an end that was shown.
         let fields = unsafe { self.packets.add(index).as_ref() };

@@ -1,11 +1,14 @@
 //! Waiting for a condition that is not a signal's value.
 
-use super::{Spot, Wait};
+use super::block::Spot;
 use crate::atomic::{AtomicU32, Ordering::*};
-use crate::{Hub, Result};
+use crate::{Hub, Result, Wait};
 
 /// Lets any number of threads sleep until a condition over atomics holds. Whoever may have made
 /// it true calls [`Parker::unpark`], which is one load while nobody sleeps and takes no lock.
+///
+/// For aqlite's own crates, and outside the compatibility promise.
+#[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Parker {
     epoch: AtomicU32,
