@@ -174,12 +174,12 @@ fn a_record_of_unknown_length_ends_the_decoding() {
 }
 
 #[test]
-fn the_header_holds_the_use_and_the_capacity() {
+fn the_header_holds_the_use_and_a_size_that_counts_the_header() {
     let mut buffer = [0xff; 108];
     let count = |buffer: &[u8]| printf::decode(buffer, Dialect::Hip, &|_| None, &mut |_, _| {});
     assert_eq!(count(&buffer), Err(MalformedPrintf));
     printf::reset(&mut buffer).unwrap();
-    assert_eq!(buffer[..8], [0, 0, 0, 0, 100, 0, 0, 0]);
+    assert_eq!(buffer[..8], [0, 0, 0, 0, 108, 0, 0, 0]);
     assert_eq!(count(&buffer), Ok(0));
     assert_eq!(printf::reset(&mut buffer[..7]), Err(InvalidArgument));
 }

@@ -1,7 +1,7 @@
 //! Device `printf` through a buffer that the host reads after the dispatch has completed.
 //!
 //! OpenCL always prints this way, and HIP does with `-mprintf-kind=buffered`. The buffer starts
-//! with two 32-bit words, the bytes used and the capacity, and goes on with one record a call.
+//! with two 32-bit words, the records' bytes and its whole size, and goes on with one record a call.
 //! HIP's default, printing through hostcalls, is in [`hostcall`](super::hostcall).
 
 mod arguments;
@@ -112,10 +112,9 @@ impl<'a> CodeObject<'a> {
 ///
 /// A device whose record does not fit drops it, and its `printf` returns -1.
 pub fn reset(buffer: &mut [u8]) -> Result<()> {
-    let capacity = (buffer.len().checked_sub(HEADER_SIZE))
-        .and_then(|capacity| u32::try_from(capacity).ok())
-        .ok_or(Error::InvalidArgument)?;
-    buffer[..HEADER_SIZE].copy_from_slice(&(u64::from(capacity) << 32).to_le_bytes());
+    let size = u32::try_from(buffer.len()).map_err(|_| Error::InvalidArgument)?;
+    let header = buffer.first_chunk_mut::<HEADER_SIZE>().ok_or(Error::InvalidArgument)?;
+    *header = (u64::from(size) << 32).to_le_bytes();
     Ok(())
 }
 
