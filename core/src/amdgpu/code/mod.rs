@@ -1,5 +1,5 @@
 //! GPU code that ships with the library. `generate`, beside this file, builds `bin/` from the
-//! sources, so that users need no compiler for it. It has been assembled, but never run.
+//! sources, so that users need no compiler for it. It has never run on a GPU.
 
 use super::{Chip, Family};
 use crate::abi::KernelObject;

@@ -1,6 +1,7 @@
 // The part of the trap handler that records a PC sample, by the protocol of `sampling.rs`. It is
 // entered with ttmp14 and ttmp15 at the address of a page-aligned sample block, or at 0, and may
-// change ttmp2 to ttmp5 and those two. A half holds at most 2^24 samples.
+// change ttmp2 to ttmp5 and those two; on gfx12 also ttmp6, ttmp10, ttmp11 and ttmp13.
+// A half holds at most 2^24 samples.
 
 // Offsets in the block; the last three are half 0's, and half 1's are 16 further on.
 .set TICKETS,   0
@@ -112,6 +113,13 @@
     put \offset, ttmp2
 .endm
 
+// Copies some bits of a hardware register into ttmp2, from bit `place` on.
+.macro add_field place, name, first, count
+    s_getreg_b32 ttmp3, hwreg(\name, \first, \count)
+    s_lshl_b32 ttmp3, ttmp3, \place
+    s_or_b32 ttmp2, ttmp2, ttmp3
+.endm
+
 record_sample:
     begin_writing
     s_cmp_eq_u64 ttmp[14:15], 0
@@ -153,9 +161,7 @@ record_sample:
     put WAVE, ttmp2
     put_bits CORRELATION, ttmp11, 6, 25
   .endif
-    s_mov_b32 ttmp3, exec_lo
     get_doorbell
-    s_mov_b32 exec_lo, ttmp3
     put CORRELATION + 4, ttmp2
     s_memrealtime ttmp[2:3]
 .else
@@ -164,7 +170,16 @@ record_sample:
     put WORKGROUP, ttmp9
     put_bits WORKGROUP + 4, ttmp7, 0, 16
     put_bits WORKGROUP + 8, ttmp7, 16, 16
-    put_register HARDWARE_ID, HW_REG_HW_ID1
+    // Profilers expect two registers in one word. Wave, WGP, array and engine stay in place.
+    s_getreg_b32 ttmp2, hwreg(HW_REG_HW_ID1)
+    s_and_b32 ttmp2, ttmp2, 0xd3c1f
+    add_field 14, HW_REG_HW_ID1, 8, 2       // SIMD
+    add_field 5, HW_REG_HW_ID2, 0, 4        // queue
+    add_field 20, HW_REG_HW_ID2, 4, 2       // pipe
+    add_field 17, HW_REG_HW_ID2, 8, 1       // micro engine
+    add_field 23, HW_REG_HW_ID2, 16, 5      // workgroup
+    add_field 28, HW_REG_HW_ID2, 24, 4      // VMID
+    put HARDWARE_ID, ttmp2
     put_bits WAVE, ttmp8, 25, 5
     put_bits CORRELATION, ttmp8, 0, 25
     get_doorbell
@@ -233,6 +248,7 @@ sampled:
     s_getreg_b32 ttmp2, hwreg(HW_REG_PERF_SNAPSHOT_PC_HI)
   .endif
     s_setreg_imm32_b32 hwreg(FLAGS, SNAPSHOT_FLAG, 1), 0
+    s_nop 1                                 // gfx9 needs two cycles between writes to a register
 acknowledge:
     s_setreg_imm32_b32 hwreg(FLAGS, HOST_TRAP_FLAG, 1), 0
 .endif

@@ -1,7 +1,7 @@
 // The second-level trap handler. The driver's own handler saves and restores waves, and jumps
 // here for everything else, with:
 //
-//   ttmp0, ttmp1    the PC in bits 0-47, and above it the trap id
+//   ttmp0, ttmp1    the PC in bits 0-47, and above it the trap id and gfx12's scheduling mode
 //   ttmp12          the wave's status register
 //   ttmp14, ttmp15  the data address given with SET_TRAP_HANDLER, where the addresses of the
 //                   sample blocks are: host traps', then stochastic samples'
@@ -42,6 +42,9 @@
     .set SNAPSHOT_FLAG,   26
 .else
     .set TRAP_ID_FIELD,   28 | 4 << 16
+    .set MODE_FIELD,      26 | 2 << 16      // of ttmp1
+    .set SCHED_MODE,      26                // a register that clang 19 has no name for
+    .set SCC_BIT,         9
     .set HALT_BIT,        14
     .set BAD_ADDRESS_BIT, 4
     .set ILLEGAL_BIT,     6
@@ -65,17 +68,21 @@
   .endif
 .endm
 
-// Leaves the id of the queue's doorbell in ttmp2. Before gfx11 it overwrites half of EXEC.
+// Leaves the id of the queue's doorbell in ttmp2. Before gfx11 it changes ttmp3 too.
 .macro get_doorbell
   .if GENERATION < 11
-    // The answer arrives in EXEC, and clears the top bit.
+    // The answer replaces all of EXEC, and clears bit 31.
+    s_mov_b64 ttmp[2:3], exec
     s_mov_b32 exec_lo, 0x80000000
     s_sendmsg sendmsg(MSG_GET_DOORBELL)
 await_doorbell\@:
     s_nop 7
     s_bitcmp1_b32 exec_lo, 31
     s_cbranch_scc1 await_doorbell\@
-    s_mov_b32 ttmp2, exec_lo
+    s_mov_b32 exec_hi, ttmp3
+    s_mov_b32 ttmp3, exec_lo
+    s_mov_b32 exec_lo, ttmp2
+    s_mov_b32 ttmp2, ttmp3
   .else
     s_sendmsg_rtn_b32 ttmp2, sendmsg(MSG_RTN_GET_DOORBELL)
     await_message
@@ -164,9 +171,10 @@ exceptions:
     s_cmp_eq_u32 ttmp3, 0
     s_cbranch_scc1 resume
 
-    // The wave will never run again, so EXEC and M0 need not be kept.
+    // The wave will never run again, so M0 need not be kept.
+    s_mov_b32 ttmp4, ttmp3
     get_doorbell
-    s_or_b32 m0, ttmp2, ttmp3
+    s_or_b32 m0, ttmp2, ttmp4
     s_nop 0                                 // a message may not directly follow a write to M0
     s_sendmsg sendmsg(MSG_INTERRUPT)
     await_message
@@ -179,6 +187,9 @@ after_getpc:
     s_addc_u32 ttmp1, ttmp1, 0
 
 resume:
+.if GENERATION == 12
+    s_bfe_u32 ttmp3, ttmp1, MODE_FIELD
+.endif
     s_and_b32 ttmp1, ttmp1, 0xffff
 
     // On chips with XNACK the driver's handler moved the replay state out of IB_STS.
@@ -205,10 +216,10 @@ resume:
 .if GENERATION < 12
     s_setreg_b32 hwreg(HW_REG_STATUS), ttmp12
 .else
-    // Bit 2 says that a barrier has completed, which may have happened meanwhile.
-    s_lshr_b32 ttmp2, ttmp12, 3
-    s_setreg_b32 hwreg(HW_REG_STATE_PRIV, 0, 2), ttmp12
-    s_setreg_b32 hwreg(HW_REG_STATE_PRIV, 3, 29), ttmp2
+    // Only bits 9 to 15 are ours. Below them, a barrier or a wake-up may have arrived meanwhile.
+    s_lshr_b32 ttmp2, ttmp12, SCC_BIT
+    s_setreg_b32 hwreg(SCHED_MODE, 0, 2), ttmp3
+    s_setreg_b32 hwreg(HW_REG_STATE_PRIV, SCC_BIT, 7), ttmp2
 .endif
     s_rfe_b64 ttmp[0:1]
 

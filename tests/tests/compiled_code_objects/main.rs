@@ -1,4 +1,8 @@
-//! The loader on what clang emits. `.ci/run code-objects` compiles the objects and runs this.
+//! The loader and the trap handler, on what clang emits. `.ci/run code-objects` compiles that and
+//! runs this.
+
+mod trap_handler;
+mod wave;
 
 use std::path::PathBuf;
 
