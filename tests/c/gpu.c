@@ -45,6 +45,31 @@ CASE(gpus_are_agents_with_their_target_and_size)
     EQUAL(driver_model_count("queues"), 0);
 }
 
+CASE(a_gpu_s_regions_tell_vram_from_host_memory)
+{
+    list_t regions = {0};
+    OK(hsa_agent_iterate_regions(gpu(1), collect_region, &regions));
+    /* VRAM, group memory, and the host's three. */
+    EQUAL(regions.count, 5);
+    for (size_t i = 0; i < regions.count; i++) {
+        hsa_region_t region = {regions.handles[i]};
+        uint32_t flags = QUERY(uint32_t, hsa_region_get_info, region, HSA_REGION_INFO_GLOBAL_FLAGS);
+        EQUAL(QUERY(bool, hsa_region_get_info, region, (int)HSA_AMD_REGION_INFO_HOST_ACCESSIBLE), i >= 2);
+        EQUAL(!!(flags & HSA_REGION_GLOBAL_FLAG_FINE_GRAINED), i == 2 || i == 3);
+    }
+}
+
+CASE(a_gpu_s_link_and_kind_are_the_driver_s)
+{
+    hsa_amd_memory_pool_link_info_t link;
+    uint64_t properties;
+    OK(hsa_amd_agent_memory_pool_get_info(gpu(0), first_pool(host_agent()),
+                                          HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO, &link));
+    CHECK(link.min_bandwidth == 312 && link.max_bandwidth == 32000 && link.coherent_support);
+    OK(hsa_agent_get_info(gpu(0), (int)HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, &properties));
+    EQUAL(properties >> HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU, !!strstr(getenv("DRIVER_MODEL_OPTIONS"), "apu"));
+}
+
 CASE(plain_and_intercept_queues_run_packets)
 {
     drain(new_queue(hsa_queue_create, gpu(0), NULL));

@@ -97,6 +97,8 @@ CASE(pointer_info_keeps_user_data_and_respects_a_short_structure)
     free(accessible);
 
     OK(hsa_amd_agents_allow_access(1, &agent, NULL, bytes));
+    FAILS(INVALID_ALLOCATION, hsa_amd_agents_allow_access(1, &agent, NULL, &count));
+    FAILS(INVALID_ARGUMENT, hsa_amd_agents_allow_access(1, &agent, NULL, NULL));
     FAILS(INVALID_ARGUMENT, hsa_amd_agents_allow_access(0, &agent, NULL, bytes));
     FAILS(INVALID_ARGUMENT, hsa_amd_agents_allow_access(1, NULL, NULL, bytes));
     FAILS(INVALID_ARGUMENT, hsa_amd_agents_allow_access(1, &agent, &count, bytes));

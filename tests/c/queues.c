@@ -77,7 +77,7 @@ CASE(creation_and_destruction_check_their_arguments)
         uint32_t most = QUERY(uint32_t, hsa_agent_get_info, agent, HSA_AGENT_INFO_QUEUE_MAX_SIZE);
         FAILS(INVALID_ARGUMENT, CREATE(agent, 0, MULTI, &queue));
         FAILS(INVALID_ARGUMENT, CREATE(agent, 96, MULTI, &queue));
-        FAILS(INVALID_ARGUMENT, CREATE(agent, most * 2, MULTI, &queue));
+        FAILS(OUT_OF_RESOURCES, CREATE(agent, most * 2, MULTI, &queue));
         FAILS(INVALID_ARGUMENT, CREATE(agent, 64, 3, &queue));
         FAILS(INVALID_ARGUMENT, CREATE(agent, 64, MULTI, NULL));
         FAILS(INVALID_AGENT, CREATE(MADE_UP(hsa_agent_t), 64, MULTI, &queue));

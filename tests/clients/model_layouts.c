@@ -73,6 +73,9 @@ SAME(SVM_ALWAYS_MAPPED, KFD_IOCTL_SVM_FLAG_GPU_ALWAYS_MAPPED);
 
 SAME(sizeof(struct drm_info), sizeof(struct drm_amdgpu_info));
 FIELD(struct drm_device, counter_khz, struct drm_amdgpu_info_device, gpu_counter_freq);
+FIELD(struct drm_device, flags, struct drm_amdgpu_info_device, ids_flags);
+SAME(DEVICE_IS_APU, AMDGPU_IDS_FLAGS_FUSION);
+FIELD(struct libdrm_gpu, flags, struct amdgpu_gpu_info, ids_flags);
 FIELD(struct libdrm_gpu, family, struct amdgpu_gpu_info, family_id);
 FIELD(struct libdrm_gpu, counter_khz, struct amdgpu_gpu_info, gpu_counter_freq);
 

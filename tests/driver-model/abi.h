@@ -112,10 +112,14 @@ struct sample_setting { u64 interval, minimum, maximum, flags; u32 method, unit;
 
 /* The render node's AMDGPU_INFO request, and the start of its answer to DEV_INFO. */
 struct drm_info { u64 answer; u32 answer_bytes, query, detail[4]; };
-struct drm_device { u32 id, revisions[3], family, engines, arrays_per_engine, counter_khz; };
+struct drm_device {
+    u32 id, revisions[3], family, engines, arrays_per_engine, counter_khz, unused[26];
+    u64 flags;
+};
+enum { DEVICE_IS_APU = 1 };
 
 /* The start of libdrm's amdgpu_gpu_info. */
-struct libdrm_gpu { u32 id, revisions[2], family; u64 unused[3]; u32 counts[8], counter_khz; };
+struct libdrm_gpu { u32 id, revisions[2], family; u64 flags, unused[2]; u32 counts[8], counter_khz; };
 
 struct signal { int64_t kind, value; u64 mailbox; u32 event_id, pad; u64 start, end, rest[2]; };
 

@@ -25,6 +25,7 @@ int drm_ioctl(const struct gpu *gpu, unsigned long request, void *argument)
         .engines = chip->engines / chip->xccs,
         .arrays_per_engine = chip->arrays_per_engine,
         .counter_khz = chip->counter_khz,
+        .flags = machine.apu ? DEVICE_IS_APU : 0,
     };
     memset((void *)query->answer, 0, query->answer_bytes);
     memcpy((void *)query->answer, &device, smaller(sizeof device, query->answer_bytes));
@@ -68,6 +69,7 @@ int amdgpu_query_gpu_info(struct libdrm_device *device, struct libdrm_gpu *answe
 {
     const struct drm_device *info = &device->info;
     *answer = (struct libdrm_gpu){
-        .id = info->id, .family = info->family, .counter_khz = info->counter_khz};
+        .id = info->id, .family = info->family, .flags = info->flags,
+        .counter_khz = info->counter_khz};
     return 0;
 }

@@ -58,7 +58,7 @@ extern struct machine {
     u32 gpu_count, minor;
     u64 kernel_ns;
     bool no_driver, no_permission, hidden_gpu, small_bar, no_svm, no_sdma, no_atomics, no_peers,
-        xgmi, xnack, published_sizes, pc_sampling, trace;
+        xgmi, xnack, apu, published_sizes, pc_sampling, trace;
 } machine;
 
 void read_machine(void);

@@ -233,6 +233,59 @@ fn both_runtimes_load_a_code_object_alike() {
     }
 }
 
+/// How the questions of `queries.c` start that aqlite answers otherwise. `docs/from-rocr.md` says why.
+const DIFFERENT_ANSWERS: &[&str] = &[
+    // The version, the extensions, dma-buf and virtual memory.
+    "system 0x1 ",
+    "agent 0x16 ",
+    "system 0x7 ",
+    "agent 0x14 ",
+    "system 0x204 ",
+    "system 0x205 ",
+    // The product's name, the HDP registers and the firmware's version.
+    "agent 0xa009 ",
+    "agent 0xa00e ",
+    "agent 0xa108 ",
+    // ROCr's call convention is the same for every chip, and each of its queues is multi-producer.
+    "isa 3 ",
+    "isa 4 ",
+    "a queue",
+    // ROCr counts the host's memory twice, and recommends the block size of its own allocator.
+    "pool 16 of host",
+    "region 0x4 of host",
+    "pool 18 of gpu",
+    // What does not apply to a kind of memory.
+    "pool 17 of gpu's pool 0",
+    "region 0x8 ",
+    "region 0xa001 of gpu's pool 0",
+    "region 0xa002 of gpu's pool 0",
+    "region 0xa003 of gpu's pool 0",
+    "region 0xa002 of host",
+    "region 0xa003 of host",
+    "link from host to gpu's pool 2",
+    "hsa_amd_memory_async_copy(memory, gpu, memory, host, 1, 1, &no_signal",
+];
+
+#[test]
+fn both_runtimes_answer_alike() {
+    for (chip, options) in
+        CHIPS.into_iter().zip(["", "xgmi", "apu,xnack", "no-atomics", "no-peers", ""])
+    {
+        let machine = Machine::new(&format!("{chip},{chip}")).options(options);
+        let [theirs, ours] = [Runtime::Rocr, Runtime::Aqlite]
+            .map(|runtime| runtime.run(&machine, &[&client("queries")]).0);
+        let ours: BTreeMap<_, _> = ours.lines().filter_map(|line| line.split_once(" = ")).collect();
+        let differs = |&(question, answer): &(&str, &str)| {
+            let is_extended_scope = question.contains("pool 8") || question.ends_with("flags 8");
+            let is_known = DIFFERENT_ANSWERS.iter().any(|start| question.starts_with(start));
+            !is_extended_scope && !is_known && ours.get(question) != Some(&answer)
+        };
+        let differences = theirs.lines().filter_map(|line| line.split_once(" = ")).filter(differs);
+        let differences: Vec<_> = differences.map(|it| (it, ours.get(it.0))).collect();
+        assert!(ours.len() > 300 && differences.is_empty(), "{chip}: {differences:#?}");
+    }
+}
+
 /// The driver keeps a process's address space and event page until it ends, and aqlite what goes
 /// with them. Nothing else may outlast `hsa_shut_down`, whichever call has failed.
 #[test]

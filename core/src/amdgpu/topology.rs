@@ -190,10 +190,16 @@ pub struct Link {
     pub xgmi: bool,
     /// Whether 64-bit atomic operations cross it.
     pub atomics: bool,
+    /// Whether it keeps caches coherent.
+    pub coherent: bool,
     /// Whether one GPU can reach another's VRAM over it.
     pub peer_dma: bool,
     /// The driver's measure of distance.
     pub weight: u32,
+    /// The least and greatest latency, in nanoseconds.
+    pub latency: [u32; 2],
+    /// The least and greatest bandwidth, in MB/s.
+    pub bandwidth: [u32; 2],
 }
 
 impl Link {
@@ -201,15 +207,20 @@ impl Link {
     pub fn parse(text: &[u8]) -> Option<Self> {
         const XGMI: u64 = 11;
         const FLAGS_VALID: u64 = 1;
+        const NOT_COHERENT: u64 = 1 << 1;
         const NO_64_BIT_ATOMICS: u64 = 1 << 3;
         const NO_PEER_DMA: u64 = 1 << 4;
         let flags = property(text, "flags").filter(|flags| flags & FLAGS_VALID != 0).unwrap_or(0);
+        let get = |name: &str| property_or_zero(text, name) as u32;
         Some(Self {
             to_node: property(text, "node_to")? as u32,
             xgmi: property(text, "type") == Some(XGMI),
             atomics: flags & NO_64_BIT_ATOMICS == 0,
+            coherent: flags & NOT_COHERENT == 0,
             peer_dma: flags & NO_PEER_DMA == 0,
-            weight: property(text, "weight").unwrap_or(0) as u32,
+            weight: get("weight"),
+            latency: [get("min_latency"), get("max_latency")],
+            bandwidth: [get("min_bandwidth"), get("max_bandwidth")],
         })
     }
 }

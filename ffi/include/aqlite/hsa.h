@@ -1724,7 +1724,7 @@ hsa_status_t hsa_amd_deregister_deallocation_callback(
 
 /**
  * Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
- * region of its own.
+ * region of its own. A GPU's fine-grained pool is a region only in an xGMI hive.
  */
 hsa_status_t hsa_agent_iterate_regions(
     hsa_agent_t agent,

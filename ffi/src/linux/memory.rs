@@ -89,9 +89,10 @@ fn hsa_amd_agents_allow_access(
     ptr: *const c_void,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(num_agents != 0 && flags.is_null())?;
+    valid(num_agents != 0 && flags.is_null() && !ptr.is_null())?;
     let agents = agents.slice(num_agents as usize)?;
     agents.iter().try_for_each(|agent| agent.get().map(drop))?;
+    require(system.allocation(ptr.addr(), 1).is_some(), HSA_STATUS_ERROR_INVALID_ALLOCATION)?;
     agents.iter().try_for_each(|agent| Ok(system.allow_access(ptr.addr(), agent.get()?)?))
 }
 

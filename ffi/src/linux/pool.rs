@@ -14,6 +14,11 @@ pub fn global_flags(pool: Pool<'_>) -> u32 {
     }
 }
 
+/// Whether allocations from the pool are in the host's memory.
+fn is_system(pool: Pool<'_>) -> bool {
+    pool.owner.device().is_none() && pool.info.kind != PoolKind::Group
+}
+
 /// The answer to a query about allocation, which is 0 where there can be none.
 fn if_global(pool: Pool<'_>, size: usize) -> usize {
     if pool.info.kind == PoolKind::Group { 0 } else { size }
@@ -36,7 +41,7 @@ fn shared_info(pool: Pool<'_>, attribute: u32, value: Info) -> hsa_status_t {
 }
 
 /// Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
-/// region of its own.
+/// region of its own. A GPU's fine-grained pool is a region only in an xGMI hive.
 #[export]
 fn hsa_agent_iterate_regions(
     agent: hsa_agent_t,
@@ -48,7 +53,11 @@ fn hsa_agent_iterate_regions(
         .agent(0)
         .filter(|_| agent.pools().all(|pool| pool.info.kind != PoolKind::Kernarg));
     let pools = [agent].into_iter().chain(host).flat_map(|owner| owner.pools());
-    visit(pools.map(|pool| hsa_region_t { handle: pool_handle(pool) }), callback, data)
+    // Programs take the first fine-grained region for host memory.
+    let regions = pools.filter(|&pool| {
+        pool.info.kind != PoolKind::Fine || is_system(pool) || pool.owner.info().gpu.hive != 0
+    });
+    visit(regions.map(|pool| hsa_region_t { handle: pool_handle(pool) }), callback, data)
 }
 
 /// Answers a query about a region.
@@ -62,7 +71,8 @@ fn hsa_region_get_info(
     match attribute {
         HSA_REGION_INFO_ALLOC_MAX_SIZE => value.set(if_global(pool, pool.info.size)),
         HSA_REGION_INFO_ALLOC_MAX_PRIVATE_WORKGROUP_SIZE => value.set(0_u32),
-        HSA_AMD_REGION_INFO_HOST_ACCESSIBLE => value.set(pool.info.host_accessible),
+        // Programs find VRAM by this, so it is false even where the host can map that.
+        HSA_AMD_REGION_INFO_HOST_ACCESSIBLE => value.set(is_system(pool)),
         HSA_AMD_REGION_INFO_BASE => value.set(0_usize),
         HSA_AMD_REGION_INFO_BUS_WIDTH => value.set(pool.owner.info().gpu.memory_width),
         HSA_AMD_REGION_INFO_MAX_CLOCK_FREQUENCY => value.set(pool.owner.info().gpu.memory_mhz),
@@ -95,9 +105,7 @@ fn hsa_amd_memory_pool_get_info(
 ) -> hsa_status_t {
     let pool = memory_pool.get()?;
     match attribute {
-        HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL => {
-            value.set(pool.owner.device().is_none() && pool.info.kind != PoolKind::Group)
-        }
+        HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL => value.set(is_system(pool)),
         HSA_AMD_MEMORY_POOL_INFO_ALLOC_MAX_SIZE => value.set(if_global(pool, pool.info.size)),
         HSA_AMD_MEMORY_POOL_INFO_LOCATION if is_hosts(pool) => {
             value.set(HSA_AMD_MEMORY_POOL_LOCATION_CPU)

@@ -41,6 +41,7 @@ pub fn create(
     out.check()?;
     match system.create_queue(agent.get()?, &options(size, queue_type)?) {
         Err(Error::Unsupported) => Err(HSA_STATUS_ERROR_INVALID_QUEUE_CREATION),
+        Err(Error::InvalidSize) if size.is_power_of_two() => Err(HSA_STATUS_ERROR_OUT_OF_RESOURCES),
         created => Ok(created?),
     }
 }

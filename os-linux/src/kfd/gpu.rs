@@ -43,6 +43,14 @@ impl Runtime {
     }
 }
 
+/// What only the graphics driver knows about a GPU.
+#[derive(Default)]
+pub(crate) struct GraphicsInfo {
+    pub family: u32,
+    pub timestamp_hz: u64,
+    pub is_apu: bool,
+}
+
 impl Gpu {
     /// The sizes that a queue's ring can have, in packets: the powers of two in this range.
     pub const RING_SIZES: RangeInclusive<u32> = RING_SIZES;
@@ -66,11 +74,10 @@ impl Gpu {
 
     /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
     pub fn timestamp_hz(&self) -> Result<u64> {
-        Ok(self.family_and_timestamp_hz()?.1)
+        Ok(self.graphics_info()?.timestamp_hz)
     }
 
-    /// The family is the graphics driver's number for it.
-    pub(crate) fn family_and_timestamp_hz(&self) -> Result<(u32, u64)> {
+    pub(crate) fn graphics_info(&self) -> Result<GraphicsInfo> {
         let mut words = [0u32; uapi::DEVICE_INFO_WORDS];
         let mut request = DrmInfo {
             return_pointer: words.as_mut_ptr().expose_provenance() as u64,
@@ -86,10 +93,11 @@ impl Gpu {
                 (&raw mut request).cast(),
             )
         }?;
-        Ok((
-            words[uapi::DEVICE_INFO_FAMILY],
-            u64::from(words[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000,
-        ))
+        Ok(GraphicsInfo {
+            family: words[uapi::DEVICE_INFO_FAMILY],
+            timestamp_hz: u64::from(words[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000,
+            is_apu: words[uapi::DEVICE_INFO_FLAGS] & uapi::AMDGPU_IDS_FLAGS_FUSION != 0,
+        })
     }
 
     /// Creates a queue with the default options.

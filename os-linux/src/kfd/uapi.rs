@@ -92,6 +92,7 @@ interface! {
         KFD_IOCTL_SVM_FLAG_GPU_READ_MOSTLY: u32 = 1 << 5;
         KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK: u32 = 1;
         AMDGPU_INFO_DEV_INFO: u32 = 0x16;
+        AMDGPU_IDS_FLAGS_FUSION: u32 = 1;
     }
 
     struct GetVersion = kfd_ioctl_get_version_args as AMDKFD_IOC_GET_VERSION(READ, 0x4B01) {
@@ -204,8 +205,10 @@ interface! {
 }
 
 /// The start of `drm_amdgpu_info_device`, as words.
-pub const DEVICE_INFO_WORDS: usize = 8;
+pub const DEVICE_INFO_WORDS: usize = 36;
 /// The word that holds `family`.
 pub const DEVICE_INFO_FAMILY: usize = 4;
 /// The word that holds `gpu_counter_freq`, in kHz.
 pub const DEVICE_INFO_COUNTER_KHZ: usize = 7;
+/// The word that holds the lower half of `ids_flags`.
+pub const DEVICE_INFO_FLAGS: usize = 34;

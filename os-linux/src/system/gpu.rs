@@ -63,9 +63,10 @@ fn to_link(link: amdgpu::Link) -> Link {
     Link {
         xgmi: link.xgmi,
         atomics: link.atomics,
-        coherent: link.xgmi,
+        coherent: link.coherent,
         distance: link.weight,
-        ..Link::default()
+        latency: link.latency,
+        bandwidth: link.bandwidth,
     }
 }
 
@@ -84,7 +85,7 @@ fn describe(gpu: &Gpu) -> AgentInfo {
     );
     let xnack = setting(chip.has_xnack(), info.xnack, [":xnack-", ":xnack+"]);
     let (cache_sizes, cache_line_size) = gpu.caches();
-    let (family, timestamp_hz) = gpu.family_and_timestamp_hz().unwrap_or_default();
+    let graphics = gpu.graphics_info().unwrap_or_default();
     AgentInfo {
         name: name(format_args!("{chip}")),
         vendor: Name::truncated(b"AMD"),
@@ -102,14 +103,14 @@ fn describe(gpu: &Gpu) -> AgentInfo {
         max_queue_size: *Gpu::RING_SIZES.end(),
         cooperative_queues: node.global_barriers > 0,
         clock_mhz: node.clock_mhz,
-        timestamp_hz,
+        timestamp_hz: graphics.timestamp_hz,
         cache_sizes,
         cache_line_size,
         host_link: to_link(info.host_link),
         gpu: GpuInfo {
             chip_id: node.device_id,
             revision: capabilities.revision(),
-            family,
+            family: graphics.family,
             driver_id: info.driver_id,
             pci_domain: node.pci_domain,
             pci_location: node.pci_location,
@@ -126,6 +127,7 @@ fn describe(gpu: &Gpu) -> AgentInfo {
             sdma_engines: if gpu.has_copy_engines() { node.sdma_engines } else { 0 },
             sdma_xgmi_engines: node.xgmi_sdma_engines,
             hive: node.hive_id,
+            is_apu: graphics.is_apu,
             direct_host_access: capabilities.contains(Capabilities::COHERENT_HOST_ACCESS),
             svm: capabilities.contains(Capabilities::SVM),
             xnack: info.xnack,
@@ -243,6 +245,8 @@ unsafe impl Device for GpuDevice {
             false => Link {
                 atomics: near.atomics && far.atomics,
                 distance: near.weight + far.weight,
+                latency: [0, 1].map(|end| near.latency[end].saturating_add(far.latency[end])),
+                bandwidth: [0, 1].map(|end| near.bandwidth[end].min(far.bandwidth[end])),
                 ..Link::default()
             },
         })

@@ -114,6 +114,11 @@ impl Agent {
         match (self.device(), other.device()) {
             _ if self.index == other.index => None,
             (Some(device), Some(_)) => device.link(other),
+            // Over PCIe a device snoops the host's caches, but not the other way round.
+            (None, Some(_)) => {
+                let link = other.info.host_link;
+                Some(Link { coherent: link.coherent && link.xgmi, ..link })
+            }
             _ => [self, other]
                 .into_iter()
                 .find(|agent| is_apart(agent))

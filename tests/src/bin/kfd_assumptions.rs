@@ -16,6 +16,7 @@ fn main() {
             "PLACE(struct drm_amdgpu_info_device, gpu_counter_freq)",
             word(uapi::DEVICE_INFO_COUNTER_KHZ),
         ),
+        ("offsetof(struct drm_amdgpu_info_device, ids_flags) / 4", uapi::DEVICE_INFO_FLAGS as u64),
     ];
     for (expression, value) in uapi::ASSUMPTIONS.iter().chain(&device_info) {
         println!("_Static_assert((unsigned)({expression}) == {value:#x}, \"{expression}\");");

@@ -53,7 +53,11 @@ fn banks_and_links() {
     let link = Link::parse(b"type 2\nnode_to 3\nflags 29\n").unwrap();
     assert_eq!((link.to_node, link.xgmi, link.atomics, link.peer_dma), (3, false, false, false));
     let link = Link::parse(b"type 11\nnode_to 0\nflags 1\n").unwrap();
-    assert!(link.xgmi && link.atomics && link.peer_dma);
+    assert!(link.xgmi && link.atomics && link.peer_dma && link.coherent);
+    let text =
+        b"node_to 1\nmin_latency 1\nmax_latency 2\nmin_bandwidth 3\nmax_bandwidth 4\nflags 3\n";
+    let link = Link::parse(text).unwrap();
+    assert_eq!((link.latency, link.bandwidth, link.coherent), ([1, 2], [3, 4], false));
 }
 
 #[test]
