@@ -92,9 +92,8 @@ impl HiddenArguments {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Places {
     offsets: [u32; KINDS.len()],
-    explicit_end: u32,
     hidden_start: Option<u32>,
-    /// Where the last argument ends. A hidden one of the wrong size makes it too large to fit.
+    /// Where the last explicit argument ends. A hidden one of the wrong size makes it too large.
     end: u64,
     /// Where in [`KINDS`] the next hidden argument is looked for first.
     next_kind: usize,
@@ -102,16 +101,14 @@ pub(super) struct Places {
 
 impl Default for Places {
     fn default() -> Self {
-        Self { offsets: [ABSENT; _], explicit_end: 0, hidden_start: None, end: 0, next_kind: 0 }
+        Self { offsets: [ABSENT; _], hidden_start: None, end: 0, next_kind: 0 }
     }
 }
 
 impl Places {
     pub(super) fn note(&mut self, argument: &Argument<'_>) {
-        let end = u64::from(argument.offset) + u64::from(argument.size);
-        self.end = self.end.max(end);
         let Some(kind) = argument.kind.strip_prefix(b"hidden_") else {
-            self.explicit_end = self.explicit_end.max(end as u32);
+            self.end = self.end.max(u64::from(argument.offset) + u64::from(argument.size));
             return;
         };
         self.hidden_start = Some(argument.offset.min(self.hidden_start.unwrap_or(u32::MAX)));
@@ -138,26 +135,34 @@ pub struct KernargLayout {
     align: u32,
     max_workgroup_size: u32,
     required_workgroup_size: [u32; 3],
+    max_workgroups: [u32; 3],
     uniform_workgroups: bool,
 }
 
 impl KernargLayout {
-    /// Fails with [`Error::MalformedMetadata`] if an argument lies outside the segment, or a
-    /// hidden one has the wrong size or lies among the explicit ones.
+    /// Fails with [`Error::MalformedMetadata`] if an explicit argument lies outside the segment,
+    /// or a hidden one has the wrong size or lies among the explicit ones.
     pub fn new(kernel: &KernelMetadata<'_>) -> Result<Self> {
-        let Places { offsets, explicit_end, hidden_start, end, .. } = kernel.list.places;
+        let Places { mut offsets, hidden_start, end, .. } = kernel.list.places;
         if end > kernel.kernarg_size.into()
-            || hidden_start.is_some_and(|start| start < explicit_end)
+            || hidden_start.is_some_and(|start| u64::from(start) < end)
         {
             return Err(Error::MalformedMetadata);
         }
+        // LLVM lists every hidden argument, even if a front end has asked for room for only some.
+        for (offset, (_, size)) in offsets.iter_mut().zip(&KINDS) {
+            if u64::from(*offset) + u64::from(*size) > kernel.kernarg_size.into() {
+                *offset = ABSENT;
+            }
+        }
         Ok(Self {
             offsets,
-            explicit_size: hidden_start.map_or(kernel.kernarg_size, |_| explicit_end),
+            explicit_size: hidden_start.map_or(kernel.kernarg_size, |_| end as u32),
             size: kernel.kernarg_size,
             align: kernel.kernarg_align.max(MINIMUM_ALIGN),
             max_workgroup_size: kernel.max_workgroup_size,
             required_workgroup_size: kernel.required_workgroup_size,
+            max_workgroups: kernel.max_workgroups,
             uniform_workgroups: kernel.uniform_workgroups,
         })
     }
@@ -225,7 +230,9 @@ impl KernargLayout {
             return Err(Error::InvalidWorkgroup);
         }
         let is_bad_axis = |axis: usize| {
+            let most_items = u64::from(self.max_workgroups[axis]) * u64::from(workgroup[axis]);
             grid.size[axis] == 0
+                || (most_items != 0 && u64::from(grid.size[axis]) > most_items)
                 || (axis >= grid.dimensions.into() && (grid.size[axis], workgroup[axis]) != (1, 1))
                 || (self.uniform_workgroups && !grid.size[axis].is_multiple_of(workgroup[axis]))
         };

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const NT_AMDGPU_METADATA: u64 = 32;
 const NOTE_ALIGN: usize = 4;
 /// A kernel's keys whose values are numbers. A `match` on long keys compiles to kilobytes.
-static NUMBER_KEYS: [&[u8]; 9] = [
+static NUMBER_KEYS: [&[u8]; 12] = [
     b".kernarg_segment_size",
     b".kernarg_segment_align",
     b".group_segment_fixed_size",
@@ -25,6 +25,9 @@ static NUMBER_KEYS: [&[u8]; 9] = [
     b".wavefront_size",
     b".sgpr_count",
     b".vgpr_count",
+    b".max_num_workgroups_x",
+    b".max_num_workgroups_y",
+    b".max_num_workgroups_z",
 ];
 
 /// When a kernel is meant to run.
@@ -62,6 +65,8 @@ pub struct KernelMetadata<'a> {
     pub max_workgroup_size: u32,
     /// The workgroup size that every dispatch must use, or zeros.
     pub required_workgroup_size: [u32; 3],
+    /// The most workgroups that a dispatch may have along each axis.
+    pub max_workgroups: [u32; 3],
     /// Whether the grid must be a multiple of the workgroup size.
     pub uniform_workgroups: bool,
     /// Work-items in a wave.
@@ -190,6 +195,9 @@ impl<'a> KernelMetadata<'a> {
             kernel.wavefront_size,
             kernel.sgpr_count,
             kernel.vgpr_count,
+            kernel.max_workgroups[0],
+            kernel.max_workgroups[1],
+            kernel.max_workgroups[2],
         ] = numbers;
         kernel.uniform_workgroups = uniform != 0;
         if kernel.symbol.is_empty() || kernel.kernarg_align.count_ones() > 1 {

@@ -195,3 +195,19 @@ fn damaged_and_unlinked_files_are_refused_without_a_panic() {
     }
     assert!(refused > 1000, "{refused}");
 }
+
+#[test]
+fn a_short_hidden_block_and_a_bound_on_workgroups_are_respected() {
+    let file = read("attributes.co");
+    let kernel = CodeObject::parse(&file).unwrap().kernel_metadata(b"bounded.kd").unwrap();
+    assert!(kernel.arguments().any(|argument| argument.offset >= kernel.kernarg_size));
+    let (layout, mut kernarg) = (KernargLayout::new(&kernel).unwrap(), [0xaa; 272]);
+    let mut write = |size| {
+        layout.write_hidden(&mut kernarg, Grid::new_2d(size, [16, 4]), &HiddenArguments::default())
+    };
+    assert_eq!(write([65, 8]), Err(Error::InvalidGrid));
+    assert_eq!(write([64, 9]), Err(Error::InvalidGrid));
+    assert_eq!(write([64, 8]), Ok(()));
+    assert_eq!(kernarg[8..16], [4, 0, 0, 0, 2, 0, 0, 0]);
+    assert_eq!((layout.size(), &kernarg[64..]), (64, &[0xaa; 208][..]));
+}
