@@ -3,6 +3,7 @@
 pub mod c;
 pub mod code_object;
 pub mod driver_model;
+pub mod observe;
 pub mod packets;
 pub mod process;
 

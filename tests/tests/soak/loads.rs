@@ -1,5 +1,6 @@
 //! The kinds of round that a soaking thread plays. Each checks its own outcome.
 
+use crate::padder::Padder;
 use aqlite_os_linux::abi::{Barrier, KernelDispatch, KernelObject, Packet};
 use aqlite_os_linux::sampling::{Sampler, SamplingOptions};
 use aqlite_os_linux::*;
@@ -20,38 +21,12 @@ pub const LOADS: [Load; 8] = [
     ("sampling", sample),
 ];
 
-/// A round that goes wrong on purpose, to show that the soak notices.
-pub fn sabotage(name: &str) -> fn(&mut Player) {
-    match name {
-        "hang" => |player| _ = player.stage.runtime.signal(1).unwrap().wait_for_completion(),
-        "leak" => |player| {
-            (0..1000).for_each(|_| _ = player.stage.runtime.create_signal(0));
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        },
-        "loss" => |player| tamper(player, 0),
-        "repeat" => |player| tamper(player, 2),
-        _ => panic!("sabotage is hang, leak, loss or repeat"),
-    }
-}
-
-/// Runs packets through an interceptor that writes the eighth one `copies` times.
-fn tamper(player: &mut Player, copies: usize) {
-    let queue = player.stage.runtime.intercept(player.own_queue()).unwrap();
-    let seen = AtomicU64::new(0);
-    let write = move |packets: &[Packet], writer: &mut Writer| {
-        let copies = if seen.fetch_add(1, Relaxed) == 7 { copies } else { 1 };
-        (0..copies).for_each(|_| writer.write(packets).unwrap());
-    };
-    unsafe { queue.attach(write) }.unwrap();
-    player.run_all(&queue, 1000);
-}
-
 /// What all threads share.
 pub struct Stage {
-    runtime: Runtime,
+    pub runtime: Runtime,
     /// A plain queue, and an intercept queue.
-    queues: [Queue; 2],
-    count: KernelObject,
+    pub queues: [Queue; 2],
+    pub count: KernelObject,
     sampler: Sampler,
     pub samples: Arc<AtomicU64>,
     pub packets: AtomicU64,
@@ -71,8 +46,12 @@ unsafe extern "C" fn count(group: &mut Workgroup<'_>, _: *mut c_void) {
 }
 
 impl Stage {
-    pub fn new() -> Self {
-        let runtime = Runtime::new().unwrap();
+    /// Its tables have room for `threads` players, and are small enough to count what is left.
+    pub fn new(threads: u32) -> Self {
+        let mut config = Config::new();
+        (config.signals, config.queues, config.handlers) =
+            (512 * threads, 16 * threads, 32 * threads);
+        let runtime = Runtime::with_config(&config).unwrap();
         let samples = Arc::new(AtomicU64::new(0));
         let seen = samples.clone();
         let sampler = runtime.sampler(&SamplingOptions::every_microseconds(1000), move |samples| {
@@ -90,13 +69,46 @@ impl Stage {
     }
 }
 
-impl Player<'_> {
-    /// A small queue, behind up to two intercept queues.
-    fn own_queue(&mut self) -> Queue {
-        let runtime = &self.stage.runtime;
-        let queue =
-            runtime.queue_with(&QueueOptions::with_size(1 << self.random.u32(2..8))).unwrap();
-        (0..self.random.u8(..3)).fold(queue, |queue, _| runtime.intercept(queue).unwrap())
+/// A player's own queue, and the padders on it.
+struct OwnQueue<'a> {
+    queue: Queue,
+    padders: Vec<Padder<'a>>,
+}
+
+impl OwnQueue<'_> {
+    fn outstanding_padding(&self) -> u64 {
+        self.padders.iter().map(Padder::outstanding).sum()
+    }
+
+    fn padding_run(&self) -> u64 {
+        self.padders.iter().map(|padder| padder.counts.ran.load(Relaxed)).sum()
+    }
+}
+
+impl std::ops::Deref for OwnQueue<'_> {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        &self.queue
+    }
+}
+
+impl<'a> Player<'a> {
+    /// A small queue, behind up to two intercept queues, whose padding is up to three rings long.
+    fn own_queue(&mut self) -> OwnQueue<'a> {
+        let (runtime, size) = (&self.stage.runtime, 1 << self.random.u32(2..8));
+        let mut queue = runtime.queue_with(&QueueOptions::with_size(size)).unwrap();
+        let mut padders = Vec::new();
+        for _ in 0..self.random.u8(..3) {
+            queue = runtime.intercept(queue).unwrap();
+            for _ in 0..self.random.u8(..3) {
+                let padding = (self.random.u64(..3 * u64::from(size)), self.random.u64(1..32));
+                let padder = Padder::new(runtime);
+                padder.attach(&queue, self.stage.count, padding).unwrap();
+                padders.push(padder);
+            }
+        }
+        OwnQueue { queue, padders }
     }
 
     /// Submits counting packets in batches, and returns how many were accepted.
@@ -126,7 +138,7 @@ impl Player<'_> {
         done.wait_for_completion()
     }
 
-    fn run_all(&mut self, queue: &Queue, most: u64) -> u64 {
+    pub fn run_all(&mut self, queue: &Queue, most: u64) -> u64 {
         let (ran, packets) = (AtomicU64::new(0), self.random.u64(1..most));
         assert_eq!((self.flood(queue, &ran, packets), self.drain(queue)), (packets, Ok(())));
         assert_eq!(ran.into_inner(), packets);
@@ -141,22 +153,18 @@ fn produce(player: &mut Player) {
 }
 
 fn meddle(player: &mut Player) {
-    let (queue, calls) = (&player.stage.queues[1], Arc::new(AtomicU64::new(0)));
-    let (seen, padding) =
-        (calls.clone(), vec![Barrier::and([]).into(); player.random.usize(..3000)]);
-    let pad = move |packets: &[Packet], writer: &mut Writer| {
-        // Only a user's packet is padded, so that stacked interceptors add up rather than multiply.
-        let is_padding = packets[0] == Barrier::and([]).into();
-        if !is_padding && seen.fetch_add(1, Relaxed) % 8192 == 0 {
-            writer.write(&padding).unwrap();
-        }
-        writer.write(packets).unwrap();
-    };
-    match unsafe { queue.attach(pad) } {
+    let (stage, queue) = (player.stage, &player.stage.queues[1]);
+    let padder = Padder::new(&stage.runtime);
+    match padder.attach(queue, stage.count, (player.random.u64(..3000), 8192)) {
         Ok(id) => {
             let packets = player.run_all(queue, 2_000);
             queue.detach(id).unwrap();
-            assert!(Arc::into_inner(calls).unwrap().into_inner() >= packets);
+            assert_eq!(Arc::strong_count(&padder.counts), 1, "the interceptor is not dropped");
+            // Others' packets have been padded too.
+            player.drain(queue).unwrap();
+            assert_eq!(padder.outstanding(), 0, "padding is lost");
+            assert!(padder.counts.seen.load(Relaxed) > packets);
+            stage.packets.fetch_add(padder.counts.ran.load(Relaxed), Relaxed);
         }
         Err(cause) => assert_eq!(cause, Error::TooManyInterceptors),
     }
@@ -166,15 +174,17 @@ fn close_midway(player: &mut Player) {
     let (queue, ran) = (player.own_queue(), AtomicU64::new(0));
     let packets = player.random.u64(..500);
     assert_eq!(player.flood(&queue, &ran, packets), packets);
-    let not_run = queue.close();
-    assert_eq!(ran.into_inner() + not_run, packets);
-    player.stage.packets.fetch_add(packets - not_run, Relaxed);
+    let (not_run, ran) = (queue.close(), ran.load(Relaxed));
+    assert_eq!(not_run, packets - ran + queue.outstanding_padding(), "a close miscounts");
+    player.stage.packets.fetch_add(ran + queue.padding_run(), Relaxed);
 }
 
 fn inject_fault(player: &mut Player) {
     let (queue, (sender, errors)) = (player.own_queue(), std::sync::mpsc::channel());
     queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
     player.run_all(&queue, 200);
+    assert_eq!(queue.outstanding_padding(), 0, "padding is lost");
+    player.stage.packets.fetch_add(queue.padding_run(), Relaxed);
     let cause = if player.random.bool() {
         queue.scope(|scope| scope.launch(Grid::new_1d(9, 1), |group| group.trap())).unwrap_err()
     } else {

@@ -1,9 +1,13 @@
 //! Seeded mixed load on one runtime, from four times as many threads as there are cores.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+mod leaks;
 mod loads;
+mod padder;
+mod sabotage;
 
-use loads::{LOADS, Player, Stage, sabotage};
+use aqlite_tests::observe::resident_kib;
+use loads::{LOADS, Player, Stage};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,16 +16,11 @@ use std::time::{Duration, Instant};
 const HANG: u64 = 60;
 /// The same, when the hang is on purpose.
 const EXPECTED_HANG: u64 = 3;
-/// How much more the second half of the run may hold at its peak than the first did.
-const GROWTH_KIB: u64 = 4096;
-
-fn resident_kib() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-    line.unwrap().trim_end_matches("kB").trim().parse().unwrap()
-}
+/// How much more the second half of the run may hold at its peak than the first did, for each thread.
+const GROWTH_KIB: u64 = 128;
 
 fn main() {
+    leaks::without_caches();
     let numbers: Vec<u64> = std::env::args().filter_map(|it| it.parse().ok()).collect();
     let [seconds, seed] = numbers[..] else { panic!("usage: tests/soak SECONDS [SEED]") };
     let report = std::panic::take_hook();
@@ -32,9 +31,11 @@ fn main() {
     let threads = 4 * thread::available_parallelism().unwrap().get();
     println!("seed {seed}, {threads} threads, {seconds} s");
 
-    let sabotage = std::env::var("AQLITE_SOAK_SABOTAGE").ok().map(|name| sabotage(&name));
+    let sabotage = std::env::var("AQLITE_SOAK_SABOTAGE").ok().map(|name| sabotage::named(&name));
     let patience = if sabotage.is_some() { EXPECTED_HANG } else { HANG };
-    let whole_stage = Stage::new();
+    let process_before = leaks::of_process();
+    let whole_stage = Stage::new(threads as u32);
+    let runtime_before = leaks::of_runtime(&whole_stage.runtime);
     let (stage, over, started) = (&whole_stage, &AtomicBool::new(false), Instant::now());
     let rounds = &LOADS.map(|_| AtomicU64::new(0));
     // For each thread, when its round began, and which load that is.
@@ -47,6 +48,9 @@ fn main() {
                 since.store(started.elapsed().as_secs(), Relaxed);
                 load.store(chosen as u64, Relaxed);
                 sabotage.unwrap_or(LOADS[chosen].1)(&mut player);
+                if sabotage.is_some() {
+                    thread::sleep(Duration::from_millis(100));
+                }
                 rounds[chosen].fetch_add(1, Relaxed);
             }
         };
@@ -66,6 +70,8 @@ fn main() {
                 assert!(now < since.load(Relaxed) + patience, "a round of {name} hangs");
             }
         }
+        // Only a join gives a thread's stack back at once.
+        players.into_iter().for_each(|player| player.join().unwrap());
     });
 
     let (packets, samples) = (stage.packets.load(Relaxed), stage.samples.load(Relaxed));
@@ -76,12 +82,19 @@ fn main() {
     let rate = packets as f64 / started.elapsed().as_secs_f64() / 1e6;
     println!("{packets:>12} packets ran once each and in order, {rate:.2} million a second");
     println!("peak memory {} KiB in the first half, {} KiB in the second", peaks[0], peaks[1]);
-    assert!(peaks[1] <= peaks[0] + GROWTH_KIB, "memory grows");
-    assert!(samples > 0 && rounds.iter().all(|it| it.load(Relaxed) > 0), "some load never ran");
+    assert!(peaks[1] <= peaks[0] + GROWTH_KIB * threads as u64, "memory grows");
+    let all_ran = samples > 0 && rounds.iter().all(|it| it.load(Relaxed) > 0);
+    assert!(all_ran || sabotage.is_some(), "some load never ran");
 
-    thread::spawn(move || {
-        thread::sleep(Duration::from_secs(patience));
-        panic!("shutting down hangs");
-    });
-    drop(whole_stage);
+    let patience = Duration::from_secs(patience);
+    leaks::expect_none(runtime_before, patience, || leaks::of_runtime(&stage.runtime));
+    let shutting_down = thread::spawn(move || drop(whole_stage));
+    let started = Instant::now();
+    while !shutting_down.is_finished() {
+        assert!(started.elapsed() < patience, "shutting down hangs");
+        thread::sleep(Duration::from_millis(10));
+    }
+    shutting_down.join().unwrap();
+    leaks::expect_none(process_before, patience, leaks::of_process);
+    println!("no signal, queue, handler, descriptor, thread or mapping has leaked");
 }
