@@ -2,5 +2,5 @@
 
 #[path = "../../src/code_object/mod.rs"]
 pub mod code_object;
-#[path = "../../src/packets.rs"]
+#[path = "../../src/packets/mod.rs"]
 pub mod packets;

@@ -3,14 +3,19 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use aqlite_core::Result;
 use aqlite_core::abi::{Grid, SignalHandle};
 use aqlite_core::code_object::hostcall::{Buffer, Chunk, Printer};
-use aqlite_core::code_object::printf::{self, Dialect, Format};
+use aqlite_core::code_object::printf::{self, Format};
 use aqlite_core::code_object::{CodeObject, HiddenArguments, KernargLayout, Target};
+use aqlite_core::{Error, Result};
+use zerocopy::FromBytes;
 
 /// Larger images and argument segments are valid, and not worth a test's memory.
 const LARGEST: u64 = 1 << 20;
+/// How much of a printf buffer's text is compared.
+const PRINTED_BYTES: usize = 4096;
+/// The bytes used and the capacity, 32 bits each.
+const PRINTF_HEADER: usize = 8;
 
 /// An object that parses must load, and all that it reports must lie inside it.
 pub fn code_object(bytes: &[u8]) -> Result<()> {
@@ -44,18 +49,27 @@ pub fn code_object(bytes: &[u8]) -> Result<()> {
     })
 }
 
-/// Takes `bytes` as a format entry, a 0xff byte, and records that use that format.
+/// Takes `bytes` as a format entry, a 0xff byte, and a printf buffer as a device has left it: a
+/// header, and records that use that format.
 pub fn printf_records(bytes: &[u8]) -> Result<usize> {
     let mut parts = bytes.splitn(2, |&byte| byte == 0xff);
     let format = Format::parse(parts.next().unwrap_or_default())?;
-    let records = parts.next().unwrap_or_default();
-    let buffer = [&(records.len() as u64).to_le_bytes(), records].concat();
-    let formats = |_| Some(format);
-    let dialect: Dialect = format.dialect();
-    let count =
-        printf::decode(&buffer, dialect, &formats, &mut |_, text| assert!(!text.is_empty()))?;
-    assert!(count <= records.len() / 4);
-    Ok(count)
+    let buffer = parts.next().unwrap_or_default();
+    let decode = |buffer: &[u8]| {
+        let mut printed: Vec<u8> = Vec::new();
+        let count = printf::decode(buffer, format.dialect(), &|_| Some(format), &mut |_, text| {
+            assert!(!text.is_empty());
+            printed.extend(text.iter().take(PRINTED_BYTES - printed.len()));
+        });
+        (count, printed)
+    };
+    let outcome = decode(buffer);
+    let used = u32::read_from_prefix(buffer).map_or(0, |(used, _)| used as usize);
+    match buffer.get(..PRINTF_HEADER + used) {
+        Some(written) => assert_eq!(outcome, decode(written), "it read past the records"),
+        None => assert_eq!(outcome, (Err(Error::MalformedPrintf), Vec::new())),
+    }
+    outcome.0.inspect(|&count| assert!(count <= used / 4))
 }
 
 /// Takes `bytes` as the ready stack, the headers and the first payload of a two-packet buffer.

@@ -91,14 +91,29 @@ fn debug_output_is_readable_even_for_malformed_packets() {
 }
 
 #[test]
-fn seeded_random_packets_each_complete_or_fail_exactly_once() {
+fn seeded_sequences_of_packets_fare_as_each_does_alone_up_to_a_fault() {
     let mut random = fastrand::Rng::with_seed(1);
-    let completed: usize = (0..3000)
-        .map(|_| {
-            let bytes =
-                [(); 256].map(|()| [0, 1, 1, 2, random.u8(..6), random.u8(..)][random.usize(..6)]);
-            aqlite_tests::packets::exercise(&bytes)
-        })
-        .sum();
-    assert!(completed > 100, "only {completed} packets were well formed");
+    let sound: [Packet; 4] = [
+        KernelDispatch::new(KernelObject(1), Grid::new_1d(9, 4)).completion(DONE).into(),
+        Barrier::and([SignalHandle(4), SignalHandle(2)]).into(),
+        Barrier::or([SignalHandle(2), SignalHandle(4)]).completion(DONE).into(),
+        VendorPacket::new(Marker::FORMAT.into(), [0; 13]).into(),
+    ];
+    let mut totals = [0; 4];
+    for _ in 0..1000 {
+        let mut bytes = vec![random.u8(..)];
+        for _ in 0..random.usize(..30) {
+            let mut packet: [u8; 64] = transmute!(random.choice(sound).unwrap());
+            for _ in 0..[0, 0, 0, 1, 1, 2, 3, 64][random.usize(..8)] {
+                packet[random.usize(..64)] =
+                    [0, 1, 2, random.u8(..6), random.u8(..)][random.usize(..5)];
+            }
+            bytes.push(random.u8(..));
+            bytes.extend(packet);
+        }
+        let reached = aqlite_tests::packets::exercise(&bytes);
+        let counts = [reached.completed, reached.blocked, reached.given_up, reached.retries];
+        totals = std::array::from_fn(|kind| totals[kind] + counts[kind]);
+    }
+    assert!(totals.iter().all(|&total| total > 500), "{totals:?}");
 }

@@ -1,21 +1,34 @@
-//! Runs arbitrary bytes as packets. The seeded tests and the fuzzer share it.
+//! What becomes of one packet, on a ring of its own.
 
 use aqlite_core::abi::{AgentDispatch, Packet, SignalHandle};
 use aqlite_core::{
     Agent, Dispatch, Error, Launch, NoDoorbell, Processor, Producer, Result, RingStorage, Rules,
-    SignalAccess, Step,
+    Signal, SignalAccess, Step,
 };
 use std::cell::Cell;
 use std::ops::Range;
-use zerocopy::FromBytes;
+
+pub const RULES: Rules = Rules::new(u32::MAX / 2);
 
 /// Nearly every handle names a signal, whose value and failure follow from its bits.
-#[derive(Default)]
-struct AnySignals {
+pub struct AnySignals<'a> {
     ended: Cell<usize>,
+    /// The one that is completed in earnest.
+    real: Option<&'a Signal>,
 }
 
-impl SignalAccess for AnySignals {
+impl<'a> AnySignals<'a> {
+    pub fn around(real: Option<&'a Signal>) -> Self {
+        Self { ended: Cell::new(0), real }
+    }
+
+    /// How many signals have completed or failed since the last call.
+    pub fn take_ended(&self) -> usize {
+        self.ended.take()
+    }
+}
+
+impl SignalAccess for AnySignals<'_> {
     fn exists(&self, handle: SignalHandle) -> bool {
         handle.0 as u8 != 0xFF
     }
@@ -30,6 +43,9 @@ impl SignalAccess for AnySignals {
 
     fn complete(&self, handle: SignalHandle, _: Option<Range<u64>>) {
         assert!(self.exists(handle));
+        if let Some(real) = self.real.filter(|real| real.handle() == handle) {
+            real.complete(None);
+        }
         self.ended.set(self.ended.get() + 1);
     }
 
@@ -38,7 +54,7 @@ impl SignalAccess for AnySignals {
     }
 }
 
-struct BoundsChecker;
+pub struct BoundsChecker;
 
 impl Agent for BoundsChecker {
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
@@ -60,21 +76,15 @@ impl Agent for BoundsChecker {
     }
 }
 
-/// Prints and processes each 64 bytes on a ring of its own, and returns how many completed.
-pub fn exercise(bytes: &[u8]) -> usize {
-    let packets = bytes.chunks(64).filter_map(|it| Packet::read_from_bytes(it).ok());
-    packets.filter(|&packet| completes(packet)).count()
-}
-
-fn completes(packet: Packet) -> bool {
+/// Prints and processes `packet`, and returns the first step that it takes.
+pub fn verdict(packet: Packet) -> Step {
     assert!(!format!("{packet:?}").is_empty());
     let storage = RingStorage::<1>::new();
     let consumer = storage.claim().unwrap();
     let ring = consumer.ring();
     // SAFETY: neither the agent nor the signals follow an address.
     unsafe { Producer::new(ring, NoDoorbell).try_submit(&[packet]) }.unwrap();
-    let (mut processor, signals) =
-        (Processor::new(consumer, Rules::new(u32::MAX / 2)), AnySignals::default());
+    let (mut processor, signals) = (Processor::new(consumer, RULES), AnySignals::around(None));
     let steps = [(); 2].map(|()| processor.poll(&signals, &mut BoundsChecker));
     match steps {
         [Step::Blocked, Step::Blocked] => {
@@ -86,5 +96,5 @@ fn completes(packet: Packet) -> bool {
         }
         _ => panic!("{packet:?} took the steps {steps:?}"),
     }
-    steps[0] == Step::Completed
+    steps[0]
 }
