@@ -48,7 +48,7 @@ impl Report {
     pub fn compare(&mut self, row: &str, rounds: usize, ours: Side<'_>, peer: Side<'_>) {
         let samples = self.measure(row, rounds, &mut [(ours.0, ours.1), (peer.0, peer.1)]);
         let ratios = samples[1].iter().zip(&samples[0]).map(|(peer, ours)| peer / ours);
-        self.ratios.push((row.to_owned(), median(ratios.collect())));
+        self.ratios.push((row.to_owned(), median(ratios)));
     }
 
     /// Prints `ratio NAME VALUE` for each comparison. Above 1 means that aqlite is faster.
@@ -67,7 +67,8 @@ pub fn nanoseconds_each(operations: u64, work: impl FnOnce()) -> f64 {
 }
 
 /// The middle value.
-pub fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    let mut samples: Vec<f64> = samples.into_iter().collect();
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
 }

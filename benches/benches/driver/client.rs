@@ -190,7 +190,7 @@ pub fn measure(library: &str, code: &[u8]) {
         assert_eq!((hsa.hsa_queue_destroy)(queue), 0);
         nanoseconds
     });
-    println!("dispatch_ns {}", median(laps.collect()));
+    println!("dispatch_ns {}", median(laps));
     let dispatches = QUEUES as f64 * f64::from(QUEUE_PACKETS);
     println!("dispatch_ioctls {}", calls / dispatches);
     assert_eq!(model.count(c"violations") + model.count(c"refused"), 0.0);

@@ -26,7 +26,7 @@ fn mean(samples: Vec<f64>) -> f64 {
 /// The median, over the rounds, of the first side's time over the second's.
 fn print_cost(row: &str, samples: &[Vec<f64>]) {
     let ratios = samples[0].iter().zip(&samples[1]).map(|(with, without)| with / without);
-    println!("cost {row} {:.3}", median(ratios.collect()));
+    println!("cost {row} {:.3}", median(ratios));
 }
 
 fn sampling(report: &Report, row: &str, runtime: &Runtime) {

@@ -10,5 +10,5 @@ fn main() {
     let workgroups: u32 = std::env::args().nth(1).unwrap().parse().unwrap();
     let runtime = Runtime::new().unwrap();
     let batch = work::round_trips(&runtime, Grid::new_1d(workgroups, 1));
-    print!("{}", median(std::iter::repeat_with(batch).take(51).collect()));
+    print!("{}", median(std::iter::repeat_with(batch).take(51)));
 }

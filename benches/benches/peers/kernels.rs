@@ -20,7 +20,7 @@ fn rounds_in_a_microsecond() -> u64 {
     const ROUNDS: u64 = 1_000_000;
     let times =
         (0..9).map(|_| nanoseconds_each(ROUNDS, || _ = black_box(churn(black_box(1), ROUNDS))));
-    (1000.0 / median(times.collect())) as u64
+    (1000.0 / median(times)) as u64
 }
 
 /// Each step has one part for each core. A part takes a microsecond, and starts from what its

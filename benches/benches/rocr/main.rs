@@ -6,6 +6,7 @@
 mod hsa;
 mod rows;
 
+use aqlite_benches::median;
 use aqlite_tests::c::{self, Link};
 use aqlite_tests::driver_model::Machine;
 use std::env;
@@ -18,11 +19,6 @@ fn rocr_library() -> PathBuf {
     let mut install = Command::new("bash");
     install.args(["-c", "source .ci/tools.sh && rocr_prefix"]).current_dir(c::repository());
     Path::new(c::succeed(&mut install).0.trim()).join("lib/libhsa-runtime64.so.1")
-}
-
-fn median(samples: &mut [f64]) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }
 
 fn main() {
@@ -57,7 +53,7 @@ fn main() {
                 samples[side].push(c::succeed(&mut command).0.trim().parse().unwrap());
             }
         }
-        let [rocr, ours] = samples.map(|mut samples| median(&mut samples));
+        let [rocr, ours] = samples.map(median);
         println!("{:<24}{:<5}{rocr:>12.2}{ours:>12.2}", row.name, row.unit);
         ratios += &format!("ratio {} {:.2}\n", row.name, rocr / ours);
     }

@@ -1,7 +1,7 @@
 //! What is measured. Each row has a process to itself, and lower is better.
 
 use crate::hsa::*;
-use crate::median;
+use aqlite_benches::median;
 use std::ffi::c_void;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::*};
@@ -93,7 +93,7 @@ fn each(mut step: impl FnMut()) -> f64 {
     };
     let count =
         (4..).map(|power| 1 << power).find(|&count| trial(count).min(trial(count)) > 1e7).unwrap();
-    median(&mut [(); 9].map(|()| trial(count) / count as f64))
+    median([(); 9].map(|()| trial(count) / count as f64))
 }
 
 fn start_time(path: &Path) -> f64 {
@@ -196,7 +196,7 @@ fn blocked_wait_cpu(path: &Path) -> f64 {
 
 fn wake_from_sleep(path: &Path) -> f64 {
     let next_tick = ticks(path, Duration::from_millis(5));
-    median(&mut [(); 101].map(|()| {
+    median([(); 101].map(|()| {
         let sent = next_tick();
         (now() - sent) as f64 / 1e3
     }))
@@ -230,7 +230,7 @@ fn handler_latency(path: &Path, idle_handlers: usize) -> f64 {
     };
     fire();
     pin(0);
-    median(&mut [(); 9].map(|()| (0..500).map(|_| fire()).sum::<u64>() as f64 / 500.0 / 1e3))
+    median([(); 9].map(|()| (0..500).map(|_| fire()).sum::<u64>() as f64 / 500.0 / 1e3))
 }
 
 const BURST: u64 = RING_SIZE as u64 / 2;
@@ -239,7 +239,7 @@ const BURSTS: usize = 201;
 /// The producer's time for a packet, while a barrier holds the consumer and so takes it out of play.
 fn gated_bursts(hsa: &Hsa, queue: &Queue, batch: u64) -> f64 {
     let signals @ [arrived, gate, drained] = [(); 3].map(|()| hsa.signal(1));
-    median(&mut [(); BURSTS].map(|()| {
+    median([(); BURSTS].map(|()| {
         signals.iter().for_each(|&signal| (hsa.store)(signal, 1));
         hsa.submit(queue, 0, arrived);
         hsa.submit(queue, gate, 0);

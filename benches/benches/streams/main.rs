@@ -96,9 +96,7 @@ fn memory(stream: &Stream) {
             (0..kernels).for_each(|_| _ = launch(stream));
             stream.finish().unwrap();
         });
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+        aqlite_tests::observe::resident_kib()
     };
     let (before, after) = (resident_after(200_000), resident_after(10_000_000));
     println!("memory: {before} KiB resident before ten million commands, {after} KiB after");

@@ -4,30 +4,25 @@ use std::collections::BTreeSet;
 
 use aqlite_core::Error::{self, *};
 use aqlite_tests::code_object::{Sample, exercise, printf_message};
+use fastrand::Rng;
 use zerocopy::IntoBytes;
 
-use crate::Random;
 use crate::printf::hip_record;
 
 /// Runs damaged copies of `good`, and checks that some pass and that each of `errors` occurs.
 fn mutate<T>(good: &[u8], run: fn(&[u8]) -> Result<T, Error>, errors: &[Error]) {
     assert_eq!(run(good).err(), None);
-    let mut random = Random(good.len() as u64);
+    let mut random = Rng::with_seed(good.len() as u64);
     let mut seen = BTreeSet::new();
     for _ in 0..20_000 {
         let mut bytes = good.to_vec();
-        for _ in 0..=random.below(3) {
-            let place = random.below(bytes.len());
-            let any = random.next();
-            let value = random.pick(&[
-                0,
-                !0,
-                1 << 63,
-                any,
-                any % 64,
-                u64::from(good[place] ^ 1 << (any % 8)),
-            ]);
-            let len = random.pick(&[1, 1, 2, 4, 8]).min(bytes.len() - place);
+        for _ in 0..=random.usize(..3) {
+            let place = random.usize(..bytes.len());
+            let any = random.u64(..);
+            let value = random
+                .choice([0, !0, 1 << 63, any, any % 64, u64::from(good[place] ^ 1 << (any % 8))])
+                .unwrap();
+            let len = random.choice([1, 1, 2, 4, 8]).unwrap().min(bytes.len() - place);
             bytes[place..][..len].copy_from_slice(&value.to_le_bytes()[..len]);
         }
         seen.insert(run(&bytes).err().map(Error::code));
@@ -58,12 +53,16 @@ fn damaged_code_objects() {
 
 #[test]
 fn damaged_printf_records() {
-    let opencl =
-        [&b"1:4:4:16:8:8:%-+9.3d %v4hlg %s %#a\\n\xff"[..], &[0x31; 40], &[0x7e; 40]].concat();
-    mutate(&opencl, exercise::printf_records, &[MalformedMetadata, MalformedPrintf]);
+    let opencl = [[0x31; 40], [0x7e; 40]].concat();
     let inline = hip_record(0, &printf_message("%*.*e %s %p", &[9, 2, 1 << 62, 65, 1])[1..]);
-    let hip = [&b"0:0:5,%lld %c\xff"[..], &inline, &hip_record(2, &[5, 1, 66])].concat();
-    mutate(&hip, exercise::printf_records, &[MalformedMetadata, MalformedPrintf]);
+    let hip = [inline, hip_record(2, &[5, 1, 66])].concat();
+    for (format, records) in
+        [("1:4:4:16:8:8:%-+9.3d %v4hlg %s %#a\\n", opencl), ("0:0:5,%lld %c", hip)]
+    {
+        let header = [records.len() as u32, records.len() as u32 + 16];
+        let good = [format.as_bytes(), &[0xff], header.as_bytes(), &records, &[0x31; 16]].concat();
+        mutate(&good, exercise::printf_records, &[MalformedMetadata, MalformedPrintf]);
+    }
 }
 
 #[test]

@@ -3,9 +3,8 @@ use std::ffi::{CStr, CString};
 use aqlite_core::Error::{self, *};
 use aqlite_core::code_object::printf::{self, Dialect, Format, Stream};
 use aqlite_tests::code_object::printf_message;
+use fastrand::Rng;
 use zerocopy::IntoBytes;
-
-use crate::Random;
 
 /// Returns the text, with that for standard error in upper case.
 fn decode(dialect: Dialect, entries: &[&str], records: &[u8]) -> (String, Result<usize, Error>) {
@@ -44,29 +43,30 @@ macro_rules! libc_printf {
     }};
 }
 
-fn random_specification(random: &mut Random) -> String {
-    let flags: String = "-+ #0".chars().filter(|_| random.below(4) == 0).collect();
-    let width = random.pick(&["", "", "1", "9", "30", "200"]);
-    let precision = random.pick(&["", "", ".", ".0", ".1", ".3", ".12", ".17", ".40", ".1200"]);
+fn random_specification(random: &mut Rng) -> String {
+    let flags: String = "-+ #0".chars().filter(|_| random.usize(..4) == 0).collect();
+    let width = random.choice(["", "", "1", "9", "30", "200"]).unwrap();
+    let precision =
+        random.choice(["", "", ".", ".0", ".1", ".3", ".12", ".17", ".40", ".1200"]).unwrap();
     format!("%{flags}{width}{precision}")
 }
 
 #[test]
 fn integers_print_as_the_c_library_prints_them() {
-    let mut random = Random(1);
+    let mut random = Rng::with_seed(1);
     for _ in 0..20_000 {
-        let length = random.pick(&["hh", "h", "", "l", "ll", "z", "j", "t"]);
-        let letter = random.pick(&["d", "i", "u", "o", "x", "X"]);
+        let length = random.choice(["hh", "h", "", "l", "ll", "z", "j", "t"]).unwrap();
+        let letter = random.choice(["d", "i", "u", "o", "x", "X"]).unwrap();
         let format = random_specification(&mut random) + length + letter;
-        let any = random.next() >> random.below(64);
-        let value = random.pick(&[0, 1 << 63, 1 << 31, 0x80, any, any, !any]);
+        let any = random.u64(..) >> random.usize(..64);
+        let value = random.choice([0, 1 << 63, 1 << 31, 0x80, any, any, !any]).unwrap();
         assert_eq!(ours(&format, &[value]), libc_printf!(format, value), "{format} {value}");
     }
 }
 
 #[test]
 fn floats_print_as_the_c_library_prints_them() {
-    let mut random = Random(2);
+    let mut random = Rng::with_seed(2);
     let edges = [
         0.0,
         -0.0,
@@ -88,13 +88,13 @@ fn floats_print_as_the_c_library_prints_them() {
     ];
     for _ in 0..10_000 {
         let format = random_specification(&mut random)
-            + random.pick(&["f", "F", "e", "E", "g", "G", "a", "A"]);
+            + random.choice(["f", "F", "e", "E", "g", "G", "a", "A"]).unwrap();
         let choices = [
-            random.pick(&edges),
-            f64::from_bits(random.next()),
-            random.below(100_000) as f64 / 64.0,
+            random.choice(edges).unwrap(),
+            f64::from_bits(random.u64(..)),
+            random.usize(..100_000) as f64 / 64.0,
         ];
-        let value = random.pick(&choices);
+        let value = random.choice(choices).unwrap();
         assert_eq!(
             ours(&format, &[value.to_bits()]),
             libc_printf!(format, value),

@@ -4,13 +4,6 @@ use crate::intercept::multiply;
 use crate::support::*;
 use std::alloc::{GlobalAlloc, Layout, System};
 
-/// A number from `/proc/self/status`.
-pub fn status(field: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().next().unwrap().parse().unwrap()
-}
-
 #[test]
 fn after_some_work_an_idle_second_takes_under_1_percent_of_a_core() {
     alone(|| {
@@ -46,14 +39,14 @@ fn after_some_work_an_idle_second_takes_under_1_percent_of_a_core() {
 #[test]
 fn unused_capacity_is_not_resident_and_churn_does_not_grow() {
     alone(|| {
-        let before = status("RssAnon:");
+        let before = resident_kib();
         let runtime = &runtime(|_| ());
         let churn = || {
             let queue = intercepted(runtime, 64);
             queue.on_error(drop).and(queue.observe(|_, _| ())).unwrap();
             queue.run(Grid::SINGLE, |_| ()).unwrap();
             (0..20).for_each(|_| drain(runtime, &queue));
-            status("RssAnon:")
+            resident_kib()
         };
         let first = churn();
         assert!(first - before < 1024, "{} KiB", first - before);

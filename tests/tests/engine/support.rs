@@ -2,6 +2,7 @@
 
 pub use aqlite_os_linux::abi::*;
 pub use aqlite_os_linux::*;
+pub use aqlite_tests::observe::*;
 pub use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 pub use std::sync::{Arc, Mutex};
 pub use std::thread;
@@ -10,8 +11,6 @@ pub use std::time::{Duration, Instant};
 use std::ffi::c_void;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
-/// Far longer than anything here takes, however loaded the machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Long enough for a thread to fall asleep, and for what must not happen to happen.
 pub const MOMENT: Duration = Duration::from_millis(30);
 
@@ -50,15 +49,6 @@ pub fn runtime(configure: impl FnOnce(&mut Config)) -> Runtime {
     config.workers = 2;
     configure(&mut config);
     Runtime::with_config(&config).unwrap()
-}
-
-#[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "it never came to hold");
-        thread::sleep(Duration::from_micros(200));
-    }
 }
 
 pub fn completion(signal: &Signal) -> Result<()> {

@@ -19,9 +19,8 @@ mod system;
 use aqlite_os_linux::abi::{Barrier, KernelDispatch, KernelObject, Packet};
 use aqlite_os_linux::kfd::{Gpu, GpuBuffer, MemoryKind};
 use aqlite_os_linux::{Condition, Config, Grid, Queue, Result, Runtime, Signal};
+use aqlite_tests::observe::{PATIENCE, eventually};
 use std::time::{Duration, Instant};
-
-const PATIENCE: Duration = Duration::from_secs(30);
 
 fn start() -> (Runtime, Gpu) {
     start_with(&Config::new())
@@ -58,14 +57,6 @@ fn run(runtime: &Runtime, queue: &Queue, packet: impl Into<Packet>) -> Result<()
 
 fn empty() -> Barrier {
     Barrier::and([])
-}
-
-fn eventually(mut condition: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !condition() {
-        assert!(started.elapsed() < PATIENCE, "it never happened");
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 /// A kernel that the model accepts.

@@ -1,8 +1,8 @@
 //! Seeded random programs over several streams, on the reordering agent, against a serial model.
 
-use crate::transfers::Random;
 use aqlite_os_linux::stream::{After, Buffer, Event, Options, Recording, Stream};
 use aqlite_os_linux::{Config, Grid, Runtime};
+use fastrand::Rng;
 use std::ops::Range;
 
 const STREAMS: usize = 3;
@@ -50,19 +50,19 @@ fn overlap(a: &Part, b: &Part) -> bool {
 }
 
 fn program(seed: u64) -> Vec<Operation> {
-    let (mut random, mut stream) = (Random(seed), 0);
+    let (mut random, mut stream) = (Rng::with_seed(seed), 0);
     let mut operation = || {
-        let len = 1 + random.below(LEN / 2);
+        let len = 1 + random.usize(..LEN / 2);
         let [to, from] = [(); 2].map(|()| {
-            let start = random.below(LEN - len + 1);
-            (random.below(BUFFERS), start..start + len)
+            let start = random.usize(..LEN - len + 1);
+            (random.usize(..BUFFERS), start..start + len)
         });
-        if random.below(5) == 0 {
-            stream = random.below(STREAMS);
+        if random.usize(..5) == 0 {
+            stream = random.usize(..STREAMS);
         }
         let kinds = [Kind::Copy, Kind::Copy, Kind::Fill, Kind::Write, Kind::Host];
-        let kind = *kinds.get(random.below(16)).unwrap_or(&Kind::Kernel);
-        let salt = random.below(1 << 30) as u32;
+        let kind = *kinds.get(random.usize(..16)).unwrap_or(&Kind::Kernel);
+        let salt = random.usize(..1 << 30) as u32;
         (!overlap(&to, &from)).then_some(Operation { kind, stream, to, from, salt })
     };
     std::iter::repeat_with(&mut operation).flatten().take(120).collect()

@@ -2,16 +2,8 @@
 
 use aqlite_core::Error;
 use aqlite_core::stream::{Pitched, Transfer};
+use fastrand::Rng;
 use std::collections::HashSet;
-
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % limit
-    }
-}
 
 fn run(transfer: &Transfer) {
     // SAFETY: each test passes its own live memory.
@@ -20,14 +12,14 @@ fn run(transfer: &Transfer) {
 
 #[test]
 fn a_pitched_copy_is_refused_exactly_when_it_overlaps_or_overruns() {
-    let (mut random, mut verdicts) = (Random(1), [0; 3]);
+    let (mut random, mut verdicts) = (Rng::with_seed(1), [0; 3]);
     for _ in 0..5000 {
         let mut memory: Vec<u8> = (0..200).collect();
         let base = memory.as_mut_ptr().expose_provenance() as u64;
-        let size = [4, 3, 3].map(|limit| 1 + random.below(limit));
+        let size = [4, 3, 3].map(|limit| 1 + random.usize(..limit));
         let [(to, written), (from, read)] = [(); 2].map(|()| {
-            let (start, row) = (random.below(120), size[0] + random.below(9));
-            let slice = row * size[1] + random.below(9);
+            let (start, row) = (random.usize(..120), size[0] + random.usize(..9));
+            let slice = row * size[1] + random.usize(..9);
             let rows =
                 (0..size[2]).flat_map(|z| (0..size[1]).map(move |y| start + z * slice + y * row));
             let bytes: Vec<usize> = rows.flat_map(|row| row..row + size[0]).collect();
