@@ -10,6 +10,13 @@ pub use aqlite_loom_atomics::*;
 #[cfg(not(loom))]
 pub use native::*;
 
+/// `core::hint::cold_path`, whose hint is lost in a build for size.
+/// For aqlite's own crates; it is outside the compatibility promise.
+#[doc(hidden)]
+#[cold]
+#[inline(always)]
+pub fn cold_path() {}
+
 /// Starts taking the cache line at `address`, which need not be valid, for a write that is to come.
 /// For aqlite's own crates; it is outside the compatibility promise.
 #[doc(hidden)]

@@ -7,8 +7,8 @@
 
 use super::latch::Latch;
 use crate::Platform;
+use crate::atomic::cold_path;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
-use core::hint::cold_path;
 
 const OPEN: u64 = 1 << 31;
 const PINS: u64 = OPEN - 1;

@@ -197,10 +197,15 @@ impl Signal {
     /// Whether a device has been given work that completes the signal.
     #[inline(always)]
     fn is_promised(&self) -> bool {
+        self.promises() != 0
+    }
+
+    #[inline(always)]
+    fn promises(&self) -> u64 {
         #[cfg(feature = "amdgpu")]
-        return self.promise.load(Relaxed) != 0;
+        return self.promise.load(Relaxed);
         #[cfg(not(feature = "amdgpu"))]
-        false
+        0
     }
 
     /// Turns the signal into a doorbell: [`Signal::store`] rings `doorbell` and leaves the value
@@ -290,7 +295,7 @@ impl Signal {
         // the fence in `wake_watchers` or the waiter's `fence_all_threads`.
         compiler_fence(SeqCst);
         if self.watchers.load(Relaxed) != 0 {
-            core::hint::cold_path();
+            crate::atomic::cold_path();
             self.wake_watchers();
         }
     }

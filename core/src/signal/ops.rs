@@ -81,14 +81,9 @@ impl Signal {
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
-        // Acquire: pairs with `redirect`.
-        let state = self.state.load(Ordering::Acquire);
-        if state & (FAILURE | REDIRECTED) != 0 {
-            return self.store_specially(value, state);
-        }
-        #[cfg(feature = "amdgpu")]
-        if self.is_promised() {
-            return self.store_over_promise(value);
+        // One branch for everything unusual lets C's entry point fit a cache line.
+        if u64::from(self.state.load(Ordering::Relaxed)) | self.promises() != 0 {
+            return self.store_specially(value);
         }
         self.abi.value.store(value, order.for_store());
         self.notify();
@@ -121,21 +116,11 @@ impl Signal {
         unsafe { self.doorbell.load(Ordering::Acquire).as_ref() }.copied()
     }
 
-    /// Out of line, so that other stores take no branch.
-    #[cfg(feature = "amdgpu")]
     #[cold]
     #[inline(never)]
-    fn store_over_promise(&self, value: i64) {
-        self.promise.store(0, Ordering::Relaxed);
-        // Release: the strongest that a store can ask for.
-        self.abi.value.store(value, Ordering::Release);
-        self.notify();
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn store_specially(&self, value: i64, state: u32) {
-        if state & REDIRECTED != 0
+    fn store_specially(&self, value: i64) {
+        // Acquire: pairs with `redirect`.
+        if self.state.load(Ordering::Acquire) & REDIRECTED != 0
             && let Some(doorbell) = self.redirection()
         {
             return without_unwinding(|| doorbell.ring(value as u64));

@@ -125,7 +125,7 @@ impl Signal {
     #[inline]
     pub(super) fn forget_promise(&self) {
         if self.promise.load(Relaxed) != 0 {
-            core::hint::cold_path();
+            crate::atomic::cold_path();
             self.promise.store(0, Relaxed);
         }
     }

@@ -58,6 +58,7 @@ fn symbol(signature: &Signature, spelling: &Spelling) -> TokenStream {
         quote! {
             #[cfg(feature = "tools")]
             if #test {
+                ::aqlite_core::atomic::cold_path();
                 #attributes
                 unsafe extern "C" fn through_table(#(#values: #types),*) #output {
                     let entry: unsafe extern "C" fn(#(#types),*) #output =

@@ -14,7 +14,7 @@ use core::ptr::NonNull;
 /// the program learns of it.
 unsafe extern "C" fn write(packets: *const c_void, count: u64) {
     let Some(raw) = NonNull::new(ThreadWord::here().get()) else {
-        return core::hint::cold_path();
+        return aqlite_core::atomic::cold_path();
     };
     // SAFETY: it is the writer of the call that this thread is in.
     let mut writer = unsafe { Writer::from_raw(raw) };

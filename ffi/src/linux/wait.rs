@@ -8,10 +8,10 @@ use super::instance::generation;
 use super::signal::{as_handles, check_consumers};
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
+use aqlite_core::atomic::cold_path;
 use aqlite_core::{Signal, Wait, wait_until};
 use aqlite_os_linux::Runtime;
 use aqlite_os_linux::system::GroupId;
-use core::hint::cold_path;
 
 /// How often an active wait looks before it takes a reference, which is a write that all threads
 /// share: a few microseconds.
@@ -138,18 +138,15 @@ fn first_satisfied(
             return Err(HSA_STATUS_ERROR_INVALID_SIGNAL);
         };
         let (value, operand) = (signal.load(Order::Acquire), operands[position]);
-        // Most waits are for equality or for a count to fall, so those two come first.
-        let holds = match conditions[position] {
-            HSA_SIGNAL_CONDITION_EQ => value == operand,
-            HSA_SIGNAL_CONDITION_LT => value < operand,
-            other => {
-                cold_path();
-                non_null(Condition::from_number(other))?.holds(value, operand)
-            }
-        };
-        if holds {
+        let condition = conditions[position];
+        // Most waits are for a count that has yet to fall.
+        if (value <= operand)
+            | !matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_LT)
+        {
             cold_path();
-            return Ok(Some((position, value)));
+            if non_null(Condition::from_number(condition))?.holds(value, operand) {
+                return Ok(Some((position, value)));
+            }
         }
         position += 1;
     }

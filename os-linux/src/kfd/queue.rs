@@ -100,7 +100,7 @@ impl Doorbell for Bell {
         if self.state.platform.asymmetric {
             compiler_fence(SeqCst)
         } else {
-            core::hint::cold_path();
+            aqlite_core::atomic::cold_path();
             fence(SeqCst)
         }
         if let Some(cause) = queue.fault() {
