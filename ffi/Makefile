@@ -40,20 +40,24 @@ $(BUILD)/rust-static.a $(BUILD)/rust-shared.a: FORCE
 # Unwind tables would add a fifth to the libraries.
 OMIT := $(if $(UNWIND_TABLES),,--remove-section .eh_frame)
 
+# A call of a few instructions takes a sixth longer if it straddles two cache lines.
+SHORT_CALLS := signal_load signal_store signal_add signal_subtract queue_load_read_index queue_add_write_index
+ALIGN := $(SHORT_CALLS:%=--set-section-alignment '.text.hsa_%_*=64')
+
 # One object in which only the API is global, so that it links beside other Rust libraries.
 $(BUILD)/%.o: $(BUILD)/rust-%.a Makefile
 	$(LD) -r --undefined hsa_status_string -o $@ $<
 	$(OBJCOPY) --strip-debug --remove-section .llvmbc --remove-section .llvmcmd \
-	    --remove-section .group $(OMIT) --wildcard -G 'hsa_*' -G 'aqlite_*' $@
+	    --remove-section .group $(OMIT) $(ALIGN) --wildcard -G 'hsa_*' -G 'aqlite_*' $@
 
 $(BUILD)/libaqlite.a: $(BUILD)/static.o
 	rm -f $@
 	$(AR) rcsD $@ $<
 
-$(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map
+$(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map packaging/start.ld
 	$(CC) -shared -o $@ $< -Wl,-soname,$(SONAME),--version-script,packaging/exports.map \
 	    -Wl,--gc-sections,--as-needed,-Bsymbolic,-O1,-z,defs,-z,noexecstack,-z,relro \
-	    -Wl,-z,noseparate-code,-z,pack-relative-relocs $(LDFLAGS)
+	    -Wl,-z,noseparate-code,-z,pack-relative-relocs,-T,packaging/start.ld $(LDFLAGS)
 	ln -sf $(SONAME) $(BUILD)/$(basename $(SONAME))
 
 install: all

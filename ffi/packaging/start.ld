@@ -1,0 +1,11 @@
+/* Puts what `dlopen` and `hsa_init` run and read beside the symbol table, which the loader has
+ * touched already. Scattered, it would fault in the whole library. A name that no longer matches
+ * costs a page fault, and nothing else. */
+SECTIONS {
+    .text.start : {
+        *(.text .text.hsa_init .text.*linux*instance* .text.*linux*tool_loader*)
+        *(.text.*os_linux*sys* .text.*os_linux*probe*directory* .text.*core*num*)
+        *(.text.*3new17h* .text.*7default17h*)
+    }
+    .rodata : { *(.rodata .rodata.*) }
+} INSERT BEFORE .text;
