@@ -47,7 +47,8 @@ impl Hub {
             return Err(Error::Timeout);
         }
         let burst = if self.spin_ns == 0 { 0 } else { BURST / (1 + spot.breadth / 8) };
-        if spin(burst, ready) {
+        let yields_first = Spinner::is_crowded(spot.history) && !wait.active && !spot.awaits_device;
+        if !yields_first && spin(burst, ready) {
             return Ok(());
         }
         let platform = self.platform;

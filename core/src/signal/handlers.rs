@@ -143,12 +143,12 @@ impl<'a, H: Handler> Handlers<'a, H> {
     /// `stop` true calls [`Handlers::interrupt`].
     pub fn wait(&self, wait: Wait, mut stop: impl FnMut() -> bool) -> Result<()> {
         let list = &self.hub.ready;
-        if !list.is_empty() {
+        if list.expect() {
             return Ok(());
         }
         let polling = self.lock().has_polled();
         list.reader.park_until(self.hub, wait, polling.then_some(POLL_NS), || {
-            !list.is_empty() || stop() || (polling && self.lock().has_polled_work())
+            list.expect() || stop() || (polling && self.lock().has_polled_work())
         })
     }
 

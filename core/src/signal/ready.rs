@@ -6,7 +6,8 @@
 
 use super::Parker;
 use super::Signal;
-use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*};
+use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, prefetch_for_write};
+use core::mem::offset_of;
 use core::ptr;
 
 /// A signal's part in the ready list and the handler table.
@@ -53,8 +54,15 @@ impl ReadyList {
         self.reader.unpark(signal.hub);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.newest.load(Relaxed).is_null()
+    /// For the reader: whether anything is listed. If so, it starts taking the newest signal's two
+    /// cache lines from its writer, so that those trips overlap the one for the list itself.
+    pub fn expect(&self) -> bool {
+        let newest = self.newest.load(Relaxed).addr();
+        if newest != 0 {
+            prefetch_for_write(newest + offset_of!(Signal, links));
+            prefetch_for_write(newest);
+        }
+        newest != 0
     }
 
     /// Takes every listed signal, oldest first.

@@ -18,10 +18,19 @@ pub struct Spinner<'a> {
 impl<'a> Spinner<'a> {
     const LONG_NS: u64 = 250_000;
     const AFTER_SLOW_YIELD: u32 = 64;
+    /// A yield that takes longer than this has let another thread run.
+    const SWITCH_NS: u64 = 1_500;
+    /// In `history`, in place of a count of 0: the last yield did so.
+    const CROWDED: u32 = 1 << 31;
+
+    /// Whether another thread has just wanted this core, so that spinning would keep it waiting.
+    pub(crate) fn is_crowded(history: &AtomicU32) -> bool {
+        history.load(Relaxed) == Self::CROWDED
+    }
 
     /// Begins a wait that may stay awake for `budget` nanoseconds.
     pub fn start(history: &'a AtomicU32, now: u64, budget: u64) -> Self {
-        let budget = if history.load(Relaxed) == 0 { budget } else { 0 };
+        let budget = if history.load(Relaxed) & !Self::CROWDED == 0 { budget } else { 0 };
         Self { history, started: now, until: now.saturating_add(budget) }
     }
 
@@ -31,19 +40,28 @@ impl<'a> Spinner<'a> {
             return false;
         }
         platform.yield_now();
-        if platform.now().saturating_sub(now) > Self::LONG_NS {
-            self.history.store(Self::AFTER_SLOW_YIELD, Relaxed);
-        }
+        self.record(match platform.now().saturating_sub(now) {
+            ..Self::SWITCH_NS => 0,
+            Self::SWITCH_NS..Self::LONG_NS => Self::CROWDED,
+            _ => Self::AFTER_SLOW_YIELD,
+        });
         true
     }
 
     /// Records how long the wait took.
     pub fn finish(self, now: u64) {
-        let before = self.history.load(Relaxed);
-        let long = now.saturating_sub(self.started) > Self::LONG_NS;
-        let after = if long { before.max(1) } else { before.saturating_sub(1) };
-        if after != before {
-            self.history.store(after, Relaxed);
+        let is_long = now.saturating_sub(self.started) > Self::LONG_NS;
+        match (self.history.load(Relaxed) & !Self::CROWDED, is_long) {
+            (0, true) => self.record(1),
+            (count @ 1.., false) => self.record(count - 1),
+            _ => {}
+        }
+    }
+
+    /// Writers read the same cache line, so only a change is stored.
+    fn record(&self, history: u32) {
+        if self.history.load(Relaxed) != history {
+            self.history.store(history, Relaxed);
         }
     }
 }

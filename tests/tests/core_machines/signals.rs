@@ -87,3 +87,39 @@ fn adding_a_handler_that_must_wait_revisits_none_of_the_signals_others() {
     handlers.add(signal, Condition::Equal, 1, once).unwrap();
     assert!(handlers.poll());
 }
+
+#[test]
+fn a_wait_does_not_spin_on_a_core_that_another_thread_wants() {
+    use std::sync::atomic::AtomicU64;
+    #[derive(Default)]
+    struct Shared {
+        clock: AtomicU64,
+        yield_ns: AtomicU64,
+    }
+    unsafe impl Platform for Shared {
+        fn now(&self) -> u64 {
+            self.clock.load(Relaxed)
+        }
+
+        fn thread_id(&self) -> usize {
+            1
+        }
+
+        fn yield_now(&self) {
+            self.clock.fetch_add(self.yield_ns.load(Relaxed), Relaxed);
+        }
+    }
+    let core = &*leak(Shared::default());
+    let signal = Signal::new(leak(Hub::new(core)), 0);
+    let spins = [5_000, 5_000, 200, 200].map(|yield_ns| {
+        core.yield_ns.store(yield_ns, Relaxed);
+        let (start, mut looks) = (core.now(), 0);
+        let has_yielded = || {
+            looks += 1;
+            core.now() > start
+        };
+        wait_until([&signal], Wait::FOREVER, has_yielded).unwrap();
+        looks > 2
+    });
+    assert_eq!(spins, [true, false, false, true]);
+}
