@@ -16,6 +16,9 @@ const SILENT: u32 = 0;
 const WAKES: u32 = 1;
 /// It does, and the hub is asymmetric.
 const WAKES_WITHOUT_FENCE: u32 = 2;
+/// Joins either of those while [`Queue::watch_room`] is unanswered.
+#[cfg(feature = "host")]
+const ROOM_WATCHED: u32 = 4;
 
 /// What a [`Queue`] is made of, besides memory.
 #[derive(Clone, Copy, Debug)]
@@ -275,11 +278,29 @@ impl<'a> Queue<'a> {
                 .store(if hub.is_asymmetric() { WAKES_WITHOUT_FENCE } else { WAKES }, Relaxed);
         }
         hub.writer_fence();
+        #[cfg(feature = "host")]
+        if self.consumer.load(Relaxed) & ROOM_WATCHED != 0 {
+            // Acquire: pairs with `watch_room`.
+            self.consumer.fetch_and(!ROOM_WATCHED, Acquire);
+            self.status.notify();
+        }
         if self.room.is_armed()
             && self.ring().read_index().wrapping_sub(self.wake_at.load(Relaxed)) as i64 >= 0
         {
             self.room.unpark(hub);
         }
+    }
+
+    /// Has the status signal notified once, when the consumer next frees a slot. The caller must
+    /// then call `fence_all_threads` and look again. Returns false if the consumer wakes nobody.
+    #[cfg(feature = "host")]
+    pub(crate) fn watch_room(&self) -> bool {
+        let wakes = self.consumer.load(Relaxed) != SILENT;
+        if wakes {
+            // Release: the notification finds whatever the caller has set to watch the signal.
+            self.consumer.fetch_or(ROOM_WATCHED, Release);
+        }
+        wakes
     }
 
     /// Whether [`Queue::fault`] has a cause to give.
@@ -296,7 +317,7 @@ impl<'a> Queue<'a> {
         match self.fault.load(Relaxed) {
             0 => None,
             code => {
-                core::hint::cold_path();
+                crate::atomic::cold_path();
                 Error::from_code(code as u8)
             }
         }

@@ -17,11 +17,11 @@ pub use overflow::Overflow;
 pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
 
 use crate::abi::Packet;
+use crate::atomic::cold_path;
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::sync::Gate;
 use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals};
 use core::cell::{Cell, UnsafeCell};
-use core::hint::cold_path;
 use forward::Forwarder;
 use outlet::Outlet;
 use stack::Stack;
@@ -152,7 +152,10 @@ impl<'a> InterceptQueue<'a> {
     /// After [`InterceptQueue::close`]: from now on a poll touches none of the parts, so a
     /// doorbell that is already on its way is harmless once they are freed.
     pub fn retire(&self) {
-        self.change(&mut |pump| pump.retired.set(true));
+        self.change(&mut |pump| {
+            pump.retired.set(true);
+            pump.stack.outlet.unsettled.set(true);
+        });
     }
 
     /// Whether the caller is inside one of this queue's interceptors or markers.
@@ -164,6 +167,18 @@ impl<'a> InterceptQueue<'a> {
     /// barrier, and a fault of the wrapped queue.
     pub fn wake_signals(&self) -> [&'a Signal; 3] {
         [self.proxy.doorbell(), self.retry, self.wrapped.status()]
+    }
+
+    /// Asks for one wake-up of `task` when a poll is next called for, as [`Signal::watch`] does.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[cfg(feature = "host")]
+    #[doc(hidden)]
+    #[must_use]
+    pub fn watch(&self, task: crate::Task) -> bool {
+        let [rung, retried, faulted] = self.wake_signals().map(|signal| signal.watch(task));
+        // The retry signal is polled while the wrapped ring has no slot for its barrier.
+        rung && faulted && (retried || self.wrapped.watch_room())
     }
 
     /// Whether a poll has something to do. Ask now and then while [`Signal::watch`] says that one
@@ -181,7 +196,7 @@ impl<'a> InterceptQueue<'a> {
     #[inline(never)]
     pub fn poll(&self) {
         // SAFETY: that is the gate's platform.
-        unsafe { self.poll_as(self.retry.hub.platform.thread_id()) }
+        unsafe { self.visit(self.retry.hub.platform.thread_id(), Visit::turn) }
     }
 
     /// [`InterceptQueue::poll`] for a host that knows its thread's id without a call. For aqlite's
@@ -191,11 +206,24 @@ impl<'a> InterceptQueue<'a> {
     /// `thread` is the caller's `thread_id` on the platform of the retry signal's hub.
     #[doc(hidden)]
     #[allow(unsafe_code)]
-    #[cfg_attr(not(target_os = "none"), inline(never))]
+    #[inline(always)]
     pub unsafe fn poll_as(&self, thread: usize) {
         // SAFETY: the caller's promise.
+        unsafe { self.visit(thread, Visit::turn_inline) }
+    }
+
+    /// # Safety
+    /// As for [`InterceptQueue::poll_as`].
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    unsafe fn visit<'q>(
+        &'q self,
+        thread: usize,
+        first_turn: impl FnOnce(&mut Visit<'q, 'a>, &Pump<'a>) -> Option<&'a Signal>,
+    ) {
+        // SAFETY: the caller's promise.
         let unfinished =
-            unsafe { self.pump.request(thread, Visit::new(self), Visit::first_turn, Visit::turn) };
+            unsafe { self.pump.request(thread, Visit::new(self), first_turn, Visit::turn) };
         if let Some(doorbell) = unfinished {
             cold_path();
             doorbell.notify();
@@ -226,12 +254,16 @@ impl<'a> InterceptQueue<'a> {
     #[cold]
     #[inline(never)]
     fn attend(&self, pump: &Pump<'a>, consumer: &mut Consumer<'a>) -> bool {
+        if pump.retired.get() {
+            return false;
+        }
         pump.stack.tidy();
         let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| pump.closed.get()));
         let stalled = (pump.stack.outlet.is_troubled() || stopped.is_some())
             && self.settle_backlog(pump, stopped);
         // A marker's callback may have detached something.
         pump.stack.tidy();
+        pump.stack.outlet.unsettled.set(pump.stack.outlet.is_troubled() || pump.retired.get());
         let Some(cause) = self.proxy.fault() else {
             return !stalled;
         };
@@ -276,9 +308,7 @@ impl<'a> InterceptQueue<'a> {
         stalled
     }
 
-    /// For aqlite's own crates; it is outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn is_wrapped_full(&self) -> bool {
+    fn is_wrapped_full(&self) -> bool {
         let ring = self.wrapped.ring();
         ring.write_index().wrapping_sub(ring.read_index()) as i64 >= i64::from(ring.size())
     }

@@ -22,6 +22,8 @@ pub(super) struct Outlet<'a> {
     /// Whether there is a backlog, or a write has been refused.
     troubled: Cell<bool>,
     refused: Cell<bool>,
+    /// Whether the pump has something to see to before the next packet, here or elsewhere.
+    pub unsettled: Cell<bool>,
     #[cfg(feature = "dump")]
     pub overflow: super::Overflow,
     forwarder: RefCell<Forwarder<'a>>,
@@ -38,6 +40,7 @@ impl<'a> Outlet<'a> {
             unforwarded: Cell::new(SignalHandle::NONE),
             troubled: Cell::new(false),
             refused: Cell::new(false),
+            unsettled: Cell::new(false),
             #[cfg(feature = "dump")]
             overflow: super::Overflow::new(forwarder.overflow),
             forwarder: RefCell::new(forwarder),
@@ -48,7 +51,7 @@ impl<'a> Outlet<'a> {
     #[inline(always)]
     pub fn begin(&self, packet: &Packet) {
         self.beyond_room.set(self.limit - self.room.get());
-        self.unforwarded.set(packet.completion_signal());
+        self.unforwarded.set(packet.plain_completion_signal());
     }
 
     /// Whether there is a backlog, or a write has been refused.
@@ -57,9 +60,12 @@ impl<'a> Outlet<'a> {
         self.troubled.get()
     }
 
-    /// Ends a troubled rewrite.
+    /// Ends the troubled rewrite of `packet`.
     #[cold]
-    pub fn end(&self) {
+    pub fn end(&self, packet: &Packet) {
+        if packet.is_marker() {
+            self.unforwarded.set(SignalHandle::NONE);
+        }
         self.with_forwarder(&mut Forwarder::end);
     }
 
@@ -86,13 +92,14 @@ impl<'a> Outlet<'a> {
         if !packet.is_plain() {
             return self.accept_slowly(packets);
         }
-        self.room.set(room - 1);
         let unforwarded = self.unforwarded.get();
         let is_forwarded = packet.plain_completion_signal() == unforwarded;
-        self.unforwarded.set(if is_forwarded { SignalHandle::NONE } else { unforwarded });
         // SAFETY: this is the only producer, it has this room, and submitters and interceptors
         // have promised that their packets are sound.
-        self.doorbell.ring(unsafe { self.ring.append(packet, room) });
+        let id = unsafe { self.ring.append(packet, room) };
+        self.room.set(room - 1);
+        self.unforwarded.set(if is_forwarded { SignalHandle::NONE } else { unforwarded });
+        self.doorbell.ring(id);
     }
 
     #[cold]
@@ -118,7 +125,9 @@ impl<'a> Outlet<'a> {
         self.unforwarded.set(unforwarded);
         self.refused.set(forwarder.refused);
         self.troubled.set(forwarder.has_backlog() || forwarder.refused);
-        if !self.troubled.get() {
+        if self.troubled.get() {
+            self.unsettled.set(true);
+        } else {
             self.room.set(forwarder.room().min(remaining));
         }
         self.beyond_room.set(remaining - self.room.get());

@@ -78,7 +78,6 @@ pub(super) struct Stack<'a> {
     below: Cell<usize>,
     /// Where the user submitted the packet that is being rewritten.
     index: Cell<u64>,
-    has_detached: Cell<bool>,
     pub outlet: Outlet<'a>,
 }
 
@@ -89,7 +88,6 @@ impl<'a> Stack<'a> {
             len: Cell::new(0),
             below: Cell::new(0),
             index: Cell::new(0),
-            has_detached: Cell::new(false),
             outlet,
         }
     }
@@ -111,17 +109,11 @@ impl<'a> Stack<'a> {
         for stage in self.stages().iter().filter(|stage| stage.get().id != 0) {
             if chosen(InterceptorId(stage.get().id)) {
                 stage.set(Stage { callee: &Bypass, id: 0, ..stage.get() });
-                self.has_detached.set(true);
+                self.outlet.unsettled.set(true);
                 found = true;
             }
         }
         found
-    }
-
-    /// Whether stages wait to be taken out, or the outlet has trouble.
-    #[inline(always)]
-    pub fn is_unsettled(&self) -> bool {
-        self.has_detached.get() || self.outlet.is_troubled()
     }
 
     /// Takes out the detached stages and tells them. Only between packets.
@@ -136,7 +128,6 @@ impl<'a> Stack<'a> {
             self.len.set(self.len.get() - 1);
             removed.interceptor.detached();
         }
-        self.has_detached.set(false);
     }
 
     /// Passes the user's packet number `index` through every stage.
@@ -189,7 +180,7 @@ impl Writer<'_, '_> {
     /// every later write fails with [`Error::RewriteTooLarge`].
     #[inline]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
-        self.pass_on(packets);
+        self.0.write(packets);
         self.0.outlet.verdict()
     }
 
@@ -198,7 +189,7 @@ impl Writer<'_, '_> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn pass_on(&mut self, packets: &[Packet]) {
-        self.0.write(packets);
+        self.0.pass_down(self.0.below.get(), packets);
     }
 
     /// The same for every stage of one queue.

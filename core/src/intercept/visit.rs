@@ -2,9 +2,9 @@
 
 use super::{InterceptQueue, Pump};
 use crate::abi::Packet;
+use crate::atomic::cold_path;
 use crate::{Consumer, Signal};
 use core::borrow::Borrow;
-use core::hint::cold_path;
 use core::ops::ControlFlow::{self, Break, Continue};
 
 /// One caller's time at the pump, which may be several turns.
@@ -19,12 +19,6 @@ impl<'q, 'a> Visit<'q, 'a> {
         Self { queue, taken: 0 }
     }
 
-    /// Firmware keeps one copy of a turn; elsewhere a doorbell makes no call for it.
-    #[inline(always)]
-    pub fn first_turn(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
-        if cfg!(target_os = "none") { self.turn(pump) } else { self.turn_inline(pump) }
-    }
-
     #[inline(never)]
     pub fn turn(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
         self.turn_inline(pump)
@@ -34,16 +28,11 @@ impl<'q, 'a> Visit<'q, 'a> {
     /// whoever polls, and this returns the signal that calls them.
     #[allow(unsafe_code)]
     #[inline(always)]
-    fn turn_inline(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
+    pub fn turn_inline(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
         let (queue, stack) = (self.queue, &pump.stack);
         // SAFETY: only turns use it, and the gate never starts one inside another.
         let consumer = unsafe { &mut *pump.consumer.get() };
-        if pump.retired.get() {
-            cold_path();
-            return None;
-        }
-        let mut index = consumer.next_id();
-        let mut packet = queue.next_packet(pump, consumer)?;
+        let (mut index, mut packet) = queue.next_packet(pump, consumer)?;
         if self.taken > 0 {
             cold_path();
             if let Break(unfinished) = self.carry_on() {
@@ -53,14 +42,13 @@ impl<'q, 'a> Visit<'q, 'a> {
         loop {
             self.taken += 1;
             stack.rewrite(packet.borrow(), index);
-            drop(packet);
             if stack.outlet.is_troubled() {
-                stack.outlet.end();
+                stack.outlet.end(packet.borrow());
             }
+            drop(packet);
             consumer.advance();
-            index = consumer.next_id();
             queue.proxy.wake_producers();
-            packet = queue.next_packet(pump, consumer)?;
+            (index, packet) = queue.next_packet(pump, consumer)?;
             if let Break(unfinished) = self.carry_on() {
                 return unfinished;
             }
@@ -85,18 +73,21 @@ impl<'q, 'a> Visit<'q, 'a> {
 }
 
 impl<'a> InterceptQueue<'a> {
-    /// The packet to rewrite next, unless there is none or it must wait.
+    /// The packet to rewrite next and its index, unless there is none or it must wait.
     #[inline(always)]
     fn next_packet<'c>(
         &self,
         pump: &Pump<'a>,
         consumer: &'c mut Consumer<'a>,
-    ) -> Option<impl Borrow<Packet> + use<'c>> {
-        if (pump.stack.is_unsettled() || self.wrapped.has_faulted() || self.proxy.has_faulted())
+    ) -> Option<(u64, impl Borrow<Packet> + use<'c>)> {
+        // In this order, because a retired queue must not touch the other two.
+        if (pump.stack.outlet.unsettled.get()
+            || self.wrapped.has_faulted()
+            || self.proxy.has_faulted())
             && !self.attend(pump, consumer)
         {
             return None;
         }
-        consumer.peek_in_place()
+        Some((consumer.next_id(), consumer.peek_in_place()?))
     }
 }

@@ -151,7 +151,7 @@ impl<'a> Ring<'a> {
         }
     }
 
-    /// Reserves a slot and publishes a packet in it. Returns its id.
+    /// Reserves a slot and publishes a packet with a valid header in it. Returns its id.
     ///
     /// # Safety
     /// The caller is the only producer, knows of `room` free slots, which is at least one, and
@@ -159,15 +159,16 @@ impl<'a> Ring<'a> {
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) unsafe fn append(&self, packet: &Packet, room: usize) -> u64 {
-        let (ring, id) = (*self, self.write.load(Relaxed));
+        let (ring, id, first_word) = (*self, self.write.load(Relaxed), packet.first_word);
+        let slot = ring.slot(id);
         if room > AHEAD as usize {
             ring.slot(id.wrapping_add(AHEAD)).prefetch_for_write();
         } else {
-            core::hint::cold_path();
+            crate::atomic::cold_path();
         }
         ring.write.store(id.wrapping_add(1), Relaxed);
-        // SAFETY: the caller's promise.
-        ring.publish(id, unsafe { ring.stage(id, packet) });
+        slot.write_body(packet);
+        ring.publish(id, first_word);
         id
     }
 
@@ -189,7 +190,8 @@ impl<'a> Ring<'a> {
     }
 
     /// Gives the slot of packet `id` back to the producers.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn release(&self, id: u64) {
         self.slot(id).first_word.store(u32::from(Header::INVALID.0), Relaxed);
         // Release: the copy and the header above come before the slot's next use.

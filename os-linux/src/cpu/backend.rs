@@ -181,6 +181,8 @@ impl Runtime {
                 });
             }
             state.cpu.lanes_used.fetch_max(entry.index + 1, Relaxed);
+            // Shows from the start that this consumer need not be polled.
+            queue.wake_producers();
             // Nothing has been submitted yet, so this needs no fence.
             queue.doorbell().set_fenced(true);
             if !queue.doorbell().watch(crate::platform::Watcher::Lane(entry.index).into()) {

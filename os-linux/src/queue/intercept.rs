@@ -211,6 +211,8 @@ impl Runtime {
                 .ok_or(Error::InvalidQueue)?;
             let (proxy, wrapped, signals) = (&entry.queue, &wrapped.queue, &state.signals);
             proxy.set_profiling(wrapped.is_profiling());
+            // Shows from the start that its consumer need not be polled.
+            proxy.wake_producers();
             // SAFETY: the proxy is new, the wrapped queue has no handle left, and the cell is the
             // new queue's own.
             unsafe {

@@ -8,13 +8,10 @@ use crate::platform::Watcher;
 use crate::state::State;
 use aqlite_core::Parker;
 use aqlite_core::host::BitSet;
-use aqlite_core::{InterceptQueue, Order, Platform, Result, Wait};
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*, fence};
+use aqlite_core::{InterceptQueue, Platform, Result, Wait};
+use core::sync::atomic::{AtomicU32, Ordering::*, fence};
 
 const FIRST_POLL_NS: u64 = 20_000;
-/// A queue that was full when it was wrapped has no slot for a retry barrier, so it is polled for
-/// room. Once it has stood still for this long, looks are this far apart.
-const STANDSTILL_NS: u64 = 50_000_000;
 
 pub(crate) struct Service {
     pub thread: Background,
@@ -22,8 +19,6 @@ pub(crate) struct Service {
     requested: BitSet<'static>,
     /// Intercept queues with a signal that wakes nobody.
     polled: BitSet<'static>,
-    /// Whether any has been polled for something other than room.
-    polls_for_writes: AtomicBool,
     /// Queues to free.
     doomed: BitSet<'static>,
     parker: Parker,
@@ -42,7 +37,6 @@ impl Service {
             polled,
             doomed,
             parker: Parker::new(),
-            polls_for_writes: AtomicBool::new(false),
             visiting: AtomicU32::new(0),
             visit_ended: Parker::new(),
         }
@@ -84,16 +78,11 @@ fn run(state: &'static State, _thread: u32) {
     while !state.is_stopping() {
         poll(state);
         let nap = (!service.polled.is_empty()).then_some(FIRST_POLL_NS);
-        let park = |wait: Wait, nap: Option<u64>| {
-            service.parker.park_until(state.hub, wait, nap, || {
-                request_polled(state);
-                !service.requested.is_empty() || !service.doomed.is_empty() || state.is_stopping()
-            })
-        };
-        let only_for_room = nap.is_some() && !service.polls_for_writes.load(Relaxed);
-        let patience = if only_for_room { Wait::nanoseconds(STANDSTILL_NS) } else { Wait::FOREVER };
-        // The second cannot time out.
-        let _ = park(patience, nap).or_else(|_| park(Wait::FOREVER, Some(STANDSTILL_NS)));
+        // It cannot time out.
+        let _ = service.parker.park_until(state.hub, Wait::FOREVER, nap, || {
+            request_polled(state);
+            !service.requested.is_empty() || !service.doomed.is_empty() || state.is_stopping()
+        });
     }
 }
 
@@ -103,18 +92,10 @@ fn poll(state: &'static State) -> bool {
     request_polled(state);
     for index in service.requested.iter().filter(|&index| service.requested.remove(index)) {
         with_intercept(state, index, |intercept| {
-            let task = Watcher::Service(index).into();
-            let signals @ [_, retry, _] = intercept.wake_signals();
-            let [rung, retried, faulted] = signals.map(|signal| signal.watch(task));
-            if rung && retried && faulted {
+            if intercept.watch(Watcher::Service(index).into()) {
                 service.polled.remove(index);
             } else {
                 service.polled.insert(index);
-                let is_for_room = rung
-                    && faulted
-                    && retry.load(Order::Relaxed) == 0
-                    && intercept.is_wrapped_full();
-                service.polls_for_writes.fetch_or(!is_for_room, Relaxed);
             }
             state.platform.fence_all_threads();
             intercept.poll();

@@ -334,11 +334,7 @@ impl Entry {
 
     /// The queue that is finally consumed: this one, unless it intercepts another.
     pub fn innermost(&self) -> &Self {
-        let mut entry = self;
-        while let Some(wrapped) = &entry.wrapped {
-            entry = wrapped;
-        }
-        entry
+        self.stack().last().unwrap_or(self)
     }
 
     /// The first fault of this queue or of one below it, which may not have come up yet.

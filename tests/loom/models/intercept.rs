@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 struct Rig {
     intercept: &'static InterceptQueue<'static>,
     wrapped: Consumer<'static>,
-    wrapped_doorbell: &'static Signal,
+    wrapped_queue: &'static Queue<'static>,
     retry: &'static Signal,
 }
 
@@ -27,12 +27,7 @@ fn rig<const N: usize>(hub: &'static Hub) -> Rig {
     };
     let intercept = share(unsafe { InterceptQueue::new(parts) }.unwrap());
     proxy.doorbell().redirect(Some(share(intercept as &dyn Doorbell)));
-    Rig {
-        intercept,
-        wrapped: wrapped_consumer,
-        wrapped_doorbell: wrapped.doorbell(),
-        retry: &signals[0],
-    }
+    Rig { intercept, wrapped: wrapped_consumer, wrapped_queue: wrapped, retry: &signals[0] }
 }
 
 fn submit(intercept: &InterceptQueue, n: u64) -> Result<u64> {
@@ -126,7 +121,7 @@ fn consume(mut wrapped: Consumer, doorbell: &Signal, retry: &Signal) {
 fn a_backlog_drains_without_another_doorbell() {
     check(1, || {
         let machine = machine();
-        let Rig { intercept, wrapped, wrapped_doorbell, retry } = full_rig(hub_on(machine));
+        let Rig { intercept, wrapped, wrapped_queue, retry } = full_rig(hub_on(machine));
         let task = Task(NonZeroU32::MIN);
         assert!(retry.watch(task));
         let service = spawn(move || {
@@ -145,9 +140,50 @@ fn a_backlog_drains_without_another_doorbell() {
             }
         });
         let submitter = spawn(move || submit(intercept, 3));
-        consume(wrapped, wrapped_doorbell, retry);
+        consume(wrapped, wrapped_queue.doorbell(), retry);
         machine.wake_task(Task::ALL);
         service.join();
         assert_eq!(submitter.join(), Ok(3));
+    });
+}
+
+/// The wrapped ring is as it would be had it been wrapped while full.
+fn watch_for_room(machine: &'static Machine, hub: &'static Hub) {
+    let Rig { intercept, mut wrapped, wrapped_queue, .. } = rig::<4>(hub);
+    let task = Task(NonZeroU32::MIN);
+    unsafe { wrapped_queue.try_submit(&[numbered(0); 4]) }.unwrap();
+    submit(intercept, 1).unwrap();
+    assert!(!intercept.watch(task), "a consumer that has never woken anyone is polled");
+    wrapped_queue.wake_producers();
+    wrapped_queue.status().notify();
+    let consumer = spawn(move || {
+        for _ in 0..2 {
+            wrapped.pop();
+            wrapped_queue.wake_producers();
+        }
+    });
+    loop {
+        machine.woken.swap(0, Ordering::Acquire);
+        assert!(intercept.watch(task));
+        machine.fence_all_threads();
+        if wrapped_queue.ring().read_index() == 2 {
+            return consumer.join();
+        }
+        while machine.woken.load(Ordering::Relaxed) == 0 {
+            machine.wait(&machine.woken, 0, Deadline::NEVER);
+        }
+    }
+}
+
+#[test]
+fn a_ring_with_no_slot_for_a_retry_barrier_wakes_its_poller() {
+    check(2, || {
+        let machine = machine();
+        watch_for_room(machine, hub_on(machine));
+    });
+    check(2, || {
+        model::assume_membarrier();
+        let machine = machine();
+        watch_for_room(machine, share(Hub::new(machine).asymmetric()));
     });
 }
