@@ -46,6 +46,10 @@ impl<T> In<T> {
         self.0.is_null()
     }
 
+    pub fn address(&self) -> *const T {
+        self.0
+    }
+
     pub fn get(&self) -> Result<&T, Failure> {
         // SAFETY: see the module's comment.
         non_null(unsafe { self.0.as_ref() })

@@ -4,7 +4,8 @@
 //! Write it in its family's file with a doc comment and `#[export]`, then run `make headers`. That
 //! function is the one source of the symbol, its hook in the tools' API table, its prototype and
 //! its row in `docs/symbols.md`. Types and constants whose names start with `hsa_`, `amd_` or
-//! `aqlite_` reach the headers in the same way.
+//! `aqlite_` reach the headers in the same way. A structure that C fills in starts with its size:
+//! see `growing.rs`.
 #![no_std]
 #![allow(non_camel_case_types)]
 // Without every feature, some of the shared helpers have no caller.
@@ -20,6 +21,7 @@ mod declare;
 mod argument;
 #[cfg(not(feature = "linux"))]
 mod freestanding;
+mod growing;
 #[cfg(feature = "linux")]
 mod linux;
 mod queue_index;
@@ -30,6 +32,7 @@ mod types;
 /// What a family of calls needs.
 mod prelude {
     pub use crate::argument::*;
+    pub use crate::growing::Growing;
     #[cfg(feature = "linux")]
     pub use crate::linux::instance::system;
     pub use crate::status::*;

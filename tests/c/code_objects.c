@@ -1,6 +1,7 @@
 /* Executables, readers, the older code objects and the loader extension, on simulated agents.
  * The files in $SAMPLES come from `Sample` in tests/src/code_object. */
 #include "client.h"
+#include "versions.h"
 #include <fcntl.h>
 
 #define SYMBOL(type, symbol, name) \
@@ -438,7 +439,7 @@ CASE(a_prepared_dispatch_gets_its_hidden_arguments_and_prints)
     OK(load(executable, gpu, "plain"));
     OK(hsa_executable_freeze(executable, NULL));
     hsa_executable_symbol_t kernel = find(executable, gpu, "scale.kd");
-    aqlite_launch_t launch = {.dynamic_group_size = 100};
+    aqlite_launch_t launch = {.size = sizeof launch, .dynamic_group_size = 100};
     OK(aqlite_services_create(gpu, 4096, true, &launch.services));
     hsa_kernel_dispatch_packet_t packet = dispatch_packet(0, 1000, allocate(272), new_signal(1)), wide = packet;
     OK(aqlite_kernel_prepare(kernel, &launch, &packet));
@@ -447,6 +448,14 @@ CASE(a_prepared_dispatch_gets_its_hidden_arguments_and_prints)
     submit(new_queue(hsa_queue_create, gpu, NULL), &packet);
     await(packet.completion_signal, 0);
     OK(aqlite_services_flush(launch.services, kernel));
+
+    void *versions[] = {OLDER(launch, heap), newer(&launch, 0)};
+    for (size_t i = 0; i < COUNT(versions); i++) {
+        packet.group_segment_size = 0;
+        OK(aqlite_kernel_prepare(kernel, versions[i], &packet));
+        EQUAL(packet.group_segment_size, 612);
+    }
+    FAILS(INVALID_ARGUMENT, aqlite_kernel_prepare(kernel, newer(&launch, 1), &packet));
 
     wide.workgroup_size_x = 257;
     FAILS(INVALID_ARGUMENT, aqlite_kernel_prepare(kernel, NULL, &wide));

@@ -230,3 +230,17 @@ BARE_CASE(shutting_down_frees_all_and_the_gpus_come_back)
         kept = driver_model_count("buffers");
     }
 }
+
+BARE_CASE(the_table_of_buffers_has_the_configured_size)
+{
+    void *memory, *first;
+    int made = 1;
+    INIT(.max_gpu_buffers = 16);
+    first = vram(0, 4 << 20);
+    while (made <= 16 && !hsa_amd_memory_pool_allocate(first_pool(gpu(0)), 4 << 20, 0, &memory))
+        made++;
+    EQUAL(made, 16);
+    OK(hsa_amd_memory_pool_free(first));
+    vram(0, 4 << 20);
+    OK(hsa_shut_down());
+}

@@ -32,8 +32,9 @@ static aqlite_kernel_launch_t launch_of(const aqlite_parameter_t *number)
     OK(hsa_executable_get_symbol_by_name(executable, "scale.kd", &agent, &symbol));
     uint64_t object = QUERY(uint64_t, hsa_executable_symbol_get_info, symbol,
                             HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT);
-    return (aqlite_kernel_launch_t){.kernel_object = object, .dimensions = 1, .grid_size = {128},
-                                    .workgroup_size = {64}, .parameters = number, .parameter_count = 1};
+    return (aqlite_kernel_launch_t){.size = sizeof(aqlite_kernel_launch_t), .kernel_object = object,
+                                    .dimensions = 1, .grid_size = {128}, .workgroup_size = {64},
+                                    .parameters = number, .parameter_count = 1};
 }
 
 /* Counts its runs, and asks for one child with the next lower number unless its own is 0. */
@@ -106,4 +107,23 @@ CASE(a_recording_with_transfers_is_counted_and_its_result_goes_to_a_peer)
     OK(aqlite_stream_finish(stream, FOREVER));
     CHECK(back[0] == 77 && back[1] == 77 && counters.dispatches == 1 && counters.workgroups == 2);
     OK(aqlite_recording_destroy(recording));
+}
+
+static hsa_status_t run_with_scratch(uint64_t gpu_scratch_bytes)
+{
+    static fault_t fault;
+    INIT(.gpu_scratch_bytes = gpu_scratch_bytes);
+    hsa_signal_t done = new_signal(1);
+    hsa_kernel_dispatch_packet_t packet = dispatch_packet(launch_of(NULL).kernel_object, 64, vram(0), done);
+    packet.private_segment_size = packet.group_segment_size = 4096;
+    submit(new_queue(hsa_queue_create, gpu(0), &fault), &packet);
+    hsa_status_t status = aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, FOREVER, NULL);
+    OK(hsa_shut_down());
+    return status;
+}
+
+BARE_CASE(scratch_keeps_to_the_configured_budget)
+{
+    OK(run_with_scratch(0));
+    FAILS(OUT_OF_RESOURCES, run_with_scratch(16 << 20));
 }

@@ -259,7 +259,7 @@ BARE_CASE(poll_mode_starts_no_thread_and_takes_nothing_from_the_heap)
 {
     EQUAL(thread_count(), 1);
     size_t heap = mallinfo2().uordblks;
-    OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), .poll_mode = true}));
+    INIT(.poll_mode = true);
     use_everything();
     EQUAL(mallinfo2().uordblks, heap);
 
@@ -320,7 +320,7 @@ BARE_CASE(the_documented_small_configuration_fits_its_storage)
     OK(aqlite_init(&(aqlite_config_t){
         .size = sizeof(aqlite_config_t), .poll_mode = true, .storage = storage, .storage_size = 4 << 20,
         .max_signals = 1000, .max_queues = 8, .max_handlers = 100, .max_overflow_packets = 1000, .max_kernels = 100,
-        .max_allocations = 100, .max_copies = 100, .max_signal_groups = 10}));
+        .max_allocations = 100, .max_copies = 100, .max_signal_groups = 10, .max_gpu_buffers = 100}));
     use_everything();
     OK(hsa_shut_down());
 }

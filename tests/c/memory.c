@@ -313,7 +313,7 @@ CASE(a_copy_that_runs_past_its_allocation_is_refused)
 
 BARE_CASE(a_refused_copy_never_runs_and_leaves_its_signal_alone)
 {
-    OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), .max_copies = 2, .max_handlers = 3}));
+    INIT(.max_copies = 2, .max_handlers = 3);
     char from = 1, to[3] = {0};
     hsa_agent_t host = host_agent();
     hsa_signal_t gate = new_signal(1), gates[] = {gate, gate, gate}, done = new_signal(1), untouched = new_signal(1);

@@ -157,3 +157,16 @@ BARE_CASE(the_hosts_handlers_are_left_alone)
     CHECK(signal(SIGRTMAX - 5, SIG_DFL) == SIG_DFL);
     UNTIL(thread_count() == 1);
 }
+
+BARE_CASE(a_program_that_uses_the_default_signal_names_another)
+{
+    signal(SIGRTMAX - 5, on_signal);
+    INIT(.sampling_signal = SIGRTMAX - 6);
+    keep_busy();
+    OK(create(100, 0, 64 * SAMPLE, SIZE_MAX));
+    OK(hsa_ven_amd_pcs_start(session));
+    UNTIL(bytes > 0);
+    finished = true;
+    OK(hsa_shut_down());
+    CHECK(signal(SIGRTMAX - 5, SIG_DFL) == on_signal);
+}

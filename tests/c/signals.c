@@ -241,7 +241,7 @@ static void shut_down(void *unused UNUSED) { OK(hsa_shut_down()); }
 
 BARE_CASE(a_polled_callback_may_shut_down)
 {
-    OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), .poll_mode = true}));
+    INIT(.poll_mode = true);
     OK(hsa_amd_async_function(shut_down, NULL));
     OK(aqlite_poll(NULL));
     FAILS(NOT_INITIALIZED, aqlite_poll(NULL));

@@ -12,7 +12,8 @@
 static aqlite_stream_t new_stream(uint32_t flags)
 {
     aqlite_stream_t stream;
-    OK(aqlite_stream_create(cpu_agent(), &(aqlite_stream_options_t){.flags = flags}, &stream));
+    aqlite_stream_options_t options = {.size = sizeof options, .flags = flags};
+    OK(aqlite_stream_create(cpu_agent(), &options, &stream));
     return stream;
 }
 
@@ -31,7 +32,8 @@ static void add(aqlite_workgroup_t *group, UNUSED void *data)
 
 #define PARAMETER(value) {&(value), sizeof(value), _Alignof(__typeof__(value))}
 #define LAUNCH(function, items, list)                                                  \
-    ((aqlite_kernel_launch_t){.kernel_object = kernel(function), .dimensions = 1,      \
+    ((aqlite_kernel_launch_t){.size = sizeof(aqlite_kernel_launch_t),                  \
+                              .kernel_object = kernel(function), .dimensions = 1,      \
                               .grid_size = {items}, .workgroup_size = {1},             \
                               .parameters = list, .parameter_count = COUNT(list)})
 
@@ -191,8 +193,8 @@ IN_BOTH_MODES(a_kernel_syncs_prints_and_has_children)
     aqlite_stream_t stream;
     aqlite_event_t event;
     CHECK(!pipe(ends));
-    aqlite_stream_options_t options = {.flags = mode | AQLITE_STREAM_COOPERATIVE, .print_to = ends[1],
-                                       .cu_mask = &(uint32_t){1}, .cu_mask_words = 1};
+    aqlite_stream_options_t options = {.size = sizeof options, .flags = mode | AQLITE_STREAM_COOPERATIVE,
+                                       .print_to = ends[1], .cu_mask = &(uint32_t){1}, .cu_mask_words = 1};
     OK(aqlite_stream_create_on_queue(new_queue(hsa_amd_queue_intercept_create, cpu_agent(), NULL),
                                      &options, &stream));
     aqlite_parameter_t parameters[] = {PARAMETER(values)};

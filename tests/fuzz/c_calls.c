@@ -135,7 +135,7 @@ static void make_one_call(void)
     case 20: hsa_amd_pointer_info((void *)((uintptr_t)buffer() + number()), &info, NULL, NULL, NULL); break;
     case 21: hsa_agent_get_info(agent(), attribute, answer); break;
     case 22: hsa_system_get_info(attribute, answer), hsa_region_get_info(all.region, attribute, answer); break;
-    case 23: aqlite_stream_create(agent(), &(aqlite_stream_options_t){.flags = byte() % 32}, &all.streams[slot]); break;
+    case 23: aqlite_stream_create(agent(), &(aqlite_stream_options_t){.size = sizeof(aqlite_stream_options_t), .flags = byte() % 32}, &all.streams[slot]); break;
     case 24: aqlite_stream_destroy(stream()); break;
     case 25: aqlite_stream_marker(stream(), &order, event); break;
     case 26: aqlite_stream_fill(stream(), filled, byte(), "pattern", byte() % 9, &order, event); break;

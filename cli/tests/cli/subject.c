@@ -137,8 +137,9 @@ static void pad(const void *packet, uint64_t count, uint64_t index, void *data,
 static void use_stream(uint32_t flags)
 {
     aqlite_stream_t stream;
-    check(aqlite_stream_create(agent, &(aqlite_stream_options_t){.flags = flags}, &stream));
-    aqlite_kernel_launch_t launch = {.dimensions = 1, .grid_size = {1}, .workgroup_size = {1}};
+    aqlite_stream_options_t options = {.size = sizeof options, .flags = flags};
+    check(aqlite_stream_create(agent, &options, &stream));
+    aqlite_kernel_launch_t launch = {.size = sizeof launch, .dimensions = 1, .grid_size = {1}, .workgroup_size = {1}};
     for (launch.flags = 0; launch.flags <= AQLITE_KERNEL_PRINTS; launch.flags += AQLITE_KERNEL_PRINTS) {
         launch.kernel_object = kernel(launch.flags ? "printing" : "plain", unnamed, NULL);
         check(aqlite_stream_launch(stream, &launch, NULL, NULL));

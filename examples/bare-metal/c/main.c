@@ -22,7 +22,8 @@ typedef hsa_kernel_dispatch_packet_t packet_t;
 
 static aqlite_signal_storage_t signals[6];
 static const aqlite_platform_t platform = {
-    board_now, board_thread_id, board_wait, board_wake, signals, sizeof signals / sizeof *signals,
+    .size = sizeof platform, .signals = signals, .signal_count = sizeof signals / sizeof *signals,
+    .now = board_now, .thread_id = board_thread_id, .wait = board_wait, .wake = board_wake,
 };
 /* The agent's ring is smaller than one rewrite, so the overflow is used. */
 static _Alignas(256) packet_t agent_ring[8], proxy_ring[4], overflow[CHUNKS];
@@ -93,7 +94,7 @@ static hsa_status_t submit(uint64_t kernel, uint32_t first, uint32_t count, hsa_
 
 static void set_up(void) {
     static const aqlite_hook_t hook = {.intercept = cut_into_chunks};
-    static const aqlite_executor_t executor = {.kernel = run_kernel};
+    static const aqlite_executor_t executor = {.size = sizeof executor, .kernel = run_kernel};
     MUST(aqlite_platform_init(&platform));
     MUST(aqlite_self_check_init(&self_check));
     MUST(aqlite_queue_init(&agent_storage, agent_ring, 8, &agent_queue));
@@ -131,6 +132,26 @@ static void check_errors(hsa_signal_t done) {
     REQUIRE(hsa_signal_destroy(done) == HSA_STATUS_ERROR_INVALID_SIGNAL);
 }
 
+/* A structure from another version of the header gets as far as the refusal of a second set-up,
+ * unless it asks for something unknown. */
+static void check_versions(void) {
+    static struct { aqlite_platform_t known; uint64_t added; } machine;
+    static struct { aqlite_executor_t known; uint64_t added; } runner = {.known.size = sizeof runner};
+    static const aqlite_hook_t hook = {.intercept = cut_into_chunks, .reserved = {0, 1}};
+    static aqlite_processor_t second;
+    machine.known = platform;
+    machine.known.size = sizeof machine;
+    REQUIRE(aqlite_platform_init(&machine.known) == HSA_STATUS_ERROR_INVALID_RUNTIME_STATE);
+    REQUIRE(aqlite_processor_init(&second, agent_queue, &runner.known) == HSA_STATUS_ERROR_INVALID_QUEUE);
+    machine.added = runner.added = 1;
+    REQUIRE(aqlite_platform_init(&machine.known) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+    REQUIRE(aqlite_processor_init(&second, agent_queue, &runner.known) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+    REQUIRE(aqlite_hook_attach(&intercept, &hook, NULL) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+    machine.known.wake = NULL; /* `wait` alone would be invalid, if it were seen. */
+    machine.known.size = offsetof(aqlite_platform_t, wait);
+    REQUIRE(aqlite_platform_init(&machine.known) == HSA_STATUS_ERROR_INVALID_RUNTIME_STATE);
+}
+
 _Noreturn void core_main(size_t core) {
     if (core == 1) {
         while (!is_set_up) {}
@@ -164,6 +185,7 @@ _Noreturn void core_main(size_t core) {
     report("", checksum.dispatches, " dispatches, ");
     report("", wake_ups, " wake-ups by interrupt\n");
     check_errors(done);
+    check_versions();
     report("peak stack: ", board_peak_stack(0), " bytes on the submitter, ");
     report("", board_peak_stack(1), " on the processor\n");
     board_exit(~checksum.crc == EXPECTED && checksum.dispatches == NUMBERS / CHUNK && wake_ups > 0);

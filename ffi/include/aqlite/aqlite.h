@@ -20,8 +20,12 @@ typedef struct aqlite_services_s {
     uint64_t handle;
 } aqlite_services_t;
 
-/** What a launch has besides its packet. All zeros are valid. */
+/** What a launch has besides its packet. Fields that are not needed are zero. */
 typedef struct aqlite_launch_s {
+    /** `sizeof(aqlite_launch_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** Bytes of group memory beyond the kernel's fixed amount. */
+    uint32_t dynamic_group_size;
     /** The printf and hostcall buffers, or 0 for none. */
     aqlite_services_t services;
     /** The queue that the packet goes to, for kernels that ask for it. */
@@ -36,22 +40,31 @@ typedef struct aqlite_launch_s {
     void *default_queue;
     /** The parent's record for device-side enqueue. */
     void *completion_action;
-    /** Bytes of group memory beyond the kernel's fixed amount. */
-    uint32_t dynamic_group_size;
 } aqlite_launch_t;
 
 /** How the runtime is sized and run. A field that is 0 takes its default. */
 typedef struct aqlite_config_s {
     /** `sizeof(aqlite_config_t)`, so that later versions can add fields. */
-    size_t size;
+    uint32_t size;
     /** Starts no thread: work runs in `aqlite_poll` and inside waits. */
     bool poll_mode;
+    /**
+     * Keeps from using `membarrier`, with which a thread that goes to sleep interrupts the
+     * process's running threads. In exchange, writing a signal takes a fence.
+     */
+    bool symmetric_fences;
+    /** Must be 0. */
+    uint16_t reserved;
+    /** The real-time signal for PC samples, which the program must have no use for. Default: 59. */
+    int32_t sampling_signal;
     /** The CPU agent's threads. Default: one for each core. */
     uint32_t workers;
     /** Default: 1 Mi. */
     uint32_t max_signals;
     /** An intercept queue counts twice. Default: 1,024. */
     uint32_t max_queues;
+    /** The largest ring, in packets. Default: 1 Mi. */
+    uint32_t max_queue_size;
     /** Handlers, error callbacks and awaited dependencies of copies. Default: 64 Ki. */
     uint32_t max_handlers;
     /** On one queue. Default: 16. */
@@ -70,8 +83,25 @@ typedef struct aqlite_config_s {
     uint32_t max_streams;
     /** Commands that one stream has pending, a power of two. Default: 1,024. */
     uint32_t max_stream_commands;
+    /** Commands with events that one stream has in flight, a power of two. Default: 128. */
+    uint32_t max_stream_signals;
+    /** Completion callbacks that one stream has pending. Default: 256. */
+    uint32_t max_stream_callbacks;
+    /** Buffers and pinned ranges on all GPUs together. Default: 1 Mi. */
+    uint32_t max_gpu_buffers;
     /** Group memory for one workgroup of the CPU agent. Default: 64 KiB. */
     uint32_t group_bytes;
+    /** The most scratch memory that one GPU queue may grow. Default: 1 GiB. */
+    uint64_t gpu_scratch_bytes;
+    /** How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. */
+    uint64_t spin_nanoseconds;
+    /**
+     * Makes the CPU agent run dispatches and workgroups in an order drawn from this seed, wherever
+     * AQL allows it, to expose missing barriers. Default: no reordering.
+     */
+    uint64_t reorder_seed;
+    /** The stack of each of the runtime's threads. Default: 8 MiB. */
+    size_t stack_bytes;
     /**
      * Where all tables, rings and allocations go, until the last `hsa_shut_down` and every wait
      * have returned. Default: anonymous mappings.
@@ -86,7 +116,7 @@ typedef struct aqlite_interceptor_s {
     uint64_t handle;
 } aqlite_interceptor_t;
 
-/** One call of a native kernel. */
+/** One call of a native kernel. Later versions may add fields, so pass on the pointer, not a copy. */
 typedef struct aqlite_workgroup_s {
     /** The workgroup's id along each axis. */
     uint32_t id[3];
@@ -142,6 +172,8 @@ typedef struct aqlite_counters_s {
     uint64_t workgroups;
     /** The CPU time of the threads that ran them; 0 on a GPU. */
     uint64_t cpu_nanoseconds;
+    /** Set to 0. Later versions may count more here. */
+    uint64_t reserved[5];
 } aqlite_counters_t;
 
 /** Anything but success fails the commands that wait for the function's event. */
@@ -205,6 +237,10 @@ typedef struct aqlite_stream_s {
 
 /** A kernel launch. Fields that are not needed are zero. */
 typedef struct aqlite_kernel_launch_s {
+    /** `sizeof(aqlite_kernel_launch_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** `aqlite_kernel_flag_t` bits. */
+    uint32_t flags;
     /**
      * A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
      * hidden arguments and printf buffer.
@@ -218,8 +254,6 @@ typedef struct aqlite_kernel_launch_s {
     uint32_t grid_size[3];
     /** Dynamic group memory for each workgroup. */
     uint32_t group_bytes;
-    /** `aqlite_kernel_flag_t` bits. */
-    uint32_t flags;
     /** The length of `parameters`. */
     uint32_t parameter_count;
     /** The length of `accesses`. */
@@ -270,7 +304,7 @@ typedef enum {
     AQLITE_ORDER_SYSTEM_SCOPE = 4,
 } aqlite_order_flag_t;
 
-/** What a stream observer is told. */
+/** What a stream observer is told. Later versions may tell more: ignore what you do not know. */
 typedef enum {
     AQLITE_STREAM_CREATED = 0,
     AQLITE_STREAM_DESTROYED = 1,
@@ -287,20 +321,22 @@ typedef struct aqlite_event_s {
     uint64_t opaque[2];
 } aqlite_event_t;
 
-/** How a stream is made. All zeros, or a null pointer, are the defaults. */
+/** How a stream is made. A field that is 0 takes its default, and a null pointer takes all. */
 typedef struct aqlite_stream_options_s {
+    /** `sizeof(aqlite_stream_options_t)`, so that later versions can add fields. */
+    uint32_t size;
     /** `aqlite_stream_flag_t` bits. */
     uint32_t flags;
-    /** The 32-bit words at `cu_mask`. */
-    uint32_t cu_mask_words;
-    /** The compute units that it may use. Default: all. */
-    const uint32_t *cu_mask;
     /** The kernarg ring, which also stages writes. Default: 1 MiB. */
     uint32_t kernarg_bytes;
     /** How much one kernel may print. Default: 256 KiB. */
     uint32_t print_bytes;
     /** The file descriptor that kernels print to. Default: standard output. */
     int32_t print_to;
+    /** The 32-bit words at `cu_mask`. */
+    uint32_t cu_mask_words;
+    /** The compute units that it may use. Default: all. */
+    const uint32_t *cu_mask;
 } aqlite_stream_options_t;
 
 /** What a command waits for, at most 64 things, and how it is enqueued. It may be null. */
@@ -319,6 +355,8 @@ typedef struct aqlite_order_s {
     const hsa_signal_t *user_events;
     /** External signals, which barrier packets await at 0. */
     const hsa_signal_t *signals;
+    /** Must be 0. */
+    uint64_t reserved[3];
 } aqlite_order_t;
 
 /** Told of a stream's activity, on the thread that causes it. `bytes` and `event` are a copy's. */
@@ -466,12 +504,13 @@ hsa_status_t aqlite_handler_add(
  */
 hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
 
-/* ---- Every command but launches and replays. Memory that they name stays valid until they have ---- */
+/* ---- Every command but launches and replays ---- */
 
 /**
  * Does nothing, and completes when all before it has. Like every command, it takes an `order` and
  * gives an `event`, either of which may be null. A command whose event is not asked for needs no
- * signal. A range outside its allocation is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+ * signal. Memory that it names stays valid until it has ended, and a range outside its allocation
+ * is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
  */
 hsa_status_t aqlite_stream_marker(
     aqlite_stream_t stream,

@@ -29,6 +29,8 @@ typedef struct aqlite_hook_s {
     void (*intercept)(const void *packets, size_t count, uint64_t index, void *writer, void *data);
     /** For that function. */
     void *data;
+    /** Must be 0. */
+    size_t reserved[2];
 } aqlite_hook_t;
 
 typedef struct __attribute__((aligned(128))) {
@@ -37,6 +39,12 @@ typedef struct __attribute__((aligned(128))) {
 
 /** What aqlite needs from the machine. Without `wait` and `wake`, waits spin. */
 typedef struct aqlite_platform_s {
+    /** `sizeof(aqlite_platform_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** The length of `signals`. A queue takes two, and an intercept queue one. */
+    uint32_t signal_count;
+    /** Room for every signal, in memory that all who complete them can reach. */
+    aqlite_signal_storage_t *signals;
     /** Nanoseconds on a clock that never goes back. */
     uint64_t (*now)(void);
     /** A nonzero number that no other thread, core or interrupt level has at this moment. */
@@ -48,10 +56,6 @@ typedef struct aqlite_platform_s {
     void (*wait)(const uint32_t *word, uint32_t expected, uint64_t deadline);
     /** Wakes all that sleep on `word`. It is called wherever signals are written. */
     void (*wake)(const uint32_t *word);
-    /** Room for every signal, in memory that all who complete them can reach. */
-    aqlite_signal_storage_t *signals;
-    /** How many that is. A queue takes two, and an intercept queue one. */
-    size_t signal_count;
 } aqlite_platform_t;
 
 /**
@@ -59,26 +63,28 @@ typedef struct aqlite_platform_s {
  * `HSA_STATUS_ERROR_RESOURCE_BUSY` leaves the packet for a later step.
  */
 typedef struct aqlite_executor_s {
+    /** `sizeof(aqlite_executor_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** The most group memory that a dispatch may ask for. */
+    uint32_t max_group_bytes;
     /** Runs a kernel dispatch, whose shape has been checked. May be null. */
     hsa_status_t (*kernel)(const hsa_kernel_dispatch_packet_t *packet, void *data);
     /** Runs an agent dispatch. May be null. */
     hsa_status_t (*call)(const hsa_agent_dispatch_packet_t *packet, void *data);
     /** For those two. */
     void *data;
-    /** The most group memory that a dispatch may ask for. */
-    uint32_t max_group_bytes;
 } aqlite_executor_t;
 
 typedef struct aqlite_processor_s {
-    uint64_t opaque[16];
+    uint64_t opaque[24];
 } aqlite_processor_t;
 
 typedef struct __attribute__((aligned(64))) {
-    uint64_t opaque[56];
+    uint64_t opaque[64];
 } aqlite_queue_storage_t;
 
 typedef struct __attribute__((aligned(128))) {
-    uint64_t opaque[128];
+    uint64_t opaque[192];
 } aqlite_self_check_t;
 
 /* ---- Intercept queues ---- */
@@ -119,7 +125,7 @@ hsa_status_t aqlite_hook_write(void *writer, const void *packets, size_t count);
 
 /* ---- The platform ---- */
 
-/** Call it once, before anything else. `platform` must stay as it is for good. */
+/** Call it once, before anything else. It keeps a copy of `platform`. */
 hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
 
 /* ---- The packet processor ---- */

@@ -41,6 +41,8 @@ pub struct aqlite_hook_t {
     >,
     /// For that function.
     pub data: *mut c_void,
+    /// Must be 0.
+    pub reserved: [usize; 2],
 }
 
 // SAFETY: Rust never follows `data`.
@@ -112,7 +114,11 @@ unsafe fn aqlite_intercept_init(
             stages: &mut (*storage).stages,
             overflow: NonNull::slice_from_raw_parts(overflow, overflow_size).as_mut(),
         };
-        (&raw mut (*storage).queue).write(InterceptQueue::new(parts)?);
+        // Not `?`: where alignment is strict, keeping the error has the value copied byte by byte.
+        let Ok(made) = InterceptQueue::new(parts) else {
+            return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+        };
+        (&raw mut (*storage).queue).write(made);
         (&raw mut (*storage).doorbell).write(&(*storage).queue);
         proxy.queue.doorbell().redirect(Some(&(*storage).doorbell));
         // Release: pairs with the processor's step.
@@ -138,7 +144,7 @@ unsafe fn aqlite_hook_attach(
 ) -> hsa_status_t {
     // SAFETY: the caller's promises.
     let (queue, hook) = unsafe { (at(intercept)?, non_null(hook.as_ref())?) };
-    valid(hook.intercept.is_some())?;
+    valid(hook.intercept.is_some() && matches!(hook.reserved, [0, 0]))?;
     id.set_if_wanted(queue.attach(hook)?.0);
     Ok(())
 }

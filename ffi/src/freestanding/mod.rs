@@ -13,7 +13,8 @@ mod signal;
 
 use crate::prelude::*;
 
-/// C's opaque `storage`, as the place for a `T`.
+/// C's opaque `storage`, as the place for a `T`. Programs compile its size in, so it has room to spare
+/// for later versions.
 fn room_for<S, T>(storage: Out<S>) -> Result<*mut T, Failure> {
     const { assert!(size_of::<T>() <= size_of::<S>() && align_of::<T>() <= align_of::<S>()) };
     let place = storage.pointer()?.cast::<T>();

@@ -1,13 +1,22 @@
 //! The platform.
 
 use crate::prelude::*;
-use aqlite_core::atomic::{AtomicPtr, AtomicU32, Ordering::*};
+use aqlite_core::atomic::{AtomicU32, Ordering::*};
 use aqlite_core::{Deadline, Hub, Platform, Signal};
-use core::ptr::{self, NonNull};
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicBool;
 
 /// What aqlite needs from the machine. Without `wait` and `wake`, waits spin.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct aqlite_platform_t {
+    /// `sizeof(aqlite_platform_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// The length of `signals`. A queue takes two, and an intercept queue one.
+    pub signal_count: u32,
+    /// Room for every signal, in memory that all who complete them can reach.
+    pub signals: *mut aqlite_signal_storage_t,
     /// Nanoseconds on a clock that never goes back.
     pub now: Option<unsafe extern "C" fn() -> u64>,
     /// A nonzero number that no other thread, core or interrupt level has at this moment.
@@ -17,11 +26,10 @@ pub struct aqlite_platform_t {
     pub wait: Option<unsafe extern "C" fn(word: *const u32, expected: u32, deadline: u64)>,
     /// Wakes all that sleep on `word`. It is called wherever signals are written.
     pub wake: Option<unsafe extern "C" fn(word: *const u32)>,
-    /// Room for every signal, in memory that all who complete them can reach.
-    pub signals: *mut aqlite_signal_storage_t,
-    /// How many that is. A queue takes two, and an intercept queue one.
-    pub signal_count: usize,
 }
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_platform_t {}
 
 #[repr(C, align(128))]
 pub struct aqlite_signal_storage_t {
@@ -32,65 +40,69 @@ c_text!(
     "typedef struct __attribute__((aligned(128))) {\n    uint64_t opaque[16];\n} aqlite_signal_storage_t;"
 );
 
-static HOOKS: AtomicPtr<aqlite_platform_t> = AtomicPtr::new(ptr::null_mut());
+/// Written once, before `READY`.
+static mut PLATFORM: MaybeUninit<aqlite_platform_t> = MaybeUninit::zeroed();
+static READY: AtomicBool = AtomicBool::new(false);
 pub static HUB: Hub = Hub::new(&Hooks);
 
-fn hooks() -> Option<&'static aqlite_platform_t> {
-    // SAFETY: it is null, or was given for good. Acquire: pairs with `aqlite_platform_init`.
-    unsafe { HOOKS.load(Acquire).as_ref() }
+/// # Safety
+/// [`require_platform`] has succeeded.
+unsafe fn platform() -> &'static aqlite_platform_t {
+    // SAFETY: the caller's promise.
+    unsafe { &*(&raw const PLATFORM).cast() }
 }
 
 /// Every signal, in use or not. There are none before `aqlite_platform_init`.
 pub fn signals() -> &'static [Signal] {
     // SAFETY: `aqlite_platform_init` has filled the storage.
-    hooks().map_or(&[], |hooks| unsafe {
-        core::slice::from_raw_parts(hooks.signals.cast(), hooks.signal_count)
+    require_platform().map_or(&[], |()| unsafe {
+        core::slice::from_raw_parts(platform().signals.cast(), platform().signal_count as usize)
     })
 }
 
 pub fn require_platform() -> hsa_status_t {
-    require(hooks().is_some(), HSA_STATUS_ERROR_NOT_INITIALIZED)
+    // Acquire: pairs with `aqlite_platform_init`.
+    require(READY.load(Acquire), HSA_STATUS_ERROR_NOT_INITIALIZED)
 }
 
+/// Only signals and the self-check lead here, and neither exists before the platform.
 struct Hooks;
 
 // SAFETY: the caller of `aqlite_platform_init` makes the same promises, for this and every block.
 unsafe impl Platform for Hooks {
     fn now(&self) -> u64 {
         // SAFETY: see above.
-        hooks().and_then(|hooks| hooks.now).map_or(0, |now| unsafe { now() })
+        unsafe { platform().now.map_or(0, |now| now()) }
     }
 
     fn thread_id(&self) -> usize {
         // SAFETY: see above.
-        hooks().and_then(|hooks| hooks.thread_id).map_or(1, |id| unsafe { id() })
+        unsafe { platform().thread_id.map_or(1, |id| id()) }
     }
 
     fn wait(&self, word: &AtomicU32, expected: u32, deadline: Deadline) {
-        if let Some(wait) = hooks().and_then(|hooks| hooks.wait) {
-            // SAFETY: see above.
-            unsafe { wait(word.as_ptr(), expected, deadline.0) };
-        }
+        // SAFETY: see above.
+        unsafe { platform().wait.map(|wait| wait(word.as_ptr(), expected, deadline.0)) };
     }
 
     fn wake(&self, word: &AtomicU32) {
-        if let Some(wake) = hooks().and_then(|hooks| hooks.wake) {
-            // SAFETY: see above.
-            unsafe { wake(word.as_ptr()) };
-        }
+        // SAFETY: see above.
+        unsafe { platform().wake.map(|wake| wake(word.as_ptr())) };
     }
 }
 
-/// Call it once, before anything else. `platform` must stay as it is for good.
+/// Call it once, before anything else. It keeps a copy of `platform`.
 #[export]
 unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t {
     const { assert!(size_of::<Signal>() == size_of::<aqlite_signal_storage_t>()) };
-    let platform = platform.get()?;
+    let platform = platform.read()?;
     let first = non_null(NonNull::new(platform.signals.cast::<Signal>()))?;
     valid(platform.now.is_some() && platform.thread_id.is_some() && first.is_aligned())?;
     valid(platform.wait.is_some() == platform.wake.is_some())?;
-    require(hooks().is_none(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
-    for index in 0..platform.signal_count {
+    require(require_platform().is_err(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+    // SAFETY: nothing reads it yet, and only one core makes this call.
+    unsafe { (&raw mut PLATFORM).write(MaybeUninit::new(platform)) };
+    for index in 0..platform.signal_count as usize {
         // SAFETY: the caller's storage has this many.
         unsafe {
             let signal = Signal::new(&HUB, 0);
@@ -98,7 +110,7 @@ unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t 
             first.add(index).write(signal);
         }
     }
-    // Release: pairs with `hooks`.
-    HOOKS.store(ptr::from_ref(platform).cast_mut(), Release);
+    // Release: pairs with `require_platform`.
+    READY.store(true, Release);
     Ok(())
 }

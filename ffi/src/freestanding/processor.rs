@@ -15,6 +15,10 @@ use core::ptr::from_ref;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct aqlite_executor_t {
+    /// `sizeof(aqlite_executor_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// The most group memory that a dispatch may ask for.
+    pub max_group_bytes: u32,
     /// Runs a kernel dispatch, whose shape has been checked. May be null.
     pub kernel: Option<
         unsafe extern "C" fn(
@@ -31,13 +35,14 @@ pub struct aqlite_executor_t {
     >,
     /// For those two.
     pub data: *mut c_void,
-    /// The most group memory that a dispatch may ask for.
-    pub max_group_bytes: u32,
 }
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_executor_t {}
 
 #[repr(C)]
 pub struct aqlite_processor_t {
-    pub opaque: [u64; 16],
+    pub opaque: [u64; 24],
 }
 
 struct Serving {
@@ -78,7 +83,7 @@ unsafe fn aqlite_processor_init(
     executor: In<aqlite_executor_t>,
 ) -> hsa_status_t {
     // SAFETY: the caller's promise.
-    let (state, executor) = (unsafe { State::of(queue) }?, *executor.get()?);
+    let (state, executor) = (unsafe { State::of(queue) }?, executor.read()?);
     let storage = super::room_for::<_, Serving>(processor)?;
     let Some(consumer) = state.take_consumer() else { return Err(HSA_STATUS_ERROR_INVALID_QUEUE) };
     let processor = Processor::new(consumer, Rules::new(executor.max_group_bytes));

@@ -9,11 +9,11 @@ use core::ptr::{self, NonNull};
 
 #[repr(C, align(64))]
 pub struct aqlite_queue_storage_t {
-    opaque: [u64; 56],
+    opaque: [u64; 64],
 }
 c_text!(
     aqlite_queue_storage_t,
-    "typedef struct __attribute__((aligned(64))) {\n    uint64_t opaque[56];\n} aqlite_queue_storage_t;"
+    "typedef struct __attribute__((aligned(64))) {\n    uint64_t opaque[64];\n} aqlite_queue_storage_t;"
 );
 
 /// What is in that storage. It starts with the `hsa_queue_t`.
@@ -65,7 +65,11 @@ unsafe fn aqlite_queue_init(
     unsafe {
         let slots = NonNull::slice_from_raw_parts(ring, size as usize).as_ref();
         (&raw mut (*state).abi).write(AmdQueue::zeroed());
-        (&raw mut (*state).queue).write(Queue::in_memory(&(*state).abi, slots, setup)?);
+        // Not `?`: where alignment is strict, keeping the error has the value copied byte by byte.
+        let Ok(made) = Queue::in_memory(&(*state).abi, slots, setup) else {
+            return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT);
+        };
+        (&raw mut (*state).queue).write(made);
         (&raw mut (*state).feeder).write(AtomicPtr::new(ptr::null_mut()));
         (&raw mut (*state).has_consumer).write(AtomicU32::new(0));
     }

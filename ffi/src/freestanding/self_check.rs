@@ -7,11 +7,11 @@ use core::time::Duration;
 
 #[repr(C, align(128))]
 pub struct aqlite_self_check_t {
-    opaque: [u64; 128],
+    opaque: [u64; 192],
 }
 c_text!(
     aqlite_self_check_t,
-    "typedef struct __attribute__((aligned(128))) {\n    uint64_t opaque[128];\n} aqlite_self_check_t;"
+    "typedef struct __attribute__((aligned(128))) {\n    uint64_t opaque[192];\n} aqlite_self_check_t;"
 );
 
 /// # Safety

@@ -5,21 +5,31 @@ use crate::prelude::*;
 use aqlite_os_linux::system::{Arena, SystemConfig};
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
+use core::time::Duration;
 
 /// How the runtime is sized and run. A field that is 0 takes its default.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct aqlite_config_t {
     /// `sizeof(aqlite_config_t)`, so that later versions can add fields.
-    pub size: usize,
+    pub size: u32,
     /// Starts no thread: work runs in `aqlite_poll` and inside waits.
     pub poll_mode: bool,
+    /// Keeps from using `membarrier`, with which a thread that goes to sleep interrupts the
+    /// process's running threads. In exchange, writing a signal takes a fence.
+    pub symmetric_fences: bool,
+    /// Must be 0.
+    pub reserved: u16,
+    /// The real-time signal for PC samples, which the program must have no use for. Default: 59.
+    pub sampling_signal: i32,
     /// The CPU agent's threads. Default: one for each core.
     pub workers: u32,
     /// Default: 1 Mi.
     pub max_signals: u32,
     /// An intercept queue counts twice. Default: 1,024.
     pub max_queues: u32,
+    /// The largest ring, in packets. Default: 1 Mi.
+    pub max_queue_size: u32,
     /// Handlers, error callbacks and awaited dependencies of copies. Default: 64 Ki.
     pub max_handlers: u32,
     /// On one queue. Default: 16.
@@ -38,8 +48,23 @@ pub struct aqlite_config_t {
     pub max_streams: u32,
     /// Commands that one stream has pending, a power of two. Default: 1,024.
     pub max_stream_commands: u32,
+    /// Commands with events that one stream has in flight, a power of two. Default: 128.
+    pub max_stream_signals: u32,
+    /// Completion callbacks that one stream has pending. Default: 256.
+    pub max_stream_callbacks: u32,
+    /// Buffers and pinned ranges on all GPUs together. Default: 1 Mi.
+    pub max_gpu_buffers: u32,
     /// Group memory for one workgroup of the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
+    /// The most scratch memory that one GPU queue may grow. Default: 1 GiB.
+    pub gpu_scratch_bytes: u64,
+    /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000.
+    pub spin_nanoseconds: u64,
+    /// Makes the CPU agent run dispatches and workgroups in an order drawn from this seed, wherever
+    /// AQL allows it, to expose missing barriers. Default: no reordering.
+    pub reorder_seed: u64,
+    /// The stack of each of the runtime's threads. Default: 8 MiB.
+    pub stack_bytes: usize,
     /// Where all tables, rings and allocations go, until the last `hsa_shut_down` and every wait
     /// have returned. Default: anonymous mappings.
     pub storage: *mut c_void,
@@ -47,23 +72,35 @@ pub struct aqlite_config_t {
     pub storage_size: usize,
 }
 
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_config_t {}
+
 /// Written under the life lock, while no runtime is running.
 static mut ARENA: MaybeUninit<Arena> = MaybeUninit::uninit();
+
+/// For a field whose zero asks for the default.
+pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
+    if given != T::default() {
+        *setting = given;
+    }
+}
 
 /// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
 #[export]
 unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
-    let given = config.get()?;
-    valid(
-        given.size == size_of::<aqlite_config_t>()
-            && given.storage.is_null() == (given.storage_size == 0),
-    )?;
+    let given = config.read()?;
+    valid(given.reserved == 0 && given.storage.is_null() == (given.storage_size == 0))?;
     let life = prepare()?;
     require(system().is_err(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
 
     let mut config = SystemConfig::new();
     let runtime = &mut config.runtime;
-    runtime.poll_mode = given.poll_mode;
+    (runtime.poll_mode, runtime.asymmetric_fences) = (given.poll_mode, !given.symmetric_fences);
+    runtime.reorder_seed = Some(given.reorder_seed).filter(|&seed| seed != 0);
+    set_unless_zero(&mut runtime.sampling_signal, given.sampling_signal);
+    set_unless_zero(&mut runtime.gpu_scratch_bytes, given.gpu_scratch_bytes);
+    set_unless_zero(&mut runtime.spin, Duration::from_nanos(given.spin_nanoseconds));
+    set_unless_zero(&mut runtime.stack_bytes, given.stack_bytes);
     if let Some(storage) = NonNull::new(given.storage.cast()) {
         runtime.streams = 0;
         let arena: *mut Arena = (&raw mut ARENA).cast();
@@ -77,18 +114,22 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         (&mut runtime.workers, given.workers),
         (&mut runtime.signals, given.max_signals),
         (&mut runtime.queues, given.max_queues),
+        (&mut runtime.max_queue_size, given.max_queue_size),
         (&mut runtime.handlers, given.max_handlers),
         (&mut runtime.interceptors, given.max_interceptors),
         (&mut runtime.overflow_packets, given.max_overflow_packets),
         (&mut runtime.kernels, given.max_kernels),
         (&mut runtime.streams, given.max_streams),
         (&mut runtime.stream_commands, given.max_stream_commands),
+        (&mut runtime.stream_signals, given.max_stream_signals),
+        (&mut runtime.stream_callbacks, given.max_stream_callbacks),
+        (&mut runtime.gpu_buffers, given.max_gpu_buffers),
         (&mut runtime.group_bytes, given.group_bytes),
         (&mut config.allocations, given.max_allocations),
         (&mut config.copies, given.max_copies),
         (&mut config.signal_groups, given.max_signal_groups),
     ];
-    limits.into_iter().filter(|(_, given)| *given != 0).for_each(|(limit, given)| *limit = given);
+    limits.into_iter().for_each(|(limit, given)| set_unless_zero(limit, given));
     start(&life, config)
 }
 

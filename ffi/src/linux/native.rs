@@ -6,7 +6,7 @@ use aqlite_core::abi::{KernelDispatch, KernelObject};
 use aqlite_os_linux::system::{DeviceType, Event, Name};
 use aqlite_os_linux::{KernelFn, Workgroup};
 
-/// One call of a native kernel.
+/// One call of a native kernel. Later versions may add fields, so pass on the pointer, not a copy.
 #[repr(C)]
 pub struct aqlite_workgroup_t {
     /// The workgroup's id along each axis.

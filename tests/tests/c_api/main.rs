@@ -19,6 +19,16 @@ macro_rules! static_and_shared {
 static_and_shared!(system, signals, queues, intercept, memory, simulated, guest, sampling, streams);
 
 #[test]
+fn config() {
+    run_cases("config", Link::Shared);
+}
+
+#[test]
+fn versions() {
+    run_cases("versions", Link::Shared);
+}
+
+#[test]
 fn unload() {
     run_cases("unload", Link::Neither);
 }

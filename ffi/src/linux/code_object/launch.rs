@@ -8,10 +8,14 @@ use aqlite_os_linux::executable::{HiddenArguments, Kernel, ServiceOptions, Servi
 
 c_handles!(aqlite_services_t);
 
-/// What a launch has besides its packet. All zeros are valid.
+/// What a launch has besides its packet. Fields that are not needed are zero.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct aqlite_launch_t {
+    /// `sizeof(aqlite_launch_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// Bytes of group memory beyond the kernel's fixed amount.
+    pub dynamic_group_size: u32,
     /// The printf and hostcall buffers, or 0 for none.
     pub services: aqlite_services_t,
     /// The queue that the packet goes to, for kernels that ask for it.
@@ -26,9 +30,10 @@ pub struct aqlite_launch_t {
     pub default_queue: *mut c_void,
     /// The parent's record for device-side enqueue.
     pub completion_action: *mut c_void,
-    /// Bytes of group memory beyond the kernel's fixed amount.
-    pub dynamic_group_size: u32,
 }
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_launch_t {}
 
 fn kernel<'a>(
     executables: &'a mut Slots<Entry<'static>>,
@@ -53,7 +58,8 @@ fn aqlite_kernel_prepare(
     let tables = &mut *tables()?;
     let kernel = kernel(&mut tables.executables, symbol)?;
     let mut hidden = HiddenArguments::default();
-    if let Ok(launch) = launch.get() {
+    if !launch.is_null() {
+        let launch = launch.read()?;
         if launch.services.handle != 0 {
             let services = tables.services.get(Kind::Services.key(launch.services.handle)?);
             hidden = non_null(services)?.hidden_arguments();

@@ -1,5 +1,6 @@
-//! Every command but launches and replays. Memory that they name stays valid until they have
-//! ended. A range that starts in one of the runtime's allocations must end in it.
+//! Every command but launches and replays.
+//!
+//! A range that starts in one of the runtime's allocations must end in it.
 
 use super::event::cause_of;
 use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
@@ -28,9 +29,11 @@ pub struct aqlite_counters_t {
     pub workgroups: u64,
     /// The CPU time of the threads that ran them; 0 on a GPU.
     pub cpu_nanoseconds: u64,
+    /// Set to 0. Later versions may count more here.
+    pub reserved: [u64; 5],
 }
 
-const _: () = assert!(size_of::<aqlite_counters_t>() == size_of::<Counters>());
+const _: () = assert!(core::mem::offset_of!(aqlite_counters_t, reserved) == size_of::<Counters>());
 
 /// What is left of the allocation from `address` on, and whose it is unless it is pageable.
 fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
@@ -86,7 +89,8 @@ pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer
 
 /// Does nothing, and completes when all before it has. Like every command, it takes an `order` and
 /// gives an `event`, either of which may be null. A command whose event is not asked for needs no
-/// signal. A range outside its allocation is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+/// signal. Memory that it names stays valid until it has ended, and a range outside its allocation
+/// is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
 #[export]
 fn aqlite_stream_marker(
     stream: aqlite_stream_t,
@@ -402,9 +406,12 @@ unsafe fn aqlite_stream_end_counters(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     system()?;
-    let result = result.pointer()?.cast::<Counters>();
-    // SAFETY: the caller's memory.
-    enqueue(stream, order, event, &mut |on| unsafe { on.end_counters_raw(result) })
+    let result = result.pointer()?;
+    // SAFETY: the caller's memory. No command writes the reserved words.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        (&raw mut (*result.as_ptr()).reserved).write([0; _]);
+        on.end_counters_raw(result.cast::<Counters>())
+    })
 }
 
 /// Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its

@@ -8,6 +8,7 @@ use aqlite_core::abi::{Grid, KernelObject};
 use aqlite_os_linux::Workgroup;
 use aqlite_os_linux::stream::{Access, Launch, Node, Parameter, Recording, Services};
 use aqlite_os_linux::system::PoolKind;
+use core::mem::MaybeUninit;
 use core::ptr::with_exposed_provenance_mut;
 
 c_handles!(aqlite_recording_t);
@@ -47,7 +48,12 @@ pub struct aqlite_access_t {
 
 /// A kernel launch. Fields that are not needed are zero.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct aqlite_kernel_launch_t {
+    /// `sizeof(aqlite_kernel_launch_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// `aqlite_kernel_flag_t` bits.
+    pub flags: u32,
     /// A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
     /// hidden arguments and printf buffer.
     pub kernel_object: u64,
@@ -59,8 +65,6 @@ pub struct aqlite_kernel_launch_t {
     pub grid_size: [u32; 3],
     /// Dynamic group memory for each workgroup.
     pub group_bytes: u32,
-    /// `aqlite_kernel_flag_t` bits.
-    pub flags: u32,
     /// The length of `parameters`.
     pub parameter_count: u32,
     /// The length of `accesses`.
@@ -74,6 +78,9 @@ pub struct aqlite_kernel_launch_t {
     /// running if a parent under way there is itself waiting for this stream.
     pub device_queue: aqlite_stream_t,
 }
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_kernel_launch_t {}
 
 /// Where a recorded kernel's arguments are.
 #[repr(C)]
@@ -98,7 +105,8 @@ type Launcher<'c> = &'c mut dyn FnMut(
 
 fn convert(given: In<aqlite_kernel_launch_t>, then: Launcher<'_>) -> hsa_status_t {
     system()?;
-    let given = given.get()?;
+    let mut spare = MaybeUninit::uninit();
+    let given = given.current(&mut spare)?;
     valid(given.flags < 2 * AQLITE_KERNEL_PRINTS)?;
     let mut grid = Grid::new_3d(given.grid_size, given.workgroup_size);
     grid.dimensions = given.dimensions;

@@ -4,6 +4,7 @@ mod commands;
 mod event;
 mod kernel;
 
+use super::config::set_unless_zero;
 use crate::prelude::*;
 use aqlite_core::sync::Mutex;
 use aqlite_os_linux::stream::{Activity, After, Enqueue, Event, MAX_WAIT_LIST, Options, Stream};
@@ -41,7 +42,7 @@ c_enums! {
         AQLITE_ORDER_SYSTEM_SCOPE = 4,
     }
 
-    /// What a stream observer is told.
+    /// What a stream observer is told. Later versions may tell more: ignore what you do not know.
     enum aqlite_stream_activity_t {
         AQLITE_STREAM_CREATED = 0,
         AQLITE_STREAM_DESTROYED = 1,
@@ -61,22 +62,28 @@ pub struct aqlite_event_t {
     pub opaque: [u64; 2],
 }
 
-/// How a stream is made. All zeros, or a null pointer, are the defaults.
+/// How a stream is made. A field that is 0 takes its default, and a null pointer takes all.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct aqlite_stream_options_t {
+    /// `sizeof(aqlite_stream_options_t)`, so that later versions can add fields.
+    pub size: u32,
     /// `aqlite_stream_flag_t` bits.
     pub flags: u32,
-    /// The 32-bit words at `cu_mask`.
-    pub cu_mask_words: u32,
-    /// The compute units that it may use. Default: all.
-    pub cu_mask: *const u32,
     /// The kernarg ring, which also stages writes. Default: 1 MiB.
     pub kernarg_bytes: u32,
     /// How much one kernel may print. Default: 256 KiB.
     pub print_bytes: u32,
     /// The file descriptor that kernels print to. Default: standard output.
     pub print_to: i32,
+    /// The 32-bit words at `cu_mask`.
+    pub cu_mask_words: u32,
+    /// The compute units that it may use. Default: all.
+    pub cu_mask: *const u32,
 }
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_stream_options_t {}
 
 /// What a command waits for, at most 64 things, and how it is enqueued. It may be null.
 #[repr(C)]
@@ -95,6 +102,8 @@ pub struct aqlite_order_t {
     pub user_events: *const hsa_signal_t,
     /// External signals, which barrier packets await at 0.
     pub signals: *const hsa_signal_t,
+    /// Must be 0.
+    pub reserved: [u64; 3],
 }
 
 impl aqlite_stream_t {
@@ -155,7 +164,8 @@ fn enqueue_ordered(
         valid(list.push(after).is_ok())?;
     }
     let has = |flag: u32| order.flags & flag != 0;
-    valid(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE)?;
+    let unknown = order.reserved.iter().fold(0, |bits, word| bits | word);
+    valid(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE && unknown == 0)?;
     let waiting = base.after(&list);
     let timed = waiting.within(if has(AQLITE_ORDER_TRY) { Wait::NONE } else { Wait::FOREVER });
     let drained = timed.drained();
@@ -171,8 +181,9 @@ fn create(
 ) -> hsa_status_t {
     stream.check()?;
     let mut options = Options::new();
-    let mask = In::from(given.get().map_or(core::ptr::null(), |given| given.cu_mask));
-    if let Ok(given) = given.get() {
+    let mask: In<u32>;
+    if !given.is_null() {
+        let given = given.read()?;
         let has = |flag: u32| given.flags & flag != 0;
         valid(given.flags < 2 * AQLITE_STREAM_NO_HAZARD_TRACKING)?;
         if has(AQLITE_STREAM_NO_HAZARD_TRACKING) {
@@ -190,11 +201,11 @@ fn create(
             (false, true) => Priority::High,
             (true, true) => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
         };
+        mask = given.cu_mask.into();
         options.cu_mask = mask.slice(given.cu_mask_words as usize)?;
-        let or = |given: u32, default: u32| if given == 0 { default } else { given };
-        options.kernarg_bytes = or(given.kernarg_bytes, options.kernarg_bytes);
-        options.print_bytes = or(given.print_bytes, options.print_bytes);
-        options.print_to = or(given.print_to as u32, options.print_to as u32) as i32;
+        set_unless_zero(&mut options.kernarg_bytes, given.kernarg_bytes);
+        set_unless_zero(&mut options.print_bytes, given.print_bytes);
+        set_unless_zero(&mut options.print_to, given.print_to);
     }
     stream.set(aqlite_stream_t { handle: open(&options)?.into_raw() })
 }

@@ -1,0 +1,57 @@
+//! Structures that start with their size, so that later versions can add fields at the end.
+//!
+//! A new field's zero means what the structure meant without it. There is no padding, whose bytes
+//! a caller need not clear; `tests/api` checks that.
+
+use crate::argument::In;
+use crate::status::{Failure, hsa_status_t, valid};
+use core::mem::MaybeUninit;
+
+/// The ends keep out what is not a size: zero, a pointer's size, and leftovers on the stack.
+const SIZES: core::ops::RangeInclusive<usize> = 16..=4096;
+
+/// # Safety
+/// The type is `repr(C)`, starts with `size: u32` and holds a pointer. Zero is valid for each field.
+pub unsafe trait Growing: Copy {}
+
+impl<T: Growing> In<T> {
+    /// The structure as this version has it. Fields that an older caller lacks are zero, and those
+    /// that only a newer caller has must be.
+    pub fn read(&self) -> Result<T, Failure> {
+        let mut copy = MaybeUninit::<T>::uninit();
+        // SAFETY: the caller's structure has the size that it states, and `resize` fills the copy.
+        unsafe {
+            resize(self.address().cast(), copy.as_mut_ptr().cast(), size_of::<T>())?;
+            Ok(copy.assume_init())
+        }
+    }
+
+    /// As [`In::read`], for a hot path: only another version's structure is copied, into `spare`.
+    #[inline(always)]
+    pub fn current<'a>(&'a self, spare: &'a mut MaybeUninit<T>) -> Result<&'a T, Failure> {
+        // SAFETY: every version starts with its size.
+        match unsafe { self.address().cast::<u32>().as_ref() } {
+            Some(&size) if size as usize == size_of::<T>() => self.get(),
+            _ => Ok(spare.write(self.read()?)),
+        }
+    }
+}
+
+/// # Safety
+/// `from` is null or starts with its size, and `to` has room for `known` bytes.
+#[cold]
+#[inline(never)]
+unsafe fn resize(from: *const u8, to: *mut u8, known: usize) -> hsa_status_t {
+    // SAFETY: the caller's promise.
+    let size = unsafe { from.cast::<u32>().as_ref() }.map_or(0, |&size| size as usize);
+    // No pointer may be cut in two.
+    valid(SIZES.contains(&size) && size.is_multiple_of(size_of::<usize>()))?;
+    for index in 0..size.max(known) {
+        // SAFETY: each access is within its side's size.
+        unsafe {
+            let byte = if index < size { from.add(index).read() } else { 0 };
+            if index < known { to.add(index).write(byte) } else { valid(byte == 0)? }
+        }
+    }
+    Ok(())
+}
