@@ -21,6 +21,13 @@ pub struct Definition {
     pub kind: Kind,
 }
 
+impl Definition {
+    /// The lines of its text that are not comments.
+    pub fn code(&self) -> impl Iterator<Item = &str> {
+        self.text.lines().map(str::trim).filter(|line| !line.starts_with(['/', '*']))
+    }
+}
+
 pub enum Kind {
     /// With the names of its enumerators.
     Enum(Vec<String>),

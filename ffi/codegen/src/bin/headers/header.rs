@@ -103,8 +103,7 @@ impl<'a> Writer<'a> {
         if !self.written.insert(&definition.name) {
             return;
         }
-        let code =
-            definition.text.lines().filter(|line| !line.trim_start().starts_with(['/', '*']));
+        let code = definition.code();
         for word in code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_')) {
             if let Some(needed) = self.definitions.iter().find(|other| other.name == word) {
                 self.define(needed);

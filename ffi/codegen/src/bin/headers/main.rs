@@ -1,11 +1,14 @@
 //! Generates the C headers and `docs/symbols.md` from the source of `ffi`.
 //!
 //! With no argument it rewrites those files. With `--abi-probe` it prints a program that reports
-//! every constant and layout of whichever headers it is compiled against.
+//! every constant and layout of whichever headers it is compiled against. With
+//! `--listing HEADER` it prints one that lists the types and constants of `aqlite.h` or
+//! `freestanding.h`.
 
 mod api;
 mod c;
 mod header;
+mod listing;
 mod probe;
 #[path = "../../spelling.rs"]
 mod spelling;
@@ -19,11 +22,14 @@ fn ffi_folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
+fn freestanding() -> io::Result<Api> {
+    Api::read(&ffi_folder().join("src/freestanding"))
+}
+
 /// Each generated file, as a path from the `ffi` folder, with its text.
 fn generate(api: &Api) -> io::Result<[(&'static str, String); 4]> {
-    let freestanding = Api::read(&ffi_folder().join("src/freestanding"))?;
     Ok([
-        ("include/aqlite/freestanding.h", header::freestanding(&freestanding)),
+        ("include/aqlite/freestanding.h", header::freestanding(&freestanding()?)),
         ("include/aqlite/hsa.h", header::hsa(api)),
         ("include/aqlite/aqlite.h", header::aqlite(api)),
         ("../docs/symbols.md", symbols::page(api)),
@@ -32,11 +38,19 @@ fn generate(api: &Api) -> io::Result<[(&'static str, String); 4]> {
 
 fn main() -> io::Result<()> {
     let api = Api::read(&ffi_folder().join("src"))?;
-    if env::args().any(|argument| argument == "--abi-probe") {
-        print!("{}", probe::program(&api));
-        return Ok(());
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    match arguments.join(" ").as_str() {
+        "" => {
+            for (path, text) in generate(&api)? {
+                fs::write(ffi_folder().join(path), text)?;
+            }
+        }
+        "--abi-probe" => print!("{}", probe::program(&api)),
+        "--listing aqlite.h" => print!("{}", listing::program(&api)),
+        "--listing freestanding.h" => print!("{}", listing::program(&freestanding()?)),
+        other => return Err(io::Error::other(format!("unknown arguments: {other}"))),
     }
-    generate(&api)?.iter().try_for_each(|(path, text)| fs::write(ffi_folder().join(path), text))
+    Ok(())
 }
 
 #[test]
