@@ -258,6 +258,16 @@ impl Error {
         self as u8
     }
 
+    /// This as a queue's fault. Callers read these four as "try again" or "the queue goes on".
+    pub(crate) const fn as_fault(self) -> Self {
+        match self {
+            Self::WouldBlock | Self::Timeout | Self::WouldDeadlock | Self::Cancelled => {
+                Self::KernelTrap
+            }
+            cause => cause,
+        }
+    }
+
     /// The inverse of [`Error::code`].
     pub fn from_code(code: u8) -> Option<Self> {
         Self::try_read_from_bytes(&[code]).ok()

@@ -324,7 +324,8 @@ impl<'a> Queue<'a> {
     }
 
     /// Faults the queue, unless it has faulted already, and tells everyone who waits on it.
-    /// [`Error::WouldBlock`] would tell producers to try again, so it becomes [`Error::KernelTrap`].
+    /// `WouldBlock`, `Timeout`, `WouldDeadlock` and `Cancelled` would say that the queue goes on, so
+    /// they become [`Error::KernelTrap`].
     #[cold]
     pub fn raise(&self, cause: Error) {
         let first = self.record_fault(cause);
@@ -340,7 +341,7 @@ impl<'a> Queue<'a> {
 
     /// Faults the queue without telling anyone yet. Returns the first cause.
     pub(crate) fn record_fault(&self, cause: Error) -> Error {
-        let cause = if cause == Error::WouldBlock { Error::KernelTrap } else { cause };
+        let cause = cause.as_fault();
         match self.fault.compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed) {
             Ok(_) => cause,
             Err(code) => Error::from_code(code as u8).unwrap_or(cause),

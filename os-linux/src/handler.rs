@@ -6,7 +6,7 @@ use crate::state::State;
 use crate::{Runtime, Signal};
 use aqlite_core::abi::Condition;
 use aqlite_core::sync::without_unwinding;
-use aqlite_core::{Handler, HandlerId, Result, Wait};
+use aqlite_core::{Error, Handler, HandlerId, Result, Wait};
 use core::mem::MaybeUninit;
 
 /// The most that a handler's or interceptor's closure may capture, in bytes. A larger one does
@@ -50,11 +50,17 @@ pub(crate) struct Callback {
     closure: ClosureBytes,
     call: unsafe fn(*mut ClosureBytes, Result<i64>) -> bool,
     drop: unsafe fn(*mut ClosureBytes),
-    _signal: SignalPin,
+    signal: SignalPin,
+    /// Whether it is the runtime's own, which the program cannot remove.
+    is_internal: bool,
 }
 
 impl Callback {
-    fn new<F: FnMut(Result<i64>) -> bool + Send + 'static>(function: F, signal: SignalPin) -> Self {
+    fn new<F: FnMut(Result<i64>) -> bool + Send + 'static>(
+        function: F,
+        signal: SignalPin,
+        is_internal: bool,
+    ) -> Self {
         ClosureBytes::assert_fits::<F>();
         let mut closure = ClosureBytes(MaybeUninit::uninit());
         // SAFETY: an `F` fits.
@@ -65,7 +71,8 @@ impl Callback {
             call: |closure, value| without_unwinding(|| unsafe { (*closure.cast::<F>())(value) }),
             // SAFETY: as above, and only once.
             drop: |closure| without_unwinding(|| unsafe { closure.cast::<F>().drop_in_place() }),
-            _signal: signal,
+            signal,
+            is_internal,
         }
     }
 }
@@ -74,6 +81,10 @@ impl Handler for Callback {
     fn call(&mut self, value: Result<i64>) -> bool {
         // SAFETY: `new` made the function for this closure.
         unsafe { (self.call)(&mut self.closure, value) }
+    }
+
+    fn is_internal(&self) -> bool {
+        self.is_internal
     }
 }
 
@@ -97,6 +108,7 @@ static HANDLING: Duty = Duty {
 };
 
 impl State {
+    /// Adds one of the runtime's own handlers.
     pub fn add_handler(
         &'static self,
         signal: SignalPin,
@@ -104,8 +116,17 @@ impl State {
         operand: i64,
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
     ) -> Result<HandlerId> {
+        self.add_callback(condition, operand, Callback::new(handler, signal, true))
+    }
+
+    fn add_callback(
+        &'static self,
+        condition: Condition,
+        operand: i64,
+        callback: Callback,
+    ) -> Result<HandlerId> {
         self.handler_thread.start(self, &HANDLING)?;
-        self.handlers.add(signal.get(), condition, operand, Callback::new(handler, signal))
+        self.handlers.add(callback.signal.get(), condition, operand, callback)
     }
 }
 
@@ -137,12 +158,18 @@ impl Runtime {
         operand: i64,
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
     ) -> Result<HandlerId> {
-        self.state.get().add_handler(signal.pin_in(&self.state)?, condition, operand, handler)
+        let callback = Callback::new(handler, signal.pin_in(&self.state)?, false);
+        self.state.get().add_callback(condition, operand, callback)
     }
 
     /// Removes a handler and drops it, first waiting for a call that is under way on another
-    /// thread. One that has gone already is [`Error::StaleHandle`](aqlite_core::Error).
+    /// thread. One that has gone already, or that [`Runtime::add_handler`] of this runtime did not
+    /// return, is [`Error::StaleHandle`].
     pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
-        self.state.handlers.remove(handler)
+        if handler.is_internal() {
+            Err(Error::StaleHandle)
+        } else {
+            self.state.handlers.remove(handler)
+        }
     }
 }

@@ -13,6 +13,8 @@ use crate::platform::Linux;
 #[cfg(feature = "probe")]
 use crate::probe::{Listing, ListingPlots, Recorder};
 use crate::queue::{Queues, QueuesPlots, Service};
+#[cfg(feature = "sampling")]
+use crate::sampling::Sessions;
 use crate::signal::SignalSlab;
 #[cfg(feature = "stream")]
 use crate::stream::{Streams, StreamsPlots};
@@ -20,8 +22,8 @@ use crate::sys::memory::{Mapping, Plan};
 use aqlite_core::host::BitSet;
 use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Handlers, Hub, Result};
-use core::mem::ManuallyDrop;
-use core::ops::Deref;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
@@ -45,6 +47,8 @@ pub(crate) struct State {
     pub recorder: Option<Recorder>,
     #[cfg(feature = "probe")]
     pub listing: Listing,
+    #[cfg(feature = "sampling")]
+    pub sessions: Sessions,
     #[cfg(feature = "stream")]
     pub streams: Streams,
     /// The memory of the [`System`](crate::system::System) around the runtime, if there is one.
@@ -79,6 +83,8 @@ impl State {
         let cpu = CpuPlots::new(&mut plan, config)?;
         #[cfg(feature = "probe")]
         let listing = ListingPlots::new(&mut plan, config);
+        #[cfg(feature = "sampling")]
+        let sessions = Sessions::plan(&mut plan);
         let queues = QueuesPlots::new(&mut plan, config);
         let handlers = plan.array(config.handlers as usize);
         // A queue has a doorbell, a status, and one more: a GPU's published doorbell, or the retry
@@ -125,6 +131,8 @@ impl State {
                 recorder: Recorder::join(),
                 #[cfg(feature = "probe")]
                 listing: Listing::new(listing, &mapping),
+                #[cfg(feature = "sampling")]
+                sessions: Sessions::new(sessions, &mapping, platform),
                 #[cfg(feature = "stream")]
                 streams: Streams::new(streams, &mapping, platform),
                 annex: aqlite_core::sync::Mutex::new(None),
@@ -187,7 +195,7 @@ impl State {
         self.cpu.workers.stop(self, || self.cpu.crew.call_all());
         #[cfg(feature = "sampling")]
         {
-            self.cpu.sessions.shut_down(self);
+            self.sessions.shut_down(self);
             self.cpu.ticker.shut_down(self);
         }
         self.service.thread.stop(self, || self.service.interrupt(self));
@@ -232,6 +240,43 @@ impl<T> Deref for Kept<T> {
     #[inline(always)]
     fn deref(&self) -> &T {
         self.get()
+    }
+}
+
+/// A field with references into the mapping, in a handle that may be the last. As [`Kept`] does for
+/// one reference, it keeps them from being taken as valid until the handle's drop has returned.
+pub(crate) struct Outliving<T>(MaybeUninit<T>);
+
+impl<T> Outliving<T> {
+    #[inline(always)]
+    pub fn new(value: T) -> Self {
+        Self(MaybeUninit::new(value))
+    }
+}
+
+impl<T> Deref for Outliving<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: it holds a value until it is dropped.
+        unsafe { self.0.assume_init_ref() }
+    }
+}
+
+impl<T> DerefMut for Outliving<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as above.
+        unsafe { self.0.assume_init_mut() }
+    }
+}
+
+impl<T> Drop for Outliving<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: as above, and it is not used again.
+        unsafe { self.0.assume_init_drop() }
     }
 }
 

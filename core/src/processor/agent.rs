@@ -22,6 +22,9 @@ pub enum Launch {
 /// An error from any of these faults the queue, except that [`Error::WouldBlock`] leaves the
 /// packet in the ring for a later poll. A panic unwinds out of the poll. The next poll offers the
 /// packet again or, if it had [ended](Agent::ended), goes on without completing its signal.
+///
+/// Only a processor's packets have been vouched for by a submitter. These methods are safe, so an
+/// agent that follows addresses in packets must be out of the reach of other safe code.
 pub trait Agent {
     /// Runs or starts a checked kernel dispatch. An unknown kernel is [`Error::InvalidKernel`].
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch>;

@@ -179,6 +179,7 @@ impl<'a, C: PacketSource> Processor<'a, C> {
             Ok(step) => step,
             Err(Error::WouldBlock) => Step::Busy,
             Err(cause) => {
+                let cause = cause.as_fault();
                 self.fault = Some(cause);
                 Step::Faulted(cause)
             }

@@ -70,7 +70,8 @@ impl<'a, H> Table<'a, H> {
         }
         let link = Link::try_from(self.used + 1).ok()?;
         let fresh = HandlerSlot {
-            generation: 0,
+            // Tables start apart, so that one refuses another's ids.
+            generation: (self.slots.as_ptr().addr() >> 6) as u32,
             previous: END,
             next: END,
             next_polled: None,
@@ -82,8 +83,14 @@ impl<'a, H> Table<'a, H> {
         Some(link)
     }
 
-    /// Adds a handler after the signal's others. Returns its link and generation.
-    pub fn insert(&mut self, until: Until<'static>, handler: H) -> Result<(Link, u32), H> {
+    /// Adds a handler after the signal's others. Returns its link and generation, whose lowest bit
+    /// is `is_internal`.
+    pub fn insert(
+        &mut self,
+        until: Until<'static>,
+        handler: H,
+        is_internal: bool,
+    ) -> Result<(Link, u32), H> {
         let Some(link) = self.allocate() else {
             return Err(handler);
         };
@@ -102,6 +109,7 @@ impl<'a, H> Table<'a, H> {
             return Err(handler);
         };
         (slot.until, slot.handler) = (Some(until), Some(handler));
+        slot.generation = slot.generation & !1 | u32::from(is_internal);
         Ok((link, slot.generation))
     }
 
@@ -111,7 +119,7 @@ impl<'a, H> Table<'a, H> {
         let slot = self.slot(link)?;
         let signal = slot.until.take()?.signal;
         let (previous, next, handler) = (slot.previous, slot.next, slot.handler.take());
-        slot.generation = slot.generation.wrapping_add(1);
+        slot.generation = slot.generation.wrapping_add(2);
         slot.next = free;
         self.free = link;
         if next == link {

@@ -20,6 +20,13 @@ pub trait Handler: Send {
     /// Gets the satisfying value, or the signal's failure. Returns true to stay registered: it
     /// is then called again, after other handlers' turns, for as long as the condition holds.
     fn call(&mut self, value: Result<i64>) -> bool;
+
+    /// What [`HandlerId::is_internal`] is to say. For aqlite's own crates, and outside the
+    /// compatibility promise.
+    #[doc(hidden)]
+    fn is_internal(&self) -> bool {
+        false
+    }
 }
 
 impl<F: FnMut(Result<i64>) -> bool + Send> Handler for F {
@@ -31,6 +38,15 @@ impl<F: FnMut(Result<i64>) -> bool + Send> Handler for F {
 /// Names a registered handler. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HandlerId(pub u64);
+
+impl HandlerId {
+    /// Whether it can only name a handler that the host keeps for itself. For aqlite's own crates,
+    /// and outside the compatibility promise.
+    #[doc(hidden)]
+    pub const fn is_internal(self) -> bool {
+        self.0 >> 32 & 1 != 0
+    }
+}
 
 /// The table of handlers for one [`Hub`]'s signals. A hub can have only one.
 pub struct Handlers<'a, H> {
@@ -60,9 +76,10 @@ impl<'a, H: Handler> Handlers<'a, H> {
         if !core::ptr::eq(signal.hub, self.hub) {
             return Err(Error::InvalidSignal);
         }
+        let is_internal = handler.is_internal();
         let mut table = self.lock();
         let until = signal.until(condition, operand);
-        let inserted = table.insert(until, handler);
+        let inserted = table.insert(until, handler, is_internal);
         // A turn visits all of the signal's handlers, so it is asked for only if need be. A write
         // that this test misses has a turn to come, since the lock orders this after earlier ones.
         let needs_turn = table.unfenced || signal.is_polled() || until.test().is_some();

@@ -3,7 +3,7 @@
 use super::handles::Kind;
 use super::system_info::{VERSION, extension_bits};
 use crate::prelude::*;
-use aqlite_os_linux::system::{Agent, AgentInfo, DeviceType, Name, PoolKind};
+use aqlite_os_linux::system::{Agent, AgentInfo, DeviceType, Name};
 
 /// Calls `callback` for each agent until it returns anything but success, which is the result.
 /// The host comes first and the CPU agent last.
@@ -42,9 +42,9 @@ fn hsa_agent_get_info(
         HSA_AMD_AGENT_INFO_HDP_FLUSH => value.set(info.gpu.hdp_flush),
         HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES => value.set(info.cooperative_queues),
         HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS => {
-            value.set(agent.device().is_none() || info.gpu.direct_host_access)
+            value.set(!agent.is_device() || info.gpu.direct_host_access)
         }
-        HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(available_memory(agent)?),
+        HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(agent.available_memory()?),
         HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => value.set(info.timestamp_hz),
         HSA_AMD_AGENT_INFO_NEAREST_CPU => {
             let host = system()?.agent(0).filter(|_| info.device_type != DeviceType::Cpu);
@@ -128,16 +128,6 @@ pub fn workgroup_max_dim(max_workgroup_size: u32) -> [u16; 3] {
 
 fn grid_max_size(info: &AgentInfo) -> u32 {
     if info.runs_kernels() { u32::MAX } else { 0 }
-}
-
-fn available_memory(agent: &Agent) -> Result<u64, Failure> {
-    match agent.device() {
-        Some(device) => Ok(device.available_memory()?),
-        None => Ok(agent
-            .pools()
-            .find(|pool| pool.info.kind != PoolKind::Group)
-            .map_or(0, |pool| pool.info.size as u64)),
-    }
 }
 
 /// `GPU-` and 16 hexadecimal digits, or `XX` for an agent with no serial number.

@@ -16,7 +16,7 @@ pub fn global_flags(pool: Pool<'_>) -> u32 {
 
 /// Whether allocations from the pool are in the host's memory.
 fn is_system(pool: Pool<'_>) -> bool {
-    pool.owner.device().is_none() && pool.info.kind != PoolKind::Group
+    !pool.owner.is_device() && pool.info.kind != PoolKind::Group
 }
 
 /// The answer to a query about allocation, which is 0 where there can be none.

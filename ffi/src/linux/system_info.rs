@@ -11,7 +11,7 @@ pub const VERSION: [u16; 2] = [1, 2];
 fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_t {
     let system = system()?;
     let on_all_gpus = |has: fn(&GpuInfo) -> bool| {
-        let mut gpus = system.agents().filter(|agent| agent.device().is_some()).peekable();
+        let mut gpus = system.agents().filter(|agent| agent.is_device()).peekable();
         gpus.peek().is_some() && gpus.all(|agent| has(&agent.info().gpu))
     };
     match attribute {

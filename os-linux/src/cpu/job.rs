@@ -1,7 +1,7 @@
 //! A dispatch that has been launched, from its kernel's pin to its completion signal.
 
 use super::KernelFn;
-use crate::scope::call_closure;
+use super::scopes::call_closure;
 use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::abi::KernelObject;

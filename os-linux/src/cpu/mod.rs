@@ -15,8 +15,13 @@ mod kernel;
 mod lane;
 #[cfg(feature = "stream")]
 mod meter;
+mod scopes;
 mod search;
 mod shuffle;
+#[cfg(feature = "sampling")]
+mod ticker;
+#[cfg(feature = "sampling")]
+mod timer;
 mod worker;
 mod workgroup;
 
@@ -26,14 +31,14 @@ pub(crate) use kernel::Registration;
 pub(crate) use kernel::{Kernels, Registry};
 #[cfg(feature = "stream")]
 pub use meter::Counters;
+pub(crate) use scopes::{Scopes, Store};
+#[cfg(feature = "sampling")]
+pub(crate) use ticker::{Gauge, Running, Sink, Ticker};
 pub use workgroup::Workgroup;
 
 use crate::Config;
 use crate::background::Background;
 use crate::platform::Linux;
-#[cfg(feature = "sampling")]
-use crate::sampling::{Gauge, MAX_SAMPLERS, SessionSlot, Sessions, Ticker};
-use crate::scope::{Scopes, ScopesPlots};
 use crate::sys::cpus::{CpuSet, MAX_CPUS};
 use crate::sys::memory::{Mapping, Plan, Plot};
 use crate::sys::thread::Thread;
@@ -43,6 +48,7 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use lane::Lane;
+use scopes::ScopesPlots;
 
 /// What other threads may know of a worker. Zeroed memory is an idle one.
 #[repr(align(128))]
@@ -75,8 +81,6 @@ pub(crate) struct CpuPlots {
     desks: Plot<Desk>,
     #[cfg(feature = "sampling")]
     gauges: Plot<Gauge>,
-    #[cfg(feature = "sampling")]
-    sessions: (Plot<Life>, Plot<SessionSlot>),
     threads: Plot<MaybeUninit<Thread>>,
     lanes: Plot<Lane>,
     kernel_lives: Plot<Life>,
@@ -101,8 +105,6 @@ impl CpuPlots {
             desks: plan.array(workers),
             #[cfg(feature = "sampling")]
             gauges: plan.array(workers),
-            #[cfg(feature = "sampling")]
-            sessions: (plan.array(MAX_SAMPLERS), plan.array(MAX_SAMPLERS)),
             threads: plan.array(workers - 1),
             lanes: plan.array(config.queues as usize),
             kernel_lives: plan.array(config.kernels as usize),
@@ -121,8 +123,6 @@ pub(crate) struct Cpu {
     pub scopes: Scopes,
     #[cfg(feature = "sampling")]
     pub ticker: Ticker,
-    #[cfg(feature = "sampling")]
-    pub sessions: Sessions,
     cpus: CpuSet,
     hot: BitSet<'static>,
     /// Cooled lanes that wait at a barrier.
@@ -161,12 +161,6 @@ impl Cpu {
                 scopes: Scopes::new(plots.scopes, mapping, platform),
                 #[cfg(feature = "sampling")]
                 ticker: Ticker::new(plots.gauges.shared(mapping)),
-                #[cfg(feature = "sampling")]
-                sessions: Sessions::new(
-                    plots.sessions.0.shared(mapping),
-                    plots.sessions.1.shared(mapping),
-                    platform,
-                ),
                 cpus: plots.cpus,
                 hot,
                 blocked,

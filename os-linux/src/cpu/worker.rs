@@ -39,7 +39,7 @@ pub(super) struct Worker<'a> {
     pub(super) number: u32,
     desk: &'static Desk,
     #[cfg(feature = "sampling")]
-    pub(super) gauge: &'static crate::sampling::Gauge,
+    pub(super) gauge: &'static super::Gauge,
     group_memory: *mut u8,
     pub(super) habits: &'a mut Habits,
     /// A worker claims this fraction of a dispatch's remaining workgroups at a time.
@@ -163,10 +163,8 @@ impl<'a> Worker<'a> {
         let outer = running.load(Relaxed);
         running.store(index + 1, Relaxed);
         #[cfg(feature = "sampling")]
-        let (sampled, first) = (
-            crate::sampling::Running::new(dispatch, index, job.queue().ring().size()),
-            parts.start,
-        );
+        let (sampled, first) =
+            (super::Running::new(dispatch, index, job.queue().ring().size()), parts.start);
         let mut failure: Option<Error> = None;
         for (number, bounds) in dispatch.workgroups_in(parts).enumerate() {
             let mut workgroup = Workgroup {

@@ -63,7 +63,7 @@ impl Workgroup<'_> {
         self.trapped = 1;
     }
 
-    /// As [`Workgroup::trap`], with another cause.
+    /// As [`Workgroup::trap`], with another cause, which [`raise`](aqlite_core::Queue::raise) may replace.
     pub fn fail(&mut self, cause: Error) {
         self.trapped = u32::from(cause.code()) << 24;
     }

@@ -99,7 +99,7 @@ impl Gpus {
 impl Gpu {
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
-        let address = self.gpus.allocate(self.device, kind, len, false)?;
+        let address = self.gpus.allocate(self.device.get(), kind, len, false)?;
         Ok(GpuBuffer { address, len, kind, gpu: self.clone() })
     }
 
@@ -109,7 +109,8 @@ impl Gpu {
         const PREFETCH_BYTES: usize = 1024;
         let is_writable = self.has_copy_engines() || self.info().vram.host_visible;
         let kind = if is_writable { MemoryKind::Vram } else { MemoryKind::CachedHost };
-        let address = self.gpus.allocate(self.device, kind, image.len() + PREFETCH_BYTES, true)?;
+        let address =
+            self.gpus.allocate(self.device.get(), kind, image.len() + PREFETCH_BYTES, true)?;
         let mut buffer = GpuBuffer { address, len: image.len(), kind, gpu: self.clone() };
         buffer.write(0, image)?;
         self.invalidate_code_caches().map(|()| buffer)
@@ -120,7 +121,7 @@ impl Gpu {
         // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
         // wherever they go, and no work can name their address without `unsafe`.
         let address = unsafe {
-            self.gpus.pin(self.device, memory.as_mut_ptr().expose_provenance(), memory.len())
+            self.gpus.pin(self.device.get(), memory.as_mut_ptr().expose_provenance(), memory.len())
         }?;
         let view =
             GpuBuffer { address, len: memory.len(), kind: MemoryKind::Host, gpu: self.clone() };
@@ -168,11 +169,11 @@ impl GpuBuffer {
     /// [can reach](Gpu::can_reach) it.
     pub fn share_with(&self, peer: &Gpu) -> Result<()> {
         self.check_runtime(peer)?;
-        self.gpu.gpus.share(self.address, peer.device)
+        self.gpu.gpus.share(self.address, peer.device.get())
     }
 
     fn check_runtime(&self, other: &Gpu) -> Result<()> {
-        ptr::eq(self.gpu.gpus, other.gpus).then_some(()).ok_or(Error::InvalidArgument)
+        ptr::eq(self.gpu.gpus.get(), other.gpus.get()).then_some(()).ok_or(Error::InvalidArgument)
     }
 
     /// The address of `len` bytes at `offset`, if they are within the buffer.

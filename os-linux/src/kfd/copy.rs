@@ -5,6 +5,7 @@ use super::gpu::Gpu;
 use super::gpus::Device;
 use super::memory_table::Whereabouts;
 use super::transfer::{Route, Step, Transfer};
+use crate::state::Kept;
 use crate::sys::memory::Mapping;
 use aqlite_core::{Error, Order, Result};
 use core::ptr::{self, with_exposed_provenance_mut};
@@ -34,7 +35,7 @@ impl Gpu {
 
     /// The GPU whose VRAM `place` is in, if it has copy engines.
     fn engine_at(&self, place: &Whereabouts) -> Option<Gpu> {
-        let sibling = |device: &'static Device| Gpu { device, ..self.clone() };
+        let sibling = |device: &'static Device| Gpu { device: Kept::new(device), ..self.clone() };
         place.vram.map(sibling).filter(Gpu::has_copy_engines)
     }
 
@@ -49,8 +50,9 @@ impl Gpu {
         }
         let (target, source) = (self.gpus.locate(to), self.gpus.locate(from));
         let engines = [&target, &source].map(|place| self.engine_at(place));
-        let reaches_both =
-            |gpu: &&Gpu| [to, from].iter().all(|&side| self.gpus.share(side, gpu.device).is_ok());
+        let reaches_both = |gpu: &&Gpu| {
+            [to, from].iter().all(|&side| self.gpus.share(side, gpu.device.get()).is_ok())
+        };
         // SAFETY: the caller's promise, and each arm has found both sides within its reach.
         unsafe {
             if let Some(gpu) = engines.iter().flatten().find(reaches_both) {
@@ -128,15 +130,11 @@ impl Gpu {
     /// `host` is valid for `len` bytes in the direction of `route`, and so is `address`.
     unsafe fn staged(&self, route: Route, address: u64, host: *mut u8, len: usize) -> Result<()> {
         let state = self.state.get();
-        let mut staging = self.device.staging.lock(state.platform);
-        let staging = match &mut *staging {
-            Some(staging) => staging,
-            empty => empty.insert(Allocation::new(
-                self.info().space,
-                2 * STAGE_BYTES,
-                flags::HOST | flags::COHERENT,
-            )?),
-        };
+        // Taken out, not locked: in poll mode the waits below may run another such copy.
+        let spare = self.device.staging.lock(state.platform).take();
+        let fresh =
+            || Allocation::new(self.info().space, 2 * STAGE_BYTES, flags::HOST | flags::COHERENT);
+        let staging = spare.map_or_else(fresh, Ok)?;
         let done = state.signals.create_internal(0)?;
         let (done, pieces) = (done.get(), len.div_ceil(STAGE_BYTES));
         // The piece's offset, its length, and its half of the buffer.
@@ -172,6 +170,8 @@ impl Gpu {
                 unsafe { ptr::copy_nonoverlapping(half, host.add(offset), bytes) };
             }
         }
+        let surplus = self.device.staging.lock(state.platform).replace(staging);
+        drop(surplus);
         Ok(())
     }
 }

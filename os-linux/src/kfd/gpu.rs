@@ -7,7 +7,7 @@ use super::fault::GpuFault;
 use super::gpus::{BARRIER_INIT_OFFSET, Device, Gpus, INVALIDATION_OFFSET};
 use super::queue::{self, RING_SIZES};
 use super::uapi::{self, AvailableMemory, DrmInfo, Request};
-use crate::state::StateRef;
+use crate::state::{Kept, StateRef};
 use crate::{Condition, HandlerId, Queue, QueueOptions, Runtime, Wait};
 use aqlite_core::Result;
 use aqlite_core::abi::{FenceScope, KernelObject, QueueType};
@@ -18,8 +18,8 @@ use core::ops::{Range, RangeInclusive};
 /// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
 #[derive(Clone)]
 pub struct Gpu {
-    pub(super) gpus: &'static Gpus,
-    pub(super) device: &'static Device,
+    pub(super) gpus: Kept<Gpus>,
+    pub(super) device: Kept<Device>,
     /// Keeps the other two.
     pub(crate) state: StateRef,
 }
@@ -33,7 +33,11 @@ impl Runtime {
             slot.search(self.state.get());
         }
         slot.get().into_iter().flat_map(move |gpus| {
-            gpus.devices.iter().map(move |device| Gpu { gpus, device, state: self.state.clone() })
+            gpus.devices.iter().map(move |device| Gpu {
+                gpus: Kept::new(gpus),
+                device: Kept::new(device),
+                state: self.state.clone(),
+            })
         })
     }
 
@@ -121,7 +125,7 @@ impl Gpu {
 
     /// A queue that nobody else is given.
     pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
-        let queue = queue::create(self.gpus, self.device, options).map(Queue::new);
+        let queue = queue::create(self.gpus.get(), self.device.get(), options).map(Queue::new);
         #[cfg(feature = "probe")]
         let queue = self.watched(queue?);
         queue
@@ -153,8 +157,8 @@ impl Gpu {
     /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call
     /// it after placing code, before any queue runs it. The first call creates a queue.
     pub fn invalidate_code_caches(&self) -> Result<()> {
-        let (state, device) = (self.state.get(), self.device);
-        let queue = self.gpus.utility_queue(device)?;
+        let (state, device) = (self.state.get(), self.device.get());
+        let queue = self.gpus.get().utility_queue(device)?;
         let done = state.signals.create_internal(1)?;
         let commands = CodeCacheInvalidation::new(device.info.node.chip);
         let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);

@@ -129,7 +129,7 @@ impl Gpu {
         unsafe {
             let [program, hardware] = [&*queue.entry, queue.entry.innermost()]
                 .map(|entry| &*core::ptr::from_ref(&entry.queue));
-            let tracer = Tracer { state, device: self.device, recorder, program, hardware };
+            let tracer = Tracer { state, device: self.device.get(), recorder, program, hardware };
             // A refused write has faulted the queue.
             queue.attach(move |packets, writer| {
                 _ = packets.iter().try_for_each(|packet| tracer.forward(packet, writer))

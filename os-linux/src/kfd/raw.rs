@@ -14,18 +14,18 @@ impl Gpu {
         size: usize,
         executable: bool,
     ) -> Result<u64> {
-        self.gpus.allocate(self.device, kind, size, executable)
+        self.gpus.allocate(self.device.get(), kind, size, executable)
     }
 
     /// # Safety
     /// The memory stays mapped until the result is released.
     pub(crate) unsafe fn pin_raw(&self, address: usize, size: usize) -> Result<u64> {
         // SAFETY: the caller's promise.
-        unsafe { self.gpus.pin(self.device, address, size) }
+        unsafe { self.gpus.pin(self.device.get(), address, size) }
     }
 
     pub(crate) fn map_raw(&self, address: u64) -> Result<()> {
-        self.gpus.share(address, self.device)
+        self.gpus.share(address, self.device.get())
     }
 
     /// # Safety

@@ -133,7 +133,7 @@ impl GpuSource {
         if capacity > MAX_CAPACITY {
             return Err(Error::OutOfMemory);
         }
-        gpu.gpus.prepare(gpu.device)?;
+        gpu.gpus.get().prepare(gpu.device.get())?;
         let place = gpu.device.code_page()? + TRAP_DATA_OFFSET + 8 * u64::from(setting.method());
         // SAFETY: the page stays for as long as the process, and this word is only used as such.
         let pointer: &AtomicU64 = unsafe { &*core::ptr::with_exposed_provenance(place as usize) };

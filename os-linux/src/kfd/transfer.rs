@@ -146,7 +146,8 @@ impl Gpu {
         transfer: &Transfer<'_>,
         steps: &mut dyn Iterator<Item = Step>,
     ) -> Result<()> {
-        let (state, device, gpu) = (self.state.get(), self.device, &self.device.info);
+        let (state, device) = (self.state.get(), self.device.get());
+        let gpu = &device.info;
         let is_ours = |signal: &&Signal| state.signals.find(signal.handle()).is_some();
         if !transfer.after.iter().chain([&transfer.completion]).all(is_ours) {
             return Err(Error::InvalidSignal);
@@ -169,8 +170,8 @@ impl Gpu {
         let ring = match &mut *place {
             Some(ring) => ring,
             empty => {
-                self.gpus.prepare(device)?;
-                empty.insert(SharedRing::new(self.gpus, gpu, queue_type)?)
+                self.gpus.get().prepare(device)?;
+                empty.insert(SharedRing::new(self.gpus.get(), gpu, queue_type)?)
             }
         };
         ring.submit(transfer, steps, &check)?;

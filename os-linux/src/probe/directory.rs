@@ -4,8 +4,8 @@
 use super::FORMAT;
 use crate::Config;
 use crate::cpu::Registration;
+use crate::cpu::{Gauge, Running};
 use crate::queue::Entry;
-use crate::sampling::{Gauge, Running};
 use crate::state::State;
 use crate::sys::memory::{Mapping, Plan, Plot};
 use aqlite_core::Signal;

@@ -2,7 +2,7 @@
 
 use super::{CHANNEL_VARIABLE, Channel, Greeting, Kind, Mode, Record, closure_name, modules};
 use crate::cpu::Registry;
-use crate::sampling::{Sink, Ticker};
+use crate::cpu::{Sink, Ticker};
 use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::abi::{KernelDispatch, Packet, PacketKind, Sample};
@@ -58,7 +58,7 @@ impl Recorder {
             let ticker = &state.cpu.ticker;
             // SAFETY: the claim makes this the owner for good, and the ticker stops at shut-down.
             let start = |()| unsafe { ticker.start(state, u64::from(interval), self) };
-            if Ticker::offer(state).is_none() || ticker.claim(state).and_then(start).is_err() {
+            if !Ticker::is_available(state) || ticker.claim(state).and_then(start).is_err() {
                 self.count_unsampled();
             }
         }

@@ -48,7 +48,7 @@ impl Queue {
     /// # Safety
     /// Every address in the packets stays valid, and every kernel or callback is sound to run
     /// with its arguments, until that packet has completed or [`Queue::close`] has returned outside
-    /// the queue's own kernels and interceptors. A failed completion signal is not enough: a
+    /// any kernel and the queue's interceptors. A failed completion signal is not enough: a
     /// workgroup may still be running. A soft queue's consumer must have finished too. A kernel
     /// object comes from [`Runtime`]'s registration or from the queue's agent.
     #[inline]
@@ -94,7 +94,7 @@ impl Queue {
     ///
     /// Running workgroups end first, interceptors are detached, and the completion signal of
     /// every packet that will not run fails with [`Error::Closed`]. From the queue's own kernel or
-    /// interceptor it does not wait, and the count is only that so far. For a soft queue, whose
+    /// interceptor, or a kernel of a higher priority, it may not wait, and the count is only that so far. For a soft queue, whose
     /// consumer is yours, the count is of the packets left in the ring.
     pub fn close(&self) -> u64 {
         let state = self.state.get();

@@ -20,9 +20,12 @@ use core::sync::atomic::{AtomicBool, Ordering::*};
 struct Intercept {
     queue: InterceptQueue<'static>,
     /// This, in the form that a signal can point at.
-    doorbell: MaybeUninit<&'static dyn Doorbell>,
+    doorbell: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
     hooks: &'static [HookCell],
 }
+
+// SAFETY: `doorbell` is written once, before the queue can be found.
+unsafe impl Sync for Intercept {}
 
 impl Doorbell for Intercept {
     fn ring(&self, _index: u64) {
@@ -227,8 +230,9 @@ impl Runtime {
                     overflow,
                 })?;
                 let place: *mut Intercept = cell.0.get().cast();
-                place.write(Intercept { queue, doorbell: MaybeUninit::uninit(), hooks });
-                proxy.doorbell().redirect(Some((*place).doorbell.write(&*place)));
+                let doorbell = UnsafeCell::new(MaybeUninit::uninit());
+                place.write(Intercept { queue, doorbell, hooks });
+                proxy.doorbell().redirect(Some((*(*place).doorbell.get()).write(&*place)));
             }
             Ok(())
         };

@@ -1,7 +1,7 @@
 //! Soft queues: a ring and a doorbell whose consumer is the application.
 
 use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin, Queues};
-use crate::state::{State, StateRef};
+use crate::state::{Outliving, State, StateRef};
 use crate::sys::memory::Mapping;
 use crate::{Runtime, Signal};
 use aqlite_core::abi::Packet;
@@ -117,7 +117,7 @@ impl Queue {
         // SAFETY: a soft queue has no other consumer, and the pin keeps the ring.
         let consumer = unsafe { Consumer::new(entry.queue.ring()) };
         Ok(SoftConsumer {
-            processor: Processor::new(consumer, Rules::new(u32::MAX)),
+            processor: Outliving::new(Processor::new(consumer, Rules::new(u32::MAX))),
             entry: entry.clone(),
             state: self.state.clone(),
         })
@@ -126,7 +126,7 @@ impl Queue {
 
 /// The reading end of a soft queue.
 pub struct SoftConsumer {
-    processor: Processor<'static>,
+    processor: Outliving<Processor<'static>>,
     entry: QueuePin,
     /// Dropped last.
     state: StateRef,

@@ -53,9 +53,13 @@ pub(crate) struct Entry {
     pub on_error: AtomicU64,
     /// The retry signal of the intercept queue above, which packets in this ring may name.
     pub retry: Mutex<Option<SignalPin>>,
-    /// Scopes that have ended while packets of theirs are still in the ring.
+    /// Scopes that have ended while packets of theirs are still in the ring: the newest's index
+    /// plus one, or 0.
     #[cfg(feature = "cpu-agent")]
-    pub orphans: crate::scope::Orphans,
+    pub orphan_scopes: core::sync::atomic::AtomicU32,
+    /// Likewise, streams that ended after a fault.
+    #[cfg(feature = "stream")]
+    pub orphan_streams: core::sync::atomic::AtomicU32,
     _signals: [SignalPin; 2],
     memory: Option<Mapping>,
 }
@@ -202,7 +206,9 @@ impl Queues {
                 on_error: AtomicU64::new(0),
                 retry: Mutex::new(None),
                 #[cfg(feature = "cpu-agent")]
-                orphans: crate::scope::Orphans::default(),
+                orphan_scopes: 0.into(),
+                #[cfg(feature = "stream")]
+                orphan_streams: 0.into(),
                 _signals: [doorbell, status],
                 memory,
             });
@@ -276,7 +282,9 @@ impl Queues {
         state.listing.set_row(state, index, None);
         entry.backend.release(state, entry);
         #[cfg(feature = "cpu-agent")]
-        entry.orphans.release_all(state);
+        state.cpu.scopes.release_all_orphans(entry);
+        #[cfg(feature = "stream")]
+        state.streams.release_orphans(entry);
         // SAFETY: the slot is the caller's, and the backend has let go of it.
         unsafe { state.queues.vacate(index) };
     }

@@ -21,13 +21,10 @@ mod delivery;
 mod gpu;
 mod options;
 mod session;
-mod ticker;
-mod timer;
 
 pub use aqlite_core::abi::Sample;
 pub use aqlite_core::sampling::SampleCounts;
 pub use delivery::Samples;
 pub use options::{Configuration, Method, SamplingOptions, Unit};
+pub(crate) use session::Sessions;
 pub use session::{MAX_SAMPLERS, Sampler};
-pub(crate) use session::{SessionSlot, Sessions};
-pub(crate) use ticker::{Gauge, Running, Sink, Ticker};

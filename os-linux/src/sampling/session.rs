@@ -4,12 +4,13 @@
 //! call of the callback. It is freed when its last pin goes.
 
 use super::delivery::{self, Samples};
-use super::{Configuration, SampleCounts, SamplingOptions, Sink, Ticker};
+use super::{Configuration, Method, SampleCounts, SamplingOptions, Unit};
 use crate::Runtime;
+use crate::cpu::{Sink, Ticker};
 use crate::platform::Linux;
 use crate::signal::SignalPin;
 use crate::state::{State, StateRef};
-use crate::sys::memory::{Mapping, Plan};
+use crate::sys::memory::{Mapping, Plan, Plot};
 use crate::sys::thread::{self, Thread};
 use aqlite_core::Parker;
 use aqlite_core::abi::{KernelDispatch, Sample, SampleBlock};
@@ -26,7 +27,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering
 pub const MAX_SAMPLERS: usize = 128;
 
 /// Zeroed memory is an empty one. The table's `open` and `pin` order the accesses.
-pub(crate) type SessionSlot = AtomicPtr<Session>;
+type SessionSlot = AtomicPtr<Session>;
 
 pub(crate) struct Sessions {
     table: Table<'static>,
@@ -37,11 +38,19 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(
-        lives: &'static [Life],
-        slots: &'static [SessionSlot],
+    pub fn plan(plan: &mut Plan) -> (Plot<Life>, Plot<SessionSlot>) {
+        (plan.array(MAX_SAMPLERS), plan.array(MAX_SAMPLERS))
+    }
+
+    /// # Safety
+    /// The plots' plan made `mapping`, which outlives the result.
+    pub unsafe fn new(
+        (lives, slots): (Plot<Life>, Plot<SessionSlot>),
+        mapping: &Mapping,
         platform: &'static Linux,
     ) -> Self {
+        // SAFETY: the caller's promise; zero is valid for both.
+        let (lives, slots) = unsafe { (lives.shared(mapping), slots.shared(mapping)) };
         Self { table: Table::new(lives, platform, u32::MAX, 0), slots, end_all: Mutex::new(None) }
     }
 
@@ -52,7 +61,7 @@ impl Sessions {
 }
 
 fn end_all(state: &'static State) {
-    for index in 0..state.cpu.sessions.table.high_water() {
+    for index in 0..state.sessions.table.high_water() {
         SessionPin::find(state, index, None).map(|session| session.end());
     }
 }
@@ -136,7 +145,7 @@ impl Session {
         callback: Layout,
         place: &mut dyn FnMut(*mut u8) -> Option<NonNull<Callback>>,
     ) -> Result<Sampler> {
-        let sessions = &state.cpu.sessions;
+        let sessions = &state.sessions;
         *sessions.end_all.lock(state.platform) = Some(end_all);
         state.check_running()?;
         let own_slots = if matches!(source, Source::Cpu(_)) { 2usize } else { 0 };
@@ -247,7 +256,7 @@ impl Session {
     /// Stops the session, delivers what is left, and ends its thread. Returns whether this call
     /// was the one that did.
     fn end(&self) -> bool {
-        let table = &self.state.cpu.sessions.table;
+        let table = &self.state.sessions.table;
         let first = table.close(self.key.index());
         self.ending.store(true, Relaxed);
         self.ended_by_callback.fetch_or(self.is_calling(), Relaxed);
@@ -281,7 +290,7 @@ unsafe impl Sync for SessionPin {}
 impl SessionPin {
     /// The open session in slot `index`, if it has `key` or none is given.
     fn find(state: &'static State, index: u32, key: Option<Key>) -> Option<Self> {
-        let Sessions { table, end_all, .. } = &state.cpu.sessions;
+        let Sessions { table, end_all, .. } = &state.sessions;
         let _complete = end_all.lock(state.platform);
         let is_pinned = key.map_or_else(|| table.pin_open(index), |key| table.pin(key));
         // SAFETY: the slot has just been pinned.
@@ -291,13 +300,13 @@ impl SessionPin {
     /// # Safety
     /// The caller has pinned slot `index`, and leaves that pin to the result.
     unsafe fn adopt(state: &'static State, index: u32) -> Option<Self> {
-        let session = NonNull::new(state.cpu.sessions.slots.get(index as usize)?.load(Relaxed))?;
+        let session = NonNull::new(state.sessions.slots.get(index as usize)?.load(Relaxed))?;
         Some(Self { session, _state: StateRef::new(state) })
     }
 
     /// Another pin, as a pointer for a thread.
     pub(super) fn share(&self) -> *const Session {
-        self.state.cpu.sessions.table.pin_held(self.key.index());
+        self.state.sessions.table.pin_held(self.key.index());
         core::mem::forget(StateRef::new(self.state));
         self.session.as_ptr()
     }
@@ -326,7 +335,7 @@ impl core::ops::Deref for SessionPin {
 
 impl Drop for SessionPin {
     fn drop(&mut self) {
-        let (table, index) = (&self.state.cpu.sessions.table, self.key.index());
+        let (table, index) = (&self.state.sessions.table, self.key.index());
         if table.unpin(index) {
             // SAFETY: that was the last pin. The session is moved out before its mapping goes.
             unsafe {
@@ -405,7 +414,15 @@ impl fmt::Debug for Sampler {
 impl Runtime {
     /// The ways in which the CPU agent can be sampled. In poll mode there is none.
     pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
-        Ticker::offer(&self.state).into_iter()
+        let offer = Configuration {
+            method: Method::HostTrap,
+            unit: Unit::Microseconds,
+            // Much less, and a worker would do little but take signals.
+            min_interval: 50,
+            max_interval: 1 << 32,
+            power_of_two: false,
+        };
+        Ticker::is_available(&self.state).then_some(offer).into_iter()
     }
 
     /// Makes a stopped session for the CPU agent, with a thread on which `callback` runs.

@@ -8,11 +8,9 @@
 mod buffer;
 mod lending;
 mod session;
-mod slots;
 mod task;
 
 pub use buffer::Buffer;
 pub use lending::{Lent, Scope};
 pub use session::Launch;
-pub(crate) use slots::{Orphans, Scopes, ScopesPlots, call_closure};
 pub use task::Task;

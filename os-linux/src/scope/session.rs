@@ -1,7 +1,7 @@
 //! One scope's life: submitting its closures, waiting for them, and withdrawing them.
 
-use super::slots::{Scopes, Store};
 use crate::cpu::Workgroup;
+use crate::cpu::{Scopes, Store};
 use crate::queue::Entry;
 use crate::state::State;
 use crate::{Queue, Signal};
@@ -74,10 +74,12 @@ impl Session {
         if let Some(cause) = queue.fault() {
             return Err(cause);
         }
-        queue.entry.orphans.release_settled(state, &queue.entry, true);
+        state.cpu.scopes.release_settled_orphans(&queue.entry, true);
         let (index, store, done) = Scopes::reserve(state).or_else(|_| {
             // Other queues may hold slots that they no longer need.
-            state.queues.each(state, &|entry| entry.orphans.release_settled(state, entry, false));
+            state
+                .queues
+                .each(state, &|entry| state.cpu.scopes.release_settled_orphans(entry, false));
             Scopes::reserve(state)
         })?;
         // SAFETY: the caller's promise.
@@ -239,7 +241,7 @@ impl Drop for Session {
             self.state.cpu.scopes.release(self.index);
         } else {
             // SAFETY: the slot is the session's, which ends here.
-            unsafe { self.entry.orphans.adopt(self.state, self.index) };
+            unsafe { self.state.cpu.scopes.orphan(self.entry, self.index) };
         }
     }
 }

@@ -4,6 +4,7 @@ use super::Buffer;
 use super::lending::Items;
 use super::session::Session;
 use crate::Queue;
+use crate::state::Outliving;
 use aqlite_core::{Result, Wait};
 
 /// A running dispatch that owns its buffer and its closure.
@@ -13,7 +14,7 @@ use aqlite_core::{Result, Wait};
 #[must_use = "dropping a task cancels it"]
 pub struct Task<T> {
     // Dropped in this order.
-    session: Session,
+    session: Outliving<Session>,
     buffer: Buffer<T>,
     _queue: Queue,
 }
@@ -58,7 +59,11 @@ impl Queue {
         // SAFETY: the task holds the queue and the buffer, and lets nobody at the buffer until it
         // has dropped the session. The closure borrows nothing else.
         unsafe {
-            let mut task = Task { session: Session::open(self)?, buffer, _queue: self.clone() };
+            let mut task = Task {
+                session: Outliving::new(Session::open(self)?),
+                buffer,
+                _queue: self.clone(),
+            };
             let (launch, kernel) = Items(task.buffer.items()).by_chunks(chunk_len, function)?;
             task.session.launch_only(launch, kernel)?;
             Ok(task)

@@ -10,7 +10,7 @@ use super::server::Server;
 use super::table::Builtins;
 use super::{Activity, Enqueue};
 use crate::Queue;
-use crate::state::State;
+use crate::state::{Kept, State};
 use crate::sys::memory::Mapping;
 use aqlite_core::stream::{self as core_stream, Device, Route, Transfer};
 use aqlite_core::{Error, Result, Rules, Signal};
@@ -18,7 +18,7 @@ use core::cell::UnsafeCell;
 use core::ffi::c_int;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ops::Deref;
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 pub(super) struct Tenancy {
     pub id: u64,
@@ -59,6 +59,8 @@ pub(super) struct Slot {
     pub raw: AtomicBool,
     /// The index of the device queue that a parent under way waits for, or `u32::MAX`.
     pub awaited: AtomicU32,
+    /// Once it has ended after a fault, the next of its queue's `orphan_streams`.
+    pub next_orphan: AtomicU32,
     /// Refers to this slot, so it is written once the slot has an address.
     pub enqueue: UnsafeCell<MaybeUninit<Enqueue<'static>>>,
     pub tenancy: UnsafeCell<MaybeUninit<Tenancy>>,
@@ -102,8 +104,19 @@ impl Slot {
         // SAFETY: the stream is detached and has no pin.
         let tenancy = unsafe { self.tenancy.get().read().assume_init() };
         self.state.streams.report(self.state, tenancy.id, Activity::Destroyed);
+        // After a fault, packets that name the slot's signals may still be in a ring, or in the hands
+        // of a soft queue's consumer. So the slot is not reused until the queue is freed.
+        let has_faulted = tenancy.queue.fault().is_some();
+        if has_faulted {
+            let orphans = &tenancy.queue.entry.innermost().orphan_streams;
+            // Relaxed: the list is read only after the queue's last pin has gone.
+            self.next_orphan.store(orphans.swap(self.index + 1, Relaxed), Relaxed);
+        }
+        let (state, index) = (self.state, self.index);
         drop(tenancy);
-        self.state.streams.table.recycle(self.index);
+        if !has_faulted {
+            state.streams.table.recycle(index);
+        }
     }
 }
 
@@ -137,7 +150,7 @@ impl Device for Slot {
 }
 
 /// Keeps a stream open. It does not keep the runtime mapped.
-pub(super) struct StreamPin(&'static Slot);
+pub(super) struct StreamPin(Kept<Slot>);
 
 impl StreamPin {
     /// Takes over a pin that was forgotten.
@@ -145,18 +158,18 @@ impl StreamPin {
     /// # Safety
     /// A pin of this slot was forgotten, and is taken over only here.
     pub unsafe fn adopt(slot: &'static Slot) -> Self {
-        Self(slot)
+        Self(Kept::new(slot))
     }
 
     /// Another pin, for a caller that is covered by one already.
     pub fn new(slot: &'static Slot) -> Self {
         slot.state.streams.table.pin_held(slot.index);
-        Self(slot)
+        Self(Kept::new(slot))
     }
 
     #[inline]
     pub fn get(&self) -> &'static Slot {
-        self.0
+        self.0.get()
     }
 }
 
@@ -164,13 +177,13 @@ impl Deref for StreamPin {
     type Target = Slot;
 
     fn deref(&self) -> &Slot {
-        self.0
+        self.get()
     }
 }
 
 impl Drop for StreamPin {
     fn drop(&mut self) {
-        let slot = self.0;
+        let slot = self.get();
         if !slot.state.streams.table.unpin(slot.index) {
         } else if slot.is_calling() {
             slot.server.terminate_later(slot);

@@ -7,6 +7,7 @@ use super::server::Server;
 use super::slot::{Slot, StreamPin, Tenancy};
 use super::{Activity, Enqueue, Options};
 use crate::platform::Linux;
+use crate::queue::Entry;
 use crate::state::State;
 use crate::sys::memory::{Mapping, Plan, Plot};
 use crate::{Config, Priority, Queue};
@@ -136,6 +137,15 @@ impl Streams {
         }
     }
 
+    /// For a queue that is being freed: lets the slots of the streams that faulted on it be reused.
+    pub fn release_orphans(&self, entry: &Entry) {
+        let mut next = entry.orphan_streams.load(Relaxed);
+        while let Some(slot) = next.checked_sub(1).and_then(|index| self.slot(index)) {
+            next = slot.next_orphan.load(Relaxed);
+            self.table.recycle(slot.index);
+        }
+    }
+
     /// # Safety
     /// Nothing uses the runtime any more.
     pub unsafe fn unmap_leftovers(&self) {
@@ -193,6 +203,7 @@ impl Streams {
                 server: Server::new(),
                 raw: AtomicBool::new(false),
                 awaited: AtomicU32::new(u32::MAX),
+                next_orphan: AtomicU32::new(0),
                 enqueue: UnsafeCell::new(MaybeUninit::uninit()),
                 tenancy: UnsafeCell::new(MaybeUninit::uninit()),
             });

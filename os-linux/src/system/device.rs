@@ -18,7 +18,7 @@ pub struct Block {
 
 impl Block {
     /// A block with these fields.
-    pub const fn new(address: usize, size: usize, token: u64) -> Self {
+    pub(crate) const fn new(address: usize, size: usize, token: u64) -> Self {
         Self { address, size, token }
     }
 }
@@ -29,7 +29,7 @@ impl Block {
 ///
 /// # Safety
 /// A block is valid until it is released, on the host too if its pool says so.
-pub unsafe trait Device: Sync {
+pub(crate) unsafe trait Device: Sync {
     /// Creates a queue. The options have been checked against the agent's description.
     fn create_queue(&self, runtime: &Runtime, options: &QueueOptions) -> Result<Queue>;
 
@@ -68,6 +68,7 @@ pub unsafe trait Device: Sync {
     unsafe fn copy(&self, to: usize, from: usize, len: usize) -> Result<()>;
 
     /// Makes it forget the instructions and constants that it has cached, and waits for that.
+    #[cfg(feature = "code-object")]
     fn invalidate_code_caches(&self) -> Result<()>;
 
     /// Its connection to another device, if it has one.

@@ -39,10 +39,10 @@ impl System {
                 PoolInfo::new(PoolKind::Fine, vram.bytes as usize, vram.host_visible),
                 PoolInfo::new(PoolKind::Group, group as usize, false),
             ];
-            let device = self.lists.gpus.push(self.platform(), |_| GpuDevice {
+            let device = self.lists.get().gpus.push(self.platform(), |_| GpuDevice {
                 // SAFETY: the copy is never dropped, so the handle's reference is given up once.
                 gpu: ManuallyDrop::new(unsafe { core::ptr::read(&gpu) }),
-                lists: self.lists,
+                lists: self.lists.get(),
                 agent: self.lists.agents.as_slice().len() as u8,
                 reports_faults: AtomicBool::new(false),
             });
@@ -180,7 +180,7 @@ unsafe impl Device for GpuDevice {
     }
 
     fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<Block> {
-        let kind = match (pool.owner.device().is_some(), pool.info.kind) {
+        let kind = match (pool.owner.is_device(), pool.info.kind) {
             (true, PoolKind::Coarse) => MemoryKind::Vram,
             (true, _) => MemoryKind::CoherentVram,
             (false, PoolKind::Coarse) => MemoryKind::CachedHost,
@@ -230,6 +230,7 @@ unsafe impl Device for GpuDevice {
         unsafe { self.gpu.copy(to as u64, from as u64, len) }
     }
 
+    #[cfg(feature = "code-object")]
     fn invalidate_code_caches(&self) -> Result<()> {
         self.gpu.invalidate_code_caches()
     }

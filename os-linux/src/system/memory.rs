@@ -128,7 +128,7 @@ impl System {
 
     /// The device that makes host memory reachable for all devices.
     fn first_device(&self) -> Option<&Agent> {
-        self.agents().find(|agent| agent.device().is_some())
+        self.agents().find(|agent| agent.is_device())
     }
 
     /// Allocates `size` bytes and returns their address. Every agent can use the host's memory;
@@ -141,7 +141,7 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
-        let is_local = pool.owner.device().is_some();
+        let is_local = pool.owner.is_device();
         let provider = if is_local { Some(pool.owner) } else { self.first_device() };
         let block = match provider.and_then(Agent::device) {
             Some(device) => device.allocate(pool, size, executable)?,

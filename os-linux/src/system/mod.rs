@@ -31,7 +31,8 @@ mod topology;
 mod transfer;
 
 pub use arena::Arena;
-pub use device::{Block, Device};
+pub use device::Block;
+pub(crate) use device::Device;
 pub use events::{Event, MAX_LISTENERS};
 pub use group::GroupId;
 pub use info::{Access, AgentInfo, DeviceType, GpuInfo, Link, Name, PoolInfo, PoolKind};
@@ -39,6 +40,7 @@ pub use memory::{Allocation, FreeCallback, GRANULE};
 pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
 pub use transfer::{Side, Transfer};
 
+use crate::state::{Kept, Outliving};
 use crate::sys::memory::Plan;
 use crate::{Config, Runtime};
 use aqlite_core::sync::Mutex;
@@ -84,10 +86,10 @@ impl Default for SystemConfig {
 pub struct System {
     /// These point into a mapping that lasts as long as the runtime's state, and so outlasts its
     /// handlers and kernels. No `'static` reference to them leaves the crate.
-    lists: &'static Lists,
-    copier: &'static copy::Copier,
-    groups: &'static Slab<group::Group>,
-    allocations: Mutex<memory::Table>,
+    lists: Kept<Lists>,
+    copier: Kept<copy::Copier>,
+    groups: Kept<Slab<group::Group>>,
+    allocations: Outliving<Mutex<memory::Table>>,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
     /// Last, since it keeps the memory of the others.
@@ -125,10 +127,12 @@ impl System {
             let slab = slab.pointer(&mapping).cast::<Slab<group::Group>>();
             slab.write(Slab::new(groups, &mapping, state.platform));
             Self {
-                lists: &*lists.pointer(&mapping).cast(),
-                copier: &*copier,
-                allocations: Mutex::new(memory::Table::new(ranges.unique(&mapping))),
-                groups: &*slab,
+                lists: Kept::new(&*lists.pointer(&mapping).cast()),
+                copier: Kept::new(&*copier),
+                allocations: Outliving::new(Mutex::new(memory::Table::new(
+                    ranges.unique(&mapping),
+                ))),
+                groups: Kept::new(&*slab),
                 discovering: Mutex::new(()),
                 is_discovered: AtomicBool::new(false),
                 runtime,

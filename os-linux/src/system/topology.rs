@@ -19,6 +19,7 @@ pub(super) enum Backend {
     Cpu,
     #[cfg(feature = "cpu-agent")]
     Simulated(aqlite_core::abi::KernelObject),
+    #[cfg_attr(not(feature = "kfd"), allow(dead_code, reason = "GPUs are the only devices"))]
     Device(&'static dyn Device),
 }
 
@@ -55,19 +56,25 @@ impl Agent {
     }
 
     /// The hardware behind it, unless it runs on the host's cores.
-    pub fn device(&self) -> Option<&dyn Device> {
+    pub(crate) fn device(&self) -> Option<&dyn Device> {
         match self.backend {
             Backend::Device(device) => Some(device),
             _ => None,
         }
     }
 
-    /// Whether the runtime itself drives its device.
-    pub(super) fn is_driven(&self) -> bool {
-        #[cfg(feature = "kfd")]
-        return self.gpu().is_some();
-        #[cfg(not(feature = "kfd"))]
-        false
+    /// Whether it is hardware with memory of its own, rather than something on the host's cores.
+    pub fn is_device(&self) -> bool {
+        self.device().is_some()
+    }
+
+    /// How many bytes of its own memory can still be allocated. For the host, that is all of it.
+    pub fn available_memory(&self) -> Result<u64> {
+        let host = || self.pools().find(|pool| pool.info.kind != PoolKind::Group);
+        match self.device() {
+            Some(device) => device.available_memory(),
+            None => Ok(host().map_or(0, |pool| pool.info.size as u64)),
+        }
     }
 
     /// Whether this is the agent that runs native kernels.
@@ -200,17 +207,6 @@ impl System {
         self.add_cpu_agent(&host);
         #[cfg(feature = "kfd")]
         self.add_gpus();
-    }
-
-    /// Lists an accelerator, with up to [`MAX_POOLS`] pools.
-    pub fn add_device(
-        &self,
-        info: &AgentInfo,
-        pools: &[PoolInfo],
-        device: &'static dyn Device,
-    ) -> Result<&Agent> {
-        self.discovered();
-        self.add_agent(info, pools, Backend::Device(device))
     }
 
     pub(super) fn add_agent(

@@ -167,11 +167,12 @@ fn another_runtimes_kernel_object_names_nothing() {
 }
 
 #[test]
-fn a_kernel_that_fails_with_would_block_does_not_make_producers_retry() {
+fn no_fault_reads_as_a_queue_that_goes_on() {
     threaded(|runtime| {
-        let queue = runtime.queue().unwrap();
-        let outcome = queue.run(Grid::SINGLE, |group| group.fail(Error::WouldBlock));
-        assert_eq!(outcome, Err(Error::KernelTrap));
-        assert_eq!(queue.core().reserve(1, Wait::FOREVER).err(), Some(Error::KernelTrap));
+        for cause in [Error::WouldBlock, Error::Timeout, Error::WouldDeadlock, Error::Cancelled] {
+            let queue = runtime.queue().unwrap();
+            assert_eq!(queue.run(Grid::SINGLE, |group| group.fail(cause)), Err(Error::KernelTrap));
+            assert_eq!(queue.core().reserve(1, Wait::FOREVER).err(), Some(Error::KernelTrap));
+        }
     });
 }

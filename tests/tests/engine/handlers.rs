@@ -153,3 +153,24 @@ fn another_runtimes_signal_is_refused() {
         assert_eq!(runtime.add_handler(&foreign, Equal, 0, |_| false), Err(Error::InvalidSignal));
     });
 }
+
+#[test]
+fn only_the_programs_own_handlers_can_be_removed() {
+    let runtimes = [(); 2].map(|()| Runtime::new().unwrap());
+    let [own, foreign] = runtimes.each_ref().map(|runtime| {
+        runtime.add_handler(&runtime.signal(1).unwrap(), Equal, 0, |_| false).unwrap()
+    });
+    let (runtime, (sender, causes)) = (&runtimes[0], std::sync::mpsc::channel());
+    assert_eq!(runtime.remove_handler(foreign), Err(Error::StaleHandle));
+
+    // The error callback has the next slot.
+    let queue = runtime.queue().unwrap();
+    queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
+    for generation in -4..=4 {
+        let guess = aqlite_os_linux::HandlerId((own.0 + 1).wrapping_add_signed(generation << 32));
+        assert_eq!(runtime.remove_handler(guess), Err(Error::StaleHandle));
+    }
+    queue.core().raise(Error::KernelTrap);
+    assert_eq!(causes.recv_timeout(PATIENCE), Ok(Error::KernelTrap));
+    assert_eq!(runtime.remove_handler(own), Ok(()));
+}

@@ -14,7 +14,7 @@ use std::slice;
 
 fn with_gpu(case: impl FnOnce(&System, &Agent)) {
     let system = System::new(&SystemConfig::new()).unwrap();
-    case(&system, system.agents().find(|agent| agent.device().is_some()).unwrap());
+    case(&system, system.agents().find(|agent| agent.is_device()).unwrap());
 }
 
 fn word(model: &Model, address: u64) -> u64 {

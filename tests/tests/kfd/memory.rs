@@ -1,8 +1,8 @@
-use super::{finish, start};
+use super::{finish, start, start_with};
 use aqlite_os_linux::kfd::{
     Location, MemoryKind, Route, SharedRange, Step, SvmAccess, SvmChange, SvmFlags, Transfer,
 };
-use aqlite_os_linux::{Error, Order, Runtime};
+use aqlite_os_linux::{Condition, Config, Error, Order, Runtime};
 use aqlite_tests::driver_model::{CHIPS, Machine};
 use std::time::Duration;
 
@@ -201,5 +201,27 @@ fn shared_virtual_memory_is_granted_prefetched_and_described() {
     });
     Machine::new("gfx90a").options("no-svm").run(|_| {
         assert_eq!(SharedRange::new(start().1.info(), &[0u8][..]).err(), Some(Error::Unsupported));
+    });
+}
+
+#[test]
+fn in_poll_mode_a_handler_may_stage_a_copy_inside_another() {
+    Machine::new("gfx1100").options("small-bar").run(|_| {
+        let mut config = Config::new();
+        config.poll_mode = true;
+        let ((runtime, gpu), data) = (start_with(&config), pattern(16 << 20));
+        let [mut outer, mut inner] =
+            [(); 2].map(|()| gpu.allocate(MemoryKind::Vram, data.len()).unwrap());
+        inner.write(0, &data[..100]).unwrap();
+        let (sender, seen) = std::sync::mpsc::channel();
+        let read = Box::new(move || {
+            let mut bytes = [0; 100];
+            sender.send(inner.read(0, &mut bytes).map(|()| bytes)).is_err()
+        });
+        runtime
+            .add_handler(&runtime.signal(0).unwrap(), Condition::Equal, 0, move |_| read())
+            .unwrap();
+        outer.write(0, &data).unwrap();
+        assert_eq!(seen.try_recv().unwrap().unwrap(), data[..100]);
     });
 }

@@ -12,7 +12,7 @@ fn start() -> System {
 }
 
 fn gpu(system: &System) -> &Agent {
-    system.agents().find(|agent| agent.device().is_some()).unwrap()
+    system.agents().find(|agent| agent.is_device()).unwrap()
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Streams' options, limits, sharing and ends.
 
 use crate::{Count, MOMENT, in_both_modes, in_both_modes_with};
-use aqlite_os_linux::stream::{Activity, Direction};
+use aqlite_os_linux::stream::{Activity, Direction, Options};
 use aqlite_os_linux::{Error, Grid, Priority, QueueOptions};
 use std::sync::Mutex;
 
@@ -173,4 +173,24 @@ fn tools_see_streams_come_and_go_and_which_way_copies_go() {
         let expected = [Activity::Created, written, copied, read, Activity::Destroyed];
         assert_eq!(*log.lock().unwrap(), expected.map(|activity| (id, activity)));
     });
+}
+
+#[test]
+fn a_faulted_streams_signals_are_not_reused_while_a_consumer_has_its_packets() {
+    in_both_modes_with(
+        |config| config.streams = 1,
+        |bench| {
+            let (runtime, doorbell) = (&bench.runtime, bench.runtime.signal(0).unwrap());
+            let (queue, mut consumer) =
+                runtime.soft_queue(&QueueOptions::new(), &doorbell).unwrap();
+            let stream = runtime.stream_on(queue, &Options::new()).unwrap();
+            stream.marker().unwrap();
+            assert!(!consumer.pop(MOMENT).unwrap().completion_signal().is_none());
+            stream.queue().close();
+            drop(stream);
+            assert_eq!(runtime.stream().err(), Some(Error::TooManyStreams));
+            drop(consumer);
+            assert_eq!(bench.stream().finish(), Ok(()));
+        },
+    );
 }

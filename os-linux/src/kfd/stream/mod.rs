@@ -16,7 +16,7 @@ use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
 use super::transfer::{self, Step};
 use super::uapi;
 use crate::queue::Entry;
-use crate::state::{State, StateRef};
+use crate::state::{Kept, State, StateRef};
 use crate::stream::{self, Agent, Builtins, Launch, Needs, Stream};
 use crate::sys::memory::Memory;
 use aqlite_core::abi::{KernelDispatch, KernelObject};
@@ -66,7 +66,8 @@ impl Gpu {
 
     /// The GPU's default [device queue](Launch::device_queue). One that has faulted is replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        let position = self.gpus.devices.iter().position(|device| ptr::eq(device, self.device));
+        let position =
+            self.gpus.devices.iter().position(|device| ptr::eq(device, self.device.get()));
         Stream::default_device_queue(self.state.get(), 1 + position.unwrap_or(0), &|| self.stream())
     }
 }
@@ -100,7 +101,11 @@ fn fill_step(transfer: &Transfer) -> Option<Step> {
 
 impl Bell {
     fn gpu(&self) -> Gpu {
-        Gpu { gpus: self.gpus, device: self.device, state: StateRef::new(self.state) }
+        Gpu {
+            gpus: Kept::new(self.gpus),
+            device: Kept::new(self.device),
+            state: StateRef::new(self.state),
+        }
     }
 
     fn is_buffer(&self, address: u64) -> bool {

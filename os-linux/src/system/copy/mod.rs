@@ -191,9 +191,10 @@ impl System {
                 }
                 _ => self.allocation(side.address, span),
             };
-            let owner = memory
-                .and_then(|memory| self.lists.agents.as_slice().get(usize::from(memory.owner)));
-            Ok(Place { side, memory, device: owner.filter(|owner| owner.device().is_some()) })
+            let owner = memory.and_then(|memory| {
+                self.lists.get().agents.as_slice().get(usize::from(memory.owner))
+            });
+            Ok(Place { side, memory, device: owner.filter(|owner| owner.is_device()) })
         };
         Ok([place(transfer.to)?, place(transfer.from)?])
     }
@@ -311,18 +312,12 @@ impl System {
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the target meanwhile.
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
-        let (worker, assigned) = match self.assign(transfer)? {
-            (Worker::Host, assigned) => {
-                // SAFETY: the caller's promise.
-                unsafe { assigned.run(0..usize::MAX) };
-                return Ok(());
-            }
-            // A shut-down ends the wait below, and stops no engine but those of the driver's GPUs.
-            (Worker::Engine(agent), _) if transfer.pattern.is_none() && !agent.is_driven() => {
-                (Worker::Staging(agent.device().ok_or(Error::Unsupported)?), *transfer)
-            }
-            other => other,
-        };
+        let (worker, assigned) = self.assign(transfer)?;
+        if let Worker::Host = worker {
+            // SAFETY: the caller's promise.
+            unsafe { assigned.run(0..usize::MAX) };
+            return Ok(());
+        }
         let done = self.runtime.signal(1)?;
         if let Worker::Engine(agent) = worker {
             // The signal is private and untimed, so it needs no relay. A relay is a handler, and

@@ -59,7 +59,7 @@ impl System {
         let queue = self.create_own_queue(self.cpu_agent()?, &QueueOptions::new()).ok()?;
         let kernel = self
             .runtime
-            .register_kernel(run_part, core::ptr::from_ref(self.copier).cast_mut().cast())
+            .register_kernel(run_part, core::ptr::from_ref(self.copier.get()).cast_mut().cast())
             .ok()?;
         workers.engine.push(self.platform(), |_| (queue.into_pin(), kernel)).map(drop)
     }

@@ -1,7 +1,7 @@
 //! The storage of scopes: for each, a completion signal and a stack of closures.
 
+use super::{Registry, Workgroup};
 use crate::Config;
-use crate::cpu::{Registry, Workgroup};
 use crate::platform::Linux;
 use crate::queue::Entry;
 use crate::signal::SignalPin;
@@ -14,7 +14,7 @@ use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicU32, Ordering::*};
+use core::sync::atomic::Ordering::*;
 
 /// What comes before each closure or signal in a scope's storage.
 #[repr(C)]
@@ -31,7 +31,7 @@ struct Record<T> {
 ///
 /// # Safety
 /// The packet's arguments are a closure's record, and its scope is pinned.
-pub(crate) unsafe extern "C" fn call_closure(workgroup: &mut Workgroup<'_>, _context: *mut c_void) {
+pub(super) unsafe extern "C" fn call_closure(workgroup: &mut Workgroup<'_>, _context: *mut c_void) {
     let record: *const Record<()> = workgroup.arguments();
     // SAFETY: the caller's promise; `call` was made for this record.
     unsafe {
@@ -42,7 +42,7 @@ pub(crate) unsafe extern "C" fn call_closure(workgroup: &mut Workgroup<'_>, _con
 }
 
 /// What a scope's owner keeps in its slot.
-pub(super) struct Store {
+pub(crate) struct Store {
     /// Counts the scope's packets that name it. It stays with the slot.
     done: Option<SignalPin>,
     base: NonNull<u8>,
@@ -108,7 +108,7 @@ impl Scopes {
     /// Reserves a slot with an empty store and a signal at 0.
     #[inline]
     #[allow(clippy::mut_from_ref, reason = "the table gives each slot to one owner")]
-    pub(super) fn reserve(
+    pub(crate) fn reserve(
         state: &'static State,
     ) -> Result<(u32, &'static mut Store, &'static Signal)> {
         let scopes = &state.cpu.scopes;
@@ -150,7 +150,7 @@ impl Scopes {
 
     /// Frees a slot that is closed and unused, and whose packets are gone. Its store is clear.
     #[inline]
-    pub(super) fn release(&self, index: u32) {
+    pub(crate) fn release(&self, index: u32) {
         self.registry.free(index);
     }
 
@@ -277,30 +277,26 @@ fn drop_chain(newest: &mut *mut Record<()>) {
     }
 }
 
-/// A queue's scopes that ended early, and whose slots wait for their last packets to go: a stack
-/// of slot numbers plus one, which is pushed one at a time and taken whole.
-#[derive(Default)]
-pub(crate) struct Orphans(AtomicU32);
-
-impl Orphans {
+/// A queue's orphans are its scopes that ended early, and whose slots wait for their last packets to
+/// go. They form a stack, to which any thread pushes and which is emptied whole.
+impl Scopes {
     /// # Safety
     /// The caller owns the slot, and gives it up.
-    pub(super) unsafe fn adopt(&self, state: &State, index: u32) {
-        // Release: pairs with `release_if`.
-        let _ = self.0.fetch_update(Release, Relaxed, |newest| {
+    pub unsafe fn orphan(&self, entry: &Entry, index: u32) {
+        // Release: pairs with `release_orphans_if`.
+        let _ = entry.orphan_scopes.fetch_update(Release, Relaxed, |newest| {
             // SAFETY: the slot is the caller's until the exchange succeeds.
-            unsafe { state.cpu.scopes.store(index) }?.next_orphan = newest;
+            unsafe { self.store(index) }?.next_orphan = newest;
             Some(index + 1)
         });
     }
 
-    /// `entry` is the queue that they were submitted to.
     #[inline]
-    pub(super) fn release_settled(&self, state: &State, entry: &Entry, may_submit: bool) {
-        if self.0.load(Relaxed) == 0 {
+    pub fn release_settled_orphans(&self, entry: &Entry, may_submit: bool) {
+        if entry.orphan_scopes.load(Relaxed) == 0 {
             return;
         }
-        self.release_if(state, &|store| {
+        self.release_orphans_if(entry, &|store| {
             // A packet that has left an intercept queue's ring may still be on its way.
             let passed = entry.queue.ring().read_index().wrapping_sub(store.end) as i64 >= 0;
             store.uncovered &= !(passed && entry.wrapped.is_none());
@@ -312,25 +308,25 @@ impl Orphans {
     }
 
     /// For a queue that is being freed.
-    pub fn release_all(&self, state: &State) {
-        self.release_if(state, &|_| true);
+    pub fn release_all_orphans(&self, entry: &Entry) {
+        self.release_orphans_if(entry, &|_| true);
     }
 
-    fn release_if(&self, state: &State, gone: &dyn Fn(&mut Store) -> bool) {
-        // Acquire: pairs with `adopt`.
-        let mut next = self.0.swap(0, Acquire);
+    fn release_orphans_if(&self, entry: &Entry, gone: &dyn Fn(&mut Store) -> bool) {
+        // Acquire: pairs with `orphan`.
+        let mut next = entry.orphan_scopes.swap(0, Acquire);
         while let Some(index) = next.checked_sub(1) {
             // SAFETY: taking the stack made its slots ours.
-            let Some(store) = (unsafe { state.cpu.scopes.store(index) }) else {
+            let Some(store) = (unsafe { self.store(index) }) else {
                 return;
             };
             next = store.next_orphan;
             if gone(store) {
                 store.clear();
-                state.cpu.scopes.release(index);
+                self.release(index);
             } else {
                 // SAFETY: as above.
-                unsafe { self.adopt(state, index) };
+                unsafe { self.orphan(entry, index) };
             }
         }
     }

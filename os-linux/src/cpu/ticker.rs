@@ -3,7 +3,6 @@
 //! it again before its next kernel, so an idle agent takes no signals.
 
 use super::timer::{self, Tick, Timer};
-use super::{Configuration, Method, Unit};
 use crate::state::State;
 use crate::sys::{clock, thread};
 use aqlite_core::abi::{KernelDispatch, Sample};
@@ -193,15 +192,8 @@ impl Ticker {
     }
 
     /// In poll mode kernels run on the program's threads, which are not ours to interrupt.
-    pub fn offer(state: &State) -> Option<Configuration> {
-        (timer::HAS_PC && !state.config.poll_mode).then_some(Configuration {
-            method: Method::HostTrap,
-            unit: Unit::Microseconds,
-            // Much less, and a worker would do little but take signals.
-            min_interval: 50,
-            max_interval: 1 << 32,
-            power_of_two: false,
-        })
+    pub fn is_available(state: &State) -> bool {
+        timer::HAS_PC && !state.config.poll_mode
     }
 
     /// Makes the caller the owner until [`Ticker::release`].
