@@ -11,6 +11,14 @@ use core::mem::MaybeUninit;
 
 /// The most that a handler's or interceptor's closure may capture, in bytes. A larger one does
 /// not compile: capture a pointer to the data instead, such as a `Box` or an `Arc`.
+///
+/// ```compile_fail,E0080
+/// # use aqlite_os_linux::{Condition, MAX_CLOSURE_BYTES, Runtime};
+/// # let runtime = Runtime::new().unwrap();
+/// # let signal = runtime.signal(1).unwrap();
+/// let bytes = [0u8; MAX_CLOSURE_BYTES + 1];
+/// runtime.add_handler(&signal, Condition::Equal, 0, move |_| bytes.is_empty());
+/// ```
 pub const MAX_CLOSURE_BYTES: usize = 64;
 
 /// Room for any closure that is small enough.

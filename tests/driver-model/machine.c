@@ -35,7 +35,7 @@ static void add_option(const char *option)
         {"no-atomics", &machine.no_atomics},   {"no-peers", &machine.no_peers},
         {"xgmi", &machine.xgmi},               {"xnack", &machine.xnack},
         {"pc-sampling", &machine.pc_sampling}, {"published-sizes", &machine.published_sizes},
-        {"apu", &machine.apu},
+        {"apu", &machine.apu},                 {"terse", &machine.terse},
     };
     for (size_t i = 0; i < LENGTH(flags); i++)
         if (strcmp(option, flags[i].name) == 0) {

@@ -35,13 +35,17 @@ u8 *view_of(struct buffer *buffer)
     return buffer->view;
 }
 
+static int compare_handles(const void *one, const void *other)
+{
+    const struct buffer *a = one, *b = other;
+    return (a->handle > b->handle) - (a->handle < b->handle);
+}
+
 struct buffer *find_buffer(u64 handle)
 {
-    struct buffer *buffer;
-    LIST_FOREACH(buffer, &model.buffers, link)
-        if (buffer->handle == handle)
-            break;
-    return buffer;
+    struct buffer key = {.handle = handle};
+    struct buffer **found = tfind(&key, &model.buffers_by_handle, compare_handles);
+    return found ? *found : NULL;
 }
 
 bool cpu_mapped(u64 start, u64 bytes)
@@ -110,16 +114,23 @@ int alloc_memory(struct alloc_memory *args)
     *buffer = (struct buffer){.owner = gpu, .address = args->address, .flags = args->flags};
     give_backing(buffer, bytes);
     args->handle = buffer->handle = (u64)gpu->id << 32 | (u32)model.handles_made++;
-    if (args->flags & MEMORY_USERPTR)
-        buffer->offset = args->offset;
+    if (args->flags & MEMORY_USERPTR) {
+        struct range pages = {.start = args->offset, .end = args->offset + bytes};
+        buffer->offset = pages.start;
+        ranges_remove(&model.once_pinned, pages.start, pages.end);
+        ranges_insert(&model.once_pinned, pages);
+    }
     args->offset = args->flags & MEMORY_MMIO ? KFD_OFFSET(OFFSET_MMIO, gpu->id) : buffer->offset;
     if (args->flags & MEMORY_DOORBELL)
         give_backing(&gpu->doorbells, DOORBELL_BYTES);
     if (args->flags & MEMORY_VRAM)
         gpu->vram_used += bytes;
     LIST_INSERT_HEAD(&model.buffers, buffer, link);
-    record("alloc gpu=%u address=%#" PRIx64 " bytes=%" PRIu64 " flags=%#x", gpu->index,
-           args->address, bytes, args->flags);
+    if (!tsearch(buffer, &model.buffers_by_handle, compare_handles))
+        die("out of memory");
+    if (!machine.terse)
+        record("alloc gpu=%u address=%#" PRIx64 " bytes=%" PRIu64 " flags=%#x", gpu->index,
+               args->address, bytes, args->flags);
     return 0;
 }
 
@@ -140,6 +151,7 @@ int free_memory(struct free_memory *args)
     if (buffer->flags & MEMORY_VRAM)
         buffer->owner->vram_used -= buffer->bytes;
     LIST_REMOVE(buffer, link);
+    tdelete(buffer, &model.buffers_by_handle, compare_handles);
     free(buffer);
     return 0;
 }
@@ -251,10 +263,12 @@ void cpu_unmapped(u64 start, u64 end)
 {
     struct buffer *buffer;
     struct queue *queue;
-    LIST_FOREACH(buffer, &model.buffers, link)
-        if (buffer->flags & MEMORY_USERPTR && buffer->offset < end &&
-            start < buffer->offset + buffer->bytes)
-            buffer->orphaned = true;
+    if (ranges_overlap(&model.once_pinned, start, end))
+        LIST_FOREACH(buffer, &model.buffers, link)
+            if (buffer->flags & MEMORY_USERPTR && buffer->offset < end &&
+                start < buffer->offset + buffer->bytes)
+                buffer->orphaned = true;
+    ranges_remove(&model.once_pinned, start, end);
     TAILQ_FOREACH(queue, &model.queues, link)
         if (is_aql(queue) && start <= queue->args.save_area && queue->args.save_area < end)
             violation("the save area of live queue %u was unmapped", queue->args.queue_id);

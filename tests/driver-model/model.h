@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <search.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,7 +59,7 @@ extern struct machine {
     u32 gpu_count, minor;
     u64 kernel_ns;
     bool no_driver, no_permission, hidden_gpu, small_bar, no_svm, no_sdma, no_atomics, no_peers,
-        xgmi, xnack, apu, published_sizes, pc_sampling, trace;
+        xgmi, xnack, apu, published_sizes, pc_sampling, terse, trace;
 } machine;
 
 void read_machine(void);
@@ -84,13 +85,12 @@ struct range {
     struct svm_state svm;
 };
 
-struct ranges { struct range *items; size_t count, capacity; };
+struct ranges { void *root; };
 
-#define EACH_RANGE(range, set, from, to)                 \
-    for (struct range *range = ranges_from(set, from); \
-         range != (set)->items + (set)->count && range->start < (to); range++)
+#define EACH_RANGE(range, set, from, to)                             \
+    for (struct range *range = ranges_overlap(set, from, to); range; \
+         range = range->end < (to) ? ranges_overlap(set, range->end, to) : NULL)
 
-struct range *ranges_from(struct ranges *set, u64 address);
 struct range *ranges_overlap(struct ranges *set, u64 start, u64 end);
 void ranges_insert(struct ranges *set, struct range range);
 void ranges_split(struct ranges *set, u64 address);
@@ -164,11 +164,13 @@ enum counter {
 extern struct model {
     struct gpu gpus[MAX_GPUS];
     LIST_HEAD(, buffer) buffers;
+    void *buffers_by_handle; /* A tree of the same. */
     TAILQ_HEAD(, queue) queues;
     struct queue *queue_by_id[MAX_QUEUES];
     struct event events[SIGNAL_EVENTS + OTHER_EVENTS];
     struct buffer *event_page, own_event_page;
     struct ranges svm, device_mappings, anonymous_mappings;
+    struct ranges once_pinned; /* Mapped memory that is, or has been, behind a buffer. */
     int backing;
     u64 backing_used, handles_made;
     bool xnack, runtime_enabled, engine_started, paused, in_kernel;

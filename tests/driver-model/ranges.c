@@ -1,45 +1,42 @@
-/* Sets of disjoint address ranges. Any change invalidates pointers into the set. */
+/* Sets of disjoint address ranges, in the C library's balanced trees. */
 #include "model.h"
 
-/* The first range that ends after `address`, or one past the last. */
-struct range *ranges_from(struct ranges *set, u64 address)
+/* Ranges that overlap are equal, so a search finds one that does. */
+static int compare_ranges(const void *one, const void *other)
 {
-    size_t low = 0, high = set->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (set->items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return set->items + low;
+    const struct range *a = one, *b = other;
+    return a->end <= b->start ? -1 : a->start >= b->end;
+}
+
+static struct range *any_overlap(struct ranges *set, u64 start, u64 end)
+{
+    struct range key = {.start = start, .end = end};
+    struct range **found = tfind(&key, &set->root, compare_ranges);
+    return found ? *found : NULL;
 }
 
 /* The first range that overlaps [start, end), or null. */
 struct range *ranges_overlap(struct ranges *set, u64 start, u64 end)
 {
-    EACH_RANGE(range, set, start, end)
-        return range;
-    return NULL;
+    struct range *first = any_overlap(set, start, end), *earlier;
+    while (first && first->start > start && (earlier = any_overlap(set, start, first->start)))
+        first = earlier;
+    return first;
 }
 
 /* Nothing in the set may overlap `range`. */
 void ranges_insert(struct ranges *set, struct range range)
 {
-    if (set->count == set->capacity) {
-        set->capacity = 2 * set->capacity + 64;
-        if (!(set->items = reallocarray(set->items, set->capacity, sizeof range)))
-            die("out of memory");
-    }
-    struct range *place = ranges_from(set, range.start);
-    memmove(place + 1, place, (set->items + set->count++ - place) * sizeof range);
-    *place = range;
+    struct range *kept = allocate(sizeof *kept);
+    *kept = range;
+    if (!tsearch(kept, &set->root, compare_ranges))
+        die("out of memory");
 }
 
 /* Makes `address` a boundary. */
 void ranges_split(struct ranges *set, u64 address)
 {
-    struct range *lower = ranges_overlap(set, address, address);
+    struct range *lower = any_overlap(set, address, address);
     if (!lower)
         return;
     struct range upper = *lower;
@@ -49,11 +46,10 @@ void ranges_split(struct ranges *set, u64 address)
 
 void ranges_remove(struct ranges *set, u64 start, u64 end)
 {
-    if (!ranges_overlap(set, start, end))
+    if (!any_overlap(set, start, end))
         return;
     ranges_split(set, start);
     ranges_split(set, end);
-    struct range *first = ranges_from(set, start), *kept = ranges_from(set, end);
-    memmove(first, kept, (set->items + set->count - kept) * sizeof *kept);
-    set->count -= kept - first;
+    for (struct range *range; (range = any_overlap(set, start, end)); free(range))
+        tdelete(range, &set->root, compare_ranges);
 }

@@ -7,6 +7,17 @@ pub mod observe;
 pub mod packets;
 pub mod process;
 
+/// Makes things until one is refused.
+pub fn all_of<T, E>(mut make: impl FnMut() -> Result<T, E>) -> (Vec<T>, E) {
+    let mut made = Vec::new();
+    loop {
+        match make() {
+            Ok(thing) => made.push(thing),
+            Err(cause) => return (made, cause),
+        }
+    }
+}
+
 /// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]
 mod manual {

@@ -92,8 +92,9 @@ static hsa_status_t submit(uint64_t kernel, uint32_t first, uint32_t count, hsa_
     return aqlite_queue_submit(proxy, &packet, 1, PATIENCE_NS);
 }
 
+static const aqlite_hook_t hook = {.intercept = cut_into_chunks};
+
 static void set_up(void) {
-    static const aqlite_hook_t hook = {.intercept = cut_into_chunks};
     static const aqlite_executor_t executor = {.size = sizeof executor, .kernel = run_kernel};
     MUST(aqlite_platform_init(&platform));
     MUST(aqlite_self_check_init(&self_check));
@@ -123,6 +124,10 @@ static void check_errors(hsa_signal_t done) {
     REQUIRE(aqlite_self_check_init(NULL) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
     REQUIRE(aqlite_self_check_lead(NULL, 1, PATIENCE_NS) && aqlite_self_check_lead(&self_check, 1, PATIENCE_NS));
     REQUIRE(hsa_signal_create(0, 0, NULL, &spare) == HSA_STATUS_ERROR_OUT_OF_RESOURCES);
+    uint64_t ids[AQLITE_MAX_HOOKS];
+    for (int i = 1; i < AQLITE_MAX_HOOKS; i++) MUST(aqlite_hook_attach(&intercept, &hook, &ids[i]));
+    REQUIRE(aqlite_hook_attach(&intercept, &hook, NULL) == HSA_STATUS_ERROR_OUT_OF_RESOURCES);
+    for (int i = 1; i < AQLITE_MAX_HOOKS; i++) MUST(aqlite_hook_detach(&intercept, ids[i]));
     hsa_signal_store_relaxed(done, 1);
     REQUIRE(aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, 1000000, NULL) == HSA_STATUS_ERROR_RESOURCE_BUSY);
     MUST(submit(CHECKSUM_KERNEL + 1, 0, 1, done));

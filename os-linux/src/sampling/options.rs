@@ -67,8 +67,9 @@ pub struct SamplingOptions {
     pub interval: u64,
     /// How long a sample may wait for others. Less than 1 ms counts as 1 ms. Default: 100 ms.
     pub latency: Duration,
-    /// The most samples that wait for the callback, which is called when there are half as many.
-    /// It is even, and not 0. Default: 4,096.
+    /// The most samples in one delivery; as many again are kept while the callback has yet to
+    /// take those. It is called when there are half as many. It is even, and not 0.
+    /// Default: 4,096.
     pub capacity: u32,
     /// For a GPU, the id of a session that the caller has made with the driver, and will end.
     pub driver_id: Option<u32>,

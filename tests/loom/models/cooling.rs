@@ -4,7 +4,7 @@
 use crate::machine::*;
 use aqlite_loom::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
 use aqlite_loom::host::BitSet;
-use aqlite_loom::{Deadline, Hub, Order, Platform, Signal, Task};
+use aqlite_loom::{Hub, Order, Platform, Signal, Task};
 use aqlite_loom_atomics::model;
 use std::num::NonZeroU32;
 
@@ -17,21 +17,7 @@ struct Lanes {
 }
 
 unsafe impl Platform for Lanes {
-    fn now(&self) -> u64 {
-        1
-    }
-
-    fn thread_id(&self) -> usize {
-        model::thread_id()
-    }
-
-    fn wait(&self, word: &AtomicU32, expected: u32, _: Deadline) {
-        model::wait(word, expected);
-    }
-
-    fn wake(&self, word: &AtomicU32) {
-        model::wake(word);
-    }
+    still_clock_and_model_threads!();
 
     fn fence_all_threads(&self) {
         fence_all_threads();

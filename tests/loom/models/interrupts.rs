@@ -3,7 +3,7 @@
 use crate::machine::*;
 use aqlite_loom::amdgpu::Interrupts;
 use aqlite_loom::atomic::{AtomicU32, AtomicU64, Ordering::*};
-use aqlite_loom::{Deadline, Hub, Order, Platform, Signal};
+use aqlite_loom::{Hub, Order, Platform, Signal};
 use aqlite_loom_atomics::model;
 use std::time::Duration;
 
@@ -41,21 +41,7 @@ impl Host {
 }
 
 unsafe impl Platform for Host {
-    fn now(&self) -> u64 {
-        1
-    }
-
-    fn thread_id(&self) -> usize {
-        model::thread_id()
-    }
-
-    fn wait(&self, word: &AtomicU32, expected: u32, _: Deadline) {
-        model::wait(word, expected);
-    }
-
-    fn wake(&self, word: &AtomicU32) {
-        model::wake(word);
-    }
+    still_clock_and_model_threads!();
 
     fn listen_for(&self, _: aqlite_loom::abi::SignalHandle) {
         if self.interrupts.watch(0) {

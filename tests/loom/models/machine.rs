@@ -53,10 +53,10 @@ unsafe impl Platform for Machine {
     }
 }
 
-/// The core's own fence, and then `membarrier` if the model assumes it.
-pub fn fence_all_threads() {
-    struct Bare;
-    unsafe impl Platform for Bare {
+/// The methods of a [`Platform`] that a model makes for itself: a clock that stands still, and
+/// loom's threads and sleep.
+macro_rules! still_clock_and_model_threads {
+    () => {
         fn now(&self) -> u64 {
             1
         }
@@ -64,6 +64,23 @@ pub fn fence_all_threads() {
         fn thread_id(&self) -> usize {
             model::thread_id()
         }
+
+        fn wait(&self, word: &AtomicU32, expected: u32, _: aqlite_loom::Deadline) {
+            model::wait(word, expected);
+        }
+
+        fn wake(&self, word: &AtomicU32) {
+            model::wake(word);
+        }
+    };
+}
+pub(crate) use still_clock_and_model_threads;
+
+/// The core's own fence, and then `membarrier` if the model assumes it.
+pub fn fence_all_threads() {
+    struct Bare;
+    unsafe impl Platform for Bare {
+        still_clock_and_model_threads!();
     }
     Bare.fence_all_threads();
     model::membarrier();

@@ -2,18 +2,8 @@
 
 use crate::intercept::multiply;
 use crate::support::*;
+use aqlite_tests::all_of;
 use std::ptr::NonNull;
-
-/// Makes things until one is refused.
-fn all_of<T>(mut make: impl FnMut() -> Result<T>) -> (Vec<T>, Error) {
-    let mut made = Vec::new();
-    loop {
-        match make() {
-            Ok(thing) => made.push(thing),
-            Err(cause) => return (made, cause),
-        }
-    }
-}
 
 #[test]
 fn a_mebi_of_signals() {

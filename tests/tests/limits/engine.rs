@@ -91,3 +91,58 @@ fn a_queue_pointer_stays_stale_for_16_more_destructions() {
     let stale = address();
     (0..16).for_each(|_| assert_ne!(address(), stale));
 }
+
+#[test]
+fn a_stack_of_eight_mebibytes() {
+    fn descend(top: usize) -> usize {
+        let frame = std::hint::black_box([0u8; 4096]);
+        let depth = top - frame.as_ptr().addr();
+        std::hint::black_box(if depth < (8 << 20) - (64 << 10) { descend(top) } else { depth })
+    }
+    let (runtime, depth) = (runtime(), AtomicU64::new(0));
+    let kernel = |it: &mut Workgroup| depth.store(descend((&raw const *it).addr()) as u64, SeqCst);
+    runtime.queue().unwrap().run(Grid::SINGLE, kernel).unwrap();
+    assert!(depth.into_inner() >= (8 << 20) - (64 << 10));
+}
+
+#[test]
+fn soft_queues_of_one_packet_to_a_mebi() {
+    let runtime = runtime();
+    let doorbell = runtime.signal(-1).unwrap();
+    let soft = |size: u32| runtime.soft_queue(&QueueOptions::with_size(size), &doorbell);
+    assert_eq!([0, 1 << 21].map(|size| soft(size).err()), [Some(Error::InvalidSize); 2]);
+    for size in [1, 1 << 20] {
+        let (queue, mut consumer) = soft(size).unwrap();
+        let (ids, cause) = all_of(|| queue.core().try_reserve(1).map(drop));
+        assert_eq!((ids.len(), cause), (size as usize, Error::WouldBlock));
+        assert_eq!(all_of(|| consumer.pop(Wait::NONE)).0.len(), ids.len());
+    }
+}
+
+#[test]
+fn four_kibi_of_samples() {
+    let runtime = runtime();
+    let options = sampling::SamplingOptions::every_microseconds(100);
+    let sampler = runtime.sampler(&options, |_| ()).unwrap();
+    sampler.start().unwrap();
+    // The callback takes none, so it is left with one delivery while the next fills.
+    runtime.queue().unwrap().run(Grid::SINGLE, |_| while sampler.counts().lost == 0 {}).unwrap();
+    sampler.stop().and_then(|()| sampler.flush()).unwrap();
+    let counts = sampler.counts();
+    assert!((4096..=2 * 4096).contains(&counts.buffered), "{counts:?}");
+    assert_eq!(counts.attempted, counts.buffered + counts.lost);
+}
+
+#[test]
+fn the_address_space_of_a_runtime_and_of_an_intercept_queue() {
+    let mebibytes = || {
+        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+        pages.split(' ').next().unwrap().parse::<u64>().unwrap() >> 8
+    };
+    let (before, runtime, with_runtime) = (mebibytes(), runtime(), mebibytes());
+    assert!((400..500).contains(&(with_runtime - before)), "{}", with_runtime - before);
+    let intercept = || runtime.intercept(runtime.queue().unwrap()).unwrap();
+    let (_with_threads, before) = (intercept(), mebibytes());
+    let queues = [(); 16].map(|()| intercept());
+    assert_eq!((mebibytes() - before) / queues.len() as u64, 4);
+}

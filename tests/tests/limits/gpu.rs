@@ -1,22 +1,57 @@
 use crate::{all_of, runtime};
 use aqlite_os_linux::abi::{KernelDispatch, KernelObject};
-use aqlite_os_linux::kfd::MemoryKind;
-use aqlite_os_linux::{Config, Error, Grid, Runtime};
+use aqlite_os_linux::kfd::{MemoryKind, SharedRange, SvmChange};
+use aqlite_os_linux::sampling::SamplingOptions;
+use aqlite_os_linux::{Error, Grid};
 use aqlite_tests::driver_model::Machine;
 
-/// Not the default of 1 Mi: the driver model takes quadratic time to file that many.
 #[test]
-fn four_kibi_of_pinned_ranges() {
-    Machine::new("gfx1100").run(|model| {
-        let (mut config, mut memory) = (Config::new(), [7u8; 4098]);
-        config.gpu_buffers = 4096;
-        let runtime = Runtime::with_config(&config).unwrap();
+fn a_mebi_of_pinned_ranges() {
+    Machine::new("gfx1100").options("terse").run(|model| {
+        // The script's limits take the place of the machine's shorter one.
+        unsafe { libc::alarm(0) };
+        let (runtime, mut memory) = (runtime(), vec![7u8; (1 << 20) + 2]);
         let (gpu, mut bytes) = (runtime.gpus().next().unwrap(), memory.chunks_mut(1));
+        let before = model.held().buffers;
         let (mut pins, cause) = all_of(|| gpu.pin(bytes.next().unwrap()));
-        assert_eq!((pins.len(), cause), (4096, Error::TooManyAllocations));
+        assert_eq!((pins.len(), cause), (1 << 20, Error::TooManyAllocations));
+        assert_eq!(gpu.allocate(MemoryKind::Vram, 1).err(), Some(Error::TooManyAllocations));
         pins.pop();
         pins.push(gpu.pin(bytes.next().unwrap()).unwrap());
         assert_eq!(model.read(0, pins[0].address(), 1).unwrap(), [7]);
+        drop(pins);
+        assert_eq!(model.held().buffers, before);
+    });
+}
+
+/// Linux's limit on mappings comes first, unless it has been raised.
+#[test]
+fn as_many_host_buffers_as_there_may_be_mappings() {
+    let mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    let mappings: usize = mappings.trim().parse().unwrap();
+    Machine::new("gfx1100").options("terse").run(|_| {
+        let runtime = runtime();
+        let gpu = runtime.gpus().next().unwrap();
+        let mut buffers = Vec::with_capacity(1 << 20);
+        let (_, cause) = all_of(|| gpu.allocate(MemoryKind::Host, 1).map(|it| buffers.push(it)));
+        let count = buffers.len();
+        buffers.truncate(count / 2);
+        let at_default = (count, cause) == (1 << 20, Error::TooManyAllocations);
+        let at_mappings = count + 1000 > mappings && cause == Error::OutOfMemory;
+        assert!(at_default || at_mappings, "{count}, {cause}");
+        assert_eq!(buffers[0].as_slice(), Some(&[0][..]));
+        gpu.allocate(MemoryKind::Host, 1).unwrap();
+    });
+}
+
+#[test]
+fn seventy_two_changes_to_shared_memory() {
+    Machine::new("gfx90a").run(|_| {
+        let (runtime, memory) = (runtime(), vec![0u8; 1 << 20]);
+        let range = SharedRange::new(runtime.gpus().next().unwrap().info(), &memory[..]).unwrap();
+        let changes = [SvmChange::Granularity(4); 73];
+        assert_eq!(range.change(&changes), Err(Error::InvalidArgument));
+        assert_eq!(range.change(&changes[..72]), Ok(()));
     });
 }
 
@@ -38,8 +73,21 @@ fn a_gibibyte_of_scratch() {
             let packet = packet.private_memory(private_bytes).completion(done.handle());
             unsafe { queue.submit(&[packet.into()]) }.and_then(|_| done.wait_for_completion())?;
             most = most.max(model.count("vram_bytes") - before);
-            Ok(())
+            Ok::<(), Error>(())
         });
         assert!(cause == Error::ScratchTooLarge && most > 1 << 29 && most <= 1 << 30, "{most}");
+    });
+}
+
+#[test]
+fn sixteen_mebi_of_samples() {
+    Machine::new("gfx942").options("pc-sampling").run(|_| {
+        let (runtime, mut options) = (runtime(), SamplingOptions::every_microseconds(100));
+        let gpu = runtime.gpus().next().unwrap();
+        options.capacity = (1 << 24) + 2;
+        assert_eq!(gpu.sampler(&options, |_| ()).err(), Some(Error::OutOfMemory));
+        options.capacity = 1 << 24;
+        let sampler = gpu.sampler(&options, |_| ()).unwrap();
+        assert_eq!(sampler.start().and_then(|()| sampler.flush()), Ok(()));
     });
 }

@@ -1,6 +1,6 @@
 use crate::{all_of, runtime};
-use aqlite_os_linux::stream::{After, Buffer, Enqueue, Event, Launch, Options, Stream};
-use aqlite_os_linux::{Config, Error, Grid, Order, Result, Runtime, Signal};
+use aqlite_os_linux::stream::{After, Buffer, Enqueue, Event, Launch, Options, Parameter, Stream};
+use aqlite_os_linux::{Config, Error, Grid, Order, Result, Runtime, Signal, Workgroup};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -88,11 +88,27 @@ fn a_mebibyte_of_arguments() {
     let buffer = stream.buffer::<u8>(513 << 10).unwrap();
     let write =
         |byte: u8, len: usize| stream.try_now().write(&buffer.slice(0..len)?, &vec![byte; len]);
-    assert_eq!(write(9, 513 << 10), Err(Error::ArgumentsTooLarge));
+    assert_eq!(write(9, (256 << 10) + 1), Err(Error::ArgumentsTooLarge));
     let (events, cause) = all_of(|| write(7, 63 << 10));
     assert_eq!((events.len(), cause), (16, Error::WouldBlock));
     release(&stream, &gate);
     assert_eq!(buffer.map().unwrap()[(63 << 10) - 1..][..2], [7, 0]);
+}
+
+#[test]
+fn a_block_of_half_a_mebibyte() {
+    extern "C" fn last_byte(group: &mut Workgroup<'_>, seen: *mut std::ffi::c_void) {
+        unsafe { *seen.cast() = *group.arguments::<u8>().add((511 << 10) - 1) };
+    }
+    let (runtime, mut seen) = (runtime(), 0u8);
+    let kernel = runtime.register_kernel(last_byte, (&raw mut seen).cast()).unwrap();
+    let stream = runtime.stream().unwrap();
+    let launch = |len: usize| unsafe {
+        stream.launch_raw(kernel, Grid::SINGLE, &[Parameter::new(&vec![7u8; len][..])], None)
+    };
+    assert_eq!(launch((512 << 10) + 1), Err(Error::ArgumentsTooLarge));
+    stream.wait(launch(511 << 10).unwrap()).unwrap();
+    assert_eq!(seen, 7);
 }
 
 #[test]
