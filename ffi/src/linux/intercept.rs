@@ -48,15 +48,6 @@ type Callback = unsafe extern "C" fn(
     Option<unsafe extern "C" fn(*const c_void, u64)>,
 );
 
-/// # Safety
-/// `callback` takes `data`, and the thread's word names `writer`.
-#[inline(always)]
-unsafe fn call(callback: Callback, packets: &[Packet], writer: &Writer, data: *mut c_void) {
-    let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
-    // SAFETY: the caller's promise.
-    unsafe { callback(first, count, writer.index(), data, Some(write)) }
-}
-
 /// Makes `writer` the thread's for the length of a call.
 ///
 /// # Safety
@@ -66,8 +57,9 @@ unsafe fn enter(callback: Callback, packets: &[Packet], writer: &Writer, data: *
     let word = ThreadWord::here();
     let outer = word.get();
     word.set(writer.as_raw().as_ptr());
+    let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
     // SAFETY: the caller's promise.
-    unsafe { call(callback, packets, writer, data) };
+    unsafe { callback(first, count, writer.index(), data, Some(write)) };
     word.set(outer);
 }
 
@@ -117,14 +109,7 @@ unsafe fn aqlite_interceptor_add(
     thread_word::prepare()?;
     let intercept = move |packets: &[Packet], writer: &mut Writer| {
         // SAFETY: the caller's function takes these arguments.
-        unsafe {
-            if ThreadWord::here().get() == writer.as_raw().as_ptr() {
-                // Below another C interceptor of this queue, the call is a jump.
-                call(callback, packets, writer, data.get());
-            } else {
-                enter(callback, packets, writer, data.get());
-            }
-        }
+        unsafe { enter(callback, packets, writer, data.get()) }
     };
     // SAFETY: the caller answers for what its interceptor writes.
     let InterceptorId(handle) = unsafe { queue.attach(intercept) }?;
