@@ -81,7 +81,7 @@ impl Signal {
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
-        // One branch for everything unusual lets C's entry point fit a cache line.
+        // One branch covers everything unusual.
         if u64::from(self.state.load(Ordering::Relaxed)) | self.promises() != 0 {
             return self.store_specially(value);
         }

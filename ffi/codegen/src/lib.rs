@@ -45,27 +45,15 @@ fn symbol(signature: &Signature, spelling: &Spelling) -> TokenStream {
         quote!(::aqlite_core::Order::#ordering)
     });
     let through_table = spelling.entry.as_ref().map(|entry| {
-        // The atomic calls are short enough for a needless trip through the table to show.
-        let is_short = ordering.is_some() && entry == name;
         let entry = format_ident!("{entry}");
-        let entry = quote!(crate::linux::api_table::Entry::#entry);
-        let (test, attributes) = match is_short {
-            true => {
-                (quote!(#entry.differs_from(own as *const _)), quote!(#[cold] #[inline(never)]))
-            }
-            false => (quote!(crate::linux::api_table::is_in_force()), quote!(#[inline(always)])),
-        };
         quote! {
             #[cfg(feature = "tools")]
-            if #test {
+            if crate::linux::api_table::is_in_force() {
                 ::aqlite_core::atomic::cold_path();
-                #attributes
-                unsafe extern "C" fn through_table(#(#values: #types),*) #output {
-                    let entry: unsafe extern "C" fn(#(#types),*) #output =
-                        unsafe { ::core::mem::transmute(#entry.get()) };
-                    unsafe { entry(#(#values),*) }
-                }
-                return unsafe { through_table(#(#values),*) };
+                let entry = crate::linux::api_table::Entry::#entry.get();
+                let entry: unsafe extern "C" fn(#(#types),*) #output =
+                    unsafe { ::core::mem::transmute(entry) };
+                return unsafe { entry(#(#values),*) };
             }
         }
     });

@@ -120,13 +120,6 @@ impl Entry {
     pub fn get(self) -> *const c_void {
         ptr::with_exposed_provenance(self.word().load(Ordering::Relaxed))
     }
-
-    /// Whether the table is in force, and holds something other than `own`.
-    #[inline(always)]
-    pub fn differs_from(self, own: *const c_void) -> bool {
-        // Acquire: as in `is_in_force`.
-        IN_FORCE.load(Ordering::Acquire) & (self.get().addr() ^ own.addr()) != 0
-    }
 }
 
 /// Whether a tool has been given the table.
