@@ -4,7 +4,7 @@
 SECTIONS {
     .text.start : {
         *(.text .text.hsa_init .text.*linux*instance* .text.*linux*tool_loader*)
-        *(.text.*os_linux*sys* .text.*os_linux*probe*directory* .text.*core*num*)
+        *(.text.*os_linux3sys* .text.*os_linux..sys..* .text.*os_linux*probe*directory* .text.*core*num*)
         *(.text.*3new17h* .text.*7default17h*)
     }
     .rodata : { *(.rodata .rodata.*) }
