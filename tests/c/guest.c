@@ -97,6 +97,14 @@ BARE_CASE(shut_down_gives_back_all_that_the_program_left)
         OK(hsa_soft_queue_create(first_region(host), 4096, HSA_QUEUE_TYPE_MULTI, 1, never, &soft));
         OK(hsa_signal_group_create(1, &never, 1, &host, &group));
         OK(hsa_amd_memory_async_copy(allocate(1 << 20), host, allocate(1 << 20), host, 1 << 20, 1, &never, new_signal(1)));
+        aqlite_stream_t stream;
+        aqlite_recording_t recording;
+        OK(aqlite_stream_create(cpu_agent(), NULL, &stream));
+        for (int i = 0; i < 3; i++) {
+            OK(aqlite_recording_create(stream, 4096, &recording));
+            OK(aqlite_recording_fill(recording, allocate(64), 64, "x", 1));
+            OK(aqlite_stream_replay(stream, recording, &(aqlite_order_t){.signals = &never, .signal_count = i > 0}, NULL));
+        }
         OK(hsa_shut_down());
         /* The C library keeps the first threads' stacks. */
         if (life == 9)

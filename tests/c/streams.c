@@ -230,6 +230,15 @@ IN_BOTH_MODES(a_recording_is_patched_and_replayed)
     OK(aqlite_recording_destroy(recording));
     EQUAL(copy[3], 49);
     FAILS(INVALID_ARGUMENT, aqlite_recording_destroy(recording));
+
+    /* Each gets the memory of the one before, and not its handle. */
+    for (int i = 0; i < 4; i++) {
+        aqlite_recording_t stale = recording;
+        OK(aqlite_recording_create(stream, 4096, &recording));
+        FAILS(INVALID_ARGUMENT, aqlite_stream_replay(stream, stale, NULL, NULL));
+        FAILS(INVALID_ARGUMENT, aqlite_recording_destroy(stale));
+        OK(aqlite_recording_destroy(recording));
+    }
 }
 
 static atomic_bool destroyed;

@@ -191,8 +191,14 @@ fn hsa_shut_down() -> hsa_status_t {
     super::tools::detach_all(&life);
     RUNNING.store(false, Relaxed);
     // SAFETY: it is running. Callbacks that still share it end here, before it is dropped.
-    unsafe { (*INSTANCE.system.get()).assume_init_ref() }.stop();
+    let system = unsafe { (*INSTANCE.system.get()).assume_init_ref() };
+    system.stop();
     // SAFETY: it has stopped, and new calls are now refused.
+    #[cfg(feature = "stream")]
+    unsafe {
+        super::stream::drop_recordings(system)
+    };
+    // SAFETY: as above.
     #[cfg(feature = "code-object")]
     unsafe {
         super::code_object::shut_down()

@@ -305,6 +305,24 @@ impl System {
         watch.map(drop).ok_or(Error::TooManyAllocations)
     }
 
+    /// Makes every call of `callback` that is owed, now. Dropping the system makes none. For the C
+    /// ABI, and outside the compatibility promise.
+    ///
+    /// # Safety
+    /// The calls are sound although their memory is not being freed.
+    #[doc(hidden)]
+    pub unsafe fn call_watches(&self, callback: FreeCallback) {
+        let next = |from: usize| self.table().take_watch(from, usize::MAX, Some(callback));
+        let mut from: usize = 0;
+        while let Some(Node { start, value: Entry::Watch(_, data), .. }) = next(from) {
+            from = start;
+            // SAFETY: the caller's promise.
+            unsafe {
+                callback(with_exposed_provenance_mut(start), with_exposed_provenance_mut(data))
+            };
+        }
+    }
+
     /// Undoes one [`System::watch`].
     pub fn unwatch(&self, address: usize, callback: FreeCallback) -> Result<()> {
         let watch = self.table().take_watch(address, address.saturating_add(1), Some(callback));

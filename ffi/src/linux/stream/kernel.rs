@@ -7,9 +7,10 @@ use crate::prelude::*;
 use aqlite_core::abi::{Grid, KernelObject};
 use aqlite_os_linux::Workgroup;
 use aqlite_os_linux::stream::{Access, Launch, Node, Parameter, Recording, Services};
-use aqlite_os_linux::system::PoolKind;
+use aqlite_os_linux::system::{PoolKind, System};
 use core::mem::MaybeUninit;
 use core::ptr::with_exposed_provenance_mut;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 c_handles!(aqlite_recording_t);
 
@@ -198,18 +199,41 @@ unsafe fn aqlite_kernel_print(
     Ok(unsafe { services(workgroup) }?.print(text.text()?)?)
 }
 
-/// A recording lives in an allocation of the host's, which has this for its user data.
-static RECORDING: u8 = 0;
+/// Counts recordings. Each lives in an allocation of the host's, whose address the next may get.
+/// So its handle is that address with the count in the low bits, which alignment leaves free.
+static RECORDINGS: AtomicUsize = AtomicUsize::new(0);
+const SERIALS: usize = 4096;
 
 impl aqlite_recording_t {
+    /// The user data of its allocation.
+    fn mark(self) -> usize {
+        (&raw const RECORDINGS).addr() ^ self.handle as usize
+    }
+
     fn get(self) -> Result<*mut Recording, Failure> {
-        let (address, mark) = (self.handle as usize, (&raw const RECORDING).addr());
+        let (address, mark) = (self.handle as usize / SERIALS * SERIALS, self.mark());
         let found = system()?.allocation(address, 1);
         valid(
             found.is_some_and(|found| found.block.address == address && found.user_data == mark),
         )?;
         Ok(with_exposed_provenance_mut(address))
     }
+}
+
+/// Never inlined, so that it has one address.
+#[inline(never)]
+unsafe extern "C" fn release(address: *mut c_void, _data: *mut c_void) {
+    // SAFETY: the allocation holds a recording, which is not used again.
+    unsafe { address.cast::<Recording>().drop_in_place() };
+}
+
+/// Drops the recordings that are left, each of which would keep the runtime's tables mapped.
+///
+/// # Safety
+/// `system` has stopped, and refuses new calls.
+pub unsafe fn drop_recordings(system: &System) {
+    // SAFETY: the caller's promise.
+    unsafe { system.call_watches(release) };
 }
 
 /// Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
@@ -220,10 +244,6 @@ fn aqlite_recording_create(
     size: usize,
     recording: Out<aqlite_recording_t>,
 ) -> hsa_status_t {
-    unsafe extern "C" fn release(address: *mut c_void, _data: *mut c_void) {
-        // SAFETY: the allocation holds a recording, and is about to be freed.
-        unsafe { address.cast::<Recording>().drop_in_place() };
-    }
     let (system, made) = (system()?, stream.get()?.recording(size)?);
     recording.check()?;
     let address = system.allocate(
@@ -236,8 +256,10 @@ fn aqlite_recording_create(
         system.watch(address, release, 0).inspect_err(|_| _ = system.free(address))?;
         with_exposed_provenance_mut::<Recording>(address).write(made);
     }
-    system.set_user_data(address, (&raw const RECORDING).addr())?;
-    recording.set(aqlite_recording_t { handle: address as u64 })
+    let serial = RECORDINGS.fetch_add(1, Relaxed) % SERIALS;
+    let named = aqlite_recording_t { handle: (address + serial) as u64 };
+    system.set_user_data(address, named.mark())?;
+    recording.set(named)
 }
 
 /// Destroys a recording, first waiting for its replays.

@@ -4,6 +4,8 @@ mod commands;
 mod event;
 mod kernel;
 
+pub use kernel::drop_recordings;
+
 use super::config::set_unless_zero;
 use crate::prelude::*;
 use aqlite_core::sync::Mutex;
