@@ -9,7 +9,10 @@
 #![no_std]
 #![allow(non_camel_case_types)]
 // Without every feature, some of the shared helpers have no caller.
-#![cfg_attr(not(feature = "tool-loader"), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "tool-loader", feature = "stream")),
+    allow(dead_code, unused_imports)
+)]
 
 // Only the workspace's own checks build this crate with unwinding, which needs `std`.
 #[cfg(not(panic = "abort"))]
