@@ -141,6 +141,16 @@ CASE(samples_copied_in_odd_parts_are_whole_and_inside_the_kernel)
 
 static void on_signal(int number UNUSED) {}
 
+static void sample_and_shut_down(void)
+{
+    keep_busy();
+    OK(create(100, 0, 64 * SAMPLE, SIZE_MAX));
+    OK(hsa_ven_amd_pcs_start(session));
+    UNTIL(bytes > 0);
+    finished = true;
+    OK(hsa_shut_down());
+}
+
 BARE_CASE(the_hosts_handlers_are_left_alone)
 {
     OK(hsa_init());
@@ -148,12 +158,7 @@ BARE_CASE(the_hosts_handlers_are_left_alone)
     FAILS(RESOURCE_BUSY, create(1000, 0, 2 * SAMPLE, 0));
     CHECK(signal(SIGRTMAX - 5, SIG_DFL) == on_signal);
 
-    keep_busy();
-    OK(create(100, 0, 64 * SAMPLE, SIZE_MAX));
-    OK(hsa_ven_amd_pcs_start(session));
-    UNTIL(bytes > 0);
-    finished = true;
-    OK(hsa_shut_down());
+    sample_and_shut_down();
     CHECK(signal(SIGRTMAX - 5, SIG_DFL) == SIG_DFL);
     UNTIL(thread_count() == 1);
 }
@@ -162,11 +167,6 @@ BARE_CASE(a_program_that_uses_the_default_signal_names_another)
 {
     signal(SIGRTMAX - 5, on_signal);
     INIT(.sampling_signal = SIGRTMAX - 6);
-    keep_busy();
-    OK(create(100, 0, 64 * SAMPLE, SIZE_MAX));
-    OK(hsa_ven_amd_pcs_start(session));
-    UNTIL(bytes > 0);
-    finished = true;
-    OK(hsa_shut_down());
+    sample_and_shut_down();
     CHECK(signal(SIGRTMAX - 5, SIG_DFL) == on_signal);
 }
