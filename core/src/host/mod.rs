@@ -7,9 +7,11 @@ mod bitset;
 mod board;
 mod crew;
 mod latch;
+mod shift;
 mod table;
 
 pub use bitset::BitSet;
 pub use board::{Board, Claim, Finish};
 pub use crew::{Crew, Seat, Slept};
+pub use shift::{AtWork, Shift};
 pub use table::{Key, Life, Reserved, Table};

@@ -149,7 +149,7 @@ impl System {
     }
 
     /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory
-    /// allocated.
+    /// allocated. In poll mode a handler must not call it: it may run inside a transfer's wait.
     pub fn stop(&self) {
         let state = self.runtime.state.get();
         state.begin_shut_down();

@@ -312,3 +312,14 @@ fn closing_and_unpinning_at_once_frees_a_slot_once() {
         assert_ne!(user.join(), last);
     });
 }
+
+#[test]
+fn work_is_over_or_refused_once_its_shift_has_ended() {
+    check(3, || {
+        let (shift, target) = (share(Shift::default()), data());
+        let worker = spawn(|| shift.join().map(|_at_work| target.set(7)));
+        shift.end(machine());
+        let seen = target.get();
+        assert_eq!(worker.join(), if seen == 7 { Ok(()) } else { Err(Error::ShutDown) });
+    });
+}

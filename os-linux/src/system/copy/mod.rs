@@ -8,7 +8,6 @@
 //! copy rings and ends the host's [`Shift`] before it fails the other signals.
 
 mod device;
-mod shift;
 #[cfg(feature = "cpu-agent")]
 mod workers;
 
@@ -18,10 +17,9 @@ use crate::Signal;
 use crate::signal::SignalPin;
 use crate::state::State;
 use aqlite_core::abi::{Condition, SignalHandle};
-use aqlite_core::host::Key;
+use aqlite_core::host::{Key, Shift};
 use aqlite_core::{Error, Order, Result};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
-use shift::Shift;
 
 /// A job up to this size is done where it becomes ready. Workers share a larger one in such parts.
 #[cfg(feature = "cpu-agent")]
@@ -76,7 +74,7 @@ impl Copier {
 
     /// Returns once no thread is at a transfer, or will start one.
     pub fn stop(&self) {
-        self.shift.end();
+        self.shift.end(self.state.platform);
     }
 
     /// Notes that one thing that the job waited for is over, and starts it after the last.

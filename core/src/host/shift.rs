@@ -1,30 +1,31 @@
-//! Knows whether any thread is at work on a transfer, so that stopping can wait for that.
+//! Knows whether any thread is at some work, so that stopping can wait for that.
 
-use crate::sys::thread;
-use aqlite_core::{Error, Result};
-use core::sync::atomic::{AtomicUsize, Ordering::*};
+use crate::atomic::{AtomicU32, Ordering::*, spin_loop};
+use crate::{Error, Platform, Result};
 
-const ENDED: usize = 1;
-const ONE_AT_WORK: usize = 2;
+const ENDED: u32 = 1;
+const ONE_AT_WORK: u32 = 2;
 
 /// One word holds both the count and the end, so whoever joins is either refused or waited for.
 #[derive(Default)]
-pub(super) struct Shift(AtomicUsize);
+pub struct Shift(AtomicU32);
 
 /// Counts its thread as at work until it is dropped.
-pub(super) struct AtWork<'a>(&'a Shift);
+pub struct AtWork<'a>(&'a Shift);
 
 impl Shift {
+    /// Fails with [`Error::ShutDown`] once the shift has ended.
     pub fn join(&self) -> Result<AtWork<'_>> {
-        let join = |word: usize| (word & ENDED == 0).then_some(word + ONE_AT_WORK);
+        let join = |word: u32| (word & ENDED == 0).then_some(word + ONE_AT_WORK);
         self.0.fetch_update(Relaxed, Relaxed, join).map(|_| AtWork(self)).or(Err(Error::ShutDown))
     }
 
     /// Refuses newcomers, and waits for the others.
-    pub fn end(&self) {
+    pub fn end(&self, platform: &dyn Platform) {
         // Acquire: pairs with each one's leaving.
         while self.0.fetch_or(ENDED, Acquire) >= ONE_AT_WORK {
-            thread::yield_now();
+            spin_loop();
+            platform.yield_now();
         }
     }
 }
