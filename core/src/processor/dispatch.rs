@@ -109,6 +109,12 @@ impl Checked {
         }
     }
 
+    #[cfg(feature = "host")]
+    #[inline(always)]
+    pub(super) fn is_one_workgroup(&self) -> bool {
+        self.group_count == 1
+    }
+
     /// Apart from the check, since moving a whole dispatch out of a `Result` is a misaligned copy.
     #[inline(always)]
     pub(super) fn dispatch(
@@ -161,6 +167,16 @@ impl Dispatch {
     #[inline]
     pub fn group_count(&self) -> u64 {
         self.group_count
+    }
+
+    /// The only workgroup of a dispatch that has one.
+    ///
+    /// For aqlite's own crates, and outside the compatibility promise.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn whole_grid(&self) -> Bounds {
+        let [x, y, z] = self.packet.grid_size;
+        Bounds { id: [0; 3], start: [0; 3], size: [x, y, z] }
     }
 
     /// Every workgroup, x fastest.

@@ -8,6 +8,8 @@ mod agent;
 mod barrier;
 mod checked;
 mod dispatch;
+#[cfg(feature = "host")]
+mod single;
 mod source;
 mod waiting;
 

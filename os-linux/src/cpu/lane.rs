@@ -52,6 +52,16 @@ pub(super) struct Settings {
     pub mask: [AtomicU32; MAX_CPUS as usize / 32],
 }
 
+impl Settings {
+    #[inline(always)]
+    pub fn is_metered(&self) -> bool {
+        #[cfg(feature = "stream")]
+        return self.meter.is_on();
+        #[cfg(not(feature = "stream"))]
+        false
+    }
+}
+
 /// What workers other than the leader last saw of the lane.
 #[repr(align(128))]
 pub(super) struct Glance {
@@ -182,7 +192,7 @@ impl Lane {
 
     /// Wraps up finished jobs, and returns whether any is still running.
     #[inline(always)]
-    fn reap(&self, state: &State, posted: &mut u64) -> bool {
+    pub(super) fn reap(&self, state: &State, posted: &mut u64) -> bool {
         if *posted == 0 {
             return false;
         }
@@ -226,16 +236,22 @@ impl Lane {
             }
         }
         if agent.turn.advanced {
-            if let Some(left) = fenced_turns.checked_sub(1) {
-                // A full turn is a sign of a stream of packets.
-                *fenced_turns =
-                    if agent.turn.claim.is_none() && agent.turn.step.advanced() { 0 } else { left };
-                if *fenced_turns == 0 {
-                    queue.doorbell().set_fenced(false);
-                }
-            }
-            self.lead.progress.store(self.progress().wrapping_add(1), Relaxed);
+            // A full turn is a sign of a stream of packets.
+            let is_full = agent.turn.claim.is_none() && agent.turn.step.advanced();
+            self.note_progress(queue, fenced_turns, is_full);
         }
+    }
+
+    /// For the holder of the helm, after a turn that got somewhere.
+    #[inline(always)]
+    pub(super) fn note_progress(&self, queue: &Queue<'_>, fenced_turns: &mut u32, is_busy: bool) {
+        if let Some(left) = fenced_turns.checked_sub(1) {
+            *fenced_turns = if is_busy { 0 } else { left };
+            if *fenced_turns == 0 {
+                queue.doorbell().set_fenced(false);
+            }
+        }
+        self.lead.progress.store(self.progress().wrapping_add(1), Relaxed);
     }
 }
 

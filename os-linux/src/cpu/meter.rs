@@ -31,10 +31,15 @@ impl Meter {
         zerocopy::transmute!(self.counts.each_ref().map(|count| count.swap(0, Relaxed)))
     }
 
+    #[inline(always)]
+    pub(super) fn is_on(&self) -> bool {
+        self.on.load(Relaxed)
+    }
+
     /// Calls `run`, which runs these workgroups of a dispatch.
     #[inline]
     pub(super) fn measure<R>(&self, parts: Range<u64>, run: impl FnOnce() -> R) -> R {
-        let started = self.on.load(Relaxed).then(clock::thread_time);
+        let started = self.is_on().then(clock::thread_time);
         let result = run();
         if let Some(started) = started {
             let amounts = [

@@ -10,6 +10,7 @@
 
 mod backend;
 mod cooling;
+mod express;
 mod job;
 mod kernel;
 mod lane;

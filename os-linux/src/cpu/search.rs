@@ -1,6 +1,7 @@
 //! How a worker finds work: it visits the hot lanes, and in between spins and then sleeps.
 
 use super::cooling::cool;
+use super::express::Miss;
 use super::lane::{Lane, Launching, NOBODY, Turn};
 use super::shuffle::Random;
 use super::worker::{ALL_PRIORITIES, Habits, Work, Worker};
@@ -164,6 +165,14 @@ impl Worker<'_> {
     fn visit(&mut self, index: u32, lane: &'static Lane) -> bool {
         if self.habits.random.is_some() {
             return self.visit_shuffling(index, lane);
+        }
+        match self.express(index, lane) {
+            Ok(()) => return true,
+            Err(Miss::Empty) => {
+                self.empty += 1;
+                return false;
+            }
+            Err(Miss::NeedsTurn) => {}
         }
         let allowed = lane.allows(self.number);
         let mut turn = Turn::new();

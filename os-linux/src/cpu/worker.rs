@@ -1,19 +1,21 @@
 //! A worker, and how it runs the workgroups that it has claimed.
 
+use super::job::Job;
 use super::lane::{Claim, Lane, NOBODY};
 use super::shuffle::{Random, permute};
 use super::{Cpu, Desk, Workgroup};
 use crate::state::State;
 use crate::sys::{clock, thread};
 use crate::{Config, Priority};
-use aqlite_core::Error;
+use aqlite_core::{Bounds, Error};
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 
-/// A dispatch shorter than this is not worth another worker's cache misses.
-const SHORT_NS: u64 = 2_000;
+/// A dispatch shorter than this is not worth another worker's cache misses. Without
+/// optimisation an empty one takes several microseconds.
+const SHORT_NS: u64 = if cfg!(debug_assertions) { 20_000 } else { 2_000 };
 /// After this many short dispatches in a row, a lane's leader stops timing them and works alone.
-const SHORT_STREAK: u32 = 16;
+pub(super) const SHORT_STREAK: u32 = 16;
 pub(super) const ALL_PRIORITIES: RangeInclusive<u32> = Priority::Low as u32..=Priority::High as u32;
 
 /// What a worker carries from one search to the next.
@@ -121,15 +123,21 @@ impl<'a> Worker<'a> {
             .measure(claim.parts(), || self.run_workgroups(index, lane, &claim));
         #[cfg(not(feature = "stream"))]
         let failure = self.run_workgroups(index, lane, &claim);
-        // Before the completion, so that whoever it lets submit finds a searcher and wakes nobody.
-        if self.desk.is_idle() {
-            crew.end(self.number);
-        }
-        claim.finish(failure, |job, failure| job.wrap_up(self.state, failure));
+        self.finish(claim, failure);
         if let Some(started) = started {
             let short = clock::now() - started < SHORT_NS;
             lane.short_streak().store(if short { streak + 1 } else { 0 }, Relaxed);
         }
+    }
+
+    /// Reports a claim as over, and completes its dispatch if that was the last.
+    #[inline(always)]
+    pub fn finish(&self, claim: Claim, failure: Option<Error>) {
+        // Before the completion, so that whoever it lets submit finds a searcher and wakes nobody.
+        if self.desk.is_idle() {
+            self.cpu.crew.end(self.number);
+        }
+        claim.finish(failure, |job, failure| job.wrap_up(self.state, failure));
     }
 
     fn another_lane_is_unled(&self, index: u32) -> bool {
@@ -151,55 +159,82 @@ impl<'a> Worker<'a> {
     #[inline(always)]
     fn run_workgroups(&mut self, index: u32, lane: &'static Lane, claim: &Claim) -> Option<Error> {
         let (job, mut parts) = (claim.job(), claim.parts());
-        let (dispatch, packet) = (&job.dispatch, job.dispatch.packet());
+        let dispatch = &job.dispatch;
         if let Some(seed) =
             self.state.config.reorder_seed.filter(|_| !lane.settings.hooked.load(Relaxed))
         {
             let place = permute(parts.start, dispatch.group_count(), seed ^ dispatch.id());
             parts = place..place + 1;
         }
+        self.inside(index, lane, |worker, priority| {
+            let first = parts.start;
+            (first..).zip(dispatch.workgroups_in(parts)).find_map(|(position, bounds)| {
+                if position > first && worker.cpu.prioritised.load(Relaxed) {
+                    worker.serve_above(priority);
+                }
+                worker.run_workgroup(index, lane, job, position, bounds)
+            })
+        })
+    }
+
+    /// Calls `run` with the lane's priority, while the desk says that the worker is in that lane.
+    #[inline(always)]
+    pub fn inside(
+        &mut self,
+        index: u32,
+        lane: &Lane,
+        run: impl FnOnce(&mut Self, u32) -> Option<Error>,
+    ) -> Option<Error> {
         let priority = lane.priority().min(*ALL_PRIORITIES.end());
         let running = self.desk.running.get(priority as usize)?;
         let outer = running.load(Relaxed);
         running.store(index + 1, Relaxed);
-        #[cfg(feature = "sampling")]
-        let (sampled, first) =
-            (super::Running::new(dispatch, index, job.queue().ring().size()), parts.start);
-        let mut failure: Option<Error> = None;
-        for (number, bounds) in dispatch.workgroups_in(parts).enumerate() {
-            let mut workgroup = Workgroup {
-                bounds,
-                groups: dispatch.groups(),
-                arguments: core::ptr::with_exposed_provenance(packet.kernarg_address as usize),
-                group_memory: self.group_memory,
-                packet,
-                packet_id: dispatch.id(),
-                group_bytes: packet.group_segment_size,
-                trapped: 0,
-            };
-            if number > 0 && self.cpu.prioritised.load(Relaxed) {
-                self.serve_above(priority);
-            }
-            failure = job.reason_to_stop(self.state, || lane.settings.halted.load(Relaxed));
-            if failure.is_some() {
-                break;
-            }
-            // SAFETY: whoever submitted the packet promised that this is sound, and the job's
-            // pin keeps the kernel.
-            let mut kernel = || unsafe { (job.function)(&mut workgroup, job.context) };
-            #[cfg(feature = "sampling")]
-            self.gauge.around(&sampled, first + number as u64, &mut kernel);
-            #[cfg(not(feature = "sampling"))]
-            kernel();
-            if workgroup.trapped != 0 {
-                lane.settings.halted.store(true, Relaxed);
-                job.queue().raise(workgroup.cause());
-                failure = job.queue().fault();
-                break;
-            }
-        }
+        let failure = run(self, priority);
         running.store(outer, Relaxed);
         failure
+    }
+
+    /// Calls the job's kernel for the workgroup at `position`. Returns why the job must stop.
+    #[inline(always)]
+    #[cfg_attr(not(feature = "sampling"), allow(unused_variables))]
+    pub fn run_workgroup(
+        &self,
+        index: u32,
+        lane: &Lane,
+        job: &Job,
+        position: u64,
+        bounds: Bounds,
+    ) -> Option<Error> {
+        if let Some(cause) = job.reason_to_stop(self.state, || lane.settings.halted.load(Relaxed)) {
+            return Some(cause);
+        }
+        let (dispatch, packet) = (&job.dispatch, job.dispatch.packet());
+        let mut workgroup = Workgroup {
+            bounds,
+            groups: dispatch.groups(),
+            arguments: core::ptr::with_exposed_provenance(packet.kernarg_address as usize),
+            group_memory: self.group_memory,
+            packet,
+            packet_id: dispatch.id(),
+            group_bytes: packet.group_segment_size,
+            trapped: 0,
+        };
+        // SAFETY: whoever submitted the packet promised that this is sound, and the job's pin
+        // keeps the kernel.
+        let mut kernel = || unsafe { (job.function)(&mut workgroup, job.context) };
+        #[cfg(feature = "sampling")]
+        {
+            let sampled = super::Running::new(dispatch, index, job.queue().ring().size());
+            self.gauge.around(&sampled, position, &mut kernel);
+        }
+        #[cfg(not(feature = "sampling"))]
+        kernel();
+        if workgroup.trapped == 0 {
+            return None;
+        }
+        lane.settings.halted.store(true, Relaxed);
+        job.queue().raise(workgroup.cause());
+        job.queue().fault()
     }
 
     /// Between two workgroups, runs whatever has a higher priority.

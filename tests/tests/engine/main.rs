@@ -2,6 +2,7 @@
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 mod cpu_agent;
+mod express;
 mod faults;
 mod handlers;
 mod intercept;
