@@ -9,6 +9,8 @@ use core::time::Duration;
 const SHARED_EPOCHS: usize = if cfg!(loom) { 2 } else { (u32::BITS - FIRST_SHARED_EPOCH) as usize };
 
 /// Joins signals to a [`Platform`]. A program usually has one, in a static.
+// In this order, the epochs keep what every writer reads apart from what every waiter writes.
+#[repr(C)]
 pub struct Hub {
     pub(crate) platform: &'static dyn Platform,
     pub(crate) spin_ns: u64,

@@ -85,9 +85,15 @@ impl<'a> Stream<'a> {
             }
             Self::watch_bell(&mut ledger, &mut watch);
             let spin_only = ledger.options.spin_only;
-            let (taken, written) = (to.queue.ring().read_index(), to.queue.ring().write_index());
-            let brisk = written.saturating_sub(taken) >= BRISK_PACKETS
-                && last_taken.replace(taken).is_none_or(|last| taken - last >= BRISK_PACKETS);
+            let (ring, oldest) = (to.queue.ring(), ledger.completed);
+            let is_far_back = |id: u64| ring.write_index().wrapping_sub(id) >= BRISK_PACKETS;
+            // The record first, because a look at the read index takes it from the agent's cache.
+            let has_backlog =
+                oldest < ledger.accepted && is_far_back(ledger.record(oldest).packet_id);
+            let brisk = has_backlog.then(|| ring.read_index()).is_some_and(|taken| {
+                is_far_back(taken)
+                    && last_taken.replace(taken).is_none_or(|last| taken - last >= BRISK_PACKETS)
+            });
             drop(ledger);
             if !core::mem::replace(&mut fixed, true) {
                 wait = wait.fixed(self.platform);
