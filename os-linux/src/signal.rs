@@ -64,12 +64,18 @@ impl SignalSlab {
 
     /// A signal for the runtime's own use, which does not count towards the limit.
     pub fn create_internal(&'static self, value: i64) -> Result<SignalPin> {
-        self.create(value, Use::Internal)
+        self.create_own(value, Use::Internal)
     }
 
     /// The same, for a signal that no device completes.
     pub fn create_private(&'static self, value: i64) -> Result<SignalPin> {
-        self.create(value, Use::Private)
+        self.create_own(value, Use::Private)
+    }
+
+    /// One copy serves both.
+    #[inline(never)]
+    fn create_own(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
+        self.create(value, purpose)
     }
 
     #[inline(always)]

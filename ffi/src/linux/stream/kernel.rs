@@ -7,10 +7,10 @@ use crate::prelude::*;
 use aqlite_core::abi::{Grid, KernelObject};
 use aqlite_os_linux::Workgroup;
 use aqlite_os_linux::stream::{Access, Launch, Node, Parameter, Recording, Services};
-use aqlite_os_linux::system::{PoolKind, System};
-use core::mem::MaybeUninit;
+use aqlite_os_linux::system::{FreeCallback, PoolKind, System};
+use core::mem::{MaybeUninit, transmute};
 use core::ptr::with_exposed_provenance_mut;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 c_handles!(aqlite_recording_t);
 
@@ -220,6 +220,9 @@ impl aqlite_recording_t {
     }
 }
 
+/// [`release`], once there has been a recording. A program that makes none then links no stream.
+static RELEASE: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
+
 /// Never inlined, so that it has one address.
 #[inline(never)]
 unsafe extern "C" fn release(address: *mut c_void, _data: *mut c_void) {
@@ -232,8 +235,11 @@ unsafe extern "C" fn release(address: *mut c_void, _data: *mut c_void) {
 /// # Safety
 /// `system` has stopped, and refuses new calls.
 pub unsafe fn drop_recordings(system: &System) {
-    // SAFETY: the caller's promise.
-    unsafe { system.call_watches(release) };
+    let release = RELEASE.load(Relaxed);
+    if !release.is_null() {
+        // SAFETY: the caller's promise, and only `release` is ever stored.
+        unsafe { system.call_watches(transmute::<*mut (), FreeCallback>(release)) };
+    }
 }
 
 /// Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
@@ -256,6 +262,8 @@ fn aqlite_recording_create(
         system.watch(address, release, 0).inspect_err(|_| _ = system.free(address))?;
         with_exposed_provenance_mut::<Recording>(address).write(made);
     }
+    // Hidden from the optimiser, which would otherwise name `release` where the static is read.
+    RELEASE.store(core::hint::black_box(release as *mut ()), Relaxed);
     let serial = RECORDINGS.fetch_add(1, Relaxed) % SERIALS;
     let named = aqlite_recording_t { handle: (address + serial) as u64 };
     system.set_user_data(address, named.mark())?;
