@@ -1,0 +1,156 @@
+//! The public handle to a signal, and the runtime's calls that make and find one.
+
+use super::slab::{SignalCell, SignalPin, Use};
+use crate::Runtime;
+use crate::state::{State, StateRef};
+use aqlite_core::abi::SignalHandle;
+use aqlite_core::{Error, Result, Signal as CoreSignal};
+use core::fmt;
+use core::ops::Deref;
+
+/// A signal of a [`Runtime`]. Clones share it, and it is destroyed with the last of them.
+///
+/// Its operations and waits are those of [`aqlite_core::Signal`].
+#[derive(Clone)]
+pub struct Signal {
+    pub(crate) pin: SignalPin,
+    pub(crate) state: StateRef,
+}
+
+impl Signal {
+    /// For a consumer that has just waited for a rising counter, such as a doorbell, and seen
+    /// `value`. While the counter keeps rising it stands back, for 8 µs at most, and then returns
+    /// the latest value. Taking a stream in large batches keeps the consumer out of the producer's
+    /// cache lines. A single write costs a quarter of a microsecond.
+    #[doc(hidden)]
+    pub fn wait_out_burst(&self, mut value: i64) -> i64 {
+        let start = Runtime::now();
+        for nanoseconds in [250, 2000, 4000, 6000, 8000] {
+            while Runtime::now() - start < nanoseconds {
+                core::hint::spin_loop();
+            }
+            match self.load(aqlite_core::Order::Acquire) {
+                later if later > value => value = later,
+                _ => break,
+            }
+        }
+        value
+    }
+
+    /// The signal's pin, if it belongs to the runtime of `state`.
+    pub(crate) fn pin_in(&self, state: &State) -> Result<SignalPin> {
+        core::ptr::eq(self.state.get(), state).then(|| self.pin.clone()).ok_or(Error::InvalidSignal)
+    }
+}
+
+impl Deref for Signal {
+    type Target = CoreSignal;
+
+    #[inline]
+    fn deref(&self) -> &CoreSignal {
+        self.pin.get()
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pin.get().fmt(f)
+    }
+}
+
+impl Runtime {
+    /// Creates a signal.
+    #[inline]
+    pub fn signal(&self, value: i64) -> Result<Signal> {
+        Ok(Signal {
+            pin: self.state.get().signals.create(value, Use::Program)?,
+            state: self.state.clone(),
+        })
+    }
+
+    /// Creates a signal that is known only by its handle, as in C. It lives until
+    /// [`Runtime::destroy_signal`] or the end of the runtime.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
+        let pin = self.state.get().signals.create(value, Use::Program)?;
+        Ok(core::mem::ManuallyDrop::new(pin).get().handle())
+    }
+
+    /// Ends a signal made by [`Runtime::create_signal`]. Waiters and handlers keep it until they
+    /// are done. A stale or made-up handle, or one of the runtime's own, is refused.
+    ///
+    /// # Safety
+    /// `handle` is not that of a signal made by [`Runtime::signal`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
+        let slab = &self.state.get().signals;
+        let mut unpinned: Option<(u32, bool)> = None;
+        let close = |index: u32| {
+            let closed = slab.table.is_counted(index).then(|| slab.table.close_and_unpin(index));
+            unpinned = closed.flatten().map(|was_last| (index, was_last));
+            unpinned.is_some()
+        };
+        let signal = slab.lookup(handle, close).ok_or(Error::InvalidSignal)?;
+        if let Some((index, true)) = unpinned {
+            slab.recycle(index, signal);
+        }
+        Ok(())
+    }
+
+    /// Shares the signal with this handle, unless it has been destroyed.
+    ///
+    /// # Safety
+    /// If it is a queue's doorbell, it is not rung after the queue is gone. A GPU queue's holds an
+    /// address that kernels store to, so it is changed in no other way.
+    #[inline]
+    pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
+        Ok(Signal { pin: self.state.get().signals.pin(handle)?, state: self.state.clone() })
+    }
+
+    /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
+    /// is as cheap as a bounds check; if the signal is destroyed meanwhile, the result may come
+    /// to stand for a later one.
+    ///
+    /// # Safety
+    /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&CoreSignal> {
+        // SAFETY: the caller's promise.
+        (unsafe { self.signal_peeker() })(handle)
+    }
+
+    /// [`Runtime::peek_signal`] as a function that a loop over many handles keeps in registers.
+    ///
+    /// # Safety
+    /// As for [`Runtime::peek_signal`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn signal_peeker<'a>(&'a self) -> impl Fn(SignalHandle) -> Option<&'a CoreSignal> {
+        let (cells, lives) = (self.state.signals.cells.as_ptr(), self.state.signals.table.lives());
+        // Only an argument can carry the attribute.
+        core::convert::identity(
+            #[inline(always)]
+            move |handle: SignalHandle| {
+                let offset = usize::try_from(handle.0).ok()?.wrapping_sub(cells.addr());
+                let life = lives.get(offset.rotate_right(size_of::<SignalCell>().ilog2()))?;
+                if life.is_open() {
+                    // SAFETY: each life has a cell, and an open one is initialised.
+                    Some(unsafe { &*cells.byte_add(offset).cast() })
+                } else {
+                    None
+                }
+            },
+        )
+    }
+
+    /// Where a consumer that you write finds the signals that packets name.
+    ///
+    /// # Safety
+    /// It completes a signal only for a packet that names it and has ended: streams trust theirs.
+    pub unsafe fn signals(&self) -> &dyn aqlite_core::SignalAccess {
+        &self.state.signals
+    }
+}
