@@ -75,7 +75,6 @@ impl Background {
             // SAFETY: `thread_main` gets a `Background`, whose state the reference keeps mapped.
             let thread = unsafe {
                 Thread::spawn(
-                    duty.name,
                     state.config.stack_bytes,
                     thread_main,
                     ptr::from_ref(self).cast_mut().cast(),
@@ -126,6 +125,7 @@ extern "C" fn thread_main(background: *mut c_void) -> *mut c_void {
             StateRef::adopt(&*background.state.load(Relaxed)),
         )
     };
+    crate::sys::thread::take_name(duty.name);
     (duty.run)(state.get(), background.next_number.fetch_add(1, Relaxed));
     ptr::null_mut()
 }

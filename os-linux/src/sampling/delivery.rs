@@ -54,17 +54,13 @@ pub(super) fn spawn(session: &SessionPin) -> Result<Thread> {
     let shared = session.share();
     // SAFETY: the pin goes to the thread, or comes back here if there is none.
     unsafe {
-        Thread::spawn(
-            c"aqlite-sampler",
-            session.state.config.stack_bytes,
-            thread_main,
-            shared.cast_mut().cast(),
-        )
-        .inspect_err(|_| drop(SessionPin::from_shared(shared)))
+        Thread::spawn(session.state.config.stack_bytes, thread_main, shared.cast_mut().cast())
+            .inspect_err(|_| drop(SessionPin::from_shared(shared)))
     }
 }
 
 extern "C" fn thread_main(session: *mut c_void) -> *mut c_void {
+    thread::take_name(c"aqlite-sampler");
     // SAFETY: `spawn` shared it for this thread.
     let session = unsafe { SessionPin::from_shared(session.cast()) };
     session.thread_id.store(thread::current_id(), Relaxed);

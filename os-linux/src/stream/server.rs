@@ -69,8 +69,7 @@ impl Server {
             let (reference, argument) =
                 (StateRef::new(state), ptr::from_ref(slot).cast_mut().cast());
             // SAFETY: `run` gets a slot, which the reference keeps mapped.
-            let spawned =
-                unsafe { Thread::spawn(c"aqlite-stream", state.config.stack_bytes, run, argument) };
+            let spawned = unsafe { Thread::spawn(state.config.stack_bytes, run, argument) };
             *thread = spawned.inspect(|_| core::mem::forget(reference)).ok();
         }
         let started = state.config.poll_mode || thread.is_some();
@@ -100,6 +99,7 @@ impl Server {
 }
 
 extern "C" fn run(slot: *mut c_void) -> *mut c_void {
+    crate::sys::thread::take_name(c"aqlite-stream");
     // SAFETY: `start` passed a slot, and forgot a reference for us.
     let (slot, state) = unsafe {
         let slot: &'static Slot = &*slot.cast();

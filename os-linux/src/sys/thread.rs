@@ -29,6 +29,12 @@ pub fn current_id() -> usize {
     }
 }
 
+/// The first thing that each of the runtime's threads does. `name` starts with `aqlite-`.
+pub fn take_name(name: &CStr) {
+    // SAFETY: the call reads at most 16 bytes, up to the string's end.
+    unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+}
+
 /// Whether the calling thread has the name of one of the runtime's.
 pub fn is_own() -> bool {
     let mut name = [0u8; 16];
@@ -47,12 +53,7 @@ impl Thread {
     ///
     /// # Safety
     /// `entry` is sound to call with `argument` on another thread.
-    pub unsafe fn spawn(
-        name: &CStr,
-        stack_bytes: usize,
-        entry: Entry,
-        argument: *mut c_void,
-    ) -> Result<Self> {
+    pub unsafe fn spawn(stack_bytes: usize, entry: Entry, argument: *mut c_void) -> Result<Self> {
         let mut blocked = MaybeUninit::<libc::sigset_t>::uninit();
         let mut before = MaybeUninit::<libc::sigset_t>::uninit();
         let mut attributes = MaybeUninit::<libc::pthread_attr_t>::uninit();
@@ -83,7 +84,6 @@ impl Thread {
             if status != 0 {
                 return Err(Error::NoThread);
             }
-            libc::pthread_setname_np(thread.assume_init(), name.as_ptr());
             Ok(Self { id: thread.assume_init() as usize, join: Self::join_or_detach })
         }
     }
