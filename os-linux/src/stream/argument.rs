@@ -14,8 +14,9 @@ const MAX_USES: usize = 16;
 /// What a command's arguments use.
 #[derive(Default)]
 pub struct Uses<'a> {
-    pub(super) all: Vec<Use<'a>, MAX_USES>,
-    accesses: Vec<Access, MAX_USES>,
+    // With `usize` lengths the compiler clears both, and all that lies between, in one `memset`.
+    pub(super) all: Vec<Use<'a>, MAX_USES, u8>,
+    accesses: Vec<Access, MAX_USES, u8>,
 }
 
 impl<'a> Uses<'a> {
