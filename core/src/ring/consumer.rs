@@ -42,8 +42,10 @@ impl<'a> Consumer<'a> {
     #[inline]
     pub fn pop(&mut self) -> Option<Packet> {
         let packet = self.peek()?;
+        // Taken apart, it waits in registers while the slot is freed. Whole, it is copied twice.
+        let [a, b, c, d, e, f] = packet.other_fields;
         self.advance();
-        Some(packet)
+        Some(Packet { other_fields: [a, b, c, d, e, f], ..packet })
     }
 
     /// Copies the packet `distance` places after the next, if it is published. Several threads may
