@@ -3,11 +3,13 @@
 #   FEATURES="linux ..."   Cargo features in place of the default ones
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
 #   UNWIND_TABLES=1        keeps them, for backtraces through the library
+#   LAYOUT=                drops the script that gathers start-up code, which suits only GNU ld
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
 CARGO ?= cargo
 OBJCOPY ?= objcopy
+LAYOUT ?= -Wl,-T,packaging/start.ld
 # The repository's root, or this folder if it came as a package.
 ROOT := $(if $(wildcard Cargo.toml.orig),.,..)
 CARGO_TARGET_DIR ?= $(abspath $(ROOT)/target)
@@ -57,7 +59,7 @@ $(BUILD)/libaqlite.a: $(BUILD)/static.o
 $(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map packaging/start.ld
 	$(CC) -shared -o $@ $< -Wl,-soname,$(SONAME),--version-script,packaging/exports.map \
 	    -Wl,--gc-sections,--as-needed,-Bsymbolic,-O1,-z,defs,-z,noexecstack,-z,relro \
-	    -Wl,-z,noseparate-code,-z,pack-relative-relocs,-T,packaging/start.ld $(LDFLAGS)
+	    -Wl,-z,noseparate-code,-z,pack-relative-relocs $(LAYOUT) $(LDFLAGS)
 	ln -sf $(SONAME) $(BUILD)/$(basename $(SONAME))
 
 install: all

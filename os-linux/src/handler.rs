@@ -64,7 +64,7 @@ pub(crate) struct Callback {
 }
 
 impl Callback {
-    fn new<F: FnMut(Result<i64>) -> bool + Send + 'static>(
+    pub fn new<F: FnMut(Result<i64>) -> bool + Send + 'static>(
         function: F,
         signal: SignalPin,
         is_internal: bool,
@@ -127,7 +127,7 @@ impl State {
         self.add_callback(condition, operand, Callback::new(handler, signal, true))
     }
 
-    fn add_callback(
+    pub fn add_callback(
         &'static self,
         condition: Condition,
         operand: i64,
@@ -171,8 +171,8 @@ impl Runtime {
     }
 
     /// Removes a handler and drops it, first waiting for a call that is under way on another
-    /// thread. One that has gone already, or that [`Runtime::add_handler`] of this runtime did not
-    /// return, is [`Error::StaleHandle`].
+    /// thread. One that has gone already, or that this runtime did not give to the program,
+    /// is [`Error::StaleHandle`].
     pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
         if handler.is_internal() {
             Err(Error::StaleHandle)

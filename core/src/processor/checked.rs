@@ -40,7 +40,7 @@ impl<C: PacketSource> Processor<'_, C> {
                 match self.launch(&packet, checked, signals, agent) {
                     Ok(()) => {}
                     Err(Error::WouldBlock) => return Step::Busy,
-                    Err(cause) => return Step::Faulted(*self.fault.insert(cause)),
+                    Err(cause) => return self.fail(cause),
                 }
             }
         }

@@ -180,12 +180,12 @@ impl<'a, C: PacketSource> Processor<'a, C> {
         match self.execute(packet, signals, agent) {
             Ok(step) => step,
             Err(Error::WouldBlock) => Step::Busy,
-            Err(cause) => {
-                let cause = cause.as_fault();
-                self.fault = Some(cause);
-                Step::Faulted(cause)
-            }
+            Err(cause) => self.fail(cause),
         }
+    }
+
+    fn fail(&mut self, cause: Error) -> Step {
+        Step::Faulted(*self.fault.insert(cause.as_fault()))
     }
 
     #[inline]

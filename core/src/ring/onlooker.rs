@@ -21,6 +21,8 @@ impl Ring<'_> {
         let second_word = slot.second_word.load(Relaxed);
         let [first_field, other_fields @ ..] = slot.fields.each_ref().map(Field::load);
         // Keeps the copy before the look at the read index, which moves before the slot is reused.
+        // Producers pay for no fence to pair with it, so this rests on a store becoming visible to
+        // all other cores at once, as on x86, Armv8 and RISC-V. Elsewhere a copy could be torn.
         fence(Acquire);
         let is_unread = id.wrapping_sub(self.read_index()) < u64::from(self.size());
         is_unread.then_some(Packet { first_word, second_word, first_field, other_fields })

@@ -4,8 +4,7 @@
 //! No lock is held during a call. A write costs time in its own signal's handlers only.
 
 use super::handler_table::{END, HandlerSlot, Link, Table};
-use super::{Hub, Signal};
-use super::{POLL_NS, Parker};
+use super::{Hub, POLL_NS, Parker, Signal};
 use crate::abi::Condition;
 use crate::atomic::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard};

@@ -82,7 +82,9 @@ impl Signal {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
         // One branch covers everything unusual.
-        if u64::from(self.state.load(Ordering::Relaxed)) | self.promises() != 0 {
+        if u64::from(self.state.load(Ordering::Relaxed) & (FAILURE | REDIRECTED)) | self.promises()
+            != 0
+        {
             return self.store_specially(value);
         }
         self.abi.value.store(value, order.for_store());

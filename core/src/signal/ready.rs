@@ -4,8 +4,7 @@
 //! A signal is on the list at most once, as its `listed` flag says. Only signals that
 //! `Handlers::add` was given are pushed, and those are `'static`.
 
-use super::Parker;
-use super::Signal;
+use super::{Parker, Signal};
 use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, prefetch_for_write};
 use core::mem::offset_of;
 use core::ptr;

@@ -93,7 +93,10 @@ typedef struct aqlite_config_s {
     uint32_t group_bytes;
     /** The most scratch memory that one GPU queue may grow. Default: 1 GiB. */
     uint64_t gpu_scratch_bytes;
-    /** How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. */
+    /**
+     * How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. The
+     * least is 1.
+     */
     uint64_t spin_nanoseconds;
     /**
      * Makes the CPU agent run dispatches and workgroups in an order drawn from this seed, wherever

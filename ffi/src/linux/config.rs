@@ -58,7 +58,8 @@ pub struct aqlite_config_t {
     pub group_bytes: u32,
     /// The most scratch memory that one GPU queue may grow. Default: 1 GiB.
     pub gpu_scratch_bytes: u64,
-    /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000.
+    /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. The
+    /// least is 1.
     pub spin_nanoseconds: u64,
     /// Makes the CPU agent run dispatches and workgroups in an order drawn from this seed, wherever
     /// AQL allows it, to expose missing barriers. Default: no reordering.

@@ -7,10 +7,9 @@ use super::Workgroup;
 use crate::Runtime;
 use crate::platform::Linux;
 use crate::state::State;
-use aqlite_core::Parker;
 use aqlite_core::abi::KernelObject;
 use aqlite_core::host::{Key, Life, Table};
-use aqlite_core::{Error, Result, Wait};
+use aqlite_core::{Error, Parker, Result, Wait};
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
 

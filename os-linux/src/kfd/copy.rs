@@ -130,8 +130,10 @@ impl Gpu {
     /// `host` is valid for `len` bytes in the direction of `route`, and so is `address`.
     unsafe fn staged(&self, route: Route, address: u64, host: *mut u8, len: usize) -> Result<()> {
         let state = self.state.get();
-        // Taken out, not locked: in poll mode the waits below may run another such copy.
-        let spare = self.device.staging.lock(state.platform).take();
+        let mut place_of_spare = self.device.staging.lock(state.platform);
+        let spare = place_of_spare.take();
+        // Threads take turns. In poll mode the waits below may run another such copy on this one.
+        let turn = (!state.config.poll_mode).then_some(place_of_spare);
         let fresh =
             || Allocation::new(self.info().space, 2 * STAGE_BYTES, flags::HOST | flags::COHERENT);
         let staging = spare.map_or_else(fresh, Ok)?;
@@ -170,8 +172,7 @@ impl Gpu {
                 unsafe { ptr::copy_nonoverlapping(half, host.add(offset), bytes) };
             }
         }
-        let surplus = self.device.staging.lock(state.platform).replace(staging);
-        drop(surplus);
+        *turn.unwrap_or_else(|| self.device.staging.lock(state.platform)) = Some(staging);
         Ok(())
     }
 }

@@ -143,15 +143,18 @@ impl Gpu {
     }
 
     /// Has `callback` run once, on the handler thread, if the GPU faults.
+    /// [`Runtime::remove_handler`] takes it back.
     pub fn on_fault(&self, callback: impl FnOnce(GpuFault) + Send + 'static) -> Result<HandlerId> {
         let (state, device, mut callback) = (self.state.get(), self.device, Some(callback));
-        state.add_handler(device.status.clone(), Condition::NotEqual, 0, move |_| {
+        let report = move |_| {
             let fault = *device.fault.lock(state.platform);
             if let Some((callback, fault)) = callback.take().zip(fault) {
                 callback(fault);
             }
             false
-        })
+        };
+        let report = crate::handler::Callback::new(report, device.status.clone(), false);
+        state.add_callback(Condition::NotEqual, 0, report)
     }
 
     /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call

@@ -3,8 +3,7 @@
 
 use super::FORMAT;
 use crate::Config;
-use crate::cpu::Registration;
-use crate::cpu::{Gauge, Running};
+use crate::cpu::{Gauge, Registration, Running};
 use crate::queue::Entry;
 use crate::state::State;
 use crate::sys::memory::{Mapping, Plan, Plot};

@@ -1,8 +1,7 @@
 //! Sends a runtime's records to the command.
 
 use super::{CHANNEL_VARIABLE, Channel, Greeting, Kind, Mode, Record, closure_name, modules};
-use crate::cpu::Registry;
-use crate::cpu::{Sink, Ticker};
+use crate::cpu::{Registry, Sink, Ticker};
 use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::abi::{KernelDispatch, Packet, PacketKind, Sample};

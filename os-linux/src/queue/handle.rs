@@ -94,8 +94,8 @@ impl Queue {
     ///
     /// Running workgroups end first, interceptors are detached, and the completion signal of
     /// every packet that will not run fails with [`Error::Closed`]. From the queue's own kernel or
-    /// interceptor, or a kernel of a higher priority, it may not wait, and the count is only that so far. For a soft queue, whose
-    /// consumer is yours, the count is of the packets left in the ring.
+    /// interceptor, or a kernel of a higher priority, it may not wait, and the count is only that
+    /// so far. For a soft queue, whose consumer is yours, the count is of the packets left in the ring.
     pub fn close(&self) -> u64 {
         let state = self.state.get();
         self.entry.close(state, Error::Closed);

@@ -6,9 +6,8 @@ use super::Queues;
 use crate::background::{Background, Duty};
 use crate::platform::Watcher;
 use crate::state::State;
-use aqlite_core::Parker;
 use aqlite_core::host::BitSet;
-use aqlite_core::{InterceptQueue, Platform, Result, Wait};
+use aqlite_core::{InterceptQueue, Parker, Platform, Result, Wait};
 use core::sync::atomic::{AtomicU32, Ordering::*, fence};
 
 const FIRST_POLL_NS: u64 = 20_000;

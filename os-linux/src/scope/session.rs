@@ -1,7 +1,6 @@
 //! One scope's life: submitting its closures, waiting for them, and withdrawing them.
 
-use crate::cpu::Workgroup;
-use crate::cpu::{Scopes, Store};
+use crate::cpu::{Scopes, Store, Workgroup};
 use crate::queue::Entry;
 use crate::state::State;
 use crate::{Queue, Signal};

@@ -149,7 +149,8 @@ impl System {
     }
 
     /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory
-    /// allocated. In poll mode a handler must not call it: it may run inside a transfer's wait.
+    /// allocated. In poll mode no kernel or callback may call it: they can run inside a transfer's
+    /// wait, which it would wait for.
     pub fn stop(&self) {
         let state = self.runtime.state.get();
         state.begin_shut_down();

@@ -58,6 +58,7 @@ impl Agent for Logger {
         self.log.push(format!("launch {} {shape:?}", dispatch.id()));
         match dispatch.packet().kernel_object.0 {
             2 => Err(Error::InvalidKernel),
+            4 => Err(Error::Timeout),
             3 => {
                 self.running = 2;
                 Ok(Launch::Running)
@@ -122,6 +123,7 @@ fn a_checked_batch_does_what_single_steps_do() {
         plain.fences(FenceScope::None, FenceScope::Agent),
         kernel(2, Grid::SINGLE),
         kernel(3, Grid::SINGLE),
+        kernel(4, Grid::SINGLE),
         kernel(1, Grid::new_1d(0, 1)),
         plain.group_memory(65),
         plain.completion(SignalHandle(8)),

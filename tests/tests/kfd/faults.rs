@@ -94,6 +94,8 @@ fn a_memory_fault_ends_all_work_on_its_gpu_and_none_elsewhere() {
         let queues = [0, 1].map(|gpu| gpus[gpu].queue().unwrap());
         let work = [0, 1].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
         let errors = errors_of(&queues[1]);
+        let removed = gpus[1].on_fault(|_| panic!("it was removed")).unwrap();
+        assert_eq!(runtime.remove_handler(removed), Ok(()));
         gpus[1].on_fault(move |fault| sender.send(fault).unwrap()).unwrap();
 
         thread::scope(|scope| {

@@ -199,7 +199,8 @@ impl System {
 
     /// Does `transfer` once every dependency has been seen at 0, and then completes `done`. If a
     /// dependency fails first, or a device refuses, `done` turns negative and fails too.
-    /// [`System::stop`] fails it only once the transfer has stopped.
+    /// [`System::stop`] fails it only once the transfer has stopped. A signal that several
+    /// transfers share fails with the first, while the others may still run.
     ///
     /// A copy between a device and memory that it cannot reach is staged, by the thread that finds
     /// the dependencies met.
