@@ -130,7 +130,8 @@ impl Gpu {
     /// `host` is valid for `len` bytes in the direction of `route`, and so is `address`.
     unsafe fn staged(&self, route: Route, address: u64, host: *mut u8, len: usize) -> Result<()> {
         let state = self.state.get();
-        let mut place_of_spare = self.device.staging.lock(state.platform);
+        let home = &self.device.staging[usize::from(route == Route::Outward)];
+        let mut place_of_spare = home.lock(state.platform);
         let spare = place_of_spare.take();
         // Threads take turns. In poll mode the waits below may run another such copy on this one.
         let turn = (!state.config.poll_mode).then_some(place_of_spare);
@@ -172,7 +173,7 @@ impl Gpu {
                 unsafe { ptr::copy_nonoverlapping(half, host.add(offset), bytes) };
             }
         }
-        *turn.unwrap_or_else(|| self.device.staging.lock(state.platform)) = Some(staging);
+        *turn.unwrap_or_else(|| home.lock(state.platform)) = Some(staging);
         Ok(())
     }
 }

@@ -145,6 +145,14 @@ impl Gpu {
     /// Has `callback` run once, on the handler thread, if the GPU faults.
     /// [`Runtime::remove_handler`] takes it back.
     pub fn on_fault(&self, callback: impl FnOnce(GpuFault) + Send + 'static) -> Result<HandlerId> {
+        self.add_fault_handler(callback, false)
+    }
+
+    pub(crate) fn add_fault_handler(
+        &self,
+        callback: impl FnOnce(GpuFault) + Send + 'static,
+        is_internal: bool,
+    ) -> Result<HandlerId> {
         let (state, device, mut callback) = (self.state.get(), self.device, Some(callback));
         let report = move |_| {
             let fault = *device.fault.lock(state.platform);
@@ -153,7 +161,7 @@ impl Gpu {
             }
             false
         };
-        let report = crate::handler::Callback::new(report, device.status.clone(), false);
+        let report = crate::handler::Callback::new(report, device.status.clone(), is_internal);
         state.add_callback(Condition::NotEqual, 0, report)
     }
 

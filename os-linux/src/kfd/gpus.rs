@@ -74,7 +74,8 @@ pub(super) struct Device {
     /// How many streams have a ring of their own.
     #[cfg(feature = "stream")]
     pub own_rings: AtomicU32,
-    pub staging: Mutex<Option<Allocation>>,
+    /// For inward and outward copies, so that neither waits for the other's ring.
+    pub staging: [Mutex<Option<Allocation>>; 2],
     /// The queue for the runtime's own packets. It ends with the runtime's table of queues.
     utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
     pub cooperative: Mutex<Option<Cooperative>>,
@@ -170,7 +171,7 @@ impl Gpus {
                 rings: [const { Mutex::new(None) }; 3],
                 #[cfg(feature = "stream")]
                 own_rings: AtomicU32::new(0),
-                staging: Mutex::new(None),
+                staging: [const { Mutex::new(None) }; 2],
                 utility: Mutex::new(None),
                 cooperative: Mutex::new(None),
                 roll_call: Mutex::new(RollCall::default()),

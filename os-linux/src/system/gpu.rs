@@ -165,7 +165,7 @@ impl GpuDevice {
             }
         };
         self.gpu
-            .on_fault(report)
+            .add_fault_handler(report, true)
             .map(drop)
             .inspect_err(|_| self.reports_faults.store(false, Relaxed))
     }

@@ -80,6 +80,30 @@ fn a_failure_passes_through_gpus_rings_and_the_cpu_and_spares_earlier_kernels() 
 }
 
 #[test]
+fn a_staged_read_passes_a_staged_write_whose_ring_is_held_up() {
+    Machine::new("gfx1100").options("small-bar").run(|_| {
+        let (runtime, gpu) = start();
+        let [mut target, mut source] =
+            [(); 2].map(|()| gpu.allocate(MemoryKind::Vram, 64).unwrap());
+        source.write(0, &[7; 64]).unwrap();
+        let [gate, held] = [(); 2].map(|()| runtime.signal(1).unwrap());
+        transfer(&gpu, &[&gate], &[], &held).unwrap();
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| target.write(0, &[9; 64]));
+            thread::sleep(Duration::from_millis(50));
+            let reader = scope.spawn(|| {
+                let mut back = [0; 64];
+                source.read(0, &mut back).unwrap();
+                assert_eq!(back, [7; 64]);
+                gate.store(0, Order::Release);
+            });
+            eventually(|| reader.is_finished());
+            assert_eq!(writer.join().unwrap(), Ok(()));
+        });
+    });
+}
+
+#[test]
 fn a_barrier_behind_an_unpublished_slot_has_not_been_reached() {
     for behind in [0, 63] {
         Machine::new("gfx1100").run(|_| {
