@@ -28,6 +28,13 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// A ring of `size` slots that belongs to no runtime.
+    pub fn bare(size: u32) -> Self {
+        let slots = vec![[0u64; 8]; size as usize + 1].leak();
+        let ring = slots.as_mut_ptr().expose_provenance().next_multiple_of(64);
+        Self { type_and_features: 0, ring, doorbell: 0, size }
+    }
+
     pub fn header(&self, id: u64) -> &AtomicU32 {
         // SAFETY: a slot of the ring.
         unsafe { AtomicU32::from_ptr(self.slot(id).cast()) }

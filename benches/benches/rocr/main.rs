@@ -1,10 +1,13 @@
 //! The drop-in library beside ROCr 6.3.3, which runs on the driver model.
 //!
 //! `cargo bench --bench rocr [-- ROW...]` installs both, measures each row in fresh processes that
-//! take turns, and ends with lines `ratio ROW VALUE`. Above 1, aqlite is better.
+//! take turns, and ends with lines `ratio ROW VALUE`. Above 1, aqlite is better. Some rows also
+//! have a floor: the same work with no runtime.
 
+mod floors;
 mod hsa;
 mod rows;
+mod timing;
 
 use aqlite_benches::median;
 use aqlite_tests::c::{self, Link};
@@ -14,6 +17,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const ROUNDS: usize = 5;
+/// Stands for a library's path when the floor is measured.
+const NO_LIBRARY: &str = "-";
+/// Rows in which ROCr calls into the driver model with each store.
+const INFLATED: [&str; 3] = ["stream", "pingpong_active", "handler_latency_1"];
+
+fn geometric_mean(ratios: impl Iterator<Item = f64> + Clone) -> f64 {
+    (ratios.clone().map(f64::ln).sum::<f64>() / ratios.count() as f64).exp()
+}
 
 fn rocr_library() -> PathBuf {
     let mut install = Command::new("bash");
@@ -27,7 +38,8 @@ fn main() {
         && flag == "--measure"
     {
         let row = rows::ALL.iter().find(|row| row.name == name).unwrap();
-        println!("{}", (row.measure)(Path::new(library)));
+        let floor = floors::of(name).filter(|_| library == NO_LIBRARY);
+        println!("{}", floor.map_or_else(|| (row.measure)(Path::new(library)), |floor| floor()));
         // SAFETY: no precondition. Partner threads are still inside the runtime.
         unsafe { libc::_exit(0) };
     }
@@ -36,26 +48,37 @@ fn main() {
     }
 
     let this = env::current_exe().unwrap();
-    let libraries = [rocr_library(), c::shared_library()];
+    let libraries = [rocr_library(), c::shared_library(), NO_LIBRARY.into()];
     let tool = c::compile("benches/benches/rocr/tool.c", Link::Tool);
-    let mut ratios = String::new();
-    println!("{:<24}{:<5}{:>12}{:>12}", "row", "unit", "ROCr", "aqlite");
+    let mut ratios: Vec<(&str, f64)> = Vec::new();
+    println!("{:<24}{:<5}{:>12}{:>12}{:>12}", "row", "unit", "ROCr", "aqlite", "floor");
     for row in rows::ALL {
         if !arguments.is_empty() && !arguments.iter().any(|name| name == row.name) {
             continue;
         }
-        let mut samples: [Vec<f64>; 2] = Default::default();
+        let sides = 2 + usize::from(floors::of(row.name).is_some());
+        let mut samples: Vec<Vec<f64>> = vec![Vec::new(); sides];
         for _ in 0..ROUNDS {
-            let commands = [Machine::new("gfx1100").command(&this), c::command(&this)];
-            for (side, mut command) in commands.into_iter().enumerate() {
+            let on_model = Machine::new("gfx1100").command(&this);
+            let commands = [on_model, c::command(&this), c::command(&this)];
+            for (side, mut command) in commands.into_iter().enumerate().take(sides) {
                 command.args(["--measure", row.name]).arg(&libraries[side]);
                 command.envs(row.name.starts_with("intercept").then_some(("HSA_TOOLS_LIB", &tool)));
                 samples[side].push(c::succeed(&mut command).0.trim().parse().unwrap());
             }
         }
-        let [rocr, ours] = samples.map(median);
-        println!("{:<24}{:<5}{rocr:>12.2}{ours:>12.2}", row.name, row.unit);
-        ratios += &format!("ratio {} {:.2}\n", row.name, rocr / ours);
+        let medians: Vec<f64> = samples.into_iter().map(median).collect();
+        let cells: String = medians.iter().map(|value| format!("{value:>12.2}")).collect();
+        println!("{:<24}{:<5}{cells}", row.name, row.unit);
+        ratios.push((row.name, medians[0] / medians[1]));
     }
-    print!("{ratios}");
+    for (name, ratio) in &ratios {
+        println!("ratio {name} {ratio:.2}");
+    }
+    if arguments.is_empty() {
+        let fair = ratios.iter().filter(|(name, _)| !INFLATED.contains(name));
+        let [all, fair] =
+            [geometric_mean(ratios.iter().map(|row| row.1)), geometric_mean(fair.map(|row| row.1))];
+        println!("geometric mean {all:.2}; {fair:.2} without {}", INFLATED.join(", "));
+    }
 }

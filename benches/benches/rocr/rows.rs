@@ -1,11 +1,12 @@
 //! What is measured. Each row has a process to itself, and lower is better.
 
 use crate::hsa::*;
+use crate::timing::{Alone, each, nanoseconds, now, partner, pin};
 use aqlite_benches::median;
 use std::ffi::c_void;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::*};
-use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, mem, thread};
 
@@ -48,53 +49,6 @@ pub const ALL: &[Row] = &[
         gated_bursts(hsa, hsa.agent_queue(hsa.create_queue), 1)
     }),
 ];
-
-fn nanoseconds(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-fn now() -> u64 {
-    nanoseconds(libc::CLOCK_MONOTONIC)
-}
-
-/// Keeps the calling thread on the `nth` of the process's cores.
-fn pin(nth: usize) {
-    const SIZE: usize = size_of::<libc::cpu_set_t>();
-    // SAFETY: a zeroed set is empty, and the calls get its size.
-    static CORES: LazyLock<Vec<usize>> = LazyLock::new(|| unsafe {
-        let mut set = mem::zeroed();
-        libc::sched_getaffinity(libc::getpid(), SIZE, &mut set);
-        (0..SIZE * 8).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
-    });
-    // SAFETY: as above.
-    unsafe {
-        let mut set = mem::zeroed();
-        libc::CPU_SET(*CORES.get(nth).expect("this row needs two cores"), &mut set);
-        assert_eq!(libc::sched_setaffinity(0, SIZE, &set), 0);
-    }
-}
-
-/// Runs `body` on the `nth` core, and leaves the caller on the first.
-fn partner(nth: usize, body: impl FnOnce() + Send + 'static) {
-    pin(nth);
-    thread::spawn(body);
-    pin(0);
-}
-
-/// The median time of one `step`, over trials of about 10 ms.
-fn each(mut step: impl FnMut()) -> f64 {
-    let mut trial = |count: u64| {
-        let start = now();
-        (0..count).for_each(|_| step());
-        (now() - start) as f64
-    };
-    let count =
-        (4..).map(|power| 1 << power).find(|&count| trial(count).min(trial(count)) > 1e7).unwrap();
-    median([(); 9].map(|()| trial(count) / count as f64))
-}
 
 fn start_time(path: &Path) -> f64 {
     let start = Instant::now();
@@ -204,9 +158,7 @@ fn wake_from_sleep(path: &Path) -> f64 {
 
 /// From a store to its handler's entry, back to back, beside handlers that stay idle.
 fn handler_latency(path: &Path, idle_handlers: usize) -> f64 {
-    #[repr(align(128))]
-    struct Alone(AtomicU64);
-    static ENTERED: Alone = Alone(AtomicU64::new(0));
+    static ENTERED: Alone<AtomicU64> = Alone(AtomicU64::new(0));
     static HSA: OnceLock<&Hsa> = OnceLock::new();
     static PINNED: OnceLock<()> = OnceLock::new();
     extern "C" fn handler(_: i64, signal: usize) -> bool {
