@@ -7,7 +7,9 @@
 
 use super::job::Job;
 use super::lane::{Claim, Lane};
+use super::pace::{LEAST_RING, STAND_BACK_NS};
 use super::worker::{SHORT_STREAK, Worker};
+use crate::sys::clock;
 use aqlite_core::Dispatch;
 use aqlite_core::abi::Packet;
 use aqlite_core::host::Finish;
@@ -31,21 +33,46 @@ impl Worker<'_> {
     #[inline(never)]
     pub(super) fn express(&mut self, index: u32, lane: &'static Lane) -> Result<(), Miss> {
         let (mut outcome, mut left, mut patience) = (Err(Miss::Empty), MOST_IN_A_ROW, 0);
+        let mut is_in_burst = false;
         loop {
             match self.take_single(lane) {
                 Ok(claim) => {
+                    let job = claim.job();
+                    is_in_burst = job.dispatch.packet().completion_signal.is_none()
+                        && job.queue().ring().size() >= LEAST_RING;
                     self.run_single(index, lane, claim);
+                    match is_in_burst {
+                        true => self.habits.pace.count(patience == PATIENCE),
+                        false => self.habits.pace.interrupt(),
+                    }
                     (outcome, left, patience) = (Ok(()), left - 1, PATIENCE);
                 }
-                Err(Miss::Empty) if patience > 0 => {
+                Err(Miss::NeedsTurn) => {
+                    self.habits.pace.interrupt();
+                    return outcome.or(Err(Miss::NeedsTurn));
+                }
+                Err(Miss::Empty) if self.habits.pace.catch_up(is_in_burst) => {
+                    self.stand_back(index, lane)
+                }
+                Err(Miss::Empty) if patience == 0 => return outcome,
+                Err(Miss::Empty) => {
                     patience -= 1;
                     spin_loop();
                 }
-                Err(miss) => return outcome.or(Err(miss)),
             }
             if left == 0 || self.state.config.poll_mode || !self.cpu.hot_lanes().is_only(index) {
                 return outcome;
             }
+        }
+    }
+
+    #[cold]
+    fn stand_back(&self, index: u32, lane: &Lane) {
+        let end = clock::now() + STAND_BACK_NS;
+        // Puts off the next glance, which would take this for a leader that has stopped.
+        lane.glance.at.store(end, Relaxed);
+        while self.cpu.hot_lanes().is_only(index) && clock::now() < end {
+            spin_loop();
         }
     }
 

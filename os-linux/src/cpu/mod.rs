@@ -16,6 +16,7 @@ mod kernel;
 mod lane;
 #[cfg(feature = "stream")]
 mod meter;
+mod pace;
 mod scopes;
 mod search;
 mod shuffle;

@@ -2,6 +2,7 @@
 
 use super::job::Job;
 use super::lane::{Claim, Lane, NOBODY};
+use super::pace::Pace;
 use super::shuffle::{Random, permute};
 use super::{Cpu, Desk, Workgroup};
 use crate::state::State;
@@ -26,12 +27,13 @@ pub(crate) struct Habits {
     pub(super) random: Option<Random>,
     /// Whether the thread is bound to its own core.
     pub(super) bound: bool,
+    pub(super) pace: Pace,
 }
 
 impl Habits {
     pub fn new(config: &Config, worker: u32) -> Self {
         let random = config.reorder_seed.map(|seed| Random(seed ^ u64::from(worker) << 48));
-        Self { next_lane: 0, random, bound: false }
+        Self { next_lane: 0, random, bound: false, pace: Pace::default() }
     }
 }
 
