@@ -116,8 +116,10 @@ impl Worker<'_> {
         let failure = self.inside(
             index,
             lane,
+            job,
+            0,
             #[inline(always)]
-            |worker, _| worker.run_workgroup(index, lane, job, 0, job.dispatch.whole_grid()),
+            |worker, _| worker.run_workgroup(lane, job, job.dispatch.whole_grid()),
         );
         self.finish(claim, failure);
     }

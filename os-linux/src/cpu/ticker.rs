@@ -44,7 +44,7 @@ impl<'a> Running<'a> {
 /// Relaxed fields are shared only between the worker and its own signal handler.
 #[repr(C, align(128))]
 pub(crate) struct Gauge {
-    /// Null outside a kernel.
+    /// Null outside a run of one dispatch's workgroups.
     pub running: AtomicPtr<Running<'static>>,
     /// Which of [`Dispatch::workgroups`] it is.
     position: AtomicU64,
@@ -59,20 +59,40 @@ pub(crate) struct Gauge {
 }
 
 impl Gauge {
-    /// Calls `kernel`, during which the worker can be sampled.
-    #[inline]
-    pub fn around(&self, running: &Running<'_>, position: u64, kernel: impl FnOnce()) {
+    /// Calls `work`, during which samples are of `running`, from the workgroup at `position`.
+    #[inline(always)]
+    pub fn around<R>(&self, running: &Running<'_>, position: u64, work: impl FnOnce() -> R) -> R {
+        self.reach(position);
+        self.show(ptr::from_ref(running).cast_mut().cast());
+        let result = work();
+        self.show(ptr::null_mut());
+        result
+    }
+
+    /// Calls `work`, which is no part of what is running, and may call [`Gauge::around`].
+    pub fn aside(&self, work: impl FnOnce()) {
+        let (running, position) = (self.running.load(Relaxed), self.position.load(Relaxed));
+        self.show(ptr::null_mut());
+        work();
+        self.reach(position);
+        self.show(running);
+    }
+
+    /// Says which workgroup comes next.
+    #[inline(always)]
+    pub fn reach(&self, position: u64) {
         self.position.store(position, Relaxed);
+    }
+
+    #[inline(always)]
+    fn show(&self, running: *mut Running<'static>) {
         // These fences order this thread's accesses for its signal handler.
         compiler_fence(SeqCst);
-        self.running.store(ptr::from_ref(running).cast_mut().cast(), Relaxed);
+        self.running.store(running, Relaxed);
         compiler_fence(SeqCst);
-        if self.dozing.load(Relaxed) {
+        if !running.is_null() && self.dozing.load(Relaxed) {
             self.rouse();
         }
-        kernel();
-        self.running.store(ptr::null_mut(), Relaxed);
-        compiler_fence(SeqCst);
     }
 
     #[cold]
@@ -116,7 +136,7 @@ impl Gauge {
     }
 
     fn on_tick(&self, ticker: &Ticker, tick: &Tick) {
-        // SAFETY: it is null unless the interrupted call of `around` has a shared reference to it.
+        // SAFETY: it is null unless an interrupted call of `around` has a shared reference to it.
         let Some(running) = (unsafe { self.running.load(Relaxed).as_ref() }) else {
             if self.idle_ticks.fetch_add(1, Relaxed) >= IDLE_TICKS {
                 self.timer.set(0);

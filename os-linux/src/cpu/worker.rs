@@ -168,45 +168,54 @@ impl<'a> Worker<'a> {
             let place = permute(parts.start, dispatch.group_count(), seed ^ dispatch.id());
             parts = place..place + 1;
         }
-        self.inside(index, lane, |worker, priority| {
-            let first = parts.start;
+        let first = parts.start;
+        self.inside(index, lane, job, first, |worker, priority| {
             (first..).zip(dispatch.workgroups_in(parts)).find_map(|(position, bounds)| {
                 if position > first && worker.cpu.prioritised.load(Relaxed) {
                     worker.serve_above(priority);
                 }
-                worker.run_workgroup(index, lane, job, position, bounds)
+                #[cfg(feature = "sampling")]
+                worker.gauge.reach(position);
+                worker.run_workgroup(lane, job, bounds)
             })
         })
     }
 
-    /// Calls `run` with the lane's priority, while the desk says that the worker is in that lane.
+    /// Calls `run` with the lane's priority, while the desk says that the worker is in that lane,
+    /// and the gauge that it is in `job`, starting with the workgroup at `position`.
     #[inline(always)]
+    #[cfg_attr(not(feature = "sampling"), allow(unused_variables))]
     pub fn inside(
         &mut self,
         index: u32,
         lane: &Lane,
+        job: &Job,
+        position: u64,
         run: impl FnOnce(&mut Self, u32) -> Option<Error>,
     ) -> Option<Error> {
         let priority = lane.priority().min(*ALL_PRIORITIES.end());
         let running = self.desk.running.get(priority as usize)?;
         let outer = running.load(Relaxed);
         running.store(index + 1, Relaxed);
+        #[cfg(feature = "sampling")]
+        let failure = {
+            let sampled = super::Running::new(&job.dispatch, index, job.queue().ring().size());
+            self.gauge.around(
+                &sampled,
+                position,
+                #[inline(always)]
+                || run(self, priority),
+            )
+        };
+        #[cfg(not(feature = "sampling"))]
         let failure = run(self, priority);
         running.store(outer, Relaxed);
         failure
     }
 
-    /// Calls the job's kernel for the workgroup at `position`. Returns why the job must stop.
+    /// Calls the job's kernel for one workgroup. Returns why the job must stop.
     #[inline(always)]
-    #[cfg_attr(not(feature = "sampling"), allow(unused_variables))]
-    pub fn run_workgroup(
-        &self,
-        index: u32,
-        lane: &Lane,
-        job: &Job,
-        position: u64,
-        bounds: Bounds,
-    ) -> Option<Error> {
+    pub fn run_workgroup(&self, lane: &Lane, job: &Job, bounds: Bounds) -> Option<Error> {
         if let Some(cause) = job.reason_to_stop(self.state, || lane.settings.halted.load(Relaxed)) {
             return Some(cause);
         }
@@ -223,14 +232,7 @@ impl<'a> Worker<'a> {
         };
         // SAFETY: whoever submitted the packet promised that this is sound, and the job's pin
         // keeps the kernel.
-        let mut kernel = || unsafe { (job.function)(&mut workgroup, job.context) };
-        #[cfg(feature = "sampling")]
-        {
-            let sampled = super::Running::new(dispatch, index, job.queue().ring().size());
-            self.gauge.around(&sampled, position, &mut kernel);
-        }
-        #[cfg(not(feature = "sampling"))]
-        kernel();
+        unsafe { (job.function)(&mut workgroup, job.context) };
         if workgroup.trapped == 0 {
             return None;
         }
@@ -246,6 +248,12 @@ impl<'a> Worker<'a> {
         {
             return;
         }
-        while self.serve(priority + 1..=*ALL_PRIORITIES.end()) {}
+        #[cfg(feature = "sampling")]
+        let gauge = self.gauge;
+        let mut serve = || while self.serve(priority + 1..=*ALL_PRIORITIES.end()) {};
+        #[cfg(feature = "sampling")]
+        gauge.aside(&mut serve);
+        #[cfg(not(feature = "sampling"))]
+        serve();
     }
 }

@@ -1,5 +1,5 @@
 use aqlite_os_linux::sampling::{Sample, Sampler, SamplingOptions};
-use aqlite_os_linux::{Config, Error, Grid, Runtime};
+use aqlite_os_linux::{Config, Error, Grid, Priority, Runtime};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
@@ -278,4 +278,43 @@ fn samples_name_the_workgroup_whatever_its_kernel_does_to_its_own_record() {
     };
     runtime.queue().unwrap().run(Grid::new_3d([4, 3, 5], [1; 3]), kernel).unwrap();
     assert!(all.lock().unwrap().iter().all(|sample| sample.workgroup == ID));
+}
+
+#[test]
+fn a_dispatch_is_still_sampled_after_a_higher_priority_has_run_between_its_workgroups() {
+    let runtime = one_worker();
+    let (sampler, all) = collecting(&runtime, options(200, Duration::ZERO, 4096));
+    let (low, high) = (runtime.queue().unwrap(), runtime.queue().unwrap());
+    high.set_priority(Priority::High).unwrap();
+    let (started, submitted) = (AtomicBool::new(false), AtomicBool::new(false));
+    let five_samples = || {
+        let before = all.lock().unwrap().len();
+        sampler.start().unwrap();
+        until(|| all.lock().unwrap().len() >= before + 5);
+        sampler.stop().unwrap();
+    };
+    let outcome = low.scope(|scope| {
+        // So many that the worker claims the first two together.
+        scope.launch(Grid::new_2d([1000, 1], [1, 1]), |group| match group.id {
+            [0, ..] => {
+                started.store(true, Relaxed);
+                until(|| submitted.load(Acquire));
+            }
+            [1, ..] => five_samples(),
+            _ => (),
+        })?;
+        until(|| started.load(Relaxed));
+        high.scope(|scope| {
+            scope.launch(Grid::SINGLE, |_| five_samples())?;
+            submitted.store(true, Release);
+            Ok(())
+        })
+    });
+    outcome.unwrap();
+
+    let mut seen: Vec<_> =
+        all.lock().unwrap().iter().map(|it| (it.correlation >> 32, it.workgroup)).collect();
+    seen.dedup();
+    let [low, high] = [low, high].map(|queue| queue.info().unwrap().doorbell_id);
+    assert_eq!(seen, [(high, [0; 3]), (low, [1, 0, 0])]);
 }
