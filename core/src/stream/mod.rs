@@ -81,8 +81,7 @@ pub use watch::Watch;
 
 use crate::abi::SignalHandle;
 use crate::atomic::{AtomicU32, Ordering::*, spin_loop};
-use crate::sync::Mutex;
-use crate::sync::without_unwinding;
+use crate::sync::{Mutex, without_unwinding};
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
 use callback::{Callbacks, Pending};
 use core::mem::MaybeUninit;

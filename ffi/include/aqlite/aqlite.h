@@ -199,10 +199,6 @@ typedef enum {
 /** Told how a command ended. */
 typedef void (*aqlite_event_callback_t)(hsa_status_t status, void *data);
 
-typedef struct aqlite_recording_s {
-    uint64_t handle;
-} aqlite_recording_t;
-
 /** Bits of a launch's flags. */
 typedef enum {
     /**
@@ -272,12 +268,6 @@ typedef struct aqlite_kernel_launch_s {
      */
     aqlite_stream_t device_queue;
 } aqlite_kernel_launch_t;
-
-/** Where a recorded kernel's arguments are. */
-typedef struct aqlite_node_s {
-    /** Means nothing to the caller. */
-    uint64_t opaque[3];
-} aqlite_node_t;
 
 /** Bits of a stream's flags. */
 typedef enum {
@@ -364,6 +354,16 @@ typedef struct aqlite_order_s {
 
 /** Told of a stream's activity, on the thread that causes it. `bytes` and `event` are a copy's. */
 typedef void (*aqlite_stream_observer_t)(aqlite_stream_t stream, aqlite_stream_activity_t activity, uint64_t bytes, aqlite_event_t event, void *data);
+
+typedef struct aqlite_recording_s {
+    uint64_t handle;
+} aqlite_recording_t;
+
+/** Where a recorded kernel's arguments are. */
+typedef struct aqlite_node_s {
+    /** Means nothing to the caller. */
+    uint64_t opaque[3];
+} aqlite_node_t;
 
 /** How many tools can be attached at once. */
 #define AQLITE_MAX_TOOLS 16
@@ -751,7 +751,7 @@ hsa_status_t aqlite_event_on_complete(
  */
 hsa_status_t aqlite_user_event_set(hsa_signal_t signal, hsa_status_t status);
 
-/* ---- Launches, what a launched native kernel may call, and recordings ---- */
+/* ---- Launches, and what a launched native kernel may call ---- */
 
 /**
  * Launches a kernel. Arguments above half the kernarg ring are refused with
@@ -780,6 +780,53 @@ hsa_status_t aqlite_kernel_sync_grid(const aqlite_workgroup_t *workgroup);
  * out before its event completes. Text that does not fit the print buffer is refused whole.
  */
 hsa_status_t aqlite_kernel_print(const aqlite_workgroup_t *workgroup, const char *text);
+
+/* ---- Command streams: their life, and what all their commands share ---- */
+
+/** Creates a stream: commands in order, on a queue of its own. Any thread may use it. */
+hsa_status_t aqlite_stream_create(
+    hsa_agent_t agent,
+    const aqlite_stream_options_t *options,
+    aqlite_stream_t *stream);
+
+/**
+ * Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
+ * stream before the queue.
+ */
+hsa_status_t aqlite_stream_create_on_queue(
+    const hsa_queue_t *queue,
+    const aqlite_stream_options_t *options,
+    aqlite_stream_t *stream);
+
+/**
+ * Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
+ * stream's thread does the rest.
+ */
+hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
+
+/**
+ * Waits until every command so far has been handed to the agent, or has run on the host. After
+ * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+ */
+hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
+
+/**
+ * Waits until every command so far has ended and its callbacks have returned. It gives the
+ * queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
+ * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+ */
+hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
+
+/** Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none. */
+hsa_status_t aqlite_stream_last(aqlite_stream_t stream, aqlite_event_t *event);
+
+/** Makes every stream created from now on profile, whatever its flags say. */
+hsa_status_t aqlite_stream_force_profiling(bool on);
+
+/** Sets the one stream observer, or with null removes it. The one before may still be in a call. */
+hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data);
+
+/* ---- Recordings, and their replay ---- */
 
 /**
  * Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
@@ -831,51 +878,6 @@ hsa_status_t aqlite_stream_replay(
     aqlite_recording_t recording,
     const aqlite_order_t *order,
     aqlite_event_t *event);
-
-/* ---- Command streams: their life, and what all their commands share ---- */
-
-/** Creates a stream: commands in order, on a queue of its own. Any thread may use it. */
-hsa_status_t aqlite_stream_create(
-    hsa_agent_t agent,
-    const aqlite_stream_options_t *options,
-    aqlite_stream_t *stream);
-
-/**
- * Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
- * stream before the queue.
- */
-hsa_status_t aqlite_stream_create_on_queue(
-    const hsa_queue_t *queue,
-    const aqlite_stream_options_t *options,
-    aqlite_stream_t *stream);
-
-/**
- * Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
- * stream's thread does the rest.
- */
-hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
-
-/**
- * Waits until every command so far has been handed to the agent, or has run on the host. After
- * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
- */
-hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
-
-/**
- * Waits until every command so far has ended and its callbacks have returned. It gives the
- * queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
- * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
- */
-hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
-
-/** Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none. */
-hsa_status_t aqlite_stream_last(aqlite_stream_t stream, aqlite_event_t *event);
-
-/** Makes every stream created from now on profile, whatever its flags say. */
-hsa_status_t aqlite_stream_force_profiling(bool on);
-
-/** Sets the one stream observer, or with null removes it. The one before may still be in a call. */
-hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data);
 
 /* ---- Tools ---- */
 

@@ -3,8 +3,9 @@
 mod commands;
 mod event;
 mod kernel;
+mod recording;
 
-pub use kernel::drop_recordings;
+pub use recording::drop_recordings;
 
 use super::config::set_unless_zero;
 use crate::prelude::*;
