@@ -56,8 +56,11 @@ impl<T> Directory<T> {
         self.values.reserve(more)
     }
 
+    /// A name that is taken is a duplicate, whether or not there is room for another.
     pub fn insert(&mut self, scope: u32, name: &[u8], value: T) -> Result<()> {
-        self.values.reserve(1)?;
+        self.reserve(1, name.len()).map_err(|cause| {
+            self.position(scope, name).map_or(cause, |_| Error::DuplicateSymbol)
+        })?;
         self.keys.insert(scope, name)?;
         self.values.push(value)
     }
@@ -93,8 +96,8 @@ impl Keys {
         self.entries.reserve(more).and_then(|()| self.names.reserve(name_bytes))
     }
 
+    /// Room has been reserved.
     fn insert(&mut self, scope: u32, name: &[u8]) -> Result<()> {
-        self.reserve(1, name.len())?;
         let bucket = self.bucket(scope, name).filter(|&bucket| self.buckets[bucket] == 0);
         let (bucket, name_start) = (bucket.ok_or(Error::DuplicateSymbol)?, self.names.len());
         self.names.extend(name)?;
