@@ -86,10 +86,11 @@ fn kernels_that_run_three_to_one_get_samples_three_to_one() {
     while samples.lock().unwrap().len() < 4000 {
         for ((kernel, _), groups) in kernels.iter().zip([6, 2]) {
             // By the clock, because two copies of one loop need not run at one speed.
+            // Long, so that few samples fall on the clock or between workgroups.
             let work = |_: &mut aqlite_os_linux::Workgroup| {
-                let until = Runtime::now() + 400_000;
+                let until = Runtime::now() + 2_000_000;
                 while Runtime::now() < until {
-                    std::hint::black_box(kernel(std::hint::black_box(10_000)));
+                    std::hint::black_box(kernel(std::hint::black_box(50_000)));
                 }
             };
             queue.run(Grid::new_2d([groups / 2, 2], [1, 1]), work).unwrap();
