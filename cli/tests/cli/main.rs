@@ -8,6 +8,7 @@ mod trace;
 
 use aqlite_tests::c::{Link, command, compile, prefix, repository, succeed};
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -58,6 +59,14 @@ struct Waiting(Child);
 
 impl Waiting {
     fn start(command: &mut Command) -> Self {
+        // A shell's background job ignores SIGINT, and the tests' children would inherit that.
+        // SAFETY: `signal` may be called between `fork` and `exec`.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            });
+        }
         Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
