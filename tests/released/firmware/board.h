@@ -1,0 +1,21 @@
+/* QEMU's RISC-V virt machine with two cores, in machine mode. */
+#define STACK_BYTES 8192
+
+#ifndef __ASSEMBLER__
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* aqlite's four hooks. */
+uint64_t board_now(void);
+size_t board_thread_id(void);
+void board_wait(const uint32_t *word, uint32_t expected, uint64_t deadline);
+void board_wake(const uint32_t *word);
+
+bool board_is_asleep(size_t core);
+uint32_t board_wake_ups(size_t core);
+size_t board_peak_stack(size_t core);
+void board_print(const char *text);
+void board_print_number(uint64_t value, unsigned base, int least_digits);
+_Noreturn void board_exit(bool passed);
+#endif
