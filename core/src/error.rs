@@ -198,8 +198,8 @@ pub enum Error {
     /// The host has a buffer mapped.
     #[error("the buffer is mapped by the host")]
     BufferMapped,
-    /// A stream's own callback or host function would have to wait for itself.
-    #[error("a stream's own callback or host function cannot wait for it")]
+    /// The wait could end only after the kernel or callback that makes it has returned.
+    #[error("the call would wait for its own caller")]
     WouldDeadlock,
     /// A recording's memory is used up.
     #[error("the recording is full")]
@@ -250,6 +250,9 @@ pub enum Error {
     /// The system refused a thread.
     #[error("cannot start a thread")]
     NoThread,
+    /// The limit on the bytes of all rings together is reached.
+    #[error("the limit on the total size of rings is reached")]
+    TooManyRingBytes,
 }
 
 impl Error {

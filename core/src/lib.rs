@@ -66,6 +66,7 @@ mod error;
 #[doc(hidden)]
 pub mod host;
 mod intercept;
+pub mod log;
 mod platform;
 mod processor;
 mod queue;

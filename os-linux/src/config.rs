@@ -21,6 +21,8 @@ pub struct Config {
     pub overflow_packets: u32,
     /// The largest ring, in packets. Default: 1 Mi.
     pub max_queue_size: u32,
+    /// The bytes of all rings together; a queue that would pass it is refused. Default: 1 GiB.
+    pub ring_bytes: u64,
     /// Registered native kernels. Default: 64 Ki.
     pub kernels: u32,
     /// Scopes and tasks open at once. Default: 1,024.
@@ -47,7 +49,8 @@ pub struct Config {
     /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
     /// creating the runtime may use.
     pub workers: u32,
-    /// The stack of each of the runtime's threads. Default: 8 MiB.
+    /// The stack that kernels and callbacks have on each of the runtime's threads. The runtime
+    /// adds room for its own frames. Default: 8 MiB.
     pub stack_bytes: usize,
     /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20 µs.
     pub spin: Duration,
@@ -77,6 +80,7 @@ impl Config {
             interceptors: 16,
             overflow_packets: 1 << 16,
             max_queue_size: 1 << 20,
+            ring_bytes: 1 << 30,
             kernels: 1 << 16,
             scopes: 1 << 10,
             scope_bytes: 256 << 10,

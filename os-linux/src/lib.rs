@@ -25,6 +25,8 @@
 
 mod background;
 mod config;
+#[doc(hidden)]
+pub mod context;
 #[cfg(feature = "cpu-agent")]
 mod cpu;
 #[cfg(feature = "code-object")]
@@ -54,7 +56,7 @@ pub mod system;
 
 pub use aqlite_core::abi::{self, Condition, Grid};
 pub use aqlite_core::{
-    Deadline, Error, HandlerId, InterceptorId, Order, Result, Wait, Writer, wait_all, wait_any,
+    Deadline, Error, HandlerId, InterceptorId, Order, Result, Wait, Writer, log, wait_all, wait_any,
 };
 pub use config::Config;
 #[cfg(feature = "cpu-agent")]
@@ -66,3 +68,5 @@ pub use runtime::Runtime;
 pub use scope::{Buffer, Launch, Lent, Scope, Task};
 pub use signal::Signal;
 pub use sys::memory::Memory;
+#[doc(hidden)]
+pub use sys::thread_slot::ThreadSlot;

@@ -107,6 +107,9 @@ unsafe impl Platform for Linux {
     }
 
     fn drive(&self) -> Option<bool> {
-        self.state().filter(|_| self.poll_mode).map(State::poll)
+        match (crate::context::help(), self.state()) {
+            (None | Some(false), Some(state)) if self.poll_mode => Some(state.poll()),
+            (helped, _) => helped,
+        }
     }
 }

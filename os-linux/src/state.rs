@@ -6,6 +6,7 @@
 
 use crate::Config;
 use crate::background::Background;
+use crate::context::{self, Role};
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
@@ -64,6 +65,10 @@ struct References(AtomicU64);
 
 impl State {
     pub fn create(config: &Config) -> Result<StateRef> {
+        crate::sys::log::start();
+        if !crate::sys::thread_slot::prepare() {
+            return Err(Error::OutOfMemory);
+        }
         let capacities = [
             config.signals,
             config.queues,
@@ -150,7 +155,8 @@ impl State {
     /// In poll mode, gives each part of the runtime a turn. Returns whether any did something.
     /// Scopes rely on their waits, which come here, not to unwind.
     pub fn poll(&'static self) -> bool {
-        without_unwinding(|| self.poll_each())
+        let runtime = core::ptr::from_ref(self).addr();
+        without_unwinding(|| context::enter(Role::Poll, runtime, None, || self.poll_each()))
     }
 
     fn poll_each(&'static self) -> bool {

@@ -112,6 +112,8 @@ typedef struct aqlite_config_s {
     void *storage;
     /** The bytes at `storage`. */
     size_t storage_size;
+    /** The bytes of all rings together. Default: 1 GiB. */
+    size_t max_ring_bytes;
 } aqlite_config_t;
 
 /** Names an interceptor within its queue. */

@@ -1,18 +1,42 @@
 //! POSIX threads that stay out of the host program's way.
 
+use super::memory::{Anonymous, Memory};
+use crate::context::{self, Role};
 use aqlite_core::{Error, Result};
 use core::ffi::{CStr, c_void};
 use core::mem::MaybeUninit;
-use core::ptr;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
 
 pub type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
 
+/// Below each stack. A multiple of every page size.
+const GUARD_BYTES: usize = 64 << 10;
+/// Added to each stack, for the runtime's own frames and for libc's thread-locals.
+const RESERVED_BYTES: usize = 128 << 10;
+
 /// A thread that has been neither joined nor detached.
-pub struct Thread {
-    id: usize,
+pub struct Thread(NonNull<Control>);
+
+// SAFETY: any thread may join another, and the control block is atomic where it is shared.
+unsafe impl Send for Thread {}
+
+/// The top of a thread's mapping. The mapping is ours because libc's stacks are cached after the
+/// thread ends, and are made resident whole under `mlockall`.
+struct Control {
+    base: NonNull<u8>,
+    len: usize,
+    entry: Entry,
+    argument: *mut c_void,
+    /// Whether the thread has joined itself.
+    is_detached: AtomicBool,
+    id: AtomicUsize,
     /// Set where a thread starts, so that a program which starts none links no code to join one.
-    join: fn(Self),
+    join: fn(Thread),
 }
+
+/// The last thread that ended detached. No thread can unmap its own stack, so the next does.
+static UNJOINED: AtomicPtr<Control> = AtomicPtr::new(ptr::null_mut());
 
 #[inline(always)]
 pub fn current_id() -> usize {
@@ -29,18 +53,15 @@ pub fn current_id() -> usize {
     }
 }
 
-/// The first thing that each of the runtime's threads does. `name` starts with `aqlite-`.
+/// The first thing that each of the runtime's threads does.
 pub fn take_name(name: &CStr) {
     // SAFETY: the call reads at most 16 bytes, up to the string's end.
     unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
 }
 
-/// Whether the calling thread has the name of one of the runtime's.
+/// Whether the calling thread is one of some runtime's own.
 pub fn is_own() -> bool {
-    let mut name = [0u8; 16];
-    // SAFETY: the call writes at most 16 bytes.
-    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    name.starts_with(b"aqlite-")
+    context::innermost(Role::Thread).is_some()
 }
 
 pub fn yield_now() {
@@ -54,53 +75,97 @@ impl Thread {
     /// # Safety
     /// `entry` is sound to call with `argument` on another thread.
     pub unsafe fn spawn(stack_bytes: usize, entry: Entry, argument: *mut c_void) -> Result<Self> {
-        let mut blocked = MaybeUninit::<libc::sigset_t>::uninit();
-        let mut before = MaybeUninit::<libc::sigset_t>::uninit();
-        let mut attributes = MaybeUninit::<libc::pthread_attr_t>::uninit();
-        let mut thread = MaybeUninit::<libc::pthread_t>::uninit();
-        // SAFETY: each value is initialised by the first call that gets it. The new thread
-        // inherits the mask, which is then put back.
+        let len = stack_bytes.checked_add(GUARD_BYTES + RESERVED_BYTES);
+        let len = len.and_then(|len| len.checked_next_multiple_of(GUARD_BYTES));
+        let len = len.ok_or(Error::NoThread)?;
+        let base = Anonymous.map(len).ok_or(Error::NoThread)?;
+        let (is_detached, id) = (AtomicBool::new(false), AtomicUsize::new(0));
+        let join = Self::join_or_detach;
+        // SAFETY: the mapping is fresh, and has room for the guard, a stack and the control block.
         unsafe {
-            libc::sigfillset(blocked.as_mut_ptr());
-            for fault in [
-                libc::SIGSEGV,
-                libc::SIGBUS,
-                libc::SIGFPE,
-                libc::SIGILL,
-                libc::SIGTRAP,
-                libc::SIGSYS,
-            ] {
-                libc::sigdelset(blocked.as_mut_ptr(), fault);
+            let control = base.add(len - CONTROL_BYTES).cast::<Control>();
+            control.write(Control { base, len, entry, argument, is_detached, id, join });
+            if libc::mprotect(base.as_ptr().cast(), GUARD_BYTES, libc::PROT_NONE) == 0
+                && start(control.as_ref())
+            {
+                return Ok(Self(control));
             }
-            libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
-            libc::pthread_attr_init(attributes.as_mut_ptr());
-            let mut status = libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack_bytes);
-            if status == 0 {
-                status =
-                    libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), entry, argument);
-            }
-            libc::pthread_attr_destroy(attributes.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-            if status != 0 {
-                return Err(Error::NoThread);
-            }
-            Ok(Self { id: thread.assume_init() as usize, join: Self::join_or_detach })
+            Anonymous.unmap(base, len);
         }
+        Err(Error::NoThread)
+    }
+
+    fn control(&self) -> &Control {
+        // SAFETY: the mapping lasts until the thread is joined, which consumes this handle.
+        unsafe { self.0.as_ref() }
     }
 
     /// Waits for the thread to end. A thread that joins itself is detached instead.
     pub fn join(self) {
-        (self.join)(self);
+        (self.control().join)(self);
     }
 
     fn join_or_detach(self) {
-        // SAFETY: the thread is joinable, and this consumes its handle.
+        let control = self.control();
+        // Relaxed: the id was stored before this handle existed, and only the thread itself
+        // reads the flag.
+        let (id, base, len) = (control.id.load(Relaxed), control.base, control.len);
+        if id == current_id() {
+            return control.is_detached.store(true, Relaxed);
+        }
+        // SAFETY: the thread is joinable, this consumes its handle, and once it has been joined
+        // nothing uses its stack.
         unsafe {
-            if self.id == current_id() {
-                libc::pthread_detach(self.id as libc::pthread_t);
-            } else {
-                libc::pthread_join(self.id as libc::pthread_t, ptr::null_mut());
+            if libc::pthread_join(id as libc::pthread_t, ptr::null_mut()) == 0 {
+                Anonymous.unmap(base, len);
             }
         }
     }
+}
+
+/// Keeps the top of the stack aligned.
+const CONTROL_BYTES: usize = size_of::<Control>().next_multiple_of(64);
+
+/// Starts the thread on its stack, and returns whether it did.
+fn start(control: &Control) -> bool {
+    const FAULTS: [libc::c_int; 6] =
+        [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
+    let mut blocked = MaybeUninit::<libc::sigset_t>::uninit();
+    let mut before = MaybeUninit::<libc::sigset_t>::uninit();
+    let mut attributes = MaybeUninit::<libc::pthread_attr_t>::uninit();
+    let stack = control.base.as_ptr().wrapping_add(GUARD_BYTES).cast();
+    let stack_bytes = control.len - GUARD_BYTES - CONTROL_BYTES;
+    let argument = ptr::from_ref(control).cast_mut().cast();
+    // SAFETY: each value is initialised by the first call that gets it, and a `pthread_t` is a
+    // word. The new thread inherits the mask, which is then put back.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        FAULTS.into_iter().for_each(|fault| _ = libc::sigdelset(blocked.as_mut_ptr(), fault));
+        if libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr()) != 0 {
+            return false;
+        }
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        let mut id = MaybeUninit::<libc::pthread_t>::uninit();
+        let started = libc::pthread_attr_setstack(attributes.as_mut_ptr(), stack, stack_bytes) == 0
+            && libc::pthread_create(id.as_mut_ptr(), attributes.as_ptr(), run, argument) == 0;
+        if started {
+            control.id.store(id.assume_init() as usize, Relaxed);
+        }
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        started
+    }
+}
+
+extern "C" fn run(control: *mut c_void) -> *mut c_void {
+    // SAFETY: `start` passed the control block, which lasts until this thread is joined.
+    let this: &Control = unsafe { &*control.cast() };
+    context::enter(Role::Thread, 0, None, || (this.entry)(this.argument));
+    if this.is_detached.load(Relaxed) {
+        // AcqRel: passes the control block on to the thread that will join this one.
+        if let Some(earlier) = NonNull::new(UNJOINED.swap(control.cast(), AcqRel)) {
+            Thread(earlier).join();
+        }
+    }
+    ptr::null_mut()
 }

@@ -1,0 +1,2 @@
+//! Runs AMDGPU kernels on any machine.
+#![no_std]

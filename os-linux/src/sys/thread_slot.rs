@@ -1,0 +1,142 @@
+//! A few pointers for each thread, null at first. Stable Rust has no thread-locals without `std`.
+
+/// One of the calling thread's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadSlot {
+    /// The innermost [`Frame`](crate::context::Frame).
+    Context,
+    /// The C call that failed last.
+    FailedCall,
+    /// The argument that it refused.
+    FailedArgument,
+    /// Why it failed.
+    FailureCause,
+}
+
+const SLOTS: usize = 4;
+
+/// ELF thread-locals of the initial-exec model, which take no call. glibc keeps room for those of
+/// libraries that are opened later; musl does not, but links them statically.
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+mod storage {
+    use super::{SLOTS, ThreadSlot};
+
+    core::arch::global_asm!(
+        ".pushsection .tbss.__aqlite_thread_slots, \"awT\", @nobits",
+        ".weak __aqlite_thread_slots",
+        ".hidden __aqlite_thread_slots",
+        ".type __aqlite_thread_slots, @tls_object",
+        ".p2align 3",
+        "__aqlite_thread_slots: .zero {bytes}",
+        ".popsection",
+        bytes = const SLOTS * 8,
+    );
+
+    pub fn prepare() -> bool {
+        true
+    }
+
+    impl ThreadSlot {
+        #[inline(always)]
+        fn address(self) -> *mut *mut () {
+            let slots: *mut *mut ();
+            // SAFETY: this is the ABI's sequence, which only reads the GOT and the thread block.
+            unsafe {
+                core::arch::asm!(
+                    "movq __aqlite_thread_slots@gottpoff(%rip), {0}",
+                    "addq %fs:0, {0}",
+                    out(reg) slots,
+                    options(att_syntax, nostack, pure, nomem),
+                );
+            }
+            slots.wrapping_add(self as usize)
+        }
+
+        /// The word's value on this thread.
+        #[inline(always)]
+        pub fn get(self) -> *mut () {
+            // SAFETY: the word is in the array, and no other thread uses it.
+            unsafe { self.address().read() }
+        }
+
+        /// Changes the word on this thread.
+        #[inline(always)]
+        pub fn set(self, value: *mut ()) {
+            // SAFETY: the word is in the array, and no other thread uses it.
+            unsafe { self.address().write(value) }
+        }
+    }
+}
+
+/// POSIX keys.
+#[cfg(not(all(target_arch = "x86_64", target_env = "gnu")))]
+mod storage {
+    use super::{SLOTS, ThreadSlot};
+    use core::sync::atomic::{AtomicU32, Ordering::*};
+
+    /// Each key plus 1, or 0 while there is none.
+    static KEYS: [AtomicU32; SLOTS] = [const { AtomicU32::new(0) }; SLOTS];
+
+    /// A process has few keys, so a library that is unloaded gives its own back.
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static DELETE_KEYS: extern "C" fn() = {
+        extern "C" fn delete() {
+            for key in KEYS.iter().filter_map(|key| key.swap(0, Relaxed).checked_sub(1)) {
+                // SAFETY: `key_in` made the key, and the swap has taken it out of use.
+                unsafe { libc::pthread_key_delete(key) };
+            }
+        }
+        delete
+    };
+
+    /// The key that `place` holds, made now if there is none.
+    fn key_in(place: &AtomicU32) -> Option<libc::pthread_key_t> {
+        // Acquire and release: a key's creation comes before its use on another thread.
+        place.load(Acquire).checked_sub(1).or_else(|| {
+            let mut key: libc::pthread_key_t = 0;
+            // SAFETY: `key` is writable.
+            if unsafe { libc::pthread_key_create(&mut key, None) } != 0 {
+                return None;
+            }
+            let winner = place.compare_exchange(0, key + 1, AcqRel, Acquire).err();
+            if winner.is_some() {
+                // SAFETY: this key lost the race, so nothing has used it.
+                unsafe { libc::pthread_key_delete(key) };
+            }
+            Some(winner.map_or(key, |winner| winner - 1))
+        })
+    }
+
+    pub fn prepare() -> bool {
+        KEYS.iter().all(|place| key_in(place).is_some())
+    }
+
+    impl ThreadSlot {
+        /// The word's value on this thread.
+        pub fn get(self) -> *mut () {
+            // Acquire: pairs with the exchange in `key_in`.
+            let key = KEYS[self as usize].load(Acquire).checked_sub(1);
+            // SAFETY: the key exists.
+            key.map_or(core::ptr::null_mut(), |key| unsafe {
+                libc::pthread_getspecific(key).cast()
+            })
+        }
+
+        /// Changes the word on this thread.
+        pub fn set(self, value: *mut ()) {
+            if let Some(key) = key_in(&KEYS[self as usize]) {
+                // SAFETY: the key exists. The call fails only if libc's heap is exhausted, and a
+                // lost frame could then let a callback free what it stands on.
+                unsafe {
+                    if libc::pthread_setspecific(key, value.cast()) != 0 {
+                        libc::abort();
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Makes sure that the words exist, and returns whether they do.
+pub(crate) use storage::prepare;
