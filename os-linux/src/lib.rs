@@ -34,6 +34,7 @@ pub mod executable;
 mod handler;
 #[cfg(feature = "kfd")]
 pub mod kfd;
+mod memory;
 mod platform;
 #[cfg(feature = "probe")]
 #[doc(hidden)]

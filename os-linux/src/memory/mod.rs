@@ -1,0 +1,1 @@
+//! Memory for tables, rings and allocations.
