@@ -210,6 +210,7 @@ impl From<Error> for Failure {
             Error::RewriteTooLarge
             | Error::TooManySignals
             | Error::TooManyQueues
+            | Error::TooManyRingBytes
             | Error::TooManyHandlers
             | Error::TooManyInterceptors
             | Error::TooManyKernels

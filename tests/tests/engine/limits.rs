@@ -151,7 +151,7 @@ fn limits_of_zero_refuse_and_absurd_ones_are_refused() {
         assert_eq!(Runtime::with_config(&config).err(), Some(Error::InvalidArgument));
     }
     with(
-        |it| it.stack_bytes = 1,
+        |it| it.stack_bytes = usize::MAX,
         |runtime| assert_eq!(runtime.queue().err(), Some(Error::NoThread)),
     );
 }
