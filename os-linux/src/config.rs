@@ -39,6 +39,8 @@ pub struct Config {
     pub stream_signals: u32,
     /// Completion callbacks that one stream has pending. Default: 256.
     pub stream_callbacks: u32,
+    /// Asynchronous copies that wait, or that the host drives. Default: 64 Ki.
+    pub copies: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
     /// Buffers and pinned ranges on all GPUs together. Default: 1 Mi.
@@ -88,6 +90,7 @@ impl Config {
             stream_commands: 1 << 10,
             stream_signals: 128,
             stream_callbacks: 256,
+            copies: 1 << 16,
             group_bytes: 64 << 10,
             gpu_buffers: 1 << 20,
             gpu_scratch_bytes: 1 << 30,

@@ -30,6 +30,8 @@ pub enum Role {
     Transfer,
     /// A tool's callback is running.
     Tool,
+    /// The frames around this one must not help.
+    Unhelped,
 }
 
 /// Does a bounded amount of the work that a frame holds up, and returns whether there was any.
@@ -67,6 +69,12 @@ pub fn enter<R>(
     function()
 }
 
+/// Calls `function` so that waits within it get no help from the frames around it. That is for a
+/// wait which the work that they would run could itself be waiting for.
+pub fn without_help<R>(function: impl FnOnce() -> R) -> R {
+    enter(Role::Unhelped, 0, None, function)
+}
+
 /// The first answer that `test` gives for one of this thread's frames, innermost first.
 #[inline]
 pub fn find<R>(test: impl FnMut(&Frame<'_>) -> Option<R>) -> Option<R> {
@@ -98,6 +106,9 @@ pub fn is_in_callback() -> bool {
 pub(crate) fn help() -> Option<bool> {
     let mut outcome: Option<bool> = None;
     find(|frame| {
+        if frame.role == Role::Unhelped {
+            return Some(());
+        }
         let help = frame.help.take()?;
         let worked = *outcome.insert(help());
         frame.help.set(Some(help));

@@ -35,6 +35,8 @@ mod handler;
 #[cfg(feature = "kfd")]
 pub mod kfd;
 mod memory;
+#[allow(dead_code)]
+mod part;
 mod platform;
 #[cfg(feature = "probe")]
 #[doc(hidden)]
@@ -48,8 +50,12 @@ pub mod sampling;
 mod scope;
 #[cfg(feature = "selftest")]
 pub mod selftest;
+#[allow(dead_code)]
+mod services;
 mod signal;
 mod state;
+#[allow(dead_code)]
+mod storage;
 #[cfg(feature = "stream")]
 pub mod stream;
 mod sys;

@@ -7,6 +7,9 @@
 use crate::Config;
 use crate::background::Background;
 use crate::context::{self, Role};
+use crate::part::{Group, Link, Part, Shared};
+use crate::services::Services;
+use crate::storage::Storage;
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
@@ -23,10 +26,9 @@ use crate::sys::memory::{Mapping, Plan};
 use aqlite_core::host::BitSet;
 use aqlite_core::sync::without_unwinding;
 use aqlite_core::{Error, Handlers, Hub, Result};
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 /// No capacity may pass this, which keeps index arithmetic far from overflow.
 const MAX_CAPACITY: u32 = 1 << 28;
@@ -54,14 +56,8 @@ pub(crate) struct State {
     pub streams: Streams,
     /// The memory of the [`System`](crate::system::System) around the runtime, if there is one.
     pub annex: aqlite_core::sync::Mutex<Option<Mapping>>,
-    stopping: AtomicBool,
-    references: References,
-    mapping: ManuallyDrop<Mapping>,
+    pub services: Link<Services>,
 }
-
-/// On a cache line of its own, because handles come and go while workers read the rest.
-#[repr(align(64))]
-struct References(AtomicU64);
 
 impl State {
     pub fn create(config: &Config) -> Result<StateRef> {
@@ -101,7 +97,21 @@ impl State {
         let signal_lives = plan.array(signal_count);
         plan.new_page();
         let signals = plan.array(signal_count);
-        let mapping = plan.map(config.memory)?;
+
+        #[cfg(feature = "cpu-agent")]
+        let workers = match config.workers {
+            0 => crate::sys::cpus::CpuSet::of_this_thread().count().max(1),
+            workers => workers,
+        };
+        #[cfg(not(feature = "cpu-agent"))]
+        let workers = 0;
+        let size = Group::SIZE + Part::<Mapping>::SIZE + Part::<Teardown>::SIZE;
+        let size = size + Services::size(workers);
+        let storage = &mut Storage::new(config.memory, size)?;
+        let mut group = Group::new(storage)?;
+        let mapping = group.add(storage, plan.map(config.memory)?)?;
+        let services = Services::new(storage, workers, config)?;
+        let services = group.add(storage, services)?;
 
         // SAFETY: every plot is of this mapping. The first three are written before they are
         // referred to, and zero is valid for the others. See above for the lifetime.
@@ -141,14 +151,14 @@ impl State {
                 #[cfg(feature = "stream")]
                 streams: Streams::new(streams, &mapping, platform),
                 annex: aqlite_core::sync::Mutex::new(None),
-                stopping: AtomicBool::new(false),
-                references: References(AtomicU64::new(1)),
-                mapping: ManuallyDrop::new(mapping),
+                services: services.link(),
             });
+            group.add(storage, Teardown(Kept::new(&*state)))?;
+            debug_assert!(storage.is_used_up());
             platform.attach(&*state);
             #[cfg(feature = "probe")]
             (*state).start_probe();
-            Ok(StateRef(Kept::new(&*state)))
+            Ok(StateRef::new(&*state))
         }
     }
 
@@ -167,23 +177,22 @@ impl State {
         let worked = worked | self.cpu.workers.poll(self);
         #[cfg(feature = "kfd")]
         let worked = worked | self.gpus.poll(self);
-        worked | self.handler_thread.poll(self)
+        worked | self.handler_thread.poll(self) | self.services.poll()
     }
 
     /// Whether threads should end, and nothing new begin.
     #[inline]
     pub fn is_stopping(&self) -> bool {
-        // Relaxed: sleepers see it through their wake-up's fences, and it guards no data.
-        self.stopping.load(Relaxed)
+        self.services.is_stopping()
     }
 
     pub fn check_running(&self) -> Result<()> {
-        if self.is_stopping() { Err(Error::ShutDown) } else { Ok(()) }
+        self.services.check_running()
     }
 
     /// Refuses new work, and stops the GPUs' transfers. Other waits go on.
     pub fn begin_shut_down(&self) {
-        self.stopping.store(true, Relaxed);
+        self.services.begin_stopping();
         #[cfg(feature = "kfd")]
         self.signals.devices.shut_down();
     }
@@ -204,6 +213,7 @@ impl State {
             self.sessions.shut_down(self);
             self.cpu.ticker.shut_down(self);
         }
+        self.services.stop();
         self.service.thread.stop(self, || self.service.interrupt(self));
         self.handler_thread.stop(self, || self.handlers.interrupt());
         self.handlers.clear();
@@ -287,14 +297,14 @@ impl<T> Drop for Outliving<T> {
 }
 
 /// Keeps a [`State`] mapped.
-pub(crate) struct StateRef(Kept<State>);
+#[derive(Clone)]
+pub(crate) struct StateRef(Kept<State>, #[allow(dead_code)] Shared<Services>);
 
 impl StateRef {
     /// Another reference, for a caller that is covered by one already.
     #[inline]
     pub fn new(state: &'static State) -> Self {
-        state.references.0.fetch_add(1, Relaxed);
-        Self(Kept::new(state))
+        Self(Kept::new(state), state.services.share())
     }
 
     /// Takes over a reference that was forgotten.
@@ -302,18 +312,14 @@ impl StateRef {
     /// # Safety
     /// A `StateRef` to `state` was forgotten, and is taken over only here.
     pub unsafe fn adopt(state: &'static State) -> Self {
-        Self(Kept::new(state))
+        let services = core::ptr::from_ref::<Part<Services>>(&state.services).cast_mut().cast();
+        // SAFETY: the forgotten reference held this count.
+        Self(Kept::new(state), unsafe { Shared::from_raw(services) })
     }
 
     #[inline]
     pub fn get(&self) -> &'static State {
         self.0.get()
-    }
-}
-
-impl Clone for StateRef {
-    fn clone(&self) -> Self {
-        Self::new(self.get())
     }
 }
 
@@ -326,23 +332,21 @@ impl Deref for StateRef {
     }
 }
 
-impl Drop for StateRef {
-    #[inline]
+/// The newest part of the runtime, which ends what the [`State`] holds.
+struct Teardown(Kept<State>);
+
+impl Drop for Teardown {
     fn drop(&mut self) {
-        // AcqRel: every holder's use comes before the unmapping.
-        if self.0.references.0.fetch_sub(1, AcqRel) == 1 {
-            // SAFETY: this was the last reference, so nothing uses the state any more.
-            unsafe {
-                #[cfg(feature = "kfd")]
-                self.0.signals.devices.free();
-                #[cfg(feature = "probe")]
-                self.get().end_probe();
-                self.0.queues.unmap_leftovers();
-                #[cfg(feature = "stream")]
-                self.0.streams.unmap_leftovers();
-                drop(self.0.annex.lock(self.0.platform).take());
-                drop(core::ptr::read(&*self.0.mapping));
-            }
+        // SAFETY: the last reference has gone, so nothing uses the state any more.
+        unsafe {
+            #[cfg(feature = "kfd")]
+            self.0.signals.devices.free();
+            #[cfg(feature = "probe")]
+            self.0.get().end_probe();
+            self.0.queues.unmap_leftovers();
+            #[cfg(feature = "stream")]
+            self.0.streams.unmap_leftovers();
+            drop(self.0.annex.lock(self.0.platform).take());
         }
     }
 }

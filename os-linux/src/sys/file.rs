@@ -1,0 +1,1 @@
+//! Files that streams read and write.
