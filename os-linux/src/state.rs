@@ -7,19 +7,19 @@
 use crate::Config;
 use crate::background::Background;
 use crate::context::{self, Role};
-use crate::part::{Group, Link, Part, Shared};
-use crate::services::Services;
-use crate::storage::Storage;
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
+use crate::part::{Group, Link, Part, Shared};
 use crate::platform::Linux;
 #[cfg(feature = "probe")]
 use crate::probe::{Listing, ListingPlots, Recorder};
 use crate::queue::{Queues, QueuesPlots, Service};
 #[cfg(feature = "sampling")]
 use crate::sampling::Sessions;
+use crate::services::Services;
 use crate::signal::SignalSlab;
+use crate::storage::Storage;
 #[cfg(feature = "stream")]
 use crate::stream::{Streams, StreamsPlots};
 use crate::sys::memory::{Mapping, Plan};

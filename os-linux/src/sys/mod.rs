@@ -30,7 +30,12 @@ unsafe impl aqlite_core::Platform for Native {
         thread::current_id()
     }
 
-    fn wait(&self, word: &core::sync::atomic::AtomicU32, expected: u32, deadline: aqlite_core::Deadline) {
+    fn wait(
+        &self,
+        word: &core::sync::atomic::AtomicU32,
+        expected: u32,
+        deadline: aqlite_core::Deadline,
+    ) {
         futex::wait(word, expected, deadline);
     }
 

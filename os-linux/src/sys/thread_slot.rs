@@ -11,9 +11,11 @@ pub enum ThreadSlot {
     FailedArgument,
     /// Why it failed.
     FailureCause,
+    /// How many C calls the thread is inside.
+    CallDepth,
 }
 
-const SLOTS: usize = 4;
+const SLOTS: usize = 5;
 
 /// ELF thread-locals of the initial-exec model, which take no call. glibc keeps room for those of
 /// libraries that are opened later; musl does not, but links them statically.
