@@ -86,7 +86,7 @@ pub use error::{Error, Result};
 pub use intercept::{
     InterceptParts, InterceptQueue, Interceptor, InterceptorId, Observer, Stage, Writer,
 };
-pub use platform::{Deadline, Platform, Task};
+pub use platform::*;
 pub use processor::{
     Agent, Bounds, Checked, Dispatch, Launch, PacketSource, Processor, Rules, SignalAccess, Step,
 };
@@ -95,12 +95,5 @@ pub use ring::{
     Consumer, Doorbell, MmioDoorbell, NoDoorbell, Producer, Reservation, Ring, RingStorage,
     SingleProducer, Slot,
 };
-#[doc(hidden)]
-pub use signal::Parker;
-#[cfg(feature = "amdgpu")]
-pub use signal::Promiser;
-pub use signal::{
-    Handler, HandlerId, HandlerSlot, Handlers, Hub, Order, Signal, Signals, Until, wait_all,
-    wait_any, wait_until,
-};
+pub use signal::*;
 pub use wait::Wait;

@@ -49,8 +49,12 @@ pub struct Config {
     /// Default: 1 GiB.
     pub gpu_scratch_bytes: u64,
     /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
-    /// creating the runtime may use.
+    /// creating the runtime may use. In poll mode it is the number of cores that may poll at once,
+    /// and 0 means 1.
     pub workers: u32,
+    /// Threads that stand in for workers whose kernels wait, and are started only then. Past this
+    /// many, and in poll mode, a waiting kernel runs other work itself. Default: 256.
+    pub spare_workers: u32,
     /// The stack that kernels and callbacks have on each of the runtime's threads. The runtime
     /// adds room for its own frames. Default: 8 MiB.
     pub stack_bytes: usize,
@@ -95,6 +99,7 @@ impl Config {
             gpu_buffers: 1 << 20,
             gpu_scratch_bytes: 1 << 30,
             workers: 0,
+            spare_workers: 256,
             stack_bytes: 8 << 20,
             spin: Hub::DEFAULT_SPIN,
             poll_mode: false,

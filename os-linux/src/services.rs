@@ -112,7 +112,7 @@ pub struct Services {
 }
 
 impl Services {
-    /// The room for a runtime whose CPU agent has this many workers.
+    /// The room for a runtime whose CPU agent may have this many threads.
     pub fn size(workers: u32) -> Size {
         Part::<Self>::SIZE + Size::array::<Option<(ServiceKind, Thread)>>(workers as usize + KINDS)
     }
@@ -207,6 +207,20 @@ impl Part<Services> {
         self.start_once(kind, service, count, &|| Thread::start(service, self.stack_bytes))
     }
 
+    /// Starts one more thread for a service that has been started. It is joined with the others.
+    pub fn add_thread<T: Send + Sync>(&self, kind: ServiceKind, service: &Part<T>) -> Result<()>
+    where
+        Part<T>: Run,
+    {
+        let mut threads = self.threads.lock(&Native);
+        // Under the lock, so that `stop` joins the thread.
+        self.check_running()?;
+        let place = threads.iter_mut().find(|place| place.is_none() && !self.poll_mode);
+        let place = place.ok_or(Error::NoThread)?;
+        *place = Some((kind, Thread::start(service, self.stack_bytes)?));
+        Ok(())
+    }
+
     #[inline]
     fn start_once<T>(
         &self,
@@ -243,8 +257,8 @@ impl Part<Services> {
         self.registered[kind as usize].call_once(|| service);
         let running = threads.iter().flatten().filter(|(of, _)| *of == kind).count();
         for _ in running..if self.poll_mode { 0 } else { count as usize } {
-            let place = threads.iter_mut().find(|place| place.is_none());
-            *place.ok_or(Error::NoThread)? = Some((kind, spawn()?));
+            let place = threads.iter_mut().find(|place| place.is_none()).ok_or(Error::NoThread)?;
+            *place = Some((kind, spawn()?));
         }
         self.is_started[kind as usize].store(true, Release);
         Ok(())

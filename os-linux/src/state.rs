@@ -72,6 +72,9 @@ impl State {
             config.kernels,
             config.scopes,
             config.streams,
+            config.copies,
+            config.workers,
+            config.spare_workers,
         ];
         if capacities.into_iter().any(|capacity| capacity > MAX_CAPACITY) {
             return Err(Error::InvalidArgument);
@@ -102,7 +105,7 @@ impl State {
         let workers = match config.workers {
             0 => crate::sys::cpus::CpuSet::of_this_thread().count().max(1),
             workers => workers,
-        };
+        } + config.spare_workers;
         #[cfg(not(feature = "cpu-agent"))]
         let workers = 0;
         let size = Group::SIZE + Part::<Mapping>::SIZE + Part::<Teardown>::SIZE;

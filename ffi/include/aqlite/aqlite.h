@@ -114,6 +114,8 @@ typedef struct aqlite_config_s {
     size_t storage_size;
     /** The bytes of all rings together. Default: 1 GiB. */
     size_t max_ring_bytes;
+    /** Threads that stand in for workers whose kernels wait. Default: 256. */
+    size_t max_spare_workers;
 } aqlite_config_t;
 
 /** Names an interceptor within its queue. */

@@ -73,6 +73,8 @@ pub struct aqlite_config_t {
     pub storage_size: usize,
     /// The bytes of all rings together. Default: 1 GiB.
     pub max_ring_bytes: usize,
+    /// Threads that stand in for workers whose kernels wait. Default: 256.
+    pub max_spare_workers: usize,
 }
 
 // SAFETY: it starts with its size, and zero is valid for each field.
@@ -103,6 +105,10 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     set_unless_zero(&mut runtime.sampling_signal, given.sampling_signal);
     set_unless_zero(&mut runtime.gpu_scratch_bytes, given.gpu_scratch_bytes);
     set_unless_zero(&mut runtime.ring_bytes, given.max_ring_bytes as u64);
+    set_unless_zero(
+        &mut runtime.spare_workers,
+        given.max_spare_workers.try_into().unwrap_or(u32::MAX),
+    );
     set_unless_zero(&mut runtime.spin, Duration::from_nanos(given.spin_nanoseconds));
     set_unless_zero(&mut runtime.stack_bytes, given.stack_bytes);
     if let Some(storage) = NonNull::new(given.storage.cast()) {

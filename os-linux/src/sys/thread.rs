@@ -64,6 +64,14 @@ pub fn is_own() -> bool {
     context::innermost(Role::Thread).is_some()
 }
 
+/// Whether the calling thread keeps its core from others of a lower priority, even when it yields.
+#[allow(dead_code)]
+pub fn is_realtime() -> bool {
+    // SAFETY: the call touches no memory. It is made directly because musl's wrapper always fails.
+    let policy = unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) } as libc::c_int;
+    matches!(policy & !libc::SCHED_RESET_ON_FORK, libc::SCHED_FIFO | libc::SCHED_RR)
+}
+
 pub fn yield_now() {
     // SAFETY: always allowed.
     unsafe { libc::sched_yield() };
