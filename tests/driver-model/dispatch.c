@@ -135,6 +135,10 @@ bool launch(struct queue *queue, struct queue_record *shared, const union packet
     if (dispatch->group_bytes < kernel->group_bytes ||
         dispatch->private_bytes < kernel->private_bytes)
         violation("packet %" PRIu64 " gives its kernel less memory than it uses", running->id);
+    /* From gfx10 on, Linux sets SH_MEM_CONFIG and SH_MEM_BASES in that call alone. */
+    if (generation(gpu->chip) >= 10 && !gpu->has_memory_policy)
+        violation("packet %" PRIu64 " runs without SET_MEMORY_POLICY, so unaligned accesses and "
+                  "group and private memory reach the wrong bytes", running->id);
     if (running->entry % 256 || dispatch->kernarg % 16)
         violation("packet %" PRIu64 " has misaligned code or arguments", running->id);
     fetch_code(gpu, running->entry);

@@ -115,7 +115,7 @@ struct gpu {
     struct ranges space;
     u64 vram_used, trap_code, trap_data;
     struct buffer doorbells, mmio;
-    bool stopped;
+    bool has_memory_policy, stopped;
     struct { u64 address, hash; } instruction_cache[64];
     struct { struct sample_setting setting; u32 trace_id; bool started; u64 due, taken; } sampling;
 };

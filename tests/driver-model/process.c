@@ -130,7 +130,11 @@ int set_memory_policy(struct set_memory_policy *args)
 {
     if (args->policy > 1 || args->alternate_policy > 1)
         return refuse(EINVAL, "a policy is 0 or 1");
-    return check_acquired(args->gpu_id, ESRCH);
+    int error = check_acquired(args->gpu_id, ESRCH);
+    if (error)
+        return error;
+    find_gpu(args->gpu_id)->has_memory_policy = true;
+    return 0;
 }
 
 int set_scratch_backing(struct set_scratch_backing *args)

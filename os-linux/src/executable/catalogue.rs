@@ -3,9 +3,8 @@
 //! It stays in one place while its image lives, so that a GPU's table of memory can point at it:
 //! a stream launches a kernel of which it knows only the address.
 
-use super::array::Array;
 use super::directory::Directory;
-use crate::Memory;
+use crate::memory::{Memory, Vector};
 use aqlite_core::code_object::printf::{Dialect, Format};
 use aqlite_core::code_object::{
     CodeObject, KernargLayout, KernelDescriptor, KernelKind, KernelMetadata,
@@ -22,12 +21,12 @@ pub(super) struct KernelRecord {
 }
 
 pub(super) struct Catalogue {
-    pub kernels: Array<KernelRecord>,
+    pub kernels: Vector<KernelRecord>,
     /// Positions in `kernels`, named by the bytes of their addresses.
     by_address: Directory<u32>,
     /// Places in `formats`, named by the bytes of their ids.
     places: Directory<Range<usize>>,
-    formats: Array<u8>,
+    formats: Vector<u8>,
     prints: bool,
 }
 
@@ -35,10 +34,10 @@ impl Catalogue {
     /// With room for this many kernels.
     pub fn new(memory: &'static dyn Memory, kernels: usize) -> Result<Self> {
         let mut this = Self {
-            kernels: Array::new(memory),
+            kernels: Vector::new(memory),
             by_address: Directory::new(memory),
             places: Directory::new(memory),
-            formats: Array::new(memory),
+            formats: Vector::new(memory),
             prints: false,
         };
         this.kernels.reserve(kernels)?;

@@ -18,7 +18,6 @@
 //! }
 //! ```
 
-mod array;
 mod catalogue;
 mod directory;
 mod image;
@@ -37,11 +36,10 @@ pub use image::Image;
 pub use kernel::Kernel;
 pub use services::{ServiceOptions, Services};
 
-use crate::Memory;
+use crate::memory::{Memory, Vector};
 use crate::system::{Agent, System};
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::{Error, Result};
-use array::Array;
 use catalogue::Catalogue;
 use directory::Directory;
 
@@ -53,7 +51,7 @@ const PROGRAM: u32 = u32::MAX;
 /// Dropping it frees the code and its variables, so no dispatch may still use them.
 pub struct Executable<'s> {
     system: &'s System,
-    images: Array<Image<'s>>,
+    images: Vector<Image<'s>>,
     symbols: Directory<Record>,
 }
 
@@ -93,7 +91,7 @@ impl<'s> Executable<'s> {
     /// An executable with nothing in it.
     pub fn new(system: &'s System) -> Self {
         let memory = memory_of(system);
-        Self { system, images: Array::new(memory), symbols: Directory::new(memory) }
+        Self { system, images: Vector::new(memory), symbols: Directory::new(memory) }
     }
 
     /// Gives the address of a variable that code objects use without defining it: for one agent,

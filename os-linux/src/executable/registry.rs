@@ -1,9 +1,8 @@
 //! The executables, readers and code objects that the C API knows by number.
 
-use super::array::Array;
 pub use super::source::{Origin, Source};
 use super::{Executable, Image, Services, memory_of};
-use crate::Memory;
+use crate::memory::{Memory, Vector};
 use crate::system::{Agent, System};
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::sync::{Mutex, MutexGuard};
@@ -23,7 +22,7 @@ pub struct Key {
 
 /// Up to 65,536 values, in as much memory as the most there have been at once.
 pub struct Slots<T> {
-    slots: Array<Slot<T>>,
+    slots: Vector<Slot<T>>,
     free: Option<u16>,
 }
 
@@ -35,7 +34,7 @@ enum Slot<T> {
 
 impl<T> Slots<T> {
     const fn new(memory: &'static dyn Memory) -> Self {
-        Self { slots: Array::new(memory), free: None }
+        Self { slots: Vector::new(memory), free: None }
     }
 
     pub fn insert(&mut self, value: T) -> Result<Key> {
@@ -89,7 +88,7 @@ pub struct Entry<'s> {
     pub rounding: u32,
     pub is_frozen: bool,
     /// One for each image.
-    origins: Array<Origin>,
+    origins: Vector<Origin>,
 }
 
 impl<'s> Entry<'s> {
@@ -99,7 +98,7 @@ impl<'s> Entry<'s> {
             profile,
             rounding,
             is_frozen,
-            origins: Array::new(memory_of(system)),
+            origins: Vector::new(memory_of(system)),
         }
     }
 

@@ -1,8 +1,8 @@
 //! The host's side of device `printf`, host function calls and device `malloc`.
 
-use super::array::Array;
 use super::region::{Region, local_pool};
 use super::{HiddenArguments, Kernel, Stream, memory_of};
+use crate::memory::Vector;
 use crate::system::{Agent, System};
 use crate::{Condition, HandlerId, Order, Signal};
 use aqlite_core::code_object::hostcall::{Buffer, Chunk, Lane, Printer, Service};
@@ -42,7 +42,7 @@ impl Default for ServiceOptions {
             hostcalls: true,
             pending_bytes: 64 << 20,
             message_bytes: 1 << 20,
-            output: &write_to_c_stream,
+            output: &crate::sys::code_file::print,
         }
     }
 }
@@ -120,10 +120,10 @@ struct Hostcalls<'s> {
     handler: HandlerId,
     buffer: Region<'s>,
     /// One [`Error::code`], in a place that does not move.
-    first_error: Array<AtomicU8>,
-    _server: Array<Server<'s>>,
-    _chunks: Array<Chunk>,
-    _scratch: Array<u64>,
+    first_error: Vector<AtomicU8>,
+    _server: Vector<Server<'s>>,
+    _chunks: Vector<Chunk>,
+    _scratch: Vector<u64>,
 }
 
 /// The state of the doorbell's handler.
@@ -147,12 +147,12 @@ impl<'s> Hostcalls<'s> {
         let words = Buffer::words(waves.max(2));
         let region = Region::coherent(system, words.saturating_mul(8))?;
         let memory = memory_of(system);
-        let mut chunks = Array::zeroed(memory, options.pending_bytes / size_of::<Chunk>())?;
-        let mut scratch = Array::zeroed(memory, options.message_bytes / 8)?;
-        let first_error: Array<AtomicU8> = Array::zeroed(memory, 1)?;
+        let mut chunks = Vector::sparse(memory, options.pending_bytes / size_of::<Chunk>())?;
+        let mut scratch = Vector::sparse(memory, options.message_bytes / 8)?;
+        let first_error: Vector<AtomicU8> = Vector::zeroed(memory, 1)?;
         let doorbell = system.runtime().signal(0)?;
 
-        let mut server = Array::new(memory);
+        let mut server = Vector::new(memory);
         // SAFETY: these borrow mappings, which stay in place while their owners move, and which
         // outlive the handler. The region is host memory of `words` aligned words.
         server.push(unsafe {
@@ -263,21 +263,4 @@ fn call(lane: &mut Lane) -> Result<()> {
     }
     [lane[0], lane[1]] = results;
     Ok(())
-}
-
-/// Goes through the C library's buffers, so that it keeps its order with the host's own `printf`.
-fn write_to_c_stream(stream: Stream, text: &[u8]) {
-    unsafe extern "C" {
-        static mut stdout: *mut libc::FILE;
-        static mut stderr: *mut libc::FILE;
-    }
-    // SAFETY: the C library's streams are valid and take their own locks.
-    unsafe {
-        let file = if stream == Stream::Stdout { stdout } else { stderr };
-        if text.is_empty() {
-            libc::fflush(file);
-        } else {
-            libc::fwrite(text.as_ptr().cast(), 1, text.len(), file);
-        }
-    }
 }

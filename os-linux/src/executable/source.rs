@@ -1,13 +1,15 @@
 //! Where a code object's bytes come from, and the URI by which tools find them again.
 
-use super::array::Array;
 use super::memory_of;
-use crate::Memory;
+use crate::memory::{Memory, Vector};
+use crate::sys::{code_file, host};
 use crate::system::System;
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::{Error, Result};
 use core::fmt::{self, Write};
 use core::ops::Range;
+
+const MAX_PATH_BYTES: usize = 4096;
 
 /// The place that a code object was read from.
 pub struct Origin {
@@ -15,7 +17,7 @@ pub struct Origin {
     pub bytes: Range<usize>,
     /// The descriptor of its file, if it has one.
     pub file: Option<i32>,
-    uri: Array<u8>,
+    uri: Vector<u8>,
 }
 
 impl Origin {
@@ -27,13 +29,15 @@ impl Origin {
     /// A file without a path, such as one that has been deleted, gets a memory URI.
     fn new(memory: &'static dyn Memory, bytes: &[u8], file: Option<(i32, u64)>) -> Result<Self> {
         let start = bytes.as_ptr().expose_provenance();
-        let mut uri = Array::new(memory);
-        let mut buffer = [0; libc::PATH_MAX as usize];
-        let place = file.and_then(|(file, offset)| Some((path_of(file, &mut buffer)?, offset)));
+        let mut uri = Vector::new(memory);
+        let mut path = Vector::zeroed(memory, if file.is_some() { MAX_PATH_BYTES } else { 0 })?;
+        let place =
+            file.and_then(|(file, offset)| Some((code_file::path(file, &mut path)?, offset)));
         match place {
-            Some((path, offset)) => write_file_uri(&mut uri, path, offset),
-            // SAFETY: `getpid` has no precondition.
-            None => write!(uri, "memory://{}#offset={start:#x}", unsafe { libc::getpid() }),
+            Some((len, offset)) => {
+                write_file_uri(&mut uri, path.get(..len).unwrap_or(&path), offset)
+            }
+            None => write!(uri, "memory://{}#offset={start:#x}", host::process_id()),
         }
         .and_then(|()| write!(uri, "&size={}", bytes.len()))
         .map_err(|_| Error::OutOfMemory)?;
@@ -46,7 +50,7 @@ pub struct Source {
     origin: Origin,
     /// It borrows the origin's bytes, which do not really live for `'static`.
     object: Result<CodeObject<'static>>,
-    _storage: Array<u8>,
+    _storage: Vector<u8>,
 }
 
 impl Source {
@@ -58,13 +62,13 @@ impl Source {
             origin: Origin::new(memory, bytes, None)?,
             // SAFETY: the caller's promise.
             object: CodeObject::parse(unsafe { &*core::ptr::from_ref(bytes) }),
-            _storage: Array::new(memory),
+            _storage: Vector::new(memory),
         })
     }
 
     /// Keeps a copy of `bytes`.
     pub fn copying(system: &System, bytes: &[u8]) -> Result<Self> {
-        let mut storage = Array::new(memory_of(system));
+        let mut storage = Vector::new(memory_of(system));
         storage.extend(bytes)?;
         Self::owning(storage, None)
     }
@@ -72,19 +76,18 @@ impl Source {
     /// Reads a part of a file, or with `None` all of it, and leaves its position alone. The bytes
     /// are read and not mapped, so that a file that shrinks later cannot kill the process.
     pub fn reading(system: &System, file: i32, part: Option<(u64, u64)>) -> Result<Self> {
-        let status = status_of(file).filter(|it| it.st_mode & libc::S_IFMT == libc::S_IFREG);
-        let file_size = status.ok_or(Error::UnreadableFile)?.st_size as u64;
+        let file_size = code_file::size(file)?;
         let (offset, size) = part.unwrap_or((0, file_size));
         if offset.checked_add(size).is_none_or(|end| end > file_size) {
             return Err(Error::TruncatedCodeObject);
         }
-        let mut storage: Array<u8> =
-            Array::zeroed(memory_of(system), size.try_into().map_err(|_| Error::OutOfMemory)?)?;
-        read_exactly(file, offset, &mut storage)?;
+        let mut storage: Vector<u8> =
+            Vector::zeroed(memory_of(system), size.try_into().map_err(|_| Error::OutOfMemory)?)?;
+        code_file::read_exactly(file, offset, &mut storage)?;
         Self::owning(storage, Some((file, offset)))
     }
 
-    fn owning(storage: Array<u8>, file: Option<(i32, u64)>) -> Result<Self> {
+    fn owning(storage: Vector<u8>, file: Option<(i32, u64)>) -> Result<Self> {
         Ok(Self {
             origin: Origin::new(storage.source(), &storage, file)?,
             // SAFETY: the bytes are in a mapping that the source keeps and never changes.
@@ -103,44 +106,10 @@ impl Source {
 
     /// A copy of its origin, for an executable to keep.
     pub fn origin(&self) -> Result<Origin> {
-        let mut uri = Array::new(self.origin.uri.source());
+        let mut uri = Vector::new(self.origin.uri.source());
         uri.extend(&self.origin.uri)?;
         Ok(Origin { bytes: self.origin.bytes.clone(), file: self.origin.file, uri })
     }
-}
-
-fn status_of(file: i32) -> Option<libc::stat> {
-    let mut status = core::mem::MaybeUninit::uninit();
-    // SAFETY: `fstat` fills the structure when it succeeds.
-    unsafe { (libc::fstat(file, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
-}
-
-/// Asks the system even for no bytes, which shows whether the file is open for reading.
-fn read_exactly(file: i32, mut offset: u64, mut buffer: &mut [u8]) -> Result<()> {
-    loop {
-        // SAFETY: the buffer is writable for its length.
-        let count = unsafe {
-            libc::pread(file, buffer.as_mut_ptr().cast(), buffer.len(), offset as libc::off_t)
-        };
-        match usize::try_from(count) {
-            Ok(count) if count >= buffer.len() => return Ok(()),
-            Ok(0) => return Err(Error::TruncatedCodeObject),
-            Ok(count) => (buffer, offset) = (&mut buffer[count..], offset + count as u64),
-            // SAFETY: the location of `errno` is always valid.
-            Err(_) if unsafe { *libc::__errno_location() } == libc::EINTR => {}
-            Err(_) => return Err(Error::UnreadableFile),
-        }
-    }
-}
-
-fn path_of(file: i32, buffer: &mut [u8]) -> Option<&[u8]> {
-    status_of(file).filter(|status| status.st_nlink > 0)?;
-    let mut link = heapless::Vec::<u8, 32>::new();
-    write!(link, "/proc/self/fd/{file}\0").ok()?;
-    // SAFETY: the link's name is a C string, and the buffer is writable for its length.
-    let len =
-        unsafe { libc::readlink(link.as_ptr().cast(), buffer.as_mut_ptr().cast(), buffer.len()) };
-    buffer.get(..usize::try_from(len).ok()?)
 }
 
 fn write_file_uri(uri: &mut dyn Write, path: &[u8], offset: u64) -> fmt::Result {

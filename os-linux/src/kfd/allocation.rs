@@ -1,10 +1,10 @@
 //! The driver's buffers. Each has one address, the same on the host and on every GPU.
 
-use super::driver::{self, GpuSet, MAX_GPUS, PROCESS, SpaceId};
+use super::driver::{self, Backing, GpuSet, MAX_GPUS, PROCESS, SpaceId};
 use super::uapi::{self, AllocMemory, FreeMemory, MapMemory, Request, UnmapMemory};
 use aqlite_core::amdgpu::PAGE_BYTES;
-use aqlite_core::{Error, Result};
-use core::ffi::{c_int, c_void};
+use aqlite_core::{Error, Result, log};
+use core::ffi::c_int;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The kinds and attributes of buffers, as the driver numbers them.
@@ -49,30 +49,6 @@ pub(super) struct Allocation {
     process: u32,
 }
 
-/// # Safety
-/// With `MAP_FIXED`, nothing may need what the range held.
-unsafe fn mmap(
-    address: usize,
-    len: usize,
-    access: c_int,
-    flags: c_int,
-    file: c_int,
-    offset: u64,
-) -> Result<usize> {
-    // SAFETY: the caller vouches for the range.
-    match unsafe { libc::mmap(pointer(address), len, access, flags, file, offset as libc::off_t) } {
-        libc::MAP_FAILED => Err(Error::OutOfMemory),
-        mapped => Ok(mapped.expose_provenance()),
-    }
-}
-
-fn pointer(address: usize) -> *mut c_void {
-    core::ptr::with_exposed_provenance_mut(address)
-}
-
-const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
-
 impl Allocation {
     /// A buffer of `len` bytes, rounded up to pages, mapped on its owner. Host memory and
     /// visible VRAM are mapped on the host too.
@@ -83,7 +59,8 @@ impl Allocation {
     /// A buffer of host memory that replaces the page at `address` for as long as it lives.
     ///
     /// # Safety
-    /// The page must be private, anonymous memory whose contents nothing needs.
+    /// The page is of `GpuDriver::memory`, and nothing needs its
+    /// contents.
     pub unsafe fn over_page(owner: SpaceId, address: usize, flags: u32) -> Result<Self> {
         Self::at(address, PAGE_BYTES, Addresses::Borrowed).back(owner, flags, 0)
     }
@@ -138,16 +115,7 @@ impl Allocation {
         }
         let len = len.next_multiple_of(PAGE_BYTES);
         let align = if len >= LARGE_PAGE_BYTES { LARGE_PAGE_BYTES } else { PAGE_BYTES };
-        let padded = len + align - PAGE_BYTES;
-        // SAFETY: the system chooses the address.
-        let start = unsafe { mmap(0, padded, libc::PROT_NONE, ANONYMOUS, -1, 0) }?;
-        let address = start.next_multiple_of(align);
-        for (from, to) in [(start, address), (address + len, start + padded)] {
-            if from < to {
-                // SAFETY: the range is the unused padding of the mapping just made.
-                unsafe { libc::munmap(pointer(from), to - from) };
-            }
-        }
+        let address = driver::os().reserve(len, align).map_err(|_| Error::OutOfMemory)?;
         Ok(Self::at(address, len, Addresses::Reserved))
     }
 
@@ -174,13 +142,9 @@ impl Allocation {
     }
 
     fn map_on_host(&self, file: c_int, offset: u64) -> Result<()> {
-        let sharing = libc::MAP_SHARED | libc::MAP_FIXED;
+        let backing = Backing::Device { file, offset };
         // SAFETY: the range is this buffer's, and nothing uses it yet.
-        unsafe { mmap(self.address, self.len, READ_WRITE, sharing, file, offset) }?;
-        // A child that inherited the mapping could write to this process's rings.
-        // SAFETY: the advice changes nothing in this process.
-        unsafe { libc::madvise(pointer(self.address), self.len, libc::MADV_DONTFORK) };
-        Ok(())
+        unsafe { driver::os().map(self.address, self.len, backing) }.map_err(|_| Error::OutOfMemory)
     }
 
     pub fn address(&self) -> u64 {
@@ -189,7 +153,7 @@ impl Allocation {
 
     /// The host's view, which exists only for host memory and visible VRAM.
     pub fn as_ptr<T>(&self) -> *mut T {
-        pointer(self.address).cast()
+        core::ptr::with_exposed_provenance_mut(self.address)
     }
 
     pub fn len(&self) -> usize {
@@ -266,15 +230,17 @@ impl Drop for Allocation {
             self.handle == 0 || unsafe { driver::release(FreeMemory { handle: self.handle }) };
         match self.addresses {
             // Addresses that a GPU still has must not be handed out again.
-            // SAFETY: the range is this buffer's, and nothing refers to it any more.
+            // SAFETY: the range was reserved for this buffer, and nothing refers to it any more.
             Addresses::Reserved if unmapped || freed => unsafe {
-                libc::munmap(pointer(self.address), self.len);
+                driver::os().unmap(self.address, self.len);
             },
-            // SAFETY: as above, and the range's owner expects zeroed pages back.
-            Addresses::Borrowed => unsafe {
-                let _ =
-                    mmap(self.address, self.len, READ_WRITE, ANONYMOUS | libc::MAP_FIXED, -1, 0);
-            },
+            Addresses::Borrowed => {
+                // SAFETY: the buffer had replaced this page, whose owner expects zeros back.
+                let restored = unsafe { driver::os().map(self.address, self.len, Backing::Zeros) };
+                if let Err(errno) = restored {
+                    log!(Error, "cannot restore the page at {:#x}: errno {errno}", self.address);
+                }
+            }
             _ => {}
         }
     }

@@ -1,6 +1,6 @@
 //! Why a GPU cannot be used, and what to do about it.
 
-use super::driver::{MAX_GPUS, OLDEST_MINOR_VERSION};
+use super::driver::{MAX_GPUS, OLDEST_MINOR_VERSION, errno};
 use aqlite_core::Error;
 use core::ffi::c_int;
 use core::fmt;
@@ -25,7 +25,7 @@ impl fmt::Display for Refusal {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match c_int::from(refusal.errno) {
-            libc::ENOMEM => Self::OutOfMemory,
+            errno::ENOMEM => Self::OutOfMemory,
             _ => Self::Driver,
         }
     }
@@ -50,6 +50,11 @@ pub enum Diagnosis {
         major: u32,
         /// Its minor version.
         minor: u32,
+    },
+    /// The host's pages are not the 4 KiB that the GPU back end lays its buffers out for.
+    PageSize {
+        /// Their size.
+        bytes: usize,
     },
     /// The driver lists no GPU.
     NoGpu,
@@ -92,8 +97,8 @@ pub enum Diagnosis {
 impl Diagnosis {
     pub(super) fn of_kfd(errno: c_int) -> Self {
         match errno {
-            libc::ENOENT | libc::ENODEV | libc::ENXIO => Self::NoDriver,
-            libc::EACCES | libc::EPERM => Self::NoPermission,
+            errno::ENOENT | errno::ENODEV | errno::ENXIO => Self::NoDriver,
+            errno::EACCES | errno::EPERM => Self::NoPermission,
             _ => Self::CannotOpen { errno },
         }
     }
@@ -125,6 +130,12 @@ impl fmt::Display for Diagnosis {
                 "the driver's interface is {major}.{minor}, not 1.{OLDEST_MINOR_VERSION} or later; \
                  use Linux 6.5 or later"
             ),
+            Self::PageSize { bytes } => write!(
+                f,
+                "the kernel's pages are {} KiB, and GPUs need pages of 4 KiB; boot a kernel that \
+                 has those",
+                bytes / 1024,
+            ),
             Self::NoGpu => write!(f, "the driver lists no GPU; {READ_LOG}"),
             Self::Topology { node, errno } => write!(
                 f,
@@ -142,7 +153,7 @@ impl fmt::Display for Diagnosis {
             Self::RenderNode { minor, errno } => write!(
                 f,
                 "cannot open /dev/dri/renderD{minor} (errno {errno}); {}",
-                if errno == libc::EACCES { JOIN_GROUP } else { PASS_DEVICES },
+                if errno == errno::EACCES { JOIN_GROUP } else { PASS_DEVICES },
             ),
             Self::Hidden { count } => {
                 write!(f, "ROCR_VISIBLE_DEVICES hides {count} of the GPUs; unset it to use them")

@@ -1,11 +1,13 @@
 //! Finding the GPUs in the driver's topology, and taking hold of those that may be used.
 
 use super::diagnosis::Diagnosis;
-use super::driver::{self, File, GpuSet, MAX_GPUS, PROCESS, ProcessLock, SpaceId};
+use super::driver::{
+    self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, ProcessLock, SpaceId, errno,
+};
 use super::uapi::{Apertures, GetApertures, SetXnackMode};
 use aqlite_core::amdgpu::{Link, MemoryBank, Node, Selector, property};
-use core::ffi::{CStr, c_int};
-use core::fmt::{self, Write};
+use core::ffi::c_int;
+use core::fmt;
 use heapless::Vec;
 
 /// What is known about a GPU once it is found. None of it changes.
@@ -55,20 +57,14 @@ struct Candidate {
 /// Reads the topology's files, none of which is longer than a page.
 pub(super) struct Reader([u8; 4096]);
 
-fn open(path: fmt::Arguments<'_>, flags: c_int) -> Result<File, c_int> {
-    let mut text = heapless::String::<128>::new();
-    write!(text, "{path}\0").map_err(|_| libc::ENAMETOOLONG)?;
-    File::open(CStr::from_bytes_until_nul(text.as_bytes()).unwrap_or_default(), flags)
-}
-
 impl Reader {
     pub fn new() -> Self {
         Self([0; _])
     }
 
     fn read(&mut self, file: fmt::Arguments<'_>) -> Result<&[u8], c_int> {
-        let path = format_args!("/sys/devices/virtual/kfd/kfd/topology/{file}");
-        open(path, libc::O_RDONLY)?.read(&mut self.0)
+        let len = driver::os().read_topology(file, &mut self.0)?;
+        Ok(self.0.get(..len).unwrap_or(&self.0))
     }
 
     fn node_file(&mut self, node: u32, file: fmt::Arguments<'_>) -> Result<&[u8], Diagnosis> {
@@ -98,7 +94,7 @@ impl Reader {
         };
         let text = self.properties(node_number)?;
         let minor = property(text, "drm_render_minor").unwrap_or(0) as u32;
-        let render_node = open(format_args!("/dev/dri/renderD{minor}"), libc::O_RDWR)
+        let render_node = File::open(DeviceNode::Render(minor))
             .map_err(|errno| Diagnosis::RenderNode { minor, errno })?;
         Ok(Some(Candidate {
             node_number,
@@ -159,7 +155,7 @@ impl Reader {
             for index in 0..count.unwrap_or(0) {
                 let link = match self.part(gpu.node_number, folder, index) {
                     // The driver withholds links to GPUs outside the process's device group.
-                    Err(Diagnosis::Topology { errno: libc::EPERM, .. }) => None,
+                    Err(Diagnosis::Topology { errno: errno::EPERM, .. }) => None,
                     text => Link::parse(text?),
                 };
                 let Some(link) = link else { continue };
@@ -188,13 +184,6 @@ pub(super) type Diagnoses = Vec<Diagnosis, 16>;
 pub(super) struct Findings<'a> {
     pub gpus: Vec<GpuInfo, MAX_GPUS>,
     pub diagnoses: &'a mut Diagnoses,
-}
-
-fn environment(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: the name is terminated.
-    let value = unsafe { libc::getenv(name.as_ptr()) };
-    // SAFETY: a value is a C string, which lives until the program changes its environment.
-    (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_bytes())
 }
 
 impl Findings<'_> {
@@ -236,9 +225,9 @@ impl Findings<'_> {
                         self.note(Diagnosis::TooManyGpus);
                     }
                 }
-                Err(Diagnosis::Topology { errno: libc::ENOENT, .. }) if nodes > 0 => break,
+                Err(Diagnosis::Topology { errno: errno::ENOENT, .. }) if nodes > 0 => break,
                 // The driver's answer for a GPU outside the process's device group.
-                Err(other @ Diagnosis::Topology { errno: libc::EPERM, .. }) if nodes > 0 => {
+                Err(other @ Diagnosis::Topology { errno: errno::EPERM, .. }) if nodes > 0 => {
                     self.note(other)
                 }
                 Err(other @ Diagnosis::Topology { .. }) => return Err(other),
@@ -257,7 +246,7 @@ impl Findings<'_> {
     /// Adopts the GPUs that `ROCR_VISIBLE_DEVICES` lists, in its order, up to its first entry
     /// that names none or repeats one.
     fn choose(&mut self, lock: &ProcessLock, reader: &mut Reader, candidates: &mut [Candidate]) {
-        let mut list = environment(c"ROCR_VISIBLE_DEVICES").map(Selector::list);
+        let mut list = driver::os().variable(c"ROCR_VISIBLE_DEVICES").map(Selector::list);
         for chosen in 0..candidates.len() {
             let index = match &mut list {
                 None => Some(chosen),
@@ -294,12 +283,12 @@ impl Findings<'_> {
         if self.gpus.iter().any(|gpu| gpu.node.chip.has_xnack()) {
             // SAFETY: the request holds no address. A negative mode only asks.
             let mode = |xnack_enabled: i32| unsafe { driver::call(SetXnackMode { xnack_enabled }) };
-            xnack = match environment(c"HSA_XNACK") {
+            xnack = match driver::os().variable(c"HSA_XNACK") {
                 Some(b"1") if mode(1).is_ok() => true,
                 Some(b"0") if mode(0).is_ok() => false,
                 _ => match mode(-1) {
                     // A kernel built without shared virtual memory has no XNACK to ask about.
-                    Err(refusal) if c_int::from(refusal.errno) == libc::EPERM => false,
+                    Err(refusal) if c_int::from(refusal.errno) == errno::EPERM => false,
                     answer => answer?.xnack_enabled != 0,
                 },
             };

@@ -4,12 +4,16 @@
 //! never takes back the event page. These are therefore opened once and kept. A forked child
 //! starts afresh: the driver does not serve it through its parent's descriptors.
 
+pub(super) use crate::sys::kfd::{Backing, DeviceNode, driver as os, errno};
+
 use super::diagnosis::{Diagnosis, Refusal};
-use super::uapi::{AcquireVm, GetVersion, Request};
-use aqlite_core::Error;
-use core::ffi::{CStr, c_int, c_void};
+use super::uapi::{self, AcquireVm, GetVersion, Request, SetMemoryPolicy};
+use aqlite_core::amdgpu::PAGE_BYTES;
+use aqlite_core::{Error, log};
+use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64};
+use errno::Errno;
 
 /// The most GPUs, or partitions of GPUs, that a process can use.
 pub const MAX_GPUS: usize = 64;
@@ -40,6 +44,7 @@ pub(super) struct AddressSpace {
     /// The driver's name for the GPU, or 0 in an unused entry.
     gpu_id: AtomicU32,
     render_node: AtomicI32,
+    has_memory_policy: AtomicBool,
     /// The address of the doorbell pages, or 0.
     pub doorbells: AtomicU64,
     /// The address of the page of built-in code, or 0.
@@ -62,33 +67,15 @@ impl Drop for ProcessLock {
 }
 
 pub(super) fn process_id() -> u32 {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::getpid() as u32 }
+    os().process_id()
 }
 
-pub(super) fn errno() -> c_int {
-    // SAFETY: the location is valid for as long as this thread lives.
-    unsafe { *libc::__errno_location() }
-}
-
-/// A descriptor that is closed when dropped.
+/// A device file that is closed when dropped.
 pub(super) struct File(c_int);
 
 impl File {
-    /// The error is an `errno`.
-    pub fn open(path: &CStr, flags: c_int) -> Result<Self, c_int> {
-        // SAFETY: the path is terminated, and the flags create nothing.
-        match unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC) } {
-            -1 => Err(errno()),
-            descriptor => Ok(Self(descriptor)),
-        }
-    }
-
-    /// Reads a sysfs file, which arrives whole.
-    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a [u8], c_int> {
-        // SAFETY: the buffer is writable for its length.
-        let count = unsafe { libc::read(self.0, buffer.as_mut_ptr().cast(), buffer.len()) };
-        buffer.get(..count as usize).ok_or_else(errno)
+    pub fn open(node: DeviceNode) -> Result<Self, Errno> {
+        os().open(node).map(Self)
     }
 
     fn keep(self) -> c_int {
@@ -98,8 +85,8 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: this owns the descriptor.
-        unsafe { libc::close(self.0) };
+        // SAFETY: `open` returned the descriptor, and this is its only owner.
+        unsafe { os().close(self.0) };
     }
 }
 
@@ -108,10 +95,9 @@ impl Drop for File {
 /// # Safety
 /// `argument` must be what the request expects, and so must every address in it.
 pub(super) unsafe fn ioctl(file: c_int, number: u32, argument: *mut c_void) -> Result<(), Refusal> {
-    // SAFETY: the caller vouches for the argument.
-    while unsafe { libc::ioctl(file, number as _, argument) } != 0 {
-        let errno = errno();
-        if errno != libc::EINTR && errno != libc::EAGAIN {
+    // SAFETY: this function's contract makes the argument fit the request.
+    while let Err(errno) = unsafe { os().ioctl(file, number, argument) } {
+        if errno != errno::EINTR && errno != errno::EAGAIN {
             let refusal = Refusal { request: number as u16, errno: errno as u16 };
             let packed = u32::from(refusal.request) << 16 | u32::from(refusal.errno);
             PROCESS.last_refusal.store(packed, Relaxed);
@@ -132,14 +118,17 @@ pub(super) unsafe fn call<R: Request>(mut request: R) -> Result<R, Refusal> {
 }
 
 /// Gives something back to the driver. That can need memory for page tables or time to preempt,
-/// and nobody can act on a failure, so it gets a second try. Returns whether it worked.
+/// and no caller can act on a failure, so it gets a second try and is then logged. Returns whether
+/// it worked.
 ///
 /// # Safety
 /// As for [`call`].
 pub(super) unsafe fn release<R: Request>(mut request: R) -> bool {
     let argument = (&raw mut request).cast();
-    // SAFETY: as in `call`.
-    (0..2).any(|_| unsafe { ioctl(PROCESS.kfd(), R::NUMBER, argument) }.is_ok())
+    // SAFETY: the number belongs to the type, and the contract covers the addresses in it.
+    let attempt = || unsafe { ioctl(PROCESS.kfd(), R::NUMBER, argument) };
+    let result = attempt().or_else(|_| attempt());
+    result.inspect_err(|refusal| log!(Error, "{refusal} twice, and keeps what it holds")).is_ok()
 }
 
 /// The last call that the driver refused in this process, which explains an [`Error::Driver`].
@@ -169,7 +158,10 @@ impl Process {
         if self.owner.load(Relaxed) == process_id() {
             return Ok(());
         }
-        let kfd = File::open(c"/dev/kfd", libc::O_RDWR).map_err(Diagnosis::of_kfd)?;
+        let kfd = File::open(DeviceNode::Kfd).map_err(Diagnosis::of_kfd)?;
+        if os().page_size() != PAGE_BYTES {
+            return Err(Diagnosis::PageSize { bytes: os().page_size() });
+        }
         let mut version = GetVersion::default();
         // SAFETY: the argument has the request's type and holds no address.
         unsafe { ioctl(kfd.0, GetVersion::NUMBER, (&raw mut version).cast()) }?;
@@ -195,24 +187,29 @@ impl Process {
         found.map(|index| SpaceId(index as u8))
     }
 
-    /// The GPU's address space, acquired through `render_node` if this is its first use.
+    /// The GPU's address space, ready for queues. It is acquired through `render_node` if this is
+    /// its first use.
     pub fn acquire(
         &self,
         _: &ProcessLock,
         gpu_id: u32,
         render_node: File,
     ) -> Result<SpaceId, Diagnosis> {
-        if let Some(id) = self.find(gpu_id) {
-            return Ok(id);
-        }
+        let id = self.find(gpu_id).map_or_else(|| self.acquire_anew(gpu_id, render_node), Ok)?;
+        id.get().set_memory_policy()?;
+        Ok(id)
+    }
+
+    fn acquire_anew(&self, gpu_id: u32, render_node: File) -> Result<SpaceId, Diagnosis> {
         let id = self.find(0).ok_or(Diagnosis::TooManyGpus)?;
         // SAFETY: the request holds no address.
         match unsafe { call(AcquireVm { drm_fd: render_node.0 as u32, gpu_id }) } {
-            Err(refusal) if c_int::from(refusal.errno) == libc::EBUSY => Err(Diagnosis::Claimed),
+            Err(refusal) if c_int::from(refusal.errno) == errno::EBUSY => Err(Diagnosis::Claimed),
             result => result.map_err(Diagnosis::from),
         }?;
         let space = id.get();
         space.render_node.store(render_node.keep(), Relaxed);
+        space.has_memory_policy.store(false, Relaxed);
         space.doorbells.store(0, Relaxed);
         space.code_page.store(0, Relaxed);
         space.fault.store(0, Relaxed);
@@ -228,6 +225,24 @@ impl AddressSpace {
 
     pub fn render_node(&self) -> c_int {
         self.render_node.load(Relaxed)
+    }
+
+    /// From gfx10 on, this is the only call in which current kernels allow unaligned access and
+    /// place the group and private apertures. The policies are ROCr's, and only gfx7 and gfx8 read
+    /// them or the alternate aperture.
+    fn set_memory_policy(&self) -> Result<(), Refusal> {
+        if !self.has_memory_policy.load(Relaxed) {
+            let request = SetMemoryPolicy {
+                gpu_id: self.gpu_id(),
+                default_policy: uapi::KFD_IOC_CACHE_POLICY_NONCOHERENT,
+                alternate_policy: uapi::KFD_IOC_CACHE_POLICY_COHERENT,
+                ..Default::default()
+            };
+            // SAFETY: the request's one range of addresses is empty.
+            unsafe { call(request) }?;
+            self.has_memory_policy.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     /// Fails once the driver has stopped running this process's work on the GPU.

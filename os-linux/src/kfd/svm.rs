@@ -2,7 +2,7 @@
 //! moves between them.
 
 use super::discovery::GpuInfo;
-use super::driver::{self, PROCESS};
+use super::driver::{self, PROCESS, errno};
 use super::uapi::{self, Request, Svm, SvmAttribute};
 use aqlite_core::amdgpu::{Capabilities, PAGE_BYTES};
 use aqlite_core::{Error, Result};
@@ -196,7 +196,7 @@ impl SharedRange {
         let result = unsafe { driver::ioctl(PROCESS.kfd(), number, (&raw mut request).cast()) };
         *attributes = request.1;
         result.map_err(|refusal| match refusal.errno.into() {
-            libc::EINVAL | libc::EFAULT | libc::EADDRINUSE => Error::InvalidArgument,
+            errno::EINVAL | errno::EFAULT | errno::EADDRINUSE => Error::InvalidArgument,
             _ => refusal.into(),
         })
     }

@@ -1,1 +1,93 @@
-//! Describes the machine.
+//! What Linux says about the machine.
+
+use core::ffi::c_int;
+use core::fmt::{self, Write};
+
+/// The machine that the runtime is on. A number that is unknown is 0.
+#[derive(Clone, Debug, Default)]
+pub struct HostInfo {
+    /// The processor's name, or nothing.
+    pub name: heapless::Vec<u8, 63>,
+    /// Its cores, whether or not the process may use them.
+    pub cores: u32,
+    /// Its clock, in MHz.
+    pub clock_mhz: u32,
+    /// Its data caches' sizes in bytes, from level 1.
+    pub cache_sizes: [u32; 4],
+}
+
+pub fn describe() -> HostInfo {
+    let buffer = &mut [0; 512];
+    let text = read(format_args!("/proc/cpuinfo"), buffer).unwrap_or_default();
+    let mut host = HostInfo {
+        name: field(text, b"model name").iter().copied().take(63).collect(),
+        cores: setting(libc::_SC_NPROCESSORS_ONLN) as u32,
+        clock_mhz: leading_number(field(text, b"cpu MHz")),
+        cache_sizes: [0; 4],
+    };
+    for index in 0..5 {
+        let level = leading_number(cache_attribute(index, "level", buffer)) as usize;
+        if let Some(size) = host.cache_sizes.get_mut(level.wrapping_sub(1))
+            && !cache_attribute(index, "type", buffer).starts_with(b"Instruction")
+        {
+            // The file reads like `32K`.
+            *size = leading_number(cache_attribute(index, "size", buffer)).saturating_mul(1024);
+        }
+    }
+    host
+}
+
+/// The size of the machine's memory, as far as a pointer can reach.
+pub fn memory_bytes() -> usize {
+    setting(libc::_SC_PHYS_PAGES).saturating_mul(setting(libc::_SC_PAGESIZE))
+}
+
+/// A nonzero number that differs in a forked child.
+#[cfg(feature = "code-object")]
+pub fn process_id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::getpid() as u32 }
+}
+
+/// Opens a file that programs which the process executes do not inherit, or returns `errno`.
+pub(super) fn open(path: fmt::Arguments<'_>, flags: c_int) -> Result<c_int, c_int> {
+    let mut text = heapless::String::<128>::new();
+    write!(text, "{path}\0").map_err(|_| libc::ENAMETOOLONG)?;
+    // SAFETY: the path is terminated, and the flags create nothing.
+    match unsafe { libc::open(text.as_ptr().cast(), flags | libc::O_CLOEXEC) } {
+        ..0 => Err(super::memory::errno()),
+        file => Ok(file),
+    }
+}
+
+/// The start of a file in `/proc` or `/sys`, which one read brings, or `errno`.
+pub(super) fn read<'a>(path: fmt::Arguments<'_>, buffer: &'a mut [u8]) -> Result<&'a [u8], c_int> {
+    let file = open(path, libc::O_RDONLY)?;
+    // SAFETY: the buffer is writable for its length.
+    let count = unsafe { libc::read(file, buffer.as_mut_ptr().cast(), buffer.len()) };
+    let text = buffer.get(..count as usize).ok_or_else(super::memory::errno);
+    // SAFETY: the descriptor is ours. Linux frees it whatever the result, and nothing was written.
+    unsafe { libc::close(file) };
+    text
+}
+
+fn setting(name: c_int) -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(name) }.max(0) as usize
+}
+
+fn leading_number(text: &[u8]) -> u32 {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |number: u32, digit| number.wrapping_mul(10).wrapping_add((digit - b'0').into()))
+}
+
+/// The value on the first `key : value` line of `/proc/cpuinfo`, or nothing.
+fn field<'a>(text: &'a [u8], key: &[u8]) -> &'a [u8] {
+    let rest = text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key));
+    rest.and_then(|rest| rest.trim_ascii().strip_prefix(b":")).unwrap_or_default().trim_ascii()
+}
+
+fn cache_attribute<'a>(index: u8, name: &str, buffer: &'a mut [u8]) -> &'a [u8] {
+    let path = format_args!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}");
+    read(path, buffer).unwrap_or_default()
+}

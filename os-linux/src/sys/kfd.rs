@@ -1,1 +1,130 @@
-//! The amdkfd driver.
+//! Linux as a [`GpuDriver`].
+
+pub mod errno;
+
+#[allow(dead_code)]
+mod seam;
+pub use seam::{Backing, DeviceNode, GpuDriver};
+
+use super::host::{self, open};
+use super::memory::{self, Anonymous, errno as last_errno};
+use crate::memory::Memory;
+use core::ffi::{CStr, c_int, c_void};
+use core::fmt;
+use core::ptr::with_exposed_provenance_mut as pointer;
+use errno::Errno;
+
+// The few architectures that number their errors differently have no amdkfd driver.
+const _: () = assert!(errno::ETIME == libc::ETIME && errno::EALREADY == libc::EALREADY);
+
+const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+
+struct Kfd;
+
+/// The way to the driver.
+pub fn driver() -> &'static dyn GpuDriver {
+    &Kfd
+}
+
+/// Turns the -1 of a failed call into its error number.
+fn checked(result: c_int) -> Result<c_int, Errno> {
+    if result < 0 { Err(last_errno()) } else { Ok(result) }
+}
+
+// SAFETY: the files are the driver's own, and the kernel gives out each address once.
+unsafe impl GpuDriver for Kfd {
+    fn open(&self, node: DeviceNode) -> Result<c_int, Errno> {
+        match node {
+            DeviceNode::Kfd => open(format_args!("/dev/kfd"), libc::O_RDWR),
+            DeviceNode::Render(minor) => {
+                open(format_args!("/dev/dri/renderD{minor}"), libc::O_RDWR)
+            }
+        }
+    }
+
+    unsafe fn close(&self, file: c_int) {
+        // SAFETY: the descriptor is ours to close. Linux frees it whatever the result, and these
+        // files hold no written data that an error could concern.
+        unsafe { libc::close(file) };
+    }
+
+    unsafe fn ioctl(&self, file: c_int, request: u32, argument: *mut c_void) -> Result<(), Errno> {
+        // SAFETY: this method's contract makes the argument fit the request.
+        checked(unsafe { libc::ioctl(file, request as _, argument) }).map(drop)
+    }
+
+    fn read_topology(&self, path: fmt::Arguments<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {
+        let path = format_args!("/sys/devices/virtual/kfd/kfd/topology/{path}");
+        host::read(path, buffer).map(<[u8]>::len)
+    }
+
+    fn reserve(&self, len: usize, align: usize) -> Result<usize, Errno> {
+        let padded = len.checked_add(align - self.page_size()).ok_or(errno::ENOMEM)?;
+        // SAFETY: the kernel chooses an unused address.
+        let start = unsafe { libc::mmap(pointer(0), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(last_errno());
+        }
+        let start = start.expose_provenance();
+        let address = start.next_multiple_of(align);
+        for padding in [start..address, address + len..start + padded] {
+            if !padding.is_empty() {
+                // SAFETY: the padding is part of the mapping just made, and nobody is told of it.
+                unsafe { self.unmap(padding.start, padding.len()) };
+            }
+        }
+        Ok(address)
+    }
+
+    unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno> {
+        let (flags, file, offset) = match backing {
+            Backing::Zeros => (ANONYMOUS, -1, 0),
+            Backing::Device { file, offset } => (libc::MAP_SHARED, file, offset),
+        };
+        let (start, access) = (pointer(address), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: this method's contract makes the range ours, with contents that nothing needs.
+        let mapped = unsafe {
+            libc::mmap64(start, len, access, flags | libc::MAP_FIXED, file, offset as i64)
+        };
+        if mapped == libc::MAP_FAILED {
+            return Err(last_errno());
+        }
+        match backing {
+            Backing::Zeros => Ok(()),
+            Backing::Device { .. } => self.keep_from_children(address, len),
+        }
+    }
+
+    fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno> {
+        // SAFETY: the advice changes nothing in this process.
+        checked(unsafe { libc::madvise(pointer(address), len, libc::MADV_DONTFORK) }).map(drop)
+    }
+
+    unsafe fn unmap(&self, address: usize, len: usize) {
+        // SAFETY: `reserve` mapped the range, and this method's contract makes it unused.
+        unsafe { memory::unmap(pointer(address), len) };
+    }
+
+    fn memory(&self) -> &'static dyn Memory {
+        &Anonymous
+    }
+
+    fn page_size(&self) -> usize {
+        memory::page_size()
+    }
+
+    fn process_id(&self) -> u32 {
+        host::process_id()
+    }
+
+    fn time_suspended(&self) -> u64 {
+        super::clock::time_suspended()
+    }
+
+    fn variable(&self, name: &CStr) -> Option<&[u8]> {
+        // SAFETY: the name is terminated.
+        let value = unsafe { libc::getenv(name.as_ptr()) };
+        // SAFETY: a value is a C string, which lives until the program changes its environment.
+        (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_bytes())
+    }
+}

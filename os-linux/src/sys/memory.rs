@@ -1,28 +1,13 @@
-//! Where the runtime's memory comes from.
+//! Anonymous mappings, where the runtime's memory comes from by default.
 
-use aqlite_core::{Error, Result};
-use core::alloc::Layout;
+pub(crate) use crate::memory::{Mapping, Plan, Plot};
+pub use crate::memory::{Memory, PAGE};
+use aqlite_core::log;
+use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 
-/// Every mapping is aligned to this.
-pub const PAGE: usize = 4096;
-
-/// A source of memory for the runtime's tables and rings. It is asked when the runtime or a queue
-/// is created, and never on the way of a packet.
-///
-/// # Safety
-/// `map` returns memory that is zeroed, aligned to 4,096 bytes, readable and writable by every
-/// thread, and used for nothing else until it is given to `unmap`. Neither method unwinds.
-pub unsafe trait Memory: Sync {
-    /// Returns `len` bytes, or `None`.
-    fn map(&self, len: usize) -> Option<NonNull<u8>>;
-
-    /// Takes back what `map` returned.
-    ///
-    /// # Safety
-    /// `base` and `len` are those of one call of `map`, and the memory is no longer used.
-    unsafe fn unmap(&self, base: NonNull<u8>, len: usize);
-}
+/// Below this size a sparse mapping is not worth more system calls than any other.
+const SPARSE_BYTES: usize = 256 << 10;
 
 /// Anonymous pages, which cost nothing until they are touched.
 pub struct Anonymous;
@@ -31,118 +16,97 @@ pub struct Anonymous;
 unsafe impl Memory for Anonymous {
     fn map(&self, len: usize) -> Option<NonNull<u8>> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel chooses an unused address.
-        let base = unsafe {
-            libc::mmap(ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
-        };
-        NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED)
+        mapped(unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) })
+    }
+
+    /// After `mlockall(MCL_FUTURE)` the kernel makes all of a new mapping resident, so the first
+    /// page is mapped alone, to see whether it is locked.
+    fn map_sparse(&self, len: usize) -> Option<NonNull<u8>> {
+        if len < SPARSE_BYTES {
+            return self.map(len);
+        }
+        let page = self.map(PAGE)?.as_ptr().cast();
+        // SAFETY: the page is ours, and this call only fails, with EBUSY, if it is locked.
+        let is_locked =
+            unsafe { libc::msync(page, PAGE, libc::MS_INVALIDATE) } != 0 && errno() == libc::EBUSY;
+        // SAFETY: nothing else knows of the page.
+        let grown = is_locked.then(|| unsafe { grow_locked(page, len) }).flatten();
+        let base = grown.or_else(|| {
+            // SAFETY: the page is still where it was, and is not used again.
+            unsafe { unmap(page, PAGE) };
+            self.map(len)
+        })?;
+        // SAFETY: the range is ours, and this advice changes no contents.
+        let advised = unsafe { libc::madvise(base.as_ptr().cast(), len, libc::MADV_NOHUGEPAGE) };
+        // A kernel that has no huge pages says EINVAL.
+        if advised != 0 && errno() != libc::EINVAL {
+            log!(Warn, "a table may take huge pages: madvise gave errno {}", errno());
+        }
+        Some(base)
     }
 
     unsafe fn unmap(&self, base: NonNull<u8>, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { libc::munmap(base.as_ptr().cast(), len) };
+        // SAFETY: this method's contract makes the range one of our mappings, no longer used.
+        unsafe { unmap(base.as_ptr().cast(), len) };
+    }
+
+    fn is_mapped(&self) -> bool {
+        true
     }
 }
 
-/// Zeroed memory that goes back to its source when dropped.
-pub(crate) struct Mapping {
-    base: NonNull<u8>,
-    len: usize,
-    source: &'static dyn Memory,
+fn mapped(result: *mut c_void) -> Option<NonNull<u8>> {
+    NonNull::new(result.cast()).filter(|_| result != libc::MAP_FAILED)
 }
 
-// SAFETY: a mapping only hands out its address.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    pub fn new(source: &'static dyn Memory, len: usize) -> Result<Self> {
-        let len =
-            len.max(1).checked_next_multiple_of(PAGE).filter(|&len| len <= isize::MAX as usize);
-        let len = len.ok_or(Error::OutOfMemory)?;
-        Ok(Self { base: source.map(len).ok_or(Error::OutOfMemory)?, len, source })
-    }
-
-    /// A mapping that will be touched only here and there, so must not get huge pages.
-    pub fn sparse(source: &'static dyn Memory, len: usize) -> Result<Self> {
-        let mapping = Self::new(source, len)?;
-        // SAFETY: the range is ours, and this advice changes no contents.
-        unsafe { libc::madvise(mapping.base.as_ptr().cast(), mapping.len, libc::MADV_NOHUGEPAGE) };
-        Ok(mapping)
-    }
-
-    pub fn base(&self) -> NonNull<u8> {
-        self.base
+/// Grows a locked page to `len` bytes, of which each page is locked when it is first touched.
+///
+/// # Safety
+/// The page is an anonymous mapping that nothing refers to, since it may move.
+unsafe fn grow_locked(page: *mut c_void, len: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the page may move, and the other two calls change no contents.
+    unsafe {
+        if libc::munlock(page, PAGE) != 0 {
+            return None;
+        }
+        let base = mapped(libc::mremap(page, PAGE, len, libc::MREMAP_MAYMOVE))?;
+        if libc::syscall(libc::SYS_mlock2, base.as_ptr(), len, libc::MLOCK_ONFAULT) != 0 {
+            log!(Warn, "{len} bytes stay unlocked (errno {}); raise RLIMIT_MEMLOCK", errno());
+        }
+        Some(base)
     }
 }
 
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this came from `source`, and whoever derived references from it has ended them.
-        unsafe { self.source.unmap(self.base, self.len) };
+/// Unmaps a range. That fails if it would split a mapping of a process that has all it may have;
+/// the pages are then freed, and only the addresses are lost.
+///
+/// # Safety
+/// The range is mapped, and nothing uses it any more.
+pub(crate) unsafe fn unmap(start: *mut c_void, len: usize) {
+    // SAFETY: nothing needs the range or its contents.
+    unsafe {
+        if libc::munmap(start, len) == 0 {
+            return;
+        }
+        let cause = errno();
+        match libc::madvise(start, len, libc::MADV_DONTNEED) {
+            0 => log!(Warn, "cannot unmap {len} bytes (errno {cause}); raise vm.max_map_count"),
+            _ => log!(Error, "cannot unmap or free {len} bytes at {start:p} (errno {cause})"),
+        }
     }
 }
 
-/// An array's place in a mapping that is being planned.
-pub(crate) struct Plot<T> {
-    offset: usize,
-    count: usize,
-    element: core::marker::PhantomData<T>,
+/// The size of the kernel's pages, which may be a multiple of [`PAGE`].
+#[allow(dead_code, reason = "only some features need it")]
+pub(crate) fn page_size() -> usize {
+    // SAFETY: the call has no preconditions, and this setting always exists.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// Lays arrays out one after another.
-#[derive(Default)]
-pub(crate) struct Plan {
-    len: usize,
-}
-
-impl Plan {
-    pub fn array<T>(&mut self, count: usize) -> Plot<T> {
-        const { assert!(align_of::<T>() <= PAGE) };
-        let offset = self.place(Layout::new::<T>(), count);
-        Plot { offset, count, element: core::marker::PhantomData }
-    }
-
-    /// Starts the next array on a page of its own.
-    pub fn new_page(&mut self) {
-        self.len = self.len.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
-    }
-
-    /// Overflow saturates, and the mapping is then refused.
-    fn place(&mut self, element: Layout, count: usize) -> usize {
-        let offset =
-            self.len.checked_next_multiple_of(element.align().max(64)).unwrap_or(usize::MAX);
-        self.len = offset.saturating_add(element.size().saturating_mul(count));
-        offset
-    }
-
-    pub fn map(self, source: &'static dyn Memory) -> Result<Mapping> {
-        Mapping::sparse(source, self.len)
-    }
-}
-
-impl<T> Plot<T> {
-    /// The array's address in `mapping`, which its plan made.
-    pub fn pointer(&self, mapping: &Mapping) -> *mut [T] {
-        ptr::slice_from_raw_parts_mut(
-            mapping.base.as_ptr().wrapping_add(self.offset).cast(),
-            self.count,
-        )
-    }
-
-    /// # Safety
-    /// This plot's plan made `mapping`, zero is a valid `T`, and the slice does not outlive the
-    /// mapping.
-    pub unsafe fn shared(self, mapping: &Mapping) -> &'static [T] {
-        // SAFETY: the caller's promise.
-        unsafe { &*self.pointer(mapping) }
-    }
-
-    /// # Safety
-    /// As for [`Plot::shared`].
-    pub unsafe fn unique(self, mapping: &Mapping) -> &'static mut [T] {
-        // SAFETY: the caller's promise; the plot is consumed, so nothing else refers to the array.
-        unsafe { &mut *self.pointer(mapping) }
-    }
+/// Why the calling thread's last system call failed.
+pub(crate) fn errno() -> c_int {
+    // SAFETY: the location is the thread's own, and always valid.
+    unsafe { *libc::__errno_location() }
 }

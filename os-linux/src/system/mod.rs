@@ -10,7 +10,6 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
-mod arena;
 mod copy;
 mod device;
 mod events;
@@ -30,7 +29,7 @@ mod slab;
 mod topology;
 mod transfer;
 
-pub use arena::Arena;
+pub use crate::memory::{Arena, StaticArena};
 pub use device::Block;
 pub(crate) use device::Device;
 pub use events::{Event, MAX_LISTENERS};

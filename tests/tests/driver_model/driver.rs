@@ -10,6 +10,7 @@ use std::{io, ptr, thread};
 pub const GPU: u64 = 51000;
 pub const CREATE_QUEUE: u64 = 0x02;
 pub const DESTROY_QUEUE: u64 = 0x03;
+pub const SET_MEMORY_POLICY: u64 = 0x04;
 pub const CREATE_EVENT: u64 = 0x08;
 pub const SET_EVENT: u64 = 0x0A;
 pub const WAIT_EVENTS: u64 = 0x0C;
@@ -95,6 +96,7 @@ impl Driver {
     pub fn acquired() -> Self {
         let driver = Self::open();
         driver.acquire(&driver.render).unwrap();
+        driver.call(SET_MEMORY_POLICY, [0, 0, pair(GPU, 1), 0]).unwrap();
         driver
     }
 

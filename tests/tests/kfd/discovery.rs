@@ -27,6 +27,7 @@ fn every_gpu_of_a_mixed_machine_is_found_and_runs_packets() {
             |kind| log.all(kind).iter().map(|record| record.number("gpu")).collect::<Vec<_>>();
         assert_eq!(gpus("create_queue"), [0, 1, 2, 3, 4, 5]);
         assert_eq!(gpus("trap_handler"), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(model.count("SET_MEMORY_POLICY"), 6);
     });
 }
 
@@ -121,6 +122,19 @@ fn runtimes_can_follow_and_overlap_each_other() {
         round();
         assert_eq!(model.held(), kept);
         assert_eq!((kept.queues, kept.events, model.count("ACQUIRE_VM")), (0, 0, 1));
+    });
+}
+
+#[test]
+fn a_gpu_whose_memory_policy_is_refused_is_left_out_until_it_is_taken() {
+    Machine::new("gfx1100").run(|model| {
+        model.fail(Some("SET_MEMORY_POLICY"), 1, libc::EINVAL);
+        let runtime = Runtime::new().unwrap();
+        assert_eq!(runtime.gpus().count(), 0);
+        assert!(diagnoses(&runtime)[0].contains("0x4b04"));
+        let (runtime, gpu) = start();
+        run(&runtime, &gpu.queue().unwrap(), empty()).unwrap();
+        assert_eq!(model.count("SET_MEMORY_POLICY"), 2);
     });
 }
 

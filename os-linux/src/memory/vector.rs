@@ -1,14 +1,13 @@
-//! A growable array in the runtime's mappings, for tables whose size only a file knows.
+//! A growable array in the runtime's mappings, for tables whose size is not known at the start.
 
-use crate::Memory;
-use crate::sys::memory::{Mapping, PAGE};
+use super::{Mapping, Memory, PAGE};
 use aqlite_core::{Error, Result};
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
 
 /// Takes no memory while empty, and doubles as it fills.
-pub(super) struct Array<T> {
+pub(crate) struct Vector<T> {
     bytes: Bytes,
     len: usize,
     elements: PhantomData<T>,
@@ -18,31 +17,30 @@ pub(super) struct Array<T> {
 struct Bytes {
     source: &'static dyn Memory,
     mapping: Option<Mapping>,
-    capacity: usize,
 }
 
 impl Bytes {
     /// Makes room for `wanted` bytes, keeping the first `used`.
     fn reserve(&mut self, used: usize, wanted: Option<usize>) -> Result<()> {
         let wanted = wanted.ok_or(Error::OutOfMemory)?;
-        if wanted <= self.capacity {
+        let capacity = self.mapping.as_ref().map_or(0, Mapping::len);
+        if wanted <= capacity {
             return Ok(());
         }
-        let capacity = wanted.max(2 * self.capacity).max(PAGE);
-        let larger = Mapping::new(self.source, capacity)?;
+        let larger = Mapping::new(self.source, wanted.max(2 * capacity))?;
         if let Some(old) = &self.mapping {
             // SAFETY: the mappings are distinct, and each has at least `used` bytes.
             unsafe { old.base().copy_to_nonoverlapping(larger.base(), used) };
         }
-        (self.mapping, self.capacity) = (Some(larger), capacity);
+        self.mapping = Some(larger);
         Ok(())
     }
 }
 
-impl<T> Array<T> {
+impl<T> Vector<T> {
     pub const fn new(source: &'static dyn Memory) -> Self {
         const { assert!(align_of::<T>() <= PAGE) };
-        Self { bytes: Bytes { source, mapping: None, capacity: 0 }, len: 0, elements: PhantomData }
+        Self { bytes: Bytes { source, mapping: None }, len: 0, elements: PhantomData }
     }
 
     pub fn source(&self) -> &'static dyn Memory {
@@ -77,8 +75,8 @@ impl<T> Array<T> {
     }
 }
 
-impl<T: zerocopy::FromZeros> Array<T> {
-    /// `len` zeros, which take memory only as they are written.
+impl<T: zerocopy::FromZeros> Vector<T> {
+    /// `len` zeros.
     pub fn zeroed(source: &'static dyn Memory, len: usize) -> Result<Self> {
         let mut array = Self::new(source);
         array.reserve(len)?;
@@ -86,9 +84,15 @@ impl<T: zerocopy::FromZeros> Array<T> {
         array.len = len;
         Ok(array)
     }
+
+    /// `len` zeros, of which few may ever be touched.
+    pub fn sparse(source: &'static dyn Memory, len: usize) -> Result<Self> {
+        let mapping = Some(Mapping::sparse(source, len.saturating_mul(size_of::<T>()))?);
+        Ok(Self { bytes: Bytes { source, mapping }, len, elements: PhantomData })
+    }
 }
 
-impl Array<u8> {
+impl Vector<u8> {
     pub fn extend(&mut self, bytes: &[u8]) -> Result<()> {
         self.reserve(bytes.len())?;
         // SAFETY: there is room, and `bytes` cannot borrow from the array.
@@ -98,13 +102,13 @@ impl Array<u8> {
     }
 }
 
-impl core::fmt::Write for Array<u8> {
+impl core::fmt::Write for Vector<u8> {
     fn write_str(&mut self, text: &str) -> core::fmt::Result {
         self.extend(text.as_bytes()).map_err(|_| core::fmt::Error)
     }
 }
 
-impl<T> Deref for Array<T> {
+impl<T> Deref for Vector<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -113,14 +117,14 @@ impl<T> Deref for Array<T> {
     }
 }
 
-impl<T> DerefMut for Array<T> {
+impl<T> DerefMut for Vector<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above, and the array is borrowed uniquely.
+        // SAFETY: the first `len` elements are initialised, and the array is borrowed uniquely.
         unsafe { core::slice::from_raw_parts_mut(self.base(), self.len) }
     }
 }
 
-impl<T> Drop for Array<T> {
+impl<T> Drop for Vector<T> {
     fn drop(&mut self) {
         self.truncate(0);
     }
