@@ -86,7 +86,7 @@ impl Thread {
         let len = stack_bytes.checked_add(GUARD_BYTES + RESERVED_BYTES);
         let len = len.and_then(|len| len.checked_next_multiple_of(GUARD_BYTES));
         let len = len.ok_or(Error::NoThread)?;
-        let base = Anonymous.map(len).ok_or(Error::NoThread)?;
+        let base = Anonymous.map_sparse(len).ok_or(Error::NoThread)?;
         let (is_detached, id) = (AtomicBool::new(false), AtomicUsize::new(0));
         let join = Self::join_or_detach;
         // SAFETY: the mapping is fresh, and has room for the guard, a stack and the control block.
