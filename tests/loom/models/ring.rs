@@ -231,3 +231,17 @@ fn an_onlooker_sees_a_packet_whole_or_not_at_all() {
         assert_eq!(ring.pending(0), None);
     });
 }
+
+/// An index on a machine without 64-bit atomics, as it carries into its upper half.
+#[test]
+fn a_locked_index_neither_tears_nor_loses_an_update() {
+    use aqlite_loom::atomic::{Ordering::Relaxed, locked::AtomicU64};
+    const START: u64 = u32::MAX as u64;
+    check(2, || {
+        let index = share(AtomicU64::new(START));
+        let thread = spawn(move || index.fetch_add(1, Relaxed));
+        assert!((START..=START + 1).contains(&index.load(Relaxed)));
+        assert_eq!(index.fetch_add(1, Relaxed) + thread.join(), 2 * START + 1);
+        assert_eq!(index.load(Relaxed), START + 2);
+    });
+}
