@@ -97,8 +97,6 @@ impl<'a> Queue<'a> {
         slots: &'a [Slot],
         setup: QueueSetup<'a>,
     ) -> Result<Self> {
-        static NEXT_SOFT_ID: core::sync::atomic::AtomicU32 = core::sync::atomic::AtomicU32::new(0);
-
         if !slots.as_ptr().addr().is_multiple_of(Self::RING_ALIGNMENT) {
             return Err(Error::InvalidArgument);
         }
@@ -106,17 +104,28 @@ impl<'a> Queue<'a> {
         let ring = unsafe {
             Ring::new(slots, &abi.write_index, &abi.read_index).inspect(|ring| ring.reset())
         }?;
+        // SAFETY: the caller's users of `abi` and the slots follow the protocol.
+        Ok(unsafe { Self::attach(abi, ring, setup) })
+    }
+
+    /// A queue over a ring that may be in use. Fills in `abi`, and touches no slot and no index.
+    ///
+    /// # Safety
+    /// Whatever else uses `abi` or the ring follows the AQL protocol.
+    pub unsafe fn attach(abi: &'a AmdQueue, ring: Ring<'a>, setup: QueueSetup<'a>) -> Self {
+        static NEXT_SOFT_ID: core::sync::atomic::AtomicU32 = core::sync::atomic::AtomicU32::new(0);
+
         let id = setup
             .id
             .unwrap_or_else(|| Self::FIRST_SOFT_ID + u64::from(NEXT_SOFT_ID.fetch_add(1, Relaxed)));
         abi.hsa.queue_type.store(setup.queue_type as u32, Relaxed);
         abi.hsa.features.store(setup.features.bits(), Relaxed);
-        abi.hsa.base_address.store(slots.as_ptr().expose_provenance() as u64, Relaxed);
+        abi.hsa.base_address.store(ring.base().expose_provenance() as u64, Relaxed);
         abi.hsa.doorbell_signal.store(setup.doorbell.handle().0, Relaxed);
         abi.hsa.size.store(ring.size(), Relaxed);
         abi.hsa.id.store(id, Relaxed);
         abi.set_fixed_fields();
-        Ok(Self {
+        Self {
             abi,
             id,
             producer: Producer::new(ring, setup.doorbell),
@@ -126,7 +135,7 @@ impl<'a> Queue<'a> {
             room: Parker::new(),
             wake_at: AtomicU64::new(0),
             consumer: AtomicU32::new(SILENT),
-        })
+        }
     }
 
     /// The `amd_queue_t`, which begins with the `hsa_queue_t`. It is a pointer because a wrong

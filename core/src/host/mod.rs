@@ -6,12 +6,15 @@ mod bitset;
 #[allow(unsafe_code)]
 mod board;
 mod crew;
-mod latch;
+mod inline;
 mod shift;
+mod slab;
 mod table;
 
 pub use bitset::BitSet;
 pub use board::{Board, Claim, Finish};
 pub use crew::{Crew, Seat, Slept};
+pub use inline::{CallOnce, Inline, InlineBytes, MAX_CLOSURE_BYTES};
 pub use shift::{AtWork, Shift};
-pub use table::{Key, Life, Reserved, Table};
+pub use slab::{Item, Key, Ref, Slab, SlotState, SlotValue, Unique, Vacant};
+pub use table::{Life, Reserved, Table};

@@ -1,6 +1,7 @@
 //! Knows whether any thread is at some work, so that stopping can wait for that.
 
-use crate::atomic::{AtomicU32, Ordering::*, spin_loop};
+use crate::atomic::{AtomicU32, Ordering::*};
+use crate::sync::poll_until;
 use crate::{Error, Platform, Result};
 
 const ENDED: u32 = 1;
@@ -23,10 +24,7 @@ impl Shift {
     /// Refuses newcomers, and waits for the others.
     pub fn end(&self, platform: &dyn Platform) {
         // Acquire: pairs with each one's leaving.
-        while self.0.fetch_or(ENDED, Acquire) >= ONE_AT_WORK {
-            spin_loop();
-            platform.yield_now();
-        }
+        poll_until(platform, || self.0.fetch_or(ENDED, Acquire) < ONE_AT_WORK);
     }
 }
 

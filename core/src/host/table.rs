@@ -5,10 +5,11 @@
 //! slot is reused first, and only once a number of others are free too, so that a stale index
 //! without a generation is still recognised for a while.
 
-use super::latch::Latch;
+use super::Key;
 use crate::Platform;
 use crate::atomic::cold_path;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use crate::sync::{SpinLock, with_spin_lock};
 
 const OPEN: u64 = 1 << 31;
 const PINS: u64 = OPEN - 1;
@@ -32,17 +33,6 @@ impl Life {
     pub fn is_open(&self) -> bool {
         // Acquire: pairs with `open`.
         self.word.load(Acquire) & OPEN != 0
-    }
-}
-
-/// A slot's index in the low half and its generation in bits 32 to 61.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key(pub u64);
-
-impl Key {
-    /// The slot's index.
-    pub const fn index(self) -> u32 {
-        self.0 as u32
     }
 }
 
@@ -70,7 +60,7 @@ pub struct Table<'a> {
     quarantine: u32,
     first_generation: u32,
     used: AtomicU32,
-    free: Apart<Latch<FreeList>>,
+    free: Apart<SpinLock<FreeList>>,
 }
 
 /// Keeps what allocation writes off the cache line that lookups read.
@@ -86,7 +76,7 @@ impl<'a> Table<'a> {
         limit: u32,
         quarantine: u32,
     ) -> Self {
-        let free = Apart(Latch::new(FreeList { oldest: 0, newest: 0, len: 0, counted: 0 }));
+        let free = Apart(SpinLock::new(FreeList { oldest: 0, newest: 0, len: 0, counted: 0 }));
         Self {
             lives,
             platform,
@@ -113,7 +103,8 @@ impl<'a> Table<'a> {
     /// Takes a slot, or returns `None` at the limit.
     #[inline(always)]
     pub fn reserve(&self, counted: bool) -> Option<Reserved> {
-        self.free.0.with(
+        with_spin_lock(
+            &self.free.0,
             self.platform,
             #[inline(always)]
             |free| self.take_free(free, counted),
@@ -267,7 +258,8 @@ impl<'a> Table<'a> {
     /// Frees a slot that has no pins.
     #[inline(always)]
     pub fn recycle(&self, index: u32) {
-        self.free.0.with(
+        with_spin_lock(
+            &self.free.0,
             self.platform,
             #[inline(always)]
             |free| self.put_free(free, index),

@@ -1,5 +1,6 @@
 //! Waiting and locking on top of a [`Platform`](crate::Platform).
 
+mod backoff;
 #[allow(unsafe_code)]
 mod gate;
 #[allow(unsafe_code)]
@@ -7,6 +8,7 @@ mod mutex;
 mod spinner;
 mod unwind;
 
+pub use backoff::{SpinLock, poll_until, with_spin_lock};
 pub(crate) use gate::Gate;
 pub use mutex::{Mutex, MutexGuard};
 pub use spinner::Spinner;
