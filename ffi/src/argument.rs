@@ -4,13 +4,27 @@
 //! a pointer is null, which is an error here, or good for what the call does with it. That is why
 //! their methods are safe.
 
-use crate::status::{Failure, HSA_STATUS_ERROR_INVALID_ARGUMENT, hsa_status_t, valid};
+use crate::failure::{Cause, Failure, blame, valid};
+use crate::status::{CStatus, HSA_STATUS_ERROR_INVALID_ARGUMENT, hsa_status_t};
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::NonNull;
 
-/// Refuses a null callback.
+const NULL: Failure = HSA_STATUS_ERROR_INVALID_ARGUMENT.with_cause(Cause::Null);
+
+/// Refuses a null pointer or callback.
 pub fn non_null<T>(argument: Option<T>) -> Result<T, Failure> {
-    argument.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT)
+    argument.ok_or(NULL)
+}
+
+/// Refuses a number that did not convert, such as an unknown enumerator.
+pub fn known<T>(converted: Option<T>) -> Result<T, Failure> {
+    converted.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT)
+}
+
+/// Refuses a null pointer.
+#[inline(always)]
+pub fn present<T>(pointer: *const T) -> hsa_status_t {
+    if pointer.is_null() { Err(NULL) } else { Ok(()) }
 }
 
 /// The pointer that C gives with a callback, and expects back on any thread.
@@ -19,7 +33,7 @@ pub struct Data(pub *mut c_void);
 
 // SAFETY: Rust never follows the pointer.
 unsafe impl Send for Data {}
-// SAFETY: as above.
+// SAFETY: sharing it shares only the address.
 unsafe impl Sync for Data {}
 
 impl Data {
@@ -51,7 +65,7 @@ impl<T> In<T> {
     }
 
     pub fn get(&self) -> Result<&T, Failure> {
-        // SAFETY: see the module's comment.
+        // SAFETY: C passes null, or a `T` that lasts for the call.
         non_null(unsafe { self.0.as_ref() })
     }
 
@@ -60,8 +74,8 @@ impl<T> In<T> {
         if length == 0 {
             return Ok(&[]);
         }
-        valid(!self.is_null())?;
-        // SAFETY: see the module's comment.
+        present(self.0)?;
+        // SAFETY: the pointer is not null, and C passes `length` elements.
         Ok(unsafe { core::slice::from_raw_parts(self.0, length) })
     }
 }
@@ -69,8 +83,9 @@ impl<T> In<T> {
 impl In<c_void> {
     /// The bytes whose number C passed beside it. There must be some.
     pub fn bytes(&self, size: usize) -> Result<&[u8], Failure> {
-        valid(!self.is_null() && size > 0 && size <= isize::MAX as usize)?;
-        // SAFETY: see the module's comment.
+        present(self.0)?;
+        valid((1..=isize::MAX as usize).contains(&size)).map_err(|failure| failure.about(c"size"))?;
+        // SAFETY: the pointer is not null, and C passes `size` bytes.
         Ok(unsafe { core::slice::from_raw_parts(self.0.cast(), size) })
     }
 }
@@ -78,8 +93,8 @@ impl In<c_void> {
 impl In<c_char> {
     /// A string's bytes, without the terminator.
     pub fn text(&self) -> Result<&[u8], Failure> {
-        valid(!self.is_null())?;
-        // SAFETY: see the module's comment.
+        present(self.0)?;
+        // SAFETY: the pointer is not null, and C ends its strings with a zero byte.
         Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 }
@@ -98,12 +113,12 @@ impl<T> Out<T> {
 
     /// Refuses null. Call it before making anything that a failed [`Out::set`] would leak.
     pub fn check(&self) -> hsa_status_t {
-        valid(!self.is_null())
+        present(self.0)
     }
 
     pub fn set(&self, value: T) -> hsa_status_t {
         self.check()?;
-        // SAFETY: see the module's comment.
+        // SAFETY: the pointer is not null, and C passes room for a `T`.
         unsafe { self.0.write(value) };
         Ok(())
     }
@@ -117,7 +132,7 @@ impl<T> Out<T> {
     pub fn set_all(&self, values: impl IntoIterator<Item = T>) -> hsa_status_t {
         self.check()?;
         for (index, value) in values.into_iter().enumerate() {
-            // SAFETY: see the module's comment.
+            // SAFETY: the pointer is not null, and C passes room for the whole array.
             unsafe { self.0.add(index).write(value) };
         }
         Ok(())
@@ -140,12 +155,12 @@ pub struct Info(*mut c_void);
 
 impl Info {
     pub fn check(self) -> hsa_status_t {
-        valid(!self.0.is_null())
+        blame(present(self.0), c"value")
     }
 
     pub fn set<T>(self, value: T) -> hsa_status_t {
         self.check()?;
-        // SAFETY: see the module's comment.
+        // SAFETY: the pointer is not null, and C passes room for the attribute's type.
         unsafe { self.0.cast::<T>().write_unaligned(value) };
         Ok(())
     }
@@ -158,17 +173,18 @@ impl Info {
     /// Writes exactly `length` bytes: as much of `bytes` as fits, then zeros.
     pub fn set_bytes(self, bytes: &[u8], length: usize) -> hsa_status_t {
         let padded = bytes.iter().copied().chain(core::iter::repeat(0));
-        Out(self.0.cast::<u8>()).set_all(padded.take(length))
+        self.check()?;
+        self.array().set_all(padded.take(length))
     }
 }
 
 /// HSA's iteration: it ends at the first status other than success, which is its result.
 pub fn visit<T>(
     mut items: impl Iterator<Item = T>,
-    callback: Option<unsafe extern "C" fn(T, *mut c_void) -> hsa_status_t>,
+    callback: Option<unsafe extern "C" fn(T, *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
-    let callback = non_null(callback)?;
-    // SAFETY: see the module's comment.
-    items.try_for_each(|item| unsafe { callback(item, data) })
+    let callback = blame(non_null(callback), c"callback")?;
+    // SAFETY: C gave this function for this data.
+    Ok(items.try_for_each(|item| unsafe { callback(item, data) })?)
 }

@@ -3,8 +3,9 @@
 //! A new field's zero means what the structure meant without it. There is no padding, whose bytes
 //! a caller need not clear; `tests/api` checks that.
 
-use crate::argument::In;
-use crate::status::{Failure, hsa_status_t, valid};
+use crate::argument::{In, present};
+use crate::failure::{Failure, ensure};
+use crate::status::hsa_status_t;
 use core::mem::MaybeUninit;
 
 /// The ends keep out what is not a size: zero, a pointer's size, and leftovers on the stack.
@@ -42,15 +43,20 @@ impl<T: Growing> In<T> {
 #[cold]
 #[inline(never)]
 unsafe fn resize(from: *const u8, to: *mut u8, known: usize) -> hsa_status_t {
-    // SAFETY: the caller's promise.
-    let size = unsafe { from.cast::<u32>().as_ref() }.map_or(0, |&size| size as usize);
+    present(from)?;
+    // SAFETY: the structure is not null, and starts with its size.
+    let size = unsafe { from.cast::<u32>().read() } as usize;
     // No pointer may be cut in two.
-    valid(SIZES.contains(&size) && size.is_multiple_of(size_of::<usize>()))?;
+    let is_size = SIZES.contains(&size) && size.is_multiple_of(size_of::<usize>());
+    ensure(is_size, c"size: the field must be set to the size of its structure")?;
     for index in 0..size.max(known) {
         // SAFETY: each access is within its side's size.
         unsafe {
             let byte = if index < size { from.add(index).read() } else { 0 };
-            if index < known { to.add(index).write(byte) } else { valid(byte == 0)? }
+            match index < known {
+                true => to.add(index).write(byte),
+                false => ensure(byte == 0, c"a field of a later version of aqlite is set")?,
+            }
         }
     }
     Ok(())

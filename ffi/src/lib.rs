@@ -8,6 +8,8 @@
 //! see `growing.rs`.
 #![no_std]
 #![allow(non_camel_case_types)]
+// The type of a C function says `CStatus`, where a Rust function says `hsa_status_t`.
+#![deny(improper_ctypes_definitions)]
 // Without every feature, some of the shared helpers have no caller.
 #![cfg_attr(
     not(all(feature = "tool-loader", feature = "stream")),
@@ -22,11 +24,15 @@ extern crate std;
 mod declare;
 
 mod argument;
+mod boundary;
+mod failure;
 #[cfg(not(feature = "linux"))]
 mod freestanding;
 mod growing;
 #[cfg(feature = "linux")]
 mod linux;
+#[cfg(feature = "log")]
+mod log;
 mod queue_index;
 mod signal_value;
 mod status;
@@ -35,11 +41,12 @@ mod types;
 /// What a family of calls needs.
 mod prelude {
     pub use crate::argument::*;
+    pub use crate::failure::*;
     pub use crate::growing::Growing;
     #[cfg(feature = "linux")]
     pub use crate::linux::instance::system;
     pub use crate::status::*;
     pub use crate::types::*;
     pub use aqlite_core::Order;
-    pub use aqlite_ffi_codegen::export;
+    pub use aqlite_ffi_codegen::{export, names_arguments};
 }

@@ -1,15 +1,18 @@
 //! `hsa_status_t`, its texts, and the one place where an [`Error`] becomes one.
 
+use crate::failure::Failure;
 use aqlite_core::Error;
-use core::ffi::c_char;
 use core::num::NonZeroU32;
 
 /// A status other than success.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Failure(NonZeroU32);
+pub struct Code(pub NonZeroU32);
 
-/// Rust guarantees that this is passed as a `u32` in which 0 is `Ok`.
+/// A status as C has it. Rust guarantees that this is passed as a `u32` in which 0 is `Ok`.
+pub type CStatus = Result<(), Code>;
+
+/// A status with its cause. `#[export]` turns it into a [`CStatus`].
 pub type hsa_status_t = Result<(), Failure>;
 
 macro_rules! statuses {
@@ -19,7 +22,7 @@ macro_rules! statuses {
     }) => {
         $(#[doc = $text]
         #[allow(dead_code)]
-        pub const $name: Failure = Failure(NonZeroU32::new($value).unwrap());)*
+        pub const $name: Failure = Failure::new(Code(NonZeroU32::new($value).unwrap()));)*
 
         const NUMBERS: &[u16] = &[0, $($value),*];
         /// One string rather than an array of them, which the dynamic linker would have to relocate.
@@ -139,29 +142,16 @@ statuses! {
     }
 }
 
-/// The name and meaning of a status, as a C string.
-pub fn text(status: hsa_status_t) -> Option<*const c_char> {
-    let number = status.map_or_else(|failure| failure.0.get(), |()| 0);
+/// The name and meaning of a status. A zero byte follows the text.
+pub fn text(status: CStatus) -> Option<&'static [u8]> {
+    let number = status.map_or_else(|code| code.0.get(), |()| 0);
     let index = NUMBERS.iter().position(|&known| u32::from(known) == number)?;
-    let text = TEXTS.as_bytes().split(|&byte| byte == 0).nth(index)?;
-    Some(text.as_ptr().cast())
-}
-
-/// Fails with `failure` unless `condition` holds.
-#[inline]
-pub fn require(condition: bool, failure: Failure) -> hsa_status_t {
-    if condition { Ok(()) } else { Err(failure) }
-}
-
-/// Fails with `HSA_STATUS_ERROR_INVALID_ARGUMENT` unless `condition` holds.
-#[inline]
-pub fn valid(condition: bool) -> hsa_status_t {
-    require(condition, HSA_STATUS_ERROR_INVALID_ARGUMENT)
+    TEXTS.as_bytes().split(|&byte| byte == 0).nth(index)
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        match error {
+        let status = match error {
             Error::InvalidArgument | Error::InvalidSize | Error::StaleHandle => {
                 HSA_STATUS_ERROR_INVALID_ARGUMENT
             }
@@ -228,6 +218,7 @@ impl From<Error> for Failure {
             | Error::OutOfMemory
             | Error::NoThread => HSA_STATUS_ERROR_OUT_OF_RESOURCES,
             _ => HSA_STATUS_ERROR,
-        }
+        };
+        status.caused_by(error)
     }
 }

@@ -1,7 +1,6 @@
 //! The C names under which one `#[export]` function appears.
 
-use proc_macro2::TokenStream;
-use syn::parse::Parser;
+use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, FnArg, Ident, PatType, Result, Signature, Token};
 
@@ -15,29 +14,50 @@ pub struct Spelling {
     pub ordering: Option<&'static str>,
 }
 
-/// The symbols that `#[export(arguments)]` makes of the function `signature`.
-pub fn spellings(signature: &Signature, arguments: TokenStream) -> Result<Vec<Spelling>> {
-    let name = signature.ident.to_string();
-    let words = Punctuated::<Ident, Token![,]>::parse_terminated.parse2(arguments)?;
-    if words.iter().all(|word| word == "no_table_entry") {
-        let entry = (words.is_empty() && name.starts_with("hsa_")).then(|| name.clone());
-        return Ok(vec![Spelling { name, entry, ordering: None }]);
+/// What stands in the parentheses of `#[export(...)]`.
+#[derive(Default)]
+pub struct Options {
+    pub unguarded: bool,
+    pub no_symbol: bool,
+    no_table_entry: bool,
+    /// Each memory-order suffix, with today's spelling of it and its `Order`.
+    orders: Vec<(Ident, &'static str, &'static str)>,
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let mut options = Self::default();
+        for word in Punctuated::<Ident, Token![,]>::parse_terminated(input)? {
+            match word.to_string().as_str() {
+                "unguarded" => options.unguarded = true,
+                "no_symbol" => options.no_symbol = true,
+                "no_table_entry" => options.no_table_entry = true,
+                "relaxed" => options.orders.push((word, "relaxed", "Relaxed")),
+                "scacquire" | "acquire" => options.orders.push((word, "scacquire", "Acquire")),
+                "screlease" | "release" => options.orders.push((word, "screlease", "Release")),
+                "scacq_screl" | "acq_rel" => options.orders.push((word, "scacq_screl", "AcqRel")),
+                _ => return Err(Error::new(word.span(), "not an option or an HSA memory order")),
+            }
+        }
+        Ok(options)
     }
-    let spell = |suffix: &Ident| {
-        let (current_suffix, ordering) = match suffix.to_string().as_str() {
-            "relaxed" => ("relaxed", "Relaxed"),
-            "scacquire" | "acquire" => ("scacquire", "Acquire"),
-            "screlease" | "release" => ("screlease", "Release"),
-            "scacq_screl" | "acq_rel" => ("scacq_screl", "AcqRel"),
-            _ => return Err(Error::new(suffix.span(), "not an HSA memory order")),
-        };
-        Ok(Spelling {
+}
+
+impl Options {
+    /// The symbols of the function `signature`.
+    pub fn spellings(&self, signature: &Signature) -> Vec<Spelling> {
+        let name = signature.ident.to_string();
+        if self.orders.is_empty() {
+            let entry = (!self.no_table_entry && name.starts_with("hsa_")).then(|| name.clone());
+            return vec![Spelling { name, entry, ordering: None }];
+        }
+        let spell = |&(ref suffix, current_suffix, ordering): &(Ident, &str, _)| Spelling {
             name: format!("{name}_{suffix}"),
             entry: Some(format!("{name}_{current_suffix}")),
             ordering: Some(ordering),
-        })
-    };
-    words.iter().map(spell).collect()
+        };
+        self.orders.iter().map(spell).collect()
+    }
 }
 
 impl Spelling {

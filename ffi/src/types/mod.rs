@@ -16,7 +16,7 @@ mod signal;
 mod system;
 mod unsupported;
 
-pub use crate::status::hsa_status_t;
+pub use crate::status::{CStatus, hsa_status_t};
 pub use core::ffi::{c_char, c_int, c_void};
 pub use {agent::*, code_object::*, event::*, loader::*, memory::*, packet::*, queue::*};
 pub use {sampling::*, signal::*, system::*, unsupported::*};

@@ -1,7 +1,7 @@
 //! Reads the C API out of the Rust source.
 
 use crate::c;
-use crate::spelling::spellings;
+use crate::spelling::Options;
 use proc_macro2::TokenStream;
 use std::collections::HashSet;
 use std::path::Path;
@@ -75,11 +75,15 @@ impl Api {
             if path.is_dir() {
                 self.read_folder(&path)?;
             } else {
-                self.read_file(&fs::read_to_string(&path)?)
-                    .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+                self.add_file(&path)?;
             }
         }
         Ok(())
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> io::Result<()> {
+        self.read_file(&fs::read_to_string(path)?)
+            .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
     }
 
     fn read_file(&mut self, source: &str) -> syn::Result<()> {
@@ -187,7 +191,8 @@ impl Api {
         supported: bool,
     ) -> syn::Result<()> {
         let mut doc = doc(attributes);
-        for spelling in spellings(signature, arguments)? {
+        let options: Options = syn::parse2(arguments)?;
+        for spelling in options.spellings(signature).into_iter().filter(|_| !options.no_symbol) {
             let parameters = spelling.parameters(signature);
             self.functions.push(Function {
                 prototype: c::prototype(&spelling.name, &parameters, &signature.output)?,

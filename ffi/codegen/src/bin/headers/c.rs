@@ -82,6 +82,7 @@ fn type_name(name: &str) -> String {
         "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &name[1..]),
         "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &name[1..]),
         "usize" => "size_t".into(),
+        "CStatus" => "hsa_status_t".into(),
         "f64" => "double".into(),
         "HsaApiTable" => "struct HsaApiTable".into(),
         _ => name.trim_start_matches("c_").into(),

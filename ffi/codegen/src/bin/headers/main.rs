@@ -23,7 +23,9 @@ fn ffi_folder() -> PathBuf {
 }
 
 fn freestanding() -> io::Result<Api> {
-    Api::read(&ffi_folder().join("src/freestanding"))
+    let mut api = Api::read(&ffi_folder().join("src/freestanding"))?;
+    api.add_file(&ffi_folder().join("src/log.rs"))?;
+    Ok(api)
 }
 
 /// Each generated file, as a path from the `ffi` folder, with its text.

@@ -1,0 +1,93 @@
+//! Makes a function's failures name the argument that they are about.
+//!
+//! Each `expression?`, and the function's last expression, becomes `blame(expression, c"name")` if
+//! the expression is about one parameter. Nothing is added to the path on which it succeeds.
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use syn::visit::Visit;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Expr, ExprPath, FnArg, Item, ItemFn, LitCStr, Pat, Stmt, Type, parse_quote};
+
+struct Parameter {
+    name: String,
+    /// Whether it is an `In` or an `Out`, whose methods fail only because of the pointer.
+    is_pointer: bool,
+}
+
+struct Blame(Vec<Parameter>);
+
+/// Rewrites the body of a function that returns a `Result<_, Failure>`.
+pub fn name_arguments(function: &mut ItemFn) {
+    let mut blame = Blame(function.sig.inputs.iter().filter_map(parameter).collect());
+    blame.visit_block_mut(&mut function.block);
+    if let Some(Stmt::Expr(last, None)) = function.block.stmts.last_mut() {
+        let is_ok = |call: &syn::ExprCall| name_of(&call.func).is_some_and(|name| name == "Ok");
+        if !matches!(last, Expr::Call(call) if is_ok(call)) {
+            blame.wrap(last);
+        }
+    }
+}
+
+fn parameter(argument: &FnArg) -> Option<Parameter> {
+    let FnArg::Typed(argument) = argument else { return None };
+    let Pat::Ident(pattern) = &*argument.pat else { return None };
+    let is_pointer = matches!(&*argument.ty, Type::Path(path)
+        if path.path.segments.iter().any(|segment| segment.ident == "In" || segment.ident == "Out"));
+    Some(Parameter { name: pattern.ident.to_string(), is_pointer })
+}
+
+fn name_of(expression: &Expr) -> Option<String> {
+    let Expr::Path(path) = expression else { return None };
+    Some(path.path.get_ident()?.to_string())
+}
+
+/// The plain names that an expression uses.
+#[derive(Default)]
+struct Names(BTreeSet<String>);
+
+impl Visit<'_> for Names {
+    fn visit_expr_path(&mut self, path: &ExprPath) {
+        self.0.extend(path.path.get_ident().map(ToString::to_string));
+    }
+}
+
+impl Blame {
+    /// The pointer whose method is called, the value that is matched, or else the only parameter
+    /// that the expression uses.
+    fn subject(&self, expression: &Expr) -> Option<&Parameter> {
+        let called = match expression {
+            Expr::MethodCall(call) => name_of(&call.receiver),
+            Expr::Match(matching) => return self.subject(&matching.expr),
+            Expr::Loop(_) | Expr::If(_) => return None,
+            _ => None,
+        };
+        let pointer = self.0.iter().find(|p| p.is_pointer && Some(&p.name) == called.as_ref());
+        let mut names = Names::default();
+        names.visit_expr(expression);
+        let mut used = self.0.iter().filter(|parameter| names.0.contains(&parameter.name));
+        pointer.or(used.next().filter(|_| used.next().is_none()))
+    }
+
+    fn wrap(&self, expression: &mut Expr) {
+        if let Some(parameter) = self.subject(expression) {
+            let name = CString::new(parameter.name.trim_start_matches("r#"));
+            let name = LitCStr::new(&name.expect("a name"), proc_macro2::Span::call_site());
+            *expression = parse_quote!(crate::failure::blame(#expression, #name));
+        }
+    }
+}
+
+impl VisitMut for Blame {
+    fn visit_expr_mut(&mut self, expression: &mut Expr) {
+        // A closure's `?` does not leave the function.
+        if !matches!(expression, Expr::Closure(_)) {
+            visit_mut::visit_expr_mut(self, expression);
+        }
+        if let Expr::Try(attempt) = expression {
+            self.wrap(&mut attempt.expr);
+        }
+    }
+
+    fn visit_item_mut(&mut self, _: &mut Item) {}
+}

@@ -1,0 +1,51 @@
+//! What happens where C enters the library. `#[export]` writes the calls of these functions.
+
+use crate::status::{CStatus, hsa_status_t};
+use core::ffi::CStr;
+
+/// Runs a call that needs the runtime, and keeps the runtime's memory until it returns.
+#[inline(always)]
+pub fn guarded(name: &'static CStr, body: impl FnOnce() -> hsa_status_t) -> CStatus {
+    #[cfg(feature = "hsa")]
+    let body = || {
+        let _guard = crate::linux::instance::Guard::new()?;
+        body()
+    };
+    unguarded(name, body())
+}
+
+/// Ends the call `name`, and keeps its failure for `aqlite_last_error`.
+#[inline(always)]
+pub fn unguarded(_name: &'static CStr, outcome: hsa_status_t) -> CStatus {
+    stop_exceptions();
+    let Err(failure) = outcome else { return Ok(()) };
+    #[cfg(feature = "hsa")]
+    crate::linux::last_error::record(_name.as_ptr(), failure);
+    Err(failure.code)
+}
+
+/// Makes a C++ exception that reaches the calling function end the process. Every way into the
+/// library that can lead to a callback has this after its last call, which so keeps its frame.
+///
+/// The library has no clean-up code for unwinding, so an exception that passed through it would
+/// leave locks held and packets half done. This takes no instruction: it names a personality routine
+/// in the function's unwind table, which backtraces ignore.
+#[inline(always)]
+pub fn stop_exceptions() {
+    #[cfg(all(feature = "linux", panic = "abort", not(target_arch = "arm")))]
+    {
+        /// `_URC_FATAL_PHASE1_ERROR` makes the thrower call `std::terminate`, its stack intact.
+        extern "C" fn refuse_to_unwind() -> core::ffi::c_int {
+            aqlite_core::log!(Error, "a callback threw an exception, which cannot pass through aqlite");
+            3
+        }
+        // SAFETY: the directive changes only the unwind table. 0x1B is a 32-bit relative address.
+        unsafe {
+            core::arch::asm!(
+                ".cfi_personality 0x1B, {}",
+                sym refuse_to_unwind,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+}
