@@ -2,7 +2,6 @@
 #
 #   FEATURES="linux ..."   Cargo features in place of the default ones
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
-#   UNWIND_TABLES=1        keeps them, for backtraces through the library
 #   LAYOUT=                drops the script that gathers start-up code, which suits only GNU ld
 #   BUILD=DIR              where the libraries are built
 
@@ -39,9 +38,6 @@ $(BUILD)/rust-static.a $(BUILD)/rust-shared.a: FORCE
 	$(CARGO_BUILD)
 	@cmp -s $(CARGO_OUTPUT) $@ || cp $(CARGO_OUTPUT) $@
 
-# Unwind tables would add a fifth to the libraries.
-OMIT := $(if $(UNWIND_TABLES),,--remove-section .eh_frame)
-
 # A call of a few instructions takes a sixth longer if it straddles two cache lines.
 SHORT_CALLS := signal_load signal_store signal_add signal_subtract queue_load_read_index queue_add_write_index
 ALIGN := $(SHORT_CALLS:%=--set-section-alignment '.text.hsa_%_*=64')
@@ -50,7 +46,7 @@ ALIGN := $(SHORT_CALLS:%=--set-section-alignment '.text.hsa_%_*=64')
 $(BUILD)/%.o: $(BUILD)/rust-%.a Makefile
 	$(LD) -r --undefined hsa_status_string -o $@ $<
 	$(OBJCOPY) --strip-debug --remove-section .llvmbc --remove-section .llvmcmd \
-	    --remove-section .group $(OMIT) $(ALIGN) --wildcard -G 'hsa_*' -G 'aqlite_*' $@
+	    --remove-section .group $(ALIGN) --wildcard -G 'hsa_*' -G 'aqlite_*' $@
 
 $(BUILD)/libaqlite.a: $(BUILD)/static.o
 	rm -f $@

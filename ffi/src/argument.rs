@@ -84,7 +84,8 @@ impl In<c_void> {
     /// The bytes whose number C passed beside it. There must be some.
     pub fn bytes(&self, size: usize) -> Result<&[u8], Failure> {
         present(self.0)?;
-        valid((1..=isize::MAX as usize).contains(&size)).map_err(|failure| failure.about(c"size"))?;
+        valid((1..=isize::MAX as usize).contains(&size))
+            .map_err(|failure| failure.about(c"size"))?;
         // SAFETY: the pointer is not null, and C passes `size` bytes.
         Ok(unsafe { core::slice::from_raw_parts(self.0.cast(), size) })
     }

@@ -36,7 +36,10 @@ pub fn stop_exceptions() {
     {
         /// `_URC_FATAL_PHASE1_ERROR` makes the thrower call `std::terminate`, its stack intact.
         extern "C" fn refuse_to_unwind() -> core::ffi::c_int {
-            aqlite_core::log!(Error, "a callback threw an exception, which cannot pass through aqlite");
+            aqlite_core::log!(
+                Error,
+                "a callback threw an exception, which cannot pass through aqlite"
+            );
             3
         }
         // SAFETY: the directive changes only the unwind table. 0x1B is a 32-bit relative address.

@@ -22,7 +22,7 @@ pub enum Cause {
 
 /// Two failures are equal if their statuses are.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "hsa"), repr(transparent))]
+#[cfg_attr(not(feature = "hsa"), repr(transparent), derive(PartialEq))]
 pub struct Failure {
     pub code: Code,
     #[cfg(feature = "hsa")]
@@ -35,6 +35,7 @@ pub struct Failure {
 // SAFETY: the text is static and never changes.
 unsafe impl Send for Failure {}
 
+#[cfg(feature = "hsa")]
 impl PartialEq for Failure {
     fn eq(&self, other: &Self) -> bool {
         self.code == other.code
@@ -101,8 +102,8 @@ pub fn c_status(outcome: Result<(), impl Into<Failure>>) -> CStatus {
 
 /// Names the argument of a failure. `#[export]` and `#[names_arguments]` write most calls of this.
 #[inline(always)]
-pub fn blame<T>(
-    outcome: Result<T, impl Into<Failure>>,
+pub fn blame<T, E: Into<Failure>>(
+    outcome: Result<T, E>,
     argument: &'static CStr,
 ) -> Result<T, Failure> {
     match outcome {

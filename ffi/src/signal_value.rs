@@ -25,6 +25,8 @@ unsafe fn hsa_signal_load(signal: hsa_signal_t, order: Order) -> hsa_signal_valu
 unsafe fn hsa_signal_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
     unsafe { at(signal) }.store(value, order);
+    // A doorbell runs interceptors.
+    crate::boundary::stop_exceptions();
 }
 
 /// Sets the value and wakes nobody.

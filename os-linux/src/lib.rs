@@ -76,4 +76,4 @@ pub use scope::{Buffer, Launch, Lent, Scope, Task};
 pub use signal::Signal;
 pub use sys::memory::Memory;
 #[doc(hidden)]
-pub use sys::thread_slot::ThreadSlot;
+pub use sys::{Native, thread_slot::ThreadSlot};

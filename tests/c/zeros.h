@@ -21,3 +21,11 @@ CASE(only_unsupported_calls_give_the_general_error)
     CALLS
 #undef X
 }
+
+CASE(every_refusal_names_its_call)
+{
+#define X(name, implemented) \
+    CHECK(with_zeros(name) == HSA_STATUS_SUCCESS || !strncmp(aqlite_last_error(), #name ": ", sizeof #name + 1));
+    CALLS
+#undef X
+}

@@ -24,7 +24,7 @@ pub fn name_arguments(function: &mut ItemFn) {
     if let Some(Stmt::Expr(last, None)) = function.block.stmts.last_mut() {
         let is_ok = |call: &syn::ExprCall| name_of(&call.func).is_some_and(|name| name == "Ok");
         if !matches!(last, Expr::Call(call) if is_ok(call)) {
-            blame.wrap(last);
+            blame.wrap(last, &parse_quote!(crate::failure::Failure));
         }
     }
 }
@@ -69,11 +69,11 @@ impl Blame {
         pointer.or(used.next().filter(|_| used.next().is_none()))
     }
 
-    fn wrap(&self, expression: &mut Expr) {
+    fn wrap(&self, expression: &mut Expr, error: &Type) {
         if let Some(parameter) = self.subject(expression) {
             let name = CString::new(parameter.name.trim_start_matches("r#"));
             let name = LitCStr::new(&name.expect("a name"), proc_macro2::Span::call_site());
-            *expression = parse_quote!(crate::failure::blame(#expression, #name));
+            *expression = parse_quote!(crate::failure::blame::<_, #error>(#expression, #name));
         }
     }
 }
@@ -85,7 +85,7 @@ impl VisitMut for Blame {
             visit_mut::visit_expr_mut(self, expression);
         }
         if let Expr::Try(attempt) = expression {
-            self.wrap(&mut attempt.expr);
+            self.wrap(&mut attempt.expr, &parse_quote!(_));
         }
     }
 

@@ -381,6 +381,26 @@ typedef bool (*aqlite_tool_load_t)(struct HsaApiTable *table, uint64_t runtime_v
 /** A tool's `OnUnload`. The runtime still works during the call. */
 typedef void (*aqlite_tool_unload_t)(void);
 
+/** How much a message matters. Each level includes those before it. */
+typedef enum {
+    AQLITE_LOG_OFF = 0,
+    /** Work has failed, and nothing else tells the program. This is the default. */
+    AQLITE_LOG_ERROR = 1,
+    /** Something was ignored, or is done in a slower way. */
+    AQLITE_LOG_WARN = 2,
+    /** The runtime's life, and calls that were refused. */
+    AQLITE_LOG_INFO = 3,
+    /** Queues, threads and memory as they come and go. */
+    AQLITE_LOG_DEBUG = 4,
+} aqlite_log_level_t;
+
+/**
+ * Takes one message, which has no line ending and lasts until the callback returns. It is called on
+ * whichever thread met the event, perhaps under one of aqlite's locks, so it calls nothing of
+ * aqlite's.
+ */
+typedef void (*aqlite_log_callback_t)(aqlite_log_level_t level, const char *message, void *data);
+
 /* ---- Why a code object does not load ---- */
 
 /**
@@ -448,6 +468,15 @@ hsa_status_t aqlite_interceptor_add(
 
 /** Takes an interceptor out, first waiting for a call that is under way on another thread. */
 hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t id);
+
+/* ---- Why a call failed ---- */
+
+/**
+ * Says why the calling thread's last failed call failed, as in "hsa_queue_create: queue: the pointer
+ * is null", or gives an empty string if none has. Calls that succeed do not change the answer. The
+ * text lasts until the process has asked for 256 different ones, or 4 with no OS.
+ */
+const char *aqlite_last_error(void);
 
 /* ---- Native kernels and simulated agents ---- */
 
@@ -905,6 +934,20 @@ hsa_status_t aqlite_signal_wait(
     hsa_signal_value_t compare_value,
     uint64_t timeout,
     hsa_signal_value_t *seen);
+
+/* ---- Messages about faults and about what the runtime is doing ---- */
+
+/**
+ * Shows messages up to `level`. It needs no `hsa_init`. On Linux, `AQLITE_LOG` sets the level anew
+ * as the runtime starts.
+ */
+hsa_status_t aqlite_log_set_level(aqlite_log_level_t level);
+
+/**
+ * Sends messages to `callback` in place of standard error, or with null back there. It needs no
+ * `hsa_init`. The callback before may still be in a call.
+ */
+hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data);
 
 #ifdef __cplusplus
 }

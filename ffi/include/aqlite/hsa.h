@@ -1291,6 +1291,15 @@ hsa_status_t hsa_agent_iterate_caches(
 /** Answers a query about a cache. */
 hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, void *value);
 
+/* ---- AMD's switch for logging ---- */
+
+/**
+ * If any bit of the eight bytes at `flags` is set, shows every message, in `file`, which is a
+ * `FILE *`, or with null where they went before. With no bit set, or at the last `hsa_shut_down`,
+ * the level goes back, and a file gives way to standard error.
+ */
+hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
+
 /* ---- Executables ---- */
 
 /** Makes an empty executable in either state. */
@@ -1565,13 +1574,11 @@ hsa_status_t hsa_amd_runtime_queue_create_register(
 hsa_status_t hsa_init(void);
 
 /**
- * Undoes one `hsa_init`. The last call stops all queues, waits for running kernels and callbacks,
- * and frees everything.
+ * Undoes one `hsa_init`. The last call stops all queues, ends all waits, waits for running kernels
+ * and callbacks, and frees everything. Any callback may make it. If other calls are under way, the
+ * last of them to return frees the memory.
  */
 hsa_status_t hsa_shut_down(void);
-
-/** Gives the name and meaning of a status. It needs no `hsa_init`. */
-hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string);
 
 /* ---- Intercept queues ---- */
 
@@ -1639,6 +1646,11 @@ hsa_status_t hsa_wavefront_get_info(
     hsa_wavefront_t wavefront,
     hsa_wavefront_info_t attribute,
     void *value);
+
+/* ---- Why a call failed ---- */
+
+/** Gives the name and meaning of a status. It needs no `hsa_init`. */
+hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string);
 
 /* ---- Allocations, locks and pointers ---- */
 
@@ -2193,7 +2205,6 @@ hsa_status_t hsa_amd_vmem_get_alloc_properties_from_handle(
     hsa_amd_vmem_alloc_handle_t memory_handle,
     hsa_amd_memory_pool_t *pool,
     hsa_amd_memory_type_t *type);
-hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
 hsa_status_t hsa_ext_program_create(
     hsa_machine_model_t machine_model,
     hsa_profile_t profile,
@@ -2224,7 +2235,8 @@ hsa_status_t hsa_ext_program_finalize(
 /**
  * Waits until the condition holds or `timeout_hint` nanoseconds have passed, and returns the last
  * value seen. An active wait never sleeps. With no such signal, or once the runtime has shut
- * down, it returns a value that does not satisfy the condition.
+ * down, it returns a value that does not satisfy the condition. With no timeout, if the work that
+ * was to complete the signal has failed, it logs the cause and aborts the process.
  */
 hsa_signal_value_t hsa_signal_wait_relaxed(
     hsa_signal_t signal,
@@ -2247,7 +2259,8 @@ hsa_signal_value_t hsa_signal_wait_acquire(
 
 /**
  * Waits until any condition holds. Returns the first such one's index, and gives its value in
- * `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`.
+ * `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. With no
+ * timeout, it aborts as `hsa_signal_wait` does once the work of every signal has failed.
  */
 uint32_t hsa_amd_signal_wait_any(
     uint32_t signal_count,
@@ -2269,7 +2282,10 @@ hsa_status_t hsa_signal_group_create(
 /** Destroys a group, and leaves its signals alone. */
 hsa_status_t hsa_signal_group_destroy(hsa_signal_group_t signal_group);
 
-/** Waits until any signal of a group satisfies its condition, and gives that signal and its value. */
+/**
+ * Waits until any signal of a group satisfies its condition, and gives that signal and its value.
+ * It aborts as `hsa_signal_wait` does once the work of every signal has failed.
+ */
 hsa_status_t hsa_signal_group_wait_any_relaxed(
     hsa_signal_group_t signal_group,
     const hsa_signal_condition_t *conditions,

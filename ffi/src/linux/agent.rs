@@ -9,7 +9,7 @@ use aqlite_os_linux::system::{Agent, AgentInfo, DeviceType, Name};
 /// The host comes first and the CPU agent last.
 #[export]
 fn hsa_iterate_agents(
-    callback: Option<unsafe extern "C" fn(agent: hsa_agent_t, data: *mut c_void) -> hsa_status_t>,
+    callback: Option<unsafe extern "C" fn(agent: hsa_agent_t, data: *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
     visit(system()?.agents().map(Into::into), callback, data)
@@ -195,7 +195,7 @@ fn cache_size(agent: &Agent, level: u8) -> Option<u32> {
 #[export]
 fn hsa_agent_iterate_caches(
     agent: hsa_agent_t,
-    callback: Option<unsafe extern "C" fn(cache: hsa_cache_t, data: *mut c_void) -> hsa_status_t>,
+    callback: Option<unsafe extern "C" fn(cache: hsa_cache_t, data: *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
     let agent = agent.get()?;

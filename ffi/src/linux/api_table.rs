@@ -54,7 +54,7 @@ typedef struct HsaApiTable {
 pub struct HsaApiTable([AtomicUsize; VERSION_WORDS + 6]);
 
 /// The words of an `ApiTableVersion`.
-const VERSION_WORDS: usize = 2;
+const VERSION_WORDS: usize = 16 / size_of::<usize>();
 
 /// Where each table starts in [`CALLS`], and where the last ends.
 const TABLE_STARTS: [usize; TABLE_LENGTHS.len() + 1] = {
@@ -176,8 +176,10 @@ fn fill_root() {
     }
 }
 
-/// Writes an `ApiTableVersion` as two little-endian words.
+/// Writes an `ApiTableVersion` over a table's first words.
 fn set_version(table: &[AtomicUsize], major: u32, step: u32) {
-    let version = [major as usize | size_of_val(table) << 32, step as usize];
+    let version: [u32; 4] = [major, size_of_val(table) as u32, step, 0];
+    // SAFETY: both arrays are 16 bytes of plain integers.
+    let version: [usize; VERSION_WORDS] = unsafe { core::mem::transmute(version) };
     table.iter().zip(version).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
 }

@@ -91,7 +91,7 @@ pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
 }
 
 /// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
-#[export]
+#[export(unguarded)]
 unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     let given = config.read()?;
     valid(given.reserved == 0 && given.storage.is_null() == (given.storage_size == 0))?;

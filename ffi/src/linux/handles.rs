@@ -1,39 +1,71 @@
-//! The handles of things that last until shut-down: agents, pools, caches and instruction sets.
+//! The one format of handles, and the handles of agents, pools and instruction sets.
 //!
-//! Each holds its kind, which start of the runtime made it, and two small numbers. So a handle of
-//! another kind, or from before a shut-down or a fork, is refused.
+//! A handle is a table's key, whose upper half is its generation, with a mask over that half. The
+//! mask differs for each kind of handle and each start of the runtime. So a handle of another kind,
+//! or from before a shut-down or a fork, decodes to a generation that its table does not hold.
+//!
+//! HSA fixes the handles of signals and queues: they are addresses.
 
 use super::instance::generation;
 use crate::prelude::*;
 use aqlite_os_linux::system::{Agent, Name, Pool};
 
 #[derive(Clone, Copy)]
+#[allow(dead_code, reason = "which kinds exist depends on the features")]
 pub enum Kind {
-    Agent = 0xA1,
+    Agent = 1,
     /// Regions and memory pools are the same things.
     Pool,
     Cache,
     Isa,
     Wavefront,
+    SignalGroup,
+    Handler,
+    Interceptor,
+    Sampler,
+    Stream,
+    Event,
+    Recording,
+    Reader,
+    CodeObject,
+    CodeSymbol,
+    Executable,
+    Symbol,
+    LoadedCodeObject,
+    Services,
+    VirtualMemory,
 }
 
 impl Kind {
+    /// Covers the 30 bits of a generation. The top bit keeps a handle from being 0.
+    #[inline]
+    fn mask(self) -> u64 {
+        // An odd factor keeps distinct numbers distinct, and spreads them over all the bits.
+        let mixed = (generation() << 5 | self as u32).wrapping_mul(0x9E37_79B9);
+        u64::from(mixed & 0x3FFF_FFFF | 1 << 31) << 32
+    }
+
+    /// The handle of a table's key.
+    #[inline]
+    pub fn encode(self, key: u64) -> u64 {
+        key ^ self.mask()
+    }
+
+    /// The key that a handle stands for, which its table must still check.
+    #[inline]
+    pub fn decode(self, handle: u64) -> u64 {
+        handle ^ self.mask()
+    }
+
+    /// The handle of a thing that lasts until shut-down, and that two small numbers name.
     pub fn handle(self, first: u8, second: u8) -> u64 {
-        (self as u64) << 48
-            | u64::from(generation()) << 16
-            | u64::from(u16::from_le_bytes([first, second]))
+        self.encode(u16::from_le_bytes([first, second]).into())
     }
 
+    /// The inverse of [`Kind::handle`].
     pub fn numbers(self, handle: u64) -> Option<[u8; 2]> {
-        let [first, second, ..] = handle.to_le_bytes();
-        (handle == self.handle(first, second)).then_some([first, second])
+        u16::try_from(self.decode(handle)).ok().map(u16::to_le_bytes)
     }
-}
-
-/// Turns a table's key into a handle and back. Every start's tables count from the same key, and
-/// this keeps their handles apart.
-pub fn salted(key: u64) -> u64 {
-    key ^ u64::from(generation() as u16) << 46
 }
 
 impl From<&Agent> for hsa_agent_t {
@@ -77,11 +109,13 @@ impl hsa_amd_memory_pool_t {
 
 impl hsa_isa_t {
     pub fn named(name: &[u8]) -> Result<Self, Failure> {
-        match system()?.isa_named(name) {
-            Ok(position) => Ok(Self { handle: Kind::Isa.handle(position as u8, 0) }),
-            Err(aqlite_core::Error::UnknownTarget) => Err(HSA_STATUS_ERROR_INVALID_ISA_NAME),
-            Err(error) => Err(error.into()),
-        }
+        let position = match system()?.isa_named(name) {
+            unknown @ Err(aqlite_core::Error::UnknownTarget) => {
+                unknown.or_status(HSA_STATUS_ERROR_INVALID_ISA_NAME)?
+            }
+            named => named?,
+        };
+        Ok(Self { handle: Kind::Isa.handle(position as u8, 0) })
     }
 
     pub fn get(self) -> Result<&'static Name, Failure> {

@@ -3,6 +3,7 @@
 //! C's writer takes no context, so each thread keeps a pointer to the writer of the interceptor
 //! that it is in.
 
+use super::handles::Kind;
 use super::queue::{create, find_non_null, hand_over};
 use super::thread_word::{self, ThreadWord};
 use crate::prelude::*;
@@ -71,7 +72,7 @@ fn hsa_amd_queue_intercept_create(
     size: u32,
     r#type: hsa_queue_type32_t,
     callback: Option<
-        unsafe extern "C" fn(status: hsa_status_t, source: *mut hsa_queue_t, data: *mut c_void),
+        unsafe extern "C" fn(status: CStatus, source: *mut hsa_queue_t, data: *mut c_void),
     >,
     data: *mut c_void,
     _private_segment_size: u32,
@@ -113,7 +114,7 @@ unsafe fn aqlite_interceptor_add(
     };
     // SAFETY: the caller answers for what its interceptor writes.
     let InterceptorId(handle) = unsafe { queue.attach(intercept) }?;
-    id.set_if_wanted(aqlite_interceptor_t { handle });
+    id.set_if_wanted(aqlite_interceptor_t { handle: Kind::Interceptor.encode(handle) });
     Ok(())
 }
 
@@ -132,5 +133,5 @@ unsafe fn hsa_amd_queue_intercept_register(
 /// Takes an interceptor out, first waiting for a call that is under way on another thread.
 #[export]
 fn aqlite_interceptor_remove(queue: *mut hsa_queue_t, id: aqlite_interceptor_t) -> hsa_status_t {
-    Ok(find_non_null(queue)?.detach(InterceptorId(id.handle))?)
+    Ok(find_non_null(queue)?.detach(InterceptorId(Kind::Interceptor.decode(id.handle)))?)
 }

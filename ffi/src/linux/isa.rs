@@ -29,7 +29,7 @@ fn hsa_isa_from_name(name: In<c_char>, isa: Out<hsa_isa_t>) -> hsa_status_t {
 #[export]
 fn hsa_agent_iterate_isas(
     agent: hsa_agent_t,
-    callback: Option<unsafe extern "C" fn(isa: hsa_isa_t, data: *mut c_void) -> hsa_status_t>,
+    callback: Option<unsafe extern "C" fn(isa: hsa_isa_t, data: *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
     visit(hsa_isa_t::named(agent.get()?.info().isa.as_bytes()).into_iter(), callback, data)
@@ -116,7 +116,7 @@ fn hsa_isa_compatible(
 fn hsa_isa_iterate_wavefronts(
     isa: hsa_isa_t,
     callback: Option<
-        unsafe extern "C" fn(wavefront: hsa_wavefront_t, data: *mut c_void) -> hsa_status_t,
+        unsafe extern "C" fn(wavefront: hsa_wavefront_t, data: *mut c_void) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {

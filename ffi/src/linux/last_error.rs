@@ -7,7 +7,7 @@ use aqlite_core::log::Text;
 use aqlite_os_linux::ThreadSlot;
 use core::ffi::CStr;
 use core::num::NonZeroU32;
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::*};
 use core::{fmt, ptr};
 
 const MESSAGE_BYTES: usize = 192;
@@ -17,8 +17,8 @@ const MESSAGE_COUNT: usize = if cfg!(feature = "linux") { 256 } else { 4 };
 /// buffer of its own.
 static MESSAGES: [[AtomicU8; MESSAGE_BYTES]; MESSAGE_COUNT] =
     [const { [const { AtomicU8::new(0) }; _] }; _];
-/// How many messages have been written. Its lock orders their bytes.
-static WRITTEN: spin::Mutex<usize> = spin::Mutex::new(0);
+/// How many messages have been written. Relaxed: it only picks a place.
+static WRITTEN: AtomicUsize = AtomicUsize::new(0);
 
 /// The causes that are not an [`Error`], numbered from 0x100.
 const OWN_CAUSES: [Cause; 4] = [Cause::Status, Cause::Text, Cause::Null, Cause::Callback];
@@ -61,7 +61,10 @@ impl Refusal {
         };
         let code = Code(NonZeroU32::new((word as u16).into()).unwrap_or(NonZeroU32::MAX));
         let text = ThreadSlot::FailedArgument.get().cast();
-        Some(Self { call: ThreadSlot::FailedCall.get().cast(), failure: Failure { code, cause, text } })
+        Some(Self {
+            call: ThreadSlot::FailedCall.get().cast(),
+            failure: Failure { code, cause, text },
+        })
     }
 }
 
@@ -81,7 +84,9 @@ impl fmt::Display for Refusal {
         let is_about_argument = failure.cause != Cause::Callback && !STATES.contains(&failure);
         match failure.cause {
             Cause::Text => return text(failure.text).fmt(f),
-            _ if is_about_argument && !failure.text.is_null() => write!(f, "{}: ", text(failure.text))?,
+            _ if is_about_argument && !failure.text.is_null() => {
+                write!(f, "{}: ", text(failure.text))?
+            }
             _ => {}
         }
         match failure.cause {
@@ -113,16 +118,19 @@ fn write_meaning(code: Code, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 #[export]
 fn aqlite_last_error() -> *const c_char {
     let Some(refusal) = Refusal::last() else { return c"".as_ptr() };
-    let text = c_string::<MESSAGE_BYTES>(format_args!("{refusal}"));
-    let mut written = WRITTEN.lock();
-    let is_same = |kept: &&[AtomicU8; _]| kept.iter().zip(&text).all(|(a, b)| a.load(Relaxed) == *b);
-    let message = MESSAGES.iter().take(*written).find(is_same).unwrap_or_else(|| {
-        let oldest = &MESSAGES[*written % MESSAGE_COUNT];
-        oldest.iter().zip(&text).for_each(|(kept, &byte)| kept.store(byte, Relaxed));
-        *written += 1;
-        oldest
-    });
-    message.as_ptr().cast()
+    keep(&c_string::<MESSAGE_BYTES>(format_args!("{refusal}"))).as_ptr().cast()
+}
+
+/// The shared copy of a C string, made now in the oldest place if there is none.
+fn keep(text: &[u8]) -> &'static [AtomicU8] {
+    // Acquire and release: the first byte is written last, so a copy that matches is whole.
+    let is_same = |kept: &&[AtomicU8; _]| kept.iter().zip(text).all(|(a, b)| a.load(Acquire) == *b);
+    MESSAGES.iter().take(WRITTEN.load(Relaxed)).find(is_same).unwrap_or_else(|| {
+        let place = &MESSAGES[WRITTEN.fetch_add(1, Relaxed) % MESSAGE_COUNT];
+        place[0].store(0, Relaxed);
+        place.iter().zip(text).rev().for_each(|(kept, &byte)| kept.store(byte, Release));
+        place
+    })
 }
 
 /// Gives the name and meaning of a status. It needs no `hsa_init`.

@@ -5,13 +5,13 @@ macro_rules! unsupported {
     ($($(#[$option:ident])? fn $name:ident($($parameter:ident: $type:ty),*) -> hsa_status_t;)*) => {$(
         #[export($($option)?)]
         fn $name($(_: $type),*) -> hsa_status_t {
-            system()?;
-            Err(HSA_STATUS_ERROR)
+            Err(HSA_STATUS_ERROR.caused_by(aqlite_core::Error::Unsupported))
         }
     )*};
 }
 
 mod agent;
+mod amd_logging;
 #[cfg(feature = "tools")]
 mod api_entries;
 #[cfg(feature = "tools")]
@@ -25,10 +25,13 @@ mod handles;
 pub mod instance;
 mod intercept;
 mod isa;
+pub mod last_error;
+mod life;
 mod memory;
 #[cfg(feature = "cpu-agent")]
 mod native;
 mod pool;
+mod process;
 mod profiling;
 mod queue;
 #[cfg(feature = "sampling")]
@@ -46,13 +49,3 @@ mod tool_loader;
 mod tools;
 mod unsupported;
 mod wait;
-
-#[link(name = "c")]
-unsafe extern "C" {}
-
-#[cfg(panic = "abort")]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: `abort` has no precondition.
-    unsafe { libc::abort() }
-}

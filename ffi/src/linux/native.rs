@@ -70,13 +70,10 @@ fn aqlite_kernel_unregister(kernel_object: u64) -> hsa_status_t {
 /// Runs one whole dispatch of a simulated agent. Anything but success faults the queue, with that
 /// status if a queue can have it and otherwise with `HSA_STATUS_ERROR_EXCEPTION`.
 pub type aqlite_execute_t = Option<
-    unsafe extern "C" fn(
-        packet: *const hsa_kernel_dispatch_packet_t,
-        data: *mut c_void,
-    ) -> hsa_status_t,
+    unsafe extern "C" fn(packet: *const hsa_kernel_dispatch_packet_t, data: *mut c_void) -> CStatus,
 >;
 
-fn fault_with(failure: Failure) -> Error {
+fn fault_with(code: Code) -> Error {
     const FAULTS: [Error; 11] = [
         Error::InvalidPacket,
         Error::InvalidGrid,
@@ -90,7 +87,7 @@ fn fault_with(failure: Failure) -> Error {
         Error::OutOfMemory,
         Error::DeviceLost,
     ];
-    FAULTS.into_iter().find(|&cause| Failure::from(cause) == failure).unwrap_or(Error::KernelTrap)
+    FAULTS.into_iter().find(|&cause| Failure::from(cause).code == code).unwrap_or(Error::KernelTrap)
 }
 
 /// Adds an agent whose dispatches `execute` runs; the runtime does its queues, barriers, signals

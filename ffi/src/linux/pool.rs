@@ -45,7 +45,7 @@ fn shared_info(pool: Pool<'_>, attribute: u32, value: Info) -> hsa_status_t {
 #[export]
 fn hsa_agent_iterate_regions(
     agent: hsa_agent_t,
-    callback: Option<unsafe extern "C" fn(region: hsa_region_t, data: *mut c_void) -> hsa_status_t>,
+    callback: Option<unsafe extern "C" fn(region: hsa_region_t, data: *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
     let agent = agent.get()?;
@@ -85,7 +85,7 @@ fn hsa_region_get_info(
 fn hsa_amd_agent_iterate_memory_pools(
     agent: hsa_agent_t,
     callback: Option<
-        unsafe extern "C" fn(memory_pool: hsa_amd_memory_pool_t, data: *mut c_void) -> hsa_status_t,
+        unsafe extern "C" fn(memory_pool: hsa_amd_memory_pool_t, data: *mut c_void) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {

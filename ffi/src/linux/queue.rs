@@ -46,7 +46,7 @@ pub fn create(
     }
 }
 
-pub type ErrorCallback = unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void);
+pub type ErrorCallback = unsafe extern "C" fn(CStatus, *mut hsa_queue_t, *mut c_void);
 
 /// Gives a new queue to C.
 pub fn hand_over(
@@ -59,7 +59,7 @@ pub fn hand_over(
         let (source, data) = (Data(queue.core().abi().cast_mut().cast()), Data(data));
         // SAFETY: the caller's function takes these arguments.
         queue.on_error(move |cause| unsafe {
-            callback(Err(cause.into()), source.get().cast(), data.get())
+            callback(c_status(Err(cause)), source.get().cast(), data.get())
         })?;
     }
     out.set(queue.into_raw().cast_mut().cast())
@@ -73,7 +73,7 @@ fn hsa_queue_create(
     size: u32,
     r#type: hsa_queue_type32_t,
     callback: Option<
-        unsafe extern "C" fn(status: hsa_status_t, source: *mut hsa_queue_t, data: *mut c_void),
+        unsafe extern "C" fn(status: CStatus, source: *mut hsa_queue_t, data: *mut c_void),
     >,
     data: *mut c_void,
     _private_segment_size: u32,

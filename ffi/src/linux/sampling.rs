@@ -1,5 +1,6 @@
 //! PC sampling.
 
+use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_os_linux::sampling::{Method, Sample, Sampler, Samples, SamplingOptions, Unit};
@@ -50,11 +51,8 @@ impl Delivery<'_, '_> {
     }
 }
 
-unsafe extern "C" fn copy_out(
-    delivery: *mut c_void,
-    size: usize,
-    destination: *mut c_void,
-) -> hsa_status_t {
+#[export(no_symbol, unguarded)]
+unsafe fn copy_out(delivery: *mut c_void, size: usize, destination: *mut c_void) -> hsa_status_t {
     // SAFETY: the client passes on what its callback was given, during that call.
     let delivery = non_null(unsafe { delivery.cast::<Delivery<'_, '_>>().as_mut() })?;
     valid(size <= delivery.len() && (size == 0 || !destination.is_null()))?;
@@ -98,7 +96,7 @@ fn hsa_ven_amd_pcs_iterate_configuration(
             flags: u64::from(offer.power_of_two),
         };
         // SAFETY: the caller's promise.
-        unsafe { callback(&configuration, callback_data) }
+        Ok(unsafe { callback(&configuration, callback_data) }?)
     })
 }
 
@@ -149,17 +147,12 @@ fn create(
         Error::AlreadyClaimed => HSA_STATUS_ERROR_RESOURCE_BUSY,
         cause => cause.into(),
     });
-    handle.set(hsa_ven_amd_pcs_t { handle: sampler?.into_raw() ^ handle_tag() })
-}
-
-/// Keeps a handle from before a shut-down or a fork from naming a session of this runtime.
-fn handle_tag() -> u64 {
-    u64::from(super::instance::generation()) << 48
+    handle.set(hsa_ven_amd_pcs_t { handle: Kind::Sampler.encode(sampler?.into_raw()) })
 }
 
 impl hsa_ven_amd_pcs_t {
     fn raw(self) -> u64 {
-        self.handle ^ handle_tag()
+        Kind::Sampler.decode(self.handle)
     }
 
     fn get(self) -> Result<Sampler, Failure> {

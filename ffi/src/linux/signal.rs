@@ -1,6 +1,6 @@
 //! Signals and their handlers.
 
-use super::handles::salted;
+use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_os_linux::{HandlerId, Signal};
@@ -30,7 +30,7 @@ pub fn check_consumers(count: u32, consumers: In<hsa_agent_t>) -> hsa_status_t {
 }
 
 /// Creates a signal. Any agent may wait on it, whichever consumers are named.
-#[export]
+#[export(unguarded)]
 fn hsa_signal_create(
     initial_value: hsa_signal_value_t,
     num_consumers: u32,
@@ -46,7 +46,7 @@ fn hsa_signal_create(
 }
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal.
-#[export]
+#[export(unguarded)]
 fn hsa_amd_signal_create(
     initial_value: hsa_signal_value_t,
     num_consumers: u32,
@@ -60,7 +60,7 @@ fn hsa_amd_signal_create(
 }
 
 /// Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
-#[export]
+#[export(unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     let runtime = system()?.runtime();
     valid(signal.handle != 0)?;
@@ -89,6 +89,7 @@ pub struct aqlite_handler_t {
     pub handle: u64,
 }
 
+#[names_arguments]
 fn add_handler(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
@@ -98,7 +99,7 @@ fn add_handler(
 ) -> Result<HandlerId, Failure> {
     system()?;
     let (handler, arg) = (non_null(handler)?, Data(arg));
-    let (signal, condition) = (signal.get()?, non_null(Condition::from_number(condition))?);
+    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
     // A failure is not what the handler waits for, so it is not called and stays.
     let call = move |seen: aqlite_core::Result<i64>| {
         // SAFETY: the caller's function takes these arguments.
@@ -133,7 +134,7 @@ fn aqlite_handler_add(
     system()?;
     id.check()?;
     id.set(aqlite_handler_t {
-        handle: salted(add_handler(signal, condition, value, handler, arg)?.0),
+        handle: Kind::Handler.encode(add_handler(signal, condition, value, handler, arg)?.0),
     })
 }
 
@@ -141,7 +142,7 @@ fn aqlite_handler_add(
 /// gone already is an invalid argument.
 #[export]
 fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
-    Ok(system()?.runtime().remove_handler(HandlerId(salted(id.handle)))?)
+    Ok(system()?.runtime().remove_handler(HandlerId(Kind::Handler.decode(id.handle)))?)
 }
 
 /// Calls `callback` once, soon, on the runtime's handler thread.

@@ -25,8 +25,6 @@ mod chosen {
         Ok(())
     }
 
-    pub fn shut_down() {}
-
     impl ThreadWord {
         #[inline(always)]
         pub fn here() -> Self {
@@ -83,14 +81,6 @@ mod chosen {
             }
         }
         Ok(())
-    }
-
-    /// A process has few keys, so a library that may be unloaded gives its own back.
-    pub fn shut_down() {
-        if let Some(key) = KEY.swap(0, Relaxed).checked_sub(1) {
-            // SAFETY: the key is ours.
-            unsafe { libc::pthread_key_delete(key) };
-        }
     }
 
     impl ThreadWord {

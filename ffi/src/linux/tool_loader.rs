@@ -2,24 +2,17 @@
 //!
 //! A library that has accepted stays loaded for good: even `hsa_shut_down` may return through it.
 
-use super::instance::Life;
+use super::life::Life;
+use super::process::variable;
 use super::tools::{self, AQLITE_MAX_TOOLS, aqlite_tool_load_t, aqlite_tool_unload_t};
 use crate::prelude::*;
+use aqlite_core::log::{self, Level, Text};
 use core::ffi::CStr;
 use core::mem::transmute;
 use heapless::Vec;
 
 /// Room for the variable's text.
 const MAX_BYTES: usize = 8192;
-
-fn variable(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: `getenv` gives null or a C string. A set-user-id program must not obey it.
-    unsafe {
-        let value = libc::getenv(name.as_ptr());
-        (!value.is_null() && libc::getauxval(libc::AT_SECURE) == 0)
-            .then(|| CStr::from_ptr(value).to_bytes())
-    }
-}
 
 /// Ends each name with a zero byte. Spaces separate names, except in quotes or after a backslash.
 fn split(list: &[u8], names: &mut Vec<u8, MAX_BYTES>) -> Result<(), u8> {
@@ -80,18 +73,17 @@ fn start(life: &Life, library: *mut c_void, failed: &[*const c_char]) -> Result<
             )),
         )
     };
-    tools::attach(life, on_load, on_unload, failed).map_err(|failure| match failure {
-        HSA_STATUS_ERROR_INVALID_ARGUMENT => c"it has no OnLoad",
-        HSA_STATUS_ERROR_OUT_OF_RESOURCES => c"too many tools",
-        _ => c"its OnLoad declined",
-    })
+    let declined = match on_load {
+        Some(_) => c"its OnLoad declined, or there are too many tools",
+        None => c"it has no OnLoad",
+    };
+    tools::attach(life, on_load, on_unload, failed).or(Err(declined))
 }
 
+/// A warning, which ROCr's variable shows whatever the log's level.
 fn report(name: &CStr, cause: &CStr) {
-    if variable(c"HSA_TOOLS_REPORT_LOAD_FAILURE").is_some_and(|value| value == b"1") {
-        for part in [c"aqlite: cannot load ", name, c": ", cause, c"\n"] {
-            // SAFETY: the bytes are readable.
-            unsafe { libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.count_bytes()) };
-        }
+    if variable(c"HSA_TOOLS_REPORT_LOAD_FAILURE") == Some(b"1") || log::is_enabled(Level::Warn) {
+        let (name, cause) = (Text(name.to_bytes()), Text(cause.to_bytes()));
+        log::write(Level::Warn, format_args!("cannot load {name}: {cause}"));
     }
 }

@@ -1,7 +1,7 @@
 //! Tools.
 
 use super::api_table::{self, HSA_API_TABLE_MAJOR_VERSION, HsaApiTable};
-use super::instance::{Life, life};
+use super::life::Life;
 use crate::prelude::*;
 
 /// How many tools can be attached at once.
@@ -29,20 +29,22 @@ fn aqlite_tool_attach(
     on_load: aqlite_tool_load_t,
     on_unload: aqlite_tool_unload_t,
 ) -> hsa_status_t {
-    let life = life(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
-    system()?;
+    let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     attach(&life, on_load, on_unload, &[])
 }
 
+#[names_arguments]
 pub fn attach(
     life: &Life,
     on_load: aqlite_tool_load_t,
     on_unload: aqlite_tool_unload_t,
     failed: &[*const c_char],
 ) -> hsa_status_t {
+    system()?;
     let on_load = non_null(on_load)?;
     let place = life.tools.iter().find(|tool| tool.get().is_none());
-    let place = place.ok_or(HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
+    let place =
+        place.ok_or(HSA_STATUS_ERROR_OUT_OF_RESOURCES.because(c"the tool limit is reached"))?;
     // Taken first, since the tool may attach others.
     place.set(Some(on_unload));
     let version = HSA_API_TABLE_MAJOR_VERSION.into();
@@ -50,7 +52,7 @@ pub fn attach(
     let accepted =
         unsafe { on_load(api_table::open(), version, failed.len() as u64, failed.as_ptr()) };
     place.set(accepted.then_some(on_unload));
-    require(accepted, HSA_STATUS_ERROR)
+    require(accepted, HSA_STATUS_ERROR.because(c"on_load: the tool declined"))
 }
 
 /// Tells each tool, newest first, and then takes the table out of force.

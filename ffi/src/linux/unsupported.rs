@@ -92,7 +92,6 @@ unsupported! {
         addr: *mut c_void) -> hsa_status_t;
     fn hsa_amd_vmem_get_alloc_properties_from_handle(memory_handle: hsa_amd_vmem_alloc_handle_t,
         pool: *mut hsa_amd_memory_pool_t, r#type: *mut hsa_amd_memory_type_t) -> hsa_status_t;
-    fn hsa_amd_enable_logging(flags: *mut u8, file: *mut c_void) -> hsa_status_t;
     fn hsa_ext_program_create(machine_model: hsa_machine_model_t, profile: hsa_profile_t,
         default_float_rounding_mode: hsa_default_float_rounding_mode_t, options: *const c_char,
         program: *mut hsa_ext_program_t) -> hsa_status_t;
@@ -101,7 +100,7 @@ unsupported! {
         -> hsa_status_t;
     fn hsa_ext_program_iterate_modules(program: hsa_ext_program_t, callback: Option<unsafe extern
         "C" fn(program: hsa_ext_program_t, module: hsa_ext_module_t, data: *mut c_void)
-        -> hsa_status_t>, data: *mut c_void) -> hsa_status_t;
+        -> CStatus>, data: *mut c_void) -> hsa_status_t;
     fn hsa_ext_program_get_info(program: hsa_ext_program_t, attribute: hsa_ext_program_info_t,
         value: *mut c_void) -> hsa_status_t;
     fn hsa_ext_program_finalize(program: hsa_ext_program_t, isa: hsa_isa_t, call_convention: i32,

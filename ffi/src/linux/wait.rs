@@ -1,15 +1,19 @@
 //! Waiting for signals.
 //!
-//! Programs take the return of HSA's waits for completion, so those go on when a signal's work has
-//! failed. Only `aqlite_signal_wait` ends with the cause.
+//! Programs take the return of HSA's waits for completion, so those do not end when a signal's work
+//! has failed: one with a timeout goes on, and one with none aborts the process rather than hang.
+//! Only `aqlite_signal_wait` ends with the cause.
 
-use super::handles::salted;
-use super::instance::generation;
+use super::handles::Kind;
+use super::instance::Guard;
+use super::process;
 use super::signal::{as_handles, check_consumers};
+use crate::boundary::stop_exceptions;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::atomic::cold_path;
-use aqlite_core::{Signal, Wait, wait_until};
+use aqlite_core::log::{self, Level};
+use aqlite_core::{Error, Signal, Wait, wait_until};
 use aqlite_os_linux::Runtime;
 use aqlite_os_linux::system::GroupId;
 
@@ -17,9 +21,48 @@ use aqlite_os_linux::system::GroupId;
 /// share: a few microseconds.
 const FIRST_LOOKS: u32 = 128;
 
-fn how_long(timeout: u64, state: hsa_wait_state_t) -> Wait {
+/// A timeout of 292 years or more is none.
+const FOREVER: u64 = i64::MAX as u64;
+
+/// How long failed work may keep a wait with no timeout. In this time the program, which hears of
+/// the fault through a callback or a query, may release the waiter or end in its own way.
+const GRACE: Wait = Wait::nanoseconds(1_000_000_000);
+
+/// Blocks until its second argument, which is a test of the awaited signals, gives true.
+type Block<'a> = &'a dyn Fn(Wait, &mut dyn FnMut() -> bool) -> Result<(), Error>;
+
+/// What one look at the awaited signals finds: that the wait is over, that failed work keeps it from
+/// ever being over, or with `None` neither.
+type Look<'a> = &'a mut dyn FnMut() -> Option<Result<(), Error>>;
+
+/// Waits as HSA's calls do, until `look` is satisfied, the timeout passes or the runtime stops.
+fn wait_or_abort(
+    call: &str,
+    timeout: u64,
+    state: hsa_wait_state_t,
+    block: Block<'_>,
+    look: Look<'_>,
+) {
     let wait = Wait::nanoseconds(timeout);
-    if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait }
+    let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
+    // A shut-down wakes every waiter.
+    let mut look = || if system().is_ok() { look() } else { Some(Ok(())) };
+    let cause: Error = loop {
+        let waited =
+            block(wait, &mut || look().is_some_and(|seen| seen.is_ok() || timeout >= FOREVER));
+        match (look(), waited) {
+            (Some(Ok(())), _) => return stop_exceptions(),
+            _ if timeout < FOREVER => return stop_exceptions(),
+            (None, Ok(())) => continue,
+            (None, Err(cause)) => break cause,
+            (Some(Err(_)), _) => _ = block(GRACE, &mut || !matches!(look(), Some(Err(_)))),
+        }
+        if let Some(Err(cause)) = look() {
+            break cause;
+        }
+    };
+    log::write(Level::Error, format_args!("{call} has no timeout and would never return: {cause}"));
+    process::abort()
 }
 
 #[inline(always)]
@@ -30,7 +73,8 @@ fn peek(runtime: &Runtime, handle: SignalHandle) -> Option<&Signal> {
 
 /// Waits until the condition holds or `timeout_hint` nanoseconds have passed, and returns the last
 /// value seen. An active wait never sleeps. With no such signal, or once the runtime has shut
-/// down, it returns a value that does not satisfy the condition.
+/// down, it returns a value that does not satisfy the condition. With no timeout, if the work that
+/// was to complete the signal has failed, it logs the cause and aborts the process.
 #[export(relaxed, scacquire, acquire)]
 fn hsa_signal_wait(
     signal: hsa_signal_t,
@@ -73,9 +117,21 @@ extern "C" fn wait_for_one(
         value = signal.load(Order::Acquire);
     }
     if timeout == 0 {
-        _ = system().map(|system| system.runtime().poll());
+        poll();
     }
     value
+}
+
+/// In poll mode, a wait that only looks still moves the work on.
+#[inline(always)]
+fn poll() {
+    if let Ok(system) = system()
+        && system.runtime().config().poll_mode
+        && let Ok(_guard) = Guard::new()
+    {
+        system.runtime().poll();
+        stop_exceptions();
+    }
 }
 
 #[inline(never)]
@@ -86,22 +142,21 @@ fn sleep_on_one(
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> Option<i64> {
-    let (started, signal, mut value) = (generation(), signal.get().ok()?, None);
-    _ = signal.wait_on(how_long(timeout, state), &mut || {
-        condition.holds(*value.insert(signal.load(Order::Acquire)), operand) || has_stopped(started)
+    let _guard = Guard::new().ok()?;
+    let signal = signal.get().ok()?;
+    let mut satisfying: Option<i64> = None;
+    let block = |wait, ready: &mut dyn FnMut() -> bool| signal.wait_on(wait, ready);
+    wait_or_abort("hsa_signal_wait", timeout, state, &block, &mut || {
+        let seen = satisfying.map(Ok).or_else(|| signal.until(condition, operand).test())?;
+        Some(seen.map(|value| satisfying = Some(value)))
     });
     // This is how a soft queue's consumer waits when it does not mind a little latency.
     let is_consumer = (condition, state) == (Condition::AtLeast, HSA_WAIT_STATE_BLOCKED);
-    value.map(
-        |value| {
-            if is_consumer && value >= operand { signal.wait_out_burst(value) } else { value }
-        },
-    )
-}
-
-/// Whether the runtime has shut down since `generation()` was `started`. That wakes every waiter.
-fn has_stopped(started: u32) -> bool {
-    system().is_err() || generation() != started
+    Some(match satisfying {
+        Some(value) if is_consumer => signal.wait_out_burst(value),
+        Some(value) => value,
+        None => signal.load(Order::Acquire),
+    })
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
@@ -115,7 +170,7 @@ fn aqlite_signal_wait(
     timeout: u64,
     seen: Out<hsa_signal_value_t>,
 ) -> hsa_status_t {
-    let (signal, condition) = (signal.get()?, non_null(Condition::from_number(condition))?);
+    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
     seen.set_if_wanted(signal.wait(condition, compare_value, Wait::nanoseconds(timeout))?);
     Ok(())
 }
@@ -144,7 +199,8 @@ fn first_satisfied(
             | !matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_LT)
         {
             cold_path();
-            if non_null(Condition::from_number(condition))?.holds(value, operand) {
+            let unknown = HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"conditions: one is unknown");
+            if Condition::from_number(condition).ok_or(unknown)?.holds(value, operand) {
                 return Ok(Some((position, value)));
             }
         }
@@ -153,29 +209,55 @@ fn first_satisfied(
     Ok(None)
 }
 
+/// The cause for which one of the signals will never satisfy its condition, if none of them will.
+fn all_failed(
+    runtime: &Runtime,
+    signals: &[SignalHandle],
+    conditions: &[u32],
+    operands: &[i64],
+) -> Option<Error> {
+    let mut awaited = signals.iter().zip(conditions).zip(operands);
+    awaited.try_fold(None, |_, ((&signal, &condition), &operand)| {
+        let until = peek(runtime, signal)?.until(Condition::from_number(condition)?, operand);
+        until.test()?.err().map(Some)
+    })?
+}
+
+#[names_arguments]
 fn wait_for_any(
+    call: &str,
     signals: &[SignalHandle],
     conditions: In<u32>,
-    operands: In<i64>,
-    wait: Wait,
+    compare_values: In<i64>,
+    timeout: u64,
+    state: hsa_wait_state_t,
 ) -> Result<(usize, i64), Failure> {
     let runtime = system()?.runtime();
-    let (conditions, operands) = (conditions.slice(signals.len())?, operands.slice(signals.len())?);
+    let (conditions, operands) =
+        (conditions.slice(signals.len())?, compare_values.slice(signals.len())?);
     if let Some(found) = first_satisfied(runtime, signals, conditions, operands)? {
         return Ok(found);
     }
-    // This reference keeps every signal's memory through a shut-down.
-    let _first = hsa_signal_t { handle: non_null(signals.first())?.0 }.get()?;
-    let mut outcome = Ok(None);
-    wait_until(signals.iter().filter_map(|&handle| peek(runtime, handle)), wait, || {
-        outcome = system().and_then(|_| first_satisfied(runtime, signals, conditions, operands));
-        outcome != Ok(None)
-    })?;
-    outcome?.ok_or(HSA_STATUS_ERROR_RESOURCE_BUSY)
+    valid(!signals.is_empty())?;
+    let _guard = Guard::new()?;
+    let watched = signals.iter().filter_map(|&handle| peek(runtime, handle));
+    let block = |wait, ready: &mut dyn FnMut() -> bool| wait_until(watched.clone(), wait, ready);
+    let mut outcome: Result<Option<(usize, i64)>, Failure> = Ok(None);
+    wait_or_abort(call, timeout, state, &block, &mut || {
+        if outcome == Ok(None) {
+            outcome = first_satisfied(runtime, signals, conditions, operands);
+        }
+        match outcome {
+            Ok(None) => all_failed(runtime, signals, conditions, operands).map(Err),
+            _ => Some(Ok(())),
+        }
+    });
+    outcome?.ok_or(system().err().unwrap_or(Error::Timeout.into()))
 }
 
 /// Waits until any condition holds. Returns the first such one's index, and gives its value in
-/// `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`.
+/// `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. With no
+/// timeout, it aborts as `hsa_signal_wait` does once the work of every signal has failed.
 #[export]
 fn hsa_amd_signal_wait_any(
     signal_count: u32,
@@ -186,13 +268,27 @@ fn hsa_amd_signal_wait_any(
     wait_hint: hsa_wait_state_t,
     satisfying_value: Out<hsa_signal_value_t>,
 ) -> u32 {
-    let wait = how_long(timeout_hint, wait_hint);
-    let wait = |signals| wait_for_any(as_handles(signals), conds.input(), values.input(), wait);
-    let Ok((position, value)) = signals.input().slice(signal_count as usize).and_then(wait) else {
-        return u32::MAX;
-    };
-    satisfying_value.set_if_wanted(value);
-    position as u32
+    const CALL: &str = "hsa_amd_signal_wait_any";
+    let (signals, conds, values) = (signals.input(), conds.input(), values.input());
+    let found = blame(signals.slice(signal_count as usize), c"signals").and_then(|signals| {
+        wait_for_any(CALL, as_handles(signals), conds, values, timeout_hint, wait_hint)
+    });
+    match found {
+        Ok((position, value)) => {
+            satisfying_value.set_if_wanted(value);
+            position as u32
+        }
+        Err(failure) => {
+            super::last_error::record(c"hsa_amd_signal_wait_any".as_ptr(), failure);
+            u32::MAX
+        }
+    }
+}
+
+impl hsa_signal_group_t {
+    fn id(self) -> GroupId {
+        GroupId(Kind::SignalGroup.decode(self.handle))
+    }
 }
 
 /// Makes a list of signals to wait on together.
@@ -205,21 +301,23 @@ fn hsa_signal_group_create(
     signal_group: Out<hsa_signal_group_t>,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(num_consumers != 0 && !signal_group.is_null())?;
+    signal_group.check()?;
+    ensure(num_signals != 0, c"num_signals: a group needs a signal")?;
+    ensure(num_consumers != 0, c"num_consumers: a group needs a consumer")?;
     let signals = as_handles(signals.slice(num_signals as usize)?);
     check_consumers(num_consumers, consumers)?;
-    signal_group.set(hsa_signal_group_t { handle: salted(system.create_group(signals)?.0) })
+    let GroupId(key) = system.create_group(signals)?;
+    signal_group.set(hsa_signal_group_t { handle: Kind::SignalGroup.encode(key) })
 }
 
 /// Destroys a group, and leaves its signals alone.
 #[export]
 fn hsa_signal_group_destroy(signal_group: hsa_signal_group_t) -> hsa_status_t {
-    system()?
-        .destroy_group(GroupId(salted(signal_group.handle)))
-        .or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
+    system()?.destroy_group(signal_group.id()).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
 }
 
 /// Waits until any signal of a group satisfies its condition, and gives that signal and its value.
+/// It aborts as `hsa_signal_wait` does once the work of every signal has failed.
 #[export(relaxed, scacquire)]
 fn hsa_signal_group_wait_any(
     signal_group: hsa_signal_group_t,
@@ -230,13 +328,12 @@ fn hsa_signal_group_wait_any(
     value: Out<hsa_signal_value_t>,
     _order: Order,
 ) -> hsa_status_t {
+    const CALL: &str = "hsa_signal_group_wait_any";
     let wait = |members: &[SignalHandle]| {
-        signal.check().and(value.check())?;
+        blame(signal.check(), c"signal").and(blame(value.check(), c"value"))?;
         let (position, seen) =
-            wait_for_any(members, conditions, compare_values, how_long(u64::MAX, wait_state_hint))?;
-        signal.set(hsa_signal_t { handle: non_null(members.get(position))?.0 }).and(value.set(seen))
+            wait_for_any(CALL, members, conditions, compare_values, FOREVER, wait_state_hint)?;
+        signal.set(hsa_signal_t { handle: known(members.get(position))?.0 }).and(value.set(seen))
     };
-    system()?
-        .with_group(GroupId(salted(signal_group.handle)), wait)
-        .unwrap_or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
+    system()?.with_group(signal_group.id(), wait).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))?
 }

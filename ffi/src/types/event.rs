@@ -3,7 +3,7 @@
 use super::*;
 
 pub type hsa_amd_system_event_callback_t =
-    Option<unsafe extern "C" fn(event: *const hsa_amd_event_t, data: *mut c_void) -> hsa_status_t>;
+    Option<unsafe extern "C" fn(event: *const hsa_amd_event_t, data: *mut c_void) -> CStatus>;
 
 c_enums! {
     enum hsa_default_float_rounding_mode_t {

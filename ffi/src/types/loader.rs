@@ -49,19 +49,19 @@ c_growing_tables! {
             unsafe extern "C" fn(
                 device_address: *const c_void,
                 host_address: *mut *const c_void,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
         hsa_ven_amd_loader_query_segment_descriptors: Option<
             unsafe extern "C" fn(
                 segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
                 num_segment_descriptors: *mut usize,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
         hsa_ven_amd_loader_query_executable: Option<
             unsafe extern "C" fn(
                 device_address: *const c_void,
                 executable: *mut hsa_executable_t,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
     }
 
@@ -74,17 +74,17 @@ c_growing_tables! {
                         executable: hsa_executable_t,
                         loaded_code_object: hsa_loaded_code_object_t,
                         data: *mut c_void,
-                    ) -> hsa_status_t,
+                    ) -> CStatus,
                 >,
                 data: *mut c_void,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
         hsa_ven_amd_loader_loaded_code_object_get_info: Option<
             unsafe extern "C" fn(
                 loaded_code_object: hsa_loaded_code_object_t,
                 attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
                 value: *mut c_void,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
     }
 
@@ -95,7 +95,7 @@ c_growing_tables! {
                 offset: usize,
                 size: usize,
                 code_object_reader: *mut hsa_code_object_reader_t,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
     }
 
@@ -106,10 +106,10 @@ c_growing_tables! {
                     unsafe extern "C" fn(
                         executable: hsa_executable_t,
                         data: *mut c_void,
-                    ) -> hsa_status_t,
+                    ) -> CStatus,
                 >,
                 data: *mut c_void,
-            ) -> hsa_status_t,
+            ) -> CStatus,
         >,
     }
 }

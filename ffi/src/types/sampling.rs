@@ -9,7 +9,7 @@ pub type hsa_ven_amd_pcs_data_copy_callback_t = Option<
         hsa_callback_data: *mut c_void,
         data_size: usize,
         destination: *mut c_void,
-    ) -> hsa_status_t,
+    ) -> CStatus,
 >;
 
 pub type hsa_ven_amd_pcs_data_ready_callback_t = Option<
@@ -26,7 +26,7 @@ pub type hsa_ven_amd_pcs_iterate_configuration_callback_t = Option<
     unsafe extern "C" fn(
         configuration: *const hsa_ven_amd_pcs_configuration_t,
         callback_data: *mut c_void,
-    ) -> hsa_status_t,
+    ) -> CStatus,
 >;
 
 c_enums! {
@@ -64,7 +64,7 @@ pub struct hsa_ven_amd_pc_sampling_1_00_pfn_t {
             agent: hsa_agent_t,
             configuration_callback: hsa_ven_amd_pcs_iterate_configuration_callback_t,
             callback_data: *mut c_void,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     pub hsa_ven_amd_pcs_create: Option<
         unsafe extern "C" fn(
@@ -77,7 +77,7 @@ pub struct hsa_ven_amd_pc_sampling_1_00_pfn_t {
             data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
             client_callback_data: *mut c_void,
             pc_sampling: *mut hsa_ven_amd_pcs_t,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     pub hsa_ven_amd_pcs_create_from_id: Option<
         unsafe extern "C" fn(
@@ -91,16 +91,16 @@ pub struct hsa_ven_amd_pc_sampling_1_00_pfn_t {
             data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
             client_callback_data: *mut c_void,
             pc_sampling: *mut hsa_ven_amd_pcs_t,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     pub hsa_ven_amd_pcs_destroy:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
     pub hsa_ven_amd_pcs_start:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
     pub hsa_ven_amd_pcs_stop:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
     pub hsa_ven_amd_pcs_flush:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t>,
+        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
 }
 
 c_text!(

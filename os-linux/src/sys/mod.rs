@@ -18,7 +18,7 @@ pub(crate) mod thread;
 pub(crate) mod thread_slot;
 
 /// Linux as a platform for locks, which belongs to no runtime.
-pub(crate) struct Native;
+pub struct Native;
 
 // SAFETY: live threads have distinct, nonzero `pthread_t`s.
 unsafe impl aqlite_core::Platform for Native {

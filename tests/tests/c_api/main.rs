@@ -55,7 +55,7 @@ fn listed_tools_load_once_and_learn_which_failed() {
     assert_eq!(succeed(&mut client), (expected, String::new()));
 
     let complaints = succeed(client.env("HSA_TOOLS_REPORT_LOAD_FAILURE", "1")).1;
-    assert!(complaints.starts_with("aqlite: cannot load no such.so: "), "{complaints}");
+    assert!(complaints.starts_with("aqlite: warn: cannot load no such.so: "), "{complaints}");
     assert!(complaints.contains("libm.so.6: it has no OnLoad\n"), "{complaints}");
 }
 

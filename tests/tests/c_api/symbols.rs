@@ -60,8 +60,8 @@ fn each_call_has_its_documented_status_and_survives_zeros() {
     let mut calls = String::new();
     for (name, implemented) in documented() {
         let exempt = ["hsa_init", "hsa_shut_down", "hsa_status_string", "aqlite_init"];
-        if headers.contains(&format!("\nhsa_status_t {name}(")) && !exempt.contains(&name.as_str())
-        {
+        let is_exempt = exempt.contains(&name.as_str()) || name.starts_with("aqlite_log_");
+        if headers.contains(&format!("\nhsa_status_t {name}(")) && !is_exempt {
             calls += &format!("X({name}, {implemented}) \\\n");
         }
     }

@@ -60,7 +60,7 @@ fn hsa_code_object_serialize(
             size: usize,
             data: hsa_callback_data_t,
             address: *mut *mut c_void,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     callback_data: hsa_callback_data_t,
     _options: In<c_char>,
@@ -181,7 +181,7 @@ fn hsa_code_object_iterate_symbols(
             code_object: hsa_code_object_t,
             symbol: hsa_code_symbol_t,
             data: *mut c_void,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {

@@ -38,14 +38,16 @@ fn locate(address: *const c_void) -> Result<(hsa_executable_t, *const c_void), F
     non_null(found)
 }
 
-extern "C" fn query_host_address(
+#[export(no_symbol)]
+fn query_host_address(
     device_address: *const c_void,
     host_address: Out<*const c_void>,
 ) -> hsa_status_t {
     host_address.set(locate(device_address)?.1)
 }
 
-extern "C" fn query_executable(
+#[export(no_symbol)]
+fn query_executable(
     device_address: *const c_void,
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
@@ -53,7 +55,8 @@ extern "C" fn query_executable(
 }
 
 /// Each loaded code object is one segment, which starts with the start of its file.
-extern "C" fn query_segment_descriptors(
+#[export(no_symbol)]
+fn query_segment_descriptors(
     descriptors: Out<hsa_ven_amd_loader_segment_descriptor_t>,
     count: Out<usize>,
 ) -> hsa_status_t {
@@ -87,14 +90,11 @@ extern "C" fn query_segment_descriptors(
     Ok(())
 }
 
-extern "C" fn iterate_loaded_code_objects(
+#[export(no_symbol)]
+fn iterate_loaded_code_objects(
     executable: hsa_executable_t,
     callback: Option<
-        unsafe extern "C" fn(
-            hsa_executable_t,
-            hsa_loaded_code_object_t,
-            *mut c_void,
-        ) -> hsa_status_t,
+        unsafe extern "C" fn(hsa_executable_t, hsa_loaded_code_object_t, *mut c_void) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {
@@ -103,11 +103,12 @@ extern "C" fn iterate_loaded_code_objects(
     (0..count).try_for_each(|index| {
         let handle = Kind::LoadedCodeObject.handle(key, index);
         // SAFETY: the caller gave this function for this data.
-        unsafe { callback(executable, hsa_loaded_code_object_t { handle }, data) }
+        Ok(unsafe { callback(executable, hsa_loaded_code_object_t { handle }, data) }?)
     })
 }
 
-extern "C" fn loaded_code_object_get_info(
+#[export(no_symbol)]
+fn loaded_code_object_get_info(
     loaded: hsa_loaded_code_object_t,
     attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
     value: Info,
@@ -153,7 +154,8 @@ extern "C" fn loaded_code_object_get_info(
     }
 }
 
-extern "C" fn reader_create_from_file_with_offset_size(
+#[export(no_symbol)]
+fn reader_create_from_file_with_offset_size(
     file: hsa_file_t,
     offset: usize,
     size: usize,
@@ -162,8 +164,9 @@ extern "C" fn reader_create_from_file_with_offset_size(
     reader::read_file(file, Some((offset as u64, size as u64)), reader)
 }
 
-extern "C" fn iterate_executables(
-    callback: Option<unsafe extern "C" fn(hsa_executable_t, *mut c_void) -> hsa_status_t>,
+#[export(no_symbol)]
+fn iterate_executables(
+    callback: Option<unsafe extern "C" fn(hsa_executable_t, *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
     system()?;

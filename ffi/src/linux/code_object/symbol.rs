@@ -148,7 +148,7 @@ fn hsa_executable_symbol_get_info(
 fn iterate(
     key: Key,
     wanted: &dyn Fn(Option<u8>) -> bool,
-    visit: &dyn Fn(hsa_executable_symbol_t) -> hsa_status_t,
+    visit: &dyn Fn(hsa_executable_symbol_t) -> CStatus,
 ) -> hsa_status_t {
     for index in 0.. {
         let agent = tables()?.entry(key)?.executable.symbol_at(index).map(|symbol| symbol.agent);
@@ -170,7 +170,7 @@ fn hsa_executable_iterate_symbols(
             exec: hsa_executable_t,
             symbol: hsa_executable_symbol_t,
             data: *mut c_void,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {
@@ -190,7 +190,7 @@ fn hsa_executable_iterate_agent_symbols(
             agent: hsa_agent_t,
             symbol: hsa_executable_symbol_t,
             data: *mut c_void,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {
@@ -211,7 +211,7 @@ fn hsa_executable_iterate_program_symbols(
             exec: hsa_executable_t,
             symbol: hsa_executable_symbol_t,
             data: *mut c_void,
-        ) -> hsa_status_t,
+        ) -> CStatus,
     >,
     data: *mut c_void,
 ) -> hsa_status_t {

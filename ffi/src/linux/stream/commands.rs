@@ -223,7 +223,7 @@ fn aqlite_stream_migrate(
 }
 
 /// Anything but success fails the commands that wait for the function's event.
-pub type aqlite_host_function_t = Option<unsafe extern "C" fn(data: *mut c_void) -> hsa_status_t>;
+pub type aqlite_host_function_t = Option<unsafe extern "C" fn(data: *mut c_void) -> CStatus>;
 
 /// Calls `function` on the stream's thread, after all earlier commands and before all later ones.
 #[export]
@@ -249,7 +249,8 @@ unsafe fn aqlite_stream_free(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    unsafe extern "C" fn free(address: *mut c_void) -> hsa_status_t {
+    #[export(no_symbol)]
+    unsafe fn free(address: *mut c_void) -> hsa_status_t {
         // SAFETY: the caller gave the allocation up.
         Ok(unsafe { system()?.free(address.addr()) }?)
     }
@@ -282,7 +283,7 @@ unsafe fn aqlite_stream_wait_value(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (word, condition) = (word(address, size)?, non_null(Condition::from_number(condition))?);
+    let (word, condition) = (word(address, size)?, known(Condition::from_number(condition))?);
     // SAFETY: the caller's memory.
     enqueue(stream, order, event, &mut |on| unsafe { on.wait_value(word, mask, condition, value) })
 }
@@ -314,7 +315,7 @@ fn aqlite_stream_wait_signal(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (signal, condition) = (signal.get()?, non_null(Condition::from_number(condition))?);
+    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
     enqueue(stream, order, event, &mut |on| on.wait_signal(&signal, mask, condition, value))
 }
 

@@ -3,7 +3,7 @@
 use super::{aqlite_event_t, limit};
 use crate::prelude::*;
 use aqlite_core::Error;
-use aqlite_os_linux::stream::{Event, EventView, Status};
+use aqlite_os_linux::stream::{EventView, Status};
 
 c_enums! {
     /// How far a command has got.
@@ -23,14 +23,14 @@ c_enums! {
 
 impl aqlite_event_t {
     fn get(self) -> Result<EventView<'static>, Failure> {
-        Ok(system()?.runtime().event(Event::from_raw(self.opaque))?)
+        Ok(system()?.runtime().event(self.into())?)
     }
 }
 
-/// An error that C will see as `failure`, if there is one. It is never taken for a full stream.
-pub fn cause_of(failure: Failure) -> Error {
+/// An error that C will see as `code`, if there is one. It is never taken for a full stream.
+pub fn cause_of(code: Code) -> Error {
     let mut errors = (Error::InvalidArgument.code()..=u8::MAX).map_while(Error::from_code);
-    (errors.find(|&cause| Failure::from(cause) == failure)).unwrap_or(Error::HostFailed)
+    (errors.find(|&cause| Failure::from(cause).code == code)).unwrap_or(Error::HostFailed)
 }
 
 /// Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
@@ -63,8 +63,7 @@ fn aqlite_event_timestamps(event: aqlite_event_t, start: Out<u64>, end: Out<u64>
 }
 
 /// Told how a command ended.
-pub type aqlite_event_callback_t =
-    Option<unsafe extern "C" fn(status: hsa_status_t, data: *mut c_void)>;
+pub type aqlite_event_callback_t = Option<unsafe extern "C" fn(status: CStatus, data: *mut c_void)>;
 
 /// Has the stream's thread call `callback` once the command has ended. Later commands go on.
 #[export]
@@ -75,19 +74,17 @@ fn aqlite_event_on_complete(
 ) -> hsa_status_t {
     let (event, callback, data) = (event.get()?, non_null(callback)?, Data(data));
     // SAFETY: the caller's function takes these arguments.
-    Ok(event.on_complete(move |outcome| unsafe {
-        callback(outcome.map_err(Failure::from), data.get())
-    })?)
+    Ok(event.on_complete(move |outcome| unsafe { callback(c_status(outcome), data.get()) })?)
 }
 
 /// Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any
 /// other status fails them.
 #[export]
-fn aqlite_user_event_set(signal: hsa_signal_t, status: hsa_status_t) -> hsa_status_t {
+fn aqlite_user_event_set(signal: hsa_signal_t, status: CStatus) -> hsa_status_t {
     let signal = signal.get()?;
     match status {
         Ok(()) => signal.store(0, Order::Release),
-        Err(failure) => signal.fail(cause_of(failure)),
+        Err(code) => signal.fail(cause_of(code)),
     }
     Ok(())
 }

@@ -121,7 +121,7 @@ pub(super) fn convert(given: In<aqlite_kernel_launch_t>, then: Launcher<'_>) -> 
 
 /// Launches a kernel. Arguments above half the kernarg ring are refused with
 /// `HSA_STATUS_ERROR_INVALID_ALLOCATION`, and a bad shape with the status that a queue would fault with.
-#[export]
+#[export(unguarded)]
 unsafe fn aqlite_stream_launch(
     stream: aqlite_stream_t,
     launch: In<aqlite_kernel_launch_t>,
@@ -149,11 +149,11 @@ fn aqlite_stream_default_device_queue(
     #[cfg(feature = "kfd")]
     if let Some(gpu) = agent.gpu() {
         let handle = gpu.device_queue()?.id();
-        return stream.set(aqlite_stream_t { handle });
+        return stream.set(aqlite_stream_t::new(handle));
     }
     require(agent.is_cpu_agent(), HSA_STATUS_ERROR_INVALID_AGENT)?;
     let handle = system()?.runtime().device_queue()?.id();
-    stream.set(aqlite_stream_t { handle })
+    stream.set(aqlite_stream_t::new(handle))
 }
 
 /// # Safety

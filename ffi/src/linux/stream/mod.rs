@@ -8,6 +8,7 @@ mod recording;
 pub use recording::drop_recordings;
 
 use super::config::set_unless_zero;
+use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::sync::Mutex;
 use aqlite_os_linux::stream::{Activity, After, Enqueue, Event, MAX_WAIT_LIST, Options, Stream};
@@ -110,15 +111,26 @@ pub struct aqlite_order_t {
 }
 
 impl aqlite_stream_t {
+    fn new(key: u64) -> Self {
+        Self { handle: Kind::Stream.encode(key) }
+    }
+
     fn get(self) -> Result<Stream, Failure> {
-        let stream = system()?.runtime().stream_from_raw(self.handle);
+        let stream = system()?.runtime().stream_from_raw(Kind::Stream.decode(self.handle));
         stream.map_err(|_| HSA_STATUS_ERROR_INVALID_QUEUE)
     }
 }
 
 impl From<Event> for aqlite_event_t {
     fn from(event: Event) -> Self {
-        Self { opaque: event.to_raw() }
+        let [stream, sequence] = event.to_raw();
+        Self { opaque: [Kind::Event.encode(stream), sequence] }
+    }
+}
+
+impl From<aqlite_event_t> for Event {
+    fn from(aqlite_event_t { opaque: [stream, sequence] }: aqlite_event_t) -> Self {
+        Self::from_raw([Kind::Event.decode(stream), sequence])
     }
 }
 
@@ -160,7 +172,7 @@ fn enqueue_ordered(
     }
     let mut list: Vec<After<'_>, MAX_WAIT_LIST> = Vec::new();
     for event in events.slice(order.event_count as usize)? {
-        valid(list.push(Event::from_raw(event.opaque).into()).is_ok())?;
+        valid(list.push(Event::from(*event).into()).is_ok())?;
     }
     for (index, signal) in signals.iter().enumerate() {
         let after = if index < users.len() { After::User(signal) } else { After::Signal(signal) };
@@ -210,7 +222,7 @@ fn create(
         set_unless_zero(&mut options.print_bytes, given.print_bytes);
         set_unless_zero(&mut options.print_to, given.print_to);
     }
-    stream.set(aqlite_stream_t { handle: open(&options)?.into_raw() })
+    stream.set(aqlite_stream_t::new(open(&options)?.into_raw()))
 }
 
 /// Creates a stream: commands in order, on a queue of its own. Any thread may use it.
@@ -240,7 +252,7 @@ fn aqlite_stream_create_on_queue(
 /// stream's thread does the rest.
 #[export]
 fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
-    let destroyed = system()?.runtime().destroy_stream(stream.handle);
+    let destroyed = system()?.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
     destroyed.map_err(|_| HSA_STATUS_ERROR_INVALID_QUEUE)
 }
 
@@ -300,16 +312,18 @@ fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) 
         let (activity, bytes, opaque) = match activity {
             Activity::Created => (AQLITE_STREAM_CREATED, 0, [0; 2]),
             Activity::Destroyed => (AQLITE_STREAM_DESTROYED, 0, [0; 2]),
-            Activity::Copy { direction, bytes, event } => {
-                (AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32, bytes, event.to_raw())
-            }
+            Activity::Copy { direction, bytes, event } => (
+                AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32,
+                bytes,
+                aqlite_event_t::from(event).opaque,
+            ),
             _ => return,
         };
         if let Some((Some(observer), data)) = observer {
             // SAFETY: the caller's function takes these arguments.
             unsafe {
                 observer(
-                    aqlite_stream_t { handle },
+                    aqlite_stream_t::new(handle),
                     activity,
                     bytes,
                     aqlite_event_t { opaque },
