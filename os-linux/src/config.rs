@@ -43,7 +43,7 @@ pub struct Config {
     pub copies: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
-    /// Buffers and pinned ranges on all GPUs together. Default: 1 Mi.
+    /// Allocations and pinned ranges on all GPUs together. Default: 1 Mi.
     pub gpu_buffers: u32,
     /// The most scratch memory, for kernels' private segments, that one GPU queue may grow.
     /// Default: 1 GiB.

@@ -42,7 +42,6 @@ mod platform;
 #[doc(hidden)]
 pub mod probe;
 mod queue;
-mod ranges;
 mod runtime;
 #[cfg(feature = "sampling")]
 pub mod sampling;
@@ -69,11 +68,11 @@ pub use config::Config;
 #[cfg(feature = "cpu-agent")]
 pub use cpu::{KernelFn, Workgroup};
 pub use handler::MAX_CLOSURE_BYTES;
+pub use memory::{Arena, Memory, PAGE, StaticArena};
 pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
 pub use runtime::Runtime;
 #[cfg(feature = "cpu-agent")]
 pub use scope::{Buffer, Launch, Lent, Scope, Task};
 pub use signal::Signal;
-pub use sys::memory::Memory;
 #[doc(hidden)]
 pub use sys::{Native, thread_slot::ThreadSlot};

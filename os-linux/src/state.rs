@@ -37,6 +37,7 @@ pub(crate) struct State {
     pub platform: &'static Linux,
     pub hub: &'static Hub,
     pub config: Config,
+    pub allocations: crate::memory::Allocations,
     pub signals: SignalSlab,
     pub handlers: Handlers<'static, Callback>,
     pub handler_thread: Background,
@@ -131,6 +132,7 @@ impl State {
                 platform,
                 hub,
                 config: *config,
+                allocations: crate::memory::Allocations::new(config.memory, config.gpu_buffers),
                 signals: SignalSlab::new(
                     hub,
                     signal_lives.shared(&mapping),
@@ -349,6 +351,7 @@ impl Drop for Teardown {
             self.0.queues.unmap_leftovers();
             #[cfg(feature = "stream")]
             self.0.streams.unmap_leftovers();
+            drop(core::ptr::read(&self.0.allocations));
             drop(self.0.annex.lock(self.0.platform).take());
         }
     }

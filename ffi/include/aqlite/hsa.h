@@ -1704,7 +1704,10 @@ hsa_status_t hsa_amd_memory_lock_to_pool(
     uint32_t flags,
     void **agent_ptr);
 
-/** Undoes one lock that starts at `host_ptr`. As in ROCr, any other pointer is ignored. */
+/**
+ * Undoes one lock that starts at `host_ptr`. What any of those locks gave stays valid until all are
+ * undone. As in ROCr, any other pointer is ignored.
+ */
 hsa_status_t hsa_amd_memory_unlock(void *host_ptr);
 
 /**

@@ -148,7 +148,8 @@ unsafe fn hsa_amd_memory_lock_to_pool(
     unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
 }
 
-/// Undoes one lock that starts at `host_ptr`. As in ROCr, any other pointer is ignored.
+/// Undoes one lock that starts at `host_ptr`. What any of those locks gave stays valid until all are
+/// undone. As in ROCr, any other pointer is ignored.
 #[export]
 unsafe fn hsa_amd_memory_unlock(host_ptr: *mut c_void) -> hsa_status_t {
     // SAFETY: agents have finished with the memory.

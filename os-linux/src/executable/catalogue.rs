@@ -1,10 +1,10 @@
 //! What is kept of one code object's kernels and printf formats.
 //!
-//! It stays in one place while its image lives, so that a GPU's table of memory can point at it:
-//! a stream launches a kernel of which it knows only the address.
+//! It stays in one place while its image lives, so that the table of allocations can point at it:
+//! streams and fault messages know a kernel only by its address.
 
 use super::directory::Directory;
-use crate::memory::{Memory, Vector};
+use crate::memory::{GrowableArray, Memory};
 use aqlite_core::code_object::printf::{Dialect, Format};
 use aqlite_core::code_object::{
     CodeObject, KernargLayout, KernelDescriptor, KernelKind, KernelMetadata,
@@ -16,42 +16,56 @@ pub(super) struct KernelRecord {
     pub address: u64,
     pub descriptor: KernelDescriptor,
     pub kind: KernelKind,
+    /// Its place in the catalogue's names.
+    name: Range<usize>,
     /// Without one the kernel can still be dispatched by a caller that knows its arguments.
     pub layout: Result<KernargLayout>,
 }
 
 pub(super) struct Catalogue {
-    pub kernels: Vector<KernelRecord>,
+    pub kernels: GrowableArray<KernelRecord>,
     /// Positions in `kernels`, named by the bytes of their addresses.
     by_address: Directory<u32>,
+    names: GrowableArray<u8>,
     /// Places in `formats`, named by the bytes of their ids.
     places: Directory<Range<usize>>,
-    formats: Vector<u8>,
+    formats: GrowableArray<u8>,
     prints: bool,
 }
 
 impl Catalogue {
-    /// With room for this many kernels.
-    pub fn new(memory: &'static dyn Memory, kernels: usize) -> Result<Self> {
+    /// With room for this many kernels, and names of this many bytes in all.
+    pub fn new(memory: &'static dyn Memory, kernels: usize, name_bytes: usize) -> Result<Self> {
         let mut this = Self {
-            kernels: Vector::new(memory),
+            kernels: GrowableArray::new(memory),
             by_address: Directory::new(memory),
+            names: GrowableArray::new(memory),
             places: Directory::new(memory),
-            formats: Vector::new(memory),
+            formats: GrowableArray::new(memory),
             prints: false,
         };
-        this.kernels.reserve(kernels)?;
+        this.kernels.reserve(kernels).and_then(|()| this.names.reserve(name_bytes))?;
         this.by_address.reserve(kernels, kernels.saturating_mul(size_of::<u64>()))?;
         Ok(this)
     }
 
+    /// # Safety
+    /// `note` is 0 or was attached to a buffer by an image, which outlives the result.
+    pub unsafe fn from_note<'a>(note: usize) -> Option<&'a Self> {
+        // SAFETY: an image's note is the address of its catalogue, which no longer changes.
+        unsafe { core::ptr::with_exposed_provenance::<Self>(note).as_ref() }
+    }
+
     /// Adds a kernel, and returns its position.
-    pub fn add(&mut self, address: u64, descriptor: KernelDescriptor) -> Result<u32> {
+    pub fn add(&mut self, address: u64, name: &[u8], descriptor: KernelDescriptor) -> Result<u32> {
+        let start = self.names.len();
+        self.names.extend(name)?;
         let (position, layout) = (self.kernels.len() as u32, Err(Error::MalformedMetadata));
         self.kernels.push(KernelRecord {
             address,
             descriptor,
             kind: KernelKind::Normal,
+            name: start..self.names.len(),
             layout,
         })?;
         match self.by_address.insert(0, &address.to_ne_bytes(), position) {
@@ -68,7 +82,10 @@ impl Catalogue {
         }
     }
 
-    #[cfg(all(feature = "kfd", feature = "stream"))]
+    pub fn name_of(&self, address: u64) -> Option<&[u8]> {
+        self.names.get(self.kernels.get(self.position_of(address)? as usize)?.name.clone())
+    }
+
     pub fn position_of(&self, address: u64) -> Option<u32> {
         Some(*self.by_address.get(self.by_address.position(0, &address.to_ne_bytes())?)?.2)
     }

@@ -1,6 +1,6 @@
 //! A hash table from names to values that also numbers its entries in order.
 
-use crate::memory::{Memory, Vector};
+use crate::memory::{GrowableArray, Memory};
 use aqlite_core::{Error, Result};
 
 /// The most symbols of one executable. Its printf formats have the same limit.
@@ -9,15 +9,15 @@ pub const MAX_SYMBOLS: usize = 1 << 24;
 /// Entries are found by a scope and a name, in constant time.
 pub(super) struct Directory<T> {
     keys: Keys,
-    values: Vector<T>,
+    values: GrowableArray<T>,
 }
 
 /// The part that does not depend on the type of the values.
 struct Keys {
-    entries: Vector<Key>,
-    names: Vector<u8>,
+    entries: GrowableArray<Key>,
+    names: GrowableArray<u8>,
     /// Open addressing, at most half full: an entry's position plus 1, or 0 for none.
-    buckets: Vector<u32>,
+    buckets: GrowableArray<u32>,
 }
 
 struct Key {
@@ -28,10 +28,10 @@ struct Key {
 
 impl<T> Directory<T> {
     pub fn new(source: &'static dyn Memory) -> Self {
-        let (entries, names) = (Vector::new(source), Vector::new(source));
+        let (entries, names) = (GrowableArray::new(source), GrowableArray::new(source));
         Self {
-            keys: Keys { entries, names, buckets: Vector::new(source) },
-            values: Vector::new(source),
+            keys: Keys { entries, names, buckets: GrowableArray::new(source) },
+            values: GrowableArray::new(source),
         }
     }
 
@@ -89,7 +89,7 @@ impl Keys {
         }
         if len > self.buckets.len() / 2 {
             let buckets = (2 * len).next_power_of_two().max(1024);
-            self.buckets = Vector::zeroed(self.buckets.source(), buckets)?;
+            self.buckets = GrowableArray::zeroed(self.buckets.source(), buckets)?;
             self.link_all();
         }
         self.entries.reserve(more).and_then(|()| self.names.reserve(name_bytes))

@@ -2,7 +2,7 @@
 
 use super::catalogue::Catalogue;
 use super::region::{Region, code_pool};
-use crate::memory::Vector;
+use crate::memory::GrowableArray;
 use crate::system::{Agent, System, Transfer};
 use aqlite_core::code_object::{CodeObject, Target};
 use aqlite_core::{Error, Result};
@@ -15,9 +15,9 @@ pub struct Image<'s> {
     region: Region<'s>,
     link_address: u64,
     /// The bytes as they were uploaded, if the host cannot reach the region. Otherwise empty.
-    host_copy: Vector<u8>,
+    host_copy: GrowableArray<u8>,
     /// One, in a fixed place. It is dropped after the region, whose note points at it.
-    pub(super) catalogue: Vector<Catalogue>,
+    pub(super) catalogue: GrowableArray<Catalogue>,
 }
 
 impl Agent {
@@ -46,7 +46,7 @@ impl<'s> Image<'s> {
         let pool = code_pool(system, agent)?;
         let region = Region::new(system, pool, size, align, true)?;
         let (base, memory) = (region.address, super::memory_of(system));
-        let (mut host_copy, notes) = (Vector::new(memory), object.note_pages());
+        let (mut host_copy, notes) = (GrowableArray::new(memory), object.note_pages());
         if pool.info.host_accessible {
             let start = with_exposed_provenance_mut::<u8>(base);
             // SAFETY: the host has the region mapped, and nothing else knows of it yet.
@@ -58,7 +58,7 @@ impl<'s> Image<'s> {
                 start.read_volatile();
             }
         } else {
-            host_copy = Vector::zeroed(memory, size)?;
+            host_copy = GrowableArray::zeroed(memory, size)?;
             object.load_except(notes.clone(), &mut host_copy, base as u64, external)?;
             let source = host_copy.as_ptr().expose_provenance();
             for (start, end) in [(0, notes.start as usize), (notes.end as usize, size)] {
@@ -69,17 +69,17 @@ impl<'s> Image<'s> {
         }
         // The address may have held other code before.
         agent.device().map_or(Ok(()), |device| device.invalidate_code_caches())?;
-        let (link_address, catalogue) = (object.link_address(), Vector::new(memory));
+        let (link_address, catalogue) = (object.link_address(), GrowableArray::new(memory));
         Ok(Self { agent, region, link_address, host_copy, catalogue })
     }
 
     pub(super) fn keep(&mut self, catalogue: Catalogue) -> Result<()> {
         self.catalogue.push(catalogue)?;
-        #[cfg(all(feature = "kfd", feature = "stream"))]
-        if let Some(gpu) = self.agent.gpu() {
-            gpu.attach_note(self.base(), self.catalogue.as_ptr().expose_provenance());
-        }
-        Ok(())
+        let note = self.catalogue.as_ptr().expose_provenance();
+        let table = self.region.system.allocations();
+        table
+            .with_buffer(self.region.address, |buffer| buffer.note = note)
+            .ok_or(Error::InvalidAllocation)
     }
 
     /// The agent whose memory it is in.

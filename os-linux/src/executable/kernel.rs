@@ -2,11 +2,14 @@
 
 use super::Executable;
 use super::catalogue::{Catalogue, KernelRecord};
-use crate::system::Agent;
+use crate::memory::Allocations;
+use crate::system::{Agent, System};
 use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
 use aqlite_core::code_object::printf::{self, Output};
 use aqlite_core::code_object::{HiddenArguments, KernargLayout, KernelDescriptor, KernelKind};
+use aqlite_core::log::Text;
 use aqlite_core::{Error, Result};
+use core::fmt;
 
 /// A kernel of an [`Executable`], ready to be dispatched.
 #[derive(Clone, Copy)]
@@ -14,6 +17,35 @@ pub struct Kernel<'e> {
     record: &'e KernelRecord,
     layout: &'e KernargLayout,
     catalogue: &'e Catalogue,
+}
+
+/// The start of a loaded kernel's name, for messages. It is shown with control characters escaped.
+#[derive(Clone, Debug)]
+pub struct KernelName(heapless::Vec<u8, 255>);
+
+impl KernelName {
+    /// The name of the kernel at `object`, if an executable has loaded one there.
+    pub(crate) fn of(allocations: &Allocations, object: KernelObject) -> Option<Self> {
+        allocations.with_buffer(object.0.try_into().ok()?, |buffer| {
+            // SAFETY: only an image attaches a note, and its buffer leaves the table, under the lock
+            // that is held here, before its catalogue is dropped.
+            let catalogue = unsafe { Catalogue::from_note(buffer.note) }?;
+            Some(Self(catalogue.name_of(object.0)?.iter().copied().take(255).collect()))
+        })?
+    }
+}
+
+impl fmt::Display for KernelName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", Text(&self.0), if self.0.is_full() { "..." } else { "" })
+    }
+}
+
+impl System {
+    /// The name of the kernel at `object`, without `.kd`, if an executable has loaded one there.
+    pub fn kernel_name(&self, object: KernelObject) -> Option<KernelName> {
+        KernelName::of(self.allocations(), object)
+    }
 }
 
 impl Executable<'_> {
@@ -46,8 +78,8 @@ impl<'e> Kernel<'e> {
     /// `note` is 0 or was attached by an image, which outlives the result.
     #[cfg(all(feature = "kfd", feature = "stream"))]
     pub(crate) unsafe fn from_note(note: usize, object: KernelObject) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        let catalogue = unsafe { core::ptr::with_exposed_provenance::<Catalogue>(note).as_ref() }?;
+        // SAFETY: the two contracts are the same.
+        let catalogue = unsafe { Catalogue::from_note(note) }?;
         Self::new(catalogue, catalogue.position_of(object.0)?).ok()
     }
 

@@ -33,10 +33,10 @@ pub use aqlite_core::code_object::printf::Stream;
 pub use aqlite_core::code_object::{HiddenArguments, KernargLayout, KernelDescriptor, KernelKind};
 pub use directory::MAX_SYMBOLS;
 pub use image::Image;
-pub use kernel::Kernel;
+pub use kernel::{Kernel, KernelName};
 pub use services::{ServiceOptions, Services};
 
-use crate::memory::{Memory, Vector};
+use crate::memory::{GrowableArray, Memory};
 use crate::system::{Agent, System};
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::{Error, Result};
@@ -51,7 +51,7 @@ const PROGRAM: u32 = u32::MAX;
 /// Dropping it frees the code and its variables, so no dispatch may still use them.
 pub struct Executable<'s> {
     system: &'s System,
-    images: Vector<Image<'s>>,
+    images: GrowableArray<Image<'s>>,
     symbols: Directory<Record>,
 }
 
@@ -91,7 +91,7 @@ impl<'s> Executable<'s> {
     /// An executable with nothing in it.
     pub fn new(system: &'s System) -> Self {
         let memory = memory_of(system);
-        Self { system, images: Vector::new(memory), symbols: Directory::new(memory) }
+        Self { system, images: GrowableArray::new(memory), symbols: Directory::new(memory) }
     }
 
     /// Gives the address of a variable that code objects use without defining it: for one agent,
@@ -174,11 +174,13 @@ impl<'s> Executable<'s> {
     fn list(&mut self, image: &Image<'s>, object: &CodeObject<'_>) -> Result<Catalogue> {
         let (scope, number) = (scope_of(Some(image.agent())), self.images.len() as u32);
         let census = object.census();
-        let mut catalogue = Catalogue::new(memory_of(self.system), census.kernels)?;
+        let mut catalogue =
+            Catalogue::new(memory_of(self.system), census.kernels, census.name_bytes)?;
         self.symbols.reserve(census.symbols, census.name_bytes)?;
         for symbol in object.symbols() {
             let address = image.base() + symbol.offset;
-            let kernel = symbol.kernel.map(|it| catalogue.add(address, it)).transpose()?;
+            let name = symbol.name.strip_suffix(b".kd").unwrap_or(symbol.name);
+            let kernel = symbol.kernel.map(|it| catalogue.add(address, name, it)).transpose()?;
             let record = Record {
                 address,
                 size: symbol.size,
@@ -191,7 +193,6 @@ impl<'s> Executable<'s> {
             if let (Some(recorder), Some(kernel)) =
                 (&self.system.runtime().state.recorder, symbol.kernel)
             {
-                let name = symbol.name.strip_suffix(b".kd").unwrap_or(symbol.name);
                 recorder.name(
                     record.address,
                     record.address.wrapping_add_signed(kernel.entry_offset),

@@ -2,7 +2,7 @@
 
 pub use super::source::{Origin, Source};
 use super::{Executable, Image, Services, memory_of};
-use crate::memory::{Memory, Vector};
+use crate::memory::{GrowableArray, Memory};
 use crate::system::{Agent, System};
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::sync::{Mutex, MutexGuard};
@@ -22,7 +22,7 @@ pub struct Key {
 
 /// Up to 65,536 values, in as much memory as the most there have been at once.
 pub struct Slots<T> {
-    slots: Vector<Slot<T>>,
+    slots: GrowableArray<Slot<T>>,
     free: Option<u16>,
 }
 
@@ -34,7 +34,7 @@ enum Slot<T> {
 
 impl<T> Slots<T> {
     const fn new(memory: &'static dyn Memory) -> Self {
-        Self { slots: Vector::new(memory), free: None }
+        Self { slots: GrowableArray::new(memory), free: None }
     }
 
     pub fn insert(&mut self, value: T) -> Result<Key> {
@@ -88,7 +88,7 @@ pub struct Entry<'s> {
     pub rounding: u32,
     pub is_frozen: bool,
     /// One for each image.
-    origins: Vector<Origin>,
+    origins: GrowableArray<Origin>,
 }
 
 impl<'s> Entry<'s> {
@@ -98,7 +98,7 @@ impl<'s> Entry<'s> {
             profile,
             rounding,
             is_frozen,
-            origins: Vector::new(memory_of(system)),
+            origins: GrowableArray::new(memory_of(system)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::region::{Region, local_pool};
 use super::{HiddenArguments, Kernel, Stream, memory_of};
-use crate::memory::Vector;
+use crate::memory::GrowableArray;
 use crate::system::{Agent, System};
 use crate::{Condition, HandlerId, Order, Signal};
 use aqlite_core::code_object::hostcall::{Buffer, Chunk, Lane, Printer, Service};
@@ -120,10 +120,10 @@ struct Hostcalls<'s> {
     handler: HandlerId,
     buffer: Region<'s>,
     /// One [`Error::code`], in a place that does not move.
-    first_error: Vector<AtomicU8>,
-    _server: Vector<Server<'s>>,
-    _chunks: Vector<Chunk>,
-    _scratch: Vector<u64>,
+    first_error: GrowableArray<AtomicU8>,
+    _server: GrowableArray<Server<'s>>,
+    _chunks: GrowableArray<Chunk>,
+    _scratch: GrowableArray<u64>,
 }
 
 /// The state of the doorbell's handler.
@@ -147,12 +147,12 @@ impl<'s> Hostcalls<'s> {
         let words = Buffer::words(waves.max(2));
         let region = Region::coherent(system, words.saturating_mul(8))?;
         let memory = memory_of(system);
-        let mut chunks = Vector::sparse(memory, options.pending_bytes / size_of::<Chunk>())?;
-        let mut scratch = Vector::sparse(memory, options.message_bytes / 8)?;
-        let first_error: Vector<AtomicU8> = Vector::zeroed(memory, 1)?;
+        let mut chunks = GrowableArray::sparse(memory, options.pending_bytes / size_of::<Chunk>())?;
+        let mut scratch = GrowableArray::sparse(memory, options.message_bytes / 8)?;
+        let first_error: GrowableArray<AtomicU8> = GrowableArray::zeroed(memory, 1)?;
         let doorbell = system.runtime().signal(0)?;
 
-        let mut server = Vector::new(memory);
+        let mut server = GrowableArray::new(memory);
         // SAFETY: these borrow mappings, which stay in place while their owners move, and which
         // outlive the handler. The region is host memory of `words` aligned words.
         server.push(unsafe {

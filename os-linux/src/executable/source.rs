@@ -1,7 +1,7 @@
 //! Where a code object's bytes come from, and the URI by which tools find them again.
 
 use super::memory_of;
-use crate::memory::{Memory, Vector};
+use crate::memory::{GrowableArray, Memory};
 use crate::sys::{code_file, host};
 use crate::system::System;
 use aqlite_core::code_object::CodeObject;
@@ -17,7 +17,7 @@ pub struct Origin {
     pub bytes: Range<usize>,
     /// The descriptor of its file, if it has one.
     pub file: Option<i32>,
-    uri: Vector<u8>,
+    uri: GrowableArray<u8>,
 }
 
 impl Origin {
@@ -29,8 +29,9 @@ impl Origin {
     /// A file without a path, such as one that has been deleted, gets a memory URI.
     fn new(memory: &'static dyn Memory, bytes: &[u8], file: Option<(i32, u64)>) -> Result<Self> {
         let start = bytes.as_ptr().expose_provenance();
-        let mut uri = Vector::new(memory);
-        let mut path = Vector::zeroed(memory, if file.is_some() { MAX_PATH_BYTES } else { 0 })?;
+        let mut uri = GrowableArray::new(memory);
+        let mut path =
+            GrowableArray::zeroed(memory, if file.is_some() { MAX_PATH_BYTES } else { 0 })?;
         let place =
             file.and_then(|(file, offset)| Some((code_file::path(file, &mut path)?, offset)));
         match place {
@@ -50,7 +51,7 @@ pub struct Source {
     origin: Origin,
     /// It borrows the origin's bytes, which do not really live for `'static`.
     object: Result<CodeObject<'static>>,
-    _storage: Vector<u8>,
+    _storage: GrowableArray<u8>,
 }
 
 impl Source {
@@ -62,13 +63,13 @@ impl Source {
             origin: Origin::new(memory, bytes, None)?,
             // SAFETY: the caller's promise.
             object: CodeObject::parse(unsafe { &*core::ptr::from_ref(bytes) }),
-            _storage: Vector::new(memory),
+            _storage: GrowableArray::new(memory),
         })
     }
 
     /// Keeps a copy of `bytes`.
     pub fn copying(system: &System, bytes: &[u8]) -> Result<Self> {
-        let mut storage = Vector::new(memory_of(system));
+        let mut storage = GrowableArray::new(memory_of(system));
         storage.extend(bytes)?;
         Self::owning(storage, None)
     }
@@ -81,13 +82,15 @@ impl Source {
         if offset.checked_add(size).is_none_or(|end| end > file_size) {
             return Err(Error::TruncatedCodeObject);
         }
-        let mut storage: Vector<u8> =
-            Vector::zeroed(memory_of(system), size.try_into().map_err(|_| Error::OutOfMemory)?)?;
+        let mut storage: GrowableArray<u8> = GrowableArray::zeroed(
+            memory_of(system),
+            size.try_into().map_err(|_| Error::OutOfMemory)?,
+        )?;
         code_file::read_exactly(file, offset, &mut storage)?;
         Self::owning(storage, Some((file, offset)))
     }
 
-    fn owning(storage: Vector<u8>, file: Option<(i32, u64)>) -> Result<Self> {
+    fn owning(storage: GrowableArray<u8>, file: Option<(i32, u64)>) -> Result<Self> {
         Ok(Self {
             origin: Origin::new(storage.source(), &storage, file)?,
             // SAFETY: the bytes are in a mapping that the source keeps and never changes.
@@ -106,7 +109,7 @@ impl Source {
 
     /// A copy of its origin, for an executable to keep.
     pub fn origin(&self) -> Result<Origin> {
-        let mut uri = Vector::new(self.origin.uri.source());
+        let mut uri = GrowableArray::new(self.origin.uri.source());
         uri.extend(&self.origin.uri)?;
         Ok(Origin { bytes: self.origin.bytes.clone(), file: self.origin.file, uri })
     }

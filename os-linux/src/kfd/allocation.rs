@@ -2,10 +2,11 @@
 
 use super::driver::{self, Backing, GpuSet, MAX_GPUS, PROCESS, SpaceId};
 use super::uapi::{self, AllocMemory, FreeMemory, MapMemory, Request, UnmapMemory};
+use crate::memory::{Buffer, Class, Memory};
 use aqlite_core::amdgpu::PAGE_BYTES;
+use aqlite_core::atomic::{AtomicU64, Ordering::Relaxed};
 use aqlite_core::{Error, Result, log};
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The kinds and attributes of buffers, as the driver numbers them.
 pub(super) mod flags {
@@ -91,14 +92,15 @@ impl Allocation {
         Ok(doorbells)
     }
 
-    /// Takes back a buffer with addresses of its own that was [kept](Self::keep).
-    ///
-    /// # Safety
-    /// The arguments describe such a buffer, which is taken back only here.
-    pub unsafe fn adopt(address: usize, len: usize, handle: u64, mapped: GpuSet) -> Self {
-        let mut buffer = Self::at(address, len, Addresses::Reserved);
-        (buffer.handle, buffer.mapped) = (handle, AtomicU64::new(mapped.0));
-        buffer
+    /// Turns a buffer that has addresses of its own into an entry for the runtime's table.
+    pub fn into_entry(self, class: Class, host: Option<usize>) -> Buffer {
+        let (len, handle, gpus) = (self.len, self.handle, self.mapped().0);
+        let release = |entry: &Buffer, _: &dyn Memory| {
+            let mut buffer = Self::at(entry.address, entry.len, Addresses::Reserved);
+            (buffer.handle, buffer.mapped) = (entry.handle, AtomicU64::new(entry.gpus));
+            drop(buffer);
+        };
+        Buffer { address: self.keep() as usize, len, class, host, handle, gpus, note: 0, release }
     }
 
     fn at(address: usize, len: usize, addresses: Addresses) -> Self {

@@ -3,6 +3,7 @@
 use super::allocation::{Addresses, Allocation, flags};
 use super::gpu::Gpu;
 use super::gpus::{Device, Gpus};
+use crate::memory::{Class, Pin, PoolKind, Record, Source};
 use aqlite_core::amdgpu::PAGE_BYTES;
 use aqlite_core::{Error, Result};
 use core::marker::PhantomData;
@@ -28,6 +29,27 @@ impl MemoryKind {
     fn is_vram(self) -> bool {
         matches!(self, Self::Vram | Self::CoherentVram)
     }
+
+    pub(crate) fn of_pool(is_vram: bool, kind: PoolKind) -> Self {
+        match (is_vram, kind) {
+            (true, PoolKind::Coarse) => Self::Vram,
+            (true, _) => Self::CoherentVram,
+            (false, PoolKind::Coarse) => Self::CachedHost,
+            (false, PoolKind::Kernarg) => Self::Kernarg,
+            (false, _) => Self::Host,
+        }
+    }
+
+    /// Its kind of pool, and the driver's flags for it.
+    fn properties(self) -> (PoolKind, u32) {
+        match self {
+            Self::Vram => (PoolKind::Coarse, flags::VRAM),
+            Self::CoherentVram => (PoolKind::Fine, flags::VRAM | flags::COHERENT),
+            Self::Host => (PoolKind::Fine, flags::HOST | flags::COHERENT),
+            Self::Kernarg => (PoolKind::Kernarg, flags::HOST | flags::UNCACHED),
+            Self::CachedHost => (PoolKind::Coarse, flags::HOST),
+        }
+    }
 }
 
 /// Memory with one address for the host and every GPU. Host memory is mapped on all of the
@@ -47,56 +69,92 @@ pub struct Pinned<'a> {
     memory: PhantomData<&'a mut [u8]>,
 }
 
+const PINNED: Class = Class { source: Source::Driver, kind: PoolKind::Fine };
+
 impl Gpus {
     /// Allocates on `device`, and returns an address for [`Gpus::release`].
     pub fn allocate(
         &self,
-        device: &'static Device,
+        device: &Device,
         kind: MemoryKind,
         len: usize,
         executable: bool,
     ) -> Result<u64> {
-        let is_visible = device.info.vram.host_visible;
-        let vram = if is_visible { flags::VRAM | flags::VISIBLE } else { flags::VRAM };
-        let placement = match kind {
-            MemoryKind::Vram => vram,
-            MemoryKind::CoherentVram => vram | flags::COHERENT,
-            MemoryKind::Host => flags::HOST | flags::COHERENT,
-            MemoryKind::Kernarg => flags::HOST | flags::UNCACHED,
-            MemoryKind::CachedHost => flags::HOST,
-        };
-        let rights = if executable { flags::EXECUTABLE } else { 0 };
-        let buffer = Allocation::new(device.info.space, len, placement | rights)?;
-        if !kind.is_vram() {
-            buffer.map(self.all)?;
-        }
-        let host = (is_visible || !kind.is_vram()).then_some(buffer.address() as usize);
-        self.register(buffer, host, kind.is_vram().then_some(device))
+        self.allocate_for(None, device, kind, len, executable).map(|address| address as u64)
     }
 
-    /// Pins the pages that a range touches, and returns where GPUs see its first byte.
+    fn allocate_for(
+        &self,
+        owner: Option<u8>,
+        device: &Device,
+        kind: MemoryKind,
+        len: usize,
+        executable: bool,
+    ) -> Result<usize> {
+        let (pool, mut flags) = kind.properties();
+        let mut class = Class { source: Source::Driver, kind: pool };
+        if kind.is_vram() {
+            let position = self.devices.iter().take_while(|other| !ptr::eq(*other, device)).count();
+            class.source = Source::Vram(position as u8);
+            flags |= if device.info.vram.host_visible { flags::VISIBLE } else { 0 };
+        }
+        flags |= if executable { flags::EXECUTABLE } else { 0 };
+        let create = |len: usize| {
+            let buffer = Allocation::new(device.info.space, len, flags)?;
+            if !kind.is_vram() {
+                buffer.map(self.all)?;
+            }
+            let is_on_host = !kind.is_vram() || device.info.vram.host_visible;
+            let host = is_on_host.then_some(buffer.address() as usize);
+            Ok(buffer.into_entry(class, host))
+        };
+        let shared = (!executable).then_some(class);
+        self.allocations().allocate(len, Record::new(class, owner), shared, &create)
+    }
+
+    /// Pins the pages that a range touches, at an address of their own.
     ///
     /// # Safety
-    /// They stay mapped until that address is released.
-    pub unsafe fn pin(&self, device: &Device, host: usize, len: usize) -> Result<u64> {
-        let offset = host % PAGE_BYTES;
+    /// They stay mapped for as long as a GPU uses them through the result.
+    unsafe fn pin(&self, device: &Device, host: usize, len: usize) -> Result<Pin> {
+        let (space, offset) = (device.info.space, host % PAGE_BYTES);
         let len = len.checked_add(offset).filter(|_| len > 0).ok_or(Error::InvalidArgument)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: this function's contract keeps the pages mapped.
         let pages = unsafe {
-            Allocation::pin(
-                device.info.space,
-                host - offset,
-                len,
-                Addresses::Reserved,
-                flags::COHERENT,
-            )
+            Allocation::pin(space, host - offset, len, Addresses::Reserved, flags::COHERENT)
         }?;
         pages.map(self.all)?;
-        Ok(self.register(pages, Some(host - offset), None)? + offset as u64)
+        let buffer = pages.into_entry(PINNED, Some(host - offset));
+        Ok(Pin { address: buffer.address + offset, buffer: Some(buffer) })
     }
 }
 
 impl Gpu {
+    /// Allocates from a pool of the agent `owner`, for the program to free by its address.
+    pub(crate) fn allocate_for(
+        &self,
+        owner: u8,
+        kind: MemoryKind,
+        len: usize,
+        executable: bool,
+    ) -> Result<usize> {
+        self.gpus.allocate_for(Some(owner), &self.device, kind, len, executable)
+    }
+
+    /// Lets every GPU use some of the program's memory.
+    ///
+    /// # Safety
+    /// The memory stays mapped for as long as a GPU uses it through the result.
+    pub(crate) unsafe fn pin_for_lock(&self, address: usize, len: usize) -> Result<Pin> {
+        // SAFETY: the two contracts are the same.
+        unsafe { self.gpus.pin(&self.device, address, len) }
+    }
+
+    /// Lets this GPU reach a peer's allocation.
+    pub(crate) fn share(&self, address: usize) -> Result<()> {
+        self.gpus.share(address as u64, &self.device)
+    }
+
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
         let address = self.gpus.allocate(self.device.get(), kind, len, false)?;
@@ -120,9 +178,11 @@ impl Gpu {
     pub fn pin<'a>(&self, memory: &'a mut [u8]) -> Result<Pinned<'a>> {
         // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
         // wherever they go, and no work can name their address without `unsafe`.
-        let address = unsafe {
-            self.gpus.pin(self.device.get(), memory.as_mut_ptr().expose_provenance(), memory.len())
+        let pin = unsafe {
+            self.gpus.pin(&self.device, memory.as_mut_ptr().expose_provenance(), memory.len())
         }?;
+        let record = Record::new(PINNED, None);
+        let address = self.gpus.allocations().add_pin(pin, memory.len(), record)? as u64;
         let view =
             GpuBuffer { address, len: memory.len(), kind: MemoryKind::Host, gpu: self.clone() };
         Ok(Pinned { view, memory: PhantomData })

@@ -7,7 +7,6 @@ use super::discovery::{Diagnoses, Findings, GpuInfo};
 use super::driver::{self, GpuSet, PROCESS, ProcessLock};
 use super::fault::GpuFault;
 use super::listener::{LISTENING, Listener};
-use super::memory_table::MemoryTable;
 use super::queue::{self, QueueCell, RING_SIZES, Record};
 use super::roll_call::RollCall;
 use super::shared_ring::SharedRing;
@@ -51,7 +50,6 @@ pub(super) struct Gpus {
     pub queues: &'static [QueueCell],
     /// The cells from here on have never been used.
     pub queues_used: AtomicU32,
-    pub memory: Mutex<MemoryTable>,
     pub signals: SharedSignals,
     pub listener: Listener,
     promisers: AtomicU32,
@@ -152,7 +150,6 @@ impl Gpus {
         let marks =
             plan.array(state.signals.memory().len() / size_of::<Signal>() / Interrupts::LINES + 1);
         let queues = plan.array(state.config.queues as usize);
-        let buffers = plan.array(state.config.gpu_buffers as usize);
         let mapping = plan.map(state.config.memory)?;
 
         // SAFETY: the plots are the mapping's, zero is valid for each, and none is used after it.
@@ -190,7 +187,6 @@ impl Gpus {
                 all,
                 queues,
                 queues_used: AtomicU32::new(0),
-                memory: Mutex::new(MemoryTable::new(buffers.unique(&mapping))),
                 signals: SharedSignals::new(owner, all),
                 listener,
                 promisers: AtomicU32::new(1),
@@ -319,7 +315,6 @@ impl Devices for Gpus {
         }
         // SAFETY: nothing uses these any more, and each is read only here. The mapping goes last.
         unsafe {
-            self.release_all();
             self.devices.iter().for_each(|device| drop(core::ptr::read(device)));
             drop(core::ptr::read(&self.signals));
             drop(core::ptr::read(&self.listener));

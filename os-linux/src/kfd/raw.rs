@@ -1,46 +1,11 @@
-//! What [`System`](crate::system::System), which keeps its own table of memory, needs of a GPU.
+//! What [`System`](crate::system::System) needs of a GPU.
 
-use super::buffer::MemoryKind;
 use super::discovery::Reader;
 use super::gpu::Gpu;
 use super::transfer::Route;
-use aqlite_core::Result;
 use aqlite_core::amdgpu::property;
 
 impl Gpu {
-    pub(crate) fn allocate_raw(
-        &self,
-        kind: MemoryKind,
-        size: usize,
-        executable: bool,
-    ) -> Result<u64> {
-        self.gpus.allocate(self.device.get(), kind, size, executable)
-    }
-
-    /// # Safety
-    /// The memory stays mapped until the result is released.
-    pub(crate) unsafe fn pin_raw(&self, address: usize, size: usize) -> Result<u64> {
-        // SAFETY: the caller's promise.
-        unsafe { self.gpus.pin(self.device.get(), address, size) }
-    }
-
-    pub(crate) fn map_raw(&self, address: u64) -> Result<()> {
-        self.gpus.share(address, self.device.get())
-    }
-
-    /// # Safety
-    /// One of the first two calls gave `address`, whose memory is not used again.
-    pub(crate) unsafe fn release_raw(&self, address: u64) {
-        // SAFETY: the caller's promise.
-        unsafe { self.gpus.release(address) };
-    }
-
-    /// Keeps a word with the buffer that holds `address`.
-    #[cfg(feature = "stream")]
-    pub(crate) fn attach_note(&self, address: u64, note: usize) {
-        self.gpus.amend(address, &|entry| entry.note = note);
-    }
-
     pub(crate) fn route_between(&self, to: u64, from: u64) -> Route {
         self.route(&self.gpus.locate(to), &self.gpus.locate(from))
     }

@@ -4,13 +4,12 @@
 //! links in the pages themselves, and a run that is freed merges with its neighbours.
 
 use super::{Memory, PAGE, PageAligned};
+use crate::sys::Native;
 use aqlite_core::sync::Mutex;
-use aqlite_core::{Deadline, Platform};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::num::NonZeroUsize;
 use core::ptr::NonNull;
-use core::sync::atomic::AtomicU32;
 
 /// A [`Memory`] over a buffer whose place is known only at run time. It zeroes what it gives out,
 /// and never remaps the buffer or advises the OS on it.
@@ -26,7 +25,7 @@ unsafe impl Sync for Arena {}
 /// in the image.
 ///
 /// ```
-/// use aqlite_os_linux::system::StaticArena;
+/// use aqlite_os_linux::StaticArena;
 ///
 /// static MEMORY: StaticArena<{ 1 << 20 }> = StaticArena::new();
 /// let mut config = aqlite_os_linux::Config::new();
@@ -148,7 +147,7 @@ impl Pages {
 
     fn map(self, runs: &Mutex<FreeRuns>, len: usize) -> Option<NonNull<u8>> {
         let len = len.div_ceil(PAGE).max(1);
-        let start = self.take(&mut runs.lock(&BeforeRuntime), len)?;
+        let start = self.take(&mut runs.lock(&Native), len)?;
         // SAFETY: the run lies in the buffer, and has just become this caller's.
         unsafe { self.page::<u8>(start).write_bytes(0, len * PAGE) };
         NonNull::new(self.page(start))
@@ -176,7 +175,7 @@ impl Pages {
     }
 
     fn unmap(self, runs: &Mutex<FreeRuns>, base: NonNull<u8>, len: usize) {
-        let runs = &mut *runs.lock(&BeforeRuntime);
+        let runs = &mut *runs.lock(&Native);
         let mut start = (base.addr().get() - self.first.addr()) / PAGE;
         let mut end = start + len.div_ceil(PAGE).max(1);
         // SAFETY: the pages on either side of a run end or start another, so their flags are
@@ -224,27 +223,5 @@ impl Pages {
             }
             end.get() - len
         }
-    }
-}
-
-/// An arena is there before any runtime, so its lock has a platform of its own.
-struct BeforeRuntime;
-
-// SAFETY: live threads have distinct, nonzero ids.
-unsafe impl Platform for BeforeRuntime {
-    fn now(&self) -> u64 {
-        crate::sys::clock::now()
-    }
-
-    fn thread_id(&self) -> usize {
-        crate::sys::thread::current_id()
-    }
-
-    fn wait(&self, word: &AtomicU32, expected: u32, deadline: Deadline) {
-        crate::sys::futex::wait(word, expected, deadline);
-    }
-
-    fn wake(&self, word: &AtomicU32) {
-        crate::sys::futex::wake(word);
     }
 }

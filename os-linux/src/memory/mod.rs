@@ -1,12 +1,23 @@
-//! Memory for tables, rings and allocations: where it comes from, and how it is laid out.
+//! Memory for tables, rings and allocations: where it comes from, and who has it.
 
+mod allocations;
 mod arena;
+mod buffers;
+mod growable_array;
+mod locks;
+mod ranges;
 mod region;
-mod vector;
 
+pub use allocations::FreeCallback;
+pub(crate) use allocations::{Allocations, Record};
 pub use arena::{Arena, StaticArena};
+#[cfg(feature = "code-object")]
+pub(crate) use buffers::Buffer;
+pub use buffers::PoolKind;
+pub(crate) use buffers::{Class, Source};
+pub(crate) use growable_array::GrowableArray;
+pub(crate) use locks::Pin;
 pub(crate) use region::{Mapping, Plan, Plot};
-pub(crate) use vector::Vector;
 
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
@@ -16,7 +27,6 @@ use core::ptr::NonNull;
 pub const PAGE: usize = align_of::<PageAligned<()>>();
 
 /// Whether anything translates or protects memory by pages.
-#[allow(dead_code)]
 pub(crate) const HAS_MMU: bool = PAGE >= 4096;
 
 /// A value that starts a [`PAGE`], and shares its pages with nothing.

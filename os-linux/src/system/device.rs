@@ -1,52 +1,28 @@
 //! What the system needs from an accelerator's driver.
 
 use super::{Agent, Allocation, Link, Pool, Transfer};
+use crate::memory::Pin;
 use crate::{Queue, QueueOptions, Runtime};
 use aqlite_core::{Result, Signal};
-
-/// A range of addresses that agents can use.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Block {
-    /// Its first byte.
-    pub address: usize,
-    /// The bytes that were asked for.
-    pub size: usize,
-    /// Whatever its device needs to find it again.
-    pub token: u64,
-}
-
-impl Block {
-    /// A block with these fields.
-    pub(crate) const fn new(address: usize, size: usize, token: u64) -> Self {
-        Self { address, size, token }
-    }
-}
 
 /// An accelerator with memory of its own.
 ///
 /// The first device also provides the host's memory, and makes it reachable for all devices.
 ///
 /// # Safety
-/// A block is valid until it is released, on the host too if its pool says so.
+/// An allocation is valid until it is freed, on the host too if its pool says so.
 pub(crate) unsafe trait Device: Sync {
     /// Creates a queue. The options have been checked against the agent's description.
     fn create_queue(&self, runtime: &Runtime, options: &QueueOptions) -> Result<Queue>;
 
     /// Allocates from one of its own pools, or from one that has no device.
-    fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<Block>;
+    fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize>;
 
     /// Makes some of the program's memory reachable for all devices, perhaps at another address.
     ///
     /// # Safety
-    /// The memory stays mapped until the block is released.
-    unsafe fn pin(&self, address: usize, size: usize) -> Result<Block>;
-
-    /// Undoes [`Device::allocate`] or [`Device::pin`].
-    ///
-    /// # Safety
-    /// This device made the allocation's block, which nothing uses any more.
-    unsafe fn release(&self, allocation: &Allocation);
+    /// The memory stays mapped until the pin is released.
+    unsafe fn pin(&self, address: usize, size: usize) -> Result<Pin>;
 
     /// Makes another device's allocation reachable for this one.
     fn map(&self, allocation: &Allocation) -> Result<()>;

@@ -2,10 +2,11 @@
 
 use super::topology::Backend;
 use super::{
-    Agent, AgentInfo, Allocation, Block, Device, DeviceType, Event, GpuInfo, Link, Lists, Name,
-    Pool, PoolInfo, PoolKind, System, Transfer,
+    Agent, AgentInfo, Allocation, Device, DeviceType, Event, GpuInfo, Link, Lists, Name, Pool,
+    PoolInfo, PoolKind, System, Transfer,
 };
 use crate::kfd::{self, FaultKind, Gpu, GpuFault, MemoryKind, Step};
+use crate::memory::Pin;
 use crate::{Queue, QueueOptions, Runtime};
 use aqlite_core::abi::QueueFeatures;
 use aqlite_core::amdgpu::{self, Capabilities};
@@ -171,7 +172,7 @@ impl GpuDevice {
     }
 }
 
-// SAFETY: a block is a buffer of the driver's until it is released, and the host has it mapped
+// SAFETY: an allocation is in a buffer of the driver's until it is freed, and the host has it mapped
 // unless it is VRAM that its pool calls inaccessible.
 unsafe impl Device for GpuDevice {
     fn create_queue(&self, _runtime: &Runtime, options: &QueueOptions) -> Result<Queue> {
@@ -179,29 +180,18 @@ unsafe impl Device for GpuDevice {
         self.gpu.queue_with(options)
     }
 
-    fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<Block> {
-        let kind = match (pool.owner.is_device(), pool.info.kind) {
-            (true, PoolKind::Coarse) => MemoryKind::Vram,
-            (true, _) => MemoryKind::CoherentVram,
-            (false, PoolKind::Coarse) => MemoryKind::CachedHost,
-            (false, PoolKind::Kernarg) => MemoryKind::Kernarg,
-            (false, _) => MemoryKind::Host,
-        };
-        Ok(Block::new(self.gpu.allocate_raw(kind, size, executable)? as usize, size, 0))
+    fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize> {
+        let kind = MemoryKind::of_pool(pool.owner.is_device(), pool.info.kind);
+        self.gpu.allocate_for(pool.owner.index(), kind, size, executable)
     }
 
-    unsafe fn pin(&self, address: usize, size: usize) -> Result<Block> {
-        // SAFETY: the caller's promise.
-        Ok(Block::new(unsafe { self.gpu.pin_raw(address, size) }? as usize, size, 0))
-    }
-
-    unsafe fn release(&self, allocation: &Allocation) {
-        // SAFETY: the caller's promise.
-        unsafe { self.gpu.release_raw(allocation.block.address as u64) };
+    unsafe fn pin(&self, address: usize, size: usize) -> Result<Pin> {
+        // SAFETY: this method's contract keeps the memory mapped until the pin is released.
+        unsafe { self.gpu.pin_for_lock(address, size) }
     }
 
     fn map(&self, allocation: &Allocation) -> Result<()> {
-        self.gpu.map_raw(allocation.block.address as u64)
+        self.gpu.share(allocation.block.address)
     }
 
     fn has_engine(&self) -> bool {

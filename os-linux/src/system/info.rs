@@ -1,5 +1,6 @@
 //! Plain descriptions of agents and memory pools. They answer every query of the C API.
 
+use crate::memory::PoolKind;
 use aqlite_core::abi::QueueFeatures;
 use aqlite_core::{Error, Result};
 use core::fmt;
@@ -200,20 +201,6 @@ pub struct Link {
     pub latency: [u32; 2],
     /// The least and greatest bandwidth, in MB/s.
     pub bandwidth: [u32; 2],
-}
-
-/// What a pool's memory is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PoolKind {
-    /// Coherent between agents at all times.
-    Fine,
-    /// The same, and fit for kernel arguments.
-    Kernarg,
-    /// Coherent only between dispatches.
-    Coarse,
-    /// A workgroup's own memory. Only dispatches allocate it.
-    Group,
 }
 
 /// A kind of memory that an agent owns.

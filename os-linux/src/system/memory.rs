@@ -1,18 +1,22 @@
-//! Allocations, locked ranges, and the table that says what a pointer belongs to.
+//! Allocations and locked ranges, by pool and agent: a view of the runtime's table.
 
-use super::{Access, Agent, Block, Pool, PoolKind, System};
-use crate::ranges::{Id, Node, Ranges, Set};
-use aqlite_core::sync::MutexGuard;
+use super::{Access, Agent, Pool, PoolKind, System};
+use crate::memory::{Allocations, Class, FreeCallback, PAGE, Pin, Record, Source};
 use aqlite_core::{Error, Result};
-use core::ffi::c_void;
-use core::mem::MaybeUninit;
-use core::ptr::{NonNull, with_exposed_provenance_mut};
+use core::ops::Range;
 
 /// Allocations are aligned to this many bytes, and take a multiple of it.
-pub const GRANULE: usize = 4096;
+pub const GRANULE: usize = PAGE;
 
-/// Gets the watched address and the data given with it, just before their allocation is freed.
-pub type FreeCallback = unsafe extern "C" fn(address: *mut c_void, data: *mut c_void);
+/// A range of addresses that agents can use.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Block {
+    /// Its first byte.
+    pub address: usize,
+    /// The bytes that were asked for.
+    pub size: usize,
+}
 
 /// An allocation, or a range of the program's own memory that it has locked.
 #[derive(Clone, Copy, Debug)]
@@ -32,107 +36,18 @@ pub struct Allocation {
     pub agents: u64,
     /// What [`System::set_user_data`] was given.
     pub user_data: usize,
-    /// The agent whose device allocated or pinned it, or 0 for none.
-    provider: u8,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Entry {
-    Memory(Allocation),
-    /// Where agents see the locked range with this node, if not where the host does.
-    Alias(Id),
-    Watch(FreeCallback, usize),
-}
-
-pub(super) struct Table {
-    ranges: Ranges<'static, Entry>,
-    allocations: Set,
-    locks: Set,
-    watches: Set,
-}
-
-impl Table {
-    pub fn new(storage: &'static mut [MaybeUninit<Node<Entry>>]) -> Self {
-        let [allocations, locks, watches] = [Set::EMPTY; 3];
-        Self { ranges: Ranges::new(storage), allocations, locks, watches }
-    }
-
-    /// The allocation, or else a locked range, that holds all of `length` bytes at `address`.
-    fn holding(&mut self, address: usize, length: usize) -> Option<&mut Allocation> {
-        let end = address.checked_add(length.max(1))?;
-        let holds = |node: &Node<Entry>| node.end >= end;
-        let find = |set: Set| self.ranges.find(set, address, address + 1, &holds);
-        let found = find(self.allocations).or_else(|| find(self.locks))?;
-        let id = match self.ranges.get(found)?.value {
-            Entry::Alias(lock) => lock,
-            _ => found,
-        };
-        match self.ranges.value_mut(id)? {
-            Entry::Memory(allocation) => Some(allocation),
-            _ => None,
-        }
-    }
-
-    /// Removes the allocation or locked range that starts at `address`, or any at all.
-    fn take(&mut self, locked: bool, address: Option<usize>) -> Option<Allocation> {
-        let set = if locked { &mut self.locks } else { &mut self.allocations };
-        let (start, end) =
-            address.map_or((0, usize::MAX), |address| (address, address.saturating_add(1)));
-        let starts_here =
-            |node: &Node<Entry>| node.start >= start && matches!(node.value, Entry::Memory(_));
-        let id = self.ranges.find(*set, start, end, &starts_here)?;
-        let Entry::Memory(allocation) = self.ranges.remove(set, id)?.value else {
-            return None;
-        };
-        let is_its_alias =
-            |node: &Node<Entry>| matches!(node.value, Entry::Alias(lock) if lock == id);
-        let alias = allocation.block.address;
-        if let Some(alias) = self.ranges.find(*set, alias, alias + 1, &is_its_alias) {
-            self.ranges.remove(set, alias);
-        }
-        Some(allocation)
-    }
-
-    fn record(&mut self, start: usize, allocation: Allocation) -> Option<()> {
-        let set = if allocation.locked { &mut self.locks } else { &mut self.allocations };
-        let Block { address, size, .. } = allocation.block;
-        let id = self.ranges.insert(set, start, start + size, Entry::Memory(allocation))?;
-        if address != start
-            && self.ranges.insert(set, address, address + size, Entry::Alias(id)).is_none()
-        {
-            self.ranges.remove(set, id);
-            return None;
-        }
-        Some(())
-    }
-
-    fn take_watch(
-        &mut self,
-        start: usize,
-        end: usize,
-        only: Option<FreeCallback>,
-    ) -> Option<Node<Entry>> {
-        let chosen = |node: &Node<Entry>| match (node.value, only) {
-            (Entry::Watch(callback, _), Some(only)) => core::ptr::fn_addr_eq(callback, only),
-            _ => true,
-        };
-        let id = self.ranges.find(self.watches, start, end, &chosen)?;
-        self.ranges.remove(&mut self.watches, id)
-    }
 }
 
 impl System {
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.allocations.lock(self.platform())
+    pub(crate) fn allocations(&self) -> &Allocations {
+        &self.runtime.state.allocations
     }
 
-    /// The device that makes host memory reachable for all devices.
-    fn first_device(&self) -> Option<&Agent> {
-        self.agents().find(|agent| agent.is_device())
-    }
-
-    /// Allocates `size` bytes and returns their address. Every agent can use the host's memory;
-    /// a device's is its own until [`System::allow_access`].
+    /// Allocates `size` bytes and returns their address. Every agent can use the host's memory,
+    /// which starts as zeros; a device's is its own until [`System::allow_access`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] for group memory, or more than the pool's size.
     pub fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize> {
         let pool = self.own_pool(pool)?;
         if size == 0 {
@@ -141,50 +56,10 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
-        let is_local = pool.owner.is_device();
-        let provider = if is_local { Some(pool.owner) } else { self.first_device() };
-        let block = match provider.and_then(Agent::device) {
-            Some(device) => device.allocate(pool, size, executable)?,
-            None => {
-                let pages = self.runtime.config().memory.map(size.next_multiple_of(GRANULE));
-                Block::new(pages.ok_or(Error::OutOfMemory)?.expose_provenance().get(), size, 0)
-            }
-        };
-        let allocation = Allocation {
-            block,
-            host_address: pool.info.host_accessible.then_some(block.address),
-            locked: false,
-            owner: pool.owner.index(),
-            pool: pool.index,
-            agents: if is_local { 1 << pool.owner.index() } else { u64::MAX },
-            user_data: 0,
-            provider: provider.map_or(0, Agent::index),
-        };
-        self.record(block.address, allocation)
-    }
-
-    fn record(&self, start: usize, allocation: Allocation) -> Result<usize> {
-        if self.table().record(start, allocation).is_none() {
-            self.release(&allocation);
-            return Err(Error::TooManyAllocations);
-        }
-        Ok(allocation.block.address)
-    }
-
-    fn release(&self, allocation: &Allocation) {
-        let Block { address, size, .. } = allocation.block;
-        let pages =
-            NonNull::new(with_exposed_provenance_mut(address)).filter(|_| !allocation.locked);
-        let provider = self.lists.agents.as_slice().get(usize::from(allocation.provider));
-        // SAFETY: it goes back to where it came from, and the table no longer has it.
-        unsafe {
-            match (provider.and_then(Agent::device), pages) {
-                (Some(device), _) => device.release(allocation),
-                (None, Some(pages)) => {
-                    self.runtime.config().memory.unmap(pages, size.next_multiple_of(GRANULE))
-                }
-                (None, None) => {}
-            }
+        // With devices, the first provides the host's memory, so that all can reach it.
+        match pool.owner.device().or_else(|| self.agents().find_map(Agent::device)) {
+            Some(device) => device.allocate(pool, size, executable),
+            None => self.allocations().allocate_on_host(size, host_record(pool), executable),
         }
     }
 
@@ -193,56 +68,33 @@ impl System {
     /// # Safety
     /// Nothing uses the memory any more.
     pub unsafe fn free(&self, address: usize) -> Result<()> {
-        let allocation = self.table().take(false, Some(address)).ok_or(Error::InvalidAllocation)?;
-        let next_watch = || self.table().take_watch(address, address + allocation.block.size, None);
-        while let Some(Node { start, value: Entry::Watch(callback, data), .. }) = next_watch() {
-            // SAFETY: promised to `watch`.
-            unsafe {
-                callback(with_exposed_provenance_mut(start), with_exposed_provenance_mut(data))
-            };
-        }
-        self.release(&allocation);
-        Ok(())
+        // SAFETY: this function's contract makes the memory unused.
+        unsafe { self.allocations().free(address, true, &|range| self.withdraw(range)) }
     }
 
-    /// Releases all that the program has not.
-    pub(super) fn release_all(&self) {
-        for locked in [true, false] {
-            let next = || self.table().take(locked, None);
-            while let Some(allocation) = next() {
-                self.release(&allocation);
-            }
-        }
-    }
+    /// Called for memory that has left the table, before its pages go.
+    fn withdraw(&self, _range: Range<usize>) {}
 
     /// Lets every agent use some of the program's memory as if it were of `pool`, one of the
-    /// host's. Returns where agents see it. Locks may overlap and repeat.
+    /// host's. Returns where agents see it. Locks may overlap and repeat; what any lock of one
+    /// address returned stays valid until all of them are undone.
     ///
     /// # Safety
     /// The memory stays mapped until [`System::unlock`].
     pub unsafe fn lock(&self, address: usize, size: usize, pool: Pool<'_>) -> Result<usize> {
-        let pool = self.own_pool(pool)?;
-        if size == 0 || address.checked_add(size).is_none() {
-            return Err(Error::InvalidArgument);
+        let (mut record, table) = (host_record(self.own_pool(pool)?), self.allocations());
+        let end = address.checked_add(size).filter(|_| size > 0).ok_or(Error::InvalidArgument)?;
+        let is_allocated = || table.find(address, size).is_some_and(|found| !found.is_pin);
+        let device = self.agents().find_map(Agent::device).filter(|_| !is_allocated());
+        if device.is_some() {
+            record.class.source = Source::Driver;
         }
-        let is_shared = self.table().holding(address, size).is_some_and(|memory| !memory.locked);
-        let provider = self.first_device().filter(|_| !is_shared);
-        let block = match provider.and_then(Agent::device) {
-            // SAFETY: the caller's promise.
-            Some(device) => unsafe { device.pin(address, size) }?,
-            None => Block::new(address, size, 0),
-        };
-        let lock = Allocation {
-            block,
-            host_address: Some(address),
-            locked: true,
-            owner: pool.owner.index(),
-            pool: pool.index,
-            agents: u64::MAX,
-            user_data: 0,
-            provider: provider.map_or(0, Agent::index),
-        };
-        self.record(address, lock)
+        table.lock(address..end, record, &|| match device {
+            // SAFETY: the memory stays mapped while a lock is outstanding, and agents use a pin no
+            // further than an outstanding lock reaches.
+            Some(device) => unsafe { device.pin(address, size) },
+            None => Ok(Pin { address, buffer: None }),
+        })
     }
 
     /// Undoes one [`System::lock`] of `address`.
@@ -250,14 +102,27 @@ impl System {
     /// # Safety
     /// No agent uses the memory through that lock any more.
     pub unsafe fn unlock(&self, address: usize) -> Result<()> {
-        let lock = self.table().take(true, Some(address)).ok_or(Error::InvalidArgument)?;
-        self.release(&lock);
-        Ok(())
+        // SAFETY: this function's contract ends the lock's use.
+        unsafe { self.allocations().unlock(address, &|range| self.withdraw(range)) }
     }
 
     /// The allocation, or else a locked range, that holds all of `length` bytes at `address`.
     pub fn allocation(&self, address: usize, length: usize) -> Option<Allocation> {
-        self.table().holding(address, length).copied()
+        let found = self.allocations().find(address, length)?;
+        let Record { class, owner, agents, user_data, .. } = found.record;
+        let owner = match (owner, class.source) {
+            (None, Source::Vram(gpu)) => self.agents().filter(|it| it.is_device()).nth(gpu.into()),
+            (owner, _) => self.agent(owner.unwrap_or(0)),
+        }?;
+        Some(Allocation {
+            block: Block { address: found.range.start, size: found.range.len() },
+            host_address: found.host,
+            locked: found.is_pin,
+            owner: owner.index(),
+            pool: owner.pools().find(|pool| pool.info.kind == class.kind)?.index,
+            agents: if class.is_vram() { agents | 1 << owner.index() } else { u64::MAX },
+            user_data,
+        })
     }
 
     /// The pool that an allocation is of.
@@ -267,8 +132,7 @@ impl System {
 
     /// Keeps a word with the allocation that holds `address`.
     pub fn set_user_data(&self, address: usize, data: usize) -> Result<()> {
-        self.table().holding(address, 1).ok_or(Error::InvalidArgument)?.user_data = data;
-        Ok(())
+        self.allocations().amend(address, &|record| record.user_data = data)
     }
 
     /// Lets `agent` use the allocation that holds `address`, beside those that can already.
@@ -281,9 +145,7 @@ impl System {
         {
             device.map(&allocation)?;
         }
-        self.table().holding(address, 1).ok_or(Error::InvalidArgument)?.agents |=
-            1 << agent.index();
-        Ok(())
+        self.allocations().amend(address, &|record| record.agents |= 1 << agent.index())
     }
 
     /// Has `callback` called once, when the allocation that holds `address` is freed.
@@ -291,18 +153,8 @@ impl System {
     /// # Safety
     /// The call must be sound on any thread.
     pub unsafe fn watch(&self, address: usize, callback: FreeCallback, data: usize) -> Result<()> {
-        let table = &mut *self.table();
-        table
-            .holding(address, 1)
-            .filter(|memory| !memory.locked)
-            .ok_or(Error::InvalidAllocation)?;
-        let watch = table.ranges.insert(
-            &mut table.watches,
-            address,
-            address + 1,
-            Entry::Watch(callback, data),
-        );
-        watch.map(drop).ok_or(Error::TooManyAllocations)
+        // SAFETY: the two contracts are the same.
+        unsafe { self.allocations().watch(address, callback, data) }
     }
 
     /// Makes every call of `callback` that is owed, now. Dropping the system makes none. For the C
@@ -312,20 +164,18 @@ impl System {
     /// The calls are sound although their memory is not being freed.
     #[doc(hidden)]
     pub unsafe fn call_watches(&self, callback: FreeCallback) {
-        let next = |from: usize| self.table().take_watch(from, usize::MAX, Some(callback));
-        let mut from: usize = 0;
-        while let Some(Node { start, value: Entry::Watch(_, data), .. }) = next(from) {
-            from = start;
-            // SAFETY: the caller's promise.
-            unsafe {
-                callback(with_exposed_provenance_mut(start), with_exposed_provenance_mut(data))
-            };
-        }
+        // SAFETY: this function's contract makes the early calls sound.
+        unsafe { self.allocations().call_watches(0..usize::MAX, Some(callback)) }
     }
 
     /// Undoes one [`System::watch`].
     pub fn unwatch(&self, address: usize, callback: FreeCallback) -> Result<()> {
-        let watch = self.table().take_watch(address, address.saturating_add(1), Some(callback));
+        let watch =
+            self.allocations().take_watch(address..address.saturating_add(1), Some(callback));
         watch.map(drop).ok_or(Error::InvalidArgument)
     }
+}
+
+fn host_record(pool: Pool<'_>) -> Record {
+    Record::new(Class { source: Source::Host, kind: pool.info.kind }, Some(pool.owner.index()))
 }

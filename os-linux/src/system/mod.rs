@@ -29,17 +29,16 @@ mod slab;
 mod topology;
 mod transfer;
 
-pub use crate::memory::{Arena, StaticArena};
-pub use device::Block;
+pub use crate::memory::{Arena, FreeCallback, PoolKind};
 pub(crate) use device::Device;
 pub use events::{Event, MAX_LISTENERS};
 pub use group::GroupId;
-pub use info::{Access, AgentInfo, DeviceType, GpuInfo, Link, Name, PoolInfo, PoolKind};
-pub use memory::{Allocation, FreeCallback, GRANULE};
+pub use info::{Access, AgentInfo, DeviceType, GpuInfo, Link, Name, PoolInfo};
+pub use memory::{Allocation, Block, GRANULE};
 pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
 pub use transfer::{Side, Transfer};
 
-use crate::state::{Kept, Outliving};
+use crate::state::Kept;
 use crate::sys::memory::Plan;
 use crate::{Config, Runtime};
 use aqlite_core::sync::Mutex;
@@ -88,7 +87,6 @@ pub struct System {
     lists: Kept<Lists>,
     copier: Kept<copy::Copier>,
     groups: Kept<Slab<group::Group>>,
-    allocations: Outliving<Mutex<memory::Table>>,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
     /// Last, since it keeps the memory of the others.
@@ -114,7 +112,6 @@ impl System {
         let mut plan = Plan::default();
         let (lists, copier) = (plan.array::<Lists>(1), plan.array::<copy::Copier>(1));
         let slab = plan.array::<Slab<group::Group>>(1);
-        let ranges = plan.array(config.allocations as usize);
         let groups = Slab::plan(&mut plan, config.signal_groups);
         let jobs = Slab::plan(&mut plan, config.copies);
         let mapping = plan.map(config.runtime.memory)?;
@@ -128,15 +125,13 @@ impl System {
             Self {
                 lists: Kept::new(&*lists.pointer(&mapping).cast()),
                 copier: Kept::new(&*copier),
-                allocations: Outliving::new(Mutex::new(memory::Table::new(
-                    ranges.unique(&mapping),
-                ))),
                 groups: Kept::new(&*slab),
                 discovering: Mutex::new(()),
                 is_discovered: AtomicBool::new(false),
                 runtime,
             }
         };
+        state.allocations.set_program_limit(config.allocations);
         *state.annex.lock(state.platform) = Some(mapping);
         Ok(system)
     }
@@ -167,6 +162,7 @@ impl Drop for System {
     fn drop(&mut self) {
         self.stop();
         self.groups.remove_all();
-        self.release_all();
+        // SAFETY: the queues have stopped, and an allocation lasts no longer than its system.
+        unsafe { self.allocations().free_all(|record| record.owner.is_some()) };
     }
 }

@@ -63,6 +63,8 @@ fn any_pattern_fills_any_length() {
 fn bad_sizes_and_ranges_are_refused() {
     Machine::new("gfx1100").tolerant().run(|model| {
         let (_runtime, gpu) = start();
+        // An empty block is kept.
+        drop(gpu.allocate(MemoryKind::Vram, 1));
         let before = model.held();
         assert_eq!(gpu.allocate(MemoryKind::Vram, 0).err(), Some(Error::InvalidArgument));
         for too_much in [gpu.available_vram().unwrap() as usize + (1 << 30), usize::MAX] {

@@ -24,21 +24,14 @@ fn a_mebi_of_pinned_ranges() {
     });
 }
 
-/// Linux's limit on mappings comes first, unless it has been raised.
 #[test]
-fn as_many_host_buffers_as_there_may_be_mappings() {
-    let mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
-    let mappings: usize = mappings.trim().parse().unwrap();
+fn a_mebi_of_host_buffers() {
     Machine::new("gfx1100").options("terse").run(|_| {
         let runtime = runtime();
         let gpu = runtime.gpus().next().unwrap();
-        let mut buffers = Vec::with_capacity(1 << 20);
-        let (_, cause) = all_of(|| gpu.allocate(MemoryKind::Host, 1).map(|it| buffers.push(it)));
-        let count = buffers.len();
-        buffers.truncate(count / 2);
-        let at_default = (count, cause) == (1 << 20, Error::TooManyAllocations);
-        let at_mappings = count + 1000 > mappings && cause == Error::OutOfMemory;
-        assert!(at_default || at_mappings, "{count}, {cause}");
+        let (mut buffers, cause) = all_of(|| gpu.allocate(MemoryKind::Host, 1));
+        assert_eq!((buffers.len(), cause), (1 << 20, Error::TooManyAllocations));
+        buffers.pop();
         assert_eq!(buffers[0].as_slice(), Some(&[0][..]));
         gpu.allocate(MemoryKind::Host, 1).unwrap();
     });

@@ -1,5 +1,5 @@
-use aqlite_os_linux::Memory;
-use aqlite_os_linux::system::{Arena, GRANULE, StaticArena};
+use aqlite_os_linux::system::GRANULE;
+use aqlite_os_linux::{Arena, Memory, StaticArena};
 use std::ptr::NonNull;
 
 #[test]

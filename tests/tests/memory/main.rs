@@ -1,8 +1,21 @@
 //! Where memory comes from, and the table of allocations and locks.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+mod allocations;
 mod arena;
+mod locks;
 mod mappings;
+
+use aqlite_os_linux::system::{Pool, System, SystemConfig};
+
+fn start() -> System {
+    System::new(&SystemConfig::new()).unwrap()
+}
+
+/// The coarse-grained VRAM of a GPU.
+fn gpu_pool(system: &System, gpu: usize) -> Pool<'_> {
+    system.agents().filter(|agent| agent.is_device()).nth(gpu).unwrap().pool(0).unwrap()
+}
 
 /// Runs a test that measures the whole process in a process of its own.
 fn alone(test: impl FnOnce()) {

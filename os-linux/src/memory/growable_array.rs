@@ -7,7 +7,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
 
 /// Takes no memory while empty, and doubles as it fills.
-pub(crate) struct Vector<T> {
+pub(crate) struct GrowableArray<T> {
     bytes: Bytes,
     len: usize,
     elements: PhantomData<T>,
@@ -37,7 +37,7 @@ impl Bytes {
     }
 }
 
-impl<T> Vector<T> {
+impl<T> GrowableArray<T> {
     pub const fn new(source: &'static dyn Memory) -> Self {
         const { assert!(align_of::<T>() <= PAGE) };
         Self { bytes: Bytes { source, mapping: None }, len: 0, elements: PhantomData }
@@ -75,7 +75,7 @@ impl<T> Vector<T> {
     }
 }
 
-impl<T: zerocopy::FromZeros> Vector<T> {
+impl<T: zerocopy::FromZeros> GrowableArray<T> {
     /// `len` zeros.
     pub fn zeroed(source: &'static dyn Memory, len: usize) -> Result<Self> {
         let mut array = Self::new(source);
@@ -92,7 +92,7 @@ impl<T: zerocopy::FromZeros> Vector<T> {
     }
 }
 
-impl Vector<u8> {
+impl GrowableArray<u8> {
     pub fn extend(&mut self, bytes: &[u8]) -> Result<()> {
         self.reserve(bytes.len())?;
         // SAFETY: there is room, and `bytes` cannot borrow from the array.
@@ -102,13 +102,13 @@ impl Vector<u8> {
     }
 }
 
-impl core::fmt::Write for Vector<u8> {
+impl core::fmt::Write for GrowableArray<u8> {
     fn write_str(&mut self, text: &str) -> core::fmt::Result {
         self.extend(text.as_bytes()).map_err(|_| core::fmt::Error)
     }
 }
 
-impl<T> Deref for Vector<T> {
+impl<T> Deref for GrowableArray<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -117,14 +117,14 @@ impl<T> Deref for Vector<T> {
     }
 }
 
-impl<T> DerefMut for Vector<T> {
+impl<T> DerefMut for GrowableArray<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the first `len` elements are initialised, and the array is borrowed uniquely.
         unsafe { core::slice::from_raw_parts_mut(self.base(), self.len) }
     }
 }
 
-impl<T> Drop for Vector<T> {
+impl<T> Drop for GrowableArray<T> {
     fn drop(&mut self) {
         self.truncate(0);
     }

@@ -1,0 +1,118 @@
+use crate::{alone, gpu_pool, start};
+use aqlite_os_linux::kfd::MemoryKind;
+use aqlite_os_linux::system::{GRANULE, PoolKind, System, SystemConfig};
+use aqlite_os_linux::{Error, StaticArena};
+use aqlite_tests::driver_model::Machine;
+use aqlite_tests::observe::{resident_kib, status};
+
+fn bytes<'a>(address: usize, len: usize) -> &'a mut [u8] {
+    unsafe { std::slice::from_raw_parts_mut(address as *mut u8, len) }
+}
+
+fn mappings() -> usize {
+    std::fs::read_to_string("/proc/self/maps").unwrap().lines().count()
+}
+
+fn churn(system: &System) {
+    let (mut random, mut held) = (fastrand::Rng::with_seed(2), Vec::<(usize, usize)>::new());
+    for step in 0..3000 {
+        if held.len() > 40 || (random.bool() && !held.is_empty()) {
+            let (address, size) = held.swap_remove(random.usize(..held.len()));
+            let written = bytes(address, size);
+            assert!(written.iter().step_by(GRANULE).all(|&byte| byte == written[size - 1]));
+            assert_eq!(unsafe { system.free(address + 1) }, Err(Error::InvalidAllocation));
+            assert_eq!(unsafe { system.free(address) }, Ok(()));
+            assert!(system.allocation(address, 1).is_none());
+            continue;
+        }
+        let kind = random.choice([PoolKind::Fine, PoolKind::Kernarg, PoolKind::Coarse]).unwrap();
+        let size = random.usize(1..300_000) >> random.u32(..12) | 1;
+        let address = system.allocate(system.host_pool(kind).unwrap(), size, false).unwrap();
+        assert!(address.is_multiple_of(GRANULE) && *bytes(address, size) == *vec![0; size]);
+        bytes(address, size).fill(step as u8 | 1);
+        let found = system.allocation(address + size - 1, 1).unwrap();
+        assert_eq!((found.block.address, found.block.size), (address, size));
+        assert_eq!(system.pool_of(&found).unwrap().info.kind, kind);
+        held.push((address, size));
+    }
+}
+
+#[test]
+fn host_allocations_are_zeroed_and_distinct_wherever_they_come_from() {
+    Machine::new("gfx1100").options("terse").run(|_| churn(&start()));
+    churn(&start());
+
+    static STORAGE: StaticArena<{ 32 << 20 }> = StaticArena::new();
+    let mut config = SystemConfig::new();
+    let runtime = &mut config.runtime;
+    (runtime.memory, runtime.signals, runtime.handlers) = (&STORAGE, 100, 100);
+    (runtime.queues, runtime.kernels, runtime.scopes, runtime.streams) = (4, 4, 1, 0);
+    (runtime.workers, runtime.copies) = (1, 4);
+    (0..3).for_each(|_| churn(&System::new(&config).unwrap()));
+}
+
+#[test]
+fn small_host_allocations_share_mappings_and_all_come_back() {
+    alone(|| {
+        let before = (mappings(), status("VmSize:"), resident_kib());
+        let system = start();
+        let pool = system.host_pool(PoolKind::Fine).unwrap();
+        let mut all: Vec<_> =
+            (0..10_000).map(|_| system.allocate(pool, 64, false).unwrap()).collect();
+        all.iter().for_each(|&address| bytes(address, 64).fill(1));
+        fastrand::Rng::with_seed(3).shuffle(&mut all);
+        all.drain(5000..).for_each(|address| unsafe { system.free(address) }.unwrap());
+        assert!(mappings() < before.0 + 50);
+        all.drain(1..).for_each(|address| unsafe { system.free(address) }.unwrap());
+        assert!(resident_kib() < before.2 + 8 * 1024);
+        drop(system);
+        assert!(status("VmSize:") < before.1 + 1024);
+    });
+}
+
+#[test]
+fn small_vram_allocations_share_buffers() {
+    Machine::new("gfx1100").options("terse").run(|model| {
+        let system = start();
+        let (pool, before) = (gpu_pool(&system, 0), model.held().buffers);
+        let mut all: Vec<_> =
+            (0..5120).map(|_| system.allocate(pool, 256, false).unwrap()).collect();
+        assert_eq!(model.held().buffers, before + 10);
+        all.sort();
+        assert!(all.windows(2).all(|pair| pair[0] + 256 <= pair[1]));
+        assert!(all.iter().all(|&address| model.write(0, address as u64 + 255, &[1])));
+        all.into_iter().for_each(|address| unsafe { system.free(address) }.unwrap());
+        let ioctls = model.count("ioctls");
+        for _ in 0..10 {
+            unsafe { system.free(system.allocate(pool, 256, false).unwrap()) }.unwrap();
+        }
+        assert_eq!((model.count("ioctls"), model.held().buffers), (ioctls, before + 1));
+    });
+}
+
+#[test]
+fn the_last_of_the_vram_is_neither_held_by_an_empty_block_nor_lost_to_a_full_one() {
+    Machine::new("gfx1100").options("terse").tolerant().run(|model| {
+        let system = start();
+        let pool = gpu_pool(&system, 0);
+        let available = pool.owner.available_memory().unwrap() as usize;
+        unsafe { system.free(system.allocate(pool, 1, false).unwrap()) }.unwrap();
+        unsafe { system.free(system.allocate(pool, available, false).unwrap()) }.unwrap();
+        model.fail(Some("ALLOC_MEMORY_OF_GPU"), 1, libc::ENOMEM);
+        assert!(model.write(0, system.allocate(pool, 1, false).unwrap() as u64, &[1]));
+    });
+}
+
+#[test]
+fn the_system_sees_a_gpu_buffer_and_leaves_it_to_its_handle() {
+    Machine::new("gfx90a,gfx1100").run(|model| {
+        let system = start();
+        let gpu = system.runtime().gpus().nth(1).unwrap();
+        let buffer = gpu.allocate(MemoryKind::Vram, 100).unwrap();
+        let found = system.allocation(buffer.address() as usize + 99, 1).unwrap();
+        assert_eq!((found.owner, found.pool), (gpu_pool(&system, 1).owner.index(), 0));
+        assert_eq!(unsafe { system.free(found.block.address) }, Err(Error::InvalidAllocation));
+        drop(system);
+        assert!(model.write(1, buffer.address(), &[1]));
+    });
+}

@@ -1,0 +1,77 @@
+use crate::start;
+use aqlite_os_linux::Error;
+use aqlite_os_linux::system::{PoolKind, System, SystemConfig};
+use aqlite_tests::driver_model::Machine;
+
+#[test]
+fn every_lock_of_an_address_stays_valid_until_the_last_unlock() {
+    Machine::new("gfx90a").options("no-svm").run(|model| {
+        let (system, memory) = (start(), vec![7u8; 1 << 20]);
+        let (pool, host) = (system.host_pool(PoolKind::Coarse).unwrap(), memory.as_ptr() as usize);
+        let before = model.held().buffers;
+        for sizes in [[9000, 9000, 9000], [1 << 20, 9000, 1], [1, 9000, 1 << 20], [9000, 1, 50_000]]
+        {
+            let ends =
+                sizes.map(|size| unsafe { system.lock(host, size, pool) }.unwrap() + size - 1);
+            for _ in sizes {
+                for end in ends {
+                    assert_eq!(model.read(0, end as u64, 1).unwrap(), [7], "{sizes:?}");
+                    assert_eq!(system.allocation(end, 1).unwrap().host_address, Some(host));
+                }
+                unsafe { system.unlock(host) }.unwrap();
+            }
+            assert_eq!(unsafe { system.unlock(host) }, Err(Error::InvalidArgument));
+            assert_eq!(model.held().buffers, before);
+        }
+    });
+}
+
+#[test]
+fn threads_lock_and_unlock_one_array_without_disturbing_each_other() {
+    Machine::new("gfx90a,gfx90a").options("no-svm,terse").run(|model| {
+        let (system, memory) = (start(), vec![7u8; 1 << 16]);
+        let (pool, host) = (system.host_pool(PoolKind::Coarse).unwrap(), memory.as_ptr() as usize);
+        let before = model.held().buffers;
+        let send = |gpu: u32| {
+            for size in (1..1 << 16).step_by(301) {
+                let address = unsafe { system.lock(host, size, pool) }.unwrap();
+                assert!(model.read(gpu, address as u64, size).unwrap() == memory[..size]);
+                unsafe { system.unlock(host) }.unwrap();
+            }
+        };
+        std::thread::scope(|scope| _ = [0, 1].map(|gpu| scope.spawn(move || send(gpu))));
+        assert_eq!(model.held().buffers, before);
+    });
+}
+
+#[test]
+fn a_refused_lock_leaves_the_earlier_ones_as_they_were() {
+    Machine::new("gfx90a").options("no-svm").run(|model| {
+        let mut config = SystemConfig::new();
+        config.allocations = 1;
+        let (system, memory) = (System::new(&config).unwrap(), vec![7u8; 1 << 16]);
+        let (pool, host) = (system.host_pool(PoolKind::Coarse).unwrap(), memory.as_ptr() as usize);
+        let address = unsafe { system.lock(host, 100, pool) }.unwrap();
+        let before = model.held().buffers;
+        assert_eq!(unsafe { system.lock(host, 1 << 16, pool) }, Err(Error::TooManyAllocations));
+        assert_eq!(model.held().buffers, before);
+        assert_eq!(system.allocation(host, 1).unwrap().block.address, address);
+        unsafe { system.unlock(host) }.unwrap();
+        assert!(system.allocation(host, 1).is_none());
+        assert!(unsafe { system.lock(host, 1 << 16, pool) }.is_ok());
+    });
+}
+
+#[test]
+fn among_overlapping_locks_a_range_finds_one_that_holds_it() {
+    let (system, memory) = (start(), vec![0u8; 40_000]);
+    let (pool, host) = (system.host_pool(PoolKind::Fine).unwrap(), memory.as_ptr() as usize);
+    for offset in 0..20_000 {
+        assert_eq!(unsafe { system.lock(host + offset, 20_000, pool) }, Ok(host + offset));
+    }
+    for start in (host..host + 20_000).rev() {
+        assert_eq!(system.allocation(start, 20_000).unwrap().block.address, start);
+        unsafe { system.unlock(start) }.unwrap();
+        assert!(system.allocation(start, 20_000).is_none());
+    }
+}
