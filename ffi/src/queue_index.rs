@@ -3,49 +3,59 @@
 //! These calls return no status, so they cannot refuse a pointer: it must be a queue's.
 
 use crate::prelude::*;
-use aqlite_core::abi::AmdQueue;
+#[cfg(feature = "linux")]
+use aqlite_core::abi::AmdQueue as Indices;
+// An attached ring keeps its indices outside the `amd_queue_t`.
+#[cfg(not(feature = "linux"))]
+use crate::freestanding::queue::State as Indices;
 
 /// # Safety
 /// `queue` is a queue.
 #[inline(always)]
-unsafe fn at<'a>(queue: *const hsa_queue_t) -> &'a AmdQueue {
-    // SAFETY: every `hsa_queue_t` is the start of an `amd_queue_t`.
+unsafe fn at<'a>(queue: *const hsa_queue_t) -> &'a Indices {
+    // SAFETY: every `hsa_queue_t` is the start of this larger structure.
     unsafe { &*queue.cast() }
+}
+
+/// With no OS, one body serves every order of an update. The doorbell's fence costs far more.
+#[inline(always)]
+const fn strengthened(order: Order) -> Order {
+    if cfg!(target_os = "none") { Order::AcqRel } else { order }
 }
 
 /// The id of the next packet to consume.
 #[export(relaxed, scacquire, acquire)]
 unsafe fn hsa_queue_load_read_index(queue: *const hsa_queue_t, order: Order) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.read_index.load(order.for_load())
 }
 
 /// For a soft queue's consumer: frees the slots before `value`.
 #[export(relaxed, screlease, release)]
 unsafe fn hsa_queue_store_read_index(queue: *const hsa_queue_t, value: u64, order: Order) {
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.read_index.store(value, order.for_store());
 }
 
 /// The id of the next packet to reserve.
 #[export(relaxed, scacquire, acquire)]
 unsafe fn hsa_queue_load_write_index(queue: *const hsa_queue_t, order: Order) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.write_index.load(order.for_load())
 }
 
 /// For a single producer: reserves the slots before `value`.
 #[export(relaxed, screlease, release)]
 unsafe fn hsa_queue_store_write_index(queue: *const hsa_queue_t, value: u64, order: Order) {
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.write_index.store(value, order.for_store());
 }
 
 /// Reserves `value` slots, and returns the first one's id. The caller then waits for room.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_queue_add_write_index(queue: *const hsa_queue_t, value: u64, order: Order) -> u64 {
-    // SAFETY: the caller's promise.
-    unsafe { at(queue) }.write_index.fetch_add(value, order.for_update())
+    // SAFETY: HSA allows only a live queue here.
+    unsafe { at(queue) }.write_index.fetch_add(value, strengthened(order).for_update())
 }
 
 /// Sets the write index if it is `expected`, and returns the old one.
@@ -56,8 +66,9 @@ unsafe fn hsa_queue_cas_write_index(
     value: u64,
     order: Order,
 ) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA allows only a live queue here.
     let index = &unsafe { at(queue) }.write_index;
+    let order = strengthened(order);
     let (Ok(old) | Err(old)) =
         index.compare_exchange(expected, value, order.for_update(), order.for_load());
     old

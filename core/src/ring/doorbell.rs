@@ -54,7 +54,7 @@ pub struct MmioDoorbell {
 
 // SAFETY: the register takes stores from any thread, as `new` requires.
 unsafe impl Send for MmioDoorbell {}
-// SAFETY: as above.
+// SAFETY: ringing only stores to that register.
 unsafe impl Sync for MmioDoorbell {}
 
 impl MmioDoorbell {
@@ -82,11 +82,11 @@ impl Doorbell for MmioDoorbell {
         #[cfg(target_pointer_width = "64")]
         {
             use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-            // SAFETY: promised to `new`.
+            // SAFETY: `new` takes only an aligned register that outlasts the doorbell.
             unsafe { AtomicU64::from_ptr(self.register.as_ptr()) }.store(index, Relaxed);
         }
         #[cfg(not(target_pointer_width = "64"))]
-        // SAFETY: promised to `new`.
+        // SAFETY: `new` takes only an aligned register that outlasts the doorbell.
         unsafe {
             self.register.write_volatile(index)
         };

@@ -1,4 +1,4 @@
-//! Eight bytes of a packet that an onlooker may read while they are written.
+//! Eight bytes of a packet that an observer may read while they are written.
 //!
 //! Relaxed throughout: other words order them, and each access compiles to a plain one.
 

@@ -11,7 +11,7 @@ mod device;
 mod doorbell;
 mod field;
 #[cfg(any(feature = "amdgpu", feature = "dump"))]
-mod onlooker;
+mod observer;
 mod producer;
 mod slot;
 mod storage;
@@ -77,13 +77,14 @@ impl<'a> Ring<'a> {
                 .filter(|it| it.is_aligned())
                 .ok_or(Error::InvalidArgument)
         }
+        // No power of two in 32 bits is above `MAX_SIZE`.
         if !size.is_power_of_two() {
             return Err(Error::InvalidSize);
         }
         let slots = NonNull::slice_from_raw_parts(checked::<u8, Slot>(base)?, size as usize);
         let (write, read) = (checked::<u64, AtomicU64>(write)?, checked::<u64, AtomicU64>(read)?);
-        // SAFETY: the pointers are aligned and not null; the caller promises the rest.
-        unsafe { Self::new(slots.as_ref(), write.as_ref(), read.as_ref()) }
+        // SAFETY: the pointers are aligned and not null, and stay valid for `'a`.
+        Ok(unsafe { Self { slots: slots.as_ref(), write: write.as_ref(), read: read.as_ref() } })
     }
 
     /// Empties the ring: every header invalid, both indices 0.

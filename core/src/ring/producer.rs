@@ -40,7 +40,7 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     /// Moves the write index past `count` free slots, and returns the first one's id.
     #[inline(always)]
     fn claim(&self, count: usize) -> Result<u64> {
-        let count = checked_count(&self.ring, count)?;
+        let count = checked_count(&self.ring, count).ok_or(Error::InvalidSize)?;
         // Acquire, and release below: passes on the consumer's release of the slots.
         let mut read = self.known_read.load(Acquire);
         let mut first = self.ring.write_index();
@@ -69,7 +69,7 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
         let first = self.claim(packets.len())?;
-        // SAFETY: the slots are claimed, and the caller promises the rest.
+        // SAFETY: the slots are claimed, and the submitter vouches for the packets.
         unsafe { fill(&self.ring, &self.doorbell, first, packets) };
         Ok(first)
     }
@@ -120,7 +120,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
 
     #[inline(always)]
     fn claim(&mut self, count: usize) -> Result<u64> {
-        let count = checked_count(&self.ring, count)?;
+        let count = checked_count(&self.ring, count).ok_or(Error::InvalidSize)?;
         if !self.has_room(count) {
             return Err(Error::WouldBlock);
         }
@@ -137,7 +137,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
     #[inline(always)]
     pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Result<u64> {
         let first = self.claim(packets.len())?;
-        // SAFETY: the slots are claimed, and the caller promises the rest.
+        // SAFETY: the slots are claimed, and the submitter vouches for the packets.
         unsafe { fill(&self.ring, &self.doorbell, first, packets) };
         Ok(first)
     }
@@ -153,11 +153,11 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
 unsafe fn fill(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, packets: &[Packet]) {
     let (ring, mut last) = (*ring, first);
     let [head, rest @ ..] = packets else { return };
-    // SAFETY: the caller's promise.
+    // SAFETY: the first slot is claimed, and not yet published.
     let first_word = unsafe { ring.stage(first, head) };
     for packet in rest {
         last = last.wrapping_add(1);
-        // SAFETY: as above.
+        // SAFETY: each later packet has a claimed slot too, which is written once.
         ring.publish(last, unsafe { ring.stage(last, packet) });
     }
     open(&ring, doorbell, first, first_word, last);
@@ -172,12 +172,8 @@ fn open(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, first_word: u32, 
 }
 
 #[inline(always)]
-fn checked_count(ring: &Ring<'_>, count: usize) -> Result<u32> {
-    if count.wrapping_sub(1) < ring.slots.len() {
-        Ok(count as u32)
-    } else {
-        Err(Error::InvalidSize)
-    }
+fn checked_count(ring: &Ring<'_>, count: usize) -> Option<u32> {
+    (count.wrapping_sub(1) < ring.slots.len()).then_some(count as u32)
 }
 
 /// The difference is signed because a stale `first` can be behind `read`, and it can exceed the
@@ -241,7 +237,7 @@ impl<'a, D: Doorbell> Reservation<'a, D> {
     #[inline(always)]
     pub unsafe fn publish(mut self, packets: &[Packet]) -> u64 {
         for packet in packets {
-            // SAFETY: the caller's promise.
+            // SAFETY: `publish` asks of every packet what `push` asks of one.
             let _ = unsafe { self.push(packet) };
         }
         self.first

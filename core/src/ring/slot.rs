@@ -1,7 +1,7 @@
 //! One packet's place in a ring.
 //!
 //! The header hands the body from its producer to the consumer, and the read index hands it back.
-//! An onlooker, such as a dump, is party to neither, so the body is written with atomic stores.
+//! An observer, such as a dump, is party to neither, so the body is written with atomic stores.
 
 use super::Field;
 use crate::abi::Packet;
@@ -60,7 +60,7 @@ impl Slot {
     pub(super) unsafe fn read(&self, first_word: u32) -> Packet {
         note_read(&self.second_word);
         let [first_field, other_fields @ ..] = &self.fields;
-        // SAFETY: the caller's promise, and a `Field` is laid out as a `u64`.
+        // SAFETY: no store races with these loads, and a `Field` is laid out as a `u64`.
         unsafe {
             Packet {
                 first_word,

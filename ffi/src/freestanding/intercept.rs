@@ -72,14 +72,15 @@ unsafe impl Interceptor for aqlite_hook_t {
 unsafe fn at(
     intercept: Out<aqlite_intercept_t>,
 ) -> Result<&'static InterceptQueue<'static>, Failure> {
-    // SAFETY: the caller's promise; the storage starts with the queue.
+    // SAFETY: initialised storage starts with the queue, and was given for good.
     Ok(unsafe { intercept.pointer()?.cast().as_ref() })
 }
 
 /// Passes the packets of `proxy` through interceptors into `wrapped`, on the core that rings the
-/// proxy's doorbell. The proxy has no consumer yet. `wrapped` holds at least 4 packets, and gets
-/// no others from now on. `overflow` has room for `overflow_size` packets: the most that one
-/// packet may become. Call it before the wrapped queue's processor first waits.
+/// proxy's doorbell. The proxy has no consumer yet. `wrapped` holds at least 4 packets, has no
+/// `flush` hook, and gets no other packets from now on. `overflow` has room for `overflow_size`
+/// packets: the most that one packet may become. Call it before the wrapped queue's processor
+/// first waits.
 #[export]
 unsafe fn aqlite_intercept_init(
     intercept: Out<aqlite_intercept_t>,
@@ -91,10 +92,11 @@ unsafe fn aqlite_intercept_init(
     let storage = super::room_for::<_, Storage>(intercept)?;
     let overflow = non_null(NonNull::new(overflow.cast::<Packet>()))?;
     valid(overflow.is_aligned() && overflow_size > 0 && proxy != wrapped)?;
-    // SAFETY: the caller's promises, and it has given all the memory for good.
+    // SAFETY: both queues are this library's, and the caller has given all the memory for good.
     unsafe {
         let (proxy, wrapped) = (State::of(proxy)?, State::of(wrapped)?);
         let is_fit = wrapped.queue.ring().size() >= InterceptQueue::MIN_SIZE
+            && wrapped.hooks.flush.is_none()
             && wrapped.feeder.load(Relaxed).is_null();
         require(is_fit, HSA_STATUS_ERROR_INVALID_QUEUE)?;
         let retry = create(0)?;
@@ -131,7 +133,7 @@ unsafe fn aqlite_intercept_init(
 /// consumer, call it whenever that has made progress, and when a device has rung the doorbell.
 #[export]
 unsafe fn aqlite_intercept_poll(intercept: Out<aqlite_intercept_t>) -> hsa_status_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call takes only an initialised intercept queue.
     unsafe { at(intercept) }.map(InterceptQueue::poll)
 }
 
@@ -142,7 +144,7 @@ unsafe fn aqlite_hook_attach(
     hook: *const aqlite_hook_t,
     id: Out<u64>,
 ) -> hsa_status_t {
-    // SAFETY: the caller's promises.
+    // SAFETY: the intercept queue is initialised, and the hook stays as it is while attached.
     let (queue, hook) = unsafe { (at(intercept)?, non_null(hook.as_ref())?) };
     valid(hook.intercept.is_some() && matches!(hook.reserved, [0, 0]))?;
     id.set_if_wanted(queue.attach(hook)?.0);
@@ -152,7 +154,7 @@ unsafe fn aqlite_hook_attach(
 /// Takes an interceptor out, first waiting for a call that is under way on another core.
 #[export]
 unsafe fn aqlite_hook_detach(intercept: Out<aqlite_intercept_t>, id: u64) -> hsa_status_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call takes only an initialised intercept queue.
     Ok(unsafe { at(intercept) }?.detach(InterceptorId(id))?)
 }
 

@@ -6,7 +6,7 @@
 mod intercept;
 mod platform;
 mod processor;
-mod queue;
+pub mod queue;
 #[cfg(feature = "self-check")]
 mod self_check;
 mod signal;

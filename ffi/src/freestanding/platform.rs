@@ -1,7 +1,8 @@
 //! The platform.
 
 use crate::prelude::*;
-use aqlite_core::atomic::{AtomicU32, Ordering::*};
+use aqlite_core::abi::SignalHandle;
+use aqlite_core::atomic::{AtomicU32, InterruptMask, Ordering::*};
 use aqlite_core::{Deadline, Hub, Platform, Signal};
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -19,13 +20,21 @@ pub struct aqlite_platform_t {
     pub signals: *mut aqlite_signal_storage_t,
     /// Nanoseconds on a clock that never goes back.
     pub now: Option<unsafe extern "C" fn() -> u64>,
-    /// A nonzero number that no other thread, core or interrupt level has at this moment.
+    /// A nonzero number that no other thread or core has at this moment.
     pub thread_id: Option<unsafe extern "C" fn() -> usize>,
     /// Sleeps if `*word` is `expected`, until `wake` or `deadline`. It may return early, but must
     /// not miss a wake that follows a change to the word.
     pub wait: Option<unsafe extern "C" fn(word: *const u32, expected: u32, deadline: u64)>,
     /// Wakes all that sleep on `word`. It is called wherever signals are written.
     pub wake: Option<unsafe extern "C" fn(word: *const u32)>,
+    /// Masks this core's interrupts, and returns their earlier state. Only a machine without 64-bit
+    /// atomics calls it. Null suits privileged code on Cortex-M, and machine mode on RISC-V.
+    pub mask_interrupts: Option<unsafe extern "C" fn() -> usize>,
+    /// Puts back the state that `mask_interrupts` returned.
+    pub restore_interrupts: Option<unsafe extern "C" fn(state: usize)>,
+    /// For producers that see the signals at other addresses: turns a handle that a packet holds
+    /// into this side's, and returns any other value as it is. May be null.
+    pub translate_signal: Option<unsafe extern "C" fn(handle: u64) -> u64>,
 }
 
 // SAFETY: it starts with its size, and zero is valid for each field.
@@ -48,7 +57,7 @@ pub static HUB: Hub = Hub::new(&Hooks);
 /// # Safety
 /// [`require_platform`] has succeeded.
 unsafe fn platform() -> &'static aqlite_platform_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the static has been written, and never changes again.
     unsafe { &*(&raw const PLATFORM).cast() }
 }
 
@@ -60,6 +69,12 @@ pub fn signals() -> &'static [Signal] {
     })
 }
 
+/// This side's handle for the signal that a packet names.
+pub fn translate(handle: SignalHandle) -> SignalHandle {
+    // SAFETY: only queues lead here, so the platform is set. Its function takes any handle.
+    unsafe { platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0))) }
+}
+
 pub fn require_platform() -> hsa_status_t {
     // Acquire: pairs with `aqlite_platform_init`.
     require(READY.load(Acquire), HSA_STATUS_ERROR_NOT_INITIALIZED)
@@ -68,25 +83,25 @@ pub fn require_platform() -> hsa_status_t {
 /// Only signals and the self-check lead here, and neither exists before the platform.
 struct Hooks;
 
-// SAFETY: the caller of `aqlite_platform_init` makes the same promises, for this and every block.
+// SAFETY: `aqlite_platform_t` asks the same promises of the port's hooks.
 unsafe impl Platform for Hooks {
     fn now(&self) -> u64 {
-        // SAFETY: see above.
+        // SAFETY: the platform is set, and its hook may be called anywhere.
         unsafe { platform().now.map_or(0, |now| now()) }
     }
 
     fn thread_id(&self) -> usize {
-        // SAFETY: see above.
+        // SAFETY: the platform is set, and its hook may be called anywhere.
         unsafe { platform().thread_id.map_or(1, |id| id()) }
     }
 
     fn wait(&self, word: &AtomicU32, expected: u32, deadline: Deadline) {
-        // SAFETY: see above.
+        // SAFETY: the platform is set, and its hook may be called anywhere.
         unsafe { platform().wait.map(|wait| wait(word.as_ptr(), expected, deadline.0)) };
     }
 
     fn wake(&self, word: &AtomicU32) {
-        // SAFETY: see above.
+        // SAFETY: the platform is set, and its hook may be called anywhere.
         unsafe { platform().wake.map(|wake| wake(word.as_ptr())) };
     }
 }
@@ -99,15 +114,19 @@ unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t 
     let first = non_null(NonNull::new(platform.signals.cast::<Signal>()))?;
     valid(platform.now.is_some() && platform.thread_id.is_some() && first.is_aligned())?;
     valid(platform.wait.is_some() == platform.wake.is_some())?;
+    valid(platform.mask_interrupts.is_some() == platform.restore_interrupts.is_some())?;
     require(require_platform().is_err(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+    if let (Some(mask), Some(restore)) = (platform.mask_interrupts, platform.restore_interrupts) {
+        // SAFETY: this is the library's first call, and the port vouches for its hooks.
+        unsafe { InterruptMask { mask, restore }.install() };
+    }
     // SAFETY: nothing reads it yet, and only one core makes this call.
     unsafe { (&raw mut PLATFORM).write(MaybeUninit::new(platform)) };
     for index in 0..platform.signal_count as usize {
         // SAFETY: the caller's storage has this many.
         unsafe {
-            let signal = Signal::new(&HUB, 0);
-            super::signal::free(&signal);
-            first.add(index).write(signal);
+            first.add(index).write(const { Signal::new(&HUB, 0) });
+            super::signal::free(first.add(index).as_ref());
         }
     }
     // Release: pairs with `require_platform`.

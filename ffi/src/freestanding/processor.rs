@@ -3,8 +3,8 @@
 use super::queue::State;
 use super::signal::Live;
 use crate::prelude::*;
-use aqlite_core::abi::AgentDispatch;
-use aqlite_core::atomic::Ordering::Acquire;
+use aqlite_core::abi::{AgentDispatch, FenceScope};
+use aqlite_core::atomic::{Ordering::*, fence};
 use aqlite_core::{
     Agent, Dispatch, Error, InterceptQueue, Launch, Processor, Rules, Signal, Step, Wait,
 };
@@ -33,8 +33,14 @@ pub struct aqlite_executor_t {
             data: *mut c_void,
         ) -> hsa_status_t,
     >,
-    /// For those two.
+    /// For all of these functions.
     pub data: *mut c_void,
+    /// Makes others' writes visible before a packet's work, say by invalidating a cache. It follows
+    /// the processor's own fence, and is not called for scope none. May be null.
+    pub acquire: Option<unsafe extern "C" fn(scope: hsa_fence_scope_t, data: *mut c_void)>,
+    /// Makes a packet's writes visible before its completion, say by cleaning a cache. It precedes
+    /// the processor's own fence, and is not called for scope none. May be null.
+    pub release: Option<unsafe extern "C" fn(scope: hsa_fence_scope_t, data: *mut c_void)>,
 }
 
 // SAFETY: it starts with its size, and zero is valid for each field.
@@ -51,7 +57,8 @@ struct Serving {
     executor: aqlite_executor_t,
 }
 
-fn as_fault(failure: Failure) -> Error {
+#[inline(never)]
+pub fn as_fault(failure: Failure) -> Error {
     match failure {
         HSA_STATUS_ERROR_RESOURCE_BUSY => Error::WouldBlock,
         HSA_STATUS_ERROR_INVALID_CODE_OBJECT => Error::InvalidKernel,
@@ -70,8 +77,22 @@ impl Agent for aqlite_executor_t {
 
     fn call(&mut self, packet: &AgentDispatch) -> Result<(), Error> {
         let call = self.call.ok_or(Error::InvalidPacket)?;
-        // SAFETY: as above.
+        // SAFETY: the caller's function takes these arguments.
         unsafe { call(from_ref(packet).cast(), self.data) }.map_err(as_fault)
+    }
+
+    fn acquire(&mut self, scope: FenceScope) {
+        // Pairs with the release fence of whatever produced the packet's inputs.
+        fence(Acquire);
+        // SAFETY: the caller's function takes these arguments.
+        self.acquire.inspect(|hook| unsafe { hook(scope as u32, self.data) });
+    }
+
+    fn release(&mut self, scope: FenceScope) {
+        // SAFETY: the caller's function takes these arguments.
+        self.release.inspect(|hook| unsafe { hook(scope as u32, self.data) });
+        // Pairs with the acquire of whoever sees the completion.
+        fence(Release);
     }
 }
 
@@ -82,7 +103,7 @@ unsafe fn aqlite_processor_init(
     queue: *mut hsa_queue_t,
     executor: In<aqlite_executor_t>,
 ) -> hsa_status_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call takes only a queue of this library's.
     let (state, executor) = (unsafe { State::of(queue) }?, executor.read()?);
     let storage = super::room_for::<_, Serving>(processor)?;
     let Some(consumer) = state.take_consumer() else { return Err(HSA_STATUS_ERROR_INVALID_QUEUE) };

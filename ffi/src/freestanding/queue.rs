@@ -1,10 +1,13 @@
 //! Queues.
 
+use super::processor::as_fault;
 use super::signal::{create, free};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdQueue, Packet, QueueFeatures};
-use aqlite_core::atomic::{AtomicPtr, AtomicU32, Ordering::*};
-use aqlite_core::{Consumer, InterceptQueue, Queue, QueueSetup, Slot, Wait};
+use aqlite_core::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
+use aqlite_core::{
+    Consumer, Doorbell, InterceptQueue, MmioDoorbell, Producer, Queue, QueueSetup, Ring, Wait,
+};
 use core::ptr::{self, NonNull};
 
 #[repr(C, align(64))]
@@ -16,21 +19,90 @@ c_text!(
     "typedef struct __attribute__((aligned(64))) {\n    uint64_t opaque[64];\n} aqlite_queue_storage_t;"
 );
 
-/// What is in that storage. It starts with the `hsa_queue_t`.
+/// A ring that exists already, such as a device's. With `doorbell_register` or `ring_doorbell`, its
+/// consumer is the device. With neither, the consumer may be anything that a new queue's may.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct aqlite_ring_t {
+    /// `sizeof(aqlite_ring_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// How many packets the ring holds: a power of two.
+    pub packet_count: u32,
+    /// The first slot, aligned to 64 bytes.
+    pub base: *mut c_void,
+    /// The id of the next packet to reserve, aligned to 8 bytes.
+    pub write_index: *mut u64,
+    /// The id of the next packet to consume, aligned to 8 bytes.
+    pub read_index: *mut u64,
+    /// Gets the id of the last packet published, behind a fence for devices. May be null.
+    pub doorbell_register: *mut u64,
+    /// Gets that id too, for a doorbell of any other form. May be null.
+    pub ring_doorbell: Option<unsafe extern "C" fn(index: u64, data: *mut c_void)>,
+    /// Runs in `aqlite_queue_submit`, between writing the packets and publishing their first
+    /// header: the place to clean a cache, or to fence write-combined memory. May be null.
+    pub flush: Option<unsafe extern "C" fn(data: *mut c_void)>,
+    /// For those two functions.
+    pub data: *mut c_void,
+}
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_ring_t {}
+
+/// What a queue keeps of its [`aqlite_ring_t`].
+pub struct Hooks {
+    doorbell_register: *mut u64,
+    ring_doorbell: Option<unsafe extern "C" fn(u64, *mut c_void)>,
+    pub flush: Option<unsafe extern "C" fn(*mut c_void)>,
+    data: *mut c_void,
+}
+
+// SAFETY: the register and the hooks serve any producer, and Rust never follows `data`.
+unsafe impl Sync for Hooks {}
+
+impl Doorbell for Hooks {
+    fn ring(&self, index: u64) {
+        if let Some(register) = NonNull::new(self.doorbell_register) {
+            // SAFETY: `aqlite_queue_attach` has checked the alignment, and was given it for good.
+            unsafe { MmioDoorbell::new(register) }.ring(index);
+        }
+        // SAFETY: the caller's function takes these arguments.
+        self.ring_doorbell.inspect(|hook| unsafe { hook(index, self.data) });
+    }
+}
+
+/// What is in a queue's storage. It starts with the `hsa_queue_t`.
 #[repr(C)]
 pub struct State {
     abi: AmdQueue,
+    pub write_index: &'static AtomicU64,
+    pub read_index: &'static AtomicU64,
     pub queue: Queue<'static>,
+    /// Unlike the queue's own, it calls the ring's `flush`.
+    producer: Producer<'static, &'static Self>,
     /// The intercept queue that feeds this one, or null.
     pub feeder: AtomicPtr<InterceptQueue<'static>>,
     has_consumer: AtomicU32,
+    pub hooks: Hooks,
+    /// `hooks`, in the form that a signal redirects to.
+    doorbell: &'static dyn Doorbell,
+}
+
+impl Doorbell for State {
+    fn ring(&self, index: u64) {
+        self.queue.doorbell().ring(index);
+    }
+
+    fn flush(&self) {
+        // SAFETY: the caller's function takes this argument.
+        self.hooks.flush.inspect(|hook| unsafe { hook(self.hooks.data) });
+    }
 }
 
 impl State {
     /// # Safety
-    /// `queue` is null or came from `aqlite_queue_init`.
+    /// `queue` is null, or came from `aqlite_queue_init` or `aqlite_queue_attach`.
     pub unsafe fn of(queue: *const hsa_queue_t) -> Result<&'static Self, Failure> {
-        // SAFETY: the caller's promise.
+        // SAFETY: such a queue starts a `State`, in storage that was given for good.
         unsafe { queue.cast::<Self>().as_ref() }.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)
     }
 
@@ -51,27 +123,67 @@ unsafe fn aqlite_queue_init(
     size: u32,
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
-    let ring = non_null(NonNull::new(ring.cast::<Slot>()))?;
-    valid(
-        !queue.is_null()
-            && size.is_power_of_two()
-            && ring.addr().get() % Queue::RING_ALIGNMENT == 0,
-    )?;
-    let state = super::room_for::<_, State>(storage)?;
-    let doorbell = create(0)?;
-    let mut setup = QueueSetup::new(doorbell, create(0).inspect_err(|_| free(doorbell))?);
-    setup.features = QueueFeatures::all();
-    // SAFETY: the caller has given the ring and the storage for good.
+    let state = storage.pointer()?.cast::<State>().as_ptr();
+    valid(ring.addr() % Queue::RING_ALIGNMENT == 0)?;
+    // SAFETY: zero is valid for each field.
+    let mut place: aqlite_ring_t = unsafe { core::mem::zeroed() };
+    (place.base, place.packet_count) = (ring, size);
+    // SAFETY: the caller has given the ring and the storage for good, and nothing uses either yet.
     unsafe {
-        let slots = NonNull::slice_from_raw_parts(ring, size as usize).as_ref();
-        (&raw mut (*state).abi).write(AmdQueue::zeroed());
-        // Not `?`: where alignment is strict, keeping the error has the value copied byte by byte.
-        let Ok(made) = Queue::in_memory(&(*state).abi, slots, setup) else {
+        place.write_index = (&raw mut (*state).abi.write_index).cast();
+        place.read_index = (&raw mut (*state).abi.read_index).cast();
+        set_up(storage, &place, queue)?;
+        (*state).queue.ring().reset();
+    }
+    Ok(())
+}
+
+/// Makes a queue of a live ring, and changes none of its slots or indices: producers and the
+/// consumer start where the indices stand. It keeps a copy of `ring`.
+#[export]
+unsafe fn aqlite_queue_attach(
+    storage: Out<aqlite_queue_storage_t>,
+    ring: In<aqlite_ring_t>,
+    queue: Out<*mut hsa_queue_t>,
+) -> hsa_status_t {
+    // SAFETY: the caller has given the storage for good, and the ring follows the AQL protocol.
+    unsafe { set_up(storage, &ring.read()?, queue) }
+}
+
+/// # Safety
+/// The storage, and all that `place` points to, stay valid for good.
+#[inline(never)]
+unsafe fn set_up(
+    storage: Out<aqlite_queue_storage_t>,
+    place: &aqlite_ring_t,
+    queue: Out<*mut hsa_queue_t>,
+) -> hsa_status_t {
+    let state = super::room_for::<_, State>(storage)?;
+    let aqlite_ring_t { doorbell_register, ring_doorbell, flush, data, .. } = *place;
+    valid(!queue.is_null() && doorbell_register.addr() % size_of::<u64>() == 0)?;
+    let is_device = !doorbell_register.is_null() || ring_doorbell.is_some();
+    // SAFETY: the memory stays valid, and `Ring::attach` refuses null and misaligned pointers.
+    unsafe {
+        let Ok(ring) =
+            Ring::attach(place.base.cast(), place.packet_count, place.write_index, place.read_index)
+        else {
             return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT);
         };
-        (&raw mut (*state).queue).write(made);
+        let doorbell = create(0)?;
+        let mut setup = QueueSetup::new(doorbell, create(0).inspect_err(|_| free(doorbell))?);
+        setup.features = QueueFeatures::all();
+        (&raw mut (*state).abi).write(AmdQueue::zeroed());
+        (&raw mut (*state).write_index).write(&*place.write_index.cast());
+        (&raw mut (*state).read_index).write(&*place.read_index.cast());
+        (&raw mut (*state).queue).write(Queue::attach(&(*state).abi, ring, setup));
+        (&raw mut (*state).producer).write(Producer::new(ring, &*state));
         (&raw mut (*state).feeder).write(AtomicPtr::new(ptr::null_mut()));
-        (&raw mut (*state).has_consumer).write(AtomicU32::new(0));
+        (&raw mut (*state).has_consumer).write(AtomicU32::new(is_device.into()));
+        (&raw mut (*state).hooks).write(Hooks { doorbell_register, ring_doorbell, flush, data });
+        (&raw mut (*state).doorbell).write(&(*state).hooks);
+        if is_device {
+            doorbell.redirect(Some(&(*state).doorbell));
+        }
     }
     queue.set(state.cast())
 }
@@ -83,12 +195,12 @@ pub unsafe fn packets_at<'a>(
     count: usize,
 ) -> Result<&'a [Packet], Failure> {
     valid(!packets.is_null() && packets.cast::<Packet>().is_aligned())?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is aligned and not null, so it has `count` packets.
     Ok(unsafe { core::slice::from_raw_parts(packets.cast(), count) })
 }
 
 /// Publishes all of `packets` behind one doorbell, or none. It waits up to `timeout` nanoseconds
-/// for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+/// for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. With 0 it never waits.
 #[export]
 unsafe fn aqlite_queue_submit(
     queue: *mut hsa_queue_t,
@@ -96,16 +208,27 @@ unsafe fn aqlite_queue_submit(
     count: usize,
     timeout: u64,
 ) -> hsa_status_t {
-    // SAFETY: the caller's promises.
+    // SAFETY: the queue is this library's, and the caller answers for its packets and its hook.
     unsafe {
-        State::of(queue)?.queue.submit(packets_at(packets, count)?, Wait::nanoseconds(timeout))
-    }?;
+        let (state, packets) = (State::of(queue)?, packets_at(packets, count)?);
+        let attempt = || state.queue.fault().map_or_else(|| state.producer.try_submit(packets), Err);
+        state.queue.with_room(count, Wait::nanoseconds(timeout), attempt)?;
+    }
     Ok(())
 }
 
 /// Success, or why the queue has faulted.
 #[export]
 unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call takes only a queue of this library's.
     unsafe { State::of(queue) }?.queue.fault().map_or(Ok(()), |cause| Err(cause.into()))
+}
+
+/// Faults the queue, as an executor that returned `cause` would: say, from a device's error
+/// interrupt. The first fault stays.
+#[export]
+unsafe fn aqlite_queue_raise(queue: *mut hsa_queue_t, cause: hsa_status_t) -> hsa_status_t {
+    let cause = non_null(cause.err())?;
+    // SAFETY: the call takes only a queue of this library's.
+    unsafe { State::of(queue) }.map(|state| state.queue.raise(as_fault(cause)))
 }

@@ -23,7 +23,7 @@ unsafe fn run(
     let Ok(check) = super::room_for::<_, SelfCheck>(check) else {
         return c"the self-check's storage is null or misaligned".as_ptr();
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the storage holds a check, which is only ever shared.
     role(unsafe { &*check }).map_or_else(|flaw| flaw.text().as_ptr(), |()| core::ptr::null())
 }
 
@@ -47,7 +47,7 @@ unsafe fn aqlite_self_check_lead(
     packets: u32,
     patience: u64,
 ) -> *const c_char {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call takes only an initialised check.
     unsafe { run(check, |check| check.lead(packets, Duration::from_nanos(patience))) }
 }
 
@@ -58,6 +58,6 @@ unsafe fn aqlite_self_check_follow(
     check: Out<aqlite_self_check_t>,
     patience: u64,
 ) -> *const c_char {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call takes only an initialised check.
     unsafe { run(check, |check| check.follow(Duration::from_nanos(patience))) }
 }

@@ -1,6 +1,6 @@
 //! Signals.
 
-use super::platform::{require_platform, signals};
+use super::platform::{require_platform, signals, translate};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
 use aqlite_core::atomic::{AtomicI64, AtomicU32, Ordering::*};
@@ -47,19 +47,24 @@ fn shortage() -> Failure {
     require_platform().err().unwrap_or(HSA_STATUS_ERROR_OUT_OF_RESOURCES)
 }
 
-/// The signals that exist now.
+/// The signals that exist now, by the handles that packets hold.
 pub struct Live;
 
 impl Signals for Live {
     #[inline(never)]
     fn find(&self, handle: SignalHandle) -> Option<&Signal> {
-        signals().find(handle).filter(|signal| kind(signal).load(Relaxed) != FREE)
+        live(translate(handle))
     }
+}
+
+#[inline(never)]
+fn live(handle: SignalHandle) -> Option<&'static Signal> {
+    signals().find(handle).filter(|signal| kind(signal).load(Relaxed) != FREE)
 }
 
 #[inline(always)]
 fn find(signal: hsa_signal_t) -> Result<&'static Signal, Failure> {
-    Live.find(SignalHandle(signal.handle)).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
+    live(SignalHandle(signal.handle)).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
 }
 
 #[export]
@@ -78,7 +83,21 @@ fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(free)
 }
 
-/// As on Linux, it goes on when the signal's work has failed, and without a signal or a condition
+/// Wakes whatever waits on a signal. Call it from the interrupt of a device that has written the
+/// value, or on a queue's doorbell when a device has published packets.
+#[export]
+fn aqlite_signal_notify(signal: hsa_signal_t) -> hsa_status_t {
+    find(signal).map(Signal::notify)
+}
+
+/// Declares that a device writes the signal and raises no interrupt. Waiters then look again after
+/// sleeps of 20 microseconds to 8 milliseconds.
+#[export]
+fn aqlite_signal_mark_polled(signal: hsa_signal_t) -> hsa_status_t {
+    find(signal).map(Signal::mark_polled)
+}
+
+/// It goes on when the signal's work has failed, and without a signal or a condition
 /// it returns a value that does not satisfy the condition.
 #[export(relaxed, scacquire, acquire)]
 fn hsa_signal_wait(
