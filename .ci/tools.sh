@@ -45,17 +45,18 @@ rust_source_prefix() {
         "rust-std-$(uname -m)-unknown-linux-gnu=1.95.0"
 }
 
-# cross_cargo TARGET COMMAND ARGUMENT...: cargo for a target without an OS. Uses the target's
-# prebuilt library where rustup has installed it, and otherwise builds that library from source.
+# cross_cargo TARGET COMMAND ARGUMENT...: cargo for another target. Uses the target's prebuilt
+# library where rustup has installed it, and otherwise builds that library from source.
 cross_cargo() {
-    local target=$1 command=$2 prefix
+    local target=$1 command=$2 library=core prefix
     shift 2
+    [[ $target != *-linux-* ]] || library=std
     if [ -d "$(rustc --print target-libdir --target "$target")" ]; then
         cargo "$command" --target "$target" "$@"
     else
         prefix=$(rust_source_prefix) || return
         PATH=$prefix/bin:$PATH RUSTC_BOOTSTRAP=1 \
-            cargo "$command" -Zbuild-std=core --target "$target" "$@"
+            cargo "$command" -Zbuild-std=$library --target "$target" "$@"
     fi
 }
 
@@ -65,8 +66,8 @@ linted() {
     RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings "$@"
 }
 
-# Prints a folder that holds qemu-system-riscv64, qemu-system-aarch64 and qemu-aarch64. The packages
-# are unpacked into the cache, since installing them can displace another version of QEMU's tools.
+# Prints a folder that holds QEMU's Arm and RISC-V machines, and qemu-aarch64. The packages are
+# unpacked into the cache, since installing them can displace another version of QEMU's tools.
 qemu_folder() {
     local root=$AQLITE_CACHE/qemu name package
     if [ ! -e "$root/.complete" ]; then
@@ -80,13 +81,14 @@ qemu_folder() {
         ) qemu-system-{arm,misc,common,data} qemu-user) >&2 || return
         for package in "$root"/packages/*.deb; do dpkg -x "$package" "$root" || return; done
         rm -r "$root/packages"
-        for name in qemu-system-riscv64 qemu-system-aarch64 qemu-aarch64; do
-            printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' \
-                "$root/usr/lib/$(uname -m)-linux-gnu:$root/lib/$(uname -m)-linux-gnu" \
-                "$root/usr/bin/$name" >"$root/bin/$name"
-            chmod +x "$root/bin/$name"
-        done
         touch "$root/.complete"
     fi
+    for name in qemu-system-{riscv32,riscv64,arm,aarch64} qemu-aarch64; do
+        [ ! -x "$root/bin/$name" ] || continue
+        printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' \
+            "$root/usr/lib/$(uname -m)-linux-gnu:$root/lib/$(uname -m)-linux-gnu" \
+            "$root/usr/bin/$name" >"$root/bin/$name"
+        chmod +x "$root/bin/$name"
+    done
     echo "$root/bin"
 }

@@ -1,9 +1,12 @@
-//! Links the image with the board's memory map and its runtime crate's script.
+//! Links each image with the board's memory map and its start-up crate's script.
 
 fn main() {
-    let architecture = std::env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default();
-    let runtime = if architecture == "riscv64" { "link.x" } else { "image.ld" };
-    println!("cargo::rustc-link-arg=-T{}/memory/{architecture}.ld", env!("CARGO_MANIFEST_DIR"));
-    println!("cargo::rustc-link-arg=-T{runtime}");
+    let scripts: &[&str] = match std::env::var("CARGO_CFG_TARGET_ARCH").as_deref() {
+        Ok("aarch64") => &["aarch64.ld", "image.ld"],
+        Ok("arm") => &["link.x"],
+        _ => &["riscv.ld", "link.x"],
+    };
+    println!("cargo::rustc-link-search={}/memory", env!("CARGO_MANIFEST_DIR"));
+    scripts.iter().for_each(|script| println!("cargo::rustc-link-arg=-T{script}"));
     println!("cargo::rerun-if-changed=memory");
 }

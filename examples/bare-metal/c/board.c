@@ -4,19 +4,28 @@
 
 #define FINISHER ((volatile uint32_t *)0x100000)
 #define SOFTWARE_INTERRUPTS ((volatile uint32_t *)0x2000000)
-#define ALARMS ((volatile uint64_t *)0x2004000)
-#define TIME ((volatile uint64_t *)0x200BFF8)
+/* The timer's registers have 64 bits, and are accessed in halves. */
+#define ALARMS ((volatile uint32_t(*)[2])0x2004000)
+#define TIME ((volatile uint32_t *)0x200BFF8)
 #define UART ((volatile char *)0x10000000)
-#define TICK_NS 100
+#define TIMER_NS 100
+#define TICK_NS 50000
+#define MSTATUS_MIE 8
 
 _Alignas(16) unsigned char stacks[2][STACK_BYTES];
 static const uint32_t *_Atomic sleeping_on[2];
 static _Atomic uint32_t wake_ups[2];
+static void (*volatile on_tick[2])(void);
 
 /* Orders memory and device accesses alike. */
 static void fence(void) { __asm__ volatile("fence" ::: "memory"); }
 
-uint64_t board_now(void) { return *TIME * TICK_NS; }
+uint64_t board_now(void) {
+    uint32_t high, low;
+    do high = TIME[1], low = TIME[0];
+    while (high != TIME[1]);
+    return ((uint64_t)high << 32 | low) * TIMER_NS;
+}
 
 size_t board_thread_id(void) {
     size_t core;
@@ -24,9 +33,42 @@ size_t board_thread_id(void) {
     return core + 1;
 }
 
+/* Interrupts are masked. */
+static void set_alarm(size_t core, uint64_t deadline) {
+    uint64_t at = deadline / TIMER_NS + 1;
+    ALARMS[core][1] = at >> 32;
+    ALARMS[core][0] = at;
+}
+
+/* Interrupts are taken only while a core ticks. Otherwise they just end a wfi. */
+static void mask(void) { __asm__ volatile("csrci mstatus, %0" ::"i"(MSTATUS_MIE) : "memory"); }
+
+static void unmask(size_t core) {
+    if (on_tick[core]) __asm__ volatile("csrsi mstatus, %0" ::"i"(MSTATUS_MIE) : "memory");
+}
+
+void board_tick(void (*handler)(void)) {
+    size_t core = board_thread_id() - 1;
+    mask();
+    on_tick[core] = handler;
+    set_alarm(core, board_now() + TICK_NS);
+    unmask(core);
+}
+
+__attribute__((interrupt("machine"), aligned(4))) void on_trap(void) {
+    size_t core = board_thread_id() - 1;
+    intptr_t cause;
+    __asm__ volatile("csrr %0, mcause" : "=r"(cause));
+    if (cause >= 0) board_fail("exception");
+    SOFTWARE_INTERRUPTS[core] = 0;
+    on_tick[core]();
+    set_alarm(core, board_now() + TICK_NS);
+}
+
 void board_wait(const uint32_t *word, uint32_t expected, uint64_t deadline) {
     size_t core = board_thread_id() - 1;
-    ALARMS[core] = deadline / TICK_NS + 1;
+    mask();
+    if (!on_tick[core]) set_alarm(core, deadline);
     sleeping_on[core] = word;
     fence(); /* Either board_wake sees the sleeper, or this sees the word changed. */
     if (__atomic_load_n(word, __ATOMIC_RELAXED) == expected) __asm__ volatile("wfi");
@@ -34,6 +76,7 @@ void board_wait(const uint32_t *word, uint32_t expected, uint64_t deadline) {
     wake_ups[core] += SOFTWARE_INTERRUPTS[core];
     SOFTWARE_INTERRUPTS[core] = 0;
     fence();
+    unmask(core);
 }
 
 void board_wake(const uint32_t *word) {
@@ -59,6 +102,12 @@ void board_print(const char *text) {
 void board_print_number(uint64_t value, unsigned base, int least_digits) {
     if (value >= base || least_digits > 1) board_print_number(value / base, base, least_digits - 1);
     *UART = "0123456789abcdef"[value % base];
+}
+
+void board_fail(const char *what) {
+    board_print(what);
+    board_print("\n");
+    board_exit(false);
 }
 
 void board_exit(bool passed) {

@@ -3,6 +3,7 @@
  * Core 0 submits kernels to an intercept queue, whose interceptor cuts each one into chunks.
  * Core 1 runs the packet processor. */
 #include "board.h"
+#include "device.h"
 
 #include <aqlite/freestanding.h>
 #include <stdatomic.h>
@@ -15,15 +16,13 @@
 #define PATIENCE_NS 20000000000
 #define CHECKSUM_KERNEL 1
 
-#define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition))
-#define MUST(call) REQUIRE((call) == HSA_STATUS_SUCCESS)
-
 typedef hsa_kernel_dispatch_packet_t packet_t;
 
-static aqlite_signal_storage_t signals[6];
+static aqlite_signal_storage_t signals[10];
 static const aqlite_platform_t platform = {
     .size = sizeof platform, .signals = signals, .signal_count = sizeof signals / sizeof *signals,
     .now = board_now, .thread_id = board_thread_id, .wait = board_wait, .wake = board_wake,
+    .translate_signal = device_translate,
 };
 /* The agent's ring is smaller than one rewrite, so the overflow is used. */
 static _Alignas(256) packet_t agent_ring[8], proxy_ring[4], overflow[CHUNKS];
@@ -33,17 +32,12 @@ static aqlite_intercept_t intercept;
 static aqlite_processor_t processor;
 static aqlite_self_check_t self_check; /* In the same memory as the rings. */
 static atomic_bool is_set_up, has_followed;
+static atomic_uint errors_logged;
 
 /* The kernel's argument: how far the text has got. */
 static struct checksum {
     uint32_t crc, dispatches;
 } checksum = {.crc = UINT32_MAX};
-
-static _Noreturn void fail(const char *what) {
-    board_print(what);
-    board_print("\n");
-    board_exit(false);
-}
 
 static uint32_t add_digits(uint32_t crc, uint32_t number) {
     if (number >= 10) crc = add_digits(crc, number / 10);
@@ -94,9 +88,18 @@ static hsa_status_t submit(uint64_t kernel, uint32_t first, uint32_t count, hsa_
 
 static const aqlite_hook_t hook = {.intercept = cut_into_chunks};
 
+static void print_message(aqlite_log_level_t level, const char *message, void *data) {
+    (void)data;
+    errors_logged += level == AQLITE_LOG_ERROR;
+    board_print("aqlite: ");
+    board_print(message);
+    board_print("\n");
+}
+
 static void set_up(void) {
     static const aqlite_executor_t executor = {.size = sizeof executor, .kernel = run_kernel};
     MUST(aqlite_platform_init(&platform));
+    MUST(aqlite_log_set_callback(print_message, NULL));
     MUST(aqlite_self_check_init(&self_check));
     MUST(aqlite_queue_init(&agent_storage, agent_ring, 8, &agent_queue));
     MUST(aqlite_queue_init(&proxy_storage, proxy_ring, 4, &proxy));
@@ -140,8 +143,8 @@ static void check_errors(hsa_signal_t done) {
 /* A structure from another version of the header gets as far as the refusal of a second set-up,
  * unless it asks for something unknown. */
 static void check_versions(void) {
-    static struct { aqlite_platform_t known; uint64_t added; } machine;
-    static struct { aqlite_executor_t known; uint64_t added; } runner = {.known.size = sizeof runner};
+    static struct { aqlite_platform_t known; size_t added; } machine;
+    static struct { aqlite_executor_t known; size_t added; } runner = {.known.size = sizeof runner};
     static const aqlite_hook_t hook = {.intercept = cut_into_chunks, .reserved = {0, 1}};
     static aqlite_processor_t second;
     machine.known = platform;
@@ -167,8 +170,9 @@ _Noreturn void core_main(size_t core) {
     set_up();
     is_set_up = true;
     const char *flaw = aqlite_self_check_lead(&self_check, 1000, PATIENCE_NS);
-    if (flaw) fail(flaw);
+    if (flaw) board_fail(flaw);
     board_print("self-check passed\n");
+    device_check();
 
     hsa_signal_t done;
     MUST(hsa_signal_create(SUBMISSIONS, 0, NULL, &done));

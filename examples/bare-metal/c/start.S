@@ -10,14 +10,14 @@ start:
     mul t0, t0, t1
     la sp, stacks
     add sp, sp, t0
-    la t0, on_exception
+    la t0, on_trap
     csrw mtvec, t0
-    /* The software and timer interrupts end a wfi, and are never taken. */
+    /* The software and timer interrupts. */
     li t0, 0x88
     csrw mie, t0
+#ifdef __riscv_flen
+    /* The interrupt handler saves the floating-point registers, so they must be on. */
+    li t0, 0x2000
+    csrs mstatus, t0
+#endif
     tail core_main
-
-    .balign 4
-on_exception:
-    li a0, 0
-    tail board_exit

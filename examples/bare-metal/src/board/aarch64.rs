@@ -40,7 +40,7 @@ macro_rules! read_register {
 entry!(start, STACK_PAGES);
 fn start(_: u64, _: u64, _: u64, _: u64) -> ! {
     enable_interrupts();
-    crate::first_core()
+    (crate::IMAGE.first_core)()
 }
 
 static mut SECOND_STACK: Stack<STACK_PAGES> = Stack::new();
@@ -48,7 +48,7 @@ static mut SECOND_STACK: Stack<STACK_PAGES> = Stack::new();
 pub fn start_second_core() {
     let start = || {
         enable_interrupts();
-        crate::second_core()
+        (crate::IMAGE.second_core)()
     };
     // SAFETY: the stack is that core's alone.
     let started =
@@ -79,11 +79,11 @@ impl ExceptionHandlers for Handlers {
             WAKE_INTERRUPT => crate::platform::on_wake_interrupt(),
             TIMER_INTERRUPT => {
                 set_alarm(u64::MAX);
-                crate::sampler::on_timer(interrupted.elr);
+                (crate::IMAGE.on_alarm)(interrupted.elr);
             }
             _ => return,
         }
-        // SAFETY: as above.
+        // SAFETY: the interrupt controller's register.
         unsafe { END_OF_INTERRUPT.write_volatile(interrupt) };
     }
 }

@@ -1,4 +1,4 @@
-//! QEMU's RISC-V `virt` machine, in machine mode.
+//! QEMU's RISC-V `virt` machine, with 32 or 64 bits, in machine mode.
 
 use core::ops::Range;
 use riscv::interrupt::{self, Interrupt};
@@ -6,8 +6,9 @@ use riscv::register::{mepc, mhartid};
 
 const FINISHER: *mut u32 = 0x10_0000 as _;
 const SOFTWARE_INTERRUPTS: *mut u32 = 0x200_0000 as _;
-const ALARMS: *mut u64 = 0x200_4000 as _;
-const TIME: *const u64 = 0x200_BFF8 as _;
+/// The timer's registers have 64 bits, and are accessed in halves.
+const ALARMS: *mut u32 = 0x200_4000 as _;
+const TIME: *const u32 = 0x200_BFF8 as _;
 const UART: *mut u8 = 0x1000_0000 as _;
 const TICK_NS: u64 = 100;
 const STACK_BYTES: usize = 32 * 1024;
@@ -38,7 +39,7 @@ fn start() -> ! {
         interrupt::enable_interrupt(Interrupt::MachineTimer);
         interrupt::enable();
     }
-    if core_id() == 0 { crate::first_core() } else { crate::second_core() }
+    if core_id() == 0 { (crate::IMAGE.first_core)() } else { (crate::IMAGE.second_core)() }
 }
 
 #[riscv_rt::core_interrupt(Interrupt::MachineSoft)]
@@ -51,7 +52,7 @@ fn on_software_interrupt() {
 #[riscv_rt::core_interrupt(Interrupt::MachineTimer)]
 fn on_timer_interrupt() {
     set_alarm(u64::MAX);
-    crate::sampler::on_timer(mepc::read());
+    (crate::IMAGE.on_alarm)(mepc::read());
 }
 
 #[unsafe(export_name = "ExceptionHandler")]
@@ -68,14 +69,24 @@ pub fn core_id() -> usize {
 }
 
 pub fn nanoseconds() -> u64 {
-    // SAFETY: the timer's register.
-    unsafe { TIME.read_volatile() * TICK_NS }
+    loop {
+        // SAFETY: the timer's register.
+        let [high, low, again] = [1, 0, 1].map(|half| unsafe { TIME.add(half).read_volatile() });
+        if high == again {
+            return (u64::from(high) << 32 | u64::from(low)) * TICK_NS;
+        }
+    }
 }
 
 /// Has this core's timer interrupt once, at this time.
 pub fn set_alarm(nanoseconds: u64) {
-    // SAFETY: this core's register.
-    unsafe { ALARMS.add(core_id()).write_volatile(nanoseconds.div_ceil(TICK_NS)) };
+    let (alarm, ticks) = (ALARMS.wrapping_add(2 * core_id()), nanoseconds.div_ceil(TICK_NS));
+    // SAFETY: this core's register. The first write keeps it from going off while half written.
+    interrupt::free(|| unsafe {
+        alarm.add(1).write_volatile(u32::MAX);
+        alarm.write_volatile(ticks as u32);
+        alarm.add(1).write_volatile((ticks >> 32) as u32);
+    });
 }
 
 /// Sends an inter-processor interrupt, after all earlier stores.

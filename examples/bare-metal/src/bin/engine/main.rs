@@ -1,29 +1,25 @@
-//! aqlite on two cores with no OS and no heap.
+//! aqlite's engine alone, on two cores with no OS and no heap.
 //!
 //! The first core submits kernels through a stream and an intercept queue. The second runs the
 //! packet processor, and sleeps until an inter-processor interrupt when it has nothing to do.
 #![no_std]
 #![no_main]
 
-#[macro_use]
-mod report;
-#[cfg_attr(target_arch = "aarch64", path = "board/aarch64.rs")]
-#[cfg_attr(target_arch = "riscv64", path = "board/riscv64.rs")]
-mod board;
+mod interrupts;
 mod kernels;
-mod platform;
 mod sampler;
 
-use aqlite_core::abi::{Barrier, Grid, KernelDispatch, Packet, PacketKind};
+use aqlite_core::abi::{Barrier, Grid, KernelDispatch, KernelObject, Packet, PacketKind};
 use aqlite_core::sampling::SampleReader;
 use aqlite_core::self_check::SelfCheck;
 use aqlite_core::stream::{Access, Capacity, Command, Options, Step, Stream};
 use aqlite_core::*;
+use bare_metal::platform::{self, HUB};
+use bare_metal::{board, console, println};
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use core::time::Duration;
 use kernels::{CHECKSUM, Chunk, JOIN, Join, Kernels, Part};
-use platform::HUB;
 use spin::Once;
 use static_cell::StaticCell;
 
@@ -53,6 +49,13 @@ macro_rules! keep {
     }};
 }
 
+bare_metal::image! { first_core, second_core, on_alarm }
+
+fn on_alarm(pc: usize) {
+    interrupts::on_alarm();
+    sampler::on_alarm(pc);
+}
+
 fn second_core() -> ! {
     // The first core reports whatever the check finds.
     _ = SELF_CHECK.follow(PATIENCE);
@@ -69,12 +72,15 @@ fn second_core() -> ! {
 }
 
 fn first_core() -> ! {
+    log::set_hook(Some(console::log));
     let stream = set_up().expect("cannot set up the queues");
     board::start_second_core();
     if let Err(flaw) = SELF_CHECK.lead(1000, PATIENCE) {
         panic!("self-check: {flaw}");
     }
     println!("self-check passed");
+    let writes = interrupts::add_beside_a_handler().expect("an addition was lost");
+    println!("{writes} signal writes from an interrupt");
 
     let mut samples = SampleReader::new(sampler::SAMPLES.buffer());
     let (mut jobs, mut crc, mut wakes): (u32, u32, u32) = (0, EXPECTED, 0);
@@ -88,20 +94,29 @@ fn first_core() -> ! {
     println!("crc32 {crc:08x}");
 
     let queues = [INTERCEPT.wait().proxy(), AGENT_QUEUE.wait()];
-    _ = dump::write_queues(&mut report::Console, queues, &[INTERCEPT.wait()], &SIGNALS);
+    _ = dump::write_queues(&mut console::Console, queues, &[INTERCEPT.wait()], &SIGNALS);
     _ = samples.collect();
     let kept =
         core::iter::from_fn(|| samples.pop()).filter(|sample| sample.hardware_id == 1).count();
     println!("samples {kept} (and {} lost)", samples.take_lost());
     let seen = DISPATCHES_SEEN.load(Relaxed);
     println!("{seen} dispatches intercepted, {wakes} wake-ups by interrupt");
-    let [first, second] = [0, 1].map(report::peak_stack);
+    let [first, second] = [0, 1].map(console::peak_stack);
     println!("peak stack: {first} bytes on the submitter, {second} on the processor");
 
-    let passed =
-        crc == EXPECTED && kept > 0 && wakes > 0 && seen == jobs * (NUMBERS / CHUNK + 1) as u32;
+    let passed = crc == EXPECTED
+        && (kept > 0 && wakes > 0 && seen == jobs * (NUMBERS / CHUNK + 1) as u32)
+        && launch_an_unknown_kernel(stream) == Err(Error::InvalidKernel);
     println!("{}", if passed { "PASS" } else { "FAIL" });
     board::exit(passed)
+}
+
+/// The fault reaches both the waiter and the log.
+fn launch_an_unknown_kernel(stream: &'static Stream<'static>) -> Result<()> {
+    let unknown = [Step::Dispatch(KernelDispatch::new(KernelObject(7), Grid::SINGLE))];
+    // SAFETY: the agent refuses the kernel, and so follows no address.
+    unsafe { stream.enqueue(&Command::new(&unknown), Wait::from(PATIENCE)) }?;
+    stream.finish(Wait::from(PATIENCE))
 }
 
 fn count_dispatch(packet: &Packet, _index: u64) {

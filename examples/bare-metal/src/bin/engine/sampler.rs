@@ -1,9 +1,9 @@
 //! PC sampling: while a kernel runs, the timer interrupt records where it is.
 
-use crate::board;
 use aqlite_core::abi::Sample;
+use aqlite_core::atomic::{AtomicU64, Ordering::Relaxed};
 use aqlite_core::sampling::SampleStorage;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use bare_metal::board;
 
 const INTERVAL_NS: u64 = 200_000;
 const NO_DISPATCH: u64 = u64::MAX;
@@ -20,7 +20,7 @@ pub fn sample_during(packet_id: u64, kernel: impl FnOnce()) {
 }
 
 /// Outside a kernel the timer stays off, so that an idle core is left asleep.
-pub fn on_timer(pc: usize) {
+pub fn on_alarm(pc: usize) {
     let (correlation, timestamp) = (RUNNING[board::core_id()].load(Relaxed), board::nanoseconds());
     if correlation != NO_DISPATCH {
         SAMPLES.buffer().record(&Sample {

@@ -1,6 +1,7 @@
 //! The console, and the measurement of stack use.
 
 use crate::board;
+use aqlite_core::log::Level;
 use core::fmt::{self, Write};
 
 pub struct Console;
@@ -12,10 +13,16 @@ impl Write for Console {
     }
 }
 
+#[macro_export]
 macro_rules! println {
     ($($argument:tt)*) => {
-        _ = core::fmt::Write::write_fmt(&mut $crate::report::Console, format_args!("{}\n", format_args!($($argument)*)))
+        _ = core::fmt::Write::write_fmt(&mut $crate::console::Console, format_args!("{}\n", format_args!($($argument)*)))
     };
+}
+
+/// A hook for aqlite's messages.
+pub fn log(level: Level, message: fmt::Arguments<'_>) {
+    println!("aqlite {}: {message}", level.name());
 }
 
 /// How much of a core's stack has been used. QEMU starts with zeroed memory.
