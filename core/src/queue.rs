@@ -222,9 +222,10 @@ impl<'a> Queue<'a> {
         self.with_room(packets.len(), wait.into(), || unsafe { self.try_submit(packets) })
     }
 
-    /// Repeats `attempt`, which needs `count` slots, until it does not lack them.
+    /// Repeats `attempt`, which needs `count` slots, while it ends with [`Error::WouldBlock`], and
+    /// waits for room in between. It serves a [`Producer`] with a doorbell of its own.
     #[inline(always)]
-    fn with_room<T>(
+    pub fn with_room<T>(
         &self,
         count: usize,
         mut wait: Wait,

@@ -13,6 +13,12 @@ unsafe fn at<'a>(handle: hsa_signal_t) -> &'a Signal {
     unsafe { &*core::ptr::with_exposed_provenance(handle.handle as usize) }
 }
 
+/// With no OS a full fence follows each update anyway, so one body serves every order.
+#[inline(always)]
+const fn for_update(order: Order) -> Order {
+    if cfg!(target_os = "none") { Order::AcqRel } else { order }
+}
+
 /// Reads the value.
 #[export(relaxed, scacquire, acquire)]
 unsafe fn hsa_signal_load(signal: hsa_signal_t, order: Order) -> hsa_signal_value_t {
@@ -46,7 +52,7 @@ unsafe fn hsa_signal_exchange(
     order: Order,
 ) -> hsa_signal_value_t {
     // SAFETY: the caller's promise.
-    unsafe { at(signal) }.swap(value, order)
+    unsafe { at(signal) }.swap(value, for_update(order))
 }
 
 /// Sets the value if it is `expected`, and returns the old one.
@@ -58,7 +64,8 @@ unsafe fn hsa_signal_cas(
     order: Order,
 ) -> hsa_signal_value_t {
     // SAFETY: the caller's promise.
-    let (Ok(old) | Err(old)) = unsafe { at(signal) }.compare_exchange(expected, value, order);
+    let (Ok(old) | Err(old)) =
+        unsafe { at(signal) }.compare_exchange(expected, value, for_update(order));
     old
 }
 
@@ -66,33 +73,33 @@ unsafe fn hsa_signal_cas(
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_add(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(signal) }.fetch_add(value, order);
+    unsafe { at(signal) }.fetch_add(value, for_update(order));
 }
 
 /// Subtracts from the value.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_subtract(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(signal) }.fetch_sub(value, order);
+    unsafe { at(signal) }.fetch_sub(value, for_update(order));
 }
 
 /// Clears the bits that `value` lacks.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_and(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(signal) }.fetch_and(value, order);
+    unsafe { at(signal) }.fetch_and(value, for_update(order));
 }
 
 /// Sets the bits of `value`.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_or(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(signal) }.fetch_or(value, order);
+    unsafe { at(signal) }.fetch_or(value, for_update(order));
 }
 
 /// Flips the bits of `value`.
 #[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_xor(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
-    unsafe { at(signal) }.fetch_xor(value, order);
+    unsafe { at(signal) }.fetch_xor(value, for_update(order));
 }

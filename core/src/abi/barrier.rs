@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 /// A dependency is met once it has been seen at 0. An absent one counts as met for AND and as
 /// not met for OR.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct Barrier {
     /// Type, barrier bit and fence scopes.
     pub header: Header,
@@ -67,7 +67,7 @@ impl fmt::Debug for Barrier {
 
 /// `hsa_amd_barrier_value_packet_t`: waits until `(signal & mask) condition value`.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct BarrierValue {
     /// Type (vendor), barrier bit and fence scopes.
     pub header: Header,

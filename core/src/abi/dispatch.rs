@@ -49,7 +49,7 @@ impl Grid {
 
 /// `hsa_kernel_dispatch_packet_t`.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct KernelDispatch {
     /// Type, barrier bit and fence scopes.
     pub header: Header,
@@ -140,7 +140,7 @@ impl fmt::Debug for KernelDispatch {
 
 /// `hsa_agent_dispatch_packet_t`: a call to one of an agent's own functions.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct AgentDispatch {
     /// Type, barrier bit and fence scopes.
     pub header: Header,

@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute, transmut
 
 /// The 64 bytes of an AQL packet. Every typed packet converts into it; [`Packet::kind`] goes back.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct Packet {
     /// The header and the 16 bits after it, which are published together.
     pub(crate) first_word: u32,

@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// A vendor packet that aqlite carries without reading, such as a PM4 indirect buffer.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct VendorPacket {
     /// Type (vendor), barrier bit and fence scopes.
     pub header: Header,
@@ -46,7 +46,7 @@ pub type MarkerCallback = unsafe extern "C" fn(&Marker, *const HsaQueue, u64);
 /// `amd_aql_intercept_marker_t`: makes an intercept queue call a host function at this place in
 /// the packet order. It takes no slot in the wrapped queue, and faults any other kind of queue.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct Marker {
     /// Type (vendor). The other bits are ignored.
     pub header: Header,

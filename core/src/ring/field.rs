@@ -5,7 +5,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 core::cfg_select! {
-    target_has_atomic = "64" => {
+    target_pointer_width = "64" => {
         use core::sync::atomic::AtomicU64;
 
         #[repr(transparent)]
@@ -31,8 +31,8 @@ core::cfg_select! {
     _ => {
         use core::sync::atomic::AtomicU32;
 
-        /// In halves, which need no lock and can be read torn.
-        #[repr(C, align(8))]
+        /// In halves, which need no lock and can be read torn. On i386 a packet is aligned only to 4.
+        #[repr(C)]
         pub(crate) struct Field(AtomicU32, AtomicU32);
 
         impl Field {

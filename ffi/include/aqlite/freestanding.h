@@ -47,7 +47,7 @@ typedef struct aqlite_platform_s {
     aqlite_signal_storage_t *signals;
     /** Nanoseconds on a clock that never goes back. */
     uint64_t (*now)(void);
-    /** A nonzero number that no other thread, core or interrupt level has at this moment. */
+    /** A nonzero number that no other thread or core has at this moment. */
     size_t (*thread_id)(void);
     /**
      * Sleeps if `*word` is `expected`, until `wake` or `deadline`. It may return early, but must
@@ -56,6 +56,18 @@ typedef struct aqlite_platform_s {
     void (*wait)(const uint32_t *word, uint32_t expected, uint64_t deadline);
     /** Wakes all that sleep on `word`. It is called wherever signals are written. */
     void (*wake)(const uint32_t *word);
+    /**
+     * Masks this core's interrupts, and returns their earlier state. Only a machine without 64-bit
+     * atomics calls it. Null suits privileged code on Cortex-M, and machine mode on RISC-V.
+     */
+    size_t (*mask_interrupts)(void);
+    /** Puts back the state that `mask_interrupts` returned. */
+    void (*restore_interrupts)(size_t state);
+    /**
+     * For producers that see the signals at other addresses: turns a handle that a packet holds
+     * into this side's, and returns any other value as it is. May be null.
+     */
+    uint64_t (*translate_signal)(uint64_t handle);
 } aqlite_platform_t;
 
 /**
@@ -71,8 +83,18 @@ typedef struct aqlite_executor_s {
     hsa_status_t (*kernel)(const hsa_kernel_dispatch_packet_t *packet, void *data);
     /** Runs an agent dispatch. May be null. */
     hsa_status_t (*call)(const hsa_agent_dispatch_packet_t *packet, void *data);
-    /** For those two. */
+    /** For all of these functions. */
     void *data;
+    /**
+     * Makes others' writes visible before a packet's work, say by invalidating a cache. It follows
+     * the processor's own fence, and is not called for scope none. May be null.
+     */
+    void (*acquire)(hsa_fence_scope_t scope, void *data);
+    /**
+     * Makes a packet's writes visible before its completion, say by cleaning a cache. It precedes
+     * the processor's own fence, and is not called for scope none. May be null.
+     */
+    void (*release)(hsa_fence_scope_t scope, void *data);
 } aqlite_executor_t;
 
 typedef struct aqlite_processor_s {
@@ -82,6 +104,34 @@ typedef struct aqlite_processor_s {
 typedef struct __attribute__((aligned(64))) {
     uint64_t opaque[64];
 } aqlite_queue_storage_t;
+
+/**
+ * A ring that exists already, such as a device's. With `doorbell_register` or `ring_doorbell`, its
+ * consumer is the device. With neither, the consumer may be anything that a new queue's may.
+ */
+typedef struct aqlite_ring_s {
+    /** `sizeof(aqlite_ring_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** How many packets the ring holds: a power of two. */
+    uint32_t packet_count;
+    /** The first slot, aligned to 64 bytes. */
+    void *base;
+    /** The id of the next packet to reserve, aligned to 8 bytes. */
+    uint64_t *write_index;
+    /** The id of the next packet to consume, aligned to 8 bytes. */
+    uint64_t *read_index;
+    /** Gets the id of the last packet published, behind a fence for devices. May be null. */
+    uint64_t *doorbell_register;
+    /** Gets that id too, for a doorbell of any other form. May be null. */
+    void (*ring_doorbell)(uint64_t index, void *data);
+    /**
+     * Runs in `aqlite_queue_submit`, between writing the packets and publishing their first
+     * header: the place to clean a cache, or to fence write-combined memory. May be null.
+     */
+    void (*flush)(void *data);
+    /** For those two functions. */
+    void *data;
+} aqlite_ring_t;
 
 typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[192];
@@ -111,9 +161,10 @@ typedef void (*aqlite_log_callback_t)(aqlite_log_level_t level, const char *mess
 
 /**
  * Passes the packets of `proxy` through interceptors into `wrapped`, on the core that rings the
- * proxy's doorbell. The proxy has no consumer yet. `wrapped` holds at least 4 packets, and gets
- * no others from now on. `overflow` has room for `overflow_size` packets: the most that one
- * packet may become. Call it before the wrapped queue's processor first waits.
+ * proxy's doorbell. The proxy has no consumer yet. `wrapped` holds at least 4 packets, has no
+ * `flush` hook, and gets no other packets from now on. `overflow` has room for `overflow_size`
+ * packets: the most that one packet may become. Call it before the wrapped queue's processor
+ * first waits.
  */
 hsa_status_t aqlite_intercept_init(
     aqlite_intercept_t *intercept,
@@ -177,8 +228,17 @@ hsa_status_t aqlite_queue_init(
     hsa_queue_t **queue);
 
 /**
+ * Makes a queue of a live ring, and changes none of its slots or indices: producers and the
+ * consumer start where the indices stand. It keeps a copy of `ring`.
+ */
+hsa_status_t aqlite_queue_attach(
+    aqlite_queue_storage_t *storage,
+    const aqlite_ring_t *ring,
+    hsa_queue_t **queue);
+
+/**
  * Publishes all of `packets` behind one doorbell, or none. It waits up to `timeout` nanoseconds
- * for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+ * for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. With 0 it never waits.
  */
 hsa_status_t aqlite_queue_submit(
     hsa_queue_t *queue,
@@ -188,6 +248,12 @@ hsa_status_t aqlite_queue_submit(
 
 /** Success, or why the queue has faulted. */
 hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
+
+/**
+ * Faults the queue, as an executor that returned `cause` would: say, from a device's error
+ * interrupt. The first fault stays.
+ */
+hsa_status_t aqlite_queue_raise(hsa_queue_t *queue, hsa_status_t cause);
 
 /* ---- The porter's self-check, in a library built with the feature `self-check` ---- */
 
@@ -211,6 +277,18 @@ const char *aqlite_self_check_lead(aqlite_self_check_t *check, uint32_t packets,
 const char *aqlite_self_check_follow(aqlite_self_check_t *check, uint64_t patience);
 
 /* ---- Signals ---- */
+
+/**
+ * Wakes whatever waits on a signal. Call it from the interrupt of a device that has written the
+ * value, or on a queue's doorbell when a device has published packets.
+ */
+hsa_status_t aqlite_signal_notify(hsa_signal_t signal);
+
+/**
+ * Declares that a device writes the signal and raises no interrupt. Waiters then look again after
+ * sleeps of 20 microseconds to 8 milliseconds.
+ */
+hsa_status_t aqlite_signal_mark_polled(hsa_signal_t signal);
 
 /**
  * Waits until the condition holds, and gives the value in `seen`, which may be null. After

@@ -72,7 +72,9 @@ pub fn signals() -> &'static [Signal] {
 /// This side's handle for the signal that a packet names.
 pub fn translate(handle: SignalHandle) -> SignalHandle {
     // SAFETY: only queues lead here, so the platform is set. Its function takes any handle.
-    unsafe { platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0))) }
+    unsafe {
+        platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0)))
+    }
 }
 
 pub fn require_platform() -> hsa_status_t {

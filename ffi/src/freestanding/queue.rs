@@ -164,9 +164,12 @@ unsafe fn set_up(
     let is_device = !doorbell_register.is_null() || ring_doorbell.is_some();
     // SAFETY: the memory stays valid, and `Ring::attach` refuses null and misaligned pointers.
     unsafe {
-        let Ok(ring) =
-            Ring::attach(place.base.cast(), place.packet_count, place.write_index, place.read_index)
-        else {
+        let Ok(ring) = Ring::attach(
+            place.base.cast(),
+            place.packet_count,
+            place.write_index,
+            place.read_index,
+        ) else {
             return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT);
         };
         let doorbell = create(0)?;
@@ -211,7 +214,8 @@ unsafe fn aqlite_queue_submit(
     // SAFETY: the queue is this library's, and the caller answers for its packets and its hook.
     unsafe {
         let (state, packets) = (State::of(queue)?, packets_at(packets, count)?);
-        let attempt = || state.queue.fault().map_or_else(|| state.producer.try_submit(packets), Err);
+        let attempt =
+            || state.queue.fault().map_or_else(|| state.producer.try_submit(packets), Err);
         state.queue.with_room(count, Wait::nanoseconds(timeout), attempt)?;
     }
     Ok(())
