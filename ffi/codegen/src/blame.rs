@@ -32,7 +32,9 @@ pub fn name_arguments(function: &mut ItemFn) {
 fn parameter(argument: &FnArg) -> Option<Parameter> {
     let FnArg::Typed(argument) = argument else { return None };
     let Pat::Ident(pattern) = &*argument.pat else { return None };
-    let is_pointer = matches!(&*argument.ty, Type::Path(path)
+    let value =
+        if let Type::Reference(reference) = &*argument.ty { &reference.elem } else { &argument.ty };
+    let is_pointer = matches!(&**value, Type::Path(path)
         if path.path.segments.iter().any(|segment| segment.ident == "In" || segment.ident == "Out"));
     Some(Parameter { name: pattern.ident.to_string(), is_pointer })
 }

@@ -12,6 +12,28 @@
 
 struct HsaApiTable;
 
+#ifndef AQLITE_ASSERT
+/* Compilers for Arm firmware make enumerations as small as they can. */
+#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
+#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
+#else
+#define AQLITE_32_BITS
+#endif
+/* For the checks of layouts at the end of the header. */
+#if UINTPTR_MAX == UINT64_MAX
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
+#elif defined(__i386__)
+#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
+#else
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
+#endif
+#ifdef __cplusplus
+#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
+#else
+#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
+#endif
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -187,7 +209,7 @@ typedef struct aqlite_counters_s {
 typedef hsa_status_t (*aqlite_host_function_t)(void *data);
 
 /** How far a command has got. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     /** Accepted, and still on the host. */
     AQLITE_EVENT_QUEUED = 0,
     /** In the agent's queue. */
@@ -204,7 +226,7 @@ typedef enum {
 typedef void (*aqlite_event_callback_t)(hsa_status_t status, void *data);
 
 /** Bits of a launch's flags. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     /**
      * All workgroups run at once, and may call `aqlite_kernel_sync_grid`. A grid that is too
      * large for that is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES`.
@@ -274,7 +296,7 @@ typedef struct aqlite_kernel_launch_s {
 } aqlite_kernel_launch_t;
 
 /** Bits of a stream's flags. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     /** The stream's thread encodes commands, rather than the caller. */
     AQLITE_STREAM_WORKER = 1,
     /** Every command gets timestamps. */
@@ -292,7 +314,7 @@ typedef enum {
 } aqlite_stream_flag_t;
 
 /** Bits of a command's flags. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     /** A full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room. */
     AQLITE_ORDER_TRY = 1,
     /** The stream is finished first. */
@@ -302,7 +324,7 @@ typedef enum {
 } aqlite_order_flag_t;
 
 /** What a stream observer is told. Later versions may tell more: ignore what you do not know. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     AQLITE_STREAM_CREATED = 0,
     AQLITE_STREAM_DESTROYED = 1,
     AQLITE_STREAM_COPY_HOST_TO_HOST = 2,
@@ -382,7 +404,7 @@ typedef bool (*aqlite_tool_load_t)(struct HsaApiTable *table, uint64_t runtime_v
 typedef void (*aqlite_tool_unload_t)(void);
 
 /** How much a message matters. Each level includes those before it. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     AQLITE_LOG_OFF = 0,
     /** Work has failed, and nothing else tells the program. This is the default. */
     AQLITE_LOG_ERROR = 1,
@@ -952,5 +974,25 @@ hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data)
 #ifdef __cplusplus
 }
 #endif
+
+/* ---- Layouts ---- */
+
+AQLITE_ASSERT(sizeof(aqlite_services_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_launch_t) == AQLITE_BY_ABI(80, 64, 60));
+AQLITE_ASSERT(sizeof(aqlite_config_t) == AQLITE_BY_ABI(144, 128, 124));
+AQLITE_ASSERT(sizeof(aqlite_interceptor_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_workgroup_t) == AQLITE_BY_ABI(88, 80, 76));
+AQLITE_ASSERT(sizeof(aqlite_handler_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_pitched_t) == AQLITE_BY_ABI(24, 12, 12));
+AQLITE_ASSERT(sizeof(aqlite_counters_t) == 64);
+AQLITE_ASSERT(sizeof(aqlite_parameter_t) == AQLITE_BY_ABI(24, 12, 12));
+AQLITE_ASSERT(sizeof(aqlite_access_t) == AQLITE_BY_ABI(24, 24, 20));
+AQLITE_ASSERT(sizeof(aqlite_kernel_launch_t) == AQLITE_BY_ABI(72, 64, 64));
+AQLITE_ASSERT(sizeof(aqlite_stream_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_event_t) == 16);
+AQLITE_ASSERT(sizeof(aqlite_stream_options_t) == AQLITE_BY_ABI(32, 28, 28));
+AQLITE_ASSERT(sizeof(aqlite_order_t) == AQLITE_BY_ABI(64, 56, 52));
+AQLITE_ASSERT(sizeof(aqlite_recording_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_node_t) == 24);
 
 #endif

@@ -9,6 +9,28 @@
 
 #include "hsa.h"
 
+#ifndef AQLITE_ASSERT
+/* Compilers for Arm firmware make enumerations as small as they can. */
+#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
+#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
+#else
+#define AQLITE_32_BITS
+#endif
+/* For the checks of layouts at the end of the header. */
+#if UINTPTR_MAX == UINT64_MAX
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
+#elif defined(__i386__)
+#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
+#else
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
+#endif
+#ifdef __cplusplus
+#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
+#else
+#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
+#endif
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -138,7 +160,7 @@ typedef struct __attribute__((aligned(128))) {
 } aqlite_self_check_t;
 
 /** How much a message matters. Each level includes those before it. */
-typedef enum {
+typedef enum AQLITE_32_BITS {
     AQLITE_LOG_OFF = 0,
     /** Work has failed, and nothing else tells the program. This is the default. */
     AQLITE_LOG_ERROR = 1,
@@ -319,5 +341,16 @@ hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data)
 #ifdef __cplusplus
 }
 #endif
+
+/* ---- Layouts ---- */
+
+AQLITE_ASSERT(sizeof(aqlite_intercept_t) == 1024);
+AQLITE_ASSERT(sizeof(aqlite_hook_t) == AQLITE_BY_ABI(32, 16, 16));
+AQLITE_ASSERT(sizeof(aqlite_platform_t) == AQLITE_BY_ABI(48, 28, 28));
+AQLITE_ASSERT(sizeof(aqlite_signal_storage_t) == 128);
+AQLITE_ASSERT(sizeof(aqlite_executor_t) == AQLITE_BY_ABI(32, 20, 20));
+AQLITE_ASSERT(sizeof(aqlite_processor_t) == 192);
+AQLITE_ASSERT(sizeof(aqlite_queue_storage_t) == 512);
+AQLITE_ASSERT(sizeof(aqlite_self_check_t) == 1536);
 
 #endif

@@ -17,6 +17,28 @@
 #define HSA_API
 #define HSA_CALL
 
+#ifndef AQLITE_ASSERT
+/* Compilers for Arm firmware make enumerations as small as they can. */
+#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
+#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
+#else
+#define AQLITE_32_BITS
+#endif
+/* For the checks of layouts at the end of the header. */
+#if UINTPTR_MAX == UINT64_MAX
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
+#elif defined(__i386__)
+#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
+#else
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
+#endif
+#ifdef __cplusplus
+#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
+#else
+#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
+#endif
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -54,7 +76,7 @@ typedef struct ApiTableVersion {
     uint32_t major_id, minor_id, step_id, reserved;
 } ApiTableVersion;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     /** The call succeeded. */
     HSA_STATUS_SUCCESS = 0,
     /** A callback ended the iteration early. */
@@ -179,19 +201,19 @@ typedef struct hsa_wavefront_s {
     uint64_t handle;
 } hsa_wavefront_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AGENT_FEATURE_KERNEL_DISPATCH = 1,
     HSA_AGENT_FEATURE_AGENT_DISPATCH = 2,
 } hsa_agent_feature_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_DEVICE_TYPE_CPU = 0,
     HSA_DEVICE_TYPE_GPU = 1,
     HSA_DEVICE_TYPE_DSP = 2,
     HSA_DEVICE_TYPE_AIE = 3,
 } hsa_device_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AGENT_INFO_NAME = 0,
     HSA_AGENT_INFO_VENDOR_NAME = 1,
     HSA_AGENT_INFO_FEATURE = 2,
@@ -220,19 +242,19 @@ typedef enum {
     HSA_AGENT_INFO_LAST = 0x7FFFFFFF,
 } hsa_agent_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXCEPTION_POLICY_BREAK = 1,
     HSA_EXCEPTION_POLICY_DETECT = 2,
 } hsa_exception_policy_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_CACHE_INFO_NAME_LENGTH = 0,
     HSA_CACHE_INFO_NAME = 1,
     HSA_CACHE_INFO_LEVEL = 2,
     HSA_CACHE_INFO_SIZE = 3,
 } hsa_cache_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_ISA_INFO_NAME_LENGTH = 0,
     HSA_ISA_INFO_NAME = 1,
     HSA_ISA_INFO_CALL_CONVENTION_COUNT = 2,
@@ -250,32 +272,32 @@ typedef enum {
     HSA_ISA_INFO_FBARRIER_MAX_SIZE = 17,
 } hsa_isa_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_FP_TYPE_16 = 1,
     HSA_FP_TYPE_32 = 2,
     HSA_FP_TYPE_64 = 4,
 } hsa_fp_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_FLUSH_MODE_FTZ = 1,
     HSA_FLUSH_MODE_NON_FTZ = 2,
 } hsa_flush_mode_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_ROUND_METHOD_SINGLE = 1,
     HSA_ROUND_METHOD_DOUBLE = 2,
 } hsa_round_method_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_WAVEFRONT_INFO_SIZE = 0,
 } hsa_wavefront_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_IOMMU_SUPPORT_NONE = 0,
     HSA_IOMMU_SUPPORT_V2 = 1,
 } hsa_amd_iommu_version_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_AGENT_INFO_CHIP_ID = 0xA000,
     HSA_AMD_AGENT_INFO_CACHELINE_SIZE = 0xA001,
     HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT = 0xA002,
@@ -312,11 +334,11 @@ typedef enum {
     HSA_AMD_AGENT_INFO_AQL_EXTENSIONS = 0xA115,
 } hsa_amd_agent_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU = 1,
 } hsa_amd_agent_memory_properties_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_COHERENCY_TYPE_COHERENT = 0,
     HSA_AMD_COHERENCY_TYPE_NONCOHERENT = 1,
 } hsa_amd_coherency_type_t;
@@ -356,39 +378,39 @@ typedef struct hsa_code_symbol_s {
 
 typedef int hsa_file_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXECUTABLE_STATE_UNFROZEN = 0,
     HSA_EXECUTABLE_STATE_FROZEN = 1,
 } hsa_executable_state_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXECUTABLE_INFO_PROFILE = 1,
     HSA_EXECUTABLE_INFO_STATE = 2,
     HSA_EXECUTABLE_INFO_DEFAULT_FLOAT_ROUNDING_MODE = 3,
 } hsa_executable_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_SYMBOL_KIND_VARIABLE = 0,
     HSA_SYMBOL_KIND_KERNEL = 1,
     HSA_SYMBOL_KIND_INDIRECT_FUNCTION = 2,
 } hsa_symbol_kind_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_SYMBOL_LINKAGE_MODULE = 0,
     HSA_SYMBOL_LINKAGE_PROGRAM = 1,
 } hsa_symbol_linkage_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VARIABLE_ALLOCATION_AGENT = 0,
     HSA_VARIABLE_ALLOCATION_PROGRAM = 1,
 } hsa_variable_allocation_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VARIABLE_SEGMENT_GLOBAL = 0,
     HSA_VARIABLE_SEGMENT_READONLY = 1,
 } hsa_variable_segment_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXECUTABLE_SYMBOL_INFO_TYPE = 0,
     HSA_EXECUTABLE_SYMBOL_INFO_NAME_LENGTH = 1,
     HSA_EXECUTABLE_SYMBOL_INFO_NAME = 2,
@@ -414,11 +436,11 @@ typedef enum {
     HSA_EXECUTABLE_SYMBOL_INFO_INDIRECT_FUNCTION_CALL_CONVENTION = 16,
 } hsa_executable_symbol_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_CODE_OBJECT_TYPE_PROGRAM = 0,
 } hsa_code_object_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_CODE_OBJECT_INFO_VERSION = 0,
     HSA_CODE_OBJECT_INFO_TYPE = 1,
     HSA_CODE_OBJECT_INFO_ISA = 2,
@@ -427,7 +449,7 @@ typedef enum {
     HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE = 5,
 } hsa_code_object_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_CODE_SYMBOL_INFO_TYPE = 0,
     HSA_CODE_SYMBOL_INFO_NAME_LENGTH = 1,
     HSA_CODE_SYMBOL_INFO_NAME = 2,
@@ -450,7 +472,7 @@ typedef enum {
     HSA_CODE_SYMBOL_INFO_KERNEL_WAVEFRONT_SIZE = 19,
 } hsa_code_symbol_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_GPU_MEMORY_FAULT_EVENT = 0,
     HSA_AMD_GPU_HW_EXCEPTION_EVENT = 1,
     HSA_AMD_GPU_MEMORY_ERROR_EVENT = 2,
@@ -462,11 +484,11 @@ typedef struct hsa_amd_gpu_memory_fault_info_s {
     uint32_t fault_reason_mask;
 } hsa_amd_gpu_memory_fault_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_HW_EXCEPTION_RESET_TYPE_OTHER = 1,
 } hsa_amd_hw_exception_reset_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_HW_EXCEPTION_CAUSE_GPU_HANG = 1,
     HSA_AMD_HW_EXCEPTION_CAUSE_ECC = 2,
 } hsa_amd_hw_exception_reset_cause_t;
@@ -494,7 +516,7 @@ typedef struct hsa_amd_event_s {
 
 typedef hsa_status_t (*hsa_amd_system_event_callback_t)(const hsa_amd_event_t *event, void *data);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT = 0,
     HSA_DEFAULT_FLOAT_ROUNDING_MODE_ZERO = 1,
     HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR = 2,
@@ -511,22 +533,22 @@ __extension__ typedef enum {
     HSA_AMD_MEMORY_FAULT_HANG = 0x80000000,
 } hsa_amd_memory_fault_reason_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_ERROR_MEMORY_IN_USE = 1,
 } hsa_amd_memory_error_reason_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_NONE = 0,
     HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_FILE = 1,
     HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_MEMORY = 2,
 } hsa_ven_amd_loader_code_object_storage_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_KIND_PROGRAM = 1,
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_KIND_AGENT = 2,
 } hsa_ven_amd_loader_loaded_code_object_kind_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_EXECUTABLE = 1,
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_KIND = 2,
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT = 3,
@@ -595,14 +617,14 @@ typedef struct hsa_amd_memory_pool_s {
 
 typedef void (*hsa_amd_deallocation_callback_t)(void *ptr, void *user_data);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_ACCESS_PERMISSION_NONE = 0,
     HSA_ACCESS_PERMISSION_RO = 1,
     HSA_ACCESS_PERMISSION_WO = 2,
     HSA_ACCESS_PERMISSION_RW = 3,
 } hsa_access_permission_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_REGION_SEGMENT_GLOBAL = 0,
     HSA_REGION_SEGMENT_READONLY = 1,
     HSA_REGION_SEGMENT_PRIVATE = 2,
@@ -610,14 +632,14 @@ typedef enum {
     HSA_REGION_SEGMENT_KERNARG = 4,
 } hsa_region_segment_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_REGION_GLOBAL_FLAG_KERNARG = 1,
     HSA_REGION_GLOBAL_FLAG_FINE_GRAINED = 2,
     HSA_REGION_GLOBAL_FLAG_COARSE_GRAINED = 4,
     HSA_REGION_GLOBAL_FLAG_EXTENDED_SCOPE_FINE_GRAINED = 8,
 } hsa_region_global_flag_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_REGION_INFO_SEGMENT = 0,
     HSA_REGION_INFO_GLOBAL_FLAGS = 1,
     HSA_REGION_INFO_SIZE = 2,
@@ -628,7 +650,7 @@ typedef enum {
     HSA_REGION_INFO_RUNTIME_ALLOC_ALIGNMENT = 7,
 } hsa_region_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_SDMA_ENGINE_0 = 1,
     HSA_AMD_SDMA_ENGINE_1 = 2,
     HSA_AMD_SDMA_ENGINE_2 = 4,
@@ -647,33 +669,33 @@ typedef enum {
     HSA_AMD_SDMA_ENGINE_15 = 0x8000,
 } hsa_amd_sdma_engine_id_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_REGION_INFO_HOST_ACCESSIBLE = 0xA000,
     HSA_AMD_REGION_INFO_BASE = 0xA001,
     HSA_AMD_REGION_INFO_BUS_WIDTH = 0xA002,
     HSA_AMD_REGION_INFO_MAX_CLOCK_FREQUENCY = 0xA003,
 } hsa_amd_region_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_SEGMENT_GLOBAL = 0,
     HSA_AMD_SEGMENT_READONLY = 1,
     HSA_AMD_SEGMENT_PRIVATE = 2,
     HSA_AMD_SEGMENT_GROUP = 3,
 } hsa_amd_segment_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT = 1,
     HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED = 2,
     HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED = 4,
     HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_EXTENDED_SCOPE_FINE_GRAINED = 8,
 } hsa_amd_memory_pool_global_flag_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_POOL_LOCATION_CPU = 0,
     HSA_AMD_MEMORY_POOL_LOCATION_GPU = 1,
 } hsa_amd_memory_pool_location_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_POOL_INFO_SEGMENT = 0,
     HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS = 1,
     HSA_AMD_MEMORY_POOL_INFO_SIZE = 2,
@@ -686,27 +708,27 @@ typedef enum {
     HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE = 18,
 } hsa_amd_memory_pool_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_POOL_STANDARD_FLAG = 0,
     HSA_AMD_MEMORY_POOL_PCIE_FLAG = 1,
     HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG = 2,
     HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG = 4,
 } hsa_amd_memory_pool_flag_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     hsaHostToHost = 0,
     hsaHostToDevice = 1,
     hsaDeviceToHost = 2,
     hsaDeviceToDevice = 3,
 } hsa_amd_copy_direction_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED = 0,
     HSA_AMD_MEMORY_POOL_ACCESS_ALLOWED_BY_DEFAULT = 1,
     HSA_AMD_MEMORY_POOL_ACCESS_DISALLOWED_BY_DEFAULT = 2,
 } hsa_amd_memory_pool_access_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_LINK_INFO_TYPE_HYPERTRANSPORT = 0,
     HSA_AMD_LINK_INFO_TYPE_QPI = 1,
     HSA_AMD_LINK_INFO_TYPE_PCIE = 2,
@@ -714,13 +736,13 @@ typedef enum {
     HSA_AMD_LINK_INFO_TYPE_XGMI = 4,
 } hsa_amd_link_info_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS = 0,
     HSA_AMD_AGENT_MEMORY_POOL_INFO_NUM_LINK_HOPS = 1,
     HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO = 2,
 } hsa_amd_agent_memory_pool_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXT_POINTER_TYPE_UNKNOWN = 0,
     HSA_EXT_POINTER_TYPE_HSA = 1,
     HSA_EXT_POINTER_TYPE_LOCKED = 2,
@@ -728,13 +750,13 @@ typedef enum {
     HSA_EXT_POINTER_TYPE_IPC = 4,
 } hsa_amd_pointer_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_SVM_GLOBAL_FLAG_FINE_GRAINED = 0,
     HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED = 1,
     HSA_AMD_SVM_GLOBAL_FLAG_INDETERMINATE = 2,
 } hsa_amd_svm_model_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG = 0,
     HSA_AMD_SVM_ATTRIB_READ_ONLY = 1,
     HSA_AMD_SVM_ATTRIB_HIVE_LOCAL = 2,
@@ -800,6 +822,9 @@ typedef struct hsa_queue_s {
     hsa_queue_type32_t type;
     uint32_t features;
     void *base_address;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved0;
+#endif
     hsa_signal_t doorbell_signal;
     uint32_t size;
     uint32_t reserved1;
@@ -810,7 +835,7 @@ struct amd_aql_intercept_marker_s;
 typedef void (*amd_intercept_marker_handler)(const struct amd_aql_intercept_marker_s *packet,
                                              hsa_queue_t *queue, uint64_t packet_id);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_PACKET_TYPE_VENDOR_SPECIFIC = 0,
     HSA_PACKET_TYPE_INVALID = 1,
     HSA_PACKET_TYPE_KERNEL_DISPATCH = 2,
@@ -819,13 +844,13 @@ typedef enum {
     HSA_PACKET_TYPE_BARRIER_OR = 5,
 } hsa_packet_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_FENCE_SCOPE_NONE = 0,
     HSA_FENCE_SCOPE_AGENT = 1,
     HSA_FENCE_SCOPE_SYSTEM = 2,
 } hsa_fence_scope_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_PACKET_HEADER_TYPE = 0,
     HSA_PACKET_HEADER_BARRIER = 8,
     HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE = 9,
@@ -834,7 +859,7 @@ typedef enum {
     HSA_PACKET_HEADER_RELEASE_FENCE_SCOPE = 11,
 } hsa_packet_header_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_PACKET_HEADER_WIDTH_TYPE = 8,
     HSA_PACKET_HEADER_WIDTH_BARRIER = 1,
     HSA_PACKET_HEADER_WIDTH_SCACQUIRE_FENCE_SCOPE = 2,
@@ -843,15 +868,15 @@ typedef enum {
     HSA_PACKET_HEADER_WIDTH_RELEASE_FENCE_SCOPE = 2,
 } hsa_packet_header_width_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS = 0,
 } hsa_kernel_dispatch_packet_setup_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_KERNEL_DISPATCH_PACKET_SETUP_WIDTH_DIMENSIONS = 2,
 } hsa_kernel_dispatch_packet_setup_width_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_PACKET_TYPE_BARRIER_VALUE = 2,
     HSA_AMD_PACKET_TYPE_AIE_ERT = 3,
 } hsa_amd_packet_type_t;
@@ -870,6 +895,9 @@ typedef struct hsa_kernel_dispatch_packet_s {
     uint32_t group_segment_size;
     uint64_t kernel_object;
     void *kernarg_address;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved1;
+#endif
     uint64_t reserved2;
     hsa_signal_t completion_signal;
 } hsa_kernel_dispatch_packet_t;
@@ -879,6 +907,9 @@ typedef struct hsa_agent_dispatch_packet_s {
     uint16_t type;
     uint32_t reserved0;
     void *return_address;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved1;
+#endif
     uint64_t arg[4];
     uint64_t reserved2;
     hsa_signal_t completion_signal;
@@ -935,6 +966,9 @@ typedef struct amd_aql_intercept_marker_s {
     uint8_t format;
     uint8_t reserved[5];
     amd_intercept_marker_handler callback;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved1;
+#endif
     uint64_t user_data[6];
 } amd_aql_intercept_marker_t;
 
@@ -946,24 +980,24 @@ typedef void (*hsa_amd_queue_intercept_handler)(const void *pkts, uint64_t pkt_c
 
 typedef void (*hsa_amd_runtime_queue_notifier)(const hsa_queue_t *queue, hsa_agent_t agent, void *data);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_QUEUE_TYPE_MULTI = 0,
     HSA_QUEUE_TYPE_SINGLE = 1,
     HSA_QUEUE_TYPE_COOPERATIVE = 2,
 } hsa_queue_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_QUEUE_FEATURE_KERNEL_DISPATCH = 1,
     HSA_QUEUE_FEATURE_AGENT_DISPATCH = 2,
 } hsa_queue_feature_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_QUEUE_PRIORITY_LOW = 0,
     HSA_AMD_QUEUE_PRIORITY_NORMAL = 1,
     HSA_AMD_QUEUE_PRIORITY_HIGH = 2,
 } hsa_amd_queue_priority_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_QUEUE_INFO_AGENT = 0,
     HSA_AMD_QUEUE_INFO_DOORBELL_ID = 1,
 } hsa_queue_info_attribute_t;
@@ -976,12 +1010,12 @@ typedef hsa_status_t (*hsa_ven_amd_pcs_data_copy_callback_t)(void *hsa_callback_
 
 typedef void (*hsa_ven_amd_pcs_data_ready_callback_t)(void *client_callback_data, size_t data_size, size_t lost_sample_count, hsa_ven_amd_pcs_data_copy_callback_t data_copy_callback, void *hsa_callback_data);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_PCS_METHOD_HOSTTRAP_V1 = 0,
     HSA_VEN_AMD_PCS_METHOD_STOCHASTIC_V1 = 1,
 } hsa_ven_amd_pcs_method_kind_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_PCS_INTERVAL_UNITS_MICRO_SECONDS = 0,
     HSA_VEN_AMD_PCS_INTERVAL_UNITS_CLOCK_CYCLES = 1,
     HSA_VEN_AMD_PCS_INTERVAL_UNITS_INSTRUCTIONS = 2,
@@ -997,7 +1031,7 @@ typedef struct hsa_ven_amd_pcs_configuration_s {
 
 typedef hsa_status_t (*hsa_ven_amd_pcs_iterate_configuration_callback_t)(const hsa_ven_amd_pcs_configuration_t *configuration, void *callback_data);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_PCS_CONFIGURATION_FLAGS_INTERVAL_POWER_OF_2 = 1,
 } hsa_ven_amd_pcs_configuration_flags_t;
 
@@ -1042,39 +1076,39 @@ typedef struct hsa_signal_group_s {
 
 typedef bool (*hsa_amd_signal_handler)(hsa_signal_value_t value, void *arg);
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_SIGNAL_CONDITION_EQ = 0,
     HSA_SIGNAL_CONDITION_NE = 1,
     HSA_SIGNAL_CONDITION_LT = 2,
     HSA_SIGNAL_CONDITION_GTE = 3,
 } hsa_signal_condition_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_WAIT_STATE_BLOCKED = 0,
     HSA_WAIT_STATE_ACTIVE = 1,
 } hsa_wait_state_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_SIGNAL_AMD_GPU_ONLY = 1,
     HSA_AMD_SIGNAL_IPC = 2,
 } hsa_amd_signal_attribute_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_ENDIANNESS_LITTLE = 0,
     HSA_ENDIANNESS_BIG = 1,
 } hsa_endianness_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_MACHINE_MODEL_SMALL = 0,
     HSA_MACHINE_MODEL_LARGE = 1,
 } hsa_machine_model_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_PROFILE_BASE = 0,
     HSA_PROFILE_FULL = 1,
 } hsa_profile_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_SYSTEM_INFO_VERSION_MAJOR = 0,
     HSA_SYSTEM_INFO_VERSION_MINOR = 1,
     HSA_SYSTEM_INFO_TIMESTAMP = 2,
@@ -1094,7 +1128,7 @@ typedef enum {
     HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR = 0x208,
 } hsa_system_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXTENSION_FINALIZER = 0,
     HSA_EXTENSION_IMAGES = 1,
     HSA_EXTENSION_PERFORMANCE_COUNTERS = 2,
@@ -1108,7 +1142,7 @@ typedef enum {
     HSA_AMD_LAST_EXTENSION = 0x203,
 } hsa_extension_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_AMD_LOG_FLAG_BLIT_KERNEL_PKTS = 0,
 } hsa_amd_log_flag_t;
 
@@ -1154,7 +1188,7 @@ typedef struct hsa_amd_ipc_memory_s {
 
 typedef hsa_amd_ipc_memory_t hsa_amd_ipc_signal_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS = 0x3000,
     HSA_EXT_AGENT_INFO_IMAGE_1DA_MAX_ELEMENTS = 0x3001,
     HSA_EXT_AGENT_INFO_IMAGE_1DB_MAX_ELEMENTS = 0x3002,
@@ -1170,7 +1204,7 @@ typedef enum {
     HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT = 0x300C,
 } hsa_ext_agent_info_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXT_IMAGE_GEOMETRY_1D = 0,
     HSA_EXT_IMAGE_GEOMETRY_2D = 1,
     HSA_EXT_IMAGE_GEOMETRY_3D = 2,
@@ -1181,17 +1215,17 @@ typedef enum {
     HSA_EXT_IMAGE_GEOMETRY_2DADEPTH = 7,
 } hsa_ext_image_geometry_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXT_IMAGE_DATA_LAYOUT_OPAQUE = 0,
     HSA_EXT_IMAGE_DATA_LAYOUT_LINEAR = 1,
 } hsa_ext_image_data_layout_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     MEMORY_TYPE_NONE = 0,
     MEMORY_TYPE_PINNED = 1,
 } hsa_amd_memory_type_t;
 
-typedef enum {
+typedef enum AQLITE_32_BITS {
     HSA_EXT_PROGRAM_INFO_MACHINE_MODEL = 0,
     HSA_EXT_PROGRAM_INFO_PROFILE = 1,
     HSA_EXT_PROGRAM_INFO_DEFAULT_FLOAT_ROUNDING_MODE = 2,
@@ -2721,5 +2755,114 @@ typedef struct HsaApiTable {
 #ifdef __cplusplus
 }
 #endif
+
+/* ---- Layouts ---- */
+
+AQLITE_ASSERT(sizeof(hsa_status_t) == 4);
+AQLITE_ASSERT(sizeof(hsa_agent_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_cache_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_isa_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_wavefront_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_amd_hdp_flush_t) == AQLITE_BY_ABI(16, 8, 8));
+AQLITE_ASSERT(sizeof(hsa_code_object_reader_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_executable_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_loaded_code_object_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_executable_symbol_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_code_object_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_callback_data_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_code_symbol_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_amd_gpu_memory_fault_info_t) == AQLITE_BY_ABI(24, 24, 20));
+AQLITE_ASSERT(sizeof(hsa_amd_gpu_memory_error_info_t) == AQLITE_BY_ABI(24, 24, 20));
+AQLITE_ASSERT(sizeof(hsa_amd_gpu_hw_exception_info_t) == 16);
+AQLITE_ASSERT(sizeof(hsa_amd_event_t) == AQLITE_BY_ABI(32, 32, 24));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_segment_descriptor_t) == AQLITE_BY_ABI(64, 40, 40));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_00_pfn_t) == AQLITE_BY_ABI(24, 12, 12));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_01_pfn_t) == AQLITE_BY_ABI(40, 20, 20));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_02_pfn_t) == AQLITE_BY_ABI(48, 24, 24));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_03_pfn_t) == AQLITE_BY_ABI(56, 28, 28));
+AQLITE_ASSERT(sizeof(hsa_region_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_amd_profiling_async_copy_time_t) == 16);
+AQLITE_ASSERT(sizeof(hsa_pitched_ptr_t) == AQLITE_BY_ABI(24, 12, 12));
+AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_link_info_t) == 28);
+AQLITE_ASSERT(sizeof(hsa_amd_pointer_info_t) == AQLITE_BY_ABI(56, 40, 36));
+AQLITE_ASSERT(sizeof(hsa_amd_svm_attribute_pair_t) == 16);
+AQLITE_ASSERT(sizeof(hsa_kernel_dispatch_packet_t) == 64);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, setup) == 2);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, workgroup_size_x) == 4);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, workgroup_size_y) == 6);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, workgroup_size_z) == 8);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, reserved0) == 10);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, grid_size_x) == 12);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, grid_size_y) == 16);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, grid_size_z) == 20);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, private_segment_size) == 24);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, group_segment_size) == 28);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, kernel_object) == 32);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, kernarg_address) == 40);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, reserved2) == 48);
+AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, completion_signal) == 56);
+AQLITE_ASSERT(sizeof(hsa_agent_dispatch_packet_t) == 64);
+AQLITE_ASSERT(offsetof(hsa_agent_dispatch_packet_t, type) == 2);
+AQLITE_ASSERT(offsetof(hsa_agent_dispatch_packet_t, reserved0) == 4);
+AQLITE_ASSERT(offsetof(hsa_agent_dispatch_packet_t, return_address) == 8);
+AQLITE_ASSERT(offsetof(hsa_agent_dispatch_packet_t, arg) == 16);
+AQLITE_ASSERT(offsetof(hsa_agent_dispatch_packet_t, reserved2) == 48);
+AQLITE_ASSERT(offsetof(hsa_agent_dispatch_packet_t, completion_signal) == 56);
+AQLITE_ASSERT(sizeof(hsa_barrier_and_packet_t) == 64);
+AQLITE_ASSERT(offsetof(hsa_barrier_and_packet_t, reserved0) == 2);
+AQLITE_ASSERT(offsetof(hsa_barrier_and_packet_t, reserved1) == 4);
+AQLITE_ASSERT(offsetof(hsa_barrier_and_packet_t, dep_signal) == 8);
+AQLITE_ASSERT(offsetof(hsa_barrier_and_packet_t, reserved2) == 48);
+AQLITE_ASSERT(offsetof(hsa_barrier_and_packet_t, completion_signal) == 56);
+AQLITE_ASSERT(sizeof(hsa_barrier_or_packet_t) == 64);
+AQLITE_ASSERT(offsetof(hsa_barrier_or_packet_t, reserved0) == 2);
+AQLITE_ASSERT(offsetof(hsa_barrier_or_packet_t, reserved1) == 4);
+AQLITE_ASSERT(offsetof(hsa_barrier_or_packet_t, dep_signal) == 8);
+AQLITE_ASSERT(offsetof(hsa_barrier_or_packet_t, reserved2) == 48);
+AQLITE_ASSERT(offsetof(hsa_barrier_or_packet_t, completion_signal) == 56);
+AQLITE_ASSERT(sizeof(hsa_amd_vendor_packet_header_t) == 4);
+AQLITE_ASSERT(sizeof(hsa_amd_barrier_value_packet_t) == 64);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, reserved0) == 4);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, signal) == 8);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, value) == 16);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, mask) == 24);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, cond) == 32);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, reserved1) == 36);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, reserved2) == 40);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, reserved3) == 48);
+AQLITE_ASSERT(offsetof(hsa_amd_barrier_value_packet_t, completion_signal) == 56);
+AQLITE_ASSERT(sizeof(hsa_amd_profiling_dispatch_time_t) == 16);
+AQLITE_ASSERT(sizeof(amd_aql_intercept_marker_t) == 64);
+AQLITE_ASSERT(offsetof(amd_aql_intercept_marker_t, format) == 2);
+AQLITE_ASSERT(offsetof(amd_aql_intercept_marker_t, reserved) == 3);
+AQLITE_ASSERT(offsetof(amd_aql_intercept_marker_t, callback) == 8);
+AQLITE_ASSERT(offsetof(amd_aql_intercept_marker_t, user_data) == 16);
+AQLITE_ASSERT(sizeof(hsa_queue_t) == 40);
+AQLITE_ASSERT(offsetof(hsa_queue_t, features) == 4);
+AQLITE_ASSERT(offsetof(hsa_queue_t, base_address) == 8);
+AQLITE_ASSERT(offsetof(hsa_queue_t, doorbell_signal) == 16);
+AQLITE_ASSERT(offsetof(hsa_queue_t, size) == 24);
+AQLITE_ASSERT(offsetof(hsa_queue_t, reserved1) == 28);
+AQLITE_ASSERT(offsetof(hsa_queue_t, id) == 32);
+AQLITE_ASSERT(sizeof(hsa_ven_amd_pcs_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_ven_amd_pcs_configuration_t) == AQLITE_BY_ABI(32, 24, 24));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_pc_sampling_1_00_pfn_t) == AQLITE_BY_ABI(56, 28, 28));
+AQLITE_ASSERT(sizeof(hsa_signal_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_signal_group_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_dim3_t) == 12);
+AQLITE_ASSERT(sizeof(hsa_ext_image_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_ext_sampler_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_amd_vmem_alloc_handle_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_ext_program_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_ext_image_format_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_ext_image_descriptor_t) == AQLITE_BY_ABI(48, 28, 28));
+AQLITE_ASSERT(sizeof(hsa_ext_image_data_info_t) == AQLITE_BY_ABI(16, 8, 8));
+AQLITE_ASSERT(sizeof(hsa_ext_image_region_t) == 24);
+AQLITE_ASSERT(sizeof(hsa_ext_sampler_descriptor_t) == 12);
+AQLITE_ASSERT(sizeof(hsa_amd_image_descriptor_t) == 12);
+AQLITE_ASSERT(sizeof(hsa_amd_ipc_memory_t) == 32);
+AQLITE_ASSERT(sizeof(hsa_amd_memory_access_desc_t) == AQLITE_BY_ABI(16, 16, 12));
+AQLITE_ASSERT(sizeof(hsa_ext_control_directives_t) == 144);
 
 #endif

@@ -6,16 +6,17 @@
 
 use super::handles::Kind;
 use super::instance::Guard;
-use super::process;
 use super::signal::{as_handles, check_consumers};
+use super::{last_error, process};
 use crate::boundary::stop_exceptions;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::atomic::cold_path;
-use aqlite_core::log::{self, Level};
-use aqlite_core::{Error, Signal, Wait, wait_until};
+use aqlite_core::log::{self, Level, Text};
+use aqlite_core::{Error, Signal, Until, Wait, wait_until};
 use aqlite_os_linux::Runtime;
 use aqlite_os_linux::system::GroupId;
+use core::ffi::CStr;
 
 /// How often an active wait looks before it takes a reference, which is a write that all threads
 /// share: a few microseconds.
@@ -37,7 +38,7 @@ type Look<'a> = &'a mut dyn FnMut() -> Option<Result<(), Error>>;
 
 /// Waits as HSA's calls do, until `look` is satisfied, the timeout passes or the runtime stops.
 fn wait_or_abort(
-    call: &str,
+    call: &CStr,
     timeout: u64,
     state: hsa_wait_state_t,
     block: Block<'_>,
@@ -61,6 +62,7 @@ fn wait_or_abort(
             break cause;
         }
     };
+    let call = Text(call.to_bytes());
     log::write(Level::Error, format_args!("{call} has no timeout and would never return: {cause}"));
     process::abort()
 }
@@ -146,7 +148,7 @@ fn sleep_on_one(
     let signal = signal.get().ok()?;
     let mut satisfying: Option<i64> = None;
     let block = |wait, ready: &mut dyn FnMut() -> bool| signal.wait_on(wait, ready);
-    wait_or_abort("hsa_signal_wait", timeout, state, &block, &mut || {
+    wait_or_abort(c"hsa_signal_wait", timeout, state, &block, &mut || {
         let seen = satisfying.map(Ok).or_else(|| signal.until(condition, operand).test())?;
         Some(seen.map(|value| satisfying = Some(value)))
     });
@@ -175,84 +177,107 @@ fn aqlite_signal_wait(
     Ok(())
 }
 
-/// The position and value of the first signal that satisfies its condition, if one does.
-#[inline(never)]
-fn first_satisfied(
-    runtime: &Runtime,
-    signals: &[SignalHandle],
-    conditions: &[u32],
-    operands: &[i64],
-) -> Result<Option<(usize, i64)>, Failure> {
-    // SAFETY: waits ring no doorbell.
-    let peek = unsafe { runtime.signal_peeker() };
-    // Not an iterator chain, which is not inlined when optimising for least size.
-    let (count, mut position) = (signals.len().min(conditions.len()).min(operands.len()), 0);
-    while position < count {
-        let Some(signal) = peek(signals[position]) else {
-            cold_path();
-            return Err(HSA_STATUS_ERROR_INVALID_SIGNAL);
-        };
-        let (value, operand) = (signal.load(Order::Acquire), operands[position]);
-        let condition = conditions[position];
-        // Most waits are for a count that has yet to fall.
-        if (value <= operand)
-            | !matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_LT)
-        {
-            cold_path();
-            let unknown = HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"conditions: one is unknown");
-            if Condition::from_number(condition).ok_or(unknown)?.holds(value, operand) {
-                return Ok(Some((position, value)));
+/// Signals, each with a condition and its operand.
+struct Awaited<'a> {
+    signals: &'a [SignalHandle],
+    conditions: &'a [hsa_signal_condition_t],
+    operands: &'a [i64],
+}
+
+const UNKNOWN_CONDITION: Failure =
+    HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"a condition is unknown");
+
+impl<'a> Awaited<'a> {
+    #[names_arguments]
+    #[inline(always)]
+    fn listed(
+        signal_count: u32,
+        signals: &'a In<hsa_signal_t>,
+        conds: &'a In<u32>,
+        values: &'a In<i64>,
+    ) -> Result<Self, Failure> {
+        let count = signal_count as usize;
+        let signals = as_handles(signals.slice(count)?);
+        Ok(Self { signals, conditions: conds.slice(count)?, operands: values.slice(count)? })
+    }
+
+    /// What is awaited of one signal, if it exists and its condition is known.
+    fn until<'r>(&self, runtime: &'r Runtime, position: usize) -> Option<Until<'r>> {
+        let signal = peek(runtime, *self.signals.get(position)?)?;
+        let condition = Condition::from_number(*self.conditions.get(position)?)?;
+        Some(signal.until(condition, *self.operands.get(position)?))
+    }
+
+    /// The position and value of the first signal that satisfies its condition, if one does.
+    #[inline(never)]
+    fn first_satisfied(&self, runtime: &Runtime) -> Result<Option<(usize, i64)>, Failure> {
+        let Self { signals, conditions, operands } = *self;
+        // SAFETY: waits ring no doorbell.
+        let peek = unsafe { runtime.signal_peeker() };
+        // Not an iterator chain, which is not inlined when optimising for least size.
+        let (count, mut position) = (signals.len().min(conditions.len()).min(operands.len()), 0);
+        while position < count {
+            let Some(signal) = peek(signals[position]) else {
+                cold_path();
+                return Err(HSA_STATUS_ERROR_INVALID_SIGNAL);
+            };
+            let (value, operand) = (signal.load(Order::Acquire), operands[position]);
+            let condition = conditions[position];
+            // Most waits are for a count that has yet to fall.
+            if (value <= operand)
+                | !matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_LT)
+            {
+                cold_path();
+                if Condition::from_number(condition).ok_or(UNKNOWN_CONDITION)?.holds(value, operand)
+                {
+                    return Ok(Some((position, value)));
+                }
             }
+            position += 1;
         }
-        position += 1;
+        Ok(None)
     }
-    Ok(None)
+
+    /// Why one of the signals will never satisfy its condition, if none of them will.
+    fn all_failed(&self, runtime: &Runtime) -> Option<Error> {
+        let cause = |position: usize| self.until(runtime, position)?.test()?.err();
+        (0..self.signals.len()).try_fold(None, |_, position| cause(position).map(Some))?
+    }
+
+    fn wait_for_any(
+        &self,
+        call: &CStr,
+        timeout: u64,
+        state: hsa_wait_state_t,
+    ) -> Result<(usize, i64), Failure> {
+        let runtime = system()?.runtime();
+        if let Some(found) = self.first_satisfied(runtime)? {
+            return Ok(found);
+        }
+        ensure(!self.signals.is_empty(), c"signal_count: there is no signal to wait for")?;
+        let _guard = Guard::new()?;
+        let watched = self.signals.iter().filter_map(|&handle| peek(runtime, handle));
+        let block =
+            |wait, ready: &mut dyn FnMut() -> bool| wait_until(watched.clone(), wait, ready);
+        let mut outcome: Result<Option<(usize, i64)>, Failure> = Ok(None);
+        wait_or_abort(call, timeout, state, &block, &mut || {
+            if outcome == Ok(None) {
+                outcome = self.first_satisfied(runtime);
+            }
+            match outcome {
+                Ok(None) => self.all_failed(runtime).map(Err),
+                _ => Some(Ok(())),
+            }
+        });
+        outcome?.ok_or(system().err().unwrap_or(Error::Timeout.into()))
+    }
 }
 
-/// The cause for which one of the signals will never satisfy its condition, if none of them will.
-fn all_failed(
-    runtime: &Runtime,
-    signals: &[SignalHandle],
-    conditions: &[u32],
-    operands: &[i64],
-) -> Option<Error> {
-    let mut awaited = signals.iter().zip(conditions).zip(operands);
-    awaited.try_fold(None, |_, ((&signal, &condition), &operand)| {
-        let until = peek(runtime, signal)?.until(Condition::from_number(condition)?, operand);
-        until.test()?.err().map(Some)
-    })?
-}
-
-#[names_arguments]
-fn wait_for_any(
-    call: &str,
-    signals: &[SignalHandle],
-    conditions: In<u32>,
-    compare_values: In<i64>,
-    timeout: u64,
-    state: hsa_wait_state_t,
-) -> Result<(usize, i64), Failure> {
-    let runtime = system()?.runtime();
-    let (conditions, operands) =
-        (conditions.slice(signals.len())?, compare_values.slice(signals.len())?);
-    if let Some(found) = first_satisfied(runtime, signals, conditions, operands)? {
-        return Ok(found);
-    }
-    valid(!signals.is_empty())?;
-    let _guard = Guard::new()?;
-    let watched = signals.iter().filter_map(|&handle| peek(runtime, handle));
-    let block = |wait, ready: &mut dyn FnMut() -> bool| wait_until(watched.clone(), wait, ready);
-    let mut outcome: Result<Option<(usize, i64)>, Failure> = Ok(None);
-    wait_or_abort(call, timeout, state, &block, &mut || {
-        if outcome == Ok(None) {
-            outcome = first_satisfied(runtime, signals, conditions, operands);
-        }
-        match outcome {
-            Ok(None) => all_failed(runtime, signals, conditions, operands).map(Err),
-            _ => Some(Ok(())),
-        }
-    });
-    outcome?.ok_or(system().err().unwrap_or(Error::Timeout.into()))
+/// The result of one of AMD's waits, which return a number and no status.
+fn number_or_none(call: &'static CStr, outcome: Result<usize, Failure>) -> u32 {
+    outcome
+        .inspect_err(|&failure| last_error::record(call.as_ptr(), failure))
+        .map_or(u32::MAX, |number| number as u32)
 }
 
 /// Waits until any condition holds. Returns the first such one's index, and gives its value in
@@ -268,21 +293,14 @@ fn hsa_amd_signal_wait_any(
     wait_hint: hsa_wait_state_t,
     satisfying_value: Out<hsa_signal_value_t>,
 ) -> u32 {
-    const CALL: &str = "hsa_amd_signal_wait_any";
+    const CALL: &CStr = c"hsa_amd_signal_wait_any";
     let (signals, conds, values) = (signals.input(), conds.input(), values.input());
-    let found = blame(signals.slice(signal_count as usize), c"signals").and_then(|signals| {
-        wait_for_any(CALL, as_handles(signals), conds, values, timeout_hint, wait_hint)
+    let found = Awaited::listed(signal_count, &signals, &conds, &values).and_then(|awaited| {
+        let (position, value) = awaited.wait_for_any(CALL, timeout_hint, wait_hint)?;
+        satisfying_value.set_if_wanted(value);
+        Ok(position)
     });
-    match found {
-        Ok((position, value)) => {
-            satisfying_value.set_if_wanted(value);
-            position as u32
-        }
-        Err(failure) => {
-            super::last_error::record(c"hsa_amd_signal_wait_any".as_ptr(), failure);
-            u32::MAX
-        }
-    }
+    number_or_none(CALL, found)
 }
 
 impl hsa_signal_group_t {
@@ -328,12 +346,15 @@ fn hsa_signal_group_wait_any(
     value: Out<hsa_signal_value_t>,
     _order: Order,
 ) -> hsa_status_t {
-    const CALL: &str = "hsa_signal_group_wait_any";
-    let wait = |members: &[SignalHandle]| {
-        blame(signal.check(), c"signal").and(blame(value.check(), c"value"))?;
+    signal.check()?;
+    value.check()?;
+    let wait = |signals: &[SignalHandle]| {
+        let conditions = blame(conditions.slice(signals.len()), c"conditions")?;
+        let operands = blame(compare_values.slice(signals.len()), c"compare_values")?;
+        let awaited = Awaited { signals, conditions, operands };
         let (position, seen) =
-            wait_for_any(CALL, members, conditions, compare_values, FOREVER, wait_state_hint)?;
-        signal.set(hsa_signal_t { handle: known(members.get(position))?.0 }).and(value.set(seen))
+            awaited.wait_for_any(c"hsa_signal_group_wait_any", FOREVER, wait_state_hint)?;
+        signal.set(hsa_signal_t { handle: known(signals.get(position))?.0 }).and(value.set(seen))
     };
     system()?.with_group(signal_group.id(), wait).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))?
 }

@@ -84,6 +84,8 @@ pub struct hsa_kernel_dispatch_packet_t {
     pub group_segment_size: u32,
     pub kernel_object: u64,
     pub kernarg_address: *mut c_void,
+    #[cfg(target_pointer_width = "32")]
+    pub reserved1: u32,
     pub reserved2: u64,
     pub completion_signal: hsa_signal_t,
 }
@@ -95,6 +97,8 @@ pub struct hsa_agent_dispatch_packet_t {
     pub r#type: u16,
     pub reserved0: u32,
     pub return_address: *mut c_void,
+    #[cfg(target_pointer_width = "32")]
+    pub reserved1: u32,
     pub arg: [u64; 4],
     pub reserved2: u64,
     pub completion_signal: hsa_signal_t,
@@ -159,7 +163,15 @@ pub struct amd_aql_intercept_marker_t {
     pub format: u8,
     pub reserved: [u8; 5],
     pub callback: amd_intercept_marker_handler,
+    #[cfg(target_pointer_width = "32")]
+    pub reserved1: u32,
     pub user_data: [u64; 6],
 }
 
 pub const AMD_AQL_FORMAT_INTERCEPT_MARKER: u8 = 0xFE;
+
+const _: () = {
+    use aqlite_core::abi::{HsaQueue, Packet};
+    assert!(size_of::<hsa_kernel_dispatch_packet_t>() == size_of::<Packet>());
+    assert!(size_of::<hsa_queue_t>() == size_of::<HsaQueue>());
+};

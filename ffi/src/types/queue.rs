@@ -50,6 +50,8 @@ pub struct hsa_queue_t {
     pub r#type: hsa_queue_type32_t,
     pub features: u32,
     pub base_address: *mut c_void,
+    #[cfg(target_pointer_width = "32")]
+    pub reserved0: u32,
     pub doorbell_signal: hsa_signal_t,
     pub size: u32,
     pub reserved1: u32,

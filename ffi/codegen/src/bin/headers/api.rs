@@ -1,9 +1,10 @@
 //! Reads the C API out of the Rust source.
 
 use crate::c;
+use crate::layout::{Shape, is_pointer_padding};
 use crate::spelling::Options;
 use proc_macro2::TokenStream;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::{fs, io};
 use syn::ext::IdentExt;
@@ -54,6 +55,8 @@ pub struct Function {
 pub struct Api {
     pub definitions: Vec<Definition>,
     pub functions: Vec<Function>,
+    /// By the name of the type.
+    pub shapes: HashMap<String, Shape>,
 }
 
 impl Api {
@@ -101,6 +104,11 @@ impl Api {
                 Item::Type(item) if is_c_name(&item.ident) && item.ident != "hsa_status_t" => {
                     let text = format!("typedef {};", c::declare(&item.ty, &item.ident)?);
                     self.define(&item.ident, &item.attrs, text, Kind::Other);
+                    self.shapes.insert(item.ident.to_string(), Shape::Alias(item.ty.clone()));
+                }
+                Item::Union(item) => {
+                    let fields = item.fields.named.iter().cloned().collect();
+                    self.shapes.insert(item.ident.to_string(), Shape::Union(fields));
                 }
                 Item::Const(item) if is_c_name(&item.ident) => {
                     let text = format!("#define {} {}", item.ident, c::expression(&item.expr));
@@ -121,14 +129,15 @@ impl Api {
                     let names = item.variants.iter().map(|variant| variant.ident.to_string());
                     let kind = Kind::Enum(names.collect());
                     self.define(&item.ident, &item.attrs, c::enumeration(&item), kind);
+                    self.shapes
+                        .insert(item.ident.to_string(), Shape::Alias(syn::parse_quote!(u32)));
                 }
             }
             Some("c_handles") => {
                 for name in
                     body.parse_body_with(Punctuated::<Ident, Token![,]>::parse_terminated)?
                 {
-                    let text = c::structure(&syn::parse_quote!(struct #name { handle: u64 }))?;
-                    self.define(&name, &[], text, Kind::Struct(vec!["handle".into()]));
+                    self.add_structure(&syn::parse_quote!(struct #name { handle: u64 }))?;
                 }
             }
             Some("c_growing_tables") => {
@@ -168,7 +177,13 @@ impl Api {
 
     fn add_structure(&mut self, item: &syn::ItemStruct) -> syn::Result<()> {
         let name = |field: &syn::Field| Some(field.ident.as_ref()?.unraw().to_string());
-        let kind = Kind::Struct(item.fields.iter().filter_map(name).collect());
+        let fields = item.fields.iter().filter(|field| !is_pointer_padding(field));
+        let kind = Kind::Struct(fields.filter_map(name).collect());
+        let shape = Shape::Struct {
+            fields: item.fields.iter().cloned().collect(),
+            align: alignment(&item.attrs),
+        };
+        self.shapes.insert(item.ident.to_string(), shape);
         self.define(&item.ident, &item.attrs, c::structure(item)?, kind);
         Ok(())
     }
@@ -209,6 +224,15 @@ impl Api {
 
 fn all<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
     std::iter::from_fn(|| (!input.is_empty()).then(|| input.parse())).collect()
+}
+
+/// The `N` of `#[repr(align(N))]`, or 1.
+fn alignment(attributes: &[Attribute]) -> usize {
+    let reprs = attributes.iter().filter(|attribute| attribute.path().is_ident("repr"));
+    let hints = reprs
+        .flat_map(|repr| repr.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated));
+    let number = |hint: Meta| hint.require_list().ok()?.tokens.to_string().parse().ok();
+    hints.flatten().find_map(number).unwrap_or(1)
 }
 
 fn is_c_name(name: &Ident) -> bool {

@@ -1,6 +1,7 @@
 //! Spells Rust types and items in C.
 
 use crate::api::doc;
+use crate::layout::is_pointer_padding;
 use quote::ToTokens;
 use std::fmt::Display;
 use syn::{Error, Expr, GenericArgument, ItemEnum, ItemStruct, PatType, PathArguments, Result};
@@ -113,7 +114,11 @@ pub fn structure(item: &ItemStruct) -> Result<String> {
     let mut text = format!("typedef struct {}_s {{\n", name.trim_end_matches("_t"));
     for field in &item.fields {
         let declaration = declare(&field.ty, &field.ident.to_token_stream())?;
-        text += &format!("{}    {declaration};\n", comment(&doc(&field.attrs), "    "));
+        let line = format!("{}    {declaration};\n", comment(&doc(&field.attrs), "    "));
+        match is_pointer_padding(field) {
+            true => text += &format!("#ifndef HSA_LARGE_MODEL\n{line}#endif\n"),
+            false => text += &line,
+        }
     }
     Ok(format!("{text}}} {name};"))
 }
@@ -126,8 +131,12 @@ pub fn enumeration(item: &ItemEnum) -> String {
         body += &format!("    {} = {},\n", variant.ident, expression(value));
     }
     // ISO C wants enumerators to fit an int.
-    let extension = if body.contains("0x80000000") { "__extension__ " } else { "" };
-    format!("{extension}typedef enum {{\n{body}}} {};", item.ident)
+    let opening = if body.contains("0x80000000") {
+        "__extension__ typedef enum"
+    } else {
+        "typedef enum AQLITE_32_BITS"
+    };
+    format!("{opening} {{\n{body}}} {};", item.ident)
 }
 
 pub fn api_table(table: &ItemEnum) -> String {

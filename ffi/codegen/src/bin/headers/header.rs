@@ -2,6 +2,7 @@
 
 use crate::api::{Api, Definition, is_own};
 use crate::c::comment;
+use crate::layout;
 use std::collections::HashSet;
 
 const HSA_OPENING: &str = "\
@@ -54,6 +55,31 @@ const FREESTANDING_OPENING: &str = "\
 #include \"hsa.h\"
 ";
 
+/// Each header has it, since AMD's may stand in for `hsa.h`.
+const PRELUDE: &str = "
+#ifndef AQLITE_ASSERT
+/* Compilers for Arm firmware make enumerations as small as they can. */
+#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
+#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
+#else
+#define AQLITE_32_BITS
+#endif
+/* For the checks of layouts at the end of the header. */
+#if UINTPTR_MAX == UINT64_MAX
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
+#elif defined(__i386__)
+#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
+#else
+#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
+#endif
+#ifdef __cplusplus
+#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
+#else
+#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
+#endif
+#endif
+";
+
 pub fn freestanding(api: &Api) -> String {
     header(api, FREESTANDING_OPENING, true)
 }
@@ -69,7 +95,7 @@ pub fn aqlite(api: &Api) -> String {
 fn header(api: &Api, opening: &str, own: bool) -> String {
     let definitions: Vec<_> = api.definitions.iter().filter(|d| is_own(&d.name) == own).collect();
     let mut writer = Writer {
-        text: format!("{opening}\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n"),
+        text: format!("{opening}{PRELUDE}\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n"),
         definitions: &definitions,
         written: HashSet::new(),
     };
@@ -88,7 +114,9 @@ fn header(api: &Api, opening: &str, own: bool) -> String {
         writer.text += &format!("{}{}\n", comment(&function.doc, ""), function.prototype);
     }
     tables.into_iter().for_each(|definition| writer.define(definition));
-    writer.text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
+    writer.text += "\n#ifdef __cplusplus\n}\n#endif\n\n/* ---- Layouts ---- */\n\n";
+    writer.text.extend(definitions.iter().map(|definition| layout::assertions(api, definition)));
+    writer.text + "\n#endif\n"
 }
 
 struct Writer<'a> {

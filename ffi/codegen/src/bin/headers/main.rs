@@ -8,6 +8,7 @@
 mod api;
 mod c;
 mod header;
+mod layout;
 mod listing;
 mod probe;
 #[path = "../../spelling.rs"]
@@ -24,6 +25,7 @@ fn ffi_folder() -> PathBuf {
 
 fn freestanding() -> io::Result<Api> {
     let mut api = Api::read(&ffi_folder().join("src/freestanding"))?;
+    api.shapes.extend(Api::read(&ffi_folder().join("src/types"))?.shapes);
     api.add_file(&ffi_folder().join("src/log.rs"))?;
     Ok(api)
 }
