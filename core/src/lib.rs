@@ -80,6 +80,9 @@ mod signal;
 pub mod stream;
 #[doc(hidden)]
 pub mod sync;
+#[cfg(any(feature = "stream", feature = "host", feature = "amdgpu"))]
+#[allow(unsafe_code)]
+pub mod transfer;
 mod wait;
 
 pub use error::{Error, Result};

@@ -27,6 +27,7 @@ mod background;
 mod config;
 #[doc(hidden)]
 pub mod context;
+mod copy;
 #[cfg(feature = "cpu-agent")]
 mod cpu;
 #[cfg(feature = "code-object")]

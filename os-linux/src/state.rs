@@ -7,6 +7,7 @@
 use crate::Config;
 use crate::background::Background;
 use crate::context::{self, Role};
+use crate::copy::Copies;
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
 use crate::handler::Callback;
@@ -58,6 +59,7 @@ pub(crate) struct State {
     /// The memory of the [`System`](crate::system::System) around the runtime, if there is one.
     pub annex: aqlite_core::sync::Mutex<Option<Mapping>>,
     pub services: Link<Services>,
+    pub copies: Link<Copies>,
 }
 
 impl State {
@@ -110,7 +112,7 @@ impl State {
         #[cfg(not(feature = "cpu-agent"))]
         let workers = 0;
         let size = Group::SIZE + Part::<Mapping>::SIZE + Part::<Teardown>::SIZE;
-        let size = size + Services::size(workers);
+        let size = size + Services::size(workers) + Copies::size(config.copies as usize);
         let storage = &mut Storage::new(config.memory, size)?;
         let mut group = Group::new(storage)?;
         let mapping = group.add(storage, plan.map(config.memory)?)?;
@@ -128,6 +130,9 @@ impl State {
             hub.write(if platform.asymmetric { plain.asymmetric() } else { plain });
             let hub: &'static Hub = &*hub;
             let state = state.pointer(&mapping).cast::<State>();
+            let copies =
+                Copies::new(storage, config.copies as usize, Kept(NonNull::new_unchecked(state)))?;
+            let copies = group.add(storage, copies)?;
             state.write(State {
                 platform,
                 hub,
@@ -157,6 +162,7 @@ impl State {
                 streams: Streams::new(streams, &mapping, platform),
                 annex: aqlite_core::sync::Mutex::new(None),
                 services: services.link(),
+                copies: copies.link(),
             });
             group.add(storage, Teardown(Kept::new(&*state)))?;
             debug_assert!(storage.is_used_up());
@@ -206,6 +212,7 @@ impl State {
     pub fn shut_down(&'static self) {
         self.begin_shut_down();
         self.queues.raise_all(self, Error::ShutDown);
+        self.copies.stop_writing();
         // Before anything waits for a kernel or a callback, which may itself be in a wait.
         self.signals.fail_all(Error::ShutDown);
         self.queues.close_all(self, Error::ShutDown);

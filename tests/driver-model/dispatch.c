@@ -145,6 +145,8 @@ bool launch(struct queue *queue, struct queue_record *shared, const union packet
 
     running->returns_scratch = dispatch->private_bytes && shared->properties & RECORD_SCRATCH_ONCE;
     running->kernarg_hash = hash_memory(gpu, running->kernarg, running->kernarg_bytes);
+    if (is_blit(gpu, running))
+        return run_blit(gpu, packet);
     model.counts[COUNT_dispatches]++;
     if (logging())
         record_dispatch(queue, packet, running);

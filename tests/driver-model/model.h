@@ -152,7 +152,8 @@ struct event {
 
 #define CALLS(X) X(open) X(read) X(mmap) X(AMDGPU_INFO)
 #define COUNTERS(X) X(calls) X(ioctls) X(failed) X(refused) X(violations) X(faults) X(packets) \
-    X(dispatches) X(sdma_packets) X(interrupts) X(scratch_requests) X(cache_invalidations) X(samples)
+    X(dispatches) X(blits) X(sdma_polls) \
+    X(sdma_packets) X(interrupts) X(scratch_requests) X(cache_invalidations) X(samples)
 
 enum counter {
 #define X(name, ...) COUNT_##name,
@@ -263,6 +264,8 @@ bool step_sampling(struct gpu *gpu, u64 now);
 bool run_pm4(struct queue *queue, u64 address, u32 dwords);
 bool launch(struct queue *queue, struct queue_record *shared, const union packet *packet,
             struct running *running);
+bool is_blit(const struct gpu *gpu, const struct running *running);
+bool run_blit(struct gpu *gpu, const union packet *packet);
 void check_kernarg_kept(struct queue *queue, const struct running *running);
 void stall_queue(struct queue *queue, struct queue_record *shared, enum stall stall, u32 code);
 void fail_packet(struct queue *queue, struct queue_record *shared, u32 error, const char *why);

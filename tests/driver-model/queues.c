@@ -66,7 +66,7 @@ static int check_buffers(struct gpu *gpu, const struct create_queue *args)
     return args->type == QUEUE_AQL ? check_compute_buffers(gpu, args) : 0;
 }
 
-/* Settles the engine of an SDMA queue. */
+/* Settles the engine of an SDMA queue. The driver deals queues out to the engines in turn. */
 static int choose_engine(const struct gpu *gpu, struct create_queue *args)
 {
     u32 plain = gpu->chip->sdma_engines, all = plain + gpu->chip->xgmi_engines;
@@ -77,17 +77,18 @@ static int choose_engine(const struct gpu *gpu, struct create_queue *args)
         first = args->sdma_engine;
         end = first + 1;
     }
+    u32 fewest = SDMA_QUEUES_PER_ENGINE;
     for (u32 engine = first; engine < end && !machine.no_sdma; engine++) {
         const struct queue *other;
         u32 users = 0;
         TAILQ_FOREACH(other, &model.queues, link)
             users += other->gpu == gpu && !is_aql(other) && other->args.sdma_engine == engine;
-        if (users < SDMA_QUEUES_PER_ENGINE) {
+        if (users < fewest) {
             args->sdma_engine = engine;
-            return 0;
+            fewest = users;
         }
     }
-    return ENOMEM;
+    return fewest < SDMA_QUEUES_PER_ENGINE ? 0 : ENOMEM;
 }
 
 static u32 flags_at(struct gpu *gpu, u64 address)

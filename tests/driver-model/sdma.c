@@ -40,8 +40,31 @@ static u64 row_address(const u32 *side, bool gfx12, u32 element, u64 y, u64 z)
     return join(side) + ((side[2] & mask) + y * pitch + z * slice) * element;
 }
 
-static bool copy_rectangle(struct gpu *gpu, const u32 *words)
+/* The GPU in whose VRAM `address` is, if any. */
+static const struct gpu *vram_owner(struct gpu *gpu, u64 address)
 {
+    const struct range *range = ranges_overlap(&gpu->space, address, address + 1);
+    return range && range->buffer->flags & MEMORY_VRAM ? range->buffer->owner : NULL;
+}
+
+/* Engine 0 of gfx90a may write only its own GPU's memory, and read no peer's. */
+static bool engine_may_copy(struct queue *queue, u64 to, u64 from)
+{
+    struct gpu *gpu = queue->gpu;
+    if (gpu->chip->target != 90010 || queue->args.sdma_engine != 0)
+        return true;
+    const struct gpu *source = vram_owner(gpu, from);
+    return (vram_owner(gpu, to) == gpu && (!source || source == gpu)) ||
+           reject(queue, "engine 0 of this chip copies only into its own GPU", to);
+}
+
+static bool copy_rectangle(struct queue *queue, const u32 *words)
+{
+    struct gpu *gpu = queue->gpu;
+    if ((words[1] | words[6]) % 4 || words[0] >> 29 > 4)
+        return reject(queue, "a rectangle with a misaligned base or too large an element", words[0]);
+    if (!engine_may_copy(queue, join(&words[6]), join(&words[1])))
+        return false;
     bool gfx12 = generation(gpu->chip) >= 12;
     u32 element = 1 << (words[0] >> 29), mask = gfx12 ? 0xFFFF : 0x3FFF;
     for (u32 z = 0; z <= (words[12] & (gfx12 ? 0x3FFF : 0x7FF)); z++)
@@ -82,9 +105,11 @@ static bool run_packet(struct queue *queue, const u32 *words)
     switch ((u8)words[0]) {
     case COPY:
         if ((u16)words[0] == COPY_RECTANGLE)
-            return copy_rectangle(gpu, words);
+            return copy_rectangle(queue, words);
         if (words[1] >> gpu->chip->sdma_count_bits)
             return reject(queue, "a copy too long for one packet", words[1]);
+        if (!engine_may_copy(queue, join(&words[5]), join(&words[3])))
+            return false;
         record("copy queue=%u to=%#" PRIx64 " from=%#" PRIx64 " bytes=%u", id, join(&words[5]),
                join(&words[3]), words[1] + 1);
         return gpu_copy(gpu, join(&words[5]), join(&words[3]), words[1] + 1);
@@ -105,6 +130,8 @@ static bool run_packet(struct queue *queue, const u32 *words)
     case POLL:
         if (!(words[0] >> 31)) /* Of a register: an HDP flush. */
             return true;
+        /* AMD's runtime works around the erratum by polling twice. aqlite must not poll at all. */
+        model.counts[COUNT_sdma_polls]++;
         word = reach_word(queue, words, 4, READ);
         return word && compare(words[0] >> 28,
                                __atomic_load_n((u32 *)word, __ATOMIC_ACQUIRE) & words[4], words[3]);

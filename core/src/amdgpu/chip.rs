@@ -93,6 +93,18 @@ impl Chip {
     pub const fn has_usable_sdma(self) -> bool {
         self.version != 100103
     }
+
+    /// Whether an SDMA engine can be trusted to wait for a word in memory. Before gfx90a an
+    /// erratum can end the wait early.
+    pub const fn has_reliable_sdma_poll(self) -> bool {
+        !matches!(self.family, Family::Gfx9 | Family::Gfx908)
+    }
+
+    /// Whether SDMA engine 0 may copy only into the GPU's own memory, for the sake of its error
+    /// reporting.
+    pub const fn restricts_first_sdma_engine(self) -> bool {
+        matches!(self.family, Family::Gfx90a)
+    }
 }
 
 impl fmt::Display for Chip {

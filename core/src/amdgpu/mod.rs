@@ -24,14 +24,14 @@ pub use topology::{Capabilities, Link, MemoryBank, Node};
 #[doc(hidden)]
 pub use {
     clock::{ClockMap, ClockPair},
-    code::{BuiltinKernel, VectorAddArguments},
+    code::{BlitArguments, BuiltinKernel, VectorAddArguments},
     context_save::{ContextSave, ContextSaveHeader},
     interrupts::Interrupts,
     launch::{ChildMailbox, GridSync},
     pm4::CodeCacheInvalidation,
     queue_error::{Stall, exception_cause},
     scratch::Scratch,
-    sdma::{SdmaEncoder, SignalUpdate},
+    sdma::SdmaEncoder,
     topology::{Selector, property},
 };
 

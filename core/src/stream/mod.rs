@@ -66,17 +66,16 @@ mod pool;
 mod progress;
 mod recording;
 mod replay;
-mod transfer;
 mod wait;
 mod watch;
 
+pub use crate::transfer::{Pitched, Transfer};
 pub use callback::Callback;
 pub use command::{Command, Dependency, HostFn, ReleaseFn, Step};
 pub use device::{Device, Options, Route};
 pub use event::{Event, Status};
 pub use hazard::Access;
 pub use recording::Recording;
-pub use transfer::{Pitched, Transfer};
 pub use watch::Watch;
 
 use crate::abi::SignalHandle;

@@ -346,11 +346,12 @@ hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data)
 
 AQLITE_ASSERT(sizeof(aqlite_intercept_t) == 1024);
 AQLITE_ASSERT(sizeof(aqlite_hook_t) == AQLITE_BY_ABI(32, 16, 16));
-AQLITE_ASSERT(sizeof(aqlite_platform_t) == AQLITE_BY_ABI(48, 28, 28));
+AQLITE_ASSERT(sizeof(aqlite_platform_t) == AQLITE_BY_ABI(72, 40, 40));
 AQLITE_ASSERT(sizeof(aqlite_signal_storage_t) == 128);
-AQLITE_ASSERT(sizeof(aqlite_executor_t) == AQLITE_BY_ABI(32, 20, 20));
+AQLITE_ASSERT(sizeof(aqlite_executor_t) == AQLITE_BY_ABI(48, 28, 28));
 AQLITE_ASSERT(sizeof(aqlite_processor_t) == 192);
 AQLITE_ASSERT(sizeof(aqlite_queue_storage_t) == 512);
+AQLITE_ASSERT(sizeof(aqlite_ring_t) == AQLITE_BY_ABI(64, 36, 36));
 AQLITE_ASSERT(sizeof(aqlite_self_check_t) == 1536);
 
 #endif

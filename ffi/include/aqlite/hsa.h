@@ -1587,8 +1587,8 @@ hsa_status_t hsa_amd_memory_async_copy_rect(
 /* ---- System events ---- */
 
 /**
- * Adds a handler for agents' memory faults and resets. Its result is not used: the queues
- * concerned fault, and the process goes on.
+ * Adds a handler for agents' memory faults and resets. Unless one of them returns
+ * `HSA_STATUS_SUCCESS`, the fault is logged. Either way the queues concerned fault.
  */
 hsa_status_t hsa_amd_register_system_event_handler(
     hsa_amd_system_event_callback_t callback,

@@ -136,7 +136,7 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         (&mut runtime.gpu_buffers, given.max_gpu_buffers),
         (&mut runtime.group_bytes, given.group_bytes),
         (&mut config.allocations, given.max_allocations),
-        (&mut config.copies, given.max_copies),
+        (&mut runtime.copies, given.max_copies),
         (&mut config.signal_groups, given.max_signal_groups),
     ];
     limits.into_iter().for_each(|(limit, given)| set_unless_zero(limit, given));

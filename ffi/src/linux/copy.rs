@@ -2,7 +2,7 @@
 
 use super::signal::as_handles;
 use crate::prelude::*;
-use aqlite_os_linux::system::{Side, Transfer};
+use aqlite_os_linux::system::{Pitched, Transfer};
 
 fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer, Failure> {
     system()?;
@@ -24,11 +24,13 @@ unsafe fn hsa_memory_copy(dst: *mut c_void, src: *const c_void, size: usize) -> 
 unsafe fn hsa_amd_memory_fill(ptr: *mut c_void, value: u32, count: usize) -> hsa_status_t {
     let system = system()?;
     valid(!ptr.is_null())?;
-    let fill = Transfer::fill(ptr.expose_provenance(), value, count)?;
+    let size = count.checked_mul(4).ok_or(HSA_STATUS_ERROR_INVALID_ALLOCATION)?;
+    valid(ptr.addr().is_multiple_of(4))?;
     require(
-        count == 0 || system.allocation(ptr.addr(), fill.size()).is_some(),
+        count == 0 || system.allocation(ptr.addr(), size).is_some(),
         HSA_STATUS_ERROR_INVALID_ALLOCATION,
     )?;
+    let fill = Transfer::fill(ptr.expose_provenance() as u64, size as u64, &value.to_ne_bytes())?;
     // SAFETY: the caller's buffer.
     Ok(unsafe { system.transfer(&fill) }?)
 }
@@ -122,7 +124,7 @@ fn side(
     buffer: In<hsa_pitched_ptr_t>,
     offset: In<hsa_dim3_t>,
     range: &hsa_dim3_t,
-) -> Result<Side, Failure> {
+) -> Result<Pitched, Failure> {
     let (&hsa_pitched_ptr_t { base, pitch, slice }, offset) = (buffer.get()?, offset.get()?);
     let [x, y, z] = [offset.x, offset.y, offset.z].map(|position| position as usize);
     let layer = pitch
@@ -131,7 +133,10 @@ fn side(
     valid(!base.is_null() && x + range.x as usize <= pitch && layer.is_some())?;
     let start = slice.checked_mul(z).and_then(|start| start.checked_add(y * pitch)?.checked_add(x));
     let address = non_null(start.and_then(|start| base.expose_provenance().checked_add(start)))?;
-    Ok(Side { address, row_pitch: pitch, layer_pitch: slice })
+    let slice = if range.z > 1 { slice } else { 0 };
+    let [address, len, row_pitch, slice_pitch] =
+        [address, usize::MAX - address, pitch, slice].map(|bytes| bytes as u64);
+    Ok(Pitched { address, len, row_pitch, slice_pitch })
 }
 
 /// As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers.
@@ -151,9 +156,9 @@ unsafe fn hsa_amd_memory_async_copy_rect(
     copy_agent.get()?;
     valid(dir <= hsaDeviceToDevice)?;
     let range = range.get()?;
-    let extent = [range.x, range.y, range.z].map(|length| length as usize);
-    let transfer =
-        Transfer::rectangle(side(dst, dst_offset, range)?, side(src, src_offset, range)?, extent)?;
+    let extent = [range.x, range.y, range.z].map(u64::from);
+    let (to, from) = (side(dst, dst_offset, range)?, side(src, src_offset, range)?);
+    let transfer = non_null(Transfer::rectangle(to, from, extent).ok())?;
     // SAFETY: the caller's buffers.
     unsafe { start(&transfer, &[], num_dep_signals, dep_signals, completion_signal) }
 }

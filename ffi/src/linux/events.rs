@@ -31,8 +31,8 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
     Some(hsa_amd_event_t { event_type, detail })
 }
 
-/// Adds a handler for agents' memory faults and resets. Its result is not used: the queues
-/// concerned fault, and the process goes on.
+/// Adds a handler for agents' memory faults and resets. Unless one of them returns
+/// `HSA_STATUS_SUCCESS`, the fault is logged. Either way the queues concerned fault.
 #[export]
 fn hsa_amd_register_system_event_handler(
     callback: hsa_amd_system_event_callback_t,
@@ -40,10 +40,9 @@ fn hsa_amd_register_system_event_handler(
 ) -> hsa_status_t {
     let (system, callback, data) = (system()?, non_null(callback)?, Data(data));
     Ok(system.listen(move |agent, event| {
-        if let Some(event) = to_c(agent.into(), event) {
-            // SAFETY: the caller's function takes these arguments.
-            _ = unsafe { callback(&event, data.get()) };
-        }
+        // SAFETY: the program registered the function for events, with this data.
+        let call = |event| unsafe { callback(&event, data.get()) }.is_ok();
+        to_c(agent.into(), event).is_some_and(call)
     })?)
 }
 
@@ -60,5 +59,6 @@ fn hsa_amd_runtime_queue_create_register(
             // SAFETY: the caller's function takes these arguments.
             unsafe { callback(queue.core().abi().cast(), agent.into(), data.get()) };
         }
+        false
     })?)
 }

@@ -1,7 +1,7 @@
 //! One code object in one agent's memory.
 
 use super::catalogue::Catalogue;
-use super::region::{Region, code_pool};
+use super::region::{Region, local_pool};
 use crate::memory::GrowableArray;
 use crate::system::{Agent, System, Transfer};
 use aqlite_core::code_object::{CodeObject, Target};
@@ -43,7 +43,7 @@ impl<'s> Image<'s> {
         else {
             return Err(Error::OutOfMemory);
         };
-        let pool = code_pool(system, agent)?;
+        let pool = local_pool(system, agent)?;
         let region = Region::new(system, pool, size, align, true)?;
         let (base, memory) = (region.address, super::memory_of(system));
         let (mut host_copy, notes) = (GrowableArray::new(memory), object.note_pages());

@@ -54,13 +54,3 @@ pub(super) fn local_pool<'s>(system: &'s System, agent: &'s Agent) -> Result<Poo
     let own = agent.pools().find(|pool| pool.info.kind == PoolKind::Coarse);
     own.or_else(|| system.host_pool(PoolKind::Coarse)).ok_or(Error::Unsupported)
 }
-
-/// The same for code and its variables, which stay in the host's memory if neither the host nor a
-/// copy engine can write the agent's.
-pub(super) fn code_pool<'s>(system: &'s System, agent: &'s Agent) -> Result<Pool<'s>> {
-    let own = local_pool(system, agent)?;
-    if own.info.host_accessible || agent.device().is_some_and(|device| device.has_engine()) {
-        return Ok(own);
-    }
-    system.host_pool(PoolKind::Coarse).ok_or(Error::Unsupported)
-}

@@ -165,8 +165,7 @@ impl Gpu {
     pub fn load_code(&self, image: &[u8]) -> Result<GpuBuffer> {
         // Instructions are fetched ahead of the last one.
         const PREFETCH_BYTES: usize = 1024;
-        let is_writable = self.has_copy_engines() || self.info().vram.host_visible;
-        let kind = if is_writable { MemoryKind::Vram } else { MemoryKind::CachedHost };
+        let kind = MemoryKind::Vram;
         let address =
             self.gpus.allocate(self.device.get(), kind, image.len() + PREFETCH_BYTES, true)?;
         let mut buffer = GpuBuffer { address, len: image.len(), kind, gpu: self.clone() };

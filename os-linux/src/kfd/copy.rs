@@ -1,42 +1,154 @@
-//! A copy between any two places, by whatever means there are.
+//! A GPU's copy engines: three SDMA rings that all transfers share, and the built-in kernel.
+//!
+//! Nothing on them waits for a signal, so a transfer is never held up by another's dependency.
+//! Each is made when it is first needed, and where one cannot be had another serves.
 
-use super::allocation::{Allocation, flags};
+use super::blit::BlitQueue;
+use super::buffer::MemoryKind;
+use super::copy_ring::{CopyRing, RingKind};
 use super::gpu::Gpu;
-use super::gpus::Device;
-use super::memory_table::Whereabouts;
-use super::transfer::{Route, Step, Transfer};
-use crate::state::Kept;
-use crate::sys::memory::Mapping;
-use aqlite_core::{Error, Order, Result};
-use core::ptr::{self, with_exposed_provenance_mut};
-use core::sync::atomic::{Ordering::SeqCst, fence};
+use super::gpus::{Device, Gpus};
+use crate::copy::{CopyEngines, Direction, Engine, Location};
+use aqlite_core::abi::SignalHandle;
+use aqlite_core::transfer::Transfer;
+use aqlite_core::{Error, Result, Signal, log};
+use core::ops::Range;
 
-/// Each half of the buffer through which the program's own memory reaches VRAM.
-const STAGE_BYTES: usize = 1 << 20;
-/// How much at a time passes through the host between GPUs that cannot reach each other.
-const BOUNCE_BYTES: usize = 4 << 20;
+/// From this size on, the kernel is the faster within a GPU's own memory.
+const KERNEL_FROM_BYTES: u64 = 1 << 20;
 
-impl Gpu {
-    /// The ring on which this GPU best moves data between two places.
-    pub(super) fn route(&self, to: &Whereabouts, from: &Whereabouts) -> Route {
-        let owner = |place: &Whereabouts| place.vram.map(|device| device.info.space);
-        if [to, from]
-            .into_iter()
-            .filter_map(owner)
-            .any(|space| self.info().xgmi_peers.contains(space))
-        {
-            Route::Xgmi
-        } else if owner(to) == Some(self.info().space) {
-            Route::Inward
-        } else {
-            Route::Outward
+/// An engine, or why it could not be had. A refusal is remembered so that the pieces of one
+/// transfer all take the same engine, and so end in order.
+type Lazy<T> = Option<Result<T>>;
+
+#[derive(Default)]
+pub(super) struct Engines {
+    /// One for each [`RingKind`].
+    rings: [Lazy<CopyRing>; 3],
+    blit: Lazy<BlitQueue>,
+}
+
+impl Engines {
+    /// Destroys the rings, and then fails the transfers that they had not finished. The kernel's
+    /// queue is stopped with the GPU's other queues.
+    pub fn halt(&mut self, cause: Error) {
+        let rings = self.rings.iter_mut().filter_map(|ring| ring.take()?.ok());
+        rings.for_each(|mut ring| ring.halt(cause));
+    }
+
+    fn ring(
+        &mut self,
+        gpus: &'static Gpus,
+        device: &'static Device,
+        kind: RingKind,
+    ) -> Result<&mut CopyRing> {
+        let create = || {
+            device.uses_sdma.then_some(()).ok_or(Error::Unsupported)?;
+            gpus.prepare(device)?;
+            CopyRing::new(gpus, &device.info, kind).inspect_err(|cause| {
+                log!(Warn, "GPU {} has no SDMA queue for some copies: {cause}", device.index)
+            })
+        };
+        self.rings[kind as usize].get_or_insert_with(create).as_mut().map_err(|cause| *cause)
+    }
+
+    fn blit(&mut self, gpus: &'static Gpus, device: &'static Device) -> Result<&mut BlitQueue> {
+        let blit = self.blit.get_or_insert_with(|| BlitQueue::new(gpus, device));
+        blit.as_mut().map_err(|cause| *cause)
+    }
+
+    /// Has every engine that was refused asked for again.
+    fn forget_refusals(&mut self) {
+        self.rings.iter_mut().for_each(|ring| _ = ring.take_if(|ring| ring.is_err()));
+        self.blit.take_if(|blit| blit.is_err());
+    }
+}
+
+impl Gpus {
+    fn device(&self, index: u8) -> Result<&'static Device> {
+        self.devices.get(usize::from(index)).ok_or(Error::InvalidArgument)
+    }
+
+    fn ring_kind(&self, device: &Device, direction: Direction) -> RingKind {
+        let is_in_hive = |peer: u8| {
+            self.device(peer).is_ok_and(|peer| device.info.xgmi_peers.contains(peer.info.space))
+        };
+        match direction {
+            Direction::HostToDevice => RingKind::HostToDevice,
+            Direction::Peer(peer) if device.info.node.xgmi_sdma_engines > 0 && is_in_hive(peer) => {
+                RingKind::Xgmi
+            }
+            _ => RingKind::General,
+        }
+    }
+}
+
+impl CopyEngines for Gpus {
+    fn locate(&self, address: u64) -> Location {
+        let place = Gpus::locate(self, address);
+        match place.vram {
+            Some(device) => Location::Vram(device.index),
+            None => Location::Host(place.host.map_or(address, |host| host as u64)),
         }
     }
 
-    /// The GPU whose VRAM `place` is in, if it has copy engines.
-    fn engine_at(&self, place: &Whereabouts) -> Option<Gpu> {
-        let sibling = |device: &'static Device| Gpu { device: Kept::new(device), ..self.clone() };
-        place.vram.map(sibling).filter(Gpu::has_copy_engines)
+    fn make_reachable(&self, address: u64, gpu: u8) -> bool {
+        self.device(gpu).and_then(|device| self.share(address, device)).is_ok()
+    }
+
+    unsafe fn submit(
+        &self,
+        engine: Engine,
+        transfer: &Transfer,
+        position: &mut u64,
+        done: &Signal,
+        timed: bool,
+    ) -> Result<()> {
+        let (gpus, device) =
+            (self.state.gpus.get().ok_or(Error::Unsupported)?, self.device(engine.gpu)?);
+        let engines = &mut *device.engines.lock(self.state.platform);
+        // Whoever halts the engines takes the lock after making one of these fail.
+        self.state.check_running()?;
+        device.info.space.get().health()?;
+        let is_large =
+            engine.direction == Direction::Local && transfer.bytes() >= KERNEL_FROM_BYTES;
+        if !(is_large && engines.blit(gpus, device).is_ok())
+            && let Ok(ring) = engines.ring(gpus, device, self.ring_kind(device, engine.direction))
+        {
+            return ring.submit(transfer, position, None, done, timed);
+        }
+        match engines.blit(gpus, device) {
+            // SAFETY: the caller's duties are the same.
+            Ok(blit) => unsafe { blit.submit(transfer, position, done) },
+            Err(cause) => {
+                engines.forget_refusals();
+                Err(cause)
+            }
+        }
+    }
+
+    fn has_atomics(&self, gpu: u8) -> bool {
+        self.device(gpu).is_ok_and(|device| device.info.host_link.atomics)
+    }
+
+    fn host_time(&self, gpu: u8, ticks: Range<u64>) -> Result<Range<u64>> {
+        self.device(gpu)?.host_time(self.state, ticks)
+    }
+
+    fn allocate_staging(&self, len: usize) -> Result<u64> {
+        self.allocate(self.device(0)?, MemoryKind::Host, len, false)
+    }
+
+    unsafe fn free_staging(&self, address: u64) {
+        // SAFETY: `allocate` gave the address, and the caller has finished with it.
+        unsafe { self.release(address) }
+    }
+}
+
+impl Gpu {
+    /// Whether copies run on the GPU's SDMA engines. Otherwise a built-in kernel makes them.
+    pub fn has_copy_engines(&self) -> bool {
+        self.device.uses_sdma
     }
 
     /// Copies `len` bytes, and waits. Each side is in a buffer of any of the runtime's GPUs, or is
@@ -45,51 +157,8 @@ impl Gpu {
     /// # Safety
     /// Both sides are valid and apart, and nothing else writes either or reads `to` meanwhile.
     pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
-        if len == 0 {
-            return Ok(());
-        }
-        let (target, source) = (self.gpus.locate(to), self.gpus.locate(from));
-        let engines = [&target, &source].map(|place| self.engine_at(place));
-        let reaches_both = |gpu: &&Gpu| {
-            [to, from].iter().all(|&side| self.gpus.share(side, gpu.device.get()).is_ok())
-        };
-        // SAFETY: the caller's promise, and each arm has found both sides within its reach.
-        unsafe {
-            if let Some(gpu) = engines.iter().flatten().find(reaches_both) {
-                return gpu.transfer_now(
-                    gpu.route(&target, &source),
-                    Step::Copy { to, from, bytes: len as u64 },
-                );
-            }
-            match (engines, target.host, source.host) {
-                ([Some(_), Some(_)], _, _) => {
-                    let memory = Mapping::new(self.state.config.memory, len.min(BOUNCE_BYTES))?;
-                    let bounce = memory.base().as_ptr().expose_provenance() as u64;
-                    (0..len).step_by(BOUNCE_BYTES).try_for_each(|offset| {
-                        let piece = (len - offset).min(BOUNCE_BYTES);
-                        self.copy(bounce, from + offset as u64, piece)?;
-                        self.copy(to + offset as u64, bounce, piece)
-                    })
-                }
-                ([Some(gpu), None], _, Some(host)) => {
-                    gpu.staged(Route::Inward, to, with_exposed_provenance_mut(host), len)
-                }
-                ([None, Some(gpu)], Some(host), _) => {
-                    gpu.staged(Route::Outward, from, with_exposed_provenance_mut(host), len)
-                }
-                (_, Some(to), Some(from)) => {
-                    let [to, from] = [to, from].map(with_exposed_provenance_mut::<u8>);
-                    to.copy_from_nonoverlapping(from, len);
-                    if target.vram.is_some() {
-                        // A read pushes the writes before it out over the bus.
-                        fence(SeqCst);
-                        to.read_volatile();
-                    }
-                    Ok(())
-                }
-                _ => Err(Error::Unsupported),
-            }
-        }
+        // SAFETY: the caller leaves both sides to the copy.
+        unsafe { self.state.copies.run(&Transfer::copy(0, 0, len).relocated(to, from)) }
     }
 
     /// Repeats `pattern`, of up to 128 bytes, over `len` bytes, and waits.
@@ -97,83 +166,29 @@ impl Gpu {
     /// # Safety
     /// As for the target of [`Gpu::copy`].
     pub unsafe fn fill(&self, to: u64, len: usize, pattern: &[u8]) -> Result<()> {
-        let mut sample = [0; 4096];
-        let whole = sample.len()
-            - sample
-                .len()
-                .checked_rem(pattern.len())
-                .filter(|_| pattern.len() <= 128)
-                .ok_or(Error::InvalidArgument)?;
-        // SAFETY: the caller's promise; each copy but the first is from what has been filled.
+        let rest = len.checked_rem(pattern.len()).ok_or(Error::InvalidArgument)?;
+        let whole = (len - rest) as u64;
+        // SAFETY: the caller leaves the range to the fill, whose last pattern may be cut short.
         unsafe {
-            if let Some((gpu, step)) =
-                self.engine_at(&self.gpus.locate(to)).zip(Step::fill(to, len as u64, pattern))
-            {
-                return gpu.transfer_now(Route::Inward, step);
-            }
-            sample.iter_mut().zip(pattern.iter().cycle()).for_each(|(place, byte)| *place = *byte);
-            let mut filled = whole.min(len);
-            self.copy(to, sample.as_ptr().expose_provenance() as u64, filled)?;
-            while filled < len {
-                let more = filled.min(len - filled);
-                self.copy(to + filled as u64, to, more)?;
-                filled += more;
-            }
+            self.state.copies.run(&Transfer::fill(to, whole, pattern)?)?;
+            self.copy(to + whole, pattern.as_ptr().expose_provenance() as u64, rest)
         }
-        Ok(())
     }
 
-    /// Copies through two halves of a buffer, so that the host fills or empties one while the
-    /// engine works on the other.
+    /// Makes `transfer` once each signal of `after` has been seen at 0, and then subtracts 1 from
+    /// `done`. Its sides may be anywhere, as for [`Gpu::copy`]. If one of those signals fails, this
+    /// transfer alone fails, with [`Error::DependencyFailed`]. The call never waits.
     ///
     /// # Safety
-    /// `host` is valid for `len` bytes in the direction of `route`, and so is `address`.
-    unsafe fn staged(&self, route: Route, address: u64, host: *mut u8, len: usize) -> Result<()> {
-        let state = self.state.get();
-        let home = &self.device.staging[usize::from(route == Route::Outward)];
-        let mut place_of_spare = home.lock(state.platform);
-        let spare = place_of_spare.take();
-        // Threads take turns. In poll mode the waits below may run another such copy on this one.
-        let turn = (!state.config.poll_mode).then_some(place_of_spare);
-        let fresh =
-            || Allocation::new(self.info().space, 2 * STAGE_BYTES, flags::HOST | flags::COHERENT);
-        let staging = spare.map_or_else(fresh, Ok)?;
-        let done = state.signals.create_internal(0)?;
-        let (done, pieces) = (done.get(), len.div_ceil(STAGE_BYTES));
-        // The piece's offset, its length, and its half of the buffer.
-        let place = |piece: usize| {
-            let offset = piece * STAGE_BYTES;
-            (
-                offset,
-                (len - offset).min(STAGE_BYTES),
-                staging.as_ptr::<u8>().wrapping_add(piece % 2 * STAGE_BYTES),
-            )
-        };
-        for piece in 0..=pieces {
-            let next = (piece < pieces).then(|| place(piece));
-            if let (Some((offset, bytes, half)), Route::Inward) = (next, route) {
-                // SAFETY: the engine has finished with this half; the caller vouches for the rest.
-                unsafe { ptr::copy_nonoverlapping(host.add(offset), half, bytes) };
-            }
-            done.wait_for_completion()?;
-            if let Some((offset, bytes, half)) = next {
-                let (near, far, bytes) =
-                    (half.addr() as u64, address + offset as u64, bytes as u64);
-                let (to, from) = if route == Route::Inward { (far, near) } else { (near, far) };
-                done.store(1, Order::Relaxed);
-                self.submit_transfer(
-                    &Transfer::new(route, done),
-                    &mut core::iter::once(Step::Copy { to, from, bytes }),
-                )?;
-            }
-            if let (Some((offset, bytes, half)), Route::Outward) =
-                (piece.checked_sub(1).map(place), route)
-            {
-                // SAFETY: as above.
-                unsafe { ptr::copy_nonoverlapping(half, host.add(offset), bytes) };
-            }
-        }
-        *turn.unwrap_or_else(|| home.lock(state.platform)) = Some(staging);
-        Ok(())
+    /// Until `done` has lost its 1 or failed, both sides stay valid, and nothing else writes either
+    /// or reads the destination.
+    pub unsafe fn transfer(
+        &self,
+        transfer: &Transfer,
+        after: &[SignalHandle],
+        done: &crate::Signal,
+    ) -> Result<()> {
+        // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
+        unsafe { self.state.copies.start(transfer, after, done.pin_in(&self.state)?) }
     }
 }

@@ -2,109 +2,151 @@
 
 use super::allocation::{Allocation, flags};
 use super::discovery::GpuInfo;
-use super::driver::SpaceId;
 use super::driver_queue::DriverQueue;
+use super::gpus::Gpus;
 use super::uapi::{self, CreateQueue};
-use aqlite_core::amdgpu::{PAGE_BYTES, SdmaEncoder};
-use aqlite_core::{Doorbell, Result};
+use aqlite_core::abi::AmdSignal;
+use aqlite_core::amdgpu::{Family, PAGE_BYTES, SdmaEncoder};
+use aqlite_core::transfer::Transfer;
+use aqlite_core::{Doorbell, Error, Promiser, Result, Signal};
 use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
-const RING_BYTES: usize = CopyRing::BYTES;
+const RING_BYTES: usize = 1 << 20;
 /// The two counts of bytes, which only grow, have a cache line each.
 const WRITTEN_OFFSET: usize = 0;
 const READ_OFFSET: usize = 64;
-const PROGRESS_OFFSET: usize = 128;
+/// The first driver interface that lets a queue name its engine.
+const NAMES_ENGINES_FROM: u32 = 17;
+
+/// What a ring is used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RingKind {
+    HostToDevice,
+    /// Any transfer.
+    General,
+    /// Transfers within a hive, on an engine that is set aside for them.
+    Xgmi,
+}
+
+impl RingKind {
+    /// The driver's queue type, and the engine if that type names one.
+    fn queue_type(self, gpu: &GpuInfo) -> Result<(u32, u32)> {
+        let chip = gpu.node.chip;
+        let can_name = gpu.driver_minor_version >= NAMES_ENGINES_FROM && gpu.node.sdma_engines > 1;
+        let engine = u32::from(self != Self::HostToDevice);
+        match self {
+            Self::Xgmi => Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_XGMI, 0)),
+            // These chips upload faster on engine 1, and download faster on engine 0.
+            _ if can_name && chip.family() == Family::Gfx94 => {
+                Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, 1 - engine))
+            }
+            _ if can_name && chip.restricts_first_sdma_engine() => {
+                Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, engine))
+            }
+            // The driver might choose engine 0.
+            Self::General if chip.restricts_first_sdma_engine() => Err(Error::Unsupported),
+            _ => Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA, 0)),
+        }
+    }
+}
 
 pub(super) struct CopyRing {
-    queue: Option<DriverQueue>,
-    space: SpaceId,
-    queue_type: u32,
+    queue: DriverQueue,
     /// Both are freed only once the driver has let go of the queue.
     ring: ManuallyDrop<Allocation>,
     counts: ManuallyDrop<Allocation>,
-    is_stuck: bool,
-    min_submission: u64,
+    gpus: &'static Gpus,
+    gpu: &'static GpuInfo,
+    promiser: Promiser,
     /// The count of bytes written, of which the engine may not yet have been told.
     written: u64,
 }
 
 impl CopyRing {
-    pub const BYTES: usize = 1 << 20;
-
-    /// A queue of one of the `KFD_IOC_QUEUE_TYPE_SDMA` kinds.
-    pub fn new(gpu: &GpuInfo, queue_type: u32) -> Result<Self> {
+    pub fn new(gpus: &'static Gpus, gpu: &'static GpuInfo, kind: RingKind) -> Result<Self> {
+        let (queue_type, sdma_engine_id) = kind.queue_type(gpu)?;
         let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
         let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
-        let mut ring = Self {
-            queue: None,
-            space: gpu.space,
-            queue_type,
-            ring: ManuallyDrop::new(ring),
-            counts: ManuallyDrop::new(counts),
-            is_stuck: false,
-            min_submission: SdmaEncoder::min_submission_bytes(gpu.node.chip) as u64,
-            written: 0,
-        };
-        ring.start().map(|()| ring)
-    }
-
-    fn start(&mut self) -> Result<()> {
         let request = CreateQueue {
-            write_pointer_address: self.counts.address() + WRITTEN_OFFSET as u64,
-            read_pointer_address: self.counts.address() + READ_OFFSET as u64,
-            queue_type: self.queue_type,
+            write_pointer_address: counts.address() + WRITTEN_OFFSET as u64,
+            read_pointer_address: counts.address() + READ_OFFSET as u64,
+            queue_type,
+            sdma_engine_id,
             queue_priority: uapi::KFD_MAX_QUEUE_PRIORITY,
             ..Default::default()
         };
-        // SAFETY: the buffers are mapped, and are dropped after the queue.
-        self.queue = Some(unsafe { DriverQueue::create(self.space, &self.ring, request) }?);
-        Ok(())
+        Ok(Self {
+            // SAFETY: the buffers are mapped, and `drop` frees them after the queue.
+            queue: unsafe { DriverQueue::create(gpu.space, &ring, request) }?,
+            ring: ManuallyDrop::new(ring),
+            counts: ManuallyDrop::new(counts),
+            gpus,
+            gpu,
+            promiser: gpus.new_promiser(),
+            written: 0,
+        })
     }
 
-    pub fn is_running(&self) -> bool {
-        self.queue.is_some()
-    }
-
-    /// Destroys the queue. Returns whether the driver has let go of it.
-    pub fn stop(&mut self) -> bool {
-        self.is_stuck |= self.queue.take().is_some_and(|mut queue| !queue.destroy());
-        !self.is_stuck
-    }
-
-    /// After [`Self::stop`]: starts a new queue on what was written from byte `first` on. Counts
-    /// of bytes are then less by `first`.
-    pub fn restart(&mut self, first: u64, progress: u32) -> Result<()> {
-        // SAFETY: the ring has this size, and no engine reads it.
-        let words = unsafe { &mut *self.ring.as_ptr::<[u32; RING_BYTES / 4]>() };
-        let (before, after) = words.split_at_mut(first as usize % RING_BYTES / 4);
-        before.reverse();
-        after.reverse();
-        words.reverse();
-        self.written -= first;
-        // Relaxed: creating the queue publishes these.
-        for (offset, value) in [(WRITTEN_OFFSET, 0), (READ_OFFSET, 0), (PROGRESS_OFFSET, progress)]
-        {
-            self.count(offset).store(value.into(), Relaxed);
+    /// As [`CopyEngines::submit`](crate::copy::CopyEngines::submit). With `after`, the whole ring
+    /// first waits for that signal to be 0, and the transfer is written whole or not at all.
+    pub fn submit(
+        &mut self,
+        transfer: &Transfer,
+        position: &mut u64,
+        after: Option<&Signal>,
+        done: &Signal,
+        timed: bool,
+    ) -> Result<()> {
+        let (chip, start, first) = (self.gpu.node.chip, self.written, *position);
+        let least = SdmaEncoder::min_submission_bytes(chip) as u64;
+        // One more packet must leave room for the end, and a full ring would look empty.
+        let reserve =
+            (SdmaEncoder::MAX_FRAMING_BYTES + SdmaEncoder::MAX_PACKET_BYTES) as u64 + least;
+        // Acquire: the engine has finished with the bytes that it counts as read.
+        let limit = self.count(READ_OFFSET).load(Acquire) + RING_BYTES as u64 - reserve;
+        if start >= limit {
+            return Err(Error::WouldBlock);
         }
-        self.start()?;
-        self.submit();
-        Ok(())
+        self.encode(|encoder| {
+            after.inspect(|signal| encoder.wait(abi_of(signal)));
+            encoder.begin(abi_of(done), timed && first == 0);
+        });
+        while *position < transfer.bytes() && (*position == first || self.written < limit) {
+            *position += self.encode(|encoder| encoder.packet(transfer, *position));
+        }
+        let is_whole = *position == transfer.bytes();
+        if is_whole {
+            done.promise(self.promiser);
+            self.encode(|encoder| encoder.end(abi_of(done), timed));
+        } else if after.is_some() {
+            (self.written, *position) = (start, first);
+            return Err(Error::WouldBlock);
+        }
+        self.pad_to(start + least);
+        // Release: the engine may look before the doorbell rings.
+        self.count(WRITTEN_OFFSET).store(self.written, Release);
+        self.queue.doorbell().ring(self.written);
+        is_whole.then_some(()).ok_or(Error::WouldBlock)
     }
 
-    /// The address of a word in which packets can note how far the engine has come.
-    pub fn progress_address(&self) -> u64 {
-        self.counts.address() + PROGRESS_OFFSET as u64
+    /// Stops the engine, and fails the transfers that it has not finished. It stops first, because
+    /// a failed signal says that its transfer's memory is free.
+    pub fn halt(&mut self, cause: Error) {
+        self.queue.destroy();
+        self.gpus.state.signals.break_promises(self.promiser, cause);
     }
 
-    pub fn progress(&self) -> u32 {
-        // Acquire: the engine has finished all that came before the store.
-        self.count(PROGRESS_OFFSET).load(Acquire) as u32
-    }
-
-    /// How many bytes have been pushed.
-    pub fn written(&self) -> u64 {
-        self.written
+    fn encode<R>(&mut self, write: impl FnOnce(&mut SdmaEncoder<'_>) -> R) -> R {
+        let gpu = self.gpu;
+        write(&mut SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut |packet| {
+            // A packet may not wrap.
+            let end_of_lap = self.written.next_multiple_of(RING_BYTES as u64);
+            if self.written + size_of_val(packet) as u64 > end_of_lap {
+                self.pad_to(end_of_lap);
+            }
+            packet.iter().for_each(|&word| self.append(word));
+        }))
     }
 
     fn count(&self, offset: usize) -> &AtomicU64 {
@@ -112,63 +154,30 @@ impl CopyRing {
         unsafe { &*self.counts.as_ptr::<AtomicU64>().byte_add(offset) }
     }
 
-    /// Whether this many packets can be pushed without waiting.
-    #[cfg(feature = "stream")]
-    pub fn has_room_for(&self, packets: u64) -> bool {
-        const LONGEST_PACKET: u64 = 32;
-        // Relaxed: `try_push` looks again.
-        let used = self.written - self.count(READ_OFFSET).load(Relaxed);
-        let wanted = packets.saturating_mul(LONGEST_PACKET).saturating_add(self.min_submission);
-        used.saturating_add(wanted) < RING_BYTES as u64
-    }
-
-    /// Appends a packet if there is room, and returns whether there was.
-    pub fn try_push(&mut self, packet: &[u32]) -> bool {
-        let bytes = size_of_val(packet) as u64;
-        // A packet may not wrap.
-        let to_end = RING_BYTES as u64 - self.written % RING_BYTES as u64;
-        let padding = if bytes > to_end { to_end } else { 0 };
-        // Room for a submission's padding is always kept, and a full ring would look empty.
-        let end = self.written + padding + bytes + self.min_submission;
-        // Acquire: the engine has finished with the bytes that it counts as read.
-        let fits = end - self.count(READ_OFFSET).load(Acquire) < RING_BYTES as u64;
-        if fits {
-            self.pad(padding);
-            packet.iter().for_each(|&word| self.append(word));
-        }
-        fits
-    }
-
     fn append(&mut self, word: u32) {
         let offset = self.written as usize % RING_BYTES;
-        // SAFETY: the offset is within the ring, in bytes that the engine has read.
+        // SAFETY: the offset is within the ring, in bytes that `submit` found the engine has read.
         unsafe { self.ring.as_ptr::<u32>().byte_add(offset).write(word) };
         self.written += 4;
     }
 
     /// A zero word is a no-op.
-    fn pad(&mut self, bytes: u64) {
-        (0..bytes / 4).for_each(|_| self.append(0));
-    }
-
-    /// Hands the engine what has been pushed. Returns whether there was anything.
-    pub fn submit(&mut self) -> bool {
-        let fresh = self.written - self.count(WRITTEN_OFFSET).load(Relaxed);
-        if let Some(doorbell) = self.queue.as_ref().map(DriverQueue::doorbell)
-            && fresh != 0
-        {
-            self.pad(self.min_submission.saturating_sub(fresh));
-            // Release: the engine may look before the doorbell rings.
-            self.count(WRITTEN_OFFSET).store(self.written, Release);
-            doorbell.ring(self.written);
+    fn pad_to(&mut self, end: u64) {
+        while self.written < end {
+            self.append(0);
         }
-        fresh != 0
     }
+}
+
+/// A signal as an engine sees it.
+fn abi_of(signal: &Signal) -> &AmdSignal {
+    // SAFETY: the encoder only loads from the device's part of a signal.
+    unsafe { &*signal.abi() }
 }
 
 impl Drop for CopyRing {
     fn drop(&mut self) {
-        if self.stop() {
+        if self.queue.destroy() {
             // SAFETY: this is the only place that drops them.
             unsafe {
                 ManuallyDrop::drop(&mut self.ring);

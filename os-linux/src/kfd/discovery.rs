@@ -39,12 +39,6 @@ pub struct GpuInfo {
     pub(super) xgmi_peers: GpuSet,
 }
 
-impl GpuInfo {
-    pub(super) fn has_copy_engines(&self) -> bool {
-        self.node.sdma_engines > 0 && self.node.chip.has_usable_sdma()
-    }
-}
-
 /// A GPU that this process can open.
 struct Candidate {
     node_number: u32,

@@ -1,7 +1,7 @@
 //! A queue as the driver knows it, AQL or SDMA, and its doorbell register.
 
 use super::allocation::Allocation;
-use super::driver::{self, PROCESS, SpaceId};
+use super::driver::{self, PROCESS, SpaceId, errno};
 use super::uapi::{self, AllocQueueGws, CreateQueue, DestroyQueue, SetCuMask, UpdateQueue};
 use aqlite_core::{Error, MmioDoorbell, Result};
 use core::ptr::NonNull;
@@ -19,6 +19,7 @@ pub(super) struct DriverQueue {
     pub doorbell: u64,
     /// The process that can destroy it, or 0 once that has been tried.
     process: u32,
+    is_destroyed: bool,
 }
 
 impl DriverQueue {
@@ -44,6 +45,7 @@ impl DriverQueue {
             ring_bytes: request.ring_size,
             doorbell: 0,
             process: driver::process_id(),
+            is_destroyed: false,
         };
 
         let within = answer.doorbell_offset % DOORBELL_BYTES;
@@ -96,14 +98,14 @@ impl DriverQueue {
         match unsafe { driver::call(request) } {
             Ok(_) => Ok(()),
             Err(refusal) => Err(match refusal.errno.into() {
-                libc::EBUSY => Error::AlreadyClaimed,
-                libc::ENODEV => Error::Unsupported,
+                errno::EBUSY => Error::AlreadyClaimed,
+                errno::ENODEV => Error::Unsupported,
                 _ => refusal.into(),
             }),
         }
     }
 
-    /// Stops the queue and its waves. Returns whether the driver did; if not, the GPU may still
+    /// Stops the queue and its waves. Returns whether the driver has; if not, the GPU may still
     /// use the queue's buffers, and they must be kept.
     pub fn destroy(&mut self) -> bool {
         let request = DestroyQueue { queue_id: self.id, pad: 0 };
@@ -112,9 +114,11 @@ impl DriverQueue {
             Ok(_) => true,
             // The GPU hangs or is being reset. The driver has freed the id all the same, and may
             // already have given it to another queue, so there must be no second try.
-            Err(refusal) => matches!(refusal.errno.into(), libc::ETIME | libc::EIO),
+            Err(refusal) => matches!(refusal.errno.into(), errno::ETIME | errno::EIO),
         };
-        core::mem::take(&mut self.process) == driver::process_id() && (0..2).any(is_gone)
+        self.is_destroyed |=
+            core::mem::take(&mut self.process) == driver::process_id() && (0..2).any(is_gone);
+        self.is_destroyed
     }
 }
 

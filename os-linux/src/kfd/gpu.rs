@@ -145,12 +145,17 @@ impl Gpu {
     /// Has `callback` run once, on the handler thread, if the GPU faults.
     /// [`Runtime::remove_handler`] takes it back.
     pub fn on_fault(&self, callback: impl FnOnce(GpuFault) + Send + 'static) -> Result<HandlerId> {
-        self.add_fault_handler(callback, false)
+        let take = move |fault| {
+            callback(fault);
+            true
+        };
+        self.add_fault_handler(take, false)
     }
 
+    /// `callback` returns whether it has dealt with the fault.
     pub(crate) fn add_fault_handler(
         &self,
-        callback: impl FnOnce(GpuFault) + Send + 'static,
+        callback: impl FnOnce(GpuFault) -> bool + Send + 'static,
         is_internal: bool,
     ) -> Result<HandlerId> {
         let (state, device, mut callback) = (self.state.get(), self.device, Some(callback));

@@ -2,6 +2,7 @@
 
 use super::allocation::{Addresses, Allocation, flags};
 use super::cooperative::Cooperative;
+use super::copy::Engines;
 use super::diagnosis::Diagnosis;
 use super::discovery::{Diagnoses, Findings, GpuInfo};
 use super::driver::{self, GpuSet, PROCESS, ProcessLock};
@@ -9,14 +10,13 @@ use super::fault::GpuFault;
 use super::listener::{LISTENING, Listener};
 use super::queue::{self, QueueCell, RING_SIZES, Record};
 use super::roll_call::RollCall;
-use super::shared_ring::SharedRing;
+use super::settings::Settings;
 use super::shared_signals::SharedSignals;
 use super::uapi::{self, GetClockCounters, RuntimeEnable, SetTrapHandler};
 use crate::QueueOptions;
 use crate::queue::QueuePin;
 use crate::signal::{Devices, SignalPin};
 use crate::state::State;
-use crate::sys::clock;
 use crate::sys::memory::{Mapping, Plan};
 use aqlite_core::amdgpu::{
     Capabilities, ClockMap, ClockPair, CodeCacheInvalidation, Interrupts, PAGE_BYTES,
@@ -30,7 +30,8 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 use zerocopy::IntoBytes;
 
 /// Where a GPU's page of built-in code has each piece. The trap handler is at its start.
-pub(super) const BARRIER_INIT_OFFSET: u64 = 2048;
+pub(super) const BARRIER_INIT_OFFSET: u64 = 1536;
+pub(super) const BLIT_OFFSET: u64 = 2048;
 pub(super) const INVALIDATION_OFFSET: u64 = 3584;
 /// The trap handler's data: the addresses of the sample buffers.
 pub(super) const TRAP_DATA_OFFSET: u64 = 4032;
@@ -67,13 +68,13 @@ unsafe impl Sync for Hooks {}
 /// One GPU of one runtime.
 pub(super) struct Device {
     pub info: GpuInfo,
-    /// One for each [`Route`](super::Route), made when first used.
-    pub rings: [Mutex<Option<SharedRing>>; 3],
+    /// Its position among the runtime's GPUs.
+    pub index: u8,
+    pub uses_sdma: bool,
+    pub engines: Mutex<Engines>,
     /// How many streams have a ring of their own.
     #[cfg(feature = "stream")]
     pub own_rings: AtomicU32,
-    /// For inward and outward copies, so that neither waits for the other's ring.
-    pub staging: [Mutex<Option<Allocation>>; 2],
     /// The queue for the runtime's own packets. It ends with the runtime's table of queues.
     utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
     pub cooperative: Mutex<Option<Cooperative>>,
@@ -162,13 +163,16 @@ impl Gpus {
             )
         };
         let listener = Listener::new(lock, owner, all, marks)?;
-        for (place, info) in devices.iter_mut().zip(found) {
+        let settings = Settings::from_environment();
+        for (index, (place, info)) in (0..).zip(devices.iter_mut().zip(found)) {
             place.write(Device {
                 info: *info,
-                rings: [const { Mutex::new(None) }; 3],
+                index,
+                uses_sdma: info.node.sdma_engines > 0
+                    && settings.sdma.unwrap_or(info.node.chip.has_usable_sdma()),
+                engines: Mutex::new(Engines::default()),
                 #[cfg(feature = "stream")]
                 own_rings: AtomicU32::new(0),
-                staging: [const { Mutex::new(None) }; 2],
                 utility: Mutex::new(None),
                 cooperative: Mutex::new(None),
                 roll_call: Mutex::new(RollCall::default()),
@@ -197,7 +201,9 @@ impl Gpus {
             (gpus, &*(*gpus.hooks.0.get()).write(gpus))
         };
         // From here on the state frees them, even if they are never published.
-        state.signals.attach(hooks).map(|()| core::ptr::from_ref(gpus).cast_mut())
+        state.signals.attach(hooks)?;
+        state.copies.attach(gpus);
+        Ok(core::ptr::from_ref(gpus).cast_mut())
     }
 
     pub fn new_promiser(&self) -> Promiser {
@@ -239,7 +245,7 @@ impl Gpus {
             device.fault.lock(self.state.platform).get_or_insert(fault);
             let _ =
                 device.info.space.get().fault.compare_exchange(0, cause.code(), Relaxed, Relaxed);
-            device.halt_transfers(self.state, cause);
+            device.engines.lock(self.state.platform).halt(cause);
             device.status.get().store(1, Order::Release);
         }
     }
@@ -304,7 +310,7 @@ impl Devices for Gpus {
 
     fn shut_down(&self) {
         for device in self.devices {
-            device.halt_transfers(self.state, Error::ShutDown);
+            device.engines.lock(self.state.platform).halt(Error::ShutDown);
         }
         self.listener.thread.stop(self.state, || self.listener.attention.fire());
     }
@@ -327,15 +333,6 @@ impl Devices for Gpus {
 }
 
 impl Device {
-    /// Destroys the copy rings, and then fails the transfers that they had not finished.
-    fn halt_transfers(&self, state: &State, cause: Error) {
-        for ring in &self.rings {
-            if let Some(mut ring) = ring.lock(state.platform).take() {
-                ring.halt(cause);
-            }
-        }
-    }
-
     /// Whether [`Gpus::prepare`] has been called for it.
     pub fn has_had_work(&self, state: &State) -> bool {
         !self.clock.lock(state.platform).is_empty()
@@ -352,6 +349,7 @@ impl Device {
             let pieces = [
                 (0, chip.trap_handler()),
                 (BARRIER_INIT_OFFSET, chip.barrier_init().map_or(&[][..], |kernel| kernel.image())),
+                (BLIT_OFFSET, chip.blit().image()),
                 (INVALIDATION_OFFSET, invalidation.words().as_bytes()),
             ];
             // SAFETY: the page is mapped on the host, and nothing else uses it yet.
@@ -381,7 +379,7 @@ impl Device {
         // SAFETY: the request holds no address.
         let counters = unsafe { driver::call(request) }?;
         // The driver's "system" clock is the runtime's, plus the time spent suspended.
-        let nanos = counters.system_clock_counter.saturating_sub(clock::time_suspended());
+        let nanos = counters.system_clock_counter.saturating_sub(driver::os().time_suspended());
         Ok(ClockPair { ticks: counters.gpu_clock_counter, nanos })
     }
 

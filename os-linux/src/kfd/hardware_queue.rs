@@ -49,7 +49,7 @@ pub(super) struct HardwareQueue {
     pub cu_mask: [u32; MASK_WORDS],
     /// The copy ring of the stream over this queue, which stops with it.
     #[cfg(feature = "stream")]
-    pub own_ring: Option<super::stream::OwnRing>,
+    pub own_ring: Option<super::stream_ring::StreamRing>,
 }
 
 /// ROCr's values, so that processes on either runtime rank alike. The driver's go up to 15.
@@ -197,7 +197,7 @@ impl HardwareQueue {
 
     /// Takes the queue and its waves off the hardware for good. The queue itself is kept if
     /// possible, so that a submitter that is late rings no other queue's doorbell.
-    pub fn halt(&mut self) {
+    pub fn halt(&mut self, cause: Error) {
         let suspended = self.driver_queue().map(|queue| {
             queue.update(driver_priority(self.priority), false)?;
             // Its successor need not wait for this one's last handle to go.
@@ -208,7 +208,11 @@ impl HardwareQueue {
         }
         self.running = false;
         #[cfg(feature = "stream")]
-        drop(self.own_ring.take());
+        if let Some(mut own) = self.own_ring.take() {
+            own.ring.halt(cause);
+        }
+        #[cfg(not(feature = "stream"))]
+        let _ = cause;
     }
 
     /// Gives the firmware the scratch memory that it is waiting for, if it is. Fails with the

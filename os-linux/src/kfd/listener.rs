@@ -31,7 +31,7 @@ pub(super) struct Listener {
     /// Only the thread, or in poll mode whoever has the turn, uses this.
     seen: Mutex<Seen>,
     next_poll: AtomicU64,
-    /// Whether barriers and transfers must be searched for a dependency that has failed.
+    /// Whether barriers must be searched for a dependency that has failed.
     must_search: AtomicBool,
     /// Whether the last search found such a wait, and could not end it yet.
     is_following: AtomicBool,
@@ -84,7 +84,7 @@ impl Listener {
         })
     }
 
-    /// Has the GPUs' queues and rings searched for waits that a failed signal keeps from ending.
+    /// Has the GPUs' queues searched for waits that a failed signal keeps from ending.
     #[cold]
     pub fn search_for_failures(&self) {
         // Relaxed: the search begins with a fence on all threads.
@@ -177,7 +177,7 @@ impl Listener {
     }
 }
 
-/// Answers each queue, and may `search` it and each copy ring for a wait on failed work. Returns
+/// Answers each queue, and may `search` it for a wait on failed work. Returns
 /// whether such a wait is left for later.
 fn serve_queues(gpus: &'static Gpus, search: bool) -> bool {
     // Pairs with the fence after a queue is created, where a fault is looked for.
@@ -192,11 +192,6 @@ fn serve_queues(gpus: &'static Gpus, search: bool) -> bool {
                 Err(cause) => entry.backend.raise(state, &entry, cause),
             }
         }
-    }
-    for ring in gpus.devices.iter().filter(|_| search).flat_map(|device| &device.rings) {
-        // A writer may keep the lock until work that needs this thread has made room.
-        let ring = ring.try_lock(state.platform);
-        is_left |= ring.is_none_or(|mut ring| ring.as_mut().is_some_and(|ring| ring.settle()));
     }
     is_left
 }

@@ -24,7 +24,6 @@
 
 // The driver, with no knowledge of a runtime.
 mod allocation;
-mod copy_ring;
 mod diagnosis;
 mod discovery;
 mod driver;
@@ -36,9 +35,11 @@ mod svm;
 mod uapi;
 
 // GPUs as agents of a runtime.
+mod blit;
 mod buffer;
 mod cooperative;
 mod copy;
+mod copy_ring;
 mod gpu;
 mod gpus;
 mod listener;
@@ -51,13 +52,15 @@ mod raw;
 mod roll_call;
 #[cfg(feature = "sampling")]
 mod sampling;
-mod shared_ring;
+mod settings;
 mod shared_signals;
 #[cfg(feature = "stream")]
 mod stream;
+#[cfg(feature = "stream")]
+mod stream_ring;
 mod stuck_barrier;
-mod transfer;
 
+pub use aqlite_core::transfer::{Pitched, Transfer};
 pub use buffer::{GpuBuffer, MemoryKind, Pinned};
 pub use diagnosis::{Diagnosis, Refusal};
 pub use discovery::GpuInfo;
@@ -68,4 +71,3 @@ pub(crate) use gpus::GpuSlot;
 #[cfg(feature = "sampling")]
 pub(crate) use sampling::{GpuSource, Setting};
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
-pub use transfer::{Route, Step, Transfer};

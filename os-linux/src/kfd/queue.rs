@@ -63,9 +63,6 @@ pub(super) struct Bell {
     pub gpus: &'static Gpus,
     pub device: &'static Device,
     promiser: Promiser,
-    /// For the copies on a stream's own ring, which end with the queue but are not its packets.
-    #[cfg(feature = "stream")]
-    pub copy_promiser: Promiser,
     inherits_failures: bool,
     is_cooperative: bool,
     /// The id after the last one rung. Submitters that race may make it repeat or skip.
@@ -205,13 +202,11 @@ impl Bell {
         let Place::Taken(hardware) = &mut *place else {
             return;
         };
-        hardware.halt();
+        hardware.halt(cause);
         let queue = &self.entry.queue;
         // SAFETY: the GPU has stopped, and the lock makes this the only consumer.
         unsafe { queue.ring().abandon(|packet| queue.discard(packet, cause, &self.state.signals)) };
         self.state.signals.break_promises(self.promiser, cause);
-        #[cfg(feature = "stream")]
-        self.state.signals.break_promises(self.copy_promiser, cause);
     }
 }
 
@@ -263,7 +258,7 @@ impl Backend for GpuAgent {
     fn raise(&self, state: &'static State, entry: &Entry, cause: Error) {
         let Ok(bell) = bell(state, entry) else { return };
         let halted = with_hardware(state, entry, &mut |hardware| {
-            hardware.halt();
+            hardware.halt(cause);
             entry.queue.raise(cause);
             Ok(())
         });
@@ -388,8 +383,6 @@ pub(super) fn create(
                 is_cooperative,
                 device,
                 promiser,
-                #[cfg(feature = "stream")]
-                copy_promiser: gpus.new_promiser(),
                 next,
                 overtaken: AtomicU64::new(0),
             });

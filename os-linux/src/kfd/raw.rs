@@ -2,14 +2,9 @@
 
 use super::discovery::Reader;
 use super::gpu::Gpu;
-use super::transfer::Route;
 use aqlite_core::amdgpu::property;
 
 impl Gpu {
-    pub(crate) fn route_between(&self, to: u64, from: u64) -> Route {
-        self.route(&self.gpus.locate(to), &self.gpus.locate(from))
-    }
-
     /// Whether it reaches `peer` over xGMI.
     pub(crate) fn is_in_hive_with(&self, peer: &Gpu) -> bool {
         self.info().xgmi_peers.contains(peer.info().space)

@@ -5,7 +5,7 @@ use super::{
     timestamps,
 };
 use crate::abi::{KernelDispatch, Packet};
-use crate::kfd::{self, Gpu, GpuBuffer, MemoryKind, Route, Step, Transfer};
+use crate::kfd::{self, Gpu, GpuBuffer, MemoryKind, Transfer};
 use crate::{Condition, Error, Grid, Runtime};
 use aqlite_core::amdgpu::VectorAddArguments;
 use core::fmt;
@@ -77,25 +77,16 @@ fn holds(buffer: &GpuBuffer, element: &dyn Fn(usize) -> u32) -> bool {
 
 /// From the host to VRAM on one ring, and back on the other once that has ended.
 fn copy(runtime: &Runtime, gpu: &Gpu) -> Outcome {
-    if !gpu.has_copy_engines() {
-        return Ok(Finding::Omitted("not run: the GPU has no usable SDMA engine"));
-    }
     let pattern = |index: usize| operands(index).0;
     let buffers =
         [array(gpu, &pattern)?, gpu.allocate(MemoryKind::Vram, BYTES)?, array(gpu, &|_| 0)?];
     let signals = [runtime.signal(1)?, runtime.signal(1)?];
-    let step = |from: usize| Step::Copy {
-        to: buffers[from + 1].address(),
-        from: buffers[from].address(),
-        bytes: BYTES as u64,
-    };
-    let (inward, mut outward) =
-        (Transfer::new(Route::Inward, &signals[0]), Transfer::new(Route::Outward, &signals[1]));
-    let first = [&*signals[0]];
-    outward.after = &first;
+    let [first, second, third] = buffers.each_ref().map(|buffer| buffer.address() as usize);
     // SAFETY: the buffers and signals are kept until the copies end, or else for good.
     let outcome = unsafe {
-        gpu.transfer(&inward, [step(0)]).and_then(|()| gpu.transfer(&outward, [step(1)]))
+        gpu.transfer(&Transfer::copy(second, first, BYTES), &[], &signals[0]).and_then(|()| {
+            gpu.transfer(&Transfer::copy(third, second, BYTES), &[signals[0].handle()], &signals[1])
+        })
     };
     if let Err(cause) = outcome.and_then(|()| signals[1].wait(Condition::Equal, 0, PATIENCE)) {
         core::mem::forget((buffers, signals));

@@ -16,7 +16,7 @@ fn side<T: Plain>(buffer: &Buffer<T>, pitches: [usize; 2]) -> Pitched {
 
 /// All of `from`, to the start of `to`.
 pub(super) fn copy_of<T: Plain>(to: &Buffer<T>, from: &Buffer<T>) -> Result<Transfer> {
-    Transfer::copy(side(to, [0; 2]), side(from, [0; 2]), [from.bytes(), 1, 1])
+    Transfer::rectangle(side(to, [0; 2]), side(from, [0; 2]), [from.bytes(), 1, 1])
 }
 
 impl Enqueue<'_> {
@@ -95,7 +95,7 @@ impl Enqueue<'_> {
         [width, rows, slices]: [usize; 3],
     ) -> Result<Event> {
         let size = [width.saturating_mul(size_of::<T>()), rows, slices].map(|length| length as u64);
-        let copy = Transfer::copy(side(to.0, to.1), side(from.0, from.1), size)?;
+        let copy = Transfer::rectangle(side(to.0, to.1), side(from.0, from.1), size)?;
         // SAFETY: both sides are inside their buffers.
         let event = unsafe { self.transfer_using(&copy, &[to.0.used(true), from.0.used(false)]) }?;
         Ok(self.copied(Direction::DeviceToDevice, copy.bytes(), event))

@@ -1,9 +1,9 @@
 //! What the system needs from an accelerator's driver.
 
-use super::{Agent, Allocation, Link, Pool, Transfer};
+use super::{Agent, Allocation, Link, Pool};
 use crate::memory::Pin;
 use crate::{Queue, QueueOptions, Runtime};
-use aqlite_core::{Result, Signal};
+use aqlite_core::Result;
 
 /// An accelerator with memory of its own.
 ///
@@ -26,22 +26,6 @@ pub(crate) unsafe trait Device: Sync {
 
     /// Makes another device's allocation reachable for this one.
     fn map(&self, allocation: &Allocation) -> Result<()>;
-
-    /// Whether it can do the next two. If not, the host copies what it can reach.
-    fn has_engine(&self) -> bool;
-
-    /// Starts a transfer that completes `done`, with timestamps in the device's ticks if it is
-    /// `timed`.
-    ///
-    /// # Safety
-    /// The device can reach both sides, and they and `done` stay valid until that completes.
-    unsafe fn transfer(&self, transfer: &Transfer, done: &Signal, timed: bool) -> Result<()>;
-
-    /// Copies between its own memory and any other, which it need not be able to reach, and waits.
-    ///
-    /// # Safety
-    /// Both sides are valid, and nothing else writes either or reads the target meanwhile.
-    unsafe fn copy(&self, to: usize, from: usize, len: usize) -> Result<()>;
 
     /// Makes it forget the instructions and constants that it has cached, and waits for that.
     #[cfg(feature = "code-object")]

@@ -3,9 +3,14 @@
 use super::list::List;
 use super::{Agent, System};
 use crate::Queue;
-use crate::handler::ClosureBytes;
+use aqlite_core::host::Inline;
 use aqlite_core::sync::without_unwinding;
-use aqlite_core::{Error, Platform, Result};
+use aqlite_core::{Error, Result};
+#[cfg(feature = "kfd")]
+use {
+    crate::kfd::{FaultKind, GpuFault},
+    aqlite_core::sync::Mutex,
+};
 
 /// The most listeners, for events and for queues together.
 pub const MAX_LISTENERS: usize = 32;
@@ -30,51 +35,78 @@ pub enum Event<'a> {
     OwnQueue(&'a Queue),
 }
 
-struct Listener {
-    closure: ClosureBytes,
-    call: unsafe fn(&ClosureBytes, &Agent, Event<'_>),
-}
+type Listener = Inline<dyn Fn(&Agent, Event<'_>) -> bool + Send + Sync>;
 
 /// Zeroed memory is a valid value.
-pub(crate) struct Events(List<Listener, MAX_LISTENERS>);
+pub(crate) struct Events {
+    listeners: List<Listener, MAX_LISTENERS>,
+    /// How many of the agents have their faults passed to the listeners.
+    #[cfg(feature = "kfd")]
+    watched_agents: Mutex<usize>,
+}
 
 impl Events {
-    fn add<F: Fn(&Agent, Event<'_>) + Copy + Send + Sync + 'static>(
-        &self,
-        platform: &dyn Platform,
-        listener: F,
-    ) -> Result<()> {
-        let listener = Listener {
-            closure: ClosureBytes::holding(listener),
-            // SAFETY: it only ever gets `closure`, which holds an `F`.
-            call: |closure, agent, event| unsafe { closure.get::<F>()(agent, event) },
-        };
-        self.0.push(platform, |_| listener).map(drop).ok_or(Error::TooManyHandlers)
-    }
-
     pub fn has_listeners(&self) -> bool {
-        !self.0.as_slice().is_empty()
+        !self.listeners.as_slice().is_empty()
     }
 
-    pub fn report(&self, agent: &Agent, event: Event<'_>) {
-        for listener in self.0.as_slice() {
-            // SAFETY: `add` made the function for this closure.
-            without_unwinding(|| unsafe { (listener.call)(&listener.closure, agent, event) });
-        }
+    /// Calls every listener, oldest first. Returns whether any has dealt with the event.
+    fn report(&self, agent: &Agent, event: Event<'_>) -> bool {
+        let call = |listener: &Listener| without_unwinding(|| listener(agent, event));
+        self.listeners
+            .as_slice()
+            .iter()
+            .fold(false, |is_handled, listener| call(listener) | is_handled)
     }
 }
 
 impl System {
-    /// Calls `listener` for every event from now on, on the thread that reports it.
+    /// Calls `listener` for every event from now on; for a fault, on the handler thread. It returns
+    /// whether it has dealt with the event. A fault that no listener deals with is logged.
     pub fn listen(
         &self,
-        listener: impl Fn(&Agent, Event<'_>) + Copy + Send + Sync + 'static,
+        listener: impl Fn(&Agent, Event<'_>) -> bool + Copy + Send + Sync + 'static,
     ) -> Result<()> {
-        self.lists.events.add(self.platform(), listener)
+        #[cfg(feature = "kfd")]
+        self.watch_for_faults()?;
+        let added =
+            self.lists.events.listeners.push(self.platform(), |_| aqlite_core::inline!(listener));
+        added.map(drop).ok_or(Error::TooManyHandlers)
     }
 
     /// Calls every listener, oldest first.
     pub fn report(&self, agent: &Agent, event: Event<'_>) {
         self.lists.events.report(agent, event);
+    }
+
+    #[cfg(feature = "kfd")]
+    fn watch_for_faults(&self) -> Result<()> {
+        let (lists, agents) = (self.lists.get(), self.agents().count());
+        let mut watched = lists.events.watched_agents.lock(self.platform());
+        for agent in lists.agents.as_slice().iter().take(agents).skip(*watched) {
+            if let Some(gpu) = agent.gpu() {
+                gpu.add_fault_handler(move |fault| lists.events.report(agent, fault.into()), true)?;
+            }
+            *watched += 1;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(feature = "kfd")]
+impl From<GpuFault> for Event<'_> {
+    fn from(fault: GpuFault) -> Self {
+        // The bits of `hsa_amd_memory_fault_reason_t`.
+        let reason = match fault.kind {
+            FaultKind::ResetAfterHang => return Self::Reset { ecc: false },
+            FaultKind::ResetAfterBadMemory => return Self::Reset { ecc: true },
+            FaultKind::Unreported => 0,
+            FaultKind::NotPresent => 1,
+            FaultKind::ReadOnly => 1 << 1,
+            FaultKind::NotExecutable => 1 << 2,
+            FaultKind::BadMemory => 1 << 4,
+        };
+        let reasons = reason | u32::from(fault.imprecise) << 5;
+        Self::MemoryFault { address: fault.address, reasons }
     }
 }

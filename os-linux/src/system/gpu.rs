@@ -2,25 +2,21 @@
 
 use super::topology::Backend;
 use super::{
-    Agent, AgentInfo, Allocation, Device, DeviceType, Event, GpuInfo, Link, Lists, Name, Pool,
-    PoolInfo, PoolKind, System, Transfer,
+    Agent, AgentInfo, Allocation, Device, DeviceType, GpuInfo, Link, Name, Pool, PoolInfo,
+    PoolKind, System,
 };
-use crate::kfd::{self, FaultKind, Gpu, GpuFault, MemoryKind, Step};
+use crate::kfd::{Gpu, MemoryKind};
 use crate::memory::Pin;
 use crate::{Queue, QueueOptions, Runtime};
+use aqlite_core::Result;
 use aqlite_core::abi::QueueFeatures;
 use aqlite_core::amdgpu::{self, Capabilities};
-use aqlite_core::{Result, Signal};
 use core::fmt::{self, Write};
 use core::mem::ManuallyDrop;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) struct GpuDevice {
     /// It does not count as a reference to the runtime, which the system outlasts anyway.
     gpu: ManuallyDrop<Gpu>,
-    lists: &'static Lists,
-    agent: u8,
-    reports_faults: AtomicBool,
 }
 
 impl Agent {
@@ -43,9 +39,6 @@ impl System {
             let device = self.lists.get().gpus.push(self.platform(), |_| GpuDevice {
                 // SAFETY: the copy is never dropped, so the handle's reference is given up once.
                 gpu: ManuallyDrop::new(unsafe { core::ptr::read(&gpu) }),
-                lists: self.lists.get(),
-                agent: self.lists.agents.as_slice().len() as u8,
-                reports_faults: AtomicBool::new(false),
             });
             if let Some(device) = device {
                 _ = self.add_agent(&describe(&gpu), &pools, Backend::Device(device));
@@ -125,7 +118,7 @@ fn describe(gpu: &Gpu) -> AgentInfo {
             memory_mhz: info.vram.clock_mhz,
             firmware: node.firmware,
             sdma_firmware: node.sdma_firmware,
-            sdma_engines: if gpu.has_copy_engines() { node.sdma_engines } else { 0 },
+            sdma_engines: if chip.has_usable_sdma() { node.sdma_engines } else { 0 },
             sdma_xgmi_engines: node.xgmi_sdma_engines,
             hive: node.hive_id,
             is_apu: graphics.is_apu,
@@ -138,45 +131,10 @@ fn describe(gpu: &Gpu) -> AgentInfo {
     }
 }
 
-fn to_event(fault: GpuFault) -> Event<'static> {
-    // The bits of `hsa_amd_memory_fault_reason_t`.
-    let reason = match fault.kind {
-        FaultKind::ResetAfterHang => return Event::Reset { ecc: false },
-        FaultKind::ResetAfterBadMemory => return Event::Reset { ecc: true },
-        FaultKind::Unreported => 0,
-        FaultKind::NotPresent => 1,
-        FaultKind::ReadOnly => 1 << 1,
-        FaultKind::NotExecutable => 1 << 2,
-        FaultKind::BadMemory => 1 << 4,
-    };
-    Event::MemoryFault { address: fault.address, reasons: reason | u32::from(fault.imprecise) << 5 }
-}
-
-impl GpuDevice {
-    /// From the GPU's first work on, passes its fault to the system's listeners. That takes the
-    /// handler thread, which a program that only lists agents is spared.
-    fn report_faults(&self) -> Result<()> {
-        if self.reports_faults.swap(true, Relaxed) {
-            return Ok(());
-        }
-        let (lists, agent) = (self.lists, usize::from(self.agent));
-        let report = move |fault: GpuFault| {
-            if let Some(agent) = lists.agents.as_slice().get(agent) {
-                lists.events.report(agent, to_event(fault));
-            }
-        };
-        self.gpu
-            .add_fault_handler(report, true)
-            .map(drop)
-            .inspect_err(|_| self.reports_faults.store(false, Relaxed))
-    }
-}
-
 // SAFETY: an allocation is in a buffer of the driver's until it is freed, and the host has it mapped
 // unless it is VRAM that its pool calls inaccessible.
 unsafe impl Device for GpuDevice {
     fn create_queue(&self, _runtime: &Runtime, options: &QueueOptions) -> Result<Queue> {
-        self.report_faults()?;
         self.gpu.queue_with(options)
     }
 
@@ -192,32 +150,6 @@ unsafe impl Device for GpuDevice {
 
     fn map(&self, allocation: &Allocation) -> Result<()> {
         self.gpu.share(allocation.block.address)
-    }
-
-    fn has_engine(&self) -> bool {
-        self.gpu.has_copy_engines()
-    }
-
-    unsafe fn transfer(&self, transfer: &Transfer, done: &Signal, timed: bool) -> Result<()> {
-        self.report_faults()?;
-        let route =
-            self.gpu.route_between(transfer.to.address as u64, transfer.from.address as u64);
-        let mut when = kfd::Transfer::new(route, done);
-        when.timed = timed;
-        let mut steps = transfer.rows().map(|(to, from, bytes)| {
-            let [to, from, bytes] = [to, from, bytes].map(|number| number as u64);
-            match transfer.pattern {
-                Some(pattern) => Step::Fill { to, pattern, words: bytes / 4 },
-                None => Step::Copy { to, from, bytes },
-            }
-        });
-        // SAFETY: the caller's promise.
-        unsafe { self.gpu.transfer(&when, &mut steps) }
-    }
-
-    unsafe fn copy(&self, to: usize, from: usize, len: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.gpu.copy(to as u64, from as u64, len) }
     }
 
     #[cfg(feature = "code-object")]

@@ -10,7 +10,6 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
-mod copy;
 mod device;
 mod events;
 #[cfg(feature = "kfd")]
@@ -30,13 +29,13 @@ mod topology;
 mod transfer;
 
 pub use crate::memory::{Arena, FreeCallback, PoolKind};
+pub use aqlite_core::transfer::{Pitched, Transfer};
 pub(crate) use device::Device;
 pub use events::{Event, MAX_LISTENERS};
 pub use group::GroupId;
 pub use info::{Access, AgentInfo, DeviceType, GpuInfo, Link, Name, PoolInfo};
 pub use memory::{Allocation, Block, GRANULE};
 pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
-pub use transfer::{Side, Transfer};
 
 use crate::state::Kept;
 use crate::sys::memory::Plan;
@@ -55,8 +54,6 @@ pub struct SystemConfig {
     pub runtime: Config,
     /// Allocations, locked ranges and their watchers together. Default: 1 Mi.
     pub allocations: u32,
-    /// Copies that wait or run on the host. Default: 64 Ki.
-    pub copies: u32,
     /// Signal groups. Default: 64 Ki.
     pub signal_groups: u32,
 }
@@ -64,12 +61,7 @@ pub struct SystemConfig {
 impl SystemConfig {
     /// The defaults.
     pub const fn new() -> Self {
-        Self {
-            runtime: Config::new(),
-            allocations: 1 << 20,
-            copies: 1 << 16,
-            signal_groups: 1 << 16,
-        }
+        Self { runtime: Config::new(), allocations: 1 << 20, signal_groups: 1 << 16 }
     }
 }
 
@@ -85,7 +77,6 @@ pub struct System {
     /// These point into a mapping that lasts as long as the runtime's state, and so outlasts its
     /// handlers and kernels. No `'static` reference to them leaves the crate.
     lists: Kept<Lists>,
-    copier: Kept<copy::Copier>,
     groups: Kept<Slab<group::Group>>,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
@@ -110,21 +101,17 @@ impl System {
         let runtime = Runtime::with_config(&config.runtime)?;
         let state = runtime.state.get();
         let mut plan = Plan::default();
-        let (lists, copier) = (plan.array::<Lists>(1), plan.array::<copy::Copier>(1));
+        let lists = plan.array::<Lists>(1);
         let slab = plan.array::<Slab<group::Group>>(1);
         let groups = Slab::plan(&mut plan, config.signal_groups);
-        let jobs = Slab::plan(&mut plan, config.copies);
         let mapping = plan.map(config.runtime.memory)?;
-        // SAFETY: every plot is of this mapping. The copier and the slab are written before they
-        // are referred to, and zero is valid for the others.
+        // SAFETY: every plot is of this mapping. The slab is written before it is
+        // referred to, and zero is valid for the others.
         let system = unsafe {
-            let copier = copier.pointer(&mapping).cast::<copy::Copier>();
-            copier.write(copy::Copier::new(state, Slab::new(jobs, &mapping, state.platform)));
             let slab = slab.pointer(&mapping).cast::<Slab<group::Group>>();
             slab.write(Slab::new(groups, &mapping, state.platform));
             Self {
                 lists: Kept::new(&*lists.pointer(&mapping).cast()),
-                copier: Kept::new(&*copier),
                 groups: Kept::new(&*slab),
                 discovering: Mutex::new(()),
                 is_discovered: AtomicBool::new(false),
@@ -143,13 +130,9 @@ impl System {
     }
 
     /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory
-    /// allocated. In poll mode no kernel or callback may call it: they can run inside a transfer's
-    /// wait, which it would wait for.
+    /// allocated.
     pub fn stop(&self) {
-        let state = self.runtime.state.get();
-        state.begin_shut_down();
-        self.copier.stop();
-        state.shut_down();
+        self.runtime.state.get().shut_down();
     }
 
     /// What its locks and waits sleep on.

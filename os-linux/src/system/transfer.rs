@@ -1,111 +1,85 @@
-//! The shape of a copy or fill, and doing one on the host.
+//! Copies and fills of a system's allocations and locked ranges.
 
+use super::{Allocation, GRANULE, System};
+use crate::Signal;
+use aqlite_core::abi::SignalHandle;
+use aqlite_core::transfer::{Pitched, Transfer};
 use aqlite_core::{Error, Result};
-use core::ops::Range;
-use core::ptr::with_exposed_provenance_mut as pointer;
+use core::sync::atomic::Ordering::Relaxed;
 
-/// Where a box of bytes lies.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Side {
-    /// Its first byte.
-    pub address: usize,
-    /// Bytes from one row to the next.
-    pub row_pitch: usize,
-    /// Bytes from one layer to the next.
-    pub layer_pitch: usize,
-}
-
-/// A copy or fill of a box of bytes. The two sides do not overlap.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Transfer {
-    /// What is written.
-    pub to: Side,
-    /// What is read, unless there is a pattern.
-    pub from: Side,
-    /// What a fill repeats. A fill is one row of whole words.
-    pub pattern: Option<u32>,
-    /// Bytes in a row, rows in a layer, and layers.
-    pub extent: [usize; 3],
-}
-
-impl Transfer {
-    /// Copies `size` bytes.
-    pub fn copy(to: usize, from: usize, size: usize) -> Self {
-        let [to, from] = [to, from].map(|address| Side { address, ..Side::default() });
-        Self { to, from, pattern: None, extent: [size, 1, 1] }
+impl System {
+    /// Whether asynchronous transfers from now on give their signals timestamps, in
+    /// [`Runtime::now`](crate::Runtime::now)'s time.
+    pub fn time_transfers(&self, timed: bool) {
+        self.runtime.state.copies.timed.store(timed, Relaxed);
     }
 
-    /// Writes `pattern` to `count` aligned words.
-    pub fn fill(to: usize, pattern: u32, count: usize) -> Result<Self> {
-        let size = count.checked_mul(4).ok_or(Error::InvalidAllocation)?;
-        let fill = Self { pattern: Some(pattern), ..Self::copy(to, to, size) };
-        to.is_multiple_of(4).then_some(fill).ok_or(Error::InvalidArgument)
-    }
-
-    /// Copies a box. Refuses one whose rows or layers overlap, or that passes the last address.
-    pub fn rectangle(to: Side, from: Side, extent: [usize; 3]) -> Result<Self> {
-        let [width, rows, layers] = extent;
-        let fits = |side: &Side| {
-            let layer = side.row_pitch.max(width).checked_mul(rows)?;
-            side.layer_pitch.max(layer).checked_mul(layers)?.checked_add(side.address)?;
-            ((rows < 2 || width <= side.row_pitch) && (layers < 2 || layer <= side.layer_pitch))
-                .then_some(())
-        };
-        fits(&to).and(fits(&from)).ok_or(Error::InvalidArgument)?;
-        Ok(Self { to, from, pattern: None, extent })
-    }
-
-    /// How many bytes it writes.
-    pub fn size(&self) -> usize {
-        self.extent.iter().fold(1, |size, &length| size.saturating_mul(length))
-    }
-
-    /// Bytes from a side's first byte to just past its last.
-    pub fn span(&self, side: &Side) -> usize {
-        self.size().checked_sub(1).map_or(0, |last| self.offset(side, last) + 1)
-    }
-
-    /// Each row's target, source and length. Rows that follow each other on both sides are one.
-    pub(super) fn rows(&self) -> impl Iterator<Item = (usize, usize, usize)> {
-        let size = self.size();
-        let is_dense = self.span(&self.to) == size && self.span(&self.from) == size;
-        let len = if is_dense { size } else { self.extent[0] };
-        (0..size).step_by(len.max(1)).map(move |position| {
-            let [to, from] =
-                [&self.to, &self.from].map(|side| side.address + self.offset(side, position));
-            (to, from, len)
-        })
-    }
-
-    /// Where the byte at `position` in the box lies from the side's address.
-    fn offset(&self, side: &Side, position: usize) -> usize {
-        let [width, rows, _] = self.extent.map(|length| length.max(1));
-        let row = position / width;
-        position % width + row % rows * side.row_pitch + row / rows * side.layer_pitch
-    }
-
-    /// Does the bytes at these positions in the box. For a fill they are whole words.
+    /// Makes `transfer` before it returns. A side may be any memory of the process.
     ///
     /// # Safety
-    /// The host may write one side and read the other.
-    pub(super) unsafe fn run(&self, positions: Range<usize>) {
-        let (mut position, end, width) =
-            (positions.start, positions.end.min(self.size()), self.extent[0].max(1));
-        while position < end {
-            let length = (width - position % width).min(end - position);
-            let [to, from] = [&self.to, &self.from]
-                .map(|side| pointer::<u8>(side.address + self.offset(side, position)));
-            // SAFETY: the caller's promise.
-            unsafe {
-                match self.pattern {
-                    Some(pattern) => {
-                        (0..length / 4).for_each(|word| to.cast::<u32>().add(word).write(pattern))
-                    }
-                    None => to.copy_from(from, length),
-                }
-            }
-            position += length;
+    /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
+    pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
+        // SAFETY: the caller leaves both sides to the transfer, at whichever address.
+        unsafe { self.runtime.state.copies.run(&self.as_agents_see(transfer)?) }
+    }
+
+    /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
+    /// If a dependency fails first, or a GPU does, `done` fails and turns negative, once all other
+    /// work that shares it has ended. The call never waits, and a refusal has no effect.
+    ///
+    /// # Safety
+    /// Until then both sides stay valid, and nothing else writes either or reads the destination.
+    pub unsafe fn transfer_async(
+        &self,
+        transfer: &Transfer,
+        dependencies: &[SignalHandle],
+        done: &Signal,
+    ) -> Result<()> {
+        let (state, transfer) = (&self.runtime.state, self.as_agents_see(transfer)?);
+        #[cfg(feature = "cpu-agent")]
+        if transfer.parts() > 1 && state.copies.is_on_host(&transfer) {
+            state.copies.enlist_workers(&self.runtime, || {
+                let agent = self.cpu_agent().ok_or(Error::Unsupported)?;
+                self.create_own_queue(agent, &crate::QueueOptions::new())
+            });
         }
+        // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
+        unsafe { state.copies.start(&transfer, dependencies, done.pin_in(state)?) }
+    }
+
+    /// As [`System::transfer_async`], for moving shared pages.
+    #[cfg(feature = "kfd")]
+    pub fn prefetch_async(
+        &self,
+        pages: crate::kfd::SharedRange,
+        to: crate::kfd::Location,
+        dependencies: &[SignalHandle],
+        done: &Signal,
+    ) -> Result<()> {
+        let prefetch = move || pages.change(&[crate::kfd::SvmChange::Prefetch(to)]);
+        let state = &self.runtime.state;
+        state.copies.start_call(aqlite_core::inline!(prefetch), dependencies, done.pin_in(state)?)
+    }
+
+    /// The transfer with each locked side at its address for agents. Refuses a side that starts in
+    /// an allocation and runs past its last page.
+    fn as_agents_see(&self, transfer: &Transfer) -> Result<Transfer> {
+        let address_of = |side: Pitched| -> Result<u64> {
+            let (address, len) = (side.address as usize, side.len as usize);
+            match self.allocation(address, len).or_else(|| self.allocation(address, 1)) {
+                Some(Allocation { locked: false, block, .. })
+                    if len > block.address + block.size.next_multiple_of(GRANULE) - address =>
+                {
+                    Err(Error::InvalidArgument)
+                }
+                Some(Allocation { locked: true, block, host_address: Some(host), .. })
+                    if address >= host && address + len <= host + block.size =>
+                {
+                    Ok((block.address + (address - host)) as u64)
+                }
+                _ => Ok(side.address),
+            }
+        };
+        Ok(transfer.relocated(address_of(transfer.destination())?, address_of(transfer.source())?))
     }
 }

@@ -1,8 +1,7 @@
 use aqlite_core::Error;
 use aqlite_core::abi::AmdSignal;
-use aqlite_core::amdgpu::{
-    Chip, CodeCacheInvalidation, Link, SdmaEncoder, SignalUpdate, Stall, exception_cause,
-};
+use aqlite_core::amdgpu::{Chip, CodeCacheInvalidation, Link, SdmaEncoder, Stall, exception_cause};
+use aqlite_core::transfer::{Pitched, Transfer};
 use std::sync::atomic::Ordering::Relaxed;
 
 fn chip(version: u32) -> Chip {
@@ -16,6 +15,13 @@ fn encode(version: u32, link: &str, write: impl FnOnce(&mut SdmaEncoder)) -> Vec
     packets
 }
 
+fn whole(sdma: &mut SdmaEncoder, transfer: Result<Transfer, Error>) {
+    let (transfer, mut position) = (transfer.unwrap(), 0);
+    while position < transfer.bytes() {
+        position += sdma.packet(&transfer, position);
+    }
+}
+
 fn halves(signal: &AmdSignal, offset: u64) -> (u32, u32) {
     let address = signal.handle().0 + offset;
     (address as u32, (address >> 32) as u32)
@@ -26,13 +32,12 @@ fn a_whole_transfer_on_gfx11() {
     let (dependency, signal) = (AmdSignal::new(1), AmdSignal::new(1));
     signal.event_mailbox.store(0x9_0000_0018, Relaxed);
     signal.event_id.store(3, Relaxed);
-    let update = SignalUpdate { signal: &signal, timed: true };
     let packets = encode(110000, "flags 1", |sdma| {
         sdma.wait(&dependency);
-        sdma.begin(update);
-        sdma.copy(0x2_0000_0001, 0x3_0000_0002, 10);
-        sdma.fill(0x4_0000_0004, 0xABCD, 3);
-        sdma.end(update);
+        sdma.begin(&signal, true);
+        whole(sdma, Transfer::linear(0x2_0000_0001, 0x3_0000_0002, 10));
+        whole(sdma, Transfer::fill(0x4_0000_0004, 12, &[0xCD, 0xAB, 0, 0]));
+        sdma.end(&signal, true);
     });
     let (wait, high) = halves(&dependency, 8);
     let (base, top) = halves(&signal, 0);
@@ -56,10 +61,9 @@ fn a_whole_transfer_on_gfx11() {
 #[test]
 fn without_atomics_the_final_value_is_stored() {
     let signal = AmdSignal::new(1 << 32);
-    let update = SignalUpdate { signal: &signal, timed: false };
     let packets = encode(90010, "type 11\nflags 9", |sdma| {
-        sdma.begin(update);
-        sdma.end(update);
+        sdma.begin(&signal, false);
+        sdma.end(&signal, false);
     });
     let (value, top) = halves(&signal, 8);
     assert_eq!(packets, [[5, value, top, !0], [5, value + 4, top, 0]]);
@@ -70,20 +74,35 @@ fn long_transfers_are_split_to_fit_the_count_field() {
     for (version, count_bits) in [(90402, 22), (100100, 22), (90010, 30), (120001, 30)] {
         let bytes = (3 << 30) + 5;
         let mut next = 0;
-        for packet in encode(version, "", |sdma| sdma.copy(1 << 40, 0, bytes)) {
+        for packet in
+            encode(version, "", |sdma| whole(sdma, Transfer::linear(1 << 40, 1 << 36, bytes)))
+        {
             assert!(packet[1] >> count_bits == 0);
             assert_eq!(
                 (packet[3], packet[4], packet[5], packet[6]),
-                (next as u32, 0, next as u32, 256)
+                (next as u32, 16, next as u32, 256)
             );
             next += u64::from(packet[1]) + 1;
         }
         assert_eq!(next, bytes);
     }
-    let fills = encode(90402, "", |sdma| sdma.fill(0, 7, 3 << 20));
+    let fills = encode(90402, "", |sdma| whole(sdma, Transfer::fill(4, 12 << 20, &[7])));
     assert!(fills.iter().all(|packet| packet[4] < 0x3F_FFE0));
     assert_eq!(fills.iter().map(|packet| packet[4] + 4).sum::<u32>(), 12 << 20);
-    assert!(encode(90402, "", |sdma| sdma.copy(8, 0, 0)).is_empty());
+}
+
+#[test]
+fn a_rectangle_counts_the_largest_elements_that_its_sides_allow() {
+    let side =
+        |address, row_pitch, slice_pitch| Pitched { address, len: 1 << 20, row_pitch, slice_pitch };
+    let aligned =
+        || Transfer::rectangle(side(0x10_0000, 64, 640), side(0x20_0004, 48, 0), [32, 5, 2]);
+    let packet =
+        [0x8000_0401, 0x20_0004, 0, 0, 2 << 13, 14, 0x10_0000, 0, 0, 3 << 13, 39, 0x4_0001, 1];
+    assert_eq!(encode(110000, "", |sdma| whole(sdma, aligned())), [packet]);
+    let odd = || Transfer::rectangle(side(0x10_0003, 64, 0), side(0x20_0000, 48, 0), [32, 5, 1]);
+    let packet = [0x401, 0x20_0000, 0, 0, 47 << 16, 0, 0x10_0000, 0, 3, 63 << 16, 0, 0x4_001F, 0];
+    assert_eq!(encode(120001, "", |sdma| whole(sdma, odd())), [packet]);
 }
 
 #[test]
@@ -115,7 +134,8 @@ fn built_in_kernels_start_with_a_descriptor_that_points_at_their_code() {
     for version in [90006, 90008, 90010, 90402, 100100, 100300, 110000, 120001] {
         let chip = chip(version);
         assert_eq!(chip.barrier_init().is_some(), version != 90402 && version < 110000);
-        let kernels = [(Some(chip.vector_add()), 24), (chip.barrier_init(), 4)];
+        let kernels =
+            [(Some(chip.vector_add()), 24), (chip.barrier_init(), 4), (Some(chip.blit()), 60)];
         for (image, argument_bytes) in
             kernels.into_iter().filter_map(|(kernel, bytes)| Some((kernel?.image(), bytes)))
         {
@@ -125,7 +145,8 @@ fn built_in_kernels_start_with_a_descriptor_that_points_at_their_code() {
                 [0, 0, argument_bytes, 256, 0]
             );
             let end_program = if version < 110000 { 0xBF81_0000 } else { 0xBFB0_0000 };
-            assert_eq!(word(image.len() - 4), end_program);
+            assert!((256..image.len()).step_by(4).any(|at| word(at) == end_program));
+            assert!(image.len() <= 1024);
         }
     }
 }

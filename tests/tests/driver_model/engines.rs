@@ -15,8 +15,12 @@ struct Bench {
 
 impl Bench {
     fn run(case: impl FnOnce(&Self, &Model)) {
+        Self::run_on(Driver::acquired, case);
+    }
+
+    fn run_on(open: fn() -> Driver, case: impl FnOnce(&Self, &Model)) {
         Machine::new("gfx1100").tolerant().run(|model| {
-            let driver = Driver::acquired();
+            let driver = open();
             let (queue, doorbell) = driver.queue(2);
             let (inactive, code, arguments) = (driver.signal(0), driver.page(), driver.page());
             store(queue.record.cpu + 192, &[inactive.gpu]);
@@ -64,6 +68,23 @@ fn dispatches_are_recorded_and_overlap_unless_ordered() {
         std::thread::sleep(Duration::from_millis(20));
         assert_eq!((slow.load(SeqCst), ordered.load(SeqCst)), (1, 1));
         assert_eq!(model.log().all("dispatch")[0].arguments()[..9], [1, 2, 0, 0, 0, 0, 0, 0, 3]);
+    });
+}
+
+#[test]
+fn a_dispatch_without_a_memory_policy_is_a_violation() {
+    let without_policy = || {
+        let driver = Driver::open();
+        driver.acquire(&driver.render).unwrap();
+        driver
+    };
+    Bench::run_on(without_policy, |bench, model| {
+        bench.submit(bench.dispatch(0));
+        await_complaint(model, "violation", "SET_MEMORY_POLICY");
+    });
+    Bench::run(|bench, model| {
+        await_zero(bench.submit(bench.dispatch(0)));
+        assert_eq!(model.count("violations"), 0);
     });
 }
 

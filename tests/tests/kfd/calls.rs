@@ -3,7 +3,7 @@
 use super::{Kernel, empty, eventually, finish, run, start, start_with, submit};
 use aqlite_core::{wait_all, wait_any};
 use aqlite_os_linux::abi::Barrier;
-use aqlite_os_linux::kfd::{MemoryKind, Route, Step, Transfer};
+use aqlite_os_linux::kfd::{MemoryKind, Transfer};
 use aqlite_os_linux::{Condition, Config, Order, Signal, Wait};
 use aqlite_tests::driver_model::Machine;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -63,7 +63,10 @@ fn submitting_packets_and_transfers_makes_no_system_call() {
         let (kernel, done) = (Kernel::load(&gpu).unwrap(), runtime.signal(1500).unwrap());
         let queues = [gpu.queue().unwrap(), runtime.intercept(gpu.queue().unwrap()).unwrap()];
         let buffer = gpu.allocate(MemoryKind::Vram, 4).unwrap();
-        let step = Step::Fill { to: buffer.address(), pattern: 0, words: 1 };
+        let fill = Transfer::fill(buffer.address(), 4, &[0]).unwrap();
+        // The first makes the ring and starts the copy thread.
+        let first = runtime.signal(1).unwrap();
+        super::copies::transfer(&gpu, &fill, &[], &first).unwrap();
         thread::sleep(Duration::from_millis(20));
         let before = model.count("ioctls");
         let calls = system_calls_of(|| {
@@ -72,7 +75,7 @@ fn submitting_packets_and_transfers_makes_no_system_call() {
                     .iter()
                     .for_each(|queue| _ = submit(queue, kernel.dispatch(), &done).unwrap());
                 // SAFETY: the buffer outlives the wait below.
-                unsafe { gpu.transfer(&Transfer::new(Route::Inward, &done), [step]) }.unwrap();
+                unsafe { gpu.transfer(&fill, &[], &done) }.unwrap();
             }
         });
         assert_eq!(calls, 0);

@@ -1,23 +1,16 @@
 //! Barriers and transfers that wait for work which fails.
 
+use super::copies::transfer;
 use super::{Kernel, empty, eventually, finish, run, start, start_with, submit};
 use aqlite_core::{NoDoorbell, Producer};
 use aqlite_os_linux::abi::{Barrier, BarrierValue, Packet};
-use aqlite_os_linux::kfd::{Gpu, MemoryKind, Route, Step, Transfer};
-use aqlite_os_linux::{Condition, Config, Error, Order, QueueOptions, Result, Signal};
+use aqlite_os_linux::kfd::Transfer;
+use aqlite_os_linux::{Condition, Config, Error, Order, QueueOptions, Result};
 use aqlite_tests::driver_model::Machine;
 use std::thread;
 use std::time::{Duration, Instant};
 
 const FAILED: Result<()> = Err(Error::DependencyFailed);
-
-fn transfer(gpu: &Gpu, after: &[&Signal], steps: &[Step], done: &Signal) -> Result<()> {
-    let after: Vec<_> = after.iter().map(|signal| &***signal).collect();
-    let mut transfer = Transfer::new(Route::Inward, done);
-    transfer.after = &after;
-    // SAFETY: the tests keep their buffers and signals.
-    unsafe { gpu.transfer(&transfer, steps.iter().copied()) }
-}
 
 #[test]
 fn a_barrier_on_failed_work_ends_as_on_the_cpu_agent() {
@@ -69,37 +62,13 @@ fn a_failure_passes_through_gpus_rings_and_the_cpu_and_spares_earlier_kernels() 
         let [earlier, trapped, passed, copied, last] = [(); 5].map(|()| runtime.signal(1).unwrap());
         submit(&queues[1], kernels[1].dispatch(), &earlier).unwrap();
         submit(&queues[1], Barrier::and([trapped.handle()]), &passed).unwrap();
-        transfer(&first, &[&passed], &[], &copied).unwrap();
+        transfer(&first, &Transfer::NOTHING, &[&passed], &copied).unwrap();
         submit(&queues[2], Barrier::and([copied.handle()]), &last).unwrap();
         eventually(|| model.count("dispatches") == 1);
         model.queue_error(2);
         submit(&queues[0], kernels[0].dispatch(), &trapped).unwrap();
         assert_eq!([&last, &copied, &passed].map(finish), [FAILED; 3]);
         assert_eq!([&trapped, &earlier].map(finish), [Err(Error::KernelTrap), Ok(())]);
-    });
-}
-
-#[test]
-fn a_staged_read_passes_a_staged_write_whose_ring_is_held_up() {
-    Machine::new("gfx1100").options("small-bar").run(|_| {
-        let (runtime, gpu) = start();
-        let [mut target, mut source] =
-            [(); 2].map(|()| gpu.allocate(MemoryKind::Vram, 64).unwrap());
-        source.write(0, &[7; 64]).unwrap();
-        let [gate, held] = [(); 2].map(|()| runtime.signal(1).unwrap());
-        transfer(&gpu, &[&gate], &[], &held).unwrap();
-        thread::scope(|scope| {
-            let writer = scope.spawn(|| target.write(0, &[9; 64]));
-            thread::sleep(Duration::from_millis(50));
-            let reader = scope.spawn(|| {
-                let mut back = [0; 64];
-                source.read(0, &mut back).unwrap();
-                assert_eq!(back, [7; 64]);
-                gate.store(0, Order::Release);
-            });
-            eventually(|| reader.is_finished());
-            assert_eq!(writer.join().unwrap(), Ok(()));
-        });
     });
 }
 
@@ -176,79 +145,5 @@ fn a_queue_that_does_not_inherit_failures_stays_blocked() {
         assert_eq!(run(&runtime, &gpu.queue().unwrap(), Barrier::and([failed.handle()])), FAILED);
         failed.store(0, Order::Release);
         assert_eq!(finish(&done), Ok(()));
-    });
-}
-
-#[test]
-fn a_transfer_after_failed_work_fails_alone() {
-    for (chip, options) in [("gfx906", "no-atomics"), ("gfx1201", "")] {
-        Machine::new(chip).options(options).run(|model| {
-            let (runtime, gpu) = start();
-            let buffer = gpu.allocate(MemoryKind::Host, 20).unwrap();
-            // Each round moves the ring on, so that what is left of it wraps in some.
-            for round in 1..=4 {
-                let fill = |word: u64| {
-                    vec![
-                        Step::Fill { to: buffer.address() + 4 * word, pattern: round, words: 1 };
-                        9000
-                    ]
-                };
-                let [gate, early, late, open] = [1, 1, 1, 0].map(|it| runtime.signal(it).unwrap());
-                let done = [(); 5].map(|()| runtime.signal(1).unwrap());
-                early.fail(Error::KernelTrap);
-                let after: [&[&Signal]; 5] =
-                    [&[&gate], &[&open, &early, &gate], &[&open], &[&late], &[]];
-                for (word, (after, done)) in (0..).zip(after.iter().zip(&done)) {
-                    transfer(&gpu, after, &fill(word), done).unwrap();
-                }
-                gate.store(0, Order::Release);
-                finish(&done[2]).unwrap();
-                late.fail(Error::Closed);
-                assert_eq!(done.each_ref().map(finish), [Ok(()), FAILED, Ok(()), FAILED, Ok(())]);
-                let words = [round, 0, round, 0, round].map(u32::to_le_bytes);
-                assert_eq!(buffer.as_slice().unwrap(), words.as_flattened());
-                let filler = runtime.signal(1).unwrap();
-                transfer(&gpu, &[], &fill(0).repeat(round as usize), &filler).unwrap();
-                finish(&filler).unwrap();
-            }
-            assert_eq!(model.held().queues, 1);
-        });
-    }
-}
-
-#[test]
-fn a_writer_that_waits_for_room_behind_failed_work_is_let_through_or_told() {
-    Machine::new("gfx1100").run(|model| {
-        let (runtime, gpu) = start();
-        let buffer = gpu.allocate(MemoryKind::Host, 4).unwrap();
-        let too_many = vec![Step::Fill { to: buffer.address(), pattern: 7, words: 1 }; 60_000];
-        let [failed, own, first, second] = [(); 4].map(|()| runtime.signal(1).unwrap());
-        failed.fail(Error::KernelTrap);
-        assert_eq!(transfer(&gpu, &[&failed], &too_many, &own), FAILED);
-        assert_eq!((finish(&own), buffer.as_slice().unwrap()[0]), (FAILED, 0));
-
-        model.pause(true);
-        transfer(&gpu, &[&failed], &[], &first).unwrap();
-        thread::scope(|scope| {
-            scope.spawn(|| transfer(&gpu, &[], &too_many, &second).unwrap());
-            thread::sleep(Duration::from_millis(100));
-            model.pause(false);
-        });
-        assert_eq!([&first, &second].map(finish), [FAILED, Ok(())]);
-    });
-}
-
-#[test]
-fn a_ring_that_cannot_be_restarted_fails_its_transfers_and_is_replaced() {
-    Machine::new("gfx1100").run(|model| {
-        let (runtime, gpu) = start();
-        let [failed, first, second, third] = [(); 4].map(|()| runtime.signal(1).unwrap());
-        transfer(&gpu, &[&failed], &[], &first).unwrap();
-        transfer(&gpu, &[], &[], &second).unwrap();
-        model.fail(Some("CREATE_QUEUE"), 1, libc::EINVAL);
-        failed.fail(Error::KernelTrap);
-        assert_eq!([&first, &second].map(finish), [FAILED, Err(Error::Driver)]);
-        transfer(&gpu, &[], &[], &third).unwrap();
-        assert_eq!(finish(&third), Ok(()));
     });
 }

@@ -41,7 +41,7 @@ fn a_load_relocates_into_vram_invalidates_the_caches_and_can_be_dispatched() {
                 let base = image.base();
                 assert!(model.count("cache_invalidations") > invalidations);
                 let is_in_vram = model.count("vram_bytes") >= vram + Sample::IMAGE_SIZE;
-                assert_eq!(is_in_vram, options != "small-bar,no-sdma");
+                assert!(is_in_vram);
                 assert_eq!(word(model, word(model, base + Sample::POINTERS)), 7);
                 let copy = image.host_address(base + Sample::COUNTER).unwrap();
                 // SAFETY: the host's copy lives as long as the image.

@@ -1,7 +1,7 @@
 use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, start_with, submit};
 use aqlite_core::{NoDoorbell, Producer};
 use aqlite_os_linux::abi::{Barrier, KernelObject, Packet};
-use aqlite_os_linux::kfd::{FaultKind, Gpu, MemoryKind, Route, Transfer};
+use aqlite_os_linux::kfd::{FaultKind, MemoryKind};
 use aqlite_os_linux::{Config, Error, Order, Queue, QueueOptions, Runtime, Signal};
 use aqlite_tests::driver_model::Machine;
 use std::sync::mpsc::{self, Receiver};
@@ -14,14 +14,11 @@ fn errors_of(queue: &Queue) -> Receiver<Error> {
     receiver
 }
 
-/// A packet and a transfer that wait for `gate`, and their completion signals.
-fn blocked_work(runtime: &Runtime, gpu: &Gpu, queue: &Queue, gate: &Signal) -> [Signal; 2] {
+/// A packet that waits for `gate`, one behind it, and their completion signals.
+fn blocked_work(runtime: &Runtime, queue: &Queue, gate: &Signal) -> [Signal; 2] {
     let signals = [(); 2].map(|()| runtime.signal(1).unwrap());
     submit(queue, Barrier::and([gate.handle()]), &signals[0]).unwrap();
-    let (mut transfer, after) = (Transfer::new(Route::Inward, &signals[1]), [&**gate]);
-    transfer.after = &after;
-    // SAFETY: there is no step, and the callers keep the signals.
-    unsafe { gpu.transfer(&transfer, []) }.unwrap();
+    submit(queue, empty(), &signals[1]).unwrap();
     signals
 }
 
@@ -92,7 +89,7 @@ fn a_memory_fault_ends_all_work_on_its_gpu_and_none_elsewhere() {
         let (gate, (sender, faults)) = (runtime.signal(1).unwrap(), mpsc::channel());
         let gpus: Vec<_> = runtime.gpus().collect();
         let queues = [0, 1].map(|gpu| gpus[gpu].queue().unwrap());
-        let work = [0, 1].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
+        let work = [0, 1].map(|gpu| blocked_work(&runtime, &queues[gpu], &gate));
         let errors = errors_of(&queues[1]);
         let removed = gpus[1].on_fault(|_| panic!("it was removed")).unwrap();
         assert_eq!(runtime.remove_handler(removed), Ok(()));
@@ -127,7 +124,7 @@ fn a_fault_that_another_has_overwritten_still_ends_the_work_on_its_gpu() {
         let (runtime, _) = start();
         let (gate, gpus) = (runtime.signal(1).unwrap(), runtime.gpus().collect::<Vec<_>>());
         let queues = [0, 1, 2].map(|gpu| gpus[gpu].queue().unwrap());
-        let work = [0, 1, 2].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
+        let work = [0, 1, 2].map(|gpu| blocked_work(&runtime, &queues[gpu], &gate));
         model.memory_faults(0b101);
         for gpu in [2, 0] {
             assert_eq!(work[gpu].each_ref().map(finish), [Err(Error::MemoryFault); 2]);
@@ -198,7 +195,7 @@ fn a_reset_ends_all_work_on_every_gpu_and_the_cpu_agent_goes_on() {
         let gate = runtime.signal(1).unwrap();
         let gpus: Vec<_> = runtime.gpus().collect();
         let queues = [0, 1].map(|gpu| gpus[gpu].queue().unwrap());
-        let work = [0, 1].map(|gpu| blocked_work(&runtime, &gpus[gpu], &queues[gpu], &gate));
+        let work = [0, 1].map(|gpu| blocked_work(&runtime, &queues[gpu], &gate));
         let errors = queues.each_ref().map(errors_of);
         model.reset(0);
         assert!(work.iter().flatten().all(|done| finish(done) == Err(Error::DeviceLost)));
@@ -214,7 +211,7 @@ fn shutting_down_stops_the_gpu_and_frees_queues_that_were_never_destroyed() {
     Machine::new("gfx1100").run(|model| {
         let (runtime, gpu) = start();
         let (gate, queue) = (runtime.signal(1).unwrap(), gpu.queue().unwrap());
-        let work = blocked_work(&runtime, &gpu, &queue, &gate);
+        let work = blocked_work(&runtime, &queue, &gate);
         queue.into_raw();
         drop(runtime);
         assert_eq!(work.each_ref().map(finish), [Err(Error::ShutDown); 2]);
@@ -293,7 +290,7 @@ fn a_reset_after_a_memory_error_is_not_taken_for_a_page_fault() {
     Machine::new("gfx942").run(|model| {
         let (runtime, gpu) = start();
         let (gate, queue) = (runtime.signal(1).unwrap(), gpu.queue().unwrap());
-        let work = blocked_work(&runtime, &gpu, &queue, &gate);
+        let work = blocked_work(&runtime, &queue, &gate);
         model.reset_after_ecc(0);
         assert_eq!(work.each_ref().map(finish), [Err(Error::DeviceLost); 2]);
         assert_eq!(gpu.fault().unwrap().kind, FaultKind::ResetAfterBadMemory);

@@ -3,6 +3,7 @@
 
 mod c_api;
 mod calls;
+mod copies;
 mod dependencies;
 mod discovery;
 mod executables;

@@ -1,10 +1,7 @@
-use super::{finish, start, start_with};
-use aqlite_os_linux::kfd::{
-    Location, MemoryKind, Route, SharedRange, Step, SvmAccess, SvmChange, SvmFlags, Transfer,
-};
-use aqlite_os_linux::{Condition, Config, Error, Order, Runtime};
+use super::{start, start_with};
+use aqlite_os_linux::kfd::{Location, MemoryKind, SharedRange, SvmAccess, SvmChange, SvmFlags};
+use aqlite_os_linux::{Condition, Config, Error};
 use aqlite_tests::driver_model::{CHIPS, Machine};
-use std::time::Duration;
 
 const KINDS: [MemoryKind; 5] = [
     MemoryKind::Vram,
@@ -77,10 +74,6 @@ fn bad_sizes_and_ranges_are_refused() {
         drop(buffer);
         assert_eq!(model.held(), before);
     });
-    Machine::new("gfx1100").options("no-sdma,small-bar").run(|_| {
-        let mut buffer = start().1.allocate(MemoryKind::Vram, 10).unwrap();
-        assert_eq!(buffer.write(0, &[1]), Err(Error::Unsupported));
-    });
 }
 
 #[test]
@@ -122,58 +115,6 @@ fn peers_share_vram_where_they_are_linked_and_copy_through_the_host_elsewhere() 
             assert_eq!(on_xgmi, options == "xgmi");
         });
     }
-}
-
-#[test]
-fn a_transfer_waits_for_its_dependency_and_is_timed() {
-    Machine::new("gfx942").run(|_| {
-        let (runtime, gpu) = start();
-        let buffer = gpu.allocate(MemoryKind::Host, 4).unwrap();
-        let (gate, done) = (runtime.signal(1 << 32).unwrap(), runtime.signal(1).unwrap());
-        let (mut transfer, after) = (Transfer::new(Route::Outward, &done), [&*gate]);
-        (transfer.after, transfer.timed) = (&after, true);
-        // SAFETY: the buffer is read only after the wait.
-        unsafe {
-            gpu.transfer(&transfer, [Step::Fill { to: buffer.address(), pattern: 7, words: 1 }])
-        }
-        .unwrap();
-        std::thread::sleep(Duration::from_millis(20));
-        assert_eq!(done.load(Order::Acquire), 1);
-        let opened = Runtime::now();
-        gate.store(0, Order::Release);
-        finish(&done).unwrap();
-        assert_eq!(buffer.as_slice().unwrap(), [7, 0, 0, 0]);
-        let times = gpu.host_time(done.timestamps().unwrap()).unwrap();
-        assert!(times.start + 10_000_000 > opened && times.start <= times.end);
-        assert!(times.end < Runtime::now() + 10_000_000);
-    });
-}
-
-#[test]
-fn transfers_from_two_threads_may_exceed_the_ring() {
-    Machine::new("gfx1201").run(|_| {
-        const BYTES: u64 = 50_000;
-        let (runtime, gpu) = start();
-        let mut source = gpu.allocate(MemoryKind::Host, BYTES as usize).unwrap();
-        source.write(0, &pattern(BYTES as usize)).unwrap();
-        let reverse = || {
-            let (target, done) = (
-                gpu.allocate(MemoryKind::Host, BYTES as usize).unwrap(),
-                runtime.signal(1).unwrap(),
-            );
-            let step = |n| Step::Copy {
-                to: target.address() + BYTES - 1 - n,
-                from: source.address() + n,
-                bytes: 1,
-            };
-            // SAFETY: the target is read only after the wait.
-            unsafe { gpu.transfer(&Transfer::new(Route::Inward, &done), (0..BYTES).map(step)) }
-                .unwrap();
-            finish(&done).unwrap();
-            assert!(target.as_slice().unwrap().iter().rev().eq(source.as_slice().unwrap()));
-        };
-        std::thread::scope(|scope| _ = [scope.spawn(reverse), scope.spawn(reverse)]);
-    });
 }
 
 #[test]

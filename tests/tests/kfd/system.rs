@@ -46,6 +46,7 @@ fn a_listener_may_drop_its_system() {
         let listener = move |agent: &Agent, _: aqlite_os_linux::system::Event<'_>| {
             drop(SYSTEM.lock().unwrap().take());
             sender.send(agent.info().name.to_string()).unwrap();
+            true
         };
         system.listen(listener).unwrap();
         *SYSTEM.lock().unwrap() = Some(system);
@@ -76,7 +77,10 @@ fn a_handler_may_fill_and_copy_vram_and_wait() {
             let pool = gpu(system).pool(0).unwrap();
             let [from, to] = [(); 2].map(|()| system.allocate(pool, 4, false).unwrap());
             let handler = move |_| {
-                let both = [Transfer::fill(from, 7, 1).unwrap(), Transfer::copy(to, from, 4)];
+                let both = [
+                    Transfer::fill(from as u64, 4, &[7, 0, 0, 0]).unwrap(),
+                    Transfer::copy(to, from, 4),
+                ];
                 // SAFETY: the buffers are never freed, and nothing else uses them.
                 sender.send(both.map(|it| unsafe { system.transfer(&it) })).unwrap();
                 false

@@ -31,7 +31,7 @@ fn a_pitched_copy_is_refused_exactly_when_it_overlaps_or_overruns() {
             };
             (side, bytes)
         });
-        let copy = Transfer::copy(to, from, size.map(|n| n as u64));
+        let copy = Transfer::rectangle(to, from, size.map(|n| n as u64));
         if written.iter().chain(&read).any(|&byte| byte >= 200) {
             assert_eq!(copy.err(), Some(Error::OutOfBounds));
             verdicts[0] += 1;

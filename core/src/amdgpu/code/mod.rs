@@ -2,7 +2,8 @@
 //! sources, so that users need no compiler for it. It has never run on a GPU.
 
 use super::{Chip, Family};
-use crate::abi::KernelObject;
+use crate::abi::{Grid, KernelObject};
+use crate::transfer::Transfer;
 use zerocopy::{Immutable, IntoBytes};
 
 macro_rules! image {
@@ -55,6 +56,34 @@ impl VectorAddArguments {
     pub const WORKGROUP: u16 = 64;
 }
 
+/// The arguments of [`Chip::blit`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(64))]
+pub struct BlitArguments {
+    /// Each side's address, row pitch and slice pitch. A fill has a source of 0.
+    sides: [[u64; 3]; 2],
+    width: u64,
+    pattern: u32,
+}
+
+impl BlitArguments {
+    /// The most bytes of one dispatch, which keeps each side of its grid within 32 bits.
+    pub const MAX_BYTES: u64 = u32::MAX as u64 & !0xFFF;
+
+    /// The arguments and the grid for a copy, or for a fill with a
+    /// [word pattern](Transfer::word_pattern), of up to [`Self::MAX_BYTES`].
+    pub fn new(transfer: &Transfer) -> (Self, Grid) {
+        const WORKGROUP: u16 = 256;
+        const BYTES_PER_ITEM: u64 = 16;
+        let [width, rows, slices] = transfer.size();
+        let sides = [transfer.destination(), transfer.source()]
+            .map(|side| [side.address, side.row_pitch, side.slice_pitch]);
+        let grid = [width.div_ceil(BYTES_PER_ITEM), rows, slices].map(|items| items as u32);
+        let pattern = transfer.word_pattern().unwrap_or(0);
+        (Self { sides, width, pattern }, Grid::new_3d(grid, [WORKGROUP, 1, 1]))
+    }
+}
+
 // For aqlite's own driver, and outside the compatibility promise.
 #[doc(hidden)]
 impl Chip {
@@ -68,6 +97,11 @@ impl Chip {
     /// of a page-aligned `SampleBlock`: for host traps, and for stochastic samples.
     pub fn records_samples(self) -> bool {
         matches!(self.family(), Family::Gfx90a | Family::Gfx94 | Family::Gfx12)
+    }
+
+    /// The kernel that copies and fills. It takes [`BlitArguments`].
+    pub fn blit(self) -> BuiltinKernel {
+        BuiltinKernel { image: image!("blit", self) }
     }
 
     /// The self-test's kernel. It takes [`VectorAddArguments`].

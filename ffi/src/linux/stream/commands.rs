@@ -76,7 +76,7 @@ pub fn copy_of(
         (_, None | Some(0)) => Direction::HostToDevice,
         _ => Direction::Peer,
     };
-    Ok((Transfer::copy(to, from, size.map(|length| length as u64))?, direction))
+    Ok((Transfer::rectangle(to, from, size.map(|length| length as u64))?, direction))
 }
 
 pub fn linear(address: *const c_void) -> aqlite_pitched_t {

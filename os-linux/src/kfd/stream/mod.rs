@@ -1,20 +1,12 @@
 //! A GPU queue as the agent of a stream.
-//!
-//! A transfer between buffers that the GPU reaches goes to a copy ring of the stream's own, where
-//! it polls for the stream's earlier work: on a shared ring that would hold other streams up, or
-//! deadlock with them. A GPU has few rings, so past some streams, and for memory that must be
-//! staged, the stream's thread makes the transfer on the shared rings.
 
 mod launch;
 
 use super::buffer::MemoryKind;
-use super::copy_ring::CopyRing;
 use super::gpu::Gpu;
 use super::gpus::Gpus;
 use super::queue::{self, Bell};
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
-use super::transfer::{self, Step};
-use super::uapi;
 use crate::queue::Entry;
 use crate::state::{Kept, State, StateRef};
 use crate::stream::{self, Agent, Builtins, Launch, Needs, Stream};
@@ -24,19 +16,6 @@ use aqlite_core::stream::{Options, Route, Transfer};
 use aqlite_core::{Error, Result, Signal};
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-/// How many streams of one GPU get a copy ring. The smallest GPUs have six in all.
-const OWN_RINGS: u32 = 3;
-
-/// A stream's copy ring, and its place in the GPU's count of them.
-pub(super) struct OwnRing(CopyRing, &'static AtomicU32);
-
-impl Drop for OwnRing {
-    fn drop(&mut self) {
-        self.1.fetch_sub(1, Relaxed);
-    }
-}
 
 impl super::GpuSlot {
     /// The agent for a stream over `entry`, if a GPU consumes that queue.
@@ -85,20 +64,6 @@ unsafe impl Memory for Gpus {
     }
 }
 
-/// Each row of a copy: its target, its source and its length.
-fn rows(transfer: &Transfer) -> impl Iterator<Item = (u64, u64, u64)> + Clone {
-    let (to, from, [width, rows, slices]) =
-        (transfer.destination(), transfer.source(), transfer.size());
-    let is_dense = to.len == transfer.bytes() && from.len == to.len;
-    let (count, len) = if is_dense { (to.len.min(1), to.len) } else { (rows * slices, width) };
-    (0..count).map(move |row| (to.row(row, rows), from.row(row, rows), len))
-}
-
-/// The one step of a fill that an engine can make.
-fn fill_step(transfer: &Transfer) -> Option<Step> {
-    Step::fill(transfer.destination().address, transfer.bytes(), transfer.pattern()?)
-}
-
 impl Bell {
     fn gpu(&self) -> Gpu {
         Gpu {
@@ -123,16 +88,6 @@ impl Bell {
             None => range.change(&[access]),
         }
     }
-
-    fn open_ring(&self) -> Option<OwnRing> {
-        let count = &self.device.own_rings;
-        count
-            .fetch_update(Relaxed, Relaxed, |taken| (taken < OWN_RINGS).then_some(taken + 1))
-            .ok()?;
-        let ring = CopyRing::new(&self.device.info, uapi::KFD_IOC_QUEUE_TYPE_SDMA);
-        // Other processes have the rest. The place stays taken, so this is tried only a few times.
-        Some(OwnRing(ring.ok()?, count))
-    }
 }
 
 impl Agent for Bell {
@@ -152,59 +107,16 @@ impl Agent for Bell {
     }
 
     fn route(&self, transfer: &Transfer, _builtins: &Builtins) -> Route {
-        let reaches =
-            |address: u64| self.gpus.locate(address).mapped.contains(self.device.info.space);
-        let suits = match transfer.pattern() {
-            // The two halves of a 64-bit value must appear at once.
-            Some(pattern) => {
-                fill_step(transfer).is_some() && (pattern.len(), transfer.bytes()) != (8, 8)
-            }
-            None => reaches(transfer.source().address),
-        };
-        let has_engines = self.device.info.has_copy_engines();
-        if has_engines && suits && reaches(transfer.destination().address) {
-            Route::CopyEngine
-        } else {
-            Route::Host
-        }
+        if self.suits_own_ring(transfer) { Route::CopyEngine } else { Route::Host }
     }
 
     fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
-        let copies = rows(transfer).filter(|_| transfer.pattern().is_none());
-        let copies = copies.map(|(to, from, bytes)| Step::Copy { to, from, bytes });
-        // Each row is a packet, and so is each 2 MiB; the rest is for the waits and the signal.
-        let packets = rows(transfer).size_hint().0 as u64 + (transfer.bytes() >> 21) + 16;
-        let (mut when, after) = (transfer::Transfer::new(transfer::Route::Inward, done), [ready]);
-        when.after = &after;
-        self.with_hardware(&mut |hardware| {
-            if hardware.own_ring.is_none() {
-                hardware.own_ring = self.open_ring();
-            }
-            // Nothing may wait for room: the engine is held by packets that are yet to be written.
-            let ring = hardware.own_ring.as_mut().filter(|ring| ring.0.has_room_for(packets));
-            let ring = &mut ring.ok_or(Error::WouldBlock)?.0;
-            done.promise(self.copy_promiser);
-            let mut steps = copies.clone().chain(fill_step(transfer));
-            transfer::encode(ring, &self.device.info, &when, &mut steps)
-        })
+        self.start_on_own_ring(transfer, ready, done)
     }
 
     unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
-        let (gpu, to) = (self.gpu(), transfer.destination().address);
-        let place = self.gpus.locate(to);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (transfer.pattern(), place.host.filter(|_| place.vram.is_none())) {
-                (None, _) => {
-                    rows(transfer).try_for_each(|(to, from, len)| gpu.copy(to, from, len as usize))
-                }
-                (Some(pattern), None) => gpu.fill(to, transfer.bytes() as usize, pattern),
-                (Some(pattern), Some(host)) => {
-                    let fill = Transfer::fill(host as u64, transfer.bytes(), pattern)?;
-                    aqlite_core::stream::Device::transfer_on_host(&(), &fill)
-                }
-            }
-        }
+        // SAFETY: the stream leaves both sides to the transfer until this returns.
+        unsafe { self.state.copies.run(transfer) }
     }
 
     fn host_time(&self, timestamp: u64) -> u64 {

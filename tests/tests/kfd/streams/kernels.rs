@@ -119,7 +119,8 @@ fn a_queue_fault_fails_the_stream_and_drops_its_waiting_copy() {
         let queues = model.held().queues;
         model.pause(false);
         assert_eq!(stream.wait(fill), Err(Error::IllegalInstruction));
-        eventually(|| model.held().queues == queues - 1);
+        let own_rings = u64::from(gpu.info().node.chip.has_reliable_sdma_poll());
+        eventually(|| model.held().queues == queues - own_rings);
         assert_eq!(*buffer.map().unwrap(), [0; 4]);
     });
 }

@@ -93,7 +93,8 @@ fn a_replay_may_hold_more_copies_than_the_stream_has_signals() {
         let before = model.log().all("copy").len();
         stream.replay(&recording).unwrap();
         assert_eq!(*cells.map_within(PATIENCE).unwrap(), [4; 101]);
-        assert_eq!(model.log().all("copy").len() - before, 100);
+        let on_own_ring = if gpu.info().node.chip.has_reliable_sdma_poll() { 100 } else { 0 };
+        assert_eq!(model.log().all("copy").len() - before, on_own_ring);
     });
 }
 
@@ -115,7 +116,9 @@ fn a_fault_stops_a_replay_before_its_copies() {
         let queues = model.held().queues;
         model.pause(false);
         assert_eq!(event.wait(PATIENCE), Err(Error::IllegalInstruction));
-        eventually(|| model.held().queues < queues);
+        eventually(|| {
+            model.held().queues < queues || !gpu.info().node.chip.has_reliable_sdma_poll()
+        });
         assert_eq!(*bytes.map().unwrap(), [0; 7]);
     });
 }

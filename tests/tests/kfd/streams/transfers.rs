@@ -73,7 +73,11 @@ fn fills_and_pitched_copies_reach_hidden_vram() {
         let transfers = [
             Transfer::fill(vram.address(), 96, &[7]),
             Transfer::fill(vram.address() + 65, 9, &[1, 2, 3]),
-            Transfer::copy(side(vram.address(), 4, 16), side(source.address(), 10, 30), [2, 2, 2]),
+            Transfer::rectangle(
+                side(vram.address(), 4, 16),
+                side(source.address(), 10, 30),
+                [2, 2, 2],
+            ),
         ];
         for transfer in transfers {
             // SAFETY: both buffers outlive the stream's work.

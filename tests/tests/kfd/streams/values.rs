@@ -41,7 +41,8 @@ fn streams_of_a_gpu_and_the_cpu_share_buffers_events_and_words() {
             device.finish().unwrap();
             let times = device.event(filled).unwrap().timestamps().unwrap();
             assert!(times.start + 10_000_000 > before && times.end < Runtime::now() + 10_000_000);
-            assert_eq!(model.log().all("fill").len(), 2);
+            let on_own_rings = if gpu.info().node.chip.has_reliable_sdma_poll() { 2 } else { 0 };
+            assert_eq!(model.log().all("fill").len(), on_own_rings);
         });
     }
 }

@@ -1,8 +1,11 @@
 //! Copies and fills: their checks, and their effect when a CPU makes them.
 
-use super::Access;
-use crate::abi::{Grid, KernelDispatch, KernelObject};
 use crate::{Error, Result};
+#[cfg(feature = "stream")]
+use crate::{
+    abi::{Grid, KernelDispatch, KernelObject},
+    stream::Access,
+};
 use core::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
 use core::sync::atomic::{AtomicU32, Ordering::Release};
 
@@ -10,6 +13,8 @@ use core::sync::atomic::{AtomicU32, Ordering::Release};
 const LEAST_PART: u64 = 256 << 10;
 /// Parts are few and long, so that `memcpy` streams the large ones past the cache.
 const MOST_PARTS: u64 = 16;
+/// No part is longer than about this, so that whoever makes one soon has time for other work.
+const LONGEST_PART: u64 = 64 << 20;
 
 /// One side of a copy: rows, and slices of rows, inside a range of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +60,12 @@ impl Pitched {
         Ok(Self { len, ..self })
     }
 
+    /// The side of a box of `size` that starts at `address`, with these pitches.
+    fn spanning(self, address: u64, [width, rows, slices]: [u64; 3]) -> Self {
+        let len = (slices - 1) * self.slice_pitch + (rows - 1) * self.row_pitch + width;
+        Self { address, len, ..self }
+    }
+
     /// The address of a row, counting on through the slices.
     pub fn row(&self, row: u64, rows_a_slice: u64) -> u64 {
         let rows = rows_a_slice.max(1);
@@ -72,7 +83,7 @@ impl Pitched {
     }
 }
 
-/// A copy or a fill that has been checked. It is also the argument block of a kernel that makes it.
+/// A copy or a fill. It is also the argument block of a kernel that makes it.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Transfer {
@@ -87,8 +98,7 @@ impl Transfer {
     /// The longest pattern of a fill.
     pub const MAX_PATTERN: usize = 128;
 
-    /// A copy of no bytes. For the Linux adapter, and outside the compatibility promise.
-    #[doc(hidden)]
+    /// A copy of no bytes.
     pub const NOTHING: Self = Self {
         destination: Pitched::linear(0, 0),
         source: Pitched::linear(0, 0),
@@ -97,12 +107,21 @@ impl Transfer {
         pattern: [0; _],
     };
 
+    /// A copy of `len` bytes of this process's address space. Unlike [`Transfer::linear`] it checks
+    /// nothing: whoever runs it vouches that the two ranges are valid and apart.
+    pub const fn copy(destination: usize, source: usize, len: usize) -> Self {
+        let (len, size) = (len as u64, [len as u64, 1, 1]);
+        let side = Pitched { address: 0, len, row_pitch: len, slice_pitch: len };
+        Self { destination: side, source: side, size, ..Self::NOTHING }
+            .relocated(destination as u64, source as u64)
+    }
+
     /// A copy of `size`: bytes in a row, rows in a slice, and slices.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`]; [`Error::Overlap`] if a byte is on both sides;
     /// [`Error::InvalidArgument`] for a pitch that is less than what it steps over.
-    pub fn copy(destination: Pitched, source: Pitched, size: [u64; 3]) -> Result<Self> {
+    pub fn rectangle(destination: Pitched, source: Pitched, size: [u64; 3]) -> Result<Self> {
         let copy = Self {
             destination: destination.fitted(size)?,
             source: source.fitted(size)?,
@@ -110,9 +129,10 @@ impl Transfer {
             pattern_len: 0,
             pattern: [0; _],
         };
-        let [written, read] = copy.accesses();
-        let meets = |row: u64| copy.destination.meets(copy.source.row(row, size[1]), size);
-        if written.conflicts_with(&read) && (0..size[1] * size[2]).any(meets) {
+        let (to, from) = (copy.destination, copy.source);
+        let spans_meet =
+            to.address.max(from.address) < (to.address + to.len).min(from.address + from.len);
+        if spans_meet && (0..size[1] * size[2]).any(|row| to.meets(from.row(row, size[1]), size)) {
             return Err(Error::Overlap);
         }
         Ok(copy)
@@ -121,7 +141,7 @@ impl Transfer {
     /// A copy of `len` bytes in a row.
     pub fn linear(destination: u64, source: u64, len: u64) -> Result<Self> {
         let [to, from] = [destination, source].map(|address| Pitched::linear(address, len));
-        Self::copy(to, from, [len, 1, 1])
+        Self::rectangle(to, from, [len, 1, 1])
     }
 
     /// Fills `len` bytes with a whole number of copies of `pattern`. One aligned copy of 4 or 8
@@ -160,7 +180,66 @@ impl Transfer {
         (self.pattern.get(..self.pattern_len as usize)).filter(|pattern| !pattern.is_empty())
     }
 
+    /// The word that a fill repeats, if a GPU can make the fill: GPUs write aligned 32-bit words,
+    /// and would tear a single 64-bit value.
+    pub fn word_pattern(&self) -> Option<u32> {
+        let pattern = self.pattern()?;
+        let byte = |index: usize| pattern[index % pattern.len()];
+        let repeats = (0..pattern.len()).all(|index| byte(index) == byte(index + 4));
+        let is_aligned = (self.destination.address | self.bytes()).is_multiple_of(4);
+        let is_one_value = (pattern.len(), self.bytes()) == (8, 8);
+        (repeats && is_aligned && !is_one_value).then(|| u32::from_le_bytes([0, 1, 2, 3].map(byte)))
+    }
+
+    /// The same transfer, for someone who sees its two sides at other addresses.
+    #[must_use]
+    pub const fn relocated(mut self, destination: u64, source: u64) -> Self {
+        (self.destination.address, self.source.address) = (destination, source);
+        self
+    }
+
+    /// The largest box of at most `limit` bytes that starts `position` bytes into the transfer.
+    /// Rows that follow each other on both sides become one row.
+    ///
+    /// `position` is 0 or the end of an earlier piece, and `limit` is at least 512.
+    #[must_use]
+    pub fn piece(&self, position: u64, limit: u64) -> Self {
+        let bytes = self.bytes();
+        if position >= bytes {
+            return Self::NOTHING;
+        }
+        let is_fill = self.pattern_len != 0;
+        let is_dense = self.destination.len == bytes && (is_fill || self.source.len == bytes);
+        let [width, rows, slices] = if is_dense { [bytes, 1, 1] } else { self.size };
+        // A fill is cut where both its pattern and a word end.
+        let limit = limit - limit % (4 * self.pattern_len).max(1);
+        let (row, column) = (position / width, position % width);
+        let size = if column != 0 || width > limit {
+            [limit.min(width - column), 1, 1]
+        } else if row % rows != 0 || width * rows > limit {
+            [width, (limit / width).min(rows - row % rows), 1]
+        } else {
+            [width, rows, (limit / (width * rows)).min(slices - row / rows)]
+        };
+        let cut = |side: Pitched| side.spanning(side.row(row, rows) + column, size);
+        let source = if is_fill { self.source } else { cut(self.source) };
+        Self { destination: cut(self.destination), source, size, ..*self }
+    }
+
+    /// The transfer in two halves: into a tightly packed buffer at `buffer`, and out of it.
+    pub fn through(&self, buffer: u64) -> [Self; 2] {
+        let [width, rows, _] = self.size;
+        let packed = Pitched {
+            address: buffer,
+            len: self.bytes(),
+            row_pitch: width,
+            slice_pitch: width * rows,
+        };
+        [Self { destination: packed, ..*self }, Self { source: packed, pattern_len: 0, ..*self }]
+    }
+
     /// The ranges written and read.
+    #[cfg(feature = "stream")]
     pub const fn accesses(&self) -> [Access; 2] {
         [
             Access::write(self.destination.address, self.destination.len),
@@ -175,11 +254,14 @@ impl Transfer {
 
     /// Into how many parts [`Transfer::run`] divides it. At least 1.
     pub fn parts(&self) -> u32 {
-        (self.bytes() / LEAST_PART).clamp(1, MOST_PARTS) as u32
+        let bytes = self.bytes();
+        let parts = (bytes / LEAST_PART).clamp(1, MOST_PARTS).max(bytes / LONGEST_PART);
+        parts.try_into().unwrap_or(u32::MAX)
     }
 
     /// A dispatch of `kernel` with a workgroup for each part.
-    pub(super) fn dispatch(&self, kernel: KernelObject) -> KernelDispatch {
+    #[cfg(feature = "stream")]
+    pub(crate) fn dispatch(&self, kernel: KernelObject) -> KernelDispatch {
         KernelDispatch::new(kernel, Grid::new_1d(self.parts(), 1))
     }
 
@@ -188,22 +270,37 @@ impl Transfer {
     /// # Safety
     /// The rows on both sides are this CPU's memory, and nothing else uses the written ones.
     pub unsafe fn run(&self, part: u32) {
-        let [width, rows, _] = self.size;
         let unit = self.pattern_len.max(1) * 64;
         let share = (self.bytes().div_ceil(u64::from(self.parts()).max(1))).div_ceil(unit) * unit;
-        let mut at = share.saturating_mul(u64::from(part));
-        let end = at.saturating_add(share).min(self.bytes());
+        let start = share.saturating_mul(u64::from(part));
+        // SAFETY: the caller vouches for the rows, and a share is a whole number of patterns.
+        unsafe { self.run_bytes(start, start.saturating_add(share).min(self.bytes())) }
+    }
+
+    /// Makes the whole transfer on this CPU.
+    ///
+    /// # Safety
+    /// As for [`Transfer::run`].
+    pub unsafe fn run_all(&self) {
+        // SAFETY: the caller vouches for the rows.
+        unsafe { self.run_bytes(0, self.bytes()) }
+    }
+
+    /// # Safety
+    /// As for [`Transfer::run`]. In a fill, both positions are between two patterns.
+    unsafe fn run_bytes(&self, mut at: u64, end: u64) {
+        let [width, rows, _] = self.size;
         while at < end {
             let (row, column) = (at / width.max(1), at % width.max(1));
             let len = (width - column).min(end - at) as usize;
             let place = |side: &Pitched| -> *mut u8 {
                 with_exposed_provenance_mut((side.row(row, rows) + column) as usize)
             };
-            // SAFETY: the caller's promise, and the checks that made `self`.
+            // SAFETY: these bytes are within one row of each side.
             unsafe {
                 match self.pattern() {
                     Some(pattern) => fill(place(&self.destination), len, pattern),
-                    None => copy_nonoverlapping(place(&self.source), place(&self.destination), len),
+                    None => place(&self.destination).copy_from(place(&self.source), len),
                 }
             }
             at += len as u64;
@@ -217,7 +314,7 @@ unsafe fn fill(to: *mut u8, len: usize, pattern: &[u8]) {
     /// Doubling stops here, so that the source stays in the nearest cache.
     const BLOCK: usize = 8 << 10;
     let single = len == pattern.len() && to.addr().is_multiple_of(len);
-    // SAFETY: the caller's promise; each copy is from bytes that are already filled.
+    // SAFETY: every write is within `len`, and each copy is from bytes that are already filled.
     unsafe {
         // Release, twice: whoever sees a written value sees the work before it.
         if let (true, Ok(bytes)) = (single, pattern.try_into()) {
