@@ -54,47 +54,4 @@ pub unsafe trait Platform: Sync {
     fn fence_all_threads(&self) {
         fence(Ordering::SeqCst);
     }
-
-    /// Schedules what [`Signal::watch`](crate::Signal::watch) asked for. It is called wherever
-    /// signals are written, so it must not sleep or lock.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    fn wake_task(&self, _task: Task) {}
-
-    /// Says that a signal with a mailbox has gained a watcher, so that the next interrupt for it
-    /// must lead to [`Signal::notify`](crate::Signal::notify).
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    fn listen_for(&self, _signal: crate::abi::SignalHandle) {}
-
-    /// Says that a signal has just [failed](crate::Signal::fail). A device that waits for it cannot
-    /// tell, so its host must end that wait.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    #[cfg(feature = "amdgpu")]
-    fn notice_failure(&self) {}
-
-    /// For a host that runs agents on the waiting thread: does some of that work. Returns `None`
-    /// if this host does not, and otherwise whether there was any.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    fn drive(&self) -> Option<bool> {
-        None
-    }
-}
-
-/// A host's name for a piece of work that waits on signals without holding a thread.
-///
-/// For aqlite's own crates, and outside the compatibility promise.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Task(pub core::num::NonZeroU32);
-
-impl Task {
-    /// Stands for every waiting task, when several watched the same signal.
-    pub const ALL: Self = Self(core::num::NonZeroU32::MAX);
 }

@@ -4,8 +4,8 @@
 use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
-use crate::signal::{POLL_NS, Parker};
-use crate::{Deadline, Doorbell, Error, Order, Result, Signal, Signals, Task, Wait};
+use crate::signal::{Awaited, POLL_NS, Parker};
+use crate::{Deadline, Doorbell, Error, Order, Result, Signal, Signals, Wait};
 use core::fmt;
 
 /// How long a producer leaves a consumer that wakes it alone, before it looks for itself.
@@ -19,6 +19,12 @@ const WAKES_WITHOUT_FENCE: u32 = 2;
 /// Joins either of those while [`Queue::watch_room`] is unanswered.
 #[cfg(feature = "host")]
 const ROOM_WATCHED: u32 = 4;
+
+/// Bits that keep a fault from being logged. Relaxed: they guard no data.
+#[cfg(feature = "log")]
+const HANDLED: u32 = 1;
+#[cfg(feature = "log")]
+const REPORTED: u32 = 2;
 
 /// What a [`Queue`] is made of, besides memory.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +66,8 @@ pub struct Queue<'a> {
     producer: Producer<'a, &'a Signal>,
     status: &'a Signal,
     fault: AtomicU32,
+    #[cfg(feature = "log")]
+    reporting: AtomicU32,
     not_run: AtomicU64,
     room: Parker,
     /// The read index at which a sleeping producer wants to be woken.
@@ -131,6 +139,8 @@ impl<'a> Queue<'a> {
             producer: Producer::new(ring, setup.doorbell),
             status: setup.status,
             fault: AtomicU32::new(0),
+            #[cfg(feature = "log")]
+            reporting: AtomicU32::new(0),
             not_run: AtomicU64::new(0),
             room: Parker::new(),
             wake_at: AtomicU64::new(0),
@@ -257,7 +267,13 @@ impl<'a> Queue<'a> {
                 self.doorbell().nudge();
                 ring.read_index().wrapping_sub(target) as i64 >= 0 || self.has_faulted()
             };
-            self.room.park_until(hub, wait, Some(poll), ready)
+            self.room.park_for(
+                Awaited::Room(self.doorbell().handle()),
+                hub,
+                wait,
+                Some(poll),
+                ready,
+            )
         };
         // Taking each slot as it comes free would keep this thread awake and in the consumer's
         // cache lines. So hold out for half the ring, for a microsecond a slot.
@@ -342,15 +358,45 @@ impl<'a> Queue<'a> {
         self.status.store(i64::from(first.code()), Order::Release);
         self.room.unpark(self.status.hub());
         self.doorbell().notify();
-        // A consumer that rests at a barrier watches nothing of this queue. A host that closes a
-        // queue sees to that itself, and need not disturb the others.
-        if !matches!(cause, Error::Closed | Error::ShutDown) {
-            self.status.hub().platform.wake_task(Task::ALL);
+    }
+
+    /// Logs why the queue is about to fault, with the packet's id and the kernel's name if they
+    /// are known. Only the first call for a queue logs, and none if the fault is
+    /// [handled](Queue::set_fault_handled) or is only the queue's closing.
+    #[cfg_attr(feature = "log", cold)]
+    #[cfg_attr(not(feature = "log"), inline(always))]
+    #[allow(unused_variables)]
+    pub fn report_fault(
+        &self,
+        cause: Error,
+        packet: Option<u64>,
+        kernel: Option<&dyn fmt::Display>,
+    ) {
+        #[cfg(feature = "log")]
+        if !self.has_faulted()
+            && !matches!(cause, Error::Closed | Error::ShutDown)
+            && self.reporting.fetch_or(REPORTED, Relaxed) == 0
+        {
+            let packet = fmt::from_fn(|f| packet.map_or(Ok(()), |id| write!(f, " at packet {id}")));
+            let kernel =
+                fmt::from_fn(|f| kernel.map_or(Ok(()), |name| write!(f, " in kernel {name}")));
+            crate::log!(Error, "queue {} faulted{packet}{kernel}: {}", self.id, cause.as_fault());
         }
+    }
+
+    /// Says whether a callback takes the queue's fault, so that it need not be logged.
+    #[allow(unused_variables)]
+    pub fn set_fault_handled(&self, is_handled: bool) {
+        #[cfg(feature = "log")]
+        match is_handled {
+            true => self.reporting.fetch_or(HANDLED, Relaxed),
+            false => self.reporting.fetch_and(!HANDLED, Relaxed),
+        };
     }
 
     /// Faults the queue without telling anyone yet. Returns the first cause.
     pub(crate) fn record_fault(&self, cause: Error) -> Error {
+        self.report_fault(cause, None, None);
         let cause = cause.as_fault();
         match self.fault.compare_exchange(0, u32::from(cause.code()), Relaxed, Relaxed) {
             Ok(_) => cause,
@@ -358,12 +404,13 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// For the consumer: counts `packet` as not run, and fails its completion signal.
+    /// For the consumer: counts `packet` as not run, and [abandons](Signal::abandon) its
+    /// completion signal.
     #[cold]
     pub fn discard(&self, packet: &Packet, cause: Error, signals: &dyn Signals) {
         self.count_not_run();
         if let Some(signal) = signals.find(packet.completion_signal()) {
-            signal.fail(cause);
+            signal.abandon(cause);
         }
     }
 

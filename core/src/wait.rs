@@ -27,7 +27,8 @@ impl Wait {
         Self { nanoseconds, relative: true, active: false }
     }
 
-    /// Spins and yields but never sleeps: the lowest latency, at the price of a core.
+    /// Spins and yields but never sleeps: the lowest latency, at the price of a core. In a runtime, a
+    /// real-time thread does sleep after a millisecond, since it would starve the others on its core.
     #[must_use]
     pub const fn active(self) -> Self {
         Self { active: true, ..self }

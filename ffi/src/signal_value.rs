@@ -39,9 +39,7 @@ unsafe fn hsa_signal_store(signal: hsa_signal_t, value: hsa_signal_value_t, orde
 #[export(relaxed, screlease)]
 unsafe fn hsa_signal_silent_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: the caller's promise.
-    let signal = unsafe { at(signal) };
-    signal.clear_failure();
-    signal.store_silently(value, order);
+    unsafe { at(signal) }.store_silently(value, order);
 }
 
 /// Sets the value, and returns the old one.

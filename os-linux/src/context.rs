@@ -4,6 +4,7 @@
 //! would wait for its own caller, and every wait lets the frames around it help with the work.
 
 use crate::sys::thread_slot::ThreadSlot;
+use aqlite_core::{Result, Wait, Waiting};
 use core::cell::Cell;
 use core::iter;
 
@@ -34,8 +35,29 @@ pub enum Role {
     Unhelped,
 }
 
-/// Does a bounded amount of the work that a frame holds up, and returns whether there was any.
-pub type Help<'a> = &'a dyn Fn() -> bool;
+/// How long a kernel or a callback waits for another's call to end. That call may be waiting for
+/// it in turn, by means that the runtime cannot see.
+const PATIENCE: Wait = Wait::nanoseconds(1_000_000_000);
+
+/// What a frame does for the waits inside it.
+pub trait Helper {
+    /// Does a bounded amount of the work that the frame holds up, or ends a wait that could never
+    /// end: see [`aqlite_core::Host::help`].
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>>;
+
+    /// A wait begins or ends inside the frame. The calls nest.
+    fn set_waiting(&self, _is_waiting: bool) {}
+}
+
+/// A closure that returns whether there was any work.
+impl<F: Fn() -> bool> Helper for F {
+    fn help(&self, _waiting: &Waiting) -> Result<Option<bool>> {
+        Ok(Some(self()))
+    }
+}
+
+/// A frame's helper.
+pub type Help<'a> = &'a dyn Helper;
 
 /// One level of a thread's stack of callbacks.
 pub struct Frame<'a> {
@@ -101,18 +123,34 @@ pub fn is_in_callback() -> bool {
     !ThreadSlot::Context.get().is_null()
 }
 
-/// Lets the frames help, innermost first, until one finds work. Returns whether one did, or `None`
-/// if no frame offers help.
-pub(crate) fn help() -> Option<bool> {
-    let mut outcome: Option<bool> = None;
+/// How long to wait for a call of the program's code on another thread.
+pub fn patience() -> Wait {
+    if is_in_callback() { PATIENCE } else { Wait::FOREVER }
+}
+
+/// Lets the frames help, innermost first, until one finds work or ends the wait. Returns whether
+/// one found work, or `None` if no frame offers help.
+pub(crate) fn help(waiting: &Waiting) -> Result<Option<bool>> {
+    let mut outcome: Result<Option<bool>> = Ok(None);
     find(|frame| {
         if frame.role == Role::Unhelped {
             return Some(());
         }
-        let help = frame.help.take()?;
-        let worked = *outcome.insert(help());
-        frame.help.set(Some(help));
-        worked.then_some(())
+        let helper = frame.help.take()?;
+        let answer = match helper.help(waiting) {
+            Err(_) if waiting.awaited == aqlite_core::Awaited::Internal => Ok(Some(false)),
+            answer => answer,
+        };
+        frame.help.set(Some(helper));
+        if answer != Ok(None) {
+            outcome = answer;
+        }
+        matches!(answer, Ok(Some(true)) | Err(_)).then_some(())
     });
     outcome
+}
+
+/// Tells every frame that a wait begins or ends.
+pub(crate) fn set_waiting(is_waiting: bool) {
+    find(|frame| frame.help.get().map(|helper| helper.set_waiting(is_waiting)).and(None::<()>));
 }

@@ -53,6 +53,7 @@ pub mod selftest;
 #[allow(dead_code)]
 mod services;
 mod signal;
+mod slab;
 mod state;
 #[allow(dead_code)]
 mod storage;
@@ -62,13 +63,13 @@ mod sys;
 pub mod system;
 
 pub use aqlite_core::abi::{self, Condition, Grid};
+pub use aqlite_core::host::MAX_CLOSURE_BYTES;
 pub use aqlite_core::{
     Deadline, Error, HandlerId, InterceptorId, Order, Result, Wait, Writer, log, wait_all, wait_any,
 };
 pub use config::Config;
 #[cfg(feature = "cpu-agent")]
 pub use cpu::{KernelFn, Workgroup};
-pub use handler::MAX_CLOSURE_BYTES;
 pub use memory::{Arena, Memory, PAGE, StaticArena};
 pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
 pub use runtime::Runtime;

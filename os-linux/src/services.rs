@@ -70,8 +70,18 @@ pub enum ServiceKind {
     Gpus,
     /// Intercept queues' retries and device doorbells.
     Queues,
-    /// Signal handlers.
+    /// The runtime's own signal handlers.
+    Completions,
+    /// The program's signal handlers.
     Handlers,
+}
+
+impl ServiceKind {
+    /// Every kind, at the index of its number.
+    pub const ALL: [Self; KINDS] = {
+        use ServiceKind::*;
+        [Streams, Cpu, Sampling, Copies, Gpus, Queues, Completions, Handlers]
+    };
 }
 
 const KINDS: usize = ServiceKind::Handlers as usize + 1;
@@ -87,6 +97,9 @@ pub trait Service: Sync {
     /// Schedules the service's task `index`, because a signal that the task watches was written. It
     /// is called wherever signals are written, so it must not sleep or lock.
     fn wake_task(&self, _index: u32) {}
+
+    /// The queue in slot `index`, of which the service is a dependant, is about to be freed.
+    fn queue_released(&self, _index: u32) {}
 }
 
 /// A service in the same group as the list that holds it.

@@ -5,28 +5,24 @@
 //! the mapping is ever handed out.
 
 use crate::Config;
-use crate::background::Background;
-use crate::context::{self, Role};
 use crate::copy::Copies;
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::{Cpu, CpuPlots};
-use crate::handler::Callback;
+use crate::handler::{Completions, Handlers};
 use crate::part::{Group, Link, Part, Shared};
 use crate::platform::Linux;
 #[cfg(feature = "probe")]
 use crate::probe::{Listing, ListingPlots, Recorder};
-use crate::queue::{Queues, QueuesPlots, Service};
+use crate::queue::{MAX_SERVICE_THREADS, Queues};
 #[cfg(feature = "sampling")]
 use crate::sampling::Sessions;
-use crate::services::Services;
+use crate::services::{Service, ServiceKind, Services};
 use crate::signal::SignalSlab;
 use crate::storage::Storage;
 #[cfg(feature = "stream")]
 use crate::stream::{Streams, StreamsPlots};
 use crate::sys::memory::{Mapping, Plan};
-use aqlite_core::host::BitSet;
-use aqlite_core::sync::without_unwinding;
-use aqlite_core::{Error, Handlers, Hub, Result};
+use aqlite_core::{Error, Hub, Result};
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
@@ -39,11 +35,10 @@ pub(crate) struct State {
     pub hub: &'static Hub,
     pub config: Config,
     pub allocations: crate::memory::Allocations,
-    pub signals: SignalSlab,
-    pub handlers: Handlers<'static, Callback>,
-    pub handler_thread: Background,
-    pub queues: Queues,
-    pub service: Service,
+    pub signals: Link<SignalSlab>,
+    pub handlers: Link<Handlers>,
+    pub completions: Link<Completions>,
+    pub queues: Link<Queues>,
     #[cfg(feature = "cpu-agent")]
     pub cpu: Cpu,
     #[cfg(feature = "kfd")]
@@ -83,26 +78,19 @@ impl State {
             return Err(Error::InvalidArgument);
         }
         let mut plan = Plan::default();
-        let (platform, hub, state) =
-            (plan.array::<Linux>(1), plan.array::<Hub>(1), plan.array::<State>(1));
-        let service = [(); 3].map(|()| plan.array(BitSet::words_for(config.queues)));
+        let state = plan.array::<State>(1);
         #[cfg(feature = "cpu-agent")]
         let cpu = CpuPlots::new(&mut plan, config)?;
         #[cfg(feature = "probe")]
         let listing = ListingPlots::new(&mut plan, config);
         #[cfg(feature = "sampling")]
         let sessions = Sessions::plan(&mut plan);
-        let queues = QueuesPlots::new(&mut plan, config);
-        let handlers = plan.array(config.handlers as usize);
         // A queue has a doorbell, a status, and one more: a GPU's published doorbell, or the retry
         // signal of an intercept queue. A scope has one.
-        let signal_count = (config.signals + 3 * config.queues + config.scopes) as usize;
+        let signal_count = (3 * config.queues + config.scopes) as usize;
         #[cfg(feature = "stream")]
         let (streams, signal_count) =
             (StreamsPlots::new(&mut plan, config), signal_count + StreamsPlots::signals(config));
-        let signal_lives = plan.array(signal_count);
-        plan.new_page();
-        let signals = plan.array(signal_count);
 
         #[cfg(feature = "cpu-agent")]
         let workers = match config.workers {
@@ -112,23 +100,25 @@ impl State {
         #[cfg(not(feature = "cpu-agent"))]
         let workers = 0;
         let size = Group::SIZE + Part::<Mapping>::SIZE + Part::<Teardown>::SIZE;
-        let size = size + Services::size(workers) + Copies::size(config.copies as usize);
+        let workers = workers + MAX_SERVICE_THREADS;
+        let size = size + Services::size(workers) + SignalSlab::size(config, signal_count);
+        let size = size
+            + Handlers::size(config)
+            + Queues::size(config)
+            + Copies::size(config.copies as usize);
         let storage = &mut Storage::new(config.memory, size)?;
         let mut group = Group::new(storage)?;
         let mapping = group.add(storage, plan.map(config.memory)?)?;
         let services = Services::new(storage, workers, config)?;
         let services = group.add(storage, services)?;
+        let signals = SignalSlab::new(&mut group, storage, config, signal_count, &services)?;
+        let (handlers, completions) = Handlers::new(&mut group, storage, config, &signals)?;
+        let queues = Queues::new(&mut group, storage, config, &signals, &handlers)?;
+        let (platform, hub) = (Linux::new(config.asymmetric_fences), signals.hub());
 
-        // SAFETY: every plot is of this mapping. The first three are written before they are
+        // SAFETY: every plot is of this mapping. The state is written before it is
         // referred to, and zero is valid for the others. See above for the lifetime.
         unsafe {
-            let (platform, hub) =
-                (platform.pointer(&mapping).cast::<Linux>(), hub.pointer(&mapping).cast::<Hub>());
-            platform.write(Linux::new(config.asymmetric_fences, config.poll_mode));
-            let platform: &'static Linux = &*platform;
-            let plain = Hub::new(platform).with_spin(config.spin);
-            hub.write(if platform.asymmetric { plain.asymmetric() } else { plain });
-            let hub: &'static Hub = &*hub;
             let state = state.pointer(&mapping).cast::<State>();
             let copies =
                 Copies::new(storage, config.copies as usize, Kept(NonNull::new_unchecked(state)))?;
@@ -138,16 +128,10 @@ impl State {
                 hub,
                 config: *config,
                 allocations: crate::memory::Allocations::new(config.memory, config.gpu_buffers),
-                signals: SignalSlab::new(
-                    hub,
-                    signal_lives.shared(&mapping),
-                    signals.shared(&mapping),
-                    config.signals,
-                ),
-                handlers: Handlers::new(hub, handlers.unique(&mapping)),
-                handler_thread: Background::new(),
-                queues: Queues::new(queues, &mapping, platform, config),
-                service: Service::new(service.map(|words| BitSet(words.shared(&mapping)))),
+                signals: signals.link(),
+                handlers: handlers.link(),
+                completions: completions.link(),
+                queues: queues.link(),
                 #[cfg(feature = "cpu-agent")]
                 cpu: Cpu::new(cpu, &mapping, platform, config),
                 #[cfg(feature = "kfd")]
@@ -164,9 +148,10 @@ impl State {
                 services: services.link(),
                 copies: copies.link(),
             });
-            group.add(storage, Teardown(Kept::new(&*state)))?;
+            let unconverted = group.add(storage, Teardown(Kept::new(&*state)))?;
+            services.start(ServiceKind::Cpu, &unconverted)?;
             debug_assert!(storage.is_used_up());
-            platform.attach(&*state);
+            queues.state.call_once(|| Kept::new(&*state));
             #[cfg(feature = "probe")]
             (*state).start_probe();
             Ok(StateRef::new(&*state))
@@ -176,19 +161,18 @@ impl State {
     /// In poll mode, gives each part of the runtime a turn. Returns whether any did something.
     /// Scopes rely on their waits, which come here, not to unwind.
     pub fn poll(&'static self) -> bool {
-        let runtime = core::ptr::from_ref(self).addr();
-        without_unwinding(|| context::enter(Role::Poll, runtime, None, || self.poll_each()))
+        self.services.poll()
     }
 
     fn poll_each(&'static self) -> bool {
-        let worked = self.service.thread.poll(self);
+        let worked = false;
         #[cfg(feature = "stream")]
         let worked = worked | self.streams.poll(self);
         #[cfg(feature = "cpu-agent")]
         let worked = worked | self.cpu.workers.poll(self);
         #[cfg(feature = "kfd")]
         let worked = worked | self.gpus.poll(self);
-        worked | self.handler_thread.poll(self) | self.services.poll()
+        worked
     }
 
     /// Whether threads should end, and nothing new begin.
@@ -211,11 +195,11 @@ impl State {
     /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
     pub fn shut_down(&'static self) {
         self.begin_shut_down();
-        self.queues.raise_all(self, Error::ShutDown);
+        self.queues.raise_all(Error::ShutDown);
         self.copies.stop_writing();
         // Before anything waits for a kernel or a callback, which may itself be in a wait.
         self.signals.fail_all(Error::ShutDown);
-        self.queues.close_all(self, Error::ShutDown);
+        self.queues.close_all(Error::ShutDown);
         #[cfg(feature = "stream")]
         self.streams.stop(self);
         #[cfg(feature = "cpu-agent")]
@@ -226,9 +210,6 @@ impl State {
             self.cpu.ticker.shut_down(self);
         }
         self.services.stop();
-        self.service.thread.stop(self, || self.service.interrupt(self));
-        self.handler_thread.stop(self, || self.handlers.interrupt());
-        self.handlers.clear();
     }
 }
 
@@ -347,6 +328,20 @@ impl Deref for StateRef {
 /// The newest part of the runtime, which ends what the [`State`] holds.
 struct Teardown(Kept<State>);
 
+/// Stands for the services that the [`State`] still holds.
+impl Service for Part<Teardown> {
+    fn poll(&self) -> bool {
+        self.0.get().poll_each()
+    }
+
+    fn stop(&self) {}
+
+    #[cfg(feature = "cpu-agent")]
+    fn wake_task(&self, index: u32) {
+        self.0.cpu.heat(index);
+    }
+}
+
 impl Drop for Teardown {
     fn drop(&mut self) {
         // SAFETY: the last reference has gone, so nothing uses the state any more.
@@ -355,7 +350,6 @@ impl Drop for Teardown {
             self.0.signals.devices.free();
             #[cfg(feature = "probe")]
             self.0.get().end_probe();
-            self.0.queues.unmap_leftovers();
             #[cfg(feature = "stream")]
             self.0.streams.unmap_leftovers();
             drop(core::ptr::read(&self.0.allocations));

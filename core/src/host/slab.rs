@@ -545,7 +545,8 @@ impl<T: Item> Drop for Unique<'_, T> {
     }
 }
 
-/// A counted reference. As with `Arc`, its functions are not methods, so none hides the value's.
+/// A counted reference. As with `Arc`, most of its functions are not methods, so as not to hide
+/// the value's.
 pub struct Ref<'a, T: Item>(Place<'a, T>);
 
 impl<'a, T: Item> Ref<'a, T> {
@@ -592,10 +593,10 @@ impl<'a, T: Item> Ref<'a, T> {
 
     /// A [kept](Item::IS_KEPT) value, for as long as the slab lives.
     #[inline(always)]
-    pub fn kept(this: &Self) -> &'a T {
+    pub fn get(&self) -> &'a T {
         const { assert!(T::IS_KEPT) };
         // SAFETY: `fill` wrote the value, and a kept one is never written again.
-        unsafe { this.0.value.as_ref() }
+        unsafe { self.0.value.as_ref() }
     }
 
     /// Leaves the reference counted, for [`Slab::ref_from_index`].

@@ -91,7 +91,7 @@ impl<'a> Forwarder<'a> {
     pub fn end(&mut self) {
         if self.refused {
             if let Some(signal) = self.signals.find(self.rewrite.unforwarded) {
-                signal.fail(Error::RewriteTooLarge);
+                signal.abandon(Error::RewriteTooLarge);
             }
             self.proxy.raise(Error::RewriteTooLarge);
         }
@@ -117,6 +117,7 @@ impl<'a> Forwarder<'a> {
     #[cold]
     fn refuse(&mut self, packets: &[Packet]) {
         (self.refused, self.rewrite.remaining) = (true, 0);
+        self.proxy.report_fault(Error::RewriteTooLarge, Some(self.proxy.ring().read_index()), None);
         self.proxy.record_fault(Error::RewriteTooLarge);
         for packet in packets {
             self.proxy.discard(packet, Error::RewriteTooLarge, self.signals);
@@ -193,6 +194,30 @@ impl<'a> Forwarder<'a> {
             {
                 callback(marker, self.wrapped.abi().cast(), self.producer.next_id());
             }
+        }
+    }
+
+    /// Drains the backlog, or gives it up after a fault. Returns whether any of it went.
+    #[cfg(feature = "host")]
+    pub fn flush(&mut self) -> bool {
+        let before = self.backlog.len();
+        match self.wrapped.fault() {
+            Some(cause) => self.abandon(cause),
+            None => self.drain(),
+        }
+        self.backlog.len() < before
+    }
+
+    /// Whether a wait could end only after the packet that is being rewritten, number `index`.
+    #[cfg(feature = "host")]
+    pub fn holds_up(&self, waiting: &crate::Waiting, index: u64) -> bool {
+        let ring = self.proxy.ring();
+        match waiting.awaited {
+            crate::Awaited::Room(doorbell) => doorbell == self.proxy.doorbell().handle(),
+            crate::Awaited::Completion(signal) if !waiting.has_deadline => (1..ring.size())
+                .map_while(|behind| ring.pending(index.wrapping_add(behind.into())))
+                .any(|packet| packet.completion_signal() == signal),
+            _ => false,
         }
     }
 

@@ -20,7 +20,7 @@ use crate::abi::Packet;
 use crate::atomic::cold_path;
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::sync::Gate;
-use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals};
+use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals, Wait};
 use core::cell::{Cell, UnsafeCell};
 use forward::Forwarder;
 use outlet::Outlet;
@@ -56,6 +56,8 @@ pub struct InterceptQueue<'a> {
     signals: &'a dyn Signals,
     /// Whether there was a backlog when the pump last stopped.
     stalled: AtomicU32,
+    /// Relaxed: the gate carries it to the pump.
+    closed: AtomicU32,
     pump: Gate<Pump<'a>>,
 }
 
@@ -63,7 +65,6 @@ struct Pump<'a> {
     consumer: UnsafeCell<Consumer<'a>>,
     stack: Stack<'a>,
     last_id: Cell<u64>,
-    closed: Cell<bool>,
     retired: Cell<bool>,
     /// Whether the retry signal is marked as polled for want of a slot for its barrier.
     starved: Cell<bool>,
@@ -95,12 +96,12 @@ impl<'a> InterceptQueue<'a> {
             consumer: UnsafeCell::new(consumer),
             stack: Stack::new(stages, Outlet::new(wrapped, limit, forwarder)),
             last_id: Cell::new(0),
-            closed: Cell::new(false),
             retired: Cell::new(false),
             starved: Cell::new(false),
         };
         let pump = Gate::new(retry.hub.platform, pump);
-        Ok(Self { proxy, wrapped, retry, signals, stalled: AtomicU32::new(0), pump })
+        let [stalled, closed] = [const { AtomicU32::new(0) }; 2];
+        Ok(Self { proxy, wrapped, retry, signals, stalled, closed, pump })
     }
 
     /// The queue that users submit to.
@@ -119,22 +120,40 @@ impl<'a> InterceptQueue<'a> {
 
     /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.
     pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
+        self.attach_within(interceptor, Wait::FOREVER)
+    }
+
+    /// As [`InterceptQueue::attach`]. This and the two like it fail with [`Error::WouldDeadlock`] if
+    /// an interceptor's call on another thread outlasts `wait`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn attach_within(
+        &self,
+        interceptor: &'a dyn Interceptor,
+        wait: Wait,
+    ) -> Result<InterceptorId> {
         let mut outcome: Result<InterceptorId> = Err(Error::Closed);
-        self.change(&mut |pump| {
-            if !pump.closed.get() {
+        self.change(wait, &mut |pump| {
+            if !self.is_closed() {
                 let id = InterceptorId(pump.last_id.get() + 1);
                 outcome = pump.stack.push(interceptor, id).map(|()| id);
                 pump.last_id.set(id.0);
             }
-        });
+        })?;
         outcome
     }
 
     /// Takes an interceptor out. No call to it starts after this returns, and none is under way
     /// unless the caller is one of this queue's interceptors.
     pub fn detach(&self, id: InterceptorId) -> Result<()> {
+        self.detach_within(id, Wait::FOREVER)
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn detach_within(&self, id: InterceptorId, wait: Wait) -> Result<()> {
         let mut found = false;
-        self.change(&mut |pump| found = pump.stack.detach(|attached| attached == id));
+        self.change(wait, &mut |pump| found = pump.stack.detach(|attached| attached == id))?;
         if found { Ok(()) } else { Err(Error::StaleHandle) }
     }
 
@@ -142,17 +161,26 @@ impl<'a> InterceptQueue<'a> {
     /// reached the wrapped queue. From one of this queue's interceptors, all that happens when
     /// the interceptor returns. Stopping the wrapped queue is the caller's job.
     pub fn close(&self, cause: Error) {
+        _ = self.close_within(cause, Wait::FOREVER);
+    }
+
+    /// After a failure, the queue closes when the interceptor returns.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn close_within(&self, cause: Error, wait: Wait) -> Result<()> {
         self.proxy.raise(cause);
-        self.change(&mut |pump| {
-            pump.closed.set(true);
-            pump.stack.detach(|_| true);
-        });
+        self.closed.store(1, Relaxed);
+        self.change(wait, &mut |pump| _ = pump.stack.detach(|_| true))
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed) != 0
     }
 
     /// After [`InterceptQueue::close`]: from now on a poll touches none of the parts, so a
     /// doorbell that is already on its way is harmless once they are freed.
     pub fn retire(&self) {
-        self.change(&mut |pump| {
+        _ = self.change(Wait::FOREVER, &mut |pump| {
             pump.retired.set(true);
             pump.stack.outlet.unsettled.set(true);
         });
@@ -169,20 +197,21 @@ impl<'a> InterceptQueue<'a> {
         [self.proxy.doorbell(), self.retry, self.wrapped.status()]
     }
 
-    /// Asks for one wake-up of `task` when a poll is next called for, as [`Signal::watch`] does.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
+    /// Asks for one wake-up when a poll is next called for. `watch` watches the wake signals, and
+    /// it and this return whether the wake-up is sure to come.
     #[cfg(feature = "host")]
     #[doc(hidden)]
     #[must_use]
-    pub fn watch(&self, task: crate::Task) -> bool {
-        let [rung, retried, faulted] = self.wake_signals().map(|signal| signal.watch(task));
+    pub fn watch(&self, watch: impl FnOnce([&'a Signal; 3]) -> bool) -> bool {
         // The retry signal is polled while the wrapped ring has no slot for its barrier.
-        rung && faulted && (retried || self.wrapped.watch_room())
+        watch(self.wake_signals())
+            || (!self.proxy.doorbell().is_polled()
+                && !self.wrapped.status().is_polled()
+                && self.wrapped.watch_room())
     }
 
-    /// Whether a poll has something to do. Ask now and then while [`Signal::watch`] says that one
-    /// of the wake signals is polled.
+    /// Whether a poll has something to do. Ask now and then while the wrapped ring is full, since
+    /// its consumer may free a slot without writing a signal.
     pub fn needs_poll(&self) -> bool {
         let (faulted, wrapped_faulted) = (self.proxy.has_faulted(), self.wrapped.has_faulted());
         let stalled = self.stalled.load(Relaxed) != 0;
@@ -237,7 +266,7 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Not generic, so that firmware has one copy of the gate's slow path.
-    fn change(&self, change: &mut dyn FnMut(&Pump<'a>)) {
+    fn change(&self, wait: Wait, change: &mut dyn FnMut(&Pump<'a>)) -> Result<()> {
         let outermost = !self.is_calling();
         let tidied = |pump: &Pump<'a>| {
             change(pump);
@@ -245,9 +274,10 @@ impl<'a> InterceptQueue<'a> {
                 pump.stack.tidy();
             }
         };
-        if let Some(doorbell) = self.pump.with(tidied, Visit::new(self), Visit::turn) {
+        if let Some(doorbell) = self.pump.with(wait, tidied, Visit::new(self), Visit::turn)? {
             doorbell.notify();
         }
+        Ok(())
     }
 
     /// Sees to detached stages, the backlog and faults. Returns whether a packet may be rewritten.
@@ -257,8 +287,11 @@ impl<'a> InterceptQueue<'a> {
         if pump.retired.get() {
             return false;
         }
+        if cfg!(feature = "host") && self.is_closed() {
+            pump.stack.detach(|_| true);
+        }
         pump.stack.tidy();
-        let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| pump.closed.get()));
+        let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| self.is_closed()));
         let stalled = (pump.stack.outlet.is_troubled() || stopped.is_some())
             && self.settle_backlog(pump, stopped);
         // A marker's callback may have detached something.
@@ -283,6 +316,8 @@ impl<'a> InterceptQueue<'a> {
         let stalled = pump.stack.outlet.with_forwarder(&mut |forwarder| match stopped {
             Some(cause) => {
                 if !self.proxy.has_faulted() {
+                    // The wrapped queue has reported it.
+                    self.proxy.set_fault_handled(true);
                     self.proxy.raise(cause);
                 }
                 forwarder.abandon(cause);

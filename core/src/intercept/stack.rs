@@ -184,6 +184,22 @@ impl Writer<'_, '_> {
         self.0.outlet.verdict()
     }
 
+    /// For an interceptor that waits: moves what it has written into the wrapped ring, and refuses
+    /// a wait for a later packet of its own queue. See [`Host::help`](crate::Host::help).
+    #[cfg(feature = "host")]
+    #[doc(hidden)]
+    pub fn help(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
+        let mut outcome: Result<Option<bool>> = Ok(None);
+        self.0.outlet.with_forwarder(&mut |forwarder| {
+            if forwarder.has_backlog() {
+                outcome = Ok(Some(forwarder.flush()));
+            } else if forwarder.holds_up(waiting, self.index()) {
+                outcome = Err(Error::WouldDeadlock);
+            }
+        });
+        outcome
+    }
+
     /// [`Writer::write`] for a caller that has no use for the result. For aqlite's C ABI, as are
     /// the next two; they are outside the compatibility promise.
     #[doc(hidden)]

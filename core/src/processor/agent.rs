@@ -118,7 +118,7 @@ impl<S: Signals + ?Sized> SignalAccess for S {
 
     fn fail(&self, handle: SignalHandle, cause: Error) {
         if let Some(signal) = self.find(handle) {
-            signal.fail(cause);
+            signal.abandon(cause);
         }
     }
 }

@@ -10,7 +10,7 @@ mod consumer;
 mod device;
 mod doorbell;
 mod field;
-#[cfg(any(feature = "amdgpu", feature = "dump"))]
+#[cfg(any(feature = "host", feature = "amdgpu", feature = "dump"))]
 mod observer;
 mod producer;
 mod slot;

@@ -15,6 +15,8 @@ pub struct Hub {
     pub(crate) platform: &'static dyn Platform,
     pub(crate) spin_ns: u64,
     asymmetric: bool,
+    #[cfg(feature = "host")]
+    pub(crate) host: &'static dyn super::Host,
     /// Waits on several signals sleep on one of these. Sharing costs only extra wake-ups.
     epochs: [AtomicU32; SHARED_EPOCHS],
     next_epoch: AtomicU32,
@@ -33,6 +35,8 @@ impl Hub {
             platform,
             spin_ns: Self::DEFAULT_SPIN.as_nanos() as u64,
             asymmetric: false,
+            #[cfg(feature = "host")]
+            host: &(),
             epochs: [const { AtomicU32::new(0) }; SHARED_EPOCHS],
             next_epoch: AtomicU32::new(0),
             failures: AtomicU32::new(0),
@@ -54,6 +58,15 @@ impl Hub {
     #[must_use]
     pub const fn asymmetric(mut self) -> Self {
         self.asymmetric = true;
+        self
+    }
+
+    /// Makes the hub a runtime's.
+    #[cfg(feature = "host")]
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn with_host(mut self, host: &'static dyn super::Host) -> Self {
+        self.host = host;
         self
     }
 
@@ -109,6 +122,8 @@ impl Hub {
             // Acquire: pairs with `watch_failures`.
             self.bump_shared(self.failure_watchers.swap(0, Acquire) >> FIRST_SHARED_EPOCH);
         }
+        #[cfg(feature = "host")]
+        self.host.notice_failure();
     }
 
     /// Asks for one bump of the shared epoch with this watcher bit when any signal fails.

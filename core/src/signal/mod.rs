@@ -6,9 +6,11 @@
 //! with no watcher a write makes no call at all. Writes take no lock and never wait.
 
 mod block;
+mod failure;
 #[allow(unsafe_code)]
 mod handler_table;
 mod handlers;
+mod host;
 mod hub;
 mod lookup;
 mod ops;
@@ -18,10 +20,14 @@ mod promise;
 #[allow(unsafe_code)]
 mod ready;
 mod wait;
+#[cfg(feature = "async")]
+#[allow(unsafe_code)]
+mod watch;
 
 pub(crate) use block::POLL_NS;
 pub use handler_table::HandlerSlot;
-pub use handlers::{Handler, HandlerId, Handlers};
+pub use handlers::{Handler, HandlerId, HandlerKind, Handlers};
+pub use host::*;
 pub use hub::Hub;
 pub use lookup::Signals;
 pub use ops::Order;
@@ -29,30 +35,47 @@ pub use parker::Parker;
 #[cfg(feature = "amdgpu")]
 pub use promise::Promiser;
 pub use wait::{Until, wait_all, wait_any, wait_until};
+#[cfg(feature = "async")]
+pub use watch::{Wake, Watch, Watches};
 
+use crate::Doorbell;
 use crate::abi::{AmdSignal, SignalHandle};
 use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, compiler_fence, fence};
 use crate::sync::without_unwinding;
-use crate::{Doorbell, Error, Task};
-use core::num::NonZeroU32;
 use core::ops::Range;
 use core::{fmt, ptr};
 
-// Bits of `watchers`. The first three stay set; a writer clears the others as it answers them.
+// Bits of `watchers`. Those in `LASTING` stay set; a writer clears the others as it answers them.
 /// The writer must issue a real fence. Cleared by the first write if the hub is asymmetric.
 const FENCE: u32 = 1;
 /// As `FENCE`, for as long as `set_fenced` says.
 const KEPT_FENCE: u32 = 1 << 1;
-const HANDLERS: u32 = 1 << 2;
-const LASTING: u32 = FENCE | KEPT_FENCE | HANDLERS;
-const TASK: u32 = 1 << 3;
+/// The signal has handlers, for each of the table's two servers.
+const HANDLERS: [u32; 2] = [1 << 2, 1 << 3];
+/// The lock on the list of watches, and a writer's note to its holder.
+const LIST_LOCKED: u32 = 1 << 4;
+const LIST_WRITTEN: u32 = 1 << 5;
+const LASTING: u32 = FENCE | KEPT_FENCE | HANDLERS[0] | HANDLERS[1] | LIST_LOCKED | LIST_WRITTEN;
 /// Somebody sleeps on the signal's own `epoch`.
-const OWN_EPOCH: u32 = 1 << 4;
+const OWN_EPOCH: u32 = 1 << 6;
+#[cfg(feature = "async")]
+const WATCHES: u32 = 1 << 7;
+/// A failed copy waits to turn the value negative.
+#[cfg(feature = "host")]
+const NEGATION: u32 = 1 << 8;
 /// The bits from here up stand for the hub's shared epochs.
-const FIRST_SHARED_EPOCH: u32 = 5;
+const FIRST_SHARED_EPOCH: u32 = 9;
 
 // Bits of `state`.
-const FAILURE: u32 = 0xFF;
+/// The code of the first failure.
+const CAUSE: u32 = 0xFF;
+/// The failure is a copy's, and the value has yet to turn negative.
+const NEGATE: u32 = 1 << 12;
+/// The value has been raised since the last failure, for work that has no part in it.
+const REARMED: u32 = 1 << 13;
+/// How many units of the value will never be subtracted.
+const ABANDONED: u32 = !0 << 14;
+const FAILURE: u32 = CAUSE | NEGATE | REARMED | ABANDONED;
 const REDIRECTED: u32 = 1 << 8;
 const POLLED: u32 = 1 << 9;
 /// The last wait for this signal and others, some of them a device's, was ended by a thread.
@@ -65,7 +88,7 @@ const SET_ASIDE: u32 = 1 << 11;
 /// An HSA signal: an `amd_signal_t`, followed by a cache line that only the host uses.
 ///
 /// Besides its value a signal can hold a failure, which says that the work meant to complete it
-/// never will. Waits then end with that cause. [`Signal::store`] clears it.
+/// never will. Waits then end with that cause, until the signal is set or raised for another use.
 #[repr(C, align(128))]
 pub struct Signal {
     abi: AmdSignal,
@@ -75,7 +98,8 @@ pub struct Signal {
     doorbell: AtomicPtr<&'static dyn Doorbell>,
     epoch: AtomicU32,
     history: AtomicU32,
-    task: AtomicU32,
+    #[cfg(feature = "async")]
+    oldest_watch: AtomicPtr<watch::Node>,
     links: ready::Links,
     #[cfg(feature = "amdgpu")]
     promise: crate::atomic::AtomicU64,
@@ -98,7 +122,8 @@ impl Signal {
             doorbell: AtomicPtr::new(ptr::null_mut()),
             epoch: AtomicU32::new(0),
             history: AtomicU32::new(0),
-            task: AtomicU32::new(0),
+            #[cfg(feature = "async")]
+            oldest_watch: AtomicPtr::new(ptr::null_mut()),
             links: ready::Links::new(),
             #[cfg(feature = "amdgpu")]
             promise: crate::atomic::AtomicU64::new(0),
@@ -112,7 +137,6 @@ impl Signal {
     pub fn reset(&self, value: i64) {
         self.state.store(0, Relaxed);
         self.history.store(0, Relaxed);
-        self.task.store(0, Relaxed);
         #[cfg(feature = "amdgpu")]
         self.forget_promise();
         self.abi.start_ts.store(0, Relaxed);
@@ -151,27 +175,8 @@ impl Signal {
             self.abi.start_ts.store(times.start, Relaxed);
             self.abi.end_ts.store(times.end, Relaxed);
         }
-        self.fetch_sub(1, Order::Release);
-    }
-
-    /// Says that the work meant to complete this signal never will. The value does not change;
-    /// waits that it does not satisfy end with `cause`. The first cause stays.
-    pub fn fail(&self, cause: Error) {
-        let record = |state: u32| (state & FAILURE == 0).then_some(state | u32::from(cause.code()));
-        // Release: pairs with `failure`, so a waiter also sees the queue's fault.
-        if self.state.fetch_update(Release, Relaxed, record).is_ok() {
-            self.notify();
-            self.hub.announce_failure();
-            #[cfg(feature = "amdgpu")]
-            self.hub.platform.notice_failure();
-        }
-    }
-
-    /// The cause given to [`Signal::fail`].
-    #[inline]
-    pub fn failure(&self) -> Option<Error> {
-        // Acquire: pairs with `fail`.
-        Error::from_code((self.state.load(Acquire) & FAILURE) as u8)
+        self.abi.value.fetch_sub(1, Release);
+        self.notify();
     }
 
     /// Declares that something writes the value and wakes nobody, such as a device with no
@@ -221,27 +226,9 @@ impl Signal {
         };
     }
 
-    /// Asks for one call of [`Platform::wake_task`](crate::Platform::wake_task) at the next write.
-    /// The caller must then call `fence_all_threads` and test the value again.
-    ///
-    /// Returns false if the signal is polled, so that the call may never come.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn watch(&self, task: Task) -> bool {
-        let id = task.0.get();
-        let join =
-            |other: u32| Some(if other == 0 || other == id { id } else { Task::ALL.0.get() });
-        // Release: a writer may take the id before the bit is set, and `wake_task` must then see
-        // how the caller got ready for it.
-        let _ = self.task.fetch_update(Release, Relaxed, join);
-        self.arm(TASK)
-    }
-
     /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
     /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
-    /// [`Signal::watch`], which suits a signal that is watched about as often as it is written.
+    /// a watch is set, which suits a signal that is watched about as often as it is written.
     ///
     /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
@@ -254,7 +241,7 @@ impl Signal {
 
     /// Sets a watcher bit, and returns whether writers can be relied on to answer it.
     fn arm(&self, bit: u32) -> bool {
-        // Release: pairs with the writer that clears the bit, which then reads `task` or bumps an
+        // Release: pairs with the writer that clears the bit, which then wakes a watch or bumps an
         // epoch that the waiter has loaded already. Acquire: pairs with a writer that has just
         // cleared it, which may have been `mark_polled`.
         self.watchers.fetch_or(bit, AcqRel);
@@ -264,8 +251,9 @@ impl Signal {
 
     /// Tells the platform of a new watcher, if a device's write to the signal interrupts.
     fn announce_watcher(&self) {
+        #[cfg(feature = "host")]
         if self.interrupts() {
-            self.hub.platform.listen_for(self.handle());
+            self.hub.host.listen_for(self.handle());
         }
     }
 
@@ -278,7 +266,7 @@ impl Signal {
         self.abi.event_mailbox.load(Relaxed) != 0
     }
 
-    /// Whether [`Signal::notify`] would find a sleeper, a handler or a task.
+    /// Whether [`Signal::notify`] would find a sleeper, a handler or a watch.
     ///
     /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
@@ -311,7 +299,7 @@ impl Signal {
             fence(SeqCst);
             watchers = self.watchers.load(Relaxed);
         }
-        if watchers & HANDLERS != 0 {
+        if watchers & (HANDLERS[0] | HANDLERS[1]) != 0 {
             self.hub.ready.push(self);
         }
         if watchers & !LASTING == 0 {
@@ -322,13 +310,27 @@ impl Signal {
         if answered & OWN_EPOCH != 0 {
             self.hub.bump(&self.epoch);
         }
-        // Acquire: pairs with `watch`.
-        if answered & TASK != 0
-            && let Some(id) = NonZeroU32::new(self.task.swap(0, Acquire))
-        {
-            self.hub.platform.wake_task(Task(id));
+        #[cfg(feature = "async")]
+        if answered & WATCHES != 0 {
+            self.wake_watches();
+        }
+        #[cfg(feature = "host")]
+        if answered & NEGATION != 0 {
+            self.negate_once_settled();
         }
         self.hub.bump_shared(answered >> FIRST_SHARED_EPOCH);
+    }
+}
+
+/// A signal stays in its slot, so a late write to a destroyed one is harmless.
+#[cfg(feature = "host")]
+impl crate::host::Item for Signal {
+    const IS_KEPT: bool = true;
+
+    #[inline(always)]
+    fn release(signal: crate::host::Unique<'_, Self>) {
+        // A barrier that still waits for the signal now faults its queue instead of hanging.
+        signal.notify();
     }
 }
 

@@ -55,13 +55,17 @@ impl Order {
     }
 }
 
+/// Each is given as its name, what it does, and whether an operand can raise the value.
 macro_rules! updates {
-    ($($name:ident: $doc:literal,)*) => {$(
+    ($($name:ident: $doc:literal, $raises:expr;)*) => {$(
         #[doc = $doc]
         #[doc = " Returns the old value."]
         #[cfg_attr(target_os = "none", inline)]
         #[cfg_attr(not(target_os = "none"), inline(always))]
         pub fn $name(&self, operand: i64, order: Order) -> i64 {
+            if $raises(operand) {
+                self.trim_failure();
+            }
             let old = self.abi.value.$name(operand, order.for_update());
             self.notify();
             old
@@ -91,24 +95,20 @@ impl Signal {
         self.notify();
     }
 
-    /// Forgets a failure, as [`Signal::store`] does, for a signal that is set in another way.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    #[inline]
-    pub fn clear_failure(&self) {
-        if self.state.load(Ordering::Relaxed) & FAILURE != 0 {
-            self.state.fetch_and(!FAILURE, Ordering::Relaxed);
-        }
-    }
-
-    /// Sets the value and wakes nobody.
+    /// Sets the value and clears any failure, but wakes nobody.
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store_silently(&self, value: i64, order: Order) {
+        self.begin_use();
+        self.abi.value.store(value, order.for_store());
+    }
+
+    /// Before a write that sets the value: forgets the work that the old value counted.
+    #[inline(always)]
+    fn begin_use(&self) {
+        self.forget_failure();
         #[cfg(feature = "amdgpu")]
         self.forget_promise();
-        self.abi.value.store(value, order.for_store());
     }
 
     #[allow(unsafe_code)]
@@ -127,24 +127,39 @@ impl Signal {
         {
             return without_unwinding(|| doorbell.ring(value as u64));
         }
-        self.clear_failure();
         // Release: the strongest that a store can ask for.
         self.store_silently(value, Order::Release);
         self.notify();
     }
 
-    updates! {
-        swap: "Replaces the value.",
-        fetch_add: "Adds, wrapping.",
-        fetch_sub: "Subtracts, wrapping.",
-        fetch_and: "Bitwise and.",
-        fetch_or: "Bitwise or.",
-        fetch_xor: "Bitwise exclusive or.",
+    /// Replaces the value and clears any failure. Returns the old value.
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn swap(&self, value: i64, order: Order) -> i64 {
+        self.begin_use();
+        let old = self.abi.value.swap(value, order.for_update());
+        self.notify();
+        old
     }
 
-    /// Stores `new` if the value is `expected`. Returns the old value, as `Ok` if it did.
+    updates! {
+        fetch_add: "Adds, wrapping.", i64::is_positive;
+        fetch_sub: "Subtracts, wrapping.", i64::is_negative;
+        fetch_and: "Bitwise and.", |_| false;
+        fetch_or: "Bitwise or.", |_| true;
+        fetch_xor: "Bitwise exclusive or.", |_| true;
+    }
+
+    /// Stores `new` if the value is `expected`. Returns the old value, as `Ok` if it did. That
+    /// clears any failure, unless it subtracts 1 as a completion does.
     #[inline]
     pub fn compare_exchange(&self, expected: i64, new: i64, order: Order) -> Result<i64, i64> {
+        if self.has_abandoned_work()
+            && self.load(Order::Relaxed) == expected
+            && new != expected.wrapping_sub(1)
+        {
+            self.begin_use();
+        }
         let result =
             self.abi.value.compare_exchange(expected, new, order.for_update(), order.for_load());
         if result.is_ok() {

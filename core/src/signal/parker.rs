@@ -1,5 +1,6 @@
 //! Waiting for a condition that is not a signal's value.
 
+use super::Awaited;
 use super::block::Spot;
 use crate::atomic::{AtomicU32, Ordering::*};
 use crate::{Hub, Result, Wait};
@@ -28,6 +29,18 @@ impl Parker {
         hub: &Hub,
         wait: Wait,
         poll_ns: Option<u64>,
+        ready: impl FnMut() -> bool,
+    ) -> Result<()> {
+        self.park_for(Awaited::Internal, hub, wait, poll_ns, ready)
+    }
+
+    /// The same, for a wait that the hub's host may end with an error.
+    pub fn park_for(
+        &self,
+        awaited: Awaited,
+        hub: &Hub,
+        wait: Wait,
+        poll_ns: Option<u64>,
         mut ready: impl FnMut() -> bool,
     ) -> Result<()> {
         if ready() {
@@ -43,6 +56,7 @@ impl Parker {
             history: &self.history,
             breadth: 1,
             awaits_device: false,
+            awaited,
             arm: &arm,
         };
         hub.block(wait, &spot, &mut ready)

@@ -1,10 +1,10 @@
 //! The list of signals whose handlers need a look, so that handlers are never scanned.
 //!
-//! Writers push without a lock. The one reader takes the whole list at once, which rules out ABA.
+//! Writers push without a lock. A reader takes the whole list at once, which rules out ABA.
 //! A signal is on the list at most once, as its `listed` flag says. Only signals that
 //! `Handlers::add` was given are pushed, and those are `'static`.
 
-use super::{Parker, Signal};
+use super::{HANDLERS, Hub, Parker, Signal};
 use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, prefetch_for_write};
 use core::mem::offset_of;
 use core::ptr;
@@ -13,8 +13,8 @@ use core::ptr;
 pub(super) struct Links {
     next: AtomicPtr<Signal>,
     listed: AtomicU32,
-    /// The signal's first handler. Guarded by the table's lock.
-    pub first_handler: AtomicU32,
+    /// The root of the signal's waiting handlers. Guarded by the table's lock.
+    pub handlers: AtomicU32,
 }
 
 impl Links {
@@ -23,7 +23,7 @@ impl Links {
         Self {
             next: AtomicPtr::new(ptr::null_mut()),
             listed: AtomicU32::new(0),
-            first_handler: AtomicU32::new(0),
+            handlers: AtomicU32::new(0),
         }
     }
 }
@@ -31,26 +31,36 @@ impl Links {
 #[repr(align(64))]
 pub(super) struct ReadyList {
     newest: AtomicPtr<Signal>,
-    pub reader: Parker,
+    /// One for each of the table's two servers.
+    pub readers: [Parker; 2],
 }
 
 impl ReadyList {
     pub const fn new() -> Self {
-        Self { newest: AtomicPtr::new(ptr::null_mut()), reader: Parker::new() }
+        Self { newest: AtomicPtr::new(ptr::null_mut()), readers: [const { Parker::new() }; 2] }
     }
 
+    /// Lists `signal`, and wakes the servers of its handlers.
     pub fn push(&self, signal: &Signal) {
         // Release: if the signal is listed already, `Batch::next` acquires the new value from
         // here. Acquire: the reader has finished with `next`.
-        if signal.links.listed.swap(1, AcqRel) != 0 {
-            return;
+        if signal.links.listed.swap(1, AcqRel) == 0 {
+            // Release: pairs with `take`.
+            let _ = self.newest.fetch_update(Release, Relaxed, |newest| {
+                signal.links.next.store(newest, Relaxed);
+                Some(ptr::from_ref(signal).cast_mut())
+            });
         }
-        // Release: pairs with `take`.
-        let _ = self.newest.fetch_update(Release, Relaxed, |newest| {
-            signal.links.next.store(newest, Relaxed);
-            Some(ptr::from_ref(signal).cast_mut())
-        });
-        self.reader.unpark(signal.hub);
+        // Pairs with a sleeping server's fence: it finds the signal listed, or its bit is seen here.
+        signal.hub.writer_fence();
+        let watchers = signal.watchers.load(Relaxed);
+        for server in (0..2).filter(|&server| watchers & HANDLERS[server] != 0) {
+            self.wake(signal.hub, server);
+        }
+    }
+
+    pub fn wake(&self, hub: &Hub, server: usize) {
+        self.readers[server].unpark(hub);
     }
 
     /// For the reader: whether anything is listed. If so, it starts taking the newest signal's two

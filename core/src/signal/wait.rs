@@ -1,7 +1,7 @@
 //! Waiting on one signal or many. Waits see levels, not pulses, and acquire what they see.
 
 use super::block::{POLL_NS, Spot};
-use super::{OWN_EPOCH, Order, Signal};
+use super::{Awaited, OWN_EPOCH, Order, Signal};
 use crate::abi::Condition;
 use crate::{Error, Result, Wait};
 use core::ptr;
@@ -26,7 +26,21 @@ impl Until<'_> {
         if self.condition.holds(value, self.operand) {
             return Some(Ok(value));
         }
-        self.signal.failure().map(Err)
+        self.signal.failure_of(value, self.condition, self.operand).map(Err)
+    }
+
+    /// As [`Signal::wait_on`], for a wait of the program's: the runtime may end it with an error.
+    #[doc(hidden)]
+    pub fn wait_on(&self, wait: Wait, ready: &mut dyn FnMut() -> bool) -> Result<()> {
+        self.signal.block(self.awaited(), wait, ready)
+    }
+
+    fn awaited(&self) -> Awaited {
+        let holds = |value: i64| self.condition.holds(value, self.operand);
+        match cfg!(feature = "host") && holds(0) && !holds(1) {
+            true => Awaited::Completion(self.signal.handle()),
+            false => Awaited::Signals,
+        }
     }
 }
 
@@ -38,7 +52,8 @@ impl Signal {
 
     /// Waits until the value satisfies the condition, and returns that value.
     ///
-    /// Ends with [`Error::Timeout`], or with the cause if the signal has [failed](Signal::fail).
+    /// Ends with [`Error::Timeout`], or with the cause if the work that it waits for has
+    /// [failed](Signal::abandon).
     #[inline]
     pub fn wait(&self, condition: Condition, operand: i64, wait: impl Into<Wait>) -> Result<i64> {
         let until = self.until(condition, operand);
@@ -52,7 +67,7 @@ impl Signal {
 
     fn wait_slowly(&self, until: &Until<'_>, wait: Wait) -> Result<i64> {
         let mut outcome: Option<Result<i64>> = None;
-        self.wait_on(wait, &mut || {
+        until.wait_on(wait, &mut || {
             outcome = until.test();
             outcome.is_some()
         })?;
@@ -60,17 +75,23 @@ impl Signal {
     }
 
     /// Waits until `ready`, a test of this signal that the caller has just found false. Unlike
-    /// [`Signal::wait`] it takes no notice of a failure unless `ready` does.
+    /// [`Signal::wait`] it takes no notice of a failure unless `ready` does, and it ends only
+    /// with that or the deadline.
     ///
     /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
     pub fn wait_on(&self, wait: Wait, ready: &mut dyn FnMut() -> bool) -> Result<()> {
+        self.block(Awaited::Internal, wait, ready)
+    }
+
+    fn block(&self, awaited: Awaited, wait: Wait, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         let arm = || (!self.arm(OWN_EPOCH)).then_some(POLL_NS);
         let spot = Spot {
             epoch: &self.epoch,
             history: &self.history,
             breadth: 1,
             awaits_device: self.is_promised(),
+            awaited,
             arm: &arm,
         };
         self.hub.block(wait, &spot, ready)
@@ -112,6 +133,7 @@ pub fn wait_until<'a>(
         awaits_device: writers.expects_device(first),
         #[cfg(not(feature = "amdgpu"))]
         awaits_device: false,
+        awaited: Awaited::Signals,
         arm: &arm,
     };
     let outcome = first.hub.block(wait.into(), &spot, &mut ready);
@@ -180,6 +202,7 @@ pub fn wait_all<'a>(
                 history: &until.signal.history,
                 breadth: 1,
                 awaits_device: until.signal.is_promised(),
+                awaited: until.awaited(),
                 arm: &arm,
             };
             hub.block(wait, &spot, &mut ready)?;

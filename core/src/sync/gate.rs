@@ -8,7 +8,7 @@
 //! enough. The holder leaves, notes or not, and its caller must have somebody else pump.
 
 use crate::atomic::{AtomicU32, Ordering::*, note_write};
-use crate::{Deadline, Platform};
+use crate::{Deadline, Error, Platform, Result, Wait};
 use core::sync::atomic::AtomicUsize;
 
 const RUNNING: u32 = 1;
@@ -60,22 +60,25 @@ impl<T> Gate<T> {
 
     /// Runs `change` as the holder, waiting for its turn, then pumps for those who left notes.
     /// From inside the holder's own calls it runs `change` at once and leaves a note.
+    ///
+    /// In a runtime it leaves only a note, and fails, if its turn has not come within `wait`.
     pub fn with<C, U>(
         &self,
+        wait: Wait,
         change: impl FnOnce(&T),
         mut context: C,
         pump: fn(&mut C, &T) -> Option<U>,
-    ) -> Option<U> {
+    ) -> Result<Option<U>> {
         if self.is_held_here() {
             self.state.fetch_or(AGAIN, Relaxed);
             change(&self.value);
-            return None;
+            return Ok(None);
         }
-        self.wait_to_enter();
+        self.wait_to_enter(wait)?;
         note_write(&self.value);
         change(&self.value);
         let unfinished = pump(&mut context, &self.value);
-        if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, pump) }
+        Ok(if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, pump) })
     }
 
     /// # Safety
@@ -96,19 +99,30 @@ impl<T> Gate<T> {
         self.state.load(Relaxed) >= ONE_WAITER
     }
 
-    fn wait_to_enter(&self) {
+    fn wait_to_enter(&self, wait: Wait) -> Result<()> {
+        const CAN_GIVE_UP: bool = cfg!(feature = "host");
+        let deadline =
+            if CAN_GIVE_UP { wait.deadline(self.platform.now()) } else { Deadline::NEVER };
         self.state.fetch_add(ONE_WAITER, Relaxed);
         loop {
-            let enter = |state: u32| {
-                (state & RUNNING == 0).then(|| (state - ONE_WAITER) & !AGAIN | RUNNING)
+            let is_late = CAN_GIVE_UP && self.platform.now() >= deadline.0;
+            // A holder may have stopped pumping for this waiter's sake, so giving up leaves a note.
+            let enter = |state: u32| match state & RUNNING {
+                0 => Some((state - ONE_WAITER) & !AGAIN | RUNNING),
+                _ => is_late.then(|| (state - ONE_WAITER) | AGAIN),
             };
             // Acquire: pairs with the last holder's release, and with the notes cleared here.
-            match self.state.fetch_update(Acquire, Relaxed, enter) {
+            // Release: a note carries what the caller has stored.
+            match self.state.fetch_update(AcqRel, Relaxed, enter) {
+                Ok(state) if CAN_GIVE_UP && state & RUNNING != 0 => {
+                    return Err(Error::WouldDeadlock);
+                }
                 Ok(_) => break,
-                Err(state) => self.platform.wait(&self.state, state, Deadline::NEVER),
+                Err(state) => self.platform.wait(&self.state, state, deadline),
             }
         }
         self.holder.store(self.platform.thread_id(), Relaxed);
+        Ok(())
     }
 
     #[inline(always)]

@@ -16,6 +16,8 @@ pub struct Spinner<'a> {
 }
 
 impl<'a> Spinner<'a> {
+    /// Without a runtime there is no scheduler to adapt to.
+    const ADAPTS: bool = cfg!(feature = "host");
     const LONG_NS: u64 = 250_000;
     const AFTER_SLOW_YIELD: u32 = 64;
     /// A yield that takes longer than this has let another thread run.
@@ -25,12 +27,13 @@ impl<'a> Spinner<'a> {
 
     /// Whether another thread has just wanted this core, so that spinning would keep it waiting.
     pub(crate) fn is_crowded(history: &AtomicU32) -> bool {
-        history.load(Relaxed) == Self::CROWDED
+        Self::ADAPTS && history.load(Relaxed) == Self::CROWDED
     }
 
     /// Begins a wait that may stay awake for `budget` nanoseconds.
     pub fn start(history: &'a AtomicU32, now: u64, budget: u64) -> Self {
-        let budget = if history.load(Relaxed) & !Self::CROWDED == 0 { budget } else { 0 };
+        let budget =
+            if !Self::ADAPTS || history.load(Relaxed) & !Self::CROWDED == 0 { budget } else { 0 };
         Self { history, started: now, until: now.saturating_add(budget) }
     }
 
@@ -40,6 +43,9 @@ impl<'a> Spinner<'a> {
             return false;
         }
         platform.yield_now();
+        if !Self::ADAPTS {
+            return true;
+        }
         self.record(match platform.now().saturating_sub(now) {
             ..Self::SWITCH_NS => 0,
             Self::SWITCH_NS..Self::LONG_NS => Self::CROWDED,
@@ -60,7 +66,7 @@ impl<'a> Spinner<'a> {
 
     /// Writers read the same cache line, so only a change is stored.
     fn record(&self, history: u32) {
-        if self.history.load(Relaxed) != history {
+        if Self::ADAPTS && self.history.load(Relaxed) != history {
             self.history.store(history, Relaxed);
         }
     }

@@ -1,20 +1,20 @@
 //! Intercept queues.
 //!
-//! C's writer takes no context, so each thread keeps a pointer to the writer of the interceptor
-//! that it is in.
+//! C's writer takes no context, so it finds the thread's innermost interceptor by its frame.
 
 use super::handles::Kind;
 use super::queue::{create, find_non_null, hand_over};
-use super::thread_word::{self, ThreadWord};
 use crate::prelude::*;
 use aqlite_core::abi::Packet;
+use aqlite_os_linux::context::{self, Role};
 use aqlite_os_linux::{InterceptorId, Writer};
 use core::ptr::NonNull;
 
 /// A call from outside an interceptor is ignored. A refusal has faulted the queue, which is how
 /// the program learns of it.
 unsafe extern "C" fn write(packets: *const c_void, count: u64) {
-    let Some(raw) = NonNull::new(ThreadWord::here().get()) else {
+    let raw = context::innermost(Role::Interceptor).unwrap_or(0);
+    let Some(raw) = NonNull::new(core::ptr::with_exposed_provenance_mut(raw)) else {
         return aqlite_core::atomic::cold_path();
     };
     // SAFETY: it is the writer of the call that this thread is in.
@@ -39,29 +39,6 @@ unsafe fn write_unaligned(mut writer: Writer, packets: *const Packet, count: usi
         // SAFETY: the caller's promise.
         _ = writer.write(&[unsafe { packets.add(index).read_unaligned() }]);
     }
-}
-
-type Callback = unsafe extern "C" fn(
-    *const c_void,
-    u64,
-    u64,
-    *mut c_void,
-    Option<unsafe extern "C" fn(*const c_void, u64)>,
-);
-
-/// Makes `writer` the thread's for the length of a call.
-///
-/// # Safety
-/// `callback` takes `data`.
-#[inline(always)]
-unsafe fn enter(callback: Callback, packets: &[Packet], writer: &Writer, data: *mut c_void) {
-    let word = ThreadWord::here();
-    let outer = word.get();
-    word.set(writer.as_raw().as_ptr());
-    let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
-    // SAFETY: the caller's promise.
-    unsafe { callback(first, count, writer.index(), data, Some(write)) };
-    word.set(outer);
 }
 
 /// Creates a queue whose packets pass through interceptors on their way to an agent's queue. The
@@ -107,10 +84,10 @@ unsafe fn aqlite_interceptor_add(
     id: Out<aqlite_interceptor_t>,
 ) -> hsa_status_t {
     let (queue, callback, data) = (find_non_null(queue)?, non_null(callback)?, Data(data));
-    thread_word::prepare()?;
     let intercept = move |packets: &[Packet], writer: &mut Writer| {
+        let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
         // SAFETY: the caller's function takes these arguments.
-        unsafe { enter(callback, packets, writer, data.get()) }
+        unsafe { callback(first, count, writer.index(), data.get(), Some(write)) }
     };
     // SAFETY: the caller answers for what its interceptor writes.
     let InterceptorId(handle) = unsafe { queue.attach(intercept) }?;

@@ -42,7 +42,6 @@ mod stream;
 #[cfg(feature = "kfd")]
 mod svm;
 mod system_info;
-mod thread_word;
 #[cfg(feature = "tool-loader")]
 mod tool_loader;
 #[cfg(feature = "tools")]

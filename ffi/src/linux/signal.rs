@@ -64,8 +64,7 @@ fn hsa_amd_signal_create(
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     let runtime = system()?.runtime();
     valid(signal.handle != 0)?;
-    // SAFETY: the handles that C has are from `create_signal`, or a queue's, which are refused.
-    Ok(unsafe { runtime.destroy_signal(SignalHandle(signal.handle)) }?)
+    Ok(runtime.destroy_signal(SignalHandle(signal.handle))?)
 }
 
 /// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's

@@ -252,7 +252,7 @@ impl Part<Copies> {
                 copies.meet_dependency(key, outcome.is_ok(), Caller::Runtime);
                 false
             };
-            let handler = self.state.get().add_handler(signal, Condition::Equal, 0, meet)?;
+            let handler = self.state.get().completions.add(signal, Condition::Equal, 0, meet)?;
             handlers.push(handler).map_err(|_| Error::TooManyHandlers)
         });
         let outcome = outcome.and_then(|()| match rest {
@@ -260,7 +260,8 @@ impl Part<Copies> {
             _ => self.await_all(key, rest),
         });
         // A handler that has run is stale.
-        outcome.inspect_err(|_| handlers.iter().for_each(|&id| _ = self.state.handlers.remove(id)))
+        outcome
+            .inspect_err(|_| handlers.iter().for_each(|&id| _ = self.state.completions.remove(id)))
     }
 
     /// Counts one dependency as over, and after the last starts the job or fails it.
@@ -305,7 +306,7 @@ impl Part<Copies> {
         // one. So the engine gets a signal of its own, whose outcome a handler relays.
         let (own, done, timed) = (state.signals.create_internal(1)?, job.done.clone(), job.timed);
         let signal = own.get();
-        state.add_handler(own.clone(), Condition::Equal, 0, move |outcome| {
+        state.completions.add(own.clone(), Condition::Equal, 0, move |outcome| {
             let ticks = signal.timestamps().filter(|_| timed);
             match outcome {
                 Ok(_) => {

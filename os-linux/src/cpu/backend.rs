@@ -2,7 +2,7 @@
 
 use super::lane::{Course, FENCED_TURNS, Lane, Launching};
 use super::search::WORKING;
-use crate::queue::{Backend, Blueprint, Entry, Queues};
+use crate::queue::{Backend, Blueprint, Entry};
 use crate::state::State;
 use crate::sys::memory::Mapping;
 use crate::sys::{clock, thread};
@@ -29,7 +29,8 @@ pub(super) fn poll_until(mut done: impl FnMut() -> bool) {
 }
 
 impl Backend for CpuAgent {
-    fn raise(&self, state: &'static State, entry: &Entry, cause: Error) {
+    fn raise(&self, entry: &Entry, cause: Error) {
+        let state = entry.state();
         if let Ok(lane) = lane(state, entry) {
             lane.settings.halted.store(true, Relaxed);
         }
@@ -38,9 +39,10 @@ impl Backend for CpuAgent {
     }
 
     /// The caller empties the queue itself, since every worker may be busy or gone.
-    fn stop(&self, state: &'static State, entry: &Entry, cause: Error) {
+    fn stop(&self, entry: &Entry, cause: Error) {
+        let state = entry.state();
         let Ok(lane) = lane(state, entry) else { return };
-        let (cause, waits) = (entry.queue.fault().unwrap_or(cause), !self.is_calling(state, entry));
+        let (cause, waits) = (entry.queue.fault().unwrap_or(cause), !self.is_calling(entry));
         poll_until(|| {
             while let Some(claim) = lane.board.claim(0, 1) {
                 claim.finish(Some(cause), |job, failure| job.wrap_up(state, failure));
@@ -59,17 +61,19 @@ impl Backend for CpuAgent {
         });
     }
 
-    fn is_calling(&self, state: &'static State, entry: &Entry) -> bool {
+    fn is_calling(&self, entry: &Entry) -> bool {
+        let state = entry.state();
         let mine =
             state.cpu.desks.iter().filter(|desk| desk.thread.load(Relaxed) == thread::current_id());
         mine.flat_map(|desk| &desk.running).any(|lane| lane.load(Relaxed) == entry.index + 1)
     }
 
-    fn release_later(&self, state: &'static State, entry: &Entry) {
-        state.service.release_later(state, entry.index);
+    fn start_service(&self, entry: &Entry) {
+        _ = entry.table.start_service();
     }
 
-    fn release(&self, state: &'static State, entry: &Entry) {
+    fn release(&self, entry: &Entry) {
+        let state = entry.state();
         if let Ok(lane) = lane(state, entry) {
             *lane.helm() = None;
         }
@@ -80,17 +84,20 @@ impl Backend for CpuAgent {
         true
     }
 
-    fn runs_native_kernels(&self, state: &'static State, entry: &Entry) -> bool {
+    fn runs_native_kernels(&self, entry: &Entry) -> bool {
+        let state = entry.state();
         lane(state, entry).is_ok_and(|lane| !lane.settings.hooked.load(Relaxed))
     }
 
-    fn set_priority(&self, state: &'static State, entry: &Entry, priority: Priority) -> Result<()> {
+    fn set_priority(&self, entry: &Entry, priority: Priority) -> Result<()> {
+        let state = entry.state();
         lane(state, entry)?.settings.priority.store(priority as u32, Relaxed);
         state.cpu.prioritised.fetch_or(priority != Priority::Normal, Relaxed);
         Ok(())
     }
 
-    fn set_cu_mask(&self, state: &'static State, entry: &Entry, mask: &[u32]) -> Result<()> {
+    fn set_cu_mask(&self, entry: &Entry, mask: &[u32]) -> Result<()> {
+        let state = entry.state();
         let lane = lane(state, entry)?;
         let word = |index: usize| mask.get(index).map_or(0, |word| word & all_units(state, index));
         if !mask.is_empty() && (0..mask.len()).all(|index| word(index) == 0) {
@@ -108,7 +115,8 @@ impl Backend for CpuAgent {
         Ok(())
     }
 
-    fn cu_mask(&self, state: &'static State, entry: &Entry, mask: &mut [u32]) -> Result<()> {
+    fn cu_mask(&self, entry: &Entry, mask: &mut [u32]) -> Result<()> {
+        let state = entry.state();
         let settings = &lane(state, entry)?.settings;
         // Acquire: pairs with `set_cu_mask`.
         let masked = settings.masked.load(Acquire);
@@ -119,7 +127,8 @@ impl Backend for CpuAgent {
         Ok(())
     }
 
-    fn info(&self, state: &'static State, entry: &Entry) -> Result<QueueInfo> {
+    fn info(&self, entry: &Entry) -> Result<QueueInfo> {
+        let state = entry.state();
         let priority = match lane(state, entry)?.priority() {
             0 => Priority::Low,
             1 => Priority::Normal,
@@ -151,7 +160,7 @@ impl Runtime {
     /// starts the agent's threads.
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
         let state = self.state.get();
-        let slots = Queues::check_size(state, options.size, InterceptQueue::MIN_SIZE)?;
+        let slots = state.queues.check_size(options.size, InterceptQueue::MIN_SIZE)?;
         state.cpu.workers.start(state, &WORKING)?;
         let memory = Mapping::new(state.config.memory, slots * size_of::<Slot>())?;
         let ring = memory.base().cast();
@@ -173,6 +182,7 @@ impl Runtime {
             unsafe {
                 let processor = Processor::new(Consumer::new(queue.ring()), rules);
                 lane.occupy(Course {
+                    entry,
                     queue,
                     processor,
                     hook: options.dispatch_hook,
@@ -185,12 +195,12 @@ impl Runtime {
             queue.wake_producers();
             // Nothing has been submitted yet, so this needs no fence.
             queue.doorbell().set_fenced(true);
-            if !queue.doorbell().watch(crate::platform::Watcher::Lane(entry.index).into()) {
+            if !entry.watch(crate::services::ServiceKind::Cpu, [queue.doorbell()]) {
                 state.cpu.heat(entry.index);
             }
             Ok(())
         };
         // SAFETY: the ring is the blueprint's own mapping.
-        unsafe { Queues::create(state, blueprint, &mut connect) }.map(Queue::new)
+        unsafe { state.queues.create(blueprint, &mut connect) }.map(Queue::new)
     }
 }

@@ -4,8 +4,7 @@
 //! whole batch is tried once more. Whatever happens later finds the watch and heats it again.
 
 use super::lane::{Course, FENCED_TURNS, Lane, Launching, NOBODY};
-use crate::platform::Watcher;
-use crate::signal::SignalSlab;
+use crate::services::ServiceKind;
 use crate::state::State;
 use aqlite_core::{Platform, Signals, Step};
 use core::sync::atomic::{Ordering::*, fence};
@@ -77,7 +76,7 @@ fn watch(
         return None;
     }
     cpu.hot.remove(index);
-    if !watch_signals(state, index, course, turn.step) {
+    if !watch_signals(state, course, turn.step) {
         // Only looking will tell: the lookout does, while the lane is hot.
         cpu.hot.insert(index);
         return None;
@@ -92,21 +91,13 @@ fn watch(
 }
 
 /// Returns whether a write to any of the signals is sure to heat the lane.
-fn watch_signals(state: &State, index: u32, course: &Course, step: Step) -> bool {
-    let task = Watcher::Lane(index).into();
+fn watch_signals(state: &State, course: &Course, step: Step) -> bool {
     if step == Step::Idle {
-        state.cpu.blocked.remove(index);
-        return course.queue.doorbell().watch(task);
+        return course.entry.watch(ServiceKind::Cpu, [course.queue.doorbell()]);
     }
-    state.cpu.blocked.insert(index);
-    // The runtime's own doorbells and status signals have one watcher, which a second would hide.
-    let mut blockers = course.processor.blocked_on();
-    blockers.all(|handle| {
-        state
-            .signals
-            .find(handle)
-            .is_some_and(|signal| SignalSlab::is_shareable(signal) && signal.watch(task))
-    })
+    let blockers = course.processor.blocked_on().map(|handle| state.signals.find(handle));
+    blockers.clone().all(|signal| signal.is_some())
+        && course.entry.watch(ServiceKind::Cpu, blockers.flatten().chain([course.queue.status()]))
 }
 
 fn is_unchanged(state: &State, cooled: &Cooled) -> bool {

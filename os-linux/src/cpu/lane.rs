@@ -84,6 +84,7 @@ unsafe impl Sync for Lead {}
 
 /// The state of the lane's current queue.
 pub(super) struct Course {
+    pub entry: &'static crate::queue::Entry,
     pub queue: &'static Queue<'static>,
     pub processor: Processor<'static>,
     pub hook: Option<KernelObject>,
@@ -222,7 +223,7 @@ impl Lane {
         launching: Launching,
         turn: &mut Turn,
     ) {
-        let Course { queue, processor, hook, posted, fenced_turns } = course;
+        let Course { queue, processor, hook, posted, fenced_turns, .. } = course;
         // First, because finished jobs hold their kernels pinned and nothing else may come to ask.
         self.reap(state, posted);
         let mut agent =

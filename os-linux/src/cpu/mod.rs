@@ -127,8 +127,6 @@ pub(crate) struct Cpu {
     pub ticker: Ticker,
     cpus: CpuSet,
     hot: BitSet<'static>,
-    /// Cooled lanes that wait at a barrier.
-    blocked: BitSet<'static>,
     /// Every lane ever used is below this.
     lanes_used: AtomicU32,
     /// Whether any queue has ever had a priority other than normal.
@@ -151,7 +149,7 @@ impl Cpu {
     ) -> Self {
         // SAFETY: the caller's promise; zero is valid for each of these.
         unsafe {
-            let [hot, blocked] = plots.sets.map(|words| BitSet(words.shared(mapping)));
+            let [hot, _] = plots.sets.map(|words| BitSet(words.shared(mapping)));
             Self {
                 workers: Background::with_others(plots.threads.unique(mapping)),
                 crew: Crew::new(plots.seats.shared(mapping), platform),
@@ -165,7 +163,6 @@ impl Cpu {
                 ticker: Ticker::new(plots.gauges.shared(mapping)),
                 cpus: plots.cpus,
                 hot,
-                blocked,
                 lanes_used: AtomicU32::new(0),
                 prioritised: false.into(),
                 desks: plots.desks.shared(mapping),
@@ -196,10 +193,6 @@ impl Cpu {
             }
             self.crew.announce();
         }
-    }
-
-    pub fn heat_blocked(&self) {
-        self.blocked.iter().for_each(|index| self.heat(index));
     }
 
     /// The hot lanes, without the words that no lane has reached.

@@ -1,7 +1,7 @@
 //! The one cooperative queue that the driver allows a process on each GPU, shared by all who ask.
 
 use super::gpu::Gpu;
-use crate::queue::{Entry, Queues};
+use crate::queue::Entry;
 use crate::state::State;
 use crate::{Queue, QueueOptions};
 use aqlite_core::{Error, Result};
@@ -20,7 +20,9 @@ pub(super) struct Cooperative {
 impl Cooperative {
     /// Another handle, if the queue still has one, runs, and is not wrapped.
     fn share(self, state: &'static State) -> Option<Queue> {
-        let entry = Queues::find(state, without_provenance(self.address))
+        let entry = state
+            .queues
+            .find(without_provenance(self.address))
             .filter(|it| it.queue.id() == self.id && it.fault().is_none())?;
         entry
             .handles
@@ -33,9 +35,9 @@ impl Cooperative {
 
     /// Makes sure that a queue whose last handle is just going has given up the barriers.
     fn retire(self, state: &'static State) {
-        let Some(hardware) = Queues::pin(state, self.hardware) else { return };
+        let Some(hardware) = state.queues.get(self.hardware) else { return };
         if hardware.queue.id() == self.id && hardware.handles.load(Relaxed) == 0 {
-            hardware.close(state, Error::Closed);
+            hardware.close(Error::Closed);
         }
     }
 }

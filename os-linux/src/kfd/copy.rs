@@ -189,6 +189,6 @@ impl Gpu {
         done: &crate::Signal,
     ) -> Result<()> {
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { self.state.copies.start(transfer, after, done.pin_in(&self.state)?) }
+        unsafe { self.state.copies.start(transfer, after, done.pin_in(&self.state.signals)?) }
     }
 }

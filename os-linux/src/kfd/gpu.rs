@@ -166,8 +166,11 @@ impl Gpu {
             }
             false
         };
-        let report = crate::handler::Callback::new(report, device.status.clone(), is_internal);
-        state.add_callback(Condition::NotEqual, 0, report)
+        let (status, handlers) = (device.status.clone(), &state.handlers);
+        match is_internal {
+            true => handlers.add_callback(status, Condition::NotEqual, 0, report),
+            false => handlers.add_handler(status, Condition::NotEqual, 0, report),
+        }
     }
 
     /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call

@@ -7,7 +7,6 @@ use super::fault::GpuFault;
 use super::gpus::Gpus;
 use super::uapi::{self, EventData};
 use crate::background::{Background, Duty};
-use crate::queue::Queues;
 use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::amdgpu::Interrupts;
@@ -185,11 +184,11 @@ fn serve_queues(gpus: &'static Gpus, search: bool) -> bool {
     let (state, mut is_left) = (gpus.state, false);
     for (index, cell) in (0..gpus.queues_used.load(Relaxed)).zip(gpus.queues) {
         if cell.is_taken(state)
-            && let Some(entry) = Queues::pin(state, index)
+            && let Some(entry) = state.queues.get(index)
         {
             match cell.serve(&entry, state, search) {
                 Ok(is_ahead) => is_left |= is_ahead,
-                Err(cause) => entry.backend.raise(state, &entry, cause),
+                Err(cause) => entry.backend.raise(&entry, cause),
             }
         }
     }

@@ -91,7 +91,7 @@ impl Tracer {
         let done = pin.get();
         let flight = Flight { state, device, queue, id, submitted, done, timed };
         self.recorder.begin(queue, id, packet, submitted, true);
-        state.add_handler(pin, Condition::Equal, 0, move |_| {
+        state.completions.add(pin, Condition::Equal, 0, move |_| {
             let _reported_on_drop = &flight;
             false
         })?;

@@ -5,7 +5,7 @@ use super::gpus::{Device, Gpus};
 use super::hardware_queue::HardwareQueue;
 use super::published_doorbell::PublishedDoorbell;
 use super::stuck_barrier::{self, Outlook};
-use crate::queue::{Backend, Blueprint, Entry, QueuePin, Queues};
+use crate::queue::{Backend, Blueprint, Entry, QueuePin};
 use crate::state::State;
 use crate::sys::clock;
 use crate::{Priority, QueueInfo, QueueOptions};
@@ -255,7 +255,8 @@ fn with_hardware(
 
 impl Backend for GpuAgent {
     /// The GPU stops first, because a failed signal says that its packet's memory is free.
-    fn raise(&self, state: &'static State, entry: &Entry, cause: Error) {
+    fn raise(&self, entry: &Entry, cause: Error) {
+        let state = entry.state();
         let Ok(bell) = bell(state, entry) else { return };
         let halted = with_hardware(state, entry, &mut |hardware| {
             hardware.halt(cause);
@@ -269,21 +270,24 @@ impl Backend for GpuAgent {
         }
     }
 
-    fn stop(&self, state: &'static State, entry: &Entry, cause: Error) {
+    fn stop(&self, entry: &Entry, cause: Error) {
+        let state = entry.state();
         // Whoever raised the fault may not have finished giving up.
         if let Ok(bell) = bell(state, entry) {
             bell.give_up(entry.queue.fault().unwrap_or(cause));
         }
     }
 
-    fn release(&self, state: &'static State, entry: &Entry) {
+    fn release(&self, entry: &Entry) {
+        let state = entry.state();
         entry.queue.doorbell().redirect(None);
         if let Ok(bell) = bell(state, entry) {
             bell.cell.clear(state);
         }
     }
 
-    fn is_shared(&self, state: &'static State, entry: &Entry) -> bool {
+    fn is_shared(&self, entry: &Entry) -> bool {
+        let state = entry.state();
         bell(state, entry).is_ok_and(|bell| bell.is_cooperative)
     }
 
@@ -291,24 +295,23 @@ impl Backend for GpuAgent {
         true
     }
 
-    fn host_time(
-        &self,
-        state: &'static State,
-        entry: &Entry,
-        ticks: Range<u64>,
-    ) -> Result<Range<u64>> {
+    fn host_time(&self, entry: &Entry, ticks: Range<u64>) -> Result<Range<u64>> {
+        let state = entry.state();
         bell(state, entry)?.device.host_time(state, ticks)
     }
 
-    fn set_priority(&self, state: &'static State, entry: &Entry, priority: Priority) -> Result<()> {
+    fn set_priority(&self, entry: &Entry, priority: Priority) -> Result<()> {
+        let state = entry.state();
         with_hardware(state, entry, &mut |hardware| hardware.set_priority(priority))
     }
 
-    fn set_cu_mask(&self, state: &'static State, entry: &Entry, mask: &[u32]) -> Result<()> {
+    fn set_cu_mask(&self, entry: &Entry, mask: &[u32]) -> Result<()> {
+        let state = entry.state();
         with_hardware(state, entry, &mut |hardware| hardware.set_cu_mask(mask))
     }
 
-    fn cu_mask(&self, state: &'static State, entry: &Entry, mask: &mut [u32]) -> Result<()> {
+    fn cu_mask(&self, entry: &Entry, mask: &mut [u32]) -> Result<()> {
+        let state = entry.state();
         with_hardware(state, entry, &mut |hardware| {
             for (index, word) in mask.iter_mut().enumerate() {
                 *word = hardware.cu_mask.get(index).copied().unwrap_or(0);
@@ -317,7 +320,8 @@ impl Backend for GpuAgent {
         })
     }
 
-    fn info(&self, state: &'static State, entry: &Entry) -> Result<QueueInfo> {
+    fn info(&self, entry: &Entry) -> Result<QueueInfo> {
+        let state = entry.state();
         let mut info = Err(Error::InvalidQueue);
         with_hardware(state, entry, &mut |hardware| {
             info = Ok(QueueInfo {
@@ -338,7 +342,7 @@ pub(super) fn create(
     options: &QueueOptions,
 ) -> Result<QueuePin> {
     let (state, gpu) = (gpus.state, &device.info);
-    let slots = Queues::check_size(state, options.size, *RING_SIZES.start())?;
+    let slots = state.queues.check_size(options.size, *RING_SIZES.start())?;
     if !RING_SIZES.contains(&options.size) {
         return Err(Error::InvalidSize);
     }
@@ -395,7 +399,7 @@ pub(super) fn create(
         Ok(())
     };
     // SAFETY: the ring is large enough, and `connect` keeps it for as long as the queue lives.
-    let queue = unsafe { Queues::create(state, blueprint, &mut connect) }?;
+    let queue = unsafe { state.queues.create(blueprint, &mut connect) }?;
     // A fault that the listener met before it could find this queue. Pairs with its fence.
     fence(SeqCst);
     gpu.space.get().health().map(|()| queue)

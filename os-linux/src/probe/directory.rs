@@ -114,13 +114,15 @@ impl Listing {
 
     /// Lists a runtime that has just been made.
     pub fn publish(&self, state: &State) {
+        let signals = state.signals.memory();
         // SAFETY: the place is the listing's own, and nothing in this process reads it.
         unsafe {
             core::ptr::with_exposed_provenance_mut::<Directory>(self.directory).write_volatile(
                 Directory {
                     process: libc::getpid() as u64,
                     rows: span(self.rows),
-                    signals: span(state.signals.cells),
+                    signals: [signals.start, signals.len() / size_of::<aqlite_core::Signal>()]
+                        .map(|it| it as u64),
                     kernels: span(state.cpu.kernels.registrations),
                     gauges: span(state.cpu.ticker.gauges),
                 },
@@ -136,7 +138,7 @@ impl Listing {
     }
 
     /// Fills in or clears the row of slot `index`.
-    pub fn set_row(&self, state: &'static State, index: u32, entry: Option<&Entry>) {
+    pub fn set_row(&self, index: u32, entry: Option<&Entry>) {
         let Some(row) = self.rows.get(index as usize) else {
             return;
         };
@@ -144,7 +146,7 @@ impl Listing {
             row.status.store(entry.queue.status().handle().0, Relaxed);
             row.wraps
                 .store(entry.wrapped.as_ref().map_or(0, |it| u64::from(it.index) + 1), Relaxed);
-            let overflow = entry.intercept(state).map(|it| core::ptr::from_ref(it.overflow()));
+            let overflow = entry.intercept().map(|it| core::ptr::from_ref(it.overflow()));
             row.overflow.store(overflow.map_or(0, |it| it.expose_provenance() as u64), Relaxed);
         }
         row.queue.store(entry.map_or(0, |entry| entry.queue.abi().addr() as u64), Relaxed);

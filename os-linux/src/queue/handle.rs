@@ -1,10 +1,11 @@
 //! The public handle to a queue.
 
-use super::{Priority, QueueInfo, QueuePin, Queues};
+use super::{Priority, QueueInfo, QueuePin};
 use crate::Runtime;
 use crate::state::{State, StateRef};
 use aqlite_core::abi::{Condition, HsaQueue, Packet};
-use aqlite_core::{Error, HandlerId, Result, Wait};
+use aqlite_core::host::Ref;
+use aqlite_core::{Error, Result, Wait};
 use core::fmt;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::*;
@@ -43,7 +44,7 @@ impl Queue {
     }
 
     /// Publishes all of `packets` behind one doorbell, waiting for room. Returns the first one's
-    /// id. [`Queue::core`] has the forms that do not wait.
+    /// id. From an interceptor of a queue that is full, it fails with [`Error::WouldDeadlock`].
     ///
     /// # Safety
     /// Every address in the packets stays valid, and every kernel or callback is sound to run
@@ -53,8 +54,18 @@ impl Queue {
     /// object comes from [`Runtime`]'s registration or from the queue's agent.
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet]) -> Result<u64> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the packets.
         unsafe { self.entry.queue.submit(packets, Wait::FOREVER) }
+    }
+
+    /// As [`Queue::submit`], but a ring without room for all of `packets` is [`Error::WouldBlock`].
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`].
+    #[inline]
+    pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller vouches for the packets.
+        unsafe { self.entry.queue.try_submit(packets) }
     }
 
     /// The queue's id. An intercept queue has that of the queue it wraps.
@@ -73,20 +84,22 @@ impl Queue {
     }
 
     /// Has `callback` run once, on the handler thread, if the queue faults. Closing the queue is
-    /// no fault. It replaces an earlier callback, and is removed with the last handle.
+    /// no fault. It replaces an earlier callback, and is removed with the last handle. A fault that
+    /// no callback takes is logged.
     pub fn on_error(&self, callback: impl FnOnce(Error) + Send + 'static) -> Result<()> {
-        let state = self.state.get();
-        let status = state.signals.pin(self.entry.queue.status().handle())?;
+        let table = &self.entry.table;
+        let status = table.signals.pin(self.entry.queue.status().handle())?;
         let mut callback = Some(callback);
-        let handler = state.add_handler(status, Condition::NotEqual, 0, move |status| {
-            let cause = status.ok().and_then(|code| Error::from_code(code as u8));
-            let cause = cause.filter(|cause| !matches!(cause, Error::Closed | Error::ShutDown));
-            if let Some((callback, cause)) = callback.take().zip(cause) {
-                callback(cause);
-            }
-            false
-        })?;
-        self.entry.replace_error_handler(state, handler);
+        let handler =
+            table.handlers.add_callback(status, Condition::NotEqual, 0, move |status| {
+                let cause = status.ok().and_then(|code| Error::from_code(code as u8));
+                let cause = cause.filter(|cause| !matches!(cause, Error::Closed | Error::ShutDown));
+                if let Some((callback, cause)) = callback.take().zip(cause) {
+                    callback(cause);
+                }
+                false
+            })?;
+        self.entry.replace_error_handler(Some(handler));
         Ok(())
     }
 
@@ -97,9 +110,8 @@ impl Queue {
     /// interceptor, or a kernel of a higher priority, it may not wait, and the count is only that
     /// so far. For a soft queue, whose consumer is yours, the count is of the packets left in the ring.
     pub fn close(&self) -> u64 {
-        let state = self.state.get();
-        self.entry.close(state, Error::Closed);
-        self.entry.backend.not_run(state, &self.entry)
+        self.entry.close(Error::Closed);
+        self.entry.backend.not_run(&self.entry)
     }
 
     /// HSA's inactivation: as [`Queue::close`], except that it does nothing to a soft queue.
@@ -119,13 +131,13 @@ impl Queue {
     /// [`Runtime::now`], if the queue was profiling. A GPU's own timestamps count other ticks.
     pub fn timestamps(&self, signal: &aqlite_core::Signal) -> Option<core::ops::Range<u64>> {
         let entry = self.entry.innermost();
-        entry.backend.host_time(self.state.get(), entry, signal.timestamps()?).ok()
+        entry.backend.host_time(entry, signal.timestamps()?).ok()
     }
 
     /// Sets the priority. A soft queue refuses this and the next three as [`Error::InvalidQueue`].
     pub fn set_priority(&self, priority: Priority) -> Result<()> {
         let entry = self.entry.innermost();
-        entry.backend.set_priority(self.state.get(), entry, priority)
+        entry.backend.set_priority(entry, priority)
     }
 
     /// Limits the queue's kernels to the compute units whose bits are set, least significant bit
@@ -133,19 +145,19 @@ impl Queue {
     /// On the CPU agent, unit `n` is a thread bound to the `n`th core that the runtime may use.
     pub fn set_cu_mask(&self, mask: &[u32]) -> Result<()> {
         let entry = self.entry.innermost();
-        entry.backend.set_cu_mask(self.state.get(), entry, mask)
+        entry.backend.set_cu_mask(entry, mask)
     }
 
     /// Fills `mask` with the compute units that the queue may use.
     pub fn cu_mask(&self, mask: &mut [u32]) -> Result<()> {
         let entry = self.entry.innermost();
-        entry.backend.cu_mask(self.state.get(), entry, mask)
+        entry.backend.cu_mask(entry, mask)
     }
 
     /// What the agent says about the queue.
     pub fn info(&self) -> Result<QueueInfo> {
         let entry = self.entry.innermost();
-        entry.backend.info(self.state.get(), entry)
+        entry.backend.info(entry)
     }
 
     /// Turns the handle into the `hsa_queue_t*` that C uses. The queue lives until
@@ -169,9 +181,9 @@ impl Drop for Queue {
     fn drop(&mut self) {
         // Release: pairs with the check that a queue to be wrapped has no other submitter.
         if self.entry.handles.fetch_sub(1, Release) == 1 {
-            self.state.queues.withdraw(&self.entry);
+            Ref::withdraw(&self.entry);
             self.close();
-            self.entry.replace_error_handler(&self.state, HandlerId(0));
+            self.entry.replace_error_handler(None);
         }
     }
 }
@@ -188,7 +200,7 @@ impl Runtime {
     /// # Safety
     /// Nobody is passing the queue to [`Runtime::intercept`] at the same time.
     pub unsafe fn queue_from_raw(&self, queue: *const HsaQueue) -> Result<Queue> {
-        let entry = Queues::find(self.state.get(), queue).ok_or(Error::InvalidQueue)?;
+        let entry = self.state.queues.find(queue).ok_or(Error::InvalidQueue)?;
         entry.handles.fetch_add(1, Relaxed);
         Ok(Queue::new(entry))
     }
@@ -200,27 +212,24 @@ impl Runtime {
     /// # Safety
     /// If `queue` is a live queue's address, it ends one call of [`Queue::into_raw`].
     pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<u64> {
-        let found = Queues::find(self.state.get(), queue);
-        #[cfg(feature = "kfd")]
-        if let Some(entry) = &found
-            && entry.innermost().backend.is_shared(entry.state(), entry.innermost())
-        {
-            entry.replace_error_handler(&self.state, HandlerId(0));
-            // SAFETY: each `into_raw` forgot a pin and its handle, and is ended once.
-            drop(Queue::new(unsafe { entry.adopt() }));
-            return Ok(entry.backend.not_run(entry.state(), entry));
+        let table = &self.state.queues;
+        let entry = table.find(queue).ok_or(Error::InvalidQueue)?;
+        let is_shared = entry.innermost().backend.is_shared(entry.innermost());
+        if !is_shared && !Ref::withdraw(&entry) {
+            return Err(Error::InvalidQueue);
         }
-        let entry =
-            found.filter(|entry| self.state.queues.withdraw(entry)).ok_or(Error::InvalidQueue)?;
-        // SAFETY: `into_raw` forgot a pin and its handle, and only one caller can withdraw.
-        let queue = Queue::new(unsafe { entry.adopt() });
-        let not_run = queue.close();
-        entry.replace_error_handler(&self.state, HandlerId(0));
-        let (state, index) = (self.state.get(), entry.index);
-        let is_served = entry.wrapped.is_some() && !entry.is_calling(state);
-        drop((queue, entry));
-        if is_served {
-            state.service.wait_out_visit(state, index);
+        // SAFETY: `into_raw` left a reference and its handle counted, and this call ends that.
+        let queue = Queue::new(unsafe { table.slots().ref_from_index(entry.index) });
+        if !is_shared {
+            entry.close(Error::Closed);
+        }
+        entry.replace_error_handler(None);
+        drop(queue);
+        let (not_run, index) = (entry.backend.not_run(&entry), entry.index);
+        let is_visited = entry.wrapped.is_some() && !is_shared && !entry.is_calling();
+        drop(entry);
+        if is_visited {
+            table.wait_out_visits(index);
         }
         Ok(not_run)
     }

@@ -1,10 +1,10 @@
 //! Soft queues: a ring and a doorbell whose consumer is the application.
 
-use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin, Queues};
-use crate::state::{Outliving, State, StateRef};
+use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin};
+use crate::state::{Outliving, StateRef};
 use crate::sys::memory::Mapping;
 use crate::{Runtime, Signal};
-use aqlite_core::abi::Packet;
+use aqlite_core::abi::{Condition, Packet};
 use aqlite_core::{Agent, Consumer, Error, Processor, Result, Rules, Slot, Step, Wait, wait_until};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
@@ -13,11 +13,11 @@ struct Soft;
 
 impl Backend for Soft {
     #[cfg(feature = "kfd")]
-    fn release(&self, state: &'static State, entry: &Entry) {
-        _ = state.signals.devices.share_queue(entry.index, None);
+    fn release(&self, entry: &Entry) {
+        _ = entry.table.signals.devices.share_queue(entry.index, None);
     }
 
-    fn not_run(&self, _state: &'static State, entry: &Entry) -> u64 {
+    fn not_run(&self, entry: &Entry) -> u64 {
         let ring = entry.queue.ring();
         entry.queue.not_run() + ring.write_index().saturating_sub(ring.read_index())
     }
@@ -43,7 +43,7 @@ impl Runtime {
         options: &QueueOptions,
         doorbell: &Signal,
     ) -> Result<(Queue, SoftConsumer)> {
-        let slots = Queues::check_size(&self.state, options.size, 1)?;
+        let slots = self.state.queues.check_size(options.size, 1)?;
         let memory = Mapping::new(self.state.config.memory, slots * size_of::<Slot>())?;
         // SAFETY: the mapping is large enough, and lives as long as the queue.
         let queue = unsafe { self.create_soft(options, doorbell, memory.base(), Some(memory)) }?;
@@ -62,7 +62,7 @@ impl Runtime {
         doorbell: &Signal,
         ring: NonNull<u8>,
     ) -> Result<Queue> {
-        Queues::check_size(&self.state, options.size, 1)?;
+        self.state.queues.check_size(options.size, 1)?;
         // SAFETY: the caller's promise.
         unsafe { self.create_soft(options, doorbell, ring, None) }
     }
@@ -79,7 +79,7 @@ impl Runtime {
         if !ring.addr().get().is_multiple_of(aqlite_core::Queue::RING_ALIGNMENT) {
             return Err(Error::InvalidArgument);
         }
-        let doorbell = Some(doorbell.pin_in(&self.state)?);
+        let doorbell = Some(doorbell.pin_in(&self.state.signals)?);
         // The caller's ring may be in memory that kernels write, and they need the indices too.
         #[cfg(feature = "kfd")]
         let is_shared = memory.is_none();
@@ -100,7 +100,7 @@ impl Runtime {
             wrapped: None,
         };
         // SAFETY: the caller's promise.
-        unsafe { Queues::create(self.state.get(), blueprint, &mut connect) }.map(Queue::new)
+        unsafe { self.state.queues.create(blueprint, &mut connect) }.map(Queue::new)
     }
 }
 
@@ -149,7 +149,8 @@ impl SoftConsumer {
                 (None, Some(cause)) => return Err(cause),
                 (None, None) => {
                     let mut ready = || queue.ring().has_packet() || queue.fault().is_some();
-                    queue.doorbell().wait_on(wait.take().unwrap_or(Wait::NONE), &mut ready)?;
+                    let rung = queue.doorbell().until(Condition::AtLeast, 0);
+                    rung.wait_on(wait.take().unwrap_or(Wait::NONE), &mut ready)?;
                 }
             }
         }

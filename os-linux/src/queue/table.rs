@@ -1,70 +1,43 @@
 //! The slab of queues, and a queue's life in it.
 //!
-//! A queue is closed when its last handle goes, and its memory is freed when its last pin goes.
-//! If that happens inside the queue's own kernel or interceptor, the service thread frees it.
+//! A queue is closed when its last handle goes, and its memory is freed when its last reference
+//! goes. If that happens where the queue's running work cannot be waited for, the service thread
+//! frees it.
 
 use super::intercept::InterceptCell;
-use super::{Backend, QueueOptions};
-use crate::Config;
-use crate::platform::Linux;
+use super::service::{Requests, Task};
+use super::{Backend, Entry, QueueOptions};
+use crate::handler::Handlers;
+use crate::memory::{Mapping, PageAligned};
+use crate::part::{Group, Link, Part, Shared};
 use crate::signal::{SignalPin, SignalSlab};
+use crate::slab::{Ref, Slab};
 use crate::state::{Kept, State};
-use crate::sys::memory::{Mapping, Plan, Plot};
+use crate::storage::{Array, Size, Storage, Zeroable};
+use crate::{Config, context};
 use aqlite_core::abi::{AmdQueue, HsaQueue};
-use aqlite_core::host::{Life, Table};
-use aqlite_core::sync::Mutex;
-use aqlite_core::{Error, HandlerId, QueueSetup, Result, Slot};
+use aqlite_core::atomic::{AtomicU64, Ordering::*, fence};
+use aqlite_core::host::{self, Item, Unique};
+use aqlite_core::{Error, QueueSetup, Result, Slot, log};
 use core::cell::UnsafeCell;
-use core::mem::MaybeUninit;
-use core::ops::Deref;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use core::sync::atomic::AtomicPtr;
 
 const QUARANTINE: u32 = 16;
 
+/// Keeps a queue's memory. It does not keep the runtime mapped.
+pub(crate) type QueuePin = Ref<Entry>;
+
 /// An `amd_queue_t` alone on its page, as a GPU's driver requires.
-#[repr(C, align(4096))]
-pub(crate) struct AbiPage(UnsafeCell<AmdQueue>);
+#[repr(transparent)]
+struct Record(PageAligned<UnsafeCell<AmdQueue>>);
 
-// SAFETY: a page is rewritten only while its slot is reserved; otherwise it is all atomics.
-unsafe impl Sync for AbiPage {}
+// SAFETY: a record is rewritten only while its slot is reserved; otherwise it is all atomics.
+unsafe impl Sync for Record {}
+// SAFETY: it is made of integers.
+unsafe impl Zeroable for Record {}
 
-pub(crate) struct EntryCell {
-    entry: UnsafeCell<MaybeUninit<Entry>>,
-    occupied: AtomicBool,
-}
-
-// SAFETY: the entry is written and taken only by the slot's sole owner, and shared under pins.
-unsafe impl Sync for EntryCell {}
-
-/// One queue.
-pub(crate) struct Entry {
-    pub queue: aqlite_core::Queue<'static>,
-    pub backend: &'static dyn Backend,
-    pub index: u32,
-    pub tag: u64,
-    /// The queue below an intercept queue.
-    pub wrapped: Option<QueuePin>,
-    /// Handles, which can submit. Pins alone cannot.
-    pub handles: AtomicU64,
-    /// Whether a soft queue's consumer has been handed out.
-    pub consumer_taken: AtomicBool,
-    /// The [`HandlerId`] of the error callback, or 0.
-    pub on_error: AtomicU64,
-    /// The retry signal of the intercept queue above, which packets in this ring may name.
-    pub retry: Mutex<Option<SignalPin>>,
-    /// Scopes that have ended while packets of theirs are still in the ring: the newest's index
-    /// plus one, or 0.
-    #[cfg(feature = "cpu-agent")]
-    pub orphan_scopes: core::sync::atomic::AtomicU32,
-    /// Likewise, streams that ended after a fault.
-    #[cfg(feature = "stream")]
-    pub orphan_streams: core::sync::atomic::AtomicU32,
-    _signals: [SignalPin; 2],
-    memory: Option<Mapping>,
-}
-
-/// What [`Queues::create`] makes a queue from.
+/// What [`create`](Part::create) makes a queue from.
 pub(crate) struct Blueprint<'a> {
     pub backend: &'static dyn Backend,
     pub options: &'a QueueOptions,
@@ -76,114 +49,184 @@ pub(crate) struct Blueprint<'a> {
     pub wrapped: Option<QueuePin>,
 }
 
-pub(crate) struct QueuesPlots {
-    lives: Plot<Life>,
-    entries: Plot<EntryCell>,
-    intercepts: Plot<InterceptCell>,
-    pages: Plot<AbiPage>,
-}
-
-impl QueuesPlots {
-    pub fn new(plan: &mut Plan, config: &Config) -> Self {
-        let count = config.queues as usize;
-        Self {
-            lives: plan.array(count),
-            entries: plan.array(count),
-            intercepts: plan.array(count),
-            pages: plan.array(count),
-        }
-    }
-}
-
 pub(crate) struct Queues {
-    table: Table<'static>,
-    entries: &'static [EntryCell],
-    pub(super) intercepts: &'static [InterceptCell],
-    pages: &'static [AbiPage],
+    slab: Slab<Entry>,
+    records: Array<Record>,
+    /// Null, or as many records again for the queues that are [on a device](Backend::is_on_device).
+    device_records: AtomicPtr<Record>,
+    pub(super) intercepts: Array<InterceptCell>,
+    pub(super) tasks: Array<Task>,
+    pub(super) requests: Requests,
     next_id: AtomicU64,
+    /// The bytes of all rings together. Relaxed: it guards no data.
+    ring_bytes: AtomicU64,
+    pub config: Config,
+    pub signals: Link<SignalSlab>,
+    pub handlers: Link<Handlers>,
+    pub state: spin::Once<Kept<State>>,
 }
 
 impl Queues {
-    /// # Safety
-    /// The plots' plan made `mapping`, which outlives the result.
-    pub unsafe fn new(
-        plots: QueuesPlots,
-        mapping: &Mapping,
-        platform: &'static Linux,
+    pub fn size(config: &Config) -> Size {
+        let count = config.queues as usize;
+        Part::<Self>::SIZE
+            + Slab::<Entry>::size(count)
+            + Size::array::<Record>(count)
+            + Size::array::<InterceptCell>(count)
+            + Size::array::<Task>(count)
+            + Requests::size(config.queues)
+    }
+
+    pub fn new(
+        group: &mut Group,
+        storage: &mut Storage,
         config: &Config,
-    ) -> Self {
-        // SAFETY: the caller's promise; zero is valid for each of these.
-        unsafe {
-            Self {
-                table: Table::new(plots.lives.shared(mapping), platform, config.queues, QUARANTINE),
-                entries: plots.entries.shared(mapping),
-                intercepts: plots.intercepts.shared(mapping),
-                pages: plots.pages.shared(mapping),
-                next_id: AtomicU64::new(0),
-            }
+        signals: &Part<SignalSlab>,
+        handlers: &Part<Handlers>,
+    ) -> Result<Shared<Self>> {
+        let count = config.queues as usize;
+        // SAFETY: the links go into a later part of the same group.
+        let (signals, handlers) = unsafe { (signals.link(), handlers.link()) };
+        let queues = Self {
+            slab: Slab::new(storage, count)?.with(|slab| slab.with_quarantine(QUARANTINE)),
+            records: storage.zeroed(count)?,
+            device_records: AtomicPtr::default(),
+            intercepts: storage.zeroed(count)?,
+            tasks: storage.zeroed(count)?,
+            requests: Requests::new(storage, config.queues)?,
+            next_id: AtomicU64::new(0),
+            ring_bytes: AtomicU64::new(0),
+            config: *config,
+            signals,
+            handlers,
+            state: spin::Once::new(),
+        };
+        group.add(storage, queues)
+    }
+
+    /// Gives the queues that are [on a device](Backend::is_on_device) records of their own.
+    ///
+    /// # Safety
+    /// `base` starts one page for each of [`Config::queues`]. A page is readable and writable from
+    /// [`Backend::prepare_record`] for as long as its queue lives.
+    #[cfg(feature = "kfd")]
+    pub unsafe fn set_device_records(&self, base: NonNull<u8>) {
+        // Relaxed: whatever publishes the device or one of its queues publishes this too.
+        self.device_records.store(base.as_ptr().cast(), Relaxed);
+    }
+
+    pub(super) fn slots(&self) -> &'static host::Slab<'static, Entry> {
+        // SAFETY: the table is a part. References to its entries are held by later parts, by the
+        // entries themselves, and beside counted handles.
+        unsafe { self.slab.unbound() }
+    }
+
+    /// Refuses a ring size that is not a power of two from `least` to the configured most, or
+    /// that the limit on all rings has no room for.
+    pub fn check_size(&self, size: u32, least: u32) -> Result<usize> {
+        let fits = size.is_power_of_two() && (least..=self.config.max_queue_size).contains(&size);
+        if !fits || (size as usize).checked_mul(size_of::<Slot>()).is_none() {
+            return Err(Error::InvalidSize);
         }
+        self.with_ring(self.ring_bytes.load(Relaxed), size).ok_or(Error::TooManyRingBytes)?;
+        Ok(size as usize)
     }
 
-    /// Refuses a ring size that is not a power of two from `least` to the configured most.
-    pub fn check_size(state: &State, size: u32, least: u32) -> Result<usize> {
-        let fits = size.is_power_of_two() && (least..=state.config.max_queue_size).contains(&size);
-        let is_addressable = (size as usize).checked_mul(size_of::<Slot>()).is_some();
-        if fits && is_addressable { Ok(size as usize) } else { Err(Error::InvalidSize) }
+    /// The bytes of all rings after one more, unless they pass the limit.
+    fn with_ring(&self, bytes: u64, size: u32) -> Option<u64> {
+        Some(bytes + ring_bytes(size)).filter(|&total| total <= self.config.ring_bytes)
     }
 
+    pub(super) fn refund_ring(&self, size: u32) {
+        self.ring_bytes.fetch_sub(ring_bytes(size), Relaxed);
+    }
+
+    /// The queue in a slot, if it has one.
+    pub fn get(&self, index: u32) -> Option<QueuePin> {
+        self.slots().get_live(index)
+    }
+
+    /// The queue with this address, unless it is withdrawn.
+    pub fn find(&self, address: *const HsaQueue) -> Option<QueuePin> {
+        let bases = [self.records.as_ptr(), self.device_records.load(Relaxed)];
+        bases.into_iter().find_map(|base| {
+            let index = address.addr().wrapping_sub(base.addr()) / size_of::<Record>();
+            let entry = self.slots().get_listed(index.try_into().ok()?)?;
+            ptr::addr_eq(entry.queue.abi(), address).then_some(entry)
+        })
+    }
+
+    /// Every queue, whether or not it is withdrawn.
+    pub fn iter(&self) -> impl Iterator<Item = QueuePin> {
+        self.slots().iter()
+    }
+
+    pub fn raise_all(&self, cause: Error) {
+        // Pairs with the fence in `create`.
+        fence(SeqCst);
+        self.iter().for_each(|entry| entry.backend.raise(&entry, cause));
+    }
+
+    pub fn close_all(&self, cause: Error) {
+        self.iter().for_each(|entry| entry.close(cause));
+    }
+}
+
+fn ring_bytes(size: u32) -> u64 {
+    u64::from(size) * size_of::<Slot>() as u64
+}
+
+impl Part<Queues> {
     /// Makes a queue with one handle. `connect` hands it to its consumer before it can be found.
     ///
     /// # Safety
     /// `blueprint.ring` has room for `options.size` slots, and is the queue's alone while it lives.
     pub unsafe fn create(
-        state: &'static State,
+        &self,
         blueprint: Blueprint<'_>,
         connect: &mut dyn FnMut(&'static Entry) -> Result<()>,
     ) -> Result<QueuePin> {
-        state.check_running()?;
-        let queues = &state.queues;
-        let index = queues.table.reserve(true).ok_or(Error::TooManyQueues)?.index;
-        // SAFETY: the slot is reserved, and the caller promises the rest.
-        let entry = unsafe { queues.fill(state, index, blueprint) };
-        if let Err(cause) = entry.and_then(connect) {
-            // SAFETY: the slot was never opened.
-            unsafe { queues.vacate(index) };
-            return Err(cause);
-        }
-        queues.table.open(index);
-        let pin = QueuePin::new(state, entry?);
+        self.signals.services.check_running()?;
+        let (slot, size) =
+            (self.slots().reserve().ok_or(Error::TooManyQueues)?, blueprint.options.size);
+        let charge = |bytes: u64| self.with_ring(bytes, size);
+        self.ring_bytes.fetch_update(Relaxed, Relaxed, charge).or(Err(Error::TooManyRingBytes))?;
+        let index = slot.index();
+        // SAFETY: the slot is reserved, and the caller gives the ring.
+        let entry = slot.try_fill(|| unsafe { self.build(index, blueprint) });
+        let entry = entry.inspect_err(|_| self.refund_ring(size))?;
+        // SAFETY: the entry stays in its slot until its backend has released it.
+        connect(unsafe { &*ptr::from_ref(&*entry) })?;
+        let entry = entry.publish();
+        log!(Debug, "queue {} has a ring of {size} packets", entry.queue.id());
         #[cfg(feature = "probe")]
-        state.listing.set_row(state, index, Some(&pin));
+        entry.state().listing.set_row(index, Some(&entry));
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.
-        core::sync::atomic::fence(SeqCst);
-        state.check_running().map(|()| pin)
+        fence(SeqCst);
+        self.signals.services.check_running().map(|()| entry)
     }
 
     /// # Safety
-    /// As for [`Queues::create`], and the caller has reserved slot `index`.
-    unsafe fn fill(
-        &self,
-        state: &'static State,
-        index: u32,
-        blueprint: Blueprint<'_>,
-    ) -> Result<&'static Entry> {
+    /// As for [`create`](Self::create), and the caller has reserved slot `index`.
+    unsafe fn build(&self, index: u32, blueprint: Blueprint<'_>) -> Result<Entry> {
         let Blueprint { backend, options, ring, memory, doorbell, wrapped } = blueprint;
-        let (cell, page) = self
-            .entries
-            .get(index as usize)
-            .zip(self.pages.get(index as usize))
-            .ok_or(Error::TooManyQueues)?;
+        let records = match backend.is_on_device() {
+            true => self.device_records.load(Relaxed),
+            false => self.records.as_ptr().cast_mut(),
+        };
+        let record: *mut AmdQueue = records.wrapping_add(index as usize).cast();
+        backend.prepare_record(index)?;
         let is_soft = doorbell.is_some();
         let doorbell = match doorbell {
             Some(doorbell) => doorbell,
             // A kernel may ring an intercept queue.
-            None if wrapped.is_some() => state.signals.create_internal(0)?,
-            None => state.signals.create_private(0)?,
+            None if wrapped.is_some() => self.signals.create_internal(0)?,
+            None => self.signals.create_private(0)?,
         };
-        let status = state.signals.create_private(0)?;
-        SignalSlab::reserve_for_queue(status.get(), page.0.get());
+        let status = self.signals.create_private(0)?;
+        SignalSlab::reserve_for_queue(&status, record);
         if !is_soft {
-            SignalSlab::reserve_for_queue(doorbell.get(), page.0.get());
+            SignalSlab::reserve_for_queue(&doorbell, record);
         }
         let mut setup = QueueSetup::new(doorbell.get(), status.get());
         (setup.queue_type, setup.features) = (options.queue_type, options.features);
@@ -191,213 +234,53 @@ impl Queues {
             Some(wrapped) => Some(wrapped.queue.id()),
             None => (!is_soft).then(|| self.next_id.fetch_add(1, Relaxed)),
         };
-        // SAFETY: the page and the cell are the reserved slot's; the ring is the caller's promise.
-        unsafe {
-            page.0.get().write(AmdQueue::zeroed());
+        // SAFETY: the record is the reserved slot's, and the caller gives the ring. An entry is
+        // used only while its table is.
+        let (queue, table) = unsafe {
+            record.write(AmdQueue::zeroed());
             let slots = NonNull::slice_from_raw_parts(ring, options.size as usize).as_ref();
-            let entry = (*cell.entry.get()).write(Entry {
-                queue: aqlite_core::Queue::in_memory(&*page.0.get(), slots, setup)?,
-                backend,
-                index,
-                tag: options.tag,
-                wrapped,
-                handles: AtomicU64::new(1),
-                consumer_taken: AtomicBool::new(false),
-                on_error: AtomicU64::new(0),
-                retry: Mutex::new(None),
-                #[cfg(feature = "cpu-agent")]
-                orphan_scopes: 0.into(),
-                #[cfg(feature = "stream")]
-                orphan_streams: 0.into(),
-                _signals: [doorbell, status],
-                memory,
-            });
-            cell.occupied.store(true, Relaxed);
-            Ok(entry)
-        }
-    }
-
-    /// The entry of a slot that is pinned, or that the caller owns.
-    ///
-    /// # Safety
-    /// The slot is occupied, and stays so while the reference is used.
-    unsafe fn entry(&self, index: u32) -> Option<&'static Entry> {
-        // SAFETY: the caller's promise.
-        Some(unsafe { (*self.entries.get(index as usize)?.entry.get()).assume_init_ref() })
-    }
-
-    /// Pins the queue in a slot, if it has one.
-    pub fn pin(state: &'static State, index: u32) -> Option<QueuePin> {
-        // SAFETY: the pin keeps the entry.
-        let entry =
-            state.queues.table.pin_held(index).then(|| unsafe { state.queues.entry(index) })??;
-        Some(QueuePin::new(state, entry))
-    }
-
-    /// Pins the queue with this address, unless it is withdrawn.
-    pub fn find(state: &'static State, address: *const HsaQueue) -> Option<QueuePin> {
-        let queues = &state.queues;
-        let offset = address.addr().wrapping_sub(queues.pages.as_ptr().addr());
-        let index = u32::try_from(offset.rotate_right(size_of::<AbiPage>().ilog2())).ok()?;
-        // SAFETY: the pin keeps the entry.
-        let entry = queues.table.pin_open(index).then(|| unsafe { queues.entry(index) })??;
-        Some(QueuePin::new(state, entry))
-    }
-
-    /// Stops [`Queues::find`] for a queue. Returns whether this call was the one that did.
-    pub fn withdraw(&self, entry: &Entry) -> bool {
-        self.table.close(entry.index)
-    }
-
-    pub fn raise_all(&self, state: &'static State, cause: Error) {
-        // Pairs with the fence in `create`.
-        core::sync::atomic::fence(SeqCst);
-        self.each(state, &|entry| entry.backend.raise(state, entry, cause));
-    }
-
-    pub fn close_all(&self, state: &'static State, cause: Error) {
-        self.each(state, &|entry| entry.close(state, cause));
-    }
-
-    pub fn each(&self, state: &'static State, visit: &dyn Fn(&Entry)) {
-        (0..self.table.high_water())
-            .filter_map(|index| Self::pin(state, index))
-            .for_each(|pin| visit(&pin));
-    }
-
-    /// Frees a queue whose last pin has gone.
-    ///
-    /// # Safety
-    /// The caller dropped that pin, or was handed the queue by whoever did.
-    pub unsafe fn release(state: &'static State, index: u32) {
-        // SAFETY: the slot is the caller's.
-        let Some(entry) = (unsafe { state.queues.entry(index) }) else {
-            return;
+            (aqlite_core::Queue::in_memory(&*record, slots, setup)?, self.link())
         };
-        if entry.backend.is_calling(state, entry) {
-            return entry.backend.release_later(state, entry);
-        }
-        entry.close(state, Error::Closed);
-        #[cfg(feature = "probe")]
-        state.listing.set_row(state, index, None);
-        entry.backend.release(state, entry);
-        #[cfg(feature = "cpu-agent")]
-        state.cpu.scopes.release_all_orphans(entry);
-        #[cfg(feature = "stream")]
-        state.streams.release_orphans(entry);
-        // SAFETY: the slot is the caller's, and the backend has let go of it.
-        unsafe { state.queues.vacate(index) };
+        Ok(Entry::new(
+            queue,
+            backend,
+            table,
+            index,
+            options.tag,
+            wrapped,
+            [doorbell, status],
+            memory,
+        ))
     }
+}
 
-    /// # Safety
-    /// The slot is the caller's, and nothing refers to its entry.
-    unsafe fn vacate(&self, index: u32) {
-        if let Some(cell) =
-            self.entries.get(index as usize).filter(|cell| cell.occupied.swap(false, Relaxed))
-        {
-            // SAFETY: it was occupied; the caller promises the rest.
-            unsafe { (*cell.entry.get()).assume_init_drop() };
+impl Item for Entry {
+    fn release(entry: Unique<'_, Self>) {
+        // A kernel or a callback does not wait here, since the queue's work may be waiting for it.
+        if !context::is_in_callback() && !entry.is_calling() {
+            entry.close(Error::Closed);
+        } else if !entry.try_close(Error::Closed) {
+            entry.backend.start_service(&entry);
+            return entry.table.share().release_later(entry);
         }
-        self.table.recycle(index);
-    }
-
-    /// Frees the rings of queues that were never released.
-    ///
-    /// # Safety
-    /// Nothing uses the runtime any more.
-    pub unsafe fn unmap_leftovers(&self) {
-        let used = self.entries.iter().take(self.table.high_water() as usize);
-        for cell in used.filter(|cell| cell.occupied.load(Relaxed)) {
-            // SAFETY: it is occupied, and is never used again.
-            drop(unsafe { ptr::read(&(*cell.entry.get()).assume_init_ref().memory) });
-        }
+        Self::free(entry);
     }
 }
 
 impl Entry {
-    /// `handles` of a queue that an intercept queue has taken over.
-    pub const WRAPPED: u64 = 1 << 63;
-
-    /// This queue, and each below it.
-    pub fn stack(&self) -> impl Iterator<Item = &Self> {
-        core::iter::successors(Some(self), |entry| entry.wrapped.as_deref())
-    }
-
-    /// Whether the caller is inside a kernel or an interceptor of this queue or one below it.
-    pub fn is_calling(&self, state: &'static State) -> bool {
-        self.stack().any(|entry| entry.backend.is_calling(state, entry))
-    }
-
-    /// Faults the queue with `cause` and waits until it is quiet.
-    pub fn close(&self, state: &'static State, cause: Error) {
-        self.backend.raise(state, self, cause);
-        self.backend.stop(state, self, cause);
-    }
-
-    /// Sets the error callback, and removes the one before.
-    pub fn replace_error_handler(&self, state: &State, handler: HandlerId) {
-        // It is stale if there was none, or if it has run.
-        let _ = state.handlers.remove(HandlerId(self.on_error.swap(handler.0, Relaxed)));
-    }
-
-    /// The queue that is finally consumed: this one, unless it intercepts another.
-    pub fn innermost(&self) -> &Self {
-        self.stack().last().unwrap_or(self)
-    }
-
-    /// The first fault of this queue or of one below it, which may not have come up yet.
-    pub fn fault(&self) -> Option<Error> {
-        self.stack().find_map(|entry| entry.queue.fault())
+    /// Frees a queue that is closed and quiet.
+    pub(super) fn free(entry: Unique<'_, Self>) {
+        #[cfg(feature = "probe")]
+        entry.state().listing.set_row(entry.index, None);
+        entry.backend.release(&entry);
+        entry.tell_dependants();
     }
 }
 
-/// Keeps a queue's memory. It does not keep the runtime mapped.
-pub(crate) struct QueuePin {
-    state: Kept<State>,
-    entry: Kept<Entry>,
-}
-
-impl QueuePin {
-    fn new(state: &'static State, entry: &'static Entry) -> Self {
-        Self { state: Kept::new(state), entry: Kept::new(entry) }
-    }
-
-    #[inline]
-    pub fn state(&self) -> &'static State {
-        self.state.get()
-    }
-
-    /// Takes over a pin that was forgotten.
-    ///
-    /// # Safety
-    /// A pin of this queue was forgotten, and is taken over only here.
-    pub unsafe fn adopt(&self) -> Self {
-        Self { ..*self }
-    }
-}
-
-impl Clone for QueuePin {
-    fn clone(&self) -> Self {
-        self.state.queues.table.pin_held(self.entry.index);
-        Self { ..*self }
-    }
-}
-
-impl Deref for QueuePin {
-    type Target = Entry;
-
-    #[inline]
-    fn deref(&self) -> &Entry {
-        self.entry.get()
-    }
-}
-
-impl Drop for QueuePin {
+impl Drop for Queues {
     fn drop(&mut self) {
-        let index = self.entry.index;
-        if self.state.queues.table.unpin(index) {
-            // SAFETY: that was the last pin.
-            unsafe { Queues::release(self.state(), index) };
-        }
+        // SAFETY: the runtime's last handle has gone. Of a queue that was never released, only the
+        // ring is outside the runtime's storage.
+        unsafe { self.slab.leftovers() }.for_each(|entry| entry.memory = None);
     }
 }

@@ -67,7 +67,7 @@ impl Session {
     pub unsafe fn open(queue: &Queue) -> Result<Self> {
         let state = queue.runtime_state();
         let consumed = queue.entry.innermost();
-        if !consumed.backend.runs_native_kernels(state, consumed) {
+        if !consumed.backend.runs_native_kernels(consumed) {
             return Err(Error::Unsupported);
         }
         if let Some(cause) = queue.fault() {
@@ -78,7 +78,8 @@ impl Session {
             // Other queues may hold slots that they no longer need.
             state
                 .queues
-                .each(state, &|entry| state.cpu.scopes.release_settled_orphans(entry, false));
+                .iter()
+                .for_each(|entry| state.cpu.scopes.release_settled_orphans(&entry, false));
             Scopes::reserve(state)
         })?;
         // SAFETY: the caller's promise.
@@ -174,7 +175,9 @@ impl Session {
     }
 
     fn keep(&mut self, signal: &Signal) -> Result<SignalHandle> {
-        self.store.push_signal(signal.pin_in(self.state)?).map_err(|_| Error::ClosureTooLarge)?;
+        self.store
+            .push_signal(signal.pin_in(&self.state.signals)?)
+            .map_err(|_| Error::ClosureTooLarge)?;
         Ok(signal.handle())
     }
 

@@ -3,9 +3,9 @@
 
 use super::SignalSlab;
 use crate::sys::memory::Mapping;
-use crate::sys::thread;
+use aqlite_core::host::Ref;
+use aqlite_core::sync::poll_until;
 use aqlite_core::{Error, Promiser, Result, Signal};
-use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
 
 /// A runtime's devices.
@@ -105,15 +105,11 @@ impl SignalSlab {
         // This takes the table's lock. A signal reserved before that is below the high-water
         // mark, and the creator of a later one sees the devices.
         let newest = self.create_private(0)?;
-        for index in (0..self.high_water()).filter(|&index| index != newest.index()) {
-            let signal = loop {
-                match self.at(index) {
-                    Some(signal) => break signal,
-                    None => thread::yield_now(),
-                }
-            };
+        for index in (0..self.high_water()).filter(|&index| index != Ref::index(&newest)) {
+            poll_until(self.hub().platform(), || self.at(index).is_some());
+            let Some(signal) = self.at(index) else { continue };
             devices.share(index, signal, true)?;
-            if signal.failure().is_some() {
+            if signal.has_abandoned_work() {
                 devices.notice_failure();
             }
             // Its watchers arm again, and this time say so.
@@ -125,29 +121,16 @@ impl SignalSlab {
         Ok(())
     }
 
-    /// See [`aqlite_core::Platform::listen_for`].
+    /// See [`aqlite_core::Host::listen_for`].
     pub fn listen_for(&self, signal: aqlite_core::abi::SignalHandle) {
         if let Some((devices, index)) = self.devices.get().zip(self.index_of(signal)) {
             devices.watch(index);
         }
     }
 
-    /// The slab's addresses, which start on a page.
-    pub fn memory(&self) -> Range<usize> {
-        let Range { start, end } = self.cells.as_ptr_range();
-        start.expose_provenance()..end.addr()
-    }
-
     /// Every signal's index is below this.
     pub fn high_water(&self) -> u32 {
-        self.table.high_water()
-    }
-
-    /// The signal in a slot that has been used, whether or not it still is.
-    pub fn at(&self, index: u32) -> Option<&'static Signal> {
-        let cell = self.cells.get(index as usize).filter(|_| self.table.has_been_open(index))?;
-        // SAFETY: a slot that has been opened is initialised.
-        Some(unsafe { (*cell.0.get()).assume_init_ref() })
+        self.slab.high_water()
     }
 
     /// The signals of all slots that have been used.

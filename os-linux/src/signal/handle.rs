@@ -1,8 +1,8 @@
 //! The public handle to a signal, and the runtime's calls that make and find one.
 
-use super::slab::{SignalCell, SignalPin, Use};
+use super::slab::{SignalPin, SignalSlab};
 use crate::Runtime;
-use crate::state::{State, StateRef};
+use crate::part::Shared;
 use aqlite_core::abi::SignalHandle;
 use aqlite_core::{Error, Result, Signal as CoreSignal};
 use core::fmt;
@@ -14,7 +14,8 @@ use core::ops::Deref;
 #[derive(Clone)]
 pub struct Signal {
     pub(crate) pin: SignalPin,
-    pub(crate) state: StateRef,
+    /// Dropped after `pin`.
+    slab: Shared<SignalSlab>,
 }
 
 impl Signal {
@@ -37,9 +38,9 @@ impl Signal {
         value
     }
 
-    /// The signal's pin, if it belongs to the runtime of `state`.
-    pub(crate) fn pin_in(&self, state: &State) -> Result<SignalPin> {
-        core::ptr::eq(self.state.get(), state).then(|| self.pin.clone()).ok_or(Error::InvalidSignal)
+    /// A reference to the signal, if it is one of `slab`'s.
+    pub(crate) fn pin_in(&self, slab: &SignalSlab) -> Result<SignalPin> {
+        core::ptr::eq(&**self.slab, slab).then(|| self.pin.clone()).ok_or(Error::InvalidSignal)
     }
 }
 
@@ -62,10 +63,8 @@ impl Runtime {
     /// Creates a signal.
     #[inline]
     pub fn signal(&self, value: i64) -> Result<Signal> {
-        Ok(Signal {
-            pin: self.state.get().signals.create(value, Use::Program)?,
-            state: self.state.clone(),
-        })
+        let slab = &self.state.signals;
+        Ok(Signal { pin: slab.create(value)?.publish(), slab: slab.share() })
     }
 
     /// Creates a signal that is known only by its handle, as in C. It lives until
@@ -73,30 +72,22 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
-        let pin = self.state.get().signals.create(value, Use::Program)?;
-        Ok(core::mem::ManuallyDrop::new(pin).get().handle())
+        let signal = self.state.signals.create(value)?;
+        let handle = signal.handle();
+        signal.into_key();
+        Ok(handle)
     }
 
     /// Ends a signal made by [`Runtime::create_signal`]. Waiters and handlers keep it until they
-    /// are done. A stale or made-up handle, or one of the runtime's own, is refused.
-    ///
-    /// # Safety
-    /// `handle` is not that of a signal made by [`Runtime::signal`].
+    /// are done. Any other handle is refused.
     #[doc(hidden)]
     #[inline(always)]
-    pub unsafe fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
-        let slab = &self.state.get().signals;
-        let mut unpinned: Option<(u32, bool)> = None;
-        let close = |index: u32| {
-            let closed = slab.table.is_counted(index).then(|| slab.table.close_and_unpin(index));
-            unpinned = closed.flatten().map(|was_last| (index, was_last));
-            unpinned.is_some()
-        };
-        let signal = slab.lookup(handle, close).ok_or(Error::InvalidSignal)?;
-        if let Some((index, true)) = unpinned {
-            slab.recycle(index, signal);
+    pub fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
+        let signals = &self.state.signals;
+        match signals.index_of(handle) {
+            Some(index) if signals.slab.slots().remove_at(index) => Ok(()),
+            _ => Err(Error::InvalidSignal),
         }
-        Ok(())
     }
 
     /// Shares the signal with this handle, unless it has been destroyed.
@@ -106,7 +97,7 @@ impl Runtime {
     /// address that kernels store to, so it is changed in no other way.
     #[inline]
     pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
-        Ok(Signal { pin: self.state.get().signals.pin(handle)?, state: self.state.clone() })
+        Ok(Signal { pin: self.state.signals.pin(handle)?, slab: self.state.signals.share() })
     }
 
     /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
@@ -118,7 +109,7 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&CoreSignal> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the two functions ask the same of their callers.
         (unsafe { self.signal_peeker() })(handle)
     }
 
@@ -129,20 +120,11 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn signal_peeker<'a>(&'a self) -> impl Fn(SignalHandle) -> Option<&'a CoreSignal> {
-        let (cells, lives) = (self.state.signals.cells.as_ptr(), self.state.signals.table.lives());
+        let find = self.state.signals.slab.kept_finder();
         // Only an argument can carry the attribute.
         core::convert::identity(
             #[inline(always)]
-            move |handle: SignalHandle| {
-                let offset = usize::try_from(handle.0).ok()?.wrapping_sub(cells.addr());
-                let life = lives.get(offset.rotate_right(size_of::<SignalCell>().ilog2()))?;
-                if life.is_open() {
-                    // SAFETY: each life has a cell, and an open one is initialised.
-                    Some(unsafe { &*cells.byte_add(offset).cast() })
-                } else {
-                    None
-                }
-            },
+            move |handle: SignalHandle| find(usize::try_from(handle.0).ok()?),
         )
     }
 

@@ -6,162 +6,166 @@
 
 #[cfg(feature = "kfd")]
 use super::devices;
-use crate::state::Kept;
+use crate::part::{Group, Link, Part, Shared};
+use crate::platform::Linux;
+use crate::services::Services;
+use crate::slab::{Ref, Slab};
+use crate::storage::{Size, Storage};
+use crate::{Config, context};
 use aqlite_core::abi::{AmdQueue, SignalHandle};
-use aqlite_core::atomic::cold_path;
-use aqlite_core::host::{Life, Table};
-use aqlite_core::{Error, Hub, Result, Signal, Signals};
-use core::cell::UnsafeCell;
-use core::mem::MaybeUninit;
-use core::sync::atomic::Ordering::Relaxed;
+use aqlite_core::atomic::{Ordering::Relaxed, cold_path};
+use aqlite_core::host::{self, Unique};
+use aqlite_core::{Error, Host, Hub, Result, Signal, Signals, Waiting};
 
 const QUARANTINE: u32 = 256;
 
-/// Who a signal is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Use {
-    Program,
-    Internal,
-    Private,
-}
-
-#[repr(transparent)]
-pub(crate) struct SignalCell(pub(super) UnsafeCell<MaybeUninit<Signal>>);
-
-// SAFETY: a cell is written once, before its slot is first opened, and only read after that.
-unsafe impl Sync for SignalCell {}
+/// Keeps a signal's slot from being reused. It does not keep the runtime mapped.
+pub(crate) type SignalPin = Ref<Signal>;
 
 pub(crate) struct SignalSlab {
-    hub: &'static Hub,
-    pub cells: &'static [SignalCell],
-    pub(super) table: Table<'static>,
+    pub(super) slab: Slab<Signal>,
+    /// Set at once. It refers back to this slab, as its host.
+    hub: spin::Once<Hub>,
+    pub services: Link<Services>,
     #[cfg(feature = "kfd")]
     pub devices: devices::Attached,
 }
 
 impl SignalSlab {
+    /// The room for the program's signals and `internal` more.
+    pub fn size(config: &Config, internal: usize) -> Size {
+        Part::<Self>::SIZE + Slab::<Signal>::size_in_pages(config.signals as usize + internal)
+    }
+
     pub fn new(
-        hub: &'static Hub,
-        lives: &'static [Life],
-        cells: &'static [SignalCell],
-        limit: u32,
-    ) -> Self {
-        Self {
-            hub,
-            cells,
-            table: Table::new(lives, hub.platform(), limit, QUARANTINE),
+        group: &mut Group,
+        storage: &mut Storage,
+        config: &Config,
+        internal: usize,
+        services: &Part<Services>,
+    ) -> Result<Shared<Self>> {
+        // Devices are given whole pages of signals.
+        let slab = Slab::in_pages(storage, config.signals as usize + internal)?;
+        let signals = Self {
+            slab: slab.with(|slab| slab.with_limit(config.signals).with_quarantine(QUARANTINE)),
+            hub: spin::Once::new(),
+            // SAFETY: this becomes a later part of the same group.
+            services: unsafe { services.link() },
             #[cfg(feature = "kfd")]
             devices: devices::Attached::default(),
-        }
+        };
+        let signals = group.add(storage, signals)?;
+        let platform = Linux::new(config.asymmetric_fences);
+        let hub = Hub::new(platform).with_spin(config.spin).with_host(signals.unbound());
+        signals.hub.call_once(|| if platform.asymmetric { hub.asymmetric() } else { hub });
+        Ok(signals)
+    }
+
+    /// The core's signals need a `'static` hub, and stored references a `'static` slab.
+    #[inline(always)]
+    fn unbound(&self) -> &'static Self {
+        // SAFETY: the slab is a part. Its signals are reached only from later parts, and from
+        // handles that keep the group.
+        unsafe { &*core::ptr::from_ref(self) }
+    }
+
+    #[inline(always)]
+    fn slots(&self) -> &'static host::Slab<'static, Signal> {
+        &self.unbound().slab
+    }
+
+    #[inline(always)]
+    pub fn hub(&self) -> &'static Hub {
+        // SAFETY: `new` sets the hub before it returns the slab.
+        unsafe { self.unbound().hub.get_unchecked() }
     }
 
     /// A signal for the runtime's own use, which does not count towards the limit.
-    pub fn create_internal(&'static self, value: i64) -> Result<SignalPin> {
-        self.create_own(value, Use::Internal)
+    pub fn create_internal(&self, value: i64) -> Result<SignalPin> {
+        self.create_own(value, true)
     }
 
     /// The same, for a signal that no device completes.
-    pub fn create_private(&'static self, value: i64) -> Result<SignalPin> {
-        self.create_own(value, Use::Private)
+    pub fn create_private(&self, value: i64) -> Result<SignalPin> {
+        self.create_own(value, false)
     }
 
-    /// One copy serves both.
     #[inline(never)]
-    fn create_own(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
-        self.create(value, purpose)
+    fn create_own(&self, value: i64, interrupts: bool) -> Result<SignalPin> {
+        self.fill(self.slots().reserve(), value, interrupts).map(Unique::publish)
+    }
+
+    /// A signal of the program's.
+    #[inline(always)]
+    pub(super) fn create(&self, value: i64) -> Result<Unique<'static, Signal>> {
+        self.fill(self.slots().reserve_limited(), value, true)
     }
 
     #[inline(always)]
-    pub(super) fn create(&'static self, value: i64, purpose: Use) -> Result<SignalPin> {
-        let Some(slot) = self.table.reserve(purpose == Use::Program) else {
+    #[cfg_attr(not(feature = "kfd"), allow(unused_variables))]
+    fn fill(
+        &self,
+        slot: Option<host::Vacant<'static, Signal>>,
+        value: i64,
+        interrupts: bool,
+    ) -> Result<Unique<'static, Signal>> {
+        let Some(slot) = slot else {
             cold_path();
             return Err(Error::TooManySignals);
         };
-        let cell = self.cells.get(slot.index as usize).ok_or(Error::TooManySignals)?.0.get();
-        // SAFETY: a fresh cell is ours alone, and any other was written when it was fresh.
-        let signal = unsafe {
-            if slot.fresh {
-                cold_path();
-                cell.write(MaybeUninit::new(Signal::new(self.hub, value)));
-            }
-            (*cell).assume_init_ref()
-        };
+        let signal = slot.fill(|| Signal::new(self.hub(), value));
         signal.reset(value);
-        self.table.open(slot.index);
-        let pin = SignalPin::new(self, signal);
         #[cfg(feature = "kfd")]
-        self.devices.share(slot.index, signal, purpose != Use::Private)?;
-        Ok(pin)
+        self.devices.share(signal.index(), &signal, interrupts)?;
+        Ok(signal)
     }
 
     /// The slot that `handle` points at, in use or not.
-    #[inline]
-    pub(super) fn index_of(&self, handle: SignalHandle) -> Option<u32> {
-        let offset = usize::try_from(handle.0).ok()?.wrapping_sub(self.cells.as_ptr().addr());
-        // Rotating turns a misaligned offset into a huge index.
-        let index = offset.rotate_right(size_of::<SignalCell>().ilog2());
-        (index < self.cells.len()).then_some(index as u32)
-    }
-
-    /// The signal in the slot that `handle` points at, if `in_use` says that the slot has been
-    /// opened.
     #[inline(always)]
-    pub(super) fn lookup(
-        &self,
-        handle: SignalHandle,
-        in_use: impl FnOnce(u32) -> bool,
-    ) -> Option<&'static Signal> {
-        let index = self.index_of(handle)?;
-        if !in_use(index) {
-            return None;
-        }
-        // SAFETY: a slot that has been opened is initialised.
-        Some(unsafe { (*self.cells.get(index as usize)?.0.get()).assume_init_ref() })
+    pub fn index_of(&self, handle: SignalHandle) -> Option<u32> {
+        self.slab.index_of(usize::try_from(handle.0).ok()?)
     }
 
     /// [`Signals::find`], with no call even in a library that is built for size.
     #[inline(always)]
     pub fn find_inline(&self, handle: SignalHandle) -> Option<&Signal> {
-        self.lookup(handle, |index| self.table.pins(index) > 0)
+        self.slab.kept_if_live(self.index_of(handle)?)
     }
 
-    /// Frees a slot whose last pin has gone.
-    #[inline(always)]
-    pub(super) fn recycle(&self, index: u32, signal: &Signal) {
-        // A barrier that still waits for the signal now faults its queue instead of hanging.
-        signal.notify();
-        self.table.recycle(index);
-    }
-
-    /// Pins a signal that has not been destroyed.
+    /// A reference to a signal that has not been destroyed.
     #[inline]
-    pub fn pin(&'static self, handle: SignalHandle) -> Result<SignalPin> {
-        let signal =
-            self.lookup(handle, |index| self.table.pin_open(index)).ok_or(Error::InvalidSignal)?;
-        Ok(SignalPin::new(self, signal))
+    pub fn pin(&self, handle: SignalHandle) -> Result<SignalPin> {
+        let signal = self.index_of(handle).and_then(|index| self.slots().get_listed(index));
+        signal.ok_or(Error::InvalidSignal)
     }
 
-    /// Makes a queue's own signal known as one that only that queue's task may watch.
+    /// The signal in a slot that has been used, whether or not it still is.
+    pub fn at(&self, index: u32) -> Option<&'static Signal> {
+        self.slots().kept(index)
+    }
+
+    /// The addresses of the slots, which start on a page.
+    #[cfg(any(feature = "kfd", feature = "probe"))]
+    pub fn memory(&self) -> core::ops::Range<usize> {
+        self.slab.addresses()
+    }
+
+    /// Marks a signal as a queue's own.
     pub fn reserve_for_queue(signal: &Signal, queue: *const AmdQueue) {
         // SAFETY: the field is an atomic, which devices only read.
         unsafe { (*signal.abi()).queue.store(queue.addr() as u64, Relaxed) };
     }
 
-    /// Whether any task may watch `signal`.
-    #[cfg(feature = "cpu-agent")]
+    /// Whether `signal` is no queue's own.
+    #[cfg(feature = "probe")]
     pub fn is_shareable(signal: &Signal) -> bool {
-        // SAFETY: only a load.
+        // SAFETY: the field is an atomic.
         unsafe { (*signal.abi()).queue.load(Relaxed) == 0 }
     }
 
     pub fn fail_all(&self, cause: Error) {
-        for cell in self.cells.iter().take(self.table.high_water() as usize) {
-            if let Some(signal) = self.find(SignalHandle(cell.0.get().addr() as u64)) {
-                signal.fail(cause);
-                // One that had failed already may have a waiter that took no notice of that.
-                signal.notify();
-            }
-        }
+        let live = (0..self.slab.high_water()).filter_map(|index| self.slab.kept_if_live(index));
+        live.for_each(|signal| signal.fail(cause));
     }
 }
 
@@ -173,43 +177,36 @@ impl Signals for SignalSlab {
     }
 }
 
-/// Keeps a signal's slot from being reused. It does not keep the runtime mapped.
-pub(crate) struct SignalPin {
-    slab: Kept<SignalSlab>,
-    signal: Kept<Signal>,
-}
-
-impl SignalPin {
-    #[inline(always)]
-    fn new(slab: &'static SignalSlab, signal: &'static Signal) -> Self {
-        Self { slab: Kept::new(slab), signal: Kept::new(signal) }
+impl Host for SignalSlab {
+    fn set_waiting(&self, is_waiting: bool) {
+        context::set_waiting(is_waiting);
     }
 
-    #[inline]
-    pub fn get(&self) -> &'static Signal {
-        self.signal.get()
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        Ok(match context::help(waiting)? {
+            None | Some(false) if self.services.poll_mode => Some(self.services.poll()),
+            helped => helped,
+        })
     }
 
-    #[inline]
-    pub(super) fn index(&self) -> u32 {
-        self.slab.index_of(self.signal.handle()).unwrap_or(u32::MAX)
+    fn yields_to_all(&self) -> bool {
+        !crate::sys::thread::is_realtime()
     }
-}
 
-impl Clone for SignalPin {
-    #[inline]
-    fn clone(&self) -> Self {
-        self.slab.table.pin_held(self.index());
-        Self { ..*self }
+    #[cfg(feature = "kfd")]
+    fn listen_for(&self, signal: SignalHandle) {
+        Self::listen_for(self, signal);
+    }
+
+    #[cfg(feature = "kfd")]
+    fn notice_failure(&self) {
+        self.devices.notice_failure();
     }
 }
 
-impl Drop for SignalPin {
+impl Signals for Link<SignalSlab> {
     #[inline]
-    fn drop(&mut self) {
-        let index = self.index();
-        if self.slab.table.unpin(index) {
-            self.slab.recycle(index, self.get());
-        }
+    fn find(&self, handle: SignalHandle) -> Option<&Signal> {
+        self.find_inline(handle)
     }
 }

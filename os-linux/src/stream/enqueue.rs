@@ -229,8 +229,8 @@ impl<'a> Enqueue<'a> {
                     event.check()?;
                     Dependency::Event(event)
                 }
-                After::User(signal) => Dependency::User(signal.pin_in(state)?.get()),
-                After::Signal(signal) => Dependency::Signal(signal.pin_in(state)?.get()),
+                After::User(signal) => Dependency::User(signal.pin_in(&state.signals)?.get()),
+                After::Signal(signal) => Dependency::Signal(signal.pin_in(&state.signals)?.get()),
             });
         }
         let _ = gate.map(|gate| list.push(gate));

@@ -179,7 +179,7 @@ impl Runtime {
         if let Some(agent) = state.gpus.stream_agent(consumed) {
             return Stream::open(queue, agent, options);
         }
-        let native = consumed.backend.runs_native_kernels(state, consumed);
+        let native = consumed.backend.runs_native_kernels(consumed);
         Stream::open(queue, if native { &Native } else { &Unknown }, options)
     }
 

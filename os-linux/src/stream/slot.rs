@@ -90,7 +90,7 @@ impl Slot {
     }
 
     fn is_in_queue(&self) -> bool {
-        self.tenancy().queue.entry.is_calling(self.state)
+        self.tenancy().queue.entry.is_calling()
     }
 
     /// Drains the stream and frees its slot.
@@ -139,7 +139,7 @@ impl Device for Slot {
     }
 
     fn stop(&self, _queue: &aqlite_core::Queue<'_>, cause: Error) -> bool {
-        self.tenancy().queue.entry.close(self.state, cause);
+        self.tenancy().queue.entry.close(cause);
         !self.is_in_queue()
     }
 

@@ -279,7 +279,7 @@ impl Streams {
             unsafe { streams.build(state, index) }.inspect_err(|_| streams.table.recycle(index))?;
         let tenancy = Tenancy {
             id: 0,
-            native: consumed.backend.runs_native_kernels(state, consumed),
+            native: consumed.backend.runs_native_kernels(consumed),
             queue,
             agent,
             builtins,

@@ -115,7 +115,7 @@ impl Enqueue<'_> {
         condition: Condition,
         value: i64,
     ) -> Result<Event> {
-        let pin = signal.pin_in(self.slot.state)?;
+        let pin = signal.pin_in(&self.slot.state.signals)?;
         let steps = [Step::Until(pin.get().until(condition, value), mask)];
         // SAFETY: the block keeps the signal.
         moving(pin, |draft| unsafe { self.submit(&Draft { steps: &steps, ..draft }) })
@@ -123,7 +123,7 @@ impl Enqueue<'_> {
 
     /// Stores `value` in a signal, once all earlier commands have completed.
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        let pin = signal.pin_in(self.slot.state)?;
+        let pin = signal.pin_in(&self.slot.state.signals)?;
         let store = move || {
             pin.get().store(value, Order::Release);
             Ok(())

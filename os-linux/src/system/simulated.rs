@@ -3,13 +3,13 @@
 use super::topology::Backend;
 use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System, host};
 use crate::Workgroup;
-use crate::handler::ClosureBytes;
 use aqlite_core::abi::{KernelDispatch, QueueFeatures};
+use aqlite_core::host::Inline;
 use aqlite_core::{Error, InterceptQueue, Result};
 use core::ffi::c_void;
 
 /// A simulated agent's closure.
-pub(super) struct Executor(ClosureBytes);
+pub(super) struct Executor(Inline<dyn Fn(&KernelDispatch) -> Result<()> + Send + Sync>);
 
 const NATIVE_ISA: &str = core::cfg_select! {
     target_arch = "x86_64" => { "aqlite-native-x86_64" }
@@ -68,12 +68,9 @@ impl System {
     where
         F: Fn(&KernelDispatch) -> Result<()> + Copy + Send + Sync + 'static,
     {
-        unsafe extern "C" fn hook<F: Fn(&KernelDispatch) -> Result<()>>(
-            workgroup: &mut Workgroup<'_>,
-            executor: *mut c_void,
-        ) {
-            // SAFETY: the context is an executor that holds an `F`.
-            let execute: &F = unsafe { (*executor.cast::<Executor>()).0.get() };
+        unsafe extern "C" fn hook(workgroup: &mut Workgroup<'_>, executor: *mut c_void) {
+            // SAFETY: the context is an executor, which lasts as long as the system.
+            let execute = unsafe { &(*executor.cast::<Executor>()).0 };
             if let Err(cause) = execute(workgroup.packet()) {
                 workgroup.fail(cause);
             }
@@ -109,12 +106,10 @@ impl System {
             gpu.waves_per_unit,
         ) = (1, 1, 1, 4, 32);
 
-        let executor = self
-            .lists
-            .executors
-            .push(self.platform(), |_| Executor(ClosureBytes::holding(execute)));
+        let executor =
+            self.lists.executors.push(self.platform(), |_| Executor(aqlite_core::inline!(execute)));
         let executor = core::ptr::from_ref(executor.ok_or(Error::TooManyAgents)?);
-        let hook = self.runtime.register_kernel(hook::<F>, executor.cast_mut().cast())?;
+        let hook = self.runtime.register_kernel(hook, executor.cast_mut().cast())?;
         let [fine, _, coarse] = host::pools();
         self.add_agent(&info, &[coarse, fine, self.group_pool()], Backend::Simulated(hook))
             .inspect_err(|_| _ = self.runtime.unregister_kernel(hook))

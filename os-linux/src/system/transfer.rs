@@ -44,7 +44,7 @@ impl System {
             });
         }
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { state.copies.start(&transfer, dependencies, done.pin_in(state)?) }
+        unsafe { state.copies.start(&transfer, dependencies, done.pin_in(&state.signals)?) }
     }
 
     /// As [`System::transfer_async`], for moving shared pages.
@@ -58,7 +58,11 @@ impl System {
     ) -> Result<()> {
         let prefetch = move || pages.change(&[crate::kfd::SvmChange::Prefetch(to)]);
         let state = &self.runtime.state;
-        state.copies.start_call(aqlite_core::inline!(prefetch), dependencies, done.pin_in(state)?)
+        state.copies.start_call(
+            aqlite_core::inline!(prefetch),
+            dependencies,
+            done.pin_in(&state.signals)?,
+        )
     }
 
     /// The transfer with each locked side at its address for agents. Refuses a side that starts in

@@ -3,7 +3,6 @@ use aqlite_loom::abi::Packet;
 use aqlite_loom::atomic::Ordering;
 use aqlite_loom::*;
 use aqlite_loom_atomics::model;
-use std::num::NonZeroU32;
 
 struct Rig {
     intercept: &'static InterceptQueue<'static>,
@@ -122,17 +121,17 @@ fn a_backlog_drains_without_another_doorbell() {
     check(1, || {
         let machine = machine();
         let Rig { intercept, wrapped, wrapped_queue, retry } = full_rig(hub_on(machine));
-        let task = Task(NonZeroU32::MIN);
-        assert!(retry.watch(task));
+        let (mut watch, waker) = (Box::pin(Watch::new()), machine.task(1));
+        assert!(watch.as_mut().watch(retry, &waker));
         let service = spawn(move || {
             loop {
                 while machine.woken.load(Ordering::Relaxed) == 0 {
                     machine.wait(&machine.woken, 0, Deadline::NEVER);
                 }
-                if machine.woken.swap(0, Ordering::Acquire) == u32::MAX {
+                if machine.woken.swap(0, Ordering::Acquire) & 1 != 0 {
                     return;
                 }
-                assert!(retry.watch(task));
+                assert!(watch.as_mut().watch(retry, &waker));
                 machine.fence_all_threads();
                 if intercept.needs_poll() {
                     intercept.poll();
@@ -141,7 +140,7 @@ fn a_backlog_drains_without_another_doorbell() {
         });
         let submitter = spawn(move || submit(intercept, 3));
         consume(wrapped, wrapped_queue.doorbell(), retry);
-        machine.wake_task(Task::ALL);
+        machine.task(0).wake();
         service.join();
         assert_eq!(submitter.join(), Ok(3));
     });
@@ -150,10 +149,11 @@ fn a_backlog_drains_without_another_doorbell() {
 /// The wrapped ring is as it would be had it been wrapped while full.
 fn watch_for_room(machine: &'static Machine, hub: &'static Hub) {
     let Rig { intercept, mut wrapped, wrapped_queue, .. } = rig::<4>(hub);
-    let task = Task(NonZeroU32::MIN);
+    let (mut watches, waker) = (Box::pin(Watches::<3>::new()), machine.task(1));
+    let mut watch = || intercept.watch(|signals| watches.as_mut().watch(signals, &waker));
     unsafe { wrapped_queue.try_submit(&[numbered(0); 4]) }.unwrap();
     submit(intercept, 1).unwrap();
-    assert!(!intercept.watch(task), "a consumer that has never woken anyone is polled");
+    assert!(!watch(), "a consumer that has never woken anyone is polled");
     wrapped_queue.wake_producers();
     wrapped_queue.status().notify();
     let consumer = spawn(move || {
@@ -164,7 +164,7 @@ fn watch_for_room(machine: &'static Machine, hub: &'static Hub) {
     });
     loop {
         machine.woken.swap(0, Ordering::Acquire);
-        assert!(intercept.watch(task));
+        assert!(watch());
         machine.fence_all_threads();
         if wrapped_queue.ring().read_index() == 2 {
             return consumer.join();

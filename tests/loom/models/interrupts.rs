@@ -42,7 +42,9 @@ impl Host {
 
 unsafe impl Platform for Host {
     still_clock_and_model_threads!();
+}
 
+impl aqlite_loom::Host for Host {
     fn listen_for(&self, _: aqlite_loom::abi::SignalHandle) {
         if self.interrupts.watch(0) {
             self.fire(ATTENTION);
@@ -55,7 +57,7 @@ unsafe impl Platform for Host {
 fn device_writes(count: i64, line_is_wanted: bool) {
     let interrupts = Interrupts::new(share([AtomicU64::new(0)]));
     let host = share(Host { interrupts, events: AtomicU32::new(0) });
-    let signal = signal(share(Hub::new(host).with_spin(Duration::ZERO)), count);
+    let signal = signal(share(Hub::new(host).with_host(host).with_spin(Duration::ZERO)), count);
     unsafe { (*signal.abi()).event_mailbox.store(1, Relaxed) };
     if line_is_wanted {
         assert!(host.interrupts.watch(0));

@@ -3,7 +3,7 @@
 use aqlite_loom::abi::{AgentDispatch, Packet, PacketKind};
 use aqlite_loom::atomic::{AtomicU32, Ordering::*, spin_loop};
 use aqlite_loom::{
-    Consumer, Deadline, Hub, Platform, Queue, QueueSetup, RingStorage, Signal, Task,
+    Consumer, Deadline, Hub, Platform, Queue, QueueSetup, RingStorage, Signal, Wake,
 };
 use aqlite_loom_atomics::model;
 pub use aqlite_loom_atomics::model::{Data, check, spawn};
@@ -12,7 +12,7 @@ use std::time::Duration;
 /// A platform whose clock stands still, so that no nap can hide a lost wake-up.
 #[derive(Default)]
 pub struct Machine {
-    /// Bit `n` is set while task `n` has been woken and has not run. All bits stand for all tasks.
+    /// Bit `n` is set while task `n` has been woken and has not run.
     pub woken: AtomicU32,
     /// Lets every timed sleep end at once instead.
     pub naps_end: bool,
@@ -45,11 +45,21 @@ unsafe impl Platform for Machine {
     fn fence_all_threads(&self) {
         fence_all_threads();
     }
+}
 
-    fn wake_task(&self, task: Task) {
-        let bits = 1u32.checked_shl(task.0.get()).unwrap_or(u32::MAX);
-        self.woken.fetch_or(bits, Release);
-        model::wake(&self.woken);
+struct Task(&'static Machine, u32);
+
+impl Wake for Task {
+    fn wake(&self) {
+        self.0.woken.fetch_or(1 << self.1, Release);
+        model::wake(&self.0.woken);
+    }
+}
+
+impl Machine {
+    /// The waker of task `id`.
+    pub fn task(&'static self, id: u32) -> std::task::Waker {
+        share(Task(self, id)).waker()
     }
 }
 

@@ -1,7 +1,6 @@
 //! Loom models of the core's own code, which `aqlite_loom` is. See docs/testing.md.
 #![allow(unsafe_code)]
 
-mod cooling;
 mod handlers;
 mod host;
 mod hostcall;

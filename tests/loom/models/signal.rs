@@ -2,7 +2,7 @@ use crate::machine::*;
 use aqlite_loom::abi::Condition::*;
 use aqlite_loom::atomic::Ordering;
 use aqlite_loom::*;
-use std::num::NonZeroU32;
+use std::pin::pin;
 
 #[test]
 fn a_wait_is_woken_and_acquires() {
@@ -156,10 +156,11 @@ fn a_redirected_store_sees_the_whole_doorbell() {
 
 /// What a host does to put a task to rest, as the CPU agent cools a queue and the service thread
 /// leaves one: unschedule it, watch, fence, and look once more.
-fn run_task(machine: &Machine, signal: &Signal, id: u32) {
+fn run_task(machine: &'static Machine, signal: &Signal, id: u32) {
+    let (mut watch, waker) = (pin!(Watch::new()), machine.task(id));
     loop {
         machine.woken.fetch_and(!(1 << id), Ordering::Acquire);
-        assert!(signal.watch(Task(NonZeroU32::new(id).unwrap())));
+        assert!(watch.as_mut().watch(signal, &waker));
         machine.fence_all_threads();
         if signal.load(Order::Acquire) == 0 {
             return;
@@ -177,7 +178,6 @@ fn a_task_that_watches_again_misses_no_write() {
     check(3, || {
         let machine = machine();
         let signal = signal(hub_on(machine), 2);
-        assert!(signal.watch(Task(NonZeroU32::MIN)));
         let thread = spawn(|| (0..2).for_each(|_| signal.complete(None)));
         run_task(machine, signal, 1);
         thread.join();
@@ -193,4 +193,40 @@ fn two_tasks_that_watch_one_signal_are_both_woken() {
         signal.complete(None);
         tasks.into_iter().for_each(|task| task.join());
     });
+}
+
+#[test]
+fn a_watch_that_is_withdrawn_during_a_write_hides_no_other() {
+    check(3, || {
+        let machine = machine();
+        let signal = signal(hub_on(machine), 1);
+        let mut watches = [(); 3].map(|()| Box::pin(Watch::new()));
+        for (id, watch) in (0..).zip(&mut watches) {
+            assert!(watch.as_mut().watch(signal, &machine.task(id)));
+        }
+        let [_first, second, _third] = watches;
+        let thread = spawn(move || drop(second));
+        signal.complete(None);
+        thread.join();
+        assert_eq!(machine.woken.load(Ordering::Relaxed) & 0b101, 0b101);
+    });
+}
+
+fn fail_beside_healthy_work(hub: &'static Hub, give_up: fn(&Signal, Error), last_value: i64) {
+    let (signal, result) = (signal(hub, 2), data());
+    let healthy = spawn(|| {
+        result.set(1);
+        signal.complete(None);
+    });
+    let failed = spawn(move || give_up(signal, Error::KernelTrap));
+    assert_eq!(signal.wait_for_completion(), Err(Error::KernelTrap));
+    assert_eq!((result.get(), signal.load(Order::Relaxed)), (1, last_value));
+    healthy.join();
+    failed.join();
+}
+
+#[test]
+fn a_failure_releases_no_waiter_before_the_other_work_has_ended() {
+    check_both_hubs(2, |hub| fail_beside_healthy_work(hub, Signal::abandon, 1));
+    check_both_hubs(2, |hub| fail_beside_healthy_work(hub, Signal::abandon_transfer, -1));
 }

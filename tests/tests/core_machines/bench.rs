@@ -19,8 +19,10 @@ unsafe impl Platform for Board {
     fn thread_id(&self) -> usize {
         1
     }
+}
 
-    fn wake_task(&self, _: Task) {
+impl Wake for Board {
+    fn wake(&self) {
         self.tasks_woken.fetch_add(1, Relaxed);
     }
 }

@@ -3,7 +3,7 @@
 use crate::bench::*;
 use fastrand::Rng;
 use std::collections::VecDeque;
-use std::num::NonZeroU32;
+use std::pin::Pin;
 use std::sync::Mutex;
 
 const OVERFLOW: usize = 40;
@@ -148,6 +148,7 @@ struct History {
     attached: u64,
     detached: &'static AtomicU64,
     polled: bool,
+    watches: Pin<Box<Watches<'static, 3>>>,
     retries: u64,
 }
 
@@ -174,6 +175,7 @@ impl History {
             attached: 0,
             detached: leak(AtomicU64::new(0)),
             polled: false,
+            watches: Box::pin(Watches::new()),
             retries: 0,
         }
     }
@@ -258,8 +260,8 @@ impl History {
         let is_due = self.board.tasks_woken.swap(0, Relaxed) > 0
             || (self.polled && self.intercept.needs_poll());
         if is_due {
-            let watched = self.intercept.wake_signals().map(|it| it.watch(Task(NonZeroU32::MIN)));
-            self.polled = watched.contains(&false);
+            let signals = self.intercept.wake_signals();
+            self.polled = !self.watches.as_mut().watch(signals, &self.board.waker());
             self.intercept.poll();
         }
         is_due

@@ -1,6 +1,6 @@
 use crate::bench::*;
 use std::mem::MaybeUninit;
-use std::num::NonZeroU32;
+use std::pin::pin;
 use std::sync::mpsc;
 
 #[test]
@@ -13,7 +13,8 @@ fn a_wait_with_no_way_to_sleep_spins_to_its_deadline() {
 #[test]
 fn a_watch_is_answered_once() {
     let ([signal], board) = signals();
-    assert!(signal.watch(Task(NonZeroU32::MIN)));
+    let mut watch = pin!(Watch::new());
+    assert!(watch.as_mut().watch(signal, &board.waker()));
     signal.store_silently(5, Order::Relaxed);
     assert_eq!(board.tasks_woken.load(Relaxed), 0);
     (0..3).for_each(|_| signal.complete(None));

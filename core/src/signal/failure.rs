@@ -1,0 +1,163 @@
+//! Work that will never complete its signal.
+//!
+//! The value counts down as work completes, and the signal separately counts the units that were
+//! abandoned. A wait fails only where it would have succeeded had those completed, so a failure
+//! releases no waiter while the rest of the work that it waits for can still write memory.
+
+use super::{ABANDONED, CAUSE, FAILURE, NEGATE, Order, REARMED, Signal};
+use crate::Error;
+use crate::abi::Condition;
+use crate::atomic::Ordering::*;
+
+/// The count saturates, at 262,143, and the failure then ends every wait.
+const ONE_ABANDONED: u32 = 1 << ABANDONED.trailing_zeros();
+
+impl Signal {
+    /// Ends every wait that the value does not satisfy with `cause`, whatever work is under way.
+    /// The value does not change, and the first cause stays.
+    pub fn fail(&self, cause: Error) {
+        self.record_failure(cause, ABANDONED, 0);
+    }
+
+    /// Says that one packet, which was to subtract 1, never will. Waits end with the first such
+    /// cause once the other work that they wait for has completed. The value does not change.
+    pub fn abandon(&self, cause: Error) {
+        self.record_failure(cause, ONE_ABANDONED, 0);
+    }
+
+    #[cold]
+    fn record_failure(&self, cause: Error, units: u32, flags: u32) {
+        let record = |state: u32| {
+            let cause = if state & CAUSE == 0 { u32::from(cause.code()) } else { 0 };
+            let state = state & !REARMED | cause | flags;
+            Some(state.checked_add(units).unwrap_or(state | ABANDONED))
+        };
+        // Release: pairs with `failure_of`, so a waiter also sees the queue's fault.
+        let (Ok(_before) | Err(_before)) = self.state.fetch_update(Release, Relaxed, record);
+        #[cfg(feature = "host")]
+        if flags & !_before & NEGATE != 0 {
+            self.negate_once_settled();
+        }
+        self.announce_failure();
+    }
+
+    fn announce_failure(&self) {
+        self.notify();
+        self.hub.announce_failure();
+    }
+
+    /// Why the signal will never come to 0, once none of its work is left to run.
+    #[inline]
+    pub fn failure(&self) -> Option<Error> {
+        self.failure_of(self.load(Order::Acquire), Condition::Equal, 0)
+    }
+
+    /// Whether any work on the signal has failed, though other work may be left to run.
+    #[inline]
+    pub fn has_abandoned_work(&self) -> bool {
+        self.state.load(Relaxed) & CAUSE != 0
+    }
+
+    /// The cause that ends a wait which `value` does not satisfy, if there is one yet.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    pub(super) fn failure_of(
+        &self,
+        value: i64,
+        condition: Condition,
+        operand: i64,
+    ) -> Option<Error> {
+        // Acquire: pairs with `record_failure`.
+        let state = self.state.load(Acquire);
+        if state & CAUSE == 0 {
+            return None;
+        }
+        crate::atomic::cold_path();
+        let has_failed = if is_settled(state, value) {
+            if cfg!(feature = "host") && state & NEGATE != 0 && value >= 0 {
+                // The value turns negative first. A write that woke nobody may have left that undone.
+                self.notify();
+                return None;
+            }
+            true
+        } else {
+            let lowest = value - i64::from(state / ONE_ABANDONED);
+            state & REARMED == 0
+                && (condition.holds(lowest, operand) || (lowest..value).contains(&operand))
+        };
+        has_failed.then(|| Error::from_code(state as u8))?
+    }
+
+    /// Before a write that sets the value: the signal's next use starts with no failure.
+    #[inline(always)]
+    pub(super) fn forget_failure(&self) {
+        if self.has_abandoned_work() {
+            self.keep_failure_of(0);
+        }
+    }
+
+    /// Before a write that raises the value: forgets the abandoned units that the program has
+    /// subtracted itself. Any others stay in the value, and keep it from coming to 0.
+    #[inline(always)]
+    pub(super) fn trim_failure(&self) {
+        #[cfg(feature = "amdgpu")]
+        if self.is_promised() && self.load(Order::Relaxed) == 0 {
+            self.forget_promise();
+        }
+        if self.has_abandoned_work() {
+            self.keep_failure_of(self.load(Order::Relaxed));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep_failure_of(&self, units: i64) {
+        let trim = |state: u32| match units.clamp(0, i64::from(state / ONE_ABANDONED)) as u32 {
+            // No later use of the signal has a runtime to complete it.
+            _ if state as u8 == Error::ShutDown.code() => None,
+            0 => Some(state & !FAILURE),
+            kept => Some(state & !ABANDONED | (kept * ONE_ABANDONED) | REARMED),
+        };
+        _ = self.state.fetch_update(Relaxed, Relaxed, trim);
+    }
+}
+
+/// Whether only abandoned work is left in `value`.
+fn is_settled(state: u32, value: i64) -> bool {
+    state & ABANDONED == ABANDONED || value <= i64::from(state / ONE_ABANDONED)
+}
+
+#[cfg(feature = "host")]
+impl Signal {
+    /// [`Signal::abandon`] for a copy. By AMD's contract the value turns -1, which it does once
+    /// none of the signal's work is left to run.
+    pub fn abandon_transfer(&self, cause: Error) {
+        self.record_failure(cause, ONE_ABANDONED, NEGATE);
+    }
+
+    /// One thread at a time has this duty. It passes on by setting the watcher bit, to whichever
+    /// writer answers that.
+    #[cold]
+    pub(super) fn negate_once_settled(&self) {
+        let is_due = || {
+            // Acquire, twice: whoever sees the negative value sees what the other work wrote.
+            let state = self.state.load(Acquire);
+            (state & NEGATE != 0).then(|| is_settled(state, self.load(Order::Acquire)))
+        };
+        while is_due() == Some(false) {
+            self.arm(super::NEGATION);
+            // Pairs with the fence of a writer that has not seen the bit.
+            self.hub.platform.fence_all_threads();
+            if is_due() != Some(true)
+                || self.watchers.fetch_and(!super::NEGATION, Relaxed) & super::NEGATION == 0
+            {
+                return;
+            }
+        }
+        if is_due().is_some() {
+            self.abi.value.store(-1, Release);
+            self.state.fetch_and(!NEGATE, Relaxed);
+            self.announce_failure();
+        }
+    }
+}
