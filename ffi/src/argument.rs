@@ -9,7 +9,7 @@ use crate::status::{CStatus, HSA_STATUS_ERROR_INVALID_ARGUMENT, hsa_status_t};
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::NonNull;
 
-const NULL: Failure = HSA_STATUS_ERROR_INVALID_ARGUMENT.with_cause(Cause::Null);
+const NULL: Failure = Failure::new(HSA_STATUS_ERROR_INVALID_ARGUMENT.code(), Cause::NULL);
 
 /// Refuses a null pointer or callback.
 pub fn non_null<T>(argument: Option<T>) -> Result<T, Failure> {
@@ -108,6 +108,11 @@ pub struct Out<T>(*mut T);
 impl<T> Out<T> {
     pub const UNWANTED: Self = Self(core::ptr::null_mut());
 
+    /// For one call that makes another. It is used while `place` lasts.
+    pub fn to(place: &mut T) -> Self {
+        Self(place)
+    }
+
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }
@@ -137,6 +142,11 @@ impl<T> Out<T> {
             unsafe { self.0.add(index).write(value) };
         }
         Ok(())
+    }
+
+    /// An element of the array for which C has made room. Null stays null.
+    pub fn offset(&self, index: usize) -> Self {
+        Self(if self.is_null() { self.0 } else { self.0.wrapping_add(index) })
     }
 
     /// For an input that AMD's prototype does not declare `const`.

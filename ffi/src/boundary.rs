@@ -21,7 +21,7 @@ pub fn unguarded(_name: &'static CStr, outcome: hsa_status_t) -> CStatus {
     let Err(failure) = outcome else { return Ok(()) };
     #[cfg(feature = "hsa")]
     crate::linux::last_error::record(_name.as_ptr(), failure);
-    Err(failure.code)
+    Err(failure.code())
 }
 
 /// Makes a C++ exception that reaches the calling function end the process. Every way into the

@@ -6,31 +6,37 @@
 use crate::status::{CStatus, Code, HSA_STATUS_ERROR_INVALID_ARGUMENT, hsa_status_t};
 use aqlite_core::Error;
 use core::ffi::{CStr, c_char};
+use core::ptr;
 
-/// Why a call failed.
+/// Why a call failed: one of these constants, or the [code](Error::code) of an [`Error`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub struct Cause(pub u16);
+
+impl Cause {
     /// The status says all that is known.
-    Status,
+    pub const STATUS: Self = Self(0);
     /// The failure's text gives the cause, after the argument's name if there is one.
-    Text,
-    Null,
+    pub const TEXT: Self = Self(0x100);
+    pub const NULL: Self = Self(0x101);
     /// The program's callback returned the status.
-    Callback,
-    Runtime(Error),
+    pub const CALLBACK: Self = Self(0x102);
 }
 
-/// Two failures are equal if their statuses are.
+/// It has two fields, so that functions return it in two registers. Failures are equal if their
+/// statuses are.
+#[cfg(feature = "hsa")]
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "hsa"), repr(transparent), derive(PartialEq))]
 pub struct Failure {
-    pub code: Code,
-    #[cfg(feature = "hsa")]
-    pub cause: Cause,
-    /// Null, or a static C string: the argument's name, unless the cause is [`Cause::Text`].
-    #[cfg(feature = "hsa")]
+    /// The status, and above it the cause.
+    bits: core::num::NonZeroU64,
+    /// Null, or a static C string: the argument's name, unless the cause is [`Cause::TEXT`].
     pub text: *const c_char,
 }
+
+#[cfg(not(feature = "hsa"))]
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub struct Failure(Code);
 
 // SAFETY: the text is static and never changes.
 unsafe impl Send for Failure {}
@@ -38,66 +44,85 @@ unsafe impl Send for Failure {}
 #[cfg(feature = "hsa")]
 impl PartialEq for Failure {
     fn eq(&self, other: &Self) -> bool {
-        self.code == other.code
+        self.code() == other.code()
     }
 }
 
 #[cfg(feature = "hsa")]
 impl Failure {
-    pub const fn new(code: Code) -> Self {
-        Self { code, cause: Cause::Status, text: core::ptr::null() }
-    }
-
-    pub const fn with_cause(self, cause: Cause) -> Self {
-        Self { cause, ..self }
-    }
-
-    /// Gives the cause in words: `c"size: not a multiple of 32"`.
-    pub const fn because(self, text: &'static CStr) -> Self {
-        Self { cause: Cause::Text, text: text.as_ptr(), ..self }
-    }
-
-    /// Names the argument, unless one is named already.
     #[inline(always)]
-    pub fn about(self, argument: &'static CStr) -> Self {
-        Self { text: if self.text.is_null() { argument.as_ptr() } else { self.text }, ..self }
+    pub const fn from_parts(code: Code, cause: Cause, text: *const c_char) -> Self {
+        let bits = code.0.get() as u64 | (cause.0 as u64) << 32;
+        // SAFETY: the status is not 0.
+        Self { bits: unsafe { core::num::NonZeroU64::new_unchecked(bits) }, text }
+    }
+
+    #[inline(always)]
+    pub const fn code(self) -> Code {
+        // SAFETY: `from_parts` put a `Code` in the low half.
+        Code(unsafe { core::num::NonZeroU32::new_unchecked(self.bits.get() as u32) })
+    }
+
+    #[inline(always)]
+    pub const fn cause(self) -> Cause {
+        Cause((self.bits.get() >> 32) as u16)
     }
 }
 
 #[cfg(not(feature = "hsa"))]
 impl Failure {
-    pub const fn new(code: Code) -> Self {
-        Self { code }
+    pub const fn from_parts(code: Code, _: Cause, _: *const c_char) -> Self {
+        Self(code)
     }
 
-    pub const fn with_cause(self, _: Cause) -> Self {
-        self
+    pub const fn code(self) -> Code {
+        self.0
     }
 
-    pub const fn because(self, _: &'static CStr) -> Self {
-        self
-    }
-
-    pub fn about(self, _: &'static CStr) -> Self {
-        self
+    pub const fn cause(self) -> Cause {
+        Cause::STATUS
     }
 }
 
 impl Failure {
+    #[inline(always)]
+    pub const fn new(code: Code, cause: Cause) -> Self {
+        Self::from_parts(code, cause, ptr::null())
+    }
+
+    #[inline(always)]
+    const fn text(self) -> *const c_char {
+        core::cfg_select! { feature = "hsa" => { self.text } _ => { ptr::null() } }
+    }
+
+    #[inline(always)]
     pub const fn caused_by(self, error: Error) -> Self {
-        self.with_cause(Cause::Runtime(error))
+        Self::from_parts(self.code(), Cause(error.code() as u16), self.text())
+    }
+
+    /// Gives the cause in words: `c"size: not a multiple of 32"`.
+    #[inline(always)]
+    pub const fn because(self, text: &'static CStr) -> Self {
+        Self::from_parts(self.code(), Cause::TEXT, text.as_ptr())
+    }
+
+    /// Names the argument, unless one is named already.
+    #[inline(always)]
+    pub fn about(self, argument: &'static CStr) -> Self {
+        let text = if self.text().is_null() { argument.as_ptr() } else { self.text() };
+        Self::from_parts(self.code(), self.cause(), text)
     }
 }
 
 impl From<Code> for Failure {
     fn from(code: Code) -> Self {
-        Self::new(code).with_cause(Cause::Callback)
+        Self::new(code, Cause::CALLBACK)
     }
 }
 
 /// An outcome, as a callback gets it.
 pub fn c_status(outcome: Result<(), impl Into<Failure>>) -> CStatus {
-    outcome.map_err(|failure| failure.into().code)
+    outcome.map_err(|failure| failure.into().code())
 }
 
 /// Names the argument of a failure. `#[export]` and `#[names_arguments]` write most calls of this.
@@ -122,9 +147,8 @@ impl<T, E: Into<Failure>> OrStatus<T> for Result<T, E> {
     #[inline(always)]
     fn or_status(self, status: Failure) -> Result<T, Failure> {
         self.map_err(|cause| {
-            let mut failure: Failure = cause.into();
-            failure.code = status.code;
-            failure
+            let failure: Failure = cause.into();
+            Failure::from_parts(status.code(), failure.cause(), failure.text())
         })
     }
 }

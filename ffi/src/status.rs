@@ -1,6 +1,6 @@
 //! `hsa_status_t`, its texts, and the one place where an [`Error`] becomes one.
 
-use crate::failure::Failure;
+use crate::failure::{Cause, Failure};
 use aqlite_core::Error;
 use core::num::NonZeroU32;
 
@@ -22,7 +22,7 @@ macro_rules! statuses {
     }) => {
         $(#[doc = $text]
         #[allow(dead_code)]
-        pub const $name: Failure = Failure::new(Code(NonZeroU32::new($value).unwrap()));)*
+        pub const $name: Failure = Failure::new(Code(NonZeroU32::new($value).unwrap()), Cause::STATUS);)*
 
         const NUMBERS: &[u16] = &[0, $($value),*];
         /// One string rather than an array of them, which the dynamic linker would have to relocate.
@@ -51,7 +51,9 @@ statuses! {
         HSA_STATUS_ERROR_OUT_OF_REGISTERS = 45,
         /// The resource is busy; try again.
         HSA_STATUS_ERROR_RESOURCE_BUSY = 46,
-        /// The call failed or is not supported.
+        /// The call is not supported.
+        HSA_STATUS_ERROR_NOT_SUPPORTED = 47,
+        /// The call failed, or this agent or build lacks what it needs.
         HSA_STATUS_ERROR = 0x1000,
         /// An argument is null, out of range or misaligned.
         HSA_STATUS_ERROR_INVALID_ARGUMENT = 0x1001,

@@ -36,7 +36,7 @@ CASE(each_mistake_has_its_own_message)
     SAYS(hsa_amd_memory_pool_allocate(first_pool(cpu), 1, 1 << 20, &memory), "hsa_amd_memory_pool_allocate: flags: a flag is unknown");
     SAYS(aqlite_init(&(aqlite_config_t){0}), "aqlite_init: size: the field must be set to the size of its structure");
     SAYS(hsa_iterate_agents(answer, (void *)0xDEAD0000), "hsa_iterate_agents: the callback returned an error");
-    SAYS(hsa_amd_spm_acquire(cpu), "hsa_amd_spm_acquire: not supported");
+    SAYS(hsa_amd_spm_acquire(cpu), "hsa_amd_spm_acquire: the call is not supported");
     SAYS(hsa_amd_signal_wait_any(1, &signal, NULL, NULL, 0, HSA_WAIT_STATE_ACTIVE, NULL),
          "hsa_amd_signal_wait_any: conds: the pointer is null");
 }

@@ -39,6 +39,22 @@ BARE_CASE(the_variable_sets_the_level_and_a_callback_replaces_standard_error)
     ENDS(make_a_mistake, 0, REFUSAL);
 }
 
+static void start_twice(void) { make_a_mistake(), make_a_mistake(); }
+
+BARE_CASE(a_variable_of_rocr_s_that_would_have_had_an_effect_gets_one_warning)
+{
+    setenv("HSA_ENABLE_DEBUG", "0", true);
+    setenv("HSA_SCRATCH_MEM", "", true);
+    setenv("HSA_SCRATCH_MEMORY", "1", true);
+    ENDS(start_twice, 0, "");
+    setenv("HSA_SCRATCH_MEM", "4096", true);
+    EQUAL(strcmp(outcome_of(start_twice).printed, "aqlite: warn: HSA_SCRATCH_MEM=4096 is ROCr's, and has no effect here\n"), 0);
+    setenv("HSA_ENABLE_DEBUG", "1", true);
+    ENDS(start_twice, 0, "HSA_ENABLE_DEBUG=1 is ROCr's");
+    setenv("AQLITE_LOG", "off", true);
+    ENDS(start_twice, 0, "");
+}
+
 static void log_to_a_file_for_a_while(void)
 {
     char *text;
@@ -106,6 +122,12 @@ static void wait_for_any(void)
     hsa_amd_signal_wait_any(1, &done, below, one, UINT64_MAX, HSA_WAIT_STATE_BLOCKED, NULL);
 }
 
+static void wait_for_all(void)
+{
+    start_failing_work();
+    hsa_amd_signal_wait_all(2, (hsa_signal_t[]){new_signal(0), done}, below, one, UINT64_MAX, HSA_WAIT_STATE_BLOCKED, NULL);
+}
+
 static void wait_for_a_group(void)
 {
     start_failing_work();
@@ -132,6 +154,7 @@ BARE_CASE(an_endless_wait_for_failed_work_aborts_with_the_cause)
     ABORTS(wait_blocked);
     ABORTS(wait_actively);
     ABORTS(wait_for_any);
+    ABORTS(wait_for_all);
     ABORTS(wait_for_a_group);
     on_fault = only_take_note;
     ABORTS(wait_blocked);

@@ -239,7 +239,7 @@ CASE(priority_mask_and_information_pass_through_interception)
         FAILS(INVALID_ARGUMENT, hsa_amd_queue_cu_set_mask(queue, 32, NULL));
         FAILS(INVALID_ARGUMENT, hsa_amd_queue_cu_get_mask(queue, 0, mask));
         FAILS(INVALID_ARGUMENT, hsa_amd_queue_cu_get_mask(queue, 33, mask));
-        FAILS(INVALID_ARGUMENT, hsa_amd_queue_get_info(queue, 2, mask));
+        FAILS(INVALID_ARGUMENT, hsa_amd_queue_get_info(queue, 99, mask));
         FAILS(INVALID_ARGUMENT, hsa_amd_queue_get_info(queue, HSA_AMD_QUEUE_INFO_AGENT, NULL));
     }
 }

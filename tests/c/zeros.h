@@ -15,9 +15,9 @@ BARE_CASE(every_call_needs_the_runtime)
 #undef X
 }
 
-CASE(only_unsupported_calls_give_the_general_error)
+CASE(only_unsupported_calls_say_so)
 {
-#define X(name, implemented) EQUAL(with_zeros(name) != HSA_STATUS_ERROR, implemented);
+#define X(name, implemented) EQUAL(with_zeros(name) != HSA_STATUS_ERROR_NOT_SUPPORTED, implemented);
     CALLS
 #undef X
 }

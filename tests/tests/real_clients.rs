@@ -242,6 +242,7 @@ const DIFFERENT_ANSWERS: &[&str] = &[
     "agent 0x14 ",
     "system 0x204 ",
     "system 0x205 ",
+    "system 0x208 ",
     // The product's name, the HDP registers and the firmware's version.
     "agent 0xa009 ",
     "agent 0xa00e ",

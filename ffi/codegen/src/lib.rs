@@ -28,6 +28,8 @@ pub fn export(
 ) -> proc_macro::TokenStream {
     let options = parse_macro_input!(options as Options);
     let mut function = parse_macro_input!(function as ItemFn);
+    // One call may be built on others.
+    function.vis = syn::parse_quote!(pub(crate));
     if returns_status(&function.sig) {
         blame::name_arguments(&mut function);
     }
@@ -37,7 +39,8 @@ pub fn export(
         return entries.next().map(|entry| entry.pointer()).into_token_stream().into();
     }
     let symbols = entries.map(|entry| entry.symbol());
-    let inline = spellings[0].ordering.map(|_| quote!(#[inline(always)]));
+    let is_short = spellings[0].ordering.is_some() || options.unguarded;
+    let inline = is_short.then(|| quote!(#[inline(always)]));
     quote! {
         #[allow(clippy::too_many_arguments)]
         #inline

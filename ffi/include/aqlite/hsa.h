@@ -53,7 +53,8 @@ extern "C" {
 
 #define HSA_AMD_EXT_API_TABLE_MAJOR_VERSION 2
 
-#define HSA_AMD_EXT_API_TABLE_STEP_VERSION 4
+/** Newer than ROCm 7.2. */
+#define HSA_AMD_EXT_API_TABLE_STEP_VERSION 0x14
 
 #define HSA_FINALIZER_API_TABLE_MAJOR_VERSION 2
 
@@ -61,7 +62,7 @@ extern "C" {
 
 #define HSA_IMAGE_API_TABLE_MAJOR_VERSION 2
 
-#define HSA_IMAGE_API_TABLE_STEP_VERSION 0
+#define HSA_IMAGE_API_TABLE_STEP_VERSION 1
 
 #define HSA_TOOLS_API_TABLE_MAJOR_VERSION 1
 
@@ -75,6 +76,103 @@ extern "C" {
 typedef struct ApiTableVersion {
     uint32_t major_id, minor_id, step_id, reserved;
 } ApiTableVersion;
+
+/** Newer than ROCm 7.2. */
+#define HSA_AMD_MEMORY_COPY_OP_VERSION 1
+
+/** Newer than ROCm 7.2. Swaps and indirect copies are not supported. */
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_MEMORY_COPY_OP_LINEAR = 0,
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_BROADCAST = 1,
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_SWAP = 2,
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_INDIRECT_SRC = 3,
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_INDIRECT_DST = 4,
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_INDIRECT_SRCDST = 5,
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_RECT = 6,
+} hsa_amd_memory_copy_op_type_t;
+
+typedef struct hsa_pitched_ptr_s {
+    void *base;
+    size_t pitch;
+    size_t slice;
+} hsa_pitched_ptr_t;
+
+typedef struct hsa_dim3_s {
+    uint32_t x;
+    uint32_t y;
+    uint32_t z;
+} hsa_dim3_t;
+
+/** Newer than ROCm 7.2. The arguments of one `hsa_amd_memory_async_copy_rect`. */
+typedef struct hsa_amd_memory_copy_rect_entry_s {
+    const hsa_pitched_ptr_t *dst;
+    const hsa_dim3_t *dst_offset;
+    const hsa_pitched_ptr_t *src;
+    const hsa_dim3_t *src_offset;
+    const hsa_dim3_t *range;
+} hsa_amd_memory_copy_rect_entry_t;
+
+typedef struct hsa_signal_s {
+    uint64_t handle;
+} hsa_signal_t;
+
+typedef struct hsa_agent_s {
+    uint64_t handle;
+} hsa_agent_t;
+
+/**
+ * Newer than ROCm 7.2. With `num_entries` 0 it is one copy. Otherwise the destinations are lists of
+ * that length, and so are the sources and sizes, except in a broadcast. Boxes are in `rect_list`.
+ */
+typedef struct hsa_amd_memory_copy_op_s {
+    uint16_t version, type, num_entries, traffic_class;
+    hsa_signal_t completion_signal;
+    union { void *src, **src_list; hsa_amd_memory_copy_rect_entry_t *rect_list; };
+    union { hsa_agent_t src_agent, *src_agent_list; };
+    union { hsa_agent_t dst_agent, *dst_agent_list; };
+    union { void *dst, **dst_list; };
+    union { size_t size, *size_list; };
+    size_t unused_size;
+    /** AMD's `wait`, `signal` and `reserved1`, which must be 0. */
+    uint64_t reserved[8];
+} hsa_amd_memory_copy_op_t;
+
+typedef struct hsa_amd_ais_file_handle_s {
+    union {
+        void *handle;
+        int fd;
+        uint8_t pad[8];
+    };
+} hsa_amd_ais_file_handle_t;
+
+/** Newer than ROCm 7.2. */
+#define HSA_AMD_QUEUE_CREATE_DESC_VERSION 1
+
+typedef uint32_t hsa_queue_type32_t;
+
+/** Newer than ROCm 7.2. */
+typedef struct hsa_amd_compute_queue_params_s {
+    const uint32_t *cu_mask;
+    hsa_queue_type32_t type;
+    uint32_t private_segment_size;
+    /** In bits. */
+    uint32_t cu_mask_count;
+    uint32_t reserved[3];
+} hsa_amd_compute_queue_params_t;
+
+/** Newer than ROCm 7.2. AMD's header has it as a union with members for the other engines. */
+typedef struct hsa_amd_queue_engine_params_s {
+    hsa_amd_compute_queue_params_t compute;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved;
+#endif
+} hsa_amd_queue_engine_params_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_QUEUE_PRIORITY_LOW = 0,
+    HSA_AMD_QUEUE_PRIORITY_NORMAL = 1,
+    HSA_AMD_QUEUE_PRIORITY_HIGH = 2,
+} hsa_amd_queue_priority_t;
 
 typedef enum AQLITE_32_BITS {
     /** The call succeeded. */
@@ -95,7 +193,9 @@ typedef enum AQLITE_32_BITS {
     HSA_STATUS_ERROR_OUT_OF_REGISTERS = 45,
     /** The resource is busy; try again. */
     HSA_STATUS_ERROR_RESOURCE_BUSY = 46,
-    /** The call failed or is not supported. */
+    /** The call is not supported. */
+    HSA_STATUS_ERROR_NOT_SUPPORTED = 47,
+    /** The call failed, or this agent or build lacks what it needs. */
     HSA_STATUS_ERROR = 0x1000,
     /** An argument is null, out of range or misaligned. */
     HSA_STATUS_ERROR_INVALID_ARGUMENT = 0x1001,
@@ -185,9 +285,35 @@ typedef enum AQLITE_32_BITS {
     HSA_EXT_STATUS_ERROR_SAMPLER_DESCRIPTOR_UNSUPPORTED = 0x3003,
 } hsa_status_t;
 
-typedef struct hsa_agent_s {
-    uint64_t handle;
-} hsa_agent_t;
+typedef struct hsa_queue_s {
+    hsa_queue_type32_t type;
+    uint32_t features;
+    void *base_address;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved0;
+#endif
+    hsa_signal_t doorbell_signal;
+    uint32_t size;
+    uint32_t reserved1;
+    uint64_t id;
+} hsa_queue_t;
+
+/** Newer than ROCm 7.2. */
+typedef struct hsa_amd_queue_create_desc_s {
+    uint16_t version;
+    uint16_t flags;
+    uint8_t engine_type;
+    uint8_t reserved_header[3];
+    uint32_t queue_size_bytes;
+    hsa_amd_queue_priority_t priority;
+    void (*callback)(hsa_status_t status, hsa_queue_t *source, void *data);
+    void *callback_data;
+    /** The result, or null if this descriptor failed. */
+    hsa_queue_t *queue;
+    hsa_amd_queue_engine_params_t engine;
+    uint32_t traffic_class;
+    uint8_t reserved[20];
+} hsa_amd_queue_create_desc_t;
 
 typedef struct hsa_cache_s {
     uint64_t handle;
@@ -476,6 +602,7 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_GPU_MEMORY_FAULT_EVENT = 0,
     HSA_AMD_GPU_HW_EXCEPTION_EVENT = 1,
     HSA_AMD_GPU_MEMORY_ERROR_EVENT = 2,
+    HSA_AMD_SYSTEM_SHUTDOWN_EVENT = 3,
 } hsa_amd_event_type_t;
 
 typedef struct hsa_amd_gpu_memory_fault_info_s {
@@ -776,12 +903,6 @@ typedef struct hsa_amd_profiling_async_copy_time_s {
     uint64_t end;
 } hsa_amd_profiling_async_copy_time_t;
 
-typedef struct hsa_pitched_ptr_s {
-    void *base;
-    size_t pitch;
-    size_t slice;
-} hsa_pitched_ptr_t;
-
 typedef struct hsa_amd_memory_pool_link_info_s {
     uint32_t min_latency;
     uint32_t max_latency;
@@ -811,25 +932,6 @@ typedef struct hsa_amd_svm_attribute_pair_s {
 } hsa_amd_svm_attribute_pair_t;
 
 typedef uint8_t hsa_amd_packet_type8_t;
-
-typedef uint32_t hsa_queue_type32_t;
-
-typedef struct hsa_signal_s {
-    uint64_t handle;
-} hsa_signal_t;
-
-typedef struct hsa_queue_s {
-    hsa_queue_type32_t type;
-    uint32_t features;
-    void *base_address;
-#ifndef HSA_LARGE_MODEL
-    uint32_t reserved0;
-#endif
-    hsa_signal_t doorbell_signal;
-    uint32_t size;
-    uint32_t reserved1;
-    uint64_t id;
-} hsa_queue_t;
 
 struct amd_aql_intercept_marker_s;
 typedef void (*amd_intercept_marker_handler)(const struct amd_aql_intercept_marker_s *packet,
@@ -992,15 +1094,52 @@ typedef enum AQLITE_32_BITS {
 } hsa_queue_feature_t;
 
 typedef enum AQLITE_32_BITS {
-    HSA_AMD_QUEUE_PRIORITY_LOW = 0,
-    HSA_AMD_QUEUE_PRIORITY_NORMAL = 1,
-    HSA_AMD_QUEUE_PRIORITY_HIGH = 2,
-} hsa_amd_queue_priority_t;
-
-typedef enum AQLITE_32_BITS {
     HSA_AMD_QUEUE_INFO_AGENT = 0,
     HSA_AMD_QUEUE_INFO_DOORBELL_ID = 1,
+    /** Newer than ROCm 7.2. */
+    HSA_QUEUE_INFO_USE_COUNT = 2,
+    /** Newer than ROCm 7.2. */
+    HSA_QUEUE_INFO_HW_ID = 3,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MAJOR = 4,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MINOR = 5,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_BARRIER_PKT_VERSION_MAJOR = 6,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_BARRIER_PKT_VERSION_MINOR = 7,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_RING_BUFFER = 8,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_PROPERTIES = 9,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_VM_FAULT_STATUS = 10,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_VM_FAULT_ADDRESS = 11,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_VM_FAULT_REASON = 12,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_ENGINE_TYPE = 13,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_SDMA_ENGINE_ID = 14,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_READ_POINTER = 15,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_QUEUE_INFO_WRITE_POINTER = 16,
 } hsa_queue_info_attribute_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_QUEUE_CREATE_SYSTEM_MEM = 0,
+    HSA_AMD_QUEUE_CREATE_DEVICE_MEM_RING_BUF = 1,
+    HSA_AMD_QUEUE_CREATE_DEVICE_MEM_QUEUE_DESCRIPTOR = 2,
+} hsa_amd_queue_create_flag_t;
+
+/** Newer than ROCm 7.2. */
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_QUEUE_ENGINE_COMPUTE = 0,
+    HSA_AMD_QUEUE_ENGINE_SDMA = 1,
+    HSA_AMD_QUEUE_ENGINE_AIE = 2,
+} hsa_amd_queue_engine_t;
 
 typedef struct hsa_ven_amd_pcs_s {
     uint64_t handle;
@@ -1144,17 +1283,15 @@ typedef enum AQLITE_32_BITS {
 
 typedef enum AQLITE_32_BITS {
     HSA_AMD_LOG_FLAG_BLIT_KERNEL_PKTS = 0,
+    HSA_AMD_LOG_FLAG_AQL = 0,
+    HSA_AMD_LOG_FLAG_SDMA = 1,
+    HSA_AMD_LOG_FLAG_INFO = 2,
 } hsa_amd_log_flag_t;
-
-typedef struct hsa_dim3_s {
-    uint32_t x;
-    uint32_t y;
-    uint32_t z;
-} hsa_dim3_t;
 
 #define HSA_AMD_INTERFACE_VERSION_MAJOR 1
 
-#define HSA_AMD_INTERFACE_VERSION_MINOR 6
+/** Newer than ROCm 7.2. */
+#define HSA_AMD_INTERFACE_VERSION_MINOR 33
 
 typedef struct hsa_ext_image_s {
     uint64_t handle;
@@ -1288,6 +1425,30 @@ typedef struct hsa_ext_control_directives_s {
 
 typedef struct BrigModuleHeader *hsa_ext_module_t;
 
+typedef int hsa_handle_t;
+
+typedef struct hsa_ext_sampler_descriptor_v2_s {
+    hsa_ext_sampler_coordinate_mode32_t coordinate_mode;
+    hsa_ext_sampler_filter_mode32_t filter_mode;
+    hsa_ext_sampler_addressing_mode32_t address_modes[3];
+} hsa_ext_sampler_descriptor_v2_t;
+
+/** Newer than ROCm 7.2. */
+typedef struct hsa_amd_external_semaphore_s {
+    uint64_t handle;
+} hsa_amd_external_semaphore_t;
+
+/** Newer than ROCm 7.2. */
+typedef struct hsa_fabric_handle_s {
+    uint8_t handle[16];
+} hsa_fabric_handle_t;
+
+/** Newer than ROCm 7.2. aqlite never looks inside it. */
+typedef void hsa_ext_image_descriptor_v2_t;
+
+/** Newer than ROCm 7.2. aqlite never looks inside it. */
+typedef void hsa_amd_external_semaphore_handle_descriptor_t;
+
 /* ---- Agents and their caches ---- */
 
 /**
@@ -1333,6 +1494,25 @@ hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, v
  * the level goes back, and a file gives way to standard error.
  */
 hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
+
+/* ---- Lists of copies ---- */
+
+/**
+ * Newer than ROCm 7.2. Starts each operation as `hsa_amd_memory_async_copy` would. Each lowers its
+ * signal by 1 in all, and may raise it meanwhile if it has several entries. If an entry is refused
+ * for its range or for a limit, those before it still run, and the rest do not lower their signals.
+ */
+hsa_status_t hsa_amd_memory_async_batch_copy(
+    const hsa_amd_memory_copy_op_t *copy_ops,
+    uint32_t num_copy_ops,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals);
+
+/** Gives 0, for no preference: the runtime chooses the engine of each copy. */
+hsa_status_t hsa_amd_memory_get_preferred_copy_engine(
+    hsa_agent_t dst_agent,
+    hsa_agent_t src_agent,
+    uint32_t *recommended_ids_mask);
 
 /* ---- Executables ---- */
 
@@ -1601,6 +1781,29 @@ hsa_status_t hsa_amd_register_system_event_handler(
 hsa_status_t hsa_amd_runtime_queue_create_register(
     hsa_amd_runtime_queue_notifier callback,
     void *user_data);
+
+/* ---- Moving bytes between a file and an agent's memory ---- */
+
+/**
+ * Reads `size` bytes of a file, or up to its end, into an allocation. `size_copied` gets their
+ * number, and `status` 0 or minus the `errno`; either may be null.
+ */
+hsa_status_t hsa_amd_ais_file_read(
+    hsa_amd_ais_file_handle_t handle,
+    void *devicePtr,
+    uint64_t size,
+    int64_t file_offset,
+    uint64_t *size_copied,
+    int32_t *status);
+
+/** The same, from the allocation to the file. */
+hsa_status_t hsa_amd_ais_file_write(
+    hsa_amd_ais_file_handle_t handle,
+    void *devicePtr,
+    uint64_t size,
+    int64_t file_offset,
+    uint64_t *size_copied,
+    int32_t *status);
 
 /* ---- Starting and stopping the runtime ---- */
 
@@ -1898,6 +2101,18 @@ hsa_status_t hsa_amd_queue_get_info(
     hsa_queue_info_attribute_t attribute,
     void *value);
 
+/* ---- Queues from descriptors ---- */
+
+/**
+ * Newer than ROCm 7.2. Creates a compute queue for each descriptor, with its priority and mask, and
+ * returns the first failure. The queues that were made stay. Rings are in system memory, wherever
+ * `flags` would have them.
+ */
+hsa_status_t hsa_amd_queue_create(
+    hsa_agent_t agent,
+    hsa_amd_queue_create_desc_t *descs,
+    uint32_t num_descs);
+
 /* ---- PC sampling ---- */
 
 /** Calls back with each way in which an agent can be sampled. */
@@ -1949,6 +2164,26 @@ hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
  * `RESOURCE_BUSY`.
  */
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
+
+/* ---- Queues that their users share, and what later versions of ROCr tell of a queue ---- */
+
+/**
+ * Newer than ROCm 7.2. Gives a new queue while the agent has fewer than `GPU_MAX_HW_QUEUES`, or 4, of
+ * this priority from this call, and then the one with the fewest users, at the same address. A
+ * fault calls the callback of the user for whom the queue was made, whose `data` must so last as
+ * long as the queue, and the queue is not given out again.
+ */
+hsa_status_t hsa_amd_counted_queue_acquire(
+    hsa_agent_t agent,
+    hsa_queue_type_t type,
+    hsa_amd_queue_priority_t priority,
+    void (*callback)(hsa_status_t status, hsa_queue_t *source, void *data),
+    void *data,
+    uint64_t flags,
+    hsa_queue_t **queue);
+
+/** Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue. */
+hsa_status_t hsa_amd_counted_queue_release(hsa_queue_t *queue);
 
 /* ---- Signals and their handlers ---- */
 
@@ -2078,7 +2313,7 @@ hsa_status_t hsa_system_get_major_extension_table(
     size_t table_length,
     void *table);
 
-/* ---- Unsupported calls: each returns `HSA_STATUS_ERROR` ---- */
+/* ---- Unsupported calls: each returns `HSA_STATUS_ERROR_NOT_SUPPORTED` ---- */
 
 hsa_status_t hsa_ext_image_get_capability(
     hsa_agent_t agent,
@@ -2165,7 +2400,7 @@ hsa_status_t hsa_amd_image_create(
 hsa_status_t hsa_amd_interop_map_buffer(
     uint32_t num_agents,
     hsa_agent_t *agents,
-    int interop_handle,
+    hsa_handle_t interop_handle,
     uint32_t flags,
     size_t *size,
     void **ptr,
@@ -2266,6 +2501,124 @@ hsa_status_t hsa_ext_program_finalize(
     const char *options,
     hsa_code_object_type_t code_object_type,
     hsa_code_object_t *code_object);
+hsa_status_t hsa_ext_sampler_create_v2(
+    hsa_agent_t agent,
+    const hsa_ext_sampler_descriptor_v2_t *sampler_descriptor,
+    hsa_ext_sampler_t *sampler);
+hsa_status_t hsa_amd_portable_export_dmabuf_v2(
+    const void *ptr,
+    size_t size,
+    int *dmabuf,
+    uint64_t *offset,
+    uint64_t flags);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_ext_image_data_get_info_v2(
+    hsa_agent_t agent,
+    const hsa_ext_image_descriptor_v2_t *image_descriptor,
+    hsa_access_permission_t access_permission,
+    hsa_ext_image_data_info_t *image_data_info);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_ext_image_create_v2(
+    hsa_agent_t agent,
+    const hsa_ext_image_descriptor_v2_t *image_descriptor,
+    const void *image_data,
+    hsa_access_permission_t access_permission,
+    hsa_ext_image_t *image);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_ext_image_destroy_v2(hsa_agent_t agent, hsa_ext_image_t image);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_ext_image_mipmap_array_get_level(
+    hsa_agent_t agent,
+    const hsa_ext_image_t *mipmapped_array,
+    uint32_t mip_level,
+    const hsa_ext_image_descriptor_v2_t *image_descriptor,
+    hsa_ext_image_t *level_image_out);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_image_create_v2(
+    hsa_agent_t agent,
+    const hsa_ext_image_descriptor_v2_t *image_descriptor,
+    const hsa_amd_image_descriptor_t *image_layout,
+    const void *image_data,
+    hsa_access_permission_t access_permission,
+    hsa_ext_image_t *image);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_interop_map_buffer_with_size(
+    uint32_t num_agents,
+    hsa_agent_t *agents,
+    hsa_handle_t interop_handle,
+    uint32_t flags,
+    size_t size_hint,
+    size_t *size,
+    void **ptr,
+    size_t *metadata_size,
+    const void **metadata);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_external_semaphore_handle_open(
+    hsa_agent_t agent,
+    const hsa_amd_external_semaphore_handle_descriptor_t *desc,
+    hsa_amd_external_semaphore_t *out_sem);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_external_semaphore_handle_close(hsa_amd_external_semaphore_t sem);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_queue_signal_external_semaphore(
+    hsa_queue_t *queue,
+    hsa_amd_external_semaphore_t sem,
+    uint64_t value);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_queue_wait_external_semaphore(
+    hsa_queue_t *queue,
+    hsa_amd_external_semaphore_t sem,
+    uint64_t value);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_vmem_export_fabric_handle(
+    hsa_fabric_handle_t *fabric_handle,
+    hsa_amd_vmem_alloc_handle_t handle,
+    uint64_t flags);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_vmem_import_fabric_handle(
+    hsa_fabric_handle_t fabric_handle,
+    hsa_amd_vmem_alloc_handle_t *handle);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_svm_discard_batch_async(
+    void **ptrs,
+    size_t *sizes,
+    uint32_t count,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_svm_discard_and_prefetch_batch_async(
+    void **ptrs,
+    size_t *sizes,
+    uint32_t count,
+    const hsa_agent_t *dst_agents,
+    uint32_t num_dst_agents,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_signal_get_event_id(hsa_signal_t signal, uint32_t *event_id);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_agent_preload(hsa_agent_t agent, uint64_t flags);
+
+/** Newer than ROCm 7.2. */
+hsa_status_t hsa_amd_agent_set_attribute(hsa_agent_t agent, uint32_t attribute, void *value);
 
 /* ---- Waiting for signals ---- */
 
@@ -2296,8 +2649,9 @@ hsa_signal_value_t hsa_signal_wait_acquire(
 
 /**
  * Waits until any condition holds. Returns the first such one's index, and gives its value in
- * `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. With no
- * timeout, it aborts as `hsa_signal_wait` does once the work of every signal has failed.
+ * `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. Null
+ * and stale signals are passed over. With no timeout, it aborts as `hsa_signal_wait` does once the
+ * work of every signal has failed.
  */
 uint32_t hsa_amd_signal_wait_any(
     uint32_t signal_count,
@@ -2307,6 +2661,20 @@ uint32_t hsa_amd_signal_wait_any(
     uint64_t timeout_hint,
     hsa_wait_state_t wait_hint,
     hsa_signal_value_t *satisfying_value);
+
+/**
+ * Waits until each condition has been seen to hold, in order, and returns 0. It gives the values in
+ * `satisfying_values`, which may be null; a null or stale signal counts as satisfied by 0. A timeout
+ * or a bad argument returns `UINT32_MAX`. With no timeout, it aborts as `hsa_signal_wait` does.
+ */
+uint32_t hsa_amd_signal_wait_all(
+    uint32_t signal_count,
+    hsa_signal_t *signals,
+    hsa_signal_condition_t *conds,
+    hsa_signal_value_t *values,
+    uint64_t timeout_hint,
+    hsa_wait_state_t wait_hint,
+    hsa_signal_value_t *satisfying_values);
 
 /** Makes a list of signals to wait on together. */
 hsa_status_t hsa_signal_group_create(
@@ -2701,6 +3069,28 @@ typedef struct AmdExtTable {
     __typeof__(hsa_amd_queue_get_info) *hsa_amd_queue_get_info_fn;
     __typeof__(hsa_amd_vmem_address_reserve_align) *hsa_amd_vmem_address_reserve_align_fn;
     __typeof__(hsa_amd_enable_logging) *hsa_amd_enable_logging_fn;
+    __typeof__(hsa_amd_signal_wait_all) *hsa_amd_signal_wait_all_fn;
+    __typeof__(hsa_amd_memory_get_preferred_copy_engine) *hsa_amd_memory_get_preferred_copy_engine_fn;
+    __typeof__(hsa_amd_portable_export_dmabuf_v2) *hsa_amd_portable_export_dmabuf_v2_fn;
+    __typeof__(hsa_amd_ais_file_write) *hsa_amd_ais_file_write_fn;
+    __typeof__(hsa_amd_ais_file_read) *hsa_amd_ais_file_read_fn;
+    __typeof__(hsa_amd_counted_queue_acquire) *hsa_amd_counted_queue_acquire_fn;
+    __typeof__(hsa_amd_counted_queue_release) *hsa_amd_counted_queue_release_fn;
+    __typeof__(hsa_amd_memory_async_batch_copy) *hsa_amd_memory_async_batch_copy_fn;
+    __typeof__(hsa_amd_agent_preload) *hsa_amd_agent_preload_fn;
+    __typeof__(hsa_amd_svm_discard_batch_async) *hsa_amd_svm_discard_batch_async_fn;
+    __typeof__(hsa_amd_signal_get_event_id) *hsa_amd_signal_get_event_id_fn;
+    __typeof__(hsa_amd_external_semaphore_handle_open) *hsa_amd_external_semaphore_handle_open_fn;
+    __typeof__(hsa_amd_external_semaphore_handle_close) *hsa_amd_external_semaphore_handle_close_fn;
+    __typeof__(hsa_amd_vmem_export_fabric_handle) *hsa_amd_vmem_export_fabric_handle_fn;
+    __typeof__(hsa_amd_vmem_import_fabric_handle) *hsa_amd_vmem_import_fabric_handle_fn;
+    __typeof__(hsa_amd_queue_create) *hsa_amd_queue_create_fn;
+    __typeof__(hsa_amd_queue_signal_external_semaphore) *hsa_amd_queue_signal_external_semaphore_fn;
+    __typeof__(hsa_amd_queue_wait_external_semaphore) *hsa_amd_queue_wait_external_semaphore_fn;
+    __typeof__(hsa_amd_image_create_v2) *hsa_amd_image_create_v2_fn;
+    __typeof__(hsa_amd_interop_map_buffer_with_size) *hsa_amd_interop_map_buffer_with_size_fn;
+    __typeof__(hsa_amd_svm_discard_and_prefetch_batch_async) *hsa_amd_svm_discard_and_prefetch_batch_async_fn;
+    __typeof__(hsa_amd_agent_set_attribute) *hsa_amd_agent_set_attribute_fn;
 } AmdExtTable;
 
 typedef struct FinalizerExtTable {
@@ -2728,6 +3118,7 @@ typedef struct ImageExtTable {
     __typeof__(hsa_ext_image_get_capability_with_layout) *hsa_ext_image_get_capability_with_layout_fn;
     __typeof__(hsa_ext_image_data_get_info_with_layout) *hsa_ext_image_data_get_info_with_layout_fn;
     __typeof__(hsa_ext_image_create_with_layout) *hsa_ext_image_create_with_layout_fn;
+    __typeof__(hsa_ext_sampler_create_v2) *hsa_ext_sampler_create_v2_fn;
 } ImageExtTable;
 
 typedef struct PcSamplingExtTable {
@@ -2758,6 +3149,12 @@ typedef struct HsaApiTable {
 
 /* ---- Layouts ---- */
 
+AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_rect_entry_t) == AQLITE_BY_ABI(40, 20, 20));
+AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_op_t) == AQLITE_BY_ABI(128, 120, 112));
+AQLITE_ASSERT(sizeof(hsa_amd_ais_file_handle_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_amd_compute_queue_params_t) == AQLITE_BY_ABI(32, 28, 28));
+AQLITE_ASSERT(sizeof(hsa_amd_queue_engine_params_t) == 32);
+AQLITE_ASSERT(sizeof(hsa_amd_queue_create_desc_t) == AQLITE_BY_ABI(96, 84, 84));
 AQLITE_ASSERT(sizeof(hsa_status_t) == 4);
 AQLITE_ASSERT(sizeof(hsa_agent_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_cache_t) == 8);
@@ -2864,5 +3261,8 @@ AQLITE_ASSERT(sizeof(hsa_amd_image_descriptor_t) == 12);
 AQLITE_ASSERT(sizeof(hsa_amd_ipc_memory_t) == 32);
 AQLITE_ASSERT(sizeof(hsa_amd_memory_access_desc_t) == AQLITE_BY_ABI(16, 16, 12));
 AQLITE_ASSERT(sizeof(hsa_ext_control_directives_t) == 144);
+AQLITE_ASSERT(sizeof(hsa_ext_sampler_descriptor_v2_t) == 20);
+AQLITE_ASSERT(sizeof(hsa_amd_external_semaphore_t) == 8);
+AQLITE_ASSERT(sizeof(hsa_fabric_handle_t) == 16);
 
 #endif

@@ -203,6 +203,28 @@ api_tables! {
         hsa_amd_queue_get_info,
         hsa_amd_vmem_address_reserve_align,
         hsa_amd_enable_logging,
+        hsa_amd_signal_wait_all,
+        hsa_amd_memory_get_preferred_copy_engine,
+        hsa_amd_portable_export_dmabuf_v2,
+        hsa_amd_ais_file_write,
+        hsa_amd_ais_file_read,
+        hsa_amd_counted_queue_acquire,
+        hsa_amd_counted_queue_release,
+        hsa_amd_memory_async_batch_copy,
+        hsa_amd_agent_preload,
+        hsa_amd_svm_discard_batch_async,
+        hsa_amd_signal_get_event_id,
+        hsa_amd_external_semaphore_handle_open,
+        hsa_amd_external_semaphore_handle_close,
+        hsa_amd_vmem_export_fabric_handle,
+        hsa_amd_vmem_import_fabric_handle,
+        hsa_amd_queue_create,
+        hsa_amd_queue_signal_external_semaphore,
+        hsa_amd_queue_wait_external_semaphore,
+        hsa_amd_image_create_v2,
+        hsa_amd_interop_map_buffer_with_size,
+        hsa_amd_svm_discard_and_prefetch_batch_async,
+        hsa_amd_agent_set_attribute,
     }
 
     enum FinalizerExtTable {
@@ -228,6 +250,7 @@ api_tables! {
         hsa_ext_image_get_capability_with_layout,
         hsa_ext_image_data_get_info_with_layout,
         hsa_ext_image_create_with_layout,
+        hsa_ext_sampler_create_v2,
     }
 
     enum PcSamplingExtTable {

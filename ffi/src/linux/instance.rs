@@ -125,6 +125,8 @@ pub fn start(life: &Life, mut config: SystemConfig) -> hsa_status_t {
     USERS.store(1, Release);
     RUNNING.store(true, Release);
     aqlite_core::log!(Info, concat!("aqlite ", env!("CARGO_PKG_VERSION"), " has started"));
+    #[cfg(feature = "kfd")]
+    super::variables::warn_of_ignored();
     #[cfg(feature = "tool-loader")]
     super::tool_loader::load_all(life);
     Ok(())

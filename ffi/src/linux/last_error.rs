@@ -20,9 +20,6 @@ static MESSAGES: [[AtomicU8; MESSAGE_BYTES]; MESSAGE_COUNT] =
 /// How many messages have been written. Relaxed: it only picks a place.
 static WRITTEN: AtomicUsize = AtomicUsize::new(0);
 
-/// The causes that are not an [`Error`], numbered from 0x100.
-const OWN_CAUSES: [Cause; 4] = [Cause::Status, Cause::Text, Cause::Null, Cause::Callback];
-
 /// A call that has failed.
 struct Refusal {
     call: *const c_char,
@@ -36,15 +33,12 @@ pub fn record(call: *const c_char, failure: Failure) {
     if [HSA_STATUS_INFO_BREAK, HSA_STATUS_CU_MASK_REDUCED].contains(&failure) {
         return;
     }
-    let cause: usize = match failure.cause {
-        Cause::Runtime(error) => error.code().into(),
-        own => 0x100 + OWN_CAUSES.iter().take_while(|&&other| other != own).count(),
-    };
     // Only a callback's status can pass 16 bits, and its message does not give the status.
-    let status = failure.code.0.get() as usize & 0xFFFF;
+    let status = failure.code().0.get() as usize & 0xFFFF;
     ThreadSlot::FailedCall.set(call.cast_mut().cast());
     ThreadSlot::FailedArgument.set(failure.text.cast_mut().cast());
-    ThreadSlot::FailureCause.set(ptr::without_provenance_mut(cause << 16 | status));
+    ThreadSlot::FailureCause
+        .set(ptr::without_provenance_mut(usize::from(failure.cause().0) << 16 | status));
     // Programs poll with calls that answer "busy".
     if failure != HSA_STATUS_ERROR_RESOURCE_BUSY {
         aqlite_core::log!(Info, "{}", Refusal { call, failure });
@@ -54,17 +48,11 @@ pub fn record(call: *const c_char, failure: Failure) {
 impl Refusal {
     /// What [`record`] last kept on this thread.
     fn last() -> Option<Self> {
-        let word = ThreadSlot::FailureCause.get().addr();
-        let cause = match word >> 16 {
-            own @ 0x100.. => *OWN_CAUSES.get(own - 0x100)?,
-            code => Cause::Runtime(Error::from_code(code as u8)?),
-        };
+        let (call, word) = (ThreadSlot::FailedCall.get(), ThreadSlot::FailureCause.get().addr());
         let code = Code(NonZeroU32::new((word as u16).into()).unwrap_or(NonZeroU32::MAX));
         let text = ThreadSlot::FailedArgument.get().cast();
-        Some(Self {
-            call: ThreadSlot::FailedCall.get().cast(),
-            failure: Failure { code, cause, text },
-        })
+        let failure = Failure::from_parts(code, Cause((word >> 16) as u16), text);
+        (!call.is_null()).then_some(Self { call: call.cast(), failure })
     }
 }
 
@@ -81,22 +69,22 @@ impl fmt::Display for Refusal {
         let text = |text: *const c_char| Text(unsafe { CStr::from_ptr(text) }.to_bytes());
         let Self { call, failure } = *self;
         write!(f, "{}: ", text(call))?;
-        let is_about_argument = failure.cause != Cause::Callback && !STATES.contains(&failure);
-        match failure.cause {
-            Cause::Text => return text(failure.text).fmt(f),
+        let is_about_argument = failure.cause() != Cause::CALLBACK && !STATES.contains(&failure);
+        match failure.cause() {
+            Cause::TEXT => return text(failure.text).fmt(f),
             _ if is_about_argument && !failure.text.is_null() => {
                 write!(f, "{}: ", text(failure.text))?
             }
             _ => {}
         }
-        match failure.cause {
-            Cause::Runtime(error) => error.fmt(f),
-            Cause::Null => f.write_str("the pointer is null"),
-            Cause::Callback => f.write_str("the callback returned an error"),
+        match failure.cause() {
+            Cause(code @ ..=0xFF) if let Some(error) = Error::from_code(code as u8) => error.fmt(f),
+            Cause::NULL => f.write_str("the pointer is null"),
+            Cause::CALLBACK => f.write_str("the callback returned an error"),
             _ if failure == HSA_STATUS_ERROR_INVALID_ARGUMENT => {
                 f.write_str("the value is unknown or out of range")
             }
-            _ => write_meaning(failure.code, f),
+            _ => write_meaning(failure.code(), f),
         }
     }
 }

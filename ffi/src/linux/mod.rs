@@ -1,26 +1,18 @@
 //! The HSA runtime on Linux: one file for each family of calls.
 
-/// Exports calls that only fail.
-macro_rules! unsupported {
-    ($($(#[$option:ident])? fn $name:ident($($parameter:ident: $type:ty),*) -> hsa_status_t;)*) => {$(
-        #[export($($option)?)]
-        fn $name($(_: $type),*) -> hsa_status_t {
-            Err(HSA_STATUS_ERROR.caused_by(aqlite_core::Error::Unsupported))
-        }
-    )*};
-}
-
 mod agent;
 mod amd_logging;
 #[cfg(feature = "tools")]
 mod api_entries;
 #[cfg(feature = "tools")]
 pub mod api_table;
+mod batch_copy;
 #[cfg(feature = "code-object")]
 mod code_object;
 mod config;
 mod copy;
 mod events;
+mod files;
 mod handles;
 pub mod instance;
 mod intercept;
@@ -34,8 +26,10 @@ mod pool;
 mod process;
 mod profiling;
 mod queue;
+mod queue_descriptors;
 #[cfg(feature = "sampling")]
 mod sampling;
+mod shared_queues;
 mod signal;
 #[cfg(feature = "stream")]
 mod stream;
@@ -47,4 +41,6 @@ mod tool_loader;
 #[cfg(feature = "tools")]
 mod tools;
 mod unsupported;
+#[cfg(feature = "kfd")]
+mod variables;
 mod wait;

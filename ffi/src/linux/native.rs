@@ -87,7 +87,10 @@ fn fault_with(code: Code) -> Error {
         Error::OutOfMemory,
         Error::DeviceLost,
     ];
-    FAULTS.into_iter().find(|&cause| Failure::from(cause).code == code).unwrap_or(Error::KernelTrap)
+    FAULTS
+        .into_iter()
+        .find(|&cause| Failure::from(cause).code() == code)
+        .unwrap_or(Error::KernelTrap)
 }
 
 /// Adds an agent whose dispatches `execute` runs; the runtime does its queues, barriers, signals

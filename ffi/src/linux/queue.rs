@@ -173,13 +173,13 @@ fn hsa_amd_queue_get_info(
     attribute: hsa_queue_info_attribute_t,
     value: Info,
 ) -> hsa_status_t {
-    let queue = find(queue)?;
+    let (raw, queue) = (queue, find(queue)?);
     let (info, agent) = (queue.info()?, system()?.agent_of(&queue));
     match attribute {
         HSA_AMD_QUEUE_INFO_AGENT => {
             value.set(hsa_agent_t::from(agent.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)?))
         }
         HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(info.doorbell_id),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => super::shared_queues::newer_info(raw, attribute, value),
     }
 }

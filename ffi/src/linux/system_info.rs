@@ -6,6 +6,9 @@ use aqlite_os_linux::system::{Agent, GpuInfo};
 /// The version of the HSA runtime specification.
 pub const VERSION: [u16; 2] = [1, 2];
 
+const NO_SUCH_VERSION: Failure =
+    HSA_STATUS_ERROR.because(c"extension: this version of it is not supported");
+
 /// Answers a query about the system. Timestamps count nanoseconds.
 #[export]
 fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_t {
@@ -49,7 +52,7 @@ fn name(extension: u16) -> Result<&'static core::ffi::CStr, Failure> {
         HSA_EXTENSION_AMD_LOADER => c"HSA_EXTENSION_AMD_LOADER",
         HSA_EXTENSION_AMD_AQLPROFILE => c"HSA_EXTENSION_AMD_AQLPROFILE",
         HSA_EXTENSION_AMD_PC_SAMPLING => c"HSA_EXTENSION_AMD_PC_SAMPLING",
-        _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.about(c"extension")),
     })
 }
 
@@ -77,7 +80,7 @@ fn write_table(extension: u16, _minor: u16, _length: Option<usize>, _table: Info
         }
         #[cfg(feature = "sampling")]
         HSA_EXTENSION_AMD_PC_SAMPLING => super::sampling::write_table(_length, _table),
-        _ => Err(HSA_STATUS_ERROR),
+        _ => Err(NO_SUCH_VERSION),
     }
 }
 
@@ -157,8 +160,8 @@ fn hsa_system_get_extension_table(
     table: Info,
 ) -> hsa_status_t {
     let minor = support(extension, version_major, None)?;
-    table.check()?;
-    require(minor >= Some(version_minor), HSA_STATUS_ERROR)?;
+    present(table.array::<u8>().input().address())?;
+    require(minor >= Some(version_minor), NO_SUCH_VERSION)?;
     write_table(extension, version_minor, None, table)
 }
 
@@ -171,6 +174,6 @@ fn hsa_system_get_major_extension_table(
     table: Info,
 ) -> hsa_status_t {
     let minor = support(extension, version_major, None)?;
-    table.check()?;
-    write_table(extension, minor.ok_or(HSA_STATUS_ERROR)?, Some(table_length), table)
+    present(table.array::<u8>().input().address())?;
+    write_table(extension, minor.ok_or(NO_SUCH_VERSION)?, Some(table_length), table)
 }

@@ -1,7 +1,8 @@
-//! Loads the libraries that `HSA_TOOLS_LIB` names.
+//! Loads tools: those of rocprofiler-register, or the libraries that `HSA_TOOLS_LIB` names.
 //!
 //! A library that has accepted stays loaded for good: even `hsa_shut_down` may return through it.
 
+use super::api_table::{self, HsaApiTable};
 use super::life::Life;
 use super::process::variable;
 use super::tools::{self, AQLITE_MAX_TOOLS, aqlite_tool_load_t, aqlite_tool_unload_t};
@@ -9,6 +10,7 @@ use crate::prelude::*;
 use aqlite_core::log::{self, Level, Text};
 use core::ffi::CStr;
 use core::mem::transmute;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use heapless::Vec;
 
 /// Room for the variable's text.
@@ -30,9 +32,90 @@ fn split(list: &[u8], names: &mut Vec<u8, MAX_BYTES>) -> Result<(), u8> {
 
 /// As in ROCr, a library that fails does not fail `hsa_init`; those after it are told its name.
 pub fn load_all(life: &Life) {
+    // As in ROCr, a profiler that takes the table turns the older kind of tool off by default.
+    let is_off = |value: &[u8]| {
+        ["0", "off", "false", "no", "n", "f"]
+            .iter()
+            .any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
+    };
+    if is_profiler_present()
+        && register_with_profiler()
+        && variable(c"HSA_TOOLS_ROCPROFILER_V1_TOOLS").is_none_or(is_off)
+    {
+        return;
+    }
     if let Some(list) = variable(c"HSA_TOOLS_LIB") {
         load_listed(life, list);
     }
+}
+
+// The address of a rocprofiler tool's entry point, or null. `dlsym` would allocate when it fails.
+core::arch::global_asm!(
+    ".weak rocprofiler_configure",
+    ".pushsection .data.rel.ro.__aqlite_profiler, \"aw\"",
+    ".globl __aqlite_profiler",
+    ".hidden __aqlite_profiler",
+    ".p2align 3",
+    "__aqlite_profiler: .dc.a rocprofiler_configure",
+    ".popsection",
+);
+
+/// Whether rocprofiler-register would find a tool. Most processes so never load that library.
+fn is_profiler_present() -> bool {
+    unsafe extern "C" {
+        safe static __aqlite_profiler: usize;
+    }
+    let is_asked_for = [c"ROCP_TOOL_LIBRARIES", c"ROCPROFILER_REGISTER_FORCE_LOAD"]
+        .into_iter()
+        .any(|name| variable(name).is_some());
+    (__aqlite_profiler != 0 || is_asked_for)
+        && variable(c"HSA_TOOLS_DISABLE_REGISTER") != Some(b"1")
+}
+
+/// Offers the API table to rocprofiler-register, and returns whether a tool took it.
+#[cold]
+fn register_with_profiler() -> bool {
+    type Version = extern "C" fn() -> u32;
+    type Register = unsafe extern "C" fn(
+        *const c_char,
+        Version,
+        u32,
+        *mut *mut HsaApiTable,
+        u64,
+        *mut u64,
+    ) -> c_int;
+    /// That of ROCr 7.2.4's library, 1.18.0.
+    extern "C" fn version() -> u32 {
+        11800
+    }
+    const LIBRARY: &CStr = c"librocprofiler-register.so.0";
+    /// The library may keep the address of this pointer.
+    static TABLE: AtomicPtr<HsaApiTable> = AtomicPtr::new(core::ptr::null_mut());
+
+    // SAFETY: the user has asked for a profiler, and that library's function has this type.
+    let register: Option<Register> = unsafe {
+        let library = libc::dlopen(LIBRARY.as_ptr(), libc::RTLD_LAZY);
+        let name = c"rocprofiler_register_library_api_table";
+        library.as_mut().and_then(|library| transmute(libc::dlsym(library, name.as_ptr())))
+    };
+    let Some(register) = register else {
+        aqlite_core::log!(
+            Error,
+            "a profiler is present, but {} cannot be loaded",
+            Text(LIBRARY.to_bytes())
+        );
+        return false;
+    };
+    // Relaxed: the life lock orders starts.
+    TABLE.store(api_table::open(), Relaxed);
+    // SAFETY: the name is a C string, there is one table, and the identifier is one word.
+    let status =
+        unsafe { register(c"hsa".as_ptr(), version, version(), TABLE.as_ptr(), 1, &mut 0) };
+    if status != 0 {
+        aqlite_core::log!(Warn, "rocprofiler-register did not take the API table: status {status}");
+        api_table::close();
+    }
+    status == 0
 }
 
 #[inline(never)]

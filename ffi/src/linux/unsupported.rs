@@ -1,6 +1,19 @@
-//! Unsupported calls: each returns `HSA_STATUS_ERROR`.
+//! Unsupported calls: each returns `HSA_STATUS_ERROR_NOT_SUPPORTED`.
 
 use crate::prelude::*;
+
+/// Exports calls that only fail.
+macro_rules! unsupported {
+    ($($(#[$($attribute:tt)*])* fn $name:ident($($parameter:ident: $type:ty),*) -> hsa_status_t;)*) => {$(
+        unsupported!($(#[$($attribute)*])* $name($($type),*));
+    )*};
+    ($(#[doc = $doc:literal])? $(#[export($option:ident)])? $name:ident($($type:ty),*)) => {
+        #[export($($option)?)]
+        fn $name($(_: $type),*) -> hsa_status_t {
+            Err(HSA_STATUS_ERROR_NOT_SUPPORTED)
+        }
+    };
+}
 
 unsupported! {
     fn hsa_ext_image_get_capability(agent: hsa_agent_t, geometry: hsa_ext_image_geometry_t,
@@ -41,13 +54,13 @@ unsupported! {
         sampler_descriptor: *const hsa_ext_sampler_descriptor_t, sampler: *mut hsa_ext_sampler_t)
         -> hsa_status_t;
     fn hsa_ext_sampler_destroy(agent: hsa_agent_t, sampler: hsa_ext_sampler_t) -> hsa_status_t;
-    #[no_table_entry]
+    #[export(no_table_entry)]
     fn hsa_amd_image_get_info_max_dim(agent: hsa_agent_t, attribute: hsa_agent_info_t,
         value: *mut c_void) -> hsa_status_t;
     fn hsa_amd_image_create(agent: hsa_agent_t, image_descriptor: *const hsa_ext_image_descriptor_t,
         image_layout: *const hsa_amd_image_descriptor_t, image_data: *const c_void,
         access_permission: hsa_access_permission_t, image: *mut hsa_ext_image_t) -> hsa_status_t;
-    fn hsa_amd_interop_map_buffer(num_agents: u32, agents: *mut hsa_agent_t, interop_handle: c_int,
+    fn hsa_amd_interop_map_buffer(num_agents: u32, agents: *mut hsa_agent_t, interop_handle: hsa_handle_t,
         flags: u32, size: *mut usize, ptr: *mut *mut c_void, metadata_size: *mut usize,
         metadata: *mut *const c_void) -> hsa_status_t;
     fn hsa_amd_interop_unmap_buffer(ptr: *mut c_void) -> hsa_status_t;
@@ -106,5 +119,73 @@ unsupported! {
     fn hsa_ext_program_finalize(program: hsa_ext_program_t, isa: hsa_isa_t, call_convention: i32,
         control_directives: hsa_ext_control_directives_t, options: *const c_char,
         code_object_type: hsa_code_object_type_t, code_object: *mut hsa_code_object_t)
+        -> hsa_status_t;
+    fn hsa_ext_sampler_create_v2(agent: hsa_agent_t,
+        sampler_descriptor: *const hsa_ext_sampler_descriptor_v2_t, sampler: *mut hsa_ext_sampler_t)
+        -> hsa_status_t;
+    fn hsa_amd_portable_export_dmabuf_v2(ptr: *const c_void, size: usize, dmabuf: *mut c_int,
+        offset: *mut u64, flags: u64) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    #[export(no_table_entry)]
+    fn hsa_ext_image_data_get_info_v2(agent: hsa_agent_t,
+        image_descriptor: *const hsa_ext_image_descriptor_v2_t,
+        access_permission: hsa_access_permission_t, image_data_info: *mut hsa_ext_image_data_info_t)
+        -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    #[export(no_table_entry)]
+    fn hsa_ext_image_create_v2(agent: hsa_agent_t,
+        image_descriptor: *const hsa_ext_image_descriptor_v2_t, image_data: *const c_void,
+        access_permission: hsa_access_permission_t, image: *mut hsa_ext_image_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    #[export(no_table_entry)]
+    fn hsa_ext_image_destroy_v2(agent: hsa_agent_t, image: hsa_ext_image_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    #[export(no_table_entry)]
+    fn hsa_ext_image_mipmap_array_get_level(agent: hsa_agent_t,
+        mipmapped_array: *const hsa_ext_image_t, mip_level: u32,
+        image_descriptor: *const hsa_ext_image_descriptor_v2_t,
+        level_image_out: *mut hsa_ext_image_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_image_create_v2(agent: hsa_agent_t,
+        image_descriptor: *const hsa_ext_image_descriptor_v2_t,
+        image_layout: *const hsa_amd_image_descriptor_t, image_data: *const c_void,
+        access_permission: hsa_access_permission_t, image: *mut hsa_ext_image_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_interop_map_buffer_with_size(num_agents: u32, agents: *mut hsa_agent_t,
+        interop_handle: hsa_handle_t, flags: u32, size_hint: usize, size: *mut usize,
+        ptr: *mut *mut c_void, metadata_size: *mut usize, metadata: *mut *const c_void)
+        -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_external_semaphore_handle_open(agent: hsa_agent_t,
+        desc: *const hsa_amd_external_semaphore_handle_descriptor_t,
+        out_sem: *mut hsa_amd_external_semaphore_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_external_semaphore_handle_close(sem: hsa_amd_external_semaphore_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_queue_signal_external_semaphore(queue: *mut hsa_queue_t,
+        sem: hsa_amd_external_semaphore_t, value: u64) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_queue_wait_external_semaphore(queue: *mut hsa_queue_t,
+        sem: hsa_amd_external_semaphore_t, value: u64) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_vmem_export_fabric_handle(fabric_handle: *mut hsa_fabric_handle_t,
+        handle: hsa_amd_vmem_alloc_handle_t, flags: u64) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_vmem_import_fabric_handle(fabric_handle: hsa_fabric_handle_t,
+        handle: *mut hsa_amd_vmem_alloc_handle_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_svm_discard_batch_async(ptrs: *mut *mut c_void, sizes: *mut usize, count: u32,
+        num_dep_signals: u32, dep_signals: *const hsa_signal_t, completion_signal: hsa_signal_t)
+        -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_svm_discard_and_prefetch_batch_async(ptrs: *mut *mut c_void, sizes: *mut usize,
+        count: u32, dst_agents: *const hsa_agent_t, num_dst_agents: u32, num_dep_signals: u32,
+        dep_signals: *const hsa_signal_t, completion_signal: hsa_signal_t) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_signal_get_event_id(signal: hsa_signal_t, event_id: *mut u32) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_agent_preload(agent: hsa_agent_t, flags: u64) -> hsa_status_t;
+    /// Newer than ROCm 7.2.
+    fn hsa_amd_agent_set_attribute(agent: hsa_agent_t, attribute: u32, value: *mut c_void)
         -> hsa_status_t;
 }

@@ -67,6 +67,24 @@ fn wait_or_abort(
     process::abort()
 }
 
+/// The value that satisfied a condition, unless the wait ended first.
+fn wait_for(call: &CStr, until: &Until<'_>, timeout: u64, state: hsa_wait_state_t) -> Option<i64> {
+    let mut satisfying: Option<i64> = until.test().and_then(Result::ok);
+    if satisfying.is_none() {
+        let block = |wait, ready: &mut dyn FnMut() -> bool| until.signal.wait_on(wait, ready);
+        wait_or_abort(call, timeout, state, &block, &mut || {
+            let seen = satisfying.map(Ok).or_else(|| until.test())?;
+            Some(seen.map(|value| satisfying = Some(value)))
+        });
+    }
+    satisfying
+}
+
+/// Why a wait has ended with no condition satisfied.
+fn unsatisfied() -> Failure {
+    system().err().unwrap_or(Error::Timeout.into())
+}
+
 #[inline(always)]
 fn peek(runtime: &Runtime, handle: SignalHandle) -> Option<&Signal> {
     // SAFETY: waits ring no doorbell.
@@ -146,12 +164,8 @@ fn sleep_on_one(
 ) -> Option<i64> {
     let _guard = Guard::new().ok()?;
     let signal = signal.get().ok()?;
-    let mut satisfying: Option<i64> = None;
-    let block = |wait, ready: &mut dyn FnMut() -> bool| signal.wait_on(wait, ready);
-    wait_or_abort(c"hsa_signal_wait", timeout, state, &block, &mut || {
-        let seen = satisfying.map(Ok).or_else(|| signal.until(condition, operand).test())?;
-        Some(seen.map(|value| satisfying = Some(value)))
-    });
+    let satisfying =
+        wait_for(c"hsa_signal_wait", &signal.until(condition, operand), timeout, state);
     // This is how a soft queue's consumer waits when it does not mind a little latency.
     let is_consumer = (condition, state) == (Condition::AtLeast, HSA_WAIT_STATE_BLOCKED);
     Some(match satisfying {
@@ -182,6 +196,8 @@ struct Awaited<'a> {
     signals: &'a [SignalHandle],
     conditions: &'a [hsa_signal_condition_t],
     operands: &'a [i64],
+    /// AMD's waits pass over a null or stale signal, where a group's wait fails.
+    ignores_invalid: bool,
 }
 
 const UNKNOWN_CONDITION: Failure =
@@ -198,7 +214,12 @@ impl<'a> Awaited<'a> {
     ) -> Result<Self, Failure> {
         let count = signal_count as usize;
         let signals = as_handles(signals.slice(count)?);
-        Ok(Self { signals, conditions: conds.slice(count)?, operands: values.slice(count)? })
+        Ok(Self {
+            signals,
+            conditions: conds.slice(count)?,
+            operands: values.slice(count)?,
+            ignores_invalid: true,
+        })
     }
 
     /// What is awaited of one signal, if it exists and its condition is known.
@@ -211,7 +232,7 @@ impl<'a> Awaited<'a> {
     /// The position and value of the first signal that satisfies its condition, if one does.
     #[inline(never)]
     fn first_satisfied(&self, runtime: &Runtime) -> Result<Option<(usize, i64)>, Failure> {
-        let Self { signals, conditions, operands } = *self;
+        let Self { signals, conditions, operands, .. } = *self;
         // SAFETY: waits ring no doorbell.
         let peek = unsafe { runtime.signal_peeker() };
         // Not an iterator chain, which is not inlined when optimising for least size.
@@ -219,7 +240,9 @@ impl<'a> Awaited<'a> {
         while position < count {
             let Some(signal) = peek(signals[position]) else {
                 cold_path();
-                return Err(HSA_STATUS_ERROR_INVALID_SIGNAL);
+                require(self.ignores_invalid, HSA_STATUS_ERROR_INVALID_SIGNAL)?;
+                position += 1;
+                continue;
             };
             let (value, operand) = (signal.load(Order::Acquire), operands[position]);
             let condition = conditions[position];
@@ -240,8 +263,32 @@ impl<'a> Awaited<'a> {
 
     /// Why one of the signals will never satisfy its condition, if none of them will.
     fn all_failed(&self, runtime: &Runtime) -> Option<Error> {
-        let cause = |position: usize| self.until(runtime, position)?.test()?.err();
-        (0..self.signals.len()).try_fold(None, |_, position| cause(position).map(Some))?
+        let mut awaited =
+            (0..self.signals.len()).filter_map(|position| self.until(runtime, position));
+        awaited.try_fold(None, |_, until| until.test()?.err().map(Some))?
+    }
+
+    /// Waits for each signal in turn, so that many completions cost linear time.
+    fn wait_for_all(&self, timeout: u64, state: hsa_wait_state_t, seen: Out<i64>) -> hsa_status_t {
+        let (_guard, runtime) = (Guard::new()?, system()?.runtime());
+        require(
+            self.conditions.iter().all(|&number| Condition::from_number(number).is_some()),
+            UNKNOWN_CONDITION,
+        )?;
+        let start = Runtime::now();
+        for position in 0..self.signals.len() {
+            let left = if timeout < FOREVER {
+                timeout.saturating_sub(Runtime::now() - start)
+            } else {
+                timeout
+            };
+            let value = match self.until(runtime, position) {
+                Some(until) => wait_for(c"hsa_amd_signal_wait_all", &until, left, state),
+                None => Some(0),
+            };
+            seen.offset(position).set_if_wanted(value.ok_or_else(unsatisfied)?);
+        }
+        Ok(())
     }
 
     fn wait_for_any(
@@ -254,9 +301,9 @@ impl<'a> Awaited<'a> {
         if let Some(found) = self.first_satisfied(runtime)? {
             return Ok(found);
         }
-        ensure(!self.signals.is_empty(), c"signal_count: there is no signal to wait for")?;
         let _guard = Guard::new()?;
         let watched = self.signals.iter().filter_map(|&handle| peek(runtime, handle));
+        ensure(watched.clone().next().is_some(), c"signals: none is a signal")?;
         let block =
             |wait, ready: &mut dyn FnMut() -> bool| wait_until(watched.clone(), wait, ready);
         let mut outcome: Result<Option<(usize, i64)>, Failure> = Ok(None);
@@ -269,7 +316,7 @@ impl<'a> Awaited<'a> {
                 _ => Some(Ok(())),
             }
         });
-        outcome?.ok_or(system().err().unwrap_or(Error::Timeout.into()))
+        outcome?.ok_or_else(unsatisfied)
     }
 }
 
@@ -281,8 +328,9 @@ fn number_or_none(call: &'static CStr, outcome: Result<usize, Failure>) -> u32 {
 }
 
 /// Waits until any condition holds. Returns the first such one's index, and gives its value in
-/// `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. With no
-/// timeout, it aborts as `hsa_signal_wait` does once the work of every signal has failed.
+/// `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. Null
+/// and stale signals are passed over. With no timeout, it aborts as `hsa_signal_wait` does once the
+/// work of every signal has failed.
 #[export]
 fn hsa_amd_signal_wait_any(
     signal_count: u32,
@@ -301,6 +349,25 @@ fn hsa_amd_signal_wait_any(
         Ok(position)
     });
     number_or_none(CALL, found)
+}
+
+/// Waits until each condition has been seen to hold, in order, and returns 0. It gives the values in
+/// `satisfying_values`, which may be null; a null or stale signal counts as satisfied by 0. A timeout
+/// or a bad argument returns `UINT32_MAX`. With no timeout, it aborts as `hsa_signal_wait` does.
+#[export]
+fn hsa_amd_signal_wait_all(
+    signal_count: u32,
+    signals: Out<hsa_signal_t>,
+    conds: Out<hsa_signal_condition_t>,
+    values: Out<hsa_signal_value_t>,
+    timeout_hint: u64,
+    wait_hint: hsa_wait_state_t,
+    satisfying_values: Out<hsa_signal_value_t>,
+) -> u32 {
+    let (signals, conds, values) = (signals.input(), conds.input(), values.input());
+    let waited = Awaited::listed(signal_count, &signals, &conds, &values)
+        .and_then(|awaited| awaited.wait_for_all(timeout_hint, wait_hint, satisfying_values));
+    number_or_none(c"hsa_amd_signal_wait_all", waited.map(|()| 0))
 }
 
 impl hsa_signal_group_t {
@@ -351,7 +418,7 @@ fn hsa_signal_group_wait_any(
     let wait = |signals: &[SignalHandle]| {
         let conditions = blame(conditions.slice(signals.len()), c"conditions")?;
         let operands = blame(compare_values.slice(signals.len()), c"compare_values")?;
-        let awaited = Awaited { signals, conditions, operands };
+        let awaited = Awaited { signals, conditions, operands, ignores_invalid: false };
         let (position, seen) =
             awaited.wait_for_any(c"hsa_signal_group_wait_any", FOREVER, wait_state_hint)?;
         signal.set(hsa_signal_t { handle: known(signals.get(position))?.0 }).and(value.set(seen))

@@ -16,6 +16,7 @@ c_enums! {
         HSA_AMD_GPU_MEMORY_FAULT_EVENT = 0,
         HSA_AMD_GPU_HW_EXCEPTION_EVENT = 1,
         HSA_AMD_GPU_MEMORY_ERROR_EVENT = 2,
+        HSA_AMD_SYSTEM_SHUTDOWN_EVENT = 3,
     }
 
     enum hsa_amd_memory_fault_reason_t {

@@ -41,6 +41,49 @@ c_enums! {
     enum hsa_queue_info_attribute_t {
         HSA_AMD_QUEUE_INFO_AGENT = 0,
         HSA_AMD_QUEUE_INFO_DOORBELL_ID = 1,
+        /// Newer than ROCm 7.2.
+        HSA_QUEUE_INFO_USE_COUNT = 2,
+        /// Newer than ROCm 7.2.
+        HSA_QUEUE_INFO_HW_ID = 3,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MAJOR = 4,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MINOR = 5,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_BARRIER_PKT_VERSION_MAJOR = 6,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_BARRIER_PKT_VERSION_MINOR = 7,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_RING_BUFFER = 8,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_PROPERTIES = 9,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_VM_FAULT_STATUS = 10,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_VM_FAULT_ADDRESS = 11,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_VM_FAULT_REASON = 12,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_ENGINE_TYPE = 13,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_SDMA_ENGINE_ID = 14,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_READ_POINTER = 15,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_QUEUE_INFO_WRITE_POINTER = 16,
+    }
+
+    enum hsa_amd_queue_create_flag_t {
+        HSA_AMD_QUEUE_CREATE_SYSTEM_MEM = 0,
+        HSA_AMD_QUEUE_CREATE_DEVICE_MEM_RING_BUF = 1,
+        HSA_AMD_QUEUE_CREATE_DEVICE_MEM_QUEUE_DESCRIPTOR = 2,
+    }
+
+    /// Newer than ROCm 7.2.
+    enum hsa_amd_queue_engine_t {
+        HSA_AMD_QUEUE_ENGINE_COMPUTE = 0,
+        HSA_AMD_QUEUE_ENGINE_SDMA = 1,
+        HSA_AMD_QUEUE_ENGINE_AIE = 2,
     }
 }
 

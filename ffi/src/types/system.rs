@@ -54,6 +54,9 @@ c_enums! {
 
     enum hsa_amd_log_flag_t {
         HSA_AMD_LOG_FLAG_BLIT_KERNEL_PKTS = 0,
+        HSA_AMD_LOG_FLAG_AQL = 0,
+        HSA_AMD_LOG_FLAG_SDMA = 1,
+        HSA_AMD_LOG_FLAG_INFO = 2,
     }
 }
 
@@ -66,4 +69,5 @@ pub struct hsa_dim3_t {
 }
 
 pub const HSA_AMD_INTERFACE_VERSION_MAJOR: u16 = 1;
-pub const HSA_AMD_INTERFACE_VERSION_MINOR: u16 = 6;
+/// Newer than ROCm 7.2.
+pub const HSA_AMD_INTERFACE_VERSION_MINOR: u16 = 33;

@@ -141,3 +141,33 @@ pub struct hsa_ext_control_directives_t {
 pub type hsa_ext_module_t = *mut c_void;
 
 c_text!(hsa_ext_module_t, "typedef struct BrigModuleHeader *hsa_ext_module_t;");
+
+pub type hsa_handle_t = c_int;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hsa_ext_sampler_descriptor_v2_t {
+    pub coordinate_mode: hsa_ext_sampler_coordinate_mode32_t,
+    pub filter_mode: hsa_ext_sampler_filter_mode32_t,
+    pub address_modes: [hsa_ext_sampler_addressing_mode32_t; 3],
+}
+
+/// Newer than ROCm 7.2.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hsa_amd_external_semaphore_t {
+    pub handle: u64,
+}
+
+/// Newer than ROCm 7.2.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hsa_fabric_handle_t {
+    pub handle: [u8; 16],
+}
+
+/// Newer than ROCm 7.2. aqlite never looks inside it.
+pub type hsa_ext_image_descriptor_v2_t = c_void;
+
+/// Newer than ROCm 7.2. aqlite never looks inside it.
+pub type hsa_amd_external_semaphore_handle_descriptor_t = c_void;

@@ -22,8 +22,8 @@ fn symbols(library: &Path, options: &[&str]) -> BTreeSet<String> {
 #[test]
 fn both_libraries_export_just_what_is_documented() {
     let names: BTreeSet<String> = documented().into_iter().map(|(name, _)| name).collect();
-    // ROCr's exports, and the three calls that it keeps in its table.
-    assert_eq!(names.iter().filter(|name| name.starts_with("hsa_")).count(), 254 + 3);
+    // The exports of ROCr 7.2.4, those that it has gained since, and the three calls that it keeps in its table.
+    assert_eq!(names.iter().filter(|name| name.starts_with("hsa_")).count(), 260 + 21 + 3);
     assert_eq!(symbols(&prefix().join("lib/libaqlite.a"), &["-g", "--defined-only"]), names);
     let versioned = names.iter().map(|name| format!("{name}@@ROCR_1")).chain(["ROCR_1".into()]);
     assert_eq!(symbols(&shared_library(), &["-D", "--defined-only"]), versioned.collect());

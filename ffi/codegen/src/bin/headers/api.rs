@@ -57,6 +57,8 @@ pub struct Api {
     pub functions: Vec<Function>,
     /// By the name of the type.
     pub shapes: HashMap<String, Shape>,
+    /// The names that AMD's released headers lack, or give another value.
+    pub newer: HashSet<String>,
 }
 
 impl Api {
@@ -126,6 +128,9 @@ impl Api {
         match body.path.get_ident().map(Ident::to_string).as_deref() {
             Some("c_enums" | "statuses") => {
                 for item in body.parse_body_with(all::<ItemEnum>)? {
+                    item.variants
+                        .iter()
+                        .for_each(|variant| self.note_age(&variant.ident, &variant.attrs));
                     let names = item.variants.iter().map(|variant| variant.ident.to_string());
                     let kind = Kind::Enum(names.collect());
                     self.define(&item.ident, &item.attrs, c::enumeration(&item), kind);
@@ -155,8 +160,14 @@ impl Api {
                         (input.parse::<Token![,]>()?, input.parse::<LitStr>()?).1,
                     ))
                 })?;
-                self.definitions.retain(|definition| name != definition.name);
-                self.define(&name, &[], text.value().trim().into(), Kind::Other);
+                // The Rust item's documentation stays.
+                let mut earlier =
+                    self.definitions.extract_if(.., |definition| name == definition.name);
+                let doc = earlier.next().map(|definition| definition.doc).unwrap_or_default();
+                drop(earlier);
+                let attributes: Vec<Attribute> =
+                    doc.iter().map(|line| syn::parse_quote!(#[doc = #line])).collect();
+                self.define(&name, &attributes, text.value().trim().into(), Kind::Other);
             }
             Some("unsupported") => {
                 for item in body.parse_body_with(all::<ForeignItemFn>)? {
@@ -188,7 +199,15 @@ impl Api {
         Ok(())
     }
 
+    fn note_age(&mut self, name: &Ident, attributes: &[Attribute]) {
+        let doc = doc(attributes).join(" ");
+        if doc.contains("Newer than ROCm 7.2") || doc.contains("Since ROCm 7.14") {
+            self.newer.insert(name.to_string());
+        }
+    }
+
     fn define(&mut self, name: &Ident, attributes: &[Attribute], text: String, kind: Kind) {
+        self.note_age(name, attributes);
         self.definitions.push(Definition {
             name: name.to_string(),
             doc: doc(attributes),
@@ -205,6 +224,7 @@ impl Api {
         family: &str,
         supported: bool,
     ) -> syn::Result<()> {
+        self.note_age(&signature.ident, attributes);
         let mut doc = doc(attributes);
         let options: Options = syn::parse2(arguments)?;
         for spelling in options.spellings(signature).into_iter().filter(|_| !options.no_symbol) {

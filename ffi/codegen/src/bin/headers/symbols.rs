@@ -6,8 +6,8 @@ const OPENING: &str = "\
 # Symbols
 
 Every symbol that the shared library exports. `make -C ffi headers` generates this page, and the tests check it
-against the library. An unsupported call returns `HSA_STATUS_ERROR` and changes nothing, and no query advertises its
-feature. [The C API](c-api.md) explains the rest; the headers describe each call.
+against the library. An unsupported call returns `HSA_STATUS_ERROR_NOT_SUPPORTED` and changes nothing, and no query
+advertises its feature. [The C API](c-api.md) explains the rest; the headers describe each call.
 
 | Symbol | Status |
 |---|---|
