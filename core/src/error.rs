@@ -95,7 +95,7 @@ pub enum Error {
 
     /// The bytes are not an ELF file for AMDGPU and HSA.
     #[error(
-        "not an AMDGPU code object; an offload bundle or a host program must be unpacked first"
+        "not an AMDGPU code object; a compressed bundle or a host program must be unpacked first"
     )]
     NotACodeObject,
     /// A header, segment or section lies past the end of the bytes.

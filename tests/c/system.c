@@ -170,7 +170,7 @@ CASE(every_attribute_has_its_documented_size)
     static const uint8_t amd_system[] = {8, 1, 1, 1, 1, 1, 1, 2, 2};
     static const uint8_t agent[] = {64, 64, 4, 4, 4, 4, 4, 6, 4, 12, 4, 4, 4, 4, 4, 4, 4, 4, 16, 8, 128, 2, 2, 4, 1};
     static const uint8_t amd_agent[] = {4, 4, 4, 4, 4, 4, 4, 4, 4, 64, 4, 4, 4, 4, 16, 4, 1, 7, 4, 1, 4, 8, 8};
-    static const uint8_t later_amd_agent[] = {4, 4, 4, 4, 4, 0, 0, 0, 0, 4, 4, 4, 8, 8, 8};
+    static const uint8_t later_amd_agent[] = {4, 4, 4, 4, 4, 0, 0, 0, 0, 4, 4, 4, 8, 8, 8, 8, 8, 32, 1, 0, 1};
     static const uint8_t isa[] = {4, 0, 0, 0, 0, 2, 2, 3, 3, 1, 0, 0, 6, 4, 12, 0, 8, 4};
     static const uint8_t region[] = {4, 4, 8, 0, 8, 1, 8, 8, 4};
     static const uint8_t pool[] = {4, 4, 8, 0, 0, 1, 8, 8, 0, 0, 0, 0, 0, 0, 0, 1, 8, 4, 8};

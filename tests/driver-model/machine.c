@@ -43,6 +43,7 @@ static void add_option(const char *option)
             return;
         }
     if (sscanf(option, "version=1.%u", &machine.minor) != 1 &&
+        sscanf(option, "address-bits=%u", &machine.address_bits) != 1 &&
         sscanf(option, "kernel-ns=%" SCNu64, &machine.kernel_ns) != 1)
         die("DRIVER_MODEL_OPTIONS: %s is no option", option);
 }
@@ -58,6 +59,7 @@ static void for_each_item(const char *variable, const char *fallback, void add(c
 void read_machine(void)
 {
     machine.minor = 17;
+    machine.address_bits = 47;
     machine.trace = getenv("DRIVER_MODEL_TRACE");
     for_each_item("DRIVER_MODEL_GPUS", "gfx1100", add_gpu);
     for_each_item("DRIVER_MODEL_OPTIONS", "", add_option);

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 
 #define BACKING_BYTES ((u64)1 << 60)
-#define ADDRESS_LIMIT ((u64)1 << 47)
+#define VRAM_BLOCK ((u64)2 << 20)
 
 void give_backing(struct buffer *buffer, u64 bytes)
 {
@@ -53,6 +53,14 @@ bool cpu_mapped(u64 start, u64 bytes)
     return msync((void *)(start & -PAGE), bytes + start % PAGE, MS_ASYNC) == 0;
 }
 
+/* The driver faults pinned pages in for writing. */
+static bool cpu_writable(u64 page)
+{
+    enum { POPULATE_WRITE = 23 };
+    return madvise((void *)page, PAGE, POPULATE_WRITE) == 0 ||
+           madvise(NULL, 0, POPULATE_WRITE) != 0; /* The kernel does not know that advice. */
+}
+
 static u64 vram_left(const struct gpu *gpu)
 {
     return ((u64)gpu->chip->vram_gib << 30) - gpu->vram_used;
@@ -63,7 +71,9 @@ int available_memory(struct available_memory *args)
     const struct gpu *gpu = find_gpu(args->gpu_id);
     if (!gpu)
         return refuse(EINVAL, "no GPU has id %u", args->gpu_id);
-    args->bytes = vram_left(gpu);
+    /* Linux counts each buffer in whole blocks of 2 MiB here. */
+    u64 total = (u64)gpu->chip->vram_gib << 30;
+    args->bytes = total - smaller(total, gpu->vram_blocks * VRAM_BLOCK);
     return 0;
 }
 
@@ -76,12 +86,14 @@ static int check_kind(const struct gpu *gpu, const struct alloc_memory *args, u6
             return refuse(EINVAL, "public VRAM needs a large BAR");
         return bytes > vram_left(gpu) ? ENOMEM : 0;
     case MEMORY_GTT:
-        return bytes > sysconf(_SC_PHYS_PAGES) * PAGE ? ENOMEM : 0;
+        return bytes > sysconf(_SC_PHYS_PAGES) / 2 * PAGE - model.gtt_used ? ENOMEM : 0;
     case MEMORY_USERPTR:
         if (!host || host % PAGE)
             return refuse(EINVAL, "user memory at %#" PRIx64 " does not start a page", host);
         if (!cpu_mapped(host, bytes) || ranges_overlap(&model.device_mappings, host, host + bytes))
             return refuse(EFAULT, "%#" PRIx64 " is not ordinary mapped memory", host);
+        if (!cpu_writable(host) || !cpu_writable(host + bytes - PAGE))
+            return refuse(EFAULT, "user memory at %#" PRIx64 " is read-only", host);
         if (ranges_overlap(&model.svm, host, host + bytes))
             return refuse(EADDRINUSE, "user memory at %#" PRIx64 " is an SVM range", host);
         return 0;
@@ -91,6 +103,16 @@ static int check_kind(const struct gpu *gpu, const struct alloc_memory *args, u6
         return args->bytes == PAGE ? 0 : refuse(EINVAL, "the MMIO page takes 4096 bytes");
     default:
         return refuse(EINVAL, "flags %#x do not name one kind of memory", args->flags);
+    }
+}
+
+static void account(const struct buffer *buffer, int sign)
+{
+    if (buffer->flags & MEMORY_GTT)
+        model.gtt_used += sign * buffer->bytes;
+    if (buffer->flags & MEMORY_VRAM) {
+        buffer->owner->vram_used += sign * buffer->bytes;
+        buffer->owner->vram_blocks += sign * (round_up(buffer->bytes, VRAM_BLOCK) / VRAM_BLOCK);
     }
 }
 
@@ -123,8 +145,7 @@ int alloc_memory(struct alloc_memory *args)
     args->offset = args->flags & MEMORY_MMIO ? KFD_OFFSET(OFFSET_MMIO, gpu->id) : buffer->offset;
     if (args->flags & MEMORY_DOORBELL)
         give_backing(&gpu->doorbells, DOORBELL_BYTES);
-    if (args->flags & MEMORY_VRAM)
-        gpu->vram_used += bytes;
+    account(buffer, 1);
     LIST_INSERT_HEAD(&model.buffers, buffer, link);
     if (!tsearch(buffer, &model.buffers_by_handle, compare_handles))
         die("out of memory");
@@ -148,8 +169,7 @@ int free_memory(struct free_memory *args)
     if (!(buffer->flags & MEMORY_USERPTR))
         fallocate(model.backing, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, buffer->offset,
                   buffer->bytes);
-    if (buffer->flags & MEMORY_VRAM)
-        buffer->owner->vram_used -= buffer->bytes;
+    account(buffer, -1);
     LIST_REMOVE(buffer, link);
     tdelete(buffer, &model.buffers_by_handle, compare_handles);
     free(buffer);
@@ -164,7 +184,7 @@ static int map_on(struct gpu *gpu, struct buffer *buffer)
         return refuse(ENODEV, "ACQUIRE_VM must come first");
     if (buffer->mapped_on & 1 << gpu->index)
         return 0;
-    if (!start || start % PAGE || end > ADDRESS_LIMIT || end < start)
+    if (!start || start % PAGE || end > address_limit() || end < start)
         return refuse(EINVAL, "%#" PRIx64 " is no page of the GPU's address space", start);
     if (on_device && gpu != buffer->owner && !peers_linked())
         return refuse(EINVAL, "GPU %u cannot reach its peer's memory", gpu->index);

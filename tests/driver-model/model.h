@@ -56,7 +56,7 @@ struct save_sizes { u32 stack, area, debug; u64 total; };
 
 extern struct machine {
     const struct chip *chips[MAX_GPUS];
-    u32 gpu_count, minor;
+    u32 gpu_count, minor, address_bits;
     u64 kernel_ns;
     bool no_driver, no_permission, hidden_gpu, small_bar, no_svm, no_sdma, no_atomics, no_peers,
         xgmi, xnack, apu, published_sizes, pc_sampling, terse, trace;
@@ -67,6 +67,7 @@ u32 gpu_id_at(u32 index);
 u32 generation(const struct chip *chip);
 bool has_xnack(const struct chip *chip);
 bool peers_linked(void);
+static inline u64 address_limit(void) { return (u64)1 << machine.address_bits; }
 struct save_sizes save_sizes(const struct chip *chip);
 
 /* ---- topology.c: no lock ---- */
@@ -113,7 +114,7 @@ struct gpu {
     u32 index, id;
     u64 render_file; /* The open file whose address space was acquired. */
     struct ranges space;
-    u64 vram_used, trap_code, trap_data;
+    u64 vram_used, vram_blocks, trap_code, trap_data;
     struct buffer doorbells, mmio;
     bool has_memory_policy, stopped;
     struct { u64 address, hash; } instruction_cache[64];
@@ -173,7 +174,7 @@ extern struct model {
     struct ranges svm, device_mappings, anonymous_mappings;
     struct ranges once_pinned; /* Mapped memory that is, or has been, behind a buffer. */
     int backing;
-    u64 backing_used, handles_made;
+    u64 backing_used, gtt_used, handles_made;
     bool xnack, runtime_enabled, engine_started, paused, in_kernel;
     u32 injected_error;
     driver_model_kernel *kernel;

@@ -99,7 +99,7 @@ int get_apertures(struct get_apertures *args)
         entries[index] = (struct apertures){
             .lds = {1ull << 48, 1ull << 48 | UINT32_MAX},
             .scratch = {2ull << 48, 2ull << 48 | UINT32_MAX},
-            .gpuvm = {1 << 16, (1ull << 47) - 1},
+            .gpuvm = {1 << 16, address_limit() - 1},
             .gpu_id = gpu_id_at(index),
         };
     args->count = args->count ? count : machine.gpu_count;

@@ -71,6 +71,8 @@ static void emit_cpu(void)
     const char *node = TOPOLOGY "/nodes/0";
     emit(node, "gpu_id", "0\n");
     emit(node, "name", "\n");
+    /* The CPU is linked only to GPUs whose memory it can map. */
+    u32 links = machine.small_bar ? 0 : machine.gpu_count;
     emit(node, "properties",
          "cpu_cores_count %ld\nsimd_count 0\nmem_banks_count 1\ncaches_count 0\n"
          "io_links_count %u\np2p_links_count 0\ncpu_core_id_base 0\nsimd_id_base 0\n"
@@ -79,9 +81,9 @@ static void emit_cpu(void)
          "max_slots_scratch_cu 0\ngfx_target_version 0\nvendor_id 0\ndevice_id 0\nlocation_id 0\n"
          "domain 0\ndrm_render_minor 0\nhive_id 0\nnum_sdma_engines 0\nnum_sdma_xgmi_engines 0\n"
          "num_sdma_queues_per_engine 0\nnum_cp_queues 0\nmax_engine_clk_ccompute 3000\n",
-         sysconf(_SC_NPROCESSORS_ONLN), machine.gpu_count);
+         sysconf(_SC_NPROCESSORS_ONLN), links);
     emit_bank(node, 0, sysconf(_SC_PHYS_PAGES) * PAGE);
-    for (u32 gpu = 0; gpu < machine.gpu_count; gpu++)
+    for (u32 gpu = 0; gpu < links; gpu++)
         emit_link(node, "io_links", gpu, LINK_PCIE, 0, gpu + 1);
 }
 

@@ -32,7 +32,7 @@ pub use {
     queue_error::{Stall, exception_cause},
     scratch::Scratch,
     sdma::SdmaEncoder,
-    topology::{Selector, property},
+    topology::{Selector, product_name, property, version_number},
 };
 
 /// The GPU's page size.

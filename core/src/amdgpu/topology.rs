@@ -15,6 +15,39 @@ pub fn property(text: &[u8], name: &str) -> Option<u64> {
     })
 }
 
+/// The `gfx_target_version` of a version that is written like `10.3.1`.
+pub fn version_number(text: &[u8]) -> Option<u32> {
+    let mut parts =
+        text.split(|&byte| byte == b'.').map(|part| number(part, 10).filter(|&n| n < 100));
+    let version = parts.next()?? * 10_000 + parts.next()?? * 100 + parts.next()??;
+    parts.next().is_none().then_some(version as u32)
+}
+
+/// The name of a card, from a list like libdrm's `amdgpu.ids`, whose lines read
+/// `744C, C8, AMD Radeon RX 7900 XTX`. Data-centre cards that an old list lacks are known anyway.
+pub fn product_name(list: &[u8], device: u32, revision: u32) -> Option<&[u8]> {
+    let listed = list.split(|&byte| byte == b'\n').find_map(|line| {
+        let mut fields = line.splitn(3, |&byte| byte == b',');
+        let mut next_is = |wanted: u32| number(fields.next()?, 16).filter(|&n| n == wanted.into());
+        next_is(device).and_then(|_| next_is(revision))?;
+        fields.next().map(<[u8]>::trim_ascii)
+    });
+    listed.or(match device {
+        0x738C => Some(b"AMD Instinct MI100"),
+        0x7408 => Some(b"AMD Instinct MI250X"),
+        0x740C => Some(b"AMD Instinct MI250X / MI250"),
+        0x740F => Some(b"AMD Instinct MI210"),
+        0x74A0 => Some(b"AMD Instinct MI300A"),
+        0x74A1 => Some(b"AMD Instinct MI300X"),
+        0x74A2 => Some(b"AMD Instinct MI308X"),
+        0x74A5 => Some(b"AMD Instinct MI325X"),
+        0x74B5 => Some(b"AMD Instinct MI300X VF"),
+        0x75A0 => Some(b"AMD Instinct MI350X"),
+        0x75A3 => Some(b"AMD Instinct MI355X"),
+        _ => None,
+    })
+}
+
 /// As [`property`], with 0 for one that is missing.
 #[inline(never)]
 fn property_or_zero(text: &[u8], name: &str) -> u64 {

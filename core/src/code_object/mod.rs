@@ -19,6 +19,7 @@
 //! assert_eq!(load(b"#!/bin/sh", &mut [], 0), Err(Error::NotACodeObject));
 //! ```
 
+mod bundle;
 mod descriptor;
 pub mod hostcall;
 mod kernarg;
@@ -30,6 +31,7 @@ pub mod printf;
 mod symbol;
 mod target;
 
+pub use bundle::unbundle;
 pub use descriptor::KernelDescriptor;
 pub use kernarg::{HiddenArguments, KernargLayout};
 pub use metadata::{Argument, KernelKind, KernelMetadata};

@@ -47,7 +47,10 @@ const GFX9_4: u8 = 0x5f;
 const GFX10_1: u8 = 0x52;
 const GFX10_3: u8 = 0x53;
 const GFX11: u8 = 0x54;
+const GFX11_7: u8 = 0x62;
 const GFX12: u8 = 0x59;
+const GFX12_5: u8 = 0x5b;
+const GFX13: u8 = 0x63;
 
 const fn processor(number: &[u8; 4], machine: u8, family: u8, features: u8) -> Processor {
     Processor { number: *number, machine, family, features }
@@ -90,9 +93,19 @@ static PROCESSORS: &[Processor] = &[
     processor(b"1151", 0x4a, GFX11, 0),
     processor(b"1152", 0x55, GFX11, 0),
     processor(b"1153", 0x58, GFX11, 0),
+    processor(b"1154", 0x57, GFX11, 0),
+    processor(b"11-7", GFX11_7, GFX11_7, 0),
+    processor(b"1170", 0x5d, GFX11_7, 0),
+    processor(b"1171", 0x5e, GFX11_7, 0),
+    processor(b"1172", 0x5c, GFX11_7, 0),
     processor(b"12  ", GFX12, GFX12, 0),
     processor(b"1200", 0x48, GFX12, 0),
     processor(b"1201", 0x4e, GFX12, 0),
+    processor(b"12-5", GFX12_5, GFX12_5, 0),
+    processor(b"1250", 0x49, GFX12_5, 0),
+    processor(b"1251", 0x5a, GFX12_5, 0),
+    processor(b"13  ", GFX13, GFX13, 0),
+    processor(b"1310", 0x50, GFX13, 0),
 ];
 
 impl Processor {
@@ -157,6 +170,21 @@ impl Target {
             _ => Setting::Any,
         });
         Ok(Self { processor, settings })
+    }
+
+    /// The generic processor that covers this one, with the settings of the features that it has.
+    pub fn generic(self) -> Option<Self> {
+        let family = PROCESSORS.iter().find(|known| known.machine == self.processor.family);
+        let processor = family.filter(|_| !self.processor.is_generic())?;
+        let setting =
+            |feature| if processor.has(feature) { self.settings[feature] } else { Setting::Any };
+        Some(Self { processor, settings: core::array::from_fn(setting) })
+    }
+
+    /// Greater for a target that says more about the device.
+    pub(super) fn specificity(self) -> (bool, usize) {
+        let named = self.settings.iter().filter(|&&setting| setting != Setting::Any);
+        (!self.processor.is_generic(), named.count())
     }
 
     /// Checks that code built for this target runs on `device`.

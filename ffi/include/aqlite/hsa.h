@@ -458,6 +458,17 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_AGENT_INFO_NEAREST_CPU = 0xA113,
     HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES = 0xA114,
     HSA_AMD_AGENT_INFO_AQL_EXTENSIONS = 0xA115,
+    HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX = 0xA116,
+    HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT = 0xA117,
+    HSA_AMD_AGENT_INFO_CLOCK_COUNTERS = 0xA118,
+    /** Since ROCm 7.14. */
+    HSA_AMD_AGENT_INFO_PM4_EMULATION = 0xA119,
+    /** Since ROCm 7.14. */
+    HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE = 0xA11B,
+    /** Since ROCm 7.14. */
+    HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS = 0xA123,
+    /** Since ROCm 7.14. */
+    HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED = 0xA124,
 } hsa_amd_agent_info_t;
 
 typedef enum AQLITE_32_BITS {
@@ -473,6 +484,13 @@ typedef struct hsa_amd_hdp_flush_s {
     uint32_t *HDP_MEM_FLUSH_CNTL;
     uint32_t *HDP_REG_FLUSH_CNTL;
 } hsa_amd_hdp_flush_t;
+
+typedef struct hsa_amd_clock_counters_s {
+    uint64_t gpu_clock_counter;
+    uint64_t cpu_clock_counter;
+    uint64_t system_clock_counter;
+    uint64_t system_clock_frequency;
+} hsa_amd_clock_counters_t;
 
 typedef struct hsa_code_object_reader_s {
     uint64_t handle;
@@ -1541,8 +1559,9 @@ hsa_status_t hsa_executable_load_program_code_object(
     hsa_loaded_code_object_t *loaded_code_object);
 
 /**
- * Loads and relocates a code object. The variables that it lacks must be defined already. After
- * a failure the executable is unchanged, and `aqlite_code_object_diagnose` gives the cause.
+ * Loads and relocates a code object, or the one that a Clang offload bundle holds for the agent.
+ * The variables that it lacks must be defined already. After a failure the executable is unchanged,
+ * and `aqlite_code_object_diagnose` gives the cause.
  */
 hsa_status_t hsa_executable_load_agent_code_object(
     hsa_executable_t executable,
@@ -1847,7 +1866,11 @@ hsa_status_t hsa_amd_queue_intercept_register(
 /** Finds an agent's instruction set, or any AMDGPU target such as `amdgcn-amd-amdhsa--gfx1100`. */
 hsa_status_t hsa_isa_from_name(const char *name, hsa_isa_t *isa);
 
-/** Calls `callback` for an agent's instruction set. The host has none. */
+/**
+ * Calls `callback` for an agent's instruction set, and then for the generic one that covers it.
+ * The host has none. HIP and ROCm's OpenCL up to version 6, and LLVM's OpenMP, are given only the
+ * first, since some of their releases refuse a GPU with two.
+ */
 hsa_status_t hsa_agent_iterate_isas(
     hsa_agent_t agent,
     hsa_status_t (*callback)(hsa_isa_t isa, void *data),
@@ -1916,7 +1939,10 @@ hsa_status_t hsa_memory_register(void *ptr, size_t size);
 /** Withdraws the hint. */
 hsa_status_t hsa_memory_deregister(void *ptr, size_t size);
 
-/** Lets these agents use an allocation, beside those that can already. `flags` must be null. */
+/**
+ * Lets these agents use an allocation, beside those that can already. `flags` must be null. As in
+ * ROCr, the host is passed over for VRAM that it cannot map.
+ */
 hsa_status_t hsa_amd_agents_allow_access(
     uint32_t num_agents,
     const hsa_agent_t *agents,
@@ -3161,6 +3187,7 @@ AQLITE_ASSERT(sizeof(hsa_cache_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_isa_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_wavefront_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_amd_hdp_flush_t) == AQLITE_BY_ABI(16, 8, 8));
+AQLITE_ASSERT(sizeof(hsa_amd_clock_counters_t) == 32);
 AQLITE_ASSERT(sizeof(hsa_code_object_reader_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_executable_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_loaded_code_object_t) == 8);

@@ -5,6 +5,9 @@ use super::system_info::{VERSION, extension_bits};
 use crate::prelude::*;
 use aqlite_os_linux::system::{Agent, AgentInfo, DeviceType, Name};
 
+pub const UNKNOWN_ATTRIBUTE: Failure =
+    HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"attribute: unknown");
+
 /// Calls `callback` for each agent until it returns anything but success, which is the result.
 /// The host comes first and the CPU agent last.
 #[export]
@@ -55,12 +58,36 @@ fn hsa_agent_get_info(
             value.set(u64::from(info.gpu.is_apu) << HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU)
         }
         HSA_AMD_AGENT_INFO_AQL_EXTENSIONS => value.set(0_u64),
+        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX | HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT => value
+            .set(if agent.is_device() {
+                system()?.runtime().config().gpu_scratch_bytes
+            } else {
+                0
+            }),
+        HSA_AMD_AGENT_INFO_CLOCK_COUNTERS => value.set(clock_counters(agent)?),
+        HSA_AMD_AGENT_INFO_PM4_EMULATION
+        | HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE
+        | HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED => value.set(false),
         // There are no images, so each limit is 0.
         HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS
             ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([0_u32; 2]),
         HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS => value.set([0_u32; 3]),
-        _ => value.set(non_null(number(info, attribute))?),
+        _ => value.set(number(info, attribute).ok_or(UNKNOWN_ATTRIBUTE)?),
     }
+}
+
+/// An agent that runs on the host counts in the system's clock.
+fn clock_counters(_agent: &Agent) -> Result<hsa_amd_clock_counters_t, Failure> {
+    let now = aqlite_os_linux::Runtime::now();
+    let clocks = (now, now);
+    #[cfg(feature = "kfd")]
+    let clocks = _agent.gpu().map_or(Ok(clocks), |gpu| gpu.read_clocks())?;
+    Ok(hsa_amd_clock_counters_t {
+        gpu_clock_counter: clocks.0,
+        cpu_clock_counter: clocks.1,
+        system_clock_counter: clocks.1,
+        system_clock_frequency: 1_000_000_000,
+    })
 }
 
 /// The attributes of 32 bits.
@@ -113,6 +140,7 @@ fn number(info: &AgentInfo, attribute: hsa_agent_info_t) -> Option<u32> {
         HSA_AMD_AGENT_INFO_IOMMU_SUPPORT => HSA_IOMMU_SUPPORT_NONE,
         HSA_AMD_AGENT_INFO_NUM_XCC => gpu.dies,
         HSA_AMD_AGENT_INFO_DRIVER_UID => gpu.driver_id,
+        HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS => 0,
         HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS
             ..=HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT => 0,
         _ => return None,
@@ -179,7 +207,8 @@ fn hsa_amd_coherency_set_type(
 /// Refuses the limit as an invalid argument: no agent reclaims scratch memory asynchronously.
 #[export]
 fn hsa_amd_agent_set_async_scratch_limit(agent: hsa_agent_t, _threshold: usize) -> hsa_status_t {
-    agent.get().and(Err(HSA_STATUS_ERROR_INVALID_ARGUMENT))
+    agent.get()?;
+    ensure(false, c"agent: does not reclaim scratch memory asynchronously")
 }
 
 fn cache_size(agent: &Agent, level: u8) -> Option<u32> {
@@ -223,6 +252,6 @@ fn hsa_cache_get_info(
         HSA_CACHE_INFO_NAME => value.set([b'L', b'0' + level, 0]),
         HSA_CACHE_INFO_LEVEL => value.set(level),
         HSA_CACHE_INFO_SIZE => value.set(size),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }

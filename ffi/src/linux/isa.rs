@@ -2,6 +2,7 @@
 
 use super::agent::{FBARRIERS, workgroup_max_dim};
 use super::handles::Kind;
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_os_linux::system::{AgentInfo, DeviceType, Name, isa_runs_on};
 
@@ -25,14 +26,42 @@ fn hsa_isa_from_name(name: In<c_char>, isa: Out<hsa_isa_t>) -> hsa_status_t {
     isa.set(hsa_isa_t::named(name.text()?)?)
 }
 
-/// Calls `callback` for an agent's instruction set. The host has none.
+/// Calls `callback` for an agent's instruction set, and then for the generic one that covers it.
+/// The host has none. HIP and ROCm's OpenCL up to version 6, and LLVM's OpenMP, are given only the
+/// first, since some of their releases refuse a GPU with two.
 #[export]
 fn hsa_agent_iterate_isas(
     agent: hsa_agent_t,
     callback: Option<unsafe extern "C" fn(isa: hsa_isa_t, data: *mut c_void) -> CStatus>,
     data: *mut c_void,
 ) -> hsa_status_t {
-    visit(hsa_isa_t::named(agent.get()?.info().isa.as_bytes()).into_iter(), callback, data)
+    let agent = agent.get()?;
+    let own = hsa_isa_t::named(agent.info().isa.as_bytes()).ok();
+    #[cfg(feature = "code-object")]
+    if let Some(generic) = agent.target().ok().and_then(|target| target.generic())
+        && !takes_one_isa(non_null(callback)? as *const c_void)
+    {
+        let generic = hsa_isa_t::named(&super::code_object::Text::of(format_args!("{generic}")))?;
+        return visit(own.into_iter().chain([generic]), callback, data);
+    }
+    visit(own.into_iter(), callback, data)
+}
+
+/// Whether `code` is in a client that was written when each GPU had one instruction set.
+#[cfg(feature = "code-object")]
+fn takes_one_isa(code: *const c_void) -> bool {
+    const CLIENTS: [&[u8]; 4] =
+        [b"libamdhip64.so.5", b"libamdhip64.so.6", b"libamdocl64", b"libomptarget"];
+    let mut library = core::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` fills the structure when it succeeds, with a C string for the file's path.
+    let path = unsafe {
+        if libc::dladdr(code, library.as_mut_ptr()) == 0 {
+            return false;
+        }
+        core::ffi::CStr::from_ptr(library.assume_init().dli_fname).to_bytes()
+    };
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    CLIENTS.iter().any(|client| name.starts_with(client))
 }
 
 /// Answers a query about an instruction set. As in ROCr, the name's length counts its terminator.
@@ -58,7 +87,7 @@ fn hsa_isa_get_info_alt(isa: hsa_isa_t, attribute: hsa_isa_info_t, value: Info) 
         HSA_ISA_INFO_GRID_MAX_DIM => value.set([u32::MAX; 3]),
         HSA_ISA_INFO_GRID_MAX_SIZE => value.set(u64::MAX),
         HSA_ISA_INFO_FBARRIER_MAX_SIZE => value.set(FBARRIERS),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }
 
@@ -139,6 +168,6 @@ fn hsa_wavefront_get_info(
         .numbers(wavefront.handle)
         .and_then(isa)
         .ok_or(HSA_STATUS_ERROR_INVALID_WAVEFRONT)?;
-    valid(attribute == HSA_WAVEFRONT_INFO_SIZE)?;
+    require(attribute == HSA_WAVEFRONT_INFO_SIZE, UNKNOWN_ATTRIBUTE)?;
     value.set(typical_agent(name)?.wavefront_size)
 }

@@ -2,11 +2,16 @@
 
 use super::pool::{global_flags, is_hosts};
 use crate::prelude::*;
-use aqlite_os_linux::system::{Allocation, Pool, PoolKind};
+use aqlite_os_linux::system::{Access, Agent, Allocation, Pool, PoolKind};
 use core::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 
+const NO_ALLOCATION: Failure =
+    HSA_STATUS_ERROR_INVALID_ALLOCATION.because(c"ptr: not in an allocation");
+
+#[names_arguments]
 fn allocate(pool: Pool<'_>, size: usize, executable: bool, ptr: Out<*mut c_void>) -> hsa_status_t {
     ptr.check()?;
+    ensure(size > 0, c"size: is 0")?;
     ptr.set(pointer(system()?.allocate(pool, size, executable)?))
 }
 
@@ -28,7 +33,7 @@ fn hsa_amd_memory_pool_allocate(
         | HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG
         | HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG;
     let pool = memory_pool.get()?;
-    valid(flags & !KNOWN == 0)?;
+    ensure(flags & !KNOWN == 0, c"flags: unknown")?;
     allocate(pool, size, flags & HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG != 0, ptr)
 }
 
@@ -46,7 +51,7 @@ unsafe fn hsa_memory_free(ptr: *mut c_void) -> hsa_status_t {
 /// The same as `hsa_memory_free`.
 #[export]
 unsafe fn hsa_amd_memory_pool_free(ptr: *mut c_void) -> hsa_status_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the two contracts are the same.
     unsafe { hsa_memory_free(ptr) }
 }
 
@@ -58,8 +63,10 @@ fn hsa_memory_assign_agent(
     access: hsa_access_permission_t,
 ) -> hsa_status_t {
     let (system, agent) = (system()?, agent.get()?);
-    valid(
-        !ptr.is_null() && (HSA_ACCESS_PERMISSION_RO..=HSA_ACCESS_PERMISSION_RW).contains(&access),
+    present(ptr)?;
+    ensure(
+        (HSA_ACCESS_PERMISSION_RO..=HSA_ACCESS_PERMISSION_RW).contains(&access),
+        c"access: unknown",
     )?;
     if system.allocation(ptr.addr(), 1).is_some() {
         system.allow_access(ptr.addr(), agent)?;
@@ -71,7 +78,7 @@ fn hsa_memory_assign_agent(
 #[export]
 fn hsa_memory_register(ptr: *mut c_void, size: usize) -> hsa_status_t {
     system()?;
-    valid(ptr.is_null() || size != 0)
+    ensure(ptr.is_null() || size != 0, c"size: is 0")
 }
 
 /// Withdraws the hint.
@@ -80,7 +87,8 @@ fn hsa_memory_deregister(_ptr: *mut c_void, _size: usize) -> hsa_status_t {
     system().map(drop)
 }
 
-/// Lets these agents use an allocation, beside those that can already. `flags` must be null.
+/// Lets these agents use an allocation, beside those that can already. `flags` must be null. As in
+/// ROCr, the host is passed over for VRAM that it cannot map.
 #[export]
 fn hsa_amd_agents_allow_access(
     num_agents: u32,
@@ -89,15 +97,23 @@ fn hsa_amd_agents_allow_access(
     ptr: *const c_void,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(num_agents != 0 && flags.is_null() && !ptr.is_null())?;
+    ensure(num_agents != 0, c"num_agents: is 0")?;
+    ensure(flags.is_null(), c"flags: not null")?;
+    present(ptr)?;
     let agents = agents.slice(num_agents as usize)?;
     agents.iter().try_for_each(|agent| agent.get().map(drop))?;
-    require(system.allocation(ptr.addr(), 1).is_some(), HSA_STATUS_ERROR_INVALID_ALLOCATION)?;
-    agents.iter().try_for_each(|agent| Ok(system.allow_access(ptr.addr(), agent.get()?)?))
+    let pool = system.allocation(ptr.addr(), 1).and_then(|memory| system.pool_of(&memory));
+    let pool = pool.ok_or(NO_ALLOCATION)?;
+    let agents = || agents.iter().filter_map(|agent| agent.get().ok());
+    let can_reach = |agent: &&Agent| agent.access(pool) != Access::Never;
+    let is_refused = agents().any(|agent| agent.is_device() && !can_reach(&agent));
+    ensure(!is_refused, c"agents: one of them cannot reach this memory")?;
+    Ok(agents().filter(can_reach).try_for_each(|agent| system.allow_access(ptr.addr(), agent))?)
 }
 
 /// # Safety
 /// The memory stays mapped until it is unlocked.
+#[names_arguments]
 unsafe fn lock(
     host_ptr: *mut c_void,
     size: usize,
@@ -107,9 +123,15 @@ unsafe fn lock(
     agent_ptr: Out<*mut c_void>,
 ) -> hsa_status_t {
     agent_ptr.check()?;
-    valid(!host_ptr.is_null() && count >= 0 && agents.is_null() == (count == 0))?;
+    present(host_ptr)?;
+    ensure(size > 0, c"size: is 0")?;
+    ensure(count >= 0, c"num_agent: negative")?;
+    ensure(
+        agents.is_null() == (count == 0),
+        c"agents: must be null if, and only if, there are none",
+    )?;
     agents.slice(count as usize)?.iter().try_for_each(|agent| agent.get().map(drop))?;
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA has the program keep locked memory mapped.
     agent_ptr.set(pointer(unsafe { system()?.lock(host_ptr.expose_provenance(), size, pool) }?))
 }
 
@@ -123,7 +145,7 @@ unsafe fn hsa_amd_memory_lock(
     agent_ptr: Out<*mut c_void>,
 ) -> hsa_status_t {
     let pool = non_null(system()?.host_pool(PoolKind::Coarse))?;
-    // SAFETY: the caller's promise.
+    // SAFETY: HSA has the program keep locked memory mapped.
     unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
 }
 
@@ -141,10 +163,10 @@ unsafe fn hsa_amd_memory_lock_to_pool(
     let pool = pool.get()?;
     require(
         is_hosts(pool) && pool.info.kind != PoolKind::Group,
-        HSA_STATUS_ERROR_INVALID_MEMORY_POOL,
+        HSA_STATUS_ERROR_INVALID_MEMORY_POOL.because(c"pool: not host memory"),
     )?;
-    valid(flags == 0)?;
-    // SAFETY: the caller's promise.
+    ensure(flags == 0, c"flags: not 0")?;
+    // SAFETY: HSA has the program keep locked memory mapped.
     unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
 }
 
@@ -168,11 +190,11 @@ fn hsa_amd_pointer_info(
     accessible: Out<*mut hsa_agent_t>,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(!ptr.is_null())?;
+    present(ptr)?;
     let info = info.pointer()?;
     // SAFETY: every version of the structure starts with its size.
     let size = unsafe { info.cast::<u32>().read() }.min(size_of::<hsa_amd_pointer_info_t>() as u32);
-    valid(size != 0)?;
+    ensure(size != 0, c"info: its size is 0")?;
     let memory = system.allocation(ptr.addr(), 1);
     let answer =
         describe(size, memory.as_ref().and_then(|memory| Some((memory, system.pool_of(memory)?))));
@@ -189,7 +211,7 @@ fn hsa_amd_pointer_info(
     if count != 0 {
         // SAFETY: `alloc` works like `malloc`.
         list = unsafe { alloc(count * size_of::<hsa_agent_t>()) }.cast();
-        require(!list.is_null(), HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
+        require(!list.is_null(), HSA_STATUS_ERROR_OUT_OF_RESOURCES.because(c"alloc: gave null"))?;
     }
     for (index, agent) in agents().take(count).enumerate() {
         // SAFETY: the list has room for `count` agents.
@@ -218,7 +240,8 @@ fn describe(size: u32, found: Option<(&Allocation, Pool<'_>)>) -> hsa_amd_pointe
 /// Keeps a pointer with the allocation that holds `ptr`, for `hsa_amd_pointer_info`.
 #[export]
 fn hsa_amd_pointer_info_set_userdata(ptr: *const c_void, userdata: *mut c_void) -> hsa_status_t {
-    Ok(system()?.set_user_data(ptr.addr(), userdata.expose_provenance())?)
+    let is_set = system()?.set_user_data(ptr.addr(), userdata.expose_provenance()).is_ok();
+    ensure(is_set, c"ptr: not in an allocation")
 }
 
 /// Has `callback` called once, just before the allocation that holds `ptr` is freed.
@@ -229,8 +252,8 @@ unsafe fn hsa_amd_register_deallocation_callback(
     user_data: *mut c_void,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(!ptr.is_null())?;
-    // SAFETY: the caller's promise.
+    present(ptr)?;
+    // SAFETY: HSA lets the callback run on whichever thread frees the memory.
     Ok(unsafe { system.watch(ptr.addr(), non_null(callback)?, user_data.expose_provenance()) }?)
 }
 
@@ -240,5 +263,6 @@ fn hsa_amd_deregister_deallocation_callback(
     ptr: *mut c_void,
     callback: hsa_amd_deallocation_callback_t,
 ) -> hsa_status_t {
-    Ok(system()?.unwatch(ptr.addr(), non_null(callback)?)?)
+    let is_withdrawn = system()?.unwatch(ptr.addr(), non_null(callback)?).is_ok();
+    ensure(is_withdrawn, c"callback: not registered for this pointer")
 }

@@ -1,6 +1,7 @@
 //! Regions and memory pools: two views of the same memory.
 
 use super::handles::pool_handle;
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_os_linux::system::{Access, GRANULE, Link, Pool, PoolKind};
 
@@ -36,7 +37,7 @@ fn shared_info(pool: Pool<'_>, attribute: u32, value: Info) -> hsa_status_t {
         HSA_REGION_INFO_RUNTIME_ALLOC_GRANULE | HSA_REGION_INFO_RUNTIME_ALLOC_ALIGNMENT => {
             value.set(if_global(pool, GRANULE))
         }
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }
 
@@ -137,7 +138,7 @@ fn hsa_amd_agent_memory_pool_get_info(
         HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO => {
             link.map_or(value.check(), |link| value.set(link_info(link)))
         }
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }
 
@@ -178,8 +179,12 @@ fn hsa_amd_memory_migrate(
     flags: u32,
 ) -> hsa_status_t {
     let (system, _) = (system()?, memory_pool.get()?);
-    valid(flags == 0)?;
+    ensure(flags == 0, c"flags: not 0")?;
+    let pool = system.allocation(ptr.addr(), 1).and_then(|memory| system.pool_of(&memory));
     let pool =
-        non_null(system.allocation(ptr.addr(), 1).and_then(|memory| system.pool_of(&memory)))?;
-    require(pool_handle(pool) == memory_pool.handle, HSA_STATUS_ERROR_OUT_OF_RESOURCES)
+        pool.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"ptr: not in an allocation"))?;
+    require(
+        pool_handle(pool) == memory_pool.handle,
+        HSA_STATUS_ERROR_OUT_OF_RESOURCES.because(c"memory_pool: memory cannot move between pools"),
+    )
 }

@@ -1,15 +1,21 @@
 //! Shared virtual memory. These calls fail unless there is a GPU whose driver offers it.
 
 use super::signal::as_handles;
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_os_linux::kfd::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags};
 use aqlite_os_linux::system::Agent;
 
+const REPEATED: Failure =
+    HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS.because(c"attribute_list: sets something twice");
+
 /// The range as `agent` sees it, or as the first GPU does if that is none.
+#[names_arguments]
 fn range(ptr: *mut c_void, size: usize, agent: Option<&Agent>) -> Result<SharedRange, Failure> {
     let mut gpus = agent.into_iter().chain(system()?.agents()).filter_map(Agent::gpu);
-    valid(!ptr.is_null())?;
-    let gpu = gpus.next().ok_or(HSA_STATUS_ERROR)?;
+    present(ptr)?;
+    ensure(size > 0, c"size: is 0")?;
+    let gpu = gpus.next().ok_or(HSA_STATUS_ERROR.because(c"there is no GPU"))?;
     Ok(SharedRange::new(gpu.info(), core::ptr::slice_from_raw_parts(ptr.cast(), size))?)
 }
 
@@ -38,7 +44,7 @@ fn flag(attribute: hsa_amd_svm_attribute_t) -> Result<SvmFlags, Failure> {
         HSA_AMD_SVM_ATTRIB_HIVE_LOCAL => Ok(SvmFlags::HIVE_LOCAL),
         HSA_AMD_SVM_ATTRIB_READ_MOSTLY => Ok(SvmFlags::READ_MOSTLY),
         HSA_AMD_SVM_ATTRIB_GPU_EXEC => Ok(SvmFlags::EXECUTABLE),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }
 
@@ -63,7 +69,10 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
         HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE_IN_PLACE => return grant(SvmAccess::InPlace),
         HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS => return grant(SvmAccess::None),
         HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => {
-            valid(pair.value <= HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED.into())?;
+            ensure(
+                pair.value <= HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED.into(),
+                c"attribute_list: unknown global flag",
+            )?;
             switch(SvmFlags::COHERENT, pair.value == HSA_AMD_SVM_GLOBAL_FLAG_FINE_GRAINED.into())
         }
         HSA_AMD_SVM_ATTRIB_MIGRATION_GRANULARITY => {
@@ -91,11 +100,10 @@ fn hsa_amd_svm_attributes_set(
     let (mut changes, mut given) = ([SvmChange::Granularity(0); SharedRange::MAX_CHANGES], 0);
     for (place, pair) in changes.iter_mut().zip(list.slice(attribute_count)?) {
         let (change, subject) = change(pair)?;
-        require(given & subject == 0, HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)?;
+        require(given & subject == 0, REPEATED)?;
         (*place, given) = (change, given | subject);
     }
-    Ok(range
-        .change(changes.get(..attribute_count).ok_or(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)?)?)
+    Ok(range.change(changes.get(..attribute_count).ok_or(REPEATED)?)?)
 }
 
 /// Gives the attributes that all pages of a range have. The prefetch location is that of the
@@ -107,7 +115,12 @@ fn hsa_amd_svm_attributes_get(
     attribute_list: Out<hsa_amd_svm_attribute_pair_t>,
     attribute_count: usize,
 ) -> hsa_status_t {
-    let state = range(ptr, size, None)?.state()?;
+    let whole = range(ptr, size, None)?;
+    // HIP asks for none about its own allocations, which the driver would refuse.
+    if attribute_count == 0 {
+        return Ok(());
+    }
+    let state = whole.state()?;
     for index in 0..attribute_count {
         // SAFETY: the caller's array.
         let pair = unsafe { attribute_list.pointer()?.add(index).as_mut() };

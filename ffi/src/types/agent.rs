@@ -136,6 +136,17 @@ c_enums! {
         HSA_AMD_AGENT_INFO_NEAREST_CPU = 0xA113,
         HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES = 0xA114,
         HSA_AMD_AGENT_INFO_AQL_EXTENSIONS = 0xA115,
+        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX = 0xA116,
+        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT = 0xA117,
+        HSA_AMD_AGENT_INFO_CLOCK_COUNTERS = 0xA118,
+        /// Since ROCm 7.14.
+        HSA_AMD_AGENT_INFO_PM4_EMULATION = 0xA119,
+        /// Since ROCm 7.14.
+        HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE = 0xA11B,
+        /// Since ROCm 7.14.
+        HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS = 0xA123,
+        /// Since ROCm 7.14.
+        HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED = 0xA124,
     }
 
     enum hsa_amd_agent_memory_properties_t {
@@ -153,4 +164,13 @@ c_enums! {
 pub struct hsa_amd_hdp_flush_t {
     pub HDP_MEM_FLUSH_CNTL: *mut u32,
     pub HDP_REG_FLUSH_CNTL: *mut u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hsa_amd_clock_counters_t {
+    pub gpu_clock_counter: u64,
+    pub cpu_clock_counter: u64,
+    pub system_clock_counter: u64,
+    pub system_clock_frequency: u64,
 }

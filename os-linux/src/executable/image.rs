@@ -4,7 +4,7 @@ use super::catalogue::Catalogue;
 use super::region::{Region, local_pool};
 use crate::memory::GrowableArray;
 use crate::system::{Agent, System, Transfer};
-use aqlite_core::code_object::{CodeObject, Target};
+use aqlite_core::code_object::{CodeObject, Target, unbundle};
 use aqlite_core::{Error, Result};
 use core::ptr::with_exposed_provenance_mut;
 use core::sync::atomic::{Ordering::SeqCst, fence};
@@ -21,11 +21,27 @@ pub struct Image<'s> {
 }
 
 impl Agent {
-    /// Checks that this agent can run `object`. Only an agent with an AMDGPU instruction set can.
+    /// Its instruction set, if that is an AMDGPU target.
+    ///
+    /// # Errors
+    /// [`Error::WrongProcessor`], since no code object is for such an agent.
+    pub fn target(&self) -> Result<Target> {
+        Target::parse(self.info().isa.as_bytes()).map_err(|_| Error::WrongProcessor)
+    }
+
+    /// Checks that this agent can run `object`.
     pub fn accepts(&self, object: &CodeObject<'_>) -> Result<()> {
-        let device =
-            Target::parse(self.info().isa.as_bytes()).map_err(|_| Error::WrongProcessor)?;
-        object.target().runs_on(device)
+        object.target().runs_on(self.target()?)
+    }
+
+    /// Parses a code object, or the one that a Clang offload bundle holds for this agent.
+    pub fn parse<'a>(&self, file: &'a [u8]) -> Result<CodeObject<'a>> {
+        match CodeObject::parse(file) {
+            Err(Error::NotACodeObject) if let Ok(target) = self.target() => {
+                CodeObject::parse(unbundle(file, target)?)
+            }
+            parsed => parsed,
+        }
     }
 }
 

@@ -109,11 +109,12 @@ impl<'s> Executable<'s> {
     }
 
     /// Loads the code object in `file` for `agent`, and returns when its kernels can be dispatched.
+    /// The file may be a Clang offload bundle that holds one for the agent.
     ///
     /// Its undefined variables are looked up among the agent's symbols, then the shared ones.
     /// After an error the executable is as it was.
     pub fn load(&mut self, agent: &'s Agent, file: &[u8]) -> Result<&Image<'s>> {
-        let object = CodeObject::parse(file)?;
+        let object = agent.parse(file)?;
         let image =
             Image::load(self.system, agent, &object, &mut |name| self.resolve(agent, name))?;
         self.add(&mut Some(image), &object)?;

@@ -1,13 +1,14 @@
 //! Where a code object's bytes come from, and the URI by which tools find them again.
 
 use super::memory_of;
-use crate::memory::{GrowableArray, Memory};
+use crate::memory::GrowableArray;
 use crate::sys::{code_file, host};
-use crate::system::System;
+use crate::system::{Agent, System};
 use aqlite_core::code_object::CodeObject;
 use aqlite_core::{Error, Result};
 use core::fmt::{self, Write};
 use core::ops::Range;
+use core::ptr::NonNull;
 
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -25,46 +26,35 @@ impl Origin {
     pub fn uri(&self) -> &[u8] {
         &self.uri
     }
-
-    /// A file without a path, such as one that has been deleted, gets a memory URI.
-    fn new(memory: &'static dyn Memory, bytes: &[u8], file: Option<(i32, u64)>) -> Result<Self> {
-        let start = bytes.as_ptr().expose_provenance();
-        let mut uri = GrowableArray::new(memory);
-        let mut path =
-            GrowableArray::zeroed(memory, if file.is_some() { MAX_PATH_BYTES } else { 0 })?;
-        let place =
-            file.and_then(|(file, offset)| Some((code_file::path(file, &mut path)?, offset)));
-        match place {
-            Some((len, offset)) => {
-                write_file_uri(&mut uri, path.get(..len).unwrap_or(&path), offset)
-            }
-            None => write!(uri, "memory://{}#offset={start:#x}", host::process_id()),
-        }
-        .and_then(|()| write!(uri, "&size={}", bytes.len()))
-        .map_err(|_| Error::OutOfMemory)?;
-        Ok(Self { bytes: start..start + bytes.len(), file: file.map(|(file, _)| file), uri })
-    }
 }
 
-/// The bytes of a code object, borrowed from C or owned, and the outcome of parsing them.
+/// The bytes of a code object or a bundle, borrowed from C or owned.
 pub struct Source {
-    origin: Origin,
-    /// It borrows the origin's bytes, which do not really live for `'static`.
+    /// What parsing gave. It borrows `bytes`, and is lent only for as long as those are there.
     object: Result<CodeObject<'static>>,
+    bytes: NonNull<[u8]>,
+    file: Option<i32>,
+    /// The URI's part before the `#`, and the offset that stands for the first byte.
+    place: GrowableArray<u8>,
+    offset: Offset,
     _storage: GrowableArray<u8>,
+}
+
+// SAFETY: the bytes never change, so any thread may read them.
+unsafe impl Send for Source {}
+
+#[derive(Clone, Copy)]
+enum Offset {
+    InFile(u64),
+    InMemory,
 }
 
 impl Source {
     /// # Safety
     /// `bytes` stay as they are for as long as the source is used.
     pub unsafe fn borrowing(system: &System, bytes: &[u8]) -> Result<Self> {
-        let memory = memory_of(system);
-        Ok(Self {
-            origin: Origin::new(memory, bytes, None)?,
-            // SAFETY: the caller's promise.
-            object: CodeObject::parse(unsafe { &*core::ptr::from_ref(bytes) }),
-            _storage: GrowableArray::new(memory),
-        })
+        // SAFETY: the two contracts are the same.
+        unsafe { Self::new(bytes.into(), None, GrowableArray::new(memory_of(system))) }
     }
 
     /// Keeps a copy of `bytes`.
@@ -91,31 +81,67 @@ impl Source {
     }
 
     fn owning(storage: GrowableArray<u8>, file: Option<(i32, u64)>) -> Result<Self> {
-        Ok(Self {
-            origin: Origin::new(storage.source(), &storage, file)?,
-            // SAFETY: the bytes are in a mapping that the source keeps and never changes.
-            object: CodeObject::parse(unsafe { &*core::ptr::from_ref(&*storage) }),
-            _storage: storage,
-        })
+        // SAFETY: the bytes are in a mapping that the source keeps and never changes.
+        unsafe { Self::new(NonNull::from(&*storage), file, storage) }
     }
 
-    /// The code object, or why the bytes are none.
+    /// A file without a path, such as one that has been deleted, gets a memory URI.
+    ///
+    /// # Safety
+    /// `bytes` stay as they are for as long as the source is used.
+    unsafe fn new(
+        bytes: NonNull<[u8]>,
+        file: Option<(i32, u64)>,
+        _storage: GrowableArray<u8>,
+    ) -> Result<Self> {
+        let (mut place, mut offset) = (GrowableArray::new(_storage.source()), Offset::InMemory);
+        let room = if file.is_some() { MAX_PATH_BYTES } else { 0 };
+        let mut path = GrowableArray::zeroed(_storage.source(), room)?;
+        match file.and_then(|(file, start)| Some((code_file::path(file, &mut path)?, start))) {
+            Some((len, start)) => {
+                offset = Offset::InFile(start);
+                write_file_uri(&mut place, path.get(..len).unwrap_or(&path))
+            }
+            None => write!(place, "memory://{}", host::process_id()),
+        }
+        .map_err(|_| Error::OutOfMemory)?;
+        // SAFETY: the contract keeps the bytes for as long as the source lends the object.
+        let object = CodeObject::parse(unsafe { bytes.as_ref() });
+        Ok(Self { object, bytes, file: file.map(|(file, _)| file), place, offset, _storage })
+    }
+
+    /// The code object, or why the bytes are none. A bundle has one only for an agent.
     ///
     /// # Safety
     /// The source is not dropped while the object is in use.
-    pub unsafe fn object<'a>(&self) -> Result<CodeObject<'a>> {
-        self.object
+    pub unsafe fn object<'a>(&self, agent: Option<&Agent>) -> Result<CodeObject<'a>> {
+        match (self.object, agent) {
+            // SAFETY: the bytes last as long as the source, which outlives the object.
+            (Err(Error::NotACodeObject), Some(agent)) => {
+                agent.parse(unsafe { self.bytes.as_ref() })
+            }
+            (object, _) => object,
+        }
     }
 
-    /// A copy of its origin, for an executable to keep.
-    pub fn origin(&self) -> Result<Origin> {
-        let mut uri = GrowableArray::new(self.origin.uri.source());
-        uri.extend(&self.origin.uri)?;
-        Ok(Origin { bytes: self.origin.bytes.clone(), file: self.origin.file, uri })
+    /// Where `object`, which this source gave, came from.
+    pub fn origin(&self, object: &CodeObject<'_>) -> Result<Origin> {
+        let (start, size) = (object.bytes().as_ptr().expose_provenance(), object.bytes().len());
+        let mut uri = GrowableArray::new(self.place.source());
+        uri.extend(&self.place)?;
+        match self.offset {
+            Offset::InFile(first) => {
+                let offset = first + (start - self.bytes.addr().get()) as u64;
+                write!(uri, "#offset={offset}&size={size}")
+            }
+            Offset::InMemory => write!(uri, "#offset={start:#x}&size={size}"),
+        }
+        .map_err(|_| Error::OutOfMemory)?;
+        Ok(Origin { bytes: start..start + size, file: self.file, uri })
     }
 }
 
-fn write_file_uri(uri: &mut dyn Write, path: &[u8], offset: u64) -> fmt::Result {
+fn write_file_uri(uri: &mut dyn Write, path: &[u8]) -> fmt::Result {
     uri.write_str("file://")?;
     for &byte in path {
         if byte.is_ascii_alphanumeric() || b"/_.~-".contains(&byte) {
@@ -124,5 +150,5 @@ fn write_file_uri(uri: &mut dyn Write, path: &[u8], offset: u64) -> fmt::Result 
             write!(uri, "%{byte:02X}")?;
         }
     }
-    write!(uri, "#offset={offset}")
+    Ok(())
 }

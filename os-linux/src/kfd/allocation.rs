@@ -25,7 +25,7 @@ pub(super) mod flags {
 }
 
 /// A buffer this large, aligned to its size, takes one entry in the GPU's translation cache.
-const LARGE_PAGE_BYTES: usize = 2 << 20;
+pub(super) const LARGE_PAGE_BYTES: usize = 2 << 20;
 
 /// What becomes of a buffer's addresses when it is freed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +55,17 @@ impl Allocation {
     /// visible VRAM are mapped on the host too.
     pub fn new(owner: SpaceId, len: usize, flags: u32) -> Result<Self> {
         Self::reserve(len)?.back(owner, flags, 0)
+    }
+
+    /// Host memory that is the process's own, pinned for the driver. Unlike the driver's, it is not
+    /// limited to half of the machine's memory, can have large pages, and suits direct I/O.
+    pub fn pinned_anew(owner: SpaceId, len: usize, flags: u32) -> Result<Self> {
+        let buffer = Self::reserve(len)?;
+        let address = buffer.address;
+        // SAFETY: the range has just been reserved.
+        unsafe { driver::os().map(address, buffer.len, Backing::Pinnable) }
+            .map_err(|_| Error::OutOfMemory)?;
+        buffer.back(owner, flags & !flags::HOST | flags::USER, address as u64)
     }
 
     /// A buffer of host memory that replaces the page at `address` for as long as it lives.

@@ -1,8 +1,9 @@
 //! Memory that GPUs can use.
 
-use super::allocation::{Addresses, Allocation, flags};
+use super::allocation::{Addresses, Allocation, LARGE_PAGE_BYTES, flags};
 use super::gpu::Gpu;
 use super::gpus::{Device, Gpus};
+use super::svm::{SharedRange, SvmAccess, SvmChange, SvmFlags};
 use crate::memory::{Class, Pin, PoolKind, Record, Source};
 use aqlite_core::amdgpu::PAGE_BYTES;
 use aqlite_core::{Error, Result};
@@ -65,7 +66,9 @@ pub struct GpuBuffer {
 
 /// The program's own memory, pinned and mapped on all of a runtime's GPUs until this is dropped.
 pub struct Pinned<'a> {
-    view: GpuBuffer,
+    address: u64,
+    id: u32,
+    gpu: Gpu,
     memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -100,7 +103,15 @@ impl Gpus {
         }
         flags |= if executable { flags::EXECUTABLE } else { 0 };
         let create = |len: usize| {
-            let buffer = Allocation::new(device.info.space, len, flags)?;
+            let pinned = || Allocation::pinned_anew(device.info.space, len, flags);
+            let buffer = match (kind.is_vram(), len > LARGE_PAGE_BYTES) {
+                (true, _) => Allocation::new(device.info.space, len, flags),
+                (false, true) => pinned(),
+                (false, false) => match Allocation::new(device.info.space, len, flags) {
+                    Err(Error::OutOfMemory) => pinned(),
+                    buffer => buffer,
+                },
+            }?;
             if !kind.is_vram() {
                 buffer.map(self.all)?;
             }
@@ -112,11 +123,25 @@ impl Gpus {
         self.allocations().allocate(len, Record::new(class, owner), shared, &create)
     }
 
-    /// Pins the pages that a range touches, at an address of their own.
+    /// Lets every GPU use the pages of a range at the host's address. The driver follows them from
+    /// then on, until they are unmapped, so there is nothing to undo.
+    fn share_in_place(&self, device: &Device, host: usize, len: usize) -> Result<()> {
+        let memory = ptr::slice_from_raw_parts(ptr::with_exposed_provenance(host), len);
+        let access = |gpu: &Device| SvmChange::Access(gpu.info.driver_id, SvmAccess::InPlace);
+        let changes = self.devices.iter().map(access).chain([SvmChange::Set(SvmFlags::COHERENT)]);
+        let changes: heapless::Vec<_, { SharedRange::MAX_CHANGES }> = changes.collect();
+        SharedRange::new(&device.info, memory)?.change(&changes)
+    }
+
+    /// Lets every GPU use the pages that a range touches: where the host does if the driver has
+    /// shared virtual memory, and otherwise at an address of their own.
     ///
     /// # Safety
     /// They stay mapped for as long as a GPU uses them through the result.
     unsafe fn pin(&self, device: &Device, host: usize, len: usize) -> Result<Pin> {
+        if self.share_in_place(device, host, len).is_ok() {
+            return Ok(Pin { address: host, buffer: None });
+        }
         let (space, offset) = (device.info.space, host % PAGE_BYTES);
         let len = len.checked_add(offset).filter(|_| len > 0).ok_or(Error::InvalidArgument)?;
         // SAFETY: this function's contract keeps the pages mapped.
@@ -173,25 +198,30 @@ impl Gpu {
         self.invalidate_code_caches().map(|()| buffer)
     }
 
-    /// Pins `memory`. GPUs see it at [`Pinned::address`], which is not where the host does.
+    /// Pins `memory`. GPUs see it at [`Pinned::address`], which is where the host does only if the
+    /// driver has shared virtual memory.
     pub fn pin<'a>(&self, memory: &'a mut [u8]) -> Result<Pinned<'a>> {
         // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
         // wherever they go, and no work can name their address without `unsafe`.
         let pin = unsafe {
             self.gpus.pin(&self.device, memory.as_mut_ptr().expose_provenance(), memory.len())
         }?;
-        let record = Record::new(PINNED, None);
-        let address = self.gpus.allocations().add_pin(pin, memory.len(), record)? as u64;
-        let view =
-            GpuBuffer { address, len: memory.len(), kind: MemoryKind::Host, gpu: self.clone() };
-        Ok(Pinned { view, memory: PhantomData })
+        let id = self.gpus.allocations().add_pin(pin, memory.len(), Record::new(PINNED, None))?;
+        Ok(Pinned { address: pin.address as u64, id, gpu: self.clone(), memory: PhantomData })
     }
 }
 
 impl Pinned<'_> {
     /// Where GPUs see the first byte.
     pub fn address(&self) -> u64 {
-        self.view.address
+        self.address
+    }
+}
+
+impl Drop for Pinned<'_> {
+    fn drop(&mut self) {
+        // SAFETY: whoever gave the address to a GPU promised to keep this meanwhile.
+        unsafe { self.gpu.gpus.allocations().remove_pin(self.id) };
     }
 }
 

@@ -56,6 +56,11 @@ pub enum Diagnosis {
         /// Their size.
         bytes: usize,
     },
+    /// The process's addresses are higher than a GPU can translate.
+    AddressSpace {
+        /// The highest that it can.
+        limit: u64,
+    },
     /// The driver lists no GPU.
     NoGpu,
     /// A file of the driver's topology cannot be read.
@@ -135,6 +140,11 @@ impl fmt::Display for Diagnosis {
                 "the kernel's pages are {} KiB, and GPUs need pages of 4 KiB; boot a kernel that \
                  has those",
                 bytes / 1024,
+            ),
+            Self::AddressSpace { limit } => write!(
+                f,
+                "the process has addresses above {limit:#x}, which a GPU cannot reach; boot a kernel \
+                 with 47 bits of virtual address or fewer",
             ),
             Self::NoGpu => write!(f, "the driver lists no GPU; {READ_LOG}"),
             Self::Topology { node, errno } => write!(

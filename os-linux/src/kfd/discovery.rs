@@ -5,9 +5,11 @@ use super::driver::{
     self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, ProcessLock, SpaceId, errno,
 };
 use super::uapi::{Apertures, GetApertures, SetXnackMode};
-use aqlite_core::amdgpu::{Link, MemoryBank, Node, Selector, property};
-use core::ffi::c_int;
-use core::fmt;
+use aqlite_core::amdgpu::{Chip, Link, MemoryBank, Node, Selector, property, version_number};
+use aqlite_core::log;
+use aqlite_core::log::Text;
+use core::ffi::{CStr, c_int};
+use core::fmt::{self, Write};
 use heapless::Vec;
 
 /// What is known about a GPU once it is found. None of it changes.
@@ -22,6 +24,8 @@ pub struct GpuInfo {
     pub driver_minor_version: u32,
     /// Its chip, size and abilities.
     pub node: Node,
+    /// The chip whose code it runs: its own, unless `HSA_OVERRIDE_GFX_VERSION` names another.
+    pub target: Chip,
     /// Its memory.
     pub vram: MemoryBank,
     /// How it reaches host memory.
@@ -124,6 +128,7 @@ impl Reader {
             driver_id: candidate.gpu_id,
             driver_minor_version: PROCESS.minor_version.load(core::sync::atomic::Ordering::Relaxed),
             node,
+            target: target_of(node_number, node.chip),
             vram,
             host_link: Link::default(),
             xnack: false,
@@ -168,6 +173,26 @@ impl Reader {
             }
         }
         Ok(gpu)
+    }
+}
+
+/// The chip that `HSA_OVERRIDE_GFX_VERSION_<node>`, or else that variable without a number, has
+/// `chip` pass for.
+fn target_of(node_number: u32, chip: Chip) -> Chip {
+    const GENERAL: &CStr = c"HSA_OVERRIDE_GFX_VERSION";
+    let mut numbered = Vec::<u8, 40>::new();
+    _ = write!(numbered, "{}_{node_number}\0", Text(GENERAL.to_bytes()));
+    let names = [CStr::from_bytes_until_nul(&numbered).unwrap_or(GENERAL), GENERAL];
+    let is_set =
+        |&name| Some((name, driver::os().variable(name).filter(|value| !value.is_empty())?));
+    let Some((name, value)) = names.iter().find_map(is_set) else { return chip };
+    match version_number(value).and_then(Chip::from_version) {
+        Some(target) if target.generation() == chip.generation() => target,
+        _ => {
+            let (name, value) = (Text(name.to_bytes()), Text(value));
+            log!(Warn, "{name}={value} is ignored: it names no chip of {chip}'s generation");
+            chip
+        }
     }
 }
 
@@ -290,6 +315,10 @@ impl Findings<'_> {
         for gpu in &mut self.gpus {
             let own = apertures.iter().find(|entry| entry.gpu_id == gpu.driver_id);
             let own = own.ok_or(Diagnosis::TooManyGpus)?;
+            // Signals and buffers have one address on both sides, and stacks lie above them.
+            if apertures.as_ptr().addr() as u64 > own.gpuvm_limit {
+                return Err(Diagnosis::AddressSpace { limit: own.gpuvm_limit });
+            }
             (gpu.group_aperture, gpu.private_aperture) = (own.lds_base, own.scratch_base);
             gpu.xnack = xnack && gpu.node.chip.has_xnack();
         }

@@ -12,7 +12,7 @@ use aqlite_core::amdgpu::PAGE_BYTES;
 use aqlite_core::{Error, log};
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 use errno::Errno;
 
 /// The most GPUs, or partitions of GPUs, that a process can use.
@@ -53,10 +53,37 @@ pub(super) struct AddressSpace {
     pub fault: AtomicU8,
 }
 
-// SAFETY: every field is an atomic, for which zero is valid.
-pub(super) static PROCESS: Process = unsafe { core::mem::zeroed() };
+/// The process's one [`Process`], which a library that is unloaded and loaded again finds again.
+pub(super) static PROCESS: Lasting = Lasting(AtomicPtr::new(core::ptr::null_mut()));
 
-/// Proof that the process's state is locked.
+pub(super) struct Lasting(AtomicPtr<Process>);
+
+impl core::ops::Deref for Lasting {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        // Relaxed: the pages are zeros, or were written under the lock that is in them.
+        let found = self.0.load(Relaxed);
+        // SAFETY: the pointer is to a `Process` that lasts as long as this library does.
+        unsafe { found.as_ref() }.unwrap_or_else(|| self.find())
+    }
+}
+
+impl Lasting {
+    #[cold]
+    fn find(&self) -> &Process {
+        // SAFETY: every field is an atomic, for which zero is valid.
+        static OWN: Process = unsafe { core::mem::zeroed() };
+        let name = format_args!("aqlite-{}-{}", env!("CARGO_PKG_VERSION"), size_of::<Process>());
+        let lasting = os().lasting_memory(name, size_of::<Process>());
+        let found = lasting.map_or(core::ptr::from_ref(&OWN).cast_mut(), |it| it.as_ptr().cast());
+        let first = self.0.compare_exchange(core::ptr::null_mut(), found, Relaxed, Relaxed);
+        // SAFETY: memory of this name is zeros, or is a `Process` that this same code has written.
+        unsafe { &*first.err().unwrap_or(found) }
+    }
+}
+
+/// Proof that/// Proof that the process's state is locked.
 pub(super) struct ProcessLock(());
 
 impl Drop for ProcessLock {

@@ -51,6 +51,7 @@ impl Runtime {
 #[derive(Default)]
 pub(crate) struct GraphicsInfo {
     pub family: u32,
+    pub pci_revision: u32,
     pub timestamp_hz: u64,
     pub is_apu: bool,
 }
@@ -99,6 +100,7 @@ impl Gpu {
         }?;
         Ok(GraphicsInfo {
             family: words[uapi::DEVICE_INFO_FAMILY],
+            pci_revision: words[uapi::DEVICE_INFO_PCI_REVISION],
             timestamp_hz: u64::from(words[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000,
             is_apu: words[uapi::DEVICE_INFO_FLAGS] & uapi::AMDGPU_IDS_FLAGS_FUSION != 0,
         })

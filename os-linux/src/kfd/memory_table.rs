@@ -27,17 +27,13 @@ impl Gpus {
         &self.state.allocations
     }
 
-    /// Frees the allocation or pin that starts at `address`.
+    /// Frees the allocation that starts at `address`.
     ///
     /// # Safety
-    /// `allocate` or `pin` returned the address, whose memory nothing uses any more.
+    /// `allocate` returned the address, whose memory nothing uses any more.
     pub unsafe fn release(&self, address: u64) {
-        // SAFETY: the memory is unused, and it is a pin if it is not an allocation.
-        unsafe {
-            if self.allocations().free(address as usize, false, &drop).is_err() {
-                self.allocations().remove_pin(address as usize);
-            }
-        }
+        // SAFETY: this function's contract makes the memory unused, and the address a true one.
+        _ = unsafe { self.allocations().free(address as usize, false, &drop) };
     }
 
     /// Where `address` is. If no buffer holds it, it is taken for the program's own memory.

@@ -215,6 +215,8 @@ interface! {
 
 /// The start of `drm_amdgpu_info_device`, as words.
 pub const DEVICE_INFO_WORDS: usize = 36;
+/// The word that holds `pci_rev`.
+pub const DEVICE_INFO_PCI_REVISION: usize = 3;
 /// The word that holds `family`.
 pub const DEVICE_INFO_FAMILY: usize = 4;
 /// The word that holds `gpu_counter_freq`, in kHz.

@@ -75,6 +75,7 @@ impl<T> GrowableArray<T> {
     }
 }
 
+#[cfg(feature = "code-object")]
 impl<T: zerocopy::FromZeros> GrowableArray<T> {
     /// `len` zeros.
     pub fn zeroed(source: &'static dyn Memory, len: usize) -> Result<Self> {

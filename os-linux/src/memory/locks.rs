@@ -113,20 +113,18 @@ impl Allocations {
         Ok(())
     }
 
-    /// Lists a pin at an address of its own, which a handle owns and gives to
-    /// [`Allocations::remove_pin`].
+    /// Lists a pin that a handle owns, and returns a number for [`Allocations::remove_pin`].
     #[cfg(feature = "kfd")]
-    pub fn add_pin(&self, pin: Pin, size: usize, record: Record) -> Result<usize> {
+    pub fn add_pin(&self, pin: Pin, size: usize, record: Record) -> Result<Id> {
         let inserted = self.tables().insert_pin(&pin, size, record);
-        inserted.map(|_| pin.address).inspect_err(|_| self.discard(pin))
+        inserted.inspect_err(|_| self.discard(pin))
     }
 
     /// # Safety
-    /// [`Allocations::add_pin`] returned `address`, which no agent uses any more.
+    /// [`Allocations::add_pin`] returned `id`, whose pin no agent uses any more.
     #[cfg(feature = "kfd")]
-    pub unsafe fn remove_pin(&self, address: usize) {
-        let take = |tables: &mut Tables| tables.pins.remove(tables.pins.starting_at(address)?);
-        let taken = take(&mut self.tables());
+    pub unsafe fn remove_pin(&self, id: Id) {
+        let taken = self.tables().pins.remove(id);
         // SAFETY: the pin has left the table, and the contract makes it unused.
         taken.into_iter().for_each(|(range, record)| unsafe { self.give_back(range, &record) });
     }

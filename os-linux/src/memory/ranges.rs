@@ -131,16 +131,12 @@ impl Tree {
             }
             None => self.nodes.push(node).map(|()| self.nodes.len() as Id - 1)?,
         };
-        let [lower, higher] = self.split(self.root, (start, id));
-        let lower = self.join(lower, id);
-        (self.root, self.len) = (self.join(lower, higher), self.len + 1);
+        (self.root, self.len) = (self.link(self.root, (start, id)), self.len + 1);
         Ok(id)
     }
 
     fn remove(&mut self, id: Id, start: usize) {
-        let [lower, rest] = self.split(self.root, (start, id));
-        let [_, higher] = self.split(rest, (start, id + 1));
-        (self.root, self.len) = (self.join(lower, higher), self.len - 1);
+        (self.root, self.len) = (self.unlink(self.root, (start, id)), self.len - 1);
         if let Some(node) = self.nodes.get_mut(id as usize) {
             (node.end, node.children[0]) = (0, core::mem::replace(&mut self.unused, id));
         }
@@ -171,6 +167,33 @@ impl Tree {
         found
     }
 
+    /// Adds the node with this key to a tree, and returns the tree's new root.
+    fn link(&mut self, root: Id, key @ (_, id): Key) -> Id {
+        match self.node(root) {
+            Some(node) if priority(root) > priority(id) => {
+                let side = usize::from((node.start, root) < key);
+                let child = self.link(node.children[side], key);
+                self.attach(root, side, child)
+            }
+            _ => {
+                let [lower, higher] = self.split(root, key);
+                self.attach(id, 0, lower);
+                self.attach(id, 1, higher)
+            }
+        }
+    }
+
+    /// Takes the node with this key out of a tree, and returns the tree's new root.
+    fn unlink(&mut self, root: Id, key: Key) -> Id {
+        let Some(&Node { start, children, .. }) = self.node(root) else { return NONE };
+        if (start, root) == key {
+            return self.join(children[0], children[1]);
+        }
+        let side = usize::from((start, root) < key);
+        let child = self.unlink(children[side], key);
+        self.attach(root, side, child)
+    }
+
     /// Divides a tree into the nodes before `key` and the rest.
     fn split(&mut self, root: Id, key: Key) -> [Id; 2] {
         let Some(node) = self.node(root) else {
@@ -178,8 +201,7 @@ impl Tree {
         };
         let side = usize::from((node.start, root) < key);
         let mut parts = self.split(node.children[side], key);
-        self.attach(root, side, parts[1 - side]);
-        parts[1 - side] = root;
+        parts[1 - side] = self.attach(root, side, parts[1 - side]);
         parts
     }
 
@@ -193,21 +215,25 @@ impl Tree {
             }
             (_, Some(node)) => (higher, 0, self.join(lower, node.children[0])),
         };
-        self.attach(root, side, child);
-        root
+        self.attach(root, side, child)
     }
 
-    fn attach(&mut self, parent: Id, side: usize, child: Id) {
-        let Some(mut node) = self.node(parent).copied() else { return };
+    /// Makes `child` a subtree of `parent`, which it returns.
+    fn attach(&mut self, parent: Id, side: usize, child: Id) -> Id {
+        let nodes = &mut *self.nodes;
+        let Some(mut node) = nodes.get(parent as usize).copied() else { return parent };
         node.children[side] = child;
         (node.highest_end, node.longest) = (node.end, node.end - node.start);
-        for child in node.children.into_iter().filter_map(|child| self.node(child)) {
-            node.highest_end = node.highest_end.max(child.highest_end);
-            node.longest = node.longest.max(child.longest);
+        for child in node.children {
+            if let Some(child) = nodes.get(child as usize) {
+                node.highest_end = node.highest_end.max(child.highest_end);
+                node.longest = node.longest.max(child.longest);
+            }
         }
-        if let Some(place) = self.nodes.get_mut(parent as usize) {
+        if let Some(place) = nodes.get_mut(parent as usize) {
             *place = node;
         }
+        parent
     }
 }
 

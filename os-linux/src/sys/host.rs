@@ -60,7 +60,7 @@ pub(super) fn open(path: fmt::Arguments<'_>, flags: c_int) -> Result<c_int, c_in
     }
 }
 
-/// The start of a file in `/proc` or `/sys`, which one read brings, or `errno`.
+/// As much of a file as one read brings, or `errno`.
 pub(super) fn read<'a>(path: fmt::Arguments<'_>, buffer: &'a mut [u8]) -> Result<&'a [u8], c_int> {
     let file = open(path, libc::O_RDONLY)?;
     // SAFETY: the buffer is writable for its length.

@@ -9,9 +9,10 @@ pub use seam::{Backing, DeviceNode, GpuDriver};
 use super::host::{self, open};
 use super::memory::{self, Anonymous, errno as last_errno};
 use crate::memory::Memory;
+use aqlite_core::log;
 use core::ffi::{CStr, c_int, c_void};
-use core::fmt;
-use core::ptr::with_exposed_provenance_mut as pointer;
+use core::fmt::{self, Write};
+use core::ptr::{NonNull, with_exposed_provenance_mut as pointer};
 use errno::Errno;
 
 // The few architectures that number their errors differently have no amdkfd driver.
@@ -29,6 +30,28 @@ pub fn driver() -> &'static dyn GpuDriver {
 /// Turns the -1 of a failed call into its error number.
 fn checked(result: c_int) -> Result<c_int, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(result) }
+}
+
+/// The address at which the file in memory called `name` is mapped.
+fn find_mapping(name: &str) -> Option<usize> {
+    let file = open(format_args!("/proc/self/maps"), libc::O_RDONLY).ok()?;
+    // A line reads like `7f00-7f01 rw-p 00000000 00:01 42   /memfd:NAME (deleted)`.
+    let parse = |line: &[u8]| {
+        let line = str::from_utf8(line.strip_suffix(b" (deleted)\n")?).ok()?;
+        let (start, _) = line.strip_suffix(name)?.strip_suffix(" /memfd:")?.split_once('-')?;
+        usize::from_str_radix(start, 16).ok()
+    };
+    // Each read gives whole lines, unless one is longer than the buffer.
+    let (mut buffer, mut found) = ([0u8; 4096], None);
+    while found.is_none() {
+        // SAFETY: the buffer is writable for its length.
+        let count = unsafe { libc::read(file, buffer.as_mut_ptr().cast(), buffer.len()) };
+        let Some(lines @ [_, ..]) = buffer.get(..count as usize) else { break };
+        found = lines.split_inclusive(|&byte| byte == b'\n').find_map(parse);
+    }
+    // SAFETY: the file was opened above, and is not used again.
+    unsafe { Kfd.close(file) };
+    found
 }
 
 // SAFETY: the files are the driver's own, and the kernel gives out each address once.
@@ -78,7 +101,7 @@ unsafe impl GpuDriver for Kfd {
 
     unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno> {
         let (flags, file, offset) = match backing {
-            Backing::Zeros => (ANONYMOUS, -1, 0),
+            Backing::Zeros | Backing::Pinnable => (ANONYMOUS, -1, 0),
             Backing::Device { file, offset } => (libc::MAP_SHARED, file, offset),
         };
         let (start, access) = (pointer(address), libc::PROT_READ | libc::PROT_WRITE);
@@ -89,9 +112,16 @@ unsafe impl GpuDriver for Kfd {
         if mapped == libc::MAP_FAILED {
             return Err(last_errno());
         }
+        // SAFETY: the advice changes no contents.
+        let advise = |advice: c_int| checked(unsafe { libc::madvise(start, len, advice) });
+        if let Backing::Pinnable = backing
+            && let Err(errno) = advise(libc::MADV_HUGEPAGE)
+        {
+            log!(Debug, "host memory gets no huge pages: madvise gave errno {errno}");
+        }
         match backing {
             Backing::Zeros => Ok(()),
-            Backing::Device { .. } => self.keep_from_children(address, len),
+            _ => self.keep_from_children(address, len),
         }
     }
 
@@ -107,6 +137,34 @@ unsafe impl GpuDriver for Kfd {
 
     fn memory(&self) -> &'static dyn Memory {
         &Anonymous
+    }
+
+    /// A private mapping of a file in memory, which `/proc/self/maps` lists by its name.
+    fn lasting_memory(&self, name: fmt::Arguments<'_>, len: usize) -> Option<NonNull<u8>> {
+        let mut text = heapless::String::<64>::new();
+        write!(text, "{name}\0").ok()?;
+        // SAFETY: the path is terminated.
+        checked(unsafe { libc::access(c"/dev/kfd".as_ptr(), libc::F_OK) }).ok()?;
+        if let Some(address) = find_mapping(text.trim_end_matches('\0')) {
+            return NonNull::new(pointer(address));
+        }
+        // SAFETY: the name is terminated, the descriptor is ours, and the kernel chooses the address.
+        unsafe {
+            let file = checked(libc::memfd_create(text.as_ptr().cast(), libc::MFD_CLOEXEC)).ok()?;
+            let access = libc::PROT_READ | libc::PROT_WRITE;
+            let base = checked(libc::ftruncate(file, len as _))
+                .map(|_| libc::mmap(pointer(0), len, access, libc::MAP_PRIVATE, file, 0));
+            self.close(file);
+            NonNull::new(base.ok().filter(|&base| base != libc::MAP_FAILED)?.cast())
+        }
+    }
+
+    fn read_product_names(&self, buffer: &mut [u8]) -> usize {
+        let read = |prefix: &str| {
+            let names = host::read(format_args!("{prefix}/share/libdrm/amdgpu.ids"), buffer);
+            names.ok().map(<[u8]>::len)
+        };
+        ["/opt/amdgpu", "/usr"].into_iter().find_map(read).unwrap_or(0)
     }
 
     fn page_size(&self) -> usize {

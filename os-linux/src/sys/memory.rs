@@ -5,9 +5,15 @@ pub use crate::memory::{Memory, PAGE};
 use aqlite_core::log;
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Below this size a sparse mapping is not worth more system calls than any other.
 const SPARSE_BYTES: usize = 256 << 10;
+
+/// From this size on a sparse mapping is taken for a runtime's tables.
+const TABLE_BYTES: usize = 16 << 20;
+/// Where the last such mapping was. Relaxed: it is only a hint.
+static LAST_TABLE: AtomicUsize = AtomicUsize::new(0);
 
 /// Anonymous pages, which cost nothing until they are touched.
 pub struct Anonymous;
@@ -15,10 +21,7 @@ pub struct Anonymous;
 // SAFETY: a fresh private mapping is zeroed and page-aligned.
 unsafe impl Memory for Anonymous {
     fn map(&self, len: usize) -> Option<NonNull<u8>> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the kernel chooses an unused address.
-        mapped(unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) })
+        map_near(0, len)
     }
 
     /// After `mlockall(MCL_FUTURE)` the kernel makes all of a new mapping resident, so the first
@@ -27,7 +30,8 @@ unsafe impl Memory for Anonymous {
         if len < SPARSE_BYTES {
             return self.map(len);
         }
-        let page = self.map(PAGE)?.as_ptr().cast();
+        let hint = fresh_address(len);
+        let page = map_near(hint, PAGE)?.as_ptr().cast();
         // SAFETY: the page is ours, and this call only fails, with EBUSY, if it is locked.
         let is_locked =
             unsafe { libc::msync(page, PAGE, libc::MS_INVALIDATE) } != 0 && errno() == libc::EBUSY;
@@ -36,8 +40,11 @@ unsafe impl Memory for Anonymous {
         let base = grown.or_else(|| {
             // SAFETY: the page is still where it was, and is not used again.
             unsafe { unmap(page, PAGE) };
-            self.map(len)
+            map_near(hint, len)
         })?;
+        if len >= TABLE_BYTES {
+            LAST_TABLE.store(base.addr().get(), Relaxed);
+        }
         // SAFETY: the range is ours, and this advice changes no contents.
         let advised = unsafe { libc::madvise(base.as_ptr().cast(), len, libc::MADV_NOHUGEPAGE) };
         // A kernel that has no huge pages says EINVAL.
@@ -55,6 +62,21 @@ unsafe impl Memory for Anonymous {
     fn is_mapped(&self) -> bool {
         true
     }
+}
+
+/// The kernel takes `hint` if it is not 0 and the range is unused, and otherwise chooses.
+fn map_near(hint: usize, len: usize) -> Option<NonNull<u8>> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: without MAP_FIXED the kernel replaces nothing.
+    mapped(unsafe { libc::mmap(ptr::without_provenance_mut(hint), len, access, flags, -1, 0) })
+}
+
+/// For a runtime's tables, an address well below that of the last. The handles of signals and
+/// queues are addresses in them, which would otherwise come back to life with the next runtime.
+fn fresh_address(len: usize) -> usize {
+    let below = LAST_TABLE.load(Relaxed).saturating_sub(len).saturating_sub(4 * TABLE_BYTES);
+    if len >= TABLE_BYTES { below } else { 0 }
 }
 
 fn mapped(result: *mut c_void) -> Option<NonNull<u8>> {

@@ -6,7 +6,7 @@ use super::{
     PoolKind, System,
 };
 use crate::kfd::{Gpu, MemoryKind};
-use crate::memory::Pin;
+use crate::memory::{GrowableArray, Pin};
 use crate::{Queue, QueueOptions, Runtime};
 use aqlite_core::Result;
 use aqlite_core::abi::QueueFeatures;
@@ -64,9 +64,22 @@ fn to_link(link: amdgpu::Link) -> Link {
     }
 }
 
+/// Programs choose tuned settings by the name, so a card that no list has is named by its ids.
+fn product(gpu: &Gpu, revision: u32) -> Name {
+    const LIST_BYTES: usize = 128 << 10;
+    let (chip, device) = (gpu.info().node.chip, gpu.info().node.device_id);
+    let mut room = GrowableArray::zeroed(gpu.state.config.memory, LIST_BYTES);
+    let room = room.as_deref_mut().unwrap_or_default();
+    let len = crate::sys::kfd::driver().read_product_names(room);
+    match amdgpu::product_name(room.get(..len).unwrap_or_default(), device, revision) {
+        Some(listed) => Name::truncated(listed),
+        None => name(format_args!("AMD {chip} GPU ({device:04x}:{revision:02x})")),
+    }
+}
+
 fn describe(gpu: &Gpu) -> AgentInfo {
     let (info, node) = (gpu.info(), &gpu.info().node);
-    let (chip, capabilities) = (node.chip, node.capabilities);
+    let (chip, capabilities) = (info.target, node.capabilities);
     let setting = |known: bool, on: bool, [no, yes]: [&'static str; 2]| match (known, on) {
         (false, _) => "",
         (true, false) => no,
@@ -83,7 +96,7 @@ fn describe(gpu: &Gpu) -> AgentInfo {
     AgentInfo {
         name: name(format_args!("{chip}")),
         vendor: Name::truncated(b"AMD"),
-        product: name(format_args!("AMD {chip} GPU")),
+        product: product(gpu, graphics.pci_revision),
         isa: name(format_args!("amdgcn-amd-amdhsa--{chip}{ecc}{xnack}")),
         device_type: DeviceType::Gpu,
         features: QueueFeatures::KERNEL_DISPATCH.bits(),

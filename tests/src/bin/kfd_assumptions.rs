@@ -11,6 +11,7 @@ fn main() {
     );
     let word = |index: usize| ((index * 4) << 16 | 4) as u64;
     let device_info = [
+        ("PLACE(struct drm_amdgpu_info_device, pci_rev)", word(uapi::DEVICE_INFO_PCI_REVISION)),
         ("PLACE(struct drm_amdgpu_info_device, family)", word(uapi::DEVICE_INFO_FAMILY)),
         (
             "PLACE(struct drm_amdgpu_info_device, gpu_counter_freq)",

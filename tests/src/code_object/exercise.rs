@@ -65,7 +65,7 @@ pub fn printf_records(bytes: &[u8]) -> Result<usize> {
     };
     let outcome = decode(buffer);
     let used = u32::read_from_prefix(buffer).map_or(0, |(used, _)| used as usize);
-    match buffer.get(..PRINTF_HEADER + used) {
+    match buffer.get(..PRINTF_HEADER.saturating_add(used)) {
         Some(written) => assert_eq!(outcome, decode(written), "it read past the records"),
         None => assert_eq!(outcome, (Err(Error::MalformedPrintf), Vec::new())),
     }

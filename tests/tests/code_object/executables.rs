@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
 use aqlite_core::Error::*;
-use aqlite_core::abi::SignalHandle;
+use aqlite_core::abi::{KernelObject, SignalHandle};
 use aqlite_core::code_object::hostcall::{Buffer, Lane, Service};
 use aqlite_os_linux::executable::{Executable, HiddenArguments, ServiceOptions, Services};
 use aqlite_os_linux::system::{Agent, DeviceType, Name, System, SystemConfig};
@@ -42,6 +42,26 @@ fn many_symbols_are_found_and_a_failed_load_changes_nothing() {
         assert!(system.allocation(base as usize, 1).is_some());
         drop(executable);
         assert!(system.allocation(base as usize, 1).is_none());
+    });
+}
+
+#[test]
+fn a_bundle_loads_as_the_agent_s_code_object_whose_kernels_are_then_known_by_address() {
+    with_agent(|system, agent| {
+        let (mut executable, code) = (Executable::new(system), Sample::default().build());
+        let foreign = crate::bundle(&[("gfx1100", &code)]);
+        assert_eq!(executable.load(agent, &foreign).err(), Some(WrongProcessor));
+        executable
+            .load(agent, &crate::bundle(&[("gfx1100", b"other"), ("gfx90a", &code)]))
+            .unwrap();
+        let kernel = executable.symbols().find(|symbol| symbol.descriptor.is_some()).unwrap();
+        let name =
+            |address| system.kernel_name(KernelObject(address)).map(|name| format!("{name}.kd"));
+        let address = kernel.address;
+        assert_eq!(name(address).unwrap().as_bytes(), kernel.name);
+        assert_eq!(name(address + 64), None);
+        drop(executable);
+        assert_eq!(name(address), None);
     });
 }
 

@@ -57,10 +57,14 @@ fn integers_print_as_the_c_library_prints_them() {
     for _ in 0..20_000 {
         let length = random.choice(["hh", "h", "", "l", "ll", "z", "j", "t"]).unwrap();
         let letter = random.choice(["d", "i", "u", "o", "x", "X"]).unwrap();
-        let format = random_specification(&mut random) + length + letter;
+        let specification = random_specification(&mut random);
+        let format = format!("{specification}{length}{letter}");
+        // The device's `long` and `size_t` have 64 bits, whatever the host's have.
+        let on_host =
+            specification + if matches!(length, "l" | "z" | "t") { "ll" } else { length } + letter;
         let any = random.u64(..) >> random.usize(..64);
         let value = random.choice([0, 1 << 63, 1 << 31, 0x80, any, any, !any]).unwrap();
-        assert_eq!(ours(&format, &[value]), libc_printf!(format, value), "{format} {value}");
+        assert_eq!(ours(&format, &[value]), libc_printf!(on_host, value), "{format} {value}");
     }
 }
 

@@ -1,5 +1,5 @@
 use aqlite_core::Error::*;
-use aqlite_core::code_object::{CodeObject, Target};
+use aqlite_core::code_object::{CodeObject, Target, unbundle};
 use aqlite_tests::code_object::Sample;
 
 fn target(id: &str) -> Target {
@@ -23,9 +23,38 @@ fn code_runs_on_its_processor_or_family_with_matching_features() {
         ("gfx9-generic", "gfx90a", Err(WrongProcessor)),
         ("gfx9-generic", "gfx942", Err(WrongProcessor)),
         ("gfx9-4-generic:xnack+", "gfx950:xnack+", Ok(())),
+        ("gfx11-generic", "gfx1170", Err(WrongProcessor)),
+        ("gfx12-5-generic", "gfx1250", Ok(())),
         ("gfx10-1-generic", "gfx1030", Err(WrongProcessor)),
     ] {
         assert_eq!(target(code).runs_on(target(device)), expected, "{code} on {device}");
+    }
+}
+
+#[test]
+fn a_generic_target_keeps_the_features_that_it_has() {
+    let generic = |id: &str| target(id).generic();
+    assert_eq!(generic("gfx906:sramecc+:xnack-"), Some(target("gfx9-generic:xnack-")));
+    assert_eq!(generic("gfx942:sramecc+:xnack-"), Some(target("gfx9-4-generic:sramecc+:xnack-")));
+    assert_eq!((generic("gfx90a"), generic("gfx11-generic")), (None, None));
+}
+
+#[test]
+fn a_bundle_gives_the_entry_that_suits_a_device_best() {
+    let ids = ["gfx11-generic", "gfx1100", "gfx9999", "gfx90a:xnack+", "gfx90a", "gfx942:xnack+"];
+    let file = crate::bundle(&ids.map(|id| (id, id.as_bytes())));
+    for (device, expected) in [
+        ("gfx1100", Ok("gfx1100")),
+        ("gfx1101", Ok("gfx11-generic")),
+        ("gfx90a:xnack+", Ok("gfx90a:xnack+")),
+        ("gfx90a:xnack-", Ok("gfx90a")),
+        ("gfx942:xnack-", Err(WrongTargetFeature)),
+        ("gfx1201", Err(WrongProcessor)),
+    ] {
+        assert_eq!(unbundle(&file, target(device)), expected.map(str::as_bytes), "{device}");
+    }
+    for len in 24..file.len() {
+        assert_eq!(unbundle(&file[..len], target("gfx942")), Err(TruncatedCodeObject));
     }
 }
 

@@ -78,7 +78,7 @@ fn bad_sizes_and_ranges_are_refused() {
 
 #[test]
 fn the_same_pages_can_be_pinned_twice_for_every_gpu() {
-    Machine::new("gfx90a,gfx1100").run(|model| {
+    Machine::new("gfx90a,gfx1100").options("no-svm").run(|model| {
         let (_runtime, gpu) = start();
         let mut memory = pattern(10_000);
         let (first, second) = memory.split_at_mut(5001);

@@ -7,7 +7,7 @@ use aqlite_tests::driver_model::Machine;
 
 #[test]
 fn a_mebi_of_pinned_ranges() {
-    Machine::new("gfx1100").options("terse").run(|model| {
+    Machine::new("gfx1100").options("terse,no-svm").run(|model| {
         // The script's limits take the place of the machine's shorter one.
         unsafe { libc::alarm(0) };
         let (runtime, mut memory) = (runtime(), vec![7u8; (1 << 20) + 2]);

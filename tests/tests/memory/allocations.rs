@@ -116,3 +116,16 @@ fn the_system_sees_a_gpu_buffer_and_leaves_it_to_its_handle() {
         assert!(model.write(1, buffer.address(), &[1]));
     });
 }
+
+#[test]
+fn host_allocations_may_pass_half_of_the_memory() {
+    Machine::new("gfx1100").run(|model| {
+        let system = start();
+        let pool = system.host_pool(PoolKind::Fine).unwrap();
+        let size = (pool.info.size / 8 * 5).min(usize::MAX / 4);
+        let last = system.allocate(pool, size, false).unwrap() + size - 1;
+        assert!(model.write(0, last as u64, &[5]) && bytes(last, 1) == [5]);
+        model.fail(Some("ALLOC_MEMORY_OF_GPU"), 1, libc::ENOMEM);
+        assert!(model.write(0, system.allocate(pool, 1 << 20, false).unwrap() as u64, &[5]));
+    });
+}

@@ -75,3 +75,30 @@ fn among_overlapping_locks_a_range_finds_one_that_holds_it() {
         assert!(system.allocation(start, 20_000).is_none());
     }
 }
+
+#[test]
+fn with_shared_virtual_memory_a_lock_keeps_its_address_and_may_be_read_only() {
+    static CONSTANT: [u8; 20_000] = [9; _];
+    Machine::new("gfx90a,gfx1100").run(|model| {
+        let (system, mut memory) = (start(), vec![9u8; 20_000]);
+        let pool = system.host_pool(PoolKind::Coarse).unwrap();
+        for host in [CONSTANT.as_ptr() as usize, memory.as_ptr() as usize] {
+            let before = model.count("ioctls");
+            assert_eq!(unsafe { system.lock(host, 20_000, pool) }, Ok(host));
+            assert_eq!(
+                [0, 1].map(|gpu| model.read(gpu, host as u64 + 19_999, 1).unwrap()),
+                [[9]; 2]
+            );
+            assert!(system.allocation(host, 20_000).unwrap().locked);
+            unsafe { system.unlock(host) }.unwrap();
+            assert_eq!(model.count("ioctls"), before + 1);
+        }
+        let (host, gpu) = (memory.as_ptr() as u64, system.runtime().gpus().next().unwrap());
+        assert_eq!(gpu.pin(&mut memory).unwrap().address(), host);
+    });
+    Machine::new("gfx90a").options("no-svm").tolerant().run(|_| {
+        let system = start();
+        let pool = system.host_pool(PoolKind::Coarse).unwrap();
+        assert_eq!(unsafe { system.lock(CONSTANT.as_ptr() as usize, 1, pool) }, Err(Error::Driver));
+    });
+}

@@ -1,8 +1,10 @@
 //! Where memory comes from, and the table of allocations and locks.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+mod agents;
 mod allocations;
 mod arena;
+mod c_api;
 mod locks;
 mod mappings;
 

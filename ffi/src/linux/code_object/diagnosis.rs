@@ -1,7 +1,7 @@
 //! Why a code object does not load.
 
 use crate::prelude::*;
-use aqlite_core::code_object::CodeObject;
+use aqlite_core::Error;
 use core::fmt::{self, Write};
 
 /// A line of text, cut short if need be.
@@ -46,12 +46,15 @@ fn aqlite_code_object_diagnose(
     capacity: usize,
 ) -> hsa_status_t {
     let agent = agent.get()?;
-    let room = non_null(capacity.checked_sub(1))?;
-    let parsed = CodeObject::parse(code_object.bytes(size)?).and_then(|object| {
+    ensure(capacity > 0, c"capacity: is 0")?;
+    let parsed = agent.parse(code_object.bytes(size)?).and_then(|object| {
         object.for_each_kernel(&mut |_| Ok(()))?;
         object.for_each_printf_format(&mut |_| Ok(())).map(|()| object)
     });
     let text = match parsed.map(|object| (agent.accepts(&object), object.target())) {
+        Err(error @ (Error::WrongProcessor | Error::WrongTargetFeature)) => {
+            Text::of(format_args!("{error}: the bundle has nothing for \"{}\"", agent.info().isa))
+        }
         Err(error) => Text::of(format_args!("{error}")),
         Ok((Err(error), target)) => Text::of(format_args!(
             "{error}: it is for {target}, and the agent is \"{}\"",
@@ -59,5 +62,5 @@ fn aqlite_code_object_diagnose(
         )),
         Ok((Ok(()), _)) => Text::of(format_args!("")),
     };
-    reason.set_all(text.iter().take(room).chain(&[0]).map(|&byte| byte as c_char))
+    reason.set_all(text.iter().take(capacity - 1).chain(&[0]).map(|&byte| byte as c_char))
 }

@@ -3,11 +3,13 @@
 //! No call takes any options.
 
 use super::{Kind, registry, tables};
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_os_linux::executable::registry::Entry;
 use aqlite_os_linux::system::Agent;
 
+#[names_arguments]
 fn create(
     profile: hsa_profile_t,
     rounding: u32,
@@ -15,8 +17,13 @@ fn create(
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(profile <= HSA_PROFILE_FULL && rounding <= HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR)?;
-    valid(state <= HSA_EXECUTABLE_STATE_FROZEN && !executable.is_null())?;
+    ensure(profile <= HSA_PROFILE_FULL, c"profile: unknown")?;
+    ensure(
+        rounding <= HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR,
+        c"default_float_rounding_mode: unknown",
+    )?;
+    ensure(state <= HSA_EXECUTABLE_STATE_FROZEN, c"executable_state: unknown")?;
+    executable.check()?;
     let entry = Entry::new(system, profile, rounding, state == HSA_EXECUTABLE_STATE_FROZEN);
     executable.set(hsa_executable_t::new(tables()?.executables.insert(entry)?))
 }
@@ -66,11 +73,11 @@ pub(super) fn load(
         if matches!(kind, Kind::Reader) { &mut tables.readers } else { &mut tables.code_objects };
     let source = sources.get(kind.key(source)?).ok_or(kind.failure())?;
     // SAFETY: HSA forbids destroying a reader or a code object while it is being loaded.
-    let object = unsafe { source.object() }?;
-    let origin = source.origin()?;
+    let object = unsafe { source.object(agent) }?;
+    let origin = source.origin(&object)?;
     drop(tables);
     let position = registry()?.load(key, agent.ok_or(Error::WrongProcessor)?, &object, origin)?;
-    Ok(hsa_loaded_code_object_t { handle: Kind::LoadedCodeObject.handle(key, position) })
+    Ok(hsa_loaded_code_object_t { handle: Kind::LoadedCodeObject.of_member(key, position) })
 }
 
 /// Refuses every code object as incompatible: all AMDGPU code objects are agent code objects.
@@ -84,8 +91,9 @@ fn hsa_executable_load_program_code_object(
     load(executable, None, Kind::Reader, code_object_reader.handle).map(drop)
 }
 
-/// Loads and relocates a code object. The variables that it lacks must be defined already. After
-/// a failure the executable is unchanged, and `aqlite_code_object_diagnose` gives the cause.
+/// Loads and relocates a code object, or the one that a Clang offload bundle holds for the agent.
+/// The variables that it lacks must be defined already. After a failure the executable is unchanged,
+/// and `aqlite_code_object_diagnose` gives the cause.
 #[export]
 fn hsa_executable_load_agent_code_object(
     executable: hsa_executable_t,
@@ -125,7 +133,7 @@ fn hsa_executable_get_info(
         HSA_EXECUTABLE_INFO_PROFILE => entry.profile,
         HSA_EXECUTABLE_INFO_STATE => entry.is_frozen.into(),
         HSA_EXECUTABLE_INFO_DEFAULT_FLOAT_ROUNDING_MODE => entry.rounding,
-        _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => return Err(UNKNOWN_ATTRIBUTE),
     })
 }
 

@@ -20,7 +20,7 @@ static RELEASE: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
 /// # Safety
 /// The runtime is starting, and refuses calls.
 pub unsafe fn start(system: &'static System) {
-    // SAFETY: the caller's promise.
+    // SAFETY: no call can reach the instance while the runtime starts.
     unsafe { INSTANCE.0.get().write(MaybeUninit::new(Registry::new(system))) };
 }
 

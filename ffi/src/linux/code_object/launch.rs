@@ -62,7 +62,7 @@ fn aqlite_kernel_prepare(
         let launch = launch.read()?;
         if launch.services.handle != 0 {
             let services = tables.services.get(Kind::Services.key(launch.services.handle)?);
-            hidden = non_null(services)?.hidden_arguments();
+            hidden = services.ok_or(Kind::Services.failure())?.hidden_arguments();
         }
         hidden.queue = launch.queue.addr() as u64;
         hidden.global_offset = launch.global_offset;
@@ -76,7 +76,9 @@ fn aqlite_kernel_prepare(
     let packet = unsafe { packet.pointer()?.cast::<KernelDispatch>().as_mut() };
     let kernarg: &mut [u8] = match kernel.layout().size() {
         0 => &mut [],
-        _ if packet.kernarg_address == 0 => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ if packet.kernarg_address == 0 => {
+            return ensure(false, c"packet: has no kernarg_address");
+        }
         // SAFETY: the caller has allocated the kernel's whole argument segment.
         size => unsafe {
             core::slice::from_raw_parts_mut(packet.kernarg_address as *mut u8, size as usize)
@@ -106,7 +108,7 @@ fn aqlite_services_create(
     // SAFETY: shut-down drops the tables before the system, and C trusts its own kernels.
     let created = unsafe { Services::new(system, agent, &options) }?;
     let key = tables()?.services.insert(created)?;
-    services.set(aqlite_services_t { handle: Kind::Services.handle(key, 0) })
+    services.set(aqlite_services_t { handle: Kind::Services.of_member(key, 0) })
 }
 
 /// Prints and empties the printf buffer. Call it when the dispatches that used it have completed;
@@ -117,7 +119,10 @@ fn aqlite_services_flush(
     symbol: hsa_executable_symbol_t,
 ) -> hsa_status_t {
     let tables = &mut *tables()?;
-    let services = non_null(tables.services.get(Kind::Services.key(services.handle)?))?;
+    let services = tables
+        .services
+        .get(Kind::Services.key(services.handle)?)
+        .ok_or(Kind::Services.failure())?;
     services.flush(&kernel(&mut tables.executables, symbol)?)?;
     Ok(())
 }
@@ -126,5 +131,5 @@ fn aqlite_services_flush(
 #[export]
 fn aqlite_services_destroy(services: aqlite_services_t) -> hsa_status_t {
     let removed = tables()?.services.remove(Kind::Services.key(services.handle)?);
-    valid(removed.is_some())
+    require(removed.is_some(), Kind::Services.failure())
 }

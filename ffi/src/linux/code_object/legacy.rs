@@ -6,6 +6,7 @@ use super::diagnosis::Text;
 use super::executable::load;
 use super::symbol::{Facts, KERNARG_ALIGN, require_no_module};
 use super::{Kind, MEMBER_BITS, tables};
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_core::code_object::CodeObject;
 use aqlite_os_linux::executable::registry::{Key, Source};
@@ -15,7 +16,7 @@ fn object<'a>(key: Key, kind: Kind) -> Result<CodeObject<'a>, Failure> {
     let mut tables = tables()?;
     let source = tables.code_objects.get(key).ok_or(kind.failure())?;
     // SAFETY: HSA forbids destroying a code object that is in use.
-    Ok(unsafe { source.object() }?)
+    Ok(unsafe { source.object(None) }?)
 }
 
 impl hsa_code_object_t {
@@ -28,7 +29,7 @@ impl hsa_code_object_t {
 
 fn symbol_handle(key: Key, index: u32) -> Result<hsa_code_symbol_t, Failure> {
     require(index >> MEMBER_BITS == 0, HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
-    Ok(hsa_code_symbol_t { handle: Kind::CodeSymbol.handle(key, index as usize) })
+    Ok(hsa_code_symbol_t { handle: Kind::CodeSymbol.of_member(key, index as usize) })
 }
 
 /// Checks and copies a code object.
@@ -46,9 +47,9 @@ fn hsa_code_object_deserialize(
         serialized_code_object.input().bytes(serialized_code_object_size)?,
     )?;
     // SAFETY: the object is not kept.
-    unsafe { source.object() }.map_err(|_| HSA_STATUS_ERROR_INVALID_CODE_OBJECT)?;
+    unsafe { source.object(None) }.or_status(HSA_STATUS_ERROR_INVALID_CODE_OBJECT)?;
     let key = tables()?.code_objects.insert(source)?;
-    code_object.set(hsa_code_object_t { handle: Kind::CodeObject.handle(key, 0) })
+    code_object.set(hsa_code_object_t { handle: Kind::CodeObject.of_member(key, 0) })
 }
 
 /// Copies a code object into memory that `alloc_callback` provides.
@@ -68,11 +69,15 @@ fn hsa_code_object_serialize(
     serialized_code_object_size: Out<usize>,
 ) -> hsa_status_t {
     let (bytes, allocate) = (code_object.get()?.1.bytes(), non_null(alloc_callback)?);
-    valid(!serialized_code_object.is_null() && !serialized_code_object_size.is_null())?;
+    serialized_code_object.check()?;
+    serialized_code_object_size.check()?;
     let mut address = core::ptr::null_mut();
     // SAFETY: the caller gave this function for this data.
     unsafe { allocate(bytes.len(), callback_data, &mut address) }?;
-    require(!address.is_null(), HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
+    require(
+        !address.is_null(),
+        HSA_STATUS_ERROR_OUT_OF_RESOURCES.because(c"alloc_callback: gave null"),
+    )?;
     // SAFETY: the callback has provided this many bytes.
     unsafe { address.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     serialized_code_object.set(address)?;
@@ -105,7 +110,7 @@ fn hsa_code_object_get_info(
         HSA_CODE_OBJECT_INFO_DEFAULT_FLOAT_ROUNDING_MODE => {
             value.set(HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT)
         }
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }
 
@@ -142,7 +147,8 @@ fn hsa_code_object_get_symbol_from_name(
     symbol: Out<hsa_code_symbol_t>,
 ) -> hsa_status_t {
     code_object.get()?;
-    valid(!symbol_name.is_null() && !symbol.is_null())?;
+    symbol_name.text()?;
+    symbol.check()?;
     require_no_module(module_name)?;
     hsa_code_object_get_symbol(code_object, symbol_name, symbol)
 }

@@ -1,6 +1,7 @@
 //! AMD's loader extension, which clients reach only through its table.
 
 use super::{Kind, reader, tables};
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 
 pub const MINOR_VERSION: u16 = 3;
@@ -35,7 +36,7 @@ fn locate(address: *const c_void) -> Result<(hsa_executable_t, *const c_void), F
             found = Some((hsa_executable_t::new(key), host.cast()));
         }
     });
-    non_null(found)
+    found.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"device_address: not in loaded code"))
 }
 
 #[export(no_symbol)]
@@ -62,13 +63,19 @@ fn query_segment_descriptors(
 ) -> hsa_status_t {
     let tables = tables()?;
     let room = *count.input().get()?;
-    valid(descriptors.is_null() == (room == 0))?;
+    ensure(
+        descriptors.is_null() == (room == 0),
+        c"descriptors: must be null if, and only if, the count is 0",
+    )?;
     let mut total = 0;
     tables.for_each_loaded(&mut |_, _, _| total += 1);
     if room == 0 {
         return count.set(total);
     }
-    require(room == total, HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)?;
+    require(
+        room == total,
+        HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS.because(c"count: not the number of segments"),
+    )?;
     let mut next = descriptors.pointer()?;
     tables.for_each_loaded(&mut |key, image, origin| {
         let descriptor = hsa_ven_amd_loader_segment_descriptor_t {
@@ -101,7 +108,7 @@ fn iterate_loaded_code_objects(
     let (key, callback) = (executable.key()?, non_null(callback)?);
     let count = tables()?.entry(key)?.executable.images().len();
     (0..count).try_for_each(|index| {
-        let handle = Kind::LoadedCodeObject.handle(key, index);
+        let handle = Kind::LoadedCodeObject.of_member(key, index);
         // SAFETY: the caller gave this function for this data.
         Ok(unsafe { callback(executable, hsa_loaded_code_object_t { handle }, data) }?)
     })
@@ -150,7 +157,7 @@ fn loaded_code_object_get_info(
         HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH => value.set(uri.len() as u32),
         // Without a terminator, as in ROCr: callers size their buffers by the length.
         HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI => value.set_bytes(uri, uri.len()),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(UNKNOWN_ATTRIBUTE),
     }
 }
 

@@ -9,36 +9,27 @@ pub mod loader;
 mod reader;
 mod symbol;
 
+use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_os_linux::executable::registry::{Key, Tables};
+pub use diagnosis::Text;
 use instance::registry;
 pub use instance::{shut_down, start};
 
-/// The top byte of a handle. Below it come a [`Key`] and, in 24 bits, the number of a member.
-#[derive(Clone, Copy)]
-enum Kind {
-    Reader = 0xC1,
-    CodeObject,
-    CodeSymbol,
-    Executable,
-    Symbol,
-    LoadedCodeObject,
-    Services,
-}
-
+/// What a handle's key holds: a [`Key`], and below it the number of a member in this many bits.
 const MEMBER_BITS: u32 = 24;
 
 impl Kind {
-    fn handle(self, key: Key, member: usize) -> u64 {
+    fn of_member(self, key: Key, member: usize) -> u64 {
         let key = u64::from(key.generation) << 16 | u64::from(key.index);
-        (self as u64) << 56 | key << MEMBER_BITS | member as u64
+        self.encode(key << MEMBER_BITS | member as u64)
     }
 
     fn member(self, handle: u64) -> Result<(Key, usize), Failure> {
-        require(handle >> 56 == self as u64, self.failure())?;
-        let key = handle >> MEMBER_BITS;
+        let decoded = self.decode(handle);
+        let key = u32::try_from(decoded >> MEMBER_BITS).map_err(|_| self.failure())?;
         let key = Key { index: key as u16, generation: (key >> 16) as u16 };
-        Ok((key, handle as usize % (1 << MEMBER_BITS)))
+        Ok((key, decoded as usize % (1 << MEMBER_BITS)))
     }
 
     fn key(self, handle: u64) -> Result<Key, Failure> {
@@ -54,7 +45,7 @@ impl Kind {
             Self::CodeSymbol => HSA_STATUS_ERROR_INVALID_CODE_SYMBOL,
             Self::Executable => HSA_STATUS_ERROR_INVALID_EXECUTABLE,
             Self::Symbol => HSA_STATUS_ERROR_INVALID_EXECUTABLE_SYMBOL,
-            Self::Services => HSA_STATUS_ERROR_INVALID_ARGUMENT,
+            _ => HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"services: the handle is stale"),
         }
     }
 }
@@ -69,7 +60,7 @@ fn tables() -> Result<Guard, Failure> {
 
 impl hsa_executable_t {
     fn new(key: Key) -> Self {
-        Self { handle: Kind::Executable.handle(key, 0) }
+        Self { handle: Kind::Executable.of_member(key, 0) }
     }
 
     /// The key of an executable that exists now.

@@ -8,7 +8,7 @@ use aqlite_os_linux::executable::registry::Source;
 
 fn register(source: Source, reader: Out<hsa_code_object_reader_t>) -> hsa_status_t {
     let key = tables()?.readers.insert(source)?;
-    reader.set(hsa_code_object_reader_t { handle: Kind::Reader.handle(key, 0) })
+    reader.set(hsa_code_object_reader_t { handle: Kind::Reader.of_member(key, 0) })
 }
 
 /// Reads a part of a file, given by offset and size, or all of it.
@@ -41,7 +41,7 @@ fn hsa_code_object_reader_create_from_memory(
 ) -> hsa_status_t {
     let system = system()?;
     code_object_reader.check()?;
-    // SAFETY: the caller's promise, as documented above.
+    // SAFETY: HSA has the program keep the bytes until it destroys the reader.
     register(unsafe { Source::borrowing(system, code_object.bytes(size)?) }?, code_object_reader)
 }
 

@@ -1,6 +1,7 @@
 //! The symbols of executables.
 
 use super::{Kind, tables};
+use crate::linux::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_os_linux::executable::KernelDescriptor;
 use aqlite_os_linux::executable::registry::Key;
@@ -53,7 +54,7 @@ impl Facts<'_> {
             }
             (HSA_CODE_SYMBOL_INFO_KERNEL_CALL_CONVENTION, Some(_)) => 0,
             (HSA_CODE_SYMBOL_INFO_KERNEL_WAVEFRONT_SIZE, Some(kernel)) => kernel.wavefront_size(),
-            _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+            _ => return Err(UNKNOWN_ATTRIBUTE),
         };
         value.set(number)
     }
@@ -65,7 +66,7 @@ pub fn require_no_module(module_name: In<c_char>) -> hsa_status_t {
 }
 
 fn handle(key: Key, index: usize) -> hsa_executable_symbol_t {
-    hsa_executable_symbol_t { handle: Kind::Symbol.handle(key, index) }
+    hsa_executable_symbol_t { handle: Kind::Symbol.of_member(key, index) }
 }
 
 /// Finds an agent's symbol, or with no agent one that all share. A kernel's name ends in `.kd`.
@@ -90,7 +91,8 @@ fn hsa_executable_get_symbol(
     symbol: Out<hsa_executable_symbol_t>,
 ) -> hsa_status_t {
     executable.key()?;
-    valid(!symbol_name.is_null() && !symbol.is_null())?;
+    symbol_name.text()?;
+    symbol.check()?;
     require_no_module(module_name)?;
     find(executable, symbol_name, None, symbol)
         .or_else(|_| find(executable, symbol_name, Some(agent), symbol))

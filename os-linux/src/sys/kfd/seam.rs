@@ -6,6 +6,7 @@ use super::errno::Errno;
 use crate::memory::Memory;
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
+use core::ptr::NonNull;
 
 /// One of the driver's device files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,9 @@ pub enum DeviceNode {
 pub enum Backing {
     /// Private pages of zeros.
     Zeros,
+    /// Private pages of zeros for the driver to pin: large ones where the OS has them. A forked
+    /// child does not inherit them.
+    Pinnable,
     /// What a device file has at an offset. A forked child does not inherit it, since it could
     /// then write to this process's rings.
     Device {
@@ -78,6 +82,18 @@ pub unsafe trait GpuDriver: Sync {
     /// Memory whose pages `map` may replace. A runtime's own memory may be the program's storage,
     /// which is never remapped.
     fn memory(&self) -> &'static dyn Memory;
+
+    /// `len` aligned bytes that last as long as the process, so that a copy of this library which is
+    /// loaded later gets the same ones for the same name. They start as zeros. `None` if the OS
+    /// unloads no library, or the machine has no driver.
+    fn lasting_memory(&self, _name: fmt::Arguments<'_>, _len: usize) -> Option<NonNull<u8>> {
+        None
+    }
+
+    /// Reads libdrm's list of product names, `amdgpu.ids`, and returns its length or 0.
+    fn read_product_names(&self, _buffer: &mut [u8]) -> usize {
+        0
+    }
 
     /// The size of the host's pages in bytes.
     fn page_size(&self) -> usize;
