@@ -253,6 +253,25 @@ pub enum Error {
     /// The limit on the bytes of all rings together is reached.
     #[error("the limit on the total size of rings is reached")]
     TooManyRingBytes,
+
+    /// The region does not start with a link's magic number.
+    #[error("the region is not a link: its magic number is wrong")]
+    NotALink,
+    /// The server uses another version of the link's format.
+    #[error("the link's version is not supported")]
+    LinkVersion,
+    /// The link's areas do not fit its region, or the region's size is not fixed.
+    #[error("the link's sizes do not fit its region")]
+    LinkSize,
+    /// The other side of a link has closed, died or started again.
+    #[error("the link's peer has gone")]
+    PeerLost,
+    /// No server listens at a link's path.
+    #[error("no server listens at this path")]
+    NoServer,
+    /// The caller may not open a link's socket or file.
+    #[error("permission denied")]
+    PermissionDenied,
 }
 
 impl Error {

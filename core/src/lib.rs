@@ -66,6 +66,8 @@ mod error;
 #[doc(hidden)]
 pub mod host;
 mod intercept;
+#[cfg(feature = "link")]
+pub mod link;
 pub mod log;
 mod platform;
 mod processor;

@@ -35,6 +35,8 @@ pub mod executable;
 mod handler;
 #[cfg(feature = "kfd")]
 pub mod kfd;
+#[cfg(feature = "link")]
+pub mod link;
 mod memory;
 #[allow(dead_code)]
 mod part;

@@ -8,6 +8,8 @@ pub mod console;
 #[cfg_attr(target_arch = "arm", path = "board/cortex_m.rs")]
 #[cfg_attr(any(target_arch = "riscv32", target_arch = "riscv64"), path = "board/riscv.rs")]
 pub mod board;
+#[cfg(feature = "link")]
+pub mod host;
 pub mod platform;
 
 /// What an image gives the board, in a static that [`image!`] names.

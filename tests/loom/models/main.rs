@@ -6,6 +6,7 @@ mod host;
 mod hostcall;
 mod intercept;
 mod interrupts;
+mod link;
 mod machine;
 mod ring;
 mod sampling;

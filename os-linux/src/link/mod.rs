@@ -1,0 +1,116 @@
+//! Links on Linux: an agent in another process, or in firmware behind a mappable file.
+//!
+//! Between processes, a [`Listener`] gives each [`Connection`] a region of its own. For firmware,
+//! open its RAM as a [`SharedMemory`], and supply a [`Transport`] or use a [`Socket`].
+//!
+//! ```
+//! use aqlite_os_linux::link::{Call, Connection, Kernel, Listener, Offer, Request};
+//! use aqlite_os_linux::{Error, Result, Wait, abi::Grid};
+//!
+//! fn square(call: &Call<'_>) -> Result<()> {
+//!     let [number, address]: [u64; 2] = call.arguments()?;
+//!     call.window.write(address, &number.wrapping_mul(number).to_le_bytes())
+//! }
+//! static KERNELS: &[Kernel] = &[Kernel { name: "square", argument_bytes: 16, run: square }];
+//!
+//! let path = format!("/tmp/squares-{}", std::process::id());
+//! let listener = Listener::bind(&path)?;
+//! let server = std::thread::spawn(move || {
+//!     listener.accept(1 << 20, Wait::FOREVER)?.serve(&Offer::new("squares"), KERNELS)
+//! });
+//!
+//! let connection = Connection::connect(&path, Wait::FOREVER)?;
+//! let mut client = connection.client(Wait::FOREVER)?;
+//! let (kernel, window, mut answer) = (client.kernel("square")?, client.window(), [0; 8]);
+//! client.run(Request::launch(kernel.object, Grid::SINGLE, &[999, window.address()]), Wait::FOREVER)?;
+//! window.read(window.address(), &mut answer)?;
+//! assert_eq!(u64::from_le_bytes(answer), 998_001);
+//! # drop(client);
+//! # drop(connection);
+//! # server.join().unwrap()?;
+//! # Ok::<(), Error>(())
+//! ```
+
+mod listener;
+mod memory;
+mod socket;
+
+pub use aqlite_core::link::*;
+pub use listener::Listener;
+pub use memory::SharedMemory;
+pub use socket::Socket;
+
+use crate::sys::{clock, memory::errno};
+use aqlite_core::{Error, Result, Wait, log};
+use core::ffi::c_int;
+
+/// One client's link: its region, and the socket that carries notifications and the hang-up.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Connection {
+    /// The region, whose size neither side can change.
+    pub memory: SharedMemory,
+    /// The transport.
+    pub socket: Socket,
+}
+
+impl Connection {
+    /// Connects to the [`Listener`] at `path`, and waits for it to accept.
+    ///
+    /// # Errors
+    /// [`Error::NoServer`], [`Error::PermissionDenied`] or [`Error::Timeout`]; [`Error::NotALink`]
+    /// if no region comes, and [`Error::LinkSize`] if the server could shrink it.
+    pub fn connect(path: impl AsRef<[u8]>, wait: impl Into<Wait>) -> Result<Self> {
+        let socket = Socket::connect(path)?;
+        let memory = socket.receive_descriptor(wait.into().deadline(clock::now()))?;
+        Ok(Self { memory: SharedMemory::map_sealed(&memory)?, socket })
+    }
+
+    /// The client's side. See [`Client::attach`].
+    pub fn client(&self, wait: impl Into<Wait>) -> Result<Client<'_>> {
+        Client::attach(&self.memory, &self.socket, wait)
+    }
+
+    /// The server's side. See [`Server::new`].
+    pub fn server<E: Executor>(&self, offer: &Offer<'_>, executor: E) -> Result<Server<'_, E>> {
+        Server::new(&self.memory, &self.socket, offer, executor)
+    }
+
+    /// Serves the client on this thread, until it hangs up or dies.
+    pub fn serve(self, offer: &Offer<'_>, executor: impl Executor) -> Result<()> {
+        let mut server = self.server(offer, executor)?;
+        while server.serve(Wait::FOREVER).is_ok() {}
+        Ok(())
+    }
+}
+
+/// An open file descriptor.
+#[derive(Debug)]
+struct Descriptor(c_int);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: this owns the descriptor, which Linux releases even if the call fails.
+        unsafe { libc::close(self.0) };
+    }
+}
+
+/// The result of the system call `name`, which has just returned it.
+fn checked(name: &str, result: c_int) -> Result<c_int> {
+    if result >= 0 { Ok(result) } else { Err(last_error(name)) }
+}
+
+#[cold]
+fn last_error(name: &str) -> Error {
+    let number = errno();
+    log!(Info, "link: {name} failed with errno {number}");
+    match number {
+        libc::ENOENT | libc::ECONNREFUSED if name == "connect" => Error::NoServer,
+        libc::EACCES | libc::EPERM => Error::PermissionDenied,
+        libc::EADDRINUSE => Error::AlreadyClaimed,
+        libc::EPIPE | libc::ECONNRESET => Error::PeerLost,
+        libc::EAGAIN => Error::WouldBlock,
+        libc::ENOMEM => Error::OutOfMemory,
+        _ => Error::File,
+    }
+}
