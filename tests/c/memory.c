@@ -43,7 +43,7 @@ CASE(every_global_pool_allocates_what_it_says)
             FAILS(INVALID_ALLOCATION, hsa_amd_memory_pool_allocate(pool, too_much, 0, (void **)&bytes));
         }
     }
-    EQUAL(host_flags, 7);
+    EQUAL(host_flags, 15);
 }
 
 CASE(allocation_checks_its_arguments)

@@ -858,6 +858,7 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_POOL_PCIE_FLAG = 1,
     HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG = 2,
     HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG = 4,
+    HSA_AMD_MEMORY_POOL_UNCACHED_FLAG = 8,
 } hsa_amd_memory_pool_flag_t;
 
 typedef enum AQLITE_32_BITS {
@@ -2002,7 +2003,8 @@ hsa_status_t hsa_amd_deregister_deallocation_callback(
 
 /**
  * Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
- * region of its own. A GPU's fine-grained pool is a region only in an xGMI hive.
+ * region of its own. A GPU's fine-grained pool is a region only in an xGMI hive, and an
+ * extended-scope pool never is.
  */
 hsa_status_t hsa_agent_iterate_regions(
     hsa_agent_t agent,

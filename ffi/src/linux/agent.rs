@@ -3,6 +3,8 @@
 use super::handles::Kind;
 use super::system_info::{VERSION, extension_bits};
 use crate::prelude::*;
+#[cfg(feature = "kfd")]
+use aqlite_core::amdgpu::Capabilities;
 use aqlite_os_linux::system::{Agent, AgentInfo, DeviceType, Name};
 
 pub const UNKNOWN_ATTRIBUTE: Failure =
@@ -42,10 +44,10 @@ fn hsa_agent_get_info(
         HSA_AGENT_INFO_EXTENSIONS => value.set(extension_bits(Some(agent))),
         HSA_AGENT_INFO_VERSION_MAJOR => value.set(VERSION[0]),
         HSA_AGENT_INFO_VERSION_MINOR => value.set(VERSION[1]),
-        HSA_AMD_AGENT_INFO_HDP_FLUSH => value.set(info.gpu.hdp_flush),
+        HSA_AMD_AGENT_INFO_HDP_FLUSH => value.set([0_usize; 2]),
         HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES => value.set(info.cooperative_queues),
         HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS => {
-            value.set(!agent.is_device() || info.gpu.direct_host_access)
+            value.set(!agent.is_device() || from_driver(agent, attribute) != 0)
         }
         HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(agent.available_memory()?),
         HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => value.set(info.timestamp_hz),
@@ -53,10 +55,7 @@ fn hsa_agent_get_info(
             let host = system()?.agent(0).filter(|_| info.device_type != DeviceType::Cpu);
             value.set(host.map_or(hsa_agent_t { handle: 0 }, Into::into))
         }
-        // As `hsa_flag_isset64` reads it: the enumerator is the bit's number.
-        HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES => {
-            value.set(u64::from(info.gpu.is_apu) << HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU)
-        }
+        HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES => value.set(u64::from(from_driver(agent, attribute))),
         HSA_AMD_AGENT_INFO_AQL_EXTENSIONS => value.set(0_u64),
         HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX | HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT => value
             .set(if agent.is_device() {
@@ -72,7 +71,7 @@ fn hsa_agent_get_info(
         HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS
             ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([0_u32; 2]),
         HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS => value.set([0_u32; 3]),
-        _ => value.set(number(info, attribute).ok_or(UNKNOWN_ATTRIBUTE)?),
+        _ => value.set(number(agent, attribute).ok_or(UNKNOWN_ATTRIBUTE)?),
     }
 }
 
@@ -91,8 +90,8 @@ fn clock_counters(_agent: &Agent) -> Result<hsa_amd_clock_counters_t, Failure> {
 }
 
 /// The attributes of 32 bits.
-fn number(info: &AgentInfo, attribute: hsa_agent_info_t) -> Option<u32> {
-    let gpu = &info.gpu;
+fn number(agent: &Agent, attribute: hsa_agent_info_t) -> Option<u32> {
+    let (info, gpu) = (agent.info(), &agent.info().gpu);
     Some(match attribute {
         HSA_AGENT_INFO_FEATURE => info.features,
         HSA_AGENT_INFO_MACHINE_MODEL => HSA_MACHINE_MODEL_LARGE,
@@ -117,34 +116,82 @@ fn number(info: &AgentInfo, attribute: hsa_agent_info_t) -> Option<u32> {
         HSA_AGENT_INFO_QUEUE_TYPE => HSA_QUEUE_TYPE_MULTI,
         HSA_AGENT_INFO_NODE | HSA_AMD_AGENT_INFO_DRIVER_NODE_ID => info.node,
         HSA_AGENT_INFO_DEVICE => info.device_type as u32,
-        HSA_AMD_AGENT_INFO_CHIP_ID => gpu.chip_id,
         HSA_AMD_AGENT_INFO_CACHELINE_SIZE => info.cache_line_size,
         HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT
         | HSA_AMD_AGENT_INFO_COOPERATIVE_COMPUTE_UNIT_COUNT => info.compute_units,
         HSA_AMD_AGENT_INFO_MAX_CLOCK_FREQUENCY => info.clock_mhz,
-        HSA_AMD_AGENT_INFO_MAX_ADDRESS_WATCH_POINTS => gpu.watch_points,
-        HSA_AMD_AGENT_INFO_BDFID => gpu.pci_location,
         HSA_AMD_AGENT_INFO_MEMORY_WIDTH => gpu.memory_width,
         HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY => gpu.memory_mhz,
         HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU => gpu.waves_per_unit,
         HSA_AMD_AGENT_INFO_NUM_SIMDS_PER_CU => gpu.simds_per_unit,
         HSA_AMD_AGENT_INFO_NUM_SHADER_ENGINES => gpu.shader_engines,
         HSA_AMD_AGENT_INFO_NUM_SHADER_ARRAYS_PER_SE => gpu.arrays_per_engine,
-        HSA_AMD_AGENT_INFO_DOMAIN => gpu.pci_domain,
-        HSA_AMD_AGENT_INFO_ASIC_REVISION => gpu.revision,
-        HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID => gpu.family,
-        HSA_AMD_AGENT_INFO_UCODE_VERSION => gpu.firmware,
-        HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION => gpu.sdma_firmware,
-        HSA_AMD_AGENT_INFO_NUM_SDMA_ENG => gpu.sdma_engines,
-        HSA_AMD_AGENT_INFO_NUM_SDMA_XGMI_ENG => gpu.sdma_xgmi_engines,
         HSA_AMD_AGENT_INFO_IOMMU_SUPPORT => HSA_IOMMU_SUPPORT_NONE,
         HSA_AMD_AGENT_INFO_NUM_XCC => gpu.dies,
-        HSA_AMD_AGENT_INFO_DRIVER_UID => gpu.driver_id,
+        HSA_AMD_AGENT_INFO_CHIP_ID
+        | HSA_AMD_AGENT_INFO_MAX_ADDRESS_WATCH_POINTS
+        | HSA_AMD_AGENT_INFO_BDFID
+        | HSA_AMD_AGENT_INFO_DOMAIN
+        | HSA_AMD_AGENT_INFO_ASIC_REVISION
+        | HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID..=HSA_AMD_AGENT_INFO_NUM_SDMA_XGMI_ENG
+        | HSA_AMD_AGENT_INFO_DRIVER_UID => from_driver(agent, attribute),
         HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS => 0,
         HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS
             ..=HSA_EXT_AGENT_INFO_IMAGE_LINEAR_ROW_PITCH_ALIGNMENT => 0,
         _ => return None,
     })
+}
+
+/// The attributes that only the driver knows, which are 0 for an agent that is not one of its GPUs.
+#[cfg(feature = "kfd")]
+fn from_driver(agent: &Agent, attribute: hsa_agent_info_t) -> u32 {
+    let Some((gpu, node)) = agent.gpu().map(|gpu| (gpu.info(), &gpu.info().node)) else { return 0 };
+    match attribute {
+        HSA_AMD_AGENT_INFO_CHIP_ID => node.device_id,
+        HSA_AMD_AGENT_INFO_MAX_ADDRESS_WATCH_POINTS => node.capabilities.watch_points(),
+        HSA_AMD_AGENT_INFO_BDFID => node.pci_location,
+        HSA_AMD_AGENT_INFO_DOMAIN => node.pci_domain,
+        HSA_AMD_AGENT_INFO_ASIC_REVISION => node.capabilities.revision(),
+        HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID => gpu.family,
+        HSA_AMD_AGENT_INFO_UCODE_VERSION => node.firmware,
+        HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION => node.sdma_firmware,
+        HSA_AMD_AGENT_INFO_NUM_SDMA_ENG if node.chip.has_usable_sdma() => node.sdma_engines,
+        HSA_AMD_AGENT_INFO_NUM_SDMA_XGMI_ENG => node.xgmi_sdma_engines,
+        HSA_AMD_AGENT_INFO_DRIVER_UID => gpu.driver_id,
+        HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS => {
+            node.capabilities.contains(Capabilities::COHERENT_HOST_ACCESS).into()
+        }
+        // As `hsa_flag_isset64` reads it: the enumerator is the bit's number.
+        HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES => {
+            u32::from(gpu.is_apu) << HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU
+        }
+        _ => 0,
+    }
+}
+
+#[cfg(not(feature = "kfd"))]
+fn from_driver(_: &Agent, _: hsa_agent_info_t) -> u32 {
+    0
+}
+
+/// What there is a GPU with, and no GPU without.
+#[derive(Default)]
+pub struct SharedAbilities {
+    pub svm: bool,
+    pub xnack: bool,
+}
+
+pub fn gpus_share() -> Result<SharedAbilities, Failure> {
+    #[cfg(feature = "kfd")]
+    {
+        let system = system()?;
+        let gpus = || system.agents().filter_map(|agent| Some(agent.gpu()?.info()));
+        if gpus().next().is_some() {
+            let svm = gpus().all(|gpu| gpu.node.capabilities.contains(Capabilities::SVM));
+            return Ok(SharedAbilities { svm, xnack: gpus().all(|gpu| gpu.xnack) });
+        }
+    }
+    Ok(SharedAbilities::default())
 }
 
 /// The fewest fine-grained barriers that HSA lets a kernel agent report.

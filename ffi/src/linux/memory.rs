@@ -2,23 +2,28 @@
 
 use super::pool::{global_flags, is_hosts};
 use crate::prelude::*;
-use aqlite_os_linux::system::{Access, Agent, Allocation, Pool, PoolKind};
+use aqlite_os_linux::system::{Access, Agent, Allocation, AllocationFlags, Pool, PoolKind};
 use core::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 
 const NO_ALLOCATION: Failure =
     HSA_STATUS_ERROR_INVALID_ALLOCATION.because(c"ptr: not in an allocation");
 
 #[names_arguments]
-fn allocate(pool: Pool<'_>, size: usize, executable: bool, ptr: Out<*mut c_void>) -> hsa_status_t {
+fn allocate(
+    pool: Pool<'_>,
+    size: usize,
+    flags: AllocationFlags,
+    ptr: Out<*mut c_void>,
+) -> hsa_status_t {
     ptr.check()?;
     ensure(size > 0, c"size: is 0")?;
-    ptr.set(pointer(system()?.allocate(pool, size, executable)?))
+    ptr.set(pointer(system()?.allocate_with(pool, size, flags)?))
 }
 
 /// Allocates whole pages of a region.
 #[export]
 fn hsa_memory_allocate(region: hsa_region_t, size: usize, ptr: Out<*mut c_void>) -> hsa_status_t {
-    allocate(region.get()?, size, false, ptr)
+    allocate(region.get()?, size, AllocationFlags::empty(), ptr)
 }
 
 /// Allocates whole pages of a pool. `flags` holds `hsa_amd_memory_pool_flag_t` bits.
@@ -29,12 +34,13 @@ fn hsa_amd_memory_pool_allocate(
     flags: u32,
     ptr: Out<*mut c_void>,
 ) -> hsa_status_t {
-    const KNOWN: u32 = HSA_AMD_MEMORY_POOL_PCIE_FLAG
-        | HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG
-        | HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG;
-    let pool = memory_pool.get()?;
-    ensure(flags & !KNOWN == 0, c"flags: unknown")?;
-    allocate(pool, size, flags & HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG != 0, ptr)
+    const {
+        assert!(AllocationFlags::COHERENT.bits() == HSA_AMD_MEMORY_POOL_PCIE_FLAG);
+        assert!(AllocationFlags::CONTIGUOUS.bits() == HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG);
+        assert!(AllocationFlags::EXECUTABLE.bits() == HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG);
+        assert!(AllocationFlags::UNCACHED.bits() == HSA_AMD_MEMORY_POOL_UNCACHED_FLAG);
+    }
+    allocate(memory_pool.get()?, size, known(AllocationFlags::from_bits(flags))?, ptr)
 }
 
 /// Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
@@ -220,7 +226,10 @@ fn hsa_amd_pointer_info(
     num_agents_accessible.set(count as u32).and(accessible.set(list))
 }
 
-fn describe(size: u32, found: Option<(&Allocation, Pool<'_>)>) -> hsa_amd_pointer_info_t {
+fn describe(
+    size: u32,
+    found: Option<(&Allocation, AllocationFlags, Pool<'_>)>,
+) -> hsa_amd_pointer_info_t {
     let Some((memory, pool)) = found else {
         // SAFETY: zero suits every field, and is the unknown type.
         return hsa_amd_pointer_info_t { size, ..unsafe { core::mem::zeroed() } };

@@ -10,6 +10,7 @@ pub fn global_flags(pool: Pool<'_>) -> u32 {
     match pool.info.kind {
         PoolKind::Fine => HSA_REGION_GLOBAL_FLAG_FINE_GRAINED,
         PoolKind::Kernarg => HSA_REGION_GLOBAL_FLAG_FINE_GRAINED | HSA_REGION_GLOBAL_FLAG_KERNARG,
+        PoolKind::ExtendedFine => HSA_REGION_GLOBAL_FLAG_EXTENDED_SCOPE_FINE_GRAINED,
         PoolKind::Coarse => HSA_REGION_GLOBAL_FLAG_COARSE_GRAINED,
         _ => 0,
     }
@@ -42,7 +43,8 @@ fn shared_info(pool: Pool<'_>, attribute: u32, value: Info) -> hsa_status_t {
 }
 
 /// Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
-/// region of its own. A GPU's fine-grained pool is a region only in an xGMI hive.
+/// region of its own. A GPU's fine-grained pool is a region only in an xGMI hive, and an
+/// extended-scope pool never is.
 #[export]
 fn hsa_agent_iterate_regions(
     agent: hsa_agent_t,
@@ -55,8 +57,9 @@ fn hsa_agent_iterate_regions(
         .filter(|_| agent.pools().all(|pool| pool.info.kind != PoolKind::Kernarg));
     let pools = [agent].into_iter().chain(host).flat_map(|owner| owner.pools());
     // Programs take the first fine-grained region for host memory.
-    let regions = pools.filter(|&pool| {
-        pool.info.kind != PoolKind::Fine || is_system(pool) || pool.owner.info().gpu.hive != 0
+    let regions = pools.filter(|&pool| match pool.info.kind {
+        PoolKind::Fine => is_system(pool) || pool.owner.info().gpu.hive != 0,
+        kind => kind != PoolKind::ExtendedFine,
     });
     visit(regions.map(|pool| hsa_region_t { handle: pool_handle(pool) }), callback, data)
 }

@@ -1,7 +1,7 @@
 //! The system and its extensions.
 
 use crate::prelude::*;
-use aqlite_os_linux::system::{Agent, GpuInfo};
+use aqlite_os_linux::system::Agent;
 
 /// The version of the HSA runtime specification.
 pub const VERSION: [u16; 2] = [1, 2];
@@ -12,11 +12,7 @@ const NO_SUCH_VERSION: Failure =
 /// Answers a query about the system. Timestamps count nanoseconds.
 #[export]
 fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_t {
-    let system = system()?;
-    let on_all_gpus = |has: fn(&GpuInfo) -> bool| {
-        let mut gpus = system.agents().filter(|agent| agent.is_device()).peekable();
-        gpus.peek().is_some() && gpus.all(|agent| has(&agent.info().gpu))
-    };
+    system()?;
     match attribute {
         HSA_SYSTEM_INFO_VERSION_MAJOR => value.set(VERSION[0]),
         HSA_SYSTEM_INFO_VERSION_MINOR => value.set(VERSION[1]),
@@ -29,9 +25,9 @@ fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_
         HSA_AMD_SYSTEM_INFO_BUILD_VERSION => {
             value.set(concat!("aqlite ", env!("CARGO_PKG_VERSION"), "\0").as_ptr())
         }
-        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => value.set(on_all_gpus(|gpu| gpu.svm)),
+        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => value.set(super::agent::gpus_share()?.svm),
         HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT | HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => {
-            value.set(on_all_gpus(|gpu| gpu.xnack))
+            value.set(super::agent::gpus_share()?.xnack)
         }
         HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
         | HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED

@@ -104,6 +104,7 @@ c_enums! {
         HSA_AMD_MEMORY_POOL_PCIE_FLAG = 1,
         HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG = 2,
         HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG = 4,
+        HSA_AMD_MEMORY_POOL_UNCACHED_FLAG = 8,
     }
 
     enum hsa_amd_copy_direction_t {

@@ -3,7 +3,7 @@
 //! The host makes whatever touches no VRAM. VRAM is left to its GPU even where the host can map it,
 //! since the host's reads over the bus are very slow.
 
-use aqlite_core::transfer::Transfer;
+use aqlite_core::transfer::{Pitched, Transfer};
 use aqlite_core::{Result, Signal};
 use core::ops::Range;
 
@@ -38,8 +38,8 @@ pub(crate) struct Engine {
 pub(crate) trait CopyEngines: Sync {
     fn locate(&self, address: u64) -> Location;
 
-    /// Lets `gpu` reach the buffer that holds `address`, and returns whether it can.
-    fn make_reachable(&self, address: u64, gpu: u8) -> bool;
+    /// Lets `gpu` reach `len` bytes at `address`, and returns whether it can.
+    fn make_reachable(&self, address: u64, len: u64, gpu: u8) -> bool;
 
     /// Gives `engine` what is left of `transfer` from `position`, which it moves on. Once all has
     /// been given, `done` will lose 1 and, if `timed`, get the GPU's timestamps.
@@ -103,7 +103,7 @@ pub(super) fn choose(engines: Option<&dyn CopyEngines>, transfer: &Transfer) -> 
         return (Route::Host, *transfer);
     };
     let (to, from) = (transfer.destination().address, transfer.source().address);
-    let reaches = |address: u64, gpu: u8| engines.make_reachable(address, gpu);
+    let reaches = |side: Pitched, gpu: u8| engines.make_reachable(side.address, side.len, gpu);
     let direct = |gpu, direction| (Route::Direct(Engine { gpu, direction }), *transfer);
     let upload = |gpu: u8| Some(Engine { gpu, direction: HostToDevice });
     let download = |gpu: u8| Some(Engine { gpu, direction: DeviceToHost });
@@ -111,18 +111,24 @@ pub(super) fn choose(engines: Option<&dyn CopyEngines>, transfer: &Transfer) -> 
     match locate(engines, transfer) {
         [Host(to), Host(from)] => (Route::Host, transfer.relocated(to, from)),
         [Vram(gpu), _] if transfer.word_pattern().is_some() => direct(gpu, Local),
-        [Vram(gpu), Host(_)] if is_copy && reaches(from, gpu) => direct(gpu, HostToDevice),
+        [Vram(gpu), Host(_)] if is_copy && reaches(transfer.source(), gpu) => {
+            direct(gpu, HostToDevice)
+        }
         [Vram(gpu), Host(from)] => {
             (Route::Staged([None, upload(gpu)]), transfer.relocated(to, from))
         }
-        [Host(_), Vram(gpu)] if reaches(to, gpu) => direct(gpu, DeviceToHost),
+        [Host(_), Vram(gpu)] if reaches(transfer.destination(), gpu) => direct(gpu, DeviceToHost),
         [Host(to), Vram(gpu)] => {
             (Route::Staged([download(gpu), None]), transfer.relocated(to, from))
         }
         [Vram(target), Vram(source)] if target == source => direct(source, Local),
         // Writes to a peer are faster than reads from it.
-        [Vram(target), Vram(source)] if reaches(to, source) => direct(source, Peer(target)),
-        [Vram(target), Vram(source)] if reaches(from, target) => direct(target, Peer(source)),
+        [Vram(target), Vram(source)] if reaches(transfer.destination(), source) => {
+            direct(source, Peer(target))
+        }
+        [Vram(target), Vram(source)] if reaches(transfer.source(), target) => {
+            direct(target, Peer(source))
+        }
         [Vram(target), Vram(source)] => {
             (Route::Staged([download(source), upload(target)]), *transfer)
         }

@@ -140,7 +140,7 @@ struct Server<'s> {
 impl<'s> Hostcalls<'s> {
     fn start(system: &'s System, agent: &'s Agent, options: &ServiceOptions) -> Result<Self> {
         let info = agent.info();
-        if agent.device().is_some() && !info.host_link.atomics {
+        if agent.is_device() && !info.host_link.atomics {
             return Err(Error::Unsupported);
         }
         let waves = info.compute_units as usize * info.gpu.waves_per_unit as usize;

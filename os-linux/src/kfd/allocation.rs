@@ -19,6 +19,8 @@ pub(super) mod flags {
     pub const VISIBLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC;
     pub const COHERENT: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_COHERENT;
     pub const UNCACHED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED | COHERENT;
+    pub const EXTENDED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT | COHERENT;
+    pub const CONTIGUOUS: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS;
     pub const EXECUTABLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE;
     /// What the host and a GPU's firmware both work on: rings, indices and mailboxes.
     pub const CONTROL: u32 = HOST | UNCACHED | EXECUTABLE;

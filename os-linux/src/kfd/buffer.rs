@@ -1,10 +1,11 @@
 //! Memory that GPUs can use.
 
 use super::allocation::{Addresses, Allocation, LARGE_PAGE_BYTES, flags};
+use super::discovery::GpuInfo;
 use super::gpu::Gpu;
 use super::gpus::{Device, Gpus};
 use super::svm::{SharedRange, SvmAccess, SvmChange, SvmFlags};
-use crate::memory::{Class, Pin, PoolKind, Record, Source};
+use crate::memory::{AllocationFlags, Class, Pin, PoolKind, Record, Source};
 use aqlite_core::amdgpu::PAGE_BYTES;
 use aqlite_core::{Error, Result};
 use core::marker::PhantomData;
@@ -16,8 +17,11 @@ use core::{fmt, ptr};
 pub enum MemoryKind {
     /// The GPU's own memory, for bulk data and code. Writes are seen after a packet's fences.
     Vram,
-    /// The GPU's own memory, with writes seen at once.
+    /// The GPU's own memory, in which atomics of system scope are seen at once. Plain writes may
+    /// stay in its caches until a packet's fences.
     CoherentVram,
+    /// The GPU's own memory, which no GPU caches, so that every write is seen at once.
+    UncachedVram,
     /// Host memory, with writes seen at once.
     Host,
     /// Host memory that GPUs never cache, for kernel arguments.
@@ -28,29 +32,39 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     fn is_vram(self) -> bool {
-        matches!(self, Self::Vram | Self::CoherentVram)
+        matches!(self, Self::Vram | Self::CoherentVram | Self::UncachedVram)
     }
 
-    pub(crate) fn of_pool(is_vram: bool, kind: PoolKind) -> Self {
-        match (is_vram, kind) {
-            (true, PoolKind::Coarse) => Self::Vram,
-            (true, _) => Self::CoherentVram,
-            (false, PoolKind::Coarse) => Self::CachedHost,
-            (false, PoolKind::Kernarg) => Self::Kernarg,
-            (false, _) => Self::Host,
-        }
-    }
-
-    /// Its kind of pool, and the driver's flags for it.
-    fn properties(self) -> (PoolKind, u32) {
+    fn pool(self) -> PoolKind {
         match self {
-            Self::Vram => (PoolKind::Coarse, flags::VRAM),
-            Self::CoherentVram => (PoolKind::Fine, flags::VRAM | flags::COHERENT),
-            Self::Host => (PoolKind::Fine, flags::HOST | flags::COHERENT),
-            Self::Kernarg => (PoolKind::Kernarg, flags::HOST | flags::UNCACHED),
-            Self::CachedHost => (PoolKind::Coarse, flags::HOST),
+            Self::Vram | Self::CachedHost => PoolKind::Coarse,
+            Self::CoherentVram | Self::UncachedVram | Self::Host => PoolKind::Fine,
+            Self::Kernarg => PoolKind::Kernarg,
         }
     }
+}
+
+/// The driver's flags for memory of a class on a GPU.
+pub(super) fn driver_flags(gpu: &GpuInfo, class: Class, wanted: AllocationFlags) -> u32 {
+    let place = match (class.is_vram(), gpu.vram.host_visible) {
+        (true, true) => flags::VRAM | flags::VISIBLE,
+        (true, false) => flags::VRAM,
+        (false, _) => flags::HOST,
+    };
+    let coherence = match class.kind {
+        PoolKind::Fine => flags::COHERENT,
+        PoolKind::ExtendedFine => flags::EXTENDED,
+        PoolKind::Kernarg => flags::UNCACHED,
+        PoolKind::Coarse | PoolKind::Group => 0,
+    };
+    let extras = [
+        (AllocationFlags::COHERENT, flags::COHERENT),
+        (AllocationFlags::CONTIGUOUS, if class.is_vram() { flags::CONTIGUOUS } else { 0 }),
+        (AllocationFlags::EXECUTABLE, flags::EXECUTABLE),
+        (AllocationFlags::UNCACHED, flags::UNCACHED),
+    ];
+    let chosen = extras.into_iter().filter(|&(flag, _)| wanted.contains(flag));
+    chosen.fold(place | coherence, |all, (_, flag)| all | flag)
 }
 
 /// Memory with one address for the host and every GPU. Host memory is mapped on all of the
@@ -83,44 +97,41 @@ impl Gpus {
         len: usize,
         executable: bool,
     ) -> Result<u64> {
-        self.allocate_for(None, device, kind, len, executable).map(|address| address as u64)
+        let mut wanted = AllocationFlags::empty();
+        wanted.set(AllocationFlags::EXECUTABLE, executable);
+        wanted.set(AllocationFlags::UNCACHED, kind == MemoryKind::UncachedVram);
+        let source = if kind.is_vram() { Source::Vram(device.index) } else { Source::Driver };
+        let record = Record::new(Class { source, kind: kind.pool() }, None);
+        self.allocate_for(record, device, len, wanted).map(|address| address as u64)
     }
 
     fn allocate_for(
         &self,
-        owner: Option<u8>,
+        record: Record,
         device: &Device,
-        kind: MemoryKind,
         len: usize,
-        executable: bool,
+        wanted: AllocationFlags,
     ) -> Result<usize> {
-        let (pool, mut flags) = kind.properties();
-        let mut class = Class { source: Source::Driver, kind: pool };
-        if kind.is_vram() {
-            let position = self.devices.iter().take_while(|other| !ptr::eq(*other, device)).count();
-            class.source = Source::Vram(position as u8);
-            flags |= if device.info.vram.host_visible { flags::VISIBLE } else { 0 };
-        }
-        flags |= if executable { flags::EXECUTABLE } else { 0 };
+        let (class, space) = (record.class, device.info.space);
+        let flags = driver_flags(&device.info, class, wanted);
         let create = |len: usize| {
-            let pinned = || Allocation::pinned_anew(device.info.space, len, flags);
-            let buffer = match (kind.is_vram(), len > LARGE_PAGE_BYTES) {
-                (true, _) => Allocation::new(device.info.space, len, flags),
-                (false, true) => pinned(),
-                (false, false) => match Allocation::new(device.info.space, len, flags) {
-                    Err(Error::OutOfMemory) => pinned(),
-                    buffer => buffer,
-                },
-            }?;
-            if !kind.is_vram() {
-                buffer.map(self.all)?;
-            }
-            let is_on_host = !kind.is_vram() || device.info.vram.host_visible;
+            let buffer = if class.is_vram() {
+                Allocation::new(space, len, flags)?
+            } else {
+                let small = (len <= LARGE_PAGE_BYTES).then(|| Allocation::new(space, len, flags));
+                let buffer = match small {
+                    None | Some(Err(Error::OutOfMemory)) => {
+                        Allocation::pinned_anew(space, len, flags)
+                    }
+                    Some(buffer) => buffer,
+                }?;
+                buffer.map(self.all).map(|()| buffer)?
+            };
+            let is_on_host = flags & (flags::HOST | flags::VISIBLE) != 0;
             let host = is_on_host.then_some(buffer.address() as usize);
             Ok(buffer.into_entry(class, host))
         };
-        let shared = (!executable).then_some(class);
-        self.allocations().allocate(len, Record::new(class, owner), shared, &create)
+        self.allocations().allocate(len, record, wanted.is_empty().then_some(class), &create)
     }
 
     /// Lets every GPU use the pages of a range at the host's address. The driver follows them from
@@ -155,15 +166,19 @@ impl Gpus {
 }
 
 impl Gpu {
-    /// Allocates from a pool of the agent `owner`, for the program to free by its address.
+    /// Who provides its VRAM.
+    pub(crate) fn source(&self) -> Source {
+        Source::Vram(self.device.index)
+    }
+
+    /// Allocates what `record` describes: this GPU's VRAM, or host memory for all GPUs.
     pub(crate) fn allocate_for(
         &self,
-        owner: u8,
-        kind: MemoryKind,
+        record: Record,
         len: usize,
-        executable: bool,
+        wanted: AllocationFlags,
     ) -> Result<usize> {
-        self.gpus.allocate_for(Some(owner), &self.device, kind, len, executable)
+        self.gpus.allocate_for(record, &self.device, len, wanted)
     }
 
     /// Lets every GPU use some of the program's memory.

@@ -92,8 +92,9 @@ impl CopyEngines for Gpus {
         }
     }
 
-    fn make_reachable(&self, address: u64, gpu: u8) -> bool {
+    fn make_reachable(&self, address: u64, len: u64, gpu: u8) -> bool {
         self.device(gpu).and_then(|device| self.share(address, device)).is_ok()
+            || self.is_locked_in_place(address, len)
     }
 
     unsafe fn submit(

@@ -1,10 +1,10 @@
 //! Finding the GPUs in the driver's topology, and taking hold of those that may be used.
 
-use super::diagnosis::Diagnosis;
+use super::diagnosis::{Diagnosis, Refusal};
 use super::driver::{
     self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, ProcessLock, SpaceId, errno,
 };
-use super::uapi::{Apertures, GetApertures, SetXnackMode};
+use super::uapi::{self, Apertures, DrmInfo, GetApertures, SetXnackMode};
 use aqlite_core::amdgpu::{Chip, Link, MemoryBank, Node, Selector, property, version_number};
 use aqlite_core::log;
 use aqlite_core::log::Text;
@@ -30,6 +30,14 @@ pub struct GpuInfo {
     pub vram: MemoryBank,
     /// How it reaches host memory.
     pub host_link: Link,
+    /// The graphics driver's number for its family.
+    pub family: u32,
+    /// Its PCI revision, which tells products with one device id apart.
+    pub pci_revision: u32,
+    /// The nominal rate of its timestamps, in Hz.
+    pub timestamp_hz: u64,
+    /// Whether it shares the host's memory.
+    pub is_apu: bool,
     /// Whether it replays accesses that fault, which code objects must be built for.
     pub xnack: bool,
     /// Where kernels see their group memory.
@@ -123,6 +131,8 @@ impl Reader {
                 vram.bytes = bytes;
             }
         }
+        let space = PROCESS.acquire(lock, candidate.gpu_id, render_node)?;
+        let device = device_info(space)?;
         Ok(GpuInfo {
             node_number,
             driver_id: candidate.gpu_id,
@@ -131,10 +141,14 @@ impl Reader {
             target: target_of(node_number, node.chip),
             vram,
             host_link: Link::default(),
+            family: device[uapi::DEVICE_INFO_FAMILY],
+            pci_revision: device[uapi::DEVICE_INFO_PCI_REVISION],
+            timestamp_hz: u64::from(device[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000,
+            is_apu: device[uapi::DEVICE_INFO_FLAGS] & uapi::AMDGPU_IDS_FLAGS_FUSION != 0,
             xnack: false,
             group_aperture: 0,
             private_aperture: 0,
-            space: PROCESS.acquire(lock, candidate.gpu_id, render_node)?,
+            space,
             peers: GpuSet::default(),
             xgmi_peers: GpuSet::default(),
         })
@@ -174,6 +188,19 @@ impl Reader {
         }
         Ok(gpu)
     }
+}
+
+/// What only the graphics driver knows about a GPU: the start of `drm_amdgpu_info_device`.
+fn device_info(space: SpaceId) -> Result<[u32; uapi::DEVICE_INFO_WORDS], Refusal> {
+    let mut words = [0u32; uapi::DEVICE_INFO_WORDS];
+    let request = DrmInfo {
+        return_pointer: words.as_mut_ptr().expose_provenance() as u64,
+        return_size: size_of_val(&words) as u32,
+        query: uapi::AMDGPU_INFO_DEV_INFO,
+        unused: [0; _],
+    };
+    // SAFETY: the answer is cut to the size of `words`.
+    unsafe { driver::call_on(space.get().render_node(), request) }.map(|_| words)
 }
 
 /// The chip that `HSA_OVERRIDE_GFX_VERSION_<node>`, or else that variable without a number, has

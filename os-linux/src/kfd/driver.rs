@@ -139,9 +139,18 @@ pub(super) unsafe fn ioctl(file: c_int, number: u32, argument: *mut c_void) -> R
 /// # Safety
 /// Every address in `request` must be valid for what the driver does with it, for as long as
 /// it does so.
-pub(super) unsafe fn call<R: Request>(mut request: R) -> Result<R, Refusal> {
-    // SAFETY: the number belongs to the type, and the caller vouches for the addresses.
-    unsafe { ioctl(PROCESS.kfd(), R::NUMBER, (&raw mut request).cast()) }.map(|()| request)
+pub(super) unsafe fn call<R: Request>(request: R) -> Result<R, Refusal> {
+    // SAFETY: the two contracts are the same.
+    unsafe { call_on(PROCESS.kfd(), request) }
+}
+
+/// The same for any device file.
+///
+/// # Safety
+/// As for [`call`].
+pub(super) unsafe fn call_on<R: Request>(file: c_int, mut request: R) -> Result<R, Refusal> {
+    // SAFETY: the number belongs to the type, and the contract covers the addresses in it.
+    unsafe { ioctl(file, R::NUMBER, (&raw mut request).cast()) }.map(|()| request)
 }
 
 /// Gives something back to the driver. That can need memory for page tables or time to preempt,

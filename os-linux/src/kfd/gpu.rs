@@ -6,7 +6,7 @@ use super::driver;
 use super::fault::GpuFault;
 use super::gpus::{BARRIER_INIT_OFFSET, Device, Gpus, INVALIDATION_OFFSET};
 use super::queue::{self, RING_SIZES};
-use super::uapi::{self, AvailableMemory, DrmInfo, Request};
+use super::uapi::AvailableMemory;
 use crate::state::{Kept, StateRef};
 use crate::{Condition, HandlerId, Queue, QueueOptions, Runtime, Wait};
 use aqlite_core::Result;
@@ -47,15 +47,6 @@ impl Runtime {
     }
 }
 
-/// What only the graphics driver knows about a GPU.
-#[derive(Default)]
-pub(crate) struct GraphicsInfo {
-    pub family: u32,
-    pub pci_revision: u32,
-    pub timestamp_hz: u64,
-    pub is_apu: bool,
-}
-
 impl Gpu {
     /// The sizes that a queue's ring can have, in packets: the powers of two in this range.
     pub const RING_SIZES: RangeInclusive<u32> = RING_SIZES;
@@ -79,31 +70,7 @@ impl Gpu {
 
     /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
     pub fn timestamp_hz(&self) -> Result<u64> {
-        Ok(self.graphics_info()?.timestamp_hz)
-    }
-
-    pub(crate) fn graphics_info(&self) -> Result<GraphicsInfo> {
-        let mut words = [0u32; uapi::DEVICE_INFO_WORDS];
-        let mut request = DrmInfo {
-            return_pointer: words.as_mut_ptr().expose_provenance() as u64,
-            return_size: size_of_val(&words) as u32,
-            query: uapi::AMDGPU_INFO_DEV_INFO,
-            unused: [0; _],
-        };
-        // SAFETY: the answer is cut to the size of `words`.
-        unsafe {
-            driver::ioctl(
-                self.info().space.get().render_node(),
-                DrmInfo::NUMBER,
-                (&raw mut request).cast(),
-            )
-        }?;
-        Ok(GraphicsInfo {
-            family: words[uapi::DEVICE_INFO_FAMILY],
-            pci_revision: words[uapi::DEVICE_INFO_PCI_REVISION],
-            timestamp_hz: u64::from(words[uapi::DEVICE_INFO_COUNTER_KHZ]) * 1000,
-            is_apu: words[uapi::DEVICE_INFO_FLAGS] & uapi::AMDGPU_IDS_FLAGS_FUSION != 0,
-        })
+        Ok(self.info().timestamp_hz)
     }
 
     /// Creates a queue with the default options.

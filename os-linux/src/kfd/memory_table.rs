@@ -58,6 +58,14 @@ impl Gpus {
         })
     }
 
+    /// Whether all of a range is locked for every GPU at the host's own address.
+    pub fn is_locked_in_place(&self, address: u64, len: u64) -> bool {
+        let found = self.allocations().find(address as usize, len as usize);
+        found.is_some_and(|found| {
+            found.record.class.source == Source::Driver && found.host == Some(found.range.start)
+        })
+    }
+
     /// Lets `device` reach the buffer that holds `address`, and so any allocation that shares it.
     pub fn share(&self, address: u64, device: &Device) -> Result<()> {
         let (place, space) = (self.locate(address), device.info.space);

@@ -6,7 +6,7 @@ use super::buffers::{BLOCK_BYTES, Buffer, Buffers, Class, PoolKind, Source};
 use super::locks::Lock;
 use super::ranges::{Id, RangeMap};
 use super::region::whole_pages;
-use super::{HAS_MMU, Memory};
+use super::{HAS_MMU, Memory, PAGE};
 use crate::sys::Native;
 use aqlite_core::sync::{Mutex, MutexGuard};
 use aqlite_core::{Error, Result};
@@ -30,6 +30,8 @@ pub(crate) struct Record {
     /// A bit for each agent that has been given access.
     pub agents: u64,
     pub user_data: usize,
+    /// Whether a page that is in no allocation follows, in which a simulator sees an overrun.
+    pub has_gap: bool,
     pub(super) buffer: Option<Id>,
     /// For a pin, the pin of fewer bytes at the same address that it has replaced.
     pub(super) shorter: Option<Id>,
@@ -37,7 +39,11 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn new(class: Class, owner: Option<u8>) -> Self {
-        Self { class, owner, agents: 0, user_data: 0, buffer: None, shorter: None }
+        Self { class, owner, agents: 0, user_data: 0, has_gap: false, buffer: None, shorter: None }
+    }
+
+    fn gap_bytes(&self) -> usize {
+        if self.has_gap { PAGE } else { 0 }
     }
 }
 
@@ -149,7 +155,7 @@ impl Allocations {
         shared: Option<Class>,
         create: Create<'_>,
     ) -> Result<usize> {
-        let len = whole_pages(size)?;
+        let len = whole_pages(size.saturating_add(record.gap_bytes()))?;
         if size == 0 {
             return Err(Error::InvalidArgument);
         }
@@ -219,6 +225,7 @@ impl Allocations {
     pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) {
         let mut tables = self.tables();
         tables.dismiss(record);
+        let range = range.start..range.end + record.gap_bytes();
         let unused = record.buffer.and_then(|buffer| tables.buffers.give_back(buffer, range));
         drop(tables);
         // SAFETY: the record was the last in the buffer, which has left the table.

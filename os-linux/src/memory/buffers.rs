@@ -20,10 +20,28 @@ pub enum PoolKind {
     Fine,
     /// The same, and fit for kernel arguments.
     Kernarg,
+    /// As `Fine`, and a GPU's caches keep none of it that others could miss: device-scope atomics
+    /// have system scope.
+    ExtendedFine,
     /// Coherent only between dispatches.
     Coarse,
     /// A workgroup's own memory. Only dispatches allocate it.
     Group,
+}
+
+bitflags::bitflags! {
+    /// What an allocation asks for beyond its pool. One with any of these shares no buffer.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct AllocationFlags: u32 {
+        /// Coherent at all times, even in a coarse-grained pool.
+        const COHERENT = 1;
+        /// Contiguous in VRAM if the driver can manage that, as some network cards need.
+        const CONTIGUOUS = 2;
+        /// GPUs may run code from it.
+        const EXECUTABLE = 4;
+        /// GPUs never cache it.
+        const UNCACHED = 8;
+    }
 }
 
 /// Who provides a buffer.

@@ -13,7 +13,7 @@ pub(crate) use allocations::{Allocations, Record};
 pub use arena::{Arena, StaticArena};
 #[cfg(feature = "code-object")]
 pub(crate) use buffers::Buffer;
-pub use buffers::PoolKind;
+pub use buffers::{AllocationFlags, PoolKind};
 pub(crate) use buffers::{Class, Source};
 pub(crate) use growable_array::GrowableArray;
 pub(crate) use locks::Pin;

@@ -77,11 +77,6 @@ impl Plan {
         Plot { offset, count, element: PhantomData }
     }
 
-    /// Starts the next array on a page of its own.
-    pub fn new_page(&mut self) {
-        self.align_to(PAGE);
-    }
-
     fn align_to(&mut self, align: usize) {
         self.len = self.len.checked_next_multiple_of(align).unwrap_or(usize::MAX);
     }

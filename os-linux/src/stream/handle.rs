@@ -240,7 +240,7 @@ impl System {
         let (runtime, info) = (self.runtime(), agent.info());
         let mut queue = Stream::queue_options(&runtime.state, options);
         queue.size = queue.size.min(info.max_queue_size);
-        if agent.device().is_none() {
+        if !agent.is_device() {
             queue.queue_type = QueueType::Multi;
         }
         runtime.stream_on(self.create_own_queue(agent, &queue)?, options)

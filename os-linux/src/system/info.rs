@@ -120,8 +120,8 @@ pub struct AgentInfo {
     pub cache_line_size: u32,
     /// How it reaches the host's memory.
     pub host_link: Link,
-    /// What only a GPU has.
-    pub gpu: GpuInfo,
+    /// How it is built, if it is a GPU.
+    pub gpu: GpuShape,
 }
 
 impl AgentInfo {
@@ -131,22 +131,10 @@ impl AgentInfo {
     }
 }
 
-/// The details of an AMD GPU.
+/// How a GPU, real or simulated, is built. A real one has more in its [`Agent::gpu`](super::Agent).
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct GpuInfo {
-    /// The PCI device id.
-    pub chip_id: u32,
-    /// The chip's revision.
-    pub revision: u32,
-    /// The driver's number for the chip's family.
-    pub family: u32,
-    /// The driver's `gpu_id`.
-    pub driver_id: u32,
-    /// The PCI domain.
-    pub pci_domain: u32,
-    /// The PCI bus, device and function.
-    pub pci_location: u32,
+pub struct GpuShape {
     /// Compute dies.
     pub dies: u32,
     /// Shader engines.
@@ -157,32 +145,12 @@ pub struct GpuInfo {
     pub simds_per_unit: u32,
     /// Waves that a compute unit can hold.
     pub waves_per_unit: u32,
-    /// Address watch points.
-    pub watch_points: u32,
     /// The memory bus's width in bits.
     pub memory_width: u32,
     /// The highest memory clock, in MHz.
     pub memory_mhz: u32,
-    /// The command processor's firmware version.
-    pub firmware: u32,
-    /// The copy engines' firmware version.
-    pub sdma_firmware: u32,
-    /// Copy engines.
-    pub sdma_engines: u32,
-    /// Further copy engines, for xGMI links.
-    pub sdma_xgmi_engines: u32,
     /// GPUs with the same nonzero number are coherent with each other.
     pub hive: u64,
-    /// Whether it shares the host's memory.
-    pub is_apu: bool,
-    /// Whether the host can use its shared virtual memory without migration.
-    pub direct_host_access: bool,
-    /// Whether it offers shared virtual memory.
-    pub svm: bool,
-    /// Whether it retries page faults.
-    pub xnack: bool,
-    /// The addresses of the two registers that flush its host data path.
-    pub hdp_flush: [usize; 2],
 }
 
 /// The connection between an agent and some memory.

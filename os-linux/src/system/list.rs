@@ -17,7 +17,6 @@ pub struct List<T, const N: usize> {
 unsafe impl<T: Send + Sync, const N: usize> Sync for List<T, N> {}
 
 impl<T, const N: usize> List<T, N> {
-    #[cfg(feature = "cpu-agent")]
     pub fn as_slice(&self) -> &[T] {
         // SAFETY: the first `len` items are written for good. Acquire: pairs with `push`.
         unsafe { core::slice::from_raw_parts(self.items.get().cast(), self.len.load(Acquire)) }

@@ -1,7 +1,7 @@
 //! Allocations and locked ranges, by pool and agent: a view of the runtime's table.
 
 use super::{Access, Agent, Pool, PoolKind, System};
-use crate::memory::{Allocations, Class, FreeCallback, PAGE, Pin, Record, Source};
+use crate::memory::{AllocationFlags, Allocations, Class, FreeCallback, PAGE, Pin, Record, Source};
 use aqlite_core::{Error, Result};
 use core::ops::Range;
 
@@ -49,6 +49,17 @@ impl System {
     /// # Errors
     /// [`Error::InvalidAllocation`] for group memory, or more than the pool's size.
     pub fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize> {
+        let flags = if executable { AllocationFlags::EXECUTABLE } else { AllocationFlags::empty() };
+        self.allocate_with(pool, size, flags)
+    }
+
+    /// As [`System::allocate`], with more choices.
+    pub fn allocate_with(
+        &self,
+        pool: Pool<'_>,
+        size: usize,
+        flags: AllocationFlags,
+    ) -> Result<usize> {
         let pool = self.own_pool(pool)?;
         if size == 0 {
             return Err(Error::InvalidArgument);
@@ -56,11 +67,14 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
-        // With devices, the first provides the host's memory, so that all can reach it.
-        match pool.owner.device().or_else(|| self.agents().find_map(Agent::device)) {
-            Some(device) => device.allocate(pool, size, executable),
-            None => self.allocations().allocate_on_host(size, host_record(pool), executable),
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = pool.owner.gpu().or_else(|| self.first_gpu()) {
+            let source = if pool.owner.is_device() { gpu.source() } else { Source::Driver };
+            return gpu.allocate_for(record_for(pool, source), size, flags);
         }
+        let mut record = record_for(pool, Source::Host);
+        record.has_gap = self.agents().any(Agent::is_simulated);
+        self.allocations().allocate_on_host(size, record, !flags.is_empty())
     }
 
     /// Frees the allocation that starts at `address`, after calling those that watch it.
@@ -82,18 +96,19 @@ impl System {
     /// # Safety
     /// The memory stays mapped until [`System::unlock`].
     pub unsafe fn lock(&self, address: usize, size: usize, pool: Pool<'_>) -> Result<usize> {
-        let (mut record, table) = (host_record(self.own_pool(pool)?), self.allocations());
+        let (pool, table) = (self.own_pool(pool)?, self.allocations());
         let end = address.checked_add(size).filter(|_| size > 0).ok_or(Error::InvalidArgument)?;
-        let is_allocated = || table.find(address, size).is_some_and(|found| !found.is_pin);
-        let device = self.agents().find_map(Agent::device).filter(|_| !is_allocated());
-        if device.is_some() {
-            record.class.source = Source::Driver;
-        }
-        table.lock(address..end, record, &|| match device {
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = self.first_gpu()
+            && table.find(address, size).is_none_or(|found| found.is_pin)
+        {
             // SAFETY: the memory stays mapped while a lock is outstanding, and agents use a pin no
             // further than an outstanding lock reaches.
-            Some(device) => unsafe { device.pin(address, size) },
-            None => Ok(Pin { address, buffer: None }),
+            let pin = || unsafe { gpu.pin_for_lock(address, size) };
+            return table.lock(address..end, record_for(pool, Source::Driver), &pin);
+        }
+        table.lock(address..end, record_for(pool, Source::Host), &|| {
+            Ok(Pin { address, buffer: None })
         })
     }
 
@@ -141,9 +156,9 @@ impl System {
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
         let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
         pool.ok_or(Error::InvalidArgument)?;
-        if let Some(device) = agent.device().filter(|_| allocation.agents >> agent.index() & 1 == 0)
-        {
-            device.map(&allocation)?;
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = agent.gpu().filter(|_| allocation.agents >> agent.index() & 1 == 0) {
+            gpu.share(allocation.block.address)?;
         }
         self.allocations().amend(address, &|record| record.agents |= 1 << agent.index())
     }
@@ -176,6 +191,6 @@ impl System {
     }
 }
 
-fn host_record(pool: Pool<'_>) -> Record {
-    Record::new(Class { source: Source::Host, kind: pool.info.kind }, Some(pool.owner.index()))
+fn record_for(pool: Pool<'_>, source: Source) -> Record {
+    Record::new(Class { source, kind: pool.info.kind }, Some(pool.owner.index()))
 }

@@ -10,7 +10,6 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
-mod device;
 mod events;
 #[cfg(feature = "kfd")]
 mod gpu;
@@ -28,12 +27,11 @@ mod slab;
 mod topology;
 mod transfer;
 
-pub use crate::memory::{Arena, FreeCallback, PoolKind};
+pub use crate::memory::{AllocationFlags, Arena, FreeCallback, PoolKind};
 pub use aqlite_core::transfer::{Pitched, Transfer};
-pub(crate) use device::Device;
 pub use events::{Event, MAX_LISTENERS};
 pub use group::GroupId;
-pub use info::{Access, AgentInfo, DeviceType, GpuInfo, Link, Name, PoolInfo};
+pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
 pub use memory::{Allocation, Block, GRANULE};
 pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
 
@@ -89,8 +87,6 @@ struct Lists {
     agents: List<Agent, MAX_AGENTS>,
     isas: List<Name, MAX_ISAS>,
     events: events::Events,
-    #[cfg(feature = "kfd")]
-    gpus: List<gpu::GpuDevice, MAX_AGENTS>,
     #[cfg(feature = "cpu-agent")]
     executors: List<simulated::Executor, MAX_AGENTS>,
 }

@@ -41,7 +41,8 @@ impl System {
                 max_workgroup_size: info.max_workgroup_size.into(),
                 ..options
             }),
-            Backend::Device(device) => device.create_queue(&self.runtime, &options),
+            #[cfg(feature = "kfd")]
+            Backend::Gpu(ref gpu) => gpu.queue_with(&options),
         }
     }
 

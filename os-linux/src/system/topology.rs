@@ -1,6 +1,6 @@
 //! The agents, their pools and their instruction sets. All stay until the system shuts down.
 
-use super::{Access, AgentInfo, Device, Link, Name, PoolInfo, PoolKind, System, host};
+use super::{Access, AgentInfo, Link, Name, PoolInfo, PoolKind, System, host};
 use aqlite_core::{Error, Result};
 use core::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,15 +12,14 @@ pub const MAX_POOLS: usize = 4;
 pub const MAX_ISAS: usize = 256;
 
 /// What runs an agent's queues.
-#[derive(Clone, Copy)]
 pub(super) enum Backend {
     Host,
     #[cfg(feature = "cpu-agent")]
     Cpu,
     #[cfg(feature = "cpu-agent")]
     Simulated(aqlite_core::abi::KernelObject),
-    #[cfg_attr(not(feature = "kfd"), allow(dead_code, reason = "GPUs are the only devices"))]
-    Device(&'static dyn Device),
+    #[cfg(feature = "kfd")]
+    Gpu(core::mem::ManuallyDrop<crate::kfd::Gpu>),
 }
 
 /// Something that owns memory or runs packets.
@@ -55,32 +54,38 @@ impl Agent {
         &self.info
     }
 
-    /// The hardware behind it, unless it runs on the host's cores.
-    pub(crate) fn device(&self) -> Option<&dyn Device> {
-        match self.backend {
-            Backend::Device(device) => Some(device),
-            _ => None,
-        }
-    }
-
     /// Whether it is hardware with memory of its own, rather than something on the host's cores.
     pub fn is_device(&self) -> bool {
-        self.device().is_some()
+        #[cfg(feature = "kfd")]
+        return self.gpu().is_some();
+        #[cfg(not(feature = "kfd"))]
+        false
     }
 
     /// How many bytes of its own memory can still be allocated. For the host, that is all of it.
     pub fn available_memory(&self) -> Result<u64> {
-        let host = || self.pools().find(|pool| pool.info.kind != PoolKind::Group);
-        match self.device() {
-            Some(device) => device.available_memory(),
-            None => Ok(host().map_or(0, |pool| pool.info.size as u64)),
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = self.gpu() {
+            return gpu.available_vram();
         }
+        Ok(self
+            .pools()
+            .find(|pool| pool.info.kind != PoolKind::Group)
+            .map_or(0, |pool| pool.info.size as u64))
     }
 
     /// Whether this is the agent that runs native kernels.
     pub fn is_cpu_agent(&self) -> bool {
         #[cfg(feature = "cpu-agent")]
         return matches!(self.backend, Backend::Cpu);
+        #[cfg(not(feature = "cpu-agent"))]
+        false
+    }
+
+    /// Whether the program's own code runs its dispatches.
+    pub fn is_simulated(&self) -> bool {
+        #[cfg(feature = "cpu-agent")]
+        return matches!(self.backend, Backend::Simulated(_));
         #[cfg(not(feature = "cpu-agent"))]
         false
     }
@@ -101,13 +106,13 @@ impl Agent {
         let on_request = |possible: bool| {
             if possible { Access::OnRequest } else { Access::Never }
         };
-        match (self.device(), pool.owner.device()) {
+        match (self.is_device(), pool.owner.is_device()) {
             _ if self.index == pool.owner.index => Access::ByDefault,
             _ if pool.info.kind == PoolKind::Group => Access::Never,
-            (None, None) => Access::ByDefault,
-            (None, Some(_)) => on_request(pool.info.host_accessible),
-            (Some(_), None) => Access::OnRequest,
-            (Some(_), Some(_)) => on_request(
+            (false, false) => Access::ByDefault,
+            (false, true) => on_request(pool.info.host_accessible),
+            (true, false) => Access::OnRequest,
+            (true, true) => on_request(
                 self.link(pool.owner).is_some()
                     && (pool.info.kind == PoolKind::Coarse
                         || self.info.gpu.hive == pool.owner.info.gpu.hive),
@@ -118,11 +123,12 @@ impl Agent {
     /// The connection to another agent's memory. There is none between parts of the host.
     pub fn link(&self, other: &Agent) -> Option<Link> {
         let is_apart = |agent: &Agent| agent.index != 0 && !agent.is_cpu_agent();
-        match (self.device(), other.device()) {
+        match (self.is_device(), other.is_device()) {
             _ if self.index == other.index => None,
-            (Some(device), Some(_)) => device.link(other),
+            #[cfg(feature = "kfd")]
+            (true, true) => super::gpu::link(self.gpu()?, other.gpu()?),
             // Over PCIe a device snoops the host's caches, but not the other way round.
-            (None, Some(_)) => {
+            (false, true) => {
                 let link = other.info.host_link;
                 Some(Link { coherent: link.coherent && link.xgmi, ..link })
             }
@@ -146,7 +152,11 @@ impl Agent {
 
     /// Turns one of its timestamps into nanoseconds of the runtime's clock.
     pub fn nanoseconds(&self, ticks: u64) -> u64 {
-        self.device().map_or(ticks, |device| device.nanoseconds(ticks))
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = self.gpu() {
+            return gpu.host_time(ticks..ticks).map_or(0, |time| time.end);
+        }
+        ticks
     }
 }
 
@@ -202,7 +212,9 @@ impl System {
     /// The tables are empty, so adding these agents cannot fail.
     fn discover(&self) {
         let host = host::describe();
-        _ = self.add_agent(&host, &host::pools(), Backend::Host);
+        let [fine, kernarg, coarse] = host::pools();
+        let extended = PoolInfo { kind: PoolKind::ExtendedFine, ..fine };
+        _ = self.add_agent(&host, &[fine, kernarg, extended, coarse], Backend::Host);
         #[cfg(feature = "cpu-agent")]
         self.add_cpu_agent(&host);
         #[cfg(feature = "kfd")]

@@ -1,6 +1,8 @@
 use crate::{alone, gpu_pool, start};
 use aqlite_os_linux::kfd::MemoryKind;
-use aqlite_os_linux::system::{GRANULE, PoolKind, System, SystemConfig};
+use aqlite_os_linux::system::{
+    Agent, AllocationFlags, DeviceType, GRANULE, Name, PoolKind, System, SystemConfig,
+};
 use aqlite_os_linux::{Error, StaticArena};
 use aqlite_tests::driver_model::Machine;
 use aqlite_tests::observe::{resident_kib, status};
@@ -128,4 +130,46 @@ fn host_allocations_may_pass_half_of_the_memory() {
         model.fail(Some("ALLOC_MEMORY_OF_GPU"), 1, libc::ENOMEM);
         assert!(model.write(0, system.allocate(pool, 1 << 20, false).unwrap() as u64, &[5]));
     });
+}
+
+#[test]
+fn pools_and_flags_choose_how_gpus_cache_an_allocation() {
+    const CONTIGUOUS: u64 = 1 << 23;
+    const EXTENDED: u64 = 1 << 24;
+    const UNCACHED: u64 = 1 << 25;
+    const COHERENT: u64 = 1 << 26;
+    Machine::new("gfx942,gfx1201").run(|model| {
+        let system = start();
+        let pool = |agent: &'_ Agent, kind| agent.pools().position(|pool| pool.info.kind == kind);
+        let (host, gpu) = (system.agent(0).unwrap(), gpu_pool(&system, 0).owner);
+        for (owner, kind, flags, expected) in [
+            (gpu, PoolKind::Coarse, AllocationFlags::empty(), 0),
+            (gpu, PoolKind::Coarse, AllocationFlags::COHERENT, COHERENT),
+            (gpu, PoolKind::Coarse, AllocationFlags::CONTIGUOUS, CONTIGUOUS),
+            (gpu, PoolKind::Fine, AllocationFlags::UNCACHED, COHERENT | UNCACHED),
+            (gpu, PoolKind::ExtendedFine, AllocationFlags::empty(), COHERENT | EXTENDED),
+            (host, PoolKind::ExtendedFine, AllocationFlags::empty(), COHERENT | EXTENDED),
+        ] {
+            let pool = owner.pool(pool(owner, kind).unwrap() as u8).unwrap();
+            let address = system.allocate_with(pool, 100, flags).unwrap();
+            let log = model.log();
+            let made = *log.all("alloc").last().unwrap();
+            let caching = made.number("flags") & (CONTIGUOUS | EXTENDED | UNCACHED | COHERENT);
+            assert_eq!((made.number("address"), caching), (address as u64, expected));
+            assert_eq!(system.allocation(address, 1).unwrap().pool, pool.index);
+        }
+        assert_eq!(pool(gpu_pool(&system, 1).owner, PoolKind::ExtendedFine), None);
+    });
+}
+
+#[test]
+fn with_a_simulated_agent_no_allocation_follows_another_at_once() {
+    let (system, name) = (start(), Name::new("toy").unwrap());
+    system.add_simulated_agent(name, DeviceType::Gpu, name, |_| Ok(())).unwrap();
+    let pool = system.host_pool(PoolKind::Fine).unwrap();
+    let allocate = || [(); 3].map(|()| system.allocate(pool, GRANULE, false).unwrap());
+    let first = allocate();
+    assert!(first.iter().all(|address| system.allocation(address + GRANULE, 1).is_none()));
+    first.iter().for_each(|&address| unsafe { system.free(address) }.unwrap());
+    assert_eq!(allocate(), first);
 }

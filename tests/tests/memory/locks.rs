@@ -1,6 +1,6 @@
-use crate::start;
+use crate::{gpu_pool, start};
 use aqlite_os_linux::Error;
-use aqlite_os_linux::system::{PoolKind, System, SystemConfig};
+use aqlite_os_linux::system::{PoolKind, System, SystemConfig, Transfer};
 use aqlite_tests::driver_model::Machine;
 
 #[test]
@@ -100,5 +100,21 @@ fn with_shared_virtual_memory_a_lock_keeps_its_address_and_may_be_read_only() {
         let system = start();
         let pool = system.host_pool(PoolKind::Coarse).unwrap();
         assert_eq!(unsafe { system.lock(CONSTANT.as_ptr() as usize, 1, pool) }, Err(Error::Driver));
+    });
+}
+
+#[test]
+fn a_copy_within_a_lock_goes_straight_from_the_host_s_pages() {
+    Machine::new("gfx90a").options("small-bar").run(|model| {
+        let (system, memory) = (start(), vec![7u8; 1 << 16]);
+        let (pool, host) = (system.host_pool(PoolKind::Coarse).unwrap(), memory.as_ptr() as usize);
+        let vram = system.allocate(gpu_pool(&system, 0), memory.len(), false).unwrap();
+        unsafe { system.lock(host, 8192, pool) }.unwrap();
+        for (len, is_direct) in [(8192, true), (memory.len(), false)] {
+            unsafe { system.transfer(&Transfer::copy(vram, host, len)) }.unwrap();
+            assert!(model.read(0, vram as u64, len).unwrap() == memory[..len]);
+            let source = model.log().all("copy").last().unwrap().number("from");
+            assert_eq!(source == host as u64, is_direct);
+        }
     });
 }
