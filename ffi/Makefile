@@ -1,6 +1,6 @@
 # Builds and installs aqlite's C libraries:  make install PREFIX=DIR
 #
-#   FEATURES="linux ..."   Cargo features in place of the default ones
+#   FEATURES="linux ..."   Cargo features in place of the default ones; without `linux`, for no OS
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
 #   LAYOUT=                drops the script that gathers start-up code, which suits only GNU ld
 #   BUILD=DIR              where the libraries are built
@@ -17,9 +17,15 @@ export CARGO_TARGET_DIR
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(ROOT)/Cargo.toml | head -n 1)
 SONAME := libhsa-runtime64.so.1
+CHOSEN := $(if $(filter undefined,$(origin FEATURES)),,--no-default-features --features "$(FEATURES)")
 CARGO_BUILD := $(CARGO) build -p aqlite-ffi --config packaging/profile.toml --profile c-library \
-    $(TARGET:%=--target %) $(if $(FEATURES),--no-default-features --features "$(FEATURES)")
+    $(TARGET:%=--target %) $(CHOSEN)
 CARGO_OUTPUT := $(CARGO_TARGET_DIR)/$(TARGET)/c-library/libaqlite.a
+COMMA := ,
+# Those features, with all that they imply.
+HAS = $(subst $(COMMA), ,$(shell $(CARGO) tree -q -p aqlite-ffi --depth 0 --format {f} $(CHOSEN)))
+# With no OS there is no shared library.
+HAS_LINUX := $(if $(filter undefined,$(origin FEATURES)),linux,$(filter linux,$(HAS)))
 DEST = $(DESTDIR)$(PREFIX)
 
 # Both libraries come through CARGO_OUTPUT.
@@ -27,7 +33,7 @@ DEST = $(DESTDIR)$(PREFIX)
 .DELETE_ON_ERROR:
 .PHONY: all static shared install headers FORCE
 
-all: static shared
+all: static $(if $(HAS_LINUX),shared)
 static: $(BUILD)/libaqlite.a
 shared: $(BUILD)/$(SONAME)
 
@@ -44,7 +50,7 @@ ALIGN := $(SHORT_CALLS:%=--set-section-alignment '.text.hsa_%_*=64')
 
 # One object in which only the API is global, so that it links beside other Rust libraries.
 $(BUILD)/%.o: $(BUILD)/rust-%.a Makefile
-	$(LD) -r --undefined hsa_status_string -o $@ $<
+	$(LD) -r --undefined hsa_signal_create -o $@ $<
 	$(OBJCOPY) --strip-debug --remove-section .llvmbc --remove-section .llvmcmd \
 	    --remove-section .group $(ALIGN) --wildcard -G 'hsa_*' -G 'aqlite_*' $@
 
@@ -61,9 +67,13 @@ $(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map packaging/start.ld
 install: all
 	install -d "$(DEST)/lib/aqlite" "$(DEST)/lib/pkgconfig" "$(DEST)/lib/cmake/aqlite" "$(DEST)/include/aqlite"
 	install -m 644 $(BUILD)/libaqlite.a "$(DEST)/lib"
+ifneq ($(HAS_LINUX),)
 	install -m 755 $(BUILD)/$(SONAME) "$(DEST)/lib/aqlite"
 	ln -sf $(SONAME) "$(DEST)/lib/aqlite/$(basename $(SONAME))"
-	install -m 644 include/aqlite/*.h "$(DEST)/include/aqlite"
+endif
+	install -m 644 $(filter-out %/library.h,$(wildcard include/aqlite/*.h)) "$(DEST)/include/aqlite"
+	awk -v has='$(filter-out default,$(HAS))' -f packaging/features.awk include/aqlite/library.h > $(BUILD)/library.h
+	install -m 644 $(BUILD)/library.h "$(DEST)/include/aqlite"
 	install -m 644 packaging/aqlite-config.cmake "$(DEST)/lib/cmake/aqlite"
 	sed 's/@VERSION@/$(VERSION)/' packaging/aqlite-config-version.cmake \
 	    > "$(DEST)/lib/cmake/aqlite/aqlite-config-version.cmake"

@@ -22,18 +22,18 @@ CASE(each_mistake_has_its_own_message)
     SAYS(hsa_signal_create(0, 1, NULL, &signal), "hsa_signal_create: consumers: the pointer is null");
     SAYS(hsa_signal_create(0, 2, (hsa_agent_t[]){cpu, cpu}, &signal), "hsa_signal_create: consumers: an agent is listed twice");
     SAYS(hsa_signal_destroy(stale_signal()), "hsa_signal_destroy: signal: no such signal");
-    SAYS(hsa_agent_get_info(cpu, 12345, &word), "hsa_agent_get_info: attribute: the value is unknown or out of range");
+    SAYS(hsa_agent_get_info(cpu, 12345, &word), "hsa_agent_get_info: attribute: unknown");
     SAYS(hsa_agent_get_info(cpu, HSA_AGENT_INFO_NODE, NULL), "hsa_agent_get_info: value: the pointer is null");
     SAYS(hsa_agent_get_info(MADE_UP(hsa_agent_t), HSA_AGENT_INFO_NODE, &word),
          "hsa_agent_get_info: agent: no such agent, or not an agent fit for this call");
     SAYS(hsa_queue_create(cpu, 100, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &other),
-         "hsa_queue_create: size: a ring size must be a power of two in range, and a batch must fit its ring");
+         "hsa_queue_create: size: not a power of two");
     SAYS(hsa_queue_create(cpu, 64, 9, NULL, NULL, 0, 0, &other), "hsa_queue_create: type: the value is unknown or out of range");
     SAYS(hsa_queue_create(cpu, 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, NULL), "hsa_queue_create: queue: the pointer is null");
     SAYS(hsa_amd_queue_cu_set_mask(queue, 5, &word), "hsa_amd_queue_cu_set_mask: num_cu_mask_count: not a multiple of 32");
     SAYS(hsa_amd_signal_async_handler(signal, HSA_SIGNAL_CONDITION_EQ, 0, NULL, NULL),
          "hsa_amd_signal_async_handler: handler: the pointer is null");
-    SAYS(hsa_amd_memory_pool_allocate(first_pool(cpu), 1, 1 << 20, &memory), "hsa_amd_memory_pool_allocate: flags: a flag is unknown");
+    SAYS(hsa_amd_memory_pool_allocate(first_pool(cpu), 1, 1 << 20, &memory), "hsa_amd_memory_pool_allocate: flags: unknown");
     SAYS(aqlite_init(&(aqlite_config_t){0}), "aqlite_init: size: the field must be set to the size of its structure");
     SAYS(hsa_iterate_agents(answer, (void *)0xDEAD0000), "hsa_iterate_agents: the callback returned an error");
     SAYS(hsa_amd_spm_acquire(cpu), "hsa_amd_spm_acquire: the call is not supported");

@@ -6,33 +6,13 @@
 
 #ifdef HSA_RUNTIME_INC_HSA_H_
 #include <hsa/hsa_ext_amd.h>
+#include "library.h"
 #else
 #include "hsa.h"
 #endif
+#include "logging.h"
 
 struct HsaApiTable;
-
-#ifndef AQLITE_ASSERT
-/* Compilers for Arm firmware make enumerations as small as they can. */
-#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
-#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
-#else
-#define AQLITE_32_BITS
-#endif
-/* For the checks of layouts at the end of the header. */
-#if UINTPTR_MAX == UINT64_MAX
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
-#elif defined(__i386__)
-#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
-#else
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
-#endif
-#ifdef __cplusplus
-#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
-#else
-#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
-#endif
-#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -183,117 +163,9 @@ typedef struct aqlite_handler_s {
     uint64_t handle;
 } aqlite_handler_t;
 
-/** One side of a pitched copy. */
-typedef struct aqlite_pitched_s {
-    /** The box's first byte. */
-    void *address;
-    /** Bytes from one row to the next; 0 for tight packing. */
-    size_t row_pitch;
-    /** Bytes from one slice to the next; 0 for tight packing. */
-    size_t slice_pitch;
-} aqlite_pitched_t;
-
-/** What was counted for one stream. */
-typedef struct aqlite_counters_s {
-    /** Dispatches. On the CPU agent each copy and fill is one. */
-    uint64_t dispatches;
-    /** Their workgroups. */
-    uint64_t workgroups;
-    /** The CPU time of the threads that ran them; 0 on a GPU. */
-    uint64_t cpu_nanoseconds;
-    /** Set to 0. Later versions may count more here. */
-    uint64_t reserved[5];
-} aqlite_counters_t;
-
-/** Anything but success fails the commands that wait for the function's event. */
-typedef hsa_status_t (*aqlite_host_function_t)(void *data);
-
-/** How far a command has got. */
-typedef enum AQLITE_32_BITS {
-    /** Accepted, and still on the host. */
-    AQLITE_EVENT_QUEUED = 0,
-    /** In the agent's queue. */
-    AQLITE_EVENT_SUBMITTED = 1,
-    AQLITE_EVENT_RUNNING = 2,
-    AQLITE_EVENT_COMPLETE = 3,
-    /** It failed, or did not run. `aqlite_event_wait` gives the cause. */
-    AQLITE_EVENT_FAILED = 4,
-    /** It has ended, and its record has been reused. */
-    AQLITE_EVENT_RECYCLED = 5,
-} aqlite_event_state_t;
-
-/** Told how a command ended. */
-typedef void (*aqlite_event_callback_t)(hsa_status_t status, void *data);
-
-/** Bits of a launch's flags. */
-typedef enum AQLITE_32_BITS {
-    /**
-     * All workgroups run at once, and may call `aqlite_kernel_sync_grid`. A grid that is too
-     * large for that is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES`.
-     */
-    AQLITE_KERNEL_COOPERATIVE = 1,
-    /** A native kernel may call `aqlite_kernel_print`. */
-    AQLITE_KERNEL_PRINTS = 2,
-} aqlite_kernel_flag_t;
-
-/** One argument of a kernel. Arguments are copied and packed in order, each at its alignment. */
-typedef struct aqlite_parameter_s {
-    /** Its bytes. */
-    const void *value;
-    /** How many. */
-    size_t size;
-    /** A power of two. */
-    size_t alignment;
-} aqlite_parameter_t;
-
-/** Memory that a kernel reads or writes. */
-typedef struct aqlite_access_s {
-    /** The first byte's address. */
-    uint64_t address;
-    /** How many bytes. */
-    uint64_t size;
-    /** Whether it may change them. */
-    bool writes;
-} aqlite_access_t;
-
 typedef struct aqlite_stream_s {
     uint64_t handle;
 } aqlite_stream_t;
-
-/** A kernel launch. Fields that are not needed are zero. */
-typedef struct aqlite_kernel_launch_s {
-    /** `sizeof(aqlite_kernel_launch_t)`, so that later versions can add fields. */
-    uint32_t size;
-    /** `aqlite_kernel_flag_t` bits. */
-    uint32_t flags;
-    /**
-     * A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
-     * hidden arguments and printf buffer.
-     */
-    uint64_t kernel_object;
-    /** 1, 2 or 3. Sizes along the other axes are ignored. */
-    uint16_t dimensions;
-    /** Work-items in a workgroup. */
-    uint16_t workgroup_size[3];
-    /** Work-items in the grid. */
-    uint32_t grid_size[3];
-    /** Dynamic group memory for each workgroup. */
-    uint32_t group_bytes;
-    /** The length of `parameters`. */
-    uint32_t parameter_count;
-    /** The length of `accesses`. */
-    uint32_t access_count;
-    /** The arguments. */
-    const aqlite_parameter_t *parameters;
-    /** All the memory that it touches, so that it may overlap its neighbours. Null means any. */
-    const aqlite_access_t *accesses;
-    /**
-     * Another stream of the same agent, on which the kernel may enqueue children with
-     * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
-     * running if a parent under way there is itself waiting for this stream.
-     */
-    aqlite_stream_t device_queue;
-} aqlite_kernel_launch_t;
 
 /** Bits of a stream's flags. */
 typedef enum AQLITE_32_BITS {
@@ -381,6 +253,114 @@ typedef struct aqlite_order_s {
 /** Told of a stream's activity, on the thread that causes it. `bytes` and `event` are a copy's. */
 typedef void (*aqlite_stream_observer_t)(aqlite_stream_t stream, aqlite_stream_activity_t activity, uint64_t bytes, aqlite_event_t event, void *data);
 
+/** One side of a pitched copy. */
+typedef struct aqlite_pitched_s {
+    /** The box's first byte. */
+    void *address;
+    /** Bytes from one row to the next; 0 for tight packing. */
+    size_t row_pitch;
+    /** Bytes from one slice to the next; 0 for tight packing. */
+    size_t slice_pitch;
+} aqlite_pitched_t;
+
+/** What was counted for one stream. */
+typedef struct aqlite_counters_s {
+    /** Dispatches. On the CPU agent each copy and fill is one. */
+    uint64_t dispatches;
+    /** Their workgroups. */
+    uint64_t workgroups;
+    /** The CPU time of the threads that ran them; 0 on a GPU. */
+    uint64_t cpu_nanoseconds;
+    /** Set to 0. Later versions may count more here. */
+    uint64_t reserved[5];
+} aqlite_counters_t;
+
+/** Anything but success fails the commands that wait for the function's event. */
+typedef hsa_status_t (*aqlite_host_function_t)(void *data);
+
+/** How far a command has got. */
+typedef enum AQLITE_32_BITS {
+    /** Accepted, and still on the host. */
+    AQLITE_EVENT_QUEUED = 0,
+    /** In the agent's queue. */
+    AQLITE_EVENT_SUBMITTED = 1,
+    AQLITE_EVENT_RUNNING = 2,
+    AQLITE_EVENT_COMPLETE = 3,
+    /** It failed, or did not run. `aqlite_event_wait` gives the cause. */
+    AQLITE_EVENT_FAILED = 4,
+    /** It has ended, and its record has been reused. */
+    AQLITE_EVENT_RECYCLED = 5,
+} aqlite_event_state_t;
+
+/** Told how a command ended. */
+typedef void (*aqlite_event_callback_t)(hsa_status_t status, void *data);
+
+/** Bits of a launch's flags. */
+typedef enum AQLITE_32_BITS {
+    /**
+     * All workgroups run at once, and may call `aqlite_kernel_sync_grid`. A grid that is too
+     * large for that is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES`.
+     */
+    AQLITE_KERNEL_COOPERATIVE = 1,
+    /** A native kernel may call `aqlite_kernel_print`. */
+    AQLITE_KERNEL_PRINTS = 2,
+} aqlite_kernel_flag_t;
+
+/** One argument of a kernel. Arguments are copied and packed in order, each at its alignment. */
+typedef struct aqlite_parameter_s {
+    /** Its bytes. */
+    const void *value;
+    /** How many. */
+    size_t size;
+    /** A power of two. */
+    size_t alignment;
+} aqlite_parameter_t;
+
+/** Memory that a kernel reads or writes. */
+typedef struct aqlite_access_s {
+    /** The first byte's address. */
+    uint64_t address;
+    /** How many bytes. */
+    uint64_t size;
+    /** Whether it may change them. */
+    bool writes;
+} aqlite_access_t;
+
+/** A kernel launch. Fields that are not needed are zero. */
+typedef struct aqlite_kernel_launch_s {
+    /** `sizeof(aqlite_kernel_launch_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** `aqlite_kernel_flag_t` bits. */
+    uint32_t flags;
+    /**
+     * A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
+     * hidden arguments and printf buffer.
+     */
+    uint64_t kernel_object;
+    /** 1, 2 or 3. Sizes along the other axes are ignored. */
+    uint16_t dimensions;
+    /** Work-items in a workgroup. */
+    uint16_t workgroup_size[3];
+    /** Work-items in the grid. */
+    uint32_t grid_size[3];
+    /** Dynamic group memory for each workgroup. */
+    uint32_t group_bytes;
+    /** The length of `parameters`. */
+    uint32_t parameter_count;
+    /** The length of `accesses`. */
+    uint32_t access_count;
+    /** The arguments. */
+    const aqlite_parameter_t *parameters;
+    /** All the memory that it touches, so that it may overlap its neighbours. Null means any. */
+    const aqlite_access_t *accesses;
+    /**
+     * Another stream of the same agent, on which the kernel may enqueue children with
+     * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
+     * running if a parent under way there is itself waiting for this stream.
+     */
+    aqlite_stream_t device_queue;
+} aqlite_kernel_launch_t;
+
 typedef struct aqlite_recording_s {
     uint64_t handle;
 } aqlite_recording_t;
@@ -403,25 +383,7 @@ typedef bool (*aqlite_tool_load_t)(struct HsaApiTable *table, uint64_t runtime_v
 /** A tool's `OnUnload`. The runtime still works during the call. */
 typedef void (*aqlite_tool_unload_t)(void);
 
-/** How much a message matters. Each level includes those before it. */
-typedef enum AQLITE_32_BITS {
-    AQLITE_LOG_OFF = 0,
-    /** Work has failed, and nothing else tells the program. This is the default. */
-    AQLITE_LOG_ERROR = 1,
-    /** Something was ignored, or is done in a slower way. */
-    AQLITE_LOG_WARN = 2,
-    /** The runtime's life, and calls that were refused. */
-    AQLITE_LOG_INFO = 3,
-    /** Queues, threads and memory as they come and go. */
-    AQLITE_LOG_DEBUG = 4,
-} aqlite_log_level_t;
-
-/**
- * Takes one message, which has no line ending and lasts until the callback returns. It is called on
- * whichever thread met the event, perhaps under one of aqlite's locks, so it calls nothing of
- * aqlite's.
- */
-typedef void (*aqlite_log_callback_t)(aqlite_log_level_t level, const char *message, void *data);
+#if defined(AQLITE_HAS_CODE_OBJECT)
 
 /* ---- Why a code object does not load ---- */
 
@@ -467,6 +429,9 @@ hsa_status_t aqlite_services_flush(aqlite_services_t services, hsa_executable_sy
 
 /** Frees both buffers, which no dispatch may still use. */
 hsa_status_t aqlite_services_destroy(aqlite_services_t services);
+#endif
+
+#if defined(AQLITE_HAS_LINUX)
 
 /* ---- Limits, storage and poll mode ---- */
 
@@ -499,6 +464,9 @@ hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t 
  * text lasts until the process has asked for 256 different ones, or 4 with no OS.
  */
 const char *aqlite_last_error(void);
+#endif
+
+#if defined(AQLITE_HAS_CPU_AGENT)
 
 /* ---- Native kernels and simulated agents ---- */
 
@@ -539,11 +507,14 @@ hsa_status_t aqlite_agent_report_memory_fault(
     hsa_agent_t agent,
     uint64_t address,
     uint32_t reasons);
+#endif
 
 /* ---- Queues ---- */
 
 /** Returns the status of a queue's fault, or success while it has none. */
 hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
+
+#if defined(AQLITE_HAS_LINUX)
 
 /* ---- Signals and their handlers ---- */
 
@@ -561,6 +532,54 @@ hsa_status_t aqlite_handler_add(
  * gone already is an invalid argument.
  */
 hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
+#endif
+
+#if defined(AQLITE_HAS_STREAM)
+
+/* ---- Command streams: their life, and what all their commands share ---- */
+
+/** Creates a stream: commands in order, on a queue of its own. Any thread may use it. */
+hsa_status_t aqlite_stream_create(
+    hsa_agent_t agent,
+    const aqlite_stream_options_t *options,
+    aqlite_stream_t *stream);
+
+/**
+ * Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
+ * stream before the queue.
+ */
+hsa_status_t aqlite_stream_create_on_queue(
+    const hsa_queue_t *queue,
+    const aqlite_stream_options_t *options,
+    aqlite_stream_t *stream);
+
+/**
+ * Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
+ * stream's thread does the rest.
+ */
+hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
+
+/**
+ * Waits until every command so far has been handed to the agent, or has run on the host. After
+ * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+ */
+hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
+
+/**
+ * Waits until every command so far has ended and its callbacks have returned. It gives the
+ * queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
+ * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+ */
+hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
+
+/** Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none. */
+hsa_status_t aqlite_stream_last(aqlite_stream_t stream, aqlite_event_t *event);
+
+/** Makes every stream created from now on profile, whatever its flags say. */
+hsa_status_t aqlite_stream_force_profiling(bool on);
+
+/** Sets the one stream observer, or with null removes it. The one before may still be in a call. */
+hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data);
 
 /* ---- Every command but launches and replays ---- */
 
@@ -836,51 +855,6 @@ hsa_status_t aqlite_kernel_sync_grid(const aqlite_workgroup_t *workgroup);
  */
 hsa_status_t aqlite_kernel_print(const aqlite_workgroup_t *workgroup, const char *text);
 
-/* ---- Command streams: their life, and what all their commands share ---- */
-
-/** Creates a stream: commands in order, on a queue of its own. Any thread may use it. */
-hsa_status_t aqlite_stream_create(
-    hsa_agent_t agent,
-    const aqlite_stream_options_t *options,
-    aqlite_stream_t *stream);
-
-/**
- * Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
- * stream before the queue.
- */
-hsa_status_t aqlite_stream_create_on_queue(
-    const hsa_queue_t *queue,
-    const aqlite_stream_options_t *options,
-    aqlite_stream_t *stream);
-
-/**
- * Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
- * stream's thread does the rest.
- */
-hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
-
-/**
- * Waits until every command so far has been handed to the agent, or has run on the host. After
- * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
- */
-hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
-
-/**
- * Waits until every command so far has ended and its callbacks have returned. It gives the
- * queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
- * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
- */
-hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
-
-/** Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none. */
-hsa_status_t aqlite_stream_last(aqlite_stream_t stream, aqlite_event_t *event);
-
-/** Makes every stream created from now on profile, whatever its flags say. */
-hsa_status_t aqlite_stream_force_profiling(bool on);
-
-/** Sets the one stream observer, or with null removes it. The one before may still be in a call. */
-hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data);
-
 /* ---- Recordings, and their replay ---- */
 
 /**
@@ -933,6 +907,9 @@ hsa_status_t aqlite_stream_replay(
     aqlite_recording_t recording,
     const aqlite_order_t *order,
     aqlite_event_t *event);
+#endif
+
+#if defined(AQLITE_HAS_TOOLS)
 
 /* ---- Tools ---- */
 
@@ -942,6 +919,7 @@ hsa_status_t aqlite_stream_replay(
  * declines gives `HSA_STATUS_ERROR`.
  */
 hsa_status_t aqlite_tool_attach(aqlite_tool_load_t on_load, aqlite_tool_unload_t on_unload);
+#endif
 
 /* ---- Waiting for signals ---- */
 
@@ -957,20 +935,6 @@ hsa_status_t aqlite_signal_wait(
     uint64_t timeout,
     hsa_signal_value_t *seen);
 
-/* ---- Messages about faults and about what the runtime is doing ---- */
-
-/**
- * Shows messages up to `level`. It needs no `hsa_init`. On Linux, `AQLITE_LOG` sets the level anew
- * as the runtime starts.
- */
-hsa_status_t aqlite_log_set_level(aqlite_log_level_t level);
-
-/**
- * Sends messages to `callback` in place of standard error, or with null back there. It needs no
- * `hsa_init`. The callback before may still be in a call.
- */
-hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data);
-
 #ifdef __cplusplus
 }
 #endif
@@ -983,15 +947,15 @@ AQLITE_ASSERT(sizeof(aqlite_config_t) == AQLITE_BY_ABI(144, 128, 124));
 AQLITE_ASSERT(sizeof(aqlite_interceptor_t) == 8);
 AQLITE_ASSERT(sizeof(aqlite_workgroup_t) == AQLITE_BY_ABI(88, 80, 76));
 AQLITE_ASSERT(sizeof(aqlite_handler_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_stream_t) == 8);
+AQLITE_ASSERT(sizeof(aqlite_event_t) == 16);
+AQLITE_ASSERT(sizeof(aqlite_stream_options_t) == AQLITE_BY_ABI(32, 28, 28));
+AQLITE_ASSERT(sizeof(aqlite_order_t) == AQLITE_BY_ABI(64, 56, 52));
 AQLITE_ASSERT(sizeof(aqlite_pitched_t) == AQLITE_BY_ABI(24, 12, 12));
 AQLITE_ASSERT(sizeof(aqlite_counters_t) == 64);
 AQLITE_ASSERT(sizeof(aqlite_parameter_t) == AQLITE_BY_ABI(24, 12, 12));
 AQLITE_ASSERT(sizeof(aqlite_access_t) == AQLITE_BY_ABI(24, 24, 20));
 AQLITE_ASSERT(sizeof(aqlite_kernel_launch_t) == AQLITE_BY_ABI(72, 64, 64));
-AQLITE_ASSERT(sizeof(aqlite_stream_t) == 8);
-AQLITE_ASSERT(sizeof(aqlite_event_t) == 16);
-AQLITE_ASSERT(sizeof(aqlite_stream_options_t) == AQLITE_BY_ABI(32, 28, 28));
-AQLITE_ASSERT(sizeof(aqlite_order_t) == AQLITE_BY_ABI(64, 56, 52));
 AQLITE_ASSERT(sizeof(aqlite_recording_t) == 8);
 AQLITE_ASSERT(sizeof(aqlite_node_t) == 24);
 

@@ -1,35 +1,12 @@
-/* The library for a machine with no OS. Use this header in place of aqlite.h.
- *
- * Of hsa.h, that library has hsa_signal_create, _destroy and _wait, the atomic operations on
- * signals, and those on a queue's indices. Storage is given for good; static storage is the usual.
+/* The library for a machine with no OS. Storage is given for good; static storage is the usual.
+ * With the feature `hsa` it has the calls of aqlite.h too: see library.h.
  *
  * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
 #ifndef AQLITE_FREESTANDING_H
 #define AQLITE_FREESTANDING_H
 
 #include "hsa.h"
-
-#ifndef AQLITE_ASSERT
-/* Compilers for Arm firmware make enumerations as small as they can. */
-#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
-#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
-#else
-#define AQLITE_32_BITS
-#endif
-/* For the checks of layouts at the end of the header. */
-#if UINTPTR_MAX == UINT64_MAX
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
-#elif defined(__i386__)
-#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
-#else
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
-#endif
-#ifdef __cplusplus
-#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
-#else
-#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
-#endif
-#endif
+#include "logging.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -159,26 +136,6 @@ typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[192];
 } aqlite_self_check_t;
 
-/** How much a message matters. Each level includes those before it. */
-typedef enum AQLITE_32_BITS {
-    AQLITE_LOG_OFF = 0,
-    /** Work has failed, and nothing else tells the program. This is the default. */
-    AQLITE_LOG_ERROR = 1,
-    /** Something was ignored, or is done in a slower way. */
-    AQLITE_LOG_WARN = 2,
-    /** The runtime's life, and calls that were refused. */
-    AQLITE_LOG_INFO = 3,
-    /** Queues, threads and memory as they come and go. */
-    AQLITE_LOG_DEBUG = 4,
-} aqlite_log_level_t;
-
-/**
- * Takes one message, which has no line ending and lasts until the callback returns. It is called on
- * whichever thread met the event, perhaps under one of aqlite's locks, so it calls nothing of
- * aqlite's.
- */
-typedef void (*aqlite_log_callback_t)(aqlite_log_level_t level, const char *message, void *data);
-
 /* ---- Intercept queues ---- */
 
 /**
@@ -277,6 +234,8 @@ hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
  */
 hsa_status_t aqlite_queue_raise(hsa_queue_t *queue, hsa_status_t cause);
 
+#if defined(AQLITE_HAS_SELF_CHECK)
+
 /* ---- The porter's self-check, in a library built with the feature `self-check` ---- */
 
 /**
@@ -297,6 +256,7 @@ const char *aqlite_self_check_lead(aqlite_self_check_t *check, uint32_t packets,
  * have returned, the storage is free.
  */
 const char *aqlite_self_check_follow(aqlite_self_check_t *check, uint64_t patience);
+#endif
 
 /* ---- Signals ---- */
 
@@ -323,20 +283,6 @@ hsa_status_t aqlite_signal_wait(
     hsa_signal_value_t compare_value,
     uint64_t timeout,
     hsa_signal_value_t *seen);
-
-/* ---- Messages about faults and about what the runtime is doing ---- */
-
-/**
- * Shows messages up to `level`. It needs no `hsa_init`. On Linux, `AQLITE_LOG` sets the level anew
- * as the runtime starts.
- */
-hsa_status_t aqlite_log_set_level(aqlite_log_level_t level);
-
-/**
- * Sends messages to `callback` in place of standard error, or with null back there. It needs no
- * `hsa_init`. The callback before may still be in a call.
- */
-hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data);
 
 #ifdef __cplusplus
 }

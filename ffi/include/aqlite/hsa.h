@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "library.h"
+
 #if UINTPTR_MAX == UINT64_MAX
 #define HSA_LARGE_MODEL
 #endif
@@ -16,28 +18,6 @@
 #define HSA_VERSION_1_0 1
 #define HSA_API
 #define HSA_CALL
-
-#ifndef AQLITE_ASSERT
-/* Compilers for Arm firmware make enumerations as small as they can. */
-#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
-#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
-#else
-#define AQLITE_32_BITS
-#endif
-/* For the checks of layouts at the end of the header. */
-#if UINTPTR_MAX == UINT64_MAX
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
-#elif defined(__i386__)
-#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
-#else
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
-#endif
-#ifdef __cplusplus
-#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
-#else
-#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
-#endif
-#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -1468,6 +1448,8 @@ typedef void hsa_ext_image_descriptor_v2_t;
 /** Newer than ROCm 7.2. aqlite never looks inside it. */
 typedef void hsa_amd_external_semaphore_handle_descriptor_t;
 
+#if defined(AQLITE_HAS_LINUX)
+
 /* ---- Agents and their caches ---- */
 
 /**
@@ -1532,6 +1514,9 @@ hsa_status_t hsa_amd_memory_get_preferred_copy_engine(
     hsa_agent_t dst_agent,
     hsa_agent_t src_agent,
     uint32_t *recommended_ids_mask);
+#endif
+
+#if defined(AQLITE_HAS_CODE_OBJECT)
 
 /* ---- Executables ---- */
 
@@ -1729,6 +1714,9 @@ hsa_status_t hsa_executable_iterate_program_symbols(
     hsa_executable_t executable,
     hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
     void *data);
+#endif
+
+#if defined(AQLITE_HAS_LINUX)
 
 /* ---- Copies and fills ---- */
 
@@ -2140,6 +2128,9 @@ hsa_status_t hsa_amd_queue_create(
     hsa_agent_t agent,
     hsa_amd_queue_create_desc_t *descs,
     uint32_t num_descs);
+#endif
+
+#if defined(AQLITE_HAS_SAMPLING)
 
 /* ---- PC sampling ---- */
 
@@ -2192,6 +2183,9 @@ hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
  * `RESOURCE_BUSY`.
  */
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
+#endif
+
+#if defined(AQLITE_HAS_LINUX)
 
 /* ---- Queues that their users share, and what later versions of ROCr tell of a queue ---- */
 
@@ -2212,6 +2206,7 @@ hsa_status_t hsa_amd_counted_queue_acquire(
 
 /** Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue. */
 hsa_status_t hsa_amd_counted_queue_release(hsa_queue_t *queue);
+#endif
 
 /* ---- Signals and their handlers ---- */
 
@@ -2222,6 +2217,8 @@ hsa_status_t hsa_signal_create(
     const hsa_agent_t *consumers,
     hsa_signal_t *signal);
 
+#if defined(AQLITE_HAS_LINUX)
+
 /** The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal. */
 hsa_status_t hsa_amd_signal_create(
     hsa_signal_value_t initial_value,
@@ -2229,9 +2226,12 @@ hsa_status_t hsa_amd_signal_create(
     const hsa_agent_t *consumers,
     uint64_t attributes,
     hsa_signal_t *signal);
+#endif
 
 /** Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done. */
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
+
+#if defined(AQLITE_HAS_LINUX)
 
 /**
  * Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
@@ -2254,6 +2254,9 @@ hsa_status_t hsa_amd_signal_async_handler(
 
 /** Calls `callback` once, soon, on the runtime's handler thread. */
 hsa_status_t hsa_amd_async_function(void (*callback)(void *arg), void *arg);
+#endif
+
+#if defined(AQLITE_HAS_KFD)
 
 /* ---- Shared virtual memory. These calls fail unless there is a GPU whose driver offers it ---- */
 
@@ -2288,6 +2291,9 @@ hsa_status_t hsa_amd_svm_prefetch_async(
     uint32_t num_dep_signals,
     const hsa_signal_t *dep_signals,
     hsa_signal_t completion_signal);
+#endif
+
+#if defined(AQLITE_HAS_LINUX)
 
 /* ---- The system and its extensions ---- */
 
@@ -2647,6 +2653,7 @@ hsa_status_t hsa_amd_agent_preload(hsa_agent_t agent, uint64_t flags);
 
 /** Newer than ROCm 7.2. */
 hsa_status_t hsa_amd_agent_set_attribute(hsa_agent_t agent, uint32_t attribute, void *value);
+#endif
 
 /* ---- Waiting for signals ---- */
 
@@ -2674,6 +2681,8 @@ hsa_signal_value_t hsa_signal_wait_acquire(
     hsa_signal_value_t compare_value,
     uint64_t timeout_hint,
     hsa_wait_state_t wait_state_hint);
+
+#if defined(AQLITE_HAS_LINUX)
 
 /**
  * Waits until any condition holds. Returns the first such one's index, and gives its value in
@@ -2733,6 +2742,7 @@ hsa_status_t hsa_signal_group_wait_any_scacquire(
     hsa_wait_state_t wait_state_hint,
     hsa_signal_t *signal,
     hsa_signal_value_t *value);
+#endif
 
 /* ---- Atomic operations on a queue's indices ---- */
 
@@ -2894,6 +2904,8 @@ void hsa_signal_xor_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
 void hsa_signal_xor_acquire(hsa_signal_t signal, hsa_signal_value_t value);
 void hsa_signal_xor_release(hsa_signal_t signal, hsa_signal_value_t value);
 void hsa_signal_xor_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
+
+#if defined(AQLITE_HAS_TOOLS)
 
 typedef struct CoreApiTable {
     ApiTableVersion version;
@@ -3170,6 +3182,7 @@ typedef struct HsaApiTable {
     struct ToolsApiTable *tools_;
     PcSamplingExtTable *pc_sampling_ext_;
 } HsaApiTable;
+#endif
 
 #ifdef __cplusplus
 }

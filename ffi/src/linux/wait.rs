@@ -71,7 +71,7 @@ fn wait_or_abort(
 fn wait_for(call: &CStr, until: &Until<'_>, timeout: u64, state: hsa_wait_state_t) -> Option<i64> {
     let mut satisfying: Option<i64> = until.test().and_then(Result::ok);
     if satisfying.is_none() {
-        let block = |wait, ready: &mut dyn FnMut() -> bool| until.signal.wait_on(wait, ready);
+        let block = |wait, ready: &mut dyn FnMut() -> bool| until.wait_on(wait, ready);
         wait_or_abort(call, timeout, state, &block, &mut || {
             let seen = satisfying.map(Ok).or_else(|| until.test())?;
             Some(seen.map(|value| satisfying = Some(value)))

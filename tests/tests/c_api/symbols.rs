@@ -56,7 +56,7 @@ fn the_library_needs_only_libc_and_has_no_constructor_or_heap() {
 #[test]
 fn each_call_has_its_documented_status_and_survives_zeros() {
     let read = |name| fs::read_to_string(prefix().join("include/aqlite").join(name)).unwrap();
-    let headers = read("hsa.h") + &read("aqlite.h");
+    let headers = read("hsa.h") + &read("aqlite.h") + &read("logging.h");
     let mut calls = String::new();
     for (name, implemented) in documented() {
         let exempt = ["hsa_init", "hsa_shut_down", "hsa_status_string", "aqlite_init"];

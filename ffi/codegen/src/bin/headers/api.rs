@@ -1,6 +1,6 @@
 //! Reads the C API out of the Rust source.
 
-use crate::c;
+use crate::{c, features};
 use crate::layout::{Shape, is_pointer_padding};
 use crate::spelling::Options;
 use proc_macro2::TokenStream;
@@ -49,6 +49,8 @@ pub struct Function {
     /// For an HSA 1.0 spelling, today's.
     pub successor: Option<String>,
     pub supported: bool,
+    /// What the library must have been built with, as a condition of the C preprocessor.
+    pub needs: Option<String>,
 }
 
 #[derive(Default)]
@@ -59,40 +61,32 @@ pub struct Api {
     pub shapes: HashMap<String, Shape>,
     /// The names that AMD's released headers lack, or give another value.
     pub newer: HashSet<String>,
+    /// What the module that is being read needs.
+    needs: Option<String>,
 }
 
 impl Api {
-    /// Reads every file under `folder`, except for the freestanding host's, which has its own header.
-    pub fn read(folder: &Path) -> io::Result<Self> {
-        let mut api = Self::default();
-        api.read_folder(folder)?;
-        let mut seen = HashSet::new();
-        api.functions.retain(|function| seen.insert(function.name.clone()));
-        Ok(api)
-    }
-
-    fn read_folder(&mut self, folder: &Path) -> io::Result<()> {
-        let entries = fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path()));
-        let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
-        paths.retain(|path| !path.ends_with("freestanding"));
-        paths.sort();
-        for path in paths {
-            if path.is_dir() {
-                self.read_folder(&path)?;
-            } else {
-                self.add_file(&path)?;
+    /// Reads the module at `path` and those within it, but for the freestanding library's, which
+    /// has a header of its own.
+    pub fn add_module(&mut self, path: &Path) -> io::Result<()> {
+        let failed = |error| io::Error::other(format!("{}: {error}", path.display()));
+        let file = syn::parse_file(&fs::read_to_string(path)?).map_err(failed)?;
+        self.read_file(&file).map_err(failed)?;
+        for item in &file.items {
+            let Item::Mod(module @ syn::ItemMod { content: None, .. }) = item else { continue };
+            let folder = path.with_file_name(module.ident.to_string());
+            let inner = if folder.is_dir() { folder.join("mod.rs") } else { folder.with_extension("rs") };
+            let needs = features::condition(&module.attrs).or(self.needs.clone());
+            let outer = std::mem::replace(&mut self.needs, needs);
+            if module.ident != "freestanding" {
+                self.add_module(&inner)?;
             }
+            self.needs = outer;
         }
         Ok(())
     }
 
-    pub fn add_file(&mut self, path: &Path) -> io::Result<()> {
-        self.read_file(&fs::read_to_string(path)?)
-            .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
-    }
-
-    fn read_file(&mut self, source: &str) -> syn::Result<()> {
-        let file = syn::parse_file(source)?;
+    fn read_file(&mut self, file: &syn::File) -> syn::Result<()> {
         let family = doc(&file.attrs).first().cloned().unwrap_or_default();
         for item in &file.items {
             match item {
@@ -236,6 +230,7 @@ impl Api {
                 doc: std::mem::take(&mut doc),
                 family: family.into(),
                 supported,
+                needs: features::condition(attributes).or(self.needs.clone()),
             });
         }
         Ok(())

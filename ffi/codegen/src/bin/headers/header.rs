@@ -1,4 +1,4 @@
-//! Lays out the two headers.
+//! Lays out the headers.
 
 use crate::api::{Api, Definition, is_own};
 use crate::c::comment;
@@ -16,6 +16,8 @@ const HSA_OPENING: &str = "\
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include \"library.h\"
 
 #if UINTPTR_MAX == UINT64_MAX
 #define HSA_LARGE_MODEL
@@ -35,67 +37,59 @@ const AQLITE_OPENING: &str = "\
 
 #ifdef HSA_RUNTIME_INC_HSA_H_
 #include <hsa/hsa_ext_amd.h>
+#include \"library.h\"
 #else
 #include \"hsa.h\"
 #endif
+#include \"logging.h\"
 
 struct HsaApiTable;
 ";
 
 const FREESTANDING_OPENING: &str = "\
-/* The library for a machine with no OS. Use this header in place of aqlite.h.
- *
- * Of hsa.h, that library has hsa_signal_create, _destroy and _wait, the atomic operations on
- * signals, and those on a queue's indices. Storage is given for good; static storage is the usual.
+/* The library for a machine with no OS. Storage is given for good; static storage is the usual.
+ * With the feature `hsa` it has the calls of aqlite.h too: see library.h.
  *
  * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
 #ifndef AQLITE_FREESTANDING_H
 #define AQLITE_FREESTANDING_H
 
 #include \"hsa.h\"
+#include \"logging.h\"
 ";
 
-/// Each header has it, since AMD's may stand in for `hsa.h`.
-const PRELUDE: &str = "
-#ifndef AQLITE_ASSERT
-/* Compilers for Arm firmware make enumerations as small as they can. */
-#if defined(__ARM_SIZEOF_MINIMAL_ENUM) && __ARM_SIZEOF_MINIMAL_ENUM == 1
-#define AQLITE_32_BITS __attribute__((__mode__(__SI__)))
-#else
-#define AQLITE_32_BITS
-#endif
-/* For the checks of layouts at the end of the header. */
-#if UINTPTR_MAX == UINT64_MAX
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits64)
-#elif defined(__i386__)
-#define AQLITE_BY_ABI(bits64, bits32, x86) (x86)
-#else
-#define AQLITE_BY_ABI(bits64, bits32, x86) (bits32)
-#endif
-#ifdef __cplusplus
-#define AQLITE_ASSERT(condition) static_assert(condition, #condition)
-#else
-#define AQLITE_ASSERT(condition) __extension__ _Static_assert(condition, #condition)
-#endif
-#endif
+const LOGGING_OPENING: &str = "\
+/* The log. Include aqlite.h or freestanding.h, not this header.
+ *
+ * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
+#ifndef AQLITE_LOGGING_H
+#define AQLITE_LOGGING_H
 ";
 
 pub fn freestanding(api: &Api) -> String {
-    header(api, FREESTANDING_OPENING, true)
+    header(api, FREESTANDING_OPENING, is_own)
 }
 
 pub fn hsa(api: &Api) -> String {
-    header(api, HSA_OPENING, false)
+    header(api, HSA_OPENING, |name| !is_own(name))
 }
 
 pub fn aqlite(api: &Api) -> String {
-    header(api, AQLITE_OPENING, true)
+    header(api, AQLITE_OPENING, |name| is_own(name) && !is_logging(name))
 }
 
-fn header(api: &Api, opening: &str, own: bool) -> String {
-    let definitions: Vec<_> = api.definitions.iter().filter(|d| is_own(&d.name) == own).collect();
+pub fn logging(api: &Api) -> String {
+    header(api, LOGGING_OPENING, is_logging)
+}
+
+fn is_logging(name: &str) -> bool {
+    name.starts_with("aqlite_log_")
+}
+
+fn header(api: &Api, opening: &str, holds: fn(&str) -> bool) -> String {
+    let definitions: Vec<_> = api.definitions.iter().filter(|d| holds(&d.name)).collect();
     let mut writer = Writer {
-        text: format!("{opening}{PRELUDE}\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n"),
+        text: format!("{opening}\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n"),
         definitions: &definitions,
         written: HashSet::new(),
     };
@@ -103,8 +97,9 @@ fn header(api: &Api, opening: &str, own: bool) -> String {
     let (tables, types): (Vec<_>, Vec<_>) =
         definitions.iter().partition(|d| d.name.ends_with("Table"));
     types.into_iter().for_each(|definition| writer.define(definition));
-    let mut family = "";
-    for function in api.functions.iter().filter(|function| is_own(&function.name) == own) {
+    let (mut family, mut needs) = ("", None);
+    for function in api.functions.iter().filter(|function| holds(&function.name)) {
+        writer.require(&mut needs, function.needs.as_deref());
         if function.family != family {
             family = &function.family;
             writer.text += &format!("\n/* ---- {} ---- */\n\n", family.trim_end_matches('.'));
@@ -113,9 +108,14 @@ fn header(api: &Api, opening: &str, own: bool) -> String {
         }
         writer.text += &format!("{}{}\n", comment(&function.doc, ""), function.prototype);
     }
+    writer.require(&mut needs, (!tables.is_empty()).then_some("defined(AQLITE_HAS_TOOLS)"));
     tables.into_iter().for_each(|definition| writer.define(definition));
-    writer.text += "\n#ifdef __cplusplus\n}\n#endif\n\n/* ---- Layouts ---- */\n\n";
-    writer.text.extend(definitions.iter().map(|definition| layout::assertions(api, definition)));
+    writer.require(&mut needs, None);
+    writer.text += "\n#ifdef __cplusplus\n}\n#endif\n";
+    let layouts: String = definitions.iter().map(|definition| layout::assertions(api, definition)).collect();
+    if !layouts.is_empty() {
+        writer.text += &format!("\n/* ---- Layouts ---- */\n\n{layouts}");
+    }
     writer.text + "\n#endif\n"
 }
 
@@ -126,6 +126,15 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    /// Makes what follows depend on `wanted`, in place of `current`.
+    fn require(&mut self, current: &mut Option<&'a str>, wanted: Option<&'a str>) {
+        if *current != wanted {
+            self.text.extend(current.map(|_| "#endif\n".to_owned()));
+            self.text.extend(wanted.map(|condition| format!("\n#if {condition}\n")));
+            *current = wanted;
+        }
+    }
+
     /// Writes a definition once, after those that it names.
     fn define(&mut self, definition: &'a Definition) {
         if !self.written.insert(&definition.name) {

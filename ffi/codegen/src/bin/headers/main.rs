@@ -7,6 +7,7 @@
 
 mod api;
 mod c;
+mod features;
 mod header;
 mod layout;
 mod listing;
@@ -23,25 +24,38 @@ fn ffi_folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
+fn read(modules: &[&str]) -> io::Result<Api> {
+    let mut api = Api::default();
+    modules.iter().try_for_each(|module| api.add_module(&ffi_folder().join("src").join(module)))?;
+    Ok(api)
+}
+
 fn freestanding() -> io::Result<Api> {
-    let mut api = Api::read(&ffi_folder().join("src/freestanding"))?;
-    api.shapes.extend(Api::read(&ffi_folder().join("src/types"))?.shapes);
-    api.add_file(&ffi_folder().join("src/log.rs"))?;
+    read(&["types/mod.rs", "freestanding/mod.rs"])
+}
+
+/// All but the freestanding library's own calls. Every library has the HSA calls that that one has.
+fn hosted() -> io::Result<Api> {
+    let (mut api, engine) = (read(&["lib.rs"])?, freestanding()?);
+    for function in &mut api.functions {
+        function.needs.take_if(|_| engine.functions.iter().any(|same| same.name == function.name));
+    }
     Ok(api)
 }
 
 /// Each generated file, as a path from the `ffi` folder, with its text.
-fn generate(api: &Api) -> io::Result<[(&'static str, String); 4]> {
+fn generate(api: &Api) -> io::Result<[(&'static str, String); 5]> {
     Ok([
         ("include/aqlite/freestanding.h", header::freestanding(&freestanding()?)),
         ("include/aqlite/hsa.h", header::hsa(api)),
         ("include/aqlite/aqlite.h", header::aqlite(api)),
+        ("include/aqlite/logging.h", header::logging(api)),
         ("../docs/symbols.md", symbols::page(api)),
     ])
 }
 
 fn main() -> io::Result<()> {
-    let api = Api::read(&ffi_folder().join("src"))?;
+    let api = hosted()?;
     let arguments: Vec<String> = env::args().skip(1).collect();
     match arguments.join(" ").as_str() {
         "" => {
@@ -59,7 +73,7 @@ fn main() -> io::Result<()> {
 
 #[test]
 fn generated_files_are_current() {
-    for (path, text) in generate(&Api::read(&ffi_folder().join("src")).unwrap()).unwrap() {
+    for (path, text) in generate(&hosted().unwrap()).unwrap() {
         let committed = fs::read_to_string(ffi_folder().join(path)).unwrap();
         assert!(committed == text, "{path} is stale: run `make -C ffi headers`");
     }

@@ -16,6 +16,7 @@ advertises its feature. [The C API](c-api.md) explains the rest; the headers des
 pub fn page(api: &Api) -> String {
     let mut functions: Vec<&Function> = api.functions.iter().collect();
     functions.sort_by_key(|function| (is_own(&function.name), &function.name));
+    functions.dedup_by_key(|function| &function.name);
     let row = |function: &Function| {
         let status = match &function.successor {
             _ if !function.supported => "unsupported".into(),
