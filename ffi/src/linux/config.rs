@@ -94,9 +94,16 @@ pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
 #[export(unguarded)]
 unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     let given = config.read()?;
-    valid(given.reserved == 0 && given.storage.is_null() == (given.storage_size == 0))?;
+    ensure(given.reserved == 0, c"reserved: the field is not 0")?;
+    ensure(
+        given.storage.is_null() == (given.storage_size == 0),
+        c"storage and storage_size go together",
+    )?;
     let life = prepare()?;
-    require(system().is_err(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
+    require(
+        system().is_err(),
+        HSA_STATUS_ERROR_INVALID_RUNTIME_STATE.because(c"the runtime is running already"),
+    )?;
 
     let mut config = SystemConfig::new();
     let runtime = &mut config.runtime;

@@ -4,10 +4,14 @@ use super::signal::as_handles;
 use crate::prelude::*;
 use aqlite_os_linux::system::{Pitched, Transfer};
 
+#[names_arguments]
 fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer, Failure> {
     system()?;
-    valid(
-        !dst.is_null() && !src.is_null() && dst.addr().max(src.addr()).checked_add(size).is_some(),
+    present(dst)?;
+    present(src)?;
+    ensure(
+        dst.addr().max(src.addr()).checked_add(size).is_some(),
+        c"size: the range passes the end of memory",
     )?;
     Ok(Transfer::copy(dst.expose_provenance(), src.expose_provenance(), size))
 }
@@ -23,12 +27,13 @@ unsafe fn hsa_memory_copy(dst: *mut c_void, src: *const c_void, size: usize) -> 
 #[export]
 unsafe fn hsa_amd_memory_fill(ptr: *mut c_void, value: u32, count: usize) -> hsa_status_t {
     let system = system()?;
-    valid(!ptr.is_null())?;
+    present(ptr)?;
     let size = count.checked_mul(4).ok_or(HSA_STATUS_ERROR_INVALID_ALLOCATION)?;
-    valid(ptr.addr().is_multiple_of(4))?;
+    ensure(ptr.addr().is_multiple_of(4), c"ptr: not aligned to 4 bytes")?;
     require(
         count == 0 || system.allocation(ptr.addr(), size).is_some(),
-        HSA_STATUS_ERROR_INVALID_ALLOCATION,
+        HSA_STATUS_ERROR_INVALID_ALLOCATION
+            .because(c"ptr: the range is not within one allocation or lock"),
     )?;
     let fill = Transfer::fill(ptr.expose_provenance() as u64, size as u64, &value.to_ne_bytes())?;
     // SAFETY: the caller's buffer.
@@ -44,12 +49,14 @@ unsafe fn start(
     dependencies: In<hsa_signal_t>,
     done: hsa_signal_t,
 ) -> hsa_status_t {
-    valid(done.handle != 0)?;
+    ensure(done.handle != 0, c"completion_signal: the handle is 0")?;
     // The memory decides who copies, and 0 asks for just that.
     agents.iter().filter(|agent| agent.handle != 0).try_for_each(|agent| agent.get().map(drop))?;
-    let dependencies = as_handles(dependencies.slice(count as usize)?);
+    let dependencies = as_handles(blame(dependencies.slice(count as usize), c"dep_signals")?);
     // SAFETY: the caller's promise.
-    Ok(unsafe { system()?.transfer_async(transfer, dependencies, &done.get()?) }?)
+    Ok(unsafe {
+        system()?.transfer_async(transfer, dependencies, &blame(done.get(), c"completion_signal")?)
+    }?)
 }
 
 /// Copies once every dependency has been seen at 0, and then subtracts 1 from the completion
@@ -115,7 +122,10 @@ fn hsa_amd_memory_copy_engine_status(
     src_agent: hsa_agent_t,
     engine_ids_mask: Out<u32>,
 ) -> hsa_status_t {
-    require(dst_agent.get()?.index() != src_agent.get()?.index(), HSA_STATUS_ERROR_INVALID_AGENT)?;
+    require(
+        dst_agent.get()?.index() != src_agent.get()?.index(),
+        HSA_STATUS_ERROR_INVALID_AGENT.because(c"the two agents are the same"),
+    )?;
     engine_ids_mask.set(HSA_AMD_SDMA_ENGINE_0)
 }
 
@@ -130,9 +140,13 @@ fn side(
     let layer = pitch
         .checked_mul(y + range.y as usize)
         .filter(|&layer| layer <= slice || z + range.z as usize <= 1);
-    valid(!base.is_null() && x + range.x as usize <= pitch && layer.is_some())?;
+    blame(present(base), c"base")?;
+    ensure(
+        x + range.x as usize <= pitch && layer.is_some(),
+        c"range: the box runs over the end of a row or a layer",
+    )?;
     let start = slice.checked_mul(z).and_then(|start| start.checked_add(y * pitch)?.checked_add(x));
-    let address = non_null(start.and_then(|start| base.expose_provenance().checked_add(start)))?;
+    let address = known(start.and_then(|start| base.expose_provenance().checked_add(start)))?;
     let slice = if range.z > 1 { slice } else { 0 };
     let [address, len, row_pitch, slice_pitch] =
         [address, usize::MAX - address, pitch, slice].map(|bytes| bytes as u64);
@@ -158,7 +172,8 @@ unsafe fn hsa_amd_memory_async_copy_rect(
     let range = range.get()?;
     let extent = [range.x, range.y, range.z].map(u64::from);
     let (to, from) = (side(dst, dst_offset, range)?, side(src, src_offset, range)?);
-    let transfer = non_null(Transfer::rectangle(to, from, extent).ok())?;
+    let transfer =
+        Transfer::rectangle(to, from, extent).or_status(HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
     // SAFETY: the caller's buffers.
     unsafe { start(&transfer, &[], num_dep_signals, dep_signals, completion_signal) }
 }

@@ -28,6 +28,8 @@ unsafe extern "C" fn write(packets: *const c_void, count: u64) {
             write_unaligned(writer, packets, count);
         }
     }
+    // The caller must not catch what a later interceptor throws.
+    crate::boundary::stop_exceptions();
 }
 
 /// # Safety

@@ -108,7 +108,7 @@ fn aqlite_agent_create(
     let (system, execute, data) = (system()?, non_null(execute)?, Data(data));
     agent.check()?;
     let types = [DeviceType::Cpu, DeviceType::Gpu, DeviceType::Dsp, DeviceType::Aie];
-    let device_type = *non_null(types.get(device_type as usize))?;
+    let device_type = *known(types.get(device_type as usize))?;
     let execute = move |packet: &KernelDispatch| {
         // SAFETY: the caller's function takes these arguments.
         unsafe { execute(core::ptr::from_ref(packet).cast(), data.get()) }.map_err(fault_with)

@@ -14,7 +14,7 @@ pub fn find(queue: *const hsa_queue_t) -> Result<Queue, Failure> {
 /// The same, for the calls to which null is an invalid argument.
 pub fn find_non_null(queue: *const hsa_queue_t) -> Result<Queue, Failure> {
     system()?;
-    valid(!queue.is_null())?;
+    present(queue)?;
     find(queue)
 }
 
@@ -24,13 +24,14 @@ fn options(size: u32, queue_type: hsa_queue_type32_t) -> Result<QueueOptions, Fa
         HSA_QUEUE_TYPE_MULTI => QueueType::Multi,
         HSA_QUEUE_TYPE_SINGLE => QueueType::Single,
         HSA_QUEUE_TYPE_COOPERATIVE => QueueType::Cooperative,
-        _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.about(c"type")),
     };
     // In HSA one queue's fault is no other's.
     options.inherit_failures = false;
     Ok(options)
 }
 
+#[names_arguments]
 pub fn create(
     agent: hsa_agent_t,
     size: u32,
@@ -38,10 +39,16 @@ pub fn create(
     out: Out<*mut hsa_queue_t>,
 ) -> Result<Queue, Failure> {
     let system = system()?;
-    out.check()?;
+    blame(out.check(), c"queue")?;
     match system.create_queue(agent.get()?, &options(size, queue_type)?) {
-        Err(Error::Unsupported) => Err(HSA_STATUS_ERROR_INVALID_QUEUE_CREATION),
-        Err(Error::InvalidSize) if size.is_power_of_two() => Err(HSA_STATUS_ERROR_OUT_OF_RESOURCES),
+        Err(Error::Unsupported) => Err(HSA_STATUS_ERROR_INVALID_QUEUE_CREATION.about(c"agent")),
+        Err(Error::InvalidSize) if size.is_power_of_two() => {
+            Err(HSA_STATUS_ERROR_OUT_OF_RESOURCES
+                .because(c"size: more than the agent's largest queue"))
+        }
+        Err(Error::InvalidSize) => {
+            Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"size: not a power of two"))
+        }
         created => Ok(created?),
     }
 }
@@ -94,7 +101,8 @@ fn hsa_soft_queue_create(
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
     let system = system()?;
-    valid(!queue.is_null() && doorbell_signal.handle != 0)?;
+    queue.check()?;
+    ensure(doorbell_signal.handle != 0, c"doorbell_signal: the handle is 0")?;
     let mut options = options(size, r#type)?;
     options.features = QueueFeatures::from_bits_retain(features);
     queue.set(
@@ -111,7 +119,7 @@ fn hsa_soft_queue_create(
 #[export]
 unsafe fn hsa_queue_destroy(queue: *mut hsa_queue_t) -> hsa_status_t {
     let system = system()?;
-    valid(!queue.is_null())?;
+    present(queue)?;
     // SAFETY: the caller has finished with the queue.
     Ok(unsafe { system.destroy_queue(queue.cast()) }?)
 }
@@ -136,7 +144,7 @@ fn hsa_amd_queue_set_priority(
 ) -> hsa_status_t {
     let queue = find(queue)?;
     let priorities = [Priority::Low, Priority::Normal, Priority::High];
-    Ok(queue.set_priority(*non_null(priorities.get(priority as usize))?)?)
+    Ok(queue.set_priority(*known(priorities.get(priority as usize))?)?)
 }
 
 /// Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all.
@@ -147,7 +155,7 @@ fn hsa_amd_queue_cu_set_mask(
     cu_mask: In<u32>,
 ) -> hsa_status_t {
     let queue = find(queue)?;
-    valid(num_cu_mask_count.is_multiple_of(32))?;
+    ensure(num_cu_mask_count.is_multiple_of(32), c"num_cu_mask_count: not a multiple of 32")?;
     Ok(queue.set_cu_mask(cu_mask.slice(num_cu_mask_count as usize / 32)?)?)
 }
 
@@ -159,7 +167,10 @@ fn hsa_amd_queue_cu_get_mask(
     cu_mask: Out<u32>,
 ) -> hsa_status_t {
     let (queue, words) = (find(queue)?, num_cu_mask_count as usize / 32);
-    valid(words != 0 && num_cu_mask_count.is_multiple_of(32))?;
+    ensure(
+        words != 0 && num_cu_mask_count.is_multiple_of(32),
+        c"num_cu_mask_count: 0, or not a multiple of 32",
+    )?;
     cu_mask.set_all(core::iter::repeat_n(0, words))?;
     // SAFETY: those words have just been written.
     Ok(queue

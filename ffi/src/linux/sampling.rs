@@ -55,7 +55,8 @@ impl Delivery<'_, '_> {
 unsafe fn copy_out(delivery: *mut c_void, size: usize, destination: *mut c_void) -> hsa_status_t {
     // SAFETY: the client passes on what its callback was given, during that call.
     let delivery = non_null(unsafe { delivery.cast::<Delivery<'_, '_>>().as_mut() })?;
-    valid(size <= delivery.len() && (size == 0 || !destination.is_null()))?;
+    ensure(size <= delivery.len(), c"size: more than was offered")?;
+    ensure(size == 0 || !destination.is_null(), c"destination: the pointer is null")?;
     let (remnant, mut copied) = (&mut *delivery.remnant, 0);
     while copied < size {
         if remnant.left == 0 {
@@ -111,10 +112,15 @@ fn create(
     data: Data,
     handle: Out<hsa_ven_amd_pcs_t>,
 ) -> hsa_status_t {
-    let (agent, callback) = (agent.get()?, non_null(callback)?);
-    handle.check()?;
-    let (method, unit) = non_null(Method::from_number(method).zip(Unit::from_number(units)))?;
-    valid(buffer_size.is_multiple_of(2 * SAMPLE_BYTES))?;
+    let (agent, callback) =
+        (blame(agent.get(), c"agent")?, blame(non_null(callback), c"data_ready_callback")?);
+    blame(handle.check(), c"pc_sampling")?;
+    let method = blame(known(Method::from_number(method)), c"method")?;
+    let unit = blame(known(Unit::from_number(units)), c"units")?;
+    ensure(
+        buffer_size.is_multiple_of(2 * SAMPLE_BYTES),
+        c"buffer_size: not a multiple of two samples",
+    )?;
     let mut options = SamplingOptions::new(method, unit, interval as u64);
     options.capacity =
         u32::try_from(buffer_size / SAMPLE_BYTES).map_err(|_| HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
@@ -144,7 +150,9 @@ fn create(
         }
     });
     let sampler = sampler.map_err(|cause| match cause {
-        Error::AlreadyClaimed => HSA_STATUS_ERROR_RESOURCE_BUSY,
+        Error::AlreadyClaimed => {
+            HSA_STATUS_ERROR_RESOURCE_BUSY.because(c"agent: it has a session already")
+        }
         cause => cause.into(),
     });
     handle.set(hsa_ven_amd_pcs_t { handle: Kind::Sampler.encode(sampler?.into_raw()) })

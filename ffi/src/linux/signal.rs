@@ -19,11 +19,12 @@ pub fn as_handles(signals: &[hsa_signal_t]) -> &[SignalHandle] {
 }
 
 #[cold]
+#[names_arguments]
 pub fn check_consumers(count: u32, consumers: In<hsa_agent_t>) -> hsa_status_t {
     let mut seen: u64 = 0;
     for consumer in consumers.slice(count as usize)? {
-        let bit = 1 << consumer.get()?.index();
-        valid(seen & bit == 0)?;
+        let bit = 1 << blame(consumer.get(), c"consumers")?.index();
+        ensure(seen & bit == 0, c"consumers: an agent is listed twice")?;
         seen |= bit;
     }
     Ok(())
@@ -63,7 +64,7 @@ fn hsa_amd_signal_create(
 #[export(unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     let runtime = system()?.runtime();
-    valid(signal.handle != 0)?;
+    ensure(signal.handle != 0, c"signal: the handle is 0")?;
     Ok(runtime.destroy_signal(SignalHandle(signal.handle))?)
 }
 

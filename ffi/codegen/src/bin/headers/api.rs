@@ -1,8 +1,8 @@
 //! Reads the C API out of the Rust source.
 
-use crate::{c, features};
 use crate::layout::{Shape, is_pointer_padding};
 use crate::spelling::Options;
+use crate::{c, features};
 use proc_macro2::TokenStream;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -75,7 +75,8 @@ impl Api {
         for item in &file.items {
             let Item::Mod(module @ syn::ItemMod { content: None, .. }) = item else { continue };
             let folder = path.with_file_name(module.ident.to_string());
-            let inner = if folder.is_dir() { folder.join("mod.rs") } else { folder.with_extension("rs") };
+            let inner =
+                if folder.is_dir() { folder.join("mod.rs") } else { folder.with_extension("rs") };
             let needs = features::condition(&module.attrs).or(self.needs.clone());
             let outer = std::mem::replace(&mut self.needs, needs);
             if module.ident != "freestanding" {

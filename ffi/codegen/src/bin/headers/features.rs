@@ -12,8 +12,13 @@ pub fn condition(attributes: &[Attribute]) -> Option<String> {
 fn spell(predicate: &Meta) -> Option<String> {
     let list = match predicate {
         Meta::NameValue(pair) if pair.path.is_ident("feature") => {
-            let Expr::Lit(syn::ExprLit { lit: Lit::Str(name), .. }) = &pair.value else { return None };
-            return Some(format!("defined(AQLITE_HAS_{})", name.value().to_uppercase().replace('-', "_")));
+            let Expr::Lit(syn::ExprLit { lit: Lit::Str(name), .. }) = &pair.value else {
+                return None;
+            };
+            return Some(format!(
+                "defined(AQLITE_HAS_{})",
+                name.value().to_uppercase().replace('-', "_")
+            ));
         }
         other => other.require_list().ok()?,
     };

@@ -112,7 +112,8 @@ fn header(api: &Api, opening: &str, holds: fn(&str) -> bool) -> String {
     tables.into_iter().for_each(|definition| writer.define(definition));
     writer.require(&mut needs, None);
     writer.text += "\n#ifdef __cplusplus\n}\n#endif\n";
-    let layouts: String = definitions.iter().map(|definition| layout::assertions(api, definition)).collect();
+    let layouts: String =
+        definitions.iter().map(|definition| layout::assertions(api, definition)).collect();
     if !layouts.is_empty() {
         writer.text += &format!("\n/* ---- Layouts ---- */\n\n{layouts}");
     }
