@@ -1,0 +1,215 @@
+//! The host's vector instructions. Common handlers are compiled once for any host and, on x86-64,
+//! once more for AVX2.
+#![allow(unsafe_code)]
+
+use crate::op::Handler;
+use crate::wave::{LANES, Vector, lanes};
+
+/// Which of the host's instructions the interpreter uses. The results are the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level {
+    /// Set only where the host has them.
+    avx2: bool,
+}
+
+impl Level {
+    /// Only those that every host of this architecture has.
+    pub const PORTABLE: Self = Self { avx2: false };
+
+    /// The best that this host has.
+    pub fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        return Self { avx2: x86::has_avx2() };
+        #[cfg(not(target_arch = "x86_64"))]
+        Self::PORTABLE
+    }
+}
+
+/// One handler for each [`Level`].
+#[derive(Clone, Copy)]
+pub(crate) struct Handlers(pub [Handler; 2]);
+
+impl Handlers {
+    pub const fn plain(handler: Handler) -> Self {
+        Self([handler; 2])
+    }
+
+    pub fn at(self, level: Level) -> Handler {
+        self.0[usize::from(level.avx2)]
+    }
+}
+
+/// Makes [`Handlers`] of a body that is generic over [`Simd`].
+macro_rules! for_each_level {
+    (|$simd:ident, $wave:ident, $op:ident, $context:tt| $body:expr) => {{
+        use $crate::op::{Context, Flow, Op};
+        fn portable($wave: &mut $crate::wave::Wave, $op: &Op, $context: &mut Context) -> Flow {
+            let $simd = $crate::simd::Portable;
+            $body
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma")]
+        fn avx2($wave: &mut $crate::wave::Wave, $op: &Op, $context: &mut Context) -> Flow {
+            let $simd = $crate::simd::Avx2::new();
+            $body
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        use portable as avx2;
+        $crate::simd::Handlers([portable, avx2])
+    }};
+}
+pub(crate) use for_each_level;
+
+/// The operations that the compiler does not vectorise well by itself.
+pub(crate) trait Simd: Copy {
+    fn fma32(self, a: f32, b: f32, c: f32) -> f32;
+    fn fma64(self, a: f64, b: f64, c: f64) -> f64;
+    /// The top bit of each lane.
+    fn signs(self, vector: &Vector) -> u32;
+    fn blend(self, to: &mut Vector, from: &Vector, mask: u32);
+
+    /// Copies the lanes of `mask`.
+    #[inline(always)]
+    fn merge(self, to: &mut Vector, from: &Vector, mask: u32) {
+        if mask == u32::MAX { *to = *from } else { self.blend(to, from, mask) }
+    }
+
+    /// The lanes that pass `test`.
+    #[inline(always)]
+    fn lanes_where(self, test: impl Fn(usize) -> bool) -> u32 {
+        let mut passed = Vector::splat(0);
+        for lane in 0..LANES {
+            passed.0[lane] = u32::from(test(lane)).wrapping_neg();
+        }
+        self.signs(&passed)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable;
+
+impl Simd for Portable {
+    #[inline(always)]
+    fn fma32(self, a: f32, b: f32, c: f32) -> f32 {
+        libm::fmaf(a, b, c)
+    }
+
+    #[inline(always)]
+    fn fma64(self, a: f64, b: f64, c: f64) -> f64 {
+        libm::fma(a, b, c)
+    }
+
+    #[inline(never)]
+    fn signs(self, vector: &Vector) -> u32 {
+        (0..LANES).fold(0, |signs, lane| signs | (vector.0[lane] as i32 >> 31) as u32 & 1 << lane)
+    }
+
+    #[inline(never)]
+    fn blend(self, to: &mut Vector, from: &Vector, mask: u32) {
+        lanes(mask).for_each(|lane| to.0[lane] = from.0[lane]);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use x86::Avx2;
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use super::{Simd, Vector};
+    use core::arch::x86_64::*;
+    use zerocopy::transmute_ref;
+
+    pub fn has_avx2() -> bool {
+        const FMA_OSXSAVE_AVX: u32 = 1 << 12 | 1 << 27 | 1 << 28;
+        __cpuid(0).eax >= 7
+            && __cpuid(1).ecx & FMA_OSXSAVE_AVX == FMA_OSXSAVE_AVX
+            && __cpuid_count(7, 0).ebx & 1 << 5 != 0
+            // SAFETY: OSXSAVE says that the instruction exists. It tells whether the OS saves the
+            // 256-bit registers.
+            && unsafe { _xgetbv(0) } & 6 == 6
+    }
+
+    /// Proof that the host has AVX2 and FMA.
+    #[derive(Clone, Copy)]
+    pub struct Avx2(());
+
+    impl Avx2 {
+        #[inline]
+        #[target_feature(enable = "avx2,fma")]
+        pub fn new() -> Self {
+            Self(())
+        }
+    }
+
+    impl Simd for Avx2 {
+        #[inline(always)]
+        fn fma32(self, a: f32, b: f32, c: f32) -> f32 {
+            // SAFETY: `self` proves that the host has FMA.
+            unsafe { _mm_cvtss_f32(_mm_fmadd_ss(_mm_set_ss(a), _mm_set_ss(b), _mm_set_ss(c))) }
+        }
+
+        #[inline(always)]
+        fn fma64(self, a: f64, b: f64, c: f64) -> f64 {
+            // SAFETY: `self` proves that the host has FMA.
+            unsafe { _mm_cvtsd_f64(_mm_fmadd_sd(_mm_set_sd(a), _mm_set_sd(b), _mm_set_sd(c))) }
+        }
+
+        #[inline(always)]
+        fn signs(self, vector: &Vector) -> u32 {
+            let parts: &[__m256; 4] = transmute_ref!(vector);
+            let mut signs = 0;
+            for (index, &part) in parts.iter().enumerate() {
+                // SAFETY: `self` proves that the host has AVX.
+                signs |= (unsafe { _mm256_movemask_ps(part) } as u32) << (8 * index);
+            }
+            signs
+        }
+
+        #[inline(always)]
+        fn blend(self, to: &mut Vector, from: &Vector, mask: u32) {
+            // Each lane shifts its own bit of the mask to the top.
+            const SHIFTS: Vector = {
+                let (mut shifts, mut lane) = (Vector::splat(0), 0);
+                while lane < 32 {
+                    shifts.0[lane] = 31 - lane as u32;
+                    lane += 1;
+                }
+                shifts
+            };
+            let shifts: &[__m256i; 4] = transmute_ref!(&SHIFTS);
+            let from: &[__m256; 4] = transmute_ref!(from);
+            let to: &mut [__m256; 4] = zerocopy::transmute_mut!(to);
+            for part in 0..4 {
+                // SAFETY: `self` proves that the host has AVX2.
+                to[part] = unsafe {
+                    let chosen = _mm256_sllv_epi32(_mm256_set1_epi32(mask as i32), shifts[part]);
+                    _mm256_blendv_ps(to[part], from[part], _mm256_castsi256_ps(chosen))
+                };
+            }
+        }
+    }
+}
+
+/// Calls `work` with the host's default rounding and denormals. A program built with
+/// `-ffast-math` changes them for all of its threads.
+pub(crate) fn with_default_floats<R>(work: impl FnOnce() -> R) -> R {
+    /// Sets the control register, and returns what it held.
+    fn exchange(mut control: u64) -> u64 {
+        // SAFETY: the register is set to the default that Rust assumes, or back to the caller's.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            let new = control;
+            core::arch::asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut control, in(reg) &new);
+        }
+        // SAFETY: the register is set to the default that Rust assumes, or back to the caller's.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            core::arch::asm!("mrs {}, fpcr", "msr fpcr, {}", out(reg) control, in(reg) control);
+        }
+        core::mem::take(&mut control)
+    }
+    let saved = exchange(if cfg!(target_arch = "x86_64") { 0x1f80 } else { 0 });
+    let result = work();
+    exchange(saved);
+    result
+}
