@@ -228,7 +228,7 @@ fn hsa_amd_pointer_info(
 
 fn describe(
     size: u32,
-    found: Option<(&Allocation, AllocationFlags, Pool<'_>)>,
+    found: Option<(&Allocation, Pool<'_>)>,
 ) -> hsa_amd_pointer_info_t {
     let Some((memory, pool)) = found else {
         // SAFETY: zero suits every field, and is the unknown type.
