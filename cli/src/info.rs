@@ -20,7 +20,7 @@ pub fn report(as_json: bool) -> Result<String> {
             "overflow_packets": limits.overflow_packets,
             "native_kernels": limits.kernels,
             "allocations": config.allocations,
-            "copies": config.copies,
+            "copies": config.runtime.copies,
             "signal_groups": config.signal_groups,
         },
         "gpu_problems": system.runtime().gpu_diagnoses().map(|it| it.to_string()).collect::<Value>(),
