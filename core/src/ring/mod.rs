@@ -204,7 +204,7 @@ impl<'a> Ring<'a> {
     ///
     /// # Safety
     /// The caller has reserved `id` and has not published it.
-    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     unsafe fn stage(&self, id: u64, packet: &Packet) -> u32 {
         self.slot(id).write_body(packet);

@@ -148,11 +148,25 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
 /// # Safety
 /// The caller has claimed a slot for each packet, from `first` on, and promises what
 /// [`Reservation::publish`] asks.
+#[inline(always)]
+unsafe fn fill(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, packets: &[Packet]) {
+    let ring = *ring;
+    // SAFETY: the two contracts are the same.
+    let (first_word, last) = unsafe { stage_batch(&ring, first, packets) };
+    open(&ring, doorbell, first, first_word, last);
+}
+
+/// All of [`fill`] but the first header, which it returns with the last packet's id. Firmware has one
+/// copy of it for every kind of doorbell.
+///
+/// # Safety
+/// As for [`fill`].
 #[cfg_attr(target_os = "none", inline(never))]
 #[cfg_attr(not(target_os = "none"), inline(always))]
-unsafe fn fill(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, packets: &[Packet]) {
-    let (ring, mut last) = (*ring, first);
-    let [head, rest @ ..] = packets else { return };
+unsafe fn stage_batch(ring: &Ring<'_>, first: u64, packets: &[Packet]) -> (u32, u64) {
+    let mut last = first;
+    // SAFETY: a claim is never empty.
+    let (head, rest) = unsafe { packets.split_first().unwrap_unchecked() };
     // SAFETY: the first slot is claimed, and not yet published.
     let first_word = unsafe { ring.stage(first, head) };
     for packet in rest {
@@ -160,7 +174,7 @@ unsafe fn fill(ring: &Ring<'_>, doorbell: &impl Doorbell, first: u64, packets: &
         // SAFETY: each later packet has a claimed slot too, which is written once.
         ring.publish(last, unsafe { ring.stage(last, packet) });
     }
-    open(&ring, doorbell, first, first_word, last);
+    (first_word, last)
 }
 
 /// Lets the consumer into a batch that is written but for its first header.

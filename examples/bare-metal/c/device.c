@@ -125,5 +125,6 @@ void device_check(void) {
     serve_the_device();
     add_beside_a_handler();
     MUST(hsa_signal_destroy(done));
+    REQUIRE(hsa_signal_destroy(done) == HSA_STATUS_ERROR_INVALID_SIGNAL);
     board_print("device rings and signal writes from an interrupt passed\n");
 }

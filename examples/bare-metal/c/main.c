@@ -136,8 +136,7 @@ static void check_errors(hsa_signal_t done) {
     MUST(submit(CHECKSUM_KERNEL + 1, 0, 1, done));
     hsa_status_t cause = aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, PATIENCE_NS, NULL);
     REQUIRE(cause == HSA_STATUS_ERROR_INVALID_CODE_OBJECT && aqlite_queue_status(agent_queue) == cause);
-    MUST(hsa_signal_destroy(done));
-    REQUIRE(hsa_signal_destroy(done) == HSA_STATUS_ERROR_INVALID_SIGNAL);
+    REQUIRE(hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, 1000000, HSA_WAIT_STATE_BLOCKED) == 1);
 }
 
 /* A structure from another version of the header gets as far as the refusal of a second set-up,
@@ -197,5 +196,10 @@ _Noreturn void core_main(size_t core) {
     check_versions();
     report("peak stack: ", board_peak_stack(0), " bytes on the submitter, ");
     report("", board_peak_stack(1), " on the processor\n");
-    board_exit(~checksum.crc == EXPECTED && checksum.dispatches == NUMBERS / CHUNK && wake_ups > 0);
+    REQUIRE(~checksum.crc == EXPECTED && checksum.dispatches == NUMBERS / CHUNK && wake_ups > 0);
+
+    /* HSA's wait has no way to report failed work, so without a timeout it aborts. */
+    board_expects_abort = true;
+    hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED);
+    board_exit(false);
 }

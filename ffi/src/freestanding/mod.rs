@@ -21,11 +21,26 @@ fn room_for<S, T>(storage: Out<S>) -> Result<*mut T, Failure> {
     valid(place.is_aligned()).map(|()| place.as_ptr())
 }
 
-/// No call can panic: the size check finds no reference to this.
-#[cfg(panic = "abort")]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
+/// Raises an illegal-instruction exception, which is what there is of `abort` with no OS.
+#[inline(always)]
+pub fn abort() -> ! {
+    // SAFETY: the instruction changes nothing, and the loop covers a handler that skips it.
+    unsafe {
+        core::cfg_select! {
+            any(target_arch = "arm", target_arch = "aarch64") => { core::arch::asm!("udf #0") }
+            any(target_arch = "riscv32", target_arch = "riscv64") => { core::arch::asm!("unimp") }
+            any(target_arch = "x86", target_arch = "x86_64") => { core::arch::asm!("ud2") }
+            _ => {}
+        }
+    }
     loop {
         core::hint::spin_loop();
     }
+}
+
+/// No call of the engine's can panic: the size check finds no reference to this.
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    abort()
 }

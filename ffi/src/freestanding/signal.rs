@@ -4,7 +4,7 @@ use super::platform::{require_platform, signals, translate};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
 use aqlite_core::atomic::{AtomicI64, AtomicU32, Ordering::*};
-use aqlite_core::{Error, Signal, Signals, Until, Wait};
+use aqlite_core::{Error, Signal, Signals, Until, Wait, log};
 
 /// AMD's kind for what is not a signal.
 const FREE: i64 = 0;
@@ -97,8 +97,8 @@ fn aqlite_signal_mark_polled(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(Signal::mark_polled)
 }
 
-/// It goes on when the signal's work has failed, and without a signal or a condition
-/// it returns a value that does not satisfy the condition.
+/// With no timeout it aborts if the signal's work has failed. Without a signal or a condition it
+/// returns a value that does not satisfy the condition.
 #[export(relaxed, scacquire, acquire)]
 fn hsa_signal_wait(
     signal: hsa_signal_t,
@@ -126,27 +126,32 @@ fn wait_for_value(
     };
     let wait = Wait::nanoseconds(timeout);
     let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
-    let mut value: i64 = 0;
-    _ = watch(signal.until(condition, operand), wait, false, &mut value);
+    let (is_endless, mut value): (bool, i64) = (timeout >= i64::MAX as u64, 0);
+    let outcome = watch(&signal.until(condition, operand), wait, is_endless, &mut value);
+    if let (Err(cause), true) = (outcome, is_endless) {
+        log!(Error, "hsa_signal_wait would never end, because its work has failed: {cause}");
+        super::abort()
+    }
     value
 }
 
 /// Leaves the last value that it saw in `value`.
 #[inline(never)]
-fn watch(until: Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) -> Result<(), Error> {
-    let Until { signal, condition, operand, .. } = until;
-    let mut failure: Option<Error> = None;
+fn watch(until: &Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) -> Result<(), Error> {
+    let mut outcome: Result<(), Error> = Err(Error::Timeout);
     let mut ready = || {
-        *value = signal.load(Order::Acquire);
-        condition.holds(*value, operand) || {
-            failure = signal.failure().filter(|_| heeds_failure);
-            failure.is_some()
+        *value = until.signal.load(Order::Acquire);
+        match until.test() {
+            Some(Ok(seen)) => (*value, outcome) = (seen, Ok(())),
+            Some(Err(cause)) if heeds_failure => outcome = Err(cause),
+            _ => return false,
         }
+        true
     };
     if !ready() {
-        signal.wait_on(wait, &mut ready)?;
+        _ = until.signal.wait_on(wait, &mut ready);
     }
-    failure.map_or(Ok(()), Err)
+    outcome
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
@@ -162,7 +167,7 @@ fn aqlite_signal_wait(
 ) -> hsa_status_t {
     let (signal, condition) = (find(signal)?, non_null(Condition::from_number(condition))?);
     let mut value: i64 = 0;
-    watch(signal.until(condition, compare_value), Wait::nanoseconds(timeout), true, &mut value)?;
+    watch(&signal.until(condition, compare_value), Wait::nanoseconds(timeout), true, &mut value)?;
     seen.set_if_wanted(value);
     Ok(())
 }
