@@ -11,8 +11,10 @@
 #define TIMER_NS 100
 #define TICK_NS 50000
 #define MSTATUS_MIE 8
+#define ILLEGAL_INSTRUCTION 2
 
 _Alignas(16) unsigned char stacks[2][STACK_BYTES];
+volatile bool board_expects_abort;
 static const uint32_t *_Atomic sleeping_on[2];
 static _Atomic uint32_t wake_ups[2];
 static void (*volatile on_tick[2])(void);
@@ -59,6 +61,7 @@ __attribute__((interrupt("machine"), aligned(4))) void on_trap(void) {
     size_t core = board_thread_id() - 1;
     intptr_t cause;
     __asm__ volatile("csrr %0, mcause" : "=r"(cause));
+    if (cause == ILLEGAL_INSTRUCTION && board_expects_abort) board_exit(true);
     if (cause >= 0) board_fail("exception");
     SOFTWARE_INTERRUPTS[core] = 0;
     on_tick[core]();
@@ -83,6 +86,20 @@ void board_wake(const uint32_t *word) {
     fence();
     for (size_t core = 0; core < 2; core++)
         if (sleeping_on[core] == word) SOFTWARE_INTERRUPTS[core] = 1;
+}
+
+void board_notify_host(void *data) {
+    (void)data;
+    fence();
+    *UART = 0;
+}
+
+/* For a core that ticks: it looks for the host's bytes at each tick. */
+bool board_wait_for_host(uint64_t deadline, void *data) {
+    (void)data;
+    while (!(UART[5] & 1) && board_now() < deadline) __asm__ volatile("wfi");
+    while (UART[5] & 1) (void)*UART;
+    return true;
 }
 
 bool board_is_asleep(size_t core) { return sleeping_on[core] != NULL; }

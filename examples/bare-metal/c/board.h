@@ -15,6 +15,15 @@ void board_wake(const uint32_t *word);
 /* Has this core call `handler` from a timer interrupt every 50 microseconds, or with null stop. */
 void board_tick(void (*handler)(void));
 
+/* A link's hooks: RAM that the host sees too, and the UART as a doorbell each way. */
+#define HOST_REGION ((void *)0x80100000)
+#define HOST_REGION_BYTES (256 << 10)
+void board_notify_host(void *data);
+bool board_wait_for_host(uint64_t deadline, void *data);
+
+/* Makes an illegal instruction, with which the library aborts, a pass. */
+extern volatile bool board_expects_abort;
+
 bool board_is_asleep(size_t core);
 uint32_t board_wake_ups(size_t core);
 size_t board_peak_stack(size_t core);
