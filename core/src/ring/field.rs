@@ -21,7 +21,7 @@ core::cfg_select! {
                 self.0.store(value, Relaxed);
             }
 
-            #[cfg(any(feature = "amdgpu", feature = "dump"))]
+            #[cfg(any(feature = "host", feature = "amdgpu", feature = "dump"))]
             #[inline(always)]
             pub fn load(&self) -> u64 {
                 self.0.load(Relaxed)
@@ -47,7 +47,7 @@ core::cfg_select! {
                 self.1.store(second, Relaxed);
             }
 
-            #[cfg(any(feature = "amdgpu", feature = "dump"))]
+            #[cfg(any(feature = "host", feature = "amdgpu", feature = "dump"))]
             pub fn load(&self) -> u64 {
                 zerocopy::transmute!([self.0.load(Relaxed), self.1.load(Relaxed)])
             }

@@ -137,6 +137,7 @@ static void check_errors(hsa_signal_t done) {
     hsa_status_t cause = aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, PATIENCE_NS, NULL);
     REQUIRE(cause == HSA_STATUS_ERROR_INVALID_CODE_OBJECT && aqlite_queue_status(agent_queue) == cause);
     REQUIRE(hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_EQ, 0, 1000000, HSA_WAIT_STATE_BLOCKED) == 1);
+    while (errors_logged == 0) {} /* The processor logs the fault. */
 }
 
 /* A structure from another version of the header gets as far as the refusal of a second set-up,
