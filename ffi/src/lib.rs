@@ -29,6 +29,8 @@ mod failure;
 #[cfg(not(feature = "linux"))]
 mod freestanding;
 mod growing;
+#[cfg(feature = "link")]
+mod link;
 #[cfg(feature = "linux")]
 mod linux;
 #[cfg(feature = "log")]

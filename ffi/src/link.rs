@@ -44,9 +44,14 @@ impl aqlite_link_transport_t {
     /// The region is null, or stays mapped for as long as the result is used.
     pub unsafe fn words<'a>(&self) -> Result<&'a [AtomicU32], Failure> {
         let is_placed = !self.region.is_null() && self.region.addr().is_multiple_of(128);
-        ensure(is_placed && self.now.is_some(), c"transport: needs now, and a region aligned to 128")?;
+        ensure(
+            is_placed && self.now.is_some(),
+            c"transport: needs now, and a region aligned to 128",
+        )?;
         // SAFETY: the region is aligned and has this size, and any bytes are valid atomics.
-        Ok(unsafe { core::slice::from_raw_parts(self.region.cast(), self.region_bytes as usize / 4) })
+        Ok(unsafe {
+            core::slice::from_raw_parts(self.region.cast(), self.region_bytes as usize / 4)
+        })
     }
 }
 
@@ -141,14 +146,19 @@ impl aqlite_link_offer_t {
     pub unsafe fn checked(&self) -> Result<Offer<'_>, Failure> {
         let has_kernels = self.kernel_count == 0 || !self.kernels.is_null();
         ensure(!self.name.is_null() && has_kernels, c"offer: needs a name, and its kernels")?;
-        let is_whole = |kernel: &aqlite_link_kernel_t| !kernel.name.is_null() && kernel.run.is_some();
-        ensure((0..).map_while(|index| self.kernel(index)).all(is_whole), c"offer: a kernel needs a name and a function")?;
+        let is_whole =
+            |kernel: &aqlite_link_kernel_t| !kernel.name.is_null() && kernel.run.is_some();
+        ensure(
+            (0..).map_while(|index| self.kernel(index)).all(is_whole),
+            c"offer: a kernel needs a name and a function",
+        )?;
         let mut offer = Offer::new("");
         // SAFETY: the name is not null, so it is a C string.
         offer.name = unsafe { CStr::from_ptr(self.name) }.to_bytes();
         set_unless_zero(&mut offer.slots, self.slots);
         set_unless_zero(&mut offer.max_workgroup_size, self.max_workgroup_size);
-        (offer.max_group_bytes, offer.heartbeat_timeout_ms) = (self.max_group_bytes, self.heartbeat_timeout_ms);
+        (offer.max_group_bytes, offer.heartbeat_timeout_ms) =
+            (self.max_group_bytes, self.heartbeat_timeout_ms);
         Ok(offer)
     }
 
@@ -185,13 +195,15 @@ impl Executor for aqlite_link_offer_t {
         let run = kernel.and_then(|kernel| kernel.run).ok_or(Error::InvalidPacket)?;
         let (packet, arguments) = (from_ref(call.dispatch.packet()), call.argument_bytes.as_ptr());
         // SAFETY: the caller's function takes these arguments.
-        unsafe { run(packet.cast(), arguments.cast(), from_ref(call.window).cast(), self.data) }.map_err(as_cause)
+        unsafe { run(packet.cast(), arguments.cast(), from_ref(call.window).cast(), self.data) }
+            .map_err(as_cause)
     }
 
     fn call(&mut self, packet: &AgentDispatch, window: &Window<'_>) -> Result<u64, Error> {
         let (call, mut result): (_, u64) = (self.call.ok_or(Error::InvalidPacket)?, 0);
         // SAFETY: the caller's function takes these arguments.
-        unsafe { call(from_ref(packet).cast(), &mut result, from_ref(window).cast(), self.data) }.map_err(as_cause)?;
+        unsafe { call(from_ref(packet).cast(), &mut result, from_ref(window).cast(), self.data) }
+            .map_err(as_cause)?;
         Ok(result)
     }
 }
@@ -252,16 +264,32 @@ unsafe fn aqlite_link_server_beat(server: Out<aqlite_link_server_t>) -> hsa_stat
 /// For a kernel: copies `size` bytes out of the window, from the client's `address`. A range
 /// outside the window is `HSA_STATUS_ERROR_MEMORY_FAULT`.
 #[export(unguarded)]
-unsafe fn aqlite_link_read(window: *const c_void, address: u64, to: *mut c_void, size: usize) -> hsa_status_t {
+unsafe fn aqlite_link_read(
+    window: *const c_void,
+    address: u64,
+    to: *mut c_void,
+    size: usize,
+) -> hsa_status_t {
     valid(!window.is_null() && !to.is_null() && size <= isize::MAX as usize)?;
     // SAFETY: it is the window of the kernel that is running, and `to` has room for `size` bytes.
-    unsafe { Ok((*window.cast::<Window<'_>>()).read(address, core::slice::from_raw_parts_mut(to.cast(), size))?) }
+    unsafe {
+        Ok((*window.cast::<Window<'_>>())
+            .read(address, core::slice::from_raw_parts_mut(to.cast(), size))?)
+    }
 }
 
 /// The same, into the window.
 #[export(unguarded)]
-unsafe fn aqlite_link_write(window: *const c_void, address: u64, from: *const c_void, size: usize) -> hsa_status_t {
+unsafe fn aqlite_link_write(
+    window: *const c_void,
+    address: u64,
+    from: *const c_void,
+    size: usize,
+) -> hsa_status_t {
     valid(!window.is_null() && !from.is_null() && size <= isize::MAX as usize)?;
     // SAFETY: it is the window of the kernel that is running, and `from` has `size` bytes.
-    unsafe { Ok((*window.cast::<Window<'_>>()).write(address, core::slice::from_raw_parts(from.cast(), size))?) }
+    unsafe {
+        Ok((*window.cast::<Window<'_>>())
+            .write(address, core::slice::from_raw_parts(from.cast(), size))?)
+    }
 }

@@ -1,7 +1,7 @@
 /* C firmware that computes CRCs for a host, over a link. */
 #include "board.h"
 
-#include <aqlite/freestanding.h>
+#include <aqlite/aqlite.h>
 
 static aqlite_link_server_t server;
 
