@@ -275,6 +275,9 @@ impl<'a> Queue<'a> {
                 ready,
             )
         };
+        if !cfg!(feature = "host") {
+            return until_free(count, *wait);
+        }
         // Taking each slot as it comes free would keep this thread awake and in the consumer's
         // cache lines. So hold out for half the ring, for a microsecond a slot.
         let now = hub.platform.now();

@@ -19,6 +19,17 @@ pub(super) struct Rewrite {
     pub unforwarded: SignalHandle,
 }
 
+/// A refused rewrite fails the user's signal only once the packets that it had written have ended.
+#[cfg(feature = "host")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    /// There is nothing to wait for.
+    Settled,
+    /// An ordered retry barrier is to follow those packets.
+    NeedsBarrier,
+    AwaitsBarrier,
+}
+
 pub(super) struct Forwarder<'a> {
     proxy: &'a Queue<'a>,
     wrapped: &'a Queue<'a>,
@@ -30,6 +41,8 @@ pub(super) struct Forwarder<'a> {
     pub backlog: Range<usize>,
     pub rewrite: Rewrite,
     pub refused: bool,
+    #[cfg(feature = "host")]
+    refusal: Refusal,
 }
 
 impl<'a> Forwarder<'a> {
@@ -56,12 +69,26 @@ impl<'a> Forwarder<'a> {
             backlog: 0..0,
             rewrite: Rewrite { remaining: 0, unforwarded: SignalHandle::NONE },
             refused: false,
+            #[cfg(feature = "host")]
+            refusal: Refusal::Settled,
         }
     }
 
     #[inline]
     pub fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    /// Whether a later [`Forwarder::drain`] has work to do.
+    pub fn is_stalled(&self) -> bool {
+        self.has_backlog() || self.is_refusing()
+    }
+
+    fn is_refusing(&self) -> bool {
+        core::cfg_select! {
+            feature = "host" => { self.refusal != Refusal::Settled }
+            _ => { false }
+        }
     }
 
     /// The backlog's packets. They last until the next `postpone`.
@@ -90,10 +117,16 @@ impl<'a> Forwarder<'a> {
     #[inline]
     pub fn end(&mut self) {
         if self.refused {
-            if let Some(signal) = self.signals.find(self.rewrite.unforwarded) {
-                signal.abandon(Error::RewriteTooLarge);
+            if !self.is_refusing() {
+                self.abandon_unforwarded();
             }
             self.proxy.raise(Error::RewriteTooLarge);
+        }
+    }
+
+    fn abandon_unforwarded(&self) {
+        if let Some(signal) = self.signals.find(self.rewrite.unforwarded) {
+            signal.abandon(Error::RewriteTooLarge);
         }
     }
 
@@ -116,11 +149,21 @@ impl<'a> Forwarder<'a> {
 
     #[cold]
     fn refuse(&mut self, packets: &[Packet]) {
+        #[cfg(feature = "host")]
+        if !self.refused
+            && self.rewrite.remaining < self.overflow.len()
+            && !self.rewrite.unforwarded.is_none()
+        {
+            self.refusal = Refusal::NeedsBarrier;
+        }
         (self.refused, self.rewrite.remaining) = (true, 0);
         self.proxy.report_fault(Error::RewriteTooLarge, Some(self.proxy.ring().read_index()), None);
         self.proxy.record_fault(Error::RewriteTooLarge);
         for packet in packets {
-            self.proxy.discard(packet, Error::RewriteTooLarge, self.signals);
+            match packet.completion_signal() == self.rewrite.unforwarded {
+                true => self.proxy.count_not_run(),
+                false => self.proxy.discard(packet, Error::RewriteTooLarge, self.signals),
+            }
         }
     }
 
@@ -163,37 +206,53 @@ impl<'a> Forwarder<'a> {
                 || !backlog.get(..count).is_some_and(|packets| send(&mut self.producer, packets))
             {
                 if !retry_pending {
-                    self.request_retry();
+                    self.request_retry(false);
                 }
                 return;
             }
             self.backlog.start += count;
         }
+        #[cfg(feature = "host")]
+        if !retry_pending {
+            if self.refusal == Refusal::AwaitsBarrier {
+                self.abandon(Error::RewriteTooLarge);
+            } else if self.refusal == Refusal::NeedsBarrier && self.request_retry(true) {
+                self.refusal = Refusal::AwaitsBarrier;
+            }
+        }
     }
 
-    /// Has the consumer say when it gets here. The barrier has no barrier bit, so that it adds
-    /// no order to the user's packets. With no slot for it, the signal stays 0.
-    fn request_retry(&mut self) {
-        if self.producer.has_room(1) {
+    /// Has the consumer say when it gets here or, if `is_ordered`, when all before has ended. The
+    /// other kind adds no order to the user's packets. Returns whether there was a slot.
+    #[inline(always)]
+    fn request_retry(&mut self, is_ordered: bool) -> bool {
+        let has_room = self.producer.has_room(1);
+        if has_room {
             self.retry.store_silently(1, Order::Relaxed);
             let barrier = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
+            let barrier = if is_ordered { barrier.ordered() } else { barrier };
             // SAFETY: the only address is the retry signal's, which outlives the wrapped queue.
             _ = unsafe {
                 self.producer.try_submit(&[barrier.completion(self.retry.handle()).into()])
             };
         }
+        has_room
     }
 
     fn call(&self, marker: &Marker) {
         let address: *const () = ptr::with_exposed_provenance(marker.callback as usize);
         // SAFETY: whoever submitted or wrote the marker promised that its callback is sound to
         // run; a null one becomes `None`.
-        unsafe {
+        let call = || unsafe {
             if let Some(callback) =
                 core::mem::transmute::<*const (), Option<MarkerCallback>>(address)
             {
                 callback(marker, self.wrapped.abi().cast(), self.producer.next_id());
             }
+        };
+        core::cfg_select! {
+            feature = "host" => { self.retry.hub.host.call_marker(&call, &|it| self.holds_up(it)) }
+            _ => { call() }
         }
     }
 
@@ -208,15 +267,17 @@ impl<'a> Forwarder<'a> {
         self.backlog.len() < before
     }
 
-    /// Whether a wait could end only after the packet that is being rewritten, number `index`.
+    /// Whether a wait could end only after the interceptor or marker that is being called.
     #[cfg(feature = "host")]
-    pub fn holds_up(&self, waiting: &crate::Waiting, index: u64) -> bool {
+    pub fn holds_up(&self, waiting: &crate::Waiting) -> bool {
         let ring = self.proxy.ring();
+        let later = |behind: u32| ring.pending(ring.read_index().wrapping_add(behind.into()));
+        let mut held = self.held().iter().copied().chain((1..ring.size()).map_while(later));
         match waiting.awaited {
             crate::Awaited::Room(doorbell) => doorbell == self.proxy.doorbell().handle(),
-            crate::Awaited::Completion(signal) if !waiting.has_deadline => (1..ring.size())
-                .map_while(|behind| ring.pending(index.wrapping_add(behind.into())))
-                .any(|packet| packet.completion_signal() == signal),
+            crate::Awaited::Completion(signal) if !waiting.has_deadline => {
+                held.any(|packet| packet.completion_signal() == signal)
+            }
             _ => false,
         }
     }
@@ -228,6 +289,10 @@ impl<'a> Forwarder<'a> {
             self.proxy.discard(packet, cause, self.signals);
         }
         self.backlog = 0..0;
+        #[cfg(feature = "host")]
+        if core::mem::replace(&mut self.refusal, Refusal::Settled) != Refusal::Settled {
+            self.abandon_unforwarded();
+        }
     }
 }
 

@@ -131,6 +131,6 @@ impl<'a> Outlet<'a> {
             self.room.set(forwarder.room().min(remaining));
         }
         self.beyond_room.set(remaining - self.room.get());
-        forwarder.has_backlog()
+        forwarder.is_stalled()
     }
 }

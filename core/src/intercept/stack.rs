@@ -193,7 +193,7 @@ impl Writer<'_, '_> {
         self.0.outlet.with_forwarder(&mut |forwarder| {
             if forwarder.has_backlog() {
                 outcome = Ok(Some(forwarder.flush()));
-            } else if forwarder.holds_up(waiting, self.index()) {
+            } else if forwarder.holds_up(waiting) {
                 outcome = Err(Error::WouldDeadlock);
             }
         });

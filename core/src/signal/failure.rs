@@ -4,7 +4,9 @@
 //! abandoned. A wait fails only where it would have succeeded had those completed, so a failure
 //! releases no waiter while the rest of the work that it waits for can still write memory.
 
-use super::{ABANDONED, CAUSE, FAILURE, NEGATE, Order, REARMED, Signal};
+use super::{ABANDONED, CAUSE, FAILURE, Order, REARMED, Signal};
+#[cfg(feature = "host")]
+use super::{NEGATE, NEGATION};
 use crate::Error;
 use crate::abi::Condition;
 use crate::atomic::Ordering::*;
@@ -74,16 +76,19 @@ impl Signal {
         }
         crate::atomic::cold_path();
         let has_failed = if is_settled(state, value) {
-            if cfg!(feature = "host") && state & NEGATE != 0 && value >= 0 {
-                // The value turns negative first. A write that woke nobody may have left that undone.
-                self.notify();
+            // The value turns negative first. A write that woke nobody may have left that undone.
+            #[cfg(feature = "host")]
+            if state & NEGATE != 0 && value >= 0 {
+                if self.watchers.load(Relaxed) & NEGATION != 0 {
+                    self.notify();
+                }
                 return None;
             }
             true
         } else {
             let lowest = value - i64::from(state / ONE_ABANDONED);
             state & REARMED == 0
-                && (condition.holds(lowest, operand) || (lowest..value).contains(&operand))
+                && (condition.holds(lowest, operand) || (lowest + 1..value).contains(&operand))
         };
         has_failed.then(|| Error::from_code(state as u8))?
     }
@@ -91,22 +96,29 @@ impl Signal {
     /// Before a write that sets the value: the signal's next use starts with no failure.
     #[inline(always)]
     pub(super) fn forget_failure(&self) {
-        if self.has_abandoned_work() {
+        if self.may_have_failure() {
             self.keep_failure_of(0);
         }
     }
 
     /// Before a write that raises the value: forgets the abandoned units that the program has
     /// subtracted itself. Any others stay in the value, and keep it from coming to 0.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn trim_failure(&self) {
         #[cfg(feature = "amdgpu")]
         if self.is_promised() && self.load(Order::Relaxed) == 0 {
             self.forget_promise();
         }
-        if self.has_abandoned_work() {
+        if self.may_have_failure() {
             self.keep_failure_of(self.load(Order::Relaxed));
         }
+    }
+
+    /// Firmware saves the code of a test that [`Signal::keep_failure_of`] repeats.
+    #[inline(always)]
+    fn may_have_failure(&self) -> bool {
+        cfg!(target_os = "none") || self.has_abandoned_work()
     }
 
     #[cold]
@@ -114,7 +126,8 @@ impl Signal {
     fn keep_failure_of(&self, units: i64) {
         let trim = |state: u32| match units.clamp(0, i64::from(state / ONE_ABANDONED)) as u32 {
             // No later use of the signal has a runtime to complete it.
-            _ if state as u8 == Error::ShutDown.code() => None,
+            _ if cfg!(feature = "host") && state as u8 == Error::ShutDown.code() => None,
+            _ if state & CAUSE == 0 => None,
             0 => Some(state & !FAILURE),
             kept => Some(state & !ABANDONED | (kept * ONE_ABANDONED) | REARMED),
         };
@@ -145,18 +158,18 @@ impl Signal {
             (state & NEGATE != 0).then(|| is_settled(state, self.load(Order::Acquire)))
         };
         while is_due() == Some(false) {
-            self.arm(super::NEGATION);
+            self.arm(NEGATION);
             // Pairs with the fence of a writer that has not seen the bit.
             self.hub.platform.fence_all_threads();
-            if is_due() != Some(true)
-                || self.watchers.fetch_and(!super::NEGATION, Relaxed) & super::NEGATION == 0
+            if is_due() != Some(true) || self.watchers.fetch_and(!NEGATION, Relaxed) & NEGATION == 0
             {
                 return;
             }
         }
         if is_due().is_some() {
             self.abi.value.store(-1, Release);
-            self.state.fetch_and(!NEGATE, Relaxed);
+            // Release: whoever sees the failure sees the negative value.
+            self.state.fetch_and(!NEGATE, Release);
             self.announce_failure();
         }
     }

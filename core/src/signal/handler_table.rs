@@ -155,7 +155,7 @@ impl<'a, H> Table<'a, H> {
             signal.watchers.fetch_or(HANDLERS[server], Relaxed);
             signal.announce_watcher();
             self.is_unfenced = true;
-            signal.hub.ready.push(signal);
+            signal.hub.ready.enrol(signal);
         }
         Some(())
     }

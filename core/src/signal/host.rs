@@ -47,6 +47,11 @@ pub trait Host: Sync {
         Ok(None)
     }
 
+    /// Calls a marker's callback, inside which the waits that it `holds_up` could never end.
+    fn call_marker(&self, callback: &dyn Fn(), _holds_up: &dyn Fn(&Waiting) -> bool) {
+        callback();
+    }
+
     /// Whether other threads can have the calling thread's core while it only yields.
     fn yields_to_all(&self) -> bool {
         true

@@ -300,7 +300,7 @@ impl Signal {
             watchers = self.watchers.load(Relaxed);
         }
         if watchers & (HANDLERS[0] | HANDLERS[1]) != 0 {
-            self.hub.ready.push(self);
+            self.hub.ready.note_write(self);
         }
         if watchers & !LASTING == 0 {
             return;

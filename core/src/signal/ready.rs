@@ -6,7 +6,7 @@
 
 use super::{HANDLERS, Hub, Parker, Signal};
 use crate::atomic::{AtomicPtr, AtomicU32, Ordering::*, prefetch_for_write};
-use core::mem::offset_of;
+use core::mem::{offset_of, transmute};
 use core::ptr;
 
 /// A signal's part in the ready list and the handler table.
@@ -31,17 +31,40 @@ impl Links {
 #[repr(align(64))]
 pub(super) struct ReadyList {
     newest: AtomicPtr<Signal>,
+    /// [`ReadyList::push`], once there has been a handler, so that a program without one does not
+    /// link it. Relaxed: a writer that misses it is like one that misses the signal's bit.
+    push: AtomicPtr<()>,
     /// One for each of the table's two servers.
     pub readers: [Parker; 2],
 }
 
 impl ReadyList {
     pub const fn new() -> Self {
-        Self { newest: AtomicPtr::new(ptr::null_mut()), readers: [const { Parker::new() }; 2] }
+        Self {
+            newest: AtomicPtr::new(ptr::null_mut()),
+            push: AtomicPtr::new(ptr::null_mut()),
+            readers: [const { Parker::new() }; 2],
+        }
+    }
+
+    /// For a signal that has gained a handler bit.
+    pub fn enrol(&self, signal: &Signal) {
+        self.push.store(Self::push as *mut (), Relaxed);
+        self.push(signal);
+    }
+
+    /// For a writer that has seen a handler bit.
+    #[inline(always)]
+    pub fn note_write(&self, signal: &Signal) {
+        type Push = fn(&ReadyList, &Signal);
+        // SAFETY: `enrol` stores only that function, and null is `None`.
+        if let Some(push) = unsafe { transmute::<*mut (), Option<Push>>(self.push.load(Relaxed)) } {
+            push(self, signal);
+        }
     }
 
     /// Lists `signal`, and wakes the servers of its handlers.
-    pub fn push(&self, signal: &Signal) {
+    fn push(&self, signal: &Signal) {
         // Release: if the signal is listed already, `Batch::next` acquires the new value from
         // here. Acquire: the reader has finished with `next`.
         if signal.links.listed.swap(1, AcqRel) == 0 {

@@ -26,7 +26,10 @@ impl Until<'_> {
         if self.condition.holds(value, self.operand) {
             return Some(Ok(value));
         }
-        self.signal.failure_of(value, self.condition, self.operand).map(Err)
+        let cause = self.signal.failure_of(value, self.condition, self.operand)?;
+        // A failed copy may have turned the value negative meanwhile.
+        let value = self.signal.load(Order::Acquire);
+        Some(if self.condition.holds(value, self.operand) { Ok(value) } else { Err(cause) })
     }
 
     /// As [`Signal::wait_on`], for a wait of the program's: the runtime may end it with an error.

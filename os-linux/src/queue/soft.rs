@@ -12,9 +12,16 @@ use core::sync::atomic::Ordering::Relaxed;
 struct Soft;
 
 impl Backend for Soft {
-    #[cfg(feature = "kfd")]
     fn release(&self, entry: &Entry) {
-        _ = entry.table.signals.devices.share_queue(entry.index, None);
+        if entry.consumer_taken.load(Relaxed) {
+            // The consumer held a reference to the queue, and so has gone.
+            let (ring, cause) = (entry.queue.ring(), entry.queue.fault().unwrap_or(Error::Closed));
+            for packet in (ring.read_index()..).map_while(|id| ring.pending(id)) {
+                entry.queue.discard(&packet, cause, &entry.table.signals);
+            }
+        }
+        #[cfg(feature = "kfd")]
+        let _ = entry.table.signals.devices.share_queue(entry.index, None);
     }
 
     fn not_run(&self, entry: &Entry) -> u64 {

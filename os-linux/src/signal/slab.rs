@@ -177,6 +177,15 @@ impl Signals for SignalSlab {
     }
 }
 
+/// Refuses the waits that a marker's callback holds up.
+struct Marker<'a>(&'a dyn Fn(&Waiting) -> bool);
+
+impl context::Helper for Marker<'_> {
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        if self.0(waiting) { Err(Error::WouldDeadlock) } else { Ok(None) }
+    }
+}
+
 impl Host for SignalSlab {
     fn set_waiting(&self, is_waiting: bool) {
         context::set_waiting(is_waiting);
@@ -187,6 +196,11 @@ impl Host for SignalSlab {
             None | Some(false) if self.services.poll_mode => Some(self.services.poll()),
             helped => helped,
         })
+    }
+
+    fn call_marker(&self, callback: &dyn Fn(), holds_up: &dyn Fn(&Waiting) -> bool) {
+        // No writer belongs to the frame.
+        context::enter(context::Role::Interceptor, 0, Some(&Marker(holds_up)), callback);
     }
 
     fn yields_to_all(&self) -> bool {

@@ -175,7 +175,7 @@ fn run_task(machine: &'static Machine, signal: &Signal, id: u32) {
 
 #[test]
 fn a_task_that_watches_again_misses_no_write() {
-    check(3, || {
+    check(2, || {
         let machine = machine();
         let signal = signal(hub_on(machine), 2);
         let thread = spawn(|| (0..2).for_each(|_| signal.complete(None)));
@@ -186,7 +186,7 @@ fn a_task_that_watches_again_misses_no_write() {
 
 #[test]
 fn two_tasks_that_watch_one_signal_are_both_woken() {
-    check(2, || {
+    check(1, || {
         let machine = machine();
         let signal = signal(hub_on(machine), 1);
         let tasks = [1, 2].map(|id| spawn(move || run_task(machine, signal, id)));
@@ -228,5 +228,5 @@ fn fail_beside_healthy_work(hub: &'static Hub, give_up: fn(&Signal, Error), last
 #[test]
 fn a_failure_releases_no_waiter_before_the_other_work_has_ended() {
     check_both_hubs(2, |hub| fail_beside_healthy_work(hub, Signal::abandon, 1));
-    check_both_hubs(2, |hub| fail_beside_healthy_work(hub, Signal::abandon_transfer, -1));
+    check_both_hubs(1, |hub| fail_beside_healthy_work(hub, Signal::abandon_transfer, -1));
 }

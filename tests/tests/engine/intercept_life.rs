@@ -177,11 +177,14 @@ fn a_rewrite_past_the_overflow_limit_faults_the_queue_and_accepted_packets_drain
             let packets =
                 signals.each_ref().map(|it| log.dispatch(1000).completion(it.handle()).into());
             unsafe { queue.submit(&packets) }.unwrap();
-            assert_eq!(signals.each_ref().map(completion), [Err(Error::RewriteTooLarge); 2]);
+            assert_eq!(completion(&signals[1]), Err(Error::RewriteTooLarge));
             assert_eq!(unsafe { queue.submit(&packets) }, Err(Error::RewriteTooLarge));
             assert_eq!(errors.iter().collect::<Vec<_>>(), [Error::RewriteTooLarge]);
             open(&gate);
-            eventually(|| log.seen() == up_to(99));
+            assert_eq!(
+                (completion(&signals[0]), log.seen()),
+                (Err(Error::RewriteTooLarge), up_to(99))
+            );
             assert_eq!(queue.close(), 3 + 1);
         },
     );

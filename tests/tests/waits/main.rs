@@ -1,0 +1,10 @@
+//! Waits that meet failed work, waits from callbacks, and what many waiters cost.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+mod callbacks;
+mod failures;
+mod process;
+mod scale;
+#[allow(dead_code)]
+#[path = "../engine/support.rs"]
+mod support;
