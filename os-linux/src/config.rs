@@ -49,7 +49,7 @@ pub struct Config {
     /// Default: 1 GiB.
     pub gpu_scratch_bytes: u64,
     /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
-    /// creating the runtime may use. In poll mode it is the number of cores that may poll at once,
+    /// creating the runtime may use, within its cgroup's CPU quota. In poll mode it is the number of cores that may poll at once,
     /// and 0 means 1.
     pub workers: u32,
     /// Threads that stand in for workers whose kernels wait, and are started only then. Past this
@@ -68,9 +68,8 @@ pub struct Config {
     /// Uses `membarrier`, where the kernel has it, so that writing a signal needs no fence. In
     /// exchange a thread that goes to sleep interrupts the process's running threads. Default: on.
     pub asymmetric_fences: bool,
-    /// The real-time signal that interrupts the CPU agent's threads for PC samples, and so the one
-    /// asynchronous signal that they do not block. The program must have no use for it. Its handler is installed by the first sampling
-    /// session. Default: 59, which is `SIGRTMAX - 5`.
+    /// The real-time signal that interrupts the CPU agent's threads for PC samples. If the program
+    /// handles or blocks it when sampling starts, another is taken. Default: 59, which is `SIGRTMAX - 5`.
     pub sampling_signal: i32,
     /// Where tables and rings come from. Default: anonymous mappings.
     pub memory: &'static dyn Memory,

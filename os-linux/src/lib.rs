@@ -71,7 +71,7 @@ pub use aqlite_core::{
 };
 pub use config::Config;
 #[cfg(feature = "cpu-agent")]
-pub use cpu::{KernelFn, Workgroup};
+pub use cpu::{KernelFn, LentWorker, Workgroup};
 pub use memory::{Arena, Memory, PAGE, StaticArena};
 pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
 pub use runtime::Runtime;

@@ -53,6 +53,11 @@ impl Thread {
     pub fn join(self) {
         self.0.join();
     }
+
+    /// Lets the thread end by itself.
+    pub fn detach(self) {
+        self.0.detach();
+    }
 }
 
 /// The runtime's services, in the order in which they are polled and stopped.

@@ -7,7 +7,7 @@
 use crate::Config;
 use crate::copy::Copies;
 #[cfg(feature = "cpu-agent")]
-use crate::cpu::{Cpu, CpuPlots};
+use crate::cpu::Cpu;
 use crate::handler::{Completions, Handlers};
 use crate::part::{Group, Link, Part, Shared};
 use crate::platform::Linux;
@@ -40,7 +40,7 @@ pub(crate) struct State {
     pub completions: Link<Completions>,
     pub queues: Link<Queues>,
     #[cfg(feature = "cpu-agent")]
-    pub cpu: Cpu,
+    pub cpu: Link<Cpu>,
     #[cfg(feature = "kfd")]
     pub gpus: crate::kfd::GpuSlot,
     #[cfg(feature = "probe")]
@@ -48,7 +48,7 @@ pub(crate) struct State {
     #[cfg(feature = "probe")]
     pub listing: Listing,
     #[cfg(feature = "sampling")]
-    pub sessions: Sessions,
+    pub sessions: Link<Sessions>,
     #[cfg(feature = "stream")]
     pub streams: Streams,
     /// The memory of the [`System`](crate::system::System) around the runtime, if there is one.
@@ -79,12 +79,8 @@ impl State {
         }
         let mut plan = Plan::default();
         let state = plan.array::<State>(1);
-        #[cfg(feature = "cpu-agent")]
-        let cpu = CpuPlots::new(&mut plan, config)?;
         #[cfg(feature = "probe")]
         let listing = ListingPlots::new(&mut plan, config);
-        #[cfg(feature = "sampling")]
-        let sessions = Sessions::plan(&mut plan);
         // A queue has a doorbell, a status, and one more: a GPU's published doorbell, or the retry
         // signal of an intercept queue. A scope has one.
         let signal_count = (3 * config.queues + config.scopes) as usize;
@@ -93,10 +89,9 @@ impl State {
             (StreamsPlots::new(&mut plan, config), signal_count + StreamsPlots::signals(config));
 
         #[cfg(feature = "cpu-agent")]
-        let workers = match config.workers {
-            0 => crate::sys::cpus::CpuSet::of_this_thread().count().max(1),
-            workers => workers,
-        } + config.spare_workers;
+        let cpu_workers = Cpu::workers_for(config)?;
+        #[cfg(feature = "cpu-agent")]
+        let workers = Cpu::thread_count(config, cpu_workers);
         #[cfg(not(feature = "cpu-agent"))]
         let workers = 0;
         let size = Group::SIZE + Part::<Mapping>::SIZE + Part::<Teardown>::SIZE;
@@ -106,6 +101,10 @@ impl State {
             + Handlers::size(config)
             + Queues::size(config)
             + Copies::size(config.copies as usize);
+        #[cfg(feature = "cpu-agent")]
+        let size = size + Cpu::size(config, cpu_workers);
+        #[cfg(feature = "sampling")]
+        let size = size + Sessions::size();
         let storage = &mut Storage::new(config.memory, size)?;
         let mut group = Group::new(storage)?;
         let mapping = group.add(storage, plan.map(config.memory)?)?;
@@ -120,6 +119,13 @@ impl State {
         // referred to, and zero is valid for the others. See above for the lifetime.
         unsafe {
             let state = state.pointer(&mapping).cast::<State>();
+            #[cfg(feature = "cpu-agent")]
+            let cpu =
+                Cpu::new(storage, config, cpu_workers, &signals, NonNull::new_unchecked(state))?;
+            #[cfg(feature = "cpu-agent")]
+            let cpu = group.add(storage, cpu)?;
+            #[cfg(feature = "sampling")]
+            let sessions = Sessions::new(storage).and_then(|it| group.add(storage, it))?;
             let copies =
                 Copies::new(storage, config.copies as usize, Kept(NonNull::new_unchecked(state)))?;
             let copies = group.add(storage, copies)?;
@@ -133,7 +139,7 @@ impl State {
                 completions: completions.link(),
                 queues: queues.link(),
                 #[cfg(feature = "cpu-agent")]
-                cpu: Cpu::new(cpu, &mapping, platform, config),
+                cpu: cpu.link(),
                 #[cfg(feature = "kfd")]
                 gpus: crate::kfd::GpuSlot::new(),
                 #[cfg(feature = "probe")]
@@ -141,7 +147,7 @@ impl State {
                 #[cfg(feature = "probe")]
                 listing: Listing::new(listing, &mapping),
                 #[cfg(feature = "sampling")]
-                sessions: Sessions::new(sessions, &mapping, platform),
+                sessions: sessions.link(),
                 #[cfg(feature = "stream")]
                 streams: Streams::new(streams, &mapping, platform),
                 annex: aqlite_core::sync::Mutex::new(None),
@@ -149,7 +155,7 @@ impl State {
                 copies: copies.link(),
             });
             let unconverted = group.add(storage, Teardown(Kept::new(&*state)))?;
-            services.start(ServiceKind::Cpu, &unconverted)?;
+            services.start(ServiceKind::Gpus, &unconverted)?;
             debug_assert!(storage.is_used_up());
             queues.state.call_once(|| Kept::new(&*state));
             #[cfg(feature = "probe")]
@@ -168,8 +174,6 @@ impl State {
         let worked = false;
         #[cfg(feature = "stream")]
         let worked = worked | self.streams.poll(self);
-        #[cfg(feature = "cpu-agent")]
-        let worked = worked | self.cpu.workers.poll(self);
         #[cfg(feature = "kfd")]
         let worked = worked | self.gpus.poll(self);
         worked
@@ -202,13 +206,6 @@ impl State {
         self.queues.close_all(Error::ShutDown);
         #[cfg(feature = "stream")]
         self.streams.stop(self);
-        #[cfg(feature = "cpu-agent")]
-        self.cpu.workers.stop(self, || self.cpu.crew.call_all());
-        #[cfg(feature = "sampling")]
-        {
-            self.sessions.shut_down(self);
-            self.cpu.ticker.shut_down(self);
-        }
         self.services.stop();
     }
 }
@@ -335,11 +332,6 @@ impl Service for Part<Teardown> {
     }
 
     fn stop(&self) {}
-
-    #[cfg(feature = "cpu-agent")]
-    fn wake_task(&self, index: u32) {
-        self.0.cpu.heat(index);
-    }
 }
 
 impl Drop for Teardown {

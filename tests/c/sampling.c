@@ -139,7 +139,9 @@ CASE(samples_copied_in_odd_parts_are_whole_and_inside_the_kernel)
     finished = true;
 }
 
-static void on_signal(int number UNUSED) {}
+static atomic_int signals;
+
+static void on_signal(int number UNUSED) { signals++; }
 
 static void sample_and_shut_down(void)
 {
@@ -155,12 +157,52 @@ BARE_CASE(the_hosts_handlers_are_left_alone)
 {
     OK(hsa_init());
     signal(SIGRTMAX - 5, on_signal);
-    FAILS(RESOURCE_BUSY, create(1000, 0, 2 * SAMPLE, 0));
-    CHECK(signal(SIGRTMAX - 5, SIG_DFL) == on_signal);
-
     sample_and_shut_down();
-    CHECK(signal(SIGRTMAX - 5, SIG_DFL) == SIG_DFL);
+    EQUAL(signals, 0);
+    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+        CHECK(signal(number, SIG_DFL) == (number == SIGRTMAX - 5 ? on_signal : SIG_DFL));
+    CHECK(signal(SIGFPE, SIG_DFL) == SIG_DFL);
     UNTIL(thread_count() == 1);
+}
+
+BARE_CASE(a_program_that_handles_every_signal_is_sampled_and_gets_its_own)
+{
+    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+        signal(number, on_signal);
+    OK(hsa_init());
+    keep_busy();
+    OK(create(100, 0, 64 * SAMPLE, SIZE_MAX));
+    OK(hsa_ven_amd_pcs_start(session));
+    UNTIL(bytes > 0);
+    raise(SIGRTMAX - 5);
+    EQUAL(signals, 1);
+    finished = true;
+    OK(hsa_shut_down());
+    CHECK(signal(SIGRTMAX - 5, SIG_DFL) == on_signal);
+}
+
+BARE_CASE(a_signal_that_the_program_waits_for_reaches_it_before_and_during_sampling)
+{
+    sigset_t all, awaited;
+    sigfillset(&all);
+    sigdelset(&all, SIGALRM);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGRTMAX - 5);
+    OK(hsa_init());
+    keep_busy();
+    OK(create(100, 0, 64 * SAMPLE, SIZE_MAX));
+    for (int is_sampling = 0; is_sampling < 2; is_sampling++) {
+        if (is_sampling) {
+            OK(hsa_ven_amd_pcs_start(session));
+            UNTIL(bytes > 0);
+        }
+        kill(getpid(), SIGRTMAX - 5);
+        usleep(20000);
+        EQUAL(sigwaitinfo(&awaited, NULL), SIGRTMAX - 5);
+    }
+    finished = true;
+    OK(hsa_shut_down());
 }
 
 BARE_CASE(a_program_that_uses_the_default_signal_names_another)

@@ -1,19 +1,14 @@
-//! The lock-free parts of an OS adapter: handle tables and the scheduling of worker threads.
+//! The lock-free parts of an OS adapter: slabs and inline closures.
 //! They start no thread and map no memory. Where a type says so, zeroed memory is a valid value,
 //! so capacity that is not used is never touched.
 
 mod bitset;
-#[allow(unsafe_code)]
-mod board;
-mod crew;
 mod inline;
 mod shift;
 mod slab;
 mod table;
 
 pub use bitset::BitSet;
-pub use board::{Board, Claim, Finish};
-pub use crew::{Crew, Seat, Slept};
 pub use inline::{CallOnce, Inline, InlineBytes, MAX_CLOSURE_BYTES};
 pub use shift::{AtWork, Shift};
 pub use slab::{Item, Key, Ref, Slab, SlotState, SlotValue, Unique, Vacant};

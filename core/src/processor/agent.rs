@@ -1,9 +1,11 @@
 //! What the packet processor needs from the machine that runs the work.
 
 use super::Dispatch;
-use crate::abi::{AgentDispatch, FenceScope, Packet, SignalHandle, VendorPacket};
+use crate::abi::{
+    AgentDispatch, FenceScope, KernelDispatch, Packet, PacketKind, SignalHandle, VendorPacket,
+};
 use crate::atomic::{Ordering, fence};
-use crate::{Error, Order, Result, Signal, Signals};
+use crate::{Error, Order, Queue, Result, Signal, Signals};
 use core::ops::Range;
 
 /// How far an agent got with a dispatch.
@@ -51,6 +53,17 @@ pub trait Agent {
     /// For a tracer: packet `id` is about to complete or fail. Not called for a dispatch that
     /// `launch` left running.
     fn ended(&mut self, _id: u64, _failure: Option<Error>) {}
+
+    /// Packet `id` is about to fault `queue`. By default that is logged, with the kernel object of a
+    /// dispatch. Called only by [`Processor::serve`](super::Processor::serve), with the feature `log`.
+    fn faulting(&mut self, queue: &Queue<'_>, id: u64, packet: &Packet, cause: Error) {
+        match packet.kind() {
+            PacketKind::KernelDispatch(KernelDispatch { kernel_object, .. }) => {
+                queue.report_fault(cause, Some(id), Some(&format_args!("{:#x}", kernel_object.0)))
+            }
+            _ => queue.report_fault(cause, Some(id), None),
+        }
+    }
 
     /// The time, if completion signals should get timestamps.
     fn timestamp(&mut self) -> Option<u64> {

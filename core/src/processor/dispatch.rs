@@ -63,7 +63,10 @@ fn span(start: u32, size: u32) -> Range<usize> {
 #[inline(always)]
 fn groups_along(grid: &Grid, axis: usize) -> Result<NonZeroU32> {
     let (size, workgroup) = (grid.size[axis], u32::from(grid.workgroup[axis]));
-    if size == 0 || (axis > 0 && axis >= usize::from(grid.dimensions) && size != 1) {
+    if axis > 0 && axis >= usize::from(grid.dimensions) && size <= 1 {
+        // An axis that is not in use means nothing, and programs leave its fields at 0 or 1.
+        Ok(NonZeroU32::MIN)
+    } else if size == 0 || (axis > 0 && axis >= usize::from(grid.dimensions)) {
         Err(Error::InvalidGrid)
     } else if workgroup == 0 {
         Err(Error::InvalidWorkgroup)
@@ -96,7 +99,9 @@ impl Checked {
                 // An agent may count one past the last workgroup.
                 .filter(|&count| count < u64::MAX)
                 .ok_or(Error::InvalidGrid)?;
-            work_items *= u64::from(grid.workgroup[1]) * u64::from(grid.workgroup[2]);
+            for axis in 1..usize::from(grid.dimensions).min(3) {
+                work_items *= u64::from(grid.workgroup[axis]);
+            }
         }
         if grid.dimensions == 0 {
             Err(Error::InvalidGrid)
@@ -107,12 +112,6 @@ impl Checked {
         } else {
             Ok(Self { groups, group_count })
         }
-    }
-
-    #[cfg(feature = "host")]
-    #[inline(always)]
-    pub(super) fn is_one_workgroup(&self) -> bool {
-        self.group_count == 1
     }
 
     /// Apart from the check, since moving a whole dispatch out of a `Result` is a misaligned copy.
@@ -169,16 +168,6 @@ impl Dispatch {
         self.group_count
     }
 
-    /// The only workgroup of a dispatch that has one.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn whole_grid(&self) -> Bounds {
-        let [x, y, z] = self.packet.grid_size;
-        Bounds { id: [0; 3], start: [0; 3], size: [x, y, z] }
-    }
-
     /// Every workgroup, x fastest.
     pub fn workgroups(&self) -> impl Iterator<Item = Bounds> {
         self.workgroups_in(0..self.group_count())
@@ -211,8 +200,9 @@ impl Dispatch {
     fn bounds(&self, id: [u32; 3]) -> Bounds {
         let full = self.packet.workgroup_size.map(u32::from);
         let start: [u32; 3] = core::array::from_fn(|axis| id[axis] * full[axis]);
-        let size =
-            core::array::from_fn(|axis| full[axis].min(self.packet.grid_size[axis] - start[axis]));
+        let size = core::array::from_fn(|axis| {
+            full[axis].min(self.packet.grid_size[axis] - start[axis]).max(1)
+        });
         Bounds { id, start, size }
     }
 }

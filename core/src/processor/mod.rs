@@ -8,8 +8,6 @@ mod agent;
 mod barrier;
 mod checked;
 mod dispatch;
-#[cfg(feature = "host")]
-mod single;
 mod source;
 mod waiting;
 
@@ -140,7 +138,14 @@ impl<'a, C: PacketSource> Processor<'a, C> {
     ) -> Step {
         let step = self.step(Some(queue), signals, agent);
         match step {
-            Step::Faulted(cause) => queue.raise(cause),
+            Step::Faulted(cause) => {
+                if cfg!(feature = "log")
+                    && let Some(packet) = self.consumer.peek()
+                {
+                    agent.faulting(queue, self.consumer.next_id(), &packet, cause);
+                }
+                queue.raise(cause);
+            }
             _ if step.advanced() => queue.wake_producers(),
             _ => {}
         }

@@ -1,158 +1,198 @@
 //! Native kernels, and the kernel objects that name them.
 //!
-//! A kernel object is a tag, a generation and an index, never an address. A dispatch pins its
-//! kernel while it runs, so a made-up object is refused and a withdrawn one can be waited out.
+//! A kernel object is a tag, a generation and an index, never an address. A dispatch holds a
+//! reference to its kernel, so a made-up object is refused and a withdrawn one can be waited out.
 
-use super::Workgroup;
+use super::{Cpu, Running, Workgroup};
 use crate::Runtime;
-use crate::platform::Linux;
-use crate::state::State;
-use aqlite_core::abi::KernelObject;
-use aqlite_core::host::{Key, Life, Table};
-use aqlite_core::{Error, Parker, Result, Wait};
+use crate::part::Group;
+use crate::slab::Slab;
+use crate::storage::Storage;
+use aqlite_core::abi::{KernelDispatch, KernelObject};
+use aqlite_core::host::{self, Item, Key, Ref};
+use aqlite_core::{Error, Hub, Parker, Result, Wait};
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 /// A native kernel. It is called once for each workgroup, from any of the agent's threads, with
 /// the context that it was registered with.
 pub type KernelFn = unsafe extern "C" fn(workgroup: &mut Workgroup<'_>, context: *mut c_void);
 
-const TAG_SHIFT: u32 = 62;
+/// How much of a kernel's name is kept, for the log and for `aqlite dump`.
+const NAME_BYTES: usize = if cfg!(feature = "probe") { 112 } else { 24 };
 
-/// A table whose slots dispatches pin.
-pub(crate) struct Registry {
-    pub table: Table<'static>,
-    tag: u64,
-    unpinned: Parker,
+/// What the top two bits of a kernel object say that it names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tag {
+    /// A [`Registration`].
+    Kernel = 1,
+    /// A scope, whose closures are its packets' arguments.
+    Scope = 2,
+    /// A [`Registration`] that runs none of the program's code and never waits. It is run even
+    /// while every worker is inside another kernel.
+    Builtin = 3,
 }
 
-impl Registry {
-    pub const KERNELS: u64 = 1;
-    pub const SCOPES: u64 = 2;
+impl Tag {
+    const SHIFT: u32 = 62;
 
-    pub fn new(lives: &'static [Life], platform: &'static Linux, tag: u64) -> Self {
-        // Kernel objects of an earlier runtime, or of a fork's parent, must not name ours.
+    #[inline]
+    pub fn is_on(self, kernel: KernelObject) -> bool {
+        kernel.0 >> Self::SHIFT == self as u64
+    }
+
+    #[inline]
+    pub fn on(self, key: Key) -> KernelObject {
+        KernelObject((self as u64) << Self::SHIFT | key.0)
+    }
+}
+
+/// A slab whose items running dispatches refer to.
+pub(crate) struct Registry<T: 'static> {
+    slab: Slab<T>,
+    released: Parker,
+}
+
+impl<T: Item> Registry<T> {
+    pub fn new(storage: &mut Storage, capacity: u32) -> Result<Self> {
+        // Kernel objects of an earlier runtime, or of a fork's parent, must not name this one's.
         static NEXT_START: AtomicU32 = AtomicU32::new(0);
         let start = NEXT_START.fetch_add(0x9E37_79B9, Relaxed);
-        Self {
-            table: Table::new(lives, platform, u32::MAX, 0).starting_after(start),
-            tag,
-            unpinned: Parker::new(),
-        }
+        let slab = Slab::new(storage, capacity as usize)?.with(|slab| slab.starting_after(start));
+        Ok(Self { slab, released: Parker::new() })
     }
 
-    /// Opens a slot, and returns the kernel object that now names it.
-    #[inline]
-    pub fn open(&self, index: u32) -> KernelObject {
-        KernelObject(self.tag << TAG_SHIFT | self.table.open(index).0)
+    #[inline(always)]
+    pub fn slab(&self) -> &host::Slab<'_, T> {
+        self.slab.slots()
     }
 
-    /// Whether `object` is of this registry, live or not.
+    /// Drops a dispatch's reference.
+    ///
+    /// # Safety
+    /// The dispatch gave the reference up with [`Ref::into_index`], and ends here.
     #[inline]
-    pub fn issued(&self, object: KernelObject) -> bool {
-        Self::tag_of(object) == self.tag
+    pub unsafe fn release(&self, hub: &Hub, kernel: KernelObject) {
+        // SAFETY: the kernel object holds the index of that reference.
+        drop(unsafe { self.slab().ref_from_index(Key(kernel.0).index()) });
+        self.released.unpark(hub);
     }
 
+    /// Waits until `item`, which has been withdrawn, is the only reference, or until `gives_up`.
+    /// Returns whether it is.
     #[inline]
-    pub fn tag_of(object: KernelObject) -> u64 {
-        object.0 >> TAG_SHIFT
-    }
-
-    #[inline]
-    pub fn pin(&self, object: KernelObject) -> bool {
-        self.issued(object) && self.table.pin(Key(object.0))
-    }
-
-    /// Drops a pin taken by `pin`. It is never the last, for the owner's outlasts it.
-    #[inline]
-    pub fn unpin(&self, state: &State, object: KernelObject) {
-        let _ = self.table.unpin(Key(object.0).index());
-        self.unpinned.unpark(state.hub);
-    }
-
-    /// Waits until only the owner pins a slot that is closed.
-    #[inline]
-    pub fn wait_until_unused(&self, state: &State, index: u32) {
-        // It cannot time out.
-        let _ = self
-            .unpinned
-            .park_until(state.hub, Wait::FOREVER, None, || self.table.pins(index) <= 1);
-    }
-
-    /// Frees a slot that is closed and unused.
-    #[inline]
-    pub fn free(&self, index: u32) {
-        if self.table.unpin(index) {
-            self.table.recycle(index);
-        }
+    pub fn wait_until_unused(
+        &self,
+        hub: &Hub,
+        item: &Ref<'_, T>,
+        gives_up: impl Fn() -> bool,
+    ) -> bool {
+        let is_unused = || Ref::count(item) == 1;
+        // It has no deadline, and nothing else ends a parker's wait.
+        let _ = self.released.park_until(hub, Wait::FOREVER, None, || is_unused() || gives_up());
+        is_unused()
     }
 }
 
-/// Zeroed memory is an unused one. The table's `open` and `pin` order the accesses.
+/// What a simulator's hook does besides running dispatches.
+pub(crate) trait Hook: Sync {
+    /// How many calls may overlap for a dispatch.
+    fn parts(&self, packet: &KernelDispatch) -> u32;
+
+    /// Comes after a dispatch's last call.
+    fn end(&self, queue_id: u64, packet_id: u64);
+
+    /// Comes before some memory goes.
+    fn unmap(&self, range: Range<usize>);
+}
+
+/// A registered kernel.
 #[repr(C)]
 pub(crate) struct Registration {
-    function: AtomicPtr<()>,
-    context: AtomicPtr<c_void>,
-    /// The start of the name, padded with zeros, for `aqlite dump`.
-    #[cfg(feature = "probe")]
-    pub name: [core::sync::atomic::AtomicU8; 112],
+    pub function: KernelFn,
+    pub context: *mut c_void,
+    /// Whether it is the runtime's own, so that the program cannot unregister it.
+    pub is_permanent: bool,
+    /// For a simulator: its hook, and the group that keeps that.
+    pub hook: Option<(NonNull<dyn Hook>, Group)>,
+    /// The start of the name, padded with zeros.
+    pub name: [u8; NAME_BYTES],
+    /// Whether a call has begun to unregister it.
+    is_going: AtomicBool,
 }
 
-pub(crate) struct Kernels {
-    pub registry: Registry,
-    pub registrations: &'static [Registration],
-}
+// SAFETY: whoever registers a kernel allows calls of it, with its context, from any thread.
+unsafe impl Send for Registration {}
+// SAFETY: sharing it gives nothing but such calls.
+unsafe impl Sync for Registration {}
 
-impl Kernels {
-    pub fn new(
-        lives: &'static [Life],
-        registrations: &'static [Registration],
-        platform: &'static Linux,
-    ) -> Self {
-        Self { registry: Registry::new(lives, platform, Registry::KERNELS), registrations }
+impl Item for Registration {}
+
+impl Registration {
+    pub fn new(name: &[u8], function: KernelFn, context: *mut c_void) -> Self {
+        let name = core::array::from_fn(|place| name.get(place).copied().unwrap_or(0));
+        let is_going = AtomicBool::new(false);
+        Self { function, context, is_permanent: false, hook: None, name, is_going }
     }
 
-    /// Pins a registered kernel, and returns its function and context.
-    #[inline]
-    pub(super) fn pin(&self, object: KernelObject) -> Option<(KernelFn, *mut c_void)> {
-        let registration = self
-            .registrations
-            .get(Key(object.0).index() as usize)
-            .filter(|_| self.registry.pin(object))?;
-        // SAFETY: an open slot holds what `register_kernel` stored.
-        let function = unsafe {
-            core::mem::transmute::<*mut (), KernelFn>(registration.function.load(Relaxed))
-        };
-        Some((function, registration.context.load(Relaxed)))
+    pub fn hook(&self) -> Option<&dyn Hook> {
+        // SAFETY: the group beside the hook keeps it.
+        self.hook.as_ref().map(|(hook, _)| unsafe { hook.as_ref() })
+    }
+
+    pub fn name(&self) -> &[u8] {
+        self.name.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 }
 
-impl State {
+impl Cpu {
+    /// Registers a kernel. Tools get all of `name`.
     #[cfg_attr(not(feature = "probe"), allow(unused_variables))]
-    pub fn register_kernel(
-        &self,
-        name: &[u8],
-        function: KernelFn,
-        context: *mut c_void,
-    ) -> Result<KernelObject> {
-        let kernels = &self.cpu.kernels;
-        let index = kernels.registry.table.reserve(false).ok_or(Error::TooManyKernels)?.index;
-        let registration =
-            kernels.registrations.get(index as usize).ok_or(Error::TooManyKernels)?;
-        registration.function.store(function as *mut (), Relaxed);
-        registration.context.store(context, Relaxed);
-        let kernel = kernels.registry.open(index);
+    pub fn register(&self, tag: Tag, name: &[u8], kernel: Registration) -> Result<KernelObject> {
+        let address = kernel.function as usize as u64;
+        let object = tag.on(self.kernels.slab().insert(kernel).ok_or(Error::TooManyKernels)?);
         #[cfg(feature = "probe")]
-        {
-            let padded = name.iter().chain(core::iter::repeat(&0));
-            registration
-                .name
-                .iter()
-                .zip(padded)
-                .for_each(|(place, &byte)| place.store(byte, Relaxed));
-            self.announce_kernel(kernel, function as usize as u64, name);
+        self.state().announce_kernel(object, address, name);
+        Ok(object)
+    }
+
+    /// Registers a kernel of the runtime's own, which takes no context and lasts for good.
+    #[cfg(feature = "stream")]
+    pub fn register_own(&self, tag: Tag, name: &str, function: KernelFn) -> Result<KernelObject> {
+        let mut kernel = Registration::new(name.as_bytes(), function, core::ptr::null_mut());
+        kernel.is_permanent = true;
+        self.register(tag, name.as_bytes(), kernel)
+    }
+
+    #[inline]
+    pub fn find_kernel(&self, kernel: KernelObject) -> Option<Ref<'_, Registration>> {
+        let is_registered = Tag::Kernel.is_on(kernel) || Tag::Builtin.is_on(kernel);
+        is_registered.then(|| self.kernels.slab().get(Key(kernel.0)))?
+    }
+
+    pub fn unregister(&self, object: KernelObject) -> Result<()> {
+        // Of kernels that unregister one another, the last to get here finds that it is going.
+        let one_at_a_time = self.unregistering.lock(self.hub().platform());
+        let kernel = self.find_kernel(object).filter(|kernel| !kernel.is_permanent);
+        let kernel = kernel.ok_or(Error::InvalidKernel)?;
+        let is_awaited =
+            |own: &Registration| core::ptr::eq(own, &*kernel) || own.is_going.load(Relaxed);
+        if Running::any(|running| running.job.registration().is_some_and(is_awaited)) {
+            return Err(Error::WouldDeadlock);
         }
-        Ok(kernel)
+        kernel.is_going.store(true, Relaxed);
+        drop((self.kernels.slab().remove(Key(object.0)), one_at_a_time));
+        self.kernels.wait_until_unused(self.hub(), &kernel, || false);
+        Ok(())
+    }
+}
+
+impl Drop for Cpu {
+    fn drop(&mut self) {
+        // SAFETY: the runtime's last reference has gone, so nothing uses the kernels.
+        unsafe { self.kernels.slab().leftovers() }.for_each(|kernel| kernel.hook = None);
     }
 }
 
@@ -166,40 +206,24 @@ impl Runtime {
         self.register_named_kernel(b"", function, context)
     }
 
-    /// As [`Runtime::register_kernel`], with the name that traces, profiles and dumps show in
-    /// place of the function's symbol.
+    /// As [`Runtime::register_kernel`], with the name that faults, traces, profiles and dumps show
+    /// in place of the function's symbol.
     pub fn register_named_kernel(
         &self,
         name: &[u8],
         function: KernelFn,
         context: *mut c_void,
     ) -> Result<KernelObject> {
-        self.state.register_kernel(name, function, context)
+        self.state.cpu.register(Tag::Kernel, name, Registration::new(name, function, context))
     }
 
-    /// Withdraws a kernel, and waits for its running dispatches, so not from one of them. A later
-    /// dispatch of it faults its queue.
+    /// Withdraws a kernel, and waits for its running dispatches. A later dispatch of it faults its
+    /// queue.
+    ///
+    /// # Errors
+    /// [`Error::WouldDeadlock`] from inside that kernel, or inside one that another thread is
+    /// waiting to unregister. The kernel then stays registered.
     pub fn unregister_kernel(&self, kernel: KernelObject) -> Result<()> {
-        let (registry, index) = (&self.state.cpu.kernels.registry, Key(kernel.0).index());
-        #[cfg(feature = "stream")]
-        if self.state.streams.owns_kernel(&self.state, kernel) {
-            return Err(Error::InvalidKernel);
-        }
-        if !registry.pin(kernel) {
-            return Err(Error::InvalidKernel);
-        }
-        let closed_here = registry.table.close(index);
-        registry.unpin(&self.state, kernel);
-        if !closed_here {
-            return Err(Error::InvalidKernel);
-        }
-        registry.wait_until_unused(&self.state, index);
-        registry.free(index);
-        Ok(())
-    }
-
-    /// How many threads the CPU agent has, which are its compute units.
-    pub fn workers(&self) -> u32 {
-        self.state.cpu.worker_count()
+        self.state.cpu.unregister(kernel)
     }
 }

@@ -1,8 +1,10 @@
 //! The CPU agent's performance counters, one set for each queue.
 
+use crate::storage::Zeroable;
 use crate::sys::clock;
+use aqlite_core::atomic::AtomicU64;
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What was counted for one stream. The layout is C's.
@@ -17,12 +19,15 @@ pub struct Counters {
     pub cpu_nanoseconds: u64,
 }
 
-/// Zeroed memory is one that is off. It is switched only while its queue is idle, so packets and
+/// Zeroed memory is a meter that is off. It is switched only while its queue is idle, so packets and
 /// completion signals order every access.
 pub(crate) struct Meter {
     on: AtomicBool,
     counts: [AtomicU64; 3],
 }
+
+// SAFETY: zero is false, and the counts are integers.
+unsafe impl Zeroable for Meter {}
 
 impl Meter {
     /// Returns the counts so far, and starts from zero or stops.
@@ -31,20 +36,15 @@ impl Meter {
         zerocopy::transmute!(self.counts.each_ref().map(|count| count.swap(0, Relaxed)))
     }
 
-    #[inline(always)]
-    pub(super) fn is_on(&self) -> bool {
-        self.on.load(Relaxed)
-    }
-
     /// Calls `run`, which runs these workgroups of a dispatch.
     #[inline]
-    pub(super) fn measure<R>(&self, parts: Range<u64>, run: impl FnOnce() -> R) -> R {
-        let started = self.is_on().then(clock::thread_time);
+    pub(super) fn measure<R>(&self, workgroups: Range<u64>, run: impl FnOnce() -> R) -> R {
+        let started = self.on.load(Relaxed).then(clock::thread_time);
         let result = run();
         if let Some(started) = started {
             let amounts = [
-                (parts.start == 0).into(),
-                parts.end - parts.start,
+                (workgroups.start == 0).into(),
+                workgroups.end - workgroups.start,
                 clock::thread_time() - started,
             ];
             for (count, amount) in self.counts.iter().zip(amounts) {

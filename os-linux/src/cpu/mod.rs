@@ -1,204 +1,371 @@
 //! The CPU agent: a pool of workers that runs the packet processor and native kernels.
 //!
-//! Each queue has a *lane*. A lane is *hot* while workers poll it, and its doorbell is then a plain
-//! store. With nothing to do it is *cooled*: it watches its doorbell, or the signals of the barrier
-//! that blocks it, and the write that answers heats it again. So idle queues cost nothing.
-//!
-//! One worker *leads* a hot lane, which keeps the lane's state in one cache. It posts dispatches on
-//! the lane's board, where any worker claims workgroups. Others glance at the lane now and then,
-//! and take over if it has stopped moving.
+//! A doorbell activates its queue in the [`scheduler`], a worker launches the packet as a
+//! [`Job`](job::Job), and its [`Runner`] calls the kernel and completes the signal.
 
 mod backend;
-mod cooling;
-mod express;
 mod job;
 mod kernel;
-mod lane;
 #[cfg(feature = "stream")]
 mod meter;
-mod pace;
-mod scopes;
-mod search;
-mod shuffle;
+mod running;
 #[cfg(feature = "sampling")]
-mod ticker;
-#[cfg(feature = "sampling")]
-mod timer;
-mod worker;
+mod sampler;
+mod scheduler;
+mod store;
 mod workgroup;
 
 pub use kernel::KernelFn;
-#[cfg(feature = "probe")]
-pub(crate) use kernel::Registration;
-pub(crate) use kernel::{Kernels, Registry};
+pub(crate) use kernel::{Hook, Registration, Tag};
 #[cfg(feature = "stream")]
 pub use meter::Counters;
-pub(crate) use scopes::{Scopes, Store};
+pub(crate) use running::Running;
 #[cfg(feature = "sampling")]
-pub(crate) use ticker::{Gauge, Running, Sink, Ticker};
+pub(crate) use sampler::{CpuSampler, Sink, Subject};
+#[cfg(feature = "sampling")]
+pub use sampler::{Position, SampleTimer, SampledWorker};
+#[cfg(feature = "probe")]
+pub(crate) use scheduler::CacheLine;
+pub use scheduler::Progress;
+pub(crate) use store::{ScopeSlot, Store};
 pub use workgroup::Workgroup;
 
-use crate::Config;
-use crate::background::Background;
-use crate::platform::Linux;
+use crate::memory::{PAGE, PageAligned};
+use crate::part::{Link, Part};
+use crate::services::{Run, Service, ServiceKind, Services};
+use crate::signal::SignalSlab;
+use crate::slab::Slab;
+use crate::state::State;
+use crate::storage::{Array, Size, Storage};
 use crate::sys::cpus::{CpuSet, MAX_CPUS};
-use crate::sys::memory::{Mapping, Plan, Plot};
-use crate::sys::thread::Thread;
-use aqlite_core::host::{BitSet, Crew, Life, Seat};
-use aqlite_core::{Error, Result};
-use core::cell::UnsafeCell;
+use crate::{Config, Runtime};
+use aqlite_core::abi::KernelObject;
+use aqlite_core::atomic::{AtomicU32, Ordering::*};
+use aqlite_core::sync::{Mutex, poll_until};
+use aqlite_core::{Error, Hub, Result, log};
+use core::cell::{Cell, UnsafeCell};
+use core::ffi::CStr;
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use lane::Lane;
-use scopes::ScopesPlots;
+use core::ptr::{self, NonNull};
+use job::{Accepts, Job, Runner};
+use kernel::Registry;
+use scheduler::{Random, Role, Scheduler, Settings, Worker};
+use store::Scopes;
 
-/// What other threads may know of a worker. Zeroed memory is an idle one.
-#[repr(align(128))]
-pub(crate) struct Desk {
-    /// The worker's thread id.
-    thread: AtomicUsize,
-    /// For each priority, the lane whose kernel it is inside, plus one. A kernel of a higher
-    /// priority can start between two workgroups of a lower one.
-    running: [AtomicU32; 3],
-}
+/// A page of group memory or of a scope's closures.
+type Page = UnsafeCell<MaybeUninit<PageAligned<[u8; PAGE]>>>;
 
-impl Desk {
-    /// Whether the worker is inside no dispatch.
-    fn is_idle(&self) -> bool {
-        self.running.iter().all(|lane| lane.load(Relaxed) == 0)
-    }
-}
-
-/// A page of some worker's group memory.
-#[repr(align(4096))]
-struct GroupPage(#[allow(dead_code, reason = "reached by address")] UnsafeCell<[u8; 4096]>);
-
-// SAFETY: each worker uses only its own pages.
-unsafe impl Sync for GroupPage {}
-
-pub(crate) struct CpuPlots {
-    cpus: CpuSet,
-    sets: [Plot<AtomicU64>; 2],
-    seats: Plot<Seat>,
-    desks: Plot<Desk>,
-    #[cfg(feature = "sampling")]
-    gauges: Plot<Gauge>,
-    threads: Plot<MaybeUninit<Thread>>,
-    lanes: Plot<Lane>,
-    kernel_lives: Plot<Life>,
-    kernels: Plot<kernel::Registration>,
-    scopes: ScopesPlots,
-    group_memory: Plot<GroupPage>,
-}
-
-impl CpuPlots {
-    pub fn new(plan: &mut Plan, config: &Config) -> Result<Self> {
-        let cpus = CpuSet::of_this_thread();
-        let workers = match config.workers {
-            _ if config.poll_mode => 1,
-            0 => cpus.count().max(1),
-            workers @ ..=MAX_CPUS => workers,
-            _ => return Err(Error::InvalidArgument),
-        } as usize;
-        Ok(Self {
-            cpus,
-            sets: [(); 2].map(|()| plan.array(BitSet::words_for(config.queues))),
-            seats: plan.array(workers),
-            desks: plan.array(workers),
-            #[cfg(feature = "sampling")]
-            gauges: plan.array(workers),
-            threads: plan.array(workers - 1),
-            lanes: plan.array(config.queues as usize),
-            kernel_lives: plan.array(config.kernels as usize),
-            kernels: plan.array(config.kernels as usize),
-            scopes: ScopesPlots::new(plan, config),
-            group_memory: plan
-                .array(workers * (config.group_bytes as usize).div_ceil(size_of::<GroupPage>())),
-        })
-    }
-}
+/// Values of [`Cpu::users`].
+const UNUSED: u32 = 0;
+const POLLING: u32 = 1;
+const LENT: u32 = 2;
 
 pub(crate) struct Cpu {
-    pub workers: Background,
-    pub crew: Crew<'static>,
-    pub kernels: Kernels,
+    scheduler: Scheduler<Job>,
+    pub kernels: Registry<Registration>,
+    unregistering: Mutex<()>,
     pub scopes: Scopes,
     #[cfg(feature = "sampling")]
-    pub ticker: Ticker,
-    cpus: CpuSet,
-    hot: BitSet<'static>,
-    /// Every lane ever used is below this.
-    lanes_used: AtomicU32,
-    /// Whether any queue has ever had a priority other than normal.
-    prioritised: core::sync::atomic::AtomicBool,
-    desks: &'static [Desk],
-    lanes: &'static [Lane],
-    group_memory: &'static [GroupPage],
-    /// In poll mode, the one worker's memory from turn to turn.
-    poller: spin::mutex::SpinMutex<worker::Habits>,
+    pub sampler: CpuSampler,
+    #[cfg(feature = "stream")]
+    meters: Array<meter::Meter>,
+    /// An equal part for each thread.
+    group_memory: Array<Page>,
+    pub group_bytes: u32,
+    thread_count: u32,
+    cores: CpuSet,
+    /// In poll mode, who has each compute unit.
+    users: Array<AtomicU32>,
+    /// In poll mode, where the last search left off.
+    poller: Mutex<(u32, u32, Option<Random>)>,
+    /// How many threads have taken a number: first the workers, then the monitor, then the spares.
+    numbered: AtomicU32,
+    spare_workers_started: AtomicU32,
+    pub signals: Link<SignalSlab>,
+    services: Link<Services>,
+    state: NonNull<State>,
 }
 
+// SAFETY: each thread uses only its own group memory, and the state is shared as a reference.
+unsafe impl Sync for Cpu {}
+// SAFETY: nothing in it belongs to a thread.
+unsafe impl Send for Cpu {}
+
 impl Cpu {
-    /// # Safety
-    /// The plots' plan made `mapping`, which outlives the result.
-    pub unsafe fn new(
-        plots: CpuPlots,
-        mapping: &Mapping,
-        platform: &'static Linux,
-        config: &Config,
-    ) -> Self {
-        // SAFETY: the caller's promise; zero is valid for each of these.
-        unsafe {
-            let [hot, _] = plots.sets.map(|words| BitSet(words.shared(mapping)));
-            Self {
-                workers: Background::with_others(plots.threads.unique(mapping)),
-                crew: Crew::new(plots.seats.shared(mapping), platform),
-                kernels: Kernels::new(
-                    plots.kernel_lives.shared(mapping),
-                    plots.kernels.shared(mapping),
-                    platform,
-                ),
-                scopes: Scopes::new(plots.scopes, mapping, platform),
-                #[cfg(feature = "sampling")]
-                ticker: Ticker::new(plots.gauges.shared(mapping)),
-                cpus: plots.cpus,
-                hot,
-                lanes_used: AtomicU32::new(0),
-                prioritised: false.into(),
-                desks: plots.desks.shared(mapping),
-                lanes: plots.lanes.shared(mapping),
-                group_memory: plots.group_memory.shared(mapping),
-                poller: spin::mutex::SpinMutex::new(worker::Habits::new(config, 0)),
-            }
+    /// How many workers `config` asks for on this machine.
+    pub fn workers_for(config: &Config) -> Result<u32> {
+        match config.workers {
+            0 if config.poll_mode => Ok(1),
+            0 => Ok(crate::sys::cpus::available()),
+            workers @ ..=MAX_CPUS => Ok(workers),
+            _ => Err(Error::InvalidArgument),
         }
+    }
+
+    /// How many threads can run kernels: the workers, and with threads the spares and the monitor.
+    pub fn thread_count(config: &Config, workers: u32) -> u32 {
+        if config.poll_mode { workers } else { workers + config.spare_workers + 1 }
+    }
+
+    fn settings(config: &Config, workers: u32) -> Settings {
+        let Config { queues, spare_workers, reorder_seed, .. } = *config;
+        let spin = u64::try_from(config.spin.as_nanos()).unwrap_or(u64::MAX);
+        Settings { queues, workers, spare_workers, spin, reorder_seed }
+    }
+
+    /// A thread has room for two workgroups' memory, so that a kernel can run nested dispatches.
+    fn group_pages(config: &Config, workers: u32) -> usize {
+        let each = 2 * (config.group_bytes as usize).div_ceil(PAGE);
+        each.saturating_mul(Self::thread_count(config, workers) as usize)
+    }
+
+    pub fn size(config: &Config, workers: u32) -> Size {
+        let size = Part::<Self>::SIZE
+            + Scheduler::<Job>::size(&Self::settings(config, workers))
+            + Slab::<Registration>::size(config.kernels as usize)
+            + Scopes::size(config)
+            + Size::array::<Page>(Self::group_pages(config, workers))
+            + Size::array::<AtomicU32>(workers as usize);
+        #[cfg(feature = "sampling")]
+        let size = size + CpuSampler::size(Self::thread_count(config, workers));
+        #[cfg(feature = "stream")]
+        let size = size + Size::array::<meter::Meter>(config.queues as usize);
+        size
+    }
+
+    /// # Safety
+    /// The result becomes a part of the group of `signals` and `storage`. That group keeps `state`,
+    /// which is complete before any other call.
+    pub unsafe fn new(
+        storage: &mut Storage,
+        config: &Config,
+        workers: u32,
+        signals: &Part<SignalSlab>,
+        state: NonNull<State>,
+    ) -> Result<Self> {
+        let (settings, platform) = (Self::settings(config, workers), signals.hub().platform());
+        // SAFETY: the links go into a later part of their group.
+        let (signals, services) = unsafe { (signals.link(), signals.services.link()) };
+        let thread_count = Self::thread_count(config, workers);
+        Ok(Self {
+            scheduler: Scheduler::new(storage, settings, platform)?,
+            kernels: Registry::new(storage, config.kernels)?,
+            unregistering: Mutex::new(()),
+            scopes: Scopes::new(storage, config)?,
+            #[cfg(feature = "sampling")]
+            sampler: CpuSampler::new(storage, thread_count, config, platform)?,
+            #[cfg(feature = "stream")]
+            meters: storage.zeroed(config.queues as usize)?,
+            group_memory: storage.zeroed(Self::group_pages(config, workers))?,
+            group_bytes: config.group_bytes,
+            thread_count,
+            cores: CpuSet::of_this_thread(),
+            users: storage.zeroed(workers as usize)?,
+            poller: Mutex::new((0, 0, config.reorder_seed.map(Random))),
+            numbered: AtomicU32::new(0),
+            spare_workers_started: AtomicU32::new(0),
+            signals,
+            services,
+            state,
+        })
+    }
+
+    #[inline(always)]
+    #[cfg(any(feature = "probe", feature = "code-object"))]
+    pub(crate) fn state(&self) -> &'static State {
+        // SAFETY: the state is in this part's group.
+        unsafe { self.state.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn hub(&self) -> &Hub {
+        self.signals.hub()
     }
 
     /// The counters of the queue in slot `index`.
     #[cfg(feature = "stream")]
-    pub fn meter(&self, index: u32) -> Option<&'static meter::Meter> {
-        self.lanes.get(index as usize).map(|lane| &lane.settings.meter)
+    #[inline]
+    pub fn meter(&self, index: u32) -> Option<&meter::Meter> {
+        self.meters.get(index as usize)
     }
 
     pub fn worker_count(&self) -> u32 {
-        self.desks.len() as u32
+        self.scheduler.settings.workers
     }
 
-    /// Has workers poll a lane. Takes no lock.
-    pub fn heat(&self, index: u32) {
-        if self.hot.insert(index) {
-            // A worker that took the lead just as another cooled the lane may be asleep by now,
-            // and nobody else would cool the lane again.
-            if let Some(lane) = self.lanes.get(index as usize) {
-                lane.settings.leader.store(lane::NOBODY, Relaxed);
+    /// Whether more kernels wait than there are threads to take their places.
+    fn lacks_spare_worker(&self) -> bool {
+        self.services.poll_mode
+            || self.scheduler.waiting() > self.spare_workers_started.load(Relaxed)
+    }
+
+    /// One search by a guest, which goes on where the last left off, or at `next_queue`.
+    fn poll_with(&self, mut worker: Worker<'_, Runner<'_>>, next_queue: Option<u32>) -> bool {
+        let poller = || self.poller.lock(self.hub().platform());
+        (worker.next_queue, worker.turn, worker.random) = *poller();
+        worker.next_queue = next_queue.unwrap_or(worker.next_queue);
+        let worked = worker.search();
+        *poller() = (worker.next_queue, worker.turn, worker.random);
+        worked
+    }
+}
+
+impl Part<Cpu> {
+    /// Starts the workers and the monitor, unless they are running.
+    #[inline]
+    fn start(&self) -> Result<()> {
+        self.services.start_threads(ServiceKind::Cpu, self, self.worker_count() + 1)
+    }
+
+    /// Starts spare workers until there are `needed`, as far as that is allowed and possible.
+    fn start_spare_workers(&self, needed: u32) {
+        let (started, most) = (&self.spare_workers_started, self.scheduler.settings.spare_workers);
+        let one_more = |count: u32| (count < needed.min(most)).then_some(count + 1);
+        while !self.services.poll_mode && started.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+            if let Err(cause) = self.services.add_thread(ServiceKind::Cpu, self) {
+                started.fetch_sub(1, Relaxed);
+                return log!(Info, "no spare worker, so a waiting kernel runs other work: {cause}");
             }
-            self.crew.announce();
         }
     }
 
-    /// The hot lanes, without the words that no lane has reached.
-    #[inline]
-    fn hot_lanes(&self) -> BitSet<'static> {
-        let words = BitSet::words_for(self.lanes_used.load(Relaxed));
-        BitSet(self.hot.0.get(..words).unwrap_or(self.hot.0))
+    /// The worker for the thread that has `number`'s group memory and sample state to itself.
+    fn worker(&self, role: Role, accepts: Accepts, number: u32) -> Worker<'_, Runner<'_>> {
+        let pages = self.group_memory.len() / self.thread_count as usize;
+        let first = self.group_memory.as_ptr().wrapping_add(number as usize * pages);
+        let group_memory = ptr::slice_from_raw_parts_mut(first.cast_mut().cast(), pages * PAGE);
+        let bound_to = (role != Role::Guest && !self.services.poll_mode).then(Cell::default);
+        let runner = Runner { cpu: self, number, accepts, group_memory, depth: 0, bound_to };
+        Worker::new(&self.scheduler, runner, role, number)
+    }
+
+    /// Gives up those workgroups of a scope in queue `index` that no worker has claimed.
+    pub fn cancel_scope(&self, index: u32, scope: KernelObject) {
+        let worker = self.worker(Role::Guest, Accepts::Only(scope), 0);
+        worker.cancel_unclaimed(index, Error::Cancelled, |kernel| kernel == scope);
+    }
+
+    /// A worker that runs no kernel.
+    fn closer(&self) -> Worker<'_, Runner<'_>> {
+        self.worker(Role::Guest, Accepts::Only(KernelObject(0)), 0)
+    }
+
+    /// Calls `work`, during which the calling thread can be sampled as `number`.
+    #[cfg_attr(not(feature = "sampling"), allow(unused_variables))]
+    fn sampled_as<R>(&self, number: u32, work: impl FnOnce() -> R) -> R {
+        #[cfg(feature = "sampling")]
+        return self.sampler.with_thread(number, work);
+        #[cfg(not(feature = "sampling"))]
+        work()
+    }
+
+    fn claim_unit(&self, unit: u32, user: u32) -> Result<(), u32> {
+        let word = self.users.get(unit as usize).ok_or(LENT)?;
+        // Acquire: pairs with the last user's release of the unit's group memory.
+        word.compare_exchange(UNUSED, user, Acquire, Relaxed).map(drop)
+    }
+
+    fn release_unit(&self, unit: u32) {
+        // Release: pairs with `claim_unit`.
+        self.users.get(unit as usize).inspect(|word| word.store(UNUSED, Release));
+    }
+
+    fn lend(&self, unit: u32) -> Result<()> {
+        if !self.services.poll_mode || unit >= self.worker_count() {
+            return Err(Error::InvalidArgument);
+        }
+        if crate::context::is_in_callback() {
+            return Err(Error::WouldDeadlock);
+        }
+        self.start()?;
+        let mut claimed: Result<(), u32> = Err(POLLING);
+        poll_until(self.hub().platform(), || {
+            claimed = self.claim_unit(unit, LENT);
+            claimed != Err(POLLING)
+        });
+        claimed.or(Err(Error::AlreadyClaimed))?;
+        let mut worker = self.worker(Role::Regular, Accepts::All, unit);
+        self.sampled_as(unit, || worker.run_until_stopped());
+        self.release_unit(unit);
+        Ok(())
+    }
+}
+
+impl Run for Part<Cpu> {
+    const NAME: &'static CStr = c"aqlite-worker";
+
+    fn run(&self) {
+        self.cores.bind_this_thread();
+        let (workers, place) = (self.worker_count(), self.numbered.fetch_add(1, Relaxed));
+        let (role, number) = match place.checked_sub(workers) {
+            None => (Role::Regular, place),
+            Some(0) => {
+                let number = self.thread_count - 1;
+                return self.worker(Role::Guest, Accepts::Builtins, number).monitor_until_stopped();
+            }
+            Some(_) => (Role::Spare, place - 1),
+        };
+        self.sampled_as(number, || self.worker(role, Accepts::All, number).run_until_stopped());
+    }
+}
+
+impl Service for Part<Cpu> {
+    fn poll(&self) -> bool {
+        // A kernel's waits get their help from its frame.
+        if Running::with_current(|running| running.is_on(self)) == Some(true) {
+            return false;
+        }
+        let unit = (0..self.worker_count()).find(|&unit| self.claim_unit(unit, POLLING).is_ok());
+        let Some(unit) = unit else { return false };
+        let poll = || self.poll_with(self.worker(Role::Guest, Accepts::All, unit), None);
+        #[cfg(feature = "sampling")]
+        let poll = || if self.sampler.is_on() { self.sampled_as(unit, poll) } else { poll() };
+        let worked = poll();
+        self.release_unit(unit);
+        worked
+    }
+
+    fn stop(&self) {
+        self.scheduler.stop();
+    }
+
+    fn wake_task(&self, index: u32) {
+        self.scheduler.activate(index);
+    }
+}
+
+impl Runtime {
+    /// How many compute units the CPU agent has, and so how many kernels it runs at once.
+    pub fn workers(&self) -> u32 {
+        self.state.cpu.worker_count()
+    }
+
+    /// In poll mode, lends the calling thread or core to the CPU agent as compute unit `unit`, until
+    /// the runtime shuts down. Units that nobody has lent are left to [`Runtime::poll`] and to waits.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] outside poll mode, or unless `unit` is below [`Runtime::workers`];
+    /// [`Error::AlreadyClaimed`] if the unit is lent; [`Error::WouldDeadlock`] from a callback.
+    pub fn run_worker(&self, unit: u32) -> Result<()> {
+        self.lend_worker(unit).run()
+    }
+
+    /// The same as a value that keeps no borrow, so that the runtime can be dropped meanwhile.
+    pub fn lend_worker(&self, unit: u32) -> LentWorker {
+        LentWorker { cpu: self.state.cpu.share(), unit }
+    }
+}
+
+/// A compute unit that is waiting for its thread or core. See [`Runtime::lend_worker`].
+#[must_use = "it does nothing until it is run"]
+pub struct LentWorker {
+    cpu: crate::part::Shared<Cpu>,
+    unit: u32,
+}
+
+impl LentWorker {
+    /// Does what [`Runtime::run_worker`] does.
+    pub fn run(self) -> Result<()> {
+        self.cpu.lend(self.unit)
     }
 }

@@ -17,11 +17,14 @@ pub struct Workgroup<'a> {
     pub(super) packet: &'a KernelDispatch,
     pub(super) packet_id: u64,
     pub(super) group_bytes: u32,
-    /// Nonzero once the kernel has trapped.
+    /// Nonzero once the kernel has trapped, with the cause's code, if any, in the top byte.
     pub(super) trapped: u32,
 }
 
 impl Workgroup<'_> {
+    /// A value of `trapped` that no trap has.
+    pub(super) const AGAIN: u32 = 0x00A6_A100;
+
     /// The work-items' grid positions along x: all there is to a one-dimensional grid.
     #[inline]
     pub fn items(&self) -> Range<usize> {
@@ -66,6 +69,11 @@ impl Workgroup<'_> {
     /// As [`Workgroup::trap`], with another cause, which [`raise`](aqlite_core::Queue::raise) may replace.
     pub fn fail(&mut self, cause: Error) {
         self.trapped = u32::from(cause.code()) << 24;
+    }
+
+    /// Asks for the whole dispatch to be run again. Only a hook may.
+    pub(crate) fn again(&mut self) {
+        self.trapped = Self::AGAIN;
     }
 
     /// Why the kernel trapped.

@@ -3,7 +3,7 @@
 
 use super::FORMAT;
 use crate::Config;
-use crate::cpu::{Gauge, Registration, Running};
+use crate::cpu::{CacheLine, Position, Registration, Running, SampledWorker};
 use crate::queue::Entry;
 use crate::state::State;
 use crate::sys::memory::{Mapping, Plan, Plot};
@@ -75,8 +75,10 @@ impl Layouts {
     pub const SIGNAL_FAILURE: usize = Signal::FAILURE_OFFSET;
     pub const KERNEL: usize = size_of::<Registration>();
     pub const KERNEL_NAME: usize = offset_of!(Registration, name);
-    pub const GAUGE: usize = size_of::<Gauge>();
-    pub const GAUGE_RUNNING: usize = offset_of!(Gauge, running);
+    pub const GAUGE: usize = size_of::<CacheLine<SampledWorker>>();
+    pub const GAUGE_RUNNING: usize = offset_of!(SampledWorker, running);
+    pub const GAUGE_SIMULATED_PC: usize =
+        offset_of!(SampledWorker, simulated) + offset_of!(Position, pc);
     pub const RUNNING_PACKET: usize = offset_of!(Running, packet);
     pub const RUNNING_PACKET_ID: usize = offset_of!(Running, packet_id);
     pub const RUNNING_CORRELATION: usize = offset_of!(Running, correlation);
@@ -123,8 +125,11 @@ impl Listing {
                     rows: span(self.rows),
                     signals: [signals.start, signals.len() / size_of::<aqlite_core::Signal>()]
                         .map(|it| it as u64),
-                    kernels: span(state.cpu.kernels.registrations),
-                    gauges: span(state.cpu.ticker.gauges),
+                    kernels: [
+                        state.cpu.kernels.slab().addresses().start as u64,
+                        state.config.kernels.into(),
+                    ],
+                    gauges: span(&state.cpu.sampler.workers),
                 },
             )
         };

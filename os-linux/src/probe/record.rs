@@ -1,6 +1,6 @@
 //! What a runtime tells the command, in pieces the size of a packet.
 
-use crate::cpu::Registry;
+use crate::cpu::Tag;
 use aqlite_core::abi::{KernelDispatch, KernelObject};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -92,5 +92,5 @@ pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
 
 /// A registered kernel's place in [`Directory::kernels`](super::Directory::kernels).
 pub fn registered_kernel(kernel: KernelObject) -> Option<u64> {
-    (Registry::tag_of(kernel) == Registry::KERNELS).then_some(u64::from(kernel.0 as u32))
+    (Tag::Kernel.is_on(kernel) || Tag::Builtin.is_on(kernel)).then_some(u64::from(kernel.0 as u32))
 }

@@ -1,7 +1,7 @@
 //! Sends a runtime's records to the command.
 
 use super::{CHANNEL_VARIABLE, Channel, Greeting, Kind, Mode, Record, closure_name, modules};
-use crate::cpu::{Registry, Sink, Ticker};
+use crate::cpu::{Sink, Subject, Tag};
 use crate::state::State;
 use crate::sys::clock;
 use aqlite_core::abi::{KernelDispatch, Packet, PacketKind, Sample};
@@ -54,10 +54,10 @@ impl Recorder {
         self.send(Kind::Started, 0, 0, [process as u64, clock::now(), 0, 0, 0, 0, 0]);
         self.send_modules();
         if let Mode::Profile(interval) = self.mode {
-            let ticker = &state.cpu.ticker;
-            // SAFETY: the claim makes this the owner for good, and the ticker stops at shut-down.
-            let start = |()| unsafe { ticker.start(state, u64::from(interval), self) };
-            if !Ticker::is_available(state) || ticker.claim(state).and_then(start).is_err() {
+            let sampler = &state.cpu.sampler;
+            // SAFETY: the claim makes this the owner for good, and the recorder outlasts the workers.
+            let start = |()| unsafe { sampler.start(u64::from(interval), Subject::Both, self) };
+            if sampler.claim().and_then(start).is_err() {
                 self.count_unsampled();
             }
         }
@@ -153,7 +153,7 @@ impl Recorder {
         // Another kernel's packet is the program's own work, whose fields may hold anything.
         // Relaxed: the queue orders a stream's dispatch after the making of the stream.
         let is_closure = |_: &(u64, usize)| {
-            Registry::tag_of(kernel) == Registry::SCOPES
+            Tag::Scope.is_on(kernel)
                 || (kernel.0 != 0 && kernel.0 == self.stream_closure.load(Relaxed))
         };
         let Some(name) = closure_name(dispatch).filter(is_closure) else {

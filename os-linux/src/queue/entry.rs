@@ -36,11 +36,7 @@ pub(crate) struct Entry {
     pub retry: Mutex<Option<SignalPin>>,
     /// A bit for each kind of service that is to be told of the queue's release.
     dependants: AtomicU32,
-    /// Scopes that have ended while packets of theirs are still in the ring: the newest's index
-    /// plus one, or 0.
-    #[cfg(feature = "cpu-agent")]
-    pub orphan_scopes: core::sync::atomic::AtomicU32,
-    /// Likewise, streams that ended after a fault.
+    /// Streams that ended after a fault: the newest's index plus one, or 0.
     #[cfg(feature = "stream")]
     pub orphan_streams: core::sync::atomic::AtomicU32,
     _signals: [SignalPin; 2],
@@ -75,8 +71,6 @@ impl Entry {
             on_error: AtomicU64::new(0),
             retry: Mutex::new(None),
             dependants: AtomicU32::new(0),
-            #[cfg(feature = "cpu-agent")]
-            orphan_scopes: 0.into(),
             #[cfg(feature = "stream")]
             orphan_streams: 0.into(),
             _signals: signals,
@@ -155,8 +149,6 @@ impl Entry {
         let (services, dependants) = (&self.table.signals.services, self.dependants.load(Relaxed));
         let kinds = ServiceKind::ALL.into_iter().filter(|&kind| dependants & 1 << kind as u32 != 0);
         kinds.filter_map(|kind| services.get(kind)).for_each(|it| it.queue_released(self.index));
-        #[cfg(feature = "cpu-agent")]
-        self.state().cpu.scopes.release_all_orphans(self);
         #[cfg(feature = "stream")]
         self.state().streams.release_orphans(self);
     }

@@ -1,20 +1,24 @@
-//! A session's thread, which empties the buffer into the callback.
+//! Emptying a session's buffer into its callback.
 
-use super::session::{Session, SessionPin, Source};
-use crate::sys::clock;
-use crate::sys::thread::{self, Thread};
+use super::session::{Session, Source};
+use crate::context::{self, Helper, Role};
+use crate::part::Part;
+use crate::services::Run;
+use crate::sys::Native;
 use aqlite_core::abi::{Condition, Sample};
-use aqlite_core::sampling::SampleReader;
-use aqlite_core::{Error, Order, Result, Wait};
-use core::ffi::c_void;
+use aqlite_core::sampling::{SampleBuffer, SampleReader};
+use aqlite_core::sync::{SpinLock, poll_until, without_unwinding};
+use aqlite_core::{Deadline, Error, Order, Platform, Result, Waiting};
+use core::ffi::CStr;
 use core::sync::atomic::Ordering::*;
 use core::time::Duration;
 
 const LEAST_LATENCY: Duration = Duration::from_millis(1);
-/// How often, and how long, to wait for a sample that is half written. One that takes longer is
-/// left for the next delivery.
-const WRITER_NAPS: u32 = 10_000;
-const WRITER_NAP_NS: u64 = 50_000;
+/// How long to wait for a sample that is half written. One that takes longer is left for the next
+/// delivery.
+const WRITER_PATIENCE_NS: u64 = 500_000_000;
+/// How long the callback of a session that is ending may wait for something.
+const LAST_WAIT_NS: u64 = 1_000_000_000;
 
 /// One delivery. Samples that the callback does not take are offered again.
 pub struct Samples<'a> {
@@ -37,7 +41,7 @@ impl Iterator for Samples<'_> {
     fn next(&mut self) -> Option<Sample> {
         let sample = self.reader.pop()?;
         match &self.session.source {
-            Source::Cpu(_) => Some(sample),
+            Source::Cpu(..) => Some(sample),
             #[cfg(feature = "kfd")]
             Source::Gpu(gpu) => Some(gpu.on_host_clock(sample)),
         }
@@ -50,79 +54,99 @@ impl Iterator for Samples<'_> {
 
 impl ExactSizeIterator for Samples<'_> {}
 
-pub(super) fn spawn(session: &SessionPin) -> Result<Thread> {
-    let shared = session.share();
-    // SAFETY: the pin goes to the thread, or comes back here if there is none.
-    unsafe {
-        Thread::spawn(session.state.config.stack_bytes, thread_main, shared.cast_mut().cast())
-            .inspect_err(|_| drop(SessionPin::from_shared(shared)))
+type Callback = SpinLock<dyn FnMut(&mut Samples<'_>) + Send>;
+
+/// What only the deliverer uses.
+pub(super) struct Delivery {
+    reader: SampleReader<'static>,
+    /// It is a part of the session's group.
+    callback: &'static Callback,
+    /// When the latency of the waiting samples runs out.
+    deadline: Deadline,
+}
+
+impl Delivery {
+    pub fn new(buffer: SampleBuffer<'static>, callback: &'static Callback) -> Self {
+        Self { reader: SampleReader::new(buffer), callback, deadline: Deadline::NEVER }
     }
 }
 
-extern "C" fn thread_main(session: *mut c_void) -> *mut c_void {
-    thread::take_name(c"aqlite-sampler");
-    // SAFETY: `spawn` shared it for this thread.
-    let session = unsafe { SessionPin::from_shared(session.cast()) };
-    session.thread_id.store(thread::current_id(), Relaxed);
-    let (state, due) = (session.state, session.due.get());
-    let mut reader = SampleReader::new(session.buffer);
-    let (mut timed_out, mut deadline): (bool, Option<Wait>) = (false, None);
-    loop {
+impl Run for Part<Session> {
+    const NAME: &'static CStr = c"aqlite-sampler";
+
+    fn run(&self) {
+        while self.flushes_done.get().load(Order::Relaxed) != i64::MAX {
+            let deadline = self.delivery.lock(&Native).deadline;
+            // Any other cause is the runtime's shut-down, which is about to end the session.
+            if self
+                .due
+                .get()
+                .wait(Condition::Equal, 0, deadline)
+                .is_err_and(|it| it != Error::Timeout)
+            {
+                poll_until(&Native, || self.has_stopped_for_good.load(Relaxed));
+            }
+            self.deliver_if_due();
+        }
+    }
+}
+
+impl Session {
+    /// Returns whether a delivery was due, and no other thread was making one.
+    pub(super) fn deliver_if_due(&self) -> bool {
+        let Some(mut delivery) = self.delivery.try_lock(&Native) else { return false };
+        let (flushes_done, now) = (self.flushes_done.get(), Native.now());
         // Acquire: pairs with `wake`. A later wake finds the signal at 1 again.
-        due.swap(1, Order::AcqRel);
+        self.due.get().swap(1, Order::AcqRel);
         // Acquire, twice: pairs with `end` and `flush`.
-        let (last, asked) =
-            (session.stopped_for_good.load(Acquire), session.flushes_asked.load(Acquire));
-        let is_full = session.buffer.waiting() >= u64::from(session.buffer.watermark());
-        if last || timed_out || is_full || asked != session.flushes_done.load(Relaxed) {
-            deadline = None;
-            deliver(&session, &mut reader);
-            *session.counts.lock(state.platform) = reader.counts();
-            // Release: pairs with `flush`.
-            session.flushes_done.store(if last { u64::MAX } else { asked }, Release);
-            session.flushed.unpark(state.hub);
+        let asked = match self.has_stopped_for_good.load(Acquire) {
+            true => i64::MAX,
+            false => self.flushes_asked.load(Acquire) as i64,
+        };
+        let is_due = asked != flushes_done.load(Order::Relaxed)
+            || now >= delivery.deadline.0
+            || self.buffer.waiting() >= u64::from(self.buffer.watermark());
+        if is_due {
+            let session = core::ptr::from_ref(self).expose_provenance();
+            context::enter(Role::Sampling, session, Some(self), || self.deliver(&mut delivery));
+            *self.counts.lock(&Native) = delivery.reader.counts();
+            delivery.deadline = Deadline::NEVER;
+            flushes_done.store(asked, Order::Release);
         }
-        if last {
-            session.thread_id.store(0, Relaxed);
-            return core::ptr::null_mut();
+        if self.is_running.load(Relaxed) || self.buffer.waiting() > 0 {
+            let latency = self.options.latency.max(LEAST_LATENCY);
+            delivery.deadline = delivery.deadline.min(Deadline::after(Native.now(), latency));
         }
-        if session.running.load(Relaxed) || session.buffer.waiting() > 0 {
-            deadline.get_or_insert_with(|| {
-                Wait::from(session.options.latency.max(LEAST_LATENCY)).fixed(state.platform)
-            });
-        }
-        match due.wait(Condition::Equal, 0, deadline.unwrap_or(Wait::FOREVER)) {
-            // The runtime is shutting down, and is about to end the session.
-            Err(cause) if cause != Error::Timeout => clock::nap(WRITER_NAP_NS),
-            outcome => timed_out = outcome.is_err(),
+        is_due
+    }
+
+    /// Offers what the callback left last time, and then all that has come since. It goes on for as
+    /// long as the callback takes some.
+    fn deliver(&self, Delivery { reader, callback, .. }: &mut Delivery) {
+        for _ in 0..=u32::from(reader.ready() > 0) {
+            let end = Native.now() + WRITER_PATIENCE_NS;
+            poll_until(&Native, || reader.collect().is_ok() || Native.now() > end);
+            loop {
+                let (offered, lost) = (reader.ready(), reader.take_lost());
+                if offered == 0 && lost == 0 {
+                    break;
+                }
+                if self.is_abandoned.load(Relaxed) {
+                    return;
+                }
+                without_unwinding(|| callback.lock()(&mut Samples { reader, session: self, lost }));
+                if offered > 0 && reader.ready() == offered {
+                    return;
+                }
+            }
         }
     }
 }
 
-/// Offers what the callback left last time, and then all that has come since. It goes on for as
-/// long as the callback takes some.
-fn deliver(session: &Session, reader: &mut SampleReader<'static>) {
-    for _ in 0..=u32::from(reader.ready() > 0) {
-        for _ in 0..WRITER_NAPS {
-            if reader.collect().is_ok() {
-                break;
-            }
-            clock::nap(WRITER_NAP_NS);
-        }
-        loop {
-            let (offered, lost) = (reader.ready(), reader.take_lost());
-            if offered == 0 && lost == 0 {
-                break;
-            }
-            // A callback that has ended its own session is not called again.
-            if session.ended_by_callback.load(Relaxed) {
-                return;
-            }
-            // SAFETY: only this thread calls it, and the pin keeps it.
-            unsafe { (*session.callback.as_ptr())(&mut Samples { reader, session, lost }) };
-            if offered > 0 && reader.ready() == offered {
-                return;
-            }
-        }
+/// Ends a callback's wait that is keeping its session from ending.
+impl Helper for Session {
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        let is_overdue = !waiting.has_deadline && waiting.waited_ns > LAST_WAIT_NS;
+        if is_overdue && self.is_ending() { Err(Error::Cancelled) } else { Ok(Some(false)) }
     }
 }

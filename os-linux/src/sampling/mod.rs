@@ -22,6 +22,7 @@ mod gpu;
 mod options;
 mod session;
 
+pub use crate::cpu::{Position, SampleTimer, SampledWorker};
 pub use aqlite_core::abi::Sample;
 pub use aqlite_core::sampling::SampleCounts;
 pub use delivery::Samples;

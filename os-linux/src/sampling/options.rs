@@ -43,7 +43,7 @@ impl Unit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Configuration {
-    /// How.
+    /// How samples are taken.
     pub method: Method,
     /// What the intervals count.
     pub unit: Unit,
@@ -59,7 +59,7 @@ pub struct Configuration {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SamplingOptions {
-    /// How.
+    /// How samples are taken.
     pub method: Method,
     /// What `interval` counts.
     pub unit: Unit,

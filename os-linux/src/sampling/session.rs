@@ -1,115 +1,100 @@
 //! A sampling session's life, and the handle to it.
 //!
-//! A session has a mapping for itself, its callback and its buffer, and a thread that makes every
-//! call of the callback. It is freed when its last pin goes.
+//! A session has a mapping for itself, its callback and its buffer. Every call of the callback is
+//! made on the session's thread, or in poll mode by whoever polls.
 
-use super::delivery::{self, Samples};
+use super::delivery::{Delivery, Samples};
 use super::{Configuration, Method, SampleCounts, SamplingOptions, Unit};
 use crate::Runtime;
-use crate::cpu::{Sink, Ticker};
-use crate::platform::Linux;
+use crate::context::{self, Role};
+use crate::cpu::{Cpu, Sink, Subject};
+use crate::part::{Group, Part, Shared};
+use crate::services::{Service, ServiceKind, Thread};
 use crate::signal::SignalPin;
+use crate::slab::Slab;
 use crate::state::{State, StateRef};
-use crate::sys::memory::{Mapping, Plan, Plot};
-use crate::sys::thread::{self, Thread};
-use aqlite_core::abi::{KernelDispatch, Sample, SampleBlock};
-use aqlite_core::host::{Key, Life, Table};
+use crate::storage::{Size, Storage};
+use crate::sys::Native;
+use aqlite_core::abi::{Condition, KernelDispatch, Sample, SampleBlock};
+use aqlite_core::atomic::AtomicU64;
+use aqlite_core::host::{Item, Key};
 use aqlite_core::sampling::{Recorded, SampleBuffer, SampleSlot};
-use aqlite_core::sync::Mutex;
-use aqlite_core::{Error, Order, Parker, Result, Wait};
-use core::alloc::Layout;
+use aqlite_core::sync::{Mutex, SpinLock, poll_until};
+use aqlite_core::{Error, Order, Result, Wait};
 use core::fmt;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicBool, Ordering::*};
 
-/// The most sessions of one runtime. Each agent takes one at a time, so this is more than enough.
-pub const MAX_SAMPLERS: usize = 128;
+/// The most sessions of one runtime. Each agent takes one at a time.
+pub const MAX_SAMPLERS: usize = if cfg!(feature = "kfd") { 128 } else { 2 };
 
-/// Zeroed memory is an empty one. The table's `open` and `pin` order the accesses.
-type SessionSlot = AtomicPtr<Session>;
+/// The sessions that have not ended.
+pub(crate) struct Sessions(Slab<Shared<Session>>);
 
-pub(crate) struct Sessions {
-    table: Table<'static>,
-    slots: &'static [SessionSlot],
-    /// Set by the first session, so that a program that makes none links none of this.
-    /// It is also held over each lookup, and while a session is opened and not yet complete.
-    end_all: Mutex<Option<fn(&'static State)>>,
-}
+impl Item for Shared<Session> {}
 
 impl Sessions {
-    pub fn plan(plan: &mut Plan) -> (Plot<Life>, Plot<SessionSlot>) {
-        (plan.array(MAX_SAMPLERS), plan.array(MAX_SAMPLERS))
+    pub fn size() -> Size {
+        Part::<Self>::SIZE + Slab::<Shared<Session>>::size(MAX_SAMPLERS)
     }
 
-    /// # Safety
-    /// The plots' plan made `mapping`, which outlives the result.
-    pub unsafe fn new(
-        (lives, slots): (Plot<Life>, Plot<SessionSlot>),
-        mapping: &Mapping,
-        platform: &'static Linux,
-    ) -> Self {
-        // SAFETY: the caller's promise; zero is valid for both.
-        let (lives, slots) = unsafe { (lives.shared(mapping), slots.shared(mapping)) };
-        Self { table: Table::new(lives, platform, u32::MAX, 0), slots, end_all: Mutex::new(None) }
-    }
-
-    pub fn shut_down(&self, state: &'static State) {
-        let end_all = *self.end_all.lock(state.platform);
-        end_all.inspect(|end_all| end_all(state));
+    pub fn new(storage: &mut Storage) -> Result<Self> {
+        Slab::new(storage, MAX_SAMPLERS).map(Self)
     }
 }
 
-fn end_all(state: &'static State) {
-    for index in 0..state.sessions.table.high_water() {
-        SessionPin::find(state, index, None).map(|session| session.end());
+impl Service for Part<Sessions> {
+    fn poll(&self) -> bool {
+        self.0.slots().iter().fold(false, |worked, session| session.deliver_if_due() | worked)
+    }
+
+    fn stop(&self) {
+        self.0.slots().iter().for_each(|session| _ = session.end());
     }
 }
 
 /// Where a session's samples come from.
 pub(crate) enum Source {
-    Cpu(CpuClaim),
+    Cpu(CpuClaim, Subject),
     #[cfg(feature = "kfd")]
     Gpu(crate::kfd::GpuSource),
 }
 
-/// The ownership of the CPU agent's ticker.
-pub(crate) struct CpuClaim(&'static Ticker);
+/// The ownership of the CPU agent's sampler.
+pub(crate) struct CpuClaim(Shared<Cpu>);
 
 impl Drop for CpuClaim {
     fn drop(&mut self) {
-        self.0.release();
+        self.0.sampler.release();
     }
 }
 
-type Callback = dyn FnMut(&mut Samples<'_>) + Send;
-
 pub(crate) struct Session {
-    pub(super) state: &'static State,
     key: Key,
     pub(super) options: SamplingOptions,
     pub(super) buffer: SampleBuffer<'static>,
-    /// For the session's thread alone.
-    pub(super) callback: NonNull<Callback>,
-    /// Turns 0 when the thread has something to do.
+    pub(super) delivery: Mutex<Delivery>,
+    /// Turns 0 when a delivery may be due.
     pub(super) due: SignalPin,
     pub(super) source: Source,
     /// Held while the source starts or stops.
     thread: Mutex<Option<Thread>>,
-    pub(super) thread_id: AtomicUsize,
-    pub(super) running: AtomicBool,
-    ending: AtomicBool,
-    pub(super) ended_by_callback: AtomicBool,
-    pub(super) stopped_for_good: AtomicBool,
+    pub(super) is_running: AtomicBool,
+    /// Whether it can no longer be started.
+    is_ending: AtomicBool,
+    /// Whether it has been ended by a caller that cannot wait, so the callback is not called again.
+    pub(super) is_abandoned: AtomicBool,
+    /// Whether no further sample can come, so that the next delivery is the last.
+    pub(super) has_stopped_for_good: AtomicBool,
     pub(super) flushes_asked: AtomicU64,
-    pub(super) flushes_done: AtomicU64,
-    pub(super) flushed: Parker,
+    /// How many flushes have been done, or `i64::MAX` after the last delivery.
+    pub(super) flushes_done: SignalPin,
     /// As of the last delivery.
     pub(super) counts: Mutex<SampleCounts>,
-    _mapping: Mapping,
+    /// Last, since it keeps the signals.
+    pub(super) state: StateRef,
 }
-
-// SAFETY: only the session's thread calls the callback, which is `Send`; the rest is shared.
-unsafe impl Sync for Session {}
 
 impl Sink for Session {
     fn take(&self, sample: &Sample, _dispatch: &KernelDispatch) {
@@ -127,229 +112,154 @@ impl Session {
         source: Source,
         callback: F,
     ) -> Result<Sampler> {
-        let mut callback = Some(callback);
-        let mut place = |address: *mut u8| {
-            let address = NonNull::new(address.cast::<F>())?;
-            // SAFETY: `build` gives room for an `F`.
-            unsafe { address.write(callback.take()?) };
-            Some(address as NonNull<Callback>)
+        let slots = if matches!(source, Source::Cpu(..)) { options.capacity as usize } else { 0 };
+        let slots = slots.saturating_mul(2);
+        let size = Group::SIZE + Part::<SpinLock<F>>::SIZE + Part::<Self>::SIZE;
+        let size = size + Size::array::<SampleBlock>(1) + Size::array::<SampleSlot>(slots);
+        let storage = &mut Storage::new(state.config.memory, size)?;
+        let mut group = Group::new(storage)?;
+        let callback = NonNull::from(&**group.add(storage, SpinLock::new(callback))?);
+        let block = storage.zeroed::<MaybeUninit<SampleBlock>>(1)?.into_raw().0.cast();
+        let first = storage.zeroed::<MaybeUninit<SampleSlot>>(slots)?.into_raw().0.cast();
+        // SAFETY: zero is valid for the block and the slots. The group keeps them and the callback
+        // for longer than the session, which keeps the source.
+        let (buffer, callback) = unsafe {
+            let slots = NonNull::slice_from_raw_parts(first, slots).as_ref();
+            let buffer = match &source {
+                Source::Cpu(..) => SampleBuffer::new(block.as_ref(), slots),
+                #[cfg(feature = "kfd")]
+                Source::Gpu(gpu) => gpu.buffer(),
+            };
+            (buffer, callback.as_ref())
         };
-        Self::build(state, options, source, Layout::new::<F>(), &mut place)
+        let delivery = Delivery::new(buffer, callback);
+        Self::open(state, options, source, (buffer, delivery), &mut |it| group.add(storage, it))
     }
 
-    fn build(
+    fn open(
         state: &'static State,
         options: &SamplingOptions,
         source: Source,
-        callback: Layout,
-        place: &mut dyn FnMut(*mut u8) -> Option<NonNull<Callback>>,
+        (buffer, delivery): (SampleBuffer<'static>, Delivery),
+        place: &mut dyn FnMut(Self) -> Result<Shared<Self>>,
     ) -> Result<Sampler> {
-        let sessions = &state.sessions;
-        *sessions.end_all.lock(state.platform) = Some(end_all);
-        state.check_running()?;
-        let own_slots = if matches!(source, Source::Cpu(_)) { 2usize } else { 0 };
-        let own_slots = own_slots.saturating_mul(options.capacity as usize);
-        let mut plan = Plan::default();
-        let (this, closure) =
-            (plan.array::<Self>(1), plan.array::<u8>(callback.size() + callback.align()));
-        let (block, slots) = (plan.array::<SampleBlock>(1), plan.array::<SampleSlot>(own_slots));
-        let mapping = plan.map(state.config.memory)?;
-        let due = state.signals.create_internal(1)?;
-        // SAFETY: the session keeps the mapping and the source, and zero is valid for both plots.
-        let buffer = unsafe {
-            match &source {
-                Source::Cpu(_) => {
-                    SampleBuffer::new(&*block.pointer(&mapping).cast(), slots.shared(&mapping))
-                }
-                #[cfg(feature = "kfd")]
-                Source::Gpu(gpu) => gpu.buffer(),
-            }
-        };
-        buffer.offer_to_device(due.get().handle());
-        let (this, closure) =
-            (this.pointer(&mapping).cast::<Self>(), closure.pointer(&mapping).cast::<u8>());
-        let closure = closure.map_addr(|address| address.next_multiple_of(callback.align()));
-
-        let index = sessions.table.reserve(false).ok_or(Error::OutOfMemory)?.index;
-        let (slot, callback) =
-            sessions.slots.get(index as usize).zip(place(closure)).ok_or(Error::OutOfMemory)?;
-        slot.store(this, Relaxed);
-        let opening = sessions.end_all.lock(state.platform);
-        // SAFETY: the place is the mapping's, and nobody can find it while `opening` is held.
-        // The pin that opening gives lasts until `end`.
-        let session = unsafe {
-            this.write(Self {
-                state,
-                key: Key(0),
-                options: *options,
-                buffer,
-                callback,
-                due,
-                source,
-                thread: Mutex::new(None),
-                thread_id: AtomicUsize::new(0),
-                running: AtomicBool::new(false),
-                ending: AtomicBool::new(false),
-                ended_by_callback: AtomicBool::new(false),
-                stopped_for_good: AtomicBool::new(false),
-                flushes_asked: AtomicU64::new(0),
-                flushes_done: AtomicU64::new(0),
-                flushed: Parker::new(),
-                counts: Mutex::new(SampleCounts::default()),
-                _mapping: mapping,
-            });
-            (*this).key = sessions.table.open(index);
-            sessions.table.pin_held(index);
-            SessionPin::adopt(state, index).ok_or(Error::OutOfMemory)?
-        };
-        let mut thread = session.thread.lock(state.platform);
-        let spawned = delivery::spawn(&session).map(|spawned| *thread = Some(spawned));
-        drop((thread, opening));
+        let (services, sessions) = (&state.services, &state.sessions);
+        services.start(ServiceKind::Sampling, sessions)?;
+        let vacant = sessions.0.slots().reserve().ok_or(Error::OutOfMemory)?;
+        let session = place(Self {
+            key: vacant.key(),
+            options: *options,
+            buffer,
+            delivery: Mutex::new(delivery),
+            due: state.signals.create_internal(1)?,
+            source,
+            thread: Mutex::new(None),
+            is_running: AtomicBool::new(false),
+            is_ending: AtomicBool::new(false),
+            is_abandoned: AtomicBool::new(false),
+            has_stopped_for_good: AtomicBool::new(false),
+            flushes_asked: AtomicU64::new(0),
+            flushes_done: state.signals.create_internal(0)?,
+            counts: Mutex::new(SampleCounts::default()),
+            state: StateRef::new(state),
+        })?;
+        buffer.offer_to_device(session.due.get().handle());
+        if !services.poll_mode {
+            *session.thread.lock(&Native) = Some(Thread::start(&session, services.stack_bytes)?);
+        }
+        vacant.fill(|| session.clone()).into_key();
         let sampler = Sampler { session, ends: true };
-        spawned.and_then(|()| state.check_running()).map(|()| sampler)
+        // Pairs with the shut-down's locks: either it finds the session, or this finds it stopping.
+        core::sync::atomic::fence(SeqCst);
+        services.check_running().map(|()| sampler)
     }
 
     fn wake(&self) {
-        // Release: the thread sees what it is woken for.
+        // Release: the delivery sees what it is woken for.
         self.due.get().store(0, Order::Release);
     }
 
-    fn is_calling(&self) -> bool {
-        self.thread_id.load(Relaxed) == thread::current_id()
+    /// Whether `test` holds for a session whose callback the caller is inside.
+    fn is_in_callback(test: impl Fn(&Self) -> bool) -> bool {
+        let passes = |frame: &context::Frame<'_>| {
+            // SAFETY: a callback's frame is about its session, which outlasts the frame.
+            frame.role == Role::Sampling
+                && test(unsafe { &*ptr::with_exposed_provenance(frame.object) })
+        };
+        context::find(|frame| passes(frame).then_some(())).is_some()
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.is_ending.load(SeqCst)
     }
 
     fn set_running(&self, on: bool) -> Result<()> {
-        let _switching = self.thread.lock(self.state.platform);
-        if on && self.ending.load(Relaxed) {
+        let _switching = self.thread.lock(&Native);
+        if on && self.is_ending() {
             return Err(Error::StaleHandle);
         }
-        if self.running.load(Relaxed) == on {
+        if self.is_running.load(Relaxed) == on {
             return Ok(());
         }
         match &self.source {
-            // SAFETY: the session owns the ticker, and stops before it is freed.
-            Source::Cpu(CpuClaim(ticker)) if on => unsafe {
-                ticker.start(self.state, self.options.interval, &*ptr::from_ref(self))?
+            // SAFETY: the session owns the sampler, and stops before it is freed.
+            Source::Cpu(CpuClaim(cpu), subject) if on => unsafe {
+                cpu.sampler.start(self.options.interval, *subject, self)?
             },
-            Source::Cpu(CpuClaim(ticker)) => ticker.stop(),
+            Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.stop(),
             #[cfg(feature = "kfd")]
             Source::Gpu(gpu) => gpu.set_running(on)?,
         }
-        self.running.store(on, Relaxed);
+        self.is_running.store(on, Relaxed);
         self.wake();
         Ok(())
     }
 
+    /// No callback may flush: two could each be waiting for the other.
     fn flush(&self) -> Result<()> {
-        if self.is_calling() {
+        if Self::is_in_callback(|_| true) {
             return Err(Error::WouldBlock);
         }
-        // Release: pairs with the thread's load, so that it finds the samples taken so far.
+        // Release: pairs with the delivery's load, so that it finds the samples taken so far.
         let ticket = self.flushes_asked.fetch_add(1, Release) + 1;
         self.wake();
-        // Acquire: pairs with the thread's store after the callback.
-        let done = || self.flushes_done.load(Acquire) >= ticket;
-        self.flushed.park_until(self.state.hub, Wait::FOREVER, None, done)
+        self.flushes_done.get().wait(Condition::AtLeast, ticket as i64, Wait::FOREVER).map(drop)
     }
 
     /// Stops the session, delivers what is left, and ends its thread. Returns whether this call
     /// was the one that did.
     fn end(&self) -> bool {
-        let table = &self.state.sessions.table;
-        let first = table.close(self.key.index());
-        self.ending.store(true, Relaxed);
-        self.ended_by_callback.fetch_or(self.is_calling(), Relaxed);
+        let is_first = self.state.sessions.0.slots().remove(self.key).is_some();
+        // SeqCst: of callbacks that end one another's sessions, the last sees that its own is ending.
+        self.is_ending.store(true, SeqCst);
+        let cannot_wait = Self::is_in_callback(Self::is_ending);
+        self.is_abandoned.fetch_or(cannot_wait, Relaxed);
         // A driver that refuses to stop has lost its GPU, which then writes nothing.
         let _ = self.set_running(false);
-        let thread = self.thread.lock(self.state.platform).take();
-        // Release: pairs with the thread's load, after which it makes its last delivery.
-        self.stopped_for_good.store(true, Release);
+        // Release: pairs with the delivery's load, after which it is the last.
+        self.has_stopped_for_good.store(true, Release);
         self.wake();
-        thread.into_iter().for_each(Thread::join);
-        if first {
-            // Never the last, since the caller has one.
-            let _ = table.unpin(self.key.index());
+        let thread = self.thread.lock(&Native).take();
+        if cannot_wait {
+            thread.map(Thread::detach);
+            return is_first;
         }
-        first
-    }
-}
-
-/// Keeps a session, and its runtime's memory.
-pub(super) struct SessionPin {
-    /// Not a reference, which would have to outlast the drop that unmaps it.
-    session: NonNull<Session>,
-    _state: StateRef,
-}
-
-// SAFETY: it is a shared reference to a `Session`, which is `Sync`.
-unsafe impl Send for SessionPin {}
-// SAFETY: as above.
-unsafe impl Sync for SessionPin {}
-
-impl SessionPin {
-    /// The open session in slot `index`, if it has `key` or none is given.
-    fn find(state: &'static State, index: u32, key: Option<Key>) -> Option<Self> {
-        let Sessions { table, end_all, .. } = &state.sessions;
-        let _complete = end_all.lock(state.platform);
-        let is_pinned = key.map_or_else(|| table.pin_open(index), |key| table.pin(key));
-        // SAFETY: the slot has just been pinned.
-        is_pinned.then(|| unsafe { Self::adopt(state, index) })?
-    }
-
-    /// # Safety
-    /// The caller has pinned slot `index`, and leaves that pin to the result.
-    unsafe fn adopt(state: &'static State, index: u32) -> Option<Self> {
-        let session = NonNull::new(state.sessions.slots.get(index as usize)?.load(Relaxed))?;
-        Some(Self { session, _state: StateRef::new(state) })
-    }
-
-    /// Another pin, as a pointer for a thread.
-    pub(super) fn share(&self) -> *const Session {
-        self.state.sessions.table.pin_held(self.key.index());
-        core::mem::forget(StateRef::new(self.state));
-        self.session.as_ptr()
-    }
-
-    /// # Safety
-    /// `session` came from [`SessionPin::share`], and is taken over only here.
-    pub(super) unsafe fn from_shared(session: *const Session) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe {
-            Self {
-                session: NonNull::new_unchecked(session.cast_mut()),
-                _state: StateRef::adopt((*session).state),
-            }
-        }
-    }
-}
-
-impl core::ops::Deref for SessionPin {
-    type Target = Session;
-
-    fn deref(&self) -> &Session {
-        // SAFETY: a pinned slot has a session.
-        unsafe { self.session.as_ref() }
-    }
-}
-
-impl Drop for SessionPin {
-    fn drop(&mut self) {
-        let (table, index) = (&self.state.sessions.table, self.key.index());
-        if table.unpin(index) {
-            // SAFETY: that was the last pin. The session is moved out before its mapping goes.
-            unsafe {
-                let session = self.session.read();
-                aqlite_core::sync::without_unwinding(|| session.callback.drop_in_place());
-            }
-            table.recycle(index);
-        }
+        context::set_waiting(true);
+        thread.map(Thread::join);
+        poll_until(&Native, || {
+            let _ = self.state.services.poll_mode && self.deliver_if_due();
+            self.flushes_done.get().load(Order::Acquire) == i64::MAX
+        });
+        context::set_waiting(false);
+        is_first
     }
 }
 
 /// A sampling session. Any thread may use it. Dropping it stops it, delivers what is left, and
-/// waits for a call of the callback that is under way on another thread.
+/// waits for a call of the callback that is under way on another thread. If that call is in a
+/// wait with no time limit, the wait ends with [`Error::Cancelled`] after a second.
 pub struct Sampler {
-    session: SessionPin,
+    session: Shared<Session>,
     /// Whether dropping this ends the session.
     ends: bool,
 }
@@ -360,29 +270,29 @@ impl Sampler {
         self.session.set_running(true)
     }
 
-    /// Stops taking samples, unless it has already, and [flushes](Sampler::flush). From the
-    /// callback it only stops.
+    /// Stops taking samples, unless it has already, and [flushes](Sampler::flush). From a
+    /// sampling callback it only stops.
     pub fn stop(&self) -> Result<()> {
         self.session.set_running(false)?;
-        if self.session.is_calling() { Ok(()) } else { self.session.flush() }
+        if Session::is_in_callback(|_| true) { Ok(()) } else { self.session.flush() }
     }
 
-    /// Returns once the callback has been offered every sample taken so far. From the callback
-    /// it fails with [`Error::WouldBlock`].
+    /// Returns once the callback has been offered every sample taken so far. From a sampling
+    /// callback it fails with [`Error::WouldBlock`].
     pub fn flush(&self) -> Result<()> {
         self.session.flush()
     }
 
     /// The account of the session's samples, as of the end of the last delivery or flush.
     pub fn counts(&self) -> SampleCounts {
-        *self.session.counts.lock(self.session.state.platform)
+        *self.session.counts.lock(&Native)
     }
 
     /// On the CPU agent, how many samples were never attempted, because the worker had no core
     /// when its timer fired.
     pub fn overruns(&self) -> u64 {
         match &self.session.source {
-            Source::Cpu(CpuClaim(ticker)) => ticker.overruns.load(Relaxed),
+            Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.overruns.load(Relaxed),
             #[cfg(feature = "kfd")]
             Source::Gpu(_) => 0,
         }
@@ -411,7 +321,7 @@ impl fmt::Debug for Sampler {
 }
 
 impl Runtime {
-    /// The ways in which the CPU agent can be sampled. In poll mode there is none.
+    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](super::SampleTimer).
     pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
         let offer = Configuration {
             method: Method::HostTrap,
@@ -421,30 +331,38 @@ impl Runtime {
             max_interval: 1 << 32,
             power_of_two: false,
         };
-        Ticker::is_available(&self.state).then_some(offer).into_iter()
+        self.state.cpu.sampler.timer.map(|_| offer).into_iter()
     }
 
-    /// Makes a stopped session for the CPU agent, with a thread on which `callback` runs.
+    /// Makes a stopped session for the CPU agent. `callback` runs on a thread of the session's own,
+    /// or in poll mode wherever the runtime is polled. A panic in it aborts the process.
     ///
-    /// [`Error::AlreadyClaimed`] means that the agent has a session, or that the program has a
-    /// handler for [`Config::sampling_signal`](crate::Config::sampling_signal). A panic in the
-    /// callback aborts the process.
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] if the CPU agent or a simulated one has a session.
     pub fn sampler(
         &self,
         options: &SamplingOptions,
         callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
     ) -> Result<Sampler> {
+        self.sampler_of(Subject::Host, options, callback)
+    }
+
+    pub(crate) fn sampler_of(
+        &self,
+        subject: Subject,
+        options: &SamplingOptions,
+        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
+    ) -> Result<Sampler> {
         let state = self.state.get();
         options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
-        state.cpu.ticker.claim(state)?;
-        Session::create(state, options, Source::Cpu(CpuClaim(&state.cpu.ticker)), callback)
+        state.cpu.sampler.claim()?;
+        Session::create(state, options, Source::Cpu(CpuClaim(state.cpu.share()), subject), callback)
     }
 
     /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
     pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
-        let (state, key) = (self.state.get(), Key(raw));
-        let session = SessionPin::find(state, key.index(), Some(key));
-        let session = session.filter(|session| session.key == key).ok_or(Error::StaleHandle)?;
+        let session = self.state.sessions.0.slots().get(Key(raw)).map(|it| Shared::clone(&it));
+        let session = session.filter(|session| session.key.0 == raw).ok_or(Error::StaleHandle)?;
         Ok(Sampler { session, ends: false })
     }
 

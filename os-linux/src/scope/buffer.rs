@@ -1,7 +1,7 @@
 //! Memory that the runtime owns, for work that outlives a scope.
 
 use crate::Runtime;
-use crate::sys::memory::{Mapping, PAGE};
+use crate::memory::{Mapping, PAGE};
 use aqlite_core::{Error, Result};
 use core::fmt;
 use core::marker::PhantomData;
@@ -11,7 +11,8 @@ use zerocopy::FromZeros;
 
 /// A page-aligned array of plain values, from the runtime's [`Memory`](crate::Memory).
 pub struct Buffer<T> {
-    memory: Mapping,
+    /// A buffer without memory is empty.
+    pub(super) memory: Option<Mapping>,
     len: usize,
     item: PhantomData<T>,
 }
@@ -21,13 +22,24 @@ impl Runtime {
     pub fn buffer<T: FromZeros + Copy>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE) };
         let bytes = len.checked_mul(size_of::<T>()).ok_or(Error::OutOfMemory)?;
-        Ok(Buffer { memory: Mapping::new(self.config().memory, bytes)?, len, item: PhantomData })
+        Ok(Buffer {
+            memory: Some(Mapping::new(self.config().memory, bytes)?),
+            len,
+            item: PhantomData,
+        })
     }
 }
 
 impl<T> Buffer<T> {
+    pub(super) fn empty() -> Self {
+        Self { memory: None, len: 0, item: PhantomData }
+    }
+
     pub(super) fn items(&self) -> NonNull<[T]> {
-        NonNull::slice_from_raw_parts(self.memory.base().cast(), self.len)
+        match &self.memory {
+            Some(memory) => NonNull::slice_from_raw_parts(memory.base().cast(), self.len),
+            None => NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+        }
     }
 }
 
@@ -42,13 +54,13 @@ impl<T> Deref for Buffer<T> {
 
 impl<T> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above, and the buffer is borrowed uniquely.
+        // SAFETY: the mapping holds `len` valid items, and the buffer is borrowed uniquely.
         unsafe { self.items().as_mut() }
     }
 }
 
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer").field("len", &self.len).finish_non_exhaustive()
+        f.debug_struct("Buffer").field("len", &self.len()).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! Scopes, inside which kernels may borrow.
 
-use super::session::{Launch, Session};
+use super::session::{Kind, Launch, Session};
 use crate::cpu::Workgroup;
 use crate::{Queue, Signal};
 use aqlite_core::abi::{Barrier, Grid};
@@ -14,7 +14,7 @@ type Brand<'a> = PhantomData<fn(&'a ()) -> &'a ()>;
 /// Submits work that borrows data which outlives `'env`. See [`Queue::scope`].
 pub struct Scope<'scope, 'env> {
     /// The session stays with `Queue::scope`, so nothing done to this value can leak it.
-    session: &'scope mut Session,
+    session: &'scope Session<'scope>,
     _brands: (Brand<'scope>, Brand<'env>),
 }
 
@@ -46,7 +46,7 @@ impl<T> Clone for Items<T> {
 
 // SAFETY: each chunk goes to one thread at a time.
 unsafe impl<T: Send> Sync for Items<T> {}
-// SAFETY: as above.
+// SAFETY: the items are `Send`, and only one thread has each chunk.
 unsafe impl<T: Send> Send for Items<T> {}
 
 impl<T: Send> Items<T> {
@@ -80,20 +80,44 @@ impl<T: Send> Items<T> {
     }
 }
 
+/// Makes a call's `try` form out of the form that is told how long to wait for room.
+pub(super) fn without_waiting<R>(call: impl FnOnce(Wait) -> Result<R>) -> Result<R> {
+    call(Wait::NONE)
+        .map_err(|cause| if cause == Error::Timeout { Error::WouldBlock } else { cause })
+}
+
+/// Each call that submits waits for room in the ring, and for the scope's earlier work if the storage
+/// for closures has run out. Its `try` form fails with [`Error::WouldBlock`] instead, and submits nothing.
 impl<'scope, 'env> Scope<'scope, 'env> {
     /// Submits `kernel`, to be called once for each workgroup of the grid. It may overlap earlier
     /// dispatches unless the launch is [ordered](Launch::ordered).
-    ///
-    /// This waits only for room in the ring, or for the scope's earlier work if its storage for
-    /// closures has run out.
     #[inline]
     pub fn launch(
         &mut self,
         launch: impl Into<Launch>,
         kernel: impl Fn(&mut Workgroup<'_>) + Sync + 'env,
     ) -> Result<()> {
+        self.submit(launch.into(), kernel, Wait::FOREVER)
+    }
+
+    /// As [`Scope::launch`], without waiting for room.
+    pub fn try_launch(
+        &mut self,
+        launch: impl Into<Launch>,
+        kernel: impl Fn(&mut Workgroup<'_>) + Sync + 'env,
+    ) -> Result<()> {
+        without_waiting(|wait| self.submit(launch.into(), kernel, wait))
+    }
+
+    #[inline]
+    fn submit(
+        &mut self,
+        launch: Launch,
+        kernel: impl Fn(&mut Workgroup<'_>) + Sync + 'env,
+        wait: Wait,
+    ) -> Result<()> {
         // SAFETY: `Queue::scope` drops the session before `'env` ends.
-        unsafe { self.session.launch(launch.into(), kernel) }
+        unsafe { self.session.launch(launch, kernel, false, wait) }
     }
 
     /// Lends a slice to the scope, for [`Scope::for_each_chunk`].
@@ -110,16 +134,42 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         chunk_len: usize,
         function: impl Fn(usize, &mut [T]) + Sync + 'env,
     ) -> Result<()> {
+        self.submit_chunks(items, chunk_len, function, Wait::FOREVER)
+    }
+
+    /// As [`Scope::for_each_chunk`], without waiting for room.
+    pub fn try_for_each_chunk<T: Send + 'env>(
+        &mut self,
+        items: &mut Lent<'scope, T>,
+        chunk_len: usize,
+        function: impl Fn(usize, &mut [T]) + Sync + 'env,
+    ) -> Result<()> {
+        without_waiting(|wait| self.submit_chunks(items, chunk_len, function, wait))
+    }
+
+    #[inline]
+    fn submit_chunks<T: Send + 'env>(
+        &mut self,
+        items: &mut Lent<'scope, T>,
+        chunk_len: usize,
+        function: impl Fn(usize, &mut [T]) + Sync + 'env,
+        wait: Wait,
+    ) -> Result<()> {
         // SAFETY: the slice is this scope's until it ends, and the barrier bit keeps the
         // dispatches that have it apart.
         let (launch, kernel) = unsafe { items.items.clone().by_chunks(chunk_len, function) }?;
         let follows = core::mem::replace(&mut items.used, true);
-        self.launch(if follows { launch.ordered() } else { launch }, kernel)
+        self.submit(if follows { launch.ordered() } else { launch }, kernel, wait)
     }
 
     /// Submits a barrier: later packets start once all earlier ones have completed.
     pub fn barrier(&mut self) -> Result<()> {
-        self.session.barrier(&[])
+        self.session.barriers(&[], Wait::FOREVER)
+    }
+
+    /// As [`Scope::barrier`], without waiting for room.
+    pub fn try_barrier(&mut self) -> Result<()> {
+        self.try_wait_for(&[])
     }
 
     /// As [`Scope::barrier`], and they also wait until each of `signals` has been 0.
@@ -129,12 +179,22 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         }
         signals
             .chunks(Barrier::MAX_DEPENDENCIES)
-            .try_for_each(|signals| self.session.barrier(signals))
+            .try_for_each(|signals| self.session.barriers(signals, Wait::FOREVER))
+    }
+
+    /// As [`Scope::wait_for`], without waiting for room. It takes a slot for every five signals.
+    pub fn try_wait_for(&mut self, signals: &[&Signal]) -> Result<()> {
+        without_waiting(|wait| self.session.barriers(signals, wait))
     }
 
     /// Subtracts 1 from `signal` once all earlier packets have completed, or fails it.
     pub fn signal(&mut self, signal: &Signal) -> Result<()> {
-        self.session.signal(signal)
+        self.session.signal(signal, Wait::FOREVER)
+    }
+
+    /// As [`Scope::signal`], without waiting for room.
+    pub fn try_signal(&mut self, signal: &Signal) -> Result<()> {
+        without_waiting(|wait| self.session.signal(signal, wait))
     }
 
     /// Waits for everything submitted so far. After [`Error::Timeout`] the work goes on.
@@ -148,8 +208,12 @@ impl Queue {
     ///
     /// If `body` succeeds, this waits for the work, and returns the queue's fault if there is
     /// one. If `body` fails or panics, workgroups that have not started are cancelled, running
-    /// ones are waited for, and the queue stays usable. A panic in a kernel aborts the process;
+    /// ones are waited for, their own waits end with [`Error::Cancelled`], and the queue stays
+    /// usable. A panic in a kernel aborts the process;
     /// to fail instead, call [`Workgroup::trap`].
+    ///
+    /// A kernel may open scopes on any queue. On its own, each call is carried out at once, as
+    /// part of the kernel's dispatch.
     ///
     /// A queue whose agent does not run native kernels refuses with [`Error::Unsupported`].
     ///
@@ -197,10 +261,8 @@ impl Queue {
         &self,
         body: impl for<'scope> FnOnce(&mut Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        // SAFETY: `self` outlives the session.
-        let mut session = unsafe { Session::open(self) }?;
-        let result =
-            body(&mut Scope { session: &mut session, _brands: (PhantomData, PhantomData) })?;
+        let session = Session::open(self, Kind::Borrowing)?;
+        let result = body(&mut Scope { session: &session, _brands: (PhantomData, PhantomData) })?;
         session.wait(Wait::FOREVER).map(|()| result)
     }
 
@@ -211,12 +273,10 @@ impl Queue {
         launch: impl Into<Launch>,
         kernel: impl Fn(&mut Workgroup<'_>) + Sync,
     ) -> Result<()> {
-        // SAFETY: `self` and whatever the kernel borrows outlive the session.
-        unsafe {
-            let mut session = Session::open(self)?;
-            session.launch_only(launch.into(), kernel)?;
-            session.wait(Wait::FOREVER)
-        }
+        let session = Session::open(self, Kind::Borrowing)?;
+        // SAFETY: whatever the kernel borrows outlives this call, and so the session.
+        unsafe { session.launch(launch.into(), kernel, true, Wait::FOREVER) }?;
+        session.wait(Wait::FOREVER)
     }
 
     /// Calls `function` with the offset and the items of each chunk of `items`, in parallel, and

@@ -1,8 +1,8 @@
 //! The safe way to run Rust on the CPU agent.
 //!
 //! A scope is a kernel that is registered for a while: its packets name the scope, and their
-//! arguments are closures in the scope's storage. A dispatch pins the scope while it runs. Ending
-//! a scope withdraws it and waits for the pins, and that alone is what makes lending sound; no
+//! arguments are closures in the scope's storage. A running dispatch holds a reference to it.
+//! Ending a scope withdraws it and waits for those references, and that alone is what makes lending sound; no
 //! signal is trusted for it. A packet that is reached after its scope has ended is skipped.
 
 mod buffer;

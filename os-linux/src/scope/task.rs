@@ -1,31 +1,33 @@
 //! Work that goes on after the call that submitted it.
 
 use super::Buffer;
-use super::lending::Items;
-use super::session::Session;
+use super::lending::{Items, without_waiting};
+use super::session::{Kind, Session};
 use crate::Queue;
-use crate::state::Outliving;
 use aqlite_core::{Result, Wait};
 
 /// A running dispatch that owns its buffer and its closure.
 ///
-/// Dropping it cancels the workgroups that have not started, and waits for the others. Forgetting
-/// it leaks the buffer, which the work then goes on to use.
+/// Dropping it cancels the workgroups that have not started, and waits for the others. Inside its
+/// own closure, or another kernel that is being stopped, it leaves them the buffer instead.
+/// Forgetting it leaks the buffer, which the work then goes on to use.
 #[must_use = "dropping a task cancels it"]
 pub struct Task<T> {
-    // Dropped in this order.
-    session: Outliving<Session>,
+    /// The suspended session, until the task ends.
+    session: Option<u32>,
     buffer: Buffer<T>,
-    _queue: Queue,
+    queue: Queue,
 }
-
-// SAFETY: the session's one closure is `Send`, and the rest of it belongs to no thread.
-unsafe impl<T: Send> Send for Task<T> {}
 
 impl<T> Task<T> {
     /// Waits for the work. After [`Error::Timeout`](aqlite_core::Error) it goes on.
     pub fn wait(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        self.session.wait(wait.into())
+        let (wait, Some(session)) = (wait.into(), resume(&self.queue, &mut self.session)) else {
+            return Ok(());
+        };
+        let outcome = session.wait(wait);
+        self.session = Some(session.suspend());
+        outcome
     }
 
     /// Waits for the work, and gives the buffer back.
@@ -33,15 +35,33 @@ impl<T> Task<T> {
         self.wait(Wait::FOREVER).map(|()| self.cancel())
     }
 
-    /// Stops the work as dropping does, and gives the buffer back as far as it got.
-    pub fn cancel(self) -> Buffer<T> {
-        drop(self.session);
-        self.buffer
+    /// Stops the work as dropping does, and gives the buffer back as far as it got. Where dropping
+    /// would not have waited, the buffer that comes back is empty.
+    pub fn cancel(mut self) -> Buffer<T> {
+        self.end();
+        core::mem::replace(&mut self.buffer, Buffer::empty())
+    }
+
+    fn end(&mut self) {
+        if let Some(session) = resume(&self.queue, &mut self.session) {
+            self.buffer.memory = session.end_task(self.buffer.memory.take());
+        }
+    }
+}
+
+fn resume<'q>(queue: &'q Queue, suspended: &mut Option<u32>) -> Option<Session<'q>> {
+    // SAFETY: a task holds the queue of its session, which it has just taken out.
+    suspended.take().map(|index| unsafe { Session::resume(queue, index) })
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.end();
     }
 }
 
 impl Queue {
-    /// As [`Queue::for_each_chunk`], without waiting.
+    /// As [`Queue::for_each_chunk`], without waiting for the work. It waits for room in the ring.
     ///
     /// ```
     /// let runtime = aqlite_os_linux::Runtime::new()?;
@@ -52,21 +72,39 @@ impl Queue {
     /// ```
     pub fn spawn<T: Send + 'static>(
         &self,
-        buffer: Buffer<T>,
+        mut buffer: Buffer<T>,
         chunk_len: usize,
         function: impl Fn(usize, &mut [T]) + Send + Sync + 'static,
     ) -> Result<Task<T>> {
-        // SAFETY: the task holds the queue and the buffer, and lets nobody at the buffer until it
-        // has dropped the session. The closure borrows nothing else.
+        self.start_task(&mut buffer, chunk_len, function, Wait::FOREVER)
+    }
+
+    /// As [`Queue::spawn`], but fails with [`Error::WouldBlock`](aqlite_core::Error) rather than wait
+    /// for room in the ring. It takes the buffer, and leaves an empty one, only if it succeeds.
+    pub fn try_spawn<T: Send + 'static>(
+        &self,
+        buffer: &mut Buffer<T>,
+        chunk_len: usize,
+        function: impl Fn(usize, &mut [T]) + Send + Sync + 'static,
+    ) -> Result<Task<T>> {
+        without_waiting(|wait| self.start_task(buffer, chunk_len, function, wait))
+    }
+
+    fn start_task<T: Send + 'static>(
+        &self,
+        buffer: &mut Buffer<T>,
+        chunk_len: usize,
+        function: impl Fn(usize, &mut [T]) + Send + Sync + 'static,
+        wait: Wait,
+    ) -> Result<Task<T>> {
+        let session = Session::open(self, Kind::Task)?;
+        // SAFETY: the task takes the buffer, and lets nobody at it until the session has ended. The
+        // closure borrows nothing else.
         unsafe {
-            let mut task = Task {
-                session: Outliving::new(Session::open(self)?),
-                buffer,
-                _queue: self.clone(),
-            };
-            let (launch, kernel) = Items(task.buffer.items()).by_chunks(chunk_len, function)?;
-            task.session.launch_only(launch, kernel)?;
-            Ok(task)
+            let (launch, kernel) = Items(buffer.items()).by_chunks(chunk_len, function)?;
+            session.launch(launch, kernel, true, wait)?;
         }
+        let buffer = core::mem::replace(buffer, Buffer::empty());
+        Ok(Task { session: Some(session.suspend()), buffer, queue: self.clone() })
     }
 }

@@ -216,22 +216,21 @@ impl Streams {
 
     fn builtins(&self, state: &'static State) -> Result<Builtins> {
         let mut shared = self.shared.lock(state.platform);
-        let register = |name: &str, function| {
-            state.register_kernel(name.as_bytes(), function, ptr::null_mut())
-        };
         match shared.builtins {
             Some(builtins) => Ok(builtins),
             None => Ok(*shared.builtins.insert(Builtins {
-                closure: register("stream closure", run_closure)?,
-                transfer: register("stream transfer", run_transfer)?,
+                closure: state.cpu.register_own(
+                    crate::cpu::Tag::Kernel,
+                    "stream closure",
+                    run_closure,
+                )?,
+                transfer: state.cpu.register_own(
+                    crate::cpu::Tag::Builtin,
+                    "stream transfer",
+                    run_transfer,
+                )?,
             })),
         }
-    }
-
-    /// Whether `kernel` is one of the streams' own, which last as long as the runtime.
-    pub fn owns_kernel(&self, state: &State, kernel: KernelObject) -> bool {
-        let builtins = self.shared.lock(state.platform).builtins;
-        builtins.is_some_and(|own| [own.closure, own.transfer].contains(&kernel))
     }
 
     /// Makes a stream over `queue`, with one pin.

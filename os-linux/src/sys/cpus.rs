@@ -3,6 +3,53 @@
 /// The most cores that a set can name.
 pub const MAX_CPUS: u32 = 1024;
 
+/// How many cores the process can keep busy: those that this thread may run on, unless a cgroup's
+/// quota is less.
+pub fn available() -> u32 {
+    CpuSet::of_this_thread().count().min(quota().unwrap_or(u32::MAX)).max(1)
+}
+
+/// The start of a file whose path is these pieces, as text.
+fn read<'a>(pieces: &[&str], buffer: &'a mut [u8]) -> Option<&'a str> {
+    let mut path: heapless::Vec<u8, 512> = heapless::Vec::new();
+    pieces.iter().chain(&["\0"]).try_for_each(|it| path.extend_from_slice(it.as_bytes())).ok()?;
+    // SAFETY: the path ends with a zero, the buffer is writable, and the file is this call's own.
+    let len = unsafe {
+        let file = libc::open(path.as_ptr().cast(), libc::O_RDONLY | libc::O_CLOEXEC);
+        let len = libc::read(file, buffer.as_mut_ptr().cast(), buffer.len());
+        libc::close(file);
+        len
+    };
+    core::str::from_utf8(buffer.get(..usize::try_from(len).ok()?)?).ok()
+}
+
+/// The least CPU quota of the process's cgroup and those above it, in cores, rounded up.
+fn quota() -> Option<u32> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    let quota_of = |is_unified: bool, group: &str| {
+        let (first, second) = &mut ([0; 48], [0; 48]);
+        let (time, period) = match is_unified {
+            true => read(&["/sys/fs/cgroup", group, "/cpu.max"], first)?.split_once(' ')?,
+            false => (
+                read(&["/sys/fs/cgroup/cpu", group, "/cpu.cfs_quota_us"], first)?,
+                read(&["/sys/fs/cgroup/cpu", group, "/cpu.cfs_period_us"], second)?,
+            ),
+        };
+        u32::try_from(number(time)?.div_ceil(number(period)?.max(1))).ok()
+    };
+    // Each line is a hierarchy's number, its controllers and the cgroup's path.
+    let buffer = &mut [0; 2048];
+    let lines = read(&["/proc/self/cgroup"], buffer)?.lines();
+    let groups = lines.filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let groups =
+        groups.filter(|(names, _)| names.split(',').any(|name| ["", "cpu"].contains(&name)));
+    let quotas = groups.flat_map(|(names, group)| {
+        let lineage = core::iter::successors(Some(group), |it| Some(it.rsplit_once('/')?.0));
+        lineage.filter_map(move |group| quota_of(names.is_empty(), group))
+    });
+    quotas.min()
+}
+
 #[derive(Clone, Copy)]
 pub struct CpuSet(libc::cpu_set_t);
 
@@ -32,7 +79,7 @@ impl CpuSet {
         let mut cpus =
             (0..MAX_CPUS as usize).filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &self.0) });
         if let Some(cpu) = cpus.nth((n % self.count().max(1)) as usize) {
-            // SAFETY: as above.
+            // SAFETY: the number came from a set of the same capacity.
             unsafe { libc::CPU_SET(cpu, &mut one.0) };
         }
         one

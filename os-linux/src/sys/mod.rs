@@ -14,6 +14,8 @@ pub(crate) mod kfd;
 pub(crate) mod log;
 pub(crate) mod membarrier;
 pub(crate) mod memory;
+#[cfg(feature = "sampling")]
+pub(crate) mod sample_timer;
 pub(crate) mod thread;
 pub(crate) mod thread_slot;
 

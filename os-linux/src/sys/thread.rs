@@ -28,7 +28,7 @@ struct Control {
     len: usize,
     entry: Entry,
     argument: *mut c_void,
-    /// Whether the thread has joined itself.
+    /// Set by a detach, and by the thread as it ends. Whichever comes second frees the thread.
     is_detached: AtomicBool,
     id: AtomicUsize,
     /// Set where a thread starts, so that a program which starts none links no code to join one.
@@ -113,6 +113,13 @@ impl Thread {
         (self.control().join)(self);
     }
 
+    /// Leaves the thread to free itself, unless it has come to its end already.
+    pub fn detach(self) {
+        if self.control().is_detached.swap(true, AcqRel) {
+            self.join();
+        }
+    }
+
     fn join_or_detach(self) {
         let control = self.control();
         // Relaxed: the id was stored before this handle existed, and only the thread itself
@@ -169,7 +176,8 @@ extern "C" fn run(control: *mut c_void) -> *mut c_void {
     // SAFETY: `start` passed the control block, which lasts until this thread is joined.
     let this: &Control = unsafe { &*control.cast() };
     context::enter(Role::Thread, 0, None, || (this.entry)(this.argument));
-    if this.is_detached.load(Relaxed) {
+    // AcqRel: pairs with `detach`.
+    if this.is_detached.swap(true, AcqRel) {
         // AcqRel: passes the control block on to the thread that will join this one.
         if let Some(earlier) = NonNull::new(UNJOINED.swap(control.cast(), AcqRel)) {
             Thread(earlier).join();

@@ -87,7 +87,10 @@ impl System {
     }
 
     /// Called for memory that has left the table, before its pages go.
-    fn withdraw(&self, _range: Range<usize>) {}
+    fn withdraw(&self, _range: Range<usize>) {
+        #[cfg(feature = "cpu-agent")]
+        self.unmap_from_simulators(_range);
+    }
 
     /// Lets every agent use some of the program's memory as if it were of `pool`, one of the
     /// host's. Returns where agents see it. Locks may overlap and repeat; what any lock of one

@@ -34,6 +34,11 @@ pub use group::GroupId;
 pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
 pub use memory::{Allocation, Block, GRANULE};
 pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
+#[cfg(feature = "cpu-agent")]
+pub use {
+    crate::cpu::Progress,
+    simulated::{Simulator, Turn},
+};
 
 use crate::state::Kept;
 use crate::sys::memory::Plan;
@@ -87,8 +92,6 @@ struct Lists {
     agents: List<Agent, MAX_AGENTS>,
     isas: List<Name, MAX_ISAS>,
     events: events::Events,
-    #[cfg(feature = "cpu-agent")]
-    executors: List<simulated::Executor, MAX_AGENTS>,
 }
 
 impl System {

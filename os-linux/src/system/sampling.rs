@@ -1,16 +1,28 @@
 //! PC sampling of any of the system's agents.
 
+use super::topology::Backend;
 use super::{Agent, System};
+use crate::cpu::Subject;
 use crate::sampling::{Configuration, Sampler, Samples, SamplingOptions};
 use aqlite_core::{Error, Result};
 
+/// What is sampled for an agent that runs on the CPU agent's workers.
+fn subject_of(agent: &Agent) -> Option<Subject> {
+    match agent.backend {
+        Backend::Cpu => Some(Subject::Host),
+        Backend::Simulated(hook) => Some(Subject::Simulated(hook)),
+        _ => None,
+    }
+}
+
 impl System {
-    /// The ways in which `agent` can be sampled. The host and simulated agents have none.
+    /// The ways in which `agent` can be sampled. The host has none. A simulated agent gives samples
+    /// only if its simulator shows its [position](super::Turn::position).
     pub fn sampling_configurations(
         &self,
         agent: &Agent,
     ) -> impl Iterator<Item = Configuration> + use<> {
-        let cpu = agent.is_cpu_agent().then(|| self.runtime().sampling_configurations());
+        let cpu = subject_of(agent).map(|_| self.runtime().sampling_configurations());
         let offers = cpu.into_iter().flatten();
         #[cfg(feature = "kfd")]
         let offers = offers
@@ -29,9 +41,10 @@ impl System {
         if let Some(gpu) = agent.gpu() {
             return gpu.sampler(options, callback);
         }
-        match agent.is_cpu_agent() {
-            true => self.runtime().sampler(options, callback),
-            false => Err(Error::InvalidArgument),
-        }
+        self.runtime().sampler_of(
+            subject_of(agent).ok_or(Error::InvalidArgument)?,
+            options,
+            callback,
+        )
     }
 }

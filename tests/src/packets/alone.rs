@@ -64,7 +64,7 @@ impl Agent for BoundsChecker {
                 for axis in 0..3 {
                     let end = group.start[axis] + group.size[axis];
                     let is_last = group.id[axis] + 1 == dispatch.groups()[axis];
-                    assert!(group.size[axis] > 0 && (end == grid.size[axis]) == is_last);
+                    assert!(group.size[axis] > 0 && (end == grid.size[axis].max(1)) == is_last);
                 }
             }
         }

@@ -184,7 +184,7 @@ fn a_higher_priority_goes_first_even_between_workgroups() {
             let long = |group: &mut Workgroup| match group.id[0] {
                 0 => {
                     gate.store(1, Order::Release);
-                    gate.wait_for_completion().unwrap();
+                    eventually(|| gate.load(Order::Acquire) == 0);
                 }
                 _ => assert_eq!(log.seen(), [20, 21, 10, 11]),
             };

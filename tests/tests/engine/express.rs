@@ -1,4 +1,4 @@
-//! Dispatches of one workgroup that follow a run of short ones, and so take the agent's short way.
+//! Dispatches of one workgroup that follow a run of short ones, so that one worker keeps the ring to itself.
 
 use crate::support::*;
 use aqlite_core::Bounds;

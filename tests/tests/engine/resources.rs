@@ -59,7 +59,7 @@ fn unused_capacity_is_not_resident_and_churn_does_not_grow() {
 fn threads_start_only_when_needed_and_end_with_the_runtime() {
     alone(|| {
         let before = status("Threads:");
-        for (poll_mode, threads) in [(false, 2 + 1 + 1), (true, 0)] {
+        for (poll_mode, threads) in [(false, 2 + 1 + 1 + 1), (true, 0)] {
             let runtime = runtime(|it| it.poll_mode = poll_mode);
             let _soft = runtime.soft_queue(&QueueOptions::new(), &runtime.signal(0).unwrap());
             assert_eq!(status("Threads:"), before);

@@ -229,15 +229,36 @@ fn a_sampler_may_outlive_its_runtime() {
 }
 
 #[test]
-fn poll_mode_offers_nothing() {
+fn in_poll_mode_the_polling_thread_is_sampled_and_delivers() {
     let mut config = Config::new();
     config.poll_mode = true;
     let runtime = Runtime::with_config(&config).unwrap();
-    assert_eq!(runtime.sampling_configurations().count(), 0);
-    assert_eq!(
-        runtime.sampler(&options(1000, AN_HOUR, 2), |_| ()).err(),
-        Some(Error::InvalidArgument)
-    );
+    let (sampler, all) = collecting(&runtime, options(200, AN_HOUR, 4096));
+    sampler.start().unwrap();
+    let started = Instant::now();
+    let spin =
+        |_: &mut aqlite_os_linux::Workgroup| while started.elapsed() < Duration::from_millis(50) {};
+    runtime.queue().unwrap().run(Grid::SINGLE, spin).unwrap();
+    sampler.stop().unwrap();
+    assert!(!all.lock().unwrap().is_empty());
+}
+
+#[test]
+fn a_kernel_that_began_before_the_session_is_sampled() {
+    let (runtime, entered) = (one_worker(), AtomicBool::new(false));
+    let all: OnceLock<Arc<Mutex<Vec<Sample>>>> = OnceLock::new();
+    let has_samples = || all.get().is_some_and(|all| !all.lock().unwrap().is_empty());
+    let outcome = runtime.queue().unwrap().scope(|scope| {
+        scope.launch(Grid::SINGLE, |_| {
+            entered.store(true, Relaxed);
+            until(has_samples);
+        })?;
+        until(|| entered.load(Relaxed));
+        let (sampler, samples) = collecting(&runtime, options(1000, Duration::ZERO, 64));
+        all.set(samples).unwrap();
+        sampler.start().and(scope.wait(AN_HOUR))
+    });
+    assert_eq!(outcome, Ok(()));
 }
 
 #[test]
@@ -288,34 +309,33 @@ fn a_dispatch_is_still_sampled_after_a_higher_priority_has_run_between_its_workg
     let (low, high) = (runtime.queue().unwrap(), runtime.queue().unwrap());
     high.set_priority(Priority::High).unwrap();
     let (started, submitted) = (AtomicBool::new(false), AtomicBool::new(false));
-    let five_samples = || {
+    let some_samples = || {
         let before = all.lock().unwrap().len();
-        sampler.start().unwrap();
-        until(|| all.lock().unwrap().len() >= before + 5);
-        sampler.stop().unwrap();
+        until(|| all.lock().unwrap().len() >= before + 50);
     };
+    sampler.start().unwrap();
     let outcome = low.scope(|scope| {
-        // So many that the worker claims the first two together.
-        scope.launch(Grid::new_2d([1000, 1], [1, 1]), |group| match group.id {
+        scope.launch(Grid::new_2d([2, 1], [1, 1]), |group| match group.id {
             [0, ..] => {
                 started.store(true, Relaxed);
                 until(|| submitted.load(Acquire));
             }
-            [1, ..] => five_samples(),
+            [1, ..] => some_samples(),
             _ => (),
         })?;
         until(|| started.load(Relaxed));
         high.scope(|scope| {
-            scope.launch(Grid::SINGLE, |_| five_samples())?;
+            scope.launch(Grid::SINGLE, |_| some_samples())?;
             submitted.store(true, Release);
             Ok(())
         })
     });
-    outcome.unwrap();
+    outcome.and(sampler.stop()).unwrap();
 
     let mut seen: Vec<_> =
         all.lock().unwrap().iter().map(|it| (it.correlation >> 32, it.workgroup)).collect();
-    seen.dedup();
     let [low, high] = [low, high].map(|queue| queue.info().unwrap().doorbell_id);
+    seen.retain(|&place| place != (low, [0; 3]));
+    seen.dedup();
     assert_eq!(seen, [(high, [0; 3]), (low, [1, 0, 0])]);
 }

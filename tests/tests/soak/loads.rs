@@ -10,13 +10,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 type Load = (&'static str, fn(&mut Player));
 
-pub const LOADS: [Load; 8] = [
+pub const LOADS: [Load; 9] = [
     ("producing on shared queues", produce),
     ("attaching and detaching", meddle),
     ("creating and destroying", close_midway),
     ("injected faults", inject_fault),
     ("signals and handlers", relay),
     ("scopes", lend),
+    ("nested dispatches", crate::nesting::nest),
     ("streams", stream),
     ("sampling", sample),
 ];

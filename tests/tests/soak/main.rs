@@ -3,6 +3,7 @@
 
 mod leaks;
 mod loads;
+mod nesting;
 mod padder;
 mod sabotage;
 

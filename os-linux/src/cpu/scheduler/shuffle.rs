@@ -1,7 +1,8 @@
 //! The seeded order of the reordering test mode.
 
 /// SplitMix64: small, and good enough to shuffle with.
-pub(super) struct Random(pub u64);
+#[derive(Clone, Copy)]
+pub(crate) struct Random(pub u64);
 
 impl Random {
     pub fn next(&mut self) -> u64 {
@@ -13,9 +14,8 @@ impl Random {
 }
 
 /// Where a permutation of `0..count`, the same for the same seed, puts `position`.
-pub(super) fn permute(position: u64, count: u64, seed: u64) -> u64 {
+pub(super) fn permute(position: u64, count: u64, mut random: Random) -> u64 {
     let mask = count.checked_next_power_of_two().map_or(u64::MAX, |power| power - 1);
-    let mut random = Random(seed);
     let (factor, offset) = (random.next() | 1, random.next());
     // Each step permutes the numbers under the mask, so walking on comes back below `count`.
     let mut place = position;

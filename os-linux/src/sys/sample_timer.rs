@@ -1,0 +1,299 @@
+//! POSIX timers that interrupt one thread each, and the handler of their signal.
+//!
+//! Nothing is installed or unblocked until sampling starts. It then takes a real-time signal that
+//! the program shows no use for. If there is none, it shares one, and passes on what is not its own.
+
+use super::{Native, clock};
+use crate::cpu::{SampleTimer, SampledWorker};
+use aqlite_core::sync::{Mutex, poll_until};
+use aqlite_core::{Error, Result};
+use core::ffi::{c_int, c_void};
+use core::mem::zeroed;
+use core::ptr;
+use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicUsize, Ordering::*};
+
+/// A thread that is inside a kernel cannot be asked to unblock the sampling signal. It is sent this
+/// one, which no thread blocks, and whose handler does it. The handler is there only meanwhile.
+const UNBLOCKING_SIGNAL: c_int = libc::SIGFPE;
+const UNBLOCKING_PATIENCE_NS: u64 = 1_000_000_000;
+
+/// Bits of a worker's `mask` word.
+const UNBLOCKED: u32 = 1;
+const WAS_BLOCKED: u32 = 2;
+
+/// The timers' signal, or 0.
+static SIGNAL: AtomicI32 = AtomicI32::new(0);
+/// How many runtimes have opened the timer. It guards the handlers' installation.
+static USERS: Mutex<u32> = Mutex::new(0);
+static SAMPLING: Chained = Chained::new();
+static UNBLOCKING: Chained = Chained::new();
+/// The worker that [`UNBLOCKING_SIGNAL`] is on its way to.
+static TO_UNBLOCK: AtomicPtr<SampledWorker> = AtomicPtr::new(ptr::null_mut());
+
+/// The timer, on an architecture whose program counter can be read.
+pub fn get() -> Option<&'static dyn SampleTimer> {
+    let has_pc = cfg!(any(
+        target_arch = "x86_64",
+        target_arch = "x86",
+        target_arch = "aarch64",
+        target_arch = "riscv64"
+    ));
+    has_pc.then_some(&PosixTimers)
+}
+
+fn program_counter(_context: &libc::mcontext_t) -> u64 {
+    cfg_select! {
+        target_arch = "x86_64" => _context.gregs[libc::REG_RIP as usize] as u64,
+        // `REG_EIP`, which is the fifteenth word in every C library.
+        // SAFETY: the context begins with 19 registers.
+        target_arch = "x86" => unsafe { ptr::from_ref(_context).cast::<u32>().add(14).read() }.into(),
+        target_arch = "aarch64" => _context.pc,
+        target_arch = "riscv64" => _context.__gregs[0],
+        _ => 0,
+    }
+}
+
+/// A worker's words: its thread's id, its timer's id plus one, and the state of its signal mask.
+fn words(worker: &SampledWorker) -> (&AtomicU32, &AtomicU32, &AtomicU32) {
+    let [thread, timer, mask] = &worker.words;
+    (thread, timer, mask)
+}
+
+fn thread_id() -> u32 {
+    // SAFETY: the call takes no argument and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+fn action_of(signal: c_int) -> libc::sigaction {
+    // SAFETY: zero is a valid action, and the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action
+    }
+}
+
+/// Changes this thread's mask for one signal, as `how` says, and returns whether it was blocked.
+fn mask(how: Option<c_int>, signal: c_int) -> bool {
+    // SAFETY: zero is an empty set.
+    unsafe {
+        let (mut set, mut before): (libc::sigset_t, libc::sigset_t) = zeroed();
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(how.unwrap_or(0), how.map_or(ptr::null(), |_| &set), &mut before);
+        libc::sigismember(&before, signal) == 1
+    }
+}
+
+/// The action that [`on_signal`] has replaced for some signal.
+struct Chained {
+    handler: AtomicUsize,
+    action: Mutex<Option<libc::sigaction>>,
+}
+
+impl Chained {
+    const fn new() -> Self {
+        Self { handler: AtomicUsize::new(libc::SIG_DFL), action: Mutex::new(None) }
+    }
+
+    fn install(&self, signal: c_int) -> Result<()> {
+        let (before, ours) = (action_of(signal), on_signal as *const () as usize);
+        if before.sa_sigaction == ours {
+            return Ok(());
+        }
+        self.handler.store(before.sa_sigaction, SeqCst);
+        *self.action.lock(&Native) = Some(before);
+        let mut action = before;
+        (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_SIGINFO | libc::SA_RESTART);
+        // SAFETY: the handler has the form that the flags announce.
+        let failed = unsafe { libc::sigaction(signal, &action, ptr::null_mut()) } != 0;
+        if failed { Err(Error::InvalidArgument) } else { Ok(()) }
+    }
+
+    /// Puts the program's action back, unless it has installed another since.
+    fn uninstall(&self, signal: c_int) {
+        let is_ours = action_of(signal).sa_sigaction == on_signal as *const () as usize;
+        if let Some(before) = self.action.lock(&Native).take().filter(|_| is_ours) {
+            // SAFETY: the action is one that the kernel gave.
+            unsafe { libc::sigaction(signal, &before, ptr::null_mut()) };
+        }
+    }
+
+    /// Does what the program's action would have.
+    ///
+    /// # Safety
+    /// The arguments are those of a signal handler.
+    unsafe fn pass_on(&self, signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+        type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+        // SAFETY: a handler of one argument ignores the other two in every Linux ABI. The context is
+        // the kernel's, and its mask takes effect on return.
+        unsafe {
+            match self.handler.load(SeqCst) {
+                libc::SIG_IGN => {}
+                libc::SIG_DFL if signal == UNBLOCKING_SIGNAL || !super::thread::is_own() => {
+                    libc::signal(signal, libc::SIG_DFL);
+                    libc::raise(signal);
+                }
+                // The program may be waiting for it with `sigwait`, so this thread steps aside.
+                libc::SIG_DFL => {
+                    libc::sigaddset(&mut (*context.cast::<libc::ucontext_t>()).uc_sigmask, signal);
+                    libc::sigqueue(libc::getpid(), signal, (*info).si_value());
+                }
+                handler => core::mem::transmute::<usize, Handler>(handler)(signal, info, context),
+            }
+        }
+    }
+}
+
+/// In a timer's value, marks the address of a worker. A worker is aligned to 128 bytes.
+const WORKER_MARK: usize = 0x5B;
+
+extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    /// How `siginfo_t` goes on for a timer, after its three numbers.
+    #[repr(C)]
+    struct Info {
+        numbers: [c_int; 3],
+        timer: TimerInfo,
+    }
+    #[repr(C)]
+    struct TimerInfo {
+        id: c_int,
+        overruns: u32,
+        value: usize,
+    }
+    // SAFETY: the arguments are the kernel's. A worker's timer signals only its own thread, which
+    // deletes it and takes what is pending before it lets go of the worker. `unblock_remotely` keeps
+    // the worker that it names until this has answered.
+    unsafe {
+        let (errno, machine) =
+            (*libc::__errno_location(), &mut *context.cast::<libc::ucontext_t>());
+        let TimerInfo { overruns, value, .. } = (*info.cast::<Info>()).timer;
+        if signal == UNBLOCKING_SIGNAL {
+            let is_ours = (*info).si_code == libc::SI_TKILL && (*info).si_pid() == libc::getpid();
+            match TO_UNBLOCK.load(SeqCst).as_ref().map(words) {
+                Some((thread, _, mask)) if is_ours && thread.load(Relaxed) == thread_id() => {
+                    libc::sigdelset(&mut machine.uc_sigmask, SIGNAL.load(Relaxed));
+                    mask.store(UNBLOCKED | WAS_BLOCKED, SeqCst);
+                }
+                _ if is_ours => {}
+                _ => UNBLOCKING.pass_on(signal, info, context),
+            }
+        } else if (*info).si_code == libc::SI_TIMER && value % 128 == WORKER_MARK && value > 1 << 16
+        {
+            let worker: &SampledWorker = &*ptr::with_exposed_provenance(value - WORKER_MARK);
+            worker.tick(program_counter(&machine.uc_mcontext), overruns);
+        } else {
+            SAMPLING.pass_on(signal, info, context);
+        }
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// Has a worker that is inside a kernel unblock the sampling signal.
+fn unblock_remotely(worker: &SampledWorker) -> Result<()> {
+    let ((thread, _, mask), _one_at_a_time) = (words(worker), USERS.lock(&Native));
+    UNBLOCKING.install(UNBLOCKING_SIGNAL)?;
+    TO_UNBLOCK.store(ptr::from_ref(worker).cast_mut(), SeqCst);
+    // SAFETY: the thread is attached, so it is alive.
+    let is_sent = unsafe {
+        libc::syscall(libc::SYS_tgkill, libc::getpid(), thread.load(Relaxed), UNBLOCKING_SIGNAL)
+            == 0
+    };
+    let (end, has_answered) = (clock::now() + UNBLOCKING_PATIENCE_NS, || mask.load(SeqCst) != 0);
+    poll_until(&Native, || !is_sent || has_answered() || clock::now() > end);
+    TO_UNBLOCK.store(ptr::null_mut(), SeqCst);
+    // A signal that is still on its way needs the handler.
+    if !is_sent || has_answered() {
+        UNBLOCKING.uninstall(UNBLOCKING_SIGNAL);
+    }
+    Ok(())
+}
+
+/// The calls are raw, because older C libraries keep theirs in `librt`.
+struct PosixTimers;
+
+impl SampleTimer for PosixTimers {
+    fn open(&self, wanted: c_int, is_first: bool) -> Result<()> {
+        let (mut users, real_time) = (USERS.lock(&Native), libc::SIGRTMIN()..=libc::SIGRTMAX());
+        if !real_time.contains(&wanted) {
+            return Err(Error::InvalidArgument);
+        }
+        if *users == 0 {
+            let is_unused = |&signal: &c_int| {
+                [libc::SIG_DFL, libc::SIG_IGN].contains(&action_of(signal).sa_sigaction)
+                    && !mask(None, signal)
+            };
+            let mut candidates = [wanted].into_iter().chain(real_time.rev());
+            SIGNAL.store(candidates.find(is_unused).unwrap_or(wanted), Relaxed);
+        }
+        SAMPLING.install(SIGNAL.load(Relaxed))?;
+        *users += u32::from(is_first);
+        Ok(())
+    }
+
+    fn close(&self) {
+        let mut users = USERS.lock(&Native);
+        *users = users.saturating_sub(1);
+        if *users == 0 {
+            SAMPLING.uninstall(SIGNAL.load(Relaxed));
+            UNBLOCKING.uninstall(UNBLOCKING_SIGNAL);
+        }
+    }
+
+    fn attach(&self, worker: &SampledWorker) {
+        words(worker).0.store(thread_id(), Relaxed);
+    }
+
+    fn detach(&self, worker: &SampledWorker) {
+        let ((_, timer, state), signal) = (words(worker), SIGNAL.load(Relaxed));
+        if let id @ 1.. = timer.swap(0, Relaxed) {
+            // SAFETY: the timer is this worker's. A tick that is pending comes as the call returns.
+            unsafe { libc::syscall(libc::SYS_timer_delete, id - 1) };
+        }
+        if state.swap(0, Relaxed) & WAS_BLOCKED != 0 {
+            mask(Some(libc::SIG_BLOCK), signal);
+        }
+    }
+
+    /// The timer fires at each multiple of the interval on the clock. Its phase thus owes nothing to
+    /// when it is set, which keeps short kernels in the picture.
+    fn set(&self, worker: &SampledWorker, interval: u64) -> Result<()> {
+        let ((thread, timer, state), signal) = (words(worker), SIGNAL.load(Relaxed));
+        if interval > 0 && thread.load(Relaxed) == thread_id() {
+            let was_blocked = mask(Some(libc::SIG_UNBLOCK), signal);
+            state.fetch_or(UNBLOCKED | if was_blocked { WAS_BLOCKED } else { 0 }, Relaxed);
+        } else if interval > 0 && state.load(Relaxed) == 0 {
+            // An idle worker comes here itself, before its next kernel.
+            if !worker.is_busy() {
+                return Ok(());
+            }
+            unblock_remotely(worker)?;
+        }
+        if interval > 0 && timer.load(Relaxed) == 0 {
+            let (mut id, value): (c_int, usize) = (0, ptr::from_ref(worker).expose_provenance());
+            // SAFETY: zero is a valid event, and both pointers are good for the call.
+            unsafe {
+                let mut event: libc::sigevent = zeroed();
+                (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+                event.sigev_notify_thread_id = thread.load(Relaxed) as c_int;
+                event.sigev_value.sival_ptr = ptr::without_provenance_mut(value + WORKER_MARK);
+                if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id)
+                    != 0
+                {
+                    return Err(Error::OutOfMemory);
+                }
+            }
+            timer.store(id as u32 + 1, Relaxed);
+        }
+        let Some(id) = timer.load(Relaxed).checked_sub(1) else { return Ok(()) };
+        let first = clock::now().checked_div(interval).map_or(0, |ticks| (ticks + 1) * interval);
+        let [it_interval, it_value] = [interval, first].map(clock::timespec);
+        let (times, old) = (libc::itimerspec { it_interval, it_value }, ptr::null::<c_void>());
+        // SAFETY: the times are readable, and the old ones are not asked for.
+        match unsafe {
+            libc::syscall(libc::SYS_timer_settime, id, libc::TIMER_ABSTIME, &times, old)
+        } {
+            0 => Ok(()),
+            _ => Err(Error::Unsupported),
+        }
+    }
+}
