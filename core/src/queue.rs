@@ -387,6 +387,13 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// For a caller that reports a fault of several queues itself: keeps this queue from logging
+    /// one, and returns whether it would have.
+    #[cfg(feature = "log")]
+    pub fn take_fault_report(&self) -> bool {
+        self.reporting.fetch_or(REPORTED, Relaxed) == 0
+    }
+
     /// Says whether a callback takes the queue's fault, so that it need not be logged.
     #[allow(unused_variables)]
     pub fn set_fault_handled(&self, is_handled: bool) {

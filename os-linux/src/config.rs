@@ -45,8 +45,8 @@ pub struct Config {
     pub group_bytes: u32,
     /// Allocations and pinned ranges on all GPUs together. Default: 1 Mi.
     pub gpu_buffers: u32,
-    /// The most scratch memory, for kernels' private segments, that one GPU queue may grow.
-    /// Default: 1 GiB.
+    /// The most scratch memory, for kernels' private segments, that one GPU queue may have.
+    /// Default: no limit but the chip's, of 4 GiB for each die.
     pub gpu_scratch_bytes: u64,
     /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
     /// creating the runtime may use, within its cgroup's CPU quota. In poll mode it is the number of cores that may poll at once,
@@ -96,7 +96,7 @@ impl Config {
             copies: 1 << 16,
             group_bytes: 64 << 10,
             gpu_buffers: 1 << 20,
-            gpu_scratch_bytes: 1 << 30,
+            gpu_scratch_bytes: u64::MAX,
             workers: 0,
             spare_workers: 256,
             stack_bytes: 8 << 20,

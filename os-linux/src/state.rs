@@ -9,6 +9,9 @@ use crate::copy::Copies;
 #[cfg(feature = "cpu-agent")]
 use crate::cpu::Cpu;
 use crate::handler::{Completions, Handlers};
+#[cfg(feature = "kfd")]
+use crate::kfd::GpuService;
+use crate::memory::Allocations;
 use crate::part::{Group, Link, Part, Shared};
 use crate::platform::Linux;
 #[cfg(feature = "probe")]
@@ -34,7 +37,7 @@ pub(crate) struct State {
     pub platform: &'static Linux,
     pub hub: &'static Hub,
     pub config: Config,
-    pub allocations: crate::memory::Allocations,
+    pub allocations: Link<Allocations>,
     pub signals: Link<SignalSlab>,
     pub handlers: Link<Handlers>,
     pub completions: Link<Completions>,
@@ -42,7 +45,7 @@ pub(crate) struct State {
     #[cfg(feature = "cpu-agent")]
     pub cpu: Link<Cpu>,
     #[cfg(feature = "kfd")]
-    pub gpus: crate::kfd::GpuSlot,
+    pub gpus: Link<GpuService>,
     #[cfg(feature = "probe")]
     pub recorder: Option<Recorder>,
     #[cfg(feature = "probe")]
@@ -100,7 +103,10 @@ impl State {
         let size = size
             + Handlers::size(config)
             + Queues::size(config)
+            + Part::<Allocations>::SIZE
             + Copies::size(config.copies as usize);
+        #[cfg(feature = "kfd")]
+        let size = size + Part::<GpuService>::SIZE;
         #[cfg(feature = "cpu-agent")]
         let size = size + Cpu::size(config, cpu_workers);
         #[cfg(feature = "sampling")]
@@ -110,6 +116,8 @@ impl State {
         let mapping = group.add(storage, plan.map(config.memory)?)?;
         let services = Services::new(storage, workers, config)?;
         let services = group.add(storage, services)?;
+        let allocations =
+            group.add(storage, Allocations::new(config.memory, config.gpu_buffers))?;
         let signals = SignalSlab::new(&mut group, storage, config, signal_count, &services)?;
         let (handlers, completions) = Handlers::new(&mut group, storage, config, &signals)?;
         let queues = Queues::new(&mut group, storage, config, &signals, &handlers)?;
@@ -126,14 +134,29 @@ impl State {
             let cpu = group.add(storage, cpu)?;
             #[cfg(feature = "sampling")]
             let sessions = Sessions::new(storage).and_then(|it| group.add(storage, it))?;
-            let copies =
-                Copies::new(storage, config.copies as usize, Kept(NonNull::new_unchecked(state)))?;
+            let copies = Copies::new(
+                storage,
+                config.copies as usize,
+                signals.link(),
+                completions.link(),
+                allocations.link(),
+            )?;
             let copies = group.add(storage, copies)?;
+            #[cfg(feature = "kfd")]
+            let gpus = GpuService::new(
+                config,
+                signals.link(),
+                queues.link(),
+                copies.link(),
+                allocations.link(),
+            );
+            #[cfg(feature = "kfd")]
+            let gpus = group.add(storage, gpus)?;
             state.write(State {
                 platform,
                 hub,
                 config: *config,
-                allocations: crate::memory::Allocations::new(config.memory, config.gpu_buffers),
+                allocations: allocations.link(),
                 signals: signals.link(),
                 handlers: handlers.link(),
                 completions: completions.link(),
@@ -141,7 +164,7 @@ impl State {
                 #[cfg(feature = "cpu-agent")]
                 cpu: cpu.link(),
                 #[cfg(feature = "kfd")]
-                gpus: crate::kfd::GpuSlot::new(),
+                gpus: gpus.link(),
                 #[cfg(feature = "probe")]
                 recorder: Recorder::join(),
                 #[cfg(feature = "probe")]
@@ -174,8 +197,6 @@ impl State {
         let worked = false;
         #[cfg(feature = "stream")]
         let worked = worked | self.streams.poll(self);
-        #[cfg(feature = "kfd")]
-        let worked = worked | self.gpus.poll(self);
         worked
     }
 
@@ -193,7 +214,7 @@ impl State {
     pub fn begin_shut_down(&self) {
         self.services.begin_stopping();
         #[cfg(feature = "kfd")]
-        self.signals.devices.shut_down();
+        self.signals.devices.stop_transfers();
     }
 
     /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.
@@ -338,13 +359,10 @@ impl Drop for Teardown {
     fn drop(&mut self) {
         // SAFETY: the last reference has gone, so nothing uses the state any more.
         unsafe {
-            #[cfg(feature = "kfd")]
-            self.0.signals.devices.free();
             #[cfg(feature = "probe")]
             self.0.get().end_probe();
             #[cfg(feature = "stream")]
             self.0.streams.unmap_leftovers();
-            drop(core::ptr::read(&self.0.allocations));
             drop(self.0.annex.lock(self.0.platform).take());
         }
     }

@@ -66,13 +66,12 @@ static bool resume(struct queue *queue, struct queue_record *shared)
     return true;
 }
 
-static void complete(struct queue *queue, const struct queue_record *shared, u64 handle,
-                     u64 start_ticks)
+static void complete(struct queue *queue, u64 handle, u64 start_ticks)
 {
     struct signal *signal = handle ? reach_signal(queue->gpu, handle) : NULL;
     if (!signal)
         return;
-    if (shared->properties & RECORD_PROFILING) {
+    if (queue->profiling) {
         u64 now = gpu_ticks(queue->gpu);
         signal->start = start_ticks ? start_ticks : now;
         signal->end = now > signal->start ? now : signal->start + 1;
@@ -89,7 +88,7 @@ static bool finish_due(struct queue *queue, struct queue_record *shared, u64 now
     if (!queue->running_count || first->due > now)
         return false;
     check_kernarg_kept(queue, first);
-    complete(queue, shared, first->completion, first->start_ticks);
+    complete(queue, first->completion, first->start_ticks);
     if (first->returns_scratch)
         stall_queue(queue, shared, RETURNS_SCRATCH, RETURN_SCRATCH);
     memmove(first, first + 1, (queue->running + --queue->running_count - first) * sizeof *first);
@@ -177,6 +176,8 @@ static bool start_queue(struct queue *queue, const struct queue_record *shared)
         violation("the record of queue %u %s", queue->args.queue_id, flaw);
         queue->stall = HALTED;
     }
+    /* The firmware reads this bit only here: at the first packet after the queue is mapped. */
+    queue->profiling = shared->properties & RECORD_PROFILING;
     return queue->started = !flaw;
 }
 
@@ -220,7 +221,7 @@ bool step_aql(struct queue *queue, u64 now)
         return false;
     union packet packet = *slot;
     struct running running = {.id = queue->next, .completion = packet.completion};
-    if (shared->properties & RECORD_PROFILING)
+    if (queue->profiling)
         running.start_ticks = gpu_ticks(queue->gpu);
     if (!run_packet(queue, shared, &packet, &running) || queue->gpu->stopped)
         return false;
@@ -235,6 +236,6 @@ bool step_aql(struct queue *queue, u64 now)
     }
     record("packet queue=%u id=%" PRIu64 " header=%#x setup=%#x completion=%#" PRIx64,
            queue->args.queue_id, running.id, header, packet.setup, packet.completion);
-    complete(queue, shared, packet.completion, running.start_ticks);
+    complete(queue, packet.completion, running.start_ticks);
     return true;
 }

@@ -61,6 +61,9 @@ static bool scratch_ready(struct queue *queue, struct queue_record *shared, u64 
            "lane_bytes=%u", queue->args.queue_id, shared->tmpring, shared->scratch_descriptor[1] >> 16,
            shared->scratch_descriptor[2], shared->scratch_descriptor[3], shared->scratch_lane_bytes);
     u64 bytes = waves * wave_bytes * (per_engine ? chip->engines : chip->xccs);
+    /* The firmware reuses a buffer unasked, unless it is marked for one dispatch. */
+    if (bytes / wave_bytes + chip->engines <= chip->cus * 32 && !(shared->properties & RECORD_SCRATCH_ONCE))
+        violation("queue %u keeps scratch for fewer waves than the GPU holds", queue->args.queue_id);
     return check_reach(queue->gpu, shared->scratch, bytes, WRITE, "scratch");
 }
 

@@ -118,7 +118,7 @@ struct gpu {
     struct buffer doorbells, mmio;
     bool has_memory_policy, stopped;
     struct { u64 address, hash; } instruction_cache[64];
-    struct { struct sample_setting setting; u32 trace_id; bool started; u64 due, taken; } sampling;
+    struct { struct sample_setting setting; u32 trace_id; bool started, profiling; u64 due, taken; } sampling;
 };
 
 struct running {
@@ -135,7 +135,7 @@ struct queue {
     u64 pinned[5]; /* Addresses whose mappings it keeps alive. */
     u64 *doorbell;
     u32 doorbell_id;
-    bool has_gws, started;
+    bool has_gws, started, profiling;
     u64 next, limit; /* Packets or bytes: the first unread, and the first not yet announced. */
     enum stall stall;
     u32 error, dependencies_met, pm4_done, running_count;

@@ -200,6 +200,7 @@ int update_queue(struct update_queue *args)
     queue->args.ring = args->ring;
     queue->args.ring_bytes = args->ring_bytes;
     queue->args.percentage = args->percentage;
+    queue->started &= args->percentage != 0;
     record("update_queue queue=%u percentage=%u priority=%u", args->queue_id, args->percentage,
            args->priority);
     return 0;

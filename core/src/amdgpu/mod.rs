@@ -9,6 +9,7 @@ mod chip;
 mod clock;
 mod code;
 mod context_save;
+mod cu_mask;
 mod interrupts;
 mod launch;
 mod pm4;
@@ -26,7 +27,8 @@ pub use {
     clock::{ClockMap, ClockPair},
     code::{BlitArguments, BuiltinKernel, VectorAddArguments},
     context_save::{ContextSave, ContextSaveHeader},
-    interrupts::Interrupts,
+    cu_mask::CuMask,
+    interrupts::{INTERRUPT_LINES, Interrupts},
     launch::{ChildMailbox, GridSync},
     pm4::CodeCacheInvalidation,
     queue_error::{Stall, exception_cause},

@@ -11,6 +11,8 @@ pub enum Stall {
         /// 32 or 64.
         lanes: u32,
     },
+    /// To give back scratch memory that it was lent for one dispatch.
+    ScratchUsed,
     /// Nothing: the queue has failed.
     Fault(Error),
 }
@@ -25,6 +27,7 @@ impl Stall {
     /// Decodes an inactive signal's value. `None` while the queue runs.
     pub fn decode(code: u64) -> Option<Self> {
         const SCRATCH_64: u64 = 1;
+        const SCRATCH_USED: u64 = 1 << 9;
         const SCRATCH_32: u64 = 1 << 10;
         const CAUSES: [(u8, Error); 10] = [
             (1, Error::InvalidGrid),
@@ -40,6 +43,7 @@ impl Stall {
         ];
         Some(match code {
             0 => return None,
+            SCRATCH_USED => Self::ScratchUsed,
             _ if code & SCRATCH_32 != 0 => Self::Scratch { lanes: 32 },
             _ if code & SCRATCH_64 != 0 => Self::Scratch { lanes: 64 },
             _ => Self::Fault(first_cause(code, &CAUSES)),

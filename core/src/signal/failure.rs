@@ -107,8 +107,8 @@ impl Signal {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn trim_failure(&self) {
         #[cfg(feature = "amdgpu")]
-        if self.is_promised() && self.load(Order::Relaxed) == 0 {
-            self.forget_promise();
+        if self.is_claimed() && self.load(Order::Relaxed) == 0 {
+            self.forget_claim();
         }
         if self.may_have_failure() {
             self.keep_failure_of(self.load(Order::Relaxed));

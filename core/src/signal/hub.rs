@@ -81,7 +81,7 @@ impl Hub {
 
     /// Orders a store before a look for sleepers. Pairs with their `fence_all_threads`.
     #[inline]
-    pub(crate) fn writer_fence(&self) {
+    pub fn writer_fence(&self) {
         if self.asymmetric { compiler_fence(SeqCst) } else { fence(SeqCst) }
     }
 

@@ -16,7 +16,7 @@ mod lookup;
 mod ops;
 mod parker;
 #[cfg(feature = "amdgpu")]
-mod promise;
+mod pending;
 #[allow(unsafe_code)]
 mod ready;
 mod wait;
@@ -33,7 +33,8 @@ pub use lookup::Signals;
 pub use ops::Order;
 pub use parker::Parker;
 #[cfg(feature = "amdgpu")]
-pub use promise::Promiser;
+#[doc(hidden)]
+pub use pending::{PendingEntry, PendingSignals};
 pub use wait::{Until, wait_all, wait_any, wait_until};
 #[cfg(feature = "async")]
 pub use watch::{Wake, Watch, Watches};
@@ -81,9 +82,6 @@ const POLLED: u32 = 1 << 9;
 /// The last wait for this signal and others, some of them a device's, was ended by a thread.
 #[cfg(feature = "amdgpu")]
 const ENDED_BY_THREAD: u32 = 1 << 10;
-/// A search for signals that are still owed is to pass over this one.
-#[cfg(feature = "amdgpu")]
-const SET_ASIDE: u32 = 1 << 11;
 
 /// An HSA signal: an `amd_signal_t`, followed by a cache line that only the host uses.
 ///
@@ -102,7 +100,7 @@ pub struct Signal {
     oldest_watch: AtomicPtr<watch::Node>,
     links: ready::Links,
     #[cfg(feature = "amdgpu")]
-    promise: crate::atomic::AtomicU64,
+    claim: crate::atomic::AtomicU64,
 }
 
 static_assertions::const_assert_eq!(size_of::<Signal>(), 128);
@@ -126,7 +124,7 @@ impl Signal {
             oldest_watch: AtomicPtr::new(ptr::null_mut()),
             links: ready::Links::new(),
             #[cfg(feature = "amdgpu")]
-            promise: crate::atomic::AtomicU64::new(0),
+            claim: crate::atomic::AtomicU64::new(0),
         }
     }
 
@@ -138,7 +136,7 @@ impl Signal {
         self.state.store(0, Relaxed);
         self.history.store(0, Relaxed);
         #[cfg(feature = "amdgpu")]
-        self.forget_promise();
+        self.forget_claim();
         self.abi.start_ts.store(0, Relaxed);
         self.abi.end_ts.store(0, Relaxed);
         self.abi.queue.store(0, Relaxed);
@@ -201,14 +199,14 @@ impl Signal {
 
     /// Whether a device has been given work that completes the signal.
     #[inline(always)]
-    fn is_promised(&self) -> bool {
-        self.promises() != 0
+    fn is_claimed(&self) -> bool {
+        self.claim_word() != 0
     }
 
     #[inline(always)]
-    fn promises(&self) -> u64 {
+    fn claim_word(&self) -> u64 {
         #[cfg(feature = "amdgpu")]
-        return self.promise.load(Relaxed);
+        return self.claim.load(Relaxed);
         #[cfg(not(feature = "amdgpu"))]
         0
     }

@@ -86,7 +86,8 @@ impl Signal {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
         // One branch covers everything unusual.
-        if u64::from(self.state.load(Ordering::Relaxed) & (FAILURE | REDIRECTED)) | self.promises()
+        if u64::from(self.state.load(Ordering::Relaxed) & (FAILURE | REDIRECTED))
+            | self.claim_word()
             != 0
         {
             return self.store_specially(value);
@@ -108,7 +109,7 @@ impl Signal {
     fn begin_use(&self) {
         self.forget_failure();
         #[cfg(feature = "amdgpu")]
-        self.forget_promise();
+        self.forget_claim();
     }
 
     #[allow(unsafe_code)]

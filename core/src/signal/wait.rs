@@ -93,7 +93,7 @@ impl Signal {
             epoch: &self.epoch,
             history: &self.history,
             breadth: 1,
-            awaits_device: self.is_promised(),
+            awaits_device: self.is_claimed(),
             awaited,
             arm: &arm,
         };
@@ -127,7 +127,7 @@ pub fn wait_until<'a>(
         (polled > 0).then_some(POLL_NS)
     };
     #[cfg(feature = "amdgpu")]
-    let writers = super::promise::Writers::of(signals.clone());
+    let writers = super::pending::Writers::of(signals.clone());
     let spot = Spot {
         epoch,
         history: &first.history,
@@ -204,7 +204,7 @@ pub fn wait_all<'a>(
                 epoch,
                 history: &until.signal.history,
                 breadth: 1,
-                awaits_device: until.signal.is_promised(),
+                awaits_device: until.signal.is_claimed(),
                 awaited: until.awaited(),
                 arm: &arm,
             };

@@ -166,7 +166,7 @@ typedef struct aqlite_config_s {
     uint32_t max_gpu_buffers;
     /** Group memory for one workgroup of the CPU agent. Default: 64 KiB. */
     uint32_t group_bytes;
-    /** The most scratch memory that one GPU queue may grow. Default: 1 GiB. */
+    /** The most scratch memory that one GPU queue may have. Default: the chip's 4 GiB for each die. */
     uint64_t gpu_scratch_bytes;
     /**
      * How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. The

@@ -59,7 +59,11 @@ fn hsa_agent_get_info(
         HSA_AMD_AGENT_INFO_AQL_EXTENSIONS => value.set(0_u64),
         HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX | HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT => value
             .set(if agent.is_device() {
-                system()?.runtime().config().gpu_scratch_bytes
+                system()?
+                    .runtime()
+                    .config()
+                    .gpu_scratch_bytes
+                    .min(u64::from(agent.info().gpu.dies) << 32)
             } else {
                 0
             }),

@@ -56,7 +56,7 @@ pub struct aqlite_config_t {
     pub max_gpu_buffers: u32,
     /// Group memory for one workgroup of the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
-    /// The most scratch memory that one GPU queue may grow. Default: 1 GiB.
+    /// The most scratch memory that one GPU queue may have. Default: the chip's 4 GiB for each die.
     pub gpu_scratch_bytes: u64,
     /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. The
     /// least is 1.

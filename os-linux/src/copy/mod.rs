@@ -12,21 +12,21 @@ mod pipeline;
 mod route;
 mod service;
 
-pub(crate) use route::{CopyEngines, Direction, Engine, Location};
+pub(crate) use route::{CopyEngines, Direction, Engine};
 
-use crate::part::Part;
+use crate::handler::Completions;
+use crate::memory::Allocations;
+use crate::part::{Link, Part};
 use crate::services::ServiceKind;
-use crate::signal::SignalPin;
-use crate::state::{Kept, State};
-use crate::storage::{Size, Storage, StorageRef};
+use crate::signal::{SignalPin, SignalSlab};
+use crate::slab::Slab;
+use crate::storage::{Size, Storage};
 use crate::sys::{Native, clock};
 use aqlite_core::abi::{Condition, SignalHandle};
-use aqlite_core::host::{Inline, Item, Key, Shift, Slab, SlotState, SlotValue};
+use aqlite_core::host::{Inline, Item, Key, Shift};
 use aqlite_core::sync::Mutex;
 use aqlite_core::transfer::Transfer;
 use aqlite_core::{Error, HandlerId, Order, Parker, Result};
-use core::mem::MaybeUninit;
-use core::slice;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use pipeline::{Pipeline, STAGE_BYTES, Step};
 use route::Route;
@@ -64,9 +64,11 @@ impl Work {
 }
 
 pub(crate) struct Copies {
-    state: Kept<State>,
+    signals: Link<SignalSlab>,
+    completions: Link<Completions>,
+    allocations: Link<Allocations>,
     engines: spin::Once<&'static dyn CopyEngines>,
-    jobs: Slab<'static, Job>,
+    jobs: Slab<Job>,
     /// Whether jobs give their signals timestamps.
     pub timed: AtomicBool,
     writers: Shift,
@@ -77,29 +79,27 @@ pub(crate) struct Copies {
     spare_staging: Mutex<heapless::Vec<u64, 2>>,
     has_enlisted: AtomicBool,
     helpers: spin::Once<Helpers>,
-    _tables: [StorageRef; 2],
 }
 
 impl Copies {
     /// The room for this many jobs.
     pub fn size(jobs: usize) -> Size {
-        let slab = Size::array::<SlotState>(jobs) + Size::array::<SlotValue<Job>>(jobs);
-        Part::<Self>::SIZE + slab + Size::array::<u64>(jobs)
+        Part::<Self>::SIZE + Slab::<Job>::size(jobs) + Size::array::<u64>(jobs)
     }
 
-    pub fn new(storage: &mut Storage, jobs: usize, state: Kept<State>) -> Result<Self> {
-        let (states, states_memory) = storage.zeroed::<MaybeUninit<SlotState>>(jobs)?.into_raw();
-        let (values, values_memory) =
-            storage.zeroed::<MaybeUninit<SlotValue<Job>>>(jobs)?.into_raw();
-        // SAFETY: zeroed memory is an unused slot, and `_tables` keeps both arrays for the slab.
-        let slab = unsafe {
-            let states = slice::from_raw_parts(states.as_ptr().cast(), jobs);
-            Slab::new(states, slice::from_raw_parts(values.as_ptr().cast(), jobs), &Native)
-        };
+    pub fn new(
+        storage: &mut Storage,
+        jobs: usize,
+        signals: Link<SignalSlab>,
+        completions: Link<Completions>,
+        allocations: Link<Allocations>,
+    ) -> Result<Self> {
         Ok(Self {
-            state,
+            signals,
+            completions,
+            allocations,
             engines: spin::Once::new(),
-            jobs: slab,
+            jobs: Slab::new(storage, jobs)?,
             timed: AtomicBool::new(false),
             writers: Shift::default(),
             ready: Mutex::new(ReadyQueue::new(storage.zeroed(jobs)?)),
@@ -108,7 +108,6 @@ impl Copies {
             spare_staging: Mutex::new(heapless::Vec::new()),
             has_enlisted: AtomicBool::new(false),
             helpers: spin::Once::new(),
-            _tables: [states_memory, values_memory],
         })
     }
 
@@ -124,7 +123,7 @@ impl Copies {
     /// Whether a CPU can make `transfer` at the addresses that it names.
     #[inline]
     pub fn is_on_host(&self, transfer: &Transfer) -> bool {
-        self.engines().is_none_or(|engines| route::is_on_host(engines, transfer))
+        self.engines().is_none() || route::is_on_host(&self.allocations, transfer)
     }
 
     /// Makes `transfer` before it returns. It waits for nothing but GPUs' engines.
@@ -132,7 +131,7 @@ impl Copies {
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
     pub unsafe fn run(&self, transfer: &Transfer) -> Result<()> {
-        let (route, transfer) = route::choose(self.engines(), transfer);
+        let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
         if let Route::Host = route {
             // SAFETY: the router has found both sides in host memory.
             unsafe { transfer.run_all() };
@@ -169,12 +168,12 @@ impl Copies {
 
     /// Frees a job, and then completes or fails its signal.
     fn finish(&self, key: Key, outcome: Result<()>) {
-        let Some(job) = self.jobs.remove(key) else { return };
+        let Some(job) = self.jobs.slots().remove(key) else { return };
         let (done, started) = (job.done.clone(), job.started.get().copied());
         drop(job);
         match outcome {
-            Ok(()) => done.get().complete(started.map(|started| started..clock::now())),
-            Err(cause) => report_failure(done.get(), cause),
+            Ok(()) => done.complete(started.map(|started| started..clock::now())),
+            Err(cause) => done.abandon_transfer(cause),
         }
     }
 }
@@ -200,7 +199,7 @@ impl Part<Copies> {
         after: &[SignalHandle],
         done: SignalPin,
     ) -> Result<()> {
-        let (route, transfer) = route::choose(self.engines(), transfer);
+        let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
         self.add_job(Work::Transfer(route, transfer), after, done)
     }
 
@@ -215,7 +214,7 @@ impl Part<Copies> {
     }
 
     fn add_job(&self, work: Work, after: &[SignalHandle], done: SignalPin) -> Result<()> {
-        let services = &self.state.services;
+        let services = &self.signals.services;
         match work.is_small() {
             true => services.check_running()?,
             false => services.start_threads(ServiceKind::Copies, self, 1)?,
@@ -229,8 +228,8 @@ impl Part<Copies> {
             has_failed_dependency: AtomicBool::new(false),
             started: spin::Once::new(),
         };
-        let key = self.jobs.insert(job).ok_or(Error::TooManyCopies)?;
-        self.await_all(key, after).inspect_err(|_| drop(self.jobs.remove(key)))?;
+        let key = self.jobs.slots().insert(job).ok_or(Error::TooManyCopies)?;
+        self.await_all(key, after).inspect_err(|_| drop(self.jobs.slots().remove(key)))?;
         self.meet_dependency(key, true, Caller::Program);
         Ok(())
     }
@@ -241,8 +240,8 @@ impl Part<Copies> {
         let (batch, rest) = dependencies.split_at(dependencies.len().min(BATCH));
         let mut handlers = heapless::Vec::<HandlerId, BATCH>::new();
         let outcome = batch.iter().try_for_each(|&dependency| {
-            let signal = self.state.get().signals.pin(dependency)?;
-            if signal.get().load(Order::Acquire) == 0 {
+            let signal = self.signals.pin(dependency)?;
+            if signal.load(Order::Acquire) == 0 {
                 self.meet_dependency(key, true, Caller::Program);
                 return Ok(());
             }
@@ -252,7 +251,7 @@ impl Part<Copies> {
                 copies.meet_dependency(key, outcome.is_ok(), Caller::Runtime);
                 false
             };
-            let handler = self.state.get().completions.add(signal, Condition::Equal, 0, meet)?;
+            let handler = self.completions.add(signal, Condition::Equal, 0, meet)?;
             handlers.push(handler).map_err(|_| Error::TooManyHandlers)
         });
         let outcome = outcome.and_then(|()| match rest {
@@ -260,13 +259,12 @@ impl Part<Copies> {
             _ => self.await_all(key, rest),
         });
         // A handler that has run is stale.
-        outcome
-            .inspect_err(|_| handlers.iter().for_each(|&id| _ = self.state.completions.remove(id)))
+        outcome.inspect_err(|_| handlers.iter().for_each(|&id| _ = self.completions.remove(id)))
     }
 
     /// Counts one dependency as over, and after the last starts the job or fails it.
     fn meet_dependency(&self, key: Key, has_succeeded: bool, caller: Caller) {
-        let Some(job) = self.jobs.get(key) else { return };
+        let Some(job) = self.jobs.slots().get(key) else { return };
         job.has_failed_dependency.fetch_or(!has_succeeded, Relaxed);
         // AcqRel: whoever starts the job sees what every dependency's writer had written.
         if job.pending.fetch_sub(1, AcqRel) != 1 {
@@ -284,7 +282,7 @@ impl Part<Copies> {
             Work::Transfer(Route::Direct(engine), transfer)
                 if self.hand_over(&job, *engine, transfer).is_ok() =>
             {
-                return drop(self.jobs.remove(key));
+                return drop(self.jobs.slots().remove(key));
             }
             _ => return self.enqueue(key, &job, caller),
         };
@@ -295,7 +293,7 @@ impl Part<Copies> {
     /// Gives a whole job to its engine. After an error the copy thread starts it afresh, and what
     /// the engine was given meanwhile comes first in its ring.
     fn hand_over(&self, job: &Job, engine: Engine, transfer: &Transfer) -> Result<()> {
-        let (state, engines) = (self.state.get(), self.engines().ok_or(Error::Unsupported)?);
+        let engines = self.engines().ok_or(Error::Unsupported)?;
         // SAFETY: `start` was promised both sides and `done`, and a relay keeps its own signal.
         let submit =
             |signal| unsafe { engines.submit(engine, transfer, &mut 0, signal, job.timed) };
@@ -304,16 +302,14 @@ impl Part<Copies> {
         }
         // A signal does not say whose ticks it holds, and an engine without atomics cannot share
         // one. So the engine gets a signal of its own, whose outcome a handler relays.
-        let (own, done, timed) = (state.signals.create_internal(1)?, job.done.clone(), job.timed);
+        let (own, done, timed) = (self.signals.create_internal(1)?, job.done.clone(), job.timed);
         let signal = own.get();
-        state.completions.add(own.clone(), Condition::Equal, 0, move |outcome| {
+        self.completions.add(own.clone(), Condition::Equal, 0, move |outcome| {
             let ticks = signal.timestamps().filter(|_| timed);
             match outcome {
-                Ok(_) => {
-                    done.get().complete(ticks.and_then(|it| engines.host_time(engine.gpu, it).ok()))
-                }
+                Ok(_) => done.complete(ticks.and_then(|it| engines.host_time(engine.gpu, it).ok())),
                 Err(Error::Cancelled) => {}
-                Err(cause) => report_failure(done.get(), cause),
+                Err(cause) => done.abandon_transfer(cause),
             }
             false
         })?;
@@ -327,11 +323,4 @@ enum Caller {
     Program,
     /// One that must not run the program's code.
     Runtime,
-}
-
-/// AMD's contract is that a copy which fails makes its signal negative.
-fn report_failure(done: &aqlite_core::Signal, cause: Error) {
-    done.store_silently(-1, Order::Release);
-    done.fail(cause);
-    done.notify();
 }

@@ -30,8 +30,9 @@ impl Step {
     /// Sleeps for as long as the step asks.
     pub fn wait(&self) {
         if let Self::Wait(signal, wait) = self {
+            let has_ended = &mut || signal.until(Condition::Equal, 0).test().is_some();
             // The next step reads the outcome from the signal.
-            let _ = signal.get().wait(Condition::Equal, 0, *wait);
+            _ = signal.wait_on(*wait, has_ended);
         }
     }
 }
@@ -50,15 +51,15 @@ impl Leg {
     fn assign(&mut self, work: Transfer) {
         (self.work, self.position) = (work, 0);
         let is_for_engine = self.engine.is_some() && work.bytes() != 0;
-        self.done.get().store(is_for_engine.into(), Order::Relaxed);
+        self.done.store(is_for_engine.into(), Order::Relaxed);
     }
 
     fn has_work_left(&self) -> bool {
-        self.position < self.work.bytes() && self.done.get().failure().is_none()
+        self.position < self.work.bytes() && self.done.failure().is_none()
     }
 
     fn is_running(&self) -> bool {
-        self.done.get().load(Order::Acquire) != 0 && self.done.get().failure().is_none()
+        self.done.load(Order::Acquire) != 0 && self.done.failure().is_none()
     }
 }
 
@@ -78,7 +79,7 @@ pub(super) struct Pipeline {
 impl Pipeline {
     pub fn new(copies: &Copies, route: Route, transfer: Transfer) -> Result<Self> {
         let leg = |engine: Option<Engine>| -> Result<Leg> {
-            let done = copies.state.get().signals.create_internal(0)?;
+            let done = copies.signals.create_internal(0)?;
             Ok(Leg { engine, work: Transfer::NOTHING, position: 0, done })
         };
         let engines = copies.engines().ok_or(Error::Unsupported)?;
@@ -121,7 +122,7 @@ impl Pipeline {
         if let Some(leg) = self.legs.iter().find(|leg| leg.is_running()) {
             return Step::Wait(leg.done.clone(), Wait::FOREVER);
         }
-        let failure = self.legs.iter().find_map(|leg| leg.done.get().failure());
+        let failure = self.legs.iter().find_map(|leg| leg.done.failure());
         let piece = self.transfer.piece(self.position, STAGE_BYTES);
         match self.staging {
             Some(buffer) if failure.is_none() && piece.bytes() + self.next_write.bytes() != 0 => {

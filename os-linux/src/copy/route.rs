@@ -3,15 +3,16 @@
 //! The host makes whatever touches no VRAM. VRAM is left to its GPU even where the host can map it,
 //! since the host's reads over the bus are very slow.
 
+use crate::memory::{Allocations, Source};
 use aqlite_core::transfer::{Pitched, Transfer};
 use aqlite_core::{Result, Signal};
 use core::ops::Range;
 
-/// Where a byte is.
+/// Where one side of a transfer is.
 #[derive(Clone, Copy)]
-pub(crate) enum Location {
-    /// In host memory, where the host has it at this address.
-    Host(u64),
+enum Location {
+    /// In host memory: where the host has it, and where GPUs do if they reach all of it.
+    Host(u64, Option<u64>),
     /// In the VRAM of the GPU with this index.
     Vram(u8),
 }
@@ -36,10 +37,8 @@ pub(crate) struct Engine {
 
 /// What a runtime's GPUs offer to copies. No method waits for a GPU.
 pub(crate) trait CopyEngines: Sync {
-    fn locate(&self, address: u64) -> Location;
-
-    /// Lets `gpu` reach `len` bytes at `address`, and returns whether it can.
-    fn make_reachable(&self, address: u64, len: u64, gpu: u8) -> bool;
+    /// Lets `gpu` reach the VRAM that holds `address`, and returns whether it can.
+    fn make_reachable(&self, address: u64, gpu: u8) -> bool;
 
     /// Gives `engine` what is left of `transfer` from `position`, which it moves on. Once all has
     /// been given, `done` will lose 1 and, if `timed`, get the GPU's timestamps.
@@ -82,55 +81,72 @@ pub(super) enum Route {
     Staged([Option<Engine>; 2]),
 }
 
-/// Where the destination and the source are. A fill's pattern counts as host memory.
-fn locate(engines: &dyn CopyEngines, transfer: &Transfer) -> [Location; 2] {
-    let source = match transfer.pattern() {
-        Some(_) => Location::Host(0),
-        None => engines.locate(transfer.source().address),
+fn locate_side(allocations: &Allocations, side: Pitched) -> Location {
+    let address = side.address as usize;
+    let whole = allocations.find(address, side.len as usize);
+    let is_whole = whole.is_some();
+    let Some(found) = whole.or_else(|| allocations.find(address, 1)) else {
+        return Location::Host(side.address, None);
     };
-    [engines.locate(transfer.destination().address), source]
+    // A locked range has one address for the host and one for GPUs, and either may be named.
+    let host = found.host.unwrap_or(found.range.start);
+    let offset = address - if found.range.contains(&address) { found.range.start } else { host };
+    let [on_host, on_gpus] = [host, found.range.start].map(|base| (base + offset) as u64);
+    match found.record.class.source {
+        Source::Vram(gpu) => Location::Vram(gpu),
+        Source::Driver => Location::Host(on_host, is_whole.then_some(on_gpus)),
+        Source::Host => Location::Host(on_host, None),
+    }
 }
 
-pub(super) fn is_on_host(engines: &dyn CopyEngines, transfer: &Transfer) -> bool {
+/// Where the destination and the source are. A fill's pattern counts as host memory.
+fn locate(allocations: &Allocations, transfer: &Transfer) -> [Location; 2] {
+    let source = match transfer.pattern() {
+        Some(_) => Location::Host(0, None),
+        None => locate_side(allocations, transfer.source()),
+    };
+    [locate_side(allocations, transfer.destination()), source]
+}
+
+pub(super) fn is_on_host(allocations: &Allocations, transfer: &Transfer) -> bool {
     let named = (transfer.destination().address, transfer.source().address);
-    matches!(locate(engines, transfer), [Location::Host(to), Location::Host(from)] if (to, from) == named)
+    matches!(locate(allocations, transfer), [Location::Host(to, _), Location::Host(from, _)] if (to, from) == named)
 }
 
 /// Chooses the route, and returns the transfer at the addresses that its makers use.
-pub(super) fn choose(engines: Option<&dyn CopyEngines>, transfer: &Transfer) -> (Route, Transfer) {
+pub(super) fn choose(
+    allocations: &Allocations,
+    engines: Option<&dyn CopyEngines>,
+    transfer: &Transfer,
+) -> (Route, Transfer) {
     use {Direction::*, Location::*};
     let Some(engines) = engines.filter(|_| transfer.bytes() != 0) else {
         return (Route::Host, *transfer);
     };
     let (to, from) = (transfer.destination().address, transfer.source().address);
-    let reaches = |side: Pitched, gpu: u8| engines.make_reachable(side.address, side.len, gpu);
-    let direct = |gpu, direction| (Route::Direct(Engine { gpu, direction }), *transfer);
+    let direct = |gpu: u8, direction: Direction| Route::Direct(Engine { gpu, direction });
     let upload = |gpu: u8| Some(Engine { gpu, direction: HostToDevice });
     let download = |gpu: u8| Some(Engine { gpu, direction: DeviceToHost });
-    let is_copy = transfer.pattern().is_none();
-    match locate(engines, transfer) {
-        [Host(to), Host(from)] => (Route::Host, transfer.relocated(to, from)),
-        [Vram(gpu), _] if transfer.word_pattern().is_some() => direct(gpu, Local),
-        [Vram(gpu), Host(_)] if is_copy && reaches(transfer.source(), gpu) => {
-            direct(gpu, HostToDevice)
-        }
-        [Vram(gpu), Host(from)] => {
-            (Route::Staged([None, upload(gpu)]), transfer.relocated(to, from))
-        }
-        [Host(_), Vram(gpu)] if reaches(transfer.destination(), gpu) => direct(gpu, DeviceToHost),
-        [Host(to), Vram(gpu)] => {
-            (Route::Staged([download(gpu), None]), transfer.relocated(to, from))
-        }
-        [Vram(target), Vram(source)] if target == source => direct(source, Local),
-        // Writes to a peer are faster than reads from it.
-        [Vram(target), Vram(source)] if reaches(transfer.destination(), source) => {
-            direct(source, Peer(target))
-        }
-        [Vram(target), Vram(source)] if reaches(transfer.source(), target) => {
-            direct(target, Peer(source))
-        }
+    let (route, to, from) = match locate(allocations, transfer) {
+        [Host(to, _), Host(from, _)] => (Route::Host, to, from),
+        [Vram(gpu), _] if transfer.word_pattern().is_some() => (direct(gpu, Local), to, from),
+        [Vram(gpu), Host(_, Some(from))] => (direct(gpu, HostToDevice), to, from),
+        [Vram(gpu), Host(from, None)] => (Route::Staged([None, upload(gpu)]), to, from),
+        [Host(_, Some(to)), Vram(gpu)] => (direct(gpu, DeviceToHost), to, from),
+        [Host(to, None), Vram(gpu)] => (Route::Staged([download(gpu), None]), to, from),
         [Vram(target), Vram(source)] => {
-            (Route::Staged([download(source), upload(target)]), *transfer)
+            // Writes to a peer are faster than reads from it.
+            let route = if target == source {
+                direct(source, Local)
+            } else if engines.make_reachable(to, source) {
+                direct(source, Peer(target))
+            } else if engines.make_reachable(from, target) {
+                direct(target, Peer(source))
+            } else {
+                Route::Staged([download(source), upload(target)])
+            };
+            (route, to, from)
         }
-    }
+    };
+    (route, transfer.relocated(to, from))
 }

@@ -84,7 +84,7 @@ impl Copies {
         // Relaxed: the lock publishes it.
         job.pending.store(parts as usize, Relaxed);
         self.ready.lock(&Native).push(key);
-        self.has_ready.unpark(self.state.hub);
+        self.has_ready.unpark(self.signals.hub());
         // Submitting to an intercept queue runs its interceptors.
         if let Some(Helpers(queue, kernel)) = self.helpers.get()
             && parts > 1
@@ -100,7 +100,8 @@ impl Copies {
     fn run_part(&self) -> bool {
         let Ok(_writing) = self.writers.join() else { return false };
         let mut ready = self.ready.lock(&Native);
-        let Some((key, job)) = ready.front().and_then(|key| Some((key, self.jobs.get(key)?)))
+        let Some((key, job)) =
+            ready.front().and_then(|key| Some((key, self.jobs.slots().get(key)?)))
         else {
             return false;
         };
@@ -131,7 +132,7 @@ impl Copies {
         // In poll mode another thread may have the turn.
         let mut current = self.pipeline.try_lock(&Native)?;
         let key = self.ready.lock(&Native).front()?;
-        let Some(job) = self.jobs.get(key) else { return Some(Step::Again) };
+        let Some(job) = self.jobs.slots().get(key) else { return Some(Step::Again) };
         job.note_start();
         let step = match (&job.work, &mut *current) {
             (Work::Transfer(Route::Host, _), _) => Step::Again,
@@ -161,14 +162,19 @@ impl Run for Part<Copies> {
     const NAME: &'static CStr = c"aqlite-copy";
 
     fn run(&self) {
-        let is_stopping = || self.state.services.is_stopping();
+        let is_stopping = || self.signals.services.is_stopping();
         while !is_stopping() {
             match self.step() {
                 Some(step) => step.wait(),
                 None => {
                     let has_work = || is_stopping() || self.ready.lock(&Native).len != 0;
                     // It cannot time out.
-                    _ = self.has_ready.park_until(self.state.hub, Wait::FOREVER, None, has_work);
+                    _ = self.has_ready.park_until(
+                        self.signals.hub(),
+                        Wait::FOREVER,
+                        None,
+                        has_work,
+                    );
                 }
             }
         }
@@ -181,6 +187,6 @@ impl Service for Part<Copies> {
     }
 
     fn stop(&self) {
-        self.has_ready.unpark(self.state.hub);
+        self.has_ready.unpark(self.signals.hub());
     }
 }

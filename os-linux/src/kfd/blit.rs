@@ -1,9 +1,10 @@
 //! Copies and fills by the built-in kernel, on a compute queue of their own.
 
 use super::allocation::{Allocation, flags};
-use super::gpus::{BLIT_OFFSET, Device, Gpus};
-use super::queue;
+use super::device::{BLIT_OFFSET, Device};
+use super::gpus::Gpus;
 use crate::QueueOptions;
+use crate::part::Part;
 use crate::queue::QueuePin;
 use aqlite_core::abi::{FenceScope, KernelDispatch, KernelObject};
 use aqlite_core::amdgpu::BlitArguments;
@@ -25,12 +26,12 @@ pub(super) struct BlitQueue {
 }
 
 impl BlitQueue {
-    pub fn new(gpus: &'static Gpus, device: &'static Device) -> Result<Self> {
+    pub fn new(gpus: &Part<Gpus>, device: &Part<Device>) -> Result<Self> {
         let bytes = ARGUMENT_BLOCKS * size_of::<BlitArguments>();
         let arguments = Allocation::new(device.info.space, bytes, flags::HOST | flags::UNCACHED)?;
         let kernel = device.info.node.chip.blit().object_at(device.code_page()? + BLIT_OFFSET);
-        let size = RING_SLOTS.min(gpus.state.config.max_queue_size);
-        let queue = queue::create(gpus, device, &QueueOptions::with_size(size))?;
+        let size = RING_SLOTS.min(gpus.config.max_queue_size);
+        let queue = gpus.create_queue(device, &QueueOptions::with_size(size))?;
         queue.queue.set_profiling(true);
         Ok(Self { queue: ManuallyDrop::new(queue), kernel, arguments, dispatches: 0 })
     }

@@ -1,9 +1,10 @@
 //! Memory that GPUs can use.
 
 use super::allocation::{Addresses, Allocation, LARGE_PAGE_BYTES, flags};
+use super::device::Device;
 use super::discovery::GpuInfo;
 use super::gpu::Gpu;
-use super::gpus::{Device, Gpus};
+use super::gpus::Gpus;
 use super::svm::{SharedRange, SvmAccess, SvmChange, SvmFlags};
 use crate::memory::{AllocationFlags, Class, Pin, PoolKind, Record, Source};
 use aqlite_core::amdgpu::PAGE_BYTES;
@@ -139,7 +140,8 @@ impl Gpus {
     fn share_in_place(&self, device: &Device, host: usize, len: usize) -> Result<()> {
         let memory = ptr::slice_from_raw_parts(ptr::with_exposed_provenance(host), len);
         let access = |gpu: &Device| SvmChange::Access(gpu.info.driver_id, SvmAccess::InPlace);
-        let changes = self.devices.iter().map(access).chain([SvmChange::Set(SvmFlags::COHERENT)]);
+        let changes =
+            self.devices.iter().map(|gpu| access(gpu)).chain([SvmChange::Set(SvmFlags::COHERENT)]);
         let changes: heapless::Vec<_, { SharedRange::MAX_CHANGES }> = changes.collect();
         SharedRange::new(&device.info, memory)?.change(&changes)
     }
@@ -192,12 +194,12 @@ impl Gpu {
 
     /// Lets this GPU reach a peer's allocation.
     pub(crate) fn share(&self, address: usize) -> Result<()> {
-        self.gpus.share(address as u64, &self.device)
+        self.gpus.map_on(address as u64, &self.device)
     }
 
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
-        let address = self.gpus.allocate(self.device.get(), kind, len, false)?;
+        let address = self.gpus.allocate(&self.device, kind, len, false)?;
         Ok(GpuBuffer { address, len, kind, gpu: self.clone() })
     }
 
@@ -206,8 +208,7 @@ impl Gpu {
         // Instructions are fetched ahead of the last one.
         const PREFETCH_BYTES: usize = 1024;
         let kind = MemoryKind::Vram;
-        let address =
-            self.gpus.allocate(self.device.get(), kind, image.len() + PREFETCH_BYTES, true)?;
+        let address = self.gpus.allocate(&self.device, kind, image.len() + PREFETCH_BYTES, true)?;
         let mut buffer = GpuBuffer { address, len: image.len(), kind, gpu: self.clone() };
         buffer.write(0, image)?;
         self.invalidate_code_caches().map(|()| buffer)
@@ -273,11 +274,11 @@ impl GpuBuffer {
     /// [can reach](Gpu::can_reach) it.
     pub fn share_with(&self, peer: &Gpu) -> Result<()> {
         self.check_runtime(peer)?;
-        self.gpu.gpus.share(self.address, peer.device.get())
+        self.gpu.gpus.map_on(self.address, &peer.device)
     }
 
     fn check_runtime(&self, other: &Gpu) -> Result<()> {
-        ptr::eq(self.gpu.gpus.get(), other.gpus.get()).then_some(()).ok_or(Error::InvalidArgument)
+        ptr::eq::<Gpus>(&**self.gpu.gpus, &**other.gpus).then_some(()).ok_or(Error::InvalidArgument)
     }
 
     /// The address of `len` bytes at `offset`, if they are within the buffer.

@@ -6,9 +6,12 @@
 use super::blit::BlitQueue;
 use super::buffer::MemoryKind;
 use super::copy_ring::{CopyRing, RingKind};
+use super::device::Device;
 use super::gpu::Gpu;
-use super::gpus::{Device, Gpus};
-use crate::copy::{CopyEngines, Direction, Engine, Location};
+use super::gpus::Gpus;
+use crate::copy::{CopyEngines, Direction, Engine};
+use crate::part::Part;
+use crate::sys::Native;
 use aqlite_core::abi::SignalHandle;
 use aqlite_core::transfer::Transfer;
 use aqlite_core::{Error, Result, Signal, log};
@@ -31,15 +34,15 @@ pub(super) struct Engines {
 impl Engines {
     /// Destroys the rings, and then fails the transfers that they had not finished. The kernel's
     /// queue is stopped with the GPU's other queues.
-    pub fn halt(&mut self, cause: Error) {
+    pub fn halt(&mut self, gpus: &Gpus, cause: Error) {
         let rings = self.rings.iter_mut().filter_map(|ring| ring.take()?.ok());
-        rings.for_each(|mut ring| ring.halt(cause));
+        rings.for_each(|ring| ring.halt(gpus, cause));
     }
 
     fn ring(
         &mut self,
-        gpus: &'static Gpus,
-        device: &'static Device,
+        gpus: &Part<Gpus>,
+        device: &Part<Device>,
         kind: RingKind,
     ) -> Result<&mut CopyRing> {
         let create = || {
@@ -52,7 +55,7 @@ impl Engines {
         self.rings[kind as usize].get_or_insert_with(create).as_mut().map_err(|cause| *cause)
     }
 
-    fn blit(&mut self, gpus: &'static Gpus, device: &'static Device) -> Result<&mut BlitQueue> {
+    fn blit(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<&mut BlitQueue> {
         let blit = self.blit.get_or_insert_with(|| BlitQueue::new(gpus, device));
         blit.as_mut().map_err(|cause| *cause)
     }
@@ -65,8 +68,8 @@ impl Engines {
 }
 
 impl Gpus {
-    fn device(&self, index: u8) -> Result<&'static Device> {
-        self.devices.get(usize::from(index)).ok_or(Error::InvalidArgument)
+    fn device(&self, index: u8) -> Result<&Part<Device>> {
+        self.devices.get(usize::from(index)).map(|device| &**device).ok_or(Error::InvalidArgument)
     }
 
     fn ring_kind(&self, device: &Device, direction: Direction) -> RingKind {
@@ -83,18 +86,9 @@ impl Gpus {
     }
 }
 
-impl CopyEngines for Gpus {
-    fn locate(&self, address: u64) -> Location {
-        let place = Gpus::locate(self, address);
-        match place.vram {
-            Some(device) => Location::Vram(device.index),
-            None => Location::Host(place.host.map_or(address, |host| host as u64)),
-        }
-    }
-
-    fn make_reachable(&self, address: u64, len: u64, gpu: u8) -> bool {
-        self.device(gpu).and_then(|device| self.share(address, device)).is_ok()
-            || self.is_locked_in_place(address, len)
+impl CopyEngines for Part<Gpus> {
+    fn make_reachable(&self, address: u64, gpu: u8) -> bool {
+        self.device(gpu).and_then(|device| self.map_on(address, device)).is_ok()
     }
 
     unsafe fn submit(
@@ -105,12 +99,11 @@ impl CopyEngines for Gpus {
         done: &Signal,
         timed: bool,
     ) -> Result<()> {
-        let (gpus, device) =
-            (self.state.gpus.get().ok_or(Error::Unsupported)?, self.device(engine.gpu)?);
-        let engines = &mut *device.engines.lock(self.state.platform);
+        let (gpus, device) = (self, self.device(engine.gpu)?);
+        let engines = &mut *device.engines.lock(&Native);
         // Whoever halts the engines takes the lock after making one of these fail.
-        self.state.check_running()?;
-        device.info.space.get().health()?;
+        self.signals.services.check_running()?;
+        device.health()?;
         let is_large =
             engine.direction == Direction::Local && transfer.bytes() >= KERNEL_FROM_BYTES;
         if !(is_large && engines.blit(gpus, device).is_ok())
@@ -133,7 +126,7 @@ impl CopyEngines for Gpus {
     }
 
     fn host_time(&self, gpu: u8, ticks: Range<u64>) -> Result<Range<u64>> {
-        self.device(gpu)?.host_time(self.state, ticks)
+        self.device(gpu)?.host_time(ticks)
     }
 
     fn allocate_staging(&self, len: usize) -> Result<u64> {
@@ -159,7 +152,7 @@ impl Gpu {
     /// Both sides are valid and apart, and nothing else writes either or reads `to` meanwhile.
     pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
         // SAFETY: the caller leaves both sides to the copy.
-        unsafe { self.state.copies.run(&Transfer::copy(0, 0, len).relocated(to, from)) }
+        unsafe { self.gpus.copies.run(&Transfer::copy(0, 0, len).relocated(to, from)) }
     }
 
     /// Repeats `pattern`, of up to 128 bytes, over `len` bytes, and waits.
@@ -171,7 +164,7 @@ impl Gpu {
         let whole = (len - rest) as u64;
         // SAFETY: the caller leaves the range to the fill, whose last pattern may be cut short.
         unsafe {
-            self.state.copies.run(&Transfer::fill(to, whole, pattern)?)?;
+            self.gpus.copies.run(&Transfer::fill(to, whole, pattern)?)?;
             self.copy(to + whole, pattern.as_ptr().expose_provenance() as u64, rest)
         }
     }
@@ -190,6 +183,6 @@ impl Gpu {
         done: &crate::Signal,
     ) -> Result<()> {
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { self.state.copies.start(transfer, after, done.pin_in(&self.state.signals)?) }
+        unsafe { self.gpus.copies.start(transfer, after, done.pin_in(&self.gpus.signals)?) }
     }
 }

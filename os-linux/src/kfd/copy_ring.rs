@@ -4,18 +4,21 @@ use super::allocation::{Allocation, flags};
 use super::discovery::GpuInfo;
 use super::driver_queue::DriverQueue;
 use super::gpus::Gpus;
+use super::queue::Pending;
 use super::uapi::{self, CreateQueue};
 use aqlite_core::abi::AmdSignal;
-use aqlite_core::amdgpu::{Family, PAGE_BYTES, SdmaEncoder};
+use aqlite_core::amdgpu::{Chip, Family, Link, PAGE_BYTES, SdmaEncoder};
+use aqlite_core::atomic::{AtomicU64, Ordering::*};
 use aqlite_core::transfer::Transfer;
-use aqlite_core::{Doorbell, Error, Promiser, Result, Signal};
+use aqlite_core::{Doorbell, Error, Result, Signal};
 use core::mem::ManuallyDrop;
-use core::sync::atomic::{AtomicU64, Ordering::*};
 
 const RING_BYTES: usize = 1 << 20;
 /// The two counts of bytes, which only grow, have a cache line each.
 const WRITTEN_OFFSET: usize = 0;
 const READ_OFFSET: usize = 64;
+/// A transfer's id is its position in these units. No transfer is shorter.
+const ID_BYTES: u64 = 32;
 /// The first driver interface that lets a queue name its engine.
 const NAMES_ENGINES_FROM: u32 = 17;
 
@@ -56,16 +59,17 @@ pub(super) struct CopyRing {
     /// Both are freed only once the driver has let go of the queue.
     ring: ManuallyDrop<Allocation>,
     counts: ManuallyDrop<Allocation>,
-    gpus: &'static Gpus,
-    gpu: &'static GpuInfo,
-    promiser: Promiser,
+    chip: Chip,
+    host_link: Link,
+    pending: Pending,
     /// The count of bytes written, of which the engine may not yet have been told.
     written: u64,
 }
 
 impl CopyRing {
-    pub fn new(gpus: &'static Gpus, gpu: &'static GpuInfo, kind: RingKind) -> Result<Self> {
+    pub fn new(gpus: &Gpus, gpu: &GpuInfo, kind: RingKind) -> Result<Self> {
         let (queue_type, sdma_engine_id) = kind.queue_type(gpu)?;
+        let pending = gpus.pending_signals(RING_BYTES / ID_BYTES as usize)?;
         let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
         let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
         let request = CreateQueue {
@@ -81,9 +85,9 @@ impl CopyRing {
             queue: unsafe { DriverQueue::create(gpu.space, &ring, request) }?,
             ring: ManuallyDrop::new(ring),
             counts: ManuallyDrop::new(counts),
-            gpus,
-            gpu,
-            promiser: gpus.new_promiser(),
+            chip: gpu.node.chip,
+            host_link: gpu.host_link,
+            pending,
             written: 0,
         })
     }
@@ -98,7 +102,7 @@ impl CopyRing {
         done: &Signal,
         timed: bool,
     ) -> Result<()> {
-        let (chip, start, first) = (self.gpu.node.chip, self.written, *position);
+        let (chip, start, first) = (self.chip, self.written, *position);
         let least = SdmaEncoder::min_submission_bytes(chip) as u64;
         // One more packet must leave room for the end, and a full ring would look empty.
         let reserve =
@@ -117,7 +121,8 @@ impl CopyRing {
         }
         let is_whole = *position == transfer.bytes();
         if is_whole {
-            done.promise(self.promiser);
+            // The engine runs its packets in order.
+            self.pending.record(self.written / ID_BYTES, done, || true);
             self.encode(|encoder| encoder.end(abi_of(done), timed));
         } else if after.is_some() {
             (self.written, *position) = (start, first);
@@ -132,14 +137,17 @@ impl CopyRing {
 
     /// Stops the engine, and fails the transfers that it has not finished. It stops first, because
     /// a failed signal says that its transfer's memory is free.
-    pub fn halt(&mut self, cause: Error) {
+    pub fn halt(mut self, gpus: &Gpus, cause: Error) {
         self.queue.destroy();
-        self.gpus.state.signals.break_promises(self.promiser, cause);
+        let read = self.count(READ_OFFSET).load(Acquire);
+        if read != self.written {
+            let [end, limit] = [read, self.written].map(|bytes| bytes / ID_BYTES);
+            self.pending.abandon((end, limit + 1), true, cause, &gpus.signals);
+        }
     }
 
     fn encode<R>(&mut self, write: impl FnOnce(&mut SdmaEncoder<'_>) -> R) -> R {
-        let gpu = self.gpu;
-        write(&mut SdmaEncoder::new(gpu.node.chip, gpu.host_link, &mut |packet| {
+        write(&mut SdmaEncoder::new(self.chip, self.host_link, &mut |packet| {
             // A packet may not wrap.
             let end_of_lap = self.written.next_multiple_of(RING_BYTES as u64);
             if self.written + size_of_val(packet) as u64 > end_of_lap {

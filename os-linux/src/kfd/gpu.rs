@@ -1,14 +1,15 @@
 //! The public handle to a GPU.
 
+use super::device::{Device, INVALIDATION_OFFSET};
 use super::diagnosis::Diagnosis;
 use super::discovery::GpuInfo;
 use super::driver;
-use super::fault::GpuFault;
-use super::gpus::{BARRIER_INIT_OFFSET, Device, Gpus, INVALIDATION_OFFSET};
-use super::queue::{self, RING_SIZES};
+use super::gpus::Gpus;
+use super::queue::RING_SIZES;
 use super::uapi::AvailableMemory;
-use crate::state::{Kept, StateRef};
-use crate::{Condition, HandlerId, Queue, QueueOptions, Runtime, Wait};
+use crate::part::{Part, Shared};
+use crate::state::StateRef;
+use crate::{Condition, Queue, QueueOptions, Runtime, Wait};
 use aqlite_core::Result;
 use aqlite_core::abi::{FenceScope, KernelObject, QueueType};
 use aqlite_core::amdgpu::CodeCacheInvalidation;
@@ -18,9 +19,9 @@ use core::ops::{Range, RangeInclusive};
 /// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
 #[derive(Clone)]
 pub struct Gpu {
-    pub(super) gpus: Kept<Gpus>,
-    pub(super) device: Kept<Device>,
-    /// Keeps the other two.
+    pub(super) gpus: Shared<Gpus>,
+    pub(super) device: Shared<Device>,
+    /// Last, since the GPUs refer to the runtime.
     pub(crate) state: StateRef,
 }
 
@@ -30,12 +31,12 @@ impl Runtime {
     pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
         let slot = &self.state.gpus;
         if slot.get().is_none() {
-            slot.search(self.state.get());
+            slot.search();
         }
         slot.get().into_iter().flat_map(move |gpus| {
             gpus.devices.iter().map(move |device| Gpu {
-                gpus: Kept::new(gpus),
-                device: Kept::new(device),
+                gpus: Part::share(gpus),
+                device: device.share(),
                 state: self.state.clone(),
             })
         })
@@ -43,7 +44,7 @@ impl Runtime {
 
     /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
     pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
-        self.state.gpus.search(self.state.get()).into_iter()
+        self.state.gpus.search().into_iter()
     }
 }
 
@@ -94,7 +95,7 @@ impl Gpu {
 
     /// A queue that nobody else is given.
     pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
-        let queue = queue::create(self.gpus.get(), self.device.get(), options).map(Queue::new);
+        let queue = self.gpus.create_queue(&self.device, options).map(Queue::new);
         #[cfg(feature = "probe")]
         let queue = self.watched(queue?);
         queue
@@ -102,66 +103,31 @@ impl Gpu {
 
     /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].
     pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
-        self.device.host_time(&self.state, ticks)
-    }
-
-    /// What has stopped the GPU, if anything has. Its queues and transfers have then failed with
-    /// [`GpuFault::cause`], and it refuses new ones.
-    pub fn fault(&self) -> Option<GpuFault> {
-        *self.device.fault.lock(self.state.platform)
-    }
-
-    /// Has `callback` run once, on the handler thread, if the GPU faults.
-    /// [`Runtime::remove_handler`] takes it back.
-    pub fn on_fault(&self, callback: impl FnOnce(GpuFault) + Send + 'static) -> Result<HandlerId> {
-        let take = move |fault| {
-            callback(fault);
-            true
-        };
-        self.add_fault_handler(take, false)
-    }
-
-    /// `callback` returns whether it has dealt with the fault.
-    pub(crate) fn add_fault_handler(
-        &self,
-        callback: impl FnOnce(GpuFault) -> bool + Send + 'static,
-        is_internal: bool,
-    ) -> Result<HandlerId> {
-        let (state, device, mut callback) = (self.state.get(), self.device, Some(callback));
-        let report = move |_| {
-            let fault = *device.fault.lock(state.platform);
-            if let Some((callback, fault)) = callback.take().zip(fault) {
-                callback(fault);
-            }
-            false
-        };
-        let (status, handlers) = (device.status.clone(), &state.handlers);
-        match is_internal {
-            true => handlers.add_callback(status, Condition::NotEqual, 0, report),
-            false => handlers.add_handler(status, Condition::NotEqual, 0, report),
-        }
+        self.device.host_time(ticks)
     }
 
     /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call
     /// it after placing code, before any queue runs it. The first call creates a queue.
     pub fn invalidate_code_caches(&self) -> Result<()> {
-        let (state, device) = (self.state.get(), self.device.get());
-        let queue = self.gpus.get().utility_queue(device)?;
-        let done = state.signals.create_internal(1)?;
+        let device = &self.device;
+        let queue = device.utility_queue(&self.gpus)?;
+        let done = self.gpus.signals.create_internal(1)?;
         let commands = CodeCacheInvalidation::new(device.info.node.chip);
         let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);
         let packet =
             packet.fences(FenceScope::System, FenceScope::System).completion(done.get().handle());
         // SAFETY: the commands stay for as long as the process, and the signal until it is done.
         unsafe { queue.queue.submit(&[packet.into()], Wait::FOREVER) }?;
-        done.get().wait_for_completion()
+        // The GPU may write the signal until this wait ends, so nothing else may end it.
+        let ended = || done.until(Condition::Equal, 0).test();
+        done.wait_on(Wait::FOREVER, &mut || ended().is_some())?;
+        ended().transpose().map(drop)
     }
 
     /// The kernel that sets the hardware barrier, ready to dispatch, on a chip that needs it before
     /// each cooperative launch.
     pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
-        let address = self.device.code_page()? + BARRIER_INIT_OFFSET;
-        Ok(self.info().node.chip.barrier_init().map(|kernel| kernel.object_at(address)))
+        self.device.barrier_init_kernel()
     }
 }
 

@@ -1,19 +1,20 @@
 //! The runtime's table of allocations, as the GPU back end sees it.
 
 use super::allocation;
+use super::device::Device;
 use super::driver::GpuSet;
-use super::gpus::{Device, Gpus};
-use crate::memory::{Allocations, Buffer, Source};
+use super::gpus::Gpus;
+use crate::memory::{Buffer, Source};
 use aqlite_core::atomic::AtomicU64;
 use aqlite_core::{Error, Result};
 
 /// What is known about an address.
 #[derive(Clone, Copy)]
-pub(super) struct Whereabouts {
+pub(super) struct Whereabouts<'a> {
     /// Where the host finds the same byte, if it can.
     pub host: Option<usize>,
     /// The GPU whose VRAM it is in.
-    pub vram: Option<&'static Device>,
+    pub vram: Option<&'a Device>,
     /// The GPUs that can reach it at this address.
     pub mapped: GpuSet,
     /// What an image that is loaded there has attached, or 0.
@@ -23,10 +24,6 @@ pub(super) struct Whereabouts {
 }
 
 impl Gpus {
-    pub fn allocations(&self) -> &Allocations {
-        &self.state.allocations
-    }
-
     /// Frees the allocation that starts at `address`.
     ///
     /// # Safety
@@ -37,12 +34,14 @@ impl Gpus {
     }
 
     /// Where `address` is. If no buffer holds it, it is taken for the program's own memory.
-    pub fn locate(&self, address: u64) -> Whereabouts {
+    pub fn locate(&self, address: u64) -> Whereabouts<'_> {
         let address = address as usize;
         let describe = |buffer: &mut Buffer| Whereabouts {
             host: buffer.host.map(|host| host + (address - buffer.address)),
             vram: match buffer.class.source {
-                Source::Vram(position) => self.devices.get(usize::from(position)),
+                Source::Vram(position) => {
+                    self.devices.get(usize::from(position)).map(|device| &***device)
+                }
                 Source::Host | Source::Driver => None,
             },
             mapped: GpuSet(buffer.gpus),
@@ -58,16 +57,8 @@ impl Gpus {
         })
     }
 
-    /// Whether all of a range is locked for every GPU at the host's own address.
-    pub fn is_locked_in_place(&self, address: u64, len: u64) -> bool {
-        let found = self.allocations().find(address as usize, len as usize);
-        found.is_some_and(|found| {
-            found.record.class.source == Source::Driver && found.host == Some(found.range.start)
-        })
-    }
-
     /// Lets `device` reach the buffer that holds `address`, and so any allocation that shares it.
-    pub fn share(&self, address: u64, device: &Device) -> Result<()> {
+    pub fn map_on(&self, address: u64, device: &Device) -> Result<()> {
         let (place, space) = (self.locate(address), device.info.space);
         if place.mapped.contains(space) {
             return Ok(());

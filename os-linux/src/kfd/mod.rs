@@ -29,8 +29,7 @@ mod discovery;
 mod driver;
 mod driver_queue;
 mod event;
-mod fault;
-mod hardware_queue;
+mod settings;
 mod svm;
 mod uapi;
 
@@ -40,19 +39,22 @@ mod buffer;
 mod cooperative;
 mod copy;
 mod copy_ring;
+mod device;
+mod doorbell;
+mod fault;
 mod gpu;
 mod gpus;
-mod listener;
+mod hardware;
+mod interrupt_thread;
+mod liveness;
 mod memory_table;
 #[cfg(feature = "probe")]
 mod probe;
-mod published_doorbell;
 mod queue;
 mod raw;
-mod roll_call;
 #[cfg(feature = "sampling")]
 mod sampling;
-mod settings;
+mod scratch;
 mod shared_signals;
 #[cfg(feature = "stream")]
 mod stream;
@@ -67,7 +69,7 @@ pub use discovery::GpuInfo;
 pub use driver::{MAX_GPUS, last_refusal};
 pub use fault::{FaultKind, GpuFault};
 pub use gpu::Gpu;
-pub(crate) use gpus::GpuSlot;
+pub(crate) use gpus::GpuService;
 #[cfg(feature = "sampling")]
 pub(crate) use sampling::{GpuSource, Setting};
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};

@@ -4,8 +4,8 @@
 //! queue in front, which gives each packet a signal of the tracer's, and completes the program's
 //! own signal from a barrier behind it. The host is never in the program's way.
 
+use super::device::Device;
 use super::gpu::Gpu;
-use super::gpus::Device;
 use crate::probe::{Mode, Recorder};
 use crate::sampling::{Method, Sampler, SamplingOptions};
 use crate::state::{State, StateRef};
@@ -18,7 +18,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 /// A traced packet. It reports its end when it is dropped: by its handler, or at shut-down.
-struct Flight {
+struct TracedPacket {
     state: &'static State,
     device: &'static Device,
     queue: u64,
@@ -30,9 +30,9 @@ struct Flight {
     timed: SignalHandle,
 }
 
-impl Drop for Flight {
+impl Drop for TracedPacket {
     fn drop(&mut self) {
-        let times = |signal: &Signal| self.device.host_time(self.state, signal.timestamps()?).ok();
+        let times = |signal: &Signal| self.device.host_time(signal.timestamps()?).ok();
         let own = times(self.done);
         // The program may have used its signal again by now, or not yet have had it completed.
         let latest = own.as_ref().map_or(u64::MAX, |own| own.end);
@@ -89,10 +89,10 @@ impl Tracer {
         let (pin, queue, submitted) =
             (state.signals.create_internal(1)?, self.program.id(), clock::now());
         let done = pin.get();
-        let flight = Flight { state, device, queue, id, submitted, done, timed };
+        let traced = TracedPacket { state, device, queue, id, submitted, done, timed };
         self.recorder.begin(queue, id, packet, submitted, true);
         state.completions.add(pin, Condition::Equal, 0, move |_| {
-            let _reported_on_drop = &flight;
+            let _reported_on_drop = &traced;
             false
         })?;
         Ok(done.handle())
@@ -124,12 +124,13 @@ impl Gpu {
         let borrowed = unsafe { StateRef::adopt(state) };
         let runtime = ManuallyDrop::new(Runtime { state: borrowed });
         let queue = runtime.intercept(queue)?;
-        // SAFETY: both queues outlive the interceptor. It passes each packet on in order, and the
+        // SAFETY: both queues and the GPU outlive the interceptor. It passes each packet on in order, and the
         // program's signal still completes after its packet.
         unsafe {
             let [program, hardware] = [&*queue.entry, queue.entry.innermost()]
                 .map(|entry| &*core::ptr::from_ref(&entry.queue));
-            let tracer = Tracer { state, device: self.device.get(), recorder, program, hardware };
+            let device = &*core::ptr::from_ref::<Device>(&self.device);
+            let tracer = Tracer { state, device, recorder, program, hardware };
             // A refused write has faulted the queue.
             queue.attach(move |packets, writer| {
                 _ = packets.iter().try_for_each(|packet| tracer.forward(packet, writer))

@@ -1,21 +1,14 @@
 //! What [`System`](crate::system::System) needs of a GPU.
 
 use super::discovery::Reader;
-use super::driver;
 use super::gpu::Gpu;
-use super::uapi::GetClockCounters;
 use aqlite_core::Result;
 use aqlite_core::amdgpu::property;
 
 impl Gpu {
     /// The GPU's counter and [`Runtime::now`](crate::Runtime::now), read together.
     pub fn read_clocks(&self) -> Result<(u64, u64)> {
-        let request = GetClockCounters { gpu_id: self.info().driver_id, ..Default::default() };
-        // SAFETY: the request holds no address.
-        let counters = unsafe { driver::call(request) }?;
-        // The driver's "system" clock is the runtime's, plus the time spent suspended.
-        let nanos = counters.system_clock_counter.saturating_sub(driver::os().time_suspended());
-        Ok((counters.gpu_clock_counter, nanos))
+        self.device.read_clocks().map(|pair| (pair.ticks, pair.nanos))
     }
 
     /// Whether it reaches `peer` over xGMI.

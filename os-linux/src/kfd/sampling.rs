@@ -2,9 +2,9 @@
 //! into host memory. Only AMD's out-of-tree driver has the request, so no header here checks it.
 
 use super::allocation::{Allocation, flags};
-use super::driver;
+use super::device::TRAP_DATA_OFFSET;
+use super::driver::{self, errno};
 use super::gpu::Gpu;
-use super::gpus::TRAP_DATA_OFFSET;
 use super::uapi::Request;
 use aqlite_core::abi::{Sample, SampleBlock};
 use aqlite_core::sampling::{SampleBuffer, SampleSlot};
@@ -107,9 +107,9 @@ fn ask(
     match unsafe { driver::call(request) } {
         Ok(answer) => Ok(answer),
         Err(refusal) => match i32::from(refusal.errno) {
-            libc::EALREADY => Ok(request),
-            libc::EEXIST | libc::EBUSY => Err(Error::AlreadyClaimed),
-            libc::EINVAL | libc::EOPNOTSUPP => Err(Error::InvalidArgument),
+            errno::EALREADY => Ok(request),
+            errno::EEXIST | errno::EBUSY => Err(Error::AlreadyClaimed),
+            errno::EINVAL | errno::EOPNOTSUPP => Err(Error::InvalidArgument),
             _ => Err(refusal.into()),
         },
     }
@@ -133,7 +133,7 @@ impl GpuSource {
         if capacity > MAX_CAPACITY {
             return Err(Error::OutOfMemory);
         }
-        gpu.gpus.get().prepare(gpu.device.get())?;
+        gpu.gpus.prepare(&gpu.device)?;
         let place = gpu.device.code_page()? + TRAP_DATA_OFFSET + 8 * u64::from(setting.method());
         // SAFETY: the page stays for as long as the process, and this word is only used as such.
         let pointer: &AtomicU64 = unsafe { &*core::ptr::with_exposed_provenance(place as usize) };

@@ -3,23 +3,21 @@
 //! The slab is pinned in pieces that double in size, as far as it is in use, and each signal gets
 //! the mailbox of one of 64 events. So the driver's limit of 4,095 events never limits signals.
 
-use super::allocation::{Addresses, Allocation, flags};
-use super::driver::{GpuSet, SpaceId};
+use super::allocation::Allocation;
+use super::driver;
 use super::event::{self, Event};
+use super::gpus::Gpus;
 use super::uapi;
-use crate::state::State;
-use aqlite_core::amdgpu::{Interrupts, PAGE_BYTES};
+use crate::sys::Native;
+use aqlite_core::amdgpu::{INTERRUPT_LINES as LINES, PAGE_BYTES};
 use aqlite_core::sync::Mutex;
 use aqlite_core::{Error, Result, Signal};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use heapless::Vec;
 
-const LINES: usize = Interrupts::LINES;
 const FIRST_PIECE_BYTES: usize = 64 << 10;
 
 pub(super) struct SharedSignals {
-    owner: SpaceId,
-    gpus: GpuSet,
     /// The event of each line, or 0. Relaxed: a line is wanted only after its signal was made.
     event_ids: [AtomicU32; LINES],
     held: Mutex<Held>,
@@ -33,10 +31,8 @@ struct Held {
 }
 
 impl SharedSignals {
-    pub fn new(owner: SpaceId, gpus: GpuSet) -> Self {
+    pub fn new() -> Self {
         Self {
-            owner,
-            gpus,
             event_ids: [const { AtomicU32::new(0) }; LINES],
             held: Mutex::new(Held { pieces: Vec::new(), pinned_bytes: 0, events: Vec::new() }),
         }
@@ -48,30 +44,27 @@ impl SharedSignals {
     }
 
     /// Lets every GPU reach signal `index` and, with `interrupts`, wake those that wait on it.
-    pub fn share(
-        &self,
-        state: &State,
-        index: u32,
-        signal: &Signal,
-        interrupts: bool,
-    ) -> Result<()> {
-        let (index, slab) = (index as usize, state.signals.memory());
-        let mut held = self.held.lock(state.platform);
+    pub fn share(&self, gpus: &Gpus, index: u32, signal: &Signal, interrupts: bool) -> Result<()> {
+        let (index, slab) = (index as usize, gpus.signals.memory());
+        let mut held = self.held.lock(&Native);
         while held.pinned_bytes <= index * size_of::<Signal>() {
             let start = slab.start + held.pinned_bytes;
             let len = held
                 .pinned_bytes
                 .max(FIRST_PIECE_BYTES)
                 .min((slab.end - start).next_multiple_of(PAGE_BYTES));
-            // SAFETY: the slab stays mapped until after the runtime's GPUs are freed.
-            let piece = unsafe {
-                Allocation::pin(self.owner, start, len, Addresses::Untouched, flags::UNCACHED)
-            }?;
-            piece.map(self.gpus)?;
+            if gpus.config.memory.is_mapped() {
+                // Otherwise each fork would stop every queue, until the driver had the pages again.
+                driver::os().keep_from_children(start, len).map_err(|_| Error::OutOfMemory)?;
+            }
+            // SAFETY: the slab stays mapped until after the runtime's GPUs are dropped.
+            let piece = unsafe { gpus.pin_in_place(start, len) }?;
             held.pieces.push(piece).map_err(|_| Error::TooManySignals)?;
             held.pinned_bytes += len;
         }
-        if interrupts {
+        if interrupts && !gpus.settings.interrupts {
+            signal.mark_polled();
+        } else if interrupts {
             if self.event_id(index) == 0 {
                 let event = Event::new(uapi::KFD_IOC_EVENT_SIGNAL)?;
                 self.event_ids[index % LINES].store(event.id(), Relaxed);

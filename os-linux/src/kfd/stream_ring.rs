@@ -4,27 +4,15 @@
 //! rings, so only some streams get one. It stops with the stream's queue.
 
 use super::copy_ring::{CopyRing, RingKind};
-use super::queue::Bell;
+use super::queue::GpuQueue;
 use aqlite_core::transfer::Transfer;
 use aqlite_core::{Error, Result, Signal};
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 /// How many streams of one GPU get a ring. The smallest GPUs have six in all.
 const MAX_STREAM_RINGS: u32 = 3;
 
-pub(super) struct StreamRing {
-    pub ring: CopyRing,
-    /// The GPU's count of such rings.
-    count: &'static AtomicU32,
-}
-
-impl Drop for StreamRing {
-    fn drop(&mut self) {
-        self.count.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Bell {
+impl GpuQueue {
     /// Whether [`Self::start_on_own_ring`] can make `transfer`.
     pub fn suits_own_ring(&self, transfer: &Transfer) -> bool {
         let info = &self.device.info;
@@ -45,21 +33,18 @@ impl Bell {
         ready: &Signal,
         done: &Signal,
     ) -> Result<()> {
-        self.with_hardware(&mut |hardware| {
-            if hardware.own_ring.is_none() {
-                hardware.own_ring = self.open_ring();
-            }
-            let own = hardware.own_ring.as_mut().ok_or(Error::WouldBlock)?;
-            own.ring.submit(transfer, &mut 0, Some(ready), done, false)
-        })
+        let mut hardware = self.hardware()?;
+        if hardware.stream_ring.is_none() {
+            hardware.stream_ring = self.open_ring();
+        }
+        let ring = hardware.stream_ring.as_mut().ok_or(Error::WouldBlock)?;
+        ring.submit(transfer, &mut 0, Some(ready), done, false)
     }
 
-    fn open_ring(&self) -> Option<StreamRing> {
-        let count = &self.device.own_rings;
+    fn open_ring(&self) -> Option<CopyRing> {
         let take = |taken: u32| (taken < MAX_STREAM_RINGS).then_some(taken + 1);
-        count.fetch_update(Relaxed, Relaxed, take).ok()?;
+        self.device.stream_rings.fetch_update(Relaxed, Relaxed, take).ok()?;
         // A place stays taken after a refusal, so the driver is asked only a few times.
-        let ring = CopyRing::new(self.gpus, &self.device.info, RingKind::General).ok()?;
-        Some(StreamRing { ring, count })
+        CopyRing::new(&self.gpus, &self.device.info, RingKind::General).ok()
     }
 }

@@ -124,7 +124,12 @@ impl Queue {
 
     /// Turns timestamps on or off; see [`timestamps`](aqlite_core::Signal::timestamps).
     pub fn set_profiling(&self, on: bool) {
+        let consumed = self.entry.innermost();
+        let is_starting = on && !consumed.queue.is_profiling();
         self.entry.stack().for_each(|entry| entry.queue.set_profiling(on));
+        if is_starting {
+            consumed.backend.start_profiling(consumed);
+        }
     }
 
     /// When this queue's packet that completed `signal` started and ended, on the clock of

@@ -82,6 +82,9 @@ pub(crate) trait Backend: Sync {
         Ok(ticks)
     }
 
+    /// Has the agent notice that the queue's profiling has been turned on.
+    fn start_profiling(&self, _entry: &Entry) {}
+
     fn set_priority(&self, _entry: &Entry, _priority: Priority) -> Result<()> {
         Err(Error::InvalidQueue)
     }

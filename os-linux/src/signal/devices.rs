@@ -2,11 +2,10 @@
 //! program which never asks for them does not link them.
 
 use super::SignalSlab;
-use crate::sys::memory::Mapping;
 use aqlite_core::host::Ref;
 use aqlite_core::sync::poll_until;
-use aqlite_core::{Error, Promiser, Result, Signal};
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use aqlite_core::{Result, Signal};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A runtime's devices.
 pub(crate) trait Devices: Sync {
@@ -23,85 +22,57 @@ pub(crate) trait Devices: Sync {
     /// ends that.
     fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()>;
 
-    /// Stops their transfers and their thread.
-    fn shut_down(&self);
-
-    /// Gives back all that they hold but [`Devices::mapping`].
-    ///
-    /// # Safety
-    /// Nothing uses the runtime any more.
-    unsafe fn free(&self);
-
-    /// The memory that they are in.
-    fn mapping(&self) -> &Mapping;
+    /// Stops their copy engines, and fails the transfers that those had not finished.
+    fn stop_transfers(&self);
 }
 
 /// The devices, once there are any.
 #[derive(Default)]
 pub(crate) struct Attached {
-    devices: AtomicPtr<&'static dyn Devices>,
-    /// They could not be set up, and only wait to be freed.
-    abandoned: AtomicBool,
+    devices: spin::Once<&'static dyn Devices>,
+    /// They could not be set up, or are being dropped. Relaxed: they outlive every other thread's
+    /// calls either way.
+    is_detached: AtomicBool,
 }
 
 impl Attached {
     #[inline]
     fn get(&self) -> Option<&'static dyn Devices> {
-        // SAFETY: `attach` stores a reference that lasts until `free`. Acquire: pairs with it.
-        unsafe { self.devices.load(Acquire).as_ref() }.copied()
+        self.devices.get().copied().filter(|_| !self.is_detached.load(Relaxed))
+    }
+
+    pub fn detach(&self) {
+        self.is_detached.store(true, Relaxed);
     }
 
     /// For a signal that has just been created. A slot keeps its mailbox when it is reused.
     #[inline(always)]
     pub(super) fn share(&self, index: u32, signal: &Signal, interrupts: bool) -> Result<()> {
-        match self.get() {
-            Some(devices) if !signal.interrupts() && !self.abandoned.load(Relaxed) => {
-                devices.share(index, signal, interrupts)
-            }
-            _ => Ok(()),
-        }
+        let devices = self.get().filter(|_| !signal.interrupts());
+        devices.map_or(Ok(()), |devices| devices.share(index, signal, interrupts))
     }
 
     pub fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
-        let devices = self.get().filter(|_| !self.abandoned.load(Relaxed));
-        devices.map_or(Ok(()), |devices| devices.share_queue(index, address))
+        self.get().map_or(Ok(()), |devices| devices.share_queue(index, address))
     }
 
     pub fn notice_failure(&self) {
-        if let Some(devices) = self.get() {
-            devices.notice_failure();
-        }
+        self.get().inspect(|devices| devices.notice_failure());
     }
 
-    pub fn shut_down(&self) {
-        if let Some(devices) = self.get() {
-            devices.shut_down();
-        }
-    }
-
-    /// # Safety
-    /// Nothing uses the runtime any more.
-    pub unsafe fn free(&self) {
-        if let Some(devices) = self.get() {
-            // SAFETY: the caller's promise. The mapping is moved out once, and dropped last.
-            unsafe {
-                let mapping = core::ptr::read(devices.mapping());
-                devices.free();
-                drop(mapping);
-            }
-        }
+    pub fn stop_transfers(&self) {
+        self.get().inspect(|devices| devices.stop_transfers());
     }
 }
 
 impl SignalSlab {
     /// Shares every signal, present and future, with `devices`.
-    pub fn attach(&'static self, devices: &'static &'static dyn Devices) -> Result<()> {
-        // Release: pairs with `Attached::get`.
-        self.devices.devices.store(core::ptr::from_ref(devices).cast_mut(), Release);
-        self.share_all(*devices).inspect_err(|_| self.devices.abandoned.store(true, Relaxed))
+    pub fn attach(&self, devices: &'static dyn Devices) -> Result<()> {
+        self.devices.devices.call_once(|| devices);
+        self.share_all(devices).inspect_err(|_| self.devices.detach())
     }
 
-    fn share_all(&'static self, devices: &dyn Devices) -> Result<()> {
+    fn share_all(&self, devices: &dyn Devices) -> Result<()> {
         // This takes the table's lock. A signal reserved before that is below the high-water
         // mark, and the creator of a later one sees the devices.
         let newest = self.create_private(0)?;
@@ -131,15 +102,5 @@ impl SignalSlab {
     /// Every signal's index is below this.
     pub fn high_water(&self) -> u32 {
         self.slab.high_water()
-    }
-
-    /// The signals of all slots that have been used.
-    pub fn all(&self) -> impl Iterator<Item = &'static Signal> {
-        (0..self.high_water()).filter_map(|index| self.at(index))
-    }
-
-    /// Fails the signals that `promiser`, which has stopped, still owes.
-    pub fn break_promises(&self, promiser: Promiser, cause: Error) {
-        self.all().for_each(|signal| signal.break_promise(promiser, cause));
     }
 }

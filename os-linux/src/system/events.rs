@@ -85,7 +85,7 @@ impl System {
         let mut watched = lists.events.watched_agents.lock(self.platform());
         for agent in lists.agents.as_slice().iter().take(agents).skip(*watched) {
             if let Some(gpu) = agent.gpu() {
-                gpu.add_fault_handler(move |fault| lists.events.report(agent, fault.into()), true)?;
+                gpu.add_fault_callback(move |fault| lists.events.report(agent, fault.into()))?;
             }
             *watched += 1;
         }

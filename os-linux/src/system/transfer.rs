@@ -1,6 +1,6 @@
 //! Copies and fills of a system's allocations and locked ranges.
 
-use super::{Allocation, GRANULE, System};
+use super::{GRANULE, System};
 use crate::Signal;
 use aqlite_core::abi::SignalHandle;
 use aqlite_core::transfer::{Pitched, Transfer};
@@ -19,8 +19,9 @@ impl System {
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
-        // SAFETY: the caller leaves both sides to the transfer, at whichever address.
-        unsafe { self.runtime.state.copies.run(&self.as_agents_see(transfer)?) }
+        self.check_bounds(transfer)?;
+        // SAFETY: the caller leaves both sides to the transfer until this returns.
+        unsafe { self.runtime.state.copies.run(transfer) }
     }
 
     /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
@@ -35,16 +36,17 @@ impl System {
         dependencies: &[SignalHandle],
         done: &Signal,
     ) -> Result<()> {
-        let (state, transfer) = (&self.runtime.state, self.as_agents_see(transfer)?);
+        self.check_bounds(transfer)?;
+        let state = &self.runtime.state;
         #[cfg(feature = "cpu-agent")]
-        if transfer.parts() > 1 && state.copies.is_on_host(&transfer) {
+        if transfer.parts() > 1 && state.copies.is_on_host(transfer) {
             state.copies.enlist_workers(&self.runtime, || {
                 let agent = self.cpu_agent().ok_or(Error::Unsupported)?;
                 self.create_own_queue(agent, &crate::QueueOptions::new())
             });
         }
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { state.copies.start(&transfer, dependencies, done.pin_in(&state.signals)?) }
+        unsafe { state.copies.start(transfer, dependencies, done.pin_in(&state.signals)?) }
     }
 
     /// As [`System::transfer_async`], for moving shared pages.
@@ -65,25 +67,18 @@ impl System {
         )
     }
 
-    /// The transfer with each locked side at its address for agents. Refuses a side that starts in
-    /// an allocation and runs past its last page.
-    fn as_agents_see(&self, transfer: &Transfer) -> Result<Transfer> {
-        let address_of = |side: Pitched| -> Result<u64> {
+    /// Refuses a side that starts in an allocation and runs past its last page.
+    fn check_bounds(&self, transfer: &Transfer) -> Result<()> {
+        let overruns = |side: Pitched| {
             let (address, len) = (side.address as usize, side.len as usize);
-            match self.allocation(address, len).or_else(|| self.allocation(address, 1)) {
-                Some(Allocation { locked: false, block, .. })
-                    if len > block.address + block.size.next_multiple_of(GRANULE) - address =>
-                {
-                    Err(Error::InvalidArgument)
-                }
-                Some(Allocation { locked: true, block, host_address: Some(host), .. })
-                    if address >= host && address + len <= host + block.size =>
-                {
-                    Ok((block.address + (address - host)) as u64)
-                }
-                _ => Ok(side.address),
-            }
+            let start = self.allocations().find(address, 1).filter(|found| !found.is_pin);
+            start.is_some_and(|found| {
+                let room =
+                    found.range.start + found.range.len().next_multiple_of(GRANULE) - address;
+                len > room && self.allocations().find(address, len).is_none()
+            })
         };
-        Ok(transfer.relocated(address_of(transfer.destination())?, address_of(transfer.source())?))
+        let is_refused = overruns(transfer.destination()) || overruns(transfer.source());
+        if is_refused { Err(Error::InvalidArgument) } else { Ok(()) }
     }
 }

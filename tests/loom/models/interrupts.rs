@@ -13,7 +13,7 @@ const ATTENTION: u32 = 1 << 8;
 const STOP: u32 = 1 << 16;
 
 struct Host {
-    interrupts: Interrupts<'static>,
+    interrupts: Interrupts<&'static [AtomicU64]>,
     events: AtomicU32,
 }
 
@@ -55,7 +55,7 @@ impl aqlite_loom::Host for Host {
 /// The line starts as it is left by an earlier wait, so the first interrupt may find no watcher
 /// and give the line up just as the waiter comes.
 fn device_writes(count: i64, line_is_wanted: bool) {
-    let interrupts = Interrupts::new(share([AtomicU64::new(0)]));
+    let interrupts = Interrupts::new(&share([AtomicU64::new(0)])[..]);
     let host = share(Host { interrupts, events: AtomicU32::new(0) });
     let signal = signal(share(Hub::new(host).with_host(host).with_spin(Duration::ZERO)), count);
     unsafe { (*signal.abi()).event_mailbox.store(1, Relaxed) };
@@ -89,7 +89,7 @@ fn a_line_that_is_given_up_loses_no_waiter() {
 #[test]
 fn a_watcher_and_the_listener_do_not_miss_each_other() {
     check(3, || {
-        let interrupts = share(Interrupts::new(share([AtomicU64::new(0)])));
+        let interrupts = share(Interrupts::new(&share([AtomicU64::new(0)])[..]));
         let (written, watcher) = (share(AtomicU32::new(0)), data());
         let listener = spawn(|| {
             let found = std::cell::Cell::new(0);

@@ -1,7 +1,7 @@
 use super::{node, properties};
 use aqlite_core::Error;
-use aqlite_core::abi::AmdQueue;
-use aqlite_core::amdgpu::{ClockMap, ClockPair, ContextSave, Node, Scratch};
+use aqlite_core::abi::{AmdQueue, Grid};
+use aqlite_core::amdgpu::{ClockMap, ClockPair, ContextSave, CuMask, Node, Scratch};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
@@ -52,13 +52,13 @@ fn installed(node: &Node, scratch: Scratch) -> (u32, [u32; 4], u32) {
 #[test]
 fn scratch_fills_the_gpu_when_the_budget_allows() {
     let mi300 = node(90402, 304, 32, 8);
-    let scratch = Scratch::plan(&mi300, 1024, 64, u64::MAX).unwrap();
+    let scratch = Scratch::full(&mi300, 1024, 64).unwrap();
     assert_eq!(scratch.bytes(&mi300), 640 << 20);
     let descriptor = [0x3456_0000, 0x8000_7f12, 80 << 20, 0x00EA_4FAC];
     assert_eq!(installed(&mi300, scratch), (64 << 12 | 1280, descriptor, 1024));
 
     let navi = node(110000, 96, 6, 1);
-    let scratch = Scratch::plan(&navi, 100, 32, u64::MAX).unwrap();
+    let scratch = Scratch::full(&navi, 100, 32).unwrap();
     let descriptor = [0x3456_0000, 0x4000_7f12, 13 * 256 * 3072, 0x2081_4FAC];
     assert_eq!(installed(&navi, scratch), (13 << 12 | 512, descriptor, 52));
     assert_eq!(installed(&navi, Scratch::NONE).0, 0);
@@ -76,7 +76,9 @@ fn scratch_runs_fewer_waves_within_a_budget_or_is_refused() {
             for private in [4, 1000, 16 << 10, 100 << 10] {
                 let wave = u64::from(private * node.wave_lanes).next_multiple_of(1024);
                 let least = wave * u64::from(1024 / node.wave_lanes * node.shader_engines);
-                let Ok(scratch) = Scratch::plan(&node, private, node.wave_lanes, budget) else {
+                let full = Scratch::full(&node, private, node.wave_lanes).unwrap();
+                let widest = Grid::new_1d(1024, 1024);
+                let Some(scratch) = full.within(&node, budget, widest, node.wave_lanes) else {
                     assert!(least > budget);
                     continue;
                 };
@@ -90,7 +92,41 @@ fn scratch_runs_fewer_waves_within_a_budget_or_is_refused() {
                 assert!(0 < used && used <= u64::from(descriptor[2]));
             }
         }
-        assert_eq!(Scratch::plan(&node, u32::MAX, 64, u64::MAX), Err(Error::ScratchTooLarge));
+        assert_eq!(Scratch::full(&node, u32::MAX, 64), Err(Error::ScratchTooLarge));
+    }
+}
+
+#[test]
+fn scratch_for_one_dispatch_has_slots_for_its_workgroups_alone() {
+    let (mi300, navi) = (node(90402, 304, 32, 8), node(110000, 96, 6, 1));
+    let slots = |node: &Node, grid: Grid| {
+        let scratch = Scratch::full(node, 1024 / node.wave_lanes, node.wave_lanes).unwrap();
+        scratch.for_dispatch(node, grid, node.wave_lanes).bytes(node) / 1024
+    };
+    assert_eq!(slots(&mi300, Grid::SINGLE), 32);
+    assert_eq!(slots(&mi300, Grid::new_1d(304 * 256, 256)), 32 * 10 * 4);
+    assert_eq!(slots(&mi300, Grid::new_2d([u32::MAX; 2], [8, 8])), 32 * 10 * 32);
+    assert_eq!(slots(&navi, Grid::new_1d(32, 32)), 6 * 8);
+}
+
+#[test]
+fn the_cu_mask_setting_is_read_as_rocr_reads_it() {
+    let read = |text: &str, gpu: usize| {
+        let (mask, is_well_formed) = CuMask::from_setting(text.as_bytes(), gpu);
+        (mask.map(|mask| [mask.words()[0], mask.words()[1]]), is_well_formed)
+    };
+    assert_eq!(read("", 0), (None, true));
+    assert_eq!(read("0,2-4,7:0-15,32-47; 5:0x337F", 3), (Some([0xFFFF, 0xFFFF]), true));
+    assert_eq!(read("0,2-4,7:0-15,32-47; 5:0x337F", 1), (None, true));
+    assert_eq!(read(" 1 : 0X3 0000 000c ;", 1), (Some([0xC, 3]), true));
+    assert_eq!(read("0:0-99999999999999999999", 0), (Some([!0, !0]), true));
+    for malformed in
+        ["1:3;0", "1:3;0:", "1:3;0:0x0", "1:3;0:4-2", "1:3;0:1,1", "1:3;0-1:2", "1:3;0:0xg"]
+    {
+        assert_eq!(
+            [read(malformed, 1), read(malformed, 0)],
+            [(Some([8, 0]), false), (None, false)]
+        );
     }
 }
 

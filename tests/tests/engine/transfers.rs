@@ -88,3 +88,20 @@ fn a_refused_transfer_keeps_no_job_and_no_handler() {
     open(&gate);
     assert_eq!((completion(&done), done.load(Order::Acquire), memory), (Ok(()), 0, [3; 4]));
 }
+
+#[test]
+fn a_failed_transfer_turns_its_signal_negative_only_after_those_that_share_it() {
+    let system = System::new(&SystemConfig::new()).unwrap();
+    let [bad, later, done] = [1, 1, 2].map(|value| system.runtime().signal(value).unwrap());
+    let (mut first, mut second) = ([0u8; 4], [0u8; 4]);
+    unsafe {
+        system.transfer_async(&fill(&mut first, 1), &[bad.handle()], &done).unwrap();
+        system.transfer_async(&fill(&mut second, 2), &[later.handle()], &done).unwrap();
+    }
+    bad.fail(Error::KernelTrap);
+    eventually(|| done.has_abandoned_work());
+    assert_eq!(done.wait(Condition::Less, 1, MOMENT), Err(Error::Timeout));
+    open(&later);
+    assert_eq!(completion(&done), Err(Error::DependencyFailed));
+    assert_eq!((done.load(Order::Acquire), first, second), (-1, [0; 4], [2; 4]));
+}

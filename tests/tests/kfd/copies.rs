@@ -1,10 +1,11 @@
 //! Copies and fills on every route and engine.
 
-use super::{eventually, finish, start, start_with};
+use super::{PATIENCE, eventually, finish, start, start_with};
 use aqlite_os_linux::kfd::{Gpu, GpuBuffer, MemoryKind, Pitched, Transfer};
 use aqlite_os_linux::system::{System, SystemConfig};
 use aqlite_os_linux::{Condition, Config, Error, Order, Result, Runtime, Signal};
 use aqlite_tests::driver_model::{CHIPS, Machine};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -261,4 +262,41 @@ fn in_poll_mode_a_handler_may_stop_the_system_inside_a_staged_copy() {
         assert_eq!(vram.write(0, &counting(4 << 20)), Err(Error::ShutDown));
         eventually(|| model.held().queues == 0);
     });
+}
+
+#[test]
+fn a_handler_may_wait_for_any_asynchronous_transfer() {
+    let variants = [("", true), ("no-atomics", false), ("no-sdma", false)];
+    for ((options, is_timed), poll_mode) in
+        variants.into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        Machine::new("gfx1100").options(options).run(|_| {
+            let mut config = SystemConfig::new();
+            config.runtime.poll_mode = poll_mode;
+            let system = &*Box::leak(Box::new(System::new(&config).unwrap()));
+            let (runtime, (sender, outcomes)) = (system.runtime(), mpsc::channel());
+            system.time_transfers(is_timed);
+            let handler = move |_| {
+                let gpu = runtime.gpus().next().unwrap();
+                let vram = gpu.allocate(MemoryKind::Vram, 1 << 20).unwrap();
+                let [staged, copied] = [(); 2].map(|()| vec![0u8; 1 << 20]);
+                let [vram_at, staged_at] = [vram.address(), staged.as_ptr() as u64];
+                let work = [
+                    Transfer::fill(vram_at, 1 << 20, &[7]),
+                    Transfer::linear(staged_at, vram_at, 1 << 20),
+                    Transfer::linear(copied.as_ptr() as u64, staged_at, 1 << 20),
+                ];
+                let signals = [(); 4].map(|()| runtime.signal(1).unwrap());
+                for (work, pair) in work.iter().zip(signals.windows(2)) {
+                    transfer(&gpu, &work.unwrap(), &[&pair[0]], &pair[1]).unwrap();
+                }
+                signals[0].store(0, Order::Release);
+                sender.send((finish(&signals[3]), copied == [7; 1 << 20])).unwrap();
+                false
+            };
+            runtime.add_handler(&runtime.signal(0).unwrap(), Condition::Equal, 0, handler).unwrap();
+            while runtime.poll() {}
+            assert_eq!(outcomes.recv_timeout(PATIENCE), Ok((Ok(()), true)));
+        });
+    }
 }

@@ -103,7 +103,8 @@ fn earlier_kernels_are_spared_if_their_slots_are_reused_or_they_share_a_signal()
             let (runtime, gpu) = start();
             let kernel = Kernel::load(&gpu).unwrap();
             let queue = gpu.queue_with(&QueueOptions::with_size(64)).unwrap();
-            let [failed, earlier, rest] = [1, kernels, 64].map(|it| runtime.signal(it).unwrap());
+            let [failed, earlier, rest] =
+                [1, kernels, 1 + behind].map(|it| runtime.signal(it).unwrap());
             let mut lengths = [500, 0].map(Duration::from_millis).into_iter();
             model.set_kernel(move |_, _| lengths.next().unwrap());
             model.pause(true);

@@ -2,8 +2,10 @@ use super::{Kernel, PATIENCE, empty, eventually, finish, run, start, start_with,
 use aqlite_core::{NoDoorbell, Producer};
 use aqlite_os_linux::abi::{Barrier, KernelObject, Packet};
 use aqlite_os_linux::kfd::{FaultKind, MemoryKind};
-use aqlite_os_linux::{Config, Error, Order, Queue, QueueOptions, Runtime, Signal};
+use aqlite_os_linux::system::{System, SystemConfig};
+use aqlite_os_linux::{Condition, Config, Error, Order, Queue, QueueOptions, Runtime, Signal, log};
 use aqlite_tests::driver_model::Machine;
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
@@ -223,47 +225,110 @@ fn shutting_down_stops_the_gpu_and_frees_queues_that_were_never_destroyed() {
 }
 
 #[test]
-fn a_signal_that_counts_two_queues_fails_with_the_first() {
+fn a_shared_signal_fails_only_once_the_other_queues_have_finished_with_it() {
     Machine::new("gfx1100").run(|model| {
         let (runtime, gpu) = start();
-        let (kernel, queues) =
+        let (kernel, [faulty, sound]) =
             (Kernel::load(&gpu).unwrap(), [(); 2].map(|()| gpu.queue().unwrap()));
-        let done = runtime.signal(2).unwrap();
+        let [gate, shared] = [1, 5].map(|value| runtime.signal(value).unwrap());
+        // Of the faulty queue's four kernels, two end, one is running and one has not started.
+        let mut lengths = [0, 0, 100].map(Duration::from_secs).into_iter();
+        model.set_kernel(move |_, _| lengths.next().unwrap());
         model.pause(true);
-        model.queue_error(4);
-        submit(&queues[0], kernel.dispatch(), &done).unwrap();
-        submit(&queues[1], empty(), &done).unwrap();
+        submit(&sound, Barrier::and([gate.handle()]), &shared).unwrap();
+        (0..4).for_each(|_| _ = submit(&faulty, kernel.dispatch().ordered(), &shared).unwrap());
         model.pause(false);
-        assert_eq!(finish(&done), Err(Error::IllegalInstruction));
+        eventually(|| faulty.core().ring().read_index() == 3);
+        faulty.close();
+        assert_eq!(
+            shared.wait(Condition::Equal, 0, Duration::from_millis(20)),
+            Err(Error::Timeout)
+        );
+        gate.store(0, Order::Release);
+        assert_eq!((finish(&shared), shared.load(Order::Relaxed)), (Err(Error::Closed), 2));
     });
 }
 
 #[test]
-fn a_signal_that_counts_several_queues_fails_with_each_of_them_and_with_no_other() {
+fn a_signal_that_counts_several_queues_fails_with_each_of_their_gpus_and_with_no_other_queue() {
+    Machine::new("gfx1100,gfx90a").run(|model| {
+        let (runtime, gpu) = start();
+        let (kernel, other) = (Kernel::load(&gpu).unwrap(), runtime.gpus().nth(1).unwrap());
+        model.set_kernel(|_, _| Duration::from_secs(100));
+        let [gate, shared] = [1, 4].map(|value| runtime.signal(value).unwrap());
+        let sharers = [&gpu, &gpu, &gpu, &other].map(|gpu| gpu.queue().unwrap());
+        sharers[..3]
+            .iter()
+            .for_each(|queue| _ = submit(queue, kernel.dispatch(), &shared).unwrap());
+        submit(&sharers[3], Barrier::and([gate.handle()]), &shared).unwrap();
+        eventually(|| model.count("dispatches") == 3);
+        for _ in 0..70 {
+            let unrelated = gpu.queue().unwrap();
+            unrelated.on_error(drop).unwrap();
+            model.queue_error(2);
+            assert_eq!(run(&runtime, &unrelated, kernel.dispatch()), Err(Error::KernelTrap));
+        }
+        assert!(!shared.has_abandoned_work());
+        model.memory_fault(0, 0);
+        eventually(|| sharers[..3].iter().all(|queue| queue.fault().is_some()));
+        assert_eq!(
+            shared.wait(Condition::Equal, 0, Duration::from_millis(20)),
+            Err(Error::Timeout)
+        );
+        gate.store(0, Order::Release);
+        assert_eq!(finish(&shared), Err(Error::MemoryFault));
+    });
+}
+
+#[test]
+fn a_queue_that_stops_leaves_alone_the_signals_that_it_has_finished_with() {
     Machine::new("gfx1100").run(|model| {
         let (runtime, gpu) = start();
-        let kernel = Kernel::load(&gpu).unwrap();
-        model.set_kernel(|_, _| Duration::from_secs(100));
-        for (sharers, faulty) in [2, 4].into_iter().flat_map(|n| (0..=n).map(move |it| (n, it))) {
-            let queues: Vec<_> = (0..=sharers).map(|_| gpu.queue().unwrap()).collect();
-            let (shared, before) =
-                (runtime.signal(sharers as i64).unwrap(), model.count("packets"));
-            for queue in &queues[..sharers] {
-                submit(queue, kernel.dispatch(), &shared).unwrap();
-            }
-            eventually(|| model.count("packets") == before + sharers as u64);
-            let errors = errors_of(&queues[faulty]);
-            model.queue_error(2);
-            assert_eq!(run(&runtime, &queues[faulty], kernel.dispatch()), Err(Error::KernelTrap));
-            assert_eq!(errors.recv_timeout(PATIENCE), Ok(Error::KernelTrap));
-            if faulty < sharers {
-                assert_eq!(finish(&shared), Err(Error::KernelTrap));
-            } else {
-                thread::sleep(Duration::from_millis(20));
-                assert_eq!(shared.failure(), None);
-            }
-        }
+        let [closed, faulty] = [(); 2].map(|()| gpu.queue().unwrap());
+        let [counted, stored, raised] = [3, 1, 1].map(|value| runtime.signal(value).unwrap());
+        (0..2).for_each(|_| _ = submit(&closed, empty(), &counted).unwrap());
+        [&stored, &raised].iter().for_each(|signal| _ = submit(&faulty, empty(), signal).unwrap());
+        finish(&raised).unwrap();
+        eventually(|| counted.load(Order::Acquire) == 1);
+        stored.store(1, Order::Relaxed);
+        raised.fetch_add(1, Order::Relaxed);
+        drop(closed);
+        model.memory_fault(0, 0);
+        eventually(|| faulty.fault().is_some());
+        drop(faulty);
+        assert_eq!([&counted, &stored, &raised].map(|it| it.has_abandoned_work()), [false; 3]);
     });
+}
+
+#[test]
+fn a_fault_that_no_callback_takes_is_logged_once() {
+    static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    for taker in ["nobody", "the queue", "the GPU", "a listener", "a listener that declines"] {
+        Machine::new("gfx1100").run(|model| {
+            log::set_hook(Some(|_, line| LINES.lock().unwrap().push(line.to_string())));
+            let system = System::new(&SystemConfig::new()).unwrap();
+            let (runtime, gpu) = (system.runtime(), system.runtime().gpus().next().unwrap());
+            let (gate, [_idle, busy]) = (runtime.signal(1).unwrap(), [(); 2].map(|()| gpu.queue().unwrap()));
+            run(runtime, &busy, empty()).unwrap();
+            let work = blocked_work(runtime, &busy, &gate);
+            match taker {
+                "nobody" => {}
+                "the queue" => busy.on_error(drop).unwrap(),
+                "the GPU" => _ = gpu.on_fault(drop).unwrap(),
+                _ => system.listen(move |_, _| taker == "a listener").unwrap(),
+            }
+            model.memory_fault(0, 0xdead_b000);
+            assert_eq!(finish(&work[1]), Err(Error::MemoryFault));
+            let line = format!(
+                "GPU 0 faulted with queue {} at packet 1: GPU memory fault at 0xdeadb000: the page is not mapped",
+                busy.id()
+            );
+            let expected = Vec::from_iter((taker == "nobody" || taker.ends_with("declines")).then_some(line));
+            thread::sleep(Duration::from_millis(50));
+            eventually(|| LINES.lock().unwrap().len() >= expected.len());
+            assert_eq!(*LINES.lock().unwrap(), expected, "{taker}");
+        });
+    }
 }
 
 #[test]

@@ -22,6 +22,8 @@ fn dispatches_run_and_their_timestamps_are_on_the_hosts_clock() {
             let (kernel, queue, done) =
                 (Kernel::load(&gpu).unwrap(), gpu.queue().unwrap(), runtime.signal(1).unwrap());
             assert!(model.count("cache_invalidations") >= 1);
+            // The firmware has read the queue's properties by the time that profiling starts.
+            run(&runtime, &queue, empty()).unwrap();
             queue.set_profiling(true);
             let before = Runtime::now();
             submit(&queue, kernel.dispatch(), &done).unwrap();
@@ -322,5 +324,25 @@ fn kernels_can_reach_a_soft_queue_in_shared_memory() {
         // SAFETY: nothing uses the queue.
         unsafe { system.destroy_queue(queue) }.unwrap();
         assert_eq!(model.read(1, queue as u64, 8), None);
+    });
+}
+
+#[test]
+fn the_environment_can_limit_compute_units_and_switch_interrupts_off() {
+    let machine = Machine::new("gfx1100,gfx1100").env("HSA_CU_MASK", "0:0-7");
+    machine.env("HSA_ENABLE_INTERRUPT", "0").options("kernel-ns=20000000").run(|model| {
+        let (runtime, gpu) = start();
+        let (queue, other) =
+            (gpu.queue().unwrap(), runtime.gpus().nth(1).unwrap().queue().unwrap());
+        queue.set_cu_mask(&[0xFFF0]).unwrap();
+        queue.set_cu_mask(&[]).unwrap();
+        assert_eq!(queue.set_cu_mask(&[0xFF00]), Err(Error::InvalidArgument));
+        let masks =
+            model.log().all("cu_mask").iter().map(|it| it.number("first_word")).collect::<Vec<_>>();
+        assert_eq!(masks, [0xFF, 0xF0, 0xFF]);
+        let kernel = Kernel::load(&gpu).unwrap();
+        run(&runtime, &queue, kernel.dispatch()).unwrap();
+        run(&runtime, &other, empty()).unwrap();
+        assert_eq!(model.count("interrupts"), 0);
     });
 }

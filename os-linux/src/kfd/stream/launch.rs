@@ -4,7 +4,7 @@
 //! record, and last for a parent its mailbox of children.
 
 use crate::executable::{HiddenArguments, Kernel};
-use crate::kfd::queue::Bell;
+use crate::kfd::queue::GpuQueue;
 use crate::stream::{Launch, Needs, Parameter, Stream};
 use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
 use aqlite_core::amdgpu::{ChildMailbox, GridSync};
@@ -24,7 +24,7 @@ fn records(launch: &Launch<'_>) -> [usize; 2] {
     ]
 }
 
-impl Bell {
+impl GpuQueue {
     /// The kernel, if an executable has loaded it.
     pub(super) fn kernel(&self, object: KernelObject) -> Option<Kernel<'_>> {
         // SAFETY: only an image attaches a note, and whoever launches its kernel keeps it loaded.
@@ -45,10 +45,9 @@ impl Bell {
         let mut prologue = None;
         if launch.cooperative {
             // Workgroups are dealt out evenly, so with some units masked no count is sure to fit.
-            self.with_hardware(&mut |hardware| {
-                let units: u32 = hardware.cu_mask.iter().map(|word| word.count_ones()).sum();
-                (units == info.node.compute_units).then_some(()).ok_or(Error::Unsupported)
-            })?;
+            if self.hardware()?.cu_mask.count() != info.node.compute_units {
+                return Err(Error::Unsupported);
+            }
             let group_bytes = descriptor.group_segment_size.saturating_add(launch.group_bytes);
             let groups = GridSync::new(launch.grid).groups();
             let resident = info.node.resident_workgroups(
@@ -60,7 +59,7 @@ impl Bell {
             if groups > resident {
                 return Err(Error::GridTooLarge);
             }
-            let init = self.gpu().barrier_init_kernel()?;
+            let init = self.device.barrier_init_kernel()?;
             prologue = init.map(|kernel| (KernelDispatch::new(kernel, Grid::SINGLE), groups - 1));
         }
         let size =

@@ -5,10 +5,10 @@ mod launch;
 use super::buffer::MemoryKind;
 use super::gpu::Gpu;
 use super::gpus::Gpus;
-use super::queue::{self, Bell};
+use super::queue::GpuQueue;
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
 use crate::queue::Entry;
-use crate::state::{Kept, State, StateRef};
+use crate::state::State;
 use crate::stream::{self, Agent, Builtins, Launch, Needs, Stream};
 use crate::sys::memory::Memory;
 use aqlite_core::abi::{KernelDispatch, KernelObject};
@@ -17,13 +17,12 @@ use aqlite_core::{Error, Result, Signal};
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
 
-impl super::GpuSlot {
+impl super::GpuService {
     /// The agent for a stream over `entry`, if a GPU consumes that queue.
     pub(crate) fn stream_agent(&self, entry: &Entry) -> Option<&'static dyn Agent> {
-        let gpus = self.get()?;
-        let cell = gpus.queues.get(entry.index as usize)?;
-        let bell = cell.is_taken(gpus.state).then(|| queue::bell(gpus.state, entry))?;
-        Some(bell.ok()?)
+        let queue = self.get()?.queue(entry).ok()?;
+        // SAFETY: a stream keeps its queue's entry for as long as it uses its agent.
+        Some(unsafe { &*ptr::from_ref(queue) })
     }
 }
 
@@ -39,15 +38,16 @@ impl Gpu {
         let mut wanted = Stream::queue_options(&self.state, options);
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
         let queue = self.own_queue(&wanted)?;
-        let agent = queue::bell(self.state.get(), queue.entry.innermost())?;
+        let agent =
+            self.state.gpus.stream_agent(queue.entry.innermost()).ok_or(Error::InvalidQueue)?;
         Stream::open(queue, agent, options)
     }
 
     /// The GPU's default [device queue](Launch::device_queue). One that has faulted is replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        let position =
-            self.gpus.devices.iter().position(|device| ptr::eq(device, self.device.get()));
-        Stream::default_device_queue(self.state.get(), 1 + position.unwrap_or(0), &|| self.stream())
+        Stream::default_device_queue(self.state.get(), 1 + usize::from(self.device.index), &|| {
+            self.stream()
+        })
     }
 }
 
@@ -64,15 +64,7 @@ unsafe impl Memory for Gpus {
     }
 }
 
-impl Bell {
-    fn gpu(&self) -> Gpu {
-        Gpu {
-            gpus: Kept::new(self.gpus),
-            device: Kept::new(self.device),
-            state: StateRef::new(self.state),
-        }
-    }
-
+impl GpuQueue {
     fn is_buffer(&self, address: u64) -> bool {
         self.gpus.locate(address).mapped.0 != 0
     }
@@ -90,9 +82,9 @@ impl Bell {
     }
 }
 
-impl Agent for Bell {
+impl Agent for GpuQueue {
     fn memory(&'static self, _state: &'static State) -> &'static dyn Memory {
-        self.gpus
+        &**self.gpus
     }
 
     fn device_id(&self) -> u32 {
@@ -116,11 +108,11 @@ impl Agent for Bell {
 
     unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
         // SAFETY: the stream leaves both sides to the transfer until this returns.
-        unsafe { self.state.copies.run(transfer) }
+        unsafe { self.gpus.copies.run(transfer) }
     }
 
     fn host_time(&self, timestamp: u64) -> u64 {
-        self.device.host_time(self.state, timestamp..timestamp).map_or(0, |time| time.end)
+        self.device.host_time(timestamp..timestamp).map_or(0, |time| time.end)
     }
 
     fn is_on_host(&self, address: u64, _len: u64) -> bool {

@@ -4,10 +4,12 @@
 //! stops the queues of each GPU that faults. So after any fault, every other GPU that has had
 //! work is given an empty barrier, and one that does not complete it has faulted too.
 
+use super::device::Device;
 use super::fault::GpuFault;
-use super::gpus::{Device, Gpus};
+use super::gpus::Gpus;
+use crate::part::Part;
 use crate::signal::SignalPin;
-use crate::sys::clock;
+use crate::sys::{Native, clock};
 use aqlite_core::abi::Barrier;
 use aqlite_core::{Error, Order, Result};
 
@@ -17,7 +19,7 @@ const PATIENCE_NS: u64 = 3_000_000_000;
 const RETRY_NS: u64 = 100_000_000;
 
 #[derive(Default)]
-pub(super) struct RollCall {
+pub(super) struct LivenessProbe {
     /// Set while an answer is wanted.
     is_open: bool,
     /// Set once it is the GPU that keeps the answer waiting.
@@ -28,7 +30,7 @@ pub(super) struct RollCall {
     is_asked: bool,
 }
 
-impl RollCall {
+impl LivenessProbe {
     fn is_unanswered(&self) -> bool {
         self.answer.as_ref().is_some_and(|answer| answer.get().load(Order::Relaxed) != 0)
     }
@@ -39,8 +41,8 @@ impl RollCall {
         self.deadline = self.is_asked.then(|| self.deadline.unwrap_or(now + PATIENCE_NS));
     }
 
-    fn ask(&mut self, gpus: &'static Gpus, device: &'static Device) -> Result<()> {
-        let (queue, answer) = (gpus.utility_queue(device)?, gpus.state.signals.create_internal(1)?);
+    fn ask(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<()> {
+        let (queue, answer) = (device.utility_queue(gpus)?, gpus.signals.create_internal(1)?);
         let barrier = Barrier::and([]).completion(answer.get().handle());
         // SAFETY: the signal is kept until it has been completed, or the GPU has stopped.
         unsafe { queue.queue.try_submit(&[barrier.into()]) }?;
@@ -49,36 +51,35 @@ impl RollCall {
     }
 }
 
-impl Gpus {
-    /// For the listener, when a fault may have hidden another.
-    pub fn begin_roll_call(&self, now: u64) {
-        for device in self.devices.iter().filter(|device| device.has_had_work(self.state)) {
-            device.roll_call.lock(self.state.platform).begin(now);
+impl Part<Gpus> {
+    /// For the interrupt thread, when a fault may have hidden another.
+    pub fn begin_probes(&self, now: u64) {
+        for device in self.devices.iter().filter(|device| device.has_had_work()) {
+            device.liveness.lock(&Native).begin(now);
         }
     }
 
     /// Fails the GPUs whose time is up. Returns whether any answer is still awaited.
-    pub fn continue_roll_call(&'static self, now: u64) -> bool {
+    pub fn continue_probes(&self, now: u64) -> bool {
         let mut is_open = false;
-        for device in self.devices {
-            let mut call = device.roll_call.lock(self.state.platform);
-            if !call.is_open {
+        for device in &self.devices {
+            let mut probe = device.liveness.lock(&Native);
+            if !probe.is_open {
                 continue;
             }
-            if device.info.space.get().health().is_err() || (call.is_asked && !call.is_unanswered())
-            {
-                (call.is_open, call.deadline) = (false, None);
+            if device.health().is_err() || (probe.is_asked && !probe.is_unanswered()) {
+                (probe.is_open, probe.deadline) = (false, None);
                 continue;
             }
             is_open = true;
-            if call.deadline.is_some_and(|deadline| now >= deadline) {
+            if probe.deadline.is_some_and(|deadline| now >= deadline) {
                 self.fail(device.info.driver_id, GpuFault::UNREPORTED);
-            } else if !call.is_asked && now >= call.next_try {
-                call.next_try = now + RETRY_NS;
+            } else if !probe.is_asked && now >= probe.next_try {
+                probe.next_try = now + RETRY_NS;
                 // A full queue is the GPU's doing. Any other refusal says nothing about it.
-                call.deadline = match call.ask(self, device) {
+                probe.deadline = match probe.ask(self, device) {
                     Ok(()) => Some(clock::now() + PATIENCE_NS),
-                    Err(Error::WouldBlock) => call.deadline.or(Some(now + PATIENCE_NS)),
+                    Err(Error::WouldBlock) => probe.deadline.or(Some(now + PATIENCE_NS)),
                     Err(_) => None,
                 };
             }

@@ -6,33 +6,32 @@ use super::event::{self, Event};
 use super::fault::GpuFault;
 use super::gpus::Gpus;
 use super::uapi::{self, EventData};
-use crate::background::{Background, Duty};
-use crate::state::State;
-use crate::sys::clock;
-use aqlite_core::amdgpu::Interrupts;
+use crate::part::Part;
+use crate::storage::Array;
+use crate::sys::{Native, clock};
+use aqlite_core::Result;
+use aqlite_core::amdgpu::{INTERRUPT_LINES as LINES, Interrupts};
+use aqlite_core::atomic::{AtomicU64, Ordering::*};
 use aqlite_core::sync::Mutex;
-use aqlite_core::{Platform, Result};
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, fence};
+use core::sync::atomic::AtomicBool;
 use heapless::Vec;
 
-const LINES: usize = Interrupts::LINES;
 /// In poll mode, the least time between two looks at the events.
 const POLL_INTERVAL_NS: u64 = 50_000;
 /// The time between two looks while a GPU is to do something that raises no interrupt.
 const TICK_MS: u32 = 2;
 const FAULT_EVENTS: [u32; 2] = [uapi::KFD_IOC_EVENT_MEMORY, uapi::KFD_IOC_EVENT_HW_EXCEPTION];
 
-pub(super) struct Listener {
-    pub thread: Background,
+pub(super) struct InterruptThread {
     /// Fired by a queue that needs something, and by the host to have the wait begun anew.
     pub attention: Event,
-    pub interrupts: Interrupts<'static>,
+    pub lines: Interrupts<Array<AtomicU64>>,
     /// Only the thread, or in poll mode whoever has the turn, uses this.
     seen: Mutex<Seen>,
     next_poll: AtomicU64,
     /// Whether barriers must be searched for a dependency that has failed.
     must_search: AtomicBool,
-    /// Whether the last search found such a wait, and could not end it yet.
+    /// Whether the last visit to the queues left something to look at again soon.
     is_following: AtomicBool,
     /// Whether any signal has failed since there were GPUs.
     pub has_seen_failure: AtomicBool,
@@ -43,39 +42,22 @@ struct Seen {
     ages: [u64; LINES + 1],
     /// One for each of [`FAULT_EVENTS`]. They stay set once they have fired.
     faults: [Option<Event>; 2],
-    is_calling_roll: bool,
+    is_probing: bool,
 }
 
-pub(super) static LISTENING: Duty = Duty { name: c"aqlite-gpu", run, poll };
-
-fn run(state: &'static State, _thread: u32) {
-    while let Some(gpus) = state.gpus.get().filter(|_| !state.is_stopping()) {
-        gpus.listener.listen(gpus, true);
-    }
-}
-
-fn poll(state: &'static State) -> bool {
-    state.gpus.get().is_some_and(|gpus| {
-        let (now, next) = (clock::now(), &gpus.listener.next_poll);
-        let is_due = |due: u64| (now >= due).then_some(now + POLL_INTERVAL_NS);
-        next.fetch_update(Relaxed, Relaxed, is_due).is_ok() && gpus.listener.listen(gpus, false)
-    })
-}
-
-impl Listener {
+impl InterruptThread {
     pub fn new(
         lock: &ProcessLock,
         owner: SpaceId,
         gpus: GpuSet,
-        marks: &'static [AtomicU64],
+        marks: Array<AtomicU64>,
     ) -> Result<Self> {
         let attention = Event::first(lock, owner, gpus)?;
         let faults = [Some(Event::new(FAULT_EVENTS[0])?), Some(Event::new(FAULT_EVENTS[1])?)];
         Ok(Self {
-            thread: Background::new(),
             attention,
-            interrupts: Interrupts::new(marks),
-            seen: Mutex::new(Seen { ages: [1; _], faults, is_calling_roll: false }),
+            lines: Interrupts::new(marks),
+            seen: Mutex::new(Seen { ages: [1; _], faults, is_probing: false }),
             next_poll: AtomicU64::new(0),
             must_search: AtomicBool::new(false),
             is_following: AtomicBool::new(false),
@@ -88,18 +70,25 @@ impl Listener {
     pub fn search_for_failures(&self) {
         // Relaxed: the search begins with a fence on all threads.
         self.has_seen_failure.store(true, Relaxed);
-        // Release: pairs with `listen`, whose search then sees the failure or the packet.
+        // Release: pairs with `answer_events`, whose search then sees the failure or the packet.
         if !self.must_search.swap(true, Release) {
             self.attention.fire();
         }
     }
 
+    /// The thread's turn in poll mode.
+    pub fn poll(&self, gpus: &Part<Gpus>) -> bool {
+        let now = clock::now();
+        let is_due = |due: u64| (now >= due).then_some(now + POLL_INTERVAL_NS);
+        self.next_poll.fetch_update(Relaxed, Relaxed, is_due).is_ok()
+            && self.answer_events(gpus, false)
+    }
+
     /// Waits for events, or only looks, and answers them. Returns whether there were any.
-    fn listen(&self, gpus: &'static Gpus, sleep: bool) -> bool {
-        let state = gpus.state;
-        let mut seen = self.seen.lock(state.platform);
-        let Seen { ages, faults, is_calling_roll } = &mut *seen;
-        let wanted = self.interrupts.wanted();
+    pub fn answer_events(&self, gpus: &Part<Gpus>, sleep: bool) -> bool {
+        let mut seen = self.seen.lock(&Native);
+        let Seen { ages, faults, is_probing } = &mut *seen;
+        let wanted = self.lines.wanted();
         let lines = || (0..=LINES).filter(|&line| line == LINES || wanted >> line & 1 != 0);
 
         let mut entries = Vec::<EventData, { LINES + 3 }>::new();
@@ -109,14 +98,18 @@ impl Listener {
         };
         for line in lines() {
             add(
-                if line == LINES { self.attention.id() } else { gpus.signals.event_id(line) },
+                if line == LINES {
+                    self.attention.id()
+                } else {
+                    gpus.shared_signals.event_id(line)
+                },
                 ages[line],
             );
         }
         faults.iter().flatten().for_each(|event| add(event.id(), 0));
 
         let is_following = self.is_following.swap(false, Relaxed);
-        let is_busy = is_following || *is_calling_roll || faults.iter().any(Option::is_none);
+        let is_busy = is_following || *is_probing || faults.iter().any(Option::is_none);
         let timeout_ms = match (sleep, is_busy) {
             (false, _) => 0,
             (true, true) => TICK_MS,
@@ -144,12 +137,12 @@ impl Listener {
             if event.is_none()
                 && let Ok(fresh) = Event::new(event_type)
             {
-                (*event, *is_calling_roll) = (Some(fresh), true);
-                gpus.begin_roll_call(clock::now());
+                (*event, *is_probing) = (Some(fresh), true);
+                gpus.begin_probes(clock::now());
             }
         }
-        if *is_calling_roll {
-            *is_calling_roll = gpus.continue_roll_call(clock::now());
+        if *is_probing {
+            *is_probing = gpus.continue_probes(clock::now());
             attention = true;
         }
         drop(seen);
@@ -158,15 +151,15 @@ impl Listener {
         let must_search = self.must_search.swap(false, Acquire);
         if must_search {
             // Pairs with a submitter's fence: it sees the failure, or the search sees its work.
-            state.platform.fence_all_threads();
+            gpus.signals.hub().platform().fence_all_threads();
         }
         let search = must_search || is_following;
         if (attention || search) && serve_queues(gpus, search) {
             self.is_following.store(true, Relaxed);
         }
         if fired != 0 {
-            let signals = &state.signals;
-            self.interrupts
+            let signals = &gpus.signals;
+            self.lines
                 .answer(fired, signals.high_water() as usize, |index| signals.at(index as u32));
         }
         if outcome.is_err() && sleep {
@@ -176,21 +169,13 @@ impl Listener {
     }
 }
 
-/// Answers each queue, and may `search` it for a wait on failed work. Returns
-/// whether such a wait is left for later.
-fn serve_queues(gpus: &'static Gpus, search: bool) -> bool {
-    // Pairs with the fence after a queue is created, where a fault is looked for.
-    fence(SeqCst);
-    let (state, mut is_left) = (gpus.state, false);
-    for (index, cell) in (0..gpus.queues_used.load(Relaxed)).zip(gpus.queues) {
-        if cell.is_taken(state)
-            && let Some(entry) = state.queues.get(index)
-        {
-            match cell.serve(&entry, state, search) {
-                Ok(is_ahead) => is_left |= is_ahead,
-                Err(cause) => entry.backend.raise(&entry, cause),
-            }
-        }
+/// Answers each queue, and may `search` it for a wait on failed work. Returns whether anything is
+/// left for later.
+fn serve_queues(gpus: &Gpus, search: bool) -> bool {
+    let mut is_left = false;
+    gpus.for_each_queue(|queue| is_left |= queue.serve(search));
+    for device in &gpus.devices {
+        is_left |= device.scratch.lock(&Native).expire_spare(clock::now());
     }
     is_left
 }
