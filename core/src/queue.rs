@@ -17,7 +17,7 @@ const WAKES: u32 = 1;
 /// It does, and the hub is asymmetric.
 const WAKES_WITHOUT_FENCE: u32 = 2;
 /// Joins either of those while [`Queue::watch_room`] is unanswered.
-#[cfg(feature = "host")]
+#[cfg(feature = "async")]
 const ROOM_WATCHED: u32 = 4;
 
 /// Bits that keep a fault from being logged. Relaxed: they guard no data.
@@ -108,7 +108,7 @@ impl<'a> Queue<'a> {
         if !slots.as_ptr().addr().is_multiple_of(Self::RING_ALIGNMENT) {
             return Err(Error::InvalidArgument);
         }
-        // SAFETY: the caller's promise; nothing uses the ring yet.
+        // SAFETY: all that use the slots and indices follow the protocol, and none does yet.
         let ring = unsafe {
             Ring::new(slots, &abi.write_index, &abi.read_index).inspect(|ring| ring.reset())
         }?;
@@ -218,7 +218,7 @@ impl<'a> Queue<'a> {
     /// As for [`Reservation::publish`].
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the packets.
         self.fault().map_or_else(|| unsafe { self.producer.try_submit(packets) }, Err)
     }
 
@@ -228,8 +228,39 @@ impl<'a> Queue<'a> {
     /// As for [`Reservation::publish`].
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet], wait: impl Into<Wait>) -> Result<u64> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the packets.
         self.with_room(packets.len(), wait.into(), || unsafe { self.try_submit(packets) })
+    }
+
+    /// [`Queue::reserve`] as a future. If it is dropped first, nothing is reserved.
+    ///
+    /// A consumer that never calls [`Queue::wake_producers`], such as a device, cannot wake the
+    /// task, which then only yields between tries.
+    #[cfg(feature = "async")]
+    pub async fn reserve_async(&self, count: usize) -> Result<Reservation<'_, &'a Signal>> {
+        self.when_room(|| self.try_reserve(count)).await
+    }
+
+    /// [`Queue::submit`] as a future, woken as [`Queue::reserve_async`] is. If it is dropped first,
+    /// nothing is submitted.
+    ///
+    /// # Safety
+    /// As for [`Reservation::publish`].
+    #[cfg(feature = "async")]
+    pub async unsafe fn submit_async(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller vouches for the packets.
+        self.when_room(|| unsafe { self.try_submit(packets) }).await
+    }
+
+    /// Repeats `attempt` while it ends with [`Error::WouldBlock`], each time that a slot is freed.
+    #[cfg(feature = "async")]
+    pub async fn when_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let test = || match attempt() {
+            Err(Error::WouldBlock) => None,
+            outcome => Some(outcome),
+        };
+        // A fault writes the status signal, and a freed slot notifies it.
+        crate::signal::when_armed([self.status], || self.watch_room(), test).await
     }
 
     /// Repeats `attempt`, which needs `count` slots, while it ends with [`Error::WouldBlock`], and
@@ -307,7 +338,7 @@ impl<'a> Queue<'a> {
                 .store(if hub.is_asymmetric() { WAKES_WITHOUT_FENCE } else { WAKES }, Relaxed);
         }
         hub.writer_fence();
-        #[cfg(feature = "host")]
+        #[cfg(feature = "async")]
         if self.consumer.load(Relaxed) & ROOM_WATCHED != 0 {
             // Acquire: pairs with `watch_room`.
             self.consumer.fetch_and(!ROOM_WATCHED, Acquire);
@@ -322,7 +353,7 @@ impl<'a> Queue<'a> {
 
     /// Has the status signal notified once, when the consumer next frees a slot. The caller must
     /// then call `fence_all_threads` and look again. Returns false if the consumer wakes nobody.
-    #[cfg(feature = "host")]
+    #[cfg(feature = "async")]
     pub(crate) fn watch_room(&self) -> bool {
         let wakes = self.consumer.load(Relaxed) != SILENT;
         if wakes {

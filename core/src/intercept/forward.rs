@@ -55,7 +55,7 @@ impl<'a> Forwarder<'a> {
         signals: &'a dyn Signals,
         overflow: &'a mut [Packet],
     ) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the only producer of `wrapped`.
         let producer = unsafe { SingleProducer::new(wrapped.ring(), wrapped.doorbell()) };
         // SAFETY: the two have one layout, and the packets are lent for `'a`.
         let overflow = unsafe { &*(ptr::from_mut(overflow) as *const [[Field; 8]]) };
@@ -105,10 +105,10 @@ impl<'a> Forwarder<'a> {
         (ring.size() as usize).saturating_sub(used + 1)
     }
 
-    /// Takes over from the outlet, which may have published packets since the last call.
+    /// Takes over from the direct writer, which may have published packets since the last call.
     pub fn resume(&mut self, rewrite: Rewrite) {
         self.rewrite = rewrite;
-        // SAFETY: promised to `new`; the outlet and this take turns.
+        // SAFETY: promised to `new`; the direct writer and this take turns.
         self.producer =
             unsafe { SingleProducer::new(self.wrapped.ring(), self.wrapped.doorbell()) };
     }

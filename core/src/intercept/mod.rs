@@ -4,13 +4,13 @@
 //! packet is rewritten only when nothing of the one before is left over, so order always holds.
 //! Nothing here waits for the wrapped queue.
 
+mod direct;
+mod drain;
 mod forward;
-mod outlet;
 #[cfg(feature = "dump")]
 #[allow(unsafe_code)]
 mod overflow;
 mod stack;
-mod visit;
 
 #[cfg(feature = "dump")]
 pub use overflow::Overflow;
@@ -19,13 +19,13 @@ pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
 use crate::abi::Packet;
 use crate::atomic::cold_path;
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
-use crate::sync::Gate;
+use crate::sync::CombiningLock;
 use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals, Wait};
 use core::cell::{Cell, UnsafeCell};
+use direct::DirectWriter;
+use drain::DrainPass;
 use forward::Forwarder;
-use outlet::Outlet;
 use stack::Stack;
-use visit::Visit;
 
 /// What an [`InterceptQueue`] is made of.
 pub struct InterceptParts<'a> {
@@ -54,14 +54,15 @@ pub struct InterceptQueue<'a> {
     pub(crate) wrapped: &'a Queue<'a>,
     retry: &'a Signal,
     signals: &'a dyn Signals,
-    /// Whether there was a backlog when the pump last stopped.
+    /// Whether there was a backlog when the last drain pass ended.
     stalled: AtomicU32,
-    /// Relaxed: the gate carries it to the pump.
+    /// Relaxed: the lock carries it to the holder.
     closed: AtomicU32,
-    pump: Gate<Pump<'a>>,
+    lock: CombiningLock<Guarded<'a>>,
 }
 
-struct Pump<'a> {
+/// What only the lock's holder uses.
+struct Guarded<'a> {
     consumer: UnsafeCell<Consumer<'a>>,
     stack: Stack<'a>,
     last_id: Cell<u64>,
@@ -72,7 +73,7 @@ struct Pump<'a> {
 
 // SAFETY: the cells that `stack` refers to came from a `&mut`, so they move with it.
 #[allow(unsafe_code)]
-unsafe impl Send for Pump<'_> {}
+unsafe impl Send for Guarded<'_> {}
 
 impl<'a> InterceptQueue<'a> {
     /// The smallest ring that can be wrapped.
@@ -90,18 +91,18 @@ impl<'a> InterceptQueue<'a> {
         }
         retry.store(0, Order::Relaxed);
         let limit = overflow.len();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller leaves `wrapped` to this queue alone.
         let forwarder = unsafe { Forwarder::new(proxy, wrapped, retry, signals, overflow) };
-        let pump = Pump {
+        let guarded = Guarded {
             consumer: UnsafeCell::new(consumer),
-            stack: Stack::new(stages, Outlet::new(wrapped, limit, forwarder)),
+            stack: Stack::new(stages, DirectWriter::new(wrapped, limit, forwarder)),
             last_id: Cell::new(0),
             retired: Cell::new(false),
             starved: Cell::new(false),
         };
-        let pump = Gate::new(retry.hub.platform, pump);
+        let lock = CombiningLock::new(retry.hub.platform, guarded);
         let [stalled, closed] = [const { AtomicU32::new(0) }; 2];
-        Ok(Self { proxy, wrapped, retry, signals, stalled, closed, pump })
+        Ok(Self { proxy, wrapped, retry, signals, stalled, closed, lock })
     }
 
     /// The queue that users submit to.
@@ -115,7 +116,7 @@ impl<'a> InterceptQueue<'a> {
     #[allow(unsafe_code)]
     pub fn overflow(&self) -> &Overflow {
         // SAFETY: this field is only ever written through its atomics.
-        unsafe { &self.pump.unguarded().stack.outlet.overflow }
+        unsafe { &self.lock.unguarded().stack.direct.overflow }
     }
 
     /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.
@@ -133,11 +134,11 @@ impl<'a> InterceptQueue<'a> {
         wait: Wait,
     ) -> Result<InterceptorId> {
         let mut outcome: Result<InterceptorId> = Err(Error::Closed);
-        self.change(wait, &mut |pump| {
+        self.change(wait, &mut |guarded| {
             if !self.is_closed() {
-                let id = InterceptorId(pump.last_id.get() + 1);
-                outcome = pump.stack.push(interceptor, id).map(|()| id);
-                pump.last_id.set(id.0);
+                let id = InterceptorId(guarded.last_id.get() + 1);
+                outcome = guarded.stack.push(interceptor, id).map(|()| id);
+                guarded.last_id.set(id.0);
             }
         })?;
         outcome
@@ -153,7 +154,7 @@ impl<'a> InterceptQueue<'a> {
     #[inline(always)]
     pub fn detach_within(&self, id: InterceptorId, wait: Wait) -> Result<()> {
         let mut found = false;
-        self.change(wait, &mut |pump| found = pump.stack.detach(|attached| attached == id))?;
+        self.change(wait, &mut |guarded| found = guarded.stack.detach(|attached| attached == id))?;
         if found { Ok(()) } else { Err(Error::StaleHandle) }
     }
 
@@ -170,7 +171,7 @@ impl<'a> InterceptQueue<'a> {
     pub fn close_within(&self, cause: Error, wait: Wait) -> Result<()> {
         self.proxy.raise(cause);
         self.closed.store(1, Relaxed);
-        self.change(wait, &mut |pump| _ = pump.stack.detach(|_| true))
+        self.change(wait, &mut |guarded| _ = guarded.stack.detach(|_| true))
     }
 
     fn is_closed(&self) -> bool {
@@ -180,15 +181,15 @@ impl<'a> InterceptQueue<'a> {
     /// After [`InterceptQueue::close`]: from now on a poll touches none of the parts, so a
     /// doorbell that is already on its way is harmless once they are freed.
     pub fn retire(&self) {
-        _ = self.change(Wait::FOREVER, &mut |pump| {
-            pump.retired.set(true);
-            pump.stack.outlet.unsettled.set(true);
+        _ = self.change(Wait::FOREVER, &mut |guarded| {
+            guarded.retired.set(true);
+            guarded.stack.direct.unsettled.set(true);
         });
     }
 
     /// Whether the caller is inside one of this queue's interceptors or markers.
     pub fn is_calling(&self) -> bool {
-        self.pump.is_held_here()
+        self.lock.is_held_here()
     }
 
     /// The signals whose writes call for a poll: a device's ring of the doorbell, the retry
@@ -224,8 +225,8 @@ impl<'a> InterceptQueue<'a> {
     #[allow(unsafe_code)]
     #[inline(never)]
     pub fn poll(&self) {
-        // SAFETY: that is the gate's platform.
-        unsafe { self.visit(self.retry.hub.platform.thread_id(), Visit::turn) }
+        // SAFETY: that is the lock's platform.
+        unsafe { self.drain(self.retry.hub.platform.thread_id(), DrainPass::turn) }
     }
 
     /// [`InterceptQueue::poll`] for a host that knows its thread's id without a call. For aqlite's
@@ -237,22 +238,22 @@ impl<'a> InterceptQueue<'a> {
     #[allow(unsafe_code)]
     #[inline(always)]
     pub unsafe fn poll_as(&self, thread: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.visit(thread, Visit::turn_inline) }
+        // SAFETY: `thread` is the caller's id on the lock's platform.
+        unsafe { self.drain(thread, DrainPass::turn_inline) }
     }
 
     /// # Safety
     /// As for [`InterceptQueue::poll_as`].
     #[allow(unsafe_code)]
     #[inline(always)]
-    unsafe fn visit<'q>(
+    unsafe fn drain<'q>(
         &'q self,
         thread: usize,
-        first_turn: impl FnOnce(&mut Visit<'q, 'a>, &Pump<'a>) -> Option<&'a Signal>,
+        first_turn: impl FnOnce(&mut DrainPass<'q, 'a>, &Guarded<'a>) -> Option<&'a Signal>,
     ) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `thread` is the caller's id on the lock's platform.
         let unfinished =
-            unsafe { self.pump.request(thread, Visit::new(self), first_turn, Visit::turn) };
+            unsafe { self.lock.request(thread, DrainPass::new(self), first_turn, DrainPass::turn) };
         if let Some(doorbell) = unfinished {
             cold_path();
             doorbell.notify();
@@ -265,16 +266,18 @@ impl<'a> InterceptQueue<'a> {
         self.proxy.not_run() + in_wrapped.saturating_sub(retries)
     }
 
-    /// Not generic, so that firmware has one copy of the gate's slow path.
-    fn change(&self, wait: Wait, change: &mut dyn FnMut(&Pump<'a>)) -> Result<()> {
+    /// Not generic, so that firmware has one copy of the lock's slow path.
+    fn change(&self, wait: Wait, change: &mut dyn FnMut(&Guarded<'a>)) -> Result<()> {
         let outermost = !self.is_calling();
-        let tidied = |pump: &Pump<'a>| {
-            change(pump);
+        let tidied = |guarded: &Guarded<'a>| {
+            change(guarded);
             if outermost {
-                pump.stack.tidy();
+                guarded.stack.tidy();
             }
         };
-        if let Some(doorbell) = self.pump.with(wait, tidied, Visit::new(self), Visit::turn)? {
+        if let Some(doorbell) =
+            self.lock.with(wait, tidied, DrainPass::new(self), DrainPass::turn)?
+        {
             doorbell.notify();
         }
         Ok(())
@@ -283,20 +286,24 @@ impl<'a> InterceptQueue<'a> {
     /// Sees to detached stages, the backlog and faults. Returns whether a packet may be rewritten.
     #[cold]
     #[inline(never)]
-    fn attend(&self, pump: &Pump<'a>, consumer: &mut Consumer<'a>) -> bool {
-        if pump.retired.get() {
+    fn attend(&self, guarded: &Guarded<'a>, consumer: &mut Consumer<'a>) -> bool {
+        if guarded.retired.get() {
             return false;
         }
         if cfg!(feature = "host") && self.is_closed() {
-            pump.stack.detach(|_| true);
+            guarded.stack.detach(|_| true);
         }
-        pump.stack.tidy();
+        guarded.stack.tidy();
         let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| self.is_closed()));
-        let stalled = (pump.stack.outlet.is_troubled() || stopped.is_some())
-            && self.settle_backlog(pump, stopped);
+        let stalled = (guarded.stack.direct.is_troubled() || stopped.is_some())
+            && self.settle_backlog(guarded, stopped);
         // A marker's callback may have detached something.
-        pump.stack.tidy();
-        pump.stack.outlet.unsettled.set(pump.stack.outlet.is_troubled() || pump.retired.get());
+        guarded.stack.tidy();
+        guarded
+            .stack
+            .direct
+            .unsettled
+            .set(guarded.stack.direct.is_troubled() || guarded.retired.get());
         let Some(cause) = self.proxy.fault() else {
             return !stalled;
         };
@@ -312,8 +319,8 @@ impl<'a> InterceptQueue<'a> {
 
     /// Drains the backlog, or gives it up if nothing can run any more. Returns whether any is left.
     #[cold]
-    fn settle_backlog(&self, pump: &Pump<'a>, stopped: Option<Error>) -> bool {
-        let stalled = pump.stack.outlet.with_forwarder(&mut |forwarder| match stopped {
+    fn settle_backlog(&self, guarded: &Guarded<'a>, stopped: Option<Error>) -> bool {
+        let stalled = guarded.stack.direct.with_forwarder(&mut |forwarder| match stopped {
             Some(cause) => {
                 if !self.proxy.has_faulted() {
                     // The wrapped queue has reported it.
@@ -332,10 +339,10 @@ impl<'a> InterceptQueue<'a> {
         if unattended && self.is_wrapped_full() {
             // Its read index lags, or it was full when it was wrapped. Only looking will tell.
             if !self.retry.is_polled() {
-                pump.starved.set(true);
+                guarded.starved.set(true);
                 self.retry.mark_polled();
             }
-        } else if pump.starved.take() {
+        } else if guarded.starved.take() {
             self.retry.unmark_polled();
         } else if unattended {
             self.retry.notify();

@@ -1,6 +1,6 @@
 //! The stack of interceptors, and the writer that leads from one to the next.
 
-use super::outlet::Outlet;
+use super::direct::DirectWriter;
 use crate::abi::Packet;
 use crate::{Error, Result};
 use core::cell::Cell;
@@ -70,7 +70,7 @@ unsafe impl Interceptor for Bypass {
     }
 }
 
-/// Oldest first, with the outlet below. An interceptor may change it in mid-call, hence the cells.
+/// Oldest first, above the direct writer. An interceptor may change it in mid-call, hence the cells.
 pub(super) struct Stack<'a> {
     stages: &'a [Cell<Stage<'a>>],
     len: Cell<usize>,
@@ -78,17 +78,17 @@ pub(super) struct Stack<'a> {
     below: Cell<usize>,
     /// Where the user submitted the packet that is being rewritten.
     index: Cell<u64>,
-    pub outlet: Outlet<'a>,
+    pub direct: DirectWriter<'a>,
 }
 
 impl<'a> Stack<'a> {
-    pub fn new(stages: &'a mut [Stage<'a>], outlet: Outlet<'a>) -> Self {
+    pub fn new(stages: &'a mut [Stage<'a>], direct: DirectWriter<'a>) -> Self {
         Self {
             stages: Cell::from_mut(stages).as_slice_of_cells(),
             len: Cell::new(0),
             below: Cell::new(0),
             index: Cell::new(0),
-            outlet,
+            direct,
         }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Stack<'a> {
         for stage in self.stages().iter().filter(|stage| stage.get().id != 0) {
             if chosen(InterceptorId(stage.get().id)) {
                 stage.set(Stage { callee: &Bypass, id: 0, ..stage.get() });
-                self.outlet.unsettled.set(true);
+                self.direct.unsettled.set(true);
                 found = true;
             }
         }
@@ -133,7 +133,7 @@ impl<'a> Stack<'a> {
     /// Passes the user's packet number `index` through every stage.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn rewrite(&self, packet: &Packet, index: u64) {
-        self.outlet.begin(packet);
+        self.direct.begin(packet);
         self.index.set(index);
         self.pass_down(self.len.get(), core::slice::from_ref(packet));
     }
@@ -144,12 +144,12 @@ impl<'a> Stack<'a> {
         self.pass_down(self.below.get(), packets);
     }
 
-    /// Gives `packets` to the topmost of the lowest `stages` stages, or with none to the outlet.
+    /// Gives `packets` to the topmost of the lowest `stages` stages, or to the direct writer.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn pass_down(&self, stages: usize, packets: &[Packet]) {
         let top = stages.wrapping_sub(1);
         let Some(stage) = self.stages.get(top) else {
-            return self.outlet.accept(packets);
+            return self.direct.accept(packets);
         };
         if !packets.is_empty() {
             self.below.set(top);
@@ -171,7 +171,7 @@ impl Writer<'_, '_> {
 
     /// How many more final packets this rewrite may produce.
     pub fn remaining(&self) -> usize {
-        self.0.outlet.remaining()
+        self.0.direct.remaining()
     }
 
     /// Passes packets on. It never waits: what does not fit the wrapped ring is kept for later.
@@ -181,7 +181,7 @@ impl Writer<'_, '_> {
     #[inline]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
         self.0.write(packets);
-        self.0.outlet.verdict()
+        self.0.direct.verdict()
     }
 
     /// For an interceptor that waits: moves what it has written into the wrapped ring, and refuses
@@ -190,7 +190,7 @@ impl Writer<'_, '_> {
     #[doc(hidden)]
     pub fn help(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
         let mut outcome: Result<Option<bool>> = Ok(None);
-        self.0.outlet.with_forwarder(&mut |forwarder| {
+        self.0.direct.with_forwarder(&mut |forwarder| {
             if forwarder.has_backlog() {
                 outcome = Ok(Some(forwarder.flush()));
             } else if forwarder.holds_up(waiting) {
@@ -223,7 +223,7 @@ impl Writer<'_, '_> {
     #[allow(unsafe_code)]
     #[inline(always)]
     pub unsafe fn from_raw(raw: NonNull<c_void>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `raw` points at the stack of a call that is still under way on this thread.
         Self(unsafe { raw.cast().as_ref() })
     }
 }

@@ -7,6 +7,8 @@
 
 mod block;
 mod failure;
+#[cfg(feature = "async")]
+mod future;
 #[allow(unsafe_code)]
 mod handler_table;
 mod handlers;
@@ -25,6 +27,10 @@ mod wait;
 mod watch;
 
 pub(crate) use block::POLL_NS;
+#[cfg(feature = "async")]
+pub use future::when;
+#[cfg(feature = "async")]
+pub(crate) use future::when_armed;
 pub use handler_table::HandlerSlot;
 pub use handlers::{Handler, HandlerId, HandlerKind, Handlers};
 pub use host::*;

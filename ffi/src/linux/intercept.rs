@@ -38,7 +38,7 @@ unsafe extern "C" fn write(packets: *const c_void, count: u64) {
 #[inline(never)]
 unsafe fn write_unaligned(mut writer: Writer, packets: *const Packet, count: usize) {
     for index in (0..count).take_while(|_| !packets.is_null()) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `index` is within the `count` packets.
         _ = writer.write(&[unsafe { packets.add(index).read_unaligned() }]);
     }
 }
@@ -105,7 +105,7 @@ unsafe fn hsa_amd_queue_intercept_register(
     callback: hsa_amd_queue_intercept_handler,
     user_data: *mut c_void,
 ) -> hsa_status_t {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller answers for what its interceptor writes.
     unsafe { aqlite_interceptor_add(queue, callback, user_data, Out::UNWANTED) }
 }
 

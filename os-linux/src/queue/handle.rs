@@ -68,6 +68,16 @@ impl Queue {
         unsafe { self.entry.queue.try_submit(packets) }
     }
 
+    /// [`Queue::submit`] as a future. If it is dropped first, nothing is submitted. A GPU does not
+    /// tell when it frees a slot, so a task that waits for room there only yields between tries.
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`].
+    pub async unsafe fn submit_async(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller vouches for the packets.
+        unsafe { self.entry.queue.submit_async(packets) }.await
+    }
+
     /// The queue's id. An intercept queue has that of the queue it wraps.
     pub fn id(&self) -> u64 {
         self.entry.queue.id()

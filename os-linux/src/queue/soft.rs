@@ -70,7 +70,7 @@ impl Runtime {
         ring: NonNull<u8>,
     ) -> Result<Queue> {
         self.state.queues.check_size(options.size, 1)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives the ring for as long as the queue lives.
         unsafe { self.create_soft(options, doorbell, ring, None) }
     }
 
@@ -106,7 +106,7 @@ impl Runtime {
             doorbell,
             wrapped: None,
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the ring has room for the size that was checked, and outlives the queue.
         unsafe { self.state.queues.create(blueprint, &mut connect) }.map(Queue::new)
     }
 }

@@ -89,7 +89,7 @@ impl System {
     /// As for that function. A soft queue came from [`System::create_soft_queue`], and nothing
     /// uses its ring any more.
     pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the address ends one `into_raw`, and nothing uses a soft queue's ring any more.
         unsafe {
             let tag = self.runtime.queue_from_raw(queue)?.tag() as usize;
             self.runtime.destroy_queue(queue)?;

@@ -11,7 +11,7 @@ struct Rig {
     retry: &'static Signal,
 }
 
-/// A proxy of `N` packets, pumped by its submitters, in front of a ring of four.
+/// A proxy of `N` packets, drained by its submitters, in front of a ring of four.
 fn rig<const N: usize>(hub: &'static Hub) -> Rig {
     let ((proxy, consumer), (wrapped, wrapped_consumer)) = (queue::<N>(hub), queue::<4>(hub));
     let signals = share([Signal::new(hub, 0)]);

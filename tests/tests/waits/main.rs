@@ -3,6 +3,7 @@
 
 mod callbacks;
 mod failures;
+mod futures;
 mod process;
 mod scale;
 #[allow(dead_code)]

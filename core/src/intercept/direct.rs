@@ -7,7 +7,7 @@ use crate::abi::{Packet, SignalHandle};
 use crate::{Doorbell, Error, Queue, Result, Ring, Signal};
 use core::cell::{Cell, RefCell};
 
-pub(super) struct Outlet<'a> {
+pub(super) struct DirectWriter<'a> {
     ring: Ring<'a>,
     doorbell: &'a Signal,
     /// How many packets may go straight in: no more than the ring has free for payload, or than
@@ -22,14 +22,14 @@ pub(super) struct Outlet<'a> {
     /// Whether there is a backlog, or a write has been refused.
     troubled: Cell<bool>,
     refused: Cell<bool>,
-    /// Whether the pump has something to see to before the next packet, here or elsewhere.
+    /// Whether the drain pass has something to see to before the next packet, here or elsewhere.
     pub unsettled: Cell<bool>,
     #[cfg(feature = "dump")]
     pub overflow: super::Overflow,
     forwarder: RefCell<Forwarder<'a>>,
 }
 
-impl<'a> Outlet<'a> {
+impl<'a> DirectWriter<'a> {
     pub fn new(wrapped: &'a Queue<'a>, limit: usize, forwarder: Forwarder<'a>) -> Self {
         Self {
             ring: wrapped.ring(),

@@ -1,38 +1,38 @@
 //! The loop that takes packets from the proxy ring.
 
-use super::{InterceptQueue, Pump};
+use super::{Guarded, InterceptQueue};
 use crate::abi::Packet;
 use crate::atomic::cold_path;
 use crate::{Consumer, Signal};
 use core::borrow::Borrow;
 use core::ops::ControlFlow::{self, Break, Continue};
 
-/// One caller's time at the pump, which may be several turns.
-pub(super) struct Visit<'q, 'a> {
+/// One caller's time as the lock's holder, which may be several turns.
+pub(super) struct DrainPass<'q, 'a> {
     queue: &'q InterceptQueue<'a>,
     taken: u32,
 }
 
-impl<'q, 'a> Visit<'q, 'a> {
+impl<'q, 'a> DrainPass<'q, 'a> {
     #[inline(always)]
     pub fn new(queue: &'q InterceptQueue<'a>) -> Self {
         Self { queue, taken: 0 }
     }
 
     #[inline(never)]
-    pub fn turn(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
-        self.turn_inline(pump)
+    pub fn turn(&mut self, guarded: &Guarded<'a>) -> Option<&'a Signal> {
+        self.turn_inline(guarded)
     }
 
     /// The backlog, then packets until the caller has taken a ring's worth. The rest is for
     /// whoever polls, and this returns the signal that calls them.
     #[allow(unsafe_code)]
     #[inline(always)]
-    pub fn turn_inline(&mut self, pump: &Pump<'a>) -> Option<&'a Signal> {
-        let (queue, stack) = (self.queue, &pump.stack);
-        // SAFETY: only turns use it, and the gate never starts one inside another.
-        let consumer = unsafe { &mut *pump.consumer.get() };
-        let (mut index, mut packet) = queue.next_packet(pump, consumer)?;
+    pub fn turn_inline(&mut self, guarded: &Guarded<'a>) -> Option<&'a Signal> {
+        let (queue, stack) = (self.queue, &guarded.stack);
+        // SAFETY: only turns use it, and the lock never starts one inside another.
+        let consumer = unsafe { &mut *guarded.consumer.get() };
+        let (mut index, mut packet) = queue.next_packet(guarded, consumer)?;
         if self.taken > 0 {
             cold_path();
             if let Break(unfinished) = self.carry_on() {
@@ -42,25 +42,25 @@ impl<'q, 'a> Visit<'q, 'a> {
         loop {
             self.taken += 1;
             stack.rewrite(packet.borrow(), index);
-            if stack.outlet.is_troubled() {
-                stack.outlet.end(packet.borrow());
+            if stack.direct.is_troubled() {
+                stack.direct.end(packet.borrow());
             }
             drop(packet);
             consumer.advance();
             queue.proxy.wake_producers();
-            (index, packet) = queue.next_packet(pump, consumer)?;
+            (index, packet) = queue.next_packet(guarded, consumer)?;
             if let Break(unfinished) = self.carry_on() {
                 return unfinished;
             }
         }
     }
 
-    /// Whether to take another packet. A visit moves one at least, so constant attaching and
+    /// Whether to take another packet. A pass moves one at least, so constant attaching and
     /// detaching cannot starve the queue.
     #[inline(always)]
     fn carry_on(&self) -> ControlFlow<Option<&'a Signal>> {
         // A thread that waits to enter carries on from here.
-        if self.queue.pump.is_wanted() {
+        if self.queue.lock.is_wanted() {
             cold_path();
             return Break(None);
         }
@@ -77,14 +77,14 @@ impl<'a> InterceptQueue<'a> {
     #[inline(always)]
     fn next_packet<'c>(
         &self,
-        pump: &Pump<'a>,
+        guarded: &Guarded<'a>,
         consumer: &'c mut Consumer<'a>,
     ) -> Option<(u64, impl Borrow<Packet> + use<'c>)> {
         // In this order, because a retired queue must not touch the other two.
-        if (pump.stack.outlet.unsettled.get()
+        if (guarded.stack.direct.unsettled.get()
             || self.wrapped.has_faulted()
             || self.proxy.has_faulted())
-            && !self.attend(pump, consumer)
+            && !self.attend(guarded, consumer)
         {
             return None;
         }

@@ -1,11 +1,12 @@
-//! The doorbell protocol of an intercept queue: one thread pumps, and others leave it a note.
+//! A combining lock, which is the doorbell protocol of an intercept queue: one thread drains the
+//! ring, and the others leave it a note.
 //!
 //! One word holds RUNNING, AGAIN and a count of threads that wait to enter. A caller that finds
-//! the gate taken sets AGAIN and returns; the holder cannot leave while AGAIN is set, except to
-//! a waiter, which pumps in its place. So no request is lost and ringing never waits.
+//! the lock taken sets AGAIN and returns; the holder cannot leave while AGAIN is set, except to
+//! a waiter, which drains in its place. So no request is lost and ringing never waits.
 //!
-//! Others could then keep the holder for ever, so a pump may return `Some` to say that it has had
-//! enough. The holder leaves, notes or not, and its caller must have somebody else pump.
+//! Others could then keep the holder for ever, so a drain may return `Some` to say that it has had
+//! enough. The holder leaves, notes or not, and its caller must have somebody else drain.
 
 use crate::atomic::{AtomicU32, Ordering::*, note_write};
 use crate::{Deadline, Error, Platform, Result, Wait};
@@ -16,24 +17,24 @@ const AGAIN: u32 = 2;
 const ONE_WAITER: u32 = 4;
 
 /// Guards a `T` that the holder may reach again from inside its own calls, so `T` uses cells.
-pub(crate) struct Gate<T> {
+pub(crate) struct CombiningLock<T> {
     state: AtomicU32,
-    /// The holder's thread id. A thread finds its own id here only while it holds the gate.
+    /// The holder's thread id. A thread finds its own id here only while it holds the lock.
     holder: AtomicUsize,
     platform: &'static dyn Platform,
     value: T,
 }
 
-// SAFETY: only the holder of the gate gets a reference to the value, and only for a call.
-unsafe impl<T: Send> Sync for Gate<T> {}
+// SAFETY: only the holder of the lock gets a reference to the value, and only for a call.
+unsafe impl<T: Send> Sync for CombiningLock<T> {}
 
-impl<T> Gate<T> {
+impl<T> CombiningLock<T> {
     pub fn new(platform: &'static dyn Platform, value: T) -> Self {
         Self { state: AtomicU32::new(0), holder: AtomicUsize::new(0), platform, value }
     }
 
-    /// Sees to it that a pump runs after this call began: here, or on the holder's thread. The
-    /// first turn is `first`, which is inlined, and any others are `pump`. Both get `context`.
+    /// Sees to it that a drain runs after this call began: here, or on the holder's thread. The
+    /// first turn is `first`, which is inlined, and any others are `drain`. Both get `context`.
     ///
     /// # Safety
     /// `thread` is the caller's [`Platform::thread_id`].
@@ -43,7 +44,7 @@ impl<T> Gate<T> {
         thread: usize,
         mut context: C,
         first: impl FnOnce(&mut C, &T) -> Option<U>,
-        pump: fn(&mut C, &T) -> Option<U>,
+        drain: fn(&mut C, &T) -> Option<U>,
     ) -> Option<U> {
         // Acquire: pairs with the last holder's release. Release: a note carries the caller's
         // packets to the holder, which acquires it in `leave_slowly`.
@@ -55,10 +56,10 @@ impl<T> Gate<T> {
         self.holder.store(thread, Relaxed);
         note_write(&self.value);
         let unfinished = first(&mut context, &self.value);
-        if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, pump) }
+        if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, drain) }
     }
 
-    /// Runs `change` as the holder, waiting for its turn, then pumps for those who left notes.
+    /// Runs `change` as the holder, waiting for its turn, then drains for those who left notes.
     /// From inside the holder's own calls it runs `change` at once and leaves a note.
     ///
     /// In a runtime it leaves only a note, and fails, if its turn has not come within `wait`.
@@ -67,7 +68,7 @@ impl<T> Gate<T> {
         wait: Wait,
         change: impl FnOnce(&T),
         mut context: C,
-        pump: fn(&mut C, &T) -> Option<U>,
+        drain: fn(&mut C, &T) -> Option<U>,
     ) -> Result<Option<U>> {
         if self.is_held_here() {
             self.state.fetch_or(AGAIN, Relaxed);
@@ -77,8 +78,12 @@ impl<T> Gate<T> {
         self.wait_to_enter(wait)?;
         note_write(&self.value);
         change(&self.value);
-        let unfinished = pump(&mut context, &self.value);
-        Ok(if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, pump) })
+        let unfinished = drain(&mut context, &self.value);
+        Ok(if self.try_leave() {
+            unfinished
+        } else {
+            self.leave_slowly(unfinished, context, drain)
+        })
     }
 
     /// # Safety
@@ -93,7 +98,7 @@ impl<T> Gate<T> {
         self.holder.load(Relaxed) == self.platform.thread_id()
     }
 
-    /// Whether a thread waits to enter. The pump should then return; that thread carries on.
+    /// Whether a thread waits to enter. The drain should then return; that thread carries on.
     #[inline(always)]
     pub fn is_wanted(&self) -> bool {
         self.state.load(Relaxed) >= ONE_WAITER
@@ -106,7 +111,7 @@ impl<T> Gate<T> {
         self.state.fetch_add(ONE_WAITER, Relaxed);
         loop {
             let is_late = CAN_GIVE_UP && self.platform.now() >= deadline.0;
-            // A holder may have stopped pumping for this waiter's sake, so giving up leaves a note.
+            // A holder may have stopped draining for this waiter's sake, so giving up leaves a note.
             let enter = |state: u32| match state & RUNNING {
                 0 => Some((state - ONE_WAITER) & !AGAIN | RUNNING),
                 _ => is_late.then(|| (state - ONE_WAITER) | AGAIN),
@@ -139,7 +144,7 @@ impl<T> Gate<T> {
         &self,
         mut unfinished: Option<U>,
         mut context: C,
-        pump: fn(&mut C, &T) -> Option<U>,
+        drain: fn(&mut C, &T) -> Option<U>,
     ) -> Option<U> {
         loop {
             let before = self.update(match unfinished {
@@ -157,7 +162,7 @@ impl<T> Gate<T> {
             }
             self.holder.store(self.platform.thread_id(), Relaxed);
             note_write(&self.value);
-            unfinished = pump(&mut context, &self.value);
+            unfinished = drain(&mut context, &self.value);
             if self.try_leave() {
                 return unfinished;
             }
