@@ -37,8 +37,12 @@ pub struct Config {
     pub stream_commands: u32,
     /// Observed commands that one stream has in flight. A power of two, at least 8. Default: 128.
     pub stream_signals: u32,
-    /// Completion callbacks that one stream has pending. Default: 256.
+    /// Completion callbacks that one stream has pending. Default: 0, for as many as commands.
     pub stream_callbacks: u32,
+    /// A stream's kernarg ring, unless its options say otherwise. At least 2 KiB. Default: 1 MiB.
+    pub stream_kernarg_bytes: u32,
+    /// How much one kernel of a stream may print, unless its options say otherwise. Default: 256 KiB.
+    pub stream_print_bytes: u32,
     /// Asynchronous copies that wait, or that the host drives. Default: 64 Ki.
     pub copies: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
@@ -92,7 +96,9 @@ impl Config {
             streams: 1 << 10,
             stream_commands: 1 << 10,
             stream_signals: 128,
-            stream_callbacks: 256,
+            stream_callbacks: 0,
+            stream_kernarg_bytes: 1 << 20,
+            stream_print_bytes: 256 << 10,
             copies: 1 << 16,
             group_bytes: 64 << 10,
             gpu_buffers: 1 << 20,

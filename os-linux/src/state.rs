@@ -23,7 +23,7 @@ use crate::services::{Service, ServiceKind, Services};
 use crate::signal::SignalSlab;
 use crate::storage::Storage;
 #[cfg(feature = "stream")]
-use crate::stream::{Streams, StreamsPlots};
+use crate::stream::Streams;
 use crate::sys::memory::{Mapping, Plan};
 use aqlite_core::{Error, Hub, Result};
 use core::mem::MaybeUninit;
@@ -53,7 +53,7 @@ pub(crate) struct State {
     #[cfg(feature = "sampling")]
     pub sessions: Link<Sessions>,
     #[cfg(feature = "stream")]
-    pub streams: Streams,
+    pub streams: Link<Streams>,
     /// The memory of the [`System`](crate::system::System) around the runtime, if there is one.
     pub annex: aqlite_core::sync::Mutex<Option<Mapping>>,
     pub services: Link<Services>,
@@ -88,8 +88,7 @@ impl State {
         // signal of an intercept queue. A scope has one.
         let signal_count = (3 * config.queues + config.scopes) as usize;
         #[cfg(feature = "stream")]
-        let (streams, signal_count) =
-            (StreamsPlots::new(&mut plan, config), signal_count + StreamsPlots::signals(config));
+        let signal_count = signal_count + Streams::signal_count(config);
 
         #[cfg(feature = "cpu-agent")]
         let cpu_workers = Cpu::workers_for(config)?;
@@ -111,6 +110,8 @@ impl State {
         let size = size + Cpu::size(config, cpu_workers);
         #[cfg(feature = "sampling")]
         let size = size + Sessions::size();
+        #[cfg(feature = "stream")]
+        let size = size + Streams::size(config);
         let storage = &mut Storage::new(config.memory, size)?;
         let mut group = Group::new(storage)?;
         let mapping = group.add(storage, plan.map(config.memory)?)?;
@@ -152,6 +153,8 @@ impl State {
             );
             #[cfg(feature = "kfd")]
             let gpus = group.add(storage, gpus)?;
+            #[cfg(feature = "stream")]
+            let streams = Streams::new(&mut group, storage, config, &signals, &copies, &cpu)?;
             state.write(State {
                 platform,
                 hub,
@@ -172,7 +175,7 @@ impl State {
                 #[cfg(feature = "sampling")]
                 sessions: sessions.link(),
                 #[cfg(feature = "stream")]
-                streams: Streams::new(streams, &mapping, platform),
+                streams: streams.link(),
                 annex: aqlite_core::sync::Mutex::new(None),
                 services: services.link(),
                 copies: copies.link(),
@@ -195,8 +198,6 @@ impl State {
 
     fn poll_each(&'static self) -> bool {
         let worked = false;
-        #[cfg(feature = "stream")]
-        let worked = worked | self.streams.poll(self);
         worked
     }
 
@@ -225,8 +226,6 @@ impl State {
         // Before anything waits for a kernel or a callback, which may itself be in a wait.
         self.signals.fail_all(Error::ShutDown);
         self.queues.close_all(Error::ShutDown);
-        #[cfg(feature = "stream")]
-        self.streams.stop(self);
         self.services.stop();
     }
 }
@@ -361,8 +360,6 @@ impl Drop for Teardown {
         unsafe {
             #[cfg(feature = "probe")]
             self.0.get().end_probe();
-            #[cfg(feature = "stream")]
-            self.0.streams.unmap_leftovers();
             drop(self.0.annex.lock(self.0.platform).take());
         }
     }

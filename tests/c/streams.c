@@ -261,3 +261,54 @@ IN_BOTH_MODES(a_callback_destroys_its_stream_and_shut_down_ends_the_rest)
     FAILS(INVALID_QUEUE, aqlite_stream_finish(stream, 0));
     OK(aqlite_stream_marker(new_stream(mode), &(aqlite_order_t){.user_events = &never, .user_event_count = 1}, NULL));
 }
+
+static hsa_status_t succeed(UNUSED void *data) { return HSA_STATUS_SUCCESS; }
+
+static void count_call(UNUSED hsa_status_t status, void *calls) { ++*(atomic_int *)calls; }
+
+IN_BOTH_MODES(finish_gives_a_failure_that_nobody_asked_about)
+{
+    aqlite_stream_t stream = new_stream(mode);
+    OK(aqlite_stream_host_function(stream, refuse, NULL, NULL, NULL));
+    OK(aqlite_stream_marker(stream, &(aqlite_order_t){.flags = AQLITE_ORDER_DRAIN}, NULL));
+    FAILS(INVALID_FILE, aqlite_stream_finish(stream, FOREVER));
+    OK(aqlite_stream_finish(stream, FOREVER));
+}
+
+CASE(a_full_stream_refuses_a_callback_and_can_be_destroyed_before_its_user_event_is_set)
+{
+    aqlite_stream_t stream = new_stream(0);
+    hsa_signal_t user = new_signal(1);
+    aqlite_event_t event;
+    atomic_int calls = 0;
+    OK(aqlite_stream_host_function(stream, succeed, NULL,
+                                   &(aqlite_order_t){.user_events = &user, .user_event_count = 1}, &event));
+    for (int i = 0; i < 1024; i++)
+        OK(aqlite_event_try_on_complete(event, count_call, &calls));
+    FAILS(RESOURCE_BUSY, aqlite_event_try_on_complete(event, count_call, &calls));
+    int threads = thread_count();
+    OK(aqlite_stream_destroy(stream));
+    FAILS(INVALID_QUEUE, aqlite_stream_finish(stream, 0));
+    OK(aqlite_user_event_set(user, HSA_STATUS_SUCCESS));
+    UNTIL(calls == 1024 && thread_count() < threads);
+}
+
+BARE_CASE(handles_from_before_a_shut_down_are_refused)
+{
+    aqlite_stream_t streams[2];
+    aqlite_event_t events[2];
+    aqlite_recording_t recordings[2];
+    for (int start = 0; start < 2; start++) {
+        OK(hsa_init());
+        streams[start] = new_stream(0);
+        OK(aqlite_stream_marker(streams[start], NULL, &events[start]));
+        OK(aqlite_recording_create(streams[start], 4096, &recordings[start]));
+        if (start == 0)
+            OK(hsa_shut_down());
+    }
+    FAILS(INVALID_QUEUE, aqlite_stream_finish(streams[0], 0));
+    FAILS(INVALID_ARGUMENT, aqlite_event_wait(events[0], 0));
+    FAILS(INVALID_ARGUMENT, aqlite_recording_destroy(recordings[0]));
+    OK(aqlite_event_wait(events[1], FOREVER));
+    OK(hsa_shut_down());
+}

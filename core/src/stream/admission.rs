@@ -1,14 +1,14 @@
-//! Checks a command, and turns it into records.
+//! Checks a command, and turns it into entries.
 
 use super::command::{Command, Step};
-use super::ledger::{HostWork, Ledger, Record, Work, marker};
 use super::replay::Replay;
+use super::state::{Entry, HostWork, StreamState, Work, marker};
 use super::{Access, Device, Route, Transfer};
 use crate::abi::{FenceScope, Header, KernelDispatch, PacketType, SignalHandle};
 use crate::sync::without_unwinding;
 use crate::{Dispatch, Error, Result, Rules};
 
-impl<'a> Ledger<'a> {
+impl<'a> StreamState<'a> {
     /// Checks a command and finds room for it, and only then changes anything.
     ///
     /// # Safety
@@ -19,13 +19,13 @@ impl<'a> Ledger<'a> {
             return Err(cause);
         }
         let count = command.after.len().saturating_add(command.steps.len());
-        if command.steps.len().wrapping_sub(1) > u8::MAX.into() || count > self.records.len() {
+        if command.steps.len().wrapping_sub(1) > u8::MAX.into() || count > self.entries.len() {
             return Err(Error::InvalidSize);
         }
         for step in command.steps {
             check(step, command, &self.options.rules)?;
         }
-        if self.accepted - self.reclaimed + count as u64 > self.records.len() as u64 {
+        if self.accepted - self.reclaimed + count as u64 > self.entries.len() as u64 {
             return Err(Error::WouldBlock);
         }
         let kernarg_start = self.kernargs.head();
@@ -38,13 +38,13 @@ impl<'a> Ledger<'a> {
         }
         let profiling = self.options.profiling;
         for (index, step) in command.steps.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `enqueue` requires a transfer's block to start with one.
             let work = unsafe { self.lower(step, command, block, binding.device) };
-            let record = self.push(work, block, kernarg_start);
-            (record.earlier_steps, record.observed) = (index as u8, profiling);
+            let entry = self.push(work, block, kernarg_start);
+            (entry.earlier_steps, entry.observed) = (index as u8, profiling);
         }
         let (sequence, kernarg_end) = (self.accepted - 1, self.kernargs.head());
-        let last = self.record(sequence);
+        let last = self.entry(sequence);
         (last.last, last.kernarg_end) = (true, kernarg_end);
         (last.release, last.block_len) = (command.release, command.size);
         last.observed |= command.observed;
@@ -52,11 +52,11 @@ impl<'a> Ledger<'a> {
     }
 
     #[inline]
-    pub fn push(&mut self, work: Work<'a>, block: *mut u8, kernarg_end: u64) -> &mut Record<'a> {
-        let index = self.accepted as usize & (self.records.len() - 1);
+    pub fn push(&mut self, work: Work<'a>, block: *mut u8, kernarg_end: u64) -> &mut Entry<'a> {
+        let index = self.accepted as usize & (self.entries.len() - 1);
         self.accepted += 1;
         // SAFETY: the length is a power of two.
-        unsafe { self.records.get_unchecked_mut(index) }.write(Record {
+        unsafe { self.entries.get_unchecked_mut(index) }.write(Entry {
             work,
             block,
             release: None,
@@ -80,14 +80,14 @@ impl<'a> Ledger<'a> {
         step: &Step<'a>,
         command: &Command<'_, 'a>,
         block: *mut u8,
-        device: &dyn Device,
+        device: &dyn Device<'_>,
     ) -> Work<'a> {
         let (work, accesses): (Work<'a>, Option<&[Access]>) = match *step {
             Step::Dispatch(packet) => {
                 return self.dispatch(packet, command, command.accesses, block);
             }
             Step::Transfer => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the step is a transfer, so `block` starts with one.
                 let transfer: &Transfer = unsafe { &*block.cast() };
                 match without_unwinding(|| device.route(transfer)) {
                     Route::Kernel(kernel) => {
@@ -120,7 +120,6 @@ impl<'a> Ledger<'a> {
         block: *mut u8,
     ) -> Work<'a> {
         let declared = accesses.filter(|_| command.steps.len() == 1);
-        let declared = declared.map(|all| if self.options.track_hazards { all } else { &[] });
         let barrier = self.hazards.admit(declared, command.system | command.observed);
         Work::Packet(finish_dispatch(packet, block, barrier, command.system).into())
     }

@@ -64,13 +64,17 @@ pub(super) enum Source<'c> {
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Command<'c, 'a> {
-    pub(super) steps: &'c [Step<'a>],
+    #[doc(hidden)]
+    pub steps: &'c [Step<'a>],
     pub(super) source: Source<'c>,
-    pub(super) size: usize,
-    pub(super) alignment: usize,
+    #[doc(hidden)]
+    pub size: usize,
+    #[doc(hidden)]
+    pub alignment: usize,
     pub(super) accesses: Option<&'c [Access]>,
     pub(super) after: &'c [Dependency<'a>],
-    pub(super) release: Option<ReleaseFn>,
+    #[doc(hidden)]
+    pub release: Option<ReleaseFn>,
     pub(super) observed: bool,
     pub(super) system: bool,
 }
@@ -150,11 +154,12 @@ impl<'c, 'a> Command<'c, 'a> {
 
     /// # Safety
     /// `block` has room for the arguments.
+    #[doc(hidden)]
     #[inline]
-    pub(super) unsafe fn write_arguments(&self, block: *mut u8) {
+    pub unsafe fn write_arguments(&self, block: *mut u8) {
         match self.source {
             Source::Bytes(_) if self.size == 0 => {}
-            // SAFETY: the bytes are borrowed for `'c`, and the caller promises the room.
+            // SAFETY: the bytes are borrowed for `'c`, and the block has room.
             Source::Bytes(bytes) => unsafe { ptr::copy_nonoverlapping(bytes, block, self.size) },
             Source::Writer(write) => without_unwinding(|| write(block)),
         }

@@ -1,6 +1,6 @@
 //! What a stream needs to know about the agent behind its queue, and about its host.
 
-use super::Transfer;
+use super::{Stream, Transfer};
 use crate::abi::KernelObject;
 use crate::{Error, Queue, Result, Rules, Signal};
 
@@ -18,7 +18,7 @@ pub enum Route {
 
 /// The agent and host of a stream. `()` is the plainest: it shares the host's memory and clock,
 /// leaves transfers to the host, and has no thread to spare. A panic in a method aborts the process.
-pub trait Device: Sync {
+pub trait Device<'a>: Sync {
     /// Chooses the engine for a transfer. Called under the stream's lock.
     fn route(&self, _transfer: &Transfer) -> Route {
         Route::Host
@@ -36,7 +36,7 @@ pub trait Device: Sync {
     /// # Safety
     /// The memory on both sides is valid, and nothing else uses what is written.
     unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both sides are valid, and `()` shares the host's memory.
         (0..transfer.parts()).for_each(|part| unsafe { transfer.run(part) });
         Ok(())
     }
@@ -46,9 +46,9 @@ pub trait Device: Sync {
         timestamp
     }
 
-    /// After a fault: waits until no engine runs, or will run, anything of this stream. Returns
-    /// false if this thread cannot wait for that. The default suits an agent that runs one packet
-    /// at a time and is the only one to fault its queue.
+    /// After a fault: stops the queue without waiting, and returns whether no engine runs, or will
+    /// run, anything of this stream. It is called again until then. The default suits an agent that
+    /// runs one packet at a time and is the only one to fault its queue.
     fn stop(&self, queue: &Queue<'_>, cause: Error) -> bool {
         queue.raise(cause);
         true
@@ -57,12 +57,33 @@ pub trait Device: Sync {
     /// Asks for a thread to call [`Stream::serve`](super::Stream::serve) until that has nothing to
     /// wait for. Returns false if there is none: threads that wait on the stream then serve it.
     /// Called under the stream's lock.
-    fn summon(&self) -> bool {
+    fn wake_server(&self) -> bool {
         false
+    }
+
+    /// Calls `function` once. It runs a host step, a callback or a release function.
+    fn call(&self, function: &mut dyn FnMut()) {
+        function();
+    }
+
+    /// Whether this thread is inside a kernel or an interceptor of the stream's queue. This and the
+    /// next two let a wait return [`Error::WouldDeadlock`], and are called under the stream's lock.
+    fn is_calling(&self) -> bool {
+        false
+    }
+
+    /// Whether this thread is inside any kernel or callback, so that other work may wait for it.
+    fn is_in_callback(&self) -> bool {
+        false
+    }
+
+    /// The innermost stream whose [`Device::call`] this thread is inside.
+    fn calling_stream(&self) -> Option<&'a Stream<'a>> {
+        None
     }
 }
 
-impl Device for () {}
+impl Device<'_> for () {}
 
 /// How a stream works. Start from [`Options::new`] and change fields.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +93,9 @@ pub struct Options {
     pub rules: Rules,
     /// Worker mode: only [`Stream::serve`](super::Stream::serve) encodes commands. Default: off.
     pub worker: bool,
+    /// Whether a thread normally answers [`Device::wake_server`]. When none does, a call that
+    /// enqueues then stays until its command has left the host. Default: off.
+    pub has_server: bool,
     /// Gives every command a signal and timestamps. Default: off.
     pub profiling: bool,
     /// Waits never sleep. Default: off.
@@ -90,6 +114,7 @@ impl Options {
         Self {
             rules,
             worker: false,
+            has_server: false,
             profiling: false,
             spin_only: false,
             barrier_value: true,

@@ -1,14 +1,14 @@
-//! Turns records into packets.
+//! Turns entries into packets.
 //!
 //! A step reserves its slots and finds its signals before it changes anything. It returns the
 //! reservation unpublished, because an intercept queue's doorbell runs user code, which must not
 //! find the stream locked.
 
-use super::flight::Uncovered;
-use super::ledger::{Binding, HostWork, Ledger, Work, interest, marker};
-use super::pool::Pooled;
+use super::fence::Unfenced;
+use super::pool::PoolSignal;
+use super::state::{Binding, Change, HostWork, StreamState, Work, marker};
 use super::{Dependency, Event, Stream, Transfer};
-use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketKind, PacketType, SignalHandle};
+use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketKind, PacketType};
 use crate::sync::without_unwinding;
 use crate::{Dispatch, Error, Order, Reservation, Signal, Until};
 use core::mem::take;
@@ -16,7 +16,7 @@ use core::mem::take;
 /// Packets that become visible when this is dropped.
 pub(super) type Packets<'a> = Reservation<'a, &'a Signal>;
 
-/// Why the next record cannot be encoded now.
+/// Why the next entry cannot be encoded now.
 #[derive(Clone, Copy)]
 pub(super) enum Stop<'a> {
     /// There is none.
@@ -25,7 +25,7 @@ pub(super) enum Stop<'a> {
     NoSlot,
     NoSignal,
     /// It needs everything before it to have completed.
-    Behind,
+    NotIdle,
     /// It is the host's to run.
     Host,
     /// It waits for a signal, which the host must test.
@@ -36,16 +36,16 @@ pub(super) enum Stop<'a> {
 
 pub(super) type Emitted<'a> = Result<Option<Packets<'a>>, Stop<'a>>;
 
-impl<'a> Ledger<'a> {
-    /// Encodes the next record, or a packet that must come before it.
+impl<'a> StreamState<'a> {
+    /// Encodes the next entry, or a packet that must come before it.
     #[inline(never)]
     pub fn emit(&mut self, stream: &Stream<'a>, to: Binding<'a>) -> Emitted<'a> {
         if self.encoded == self.accepted {
             return Err(Stop::Drained);
         }
-        let plain = self.gate_len == 0 && self.poison.is_none() && self.fault.is_none();
+        let plain = self.barrier.is_empty() && self.skip_cause.is_none() && self.fault.is_none();
         let plain = plain && !self.is_checkpoint_due();
-        match self.record(self.encoded).work {
+        match self.entry(self.encoded).work {
             Work::Packet(packet) if plain => self.submit(to, packet),
             _ => self.emit_other(stream, to),
         }
@@ -53,20 +53,20 @@ impl<'a> Ledger<'a> {
 
     #[inline(never)]
     fn emit_other(&mut self, stream: &Stream<'a>, to: Binding<'a>) -> Emitted<'a> {
-        let work = self.record(self.encoded).work;
-        if let Some(cause) = self.poison.or(self.fault) {
-            self.gate_len = 0;
+        let work = self.entry(self.encoded).work;
+        if let Some(cause) = self.skip_cause.or(self.fault) {
+            self.barrier.clear();
             if !matches!(work, Work::Host(_)) {
                 return self.pass(Err(cause));
             }
         }
-        let is_wait = matches!(work, Work::Wait(_) | Work::Loan(..) | Work::Nothing);
-        if self.gate_len == self.gate.len() || (self.gate_len > 0 && !is_wait) {
-            return self.close_gate(to);
+        let is_wait = matches!(work, Work::Wait(_) | Work::ForeignFence(..) | Work::Nothing);
+        if self.barrier.is_full() || !(self.barrier.is_empty() || is_wait) {
+            return self.emit_barrier(to);
         }
         if self.is_checkpoint_due() {
             self.set_checkpoint();
-            if self.uncovered == Uncovered::Work
+            if self.unfenced == Unfenced::Work
                 && let Ok(packets) = self.mark(to)
             {
                 return Ok(Some(packets));
@@ -76,12 +76,12 @@ impl<'a> Ledger<'a> {
             Work::Packet(packet) => self.submit(to, packet),
             Work::Replay(replay) => self.replay(to, replay),
             Work::CopyEngine => {
-                // SAFETY: the record is a transfer's, so its block starts with one.
-                let transfer = unsafe { &*self.record(self.encoded).block.cast() };
+                // SAFETY: the entry is a transfer's, so its block starts with one.
+                let transfer = unsafe { &*self.entry(self.encoded).block.cast() };
                 self.hand_over(to, transfer, HostWork::Transfer)
             }
             Work::Until(until, mask) => self.wait_for_value(to, until, mask),
-            Work::Host(_) if !self.is_idle() => Err(Stop::Behind),
+            Work::Host(_) if !self.is_idle() => Err(Stop::NotIdle),
             Work::Host(_) => Err(Stop::Host),
             Work::Wait(Dependency::Event(event) | Dependency::EndOf(event))
                 if !core::ptr::eq(event.stream, stream) =>
@@ -100,35 +100,35 @@ impl<'a> Ledger<'a> {
                         Err(Stop::Signal(signal))
                     }
                     None => {
-                        self.borrowed += 1;
-                        self.add_to_gate(signal)
+                        self.external_waits += 1;
+                        self.add_to_barrier(signal)
                     }
                 }
             }
-            Work::Loan(_, pooled) => self.add_to_gate(pooled.signal),
-            Work::Wait(Dependency::EndOf(_)) | Work::Barred(..) | Work::Nothing => {
+            Work::ForeignFence(_, pooled) => self.add_to_barrier(pooled.signal),
+            Work::Wait(Dependency::EndOf(_)) | Work::UntilInRing(..) | Work::Nothing => {
                 self.pass(Ok(()))
             }
         }
     }
 
-    /// Moves past a record that needs no packet. A failure skips the rest of its command.
+    /// Moves past an entry that needs no packet. A failure skips the rest of its command.
     pub fn pass(&mut self, outcome: crate::Result<()>) -> Emitted<'a> {
-        self.poison = self.poison.or(outcome.err());
-        let failure = self.poison;
-        let record = self.record(self.encoded);
-        record.failure = failure;
-        if !matches!(record.work, Work::Loan(..)) {
-            record.work = Work::Nothing;
+        self.skip_cause = self.skip_cause.or(outcome.err());
+        let failure = self.skip_cause;
+        let entry = self.entry(self.encoded);
+        entry.failure = failure;
+        if !matches!(entry.work, Work::ForeignFence(..)) {
+            entry.work = Work::Nothing;
         }
-        if record.last {
-            self.poison = None;
+        if entry.last {
+            self.skip_cause = None;
         }
         (self.force_barrier, self.acquire_system) = (true, true);
         self.advance();
-        if self.uncovered == Uncovered::Nothing && self.gate_len == 0 {
-            match self.flying.clone().next_back() {
-                Some(newest) => self.flight(newest).through = self.encoded,
+        if self.unfenced == Unfenced::Nothing && self.barrier.is_empty() {
+            match self.fences.back() {
+                Some(newest) => newest.through = self.encoded,
                 None => self.complete_to(self.encoded),
             }
         }
@@ -137,14 +137,14 @@ impl<'a> Ledger<'a> {
 
     #[inline]
     pub fn advance(&mut self) {
-        if self.record(self.encoded).awaited {
+        if self.entry(self.encoded).awaited {
             self.checkpoint.0 = 0;
         }
         self.encoded += 1;
-        self.ring_bell(interest::ENCODED);
+        self.notify(Change::ENCODED);
     }
 
-    /// Encodes a record that is one packet.
+    /// Encodes an entry that is one packet.
     #[inline]
     pub fn submit(&mut self, to: Binding<'a>, packet: Packet) -> Emitted<'a> {
         let pooled = self.signal_if(self.encoded)?;
@@ -154,22 +154,22 @@ impl<'a> Ledger<'a> {
         Ok(Some(packets))
     }
 
-    /// A signal for the record, if it is observed.
+    /// A signal for the entry, if it is observed.
     #[inline]
-    pub fn signal_if(&mut self, sequence: u64) -> Result<Option<&'a Pooled<'a>>, Stop<'a>> {
-        match self.record(sequence).observed {
+    pub fn signal_if(&mut self, sequence: u64) -> Result<Option<&'a PoolSignal<'a>>, Stop<'a>> {
+        match self.entry(sequence).observed {
             true => Ok(Some(self.pool.find::<1>().ok_or(Stop::NoSignal)?[0])),
             false => Ok(None),
         }
     }
 
-    /// Writes a packet of the current record, with what its place in the stream adds to its header.
+    /// Writes a packet of the current entry, with what its place in the stream adds to its header.
     #[inline]
     pub fn put(
         &mut self,
         packets: &mut Packets<'a>,
         mut packet: Packet,
-        pooled: Option<&'a Pooled<'a>>,
+        pooled: Option<&'a PoolSignal<'a>>,
         through: u64,
     ) {
         let mut header = packet.header();
@@ -182,80 +182,79 @@ impl<'a> Ledger<'a> {
         {
             acquire = Some(FenceScope::System);
         }
-        self.uncovered = Uncovered::Work;
+        self.unfenced = Unfenced::Work;
         if let Some(pooled) = pooled {
             release = Some(FenceScope::System);
             packet.set_completion_signal(pooled.signal.handle());
             let timed = if self.options.profiling { self.encoded } else { 0 };
-            self.launch_flight(pooled, through, timed);
+            self.push_fence(pooled, through, timed);
         }
         if let (Some(acquire), Some(release)) = (acquire, release) {
             header = header.with_fences(acquire, release);
         }
         packet.set_header(header);
         self.count(&[packet]);
-        let record = self.record(self.encoded);
-        record.packet_id = record.packet_id.min(packets.first_id());
+        let entry = self.entry(self.encoded);
+        entry.packet_id = entry.packet_id.min(packets.first_id());
         push(packets, &packet);
     }
 
-    fn add_to_gate(&mut self, signal: &Signal) -> Emitted<'a> {
-        if self.gate_len == 0 {
-            (self.gate_start, self.gate) = (self.encoded, [SignalHandle::NONE; _]);
+    fn add_to_barrier(&mut self, signal: &Signal) -> Emitted<'a> {
+        if self.barrier.is_empty() {
+            self.barrier_start = self.encoded;
         }
-        if let Some(place) = self.gate.get_mut(self.gate_len) {
-            *place = signal.handle();
-            self.gate_len += 1;
-        }
+        // A full barrier has been emitted.
+        let _ = self.barrier.push(signal.handle());
         self.advance();
         Ok(None)
     }
 
-    /// Emits the barrier for the dependencies gathered. Earlier work gets a signal first, or its
-    /// events could be seen only from behind a barrier that may stay shut.
-    fn close_gate(&mut self, to: Binding<'a>) -> Emitted<'a> {
-        if self.uncovered == Uncovered::Work {
+    /// Emits the barrier for the dependencies gathered. Earlier work gets a fence first, or its
+    /// events could be seen only from behind a barrier that may stay closed.
+    fn emit_barrier(&mut self, to: Binding<'a>) -> Emitted<'a> {
+        if self.unfenced == Unfenced::Work {
             return self.mark(to).map(Some);
         }
         let mut packets = reserve(to, 1)?;
         let mut barrier = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
-        barrier.dependencies = self.gate;
+        barrier.dependencies.iter_mut().zip(&self.barrier).for_each(|(to, from)| *to = *from);
         push(&mut packets, &barrier.into());
-        (self.gate_len, self.uncovered, self.acquire_system) = (0, Uncovered::Waits, true);
+        self.barrier.clear();
+        (self.unfenced, self.acquire_system) = (Unfenced::Waits, true);
         Ok(Some(packets))
     }
 
     fn wait_for_value(&mut self, to: Binding<'a>, until: Until<'a>, mask: i64) -> Emitted<'a> {
         let on_host = !self.options.barrier_value;
         if on_host && !self.is_idle() {
-            return Err(Stop::Behind);
+            return Err(Stop::NotIdle);
         }
         match test_value(until, mask) {
             Some(Err(cause)) => self.pass(Err(cause)),
             None if on_host => Err(Stop::Signal(until.signal)),
             Some(Ok(())) if on_host => {
-                self.record(self.encoded).work = Work::Packet(marker().into());
+                self.entry(self.encoded).work = Work::Packet(marker().into());
                 self.acquire_system = true;
                 Ok(None)
             }
-            _ if self.uncovered == Uncovered::Work => self.mark(to).map(Some),
+            _ if self.unfenced == Unfenced::Work => self.mark(to).map(Some),
             _ => {
                 // The value may change again, so only a signal tells that the barrier has opened.
                 let sequence = self.encoded;
-                self.record(sequence).observed = true;
+                self.entry(sequence).observed = true;
                 let barrier =
                     BarrierValue::new(until.signal.handle(), until.condition, until.operand);
                 let barrier = barrier.masked(mask).fences(FenceScope::None, FenceScope::None);
                 let packets = self.submit(to, barrier.into())?;
-                self.record(sequence).work = Work::Barred(until, mask);
-                (self.borrowed, self.acquire_system) = (self.borrowed + 1, true);
+                self.entry(sequence).work = Work::UntilInRing(until, mask);
+                (self.external_waits, self.acquire_system) = (self.external_waits + 1, true);
                 Ok(packets)
             }
         }
     }
 
     /// Switches to the copy engine and back: a marker releases it, and a barrier waits for it.
-    /// `on_host` is what the record becomes if the engine has no room.
+    /// `on_host` is what the entry becomes if the engine has no room.
     pub fn hand_over(
         &mut self,
         to: Binding<'a>,
@@ -268,7 +267,7 @@ impl<'a> Ledger<'a> {
         match without_unwinding(|| to.device.start_transfer(transfer, ready.signal, done.signal)) {
             Ok(()) => {}
             Err(Error::WouldBlock) => {
-                self.record(self.encoded).work = Work::Host(on_host);
+                self.entry(self.encoded).work = Work::Host(on_host);
                 return Ok(Some(packets));
             }
             Err(cause) => return self.pass(Err(cause)).map(|_| Some(packets)),
@@ -278,21 +277,23 @@ impl<'a> Ledger<'a> {
         // The barrier has a signal even if nobody observes it, or the other two would not come free.
         let back = Barrier::and([done.signal.handle()]).fences(FenceScope::None, FenceScope::None);
         self.put(&mut packets, back.into(), Some(own), self.encoded + u64::from(rest.is_none()));
-        ready.hold();
-        done.hold();
-        self.flight(self.flying.end - 1).handover = Some([ready, done]);
+        ready.retain();
+        done.retain();
+        if let Some(fence) = self.fences.back() {
+            fence.handover = Some([ready, done]);
+        }
         self.acquire_system = true;
         match rest {
-            Some(rest) => self.record(self.encoded).work = Work::Replay(rest),
+            Some(rest) => self.entry(self.encoded).work = Work::Replay(rest),
             None => self.advance(),
         }
         Ok(Some(packets))
     }
 
-    /// Adds the dispatches among `packets` to the tally, if there is one.
+    /// Adds the dispatches among `packets` to the counters, if those are on.
     #[inline]
     pub fn count(&mut self, packets: &[Packet]) {
-        let Some([dispatches, workgroups]) = &mut self.tally else { return };
+        let Some([dispatches, workgroups]) = &mut self.counters else { return };
         for packet in packets {
             if let PacketKind::KernelDispatch(packet) = packet.kind() {
                 let dispatch = Dispatch::new(packet, 0, &self.options.rules);
@@ -318,7 +319,7 @@ pub(super) fn reserve<'a>(to: Binding<'a>, count: usize) -> Result<Packets<'a>, 
 
 #[inline]
 pub(super) fn push(packets: &mut Packets<'_>, packet: &Packet) {
-    // SAFETY: whoever enqueued a command vouches for its packets, and the stream keeps their
+    // SAFETY: `enqueue` requires a command's packets to be sound, and the stream keeps their
     // arguments and signals until they have completed. The slot was reserved for this one.
     let _ = unsafe { packets.push(packet) };
 }

@@ -1,9 +1,9 @@
 //! What stands for a command once it has been accepted, and what can be learnt from it.
 
 use super::Stream;
-use super::callback::{Callback, Pending};
-use super::ledger::{Ledger, interest};
+use super::state::{Change, StreamState};
 use super::wait::Goal;
+use crate::host::{CallOnce, Inline};
 use crate::{Error, Result, Wait};
 use core::fmt;
 use core::ops::Range;
@@ -11,7 +11,7 @@ use core::ops::Range;
 /// A command's place in its stream. It holds no resource.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
-    /// Both fields are for the Linux adapter, and outside the compatibility promise.
+    /// Both fields are for aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
     pub stream: &'a Stream<'a>,
     /// Rises from one command to the next, never repeats, and is never 0.
@@ -22,6 +22,20 @@ pub struct Event<'a> {
 impl fmt::Debug for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Event({:p}, {})", self.stream, self.sequence)
+    }
+}
+
+/// A callback, and the command that it waits for.
+pub(super) struct PendingCallback {
+    pub sequence: u64,
+    /// Set when the command fails.
+    pub failure: Option<Error>,
+    callback: Inline<dyn CallOnce<Result<()>>>,
+}
+
+impl PendingCallback {
+    pub fn call(self) {
+        self.callback.call(self.failure.map_or(Ok(()), Err));
     }
 }
 
@@ -39,31 +53,46 @@ pub enum Status {
     Complete,
     /// It failed, or did not run because something that it depends on did.
     Failed(Error),
-    /// It has ended, and its record has been reused.
+    /// It has ended, and its entry has been reused. [`Event::wait`] still says how it ended.
     Recycled,
 }
 
 impl Event<'_> {
-    /// Refuses a sequence that the stream has not issued.
+    /// Whether the command has yet to leave the host. Refuses a sequence that was never issued.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
-    pub fn check(self) -> Result<()> {
-        self.stream.lock().check_issued(self.sequence)
+    pub fn is_on_host(self) -> Result<bool> {
+        let state = self.stream.lock();
+        state.check_issued(self.sequence).map(|()| self.sequence >= state.encoded)
     }
 
-    /// Waits for the command to end, and returns how it did. A recycled event answers `Ok` only if
-    /// it is known to have succeeded, and otherwise [`Error::EventRecycled`].
+    /// Waits for the command to end, and returns how it did. A success is known for ever. A failure
+    /// is known until at least as many more have come as the stream has entries, and beyond that
+    /// while it is asked about; then it reads as a success.
     pub fn wait(self, wait: Wait) -> Result<()> {
-        let ledger = self.stream.lock();
-        ledger.check_issued(self.sequence)?;
-        (self.stream).reach(ledger, Goal::Completed(self.sequence), wait)?;
-        self.stream.lock().outcome(self.sequence)
+        self.wait_for_end(wait)?;
+        self.stream.lock().failures.cause(self.sequence, true).map_or(Ok(()), Err)
+    }
+
+    /// Waits for the command to end in any way. A failure is left for another call to report.
+    pub fn wait_for_end(self, wait: Wait) -> Result<()> {
+        let state = self.stream.lock();
+        state.check_issued(self.sequence)?;
+        self.stream.reach(state, Goal::Completed(self.sequence), wait)
+    }
+
+    /// As [`Stream::drain_unless_stalled`], for one command.
+    ///
+    /// For aqlite's runtime, and outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn wait_unless_stalled(self) -> bool {
+        self.stream.reach_unless_stalled(Goal::Completed(self.sequence))
     }
 
     /// Whether the stream has already seen the command end. This does no work towards it.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
     pub fn is_retired(self) -> bool {
         self.sequence < self.stream.lock().completed
@@ -71,8 +100,8 @@ impl Event<'_> {
 
     /// How far the command has got.
     pub fn status(self) -> Result<Status> {
-        self.check()?;
-        let _ = self.wait(Wait::NONE);
+        self.is_on_host()?;
+        let _ = self.wait_for_end(Wait::NONE);
         Ok(self.stream.lock().status(self.sequence))
     }
 
@@ -87,57 +116,59 @@ impl Event<'_> {
     }
 
     /// Has the stream's server call `callback` once the command has ended, waiting for room to
-    /// keep it. Callbacks run one at a time, in the order of their commands. One that cannot be
-    /// kept is handed back with the reason.
-    pub fn on_complete(self, callback: Callback, wait: Wait) -> Result<(), (Error, Callback)> {
-        let (stream, sequence) = (self.stream, self.sequence);
-        let mut ledger = stream.lock();
-        if let Err(cause) = ledger.check_issued(sequence) {
-            return Err((cause, callback));
+    /// keep it. Callbacks run one at a time, in the order of their commands. The closure captures at
+    /// most 64 bytes, and a panic in it aborts the process.
+    pub fn on_complete(
+        self,
+        wait: Wait,
+        callback: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        self.add_callback(crate::inline!(callback), wait)
+    }
+
+    fn add_callback(
+        self,
+        callback: Inline<dyn CallOnce<Result<()>>>,
+        mut wait: Wait,
+    ) -> Result<()> {
+        let Self { stream, sequence } = self;
+        let mut state = stream.lock();
+        state.check_issued(sequence)?;
+        while let (true, Some(oldest)) = (state.callbacks.is_full(), state.next_callback()) {
+            wait = stream.wait_for(state, Goal::Finished(oldest), wait)?;
+            state = stream.lock();
         }
-        while ledger.callbacks.is_full() {
-            let oldest = ledger.callbacks.first().map_or(0, |first| first.sequence);
-            match stream.reach(ledger, Goal::Finished(oldest), wait) {
-                Ok(()) => ledger = stream.lock(),
-                Err(Error::Timeout) if wait == Wait::NONE => {
-                    return Err((Error::WouldBlock, callback));
-                }
-                Err(cause) => return Err((cause, callback)),
-            }
+        let failure = state.failures.cause(sequence, true);
+        let pending = PendingCallback { sequence, failure, callback };
+        if state.binding.is_none() {
+            drop(state);
+            crate::sync::without_unwinding(|| pending.call());
+            return Ok(());
         }
-        let outcome = (sequence < ledger.completed).then(|| ledger.outcome(sequence));
-        match (ledger.binding, outcome) {
-            (None, Some(outcome)) => {
-                drop(ledger);
-                callback.call(outcome);
-            }
-            _ => {
-                ledger.callbacks.insert(Pending { sequence, outcome, callback });
-                ledger.ring_bell(interest::ENDED);
-                // Marks the command's place now, before later ones can come between.
-                let _ = stream.reach(ledger, Goal::Completed(sequence), Wait::NONE);
-            }
-        }
+        let index = state.callbacks.partition_point(|other| other.sequence <= sequence);
+        state.callbacks.insert(index, pending);
+        state.notify(Change::ENDED);
+        // Fences the command now, before later ones can come between.
+        let _ = stream.reach(state, Goal::Completed(sequence), Wait::NONE);
         Ok(())
     }
 }
 
-impl Ledger<'_> {
+impl StreamState<'_> {
     pub fn check_issued(&self, sequence: u64) -> Result<()> {
         let issued = (1..self.accepted).contains(&sequence);
         issued.then_some(()).ok_or(Error::StaleHandle)
     }
 
     fn is_recycled(&self, sequence: u64) -> bool {
-        self.accepted - sequence > self.records.len() as u64
+        self.accepted - sequence > self.entries.len() as u64
     }
 
-    /// How an encoded record has fared so far. A recycled one succeeded unless it lies between
-    /// two failures.
+    /// How an entry has fared so far.
     pub fn outcome(&mut self, sequence: u64) -> Result<()> {
-        let failure = match self.is_recycled(sequence) {
-            true => self.failures.contains(&sequence).then_some(Error::EventRecycled),
-            false => self.record(sequence).failure,
+        let failure = match sequence < self.completed {
+            true => self.failures.cause(sequence, false),
+            false => self.entry(sequence).failure,
         };
         failure.map_or(Ok(()), Err)
     }
@@ -147,13 +178,13 @@ impl Ledger<'_> {
             return Status::Recycled;
         }
         if sequence < self.completed {
-            return (self.record(sequence).failure).map_or(Status::Complete, Status::Failed);
+            return self.failures.cause(sequence, true).map_or(Status::Complete, Status::Failed);
         }
-        let first = sequence - u64::from(self.record(sequence).earlier_steps);
+        let first = sequence - u64::from(self.entry(sequence).earlier_steps);
         let taken = self.binding.map_or(0, |to| to.queue.ring().read_index());
         if first < self.completed
             || (self.server != 0 && self.serving == first)
-            || self.record(first).packet_id < taken
+            || self.entry(first).packet_id < taken
         {
             Status::Running
         } else if first < self.encoded {
@@ -171,11 +202,11 @@ impl Ledger<'_> {
             Status::Recycled => return Err(Error::EventRecycled),
             _ => return Err(Error::WouldBlock),
         }
-        let first = sequence - u64::from(self.record(sequence).earlier_steps);
+        let first = sequence - u64::from(self.entry(sequence).earlier_steps);
         if self.is_recycled(first) {
             return Err(Error::EventRecycled);
         }
-        let times = self.record(first).times.start..self.record(sequence).times.end;
+        let times = self.entry(first).times.start..self.entry(sequence).times.end;
         (times.end != 0).then_some(times).ok_or(Error::NotProfiled)
     }
 }

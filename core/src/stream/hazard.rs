@@ -44,17 +44,20 @@ pub(super) struct Hazards {
     len: usize,
     /// One of them touches memory that is not in `ranges`.
     unknown: bool,
+    /// Off, declared accesses are taken never to conflict.
+    is_tracking: bool,
 }
 
 impl Hazards {
-    pub const fn new() -> Self {
-        Self { ranges: [Access::read(0, 0); CAPACITY], len: 0, unknown: false }
+    pub const fn new(is_tracking: bool) -> Self {
+        Self { ranges: [Access::read(0, 0); CAPACITY], len: 0, unknown: false, is_tracking }
     }
 
     /// Adds a dispatch, and returns whether it must wait for those before it. `None` stands for
     /// all of memory.
     #[inline]
     pub fn admit(&mut self, accesses: Option<&[Access]>, ordered: bool) -> bool {
+        let accesses = accesses.map(|declared| if self.is_tracking { declared } else { &[] });
         match accesses.filter(|accesses| accesses.len() <= CAPACITY) {
             Some(accesses) => self.admit_declared(accesses, ordered),
             None => {

@@ -8,7 +8,7 @@ pub(super) const MIN_ALIGNMENT: usize = 16;
 
 /// Positions only rise. A block never wraps: the bytes at the end are skipped instead.
 #[derive(Clone, Copy)]
-pub(super) struct Kernargs {
+pub(super) struct KernargRing {
     base: *mut u8,
     len: usize,
     /// Where the next block goes, counted from `base`.
@@ -17,7 +17,7 @@ pub(super) struct Kernargs {
     tail: u64,
 }
 
-impl Kernargs {
+impl KernargRing {
     pub fn new(memory: &mut [MaybeUninit<u8>]) -> Self {
         Self { base: memory.as_mut_ptr().cast(), len: memory.len(), offset: 0, head: 0, tail: 0 }
     }

@@ -4,6 +4,7 @@
 //! order, but dispatches that declare their [`Access`]es overlap where those allow. Whatever can
 //! fail on the host holds the commands behind it on the host, so that a failure skips only its
 //! dependants. A queue fault fails everything that has not completed, and all that comes later.
+//! [`Stream::finish`] reports whatever failure no event has.
 //!
 //! ```
 //! use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
@@ -51,26 +52,27 @@
 #![allow(unsafe_code)]
 
 mod admission;
-mod callback;
 mod command;
+mod deque;
 mod device;
 mod encoder;
 mod event;
-mod express;
-mod flight;
+mod failure;
+mod fast_path;
+mod fence;
+mod foreign;
 mod hazard;
 mod kernarg;
-mod ledger;
-mod loan;
 mod pool;
 mod progress;
 mod recording;
 mod replay;
+mod stall;
+mod state;
 mod wait;
 mod watch;
 
 pub use crate::transfer::{Pitched, Transfer};
-pub use callback::Callback;
 pub use command::{Command, Dependency, HostFn, ReleaseFn, Step};
 pub use device::{Device, Options, Route};
 pub use event::{Event, Status};
@@ -78,37 +80,37 @@ pub use hazard::Access;
 pub use recording::Recording;
 pub use watch::Watch;
 
-use crate::abi::SignalHandle;
-use crate::atomic::{AtomicU32, Ordering::*, spin_loop};
-use crate::sync::{Mutex, without_unwinding};
+use crate::atomic::{AtomicU32, Ordering::Acquire};
+use crate::sync::{Mutex, poll_until, without_unwinding};
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
-use callback::{Callbacks, Pending};
 use core::mem::MaybeUninit;
-use core::ops::Range;
+use deque::Deque;
 use encoder::Stop;
-use flight::{Flight, Uncovered};
+use event::PendingCallback;
+use failure::{Failure, Failures};
+use fence::{Fence, Unfenced};
 use hazard::Hazards;
-use kernarg::Kernargs;
-use ledger::{Binding, Ledger, Record, interest};
-use pool::{KEPT, Pool, Pooled};
+use kernarg::KernargRing;
+use pool::{PoolSignal, RESERVED, SignalPool};
 use progress::Guard;
+use state::{Binding, Change, Entry, StreamState};
 use wait::Goal;
 
 /// How much a stream holds. Reaching any of these is back-pressure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
-    records: u32,
+    entries: u32,
     signals: u32,
     callbacks: u32,
 }
 
 impl Capacity {
-    /// - `records`: one for each step and each dependency that has not retired. An event's status
+    /// - `entries`: one for each step and each dependency that has not retired. An event's status
     ///   and timestamps last until this many more have been accepted. A power of two, at least 4.
     /// - `signals`: observed commands and markers in flight. A power of two, at least 8.
     /// - `callbacks`: those that have yet to run. At least 1.
-    pub const fn new(records: u32, signals: u32, callbacks: u32) -> Self {
-        Self { records, signals, callbacks }
+    pub const fn new(entries: u32, signals: u32, callbacks: u32) -> Self {
+        Self { entries, signals, callbacks }
     }
 
     /// How much memory [`Stream::new`] needs.
@@ -116,10 +118,11 @@ impl Capacity {
         const fn room<T>(count: u32) -> usize {
             (size_of::<T>().saturating_mul(count as usize)).saturating_add(align_of::<T>())
         }
-        room::<Record<'_>>(self.records)
-            .saturating_add(room::<Pooled<'_>>(self.signals))
-            .saturating_add(room::<Flight<'_>>(self.signals))
-            .saturating_add(room::<Pending>(self.callbacks))
+        room::<Entry<'_>>(self.entries)
+            .saturating_add(room::<PoolSignal<'_>>(self.signals))
+            .saturating_add(room::<Fence<'_>>(self.signals))
+            .saturating_add(room::<Failure>(self.entries.saturating_mul(2)))
+            .saturating_add(room::<PendingCallback>(self.callbacks))
     }
 }
 
@@ -128,12 +131,12 @@ impl Capacity {
 /// Commands that are held on the host go on only inside the stream's waits, or in
 /// [`Stream::serve`]. Without a thread for that, call it from the main loop.
 pub struct Stream<'a> {
-    ledger: Mutex<Ledger<'a>>,
+    state: Mutex<StreamState<'a>>,
     platform: &'a dyn Platform,
     /// How many times other streams' barriers name signals of this one.
-    loans: AtomicU32,
+    foreign_references: AtomicU32,
     /// Threads that use the queue or the device without the lock.
-    visitors: AtomicU32,
+    unlocked_users: AtomicU32,
 }
 
 /// Takes `count` uninitialised values from the front of `memory`.
@@ -159,60 +162,63 @@ impl<'a> Stream<'a> {
         signals: &mut dyn Iterator<Item = &'a Signal>,
     ) -> Result<Self> {
         let fits = |count: u32, least: usize| count.is_power_of_two() && count as usize >= least;
-        if !fits(capacity.records, 4)
-            || !fits(capacity.signals, 2 * KEPT)
+        if !fits(capacity.entries, 4)
+            || !fits(capacity.signals, 2 * RESERVED)
             || capacity.callbacks == 0
         {
             return Err(Error::InvalidSize);
         }
-        let records = carve(&mut memory, capacity.records)?;
-        let pooled = carve::<Pooled<'a>>(&mut memory, capacity.signals)?;
-        let flights = carve(&mut memory, capacity.signals)?;
+        let entries = carve(&mut memory, capacity.entries)?;
+        let pooled = carve::<PoolSignal<'a>>(&mut memory, capacity.signals)?;
+        let fences = carve(&mut memory, capacity.signals)?;
+        let failures = carve(&mut memory, capacity.entries.saturating_mul(2))?;
         let callbacks = carve(&mut memory, capacity.callbacks)?;
-        let bell = signals.next().ok_or(Error::TooManySignals)?;
+        let progress = signals.next().ok_or(Error::TooManySignals)?;
         for place in pooled.iter_mut() {
-            place.write(Pooled::new(signals.next().ok_or(Error::TooManySignals)?));
+            place.write(PoolSignal::new(signals.next().ok_or(Error::TooManySignals)?));
         }
-        let ledger = Ledger {
+        let state = StreamState {
             binding: None,
             options: Options::new(Rules::new(0)),
-            records,
+            entries,
             accepted: 1,
             encoded: 1,
             completed: 1,
             reclaimed: 1,
             first: 1,
-            failures: Range { start: u64::MAX, end: 0 },
-            kernargs: Kernargs::new(&mut []),
-            hazards: Hazards::new(),
+            failures: Failures::new(failures),
+            kernargs: KernargRing::new(&mut []),
+            hazards: Hazards::new(true),
             // SAFETY: each was written above.
-            pool: Pool::new(unsafe { pooled.assume_init_ref() }),
-            flights,
-            flying: 0..0,
-            uncovered: Uncovered::Nothing,
+            pool: SignalPool::new(unsafe { pooled.assume_init_ref() }),
+            fences: Deque::new(fences),
+            unfenced: Unfenced::Nothing,
             checkpoint: (0, 0),
-            gate: [SignalHandle::NONE; _],
-            gate_len: 0,
-            gate_start: 0,
-            borrowed: 0,
+            barrier: heapless::Vec::new(),
+            barrier_start: 0,
+            external_waits: 0,
             expects_wait: false,
             force_barrier: false,
             acquire_system: true,
-            poison: None,
+            skip_cause: None,
             fault: None,
-            callbacks: Callbacks::new(callbacks),
+            callbacks: Deque::new(callbacks),
             server: 0,
             serving: 0,
+            callbacks_called: 0,
+            server_awaits: None,
+            deferred: 0,
+            next_stall_check: 0,
             releaser: 0,
-            tally: None,
-            bell,
-            interest: 0,
+            counters: None,
+            progress,
+            wanted: Change::empty(),
         };
         Ok(Self {
-            ledger: Mutex::new(ledger),
-            platform: bell.hub.platform,
-            loans: AtomicU32::new(0),
-            visitors: AtomicU32::new(0),
+            state: Mutex::new(state),
+            platform: progress.hub.platform,
+            foreign_references: AtomicU32::new(0),
+            unlocked_users: AtomicU32::new(0),
         })
     }
 
@@ -221,12 +227,12 @@ impl<'a> Stream<'a> {
     pub fn attach(
         &'a self,
         queue: &'a Queue<'a>,
-        device: &'a dyn Device,
+        device: &'a dyn Device<'a>,
         kernargs: &'a mut [MaybeUninit<u8>],
         options: Options,
     ) -> Result<()> {
-        let mut ledger = self.lock();
-        if ledger.binding.is_some() {
+        let mut state = self.lock();
+        if state.binding.is_some() {
             return Err(Error::AlreadyClaimed);
         }
         if queue.ring().size() < 4 {
@@ -235,32 +241,32 @@ impl<'a> Stream<'a> {
         if options.profiling {
             queue.set_profiling(true);
         }
-        (ledger.binding, ledger.options) = (Some(Binding { queue, device }), options);
-        (ledger.kernargs, ledger.checkpoint) = (Kernargs::new(kernargs), (0, 0));
-        (ledger.first, ledger.fault, ledger.tally) = (ledger.accepted, None, None);
+        (state.binding, state.options) = (Some(Binding { queue, device }), options);
+        state.hazards = Hazards::new(options.track_hazards);
+        (state.kernargs, state.checkpoint) = (KernargRing::new(kernargs), (0, 0));
+        (state.first, state.fault, state.counters) = (state.accepted, None, None);
         Ok(())
     }
 
-    /// Terminates: drains the stream, then lets go of all that `attach` gave it. Its events keep
-    /// their meaning, and it can be attached again, which is the way on from a fault. Not while
-    /// another thread is inside a call that enqueues on it.
-    pub fn detach(&'a self) -> Result<()> {
-        loop {
-            let ledger = self.lock();
-            let last = ledger.accepted - 1;
-            self.reach(ledger, Goal::Finished(last), Wait::FOREVER)?;
-            let mut ledger = self.lock();
-            if ledger.reclaimed == ledger.accepted && ledger.callbacks.first().is_none() {
-                ledger.binding = None;
-                break;
-            }
+    /// Drains the stream, then lets go of all that `attach` gave it. Its events keep their meaning,
+    /// and it can be attached again, which is the way on from a fault. Not while another thread is
+    /// inside a call that enqueues on it.
+    ///
+    /// Returns the first failure that has not been reported, if there is one.
+    pub fn detach(&'a self) -> Result<Option<Error>> {
+        let mut state = self.lock();
+        while state.reclaimed < state.accepted || state.has_callbacks_to(u64::MAX) {
+            let last = state.accepted - 1;
+            self.reach(state, Goal::Finished(last), Wait::FOREVER)?;
+            state = self.lock();
         }
-        // Acquire: pairs with the visitors' leaving.
-        while self.visitors.load(Acquire) != 0 {
-            spin_loop();
-            self.platform.yield_now();
-        }
-        Ok(())
+        state.binding = None;
+        let unreported = state.failures.report_first(u64::MAX);
+        while state.failures.report_first(u64::MAX).is_some() {}
+        drop(state);
+        // Acquire: pairs with `unlocked`.
+        poll_until(self.platform, || self.unlocked_users.load(Acquire) == 0);
+        Ok(unreported)
     }
 
     /// Accepts a command, waiting for room. It is not accepted if this fails; [`Wait::NONE`] fails
@@ -276,9 +282,9 @@ impl<'a> Stream<'a> {
     /// method says, and hazards are tracked. The stream and its `kernargs` outlive the command.
     #[inline]
     pub unsafe fn enqueue(&'a self, command: &Command<'_, 'a>, wait: Wait) -> Result<Event<'a>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both paths require what this function does.
         unsafe {
-            match self.express(command) {
+            match self.enqueue_fast(command) {
                 Some(sequence) => Ok(self.event(sequence)),
                 None => self.accept_and_send(command, wait),
             }
@@ -294,14 +300,14 @@ impl<'a> Stream<'a> {
         mut wait: Wait,
     ) -> Result<Event<'a>> {
         loop {
-            let mut ledger = self.lock();
-            // SAFETY: the caller's promise.
-            match unsafe { ledger.accept(command) } {
+            let mut state = self.lock();
+            // SAFETY: `enqueue`'s requirements are this function's.
+            match unsafe { state.accept(command) } {
                 Ok(sequence) => {
-                    self.send(ledger, sequence, wait);
+                    self.send(state, sequence, wait);
                     return Ok(self.event(sequence));
                 }
-                Err(Error::WouldBlock) => wait = self.make_room(ledger, wait)?,
+                Err(Error::WouldBlock) => wait = self.make_room(state, wait)?,
                 Err(cause) => return Err(cause),
             }
         }
@@ -312,7 +318,7 @@ impl<'a> Stream<'a> {
     /// # Safety
     /// The same.
     pub unsafe fn try_enqueue(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `enqueue`'s requirements are this function's.
         unsafe { self.enqueue(command, Wait::NONE) }
     }
 
@@ -320,79 +326,85 @@ impl<'a> Stream<'a> {
     /// neither waits nor runs user code. Follow it with [`Stream::submit`] or, after
     /// [`Error::WouldBlock`], with [`Stream::wait_for_room`].
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     ///
     /// # Safety
     /// As for [`Stream::enqueue`].
     #[doc(hidden)]
     pub unsafe fn accept(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `enqueue`'s requirements are this function's.
         unsafe { self.lock().accept(command) }.map(|sequence| self.event(sequence))
     }
 
     /// Sends accepted commands on their way, waiting only for ring slots and signals.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
     pub fn submit(&'a self, wait: Wait) {
-        let ledger = self.lock();
-        let last = ledger.accepted - 1;
-        self.send(ledger, last, wait);
+        let state = self.lock();
+        let last = state.accepted - 1;
+        self.send(state, last, wait);
     }
 
     /// Waits until some room has come free. Returns what is left of `wait`.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
     pub fn wait_for_room(&'a self, wait: Wait) -> Result<Wait> {
         self.make_room(self.lock(), wait)
     }
 
+    fn make_room(&'a self, state: Guard<'a>, wait: Wait) -> Result<Wait> {
+        let oldest = state.reclaimed.min(state.accepted - 1);
+        self.wait_for(state, Goal::Reclaimed(oldest), wait)
+    }
+
+    /// Waits for a goal that makes room. Returns what is left of `wait`.
     #[cold]
-    fn make_room(&'a self, ledger: Guard<'a>, mut wait: Wait) -> Result<Wait> {
-        if wait != Wait::FOREVER {
-            wait = wait.fixed(self.platform);
-        }
-        let oldest = ledger.reclaimed.min(ledger.accepted - 1);
-        match self.reach(ledger, Goal::Reclaimed(oldest), wait) {
+    fn wait_for(&'a self, state: Guard<'a>, goal: Goal, wait: Wait) -> Result<Wait> {
+        let wait = wait.fixed(self.platform);
+        match self.reach(state, goal, wait) {
             Err(Error::Timeout) if wait == Wait::NONE => Err(Error::WouldBlock),
             outcome => outcome.map(|()| wait),
         }
     }
 
     /// Encodes up to `sequence`, or leaves that to the server.
-    fn send(&'a self, mut ledger: Guard<'a>, sequence: u64, wait: Wait) {
-        let Some(to) = ledger.binding else { return };
-        if ledger.options.worker && without_unwinding(|| to.device.summon()) {
-            return ledger.ring_bell(interest::ACCEPTED);
+    fn send(&'a self, mut state: Guard<'a>, sequence: u64, wait: Wait) {
+        let Some(to) = state.binding else { return };
+        if state.options.worker
+            && state.server == 0
+            && without_unwinding(|| to.device.wake_server())
+        {
+            return state.notify(Change::ACCEPTED);
         }
         loop {
-            match ledger.emit(self, to) {
+            match state.emit(self, to) {
                 Ok(None) => {}
                 Ok(Some(packets)) => {
-                    let done = sequence < ledger.encoded;
-                    drop(ledger);
+                    let done = sequence < state.encoded;
+                    drop(state);
                     drop(packets);
                     if done {
                         return;
                     }
-                    ledger = self.lock();
+                    state = self.lock();
                 }
                 Err(Stop::Drained) => return,
-                Err(Stop::Foreign(event)) => match self.resolve(ledger, event) {
-                    (again, None) => ledger = again,
+                Err(Stop::Foreign(event)) => match self.resolve(state, event) {
+                    (again, None) => state = again,
                     (again, Some(_)) => return self.send_slowly(again, sequence, wait),
                 },
-                Err(_) => return self.send_slowly(ledger, sequence, wait),
+                Err(_) => return self.send_slowly(state, sequence, wait),
             }
         }
     }
 
     #[cold]
-    fn send_slowly(&'a self, mut ledger: Guard<'a>, sequence: u64, wait: Wait) {
-        ledger.ring_bell(interest::ACCEPTED);
+    fn send_slowly(&'a self, mut state: Guard<'a>, sequence: u64, wait: Wait) {
+        state.notify(Change::ACCEPTED);
         // The command is accepted: if the wait ends first, the server or a later call sends it.
-        let _ = self.reach(ledger, Goal::Placed(sequence), wait);
+        let _ = self.reach(state, Goal::Placed(sequence), wait);
     }
 
     const fn event(&'a self, sequence: u64) -> Event<'a> {
@@ -401,59 +413,92 @@ impl<'a> Stream<'a> {
 
     /// The newest command since the stream was attached.
     pub fn last(&'a self) -> Option<Event<'a>> {
-        let ledger = self.lock();
-        (ledger.accepted > ledger.first).then(|| self.event(ledger.accepted - 1))
+        let state = self.lock();
+        (state.accepted > state.first).then(|| self.event(state.accepted - 1))
     }
 
     /// Waits until every command so far has been handed to the agent, or has run on the host.
     pub fn flush(&'a self, wait: Wait) -> Result<()> {
-        let ledger = self.lock();
-        let last = ledger.accepted - 1;
-        self.reach(ledger, Goal::Encoded(last), wait)
+        let state = self.lock();
+        let last = state.accepted - 1;
+        self.reach(state, Goal::Encoded(last), wait)
     }
 
     /// Waits until every command so far has ended, its arguments are released and its callbacks
-    /// have returned. Fails with the queue's fault, but not for a command that failed alone.
+    /// have returned.
+    ///
+    /// # Errors
+    /// The first of their failures that no event, callback or `finish` has reported; the others
+    /// with the same cause then count as reported. Otherwise the queue's fault, every time.
     pub fn finish(&'a self, wait: Wait) -> Result<()> {
-        let mut ledger = self.lock();
-        let last = ledger.accepted - 1;
-        ledger.expects_wait = last == ledger.reclaimed && wait != Wait::NONE;
-        self.reach(ledger, Goal::Finished(last), wait)?;
+        let mut state = self.lock();
+        let last = state.accepted - 1;
+        state.expects_wait = last == state.reclaimed && wait != Wait::NONE;
+        self.reach(state, Goal::Finished(last), wait)?;
+        let mut state = self.lock();
+        state.failures.report_first(last).or(state.fault).map_or(Ok(()), Err)
+    }
+
+    /// As [`Stream::finish`], but a command's own failure is left for another call to report.
+    pub fn drain(&'a self, wait: Wait) -> Result<()> {
+        let state = self.lock();
+        let last = state.accepted - 1;
+        self.reach(state, Goal::Finished(last), wait)?;
         self.lock().fault.map_or(Ok(()), Err)
     }
 
-    /// Whether [`Stream::finish`] would return at once.
+    /// Whether [`Stream::finish`] would return at once. It fails only with the queue's fault.
     pub fn query(&'a self) -> Result<bool> {
-        match self.finish(Wait::NONE) {
+        match self.drain(Wait::NONE) {
             Err(Error::Timeout) => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }
 
+    /// Drains the stream for a drop, and returns whether it did. It gives up once the stream has
+    /// waited half a second for the program itself, or for anything if the caller is a callback.
+    ///
+    /// For aqlite's runtime, and outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn drain_unless_stalled(&'a self) -> bool {
+        let last = self.lock().accepted - 1;
+        self.reach_unless_stalled(Goal::Finished(last))
+    }
+
     /// Returns how many dispatches and workgroups have gone into the ring since counting began,
     /// and counts from zero or stops. In a host step, those are the commands before it.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
-    pub fn switch_tally(&'a self, on: bool) -> [u64; 2] {
-        core::mem::replace(&mut self.lock().tally, on.then_some([0; 2])).unwrap_or_default()
+    pub fn switch_counters(&'a self, on: bool) -> [u64; 2] {
+        core::mem::replace(&mut self.lock().counters, on.then_some([0; 2])).unwrap_or_default()
     }
 
-    /// A number that rises whenever a command moves on, for a host that polls.
+    /// Does what needs neither a wait nor a server, and returns whether a command moved on.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn advance(&'a self) -> bool {
+        let state = self.lock();
+        let before = (state.encoded, state.reclaimed);
+        let (state, _) = self.progress(state, false);
+        (state.encoded, state.reclaimed) != before
+    }
+
+    /// A number that changes whenever a command moves on or a callback is called.
+    ///
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
     pub fn milestone(&'a self) -> u64 {
-        let ledger = self.lock();
-        ledger.encoded + ledger.reclaimed
+        let state = self.lock();
+        state.encoded + state.reclaimed + state.callbacks_called
     }
 
-    /// Whether this thread is inside one of the stream's host steps, callbacks or release functions.
+    /// For a host step: its own place in the stream. The command's next step has the next sequence.
     ///
-    /// For the Linux adapter, and outside the compatibility promise.
+    /// For aqlite's runtime, and outside the compatibility promise.
     #[doc(hidden)]
-    pub fn is_calling(&'a self) -> bool {
-        let ledger = self.lock();
-        [ledger.server, ledger.releaser].contains(&self.platform.thread_id())
+    pub fn current_step(&'a self) -> Event<'a> {
+        self.event(self.lock().serving)
     }
 }

@@ -1,20 +1,20 @@
 //! A stream's completion signals.
 //!
 //! A signal is reset only when nothing names it: neither a packet of its own stream, nor a barrier
-//! of another that has it on loan. Counts rise under the stream's lock and fall anywhere.
+//! of another stream. Counts rise under the stream's lock and fall anywhere.
 
 use crate::atomic::{AtomicU32, Ordering::*};
 use crate::{Order, Signal};
 
-/// This many signals are never lent, so that a blocked borrower cannot stop the lender.
-pub(super) const KEPT: usize = 4;
+/// This many signals are never named by other streams, so that a blocked one cannot stop this one.
+pub(super) const RESERVED: usize = 4;
 
-pub(super) struct Pooled<'a> {
+pub(super) struct PoolSignal<'a> {
     pub signal: &'a Signal,
     users: AtomicU32,
 }
 
-impl<'a> Pooled<'a> {
+impl<'a> PoolSignal<'a> {
     pub fn new(signal: &'a Signal) -> Self {
         Self { signal, users: AtomicU32::new(0) }
     }
@@ -29,23 +29,23 @@ impl<'a> Pooled<'a> {
     }
 
     /// Adds a user. The caller has the stream's lock.
-    pub fn hold(&self) {
+    pub fn retain(&self) {
         self.users.fetch_add(1, Relaxed);
     }
 
     pub fn release(&self) {
-        // Release: pairs with `Pool::find`, so this use comes before the reset.
+        // Release: pairs with `SignalPool::find`, so this use comes before the reset.
         self.users.fetch_sub(1, Release);
     }
 }
 
-pub(super) struct Pool<'a> {
-    slots: &'a [Pooled<'a>],
+pub(super) struct SignalPool<'a> {
+    slots: &'a [PoolSignal<'a>],
     next: usize,
 }
 
-impl<'a> Pool<'a> {
-    pub fn new(slots: &'a [Pooled<'a>]) -> Self {
+impl<'a> SignalPool<'a> {
+    pub fn new(slots: &'a [PoolSignal<'a>]) -> Self {
         Self { slots, next: 0 }
     }
 
@@ -53,9 +53,9 @@ impl<'a> Pool<'a> {
         self.slots.len()
     }
 
-    /// `N` unused signals, each set to 1. They stay free until they are held.
+    /// `N` unused signals, each set to 1. They stay free until they are retained.
     #[inline]
-    pub fn find<const N: usize>(&mut self) -> Option<[&'a Pooled<'a>; N]> {
+    pub fn find<const N: usize>(&mut self) -> Option<[&'a PoolSignal<'a>; N]> {
         let mut found = [self.slots.first()?; N];
         let mut count: usize = 0;
         for _ in self.slots {

@@ -3,177 +3,221 @@
 //! No thread holds two streams' locks, and none holds one across user code, a doorbell or a wait.
 
 use super::encoder::{Packets, Stop};
-use super::ledger::{Binding, HostWork, Ledger, Work, interest};
-use super::{Stream, Watch};
+use super::foreign::{Answer, Ask};
+use super::state::{Binding, Change, HostWork, StreamState, Work};
+use super::wait::Goal;
+use super::{Event, Stream, Watch};
 use crate::Error;
 use crate::atomic::Ordering::*;
 use crate::sync::{MutexGuard, without_unwinding};
 
-pub(super) type Guard<'a> = MutexGuard<'a, Ledger<'a>>;
+pub(super) type Guard<'a> = MutexGuard<'a, StreamState<'a>>;
 
-/// Where [`Stream::progress`] stopped.
-pub(super) struct Standstill<'a> {
-    pub watch: Watch<'a>,
-    /// Only the agent's progress is needed, to free a slot or a signal.
-    pub lacks_room: bool,
+/// The most host steps and callbacks in one pass, since each may enqueue another.
+const CALLS_PER_PASS: u32 = 64;
+/// Callbacks that are due go first after this many entries have been encoded in a row.
+const ENCODES_PER_CALLBACK: u32 = 256;
+
+impl<'a> StreamState<'a> {
+    /// Adds the progress signal to `watch`. The lock has been held since the state was examined.
+    pub fn watch_progress(&mut self, watch: &mut Watch<'a>) {
+        self.wanted |= Change::ENDED;
+        watch.add(self.progress);
+    }
 }
 
 impl<'a> Stream<'a> {
     #[inline]
     pub(super) fn lock(&'a self) -> Guard<'a> {
-        self.ledger.lock(self.platform)
+        self.state.lock(self.platform)
     }
 
-    /// Runs `action` without the lock, on a stream that must not be detached meanwhile.
-    fn unlocked<R>(&'a self, ledger: Guard<'a>, action: impl FnOnce() -> R) -> (Guard<'a>, R) {
-        self.visitors.fetch_add(1, Relaxed);
-        drop(ledger);
+    /// Runs `action` without the lock. [`Stream::detach`] waits for it.
+    fn unlocked<R>(&'a self, state: Guard<'a>, action: impl FnOnce() -> R) -> (Guard<'a>, R) {
+        self.unlocked_users.fetch_add(1, Relaxed);
+        drop(state);
         let result = without_unwinding(action);
         // Release: pairs with `detach`.
-        self.visitors.fetch_sub(1, Release);
+        self.unlocked_users.fetch_sub(1, Release);
         (self.lock(), result)
     }
 
-    pub(super) fn publish(&'a self, ledger: Guard<'a>, packets: Packets<'a>) -> Guard<'a> {
-        self.unlocked(ledger, || drop(packets)).0
+    pub(super) fn publish(&'a self, state: Guard<'a>, packets: Packets<'a>) -> Guard<'a> {
+        self.unlocked(state, || drop(packets)).0
     }
 
-    /// Completes what has ended, and deals with a fault. `watch` gets the bell and the queue's
-    /// status, as they were before the rest was looked at.
-    pub(super) fn catch_up(&'a self, mut ledger: Guard<'a>, watch: &mut Watch<'a>) -> Guard<'a> {
-        if let Some(to) = ledger.binding.filter(|_| ledger.fault.is_none()) {
+    /// Completes what has ended, and deals with a fault. `watch` gets the queue's status signal as
+    /// it was before that.
+    pub(super) fn catch_up(&'a self, mut state: Guard<'a>, watch: &mut Watch<'a>) -> Guard<'a> {
+        if let (Some(to), None) = (state.binding, state.fault) {
             watch.add(to.queue.status());
-            if let Some(cause) = ledger.retire().or(to.queue.fault()) {
-                ledger = self.settle(ledger, to, cause);
-                watch.polled |= ledger.fault.is_none();
+            if let Some(cause) = state.retire().or(to.queue.fault()) {
+                state = self.stop(state, to, cause);
+                watch.polled |= state.fault.is_none();
             }
         }
-        ledger
+        state
     }
 
-    /// Stops a faulted queue, and only then fails what was on it.
+    /// Faults the queue and, if nothing runs on it any more, fails what was submitted to it.
     #[cold]
-    pub(super) fn settle(&'a self, ledger: Guard<'a>, to: Binding<'a>, cause: Error) -> Guard<'a> {
-        let (cause, first) = (to.queue.fault().unwrap_or(cause), ledger.first);
-        let (mut ledger, quiet) = self.unlocked(ledger, || to.device.stop(to.queue, cause));
-        if quiet && ledger.fault.is_none() && ledger.binding.is_some() && ledger.first == first {
-            ledger.fail_submitted(cause);
+    pub(super) fn stop(&'a self, state: Guard<'a>, to: Binding<'a>, cause: Error) -> Guard<'a> {
+        let (cause, first) = (to.queue.fault().unwrap_or(cause), state.first);
+        let (mut state, is_quiet) = self.unlocked(state, || to.device.stop(to.queue, cause));
+        if is_quiet && state.fault.is_none() && state.binding.is_some() && state.first == first {
+            state.fail_submitted(cause);
         }
-        ledger
+        state
     }
 
-    /// Adds the bell to `watch`. The lock must have been held since the state was looked at.
-    pub(super) fn watch_bell(ledger: &mut Ledger<'a>, watch: &mut Watch<'a>) {
-        ledger.interest |= interest::ENDED;
-        watch.add(ledger.bell);
-    }
-
-    /// Does all that can be done without waiting. Only a server runs host steps and callbacks.
+    /// Does a bounded amount of what can be done without waiting, and returns what to wait for
+    /// next. Only a thread that is `serving` runs host steps and callbacks.
     pub(super) fn progress(
         &'a self,
-        mut ledger: Guard<'a>,
+        mut state: Guard<'a>,
         serving: bool,
-    ) -> (Guard<'a>, Standstill<'a>) {
-        let mut asked: Option<(u64, Standstill<'a>)> = None;
+    ) -> (Guard<'a>, Watch<'a>) {
+        // An entry that has been found to wait for something else, and the watch for that.
+        let mut held: Option<(u64, Watch<'a>)> = None;
+        let (mut calls, mut encodes) = (0u32, 0u32);
         loop {
-            let held = asked.as_ref().filter(|(next, _)| *next == ledger.encoded);
-            let (mut watch, mut lacks_room) =
-                held.map_or_else(Default::default, |(_, held)| (held.watch, held.lacks_room));
-            let held = held.is_some();
-            ledger = self.catch_up(ledger, &mut watch);
-            if let Some((release, block, len)) = ledger.reclaim() {
-                ledger.releaser = self.platform.thread_id();
-                drop(ledger);
+            let held_watch = held.as_ref().filter(|(sequence, _)| *sequence == state.encoded);
+            let (is_held, mut watch) =
+                (held_watch.is_some(), held_watch.map_or_else(Watch::default, |held| held.1));
+            state = self.catch_up(state, &mut watch);
+            let Some(to) = state.binding else { return (state, watch) };
+            if let Some((release, block, len)) = state.reclaim() {
+                state.releaser = self.platform.thread_id();
+                drop(state);
                 // SAFETY: the command has ended, and its block is not reclaimed until this returns.
-                without_unwinding(|| unsafe { release(block, len) });
-                ledger = self.lock();
-                ledger.releaser = 0;
+                without_unwinding(|| to.device.call(&mut || unsafe { release(block, len) }));
+                state = self.lock();
+                state.releaser = 0;
                 continue;
             }
-            let may_call = serving && ledger.server == 0;
-            if may_call && let Some(pending) = ledger.callbacks.pop_ready() {
-                let outcome = pending.outcome.unwrap_or(Ok(()));
-                (ledger, ()) =
-                    self.call(ledger, pending.sequence, || pending.callback.call(outcome));
-                continue;
-            }
-            let encodes = (serving || !ledger.options.worker) && (!held || ledger.fault.is_some());
-            if let Some(to) = ledger.binding.filter(|_| encodes) {
-                let next = ledger.encoded;
-                match ledger.emit(self, to) {
-                    Ok(Some(packets)) => {
-                        ledger = self.publish(ledger, packets);
-                        continue;
-                    }
+            let is_server = serving && state.server == 0;
+            let may_call = is_server && calls < CALLS_PER_PASS;
+            let is_callback_due =
+                is_server && state.next_callback().is_some_and(|next| next < state.completed);
+            // While the server is in user code, worker mode leaves encoding to any thread.
+            let may_encode = serving || !state.options.worker || state.server != 0;
+            let (next, mut is_host_step_due) = (state.encoded, false);
+            if may_encode && !is_held && !(is_callback_due && encodes >= ENCODES_PER_CALLBACK) {
+                encodes += 1;
+                let packets = match state.emit(self, to) {
                     Ok(None) => continue,
-                    Err(Stop::Drained) => {}
+                    Ok(packets) => packets,
+                    Err(Stop::Drained) => None,
                     Err(stop @ (Stop::NoSlot | Stop::NoSignal)) => {
-                        ledger.watch_for_room(stop, &mut watch);
-                        lacks_room = true;
+                        state.watch_for_room(stop, &mut watch);
+                        watch.lacks_room = true;
+                        None
                     }
-                    Err(Stop::Behind) => {
-                        if let Some(marker) = ledger.watch_for_end(to, next - 1, &mut watch) {
-                            ledger = self.publish(ledger, marker);
-                            continue;
-                        }
+                    Err(Stop::NotIdle) => state.watch_for_end(to, next - 1, &mut watch),
+                    Err(Stop::Host) => {
+                        is_host_step_due = is_server;
+                        None
                     }
-                    Err(Stop::Host) if may_call => {
-                        let finished: bool;
-                        (ledger, finished) = self.run_on_host(ledger, to);
-                        watch = Watch::default();
-                        watch.polled = true;
-                        asked = (!finished).then_some((next, Standstill { watch, lacks_room }));
-                        continue;
-                    }
-                    Err(Stop::Host) => {}
-                    // The test is made again, because the watch must be older than it.
+                    // The signal is tested again, because the watch must be older than the test.
                     Err(Stop::Signal(signal)) => {
                         watch.add(signal);
-                        if let Ok(packets) = ledger.emit(self, to) {
-                            (ledger, ()) = self.unlocked(ledger, || drop(packets));
-                            continue;
+                        match state.emit(self, to) {
+                            Ok(None) => continue,
+                            emitted => emitted.unwrap_or(None),
                         }
                     }
                     Err(Stop::Foreign(event)) => {
-                        let standstill: Option<Standstill<'a>>;
-                        (ledger, standstill) = self.resolve(ledger, event);
-                        asked = standstill.map(|standstill| (next, standstill));
+                        let later: Option<Watch<'a>>;
+                        (state, later) = self.resolve(state, event);
+                        held = later.map(|watch| (next, watch));
                         continue;
                     }
+                };
+                if let Some(packets) = packets {
+                    state = self.publish(state, packets);
+                    continue;
                 }
             }
-            watch.audited = ledger.borrowed > 0;
-            return (ledger, Standstill { watch, lacks_room });
+            if may_call && is_callback_due {
+                if let Some(pending) = state.callbacks.pop_front() {
+                    state.callbacks_called += 1;
+                    (state, _) = self.call(state, to, pending.sequence, || pending.call());
+                }
+            } else if may_call && is_host_step_due {
+                let later: Option<Watch<'a>>;
+                (state, later) = self.run_host_step(state, to);
+                held = later.map(|watch| (next, watch));
+            } else if is_held && state.fault.is_some() && state.deferred != next {
+                held = None;
+            } else {
+                watch.is_ready = is_callback_due || is_host_step_due;
+                watch.may_stall |= state.external_waits > 0;
+                return (state, watch);
+            }
+            (calls, encodes) = (calls + 1, 0);
         }
     }
 
     /// Calls user code as the stream's server.
     fn call<R>(
         &'a self,
-        mut ledger: Guard<'a>,
+        mut state: Guard<'a>,
+        to: Binding<'a>,
         sequence: u64,
         function: impl FnOnce() -> R,
-    ) -> (Guard<'a>, R) {
-        (ledger.server, ledger.serving) = (self.platform.thread_id(), sequence);
-        drop(ledger);
-        let result = without_unwinding(function);
-        let mut ledger = self.lock();
-        ledger.server = 0;
-        ledger.ring_bell(interest::ENDED);
-        (ledger, result)
+    ) -> (Guard<'a>, Option<R>) {
+        (state.server, state.serving) = (self.platform.thread_id(), sequence);
+        state.server_awaits = None;
+        if state.options.worker {
+            // Waiters may now have to encode.
+            state.notify(Change::ENCODED);
+        }
+        drop(state);
+        let (mut function, mut result) = (Some(function), None);
+        without_unwinding(|| to.device.call(&mut || result = function.take().map(|once| once())));
+        let mut state = self.lock();
+        state.server = 0;
+        state.notify(Change::ENDED);
+        (state, result)
     }
 
-    /// Runs the host step that is next. Returns whether it is done with.
-    fn run_on_host(&'a self, mut ledger: Guard<'a>, to: Binding<'a>) -> (Guard<'a>, bool) {
-        let (next, timed) = (ledger.encoded, ledger.options.profiling);
-        let so_far = ledger.poison.or(ledger.fault).map_or(Ok(()), Err);
-        let (Work::Host(work), block) = (ledger.record(next).work, ledger.record(next).block)
-        else {
-            return (ledger, true);
-        };
+    /// From a host step that then returns [`Error::WouldBlock`]: has the step called again once
+    /// `event` has ended, even if its own command has failed.
+    ///
+    /// For aqlite's runtime, and outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn defer_until(&'a self, event: Event<'a>) -> Error {
+        self.lock().server_awaits = Some((event.stream, Goal::Completed(event.sequence)));
+        Error::WouldBlock
+    }
+
+    /// Runs the host step that is next. Returns a watch if the step asks to be called again later.
+    fn run_host_step(
+        &'a self,
+        mut state: Guard<'a>,
+        to: Binding<'a>,
+    ) -> (Guard<'a>, Option<Watch<'a>>) {
+        let next = state.encoded;
+        if let (Some((stream, goal)), true) = (state.server_awaits, state.deferred == next) {
+            drop(state);
+            let mut watch = Watch::default();
+            let answer = Event { stream, sequence: goal.sequence() }.answer(Ask::End, &mut watch);
+            (watch.may_stall, watch.lacks_room, state) = (true, false, self.lock());
+            if matches!(answer, Answer::Later) {
+                return (state, Some(watch));
+            }
+            // Another thread may have become the server meanwhile.
+            if state.server != 0 || state.encoded != next {
+                return (state, None);
+            }
+        }
         let start = self.platform.now();
-        // SAFETY: whoever enqueued the command vouches for the step and its block.
-        let (mut ledger, outcome) = self.call(ledger, next, || unsafe {
+        let so_far = state.skip_cause.or(state.fault).map_or(Ok(()), Err);
+        let (Work::Host(work), block) = (state.entry(next).work, state.entry(next).block) else {
+            return (state, None);
+        };
+        // SAFETY: `enqueue` requires the step to be sound with its block, which is not yet released.
+        let (mut state, outcome) = self.call(state, to, next, || unsafe {
             let transfer = match &work {
                 HostWork::Function(function) => return function(block, so_far),
                 HostWork::Transfer => &*block.cast(),
@@ -181,19 +225,25 @@ impl<'a> Stream<'a> {
             };
             so_far.and_then(|()| to.device.transfer_on_host(transfer))
         });
-        if so_far.is_ok() && outcome == Err(Error::WouldBlock) {
-            return (ledger, false);
+        let (outcome, mut watch) = (outcome.unwrap_or(Ok(())), Watch::default());
+        if state.server_awaits.is_some() {
+            state.deferred = next;
+            return (state, None);
         }
-        if timed {
-            let times = &mut ledger.record(next).times;
+        if so_far.is_ok() && outcome == Err(Error::WouldBlock) {
+            (state.deferred, watch.polled) = (next, true);
+            return (state, Some(watch));
+        }
+        if state.options.profiling {
+            let times = &mut state.entry(next).times;
             *times = if times.end == 0 { start } else { times.start }..self.platform.now().max(1);
         }
         match (so_far.and(outcome), work.rest()) {
             (Ok(()), Some(rest)) => {
-                (ledger.record(next).work, ledger.acquire_system) = (Work::Replay(rest), true);
+                (state.entry(next).work, state.acquire_system) = (Work::Replay(rest), true);
             }
-            (outcome, _) => _ = ledger.pass(outcome),
+            (outcome, _) => _ = state.pass(outcome),
         }
-        (ledger, true)
+        (state, None)
     }
 }

@@ -3,8 +3,8 @@
 use super::admission::{check, finish_dispatch};
 use super::hazard::Hazards;
 use super::kernarg::MIN_ALIGNMENT;
-use super::ledger::marker;
 use super::replay::stand_in;
+use super::state::marker;
 use super::{Command, Device, Route, Step, Transfer};
 use crate::abi::Packet;
 use crate::sync::without_unwinding;
@@ -41,7 +41,7 @@ impl<'a> Recording<'a> {
             base: memory.as_mut_ptr().cast(),
             packets: 0,
             arguments: memory.len(),
-            hazards: Hazards::new(),
+            hazards: Hazards::new(true),
             rules,
             memory: PhantomData,
         }
@@ -59,7 +59,7 @@ impl<'a> Recording<'a> {
     pub unsafe fn push(
         &mut self,
         command: &Command<'_, '_>,
-        device: &dyn Device,
+        device: &dyn Device<'_>,
     ) -> Result<*mut u8> {
         let ([step], [], None) = (command.steps, command.after, command.release) else {
             return Err(Error::Unsupported);
@@ -75,7 +75,7 @@ impl<'a> Recording<'a> {
             .ok_or(Error::RecordingFull)?;
         let block = self.base.wrapping_add(start);
         let system = command.system;
-        // SAFETY: the block is inside the memory, and the caller promises what is in it.
+        // SAFETY: the block is inside the memory, and a transfer's starts with a `Transfer`.
         let packet = unsafe {
             match *step {
                 Step::Dispatch(packet) => {

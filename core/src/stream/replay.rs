@@ -2,8 +2,8 @@
 //! makes. Such a transfer stands in the recording as an invalid packet that holds its address.
 
 use super::encoder::{Emitted, push, reserve};
-use super::flight::Uncovered;
-use super::ledger::{Binding, HostWork, Ledger, Work, marker};
+use super::fence::Unfenced;
+use super::state::{Binding, HostWork, StreamState, Work, marker};
 use super::{Route, Transfer};
 use crate::abi::{Grid, Header, KernelDispatch, KernelObject, Packet, PacketType};
 use crate::sync::without_unwinding;
@@ -35,7 +35,7 @@ impl Replay {
     }
 
     fn rest(&self) -> &[Packet] {
-        // SAFETY: whoever enqueued the recording keeps it unchanged until the command has ended.
+        // SAFETY: `enqueue` requires the recording to stay unchanged until the command has ended.
         unsafe { &*self.packets }.get(self.sent..).unwrap_or_default()
     }
 
@@ -49,14 +49,14 @@ impl Replay {
 }
 
 impl HostWork {
-    /// What is left of its record afterwards, if anything.
+    /// What is left of its entry afterwards, if anything.
     pub fn rest(self) -> Option<Replay> {
         let Self::Recorded(replay) = self else { return None };
         Some(replay.skip(1)).filter(|replay| !replay.rest().is_empty())
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> StreamState<'a> {
     /// Sends the next transfer, or as many packets as the ring holds. An observed replay ends with
     /// a marker.
     pub fn replay(&mut self, to: Binding<'a>, replay: Replay) -> Emitted<'a> {
@@ -64,7 +64,7 @@ impl<'a> Ledger<'a> {
             if without_unwinding(|| to.device.route(transfer)) == Route::CopyEngine {
                 return self.hand_over(to, transfer, HostWork::Recorded(replay));
             }
-            self.record(self.encoded).work = Work::Host(HostWork::Recorded(replay));
+            self.entry(self.encoded).work = Work::Host(HostWork::Recorded(replay));
             return Ok(None);
         }
         let (rest, size) = (replay.rest(), to.queue.ring().size() as usize);
@@ -87,10 +87,10 @@ impl<'a> Ledger<'a> {
         let others = others.get(..count - 1).unwrap_or_default();
         others.iter().for_each(|packet| push(&mut packets, packet));
         self.count(others);
-        self.uncovered = Uncovered::Work;
-        let record = self.record(self.encoded);
-        record.work = Work::Replay(replay.skip(count));
-        if count == rest.len() && !record.observed {
+        self.unfenced = Unfenced::Work;
+        let entry = self.entry(self.encoded);
+        entry.work = Work::Replay(replay.skip(count));
+        if count == rest.len() && !entry.observed {
             self.advance();
         }
         Ok(Some(packets))

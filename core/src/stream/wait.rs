@@ -1,22 +1,25 @@
-//! The one loop that waits, and the server's turn, which says what to wait for.
+//! The one loop that waits, and the server's pass, which says what to wait for.
 
-use super::ledger::interest;
-use super::progress::{Guard, Standstill};
+use super::progress::Guard;
+use super::stall::{Blocker, STALL_CHECK_NS};
+use super::state::{Binding, Change, StreamState};
 use super::{Stream, Watch};
 use crate::sync::without_unwinding;
 use crate::{Deadline, Error, Result, Wait};
 
 /// A waiter stays awake behind this many packets, for as long as the agent takes that many in each
-/// spell. Waking it would cost the agent more than the packets do.
-const BRISK_PACKETS: u64 = 8;
-const BRISK_SPELL_NS: u64 = 25_000;
+/// period. Waking it would cost the agent more than the packets do.
+const BUSY_PACKETS: u64 = 8;
+const BUSY_PERIOD_NS: u64 = 25_000;
+/// How many stall checks in a row a drop waits through: half a second.
+const STALLS_BEFORE_GIVING_UP: u32 = 5;
 
-/// What a caller waits for.
-#[derive(Clone, Copy)]
+/// What a caller waits for: that the entry with this sequence has come so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Goal {
-    /// This record is in the ring, or held by something other than a lack of room.
+    /// It is in the ring, or the server will put it there and only room is not lacking.
     Placed(u64),
-    /// This record is in the ring.
+    /// It is in the ring, or has run on the host.
     Encoded(u64),
     Completed(u64),
     Reclaimed(u64),
@@ -24,127 +27,225 @@ pub(super) enum Goal {
     Finished(u64),
 }
 
-impl<'a> Stream<'a> {
-    /// Waits for `goal`, doing whatever this thread may towards it.
-    pub(super) fn reach(&'a self, mut ledger: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
-        let (mut naps, mut serving, mut fixed) = (0u32, false, wait == Wait::FOREVER);
-        let mut last_taken: Option<u64> = None;
-        loop {
-            let standstill: Standstill<'a>;
-            (ledger, standstill) = self.progress(ledger, serving);
-            let Standstill { mut watch, lacks_room } = standstill;
-            let Some(to) = ledger.binding else {
-                return Ok(());
-            };
-            let callback = ledger.callbacks.first().map(|pending| pending.sequence);
-            let calling = (ledger.server != 0).then_some(ledger.serving);
-            let (reached, awaited) = match goal {
-                Goal::Placed(record) => (record < ledger.encoded || !lacks_room, None),
-                Goal::Encoded(record) => (record < ledger.encoded, None),
-                Goal::Completed(record) => (record < ledger.completed, Some(record)),
-                Goal::Reclaimed(record) => (record < ledger.reclaimed, Some(record)),
-                Goal::Finished(record) => {
-                    let mut calls = callback.into_iter().chain(calling);
-                    let called = calls.all(|other| other > record);
-                    (record < ledger.reclaimed && called, Some(record))
-                }
-            };
-            // A thread that stays to wait for room needs no help.
-            let stays = lacks_room && !reached && wait == Wait::FOREVER && callback.is_none();
-            let unattended = ledger.encoded < ledger.accepted || callback.is_some();
-            if unattended && !stays && !serving && !without_unwinding(|| to.device.summon()) {
-                serving = true;
-                continue;
-            }
-            if reached {
-                return Ok(());
-            }
-            ledger.interest |= if awaited.is_none() { interest::ENCODED } else { 0 };
-            let first_call = callback.filter(|_| serving);
-            let awaited = awaited.into_iter().chain(first_call);
-            if let Some(record) = awaited.filter(|&record| record >= ledger.completed).min()
-                && let Some(marker) = ledger.watch_for_end(to, record, &mut watch)
-            {
-                ledger = self.publish(ledger, marker);
-                continue;
-            }
-            let me = (ledger.server | ledger.releaser != 0).then(|| self.platform.thread_id());
-            let needs_server = match goal {
-                Goal::Finished(_) => true,
-                Goal::Placed(_) => false,
-                Goal::Encoded(record) | Goal::Completed(record) | Goal::Reclaimed(record) => {
-                    record >= ledger.encoded
-                }
-            };
-            let needs_releaser = matches!(goal, Goal::Finished(_) | Goal::Reclaimed(_));
-            if wait != Wait::NONE
-                && (needs_server && me == Some(ledger.server)
-                    || needs_releaser && me == Some(ledger.releaser))
-            {
-                return Err(Error::WouldDeadlock);
-            }
-            Self::watch_bell(&mut ledger, &mut watch);
-            let spin_only = ledger.options.spin_only;
-            let (ring, oldest) = (to.queue.ring(), ledger.completed);
-            let is_far_back = |id: u64| ring.write_index().wrapping_sub(id) >= BRISK_PACKETS;
-            // The record first, because a look at the read index takes it from the agent's cache.
-            let has_backlog =
-                oldest < ledger.accepted && is_far_back(ledger.record(oldest).packet_id);
-            let brisk = has_backlog.then(|| ring.read_index()).is_some_and(|taken| {
-                is_far_back(taken)
-                    && last_taken.replace(taken).is_none_or(|last| taken - last >= BRISK_PACKETS)
-            });
-            drop(ledger);
-            if !core::mem::replace(&mut fixed, true) {
-                wait = wait.fixed(self.platform);
-            }
-            if brisk && !watch.polled {
-                let now = self.platform.now();
-                let end = Deadline(now.saturating_add(BRISK_SPELL_NS));
-                if wait.deadline(now) > end {
-                    let _ = watch.wait(Wait::until(end).active(), &mut naps);
-                    ledger = self.lock();
-                    continue;
-                }
-            }
-            let changed = watch.wait(if spin_only { wait.active() } else { wait }, &mut naps);
-            if changed != Ok(true) && watch.audited {
-                self.audit();
-            }
-            changed?;
-            ledger = self.lock();
+impl Goal {
+    pub fn sequence(self) -> u64 {
+        let (Self::Placed(sequence)
+        | Self::Encoded(sequence)
+        | Self::Completed(sequence)
+        | Self::Reclaimed(sequence)
+        | Self::Finished(sequence)) = self;
+        sequence
+    }
+}
+
+impl<'a> StreamState<'a> {
+    #[inline]
+    pub fn has_reached(&mut self, goal: Goal) -> bool {
+        match goal {
+            Goal::Placed(sequence) | Goal::Encoded(sequence) => sequence < self.encoded,
+            Goal::Completed(sequence) => sequence < self.completed,
+            Goal::Reclaimed(sequence) => sequence < self.reclaimed,
+            Goal::Finished(last) => last < self.reclaimed && !self.has_callbacks_to(last),
         }
     }
 
-    /// Does all that can be done now, host steps and callbacks included. Returns what to wait for
-    /// before calling again, or `None` if nothing more needs a server until it is
-    /// [summoned](super::Device::summon).
-    pub fn serve(&'a self) -> Option<Watch<'a>> {
-        let mut ledger = self.lock();
-        if ledger.borrowed > 0 {
-            drop(ledger);
-            self.audit();
-            ledger = self.lock();
-        }
+    /// Whether a callback or host step up to `last` has yet to return.
+    pub fn has_callbacks_to(&mut self, last: u64) -> bool {
+        (self.server != 0 && self.serving <= last)
+            || self.next_callback().is_some_and(|next| next <= last)
+    }
+
+    /// Whether the agent is working quickly through a backlog. `last_read` is the read index that
+    /// the previous call saw.
+    fn is_agent_busy(&mut self, to: Binding<'a>, last_read: &mut Option<u64>) -> bool {
+        let (ring, oldest) = (to.queue.ring(), self.completed);
+        let is_far_back = |id: u64| ring.write_index().wrapping_sub(id) >= BUSY_PACKETS;
+        // The entry first, because a look at the read index takes it from the agent's cache.
+        let has_backlog = oldest < self.accepted && is_far_back(self.entry(oldest).packet_id);
+        has_backlog.then(|| ring.read_index()).is_some_and(|read| {
+            is_far_back(read)
+                && last_read.replace(read).is_none_or(|last| read - last >= BUSY_PACKETS)
+        })
+    }
+}
+
+/// Tells the stream whose host step or callback is waiting what it waits for, until dropped.
+struct CallerLink<'a>(&'a Stream<'a>);
+
+impl<'a> CallerLink<'a> {
+    fn new(caller: &'a Stream<'a>, awaited: (&'a Stream<'a>, Goal)) -> Option<Self> {
+        let mut state = caller.lock();
+        let is_server = state.server == caller.platform.thread_id();
+        (is_server && state.server_awaits.is_none()).then(|| {
+            state.server_awaits = Some(awaited);
+            Self(caller)
+        })
+    }
+}
+
+impl Drop for CallerLink<'_> {
+    fn drop(&mut self) {
+        self.0.lock().server_awaits = None;
+    }
+}
+
+impl<'a> Stream<'a> {
+    /// Waits for `goal`, doing whatever this thread may towards it.
+    pub(super) fn reach(&'a self, mut state: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
+        let (mut naps, mut serving, mut last_read) = (0u32, false, None::<u64>);
+        let (mut link, mut is_late) = (None::<CallerLink<'a>>, false);
         loop {
-            let standstill: Standstill<'a>;
-            (ledger, standstill) = self.progress(ledger, true);
-            let (mut watch, to) = (standstill.watch, ledger.binding?);
-            let callback = ledger.callbacks.first().map(|pending| pending.sequence);
-            if callback.is_none() && ledger.encoded == ledger.accepted {
-                return None;
-            }
-            if let Some(record) = callback.filter(|&record| record >= ledger.completed)
-                && let Some(marker) = ledger.watch_for_end(to, record, &mut watch)
+            let mut watch: Watch<'a>;
+            (state, watch) = self.progress(state, serving);
+            let (reached, is_placing) = (state.has_reached(goal), matches!(goal, Goal::Placed(_)));
+            let Some(to) = state.binding.filter(|_| !reached || state.needs_server()) else {
+                drop(state);
+                return Ok(());
+            };
+            let in_callback = without_unwinding(|| to.device.is_in_callback());
+            // A thread that stays to wait for room needs no server. No callback stays for that.
+            let stays = watch.lacks_room && !reached && !in_callback;
+            let is_attended = stays && wait == Wait::FOREVER && state.callbacks.is_empty();
+            if state.needs_server()
+                && !is_attended
+                && !serving
+                && !without_unwinding(|| to.device.wake_server())
             {
-                ledger = self.publish(ledger, marker);
+                serving = true;
                 continue;
             }
-            if ledger.encoded == ledger.accepted {
-                ledger.interest |= interest::ACCEPTED;
+            let lacks_server = serving && state.options.has_server;
+            if reached || (is_placing && !stays && !lacks_server) {
+                drop(state);
+                return Ok(());
             }
-            ledger.interest |= interest::ENCODED;
-            Self::watch_bell(&mut ledger, &mut watch);
+            let needs_end = !is_placing && !matches!(goal, Goal::Encoded(_));
+            let ends =
+                [needs_end.then(|| goal.sequence()), state.next_callback().filter(|_| serving)];
+            if let Some(next) = ends.into_iter().flatten().filter(|&it| it >= state.completed).min()
+                && let Some(marker) = state.watch_for_end(to, next, &mut watch)
+            {
+                state = self.publish(state, marker);
+                continue;
+            }
+            let may_be_caller = in_callback || state.server | state.releaser != 0;
+            if may_be_caller
+                && wait != Wait::NONE
+                && state.waits_for_thread(goal, self.platform.thread_id())
+            {
+                drop(state);
+                return Err(Error::WouldDeadlock);
+            }
+            if is_late {
+                drop(state);
+                return Err(Error::Timeout);
+            }
+            if !needs_end || state.options.worker {
+                state.wanted |= Change::ENCODED;
+            }
+            state.watch_progress(&mut watch);
+            watch.may_stall |= in_callback;
+            let (spin_only, is_shut_down) =
+                (state.options.spin_only, state.fault == Some(Error::ShutDown));
+            let is_agent_busy = !watch.polled && state.is_agent_busy(to, &mut last_read);
+            let caller = in_callback.then(|| without_unwinding(|| to.device.calling_stream()));
+            drop(state);
+            if wait != Wait::FOREVER {
+                wait = wait.fixed(self.platform);
+            } else if let (None, Some(Some(caller))) = (&link, caller) {
+                link = CallerLink::new(caller, (self, goal));
+            }
+            let now = if is_agent_busy { self.platform.now() } else { u64::MAX };
+            let period_end = Deadline(now.saturating_add(BUSY_PERIOD_NS));
+            if wait.deadline(now) > period_end {
+                let _ = watch.wait(Wait::until(period_end).active(), &mut naps);
+            } else if let outcome @ (Ok(false) | Err(_)) =
+                watch.wait(if spin_only { wait.active() } else { wait }, &mut naps)
+            {
+                let blocker = watch.may_stall.then(|| self.check_stall(goal, |_, _| false));
+                outcome?;
+                match blocker {
+                    // Whoever shuts the runtime down waits for this callback to return.
+                    _ if in_callback && is_shut_down => return Err(Error::ShutDown),
+                    Some(Blocker::Caller) => return Err(Error::WouldDeadlock),
+                    Some(Blocker::Cycle) if in_callback => return Err(Error::WouldDeadlock),
+                    _ => {}
+                }
+            }
+            // A stream that keeps changing must not keep a wait from its deadline.
+            is_late = wait != Wait::FOREVER && wait.deadline(0).0 <= self.platform.now();
+            state = self.lock();
+        }
+    }
+
+    /// Waits for `goal` on behalf of a drop, which must end. Returns false once the goal has needed
+    /// the program to act for half a second. A callback waits no longer than that for any reason.
+    pub(super) fn reach_unless_stalled(&'a self, goal: Goal) -> bool {
+        let mut stalls: u32 = 0;
+        while stalls < STALLS_BEFORE_GIVING_UP {
+            match self.reach(self.lock(), goal, Wait::nanoseconds(STALL_CHECK_NS)) {
+                Err(Error::Timeout) => {}
+                outcome => return outcome.is_ok(),
+            }
+            let in_callback = self.lock().binding.is_some_and(|to| to.device.is_in_callback());
+            stalls = match self.check_stall(goal, |_, _| false) {
+                Blocker::Work if !in_callback => 0,
+                Blocker::Caller => break,
+                _ => stalls + 1,
+            };
+        }
+        false
+    }
+
+    /// Does a bounded amount of what can be done now, host steps and callbacks included. Returns
+    /// what to wait for before calling again, or `None` if nothing more needs a server until it is
+    /// [woken](super::Device::wake_server).
+    pub fn serve(&'a self) -> Option<Watch<'a>> {
+        self.serve_until(|state| !state.needs_server())
+    }
+
+    /// As [`Stream::serve`], but returns `None` only once every command has been reclaimed too.
+    ///
+    /// For aqlite's runtime, and outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn serve_to_end(&'a self) -> Option<Watch<'a>> {
+        self.serve_until(|state| state.has_reached(Goal::Finished(state.accepted - 1)))
+    }
+
+    fn serve_until(&'a self, is_done: fn(&mut StreamState<'a>) -> bool) -> Option<Watch<'a>> {
+        let mut state = self.lock();
+        loop {
+            let mut watch: Watch<'a>;
+            (state, watch) = self.progress(state, true);
+            let (to, last) = (state.binding?, state.accepted - 1);
+            if is_done(&mut state) {
+                return None;
+            }
+            let end = state.next_callback().or((state.encoded > last).then_some(last));
+            if let Some(next) = end.filter(|&next| next >= state.completed)
+                && let Some(marker) = state.watch_for_end(to, next, &mut watch)
+            {
+                state = self.publish(state, marker);
+                continue;
+            }
+            let now = if watch.may_stall { self.platform.now() } else { 0 };
+            if now > state.next_stall_check {
+                state.next_stall_check = now.saturating_add(STALL_CHECK_NS);
+                // So that a chain costs no more than its length, each server looks only as far as the
+                // next. A cycle is followed from its last deferred host step before a dependency.
+                let leave_to: fn(&StreamState<'a>, u64) -> bool =
+                    match state.deferred == state.encoded {
+                        true => |other, hops| hops == 1 && other.deferred == other.encoded,
+                        false => |other, hops| hops > 0 && other.needs_server(),
+                    };
+                drop(state);
+                self.check_stall(Goal::Completed(last), leave_to);
+                state = self.lock();
+                continue;
+            }
+            let all_encoded = state.encoded == state.accepted;
+            state.wanted |= if all_encoded { Change::ACCEPTED } else { Change::ENCODED };
+            state.watch_progress(&mut watch);
             return Some(watch);
         }
     }

@@ -1,12 +1,11 @@
 //! What a stream that cannot go on is waiting for.
 
+use super::stall::STALL_CHECK_NS;
 use crate::signal::POLL_NS;
 use crate::{Deadline, Error, Order, Result, Signal, Wait, wait_until};
 
-/// The longest nap while something that wakes nobody is awaited.
+/// The longest sleep while something that wakes nobody is awaited.
 const LONGEST_POLL_NS: u64 = 2_000_000;
-/// How often a blocked barrier's dependency is checked for a fault that its agent does not pass on.
-const AUDIT_NS: u64 = 100_000_000;
 
 #[derive(Clone, Copy)]
 struct Seen<'a> {
@@ -19,15 +18,26 @@ struct Seen<'a> {
 #[derive(Clone, Copy, Default)]
 #[must_use]
 pub struct Watch<'a> {
-    /// The stream's own bell, status and two completion signals, and three of another stream.
-    seen: [Option<Seen<'a>>; 7],
+    seen: [Option<Seen<'a>>; Watch::MAX_SIGNALS],
     /// Something is awaited that wakes nobody.
     pub(super) polled: bool,
-    /// A barrier in the ring depends on work elsewhere.
-    pub(super) audited: bool,
+    /// What is awaited depends on other streams, so a stall is looked for from time to time.
+    pub(super) may_stall: bool,
+    /// Only the agent's progress is needed, to free a ring slot or a signal.
+    pub(super) lacks_room: bool,
+    /// More can be done at once.
+    pub(super) is_ready: bool,
 }
 
 impl<'a> Watch<'a> {
+    /// The stream's progress signal, its queue's status and two fences, and three of another stream.
+    pub const MAX_SIGNALS: usize = 7;
+
+    /// The first sleep while something that wakes nobody is awaited.
+    pub const FIRST_POLL_NS: u64 = POLL_NS;
+    /// How long a stream that may be stalled waits between two checks.
+    pub const STALL_CHECK_NS: u64 = STALL_CHECK_NS;
+
     /// Adds a signal as it is now. The caller tests its condition afterwards.
     pub(super) fn add(&mut self, signal: &'a Signal) {
         self.push(signal, signal.load(Order::Acquire), signal.failure().is_some());
@@ -45,27 +55,43 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// The signals.
+    pub fn signals(&self) -> impl Iterator<Item = &'a Signal> + Clone {
+        self.seen.iter().map_while(|seen| Some(seen.as_ref()?.signal))
+    }
+
+    /// Whether there is a reason to look at the stream again now.
+    #[inline]
+    pub fn has_changed(&self) -> bool {
+        self.is_ready
+            || self.seen.iter().map_while(Option::as_ref).any(|seen| {
+                seen.signal.load(Order::Acquire) != seen.value
+                    || seen.signal.failure().is_some() != seen.failed
+            })
+    }
+
+    /// Whether something is awaited that wakes nobody.
+    pub fn is_polled(&self) -> bool {
+        self.polled
+    }
+
+    /// In how many nanoseconds to look again even if no signal changes, after `naps` such sleeps in
+    /// a row.
+    pub fn timeout(&self, naps: u32) -> Option<u64> {
+        let poll = self.polled.then(|| (POLL_NS << naps.min(8)).min(LONGEST_POLL_NS));
+        poll.or(self.may_stall.then_some(STALL_CHECK_NS))
+    }
+
     /// Waits until it is time to look again, or fails with [`Error::Timeout`] when `wait` ends.
     /// `naps` starts at 0 and is kept from call to call, so that polling backs off. Returns
     /// whether a signal changed.
     pub fn wait(&self, wait: Wait, naps: &mut u32) -> Result<bool> {
-        let seen = self.seen.iter().map_while(Option::as_ref);
-        let changed = || {
-            seen.clone().any(|seen| {
-                seen.signal.load(Order::Acquire) != seen.value
-                    || seen.signal.failure().is_some() != seen.failed
-            })
+        let Some(timeout) = self.timeout(*naps) else {
+            return wait_until(self.signals(), wait, || self.has_changed()).map(|()| true);
         };
-        let signals = seen.clone().map(|seen| seen.signal);
-        let nap = match (self.polled, self.audited) {
-            (true, _) => (POLL_NS << (*naps).min(8)).min(LONGEST_POLL_NS),
-            (false, true) => AUDIT_NS,
-            (false, false) => return wait_until(signals, wait, changed).map(|()| true),
-        };
-        let first = signals.clone().next().ok_or(Error::InvalidArgument)?;
-        let now = first.hub.platform.now();
-        let end = Deadline(now.saturating_add(nap));
-        match wait_until(signals, wait.no_later_than(now, end), changed) {
+        let now = self.signals().next().ok_or(Error::InvalidArgument)?.hub.platform.now();
+        let end = Deadline(now.saturating_add(timeout));
+        match wait_until(self.signals(), wait.no_later_than(now, end), || self.has_changed()) {
             Err(Error::Timeout) if wait.deadline(now) > end => {
                 *naps = naps.saturating_add(1);
                 Ok(false)

@@ -160,7 +160,7 @@ typedef struct aqlite_config_s {
     uint32_t max_stream_commands;
     /** Commands with events that one stream has in flight, a power of two. Default: 128. */
     uint32_t max_stream_signals;
-    /** Completion callbacks that one stream has pending. Default: 256. */
+    /** Completion callbacks that one stream has pending. Default: as many as commands. */
     uint32_t max_stream_callbacks;
     /** Buffers and pinned ranges on all GPUs together. Default: 1 Mi. */
     uint32_t max_gpu_buffers;
@@ -262,7 +262,7 @@ typedef enum AQLITE_32_BITS {
 typedef enum AQLITE_32_BITS {
     /** A full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room. */
     AQLITE_ORDER_TRY = 1,
-    /** The stream is finished first. */
+    /** Earlier commands and their callbacks end first. */
     AQLITE_ORDER_DRAIN = 2,
     /** The command follows all earlier ones, and has system-scope fences. */
     AQLITE_ORDER_SYSTEM_SCOPE = 4,
@@ -361,7 +361,7 @@ typedef enum AQLITE_32_BITS {
     AQLITE_EVENT_COMPLETE = 3,
     /** It failed, or did not run. `aqlite_event_wait` gives the cause. */
     AQLITE_EVENT_FAILED = 4,
-    /** It has ended, and its record has been reused. */
+    /** It has ended, and its record has been reused. `aqlite_event_wait` still gives how. */
     AQLITE_EVENT_RECYCLED = 5,
 } aqlite_event_state_t;
 
@@ -429,7 +429,8 @@ typedef struct aqlite_kernel_launch_s {
     /**
      * Another stream of the same agent, on which the kernel may enqueue children with
      * `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
-     * running if a parent under way there is itself waiting for this stream.
+     * running if a parent under way there is itself waiting for this stream. A command there that
+     * waits for this launch's event, while the launch waits for it, fails too.
      */
     aqlite_stream_t device_queue;
 } aqlite_kernel_launch_t;
@@ -663,8 +664,10 @@ hsa_status_t aqlite_stream_create_on_queue(
     aqlite_stream_t *stream);
 
 /**
- * Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
- * stream's thread does the rest.
+ * Drains a stream and destroys it, but never hangs. It returns early, and the commands run when they
+ * can: at once from the stream's own kernels and callbacks; after half a second from any other; and
+ * once the stream has waited half a second for a user event, a signal or a word of memory. To be
+ * sure that the commands have ended, finish the stream first.
  */
 hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
 
@@ -675,8 +678,9 @@ hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
 hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
 
 /**
- * Waits until every command so far has ended and its callbacks have returned. It gives the
- * queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
+ * Waits until every command so far has ended and its callbacks have returned. It gives the first
+ * of their failures that no event, callback or finish has given; those with the same cause then
+ * count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
  * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
  */
 hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
@@ -694,8 +698,9 @@ hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data
 
 /**
  * Does nothing, and completes when all before it has. Like every command, it takes an `order` and
- * gives an `event`, either of which may be null. A command whose event is not asked for needs no
- * signal. Memory that it names stays valid until it has ended, and a range outside its allocation
+ * gives an `event`, either of which may be null, and it waits for room in a full stream unless it
+ * has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
+ * is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
  * is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
  */
 hsa_status_t aqlite_stream_marker(
@@ -728,7 +733,7 @@ hsa_status_t aqlite_stream_copy_box(
 
 /**
  * Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
- * With `AQLITE_ORDER_TRY` it takes at most a quarter of that ring.
+ * With `AQLITE_ORDER_TRY`, or from the stream's own callbacks, it takes at most a quarter of that ring.
  */
 hsa_status_t aqlite_stream_write(
     aqlite_stream_t stream,
@@ -908,8 +913,8 @@ hsa_status_t aqlite_stream_packet(
 
 /**
  * Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
- * `HSA_STATUS_ERROR_RESOURCE_BUSY`. A recycled event that is not known to have succeeded gives
- * `HSA_STATUS_ERROR_INVALID_SIGNAL`.
+ * `HSA_STATUS_ERROR_RESOURCE_BUSY`. A success is known for ever, and a failure at least until its
+ * stream has had `max_stream_commands` more failures.
  */
 hsa_status_t aqlite_event_wait(aqlite_event_t event, uint64_t timeout);
 
@@ -922,8 +927,18 @@ hsa_status_t aqlite_event_query(aqlite_event_t event, aqlite_event_state_t *stat
  */
 hsa_status_t aqlite_event_timestamps(aqlite_event_t event, uint64_t *start, uint64_t *end);
 
-/** Has the stream's thread call `callback` once the command has ended. Later commands go on. */
+/**
+ * Has the stream's thread call `callback` once the command has ended. Later commands go on. This
+ * waits for room if the stream has `max_stream_callbacks` pending, and fails with
+ * `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if the thread cannot start.
+ */
 hsa_status_t aqlite_event_on_complete(
+    aqlite_event_t event,
+    aqlite_event_callback_t callback,
+    void *data);
+
+/** The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room. */
+hsa_status_t aqlite_event_try_on_complete(
     aqlite_event_t event,
     aqlite_event_callback_t callback,
     void *data);
@@ -975,7 +990,7 @@ hsa_status_t aqlite_recording_create(
     size_t size,
     aqlite_recording_t *recording);
 
-/** Destroys a recording, first waiting for its replays. */
+/** Destroys a recording, first waiting for its replays as `aqlite_stream_destroy` would. */
 hsa_status_t aqlite_recording_destroy(aqlite_recording_t recording);
 
 /** Records a launch that has no flag, device queue or printf. `node` may be null. */

@@ -50,7 +50,7 @@ pub struct aqlite_config_t {
     pub max_stream_commands: u32,
     /// Commands with events that one stream has in flight, a power of two. Default: 128.
     pub max_stream_signals: u32,
-    /// Completion callbacks that one stream has pending. Default: 256.
+    /// Completion callbacks that one stream has pending. Default: as many as commands.
     pub max_stream_callbacks: u32,
     /// Buffers and pinned ranges on all GPUs together. Default: 1 Mi.
     pub max_gpu_buffers: u32,

@@ -36,9 +36,6 @@ pub(crate) struct Entry {
     pub retry: Mutex<Option<SignalPin>>,
     /// A bit for each kind of service that is to be told of the queue's release.
     dependants: AtomicU32,
-    /// Streams that ended after a fault: the newest's index plus one, or 0.
-    #[cfg(feature = "stream")]
-    pub orphan_streams: core::sync::atomic::AtomicU32,
     _signals: [SignalPin; 2],
     pub(super) memory: Option<Mapping>,
 }
@@ -71,8 +68,6 @@ impl Entry {
             on_error: AtomicU64::new(0),
             retry: Mutex::new(None),
             dependants: AtomicU32::new(0),
-            #[cfg(feature = "stream")]
-            orphan_streams: 0.into(),
             _signals: signals,
             memory,
         }
@@ -149,8 +144,6 @@ impl Entry {
         let (services, dependants) = (&self.table.signals.services, self.dependants.load(Relaxed));
         let kinds = ServiceKind::ALL.into_iter().filter(|&kind| dependants & 1 << kind as u32 != 0);
         kinds.filter_map(|kind| services.get(kind)).for_each(|it| it.queue_released(self.index));
-        #[cfg(feature = "stream")]
-        self.state().streams.release_orphans(self);
     }
 
     /// Sets the error callback, and removes the one before.

@@ -1,11 +1,10 @@
 //! How a kernel or a host function says what it does with a buffer, and gets to do it.
 
 use super::buffer::Use;
-use super::enqueue::Draft;
+use super::enqueue::Command;
 use super::{Access, Buffer, Plain};
 use aqlite_core::{Error, Result};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU32, AtomicU64};
 use heapless::Vec;
 
 /// The most buffers in one command.
@@ -20,14 +19,10 @@ pub struct Uses<'a> {
 }
 
 impl<'a> Uses<'a> {
-    /// Declares these in a draft whose block owns the buffers. With none, it may touch anything.
+    /// Declares these ranges for `command`. With none, it may touch anything.
     #[inline]
-    pub(super) fn of<'c>(&'c self, draft: Draft<'c>) -> Draft<'c> {
-        Draft {
-            uses: &self.all,
-            accesses: Some(self.accesses.as_slice()).filter(|all| !all.is_empty()),
-            ..draft
-        }
+    pub(super) fn declare_for<'c>(&'c self, command: Command<'c>) -> Command<'c> {
+        if self.accesses.is_empty() { command } else { command.accesses(&self.accesses) }
     }
 
     fn add(&mut self, used: Use<'a>) -> Result<()> {
@@ -39,27 +34,29 @@ impl<'a> Uses<'a> {
     }
 }
 
-mod sealed {
-    pub trait Sealed {}
-}
-
-/// What a kernel or a host function may be given: [`Read`], [`Chunks`], [`Atomic`], and tuples of
-/// these, with up to 16 buffers in all. Two that overlap are refused unless both only read.
-pub trait Argument: sealed::Sealed + Send + Sync + 'static {
+/// How a command uses an [`Argument`]. No other crate can name it, and so none can add arguments.
+pub trait Declared: Send + Sync + 'static {
     /// What one workgroup gets.
     type View<'a>;
 
-    #[doc(hidden)]
+    /// Adds the buffers that it stands for.
     fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()>;
 
-    #[doc(hidden)]
+    /// Another argument for the same buffers.
     fn share(&self) -> Self;
 
     /// # Safety
     /// The command that declared this is running, and no other view has the same `group`.
-    #[doc(hidden)]
     unsafe fn view(&self, group: u64) -> Self::View<'_>;
 }
+
+/// What a kernel or a host function may be given: [`Read`], [`Chunks`], [`Atomic`], and tuples of
+/// these, with up to 16 buffers in all. Two that overlap are refused unless both only read.
+///
+/// `A::View<'_>` is what one workgroup gets: a slice, or a tuple of them.
+pub trait Argument: Declared {}
+
+impl<A: Declared> Argument for A {}
 
 /// All of a buffer, for every workgroup to read.
 pub struct Read<T>(Buffer<T>);
@@ -93,9 +90,7 @@ impl<T: Plain> Buffer<T> {
     }
 }
 
-impl<T> sealed::Sealed for Read<T> {}
-
-impl<T: Plain> Argument for Read<T> {
+impl<T: Plain> Declared for Read<T> {
     type View<'a> = &'a [T];
 
     fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
@@ -112,9 +107,7 @@ impl<T: Plain> Argument for Read<T> {
     }
 }
 
-impl<T> sealed::Sealed for Chunks<T> {}
-
-impl<T: Plain> Argument for Chunks<T> {
+impl<T: Plain> Declared for Chunks<T> {
     type View<'a> = &'a mut [T];
 
     fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
@@ -138,9 +131,7 @@ impl<T: Plain> Argument for Chunks<T> {
 
 macro_rules! atomics {
     ($($integer:ty: $atomic:ty),*) => {$(
-        impl sealed::Sealed for Atomic<$integer> {}
-
-        impl Argument for Atomic<$integer> {
+        impl Declared for Atomic<$integer> {
             type View<'a> = &'a [$atomic];
 
             fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
@@ -159,14 +150,14 @@ macro_rules! atomics {
     )*};
 }
 
-atomics!(u32: AtomicU32, u64: AtomicU64);
+atomics!(u32: core::sync::atomic::AtomicU32);
+#[cfg(target_has_atomic = "64")]
+atomics!(u64: core::sync::atomic::AtomicU64);
 
 macro_rules! tuples {
     ($(($($part:ident $index:tt),*))*) => {$(
-        impl<$($part),*> sealed::Sealed for ($($part,)*) {}
-
         #[allow(unused_variables, unused_unsafe, clippy::unused_unit, reason = "the empty tuple")]
-        impl<$($part: Argument),*> Argument for ($($part,)*) {
+        impl<$($part: Argument),*> Declared for ($($part,)*) {
             type View<'a> = ($($part::View<'a>,)*);
 
             #[inline]
@@ -182,7 +173,7 @@ macro_rules! tuples {
 
             #[inline]
             unsafe fn view(&self, group: u64) -> Self::View<'_> {
-                // SAFETY: the caller's promise.
+                // SAFETY: each part was declared with the whole.
                 unsafe { ($(self.$index.view(group),)*) }
             }
         }

@@ -4,11 +4,13 @@
 //! A new command waits for the end of those that it conflicts with, and so does a mapping. Each
 //! waits for all of them itself, so a command that is skipped or faults breaks no chain.
 
-use super::enqueue::wait_for_end;
+use super::recording::Closures;
 use super::slot::Slot;
+use super::table::Streams;
 use super::{Access, Enqueue};
-use crate::state::StateRef;
-use crate::sys::memory::{Mapping, PAGE};
+use crate::memory::{Mapping, PAGE};
+use crate::part::Shared;
+use crate::sys::Native;
 use aqlite_core::stream::{Event, Stream};
 use aqlite_core::sync::MutexGuard;
 use aqlite_core::{Error, Result, Wait};
@@ -47,9 +49,11 @@ struct Header {
     references: AtomicUsize,
     users: [Cell<Option<User>>; MAX_USERS],
     mapped: Cell<bool>,
+    /// Those of a recording that was dropped while replays of it were pending.
+    closures: Cell<Closures>,
     _memory: Mapping,
     /// Dropped after `_memory`, which may be an agent's.
-    state: StateRef,
+    streams: Shared<Streams>,
 }
 
 /// A counted reference to a buffer's memory.
@@ -57,7 +61,7 @@ pub struct Block(NonNull<Header>);
 
 // SAFETY: the count is atomic, and the cells are used under the tracking lock.
 unsafe impl Send for Block {}
-// SAFETY: as above.
+// SAFETY: the count is atomic, and the cells are used under the tracking lock.
 unsafe impl Sync for Block {}
 
 impl Block {
@@ -71,8 +75,20 @@ impl Block {
     }
 
     fn lock(&self) -> MutexGuard<'_, ()> {
-        let state = &self.header().state;
-        state.streams.tracking.lock(state.platform)
+        self.header().streams.tracking.lock(&Native)
+    }
+
+    /// The last command of each stream that may still use the memory.
+    pub(super) fn last_uses(&self) -> impl Iterator<Item = Event<'static>> + use<> {
+        let _tracking = self.lock();
+        let users = self.header().users.each_ref().map(Cell::get);
+        users.into_iter().flatten().map(|user| user.event(user.used))
+    }
+
+    /// Keeps `closures`, which lie in the memory, until that is freed.
+    pub(super) fn adopt(&self, closures: Closures) {
+        let _tracking = self.lock();
+        self.header().closures.set(closures);
     }
 }
 
@@ -110,7 +126,7 @@ impl Use<'_> {
         imply: &mut dyn FnMut(Event<'static>) -> bool,
     ) -> Result<Option<Event<'static>>> {
         let header = self.block.header();
-        if !ptr::eq(header.state.get(), slot.state) {
+        if !header.streams.is_grouped_with(&slot.streams) {
             return Err(Error::InvalidArgument);
         }
         if header.mapped.get() {
@@ -118,7 +134,7 @@ impl Use<'_> {
         }
         let (mut others, mut blocker) = (0, None);
         for place in &header.users {
-            let Some(user) = place.get().filter(|user| !ptr::eq(user.stream, &slot.core)) else {
+            let Some(user) = place.get().filter(|user| !ptr::eq(user.stream, slot.core())) else {
                 continue;
             };
             let conflict = user.event(if self.access.writes { user.used } else { user.wrote });
@@ -159,13 +175,13 @@ impl Use<'_> {
 /// last of them and the last command that uses it have gone.
 #[derive(Clone)]
 pub struct Buffer<T> {
-    block: Block,
+    pub(super) block: Block,
     items: NonNull<[T]>,
 }
 
 // SAFETY: the items are reached only by commands and mappings, which are kept from conflicting.
 unsafe impl<T: Plain> Send for Buffer<T> {}
-// SAFETY: as above.
+// SAFETY: a shared buffer, too, reaches its items only through commands and mappings.
 unsafe impl<T: Plain> Sync for Buffer<T> {}
 
 impl Enqueue<'_> {
@@ -173,10 +189,10 @@ impl Enqueue<'_> {
     pub fn buffer<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE && size_of::<Header>() <= PAGE) };
         // Lets go of the buffers of commands that have ended, for a caller that never waits.
-        let _ = self.slot.core.query();
-        let (state, agent) = (self.slot.state, self.slot.tenancy().agent);
+        let _ = self.slot.core().query();
+        let (streams, agent) = (&self.slot.streams, self.slot.open().agent);
         let bytes = len.saturating_mul(size_of::<T>()).saturating_add(PAGE);
-        let memory = Mapping::new(agent.memory(state), bytes)?;
+        let memory = Mapping::new(agent.memory(streams.config.memory), bytes)?;
         let base = memory.base();
         // SAFETY: the header fits the first page, and the items the rest.
         unsafe {
@@ -184,8 +200,9 @@ impl Enqueue<'_> {
                 references: AtomicUsize::new(1),
                 users: Default::default(),
                 mapped: Cell::new(false),
+                closures: Cell::default(),
                 _memory: memory,
-                state: StateRef::new(state),
+                streams: streams.share(),
             });
             Ok(Buffer {
                 block: Block(base.cast()),
@@ -263,15 +280,13 @@ pub(super) struct HostUse<'a>(&'a Block);
 
 impl<'a> HostUse<'a> {
     pub fn begin(block: &'a Block, wait: Wait) -> Result<Self> {
-        let (header, tracking) = (block.header(), block.lock());
-        if header.mapped.replace(true) {
+        let tracking = block.lock();
+        if block.header().mapped.replace(true) {
             return Err(Error::BufferMapped);
         }
-        let users = header.users.each_ref().map(Cell::get);
         drop(tracking);
-        let (this, wait) = (Self(block), wait.fixed(header.state.platform));
-        let mut users = users.iter().flatten();
-        users.try_for_each(|user| wait_for_end(user.event(user.used), wait)).map(|()| this)
+        let (this, wait) = (Self(block), wait.fixed(&Native));
+        block.last_uses().try_for_each(|event| event.wait_for_end(wait)).map(|()| this)
     }
 }
 
@@ -300,7 +315,7 @@ impl<T> Deref for Mapped<'_, T> {
 
 impl<T> DerefMut for Mapped<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above, and this is the only mapping.
+        // SAFETY: no command uses the items, and this is the only mapping.
         unsafe { self.items.as_mut() }
     }
 }

@@ -1,17 +1,16 @@
 //! Rust closures as kernels. All share one kernel object, and carry their code in their block.
 
-use super::agent::Needs;
+use super::agent::KernelInfo;
 use super::argument::Uses;
-use super::enqueue::{Draft, release};
+use super::enqueue::{Command, command_owning};
 use super::{Argument, Enqueue, Event, Launch, Services, Transfer};
 use crate::Workgroup;
 use aqlite_core::abi::KernelDispatch;
 use aqlite_core::stream::{Dependency, Step};
 use aqlite_core::{Error, Result};
-use core::cell::Cell;
 use core::ffi::c_void;
 use core::fmt::{self, Write};
-use core::mem::{ManuallyDrop, needs_drop};
+use core::mem::needs_drop;
 use core::ops::Deref;
 
 /// The longest text of one [`Group::print`].
@@ -22,14 +21,14 @@ type Entry = unsafe fn(&mut Workgroup<'_>);
 /// # Safety
 /// The arguments start with an [`Entry`] that is sound to call with them.
 pub(super) unsafe extern "C" fn run_closure(workgroup: &mut Workgroup<'_>, _context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: only streams dispatch this kernel, with a `Closure` or a `Child`.
     unsafe { workgroup.arguments::<Entry>().read()(workgroup) }
 }
 
 /// # Safety
 /// The arguments are a [`Transfer`] that is sound to run.
 pub(super) unsafe extern "C" fn run_transfer(workgroup: &mut Workgroup<'_>, _context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: only streams dispatch this kernel, with a workgroup for each part.
     unsafe { (*workgroup.arguments::<Transfer>()).run(workgroup.id[0]) }
 }
 
@@ -88,16 +87,16 @@ impl<A: Argument> Group<'_, '_, A> {
         let launch: Launch<'_> = launch.into();
         let services =
             self.services.filter(|_| !launch.has_services()).ok_or(Error::Unsupported)?;
-        let (queue, gate) = services.children().ok_or(Error::Unsupported)?;
+        let children = services.children.as_ref().ok_or(Error::Unsupported)?;
+        let (queue, gate) =
+            (Enqueue::new(children.queue.get()), [Dependency::User(children.gate.get())]);
         let child =
             Child { entry: Child::<A, F>::run, arguments: self.arguments, services, kernel };
-        let (packet, enqueue) =
-            (named::<F>(launch.packet(queue.tenancy().builtins.closure)), Enqueue::new(queue));
+        let steps = [Step::Dispatch(queue.closure_packet::<F>(&launch)?)];
         // SAFETY: the parent's command, and with it its block and buffers, lasts until its children
         // have ended. The gate and their undeclared accesses let them run only one at a time.
-        moving(child, |draft| unsafe {
-            let draft = Draft { gate: Some(Dependency::User(gate)), ..draft };
-            enqueue.try_now().dispatch(packet, &launch, &Needs::default(), draft)
+        command_owning(&steps, child, |command| unsafe {
+            queue.try_now().submit(command.after(&gate), &[])
         })
         .map(drop)
     }
@@ -111,7 +110,7 @@ unsafe fn call<A: Argument>(
     kernel: impl FnOnce(&mut Group<'_, '_, A>, A::View<'_>),
 ) {
     let ([x, y, z], [across, down, _]) = (group.id.map(u64::from), group.groups().map(u64::from));
-    // SAFETY: the caller's promise.
+    // SAFETY: each workgroup has a number of its own.
     let view = unsafe { group.arguments.view(x + across * (y + down * z)) };
     kernel(&mut group, view);
 }
@@ -144,7 +143,7 @@ impl<A: Argument, P, F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P)> Closure<A, P
     /// # Safety
     /// The workgroup's arguments are a `Self`, of a launch with or without services as stated.
     unsafe fn run<const SERVICES: bool>(workgroup: &mut Workgroup<'_>) {
-        // SAFETY: the caller's promise; the block outlives the call.
+        // SAFETY: `new` chose this entry for the block, which outlives the call.
         unsafe {
             let this: &Self = &*workgroup.arguments();
             let services = SERVICES.then(|| &*core::ptr::from_ref(Services::of(workgroup)));
@@ -166,7 +165,7 @@ impl<A: Argument, F: Fn(&mut Group<'_, '_, A>, A::View<'_>)> Child<A, F> {
     /// # Safety
     /// The workgroup's arguments are a `Self` whose parent's command has not ended.
     unsafe fn run(workgroup: &mut Workgroup<'_>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parent's block, which the child points into, lasts until its children end.
         unsafe {
             let this: &Self = &*workgroup.arguments();
             let group = Group {
@@ -180,46 +179,17 @@ impl<A: Argument, F: Fn(&mut Group<'_, '_, A>, A::View<'_>)> Child<A, F> {
     }
 }
 
-/// Lets traces, profiles and dumps tell one closure from another.
-#[inline]
-#[cfg_attr(not(feature = "probe"), allow(unused_mut, clippy::extra_unused_type_parameters))]
-fn named<F>(mut packet: KernelDispatch) -> KernelDispatch {
-    #[cfg(feature = "probe")]
-    crate::probe::name_closure(&mut packet, core::any::type_name::<F>());
-    packet
-}
-
-/// Passes `submit` a draft whose block is `value`, which is dropped here if it is not accepted.
-#[inline]
-pub(super) fn moving<T, R>(value: T, submit: impl FnOnce(Draft<'_>) -> R) -> R {
-    let (value, moved) = (ManuallyDrop::new(value), Cell::new(false));
-    let write = |block: *mut u8| {
-        moved.set(true);
-        // SAFETY: the block has a `T`'s layout, and the original is not dropped.
-        unsafe { block.cast::<T>().copy_from_nonoverlapping(&*value, 1) }
-    };
-    let draft = Draft {
-        size: size_of::<T>(),
-        alignment: align_of::<T>(),
-        write: &write,
-        release: needs_drop::<T>().then_some(release::<T>),
-        ..Draft::new(&[])
-    };
-    let result = submit(draft);
-    if !moved.get() {
-        drop(ManuallyDrop::into_inner(value));
-    }
-    result
-}
-
 impl Enqueue<'_> {
     /// The packet for a closure, if the stream's agent can run one.
     #[inline]
+    #[cfg_attr(not(feature = "probe"), allow(unused_mut, clippy::extra_unused_type_parameters))]
     pub(super) fn closure_packet<F>(&self, launch: &Launch<'_>) -> Result<KernelDispatch> {
-        let tenancy = self.slot.tenancy();
-        (tenancy.native)
-            .then(|| named::<F>(launch.packet(tenancy.builtins.closure)))
-            .ok_or(Error::Unsupported)
+        let open = self.slot.open();
+        let mut packet = launch.packet(open.builtins.closure);
+        // Lets traces, profiles and dumps tell one closure from another.
+        #[cfg(feature = "probe")]
+        crate::probe::name_closure(&mut packet, core::any::type_name::<F>());
+        open.is_native.then_some(packet).ok_or(Error::Unsupported)
     }
 
     /// Launches a closure on the CPU agent. It is called once for each workgroup, with that
@@ -257,11 +227,16 @@ impl Enqueue<'_> {
                 [Step::Dispatch(packet.arguments(closure.shared_block().wrapping_byte_sub(1)))];
             // SAFETY: with no signal to keep, the block stays empty. That is at address 1, so the
             // kernel finds the constant one.
-            return unsafe { self.submit(&Draft::new(&steps)) };
+            return unsafe { self.submit(Command::new(&steps), &[]) };
         }
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
-        moving(closure, |draft| unsafe {
-            self.dispatch(packet, &launch, &Needs::default(), uses.of(draft))
+        command_owning(&[Step::Dispatch(packet)], closure, |command| unsafe {
+            self.submit_launch(
+                uses.declare_for(command),
+                &launch,
+                &KernelInfo::default(),
+                &uses.all,
+            )
         })
     }
 }

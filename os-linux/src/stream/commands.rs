@@ -1,11 +1,13 @@
 //! The safe commands, other than launches.
 
 use super::argument::Uses;
-use super::enqueue::{Draft, wait_for_end};
-use super::{Argument, Buffer, Counters, Direction, Enqueue, Event, Pitched, Plain, Transfer};
+use super::enqueue::Command;
+use super::{
+    After, Argument, Buffer, Counters, Direction, Enqueue, Event, Pitched, Plain, Transfer,
+};
+use aqlite_core::atomic::Ordering::Relaxed;
 use aqlite_core::stream::Step;
-use aqlite_core::{Error, Result, Wait};
-use core::ffi::c_int;
+use aqlite_core::{Result, Wait};
 use zerocopy::IntoBytes;
 
 /// A buffer as the side of a copy, with pitches in items.
@@ -23,11 +25,11 @@ impl Enqueue<'_> {
     /// Does nothing, and completes when all before it has.
     pub fn marker(&self) -> Result<Event> {
         // SAFETY: a marker names nothing.
-        unsafe { self.observed().submit(&Draft::new(&[Step::Marker])) }
+        unsafe { self.observed().submit(Command::new(&[Step::Marker]), &[]) }
     }
 
     /// Calls `function` on the stream's thread, after all earlier commands and before all later
-    /// ones. An error, such as [`Error::HostFailed`], fails the commands that wait for its event.
+    /// ones. An error, such as [`HostFailed`](crate::Error::HostFailed), fails the commands that wait for its event.
     /// A panic in it aborts the process.
     pub fn host_function<A, F>(&self, arguments: A, function: F) -> Result<Event>
     where
@@ -36,19 +38,10 @@ impl Enqueue<'_> {
     {
         let mut uses = Uses::default();
         arguments.declare(&mut uses)?;
-        let (shared, mut function) = (arguments.share(), Some(function));
-        let once = move || {
-            // SAFETY: the command is running, and this is its only view.
-            let outcome =
-                function.take().map_or(Ok(()), |function| function(unsafe { shared.view(0) }));
-            outcome.map_err(
-                |cause| {
-                    if cause == Error::WouldBlock { Error::HostFailed } else { cause }
-                },
-            )
-        };
-        // SAFETY: the closure may go to any thread, and its buffers are declared.
-        unsafe { self.on_host(&uses.all, once) }
+        let shared = arguments.share();
+        // SAFETY: the closure may go to any thread, its buffers are declared, and it makes their
+        // only view while the command is running.
+        unsafe { self.on_host_once(&uses.all, move || function(shared.view(0))) }
     }
 
     /// Copies `items` to the start of `buffer`. They are [staged](Enqueue::write_raw), so the
@@ -68,16 +61,28 @@ impl Enqueue<'_> {
             buffer.address(),
             buffer.bytes(),
         )?;
-        if self.slot.is_calling() {
-            return Err(Error::WouldDeadlock);
+        // Once the copy is accepted this call cannot give up, so whatever it might have to give up
+        // on is awaited first: work that waits for the caller, or a parent that waits for the copy.
+        if crate::context::is_in_callback() || self.slot.parents.load(Relaxed) > 0 {
+            let listed = self.after.iter().filter_map(|after| match after {
+                After::Event(event) => Some(event.find(&self.slot.streams).ok()?.1),
+                _ => None,
+            });
+            let mut earlier = listed.chain(buffer.block.last_uses()).chain(self.slot.core().last());
+            earlier.try_for_each(|event| event.wait_for_end(Wait::FOREVER))?;
+            self.slot.check_not_calling()?;
         }
         // SAFETY: `items` stays borrowed until the command has ended, and nothing here unwinds.
-        let event = unsafe { self.observed().transfer_using(&copy, &[buffer.used(false)]) }?;
-        let found =
-            aqlite_core::stream::Event { stream: &self.slot.core, sequence: event.to_raw()[1] };
-        self.copied(Direction::DeviceToHost, copy.bytes(), event);
-        while wait_for_end(found, Wait::FOREVER).is_err() {}
-        found.wait(Wait::NONE)
+        let event =
+            unsafe { self.observed().submit(Command::transfer(&copy), &[buffer.used(false)]) }?;
+        let event = self
+            .slot
+            .event(self.report_copy(Direction::DeviceToHost, copy.bytes(), event).sequence);
+        let mut outcome = event.wait_for_end(Wait::FOREVER);
+        while outcome.is_err() {
+            outcome = crate::context::without_help(|| event.wait_for_end(Wait::FOREVER));
+        }
+        event.wait(Wait::NONE)
     }
 
     /// Copies all of `from` to the start of `to`.
@@ -97,15 +102,17 @@ impl Enqueue<'_> {
         let size = [width.saturating_mul(size_of::<T>()), rows, slices].map(|length| length as u64);
         let copy = Transfer::rectangle(side(to.0, to.1), side(from.0, from.1), size)?;
         // SAFETY: both sides are inside their buffers.
-        let event = unsafe { self.transfer_using(&copy, &[to.0.used(true), from.0.used(false)]) }?;
-        Ok(self.copied(Direction::DeviceToDevice, copy.bytes(), event))
+        let event = unsafe {
+            self.submit(Command::transfer(&copy), &[to.0.used(true), from.0.used(false)])
+        }?;
+        Ok(self.report_copy(Direction::DeviceToDevice, copy.bytes(), event))
     }
 
     /// Repeats `pattern`, of up to 128 bytes, a whole number of times over `buffer`.
     pub fn fill<T: Plain>(&self, buffer: &Buffer<T>, pattern: &[T]) -> Result<Event> {
         let fill = Transfer::fill(buffer.address(), buffer.bytes(), pattern.as_bytes())?;
         // SAFETY: the destination is the buffer.
-        unsafe { self.transfer_using(&fill, &[buffer.used(true)]) }
+        unsafe { self.submit(Command::transfer(&fill), &[buffer.used(true)]) }
     }
 
     /// As [`Enqueue::migrate_raw`], for a buffer.
@@ -119,32 +126,6 @@ impl Enqueue<'_> {
             drop(buffer);
             Ok(())
         })
-    }
-
-    /// Fills `buffer` from a file at `offset`, as [`Enqueue::transfer_file`] does. The
-    /// descriptor is one that the caller owns or has borrowed.
-    pub fn read_file<T: Plain>(
-        &self,
-        buffer: &Buffer<T>,
-        descriptor: c_int,
-        offset: u64,
-    ) -> Result<Event> {
-        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(true)]);
-        // SAFETY: the range is the buffer.
-        unsafe { self.transfer_file_using((descriptor, offset), range, false, &uses) }
-    }
-
-    /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does. The
-    /// descriptor is one that the caller owns or has borrowed.
-    pub fn write_file<T: Plain>(
-        &self,
-        buffer: &Buffer<T>,
-        descriptor: c_int,
-        offset: u64,
-    ) -> Result<Event> {
-        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(false)]);
-        // SAFETY: the range is the buffer.
-        unsafe { self.transfer_file_using((descriptor, offset), range, true, &uses) }
     }
 
     /// Sets this stream's [`Counters`] to zero, and starts them. On a GPU they count the dispatches

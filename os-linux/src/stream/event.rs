@@ -2,10 +2,9 @@
 
 use super::Status;
 use super::slot::Slot;
-use crate::state::State;
+use super::table::Streams;
 use crate::{Runtime, Signal};
-use aqlite_core::stream::{self as core_stream, Callback};
-use aqlite_core::sync::without_unwinding;
+use aqlite_core::stream as core_stream;
 use aqlite_core::{Error, Order, Result, Wait};
 use core::marker::PhantomData;
 use core::ops::Range;
@@ -14,15 +13,15 @@ use core::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Event {
-    /// The address of the stream's slot, which tells runtimes apart too.
+    /// The runtime's serial number, above the index of the stream's slot.
     slot: u64,
-    sequence: u64,
+    pub(super) sequence: u64,
 }
 
 impl Event {
     #[inline]
     pub(super) fn new(slot: &Slot, sequence: u64) -> Self {
-        Self { slot: core::ptr::from_ref(slot).addr() as u64, sequence }
+        Self { slot: u64::from(slot.streams.serial) << 32 | u64::from(slot.index), sequence }
     }
 
     /// The event as two numbers, for C.
@@ -42,30 +41,48 @@ impl Event {
     }
 
     #[inline]
-    pub(super) fn find(self, state: &State) -> Result<core_stream::Event<'static>> {
-        let slot = state.streams.slot_at(self.slot).ok_or(Error::StaleHandle)?;
-        Ok(core_stream::Event { stream: &slot.core, sequence: self.sequence })
+    pub(super) fn find(
+        self,
+        streams: &Streams,
+    ) -> Result<(&'static Slot, core_stream::Event<'static>)> {
+        let is_ours = (self.slot >> 32) as u32 == streams.serial;
+        let slot = streams.slot(self.slot as u32).filter(|_| is_ours);
+        slot.map(|slot| (slot, slot.event(self.sequence))).ok_or(Error::StaleHandle)
     }
 
-    pub(super) fn view<'a>(self, state: &State) -> Result<EventView<'a>> {
-        self.find(state).map(|event| EventView(event, PhantomData))
+    pub(super) fn view<'a>(self, streams: &Streams) -> Result<EventView<'a>> {
+        self.find(streams).map(|(slot, _)| EventView {
+            slot,
+            sequence: self.sequence,
+            runtime: PhantomData,
+        })
     }
 }
 
 /// An [`Event`] that has been looked up in its runtime.
-#[derive(Clone, Copy, Debug)]
-pub struct EventView<'a>(core_stream::Event<'static>, PhantomData<&'a Runtime>);
+#[derive(Clone, Copy)]
+pub struct EventView<'a> {
+    slot: &'static Slot,
+    sequence: u64,
+    runtime: PhantomData<&'a Runtime>,
+}
+
+impl core::fmt::Debug for EventView<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.slot.event(self.sequence).fmt(f)
+    }
+}
 
 impl EventView<'_> {
-    /// Waits for the command to end, and returns how it did. A recycled event answers `Ok` only if
-    /// it is known to have succeeded, and otherwise [`Error::EventRecycled`].
+    /// Waits for the command to end, and returns how it did. A success is known for ever, and a
+    /// failure at least until its stream has had `Config::stream_commands` more failures.
     pub fn wait(self, wait: impl Into<Wait>) -> Result<()> {
-        self.0.wait(wait.into())
+        self.slot.event(self.sequence).wait(wait.into())
     }
 
     /// How far the command has got.
     pub fn status(self) -> Result<Status> {
-        self.0.status()
+        self.slot.event(self.sequence).status()
     }
 
     /// When the command started and ended, in nanoseconds of [`Runtime::now`].
@@ -74,15 +91,34 @@ impl EventView<'_> {
     /// [`Error::WouldBlock`] until it has ended, [`Error::NotProfiled`], [`Error::EventRecycled`],
     /// or the cause of its failure.
     pub fn timestamps(self) -> Result<Range<u64>> {
-        self.0.timestamps()
+        self.slot.event(self.sequence).timestamps()
     }
 
     /// Has `callback` told how the command ended, on its stream's thread; at once if the stream is
-    /// gone. Later commands go on, unless that thread must send them. This waits if the stream has its fill of
-    /// callbacks. The closure captures at most 64 bytes, and a panic in it aborts the process.
+    /// gone. Later commands go on. The closure captures at most 64 bytes, and a panic in it aborts
+    /// the process.
+    ///
+    /// This waits for room if the stream has its fill of callbacks. It fails with
+    /// [`Error::NoThread`] if the stream's thread cannot start.
     pub fn on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        let callback = Callback::new(move |outcome| without_unwinding(|| callback(outcome)));
-        self.0.on_complete(callback, Wait::FOREVER).map_err(|(cause, _dropped)| cause)
+        self.on_complete_within(Wait::FOREVER, callback)
+    }
+
+    /// As [`EventView::on_complete`], but a full stream refuses with [`Error::WouldBlock`].
+    pub fn try_on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.on_complete_within(Wait::NONE, callback)
+    }
+
+    /// As [`EventView::on_complete`], with a limit on the wait for room.
+    pub fn on_complete_within(
+        self,
+        wait: impl Into<Wait>,
+        callback: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        self.slot.start_server()?;
+        self.slot.event(self.sequence).on_complete(wait.into(), callback)?;
+        self.slot.end_if_orphan();
+        Ok(())
     }
 }
 
@@ -120,6 +156,6 @@ impl Runtime {
 
     /// Looks up an event of any of the runtime's streams, open or not.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
-        event.view(&self.state)
+        event.view(&self.state.streams)
     }
 }

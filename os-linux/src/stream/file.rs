@@ -1,119 +1,164 @@
-//! Moving bytes between a file and memory.
+//! The commands that use files: transfers, and external objects.
 
-use super::Transfer;
-use super::agent::Agent;
+use super::buffer::Use;
+use super::{Buffer, Direction, Enqueue, Event, Plain, Transfer};
+use crate::memory::Mapping;
+use crate::sys::{file as files, memory::page_size};
 use aqlite_core::{Error, Result};
-use core::ffi::c_int;
-use core::mem::MaybeUninit;
-use core::ptr::with_exposed_provenance_mut;
+use core::ptr::{slice_from_raw_parts_mut, with_exposed_provenance_mut};
 
 /// How much passes at a time between a file and memory that the host cannot see.
-const STAGING: usize = 64 << 10;
+const STAGING_BYTES: usize = 1 << 20;
 
-/// A descriptor of a command's own, so that the caller may close the original.
-pub(super) struct File(pub c_int);
+/// A descriptor that outlasts the program's own.
+pub(super) struct File(pub i32);
 
-impl File {
-    /// Fails with [`Error::WouldBlock`] if the process has no descriptor left.
-    pub fn duplicate(descriptor: c_int) -> Result<Self> {
-        // SAFETY: any number may be asked about.
-        match unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) } {
-            // SAFETY: it is this thread's own.
-            ..0 if unsafe { *libc::__errno_location() } == libc::EMFILE => Err(Error::WouldBlock),
-            ..0 => Err(Error::File),
-            copy => Ok(Self(copy)),
+impl Drop for File {
+    fn drop(&mut self) {
+        files::release(Some(self.0));
+    }
+}
+
+impl Enqueue<'_> {
+    /// If descriptors are short, the stream's own commands may be what holds them.
+    fn retain_file(&self, descriptor: i32) -> Result<File> {
+        match files::retain(descriptor, false) {
+            Err(Error::WouldBlock) => {
+                self.drain()?;
+                files::retain(descriptor, true).map_err(|_| Error::File)
+            }
+            outcome => outcome,
         }
+        .map(File)
     }
 
-    /// Whether a regular file is shorter than `len`.
-    pub fn ends_before(&self, len: u64) -> bool {
-        let mut status = MaybeUninit::<libc::stat>::uninit();
-        // SAFETY: a call that succeeds fills the status in.
-        let status = unsafe {
-            (libc::fstat(self.0, status.as_mut_ptr()) == 0).then(|| status.assume_init())
-        };
-        status.is_some_and(|file| {
-            file.st_mode & libc::S_IFMT == libc::S_IFREG && (file.st_size as u64) < len
-        })
+    /// Fills `buffer` from a file at `offset`, as [`Enqueue::transfer_file`] does. The
+    /// descriptor is one that the caller owns or has borrowed.
+    pub fn read_file<T: Plain>(
+        &self,
+        buffer: &Buffer<T>,
+        descriptor: i32,
+        offset: u64,
+    ) -> Result<Event> {
+        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(true)]);
+        // SAFETY: the range is the buffer.
+        unsafe { self.transfer_file_using((descriptor, offset), range, false, &uses) }
     }
 
-    /// Fills the range from the file, or the file from the range.
+    /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does. The
+    /// descriptor is one that the caller owns or has borrowed.
+    pub fn write_file<T: Plain>(
+        &self,
+        buffer: &Buffer<T>,
+        descriptor: i32,
+        offset: u64,
+    ) -> Result<Event> {
+        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(false)]);
+        // SAFETY: the range is the buffer.
+        unsafe { self.transfer_file_using((descriptor, offset), range, true, &uses) }
+    }
+
+    /// Moves exactly `len` bytes between memory and a file at `offset`. The descriptor may be
+    /// closed at once. The command fails with [`Error::File`] or [`Error::EndOfFile`].
     ///
     /// # Safety
-    /// The range is valid for that, and nothing else writes it.
-    pub unsafe fn transfer(
+    /// As for [`Enqueue::transfer`].
+    pub unsafe fn transfer_file(
         &self,
-        agent: &dyn Agent,
+        descriptor: i32,
         offset: u64,
         address: u64,
         len: u64,
         to_file: bool,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise covers the range, and the stack covers the rest.
-        unsafe {
-            if agent.is_on_host(address, len) {
-                return move_all(self.0, address, len, Some(offset), to_file);
+    ) -> Result<Event> {
+        // SAFETY: the caller keeps the range, so no buffer has to be.
+        unsafe { self.transfer_file_using((descriptor, offset), (address, len), to_file, &[]) }
+    }
+
+    /// # Safety
+    /// As for [`Enqueue::transfer_file`], except that `uses` are kept and ordered.
+    unsafe fn transfer_file_using(
+        &self,
+        (descriptor, offset): (i32, u64),
+        (address, len): (u64, u64),
+        to_file: bool,
+        uses: &[Use<'_>],
+    ) -> Result<Event> {
+        let (slot, range) = (self.slot, Transfer::fill(address, len, &[0])?);
+        let file = self.retain_file(descriptor)?;
+        // SAFETY: the range is valid while the command runs, and so is the staging memory.
+        let transfer = move || unsafe {
+            let file: File = file;
+            let file_part = |done: u64, address: u64, len: u64| {
+                let bytes = slice_from_raw_parts_mut(
+                    with_exposed_provenance_mut(address as usize),
+                    len as usize,
+                );
+                files::transfer(file.0, Some(offset.saturating_add(done)), bytes, to_file)
+            };
+            if slot.streams.copies.is_on_host(&range) {
+                return file_part(0, address, len);
             }
-            let mut staging = MaybeUninit::<[u8; STAGING]>::uninit();
-            let staged = staging.as_mut_ptr().expose_provenance() as u64;
-            (0..len).step_by(STAGING).try_for_each(|done| {
-                let len = (len - done).min(STAGING as u64);
-                let file_part =
-                    || move_all(self.0, staged, len, Some(offset.saturating_add(done)), to_file);
-                let (to, from) =
-                    if to_file { (staged, address + done) } else { (address + done, staged) };
-                let memory_part = || agent.transfer_on_host(&Transfer::linear(to, from, len)?);
-                match to_file {
-                    true => memory_part().and_then(|()| file_part()),
-                    false => file_part().and_then(|()| memory_part()),
+            let staging =
+                Mapping::new(slot.streams.config.memory, STAGING_BYTES.min(len as usize))?;
+            let staged = staging.base().as_ptr().expose_provenance() as u64;
+            (0..len).step_by(STAGING_BYTES).try_for_each(|done| {
+                let len = (len - done).min(STAGING_BYTES as u64);
+                if to_file {
+                    slot.streams.copies.run(&Transfer::linear(staged, address + done, len)?)?;
+                    return file_part(done, staged, len);
                 }
+                file_part(done, staged, len)?;
+                slot.streams.copies.run(&Transfer::linear(address + done, staged, len)?)
+            })
+        };
+        // SAFETY: the closure may run on any thread while the range is valid.
+        let event = unsafe { self.on_host_once(uses, transfer) }?;
+        let direction = if to_file { Direction::DeviceToHost } else { Direction::HostToDevice };
+        Ok(self.report_copy(direction, len, event))
+    }
+
+    /// Acquires an external object: maps `len` bytes of a file descriptor, shared, over the
+    /// memory at `address`. The address and the offset are multiples of the page size.
+    ///
+    /// # Safety
+    /// The pages, with all of the last one, are the caller's to replace. Until they are released,
+    /// the object does not shrink and its other users do not race with the stream.
+    pub unsafe fn acquire(
+        &self,
+        descriptor: i32,
+        offset: u64,
+        address: u64,
+        len: u64,
+    ) -> Result<Event> {
+        check_pages(address, len, offset)?;
+        let (agent, file) = (self.slot.open().agent, self.retain_file(descriptor)?);
+        // SAFETY: the pages are the caller's to replace.
+        unsafe {
+            self.on_host_once(&[], move || {
+                let file: File = file;
+                if files::regular_size(file.0).is_some_and(|size| size < offset.saturating_add(len))
+                {
+                    return Err(Error::EndOfFile);
+                }
+                agent.map_external(address, len, Some((file.0, offset)))
             })
         }
     }
-}
 
-impl Drop for File {
-    fn drop(&mut self) {
-        // SAFETY: the descriptor is ours.
-        unsafe { libc::close(self.0) };
+    /// Releases an external object, which keeps what was written. The memory reads as zeros again.
+    ///
+    /// # Safety
+    /// As for [`Enqueue::acquire`].
+    pub unsafe fn release(&self, address: u64, len: u64) -> Result<Event> {
+        check_pages(address, len, 0)?;
+        let agent = self.slot.open().agent;
+        // SAFETY: the pages are the caller's to replace.
+        unsafe { self.on_host(&[], move || agent.map_external(address, len, None)) }
     }
 }
 
-pub(super) fn write_all(descriptor: c_int, bytes: &[u8]) -> Result<()> {
-    let address = bytes.as_ptr().expose_provenance() as u64;
-    // SAFETY: the bytes are only read.
-    unsafe { move_all(descriptor, address, bytes.len() as u64, None, true) }
-}
-
-/// # Safety
-/// The host may read the range and, unless it goes to the file, write it.
-unsafe fn move_all(
-    descriptor: c_int,
-    address: u64,
-    len: u64,
-    offset: Option<u64>,
-    to_file: bool,
-) -> Result<()> {
-    let mut done: u64 = 0;
-    while done < len {
-        let (bytes, count) =
-            (with_exposed_provenance_mut((address + done) as usize), (len - done) as usize);
-        let offset = offset.map(|offset| libc::off_t::try_from(offset.saturating_add(done)));
-        // SAFETY: the caller's promise.
-        let (moved, error) = unsafe {
-            let moved = match (offset.transpose().map_err(|_| Error::File)?, to_file) {
-                (Some(offset), true) => libc::pwrite(descriptor, bytes, count, offset),
-                (Some(offset), false) => libc::pread(descriptor, bytes, count, offset),
-                (None, _) => libc::write(descriptor, bytes, count),
-            };
-            (moved, *libc::__errno_location())
-        };
-        match moved {
-            1.. => done += moved as u64,
-            0 if !to_file => return Err(Error::EndOfFile),
-            ..0 if error == libc::EINTR => {}
-            _ => return Err(Error::File),
-        }
-    }
-    Ok(())
+fn check_pages(address: u64, len: u64, offset: u64) -> Result<()> {
+    let is_aligned = (address | offset).is_multiple_of(page_size() as u64);
+    (address != 0 && len != 0 && is_aligned).then_some(()).ok_or(Error::InvalidArgument)
 }

@@ -1,95 +1,68 @@
 //! The public handle to a stream.
 
-use super::agent::{Agent, Native, Unknown};
-use super::slot::StreamPin;
+use super::agent::HostAgent;
+use super::slot::StreamRef;
 use super::table::Streams;
 use super::{Activity, Enqueue, Event, EventView, Options};
-use crate::state::{State, StateRef};
+use crate::part::Shared;
+use crate::sys::Native;
 use crate::system::{self, System};
-use crate::{Queue, QueueOptions, Runtime};
+use crate::{Queue, Runtime};
 use aqlite_core::abi::QueueType;
+use aqlite_core::atomic::Ordering::Relaxed;
+use aqlite_core::host::{Key, Ref};
 use aqlite_core::{Error, Result, Wait};
 use core::fmt;
+use core::mem::ManuallyDrop;
 use core::ops::Deref;
-use core::sync::atomic::Ordering::Relaxed;
 
 /// Commands in order on one queue. It dereferences to the [`Enqueue`] that takes them.
 ///
-/// Clones share it, and any thread may use it. Dropping the last clone drains it, except inside
-/// one of its own kernels, host functions or callbacks, where the stream's thread does so later.
+/// Clones share it, and any thread may use it. Dropping the last clone drains it, but never hangs.
+/// The drop returns, and leaves the commands to run when they can:
+/// - at once inside the stream's own kernels and callbacks;
+/// - after half a second inside any other;
+/// - once the stream has waited half a second for a user event, a signal or a word of memory.
 pub struct Stream {
-    pub(super) pin: StreamPin,
-    /// Dropped after `pin`.
-    _state: StateRef,
+    streams: Shared<Streams>,
+    /// Stands for a [`StreamRef`], in fewer bytes: a callback that captures a stream has few.
+    index: u32,
 }
 
 impl Stream {
-    pub(super) fn new(pin: StreamPin) -> Self {
-        Self { _state: StateRef::new(pin.state), pin }
+    #[inline]
+    pub(super) fn new(reference: StreamRef) -> Self {
+        Self { streams: reference.streams.share(), index: Ref::into_index(reference) }
     }
 
-    /// A stream over `queue`, which belongs to `agent`.
-    pub(crate) fn open(
-        queue: Queue,
-        agent: &'static dyn Agent,
-        options: &Options<'_>,
-    ) -> Result<Self> {
-        let _state = StateRef::new(queue.runtime_state());
-        Streams::open(queue, agent, options).map(Self::new)
-    }
-
-    /// The default device queue of agent number `agent`, which `create` makes if it has none, or
-    /// only one that has faulted.
-    pub(crate) fn default_device_queue(
-        state: &State,
-        agent: usize,
-        create: &dyn Fn() -> Result<Self>,
-    ) -> Result<Self> {
-        let shared = || state.streams.shared.lock(state.platform);
-        let share_if_sound = |place: &Option<StreamPin>| {
-            let pin = place.as_ref().filter(|pin| pin.tenancy().queue.fault().is_none())?;
-            Some(Self::new(StreamPin::new(pin.get())))
-        };
-        if let Some(stream) = shared().device_queues.0.get(agent).and_then(share_if_sound) {
-            return Ok(stream);
-        }
-        let (fresh, mut shared) = (create()?, shared());
-        let place = shared.device_queues.0.get_mut(agent).ok_or(Error::InvalidArgument)?;
-        if let Some(stream) = share_if_sound(place) {
-            return Ok(stream);
-        }
-        let faulted = place.replace(StreamPin::new(fresh.pin.get()));
-        drop((shared, faulted));
-        Ok(fresh)
-    }
-
-    /// The queue that suits a stream with these options.
-    pub(crate) fn queue_options(state: &State, options: &Options<'_>) -> QueueOptions {
-        let size = state.config.stream_commands.saturating_mul(2);
-        let mut queue = QueueOptions::with_size(size.min(state.config.max_queue_size));
-        if options.cooperative {
-            queue.queue_type = QueueType::Cooperative;
-        }
-        queue
+    /// The reference that the handle holds.
+    #[inline]
+    pub(super) fn reference(&self) -> ManuallyDrop<StreamRef> {
+        // SAFETY: `new` gave the reference up, and only `drop` ends it.
+        ManuallyDrop::new(unsafe { self.streams.slots().ref_from_index(self.index) })
     }
 
     /// A number that no other stream of the runtime has, now or later.
     pub fn id(&self) -> u64 {
-        self.pin.tenancy().id
+        self.slot.open().id
     }
 
     /// The queue below it.
     pub fn queue(&self) -> &Queue {
-        &self.pin.tenancy().queue
+        &self.slot.open().queue
     }
 
     /// Waits until every command so far has been handed to the agent, or has run on the host.
     pub fn flush(&self, wait: impl Into<Wait>) -> Result<()> {
-        self.pin.get().core.flush(wait.into())
+        self.slot.core().flush(wait.into())
     }
 
-    /// Waits until every command so far has ended and its callbacks have returned. It fails with
-    /// the queue's fault, but not for a command that failed alone: ask that one's event.
+    /// Waits until every command so far has ended and its callbacks have returned.
+    ///
+    /// # Errors
+    /// The first of their failures that no event, callback or `finish` has reported. Those with the
+    /// same cause, such as the commands that were skipped for it, then count as reported, and the
+    /// stream goes on. A fault of the queue is returned every time.
     #[inline]
     pub fn finish(&self) -> Result<()> {
         self.finish_within(Wait::FOREVER)
@@ -97,23 +70,22 @@ impl Stream {
 
     /// As [`Stream::finish`], with a limit.
     pub fn finish_within(&self, wait: impl Into<Wait>) -> Result<()> {
-        self.pin.get().core.finish(wait.into())
+        self.slot.core().finish(wait.into())
     }
 
-    /// Whether [`Stream::finish`] would return at once.
+    /// Whether [`Stream::finish`] would return at once. It fails only with the queue's fault.
     pub fn query(&self) -> Result<bool> {
-        self.pin.get().core.query()
+        self.slot.core().query()
     }
 
     /// The newest command.
     pub fn last(&self) -> Option<Event> {
-        let slot = self.pin.get();
-        slot.core.last().map(|event| Event::new(slot, event.sequence))
+        self.slot.core().last().map(|event| Event::new(self.slot, event.sequence))
     }
 
     /// Looks up an event of any stream of this runtime.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
-        event.view(self.pin.state)
+        event.view(&self.streams)
     }
 
     /// Waits for an event of any stream of this runtime, and returns how its command ended.
@@ -127,12 +99,12 @@ impl Stream {
     /// For aqlite's C ABI; it is outside the compatibility promise.
     #[doc(hidden)]
     pub fn into_raw(self) -> u64 {
-        let (id, pin) = (self.id(), self.pin);
-        // Relaxed: the table orders the pin.
-        if !pin.raw.swap(true, Relaxed) {
-            core::mem::forget(pin);
+        let open = self.slot.open();
+        // Relaxed: the slab orders the reference.
+        if !open.is_raw.swap(true, Relaxed) {
+            Ref::into_index(Ref::clone(&self.reference()));
         }
-        id
+        open.id
     }
 }
 
@@ -141,13 +113,20 @@ impl Deref for Stream {
 
     #[inline]
     fn deref(&self) -> &Enqueue<'static> {
-        self.pin.enqueue()
+        &self.reference().get().open().enqueue
+    }
+}
+
+impl Drop for Stream {
+    #[inline]
+    fn drop(&mut self) {
+        drop(ManuallyDrop::into_inner(self.reference()));
     }
 }
 
 impl Clone for Stream {
     fn clone(&self) -> Self {
-        Self::new(StreamPin::new(self.pin.get()))
+        Self::new(Ref::clone(&self.reference()))
     }
 }
 
@@ -165,28 +144,27 @@ impl Runtime {
 
     /// Creates a stream on the CPU agent.
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
-        self.stream_on(self.queue_with(&Stream::queue_options(&self.state, options))?, options)
+        self.stream_on(self.queue_with(&self.state.streams.queue_options(options))?, options)
     }
 
     /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is
     /// neither the CPU agent nor a GPU must share the host's memory, and the host makes the copies.
     pub fn stream_on(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
-        let (state, consumed) = (self.state.get(), queue.entry.innermost());
+        let state = self.state.get();
         if !core::ptr::eq(queue.runtime_state(), state) {
             return Err(Error::InvalidQueue);
         }
         #[cfg(feature = "kfd")]
-        if let Some(agent) = state.gpus.stream_agent(consumed) {
-            return Stream::open(queue, agent, options);
+        if let Some(agent) = state.gpus.stream_agent(queue.entry.innermost()) {
+            return state.streams.open(queue, agent, options);
         }
-        let native = consumed.backend.runs_native_kernels(consumed);
-        Stream::open(queue, if native { &Native } else { &Unknown }, options)
+        state.streams.open(queue, &HostAgent, options)
     }
 
     /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
     /// replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        Stream::default_device_queue(self.state.get(), 0, &|| self.stream())
+        self.state.streams.default_device_queue(0, &|| self.stream())
     }
 
     /// Another handle to the stream with this id, unless it has been destroyed.
@@ -195,41 +173,36 @@ impl Runtime {
     #[doc(hidden)]
     #[inline]
     pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
-        self.state.streams.pin(id).map(Stream::new)
+        let stream = self.state.streams.slots().get(Key(id)).filter(|_| id >> 62 == 0);
+        stream.map(Stream::new).ok_or(Error::StaleHandle)
     }
 
-    /// Ends what [`Stream::into_raw`] began. Outside the stream's own code, it drains first.
+    /// Ends what [`Stream::into_raw`] began. It first drains the stream, as a drop does.
     ///
     /// For aqlite's C ABI; it is outside the compatibility promise.
     #[doc(hidden)]
     pub fn destroy_stream(&self, id: u64) -> Result<()> {
         let stream = self.stream_from_raw(id)?;
-        let slot = stream.pin.get();
-        if !slot.raw.swap(false, Relaxed) {
-            return Err(Error::StaleHandle);
-        }
-        // SAFETY: the flag stood for a forgotten pin.
-        drop(unsafe { StreamPin::adopt(slot) });
-        if !slot.is_calling() {
-            // A fault is the commands' to report.
-            let _ = stream.finish();
-        }
-        self.state.streams.table.close(slot.index);
+        drop(self.state.streams.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
+        // Callbacks may use the id until the stream has drained.
+        stream.slot.core().drain_unless_stalled();
+        stream.slot.open().is_destroyed.store(true, Relaxed);
+        Ref::withdraw(&stream.reference());
         Ok(())
     }
 
     /// Makes every stream created from now on profile, whatever its options say.
     pub fn force_stream_profiling(&self, on: bool) {
-        self.state.streams.force_profiling.store(on, Relaxed);
+        self.state.streams.forces_profiling.store(on, Relaxed);
     }
 
     /// Has `observer` told of streams that come and go and of their copies, on the thread that
     /// causes each. It replaces the one before, which may still be in a call.
     pub fn observe_streams(&self, observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>) {
         let streams = &self.state.streams;
-        let mut shared = streams.shared.lock(self.state.platform);
-        shared.observer = observer;
-        streams.observed.store(observer.is_some(), Relaxed);
+        let mut common = streams.common.lock(&Native);
+        common.observer = observer;
+        streams.is_observed.store(observer.is_some(), Relaxed);
     }
 }
 
@@ -238,7 +211,7 @@ impl System {
     /// queue, and they are told.
     pub fn create_stream(&self, agent: &system::Agent, options: &Options<'_>) -> Result<Stream> {
         let (runtime, info) = (self.runtime(), agent.info());
-        let mut queue = Stream::queue_options(&runtime.state, options);
+        let mut queue = runtime.state.streams.queue_options(options);
         queue.size = queue.size.min(info.max_queue_size);
         if !agent.is_device() {
             queue.queue_type = QueueType::Multi;

@@ -1,7 +1,9 @@
 //! Kernel launches: their options, and the packing of their arguments.
 
-use super::agent::Needs;
-use super::enqueue::Draft;
+use super::agent::{Agent, KernelInfo};
+use super::buffer::Use;
+use super::enqueue::Command;
+use super::slot::Slot;
 use super::{Access, Enqueue, Event, Stream};
 use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
 use aqlite_core::stream::Step;
@@ -24,8 +26,14 @@ pub struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    /// Over `grid`, with nothing more.
-    pub const fn new(grid: Grid) -> Self {
+    /// Over `grid`, with nothing more. Sizes along the axes that it does not use are ignored.
+    #[inline]
+    pub const fn new(mut grid: Grid) -> Self {
+        let mut axis = grid.dimensions as usize;
+        while axis < 3 {
+            (grid.size[axis], grid.workgroup[axis]) = (1, 1);
+            axis += 1;
+        }
         Self {
             grid,
             group_bytes: 0,
@@ -59,7 +67,8 @@ impl<'a> Launch<'a> {
     /// Lets the kernel enqueue children on `queue`, another stream of the same agent. Its event
     /// completes once that stream has drained, and fails if that stream faults. If a parent under
     /// way there is itself waiting for this stream, the kernel does not run, and its event fails
-    /// with [`Error::WouldDeadlock`].
+    /// with [`Error::WouldDeadlock`]. So does a command on `queue` that waits for the kernel's event
+    /// while the kernel waits for it.
     pub const fn device_queue(mut self, queue: &'a Stream) -> Self {
         self.device_queue = Some(queue);
         self
@@ -138,32 +147,97 @@ impl<'a> Parameter<'a> {
         let mut offset: usize = 0;
         for one in all {
             offset = offset.next_multiple_of(one.alignment.max(1));
-            // SAFETY: the caller's promise, and the value is borrowed.
+            // SAFETY: the block has room at this offset, and the value is borrowed.
             unsafe { block.add(offset).copy_from_nonoverlapping(one.value.cast(), one.size) };
             offset += one.size;
         }
     }
 }
 
+/// A kernel of a stream's agent that has been looked up, and the layout of its argument block.
+pub(super) struct RawLaunch<'l> {
+    agent: &'static dyn Agent,
+    launch: &'l Launch<'l>,
+    parameters: &'l [Parameter<'l>],
+    accesses: Option<&'l [Access]>,
+    pub kernel: KernelInfo,
+    steps: [Step<'static>; 1],
+    /// The bytes of the packed parameters.
+    pub explicit_bytes: usize,
+    alignment: usize,
+    /// 0 if the kernel does not print.
+    print_buffer: u64,
+}
+
+impl<'l> RawLaunch<'l> {
+    pub fn new(
+        slot: &Slot,
+        object: KernelObject,
+        launch: &'l Launch<'l>,
+        parameters: &'l [Parameter<'l>],
+        accesses: Option<&'l [Access]>,
+    ) -> Result<Self> {
+        let agent = slot.open().agent;
+        let kernel = agent.kernel_info(object, launch)?;
+        let (explicit_bytes, alignment) = Parameter::layout(parameters)?;
+        let group_bytes = launch.group_bytes.saturating_add(kernel.group_bytes);
+        let packet =
+            launch.packet(object).group_memory(group_bytes).private_memory(kernel.private_bytes);
+        let (steps, alignment) =
+            ([Step::Dispatch(packet)], alignment.max(kernel.kernarg_alignment as usize));
+        let print_buffer =
+            if kernel.prints { slot.print_buffer()?.expose_provenance() as u64 } else { 0 };
+        Ok(Self {
+            agent,
+            launch,
+            parameters,
+            accesses,
+            kernel,
+            steps,
+            explicit_bytes,
+            alignment,
+            print_buffer,
+        })
+    }
+
+    /// Passes `submit` the command, whose block gets the parameters and any hidden arguments.
+    #[inline]
+    pub fn with_command<R>(&self, submit: impl FnOnce(Command<'_>) -> R) -> R {
+        let size = self.explicit_bytes.max(self.kernel.kernarg_bytes as usize);
+        let has_hidden = self.kernel.kernarg_bytes > 0;
+        // SAFETY: the block has `size` bytes, aligned for every parameter.
+        let write = |block: *mut u8| unsafe {
+            block.write_bytes(0, if has_hidden { size } else { 0 });
+            Parameter::pack(self.parameters, block);
+            if has_hidden {
+                let block = core::slice::from_raw_parts_mut(block, size);
+                self.agent.write_hidden(&self.kernel, self.launch, block, self.print_buffer);
+            }
+        };
+        let command = Command::new(&self.steps).arguments_with(size, self.alignment, &write);
+        submit(self.accesses.map_or(command, |all| command.accesses(all)))
+    }
+}
+
 impl Enqueue<'_> {
-    /// Launches `kernel` with `draft`'s block for its arguments. The draft's steps are ignored.
+    /// Enqueues `command`, which is one dispatch of `kernel`, as `launch` says.
     ///
     /// # Safety
     /// As for `submit`.
     #[inline]
-    pub(super) unsafe fn dispatch(
+    pub(super) unsafe fn submit_launch(
         &self,
-        packet: KernelDispatch,
+        command: Command<'_>,
         launch: &Launch<'_>,
-        needs: &Needs,
-        draft: Draft<'_>,
+        kernel: &KernelInfo,
+        uses: &[Use<'_>],
     ) -> Result<Event> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both require what `submit` does.
         unsafe {
-            if launch.has_services() || needs.prints {
-                return self.dispatch_with_services(packet, launch, needs, draft);
+            match launch.has_services() || kernel.prints {
+                true => self.launch_with_services(&command, launch, kernel, uses),
+                false => self.submit(command, uses),
             }
-            self.submit(&Draft { steps: &[Step::Dispatch(packet)], ..draft })
         }
     }
 
@@ -180,48 +254,11 @@ impl Enqueue<'_> {
         parameters: &[Parameter<'_>],
         accesses: Option<&[Access]>,
     ) -> Result<Event> {
-        let launch = launch.into();
-        // SAFETY: the caller's promise.
-        self.draft_raw(kernel, &launch, parameters, accesses, &mut |packet, needs, draft| unsafe {
-            self.dispatch(packet, &launch, needs, draft)
+        let launch: Launch<'_> = launch.into();
+        let raw = RawLaunch::new(self.slot, kernel, &launch, parameters, accesses)?;
+        // SAFETY: the caller vouches for the kernel, its arguments and its accesses.
+        raw.with_command(|command| unsafe {
+            self.submit_launch(command, &launch, &raw.kernel, &[])
         })
-    }
-
-    /// Packs the arguments of a kernel of the stream's agent, and passes the result on.
-    pub(super) fn draft_raw<R>(
-        &self,
-        kernel: KernelObject,
-        launch: &Launch<'_>,
-        parameters: &[Parameter<'_>],
-        accesses: Option<&[Access]>,
-        then: &mut dyn FnMut(KernelDispatch, &Needs, Draft<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let tenancy = self.slot.tenancy();
-        let needs = tenancy.agent.needs(kernel, launch)?;
-        let (explicit, alignment) = Parameter::layout(parameters)?;
-        let size = explicit.max(needs.kernarg_bytes as usize);
-        let packet = (launch.packet(kernel))
-            .group_memory(launch.group_bytes.saturating_add(needs.group_bytes))
-            .private_memory(needs.private_bytes);
-        let prints = launch.prints || needs.prints;
-        let print_buffer = if prints { tenancy.print_buffer.expose_provenance() } else { 0 };
-        // SAFETY: the block has `size` bytes, aligned for every parameter.
-        let write = |block: *mut u8| unsafe {
-            let has_hidden = needs.kernarg_bytes > 0;
-            block.write_bytes(0, if has_hidden { size } else { 0 });
-            Parameter::pack(parameters, block);
-            if has_hidden {
-                let block = core::slice::from_raw_parts_mut(block, size);
-                tenancy.agent.write_hidden(&packet, launch, block, print_buffer as u64);
-            }
-        };
-        let draft = Draft {
-            size,
-            alignment: alignment.max(needs.kernarg_alignment as usize),
-            write: &write,
-            accesses,
-            ..Draft::new(&[])
-        };
-        then(packet, &needs, draft)
     }
 }

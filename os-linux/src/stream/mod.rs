@@ -44,12 +44,9 @@ mod slot;
 mod table;
 mod value;
 
-pub(crate) use table::{Streams, StreamsPlots};
 #[cfg(feature = "kfd")]
-pub(crate) use {
-    agent::{Agent, Needs, Unknown},
-    table::Builtins,
-};
+pub(crate) use agent::{Agent, HostAgent, KernelInfo};
+pub(crate) use table::Streams;
 
 pub use crate::cpu::Counters;
 pub use aqlite_core::stream::{Access, Pitched, Status, Transfer};
@@ -64,3 +61,8 @@ pub use options::{Activity, Direction, Options};
 pub use recording::{Node, Recording};
 pub use services::Services;
 pub use value::Word;
+
+/// The size of the pages that [`Enqueue::acquire`] replaces.
+pub fn page_size() -> usize {
+    crate::sys::memory::page_size()
+}

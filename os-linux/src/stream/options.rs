@@ -1,7 +1,6 @@
 //! How a stream is made, and what tools are told about it.
 
 use crate::Priority;
-use core::ffi::c_int;
 
 /// How a [`Stream`](super::Stream) is made. Start from [`Options::new`] and change fields.
 #[derive(Clone, Copy, Debug)]
@@ -19,13 +18,14 @@ pub struct Options<'a> {
     pub priority: Priority,
     /// The queue's [CU mask](crate::Queue::set_cu_mask). Default: empty, for all units.
     pub cu_mask: &'a [u32],
-    /// The kernarg ring, which also stages writes. At least 4 KiB. Default: 1 MiB.
+    /// The kernarg ring, which also stages writes. At least 2 KiB. Default: 0, for
+    /// `Config::stream_kernarg_bytes`.
     pub kernarg_bytes: u32,
-    /// How much one kernel may print. Default: 256 KiB.
+    /// How much one kernel may print. Default: 0, for `Config::stream_print_bytes`.
     pub print_bytes: u32,
     /// The file descriptor that kernels print to. The stream keeps a duplicate of any but the
     /// default, standard output.
-    pub print_to: c_int,
+    pub print_to: i32,
     pub(super) track_hazards: bool,
 }
 
@@ -39,9 +39,9 @@ impl Options<'_> {
             spin_only: false,
             priority: Priority::Normal,
             cu_mask: &[],
-            kernarg_bytes: 1 << 20,
-            print_bytes: 256 << 10,
-            print_to: libc::STDOUT_FILENO,
+            kernarg_bytes: 0,
+            print_bytes: 0,
+            print_to: 1,
             track_hazards: true,
         }
     }

@@ -2,43 +2,61 @@
 
 use super::argument::Uses;
 use super::buffer::{Block, HostUse, Use};
-use super::closure::{Closure, moving};
+use super::closure::Closure;
 use super::commands::copy_of;
-use super::enqueue::Draft;
+use super::enqueue::{Command, command_owning};
+use super::launch::RawLaunch;
 use super::{
     Access, Argument, Buffer, Enqueue, Event, Group, Launch, Parameter, Plain, Stream, Transfer,
 };
 use aqlite_core::abi::KernelObject;
-use aqlite_core::stream::{self as core_stream, Command, ReleaseFn, Step};
+use aqlite_core::atomic::{AtomicU64, Ordering::Relaxed};
+use aqlite_core::stream::{self as core_stream, ReleaseFn, Step};
 use aqlite_core::{Error, Result, Wait};
 use core::marker::PhantomData;
-use core::mem::{ManuallyDrop, offset_of};
+use core::mem::{offset_of, take};
 use core::ptr;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use heapless::Vec;
 use zerocopy::IntoBytes;
 
 /// The most distinct buffers in a recording.
 const MAX_BUFFERS: usize = 64;
 
-/// Follows a block that must be released with the recording.
-#[derive(Clone, Copy)]
+/// Follows an argument block that holds a closure.
 struct Link {
     block: *mut u8,
     release: ReleaseFn,
-    earlier: *const Link,
+    earlier: Closures,
+}
+
+/// The closures in a recording's memory, newest first. Dropping this drops them.
+#[derive(Default)]
+pub(super) struct Closures(Option<ptr::NonNull<Link>>);
+
+impl Drop for Closures {
+    fn drop(&mut self) {
+        while let Some(link) = self.0.take() {
+            // SAFETY: `push` wrote the link, and no replay can use its block any more.
+            unsafe {
+                let Link { block, release, mut earlier } = link.read();
+                release(block, 0);
+                self.0 = earlier.0.take();
+            }
+        }
+    }
 }
 
 /// A sequence of kernels, copies and fills, for any stream of the agent that it was made for.
 ///
-/// It keeps its closures and buffers. Patching or dropping it waits for replays under way.
+/// It keeps its closures and buffers. Patching waits for replays under way. So does dropping it,
+/// for as long as dropping a [`Stream`] would; after that the replays keep what they need.
 pub struct Recording {
     core: core_stream::Recording<'static>,
     /// Where `core` lies. Replays read it and patches map it, which keeps the two apart.
     memory: Buffer<u8>,
     /// Each with whether it is written.
     buffers: Vec<(Block, bool), MAX_BUFFERS>,
-    newest_link: *const Link,
+    closures: Closures,
     id: u64,
     stream: Stream,
 }
@@ -67,10 +85,10 @@ impl Stream {
         let room =
             unsafe { core::slice::from_raw_parts_mut(memory.items().as_ptr().cast(), bytes) };
         Ok(Recording {
-            core: core_stream::Recording::new(room, self.slot.tenancy().rules),
+            core: core_stream::Recording::new(room, self.slot.open().rules),
             memory,
             buffers: Vec::new(),
-            newest_link: ptr::null(),
+            closures: Closures::default(),
             id: NEXT_ID.fetch_add(1, Relaxed),
             stream: self.clone(),
         })
@@ -82,29 +100,41 @@ impl Recording {
     ///
     /// # Safety
     /// The command is sound at every replay, given that its uses are ordered and kept.
-    unsafe fn push(&mut self, step: Step<'static>, draft: Draft<'_>) -> Result<*mut u8> {
-        for used in draft.uses {
+    unsafe fn push(&mut self, command: Command<'_>, uses: &[Use<'_>]) -> Result<*mut u8> {
+        let is_new = |(index, used): &(usize, &Use<'_>)| {
+            let earlier = uses.iter().take(*index).map(|other| other.block);
+            !self
+                .buffers
+                .iter()
+                .map(|(block, _)| block)
+                .chain(earlier)
+                .any(|block| block.is(used.block))
+        };
+        let fits =
+            self.buffers.len() + uses.iter().enumerate().filter(is_new).count() <= MAX_BUFFERS;
+        let link_at = command.size.checked_next_multiple_of(align_of::<Link>()).filter(|_| fits);
+        let (link_at, mut linked) = (link_at.ok_or(Error::RecordingFull)?, command);
+        if linked.release.take().is_some() {
+            linked.size = link_at.saturating_add(size_of::<Link>());
+        }
+        // SAFETY: a transfer's block starts with one. A block with a release function has a writer,
+        // which leaves the room for the link alone.
+        let block = unsafe {
+            let block = self.core.push(&linked, self.stream.slot)?;
+            if let Some(release) = command.release {
+                let link = block.add(link_at).cast::<Link>();
+                link.write(Link { block, release, earlier: take(&mut self.closures) });
+                self.closures.0 = ptr::NonNull::new(link);
+            }
+            block
+        };
+        for used in uses {
             match self.buffers.iter_mut().find(|(block, _)| block.is(used.block)) {
                 Some((_, written)) => *written |= used.access.writes,
-                None => (self.buffers.push((used.block.clone(), used.access.writes)))
-                    .map_err(|_| Error::RecordingFull)?,
+                None => _ = self.buffers.push((used.block.clone(), used.access.writes)),
             }
         }
-        let link_at = draft.size.checked_next_multiple_of(align_of::<Link>());
-        let (steps, link_at) = ([step], link_at.ok_or(Error::RecordingFull)?);
-        let size = draft.release.map_or(draft.size, |_| link_at.saturating_add(size_of::<Link>()));
-        let command = Command::new(&steps).arguments_with(size, draft.alignment, draft.write);
-        let command = draft.accesses.map_or(command, |all| command.accesses(all));
-        // SAFETY: the caller's promise. The block was made long enough for a link.
-        unsafe {
-            let block = self.core.push(&command, self.stream.slot)?;
-            if let Some(release) = draft.release {
-                let link = block.add(link_at).cast::<Link>();
-                link.write(Link { block, release, earlier: self.newest_link });
-                self.newest_link = link;
-            }
-            Ok(block)
-        }
+        Ok(block)
     }
 
     fn node<P: ?Sized>(&self, place: *mut u8, len: usize) -> Node<P> {
@@ -135,8 +165,9 @@ impl Recording {
         arguments.declare(&mut uses)?;
         let closure = Closure::new(false, arguments.share(), parameter, kernel);
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
-        let block =
-            moving(closure, |draft| unsafe { self.push(Step::Dispatch(packet), uses.of(draft)) })?;
+        let block = command_owning(&[Step::Dispatch(packet)], closure, |command| unsafe {
+            self.push(uses.declare_for(command), &uses.all)
+        })?;
         Ok(self.node(block.wrapping_add(offset_of!(Closure<A, P, F>, parameter)), size_of::<P>()))
     }
 
@@ -151,29 +182,14 @@ impl Recording {
         parameters: &[Parameter<'_>],
         accesses: Option<&[Access]>,
     ) -> Result<Node<[u8]>> {
-        let (launch, enqueue) = (plain(launch.into())?, Enqueue::new(self.stream.slot));
-        let block = enqueue.draft_raw(
-            kernel,
-            &launch,
-            parameters,
-            accesses,
-            &mut |packet, needs, draft| {
-                if needs.prints {
-                    return Err(Error::Unsupported);
-                }
-                // SAFETY: the caller's promise.
-                unsafe { self.push(Step::Dispatch(packet), draft) }
-            },
-        )?;
-        Ok(self.node(block, Parameter::layout(parameters)?.0))
-    }
-
-    /// # Safety
-    /// As for [`Recording::transfer`], given that `uses` are its own.
-    unsafe fn transfer_using(&mut self, transfer: Transfer, uses: &[Use<'_>]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        moving(transfer, |draft| unsafe { self.push(Step::Transfer, Draft { uses, ..draft }) })
-            .map(drop)
+        let launch = plain(launch.into())?;
+        let raw = RawLaunch::new(self.stream.slot, kernel, &launch, parameters, accesses)?;
+        if raw.kernel.prints {
+            return Err(Error::Unsupported);
+        }
+        // SAFETY: the caller vouches for the kernel at every replay.
+        let block = raw.with_command(|command| unsafe { self.push(command, &[]) })?;
+        Ok(self.node(block, raw.explicit_bytes))
     }
 
     /// Records a copy or a fill. On a GPU each replay hands it to a copy engine or the host.
@@ -181,21 +197,24 @@ impl Recording {
     /// # Safety
     /// As for [`Enqueue::transfer`], at every replay.
     pub unsafe fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.transfer_using(*transfer, &[]) }
+        // SAFETY: the caller keeps both sides.
+        unsafe { self.push(Command::transfer(transfer), &[]) }.map(drop)
     }
 
     /// Records [`Enqueue::copy`].
     pub fn copy<T: Plain>(&mut self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
         // SAFETY: both sides are inside their buffers.
-        unsafe { self.transfer_using(copy_of(to, from)?, &[to.used(true), from.used(false)]) }
+        unsafe {
+            self.push(Command::transfer(&copy_of(to, from)?), &[to.used(true), from.used(false)])
+        }
+        .map(drop)
     }
 
     /// Records [`Enqueue::fill`].
     pub fn fill<T: Plain>(&mut self, buffer: &Buffer<T>, pattern: &[T]) -> Result<()> {
         let fill = Transfer::fill(buffer.address(), buffer.bytes(), pattern.as_bytes())?;
         // SAFETY: the destination is the buffer.
-        unsafe { self.transfer_using(fill, &[buffer.used(true)]) }
+        unsafe { self.push(Command::transfer(&fill), &[buffer.used(true)]) }.map(drop)
     }
 
     /// # Safety
@@ -213,9 +232,9 @@ impl Recording {
         if offset.saturating_add(len) as u64 > node.len {
             return Err(Error::OutOfBounds);
         }
-        let _idle = HostUse::begin(self.memory.used(true).block, Wait::FOREVER)?;
+        let _idle = HostUse::begin(&self.memory.block, Wait::FOREVER)?;
         let place: *mut u8 = ptr::with_exposed_provenance_mut(node.address as usize + offset);
-        // SAFETY: the caller's promise, and no replay is under way.
+        // SAFETY: the range is inside the node, and no replay is under way.
         unsafe { place.copy_from_nonoverlapping(value, len) };
         Ok(())
     }
@@ -236,7 +255,7 @@ impl Recording {
         offset: usize,
         bytes: &[u8],
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the new arguments.
         unsafe { self.overwrite(node, offset, bytes.as_ptr(), bytes.len()) }
     }
 }
@@ -247,30 +266,22 @@ fn plain(launch: Launch<'_>) -> Result<Launch<'_>> {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        // Inside a replay's own stream this cannot wait, and leaks what the replay needs.
-        let idle = HostUse::begin(self.memory.used(true).block, Wait::FOREVER);
-        if idle.is_err() {
-            let _kept = ManuallyDrop::new(self.memory.clone());
-            return;
+        if !self.memory.block.last_uses().all(|replay| replay.wait_unless_stalled()) {
+            self.memory.block.adopt(take(&mut self.closures));
         }
-        // SAFETY: each link was written by `push`, and no replay can use the blocks any more.
-        unsafe {
-            while let Some(&link) = self.newest_link.as_ref() {
-                (link.release)(link.block, 0);
-                self.newest_link = link.earlier;
-            }
-        }
+        // The closures lie in the memory, so they go first.
+        drop(take(&mut self.closures));
     }
 }
 
 impl Enqueue<'_> {
     /// Replays a recording, after all earlier commands and before all later ones.
     pub fn replay(&self, recording: &Recording) -> Result<Event> {
-        let (own, made_for) = (self.slot.tenancy(), recording.stream.slot.tenancy());
-        let device = own.agent.device_id();
-        let is_same = ptr::addr_eq(own.agent, made_for.agent)
-            || (device != 0 && device == made_for.agent.device_id());
-        if own.native != made_for.native || !(own.native || is_same) {
+        let (own, made_for) = (self.slot.open(), recording.stream.slot.open());
+        if !ptr::eq(own, made_for)
+            && !own.shares_agent_with(made_for)
+            && (own.is_native || made_for.is_native || !ptr::addr_eq(own.agent, made_for.agent))
+        {
             return Err(Error::InvalidQueue);
         }
         let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();
@@ -279,13 +290,7 @@ impl Enqueue<'_> {
             let access = if *writes { Access::write(0, 0) } else { Access::read(0, 0) };
             let _ = uses.push(Use { block, access });
         }
-        // SAFETY: what was recorded is sound given its uses, and the recording waits for the replay.
-        unsafe {
-            self.submit(&Draft {
-                uses: &uses,
-                keeps_buffers: true,
-                ..Draft::new(&[Step::Replay(recording.core.packets())])
-            })
-        }
+        // SAFETY: what was recorded is sound given its uses, which keep the recording's memory too.
+        unsafe { self.submit(Command::new(&[Step::Replay(recording.core.packets())]), &uses) }
     }
 }

@@ -1,26 +1,31 @@
 //! The services around a launch: a grid-wide sync, printing and child kernels.
 //!
-//! A launch that uses a service is a command of three steps: one on the host that sets the
-//! service up, the dispatch, and one on the host that winds it up. Its block starts with the
-//! [`Services`], whose address is also in the word before the kernel's arguments.
+//! A launch that uses a service has a host step before its dispatch, and one after it for printing
+//! and for children. No step waits: each is called again when the event that it needs has ended.
+//! The argument block starts with the [`Services`], whose address is also in the word before the
+//! kernel's arguments.
 
-use super::agent::Needs;
-use super::enqueue::Draft;
-use super::file::write_all;
-use super::slot::{Slot, StreamPin};
-use super::{Enqueue, Event, Launch, Stream};
-use crate::Workgroup;
+use super::agent::KernelInfo;
+use super::enqueue::Command;
+use super::slot::{Slot, StreamRef};
+use super::{Enqueue, Event, Launch, Stream, buffer::Use};
 use crate::signal::SignalPin;
-use aqlite_core::abi::{KernelDispatch, KernelObject};
+use crate::sys::{Native, file as files};
+use crate::{Workgroup, context};
+use aqlite_core::abi::KernelDispatch;
+use aqlite_core::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use aqlite_core::host::Ref;
 use aqlite_core::stream::{ReleaseFn, Step};
-use aqlite_core::sync::without_unwinding;
+use aqlite_core::sync::Mutex;
 use aqlite_core::{Dispatch, Error, Order, Parker, Result, Wait};
+use core::ops::Range;
 use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 use heapless::Vec;
 
 /// How soon a workgroup that waits for the others first looks whether the queue has faulted.
 const FAULT_POLL_NS: u64 = 1_000_000;
+/// A print buffer starts with two 32-bit words: the bytes used, and the capacity.
+pub(super) const PRINT_HEADER_BYTES: usize = 8;
 
 /// What a launch's options give its kernel on the CPU agent.
 #[repr(C, align(16))]
@@ -28,17 +33,25 @@ pub struct Services {
     /// A prologue's argument, which must be aligned as the block is.
     prologue_word: u32,
     slot: &'static Slot,
-    kernel: KernelObject,
+    kernel: KernelInfo,
     /// How many workgroups meet in a sync; 0 unless the launch is cooperative and native.
     groups: u64,
     arrivals: AtomicU64,
     parker: Parker,
-    has_workers: AtomicBool,
-    prints: bool,
-    /// The device queue, and the signal that reaches 0 once the kernel has completed.
-    children: Option<(StreamPin, SignalPin)>,
-    arguments: (usize, usize),
+    print_buffer: Option<*mut [u8]>,
+    pub(super) children: Option<Children>,
+    /// The kernel's part of the argument block, and its release function.
+    arguments: Range<usize>,
     release: Option<ReleaseFn>,
+}
+
+/// What a parent kernel has for its children.
+pub(super) struct Children {
+    pub queue: StreamRef,
+    /// Reaches 0 once the parent's kernel has completed. Children that share its buffers wait for it.
+    pub gate: SignalPin,
+    /// How many children the host has launched for the kernel, or why it could not go on.
+    launched: Mutex<Result<usize>>,
 }
 
 impl Services {
@@ -48,7 +61,7 @@ impl Services {
     /// A stream launched it as cooperative, printing or with a device queue, and its argument
     /// address has not been replaced on the way.
     pub unsafe fn of<'a>(workgroup: &'a Workgroup<'_>) -> &'a Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: such a launch has the services' address before its arguments.
         unsafe { &*workgroup.arguments::<*const Self>().sub(1).read() }
     }
 
@@ -58,7 +71,7 @@ impl Services {
         if self.groups == 0 {
             return Err(Error::Unsupported);
         }
-        let (hub, queue) = (self.slot.state.hub, &self.slot.tenancy().queue);
+        let (hub, queue) = (self.slot.streams.signals.hub(), &self.slot.open().queue);
         // Release, and acquire below: each arrival's writes reach everyone who leaves.
         let target = (self.arrivals.fetch_add(1, Release) / self.groups + 1) * self.groups;
         let met = || self.arrivals.load(Acquire) >= target;
@@ -66,221 +79,242 @@ impl Services {
             self.parker.unpark(hub);
         }
         let ready = || met() || queue.fault().is_some();
-        self.parker.park_until(hub, Wait::FOREVER, Some(FAULT_POLL_NS), ready)?;
+        // A workgroup that ran on top of this one could not pass the next sync.
+        context::without_help(|| {
+            self.parker.park_until(hub, Wait::FOREVER, Some(FAULT_POLL_NS), ready)
+        })?;
         queue.fault().filter(|_| !met()).map_or(Ok(()), Err)
     }
 
     /// Adds `text` to the kernel's output, whole. What does not fit the stream's print buffer is
     /// refused with [`Error::OutOfMemory`].
     pub fn print(&self, text: &[u8]) -> Result<()> {
-        let buffer = self.slot.tenancy().print_buffer;
-        if !self.prints {
-            return Err(Error::Unsupported);
-        }
+        let buffer = self.print_buffer.ok_or(Error::Unsupported)?;
         let grown = |used: u32| {
             let end = (used as usize).checked_add(text.len())?;
-            (end <= buffer.len() - 8).then_some(end as u32)
+            (end <= buffer.len() - PRINT_HEADER_BYTES).then_some(end as u32)
         };
         // SAFETY: the buffer is this command's, and the range that is claimed is this call's.
         unsafe {
             // Relaxed: the dispatch's completion publishes the text.
-            let used = AtomicU32::from_ptr(buffer.cast()).fetch_update(Relaxed, Relaxed, grown);
-            let place = buffer.cast::<u8>().add(8 + used.map_err(|_| Error::OutOfMemory)? as usize);
-            place.copy_from_nonoverlapping(text.as_ptr(), text.len());
+            let used = (*buffer.cast::<AtomicU32>()).fetch_update(Relaxed, Relaxed, grown);
+            let start = PRINT_HEADER_BYTES + used.map_err(|_| Error::OutOfMemory)? as usize;
+            buffer.cast::<u8>().add(start).copy_from_nonoverlapping(text.as_ptr(), text.len());
         }
         Ok(())
     }
 
-    /// The launch's device queue. Enqueue on it with [`Enqueue::try_now`]: a kernel that waits
-    /// for room holds a worker that the children need.
+    /// The launch's device queue. Enqueue on it with [`Enqueue::try_now`], since it may be full of
+    /// commands that wait for this kernel.
     pub fn device_queue(&self) -> Option<Stream> {
-        let (queue, _) = self.children.as_ref()?;
-        Some(Stream::new(StreamPin::new(queue.get())))
+        self.children.as_ref().map(|children| Stream::new(children.queue.clone()))
     }
 
-    /// The device queue, and the signal that children wait on if they share the parent's buffers.
-    pub(super) fn children(&self) -> Option<(&'static Slot, &'static aqlite_core::Signal)> {
-        self.children.as_ref().map(|(queue, gate)| (queue.get(), gate.get()))
-    }
-
-    /// # Safety
-    /// This is the first step of a command whose block starts with a `Services`.
-    unsafe fn begin(block: *mut u8, so_far: Result<()>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let this: &Self = unsafe { &*block.cast() };
-        if so_far.is_ok() && this.groups > 0 {
-            // Two cooperative grids could each take some of the workers, and wait for ever.
-            if this.slot.state.streams.cooperating.swap(true, Relaxed) {
-                return Err(Error::WouldBlock);
-            }
-            this.has_workers.store(true, Relaxed);
-        }
-        if this.prints {
-            let buffer = this.slot.tenancy().print_buffer;
+    /// The step before the dispatch.
+    fn begin(&self, so_far: Result<()>) -> Result<()> {
+        if let Some(buffer) = self.print_buffer {
+            let capacity = (buffer.len() - PRINT_HEADER_BYTES) as u32;
             // SAFETY: the buffer is aligned, and no earlier command uses it any more.
-            unsafe { buffer.cast::<[u32; 2]>().write([0, (buffer.len() - 8) as u32]) };
+            unsafe { buffer.cast::<[u32; 2]>().write([0, capacity]) };
         }
         so_far?;
-        this.children().map_or(Ok(()), |(queue, _)| this.slot.await_children_on(Some(queue)))
+        let (slot, streams) = (self.slot, &self.slot.streams);
+        let mut common = streams.common.lock(&Native);
+        if self.groups > 0 {
+            // Two cooperative grids could each take some of the workers, and wait for ever.
+            if let Some(other) = common.cooperative.filter(|other| !other.is_retired()) {
+                return Err(slot.core().defer_until(other));
+            }
+            common.cooperative = Some(slot.event(slot.core().current_step().sequence + 1));
+        }
+        if let Some(Children { queue, .. }) = &self.children {
+            // In a circle of device queues, each parent's children would be behind the next parent.
+            // The lock orders the links, and so keeps them free of circles.
+            let next = |slot: &&Slot| streams.slot(slot.device_queue.load(Relaxed));
+            if core::iter::successors(Some(&**queue), next).any(|other| ptr::eq(other, slot)) {
+                return Err(Error::WouldDeadlock);
+            }
+            slot.device_queue.store(queue.index, Relaxed);
+        }
+        Ok(())
     }
 
-    /// # Safety
-    /// As for `begin`, and this is the last step.
-    unsafe fn end(block: *mut u8, so_far: Result<()>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let this: &Self = unsafe { &*block.cast() };
-        let (tenancy, mut outcome) = (this.slot.tenancy(), so_far);
-        if this.has_workers.load(Relaxed) {
-            this.slot.state.streams.cooperating.store(false, Relaxed);
+    /// A step after the dispatch: writes out what the kernel printed, even if it then failed.
+    fn write_output(&self, so_far: Result<()>) -> Result<()> {
+        let (open, mut written) = (self.slot.open(), Ok(()));
+        let descriptor = open.output.as_ref().map_or(super::Options::new().print_to, |file| file.0);
+        // SAFETY: the text is only read.
+        let mut output = |text: &[u8]| unsafe {
+            written = written.and(files::transfer(
+                descriptor,
+                None,
+                ptr::from_ref(text).cast_mut(),
+                true,
+            ));
+        };
+        // SAFETY: the kernel has ended, and the next that prints has yet to begin.
+        let buffer = unsafe { &*self.print_buffer.ok_or(Error::Unsupported)? };
+        so_far.and(open.agent.print(&self.kernel, buffer, &mut output)).and(written)
+    }
+
+    /// The last step of a parent. Children may borrow its argument block, so only their end ends it.
+    fn await_children(&self, so_far: Result<()>) -> Result<()> {
+        let (slot, Some(children)) = (self.slot, &self.children) else { return so_far };
+        match so_far {
+            Ok(()) => children.gate.store(0, Order::Release),
+            Err(cause) => children.gate.fail(cause),
         }
-        if this.prints {
-            let mut written: Result<()> = Ok(());
-            let mut output =
-                |text: &[u8]| written = written.and(write_all(tenancy.print_to(), text));
-            // SAFETY: the kernel has ended, and the next has yet to begin.
-            let printed =
-                tenancy.agent.print(this.kernel, unsafe { &*tenancy.print_buffer }, &mut output);
-            outcome = outcome.and(printed).and(written);
+        if slot.device_queue.load(Relaxed) == u32::MAX {
+            return so_far;
         }
-        if let Some((queue, gate)) = this.children() {
-            match so_far {
-                Ok(()) => gate.store(0, Order::Release),
-                Err(cause) => gate.fail(cause),
+        let queue = children.queue.get();
+        let start = ptr::from_ref(self).cast::<u8>().wrapping_add(self.arguments.start);
+        let arguments = ptr::slice_from_raw_parts(
+            ptr::with_exposed_provenance(start.addr()),
+            self.arguments.len(),
+        );
+        let newest = || queue.core().last().map_or(0, |event| event.sequence);
+        // A child enqueues its own children before it ends, so this goes on until none has.
+        loop {
+            let last = queue.event(newest());
+            if !last.is_retired() {
+                return Err(slot.core().defer_until(last));
             }
-            if let Some(stream) = this.device_queue().filter(|_| so_far.is_ok()) {
-                let arguments = ptr::slice_from_raw_parts(
-                    block.wrapping_add(this.arguments.0),
-                    this.arguments.1,
-                );
-                // SAFETY: these are the parent's arguments and device queue.
-                outcome = outcome.and(unsafe { tenancy.agent.run_children(arguments, &stream) });
-            }
-            // A child enqueues its own children before it ends. Children may borrow this block, so
-            // nothing but their end may end the loop.
-            let newest = || queue.core.last().map(|event| event.sequence);
-            while this.slot.awaited().is_some() {
-                let (before, finished) = (newest(), queue.core.finish(Wait::FOREVER));
-                if finished != Err(Error::WouldDeadlock) && newest() == before {
-                    outcome = outcome.and(finished).and(this.slot.await_children_on(None));
-                }
+            let fault = queue.open().queue.fault().map_or(Ok(()), Err);
+            let before = so_far.and(fault).and(*children.launched.lock(&Native));
+            let launched = before.and_then(|count| {
+                // SAFETY: these are the parent's arguments, and its device queue has drained.
+                unsafe { slot.open().agent.launch_children(arguments, count, &Enqueue::new(queue)) }
+            });
+            *children.launched.lock(&Native) = launched;
+            if newest() == last.sequence {
+                slot.device_queue.store(u32::MAX, Relaxed);
+                // Releases the children's closures.
+                queue.core().advance();
+                return launched.map(drop);
             }
         }
-        outcome
     }
 
     /// # Safety
     /// The block starts with a `Services`, and this is its one release.
     unsafe fn release(block: *mut u8, _len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
+        // SAFETY: `launch_with_services` wrote the services, and the kernel's arguments in that range.
+        let Self { children, .. } = unsafe {
             let this = block.cast::<Self>().read();
-            if let Some(release) = this.release {
-                release(block.add(this.arguments.0), this.arguments.1);
-            }
-            without_unwinding(|| drop(this));
+            this.release
+                .inspect(|release| release(block.add(this.arguments.start), this.arguments.len()));
+            this
+        };
+        if let Some(Children { queue, .. }) = children {
+            let slot = queue.get();
+            drop(queue);
+            slot.parents.fetch_sub(1, Relaxed);
         }
     }
 }
 
-impl Slot {
-    /// The device queue of the parent that is under way on this stream. There is at most one.
-    fn awaited(&self) -> Option<&'static Slot> {
-        self.state.streams.slot(self.awaited.load(Relaxed))
-    }
-
-    /// Notes a parent's start or, with `None`, its end. A start that would close a circle of
-    /// streams is refused: each one's children would queue behind the next one's parent.
-    fn await_children_on(&self, queue: Option<&'static Slot>) -> Result<()> {
-        // The lock orders the links, and keeps them free of circles.
-        let _shared = self.state.streams.shared.lock(self.state.platform);
-        if core::iter::successors(queue, |slot| slot.awaited()).any(|slot| ptr::eq(slot, self)) {
-            return Err(Error::WouldDeadlock);
-        }
-        self.awaited.store(queue.map_or(u32::MAX, |queue| queue.index), Relaxed);
-        Ok(())
-    }
+/// A host step that calls a method of the [`Services`] at the start of its argument block.
+macro_rules! step {
+    ($method:ident) => {
+        // SAFETY: only `launch_with_services` makes these steps, for a block that starts so.
+        Step::Host(|block, so_far| unsafe { &*block.cast::<Services>() }.$method(so_far))
+    };
 }
 
 impl Enqueue<'_> {
     /// How many workgroups of a cooperative launch meet on the CPU agent.
     fn cooperating_groups(&self, packet: &KernelDispatch) -> Result<u64> {
-        let tenancy = self.slot.tenancy();
-        if !tenancy.cooperative {
+        let open = self.slot.open();
+        if !open.is_cooperative {
             return Err(Error::Unsupported);
         }
-        if !tenancy.native {
-            return Ok(0);
+        if !open.is_native {
+            return (open.agent.device_id() != 0).then_some(0).ok_or(Error::Unsupported);
         }
         let mut mask = [0u32; crate::sys::cpus::MAX_CPUS as usize / 32];
-        tenancy.queue.cu_mask(&mut mask)?;
+        open.queue.cu_mask(&mut mask)?;
         let workers: u32 = mask.iter().map(|word| word.count_ones()).sum();
-        let groups = Dispatch::new(packet, 0, &tenancy.rules)?.group_count();
+        let groups = Dispatch::new(packet, 0, &open.rules)?.group_count();
         (groups <= workers.into()).then_some(groups).ok_or(Error::GridTooLarge)
     }
 
+    /// Enqueues `command`, which is one dispatch, with the steps that `launch` asks for around it.
+    ///
     /// # Safety
     /// As for `submit`.
     #[inline(never)]
-    pub(super) unsafe fn dispatch_with_services(
+    pub(super) unsafe fn launch_with_services(
         &self,
-        mut packet: KernelDispatch,
+        command: &Command<'_>,
         launch: &Launch<'_>,
-        needs: &Needs,
-        draft: Draft<'_>,
+        kernel: &KernelInfo,
+        uses: &[Use<'_>],
     ) -> Result<Event> {
-        let (slot, state) = (self.slot, self.slot.state);
+        let (slot, streams) = (self.slot, &self.slot.streams);
+        let &[Step::Dispatch(mut packet)] = command.steps else { return Err(Error::InvalidPacket) };
         let groups = if launch.cooperative { self.cooperating_groups(&packet)? } else { 0 };
-        let children = match launch.device_queue.map(|queue| queue.pin.get()) {
-            Some(queue) if ptr::eq(queue, slot) || !ptr::eq(queue.state, state) => {
+        let print_buffer =
+            (launch.prints || kernel.prints).then(|| slot.print_buffer()).transpose()?;
+        let children = match launch.device_queue.map(Stream::reference) {
+            Some(queue) if queue.index == slot.index || !queue.streams.is_grouped_with(streams) => {
                 return Err(Error::InvalidQueue);
             }
-            Some(queue) if !slot.tenancy().can_parent(queue.tenancy()) => {
+            Some(queue) if !slot.open().shares_agent_with(queue.open()) => {
                 return Err(Error::Unsupported);
             }
-            Some(queue) => Some((queue, state.signals.create_internal(1)?)),
+            Some(queue) => {
+                queue.start_server()?;
+                Some((queue, streams.signals.create_internal(1)?))
+            }
             None => None,
         };
-        let alignment = draft.alignment.max(align_of::<Services>());
+        let alignment = command.alignment.max(align_of::<Services>());
         let offset = (size_of::<Services>() + size_of::<usize>()).next_multiple_of(alignment);
         let write = |block: *mut u8| {
             let services = Services {
-                prologue_word: needs.prologue.map_or(0, |(_, word)| word),
+                prologue_word: kernel.prologue.map_or(0, |(_, word)| word),
                 slot,
-                kernel: packet.kernel_object,
+                kernel: *kernel,
                 groups,
                 arrivals: AtomicU64::new(0),
                 parker: Parker::new(),
-                has_workers: AtomicBool::new(false),
-                prints: launch.prints || needs.prints,
-                children: (children.as_ref())
-                    .map(|(queue, gate)| (StreamPin::new(queue), gate.clone())),
-                arguments: (offset, draft.size),
-                release: draft.release,
+                print_buffer,
+                children: children.as_ref().map(|(queue, gate)| {
+                    queue.parents.fetch_add(1, Relaxed);
+                    Children {
+                        queue: Ref::clone(queue),
+                        gate: gate.clone(),
+                        launched: Mutex::new(Ok(0)),
+                    }
+                }),
+                arguments: offset..offset + command.size,
+                release: command.release,
             };
-            // SAFETY: the block has room for both before `offset`, and is aligned for them.
+            // SAFETY: the block has room for both before `offset`, and for the arguments after it.
             unsafe {
                 block.cast::<Services>().write(services);
                 block.add(offset).cast::<*mut u8>().sub(1).write(block);
-                (draft.write)(block.add(offset));
+                command.write_arguments(block.add(offset));
             }
         };
         packet.kernarg_address = offset as u64;
-        let prologue = needs.prologue.map(|(packet, _)| Step::Dispatch(packet));
-        let mut steps: Vec<Step<'static>, 4> = Vec::new();
-        let all = [Some(Step::Host(Services::begin)), prologue, Some(Step::Dispatch(packet))];
-        for step in all.into_iter().flatten().chain([Step::Host(Services::end)]) {
-            let _ = steps.push(step);
-        }
-        // SAFETY: the caller's promise, and the block is what the steps expect.
-        unsafe {
-            self.submit(&Draft {
-                steps: &steps,
-                size: offset.saturating_add(draft.size),
-                alignment,
-                write: &write,
-                release: Some(Services::release),
-                ..draft
-            })
-        }
+        let prologue =
+            kernel.prologue.map(|(object, _)| KernelDispatch::new(object, crate::Grid::SINGLE));
+        let steps = [
+            Some(step!(begin)),
+            prologue.map(Step::Dispatch),
+            Some(Step::Dispatch(packet)),
+            print_buffer.map(|_| step!(write_output)),
+            children.as_ref().map(|_| step!(await_children)),
+        ];
+        let steps: Vec<Step<'static>, 5> = steps.into_iter().flatten().collect();
+        let whole = Command::new(&steps).arguments_with(
+            offset.saturating_add(command.size),
+            alignment,
+            &write,
+        );
+        // SAFETY: the dispatch finds the arguments of `command`, and the steps their services.
+        unsafe { self.submit(whole.release(Services::release), uses) }
     }
 }

@@ -4,312 +4,394 @@ use super::agent::Agent;
 use super::closure::{run_closure, run_transfer};
 use super::file::File;
 use super::server::Server;
-use super::slot::{Slot, StreamPin, Tenancy};
-use super::{Activity, Enqueue, Options};
-use crate::platform::Linux;
-use crate::queue::Entry;
-use crate::state::State;
-use crate::sys::memory::{Mapping, Plan, Plot};
-use crate::{Config, Priority, Queue};
-use aqlite_core::abi::KernelObject;
-use aqlite_core::host::{Key, Life, Table};
-use aqlite_core::stream::{self as core_stream, Capacity};
+use super::slot::{OpenStream, Slot, StreamRef};
+use super::{Activity, Enqueue, Options, Stream};
+use crate::context::{self, Role};
+use crate::copy::Copies;
+use crate::cpu::{Cpu, Tag};
+use crate::memory::Mapping;
+use crate::part::{Group, Link, Part, Shared};
+use crate::services::{Service, ServiceKind, Services};
+use crate::signal::SignalSlab;
+use crate::slab::Slab;
+use crate::storage::{Array, Size, Storage};
+use crate::sys::{Native, file as files};
+use crate::{Config, Priority, Queue, QueueOptions};
+use aqlite_core::abi::{KernelObject, QueueType};
+use aqlite_core::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use aqlite_core::host::{self, BitSet};
+use aqlite_core::stream::{self as core_stream, Capacity, Watch};
 use aqlite_core::sync::{Mutex, without_unwinding};
-use aqlite_core::{Error, Result, Rules};
+use aqlite_core::{Error, Platform, Result, Rules, Wake};
 use core::cell::UnsafeCell;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::*};
+use core::sync::atomic::AtomicBool;
 
-pub(super) type Observer = &'static (dyn Fn(u64, Activity) + Sync);
+/// The smallest kernarg ring: half of it holds a transfer and a piece of a write.
+const MIN_KERNARG_BYTES: usize = 2048;
+/// The CPU agent, and each GPU.
+const AGENTS: usize = if cfg!(feature = "kfd") { 65 } else { 1 };
 
 /// The native kernels that streams bring with them.
 #[derive(Clone, Copy)]
-pub(crate) struct Builtins {
+pub(super) struct Builtins {
     pub closure: KernelObject,
     pub transfer: KernelObject,
 }
 
-/// Zeroed memory is one that has never been used.
-pub(super) struct SlotCell {
-    built: AtomicBool,
-    slot: UnsafeCell<MaybeUninit<Slot>>,
-}
-
-// SAFETY: the slot is written once, before `built` is set.
-unsafe impl Sync for SlotCell {}
-
-pub(crate) struct StreamsPlots {
-    lives: Plot<Life>,
-    cells: Plot<SlotCell>,
-}
-
-fn capacity(config: &Config) -> Capacity {
-    Capacity::new(config.stream_commands, config.stream_signals, config.stream_callbacks)
-}
-
-impl StreamsPlots {
-    pub fn new(plan: &mut Plan, config: &Config) -> Self {
-        let count = config.streams as usize;
-        Self { lives: plan.array(count), cells: plan.array(count) }
-    }
-
-    /// How many of the runtime's signals the streams may need: their own, and some for parent kernels,
-    /// which otherwise draw on those that the program leaves unused.
-    pub fn signals(config: &Config) -> usize {
-        let each = config.stream_signals as usize + 1 + 16;
-        each.saturating_mul(config.streams as usize).min(1 << 28)
-    }
-}
-
-/// Called through a pointer, so that a program without streams links none of their code.
-pub(super) struct Hooks {
-    pub poll: fn(&'static State) -> bool,
-    pub stop: fn(&'static State),
-}
-
-/// The CPU agent, and each GPU.
-const AGENTS: usize = if cfg!(feature = "kfd") { 65 } else { 1 };
-
-/// The default device queue of each agent.
-pub(super) struct DeviceQueues(pub [Option<StreamPin>; AGENTS]);
-
-impl Default for DeviceQueues {
-    fn default() -> Self {
-        Self([const { None }; AGENTS])
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct Common {
+    pub observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>,
     builtins: Option<Builtins>,
-    pub observer: Option<Observer>,
-    pub device_queues: DeviceQueues,
+    /// The default device queue of each agent.
+    device_queues: [Option<StreamRef>; AGENTS],
+    /// The newest cooperative dispatch on the CPU agent.
+    pub cooperative: Option<core_stream::Event<'static>>,
 }
 
+/// A runtime's streams.
 pub(crate) struct Streams {
-    pub(super) table: Table<'static>,
-    cells: &'static [SlotCell],
-    hooks: AtomicPtr<Hooks>,
-    pub(super) shared: Mutex<Shared>,
-    pub(super) observed: AtomicBool,
-    pub(super) force_profiling: AtomicBool,
+    slab: Slab<Slot>,
+    pub(super) config: Config,
+    pub(super) services: Link<Services>,
+    pub(super) signals: Link<SignalSlab>,
+    pub(super) copies: Link<Copies>,
+    pub(super) cpu: Link<Cpu>,
+    /// Tells this runtime's events from those of any other in the process.
+    pub(super) serial: u32,
+    /// For each queue, the index plus one of the newest stream that ended after it had faulted.
+    pub(super) faulted: Array<AtomicU32>,
+    /// In poll mode, the streams that have been woken, and at least their number.
+    ready: Array<AtomicU64>,
+    ready_count: AtomicU32,
+    /// In poll mode, when the streams that may stall are next woken, or 0 if there are none.
+    next_stall_check: AtomicU64,
+    pub(super) common: Mutex<Common>,
+    pub(super) is_observed: AtomicBool,
+    pub(super) forces_profiling: AtomicBool,
     /// Guards every buffer's users. Taken before a stream's lock.
     pub(super) tracking: Mutex<()>,
-    /// Held by the one cooperative launch that may have the CPU agent's workers.
-    pub(super) cooperating: AtomicBool,
 }
 
 impl Streams {
-    /// # Safety
-    /// The plots' plan made `mapping`, which outlives the result.
-    pub unsafe fn new(plots: StreamsPlots, mapping: &Mapping, platform: &'static Linux) -> Self {
-        // SAFETY: the caller's promise; zero is valid for each of these.
-        unsafe {
-            Self {
-                table: Table::new(plots.lives.shared(mapping), platform, u32::MAX, 0),
-                cells: plots.cells.shared(mapping),
-                hooks: AtomicPtr::default(),
-                shared: Mutex::new(Shared::default()),
-                observed: AtomicBool::new(false),
-                force_profiling: AtomicBool::new(false),
-                tracking: Mutex::new(()),
-                cooperating: AtomicBool::new(false),
-            }
-        }
+    pub fn size(config: &Config) -> Size {
+        let ready = Size::array::<AtomicU64>(BitSet::words_for(config.streams));
+        let faulted = Size::array::<AtomicU32>(config.queues as usize);
+        Part::<Self>::SIZE + Slab::<Slot>::size(config.streams as usize) + ready + faulted
     }
 
-    fn hooks(&self) -> Option<&'static Hooks> {
-        // SAFETY: the pointer is null or to a constant.
-        unsafe { self.hooks.load(Relaxed).as_ref() }
+    /// How many of the runtime's signals the streams may need: their own, and some for parent
+    /// kernels, which otherwise draw on those that the program leaves unused.
+    pub fn signal_count(config: &Config) -> usize {
+        let each =
+            config.stream_signals as usize + 1 + (config.stream_signals as usize / 8).min(16);
+        each.saturating_mul(config.streams as usize).min(1 << 28)
     }
 
-    /// In poll mode, serves each stream once. Returns whether any moved.
-    pub fn poll(&self, state: &'static State) -> bool {
-        state.config.poll_mode && self.hooks().is_some_and(|hooks| (hooks.poll)(state))
+    pub fn new(
+        group: &mut Group,
+        storage: &mut Storage,
+        config: &Config,
+        signals: &Part<SignalSlab>,
+        copies: &Part<Copies>,
+        cpu: &Part<Cpu>,
+    ) -> Result<Shared<Self>> {
+        static RUNTIMES: AtomicU64 = AtomicU64::new(1);
+        // SAFETY: the streams are a later part of the same group.
+        let (services, signals, copies, cpu) =
+            unsafe { (signals.services.link(), signals.link(), copies.link(), cpu.link()) };
+        let device_queues = [const { None }; AGENTS];
+        let streams = Self {
+            slab: Slab::new(storage, config.streams as usize)?,
+            config: *config,
+            services,
+            signals,
+            copies,
+            cpu,
+            serial: RUNTIMES.fetch_add(1, Relaxed) as u32,
+            faulted: storage.zeroed(config.queues as usize)?,
+            ready: storage.zeroed(BitSet::words_for(config.streams))?,
+            ready_count: AtomicU32::new(0),
+            next_stall_check: AtomicU64::new(0),
+            common: Mutex::new(Common {
+                observer: None,
+                builtins: None,
+                device_queues,
+                cooperative: None,
+            }),
+            is_observed: AtomicBool::new(false),
+            forces_profiling: AtomicBool::new(false),
+            tracking: Mutex::new(()),
+        };
+        group.add(storage, streams)
     }
 
-    /// Once the queues are closed: fails what is left, and joins the streams' threads.
-    pub fn stop(&self, state: &'static State) {
-        if let Some(hooks) = self.hooks() {
-            (hooks.stop)(state);
-        }
+    #[inline]
+    pub(super) fn slots(&self) -> &'static host::Slab<'static, Slot> {
+        // SAFETY: a reference to a slot is held only by a command, by this part, or beside a counted
+        // reference to it.
+        unsafe { self.slab.unbound() }
     }
 
-    /// For a queue that is being freed: lets the slots of the streams that faulted on it be reused.
-    pub fn release_orphans(&self, entry: &Entry) {
-        let mut next = entry.orphan_streams.load(Relaxed);
-        while let Some(slot) = next.checked_sub(1).and_then(|index| self.slot(index)) {
-            next = slot.next_orphan.load(Relaxed);
-            self.table.recycle(slot.index);
-        }
-    }
-
-    /// # Safety
-    /// Nothing uses the runtime any more.
-    pub unsafe fn unmap_leftovers(&self) {
-        // SAFETY: the caller's promise.
-        self.slots().for_each(|slot| drop(unsafe { ptr::read(&*slot.tables) }));
-    }
-
+    /// A slot that has ever had a stream.
     #[inline]
     pub(super) fn slot(&self, index: u32) -> Option<&'static Slot> {
-        // Acquire: pairs with `build`.
-        let cell = self.cells.get(index as usize).filter(|cell| cell.built.load(Acquire))?;
-        // SAFETY: it is built.
-        Some(unsafe { (*cell.slot.get()).assume_init_ref() })
+        self.slots().kept(index)
     }
 
-    /// The slot at `address`.
-    #[inline]
-    pub(super) fn slot_at(&self, address: u64) -> Option<&'static Slot> {
-        let offset = address.wrapping_sub(self.cells.as_ptr().addr() as u64);
-        let slot = self.slot(u32::try_from(offset / size_of::<SlotCell>() as u64).ok()?)?;
-        (ptr::from_ref(slot).addr() as u64 == address).then_some(slot)
+    fn all(&self) -> impl Iterator<Item = &Slot> {
+        (0..self.slab.high_water()).filter_map(|index| self.slot(index))
     }
 
-    pub(super) fn slots(&self) -> impl Iterator<Item = &'static Slot> {
-        (0..self.table.high_water()).filter_map(|index| self.slot(index))
-    }
-
-    /// The stream with this id, unless it has been destroyed.
-    pub(super) fn pin(&self, id: u64) -> Result<StreamPin> {
-        let slot = self.slot(Key(id).index()).filter(|_| id >> 62 == 0 && self.table.pin(Key(id)));
-        // SAFETY: the table has just counted the pin.
-        slot.map(|slot| unsafe { StreamPin::adopt(slot) }).ok_or(Error::StaleHandle)
-    }
-
-    /// # Safety
-    /// The caller has reserved slot `index`.
-    unsafe fn build(&self, state: &'static State, index: u32) -> Result<&'static Slot> {
-        if let Some(slot) = self.slot(index) {
-            return Ok(slot);
+    /// In poll mode, gives a stream a turn. It neither locks nor sleeps.
+    pub(super) fn schedule(&self, index: u32) {
+        // Relaxed: the count is a hint, which rises before the set orders the work.
+        self.ready_count.fetch_add(1, Relaxed);
+        if !BitSet(&self.ready).insert(index) {
+            self.ready_count.fetch_sub(1, Relaxed);
         }
-        let capacity = capacity(&state.config);
-        let cell = self.cells.get(index as usize).ok_or(Error::TooManyStreams)?;
-        let tables = Mapping::new(state.config.memory, capacity.bytes())?;
-        let signal = || state.signals.create_internal(0).ok();
-        let mut signals = core::iter::from_fn(signal).map(|pin| ManuallyDrop::new(pin).get());
-        // SAFETY: the cell is the reserved slot's, and keeps the tables.
-        let slot = unsafe {
-            let memory =
-                core::slice::from_raw_parts_mut(tables.base().as_ptr().cast(), capacity.bytes());
-            let slot: &'static Slot = (*cell.slot.get()).write(Slot {
-                core: core_stream::Stream::new(memory, capacity, &mut signals)?,
-                state,
-                index,
-                tables: ManuallyDrop::new(tables),
-                server: Server::new(),
-                raw: AtomicBool::new(false),
-                awaited: AtomicU32::new(u32::MAX),
-                next_orphan: AtomicU32::new(0),
-                enqueue: UnsafeCell::new(MaybeUninit::uninit()),
-                tenancy: UnsafeCell::new(MaybeUninit::uninit()),
-            });
-            (*slot.enqueue.get()).write(Enqueue::new(slot));
-            slot
-        };
-        // Release: pairs with `slot`.
-        cell.built.store(true, Release);
-        Ok(slot)
     }
 
-    fn builtins(&self, state: &'static State) -> Result<Builtins> {
-        let mut shared = self.shared.lock(state.platform);
-        match shared.builtins {
+    /// In poll mode, gives a stream a turn when it is time to look for stalls.
+    pub(super) fn check_later(&self, slot: &Slot) {
+        slot.server.may_stall.store(true, Relaxed);
+        // Release: pairs with `poll`.
+        let _ = self.next_stall_check.fetch_update(Release, Relaxed, |next| {
+            Some(if next == 0 { Native.now() + Watch::STALL_CHECK_NS } else { next })
+        });
+    }
+
+    /// The reference that C holds to a stream, if it does.
+    pub(super) fn take_raw(&self, stream: &StreamRef) -> Option<StreamRef> {
+        // SAFETY: the flag stands for a reference that `Stream::into_raw` gave up.
+        stream
+            .open()
+            .is_raw
+            .swap(false, Relaxed)
+            .then(|| unsafe { self.slots().ref_from_index(stream.index) })
+    }
+
+    /// The queue that suits a stream with these options.
+    pub fn queue_options(&self, options: &Options<'_>) -> QueueOptions {
+        let size = self.config.stream_commands.saturating_mul(2);
+        let mut queue = QueueOptions::with_size(size.min(self.config.max_queue_size));
+        if options.cooperative {
+            queue.queue_type = QueueType::Cooperative;
+        }
+        queue
+    }
+
+    /// The default device queue of agent number `agent`, which `create` makes if it has none, or
+    /// only one that has faulted.
+    pub fn default_device_queue(
+        &self,
+        agent: usize,
+        create: &dyn Fn() -> Result<Stream>,
+    ) -> Result<Stream> {
+        let share_if_sound = |place: &Option<StreamRef>| {
+            place.as_ref().filter(|it| it.open().queue.fault().is_none()).cloned().map(Stream::new)
+        };
+        if let Some(stream) =
+            self.common.lock(&Native).device_queues.get(agent).and_then(share_if_sound)
+        {
+            return Ok(stream);
+        }
+        let (fresh, mut common) = (create()?, self.common.lock(&Native));
+        let place = common.device_queues.get_mut(agent).ok_or(Error::InvalidArgument)?;
+        if let Some(stream) = share_if_sound(place) {
+            return Ok(stream);
+        }
+        let faulted = place.replace(StreamRef::clone(&fresh.reference()));
+        drop((common, faulted));
+        Ok(fresh)
+    }
+
+    fn builtins(&self) -> Result<Builtins> {
+        let mut common = self.common.lock(&Native);
+        match common.builtins {
             Some(builtins) => Ok(builtins),
-            None => Ok(*shared.builtins.insert(Builtins {
-                closure: state.cpu.register_own(
-                    crate::cpu::Tag::Kernel,
-                    "stream closure",
-                    run_closure,
-                )?,
-                transfer: state.cpu.register_own(
-                    crate::cpu::Tag::Builtin,
-                    "stream transfer",
-                    run_transfer,
-                )?,
+            None => Ok(*common.builtins.insert(Builtins {
+                closure: self.cpu.register_own(Tag::Kernel, "stream closure", run_closure)?,
+                transfer: self.cpu.register_own(Tag::Builtin, "stream transfer", run_transfer)?,
             })),
         }
     }
 
-    /// Makes a stream over `queue`, with one pin.
-    pub(super) fn open(
+    /// Tells the observer, if there is one.
+    pub(super) fn report(&self, id: u64, activity: Activity) {
+        let observer = self.is_observed.load(Relaxed).then(|| self.common.lock(&Native).observer);
+        if let Some(Some(observer)) = observer {
+            without_unwinding(|| context::enter(Role::Tool, 0, None, || observer(id, activity)));
+        }
+    }
+}
+
+impl Drop for Streams {
+    fn drop(&mut self) {
+        // SAFETY: a slot is never dropped, so its tables are freed only here.
+        self.all().for_each(|slot| drop(unsafe { ptr::read(&slot.tables) }));
+    }
+}
+
+impl Service for Part<Streams> {
+    /// Gives a turn to each stream that has been woken.
+    fn poll(&self) -> bool {
+        let next_check = self.next_stall_check.load(Relaxed);
+        // Acquire: pairs with `check_later`.
+        if next_check != 0
+            && Native.now() > next_check
+            && self.next_stall_check.swap(0, Acquire) != 0
+        {
+            self.all()
+                .filter(|slot| slot.server.may_stall.swap(false, Relaxed))
+                .for_each(Slot::wake);
+        }
+        let (ready, mut next, mut has_moved) = (BitSet(&self.ready), 0, false);
+        while self.ready_count.load(Relaxed) > 0
+            && let Some(index) = ready.next(next)
+        {
+            next = index + 1;
+            if ready.remove(index) {
+                self.ready_count.fetch_sub(1, Relaxed);
+                has_moved |= self.slot(index).is_some_and(Slot::poll);
+            }
+        }
+        has_moved
+    }
+
+    /// Once the queues have faulted: fails what is left, and joins the streams' threads.
+    fn stop(&self) {
+        self.all().for_each(Slot::wake);
+        for agent in 0..AGENTS {
+            let device_queue = self.common.lock(&Native).device_queues[agent].take();
+            drop(device_queue);
+        }
+        for slot in self.all() {
+            drop(self.slots().get_live(slot.index).and_then(|stream| self.take_raw(&stream)));
+            slot.shut_down();
+        }
+        // A later stream's callback may have dropped the last reference to an earlier stream.
+        self.all().for_each(Slot::end_if_orphan);
+        files::release(None);
+    }
+
+    /// Frees the slots of the streams that faulted on the queue.
+    fn queue_released(&self, index: u32) {
+        let mut next = self.faulted.get(index as usize).map_or(0, |list| list.swap(0, Relaxed));
+        while let Some(slot) = next.checked_sub(1).and_then(|index| self.slot(index)) {
+            next = slot.next_faulted.load(Relaxed);
+            // SAFETY: `Slot::end` left the slot's owner to the queue.
+            drop(unsafe { self.slots().unique_from_index(slot.index) });
+        }
+    }
+}
+
+impl Part<Streams> {
+    fn new_slot(&self, index: u32) -> Result<Slot> {
+        let Config { stream_commands, stream_signals, stream_callbacks, .. } = self.config;
+        let callbacks = if stream_callbacks == 0 { stream_commands } else { stream_callbacks };
+        let capacity = Capacity::new(stream_commands, stream_signals, callbacks);
+        let tables = Mapping::sparse(self.config.memory, capacity.bytes())?;
+        let signal = || self.signals.create_internal(0).ok();
+        let mut signals = core::iter::from_fn(signal).map(|pin| ManuallyDrop::new(pin).get());
+        // SAFETY: the mapping is new, and the slot keeps it for as long as the core stream.
+        let memory =
+            unsafe { core::slice::from_raw_parts_mut(tables.base().as_ptr().cast(), tables.len()) };
+        Ok(Slot {
+            core: core_stream::Stream::new(memory, capacity, &mut signals)?,
+            // SAFETY: the slot is inside this part.
+            streams: unsafe { self.link() },
+            index,
+            tables,
+            server: Server::new(),
+            parents: AtomicU32::new(0),
+            device_queue: AtomicU32::new(u32::MAX),
+            next_faulted: AtomicU32::new(0),
+            open: UnsafeCell::new(MaybeUninit::uninit()),
+        })
+    }
+
+    /// Makes a stream over `queue`.
+    pub fn open(
+        &self,
         queue: Queue,
         agent: &'static dyn Agent,
         options: &Options<'_>,
-    ) -> Result<StreamPin> {
-        let state = queue.runtime_state();
-        let streams = &state.streams;
-        streams.hooks.store(ptr::from_ref(&super::server::HOOKS).cast_mut(), Relaxed);
-        state.check_running()?;
-        let (kernarg_bytes, print_bytes) = (options.kernarg_bytes as usize, options.print_bytes);
-        if kernarg_bytes < 4096 || queue.core().ring().size() < 4 {
+    ) -> Result<Stream> {
+        let config = &self.config;
+        self.services.start(ServiceKind::Streams, self)?;
+        let or_default =
+            |given: u32, default: u32| if given == 0 { default } else { given } as usize;
+        let kernarg_bytes = or_default(options.kernarg_bytes, config.stream_kernarg_bytes);
+        if kernarg_bytes < MIN_KERNARG_BYTES || queue.core().ring().size() < 4 {
             return Err(Error::InvalidSize);
         }
-        if options.priority != Priority::Normal {
-            queue.set_priority(options.priority)?;
-        }
-        if !options.cu_mask.is_empty() {
-            queue.set_cu_mask(options.cu_mask)?;
-        }
-        let mut settings = core_stream::Options::new(Rules::new(state.config.group_bytes));
-        settings.profiling = options.profiling || streams.force_profiling.load(Relaxed);
+        let mut settings = core_stream::Options::new(Rules::new(config.group_bytes));
+        settings.profiling = options.profiling || self.forces_profiling.load(Relaxed);
         (settings.worker, settings.spin_only) = (options.worker, options.spin_only);
-        settings.track_hazards = options.track_hazards;
+        (settings.has_server, settings.track_hazards) = (true, options.track_hazards);
         agent.configure(&mut settings);
+        let output = (options.print_to != Options::new().print_to)
+            .then(|| files::retain(options.print_to, true).map(File).map_err(|_| Error::File));
+        let (output, builtins) = (output.transpose()?, self.builtins()?);
+        #[cfg(feature = "probe")]
+        self.cpu.state().announce_stream_closure(builtins.closure);
+        let kernargs = Mapping::sparse(agent.memory(config.memory), kernarg_bytes)?;
+
+        let vacant = self.slots().reserve().ok_or(Error::TooManyStreams)?;
+        let (id, index) = (vacant.key().0, vacant.index());
+        let unique = vacant.try_fill(|| self.new_slot(index))?;
+        let slot = self.slot(index).ok_or(Error::TooManyStreams)?;
+        slot.reset_server();
+        // The queue may be the program's, so it is changed last. Only the mask can be refused alone.
+        let prepare = || -> Result<()> {
+            if options.worker {
+                slot.start_server()?;
+            }
+            if !options.cu_mask.is_empty() {
+                queue.set_cu_mask(options.cu_mask)?;
+            }
+            if options.priority != Priority::Normal {
+                queue.set_priority(options.priority)?;
+            }
+            Ok(())
+        };
+        prepare().inspect_err(|_| slot.close_server())?;
         if settings.profiling {
             queue.set_profiling(true);
         }
-        let output = (options.print_to != libc::STDOUT_FILENO)
-            .then(|| File::duplicate(options.print_to).map_err(|_| Error::File))
-            .transpose()?;
-        let builtins = streams.builtins(state)?;
-        #[cfg(feature = "probe")]
-        state.announce_stream_closure(builtins.closure);
-        let print_start = kernarg_bytes.next_multiple_of(64);
-        let print_len = (print_bytes as usize).saturating_add(8);
-        let memory = Mapping::new(agent.memory(state), print_start.saturating_add(print_len))?;
-        let (base, consumed) = (memory.base().as_ptr(), queue.entry.innermost());
-
-        let index = streams.table.reserve(false).ok_or(Error::TooManyStreams)?.index;
-        // SAFETY: the slot is reserved.
-        let slot =
-            unsafe { streams.build(state, index) }.inspect_err(|_| streams.table.recycle(index))?;
-        let tenancy = Tenancy {
-            id: 0,
-            native: consumed.backend.runs_native_kernels(consumed),
+        let consumed = queue.entry.innermost();
+        let open = OpenStream {
+            id,
+            enqueue: Enqueue::new(slot),
+            is_native: consumed.backend.runs_native_kernels(consumed),
             queue,
             agent,
             builtins,
             rules: settings.rules,
-            cooperative: options.cooperative,
+            is_cooperative: options.cooperative,
+            kernargs,
             kernarg_bytes,
-            print_buffer: ptr::slice_from_raw_parts_mut(base.wrapping_add(print_start), print_len),
+            print_bytes: or_default(options.print_bytes, config.stream_print_bytes),
+            print_buffer: spin::Once::new(),
             output,
-            _memory: memory,
+            is_raw: AtomicBool::new(false),
+            is_destroyed: AtomicBool::new(false),
         };
-        // SAFETY: the slot is reserved and detached. The queue and the memory last until it has
-        // been detached again.
-        let id = unsafe {
-            let tenancy = (*slot.tenancy.get()).write(tenancy);
-            tenancy.id = streams.table.next_key(index).0;
-            let queue = &*ptr::from_ref(&tenancy.queue.entry.queue);
-            let kernargs = core::slice::from_raw_parts_mut(base.cast(), kernarg_bytes);
-            slot.server.open();
-            // It is detached, and the ring is large enough.
-            let _ = slot.core.attach(queue, slot, kernargs, settings);
-            streams.table.open(index).0
-        };
-        streams.report(state, id, Activity::Created);
-        // SAFETY: opening the slot counted one pin.
-        Ok(unsafe { StreamPin::adopt(slot) })
-    }
-
-    pub(super) fn report(&self, state: &State, id: u64, activity: Activity) {
-        if self.observed.load(Relaxed) {
-            let observer = self.shared.lock(state.platform).observer;
-            without_unwinding(|| observer.map(|observer| observer(id, activity)));
+        // SAFETY: the slot is this call's and is detached. The queue and the kernarg ring last until
+        // it has been detached again.
+        unsafe {
+            let open = (*slot.open.get()).write(open);
+            let queue = &*ptr::from_ref(&open.queue.entry.queue);
+            let kernargs = core::slice::from_raw_parts_mut(
+                open.kernargs.base().as_ptr().cast(),
+                kernarg_bytes,
+            );
+            // The ring's size has been checked.
+            let _ = slot.core().attach(queue, slot, kernargs, settings);
         }
+        let stream = Stream::new(unique.publish());
+        self.report(id, Activity::Created);
+        Ok(stream)
     }
 }

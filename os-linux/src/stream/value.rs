@@ -1,15 +1,14 @@
 //! The commands that wait for, and write, a word of memory or a signal.
 
-use super::agent::Agent;
-use super::closure::moving;
-use super::enqueue::Draft;
+use super::enqueue::{Command, command_owning};
+use super::slot::Slot;
 use super::{Enqueue, Event, Transfer};
 use crate::Signal;
 use aqlite_core::abi::Condition;
 use aqlite_core::stream::Step;
 use aqlite_core::{Error, Order, Result};
 use core::ptr::with_exposed_provenance_mut;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Acquire};
+use core::sync::atomic::{self, Ordering::Acquire};
 
 /// An aligned word of memory that a stream waits on or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,29 +31,31 @@ impl Word {
         sound.then_some((address, size)).ok_or(Error::InvalidArgument)
     }
 
-    /// # Safety
-    /// It is aligned, the host can read it, and it is only written atomically.
-    unsafe fn load(self) -> u64 {
-        let at = |address: u64| with_exposed_provenance_mut::<u8>(address as usize);
-        // SAFETY: the caller's promise. Acquire: pairs with whoever wrote it after its data.
-        unsafe {
-            match self {
-                Self::U32(address) => AtomicU32::from_ptr(at(address).cast()).load(Acquire).into(),
-                Self::U64(address) => AtomicU64::from_ptr(at(address).cast()).load(Acquire),
-            }
-        }
-    }
-
-    /// Copies it out of a GPU's memory, which is little-endian.
+    /// Reads it, and returns whether that was one atomic load.
     ///
     /// # Safety
-    /// It is memory of `agent`'s.
-    unsafe fn fetch(self, agent: &dyn Agent) -> Result<u64> {
+    /// It is valid, and is only written atomically.
+    unsafe fn read(self, slot: &Slot) -> Result<(u64, bool)> {
         let ((address, size), mut bytes) = (self.checked()?, [0u8; 8]);
         let copy = Transfer::linear(bytes.as_mut_ptr().expose_provenance() as u64, address, size)?;
-        // SAFETY: the caller's promise, and the bytes are ours.
-        unsafe { agent.transfer_on_host(&copy) }?;
-        Ok(u64::from_le_bytes(bytes))
+        let (is_on_host, place) = (
+            slot.streams.copies.is_on_host(&Transfer::fill(address, size, &[0])?),
+            with_exposed_provenance_mut::<u8>(address as usize),
+        );
+        // SAFETY: the word is valid and aligned, and `bytes` are ours. Acquire: pairs with whoever
+        // wrote the word after its data.
+        unsafe {
+            Ok(match self {
+                Self::U32(_) if is_on_host => {
+                    (atomic::AtomicU32::from_ptr(place.cast()).load(Acquire).into(), true)
+                }
+                #[cfg(target_has_atomic = "64")]
+                Self::U64(_) if is_on_host => {
+                    (atomic::AtomicU64::from_ptr(place.cast()).load(Acquire), true)
+                }
+                _ => (slot.streams.copies.run(&copy).map(|()| u64::from_le_bytes(bytes))?, false),
+            })
+        }
     }
 }
 
@@ -71,20 +72,18 @@ impl Enqueue<'_> {
         condition: Condition,
         value: u64,
     ) -> Result<Event> {
-        let ((address, size), agent) = (word.checked()?, self.agent());
-        let on_host = agent.is_on_host(address, size);
+        let (_, slot) = (word.checked()?, self.slot);
         let signed = |number: u64| (number ^ 1 << 63) as i64;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.on_host(&[], move || {
-                // An engine's copy is not known to be atomic, so a second must bear the first out.
-                (0..if on_host { 1 } else { 2 }).try_for_each(|_| {
-                    let seen = if on_host { word.load() } else { word.fetch(agent)? };
-                    let met = condition.holds(signed(seen & mask), signed(value));
-                    met.then_some(()).ok_or(Error::WouldBlock)
-                })
-            })
-        }
+        let check = move || {
+            // SAFETY: the caller keeps the word, and writes it atomically.
+            let (seen, is_atomic) = unsafe { word.read(slot) }?;
+            condition
+                .holds(signed(seen & mask), signed(value))
+                .then_some(is_atomic)
+                .ok_or(Error::WouldBlock)
+        };
+        // SAFETY: any thread may read the word. A second read must bear out one that was not atomic.
+        unsafe { self.on_host(&[], move || if check()? { Ok(()) } else { check().map(drop) }) }
     }
 
     /// Stores `value` atomically, once all earlier commands have completed and their writes are
@@ -98,11 +97,11 @@ impl Enqueue<'_> {
             Word::U32(_) => Transfer::fill(address, size, &(value as u32).to_ne_bytes()),
             Word::U64(_) => Transfer::fill(address, size, &value.to_ne_bytes()),
         };
-        let store = store?;
-        // SAFETY: the caller's promise. The marker's release comes before the store.
-        moving(store, |draft| unsafe {
-            self.submit(&Draft { steps: &[Step::Marker, Step::Transfer], system: true, ..draft })
-        })
+        // SAFETY: the caller keeps the word. The marker's release comes before the store.
+        unsafe {
+            self.system_scope()
+                .submit(Command::new(&[Step::Marker, Step::Transfer]).arguments(&store?), &[])
+        }
     }
 
     /// Holds later commands until `(signal & mask) condition value`: in a barrier-value packet if
@@ -115,15 +114,15 @@ impl Enqueue<'_> {
         condition: Condition,
         value: i64,
     ) -> Result<Event> {
-        let pin = signal.pin_in(&self.slot.state.signals)?;
+        let pin = signal.pin_in(&self.slot.streams.signals)?;
         let steps = [Step::Until(pin.get().until(condition, value), mask)];
         // SAFETY: the block keeps the signal.
-        moving(pin, |draft| unsafe { self.submit(&Draft { steps: &steps, ..draft }) })
+        command_owning(&steps, pin, |command| unsafe { self.submit(command, &[]) })
     }
 
     /// Stores `value` in a signal, once all earlier commands have completed.
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        let pin = signal.pin_in(&self.slot.state.signals)?;
+        let pin = signal.pin_in(&self.slot.streams.signals)?;
         let store = move || {
             pin.get().store(value, Order::Release);
             Ok(())

@@ -24,7 +24,7 @@ fn memory<const N: usize>() -> &'static mut [MaybeUninit<u8>] {
     aqlite_loom_atomics::model::share([MaybeUninit::uninit(); N])
 }
 
-fn rig_with(hub: &'static Hub, device: &'static dyn Device) -> (Rig, Consumer<'static>) {
+fn rig_with(hub: &'static Hub, device: &'static dyn Device<'static>) -> (Rig, Consumer<'static>) {
     let (signals, (queue, consumer)) =
         (share([(); _].map(|()| Signal::new(hub, 0))), queue::<16>(hub));
     let tables = memory::<{ CAPACITY.bytes() }>();
@@ -77,8 +77,8 @@ impl Rig {
 /// A host with a thread that serves the stream.
 struct Served;
 
-impl Device for Served {
-    fn summon(&self) -> bool {
+impl Device<'_> for Served {
+    fn wake_server(&self) -> bool {
         true
     }
 }
@@ -147,7 +147,7 @@ fn two_threads_that_ask_for_one_event_leave_one_loan() {
 #[test]
 fn detaching_waits_for_a_thread_that_is_stopping_the_device() {
     struct Stopped(&'static Data);
-    impl Device for Stopped {
+    impl Device<'_> for Stopped {
         fn stop(&self, _: &Queue<'_>, _: Error) -> bool {
             self.0.get() == 0
         }

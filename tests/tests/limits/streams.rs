@@ -63,14 +63,14 @@ fn more_observed_commands_than_signals() {
 }
 
 #[test]
-fn a_quarter_kibi_of_callbacks() {
+fn a_kibi_of_callbacks() {
     let (runtime, calls) = (runtime(), Arc::new(AtomicUsize::new(0)));
     let (stream, gate, event) = held(&runtime);
     let add = || {
         let calls = calls.clone();
         stream.event(event)?.on_complete(move |_| _ = calls.fetch_add(1, SeqCst))
     };
-    (0..256).try_for_each(|_| add()).unwrap();
+    (0..1024).try_for_each(|_| add()).unwrap();
     std::thread::scope(|scope| {
         let next = scope.spawn(add);
         std::thread::sleep(std::time::Duration::from_millis(100));
@@ -78,7 +78,7 @@ fn a_quarter_kibi_of_callbacks() {
         gate.store(0, Order::Release);
         assert_eq!((waited, next.join().unwrap()), (true, Ok(())));
     });
-    assert_eq!((stream.finish(), calls.load(SeqCst)), (Ok(()), 257));
+    assert_eq!((stream.finish(), calls.load(SeqCst)), (Ok(()), 1025));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 type Load = (&'static str, fn(&mut Player));
 
-pub const LOADS: [Load; 9] = [
+pub const LOADS: [Load; 10] = [
     ("producing on shared queues", produce),
     ("attaching and detaching", meddle),
     ("creating and destroying", close_midway),
@@ -19,6 +19,7 @@ pub const LOADS: [Load; 9] = [
     ("scopes", lend),
     ("nested dispatches", crate::nesting::nest),
     ("streams", stream),
+    ("streams that fail, nest and end early", crate::streams::mishandle),
     ("sampling", sample),
 ];
 

@@ -6,6 +6,7 @@ mod loads;
 mod nesting;
 mod padder;
 mod sabotage;
+mod streams;
 
 use aqlite_tests::observe::resident_kib;
 use loads::{LOADS, Player, Stage};

@@ -49,7 +49,7 @@ impl Rig {
         Self::with(&(), |_| ())
     }
 
-    fn with(device: &'static dyn Device, change: impl FnOnce(&mut Options)) -> Self {
+    fn with(device: &'static dyn Device<'static>, change: impl FnOnce(&mut Options)) -> Self {
         let signals: &[Signal] = (0..9).map(|_| Signal::new(&HUB, 0)).collect::<Vec<_>>().leak();
         let ring = Box::leak(Box::new(RingStorage::<64>::new()));
         let (queue, consumer) = Queue::new(ring, QueueSetup::new(signal(0), signal(0))).unwrap();
@@ -184,7 +184,7 @@ fn waits_across_streams_are_barrier_packets_of_five_dependencies() {
 }
 
 #[test]
-fn a_signal_on_loan_is_not_reused_and_cannot_starve_its_owner() {
+fn a_signal_that_another_stream_names_is_not_reused_and_cannot_starve_its_owner() {
     let (mut owner, mut borrower) = (Rig::new(), Rig::new());
     for _ in 0..6 {
         let event = owner.put(Command::new(&KERNEL).observed(true));
@@ -275,7 +275,7 @@ fn a_skipped_command_hands_on_its_barrier_and_a_recycled_failure_is_no_success()
     for _ in 0..32 {
         rig.put(Command::new(&KERNEL));
     }
-    assert_eq!(skipped.wait(Wait::NONE), Err(Error::EventRecycled));
+    assert_eq!(skipped.wait(Wait::NONE), Err(Error::HostFailed));
 }
 
 #[test]
@@ -307,7 +307,7 @@ fn a_failed_signal_faults_a_stream_only_once_the_work_before_its_barrier_has_end
 #[test]
 fn a_transfer_goes_to_the_copy_engine_and_back() {
     struct Engine(Mutex<Vec<[u64; 2]>>);
-    impl Device for Engine {
+    impl Device<'_> for Engine {
         fn route(&self, _: &Transfer) -> Route {
             Route::CopyEngine
         }
@@ -368,7 +368,7 @@ fn a_replay_is_the_recorded_packets_and_may_outgrow_the_ring() {
 #[test]
 fn a_panic_in_what_a_stream_calls_aborts() {
     struct Broken;
-    impl Device for Broken {
+    impl Device<'_> for Broken {
         fn route(&self, _: &Transfer) -> Route {
             panic!("on purpose")
         }
@@ -384,8 +384,9 @@ fn a_panic_in_what_a_stream_calls_aborts() {
         },
         || _ = Rig::new().put(Command::new(&[Step::Host(|_, _| panic!("on purpose"))])),
         || {
-            let (mut rig, callback) = (Rig::new(), Callback::new(|_| panic!("on purpose")));
-            assert!(rig.put(Command::new(&KERNEL)).on_complete(callback, Wait::NONE).is_ok());
+            let mut rig = Rig::new();
+            let event = rig.put(Command::new(&KERNEL));
+            assert!(event.on_complete(Wait::NONE, |_| panic!("on purpose")).is_ok());
             rig.drain();
             rig.stream.serve();
         },

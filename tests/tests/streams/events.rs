@@ -76,7 +76,7 @@ fn a_failure_on_the_host_fails_only_its_dependants_whenever_it_comes() {
             };
             if early {
                 release();
-                first.finish().unwrap();
+                assert_eq!(first.finish(), Err(cause));
             }
             let near = skipped.launch(&first.after(&[source.unwrap().into()])).unwrap();
             let far = skipped.launch(&second.after(&[near.into()])).unwrap();
@@ -205,9 +205,9 @@ fn recycled_foreign_and_made_up_events_say_so() {
                     (Ok(Status::Recycled), Err(Error::EventRecycled))
                 );
             }
-            assert_eq!((stream.wait(good), stream.wait(bad)), (Ok(()), Err(Error::EventRecycled)));
+            assert_eq!((stream.wait(good), stream.wait(bad)), (Ok(()), Err(Error::HostFailed)));
             let dependant = ran.launch(&stream.after(&[bad.into()])).unwrap();
-            assert_eq!(stream.wait(dependant), Err(Error::EventRecycled));
+            assert_eq!(stream.wait(dependant), Err(Error::HostFailed));
 
             let other = Runtime::new().unwrap();
             let foreign = other.stream().unwrap().marker().unwrap();

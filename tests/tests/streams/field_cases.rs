@@ -66,7 +66,9 @@ fn arguments_of_mixed_shapes_wrap_the_ring_behind_a_slow_kernel() {
         // SAFETY: see above.
         unsafe {
             let [len, alignment, byte] = *workgroup.arguments::<[usize; 3]>();
-            let bytes = workgroup.arguments::<u8>().add(24usize.next_multiple_of(alignment));
+            let bytes = workgroup
+                .arguments::<u8>()
+                .add(size_of::<[usize; 3]>().next_multiple_of(alignment));
             let same = std::slice::from_raw_parts(bytes, len).iter().all(|&b| b == byte as u8);
             if same && bytes.addr().is_multiple_of(alignment) {
                 (*intact.cast::<Count>()).add();

@@ -1,12 +1,17 @@
 //! Command streams: the core stepped by hand, and the Linux side in both modes.
 
 mod commands;
+mod device_queues;
 mod encoder;
+mod endings;
 mod events;
+mod failures;
 mod field_cases;
+mod files;
 mod histogram;
 mod kernels;
 mod life;
+mod matrix;
 mod programs;
 mod transfers;
 
@@ -57,6 +62,18 @@ fn in_both_modes_with(change: impl Fn(&mut Config), test: impl Fn(Bench) + Send 
 
 fn in_both_modes(test: impl Fn(Bench) + Send + Copy + 'static) {
     in_both_modes_with(|_| (), test);
+}
+
+/// The same, with threads and in poll mode.
+fn in_all_modes_with(change: impl Fn(&mut Config), test: impl Fn(Bench) + Send + Copy + 'static) {
+    for poll_mode in [false, true] {
+        println!("poll_mode = {poll_mode}");
+        in_both_modes_with(|config| (change(config), config.poll_mode = poll_mode).0, test);
+    }
+}
+
+fn in_all_modes(test: impl Fn(Bench) + Send + Copy + 'static) {
+    in_all_modes_with(|_| (), test);
 }
 
 /// Counts, and can be waited for.

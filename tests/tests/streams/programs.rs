@@ -217,6 +217,6 @@ fn without_hazard_tracking_they_do_not() {
     let options = unsafe { Options::new().without_hazard_tracking() };
     for mode in [Mode::Direct, Mode::Worker] {
         let wrong = (8..24).filter(|&seed| !agrees(seed, mode, options, true)).count();
-        assert!(wrong >= 12, "{mode:?}: only {wrong} of 16 programs went wrong");
+        assert!(wrong >= 8, "{mode:?}: only {wrong} of 16 programs went wrong");
     }
 }

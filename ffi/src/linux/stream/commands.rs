@@ -38,7 +38,7 @@ const _: () = assert!(core::mem::offset_of!(aqlite_counters_t, reserved) == size
 /// What is left of the allocation from `address` on, and whose it is unless it is pageable.
 fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
     let (system, start) = (system()?, address.expose_provenance());
-    valid(start != 0)?;
+    ensure(start != 0, c"an address is null")?;
     let found = system.allocation(start, 1).filter(|found| !found.locked);
     let len = found.map_or(usize::MAX, |found| found.block.address + found.block.size - start);
     Ok((Pitched::linear(start as u64, len as u64), found.map(|found| found.owner)))
@@ -53,9 +53,9 @@ fn checked(address: *const c_void, size: usize) -> Result<u64, Failure> {
 /// The same for a range whose pages are replaced. Only in an allocation is the rest of the last
 /// page sure to be nobody else's.
 fn checked_pages(address: *const c_void, size: usize) -> Result<u64, Failure> {
-    // SAFETY: it takes no pointer.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    valid(size.is_multiple_of(page) || locate(address)?.1.is_some())?;
+    let is_whole =
+        size.is_multiple_of(aqlite_os_linux::stream::page_size()) || locate(address)?.1.is_some();
+    ensure(is_whole, c"size: not whole pages, outside the runtime's allocations")?;
     checked(address, size)
 }
 
@@ -88,8 +88,9 @@ pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer
 }
 
 /// Does nothing, and completes when all before it has. Like every command, it takes an `order` and
-/// gives an `event`, either of which may be null. A command whose event is not asked for needs no
-/// signal. Memory that it names stays valid until it has ended, and a range outside its allocation
+/// gives an `event`, either of which may be null, and it waits for room in a full stream unless it
+/// has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
+/// is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
 /// is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
 #[export]
 fn aqlite_stream_marker(
@@ -112,7 +113,7 @@ unsafe fn aqlite_stream_copy(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (copy, direction) = copy_of([&linear(dst), &linear(src)], [size, 1, 1])?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
@@ -131,12 +132,12 @@ unsafe fn aqlite_stream_copy_box(
 ) -> hsa_status_t {
     system()?;
     let (copy, direction) = copy_of([dst.get()?, src.get()?], [width, rows, slices])?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
-/// With `AQLITE_ORDER_TRY` it takes at most a quarter of that ring.
+/// With `AQLITE_ORDER_TRY`, or from the stream's own callbacks, it takes at most a quarter of that ring.
 #[export]
 unsafe fn aqlite_stream_write(
     stream: aqlite_stream_t,
@@ -147,7 +148,7 @@ unsafe fn aqlite_stream_write(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (dst, bytes) = (checked(dst, size)?, src.bytes(size)?);
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe { on.write_raw(dst, bytes) })
 }
 
@@ -164,7 +165,7 @@ unsafe fn aqlite_stream_fill(
 ) -> hsa_status_t {
     system()?;
     let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe {
         on.transfer(&fill, Direction::DeviceToDevice)
     })
@@ -183,7 +184,7 @@ unsafe fn aqlite_stream_map(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (host, address) = (checked(host, size)?, checked(address, size)?);
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe {
         on.map_raw(host, address, size as u64, discard)
     })
@@ -201,7 +202,7 @@ unsafe fn aqlite_stream_unmap(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (host, address) = (checked(host, size)?, checked(address, size)?);
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe {
         on.unmap_raw(host, address, size as u64, written)
     })
@@ -257,7 +258,10 @@ unsafe fn aqlite_stream_free(
     let found = system()?.allocation(address.addr(), 1);
     let is_start =
         found.is_some_and(|found| found.block.address == address.addr() && !found.locked);
-    require(is_start, HSA_STATUS_ERROR_INVALID_ALLOCATION)?;
+    require(
+        is_start,
+        HSA_STATUS_ERROR_INVALID_ALLOCATION.because(c"address: not the start of an allocation"),
+    )?;
     aqlite_stream_host_function(stream, Some(free), address, order, event)
 }
 
@@ -265,7 +269,7 @@ fn word(address: *mut c_void, size: usize) -> Result<Word, Failure> {
     match (checked(address, size)?, size) {
         (address, 4) => Ok(Word::U32(address)),
         (address, 8) => Ok(Word::U64(address)),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"size: neither 4 nor 8")),
     }
 }
 
@@ -284,7 +288,7 @@ unsafe fn aqlite_stream_wait_value(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (word, condition) = (word(address, size)?, known(Condition::from_number(condition))?);
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe { on.wait_value(word, mask, condition, value) })
 }
 
@@ -299,7 +303,7 @@ unsafe fn aqlite_stream_write_value(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let word = word(address, size)?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
 }
 
@@ -346,7 +350,7 @@ unsafe fn aqlite_stream_acquire(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let address = checked_pages(address, size)?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe {
         on.acquire(descriptor, offset, address, size as u64)
     })
@@ -362,7 +366,7 @@ unsafe fn aqlite_stream_release(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let address = checked_pages(address, size)?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
 }
 
@@ -381,7 +385,7 @@ unsafe fn aqlite_stream_transfer_file(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let address = checked(address, size)?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid until the command has ended.
     enqueue(stream, order, event, &mut |on| unsafe {
         on.transfer_file(descriptor, offset, address, size as u64, to_file)
     })
@@ -408,11 +412,13 @@ unsafe fn aqlite_stream_end_counters(
 ) -> hsa_status_t {
     system()?;
     let result = result.pointer()?;
-    // SAFETY: the caller's memory. No command writes the reserved words.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    // SAFETY: the program keeps the result valid until the command has ended. No command writes the
+    // reserved words.
+    unsafe {
+        enqueue(stream, order, event, &mut |on| on.end_counters_raw(result.cast::<Counters>()))?;
         (&raw mut (*result.as_ptr()).reserved).write([0; _]);
-        on.end_counters_raw(result.cast::<Counters>())
-    })
+    }
+    Ok(())
 }
 
 /// Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
@@ -428,6 +434,6 @@ unsafe fn aqlite_stream_packet(
     // SAFETY: any 64 bytes are a packet.
     let packet =
         unsafe { packet.bytes(size_of::<Packet>())?.as_ptr().cast::<Packet>().read_unaligned() };
-    // SAFETY: the caller's packet.
+    // SAFETY: the program vouches for its packet.
     enqueue(stream, order, event, &mut |on| unsafe { on.packet(packet) })
 }

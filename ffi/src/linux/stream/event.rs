@@ -3,6 +3,7 @@
 use super::{aqlite_event_t, limit};
 use crate::prelude::*;
 use aqlite_core::Error;
+use aqlite_os_linux::Wait;
 use aqlite_os_linux::stream::{EventView, Status};
 
 c_enums! {
@@ -16,7 +17,7 @@ c_enums! {
         AQLITE_EVENT_COMPLETE = 3,
         /// It failed, or did not run. `aqlite_event_wait` gives the cause.
         AQLITE_EVENT_FAILED = 4,
-        /// It has ended, and its record has been reused.
+        /// It has ended, and its record has been reused. `aqlite_event_wait` still gives how.
         AQLITE_EVENT_RECYCLED = 5,
     }
 }
@@ -34,8 +35,8 @@ pub fn cause_of(code: Code) -> Error {
 }
 
 /// Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
-/// `HSA_STATUS_ERROR_RESOURCE_BUSY`. A recycled event that is not known to have succeeded gives
-/// `HSA_STATUS_ERROR_INVALID_SIGNAL`.
+/// `HSA_STATUS_ERROR_RESOURCE_BUSY`. A success is known for ever, and a failure at least until its
+/// stream has had `max_stream_commands` more failures.
 #[export]
 fn aqlite_event_wait(event: aqlite_event_t, timeout: u64) -> hsa_status_t {
     Ok(event.get()?.wait(limit(timeout))?)
@@ -65,16 +66,39 @@ fn aqlite_event_timestamps(event: aqlite_event_t, start: Out<u64>, end: Out<u64>
 /// Told how a command ended.
 pub type aqlite_event_callback_t = Option<unsafe extern "C" fn(status: CStatus, data: *mut c_void)>;
 
-/// Has the stream's thread call `callback` once the command has ended. Later commands go on.
+#[names_arguments]
+fn on_complete(
+    event: aqlite_event_t,
+    callback: aqlite_event_callback_t,
+    data: Data,
+    wait: Wait,
+) -> hsa_status_t {
+    let (view, callback) = (event.get()?, non_null(callback)?);
+    // SAFETY: the program's function takes these arguments.
+    let call = move |outcome| unsafe { callback(c_status(outcome), data.get()) };
+    Ok(view.on_complete_within(wait, call)?)
+}
+
+/// Has the stream's thread call `callback` once the command has ended. Later commands go on. This
+/// waits for room if the stream has `max_stream_callbacks` pending, and fails with
+/// `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if the thread cannot start.
 #[export]
 fn aqlite_event_on_complete(
     event: aqlite_event_t,
     callback: aqlite_event_callback_t,
     data: *mut c_void,
 ) -> hsa_status_t {
-    let (event, callback, data) = (event.get()?, non_null(callback)?, Data(data));
-    // SAFETY: the caller's function takes these arguments.
-    Ok(event.on_complete(move |outcome| unsafe { callback(c_status(outcome), data.get()) })?)
+    on_complete(event, callback, Data(data), Wait::FOREVER)
+}
+
+/// The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
+#[export]
+fn aqlite_event_try_on_complete(
+    event: aqlite_event_t,
+    callback: aqlite_event_callback_t,
+    data: *mut c_void,
+) -> hsa_status_t {
+    on_complete(event, callback, Data(data), Wait::NONE)
 }
 
 /// Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any

@@ -5,6 +5,7 @@ use crate::linux::native::aqlite_workgroup_t;
 use crate::prelude::*;
 use aqlite_core::abi::{Grid, KernelObject};
 use aqlite_os_linux::Workgroup;
+use aqlite_os_linux::stream::Stream;
 use aqlite_os_linux::stream::{Access, Launch, Parameter, Services};
 use core::mem::MaybeUninit;
 
@@ -70,7 +71,8 @@ pub struct aqlite_kernel_launch_t {
     pub accesses: *const aqlite_access_t,
     /// Another stream of the same agent, on which the kernel may enqueue children with
     /// `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
-    /// running if a parent under way there is itself waiting for this stream.
+    /// running if a parent under way there is itself waiting for this stream. A command there that
+    /// waits for this launch's event, while the launch waits for it, fails too.
     pub device_queue: aqlite_stream_t,
 }
 
@@ -82,41 +84,59 @@ const _: () = assert!(
         && size_of::<aqlite_access_t>() == size_of::<Access>()
 );
 
-type Launcher<'c> = &'c mut dyn FnMut(
-    KernelObject,
-    Launch<'_>,
-    &[Parameter<'_>],
-    Option<&[Access]>,
-) -> hsa_status_t;
+/// An `aqlite_kernel_launch_t` that has been checked.
+pub(super) struct KernelLaunch<'a> {
+    given: &'a aqlite_kernel_launch_t,
+    device_queue: Option<Stream>,
+    parameters: In<Parameter<'a>>,
+    accesses: In<Access>,
+}
 
-pub(super) fn convert(given: In<aqlite_kernel_launch_t>, then: Launcher<'_>) -> hsa_status_t {
-    system()?;
-    let mut spare = MaybeUninit::uninit();
-    let given = given.current(&mut spare)?;
-    valid(given.flags < 2 * AQLITE_KERNEL_PRINTS)?;
-    let mut grid = Grid::new_3d(given.grid_size, given.workgroup_size);
-    grid.dimensions = given.dimensions;
-    for axis in usize::from(given.dimensions)..3 {
-        (grid.size[axis], grid.workgroup[axis]) = (1, 1);
+impl<'a> KernelLaunch<'a> {
+    #[inline]
+    pub fn new(given: &'a aqlite_kernel_launch_t) -> Result<Self, Failure> {
+        ensure(given.flags < 2 * AQLITE_KERNEL_PRINTS, c"launch: an unknown flag is set")?;
+        let device_queue = (given.device_queue.handle != 0).then(|| given.device_queue.get());
+        Ok(Self {
+            given,
+            device_queue: blame(device_queue.transpose(), c"launch.device_queue")?,
+            parameters: In::from(given.parameters.cast()),
+            accesses: In::from(given.accesses.cast()),
+        })
     }
-    let device_queue =
-        (given.device_queue.handle != 0).then(|| given.device_queue.get()).transpose()?;
-    let mut launch = Launch::new(grid).group_memory(given.group_bytes);
-    if given.flags & AQLITE_KERNEL_COOPERATIVE != 0 {
-        launch = launch.cooperative();
+
+    pub fn kernel(&self) -> KernelObject {
+        KernelObject(self.given.kernel_object)
     }
-    if given.flags & AQLITE_KERNEL_PRINTS != 0 {
-        launch = launch.printing();
+
+    #[inline]
+    pub fn launch(&self) -> Launch<'_> {
+        let Self { given, device_queue, .. } = self;
+        let grid = Grid {
+            dimensions: given.dimensions,
+            ..Grid::new_3d(given.grid_size, given.workgroup_size)
+        };
+        let mut launch = Launch::new(grid).group_memory(given.group_bytes);
+        if given.flags & AQLITE_KERNEL_COOPERATIVE != 0 {
+            launch = launch.cooperative();
+        }
+        if given.flags & AQLITE_KERNEL_PRINTS != 0 {
+            launch = launch.printing();
+        }
+        device_queue.as_ref().map_or(launch, |queue| launch.device_queue(queue))
     }
-    if let Some(queue) = &device_queue {
-        launch = launch.device_queue(queue);
+
+    /// The parameters, and the accesses if they are declared.
+    #[inline]
+    pub fn arguments(&self) -> Result<(&[Parameter<'a>], Option<&[Access]>), Failure> {
+        let parameters = blame(
+            self.parameters.slice(self.given.parameter_count as usize),
+            c"launch.parameters",
+        )?;
+        let accesses =
+            blame(self.accesses.slice(self.given.access_count as usize), c"launch.accesses")?;
+        Ok((parameters, (!self.accesses.is_null()).then_some(accesses)))
     }
-    let (parameters, accesses) =
-        (In::from(given.parameters.cast()), In::from(given.accesses.cast()));
-    let parameters = parameters.slice(given.parameter_count as usize)?;
-    let accesses =
-        Some(accesses.slice(given.access_count as usize)?).filter(|_| !given.accesses.is_null());
-    then(KernelObject(given.kernel_object), launch, parameters, accesses)
 }
 
 /// Launches a kernel. Arguments above half the kernarg ring are refused with
@@ -128,13 +148,13 @@ unsafe fn aqlite_stream_launch(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let mut rest = Some((order, event));
-    convert(launch, &mut |kernel, launch, parameters, accesses| {
-        let (order, event) = non_null(rest.take())?;
-        // SAFETY: the caller's kernel and arguments.
-        enqueue(stream, order, event, &mut |on| unsafe {
-            on.launch_raw(kernel, launch, parameters, accesses)
-        })
+    system()?;
+    let mut spare = MaybeUninit::uninit();
+    let checked = KernelLaunch::new(launch.current(&mut spare)?)?;
+    let (parameters, accesses) = checked.arguments()?;
+    // SAFETY: the program vouches for its kernel, arguments and accesses.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        on.launch_raw(checked.kernel(), checked.launch(), parameters, accesses)
     })
 }
 
@@ -151,7 +171,10 @@ fn aqlite_stream_default_device_queue(
         let handle = gpu.device_queue()?.id();
         return stream.set(aqlite_stream_t::new(handle));
     }
-    require(agent.is_cpu_agent(), HSA_STATUS_ERROR_INVALID_AGENT)?;
+    require(
+        agent.is_cpu_agent(),
+        HSA_STATUS_ERROR_INVALID_AGENT.because(c"agent: has no device queue"),
+    )?;
     let handle = system()?.runtime().device_queue()?.id();
     stream.set(aqlite_stream_t::new(handle))
 }
@@ -159,7 +182,7 @@ fn aqlite_stream_default_device_queue(
 /// # Safety
 /// As for [`Services::of`].
 unsafe fn services<'a>(workgroup: *const aqlite_workgroup_t) -> Result<&'a Services, Failure> {
-    // SAFETY: the caller's promise; the two types differ only in their spelling.
+    // SAFETY: the launch has services, and the two types differ only in their spelling.
     unsafe { Ok(Services::of(non_null(workgroup.cast::<Workgroup<'a>>().as_ref())?)) }
 }
 
@@ -168,7 +191,7 @@ unsafe fn services<'a>(workgroup: *const aqlite_workgroup_t) -> Result<&'a Servi
 #[export]
 unsafe fn aqlite_kernel_sync_grid(workgroup: *const aqlite_workgroup_t) -> hsa_status_t {
     system()?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the header allows this call only to a kernel that was launched with its flag.
     Ok(unsafe { services(workgroup) }?.sync_grid()?)
 }
 
@@ -180,6 +203,6 @@ unsafe fn aqlite_kernel_print(
     text: In<c_char>,
 ) -> hsa_status_t {
     system()?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the header allows this call only to a kernel that was launched with its flag.
     Ok(unsafe { services(workgroup) }?.print(text.text()?)?)
 }

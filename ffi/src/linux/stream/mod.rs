@@ -40,7 +40,7 @@ c_enums! {
     enum aqlite_order_flag_t {
         /// A full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
         AQLITE_ORDER_TRY = 1,
-        /// The stream is finished first.
+        /// Earlier commands and their callbacks end first.
         AQLITE_ORDER_DRAIN = 2,
         /// The command follows all earlier ones, and has system-scope fences.
         AQLITE_ORDER_SYSTEM_SCOPE = 4,
@@ -117,7 +117,7 @@ impl aqlite_stream_t {
 
     fn get(self) -> Result<Stream, Failure> {
         let stream = system()?.runtime().stream_from_raw(Kind::Stream.decode(self.handle));
-        stream.map_err(|_| HSA_STATUS_ERROR_INVALID_QUEUE)
+        stream.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
     }
 }
 
@@ -160,6 +160,7 @@ fn enqueue_ordered(
     order: &aqlite_order_t,
     command: Command<'_>,
 ) -> Result<Event, Failure> {
+    const TOO_LONG: &core::ffi::CStr = c"order: more than 64 things to wait for";
     let (events, users, external) =
         (In::from(order.events), In::from(order.user_events), In::from(order.signals));
     let (users, external) = (
@@ -168,19 +169,20 @@ fn enqueue_ordered(
     );
     let mut signals: Vec<Signal, MAX_WAIT_LIST> = Vec::new();
     for signal in users.iter().chain(external) {
-        valid(signals.push(signal.get()?).is_ok())?;
+        ensure(signals.push(signal.get()?).is_ok(), TOO_LONG)?;
     }
     let mut list: Vec<After<'_>, MAX_WAIT_LIST> = Vec::new();
     for event in events.slice(order.event_count as usize)? {
-        valid(list.push(Event::from(*event).into()).is_ok())?;
+        ensure(list.push(Event::from(*event).into()).is_ok(), TOO_LONG)?;
     }
     for (index, signal) in signals.iter().enumerate() {
         let after = if index < users.len() { After::User(signal) } else { After::Signal(signal) };
-        valid(list.push(after).is_ok())?;
+        ensure(list.push(after).is_ok(), TOO_LONG)?;
     }
     let has = |flag: u32| order.flags & flag != 0;
     let unknown = order.reserved.iter().fold(0, |bits, word| bits | word);
-    valid(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE && unknown == 0)?;
+    ensure(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE, c"order: an unknown flag is set")?;
+    ensure(unknown == 0, c"order: a reserved word is not 0")?;
     let waiting = base.after(&list);
     let timed = waiting.within(if has(AQLITE_ORDER_TRY) { Wait::NONE } else { Wait::FOREVER });
     let drained = timed.drained();
@@ -200,7 +202,10 @@ fn create(
     if !given.is_null() {
         let given = given.read()?;
         let has = |flag: u32| given.flags & flag != 0;
-        valid(given.flags < 2 * AQLITE_STREAM_NO_HAZARD_TRACKING)?;
+        ensure(
+            given.flags < 2 * AQLITE_STREAM_NO_HAZARD_TRACKING,
+            c"options: an unknown flag is set",
+        )?;
         if has(AQLITE_STREAM_NO_HAZARD_TRACKING) {
             // SAFETY: the caller asks for it.
             options = unsafe { options.without_hazard_tracking() };
@@ -209,13 +214,16 @@ fn create(
             (has(AQLITE_STREAM_WORKER), has(AQLITE_STREAM_PROFILING));
         (options.cooperative, options.spin_only) =
             (has(AQLITE_STREAM_COOPERATIVE), has(AQLITE_STREAM_SPIN_ONLY));
-        options.priority = match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY))
-        {
-            (false, false) => Priority::Normal,
-            (true, false) => Priority::Low,
-            (false, true) => Priority::High,
-            (true, true) => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
-        };
+        options.priority =
+            match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY)) {
+                (false, false) => Priority::Normal,
+                (true, false) => Priority::Low,
+                (false, true) => Priority::High,
+                (true, true) => {
+                    return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT
+                        .because(c"options: both priorities are set"));
+                }
+            };
         mask = given.cu_mask.into();
         options.cu_mask = mask.slice(given.cu_mask_words as usize)?;
         set_unless_zero(&mut options.kernarg_bytes, given.kernarg_bytes);
@@ -248,12 +256,14 @@ fn aqlite_stream_create_on_queue(
     create(options, stream, &|options| Ok(runtime.stream_on(super::queue::find(queue)?, options)?))
 }
 
-/// Drains a stream and destroys it. From one of its own callbacks it returns at once, and the
-/// stream's thread does the rest.
+/// Drains a stream and destroys it, but never hangs. It returns early, and the commands run when they
+/// can: at once from the stream's own kernels and callbacks; after half a second from any other; and
+/// once the stream has waited half a second for a user event, a signal or a word of memory. To be
+/// sure that the commands have ended, finish the stream first.
 #[export]
 fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
     let destroyed = system()?.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
-    destroyed.map_err(|_| HSA_STATUS_ERROR_INVALID_QUEUE)
+    destroyed.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
 }
 
 /// Waits until every command so far has been handed to the agent, or has run on the host. After
@@ -271,8 +281,9 @@ fn limit(timeout: u64) -> Wait {
     }
 }
 
-/// Waits until every command so far has ended and its callbacks have returned. It gives the
-/// queue's fault, but not the failure of a single command. After `timeout` nanoseconds it ends with
+/// Waits until every command so far has ended and its callbacks have returned. It gives the first
+/// of their failures that no event, callback or finish has given; those with the same cause then
+/// count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
 /// `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
 #[export]
 fn aqlite_stream_finish(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {

@@ -1,12 +1,13 @@
 //! Recordings, and their replay.
 
 use super::commands::{copy_of, fill_of, linear};
-use super::kernel::{aqlite_kernel_launch_t, convert};
+use super::kernel::{KernelLaunch, aqlite_kernel_launch_t};
 use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
+use crate::linux::handles::Kind;
 use crate::prelude::*;
 use aqlite_os_linux::stream::{Node, Recording};
 use aqlite_os_linux::system::{FreeCallback, PoolKind, System};
-use core::mem::transmute;
+use core::mem::{MaybeUninit, transmute};
 use core::ptr::with_exposed_provenance_mut;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
@@ -30,15 +31,16 @@ const SERIALS: usize = 4096;
 impl aqlite_recording_t {
     /// The user data of its allocation.
     fn mark(self) -> usize {
-        (&raw const RECORDINGS).addr() ^ self.handle as usize
+        (&raw const RECORDINGS).addr() ^ (self.handle ^ self.handle >> 32) as usize
     }
 
     fn get(self) -> Result<*mut Recording, Failure> {
-        let (address, mark) = (self.handle as usize / SERIALS * SERIALS, self.mark());
+        let (address, mark) =
+            (Kind::Recording.decode(self.handle) as usize / SERIALS * SERIALS, self.mark());
         let found = system()?.allocation(address, 1);
-        valid(
-            found.is_some_and(|found| found.block.address == address && found.user_data == mark),
-        )?;
+        let is_recording =
+            found.is_some_and(|found| found.block.address == address && found.user_data == mark);
+        ensure(is_recording, c"recording: made up or stale")?;
         Ok(with_exposed_provenance_mut(address))
     }
 }
@@ -60,7 +62,7 @@ unsafe extern "C" fn release(address: *mut c_void, _data: *mut c_void) {
 pub unsafe fn drop_recordings(system: &System) {
     let release = RELEASE.load(Relaxed);
     if !release.is_null() {
-        // SAFETY: the caller's promise, and only `release` is ever stored.
+        // SAFETY: no call uses a recording any more, and only `release` is ever stored.
         unsafe { system.call_watches(transmute::<*mut (), FreeCallback>(release)) };
     }
 }
@@ -88,12 +90,12 @@ fn aqlite_recording_create(
     // Hidden from the optimiser, which would otherwise name `release` where the static is read.
     RELEASE.store(core::hint::black_box(release as *mut ()), Relaxed);
     let serial = RECORDINGS.fetch_add(1, Relaxed) % SERIALS;
-    let named = aqlite_recording_t { handle: (address + serial) as u64 };
+    let named = aqlite_recording_t { handle: Kind::Recording.encode((address + serial) as u64) };
     system.set_user_data(address, named.mark())?;
     recording.set(named)
 }
 
-/// Destroys a recording, first waiting for its replays.
+/// Destroys a recording, first waiting for its replays as `aqlite_stream_destroy` would.
 #[export]
 unsafe fn aqlite_recording_destroy(recording: aqlite_recording_t) -> hsa_status_t {
     // SAFETY: the caller gives the recording up.
@@ -108,12 +110,16 @@ unsafe fn aqlite_recording_launch(
     node: Out<aqlite_node_t>,
 ) -> hsa_status_t {
     let recording = recording.get()?;
-    // SAFETY: the caller's kernel and arguments. A node is three words.
-    convert(launch, &mut |kernel, launch, parameters, accesses| unsafe {
-        let recorded = (*recording).launch_raw(kernel, launch, parameters, accesses)?;
+    let mut spare = MaybeUninit::uninit();
+    let checked = KernelLaunch::new(launch.current(&mut spare)?)?;
+    let (parameters, accesses) = checked.arguments()?;
+    // SAFETY: the program vouches for its kernel, arguments and accesses. A node is three words.
+    unsafe {
+        let recorded =
+            (*recording).launch_raw(checked.kernel(), checked.launch(), parameters, accesses)?;
         node.set_if_wanted(transmute::<Node<[u8]>, aqlite_node_t>(recorded));
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 /// Records a copy. On a GPU each replay hands it to a copy engine or the host.
@@ -125,7 +131,7 @@ unsafe fn aqlite_recording_copy(
     size: usize,
 ) -> hsa_status_t {
     let (copy, _) = copy_of([&linear(dst), &linear(src)], [size, 1, 1])?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid for every replay.
     Ok(unsafe { (*recording.get()?).transfer(&copy) }?)
 }
 
@@ -140,7 +146,7 @@ unsafe fn aqlite_recording_fill(
 ) -> hsa_status_t {
     system()?;
     let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
-    // SAFETY: the caller's memory.
+    // SAFETY: the program keeps the memory valid for every replay.
     Ok(unsafe { (*recording.get()?).transfer(&fill) }?)
 }
 

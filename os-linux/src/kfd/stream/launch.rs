@@ -5,8 +5,8 @@
 
 use crate::executable::{HiddenArguments, Kernel};
 use crate::kfd::queue::GpuQueue;
-use crate::stream::{Launch, Needs, Parameter, Stream};
-use aqlite_core::abi::{Grid, KernelDispatch, KernelObject};
+use crate::stream::{Enqueue, KernelInfo, Launch, Parameter};
+use aqlite_core::abi::KernelObject;
 use aqlite_core::amdgpu::{ChildMailbox, GridSync};
 use aqlite_core::{Error, Result};
 use zerocopy::IntoBytes;
@@ -25,20 +25,20 @@ fn records(launch: &Launch<'_>) -> [usize; 2] {
 }
 
 impl GpuQueue {
-    /// The kernel, if an executable has loaded it.
-    pub(super) fn kernel(&self, object: KernelObject) -> Option<Kernel<'_>> {
-        // SAFETY: only an image attaches a note, and whoever launches its kernel keeps it loaded.
-        unsafe { Kernel::from_note(self.gpus.locate(object.0).note, object) }
-    }
-
-    pub(super) fn launch_needs(&self, object: KernelObject, launch: &Launch<'_>) -> Result<Needs> {
+    pub(super) fn look_up_kernel(
+        &self,
+        object: KernelObject,
+        launch: &Launch<'_>,
+    ) -> Result<KernelInfo> {
         let (info, records) = (&self.device.info, records(launch));
         let place = self.gpus.locate(object.0);
-        let Some(kernel) = self.kernel(object).filter(|_| place.mapped.contains(info.space)) else {
+        // SAFETY: only an image attaches a note, and whoever launches its kernel keeps it loaded.
+        let loaded = unsafe { Kernel::from_note(place.note, object) };
+        let Some(kernel) = loaded.filter(|_| place.mapped.contains(info.space)) else {
             // Code that the program has placed itself is launched as it is.
             let is_plain =
                 place.mapped.contains(info.space) && place.note == 0 && records == [0; 2];
-            return is_plain.then(Needs::default).ok_or(Error::InvalidKernel);
+            return is_plain.then(KernelInfo::default).ok_or(Error::InvalidKernel);
         };
         let (layout, descriptor) = (kernel.layout(), kernel.descriptor());
         layout.check(launch.grid)?;
@@ -60,23 +60,24 @@ impl GpuQueue {
                 return Err(Error::GridTooLarge);
             }
             let init = self.device.barrier_init_kernel()?;
-            prologue = init.map(|kernel| (KernelDispatch::new(kernel, Grid::SINGLE), groups - 1));
+            prologue = init.map(|kernel| (kernel, groups - 1));
         }
         let size =
             (layout.size() as usize).next_multiple_of(RECORD_BYTES) + records[0] + records[1];
-        Ok(Needs {
+        Ok(KernelInfo {
             kernarg_bytes: size.try_into().map_err(|_| Error::ArgumentsTooLarge)?,
             kernarg_alignment: layout.align().max(RECORD_BYTES as u32),
             group_bytes: descriptor.group_segment_size,
             private_bytes: kernel.private_bytes(),
             prints: layout.takes_printf_buffer(),
             prologue,
+            loaded,
         })
     }
 
     pub(super) fn complete_arguments(
         &self,
-        object: KernelObject,
+        kernel: &KernelInfo,
         launch: &Launch<'_>,
         block: &mut [u8],
         print_buffer: u64,
@@ -96,46 +97,46 @@ impl GpuQueue {
         if ChildMailbox::reset(mailbox).is_ok() {
             hidden.default_queue = mailbox.as_ptr().expose_provenance() as u64;
         }
-        // It cannot fail: `launch_needs` has checked the grid and sized the block.
-        let _ = self
-            .kernel(object)
-            .map(|kernel| kernel.layout().write_hidden(block, launch.grid, &hidden));
+        // It cannot fail: `look_up_kernel` has checked the grid and sized the block.
+        let _ =
+            kernel.loaded.map(|kernel| kernel.layout().write_hidden(block, launch.grid, &hidden));
     }
 }
 
-/// Launches the children that a parent has asked for on `queue`, then theirs, and so on, each
-/// generation when the one before it has ended. Returns when all have.
+/// Launches as many as `queue` has room for of the children in a parent's mailbox, after the first
+/// `launched`. Returns how many have now been launched.
 ///
 /// # Safety
-/// `arguments` is the block of a parent that has ended, and its children are sound to run.
-pub(super) unsafe fn schedule(arguments: *const [u8], queue: &Stream) -> Result<()> {
+/// `arguments` is the block of a parent that has ended. Its children are sound to run, and none
+/// is running.
+pub(super) unsafe fn launch_children(
+    arguments: *const [u8],
+    launched: usize,
+    queue: &Enqueue<'_>,
+) -> Result<usize> {
     let start = arguments.len().checked_sub(MAILBOX_BYTES).ok_or(Error::InvalidArgument)?;
     let mailbox = arguments.cast::<u8>().wrapping_add(start);
     let mut hidden = HiddenArguments::default();
     hidden.default_queue = mailbox.expose_provenance() as u64;
     // SAFETY: the mailbox is the end of the block, and no kernel that writes it is running.
     let mut mailbox = unsafe { ChildMailbox::new(mailbox, MAILBOX_BYTES) };
-    // SAFETY: the generation before has ended.
-    while unsafe { mailbox.collect() }? {
-        let mut launch_all = || {
-            while let Some((packet, arguments)) = mailbox.pop()? {
-                let launch = Launch::new(packet.grid())
-                    .group_memory(packet.group_segment_size)
-                    .hidden(&hidden);
-                // SAFETY: the caller's promise.
-                unsafe {
-                    queue.launch_raw(
-                        packet.kernel_object,
-                        launch,
-                        &[Parameter::new(arguments)],
-                        None,
-                    )
-                }?;
+    // SAFETY: no child is adding a record.
+    unsafe { mailbox.collect() }?;
+    let mut count: usize = 0;
+    while let Some((packet, arguments)) = mailbox.pop()? {
+        if count >= launched {
+            let launch =
+                Launch::new(packet.grid()).group_memory(packet.group_segment_size).hidden(&hidden);
+            let parameters = [Parameter::new(arguments)];
+            // SAFETY: the child is sound to run, and the mailbox outlasts it.
+            match unsafe {
+                queue.try_now().launch_raw(packet.kernel_object, launch, &parameters, None)
+            } {
+                Err(Error::WouldBlock) => break,
+                outcome => outcome.map(drop)?,
             }
-            Ok(())
-        };
-        // Children write to the parent's block, so they are awaited even after a refusal.
-        launch_all().and(queue.finish())?;
+        }
+        count += 1;
     }
-    Ok(())
+    Ok(count)
 }

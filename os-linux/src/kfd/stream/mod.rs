@@ -8,10 +8,9 @@ use super::gpus::Gpus;
 use super::queue::GpuQueue;
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
 use crate::queue::Entry;
-use crate::state::State;
-use crate::stream::{self, Agent, Builtins, Launch, Needs, Stream};
+use crate::stream::{self, Agent, Enqueue, KernelInfo, Launch, Stream};
 use crate::sys::memory::Memory;
-use aqlite_core::abi::{KernelDispatch, KernelObject};
+use aqlite_core::abi::KernelObject;
 use aqlite_core::stream::{Options, Route, Transfer};
 use aqlite_core::{Error, Result, Signal};
 use core::ffi::c_int;
@@ -35,19 +34,19 @@ impl Gpu {
     /// Creates a stream. Its [buffers](stream::Enqueue::buffer) are host memory; for VRAM, give the
     /// raw commands the address of a [`GpuBuffer`](super::GpuBuffer).
     pub fn stream_with(&self, options: &stream::Options<'_>) -> Result<Stream> {
-        let mut wanted = Stream::queue_options(&self.state, options);
+        let mut wanted = self.state.streams.queue_options(options);
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
         let queue = self.own_queue(&wanted)?;
         let agent =
             self.state.gpus.stream_agent(queue.entry.innermost()).ok_or(Error::InvalidQueue)?;
-        Stream::open(queue, agent, options)
+        self.state.streams.open(queue, agent, options)
     }
 
     /// The GPU's default [device queue](Launch::device_queue). One that has faulted is replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        Stream::default_device_queue(self.state.get(), 1 + usize::from(self.device.index), &|| {
-            self.stream()
-        })
+        self.state
+            .streams
+            .default_device_queue(1 + usize::from(self.device.index), &|| self.stream())
     }
 }
 
@@ -83,7 +82,7 @@ impl GpuQueue {
 }
 
 impl Agent for GpuQueue {
-    fn memory(&'static self, _state: &'static State) -> &'static dyn Memory {
+    fn memory(&'static self, _host: &'static dyn Memory) -> &'static dyn Memory {
         &**self.gpus
     }
 
@@ -98,7 +97,7 @@ impl Agent for GpuQueue {
         options.barrier_value = node.chip.has_barrier_value();
     }
 
-    fn route(&self, transfer: &Transfer, _builtins: &Builtins) -> Route {
+    fn route(&self, transfer: &Transfer) -> Route {
         if self.suits_own_ring(transfer) { Route::CopyEngine } else { Route::Host }
     }
 
@@ -106,17 +105,8 @@ impl Agent for GpuQueue {
         self.start_on_own_ring(transfer, ready, done)
     }
 
-    unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
-        // SAFETY: the stream leaves both sides to the transfer until this returns.
-        unsafe { self.gpus.copies.run(transfer) }
-    }
-
     fn host_time(&self, timestamp: u64) -> u64 {
         self.device.host_time(timestamp..timestamp).map_or(0, |time| time.end)
-    }
-
-    fn is_on_host(&self, address: u64, _len: u64) -> bool {
-        self.gpus.locate(address).host == Some(address as usize)
     }
 
     /// A buffer stays where it was allocated.
@@ -140,38 +130,42 @@ impl Agent for GpuQueue {
             return Err(Error::Unsupported);
         }
         // SAFETY: the caller's promise.
-        unsafe { stream::Unknown.map_external(address, len, file) }?;
+        unsafe { stream::HostAgent.map_external(address, len, file) }?;
         self.grant(address, len, None)
     }
 
-    fn needs(&self, kernel: KernelObject, launch: &Launch<'_>) -> Result<Needs> {
-        self.launch_needs(kernel, launch)
+    fn kernel_info(&self, kernel: KernelObject, launch: &Launch<'_>) -> Result<KernelInfo> {
+        self.look_up_kernel(kernel, launch)
     }
 
     fn write_hidden(
         &self,
-        packet: &KernelDispatch,
+        kernel: &KernelInfo,
         launch: &Launch<'_>,
         block: &mut [u8],
         print_buffer: u64,
     ) {
-        self.complete_arguments(packet.kernel_object, launch, block, print_buffer);
+        self.complete_arguments(kernel, launch, block, print_buffer);
     }
 
     fn print(
         &self,
-        kernel: KernelObject,
+        kernel: &KernelInfo,
         buffer: &[u8],
         output: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
-        let decode = |kernel: crate::executable::Kernel<'_>| {
-            kernel.decode_printf(buffer, &mut |_, text| output(text))
-        };
-        self.kernel(kernel).map(decode).transpose().map(drop)
+        let decoded =
+            kernel.loaded.map(|kernel| kernel.decode_printf(buffer, &mut |_, text| output(text)));
+        decoded.transpose().map(drop)
     }
 
-    unsafe fn run_children(&self, arguments: *const [u8], queue: &Stream) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { launch::schedule(arguments, queue) }
+    unsafe fn launch_children(
+        &self,
+        arguments: *const [u8],
+        launched: usize,
+        queue: &Enqueue<'_>,
+    ) -> Result<usize> {
+        // SAFETY: the parent and its children so far have ended.
+        unsafe { launch::launch_children(arguments, launched, queue) }
     }
 }

@@ -149,3 +149,28 @@ fn unobserved_copies_may_outnumber_the_streams_signals() {
         assert_eq!(*cells.map().unwrap(), [6; 301]);
     });
 }
+
+#[test]
+fn a_stream_of_the_cpu_agent_copies_and_fills_vram_that_the_host_cannot_map() {
+    Machine::new("gfx1100").options("small-bar").run(|_| {
+        const LEN: usize = 300_000;
+        let (runtime, gpu) = start();
+        let (stream, data) = (runtime.stream().unwrap(), counting(LEN));
+        let (vram, file) = (gpu.allocate(MemoryKind::Vram, LEN).unwrap(), temporary_file(&[]));
+        let (mut back, address) = (vec![0u8; LEN], vram.address());
+        // SAFETY: the memory outlives the stream's work, and is looked at only after it.
+        unsafe {
+            stream.write_raw(address, &data).unwrap();
+            let fill = Transfer::fill(address, 12, &[1, 2, 3]).unwrap();
+            stream.transfer(&fill, Direction::DeviceToDevice).unwrap();
+            stream.write_value(Word::U32(address + 12), 0x0909_0909).unwrap();
+            stream.wait_value(Word::U32(address + 12), 0xFF, Condition::Equal, 9).unwrap();
+            stream.transfer_file(file.as_raw_fd(), 0, address, LEN as u64, true).unwrap();
+        }
+        copy(&stream, back.as_mut_ptr() as u64, address, LEN);
+        stream.finish().unwrap();
+        let expected = [&[1, 2, 3].repeat(4), &[9; 4][..], &data[16..]].concat();
+        assert!(back == expected);
+        assert!(std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap() == expected);
+    });
+}

@@ -1,0 +1,163 @@
+//! Finds out why a stream makes no progress, by following what it waits for from stream to stream.
+//!
+//! Each link says that one goal cannot be reached before another, which stays true. So a cycle is
+//! real even though the streams are locked one at a time.
+
+use super::encoder::test_value;
+use super::state::{StreamState, Work};
+use super::wait::Goal;
+use super::{Dependency, Stream, Watch};
+use crate::Error;
+use crate::abi::Condition;
+use crate::sync::without_unwinding;
+use core::ptr;
+
+/// How long a wait that may be stalled goes on between two checks.
+pub(super) const STALL_CHECK_NS: u64 = 100_000_000;
+
+/// What a goal waits for first.
+pub(super) enum Blocker<'a> {
+    /// Nothing, or work that is running.
+    Work,
+    /// A kernel, interceptor, host step or callback that this thread is inside.
+    Caller,
+    /// A signal or a word that only the program can change.
+    Program,
+    /// A barrier in the ring whose signal has failed. A GPU would wait there for ever.
+    FailedSignal,
+    /// A goal of another stream, which a barrier in the ring or the server waits for.
+    Stream(&'a Stream<'a>, Goal),
+    /// The same, for a dependency that is still on the host.
+    Dependency(&'a Stream<'a>, Goal),
+    /// Itself, by way of other streams.
+    Cycle,
+}
+
+impl<'a> Stream<'a> {
+    /// Follows a goal's blockers to the last. On the way it faults a stream whose barrier cannot
+    /// open, and breaks a cycle by failing a dependency in it with [`Error::WouldDeadlock`].
+    ///
+    /// It stops early at a stream for which `leave_to` holds, given the number of hops to there.
+    #[cold]
+    pub(super) fn check_stall(
+        &'a self,
+        goal: Goal,
+        leave_to: fn(&StreamState<'a>, u64) -> bool,
+    ) -> Blocker<'a> {
+        // Brent's algorithm: `lap` moves up to the walker at each power of two.
+        let (mut at, mut lap, mut hops) = ((self, goal), (self, goal), 0u64);
+        let mut dependency: Option<(&'a Self, u64)> = None;
+        loop {
+            let mut state = at.0.catch_up(at.0.lock(), &mut Watch::default());
+            let Some(to) = state.binding else { return Blocker::Work };
+            if leave_to(&state, hops) {
+                return Blocker::Work;
+            }
+            match state.blocker(at.1, self.platform.thread_id()) {
+                Blocker::Stream(stream, goal) => at = (stream, goal),
+                Blocker::Dependency(stream, goal) => {
+                    (dependency, at) = (Some((at.0, state.encoded)), (stream, goal));
+                }
+                Blocker::FailedSignal => {
+                    if at.0.stop(state, to, Error::DependencyFailed).fault.is_none() {
+                        return Blocker::Work;
+                    }
+                    // The streams on the way here now wait for failed signals too.
+                    (at, lap, hops, dependency) = ((self, goal), (self, goal), 0, None);
+                    continue;
+                }
+                last => return last,
+            }
+            drop(state);
+            hops += 1;
+            if ptr::eq(at.0, lap.0) && at.1 == lap.1 {
+                let Some((stream, sequence)) = dependency else { return Blocker::Cycle };
+                let mut state = stream.lock();
+                if state.encoded == sequence {
+                    let _ = state.pass(Err(Error::WouldDeadlock));
+                }
+                return Blocker::Work;
+            }
+            if hops.is_power_of_two() {
+                (lap, dependency) = (at, None);
+            }
+        }
+    }
+}
+
+impl<'a> StreamState<'a> {
+    /// Whether `goal`, which is not reached, needs `thread` to return from a call of the stream's.
+    pub fn waits_for_thread(&mut self, goal: Goal, thread: usize) -> bool {
+        let is_inside_queue = |to: super::state::Binding<'a>| to.device.is_calling();
+        let needs_release = matches!(goal, Goal::Reclaimed(_) | Goal::Finished(_));
+        (self.server == thread && self.waits_for_server(goal))
+            || (self.releaser == thread && needs_release)
+            || (goal.sequence() >= self.completed
+                && without_unwinding(|| self.binding.is_some_and(is_inside_queue)))
+    }
+
+    /// Whether `goal` needs the server to return from what it runs, or to run a host step.
+    fn waits_for_server(&mut self, goal: Goal) -> bool {
+        let is_host_step_next = goal.sequence() >= self.encoded
+            && matches!(self.entry(self.encoded).work, Work::Host(_));
+        is_host_step_next || matches!(goal, Goal::Finished(last) if self.has_callbacks_to(last))
+    }
+
+    fn blocker(&mut self, goal: Goal, thread: usize) -> Blocker<'a> {
+        if self.has_reached(goal) {
+            return Blocker::Work;
+        }
+        if self.waits_for_thread(goal, thread) {
+            return Blocker::Caller;
+        }
+        let is_deferred = self.deferred == self.encoded;
+        if let Some(barrier) = self.closed_barrier(goal.sequence()) {
+            return barrier;
+        }
+        if self.waits_for_server(goal) {
+            return match self.server_awaits {
+                Some((stream, goal)) => Blocker::Stream(stream, goal),
+                None if is_deferred => Blocker::Program,
+                None => Blocker::Work,
+            };
+        }
+        match (goal.sequence() >= self.encoded).then(|| self.entry(self.encoded).work) {
+            Some(Work::Wait(Dependency::Event(event) | Dependency::EndOf(event))) => {
+                Blocker::Dependency(event.stream, Goal::Completed(event.sequence))
+            }
+            Some(Work::Wait(Dependency::User(_)) | Work::Until(..)) => Blocker::Program,
+            _ => Blocker::Work,
+        }
+    }
+
+    /// What keeps the first closed barrier in the ring from opening, if it comes before `last`.
+    fn closed_barrier(&mut self, last: u64) -> Option<Blocker<'a>> {
+        let end = if self.external_waits > 0 { self.encoded.min(last + 1) } else { 0 };
+        // Work before a barrier has a fence, and is left to end.
+        let busy_until = self.fences.get(0).map(|oldest| oldest.through);
+        (self.completed..end).find_map(|sequence| {
+            let (until, mask, blocker) = match self.entry(sequence).work {
+                Work::ForeignFence(event, pooled) => {
+                    let blocker = Blocker::Stream(event.stream, Goal::Completed(event.sequence));
+                    (pooled.signal.until(Condition::Equal, 0), -1, blocker)
+                }
+                Work::Wait(Dependency::Signal(signal)) => {
+                    (signal.until(Condition::Equal, 0), -1, Blocker::Program)
+                }
+                Work::UntilInRing(until, mask) => (until, mask, Blocker::Program),
+                _ => return None,
+            };
+            // A command that was skipped has no barrier.
+            let last = (sequence..self.encoded).find(|&later| self.entry(later).last);
+            match test_value(until, mask) {
+                _ if last.is_some_and(|last| self.entry(last).failure.is_some()) => None,
+                Some(Ok(())) => None,
+                Some(Err(_)) if busy_until.is_some_and(|end| end <= sequence) => {
+                    Some(Blocker::Work)
+                }
+                Some(Err(_)) => Some(Blocker::FailedSignal),
+                None => Some(blocker),
+            }
+        })
+    }
+}
