@@ -120,6 +120,14 @@ impl From<Code> for Failure {
     }
 }
 
+/// The string at the start of `bytes`, for `#[export]`.
+pub const fn static_text(bytes: &'static [u8]) -> &'static CStr {
+    match CStr::from_bytes_until_nul(bytes) {
+        Ok(text) => text,
+        Err(_) => c"",
+    }
+}
+
 /// An outcome, as a callback gets it.
 pub fn c_status(outcome: Result<(), impl Into<Failure>>) -> CStatus {
     outcome.map_err(|failure| failure.into().code())

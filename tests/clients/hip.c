@@ -1,4 +1,4 @@
-/* hip CODE_OBJECT: an ordinary client of AMD's HIP runtime, whose package has no headers. */
+/* hip CODE_OBJECT [pitched]: an ordinary client of AMD's HIP runtime, whose package has no headers. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,6 +39,9 @@ int hipModuleLaunchKernel(void *function, unsigned groups_x, unsigned groups_y, 
                           unsigned items_x, unsigned items_y, unsigned items_z, unsigned shared_bytes,
                           void *stream, void **arguments, void **extra);
 int hipModuleUnload(void *module);
+int hipMallocPitch(void **memory, size_t *pitch, size_t width, size_t height);
+int hipMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height, int kind);
+int hipExtMallocWithFlags(void **memory, size_t bytes, unsigned flags);
 
 static void expect_zero(int result, const char *call)
 {
@@ -84,6 +87,30 @@ static void copy_and_time(void)
     OK(hipFree(device));
 }
 
+static void pitched_and_uncached(void)
+{
+    enum { WIDTH = 1000, HEIGHT = 300, HOST_UNCACHED = 0x10000000, DEVICE_UNCACHED = 3 };
+    unsigned char *sent, *received;
+    void *pitched, *uncached;
+    size_t pitch;
+    OK(hipHostMalloc((void **)&sent, WIDTH * HEIGHT, 0));
+#ifdef CURRENT
+    OK(hipHostMalloc((void **)&received, WIDTH * HEIGHT, HOST_UNCACHED));
+#else
+    OK(hipHostMalloc((void **)&received, WIDTH * HEIGHT, 0));
+#endif
+    for (int i = 0; i < WIDTH * HEIGHT; i++)
+        sent[i] = i % 251;
+    OK(hipExtMallocWithFlags(&uncached, BYTES, DEVICE_UNCACHED));
+    OK(hipMallocPitch(&pitched, &pitch, WIDTH, HEIGHT));
+    OK(pitch < WIDTH);
+    OK(hipMemcpy2D(pitched, pitch, sent, WIDTH, WIDTH, HEIGHT, TO_DEVICE));
+    OK(hipMemcpy2D(received, WIDTH, pitched, pitch, WIDTH, HEIGHT, TO_HOST));
+    OK(memcmp(received, sent, WIDTH * HEIGHT));
+    OK(hipFree(pitched));
+    OK(hipFree(uncached));
+}
+
 static void keep_last(void *stream, int status, void *y)
 {
     (void)stream;
@@ -97,7 +124,12 @@ static void launch(const char *code_object)
     static int x[SAXPY_COUNT];
     int *y, factor = 3;
     void *module, *function, *first, *second, *launched, *device_x;
+#ifdef CURRENT
+    /* Its managed memory needs the calls for virtual memory. */
+    OK(hipHostMalloc((void **)&y, 2 * sizeof x, 0));
+#else
     OK(hipMallocManaged((void **)&y, 2 * sizeof x, 1));
+#endif
     for (int i = 0; i < SAXPY_COUNT; i++)
         x[i] = y[i] = i;
     OK(hipHostRegister(x, sizeof x, 0));
@@ -109,7 +141,9 @@ static void launch(const char *code_object)
     OK(hipEventCreate(&launched));
 
     void *arguments[] = {&y, &factor, &device_x};
+#ifndef CURRENT
     OK(hipMemPrefetchAsync(y, sizeof x, 0, first));
+#endif
     OK(hipModuleLaunchKernel(function, SAXPY_COUNT / 100, 1, 1, 100, 1, 1, 0, first, arguments, NULL));
     OK(hipEventRecord(launched, first));
     OK(hipStreamWaitEvent(second, launched, 0));
@@ -142,10 +176,13 @@ static void copy_to_peer(void)
 int main(int argc, char **argv)
 {
     int count;
-    OK(argc != 2);
+    OK(argc < 2);
     OK(hipInit(0));
     OK(hipGetDeviceCount(&count));
     copy_and_time();
+    /* ROCr offers no pitched memory on the model, which has no images. */
+    if (argc > 2)
+        pitched_and_uncached();
     launch(argv[1]);
     if (count > 1)
         copy_to_peer();

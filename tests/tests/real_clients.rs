@@ -176,6 +176,35 @@ on_both! {
     }
 }
 
+/// Runs a program on aqlite with today's HIP, which needs a newer libc and so a loader of its own.
+fn run_current(machine: &Machine, program: &[&str]) -> String {
+    let libraries = env::var("AQLITE_CURRENT").unwrap();
+    let search = format!("{}:{libraries}", c::shared_library().parent().unwrap().display());
+    let loader = [&format!("{libraries}/ld-linux-x86-64.so.2"), "--library-path", &search];
+    Runtime::Aqlite.run(machine, &[&loader, program].concat()).0
+}
+
+#[test]
+fn hip_of_both_releases_runs_with_pitched_and_uncached_memory_on_aqlite() {
+    for chip in ["gfx942", "gfx1100", "gfx1201"] {
+        let (machine, code) = (Machine::new(chip), code_for(chip));
+        let older = Runtime::Aqlite.run(&machine, &[&client("hip"), &code, "pitched"]).0;
+        let current = run_current(&machine, &[&client("hip-current"), &code, "pitched"]);
+        assert_eq!([older, current], ["correct, with 1 devices\n"; 2], "{chip}");
+    }
+}
+
+#[test]
+fn rocprofiler_register_hands_the_table_to_a_tool() {
+    let program = [&client("hsa"), "little_of_everything", &code_for("gfx1100")];
+    let machine = Machine::new("gfx1100").env("ROCPROFILER_REGISTER_LIBRARY", &client("profiler_sdk.so"));
+    let machine = machine.env("ROCP_TOOL_LIBRARIES", &client("profiler_sdk.so"));
+    let printed = run_current(&machine, &program);
+    assert!(printed.starts_with("profiling hsa 11800\n") && printed.contains("a queue is created\n"), "{printed}");
+    let printed = run_current(&machine.env("HSA_TOOLS_DISABLE_REGISTER", "1"), &program);
+    assert!(!printed.contains("profiling"), "{printed}");
+}
+
 /// All that a runtime told the driver and the firmware about the scenario's own queue.
 fn queue_settings(runtime: Runtime, chip: &str) -> BTreeMap<String, u64> {
     let log = runtime.scenario("queues", chip, "");

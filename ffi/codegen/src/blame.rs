@@ -4,10 +4,9 @@
 //! the expression is about one parameter. Nothing is added to the path on which it succeeds.
 
 use std::collections::BTreeSet;
-use std::ffi::CString;
 use syn::visit::Visit;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, ExprPath, FnArg, Item, ItemFn, LitCStr, Pat, Stmt, Type, parse_quote};
+use syn::{Expr, ExprPath, FnArg, Item, ItemFn, Lit, LitByteStr, Pat, Stmt, Type, parse_quote};
 
 struct Parameter {
     name: String,
@@ -27,6 +26,13 @@ pub fn name_arguments(function: &mut ItemFn) {
             blame.wrap(last, &parse_quote!(crate::failure::Failure));
         }
     }
+}
+
+/// A `&CStr` in a section of its own, which the linker drops along with its function. Literals share
+/// one section, unless they hold a second zero byte.
+pub fn c_string(text: &[u8]) -> Expr {
+    let bytes = LitByteStr::new(&[text, b"\0\0"].concat(), proc_macro2::Span::call_site());
+    parse_quote!(const { crate::failure::static_text(#bytes) })
 }
 
 fn parameter(argument: &FnArg) -> Option<Parameter> {
@@ -73,8 +79,7 @@ impl Blame {
 
     fn wrap(&self, expression: &mut Expr, error: &Type) {
         if let Some(parameter) = self.subject(expression) {
-            let name = CString::new(parameter.name.trim_start_matches("r#"));
-            let name = LitCStr::new(&name.expect("a name"), proc_macro2::Span::call_site());
+            let name = c_string(parameter.name.trim_start_matches("r#").as_bytes());
             *expression = parse_quote!(crate::failure::blame::<_, #error>(#expression, #name));
         }
     }
@@ -86,8 +91,10 @@ impl VisitMut for Blame {
         if !matches!(expression, Expr::Closure(_)) {
             visit_mut::visit_expr_mut(self, expression);
         }
-        if let Expr::Try(attempt) = expression {
-            self.wrap(&mut attempt.expr, &parse_quote!(_));
+        match expression {
+            Expr::Try(attempt) => self.wrap(&mut attempt.expr, &parse_quote!(_)),
+            Expr::Lit(syn::ExprLit { lit: Lit::CStr(text), .. }) => *expression = c_string(text.value().as_bytes()),
+            _ => {}
         }
     }
 

@@ -3,11 +3,10 @@
 mod blame;
 mod spelling;
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use spelling::{Options, Spelling};
-use std::ffi::CString;
-use syn::{ItemFn, LitCStr, ReturnType, Signature, Type, parse_macro_input};
+use syn::{ItemFn, ReturnType, Signature, Type, parse_macro_input};
 
 /// Exports a function to C. The headers and the table of symbols are generated from the same
 /// function, and its doc comment becomes the prototype's. A tool may replace an `hsa_*` call
@@ -87,8 +86,7 @@ impl<'a> Entry<'a> {
             let ordering = format_ident!("{ordering}");
             quote!(::aqlite_core::Order::#ordering)
         });
-        let name = CString::new(spelling.name.as_str()).expect("a name");
-        let name = LitCStr::new(&name, Span::call_site());
+        let name = blame::c_string(spelling.name.as_bytes());
         let call = quote!(unsafe { #ident(#(#values,)* #ordering) });
         let status = quote!(-> crate::status::CStatus);
         let (output, body) = match (returns_status(&function.sig), options.unguarded) {

@@ -1,7 +1,7 @@
 //! The system and its extensions.
 
 use crate::prelude::*;
-use aqlite_os_linux::system::Agent;
+use aqlite_os_linux::system::{Agent, DeviceType};
 
 /// The version of the HSA runtime specification.
 pub const VERSION: [u16; 2] = [1, 2];
@@ -81,7 +81,13 @@ fn write_table(extension: u16, _minor: u16, _length: Option<usize>, _table: Info
 }
 
 pub fn extension_bits(agent: Option<&Agent>) -> [u8; 128] {
-    let bit = |extension: usize| u8::from(minor_version(extension as u16, 1, agent).is_some());
+    // As ROCr does for GPUs that have no images, a GPU lists that extension with every limit 0. HIP
+    // takes the alignment of pitched memory from it.
+    let is_gpu = agent.is_some_and(|agent| agent.info().device_type == DeviceType::Gpu);
+    let bit = |extension: usize| {
+        let is_images = is_gpu && extension == HSA_EXTENSION_IMAGES as usize;
+        u8::from(is_images || minor_version(extension as u16, 1, agent).is_some())
+    };
     core::array::from_fn(|byte| (0..8).map(|place| bit(byte * 8 + place) << place).sum())
 }
 
