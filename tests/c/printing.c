@@ -196,6 +196,22 @@ static void wait_for_failed_or_healthy_work(void)
     pthread_join(thread, NULL);
 }
 
+static _Atomic bool is_waiting;
+
+static void wait_in_a_kernel(aqlite_workgroup_t *group UNUSED, void *data UNUSED)
+{
+    is_waiting = true;
+    EQUAL(hsa_signal_wait_relaxed(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED), 1);
+}
+
+CASE(a_kernel_s_endless_wait_returns_when_its_queue_is_destroyed)
+{
+    done = new_signal(1);
+    dispatch(queue = new_queue(hsa_queue_create, cpu_agent(), NULL), kernel(wait_in_a_kernel), 1, NULL, NO_SIGNAL);
+    UNTIL(is_waiting);
+    OK(hsa_queue_destroy(queue));
+}
+
 BARE_CASE(a_wait_that_can_still_end_goes_on)
 {
     on_fault = only_take_note;

@@ -197,10 +197,14 @@ fn hip_of_both_releases_runs_with_pitched_and_uncached_memory_on_aqlite() {
 #[test]
 fn rocprofiler_register_hands_the_table_to_a_tool() {
     let program = [&client("hsa"), "little_of_everything", &code_for("gfx1100")];
-    let machine = Machine::new("gfx1100").env("ROCPROFILER_REGISTER_LIBRARY", &client("profiler_sdk.so"));
+    let machine =
+        Machine::new("gfx1100").env("ROCPROFILER_REGISTER_LIBRARY", &client("profiler_sdk.so"));
     let machine = machine.env("ROCP_TOOL_LIBRARIES", &client("profiler_sdk.so"));
     let printed = run_current(&machine, &program);
-    assert!(printed.starts_with("profiling hsa 11800\n") && printed.contains("a queue is created\n"), "{printed}");
+    assert!(
+        printed.starts_with("profiling hsa 11800\n") && printed.contains("a queue is created\n"),
+        "{printed}"
+    );
     let printed = run_current(&machine.env("HSA_TOOLS_DISABLE_REGISTER", "1"), &program);
     assert!(!printed.contains("profiling"), "{printed}");
 }

@@ -93,7 +93,9 @@ impl VisitMut for Blame {
         }
         match expression {
             Expr::Try(attempt) => self.wrap(&mut attempt.expr, &parse_quote!(_)),
-            Expr::Lit(syn::ExprLit { lit: Lit::CStr(text), .. }) => *expression = c_string(text.value().as_bytes()),
+            Expr::Lit(syn::ExprLit { lit: Lit::CStr(text), .. }) => {
+                *expression = c_string(text.value().as_bytes())
+            }
             _ => {}
         }
     }

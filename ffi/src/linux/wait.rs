@@ -48,18 +48,22 @@ fn wait_or_abort(
     let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
     // A shut-down wakes every waiter.
     let mut look = || if system().is_ok() { look() } else { Some(Ok(())) };
+    // A kernel's wait also ends when its dispatch is stopped.
+    let is_stopped =
+        |waited| matches!(waited, Err(Error::Cancelled | Error::Closed | Error::ShutDown));
     let cause: Error = loop {
-        let waited =
+        let mut waited =
             block(wait, &mut || look().is_some_and(|seen| seen.is_ok() || timeout >= FOREVER));
-        match (look(), waited) {
-            (Some(Ok(())), _) => return stop_exceptions(),
-            _ if timeout < FOREVER => return stop_exceptions(),
-            (None, Ok(())) => continue,
-            (None, Err(cause)) => break cause,
-            (Some(Err(_)), _) => _ = block(GRACE, &mut || !matches!(look(), Some(Err(_)))),
+        let has_failed = timeout >= FOREVER && matches!(look(), Some(Err(_)));
+        if has_failed && !is_stopped(waited) {
+            waited = block(GRACE, &mut || !matches!(look(), Some(Err(_))));
         }
-        if let Some(Err(cause)) = look() {
-            break cause;
+        match (look(), waited) {
+            _ if timeout < FOREVER || is_stopped(waited) => return stop_exceptions(),
+            (Some(Ok(())), _) => return stop_exceptions(),
+            (Some(Err(cause)), _) if has_failed => break cause,
+            (None, Err(cause)) if !has_failed => break cause,
+            _ => {}
         }
     };
     let call = Text(call.to_bytes());
