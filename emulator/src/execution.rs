@@ -195,8 +195,15 @@ impl<'a> Execution<'a> {
         regions: &mut Regions,
         position: Position,
     ) -> Result<Step, Fault> {
-        let (end, words) =
-            (interpreter.instructions() + WORKGROUP_TURN, self.launch.private_words());
+        let end = interpreter.instructions() + WORKGROUP_TURN;
+        let mut context = Context {
+            regions,
+            launch: &self.launch,
+            arrivals: &self.arrivals,
+            group: workgroup.group,
+            scratch: workgroup.private,
+            fault: (Cause::Halt, 0),
+        };
         position
             .workgroup
             .iter()
@@ -206,17 +213,6 @@ impl<'a> Execution<'a> {
             let mut sleeping = 0;
             for index in lanes(workgroup.live & !workgroup.at_barrier) {
                 let Some(wave) = workgroup.waves.get_mut(index) else { continue };
-                let mut context = Context {
-                    regions,
-                    launch: &self.launch,
-                    arrivals: &self.arrivals,
-                    group: workgroup.group,
-                    private: workgroup
-                        .private
-                        .get_mut(index * words..(index + 1) * words)
-                        .unwrap_or_default(),
-                    fault: (Cause::Halt, 0),
-                };
                 match interpreter.run(wave, &mut context, position, WAVE_TURN) {
                     Flow::Next | Flow::Jump => {}
                     Flow::Barrier => workgroup.at_barrier |= 1 << index,

@@ -324,6 +324,14 @@ pub(crate) fn div_scale<F: Float>(value: F, denominator: F, numerator: F) -> (F,
 
 /// A division's last multiply-add. If the quotient `c` was `scaled`, its size tells which way.
 pub(crate) fn div_fmas<F: Float>(a: F, b: F, c: F, scaled: bool, rounding: Rounding) -> F {
+    if !scaled && rounding == Rounding::Nearest {
+        return match F::FRACTION_BITS {
+            23 => {
+                F::nearest(libm::fmaf(a.value() as f32, b.value() as f32, c.value() as f32).into())
+            }
+            _ => F::nearest(libm::fma(a.value(), b.value(), c.value())),
+        };
+    }
     let direction = if c.exponent() > F::BIAS { 1 } else { -1 };
     let scale = if scaled { direction * division_scale::<F>() } else { 0 };
     fused(a.value(), b.value(), c.value(), scale, rounding)

@@ -4,7 +4,7 @@ use crate::Machine;
 use crate::isa::named::{EXEC, SCC};
 use crate::isa::{bit, field};
 use crate::memory::Regions;
-use crate::wave::{LANES, Mode, Vector, Wave, extra};
+use crate::wave::{LANE_NUMBERS, LANES, Mode, Wave, extra};
 use aqlite_core::abi::KernelDispatch;
 use aqlite_core::code_object::KernelDescriptor;
 use aqlite_core::{Error, Result};
@@ -73,16 +73,34 @@ impl Launch {
     /// zero or too large: [`Error::InvalidGrid`], [`Error::InvalidWorkgroup`],
     /// [`Error::GroupMemoryTooLarge`], or [`Error::OutOfMemory`] for private memory.
     pub fn new(packet: &KernelDispatch, machine: &dyn Machine) -> Result<Self> {
+        Self::with_descriptor(packet, Self::read_descriptor(packet, machine)?)
+    }
+
+    /// The first half of [`Launch::new`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidKernel`] if there is no descriptor.
+    pub fn read_descriptor(
+        packet: &KernelDispatch,
+        machine: &dyn Machine,
+    ) -> Result<KernelDescriptor> {
         let mut words = [0; 16];
         let read = Regions::new(machine).read_words(packet.kernel_object.0, &mut words);
-        let descriptor: KernelDescriptor = zerocopy::transmute!(words);
+        (read == words.len()).then(|| zerocopy::transmute!(words)).ok_or(Error::InvalidKernel)
+    }
+
+    /// The second half of [`Launch::new`].
+    ///
+    /// # Errors
+    /// Its other errors.
+    pub fn with_descriptor(packet: &KernelDispatch, descriptor: KernelDescriptor) -> Result<Self> {
         let mut packet = *packet;
         for axis in usize::from(packet.setup & 3)..3 {
             (packet.grid_size[axis], packet.workgroup_size[axis]) = (1, 1);
         }
         let items: u64 = packet.workgroup_size.map(u64::from).iter().product();
         let refusals = [
-            (read < words.len() || descriptor.wavefront_size() != 32, Error::InvalidKernel),
+            (descriptor.wavefront_size() != 32, Error::InvalidKernel),
             (packet.setup & 3 == 0 || packet.grid_size.contains(&0), Error::InvalidGrid),
             (items == 0 || items > MAX_WORKGROUP_SIZE.into(), Error::InvalidWorkgroup),
             (packet.group_segment_size > MAX_GROUP_BYTES, Error::GroupMemoryTooLarge),
@@ -180,19 +198,20 @@ impl Launch {
         let (items, mut item) = (place.items(), [0; 3]);
         let count = items.div_ceil(LANES as u32);
         for (index, wave) in (0..count).zip(waves) {
-            // The last of them, where the kernel asks for it, describes the workgroup.
-            scalars[next % 36] = u32::from(index == 0) << 31 | index << 20 | count;
             wave.scalars[..36].copy_from_slice(&scalars);
+            // The next register describes the workgroup, for a kernel that asks.
+            wave.scalars[next % 36] = u32::from(index == 0) << 31 | index << 20 | count;
             let first = index * LANES as u32;
             wave.set_pair(EXEC, (u32::MAX >> (LANES as u32).saturating_sub(items - first)).into());
             wave.set_pair(SCC, 0);
             wave.set_pair(extra::ZERO, 0);
             (wave.pc, wave.mode, wave.index) = (self.entry(), mode, index);
             (wave.status, wave.trap_status, wave.barrier_target) = (0, 0, 0);
-            *wave.vector_mut(0) = match items == place.size[0] {
-                true => Vector::from_fn(|lane| first + lane as u32),
-                false => Vector::from_fn(|_| next_item(&mut item, place.size)),
-            };
+            let ids = wave.vector_mut(0).0.iter_mut();
+            match items == place.size[0] {
+                true => ids.zip(&LANE_NUMBERS.0).for_each(|(id, lane)| *id = first + lane),
+                false => ids.for_each(|id| *id = next_item(&mut item, place.size)),
+            }
         }
     }
 }

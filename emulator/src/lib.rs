@@ -1,7 +1,24 @@
-//! Runs AMDGPU kernels on any machine.
+//! Runs AMDGPU kernels on any machine, and checks each of their memory accesses.
+//!
+//! It interprets RDNA3 compute code in wave32. [`add`] gives a system a GPU agent that does so:
+//!
+//! ```
+//! use aqlite_os_linux::system::{System, SystemConfig};
+//!
+//! let system = System::new(&SystemConfig::new())?;
+//! let gpu = aqlite_emulator::add(&system, "gfx1100")?;
+//! // Load code objects for `gpu` and make queues on it, as for any GPU.
+//! assert_eq!(gpu.info().wavefront_size, 32);
+//! # Ok::<(), aqlite_os_linux::Error>(())
+//! ```
+//!
+//! The interpreter also works alone. Implement [`Machine`] for your memory, check a packet with
+//! [`Launch`], start it as an [`Execution`], and run that with an [`Interpreter`] on each thread.
 #![no_std]
 #![deny(unsafe_code)]
 
+#[cfg(feature = "agent")]
+mod agent;
 mod execution;
 mod fault;
 mod float;
@@ -17,6 +34,8 @@ mod value;
 mod vector;
 mod wave;
 
+#[cfg(feature = "agent")]
+pub use agent::{MAX_DISPATCHES, add};
 pub use execution::{Execution, Step};
 pub use fault::{Cause, Fault, Space};
 pub use interpreter::{Interpreter, Position};

@@ -152,8 +152,8 @@ pub(crate) struct Context<'a, 'machine> {
     /// Waves that have reached the grid's barrier, over all of its rounds.
     pub arrivals: &'a AtomicU64,
     pub group: &'a mut [u8],
-    /// As in hardware, one vector for each 32-bit word of a work-item's memory.
-    pub private: &'a mut [Vector],
+    /// Of the whole workgroup.
+    pub scratch: &'a mut [Vector],
     /// The cause, and the lane.
     pub fault: (Cause, usize),
 }
@@ -161,6 +161,13 @@ pub(crate) struct Context<'a, 'machine> {
 impl Context<'_, '_> {
     pub fn machine(&self) -> &dyn Machine {
         self.regions.machine()
+    }
+
+    /// As in hardware, one vector for each 32-bit word of a work-item's memory.
+    #[inline(always)]
+    pub fn private(&mut self, wave: &Wave) -> &mut [Vector] {
+        let (index, words) = (wave.index as usize, self.launch.private_words());
+        self.scratch.get_mut(index * words..(index + 1) * words).unwrap_or_default()
     }
 
     /// Blames a fault on the first active lane.

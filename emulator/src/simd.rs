@@ -2,8 +2,8 @@
 //! once more for AVX2.
 #![allow(unsafe_code)]
 
-use crate::op::Handler;
-use crate::wave::{LANES, Vector, lanes};
+use crate::op::{Context, Flow, Handler, Op};
+use crate::wave::{LANES, Vector, Wave, lanes};
 
 /// Which of the host's instructions the interpreter uses. The results are the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,12 +43,14 @@ impl Handlers {
 macro_rules! for_each_level {
     (|$simd:ident, $wave:ident, $op:ident, $context:tt| $body:expr) => {{
         use $crate::op::{Context, Flow, Op};
+        #[inline(never)]
         fn portable($wave: &mut $crate::wave::Wave, $op: &Op, $context: &mut Context) -> Flow {
             let $simd = $crate::simd::Portable;
             $body
         }
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx2,fma")]
+        #[inline(never)]
         fn avx2($wave: &mut $crate::wave::Wave, $op: &Op, $context: &mut Context) -> Flow {
             let $simd = $crate::simd::Avx2::new();
             $body
@@ -60,13 +62,26 @@ macro_rules! for_each_level {
 }
 pub(crate) use for_each_level;
 
+/// The lanes that the host moves at once.
+pub(crate) const RUN: usize = 8;
+
 /// The operations that the compiler does not vectorise well by itself.
 pub(crate) trait Simd: Copy {
+    /// Runs another op's handler in place of the one that calls this.
+    #[inline(always)]
+    fn defer(self, to: Handlers, wave: &mut Wave, op: &Op, context: &mut Context) -> Flow {
+        // SAFETY: `self` proves that the host has this level.
+        unsafe { to.at(self.level())(wave, op, context) }
+    }
+
+    fn level(self) -> Level;
     fn fma32(self, a: f32, b: f32, c: f32) -> f32;
     fn fma64(self, a: f64, b: f64, c: f64) -> f64;
     /// The top bit of each lane.
     fn signs(self, vector: &Vector) -> u32;
     fn blend(self, to: &mut Vector, from: &Vector, mask: u32);
+    /// Whether the values rise by `step` from lane to lane, within each [`RUN`].
+    fn rises_by(self, vector: &Vector, step: u32) -> bool;
 
     /// Copies the lanes of `mask`.
     #[inline(always)]
@@ -89,6 +104,10 @@ pub(crate) trait Simd: Copy {
 pub(crate) struct Portable;
 
 impl Simd for Portable {
+    fn level(self) -> Level {
+        Level::PORTABLE
+    }
+
     #[inline(always)]
     fn fma32(self, a: f32, b: f32, c: f32) -> f32 {
         libm::fmaf(a, b, c)
@@ -108,6 +127,12 @@ impl Simd for Portable {
     fn blend(self, to: &mut Vector, from: &Vector, mask: u32) {
         lanes(mask).for_each(|lane| to.0[lane] = from.0[lane]);
     }
+
+    #[inline(never)]
+    fn rises_by(self, vector: &Vector, step: u32) -> bool {
+        let rises = |pair: &[u32]| pair[0].wrapping_add(step) == pair[1];
+        vector.0.as_chunks::<RUN>().0.iter().all(|run| run.windows(2).all(rises))
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -115,7 +140,7 @@ pub(crate) use x86::Avx2;
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use super::{Simd, Vector};
+    use super::{Level, Simd, Vector};
     use core::arch::x86_64::*;
     use zerocopy::transmute_ref;
 
@@ -142,6 +167,10 @@ mod x86 {
     }
 
     impl Simd for Avx2 {
+        fn level(self) -> Level {
+            Level { avx2: true }
+        }
+
         #[inline(always)]
         fn fma32(self, a: f32, b: f32, c: f32) -> f32 {
             // SAFETY: `self` proves that the host has FMA.
@@ -159,10 +188,34 @@ mod x86 {
             let parts: &[__m256; 4] = transmute_ref!(vector);
             let mut signs = 0;
             for (index, &part) in parts.iter().enumerate() {
-                // SAFETY: `self` proves that the host has AVX.
-                signs |= (unsafe { _mm256_movemask_ps(part) } as u32) << (8 * index);
+                // SAFETY: `self` proves that the host has AVX. The empty assembly only keeps the
+                // compiler from merging the four into a slower sequence.
+                unsafe {
+                    let mut bits = _mm256_movemask_ps(part) as u32;
+                    core::arch::asm!("/* {:e} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags));
+                    signs |= bits << (8 * index);
+                }
             }
             signs
+        }
+
+        #[inline(always)]
+        fn rises_by(self, vector: &Vector, step: u32) -> bool {
+            let runs: &[__m256i; 4] = transmute_ref!(vector);
+            // SAFETY: `self` proves that the host has AVX2.
+            unsafe {
+                let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+                let steps = _mm256_mullo_epi32(lanes, _mm256_set1_epi32(step as i32));
+                let mut wrong = _mm256_setzero_si256();
+                for (index, &run) in runs.iter().enumerate() {
+                    let first = _mm256_set1_epi32(vector.0[super::RUN * index] as i32);
+                    wrong = _mm256_or_si256(
+                        wrong,
+                        _mm256_xor_si256(run, _mm256_add_epi32(first, steps)),
+                    );
+                }
+                _mm256_testz_si256(wrong, wrong) != 0
+            }
         }
 
         #[inline(always)]

@@ -33,6 +33,15 @@ impl Vector {
     }
 }
 
+pub(crate) static LANE_NUMBERS: Vector = {
+    let (mut numbers, mut lane) = (Vector::splat(0), 0);
+    while lane < LANES {
+        numbers.0[lane] = lane as u32;
+        lane += 1;
+    }
+    numbers
+};
+
 /// The lanes whose bits are set, lowest first.
 #[inline(always)]
 pub(crate) fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {

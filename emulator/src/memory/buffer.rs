@@ -91,6 +91,14 @@ pub(crate) fn scalar_load(wave: &mut Wave, op: &Op, context: &mut Context) -> Fl
             return context.fail(wave, Cause::Outside { space, address, bytes, writes: false });
         }
     };
+    if readable == op.bytes.into() && op.bytes <= 16 {
+        // SAFETY: all of the bytes are inside the region.
+        let words = unsafe { read(host, op.bytes) };
+        for (index, word) in (0..op.bytes / 4).zip(words) {
+            wave.set_scalar((op.result as u8).wrapping_add(index), word);
+        }
+        return Flow::Next;
+    }
     for word in 0..op.bytes / 4 {
         let first = 4 * usize::from(word);
         // SAFETY: only bytes below `readable` are read, and those are inside the region.

@@ -1,40 +1,132 @@
-//! Loads and stores whose lanes all lie in one region, which one vector comparison shows. Whatever
-//! else they meet goes to [`transfer`], before anything has been written.
+//! Loads and stores that check many lanes at once. Words that lie in runs move a run at a time;
+//! other accesses within one region move a lane at a time. A handler that meets anything else
+//! defers to the next more general, before anything has been written.
 
 use super::general::{base, extended, lane_address, resolve, transfer};
 use super::{Region, read, write};
 use crate::fault::Space;
 use crate::isa::{Access, GROUP_APERTURE, Segment, Type};
 use crate::op::{Context, Op};
-use crate::simd::{Handlers, Simd, for_each_level};
+use crate::simd::{Handlers, RUN, Simd, for_each_level};
 use crate::wave::{LANES, Vector, Wave, lanes};
 
+macro_rules! or_else {
+    ($direct:expr, $otherwise:expr) => {
+        for_each_level!(|simd, wave, op, context| match $direct(simd, wave, op, context) {
+            Some(()) => Flow::Next,
+            None => simd.defer($otherwise, wave, op, context),
+        })
+    };
+}
+
+const GENERAL: Handlers = Handlers::plain(transfer);
+const LOAD_WORDS: Handlers = or_else!(load::<4>, GENERAL);
+const STORE_WORDS: Handlers = or_else!(store::<4>, GENERAL);
+
 pub(crate) fn handlers(segment: Segment, access: Access, bytes: u8) -> Handlers {
-    macro_rules! or_general {
-        ($direct:ident $(::<$bytes:literal>)?) => {
-            for_each_level!(|simd, wave, op, context| {
-                match $direct$(::<$bytes>)?(simd, wave, op, context) {
-                    Some(()) => Flow::Next,
-                    None => transfer(wave, op, context),
-                }
-            })
-        };
-    }
     match (segment, access, bytes) {
-        (Segment::Scratch, Access::Load { .. } | Access::Store, 4..) => or_general!(spill),
-        (Segment::Scratch | Segment::Buffer, ..) => Handlers::plain(transfer),
-        (_, Access::Load { .. }, 1) => or_general!(load::<1>),
-        (_, Access::Load { .. }, 2) => or_general!(load::<2>),
-        (_, Access::Load { .. }, 4) => or_general!(load::<4>),
-        (_, Access::Load { .. }, 8) => or_general!(load::<8>),
-        (_, Access::Load { .. }, 16) => or_general!(load::<16>),
-        (_, Access::Store, 1) => or_general!(store::<1>),
-        (_, Access::Store, 2) => or_general!(store::<2>),
-        (_, Access::Store, 4) => or_general!(store::<4>),
-        (_, Access::Store, 8) => or_general!(store::<8>),
-        (_, Access::Store, 16) => or_general!(store::<16>),
-        _ => Handlers::plain(transfer),
+        (Segment::Scratch, Access::Load { .. } | Access::Store, 4..) => or_else!(spill, GENERAL),
+        (Segment::Scratch | Segment::Buffer, ..) => GENERAL,
+        (Segment::Group, Access::Load { .. }, 4) => or_else!(load_runs::<true>, LOAD_WORDS),
+        (Segment::Group, Access::Store, 4) => or_else!(store_runs::<true>, STORE_WORDS),
+        (_, Access::Load { .. }, 4) => or_else!(load_runs::<false>, LOAD_WORDS),
+        (_, Access::Store, 4) => or_else!(store_runs::<false>, STORE_WORDS),
+        (_, Access::Load { .. }, 1) => or_else!(load::<1>, GENERAL),
+        (_, Access::Load { .. }, 2) => or_else!(load::<2>, GENERAL),
+        (_, Access::Load { .. }, 8) => or_else!(load::<8>, GENERAL),
+        (_, Access::Load { .. }, 16) => or_else!(load::<16>, GENERAL),
+        (_, Access::Store, 1) => or_else!(store::<1>, GENERAL),
+        (_, Access::Store, 2) => or_else!(store::<2>, GENERAL),
+        (_, Access::Store, 8) => or_else!(store::<8>, GENERAL),
+        (_, Access::Store, 16) => or_else!(store::<16>, GENERAL),
+        _ => GENERAL,
     }
+}
+
+const RUNS: usize = LANES / RUN;
+
+/// Where the host has each run, if its lanes' addresses rise by `step`, and the words there are
+/// all inside one region that allows the access.
+#[inline(always)]
+fn runs<const GROUP: bool>(
+    simd: impl Simd,
+    wave: &Wave,
+    op: &Op,
+    context: &mut Context,
+    step: u32,
+    writes: bool,
+) -> Option<[*mut u8; RUNS]> {
+    let register = op.vector(0)?;
+    let (low, bytes) = (wave.vector(register), step * (RUN as u32 - 1) + 4);
+    if !simd.rises_by(low, step) {
+        return None;
+    }
+    let mut addresses = [0; RUNS];
+    let region = if GROUP {
+        (0..RUNS)
+            .for_each(|run| addresses[run] = low.0[RUN * run].wrapping_add(op.immediate).into());
+        &Region::new(0, context.group)
+    } else {
+        if op.wide_address && !simd.rises_by(wave.vector(register + 1), 0) {
+            return None;
+        }
+        for (run, address) in addresses.iter_mut().enumerate() {
+            low.0[RUN * run].checked_add(bytes)?;
+            *address = lane_address(wave, op, register, RUN * run);
+        }
+        let is_global = resolve(op.segment, addresses[0]).0 == Space::Global;
+        is_global.then(|| context.regions.recall(op.pc))?
+    };
+    if writes && (region.watched || !region.writable) {
+        return None;
+    }
+    let mut hosts = [core::ptr::null_mut(); RUNS];
+    for (host, address) in hosts.iter_mut().zip(addresses) {
+        *host = region.locate(address, bytes.into())?;
+    }
+    Some(hosts)
+}
+
+#[inline(always)]
+fn load_runs<const GROUP: bool>(
+    simd: impl Simd,
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context,
+) -> Option<()> {
+    let addresses = &wave.vector(op.vector(0)?).0;
+    let mut loaded = Vector::splat(0);
+    let loaded_runs = loaded.0.as_chunks_mut::<RUN>().0.iter_mut();
+    if addresses[0] == addresses[1] {
+        for (run, host) in loaded_runs.zip(runs::<GROUP>(simd, wave, op, context, 0, false)?) {
+            // SAFETY: `runs` has checked this word.
+            *run = [unsafe { read(host, 4) }[0]; RUN];
+        }
+    } else {
+        for (run, host) in loaded_runs.zip(runs::<GROUP>(simd, wave, op, context, 4, false)?) {
+            // SAFETY: `runs` has checked these words.
+            *run = unsafe { host.cast::<[u32; RUN]>().read_unaligned() };
+        }
+    }
+    let exec = wave.exec();
+    simd.merge(wave.vector_mut(op.result), &loaded, exec);
+    Some(())
+}
+
+#[inline(always)]
+fn store_runs<const GROUP: bool>(
+    simd: impl Simd,
+    wave: &mut Wave,
+    op: &Op,
+    context: &mut Context,
+) -> Option<()> {
+    let data =
+        wave.vector(op.vector(2).filter(|_| wave.exec() == u32::MAX)?).0.as_chunks::<RUN>().0;
+    for (run, host) in data.iter().zip(runs::<GROUP>(simd, wave, op, context, 4, true)?) {
+        // SAFETY: `runs` has checked these words.
+        unsafe { host.cast::<[u32; RUN]>().write_unaligned(*run) };
+    }
+    Some(())
 }
 
 /// A host address, and each lane's offset from it. `bytes` bytes at every offset are inside one
@@ -83,21 +175,6 @@ fn offsets(
     (exec & !inside == 0).then_some((host, active))
 }
 
-/// Lanes are compared in runs of this many, which the host moves at once.
-const RUN: usize = 8;
-
-/// Whether, in each run of lanes, the offsets rise by `step`.
-#[inline(always)]
-fn runs_by(offsets: &Vector, step: u32) -> bool {
-    let mut differences = [0; RUN];
-    for run in offsets.0.as_chunks::<RUN>().0 {
-        for lane in 0..RUN {
-            differences[lane] |= run[lane] ^ run[0].wrapping_add(step * lane as u32);
-        }
-    }
-    differences.into_iter().fold(0, |all, difference| all | difference) == 0
-}
-
 #[inline(always)]
 fn load<const BYTES: u8>(
     simd: impl Simd,
@@ -108,23 +185,11 @@ fn load<const BYTES: u8>(
     let (host, offsets) = offsets(simd, wave, op, context, BYTES, false)?;
     let at = |lane: usize| host.wrapping_add(offsets.0[lane] as usize);
     let (mut loaded, registers) = ([Vector::splat(0); 4], usize::from(BYTES.div_ceil(4)));
-    if BYTES == 4 && runs_by(&offsets, 4) {
-        for (index, run) in loaded[0].0.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-            // SAFETY: these are the run's lanes' words, each of which `offsets` has checked.
-            *run = unsafe { at(RUN * index).cast::<[u32; RUN]>().read_unaligned() };
-        }
-    } else if BYTES == 4 && runs_by(&offsets, 0) {
-        for (index, run) in loaded[0].0.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-            // SAFETY: `offsets` has checked this lane's bytes.
-            *run = [unsafe { read(at(RUN * index), 4) }[0]; RUN];
-        }
-    } else {
-        let signed = op.access == Access::Load { signed: true };
-        for lane in 0..LANES {
-            // SAFETY: `offsets` has checked this lane's bytes.
-            let words = extended(unsafe { read(at(lane), BYTES) }, BYTES, signed);
-            (0..registers).for_each(|register| loaded[register].0[lane] = words[register]);
-        }
+    let signed = op.access == Access::Load { signed: true };
+    for lane in 0..LANES {
+        // SAFETY: `offsets` has checked this lane's bytes.
+        let words = extended(unsafe { read(at(lane), BYTES) }, BYTES, signed);
+        (0..registers).for_each(|register| loaded[register].0[lane] = words[register]);
     }
     let exec = wave.exec();
     for (register, loaded) in (op.result..).zip(&loaded[..registers]) {
@@ -144,13 +209,6 @@ fn store<const BYTES: u8>(
     let at = |lane: usize| host.wrapping_add(offsets.0[lane] as usize);
     let first = op.vector(2)?;
     let data = [0, 1, 2, 3].map(|register| wave.vector(first + register));
-    if BYTES == 4 && wave.exec() == u32::MAX && runs_by(&offsets, 4) {
-        for (index, run) in data[0].0.as_chunks::<RUN>().0.iter().enumerate() {
-            // SAFETY: these are the run's lanes' words, each of which `offsets` has checked.
-            unsafe { at(RUN * index).cast::<[u32; RUN]>().write_unaligned(*run) };
-        }
-        return Some(());
-    }
     for lane in lanes(wave.exec()) {
         // SAFETY: `offsets` has checked this lane's bytes.
         unsafe { write(at(lane), BYTES, data.map(|register| register.0[lane])) };
@@ -171,7 +229,7 @@ fn spill(simd: impl Simd, wave: &mut Wave, op: &Op, context: &mut Context) -> Op
         }
     }
     let first = address.is_multiple_of(4).then_some(address as usize / 4)?;
-    let rows = context.private.get_mut(first..first + usize::from(op.bytes / 4))?;
+    let rows = context.private(wave).get_mut(first..first + usize::from(op.bytes / 4))?;
     for (index, row) in (0..).zip(rows) {
         match op.vector(2) {
             Some(data) => simd.merge(row, wave.vector(data + index), exec),

@@ -44,7 +44,10 @@ pub(super) fn transfer(wave: &mut Wave, op: &Op, context: &mut Context) -> Flow 
             _ if op.segment == Segment::Buffer && address == NOWHERE => {
                 in_copy(wave, op, lane, &mut 0)
             }
-            (Space::Private, offset) => private(wave, op, lane, offset, context.private),
+            (Space::Private, offset) => {
+                let memory = context.private(wave);
+                private(wave, op, lane, offset, memory)
+            }
             (Space::Group, offset) => {
                 in_region(wave, op, lane, offset, &Region::new(0, context.group))
             }

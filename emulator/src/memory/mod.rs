@@ -61,8 +61,8 @@ pub unsafe trait Machine {
     /// The real-time counter.
     fn now(&self) -> u64;
 
-    /// A wave has sent an interrupt.
-    fn interrupt(&self, _payload: u32) {}
+    /// A wave has sent an interrupt, from the kernel's code or from the trap handler's.
+    fn interrupt(&self, _payload: u32, _from_trap_handler: bool) {}
 }
 
 /// The regions that were used lately.
@@ -81,10 +81,20 @@ impl<'a> Regions<'a> {
         self.machine
     }
 
+    fn slot(&self, pc: u64) -> usize {
+        (pc / 8) as usize % self.recent.len()
+    }
+
+    /// The region that the instruction at `pc` probably used last.
+    #[inline(always)]
+    fn recall(&self, pc: u64) -> &Region {
+        &self.recent[self.slot(pc)]
+    }
+
     /// The region that holds `address`, for the instruction at `pc`.
     #[inline(always)]
     fn find(&mut self, address: u64, pc: u64) -> Option<&Region> {
-        let slot = (pc / 8) as usize % self.recent.len();
+        let slot = self.slot(pc);
         if !self.recent[slot].holds(address) {
             self.recent[slot] = self.search(address)?;
         }

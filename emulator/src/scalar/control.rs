@@ -54,6 +54,9 @@ pub(super) fn halt(wave: &Wave, context: &mut Context, control: u16) -> Flow {
     if control & 1 == 0 { Flow::Next } else { context.fail(wave, Cause::Halt) }
 }
 
+/// The bit of `STATUS` that is set inside the trap handler.
+const PRIVILEGED: u32 = 1 << 5;
+
 /// With a trap handler, this does what the driver's first-level handler does before calling it.
 pub(super) fn trap(wave: &mut Wave, op: &Op, context: &mut Context, id: u8) -> Flow {
     const DEBUG_TRAP: u8 = 3;
@@ -66,14 +69,20 @@ pub(super) fn trap(wave: &mut Wave, op: &Op, context: &mut Context, id: u8) -> F
     wave.set_pair(TTMP, op.pc | u64::from(id) << 48);
     wave.set_scalar(TTMP + 12, status(wave));
     wave.set_pair(TTMP + 14, handler.data);
+    wave.status |= PRIVILEGED;
     jump(wave, handler.code)
+}
+
+pub(super) fn return_from_trap(wave: &mut Wave, target: u64) -> Flow {
+    wave.status &= !PRIVILEGED;
+    jump(wave, target & ((1 << 48) - 1))
 }
 
 pub(super) fn send(wave: &Wave, context: &Context, message: u16) -> Option<()> {
     const INTERRUPT: u16 = 1;
     const DEALLOCATE_VECTORS: u16 = 3;
     if message == INTERRUPT {
-        context.machine().interrupt(wave.scalar(M0));
+        context.machine().interrupt(wave.scalar(M0), wave.status & PRIVILEGED != 0);
     }
     matches!(message, INTERRUPT | DEALLOCATE_VECTORS).then_some(())
 }

@@ -156,7 +156,7 @@ opcodes! { |wave, op, context|
     0x147 getpc_b64() -> u64 = next_pc(op);
     0x148 setpc_b64(a: u64) -> Flow = jump(wave, a);
     0x149 swappc_b64(a: u64) -> (u64, Flow) = (next_pc(op), jump(wave, a));
-    0x14a rfe_b64(a: u64) -> Flow = jump(wave, a & ((1 << 48) - 1));
+    0x14a rfe_b64(a: u64) -> Flow = return_from_trap(wave, a);
     0x14c sendmsg_rtn_b32(_a: (), k: u16) -> Option<u32> = ask(context, k).map(|it| it as u32);
     0x14d sendmsg_rtn_b64(_a: (), k: u16) -> Option<u64> = ask(context, k);
 

@@ -1,14 +1,35 @@
 //! The opcodes that kernels spend their time in. Their results round to nearest.
+#![allow(clippy::neg_cmp_op_on_partial_ord, reason = "the negated comparisons accept NaNs")]
 
 use super::{AND_XOR_B32, AND_XOR_B64, INSERT_HALF, opcodes};
 use crate::float::{Float, max, min};
 use crate::simd::Simd;
+use crate::wave::join;
 
 opcodes! { opcode, all_lanes, |at|
-    0x010..=0x01f => f32(a: f32, b: f32) -> bool = at.compare(a, b);
+    0x011 => f32(a: f32, b: f32) -> bool = a < b;
+    0x012 => f32(a: f32, b: f32) -> bool = a == b;
+    0x013 => f32(a: f32, b: f32) -> bool = a <= b;
+    0x014 => f32(a: f32, b: f32) -> bool = a > b;
+    0x016 => f32(a: f32, b: f32) -> bool = a >= b;
+    0x019 => f32(a: f32, b: f32) -> bool = !(a >= b);
+    0x01b => f32(a: f32, b: f32) -> bool = !(a > b);
+    0x01c => f32(a: f32, b: f32) -> bool = !(a <= b);
+    0x01d => f32(a: f32, b: f32) -> bool = a != b;
+    0x01e => f32(a: f32, b: f32) -> bool = !(a < b);
+    0x041 => i32(a: i32, b: i32) -> bool = a < b;
+    0x042 => i32(a: i32, b: i32) -> bool = a == b;
+    0x043 => i32(a: i32, b: i32) -> bool = a <= b;
+    0x044 => i32(a: i32, b: i32) -> bool = a > b;
+    0x045 => i32(a: i32, b: i32) -> bool = a != b;
+    0x046 => i32(a: i32, b: i32) -> bool = a >= b;
+    0x049 => u32(a: u32, b: u32) -> bool = a < b;
+    0x04a => u32(a: u32, b: u32) -> bool = a == b;
+    0x04b => u32(a: u32, b: u32) -> bool = a <= b;
+    0x04c => u32(a: u32, b: u32) -> bool = a > b;
+    0x04d => u32(a: u32, b: u32) -> bool = a != b;
+    0x04e => u32(a: u32, b: u32) -> bool = a >= b;
     0x020..=0x02f => f64(a: f64, b: f64) -> bool = at.compare(a, b);
-    0x040..=0x047 => i32(a: i32, b: i32) -> bool = at.compare(a, b);
-    0x048..=0x04f => u32(a: u32, b: u32) -> bool = at.compare(a, b);
     0x050..=0x057 => i64(a: i64, b: i64) -> bool = at.compare(a, b);
     0x058..=0x05f => u64(a: u64, b: u64) -> bool = at.compare(a, b);
 
@@ -70,7 +91,7 @@ opcodes! { opcode, all_lanes, |at|
     0x328 => mul_f64(a: f64, b: f64) -> f64 = a * b;
     0x32c => mul_lo_u32(a: u32, b: u32) -> u32 = a.wrapping_mul(b);
     0x32d => mul_hi_u32(a: u32, b: u32) -> u32 = ((u64::from(a) * u64::from(b)) >> 32) as u32;
-    0x33c => lshlrev_b64(a: u32, b: u64) -> u64 = b.wrapping_shl(a);
+    0x33c => lshlrev_b64(a: u32, b: u64) -> u64 = shift_left(b as u32, (b >> 32) as u32, a & 63);
     0x33d => lshrrev_b64(a: u32, b: u64) -> u64 = b.wrapping_shr(a);
 
     AND_XOR_B32 => and_xor(a: u32, b: u32, c: u32) -> u32 = a & b ^ c;
@@ -87,6 +108,14 @@ pub(super) fn i24(value: i32) -> i32 {
 #[inline(always)]
 pub(super) fn u24(value: u32) -> u32 {
     value & 0xff_ffff
+}
+
+/// In halves, as the registers hold them.
+#[inline(always)]
+fn shift_left(low: u32, high: u32, amount: u32) -> u64 {
+    let crossing =
+        low.unbounded_shr(32u32.wrapping_sub(amount)) | low.unbounded_shl(amount.wrapping_sub(32));
+    join(low.unbounded_shl(amount), high.unbounded_shl(amount) | crossing)
 }
 
 /// Unlike `carrying_add`, this is vectorised.

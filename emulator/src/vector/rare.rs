@@ -9,8 +9,11 @@ use crate::wave::join;
 
 opcodes! { opcode, each_lane, |at|
     0x000..=0x00f => f16(a: Half, b: Half) -> bool = at.compare(a.value(), b.value());
+    0x010..=0x01f => f32(a: f32, b: f32) -> bool = at.compare(a, b);
     0x031..=0x036 => i16(a: i16, b: i16) -> bool = at.compare(a, b);
     0x039..=0x03e => u16(a: u16, b: u16) -> bool = at.compare(a, b);
+    0x040..=0x047 => i32(a: i32, b: i32) -> bool = at.compare(a, b);
+    0x048..=0x04f => u32(a: u32, b: u32) -> bool = at.compare(a, b);
     0x07d => class_f16(a: Half, b: u16) -> bool = float::class(a) & u32::from(b) != 0;
     0x07e => class_f32(a: f32, b: u32) -> bool = float::class(a) & b != 0;
     0x07f => class_f64(a: f64, b: u32) -> bool = float::class(a) & b != 0;

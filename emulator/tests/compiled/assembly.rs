@@ -132,5 +132,5 @@ fn our_trap_handler_resumes_a_debug_trap_and_reports_an_abort() {
     let packet = machine.load_words(&assemble(code), Grid::SINGLE);
     machine.execute(&packet, |it| machine.advance(it, Level::detect(), 10_000)).unwrap();
     // The doorbell's id, and the driver's bit for an abort.
-    assert_eq!(*machine.interrupts.lock().unwrap(), [5 | 1 << 10]);
+    assert_eq!(*machine.interrupts.lock().unwrap(), [(5 | 1 << 10, true)]);
 }

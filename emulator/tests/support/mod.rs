@@ -49,7 +49,7 @@ impl Drop for Guarded {
 pub struct TestMachine {
     buffers: Vec<(Region, Guarded)>,
     pub trap_handler: Option<TrapHandler>,
-    pub interrupts: std::sync::Mutex<Vec<u32>>,
+    pub interrupts: std::sync::Mutex<Vec<(u32, bool)>>,
 }
 
 // SAFETY: only kernels touch the buffers while the machine is shared.
@@ -66,8 +66,8 @@ unsafe impl Machine for TestMachine {
         0
     }
 
-    fn interrupt(&self, payload: u32) {
-        self.interrupts.lock().unwrap().push(payload);
+    fn interrupt(&self, payload: u32, from_trap_handler: bool) {
+        self.interrupts.lock().unwrap().push((payload, from_trap_handler));
     }
 }
 
