@@ -11,6 +11,8 @@
 //! - [`InterceptQueue`], which lets [`Interceptor`]s watch or rewrite packets on their way.
 //! - [`Platform`]: all that is asked of the machine.
 //!
+//! The `runtime` feature builds a whole runtime on these, with tables, a CPU agent and streams.
+//!
 //! Items that this documentation does not show serve aqlite's own crates, and are outside the
 //! compatibility promise.
 //!
@@ -73,6 +75,9 @@ mod platform;
 mod processor;
 mod queue;
 mod ring;
+#[cfg(feature = "runtime")]
+#[allow(unsafe_code)]
+pub mod runtime;
 #[cfg(feature = "sampling")]
 pub mod sampling;
 #[cfg(feature = "self-check")]

@@ -2,7 +2,7 @@
 
 use super::life::{self, Life, LifeGuard};
 use crate::prelude::*;
-use aqlite_os_linux::ThreadSlot;
+use aqlite_os_linux::os::ThreadSlot;
 use aqlite_os_linux::system::{System, SystemConfig};
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};

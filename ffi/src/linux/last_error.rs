@@ -4,7 +4,7 @@ use crate::log::c_string;
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_core::log::Text;
-use aqlite_os_linux::ThreadSlot;
+use aqlite_os_linux::os::ThreadSlot;
 use core::ffi::CStr;
 use core::num::NonZeroU32;
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::*};

@@ -4,7 +4,7 @@ use super::process;
 use crate::prelude::*;
 use aqlite_core::atomic::AtomicU32;
 use aqlite_core::{Deadline, Platform};
-use aqlite_os_linux::{Native, ThreadSlot, context};
+use aqlite_os_linux::{context, os::PLATFORM, os::ThreadSlot};
 use core::cell::Cell;
 use core::ops::Deref;
 use core::sync::atomic::{AtomicUsize, Ordering::*};
@@ -44,7 +44,7 @@ impl Life {
     /// calls that are under way, so from one of those this gives up with `refusal`.
     pub fn lock(refusal: Failure) -> Result<LifeGuard, Failure> {
         // Relaxed: only this thread can have stored its own id.
-        if HOLDER.load(Relaxed) == Native.thread_id() {
+        if HOLDER.load(Relaxed) == PLATFORM.thread_id() {
             require(STATE.load(Relaxed) & STOPPING == 0, refusal)?;
             return Ok(LifeGuard { outermost: false });
         }
@@ -54,16 +54,16 @@ impl Life {
         // Acquire: pairs with `clear`.
         while let Err(state) = STATE.compare_exchange(0, LOCKED, Acquire, Relaxed) {
             require(state & STOPPING == 0 || !is_nested, refusal)?;
-            Native.wait(&STATE, state, Deadline::NEVER);
+            PLATFORM.wait(&STATE, state, Deadline::NEVER);
         }
-        HOLDER.store(Native.thread_id(), Relaxed);
+        HOLDER.store(PLATFORM.thread_id(), Relaxed);
         Ok(LifeGuard { outermost: true })
     }
 
     /// Turns away the callbacks that wait for the lock, or come for it, until [`end_stopping`].
     pub fn begin_stopping(&self) {
         STATE.fetch_or(STOPPING, Relaxed);
-        Native.wake(&STATE);
+        PLATFORM.wake(&STATE);
     }
 }
 
@@ -75,7 +75,7 @@ pub fn end_stopping() {
 fn clear(bit: u32) {
     // Release: pairs with `Life::lock`.
     STATE.fetch_and(!bit, Release);
-    Native.wake(&STATE);
+    PLATFORM.wake(&STATE);
 }
 
 /// Frees the lock, and forgets the runtime's users and tools.

@@ -226,10 +226,7 @@ fn hsa_amd_pointer_info(
     num_agents_accessible.set(count as u32).and(accessible.set(list))
 }
 
-fn describe(
-    size: u32,
-    found: Option<(&Allocation, Pool<'_>)>,
-) -> hsa_amd_pointer_info_t {
+fn describe(size: u32, found: Option<(&Allocation, Pool<'_>)>) -> hsa_amd_pointer_info_t {
     let Some((memory, pool)) = found else {
         // SAFETY: zero suits every field, and is the unknown type.
         return hsa_amd_pointer_info_t { size, ..unsafe { core::mem::zeroed() } };

@@ -17,13 +17,6 @@ pub fn timespec(nanoseconds: u64) -> libc::timespec {
     }
 }
 
-/// Sleeps for about this long, or until a signal handler runs.
-#[cfg(any(feature = "cpu-agent", feature = "kfd"))]
-pub fn nap(nanoseconds: u64) {
-    // SAFETY: the time is readable, and the remainder may be null.
-    unsafe { libc::nanosleep(&timespec(nanoseconds), core::ptr::null_mut()) };
-}
-
 /// How far `CLOCK_BOOTTIME` is ahead of [`now`].
 #[cfg(feature = "kfd")]
 pub fn time_suspended() -> u64 {
@@ -38,7 +31,6 @@ pub fn time_suspended() -> u64 {
 }
 
 /// The CPU time that this thread has used, in nanoseconds.
-#[cfg(feature = "stream")]
 #[cold]
 pub fn thread_time() -> u64 {
     let mut time = timespec(0);

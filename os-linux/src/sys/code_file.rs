@@ -1,17 +1,10 @@
-//! Code objects in files, and the streams that their kernels print to.
+//! Code objects in files.
 
+use super::files::status_of;
 use super::memory::errno;
-use aqlite_core::code_object::printf::Stream;
 use aqlite_core::{Error, Result};
 use core::ffi::c_int;
 use core::fmt::Write;
-use core::mem::MaybeUninit;
-
-fn status_of(file: c_int) -> Option<libc::stat64> {
-    let mut status = MaybeUninit::uninit();
-    // SAFETY: `fstat` fills the structure when it succeeds.
-    unsafe { (libc::fstat64(file, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
-}
 
 /// The size of a regular file in bytes.
 pub fn size(file: c_int) -> Result<u64> {
@@ -45,22 +38,4 @@ pub fn path(file: c_int, buffer: &mut [u8]) -> Option<usize> {
     let len =
         unsafe { libc::readlink(link.as_ptr().cast(), buffer.as_mut_ptr().cast(), buffer.len()) };
     usize::try_from(len).ok()
-}
-
-/// Prints a kernel's text, or flushes if there is none. It goes through the C library's buffers,
-/// so that it keeps its order with the host's own `printf`, and `ferror` shows a failure.
-pub fn print(stream: Stream, text: &[u8]) {
-    unsafe extern "C" {
-        static mut stdout: *mut libc::FILE;
-        static mut stderr: *mut libc::FILE;
-    }
-    // SAFETY: the C library's streams are valid and take their own locks.
-    unsafe {
-        let file = if stream == Stream::Stdout { stdout } else { stderr };
-        if text.is_empty() {
-            libc::fflush(file);
-        } else {
-            libc::fwrite(text.as_ptr().cast(), 1, text.len(), file);
-        }
-    }
 }

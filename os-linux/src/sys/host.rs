@@ -1,20 +1,8 @@
 //! What Linux says about the machine.
 
+use aqlite_core::runtime::os::HostInfo;
 use core::ffi::c_int;
 use core::fmt::{self, Write};
-
-/// The machine that the runtime is on. A number that is unknown is 0.
-#[derive(Clone, Debug, Default)]
-pub struct HostInfo {
-    /// The processor's name, or nothing.
-    pub name: heapless::Vec<u8, 63>,
-    /// Its cores, whether or not the process may use them.
-    pub cores: u32,
-    /// Its clock, in MHz.
-    pub clock_mhz: u32,
-    /// Its data caches' sizes in bytes, from level 1.
-    pub cache_sizes: [u32; 4],
-}
 
 pub fn describe() -> HostInfo {
     let buffer = &mut [0; 512];
@@ -43,7 +31,6 @@ pub fn memory_bytes() -> usize {
 }
 
 /// A nonzero number that differs in a forked child.
-#[cfg(feature = "code-object")]
 pub fn process_id() -> u32 {
     // SAFETY: the call has no preconditions.
     unsafe { libc::getpid() as u32 }
@@ -90,4 +77,17 @@ fn field<'a>(text: &'a [u8], key: &[u8]) -> &'a [u8] {
 fn cache_attribute<'a>(index: u8, name: &str, buffer: &'a mut [u8]) -> &'a [u8] {
     let path = format_args!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}");
     read(path, buffer).unwrap_or_default()
+}
+
+/// Writes the kernel's release and the machine's architecture.
+#[cfg(feature = "selftest")]
+pub fn write_version(out: &mut dyn Write) -> fmt::Result {
+    // SAFETY: the structure is plain bytes, and `uname` leaves C strings in it.
+    unsafe {
+        let mut names: libc::utsname = core::mem::zeroed();
+        libc::uname(&mut names);
+        let [release, machine] = [&names.release, &names.machine]
+            .map(|name| core::ffi::CStr::from_ptr(name.as_ptr()).to_bytes());
+        write!(out, "Linux {} on {}", release.escape_ascii(), machine.escape_ascii())
+    }
 }

@@ -1,15 +1,10 @@
 //! Linux as a [`GpuDriver`].
 
-pub mod errno;
-
-#[allow(dead_code)]
-mod seam;
-pub use seam::{Backing, DeviceNode, GpuDriver};
-
 use super::host::{self, open};
 use super::memory::{self, Anonymous, errno as last_errno};
-use crate::memory::Memory;
 use aqlite_core::log;
+use aqlite_core::runtime::Memory;
+use aqlite_core::runtime::os::{Backing, DeviceNode, GpuDriver, errno};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt::{self, Write};
 use core::ptr::{NonNull, with_exposed_provenance_mut as pointer};
@@ -165,14 +160,6 @@ unsafe impl GpuDriver for Kfd {
             names.ok().map(<[u8]>::len)
         };
         ["/opt/amdgpu", "/usr"].into_iter().find_map(read).unwrap_or(0)
-    }
-
-    fn page_size(&self) -> usize {
-        memory::page_size()
-    }
-
-    fn process_id(&self) -> u32 {
-        host::process_id()
     }
 
     fn time_suspended(&self) -> u64 {

@@ -1,15 +1,15 @@
-//! The log on standard error, and `AQLITE_LOG`.
+//! The log on standard error, `AQLITE_LOG`, and kernels' text.
 
 use aqlite_core::log::{self, Level, Text};
+use aqlite_core::runtime::os::Console;
 use core::ffi::CStr;
 use core::fmt::{self, Write};
 
 /// A line is cut here. One `write` of this size is atomic on a pipe, so lines never mix.
 const LINE_BYTES: usize = 1024;
 
-/// Makes standard error the default output, and takes the level from `AQLITE_LOG`, if that is set.
-pub fn start() {
-    log::set_default_output(print);
+/// Takes the level from `AQLITE_LOG`, if that is set.
+pub fn read_level() {
     // SAFETY: the name is a C string, and so is a result that is not null.
     let Some(setting) =
         (unsafe { libc::getenv(c"AQLITE_LOG".as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) })
@@ -39,7 +39,7 @@ impl Write for Line {
     }
 }
 
-fn print(level: Level, message: fmt::Arguments<'_>) {
+pub fn write_line(level: Level, message: fmt::Arguments<'_>) {
     let mut line = Line(heapless::Vec::new());
     // Neither can fail, since the line is cut to fit.
     _ = (write!(line, "aqlite: {}: {message}", level.name()), line.0.push(b'\n'));
@@ -54,6 +54,24 @@ fn print(level: Level, message: fmt::Arguments<'_>) {
             Err(_) if errno == libc::EINTR => {}
             // There is nowhere left to report it.
             _ => break,
+        }
+    }
+}
+
+/// Prints a kernel's text, or flushes if there is none. It goes through the C library's buffers,
+/// so that it keeps its order with the host's own `printf`, and `ferror` shows a failure.
+pub fn print(console: Console, text: &[u8]) {
+    unsafe extern "C" {
+        static mut stdout: *mut libc::FILE;
+        static mut stderr: *mut libc::FILE;
+    }
+    // SAFETY: the C library's streams are valid and take their own locks.
+    unsafe {
+        let file = if console == Console::Output { stdout } else { stderr };
+        if text.is_empty() {
+            libc::fflush(file);
+        } else {
+            libc::fwrite(text.as_ptr().cast(), 1, text.len(), file);
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Anonymous mappings, where the runtime's memory comes from by default.
 
-pub(crate) use crate::memory::{Mapping, Plan, Plot};
-pub use crate::memory::{Memory, PAGE};
 use aqlite_core::log;
+use aqlite_core::runtime::{Memory, PAGE};
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -121,7 +120,6 @@ pub(crate) unsafe fn unmap(start: *mut c_void, len: usize) {
 }
 
 /// The size of the kernel's pages, which may be a multiple of [`PAGE`].
-#[allow(dead_code, reason = "only some features need it")]
 pub(crate) fn page_size() -> usize {
     // SAFETY: the call has no preconditions, and this setting always exists.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }

@@ -1,47 +1,23 @@
 //! Safe wrappers over the few things that the runtime asks of Linux.
 
-pub(crate) mod clock;
+pub mod clock;
 #[cfg(feature = "code-object")]
-pub(crate) mod code_file;
-#[cfg(feature = "cpu-agent")]
-pub(crate) mod cpus;
+mod code_file;
+pub mod cpus;
 #[cfg(feature = "stream")]
-pub(crate) mod file;
-pub(crate) mod futex;
-pub(crate) mod host;
+mod duplicates;
+#[cfg(any(feature = "stream", feature = "code-object"))]
+pub mod files;
+pub mod futex;
+pub mod host;
 #[cfg(feature = "kfd")]
-pub(crate) mod kfd;
-pub(crate) mod log;
-pub(crate) mod membarrier;
-pub(crate) mod memory;
+pub mod kfd;
+pub mod log;
+pub mod membarrier;
+pub mod memory;
 #[cfg(feature = "sampling")]
-pub(crate) mod sample_timer;
-pub(crate) mod thread;
-pub(crate) mod thread_slot;
-
-/// Linux as a platform for locks, which belongs to no runtime.
-pub struct Native;
-
-// SAFETY: live threads have distinct, nonzero `pthread_t`s.
-unsafe impl aqlite_core::Platform for Native {
-    fn now(&self) -> u64 {
-        clock::now()
-    }
-
-    fn thread_id(&self) -> usize {
-        thread::current_id()
-    }
-
-    fn wait(
-        &self,
-        word: &core::sync::atomic::AtomicU32,
-        expected: u32,
-        deadline: aqlite_core::Deadline,
-    ) {
-        futex::wait(word, expected, deadline);
-    }
-
-    fn wake(&self, word: &core::sync::atomic::AtomicU32) {
-        futex::wake(word);
-    }
-}
+pub mod sample_timer;
+pub mod thread;
+pub mod thread_slot;
+#[cfg(feature = "probe")]
+pub mod trace;

@@ -3,8 +3,9 @@
 //! Nothing is installed or unblocked until sampling starts. It then takes a real-time signal that
 //! the program shows no use for. If there is none, it shares one, and passes on what is not its own.
 
-use super::{Native, clock};
-use crate::cpu::{SampleTimer, SampledWorker};
+use super::clock;
+use aqlite_core::runtime::os::PLATFORM;
+use aqlite_core::runtime::{SampleTimer, SampledWorker};
 use aqlite_core::sync::{Mutex, poll_until};
 use aqlite_core::{Error, Result};
 use core::ffi::{c_int, c_void};
@@ -101,7 +102,7 @@ impl Chained {
             return Ok(());
         }
         self.handler.store(before.sa_sigaction, SeqCst);
-        *self.action.lock(&Native) = Some(before);
+        *self.action.lock(PLATFORM) = Some(before);
         let mut action = before;
         (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_SIGINFO | libc::SA_RESTART);
         // SAFETY: the handler has the form that the flags announce.
@@ -112,7 +113,7 @@ impl Chained {
     /// Puts the program's action back, unless it has installed another since.
     fn uninstall(&self, signal: c_int) {
         let is_ours = action_of(signal).sa_sigaction == on_signal as *const () as usize;
-        if let Some(before) = self.action.lock(&Native).take().filter(|_| is_ours) {
+        if let Some(before) = self.action.lock(PLATFORM).take().filter(|_| is_ours) {
             // SAFETY: the action is one that the kernel gave.
             unsafe { libc::sigaction(signal, &before, ptr::null_mut()) };
         }
@@ -129,7 +130,10 @@ impl Chained {
         unsafe {
             match self.handler.load(SeqCst) {
                 libc::SIG_IGN => {}
-                libc::SIG_DFL if signal == UNBLOCKING_SIGNAL || !super::thread::is_own() => {
+                libc::SIG_DFL
+                    if signal == UNBLOCKING_SIGNAL
+                        || !aqlite_core::runtime::Runtime::is_own_thread() =>
+                {
                     libc::signal(signal, libc::SIG_DFL);
                     libc::raise(signal);
                 }
@@ -190,7 +194,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
 
 /// Has a worker that is inside a kernel unblock the sampling signal.
 fn unblock_remotely(worker: &SampledWorker) -> Result<()> {
-    let ((thread, _, mask), _one_at_a_time) = (words(worker), USERS.lock(&Native));
+    let ((thread, _, mask), _one_at_a_time) = (words(worker), USERS.lock(PLATFORM));
     UNBLOCKING.install(UNBLOCKING_SIGNAL)?;
     TO_UNBLOCK.store(ptr::from_ref(worker).cast_mut(), SeqCst);
     // SAFETY: the thread is attached, so it is alive.
@@ -199,7 +203,7 @@ fn unblock_remotely(worker: &SampledWorker) -> Result<()> {
             == 0
     };
     let (end, has_answered) = (clock::now() + UNBLOCKING_PATIENCE_NS, || mask.load(SeqCst) != 0);
-    poll_until(&Native, || !is_sent || has_answered() || clock::now() > end);
+    poll_until(PLATFORM, || !is_sent || has_answered() || clock::now() > end);
     TO_UNBLOCK.store(ptr::null_mut(), SeqCst);
     // A signal that is still on its way needs the handler.
     if !is_sent || has_answered() {
@@ -213,7 +217,7 @@ struct PosixTimers;
 
 impl SampleTimer for PosixTimers {
     fn open(&self, wanted: c_int, is_first: bool) -> Result<()> {
-        let (mut users, real_time) = (USERS.lock(&Native), libc::SIGRTMIN()..=libc::SIGRTMAX());
+        let (mut users, real_time) = (USERS.lock(PLATFORM), libc::SIGRTMIN()..=libc::SIGRTMAX());
         if !real_time.contains(&wanted) {
             return Err(Error::InvalidArgument);
         }
@@ -231,7 +235,7 @@ impl SampleTimer for PosixTimers {
     }
 
     fn close(&self) {
-        let mut users = USERS.lock(&Native);
+        let mut users = USERS.lock(PLATFORM);
         *users = users.saturating_sub(1);
         if *users == 0 {
             SAMPLING.uninstall(SIGNAL.load(Relaxed));

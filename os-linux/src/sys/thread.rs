@@ -1,38 +1,30 @@
 //! POSIX threads that stay out of the host program's way.
 
-use super::memory::{Anonymous, Memory};
-use crate::context::{self, Role};
+use super::memory::Anonymous;
+use aqlite_core::runtime::Memory;
+use aqlite_core::runtime::os::{ThreadEntry, ThreadHandle};
 use aqlite_core::{Error, Result};
 use core::ffi::{CStr, c_void};
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
 
-pub type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
-
 /// Below each stack. A multiple of every page size.
 const GUARD_BYTES: usize = 64 << 10;
 /// Added to each stack, for the runtime's own frames and for libc's thread-locals.
 const RESERVED_BYTES: usize = 128 << 10;
-
-/// A thread that has been neither joined nor detached.
-pub struct Thread(NonNull<Control>);
-
-// SAFETY: any thread may join another, and the control block is atomic where it is shared.
-unsafe impl Send for Thread {}
 
 /// The top of a thread's mapping. The mapping is ours because libc's stacks are cached after the
 /// thread ends, and are made resident whole under `mlockall`.
 struct Control {
     base: NonNull<u8>,
     len: usize,
-    entry: Entry,
+    name: &'static CStr,
+    entry: ThreadEntry,
     argument: *mut c_void,
     /// Set by a detach, and by the thread as it ends. Whichever comes second frees the thread.
     is_detached: AtomicBool,
     id: AtomicUsize,
-    /// Set where a thread starts, so that a program which starts none links no code to join one.
-    join: fn(Thread),
 }
 
 /// The last thread that ended detached. No thread can unmap its own stack, so the next does.
@@ -53,19 +45,7 @@ pub fn current_id() -> usize {
     }
 }
 
-/// The first thing that each of the runtime's threads does.
-pub fn take_name(name: &CStr) {
-    // SAFETY: the call reads at most 16 bytes, up to the string's end.
-    unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
-}
-
-/// Whether the calling thread is one of some runtime's own.
-pub fn is_own() -> bool {
-    context::innermost(Role::Thread).is_some()
-}
-
 /// Whether the calling thread keeps its core from others of a lower priority, even when it yields.
-#[allow(dead_code)]
 pub fn is_realtime() -> bool {
     // SAFETY: the call touches no memory. It is made directly because musl's wrapper always fails.
     let policy = unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) } as libc::c_int;
@@ -77,63 +57,64 @@ pub fn yield_now() {
     unsafe { libc::sched_yield() };
 }
 
-impl Thread {
-    /// Starts a thread that takes none of the process's asynchronous signals.
-    ///
-    /// # Safety
-    /// `entry` is sound to call with `argument` on another thread.
-    pub unsafe fn spawn(stack_bytes: usize, entry: Entry, argument: *mut c_void) -> Result<Self> {
-        let len = stack_bytes.checked_add(GUARD_BYTES + RESERVED_BYTES);
-        let len = len.and_then(|len| len.checked_next_multiple_of(GUARD_BYTES));
-        let len = len.ok_or(Error::NoThread)?;
-        let base = Anonymous.map_sparse(len).ok_or(Error::NoThread)?;
-        let (is_detached, id) = (AtomicBool::new(false), AtomicUsize::new(0));
-        let join = Self::join_or_detach;
-        // SAFETY: the mapping is fresh, and has room for the guard, a stack and the control block.
-        unsafe {
-            let control = base.add(len - CONTROL_BYTES).cast::<Control>();
-            control.write(Control { base, len, entry, argument, is_detached, id, join });
-            if libc::mprotect(base.as_ptr().cast(), GUARD_BYTES, libc::PROT_NONE) == 0
-                && start(control.as_ref())
-            {
-                return Ok(Self(control));
-            }
-            Anonymous.unmap(base, len);
+/// Starts a thread that takes none of the process's asynchronous signals.
+///
+/// # Safety
+/// `entry` is sound to call with `argument` on another thread.
+pub unsafe fn spawn(
+    name: &'static CStr,
+    stack_bytes: usize,
+    entry: ThreadEntry,
+    argument: *mut c_void,
+) -> Result<ThreadHandle> {
+    let len = stack_bytes.checked_add(GUARD_BYTES + RESERVED_BYTES);
+    let len = len.and_then(|len| len.checked_next_multiple_of(GUARD_BYTES));
+    let len = len.ok_or(Error::NoThread)?;
+    let base = Anonymous.map_sparse(len).ok_or(Error::NoThread)?;
+    let (is_detached, id) = (AtomicBool::new(false), AtomicUsize::new(0));
+    // SAFETY: the mapping is fresh, and has room for the guard, a stack and the control block.
+    unsafe {
+        let control = base.add(len - CONTROL_BYTES).cast::<Control>();
+        control.write(Control { base, len, name, entry, argument, is_detached, id });
+        if libc::mprotect(base.as_ptr().cast(), GUARD_BYTES, libc::PROT_NONE) == 0
+            && start(control.as_ref())
+        {
+            return Ok(ThreadHandle(control.as_ptr().cast()));
         }
-        Err(Error::NoThread)
+        Anonymous.unmap(base, len);
     }
+    Err(Error::NoThread)
+}
 
-    fn control(&self) -> &Control {
-        // SAFETY: the mapping lasts until the thread is joined, which consumes this handle.
-        unsafe { self.0.as_ref() }
-    }
-
-    /// Waits for the thread to end. A thread that joins itself is detached instead.
-    pub fn join(self) {
-        (self.control().join)(self);
-    }
-
-    /// Leaves the thread to free itself, unless it has come to its end already.
-    pub fn detach(self) {
-        if self.control().is_detached.swap(true, AcqRel) {
-            self.join();
-        }
-    }
-
-    fn join_or_detach(self) {
-        let control = self.control();
-        // Relaxed: the id was stored before this handle existed, and only the thread itself
-        // reads the flag.
+/// Waits for the thread to end. A thread that joins itself is detached instead.
+///
+/// # Safety
+/// [`spawn`] returned the handle, which is not used again.
+pub unsafe fn join(thread: ThreadHandle) {
+    // SAFETY: the control block lasts until the thread has been joined, and then nothing uses its
+    // stack. Relaxed: the id was stored before the handle existed, and only the thread itself reads
+    // the flag.
+    unsafe {
+        let control: &Control = &*thread.0.cast();
         let (id, base, len) = (control.id.load(Relaxed), control.base, control.len);
         if id == current_id() {
-            return control.is_detached.store(true, Relaxed);
+            control.is_detached.store(true, Relaxed);
+        } else if libc::pthread_join(id as libc::pthread_t, ptr::null_mut()) == 0 {
+            Anonymous.unmap(base, len);
         }
-        // SAFETY: the thread is joinable, this consumes its handle, and once it has been joined
-        // nothing uses its stack.
-        unsafe {
-            if libc::pthread_join(id as libc::pthread_t, ptr::null_mut()) == 0 {
-                Anonymous.unmap(base, len);
-            }
+    }
+}
+
+/// Leaves the thread to free itself, unless it has come to its end already.
+///
+/// # Safety
+/// [`spawn`] returned the handle, which is not used again.
+pub unsafe fn detach(thread: ThreadHandle) {
+    // SAFETY: the control block lasts until the thread is joined, which only the second of this and
+    // the thread's end does. AcqRel: pairs with `run`.
+    unsafe {
+        if (*thread.0.cast::<Control>()).is_detached.swap(true, AcqRel) {
+            join(thread);
         }
     }
 }
@@ -173,14 +154,19 @@ fn start(control: &Control) -> bool {
 }
 
 extern "C" fn run(control: *mut c_void) -> *mut c_void {
-    // SAFETY: `start` passed the control block, which lasts until this thread is joined.
-    let this: &Control = unsafe { &*control.cast() };
-    context::enter(Role::Thread, 0, None, || (this.entry)(this.argument));
-    // AcqRel: pairs with `detach`.
-    if this.is_detached.swap(true, AcqRel) {
-        // AcqRel: passes the control block on to the thread that will join this one.
-        if let Some(earlier) = NonNull::new(UNJOINED.swap(control.cast(), AcqRel)) {
-            Thread(earlier).join();
+    // SAFETY: `start` passed the control block, which lasts until this thread is joined, and `spawn`
+    // vouches for the entry. `prctl` reads at most 16 bytes of the name, up to its end.
+    unsafe {
+        let this: &Control = &*control.cast();
+        libc::prctl(libc::PR_SET_NAME, this.name.as_ptr());
+        (this.entry)(this.argument);
+        // AcqRel: pairs with `detach`.
+        if this.is_detached.swap(true, AcqRel) {
+            // AcqRel: passes the control block on to the thread that will join this one.
+            let earlier = UNJOINED.swap(control.cast(), AcqRel);
+            if !earlier.is_null() {
+                join(ThreadHandle(earlier.cast()));
+            }
         }
     }
     ptr::null_mut()

@@ -1,21 +1,8 @@
 //! A few pointers for each thread, null at first. Stable Rust has no thread-locals without `std`.
 
-/// One of the calling thread's words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThreadSlot {
-    /// The innermost [`Frame`](crate::context::Frame).
-    Context,
-    /// The C call that failed last.
-    FailedCall,
-    /// The argument that it refused.
-    FailedArgument,
-    /// Why it failed.
-    FailureCause,
-    /// How many C calls the thread is inside.
-    CallDepth,
-}
+use aqlite_core::runtime::os::ThreadSlot;
 
-const SLOTS: usize = 5;
+const SLOTS: usize = ThreadSlot::COUNT;
 
 /// ELF thread-locals of the initial-exec model, which take no call. glibc keeps room for those of
 /// libraries that are opened later; musl does not, but links them statically.
@@ -34,39 +21,38 @@ mod storage {
         bytes = const SLOTS * 8,
     );
 
+    /// Makes sure that the words exist, and returns whether they do.
     pub fn prepare() -> bool {
         true
     }
 
-    impl ThreadSlot {
-        #[inline(always)]
-        fn address(self) -> *mut *mut () {
-            let slots: *mut *mut ();
-            // SAFETY: this is the ABI's sequence, which only reads the GOT and the thread block.
-            unsafe {
-                core::arch::asm!(
-                    "movq __aqlite_thread_slots@gottpoff(%rip), {0}",
-                    "addq %fs:0, {0}",
-                    out(reg) slots,
-                    options(att_syntax, nostack, pure, nomem),
-                );
-            }
-            slots.wrapping_add(self as usize)
+    #[inline(always)]
+    fn address(slot: ThreadSlot) -> *mut *mut () {
+        let slots: *mut *mut ();
+        // SAFETY: this is the ABI's sequence, which only reads the GOT and the thread block.
+        unsafe {
+            core::arch::asm!(
+                "movq __aqlite_thread_slots@gottpoff(%rip), {0}",
+                "addq %fs:0, {0}",
+                out(reg) slots,
+                options(att_syntax, nostack, pure, nomem),
+            );
         }
+        slots.wrapping_add(slot as usize)
+    }
 
-        /// The word's value on this thread.
-        #[inline(always)]
-        pub fn get(self) -> *mut () {
-            // SAFETY: the word is in the array, and no other thread uses it.
-            unsafe { self.address().read() }
-        }
+    /// The word's value on this thread.
+    #[inline(always)]
+    pub fn get(slot: ThreadSlot) -> *mut () {
+        // SAFETY: the word is in the array, and no other thread uses it.
+        unsafe { address(slot).read() }
+    }
 
-        /// Changes the word on this thread.
-        #[inline(always)]
-        pub fn set(self, value: *mut ()) {
-            // SAFETY: the word is in the array, and no other thread uses it.
-            unsafe { self.address().write(value) }
-        }
+    /// Changes the word on this thread.
+    #[inline(always)]
+    pub fn set(slot: ThreadSlot, value: *mut ()) {
+        // SAFETY: the word is in the array, and no other thread uses it.
+        unsafe { address(slot).write(value) }
     }
 }
 
@@ -110,35 +96,31 @@ mod storage {
         })
     }
 
+    /// Makes sure that the words exist, and returns whether they do.
     pub fn prepare() -> bool {
         KEYS.iter().all(|place| key_in(place).is_some())
     }
 
-    impl ThreadSlot {
-        /// The word's value on this thread.
-        pub fn get(self) -> *mut () {
-            // Acquire: pairs with the exchange in `key_in`.
-            let key = KEYS[self as usize].load(Acquire).checked_sub(1);
-            // SAFETY: the key exists.
-            key.map_or(core::ptr::null_mut(), |key| unsafe {
-                libc::pthread_getspecific(key).cast()
-            })
-        }
+    /// The word's value on this thread.
+    pub fn get(slot: ThreadSlot) -> *mut () {
+        // Acquire: pairs with the exchange in `key_in`.
+        let key = KEYS[slot as usize].load(Acquire).checked_sub(1);
+        // SAFETY: the key exists.
+        key.map_or(core::ptr::null_mut(), |key| unsafe { libc::pthread_getspecific(key).cast() })
+    }
 
-        /// Changes the word on this thread.
-        pub fn set(self, value: *mut ()) {
-            if let Some(key) = key_in(&KEYS[self as usize]) {
-                // SAFETY: the key exists. The call fails only if libc's heap is exhausted, and a
-                // lost frame could then let a callback free what it stands on.
-                unsafe {
-                    if libc::pthread_setspecific(key, value.cast()) != 0 {
-                        libc::abort();
-                    }
+    /// Changes the word on this thread.
+    pub fn set(slot: ThreadSlot, value: *mut ()) {
+        if let Some(key) = key_in(&KEYS[slot as usize]) {
+            // SAFETY: the key exists. The call fails only if libc's heap is exhausted, and a
+            // lost frame could then let a callback free what it stands on.
+            unsafe {
+                if libc::pthread_setspecific(key, value.cast()) != 0 {
+                    libc::abort();
                 }
             }
         }
     }
 }
 
-/// Makes sure that the words exist, and returns whether they do.
-pub(crate) use storage::prepare;
+pub use storage::{get, prepare, set};

@@ -1,7 +1,7 @@
 //! Prints C that compiles only if the KFD back end's ioctl numbers and layouts are the kernel's.
 
 #[allow(dead_code)]
-#[path = "../../../os-linux/src/kfd/uapi.rs"]
+#[path = "../../../core/src/runtime/kfd/uapi.rs"]
 mod uapi;
 
 fn main() {

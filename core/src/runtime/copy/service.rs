@@ -1,0 +1,192 @@
+//! The copy thread, which takes ready jobs in order, and the CPU agent's workers that help it.
+//!
+//! A ready job waits for nothing but memory and engines, so it delays those behind it only by the
+//! time that it takes.
+
+use super::pipeline::{Pipeline, Step};
+use super::route::Route;
+use super::{Caller, Copies, Job, Work};
+use crate::abi::{Grid, KernelDispatch, KernelObject};
+use crate::host::Key;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::part::Part;
+use crate::runtime::queue::QueuePin;
+use crate::runtime::services::{Run, Service};
+use crate::runtime::storage::Array;
+use crate::{Result, Wait};
+use core::ffi::CStr;
+use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::*;
+
+/// The keys of ready jobs, oldest first. It has room for every job.
+pub(super) struct ReadyQueue {
+    keys: Array<u64>,
+    head: usize,
+    len: usize,
+    /// How many parts of the oldest job have been claimed.
+    claimed_parts: u32,
+}
+
+impl ReadyQueue {
+    pub fn new(keys: Array<u64>) -> Self {
+        Self { keys, head: 0, len: 0, claimed_parts: 0 }
+    }
+
+    fn push(&mut self, key: Key) {
+        let tail = (self.head + self.len) % self.keys.len();
+        self.keys[tail] = key.0;
+        self.len += 1;
+    }
+
+    fn front(&self) -> Option<Key> {
+        (self.len != 0).then(|| Key(self.keys[self.head]))
+    }
+
+    fn pop(&mut self) {
+        (self.len, self.claimed_parts) = (self.len - 1, 0);
+        // An empty queue starts again at the first page.
+        self.head = if self.len == 0 { 0 } else { (self.head + 1) % self.keys.len() };
+    }
+}
+
+/// A queue of the CPU agent, and a kernel that calls [`Copies::run_part`]. The queue ends with the
+/// runtime's table of queues.
+pub(super) struct Helpers(ManuallyDrop<QueuePin>, KernelObject);
+
+impl Copies {
+    /// Lets the CPU agent's workers share large transfers, on the queue that the first call makes.
+    #[cfg(feature = "cpu-agent")]
+    pub fn enlist_workers(
+        &self,
+        runtime: &crate::runtime::Runtime,
+        create_queue: impl FnOnce() -> Result<crate::runtime::Queue>,
+    ) {
+        use core::ffi::c_void;
+        unsafe extern "C" fn help(_: &mut crate::runtime::Workgroup<'_>, copies: *mut c_void) {
+            // SAFETY: the kernel was registered with a `Copies`, which outlives the workers.
+            unsafe { &*copies.cast::<Copies>() }.run_part();
+        }
+
+        // Others do not wait for the queue: a tool that is told of it may itself make a copy.
+        if !self.has_enlisted.swap(true, Relaxed)
+            && let Ok(queue) = create_queue()
+            && let Ok(kernel) = runtime.register_kernel(help, (&raw const *self).cast_mut().cast())
+        {
+            self.helpers.call_once(|| Helpers(ManuallyDrop::new(queue.into_pin()), kernel));
+        }
+    }
+
+    pub(super) fn enqueue(&self, key: Key, job: &Job, caller: Caller) {
+        let parts = match &job.work {
+            Work::Transfer(Route::Host, transfer) => transfer.parts(),
+            _ => 1,
+        };
+        // Relaxed: the lock publishes it.
+        job.pending.store(parts as usize, Relaxed);
+        self.ready.lock(PLATFORM).push(key);
+        self.has_ready.unpark(self.signals.hub());
+        // Submitting to an intercept queue runs its interceptors.
+        if let Some(Helpers(queue, kernel)) = self.helpers.get()
+            && parts > 1
+            && (caller == Caller::Program || queue.wrapped.is_none())
+        {
+            let packet = KernelDispatch::new(*kernel, Grid::new_1d(parts - 1, 1));
+            // SAFETY: the kernel takes no arguments. If the queue is full, the copy thread does all.
+            _ = unsafe { queue.queue.try_submit(&[packet.into()]) };
+        }
+    }
+
+    /// Makes one part of the oldest job, if that is the host's. Returns whether it was.
+    fn run_part(&self) -> bool {
+        let Ok(_writing) = self.writers.join() else { return false };
+        let mut ready = self.ready.lock(PLATFORM);
+        let Some((key, job)) =
+            ready.front().and_then(|key| Some((key, self.jobs.slots().get(key)?)))
+        else {
+            return false;
+        };
+        let Work::Transfer(Route::Host, transfer) = &job.work else { return false };
+        let part = ready.claimed_parts;
+        ready.claimed_parts += 1;
+        if ready.claimed_parts == transfer.parts() {
+            ready.pop();
+        }
+        drop(ready);
+        job.note_start();
+        // SAFETY: `start` was promised both sides, and each part is claimed once.
+        unsafe { transfer.run(part) };
+        // AcqRel: the last part's completion publishes them all.
+        if job.pending.fetch_sub(1, AcqRel) == 1 {
+            drop(job);
+            self.finish(key, Ok(()));
+        }
+        true
+    }
+
+    /// Takes the oldest job one step on. `None` if there is nothing to do.
+    fn step(&self) -> Option<Step> {
+        if self.run_part() {
+            return Some(Step::Again);
+        }
+        let _writing = self.writers.join().ok()?;
+        // In poll mode another thread may have the turn.
+        let mut current = self.pipeline.try_lock(PLATFORM)?;
+        let key = self.ready.lock(PLATFORM).front()?;
+        let Some(job) = self.jobs.slots().get(key) else { return Some(Step::Again) };
+        job.note_start();
+        let step = match (&job.work, &mut *current) {
+            (Work::Transfer(Route::Host, _), _) => Step::Again,
+            (Work::Call(call), _) => Step::Done(call()),
+            // SAFETY: `start` was promised both sides until the job ends.
+            (_, Some(pipeline)) => unsafe { pipeline.step(self) },
+            (Work::Transfer(route, transfer), None) => match Pipeline::new(self, *route, *transfer)
+            {
+                Ok(pipeline) => {
+                    *current = Some(pipeline);
+                    Step::Again
+                }
+                Err(cause) => Step::Done(Err(cause)),
+            },
+        };
+        drop(job);
+        if let Step::Done(outcome) = step {
+            *current = None;
+            self.ready.lock(PLATFORM).pop();
+            self.finish(key, outcome);
+        }
+        Some(step)
+    }
+}
+
+impl Run for Part<Copies> {
+    const NAME: &'static CStr = c"aqlite-copy";
+
+    fn run(&self) {
+        let is_stopping = || self.signals.services.is_stopping();
+        while !is_stopping() {
+            match self.step() {
+                Some(step) => step.wait(),
+                None => {
+                    let has_work = || is_stopping() || self.ready.lock(PLATFORM).len != 0;
+                    // It cannot time out.
+                    _ = self.has_ready.park_until(
+                        self.signals.hub(),
+                        Wait::FOREVER,
+                        None,
+                        has_work,
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl Service for Part<Copies> {
+    fn poll(&self) -> bool {
+        matches!(self.step(), Some(Step::Again | Step::Done(_)))
+    }
+
+    fn stop(&self) {
+        self.has_ready.unpark(self.signals.hub());
+    }
+}

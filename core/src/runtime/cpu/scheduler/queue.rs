@@ -1,0 +1,240 @@
+//! What the scheduler keeps for each queue. Zeroed memory is a place with no queue, and a place
+//! outlives its queues, so a worker that comes late finds it vacant.
+
+use super::CacheLine;
+use super::table::Ticket;
+use crate::abi::KernelObject;
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use crate::runtime::storage::Zeroable;
+use crate::{Processor, Queue};
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+
+/// Values of the consumer's lock.
+const VACANT: u32 = 0;
+const UNLOCKED: u32 = 1;
+const LOCKED: u32 = 2;
+
+/// The owner of a queue that any worker may poll. Other owners are a worker's number plus one.
+pub(super) const NOBODY: u32 = 0;
+/// About how many fences on a doorbell cost as much as one on all threads.
+pub(super) const FENCED_POLLS: u32 = 256;
+
+bitflags::bitflags! {
+    /// How a queue differs from the usual.
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub(crate) struct Traits: u32 {
+        /// Only the workers in its CU mask run its kernels.
+        const MASKED = 1;
+        /// A hook runs its dispatches, in rounds.
+        const HOOKED = 1 << 1;
+        /// Its running dispatches are to stop at the next workgroup.
+        const HALTED = 1 << 2;
+    }
+}
+
+#[repr(C)]
+pub(crate) struct CpuQueue {
+    pub(super) shared: CacheLine<Shared>,
+    pub(super) steal_check: CacheLine<StealCheck>,
+    pub(super) owned: CacheLine<Owned>,
+}
+
+// SAFETY: the consumer may be uninitialised, and the other fields are integers.
+unsafe impl Zeroable for CpuQueue {}
+
+/// What every worker reads at each visit.
+pub(super) struct Shared {
+    /// The [`Ticket`] of the newest dispatch while it may have unclaimed workgroups, or 0.
+    pub listed: AtomicU64,
+    /// How many of the queue's dispatches can be found only by searching the dispatch table.
+    pub unlisted: AtomicU32,
+    /// The worker that polls the ring, which keeps the consumer's state in one cache.
+    pub owner: AtomicU32,
+    pub priority: AtomicU32,
+    pub traits: AtomicU32,
+}
+
+/// What workers other than the owner last saw of the queue.
+pub(super) struct StealCheck {
+    pub time: AtomicU64,
+    pub progress: AtomicU32,
+}
+
+/// What the owner works on.
+#[repr(C)]
+pub(super) struct Owned {
+    lock: AtomicU32,
+    /// Counts the polls that got somewhere.
+    pub progress: AtomicU32,
+    /// How many dispatches in a row were too short to be worth sharing the ring for.
+    pub short_streak: AtomicU32,
+    /// 1 while a dispatch runs that began on an idle queue. It retires with a plain store.
+    first_running: AtomicU32,
+    /// How many other dispatches are running.
+    others_running: AtomicU32,
+    consumer: UnsafeCell<MaybeUninit<Consumer>>,
+}
+
+// SAFETY: only the holder of the lock reaches the consumer, whose queue is `Sync`.
+unsafe impl Sync for Owned {}
+// SAFETY: the consumer belongs to no thread.
+unsafe impl Send for Owned {}
+
+/// The reading end of a queue.
+pub(super) struct Consumer {
+    pub queue: NonNull<Queue<'static>>,
+    pub processor: Processor<'static>,
+    /// The kernel that runs every dispatch in place of the packet's own.
+    pub hook: Option<KernelObject>,
+    /// Polls left before the queue counts as busy, and its doorbell stops fencing. At 0, parking
+    /// the queue takes a fence on all threads.
+    pub fenced_polls: u32,
+    /// What the executor knows the queue by.
+    pub entry: NonNull<()>,
+}
+
+/// How a dispatch is counted as running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Counted {
+    First,
+    Other,
+    /// It is part of a running dispatch of the same queue, which is counted for it.
+    Child,
+}
+
+/// Holds a queue's consumer. It is never held across a kernel.
+pub(super) struct ConsumerGuard<'a>(&'a Owned);
+
+impl CpuQueue {
+    /// # Safety
+    /// The place is vacant and the caller's, and the queue lives until [`ConsumerGuard::vacate`].
+    pub(super) unsafe fn occupy(&self, consumer: Consumer) {
+        // SAFETY: nobody reads the consumer of a vacant place.
+        unsafe { self.owned.consumer.get().write(MaybeUninit::new(consumer)) };
+        self.owned.short_streak.store(0, Relaxed);
+        // Release: pairs with `try_lock`.
+        self.owned.lock.store(UNLOCKED, Release);
+    }
+
+    #[inline]
+    pub(super) fn try_lock(&self) -> Option<ConsumerGuard<'_>> {
+        // Acquire: pairs with `occupy` and the guard's drop.
+        let locked = self.owned.lock.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed);
+        locked.is_ok().then(|| ConsumerGuard(&self.owned))
+    }
+
+    pub(super) fn is_vacant(&self) -> bool {
+        self.owned.lock.load(Relaxed) == VACANT
+    }
+
+    #[inline]
+    pub(crate) fn traits(&self) -> Traits {
+        // Acquire: pairs with `set_trait`.
+        Traits::from_bits_retain(self.shared.traits.load(Acquire))
+    }
+
+    pub(crate) fn set_trait(&self, which: Traits, on: bool) {
+        // Release: a CU mask is written before it applies.
+        match on {
+            true => self.shared.traits.fetch_or(which.bits(), Release),
+            false => self.shared.traits.fetch_and(!which.bits(), Release),
+        };
+    }
+
+    #[inline]
+    pub(crate) fn priority(&self) -> u32 {
+        self.shared.priority.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn listed(&self) -> Option<Ticket> {
+        // Acquire: pairs with the launcher's store, so the table shows the ticket's epoch.
+        Some(Ticket(self.shared.listed.load(Acquire))).filter(|ticket| ticket.0 != 0)
+    }
+
+    /// Says that every workgroup of this dispatch has been claimed.
+    pub(super) fn unlist(&self, ticket: Ticket) {
+        let _ = self.shared.listed.compare_exchange(ticket.0, 0, Relaxed, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn progress(&self) -> u32 {
+        self.owned.progress.load(Relaxed)
+    }
+
+    /// How many of the queue's dispatches are running.
+    #[inline]
+    pub(super) fn running(&self) -> u32 {
+        // Acquire, twice: pairs with `retire`.
+        self.owned.first_running.load(Acquire) + self.owned.others_running.load(Acquire)
+    }
+
+    /// For the holder of the lock: counts a new dispatch as running.
+    #[inline]
+    pub(super) fn count_launch(&self) -> Counted {
+        if self.running() == 0 {
+            self.owned.first_running.store(1, Relaxed);
+            return Counted::First;
+        }
+        self.owned.others_running.fetch_add(1, Relaxed);
+        Counted::Other
+    }
+
+    /// Counts a dispatch out, after its completion. The queue may be freed at once.
+    #[inline]
+    pub(super) fn retire(&self, counted: Counted) {
+        // Release, twice: pairs with `running`.
+        match counted {
+            Counted::First => self.owned.first_running.store(0, Release),
+            Counted::Other => _ = self.owned.others_running.fetch_sub(1, Release),
+            Counted::Child => {}
+        }
+    }
+}
+
+impl Consumer {
+    #[inline]
+    pub fn queue<'a>(&self) -> &'a Queue<'static> {
+        // SAFETY: a queue outlives its place's consumer and its running dispatches, which are all
+        // that use this reference.
+        unsafe { self.queue.as_ref() }
+    }
+}
+
+impl ConsumerGuard<'_> {
+    /// Ends the use of the queue.
+    pub fn vacate(self) {
+        // Relaxed: the queue table orders the next occupant after this.
+        self.0.lock.store(VACANT, Relaxed);
+        core::mem::forget(self);
+    }
+}
+
+impl Deref for ConsumerGuard<'_> {
+    type Target = Consumer;
+
+    #[inline]
+    fn deref(&self) -> &Consumer {
+        // SAFETY: the lock can be taken only while the place has a consumer.
+        unsafe { (*self.0.consumer.get()).assume_init_ref() }
+    }
+}
+
+impl DerefMut for ConsumerGuard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Consumer {
+        // SAFETY: the place has a consumer, and the guard is its only user.
+        unsafe { (*self.0.consumer.get()).assume_init_mut() }
+    }
+}
+
+impl Drop for ConsumerGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Release: pairs with `try_lock`.
+        self.0.lock.store(UNLOCKED, Release);
+    }
+}

@@ -1,0 +1,291 @@
+//! Running a dispatch: alone, or a share of it and then whatever can be stolen.
+
+use super::queue::{Counted, CpuQueue, Traits};
+use super::shuffle::{Random, permute};
+use super::table::{Claim, Entry, Lease};
+use super::{Executor, Progress, Record, Role, Worker};
+use crate::abi::KernelObject;
+use crate::atomic::{Ordering::Relaxed, spin_loop};
+use crate::{Error, Result};
+
+/// How long a launcher waits for the other workers' shares before it steals from them. A steal
+/// moves the victim's data and counter to another cache, which costs about as much.
+const STEAL_AFTER_NS: u64 = 2_000;
+/// How long a worker stays with one dispatch while other queues are active.
+const TIME_SLICE_NS: u64 = 100_000;
+/// A share with more units than this is claimed several at a time, if they are short.
+const FINE_SHARE: usize = 128;
+/// How long such a claim should take.
+const CLAIM_NS: u64 = 4_000;
+/// A guest returns to its caller after this many claims.
+const GUEST_CLAIMS: u32 = 64;
+
+/// One worker's stay with a shared dispatch.
+struct Stay<'a, J> {
+    index: u32,
+    queue: &'a CpuQueue,
+    entry: Entry<'a, Record<J>>,
+    claim: Claim<'a, Record<J>>,
+    claims_left: u32,
+    slice_end: Option<u64>,
+    /// Whether the worker is to go before all units have been claimed.
+    is_leaving: bool,
+    has_run: bool,
+}
+
+impl<'a, E: Executor> Worker<'a, E> {
+    /// Runs a whole dispatch, and completes it.
+    #[inline]
+    pub(super) fn run_alone(&self, queue: &CpuQueue, record: &Record<E::Job>) {
+        let outcome = self.executor.run(&record.job, None, 0..record.workgroups);
+        self.end_work();
+        self.executor.complete(&record.job, outcome.err());
+        queue.retire(record.counted);
+    }
+
+    /// Runs `job` as part of a running dispatch of queue `index`, ahead of the ring. Other workers
+    /// help, and may still be at it when this returns.
+    pub fn run_child(&mut self, index: u32, job: E::Job, workgroups: u64, kernel: KernelObject) {
+        let Some(queue) = self.scheduler.queue(index) else { return };
+        let mut record = Record::new(job, workgroups, index, 0, Counted::Child);
+        let lease = if workgroups > 1 { self.lease() } else { None };
+        let Some(mut lease) = lease else { return self.run_alone(queue, &record) };
+        record.is_unlisted = true;
+        self.publish(queue, &mut lease, record, kernel);
+        self.begin_work(index, queue, lease.entry().units - 1, true);
+        self.share(index, queue, lease.entry(), Some(lease), u32::MAX);
+    }
+
+    /// Helps with one of the queue's unlisted dispatches. Returns whether it ran anything.
+    #[cold]
+    pub(super) fn join_unlisted(&mut self, index: u32, queue: &'a CpuQueue) -> bool {
+        self.turn = self.turn.wrapping_add(1);
+        let seed = self.random.as_mut().map_or(self.turn, |random| random.next() as u32);
+        let mut entries = self.scheduler.table.of_queue(index, seed);
+        entries.any(|entry| self.may_join(&entry) && self.join(index, queue, entry, None))
+    }
+
+    /// Only a regular worker adds to the workgroups of a dispatch that are waiting already.
+    #[inline]
+    pub(super) fn may_join(&self, entry: &Entry<'_, Record<E::Job>>) -> bool {
+        (self.role == Role::Regular || self.has_idled || !entry.has_waiting_workgroup())
+            && self.executor.accepts(entry.kernel())
+    }
+
+    /// Takes part in a shared dispatch, whose launcher has `lease`. Returns whether it ran anything.
+    #[inline]
+    pub(super) fn join(
+        &mut self,
+        index: u32,
+        queue: &'a CpuQueue,
+        entry: Entry<'a, Record<E::Job>>,
+        lease: Option<Lease<'a, Record<E::Job>>>,
+    ) -> bool {
+        let claims = match self.role {
+            _ if self.interleaves(queue) => 1,
+            Role::Guest => GUEST_CLAIMS,
+            _ => u32::MAX,
+        };
+        self.share(index, queue, entry, lease, claims)
+    }
+
+    #[inline(never)]
+    fn share(
+        &mut self,
+        index: u32,
+        queue: &'a CpuQueue,
+        entry: Entry<'a, Record<E::Job>>,
+        lease: Option<Lease<'a, Record<E::Job>>>,
+        claims_left: u32,
+    ) -> bool {
+        let (claim, count) = (entry.begin_claim(), entry.share_count());
+        let (slice_end, is_leaving, has_run) = (None, false, false);
+        let stay =
+            &mut Stay { index, queue, entry, claim, claims_left, slice_end, is_leaving, has_run };
+        let own = self.unit.checked_rem(count).unwrap_or(0);
+        self.run_share(stay, own, lease.is_some());
+        self.report(stay);
+        // The others wait longer, so that the launcher's next dispatch usually comes first.
+        let is_settled = match &lease {
+            Some(lease) => self.spin_until(stay, STEAL_AFTER_NS, || lease.is_complete()),
+            None => self.spin_until(stay, 2 * STEAL_AFTER_NS, || {
+                queue.listed() != Some(entry.ticket()) && queue.shared.unlisted.load(Relaxed) == 0
+            }),
+        };
+        if !is_settled {
+            let mut is_any_absent = false;
+            for victim in (own + 1..count).chain(0..own) {
+                is_any_absent |= self.run_share(stay, victim, false);
+            }
+            self.steals_at_once = is_any_absent;
+            if !stay.is_leaving {
+                queue.unlist(entry.ticket());
+            }
+            self.report(stay);
+        }
+        if let Some(lease) = lease {
+            self.end_work();
+            let lease = if is_settled { Some(lease) } else { lease.detach() };
+            lease.map(|lease| self.complete(lease));
+        }
+        stay.has_run
+    }
+
+    /// Gives the other workers a moment for their shares, unless some cannot be at them or there is
+    /// other work. Returns whether `is_settled` came true.
+    #[inline]
+    fn spin_until(
+        &self,
+        stay: &Stay<'a, E::Job>,
+        limit: u64,
+        is_settled: impl Fn() -> bool,
+    ) -> bool {
+        let scheduler = self.scheduler;
+        let may_spin = self.role == Role::Regular
+            && !(cfg!(loom) || stay.is_leaving || self.steals_at_once)
+            && !(scheduler.pool.has_sleeper() || self.interleaves(stay.queue))
+            && !scheduler.active.iter().any(|set| set.has_other_than(stay.index));
+        let mut end: Option<u64> = None;
+        for spins in 1u32.. {
+            if !may_spin || is_settled() {
+                return may_spin;
+            }
+            spin_loop();
+            if spins % 8 == 0 {
+                let now = scheduler.platform.now();
+                if now >= *end.get_or_insert(now + limit) {
+                    break;
+                }
+            }
+        }
+        false
+    }
+
+    /// Claims and runs the units of one share. Returns whether nobody had begun it.
+    #[inline]
+    fn run_share(&mut self, stay: &mut Stay<'a, E::Job>, number: u32, mut has_begun: bool) -> bool {
+        let (share, platform) = (stay.entry.share(number), self.scheduler.platform);
+        let is_fine = share.len() > FINE_SHARE && stay.claims_left > 1;
+        let mut claimed_at = if is_fine { platform.now() } else { 0 };
+        let (mut most, mut was_untouched): (u32, bool) = (1, false);
+        has_begun |= !stay.claim.is_empty();
+        while !stay.is_leaving
+            && let Some((units, record)) = stay.claim.take(number, &share, most)
+        {
+            if !core::mem::replace(&mut has_begun, true) {
+                self.begin_work(stay.index, stay.queue, 0, false);
+            }
+            was_untouched |= units.start == share.start;
+            stay.has_run = true;
+            let is_last = units.end == share.end;
+            match self.run_units(record, stay.entry, units) {
+                Ok(Progress::Done) => {}
+                Ok(Progress::Again) => stay.claim.ask_again(),
+                Err(cause) => stay.claim.fail(cause),
+            }
+            if is_fine {
+                let now = platform.now();
+                let is_short = now - core::mem::replace(&mut claimed_at, now) < CLAIM_NS;
+                most = if is_short { most.saturating_mul(2) } else { most.div_ceil(2) };
+            }
+            stay.claims_left = stay.claims_left.saturating_sub(1);
+            stay.is_leaving = stay.claims_left == 0 || self.is_wanted_elsewhere(stay);
+            if is_last {
+                break;
+            }
+        }
+        was_untouched
+    }
+
+    #[inline]
+    fn run_units(
+        &self,
+        record: &Record<E::Job>,
+        entry: Entry<'a, Record<E::Job>>,
+        units: core::ops::Range<u32>,
+    ) -> Result<Progress> {
+        let (mut start, count) = (u64::from(units.start), units.len() as u64);
+        if let Some(seed) = self.scheduler.settings.reorder_seed.filter(|_| count == 1) {
+            start = permute(start, entry.units.into(), Random(seed ^ record.id));
+        }
+        let end = (start + count).saturating_mul(record.workgroups_in_unit).min(record.workgroups);
+        self.executor.run(&record.job, Some(entry.index), start * record.workgroups_in_unit..end)
+    }
+
+    /// Whether a queue of a higher priority is active, or this one has had its time slice.
+    #[inline]
+    fn is_wanted_elsewhere(&self, stay: &mut Stay<'a, E::Job>) -> bool {
+        let mut sets = self.scheduler.active.iter().skip(stay.queue.priority() as usize);
+        if self.role == Role::Nested {
+            return false;
+        }
+        let has_rival = sets.next().is_some_and(|set| set.has_other_than(stay.index));
+        if sets.any(|set| !set.is_empty()) {
+            return true;
+        }
+        (has_rival || self.role != Role::Regular) && {
+            let now = self.scheduler.platform.now();
+            now >= *stay.slice_end.get_or_insert(now + TIME_SLICE_NS)
+        }
+    }
+
+    #[inline]
+    fn report(&self, stay: &mut Stay<'a, E::Job>) {
+        let claim = core::mem::replace(&mut stay.claim, stay.entry.begin_claim());
+        if !claim.is_empty() {
+            self.end_work();
+            let own = self.unit % self.scheduler.settings.shares();
+            claim.report(own).map(|lease| self.complete(lease));
+        }
+    }
+
+    /// Ends a shared dispatch whose units are all over, or begins its next round.
+    pub(super) fn complete(&self, mut lease: Lease<'a, Record<E::Job>>) {
+        while lease.outcome() == Ok(true) {
+            lease.restart();
+            let Some(complete) = lease.detach() else { return };
+            lease = complete;
+        }
+        let Some(record) = lease.record() else { return };
+        let (queue, counted) = (self.scheduler.queue(record.queue), record.counted);
+        if let Some(queue) = queue.filter(|_| record.is_unlisted) {
+            queue.shared.unlisted.fetch_sub(1, Relaxed);
+        }
+        self.executor.complete(&record.job, lease.outcome().err());
+        lease.release();
+        queue.inspect(|queue| queue.retire(counted));
+    }
+
+    /// Gives up the unclaimed workgroups of a queue's dispatches whose kernels `is_meant`.
+    pub fn cancel_unclaimed(
+        &self,
+        index: u32,
+        cause: Error,
+        is_meant: impl Fn(KernelObject) -> bool,
+    ) {
+        for entry in self.scheduler.table.of_queue(index, 0).filter(|it| is_meant(it.kernel())) {
+            let mut claim = entry.begin_claim();
+            claim.fail(cause);
+            claim.report(0).map(|lease| self.complete(lease));
+        }
+    }
+
+    /// Gets `helpers` to search, and moves to a core that the queue's CU mask allows.
+    #[inline]
+    pub(super) fn begin_work(&self, index: u32, queue: &CpuQueue, helpers: u32, first: bool) {
+        let (scheduler, mut helpers) = (self.scheduler, helpers);
+        if queue.traits().contains(Traits::MASKED) {
+            let allows = |unit: u32| scheduler.allows(index, queue, unit);
+            scheduler.pool.wake(core::mem::take(&mut helpers), &allows);
+            let mut units = core::iter::once(self.unit).chain(0..scheduler.settings.workers);
+            self.executor.bind(units.find(|&unit| allows(unit)));
+        }
+        scheduler.pool.begin(self.number, helpers, first);
+    }
+
+    /// Comes before a completion, so that whoever it lets submit finds a searcher and wakes nobody.
+    #[inline]
+    fn end_work(&self) {
+        self.scheduler.pool.end(self.number);
+    }
+}

@@ -1,0 +1,71 @@
+//! The runtime's life.
+
+use crate::runtime::Config;
+use crate::runtime::os;
+use crate::runtime::state::{State, StateRef};
+use crate::{Deadline, Result};
+use core::fmt;
+use core::time::Duration;
+
+/// Signals, queues and the CPU agent. A process may have several, which share nothing.
+///
+/// Threads start when they are first needed. Dropping the runtime closes its queues, ends every
+/// wait with [`Error::ShutDown`](crate::Error) and joins the threads; handles that outlive
+/// it stay safe to use. The child of a `fork` must not use or drop its parent's runtime.
+pub struct Runtime {
+    pub(crate) state: StateRef,
+}
+
+impl Runtime {
+    /// A runtime with the default [`Config`].
+    pub fn new() -> Result<Self> {
+        Self::with_config(&Config::new())
+    }
+
+    /// A runtime sized and run as `config` says.
+    pub fn with_config(config: &Config) -> Result<Self> {
+        State::create(config).map(|state| Self { state })
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> &Config {
+        &self.state.config
+    }
+
+    /// In poll mode, does a bounded amount of pending work, without sleeping, and returns whether
+    /// there was any. Otherwise threads do the work, and this returns false.
+    pub fn poll(&self) -> bool {
+        // A handler may drop the runtime.
+        self.state.config.poll_mode && self.state.clone().get().poll()
+    }
+
+    /// Whether the caller is a thread that dropping some runtime would join. For aqlite's C ABI;
+    /// it is outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn is_own_thread() -> bool {
+        crate::runtime::context::innermost(crate::runtime::context::Role::Thread).is_some()
+    }
+
+    /// The clock of deadlines and timestamps: `CLOCK_MONOTONIC`, in nanoseconds.
+    #[inline]
+    pub fn now() -> u64 {
+        os::now()
+    }
+
+    /// The deadline that is `timeout` from now.
+    pub fn deadline(timeout: Duration) -> Deadline {
+        Deadline::after(Self::now(), timeout)
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.state.get().shut_down();
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
+    }
+}

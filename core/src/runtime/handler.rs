@@ -1,0 +1,293 @@
+//! Asynchronous handlers. The program's run on the handler thread. The runtime's own run on the
+//! completion thread, which calls none of the program's code, so that nothing can hold them up.
+
+use crate::abi::Condition;
+use crate::host::Inline;
+use crate::runtime::context::{self, Helper, Role};
+use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::services::{Run, Service, ServiceKind};
+use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::storage::{Size, Storage, StorageRef};
+use crate::runtime::{Config, Runtime, Signal};
+use crate::sync::without_unwinding;
+use crate::{Error, HandlerId, HandlerKind, HandlerSlot, Result, Wait, Waiting, inline};
+use core::ffi::CStr;
+use core::mem::{ManuallyDrop, MaybeUninit};
+
+/// A handler that has waited this long may be waiting for another, so it lets the others run.
+/// Shorter waits do not, since a handler may hold a lock that the others take.
+const HELP_AFTER_NS: u64 = 100_000_000;
+/// The most handlers that may be on one stack.
+const MAX_NESTING: usize = 16;
+
+type Function = dyn FnMut(Result<i64>) -> bool + Send;
+
+/// A closure, and the signal that it keeps alive.
+struct Callback {
+    function: ManuallyDrop<Inline<Function>>,
+    _signal: SignalPin,
+}
+
+impl crate::Handler for Callback {
+    fn call(&mut self, value: Result<i64>) -> bool {
+        without_unwinding(|| (self.function)(value))
+    }
+}
+
+impl Drop for Callback {
+    fn drop(&mut self) {
+        // SAFETY: the closure is not used again.
+        without_unwinding(|| unsafe { ManuallyDrop::drop(&mut self.function) });
+    }
+}
+
+/// The table of all handlers, and the service that calls the program's.
+pub(crate) struct Handlers {
+    table: crate::Handlers<'static, Callback>,
+    signals: Link<SignalSlab>,
+    _slots: StorageRef,
+}
+
+/// The service that calls the runtime's own handlers.
+pub(crate) struct Completions(Link<Handlers>);
+
+impl Handlers {
+    /// The room for both services.
+    pub fn size(config: &Config) -> Size {
+        let slots = Size::array::<HandlerSlot<Callback>>(config.handlers as usize);
+        Part::<Self>::SIZE + Part::<Completions>::SIZE + slots
+    }
+
+    pub fn new(
+        group: &mut Group,
+        storage: &mut Storage,
+        config: &Config,
+        signals: &Part<SignalSlab>,
+    ) -> Result<(Shared<Self>, Shared<Completions>)> {
+        let count = config.handlers as usize;
+        let (slots, _slots) = storage.zeroed::<MaybeUninit<_>>(count)?.into_raw();
+        // SAFETY: the slots do not move, only the table uses them, and they live as long as it
+        // does. Each link goes into a later part of the same group.
+        unsafe {
+            let table = crate::Handlers::new(
+                signals.hub(),
+                core::slice::from_raw_parts_mut(slots.as_ptr(), count),
+            );
+            let handlers = Self { table, signals: signals.link(), _slots };
+            let handlers = group.add(storage, handlers)?;
+            let completions = group.add(storage, Completions(handlers.link()))?;
+            Ok((handlers, completions))
+        }
+    }
+
+    fn insert(
+        &self,
+        kind: HandlerKind,
+        signal: SignalPin,
+        (condition, operand): (Condition, i64),
+        function: Inline<Function>,
+    ) -> Result<HandlerId> {
+        let until = signal.get().until(condition, operand);
+        let callback = Callback { function: ManuallyDrop::new(function), _signal: signal };
+        let id = self.table.add_as(kind, until, callback)?;
+        // A shut-down that has cleared the table already would never drop the handler.
+        match self.signals.services.check_running() {
+            Err(cause) if self.table.remove_within(id, Wait::NONE).is_ok() => Err(cause),
+            _ => Ok(id),
+        }
+    }
+
+    /// Removes a handler of any kind, first waiting for a call that is under way on another thread.
+    pub fn remove(&self, id: HandlerId) -> Result<()> {
+        match self.table.remove_within(id, context::patience()) {
+            Err(Error::Timeout) => Err(Error::WouldDeadlock),
+            outcome => outcome,
+        }
+    }
+
+    fn serve(&self, kind: HandlerKind, poll: impl Fn() -> bool) {
+        let is_stopping = || self.signals.services.is_stopping();
+        while !is_stopping() {
+            poll();
+            // It cannot time out.
+            _ = self.table.wait_as(kind, Wait::FOREVER, is_stopping);
+        }
+    }
+
+    fn call_programs(&self, may_nest: bool) -> bool {
+        context::enter(Role::Handler, core::ptr::from_ref(self).addr(), Some(self), || {
+            self.table.poll_as(HandlerKind::Program, may_nest)
+        })
+    }
+}
+
+impl Helper for Handlers {
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        let mut nesting: usize = 0;
+        let is_too_deep = context::find(|frame| {
+            nesting += usize::from(frame.role == Role::Handler);
+            (nesting == MAX_NESTING).then_some(())
+        });
+        let may_help = !waiting.awaits_device && is_too_deep.is_none();
+        Ok(may_help.then(|| waiting.waited_ns >= HELP_AFTER_NS && self.call_programs(true)))
+    }
+}
+
+impl Part<Handlers> {
+    /// Adds a handler of the program's.
+    pub fn add_handler(
+        &self,
+        signal: SignalPin,
+        condition: Condition,
+        operand: i64,
+        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.add(HandlerKind::Program, signal, (condition, operand), inline!(handler))
+    }
+
+    /// Adds a handler that calls the program's code, and that the program cannot remove.
+    pub fn add_callback(
+        &self,
+        signal: SignalPin,
+        condition: Condition,
+        operand: i64,
+        callback: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.add(HandlerKind::Callback, signal, (condition, operand), inline!(callback))
+    }
+
+    fn add(
+        &self,
+        kind: HandlerKind,
+        signal: SignalPin,
+        threshold: (Condition, i64),
+        function: Inline<Function>,
+    ) -> Result<HandlerId> {
+        self.signals.services.start_threads(ServiceKind::Handlers, self, 1)?;
+        self.insert(kind, signal, threshold, function)
+    }
+}
+
+impl Service for Part<Handlers> {
+    fn poll(&self) -> bool {
+        self.call_programs(false)
+    }
+
+    fn stop(&self) {
+        self.table.interrupt();
+        self.table.clear();
+    }
+}
+
+impl Run for Part<Handlers> {
+    const NAME: &'static CStr = c"aqlite-handlers";
+
+    fn run(&self) {
+        self.serve(HandlerKind::Program, || self.poll());
+    }
+}
+
+impl Part<Completions> {
+    /// Starts the thread, so that a later [`add`](Self::add) cannot fail for want of one.
+    pub fn start(&self) -> Result<()> {
+        self.0.signals.services.start_threads(ServiceKind::Completions, self, 1)
+    }
+
+    /// Adds one of the runtime's own handlers. It is short, and calls none of the program's code.
+    pub fn add(
+        &self,
+        signal: SignalPin,
+        condition: Condition,
+        operand: i64,
+        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.start()?;
+        self.0.insert(HandlerKind::Runtime, signal, (condition, operand), inline!(handler))
+    }
+
+    /// As [`Handlers::remove`], but it never gives up: none of these calls waits for the program.
+    pub fn remove(&self, id: HandlerId) -> Result<()> {
+        self.0.table.remove(id)
+    }
+}
+
+impl Service for Part<Completions> {
+    fn poll(&self) -> bool {
+        self.0.table.poll_as(HandlerKind::Runtime, true)
+    }
+
+    fn stop(&self) {
+        Service::stop(&*self.0);
+    }
+}
+
+impl Run for Part<Completions> {
+    const NAME: &'static CStr = c"aqlite-complete";
+
+    fn run(&self) {
+        self.0.serve(HandlerKind::Runtime, || self.poll());
+    }
+}
+
+impl Runtime {
+    /// Calls `handler` on the runtime's handler thread when `signal` satisfies the condition,
+    /// with the value that did, or with the cause if the signal fails.
+    ///
+    /// Returning true keeps the handler, and it is called again, in turn with the others, while
+    /// the condition holds. Handlers run one at a time, but one that has waited for 100 ms lets
+    /// others run inside its wait. A panic in one aborts the process.
+    ///
+    /// ```
+    /// use aqlite_os_linux::{Condition, Order, Runtime};
+    ///
+    /// let runtime = Runtime::new()?;
+    /// let (trigger, seen) = (runtime.signal(0)?, runtime.signal(1)?);
+    /// let report = seen.clone();
+    /// runtime.add_handler(&trigger, Condition::AtLeast, 3, move |_value| {
+    ///     report.store(0, Order::Release);
+    ///     false
+    /// })?;
+    /// trigger.store(5, Order::Release);
+    /// seen.wait_for_completion()?;
+    /// # Ok::<(), aqlite_os_linux::Error>(())
+    /// ```
+    ///
+    /// A closure that captures more than [`MAX_CLOSURE_BYTES`](crate::runtime::MAX_CLOSURE_BYTES) does not
+    /// compile:
+    ///
+    /// ```compile_fail,E0080
+    /// # use aqlite_os_linux::{Condition, MAX_CLOSURE_BYTES, Runtime};
+    /// # let runtime = Runtime::new().unwrap();
+    /// # let signal = runtime.signal(1).unwrap();
+    /// let bytes = [0u8; MAX_CLOSURE_BYTES + 1];
+    /// runtime.add_handler(&signal, Condition::Equal, 0, move |_| bytes.is_empty());
+    /// ```
+    pub fn add_handler(
+        &self,
+        signal: &Signal,
+        condition: Condition,
+        operand: i64,
+        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.state.handlers.add_handler(
+            signal.pin_in(&self.state.signals)?,
+            condition,
+            operand,
+            handler,
+        )
+    }
+
+    /// Removes a handler and drops it, first waiting for a call that is under way on another
+    /// thread.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the handler has gone already, or this runtime did not give it to
+    /// the program. [`Error::WouldDeadlock`] if the caller is a kernel or a callback, which that
+    /// call may be waiting for, and a second has passed. The handler then stays.
+    pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
+        match handler.is_programs() {
+            true => self.state.handlers.remove(handler),
+            false => Err(Error::StaleHandle),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The driver's buffers. Each has one address, the same on the host and on every GPU.
+
+use super::driver::{self, Backing, GpuSet, MAX_GPUS, PROCESS, SpaceId};
+use super::uapi::{self, AllocMemory, FreeMemory, MapMemory, Request, UnmapMemory};
+use crate::amdgpu::PAGE_BYTES;
+use crate::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::runtime::memory::{Buffer, Class, Memory};
+use crate::{Error, Result, log};
+use core::ffi::c_int;
+
+/// The kinds and attributes of buffers, as the driver numbers them.
+pub(super) mod flags {
+    use super::uapi;
+    pub const VRAM: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
+    pub const HOST: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_GTT;
+    pub const USER: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_USERPTR;
+    pub const DOORBELL: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL;
+    /// For VRAM: the host maps it too.
+    pub const VISIBLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC;
+    pub const COHERENT: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_COHERENT;
+    pub const UNCACHED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED | COHERENT;
+    pub const EXTENDED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT | COHERENT;
+    pub const CONTIGUOUS: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS;
+    pub const EXECUTABLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE;
+    /// What the host and a GPU's firmware both work on: rings, indices and mailboxes.
+    pub const CONTROL: u32 = HOST | UNCACHED | EXECUTABLE;
+}
+
+/// A buffer this large, aligned to its size, takes one entry in the GPU's translation cache.
+pub(super) const LARGE_PAGE_BYTES: usize = 2 << 20;
+
+/// What becomes of a buffer's addresses when it is freed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Addresses {
+    /// They were reserved for it, and are unmapped.
+    Reserved,
+    /// The buffer was mapped over zeroed pages of someone else's, and such pages return.
+    Borrowed,
+    /// They hold the host's own pages, which the buffer only shows to GPUs.
+    Untouched,
+}
+
+/// A buffer. Dropping it takes it off every GPU and frees it.
+pub(super) struct Allocation {
+    address: usize,
+    len: usize,
+    /// The driver's name for it, or 0 before it has one.
+    handle: u64,
+    /// The [`GpuSet`] it is mapped on. Relaxed: the driver orders the mappings themselves.
+    mapped: AtomicU64,
+    addresses: Addresses,
+    process: u32,
+}
+
+impl Allocation {
+    /// A buffer of `len` bytes, rounded up to pages, mapped on its owner. Host memory and
+    /// visible VRAM are mapped on the host too.
+    pub fn new(owner: SpaceId, len: usize, flags: u32) -> Result<Self> {
+        Self::reserve(len)?.back(owner, flags, 0)
+    }
+
+    /// Host memory that is the process's own, pinned for the driver. Unlike the driver's, it is not
+    /// limited to half of the machine's memory, can have large pages, and suits direct I/O.
+    pub fn pinned_anew(owner: SpaceId, len: usize, flags: u32) -> Result<Self> {
+        let buffer = Self::reserve(len)?;
+        let address = buffer.address;
+        // SAFETY: the range has just been reserved.
+        unsafe { driver::os().map(address, buffer.len, Backing::Pinnable) }
+            .map_err(|_| Error::OutOfMemory)?;
+        buffer.back(owner, flags & !flags::HOST | flags::USER, address as u64)
+    }
+
+    /// A buffer of host memory that replaces the page at `address` for as long as it lives.
+    ///
+    /// # Safety
+    /// The page is of `GpuDriver::memory`, and nothing needs its
+    /// contents.
+    pub unsafe fn over_page(owner: SpaceId, address: usize, flags: u32) -> Result<Self> {
+        Self::at(address, PAGE_BYTES, Addresses::Borrowed).back(owner, flags, 0)
+    }
+
+    /// Shows GPUs the whole pages at `host`. With [`Addresses::Reserved`] they get an address of
+    /// their own there, so the same pages can be pinned twice.
+    ///
+    /// # Safety
+    /// The pages must stay mapped for as long as the result lives.
+    pub unsafe fn pin(
+        owner: SpaceId,
+        host: usize,
+        len: usize,
+        addresses: Addresses,
+        flags: u32,
+    ) -> Result<Self> {
+        let range = match addresses {
+            Addresses::Reserved => Self::reserve(len)?,
+            _ => Self::at(host, len, Addresses::Untouched),
+        };
+        range.back(owner, flags::USER | flags, host as u64)
+    }
+
+    /// The process's doorbell registers, which `/dev/kfd` maps at `offset`.
+    pub fn doorbells(owner: SpaceId, len: usize, offset: u64) -> Result<Self> {
+        let doorbells = Self::new(owner, len, flags::DOORBELL | flags::COHERENT)?;
+        doorbells.map_on_host(PROCESS.kfd(), offset)?;
+        Ok(doorbells)
+    }
+
+    /// Turns a buffer that has addresses of its own into an entry for the runtime's table.
+    pub fn into_entry(self, class: Class, host: Option<usize>) -> Buffer {
+        let (len, handle, gpus) = (self.len, self.handle, self.mapped().0);
+        let release = |entry: &Buffer, _: &dyn Memory| {
+            let mut buffer = Self::at(entry.address, entry.len, Addresses::Reserved);
+            (buffer.handle, buffer.mapped) = (entry.handle, AtomicU64::new(entry.gpus));
+            drop(buffer);
+        };
+        Buffer { address: self.keep() as usize, len, class, host, handle, gpus, note: 0, release }
+    }
+
+    fn at(address: usize, len: usize, addresses: Addresses) -> Self {
+        let (mapped, process) = (AtomicU64::new(0), driver::process_id());
+        Self { address, len, handle: 0, mapped, addresses, process }
+    }
+
+    fn reserve(len: usize) -> Result<Self> {
+        if len == 0 {
+            return Err(Error::InvalidArgument);
+        }
+        if len > isize::MAX as usize {
+            return Err(Error::OutOfMemory);
+        }
+        let len = len.next_multiple_of(PAGE_BYTES);
+        let align = if len >= LARGE_PAGE_BYTES { LARGE_PAGE_BYTES } else { PAGE_BYTES };
+        let address = driver::os().reserve(len, align).map_err(|_| Error::OutOfMemory)?;
+        Ok(Self::at(address, len, Addresses::Reserved))
+    }
+
+    /// Has the driver put memory behind the addresses.
+    fn back(mut self, owner: SpaceId, kind: u32, mmap_offset: u64) -> Result<Self> {
+        let request = AllocMemory {
+            va_addr: self.address(),
+            size: self.len as u64,
+            handle: 0,
+            mmap_offset,
+            gpu_id: owner.get().gpu_id(),
+            flags: kind
+                | uapi::KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
+                | uapi::KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE,
+        };
+        // SAFETY: the addresses are this buffer's until it is freed.
+        let answer = unsafe { driver::call(request) }?;
+        self.handle = answer.handle;
+        if kind & (flags::HOST | flags::VISIBLE) != 0 {
+            self.map_on_host(owner.get().render_node(), answer.mmap_offset)?;
+        }
+        self.map(owner.into())?;
+        Ok(self)
+    }
+
+    fn map_on_host(&self, file: c_int, offset: u64) -> Result<()> {
+        let backing = Backing::Device { file, offset };
+        // SAFETY: the range is this buffer's, and nothing uses it yet.
+        unsafe { driver::os().map(self.address, self.len, backing) }.map_err(|_| Error::OutOfMemory)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address as u64
+    }
+
+    /// The host's view, which exists only for host memory and visible VRAM.
+    pub fn as_ptr<T>(&self) -> *mut T {
+        core::ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn handle(&self) -> u64 {
+        self.handle
+    }
+
+    pub fn mapped(&self) -> GpuSet {
+        GpuSet(self.mapped.load(Relaxed))
+    }
+
+    /// Lets `gpus` reach the buffer, beside those that can already.
+    pub fn map(&self, gpus: GpuSet) -> Result<()> {
+        map(self.handle, &self.mapped, gpus)
+    }
+
+    /// Keeps the buffer instead of freeing it, and returns its address.
+    pub fn keep(self) -> u64 {
+        core::mem::ManuallyDrop::new(self).address()
+    }
+}
+
+/// The driver's names for `gpus`.
+fn gpu_ids(gpus: GpuSet) -> heapless::Vec<u32, MAX_GPUS> {
+    let mut ids = heapless::Vec::new();
+    for gpu in gpus.iter() {
+        let _ = ids.push(gpu.get().gpu_id());
+    }
+    ids
+}
+
+/// Maps a buffer on those of `gpus` that are not in the set `mapped`, and adds to the set all
+/// that it reached, even if it then failed.
+pub(super) fn map(handle: u64, mapped: &AtomicU64, gpus: GpuSet) -> Result<()> {
+    let missing = gpus.without(GpuSet(mapped.load(Relaxed)));
+    let ids = gpu_ids(missing);
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let mut request = MapMemory {
+        handle,
+        device_ids_array_ptr: ids.as_ptr().expose_provenance() as u64,
+        n_devices: ids.len() as u32,
+        n_success: 0,
+    };
+    // SAFETY: the array holds as many ids as the request says.
+    let result =
+        unsafe { driver::ioctl(PROCESS.kfd(), MapMemory::NUMBER, (&raw mut request).cast()) };
+    for gpu in missing.iter().take(request.n_success as usize) {
+        mapped.fetch_or(GpuSet::from(gpu).0, Relaxed);
+    }
+    Ok(result?)
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if self.process != driver::process_id() {
+            return;
+        }
+        let ids = gpu_ids(self.mapped());
+        let unmap = UnmapMemory {
+            handle: self.handle,
+            device_ids_array_ptr: ids.as_ptr().expose_provenance() as u64,
+            n_devices: ids.len() as u32,
+            n_success: 0,
+        };
+        // SAFETY: the array holds as many ids as the request says.
+        let unmapped = ids.is_empty() || unsafe { driver::release(unmap) };
+        // SAFETY: the request holds no address.
+        let freed =
+            self.handle == 0 || unsafe { driver::release(FreeMemory { handle: self.handle }) };
+        match self.addresses {
+            // Addresses that a GPU still has must not be handed out again.
+            // SAFETY: the range was reserved for this buffer, and nothing refers to it any more.
+            Addresses::Reserved if unmapped || freed => unsafe {
+                driver::os().unmap(self.address, self.len);
+            },
+            Addresses::Borrowed => {
+                // SAFETY: the buffer had replaced this page, whose owner expects zeros back.
+                let restored = unsafe { driver::os().map(self.address, self.len, Backing::Zeros) };
+                if let Err(errno) = restored {
+                    log!(Error, "cannot restore the page at {:#x}: errno {errno}", self.address);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,329 @@
+//! Memory that GPUs can use.
+
+use super::allocation::{Addresses, Allocation, LARGE_PAGE_BYTES, flags};
+use super::device::Device;
+use super::discovery::GpuInfo;
+use super::gpu::Gpu;
+use super::gpus::Gpus;
+use super::svm::{SharedRange, SvmAccess, SvmChange, SvmFlags};
+use crate::amdgpu::PAGE_BYTES;
+use crate::runtime::memory::{AllocationFlags, Class, Pin, PoolKind, Record, Source};
+use crate::{Error, Result};
+use core::marker::PhantomData;
+use core::{fmt, ptr};
+
+/// Where a [`GpuBuffer`] is, and when a write to it is seen by others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// The GPU's own memory, for bulk data and code. Writes are seen after a packet's fences.
+    Vram,
+    /// The GPU's own memory, in which atomics of system scope are seen at once. Plain writes may
+    /// stay in its caches until a packet's fences.
+    CoherentVram,
+    /// The GPU's own memory, which no GPU caches, so that every write is seen at once.
+    UncachedVram,
+    /// Host memory, with writes seen at once.
+    Host,
+    /// Host memory that GPUs never cache, for kernel arguments.
+    Kernarg,
+    /// Host memory that GPUs cache. Writes are seen after a packet's fences.
+    CachedHost,
+}
+
+impl MemoryKind {
+    fn is_vram(self) -> bool {
+        matches!(self, Self::Vram | Self::CoherentVram | Self::UncachedVram)
+    }
+
+    fn pool(self) -> PoolKind {
+        match self {
+            Self::Vram | Self::CachedHost => PoolKind::Coarse,
+            Self::CoherentVram | Self::UncachedVram | Self::Host => PoolKind::Fine,
+            Self::Kernarg => PoolKind::Kernarg,
+        }
+    }
+}
+
+/// The driver's flags for memory of a class on a GPU.
+pub(super) fn driver_flags(gpu: &GpuInfo, class: Class, wanted: AllocationFlags) -> u32 {
+    let place = match (class.is_vram(), gpu.vram.host_visible) {
+        (true, true) => flags::VRAM | flags::VISIBLE,
+        (true, false) => flags::VRAM,
+        (false, _) => flags::HOST,
+    };
+    let coherence = match class.kind {
+        PoolKind::Fine => flags::COHERENT,
+        PoolKind::ExtendedFine => flags::EXTENDED,
+        PoolKind::Kernarg => flags::UNCACHED,
+        PoolKind::Coarse | PoolKind::Group => 0,
+    };
+    let extras = [
+        (AllocationFlags::COHERENT, flags::COHERENT),
+        (AllocationFlags::CONTIGUOUS, if class.is_vram() { flags::CONTIGUOUS } else { 0 }),
+        (AllocationFlags::EXECUTABLE, flags::EXECUTABLE),
+        (AllocationFlags::UNCACHED, flags::UNCACHED),
+    ];
+    let chosen = extras.into_iter().filter(|&(flag, _)| wanted.contains(flag));
+    chosen.fold(place | coherence, |all, (_, flag)| all | flag)
+}
+
+/// Memory with one address for the host and every GPU. Host memory is mapped on all of the
+/// runtime's GPUs, and VRAM on its own until it is [shared](GpuBuffer::share_with).
+///
+/// Dropping it frees it, so work that names its address must have ended.
+pub struct GpuBuffer {
+    address: u64,
+    len: usize,
+    kind: MemoryKind,
+    gpu: Gpu,
+}
+
+/// The program's own memory, pinned and mapped on all of a runtime's GPUs until this is dropped.
+pub struct Pinned<'a> {
+    address: u64,
+    id: u32,
+    gpu: Gpu,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+const PINNED: Class = Class { source: Source::Driver, kind: PoolKind::Fine };
+
+impl Gpus {
+    /// Allocates on `device`, and returns an address for [`Gpus::release`].
+    pub fn allocate(
+        &self,
+        device: &Device,
+        kind: MemoryKind,
+        len: usize,
+        executable: bool,
+    ) -> Result<u64> {
+        let mut wanted = AllocationFlags::empty();
+        wanted.set(AllocationFlags::EXECUTABLE, executable);
+        wanted.set(AllocationFlags::UNCACHED, kind == MemoryKind::UncachedVram);
+        let source = if kind.is_vram() { Source::Vram(device.index) } else { Source::Driver };
+        let record = Record::new(Class { source, kind: kind.pool() }, None);
+        self.allocate_for(record, device, len, wanted).map(|address| address as u64)
+    }
+
+    fn allocate_for(
+        &self,
+        record: Record,
+        device: &Device,
+        len: usize,
+        wanted: AllocationFlags,
+    ) -> Result<usize> {
+        let (class, space) = (record.class, device.info.space);
+        let flags = driver_flags(&device.info, class, wanted);
+        let create = |len: usize| {
+            let buffer = if class.is_vram() {
+                Allocation::new(space, len, flags)?
+            } else {
+                let small = (len <= LARGE_PAGE_BYTES).then(|| Allocation::new(space, len, flags));
+                let buffer = match small {
+                    None | Some(Err(Error::OutOfMemory)) => {
+                        Allocation::pinned_anew(space, len, flags)
+                    }
+                    Some(buffer) => buffer,
+                }?;
+                buffer.map(self.all).map(|()| buffer)?
+            };
+            let is_on_host = flags & (flags::HOST | flags::VISIBLE) != 0;
+            let host = is_on_host.then_some(buffer.address() as usize);
+            Ok(buffer.into_entry(class, host))
+        };
+        self.allocations().allocate(len, record, wanted.is_empty().then_some(class), &create)
+    }
+
+    /// Lets every GPU use the pages of a range at the host's address. The driver follows them from
+    /// then on, until they are unmapped, so there is nothing to undo.
+    fn share_in_place(&self, device: &Device, host: usize, len: usize) -> Result<()> {
+        let memory = ptr::slice_from_raw_parts(ptr::with_exposed_provenance(host), len);
+        let access = |gpu: &Device| SvmChange::Access(gpu.info.driver_id, SvmAccess::InPlace);
+        let changes =
+            self.devices.iter().map(|gpu| access(gpu)).chain([SvmChange::Set(SvmFlags::COHERENT)]);
+        let changes: heapless::Vec<_, { SharedRange::MAX_CHANGES }> = changes.collect();
+        SharedRange::new(&device.info, memory)?.change(&changes)
+    }
+
+    /// Lets every GPU use the pages that a range touches: where the host does if the driver has
+    /// shared virtual memory, and otherwise at an address of their own.
+    ///
+    /// # Safety
+    /// They stay mapped for as long as a GPU uses them through the result.
+    unsafe fn pin(&self, device: &Device, host: usize, len: usize) -> Result<Pin> {
+        if self.share_in_place(device, host, len).is_ok() {
+            return Ok(Pin { address: host, buffer: None });
+        }
+        let (space, offset) = (device.info.space, host % PAGE_BYTES);
+        let len = len.checked_add(offset).filter(|_| len > 0).ok_or(Error::InvalidArgument)?;
+        // SAFETY: this function's contract keeps the pages mapped.
+        let pages = unsafe {
+            Allocation::pin(space, host - offset, len, Addresses::Reserved, flags::COHERENT)
+        }?;
+        pages.map(self.all)?;
+        let buffer = pages.into_entry(PINNED, Some(host - offset));
+        Ok(Pin { address: buffer.address + offset, buffer: Some(buffer) })
+    }
+}
+
+impl Gpu {
+    /// Who provides its VRAM.
+    pub(crate) fn source(&self) -> Source {
+        Source::Vram(self.device.index)
+    }
+
+    /// Allocates what `record` describes: this GPU's VRAM, or host memory for all GPUs.
+    pub(crate) fn allocate_for(
+        &self,
+        record: Record,
+        len: usize,
+        wanted: AllocationFlags,
+    ) -> Result<usize> {
+        self.gpus.allocate_for(record, &self.device, len, wanted)
+    }
+
+    /// Lets every GPU use some of the program's memory.
+    ///
+    /// # Safety
+    /// The memory stays mapped for as long as a GPU uses it through the result.
+    pub(crate) unsafe fn pin_for_lock(&self, address: usize, len: usize) -> Result<Pin> {
+        // SAFETY: the two contracts are the same.
+        unsafe { self.gpus.pin(&self.device, address, len) }
+    }
+
+    /// Lets this GPU reach a peer's allocation.
+    pub(crate) fn share(&self, address: usize) -> Result<()> {
+        self.gpus.map_on(address as u64, &self.device)
+    }
+
+    /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
+    pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
+        let address = self.gpus.allocate(&self.device, kind, len, false)?;
+        Ok(GpuBuffer { address, len, kind, gpu: self.clone() })
+    }
+
+    /// Places machine code in VRAM, ready to run.
+    pub fn load_code(&self, image: &[u8]) -> Result<GpuBuffer> {
+        // Instructions are fetched ahead of the last one.
+        const PREFETCH_BYTES: usize = 1024;
+        let kind = MemoryKind::Vram;
+        let address = self.gpus.allocate(&self.device, kind, image.len() + PREFETCH_BYTES, true)?;
+        let mut buffer = GpuBuffer { address, len: image.len(), kind, gpu: self.clone() };
+        buffer.write(0, image)?;
+        self.invalidate_code_caches().map(|()| buffer)
+    }
+
+    /// Pins `memory`. GPUs see it at [`Pinned::address`], which is where the host does only if the
+    /// driver has shared virtual memory.
+    pub fn pin<'a>(&self, memory: &'a mut [u8]) -> Result<Pinned<'a>> {
+        // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
+        // wherever they go, and no work can name their address without `unsafe`.
+        let pin = unsafe {
+            self.gpus.pin(&self.device, memory.as_mut_ptr().expose_provenance(), memory.len())
+        }?;
+        let id = self.gpus.allocations().add_pin(pin, memory.len(), Record::new(PINNED, None))?;
+        Ok(Pinned { address: pin.address as u64, id, gpu: self.clone(), memory: PhantomData })
+    }
+}
+
+impl Pinned<'_> {
+    /// Where GPUs see the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Pinned<'_> {
+    fn drop(&mut self) {
+        // SAFETY: whoever gave the address to a GPU promised to keep this meanwhile.
+        unsafe { self.gpu.gpus.allocations().remove_pin(self.id) };
+    }
+}
+
+#[allow(clippy::len_without_is_empty, reason = "a buffer is never empty")]
+impl GpuBuffer {
+    /// The address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    fn host_bytes(&self) -> Option<*mut [u8]> {
+        let start = ptr::with_exposed_provenance_mut(self.address as usize);
+        (!self.kind.is_vram()).then_some(ptr::slice_from_raw_parts_mut(start, self.len))
+    }
+
+    /// The bytes, if they are in host memory.
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        // SAFETY: host memory is mapped, and only work submitted through `unsafe` can write it.
+        self.host_bytes().map(|bytes| unsafe { &*bytes })
+    }
+
+    /// See [`GpuBuffer::as_slice`].
+    pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: as in `as_slice`.
+        self.host_bytes().map(|bytes| unsafe { &mut *bytes })
+    }
+
+    /// Lets `peer`, a GPU of the same runtime, use the buffer too. Fails unless it
+    /// [can reach](Gpu::can_reach) it.
+    pub fn share_with(&self, peer: &Gpu) -> Result<()> {
+        self.check_runtime(peer)?;
+        self.gpu.gpus.map_on(self.address, &peer.device)
+    }
+
+    fn check_runtime(&self, other: &Gpu) -> Result<()> {
+        ptr::eq::<Gpus>(&**self.gpu.gpus, &**other.gpus).then_some(()).ok_or(Error::InvalidArgument)
+    }
+
+    /// The address of `len` bytes at `offset`, if they are within the buffer.
+    fn range(&self, offset: usize, len: usize) -> Result<u64> {
+        let end = offset.checked_add(len).filter(|&end| end <= self.len);
+        end.map(|_| self.address + offset as u64).ok_or(Error::InvalidArgument)
+    }
+
+    /// Writes `bytes` at `offset`, and waits until they are there.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let (to, from) = (self.range(offset, bytes.len())?, bytes.as_ptr().expose_provenance());
+        // SAFETY: the range is within the buffer, which is borrowed uniquely.
+        unsafe { self.gpu.copy(to, from as u64, bytes.len()) }
+    }
+
+    /// Reads from `offset` until `bytes` is full.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (to, from) = (bytes.as_mut_ptr().expose_provenance(), self.range(offset, bytes.len())?);
+        // SAFETY: the range is within the buffer, which is borrowed.
+        unsafe { self.gpu.copy(to as u64, from, bytes.len()) }
+    }
+
+    /// Repeats `pattern`, of up to 128 bytes, over the whole buffer, and waits until it is there.
+    pub fn fill(&mut self, pattern: &[u8]) -> Result<()> {
+        // SAFETY: the range is the buffer's, which is borrowed uniquely.
+        unsafe { self.gpu.fill(self.address, self.len, pattern) }
+    }
+
+    /// Copies all of `source`, a buffer of the same runtime, to `offset`, and waits.
+    pub fn copy_from(&mut self, offset: usize, source: &GpuBuffer) -> Result<()> {
+        self.check_runtime(&source.gpu)?;
+        // SAFETY: both buffers are borrowed until the copy ends.
+        unsafe { self.gpu.copy(self.range(offset, source.len)?, source.address, source.len) }
+    }
+}
+
+impl Drop for GpuBuffer {
+    fn drop(&mut self) {
+        // SAFETY: whoever gave the address to a GPU promised to keep the buffer meanwhile.
+        unsafe { self.gpu.gpus.release(self.address) };
+    }
+}
+
+impl fmt::Debug for GpuBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GpuBuffer({} bytes of {:?} at {:#x})", self.len, self.kind, self.address)
+    }
+}

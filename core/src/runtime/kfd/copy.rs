@@ -1,0 +1,188 @@
+//! A GPU's copy engines: three SDMA rings that all transfers share, and the built-in kernel.
+//!
+//! Nothing on them waits for a signal, so a transfer is never held up by another's dependency.
+//! Each is made when it is first needed, and where one cannot be had another serves.
+
+use super::blit::BlitQueue;
+use super::buffer::MemoryKind;
+use super::copy_ring::{CopyRing, RingKind};
+use super::device::Device;
+use super::gpu::Gpu;
+use super::gpus::Gpus;
+use crate::abi::SignalHandle;
+use crate::runtime::copy::{CopyEngines, Direction, Engine};
+use crate::runtime::os::PLATFORM;
+use crate::runtime::part::Part;
+use crate::transfer::Transfer;
+use crate::{Error, Result, Signal, log};
+use core::ops::Range;
+
+/// From this size on, the kernel is the faster within a GPU's own memory.
+const KERNEL_FROM_BYTES: u64 = 1 << 20;
+
+/// An engine, or why it could not be had. A refusal is remembered so that the pieces of one
+/// transfer all take the same engine, and so end in order.
+type Lazy<T> = Option<Result<T>>;
+
+#[derive(Default)]
+pub(super) struct Engines {
+    /// One for each [`RingKind`].
+    rings: [Lazy<CopyRing>; 3],
+    blit: Lazy<BlitQueue>,
+}
+
+impl Engines {
+    /// Destroys the rings, and then fails the transfers that they had not finished. The kernel's
+    /// queue is stopped with the GPU's other queues.
+    pub fn halt(&mut self, gpus: &Gpus, cause: Error) {
+        let rings = self.rings.iter_mut().filter_map(|ring| ring.take()?.ok());
+        rings.for_each(|ring| ring.halt(gpus, cause));
+    }
+
+    fn ring(
+        &mut self,
+        gpus: &Part<Gpus>,
+        device: &Part<Device>,
+        kind: RingKind,
+    ) -> Result<&mut CopyRing> {
+        let create = || {
+            device.uses_sdma.then_some(()).ok_or(Error::Unsupported)?;
+            gpus.prepare(device)?;
+            CopyRing::new(gpus, &device.info, kind).inspect_err(|cause| {
+                log!(Warn, "GPU {} has no SDMA queue for some copies: {cause}", device.index)
+            })
+        };
+        self.rings[kind as usize].get_or_insert_with(create).as_mut().map_err(|cause| *cause)
+    }
+
+    fn blit(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<&mut BlitQueue> {
+        let blit = self.blit.get_or_insert_with(|| BlitQueue::new(gpus, device));
+        blit.as_mut().map_err(|cause| *cause)
+    }
+
+    /// Has every engine that was refused asked for again.
+    fn forget_refusals(&mut self) {
+        self.rings.iter_mut().for_each(|ring| _ = ring.take_if(|ring| ring.is_err()));
+        self.blit.take_if(|blit| blit.is_err());
+    }
+}
+
+impl Gpus {
+    fn device(&self, index: u8) -> Result<&Part<Device>> {
+        self.devices.get(usize::from(index)).map(|device| &**device).ok_or(Error::InvalidArgument)
+    }
+
+    fn ring_kind(&self, device: &Device, direction: Direction) -> RingKind {
+        let is_in_hive = |peer: u8| {
+            self.device(peer).is_ok_and(|peer| device.info.xgmi_peers.contains(peer.info.space))
+        };
+        match direction {
+            Direction::HostToDevice => RingKind::HostToDevice,
+            Direction::Peer(peer) if device.info.node.xgmi_sdma_engines > 0 && is_in_hive(peer) => {
+                RingKind::Xgmi
+            }
+            _ => RingKind::General,
+        }
+    }
+}
+
+impl CopyEngines for Part<Gpus> {
+    fn make_reachable(&self, address: u64, gpu: u8) -> bool {
+        self.device(gpu).and_then(|device| self.map_on(address, device)).is_ok()
+    }
+
+    unsafe fn submit(
+        &self,
+        engine: Engine,
+        transfer: &Transfer,
+        position: &mut u64,
+        done: &Signal,
+        timed: bool,
+    ) -> Result<()> {
+        let (gpus, device) = (self, self.device(engine.gpu)?);
+        let engines = &mut *device.engines.lock(PLATFORM);
+        // Whoever halts the engines takes the lock after making one of these fail.
+        self.signals.services.check_running()?;
+        device.health()?;
+        let is_large =
+            engine.direction == Direction::Local && transfer.bytes() >= KERNEL_FROM_BYTES;
+        if !(is_large && engines.blit(gpus, device).is_ok())
+            && let Ok(ring) = engines.ring(gpus, device, self.ring_kind(device, engine.direction))
+        {
+            return ring.submit(transfer, position, None, done, timed);
+        }
+        match engines.blit(gpus, device) {
+            // SAFETY: the caller's duties are the same.
+            Ok(blit) => unsafe { blit.submit(transfer, position, done) },
+            Err(cause) => {
+                engines.forget_refusals();
+                Err(cause)
+            }
+        }
+    }
+
+    fn has_atomics(&self, gpu: u8) -> bool {
+        self.device(gpu).is_ok_and(|device| device.info.host_link.atomics)
+    }
+
+    fn host_time(&self, gpu: u8, ticks: Range<u64>) -> Result<Range<u64>> {
+        self.device(gpu)?.host_time(ticks)
+    }
+
+    fn allocate_staging(&self, len: usize) -> Result<u64> {
+        self.allocate(self.device(0)?, MemoryKind::Host, len, false)
+    }
+
+    unsafe fn free_staging(&self, address: u64) {
+        // SAFETY: `allocate` gave the address, and the caller has finished with it.
+        unsafe { self.release(address) }
+    }
+}
+
+impl Gpu {
+    /// Whether copies run on the GPU's SDMA engines. Otherwise a built-in kernel makes them.
+    pub fn has_copy_engines(&self) -> bool {
+        self.device.uses_sdma
+    }
+
+    /// Copies `len` bytes, and waits. Each side is in a buffer of any of the runtime's GPUs, or is
+    /// the program's own memory, which need not be pinned.
+    ///
+    /// # Safety
+    /// Both sides are valid and apart, and nothing else writes either or reads `to` meanwhile.
+    pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
+        // SAFETY: the caller leaves both sides to the copy.
+        unsafe { self.gpus.copies.run(&Transfer::copy(0, 0, len).relocated(to, from)) }
+    }
+
+    /// Repeats `pattern`, of up to 128 bytes, over `len` bytes, and waits.
+    ///
+    /// # Safety
+    /// As for the target of [`Gpu::copy`].
+    pub unsafe fn fill(&self, to: u64, len: usize, pattern: &[u8]) -> Result<()> {
+        let rest = len.checked_rem(pattern.len()).ok_or(Error::InvalidArgument)?;
+        let whole = (len - rest) as u64;
+        // SAFETY: the caller leaves the range to the fill, whose last pattern may be cut short.
+        unsafe {
+            self.gpus.copies.run(&Transfer::fill(to, whole, pattern)?)?;
+            self.copy(to + whole, pattern.as_ptr().expose_provenance() as u64, rest)
+        }
+    }
+
+    /// Makes `transfer` once each signal of `after` has been seen at 0, and then subtracts 1 from
+    /// `done`. Its sides may be anywhere, as for [`Gpu::copy`]. If one of those signals fails, this
+    /// transfer alone fails, with [`Error::DependencyFailed`]. The call never waits.
+    ///
+    /// # Safety
+    /// Until `done` has lost its 1 or failed, both sides stay valid, and nothing else writes either
+    /// or reads the destination.
+    pub unsafe fn transfer(
+        &self,
+        transfer: &Transfer,
+        after: &[SignalHandle],
+        done: &crate::runtime::Signal,
+    ) -> Result<()> {
+        // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
+        unsafe { self.gpus.copies.start(transfer, after, done.pin_in(&self.gpus.signals)?) }
+    }
+}

@@ -1,0 +1,196 @@
+//! One SDMA queue: a ring of bytes with no valid bit, so one writer at a time.
+
+use super::allocation::{Allocation, flags};
+use super::discovery::GpuInfo;
+use super::driver_queue::DriverQueue;
+use super::gpus::Gpus;
+use super::queue::Pending;
+use super::uapi::{self, CreateQueue};
+use crate::abi::AmdSignal;
+use crate::amdgpu::{Chip, Family, Link, PAGE_BYTES, SdmaEncoder};
+use crate::atomic::{AtomicU64, Ordering::*};
+use crate::transfer::Transfer;
+use crate::{Doorbell, Error, Result, Signal};
+use core::mem::ManuallyDrop;
+
+const RING_BYTES: usize = 1 << 20;
+/// The two counts of bytes, which only grow, have a cache line each.
+const WRITTEN_OFFSET: usize = 0;
+const READ_OFFSET: usize = 64;
+/// A transfer's id is its position in these units. No transfer is shorter.
+const ID_BYTES: u64 = 32;
+/// The first driver interface that lets a queue name its engine.
+const NAMES_ENGINES_FROM: u32 = 17;
+
+/// What a ring is used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RingKind {
+    HostToDevice,
+    /// Any transfer.
+    General,
+    /// Transfers within a hive, on an engine that is set aside for them.
+    Xgmi,
+}
+
+impl RingKind {
+    /// The driver's queue type, and the engine if that type names one.
+    fn queue_type(self, gpu: &GpuInfo) -> Result<(u32, u32)> {
+        let chip = gpu.node.chip;
+        let can_name = gpu.driver_minor_version >= NAMES_ENGINES_FROM && gpu.node.sdma_engines > 1;
+        let engine = u32::from(self != Self::HostToDevice);
+        match self {
+            Self::Xgmi => Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_XGMI, 0)),
+            // These chips upload faster on engine 1, and download faster on engine 0.
+            _ if can_name && chip.family() == Family::Gfx94 => {
+                Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, 1 - engine))
+            }
+            _ if can_name && chip.restricts_first_sdma_engine() => {
+                Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, engine))
+            }
+            // The driver might choose engine 0.
+            Self::General if chip.restricts_first_sdma_engine() => Err(Error::Unsupported),
+            _ => Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA, 0)),
+        }
+    }
+}
+
+pub(super) struct CopyRing {
+    queue: DriverQueue,
+    /// Both are freed only once the driver has let go of the queue.
+    ring: ManuallyDrop<Allocation>,
+    counts: ManuallyDrop<Allocation>,
+    chip: Chip,
+    host_link: Link,
+    pending: Pending,
+    /// The count of bytes written, of which the engine may not yet have been told.
+    written: u64,
+}
+
+impl CopyRing {
+    pub fn new(gpus: &Gpus, gpu: &GpuInfo, kind: RingKind) -> Result<Self> {
+        let (queue_type, sdma_engine_id) = kind.queue_type(gpu)?;
+        let pending = gpus.pending_signals(RING_BYTES / ID_BYTES as usize)?;
+        let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
+        let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
+        let request = CreateQueue {
+            write_pointer_address: counts.address() + WRITTEN_OFFSET as u64,
+            read_pointer_address: counts.address() + READ_OFFSET as u64,
+            queue_type,
+            sdma_engine_id,
+            queue_priority: uapi::KFD_MAX_QUEUE_PRIORITY,
+            ..Default::default()
+        };
+        Ok(Self {
+            // SAFETY: the buffers are mapped, and `drop` frees them after the queue.
+            queue: unsafe { DriverQueue::create(gpu.space, &ring, request) }?,
+            ring: ManuallyDrop::new(ring),
+            counts: ManuallyDrop::new(counts),
+            chip: gpu.node.chip,
+            host_link: gpu.host_link,
+            pending,
+            written: 0,
+        })
+    }
+
+    /// As [`CopyEngines::submit`](crate::runtime::copy::CopyEngines::submit). With `after`, the whole ring
+    /// first waits for that signal to be 0, and the transfer is written whole or not at all.
+    pub fn submit(
+        &mut self,
+        transfer: &Transfer,
+        position: &mut u64,
+        after: Option<&Signal>,
+        done: &Signal,
+        timed: bool,
+    ) -> Result<()> {
+        let (chip, start, first) = (self.chip, self.written, *position);
+        let least = SdmaEncoder::min_submission_bytes(chip) as u64;
+        // One more packet must leave room for the end, and a full ring would look empty.
+        let reserve =
+            (SdmaEncoder::MAX_FRAMING_BYTES + SdmaEncoder::MAX_PACKET_BYTES) as u64 + least;
+        // Acquire: the engine has finished with the bytes that it counts as read.
+        let limit = self.count(READ_OFFSET).load(Acquire) + RING_BYTES as u64 - reserve;
+        if start >= limit {
+            return Err(Error::WouldBlock);
+        }
+        self.encode(|encoder| {
+            after.inspect(|signal| encoder.wait(abi_of(signal)));
+            encoder.begin(abi_of(done), timed && first == 0);
+        });
+        while *position < transfer.bytes() && (*position == first || self.written < limit) {
+            *position += self.encode(|encoder| encoder.packet(transfer, *position));
+        }
+        let is_whole = *position == transfer.bytes();
+        if is_whole {
+            // The engine runs its packets in order.
+            self.pending.record(self.written / ID_BYTES, done, || true);
+            self.encode(|encoder| encoder.end(abi_of(done), timed));
+        } else if after.is_some() {
+            (self.written, *position) = (start, first);
+            return Err(Error::WouldBlock);
+        }
+        self.pad_to(start + least);
+        // Release: the engine may look before the doorbell rings.
+        self.count(WRITTEN_OFFSET).store(self.written, Release);
+        self.queue.doorbell().ring(self.written);
+        is_whole.then_some(()).ok_or(Error::WouldBlock)
+    }
+
+    /// Stops the engine, and fails the transfers that it has not finished. It stops first, because
+    /// a failed signal says that its transfer's memory is free.
+    pub fn halt(mut self, gpus: &Gpus, cause: Error) {
+        self.queue.destroy();
+        let read = self.count(READ_OFFSET).load(Acquire);
+        if read != self.written {
+            let [end, limit] = [read, self.written].map(|bytes| bytes / ID_BYTES);
+            self.pending.abandon((end, limit + 1), true, cause, &gpus.signals);
+        }
+    }
+
+    fn encode<R>(&mut self, write: impl FnOnce(&mut SdmaEncoder<'_>) -> R) -> R {
+        write(&mut SdmaEncoder::new(self.chip, self.host_link, &mut |packet| {
+            // A packet may not wrap.
+            let end_of_lap = self.written.next_multiple_of(RING_BYTES as u64);
+            if self.written + size_of_val(packet) as u64 > end_of_lap {
+                self.pad_to(end_of_lap);
+            }
+            packet.iter().for_each(|&word| self.append(word));
+        }))
+    }
+
+    fn count(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the offset is aligned and within the page, which lives as long as `self`.
+        unsafe { &*self.counts.as_ptr::<AtomicU64>().byte_add(offset) }
+    }
+
+    fn append(&mut self, word: u32) {
+        let offset = self.written as usize % RING_BYTES;
+        // SAFETY: the offset is within the ring, in bytes that `submit` found the engine has read.
+        unsafe { self.ring.as_ptr::<u32>().byte_add(offset).write(word) };
+        self.written += 4;
+    }
+
+    /// A zero word is a no-op.
+    fn pad_to(&mut self, end: u64) {
+        while self.written < end {
+            self.append(0);
+        }
+    }
+}
+
+/// A signal as an engine sees it.
+fn abi_of(signal: &Signal) -> &AmdSignal {
+    // SAFETY: the encoder only loads from the device's part of a signal.
+    unsafe { &*signal.abi() }
+}
+
+impl Drop for CopyRing {
+    fn drop(&mut self) {
+        if self.queue.destroy() {
+            // SAFETY: this is the only place that drops them.
+            unsafe {
+                ManuallyDrop::drop(&mut self.ring);
+                ManuallyDrop::drop(&mut self.counts);
+            }
+        }
+    }
+}

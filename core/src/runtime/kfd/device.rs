@@ -1,0 +1,181 @@
+//! One GPU of one runtime.
+
+use super::allocation::{Allocation, flags};
+use super::cooperative::Cooperative;
+use super::copy::Engines;
+use super::discovery::GpuInfo;
+use super::driver::{self, PROCESS};
+use super::fault::FaultState;
+use super::gpus::Gpus;
+use super::liveness::LivenessProbe;
+use super::queue::RING_SIZES;
+use super::scratch::ScratchPool;
+use super::settings::Settings;
+use super::uapi::{GetClockCounters, SetTrapHandler};
+use crate::Result;
+use crate::abi::KernelObject;
+use crate::amdgpu::{ClockMap, ClockPair, CodeCacheInvalidation, CuMask, PAGE_BYTES};
+use crate::runtime::QueueOptions;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::part::Part;
+use crate::runtime::queue::QueuePin;
+use crate::runtime::signal::SignalSlab;
+use crate::sync::Mutex;
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use zerocopy::IntoBytes;
+
+/// Where a GPU's page of built-in code has each piece. The trap handler is at its start.
+const BARRIER_INIT_OFFSET: u64 = 1536;
+pub(super) const BLIT_OFFSET: u64 = 2048;
+pub(super) const INVALIDATION_OFFSET: u64 = 3584;
+/// The trap handler's data: the addresses of the sample buffers.
+pub(super) const TRAP_DATA_OFFSET: u64 = 4032;
+
+pub(super) struct Device {
+    pub info: GpuInfo,
+    /// Its position among the runtime's GPUs.
+    pub index: u8,
+    pub uses_sdma: bool,
+    /// The compute units that its queues may use.
+    pub cu_mask: CuMask,
+    pub engines: Mutex<Engines>,
+    /// How many streams have a copy ring of their own.
+    #[cfg(feature = "stream")]
+    pub stream_rings: core::sync::atomic::AtomicU32,
+    pub scratch: Mutex<ScratchPool>,
+    /// The queue for the runtime's own packets. It ends with the runtime's table of queues.
+    utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
+    pub cooperative: Mutex<Option<Cooperative>>,
+    pub liveness: Mutex<LivenessProbe>,
+    pub fault: FaultState,
+    clock: Mutex<ClockMap>,
+    /// Whether `aqlite profile` has tried to sample it.
+    #[cfg(feature = "probe")]
+    pub is_profiled: core::sync::atomic::AtomicBool,
+}
+
+impl Device {
+    pub fn new(
+        index: u8,
+        info: &GpuInfo,
+        settings: &Settings,
+        signals: &SignalSlab,
+    ) -> Result<Self> {
+        let node = &info.node;
+        Ok(Self {
+            info: *info,
+            index,
+            uses_sdma: node.sdma_engines > 0
+                && settings.sdma.unwrap_or(node.chip.has_usable_sdma()),
+            cu_mask: Settings::cu_mask(index, node),
+            engines: Mutex::new(Engines::default()),
+            #[cfg(feature = "stream")]
+            stream_rings: 0.into(),
+            scratch: Mutex::new(ScratchPool::default()),
+            utility: Mutex::new(None),
+            cooperative: Mutex::new(None),
+            liveness: Mutex::new(LivenessProbe::default()),
+            fault: FaultState::new(signals.create_private(0)?),
+            clock: Mutex::new(ClockMap::default()),
+            #[cfg(feature = "probe")]
+            is_profiled: false.into(),
+        })
+    }
+
+    /// Fails once the driver has stopped running this process's work on the GPU.
+    pub fn health(&self) -> Result<()> {
+        self.info.space.get().health()
+    }
+
+    /// The address of the GPU's page of built-in code. The first call installs the trap handler,
+    /// without which a wave that fails would halt and tell nobody.
+    pub fn code_page(&self) -> Result<u64> {
+        let (space, chip) = (self.info.space.get(), self.info.node.chip);
+        let _lock = PROCESS.lock();
+        if space.code_page.load(Relaxed) == 0 {
+            let page = Allocation::new(self.info.space, PAGE_BYTES, flags::CONTROL)?;
+            let invalidation = CodeCacheInvalidation::new(chip);
+            let pieces = [
+                (0, chip.trap_handler()),
+                (BARRIER_INIT_OFFSET, chip.barrier_init().map_or(&[][..], |kernel| kernel.image())),
+                (BLIT_OFFSET, chip.blit().image()),
+                (INVALIDATION_OFFSET, invalidation.words().as_bytes()),
+            ];
+            // SAFETY: the page is mapped on the host, and nothing else uses it yet.
+            let bytes = unsafe { &mut *page.as_ptr::<[u8; PAGE_BYTES]>() };
+            for (offset, piece) in pieces {
+                bytes
+                    .iter_mut()
+                    .skip(offset as usize)
+                    .zip(piece)
+                    .for_each(|(to, from)| *to = *from);
+            }
+            let request = SetTrapHandler {
+                tba_addr: page.address(),
+                tma_addr: page.address() + TRAP_DATA_OFFSET,
+                gpu_id: space.gpu_id(),
+                ..Default::default()
+            };
+            // SAFETY: the page is kept for as long as the process lives.
+            unsafe { driver::call(request) }?;
+            space.code_page.store(page.keep(), Relaxed);
+        }
+        Ok(space.code_page.load(Relaxed))
+    }
+
+    /// See [`Gpu::barrier_init_kernel`](super::Gpu::barrier_init_kernel).
+    pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
+        let address = self.code_page()? + BARRIER_INIT_OFFSET;
+        Ok(self.info.node.chip.barrier_init().map(|kernel| kernel.object_at(address)))
+    }
+
+    pub fn read_clocks(&self) -> Result<ClockPair> {
+        let request = GetClockCounters { gpu_id: self.info.driver_id, ..Default::default() };
+        // SAFETY: the request holds no address.
+        let counters = unsafe { driver::call(request) }?;
+        // The driver's "system" clock is the runtime's, plus the time spent suspended.
+        let nanos = counters.system_clock_counter.saturating_sub(driver::os().time_suspended());
+        Ok(ClockPair { ticks: counters.gpu_clock_counter, nanos })
+    }
+
+    /// Takes the first reading of the clocks. The longer the span between readings, the better the
+    /// counter's rate is known.
+    pub fn start_clock(&self) -> Result<()> {
+        let mut clock = self.clock.lock(PLATFORM);
+        if clock.is_empty() {
+            clock.record(self.read_clocks()?);
+        }
+        Ok(())
+    }
+
+    /// Whether [`Gpus::prepare`] has been called for it.
+    pub fn has_had_work(&self) -> bool {
+        !self.clock.lock(PLATFORM).is_empty()
+    }
+
+    /// Two readings of the GPU's counter, on the runtime's clock.
+    pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
+        let mut clock = self.clock.lock(PLATFORM);
+        if clock.is_stale_for(ticks.end) {
+            clock.record(self.read_clocks()?);
+        }
+        Ok(clock.nanos(ticks.start)..clock.nanos(ticks.end))
+    }
+}
+
+impl Part<Device> {
+    /// The queue for the runtime's own packets, which the first call creates.
+    pub fn utility_queue(&self, gpus: &Part<Gpus>) -> Result<QueuePin> {
+        let mut utility = self.utility.lock(PLATFORM);
+        let queue = match &*utility {
+            Some(queue) => queue,
+            None => {
+                let options = QueueOptions::with_size(*RING_SIZES.start());
+                utility.insert(ManuallyDrop::new(gpus.create_queue(self, &options)?))
+            }
+        };
+        Ok((**queue).clone())
+    }
+}

@@ -1,0 +1,326 @@
+//! What the driver keeps for a whole process, and so what every runtime in it shares.
+//!
+//! The driver ties a GPU's address space to the first render descriptor that it is shown, and
+//! never takes back the event page. These are therefore opened once and kept. A forked child
+//! starts afresh: the driver does not serve it through its parent's descriptors.
+
+pub(super) use crate::runtime::os::{Backing, DeviceNode, errno, gpu_driver as os};
+
+use super::diagnosis::{Diagnosis, Refusal};
+use super::uapi::{self, AcquireVm, GetVersion, Request, SetMemoryPolicy};
+use crate::amdgpu::PAGE_BYTES;
+use crate::{Error, log};
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
+use errno::Errno;
+
+/// The most GPUs, or partitions of GPUs, that a process can use.
+pub const MAX_GPUS: usize = 64;
+
+/// The oldest interface with event ages, which came with Linux 6.5.
+pub(super) const OLDEST_MINOR_VERSION: u32 = 14;
+
+/// Fields are written with [`Process::lock`] held, and read by runtimes that have taken it
+/// since, so relaxed accesses do.
+pub(super) struct Process {
+    /// The id of the process that holds the lock, or 0.
+    holder: AtomicU32,
+    /// The id of the process that the other fields describe, or 0.
+    owner: AtomicU32,
+    kfd: AtomicI32,
+    pub minor_version: AtomicU32,
+    pub reports_exceptions: AtomicBool,
+    pub event_page: AtomicU64,
+    pub event_page_handle: AtomicU64,
+    /// The [`GpuSet`] that the event page is mapped on.
+    pub event_page_gpus: AtomicU64,
+    last_refusal: AtomicU32,
+    spaces: [AddressSpace; MAX_GPUS],
+}
+
+/// The process's address space on one GPU.
+pub(super) struct AddressSpace {
+    /// The driver's name for the GPU, or 0 in an unused entry.
+    gpu_id: AtomicU32,
+    render_node: AtomicI32,
+    has_memory_policy: AtomicBool,
+    /// The address of the doorbell pages, or 0.
+    pub doorbells: AtomicU64,
+    /// The address of the page of built-in code, or 0.
+    pub code_page: AtomicU64,
+    /// The code of the [`Error`] after which the driver runs no more of this process's work.
+    pub fault: AtomicU8,
+}
+
+/// The process's one [`Process`], which a library that is unloaded and loaded again finds again.
+pub(super) static PROCESS: Lasting = Lasting(AtomicPtr::new(core::ptr::null_mut()));
+
+pub(super) struct Lasting(AtomicPtr<Process>);
+
+impl core::ops::Deref for Lasting {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        // Relaxed: the pages are zeros, or were written under the lock that is in them.
+        let found = self.0.load(Relaxed);
+        // SAFETY: the pointer is to a `Process` that lasts as long as this library does.
+        unsafe { found.as_ref() }.unwrap_or_else(|| self.find())
+    }
+}
+
+impl Lasting {
+    #[cold]
+    fn find(&self) -> &Process {
+        // SAFETY: every field is an atomic, for which zero is valid.
+        static OWN: Process = unsafe { core::mem::zeroed() };
+        let name = format_args!("aqlite-{}-{}", env!("CARGO_PKG_VERSION"), size_of::<Process>());
+        let lasting = os().lasting_memory(name, size_of::<Process>());
+        let found = lasting.map_or(core::ptr::from_ref(&OWN).cast_mut(), |it| it.as_ptr().cast());
+        let first = self.0.compare_exchange(core::ptr::null_mut(), found, Relaxed, Relaxed);
+        // SAFETY: memory of this name is zeros, or is a `Process` that this same code has written.
+        unsafe { &*first.err().unwrap_or(found) }
+    }
+}
+
+/// Proof that/// Proof that the process's state is locked.
+pub(super) struct ProcessLock(());
+
+impl Drop for ProcessLock {
+    fn drop(&mut self) {
+        // Release: pairs with the next holder's Acquire.
+        PROCESS.holder.store(0, Release);
+    }
+}
+
+pub(super) fn process_id() -> u32 {
+    os().process_id()
+}
+
+/// A device file that is closed when dropped.
+pub(super) struct File(c_int);
+
+impl File {
+    pub fn open(node: DeviceNode) -> Result<Self, Errno> {
+        os().open(node).map(Self)
+    }
+
+    fn keep(self) -> c_int {
+        core::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: `open` returned the descriptor, and this is its only owner.
+        unsafe { os().close(self.0) };
+    }
+}
+
+/// Makes an ioctl, again for as long as a signal interrupts it.
+///
+/// # Safety
+/// `argument` must be what the request expects, and so must every address in it.
+pub(super) unsafe fn ioctl(file: c_int, number: u32, argument: *mut c_void) -> Result<(), Refusal> {
+    // SAFETY: this function's contract makes the argument fit the request.
+    while let Err(errno) = unsafe { os().ioctl(file, number, argument) } {
+        if errno != errno::EINTR && errno != errno::EAGAIN {
+            let refusal = Refusal { request: number as u16, errno: errno as u16 };
+            let packed = u32::from(refusal.request) << 16 | u32::from(refusal.errno);
+            PROCESS.last_refusal.store(packed, Relaxed);
+            return Err(refusal);
+        }
+    }
+    Ok(())
+}
+
+/// Makes a request of `/dev/kfd`, and returns the argument as the driver left it.
+///
+/// # Safety
+/// Every address in `request` must be valid for what the driver does with it, for as long as
+/// it does so.
+pub(super) unsafe fn call<R: Request>(request: R) -> Result<R, Refusal> {
+    // SAFETY: the two contracts are the same.
+    unsafe { call_on(PROCESS.kfd(), request) }
+}
+
+/// The same for any device file.
+///
+/// # Safety
+/// As for [`call`].
+pub(super) unsafe fn call_on<R: Request>(file: c_int, mut request: R) -> Result<R, Refusal> {
+    // SAFETY: the number belongs to the type, and the contract covers the addresses in it.
+    unsafe { ioctl(file, R::NUMBER, (&raw mut request).cast()) }.map(|()| request)
+}
+
+/// Gives something back to the driver. That can need memory for page tables or time to preempt,
+/// and no caller can act on a failure, so it gets a second try and is then logged. Returns whether
+/// it worked.
+///
+/// # Safety
+/// As for [`call`].
+pub(super) unsafe fn release<R: Request>(mut request: R) -> bool {
+    let argument = (&raw mut request).cast();
+    // SAFETY: the number belongs to the type, and the contract covers the addresses in it.
+    let attempt = || unsafe { ioctl(PROCESS.kfd(), R::NUMBER, argument) };
+    let result = attempt().or_else(|_| attempt());
+    result.inspect_err(|refusal| log!(Error, "{refusal} twice, and keeps what it holds")).is_ok()
+}
+
+/// The last call that the driver refused in this process, which explains an [`Error::Driver`].
+pub fn last_refusal() -> Option<Refusal> {
+    let packed = PROCESS.last_refusal.load(Relaxed);
+    (packed != 0).then_some(Refusal { request: (packed >> 16) as u16, errno: packed as u16 })
+}
+
+impl Process {
+    /// Takes the lock, which is held only while a GPU is set up. A lock that names another
+    /// process was held across a fork, by a thread that this process does not have.
+    pub fn lock(&self) -> ProcessLock {
+        let me = process_id();
+        // Acquire: pairs with the last holder's Release.
+        while self.holder.swap(me, Acquire) == me {
+            crate::runtime::os::sleep(100_000);
+        }
+        ProcessLock(())
+    }
+
+    pub fn kfd(&self) -> c_int {
+        self.kfd.load(Relaxed)
+    }
+
+    /// Opens the driver, unless this process has already.
+    pub fn open(&self, _: &ProcessLock) -> Result<(), Diagnosis> {
+        if self.owner.load(Relaxed) == process_id() {
+            return Ok(());
+        }
+        let kfd = File::open(DeviceNode::Kfd).map_err(Diagnosis::of_kfd)?;
+        if os().page_size() != PAGE_BYTES {
+            return Err(Diagnosis::PageSize { bytes: os().page_size() });
+        }
+        let mut version = GetVersion::default();
+        // SAFETY: the argument has the request's type and holds no address.
+        unsafe { ioctl(kfd.0, GetVersion::NUMBER, (&raw mut version).cast()) }?;
+        let (major, minor) = (version.major_version, version.minor_version);
+        if major != 1 || minor < OLDEST_MINOR_VERSION {
+            return Err(Diagnosis::OldDriver { major, minor });
+        }
+        // A parent's descriptors stay open: the child may have reused their numbers.
+        self.reports_exceptions.store(false, Relaxed);
+        self.event_page.store(0, Relaxed);
+        for space in &self.spaces {
+            space.gpu_id.store(0, Relaxed);
+        }
+        self.minor_version.store(minor, Relaxed);
+        self.kfd.store(kfd.keep(), Relaxed);
+        self.owner.store(process_id(), Relaxed);
+        Ok(())
+    }
+
+    /// The GPU's address space, if this process has acquired it.
+    pub fn find(&self, gpu_id: u32) -> Option<SpaceId> {
+        let found = self.spaces.iter().position(|space| space.gpu_id() == gpu_id);
+        found.map(|index| SpaceId(index as u8))
+    }
+
+    /// The GPU's address space, ready for queues. It is acquired through `render_node` if this is
+    /// its first use.
+    pub fn acquire(
+        &self,
+        _: &ProcessLock,
+        gpu_id: u32,
+        render_node: File,
+    ) -> Result<SpaceId, Diagnosis> {
+        let id = self.find(gpu_id).map_or_else(|| self.acquire_anew(gpu_id, render_node), Ok)?;
+        id.get().set_memory_policy()?;
+        Ok(id)
+    }
+
+    fn acquire_anew(&self, gpu_id: u32, render_node: File) -> Result<SpaceId, Diagnosis> {
+        let id = self.find(0).ok_or(Diagnosis::TooManyGpus)?;
+        // SAFETY: the request holds no address.
+        match unsafe { call(AcquireVm { drm_fd: render_node.0 as u32, gpu_id }) } {
+            Err(refusal) if c_int::from(refusal.errno) == errno::EBUSY => Err(Diagnosis::Claimed),
+            result => result.map_err(Diagnosis::from),
+        }?;
+        let space = id.get();
+        space.render_node.store(render_node.keep(), Relaxed);
+        space.has_memory_policy.store(false, Relaxed);
+        space.doorbells.store(0, Relaxed);
+        space.code_page.store(0, Relaxed);
+        space.fault.store(0, Relaxed);
+        space.gpu_id.store(gpu_id, Relaxed);
+        Ok(id)
+    }
+}
+
+impl AddressSpace {
+    pub fn gpu_id(&self) -> u32 {
+        self.gpu_id.load(Relaxed)
+    }
+
+    pub fn render_node(&self) -> c_int {
+        self.render_node.load(Relaxed)
+    }
+
+    /// From gfx10 on, this is the only call in which current kernels allow unaligned access and
+    /// place the group and private apertures. The policies are ROCr's, and only gfx7 and gfx8 read
+    /// them or the alternate aperture.
+    fn set_memory_policy(&self) -> Result<(), Refusal> {
+        if !self.has_memory_policy.load(Relaxed) {
+            let request = SetMemoryPolicy {
+                gpu_id: self.gpu_id(),
+                default_policy: uapi::KFD_IOC_CACHE_POLICY_NONCOHERENT,
+                alternate_policy: uapi::KFD_IOC_CACHE_POLICY_COHERENT,
+                ..Default::default()
+            };
+            // SAFETY: the request's one range of addresses is empty.
+            unsafe { call(request) }?;
+            self.has_memory_policy.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Fails once the driver has stopped running this process's work on the GPU.
+    pub fn health(&self) -> Result<(), Error> {
+        Error::from_code(self.fault.load(Relaxed)).map_or(Ok(()), Err)
+    }
+}
+
+/// Names an [`AddressSpace`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct SpaceId(u8);
+
+impl SpaceId {
+    pub fn get(self) -> &'static AddressSpace {
+        &PROCESS.spaces[usize::from(self.0) % MAX_GPUS]
+    }
+}
+
+/// A set of GPUs, one bit for each [`SpaceId`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct GpuSet(pub u64);
+
+impl From<SpaceId> for GpuSet {
+    fn from(id: SpaceId) -> Self {
+        Self(1 << id.0)
+    }
+}
+
+impl GpuSet {
+    pub fn contains(self, id: SpaceId) -> bool {
+        self.0 >> id.0 & 1 != 0
+    }
+
+    pub fn with(self, other: impl Into<Self>) -> Self {
+        Self(self.0 | other.into().0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = SpaceId> {
+        (0..MAX_GPUS as u8).map(SpaceId).filter(move |&id| self.contains(id))
+    }
+}

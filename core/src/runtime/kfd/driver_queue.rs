@@ -1,0 +1,129 @@
+//! A queue as the driver knows it, AQL or SDMA, and its doorbell register.
+
+use super::allocation::Allocation;
+use super::driver::{self, PROCESS, SpaceId, errno};
+use super::uapi::{self, AllocQueueGws, CreateQueue, DestroyQueue, SetCuMask, UpdateQueue};
+use crate::{Error, MmioDoorbell, Result};
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// The size of a process's doorbell registers on one GPU.
+const DOORBELL_BYTES: u64 = 8192;
+
+/// A queue on the hardware. The buffers that it names must outlive it.
+pub(super) struct DriverQueue {
+    id: u32,
+    ring_address: u64,
+    ring_bytes: u32,
+    /// The address of its 64-bit doorbell register.
+    pub doorbell: u64,
+    /// The process that can destroy it, or 0 once that has been tried.
+    process: u32,
+    is_destroyed: bool,
+}
+
+impl DriverQueue {
+    /// Creates a queue on `ring`. `request` supplies what differs between kinds of queue.
+    ///
+    /// # Safety
+    /// Every buffer named must be mapped on `gpu`, and live until the queue is destroyed.
+    pub unsafe fn create(gpu: SpaceId, ring: &Allocation, request: CreateQueue) -> Result<Self> {
+        let space = gpu.get();
+        space.health()?;
+        let request = CreateQueue {
+            ring_base_address: ring.address(),
+            ring_size: ring.len() as u32,
+            gpu_id: space.gpu_id(),
+            queue_percentage: uapi::KFD_MAX_QUEUE_PERCENTAGE,
+            ..request
+        };
+        // SAFETY: the caller vouches for the buffers.
+        let answer = unsafe { driver::call(request) }?;
+        let mut queue = Self {
+            id: answer.queue_id,
+            ring_address: request.ring_base_address,
+            ring_bytes: request.ring_size,
+            doorbell: 0,
+            process: driver::process_id(),
+            is_destroyed: false,
+        };
+
+        let within = answer.doorbell_offset % DOORBELL_BYTES;
+        let _lock = PROCESS.lock();
+        if space.doorbells.load(Relaxed) == 0 {
+            let offset = answer.doorbell_offset - within;
+            let registers = Allocation::doorbells(gpu, DOORBELL_BYTES as usize, offset)?;
+            space.doorbells.store(registers.keep(), Relaxed);
+        }
+        queue.doorbell = space.doorbells.load(Relaxed) + within;
+        Ok(queue)
+    }
+
+    pub fn doorbell(&self) -> MmioDoorbell {
+        let register = core::ptr::with_exposed_provenance_mut(self.doorbell as usize);
+        // SAFETY: the registers stay mapped, at an address that is not 0, until the process ends.
+        unsafe { MmioDoorbell::new(NonNull::new_unchecked(register)) }
+    }
+
+    /// Sets the priority, from 0 to 15, and puts the queue on or takes it off the hardware.
+    pub fn update(&self, priority: u32, running: bool) -> Result<()> {
+        let request = UpdateQueue {
+            ring_base_address: self.ring_address,
+            queue_id: self.id,
+            ring_size: self.ring_bytes,
+            queue_percentage: if running { uapi::KFD_MAX_QUEUE_PERCENTAGE } else { 0 },
+            queue_priority: priority,
+        };
+        // SAFETY: the ring is the one that the queue already has.
+        unsafe { driver::call(request) }?;
+        Ok(())
+    }
+
+    pub fn set_cu_mask(&self, mask: &[u32]) -> Result<()> {
+        let request = SetCuMask {
+            queue_id: self.id,
+            num_cu_mask: mask.len() as u32 * 32,
+            cu_mask_ptr: mask.as_ptr().expose_provenance() as u64,
+        };
+        // SAFETY: the mask has as many bits as the request says.
+        unsafe { driver::call(request) }?;
+        Ok(())
+    }
+
+    /// Claims or gives up the GPU's hardware barriers, which one queue of a process can hold.
+    pub fn hold_global_barriers(&self, hold: bool) -> Result<()> {
+        let request =
+            AllocQueueGws { queue_id: self.id, num_gws: hold.into(), ..Default::default() };
+        // SAFETY: the request holds no address.
+        match unsafe { driver::call(request) } {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(match refusal.errno.into() {
+                errno::EBUSY => Error::AlreadyClaimed,
+                errno::ENODEV => Error::Unsupported,
+                _ => refusal.into(),
+            }),
+        }
+    }
+
+    /// Stops the queue and its waves. Returns whether the driver has; if not, the GPU may still
+    /// use the queue's buffers, and they must be kept.
+    pub fn destroy(&mut self) -> bool {
+        let request = DestroyQueue { queue_id: self.id, pad: 0 };
+        // SAFETY: the request holds no address.
+        let is_gone = |_| match unsafe { driver::call(request) } {
+            Ok(_) => true,
+            // The GPU hangs or is being reset. The driver has freed the id all the same, and may
+            // already have given it to another queue, so there must be no second try.
+            Err(refusal) => matches!(refusal.errno.into(), errno::ETIME | errno::EIO),
+        };
+        self.is_destroyed |=
+            core::mem::take(&mut self.process) == driver::process_id() && (0..2).any(is_gone);
+        self.is_destroyed
+    }
+}
+
+impl Drop for DriverQueue {
+    fn drop(&mut self) {
+        self.destroy();
+    }
+}

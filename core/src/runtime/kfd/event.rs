@@ -1,0 +1,95 @@
+//! The driver's events: what interrupts and faults fire, and what a thread can sleep on.
+
+use super::allocation::{self, Allocation, flags};
+use super::driver::{self, GpuSet, PROCESS, ProcessLock, SpaceId};
+use super::uapi::{self, CreateEvent, DestroyEvent, EventData, SetEvent, WaitEvents};
+use crate::abi::AmdSignal;
+use crate::{Error, Result};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// An event. A signal event resets itself. A fault event stays set, since it has no age by which
+/// a firing between two waits could be told.
+pub(super) struct Event {
+    id: u32,
+    process: u32,
+}
+
+impl Event {
+    /// Creates an event of one of the `KFD_IOC_EVENT` kinds. The event page must be installed.
+    pub fn new(kind: u32) -> Result<Self> {
+        Self::create(kind, 0)
+    }
+
+    fn create(event_type: u32, event_page_offset: u64) -> Result<Self> {
+        let auto_reset = u32::from(event_type == uapi::KFD_IOC_EVENT_SIGNAL);
+        let request =
+            CreateEvent { event_page_offset, event_type, auto_reset, ..Default::default() };
+        // SAFETY: the request holds no address.
+        let answer = unsafe { driver::call(request) }?;
+        Ok(Self { id: answer.event_id, process: driver::process_id() })
+    }
+
+    /// Creates a signal event, after making sure that the process has its page of mailboxes
+    /// and that all of `gpus` can write to it.
+    pub fn first(_: &ProcessLock, owner: SpaceId, gpus: GpuSet) -> Result<Self> {
+        let event = if PROCESS.event_page.load(Relaxed) == 0 {
+            let bytes = uapi::KFD_SIGNAL_EVENT_LIMIT * size_of::<u64>();
+            let page = Allocation::new(owner, bytes, flags::HOST | flags::UNCACHED)?;
+            // The first event names the page by its handle.
+            let event = Self::create(uapi::KFD_IOC_EVENT_SIGNAL, page.handle())?;
+            PROCESS.event_page_handle.store(page.handle(), Relaxed);
+            PROCESS.event_page_gpus.store(page.mapped().0, Relaxed);
+            PROCESS.event_page.store(page.keep(), Relaxed);
+            event
+        } else {
+            Self::new(uapi::KFD_IOC_EVENT_SIGNAL)?
+        };
+        allocation::map(PROCESS.event_page_handle.load(Relaxed), &PROCESS.event_page_gpus, gpus)?;
+        Ok(event)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Fires a signal event from the host.
+    pub fn fire(&self) {
+        // SAFETY: the request holds no address.
+        unsafe { driver::release(SetEvent { event_id: self.id, pad: 0 }) };
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.process == driver::process_id() {
+            // SAFETY: the request holds no address.
+            unsafe { driver::release(DestroyEvent { event_id: self.id, pad: 0 }) };
+        }
+    }
+}
+
+/// Makes a device that changes `signal` fire the signal event `id`.
+pub(super) fn set_mailbox(signal: &AmdSignal, id: u32) {
+    // Relaxed: whatever shows the signal to a device publishes these.
+    let mailbox = PROCESS.event_page.load(Relaxed) + u64::from(id) * size_of::<u64>() as u64;
+    signal.event_id.store(id, Relaxed);
+    signal.event_mailbox.store(mailbox, Relaxed);
+}
+
+/// Looks for events that are set, or have an age other than the one in their entry, and sleeps
+/// until there is one; `u32::MAX` is no timeout. The entries of those that fired get their new age
+/// or their exception.
+pub(super) fn wait_for_any(entries: &mut [EventData], timeout_ms: u32) -> Result<()> {
+    let request = WaitEvents {
+        events_ptr: entries.as_mut_ptr().expose_provenance() as u64,
+        num_events: entries.len() as u32,
+        wait_for_all: 0,
+        timeout: timeout_ms,
+        wait_result: 0,
+    };
+    // SAFETY: the array holds as many entries as the request says.
+    match unsafe { driver::call(request) }?.wait_result {
+        uapi::KFD_IOC_WAIT_RESULT_COMPLETE | uapi::KFD_IOC_WAIT_RESULT_TIMEOUT => Ok(()),
+        _ => Err(Error::Driver),
+    }
+}

@@ -1,0 +1,138 @@
+//! The public handle to a GPU.
+
+use super::device::{Device, INVALIDATION_OFFSET};
+use super::diagnosis::Diagnosis;
+use super::discovery::GpuInfo;
+use super::driver;
+use super::gpus::Gpus;
+use super::queue::RING_SIZES;
+use super::uapi::AvailableMemory;
+use crate::Result;
+use crate::abi::{FenceScope, KernelObject, QueueType};
+use crate::amdgpu::CodeCacheInvalidation;
+use crate::runtime::part::{Part, Shared};
+use crate::runtime::state::StateRef;
+use crate::runtime::{Condition, Queue, QueueOptions, Runtime, Wait};
+use core::fmt;
+use core::ops::{Range, RangeInclusive};
+
+/// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(super) gpus: Shared<Gpus>,
+    pub(super) device: Shared<Device>,
+    /// Last, since the GPUs refer to the runtime.
+    pub(crate) state: StateRef,
+}
+
+impl Runtime {
+    /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
+    /// looks for them, and starts no thread.
+    pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
+        let slot = &self.state.gpus;
+        if slot.get().is_none() {
+            slot.search();
+        }
+        slot.get().into_iter().flat_map(move |gpus| {
+            gpus.devices.iter().map(move |device| Gpu {
+                gpus: Part::share(gpus),
+                device: device.share(),
+                state: self.state.clone(),
+            })
+        })
+    }
+
+    /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
+    pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
+        self.state.gpus.search().into_iter()
+    }
+}
+
+impl Gpu {
+    /// The sizes that a queue's ring can have, in packets: the powers of two in this range.
+    pub const RING_SIZES: RangeInclusive<u32> = RING_SIZES;
+
+    /// What the GPU is.
+    pub fn info(&self) -> &GpuInfo {
+        &self.device.info
+    }
+
+    /// Whether this GPU can be given access to the VRAM of `owner`.
+    pub fn can_reach(&self, owner: &Gpu) -> bool {
+        self.info().peers.with(self.info().space).contains(owner.info().space)
+    }
+
+    /// The VRAM that the driver would still let this process allocate, in bytes.
+    pub fn available_vram(&self) -> Result<u64> {
+        let request = AvailableMemory { gpu_id: self.info().driver_id, ..Default::default() };
+        // SAFETY: the request holds no address.
+        Ok(unsafe { driver::call(request) }?.available)
+    }
+
+    /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
+    pub fn timestamp_hz(&self) -> Result<u64> {
+        Ok(self.info().timestamp_hz)
+    }
+
+    /// Creates a queue with the default options.
+    pub fn queue(&self) -> Result<Queue> {
+        let size = QueueOptions::new().size.min(self.state.config.max_queue_size);
+        self.queue_with(&QueueOptions::with_size(size))
+    }
+
+    /// Creates a queue. The first one starts the thread that takes the GPUs' interrupts.
+    ///
+    /// A process can have one cooperative queue on each GPU. Asking again gives another handle to
+    /// it, whatever the other options say, unless it has stopped. If an intercept queue wraps it,
+    /// or a stream created with `cooperative` set has it, the answer is
+    /// [`AlreadyClaimed`](crate::runtime::Error::AlreadyClaimed). Giving it to `stream_on` leaves it shared.
+    pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
+        match options.queue_type {
+            QueueType::Cooperative => self.cooperative_queue(options),
+            _ => self.own_queue(options),
+        }
+    }
+
+    /// A queue that nobody else is given.
+    pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
+        let queue = self.gpus.create_queue(&self.device, options).map(Queue::new);
+        #[cfg(feature = "probe")]
+        let queue = self.watched(queue?);
+        queue
+    }
+
+    /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].
+    pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
+        self.device.host_time(ticks)
+    }
+
+    /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call
+    /// it after placing code, before any queue runs it. The first call creates a queue.
+    pub fn invalidate_code_caches(&self) -> Result<()> {
+        let device = &self.device;
+        let queue = device.utility_queue(&self.gpus)?;
+        let done = self.gpus.signals.create_internal(1)?;
+        let commands = CodeCacheInvalidation::new(device.info.node.chip);
+        let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);
+        let packet =
+            packet.fences(FenceScope::System, FenceScope::System).completion(done.get().handle());
+        // SAFETY: the commands stay for as long as the process, and the signal until it is done.
+        unsafe { queue.queue.submit(&[packet.into()], Wait::FOREVER) }?;
+        // The GPU may write the signal until this wait ends, so nothing else may end it.
+        let ended = || done.until(Condition::Equal, 0).test();
+        done.wait_on(Wait::FOREVER, &mut || ended().is_some())?;
+        ended().transpose().map(drop)
+    }
+
+    /// The kernel that sets the hardware barrier, ready to dispatch, on a chip that needs it before
+    /// each cooperative launch.
+    pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
+        self.device.barrier_init_kernel()
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Gpu({} at node {})", self.info().node.chip, self.info().node_number)
+    }
+}

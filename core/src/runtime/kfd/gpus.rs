@@ -1,0 +1,308 @@
+//! What a runtime has once it has found GPUs, from the search to the end.
+//!
+//! The GPUs are a group of parts of their own, in storage that is mapped only if there are any. The
+//! runtime's [`GpuService`] keeps that group.
+
+use super::allocation::{Addresses, Allocation, flags};
+use super::device::Device;
+use super::diagnosis::Diagnosis;
+use super::discovery::{Diagnoses, Findings, GpuInfo};
+use super::driver::{self, GpuSet, MAX_GPUS, PROCESS, ProcessLock};
+use super::interrupt_thread::InterruptThread;
+use super::queue::GpuQueue;
+use super::settings::Settings;
+use super::shared_signals::SharedSignals;
+use super::uapi::{self, RuntimeEnable};
+use crate::abi::KernelObject;
+use crate::amdgpu::{Capabilities, INTERRUPT_LINES, PAGE_BYTES};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use crate::host::Key;
+use crate::runtime::Config;
+use crate::runtime::copy::Copies;
+use crate::runtime::executable::KernelName;
+use crate::runtime::memory::{Allocations, Mapping};
+use crate::runtime::os::PLATFORM;
+use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::queue::Queues;
+use crate::runtime::services::{Run, Service, ServiceKind};
+use crate::runtime::signal::{Devices, SignalSlab};
+use crate::runtime::slab::Slab;
+use crate::runtime::storage::{Array, Size, Storage, Zeroable};
+use crate::sync::Mutex;
+use crate::{Error, Result, Signal, log};
+use core::ffi::CStr;
+
+/// A runtime's GPUs, which it looks for when it is first asked, and their interrupt thread.
+pub(crate) struct GpuService {
+    config: Config,
+    signals: Link<SignalSlab>,
+    queues: Link<Queues>,
+    copies: Link<Copies>,
+    allocations: Link<Allocations>,
+    /// Set even if the GPUs cannot be used, since signals may refer to them by then.
+    gpus: spin::Once<Shared<Gpus>>,
+    is_usable: spin::Once,
+    /// `None` before the search.
+    diagnoses: Mutex<Option<Diagnoses>>,
+}
+
+pub(super) struct Gpus {
+    pub config: Config,
+    pub settings: Settings,
+    pub signals: Link<SignalSlab>,
+    pub queues: Link<Queues>,
+    service: Link<GpuService>,
+    pub copies: Link<Copies>,
+    allocations: Link<Allocations>,
+    pub devices: heapless::Vec<Link<Device>, MAX_GPUS>,
+    pub all: GpuSet,
+    pub gpu_queues: Slab<GpuQueue>,
+    /// For each slot of the runtime's queue table, the key of its GPU queue or 0.
+    pub queue_keys: Array<AtomicU64>,
+    /// For each slot, a soft queue's `amd_queue_t`, pinned so that kernels can enqueue.
+    soft_records: Array<SoftRecord>,
+    /// The slots from here on have never been used.
+    pub used_slots: AtomicU32,
+    pub next_ring_number: AtomicU32,
+    pub shared_signals: SharedSignals,
+    pub interrupts: InterruptThread,
+    /// A page for each slot's `amd_queue_t`. The driver's buffer replaces it, which the runtime's
+    /// own memory may not allow.
+    records: Mapping,
+}
+
+struct SoftRecord(Mutex<Pinned>);
+
+/// An `Option` whose zeroed form is known to be `None`.
+#[repr(u8)]
+enum Pinned {
+    No = 0,
+    Yes(#[allow(dead_code, reason = "held for its drop")] Allocation) = 1,
+}
+
+// SAFETY: zero is an unlocked mutex, and `Pinned::No`.
+unsafe impl Zeroable for SoftRecord {}
+
+impl GpuService {
+    pub fn new(
+        config: &Config,
+        signals: Link<SignalSlab>,
+        queues: Link<Queues>,
+        copies: Link<Copies>,
+        allocations: Link<Allocations>,
+    ) -> Self {
+        let (gpus, is_usable, diagnoses) = (spin::Once::new(), spin::Once::new(), Mutex::new(None));
+        Self { config: *config, signals, queues, copies, allocations, gpus, is_usable, diagnoses }
+    }
+
+    /// The GPUs, if a search has found any.
+    pub(super) fn get(&self) -> Option<&Part<Gpus>> {
+        self.is_usable.get().and(self.gpus.get()).map(|gpus| &**gpus)
+    }
+}
+
+impl Part<GpuService> {
+    /// Looks for GPUs unless that has been done, and returns why any are missing.
+    pub(super) fn search(&self) -> Diagnoses {
+        let search = || {
+            let (lock, mut diagnoses) = (PROCESS.lock(), Diagnoses::new());
+            let found = PROCESS.open(&lock).and_then(|()| self.find(&lock, &mut diagnoses));
+            _ = found.map_err(|diagnosis| diagnoses.push(diagnosis));
+            diagnoses
+        };
+        self.diagnoses.lock(PLATFORM).get_or_insert_with(search).clone()
+    }
+
+    /// Not inlined, so that a machine with no driver is spared its stack.
+    #[inline(never)]
+    fn find(&self, lock: &ProcessLock, diagnoses: &mut Diagnoses) -> Result<(), Diagnosis> {
+        let mut findings = Findings { gpus: heapless::Vec::new(), diagnoses };
+        findings.search(lock);
+        if findings.gpus.is_empty() {
+            return Ok(());
+        }
+        enable_exceptions(lock, &findings.gpus)?;
+        self.create(lock, &findings.gpus).map_err(|cause| match (cause, driver::last_refusal()) {
+            (Error::Driver, Some(refusal)) => Diagnosis::Refused(refusal),
+            _ => Diagnosis::Failed(cause),
+        })
+    }
+
+    fn create(&self, lock: &ProcessLock, found: &[GpuInfo]) -> Result<()> {
+        let all = found.iter().fold(GpuSet::default(), |all, gpu| all.with(gpu.space));
+        let owner = found.first().ok_or(Error::Unsupported)?.space;
+        let (config, settings) = (self.config, Settings::from_environment());
+        let slots = config.queues as usize;
+        let marks = self.signals.memory().len() / size_of::<Signal>() / INTERRUPT_LINES + 1;
+        let parts = found
+            .iter()
+            .fold(Group::SIZE + Part::<Gpus>::SIZE, |size, _| size + Part::<Device>::SIZE);
+        let tables = Slab::<GpuQueue>::size(slots) + Size::array::<SoftRecord>(slots);
+        let words = Size::array::<AtomicU64>(slots) + Size::array::<AtomicU64>(marks);
+        let storage = &mut Storage::new(config.memory, parts + tables + words)?;
+        let (mut group, mut devices) = (Group::new(storage)?, heapless::Vec::new());
+        for (index, info) in (0..).zip(found) {
+            let device = group.add(storage, Device::new(index, info, &settings, &self.signals)?)?;
+            // SAFETY: the link goes into a later part of the group.
+            _ = devices.push(unsafe { device.link() });
+        }
+        // SAFETY: the service keeps the GPUs, and is a later part than the others.
+        let (signals, queues, copies, allocations, service) = unsafe {
+            (
+                self.signals.link(),
+                self.queues.link(),
+                self.copies.link(),
+                self.allocations.link(),
+                self.link(),
+            )
+        };
+        let gpus = Gpus {
+            config,
+            settings,
+            signals,
+            queues,
+            service,
+            copies,
+            allocations,
+            devices,
+            all,
+            gpu_queues: Slab::new(storage, slots)?,
+            queue_keys: storage.zeroed(slots)?,
+            soft_records: storage.zeroed(slots)?,
+            used_slots: AtomicU32::new(0),
+            next_ring_number: AtomicU32::new(0),
+            shared_signals: SharedSignals::new(),
+            interrupts: InterruptThread::new(lock, owner, all, storage.zeroed(marks)?)?,
+            records: Mapping::sparse(driver::os().memory(), slots.saturating_mul(PAGE_BYTES))?,
+        };
+        let gpus = group.add(storage, gpus)?;
+        let gpus = self.gpus.call_once(|| gpus).unbound();
+        self.signals.attach(gpus)?;
+        // SAFETY: the mapping has a page for each queue, and outlives the queues on the GPUs.
+        unsafe { self.queues.set_device_records(gpus.records.base()) };
+        self.copies.attach(gpus);
+        self.is_usable.call_once(|| ());
+        Ok(())
+    }
+}
+
+impl Run for Part<GpuService> {
+    const NAME: &'static CStr = c"aqlite-gpu";
+
+    fn run(&self) {
+        while let Some(gpus) = self.get().filter(|gpus| !gpus.signals.services.is_stopping()) {
+            gpus.interrupts.answer_events(gpus, true);
+        }
+    }
+}
+
+impl Service for Part<GpuService> {
+    fn poll(&self) -> bool {
+        self.get().is_some_and(|gpus| gpus.interrupts.poll(gpus))
+    }
+
+    fn stop(&self) {
+        self.get().inspect(|gpus| gpus.interrupts.attention.fire());
+    }
+}
+
+impl Part<Gpus> {
+    /// The GPUs, for the earlier parts of the runtime that call them through a trait.
+    pub fn unbound(&self) -> &'static Self {
+        // SAFETY: the service keeps the GPUs until the runtime's last handle has gone. Of the parts
+        // that are dropped after them, only the signals could call, and `drop` detaches those.
+        unsafe { &*core::ptr::from_ref(self) }
+    }
+}
+
+impl Gpus {
+    pub fn allocations(&self) -> &Allocations {
+        &self.allocations
+    }
+
+    pub fn kernel_name(&self, kernel: KernelObject) -> Option<KernelName> {
+        KernelName::of(self.allocations(), kernel)
+    }
+
+    /// What must be in place before `device` is given work.
+    pub fn prepare(&self, device: &Device) -> Result<()> {
+        device.health()?;
+        device.start_clock()?;
+        self.signals.services.start_threads(ServiceKind::Gpus, &self.service, 1)
+    }
+}
+
+impl Drop for Gpus {
+    fn drop(&mut self) {
+        self.signals.devices.detach();
+        let slots = self.queue_keys.iter().zip(self.soft_records.iter());
+        for (key, record) in slots.take(self.used_slots.load(Relaxed) as usize) {
+            drop(self.gpu_queues.slots().remove(Key(key.load(Relaxed))));
+            *record.0.lock(PLATFORM) = Pinned::No;
+        }
+    }
+}
+
+/// Asks the driver to report queues' exceptions, which it does only if asked before the process's
+/// first queue. A GPU whose firmware cannot take part still reports bad packets.
+fn enable_exceptions(_: &ProcessLock, gpus: &[GpuInfo]) -> Result<(), Diagnosis> {
+    let is_able = |gpu: &GpuInfo| gpu.node.capabilities.contains(Capabilities::REPORTS_EXCEPTIONS);
+    for gpu in gpus.iter().filter(|gpu| !is_able(gpu)) {
+        log!(Warn, "the firmware of a {} cannot report a kernel's trap", gpu.node.chip);
+    }
+    if gpus.iter().any(is_able) && !PROCESS.reports_exceptions.load(Relaxed) {
+        let request = RuntimeEnable {
+            mode_mask: uapi::KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK,
+            ..Default::default()
+        };
+        // SAFETY: the request's one address is null.
+        unsafe { driver::call(request) }?;
+        PROCESS.reports_exceptions.store(true, Relaxed);
+    }
+    Ok(())
+}
+
+impl Devices for Part<Gpus> {
+    fn share(&self, index: u32, signal: &Signal, interrupts: bool) -> Result<()> {
+        self.shared_signals.share(self, index, signal, interrupts)
+    }
+
+    fn watch(&self, index: u32) {
+        if self.interrupts.lines.watch(index as usize) && !self.config.poll_mode {
+            self.interrupts.attention.fire();
+        }
+    }
+
+    fn notice_failure(&self) {
+        self.interrupts.search_for_failures();
+    }
+
+    fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
+        let record = self.soft_records.get(index as usize).ok_or(Error::InvalidQueue)?;
+        self.used_slots.fetch_max(index + 1, Relaxed);
+        // SAFETY: the runtime's pages stay mapped until after its GPUs are dropped.
+        let page = address.map(|address| unsafe { self.pin_in_place(address, PAGE_BYTES) });
+        *record.0.lock(PLATFORM) = page.transpose()?.map_or(Pinned::No, Pinned::Yes);
+        Ok(())
+    }
+
+    fn stop_transfers(&self) {
+        for device in &self.devices {
+            device.engines.lock(PLATFORM).halt(self, Error::ShutDown);
+        }
+    }
+}
+
+impl Gpus {
+    /// Shows every GPU whole pages of the runtime's own memory, at the host's address.
+    ///
+    /// # Safety
+    /// The pages stay mapped for as long as the result lives.
+    pub unsafe fn pin_in_place(&self, address: usize, len: usize) -> Result<Allocation> {
+        let owner = self.devices.first().ok_or(Error::Unsupported)?.info.space;
+        // SAFETY: the caller keeps the pages.
+        let pages =
+            unsafe { Allocation::pin(owner, address, len, Addresses::Untouched, flags::UNCACHED) }?;
+        pages.map(self.all).map(|()| pages)
+    }
+}

@@ -1,0 +1,181 @@
+//! The thread that sleeps on the driver's events. It wakes the waiters of signals that a GPU has
+//! written, gives queues scratch memory, and turns faults into failures. It runs no user code.
+
+use super::driver::{GpuSet, ProcessLock, SpaceId};
+use super::event::{self, Event};
+use super::fault::GpuFault;
+use super::gpus::Gpus;
+use super::uapi::{self, EventData};
+use crate::Result;
+use crate::amdgpu::{INTERRUPT_LINES as LINES, Interrupts};
+use crate::atomic::{AtomicU64, Ordering::*};
+use crate::runtime::os::{self, PLATFORM};
+use crate::runtime::part::Part;
+use crate::runtime::storage::Array;
+use crate::sync::Mutex;
+use core::sync::atomic::AtomicBool;
+use heapless::Vec;
+
+/// In poll mode, the least time between two looks at the events.
+const POLL_INTERVAL_NS: u64 = 50_000;
+/// The time between two looks while a GPU is to do something that raises no interrupt.
+const TICK_MS: u32 = 2;
+const FAULT_EVENTS: [u32; 2] = [uapi::KFD_IOC_EVENT_MEMORY, uapi::KFD_IOC_EVENT_HW_EXCEPTION];
+
+pub(super) struct InterruptThread {
+    /// Fired by a queue that needs something, and by the host to have the wait begun anew.
+    pub attention: Event,
+    pub lines: Interrupts<Array<AtomicU64>>,
+    /// Only the thread, or in poll mode whoever has the turn, uses this.
+    seen: Mutex<Seen>,
+    next_poll: AtomicU64,
+    /// Whether barriers must be searched for a dependency that has failed.
+    must_search: AtomicBool,
+    /// Whether the last visit to the queues left something to look at again soon.
+    is_following: AtomicBool,
+    /// Whether any signal has failed since there were GPUs.
+    pub has_seen_failure: AtomicBool,
+}
+
+struct Seen {
+    /// The ages at which the lines, and last `attention`, were answered. Events start at 1.
+    ages: [u64; LINES + 1],
+    /// One for each of [`FAULT_EVENTS`]. They stay set once they have fired.
+    faults: [Option<Event>; 2],
+    is_probing: bool,
+}
+
+impl InterruptThread {
+    pub fn new(
+        lock: &ProcessLock,
+        owner: SpaceId,
+        gpus: GpuSet,
+        marks: Array<AtomicU64>,
+    ) -> Result<Self> {
+        let attention = Event::first(lock, owner, gpus)?;
+        let faults = [Some(Event::new(FAULT_EVENTS[0])?), Some(Event::new(FAULT_EVENTS[1])?)];
+        Ok(Self {
+            attention,
+            lines: Interrupts::new(marks),
+            seen: Mutex::new(Seen { ages: [1; _], faults, is_probing: false }),
+            next_poll: AtomicU64::new(0),
+            must_search: AtomicBool::new(false),
+            is_following: AtomicBool::new(false),
+            has_seen_failure: AtomicBool::new(false),
+        })
+    }
+
+    /// Has the GPUs' queues searched for waits that a failed signal keeps from ending.
+    #[cold]
+    pub fn search_for_failures(&self) {
+        // Relaxed: the search begins with a fence on all threads.
+        self.has_seen_failure.store(true, Relaxed);
+        // Release: pairs with `answer_events`, whose search then sees the failure or the packet.
+        if !self.must_search.swap(true, Release) {
+            self.attention.fire();
+        }
+    }
+
+    /// The thread's turn in poll mode.
+    pub fn poll(&self, gpus: &Part<Gpus>) -> bool {
+        let now = os::now();
+        let is_due = |due: u64| (now >= due).then_some(now + POLL_INTERVAL_NS);
+        self.next_poll.fetch_update(Relaxed, Relaxed, is_due).is_ok()
+            && self.answer_events(gpus, false)
+    }
+
+    /// Waits for events, or only looks, and answers them. Returns whether there were any.
+    pub fn answer_events(&self, gpus: &Part<Gpus>, sleep: bool) -> bool {
+        let mut seen = self.seen.lock(PLATFORM);
+        let Seen { ages, faults, is_probing } = &mut *seen;
+        let wanted = self.lines.wanted();
+        let lines = || (0..=LINES).filter(|&line| line == LINES || wanted >> line & 1 != 0);
+
+        let mut entries = Vec::<EventData, { LINES + 3 }>::new();
+        let mut add = |event_id: u32, age: u64| {
+            let _ =
+                entries.push(EventData { data: [age, 0, 0, 0], event_id, ..Default::default() });
+        };
+        for line in lines() {
+            add(
+                if line == LINES {
+                    self.attention.id()
+                } else {
+                    gpus.shared_signals.event_id(line)
+                },
+                ages[line],
+            );
+        }
+        faults.iter().flatten().for_each(|event| add(event.id(), 0));
+
+        let is_following = self.is_following.swap(false, Relaxed);
+        let is_busy = is_following || *is_probing || faults.iter().any(Option::is_none);
+        let timeout_ms = match (sleep, is_busy) {
+            (false, _) => 0,
+            (true, true) => TICK_MS,
+            (true, false) => u32::MAX,
+        };
+        let outcome = event::wait_for_any(&mut entries, timeout_ms);
+        let mut answers = entries.iter().map(|entry| &entry.data);
+        let (mut fired, mut attention) = (0, false);
+        for (line, &[age, ..]) in lines().zip(&mut answers) {
+            // If the driver cannot wait, everything is looked at after a nap.
+            if core::mem::replace(&mut ages[line], age) != age || outcome.is_err() {
+                if line == LINES { attention = true } else { fired |= 1 << line }
+            }
+        }
+        for (event, event_type) in faults.iter_mut().zip(FAULT_EVENTS) {
+            let answer = event.as_ref().and_then(|_| answers.next());
+            if let Some((gpu_id @ 1.., fault)) =
+                answer.map(|data| GpuFault::decode(event_type, data))
+            {
+                // It stays set, so only a new event can tell of another GPU's fault.
+                *event = None;
+                gpus.fail(gpu_id, fault);
+                attention = true;
+            }
+            if event.is_none()
+                && let Ok(fresh) = Event::new(event_type)
+            {
+                (*event, *is_probing) = (Some(fresh), true);
+                gpus.begin_probes(os::now());
+            }
+        }
+        if *is_probing {
+            *is_probing = gpus.continue_probes(os::now());
+            attention = true;
+        }
+        drop(seen);
+
+        // Acquire: pairs with `search_for_failures`.
+        let must_search = self.must_search.swap(false, Acquire);
+        if must_search {
+            // Pairs with a submitter's fence: it sees the failure, or the search sees its work.
+            gpus.signals.hub().platform().fence_all_threads();
+        }
+        let search = must_search || is_following;
+        if (attention || search) && serve_queues(gpus, search) {
+            self.is_following.store(true, Relaxed);
+        }
+        if fired != 0 {
+            let signals = &gpus.signals;
+            self.lines
+                .answer(fired, signals.high_water() as usize, |index| signals.at(index as u32));
+        }
+        if outcome.is_err() && sleep {
+            os::sleep(1_000_000);
+        }
+        (attention && !is_busy) || fired != 0
+    }
+}
+
+/// Answers each queue, and may `search` it for a wait on failed work. Returns whether anything is
+/// left for later.
+fn serve_queues(gpus: &Gpus, search: bool) -> bool {
+    let mut is_left = false;
+    gpus.for_each_queue(|queue| is_left |= queue.serve(search));
+    for device in &gpus.devices {
+        is_left |= device.scratch.lock(PLATFORM).expire_spare(os::now());
+    }
+    is_left
+}

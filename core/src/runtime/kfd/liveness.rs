@@ -1,0 +1,89 @@
+//! Finds GPUs whose page fault was never reported.
+//!
+//! The driver keeps one page fault for a whole process, and a later one overwrites it. It also
+//! stops the queues of each GPU that faults. So after any fault, every other GPU that has had
+//! work is given an empty barrier, and one that does not complete it has faulted too.
+
+use super::device::Device;
+use super::fault::GpuFault;
+use super::gpus::Gpus;
+use crate::abi::Barrier;
+use crate::runtime::os::{self, PLATFORM};
+use crate::runtime::part::Part;
+use crate::runtime::signal::SignalPin;
+use crate::{Error, Order, Result};
+
+/// Far longer than the driver keeps a sound GPU's queues off the hardware to move its memory.
+const PATIENCE_NS: u64 = 3_000_000_000;
+/// The time between two tries to ask a GPU, each of which may allocate a queue's memory.
+const RETRY_NS: u64 = 100_000_000;
+
+#[derive(Default)]
+pub(super) struct LivenessProbe {
+    /// Set while an answer is wanted.
+    is_open: bool,
+    /// Set once it is the GPU that keeps the answer waiting.
+    deadline: Option<u64>,
+    next_try: u64,
+    /// Not 0 while the barrier is in the queue.
+    answer: Option<SignalPin>,
+    is_asked: bool,
+}
+
+impl LivenessProbe {
+    fn is_unanswered(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.get().load(Order::Relaxed) != 0)
+    }
+
+    /// Demands a sign of life from now on. A barrier that is still in the queue will give one.
+    fn begin(&mut self, now: u64) {
+        (self.is_open, self.is_asked, self.next_try) = (true, self.is_unanswered(), now);
+        self.deadline = self.is_asked.then(|| self.deadline.unwrap_or(now + PATIENCE_NS));
+    }
+
+    fn ask(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<()> {
+        let (queue, answer) = (device.utility_queue(gpus)?, gpus.signals.create_internal(1)?);
+        let barrier = Barrier::and([]).completion(answer.get().handle());
+        // SAFETY: the signal is kept until it has been completed, or the GPU has stopped.
+        unsafe { queue.queue.try_submit(&[barrier.into()]) }?;
+        (self.answer, self.is_asked) = (Some(answer), true);
+        Ok(())
+    }
+}
+
+impl Part<Gpus> {
+    /// For the interrupt thread, when a fault may have hidden another.
+    pub fn begin_probes(&self, now: u64) {
+        for device in self.devices.iter().filter(|device| device.has_had_work()) {
+            device.liveness.lock(PLATFORM).begin(now);
+        }
+    }
+
+    /// Fails the GPUs whose time is up. Returns whether any answer is still awaited.
+    pub fn continue_probes(&self, now: u64) -> bool {
+        let mut is_open = false;
+        for device in &self.devices {
+            let mut probe = device.liveness.lock(PLATFORM);
+            if !probe.is_open {
+                continue;
+            }
+            if device.health().is_err() || (probe.is_asked && !probe.is_unanswered()) {
+                (probe.is_open, probe.deadline) = (false, None);
+                continue;
+            }
+            is_open = true;
+            if probe.deadline.is_some_and(|deadline| now >= deadline) {
+                self.fail(device.info.driver_id, GpuFault::UNREPORTED);
+            } else if !probe.is_asked && now >= probe.next_try {
+                probe.next_try = now + RETRY_NS;
+                // A full queue is the GPU's doing. Any other refusal says nothing about it.
+                probe.deadline = match probe.ask(self, device) {
+                    Ok(()) => Some(os::now() + PATIENCE_NS),
+                    Err(Error::WouldBlock) => probe.deadline.or(Some(now + PATIENCE_NS)),
+                    Err(_) => None,
+                };
+            }
+        }
+        is_open
+    }
+}

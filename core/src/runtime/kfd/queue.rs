@@ -1,0 +1,340 @@
+//! A GPU's AQL queue, and what the runtime's table of queues asks of it.
+
+use super::allocation::{Allocation, flags};
+use super::device::Device;
+use super::gpus::Gpus;
+use super::hardware::Hardware;
+use super::stuck_barrier::{self, Outlook};
+use crate::abi::{AmdSignal, KernelObject, QueueFeatures, QueueType};
+use crate::atomic::{AtomicU64, Ordering::*, fence};
+use crate::host::{Item, Key};
+use crate::runtime::os::{self, PLATFORM};
+use crate::runtime::part::{Link, Part};
+use crate::runtime::queue::{Backend, Blueprint, Entry, QueuePin};
+use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::storage::{Array, Size, Storage};
+use crate::runtime::{Priority, QueueInfo, QueueOptions};
+use crate::sync::{Mutex, MutexGuard};
+use crate::{Doorbell, Error, MmioDoorbell, PendingEntry, PendingSignals, Result, Slot, log};
+use core::fmt::Display;
+use core::ops::{Range, RangeInclusive};
+use core::ptr::{self, NonNull};
+
+/// The ring sizes that are known to work, in packets. The least is one page.
+pub(super) const RING_SIZES: RangeInclusive<u32> = 64..=1 << 17;
+
+/// How long the kernels before a barrier that cannot be met may take to end.
+const DRAIN_NS: u64 = 10_000_000_000;
+
+/// The record of the signals that a queue or a copy ring has yet to complete.
+pub(super) type Pending = PendingSignals<Array<PendingEntry>>;
+
+/// It lives from before its entry can be found until the entry is released.
+pub(super) struct GpuQueue {
+    pub register: MmioDoorbell,
+    pub entry: &'static Entry,
+    pub signals: Link<SignalSlab>,
+    pub pending: Pending,
+    /// The id after the last one rung. Submitters that race may make it repeat or skip.
+    pub next: AtomicU64,
+    /// A bit for each id, modulo 64, that was still unpublished when a later one was rung.
+    pub overtaken: AtomicU64,
+    pub inherits_failures: bool,
+    pub gpus: Link<Gpus>,
+    pub device: Link<Device>,
+    /// The doorbell signal that C and kernels find in the `hsa_queue_t`. A kernel takes its value
+    /// for the register's address and stores there, so it is not the one that safe code is lent.
+    published_doorbell: SignalPin,
+    /// `self`, in the form that both doorbell signals point at.
+    as_doorbell: spin::Once<&'static dyn Doorbell>,
+    hardware: Mutex<Hardware>,
+}
+
+impl Item for GpuQueue {}
+
+impl Gpus {
+    /// A record for a ring with this many packet ids.
+    pub fn pending_signals(&self, ring_size: usize) -> Result<Pending> {
+        let entries = Pending::entries_for(ring_size);
+        let mut storage = Storage::new(self.config.memory, Size::array::<PendingEntry>(entries))?;
+        Ok(Pending::new(self.next_ring_number.fetch_add(1, Relaxed), storage.zeroed(entries)?))
+    }
+
+    /// The GPU queue of `entry`, if a GPU consumes it.
+    pub fn queue<'a>(&'a self, entry: &'a Entry) -> Result<&'a GpuQueue> {
+        let key = self.queue_keys.get(entry.index as usize).map(|key| Key(key.load(Relaxed)));
+        let queue =
+            key.and_then(|key| self.gpu_queues.slots().get(key)).ok_or(Error::InvalidQueue)?;
+        // SAFETY: the slab keeps the queue until its entry is released, which the borrow prevents.
+        Ok(unsafe { &*ptr::from_ref(&*queue) })
+    }
+
+    /// Calls `visit` for every GPU queue, and keeps its entry meanwhile.
+    pub fn for_each_queue(&self, mut visit: impl FnMut(&GpuQueue)) {
+        // Pairs with the fence after a queue is created, where a fault is looked for.
+        fence(SeqCst);
+        let keys = self.queue_keys.iter().take(self.used_slots.load(Relaxed) as usize);
+        for (index, _) in (0..).zip(keys).filter(|(_, key)| key.load(Relaxed) != 0) {
+            if let Some(entry) = self.queues.get(index) {
+                _ = self.queue(&entry).map(&mut visit);
+            }
+        }
+    }
+}
+
+impl Part<Gpus> {
+    /// Creates a queue on `device`, with one handle.
+    pub fn create_queue(&self, device: &Part<Device>, options: &QueueOptions) -> Result<QueuePin> {
+        let slots = self.queues.check_size(options.size, *RING_SIZES.start())?;
+        if !RING_SIZES.contains(&options.size) {
+            return Err(Error::InvalidSize);
+        }
+        if options.features != QueueFeatures::KERNEL_DISPATCH
+            || options.dispatch_hook.is_some()
+            || (options.queue_type == QueueType::Cooperative
+                && device.info.node.global_barriers == 0)
+        {
+            return Err(Error::Unsupported);
+        }
+        self.prepare(device)?;
+        device.code_page()?;
+
+        let ring = Allocation::new(device.info.space, slots * size_of::<Slot>(), flags::CONTROL)?;
+        let blueprint = Blueprint {
+            backend: self.unbound(),
+            options,
+            ring: NonNull::new(ring.as_ptr()).ok_or(Error::OutOfMemory)?,
+            memory: None,
+            doorbell: None,
+            wrapped: None,
+        };
+        let mut ring = Some(ring);
+        let mut connect = |entry: &'static Entry| {
+            self.connect(device, entry, ring.take().ok_or(Error::InvalidQueue)?, options)
+        };
+        // SAFETY: the ring is large enough, and `connect` keeps it for as long as the queue lives.
+        let queue = unsafe { self.queues.create(blueprint, &mut connect) }?;
+        // A fault that was met before this queue could be found. Pairs with `for_each_queue`.
+        fence(SeqCst);
+        device.health().map(|()| queue)
+    }
+
+    /// Puts a new entry's queue on the GPU.
+    fn connect(
+        &self,
+        device: &Part<Device>,
+        entry: &'static Entry,
+        ring: Allocation,
+        options: &QueueOptions,
+    ) -> Result<()> {
+        let (record, attention) = (entry.queue.abi().cast_mut(), &self.interrupts.attention);
+        let pending = self.pending_signals(options.size as usize)?;
+        // SAFETY: the queue is new, and its record is alone in one of the device records' pages.
+        let hardware = unsafe { Hardware::new(device, record, ring, attention) }?;
+        let driver_queue = hardware.driver_queue()?;
+        // SAFETY: the queue goes into the GPUs' slab, which all three parts outlive.
+        let (signals, gpus, device) = unsafe { (self.signals.link(), self.link(), device.link()) };
+        let queue = GpuQueue {
+            register: driver_queue.doorbell(),
+            published_doorbell: signals.create_private(driver_queue.doorbell as i64)?,
+            entry,
+            signals,
+            pending,
+            next: AtomicU64::new(0),
+            overtaken: AtomicU64::new(0),
+            inherits_failures: options.inherit_failures,
+            gpus,
+            device,
+            as_doorbell: spin::Once::new(),
+            hardware: Mutex::new(hardware),
+        };
+        let place = self.queue_keys.get(entry.index as usize).ok_or(Error::InvalidQueue)?;
+        let key = self.gpu_queues.slots().insert(queue).ok_or(Error::TooManyQueues)?;
+        // Relaxed, here and below: publishing the entry publishes these.
+        place.store(key.0, Relaxed);
+        self.used_slots.fetch_max(entry.index + 1, Relaxed);
+
+        let queue: &'static GpuQueue = self.unbound().queue(entry)?;
+        let (doorbell, signal) =
+            (queue.as_doorbell.call_once(|| queue), &*queue.published_doorbell);
+        SignalSlab::reserve_for_queue(signal, record);
+        signal.redirect(Some(doorbell));
+        entry.queue.doorbell().redirect(Some(doorbell));
+        // SAFETY: both fields are atomics.
+        unsafe {
+            (*signal.abi()).kind.store(AmdSignal::DOORBELL, Relaxed);
+            (*record).hsa.doorbell_signal.store(signal.handle().0, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for GpuQueue {
+    fn drop(&mut self) {
+        self.published_doorbell.redirect(None);
+        // SAFETY: the field is an atomic, and the queue has stopped.
+        unsafe { (*self.published_doorbell.abi()).kind.store(AmdSignal::USER, Relaxed) };
+    }
+}
+
+impl GpuQueue {
+    /// The queue on the hardware, unless it has stopped.
+    pub fn hardware(&self) -> Result<MutexGuard<'_, Hardware>> {
+        let hardware = self.hardware.lock(PLATFORM);
+        self.entry.queue.fault().map_or(Ok(hardware), Err)
+    }
+
+    /// Answers the firmware's requests, and may `search` the ring for a barrier that cannot be met.
+    /// Faults the queue if it cannot go on. Returns whether to look again soon.
+    pub fn serve(&self, search: bool) -> bool {
+        let Ok(mut hardware) = self.hardware() else { return false };
+        let served = self.device.health().and_then(|()| {
+            let lacks_scratch =
+                hardware.serve(&self.gpus, &self.device, self.entry.queue.ring())?;
+            Ok(lacks_scratch | (search && self.inherits_failures && self.search(&mut hardware)?))
+        });
+        drop(hardware);
+        served.unwrap_or_else(|cause| {
+            let may_have_started = matches!(
+                cause,
+                Error::KernelTrap
+                    | Error::IllegalInstruction
+                    | Error::ApertureViolation
+                    | Error::MemoryFault
+            );
+            let (packet, kernel) = self.current_packet(may_have_started).unzip();
+            let name = kernel.and_then(|kernel| self.gpus.kernel_name(kernel));
+            self.entry.queue.report_fault(
+                cause,
+                packet,
+                name.as_ref().map(|it| it as &dyn Display),
+            );
+            self.raise(cause);
+            false
+        })
+    }
+
+    /// Fails once the queue is stuck at a barrier. Until then, returns whether it will be.
+    fn search(&self, hardware: &mut Hardware) -> Result<bool> {
+        let (now, since) = (os::now(), hardware.draining_since.take());
+        match stuck_barrier::outlook(self) {
+            Outlook::Clear => Ok(false),
+            Outlook::Ahead => Ok(true),
+            Outlook::Draining if since.is_none_or(|since| now - since < DRAIN_NS) => {
+                hardware.draining_since = since.or(Some(now));
+                Ok(true)
+            }
+            Outlook::Draining | Outlook::Stuck => Err(Error::DependencyFailed),
+        }
+    }
+
+    /// The packet to name in a fault's report, and its kernel if it has one: the oldest that is
+    /// known to be running if the culprit `may_have_started`, or else the one that the GPU is at.
+    pub fn current_packet(&self, may_have_started: bool) -> Option<(u64, KernelObject)> {
+        let ring = self.entry.queue.ring();
+        let (next, limit) = (ring.read_index(), ring.write_index());
+        let running = self.pending.running(next, limit, &self.signals).map(|(id, _)| id);
+        let id = running.filter(|_| may_have_started).min().or((next < limit).then_some(next))?;
+        let is_overwritten = limit - id > ring.size().into();
+        Some((
+            id,
+            if is_overwritten {
+                KernelObject(0)
+            } else {
+                self.hardware.lock(PLATFORM).kernel_at(id)
+            },
+        ))
+    }
+
+    /// The GPU stops first, because a failed signal says that its packet's memory is free.
+    fn raise(&self, cause: Error) {
+        let Ok(mut hardware) = self.hardware() else { return };
+        hardware.halt(&self.gpus, &self.device, self.entry.queue.ring(), cause);
+        self.entry.queue.raise(cause);
+        drop(hardware);
+        // Pairs with the fence in `ring`.
+        self.signals.hub().platform().fence_all_threads();
+        self.give_up(cause);
+    }
+
+    /// Halts the queue, and then abandons the completion signal of each packet that has not ended.
+    #[cold]
+    pub fn give_up(&self, cause: Error) {
+        let (queue, mut hardware) = (&self.entry.queue, self.hardware.lock(PLATFORM));
+        let stopped_at = hardware.halt(&self.gpus, &self.device, queue.ring(), cause);
+        self.pending.abandon((stopped_at, queue.ring().write_index()), false, cause, &self.signals);
+        // SAFETY: the GPU has stopped, and the lock makes this the only consumer.
+        unsafe { queue.ring().abandon(|packet| queue.discard(packet, cause, &self.signals)) };
+    }
+}
+
+impl Backend for Part<Gpus> {
+    fn raise(&self, entry: &Entry, cause: Error) {
+        _ = self.queue(entry).map(|queue| queue.raise(cause));
+    }
+
+    fn stop(&self, entry: &Entry, cause: Error) {
+        // Whoever raised the fault may not have finished giving up.
+        _ = self.queue(entry).map(|queue| queue.give_up(entry.queue.fault().unwrap_or(cause)));
+    }
+
+    fn release(&self, entry: &Entry) {
+        entry.queue.doorbell().redirect(None);
+        let key = self.queue_keys.get(entry.index as usize).map(|key| key.swap(0, Relaxed));
+        drop(key.and_then(|key| self.gpu_queues.slots().remove(Key(key))));
+    }
+
+    fn is_on_device(&self) -> bool {
+        true
+    }
+
+    fn is_shared(&self, entry: &Entry) -> bool {
+        self.queue(entry).is_ok_and(|queue| queue.hardware.lock(PLATFORM).is_cooperative())
+    }
+
+    fn has_agent(&self) -> bool {
+        true
+    }
+
+    fn host_time(&self, entry: &Entry, ticks: Range<u64>) -> Result<Range<u64>> {
+        self.queue(entry)?.device.host_time(ticks)
+    }
+
+    /// The firmware reads the queue's properties when it first runs it, and when it is mapped again.
+    fn start_profiling(&self, entry: &Entry) {
+        if entry.queue.ring().write_index() != 0
+            && let Ok(hardware) = self.queue(entry).and_then(GpuQueue::hardware)
+            && let Err(cause) = hardware.remap()
+        {
+            log!(Error, "queue {} cannot start profiling: {cause}", entry.queue.id());
+            drop(hardware);
+            self.raise(entry, cause);
+        }
+    }
+
+    fn set_priority(&self, entry: &Entry, priority: Priority) -> Result<()> {
+        self.queue(entry)?.hardware()?.set_priority(priority)
+    }
+
+    fn set_cu_mask(&self, entry: &Entry, mask: &[u32]) -> Result<()> {
+        let queue = self.queue(entry)?;
+        queue.hardware()?.set_cu_mask(&queue.device, mask)
+    }
+
+    fn cu_mask(&self, entry: &Entry, mask: &mut [u32]) -> Result<()> {
+        let current = self.queue(entry)?.hardware()?.cu_mask;
+        let words = current.words().iter().copied().chain(core::iter::repeat(0));
+        mask.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+        Ok(())
+    }
+
+    fn info(&self, entry: &Entry) -> Result<QueueInfo> {
+        let queue = self.queue(entry)?;
+        let hardware = queue.hardware()?;
+        Ok(QueueInfo {
+            priority: hardware.priority,
+            compute_units: queue.device.info.node.compute_units,
+            doorbell_id: hardware.driver_queue()?.doorbell,
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! Shared virtual memory: ordinary memory of the process, which the driver maps on GPUs and
+//! moves between them.
+
+use super::discovery::GpuInfo;
+use super::driver::{self, PROCESS, errno};
+use super::uapi::{self, Request, Svm, SvmAttribute};
+use crate::amdgpu::{Capabilities, PAGE_BYTES};
+use crate::{Error, Result};
+
+/// Where shared pages are, or should be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// In host memory.
+    Host,
+    /// In the VRAM of the GPU with this [`GpuInfo::driver_id`].
+    Gpu(u32),
+    /// Nowhere in particular, or not the same for the whole range.
+    Unspecified,
+}
+
+impl Location {
+    fn number(self) -> u32 {
+        match self {
+            Self::Host => uapi::KFD_IOCTL_SVM_LOCATION_SYSMEM,
+            Self::Gpu(id) => id,
+            Self::Unspecified => uapi::KFD_IOCTL_SVM_LOCATION_UNDEFINED,
+        }
+    }
+
+    fn from_number(number: u32) -> Self {
+        match number {
+            uapi::KFD_IOCTL_SVM_LOCATION_SYSMEM => Self::Host,
+            uapi::KFD_IOCTL_SVM_LOCATION_UNDEFINED => Self::Unspecified,
+            id => Self::Gpu(id),
+        }
+    }
+}
+
+/// Whether a GPU can use shared pages. Without XNACK it must be given access before it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum SvmAccess {
+    /// It can, and they may move to it.
+    Migrating = uapi::KFD_IOCTL_SVM_ATTR_ACCESS,
+    /// It can, wherever they are.
+    InPlace = uapi::KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE,
+    /// It cannot.
+    None = uapi::KFD_IOCTL_SVM_ATTR_NO_ACCESS,
+}
+
+bitflags::bitflags! {
+    /// How shared pages are mapped.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SvmFlags: u32 {
+        /// The host can use them.
+        const HOST_ACCESS = uapi::KFD_IOCTL_SVM_FLAG_HOST_ACCESS;
+        /// They are coherent at all times, not only between dispatches.
+        const COHERENT = uapi::KFD_IOCTL_SVM_FLAG_COHERENT;
+        /// They may be in the VRAM of any GPU of the same hive.
+        const HIVE_LOCAL = uapi::KFD_IOCTL_SVM_FLAG_HIVE_LOCAL;
+        /// GPUs only read them.
+        const READ_ONLY = uapi::KFD_IOCTL_SVM_FLAG_GPU_RO;
+        /// GPUs may run code from them.
+        const EXECUTABLE = uapi::KFD_IOCTL_SVM_FLAG_GPU_EXEC;
+        /// GPUs seldom write them.
+        const READ_MOSTLY = uapi::KFD_IOCTL_SVM_FLAG_GPU_READ_MOSTLY;
+    }
+}
+
+/// A change to a [`SharedRange`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SvmChange {
+    /// Moves the pages now. The call returns when they have moved, and is not ordered with queues.
+    Prefetch(Location),
+    /// Says where the pages belong.
+    Prefer(Location),
+    /// Sets the access of the GPU with this [`GpuInfo::driver_id`].
+    Access(u32, SvmAccess),
+    /// Turns flags on.
+    Set(SvmFlags),
+    /// Turns flags off.
+    Clear(SvmFlags),
+    /// Moves 2 to this power of pages at a time.
+    Granularity(u8),
+}
+
+/// What holds for a whole [`SharedRange`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SvmState {
+    /// Where the pages were last prefetched to.
+    pub prefetched: Location,
+    /// Where they belong.
+    pub preferred: Location,
+    /// The access of the GPU that was asked about.
+    pub access: SvmAccess,
+    /// The flags that every page has.
+    pub set: SvmFlags,
+    /// The flags that no page has.
+    pub clear: SvmFlags,
+    /// The least granularity.
+    pub granularity: u8,
+}
+
+/// Pages of the process's ordinary memory, as GPUs share them. No change alters their contents.
+#[derive(Clone, Copy, Debug)]
+pub struct SharedRange {
+    start: usize,
+    end: usize,
+    gpu_id: u32,
+}
+
+impl SharedRange {
+    /// The most changes in one call.
+    pub const MAX_CHANGES: usize = driver::MAX_GPUS + 8;
+
+    /// The pages that `memory` touches. Fails unless `gpu` has shared virtual memory.
+    pub fn new(gpu: &GpuInfo, memory: *const [u8]) -> Result<Self> {
+        if !gpu.node.capabilities.contains(Capabilities::SVM) {
+            return Err(Error::Unsupported);
+        }
+        let start = memory.expose_provenance();
+        let end = start.checked_add(memory.len()).filter(|&end| start != 0 && end > start);
+        let end = end.and_then(|end| end.checked_next_multiple_of(PAGE_BYTES));
+
+        Ok(Self {
+            start: start - start % PAGE_BYTES,
+            end: end.ok_or(Error::InvalidArgument)?,
+            gpu_id: gpu.driver_id,
+        })
+    }
+
+    /// Makes all the changes in one call. A range that is not wholly mapped, or that holds one of
+    /// the driver's buffers, is an invalid argument.
+    pub fn change(&self, changes: &[SvmChange]) -> Result<()> {
+        let mut attributes = [SvmAttribute::default(); Self::MAX_CHANGES];
+        let used = attributes.get_mut(..changes.len()).ok_or(Error::InvalidArgument)?;
+        for (attribute, &change) in used.iter_mut().zip(changes) {
+            (attribute.kind, attribute.value) = match change {
+                SvmChange::Prefetch(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFETCH_LOC, to.number()),
+                SvmChange::Prefer(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFERRED_LOC, to.number()),
+                SvmChange::Access(gpu_id, access) => (access as u32, gpu_id),
+                SvmChange::Set(flags) => (uapi::KFD_IOCTL_SVM_ATTR_SET_FLAGS, flags.bits()),
+                SvmChange::Clear(flags) => (uapi::KFD_IOCTL_SVM_ATTR_CLR_FLAGS, flags.bits()),
+                SvmChange::Granularity(log2) => (uapi::KFD_IOCTL_SVM_ATTR_GRANULARITY, log2.into()),
+            };
+        }
+        self.call(uapi::KFD_IOCTL_SVM_OP_SET_ATTR, &mut attributes, changes.len())
+    }
+
+    /// The range's attributes, with the access of the GPU that it was made for.
+    pub fn state(&self) -> Result<SvmState> {
+        const QUESTIONS: [u32; 6] = [
+            uapi::KFD_IOCTL_SVM_ATTR_PREFETCH_LOC,
+            uapi::KFD_IOCTL_SVM_ATTR_PREFERRED_LOC,
+            uapi::KFD_IOCTL_SVM_ATTR_ACCESS,
+            uapi::KFD_IOCTL_SVM_ATTR_SET_FLAGS,
+            uapi::KFD_IOCTL_SVM_ATTR_CLR_FLAGS,
+            uapi::KFD_IOCTL_SVM_ATTR_GRANULARITY,
+        ];
+        let mut answers = [SvmAttribute::default(); Self::MAX_CHANGES];
+        for (answer, kind) in answers.iter_mut().zip(QUESTIONS) {
+            *answer = SvmAttribute { kind, value: self.gpu_id };
+        }
+        self.call(uapi::KFD_IOCTL_SVM_OP_GET_ATTR, &mut answers, QUESTIONS.len())?;
+        Ok(SvmState {
+            prefetched: Location::from_number(answers[0].value),
+            preferred: Location::from_number(answers[1].value),
+            // This answer replaces the question.
+            access: match answers[2].kind {
+                uapi::KFD_IOCTL_SVM_ATTR_ACCESS => SvmAccess::Migrating,
+                uapi::KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE => SvmAccess::InPlace,
+                _ => SvmAccess::None,
+            },
+            set: SvmFlags::from_bits_truncate(answers[3].value),
+            clear: SvmFlags::from_bits_truncate(answers[4].value),
+            granularity: answers[5].value as u8,
+        })
+    }
+
+    fn call(
+        &self,
+        op: u32,
+        attributes: &mut [SvmAttribute; Self::MAX_CHANGES],
+        count: usize,
+    ) -> Result<()> {
+        #[repr(C)]
+        struct WithAttributes(Svm, [SvmAttribute; SharedRange::MAX_CHANGES]);
+
+        let (start_addr, size) = (self.start as u64, (self.end - self.start) as u64);
+        let mut request =
+            WithAttributes(Svm { start_addr, size, op, nattr: count as u32 }, *attributes);
+        let number = Svm::NUMBER + (((count * size_of::<SvmAttribute>()) as u32) << 16);
+        // SAFETY: the request holds `count` attributes, and the driver checks the range.
+        let result = unsafe { driver::ioctl(PROCESS.kfd(), number, (&raw mut request).cast()) };
+        *attributes = request.1;
+        result.map_err(|refusal| match refusal.errno.into() {
+            errno::EINVAL | errno::EFAULT | errno::EADDRINUSE => Error::InvalidArgument,
+            _ => refusal.into(),
+        })
+    }
+}

@@ -1,0 +1,359 @@
+//! The one table of a runtime's allocations, on the host and on GPUs. It owns their memory.
+//!
+//! Any thread may call it. Its lock is never held while memory is given or released.
+
+use super::buffers::{BLOCK_BYTES, Buffer, Buffers, Class, PoolKind, Source};
+use super::locks::Lock;
+use super::ranges::{Id, RangeMap};
+use super::region::whole_pages;
+use super::{HAS_MMU, Memory, PAGE};
+use crate::runtime::os::PLATFORM;
+use crate::sync::{Mutex, MutexGuard};
+use crate::{Error, Result};
+use core::ffi::c_void;
+use core::ops::Range;
+use core::ptr::with_exposed_provenance_mut;
+
+/// Gets the watched address and the data given with it, just before their allocation is freed.
+pub type FreeCallback = unsafe extern "C" fn(address: *mut c_void, data: *mut c_void);
+
+/// Makes a buffer of a number of bytes, which are whole pages.
+pub(crate) type Create<'a> = &'a dyn Fn(usize) -> Result<Buffer>;
+
+/// What is known of an allocation, or of some of the program's memory that is pinned.
+#[derive(Clone, Copy)]
+pub(crate) struct Record {
+    pub class: Class,
+    /// The agent whose pool it is of, if the program frees it by its address. Otherwise a handle
+    /// owns it, such as a `GpuBuffer` or a stream.
+    pub owner: Option<u8>,
+    /// A bit for each agent that has been given access.
+    pub agents: u64,
+    pub user_data: usize,
+    /// Whether a page that is in no allocation follows, in which a simulator sees an overrun.
+    pub has_gap: bool,
+    pub(super) buffer: Option<Id>,
+    /// For a pin, the pin of fewer bytes at the same address that it has replaced.
+    pub(super) shorter: Option<Id>,
+}
+
+impl Record {
+    pub fn new(class: Class, owner: Option<u8>) -> Self {
+        Self { class, owner, agents: 0, user_data: 0, has_gap: false, buffer: None, shorter: None }
+    }
+
+    fn gap_bytes(&self) -> usize {
+        if self.has_gap { PAGE } else { 0 }
+    }
+}
+
+/// The answer to a look-up.
+#[derive(Clone)]
+pub(crate) struct Found {
+    /// The bytes that were asked for, where agents see them.
+    pub range: Range<usize>,
+    /// Where the host sees the first, if it can.
+    pub host: Option<usize>,
+    pub is_pin: bool,
+    pub record: Record,
+}
+
+pub(crate) struct Allocations {
+    memory: &'static dyn Memory,
+    tables: Mutex<Tables>,
+}
+
+pub(super) struct Tables {
+    pub buffers: Buffers,
+    pub allocations: RangeMap<Record>,
+    /// By the address that agents use.
+    pub pins: RangeMap<Record>,
+    /// By the host's address.
+    pub locks: RangeMap<Lock>,
+    watches: RangeMap<(FreeCallback, usize)>,
+    /// How many more records with an owner there may be, watches included.
+    program_room: u32,
+    /// How many more records there may be of the driver's memory.
+    gpu_room: u32,
+}
+
+impl Tables {
+    /// Counts a new record against its limits.
+    pub fn admit(&mut self, record: &Record) -> Result<()> {
+        let (program, gpu) = costs(record);
+        let room = self.program_room.checked_sub(program).zip(self.gpu_room.checked_sub(gpu));
+        (self.program_room, self.gpu_room) = room.ok_or(Error::TooManyAllocations)?;
+        Ok(())
+    }
+
+    pub fn dismiss(&mut self, record: &Record) {
+        let (program, gpu) = costs(record);
+        (self.program_room, self.gpu_room) = (self.program_room + program, self.gpu_room + gpu);
+    }
+
+    /// The allocation, or else the pin, that holds all of `range`. A lock is found at the host's
+    /// address too.
+    fn find(&mut self, range: Range<usize>) -> Option<(Range<usize>, &mut Record, bool)> {
+        if let Some(id) = self.allocations.covering(range.clone()) {
+            return self.allocations.get(id).map(|(range, record)| (range, record, false));
+        }
+        let locked =
+            |locks: &mut RangeMap<Lock>| Some(locks.get(locks.covering(range.clone())?)?.1.pin);
+        let id = self.pins.covering(range.clone()).or_else(|| locked(&mut self.locks))?;
+        self.pins.get(id).map(|(range, record)| (range, record, true))
+    }
+}
+
+fn costs(record: &Record) -> (u32, u32) {
+    (record.owner.is_some().into(), (record.class.source != Source::Host).into())
+}
+
+impl Allocations {
+    /// An empty table, which takes memory only as it fills. `gpu_limit` is the most allocations and
+    /// pins that the driver may provide.
+    pub const fn new(memory: &'static dyn Memory, gpu_limit: u32) -> Self {
+        let tables = Tables {
+            buffers: Buffers::new(memory),
+            allocations: RangeMap::new(memory),
+            pins: RangeMap::new(memory),
+            locks: RangeMap::new(memory),
+            watches: RangeMap::new(memory),
+            program_room: 0,
+            gpu_room: gpu_limit,
+        };
+        Self { memory, tables: Mutex::new(tables) }
+    }
+
+    pub(super) fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock(PLATFORM)
+    }
+
+    /// Sets how many more records with an owner there may be, watches included.
+    pub fn set_program_limit(&self, limit: u32) {
+        self.tables().program_room = limit;
+    }
+
+    /// Allocates from the runtime's own memory. With `is_whole` it gets a buffer to itself.
+    pub fn allocate_on_host(&self, size: usize, record: Record, is_whole: bool) -> Result<usize> {
+        // The kinds differ only for GPUs, so all share their blocks.
+        let class = Class { source: Source::Host, kind: PoolKind::Fine };
+        let create = |len| Buffer::on_host(self.memory, class, len).ok_or(Error::OutOfMemory);
+        self.allocate(
+            size,
+            record,
+            (!is_whole && self.memory.is_mapped()).then_some(class),
+            &create,
+        )
+    }
+
+    /// Allocates `size` bytes at the start of a page. They are zeros, unless they are VRAM. If they
+    /// are few, and `create` makes buffers of the class `shared`, they are cut from a block.
+    pub fn allocate(
+        &self,
+        size: usize,
+        record: Record,
+        shared: Option<Class>,
+        create: Create<'_>,
+    ) -> Result<usize> {
+        let len = whole_pages(size.saturating_add(record.gap_bytes()))?;
+        if size == 0 {
+            return Err(Error::InvalidArgument);
+        }
+        self.tables().admit(&record)?;
+        let placed = match shared.filter(|class| class.shares_blocks(len)) {
+            Some(class) => match self.cut(class, len, create) {
+                // There may still be room for the pages alone.
+                Err(Error::OutOfMemory) => self.create_whole(len, create),
+                cut => cut,
+            },
+            None => self.create_whole(len, create),
+        };
+        let (buffer, address) = placed.inspect_err(|_| self.tables().dismiss(&record))?;
+        let (range, record) = (address..address + size, Record { buffer: Some(buffer), ..record });
+        let inserted = self.tables().allocations.insert(range.clone(), record);
+        // SAFETY: nobody has been told of the memory.
+        inserted.map(|_| address).inspect_err(|_| unsafe { self.give_back(range, &record) })
+    }
+
+    fn cut(&self, class: Class, len: usize, create: Create<'_>) -> Result<(Id, usize)> {
+        let mut cut = self.tables().buffers.cut(class, len);
+        if cut.is_none() {
+            let block = create(BLOCK_BYTES)?;
+            let add = |buffers: &mut Buffers| {
+                buffers.insert_block(block).map(|()| buffers.cut(class, len))
+            };
+            let added = add(&mut self.tables().buffers);
+            // SAFETY: the block is in no table.
+            cut = added.inspect_err(|_| unsafe { self.release(block) })?;
+        }
+        let cut = cut.ok_or(Error::OutOfMemory)?;
+        if !class.is_vram() {
+            // SAFETY: the host has the block mapped, and these pages have just become ours.
+            unsafe {
+                with_exposed_provenance_mut::<u8>(cut.address).write_bytes(0, cut.used_bytes)
+            };
+        }
+        Ok((cut.block, cut.address))
+    }
+
+    fn create_whole(&self, len: usize, create: Create<'_>) -> Result<(Id, usize)> {
+        let buffer = match create(len) {
+            Err(Error::OutOfMemory) if self.release_empty_blocks() => create(len),
+            buffer => buffer,
+        }?;
+        let inserted = self.tables().buffers.insert(buffer);
+        // SAFETY: the buffer is in no table.
+        Ok((inserted.inspect_err(|_| unsafe { self.release(buffer) })?, buffer.address))
+    }
+
+    /// Returns whether there were any.
+    fn release_empty_blocks(&self) -> bool {
+        let blocks = core::iter::from_fn(|| self.tables().buffers.take_empty_block());
+        // SAFETY: no allocation is in the block, which has left the table.
+        HAS_MMU && blocks.map(|block| unsafe { self.release(block) }).count() > 0
+    }
+
+    /// # Safety
+    /// The buffer is in no table, and nothing uses it.
+    pub(super) unsafe fn release(&self, buffer: Buffer) {
+        // SAFETY: the buffer is unused, and if it is of a `Memory` then it is of this one.
+        unsafe { (buffer.release)(&buffer, self.memory) }
+    }
+
+    /// # Safety
+    /// The record has left the table, and nothing uses its range.
+    pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) {
+        let mut tables = self.tables();
+        tables.dismiss(record);
+        let range = range.start..range.end + record.gap_bytes();
+        let unused = record.buffer.and_then(|buffer| tables.buffers.give_back(buffer, range));
+        drop(tables);
+        // SAFETY: the record was the last in the buffer, which has left the table.
+        unused.into_iter().for_each(|buffer| unsafe { self.release(buffer) });
+    }
+
+    /// Frees the allocation that starts at `address`, if `has_owner` says truly whether it has an
+    /// owner. Once no look-up finds it, and before its memory goes, `before` and its watches are
+    /// called.
+    ///
+    /// # Safety
+    /// Nothing uses the memory after those calls.
+    pub unsafe fn free(
+        &self,
+        address: usize,
+        has_owner: bool,
+        before: &dyn Fn(Range<usize>),
+    ) -> Result<()> {
+        let take = |allocations: &mut RangeMap<Record>| {
+            let id = allocations.starting_at(address)?;
+            (allocations.get(id)?.1.owner.is_some() == has_owner).then(|| allocations.remove(id))?
+        };
+        let (range, record) =
+            take(&mut self.tables().allocations).ok_or(Error::InvalidAllocation)?;
+        before(range.clone());
+        // SAFETY: the memory is about to be freed, and this function's contract makes it unused.
+        unsafe {
+            self.call_watches(range.clone(), None);
+            self.give_back(range, &record);
+        }
+        Ok(())
+    }
+
+    /// Frees every allocation and pin that `chosen` accepts, and calls no watch.
+    ///
+    /// # Safety
+    /// Nothing uses them any more, and `chosen` accepts all that have an owner.
+    pub unsafe fn free_all(&self, chosen: fn(&Record) -> bool) {
+        type Select = fn(&mut Tables) -> &mut RangeMap<Record>;
+        self.tables().locks = RangeMap::new(self.memory);
+        for select in [(|tables| &mut tables.pins) as Select, |tables| &mut tables.allocations] {
+            let take = |id: Id| {
+                let tables = &mut self.tables();
+                let records = select(tables);
+                chosen(records.get(id)?.1).then(|| records.remove(id))?
+            };
+            let ids = select(&mut self.tables()).ids();
+            for (range, record) in ids.filter_map(take) {
+                // SAFETY: the record has left the table, and the contract makes it unused.
+                unsafe { self.give_back(range, &record) };
+            }
+        }
+        self.release_empty_blocks();
+    }
+
+    /// The allocation, or else a pin, that holds all of `len` bytes at `address`. A lock is found
+    /// both where agents see it and where the host does.
+    pub fn find(&self, address: usize, len: usize) -> Option<Found> {
+        let tables = &mut *self.tables();
+        let (range, &mut record, is_pin) =
+            tables.find(address..address.checked_add(len.max(1))?)?;
+        let host = match record.buffer.and_then(|id| tables.buffers.get(id)) {
+            Some(buffer) => buffer.host.map(|host| host + (range.start - buffer.address)),
+            None => Some(range.start),
+        };
+        Some(Found { range, host, is_pin, record })
+    }
+
+    /// Changes the record that [`Allocations::find`] finds for `address`.
+    pub fn amend(&self, address: usize, change: &dyn Fn(&mut Record)) -> Result<()> {
+        let range = address..address.checked_add(1).ok_or(Error::InvalidArgument)?;
+        self.tables().find(range).map(|(_, record, _)| change(record)).ok_or(Error::InvalidArgument)
+    }
+
+    /// Lends the buffer that holds `address`, under the table's lock.
+    #[cfg(feature = "code-object")]
+    pub fn with_buffer<R>(
+        &self,
+        address: usize,
+        visit: impl FnOnce(&mut Buffer) -> R,
+    ) -> Option<R> {
+        self.tables().buffers.holding(address).map(visit)
+    }
+
+    /// Has `callback` called once, when the allocation that holds `address` is freed.
+    ///
+    /// # Safety
+    /// The call is sound on any thread.
+    pub unsafe fn watch(&self, address: usize, callback: FreeCallback, data: usize) -> Result<()> {
+        let tables = &mut *self.tables();
+        tables.allocations.holding(address).ok_or(Error::InvalidAllocation)?;
+        let room = tables.program_room.checked_sub(1).ok_or(Error::TooManyAllocations)?;
+        tables.watches.insert(address..address + 1, (callback, data))?;
+        tables.program_room = room;
+        Ok(())
+    }
+
+    /// Removes the lowest watch in `range`, of any callback or of `only` that one.
+    pub fn take_watch(
+        &self,
+        range: Range<usize>,
+        only: Option<FreeCallback>,
+    ) -> Option<(usize, FreeCallback, usize)> {
+        let tables = &mut *self.tables();
+        let is_chosen = |callback| only.is_none_or(|only| core::ptr::fn_addr_eq(callback, only));
+        let (id, _) = tables.watches.starting_in(range).find(|(_, watch)| is_chosen(watch.0))?;
+        let (watched, (callback, data)) = tables.watches.remove(id)?;
+        tables.program_room += 1;
+        Some((watched.start, callback, data))
+    }
+
+    /// Removes and calls the watches that [`Allocations::take_watch`] finds.
+    ///
+    /// # Safety
+    /// Their memory is about to be freed, or the calls are sound although it is not.
+    pub unsafe fn call_watches(&self, mut range: Range<usize>, only: Option<FreeCallback>) {
+        while let Some((address, callback, data)) = self.take_watch(range.clone(), only) {
+            range.start = address;
+            let [address, data] = [address, data].map(with_exposed_provenance_mut);
+            // SAFETY: `watch` requires that the call is sound on any thread.
+            unsafe { callback(address, data) };
+        }
+    }
+}
+
+impl Drop for Allocations {
+    fn drop(&mut self) {
+        // SAFETY: every handle, thread and queue that could use the memory keeps the table.
+        unsafe { self.free_all(|_| true) };
+    }
+}

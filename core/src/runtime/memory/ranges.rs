@@ -1,0 +1,295 @@
+//! Maps from ranges of addresses, which may overlap, to values.
+//!
+//! A map is a treap whose nodes also know the highest end and the greatest length below them, so
+//! every search takes logarithmic time. A node's priority is a hash of its index.
+
+use super::{GrowableArray, Memory};
+use crate::{Error, Result};
+use core::ops::Range;
+
+/// Names an entry until it is removed.
+pub(crate) type Id = u32;
+const NONE: Id = Id::MAX;
+
+/// Takes no memory while it has never had an entry.
+pub(crate) struct RangeMap<T> {
+    tree: Tree,
+    values: GrowableArray<T>,
+}
+
+/// The part that does not depend on the type of the values.
+struct Tree {
+    nodes: GrowableArray<Node>,
+    root: Id,
+    /// The first node that is not in use. Its lower child is the next.
+    unused: Id,
+    len: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    start: usize,
+    /// 0 in a node that is not in use.
+    end: usize,
+    highest_end: usize,
+    longest: usize,
+    /// The lower and the higher subtree.
+    children: [Id; 2],
+}
+
+impl<T: Copy> RangeMap<T> {
+    pub const fn new(memory: &'static dyn Memory) -> Self {
+        let tree = Tree { nodes: GrowableArray::new(memory), root: NONE, unused: NONE, len: 0 };
+        Self { tree, values: GrowableArray::new(memory) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.tree.len
+    }
+
+    /// After this, an insertion cannot fail while the map has fewer than `total` entries.
+    pub fn reserve(&mut self, total: usize) -> Result<()> {
+        let more = total.saturating_sub(self.values.len());
+        if total >= NONE as usize {
+            return Err(Error::TooManyAllocations);
+        }
+        self.tree.nodes.reserve(more).and_then(|()| self.values.reserve(more))
+    }
+
+    /// Adds a range that is not empty.
+    pub fn insert(&mut self, range: Range<usize>, value: T) -> Result<Id> {
+        self.reserve(self.len() + 1)?;
+        let id = self.tree.insert(range)?;
+        match self.values.get_mut(id as usize) {
+            Some(place) => *place = value,
+            None => self.values.push(value)?,
+        }
+        Ok(id)
+    }
+
+    pub fn remove(&mut self, id: Id) -> Option<(Range<usize>, T)> {
+        let entry = self.get(id).map(|(range, value)| (range, *value))?;
+        self.tree.remove(id, entry.0.start);
+        Some(entry)
+    }
+
+    pub fn get(&mut self, id: Id) -> Option<(Range<usize>, &mut T)> {
+        let node = self.tree.node(id).filter(|node| node.end != 0)?;
+        Some((node.start..node.end, self.values.get_mut(id as usize)?))
+    }
+
+    /// Every id that has been used, in no order of address.
+    pub fn ids(&self) -> Range<Id> {
+        0..self.values.len() as Id
+    }
+
+    /// The lowest entry that holds all of `range`.
+    pub fn covering(&self, range: Range<usize>) -> Option<Id> {
+        let reaches = |node: &Node| node.end >= range.end;
+        let id = self.tree.first(&|subtree| subtree.highest_end >= range.end, &reaches)?;
+        (self.tree.node(id)?.start <= range.start).then_some(id)
+    }
+
+    /// The lowest entry that holds `address`.
+    pub fn holding(&self, address: usize) -> Option<Id> {
+        self.covering(address..address.checked_add(1)?)
+    }
+
+    /// The lowest entry of at least `len` bytes.
+    pub fn first_fit(&self, len: usize) -> Option<Id> {
+        self.tree.first(&|subtree| subtree.longest >= len, &|node| node.end - node.start >= len)
+    }
+
+    /// An entry that starts at `address`.
+    pub fn starting_at(&self, address: usize) -> Option<Id> {
+        self.starting_in(address..address.checked_add(1)?).next().map(|(id, _)| id)
+    }
+
+    /// The entries that start in `range`, lowest first.
+    pub fn starting_in(&self, range: Range<usize>) -> impl Iterator<Item = (Id, &T)> {
+        let first = self.tree.at_or_after((range.start, 0));
+        core::iter::successors(first, |&(start, id)| self.tree.at_or_after((start, id + 1)))
+            .take_while(move |&(start, _)| start < range.end)
+            .filter_map(|(_, id)| Some((id, self.values.get(id as usize)?)))
+    }
+}
+
+/// Nodes are ordered by their start, and then by their id.
+type Key = (usize, Id);
+
+impl Tree {
+    fn node(&self, id: Id) -> Option<&Node> {
+        self.nodes.get(id as usize)
+    }
+
+    fn insert(&mut self, Range { start, end }: Range<usize>) -> Result<Id> {
+        let node = Node { start, end, highest_end: end, longest: end - start, children: [NONE; 2] };
+        let id = match self.nodes.get_mut(self.unused as usize) {
+            Some(place) => {
+                let next = core::mem::replace(place, node).children[0];
+                core::mem::replace(&mut self.unused, next)
+            }
+            None => self.nodes.push(node).map(|()| self.nodes.len() as Id - 1)?,
+        };
+        (self.root, self.len) = (self.link(self.root, (start, id)), self.len + 1);
+        Ok(id)
+    }
+
+    fn remove(&mut self, id: Id, start: usize) {
+        (self.root, self.len) = (self.unlink(self.root, (start, id)), self.len - 1);
+        if let Some(node) = self.nodes.get_mut(id as usize) {
+            (node.end, node.children[0]) = (0, core::mem::replace(&mut self.unused, id));
+        }
+    }
+
+    /// The lowest node that `wanted` accepts. `has_one` says whether a subtree has such a node.
+    fn first(&self, has_one: &dyn Fn(&Node) -> bool, wanted: &dyn Fn(&Node) -> bool) -> Option<Id> {
+        let mut id = self.root;
+        loop {
+            let node = self.node(id)?;
+            id = match node.children {
+                [lower, _] if self.node(lower).is_some_and(has_one) => lower,
+                _ if wanted(node) => return Some(id),
+                [_, higher] => higher,
+            };
+        }
+    }
+
+    fn at_or_after(&self, key: Key) -> Option<Key> {
+        let (mut id, mut found) = (self.root, None);
+        while let Some(node) = self.node(id) {
+            let is_before = (node.start, id) < key;
+            if !is_before {
+                found = Some((node.start, id));
+            }
+            id = node.children[usize::from(is_before)];
+        }
+        found
+    }
+
+    /// Adds the node with this key to a tree, and returns the tree's new root.
+    fn link(&mut self, root: Id, key @ (_, id): Key) -> Id {
+        match self.node(root) {
+            Some(node) if priority(root) > priority(id) => {
+                let side = usize::from((node.start, root) < key);
+                let child = self.link(node.children[side], key);
+                self.attach(root, side, child)
+            }
+            _ => {
+                let [lower, higher] = self.split(root, key);
+                self.attach(id, 0, lower);
+                self.attach(id, 1, higher)
+            }
+        }
+    }
+
+    /// Takes the node with this key out of a tree, and returns the tree's new root.
+    fn unlink(&mut self, root: Id, key: Key) -> Id {
+        let Some(&Node { start, children, .. }) = self.node(root) else { return NONE };
+        if (start, root) == key {
+            return self.join(children[0], children[1]);
+        }
+        let side = usize::from((start, root) < key);
+        let child = self.unlink(children[side], key);
+        self.attach(root, side, child)
+    }
+
+    /// Divides a tree into the nodes before `key` and the rest.
+    fn split(&mut self, root: Id, key: Key) -> [Id; 2] {
+        let Some(node) = self.node(root) else {
+            return [NONE; 2];
+        };
+        let side = usize::from((node.start, root) < key);
+        let mut parts = self.split(node.children[side], key);
+        parts[1 - side] = self.attach(root, side, parts[1 - side]);
+        parts
+    }
+
+    /// Joins two trees, of which the first has the lower keys.
+    fn join(&mut self, lower: Id, higher: Id) -> Id {
+        let (root, side, child) = match (self.node(lower), self.node(higher)) {
+            (None, _) => return higher,
+            (_, None) => return lower,
+            (Some(node), _) if priority(lower) > priority(higher) => {
+                (lower, 1, self.join(node.children[1], higher))
+            }
+            (_, Some(node)) => (higher, 0, self.join(lower, node.children[0])),
+        };
+        self.attach(root, side, child)
+    }
+
+    /// Makes `child` a subtree of `parent`, which it returns.
+    fn attach(&mut self, parent: Id, side: usize, child: Id) -> Id {
+        let nodes = &mut *self.nodes;
+        let Some(mut node) = nodes.get(parent as usize).copied() else { return parent };
+        node.children[side] = child;
+        (node.highest_end, node.longest) = (node.end, node.end - node.start);
+        for child in node.children {
+            if let Some(child) = nodes.get(child as usize) {
+                node.highest_end = node.highest_end.max(child.highest_end);
+                node.longest = node.longest.max(child.longest);
+            }
+        }
+        if let Some(place) = nodes.get_mut(parent as usize) {
+            *place = node;
+        }
+        parent
+    }
+}
+
+fn priority(id: Id) -> u32 {
+    let mixed = (id ^ (id >> 16)).wrapping_mul(0x7FEB_352D);
+    let mixed = (mixed ^ (mixed >> 15)).wrapping_mul(0x846C_A68B);
+    mixed ^ (mixed >> 16)
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+    use super::*;
+    use crate::runtime::memory::StaticArena;
+    use std::vec::Vec;
+
+    static MEMORY: StaticArena<{ 16 << 20 }> = StaticArena::new();
+
+    fn depth(tree: &Tree, id: Id) -> usize {
+        let deepest = |node: &Node| node.children.map(|child| depth(tree, child));
+        tree.node(id).map_or(0, |node| 1 + deepest(node).into_iter().max().unwrap())
+    }
+
+    #[test]
+    fn agrees_with_a_list_while_ranges_overlap() {
+        let mut map = RangeMap::new(&MEMORY);
+        let mut list: Vec<(usize, Id, usize)> = Vec::new();
+        let mut random = (1..).map(|step| priority(step) as usize);
+        for _ in 0..10_000 {
+            let start = random.next().unwrap() % 1000;
+            let end = start + 1 + random.next().unwrap() % 40;
+            if list.len() < 100 && random.next().unwrap() % 3 > 0 {
+                list.push((start, map.insert(start..end, start).unwrap(), end));
+                list.sort();
+                continue;
+            }
+            let starts = list.iter().filter(|entry| (start..end).contains(&entry.0));
+            let found = map.starting_in(start..end).map(|(id, &value)| (value, id));
+            assert!(found.eq(starts.map(|entry| (entry.0, entry.1))));
+            let fit = list.iter().find(|entry| entry.2 - entry.0 >= end - start);
+            assert_eq!(map.first_fit(end - start), fit.map(|entry| entry.1));
+            let cover = list.iter().find(|entry| entry.0 <= start && entry.2 >= end).copied();
+            assert_eq!(map.covering(start..end), cover.map(|entry| entry.1));
+            if let Some((start, id, end)) = cover {
+                assert_eq!((map.remove(id), map.remove(id)), (Some((start..end, start)), None));
+                list.retain(|entry| entry.1 != id);
+            }
+        }
+    }
+
+    #[test]
+    fn stays_shallow_when_addresses_come_in_order() {
+        let mut map = RangeMap::new(&MEMORY);
+        for page in 0..50_000 {
+            map.insert(page << 12..(page + 1) << 12, ()).unwrap();
+        }
+        assert!(depth(&map.tree, map.tree.root) < 50);
+    }
+}

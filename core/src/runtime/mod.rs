@@ -1,0 +1,60 @@
+//! The whole runtime: signals, queues, the CPU agent, scopes, streams, sampling, agents and memory,
+//! over an [`Os`](os::Os) and with no heap.
+//!
+//! A [`Runtime`] makes [`Signal`]s and [`Queue`]s. A queue runs closures safely, or takes raw
+//! [`abi`] packets, and [`Runtime::intercept`] puts interceptors in front of any queue. On Linux,
+//! `aqlite-os-linux` supplies the OS and re-exports this module.
+
+mod config;
+#[doc(hidden)]
+pub mod context;
+mod copy;
+#[cfg(feature = "cpu-agent")]
+mod cpu;
+#[cfg(feature = "code-object")]
+pub mod executable;
+mod handle;
+mod handler;
+#[cfg(feature = "kfd")]
+pub mod kfd;
+mod memory;
+pub mod os;
+#[allow(dead_code)]
+mod part;
+#[cfg(feature = "probe")]
+#[doc(hidden)]
+pub mod probe;
+mod queue;
+#[cfg(feature = "sampling")]
+pub mod sampling;
+#[cfg(feature = "cpu-agent")]
+mod scope;
+#[cfg(feature = "selftest")]
+pub mod selftest;
+#[allow(dead_code)]
+mod services;
+mod signal;
+mod slab;
+mod state;
+#[allow(dead_code)]
+mod storage;
+#[cfg(feature = "stream")]
+pub mod stream;
+pub mod system;
+
+pub use crate::abi::{self, Condition, Grid};
+pub use crate::host::MAX_CLOSURE_BYTES;
+pub use crate::{
+    Deadline, Error, HandlerId, InterceptorId, Order, Result, Wait, Writer, log, wait_all, wait_any,
+};
+pub use config::Config;
+#[cfg(feature = "cpu-agent")]
+pub use cpu::{KernelFn, LentWorker, Workgroup};
+#[cfg(feature = "sampling")]
+pub use cpu::{SampleTimer, SampledWorker};
+pub use handle::Runtime;
+pub use memory::{Arena, Memory, PAGE, StaticArena};
+pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
+#[cfg(feature = "cpu-agent")]
+pub use scope::{Buffer, Launch, Lent, Scope, Task};
+pub use signal::Signal;

@@ -1,0 +1,153 @@
+//! What the GPU back end needs from an OS: the amdkfd driver's files, and control of addresses.
+//!
+//! Buffers, queues and events are all ioctls, so they need no methods of their own.
+
+use super::errno::{ENOENT, Errno};
+use crate::runtime::memory::Memory;
+use core::ffi::{CStr, c_int, c_void};
+use core::fmt;
+use core::ptr::NonNull;
+
+/// One of the driver's device files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceNode {
+    /// `/dev/kfd`, which serves every GPU.
+    Kfd,
+    /// `/dev/dri/renderDN`, through which one GPU's buffers are mapped.
+    Render(u32),
+}
+
+/// What the host finds at a range of addresses.
+#[derive(Clone, Copy, Debug)]
+pub enum Backing {
+    /// Private pages of zeros.
+    Zeros,
+    /// Private pages of zeros for the driver to pin: large ones where the OS has them. A forked
+    /// child does not inherit them.
+    Pinnable,
+    /// What a device file has at an offset. A forked child does not inherit it, since it could
+    /// then write to this process's rings.
+    Device {
+        /// The file's descriptor.
+        file: c_int,
+        /// The offset that the driver gave.
+        offset: u64,
+    },
+}
+
+/// The OS's way to the amdkfd driver.
+///
+/// # Safety
+/// Descriptors lead to a driver with amdkfd's interface. A reserved range is used for nothing else
+/// until it is unmapped, and a successful `map` makes its range readable and writable.
+pub unsafe trait GpuDriver: Sync {
+    /// Opens a device file for reading and writing, and returns its descriptor.
+    fn open(&self, node: DeviceNode) -> Result<c_int, Errno>;
+
+    /// Closes a device file.
+    ///
+    /// # Safety
+    /// `open` returned `file`, which is not used again.
+    unsafe fn close(&self, file: c_int);
+
+    /// Makes one ioctl, and does not repeat it if it is interrupted.
+    ///
+    /// # Safety
+    /// `argument` is what the request expects, and so is every address in it.
+    unsafe fn ioctl(&self, file: c_int, request: u32, argument: *mut c_void) -> Result<(), Errno>;
+
+    /// Reads a file of the driver's topology, such as `nodes/1/properties`, and returns its length.
+    fn read_topology(&self, path: fmt::Arguments<'_>, buffer: &mut [u8]) -> Result<usize, Errno>;
+
+    /// Sets `len` bytes of addresses aside, with nothing behind them, and returns the first. `len`
+    /// is whole pages, and `align` is a power of two of at least a page.
+    fn reserve(&self, len: usize, align: usize) -> Result<usize, Errno>;
+
+    /// Replaces what is behind a range of whole pages.
+    ///
+    /// # Safety
+    /// The range came from `reserve` or `memory`, and nothing needs what it held.
+    unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno>;
+
+    /// Leaves whole pages of `memory` or of a reserved range out of forked children. A fork makes
+    /// the parent's pages copy-on-write, for which the driver stops every queue if they are pinned.
+    fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno>;
+
+    /// Gives a reserved range back. The OS reports a failure itself.
+    ///
+    /// # Safety
+    /// `reserve` returned the range, which neither the host nor a GPU uses any more.
+    unsafe fn unmap(&self, address: usize, len: usize);
+
+    /// Memory whose pages `map` may replace. A runtime's own memory may be the program's storage,
+    /// which is never remapped.
+    fn memory(&self) -> &'static dyn Memory {
+        super::get().memory()
+    }
+
+    /// `len` aligned bytes that last as long as the process, so that a copy of this library which is
+    /// loaded later gets the same ones for the same name. They start as zeros. `None` if the OS
+    /// unloads no library, or the machine has no driver.
+    fn lasting_memory(&self, _name: fmt::Arguments<'_>, _len: usize) -> Option<NonNull<u8>> {
+        None
+    }
+
+    /// Reads libdrm's list of product names, `amdgpu.ids`, and returns its length or 0.
+    fn read_product_names(&self, _buffer: &mut [u8]) -> usize {
+        0
+    }
+
+    /// The size of the host's pages in bytes.
+    fn page_size(&self) -> usize {
+        super::get().page_size()
+    }
+
+    /// A nonzero number that differs in a forked child, which the driver treats as a stranger.
+    fn process_id(&self) -> u32 {
+        super::get().process_id()
+    }
+
+    /// How far the driver's system clock is ahead of the runtime's, in nanoseconds.
+    fn time_suspended(&self) -> u64 {
+        0
+    }
+
+    /// The value of an environment variable, until the program changes its environment.
+    fn variable(&self, _name: &CStr) -> Option<&[u8]> {
+        None
+    }
+}
+
+/// A machine without the driver. Nothing but `open` and `read_topology` is ever asked of it.
+pub(super) struct NoDriver;
+
+// SAFETY: no call succeeds.
+unsafe impl GpuDriver for NoDriver {
+    fn open(&self, _node: DeviceNode) -> Result<c_int, Errno> {
+        Err(ENOENT)
+    }
+
+    unsafe fn close(&self, _file: c_int) {}
+
+    unsafe fn ioctl(&self, _: c_int, _request: u32, _argument: *mut c_void) -> Result<(), Errno> {
+        Err(ENOENT)
+    }
+
+    fn read_topology(&self, _path: fmt::Arguments<'_>, _buffer: &mut [u8]) -> Result<usize, Errno> {
+        Err(ENOENT)
+    }
+
+    fn reserve(&self, _len: usize, _align: usize) -> Result<usize, Errno> {
+        Err(ENOENT)
+    }
+
+    unsafe fn map(&self, _address: usize, _len: usize, _backing: Backing) -> Result<(), Errno> {
+        Err(ENOENT)
+    }
+
+    fn keep_from_children(&self, _address: usize, _len: usize) -> Result<(), Errno> {
+        Err(ENOENT)
+    }
+
+    unsafe fn unmap(&self, _address: usize, _len: usize) {}
+}

@@ -1,0 +1,205 @@
+//! Values that live and die together in one [`Storage`], such as the parts of a runtime.
+//!
+//! One count covers a whole [`Group`]. Handles and threads hold a [`Shared`], which is counted. A
+//! part reaches an earlier part through a [`Link`], which is not, so the parts do not keep
+//! themselves alive. When the last `Shared` goes, the parts are dropped, newest first.
+
+use crate::Result;
+use crate::runtime::storage::{Size, Storage, StorageRef};
+use core::ffi::c_void;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::Deref;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicUsize, Ordering::*};
+
+/// On a cache line of its own, because handles come and go while workers read the parts.
+struct GroupState {
+    references: AtomicUsize,
+    newest: Option<NonNull<Node>>,
+    _storage: StorageRef,
+}
+
+/// How every [`Part`] begins.
+#[derive(Clone, Copy)]
+struct Node {
+    group: NonNull<GroupState>,
+    earlier: Option<NonNull<Node>>,
+    drop: unsafe fn(NonNull<Node>),
+}
+
+/// A value in a [`Group`]. Methods that hand out handles to it are written on `Part<T>`.
+#[repr(C)]
+pub struct Part<T> {
+    node: Node,
+    value: T,
+}
+
+// SAFETY: of the node, a shared part uses only the group's atomic count.
+unsafe impl<T: Send + Sync> Sync for Part<T> {}
+
+impl<T> Part<T> {
+    /// The room that a part takes in its storage.
+    pub const SIZE: Size = Size::array::<Self>(1);
+
+    /// A counted reference to this part.
+    #[inline]
+    pub fn share(&self) -> Shared<T> {
+        // SAFETY: a part exists only while its group does. Relaxed: whatever lent the part keeps
+        // the group meanwhile.
+        unsafe { (*self.node.group.as_ptr()).references.fetch_add(1, Relaxed) };
+        Shared(Link(NonNull::from(self)))
+    }
+
+    /// An uncounted reference to this part.
+    ///
+    /// # Safety
+    /// The link is used only while something else keeps the group, or by a later part as that is
+    /// dropped. Storing it in a later part of the same group ensures that.
+    #[inline]
+    pub unsafe fn link(&self) -> Link<T> {
+        Link(NonNull::from(self))
+    }
+
+    /// Whether `other` lives as long as this part.
+    pub fn is_grouped_with<U>(&self, other: &Part<U>) -> bool {
+        self.node.group == other.node.group
+    }
+
+    /// # Safety
+    /// `node` begins a `Part<T>` that is not used again.
+    unsafe fn drop_value(node: NonNull<Node>) {
+        // SAFETY: the node is the part's first field, and this is the value's last use.
+        unsafe { node.cast::<Self>().drop_in_place() }
+    }
+}
+
+impl<T> Deref for Part<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+/// An uncounted reference to a [`Part`], from a later part of the same group.
+pub struct Link<T>(NonNull<Part<T>>);
+
+// SAFETY: it stands for a `&Part<T>`.
+unsafe impl<T: Send + Sync> Send for Link<T> {}
+// SAFETY: it stands for a `&Part<T>`.
+unsafe impl<T: Send + Sync> Sync for Link<T> {}
+
+impl<T> Deref for Link<T> {
+    type Target = Part<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Part<T> {
+        // SAFETY: `Part::link` requires that the group is kept, and a `Shared` keeps it.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// A counted reference to a [`Part`], which keeps its whole group.
+pub struct Shared<T>(Link<T>);
+
+impl<T> Shared<T> {
+    /// The reference as a word, for a new thread or for C.
+    pub fn into_raw(self) -> *mut c_void {
+        ManuallyDrop::new(self).0.0.as_ptr().cast()
+    }
+
+    /// # Safety
+    /// `raw` came from [`Shared::into_raw`] for this `T`, and is taken back only here.
+    pub unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: `into_raw` never returns null.
+        Self(Link(unsafe { NonNull::new_unchecked(raw.cast()) }))
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = Part<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Part<T> {
+        &self.0
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.share()
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    #[inline]
+    fn drop(&mut self) {
+        drop(Group(self.node.group));
+    }
+}
+
+/// Parts that are being assembled. It counts as one reference to them.
+pub struct Group(NonNull<GroupState>);
+
+impl Group {
+    /// The room that a group takes in its storage, beside that of its parts.
+    pub const SIZE: Size = Size::array::<GroupState>(1);
+
+    /// An empty group in `storage`.
+    pub fn new(storage: &mut Storage) -> Result<Self> {
+        let (place, _storage) = storage.zeroed::<MaybeUninit<GroupState>>(1)?.into_raw();
+        let state = GroupState { references: AtomicUsize::new(1), newest: None, _storage };
+        // SAFETY: the place is fresh, and the state keeps it mapped.
+        unsafe { place.write(MaybeUninit::new(state)) };
+        Ok(Self(place.cast()))
+    }
+
+    /// Moves `value` into `storage`, as the group's newest part.
+    pub fn add<T: Send + Sync + 'static>(
+        &mut self,
+        storage: &mut Storage,
+        value: T,
+    ) -> Result<Shared<T>> {
+        let (place, mapping) = storage.zeroed::<MaybeUninit<Part<T>>>(1)?.into_raw();
+        let (group, place) = (self.0, place.cast::<Part<T>>());
+        // SAFETY: until the group's last reference goes, only this `Group` uses `newest`. The place
+        // is fresh, and the group keeps it mapped, since it is in the group's own storage.
+        unsafe {
+            if (*group.as_ptr())._storage != mapping {
+                return Err(crate::Error::InvalidArgument);
+            }
+            let earlier = (*group.as_ptr()).newest.replace(place.cast());
+            place.write(Part { node: Node { group, earlier, drop: Part::<T>::drop_value }, value });
+            Ok(place.as_ref().share())
+        }
+    }
+
+    #[cold]
+    fn drop_parts(&mut self) {
+        // SAFETY: the last reference has gone, so nothing else uses the group. Each part is dropped
+        // once, before those that it links to, and the storage is released after them all.
+        unsafe {
+            // A part's drop may make a handle for a moment, which must not count as the last.
+            (*self.0.as_ptr()).references.store(1, Relaxed);
+            let mut next = (*self.0.as_ptr()).newest;
+            while let Some(node) = next {
+                let Node { earlier, drop, .. } = node.read();
+                drop(node);
+                next = earlier;
+            }
+            drop(self.0.read());
+        }
+    }
+}
+
+impl Drop for Group {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this reference keeps the group. AcqRel: every holder's use comes before the drop.
+        if unsafe { (*self.0.as_ptr()).references.fetch_sub(1, AcqRel) } == 1 {
+            self.drop_parts();
+        }
+    }
+}

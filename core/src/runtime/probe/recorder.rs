@@ -1,0 +1,263 @@
+//! Sends a runtime's records to the command.
+
+use super::{Channel, Greeting, Kind, Mode, Record, closure_name};
+use crate::abi::{KernelDispatch, Packet, PacketKind, Sample};
+use crate::runtime::cpu::{Sink, Subject, Tag};
+use crate::runtime::os::{self, TraceSink};
+use crate::runtime::state::State;
+use crate::{Error, NoDoorbell, Producer, Reservation};
+use core::ops::Range;
+use core::ptr;
+use core::sync::atomic::{AtomicU64, Ordering::*};
+use zerocopy::{IntoBytes, transmute};
+
+/// A full channel holds the program up, so that nothing is dropped, unless the command takes no
+/// record for this many naps. After that, records are dropped until it does.
+const NAPS: u32 = 5000;
+const NAP_NS: u64 = 200_000;
+const LONGEST_TEXT: usize = 4096;
+
+pub(crate) struct Recorder {
+    sink: &'static dyn TraceSink,
+    channel: &'static Channel,
+    /// The kernel object under which streams run closures.
+    pub stream_closure: AtomicU64,
+    producer: Producer<'static, NoDoorbell>,
+    runtime: u16,
+    pub mode: Mode,
+    /// The read index at which the command was last given up on.
+    stalled_at: AtomicU64,
+    /// Keys of closures whose names have been sent. One that is displaced is sent again.
+    named: [AtomicU64; 61],
+}
+
+impl Recorder {
+    /// Joins the command's channel, if the program was started by the command.
+    pub fn join() -> Option<Self> {
+        let sink = os::get().trace_sink()?;
+        let channel = open_channel(sink)?;
+        // SAFETY: the channel is open.
+        let ring = unsafe { channel.ring() }?;
+        Some(Self {
+            sink,
+            channel,
+            stream_closure: AtomicU64::new(0),
+            producer: Producer::new(ring, NoDoorbell),
+            runtime: channel.runtimes.fetch_add(1, Relaxed) as u16,
+            mode: channel.mode(),
+            stalled_at: AtomicU64::new(u64::MAX),
+            named: [const { AtomicU64::new(0) }; 61],
+        })
+    }
+
+    /// Announces the runtime, once it is complete, and starts sampling if that is wanted.
+    pub fn start(&'static self, state: &'static State) {
+        let process = os::get().process_id();
+        self.send(Kind::Started, 0, 0, [process as u64, os::now(), 0, 0, 0, 0, 0]);
+        self.send_modules();
+        if let Mode::Profile(interval) = self.mode {
+            let sampler = &state.cpu.sampler;
+            // SAFETY: the claim makes this the owner for good, and the recorder outlasts the workers.
+            let start = |()| unsafe { sampler.start(u64::from(interval), Subject::Both, self) };
+            if sampler.claim().and_then(start).is_err() {
+                self.count_unsampled();
+            }
+        }
+    }
+
+    /// # Safety
+    /// The recorder is not used again.
+    pub unsafe fn leave(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.sink.close(ptr::NonNull::slice_from_raw_parts(
+                ptr::NonNull::from(self.channel).cast(),
+                size_of::<Channel>(),
+            ))
+        };
+    }
+
+    /// The time for a record of the CPU agent's.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        let wants_ticks = self.mode == Mode::Trace { ticks: true };
+        wants_ticks.then(super::ticks).flatten().unwrap_or_else(os::now)
+    }
+
+    /// Says that `queue` has reached packet `id` at `time`, or with `queued` that it was given it.
+    #[inline]
+    pub fn begin(&self, queue: u64, id: u64, packet: &Packet, time: u64, queued: bool) {
+        let words: [u64; 8] = transmute!(*packet);
+        let (mut key, mut waits) = (0, [0; 5]);
+        match packet.kind() {
+            PacketKind::KernelDispatch(dispatch) => key = self.introduce(dispatch),
+            PacketKind::BarrierAnd(barrier) | PacketKind::BarrierOr(barrier) => {
+                waits = transmute!(barrier.dependencies)
+            }
+            PacketKind::BarrierValue(barrier) => waits[0] = barrier.signal.0,
+            _ => {}
+        }
+        self.send(
+            Kind::Begin,
+            u8::from(queued),
+            queue,
+            [id, time, words[7], words[0], key, words[1], words[2]],
+        );
+        if waits != [0; 5] {
+            let [a, b, c, d, e] = waits;
+            self.send(Kind::Waits, 0, queue, [id, a, b, c, d, e, 0]);
+        }
+    }
+
+    /// Says that packet `id` ran at these times. The start matters only if it was `queued`.
+    #[inline]
+    pub fn end_timed(&self, queue: u64, id: u64, failure: Option<Error>, times: Range<u64>) {
+        self.send(
+            Kind::End,
+            failure.map_or(0, Error::code),
+            queue,
+            [id, times.end, times.start, 0, 0, 0, 0],
+        );
+    }
+
+    /// Comes before the completion signal does, after which the program may exit.
+    #[inline(never)]
+    pub fn end_now(&self, queue: u64, id: u64, failure: Option<Error>) {
+        self.end_timed(queue, id, failure, 0..self.now());
+    }
+
+    #[cfg(feature = "kfd")]
+    pub fn send_samples(&self, samples: &mut crate::runtime::sampling::Samples<'_>) {
+        self.channel.dropped.fetch_add(samples.lost(), Relaxed);
+        samples.for_each(|sample| self.send(Kind::Sample, 0, 0, [sample.pc, 0, 0, 0, 0, 0, 0]));
+    }
+
+    #[cfg(feature = "kfd")]
+    pub fn count_dropped(&self) {
+        self.channel.dropped.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_unsampled(&self) {
+        self.channel.unsampled.fetch_add(1, Relaxed);
+    }
+
+    /// Names a kernel whose code is at `address`.
+    pub fn name(&self, key: u64, address: u64, name: &[u8]) {
+        self.send_text(Kind::Name, [key, address], name);
+    }
+
+    pub fn send_modules(&self) {
+        self.sink.for_each_module(&mut |bias, end, path| {
+            self.send_text(Kind::Module, [bias, end], path)
+        });
+    }
+
+    /// Returns the kernel's key, which tells it from the others of its runtime: its kernel object,
+    /// or a closure's name word. A closure's name is sent first if it is new.
+    #[inline]
+    fn introduce(&self, dispatch: &KernelDispatch) -> u64 {
+        let kernel = dispatch.kernel_object;
+        // Another kernel's packet is the program's own work, whose fields may hold anything.
+        // Relaxed: the queue orders a stream's dispatch after the making of the stream.
+        let is_closure = |_: &(u64, usize)| {
+            Tag::Scope.is_on(kernel)
+                || (kernel.0 != 0 && kernel.0 == self.stream_closure.load(Relaxed))
+        };
+        let Some(name) = closure_name(dispatch).filter(is_closure) else {
+            return kernel.0;
+        };
+        let key = dispatch.reserved2;
+        let named = &self.named[key as usize % self.named.len()];
+        // Acquire, and release below: the name is in the ring before any record that needs it.
+        if named.load(Acquire) != key {
+            self.name_closure(key, name);
+            named.store(key, Release);
+        }
+        key
+    }
+
+    #[cold]
+    fn name_closure(&self, key: u64, (address, length): (u64, usize)) {
+        let name: *const u8 = ptr::with_exposed_provenance(address as usize);
+        // SAFETY: a closure's dispatch got these from a `&'static str`.
+        self.name(key, 0, unsafe { core::slice::from_raw_parts(name, length) });
+    }
+
+    #[inline]
+    fn send(&self, kind: Kind, detail: u8, queue: u64, words: [u64; 7]) {
+        if let Some(mut slots) = self.reserve(1) {
+            self.push(&mut slots, kind, detail, queue as u32, words);
+        }
+    }
+
+    fn send_text(&self, kind: Kind, [first, second]: [u64; 2], text: &[u8]) {
+        let mut rest = text.get(..LONGEST_TEXT).unwrap_or(text);
+        let count = rest.len().div_ceil(Record::TEXT_BYTES).max(1);
+        let Some(mut slots) = self.reserve(count) else {
+            return;
+        };
+        for _ in 0..count {
+            let (part, mut words);
+            (part, rest) = rest.split_at_checked(Record::TEXT_BYTES).unwrap_or((rest, &[]));
+            words = [first, second, 0, 0, 0, 0, 0];
+            words[2..].as_mut_bytes().iter_mut().zip(part).for_each(|(to, from)| *to = *from);
+            let more = if rest.is_empty() { 0 } else { Record::MORE };
+            self.push(&mut slots, kind, part.len() as u8 | more, 0, words);
+        }
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        slots: &mut Reservation<'_, NoDoorbell>,
+        kind: Kind,
+        detail: u8,
+        queue: u32,
+        words: [u64; 7],
+    ) {
+        let record = Record { kind: kind as u8, detail, runtime: self.runtime, queue, words };
+        // SAFETY: the command follows no address in a record.
+        let _ = unsafe { slots.push(&transmute!(record)) };
+    }
+
+    #[inline]
+    fn reserve(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
+        self.producer.try_reserve(count).ok().or_else(|| self.wait_for_room(count))
+    }
+
+    #[cold]
+    fn wait_for_room(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
+        let read = self.producer.ring().read_index();
+        for _ in (0..NAPS).take_while(|_| self.stalled_at.load(Relaxed) != read) {
+            os::sleep(NAP_NS);
+            if let Ok(slots) = self.producer.try_reserve(count) {
+                return Some(slots);
+            }
+        }
+        self.stalled_at.store(read, Relaxed);
+        self.channel.dropped.fetch_add(count as u64, Relaxed);
+        None
+    }
+}
+
+impl Sink for Recorder {
+    fn take(&self, sample: &Sample, dispatch: &KernelDispatch) {
+        self.send(Kind::Sample, 0, 0, [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0]);
+    }
+}
+
+/// The command's channel, if it is open and of this version.
+fn open_channel(sink: &dyn TraceSink) -> Option<&'static Channel> {
+    let memory = sink.open()?;
+    // SAFETY: any bytes are a greeting or a channel, and the memory is found long enough for each
+    // before it is taken for one. A channel stays mapped until the recorder leaves.
+    unsafe {
+        if memory.len() >= size_of::<Greeting>()
+            && memory.cast::<Greeting>().as_ref().admits(memory.len())
+        {
+            return Some(memory.cast().as_ref());
+        }
+        sink.close(memory);
+        None
+    }
+}

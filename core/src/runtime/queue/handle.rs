@@ -1,0 +1,251 @@
+//! The public handle to a queue.
+
+use super::{Priority, QueueInfo, QueuePin};
+use crate::abi::{Condition, HsaQueue, Packet};
+use crate::host::Ref;
+use crate::runtime::Runtime;
+use crate::runtime::state::{State, StateRef};
+use crate::{Error, Result, Wait};
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::*;
+
+/// A queue of any kind. Clones share it, any thread may use it, and it is
+/// [closed](Queue::close) when the last clone is dropped.
+pub struct Queue {
+    pub(crate) entry: QueuePin,
+    /// Dropped after `entry`.
+    pub(crate) state: StateRef,
+}
+
+impl Queue {
+    /// Wraps a pin for which the queue's count of handles has been raised.
+    pub(crate) fn new(entry: QueuePin) -> Self {
+        Self { state: StateRef::new(entry.state()), entry }
+    }
+
+    /// Gives up the handle and keeps the pin, leaving the count of handles as it is.
+    pub(crate) fn into_pin(self) -> QueuePin {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: each field is read once, and `this` is never dropped.
+        let (entry, _state) =
+            unsafe { (core::ptr::read(&this.entry), core::ptr::read(&this.state)) };
+        entry
+    }
+
+    pub(crate) fn runtime_state(&self) -> &'static State {
+        self.state.get()
+    }
+
+    /// The queue as the core sees it: its ring, indices, doorbell and reservations.
+    #[inline]
+    pub fn core(&self) -> &crate::Queue<'_> {
+        &self.entry.queue
+    }
+
+    /// Publishes all of `packets` behind one doorbell, waiting for room. Returns the first one's
+    /// id. From an interceptor of a queue that is full, it fails with [`Error::WouldDeadlock`].
+    ///
+    /// # Safety
+    /// Every address in the packets stays valid, and every kernel or callback is sound to run
+    /// with its arguments, until that packet has completed or [`Queue::close`] has returned outside
+    /// any kernel and the queue's interceptors. A failed completion signal is not enough: a
+    /// workgroup may still be running. A soft queue's consumer must have finished too. A kernel
+    /// object comes from [`Runtime`]'s registration or from the queue's agent.
+    #[inline]
+    pub unsafe fn submit(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller vouches for the packets.
+        unsafe { self.entry.queue.submit(packets, Wait::FOREVER) }
+    }
+
+    /// As [`Queue::submit`], but a ring without room for all of `packets` is [`Error::WouldBlock`].
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`].
+    #[inline]
+    pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller vouches for the packets.
+        unsafe { self.entry.queue.try_submit(packets) }
+    }
+
+    /// [`Queue::submit`] as a future. If it is dropped first, nothing is submitted. A GPU does not
+    /// tell when it frees a slot, so a task that waits for room there only yields between tries.
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`].
+    pub async unsafe fn submit_async(&self, packets: &[Packet]) -> Result<u64> {
+        // SAFETY: the caller vouches for the packets.
+        unsafe { self.entry.queue.submit_async(packets) }.await
+    }
+
+    /// The queue's id. An intercept queue has that of the queue it wraps.
+    pub fn id(&self) -> u64 {
+        self.entry.queue.id()
+    }
+
+    /// The tag from the queue's options. An intercept queue has that of the queue it wraps.
+    pub fn tag(&self) -> u64 {
+        self.entry.tag
+    }
+
+    /// Why the queue has stopped, if it has.
+    pub fn fault(&self) -> Option<Error> {
+        self.entry.fault()
+    }
+
+    /// Has `callback` run once, on the handler thread, if the queue faults. Closing the queue is
+    /// no fault. It replaces an earlier callback, and is removed with the last handle. A fault that
+    /// no callback takes is logged.
+    pub fn on_error(&self, callback: impl FnOnce(Error) + Send + 'static) -> Result<()> {
+        let table = &self.entry.table;
+        let status = table.signals.pin(self.entry.queue.status().handle())?;
+        let mut callback = Some(callback);
+        let handler =
+            table.handlers.add_callback(status, Condition::NotEqual, 0, move |status| {
+                let cause = status.ok().and_then(|code| Error::from_code(code as u8));
+                let cause = cause.filter(|cause| !matches!(cause, Error::Closed | Error::ShutDown));
+                if let Some((callback, cause)) = callback.take().zip(cause) {
+                    callback(cause);
+                }
+                false
+            })?;
+        self.entry.replace_error_handler(Some(handler));
+        Ok(())
+    }
+
+    /// Stops the queue for good, and returns how many accepted packets did not run.
+    ///
+    /// Running workgroups end first, interceptors are detached, and the completion signal of
+    /// every packet that will not run fails with [`Error::Closed`]. From the queue's own kernel or
+    /// interceptor, or a kernel of a higher priority, it may not wait, and the count is only that
+    /// so far. For a soft queue, whose consumer is yours, the count is of the packets left in the ring.
+    pub fn close(&self) -> u64 {
+        self.entry.close(Error::Closed);
+        self.entry.backend.not_run(&self.entry)
+    }
+
+    /// HSA's inactivation: as [`Queue::close`], except that it does nothing to a soft queue.
+    #[doc(hidden)]
+    pub fn inactivate(&self) {
+        if self.entry.innermost().backend.has_agent() {
+            self.close();
+        }
+    }
+
+    /// Turns timestamps on or off; see [`timestamps`](crate::Signal::timestamps).
+    pub fn set_profiling(&self, on: bool) {
+        let consumed = self.entry.innermost();
+        let is_starting = on && !consumed.queue.is_profiling();
+        self.entry.stack().for_each(|entry| entry.queue.set_profiling(on));
+        if is_starting {
+            consumed.backend.start_profiling(consumed);
+        }
+    }
+
+    /// When this queue's packet that completed `signal` started and ended, on the clock of
+    /// [`Runtime::now`], if the queue was profiling. A GPU's own timestamps count other ticks.
+    pub fn timestamps(&self, signal: &crate::Signal) -> Option<core::ops::Range<u64>> {
+        let entry = self.entry.innermost();
+        entry.backend.host_time(entry, signal.timestamps()?).ok()
+    }
+
+    /// Sets the priority. A soft queue refuses this and the next three as [`Error::InvalidQueue`].
+    pub fn set_priority(&self, priority: Priority) -> Result<()> {
+        let entry = self.entry.innermost();
+        entry.backend.set_priority(entry, priority)
+    }
+
+    /// Limits the queue's kernels to the compute units whose bits are set, least significant bit
+    /// of the first word first. An empty slice allows all; a mask that allows none is refused.
+    /// On the CPU agent, unit `n` is a thread bound to the `n`th core that the runtime may use.
+    pub fn set_cu_mask(&self, mask: &[u32]) -> Result<()> {
+        let entry = self.entry.innermost();
+        entry.backend.set_cu_mask(entry, mask)
+    }
+
+    /// Fills `mask` with the compute units that the queue may use.
+    pub fn cu_mask(&self, mask: &mut [u32]) -> Result<()> {
+        let entry = self.entry.innermost();
+        entry.backend.cu_mask(entry, mask)
+    }
+
+    /// What the agent says about the queue.
+    pub fn info(&self) -> Result<QueueInfo> {
+        let entry = self.entry.innermost();
+        entry.backend.info(entry)
+    }
+
+    /// Turns the handle into the `hsa_queue_t*` that C uses. The queue lives until
+    /// [`Runtime::destroy_queue`] or the end of the runtime.
+    pub fn into_raw(self) -> *const HsaQueue {
+        // First, because this handle may be all that keeps the runtime mapped.
+        let address = self.entry.queue.abi().cast();
+        core::mem::forget(self.into_pin());
+        address
+    }
+}
+
+impl Clone for Queue {
+    fn clone(&self) -> Self {
+        self.entry.handles.fetch_add(1, Relaxed);
+        Self::new(self.entry.clone())
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // Release: pairs with the check that a queue to be wrapped has no other submitter.
+        if self.entry.handles.fetch_sub(1, Release) == 1 {
+            Ref::withdraw(&self.entry);
+            self.close();
+            self.entry.replace_error_handler(None);
+        }
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.entry.queue.fmt(f)
+    }
+}
+
+impl Runtime {
+    /// Another handle to the queue at this address, unless it is made up or destroyed.
+    ///
+    /// # Safety
+    /// Nobody is passing the queue to [`Runtime::intercept`] at the same time.
+    pub unsafe fn queue_from_raw(&self, queue: *const HsaQueue) -> Result<Queue> {
+        let entry = self.state.queues.find(queue).ok_or(Error::InvalidQueue)?;
+        entry.handles.fetch_add(1, Relaxed);
+        Ok(Queue::new(entry))
+    }
+
+    /// Ends what [`Queue::into_raw`] began: closes the queue, removes its error callback, and
+    /// returns how many packets did not run. A stale or made-up address is refused. A GPU's
+    /// cooperative queue is shared, and closes only with its last handle.
+    ///
+    /// # Safety
+    /// If `queue` is a live queue's address, it ends one call of [`Queue::into_raw`].
+    pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<u64> {
+        let table = &self.state.queues;
+        let entry = table.find(queue).ok_or(Error::InvalidQueue)?;
+        let is_shared = entry.innermost().backend.is_shared(entry.innermost());
+        if !is_shared && !Ref::withdraw(&entry) {
+            return Err(Error::InvalidQueue);
+        }
+        // SAFETY: `into_raw` left a reference and its handle counted, and this call ends that.
+        let queue = Queue::new(unsafe { table.slots().ref_from_index(entry.index) });
+        if !is_shared {
+            entry.close(Error::Closed);
+        }
+        entry.replace_error_handler(None);
+        drop(queue);
+        let (not_run, index) = (entry.backend.not_run(&entry), entry.index);
+        let is_visited = entry.wrapped.is_some() && !is_shared && !entry.is_calling();
+        drop(entry);
+        if is_visited {
+            table.wait_out_visits(index);
+        }
+        Ok(not_run)
+    }
+}

@@ -1,0 +1,356 @@
+//! The runtime's intercept queues: their memory, their closures, and their place above another
+//! queue.
+
+use super::{Backend, Blueprint, Entry, Queue, QueueOptions, Queues};
+use crate::abi::{Packet, QueueFeatures, QueueType};
+use crate::atomic::cold_path;
+use crate::host::{InlineBytes, Ref};
+use crate::runtime::Runtime;
+use crate::runtime::context::{self, Helper, Role};
+use crate::runtime::memory::Plan;
+use crate::runtime::os;
+use crate::runtime::part::Shared;
+use crate::runtime::services::Service;
+use crate::runtime::signal::SignalSlab;
+use crate::runtime::storage::Zeroable;
+use crate::sync::without_unwinding;
+use crate::{
+    Consumer, Doorbell, Error, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Result,
+    Slot, Stage, Wait, Waiting, Writer,
+};
+use core::cell::UnsafeCell;
+use core::ffi::c_void;
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+
+pub(super) struct Intercept {
+    pub queue: InterceptQueue<'static>,
+    /// This, in the form that a signal can point at.
+    doorbell: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
+    hooks: &'static [Hook<()>],
+    /// A reference to the table, after an interceptor has shut the runtime down. Whoever rang the
+    /// doorbell may have none. Relaxed: one thread stores it and drops it.
+    keeps_runtime: AtomicPtr<c_void>,
+}
+
+// SAFETY: `doorbell` is written once, before the queue can be found.
+unsafe impl Sync for Intercept {}
+
+impl Intercept {
+    /// Runs `work`, which may call interceptors.
+    #[inline(always)]
+    pub fn calling<R>(&self, work: impl FnOnce(&InterceptQueue<'static>) -> R) -> R {
+        let outcome = work(&self.queue);
+        if !self.keeps_runtime.load(Relaxed).is_null() {
+            cold_path();
+            drop(self.take_runtime());
+        }
+        outcome
+    }
+
+    #[cold]
+    fn take_runtime(&self) -> Option<Shared<Queues>> {
+        if self.queue.is_calling() {
+            return None;
+        }
+        let table = NonNull::new(self.keeps_runtime.swap(ptr::null_mut(), Relaxed))?;
+        // SAFETY: `stop` stored a reference, and the swap gave it to this caller alone.
+        Some(unsafe { Shared::from_raw(table.as_ptr()) })
+    }
+}
+
+impl Doorbell for Intercept {
+    fn ring(&self, _index: u64) {
+        // SAFETY: that is the id that the hub's platform gives.
+        self.calling(
+            #[inline(always)]
+            |queue| unsafe { queue.poll_as(os::thread_id()) },
+        );
+    }
+
+    fn nudge(&self) {
+        self.calling(InterceptQueue::nudge);
+    }
+}
+
+/// It is in the table rather than the queue's own mapping, so that a doorbell which races with
+/// the queue's end still finds it.
+pub(super) struct InterceptCell(UnsafeCell<MaybeUninit<Intercept>>);
+
+// SAFETY: it is written before its queue can be found, and only shared after that.
+unsafe impl Sync for InterceptCell {}
+// SAFETY: as for `Sync`; nothing in it is tied to a thread.
+unsafe impl Send for InterceptCell {}
+// SAFETY: any bytes are an unused cell.
+unsafe impl Zeroable for InterceptCell {}
+
+/// Room for one interceptor's closure, which is an `F` while it is taken. Zeroed memory is free.
+#[repr(C)]
+struct Hook<F> {
+    is_taken: AtomicBool,
+    closure: InlineBytes,
+    holds: PhantomData<F>,
+}
+
+// SAFETY: the closure is shared only for calls, and dropped on whichever thread detaches it.
+unsafe impl<F: Send + Sync> Sync for Hook<F> {}
+
+// SAFETY: `Queue::attach` asks the closure for what this trait requires.
+unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for Hook<F> {
+    fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+        let call = Call(writer.as_raw());
+        context::enter(Role::Interceptor, call.0.expose_provenance().get(), Some(&call), || {
+            // SAFETY: the closure is there until `detached`.
+            without_unwinding(|| unsafe { (*self.closure.place::<F>())(packets, writer) })
+        });
+    }
+
+    fn detached(&self) {
+        // SAFETY: this is called once, after the last call.
+        let closure = unsafe { self.closure.place::<F>().read() };
+        // Release: pairs with `attach`, which may now reuse the room.
+        self.is_taken.store(false, Release);
+        without_unwinding(|| drop(closure));
+    }
+}
+
+/// The writer of a call that this thread is in.
+struct Call(NonNull<c_void>);
+
+impl Helper for Call {
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        // SAFETY: a frame's helper is used only inside the frame.
+        unsafe { Writer::from_raw(self.0) }.help(waiting)
+    }
+}
+
+impl Entry {
+    pub(super) fn intercept_parts(&self) -> Option<&Intercept> {
+        self.wrapped.as_ref()?;
+        // SAFETY: only an intercept queue wraps another, and its cell was written with it.
+        Some(unsafe {
+            (*self.table.intercepts.get(self.index as usize)?.0.get()).assume_init_ref()
+        })
+    }
+
+    pub(crate) fn intercept(&self) -> Option<&InterceptQueue<'static>> {
+        self.intercept_parts().map(|parts| &parts.queue)
+    }
+
+    fn layers(&self) -> Option<(&Intercept, &Entry)> {
+        self.intercept_parts().zip(self.wrapped.as_deref())
+    }
+}
+
+struct Intercepting;
+
+impl Backend for Intercepting {
+    fn raise(&self, entry: &Entry, cause: Error) {
+        entry.queue.raise(entry.fault().unwrap_or(cause));
+        // First, so that an interceptor that waits for one of its packets is let go.
+        if let Some(wrapped) = &entry.wrapped {
+            wrapped.backend.raise(wrapped, cause);
+        }
+    }
+
+    fn stop(&self, entry: &Entry, cause: Error) {
+        let Some((intercept, wrapped)) = entry.layers() else { return };
+        // If this gives up, the interceptor that is running closes the queue when it returns.
+        _ = intercept.calling(|queue| queue.close_within(cause, context::patience()));
+        if cause == Error::ShutDown
+            && intercept.queue.is_calling()
+            && intercept.keeps_runtime.load(Relaxed).is_null()
+        {
+            intercept.keeps_runtime.store(entry.table.share().into_raw(), Relaxed);
+        }
+        wrapped.backend.stop(wrapped, cause);
+    }
+
+    fn is_quiet(&self, entry: &Entry) -> bool {
+        entry.intercept().is_none_or(|queue| queue.close_within(Error::Closed, Wait::NONE).is_ok())
+    }
+
+    fn is_calling(&self, entry: &Entry) -> bool {
+        entry.intercept().is_some_and(InterceptQueue::is_calling)
+    }
+
+    fn release(&self, entry: &Entry) {
+        entry.queue.doorbell().redirect(None);
+        if let Some(intercept) = entry.intercept() {
+            intercept.retire();
+        }
+        entry.table.requests.intercept_queues.fetch_sub(1, Relaxed);
+    }
+
+    fn not_run(&self, entry: &Entry) -> u64 {
+        entry.layers().map_or(0, |(intercept, wrapped)| {
+            intercept.queue.not_run(wrapped.backend.not_run(wrapped))
+        })
+    }
+}
+
+impl Runtime {
+    /// Puts an intercept queue of the same size in front of `wrapped`, a queue of any kind with
+    /// room for at least four packets. Priority, CU mask, profiling and errors pass through.
+    ///
+    /// `wrapped` must be the only handle to its queue, or this fails with
+    /// [`Error::AlreadyClaimed`]. Its error callback is removed: set one on the result. On any
+    /// failure the handle is dropped, which closes the queue if it was the last.
+    ///
+    /// ```
+    /// use aqlite_os_linux::{Grid, Runtime};
+    /// use std::sync::atomic::{AtomicU64, Ordering};
+    ///
+    /// static SEEN: AtomicU64 = AtomicU64::new(0);
+    /// let runtime = Runtime::new()?;
+    /// let queue = runtime.intercept(runtime.queue()?)?;
+    /// queue.observe(|_packet, _index| _ = SEEN.fetch_add(1, Ordering::Relaxed))?;
+    /// queue.run(Grid::SINGLE, |_| ())?;
+    /// assert_eq!(SEEN.load(Ordering::Relaxed), 1);
+    /// # Ok::<(), aqlite_os_linux::Error>(())
+    /// ```
+    pub fn intercept(&self, wrapped: Queue) -> Result<Queue> {
+        let (table, config) = (&self.state.queues, self.config());
+        if !table.is_grouped_with(&wrapped.entry.table) {
+            return Err(Error::InvalidQueue);
+        }
+        let options = options_like(&wrapped);
+        let mut plan = Plan::default();
+        let ring = plan.array::<Slot>(table.check_size(options.size, InterceptQueue::MIN_SIZE)?);
+        let stages = plan.array::<MaybeUninit<Stage<'static>>>(config.interceptors as usize);
+        let hooks = plan.array::<Hook<()>>(config.interceptors as usize);
+        let overflow = plan.array::<Packet>(config.overflow_packets as usize);
+        let memory = plan.map(config.memory)?;
+        let ring = NonNull::new(ring.pointer(&memory).cast()).ok_or(Error::OutOfMemory)?;
+        // SAFETY: the plan made the mapping, which lives until the intercept queue has retired.
+        // Zero is valid for all three, and the stages are initialised before they are used as such.
+        let (mut buffers, hooks) = unsafe {
+            let stages = stages.unique(&memory);
+            stages.fill(MaybeUninit::new(Stage::EMPTY));
+            (Some((stages.assume_init_mut(), overflow.unique(&memory))), hooks.shared(&memory))
+        };
+
+        table.start_service()?;
+        let retry_pin = table.signals.create_internal(0)?;
+        // Acquire: pairs with the drop of each other handle, whose submissions are now over.
+        let claim = wrapped.entry.handles.compare_exchange(1, Entry::WRAPPED, Acquire, Relaxed);
+        claim.or(Err(Error::AlreadyClaimed))?;
+        let retry = retry_pin.get();
+        SignalSlab::reserve_for_queue(retry, wrapped.core().abi());
+        *wrapped.entry.retry.lock(retry.hub().platform()) = Some(retry_pin);
+        wrapped.entry.replace_error_handler(None);
+        Ref::withdraw(&wrapped.entry);
+        let wrapped = Some(wrapped.into_pin());
+        let blueprint = Blueprint {
+            backend: &Intercepting,
+            options: &options,
+            ring,
+            memory: Some(memory),
+            doorbell: None,
+            wrapped,
+        };
+
+        let mut connect = |entry: &'static Entry| {
+            let cell = table.intercepts.get(entry.index as usize);
+            let ((cell, wrapped), (stages, overflow)) = cell
+                .zip(entry.wrapped.as_deref())
+                .zip(buffers.take())
+                .ok_or(Error::InvalidQueue)?;
+            let (proxy, wrapped, signals) = (&entry.queue, &wrapped.queue, &entry.table.signals);
+            proxy.set_profiling(wrapped.is_profiling());
+            // Shows from the start that its consumer need not be polled.
+            proxy.wake_producers();
+            // SAFETY: the proxy is new, the wrapped queue has no handle left, and the cell is the
+            // new queue's own.
+            unsafe {
+                let consumer = Consumer::new(proxy.ring());
+                let queue = InterceptQueue::new(InterceptParts {
+                    proxy,
+                    consumer,
+                    wrapped,
+                    retry,
+                    signals,
+                    stages,
+                    overflow,
+                })?;
+                let place: *mut Intercept = cell.0.get().cast();
+                let doorbell = UnsafeCell::new(MaybeUninit::uninit());
+                place.write(Intercept {
+                    queue,
+                    doorbell,
+                    hooks,
+                    keeps_runtime: AtomicPtr::default(),
+                });
+                proxy.doorbell().redirect(Some((*(*place).doorbell.get()).write(&*place)));
+            }
+            table.requests.intercept_queues.fetch_add(1, Relaxed);
+            Ok(())
+        };
+        // SAFETY: the ring is in the blueprint's own mapping.
+        let queue = Queue::new(unsafe { table.create(blueprint, &mut connect) }?);
+        table.wake_task(queue.entry.index);
+        Ok(queue)
+    }
+}
+
+fn options_like(queue: &Queue) -> QueueOptions {
+    // SAFETY: the handle keeps the block, and these are only loads.
+    let abi = unsafe { &(*queue.core().abi()).hsa };
+    let mut options = QueueOptions::with_size(queue.core().ring().size());
+    options.queue_type =
+        zerocopy::try_transmute!(abi.queue_type.load(Relaxed)).unwrap_or(QueueType::Multi);
+    options.features = QueueFeatures::from_bits_retain(abi.features.load(Relaxed));
+    options.tag = queue.tag();
+    options
+}
+
+impl Queue {
+    /// Shows `observer` each packet from now on, with the index at which the user submitted it.
+    /// A queue that is not an intercept queue refuses with [`Error::InvalidQueue`].
+    ///
+    /// Interceptors run newest first, one call at a time, on a submitting thread or the runtime's
+    /// service thread. A panic in one aborts the process.
+    pub fn observe(
+        &self,
+        observer: impl Fn(&Packet, u64) + Send + Sync + 'static,
+    ) -> Result<InterceptorId> {
+        let observer = crate::Observer(observer);
+        // SAFETY: an observer is an `Interceptor`, which is the same promise.
+        unsafe { self.attach(move |packets, writer| observer.intercept(packets, writer)) }
+    }
+
+    /// As [`Queue::observe`], but whatever `interceptor` writes runs in place of what it got.
+    ///
+    /// # Safety
+    /// It keeps the promise of [`Interceptor`]. In particular a scope's dispatch may be dropped
+    /// or delayed, but runs at most once, unchanged except for its completion signal.
+    pub unsafe fn attach<F>(&self, interceptor: F) -> Result<InterceptorId>
+    where
+        F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync + 'static,
+    {
+        let parts = self.entry.intercept_parts().ok_or(Error::InvalidQueue)?;
+        // Acquire: pairs with `detached`.
+        let room = parts.hooks.iter().find(|hook| !hook.is_taken.swap(true, Acquire));
+        let room = room.ok_or(Error::TooManyInterceptors)?;
+        // SAFETY: the room is ours, and is a `Hook<F>` from now until `detached`.
+        let hook: &'static Hook<F> = unsafe {
+            room.closure.place::<F>().write(interceptor);
+            &*ptr::from_ref(room).cast()
+        };
+        let attached = parts.calling(|queue| queue.attach_within(hook, context::patience()));
+        attached.inspect_err(|_| hook.detached())
+    }
+
+    /// Takes an interceptor out and drops it, first waiting for a call that is under way. From
+    /// one of this queue's interceptors it returns at once, and the drop follows that packet.
+    ///
+    /// # Errors
+    /// [`Error::WouldDeadlock`] if the caller is a kernel or a callback, which that call may be
+    /// waiting for, and a second has passed. The interceptor then stays. Attaching gives up likewise.
+    pub fn detach(&self, interceptor: InterceptorId) -> Result<()> {
+        let parts = self.entry.intercept_parts().ok_or(Error::InvalidQueue)?;
+        parts.calling(|queue| queue.detach_within(interceptor, context::patience()))
+    }
+}

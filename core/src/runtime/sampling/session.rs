@@ -1,0 +1,374 @@
+//! A sampling session's life, and the handle to it.
+//!
+//! A session has a mapping for itself, its callback and its buffer. Every call of the callback is
+//! made on the session's thread, or in poll mode by whoever polls.
+
+use super::delivery::{Delivery, Samples};
+use super::{Configuration, Method, SampleCounts, SamplingOptions, Unit};
+use crate::abi::{Condition, KernelDispatch, Sample, SampleBlock};
+use crate::atomic::AtomicU64;
+use crate::host::{Item, Key};
+use crate::runtime::Runtime;
+use crate::runtime::context::{self, Role};
+use crate::runtime::cpu::{Cpu, Sink, Subject};
+use crate::runtime::os::PLATFORM;
+use crate::runtime::part::{Group, Part, Shared};
+use crate::runtime::services::{Service, ServiceKind, Thread};
+use crate::runtime::signal::SignalPin;
+use crate::runtime::slab::Slab;
+use crate::runtime::state::{State, StateRef};
+use crate::runtime::storage::{Size, Storage};
+use crate::sampling::{Recorded, SampleBuffer, SampleSlot};
+use crate::sync::{Mutex, SpinLock, poll_until};
+use crate::{Error, Order, Result, Wait};
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicBool, Ordering::*};
+
+/// The most sessions of one runtime. Each agent takes one at a time.
+pub const MAX_SAMPLERS: usize = if cfg!(feature = "kfd") { 128 } else { 2 };
+
+/// The sessions that have not ended.
+pub(crate) struct Sessions(Slab<Shared<Session>>);
+
+impl Item for Shared<Session> {}
+
+impl Sessions {
+    pub fn size() -> Size {
+        Part::<Self>::SIZE + Slab::<Shared<Session>>::size(MAX_SAMPLERS)
+    }
+
+    pub fn new(storage: &mut Storage) -> Result<Self> {
+        Slab::new(storage, MAX_SAMPLERS).map(Self)
+    }
+}
+
+impl Service for Part<Sessions> {
+    fn poll(&self) -> bool {
+        self.0.slots().iter().fold(false, |worked, session| session.deliver_if_due() | worked)
+    }
+
+    fn stop(&self) {
+        self.0.slots().iter().for_each(|session| _ = session.end());
+    }
+}
+
+/// Where a session's samples come from.
+pub(crate) enum Source {
+    Cpu(CpuClaim, Subject),
+    #[cfg(feature = "kfd")]
+    Gpu(crate::runtime::kfd::GpuSource),
+}
+
+/// The ownership of the CPU agent's sampler.
+pub(crate) struct CpuClaim(Shared<Cpu>);
+
+impl Drop for CpuClaim {
+    fn drop(&mut self) {
+        self.0.sampler.release();
+    }
+}
+
+pub(crate) struct Session {
+    key: Key,
+    pub(super) options: SamplingOptions,
+    pub(super) buffer: SampleBuffer<'static>,
+    pub(super) delivery: Mutex<Delivery>,
+    /// Turns 0 when a delivery may be due.
+    pub(super) due: SignalPin,
+    pub(super) source: Source,
+    /// Held while the source starts or stops.
+    thread: Mutex<Option<Thread>>,
+    pub(super) is_running: AtomicBool,
+    /// Whether it can no longer be started.
+    is_ending: AtomicBool,
+    /// Whether it has been ended by a caller that cannot wait, so the callback is not called again.
+    pub(super) is_abandoned: AtomicBool,
+    /// Whether no further sample can come, so that the next delivery is the last.
+    pub(super) has_stopped_for_good: AtomicBool,
+    pub(super) flushes_asked: AtomicU64,
+    /// How many flushes have been done, or `i64::MAX` after the last delivery.
+    pub(super) flushes_done: SignalPin,
+    /// As of the last delivery.
+    pub(super) counts: Mutex<SampleCounts>,
+    /// Last, since it keeps the signals.
+    pub(super) state: StateRef,
+}
+
+impl Sink for Session {
+    fn take(&self, sample: &Sample, _dispatch: &KernelDispatch) {
+        if self.buffer.record(sample) == Recorded::Due {
+            self.wake();
+        }
+    }
+}
+
+impl Session {
+    /// Makes a stopped session.
+    pub(crate) fn create<F: FnMut(&mut Samples<'_>) + Send + 'static>(
+        state: &'static State,
+        options: &SamplingOptions,
+        source: Source,
+        callback: F,
+    ) -> Result<Sampler> {
+        let slots = if matches!(source, Source::Cpu(..)) { options.capacity as usize } else { 0 };
+        let slots = slots.saturating_mul(2);
+        let size = Group::SIZE + Part::<SpinLock<F>>::SIZE + Part::<Self>::SIZE;
+        let size = size + Size::array::<SampleBlock>(1) + Size::array::<SampleSlot>(slots);
+        let storage = &mut Storage::new(state.config.memory, size)?;
+        let mut group = Group::new(storage)?;
+        let callback = NonNull::from(&**group.add(storage, SpinLock::new(callback))?);
+        let block = storage.zeroed::<MaybeUninit<SampleBlock>>(1)?.into_raw().0.cast();
+        let first = storage.zeroed::<MaybeUninit<SampleSlot>>(slots)?.into_raw().0.cast();
+        // SAFETY: zero is valid for the block and the slots. The group keeps them and the callback
+        // for longer than the session, which keeps the source.
+        let (buffer, callback) = unsafe {
+            let slots = NonNull::slice_from_raw_parts(first, slots).as_ref();
+            let buffer = match &source {
+                Source::Cpu(..) => SampleBuffer::new(block.as_ref(), slots),
+                #[cfg(feature = "kfd")]
+                Source::Gpu(gpu) => gpu.buffer(),
+            };
+            (buffer, callback.as_ref())
+        };
+        let delivery = Delivery::new(buffer, callback);
+        Self::open(state, options, source, (buffer, delivery), &mut |it| group.add(storage, it))
+    }
+
+    fn open(
+        state: &'static State,
+        options: &SamplingOptions,
+        source: Source,
+        (buffer, delivery): (SampleBuffer<'static>, Delivery),
+        place: &mut dyn FnMut(Self) -> Result<Shared<Self>>,
+    ) -> Result<Sampler> {
+        let (services, sessions) = (&state.services, &state.sessions);
+        services.start(ServiceKind::Sampling, sessions)?;
+        let vacant = sessions.0.slots().reserve().ok_or(Error::OutOfMemory)?;
+        let session = place(Self {
+            key: vacant.key(),
+            options: *options,
+            buffer,
+            delivery: Mutex::new(delivery),
+            due: state.signals.create_internal(1)?,
+            source,
+            thread: Mutex::new(None),
+            is_running: AtomicBool::new(false),
+            is_ending: AtomicBool::new(false),
+            is_abandoned: AtomicBool::new(false),
+            has_stopped_for_good: AtomicBool::new(false),
+            flushes_asked: AtomicU64::new(0),
+            flushes_done: state.signals.create_internal(0)?,
+            counts: Mutex::new(SampleCounts::default()),
+            state: StateRef::new(state),
+        })?;
+        buffer.offer_to_device(session.due.get().handle());
+        if !services.poll_mode {
+            *session.thread.lock(PLATFORM) = Some(Thread::start(&session, services.stack_bytes)?);
+        }
+        vacant.fill(|| session.clone()).into_key();
+        let sampler = Sampler { session, ends: true };
+        // Pairs with the shut-down's locks: either it finds the session, or this finds it stopping.
+        core::sync::atomic::fence(SeqCst);
+        services.check_running().map(|()| sampler)
+    }
+
+    fn wake(&self) {
+        // Release: the delivery sees what it is woken for.
+        self.due.get().store(0, Order::Release);
+    }
+
+    /// Whether `test` holds for a session whose callback the caller is inside.
+    fn is_in_callback(test: impl Fn(&Self) -> bool) -> bool {
+        let passes = |frame: &context::Frame<'_>| {
+            // SAFETY: a callback's frame is about its session, which outlasts the frame.
+            frame.role == Role::Sampling
+                && test(unsafe { &*ptr::with_exposed_provenance(frame.object) })
+        };
+        context::find(|frame| passes(frame).then_some(())).is_some()
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.is_ending.load(SeqCst)
+    }
+
+    fn set_running(&self, on: bool) -> Result<()> {
+        let _switching = self.thread.lock(PLATFORM);
+        if on && self.is_ending() {
+            return Err(Error::StaleHandle);
+        }
+        if self.is_running.load(Relaxed) == on {
+            return Ok(());
+        }
+        match &self.source {
+            // SAFETY: the session owns the sampler, and stops before it is freed.
+            Source::Cpu(CpuClaim(cpu), subject) if on => unsafe {
+                cpu.sampler.start(self.options.interval, *subject, self)?
+            },
+            Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.stop(),
+            #[cfg(feature = "kfd")]
+            Source::Gpu(gpu) => gpu.set_running(on)?,
+        }
+        self.is_running.store(on, Relaxed);
+        self.wake();
+        Ok(())
+    }
+
+    /// No callback may flush: two could each be waiting for the other.
+    fn flush(&self) -> Result<()> {
+        if Self::is_in_callback(|_| true) {
+            return Err(Error::WouldBlock);
+        }
+        // Release: pairs with the delivery's load, so that it finds the samples taken so far.
+        let ticket = self.flushes_asked.fetch_add(1, Release) + 1;
+        self.wake();
+        self.flushes_done.get().wait(Condition::AtLeast, ticket as i64, Wait::FOREVER).map(drop)
+    }
+
+    /// Stops the session, delivers what is left, and ends its thread. Returns whether this call
+    /// was the one that did.
+    fn end(&self) -> bool {
+        let is_first = self.state.sessions.0.slots().remove(self.key).is_some();
+        // SeqCst: of callbacks that end one another's sessions, the last sees that its own is ending.
+        self.is_ending.store(true, SeqCst);
+        let cannot_wait = Self::is_in_callback(Self::is_ending);
+        self.is_abandoned.fetch_or(cannot_wait, Relaxed);
+        // A driver that refuses to stop has lost its GPU, which then writes nothing.
+        let _ = self.set_running(false);
+        // Release: pairs with the delivery's load, after which it is the last.
+        self.has_stopped_for_good.store(true, Release);
+        self.wake();
+        let thread = self.thread.lock(PLATFORM).take();
+        if cannot_wait {
+            thread.map(Thread::detach);
+            return is_first;
+        }
+        context::set_waiting(true);
+        thread.map(Thread::join);
+        poll_until(PLATFORM, || {
+            let _ = self.state.services.poll_mode && self.deliver_if_due();
+            self.flushes_done.get().load(Order::Acquire) == i64::MAX
+        });
+        context::set_waiting(false);
+        is_first
+    }
+}
+
+/// A sampling session. Any thread may use it. Dropping it stops it, delivers what is left, and
+/// waits for a call of the callback that is under way on another thread. If that call is in a
+/// wait with no time limit, the wait ends with [`Error::Cancelled`] after a second.
+pub struct Sampler {
+    session: Shared<Session>,
+    /// Whether dropping this ends the session.
+    ends: bool,
+}
+
+impl Sampler {
+    /// Starts taking samples, unless it has already.
+    pub fn start(&self) -> Result<()> {
+        self.session.set_running(true)
+    }
+
+    /// Stops taking samples, unless it has already, and [flushes](Sampler::flush). From a
+    /// sampling callback it only stops.
+    pub fn stop(&self) -> Result<()> {
+        self.session.set_running(false)?;
+        if Session::is_in_callback(|_| true) { Ok(()) } else { self.session.flush() }
+    }
+
+    /// Returns once the callback has been offered every sample taken so far. From a sampling
+    /// callback it fails with [`Error::WouldBlock`].
+    pub fn flush(&self) -> Result<()> {
+        self.session.flush()
+    }
+
+    /// The account of the session's samples, as of the end of the last delivery or flush.
+    pub fn counts(&self) -> SampleCounts {
+        *self.session.counts.lock(PLATFORM)
+    }
+
+    /// On the CPU agent, how many samples were never attempted, because the worker had no core
+    /// when its timer fired.
+    pub fn overruns(&self) -> u64 {
+        match &self.session.source {
+            Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.overruns.load(Relaxed),
+            #[cfg(feature = "kfd")]
+            Source::Gpu(_) => 0,
+        }
+    }
+
+    /// Turns the handle into a number, as in C. The session lives until
+    /// [`Runtime::destroy_sampler`] or the end of the runtime.
+    pub fn into_raw(mut self) -> u64 {
+        self.ends = false;
+        self.session.key.0
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        if self.ends {
+            self.session.end();
+        }
+    }
+}
+
+impl fmt::Debug for Sampler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sampler").field(&self.session.options).finish()
+    }
+}
+
+impl Runtime {
+    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](super::SampleTimer).
+    pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
+        let offer = Configuration {
+            method: Method::HostTrap,
+            unit: Unit::Microseconds,
+            // Much less, and a worker would do little but take signals.
+            min_interval: 50,
+            max_interval: 1 << 32,
+            power_of_two: false,
+        };
+        self.state.cpu.sampler.timer.map(|_| offer).into_iter()
+    }
+
+    /// Makes a stopped session for the CPU agent. `callback` runs on a thread of the session's own,
+    /// or in poll mode wherever the runtime is polled. A panic in it aborts the process.
+    ///
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] if the CPU agent or a simulated one has a session.
+    pub fn sampler(
+        &self,
+        options: &SamplingOptions,
+        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
+    ) -> Result<Sampler> {
+        self.sampler_of(Subject::Host, options, callback)
+    }
+
+    pub(crate) fn sampler_of(
+        &self,
+        subject: Subject,
+        options: &SamplingOptions,
+        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
+    ) -> Result<Sampler> {
+        let state = self.state.get();
+        options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
+        state.cpu.sampler.claim()?;
+        Session::create(state, options, Source::Cpu(CpuClaim(state.cpu.share()), subject), callback)
+    }
+
+    /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
+    pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
+        let session = self.state.sessions.0.slots().get(Key(raw)).map(|it| Shared::clone(&it));
+        let session = session.filter(|session| session.key.0 == raw).ok_or(Error::StaleHandle)?;
+        Ok(Sampler { session, ends: false })
+    }
+
+    /// Ends what [`Sampler::into_raw`] began, as dropping the sampler would have.
+    pub fn destroy_sampler(&self, raw: u64) -> Result<()> {
+        let first = self.sampler_from_raw(raw)?.session.end();
+        first.then_some(()).ok_or(Error::StaleHandle)
+    }
+}

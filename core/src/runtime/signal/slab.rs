@@ -1,0 +1,227 @@
+//! The slab of signals, in which a handle is simply a signal's address.
+//!
+//! Slots stay mapped until the runtime is gone, so a late write to a destroyed signal is harmless.
+//! A stale handle is recognised until its slot is reused, after 256 more signals have been
+//! destroyed or when the slab is full.
+
+#[cfg(feature = "kfd")]
+use super::devices;
+use crate::abi::{AmdQueue, SignalHandle};
+use crate::atomic::{Ordering::Relaxed, cold_path};
+use crate::host::{self, Unique};
+use crate::runtime::os;
+use crate::runtime::os::OsPlatform;
+use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::services::Services;
+use crate::runtime::slab::{Ref, Slab};
+use crate::runtime::storage::{Size, Storage};
+use crate::runtime::{Config, context};
+use crate::{Error, Host, Hub, Result, Signal, Signals, Waiting};
+
+const QUARANTINE: u32 = 256;
+
+/// Keeps a signal's slot from being reused. It does not keep the runtime mapped.
+pub(crate) type SignalPin = Ref<Signal>;
+
+pub(crate) struct SignalSlab {
+    pub(super) slab: Slab<Signal>,
+    /// Set at once. It refers back to this slab, as its host.
+    hub: spin::Once<Hub>,
+    pub services: Link<Services>,
+    #[cfg(feature = "kfd")]
+    pub devices: devices::Attached,
+}
+
+impl SignalSlab {
+    /// The room for the program's signals and `internal` more.
+    pub fn size(config: &Config, internal: usize) -> Size {
+        Part::<Self>::SIZE + Slab::<Signal>::size_in_pages(config.signals as usize + internal)
+    }
+
+    pub fn new(
+        group: &mut Group,
+        storage: &mut Storage,
+        config: &Config,
+        internal: usize,
+        services: &Part<Services>,
+    ) -> Result<Shared<Self>> {
+        // Devices are given whole pages of signals.
+        let slab = Slab::in_pages(storage, config.signals as usize + internal)?;
+        let signals = Self {
+            slab: slab.with(|slab| slab.with_limit(config.signals).with_quarantine(QUARANTINE)),
+            hub: spin::Once::new(),
+            // SAFETY: this becomes a later part of the same group.
+            services: unsafe { services.link() },
+            #[cfg(feature = "kfd")]
+            devices: devices::Attached::default(),
+        };
+        let signals = group.add(storage, signals)?;
+        let platform = OsPlatform::new(config.asymmetric_fences);
+        let hub = Hub::new(platform).with_spin(config.spin).with_host(signals.unbound());
+        signals.hub.call_once(|| if platform.asymmetric { hub.asymmetric() } else { hub });
+        Ok(signals)
+    }
+
+    /// The core's signals need a `'static` hub, and stored references a `'static` slab.
+    #[inline(always)]
+    fn unbound(&self) -> &'static Self {
+        // SAFETY: the slab is a part. Its signals are reached only from later parts, and from
+        // handles that keep the group.
+        unsafe { &*core::ptr::from_ref(self) }
+    }
+
+    #[inline(always)]
+    fn slots(&self) -> &'static host::Slab<'static, Signal> {
+        &self.unbound().slab
+    }
+
+    #[inline(always)]
+    pub fn hub(&self) -> &'static Hub {
+        // SAFETY: `new` sets the hub before it returns the slab.
+        unsafe { self.unbound().hub.get_unchecked() }
+    }
+
+    /// A signal for the runtime's own use, which does not count towards the limit.
+    pub fn create_internal(&self, value: i64) -> Result<SignalPin> {
+        self.create_own(value, true)
+    }
+
+    /// The same, for a signal that no device completes.
+    pub fn create_private(&self, value: i64) -> Result<SignalPin> {
+        self.create_own(value, false)
+    }
+
+    #[inline(never)]
+    fn create_own(&self, value: i64, interrupts: bool) -> Result<SignalPin> {
+        self.fill(self.slots().reserve(), value, interrupts).map(Unique::publish)
+    }
+
+    /// A signal of the program's.
+    #[inline(always)]
+    pub(super) fn create(&self, value: i64) -> Result<Unique<'static, Signal>> {
+        self.fill(self.slots().reserve_limited(), value, true)
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(feature = "kfd"), allow(unused_variables))]
+    fn fill(
+        &self,
+        slot: Option<host::Vacant<'static, Signal>>,
+        value: i64,
+        interrupts: bool,
+    ) -> Result<Unique<'static, Signal>> {
+        let Some(slot) = slot else {
+            cold_path();
+            return Err(Error::TooManySignals);
+        };
+        let signal = slot.fill(|| Signal::new(self.hub(), value));
+        signal.reset(value);
+        #[cfg(feature = "kfd")]
+        self.devices.share(signal.index(), &signal, interrupts)?;
+        Ok(signal)
+    }
+
+    /// The slot that `handle` points at, in use or not.
+    #[inline(always)]
+    pub fn index_of(&self, handle: SignalHandle) -> Option<u32> {
+        self.slab.index_of(usize::try_from(handle.0).ok()?)
+    }
+
+    /// [`Signals::find`], with no call even in a library that is built for size.
+    #[inline(always)]
+    pub fn find_inline(&self, handle: SignalHandle) -> Option<&Signal> {
+        self.slab.kept_if_live(self.index_of(handle)?)
+    }
+
+    /// A reference to a signal that has not been destroyed.
+    #[inline]
+    pub fn pin(&self, handle: SignalHandle) -> Result<SignalPin> {
+        let signal = self.index_of(handle).and_then(|index| self.slots().get_listed(index));
+        signal.ok_or(Error::InvalidSignal)
+    }
+
+    /// The signal in a slot that has been used, whether or not it still is.
+    pub fn at(&self, index: u32) -> Option<&'static Signal> {
+        self.slots().kept(index)
+    }
+
+    /// The addresses of the slots, which start on a page.
+    #[cfg(any(feature = "kfd", feature = "probe"))]
+    pub fn memory(&self) -> core::ops::Range<usize> {
+        self.slab.addresses()
+    }
+
+    /// Marks a signal as a queue's own.
+    pub fn reserve_for_queue(signal: &Signal, queue: *const AmdQueue) {
+        // SAFETY: the field is an atomic, which devices only read.
+        unsafe { (*signal.abi()).queue.store(queue.addr() as u64, Relaxed) };
+    }
+
+    /// Whether `signal` is no queue's own.
+    #[cfg(feature = "probe")]
+    pub fn is_shareable(signal: &Signal) -> bool {
+        // SAFETY: the field is an atomic.
+        unsafe { (*signal.abi()).queue.load(Relaxed) == 0 }
+    }
+
+    pub fn fail_all(&self, cause: Error) {
+        let live = (0..self.slab.high_water()).filter_map(|index| self.slab.kept_if_live(index));
+        live.for_each(|signal| signal.fail(cause));
+    }
+}
+
+/// Packets may name a destroyed signal for as long as a waiter or a handler keeps it.
+impl Signals for SignalSlab {
+    #[inline]
+    fn find(&self, handle: SignalHandle) -> Option<&Signal> {
+        self.find_inline(handle)
+    }
+}
+
+/// Refuses the waits that a marker's callback holds up.
+struct Marker<'a>(&'a dyn Fn(&Waiting) -> bool);
+
+impl context::Helper for Marker<'_> {
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        if self.0(waiting) { Err(Error::WouldDeadlock) } else { Ok(None) }
+    }
+}
+
+impl Host for SignalSlab {
+    fn set_waiting(&self, is_waiting: bool) {
+        context::set_waiting(is_waiting);
+    }
+
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        Ok(match context::help(waiting)? {
+            None | Some(false) if self.services.poll_mode => Some(self.services.poll()),
+            helped => helped,
+        })
+    }
+
+    fn call_marker(&self, callback: &dyn Fn(), holds_up: &dyn Fn(&Waiting) -> bool) {
+        // No writer belongs to the frame.
+        context::enter(context::Role::Interceptor, 0, Some(&Marker(holds_up)), callback);
+    }
+
+    fn yields_to_all(&self) -> bool {
+        !os::get().is_realtime()
+    }
+
+    #[cfg(feature = "kfd")]
+    fn listen_for(&self, signal: SignalHandle) {
+        Self::listen_for(self, signal);
+    }
+
+    #[cfg(feature = "kfd")]
+    fn notice_failure(&self) {
+        self.devices.notice_failure();
+    }
+}
+
+impl Signals for Link<SignalSlab> {
+    #[inline]
+    fn find(&self, handle: SignalHandle) -> Option<&Signal> {
+        self.find_inline(handle)
+    }
+}

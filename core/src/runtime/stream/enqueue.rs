@@ -1,0 +1,391 @@
+//! The one way onto a stream: wait lists, buffers' order, and what a command keeps alive.
+
+use super::buffer::{Block, Use};
+use super::slot::Slot;
+use super::{Event, UserEvent};
+use crate::runtime::Signal;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::signal::SignalPin;
+use crate::stream::{self as core_stream, Dependency, ReleaseFn, Step};
+use crate::{Error, Result, Wait};
+use core::cell::Cell;
+use core::mem::{ManuallyDrop, needs_drop};
+use heapless::Vec;
+
+/// The longest wait list. For more, put some of it on a marker before the command.
+pub const MAX_WAIT_LIST: usize = 64;
+/// The most streams whose work one command's buffers can make it wait for without the host.
+const MAX_IMPLIED: usize = 16;
+
+pub(super) type Command<'c> = core_stream::Command<'c, 'static>;
+type WaitList = Vec<Dependency<'static>, { MAX_WAIT_LIST + MAX_IMPLIED }>;
+
+/// An entry of a wait list. An [`Event`], a `&`[`UserEvent`] and a `&`[`Signal`] convert.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum After<'a> {
+    /// A command of any stream. If it fails, so does the one that waits.
+    Event(Event),
+    /// A signal that the host sets to 0 or fails, as a user event's is. The command is held on the
+    /// host, so a failure fails it alone.
+    User(&'a Signal),
+    /// An external signal, which a barrier packet awaits at 0. If it fails after that packet is in
+    /// the ring, the queue faults.
+    Signal(&'a Signal),
+}
+
+impl From<Event> for After<'_> {
+    fn from(event: Event) -> Self {
+        Self::Event(event)
+    }
+}
+
+impl<'a> From<&'a UserEvent> for After<'a> {
+    fn from(event: &'a UserEvent) -> Self {
+        Self::User(&event.0)
+    }
+}
+
+impl<'a> From<&'a Signal> for After<'a> {
+    fn from(signal: &'a Signal) -> Self {
+        Self::Signal(signal)
+    }
+}
+
+/// Takes commands for a stream. A [`Stream`](super::Stream) is one, with nothing set; the methods
+/// that return another say how the command that follows is enqueued.
+///
+/// Every command waits for room if the stream is full, unless it is given [`Enqueue::try_now`] or
+/// [`Enqueue::within`]. A command that is refused has no effect, and the stream goes on. One that
+/// needs the stream's thread is refused with [`Error::NoThread`] if that cannot start.
+#[must_use]
+pub struct Enqueue<'a> {
+    pub(super) slot: &'static Slot,
+    pub(super) after: &'a [After<'a>],
+    pub(super) wait: Wait,
+    observed: bool,
+    system: bool,
+    drains: bool,
+}
+
+/// Held for its sake until a command has ended.
+#[allow(dead_code)]
+enum Kept {
+    Signal(SignalPin),
+    Buffer(Block),
+}
+
+/// The end of an argument block that keeps signals or buffers. They lie just before it.
+struct Trailer {
+    kept: usize,
+    /// The size and the release function of the command's own part of the block.
+    size: usize,
+    release: Option<ReleaseFn>,
+}
+
+/// # Safety
+/// The block ends with a [`Trailer`], and this is its one release.
+unsafe fn release_kept(block: *mut u8, len: usize) {
+    // SAFETY: `submit_ordered` wrote the trailer, and that many `Kept` before it.
+    unsafe {
+        let place = block.add(len).cast::<Trailer>().sub(1);
+        let Trailer { kept, size, release } = place.read();
+        release.inspect(|release| release(block, size));
+        core::ptr::slice_from_raw_parts_mut(place.cast::<Kept>().sub(kept), kept).drop_in_place();
+    }
+}
+
+/// Passes `submit` a command whose argument block is `value`. If the command is not accepted, the
+/// value is dropped here.
+#[inline]
+pub(super) fn command_owning<T, R>(
+    steps: &[Step<'static>],
+    value: T,
+    submit: impl FnOnce(Command<'_>) -> R,
+) -> R {
+    /// # Safety
+    /// The block starts with a `T`, and this is its one release.
+    unsafe fn release<T>(block: *mut u8, _len: usize) {
+        // SAFETY: `write` moved the value there.
+        unsafe { block.cast::<T>().drop_in_place() }
+    }
+    let (value, has_moved) = (ManuallyDrop::new(value), Cell::new(false));
+    let write = |block: *mut u8| {
+        has_moved.set(true);
+        // SAFETY: the block has a `T`'s layout, and the original is not dropped.
+        unsafe { block.cast::<T>().copy_from_nonoverlapping(&*value, 1) }
+    };
+    let command = Command::new(steps).arguments_with(size_of::<T>(), align_of::<T>(), &write);
+    let result = submit(if needs_drop::<T>() { command.release(release::<T>) } else { command });
+    if !has_moved.get() {
+        drop(ManuallyDrop::into_inner(value));
+    }
+    result
+}
+
+impl Enqueue<'_> {
+    pub(super) const fn new(slot: &'static Slot) -> Self {
+        Self {
+            slot,
+            after: &[],
+            wait: Wait::FOREVER,
+            observed: false,
+            system: false,
+            drains: false,
+        }
+    }
+
+    /// The command starts after each of these, at most [`MAX_WAIT_LIST`].
+    #[inline]
+    pub fn after<'b>(&'b self, wait_list: &'b [After<'b>]) -> Enqueue<'b> {
+        Enqueue { after: wait_list, ..*self }
+    }
+
+    /// The command gets a signal of its own. Without one, its event is seen through a marker that
+    /// is added when somebody asks, and so may complete only with the commands after it.
+    #[inline]
+    pub fn observed(&self) -> Enqueue<'_> {
+        Enqueue { observed: true, ..*self }
+    }
+
+    /// The command follows all earlier ones and has system-scope fences, for memory that the host
+    /// or another agent uses without waiting for the stream.
+    pub fn system_scope(&self) -> Enqueue<'_> {
+        Enqueue { system: true, ..*self }
+    }
+
+    /// Earlier commands and their callbacks end before the command is enqueued.
+    pub fn drained(&self) -> Enqueue<'_> {
+        Enqueue { drains: true, ..*self }
+    }
+
+    /// A full stream is waited for no longer than this.
+    pub fn within(&self, wait: impl Into<Wait>) -> Enqueue<'_> {
+        Enqueue { wait: wait.into(), ..*self }
+    }
+
+    /// A full stream refuses the command with [`Error::WouldBlock`].
+    pub fn try_now(&self) -> Enqueue<'_> {
+        self.within(Wait::NONE)
+    }
+
+    /// The same settings for the later parts of a command, which wait for as long as it takes.
+    pub(super) fn continued(&self) -> Enqueue<'_> {
+        Enqueue { wait: Wait::FOREVER, drains: false, ..*self }
+    }
+
+    /// Waits for all that is on the stream, for as long as a command may wait for room.
+    pub(super) fn drain(&self) -> Result<()> {
+        self.or_would_block(self.slot.core().drain(self.wait))
+    }
+
+    fn or_would_block(&self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(Error::Timeout) if self.wait == Wait::NONE => Err(Error::WouldBlock),
+            outcome => outcome,
+        }
+    }
+
+    /// Enqueues `command` with these settings. It keeps the buffers of `uses`, and is ordered with
+    /// their other users. With buffers or a wait list, the command's own dependencies are replaced.
+    ///
+    /// # Safety
+    /// As for [`core_stream::Stream::enqueue`], given that.
+    #[inline]
+    pub(super) unsafe fn submit(&self, command: Command<'_>, uses: &[Use<'_>]) -> Result<Event> {
+        let is_on_host = |step: &Step<'_>| match step {
+            Step::Dispatch(_) | Step::Marker | Step::Packet(_) => false,
+            Step::Host(_) => true,
+            _ => !self.slot.open().is_native,
+        };
+        // A caller that does not stay for room leaves its command to the server.
+        if self.wait != Wait::FOREVER || command.steps.iter().any(is_on_host) {
+            self.slot.start_server()?;
+        }
+        let command = command.observed(self.observed).system_scope(self.system);
+        // SAFETY: without buffers or signals to keep, the command is sound as it is.
+        let event = unsafe {
+            match self.after.is_empty() && uses.is_empty() && !self.drains {
+                true => self.slot.core().enqueue(&command, self.wait),
+                false => self.submit_ordered(&command, uses),
+            }
+        }?;
+        Ok(Event::new(self.slot, event.sequence))
+    }
+
+    /// The signals of the wait list, which the command's block must keep.
+    #[inline]
+    pub(super) fn signals(&self) -> impl Iterator<Item = &SignalPin> + Clone {
+        self.after.iter().filter_map(|after| match after {
+            After::User(signal) | After::Signal(signal) => Some(&signal.pin),
+            After::Event(_) => None,
+        })
+    }
+
+    /// Checks an entry of the wait list. If it may keep the command on the host, starts the server.
+    fn dependency(&self, after: After<'_>) -> Result<Dependency<'static>> {
+        let streams = &self.slot.streams;
+        let (dependency, is_on_host) = match after {
+            After::Event(event) => {
+                let (_, event) = event.find(streams)?;
+                (Dependency::Event(event), event.is_on_host()?)
+            }
+            After::User(signal) => (Dependency::User(signal.pin_in(&streams.signals)?.get()), true),
+            After::Signal(signal) => {
+                (Dependency::Signal(signal.pin_in(&streams.signals)?.get()), false)
+            }
+        };
+        if is_on_host {
+            self.slot.start_server()?;
+        }
+        Ok(dependency)
+    }
+
+    /// # Safety
+    /// As for `submit`.
+    #[inline(never)]
+    unsafe fn submit_ordered(
+        &self,
+        given: &Command<'_>,
+        uses: &[Use<'_>],
+    ) -> Result<core_stream::Event<'static>> {
+        if self.after.len() > MAX_WAIT_LIST {
+            return Err(Error::InvalidSize);
+        }
+        let mut list = WaitList::new();
+        for after in self.after {
+            let _ = list.push(self.dependency(*after)?);
+        }
+        if self.drains {
+            self.drain()?;
+        }
+        let kept = self.signals().count() + uses.len();
+        let start = given.size.checked_next_multiple_of(align_of::<Kept>());
+        let start = start.ok_or(Error::ArgumentsTooLarge)?;
+        let write = |block: *mut u8| {
+            let signals = self.signals().map(|pin| Kept::Signal(pin.clone()));
+            let all = signals.chain(uses.iter().map(|used| Kept::Buffer(used.block.clone())));
+            let trailer = Trailer { kept, size: given.size, release: given.release };
+            // SAFETY: the block is made long enough for all three parts below, and aligned for them.
+            unsafe {
+                given.write_arguments(block);
+                let first = block.add(start).cast::<Kept>();
+                all.enumerate().for_each(|(index, one)| first.add(index).write(one));
+                first.add(kept).cast::<Trailer>().write(trailer);
+            }
+        };
+        let mut command = *given;
+        if kept > 0 {
+            let size = start.saturating_add(kept * size_of::<Kept>() + size_of::<Trailer>());
+            let alignment = given.alignment.max(align_of::<Kept>());
+            command = command.arguments_with(size, alignment, &write).release(release_kept);
+        }
+        // SAFETY: the block keeps the signals and the buffers, and `submit_tracked` orders those.
+        unsafe {
+            match uses {
+                [] => self.slot.core().enqueue(&command.after(&list), self.wait),
+                uses => self.submit_tracked(command, uses, &mut list),
+            }
+        }
+    }
+
+    /// Enqueues a command behind every command of another stream that conflicts with it on a buffer.
+    ///
+    /// # Safety
+    /// As for `submit`, and the command's block keeps the buffers.
+    unsafe fn submit_tracked(
+        &self,
+        command: Command<'_>,
+        uses: &[Use<'_>],
+        list: &mut WaitList,
+    ) -> Result<core_stream::Event<'static>> {
+        let (slot, given, mut wait) = (self.slot, list.len(), self.wait);
+        // Safe code can drop a soft queue's barriers.
+        if !slot.open().queue.entry.innermost().backend.has_agent() {
+            return Err(Error::Unsupported);
+        }
+        loop {
+            list.truncate(given);
+            let tracking = slot.streams.tracking.lock(PLATFORM);
+            let mut blocker: Option<core_stream::Event<'static>> = None;
+            for used in uses {
+                blocker = blocker
+                    .or(used.conflicts(slot, &tracking, &mut |event| imply(list, given, event))?);
+            }
+            if let Some(event) = blocker {
+                drop(tracking);
+                wait = wait.fixed(PLATFORM);
+                self.or_would_block(event.wait_for_end(wait))?;
+                continue;
+            }
+            let is_on_host = |it: &Dependency<'_>| matches!(it, Dependency::EndOf(event) if event.is_on_host() == Ok(true));
+            if list.iter().any(is_on_host) {
+                slot.start_server()?;
+            }
+            // SAFETY: the list now has every conflicting command of another stream.
+            let outcome = unsafe { slot.core().accept(&command.after(list)) };
+            if let Ok(event) = outcome {
+                uses.iter().for_each(|used| used.record(event, &tracking));
+            }
+            drop(tracking);
+            match outcome {
+                Err(Error::WouldBlock) => wait = slot.core().wait_for_room(wait)?,
+                outcome => return outcome.inspect(|_| slot.core().submit(wait)),
+            }
+        }
+    }
+
+    /// Has the server call `function`, and again later after [`Error::WouldBlock`].
+    ///
+    /// # Safety
+    /// It is sound to call on any thread until the command has ended, given that `uses` are its own.
+    pub(super) unsafe fn on_host<F: FnMut() -> Result<()>>(
+        &self,
+        uses: &[Use<'_>],
+        function: F,
+    ) -> Result<Event> {
+        /// # Safety
+        /// The block starts with an `F`.
+        unsafe fn call<F: FnMut() -> Result<()>>(block: *mut u8, so_far: Result<()>) -> Result<()> {
+            // SAFETY: a host step runs on one thread at a time.
+            so_far.and_then(|()| unsafe { (*block.cast::<F>())() })
+        }
+        // SAFETY: the block is the `F` that the step expects.
+        command_owning(&[Step::Host(call::<F>)], function, |command| unsafe {
+            self.submit(command, uses)
+        })
+    }
+
+    /// The same for a function that is called once, and so is dropped before its event completes.
+    ///
+    /// # Safety
+    /// As for `on_host`.
+    pub(super) unsafe fn on_host_once(
+        &self,
+        uses: &[Use<'_>],
+        function: impl FnOnce() -> Result<()>,
+    ) -> Result<Event> {
+        let mut function = Some(function);
+        let once = move || match function.take().map_or(Ok(()), |function| function()) {
+            // As the outcome of a wait, these would say that the command has not ended.
+            Err(Error::WouldBlock | Error::Timeout) => Err(Error::HostFailed),
+            outcome => outcome,
+        };
+        // SAFETY: `once` is as sound to call as `function`.
+        unsafe { self.on_host(uses, once) }
+    }
+}
+
+/// Adds `event` to the part of the list after `given`, which needs only the newest event of each
+/// stream. Returns whether there was room.
+fn imply(list: &mut WaitList, given: usize, event: core_stream::Event<'static>) -> bool {
+    for dependency in list.iter_mut().skip(given) {
+        if let Dependency::EndOf(other) = dependency
+            && core::ptr::eq(other.stream, event.stream)
+        {
+            other.sequence = other.sequence.max(event.sequence);
+            return true;
+        }
+    }
+    list.len() < given + MAX_IMPLIED && list.push(Dependency::EndOf(event)).is_ok()
+}

@@ -1,0 +1,161 @@
+//! Events, and user events.
+
+use super::Status;
+use super::slot::Slot;
+use super::table::Streams;
+use crate::runtime::{Runtime, Signal};
+use crate::stream as core_stream;
+use crate::{Error, Order, Result, Wait};
+use core::marker::PhantomData;
+use core::ops::Range;
+
+/// Names a command. It holds no resource, and outlives its stream. The layout is C's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Event {
+    /// The runtime's serial number, above the index of the stream's slot.
+    slot: u64,
+    pub(super) sequence: u64,
+}
+
+impl Event {
+    #[inline]
+    pub(super) fn new(slot: &Slot, sequence: u64) -> Self {
+        Self { slot: u64::from(slot.streams.serial) << 32 | u64::from(slot.index), sequence }
+    }
+
+    /// The event as two numbers, for C.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
+    pub const fn to_raw(self) -> [u64; 2] {
+        [self.slot, self.sequence]
+    }
+
+    /// The inverse of [`Event::to_raw`]. Made-up numbers are refused wherever the event is used.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
+    pub const fn from_raw([slot, sequence]: [u64; 2]) -> Self {
+        Self { slot, sequence }
+    }
+
+    #[inline]
+    pub(super) fn find(
+        self,
+        streams: &Streams,
+    ) -> Result<(&'static Slot, core_stream::Event<'static>)> {
+        let is_ours = (self.slot >> 32) as u32 == streams.serial;
+        let slot = streams.slot(self.slot as u32).filter(|_| is_ours);
+        slot.map(|slot| (slot, slot.event(self.sequence))).ok_or(Error::StaleHandle)
+    }
+
+    pub(super) fn view<'a>(self, streams: &Streams) -> Result<EventView<'a>> {
+        self.find(streams).map(|(slot, _)| EventView {
+            slot,
+            sequence: self.sequence,
+            runtime: PhantomData,
+        })
+    }
+}
+
+/// An [`Event`] that has been looked up in its runtime.
+#[derive(Clone, Copy)]
+pub struct EventView<'a> {
+    slot: &'static Slot,
+    sequence: u64,
+    runtime: PhantomData<&'a Runtime>,
+}
+
+impl core::fmt::Debug for EventView<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.slot.event(self.sequence).fmt(f)
+    }
+}
+
+impl EventView<'_> {
+    /// Waits for the command to end, and returns how it did. A success is known for ever, and a
+    /// failure at least until its stream has had `Config::stream_commands` more failures.
+    pub fn wait(self, wait: impl Into<Wait>) -> Result<()> {
+        self.slot.event(self.sequence).wait(wait.into())
+    }
+
+    /// How far the command has got.
+    pub fn status(self) -> Result<Status> {
+        self.slot.event(self.sequence).status()
+    }
+
+    /// When the command started and ended, in nanoseconds of [`Runtime::now`].
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] until it has ended, [`Error::NotProfiled`], [`Error::EventRecycled`],
+    /// or the cause of its failure.
+    pub fn timestamps(self) -> Result<Range<u64>> {
+        self.slot.event(self.sequence).timestamps()
+    }
+
+    /// Has `callback` told how the command ended, on its stream's thread; at once if the stream is
+    /// gone. Later commands go on. The closure captures at most 64 bytes, and a panic in it aborts
+    /// the process.
+    ///
+    /// This waits for room if the stream has its fill of callbacks. It fails with
+    /// [`Error::NoThread`] if the stream's thread cannot start.
+    pub fn on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.on_complete_within(Wait::FOREVER, callback)
+    }
+
+    /// As [`EventView::on_complete`], but a full stream refuses with [`Error::WouldBlock`].
+    pub fn try_on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.on_complete_within(Wait::NONE, callback)
+    }
+
+    /// As [`EventView::on_complete`], with a limit on the wait for room.
+    pub fn on_complete_within(
+        self,
+        wait: impl Into<Wait>,
+        callback: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        self.slot.start_server()?;
+        self.slot.event(self.sequence).on_complete(wait.into(), callback)?;
+        self.slot.end_if_orphan();
+        Ok(())
+    }
+}
+
+/// An event that the host completes or fails, once. Dropping it fails it as cancelled.
+#[derive(Debug)]
+pub struct UserEvent(pub(super) Signal);
+
+impl UserEvent {
+    /// Lets its dependants run.
+    pub fn complete(&self) {
+        if self.0.failure().is_none() {
+            self.0.swap(0, Order::Release);
+        }
+    }
+
+    /// Fails its dependants, which report `cause`.
+    pub fn fail(&self, cause: Error) {
+        self.0.fail(cause);
+    }
+}
+
+impl Drop for UserEvent {
+    fn drop(&mut self) {
+        if self.0.load(Order::Relaxed) != 0 {
+            self.0.fail(Error::Cancelled);
+        }
+    }
+}
+
+impl Runtime {
+    /// Creates a user event.
+    pub fn user_event(&self) -> Result<UserEvent> {
+        self.signal(1).map(UserEvent)
+    }
+
+    /// Looks up an event of any of the runtime's streams, open or not.
+    pub fn event(&self, event: Event) -> Result<EventView<'_>> {
+        event.view(&self.state.streams)
+    }
+}

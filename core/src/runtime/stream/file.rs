@@ -1,0 +1,166 @@
+//! The commands that use files: transfers, and external objects.
+
+use super::buffer::Use;
+use super::{Buffer, Direction, Enqueue, Event, Plain, Transfer};
+use crate::runtime::memory::Mapping;
+use crate::runtime::os;
+use crate::{Error, Result};
+use core::ptr::{slice_from_raw_parts_mut, with_exposed_provenance_mut};
+
+/// How much passes at a time between a file and memory that the host cannot see.
+const STAGING_BYTES: usize = 1 << 20;
+
+/// A descriptor that outlasts the program's own.
+pub(super) struct File(pub i32);
+
+impl Drop for File {
+    fn drop(&mut self) {
+        os::files().release(Some(self.0));
+    }
+}
+
+impl Enqueue<'_> {
+    /// If descriptors are short, the stream's own commands may be what holds them.
+    fn retain_file(&self, descriptor: i32) -> Result<File> {
+        match os::files().retain(descriptor, false) {
+            Err(Error::WouldBlock) => {
+                self.drain()?;
+                os::files().retain(descriptor, true).map_err(|_| Error::File)
+            }
+            outcome => outcome,
+        }
+        .map(File)
+    }
+
+    /// Fills `buffer` from a file at `offset`, as [`Enqueue::transfer_file`] does. The
+    /// descriptor is one that the caller owns or has borrowed.
+    pub fn read_file<T: Plain>(
+        &self,
+        buffer: &Buffer<T>,
+        descriptor: i32,
+        offset: u64,
+    ) -> Result<Event> {
+        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(true)]);
+        // SAFETY: the range is the buffer.
+        unsafe { self.transfer_file_using((descriptor, offset), range, false, &uses) }
+    }
+
+    /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does. The
+    /// descriptor is one that the caller owns or has borrowed.
+    pub fn write_file<T: Plain>(
+        &self,
+        buffer: &Buffer<T>,
+        descriptor: i32,
+        offset: u64,
+    ) -> Result<Event> {
+        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(false)]);
+        // SAFETY: the range is the buffer.
+        unsafe { self.transfer_file_using((descriptor, offset), range, true, &uses) }
+    }
+
+    /// Moves exactly `len` bytes between memory and a file at `offset`. The descriptor may be
+    /// closed at once. The command fails with [`Error::File`] or [`Error::EndOfFile`].
+    ///
+    /// # Safety
+    /// As for [`Enqueue::transfer`].
+    pub unsafe fn transfer_file(
+        &self,
+        descriptor: i32,
+        offset: u64,
+        address: u64,
+        len: u64,
+        to_file: bool,
+    ) -> Result<Event> {
+        // SAFETY: the caller keeps the range, so no buffer has to be.
+        unsafe { self.transfer_file_using((descriptor, offset), (address, len), to_file, &[]) }
+    }
+
+    /// # Safety
+    /// As for [`Enqueue::transfer_file`], except that `uses` are kept and ordered.
+    unsafe fn transfer_file_using(
+        &self,
+        (descriptor, offset): (i32, u64),
+        (address, len): (u64, u64),
+        to_file: bool,
+        uses: &[Use<'_>],
+    ) -> Result<Event> {
+        let (slot, range) = (self.slot, Transfer::fill(address, len, &[0])?);
+        let file = self.retain_file(descriptor)?;
+        // SAFETY: the range is valid while the command runs, and so is the staging memory.
+        let transfer = move || unsafe {
+            let file: File = file;
+            let file_part = |done: u64, address: u64, len: u64| {
+                let bytes = slice_from_raw_parts_mut(
+                    with_exposed_provenance_mut(address as usize),
+                    len as usize,
+                );
+                os::files().transfer(file.0, Some(offset.saturating_add(done)), bytes, to_file)
+            };
+            if slot.streams.copies.is_on_host(&range) {
+                return file_part(0, address, len);
+            }
+            let staging =
+                Mapping::new(slot.streams.config.memory, STAGING_BYTES.min(len as usize))?;
+            let staged = staging.base().as_ptr().expose_provenance() as u64;
+            (0..len).step_by(STAGING_BYTES).try_for_each(|done| {
+                let len = (len - done).min(STAGING_BYTES as u64);
+                if to_file {
+                    slot.streams.copies.run(&Transfer::linear(staged, address + done, len)?)?;
+                    return file_part(done, staged, len);
+                }
+                file_part(done, staged, len)?;
+                slot.streams.copies.run(&Transfer::linear(address + done, staged, len)?)
+            })
+        };
+        // SAFETY: the closure may run on any thread while the range is valid.
+        let event = unsafe { self.on_host_once(uses, transfer) }?;
+        let direction = if to_file { Direction::DeviceToHost } else { Direction::HostToDevice };
+        Ok(self.report_copy(direction, len, event))
+    }
+
+    /// Acquires an external object: maps `len` bytes of a file descriptor, shared, over the
+    /// memory at `address`. The address and the offset are multiples of the page size.
+    ///
+    /// # Safety
+    /// The pages, with all of the last one, are the caller's to replace. Until they are released,
+    /// the object does not shrink and its other users do not race with the stream.
+    pub unsafe fn acquire(
+        &self,
+        descriptor: i32,
+        offset: u64,
+        address: u64,
+        len: u64,
+    ) -> Result<Event> {
+        check_pages(address, len, offset)?;
+        let (agent, file) = (self.slot.open().agent, self.retain_file(descriptor)?);
+        // SAFETY: the pages are the caller's to replace.
+        unsafe {
+            self.on_host_once(&[], move || {
+                let file: File = file;
+                if os::files()
+                    .regular_size(file.0)
+                    .is_some_and(|size| size < offset.saturating_add(len))
+                {
+                    return Err(Error::EndOfFile);
+                }
+                agent.map_external(address, len, Some((file.0, offset)))
+            })
+        }
+    }
+
+    /// Releases an external object, which keeps what was written. The memory reads as zeros again.
+    ///
+    /// # Safety
+    /// As for [`Enqueue::acquire`].
+    pub unsafe fn release(&self, address: u64, len: u64) -> Result<Event> {
+        check_pages(address, len, 0)?;
+        let agent = self.slot.open().agent;
+        // SAFETY: the pages are the caller's to replace.
+        unsafe { self.on_host(&[], move || agent.map_external(address, len, None)) }
+    }
+}
+
+fn check_pages(address: u64, len: u64, offset: u64) -> Result<()> {
+    let is_aligned = (address | offset).is_multiple_of(os::get().page_size() as u64);
+    (address != 0 && len != 0 && is_aligned).then_some(()).ok_or(Error::InvalidArgument)
+}

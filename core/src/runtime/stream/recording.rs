@@ -1,0 +1,296 @@
+//! Commands captured once, and replayed as ready-made packets behind one doorbell.
+
+use super::argument::Uses;
+use super::buffer::{Block, HostUse, Use};
+use super::closure::Closure;
+use super::commands::copy_of;
+use super::enqueue::{Command, command_owning};
+use super::launch::RawLaunch;
+use super::{
+    Access, Argument, Buffer, Enqueue, Event, Group, Launch, Parameter, Plain, Stream, Transfer,
+};
+use crate::abi::KernelObject;
+use crate::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::stream::{self as core_stream, ReleaseFn, Step};
+use crate::{Error, Result, Wait};
+use core::marker::PhantomData;
+use core::mem::{offset_of, take};
+use core::ptr;
+use heapless::Vec;
+use zerocopy::IntoBytes;
+
+/// The most distinct buffers in a recording.
+const MAX_BUFFERS: usize = 64;
+
+/// Follows an argument block that holds a closure.
+struct Link {
+    block: *mut u8,
+    release: ReleaseFn,
+    earlier: Closures,
+}
+
+/// The closures in a recording's memory, newest first. Dropping this drops them.
+#[derive(Default)]
+pub(super) struct Closures(Option<ptr::NonNull<Link>>);
+
+impl Drop for Closures {
+    fn drop(&mut self) {
+        while let Some(link) = self.0.take() {
+            // SAFETY: `push` wrote the link, and no replay can use its block any more.
+            unsafe {
+                let Link { block, release, mut earlier } = link.read();
+                release(block, 0);
+                self.0 = earlier.0.take();
+            }
+        }
+    }
+}
+
+/// A sequence of kernels, copies and fills, for any stream of the agent that it was made for.
+///
+/// It keeps its closures and buffers. Patching waits for replays under way. So does dropping it,
+/// for as long as dropping a [`Stream`] would; after that the replays keep what they need.
+pub struct Recording {
+    core: core_stream::Recording<'static>,
+    /// Where `core` lies. Replays read it and patches map it, which keeps the two apart.
+    memory: Buffer<u8>,
+    /// Each with whether it is written.
+    buffers: Vec<(Block, bool), MAX_BUFFERS>,
+    closures: Closures,
+    id: u64,
+    stream: Stream,
+}
+
+// SAFETY: whatever is recorded is `Send`.
+unsafe impl Send for Recording {}
+// SAFETY: whatever is recorded is `Sync`, and a shared reference can only replay.
+unsafe impl Sync for Recording {}
+
+/// A recorded kernel whose parameter, a `P`, can be patched. For a raw kernel that is `[u8]`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Node<P: ?Sized> {
+    recording: u64,
+    address: u64,
+    len: u64,
+    parameter: PhantomData<fn(&P) -> &P>,
+}
+
+impl Stream {
+    /// An empty recording with `bytes` of room. A command takes 64 and its arguments.
+    pub fn recording(&self, bytes: usize) -> Result<Recording> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let memory = self.buffer::<u8>(bytes)?;
+        // SAFETY: the buffer is the recording's alone, and lives as long.
+        let room =
+            unsafe { core::slice::from_raw_parts_mut(memory.items().as_ptr().cast(), bytes) };
+        Ok(Recording {
+            core: core_stream::Recording::new(room, self.slot.open().rules),
+            memory,
+            buffers: Vec::new(),
+            closures: Closures::default(),
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            stream: self.clone(),
+        })
+    }
+}
+
+impl Recording {
+    /// Adds a command of one step, and returns its block.
+    ///
+    /// # Safety
+    /// The command is sound at every replay, given that its uses are ordered and kept.
+    unsafe fn push(&mut self, command: Command<'_>, uses: &[Use<'_>]) -> Result<*mut u8> {
+        let is_new = |(index, used): &(usize, &Use<'_>)| {
+            let earlier = uses.iter().take(*index).map(|other| other.block);
+            !self
+                .buffers
+                .iter()
+                .map(|(block, _)| block)
+                .chain(earlier)
+                .any(|block| block.is(used.block))
+        };
+        let fits =
+            self.buffers.len() + uses.iter().enumerate().filter(is_new).count() <= MAX_BUFFERS;
+        let link_at = command.size.checked_next_multiple_of(align_of::<Link>()).filter(|_| fits);
+        let (link_at, mut linked) = (link_at.ok_or(Error::RecordingFull)?, command);
+        if linked.release.take().is_some() {
+            linked.size = link_at.saturating_add(size_of::<Link>());
+        }
+        // SAFETY: a transfer's block starts with one. A block with a release function has a writer,
+        // which leaves the room for the link alone.
+        let block = unsafe {
+            let block = self.core.push(&linked, self.stream.slot)?;
+            if let Some(release) = command.release {
+                let link = block.add(link_at).cast::<Link>();
+                link.write(Link { block, release, earlier: take(&mut self.closures) });
+                self.closures.0 = ptr::NonNull::new(link);
+            }
+            block
+        };
+        for used in uses {
+            match self.buffers.iter_mut().find(|(block, _)| block.is(used.block)) {
+                Some((_, written)) => *written |= used.access.writes,
+                None => _ = self.buffers.push((used.block.clone(), used.access.writes)),
+            }
+        }
+        Ok(block)
+    }
+
+    fn node<P: ?Sized>(&self, place: *mut u8, len: usize) -> Node<P> {
+        Node {
+            recording: self.id,
+            address: place.expose_provenance() as u64,
+            len: len as u64,
+            parameter: PhantomData,
+        }
+    }
+
+    /// Records a closure as [`Enqueue::launch`] would run it, with a `parameter` that can be
+    /// patched. A cooperative or printing launch, or one with a device queue, is refused.
+    pub fn launch<'l, A, P, F>(
+        &mut self,
+        launch: impl Into<Launch<'l>>,
+        arguments: A,
+        parameter: P,
+        kernel: F,
+    ) -> Result<Node<P>>
+    where
+        A: Argument,
+        P: Copy + Send + Sync + 'static,
+        F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P) + Send + Sync + 'static,
+    {
+        let launch = plain(launch.into())?;
+        let (packet, mut uses) = (self.stream.closure_packet::<F>(&launch)?, Uses::default());
+        arguments.declare(&mut uses)?;
+        let closure = Closure::new(false, arguments.share(), parameter, kernel);
+        // SAFETY: the block owns the closure and its buffers, whose uses are declared.
+        let block = command_owning(&[Step::Dispatch(packet)], closure, |command| unsafe {
+            self.push(uses.declare_for(command), &uses.all)
+        })?;
+        Ok(self.node(block.wrapping_add(offset_of!(Closure<A, P, F>, parameter)), size_of::<P>()))
+    }
+
+    /// Records a kernel as [`Enqueue::launch_raw`] would run it.
+    ///
+    /// # Safety
+    /// As for that, at every replay and after every patch.
+    pub unsafe fn launch_raw<'l>(
+        &mut self,
+        kernel: KernelObject,
+        launch: impl Into<Launch<'l>>,
+        parameters: &[Parameter<'_>],
+        accesses: Option<&[Access]>,
+    ) -> Result<Node<[u8]>> {
+        let launch = plain(launch.into())?;
+        let raw = RawLaunch::new(self.stream.slot, kernel, &launch, parameters, accesses)?;
+        if raw.kernel.prints {
+            return Err(Error::Unsupported);
+        }
+        // SAFETY: the caller vouches for the kernel at every replay.
+        let block = raw.with_command(|command| unsafe { self.push(command, &[]) })?;
+        Ok(self.node(block, raw.explicit_bytes))
+    }
+
+    /// Records a copy or a fill. On a GPU each replay hands it to a copy engine or the host.
+    ///
+    /// # Safety
+    /// As for [`Enqueue::transfer`], at every replay.
+    pub unsafe fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
+        // SAFETY: the caller keeps both sides.
+        unsafe { self.push(Command::transfer(transfer), &[]) }.map(drop)
+    }
+
+    /// Records [`Enqueue::copy`].
+    pub fn copy<T: Plain>(&mut self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
+        // SAFETY: both sides are inside their buffers.
+        unsafe {
+            self.push(Command::transfer(&copy_of(to, from)?), &[to.used(true), from.used(false)])
+        }
+        .map(drop)
+    }
+
+    /// Records [`Enqueue::fill`].
+    pub fn fill<T: Plain>(&mut self, buffer: &Buffer<T>, pattern: &[T]) -> Result<()> {
+        let fill = Transfer::fill(buffer.address(), buffer.bytes(), pattern.as_bytes())?;
+        // SAFETY: the destination is the buffer.
+        unsafe { self.push(Command::transfer(&fill), &[buffer.used(true)]) }.map(drop)
+    }
+
+    /// # Safety
+    /// `len` bytes at `value` may replace those at `offset` in the node.
+    unsafe fn overwrite<P: ?Sized>(
+        &mut self,
+        node: &Node<P>,
+        offset: usize,
+        value: *const u8,
+        len: usize,
+    ) -> Result<()> {
+        if node.recording != self.id {
+            return Err(Error::StaleHandle);
+        }
+        if offset.saturating_add(len) as u64 > node.len {
+            return Err(Error::OutOfBounds);
+        }
+        let _idle = HostUse::begin(&self.memory.block, Wait::FOREVER)?;
+        let place: *mut u8 = ptr::with_exposed_provenance_mut(node.address as usize + offset);
+        // SAFETY: the range is inside the node, and no replay is under way.
+        unsafe { place.copy_from_nonoverlapping(value, len) };
+        Ok(())
+    }
+
+    /// Replaces a closure's parameter for later replays.
+    pub fn patch<P: Copy>(&mut self, node: &Node<P>, parameter: P) -> Result<()> {
+        // SAFETY: the node is a `P`.
+        unsafe { self.overwrite(node, 0, ptr::from_ref(&parameter).cast(), size_of::<P>()) }
+    }
+
+    /// Replaces some of a raw kernel's packed arguments for later replays.
+    ///
+    /// # Safety
+    /// As for [`Recording::launch_raw`]. The accesses that were declared still hold.
+    pub unsafe fn patch_raw(
+        &mut self,
+        node: &Node<[u8]>,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the new arguments.
+        unsafe { self.overwrite(node, offset, bytes.as_ptr(), bytes.len()) }
+    }
+}
+
+fn plain(launch: Launch<'_>) -> Result<Launch<'_>> {
+    (!launch.has_services()).then_some(launch).ok_or(Error::Unsupported)
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if !self.memory.block.last_uses().all(|replay| replay.wait_unless_stalled()) {
+            self.memory.block.adopt(take(&mut self.closures));
+        }
+        // The closures lie in the memory, so they go first.
+        drop(take(&mut self.closures));
+    }
+}
+
+impl Enqueue<'_> {
+    /// Replays a recording, after all earlier commands and before all later ones.
+    pub fn replay(&self, recording: &Recording) -> Result<Event> {
+        let (own, made_for) = (self.slot.open(), recording.stream.slot.open());
+        if !ptr::eq(own, made_for)
+            && !own.shares_agent_with(made_for)
+            && (own.is_native || made_for.is_native || !ptr::addr_eq(own.agent, made_for.agent))
+        {
+            return Err(Error::InvalidQueue);
+        }
+        let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();
+        let _ = uses.push(recording.memory.used(false));
+        for (block, writes) in &recording.buffers {
+            let access = if *writes { Access::write(0, 0) } else { Access::read(0, 0) };
+            let _ = uses.push(Use { block, access });
+        }
+        // SAFETY: what was recorded is sound given its uses, which keep the recording's memory too.
+        unsafe { self.submit(Command::new(&[Step::Replay(recording.core.packets())]), &uses) }
+    }
+}

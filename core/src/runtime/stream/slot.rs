@@ -1,0 +1,232 @@
+//! One stream's place in the slab, and the end of a stream.
+//!
+//! A slot keeps its core stream and signals for as long as the runtime lives, so an event is never
+//! left dangling, and neither is a signal that another stream's barrier names. The rest is an
+//! [`OpenStream`], which ends after the last reference.
+
+use super::Activity;
+use super::agent::Agent;
+use super::file::File;
+use super::server::Server;
+use super::table::{Builtins, Streams};
+use crate::atomic::{AtomicU32, Ordering::Relaxed};
+use crate::host::{Item, Ref, Unique};
+use crate::runtime::Queue;
+use crate::runtime::context::{self, Role};
+use crate::runtime::memory::Mapping;
+use crate::runtime::part::Link;
+use crate::runtime::services::ServiceKind;
+use crate::stream::{self as core_stream, Device, Route, Transfer};
+use crate::{Error, Result, Rules, Signal, log};
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicBool;
+
+/// Keeps a stream open. It does not keep the runtime mapped.
+pub(super) type StreamRef = Ref<'static, Slot>;
+
+/// What a stream has while it is open.
+pub(super) struct OpenStream {
+    pub id: u64,
+    /// What a handle dereferences to.
+    pub enqueue: super::Enqueue<'static>,
+    pub queue: Queue,
+    pub agent: &'static dyn Agent,
+    pub builtins: Builtins,
+    pub rules: Rules,
+    /// Whether the agent runs this runtime's native kernels.
+    pub is_native: bool,
+    pub is_cooperative: bool,
+    pub kernargs: Mapping,
+    pub kernarg_bytes: usize,
+    pub print_bytes: usize,
+    /// Mapped for the first launch that prints.
+    pub print_buffer: spin::Once<Mapping>,
+    /// `None` is standard output.
+    pub output: Option<File>,
+    /// Whether C holds a reference, as the stream's id.
+    pub is_raw: AtomicBool,
+    /// Whether C has destroyed the stream, and so has already waited for it.
+    pub is_destroyed: AtomicBool,
+}
+
+impl OpenStream {
+    /// Whether this stream's kernels are `other`'s too.
+    pub fn shares_agent_with(&self, other: &Self) -> bool {
+        let device = self.agent.device_id();
+        (self.is_native && other.is_native) || (device != 0 && device == other.agent.device_id())
+    }
+}
+
+pub(super) struct Slot {
+    pub(super) core: core_stream::Stream<'static>,
+    pub streams: Link<Streams>,
+    pub index: u32,
+    pub tables: Mapping,
+    pub server: Server,
+    /// How many launches that have not been released have this stream as their device queue.
+    pub parents: AtomicU32,
+    /// The index of the device queue of the parent under way on this stream, or `u32::MAX`.
+    pub device_queue: AtomicU32,
+    /// Once the stream has ended after a fault, the next in its queue's list of such slots.
+    pub next_faulted: AtomicU32,
+    pub open: UnsafeCell<MaybeUninit<OpenStream>>,
+}
+
+// SAFETY: `open` is written and taken only while the core stream is detached and has no reference.
+unsafe impl Sync for Slot {}
+
+impl Item for Slot {
+    const IS_KEPT: bool = true;
+
+    /// Drains the stream and ends it. If the stream cannot drain now, its server does both later.
+    fn release(unique: Unique<'_, Self>) {
+        let slot = unique.streams.slot(unique.index());
+        unique.into_index();
+        let Some(slot) = slot else { return };
+        // The release of a parent is a step of its own stream, so it does not wait.
+        let has_drained =
+            match slot.parents.load(Relaxed) > 0 || slot.open().is_destroyed.load(Relaxed) {
+                true => slot.core().query() != Ok(false),
+                false => slot.core().drain_unless_stalled(),
+            };
+        if has_drained && !slot.is_calling() {
+            // SAFETY: the last reference has gone, and the server has not been given the stream.
+            unsafe { slot.end() };
+        } else {
+            slot.end_later();
+        }
+    }
+}
+
+impl Slot {
+    /// The caller has a reference, or has been called by the attached core stream.
+    #[inline]
+    pub fn open(&self) -> &OpenStream {
+        // SAFETY: in both cases the stream has not ended.
+        unsafe { (*self.open.get()).assume_init_ref() }
+    }
+
+    /// The core stream. It, its events and their signals last as long as the runtime, not for ever,
+    /// so whatever holds one of them either is in the runtime or keeps it.
+    #[inline]
+    pub fn core(&self) -> &'static core_stream::Stream<'static> {
+        // SAFETY: a slot never moves, and is not dropped before the runtime is.
+        unsafe { &*core::ptr::from_ref(&self.core) }
+    }
+
+    pub fn event(&self, sequence: u64) -> core_stream::Event<'static> {
+        core_stream::Event { stream: self.core(), sequence }
+    }
+
+    /// Refuses a call that could not give up half-way, from inside the stream's own code.
+    pub fn check_not_calling(&self) -> Result<()> {
+        let is_inside = context::is_within(Role::Stream, core::ptr::from_ref(self).addr());
+        if is_inside || self.is_calling() { Err(Error::WouldDeadlock) } else { Ok(()) }
+    }
+
+    /// The buffer that kernels print to, with its header.
+    pub fn print_buffer(&self) -> Result<*mut [u8]> {
+        let open = self.open();
+        let len = open.print_bytes.saturating_add(super::services::PRINT_HEADER_BYTES);
+        let mapping = match open.print_buffer.get() {
+            Some(mapping) => mapping,
+            None => {
+                let mapping = Mapping::sparse(open.agent.memory(self.streams.config.memory), len)?;
+                open.print_buffer.call_once(|| mapping)
+            }
+        };
+        Ok(core::ptr::slice_from_raw_parts_mut(mapping.base().as_ptr(), len))
+    }
+
+    /// Ends a stream that has drained, and frees its slot.
+    ///
+    /// # Safety
+    /// Its last reference has gone, and this is called once for that.
+    pub unsafe fn end(&self) {
+        self.close_server();
+        // Only a callback that another thread has just added can be left, and it must be waited for.
+        let unreported = loop {
+            if let Ok(unreported) = context::without_help(|| self.core().detach()) {
+                break unreported;
+            }
+        };
+        // SAFETY: the stream is detached and has no reference.
+        let open = unsafe { self.open.get().read().assume_init() };
+        let (streams, fault) = (&self.streams, open.queue.fault());
+        match unreported {
+            // A fault has been reported for its queue, and the program has caused the other two.
+            None | Some(Error::Cancelled | Error::ShutDown) => {}
+            Some(_) if unreported == fault => {}
+            Some(cause) => {
+                log!(Error, "stream {:#x} ended with a failed command: {cause}", open.id)
+            }
+        }
+        streams.report(open.id, Activity::Destroyed);
+        // After a fault, packets that name the slot's signals may still be in a ring, or in the hands
+        // of a soft queue's consumer. So the slot is not reused until the queue is freed.
+        let consumed = open.queue.entry.innermost();
+        if let Some(list) = streams.faulted.get(consumed.index as usize).filter(|_| fault.is_some())
+        {
+            consumed.add_dependant(ServiceKind::Streams);
+            // Relaxed: the list is read only after the queue's last reference has gone.
+            self.next_faulted.store(list.swap(self.index + 1, Relaxed), Relaxed);
+            return;
+        }
+        drop(open);
+        // SAFETY: `release` gave up the slot's owner, and only this call takes it back.
+        drop(unsafe { streams.slots().unique_from_index(self.index) });
+    }
+}
+
+impl Device<'static> for Slot {
+    fn route(&self, transfer: &Transfer) -> Route {
+        let open = self.open();
+        match open.is_native && self.streams.copies.is_on_host(transfer) {
+            true => Route::Kernel(open.builtins.transfer),
+            false => open.agent.route(transfer),
+        }
+    }
+
+    fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
+        self.open().agent.start_transfer(transfer, ready, done)
+    }
+
+    unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
+        // SAFETY: both have the same requirements.
+        unsafe { self.streams.copies.run(transfer) }
+    }
+
+    fn host_time(&self, timestamp: u64) -> u64 {
+        self.open().agent.host_time(timestamp)
+    }
+
+    fn stop(&self, _queue: &crate::Queue<'_>, cause: Error) -> bool {
+        self.open().queue.entry.try_close(cause)
+    }
+
+    #[inline]
+    fn wake_server(&self) -> bool {
+        self.request_service()
+    }
+
+    /// A wait inside the function sends on the commands that only this thread would.
+    fn call(&self, function: &mut dyn FnMut()) {
+        let address = core::ptr::from_ref(self).addr();
+        context::enter(Role::Stream, address, Some(&|| self.core().advance()), function);
+    }
+
+    fn is_calling(&self) -> bool {
+        self.open().queue.entry.is_calling()
+    }
+
+    #[inline]
+    fn is_in_callback(&self) -> bool {
+        context::is_in_callback()
+    }
+
+    fn calling_stream(&self) -> Option<&'static core_stream::Stream<'static>> {
+        let index = self.streams.slots().index_of(context::innermost(Role::Stream)?)?;
+        Some(self.streams.slot(index)?.core())
+    }
+}

@@ -1,0 +1,133 @@
+//! The commands that wait for, and write, a word of memory or a signal.
+
+use super::enqueue::{Command, command_owning};
+use super::slot::Slot;
+use super::{Enqueue, Event, Transfer};
+use crate::abi::Condition;
+use crate::runtime::Signal;
+use crate::stream::Step;
+use crate::{Error, Order, Result};
+use core::ptr::with_exposed_provenance_mut;
+use core::sync::atomic::{self, Ordering::Acquire};
+
+/// An aligned word of memory that a stream waits on or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Word {
+    /// 32 bits at this address.
+    U32(u64),
+    /// 64 bits at this address.
+    U64(u64),
+}
+
+impl Word {
+    /// The address and the size.
+    fn checked(self) -> Result<(u64, u64)> {
+        let (address, size) = match self {
+            Self::U32(address) => (address, 4),
+            Self::U64(address) => (address, 8),
+        };
+        let sound = address != 0 && address.is_multiple_of(size);
+        sound.then_some((address, size)).ok_or(Error::InvalidArgument)
+    }
+
+    /// Reads it, and returns whether that was one atomic load.
+    ///
+    /// # Safety
+    /// It is valid, and is only written atomically.
+    unsafe fn read(self, slot: &Slot) -> Result<(u64, bool)> {
+        let ((address, size), mut bytes) = (self.checked()?, [0u8; 8]);
+        let copy = Transfer::linear(bytes.as_mut_ptr().expose_provenance() as u64, address, size)?;
+        let (is_on_host, place) = (
+            slot.streams.copies.is_on_host(&Transfer::fill(address, size, &[0])?),
+            with_exposed_provenance_mut::<u8>(address as usize),
+        );
+        // SAFETY: the word is valid and aligned, and `bytes` are ours. Acquire: pairs with whoever
+        // wrote the word after its data.
+        unsafe {
+            Ok(match self {
+                Self::U32(_) if is_on_host => {
+                    (atomic::AtomicU32::from_ptr(place.cast()).load(Acquire).into(), true)
+                }
+                #[cfg(target_has_atomic = "64")]
+                Self::U64(_) if is_on_host => {
+                    (atomic::AtomicU64::from_ptr(place.cast()).load(Acquire), true)
+                }
+                _ => (slot.streams.copies.run(&copy).map(|()| u64::from_le_bytes(bytes))?, false),
+            })
+        }
+    }
+}
+
+impl Enqueue<'_> {
+    /// Holds later commands until `(word & mask) condition value`, compared without sign. The
+    /// stream's thread polls the word, through a copy engine if the host cannot see it.
+    ///
+    /// # Safety
+    /// The word stays valid until the command has ended, and is only written atomically.
+    pub unsafe fn wait_value(
+        &self,
+        word: Word,
+        mask: u64,
+        condition: Condition,
+        value: u64,
+    ) -> Result<Event> {
+        let (_, slot) = (word.checked()?, self.slot);
+        let signed = |number: u64| (number ^ 1 << 63) as i64;
+        let check = move || {
+            // SAFETY: the caller keeps the word, and writes it atomically.
+            let (seen, is_atomic) = unsafe { word.read(slot) }?;
+            condition
+                .holds(signed(seen & mask), signed(value))
+                .then_some(is_atomic)
+                .ok_or(Error::WouldBlock)
+        };
+        // SAFETY: any thread may read the word. A second read must bear out one that was not atomic.
+        unsafe { self.on_host(&[], move || if check()? { Ok(()) } else { check().map(drop) }) }
+    }
+
+    /// Stores `value` atomically, once all earlier commands have completed and their writes are
+    /// visible.
+    ///
+    /// # Safety
+    /// The word stays valid until the command has ended, and is only used atomically.
+    pub unsafe fn write_value(&self, word: Word, value: u64) -> Result<Event> {
+        let (address, size) = word.checked()?;
+        let store = match word {
+            Word::U32(_) => Transfer::fill(address, size, &(value as u32).to_ne_bytes()),
+            Word::U64(_) => Transfer::fill(address, size, &value.to_ne_bytes()),
+        };
+        // SAFETY: the caller keeps the word. The marker's release comes before the store.
+        unsafe {
+            self.system_scope()
+                .submit(Command::new(&[Step::Marker, Step::Transfer]).arguments(&store?), &[])
+        }
+    }
+
+    /// Holds later commands until `(signal & mask) condition value`: in a barrier-value packet if
+    /// the agent has them, and otherwise on the host. A failed signal fails the command or, once
+    /// that packet is in the ring, faults the queue with [`Error::DependencyFailed`].
+    pub fn wait_signal(
+        &self,
+        signal: &Signal,
+        mask: i64,
+        condition: Condition,
+        value: i64,
+    ) -> Result<Event> {
+        let pin = signal.pin_in(&self.slot.streams.signals)?;
+        let steps = [Step::Until(pin.get().until(condition, value), mask)];
+        // SAFETY: the block keeps the signal.
+        command_owning(&steps, pin, |command| unsafe { self.submit(command, &[]) })
+    }
+
+    /// Stores `value` in a signal, once all earlier commands have completed.
+    pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
+        let pin = signal.pin_in(&self.slot.streams.signals)?;
+        let store = move || {
+            pin.get().store(value, Order::Release);
+            Ok(())
+        };
+        // SAFETY: the closure owns all that it uses.
+        unsafe { self.on_host(&[], store) }
+    }
+}

@@ -1,0 +1,201 @@
+//! Allocations and locked ranges, by pool and agent: a view of the runtime's table.
+
+use super::{Access, Agent, Pool, PoolKind, System};
+use crate::runtime::memory::{
+    AllocationFlags, Allocations, Class, FreeCallback, PAGE, Pin, Record, Source,
+};
+use crate::{Error, Result};
+use core::ops::Range;
+
+/// Allocations are aligned to this many bytes, and take a multiple of it.
+pub const GRANULE: usize = PAGE;
+
+/// A range of addresses that agents can use.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Block {
+    /// Its first byte.
+    pub address: usize,
+    /// The bytes that were asked for.
+    pub size: usize,
+}
+
+/// An allocation, or a range of the program's own memory that it has locked.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Allocation {
+    /// Where agents see it.
+    pub block: Block,
+    /// Where the host sees it, if it can.
+    pub host_address: Option<usize>,
+    /// Whether it is a locked range.
+    pub locked: bool,
+    /// The [`Agent::index`] of its pool's owner.
+    pub owner: u8,
+    /// The [`Pool::index`] of its pool.
+    pub pool: u8,
+    /// A bit for each agent that can use it.
+    pub agents: u64,
+    /// What [`System::set_user_data`] was given.
+    pub user_data: usize,
+}
+
+impl System {
+    pub(crate) fn allocations(&self) -> &Allocations {
+        &self.runtime.state.allocations
+    }
+
+    /// Allocates `size` bytes and returns their address. Every agent can use the host's memory,
+    /// which starts as zeros; a device's is its own until [`System::allow_access`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] for group memory, or more than the pool's size.
+    pub fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize> {
+        let flags = if executable { AllocationFlags::EXECUTABLE } else { AllocationFlags::empty() };
+        self.allocate_with(pool, size, flags)
+    }
+
+    /// As [`System::allocate`], with more choices.
+    pub fn allocate_with(
+        &self,
+        pool: Pool<'_>,
+        size: usize,
+        flags: AllocationFlags,
+    ) -> Result<usize> {
+        let pool = self.own_pool(pool)?;
+        if size == 0 {
+            return Err(Error::InvalidArgument);
+        }
+        if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
+            return Err(Error::InvalidAllocation);
+        }
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = pool.owner.gpu().or_else(|| self.first_gpu()) {
+            let source = if pool.owner.is_device() { gpu.source() } else { Source::Driver };
+            return gpu.allocate_for(record_for(pool, source), size, flags);
+        }
+        let mut record = record_for(pool, Source::Host);
+        record.has_gap = self.agents().any(Agent::is_simulated);
+        self.allocations().allocate_on_host(size, record, !flags.is_empty())
+    }
+
+    /// Frees the allocation that starts at `address`, after calling those that watch it.
+    ///
+    /// # Safety
+    /// Nothing uses the memory any more.
+    pub unsafe fn free(&self, address: usize) -> Result<()> {
+        // SAFETY: this function's contract makes the memory unused.
+        unsafe { self.allocations().free(address, true, &|range| self.withdraw(range)) }
+    }
+
+    /// Called for memory that has left the table, before its pages go.
+    fn withdraw(&self, _range: Range<usize>) {
+        #[cfg(feature = "cpu-agent")]
+        self.unmap_from_simulators(_range);
+    }
+
+    /// Lets every agent use some of the program's memory as if it were of `pool`, one of the
+    /// host's. Returns where agents see it. Locks may overlap and repeat; what any lock of one
+    /// address returned stays valid until all of them are undone.
+    ///
+    /// # Safety
+    /// The memory stays mapped until [`System::unlock`].
+    pub unsafe fn lock(&self, address: usize, size: usize, pool: Pool<'_>) -> Result<usize> {
+        let (pool, table) = (self.own_pool(pool)?, self.allocations());
+        let end = address.checked_add(size).filter(|_| size > 0).ok_or(Error::InvalidArgument)?;
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = self.first_gpu()
+            && table.find(address, size).is_none_or(|found| found.is_pin)
+        {
+            // SAFETY: the memory stays mapped while a lock is outstanding, and agents use a pin no
+            // further than an outstanding lock reaches.
+            let pin = || unsafe { gpu.pin_for_lock(address, size) };
+            return table.lock(address..end, record_for(pool, Source::Driver), &pin);
+        }
+        table.lock(address..end, record_for(pool, Source::Host), &|| {
+            Ok(Pin { address, buffer: None })
+        })
+    }
+
+    /// Undoes one [`System::lock`] of `address`.
+    ///
+    /// # Safety
+    /// No agent uses the memory through that lock any more.
+    pub unsafe fn unlock(&self, address: usize) -> Result<()> {
+        // SAFETY: this function's contract ends the lock's use.
+        unsafe { self.allocations().unlock(address, &|range| self.withdraw(range)) }
+    }
+
+    /// The allocation, or else a locked range, that holds all of `length` bytes at `address`.
+    pub fn allocation(&self, address: usize, length: usize) -> Option<Allocation> {
+        let found = self.allocations().find(address, length)?;
+        let Record { class, owner, agents, user_data, .. } = found.record;
+        let owner = match (owner, class.source) {
+            (None, Source::Vram(gpu)) => self.agents().filter(|it| it.is_device()).nth(gpu.into()),
+            (owner, _) => self.agent(owner.unwrap_or(0)),
+        }?;
+        Some(Allocation {
+            block: Block { address: found.range.start, size: found.range.len() },
+            host_address: found.host,
+            locked: found.is_pin,
+            owner: owner.index(),
+            pool: owner.pools().find(|pool| pool.info.kind == class.kind)?.index,
+            agents: if class.is_vram() { agents | 1 << owner.index() } else { u64::MAX },
+            user_data,
+        })
+    }
+
+    /// The pool that an allocation is of.
+    pub fn pool_of(&self, allocation: &Allocation) -> Option<Pool<'_>> {
+        self.agent(allocation.owner)?.pool(allocation.pool)
+    }
+
+    /// Keeps a word with the allocation that holds `address`.
+    pub fn set_user_data(&self, address: usize, data: usize) -> Result<()> {
+        self.allocations().amend(address, &|record| record.user_data = data)
+    }
+
+    /// Lets `agent` use the allocation that holds `address`, beside those that can already.
+    pub fn allow_access(&self, address: usize, agent: &Agent) -> Result<()> {
+        self.check_agent(agent)?;
+        let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
+        let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
+        pool.ok_or(Error::InvalidArgument)?;
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = agent.gpu().filter(|_| allocation.agents >> agent.index() & 1 == 0) {
+            gpu.share(allocation.block.address)?;
+        }
+        self.allocations().amend(address, &|record| record.agents |= 1 << agent.index())
+    }
+
+    /// Has `callback` called once, when the allocation that holds `address` is freed.
+    ///
+    /// # Safety
+    /// The call must be sound on any thread.
+    pub unsafe fn watch(&self, address: usize, callback: FreeCallback, data: usize) -> Result<()> {
+        // SAFETY: the two contracts are the same.
+        unsafe { self.allocations().watch(address, callback, data) }
+    }
+
+    /// Makes every call of `callback` that is owed, now. Dropping the system makes none. For the C
+    /// ABI, and outside the compatibility promise.
+    ///
+    /// # Safety
+    /// The calls are sound although their memory is not being freed.
+    #[doc(hidden)]
+    pub unsafe fn call_watches(&self, callback: FreeCallback) {
+        // SAFETY: this function's contract makes the early calls sound.
+        unsafe { self.allocations().call_watches(0..usize::MAX, Some(callback)) }
+    }
+
+    /// Undoes one [`System::watch`].
+    pub fn unwatch(&self, address: usize, callback: FreeCallback) -> Result<()> {
+        let watch =
+            self.allocations().take_watch(address..address.saturating_add(1), Some(callback));
+        watch.map(drop).ok_or(Error::InvalidArgument)
+    }
+}
+
+fn record_for(pool: Pool<'_>, source: Source) -> Record {
+    Record::new(Class { source, kind: pool.info.kind }, Some(pool.owner.index()))
+}

@@ -1,0 +1,251 @@
+//! The agents that run on the host's cores: the CPU agent, and simulated agents in front of it.
+
+use super::topology::Backend;
+use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System, host};
+use crate::abi::{AmdQueue, KernelDispatch, QueueFeatures};
+use crate::runtime::Workgroup;
+use crate::runtime::cpu::{Hook, Progress, Registration, Running, Tag};
+use crate::runtime::part::{Group, Part};
+use crate::runtime::storage::Storage;
+use crate::sync::without_unwinding;
+use crate::{Error, InterceptQueue, Result};
+use core::ffi::c_void;
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+/// Runs a simulated agent's dispatches, whatever kernels they name. The system does the rest:
+/// queues, barriers, signals and memory.
+///
+/// It is called on the CPU agent's threads. Calls overlap as dispatches may: between queues, and
+/// within one where a packet lacks the barrier bit. A panic aborts the process.
+pub trait Simulator: Send + Sync + 'static {
+    /// Runs a part of a dispatch for a bounded time. The dispatch is complete after a round in which
+    /// every part was [`Progress::Done`]. An error faults the queue.
+    fn run(&self, turn: &Turn<'_>) -> Result<Progress>;
+
+    /// How many calls of `run` make a round. They may overlap. It is capped to the number of workers.
+    fn parts(&self, _packet: &KernelDispatch) -> u32 {
+        1
+    }
+
+    /// Comes once for each dispatch that `parts` was asked about, after its last `run`, however it ends.
+    fn end(&self, _queue_id: u64, _packet_id: u64) {}
+
+    /// This memory is about to be freed, and must be out of use on return.
+    fn unmap(&self, _range: Range<usize>) {}
+}
+
+impl<F: Fn(&KernelDispatch) -> Result<()> + Send + Sync + 'static> Simulator for F {
+    fn run(&self, turn: &Turn<'_>) -> Result<Progress> {
+        self(turn.packet()).map(|()| Progress::Done)
+    }
+}
+
+/// One call of [`Simulator::run`].
+pub struct Turn<'a> {
+    running: &'a Running<'a>,
+    system: &'a System,
+}
+
+impl Turn<'_> {
+    /// The dispatch.
+    pub fn packet(&self) -> &KernelDispatch {
+        self.running.packet
+    }
+
+    /// The packet's id in its queue.
+    pub fn packet_id(&self) -> u64 {
+        self.running.packet_id
+    }
+
+    /// The queue's id.
+    pub fn queue_id(&self) -> u64 {
+        self.running.job.queue().id()
+    }
+
+    /// The address of the queue's `amd_queue_t`.
+    pub fn queue(&self) -> *const AmdQueue {
+        self.running.job.queue().abi()
+    }
+
+    /// The compute unit that the call is on. Two calls share one only if either has waited on a signal.
+    pub fn worker(&self) -> u32 {
+        self.running.unit()
+    }
+
+    /// The system.
+    pub fn system(&self) -> &System {
+        self.system
+    }
+
+    /// The simulated agent.
+    pub fn agent(&self) -> Option<&Agent> {
+        let hook = self.running.job.kernel;
+        self.system.agents().find(|it| matches!(it.backend, Backend::Simulated(its) if its == hook))
+    }
+
+    /// Where the simulator shows its program counter to PC sampling and to `aqlite dump`.
+    #[cfg(feature = "sampling")]
+    pub fn position(&self) -> Option<&crate::runtime::cpu::Position> {
+        self.running.simulated_position()
+    }
+}
+
+/// A simulator, with a view of its system.
+struct Hosted<S> {
+    simulator: S,
+    system: ManuallyDrop<System>,
+}
+
+impl<S: Simulator> Hook for Hosted<S> {
+    fn parts(&self, packet: &KernelDispatch) -> u32 {
+        without_unwinding(|| self.simulator.parts(packet))
+    }
+
+    fn end(&self, queue_id: u64, packet_id: u64) {
+        without_unwinding(|| self.simulator.end(queue_id, packet_id));
+    }
+
+    fn unmap(&self, range: Range<usize>) {
+        without_unwinding(|| self.simulator.unmap(range));
+    }
+}
+
+unsafe extern "C" fn run_part<S: Simulator>(workgroup: &mut Workgroup<'_>, hosted: *mut c_void) {
+    // SAFETY: the registration holds this context, and the dispatch holds the registration.
+    let Hosted { simulator, system } = unsafe { &*hosted.cast::<Hosted<S>>() };
+    let outcome = Running::with_current(|running| {
+        let turn = Turn { running, system };
+        let outcome = simulator.run(&turn);
+        #[cfg(feature = "sampling")]
+        turn.position().inspect(|it| it.pc.store(0, core::sync::atomic::Ordering::Relaxed));
+        outcome
+    });
+    match outcome {
+        Some(Ok(Progress::Again)) => workgroup.again(),
+        Some(Err(cause)) => workgroup.fail(cause),
+        _ => {}
+    }
+}
+
+const NATIVE_ISA: &str = core::cfg_select! {
+    target_arch = "x86_64" => { "aqlite-native-x86_64" }
+    target_arch = "aarch64" => { "aqlite-native-aarch64" }
+    target_arch = "riscv64" => { "aqlite-native-riscv64" }
+    target_arch = "x86" => { "aqlite-native-x86" }
+    target_arch = "arm" => { "aqlite-native-arm" }
+    target_arch = "riscv32" => { "aqlite-native-riscv32" }
+    _ => { "aqlite-native" }
+};
+
+impl System {
+    /// `info`, with the queues that the CPU agent's workers offer.
+    fn with_queues(&self, info: AgentInfo) -> AgentInfo {
+        let config = self.runtime.config();
+        AgentInfo {
+            features: QueueFeatures::KERNEL_DISPATCH.bits(),
+            max_queues: config.queues,
+            min_queue_size: InterceptQueue::MIN_SIZE,
+            max_queue_size: config.max_queue_size,
+            timestamp_hz: 1_000_000_000,
+            ..info
+        }
+    }
+
+    fn group_pool(&self) -> PoolInfo {
+        PoolInfo::new(PoolKind::Group, self.runtime.config().group_bytes as usize, false)
+    }
+
+    pub(super) fn add_cpu_agent(&self, host: &AgentInfo) {
+        let info = AgentInfo {
+            name: Name::truncated(b"aqlite-cpu"),
+            isa: Name::truncated(NATIVE_ISA.as_bytes()),
+            compute_units: self.runtime.workers(),
+            wavefront_size: 1,
+            max_workgroup_size: u32::MAX,
+            ..*host
+        };
+        let [fine, kernarg, coarse] = host::pools();
+        _ = self.add_agent(
+            &self.with_queues(info),
+            &[fine, kernarg, coarse, self.group_pool()],
+            Backend::Cpu,
+        );
+    }
+
+    /// Adds an agent with a usual description, whose dispatches `execute` runs whole. See [`Simulator`].
+    pub fn add_simulated_agent<F>(
+        &self,
+        name: Name,
+        device_type: DeviceType,
+        isa: Name,
+        execute: F,
+    ) -> Result<&Agent>
+    where
+        F: Fn(&KernelDispatch) -> Result<()> + Send + Sync + 'static,
+    {
+        let mut info = AgentInfo {
+            name,
+            product: name,
+            vendor: Name::truncated(if isa.as_bytes().starts_with(b"amdgcn") {
+                b"AMD"
+            } else {
+                b"aqlite"
+            }),
+            isa,
+            device_type,
+            compute_units: self.runtime.workers(),
+            wavefront_size: isa.default_wavefront_size(),
+            max_workgroup_size: 1024,
+            cache_line_size: 64,
+            ..AgentInfo::default()
+        };
+        (info.host_link.atomics, info.host_link.coherent) = (true, true);
+        // Clients divide by these.
+        let gpu = &mut info.gpu;
+        (
+            gpu.dies,
+            gpu.shader_engines,
+            gpu.arrays_per_engine,
+            gpu.simds_per_unit,
+            gpu.waves_per_unit,
+        ) = (1, 1, 1, 4, 32);
+        self.add_simulator(&info, execute)
+    }
+
+    /// Adds an agent that is as `info` says, apart from its node, its features and the limits of its
+    /// queues. The simulator is dropped with the runtime.
+    pub fn add_simulator<S: Simulator>(&self, info: &AgentInfo, simulator: S) -> Result<&Agent> {
+        if info.isa == Name::default() {
+            return Err(Error::InvalidArgument);
+        }
+        let info = self.with_queues(AgentInfo { node: self.agents().count() as u32, ..*info });
+        // SAFETY: a system that has found its agents only points into its runtime's memory, which
+        // outlasts the calls of the simulator. The copy is never dropped.
+        let system = ManuallyDrop::new(unsafe { ptr::read(self) });
+        let size = Group::SIZE + Part::<Hosted<S>>::SIZE;
+        let storage = &mut Storage::new(self.runtime.config().memory, size)?;
+        let mut group = Group::new(storage)?;
+        let hosted: NonNull<Hosted<S>> =
+            (&**group.add(storage, Hosted { simulator, system })?).into();
+        let mut kernel = Registration::new(b"", run_part::<S>, hosted.as_ptr().cast());
+        kernel.hook = Some((hosted, group));
+        let cpu = &self.runtime.state.cpu;
+        let hook = cpu.register(Tag::Kernel, b"", kernel)?;
+        let [fine, _, coarse] = host::pools();
+        self.add_agent(&info, &[coarse, fine, self.group_pool()], Backend::Simulated(hook))
+            .inspect_err(|_| _ = cpu.unregister(hook))
+    }
+
+    /// Tells every simulator that some memory is about to go.
+    pub(super) fn unmap_from_simulators(&self, range: Range<usize>) {
+        for agent in self.lists.agents.as_slice() {
+            if let Backend::Simulated(hook) = agent.backend
+                && let Some(kernel) = self.runtime.state.cpu.find_kernel(hook)
+            {
+                kernel.hook().inspect(|hook| hook.unmap(range.clone()));
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Copies and fills of a system's allocations and locked ranges.
+
+use super::{GRANULE, System};
+use crate::abi::SignalHandle;
+use crate::runtime::Signal;
+use crate::transfer::{Pitched, Transfer};
+use crate::{Error, Result};
+use core::sync::atomic::Ordering::Relaxed;
+
+impl System {
+    /// Whether asynchronous transfers from now on give their signals timestamps, in
+    /// [`Runtime::now`](crate::runtime::Runtime::now)'s time.
+    pub fn time_transfers(&self, timed: bool) {
+        self.runtime.state.copies.timed.store(timed, Relaxed);
+    }
+
+    /// Makes `transfer` before it returns. A side may be any memory of the process.
+    ///
+    /// # Safety
+    /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
+    pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
+        self.check_bounds(transfer)?;
+        // SAFETY: the caller leaves both sides to the transfer until this returns.
+        unsafe { self.runtime.state.copies.run(transfer) }
+    }
+
+    /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
+    /// If a dependency fails first, or a GPU does, `done` fails and turns negative, once all other
+    /// work that shares it has ended. The call never waits, and a refusal has no effect.
+    ///
+    /// # Safety
+    /// Until then both sides stay valid, and nothing else writes either or reads the destination.
+    pub unsafe fn transfer_async(
+        &self,
+        transfer: &Transfer,
+        dependencies: &[SignalHandle],
+        done: &Signal,
+    ) -> Result<()> {
+        self.check_bounds(transfer)?;
+        let state = &self.runtime.state;
+        #[cfg(feature = "cpu-agent")]
+        if transfer.parts() > 1 && state.copies.is_on_host(transfer) {
+            state.copies.enlist_workers(&self.runtime, || {
+                let agent = self.cpu_agent().ok_or(Error::Unsupported)?;
+                self.create_own_queue(agent, &crate::runtime::QueueOptions::new())
+            });
+        }
+        // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
+        unsafe { state.copies.start(transfer, dependencies, done.pin_in(&state.signals)?) }
+    }
+
+    /// As [`System::transfer_async`], for moving shared pages.
+    #[cfg(feature = "kfd")]
+    pub fn prefetch_async(
+        &self,
+        pages: crate::runtime::kfd::SharedRange,
+        to: crate::runtime::kfd::Location,
+        dependencies: &[SignalHandle],
+        done: &Signal,
+    ) -> Result<()> {
+        let prefetch = move || pages.change(&[crate::runtime::kfd::SvmChange::Prefetch(to)]);
+        let state = &self.runtime.state;
+        state.copies.start_call(
+            crate::inline!(prefetch),
+            dependencies,
+            done.pin_in(&state.signals)?,
+        )
+    }
+
+    /// Refuses a side that starts in an allocation and runs past its last page.
+    fn check_bounds(&self, transfer: &Transfer) -> Result<()> {
+        let overruns = |side: Pitched| {
+            let (address, len) = (side.address as usize, side.len as usize);
+            let start = self.allocations().find(address, 1).filter(|found| !found.is_pin);
+            start.is_some_and(|found| {
+                let room =
+                    found.range.start + found.range.len().next_multiple_of(GRANULE) - address;
+                len > room && self.allocations().find(address, len).is_none()
+            })
+        };
+        let is_refused = overruns(transfer.destination()) || overruns(transfer.source());
+        if is_refused { Err(Error::InvalidArgument) } else { Ok(()) }
+    }
+}
