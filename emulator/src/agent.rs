@@ -5,11 +5,11 @@ use crate::{Cause, Execution, Fault, Interpreter, Launch, Level, Machine, Positi
 use crate::{LANES, MAX_WORKGROUP_SIZE, Space, Step};
 use aqlite_core::abi::{AmdQueue, AmdSignal, KernelDispatch, SignalHandle};
 use aqlite_core::log::Text;
-use aqlite_core::{Deadline, Error, Platform, Result, log};
-use aqlite_os_linux::system::{
+use aqlite_core::runtime::system::{
     Agent, AgentInfo, DeviceType, Event, Name, Progress, Simulator, System, Turn,
 };
-use aqlite_os_linux::{Memory, PAGE};
+use aqlite_core::runtime::{Memory, PAGE, os};
+use aqlite_core::{Deadline, Error, Result, log};
 use core::cell::UnsafeCell;
 use core::mem::{MaybeUninit, offset_of};
 use core::ops::Range;
@@ -63,10 +63,6 @@ pub fn add(system: &System, processor: impl AsRef<[u8]>) -> Result<&Agent> {
     (gpu.dies, gpu.shader_engines, gpu.arrays_per_engine) = (1, 1, 1);
     (gpu.simds_per_unit, gpu.waves_per_unit) = (2, WAVES_PER_UNIT);
     let emulator = Emulator {
-        // SAFETY: a system drops its simulators before its platform.
-        platform: unsafe {
-            core::mem::transmute::<&dyn Platform, &dyn Platform>(system.platform())
-        },
         level: Level::detect(),
         resident_waves: info.compute_units * WAVES_PER_UNIT,
         worker_count: workers as usize,
@@ -144,7 +140,6 @@ struct Slot {
 }
 
 struct Emulator {
-    platform: &'static dyn Platform,
     level: Level,
     resident_waves: u32,
     worker_count: usize,
@@ -158,15 +153,11 @@ impl Emulator {
         unsafe { core::slice::from_raw_parts(self.workers.base.cast().as_ptr(), self.worker_count) }
     }
 
-    fn sleep(&self) {
-        self.platform.wait(&AtomicU32::new(0), 0, Deadline(self.platform.now() + SLEEP_NS));
-    }
-
     fn slots(&self) -> SpinMutexGuard<'_, [Slot; MAX_DISPATCHES]> {
         loop {
             match self.slots.try_lock() {
                 Some(slots) => return slots,
-                None => self.platform.yield_now(),
+                None => os::get().yield_now(),
             }
         }
     }
@@ -256,7 +247,7 @@ impl Simulator for Emulator {
         match step.unwrap_or(Ok(Ok(Step::Busy)))?.map_err(|fault| report(turn, &fault))? {
             Step::Done => return Ok(Progress::Done),
             Step::Busy => {}
-            Step::Asleep => self.sleep(),
+            Step::Asleep => sleep(),
         }
         Ok(Progress::Again)
     }
@@ -277,10 +268,14 @@ impl Simulator for Emulator {
             // Acquire: pairs with the end of the turn, so all its accesses are over.
             let turns = worker.turns.load(Acquire);
             while turns % 2 == 1 && worker.turns.load(Acquire) == turns {
-                self.sleep();
+                sleep();
             }
         }
     }
+}
+
+fn sleep() {
+    os::get().wait(&AtomicU32::new(0), 0, Deadline(os::now() + SLEEP_NS));
 }
 
 fn report(turn: &Turn, fault: &Fault) -> Error {
@@ -364,6 +359,6 @@ unsafe impl Machine for AgentMachine<'_> {
     }
 
     fn now(&self) -> u64 {
-        self.turn.system().platform().now()
+        os::now()
     }
 }
