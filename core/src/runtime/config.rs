@@ -115,6 +115,32 @@ impl Config {
             memory: &os::DefaultMemory,
         }
     }
+
+    /// Capacities that suit a microcontroller: a few queues and streams, and small rings.
+    pub const fn small() -> Self {
+        Self {
+            signals: 16,
+            queues: 4,
+            handlers: 8,
+            interceptors: 2,
+            overflow_packets: 16,
+            max_queue_size: 64,
+            kernels: 8,
+            scopes: 4,
+            scope_bytes: 512,
+            streams: 2,
+            stream_commands: 16,
+            stream_signals: 8,
+            stream_kernarg_bytes: 2048,
+            stream_print_bytes: 256,
+            copies: 4,
+            group_bytes: 1024,
+            gpu_buffers: 16,
+            spare_workers: 2,
+            stack_bytes: 8 << 10,
+            ..Self::new()
+        }
+    }
 }
 
 impl Default for Config {

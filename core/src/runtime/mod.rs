@@ -41,6 +41,8 @@ mod storage;
 #[cfg(feature = "stream")]
 pub mod stream;
 pub mod system;
+#[cfg(feature = "probe")]
+mod trace;
 
 pub use crate::abi::{self, Condition, Grid};
 pub use crate::host::MAX_CLOSURE_BYTES;

@@ -15,18 +15,18 @@ use crate::runtime::memory::Allocations;
 use crate::runtime::memory::{Mapping, Plan};
 use crate::runtime::os::OsPlatform;
 use crate::runtime::part::{Group, Link, Part, Shared};
-#[cfg(feature = "probe")]
-use crate::runtime::probe::{Listing, ListingPlots, Recorder};
 use crate::runtime::queue::{MAX_SERVICE_THREADS, Queues};
 #[cfg(feature = "sampling")]
 use crate::runtime::sampling::Sessions;
-use crate::runtime::services::{Service, ServiceKind, Services};
+use crate::runtime::services::Services;
 use crate::runtime::signal::SignalSlab;
 use crate::runtime::storage::Storage;
 #[cfg(feature = "stream")]
 use crate::runtime::stream::Streams;
+#[cfg(feature = "probe")]
+use crate::runtime::trace::Probe;
 use crate::runtime::{Config, os};
-use crate::{Error, Hub, Result};
+use crate::{Error, Result};
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
@@ -36,7 +36,6 @@ const MAX_CAPACITY: u32 = 1 << 28;
 
 pub(crate) struct State {
     pub platform: &'static OsPlatform,
-    pub hub: &'static Hub,
     pub config: Config,
     pub allocations: Link<Allocations>,
     pub signals: Link<SignalSlab>,
@@ -48,9 +47,7 @@ pub(crate) struct State {
     #[cfg(feature = "kfd")]
     pub gpus: Link<GpuService>,
     #[cfg(feature = "probe")]
-    pub recorder: Option<Recorder>,
-    #[cfg(feature = "probe")]
-    pub listing: Listing,
+    pub probe: Link<Probe>,
     #[cfg(feature = "sampling")]
     pub sessions: Link<Sessions>,
     #[cfg(feature = "stream")]
@@ -82,8 +79,6 @@ impl State {
         }
         let mut plan = Plan::default();
         let state = plan.array::<State>(1);
-        #[cfg(feature = "probe")]
-        let listing = ListingPlots::new(&mut plan, config);
         // A queue has a doorbell, a status, and one more: a GPU's published doorbell, or the retry
         // signal of an intercept queue. A scope has one.
         let signal_count = (3 * config.queues + config.scopes) as usize;
@@ -112,6 +107,8 @@ impl State {
         let size = size + Sessions::size();
         #[cfg(feature = "stream")]
         let size = size + Streams::size(config);
+        #[cfg(feature = "probe")]
+        let size = size + Probe::size(config.queues);
         let storage = &mut Storage::new(config.memory, size)?;
         let mut group = Group::new(storage)?;
         let mapping = group.add(storage, plan.map(config.memory)?)?;
@@ -121,16 +118,38 @@ impl State {
             group.add(storage, Allocations::new(config.memory, config.gpu_buffers))?;
         let signals = SignalSlab::new(&mut group, storage, config, signal_count, &services)?;
         let (handlers, completions) = Handlers::new(&mut group, storage, config, &signals)?;
-        let queues = Queues::new(&mut group, storage, config, &signals, &handlers)?;
-        let (platform, hub) = (OsPlatform::new(config.asymmetric_fences), signals.hub());
+        let platform = OsPlatform::new(config.asymmetric_fences);
 
         // SAFETY: every plot is of this mapping. The state is written before it is
         // referred to, and zero is valid for the others. See above for the lifetime.
         unsafe {
+            #[cfg(feature = "probe")]
+            let probe = Probe::new(storage, config.queues, signals.link(), |kernel| {
+                super::cpu::Tag::Scope.is_on(kernel)
+            })?;
+            #[cfg(feature = "probe")]
+            let probe = group.add(storage, probe)?;
+            let queues = Queues::new(
+                &mut group,
+                storage,
+                config,
+                &signals,
+                &handlers,
+                #[cfg(feature = "probe")]
+                probe.link(),
+            )?;
             let state = state.pointer(&mapping).cast::<State>();
             #[cfg(feature = "cpu-agent")]
-            let cpu =
-                Cpu::new(storage, config, cpu_workers, &signals, NonNull::new_unchecked(state))?;
+            let cpu = Cpu::new(
+                storage,
+                config,
+                cpu_workers,
+                &signals,
+                #[cfg(feature = "code-object")]
+                allocations.link(),
+                #[cfg(feature = "probe")]
+                probe.link(),
+            )?;
             #[cfg(feature = "cpu-agent")]
             let cpu = group.add(storage, cpu)?;
             #[cfg(feature = "sampling")]
@@ -157,7 +176,6 @@ impl State {
             let streams = Streams::new(&mut group, storage, config, &signals, &copies, &cpu)?;
             state.write(State {
                 platform,
-                hub,
                 config: *config,
                 allocations: allocations.link(),
                 signals: signals.link(),
@@ -169,9 +187,7 @@ impl State {
                 #[cfg(feature = "kfd")]
                 gpus: gpus.link(),
                 #[cfg(feature = "probe")]
-                recorder: Recorder::join(),
-                #[cfg(feature = "probe")]
-                listing: Listing::new(listing, &mapping),
+                probe: probe.link(),
                 #[cfg(feature = "sampling")]
                 sessions: sessions.link(),
                 #[cfg(feature = "stream")]
@@ -180,12 +196,11 @@ impl State {
                 services: services.link(),
                 copies: copies.link(),
             });
-            let unconverted = group.add(storage, Teardown(Kept::new(&*state)))?;
-            services.start(ServiceKind::Gpus, &unconverted)?;
+            group.add(storage, Teardown(Kept::new(&*state)))?;
             debug_assert!(storage.is_used_up());
             queues.state.call_once(|| Kept::new(&*state));
             #[cfg(feature = "probe")]
-            (*state).start_probe();
+            super::probe::start(&cpu, config.kernels);
             Ok(StateRef::new(&*state))
         }
     }
@@ -194,21 +209,6 @@ impl State {
     /// Scopes rely on their waits, which come here, not to unwind.
     pub fn poll(&'static self) -> bool {
         self.services.poll()
-    }
-
-    fn poll_each(&'static self) -> bool {
-        let worked = false;
-        worked
-    }
-
-    /// Whether threads should end, and nothing new begin.
-    #[inline]
-    pub fn is_stopping(&self) -> bool {
-        self.services.is_stopping()
-    }
-
-    pub fn check_running(&self) -> Result<()> {
-        self.services.check_running()
     }
 
     /// Refuses new work, and stops the GPUs' transfers. Other waits go on.
@@ -345,22 +345,8 @@ impl Deref for StateRef {
 /// The newest part of the runtime, which ends what the [`State`] holds.
 struct Teardown(Kept<State>);
 
-/// Stands for the services that the [`State`] still holds.
-impl Service for Part<Teardown> {
-    fn poll(&self) -> bool {
-        self.0.get().poll_each()
-    }
-
-    fn stop(&self) {}
-}
-
 impl Drop for Teardown {
     fn drop(&mut self) {
-        // SAFETY: the last reference has gone, so nothing uses the state any more.
-        unsafe {
-            #[cfg(feature = "probe")]
-            self.0.get().end_probe();
-            drop(self.0.annex.lock(self.0.platform).take());
-        }
+        drop(self.0.annex.lock(self.0.platform).take());
     }
 }

@@ -266,7 +266,7 @@ impl Executor for Runner<'_> {
         let name = kernel.as_ref().map(|kernel| kernel.name()).filter(|name| !name.is_empty());
         #[cfg(feature = "probe")]
         let name = name.or_else(|| {
-            let (address, len) = crate::runtime::probe::closure_name(dispatch)
+            let (address, len) = crate::runtime::trace::closure_name(dispatch)
                 .filter(|_| Tag::Scope.is_on(object))?;
             // SAFETY: a scope's dispatch got these from a `&'static str`.
             Some(unsafe {
@@ -275,7 +275,7 @@ impl Executor for Runner<'_> {
         });
         #[cfg(feature = "code-object")]
         if let Some(name) =
-            crate::runtime::executable::KernelName::of(&self.cpu.state().allocations, object)
+            crate::runtime::executable::KernelName::of(&self.cpu.allocations, object)
         {
             return queue.report_fault(cause, Some(id), Some(&name));
         }
@@ -288,12 +288,12 @@ impl Executor for Runner<'_> {
     #[cfg(feature = "probe")]
     #[inline]
     fn began(&self, queue: &Queue<'static>, id: u64, packet: &Packet) {
-        self.cpu.state().trace_begin(queue, id, packet);
+        self.cpu.probe.trace_begin(queue, id, packet);
     }
 
     #[cfg(feature = "probe")]
     #[inline]
     fn ended(&self, queue: &Queue<'static>, id: u64, failure: Option<Error>) {
-        self.cpu.state().trace_end(queue, id, failure);
+        self.cpu.probe.trace_end(queue, id, failure);
     }
 }

@@ -154,7 +154,7 @@ impl Cpu {
         let address = kernel.function as usize as u64;
         let object = tag.on(self.kernels.slab().insert(kernel).ok_or(Error::TooManyKernels)?);
         #[cfg(feature = "probe")]
-        self.state().announce_kernel(object, address, name);
+        self.probe.announce_kernel(object, address, name);
         Ok(object)
     }
 

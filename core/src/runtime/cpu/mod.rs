@@ -38,7 +38,6 @@ use crate::runtime::part::{Link, Part};
 use crate::runtime::services::{Run, Service, ServiceKind, Services};
 use crate::runtime::signal::SignalSlab;
 use crate::runtime::slab::Slab;
-use crate::runtime::state::State;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Config, Runtime};
 use crate::sync::{Mutex, poll_until};
@@ -46,7 +45,7 @@ use crate::{Error, Hub, Result, log};
 use core::cell::{Cell, UnsafeCell};
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
-use core::ptr::{self, NonNull};
+use core::ptr::{self};
 use job::{Accepts, Job, Runner};
 use kernel::Registry;
 use scheduler::{Random, Role, Scheduler, Settings, Worker};
@@ -83,10 +82,13 @@ pub(crate) struct Cpu {
     spare_workers_started: AtomicU32,
     pub signals: Link<SignalSlab>,
     services: Link<Services>,
-    state: NonNull<State>,
+    #[cfg(feature = "code-object")]
+    allocations: Link<crate::runtime::memory::Allocations>,
+    #[cfg(feature = "probe")]
+    pub probe: Link<crate::runtime::trace::Probe>,
 }
 
-// SAFETY: each thread uses only its own group memory, and the state is shared as a reference.
+// SAFETY: each thread uses only its own group memory.
 unsafe impl Sync for Cpu {}
 // SAFETY: nothing in it belongs to a thread.
 unsafe impl Send for Cpu {}
@@ -134,14 +136,14 @@ impl Cpu {
     }
 
     /// # Safety
-    /// The result becomes a part of the group of `signals` and `storage`. That group keeps `state`,
-    /// which is complete before any other call.
+    /// The result becomes a part of the group of `signals` and `storage`.
     pub unsafe fn new(
         storage: &mut Storage,
         config: &Config,
         workers: u32,
         signals: &Part<SignalSlab>,
-        state: NonNull<State>,
+        #[cfg(feature = "code-object")] allocations: Link<crate::runtime::memory::Allocations>,
+        #[cfg(feature = "probe")] probe: Link<crate::runtime::trace::Probe>,
     ) -> Result<Self> {
         let (settings, platform) = (Self::settings(config, workers), signals.hub().platform());
         // SAFETY: the links go into a later part of their group.
@@ -166,15 +168,11 @@ impl Cpu {
             spare_workers_started: AtomicU32::new(0),
             signals,
             services,
-            state,
+            #[cfg(feature = "code-object")]
+            allocations,
+            #[cfg(feature = "probe")]
+            probe,
         })
-    }
-
-    #[inline(always)]
-    #[cfg(any(feature = "probe", feature = "code-object"))]
-    pub(crate) fn state(&self) -> &'static State {
-        // SAFETY: the state is in this part's group.
-        unsafe { self.state.as_ref() }
     }
 
     #[inline(always)]

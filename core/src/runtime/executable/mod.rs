@@ -192,7 +192,7 @@ impl<'s> Executable<'s> {
             self.symbols.insert(scope, symbol.name, record)?;
             #[cfg(feature = "probe")]
             if let (Some(recorder), Some(kernel)) =
-                (&self.system.runtime().state.recorder, symbol.kernel)
+                (&self.system.runtime().state.probe.recorder, symbol.kernel)
             {
                 recorder.name(
                     record.address,
@@ -200,6 +200,10 @@ impl<'s> Executable<'s> {
                     name,
                 );
             }
+        }
+        #[cfg(feature = "probe")]
+        if let Some(recorder) = &self.system.runtime().state.probe.recorder {
+            recorder.code_object(image.base(), object.bytes());
         }
         object.for_each_kernel(&mut |metadata| {
             let symbol = self.symbols.position(scope, metadata.symbol);

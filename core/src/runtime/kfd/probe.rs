@@ -8,9 +8,9 @@ use super::device::Device;
 use super::gpu::Gpu;
 use crate::abi::{Barrier, Packet, SignalHandle};
 use crate::runtime::os;
-use crate::runtime::probe::{Mode, Recorder};
 use crate::runtime::sampling::{Method, Sampler, SamplingOptions};
 use crate::runtime::state::{State, StateRef};
+use crate::runtime::trace::{Mode, Recorder};
 use crate::runtime::{Condition, Order, Queue, Runtime};
 use crate::{Error, Result, Signal, Signals, Writer};
 use core::mem::ManuallyDrop;
@@ -40,7 +40,8 @@ impl Drop for TracedPacket {
         let programs = programs.filter(|times| (self.submitted..=latest).contains(&times.end));
         let (now, failure) = (os::now(), self.done.failure());
         let times = programs.or(own.filter(|_| self.done.load(Order::Acquire) == 0));
-        if let Some(recorder) = self.state.tracer().filter(|_| times.is_some() || failure.is_some())
+        if let Some(recorder) =
+            self.state.probe.tracer().filter(|_| times.is_some() || failure.is_some())
         {
             recorder.end_timed(
                 self.queue,
@@ -64,7 +65,7 @@ struct Tracer {
 impl Tracer {
     fn forward(&self, packet: &Packet, writer: &mut Writer<'_, '_>) -> Result<()> {
         let signal = packet.completion_signal();
-        let is_retry = self.state.is_retry_barrier(packet);
+        let is_retry = self.state.probe.is_retry_barrier(packet);
         // A program that reads its packets' times gets them as before.
         let untouched = !signal.is_none() && self.program.is_profiling();
         let timed = if untouched { signal } else { SignalHandle::NONE };
@@ -102,7 +103,7 @@ impl Tracer {
 impl Gpu {
     /// Prepares a new queue for the command that watches the program, if one does.
     pub(super) fn watched(&self, queue: Queue) -> Result<Queue> {
-        let Some(recorder) = &self.state.get().recorder else {
+        let Some(recorder) = &self.state.get().probe.recorder else {
             return Ok(queue);
         };
         match recorder.mode {
@@ -147,8 +148,9 @@ impl Gpu {
             interval.into(),
         );
         (options.latency, options.capacity) = (Duration::from_millis(2), 1 << 16);
-        let sampler: Sampler =
-            self.sampler(&options, move |samples| recorder.send_samples(samples))?;
+        let sampler: Sampler = self.sampler(&options, move |samples| {
+            recorder.send_gpu_samples(samples.lost(), samples.map(|it| it.pc))
+        })?;
         sampler.start().map(|()| sampler.into_raw())
     }
 }

@@ -63,6 +63,8 @@ pub(crate) struct Queues {
     pub config: Config,
     pub signals: Link<SignalSlab>,
     pub handlers: Link<Handlers>,
+    #[cfg(feature = "probe")]
+    pub probe: Link<crate::runtime::trace::Probe>,
     pub state: spin::Once<Kept<State>>,
 }
 
@@ -83,6 +85,7 @@ impl Queues {
         config: &Config,
         signals: &Part<SignalSlab>,
         handlers: &Part<Handlers>,
+        #[cfg(feature = "probe")] probe: Link<crate::runtime::trace::Probe>,
     ) -> Result<Shared<Self>> {
         let count = config.queues as usize;
         // SAFETY: the links go into a later part of the same group.
@@ -99,6 +102,8 @@ impl Queues {
             config: *config,
             signals,
             handlers,
+            #[cfg(feature = "probe")]
+            probe,
             state: spin::Once::new(),
         };
         group.add(storage, queues)
@@ -200,7 +205,17 @@ impl Part<Queues> {
         let entry = entry.publish();
         log!(Debug, "queue {} has a ring of {size} packets", entry.queue.id());
         #[cfg(feature = "probe")]
-        entry.state().listing.set_row(index, Some(&entry));
+        self.probe.listing.set_row(
+            index,
+            crate::runtime::trace::Row {
+                queue: entry.queue.abi().addr() as u64,
+                status: entry.queue.status().handle().0,
+                wraps: entry.wrapped.as_ref().map_or(0, |wrapped| u64::from(wrapped.index) + 1),
+                overflow: entry
+                    .intercept()
+                    .map_or(0, |it| ptr::from_ref(it.overflow()).expose_provenance() as u64),
+            },
+        );
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.
         fence(SeqCst);
         self.signals.services.check_running().map(|()| entry)
@@ -271,7 +286,7 @@ impl Entry {
     /// Frees a queue that is closed and quiet.
     pub(super) fn free(entry: Unique<'_, Self>) {
         #[cfg(feature = "probe")]
-        entry.state().listing.set_row(entry.index, None);
+        entry.table.probe.listing.set_row(entry.index, Default::default());
         entry.backend.release(&entry);
         entry.tell_dependants();
     }

@@ -357,7 +357,7 @@ impl Launch {
             KernelDispatch::new(KernelObject(0), self.grid).group_memory(self.group_bytes);
         packet.header = packet.header.with_barrier(self.ordered);
         #[cfg(feature = "probe")]
-        crate::runtime::probe::name_closure(
+        crate::runtime::trace::name_closure(
             &mut packet,
             self.name.unwrap_or(core::any::type_name::<F>()),
         );

@@ -188,7 +188,7 @@ impl Enqueue<'_> {
         let mut packet = launch.packet(open.builtins.closure);
         // Lets traces, profiles and dumps tell one closure from another.
         #[cfg(feature = "probe")]
-        crate::runtime::probe::name_closure(&mut packet, core::any::type_name::<F>());
+        crate::runtime::trace::name_closure(&mut packet, core::any::type_name::<F>());
         open.is_native.then_some(packet).ok_or(Error::Unsupported)
     }
 

@@ -333,7 +333,7 @@ impl Part<Streams> {
             .then(|| os::files().retain(options.print_to, true).map(File).map_err(|_| Error::File));
         let (output, builtins) = (output.transpose()?, self.builtins()?);
         #[cfg(feature = "probe")]
-        self.cpu.state().announce_stream_closure(builtins.closure);
+        self.cpu.probe.announce_stream_closure(builtins.closure);
         let kernargs = Mapping::sparse(agent.memory(config.memory), kernarg_bytes)?;
 
         let vacant = self.slots().reserve().ok_or(Error::TooManyStreams)?;

@@ -1,14 +1,12 @@
 //! Sends a runtime's records to the command.
 
 use super::{Channel, Greeting, Kind, Mode, Record, closure_name};
-use crate::abi::{KernelDispatch, Packet, PacketKind, Sample};
-use crate::runtime::cpu::{Sink, Subject, Tag};
+use crate::abi::{KernelDispatch, KernelObject, Packet, PacketKind, Sample};
+use crate::atomic::{AtomicU64, Ordering::*};
 use crate::runtime::os::{self, TraceSink};
-use crate::runtime::state::State;
 use crate::{Error, NoDoorbell, Producer, Reservation};
 use core::ops::Range;
 use core::ptr;
-use core::sync::atomic::{AtomicU64, Ordering::*};
 use zerocopy::{IntoBytes, transmute};
 
 /// A full channel holds the program up, so that nothing is dropped, unless the command takes no
@@ -19,7 +17,9 @@ const LONGEST_TEXT: usize = 4096;
 
 pub(crate) struct Recorder {
     sink: &'static dyn TraceSink,
+    /// It and the producer's ring are mapped until the recorder is dropped, and never lent for longer.
     channel: &'static Channel,
+    is_scope: fn(KernelObject) -> bool,
     /// The kernel object under which streams run closures.
     pub stream_closure: AtomicU64,
     producer: Producer<'static, NoDoorbell>,
@@ -32,13 +32,14 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// Joins the command's channel, if the program was started by the command.
-    pub fn join() -> Option<Self> {
+    /// Joins the command's channel, if the command started the program, and announces the runtime.
+    pub fn join(is_scope: fn(KernelObject) -> bool) -> Option<Self> {
         let sink = os::get().trace_sink()?;
         let channel = open_channel(sink)?;
         // SAFETY: the channel is open.
         let ring = unsafe { channel.ring() }?;
-        Some(Self {
+        let recorder = Self {
+            is_scope,
             sink,
             channel,
             stream_closure: AtomicU64::new(0),
@@ -47,34 +48,11 @@ impl Recorder {
             mode: channel.mode(),
             stalled_at: AtomicU64::new(u64::MAX),
             named: [const { AtomicU64::new(0) }; 61],
-        })
-    }
-
-    /// Announces the runtime, once it is complete, and starts sampling if that is wanted.
-    pub fn start(&'static self, state: &'static State) {
-        let process = os::get().process_id();
-        self.send(Kind::Started, 0, 0, [process as u64, os::now(), 0, 0, 0, 0, 0]);
-        self.send_modules();
-        if let Mode::Profile(interval) = self.mode {
-            let sampler = &state.cpu.sampler;
-            // SAFETY: the claim makes this the owner for good, and the recorder outlasts the workers.
-            let start = |()| unsafe { sampler.start(u64::from(interval), Subject::Both, self) };
-            if sampler.claim().and_then(start).is_err() {
-                self.count_unsampled();
-            }
-        }
-    }
-
-    /// # Safety
-    /// The recorder is not used again.
-    pub unsafe fn leave(&self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.sink.close(ptr::NonNull::slice_from_raw_parts(
-                ptr::NonNull::from(self.channel).cast(),
-                size_of::<Channel>(),
-            ))
         };
+        let process = os::get().process_id().into();
+        recorder.send(Kind::Started, 0, 0, [process, os::now(), 0, 0, 0, 0, 0]);
+        recorder.send_modules();
+        Some(recorder)
     }
 
     /// The time for a record of the CPU agent's.
@@ -127,9 +105,9 @@ impl Recorder {
     }
 
     #[cfg(feature = "kfd")]
-    pub fn send_samples(&self, samples: &mut crate::runtime::sampling::Samples<'_>) {
-        self.channel.dropped.fetch_add(samples.lost(), Relaxed);
-        samples.for_each(|sample| self.send(Kind::Sample, 0, 0, [sample.pc, 0, 0, 0, 0, 0, 0]));
+    pub fn send_gpu_samples(&self, lost: u64, pcs: impl Iterator<Item = u64>) {
+        self.channel.dropped.fetch_add(lost, Relaxed);
+        pcs.for_each(|pc| self.send(Kind::Sample, 0, 0, [pc, 0, 0, 0, 0, 0, 0]));
     }
 
     #[cfg(feature = "kfd")]
@@ -146,6 +124,21 @@ impl Recorder {
         self.send_text(Kind::Name, [key, address], name);
     }
 
+    /// For a profile's source lines, sends the file of a code object that is loaded at `base`.
+    #[cfg(feature = "code-object")]
+    pub fn code_object(&self, base: u64, file: &[u8]) {
+        if let Mode::Profile(_) = self.mode {
+            for (offset, piece) in (0..).step_by(LONGEST_TEXT).zip(file.chunks(LONGEST_TEXT)) {
+                self.send_text(Kind::Code, [base, offset], piece);
+            }
+        }
+    }
+
+    /// Sends a sample of the CPU agent's. It is called inside an interrupt.
+    pub fn send_sample(&self, sample: &Sample, dispatch: &KernelDispatch) {
+        self.send(Kind::Sample, 0, 0, [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0]);
+    }
+
     pub fn send_modules(&self) {
         self.sink.for_each_module(&mut |bias, end, path| {
             self.send_text(Kind::Module, [bias, end], path)
@@ -160,7 +153,7 @@ impl Recorder {
         // Another kernel's packet is the program's own work, whose fields may hold anything.
         // Relaxed: the queue orders a stream's dispatch after the making of the stream.
         let is_closure = |_: &(u64, usize)| {
-            Tag::Scope.is_on(kernel)
+            (self.is_scope)(kernel)
                 || (kernel.0 != 0 && kernel.0 == self.stream_closure.load(Relaxed))
         };
         let Some(name) = closure_name(dispatch).filter(is_closure) else {
@@ -240,9 +233,11 @@ impl Recorder {
     }
 }
 
-impl Sink for Recorder {
-    fn take(&self, sample: &Sample, dispatch: &KernelDispatch) {
-        self.send(Kind::Sample, 0, 0, [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0]);
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        let start = ptr::NonNull::from(self.channel).cast();
+        // SAFETY: the sink gave this memory, and only the recorder used it.
+        unsafe { self.sink.close(ptr::NonNull::slice_from_raw_parts(start, size_of::<Channel>())) };
     }
 }
 

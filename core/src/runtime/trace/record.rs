@@ -1,7 +1,6 @@
 //! What a runtime tells the command, in pieces the size of a packet.
 
-use crate::abi::{KernelDispatch, KernelObject};
-use crate::runtime::cpu::Tag;
+use crate::abi::KernelDispatch;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// What a [`Record`] says, and so what its words are. The numbers are clear of AQL's packet types.
@@ -26,6 +25,9 @@ pub enum Kind {
     Module,
     /// A sample. Words: the PC, and its kernel's key, or 0 on a GPU.
     Sample,
+    /// Text: a piece of a loaded code object's file. Words: the image's base address, and the
+    /// piece's offset in the file.
+    Code,
 }
 
 /// One record.
@@ -88,9 +90,4 @@ pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
     let word = dispatch.reserved2;
     (dispatch.reserved0 == NAMED && word != 0)
         .then_some((word & ((1 << ADDRESS_BITS) - 1), (word >> ADDRESS_BITS) as usize))
-}
-
-/// A registered kernel's place in [`Directory::kernels`](super::Directory::kernels).
-pub fn registered_kernel(kernel: KernelObject) -> Option<u64> {
-    (Tag::Kernel.is_on(kernel) || Tag::Builtin.is_on(kernel)).then_some(u64::from(kernel.0 as u32))
 }

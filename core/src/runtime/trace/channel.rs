@@ -1,9 +1,9 @@
 //! The memory that the command shares with the runtimes that it watches: an AQL ring of records.
 
 use super::FORMAT;
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use crate::{Ring, Slot};
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// The environment variable that holds the path of the channel's file.
 pub const CHANNEL_VARIABLE: &CStr = c"AQLITE_PROBE";

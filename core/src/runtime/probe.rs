@@ -1,0 +1,61 @@
+//! The formats that the runtime shares with the `aqlite` command. They are no stable interface:
+//! both sides must be of one version.
+
+pub use super::trace::{
+    ANCHOR_MAGIC, Anchor, CHANNEL_VARIABLE, Channel, Directory, FORMAT, Greeting, Kind, Mode,
+    Record, Row, closure_name, ticks,
+};
+
+use super::cpu::{
+    CacheLine, Cpu, Position, Registration, Running, SampledWorker, Sink, Subject, Tag,
+};
+use super::trace::Recorder;
+use crate::Signal;
+use crate::abi::{KernelDispatch, KernelObject, Sample};
+use core::mem::offset_of;
+
+/// Sizes of, and offsets in, what a [`Directory`] leads to.
+pub struct Layouts;
+
+#[allow(missing_docs, reason = "each is named for its type and field")]
+impl Layouts {
+    pub const SIGNAL: usize = size_of::<Signal>();
+    pub const SIGNAL_FAILURE: usize = Signal::FAILURE_OFFSET;
+    pub const KERNEL: usize = size_of::<Registration>();
+    pub const KERNEL_NAME: usize = offset_of!(Registration, name);
+    pub const GAUGE: usize = size_of::<CacheLine<SampledWorker>>();
+    pub const GAUGE_RUNNING: usize = offset_of!(SampledWorker, running);
+    pub const GAUGE_SIMULATED_PC: usize =
+        offset_of!(SampledWorker, simulated) + offset_of!(Position, pc);
+    pub const RUNNING_PACKET: usize = offset_of!(Running, packet);
+    pub const RUNNING_PACKET_ID: usize = offset_of!(Running, packet_id);
+    pub const RUNNING_CORRELATION: usize = offset_of!(Running, correlation);
+}
+
+/// A registered kernel's place in [`Directory::kernels`].
+pub fn registered_kernel(kernel: KernelObject) -> Option<u64> {
+    (Tag::Kernel.is_on(kernel) || Tag::Builtin.is_on(kernel)).then_some(u64::from(kernel.0 as u32))
+}
+
+/// Shows the command a runtime that has just been made, and starts sampling if that is wanted.
+pub(super) fn start(cpu: &Cpu, kernel_capacity: u32) {
+    let (signals, workers) = (cpu.signals.memory(), &cpu.sampler.workers);
+    cpu.probe.listing.publish(
+        [signals.start, signals.len() / size_of::<Signal>()],
+        [cpu.kernels.slab().addresses().start, kernel_capacity as usize],
+        [workers.as_ptr().addr(), workers.len()],
+    );
+    if let Some(recorder @ Recorder { mode: Mode::Profile(interval), .. }) = &cpu.probe.recorder {
+        // SAFETY: the claim makes this the owner for good, and the recorder outlasts the workers.
+        let start = |()| unsafe { cpu.sampler.start((*interval).into(), Subject::Both, recorder) };
+        if cpu.sampler.claim().and_then(start).is_err() {
+            recorder.count_unsampled();
+        }
+    }
+}
+
+impl Sink for Recorder {
+    fn take(&self, sample: &Sample, dispatch: &KernelDispatch) {
+        self.send_sample(sample, dispatch);
+    }
+}

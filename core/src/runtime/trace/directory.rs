@@ -1,0 +1,119 @@
+//! Where another process finds a runtime's queues, with no help from symbols or from the runtime,
+//! which may be hung. It looks through the program's data for the [`Anchor`].
+
+use super::FORMAT;
+use crate::Result;
+use crate::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::runtime::os;
+use crate::runtime::storage::{Array, Size, Storage};
+use zerocopy::{FromBytes, IntoBytes, transmute};
+
+/// How an [`Anchor`] begins.
+pub const ANCHOR_MAGIC: u64 = u64::from_le_bytes(*b"aqlite\x00\xA9");
+
+/// The one static through which a process's runtimes are found, as words of type `W`.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct Anchor<W = u64> {
+    /// [`ANCHOR_MAGIC`].
+    pub magic: W,
+    /// The anchor's own address once a runtime has started, which tells it from a copy.
+    pub address: W,
+    /// [`FORMAT`].
+    pub format: W,
+    /// The addresses of the first runtimes' [`Directory`]s, with gaps of 0.
+    pub runtimes: [W; 29],
+}
+
+static ANCHOR: Anchor<AtomicU64> = Anchor {
+    magic: AtomicU64::new(ANCHOR_MAGIC),
+    address: AtomicU64::new(0),
+    format: AtomicU64::new(FORMAT as u64),
+    runtimes: [const { AtomicU64::new(0) }; 29],
+};
+
+/// A runtime's tables, each as an address and a number of entries.
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct Directory {
+    /// The process that made the runtime. The child of a `fork` has only its remains.
+    pub process: u64,
+    /// A [`Row`] for each queue.
+    pub rows: [u64; 2],
+    /// The signals.
+    pub signals: [u64; 2],
+    /// The registered kernels, by the low half of their kernel objects.
+    pub kernels: [u64; 2],
+    /// What each of the CPU agent's workers is running.
+    pub gauges: [u64; 2],
+}
+
+/// One slot of the queue table.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct Row {
+    /// The address of the `amd_queue_t`, or 0 if there is no queue.
+    pub queue: u64,
+    /// The signal whose value is the code of the queue's fault.
+    pub status: u64,
+    /// The slot of the queue that it wraps, plus one; or 0.
+    pub wraps: u64,
+    /// The address of an intercept queue's [`Overflow`](crate::dump::Overflow), or 0.
+    pub overflow: u64,
+}
+
+/// A runtime's entry in the anchor. Relaxed throughout: only another process reads any of it.
+pub(crate) struct Listing {
+    directory: Array<AtomicU64>,
+    rows: Array<[AtomicU64; ROW_WORDS]>,
+}
+
+const DIRECTORY_WORDS: usize = size_of::<Directory>() / 8;
+const ROW_WORDS: usize = size_of::<Row>() / 8;
+
+impl Listing {
+    pub fn size(queues: u32) -> Size {
+        Size::array::<AtomicU64>(DIRECTORY_WORDS) + Size::array::<Row>(queues as usize)
+    }
+
+    pub fn new(storage: &mut Storage, queues: u32) -> Result<Self> {
+        Ok(Self {
+            directory: storage.zeroed(DIRECTORY_WORDS)?,
+            rows: storage.zeroed(queues as usize)?,
+        })
+    }
+
+    /// Lists a runtime that has just been made. Each table is an address and a number of entries.
+    pub fn publish(&self, signals: [usize; 2], kernels: [usize; 2], gauges: [usize; 2]) {
+        let rows = [self.rows.as_ptr().expose_provenance(), self.rows.len()];
+        let [rows, signals, kernels, gauges] =
+            [rows, signals, kernels, gauges].map(|table| table.map(|word| word as u64));
+        let process = os::get().process_id().into();
+        let words: [u64; DIRECTORY_WORDS] =
+            transmute!(Directory { process, rows, signals, kernels, gauges });
+        self.directory.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+        // Exposing the address keeps the compiler from dropping what it thinks nobody reads.
+        ANCHOR.address.store((&raw const ANCHOR).expose_provenance() as u64, Relaxed);
+        replace_entry(0, self.directory.as_ptr().expose_provenance() as u64);
+    }
+
+    /// Fills in the row of slot `index`, or with the default clears it.
+    pub fn set_row(&self, index: u32, row: Row) {
+        let words: [u64; ROW_WORDS] = transmute!(row);
+        // The first word says that there is a queue, so it is written last.
+        for (place, word) in self.rows[index as usize].iter().zip(words).rev() {
+            place.store(word, Relaxed);
+        }
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        replace_entry(self.directory.as_ptr().addr() as u64, 0);
+    }
+}
+
+fn replace_entry(old: u64, new: u64) {
+    let replace = |entry: &AtomicU64| entry.compare_exchange(old, new, Relaxed, Relaxed).is_ok();
+    let _ = ANCHOR.runtimes.iter().any(replace);
+}
