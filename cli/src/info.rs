@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 pub fn report(as_json: bool) -> Result<String> {
     let config = SystemConfig::new();
     let system = System::new(&config)?;
-    let limits = config.runtime;
+    let limits = config;
     let facts = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "agents": system.agents().map(|agent| describe(&system, agent)).collect::<Value>(),
@@ -20,7 +20,7 @@ pub fn report(as_json: bool) -> Result<String> {
             "overflow_packets": limits.overflow_packets,
             "native_kernels": limits.kernels,
             "allocations": config.allocations,
-            "copies": config.runtime.copies,
+            "copies": config.copies,
             "signal_groups": config.signal_groups,
         },
         "gpu_problems": system.runtime().gpu_diagnoses().map(|it| it.to_string()).collect::<Value>(),

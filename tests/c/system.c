@@ -116,7 +116,7 @@ CASE(extensions_are_advertised_only_where_they_work)
     CHECK(!supported);
     OK(hsa_system_get_info(HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED, &supported));
     CHECK(!supported);
-    FAILS(NOT_SUPPORTED, hsa_amd_vmem_address_reserve(table, 4096, 0, 0));
+    FAILS(NOT_SUPPORTED, hsa_amd_interop_unmap_buffer(table));
 
     FAILS(INVALID_ARGUMENT, hsa_extension_get_name(0, NULL));
     FAILS(INVALID_ARGUMENT, hsa_system_major_extension_supported(0, 1, NULL, &supported));

@@ -32,12 +32,27 @@ typedef uint64_t u64;
     X(MAP_MEMORY_TO_GPU, 0x18, _IOWR, map_memory, 0)               \
     X(UNMAP_MEMORY_FROM_GPU, 0x19, _IOWR, unmap_memory, 0)         \
     X(SET_CU_MASK, 0x1A, _IOW, set_cu_mask, 0)                     \
+    X(GET_DMABUF_INFO, 0x1C, _IOWR, get_dmabuf_info, 0)            \
+    X(IMPORT_DMABUF, 0x1D, _IOWR, import_dmabuf, 0)                \
     X(ALLOC_QUEUE_GWS, 0x1E, _IOWR, alloc_queue_gws, 2)            \
     X(SVM, 0x20, _IOWR, svm, 5)                                    \
     X(SET_XNACK_MODE, 0x21, _IOWR, set_xnack_mode, 5)              \
     X(AVAILABLE_MEMORY, 0x23, _IOWR, available_memory, 9)          \
+    X(EXPORT_DMABUF, 0x24, _IOWR, export_dmabuf, 12)               \
     X(RUNTIME_ENABLE, 0x25, _IOWR, runtime_enable, 13)             \
     X(PC_SAMPLE, 0x85, _IOWR, pc_sample, 16)
+
+/* The render node's, beside AMDGPU_INFO: X(name, number, handler and argument type) */
+#define DRM_IOCTLS(X)                               \
+    X(GEM_CLOSE, 0x09, gem_close)                   \
+    X(PRIME_HANDLE_TO_FD, 0x2D, prime_handle_to_fd) \
+    X(PRIME_FD_TO_HANDLE, 0x2E, prime_fd_to_handle) \
+    X(GEM_MMAP, 0x41, gem_mmap)                     \
+    X(GEM_VA, 0x48, gem_va)
+
+#define X(name, number, handler) DRM_##name = number,
+enum { DRM_IOCTLS(X) };
+#undef X
 
 struct get_version { u32 major, minor; };
 struct create_queue {
@@ -83,6 +98,16 @@ struct free_memory { u64 handle; };
 struct map_memory { u64 handle, gpu_ids; u32 count, done; };
 struct unmap_memory { u64 handle, gpu_ids; u32 count, done; };
 struct available_memory { u64 bytes; u32 gpu_id, pad; };
+struct get_dmabuf_info { u64 bytes, metadata; u32 metadata_bytes, gpu_id, flags; int fd; };
+struct import_dmabuf { u64 address, handle; u32 gpu_id; int fd; };
+struct export_dmabuf { u64 handle; u32 flags; int fd; };
+struct gem_close { u32 handle, pad; };
+struct prime_handle_to_fd { u32 handle, flags; int fd; };
+struct prime_fd_to_handle { u32 handle, flags; int fd; };
+struct gem_mmap { u64 handle_or_offset; };
+struct gem_va { u32 handle, pad, operation, flags; u64 address, offset, bytes; };
+enum { VA_MAP = 1, VA_UNMAP = 2, VA_REPLACE = 4 };
+enum { VA_READABLE = 2, VA_WRITABLE = 4, VA_EXECUTABLE = 8 };
 #define MEMORY_VRAM 0x1u
 #define MEMORY_GTT 0x2u
 #define MEMORY_USERPTR 0x4u

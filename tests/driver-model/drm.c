@@ -6,7 +6,7 @@
 
 enum { AMDGPU_INFO = 0x45, DEV_INFO = 0x16 };
 
-int drm_ioctl(const struct gpu *gpu, unsigned long request, void *argument)
+static int query_device(const struct gpu *gpu, unsigned long request, void *argument)
 {
     const struct drm_info *query = argument;
     const struct chip *chip = gpu->chip;
@@ -30,6 +30,21 @@ int drm_ioctl(const struct gpu *gpu, unsigned long request, void *argument)
     memset((void *)query->answer, 0, query->answer_bytes);
     memcpy((void *)query->answer, &device, smaller(sizeof device, query->answer_bytes));
     return end_call(0);
+}
+
+int drm_ioctl(struct gpu *gpu, unsigned long request, void *argument)
+{
+    int error;
+    switch (_IOC_NR(request)) {
+#define X(name, number, handler)             \
+    case number:                             \
+        error = begin_call(COUNT_##name);    \
+        return end_call(error ? error : handler(gpu, argument));
+        DRM_IOCTLS(X)
+#undef X
+    default:
+        return query_device(gpu, request, argument);
+    }
 }
 
 struct libdrm_device { int fd; struct drm_device info; };

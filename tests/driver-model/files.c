@@ -242,9 +242,17 @@ void *mmap(void *wanted, size_t bytes, int protection, int flags, int fd, off_t 
 {
     lock();
     const struct file *file = flags & MAP_ANONYMOUS ? NULL : find_file(fd);
-    bool counted = file || (flags & (MAP_ANONYMOUS | MAP_STACK)) == MAP_ANONYMOUS;
-    int error = counted ? begin_call(COUNT_mmap) : 0;
     u64 position = offset;
+    int error = 0;
+    if (file && file->gpu >= 0 && position >= OBJECT_OFFSETS) {
+        fd = locate_object(gpu_at(file->gpu), position);
+        file = NULL;
+        offset = 0;
+    }
+    bool is_dmabuf = !file && !(flags & MAP_ANONYMOUS) && locate_dmabuf(fd, offset, bytes, &position, &error);
+    bool counted = file || is_dmabuf || (flags & (MAP_ANONYMOUS | MAP_STACK)) == MAP_ANONYMOUS;
+    if (counted && !error)
+        error = begin_call(COUNT_mmap);
     if (file && !error)
         error = end_call(locate_mapping(file, offset, bytes, protection, flags, &position));
     long start = error ? -1
@@ -255,7 +263,7 @@ void *mmap(void *wanted, size_t bytes, int protection, int flags, int fd, off_t 
         forget_mappings(start, bytes);
         struct range range = {.start = start, .end = start + round_up(bytes, PAGE)};
         if (counted)
-            ranges_insert(file ? &model.device_mappings : &model.anonymous_mappings, range);
+            ranges_insert(file || is_dmabuf ? &model.device_mappings : &model.anonymous_mappings, range);
         if (file && file->gpu < 0)
             madvise((void *)start, bytes, MADV_DONTFORK);
     }

@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 
-#define BACKING_BYTES ((u64)1 << 60)
 #define VRAM_BLOCK ((u64)2 << 20)
 
 void give_backing(struct buffer *buffer, u64 bytes)
@@ -17,8 +16,8 @@ void give_backing(struct buffer *buffer, u64 bytes)
     if (buffer->bytes)
         return;
     buffer->bytes = bytes;
-    buffer->offset = model.backing_used;
-    model.backing_used += bytes;
+    buffer->offset = model.backing_used + PAGE; /* After room for a dma-buf's label. */
+    model.backing_used = buffer->offset + bytes;
 }
 
 u8 *view_of(struct buffer *buffer)
@@ -39,6 +38,15 @@ static int compare_handles(const void *one, const void *other)
 {
     const struct buffer *a = one, *b = other;
     return (a->handle > b->handle) - (a->handle < b->handle);
+}
+
+u64 list_buffer(struct buffer *buffer)
+{
+    buffer->handle = (u64)buffer->owner->id << 32 | (u32)model.handles_made++;
+    LIST_INSERT_HEAD(&model.buffers, buffer, link);
+    if (!tsearch(buffer, &model.buffers_by_handle, compare_handles))
+        die("out of memory");
+    return buffer->handle;
 }
 
 struct buffer *find_buffer(u64 handle)
@@ -135,7 +143,7 @@ int alloc_memory(struct alloc_memory *args)
     struct buffer *buffer = allocate(sizeof *buffer);
     *buffer = (struct buffer){.owner = gpu, .address = args->address, .flags = args->flags};
     give_backing(buffer, bytes);
-    args->handle = buffer->handle = (u64)gpu->id << 32 | (u32)model.handles_made++;
+    args->handle = list_buffer(buffer);
     if (args->flags & MEMORY_USERPTR) {
         struct range pages = {.start = args->offset, .end = args->offset + bytes};
         buffer->offset = pages.start;
@@ -146,9 +154,6 @@ int alloc_memory(struct alloc_memory *args)
     if (args->flags & MEMORY_DOORBELL)
         give_backing(&gpu->doorbells, DOORBELL_BYTES);
     account(buffer, 1);
-    LIST_INSERT_HEAD(&model.buffers, buffer, link);
-    if (!tsearch(buffer, &model.buffers_by_handle, compare_handles))
-        die("out of memory");
     if (!machine.terse)
         record("alloc gpu=%u address=%#" PRIx64 " bytes=%" PRIu64 " flags=%#x", gpu->index,
                args->address, bytes, args->flags);
@@ -166,10 +171,12 @@ int free_memory(struct free_memory *args)
         return refuse(EBUSY, "%#" PRIx64 " is still mapped on a GPU", buffer->address);
     if (buffer->view)
         syscall(SYS_munmap, buffer->view, buffer->bytes);
-    if (!(buffer->flags & MEMORY_USERPTR))
+    if (buffer->imported)
+        close(buffer->file);
+    else if (!(buffer->flags & MEMORY_USERPTR) && !buffer->exported)
         fallocate(model.backing, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, buffer->offset,
                   buffer->bytes);
-    account(buffer, -1);
+    account(buffer, buffer->imported ? 0 : -1);
     LIST_REMOVE(buffer, link);
     tdelete(buffer, &model.buffers_by_handle, compare_handles);
     free(buffer);
@@ -266,7 +273,7 @@ int locate_mapping(const struct file *file, u64 offset, u64 bytes, int protectio
     if (file->gpu < 0)
         return locate_kfd_page(offset, round_up(bytes, PAGE), backing_offset);
     LIST_FOREACH(buffer, &model.buffers, link)
-        if (buffer->offset == offset && buffer->owner == gpu_at(file->gpu))
+        if (buffer->offset == offset && !buffer->imported && buffer->owner == gpu_at(file->gpu))
             break;
     if (!buffer || bytes > buffer->bytes)
         return refuse(EINVAL, "this GPU has no such buffer at offset %#" PRIx64, offset);

@@ -105,6 +105,9 @@ struct buffer {
     u64 handle, address, bytes;
     u64 offset; /* In the backing file; for user memory, its CPU address. */
     u32 flags, mapped_on;
+    bool exported, imported;
+    int file;      /* An imported one's dma-buf. */
+    u32 object;    /* The render node's object, if this only stands for a mapping of it. */
     bool orphaned; /* The user memory behind it has been unmapped. */
     u8 *view;      /* The model's own mapping, made on first use. */
 };
@@ -116,6 +119,8 @@ struct gpu {
     struct ranges space;
     u64 vram_used, vram_blocks, trap_code, trap_data;
     struct buffer doorbells, mmio;
+    struct object *objects;
+    u32 object_count;
     bool has_memory_policy, stopped;
     struct { u64 address, hash; } instruction_cache[64];
     struct { struct sample_setting setting; u32 trace_id; bool started, profiling; u64 due, taken; } sampling;
@@ -154,11 +159,12 @@ struct event {
 #define CALLS(X) X(open) X(read) X(mmap) X(AMDGPU_INFO)
 #define COUNTERS(X) X(calls) X(ioctls) X(failed) X(refused) X(violations) X(faults) X(packets) \
     X(dispatches) X(blits) X(sdma_polls) \
-    X(sdma_packets) X(interrupts) X(scratch_requests) X(cache_invalidations) X(samples)
+    X(sdma_packets) X(interrupts) X(scratch_requests) X(cache_invalidations) X(samples) \
+    X(objects)
 
 enum counter {
 #define X(name, ...) COUNT_##name,
-    CALLS(X) KFD_IOCTLS(X) COUNTERS(X)
+    CALLS(X) KFD_IOCTLS(X) DRM_IOCTLS(X) COUNTERS(X)
 #undef X
     COUNTER_COUNT
 };
@@ -217,13 +223,25 @@ u64 count_descriptors(void);
 
 /* ---- drm.c ---- */
 
-int drm_ioctl(const struct gpu *gpu, unsigned long request, void *argument);
+int drm_ioctl(struct gpu *gpu, unsigned long request, void *argument);
+
+/* ---- dmabuf.c ---- */
+
+#define X(name, number, handler) int handler(struct gpu *gpu, struct handler *args);
+DRM_IOCTLS(X)
+#undef X
+#define OBJECT_OFFSETS ((u64)1 << 61) /* Where a render node maps its objects. */
+int locate_object(struct gpu *gpu, u64 offset); /* Its dma-buf, or -1. */
+/* Whether `fd` is a dma-buf. If so, checks an mmap of it and finds the memory behind that. */
+bool locate_dmabuf(int fd, u64 offset, u64 bytes, u64 *position, int *error);
 
 /* ---- memory.c ---- */
 
+#define BACKING_BYTES ((u64)1 << 60)
 enum access { READ, WRITE, EXECUTE };
 void give_backing(struct buffer *buffer, u64 bytes);
 u8 *view_of(struct buffer *buffer);
+u64 list_buffer(struct buffer *buffer); /* Gives it a handle. */
 struct buffer *find_buffer(u64 handle);
 bool cpu_mapped(u64 start, u64 bytes);
 int locate_mapping(const struct file *file, u64 offset, u64 bytes, int protection, int flags,
@@ -272,5 +290,8 @@ void stall_queue(struct queue *queue, struct queue_record *shared, enum stall st
 void fail_packet(struct queue *queue, struct queue_record *shared, u32 error, const char *why);
 
 #pragma GCC visibility pop
+
+struct libdrm_device;
+int amdgpu_device_get_fd(struct libdrm_device *device);
 
 #endif

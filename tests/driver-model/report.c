@@ -6,7 +6,7 @@
 
 static const char *const names[] = {
 #define X(name, ...) #name,
-    CALLS(X) KFD_IOCTLS(X) COUNTERS(X)
+    CALLS(X) KFD_IOCTLS(X) DRM_IOCTLS(X) COUNTERS(X)
 #undef X
 };
 

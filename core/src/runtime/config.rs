@@ -48,6 +48,13 @@ pub struct Config {
     pub copies: u32,
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
+    /// Allocations, locked addresses and deallocation callbacks together. Default: 1 Mi.
+    pub allocations: u32,
+    /// Agents, past which no simulated one is added. The host is one, and so is the CPU agent. At
+    /// most 120. Default: 64.
+    pub agents: u32,
+    /// Signal groups. Default: 64 Ki.
+    pub signal_groups: u32,
     /// Allocations and pinned ranges on all GPUs together. Default: 1 Mi.
     pub gpu_buffers: u32,
     /// The most scratch memory, for kernels' private segments, that one GPU queue may have.
@@ -102,6 +109,9 @@ impl Config {
             stream_print_bytes: 256 << 10,
             copies: 1 << 16,
             group_bytes: 64 << 10,
+            allocations: 1 << 20,
+            agents: 64,
+            signal_groups: 1 << 16,
             gpu_buffers: 1 << 20,
             gpu_scratch_bytes: u64::MAX,
             workers: 0,

@@ -72,6 +72,8 @@ pub enum ServiceKind {
     Sampling,
     /// Asynchronous copies and fills.
     Copies,
+    /// Other processes' requests for shared memory.
+    Ipc,
     /// GPU interrupts and faults.
     Gpus,
     /// Intercept queues' retries and device doorbells.
@@ -86,7 +88,7 @@ impl ServiceKind {
     /// Every kind, at the index of its number.
     pub const ALL: [Self; KINDS] = {
         use ServiceKind::*;
-        [Streams, Cpu, Sampling, Copies, Gpus, Queues, Completions, Handlers]
+        [Streams, Cpu, Sampling, Copies, Ipc, Gpus, Queues, Completions, Handlers]
     };
 }
 

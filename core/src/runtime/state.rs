@@ -23,6 +23,7 @@ use crate::runtime::signal::SignalSlab;
 use crate::runtime::storage::Storage;
 #[cfg(feature = "stream")]
 use crate::runtime::stream::Streams;
+use crate::runtime::system::SystemTables;
 #[cfg(feature = "probe")]
 use crate::runtime::trace::Probe;
 use crate::runtime::{Config, os};
@@ -52,8 +53,7 @@ pub(crate) struct State {
     pub sessions: Link<Sessions>,
     #[cfg(feature = "stream")]
     pub streams: Link<Streams>,
-    /// The memory of the [`System`](crate::runtime::system::System) around the runtime, if there is one.
-    pub annex: crate::sync::Mutex<Option<Mapping>>,
+    pub system: Link<SystemTables>,
     pub services: Link<Services>,
     pub copies: Link<Copies>,
 }
@@ -71,6 +71,7 @@ impl State {
             config.scopes,
             config.streams,
             config.copies,
+            config.signal_groups,
             config.workers,
             config.spare_workers,
         ];
@@ -109,13 +110,17 @@ impl State {
         let size = size + Streams::size(config);
         #[cfg(feature = "probe")]
         let size = size + Probe::size(config.queues);
+        let size = size + SystemTables::size(config);
         let storage = &mut Storage::new(config.memory, size)?;
         let mut group = Group::new(storage)?;
         let mapping = group.add(storage, plan.map(config.memory)?)?;
         let services = Services::new(storage, workers, config)?;
         let services = group.add(storage, services)?;
-        let allocations =
-            group.add(storage, Allocations::new(config.memory, config.gpu_buffers))?;
+        let allocations = group.add(
+            storage,
+            Allocations::new(config.memory, config.allocations, config.gpu_buffers),
+        )?;
+        let system = SystemTables::new(&mut group, storage, config, &allocations)?;
         let signals = SignalSlab::new(&mut group, storage, config, signal_count, &services)?;
         let (handlers, completions) = Handlers::new(&mut group, storage, config, &signals)?;
         let platform = OsPlatform::new(config.asymmetric_fences);
@@ -192,7 +197,7 @@ impl State {
                 sessions: sessions.link(),
                 #[cfg(feature = "stream")]
                 streams: streams.link(),
-                annex: crate::sync::Mutex::new(None),
+                system: system.link(),
                 services: services.link(),
                 copies: copies.link(),
             });
@@ -346,7 +351,5 @@ impl Deref for StateRef {
 struct Teardown(Kept<State>);
 
 impl Drop for Teardown {
-    fn drop(&mut self) {
-        drop(self.0.annex.lock(self.0.platform).take());
-    }
+    fn drop(&mut self) {}
 }

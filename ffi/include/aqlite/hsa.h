@@ -874,7 +874,18 @@ typedef enum AQLITE_32_BITS {
     HSA_EXT_POINTER_TYPE_LOCKED = 2,
     HSA_EXT_POINTER_TYPE_GRAPHICS = 3,
     HSA_EXT_POINTER_TYPE_IPC = 4,
+    HSA_EXT_POINTER_TYPE_RESERVED_ADDR = 5,
+    HSA_EXT_POINTER_TYPE_HSA_VMEM = 6,
 } hsa_amd_pointer_type_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_VMEM_ADDRESS_NO_REGISTER = 1,
+} hsa_amd_vmem_address_reserve_flag_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_DMABUF_MAPPING_TYPE_NONE = 0,
+    HSA_AMD_DMABUF_MAPPING_TYPE_PCIE = 1,
+} hsa_amd_dma_buf_mapping_type_t;
 
 typedef enum AQLITE_32_BITS {
     HSA_AMD_SVM_GLOBAL_FLAG_FINE_GRAINED = 0,
@@ -923,6 +934,7 @@ typedef struct hsa_amd_pointer_info_s {
     void *userData;
     hsa_agent_t agentOwner;
     uint32_t global_flags;
+    bool registered;
 } hsa_amd_pointer_info_t;
 
 typedef struct hsa_amd_svm_attribute_pair_s {
@@ -2441,14 +2453,6 @@ hsa_status_t hsa_amd_interop_map_buffer(
     size_t *metadata_size,
     const void **metadata);
 hsa_status_t hsa_amd_interop_unmap_buffer(void *ptr);
-hsa_status_t hsa_amd_ipc_memory_create(void *ptr, size_t len, hsa_amd_ipc_memory_t *handle);
-hsa_status_t hsa_amd_ipc_memory_attach(
-    const hsa_amd_ipc_memory_t *handle,
-    size_t len,
-    uint32_t num_agents,
-    const hsa_agent_t *mapping_agents,
-    void **mapped_ptr);
-hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
 hsa_status_t hsa_amd_ipc_signal_create(hsa_signal_t signal, hsa_amd_ipc_signal_t *handle);
 hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_signal_t *signal);
 hsa_status_t hsa_amd_spm_acquire(hsa_agent_t preferred_agent);
@@ -2460,57 +2464,6 @@ hsa_status_t hsa_amd_spm_set_dest_buffer(
     uint32_t *size_copied,
     void *dest,
     bool *is_data_loss);
-hsa_status_t hsa_amd_portable_export_dmabuf(
-    const void *ptr,
-    size_t size,
-    int *dmabuf,
-    uint64_t *offset);
-hsa_status_t hsa_amd_portable_close_dmabuf(int dmabuf);
-hsa_status_t hsa_amd_vmem_address_reserve(void **va, size_t size, uint64_t address, uint64_t flags);
-hsa_status_t hsa_amd_vmem_address_reserve_align(
-    void **va,
-    size_t size,
-    uint64_t address,
-    uint64_t alignment,
-    uint64_t flags);
-hsa_status_t hsa_amd_vmem_address_free(void *va, size_t size);
-hsa_status_t hsa_amd_vmem_handle_create(
-    hsa_amd_memory_pool_t pool,
-    size_t size,
-    hsa_amd_memory_type_t type,
-    uint64_t flags,
-    hsa_amd_vmem_alloc_handle_t *memory_handle);
-hsa_status_t hsa_amd_vmem_handle_release(hsa_amd_vmem_alloc_handle_t memory_handle);
-hsa_status_t hsa_amd_vmem_map(
-    void *va,
-    size_t size,
-    size_t in_offset,
-    hsa_amd_vmem_alloc_handle_t memory_handle,
-    uint64_t flags);
-hsa_status_t hsa_amd_vmem_unmap(void *va, size_t size);
-hsa_status_t hsa_amd_vmem_set_access(
-    void *va,
-    size_t size,
-    const hsa_amd_memory_access_desc_t *desc,
-    size_t desc_cnt);
-hsa_status_t hsa_amd_vmem_get_access(
-    void *va,
-    hsa_access_permission_t *perms,
-    hsa_agent_t agent_handle);
-hsa_status_t hsa_amd_vmem_export_shareable_handle(
-    int *dmabuf_fd,
-    hsa_amd_vmem_alloc_handle_t handle,
-    uint64_t flags);
-hsa_status_t hsa_amd_vmem_import_shareable_handle(
-    int dmabuf_fd,
-    hsa_amd_vmem_alloc_handle_t *handle);
-hsa_status_t hsa_amd_vmem_retain_alloc_handle(
-    hsa_amd_vmem_alloc_handle_t *memory_handle,
-    void *addr);
-hsa_status_t hsa_amd_vmem_get_alloc_properties_from_handle(
-    hsa_amd_vmem_alloc_handle_t memory_handle,
-    hsa_amd_memory_pool_t *pool,
-    hsa_amd_memory_type_t *type);
 hsa_status_t hsa_ext_program_create(
     hsa_machine_model_t machine_model,
     hsa_profile_t profile,
@@ -2539,12 +2492,6 @@ hsa_status_t hsa_ext_sampler_create_v2(
     hsa_agent_t agent,
     const hsa_ext_sampler_descriptor_v2_t *sampler_descriptor,
     hsa_ext_sampler_t *sampler);
-hsa_status_t hsa_amd_portable_export_dmabuf_v2(
-    const void *ptr,
-    size_t size,
-    int *dmabuf,
-    uint64_t *offset,
-    uint64_t flags);
 
 /** Newer than ROCm 7.2. */
 hsa_status_t hsa_ext_image_data_get_info_v2(
@@ -2653,6 +2600,135 @@ hsa_status_t hsa_amd_agent_preload(hsa_agent_t agent, uint64_t flags);
 
 /** Newer than ROCm 7.2. */
 hsa_status_t hsa_amd_agent_set_attribute(hsa_agent_t agent, uint32_t attribute, void *value);
+#endif
+
+#if defined(AQLITE_HAS_KFD)
+
+/* ---- Virtual-memory management, dma-bufs, and memory that processes share ---- */
+
+/** The same as `hsa_amd_vmem_address_reserve_align` with the default alignment. */
+hsa_status_t hsa_amd_vmem_address_reserve(void **va, size_t size, uint64_t address, uint64_t flags);
+
+/**
+ * Sets addresses aside for `hsa_amd_vmem_map`, at `address` if that is possible. With
+ * `HSA_AMD_VMEM_ADDRESS_NO_REGISTER` they are ordinary zeroed memory instead, of any size.
+ */
+hsa_status_t hsa_amd_vmem_address_reserve_align(
+    void **va,
+    size_t size,
+    uint64_t address,
+    uint64_t alignment,
+    uint64_t flags);
+
+/** Gives back a whole reservation in which nothing is mapped. */
+hsa_status_t hsa_amd_vmem_address_free(void *va, size_t size);
+
+/** Creates whole pages of a pool's memory, with no address. `flags` must be 0. */
+hsa_status_t hsa_amd_vmem_handle_create(
+    hsa_amd_memory_pool_t pool,
+    size_t size,
+    hsa_amd_memory_type_t type,
+    uint64_t flags,
+    hsa_amd_vmem_alloc_handle_t *memory_handle);
+
+/** Gives up one reference. The memory goes once it has none, and is mapped nowhere. */
+hsa_status_t hsa_amd_vmem_handle_release(hsa_amd_vmem_alloc_handle_t memory_handle);
+
+/**
+ * Puts whole pages of memory, from `in_offset` on, at reserved addresses where nothing is mapped.
+ * No agent can use them before `hsa_amd_vmem_set_access`. `flags` must be 0.
+ */
+hsa_status_t hsa_amd_vmem_map(
+    void *va,
+    size_t size,
+    size_t in_offset,
+    hsa_amd_vmem_alloc_handle_t memory_handle,
+    uint64_t flags);
+
+/** Undoes the mappings that make up exactly this range. */
+hsa_status_t hsa_amd_vmem_unmap(void *va, size_t size);
+
+/**
+ * Sets what the listed agents may do with the mappings that make up exactly this range. An agent
+ * that may write may read too.
+ */
+hsa_status_t hsa_amd_vmem_set_access(
+    void *va,
+    size_t size,
+    const hsa_amd_memory_access_desc_t *desc,
+    size_t desc_cnt);
+
+/** Gives what an agent may do with the mapping that holds `va`. */
+hsa_status_t hsa_amd_vmem_get_access(
+    void *va,
+    hsa_access_permission_t *perms,
+    hsa_agent_t agent_handle);
+
+/** Gives a new descriptor, which keeps the memory until it is closed. `flags` must be 0. */
+hsa_status_t hsa_amd_vmem_export_shareable_handle(
+    int *dmabuf_fd,
+    hsa_amd_vmem_alloc_handle_t handle,
+    uint64_t flags);
+
+/** Gives a reference to the memory of a descriptor that this or another process has exported. */
+hsa_status_t hsa_amd_vmem_import_shareable_handle(
+    int dmabuf_fd,
+    hsa_amd_vmem_alloc_handle_t *handle);
+
+/** Gives another reference to the memory that is mapped at `addr`. */
+hsa_status_t hsa_amd_vmem_retain_alloc_handle(
+    hsa_amd_vmem_alloc_handle_t *memory_handle,
+    void *addr);
+
+/** Gives the pool and the type that memory was created with. */
+hsa_status_t hsa_amd_vmem_get_alloc_properties_from_handle(
+    hsa_amd_vmem_alloc_handle_t memory_handle,
+    hsa_amd_memory_pool_t *pool,
+    hsa_amd_memory_type_t *type);
+
+/**
+ * Gives a dma-buf of the VRAM allocation that holds a range, and the range's offset in it. It also
+ * reaches any allocation that shares a block with this one.
+ */
+hsa_status_t hsa_amd_portable_export_dmabuf(
+    const void *ptr,
+    size_t size,
+    int *dmabuf,
+    uint64_t *offset);
+
+/**
+ * The same. With `HSA_AMD_DMABUF_MAPPING_TYPE_PCIE` it refuses VRAM that other devices cannot
+ * reach, for lack of a large BAR.
+ */
+hsa_status_t hsa_amd_portable_export_dmabuf_v2(
+    const void *ptr,
+    size_t size,
+    int *dmabuf,
+    uint64_t *offset,
+    uint64_t flags);
+
+/** Closes a dma-buf. */
+hsa_status_t hsa_amd_portable_close_dmabuf(int dmabuf);
+
+/**
+ * Lets another process on this machine map a whole VRAM allocation, for as long as it lives. The
+ * first call starts a thread that answers such processes.
+ */
+hsa_status_t hsa_amd_ipc_memory_create(void *ptr, size_t len, hsa_amd_ipc_memory_t *handle);
+
+/**
+ * Maps what another process has shared, for the listed agents or, with none, for every GPU that
+ * can reach it.
+ */
+hsa_status_t hsa_amd_ipc_memory_attach(
+    const hsa_amd_ipc_memory_t *handle,
+    size_t len,
+    uint32_t num_agents,
+    const hsa_agent_t *mapping_agents,
+    void **mapped_ptr);
+
+/** Undoes `hsa_amd_ipc_memory_attach`. */
+hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
 #endif
 
 /* ---- Waiting for signals ---- */
@@ -3224,7 +3300,7 @@ AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_amd_profiling_async_copy_time_t) == 16);
 AQLITE_ASSERT(sizeof(hsa_pitched_ptr_t) == AQLITE_BY_ABI(24, 12, 12));
 AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_link_info_t) == 28);
-AQLITE_ASSERT(sizeof(hsa_amd_pointer_info_t) == AQLITE_BY_ABI(56, 40, 36));
+AQLITE_ASSERT(sizeof(hsa_amd_pointer_info_t) == AQLITE_BY_ABI(56, 40, 40));
 AQLITE_ASSERT(sizeof(hsa_amd_svm_attribute_pair_t) == 16);
 AQLITE_ASSERT(sizeof(hsa_kernel_dispatch_packet_t) == 64);
 AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, setup) == 2);

@@ -183,19 +183,26 @@ fn from_driver(_: &Agent, _: hsa_agent_info_t) -> u32 {
 pub struct SharedAbilities {
     pub svm: bool,
     pub xnack: bool,
+    pub dmabuf: bool,
+    /// A machine with no GPU has this too.
+    pub virtual_memory: bool,
 }
 
 pub fn gpus_share() -> Result<SharedAbilities, Failure> {
+    #[cfg(not(feature = "kfd"))]
+    return Ok(SharedAbilities::default());
     #[cfg(feature = "kfd")]
     {
         let system = system()?;
         let gpus = || system.agents().filter_map(|agent| Some(agent.gpu()?.info()));
-        if gpus().next().is_some() {
-            let svm = gpus().all(|gpu| gpu.node.capabilities.contains(Capabilities::SVM));
-            return Ok(SharedAbilities { svm, xnack: gpus().all(|gpu| gpu.xnack) });
-        }
+        let any = gpus().next().is_some();
+        Ok(SharedAbilities {
+            svm: any && gpus().all(|gpu| gpu.node.capabilities.contains(Capabilities::SVM)),
+            xnack: any && gpus().all(|gpu| gpu.xnack),
+            dmabuf: any,
+            virtual_memory: system.has_virtual_memory(),
+        })
     }
-    Ok(SharedAbilities::default())
 }
 
 /// The fewest fine-grained barriers that HSA lets a kernel agent report.

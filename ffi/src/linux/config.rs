@@ -2,7 +2,7 @@
 
 use super::instance::{prepare, start};
 use crate::prelude::*;
-use aqlite_os_linux::system::{Arena, SystemConfig};
+use aqlite_os_linux::{Arena, Config};
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::time::Duration;
@@ -105,45 +105,44 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         HSA_STATUS_ERROR_INVALID_RUNTIME_STATE.because(c"the runtime is running already"),
     )?;
 
-    let mut config = SystemConfig::new();
-    let runtime = &mut config.runtime;
-    (runtime.poll_mode, runtime.asymmetric_fences) = (given.poll_mode, !given.symmetric_fences);
-    runtime.reorder_seed = Some(given.reorder_seed).filter(|&seed| seed != 0);
-    set_unless_zero(&mut runtime.sampling_signal, given.sampling_signal);
-    set_unless_zero(&mut runtime.gpu_scratch_bytes, given.gpu_scratch_bytes);
-    set_unless_zero(&mut runtime.ring_bytes, given.max_ring_bytes as u64);
+    let mut config = Config::new();
+    (config.poll_mode, config.asymmetric_fences) = (given.poll_mode, !given.symmetric_fences);
+    config.reorder_seed = Some(given.reorder_seed).filter(|&seed| seed != 0);
+    set_unless_zero(&mut config.sampling_signal, given.sampling_signal);
+    set_unless_zero(&mut config.gpu_scratch_bytes, given.gpu_scratch_bytes);
+    set_unless_zero(&mut config.ring_bytes, given.max_ring_bytes as u64);
     set_unless_zero(
-        &mut runtime.spare_workers,
+        &mut config.spare_workers,
         given.max_spare_workers.try_into().unwrap_or(u32::MAX),
     );
-    set_unless_zero(&mut runtime.spin, Duration::from_nanos(given.spin_nanoseconds));
-    set_unless_zero(&mut runtime.stack_bytes, given.stack_bytes);
+    set_unless_zero(&mut config.spin, Duration::from_nanos(given.spin_nanoseconds));
+    set_unless_zero(&mut config.stack_bytes, given.stack_bytes);
     if let Some(storage) = NonNull::new(given.storage.cast()) {
-        runtime.streams = 0;
+        config.streams = 0;
         let arena: *mut Arena = (&raw mut ARENA).cast();
         // SAFETY: the caller lends the storage, and no runtime uses the last arena any more.
-        runtime.memory = unsafe {
+        config.memory = unsafe {
             arena.write(Arena::new(storage, given.storage_size));
             &*arena
         };
     }
     let limits = [
-        (&mut runtime.workers, given.workers),
-        (&mut runtime.signals, given.max_signals),
-        (&mut runtime.queues, given.max_queues),
-        (&mut runtime.max_queue_size, given.max_queue_size),
-        (&mut runtime.handlers, given.max_handlers),
-        (&mut runtime.interceptors, given.max_interceptors),
-        (&mut runtime.overflow_packets, given.max_overflow_packets),
-        (&mut runtime.kernels, given.max_kernels),
-        (&mut runtime.streams, given.max_streams),
-        (&mut runtime.stream_commands, given.max_stream_commands),
-        (&mut runtime.stream_signals, given.max_stream_signals),
-        (&mut runtime.stream_callbacks, given.max_stream_callbacks),
-        (&mut runtime.gpu_buffers, given.max_gpu_buffers),
-        (&mut runtime.group_bytes, given.group_bytes),
+        (&mut config.workers, given.workers),
+        (&mut config.signals, given.max_signals),
+        (&mut config.queues, given.max_queues),
+        (&mut config.max_queue_size, given.max_queue_size),
+        (&mut config.handlers, given.max_handlers),
+        (&mut config.interceptors, given.max_interceptors),
+        (&mut config.overflow_packets, given.max_overflow_packets),
+        (&mut config.kernels, given.max_kernels),
+        (&mut config.streams, given.max_streams),
+        (&mut config.stream_commands, given.max_stream_commands),
+        (&mut config.stream_signals, given.max_stream_signals),
+        (&mut config.stream_callbacks, given.max_stream_callbacks),
+        (&mut config.gpu_buffers, given.max_gpu_buffers),
+        (&mut config.group_bytes, given.group_bytes),
         (&mut config.allocations, given.max_allocations),
-        (&mut runtime.copies, given.max_copies),
+        (&mut config.copies, given.max_copies),
         (&mut config.signal_groups, given.max_signal_groups),
     ];
     limits.into_iter().for_each(|(limit, given)| set_unless_zero(limit, given));

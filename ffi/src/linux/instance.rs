@@ -110,7 +110,7 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
 /// Starts a runtime. None is running.
 pub fn start(life: &Life, mut config: SystemConfig) -> hsa_status_t {
     // Scopes are Rust's alone.
-    config.runtime.scopes = 0;
+    config.scopes = 0;
     let system: *mut System = (&raw mut SYSTEM).cast();
     // SAFETY: the caller has the life lock, so the last system has been freed, and no call gets past
     // `system()` until `RUNNING` is set.

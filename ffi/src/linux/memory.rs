@@ -202,8 +202,10 @@ fn hsa_amd_pointer_info(
     let size = unsafe { info.cast::<u32>().read() }.min(size_of::<hsa_amd_pointer_info_t>() as u32);
     ensure(size != 0, c"info: its size is 0")?;
     let memory = system.allocation(ptr.addr(), 1);
-    let answer =
-        describe(size, memory.as_ref().and_then(|memory| Some((memory, system.pool_of(memory)?))));
+    let answer = match memory.as_ref().and_then(|memory| Some((memory, system.pool_of(memory)?))) {
+        Some((memory, pool)) => describe(size, memory, pool),
+        None => describe_unallocated(size, ptr)?,
+    };
     // SAFETY: the caller's structure has at least `size` bytes.
     unsafe { info.as_ptr().cast::<u8>().copy_from((&raw const answer).cast(), size as usize) };
 
@@ -226,14 +228,32 @@ fn hsa_amd_pointer_info(
     num_agents_accessible.set(count as u32).and(accessible.set(list))
 }
 
-fn describe(size: u32, found: Option<(&Allocation, Pool<'_>)>) -> hsa_amd_pointer_info_t {
-    let Some((memory, pool)) = found else {
-        // SAFETY: zero suits every field, and is the unknown type.
-        return hsa_amd_pointer_info_t { size, ..unsafe { core::mem::zeroed() } };
-    };
+fn describe_unallocated(size: u32, _ptr: *const c_void) -> Result<hsa_amd_pointer_info_t, Failure> {
+    // SAFETY: zero suits every field, and is the unknown type.
+    let unknown = hsa_amd_pointer_info_t { size, ..unsafe { core::mem::zeroed() } };
+    #[cfg(feature = "kfd")]
+    if let Some(reserved) = system()?.reservation(_ptr.addr()) {
+        return Ok(hsa_amd_pointer_info_t {
+            r#type: HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
+            hostBaseAddress: pointer(reserved.range.start),
+            sizeInBytes: reserved.range.len(),
+            registered: !reserved.is_pageable,
+            ..unknown
+        });
+    }
+    Ok(unknown)
+}
+
+fn describe(size: u32, memory: &Allocation, pool: Pool<'_>) -> hsa_amd_pointer_info_t {
     hsa_amd_pointer_info_t {
         size,
-        r#type: if memory.locked { HSA_EXT_POINTER_TYPE_LOCKED } else { HSA_EXT_POINTER_TYPE_HSA },
+        r#type: match memory {
+            Allocation { locked: true, .. } => HSA_EXT_POINTER_TYPE_LOCKED,
+            Allocation { attached: true, .. } => HSA_EXT_POINTER_TYPE_IPC,
+            Allocation { mapped: true, .. } => HSA_EXT_POINTER_TYPE_HSA_VMEM,
+            _ => HSA_EXT_POINTER_TYPE_HSA,
+        },
+        registered: true,
         agentBaseAddress: pointer(memory.block.address),
         hostBaseAddress: pointer(memory.host_address.unwrap_or(0)),
         sizeInBytes: memory.block.size,

@@ -43,4 +43,6 @@ mod tools;
 mod unsupported;
 #[cfg(feature = "kfd")]
 mod variables;
+#[cfg(feature = "kfd")]
+mod virtual_memory;
 mod wait;

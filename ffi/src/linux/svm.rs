@@ -61,7 +61,7 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
             Location::Gpu(id) => SvmChange::Access(id, access),
             _ => switch(SvmFlags::HOST_ACCESS, access != SvmAccess::None),
         };
-        Ok((change, 1 << 64 << (agent.index() % 64)))
+        Ok((change, 1 << 127 >> agent.index()))
     };
     let attribute = attribute_of(pair);
     let change = match attribute {

@@ -64,11 +64,6 @@ unsupported! {
         flags: u32, size: *mut usize, ptr: *mut *mut c_void, metadata_size: *mut usize,
         metadata: *mut *const c_void) -> hsa_status_t;
     fn hsa_amd_interop_unmap_buffer(ptr: *mut c_void) -> hsa_status_t;
-    fn hsa_amd_ipc_memory_create(ptr: *mut c_void, len: usize, handle: *mut hsa_amd_ipc_memory_t)
-        -> hsa_status_t;
-    fn hsa_amd_ipc_memory_attach(handle: *const hsa_amd_ipc_memory_t, len: usize, num_agents: u32,
-        mapping_agents: *const hsa_agent_t, mapped_ptr: *mut *mut c_void) -> hsa_status_t;
-    fn hsa_amd_ipc_memory_detach(mapped_ptr: *mut c_void) -> hsa_status_t;
     fn hsa_amd_ipc_signal_create(signal: hsa_signal_t, handle: *mut hsa_amd_ipc_signal_t)
         -> hsa_status_t;
     fn hsa_amd_ipc_signal_attach(handle: *const hsa_amd_ipc_signal_t, signal: *mut hsa_signal_t)
@@ -78,33 +73,6 @@ unsupported! {
     fn hsa_amd_spm_set_dest_buffer(preferred_agent: hsa_agent_t, size_in_bytes: usize,
         timeout: *mut u32, size_copied: *mut u32, dest: *mut c_void, is_data_loss: *mut bool)
         -> hsa_status_t;
-    fn hsa_amd_portable_export_dmabuf(ptr: *const c_void, size: usize, dmabuf: *mut c_int,
-        offset: *mut u64) -> hsa_status_t;
-    fn hsa_amd_portable_close_dmabuf(dmabuf: c_int) -> hsa_status_t;
-    fn hsa_amd_vmem_address_reserve(va: *mut *mut c_void, size: usize, address: u64, flags: u64)
-        -> hsa_status_t;
-    fn hsa_amd_vmem_address_reserve_align(va: *mut *mut c_void, size: usize, address: u64,
-        alignment: u64, flags: u64) -> hsa_status_t;
-    fn hsa_amd_vmem_address_free(va: *mut c_void, size: usize) -> hsa_status_t;
-    fn hsa_amd_vmem_handle_create(pool: hsa_amd_memory_pool_t, size: usize,
-        r#type: hsa_amd_memory_type_t, flags: u64, memory_handle: *mut hsa_amd_vmem_alloc_handle_t)
-        -> hsa_status_t;
-    fn hsa_amd_vmem_handle_release(memory_handle: hsa_amd_vmem_alloc_handle_t) -> hsa_status_t;
-    fn hsa_amd_vmem_map(va: *mut c_void, size: usize, in_offset: usize,
-        memory_handle: hsa_amd_vmem_alloc_handle_t, flags: u64) -> hsa_status_t;
-    fn hsa_amd_vmem_unmap(va: *mut c_void, size: usize) -> hsa_status_t;
-    fn hsa_amd_vmem_set_access(va: *mut c_void, size: usize,
-        desc: *const hsa_amd_memory_access_desc_t, desc_cnt: usize) -> hsa_status_t;
-    fn hsa_amd_vmem_get_access(va: *mut c_void, perms: *mut hsa_access_permission_t,
-        agent_handle: hsa_agent_t) -> hsa_status_t;
-    fn hsa_amd_vmem_export_shareable_handle(dmabuf_fd: *mut c_int,
-        handle: hsa_amd_vmem_alloc_handle_t, flags: u64) -> hsa_status_t;
-    fn hsa_amd_vmem_import_shareable_handle(dmabuf_fd: c_int,
-        handle: *mut hsa_amd_vmem_alloc_handle_t) -> hsa_status_t;
-    fn hsa_amd_vmem_retain_alloc_handle(memory_handle: *mut hsa_amd_vmem_alloc_handle_t,
-        addr: *mut c_void) -> hsa_status_t;
-    fn hsa_amd_vmem_get_alloc_properties_from_handle(memory_handle: hsa_amd_vmem_alloc_handle_t,
-        pool: *mut hsa_amd_memory_pool_t, r#type: *mut hsa_amd_memory_type_t) -> hsa_status_t;
     fn hsa_ext_program_create(machine_model: hsa_machine_model_t, profile: hsa_profile_t,
         default_float_rounding_mode: hsa_default_float_rounding_mode_t, options: *const c_char,
         program: *mut hsa_ext_program_t) -> hsa_status_t;
@@ -123,8 +91,6 @@ unsupported! {
     fn hsa_ext_sampler_create_v2(agent: hsa_agent_t,
         sampler_descriptor: *const hsa_ext_sampler_descriptor_v2_t, sampler: *mut hsa_ext_sampler_t)
         -> hsa_status_t;
-    fn hsa_amd_portable_export_dmabuf_v2(ptr: *const c_void, size: usize, dmabuf: *mut c_int,
-        offset: *mut u64, flags: u64) -> hsa_status_t;
     /// Newer than ROCm 7.2.
     #[export(no_table_entry)]
     fn hsa_ext_image_data_get_info_v2(agent: hsa_agent_t,

@@ -140,6 +140,17 @@ c_enums! {
         HSA_EXT_POINTER_TYPE_LOCKED = 2,
         HSA_EXT_POINTER_TYPE_GRAPHICS = 3,
         HSA_EXT_POINTER_TYPE_IPC = 4,
+        HSA_EXT_POINTER_TYPE_RESERVED_ADDR = 5,
+        HSA_EXT_POINTER_TYPE_HSA_VMEM = 6,
+    }
+
+    enum hsa_amd_vmem_address_reserve_flag_t {
+        HSA_AMD_VMEM_ADDRESS_NO_REGISTER = 1,
+    }
+
+    enum hsa_amd_dma_buf_mapping_type_t {
+        HSA_AMD_DMABUF_MAPPING_TYPE_NONE = 0,
+        HSA_AMD_DMABUF_MAPPING_TYPE_PCIE = 1,
     }
 
     enum hsa_amd_svm_model_t {
@@ -204,6 +215,7 @@ pub struct hsa_amd_pointer_info_t {
     pub userData: *mut c_void,
     pub agentOwner: hsa_agent_t,
     pub global_flags: u32,
+    pub registered: bool,
 }
 
 #[repr(C)]

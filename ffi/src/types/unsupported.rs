@@ -1,4 +1,5 @@
-//! Types of the features that aqlite does not offer: images, the finalizer, IPC and virtual memory.
+//! Types of the features that aqlite does not offer: images, the finalizer and IPC
+//! signals; and of virtual memory.
 
 use super::*;
 

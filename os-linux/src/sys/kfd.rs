@@ -1,10 +1,12 @@
 //! Linux as a [`GpuDriver`].
 
+mod socket;
+
 use super::host::{self, open};
 use super::memory::{self, Anonymous, errno as last_errno};
 use aqlite_core::log;
 use aqlite_core::runtime::Memory;
-use aqlite_core::runtime::os::{Backing, DeviceNode, GpuDriver, errno};
+use aqlite_core::runtime::os::{Backing, DeviceNode, Find, GpuDriver, errno};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt::{self, Write};
 use core::ptr::{NonNull, with_exposed_provenance_mut as pointer};
@@ -25,6 +27,16 @@ pub fn driver() -> &'static dyn GpuDriver {
 /// Turns the -1 of a failed call into its error number.
 fn checked(result: c_int) -> Result<c_int, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(result) }
+}
+
+fn create_file(name: &CStr, len: usize) -> Result<c_int, Errno> {
+    // SAFETY: the name is terminated, and the descriptor is closed only if it is not returned.
+    unsafe {
+        let file = checked(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC))?;
+        checked(libc::ftruncate64(file, len as i64))
+            .map(|_| file)
+            .inspect_err(|_| _ = Kfd.close(file))
+    }
 }
 
 /// The address at which the file in memory called `name` is mapped.
@@ -60,10 +72,41 @@ unsafe impl GpuDriver for Kfd {
         }
     }
 
-    unsafe fn close(&self, file: c_int) {
+    unsafe fn close(&self, file: c_int) -> bool {
         // SAFETY: the descriptor is ours to close. Linux frees it whatever the result, and these
         // files hold no written data that an error could concern.
-        unsafe { libc::close(file) };
+        checked(unsafe { libc::close(file) }) != Err(libc::EBADF)
+    }
+
+    fn duplicate(&self, file: c_int) -> Result<c_int, Errno> {
+        // SAFETY: the call takes no address.
+        checked(unsafe { libc::fcntl(file, libc::F_DUPFD_CLOEXEC, 0) })
+    }
+
+    fn create_file(&self, len: usize) -> Result<c_int, Errno> {
+        create_file(c"aqlite", len)
+    }
+
+    fn random(&self) -> Result<u64, Errno> {
+        let mut number = 0u64;
+        // SAFETY: the number is writable. So few bytes come whole, or not at all.
+        checked(unsafe { libc::getrandom((&raw mut number).cast(), 8, 0) } as c_int).map(|_| number)
+    }
+
+    fn listen(&self, name: u64) -> Result<c_int, Errno> {
+        socket::listen(name)
+    }
+
+    fn answer(&self, socket: c_int, may_wait: bool, find: Find<'_>) -> bool {
+        socket::answer(socket, may_wait, find)
+    }
+
+    fn stop_answering(&self, socket: c_int) {
+        socket::stop_answering(socket);
+    }
+
+    fn ask(&self, name: u64, request: &[u8]) -> aqlite_core::Result<(c_int, u64)> {
+        socket::ask(name, request)
     }
 
     unsafe fn ioctl(&self, file: c_int, request: u32, argument: *mut c_void) -> Result<(), Errno> {
@@ -76,10 +119,10 @@ unsafe impl GpuDriver for Kfd {
         host::read(path, buffer).map(<[u8]>::len)
     }
 
-    fn reserve(&self, len: usize, align: usize) -> Result<usize, Errno> {
+    fn reserve(&self, len: usize, align: usize, hint: usize) -> Result<usize, Errno> {
         let padded = len.checked_add(align - self.page_size()).ok_or(errno::ENOMEM)?;
-        // SAFETY: the kernel chooses an unused address.
-        let start = unsafe { libc::mmap(pointer(0), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) };
+        // SAFETY: without MAP_FIXED the kernel replaces nothing.
+        let start = unsafe { libc::mmap(pointer(hint), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(last_errno());
         }
@@ -95,11 +138,18 @@ unsafe impl GpuDriver for Kfd {
     }
 
     unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno> {
-        let (flags, file, offset) = match backing {
-            Backing::Zeros | Backing::Pinnable => (ANONYMOUS, -1, 0),
-            Backing::Device { file, offset } => (libc::MAP_SHARED, file, offset),
+        const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+        let (access, flags, file, offset) = match backing {
+            Backing::Nothing => (libc::PROT_NONE, ANONYMOUS, -1, 0),
+            Backing::Zeros | Backing::Pinnable => (WRITABLE, ANONYMOUS, -1, 0),
+            Backing::Device { file, offset, is_writable } => (
+                if is_writable { WRITABLE } else { libc::PROT_READ },
+                libc::MAP_SHARED,
+                file,
+                offset,
+            ),
         };
-        let (start, access) = (pointer(address), libc::PROT_READ | libc::PROT_WRITE);
+        let start = pointer(address);
         // SAFETY: this method's contract makes the range ours, with contents that nothing needs.
         let mapped = unsafe {
             libc::mmap64(start, len, access, flags | libc::MAP_FIXED, file, offset as i64)
@@ -115,7 +165,7 @@ unsafe impl GpuDriver for Kfd {
             log!(Debug, "host memory gets no huge pages: madvise gave errno {errno}");
         }
         match backing {
-            Backing::Zeros => Ok(()),
+            Backing::Nothing | Backing::Zeros => Ok(()),
             _ => self.keep_from_children(address, len),
         }
     }
@@ -143,14 +193,13 @@ unsafe impl GpuDriver for Kfd {
         if let Some(address) = find_mapping(text.trim_end_matches('\0')) {
             return NonNull::new(pointer(address));
         }
-        // SAFETY: the name is terminated, the descriptor is ours, and the kernel chooses the address.
+        let file = create_file(CStr::from_bytes_with_nul(text.as_bytes()).ok()?, len).ok()?;
+        // SAFETY: the kernel chooses the address, and the descriptor is not used again.
         unsafe {
-            let file = checked(libc::memfd_create(text.as_ptr().cast(), libc::MFD_CLOEXEC)).ok()?;
             let access = libc::PROT_READ | libc::PROT_WRITE;
-            let base = checked(libc::ftruncate(file, len as _))
-                .map(|_| libc::mmap(pointer(0), len, access, libc::MAP_PRIVATE, file, 0));
+            let base = libc::mmap(pointer(0), len, access, libc::MAP_PRIVATE, file, 0);
             self.close(file);
-            NonNull::new(base.ok().filter(|&base| base != libc::MAP_FAILED)?.cast())
+            NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED)
         }
     }
 

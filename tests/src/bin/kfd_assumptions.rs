@@ -5,7 +5,9 @@
 mod uapi;
 
 fn main() {
-    println!("#include <stddef.h>\n#include <drm/amdgpu_drm.h>\n#include <linux/kfd_ioctl.h>");
+    println!(
+        "#define _GNU_SOURCE\n#include <fcntl.h>\n#include <stddef.h>\n#include <drm/amdgpu_drm.h>\n#include <linux/kfd_ioctl.h>"
+    );
     println!(
         "#define PLACE(type, field) (offsetof(type, field) << 16 | sizeof ((type *)0)->field)"
     );

@@ -56,7 +56,7 @@ fn fill(memory: &mut [u8], byte: u8) -> Transfer {
 #[test]
 fn a_large_transfer_ends_while_every_worker_runs_a_kernel() {
     let mut config = SystemConfig::new();
-    config.runtime.workers = 1;
+    config.workers = 1;
     let system = System::new(&config).unwrap();
     let (queue, done) = (system.runtime().queue().unwrap(), system.runtime().signal(1).unwrap());
     let mut memory = vec![0u8; 8 << 20];
@@ -72,7 +72,7 @@ fn a_large_transfer_ends_while_every_worker_runs_a_kernel() {
 #[test]
 fn a_refused_transfer_keeps_no_job_and_no_handler() {
     let mut config = SystemConfig::new();
-    (config.runtime.copies, config.runtime.handlers) = (1, 200);
+    (config.copies, config.handlers) = (1, 200);
     let system = System::new(&config).unwrap();
     let [gate, done] = [(); 2].map(|()| system.runtime().signal(1).unwrap());
     let mut memory = [0u8; 4];

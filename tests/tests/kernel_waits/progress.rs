@@ -115,7 +115,7 @@ mod simulators {
         for (workers, poll_mode) in [(1, false), (2, false), (1, true)] {
             in_time(move || {
                 let (mut config, mut info) = (SystemConfig::new(), AgentInfo::default());
-                (config.runtime.workers, config.runtime.poll_mode) = (workers, poll_mode);
+                (config.workers, config.poll_mode) = (workers, poll_mode);
                 (info.isa, info.compute_units, info.max_workgroup_size) =
                     (Name::new(b"toy").unwrap(), 7, 64);
                 let (system, (sender, told), (drops, dropped)) =

@@ -248,7 +248,7 @@ fn a_fault_ends_transfers_that_run_wait_for_room_or_are_staged() {
 fn in_poll_mode_a_handler_may_stop_the_system_inside_a_staged_copy() {
     Machine::new("gfx1100").run(|model| {
         let mut config = SystemConfig::new();
-        config.runtime.poll_mode = true;
+        config.poll_mode = true;
         let system = &*Box::leak(Box::new(System::new(&config).unwrap()));
         let gpu = system.runtime().gpus().next().unwrap();
         let mut vram = gpu.allocate(MemoryKind::Vram, 4 << 20).unwrap();
@@ -272,7 +272,7 @@ fn a_handler_may_wait_for_any_asynchronous_transfer() {
     {
         Machine::new("gfx1100").options(options).run(|_| {
             let mut config = SystemConfig::new();
-            config.runtime.poll_mode = poll_mode;
+            config.poll_mode = poll_mode;
             let system = &*Box::leak(Box::new(System::new(&config).unwrap()));
             let (runtime, (sender, outcomes)) = (system.runtime(), mpsc::channel());
             system.time_transfers(is_timed);

@@ -1,7 +1,8 @@
 use crate::{gpu_pool, start};
 use aqlite_core::amdgpu::product_name;
 use aqlite_os_linux::kfd::Diagnosis;
-use aqlite_os_linux::{Runtime, log};
+use aqlite_os_linux::system::{DeviceType, Name};
+use aqlite_os_linux::{Config, Error, Runtime, log};
 use aqlite_tests::driver_model::Machine;
 use std::sync::Mutex;
 
@@ -51,5 +52,18 @@ fn a_gpu_that_cannot_translate_the_process_s_addresses_is_diagnosed() {
         let runtime = Runtime::new().unwrap();
         assert_eq!(runtime.gpus().count(), 0);
         assert!(runtime.gpu_diagnoses().eq([Diagnosis::AddressSpace { limit: (1 << 36) - 1 }]));
+    });
+}
+
+#[test]
+fn any_runtime_has_agents_and_the_limit_leaves_out_no_gpu() {
+    Machine::new("gfx90a,gfx942,gfx1100").run(|_| {
+        let mut config = Config::new();
+        config.agents = 3;
+        let runtime = Runtime::with_config(&config).unwrap();
+        let (system, name) = (runtime.system(), Name::new("toy").unwrap());
+        assert_eq!(system.agents().filter_map(|agent| agent.gpu()).count(), 3);
+        let added = system.add_simulated_agent(name, DeviceType::Gpu, name, |_| Ok(()));
+        assert_eq!(added.err(), Some(Error::TooManyAgents));
     });
 }

@@ -46,10 +46,10 @@ fn host_allocations_are_zeroed_and_distinct_wherever_they_come_from() {
 
     static STORAGE: StaticArena<{ 32 << 20 }> = StaticArena::new();
     let mut config = SystemConfig::new();
-    let runtime = &mut config.runtime;
-    (runtime.memory, runtime.signals, runtime.handlers) = (&STORAGE, 100, 100);
-    (runtime.queues, runtime.kernels, runtime.scopes, runtime.streams) = (4, 4, 1, 0);
-    (runtime.workers, runtime.copies) = (1, 4);
+    (config.memory, config.signals, config.handlers) = (&STORAGE, 100, 100);
+    (config.queues, config.kernels, config.scopes, config.streams) = (4, 4, 1, 0);
+    (config.workers, config.copies) = (1, 4);
+    (config.spare_workers, config.signal_groups) = (0, 4);
     (0..3).for_each(|_| churn(&System::new(&config).unwrap()));
 }
 

@@ -17,3 +17,8 @@ fn gpu_memory() {
 fn reload() {
     run("reload", Link::Neither, &Machine::new("gfx942,gfx1100"));
 }
+
+#[test]
+fn virtual_memory() {
+    run("virtual_memory", Link::Shared, &Machine::new("gfx942,gfx942").options("xgmi"));
+}

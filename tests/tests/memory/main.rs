@@ -7,6 +7,7 @@ mod arena;
 mod c_api;
 mod locks;
 mod mappings;
+mod virtual_memory;
 
 use aqlite_os_linux::system::{Pool, System, SystemConfig};
 

@@ -158,7 +158,7 @@ impl<'s> Registry<'s> {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Tables<'s>> {
-        self.tables.lock(self.system.runtime().state.platform)
+        self.tables.lock(self.system.platform())
     }
 
     /// Loads a code object and returns its position in the executable. No lock is held while it

@@ -22,6 +22,8 @@ pub(super) mod flags {
     pub const EXTENDED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT | COHERENT;
     pub const CONTIGUOUS: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS;
     pub const EXECUTABLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE;
+    pub const ALWAYS: u32 =
+        uapi::KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE | uapi::KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE;
     /// What the host and a GPU's firmware both work on: rings, indices and mailboxes.
     pub const CONTROL: u32 = HOST | UNCACHED | EXECUTABLE;
 }
@@ -130,7 +132,7 @@ impl Allocation {
         }
         let len = len.next_multiple_of(PAGE_BYTES);
         let align = if len >= LARGE_PAGE_BYTES { LARGE_PAGE_BYTES } else { PAGE_BYTES };
-        let address = driver::os().reserve(len, align).map_err(|_| Error::OutOfMemory)?;
+        let address = driver::os().reserve(len, align, 0).map_err(|_| Error::OutOfMemory)?;
         Ok(Self::at(address, len, Addresses::Reserved))
     }
 
@@ -142,9 +144,7 @@ impl Allocation {
             handle: 0,
             mmap_offset,
             gpu_id: owner.get().gpu_id(),
-            flags: kind
-                | uapi::KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
-                | uapi::KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE,
+            flags: kind | flags::ALWAYS,
         };
         // SAFETY: the addresses are this buffer's until it is freed.
         let answer = unsafe { driver::call(request) }?;
@@ -157,7 +157,7 @@ impl Allocation {
     }
 
     fn map_on_host(&self, file: c_int, offset: u64) -> Result<()> {
-        let backing = Backing::Device { file, offset };
+        let backing = Backing::Device { file, offset, is_writable: true };
         // SAFETY: the range is this buffer's, and nothing uses it yet.
         unsafe { driver::os().map(self.address, self.len, backing) }.map_err(|_| Error::OutOfMemory)
     }

@@ -97,22 +97,32 @@ pub(super) fn process_id() -> u32 {
     os().process_id()
 }
 
-/// A device file that is closed when dropped.
-pub(super) struct File(c_int);
+/// A descriptor that is closed when dropped.
+pub(crate) struct File(c_int);
 
 impl File {
     pub fn open(node: DeviceNode) -> Result<Self, Errno> {
         os().open(node).map(Self)
     }
 
-    fn keep(self) -> c_int {
+    /// # Safety
+    /// Nothing else closes the descriptor.
+    pub unsafe fn adopt(file: c_int) -> Self {
+        Self(file)
+    }
+
+    pub fn number(&self) -> c_int {
+        self.0
+    }
+
+    pub fn keep(self) -> c_int {
         core::mem::ManuallyDrop::new(self).0
     }
 }
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: `open` returned the descriptor, and this is its only owner.
+        // SAFETY: this is the descriptor's only owner.
         unsafe { os().close(self.0) };
     }
 }
@@ -292,8 +302,12 @@ impl AddressSpace {
 pub(super) struct SpaceId(u8);
 
 impl SpaceId {
+    pub fn index(self) -> usize {
+        usize::from(self.0) % MAX_GPUS
+    }
+
     pub fn get(self) -> &'static AddressSpace {
-        &PROCESS.spaces[usize::from(self.0) % MAX_GPUS]
+        &PROCESS.spaces[self.index()]
     }
 }
 

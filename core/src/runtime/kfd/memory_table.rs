@@ -63,7 +63,10 @@ impl Gpus {
         if place.mapped.contains(space) {
             return Ok(());
         }
-        if !place.vram.is_some_and(|owner| device.info.peers.contains(owner.info.space)) {
+        // Mapped memory has no handle, and only the program gives access to it.
+        if place.handle == 0
+            || !place.vram.is_some_and(|owner| device.info.peers.contains(owner.info.space))
+        {
             return Err(Error::Unsupported);
         }
         allocation::map(place.handle, &AtomicU64::new(0), space.into())?;

@@ -96,6 +96,12 @@ interface! {
         KFD_IOCTL_SVM_FLAG_GPU_EXEC: u32 = 1 << 4;
         KFD_IOCTL_SVM_FLAG_GPU_READ_MOSTLY: u32 = 1 << 5;
         KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK: u32 = 1;
+        DRM_CLOEXEC: u32 = 0x80000;
+        DRM_RDWR: u32 = 2;
+        AMDGPU_VA_OP_UNMAP: u32 = 2;
+        AMDGPU_VA_OP_REPLACE: u32 = 4;
+        AMDGPU_VM_PAGE_READABLE: u32 = 1 << 1;
+        AMDGPU_VM_PAGE_WRITEABLE: u32 = 1 << 2;
         AMDGPU_INFO_DEV_INFO: u32 = 0x16;
         AMDGPU_IDS_FLAGS_FUSION: u32 = 1;
     }
@@ -187,6 +193,9 @@ interface! {
     struct SetCuMask = kfd_ioctl_set_cu_mask_args as AMDKFD_IOC_SET_CU_MASK(WRITE, 0x4B1A) {
         queue_id: u32, num_cu_mask: u32, cu_mask_ptr: u64,
     }
+    struct DmabufInfo = kfd_ioctl_get_dmabuf_info_args as AMDKFD_IOC_GET_DMABUF_INFO(BOTH, 0x4B1C) {
+        size: u64, metadata_ptr: u64, metadata_size: u32, gpu_id: u32, flags: u32, dmabuf_fd: u32,
+    }
     struct AllocQueueGws = kfd_ioctl_alloc_queue_gws_args
         as AMDKFD_IOC_ALLOC_QUEUE_GWS(BOTH, 0x4B1E) {
         queue_id: u32, num_gws: u32, first_gws: u32, pad: u32,
@@ -205,11 +214,28 @@ interface! {
         as AMDKFD_IOC_AVAILABLE_MEMORY(BOTH, 0x4B23) {
         available: u64, gpu_id: u32, pad: u32,
     }
+    struct ExportDmabuf = kfd_ioctl_export_dmabuf_args as AMDKFD_IOC_EXPORT_DMABUF(BOTH, 0x4B24) {
+        handle: u64, flags: u32, dmabuf_fd: u32,
+    }
     struct RuntimeEnable = kfd_ioctl_runtime_enable_args
         as AMDKFD_IOC_RUNTIME_ENABLE(BOTH, 0x4B25) {
         r_debug: u64, mode_mask: u32, capabilities_mask: u32,
     }
-    // For a render node. The answer to a device query is cut to `return_size`.
+    // The rest are for a render node.
+    struct GemClose = drm_gem_close as DRM_IOCTL_GEM_CLOSE(WRITE, 0x6409) {
+        handle: u32, pad: u32,
+    }
+    struct PrimeToDescriptor = drm_prime_handle as DRM_IOCTL_PRIME_HANDLE_TO_FD(BOTH, 0x642D) {
+        handle: u32, flags: u32, fd: i32,
+    }
+    struct PrimeFromDescriptor = drm_prime_handle as DRM_IOCTL_PRIME_FD_TO_HANDLE(BOTH, 0x642E) {
+        handle: u32, flags: u32, fd: i32,
+    }
+    struct GemVa = drm_amdgpu_gem_va as DRM_IOCTL_AMDGPU_GEM_VA(WRITE, 0x6448) {
+        handle: u32, pad = "_pad": u32, operation: u32, flags: u32, va_address: u64,
+        offset_in_bo: u64, map_size: u64,
+    }
+    // The answer to a device query is cut to `return_size`.
     struct DrmInfo = drm_amdgpu_info as DRM_IOCTL_AMDGPU_INFO(WRITE, 0x6445) {
         return_pointer: u64, return_size: u32, query: u32, unused = "read_mmr_reg": [u32; 4],
     }

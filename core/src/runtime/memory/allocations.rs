@@ -28,10 +28,16 @@ pub(crate) struct Record {
     /// owns it, such as a `GpuBuffer` or a stream.
     pub owner: Option<u8>,
     /// A bit for each agent that has been given access.
-    pub agents: u64,
+    pub agents: u128,
     pub user_data: usize,
     /// Whether a page that is in no allocation follows, in which a simulator sees an overrun.
     pub has_gap: bool,
+    /// Whether the program has mapped it at addresses that it reserved, and whether it is another
+    /// process's memory too.
+    pub is_virtual: bool,
+    pub is_attached: bool,
+    /// What another process must know to map it, or 0 if it is not shared.
+    pub secret: u64,
     pub(super) buffer: Option<Id>,
     /// For a pin, the pin of fewer bytes at the same address that it has replaced.
     pub(super) shorter: Option<Id>,
@@ -39,7 +45,18 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn new(class: Class, owner: Option<u8>) -> Self {
-        Self { class, owner, agents: 0, user_data: 0, has_gap: false, buffer: None, shorter: None }
+        Self {
+            class,
+            owner,
+            agents: 0,
+            user_data: 0,
+            has_gap: false,
+            is_virtual: false,
+            is_attached: false,
+            secret: 0,
+            buffer: None,
+            shorter: None,
+        }
     }
 
     fn gap_bytes(&self) -> usize {
@@ -97,10 +114,27 @@ impl Tables {
         if let Some(id) = self.allocations.covering(range.clone()) {
             return self.allocations.get(id).map(|(range, record)| (range, record, false));
         }
+        if let Some(run) = self.mapped_run(range.clone()) {
+            let first = self.allocations.holding(run.start)?;
+            return self.allocations.get(first).map(|(_, record)| (run, record, false));
+        }
         let locked =
             |locks: &mut RangeMap<Lock>| Some(locks.get(locks.covering(range.clone())?)?.1.pin);
         let id = self.pins.covering(range.clone()).or_else(|| locked(&mut self.locks))?;
         self.pins.get(id).map(|(range, record)| (range, record, true))
+    }
+
+    /// The adjoining mappings of the program's that hold all of `range`, as one.
+    fn mapped_run(&mut self, range: Range<usize>) -> Option<Range<usize>> {
+        let mut mapping_at = |address: usize| {
+            let (mapping, record) = self.allocations.get(self.allocations.holding(address)?)?;
+            (cfg!(feature = "kfd") && record.is_virtual).then_some(mapping)
+        };
+        let mut run = mapping_at(range.start)?;
+        while run.end < range.end {
+            run.end = mapping_at(run.end)?.end;
+        }
+        Some(run)
     }
 }
 
@@ -109,16 +143,16 @@ fn costs(record: &Record) -> (u32, u32) {
 }
 
 impl Allocations {
-    /// An empty table, which takes memory only as it fills. `gpu_limit` is the most allocations and
-    /// pins that the driver may provide.
-    pub const fn new(memory: &'static dyn Memory, gpu_limit: u32) -> Self {
+    /// An empty table, which takes memory only as it fills. The limits are on the records that have
+    /// an owner, watches included, and on those that the driver provides.
+    pub const fn new(memory: &'static dyn Memory, program_limit: u32, gpu_limit: u32) -> Self {
         let tables = Tables {
             buffers: Buffers::new(memory),
             allocations: RangeMap::new(memory),
             pins: RangeMap::new(memory),
             locks: RangeMap::new(memory),
             watches: RangeMap::new(memory),
-            program_room: 0,
+            program_room: program_limit,
             gpu_room: gpu_limit,
         };
         Self { memory, tables: Mutex::new(tables) }
@@ -126,11 +160,6 @@ impl Allocations {
 
     pub(super) fn tables(&self) -> MutexGuard<'_, Tables> {
         self.tables.lock(PLATFORM)
-    }
-
-    /// Sets how many more records with an owner there may be, watches included.
-    pub fn set_program_limit(&self, limit: u32) {
-        self.tables().program_room = limit;
     }
 
     /// Allocates from the runtime's own memory. With `is_whole` it gets a buffer to itself.
@@ -244,9 +273,24 @@ impl Allocations {
         has_owner: bool,
         before: &dyn Fn(Range<usize>),
     ) -> Result<()> {
+        let is_chosen = |record: &Record| record.owner.is_some() == has_owner && !record.is_virtual;
+        // SAFETY: the two contracts are the same.
+        unsafe { self.free_if(address, &is_chosen, before) }
+    }
+
+    /// The same for an allocation that `is_chosen` accepts.
+    ///
+    /// # Safety
+    /// As for [`Allocations::free`].
+    pub unsafe fn free_if(
+        &self,
+        address: usize,
+        is_chosen: &dyn Fn(&Record) -> bool,
+        before: &dyn Fn(Range<usize>),
+    ) -> Result<()> {
         let take = |allocations: &mut RangeMap<Record>| {
             let id = allocations.starting_at(address)?;
-            (allocations.get(id)?.1.owner.is_some() == has_owner).then(|| allocations.remove(id))?
+            is_chosen(allocations.get(id)?.1).then(|| allocations.remove(id))?
         };
         let (range, record) =
             take(&mut self.tables().allocations).ok_or(Error::InvalidAllocation)?;

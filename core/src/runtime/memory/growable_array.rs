@@ -93,12 +93,12 @@ impl<T: zerocopy::FromZeros> GrowableArray<T> {
     }
 }
 
-impl GrowableArray<u8> {
-    pub fn extend(&mut self, bytes: &[u8]) -> Result<()> {
-        self.reserve(bytes.len())?;
-        // SAFETY: there is room, and `bytes` cannot borrow from the array.
-        unsafe { self.base().add(self.len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        self.len += bytes.len();
+impl<T: Copy> GrowableArray<T> {
+    pub fn extend(&mut self, more: &[T]) -> Result<()> {
+        self.reserve(more.len())?;
+        // SAFETY: there is room, and `more` cannot borrow from the array.
+        unsafe { self.base().add(self.len).copy_from_nonoverlapping(more.as_ptr(), more.len()) };
+        self.len += more.len();
         Ok(())
     }
 }

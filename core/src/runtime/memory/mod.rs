@@ -17,6 +17,8 @@ pub use buffers::{AllocationFlags, PoolKind};
 pub(crate) use buffers::{Class, Source};
 pub(crate) use growable_array::GrowableArray;
 pub(crate) use locks::Pin;
+#[cfg(feature = "kfd")]
+pub(crate) use ranges::{Id, RangeMap};
 pub(crate) use region::{Mapping, Plan, Plot};
 
 use core::ops::{Deref, DerefMut};

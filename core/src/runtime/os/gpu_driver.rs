@@ -2,7 +2,7 @@
 //!
 //! Buffers, queues and events are all ioctls, so they need no methods of their own.
 
-use super::errno::{ENOENT, Errno};
+use super::errno::{ENOENT, EOPNOTSUPP, Errno};
 use crate::runtime::memory::Memory;
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
@@ -20,35 +20,76 @@ pub enum DeviceNode {
 /// What the host finds at a range of addresses.
 #[derive(Clone, Copy, Debug)]
 pub enum Backing {
+    /// Nothing: the addresses are only reserved.
+    Nothing,
     /// Private pages of zeros.
     Zeros,
     /// Private pages of zeros for the driver to pin: large ones where the OS has them. A forked
     /// child does not inherit them.
     Pinnable,
-    /// What a device file has at an offset. A forked child does not inherit it, since it could
-    /// then write to this process's rings.
+    /// What a device file or a dma-buf has at an offset. A forked child does not inherit it, since
+    /// it could then write to this process's rings.
     Device {
         /// The file's descriptor.
         file: c_int,
         /// The offset that the driver gave.
         offset: u64,
+        /// Whether the host may write it too.
+        is_writable: bool,
     },
 }
+
+/// Finds the descriptor and the word that answer a request.
+pub type Find<'a> = &'a dyn Fn(&[u8]) -> Option<(c_int, u64)>;
 
 /// The OS's way to the amdkfd driver.
 ///
 /// # Safety
 /// Descriptors lead to a driver with amdkfd's interface. A reserved range is used for nothing else
-/// until it is unmapped, and a successful `map` makes its range readable and writable.
+/// until it is unmapped, and a successful `map` gives its range what it names.
 pub unsafe trait GpuDriver: Sync {
     /// Opens a device file for reading and writing, and returns its descriptor.
     fn open(&self, node: DeviceNode) -> Result<c_int, Errno>;
 
-    /// Closes a device file.
+    /// Closes a descriptor, and returns whether it was open.
     ///
     /// # Safety
-    /// `open` returned `file`, which is not used again.
-    unsafe fn close(&self, file: c_int);
+    /// The descriptor is the caller's, and is not used again.
+    unsafe fn close(&self, file: c_int) -> bool;
+
+    /// Another descriptor for the same file.
+    fn duplicate(&self, _file: c_int) -> Result<c_int, Errno> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// A file of `len` zeros in the host's memory, which `map` can map.
+    fn create_file(&self, _len: usize) -> Result<c_int, Errno> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// A number that no other process can guess.
+    fn random(&self) -> Result<u64, Errno> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// A socket that other processes on the machine can `ask` by this name.
+    fn listen(&self, _name: u64) -> Result<c_int, Errno> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Takes one request, and sends back the descriptor, which it closes, and the word that `find`
+    /// gives for it. Returns false if there is no request, or after `stop_answering`.
+    fn answer(&self, _socket: c_int, _may_wait: bool, _find: Find<'_>) -> bool {
+        false
+    }
+
+    /// Ends the waits of `answer`.
+    fn stop_answering(&self, _socket: c_int) {}
+
+    /// Sends a request of up to 64 bytes to the socket with this name, and returns its answer.
+    fn ask(&self, _name: u64, _request: &[u8]) -> crate::Result<(c_int, u64)> {
+        Err(crate::Error::Unsupported)
+    }
 
     /// Makes one ioctl, and does not repeat it if it is interrupted.
     ///
@@ -60,8 +101,9 @@ pub unsafe trait GpuDriver: Sync {
     fn read_topology(&self, path: fmt::Arguments<'_>, buffer: &mut [u8]) -> Result<usize, Errno>;
 
     /// Sets `len` bytes of addresses aside, with nothing behind them, and returns the first. `len`
-    /// is whole pages, and `align` is a power of two of at least a page.
-    fn reserve(&self, len: usize, align: usize) -> Result<usize, Errno>;
+    /// is whole pages, and `align` is a power of two of at least a page. They start at `hint`
+    /// if that is aligned and free.
+    fn reserve(&self, len: usize, align: usize, hint: usize) -> Result<usize, Errno>;
 
     /// Replaces what is behind a range of whole pages.
     ///
@@ -118,7 +160,7 @@ pub unsafe trait GpuDriver: Sync {
     }
 }
 
-/// A machine without the driver. Nothing but `open` and `read_topology` is ever asked of it.
+/// A machine without the driver.
 pub(super) struct NoDriver;
 
 // SAFETY: no call succeeds.
@@ -127,7 +169,9 @@ unsafe impl GpuDriver for NoDriver {
         Err(ENOENT)
     }
 
-    unsafe fn close(&self, _file: c_int) {}
+    unsafe fn close(&self, _file: c_int) -> bool {
+        false
+    }
 
     unsafe fn ioctl(&self, _: c_int, _request: u32, _argument: *mut c_void) -> Result<(), Errno> {
         Err(ENOENT)
@@ -137,7 +181,7 @@ unsafe impl GpuDriver for NoDriver {
         Err(ENOENT)
     }
 
-    fn reserve(&self, _len: usize, _align: usize) -> Result<usize, Errno> {
+    fn reserve(&self, _len: usize, _align: usize, _hint: usize) -> Result<usize, Errno> {
         Err(ENOENT)
     }
 

@@ -17,7 +17,7 @@ pub use cores::{CoreSet, MAX_CORES};
 #[cfg(any(feature = "stream", feature = "code-object"))]
 pub use files::Files;
 #[cfg(feature = "kfd")]
-pub use gpu_driver::{Backing, DeviceNode, GpuDriver};
+pub use gpu_driver::{Backing, DeviceNode, Find, GpuDriver};
 pub use thread_words::{ThreadSlot, ThreadWords};
 
 use super::memory::{Memory, PAGE};

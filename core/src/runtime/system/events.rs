@@ -3,7 +3,8 @@
 use super::list::List;
 use super::{Agent, System};
 use crate::host::Inline;
-use crate::runtime::Queue;
+use crate::runtime::storage::{Size, Storage};
+use crate::runtime::{Config, Queue};
 use crate::sync::without_unwinding;
 use crate::{Error, Result};
 #[cfg(feature = "kfd")]
@@ -12,7 +13,7 @@ use {
     crate::sync::Mutex,
 };
 
-/// The most listeners, for events and for queues together.
+/// The most listeners, for events and for queues together, unless there are to be fewer handlers.
 pub const MAX_LISTENERS: usize = 32;
 
 /// Something that concerns more than one queue.
@@ -37,15 +38,26 @@ pub enum Event<'a> {
 
 type Listener = Inline<dyn Fn(&Agent, Event<'_>) -> bool + Send + Sync>;
 
-/// Zeroed memory is a valid value.
 pub(crate) struct Events {
-    listeners: List<Listener, MAX_LISTENERS>,
+    listeners: List<Listener>,
     /// How many of the agents have their faults passed to the listeners.
     #[cfg(feature = "kfd")]
     watched_agents: Mutex<usize>,
 }
 
 impl Events {
+    pub fn size(config: &Config) -> Size {
+        List::<Listener>::size(MAX_LISTENERS.min(config.handlers as usize))
+    }
+
+    pub fn new(storage: &mut Storage, config: &Config) -> Result<Self> {
+        Ok(Self {
+            listeners: List::new(storage, MAX_LISTENERS.min(config.handlers as usize))?,
+            #[cfg(feature = "kfd")]
+            watched_agents: Mutex::new(0),
+        })
+    }
+
     pub fn has_listeners(&self) -> bool {
         !self.listeners.as_slice().is_empty()
     }
@@ -69,22 +81,30 @@ impl System {
     ) -> Result<()> {
         #[cfg(feature = "kfd")]
         self.watch_for_faults()?;
-        let added = self.lists.events.listeners.push(self.platform(), |_| crate::inline!(listener));
+        let added = self.tables().events.listeners.push(|_| Some(crate::inline!(listener)));
         added.map(drop).ok_or(Error::TooManyHandlers)
     }
 
     /// Calls every listener, oldest first.
     pub fn report(&self, agent: &Agent, event: Event<'_>) {
-        self.lists.events.report(agent, event);
+        self.tables().events.report(agent, event);
     }
 
     #[cfg(feature = "kfd")]
     fn watch_for_faults(&self) -> Result<()> {
-        let (lists, agents) = (self.lists.get(), self.agents().count());
-        let mut watched = lists.events.watched_agents.lock(self.platform());
-        for agent in lists.agents.as_slice().iter().take(agents).skip(*watched) {
+        let (tables, agents) = (self.tables(), self.agents().count());
+        let mut watched = tables.events.watched_agents.lock(self.platform());
+        for (index, agent) in
+            tables.topology.agents().iter().enumerate().take(agents).skip(*watched)
+        {
             if let Some(gpu) = agent.gpu() {
-                gpu.add_fault_callback(move |fault| lists.events.report(agent, fault.into()))?;
+                // SAFETY: a callback runs only while the runtime's thread, or its caller, keeps the group.
+                let tables = unsafe { tables.link() };
+                let report = move |fault: GpuFault| {
+                    let agent = tables.topology.agents().get(index);
+                    agent.is_some_and(|agent| tables.events.report(agent, fault.into()))
+                };
+                gpu.add_fault_callback(report)?;
             }
             *watched += 1;
         }

@@ -6,7 +6,7 @@ use crate::abi::QueueFeatures;
 use crate::amdgpu::{self, Capabilities, Family};
 use crate::log;
 use crate::runtime::kfd::Gpu;
-use crate::runtime::memory::GrowableArray;
+use crate::runtime::memory::{GrowableArray, Memory};
 use crate::runtime::os;
 use core::fmt::{self, Write};
 use core::mem::ManuallyDrop;
@@ -42,7 +42,11 @@ impl System {
             // SAFETY: the copy is never dropped, so the handle's reference is given up once, and the
             // runtime outlasts its agents.
             let uncounted = ManuallyDrop::new(unsafe { core::ptr::read(&gpu) });
-            if let Err(cause) = self.add_agent(&describe(&gpu), pools, Backend::Gpu(uncounted)) {
+            if let Err(cause) = self.add_agent(
+                &describe(&gpu, self.runtime.config().memory),
+                pools,
+                Backend::Gpu(uncounted),
+            ) {
                 log!(Error, "the GPU at node {node} is left out: {cause}");
             }
         }
@@ -67,11 +71,11 @@ fn to_link(link: amdgpu::Link) -> Link {
 }
 
 /// Programs choose tuned settings by the name, so a card that no list has is named by its ids.
-fn product(gpu: &Gpu) -> Name {
+fn product(gpu: &Gpu, memory: &'static dyn Memory) -> Name {
     const LIST_BYTES: usize = 128 << 10;
     let (chip, device) = (gpu.info().node.chip, gpu.info().node.device_id);
     let revision = gpu.info().pci_revision;
-    let mut room = GrowableArray::zeroed(gpu.state.config.memory, LIST_BYTES);
+    let mut room = GrowableArray::zeroed(memory, LIST_BYTES);
     let room = room.as_deref_mut().unwrap_or_default();
     let len = os::gpu_driver().read_product_names(room);
     match amdgpu::product_name(room.get(..len).unwrap_or_default(), device, revision) {
@@ -80,7 +84,7 @@ fn product(gpu: &Gpu) -> Name {
     }
 }
 
-fn describe(gpu: &Gpu) -> AgentInfo {
+fn describe(gpu: &Gpu, memory: &'static dyn Memory) -> AgentInfo {
     let (info, node) = (gpu.info(), &gpu.info().node);
     let (chip, capabilities) = (info.target, node.capabilities);
     let setting = |known: bool, on: bool, [no, yes]: [&'static str; 2]| match (known, on) {
@@ -98,7 +102,7 @@ fn describe(gpu: &Gpu) -> AgentInfo {
     AgentInfo {
         name: name(format_args!("{chip}")),
         vendor: Name::truncated(b"AMD"),
-        product: product(gpu),
+        product: product(gpu, memory),
         isa: name(format_args!("amdgcn-amd-amdhsa--{chip}{ecc}{xnack}")),
         device_type: DeviceType::Gpu,
         features: QueueFeatures::KERNEL_DISPATCH.bits(),

@@ -1,47 +1,57 @@
 //! A list that only grows, so that readers need no lock.
 
-use crate::Platform;
+use crate::Result;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::storage::{Array, Size, Storage};
 use crate::sync::Mutex;
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 
-/// Up to `N` items, which are never moved or dropped. Zeroed memory is an empty list.
-pub struct List<T, const N: usize> {
+/// Items that are never moved or dropped.
+pub struct List<T> {
     len: AtomicUsize,
     appending: Mutex<()>,
-    items: UnsafeCell<MaybeUninit<[T; N]>>,
+    items: Array<UnsafeCell<MaybeUninit<T>>>,
 }
 
 // SAFETY: an item is written once, under the lock, before any reader can reach it.
-unsafe impl<T: Send + Sync, const N: usize> Sync for List<T, N> {}
+unsafe impl<T: Send + Sync> Sync for List<T> {}
 
-impl<T, const N: usize> List<T, N> {
-    pub fn as_slice(&self) -> &[T] {
-        // SAFETY: the first `len` items are written for good. Acquire: pairs with `push`.
-        unsafe { core::slice::from_raw_parts(self.items.get().cast(), self.len.load(Acquire)) }
+impl<T> List<T> {
+    pub const fn size(capacity: usize) -> Size {
+        Size::array::<T>(capacity)
     }
 
-    /// Appends what `make` makes of its position, unless the list is full.
-    pub fn push(&self, platform: &dyn Platform, make: impl FnOnce(usize) -> T) -> Option<&T> {
-        self.find_or_push(platform, |_| false, make)
+    pub fn new(storage: &mut Storage, capacity: usize) -> Result<Self> {
+        let items = storage.zeroed(capacity)?;
+        Ok(Self { len: AtomicUsize::new(0), appending: Mutex::new(()), items })
+    }
+
+    pub fn as_slice(&self) -> &[T] {
+        // SAFETY: the first `len` items are written for good. Acquire: pairs with `find_or_push`.
+        unsafe { core::slice::from_raw_parts(self.items.as_ptr().cast(), self.len.load(Acquire)) }
+    }
+
+    /// Appends what `make` makes of its position, unless the list is full or that is nothing.
+    pub fn push(&self, make: impl FnOnce(usize) -> Option<T>) -> Option<&T> {
+        self.find_or_push(|_| false, make)
     }
 
     /// The same, unless there is an item already that `wanted` accepts.
     pub fn find_or_push(
         &self,
-        platform: &dyn Platform,
         wanted: impl Fn(&T) -> bool,
-        make: impl FnOnce(usize) -> T,
+        make: impl FnOnce(usize) -> Option<T>,
     ) -> Option<&T> {
-        let _appending = self.appending.lock(platform);
-        let len = self.as_slice().len();
-        let position = self.as_slice().iter().position(wanted).unwrap_or(len);
-        if position == len && len < N {
-            // SAFETY: the place is in bounds, no reader sees it yet, and this thread has the lock.
-            unsafe { self.items.get().cast::<T>().add(len).write(make(len)) };
-            self.len.store(len + 1, Release);
-        }
-        self.as_slice().get(position)
+        let _appending = self.appending.lock(PLATFORM);
+        let items = self.as_slice();
+        items.iter().find(|item| wanted(item)).or_else(|| {
+            let (place, item) = (self.items.get(items.len())?, make(items.len())?);
+            // SAFETY: no reader sees the place yet, and this thread has the lock.
+            unsafe { place.get().write(MaybeUninit::new(item)) };
+            self.len.store(items.len() + 1, Release);
+            self.as_slice().last()
+        })
     }
 }

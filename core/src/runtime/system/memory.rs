@@ -30,12 +30,16 @@ pub struct Allocation {
     pub host_address: Option<usize>,
     /// Whether it is a locked range.
     pub locked: bool,
+    /// Whether it is memory that the program has mapped at addresses which it reserved.
+    pub mapped: bool,
+    /// Whether it is mapped memory that another process has shared.
+    pub attached: bool,
     /// The [`Agent::index`] of its pool's owner.
     pub owner: u8,
     /// The [`Pool::index`] of its pool.
     pub pool: u8,
     /// A bit for each agent that can use it.
-    pub agents: u64,
+    pub agents: u128,
     /// What [`System::set_user_data`] was given.
     pub user_data: usize,
 }
@@ -71,8 +75,7 @@ impl System {
         }
         #[cfg(feature = "kfd")]
         if let Some(gpu) = pool.owner.gpu().or_else(|| self.first_gpu()) {
-            let source = if pool.owner.is_device() { gpu.source() } else { Source::Driver };
-            return gpu.allocate_for(record_for(pool, source), size, flags);
+            return gpu.allocate_for(record_for(pool, self.class_of(pool).source), size, flags);
         }
         let mut record = record_for(pool, Source::Host);
         record.has_gap = self.agents().any(Agent::is_simulated);
@@ -89,7 +92,7 @@ impl System {
     }
 
     /// Called for memory that has left the table, before its pages go.
-    fn withdraw(&self, _range: Range<usize>) {
+    pub(super) fn withdraw(&self, _range: Range<usize>) {
         #[cfg(feature = "cpu-agent")]
         self.unmap_from_simulators(_range);
     }
@@ -129,7 +132,7 @@ impl System {
     /// The allocation, or else a locked range, that holds all of `length` bytes at `address`.
     pub fn allocation(&self, address: usize, length: usize) -> Option<Allocation> {
         let found = self.allocations().find(address, length)?;
-        let Record { class, owner, agents, user_data, .. } = found.record;
+        let Record { class, owner, agents, user_data, is_virtual, is_attached, .. } = found.record;
         let owner = match (owner, class.source) {
             (None, Source::Vram(gpu)) => self.agents().filter(|it| it.is_device()).nth(gpu.into()),
             (owner, _) => self.agent(owner.unwrap_or(0)),
@@ -138,11 +141,34 @@ impl System {
             block: Block { address: found.range.start, size: found.range.len() },
             host_address: found.host,
             locked: found.is_pin,
+            mapped: is_virtual,
+            attached: is_attached,
             owner: owner.index(),
-            pool: owner.pools().find(|pool| pool.info.kind == class.kind)?.index,
-            agents: if class.is_vram() { agents | 1 << owner.index() } else { u64::MAX },
+            pool: self.pool_with(owner.index(), class.kind)?.index,
+            agents: if is_virtual {
+                agents
+            } else if class.is_vram() {
+                agents | 1 << owner.index()
+            } else {
+                u128::MAX
+            },
             user_data,
         })
+    }
+
+    pub(super) fn pool_with(&self, owner: u8, kind: PoolKind) -> Option<Pool<'_>> {
+        self.agent(owner)?.pools().find(|pool| pool.info.kind == kind)
+    }
+
+    /// With GPUs the driver provides the host's memory too, so that they can reach it.
+    pub(super) fn class_of(&self, pool: Pool<'_>) -> Class {
+        let source = Source::Host;
+        #[cfg(feature = "kfd")]
+        let source = match pool.owner.gpu() {
+            Some(gpu) => gpu.source(),
+            None => self.first_gpu().map_or(source, |_| Source::Driver),
+        };
+        Class { source, kind: pool.info.kind }
     }
 
     /// The pool that an allocation is of.
@@ -161,6 +187,11 @@ impl System {
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
         let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
         pool.ok_or(Error::InvalidArgument)?;
+        #[cfg(feature = "kfd")]
+        if let Allocation { mapped: true, block: Block { address, size }, .. } = allocation {
+            // SAFETY: this takes no access away.
+            return unsafe { self.set_access(address, size, agent, super::Permission::ReadWrite) };
+        }
         #[cfg(feature = "kfd")]
         if let Some(gpu) = agent.gpu().filter(|_| allocation.agents >> agent.index() & 1 == 0) {
             gpu.share(allocation.block.address)?;

@@ -16,6 +16,8 @@ mod gpu;
 mod group;
 mod host;
 mod info;
+#[cfg(feature = "kfd")]
+mod ipc;
 mod list;
 mod memory;
 mod queues;
@@ -23,9 +25,10 @@ mod queues;
 mod sampling;
 #[cfg(feature = "cpu-agent")]
 mod simulated;
-mod slab;
 mod topology;
 mod transfer;
+#[cfg(feature = "kfd")]
+mod virtual_memory;
 
 pub use crate::runtime::memory::{AllocationFlags, Arena, FreeCallback, PoolKind};
 pub use crate::transfer::{Pitched, Transfer};
@@ -33,99 +36,111 @@ pub use events::{Event, MAX_LISTENERS};
 pub use group::GroupId;
 pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
 pub use memory::{Allocation, Block, GRANULE};
-pub use topology::{Agent, MAX_AGENTS, MAX_ISAS, MAX_POOLS, Pool, isa_runs_on};
+pub use topology::{Agent, MAX_AGENTS, MAX_POOLS, Pool, isa_runs_on};
 #[cfg(feature = "cpu-agent")]
 pub use {
     crate::runtime::cpu::Progress,
     simulated::{Simulator, Turn},
 };
+#[cfg(feature = "kfd")]
+pub use {
+    crate::runtime::kfd::Permission,
+    ipc::IpcHandle,
+    virtual_memory::{MemoryHandle, Reservation},
+};
 
-use crate::runtime::memory::Plan;
-use crate::runtime::state::Kept;
+use crate::runtime::memory::Allocations;
+use crate::runtime::part::{Group, Part, Shared};
+use crate::runtime::slab::Slab;
+use crate::runtime::storage::{Size, Storage};
 use crate::runtime::{Config, Runtime};
+#[cfg(feature = "kfd")]
 use crate::sync::Mutex;
 use crate::{Platform, Result};
-use core::sync::atomic::AtomicBool;
-use list::List;
-use slab::Slab;
 
-/// How a [`System`] is sized. Start from [`SystemConfig::new`] and change fields.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct SystemConfig {
-    /// The runtime's part.
-    pub runtime: Config,
-    /// Allocations, locked ranges and their watchers together. Default: 1 Mi.
-    pub allocations: u32,
-    /// Signal groups. Default: 64 Ki.
-    pub signal_groups: u32,
-}
+/// A [`System`] is sized as its runtime is.
+pub type SystemConfig = Config;
 
-impl SystemConfig {
-    /// The defaults.
-    pub const fn new() -> Self {
-        Self { runtime: Config::new(), allocations: 1 << 20, signal_groups: 1 << 16 }
-    }
-}
-
-impl Default for SystemConfig {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-/// A [`Runtime`] with the agents and memory around it. Dropping it stops the runtime, and then
-/// frees every allocation.
+/// A [`Runtime`] as HSA shows it: by agents and their pools of memory. It holds nothing else.
+///
+/// Dropping it stops the runtime, and then frees every allocation.
+#[repr(transparent)]
 pub struct System {
-    /// These point into a mapping that lasts as long as the runtime's state, and so outlasts its
-    /// handlers and kernels. No `'static` reference to them leaves the crate.
-    lists: Kept<Lists>,
-    groups: Kept<Slab<group::Group>>,
-    discovering: Mutex<()>,
-    is_discovered: AtomicBool,
-    /// Last, since it keeps the memory of the others.
     runtime: Runtime,
 }
 
-/// Zeroed memory is a valid value.
-struct Lists {
-    agents: List<Agent, MAX_AGENTS>,
-    isas: List<Name, MAX_ISAS>,
+/// The part of a runtime that a [`System`] works on, beside its allocations.
+pub(crate) struct SystemTables {
+    topology: topology::Topology,
     events: events::Events,
+    groups: Slab<group::SignalGroup>,
+    #[cfg(feature = "kfd")]
+    allocations: crate::runtime::part::Link<Allocations>,
+    #[cfg(feature = "kfd")]
+    virtual_memory: Mutex<virtual_memory::VirtualMemory>,
+    #[cfg(feature = "kfd")]
+    ipc: Mutex<Option<ipc::Server>>,
+}
+
+impl SystemTables {
+    pub fn size(config: &Config) -> Size {
+        let groups = Slab::<group::SignalGroup>::size(config.signal_groups as usize);
+        Part::<Self>::SIZE
+            + topology::Topology::size(config)
+            + events::Events::size(config)
+            + groups
+    }
+
+    pub fn new(
+        group: &mut Group,
+        storage: &mut Storage,
+        config: &Config,
+        _allocations: &Part<Allocations>,
+    ) -> Result<Shared<Self>> {
+        let tables = Self {
+            topology: topology::Topology::new(storage, config)?,
+            events: events::Events::new(storage, config)?,
+            groups: Slab::new(storage, config.signal_groups as usize)?,
+            // SAFETY: the link is stored in a later part of the same group.
+            #[cfg(feature = "kfd")]
+            allocations: unsafe { _allocations.link() },
+            #[cfg(feature = "kfd")]
+            virtual_memory: Mutex::new(virtual_memory::VirtualMemory::new(config.memory)),
+            #[cfg(feature = "kfd")]
+            ipc: Mutex::new(None),
+        };
+        group.add(storage, tables)
+    }
+}
+
+impl Drop for SystemTables {
+    fn drop(&mut self) {
+        (0..self.groups.high_water()).for_each(|index| _ = self.groups.slots().remove_at(index));
+    }
+}
+
+impl Runtime {
+    /// Its agents and their memory.
+    pub fn system(&self) -> &System {
+        // SAFETY: a `System` has the layout of its one field.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
 }
 
 impl System {
     /// Starts a runtime. Agents are looked for when they are first asked for.
-    pub fn new(config: &SystemConfig) -> Result<Self> {
-        let runtime = Runtime::with_config(&config.runtime)?;
-        let state = runtime.state.get();
-        let mut plan = Plan::default();
-        let lists = plan.array::<Lists>(1);
-        let slab = plan.array::<Slab<group::Group>>(1);
-        let groups = Slab::plan(&mut plan, config.signal_groups);
-        let mapping = plan.map(config.runtime.memory)?;
-        // SAFETY: every plot is of this mapping. The slab is written before it is
-        // referred to, and zero is valid for the others.
-        let system = unsafe {
-            let slab = slab.pointer(&mapping).cast::<Slab<group::Group>>();
-            slab.write(Slab::new(groups, &mapping, state.platform));
-            Self {
-                lists: Kept::new(&*lists.pointer(&mapping).cast()),
-                groups: Kept::new(&*slab),
-                discovering: Mutex::new(()),
-                is_discovered: AtomicBool::new(false),
-                runtime,
-            }
-        };
-        state.allocations.set_program_limit(config.allocations);
-        *state.annex.lock(state.platform) = Some(mapping);
-        Ok(system)
+    pub fn new(config: &Config) -> Result<Self> {
+        Runtime::with_config(config).map(|runtime| Self { runtime })
     }
 
     /// The runtime, for signals, handlers and native kernels.
     #[inline]
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
+    }
+
+    fn tables(&self) -> &Part<SystemTables> {
+        &self.runtime.state.system
     }
 
     /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory
@@ -136,14 +151,13 @@ impl System {
 
     /// What its locks and waits sleep on.
     pub fn platform(&self) -> &dyn Platform {
-        self.runtime.state.platform
+        crate::runtime::os::PLATFORM
     }
 }
 
 impl Drop for System {
     fn drop(&mut self) {
         self.stop();
-        self.groups.remove_all();
         // SAFETY: the queues have stopped, and an allocation lasts no longer than its system.
         unsafe { self.allocations().free_all(|record| record.owner.is_some()) };
     }

@@ -50,7 +50,7 @@ impl System {
     /// [listens](System::listen), it is an intercept queue and they are told.
     pub fn create_own_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
         let queue = self.create_queue(agent, options)?;
-        if !self.lists.events.has_listeners() {
+        if !self.tables().events.has_listeners() {
             return Ok(queue);
         }
         self.runtime.intercept(queue).inspect(|queue| self.report(agent, Event::OwnQueue(queue)))

@@ -240,7 +240,7 @@ impl System {
 
     /// Tells every simulator that some memory is about to go.
     pub(super) fn unmap_from_simulators(&self, range: Range<usize>) {
-        for agent in self.lists.agents.as_slice() {
+        for agent in self.tables().topology.agents() {
             if let Backend::Simulated(hook) = agent.backend
                 && let Some(kernel) = self.runtime.state.cpu.find_kernel(hook)
             {

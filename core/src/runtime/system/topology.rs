@@ -1,15 +1,59 @@
 //! The agents, their pools and their instruction sets. All stay until the system shuts down.
 
+use super::list::List;
 use super::{Access, AgentInfo, Link, Name, PoolInfo, PoolKind, System, host};
+use crate::runtime::Config;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::storage::{Size, Storage};
+use crate::sync::Mutex;
 use crate::{Error, Result};
 use core::sync::atomic::{AtomicBool, Ordering};
 
-/// The most agents, the host included. A set of them is a `u64`.
-pub const MAX_AGENTS: usize = 64;
+/// The most that [`Config::agents`] may be. A set of agents is a `u128`.
+pub const MAX_AGENTS: u32 = 120;
+/// The host and the CPU agent, for which a machine that has the most GPUs still has room.
+const BUILT_IN_AGENTS: usize = 2;
 /// The most pools of one agent.
 pub const MAX_POOLS: usize = 4;
-/// The most instruction-set names, of agents and from [`System::isa_named`] together.
-pub const MAX_ISAS: usize = 256;
+
+/// The agents and the instruction sets that have been named.
+pub(super) struct Topology {
+    agents: List<Agent>,
+    isas: List<Name>,
+    discovering: Mutex<()>,
+    is_discovered: AtomicBool,
+}
+
+impl Topology {
+    /// A C handle has a byte for an instruction set.
+    fn capacities(config: &Config) -> (usize, usize) {
+        let agents = config.agents.min(MAX_AGENTS) as usize;
+        (agents + if cfg!(feature = "kfd") { BUILT_IN_AGENTS } else { 0 }, (4 * agents).min(256))
+    }
+
+    pub fn size(config: &Config) -> Size {
+        let (agents, isas) = Self::capacities(config);
+        List::<Agent>::size(agents) + List::<Name>::size(isas)
+    }
+
+    pub fn new(storage: &mut Storage, config: &Config) -> Result<Self> {
+        if config.agents > MAX_AGENTS {
+            return Err(Error::InvalidArgument);
+        }
+        let (agents, isas) = Self::capacities(config);
+        Ok(Self {
+            agents: List::new(storage, agents)?,
+            isas: List::new(storage, isas)?,
+            discovering: Mutex::new(()),
+            is_discovered: AtomicBool::new(false),
+        })
+    }
+
+    /// The agents that have been found or added so far.
+    pub fn agents(&self) -> &[Agent] {
+        self.agents.as_slice()
+    }
+}
 
 /// What runs an agent's queues.
 pub(super) enum Backend {
@@ -198,18 +242,19 @@ impl System {
 
     /// Looks for agents on the first call, so that a program that asks for none does not wait.
     fn discovered(&self) -> &[Agent] {
+        let topology = &self.tables().topology;
         // Acquire: pairs with the store below.
-        if !self.is_discovered.load(Ordering::Acquire) {
-            let _discovering = self.discovering.lock(self.platform());
-            if !self.is_discovered.load(Ordering::Relaxed) {
+        if !topology.is_discovered.load(Ordering::Acquire) {
+            let _discovering = topology.discovering.lock(PLATFORM);
+            if !topology.is_discovered.load(Ordering::Relaxed) {
                 self.discover();
-                self.is_discovered.store(true, Ordering::Release);
+                topology.is_discovered.store(true, Ordering::Release);
             }
         }
-        self.lists.agents.as_slice()
+        topology.agents()
     }
 
-    /// The tables are empty, so adding these agents cannot fail.
+    /// Agents for which there is no room are left out.
     fn discover(&self) {
         let host = host::describe();
         let [fine, kernarg, coarse] = host::pools();
@@ -233,6 +278,11 @@ impl System {
         if info.isa != Name::default() {
             self.remember_isa(info.isa)?;
         }
+        let limit = match backend {
+            #[cfg(feature = "cpu-agent")]
+            Backend::Simulated(_) => self.runtime.config().agents as usize,
+            _ => usize::MAX,
+        };
         let make = |index: usize| Agent {
             index: index as u8,
             info: *info,
@@ -240,13 +290,14 @@ impl System {
             coherent: AtomicBool::new(true),
             backend,
         };
-        self.lists.agents.push(self.platform(), make).ok_or(Error::TooManyAgents)
+        let agents = &self.tables().topology.agents;
+        agents.push(|index| (index < limit).then(|| make(index))).ok_or(Error::TooManyAgents)
     }
 
     /// Every instruction set that has been named so far. A position in this list never changes.
     pub fn isas(&self) -> &[Name] {
         self.discovered();
-        self.lists.isas.as_slice()
+        self.tables().topology.isas.as_slice()
     }
 
     /// The position in [`System::isas`] of an agent's instruction set, or of any AMDGPU target.
@@ -263,10 +314,8 @@ impl System {
     }
 
     fn remember_isa(&self, name: Name) -> Result<&Name> {
-        self.lists
-            .isas
-            .find_or_push(self.platform(), |isa| *isa == name, |_| name)
-            .ok_or(Error::TooManyAgents)
+        let isas = &self.tables().topology.isas;
+        isas.find_or_push(|isa| *isa == name, |_| Some(name)).ok_or(Error::TooManyAgents)
     }
 }
 

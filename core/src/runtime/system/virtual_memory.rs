@@ -1,0 +1,505 @@
+//! Addresses and memory apart: reserve a range, create memory, map it there, and give agents access.
+//!
+//! ```
+//! use aqlite_os_linux::system::{Permission, PoolKind};
+//!
+//! let runtime = aqlite_os_linux::Runtime::new()?;
+//! let (system, size) = (runtime.system(), 2 << 20);
+//! let pool = system.host_pool(PoolKind::Fine).unwrap();
+//! let address = system.reserve(8 * size, size, 0)?;
+//! let memory = system.create_memory(pool, size, 0)?;
+//! system.map(address, size, memory, 0)?;
+//! system.release_memory(memory)?;
+//! // SAFETY: this takes no access away.
+//! unsafe { system.set_access(address, size, pool.owner, Permission::ReadWrite) }?;
+//! # Ok::<(), aqlite_os_linux::Error>(())
+//! ```
+
+use super::{Access, Agent, GRANULE, Pool, PoolKind, System};
+use crate::runtime::kfd::{self, Permission, Physical};
+use crate::runtime::memory::{Buffer, Class, Id, Memory, RangeMap, Record};
+use crate::runtime::os::{self, Backing, PLATFORM};
+use crate::sync::MutexGuard;
+use crate::{Error, Result};
+use core::ffi::c_int;
+use core::ops::Range;
+
+/// Names memory that has no address of its own. Never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryHandle(pub u64);
+
+/// A range from [`System::reserve`] or [`System::reserve_pageable`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reservation {
+    /// Its addresses.
+    pub range: Range<usize>,
+    /// Whether it is ordinary memory of the process.
+    pub is_pageable: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    physical: Physical,
+    len: usize,
+    class: Class,
+    owner: u8,
+    tag: u32,
+    /// The program's references, and the mappings. It is released when there are neither.
+    handles: u64,
+    mappings: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Mapped {
+    memory: Id,
+    offset: usize,
+    /// A bit for each agent that may read it, and for each that may write it too.
+    readers: u128,
+    writers: u128,
+}
+
+impl Mapped {
+    /// The most that any of `agents` may do.
+    fn permission(&self, agents: u128) -> Permission {
+        match (self.readers & agents, self.writers & agents) {
+            (0, _) => Permission::None,
+            (_, 0) => Permission::Read,
+            _ => Permission::ReadWrite,
+        }
+    }
+}
+
+/// Its lock is held while the driver is called, but never while the program is.
+pub(super) struct VirtualMemory {
+    /// Whether each is pageable.
+    reservations: RangeMap<bool>,
+    mappings: RangeMap<Mapped>,
+    /// By the number of the handle, which is not used again.
+    memories: RangeMap<Held>,
+    last_handle: usize,
+}
+
+impl VirtualMemory {
+    pub fn new(memory: &'static dyn Memory) -> Self {
+        let (reservations, mappings) = (RangeMap::new(memory), RangeMap::new(memory));
+        Self { reservations, mappings, memories: RangeMap::new(memory), last_handle: 0 }
+    }
+
+    fn find(&mut self, handle: MemoryHandle) -> Result<(Id, &mut Held)> {
+        let id =
+            usize::try_from(handle.0).ok().and_then(|number| self.memories.starting_at(number));
+        let found = id.and_then(|id| Some((id, self.memories.get(id)?.1)));
+        found.filter(|(_, held)| held.handles > 0).ok_or(Error::InvalidAllocation)
+    }
+
+    /// Counts another of the program's references.
+    fn retain(&mut self, memory: Id) -> Result<MemoryHandle> {
+        let (number, held) = self.memories.get(memory).ok_or(Error::InvalidAllocation)?;
+        held.handles += 1;
+        Ok(MemoryHandle(number.start as u64))
+    }
+
+    fn release_if_unused(&mut self, memory: Id) {
+        if self.memories.get(memory).is_some_and(|(_, held)| held.handles + held.mappings == 0) {
+            // SAFETY: nothing maps it, and it has left the table.
+            self.memories.remove(memory).inspect(|(_, held)| unsafe { held.physical.release() });
+        }
+    }
+
+    /// Checks that whole mappings make up exactly `size` bytes at `address`.
+    fn check_mappings(&mut self, address: usize, size: usize) -> Result<Range<usize>> {
+        let (mut next, end) = (address, whole_pages(address, size)?.end);
+        while next < end {
+            let mapping = self.mappings.starting_at(next).and_then(|id| self.mappings.get(id));
+            next = mapping.ok_or(Error::InvalidAllocation)?.0.end;
+        }
+        (next == end).then_some(address..end).ok_or(Error::InvalidArgument)
+    }
+}
+
+impl Drop for VirtualMemory {
+    fn drop(&mut self) {
+        // SAFETY: the runtime has ended, so no agent uses the memory or the addresses.
+        unsafe {
+            let memories = self.memories.ids().filter_map(|id| self.memories.remove(id));
+            memories.for_each(|(_, held)| held.physical.release());
+            let ranges = self.reservations.ids().filter_map(|id| self.reservations.remove(id));
+            ranges.for_each(|(range, _)| os::gpu_driver().unmap(range.start, range.len()));
+        }
+    }
+}
+
+/// Refuses a range that is empty, or is not whole pages.
+fn whole_pages(address: usize, size: usize) -> Result<Range<usize>> {
+    let is_whole =
+        size > 0 && (address | size).is_multiple_of(GRANULE.max(os::gpu_driver().page_size()));
+    address
+        .checked_add(size)
+        .filter(|_| is_whole)
+        .map(|end| address..end)
+        .ok_or(Error::InvalidArgument)
+}
+
+impl System {
+    fn virtual_memory(&self) -> MutexGuard<'_, VirtualMemory> {
+        self.tables().virtual_memory.lock(PLATFORM)
+    }
+
+    /// Makes room in one of the tables, each of which may have as many entries as there may be
+    /// allocations.
+    fn make_room<T: Copy>(&self, table: &mut RangeMap<T>) -> Result<()> {
+        let is_full = table.len() >= self.runtime.config().allocations as usize;
+        if is_full { Err(Error::TooManyAllocations) } else { table.reserve(table.len() + 1) }
+    }
+
+    /// Whether [`System::create_memory`] is offered. GPUs need Linux 6.9 for it.
+    pub fn has_virtual_memory(&self) -> bool {
+        self.first_gpu().is_none_or(|gpu| gpu.info().has_virtual_memory())
+    }
+
+    /// Sets `size` bytes of addresses aside for [`System::map`], at `hint` if that is possible.
+    /// `size` is whole pages, and `align` is 0 or a power of two.
+    pub fn reserve(&self, size: usize, align: usize, hint: usize) -> Result<usize> {
+        self.reserve_as(size, align, hint, false)
+    }
+
+    /// The same, with ordinary zeroed memory behind the addresses, for use as shared virtual memory.
+    pub fn reserve_pageable(&self, size: usize, align: usize, hint: usize) -> Result<usize> {
+        self.reserve_as(size, align, hint, true)
+    }
+
+    fn reserve_as(
+        &self,
+        size: usize,
+        align: usize,
+        hint: usize,
+        is_pageable: bool,
+    ) -> Result<usize> {
+        let (os, tables) = (os::gpu_driver(), &mut *self.virtual_memory());
+        let len =
+            size.checked_next_multiple_of(os.page_size()).filter(|_| is_pageable).unwrap_or(size);
+        if whole_pages(0, len).is_err() || (align != 0 && !align.is_power_of_two()) {
+            return Err(Error::InvalidArgument);
+        }
+        self.make_room(&mut tables.reservations)?;
+        let address =
+            os.reserve(len, align.max(os.page_size()), hint).map_err(|_| Error::OutOfMemory)?;
+        // SAFETY: the range has just been reserved, and nobody has been told of it.
+        unsafe {
+            if is_pageable && os.map(address, len, Backing::Zeros).is_err() {
+                os.unmap(address, len);
+                return Err(Error::OutOfMemory);
+            }
+        }
+        tables.reservations.insert(address..address + size, is_pageable).map(|_| address)
+    }
+
+    /// The reservation that holds `address`.
+    pub fn reservation(&self, address: usize) -> Option<Reservation> {
+        let reservations = &mut self.virtual_memory().reservations;
+        let (range, &mut is_pageable) = reservations.get(reservations.holding(address)?)?;
+        Some(Reservation { range, is_pageable })
+    }
+
+    /// Gives a whole reservation back.
+    ///
+    /// # Errors
+    /// [`Error::BufferMapped`] while anything is mapped in it.
+    ///
+    /// # Safety
+    /// If it is pageable, nothing uses its memory any more.
+    pub unsafe fn unreserve(&self, address: usize, size: usize) -> Result<()> {
+        let mut tables = self.virtual_memory();
+        let id = tables.reservations.starting_at(address).ok_or(Error::InvalidAllocation)?;
+        let range =
+            tables.reservations.get(id).map(|(range, _)| range).filter(|it| it.len() == size);
+        let range = range.ok_or(Error::InvalidArgument)?;
+        if tables.mappings.starting_in(range.clone()).next().is_some() {
+            return Err(Error::BufferMapped);
+        }
+        tables.reservations.remove(id);
+        drop(tables);
+        self.withdraw(range);
+        // SAFETY: nothing is mapped in the range, and the contract makes its own memory unused.
+        unsafe { os::gpu_driver().unmap(address, size) };
+        Ok(())
+    }
+
+    /// Creates `size` bytes, which are whole pages, of a pool's memory, and keeps `tag` with them.
+    pub fn create_memory(&self, pool: Pool<'_>, size: usize, tag: u32) -> Result<MemoryHandle> {
+        let (pool, len) = (self.own_pool(pool)?, whole_pages(0, size)?.len());
+        if pool.info.kind == PoolKind::Group {
+            return Err(Error::InvalidAllocation);
+        }
+        let class = self.class_of(pool);
+        self.hold(pool, len, tag, &|| match pool.owner.gpu().or_else(|| self.first_gpu()) {
+            _ if len > pool.info.size => Err(Error::OutOfMemory),
+            Some(gpu) => Physical::new(gpu.info(), class, len),
+            None => Physical::on_host(len),
+        })
+    }
+
+    fn hold(
+        &self,
+        pool: Pool<'_>,
+        len: usize,
+        tag: u32,
+        make: &dyn Fn() -> Result<Physical>,
+    ) -> Result<MemoryHandle> {
+        let (class, owner, tables) =
+            (self.class_of(pool), pool.owner.index(), &mut *self.virtual_memory());
+        self.make_room(&mut tables.memories)?;
+        let number = tables.last_handle.checked_add(2).ok_or(Error::TooManyAllocations)? - 1;
+        let (physical, memories) = (make()?, &mut tables.memories);
+        let mut candidates = if physical.is_imported() { memories.ids() } else { 0..0 };
+        let is_same =
+            |&id: &Id| memories.get(id).is_some_and(|(_, held)| held.physical.is_same(&physical));
+        let memory = match candidates.find(is_same) {
+            Some(memory) => memory,
+            None => {
+                tables.last_handle = number;
+                let held = Held { physical, len, class, owner, tag, handles: 0, mappings: 0 };
+                tables.memories.insert(number..number + 1, held)?
+            }
+        };
+        tables.retain(memory)
+    }
+
+    /// Gives up one reference. The memory goes once it has none, and is mapped nowhere.
+    pub fn release_memory(&self, handle: MemoryHandle) -> Result<()> {
+        let tables = &mut *self.virtual_memory();
+        let (memory, held) = tables.find(handle)?;
+        held.handles -= 1;
+        tables.release_if_unused(memory);
+        Ok(())
+    }
+
+    /// Another reference to the memory that is mapped at `address`.
+    pub fn retain_memory(&self, address: usize) -> Result<MemoryHandle> {
+        let tables = &mut *self.virtual_memory();
+        let mapping = tables.mappings.holding(address).and_then(|id| tables.mappings.get(id));
+        let memory = mapping.ok_or(Error::InvalidAllocation)?.1.memory;
+        tables.retain(memory)
+    }
+
+    /// The pool that memory is of, and its tag.
+    pub fn memory_properties(&self, handle: MemoryHandle) -> Result<(Pool<'_>, u32)> {
+        let Held { owner, class, tag, .. } = *self.virtual_memory().find(handle)?.1;
+        Ok((self.pool_with(owner, class.kind).ok_or(Error::InvalidAllocation)?, tag))
+    }
+
+    /// A new descriptor, which keeps the memory and which the caller closes. For a GPU's memory it
+    /// is a dma-buf.
+    pub fn export_memory(&self, handle: MemoryHandle) -> Result<c_int> {
+        Ok(self.virtual_memory().find(handle)?.1.physical.export()?.keep())
+    }
+
+    /// A reference to the memory of a descriptor that this or another process has exported.
+    ///
+    /// # Errors
+    /// [`Error::File`] for any other descriptor, and for memory of a GPU that the runtime lacks.
+    pub fn import_memory(&self, file: c_int) -> Result<MemoryHandle> {
+        let host = self.host_pool(PoolKind::Fine).ok_or(Error::Unsupported)?;
+        if self.first_gpu().is_none() {
+            let len = os::files().size(file).ok().and_then(|len| len.try_into().ok());
+            return self.hold(host, len.ok_or(Error::File)?, 0, &|| Physical::import_on_host(file));
+        }
+        let found = kfd::describe_dmabuf(file)?;
+        let is_owner =
+            |agent: &&Agent| agent.gpu().is_some_and(|gpu| gpu.info().driver_id == found.driver_id);
+        let owner = self.agents().find(is_owner);
+        let (gpu, vram) =
+            owner.and_then(|owner| owner.gpu().zip(owner.pool(0))).ok_or(Error::File)?;
+        let pool = if found.is_vram { vram } else { host };
+        self.hold(pool, found.len, 0, &|| Physical::import(gpu.info(), file))
+    }
+
+    /// A dma-buf of the VRAM allocation that holds `size` bytes at `address`, and their offset in it.
+    /// The caller closes it. It may reach allocations that share a block with this one.
+    pub fn export_dmabuf(&self, address: usize, size: usize) -> Result<(c_int, u64)> {
+        let found = self.allocations().find(address, size).filter(|found| !found.is_pin);
+        let found = found.ok_or(Error::InvalidAllocation)?;
+        if !found.record.class.is_vram() {
+            return Err(Error::Unsupported);
+        }
+        let tables = &mut *self.virtual_memory();
+        if found.record.is_virtual {
+            let mapping = tables.mappings.covering(address..address + size.max(1));
+            let (range, mapped) =
+                mapping.and_then(|id| tables.mappings.get(id)).ok_or(Error::InvalidAllocation)?;
+            let (_, held) = tables.memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
+            return Ok((
+                held.physical.export()?.keep(),
+                (mapped.offset + (address - range.start)) as u64,
+            ));
+        }
+        let buffer = self
+            .allocations()
+            .with_buffer(address, |buffer| *buffer)
+            .ok_or(Error::InvalidAllocation)?;
+        Ok((kfd::export_buffer(buffer.handle)?.keep(), (address - buffer.address) as u64))
+    }
+
+    /// Puts `size` bytes of memory, from `offset` on, at reserved addresses where nothing is mapped.
+    /// All three are whole pages. No agent can use them before [`System::set_access`].
+    pub fn map(
+        &self,
+        address: usize,
+        size: usize,
+        handle: MemoryHandle,
+        offset: usize,
+    ) -> Result<()> {
+        let (range, part) = (whole_pages(address, size)?, whole_pages(offset, size)?);
+        let tables = &mut *self.virtual_memory();
+        let reservation =
+            tables.reservations.covering(range.clone()).and_then(|id| tables.reservations.get(id));
+        let is_free = matches!(reservation, Some((_, false)))
+            && tables.mappings.holding(address).is_none()
+            && tables.mappings.starting_in(range.clone()).next().is_none();
+        self.make_room(&mut tables.mappings)?;
+        let (memory, held) = tables.find(handle)?;
+        if !is_free || part.end > held.len {
+            return Err(Error::InvalidArgument);
+        }
+        let (class, len, release) = (held.class, size, |_: &Buffer, _: &dyn Memory| ());
+        let host = (!class.is_vram()).then_some(address);
+        let buffer = Buffer { address, len, class, host, handle: 0, gpus: 0, note: 0, release };
+        let mut record = Record::new(class, Some(held.owner));
+        record.is_virtual = true;
+        self.allocations().allocate(size, record, None, &|_| Ok(buffer))?;
+        held.mappings += 1;
+        tables.mappings.insert(range, Mapped { memory, offset, readers: 0, writers: 0 }).map(drop)
+    }
+
+    /// Undoes the calls of [`System::map`] that make up exactly `size` bytes at `address`.
+    ///
+    /// # Safety
+    /// No agent uses the range any more.
+    pub unsafe fn unmap(&self, address: usize, size: usize) -> Result<()> {
+        let range = self.virtual_memory().check_mappings(address, size)?;
+        // SAFETY: this function's contract makes the range unused.
+        unsafe { self.change_access(range.clone(), u128::MAX, Permission::None) }?;
+        let take = |tables: &mut VirtualMemory| {
+            let (id, _) = tables.mappings.starting_in(range.clone()).next()?;
+            let (range, mapped) = tables.mappings.remove(id)?;
+            tables.memories.get(mapped.memory)?.1.mappings -= 1;
+            tables.release_if_unused(mapped.memory);
+            Some(range.start)
+        };
+        for start in core::iter::from_fn(|| take(&mut self.virtual_memory())) {
+            // SAFETY: no agent has access to the mapping any more.
+            unsafe { self.allocations().free_if(start, &|record| record.is_virtual, &drop) }?;
+        }
+        Ok(())
+    }
+
+    /// Whether [`System::set_access`] would accept these arguments.
+    pub fn check_access(
+        &self,
+        address: usize,
+        size: usize,
+        agent: &Agent,
+        permission: Permission,
+    ) -> Result<()> {
+        self.check_agent(agent)?;
+        let tables = &mut *self.virtual_memory();
+        let range = tables.check_mappings(address, size)?;
+        for (_, mapped) in
+            tables.mappings.starting_in(range).filter(|_| permission != Permission::None)
+        {
+            let (_, held) = tables.memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
+            let pool = self.pool_with(held.owner, held.class.kind);
+            pool.filter(|&pool| agent.access(pool) != Access::Never).ok_or(Error::Unsupported)?;
+        }
+        Ok(())
+    }
+
+    /// Sets what `agent` may do with the mappings that make up exactly `size` bytes at `address`.
+    /// Agents that run on the host's cores have the most that any of them has been given.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the agent cannot reach the memory.
+    ///
+    /// # Safety
+    /// The agent no longer does what it is no longer allowed.
+    pub unsafe fn set_access(
+        &self,
+        address: usize,
+        size: usize,
+        agent: &Agent,
+        permission: Permission,
+    ) -> Result<()> {
+        self.check_access(address, size, agent, permission)?;
+        // SAFETY: the two contracts are the same.
+        unsafe { self.change_access(address..address + size, 1 << agent.index(), permission) }
+    }
+
+    /// # Safety
+    /// As for [`System::set_access`], for each agent whose bit is set.
+    unsafe fn change_access(
+        &self,
+        mut rest: Range<usize>,
+        agents: u128,
+        permission: Permission,
+    ) -> Result<()> {
+        let grant =
+            |set: u128, least| if permission >= least { set | agents } else { set & !agents };
+        if permission != Permission::ReadWrite {
+            self.withdraw(rest.clone());
+        }
+        let gpus =
+            || self.agents().filter_map(|agent| Some((1 << agent.index(), agent.gpu()?.info())));
+        let VirtualMemory { mappings, memories, .. } = &mut *self.virtual_memory();
+        while let Some((range, mapped)) = mappings
+            .starting_at(rest.start)
+            .filter(|_| !rest.is_empty())
+            .and_then(|id| mappings.get(id))
+        {
+            let (_, held) = memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
+            let readers = grant(mapped.readers, Permission::Read);
+            let wanted = Mapped {
+                readers,
+                writers: grant(mapped.writers, Permission::ReadWrite),
+                ..*mapped
+            };
+            // The host makes copies of its own memory, whoever has access to it.
+            let on_host = if held.class.is_vram() {
+                !gpus().fold(0, |all, (bit, _)| all | bit)
+            } else {
+                u128::MAX
+            };
+            let mut reached = 0;
+            // SAFETY: the range is this mapping's, and the contract covers what is taken away.
+            unsafe {
+                for (bit, gpu) in gpus() {
+                    if wanted.permission(bit) != mapped.permission(bit) {
+                        held.physical.map_on(gpu, range.clone(), mapped.offset, permission)?;
+                    }
+                    reached |= if readers & bit != 0 { gpu.bit() } else { 0 };
+                }
+                if wanted.permission(on_host) != mapped.permission(on_host) {
+                    held.physical.map_on_host(
+                        range.clone(),
+                        mapped.offset,
+                        wanted.permission(on_host),
+                    )?;
+                }
+            }
+            let host =
+                (!held.class.is_vram() || wanted.writers & on_host != 0).then_some(range.start);
+            self.allocations()
+                .with_buffer(range.start, |buffer| (buffer.gpus, buffer.host) = (reached, host));
+            self.allocations().amend(range.start, &|record| record.agents = readers)?;
+            (*mapped, rest.start) = (wanted, range.end);
+        }
+        Ok(())
+    }
+
+    /// What `agent` may do with the mapping that holds `address`.
+    pub fn permission(&self, address: usize, agent: &Agent) -> Result<Permission> {
+        let mappings = &mut self.virtual_memory().mappings;
+        let mapping = mappings.holding(address).and_then(|id| mappings.get(id));
+        Ok(mapping.ok_or(Error::InvalidAllocation)?.1.permission(1 << agent.index()))
+    }
+}
