@@ -54,9 +54,8 @@ impl Wait {
     }
 
     /// This wait, ended at `latest` if it would go on longer.
-    #[doc(hidden)]
     #[must_use]
-    pub fn no_later_than(self, now: u64, latest: Deadline) -> Self {
+    pub(crate) fn no_later_than(self, now: u64, latest: Deadline) -> Self {
         Self { nanoseconds: self.deadline(now).min(latest).0, relative: false, ..self }
     }
 }

@@ -3,13 +3,13 @@
 //! so capacity that is not used is never touched.
 
 mod bitset;
+mod in_flight;
 mod inline;
-mod shift;
 mod slab;
 mod table;
 
 pub use bitset::BitSet;
+pub use in_flight::{InFlight, InFlightGuard};
 pub use inline::{CallOnce, Inline, InlineBytes, MAX_CLOSURE_BYTES};
-pub use shift::{AtWork, Shift};
 pub use slab::{Item, Key, Ref, Slab, SlotState, SlotValue, Unique, Vacant};
 pub use table::{Life, Reserved, Table};

@@ -110,7 +110,7 @@ impl<'a> InterceptQueue<'a> {
         self.proxy
     }
 
-    /// For dumps. It is outside the compatibility promise.
+    /// For dumps.
     #[cfg(feature = "dump")]
     #[doc(hidden)]
     #[allow(unsafe_code)]
@@ -126,9 +126,8 @@ impl<'a> InterceptQueue<'a> {
 
     /// As [`InterceptQueue::attach`]. This and the two like it fail with [`Error::WouldDeadlock`] if
     /// an interceptor's call on another thread outlasts `wait`.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn attach_within(
+    pub(crate) fn attach_within(
         &self,
         interceptor: &'a dyn Interceptor,
         wait: Wait,
@@ -150,9 +149,8 @@ impl<'a> InterceptQueue<'a> {
         self.detach_within(id, Wait::FOREVER)
     }
 
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn detach_within(&self, id: InterceptorId, wait: Wait) -> Result<()> {
+    pub(crate) fn detach_within(&self, id: InterceptorId, wait: Wait) -> Result<()> {
         let mut found = false;
         self.change(wait, &mut |guarded| found = guarded.stack.detach(|attached| attached == id))?;
         if found { Ok(()) } else { Err(Error::StaleHandle) }
@@ -166,9 +164,8 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// After a failure, the queue closes when the interceptor returns.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn close_within(&self, cause: Error, wait: Wait) -> Result<()> {
+    pub(crate) fn close_within(&self, cause: Error, wait: Wait) -> Result<()> {
         self.proxy.raise(cause);
         self.closed.store(1, Relaxed);
         self.change(wait, &mut |guarded| _ = guarded.stack.detach(|_| true))
@@ -234,10 +231,10 @@ impl<'a> InterceptQueue<'a> {
     ///
     /// # Safety
     /// `thread` is the caller's `thread_id` on the platform of the retry signal's hub.
-    #[doc(hidden)]
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     #[allow(unsafe_code)]
     #[inline(always)]
-    pub unsafe fn poll_as(&self, thread: usize) {
+    pub(crate) unsafe fn poll_as(&self, thread: usize) {
         // SAFETY: `thread` is the caller's id on the lock's platform.
         unsafe { self.drain(thread, DrainPass::turn_inline) }
     }

@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Three words, which a report may read from another thread or process: the address of the
-/// packets, and the start and end of those that are held. It is outside the compatibility promise.
+/// packets, and the start and end of those that are held.
 ///
 /// Relaxed: a report on a queue that is moving may be of different moments anyway.
 #[doc(hidden)]

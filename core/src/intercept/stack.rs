@@ -187,8 +187,8 @@ impl Writer<'_, '_> {
     /// For an interceptor that waits: moves what it has written into the wrapped ring, and refuses
     /// a wait for a later packet of its own queue. See [`Host::help`](crate::Host::help).
     #[cfg(feature = "host")]
-    #[doc(hidden)]
-    pub fn help(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) fn help(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
         let mut outcome: Result<Option<bool>> = Ok(None);
         self.0.direct.with_forwarder(&mut |forwarder| {
             if forwarder.has_backlog() {
@@ -200,8 +200,7 @@ impl Writer<'_, '_> {
         outcome
     }
 
-    /// [`Writer::write`] for a caller that has no use for the result. For aqlite's C ABI, as are
-    /// the next two; they are outside the compatibility promise.
+    /// [`Writer::write`] for a caller that has no use for the result.
     #[doc(hidden)]
     #[inline(always)]
     pub fn pass_on(&mut self, packets: &[Packet]) {
@@ -209,9 +208,9 @@ impl Writer<'_, '_> {
     }
 
     /// The same for every stage of one queue.
-    #[doc(hidden)]
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     #[inline(always)]
-    pub fn as_raw(&self) -> NonNull<c_void> {
+    pub(crate) fn as_raw(&self) -> NonNull<c_void> {
         NonNull::from(self.0).cast()
     }
 

@@ -3,12 +3,12 @@
 
 use crate::abi::Condition;
 use crate::host::Inline;
+use crate::runtime::Config;
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::{Run, Service, ServiceKind};
 use crate::runtime::signal::{SignalPin, SignalSlab};
 use crate::runtime::storage::{Size, Storage, StorageRef};
-use crate::runtime::{Config, Runtime, Signal};
 use crate::sync::without_unwinding;
 use crate::{Error, HandlerId, HandlerKind, HandlerSlot, Result, Wait, Waiting, inline};
 use core::ffi::CStr;
@@ -226,68 +226,5 @@ impl Run for Part<Completions> {
 
     fn run(&self) {
         self.0.serve(HandlerKind::Runtime, || self.poll());
-    }
-}
-
-impl Runtime {
-    /// Calls `handler` on the runtime's handler thread when `signal` satisfies the condition,
-    /// with the value that did, or with the cause if the signal fails.
-    ///
-    /// Returning true keeps the handler, and it is called again, in turn with the others, while
-    /// the condition holds. Handlers run one at a time, but one that has waited for 100 ms lets
-    /// others run inside its wait. A panic in one aborts the process.
-    ///
-    /// ```
-    /// use aqlite_os_linux::{Condition, Order, Runtime};
-    ///
-    /// let runtime = Runtime::new()?;
-    /// let (trigger, seen) = (runtime.signal(0)?, runtime.signal(1)?);
-    /// let report = seen.clone();
-    /// runtime.add_handler(&trigger, Condition::AtLeast, 3, move |_value| {
-    ///     report.store(0, Order::Release);
-    ///     false
-    /// })?;
-    /// trigger.store(5, Order::Release);
-    /// seen.wait_for_completion()?;
-    /// # Ok::<(), aqlite_os_linux::Error>(())
-    /// ```
-    ///
-    /// A closure that captures more than [`MAX_CLOSURE_BYTES`](crate::runtime::MAX_CLOSURE_BYTES) does not
-    /// compile:
-    ///
-    /// ```compile_fail,E0080
-    /// # use aqlite_os_linux::{Condition, MAX_CLOSURE_BYTES, Runtime};
-    /// # let runtime = Runtime::new().unwrap();
-    /// # let signal = runtime.signal(1).unwrap();
-    /// let bytes = [0u8; MAX_CLOSURE_BYTES + 1];
-    /// runtime.add_handler(&signal, Condition::Equal, 0, move |_| bytes.is_empty());
-    /// ```
-    pub fn add_handler(
-        &self,
-        signal: &Signal,
-        condition: Condition,
-        operand: i64,
-        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
-    ) -> Result<HandlerId> {
-        self.state.handlers.add_handler(
-            signal.pin_in(&self.state.signals)?,
-            condition,
-            operand,
-            handler,
-        )
-    }
-
-    /// Removes a handler and drops it, first waiting for a call that is under way on another
-    /// thread.
-    ///
-    /// # Errors
-    /// [`Error::StaleHandle`] if the handler has gone already, or this runtime did not give it to
-    /// the program. [`Error::WouldDeadlock`] if the caller is a kernel or a callback, which that
-    /// call may be waiting for, and a second has passed. The handler then stays.
-    pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
-        match handler.is_programs() {
-            true => self.state.handlers.remove(handler),
-            false => Err(Error::StaleHandle),
-        }
     }
 }

@@ -36,9 +36,9 @@ impl<F: FnMut(Result<i64>) -> bool + Send> Handler for F {
 }
 
 /// Whose a handler is.
-#[doc(hidden)]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HandlerKind {
+pub(crate) enum HandlerKind {
     /// The program's.
     Program,
     /// It calls the program's code, but only the runtime removes it.
@@ -60,8 +60,8 @@ pub struct HandlerId(pub u64);
 
 impl HandlerId {
     /// Whether it can only name a handler of [`HandlerKind::Program`].
-    #[doc(hidden)]
-    pub const fn is_programs(self) -> bool {
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) const fn is_programs(self) -> bool {
         self.0 >> 32 & 1 == 0
     }
 }
@@ -121,8 +121,7 @@ impl<'a, H: Handler> Handlers<'a, H> {
     }
 
     /// [`Handlers::add`] for a handler of any kind.
-    #[doc(hidden)]
-    pub fn add_as(
+    pub(crate) fn add_as(
         &self,
         kind: HandlerKind,
         until: super::Until<'static>,
@@ -196,8 +195,7 @@ impl<'a, H: Handler> Handlers<'a, H> {
 
     /// [`Handlers::poll`] for the thread that calls this kind. With `may_nest`, a handler that is
     /// waiting can give the others their turns.
-    #[doc(hidden)]
-    pub fn poll_as(&self, kind: HandlerKind, may_nest: bool) -> bool {
+    pub(crate) fn poll_as(&self, kind: HandlerKind, may_nest: bool) -> bool {
         let (server, thread) = (kind.server(), self.hub.platform.thread_id());
         let mut table = self.lock();
         let outer = table.pollers[server];
@@ -272,8 +270,7 @@ impl<'a, H: Handler> Handlers<'a, H> {
     }
 
     /// [`Handlers::wait`] for the thread that calls this kind.
-    #[doc(hidden)]
-    pub fn wait_as(
+    pub(crate) fn wait_as(
         &self,
         kind: HandlerKind,
         wait: Wait,

@@ -32,7 +32,8 @@ pub use future::when;
 #[cfg(feature = "async")]
 pub(crate) use future::when_armed;
 pub use handler_table::HandlerSlot;
-pub use handlers::{Handler, HandlerId, HandlerKind, Handlers};
+pub(crate) use handlers::HandlerKind;
+pub use handlers::{Handler, HandlerId, Handlers};
 pub use host::*;
 pub use hub::Hub;
 pub use lookup::Signals;
@@ -233,10 +234,8 @@ impl Signal {
     /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
     /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
     /// a watch is set, which suits a signal that is watched about as often as it is written.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn set_fenced(&self, fenced: bool) {
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) fn set_fenced(&self, fenced: bool) {
         match fenced {
             true => self.watchers.fetch_or(KEPT_FENCE, Relaxed),
             false => self.watchers.fetch_and(!KEPT_FENCE, Relaxed),
@@ -262,8 +261,6 @@ impl Signal {
     }
 
     /// Whether the signal has a mailbox, so that a device which writes it interrupts the host.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
     #[inline]
     pub fn interrupts(&self) -> bool {
@@ -271,10 +268,8 @@ impl Signal {
     }
 
     /// Whether [`Signal::notify`] would find a sleeper, a handler or a watch.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn is_watched(&self) -> bool {
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) fn is_watched(&self) -> bool {
         self.watchers.load(Relaxed) & !FENCE != 0
     }
 

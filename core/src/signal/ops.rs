@@ -20,8 +20,6 @@ pub enum Order {
 
 impl Order {
     /// The ordering for a load.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
     pub const fn for_load(self) -> Ordering {
         match self {
@@ -31,8 +29,6 @@ impl Order {
     }
 
     /// The ordering for a store.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
     pub const fn for_store(self) -> Ordering {
         match self {
@@ -42,8 +38,6 @@ impl Order {
     }
 
     /// The ordering for a read-modify-write.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
     pub const fn for_update(self) -> Ordering {
         match self {

@@ -7,8 +7,6 @@ use crate::{Hub, Result, Wait};
 
 /// Lets any number of threads sleep until a condition over atomics holds. Whoever may have made
 /// it true calls [`Parker::unpark`], which is one load while nobody sleeps and takes no lock.
-///
-/// For aqlite's own crates, and outside the compatibility promise.
 #[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Parker {

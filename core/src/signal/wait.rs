@@ -80,8 +80,6 @@ impl Signal {
     /// Waits until `ready`, a test of this signal that the caller has just found false. Unlike
     /// [`Signal::wait`] it takes no notice of a failure unless `ready` does, and it ends only
     /// with that or the deadline.
-    ///
-    /// For aqlite's own crates, and outside the compatibility promise.
     #[doc(hidden)]
     pub fn wait_on(&self, wait: Wait, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         self.block(Awaited::Internal, wait, ready)

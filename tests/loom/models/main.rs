@@ -11,5 +11,6 @@ mod machine;
 mod ring;
 mod sampling;
 mod signal;
+mod slab;
 mod stream;
 mod sync;

@@ -328,19 +328,3 @@ fn a_cancelled_scope_keeps_its_slot_while_its_packets_are_in_the_ring() {
         );
     }
 }
-
-#[test]
-fn generations_wrap_without_making_a_slot_look_unused() {
-    use aqlite_core::host::{Life, Table};
-    let (runtime, lives) = (runtime(|_| ()), [Life::default()]);
-    let signal = runtime.signal(0).unwrap();
-    let table = Table::new(&lives, signal.hub().platform(), 1, 0).starting_after((1 << 30) - 2);
-    let generations = [(); 3].map(|()| {
-        let index = table.reserve(true).unwrap().index;
-        let (foretold, key) = (table.next_key(index), table.open(index));
-        assert!(foretold == key && table.unpin(index) && table.has_been_open(index));
-        table.recycle(index);
-        key.0 >> 32
-    });
-    assert_eq!(generations, [(1 << 30) - 1, 1, 2]);
-}

@@ -6,7 +6,7 @@
 //! these threads runs the program's code; the CPU agent's workers only help.
 //!
 //! A signal that fails tells its waiter that the memory is free. So the host writes only inside
-//! [`Shift::join`], and a shut-down ends that before it fails the signals.
+//! [`InFlight::enter`], and a shut-down ends that before it fails the signals.
 
 mod pipeline;
 mod route;
@@ -15,7 +15,7 @@ mod service;
 pub(crate) use route::{CopyEngines, Direction, Engine};
 
 use crate::abi::{Condition, SignalHandle};
-use crate::host::{Inline, Item, Key, Shift};
+use crate::host::{InFlight, Inline, Item, Key};
 use crate::runtime::handler::Completions;
 use crate::runtime::memory::Allocations;
 use crate::runtime::os::{self, PLATFORM};
@@ -71,7 +71,7 @@ pub(crate) struct Copies {
     jobs: Slab<Job>,
     /// Whether jobs give their signals timestamps.
     pub timed: AtomicBool,
-    writers: Shift,
+    writers: InFlight,
     ready: Mutex<ReadyQueue>,
     has_ready: Parker,
     /// The oldest ready job's, if it has begun and involves a GPU.
@@ -101,7 +101,7 @@ impl Copies {
             engines: spin::Once::new(),
             jobs: Slab::new(storage, jobs)?,
             timed: AtomicBool::new(false),
-            writers: Shift::default(),
+            writers: InFlight::default(),
             ready: Mutex::new(ReadyQueue::new(storage.zeroed(jobs)?)),
             has_ready: Parker::new(),
             pipeline: Mutex::new(None),
@@ -149,7 +149,7 @@ impl Copies {
 
     /// Returns once the host writes nothing more for any job.
     pub fn stop_writing(&self) {
-        self.writers.end(PLATFORM);
+        self.writers.close(PLATFORM);
     }
 
     fn take_staging(&self, engines: &dyn CopyEngines) -> Result<u64> {
@@ -273,7 +273,7 @@ impl Part<Copies> {
         let outcome = match &job.work {
             _ if job.has_failed_dependency.load(Relaxed) => Err(Error::DependencyFailed),
             Work::Transfer(_, transfer) if job.work.is_small() => {
-                self.writers.join().map(|_guard| {
+                self.writers.enter().map(|_guard| {
                     job.note_start();
                     // SAFETY: `start` was promised both sides, which the router found in host memory.
                     unsafe { transfer.run_all() };

@@ -98,7 +98,7 @@ impl Copies {
 
     /// Makes one part of the oldest job, if that is the host's. Returns whether it was.
     fn run_part(&self) -> bool {
-        let Ok(_writing) = self.writers.join() else { return false };
+        let Ok(_writing) = self.writers.enter() else { return false };
         let mut ready = self.ready.lock(PLATFORM);
         let Some((key, job)) =
             ready.front().and_then(|key| Some((key, self.jobs.slots().get(key)?)))
@@ -128,7 +128,7 @@ impl Copies {
         if self.run_part() {
             return Some(Step::Again);
         }
-        let _writing = self.writers.join().ok()?;
+        let _writing = self.writers.enter().ok()?;
         // In poll mode another thread may have the turn.
         let mut current = self.pipeline.try_lock(PLATFORM)?;
         let key = self.ready.lock(PLATFORM).front()?;

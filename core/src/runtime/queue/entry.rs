@@ -18,7 +18,7 @@ const MAX_WATCHED: usize = Barrier::MAX_DEPENDENCIES + 1;
 
 pub(crate) struct Entry {
     /// First, so that it is dropped before the signals that it watches.
-    watches: Mutex<Watches<'static, MAX_WATCHED>>,
+    pub(super) watches: Mutex<Watches<'static, MAX_WATCHED>>,
     pub queue: crate::Queue<'static>,
     pub backend: &'static dyn Backend,
     pub table: Link<Queues>,
@@ -31,47 +31,18 @@ pub(crate) struct Entry {
     /// Whether a soft queue's consumer has been handed out.
     pub consumer_taken: AtomicBool,
     /// The [`HandlerId`] of the error callback, or 0.
-    on_error: AtomicU64,
+    pub(super) on_error: AtomicU64,
     /// The retry signal of the intercept queue above, which packets in this ring may name.
     pub retry: Mutex<Option<SignalPin>>,
     /// A bit for each kind of service that is to be told of the queue's release.
-    dependants: AtomicU32,
-    _signals: [SignalPin; 2],
+    pub(super) dependants: AtomicU32,
+    pub(super) _signals: [SignalPin; 2],
     pub(super) memory: Option<Mapping>,
 }
 
 impl Entry {
     /// `handles` of a queue that an intercept queue has taken over.
     pub const WRAPPED: u64 = 1 << 63;
-
-    #[allow(clippy::too_many_arguments)]
-    pub(super) fn new(
-        queue: crate::Queue<'static>,
-        backend: &'static dyn Backend,
-        table: Link<Queues>,
-        index: u32,
-        tag: u64,
-        wrapped: Option<QueuePin>,
-        signals: [SignalPin; 2],
-        memory: Option<Mapping>,
-    ) -> Self {
-        Self {
-            watches: Mutex::new(Watches::new()),
-            queue,
-            backend,
-            table,
-            index,
-            tag,
-            wrapped,
-            handles: AtomicU64::new(1),
-            consumer_taken: AtomicBool::new(false),
-            on_error: AtomicU64::new(0),
-            retry: Mutex::new(None),
-            dependants: AtomicU32::new(0),
-            _signals: signals,
-            memory,
-        }
-    }
 
     pub fn state(&self) -> &'static State {
         self.table.state.wait().get()

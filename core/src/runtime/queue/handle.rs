@@ -1,10 +1,11 @@
 //! The public handle to a queue.
 
-use super::{Priority, QueueInfo, QueuePin};
+use super::{Priority, QueueInfo, QueuePin, Queues};
 use crate::abi::{Condition, HsaQueue, Packet};
 use crate::host::Ref;
+#[cfg(doc)]
 use crate::runtime::Runtime;
-use crate::runtime::state::{State, StateRef};
+use crate::runtime::part::Shared;
 use crate::{Error, Result, Wait};
 use core::fmt;
 use core::mem::ManuallyDrop;
@@ -15,26 +16,26 @@ use core::sync::atomic::Ordering::*;
 pub struct Queue {
     pub(crate) entry: QueuePin,
     /// Dropped after `entry`.
-    pub(crate) state: StateRef,
+    table: Shared<Queues>,
 }
 
 impl Queue {
-    /// Wraps a pin for which the queue's count of handles has been raised.
+    /// Wraps a reference for which the queue's count of handles has been raised.
     pub(crate) fn new(entry: QueuePin) -> Self {
-        Self { state: StateRef::new(entry.state()), entry }
+        Self { table: entry.table.share(), entry }
     }
 
-    /// Gives up the handle and keeps the pin, leaving the count of handles as it is.
+    /// Gives up the handle and keeps the reference, leaving the count of handles as it is.
     pub(crate) fn into_pin(self) -> QueuePin {
         let this = ManuallyDrop::new(self);
         // SAFETY: each field is read once, and `this` is never dropped.
-        let (entry, _state) =
-            unsafe { (core::ptr::read(&this.entry), core::ptr::read(&this.state)) };
+        let (entry, _table) =
+            unsafe { (core::ptr::read(&this.entry), core::ptr::read(&this.table)) };
         entry
     }
 
-    pub(crate) fn runtime_state(&self) -> &'static State {
-        self.state.get()
+    pub(crate) fn runtime_state(&self) -> &'static crate::runtime::state::State {
+        self.entry.state()
     }
 
     /// The queue as the core sees it: its ring, indices, doorbell and reservations.
@@ -117,8 +118,8 @@ impl Queue {
     ///
     /// Running workgroups end first, interceptors are detached, and the completion signal of
     /// every packet that will not run fails with [`Error::Closed`]. From the queue's own kernel or
-    /// interceptor, or a kernel of a higher priority, it may not wait, and the count is only that
-    /// so far. For a soft queue, whose consumer is yours, the count is of the packets left in the ring.
+    /// interceptor it does not wait, and the count is only that so far.
+    /// For a soft queue, whose consumer is yours, the count is of the packets left in the ring.
     pub fn close(&self) -> u64 {
         self.entry.close(Error::Closed);
         self.entry.backend.not_run(&self.entry)
@@ -206,46 +207,5 @@ impl Drop for Queue {
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.entry.queue.fmt(f)
-    }
-}
-
-impl Runtime {
-    /// Another handle to the queue at this address, unless it is made up or destroyed.
-    ///
-    /// # Safety
-    /// Nobody is passing the queue to [`Runtime::intercept`] at the same time.
-    pub unsafe fn queue_from_raw(&self, queue: *const HsaQueue) -> Result<Queue> {
-        let entry = self.state.queues.find(queue).ok_or(Error::InvalidQueue)?;
-        entry.handles.fetch_add(1, Relaxed);
-        Ok(Queue::new(entry))
-    }
-
-    /// Ends what [`Queue::into_raw`] began: closes the queue, removes its error callback, and
-    /// returns how many packets did not run. A stale or made-up address is refused. A GPU's
-    /// cooperative queue is shared, and closes only with its last handle.
-    ///
-    /// # Safety
-    /// If `queue` is a live queue's address, it ends one call of [`Queue::into_raw`].
-    pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<u64> {
-        let table = &self.state.queues;
-        let entry = table.find(queue).ok_or(Error::InvalidQueue)?;
-        let is_shared = entry.innermost().backend.is_shared(entry.innermost());
-        if !is_shared && !Ref::withdraw(&entry) {
-            return Err(Error::InvalidQueue);
-        }
-        // SAFETY: `into_raw` left a reference and its handle counted, and this call ends that.
-        let queue = Queue::new(unsafe { table.slots().ref_from_index(entry.index) });
-        if !is_shared {
-            entry.close(Error::Closed);
-        }
-        entry.replace_error_handler(None);
-        drop(queue);
-        let (not_run, index) = (entry.backend.not_run(&entry), entry.index);
-        let is_visited = entry.wrapped.is_some() && !is_shared && !entry.is_calling();
-        drop(entry);
-        if is_visited {
-            table.wait_out_visits(index);
-        }
-        Ok(not_run)
     }
 }

@@ -5,11 +5,10 @@ use super::{Backend, Blueprint, Entry, Queue, QueueOptions, Queues};
 use crate::abi::{Packet, QueueFeatures, QueueType};
 use crate::atomic::cold_path;
 use crate::host::{InlineBytes, Ref};
-use crate::runtime::Runtime;
 use crate::runtime::context::{self, Helper, Role};
-use crate::runtime::memory::Plan;
+use crate::runtime::memory::Mapping;
 use crate::runtime::os;
-use crate::runtime::part::Shared;
+use crate::runtime::part::{Part, Shared};
 use crate::runtime::services::Service;
 use crate::runtime::signal::SignalSlab;
 use crate::runtime::storage::Zeroable;
@@ -18,11 +17,13 @@ use crate::{
     Consumer, Doorbell, Error, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Result,
     Slot, Stage, Wait, Waiting, Writer,
 };
+use core::alloc::{Layout, LayoutError};
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
+use core::slice;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
 
 pub(super) struct Intercept {
@@ -191,46 +192,28 @@ impl Backend for Intercepting {
     }
 }
 
-impl Runtime {
-    /// Puts an intercept queue of the same size in front of `wrapped`, a queue of any kind with
-    /// room for at least four packets. Priority, CU mask, profiling and errors pass through.
-    ///
-    /// `wrapped` must be the only handle to its queue, or this fails with
-    /// [`Error::AlreadyClaimed`]. Its error callback is removed: set one on the result. On any
-    /// failure the handle is dropped, which closes the queue if it was the last.
-    ///
-    /// ```
-    /// use aqlite_os_linux::{Grid, Runtime};
-    /// use std::sync::atomic::{AtomicU64, Ordering};
-    ///
-    /// static SEEN: AtomicU64 = AtomicU64::new(0);
-    /// let runtime = Runtime::new()?;
-    /// let queue = runtime.intercept(runtime.queue()?)?;
-    /// queue.observe(|_packet, _index| _ = SEEN.fetch_add(1, Ordering::Relaxed))?;
-    /// queue.run(Grid::SINGLE, |_| ())?;
-    /// assert_eq!(SEEN.load(Ordering::Relaxed), 1);
-    /// # Ok::<(), aqlite_os_linux::Error>(())
-    /// ```
+impl Part<Queues> {
+    /// Puts an intercept queue in front of `wrapped`, which is its only handle.
     pub fn intercept(&self, wrapped: Queue) -> Result<Queue> {
-        let (table, config) = (&self.state.queues, self.config());
+        let (table, config) = (self, &self.config);
         if !table.is_grouped_with(&wrapped.entry.table) {
             return Err(Error::InvalidQueue);
         }
         let options = options_like(&wrapped);
-        let mut plan = Plan::default();
-        let ring = plan.array::<Slot>(table.check_size(options.size, InterceptQueue::MIN_SIZE)?);
-        let stages = plan.array::<MaybeUninit<Stage<'static>>>(config.interceptors as usize);
-        let hooks = plan.array::<Hook<()>>(config.interceptors as usize);
-        let overflow = plan.array::<Packet>(config.overflow_packets as usize);
-        let memory = plan.map(config.memory)?;
-        let ring = NonNull::new(ring.pointer(&memory).cast()).ok_or(Error::OutOfMemory)?;
-        // SAFETY: the plan made the mapping, which lives until the intercept queue has retired.
-        // Zero is valid for all three, and the stages are initialised before they are used as such.
-        let (mut buffers, hooks) = unsafe {
-            let stages = stages.unique(&memory);
-            stages.fill(MaybeUninit::new(Stage::EMPTY));
-            (Some((stages.assume_init_mut(), overflow.unique(&memory))), hooks.shared(&memory))
+        let slots = table.check_size(options.size, InterceptQueue::MIN_SIZE)?;
+        let (stage_count, overflow_count) =
+            (config.interceptors as usize, config.overflow_packets as usize);
+        let lay_out = || {
+            let ring = Layout::array::<Slot>(slots)?;
+            let (layout, stages) = ring.extend(Layout::array::<Stage<'_>>(stage_count)?)?;
+            let (layout, hooks) = layout.extend(Layout::array::<Hook<()>>(stage_count)?)?;
+            let (layout, overflow) = layout.extend(Layout::array::<Packet>(overflow_count)?)?;
+            Ok((layout.size(), [stages, hooks, overflow]))
         };
+        let (bytes, offsets) = lay_out().map_err(|_: LayoutError| Error::OutOfMemory)?;
+        let memory = Mapping::sparse(config.memory, bytes)?;
+        let ring = memory.base().cast();
+        let [stages, hooks, overflow] = offsets.map(|it| memory.base().as_ptr().wrapping_add(it));
 
         table.start_service()?;
         let retry_pin = table.signals.create_internal(0)?;
@@ -254,17 +237,19 @@ impl Runtime {
 
         let mut connect = |entry: &'static Entry| {
             let cell = table.intercepts.get(entry.index as usize);
-            let ((cell, wrapped), (stages, overflow)) = cell
-                .zip(entry.wrapped.as_deref())
-                .zip(buffers.take())
-                .ok_or(Error::InvalidQueue)?;
+            let (cell, wrapped) = cell.zip(entry.wrapped.as_deref()).ok_or(Error::InvalidQueue)?;
             let (proxy, wrapped, signals) = (&entry.queue, &wrapped.queue, &entry.table.signals);
             proxy.set_profiling(wrapped.is_profiling());
             // Shows from the start that its consumer need not be polled.
             proxy.wake_producers();
             // SAFETY: the proxy is new, the wrapped queue has no handle left, and the cell is the
-            // new queue's own.
+            // new queue's own. So is the mapping, in which zero is a valid hook and packet.
             unsafe {
+                (0..stage_count)
+                    .for_each(|it| stages.cast::<Stage<'_>>().add(it).write(Stage::EMPTY));
+                let stages = slice::from_raw_parts_mut(stages.cast(), stage_count);
+                let hooks = slice::from_raw_parts(hooks.cast(), stage_count);
+                let overflow = slice::from_raw_parts_mut(overflow.cast(), overflow_count);
                 let consumer = Consumer::new(proxy.ring());
                 let queue = InterceptQueue::new(InterceptParts {
                     proxy,

@@ -1,5 +1,6 @@
 //! Queues of every kind, behind one handle.
 
+mod api;
 mod entry;
 mod handle;
 mod intercept;

@@ -1,11 +1,12 @@
 //! Soft queues: a ring and a doorbell whose consumer is the application.
 
-use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin};
+use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin, Queues};
 use crate::abi::{Condition, Packet};
 use crate::runtime::memory::Mapping;
-use crate::runtime::state::{Outliving, StateRef};
-use crate::runtime::{Runtime, Signal};
-use crate::{Agent, Consumer, Error, Processor, Result, Rules, Slot, Step, Wait, wait_until};
+use crate::runtime::part::{Part, Shared};
+use crate::runtime::signal::{Signal, SignalSlab};
+use crate::{Agent, Consumer, Error, Processor, Result, Rules, Step, Wait};
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -30,53 +31,10 @@ impl Backend for Soft {
     }
 }
 
-impl Runtime {
-    /// Creates a soft queue, and its consumer. Ids count up from 0x8000_0000.
-    ///
-    /// ```
-    /// use aqlite_os_linux::abi::{AgentDispatch, PacketKind};
-    /// use aqlite_os_linux::{QueueOptions, Runtime, Wait};
-    ///
-    /// let runtime = Runtime::new()?;
-    /// let (queue, mut consumer) = runtime.soft_queue(&QueueOptions::new(), &runtime.signal(-1)?)?;
-    /// // SAFETY: the consumer below follows no address.
-    /// unsafe { queue.submit(&[AgentDispatch::new(7, [1, 2, 3, 4]).into()]) }?;
-    /// let packet = consumer.pop(Wait::FOREVER)?;
-    /// assert!(matches!(packet.kind(), PacketKind::AgentDispatch(call) if call.function == 7));
-    /// # Ok::<(), aqlite_os_linux::Error>(())
-    /// ```
-    pub fn soft_queue(
-        &self,
-        options: &QueueOptions,
-        doorbell: &Signal,
-    ) -> Result<(Queue, SoftConsumer)> {
-        let slots = self.state.queues.check_size(options.size, 1)?;
-        let memory = Mapping::new(self.state.config.memory, slots * size_of::<Slot>())?;
-        // SAFETY: the mapping is large enough, and lives as long as the queue.
-        let queue = unsafe { self.create_soft(options, doorbell, memory.base(), Some(memory)) }?;
-        let consumer = queue.take_consumer()?;
-        Ok((queue, consumer))
-    }
-
-    /// Creates a soft queue whose ring is the caller's memory, aligned to 256 bytes.
-    ///
+impl Part<Queues> {
     /// # Safety
-    /// `ring` has 64 bytes for each packet, and is used only as this queue's ring until every
-    /// handle and the consumer are gone.
-    pub unsafe fn soft_queue_in(
-        &self,
-        options: &QueueOptions,
-        doorbell: &Signal,
-        ring: NonNull<u8>,
-    ) -> Result<Queue> {
-        self.state.queues.check_size(options.size, 1)?;
-        // SAFETY: the caller gives the ring for as long as the queue lives.
-        unsafe { self.create_soft(options, doorbell, ring, None) }
-    }
-
-    /// # Safety
-    /// As for [`Runtime::soft_queue_in`].
-    unsafe fn create_soft(
+    /// `ring` has room for `options.size` packets, and is the queue's alone while it lives.
+    pub(super) unsafe fn create_soft(
         &self,
         options: &QueueOptions,
         doorbell: &Signal,
@@ -86,7 +44,7 @@ impl Runtime {
         if !ring.addr().get().is_multiple_of(crate::Queue::RING_ALIGNMENT) {
             return Err(Error::InvalidArgument);
         }
-        let doorbell = Some(doorbell.pin_in(&self.state.signals)?);
+        let doorbell = Some(doorbell.pin_in(&self.signals)?);
         // The caller's ring may be in memory that kernels write, and they need the indices too.
         #[cfg(feature = "kfd")]
         let is_shared = memory.is_none();
@@ -94,7 +52,7 @@ impl Runtime {
             #[cfg(feature = "kfd")]
             if is_shared {
                 let page = _entry.queue.abi().expose_provenance();
-                return self.state.signals.devices.share_queue(_entry.index, Some(page));
+                return self.signals.devices.share_queue(_entry.index, Some(page));
             }
             Ok(())
         };
@@ -106,13 +64,14 @@ impl Runtime {
             doorbell,
             wrapped: None,
         };
-        // SAFETY: the ring has room for the size that was checked, and outlives the queue.
-        unsafe { self.state.queues.create(blueprint, &mut connect) }.map(Queue::new)
+        // SAFETY: the caller gives the ring.
+        unsafe { self.create(blueprint, &mut connect) }.map(Queue::new)
     }
 }
 
 impl Queue {
-    /// The consumer of a queue made by [`Runtime::soft_queue_in`]. There is only one.
+    /// The consumer of a queue made by [`soft_queue_in`](crate::runtime::Runtime::soft_queue_in).
+    /// There is only one.
     pub fn take_consumer(&self) -> Result<SoftConsumer> {
         let entry = &self.entry;
         if entry.backend.has_agent() || entry.wrapped.is_some() {
@@ -121,38 +80,44 @@ impl Queue {
         if entry.consumer_taken.swap(true, Relaxed) {
             return Err(Error::AlreadyClaimed);
         }
-        // SAFETY: a soft queue has no other consumer, and the pin keeps the ring.
+        // SAFETY: a soft queue has no other consumer, and the reference keeps the ring.
         let consumer = unsafe { Consumer::new(entry.queue.ring()) };
         Ok(SoftConsumer {
-            processor: Outliving::new(Processor::new(consumer, Rules::new(u32::MAX))),
+            processor: MaybeUninit::new(Processor::new(consumer, Rules::new(u32::MAX))),
             entry: entry.clone(),
-            state: self.state.clone(),
+            table: entry.table.share(),
         })
     }
 }
 
 /// The reading end of a soft queue.
 pub struct SoftConsumer {
-    processor: Outliving<Processor<'static>>,
+    /// Initialised. The wrapper lets a drop of this value free the ring that it refers to.
+    processor: MaybeUninit<Processor<'static>>,
     entry: QueuePin,
     /// Dropped last.
-    state: StateRef,
+    table: Shared<Queues>,
 }
 
 impl SoftConsumer {
+    fn parts(&mut self) -> (&mut Processor<'static>, &crate::Queue<'static>, &SignalSlab) {
+        // SAFETY: `take_consumer` wrote the processor.
+        (unsafe { self.processor.assume_init_mut() }, &self.entry.queue, &self.table.signals)
+    }
+
     /// Takes the next packet, waiting for one. Completing it is the caller's job. Once the queue
     /// has faulted or closed, the packets left are given up and this returns the cause.
     pub fn pop(&mut self, wait: impl Into<Wait>) -> Result<Packet> {
-        let queue = &self.entry.queue;
+        let (processor, queue, signals) = self.parts();
         let mut wait: Option<Wait> = Some(wait.into());
         loop {
             let fault = queue.fault();
-            match (self.processor.take(), fault) {
+            match (processor.take(), fault) {
                 (Some(packet), None) => {
                     queue.wake_producers();
                     return Ok(packet);
                 }
-                (Some(packet), Some(cause)) => queue.discard(&packet, cause, &self.state.signals),
+                (Some(packet), Some(cause)) => queue.discard(&packet, cause, signals),
                 (None, Some(cause)) => return Err(cause),
                 (None, None) => {
                     let mut ready = || queue.ring().has_packet() || queue.fault().is_some();
@@ -167,26 +132,16 @@ impl SoftConsumer {
     /// or a barrier is blocked. [`Step::Idle`] or [`Step::Blocked`] means that the wait ran out,
     /// or that the queue has stopped and is empty.
     pub fn serve(&mut self, agent: &mut impl Agent, wait: impl Into<Wait>) -> Step {
-        use crate::Signals;
-        let (queue, signals) = (&self.entry.queue, &self.state.signals);
-        let wait = wait.into().fixed(self.state.platform);
+        let (processor, queue, signals) = self.parts();
+        let platform = signals.hub().platform();
+        let (wait, has_faulted) = (wait.into().fixed(platform), || queue.has_faulted());
         loop {
             // Before the step, which is then sure to give up what is left.
-            let stopped = queue.fault().is_some();
-            let step = self.processor.serve(queue, signals, agent);
-            if stopped || !matches!(step, Step::Idle | Step::Blocked) {
+            let had_faulted = has_faulted();
+            let step = processor.serve_or_wait(queue, signals, agent, wait, &[], has_faulted);
+            let is_waiting = matches!(step, Step::Idle | Step::Blocked);
+            if had_faulted || !is_waiting || platform.now() >= wait.deadline(0).0 {
                 return step;
-            }
-            let blockers = self.processor.blocked_on().filter(|_| step == Step::Blocked);
-            let blockers = blockers.filter_map(|handle| signals.find(handle));
-            let mut next = step;
-            let changed =
-                wait_until(core::iter::once(queue.doorbell()).chain(blockers), wait, || {
-                    next = self.processor.serve(queue, signals, agent);
-                    next != step || queue.fault().is_some()
-                });
-            if changed.is_err() || !matches!(next, Step::Idle | Step::Blocked) {
-                return next;
             }
         }
     }

@@ -8,7 +8,7 @@ use super::intercept::InterceptCell;
 use super::service::{Requests, Task};
 use super::{Backend, Entry, QueueOptions};
 use crate::abi::{AmdQueue, HsaQueue};
-use crate::atomic::{AtomicU64, Ordering::*, fence};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
 use crate::host::{self, Item, Unique};
 use crate::runtime::handler::Handlers;
 use crate::runtime::memory::{Mapping, PageAligned};
@@ -18,7 +18,8 @@ use crate::runtime::slab::{Ref, Slab};
 use crate::runtime::state::{Kept, State};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::runtime::{Config, context};
-use crate::{Error, QueueSetup, Result, Slot, log};
+use crate::sync::Mutex;
+use crate::{Error, QueueSetup, Result, Slot, Watches, log};
 use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
@@ -256,16 +257,22 @@ impl Part<Queues> {
             let slots = NonNull::slice_from_raw_parts(ring, options.size as usize).as_ref();
             (crate::Queue::in_memory(&*record, slots, setup)?, self.link())
         };
-        Ok(Entry::new(
+        Ok(Entry {
+            watches: Mutex::new(Watches::new()),
             queue,
             backend,
             table,
             index,
-            options.tag,
+            tag: options.tag,
             wrapped,
-            [doorbell, status],
+            handles: AtomicU64::new(1),
+            consumer_taken: false.into(),
+            on_error: AtomicU64::new(0),
+            retry: Mutex::new(None),
+            dependants: AtomicU32::new(0),
+            _signals: [doorbell, status],
             memory,
-        ))
+        })
     }
 }
 

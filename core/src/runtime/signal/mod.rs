@@ -1,5 +1,6 @@
 //! The runtime's signals.
 
+mod api;
 #[cfg(feature = "kfd")]
 mod devices;
 mod handle;

@@ -1,0 +1,146 @@
+//! The runtime's calls for signals and their handlers.
+
+use super::Signal;
+use crate::abi::{Condition, SignalHandle};
+use crate::runtime::Runtime;
+use crate::{Error, HandlerId, Result};
+
+impl Runtime {
+    /// Creates a signal.
+    #[inline]
+    pub fn signal(&self, value: i64) -> Result<Signal> {
+        Ok(Signal::new(self.state.signals.create(value)?.publish(), &self.state.signals))
+    }
+
+    /// Creates a signal that is known only by its handle, as in C. It lives until
+    /// [`Runtime::destroy_signal`] or the end of the runtime.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
+        let signal = self.state.signals.create(value)?;
+        let handle = signal.handle();
+        signal.into_key();
+        Ok(handle)
+    }
+
+    /// Ends a signal made by [`Runtime::create_signal`]. Waiters and handlers keep it until they
+    /// are done. Any other handle is refused.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
+        let signals = &self.state.signals;
+        match signals.index_of(handle) {
+            Some(index) if signals.slab.slots().remove_at(index) => Ok(()),
+            _ => Err(Error::InvalidSignal),
+        }
+    }
+
+    /// Shares the signal with this handle, unless it has been destroyed.
+    ///
+    /// # Safety
+    /// If it is a queue's doorbell, it is not rung after the queue is gone. A GPU queue's holds an
+    /// address that kernels store to, so it is changed in no other way.
+    #[inline]
+    pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
+        Ok(Signal::new(self.state.signals.pin(handle)?, &self.state.signals))
+    }
+
+    /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
+    /// is as cheap as a bounds check; if the signal is destroyed meanwhile, the result may come
+    /// to stand for a later one.
+    ///
+    /// # Safety
+    /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&crate::Signal> {
+        // SAFETY: the two functions ask the same of their callers.
+        (unsafe { self.signal_peeker() })(handle)
+    }
+
+    /// [`Runtime::peek_signal`] as a function that a loop over many handles keeps in registers.
+    ///
+    /// # Safety
+    /// As for [`Runtime::peek_signal`].
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn signal_peeker<'a>(
+        &'a self,
+    ) -> impl Fn(SignalHandle) -> Option<&'a crate::Signal> {
+        let find = self.state.signals.slab.kept_finder();
+        // Only an argument can carry the attribute.
+        core::convert::identity(
+            #[inline(always)]
+            move |handle: SignalHandle| find(usize::try_from(handle.0).ok()?),
+        )
+    }
+
+    /// Where a consumer that you write finds the signals that packets name.
+    ///
+    /// # Safety
+    /// It completes a signal only for a packet that names it and has ended: streams trust theirs.
+    pub unsafe fn signals(&self) -> &dyn crate::SignalAccess {
+        &self.state.signals
+    }
+
+    /// Calls `handler` on the runtime's handler thread when `signal` satisfies the condition,
+    /// with the value that did, or with the cause if the signal fails.
+    ///
+    /// Returning true keeps the handler, and it is called again, in turn with the others, while
+    /// the condition holds. Handlers run one at a time, but one that has waited for 100 ms lets
+    /// others run inside its wait. A panic in one aborts the process.
+    ///
+    /// ```
+    /// use aqlite_os_linux::{Condition, Order, Runtime};
+    ///
+    /// let runtime = Runtime::new()?;
+    /// let (trigger, seen) = (runtime.signal(0)?, runtime.signal(1)?);
+    /// let report = seen.clone();
+    /// runtime.add_handler(&trigger, Condition::AtLeast, 3, move |_value| {
+    ///     report.store(0, Order::Release);
+    ///     false
+    /// })?;
+    /// trigger.store(5, Order::Release);
+    /// seen.wait_for_completion()?;
+    /// # Ok::<(), aqlite_os_linux::Error>(())
+    /// ```
+    ///
+    /// A closure that captures more than [`MAX_CLOSURE_BYTES`](crate::runtime::MAX_CLOSURE_BYTES) does not
+    /// compile:
+    ///
+    /// ```compile_fail,E0080
+    /// # use aqlite_os_linux::{Condition, MAX_CLOSURE_BYTES, Runtime};
+    /// # let runtime = Runtime::new().unwrap();
+    /// # let signal = runtime.signal(1).unwrap();
+    /// let bytes = [0u8; MAX_CLOSURE_BYTES + 1];
+    /// runtime.add_handler(&signal, Condition::Equal, 0, move |_| bytes.is_empty());
+    /// ```
+    pub fn add_handler(
+        &self,
+        signal: &Signal,
+        condition: Condition,
+        operand: i64,
+        handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
+    ) -> Result<HandlerId> {
+        self.state.handlers.add_handler(
+            signal.pin_in(&self.state.signals)?,
+            condition,
+            operand,
+            handler,
+        )
+    }
+
+    /// Removes a handler and drops it, first waiting for a call that is under way on another
+    /// thread.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the handler has gone already, or this runtime did not give it to
+    /// the program. [`Error::WouldDeadlock`] if the caller is a kernel or a callback, which that
+    /// call may be waiting for, and a second has passed. The handler then stays.
+    pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
+        match handler.is_programs() {
+            true => self.state.handlers.remove(handler),
+            false => Err(Error::StaleHandle),
+        }
+    }
+}
