@@ -1,15 +1,20 @@
 //! Turns the kernel keys and addresses in records into names.
 
 use addr2line::{Loader, demangle_auto};
+use aqlite_core::code_object::CodeObject;
 use aqlite_os_linux::probe::{Kind, Record};
 use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+/// Parts of the paths of the compiler's, the system's and HIP's sources.
 const FOREIGN_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
+const HIP_HEADERS: &str = "/include/hip/";
 
 /// Text that a terminal, JSON and XML all take as text. Bytes that are not UTF-8, and characters
 /// that cannot be shown, are written as escapes, so that different names stay different.
@@ -55,6 +60,29 @@ struct Runtime {
     entries: BTreeMap<u64, u64>,
     /// Each file's load bias and path, by its end.
     modules: BTreeMap<u64, (u64, PathBuf)>,
+    /// Each AMDGPU code object, by the start of its image.
+    code: BTreeMap<u64, Code>,
+}
+
+#[derive(Default)]
+struct Code {
+    file: Vec<u8>,
+    /// The image's size, its link address and its debug information, once they are needed.
+    opened: OnceCell<Option<(u64, u64, Loader)>>,
+}
+
+impl Code {
+    fn open(&self) -> Option<(u64, u64, Loader)> {
+        let object = CodeObject::parse(&self.file).ok()?;
+        let mut copy = tempfile::NamedTempFile::new().ok()?;
+        copy.write_all(&self.file).ok()?;
+        Some((object.image_size(), object.link_address(), Loader::new(copy.path()).ok()?))
+    }
+
+    fn place(&self, offset: u64) -> Option<Place> {
+        let (size, link_address, file) = self.opened.get_or_init(|| self.open()).as_ref()?;
+        (offset < *size).then(|| look_up(file, link_address + offset))
+    }
 }
 
 #[derive(Default)]
@@ -68,7 +96,7 @@ pub struct Names {
 impl Names {
     /// Takes note of a record that names something, and ignores any other.
     pub fn learn(&mut self, record: &Record) {
-        let Some(kind @ (Kind::Name | Kind::Module)) = record.kind() else {
+        let Some(kind @ (Kind::Name | Kind::Module | Kind::Code)) = record.kind() else {
             return;
         };
         self.text.extend(record.text());
@@ -80,6 +108,11 @@ impl Names {
         if kind == Kind::Module {
             runtime.modules.insert(second, (first, OsStr::from_bytes(&text).into()));
             return;
+        }
+        if kind == Kind::Code {
+            let file = &mut runtime.code.entry(first).or_default().file;
+            file.truncate(second as usize);
+            return file.extend(text);
         }
         runtime.entries.extend((second != 0).then_some((second, first)));
         let name = match text.is_empty() {
@@ -100,8 +133,17 @@ impl Names {
         Some((*key, address - entry))
     }
 
-    /// Looks up an address of the host. There is always at least one function.
+    /// Looks up an address in AMDGPU code.
+    pub fn place_in_code(&self, runtime: u16, address: u64) -> Option<Place> {
+        let (start, code) = self.runtimes.get(&runtime)?.code.range(..=address).next_back()?;
+        code.place(address - start).filter(|place| !place.functions.is_empty())
+    }
+
+    /// Looks up any address. There is always at least one function.
     pub fn place(&mut self, runtime: u16, address: u64) -> Place {
+        if let Some(place) = self.place_in_code(runtime, address) {
+            return place;
+        }
         let modules = &self.runtimes.entry(runtime).or_default().modules;
         let module = modules.range(address..).map(|(_, module)| module).next();
         let Some((bias, path)) = module.filter(|(bias, _)| *bias <= address) else {
@@ -132,7 +174,7 @@ fn look_up(file: &Loader, address: u64) -> Place {
             .location
             .and_then(|it| Some(format!("{}:{}", printable(it.file?.as_bytes()), it.line?)));
         let is_foreign =
-            |(line, _): &(String, String)| FOREIGN_SOURCES.iter().any(|it| line.starts_with(it));
+            |(line, _): &(String, String)| FOREIGN_SOURCES.iter().any(|it| line.starts_with(it)) || line.contains(HIP_HEADERS);
         if place.line.as_ref().is_none_or(is_foreign) {
             place.line = line.map(|line| (line, name.unwrap_or_default())).or(place.line);
         }

@@ -55,7 +55,7 @@ impl Profile {
         }
         if lines.iter().all(|((line, _), _)| line.is_none()) {
             eprintln!(
-                "aqlite: for native kernels' source lines, build with -g, or Cargo's debug = true"
+                "aqlite: for kernels' source lines, build with -g, or Cargo's debug = true"
             );
         }
     }
@@ -79,8 +79,9 @@ fn locate(names: &mut Names, runtime: u16, pc: u64, kernel: u64) -> (Rc<str>, Pl
         Some((key, offset)) => (names.kernel(runtime, key), offset),
         None => ("[GPU]".into(), pc),
     };
-    let functions = vec![format!("{name}+{offset:#x}")];
-    (name, Place { functions, line: None })
+    let by_offset = || Place { functions: vec![format!("{name}+{offset:#x}")], line: None };
+    let place = names.place_in_code(runtime, pc).filter(|place| place.line.is_some()).unwrap_or_else(by_offset);
+    (name, place)
 }
 
 pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {

@@ -13,6 +13,9 @@ const LIBRARY: &str = "libhsa-runtime64.so.1";
 /// A program and its arguments.
 #[derive(clap::Args)]
 pub struct Program {
+    /// Give the program an emulated GPU, which runs its kernels and checks their memory accesses
+    #[arg(long, value_name = "PROCESSOR", value_parser = ["gfx1100", "gfx1101", "gfx1102", "gfx1103"])]
+    emulate: Option<String>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     words: Vec<OsString>,
@@ -34,24 +37,30 @@ impl fmt::Display for CannotRun {
 /// Where the drop-in library is, or would be once installed.
 pub enum Library {
     Found(PathBuf),
-    NotInstalled { prefix: PathBuf },
+    NotInstalled { folder: PathBuf, prefix: PathBuf },
 }
 
 impl Library {
-    /// `AQLITE_LIB` names the library or its folder. Without it, look beside this command.
-    pub fn find() -> Result<Self> {
+    /// `AQLITE_LIB` names the library or its folder. Without it, look beside this command. The
+    /// build with the emulator is in a folder within that one.
+    pub fn find(with_emulator: bool) -> Result<Self> {
+        let build = |folder: &Path| folder.join(if with_emulator { "emulator" } else { "" });
         let exe = env::current_exe().context("cannot tell where this command is")?;
         let prefix = exe.ancestors().nth(2).unwrap_or(Path::new("/"));
         let Some(named) = env::var_os("AQLITE_LIB").filter(|it| !it.is_empty()) else {
-            let beside = prefix.join("lib/aqlite").join(LIBRARY);
-            return Ok(match beside.is_file() {
-                true => Self::Found(beside),
-                false => Self::NotInstalled { prefix: prefix.into() },
+            let folder: PathBuf = build(&prefix.join("lib/aqlite")).components().collect();
+            return Ok(match folder.join(LIBRARY).is_file() {
+                true => Self::Found(folder.join(LIBRARY)),
+                false => Self::NotInstalled { folder, prefix: prefix.into() },
             });
         };
         let mut path = path::absolute(named)?;
         if path.is_dir() {
-            path.push(LIBRARY);
+            path = build(&path).join(LIBRARY);
+        } else if let (true, Some(folder), Some(file)) =
+            (with_emulator, path.parent(), path.file_name())
+        {
+            path = build(folder).join(file);
         }
         ensure!(
             path.is_file(),
@@ -63,10 +72,9 @@ impl Library {
 
     /// What to tell the user if the library turns out to be needed.
     pub fn complaint(&self) -> Option<String> {
-        let Self::NotInstalled { prefix } = self else {
+        let Self::NotInstalled { folder, prefix } = self else {
             return None;
         };
-        let folder = prefix.join("lib/aqlite");
         Some(format!(
             "the drop-in library is not in {folder:?}, and AQLITE_LIB is not set; {}",
             how_to_build(prefix)
@@ -88,9 +96,14 @@ impl Program {
         crate::names::printable(self.words.join(OsStr::new(" ")).as_bytes())
     }
 
+    pub fn library(&self) -> Result<Library> {
+        Library::find(self.emulate.is_some())
+    }
+
     pub fn command(&self, library: &Library) -> Result<Command> {
         let mut command = Command::new(self.name());
         command.args(&self.words[1..]);
+        command.envs(self.emulate.iter().map(|processor| ("AQLITE_EMULATE", processor)));
         if let Library::Found(path) = library {
             let bytes = path.as_os_str().as_bytes();
             ensure!(
@@ -118,7 +131,7 @@ impl Program {
 
     /// Becomes the program, whose exit status and signals are then its own. Returns only on failure.
     pub fn replace_this_process(&self) -> Error {
-        let command = Library::find().and_then(|library| match library.complaint() {
+        let command = self.library().and_then(|library| match library.complaint() {
             Some(complaint) => Err(anyhow!(complaint)),
             None => self.command(&library),
         });

@@ -1,6 +1,6 @@
 //! Runs a program, and takes the records that its runtimes send.
 
-use crate::program::{Library, Program};
+use crate::program::Program;
 use anyhow::{Context, Result, bail};
 use aqlite_core::Consumer;
 use aqlite_os_linux::probe::{CHANNEL_VARIABLE, Channel, Mode, Record};
@@ -85,7 +85,7 @@ fn drain(consumer: &mut Consumer<'_>, take: &mut impl FnMut(&Record)) -> bool {
 
 /// Runs `program` to its end, however that comes. Fails if it never started aqlite.
 pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Result<Outcome> {
-    let library = Library::find()?;
+    let library = program.library()?;
     let (file, memory) = shared_file().context("cannot make shared memory")?;
     // SAFETY: the mapping is a zeroed channel that nobody else has yet, and this is its consumer.
     let (channel, mut consumer) = unsafe {

@@ -1,6 +1,7 @@
 //! `aqlite dump`: the core's report, on a copy of another process's queues. The process is neither
 //! stopped nor asked for anything.
 
+mod image;
 mod process;
 
 use crate::names::printable;
@@ -25,6 +26,7 @@ pub fn report(pid: u32, packets: u64) -> Result<String> {
         let which = if runtimes.len() > 1 { format!(", runtime {number}") } else { String::new() };
         writeln!(out, "process {pid}{which}: {count} queue{}", if count == 1 { "" } else { "s" })?;
         write_report(&mut out, &snapshot, &mut vec![Node::new(); snapshot.queues.len()], packets)?;
+        snapshot.waves.iter().try_for_each(|wave| writeln!(out, "{wave}"))?;
     }
     Ok(out)
 }
@@ -44,11 +46,13 @@ struct Snapshot<'a> {
     directory: Directory,
     /// By slot of the runtime's table.
     queues: Vec<Option<QueueCopy>>,
+    /// Where each worker is in emulated code.
+    waves: Vec<String>,
 }
 
 impl<'a> Snapshot<'a> {
     fn take(process: &'a Process, directory: Directory) -> Self {
-        let mut snapshot = Self { process, directory, queues: Vec::new() };
+        let mut snapshot = Self { process, directory, queues: Vec::new(), waves: Vec::new() };
         let rows: Vec<Row> =
             process.read_array(directory.rows[0], directory.rows[1]).unwrap_or_default();
         snapshot.queues = rows.iter().map(|row| snapshot.copy_queue(row)).collect();
@@ -103,11 +107,22 @@ impl<'a> Snapshot<'a> {
         let correlation: u64 = self.field(running, Layouts::RUNNING_CORRELATION)?;
         let id: u64 = self.field(running, Layouts::RUNNING_PACKET_ID)?;
         let packet: Packet = self.field(self.field(running, Layouts::RUNNING_PACKET)?, 0)?;
+        let pc: u64 = self.field(gauge, Layouts::GAUGE_SIMULATED_PC)?;
         let queue = self.queues.get_mut((correlation >> 32) as usize)?.as_mut()?;
         // A worker that has moved on meanwhile may have been read in pieces that do not match.
         let matches = id % u64::from(queue.state.size) == correlation & u64::from(u32::MAX);
         if let (true, Err(place)) = (matches, queue.running.binary_search_by_key(&id, |it| it.0)) {
             queue.running.insert(place, (id, packet));
+        }
+        if matches && pc != 0 {
+            let dispatch: KernelDispatch = zerocopy::transmute!(packet);
+            let offset =
+                pc.wrapping_sub(image::entry(self.process, dispatch.kernel_object)?) as i64;
+            let (number, sign) = (queue.state.id, if offset < 0 { "-" } else { "" });
+            let distance = offset.unsigned_abs();
+            self.waves.push(format!(
+                "queue {number} #{id}: a wave is at offset {sign}{distance:#x} of its kernel"
+            ));
         }
         Some(())
     }
@@ -128,7 +143,10 @@ impl<'a> Snapshot<'a> {
             return self.process.read_array(address, length as u64);
         }
         let [base, count] = self.directory.kernels;
-        let index = registered_kernel(dispatch.kernel_object).filter(|&index| index < count)?;
+        let Some(index) = registered_kernel(dispatch.kernel_object).filter(|&index| index < count)
+        else {
+            return image::kernel_name(self.process, dispatch.kernel_object);
+        };
         let address = base + index * Layouts::KERNEL as u64 + Layouts::KERNEL_NAME as u64;
         let name: Vec<u8> =
             self.process.read_array(address, (Layouts::KERNEL - Layouts::KERNEL_NAME) as u64)?;
