@@ -173,8 +173,9 @@ fn look_up(file: &Loader, address: u64) -> Place {
         let line = frame
             .location
             .and_then(|it| Some(format!("{}:{}", printable(it.file?.as_bytes()), it.line?)));
-        let is_foreign =
-            |(line, _): &(String, String)| FOREIGN_SOURCES.iter().any(|it| line.starts_with(it)) || line.contains(HIP_HEADERS);
+        let is_foreign = |(line, _): &(String, String)| {
+            FOREIGN_SOURCES.iter().any(|it| line.starts_with(it)) || line.contains(HIP_HEADERS)
+        };
         if place.line.as_ref().is_none_or(is_foreign) {
             place.line = line.map(|line| (line, name.unwrap_or_default())).or(place.line);
         }

@@ -54,9 +54,7 @@ impl Profile {
             );
         }
         if lines.iter().all(|((line, _), _)| line.is_none()) {
-            eprintln!(
-                "aqlite: for kernels' source lines, build with -g, or Cargo's debug = true"
-            );
+            eprintln!("aqlite: for kernels' source lines, build with -g, or Cargo's debug = true");
         }
     }
 }
@@ -80,7 +78,10 @@ fn locate(names: &mut Names, runtime: u16, pc: u64, kernel: u64) -> (Rc<str>, Pl
         None => ("[GPU]".into(), pc),
     };
     let by_offset = || Place { functions: vec![format!("{name}+{offset:#x}")], line: None };
-    let place = names.place_in_code(runtime, pc).filter(|place| place.line.is_some()).unwrap_or_else(by_offset);
+    let place = names
+        .place_in_code(runtime, pc)
+        .filter(|place| place.line.is_some())
+        .unwrap_or_else(by_offset);
     (name, place)
 }
 

@@ -301,6 +301,10 @@ const fn division_scale<F: Float>() -> i32 {
 /// Scales `value`, which is one of the other two, so that no step of their division meets a
 /// denormal. The flag says that the quotient is scaled too.
 pub(crate) fn div_scale<F: Float>(value: F, denominator: F, numerator: F) -> (F, bool) {
+    let is_ordinary = |it: F| (it.exponent() - F::BIAS).abs() < F::BIAS / 4;
+    if is_ordinary(denominator) && is_ordinary(numerator) {
+        return (value, false);
+    }
     let (d, n, up) = (denominator.value(), numerator.value(), division_scale::<F>());
     let is_tiny = |quotient: f64| F::nearest(quotient).exponent() == 0;
     let only_if_it_is = |which: F, scale: i32| if value.pack() == which.pack() { scale } else { 0 };

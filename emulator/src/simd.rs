@@ -141,8 +141,8 @@ pub(crate) use x86::Avx2;
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use super::{Level, Simd, Vector};
-    use core::arch::x86_64::*;
-    use zerocopy::transmute_ref;
+    use core::arch::{asm, x86_64::*};
+    use zerocopy::{transmute_mut, transmute_ref};
 
     pub fn has_avx2() -> bool {
         const FMA_OSXSAVE_AVX: u32 = 1 << 12 | 1 << 27 | 1 << 28;
@@ -192,7 +192,7 @@ mod x86 {
                 // compiler from merging the four into a slower sequence.
                 unsafe {
                     let mut bits = _mm256_movemask_ps(part) as u32;
-                    core::arch::asm!("/* {:e} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags));
+                    asm!("/* {:e} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags));
                     signs |= bits << (8 * index);
                 }
             }
@@ -220,25 +220,26 @@ mod x86 {
 
         #[inline(always)]
         fn blend(self, to: &mut Vector, from: &Vector, mask: u32) {
+            // SAFETY: `self` proves that the host has AVX2.
+            unsafe { blend(transmute_mut!(to), transmute_ref!(from), mask) }
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn blend(to: &mut [__m256; 4], from: &[__m256; 4], mask: u32) {
+        for part in 0..4 {
             // Each lane shifts its own bit of the mask to the top.
-            const SHIFTS: Vector = {
-                let (mut shifts, mut lane) = (Vector::splat(0), 0);
-                while lane < 32 {
-                    shifts.0[lane] = 31 - lane as u32;
-                    lane += 1;
-                }
-                shifts
+            let shifts = _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24);
+            let shifts = _mm256_sub_epi32(shifts, _mm256_set1_epi32(8 * part as i32));
+            let chosen = _mm256_sllv_epi32(_mm256_set1_epi32(mask as i32), shifts);
+            let mut blended = _mm256_blendv_ps(to[part], from[part], _mm256_castsi256_ps(chosen));
+            // SAFETY: it is empty. It only keeps the compiler from using a masked store, which
+            // the next instruction's load would have to wait for.
+            unsafe {
+                asm!("/* {} */", inout(ymm_reg) blended, options(pure, nomem, nostack, preserves_flags))
             };
-            let shifts: &[__m256i; 4] = transmute_ref!(&SHIFTS);
-            let from: &[__m256; 4] = transmute_ref!(from);
-            let to: &mut [__m256; 4] = zerocopy::transmute_mut!(to);
-            for part in 0..4 {
-                // SAFETY: `self` proves that the host has AVX2.
-                to[part] = unsafe {
-                    let chosen = _mm256_sllv_epi32(_mm256_set1_epi32(mask as i32), shifts[part]);
-                    _mm256_blendv_ps(to[part], from[part], _mm256_castsi256_ps(chosen))
-                };
-            }
+            to[part] = blended;
         }
     }
 }

@@ -35,6 +35,16 @@ static u64 reachable_bytes(struct gpu *gpu, u64 address, u64 bytes, enum access 
     return smaller(done, bytes);
 }
 
+struct region region_at(struct gpu *gpu, u64 address)
+{
+    struct range *range = ranges_overlap(&gpu->space, address, address + 1);
+    if (!range)
+        range = ranges_overlap(&model.svm, address, address + 1);
+    u64 start = range ? range->start : address & -PAGE;
+    struct span span = translate(gpu, start, READ);
+    return (struct region){start, span.bytes, span.host, translate(gpu, start, WRITE).host};
+}
+
 bool can_reach(struct gpu *gpu, u64 address, u64 bytes, enum access access)
 {
     return reachable_bytes(gpu, address, bytes, access) == bytes;

@@ -204,6 +204,9 @@ bool step_aql(struct queue *queue, u64 now)
     struct queue_record *shared = reach_record(queue);
     if (!shared)
         return false;
+    step_waves(queue, shared, now);
+    if (queue->stall == HALTED || queue->gpu->stopped)
+        return false;
     if (finish_due(queue, shared, now))
         return true;
     if (queue->stall)

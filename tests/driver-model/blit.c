@@ -1,4 +1,4 @@
-/* What aqlite's built-in copy kernel does, since the model runs no instructions. */
+/* What aqlite's built-in copy kernel does, for a model that runs no instructions. */
 #include "model.h"
 
 enum { ARGUMENT_BYTES = 60, BYTES_PER_ITEM = 16, WORKGROUP = 256 };
@@ -30,7 +30,6 @@ bool run_blit(struct gpu *gpu, const union packet *packet)
     if (dispatch->workgroup[0] != WORKGROUP || dispatch->workgroup[1] != 1 || dispatch->workgroup[2] != 1)
         violation("the copy kernel was given a workgroup that it is not built for");
     u64 width = smaller(args.width, (u64)dispatch->grid[0] * BYTES_PER_ITEM);
-    model.counts[COUNT_blits]++;
     for (u32 slice = 0; slice < dispatch->grid[2]; slice++)
         for (u32 row = 0; row < dispatch->grid[1]; row++) {
             u64 to = row_address(&args.to, row, slice);

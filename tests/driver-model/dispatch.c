@@ -132,6 +132,9 @@ bool launch(struct queue *queue, struct queue_record *shared, const union packet
     if (!check_reach(gpu, running->entry, 4, EXECUTE, "a kernel") ||
         !check_reach(gpu, dispatch->kernarg, kernel->kernarg_bytes, READ, "kernel arguments"))
         return false;
+    /* Each dispatch's waves take all of the scratch. */
+    if (dispatch->private_bytes && runs_waves(gpu) && queue->running_count)
+        return false;
     if (dispatch->private_bytes &&
         !scratch_ready(queue, shared, dispatch->private_bytes, kernel->properties & WAVE32))
         return false;
@@ -148,11 +151,15 @@ bool launch(struct queue *queue, struct queue_record *shared, const union packet
 
     running->returns_scratch = dispatch->private_bytes && shared->properties & RECORD_SCRATCH_ONCE;
     running->kernarg_hash = hash_memory(gpu, running->kernarg, running->kernarg_bytes);
-    if (is_blit(gpu, running))
-        return run_blit(gpu, packet);
+    if (is_blit(gpu, running)) {
+        model.counts[COUNT_blits]++;
+        return runs_waves(gpu) ? start_waves(queue, shared, packet, running) : run_blit(gpu, packet);
+    }
     model.counts[COUNT_dispatches]++;
     if (logging())
         record_dispatch(queue, packet, running);
+    if (runs_waves(gpu))
+        return start_waves(queue, shared, packet, running);
     u64 duration = run_stand_in(gpu, packet);
     running->due = duration ? read_clock(CLOCK_MONOTONIC) + duration : 0;
     if (model.kernel) /* A kernel may write to its own arguments. */

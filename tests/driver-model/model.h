@@ -128,6 +128,8 @@ struct gpu {
 
 struct running {
     u64 id, completion, start_ticks, due, entry, kernarg, kernarg_bytes, kernarg_hash;
+    u64 scratch, scratch_bytes;
+    void *waves; /* The interpreter's, until they have ended. */
     bool returns_scratch;
 };
 
@@ -250,6 +252,8 @@ void cpu_unmapped(u64 start, u64 end);
 
 /* ---- access.c: memory as a GPU sees it ---- */
 
+struct region { u64 start, bytes; u8 *host; bool writable; };
+struct region region_at(struct gpu *gpu, u64 address); /* `host` is null if it cannot be read. */
 bool can_reach(struct gpu *gpu, u64 address, u64 bytes, enum access access);
 /* These raise a page fault, and return null or false, where the GPU may not do so. */
 bool check_reach(struct gpu *gpu, u64 address, u64 bytes, enum access access, const char *what);
@@ -285,6 +289,11 @@ bool launch(struct queue *queue, struct queue_record *shared, const union packet
             struct running *running);
 bool is_blit(const struct gpu *gpu, const struct running *running);
 bool run_blit(struct gpu *gpu, const union packet *packet);
+bool runs_waves(const struct gpu *gpu);
+bool start_waves(struct queue *queue, struct queue_record *shared, const union packet *packet,
+                 struct running *running);
+void step_waves(struct queue *queue, struct queue_record *shared, u64 now);
+void end_waves(struct queue *queue);
 void check_kernarg_kept(struct queue *queue, const struct running *running);
 void stall_queue(struct queue *queue, struct queue_record *shared, enum stall stall, u32 code);
 void fail_packet(struct queue *queue, struct queue_record *shared, u32 error, const char *why);

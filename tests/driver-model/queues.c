@@ -177,6 +177,7 @@ int destroy_queue(struct destroy_queue *args)
         return refuse(EINVAL, "no queue has id %u", args->queue_id);
     for (u32 role = 0; role < LENGTH(queue->pinned); role++)
         pin(queue, role, 0);
+    end_waves(queue);
     TAILQ_REMOVE(&model.queues, queue, link);
     model.queue_by_id[args->queue_id] = NULL;
     free(queue);
