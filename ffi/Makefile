@@ -3,6 +3,7 @@
 #   FEATURES="linux ..."   Cargo features in place of the default ones; without `linux`, for no OS
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
 #   LAYOUT=                drops the script that gathers start-up code, which suits only GNU ld
+#   EMULATOR=              leaves out the second pair of libraries, which have the emulator
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
@@ -19,23 +20,29 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(ROOT)/Cargo.toml | head
 SONAME := libhsa-runtime64.so.1
 CHOSEN := $(if $(filter undefined,$(origin FEATURES)),,--no-default-features --features "$(FEATURES)")
 CARGO_BUILD := $(CARGO) build -p aqlite-ffi --config packaging/profile.toml --profile c-library \
-    $(TARGET:%=--target %) $(CHOSEN)
+    $(TARGET:%=--target %) $(CHOSEN) $(CARGO_FLAGS)
 CARGO_OUTPUT := $(CARGO_TARGET_DIR)/$(TARGET)/c-library/libaqlite.a
 COMMA := ,
 # Those features, with all that they imply.
 HAS = $(subst $(COMMA), ,$(shell $(CARGO) tree -q -p aqlite-ffi --depth 0 --format {f} $(CHOSEN)))
 # With no OS there is no shared library.
 HAS_LINUX := $(if $(filter undefined,$(origin FEATURES)),linux,$(filter linux,$(HAS)))
+EMULATOR ?= $(if $(CHOSEN),,1)
 DEST = $(DESTDIR)$(PREFIX)
 
 # Both libraries come through CARGO_OUTPUT.
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: all static shared install headers FORCE
+.PHONY: all static shared emulator install headers FORCE
 
 all: static $(if $(HAS_LINUX),shared)
 static: $(BUILD)/libaqlite.a
 shared: $(BUILD)/$(SONAME)
+
+# The interpreter needs the optimiser's vector code, which the other libraries give up for size.
+emulator:
+	$(MAKE) all BUILD=$(BUILD)/emulator CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/emulator \
+	    CARGO_FLAGS='--features emulator --config profile.c-library.opt-level=3'
 
 # Only the shared library loads tools: a reference to dlopen makes a static link with glibc warn.
 $(BUILD)/rust-shared.a: CARGO_BUILD += --features tool-loader
@@ -64,12 +71,17 @@ $(BUILD)/$(SONAME): $(BUILD)/shared.o packaging/exports.map packaging/start.ld
 	    -Wl,-z,noseparate-code,-z,pack-relative-relocs $(LAYOUT) $(LDFLAGS)
 	ln -sf $(SONAME) $(BUILD)/$(basename $(SONAME))
 
-install: all
+install: all $(if $(EMULATOR),emulator)
 	install -d "$(DEST)/lib/aqlite" "$(DEST)/lib/pkgconfig" "$(DEST)/lib/cmake/aqlite" "$(DEST)/include/aqlite"
 	install -m 644 $(BUILD)/libaqlite.a "$(DEST)/lib"
 ifneq ($(HAS_LINUX),)
 	install -m 755 $(BUILD)/$(SONAME) "$(DEST)/lib/aqlite"
 	ln -sf $(SONAME) "$(DEST)/lib/aqlite/$(basename $(SONAME))"
+endif
+ifneq ($(EMULATOR),)
+	install -D -m 644 -t "$(DEST)/lib/aqlite/emulator" $(BUILD)/emulator/libaqlite.a
+	install -m 755 $(BUILD)/emulator/$(SONAME) "$(DEST)/lib/aqlite/emulator"
+	ln -sf $(SONAME) "$(DEST)/lib/aqlite/emulator/$(basename $(SONAME))"
 endif
 	install -m 644 $(filter-out %/library.h,$(wildcard include/aqlite/*.h)) "$(DEST)/include/aqlite"
 	awk -v has='$(filter-out default,$(HAS))' -f packaging/features.awk include/aqlite/library.h > $(BUILD)/library.h

@@ -3,8 +3,8 @@
  * costs a page fault, and nothing else. */
 SECTIONS {
     .text.start : {
-        *(.text .text.hsa_init .text.*linux*instance* .text.*linux*tool_loader*)
-        *(.text.*os_linux3sys* .text.*os_linux..sys..* .text.*os_linux*probe*directory* .text.*core*num*)
+        *(.text .text.hsa_init .text.*6aqlite3hsa8instance* .text.*6aqlite3hsa4life* .text.*6aqlite5linux*)
+        *(.text.*os_linux3sys* .text.*os_linux..sys..* .text.*os_linux*linux* .text.*probe*directory* .text.*core*num*)
         *(.text.*3new17h* .text.*7default17h*)
     }
     .rodata : { *(.rodata .rodata.*) }

@@ -8,7 +8,7 @@ use core::ffi::CStr;
 pub fn guarded(name: &'static CStr, body: impl FnOnce() -> hsa_status_t) -> CStatus {
     #[cfg(feature = "hsa")]
     let body = || {
-        let _guard = crate::linux::instance::Guard::new()?;
+        let _guard = crate::hsa::instance::Guard::new()?;
         body()
     };
     unguarded(name, body())
@@ -20,7 +20,7 @@ pub fn unguarded(_name: &'static CStr, outcome: hsa_status_t) -> CStatus {
     stop_exceptions();
     let Err(failure) = outcome else { return Ok(()) };
     #[cfg(feature = "hsa")]
-    crate::linux::last_error::record(_name.as_ptr(), failure);
+    crate::hsa::last_error::record(_name.as_ptr(), failure);
     Err(failure.code())
 }
 

@@ -29,24 +29,34 @@ mod failure;
 #[cfg(not(feature = "linux"))]
 mod freestanding;
 mod growing;
+#[cfg(feature = "hsa")]
+mod hsa;
 #[cfg(feature = "link")]
 mod link;
 #[cfg(feature = "linux")]
 mod linux;
 #[cfg(feature = "log")]
 mod log;
+#[cfg(all(feature = "hsa", not(feature = "linux")))]
+mod no_os;
 mod queue_index;
 mod signal_value;
 mod status;
 mod types;
+
+// What the HSA calls need from the machine, beyond the runtime's `Os`.
+#[cfg(feature = "linux")]
+use linux as host;
+#[cfg(all(feature = "hsa", not(feature = "linux")))]
+use no_os as host;
 
 /// What a family of calls needs.
 mod prelude {
     pub use crate::argument::*;
     pub use crate::failure::*;
     pub use crate::growing::Growing;
-    #[cfg(feature = "linux")]
-    pub use crate::linux::instance::system;
+    #[cfg(feature = "hsa")]
+    pub use crate::hsa::instance::system;
     pub use crate::status::*;
     pub use crate::types::*;
     pub use aqlite_core::Order;

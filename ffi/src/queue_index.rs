@@ -3,10 +3,10 @@
 //! These calls return no status, so they cannot refuse a pointer: it must be a queue's.
 
 use crate::prelude::*;
-#[cfg(feature = "linux")]
+#[cfg(feature = "hsa")]
 use aqlite_core::abi::AmdQueue as Indices;
 // An attached ring keeps its indices outside the `amd_queue_t`.
-#[cfg(not(feature = "linux"))]
+#[cfg(not(feature = "hsa"))]
 use crate::freestanding::queue::State as Indices;
 
 /// # Safety

@@ -42,7 +42,7 @@ pub fn prefix() -> &'static Path {
         lock.lock().unwrap();
         succeed(
             Command::new("make")
-                .args(["-s", "install", "-C"])
+                .args(["-s", "install", "EMULATOR=", "-C"])
                 .arg(repository().join("ffi"))
                 .env("PREFIX", &prefix)
                 .env("CARGO_TARGET_DIR", target_folder())

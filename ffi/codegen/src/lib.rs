@@ -116,9 +116,9 @@ impl<'a> Entry<'a> {
             let entry = format_ident!("{entry}");
             quote! {
                 #[cfg(feature = "tools")]
-                if crate::linux::api_table::is_in_force() {
+                if crate::hsa::api_table::is_in_force() {
                     ::aqlite_core::atomic::cold_path();
-                    let entry = crate::linux::api_table::Entry::#entry.get();
+                    let entry = crate::hsa::api_table::Entry::#entry.get();
                     let entry: unsafe extern "C" fn #signature =
                         unsafe { ::core::mem::transmute(entry) };
                     return unsafe { entry(#(#values),*) };

@@ -18,79 +18,6 @@ struct HsaApiTable;
 extern "C" {
 #endif
 
-/**
- * One side's region, and what it needs from its machine. Only `now` is required: without the other
- * functions the memory is coherent, and waits spin.
- */
-typedef struct aqlite_link_transport_s {
-    /** `sizeof(aqlite_link_transport_t)`, so that later versions can add fields. */
-    uint32_t size;
-    /** The bytes at `region`. */
-    uint32_t region_bytes;
-    /** The shared memory, aligned to 128 bytes. */
-    void *region;
-    /** Nanoseconds on a clock that never goes back. */
-    uint64_t (*now)(void);
-    /** Interrupts the peer, which has said that it may be asleep. */
-    void (*notify)(void *data);
-    /**
-     * Sleeps until `deadline` or the peer's notification. It may return early, and must return at
-     * once for a notification that came since the last call. False says that the peer has gone.
-     */
-    bool (*wait)(uint64_t deadline, void *data);
-    /** Writes the cache lines that hold these bytes back to memory, and waits until that is done. */
-    void (*clean)(const void *start, size_t size);
-    /** Drops the cache lines that hold these bytes. */
-    void (*invalidate)(const void *start, size_t size);
-    /** For `notify` and `wait`. */
-    void *data;
-} aqlite_link_transport_t;
-
-/** A kernel that a server offers. */
-typedef struct aqlite_link_kernel_s {
-    /** At most 60 bytes. */
-    const char *name;
-    /** At most 256. A dispatch that brings fewer is an invalid packet. */
-    size_t argument_bytes;
-    /**
-     * Runs a whole dispatch, whose shape has been checked. `arguments` is a private copy. The
-     * addresses in it are the client's: pass them, with `window`, to `aqlite_link_read` and
-     * `aqlite_link_write`. Anything but success fails the dispatch.
-     */
-    hsa_status_t (*run)(const hsa_kernel_dispatch_packet_t *packet, const void *arguments, const void *window, void *data);
-} aqlite_link_kernel_t;
-
-/** What a server offers. A number that is 0 takes its default. */
-typedef struct aqlite_link_offer_s {
-    /** `sizeof(aqlite_link_offer_t)`, so that later versions can add fields. */
-    uint32_t size;
-    /** Requests that may be pending, a power of two. Default: 64. */
-    uint32_t slots;
-    /** Default: 1,024. */
-    uint32_t max_workgroup_size;
-    /** The most group memory that a dispatch may ask for. The kernels supply it. */
-    uint32_t max_group_bytes;
-    /**
-     * The milliseconds without `aqlite_link_server_beat` after which a client takes the server for
-     * dead. Default: never.
-     */
-    uint32_t heartbeat_timeout_ms;
-    /** The length of `kernels`. */
-    uint32_t kernel_count;
-    /** They must stay as they are while the server is used. */
-    const aqlite_link_kernel_t *kernels;
-    /** The agent's name, at most 60 bytes. */
-    const char *name;
-    /** Runs an agent dispatch, and may set its result. May be null. */
-    hsa_status_t (*call)(const hsa_agent_dispatch_packet_t *packet, uint64_t *result, const void *window, void *data);
-    /** For `call` and the kernels. */
-    void *data;
-} aqlite_link_offer_t;
-
-typedef struct aqlite_link_server_s {
-    uint64_t opaque[64];
-} aqlite_link_server_t;
-
 typedef struct aqlite_services_s {
     uint64_t handle;
 } aqlite_services_t;
@@ -457,41 +384,78 @@ typedef bool (*aqlite_tool_load_t)(struct HsaApiTable *table, uint64_t runtime_v
 /** A tool's `OnUnload`. The runtime still works during the call. */
 typedef void (*aqlite_tool_unload_t)(void);
 
-#if defined(AQLITE_HAS_LINK)
-
-/* ---- The link's server, in a library built with the feature `link` ---- */
-
 /**
- * Lays the transport's region out, whatever it holds, and opens it to clients. It keeps copies of
- * both structures, and needs no `hsa_init` or `aqlite_platform_init`. `server` must not move.
+ * One side's region, and what it needs from its machine. Only `now` is required: without the other
+ * functions the memory is coherent, and waits spin.
  */
-hsa_status_t aqlite_link_server_init(
-    aqlite_link_server_t *server,
-    const aqlite_link_transport_t *transport,
-    const aqlite_link_offer_t *offer);
+typedef struct aqlite_link_transport_s {
+    /** `sizeof(aqlite_link_transport_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** The bytes at `region`. */
+    uint32_t region_bytes;
+    /** The shared memory, aligned to 128 bytes. */
+    void *region;
+    /** Nanoseconds on a clock that never goes back. */
+    uint64_t (*now)(void);
+    /** Interrupts the peer, which has said that it may be asleep. */
+    void (*notify)(void *data);
+    /**
+     * Sleeps until `deadline` or the peer's notification. It may return early, and must return at
+     * once for a notification that came since the last call. False says that the peer has gone.
+     */
+    bool (*wait)(uint64_t deadline, void *data);
+    /** Writes the cache lines that hold these bytes back to memory, and waits until that is done. */
+    void (*clean)(const void *start, size_t size);
+    /** Drops the cache lines that hold these bytes. */
+    void (*invalidate)(const void *start, size_t size);
+    /** For `notify` and `wait`. */
+    void *data;
+} aqlite_link_transport_t;
 
-/**
- * Runs one request, or takes a new client. With nothing to do it sleeps for up to `timeout`
- * nanoseconds, and ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. Call it in a loop, on one core at a
- * time.
- */
-hsa_status_t aqlite_link_server_step(aqlite_link_server_t *server, uint64_t timeout);
+/** A kernel that a server offers. */
+typedef struct aqlite_link_kernel_s {
+    /** At most 60 bytes. */
+    const char *name;
+    /** At most 256. A dispatch that brings fewer is an invalid packet. */
+    size_t argument_bytes;
+    /**
+     * Runs a whole dispatch, whose shape has been checked. `arguments` is a private copy. The
+     * addresses in it are the client's: pass them, with `window`, to `aqlite_link_read` and
+     * `aqlite_link_write`. Anything but success fails the dispatch.
+     */
+    hsa_status_t (*run)(const hsa_kernel_dispatch_packet_t *packet, const void *arguments, const void *window, void *data);
+} aqlite_link_kernel_t;
 
-/**
- * Shows the client that the server lives. Call it from a timer interrupt, several times in each
- * `heartbeat_timeout_ms`.
- */
-hsa_status_t aqlite_link_server_beat(aqlite_link_server_t *server);
+/** What a server offers. A number that is 0 takes its default. */
+typedef struct aqlite_link_offer_s {
+    /** `sizeof(aqlite_link_offer_t)`, so that later versions can add fields. */
+    uint32_t size;
+    /** Requests that may be pending, a power of two. Default: 64. */
+    uint32_t slots;
+    /** Default: 1,024. */
+    uint32_t max_workgroup_size;
+    /** The most group memory that a dispatch may ask for. The kernels supply it. */
+    uint32_t max_group_bytes;
+    /**
+     * The milliseconds without `aqlite_link_server_beat` after which a client takes the server for
+     * dead. Default: never.
+     */
+    uint32_t heartbeat_timeout_ms;
+    /** The length of `kernels`. */
+    uint32_t kernel_count;
+    /** They must stay as they are while the server is used. */
+    const aqlite_link_kernel_t *kernels;
+    /** The agent's name, at most 60 bytes. */
+    const char *name;
+    /** Runs an agent dispatch, and may set its result. May be null. */
+    hsa_status_t (*call)(const hsa_agent_dispatch_packet_t *packet, uint64_t *result, const void *window, void *data);
+    /** For `call` and the kernels. */
+    void *data;
+} aqlite_link_offer_t;
 
-/**
- * For a kernel: copies `size` bytes out of the window, from the client's `address`. A range
- * outside the window is `HSA_STATUS_ERROR_MEMORY_FAULT`.
- */
-hsa_status_t aqlite_link_read(const void *window, uint64_t address, void *to, size_t size);
-
-/** The same, into the window. */
-hsa_status_t aqlite_link_write(const void *window, uint64_t address, const void *from, size_t size);
-#endif
+typedef struct aqlite_link_server_s {
+    uint64_t opaque[64];
+} aqlite_link_server_t;
 
 #if defined(AQLITE_HAS_CODE_OBJECT)
 
@@ -541,7 +505,7 @@ hsa_status_t aqlite_services_flush(aqlite_services_t services, hsa_executable_sy
 hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 #endif
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- Limits, storage and poll mode ---- */
 
@@ -553,6 +517,20 @@ hsa_status_t aqlite_init(const aqlite_config_t *config);
  * null, learns whether there was any.
  */
 hsa_status_t aqlite_poll(bool *did_work);
+#endif
+
+#if defined(AQLITE_HAS_EMULATOR)
+
+/* ---- The emulator ---- */
+
+/**
+ * Adds a GPU, such as "gfx1100", whose kernels the emulator runs on the CPU agent's threads. `agent`
+ * may be null. `hsa_init` does the same for the target in `AQLITE_EMULATE`.
+ */
+hsa_status_t aqlite_emulator_add(const char *target, hsa_agent_t *agent);
+#endif
+
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- Intercept queues ---- */
 
@@ -624,7 +602,7 @@ hsa_status_t aqlite_agent_report_memory_fault(
 /** Returns the status of a queue's fault, or success while it has none. */
 hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- Signals and their handlers ---- */
 
@@ -1059,16 +1037,48 @@ hsa_status_t aqlite_signal_wait(
     uint64_t timeout,
     hsa_signal_value_t *seen);
 
+#if defined(AQLITE_HAS_LINK)
+
+/* ---- The link's server, in a library built with the feature `link` ---- */
+
+/**
+ * Lays the transport's region out, whatever it holds, and opens it to clients. It keeps copies of
+ * both structures, and needs no `hsa_init` or `aqlite_platform_init`. `server` must not move.
+ */
+hsa_status_t aqlite_link_server_init(
+    aqlite_link_server_t *server,
+    const aqlite_link_transport_t *transport,
+    const aqlite_link_offer_t *offer);
+
+/**
+ * Runs one request, or takes a new client. With nothing to do it sleeps for up to `timeout`
+ * nanoseconds, and ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. Call it in a loop, on one core at a
+ * time.
+ */
+hsa_status_t aqlite_link_server_step(aqlite_link_server_t *server, uint64_t timeout);
+
+/**
+ * Shows the client that the server lives. Call it from a timer interrupt, several times in each
+ * `heartbeat_timeout_ms`.
+ */
+hsa_status_t aqlite_link_server_beat(aqlite_link_server_t *server);
+
+/**
+ * For a kernel: copies `size` bytes out of the window, from the client's `address`. A range
+ * outside the window is `HSA_STATUS_ERROR_MEMORY_FAULT`.
+ */
+hsa_status_t aqlite_link_read(const void *window, uint64_t address, void *to, size_t size);
+
+/** The same, into the window. */
+hsa_status_t aqlite_link_write(const void *window, uint64_t address, const void *from, size_t size);
+#endif
+
 #ifdef __cplusplus
 }
 #endif
 
 /* ---- Layouts ---- */
 
-AQLITE_ASSERT(sizeof(aqlite_link_transport_t) == AQLITE_BY_ABI(64, 36, 36));
-AQLITE_ASSERT(sizeof(aqlite_link_kernel_t) == AQLITE_BY_ABI(24, 12, 12));
-AQLITE_ASSERT(sizeof(aqlite_link_offer_t) == AQLITE_BY_ABI(56, 40, 40));
-AQLITE_ASSERT(sizeof(aqlite_link_server_t) == 512);
 AQLITE_ASSERT(sizeof(aqlite_services_t) == 8);
 AQLITE_ASSERT(sizeof(aqlite_launch_t) == AQLITE_BY_ABI(80, 64, 60));
 AQLITE_ASSERT(sizeof(aqlite_config_t) == AQLITE_BY_ABI(144, 128, 124));
@@ -1086,5 +1096,9 @@ AQLITE_ASSERT(sizeof(aqlite_access_t) == AQLITE_BY_ABI(24, 24, 20));
 AQLITE_ASSERT(sizeof(aqlite_kernel_launch_t) == AQLITE_BY_ABI(72, 64, 64));
 AQLITE_ASSERT(sizeof(aqlite_recording_t) == 8);
 AQLITE_ASSERT(sizeof(aqlite_node_t) == 24);
+AQLITE_ASSERT(sizeof(aqlite_link_transport_t) == AQLITE_BY_ABI(64, 36, 36));
+AQLITE_ASSERT(sizeof(aqlite_link_kernel_t) == AQLITE_BY_ABI(24, 12, 12));
+AQLITE_ASSERT(sizeof(aqlite_link_offer_t) == AQLITE_BY_ABI(56, 40, 40));
+AQLITE_ASSERT(sizeof(aqlite_link_server_t) == 512);
 
 #endif

@@ -117,14 +117,6 @@ typedef struct hsa_amd_memory_copy_op_s {
     uint64_t reserved[8];
 } hsa_amd_memory_copy_op_t;
 
-typedef struct hsa_amd_ais_file_handle_s {
-    union {
-        void *handle;
-        int fd;
-        uint8_t pad[8];
-    };
-} hsa_amd_ais_file_handle_t;
-
 /** Newer than ROCm 7.2. */
 #define HSA_AMD_QUEUE_CREATE_DESC_VERSION 1
 
@@ -294,6 +286,14 @@ typedef struct hsa_amd_queue_create_desc_s {
     uint32_t traffic_class;
     uint8_t reserved[20];
 } hsa_amd_queue_create_desc_t;
+
+typedef struct hsa_amd_ais_file_handle_s {
+    union {
+        void *handle;
+        int fd;
+        uint8_t pad[8];
+    };
+} hsa_amd_ais_file_handle_t;
 
 typedef struct hsa_cache_s {
     uint64_t handle;
@@ -1460,7 +1460,7 @@ typedef void hsa_ext_image_descriptor_v2_t;
 /** Newer than ROCm 7.2. aqlite never looks inside it. */
 typedef void hsa_amd_external_semaphore_handle_descriptor_t;
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- Agents and their caches ---- */
 
@@ -1498,15 +1498,6 @@ hsa_status_t hsa_agent_iterate_caches(
 
 /** Answers a query about a cache. */
 hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, void *value);
-
-/* ---- AMD's switch for logging ---- */
-
-/**
- * If any bit of the eight bytes at `flags` is set, shows every message, in `file`, which is a
- * `FILE *`, or with null where they went before. With no bit set, or at the last `hsa_shut_down`,
- * the level goes back, and a file gives way to standard error.
- */
-hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
 
 /* ---- Lists of copies ---- */
 
@@ -1728,7 +1719,7 @@ hsa_status_t hsa_executable_iterate_program_symbols(
     void *data);
 #endif
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- Copies and fills ---- */
 
@@ -1801,29 +1792,6 @@ hsa_status_t hsa_amd_register_system_event_handler(
 hsa_status_t hsa_amd_runtime_queue_create_register(
     hsa_amd_runtime_queue_notifier callback,
     void *user_data);
-
-/* ---- Moving bytes between a file and an agent's memory ---- */
-
-/**
- * Reads `size` bytes of a file, or up to its end, into an allocation. `size_copied` gets their
- * number, and `status` 0 or minus the `errno`; either may be null.
- */
-hsa_status_t hsa_amd_ais_file_read(
-    hsa_amd_ais_file_handle_t handle,
-    void *devicePtr,
-    uint64_t size,
-    int64_t file_offset,
-    uint64_t *size_copied,
-    int32_t *status);
-
-/** The same, from the allocation to the file. */
-hsa_status_t hsa_amd_ais_file_write(
-    hsa_amd_ais_file_handle_t handle,
-    void *devicePtr,
-    uint64_t size,
-    int64_t file_offset,
-    uint64_t *size_copied,
-    int32_t *status);
 
 /* ---- Starting and stopping the runtime ---- */
 
@@ -2197,7 +2165,7 @@ hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
 #endif
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- Queues that their users share, and what later versions of ROCr tell of a queue ---- */
 
@@ -2229,7 +2197,7 @@ hsa_status_t hsa_signal_create(
     const hsa_agent_t *consumers,
     hsa_signal_t *signal);
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /** The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal. */
 hsa_status_t hsa_amd_signal_create(
@@ -2243,7 +2211,7 @@ hsa_status_t hsa_amd_signal_create(
 /** Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done. */
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /**
  * Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
@@ -2305,7 +2273,7 @@ hsa_status_t hsa_amd_svm_prefetch_async(
     hsa_signal_t completion_signal);
 #endif
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /* ---- The system and its extensions ---- */
 
@@ -2758,7 +2726,7 @@ hsa_signal_value_t hsa_signal_wait_acquire(
     uint64_t timeout_hint,
     hsa_wait_state_t wait_state_hint);
 
-#if defined(AQLITE_HAS_LINUX)
+#if defined(AQLITE_HAS_HSA)
 
 /**
  * Waits until any condition holds. Returns the first such one's index, and gives its value in
@@ -2818,6 +2786,41 @@ hsa_status_t hsa_signal_group_wait_any_scacquire(
     hsa_wait_state_t wait_state_hint,
     hsa_signal_t *signal,
     hsa_signal_value_t *value);
+#endif
+
+#if defined(AQLITE_HAS_LINUX)
+
+/* ---- AMD's switch for logging ---- */
+
+/**
+ * If any bit of the eight bytes at `flags` is set, shows every message, in `file`, which is a
+ * `FILE *`, or with null where they went before. With no bit set, or at the last `hsa_shut_down`,
+ * the level goes back, and a file gives way to standard error.
+ */
+hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
+
+/* ---- Moving bytes between a file and an agent's memory ---- */
+
+/**
+ * Reads `size` bytes of a file, or up to its end, into an allocation. `size_copied` gets their
+ * number, and `status` 0 or minus the `errno`; either may be null.
+ */
+hsa_status_t hsa_amd_ais_file_read(
+    hsa_amd_ais_file_handle_t handle,
+    void *devicePtr,
+    uint64_t size,
+    int64_t file_offset,
+    uint64_t *size_copied,
+    int32_t *status);
+
+/** The same, from the allocation to the file. */
+hsa_status_t hsa_amd_ais_file_write(
+    hsa_amd_ais_file_handle_t handle,
+    void *devicePtr,
+    uint64_t size,
+    int64_t file_offset,
+    uint64_t *size_copied,
+    int32_t *status);
 #endif
 
 /* ---- Atomic operations on a queue's indices ---- */
@@ -3268,10 +3271,10 @@ typedef struct HsaApiTable {
 
 AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_rect_entry_t) == AQLITE_BY_ABI(40, 20, 20));
 AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_op_t) == AQLITE_BY_ABI(128, 120, 112));
-AQLITE_ASSERT(sizeof(hsa_amd_ais_file_handle_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_amd_compute_queue_params_t) == AQLITE_BY_ABI(32, 28, 28));
 AQLITE_ASSERT(sizeof(hsa_amd_queue_engine_params_t) == 32);
 AQLITE_ASSERT(sizeof(hsa_amd_queue_create_desc_t) == AQLITE_BY_ABI(96, 84, 84));
+AQLITE_ASSERT(sizeof(hsa_amd_ais_file_handle_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_status_t) == 4);
 AQLITE_ASSERT(sizeof(hsa_agent_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_cache_t) == 8);

@@ -1,9 +1,9 @@
 //! Moving bytes between a file and an agent's memory.
 
-use super::copy::hsa_memory_copy;
+use crate::hsa::copy::hsa_memory_copy;
 use crate::prelude::*;
 use aqlite_core::Error;
-use aqlite_os_linux::system::PoolKind;
+use aqlite_core::runtime::system::PoolKind;
 use core::ptr::with_exposed_provenance_mut;
 
 /// Memory that the host cannot map passes through a buffer of this size.

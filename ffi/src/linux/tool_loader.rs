@@ -2,10 +2,10 @@
 //!
 //! A library that has accepted stays loaded for good: even `hsa_shut_down` may return through it.
 
-use super::api_table::{self, HsaApiTable};
-use super::life::Life;
-use super::process::variable;
-use super::tools::{self, AQLITE_MAX_TOOLS, aqlite_tool_load_t, aqlite_tool_unload_t};
+use super::variable;
+use crate::hsa::api_table::{self, HsaApiTable};
+use crate::hsa::life::Life;
+use crate::hsa::tools::{self, AQLITE_MAX_TOOLS, aqlite_tool_load_t, aqlite_tool_unload_t};
 use crate::prelude::*;
 use aqlite_core::log::{self, Level, Text};
 use core::ffi::CStr;

@@ -14,7 +14,8 @@ advertises its feature. [The C API](c-api.md) explains the rest; the headers des
 ";
 
 pub fn page(api: &Api) -> String {
-    let mut functions: Vec<&Function> = api.functions.iter().collect();
+    let is_by_default = |function: &&Function| !function.name.starts_with("aqlite_emulator_");
+    let mut functions: Vec<&Function> = api.functions.iter().filter(is_by_default).collect();
     functions.sort_by_key(|function| (is_own(&function.name), &function.name));
     functions.dedup_by_key(|function| &function.name);
     let row = |function: &Function| {

@@ -1,0 +1,158 @@
+//! Limits, storage and poll mode.
+
+use super::instance::{prepare, start};
+use crate::prelude::*;
+use aqlite_core::runtime::{Arena, Config};
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+use core::time::Duration;
+
+/// How the runtime is sized and run. A field that is 0 takes its default.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct aqlite_config_t {
+    /// `sizeof(aqlite_config_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// Starts no thread: work runs in `aqlite_poll` and inside waits.
+    pub poll_mode: bool,
+    /// Keeps from using `membarrier`, with which a thread that goes to sleep interrupts the
+    /// process's running threads. In exchange, writing a signal takes a fence.
+    pub symmetric_fences: bool,
+    /// Must be 0.
+    pub reserved: u16,
+    /// The real-time signal for PC samples, which the program must have no use for. Default: 59.
+    pub sampling_signal: i32,
+    /// The CPU agent's threads. Default: one for each core.
+    pub workers: u32,
+    /// Default: 1 Mi.
+    pub max_signals: u32,
+    /// An intercept queue counts twice. Default: 1,024.
+    pub max_queues: u32,
+    /// The largest ring, in packets. Default: 1 Mi.
+    pub max_queue_size: u32,
+    /// Handlers, error callbacks and awaited dependencies of copies. Default: 64 Ki.
+    pub max_handlers: u32,
+    /// On one queue. Default: 16.
+    pub max_interceptors: u32,
+    /// The most packets that interceptors may make of one. Default: 64 Ki.
+    pub max_overflow_packets: u32,
+    /// Default: 64 Ki.
+    pub max_kernels: u32,
+    /// Allocations, locks, deallocation callbacks and soft queues. Default: 1 Mi.
+    pub max_allocations: u32,
+    /// Asynchronous copies in flight on the host. Default: 64 Ki.
+    pub max_copies: u32,
+    /// Default: 64 Ki.
+    pub max_signal_groups: u32,
+    /// Default: 1,024, or none with `storage`.
+    pub max_streams: u32,
+    /// Commands that one stream has pending, a power of two. Default: 1,024.
+    pub max_stream_commands: u32,
+    /// Commands with events that one stream has in flight, a power of two. Default: 128.
+    pub max_stream_signals: u32,
+    /// Completion callbacks that one stream has pending. Default: as many as commands.
+    pub max_stream_callbacks: u32,
+    /// Buffers and pinned ranges on all GPUs together. Default: 1 Mi.
+    pub max_gpu_buffers: u32,
+    /// Group memory for one workgroup of the CPU agent. Default: 64 KiB.
+    pub group_bytes: u32,
+    /// The most scratch memory that one GPU queue may have. Default: the chip's 4 GiB for each die.
+    pub gpu_scratch_bytes: u64,
+    /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20,000. The
+    /// least is 1.
+    pub spin_nanoseconds: u64,
+    /// Makes the CPU agent run dispatches and workgroups in an order drawn from this seed, wherever
+    /// AQL allows it, to expose missing barriers. Default: no reordering.
+    pub reorder_seed: u64,
+    /// The stack of each of the runtime's threads. Default: 8 MiB.
+    pub stack_bytes: usize,
+    /// Where all tables, rings and allocations go, until the last `hsa_shut_down` and every wait
+    /// have returned. Default: anonymous mappings.
+    pub storage: *mut c_void,
+    /// The bytes at `storage`.
+    pub storage_size: usize,
+    /// The bytes of all rings together. Default: 1 GiB.
+    pub max_ring_bytes: usize,
+    /// Threads that stand in for workers whose kernels wait. Default: 256.
+    pub max_spare_workers: usize,
+}
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_config_t {}
+
+/// Written under the life lock, while no runtime is running.
+static mut ARENA: MaybeUninit<Arena> = MaybeUninit::uninit();
+
+/// For a field whose zero asks for the default.
+pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
+    if given != T::default() {
+        *setting = given;
+    }
+}
+
+/// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
+#[export(unguarded)]
+unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
+    let given = config.read()?;
+    ensure(given.reserved == 0, c"reserved: the field is not 0")?;
+    ensure(
+        given.storage.is_null() == (given.storage_size == 0),
+        c"storage and storage_size go together",
+    )?;
+    let life = prepare()?;
+    require(
+        system().is_err(),
+        HSA_STATUS_ERROR_INVALID_RUNTIME_STATE.because(c"the runtime is running already"),
+    )?;
+
+    let mut config = crate::host::config()?;
+    (config.poll_mode, config.asymmetric_fences) = (given.poll_mode, !given.symmetric_fences);
+    config.reorder_seed = Some(given.reorder_seed).filter(|&seed| seed != 0);
+    set_unless_zero(&mut config.sampling_signal, given.sampling_signal);
+    set_unless_zero(&mut config.gpu_scratch_bytes, given.gpu_scratch_bytes);
+    set_unless_zero(&mut config.ring_bytes, given.max_ring_bytes as u64);
+    set_unless_zero(
+        &mut config.spare_workers,
+        given.max_spare_workers.try_into().unwrap_or(u32::MAX),
+    );
+    set_unless_zero(&mut config.spin, Duration::from_nanos(given.spin_nanoseconds));
+    set_unless_zero(&mut config.stack_bytes, given.stack_bytes);
+    if let Some(storage) = NonNull::new(given.storage.cast()) {
+        config.streams = 0;
+        let arena: *mut Arena = (&raw mut ARENA).cast();
+        // SAFETY: the caller lends the storage, and no runtime uses the last arena any more.
+        config.memory = unsafe {
+            arena.write(Arena::new(storage, given.storage_size));
+            &*arena
+        };
+    }
+    let limits = [
+        (&mut config.workers, given.workers),
+        (&mut config.signals, given.max_signals),
+        (&mut config.queues, given.max_queues),
+        (&mut config.max_queue_size, given.max_queue_size),
+        (&mut config.handlers, given.max_handlers),
+        (&mut config.interceptors, given.max_interceptors),
+        (&mut config.overflow_packets, given.max_overflow_packets),
+        (&mut config.kernels, given.max_kernels),
+        (&mut config.streams, given.max_streams),
+        (&mut config.stream_commands, given.max_stream_commands),
+        (&mut config.stream_signals, given.max_stream_signals),
+        (&mut config.stream_callbacks, given.max_stream_callbacks),
+        (&mut config.gpu_buffers, given.max_gpu_buffers),
+        (&mut config.group_bytes, given.group_bytes),
+        (&mut config.allocations, given.max_allocations),
+        (&mut config.copies, given.max_copies),
+        (&mut config.signal_groups, given.max_signal_groups),
+    ];
+    limits.into_iter().for_each(|(limit, given)| set_unless_zero(limit, given));
+    start(&life, config)
+}
+
+/// In poll mode, does a bounded amount of pending work without sleeping. `did_work`, which may be
+/// null, learns whether there was any.
+#[export]
+fn aqlite_poll(did_work: Out<bool>) -> hsa_status_t {
+    did_work.set_if_wanted(system()?.runtime().poll());
+    Ok(())
+}

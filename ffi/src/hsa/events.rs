@@ -1,0 +1,64 @@
+//! System events.
+
+use crate::prelude::*;
+use aqlite_core::runtime::system::Event;
+
+fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
+    let (event_type, detail) = match event {
+        Event::MemoryFault { address, reasons } => {
+            let memory_fault = hsa_amd_gpu_memory_fault_info_t {
+                agent,
+                virtual_address: address,
+                fault_reason_mask: reasons,
+            };
+            (HSA_AMD_GPU_MEMORY_FAULT_EVENT, EventDetail { memory_fault })
+        }
+        Event::Reset { ecc } => {
+            let reset_cause = if ecc {
+                HSA_AMD_HW_EXCEPTION_CAUSE_ECC
+            } else {
+                HSA_AMD_HW_EXCEPTION_CAUSE_GPU_HANG
+            };
+            let hw_exception = hsa_amd_gpu_hw_exception_info_t {
+                agent,
+                reset_type: HSA_AMD_HW_EXCEPTION_RESET_TYPE_OTHER,
+                reset_cause,
+            };
+            (HSA_AMD_GPU_HW_EXCEPTION_EVENT, EventDetail { hw_exception })
+        }
+        _ => return None,
+    };
+    Some(hsa_amd_event_t { event_type, detail })
+}
+
+/// Adds a handler for agents' memory faults and resets. Unless one of them returns
+/// `HSA_STATUS_SUCCESS`, the fault is logged. Either way the queues concerned fault.
+#[export]
+fn hsa_amd_register_system_event_handler(
+    callback: hsa_amd_system_event_callback_t,
+    data: *mut c_void,
+) -> hsa_status_t {
+    let (system, callback, data) = (system()?, non_null(callback)?, Data(data));
+    Ok(system.listen(move |agent, event| {
+        // SAFETY: the program registered the function for events, with this data.
+        let call = |event| unsafe { callback(&event, data.get()) }.is_ok();
+        to_c(agent.into(), event).is_some_and(call)
+    })?)
+}
+
+/// Has `callback` told of each queue that the runtime makes for its own work from now on, such as
+/// the one for large copies. It is an intercept queue, and still empty.
+#[export]
+fn hsa_amd_runtime_queue_create_register(
+    callback: hsa_amd_runtime_queue_notifier,
+    user_data: *mut c_void,
+) -> hsa_status_t {
+    let (system, callback, data) = (system()?, non_null(callback)?, Data(user_data));
+    Ok(system.listen(move |agent, event| {
+        if let Event::OwnQueue(queue) = event {
+            // SAFETY: the caller's function takes these arguments.
+            unsafe { callback(queue.core().abi().cast(), agent.into(), data.get()) };
+        }
+        false
+    })?)
+}

@@ -1,0 +1,43 @@
+//! The HSA runtime, on any machine: one file for each family of calls.
+
+mod agent;
+#[cfg(feature = "tools")]
+mod api_entries;
+#[cfg(feature = "tools")]
+pub mod api_table;
+mod batch_copy;
+#[cfg(feature = "code-object")]
+mod code_object;
+mod config;
+pub mod copy;
+#[cfg(feature = "emulator")]
+mod emulator;
+mod events;
+mod handles;
+pub mod instance;
+mod intercept;
+mod isa;
+pub mod last_error;
+pub mod life;
+mod memory;
+#[cfg(feature = "cpu-agent")]
+mod native;
+mod pool;
+mod profiling;
+mod queue;
+mod queue_descriptors;
+#[cfg(feature = "sampling")]
+mod sampling;
+mod shared_queues;
+mod signal;
+#[cfg(feature = "stream")]
+mod stream;
+#[cfg(feature = "kfd")]
+mod svm;
+mod system_info;
+#[cfg(feature = "tools")]
+pub mod tools;
+mod unsupported;
+#[cfg(feature = "kfd")]
+mod virtual_memory;
+mod wait;

@@ -1,0 +1,162 @@
+//! Signals and their handlers.
+
+use super::handles::Kind;
+use crate::prelude::*;
+use aqlite_core::abi::{Condition, SignalHandle};
+use aqlite_core::runtime::{HandlerId, Signal};
+
+impl hsa_signal_t {
+    /// Fails too if the runtime is not running.
+    pub fn get(self) -> Result<Signal, Failure> {
+        // SAFETY: a C program rings no doorbell whose queue it has destroyed.
+        Ok(unsafe { system()?.runtime().signal_from_handle(SignalHandle(self.handle)) }?)
+    }
+}
+
+pub fn as_handles(signals: &[hsa_signal_t]) -> &[SignalHandle] {
+    // SAFETY: each type is one `u64`.
+    unsafe { core::slice::from_raw_parts(signals.as_ptr().cast(), signals.len()) }
+}
+
+#[cold]
+#[names_arguments]
+pub fn check_consumers(count: u32, consumers: In<hsa_agent_t>) -> hsa_status_t {
+    let mut seen: u64 = 0;
+    for consumer in consumers.slice(count as usize)? {
+        let bit = 1 << blame(consumer.get(), c"consumers")?.index();
+        ensure(seen & bit == 0, c"consumers: an agent is listed twice")?;
+        seen |= bit;
+    }
+    Ok(())
+}
+
+/// Creates a signal. Any agent may wait on it, whichever consumers are named.
+#[export(unguarded)]
+fn hsa_signal_create(
+    initial_value: hsa_signal_value_t,
+    num_consumers: u32,
+    consumers: In<hsa_agent_t>,
+    signal: Out<hsa_signal_t>,
+) -> hsa_status_t {
+    let runtime = system()?.runtime();
+    signal.check()?;
+    if num_consumers != 0 {
+        check_consumers(num_consumers, consumers)?;
+    }
+    signal.set(hsa_signal_t { handle: runtime.create_signal(initial_value)?.0 })
+}
+
+/// The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal.
+#[export(unguarded)]
+fn hsa_amd_signal_create(
+    initial_value: hsa_signal_value_t,
+    num_consumers: u32,
+    consumers: In<hsa_agent_t>,
+    attributes: u64,
+    signal: Out<hsa_signal_t>,
+) -> hsa_status_t {
+    system()?;
+    valid(attributes & !u64::from(HSA_AMD_SIGNAL_AMD_GPU_ONLY | HSA_AMD_SIGNAL_IPC) == 0)?;
+    hsa_signal_create(initial_value, num_consumers, consumers, signal)
+}
+
+/// Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
+#[export(unguarded)]
+fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
+    let runtime = system()?.runtime();
+    ensure(signal.handle != 0, c"signal: the handle is 0")?;
+    Ok(runtime.destroy_signal(SignalHandle(signal.handle))?)
+}
+
+/// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
+/// waiters look again after naps of up to 8 ms.
+#[export]
+fn hsa_amd_signal_value_pointer(
+    signal: hsa_signal_t,
+    value_ptr: Out<*mut Volatile<hsa_signal_value_t>>,
+) -> hsa_status_t {
+    let signal = signal.get()?;
+    // SAFETY: the signal is live.
+    value_ptr.set(unsafe { (*signal.abi()).value.as_ptr() })?;
+    signal.mark_polled();
+    Ok(())
+}
+
+/// Names a handler that can be removed.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct aqlite_handler_t {
+    pub handle: u64,
+}
+
+#[names_arguments]
+fn add_handler(
+    signal: hsa_signal_t,
+    condition: hsa_signal_condition_t,
+    value: hsa_signal_value_t,
+    handler: hsa_amd_signal_handler,
+    arg: *mut c_void,
+) -> Result<HandlerId, Failure> {
+    system()?;
+    let (handler, arg) = (non_null(handler)?, Data(arg));
+    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
+    // A failure is not what the handler waits for, so it is not called and stays.
+    let call = move |seen: aqlite_core::Result<i64>| {
+        // SAFETY: the caller's function takes these arguments.
+        seen.map_or(true, |seen| unsafe { handler(seen, arg.get()) })
+    };
+    Ok(system()?.runtime().add_handler(&signal, condition, value, call)?)
+}
+
+/// Calls `handler` on the runtime's handler thread when the condition holds, with the value that
+/// satisfied it. If it returns true it stays, and is called again while the condition holds.
+#[export]
+fn hsa_amd_signal_async_handler(
+    signal: hsa_signal_t,
+    cond: hsa_signal_condition_t,
+    value: hsa_signal_value_t,
+    handler: hsa_amd_signal_handler,
+    arg: *mut c_void,
+) -> hsa_status_t {
+    add_handler(signal, cond, value, handler, arg).map(drop)
+}
+
+/// As `hsa_amd_signal_async_handler`, and names the handler in `id`.
+#[export]
+fn aqlite_handler_add(
+    signal: hsa_signal_t,
+    condition: hsa_signal_condition_t,
+    value: hsa_signal_value_t,
+    handler: hsa_amd_signal_handler,
+    arg: *mut c_void,
+    id: Out<aqlite_handler_t>,
+) -> hsa_status_t {
+    system()?;
+    id.check()?;
+    id.set(aqlite_handler_t {
+        handle: Kind::Handler.encode(add_handler(signal, condition, value, handler, arg)?.0),
+    })
+}
+
+/// Removes a handler, first waiting for a call that is under way on another thread. One that has
+/// gone already is an invalid argument.
+#[export]
+fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
+    Ok(system()?.runtime().remove_handler(HandlerId(Kind::Handler.decode(id.handle)))?)
+}
+
+/// Calls `callback` once, soon, on the runtime's handler thread.
+#[export]
+fn hsa_amd_async_function(
+    callback: Option<unsafe extern "C" fn(arg: *mut c_void)>,
+    arg: *mut c_void,
+) -> hsa_status_t {
+    let runtime = system()?.runtime();
+    let (callback, arg) = (non_null(callback)?, Data(arg));
+    let call = move |_| {
+        // SAFETY: the caller's function takes this argument.
+        unsafe { callback(arg.get()) };
+        false
+    };
+    Ok(runtime.add_handler(&runtime.signal(0)?, Condition::Equal, 0, call).map(drop)?)
+}

@@ -1,0 +1,439 @@
+//! Every command but launches and replays.
+//!
+//! A range that starts in one of the runtime's allocations must end in it.
+
+use super::event::cause_of;
+use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
+use crate::prelude::*;
+use aqlite_core::Error;
+use aqlite_core::abi::{Condition, Packet};
+use aqlite_core::runtime::stream::{Counters, Direction, Pitched, Transfer, Word};
+
+/// One side of a pitched copy.
+#[repr(C)]
+pub struct aqlite_pitched_t {
+    /// The box's first byte.
+    pub address: *mut c_void,
+    /// Bytes from one row to the next; 0 for tight packing.
+    pub row_pitch: usize,
+    /// Bytes from one slice to the next; 0 for tight packing.
+    pub slice_pitch: usize,
+}
+
+/// What was counted for one stream.
+#[repr(C)]
+pub struct aqlite_counters_t {
+    /// Dispatches. On the CPU agent each copy and fill is one.
+    pub dispatches: u64,
+    /// Their workgroups.
+    pub workgroups: u64,
+    /// The CPU time of the threads that ran them; 0 on a GPU.
+    pub cpu_nanoseconds: u64,
+    /// Set to 0. Later versions may count more here.
+    pub reserved: [u64; 5],
+}
+
+const _: () = assert!(core::mem::offset_of!(aqlite_counters_t, reserved) == size_of::<Counters>());
+
+/// What is left of the allocation from `address` on, and whose it is unless it is pageable.
+fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
+    let (system, start) = (system()?, address.expose_provenance());
+    ensure(start != 0, c"an address is null")?;
+    let found = system.allocation(start, 1).filter(|found| !found.locked);
+    let len = found.map_or(usize::MAX, |found| found.block.address + found.block.size - start);
+    Ok((Pitched::linear(start as u64, len as u64), found.map(|found| found.owner)))
+}
+
+/// The address of a range that is inside its allocation, if it has one.
+fn checked(address: *const c_void, size: usize) -> Result<u64, Failure> {
+    let (side, _) = locate(address)?;
+    require(size as u64 <= side.len, Error::OutOfBounds.into()).map(|()| side.address)
+}
+
+/// The same for a range whose pages are replaced. Only in an allocation is the rest of the last
+/// page sure to be nobody else's.
+fn checked_pages(address: *const c_void, size: usize) -> Result<u64, Failure> {
+    let is_whole = size.is_multiple_of(aqlite_core::runtime::stream::page_size())
+        || locate(address)?.1.is_some();
+    ensure(is_whole, c"size: not whole pages, outside the runtime's allocations")?;
+    checked(address, size)
+}
+
+pub fn copy_of(
+    sides: [&aqlite_pitched_t; 2],
+    size: [usize; 3],
+) -> Result<(Transfer, Direction), Failure> {
+    let side = |given: &aqlite_pitched_t| {
+        let (mut side, owner) = locate(given.address)?;
+        (side.row_pitch, side.slice_pitch) = (given.row_pitch as u64, given.slice_pitch as u64);
+        Ok::<_, Failure>((side, owner))
+    };
+    let ((to, to_owner), (from, from_owner)) = (side(sides[0])?, side(sides[1])?);
+    let direction = match (to_owner, from_owner) {
+        (None, None) => Direction::HostToHost,
+        (Some(to), Some(from)) if to == from => Direction::DeviceToDevice,
+        (None, _) | (Some(0), Some(_)) => Direction::DeviceToHost,
+        (_, None | Some(0)) => Direction::HostToDevice,
+        _ => Direction::Peer,
+    };
+    Ok((Transfer::rectangle(to, from, size.map(|length| length as u64))?, direction))
+}
+
+pub fn linear(address: *const c_void) -> aqlite_pitched_t {
+    aqlite_pitched_t { address: address.cast_mut(), row_pitch: 0, slice_pitch: 0 }
+}
+
+pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer, Failure> {
+    Ok(Transfer::fill(checked(dst, size)?, size as u64, pattern)?)
+}
+
+/// Does nothing, and completes when all before it has. Like every command, it takes an `order` and
+/// gives an `event`, either of which may be null, and it waits for room in a full stream unless it
+/// has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
+/// is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
+/// is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+#[export]
+fn aqlite_stream_marker(
+    stream: aqlite_stream_t,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    enqueue(stream, order, event, &mut |on| on.marker())
+}
+
+/// Copies between any two places: host, device, peer or shared memory. This is also how to read.
+/// Ranges that overlap are refused with `HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS`.
+#[export]
+unsafe fn aqlite_stream_copy(
+    stream: aqlite_stream_t,
+    dst: *mut c_void,
+    src: *const c_void,
+    size: usize,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let (copy, direction) = copy_of([&linear(dst), &linear(src)], [size, 1, 1])?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
+}
+
+/// Copies a box of `width` bytes by `rows` by `slices`.
+#[export]
+#[allow(clippy::too_many_arguments)]
+unsafe fn aqlite_stream_copy_box(
+    stream: aqlite_stream_t,
+    dst: In<aqlite_pitched_t>,
+    src: In<aqlite_pitched_t>,
+    width: usize,
+    rows: usize,
+    slices: usize,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    system()?;
+    let (copy, direction) = copy_of([dst.get()?, src.get()?], [width, rows, slices])?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
+}
+
+/// Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
+/// With `AQLITE_ORDER_TRY`, or from the stream's own callbacks, it takes at most a quarter of that ring.
+#[export]
+unsafe fn aqlite_stream_write(
+    stream: aqlite_stream_t,
+    dst: *mut c_void,
+    src: In<c_void>,
+    size: usize,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let (dst, bytes) = (checked(dst, size)?, src.bytes(size)?);
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe { on.write_raw(dst, bytes) })
+}
+
+/// Repeats a pattern of up to 128 bytes a whole number of times.
+#[export]
+unsafe fn aqlite_stream_fill(
+    stream: aqlite_stream_t,
+    dst: *mut c_void,
+    size: usize,
+    pattern: In<c_void>,
+    pattern_size: usize,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    system()?;
+    let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        on.transfer(&fill, Direction::DeviceToDevice)
+    })
+}
+
+/// Makes `size` bytes at `address` readable at `host`, which for shared memory is the same place.
+/// With `discard` the caller will overwrite them, so they are not copied.
+#[export]
+unsafe fn aqlite_stream_map(
+    stream: aqlite_stream_t,
+    host: *mut c_void,
+    address: *mut c_void,
+    size: usize,
+    discard: bool,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let (host, address) = (checked(host, size)?, checked(address, size)?);
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        on.map_raw(host, address, size as u64, discard)
+    })
+}
+
+/// Ends a mapping. If it was `written`, later commands see what the host put there.
+#[export]
+unsafe fn aqlite_stream_unmap(
+    stream: aqlite_stream_t,
+    host: *mut c_void,
+    address: *mut c_void,
+    size: usize,
+    written: bool,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let (host, address) = (checked(host, size)?, checked(address, size)?);
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        on.unmap_raw(host, address, size as u64, written)
+    })
+}
+
+/// Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its pages
+/// become resident.
+#[export]
+fn aqlite_stream_migrate(
+    stream: aqlite_stream_t,
+    address: *const c_void,
+    size: usize,
+    to_host: bool,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let address = checked(address, size)?;
+    enqueue(stream, order, event, &mut |on| on.migrate_raw(address, size as u64, to_host))
+}
+
+/// Anything but success fails the commands that wait for the function's event.
+pub type aqlite_host_function_t = Option<unsafe extern "C" fn(data: *mut c_void) -> CStatus>;
+
+/// Calls `function` on the stream's thread, after all earlier commands and before all later ones.
+#[export]
+fn aqlite_stream_host_function(
+    stream: aqlite_stream_t,
+    function: aqlite_host_function_t,
+    data: *mut c_void,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    system()?;
+    let (function, data) = (non_null(function)?, Data(data));
+    // SAFETY: the caller's function takes this argument.
+    let call = move |()| unsafe { function(data.get()) }.map_err(cause_of);
+    enqueue(stream, order, event, &mut |on| on.host_function((), call))
+}
+
+/// Frees one of the runtime's allocations, once all earlier commands have completed.
+#[export]
+unsafe fn aqlite_stream_free(
+    stream: aqlite_stream_t,
+    address: *mut c_void,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    #[export(no_symbol)]
+    unsafe fn free(address: *mut c_void) -> hsa_status_t {
+        // SAFETY: the caller gave the allocation up.
+        Ok(unsafe { system()?.free(address.addr()) }?)
+    }
+    let found = system()?.allocation(address.addr(), 1);
+    let is_start =
+        found.is_some_and(|found| found.block.address == address.addr() && !found.locked);
+    require(
+        is_start,
+        HSA_STATUS_ERROR_INVALID_ALLOCATION.because(c"address: not the start of an allocation"),
+    )?;
+    aqlite_stream_host_function(stream, Some(free), address, order, event)
+}
+
+fn word(address: *mut c_void, size: usize) -> Result<Word, Failure> {
+    match (checked(address, size)?, size) {
+        (address, 4) => Ok(Word::U32(address)),
+        (address, 8) => Ok(Word::U64(address)),
+        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"size: neither 4 nor 8")),
+    }
+}
+
+/// Holds later commands until `(word & mask) condition value`, compared without sign. The word has
+/// 4 or 8 bytes and is aligned; the stream's thread polls it.
+#[export]
+#[allow(clippy::too_many_arguments)]
+unsafe fn aqlite_stream_wait_value(
+    stream: aqlite_stream_t,
+    address: *mut c_void,
+    size: usize,
+    mask: u64,
+    condition: hsa_signal_condition_t,
+    value: u64,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let (word, condition) = (word(address, size)?, known(Condition::from_number(condition))?);
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe { on.wait_value(word, mask, condition, value) })
+}
+
+/// Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible.
+#[export]
+unsafe fn aqlite_stream_write_value(
+    stream: aqlite_stream_t,
+    address: *mut c_void,
+    size: usize,
+    value: u64,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let word = word(address, size)?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
+}
+
+/// Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
+/// or, once a barrier-value packet waits for it, faults the queue.
+#[export]
+fn aqlite_stream_wait_signal(
+    stream: aqlite_stream_t,
+    signal: hsa_signal_t,
+    mask: hsa_signal_value_t,
+    condition: hsa_signal_condition_t,
+    value: hsa_signal_value_t,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
+    enqueue(stream, order, event, &mut |on| on.wait_signal(&signal, mask, condition, value))
+}
+
+/// Stores a signal's value, once all earlier commands have completed.
+#[export]
+fn aqlite_stream_write_signal(
+    stream: aqlite_stream_t,
+    signal: hsa_signal_t,
+    value: hsa_signal_value_t,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let signal = signal.get()?;
+    enqueue(stream, order, event, &mut |on| on.write_signal(&signal, value))
+}
+
+/// Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
+/// `address`. The address and the offset are multiples of the page size, and so is `size` outside
+/// the runtime's allocations.
+#[export]
+unsafe fn aqlite_stream_acquire(
+    stream: aqlite_stream_t,
+    descriptor: i32,
+    offset: u64,
+    address: *mut c_void,
+    size: usize,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let address = checked_pages(address, size)?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        on.acquire(descriptor, offset, address, size as u64)
+    })
+}
+
+/// Releases an external object, which keeps what was written. The memory reads as zeros again.
+#[export]
+unsafe fn aqlite_stream_release(
+    stream: aqlite_stream_t,
+    address: *mut c_void,
+    size: usize,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let address = checked_pages(address, size)?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
+}
+
+/// Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
+/// `HSA_STATUS_ERROR_INVALID_FILE`. The descriptor may be closed at once.
+#[export]
+#[allow(clippy::too_many_arguments)]
+unsafe fn aqlite_stream_transfer_file(
+    stream: aqlite_stream_t,
+    descriptor: i32,
+    offset: u64,
+    address: *mut c_void,
+    size: usize,
+    to_file: bool,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    let address = checked(address, size)?;
+    // SAFETY: the program keeps the memory valid until the command has ended.
+    enqueue(stream, order, event, &mut |on| unsafe {
+        on.transfer_file(descriptor, offset, address, size as u64, to_file)
+    })
+}
+
+/// Sets this stream's counters to zero, and starts them. For a GPU's hardware counters, see
+/// `aqlite_stream_packet`.
+#[export]
+fn aqlite_stream_begin_counters(
+    stream: aqlite_stream_t,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    enqueue(stream, order, event, &mut |on| on.begin_counters())
+}
+
+/// Stops the counters. `result` is written when the command runs.
+#[export]
+unsafe fn aqlite_stream_end_counters(
+    stream: aqlite_stream_t,
+    result: Out<aqlite_counters_t>,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    system()?;
+    let result = result.pointer()?;
+    // SAFETY: the program keeps the result valid until the command has ended. No command writes the
+    // reserved words.
+    unsafe {
+        enqueue(stream, order, event, &mut |on| on.end_counters_raw(result.cast::<Counters>()))?;
+        (&raw mut (*result.as_ptr()).reserved).write([0; _]);
+    }
+    Ok(())
+}
+
+/// Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
+/// completion signal is 0.
+#[export]
+unsafe fn aqlite_stream_packet(
+    stream: aqlite_stream_t,
+    packet: In<c_void>,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+) -> hsa_status_t {
+    system()?;
+    // SAFETY: any 64 bytes are a packet.
+    let packet =
+        unsafe { packet.bytes(size_of::<Packet>())?.as_ptr().cast::<Packet>().read_unaligned() };
+    // SAFETY: the program vouches for its packet.
+    enqueue(stream, order, event, &mut |on| unsafe { on.packet(packet) })
+}

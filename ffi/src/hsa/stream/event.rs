@@ -1,0 +1,114 @@
+//! Events and user events.
+
+use super::{aqlite_event_t, limit};
+use crate::prelude::*;
+use aqlite_core::Error;
+use aqlite_core::runtime::Wait;
+use aqlite_core::runtime::stream::{EventView, Status};
+
+c_enums! {
+    /// How far a command has got.
+    enum aqlite_event_state_t {
+        /// Accepted, and still on the host.
+        AQLITE_EVENT_QUEUED = 0,
+        /// In the agent's queue.
+        AQLITE_EVENT_SUBMITTED = 1,
+        AQLITE_EVENT_RUNNING = 2,
+        AQLITE_EVENT_COMPLETE = 3,
+        /// It failed, or did not run. `aqlite_event_wait` gives the cause.
+        AQLITE_EVENT_FAILED = 4,
+        /// It has ended, and its record has been reused. `aqlite_event_wait` still gives how.
+        AQLITE_EVENT_RECYCLED = 5,
+    }
+}
+
+impl aqlite_event_t {
+    fn get(self) -> Result<EventView<'static>, Failure> {
+        Ok(system()?.runtime().event(self.into())?)
+    }
+}
+
+/// An error that C will see as `code`, if there is one. It is never taken for a full stream.
+pub fn cause_of(code: Code) -> Error {
+    let mut errors = (Error::InvalidArgument.code()..=u8::MAX).map_while(Error::from_code);
+    (errors.find(|&cause| Failure::from(cause).code() == code)).unwrap_or(Error::HostFailed)
+}
+
+/// Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
+/// `HSA_STATUS_ERROR_RESOURCE_BUSY`. A success is known for ever, and a failure at least until its
+/// stream has had `max_stream_commands` more failures.
+#[export]
+fn aqlite_event_wait(event: aqlite_event_t, timeout: u64) -> hsa_status_t {
+    Ok(event.get()?.wait(limit(timeout))?)
+}
+
+/// Gives how far a command has got.
+#[export]
+fn aqlite_event_query(event: aqlite_event_t, state: Out<aqlite_event_state_t>) -> hsa_status_t {
+    state.set(match event.get()?.status()? {
+        Status::Queued => AQLITE_EVENT_QUEUED,
+        Status::Submitted => AQLITE_EVENT_SUBMITTED,
+        Status::Running => AQLITE_EVENT_RUNNING,
+        Status::Complete => AQLITE_EVENT_COMPLETE,
+        Status::Recycled => AQLITE_EVENT_RECYCLED,
+        _ => AQLITE_EVENT_FAILED,
+    })
+}
+
+/// Gives when a command of a profiling stream started and ended, in nanoseconds of
+/// `CLOCK_MONOTONIC`. It fails for one that has not completed or has been recycled.
+#[export]
+fn aqlite_event_timestamps(event: aqlite_event_t, start: Out<u64>, end: Out<u64>) -> hsa_status_t {
+    let times = event.get()?.timestamps()?;
+    start.set(times.start).and(end.set(times.end))
+}
+
+/// Told how a command ended.
+pub type aqlite_event_callback_t = Option<unsafe extern "C" fn(status: CStatus, data: *mut c_void)>;
+
+#[names_arguments]
+fn on_complete(
+    event: aqlite_event_t,
+    callback: aqlite_event_callback_t,
+    data: Data,
+    wait: Wait,
+) -> hsa_status_t {
+    let (view, callback) = (event.get()?, non_null(callback)?);
+    // SAFETY: the program's function takes these arguments.
+    let call = move |outcome| unsafe { callback(c_status(outcome), data.get()) };
+    Ok(view.on_complete_within(wait, call)?)
+}
+
+/// Has the stream's thread call `callback` once the command has ended. Later commands go on. This
+/// waits for room if the stream has `max_stream_callbacks` pending, and fails with
+/// `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if the thread cannot start.
+#[export]
+fn aqlite_event_on_complete(
+    event: aqlite_event_t,
+    callback: aqlite_event_callback_t,
+    data: *mut c_void,
+) -> hsa_status_t {
+    on_complete(event, callback, Data(data), Wait::FOREVER)
+}
+
+/// The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
+#[export]
+fn aqlite_event_try_on_complete(
+    event: aqlite_event_t,
+    callback: aqlite_event_callback_t,
+    data: *mut c_void,
+) -> hsa_status_t {
+    on_complete(event, callback, Data(data), Wait::NONE)
+}
+
+/// Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any
+/// other status fails them.
+#[export]
+fn aqlite_user_event_set(signal: hsa_signal_t, status: CStatus) -> hsa_status_t {
+    let signal = signal.get()?;
+    match status {
+        Ok(()) => signal.store(0, Order::Release),
+        Err(code) => signal.fail(cause_of(code)),
+    }
+    Ok(())
+}

@@ -1,0 +1,352 @@
+//! Command streams: their life, and what all their commands share.
+
+mod commands;
+mod event;
+mod kernel;
+mod recording;
+
+pub use recording::drop_recordings;
+
+use super::config::set_unless_zero;
+use super::handles::Kind;
+use crate::prelude::*;
+use aqlite_core::runtime::stream::{
+    Activity, After, Enqueue, Event, MAX_WAIT_LIST, Options, Stream,
+};
+use aqlite_core::runtime::{Priority, Signal, Wait};
+use aqlite_core::sync::Mutex;
+use heapless::Vec;
+
+c_handles!(aqlite_stream_t);
+
+c_enums! {
+    /// Bits of a stream's flags.
+    enum aqlite_stream_flag_t {
+        /// The stream's thread encodes commands, rather than the caller.
+        AQLITE_STREAM_WORKER = 1,
+        /// Every command gets timestamps.
+        AQLITE_STREAM_PROFILING = 2,
+        /// Cooperative launches are allowed.
+        AQLITE_STREAM_COOPERATIVE = 4,
+        /// Waits spin and yield, but never sleep.
+        AQLITE_STREAM_SPIN_ONLY = 8,
+        /// Its queue's priority is low.
+        AQLITE_STREAM_LOW_PRIORITY = 16,
+        /// Its queue's priority is high.
+        AQLITE_STREAM_HIGH_PRIORITY = 32,
+        /// Declared accesses are taken never to conflict. For showing that a test can tell.
+        AQLITE_STREAM_NO_HAZARD_TRACKING = 64,
+    }
+
+    /// Bits of a command's flags.
+    enum aqlite_order_flag_t {
+        /// A full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
+        AQLITE_ORDER_TRY = 1,
+        /// Earlier commands and their callbacks end first.
+        AQLITE_ORDER_DRAIN = 2,
+        /// The command follows all earlier ones, and has system-scope fences.
+        AQLITE_ORDER_SYSTEM_SCOPE = 4,
+    }
+
+    /// What a stream observer is told. Later versions may tell more: ignore what you do not know.
+    enum aqlite_stream_activity_t {
+        AQLITE_STREAM_CREATED = 0,
+        AQLITE_STREAM_DESTROYED = 1,
+        AQLITE_STREAM_COPY_HOST_TO_HOST = 2,
+        AQLITE_STREAM_COPY_HOST_TO_DEVICE = 3,
+        AQLITE_STREAM_COPY_DEVICE_TO_HOST = 4,
+        AQLITE_STREAM_COPY_DEVICE_TO_DEVICE = 5,
+        AQLITE_STREAM_COPY_PEER = 6,
+    }
+}
+
+/// Names a command. It holds no resource, and outlives its stream.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct aqlite_event_t {
+    /// Means nothing to the caller.
+    pub opaque: [u64; 2],
+}
+
+/// How a stream is made. A field that is 0 takes its default, and a null pointer takes all.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct aqlite_stream_options_t {
+    /// `sizeof(aqlite_stream_options_t)`, so that later versions can add fields.
+    pub size: u32,
+    /// `aqlite_stream_flag_t` bits.
+    pub flags: u32,
+    /// The kernarg ring, which also stages writes. Default: 1 MiB.
+    pub kernarg_bytes: u32,
+    /// How much one kernel may print. Default: 256 KiB.
+    pub print_bytes: u32,
+    /// The file descriptor that kernels print to. Default: standard output.
+    pub print_to: i32,
+    /// The 32-bit words at `cu_mask`.
+    pub cu_mask_words: u32,
+    /// The compute units that it may use. Default: all.
+    pub cu_mask: *const u32,
+}
+
+// SAFETY: it starts with its size, and zero is valid for each field.
+unsafe impl Growing for aqlite_stream_options_t {}
+
+/// What a command waits for, at most 64 things, and how it is enqueued. It may be null.
+#[repr(C)]
+pub struct aqlite_order_t {
+    /// `aqlite_order_flag_t` bits.
+    pub flags: u32,
+    /// The length of `events`.
+    pub event_count: u32,
+    /// The length of `user_events`.
+    pub user_event_count: u32,
+    /// The length of `signals`.
+    pub signal_count: u32,
+    /// Commands of any stream. If one fails, so does this command.
+    pub events: *const aqlite_event_t,
+    /// Signals for `aqlite_user_event_set`. The command is held on the host until they are 0.
+    pub user_events: *const hsa_signal_t,
+    /// External signals, which barrier packets await at 0.
+    pub signals: *const hsa_signal_t,
+    /// Must be 0.
+    pub reserved: [u64; 3],
+}
+
+impl aqlite_stream_t {
+    fn new(key: u64) -> Self {
+        Self { handle: Kind::Stream.encode(key) }
+    }
+
+    fn get(self) -> Result<Stream, Failure> {
+        let stream = system()?.runtime().stream_from_raw(Kind::Stream.decode(self.handle));
+        stream.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
+    }
+}
+
+impl From<Event> for aqlite_event_t {
+    fn from(event: Event) -> Self {
+        let [stream, sequence] = event.to_raw();
+        Self { opaque: [Kind::Event.encode(stream), sequence] }
+    }
+}
+
+impl From<aqlite_event_t> for Event {
+    fn from(aqlite_event_t { opaque: [stream, sequence] }: aqlite_event_t) -> Self {
+        Self::from_raw([Kind::Event.decode(stream), sequence])
+    }
+}
+
+type Command<'c> = &'c mut dyn FnMut(&Enqueue<'_>) -> aqlite_core::Result<Event>;
+
+/// Enqueues `command`. If the caller wants its event, it gets a signal of its own.
+#[inline(never)]
+fn enqueue(
+    stream: aqlite_stream_t,
+    order: In<aqlite_order_t>,
+    event: Out<aqlite_event_t>,
+    command: Command<'_>,
+) -> hsa_status_t {
+    let stream = stream.get()?;
+    let observed = stream.observed();
+    let base: &Enqueue<'_> = if event.is_null() { &stream } else { &observed };
+    let enqueued = match order.get() {
+        Ok(order) => enqueue_ordered(base, order, command)?,
+        Err(_) => command(base)?,
+    };
+    event.set_if_wanted(enqueued.into());
+    Ok(())
+}
+
+fn enqueue_ordered(
+    base: &Enqueue<'_>,
+    order: &aqlite_order_t,
+    command: Command<'_>,
+) -> Result<Event, Failure> {
+    const TOO_LONG: &core::ffi::CStr = c"order: more than 64 things to wait for";
+    let (events, users, external) =
+        (In::from(order.events), In::from(order.user_events), In::from(order.signals));
+    let (users, external) = (
+        users.slice(order.user_event_count as usize)?,
+        external.slice(order.signal_count as usize)?,
+    );
+    let mut signals: Vec<Signal, MAX_WAIT_LIST> = Vec::new();
+    for signal in users.iter().chain(external) {
+        ensure(signals.push(signal.get()?).is_ok(), TOO_LONG)?;
+    }
+    let mut list: Vec<After<'_>, MAX_WAIT_LIST> = Vec::new();
+    for event in events.slice(order.event_count as usize)? {
+        ensure(list.push(Event::from(*event).into()).is_ok(), TOO_LONG)?;
+    }
+    for (index, signal) in signals.iter().enumerate() {
+        let after = if index < users.len() { After::User(signal) } else { After::Signal(signal) };
+        ensure(list.push(after).is_ok(), TOO_LONG)?;
+    }
+    let has = |flag: u32| order.flags & flag != 0;
+    let unknown = order.reserved.iter().fold(0, |bits, word| bits | word);
+    ensure(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE, c"order: an unknown flag is set")?;
+    ensure(unknown == 0, c"order: a reserved word is not 0")?;
+    let waiting = base.after(&list);
+    let timed = waiting.within(if has(AQLITE_ORDER_TRY) { Wait::NONE } else { Wait::FOREVER });
+    let drained = timed.drained();
+    let drained = if has(AQLITE_ORDER_DRAIN) { &drained } else { &timed };
+    let system = drained.system_scope();
+    Ok(command(if has(AQLITE_ORDER_SYSTEM_SCOPE) { &system } else { drained })?)
+}
+
+fn create(
+    given: In<aqlite_stream_options_t>,
+    stream: Out<aqlite_stream_t>,
+    open: &dyn Fn(&Options<'_>) -> Result<Stream, Failure>,
+) -> hsa_status_t {
+    stream.check()?;
+    let mut options = Options::new();
+    let mask: In<u32>;
+    if !given.is_null() {
+        let given = given.read()?;
+        let has = |flag: u32| given.flags & flag != 0;
+        ensure(
+            given.flags < 2 * AQLITE_STREAM_NO_HAZARD_TRACKING,
+            c"options: an unknown flag is set",
+        )?;
+        if has(AQLITE_STREAM_NO_HAZARD_TRACKING) {
+            // SAFETY: the caller asks for it.
+            options = unsafe { options.without_hazard_tracking() };
+        }
+        (options.worker, options.profiling) =
+            (has(AQLITE_STREAM_WORKER), has(AQLITE_STREAM_PROFILING));
+        (options.cooperative, options.spin_only) =
+            (has(AQLITE_STREAM_COOPERATIVE), has(AQLITE_STREAM_SPIN_ONLY));
+        options.priority =
+            match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY)) {
+                (false, false) => Priority::Normal,
+                (true, false) => Priority::Low,
+                (false, true) => Priority::High,
+                (true, true) => {
+                    return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT
+                        .because(c"options: both priorities are set"));
+                }
+            };
+        mask = given.cu_mask.into();
+        options.cu_mask = mask.slice(given.cu_mask_words as usize)?;
+        set_unless_zero(&mut options.kernarg_bytes, given.kernarg_bytes);
+        set_unless_zero(&mut options.print_bytes, given.print_bytes);
+        set_unless_zero(&mut options.print_to, given.print_to);
+    }
+    stream.set(aqlite_stream_t::new(open(&options)?.into_raw()))
+}
+
+/// Creates a stream: commands in order, on a queue of its own. Any thread may use it.
+#[export]
+fn aqlite_stream_create(
+    agent: hsa_agent_t,
+    options: In<aqlite_stream_options_t>,
+    stream: Out<aqlite_stream_t>,
+) -> hsa_status_t {
+    let (system, agent) = (system()?, agent.get()?);
+    create(options, stream, &|options| Ok(system.create_stream(agent, options)?))
+}
+
+/// Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
+/// stream before the queue.
+#[export]
+fn aqlite_stream_create_on_queue(
+    queue: *const hsa_queue_t,
+    options: In<aqlite_stream_options_t>,
+    stream: Out<aqlite_stream_t>,
+) -> hsa_status_t {
+    let runtime = system()?.runtime();
+    create(options, stream, &|options| Ok(runtime.stream_on(super::queue::find(queue)?, options)?))
+}
+
+/// Drains a stream and destroys it, but never hangs. It returns early, and the commands run when they
+/// can: at once from the stream's own kernels and callbacks; after half a second from any other; and
+/// once the stream has waited half a second for a user event, a signal or a word of memory. To be
+/// sure that the commands have ended, finish the stream first.
+#[export]
+fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
+    let destroyed = system()?.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
+    destroyed.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
+}
+
+/// Waits until every command so far has been handed to the agent, or has run on the host. After
+/// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+#[export]
+fn aqlite_stream_flush(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
+    Ok(stream.get()?.flush(limit(timeout))?)
+}
+
+fn limit(timeout: u64) -> Wait {
+    match timeout {
+        0 => Wait::NONE,
+        u64::MAX => Wait::FOREVER,
+        _ => Wait::nanoseconds(timeout),
+    }
+}
+
+/// Waits until every command so far has ended and its callbacks have returned. It gives the first
+/// of their failures that no event, callback or finish has given; those with the same cause then
+/// count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
+/// `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+#[export]
+fn aqlite_stream_finish(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
+    Ok(stream.get()?.finish_within(limit(timeout))?)
+}
+
+/// Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none.
+#[export]
+fn aqlite_stream_last(stream: aqlite_stream_t, event: Out<aqlite_event_t>) -> hsa_status_t {
+    event.set(stream.get()?.last().ok_or(HSA_STATUS_ERROR_INVALID_INDEX)?.into())
+}
+
+/// Makes every stream created from now on profile, whatever its flags say.
+#[export]
+fn aqlite_stream_force_profiling(on: bool) -> hsa_status_t {
+    system()?.runtime().force_stream_profiling(on);
+    Ok(())
+}
+
+/// Told of a stream's activity, on the thread that causes it. `bytes` and `event` are a copy's.
+pub type aqlite_stream_observer_t = Option<
+    unsafe extern "C" fn(
+        stream: aqlite_stream_t,
+        activity: aqlite_stream_activity_t,
+        bytes: u64,
+        event: aqlite_event_t,
+        data: *mut c_void,
+    ),
+>;
+
+/// Sets the one stream observer, or with null removes it. The one before may still be in a call.
+#[export]
+fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) -> hsa_status_t {
+    static OBSERVER: Mutex<Option<(aqlite_stream_observer_t, Data)>> = Mutex::new(None);
+    fn tell(handle: u64, activity: Activity) {
+        let observer = system().ok().and_then(|system| *OBSERVER.lock(system.platform()));
+        let (activity, bytes, opaque) = match activity {
+            Activity::Created => (AQLITE_STREAM_CREATED, 0, [0; 2]),
+            Activity::Destroyed => (AQLITE_STREAM_DESTROYED, 0, [0; 2]),
+            Activity::Copy { direction, bytes, event } => (
+                AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32,
+                bytes,
+                aqlite_event_t::from(event).opaque,
+            ),
+            _ => return,
+        };
+        if let Some((Some(observer), data)) = observer {
+            // SAFETY: the caller's function takes these arguments.
+            unsafe {
+                observer(
+                    aqlite_stream_t::new(handle),
+                    activity,
+                    bytes,
+                    aqlite_event_t { opaque },
+                    data.get(),
+                )
+            };
+        }
+    }
+    let system = system()?;
+    *OBSERVER.lock(system.platform()) = Some((observer, Data(data)));
+    system.runtime().observe_streams(observer.map(|_| &tell as _));
+    Ok(())
+}

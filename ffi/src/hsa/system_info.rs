@@ -1,0 +1,183 @@
+//! The system and its extensions.
+
+use crate::prelude::*;
+use aqlite_core::runtime::system::{Agent, DeviceType};
+
+/// The version of the HSA runtime specification.
+pub const VERSION: [u16; 2] = [1, 2];
+
+const NO_SUCH_VERSION: Failure =
+    HSA_STATUS_ERROR.because(c"extension: this version of it is not supported");
+
+/// Answers a query about the system. Timestamps count nanoseconds.
+#[export]
+fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_t {
+    system()?;
+    match attribute {
+        HSA_SYSTEM_INFO_VERSION_MAJOR => value.set(VERSION[0]),
+        HSA_SYSTEM_INFO_VERSION_MINOR => value.set(VERSION[1]),
+        HSA_SYSTEM_INFO_TIMESTAMP => value.set(aqlite_core::runtime::Runtime::now()),
+        HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY => value.set(1_000_000_000_u64),
+        HSA_SYSTEM_INFO_SIGNAL_MAX_WAIT => value.set(u64::MAX),
+        HSA_SYSTEM_INFO_ENDIANNESS => value.set(HSA_ENDIANNESS_LITTLE),
+        HSA_SYSTEM_INFO_MACHINE_MODEL => value.set(HSA_MACHINE_MODEL_LARGE),
+        HSA_SYSTEM_INFO_EXTENSIONS => value.set(extension_bits(None)),
+        HSA_AMD_SYSTEM_INFO_BUILD_VERSION => {
+            value.set(concat!("aqlite ", env!("CARGO_PKG_VERSION"), "\0").as_ptr())
+        }
+        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => value.set(super::agent::gpus_share()?.svm),
+        HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT | HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => {
+            value.set(super::agent::gpus_share()?.xnack)
+        }
+        HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED => value.set(false),
+        HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED => value.set(super::agent::gpus_share()?.dmabuf),
+        HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED => {
+            value.set(super::agent::gpus_share()?.virtual_memory)
+        }
+        HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR => value.set(HSA_AMD_INTERFACE_VERSION_MAJOR),
+        HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR => value.set(HSA_AMD_INTERFACE_VERSION_MINOR),
+        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+    }
+}
+
+fn name(extension: u16) -> Result<&'static core::ffi::CStr, Failure> {
+    Ok(match extension.into() {
+        HSA_EXTENSION_FINALIZER => c"HSA_EXTENSION_FINALIZER",
+        HSA_EXTENSION_IMAGES => c"HSA_EXTENSION_IMAGES",
+        HSA_EXTENSION_PERFORMANCE_COUNTERS => c"HSA_EXTENSION_PERFORMANCE_COUNTERS",
+        HSA_EXTENSION_PROFILING_EVENTS => c"HSA_EXTENSION_PROFILING_EVENTS",
+        HSA_EXTENSION_AMD_PROFILER => c"HSA_EXTENSION_AMD_PROFILER",
+        HSA_EXTENSION_AMD_LOADER => c"HSA_EXTENSION_AMD_LOADER",
+        HSA_EXTENSION_AMD_AQLPROFILE => c"HSA_EXTENSION_AMD_AQLPROFILE",
+        HSA_EXTENSION_AMD_PC_SAMPLING => c"HSA_EXTENSION_AMD_PC_SAMPLING",
+        _ => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.about(c"extension")),
+    })
+}
+
+/// The highest minor version that works, if any does. Every extension is at major version 1.
+fn minor_version(extension: u16, major: u16, agent: Option<&Agent>) -> Option<u16> {
+    let minor = match extension.into() {
+        HSA_EXTENSION_AMD_PROFILER => 0,
+        #[cfg(feature = "code-object")]
+        HSA_EXTENSION_AMD_LOADER => super::code_object::loader::MINOR_VERSION,
+        #[cfg(feature = "sampling")]
+        HSA_EXTENSION_AMD_PC_SAMPLING => 0,
+        _ => return None,
+    };
+    (major == 1 && agent.is_none_or(|agent| agent.info().runs_kernels())).then_some(minor)
+}
+
+/// Writes as much of an extension's table as fits `length` bytes, or else that of `minor`.
+fn write_table(extension: u16, _minor: u16, _length: Option<usize>, _table: Info) -> hsa_status_t {
+    match extension.into() {
+        // Its calls are plain exports, so its table is empty.
+        HSA_EXTENSION_AMD_PROFILER => Ok(()),
+        #[cfg(feature = "code-object")]
+        HSA_EXTENSION_AMD_LOADER => {
+            super::code_object::loader::write_table(_minor, _length, _table)
+        }
+        #[cfg(feature = "sampling")]
+        HSA_EXTENSION_AMD_PC_SAMPLING => super::sampling::write_table(_length, _table),
+        _ => Err(NO_SUCH_VERSION),
+    }
+}
+
+pub fn extension_bits(agent: Option<&Agent>) -> [u8; 128] {
+    // As ROCr does for GPUs that have no images, a GPU lists that extension with every limit 0. HIP
+    // takes the alignment of pitched memory from it.
+    let is_gpu = agent.is_some_and(|agent| agent.info().device_type == DeviceType::Gpu);
+    let bit = |extension: usize| {
+        let is_images = is_gpu && extension == HSA_EXTENSION_IMAGES as usize;
+        u8::from(is_images || minor_version(extension as u16, 1, agent).is_some())
+    };
+    core::array::from_fn(|byte| (0..8).map(|place| bit(byte * 8 + place) << place).sum())
+}
+
+fn support(extension: u16, major: u16, agent: Option<&Agent>) -> Result<Option<u16>, Failure> {
+    system()?;
+    name(extension).map(|_| minor_version(extension, major, agent))
+}
+
+/// Gives an extension's name, whether or not it is supported.
+#[export]
+fn hsa_extension_get_name(extension: u16, name: Out<*const c_char>) -> hsa_status_t {
+    system()?;
+    name.set(self::name(extension)?.as_ptr())
+}
+
+/// Says whether one version of an extension works.
+#[export]
+fn hsa_system_extension_supported(
+    extension: u16,
+    version_major: u16,
+    version_minor: u16,
+    result: Out<bool>,
+) -> hsa_status_t {
+    result.set(support(extension, version_major, None)? >= Some(version_minor))
+}
+
+/// Says whether a major version of an extension works, and if so up to which minor version.
+#[export]
+fn hsa_system_major_extension_supported(
+    extension: u16,
+    version_major: u16,
+    version_minor: Out<u16>,
+    result: Out<bool>,
+) -> hsa_status_t {
+    let minor = support(extension, version_major, None)?;
+    version_minor.set(minor.unwrap_or(0))?;
+    result.set(minor.is_some())
+}
+
+/// Says whether one version of an extension works on an agent.
+#[export]
+fn hsa_agent_extension_supported(
+    extension: u16,
+    agent: hsa_agent_t,
+    version_major: u16,
+    version_minor: u16,
+    result: Out<bool>,
+) -> hsa_status_t {
+    result.set(support(extension, version_major, Some(agent.get()?))? >= Some(version_minor))
+}
+
+/// Says whether a major version of an extension works on an agent, and up to which minor version.
+#[export]
+fn hsa_agent_major_extension_supported(
+    extension: u16,
+    agent: hsa_agent_t,
+    version_major: u16,
+    version_minor: Out<u16>,
+    result: Out<bool>,
+) -> hsa_status_t {
+    let minor = support(extension, version_major, Some(agent.get()?))?;
+    version_minor.set(minor.unwrap_or(0))?;
+    result.set(minor.is_some())
+}
+
+/// Fills in the table of functions of one version of an extension.
+#[export]
+fn hsa_system_get_extension_table(
+    extension: u16,
+    version_major: u16,
+    version_minor: u16,
+    table: Info,
+) -> hsa_status_t {
+    let minor = support(extension, version_major, None)?;
+    present(table.array::<u8>().input().address())?;
+    require(minor >= Some(version_minor), NO_SUCH_VERSION)?;
+    write_table(extension, version_minor, None, table)
+}
+
+/// Fills in up to `table_length` bytes of an extension's table of functions.
+#[export]
+fn hsa_system_get_major_extension_table(
+    extension: u16,
+    version_major: u16,
+    table_length: usize,
+    table: Info,
+) -> hsa_status_t {
+    let minor = support(extension, version_major, None)?;
+    present(table.array::<u8>().input().address())?;
+    write_table(extension, minor.ok_or(NO_SUCH_VERSION)?, Some(table_length), table)
+}
