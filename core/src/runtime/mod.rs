@@ -5,6 +5,8 @@
 //! [`abi`] packets, and [`Runtime::intercept`] puts interceptors in front of any queue. On Linux,
 //! `aqlite-os-linux` supplies the OS and re-exports this module.
 
+#[cfg(feature = "code-object")]
+mod catalogue;
 mod config;
 #[doc(hidden)]
 pub mod context;

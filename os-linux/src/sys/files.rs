@@ -88,17 +88,13 @@ unsafe impl Files for LinuxFiles {
     }
 
     #[cfg(feature = "code-object")]
-    fn size(&self, descriptor: i32) -> Result<u64> {
-        super::code_file::size(descriptor)
-    }
-
-    #[cfg(feature = "code-object")]
-    fn read_exactly(&self, descriptor: i32, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        super::code_file::read_exactly(descriptor, offset, buffer)
-    }
-
-    #[cfg(feature = "code-object")]
     fn path(&self, descriptor: i32, buffer: &mut [u8]) -> Option<usize> {
-        super::code_file::path(descriptor, buffer)
+        use core::fmt::Write;
+        status_of(descriptor).filter(|status| status.st_nlink > 0)?;
+        let mut link = heapless::Vec::<u8, 32>::new();
+        write!(link, "/proc/self/fd/{descriptor}\0").ok()?;
+        let (room, len) = (buffer.as_mut_ptr().cast(), buffer.len());
+        // SAFETY: the link's name is terminated, and the buffer is writable for its length.
+        usize::try_from(unsafe { libc::readlink(link.as_ptr().cast(), room, len) }).ok()
     }
 }

@@ -3,9 +3,8 @@
 mod socket;
 
 use super::host::{self, open};
-use super::memory::{self, Anonymous, errno as last_errno};
+use super::memory::{self, errno as last_errno};
 use aqlite_core::log;
-use aqlite_core::runtime::Memory;
 use aqlite_core::runtime::os::{Backing, DeviceNode, Find, GpuDriver, errno};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt::{self, Write};
@@ -120,7 +119,7 @@ unsafe impl GpuDriver for Kfd {
     }
 
     fn reserve(&self, len: usize, align: usize, hint: usize) -> Result<usize, Errno> {
-        let padded = len.checked_add(align - self.page_size()).ok_or(errno::ENOMEM)?;
+        let padded = len.checked_add(align - memory::page_size()).ok_or(errno::ENOMEM)?;
         // SAFETY: without MAP_FIXED the kernel replaces nothing.
         let start = unsafe { libc::mmap(pointer(hint), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) };
         if start == libc::MAP_FAILED {
@@ -178,10 +177,6 @@ unsafe impl GpuDriver for Kfd {
     unsafe fn unmap(&self, address: usize, len: usize) {
         // SAFETY: `reserve` mapped the range, and this method's contract makes it unused.
         unsafe { memory::unmap(pointer(address), len) };
-    }
-
-    fn memory(&self) -> &'static dyn Memory {
-        &Anonymous
     }
 
     /// A private mapping of a file in memory, which `/proc/self/maps` lists by its name.

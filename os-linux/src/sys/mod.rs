@@ -1,8 +1,6 @@
 //! Safe wrappers over the few things that the runtime asks of Linux.
 
 pub mod clock;
-#[cfg(feature = "code-object")]
-mod code_file;
 pub mod cpus;
 #[cfg(feature = "stream")]
 mod duplicates;

@@ -274,8 +274,7 @@ impl Executor for Runner<'_> {
             })
         });
         #[cfg(feature = "code-object")]
-        if let Some(name) =
-            crate::runtime::executable::KernelName::of(&self.cpu.allocations, object)
+        if let Some(name) = crate::runtime::catalogue::KernelName::of(&self.cpu.allocations, object)
         {
             return queue.report_fault(cause, Some(id), Some(&name));
         }

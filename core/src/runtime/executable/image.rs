@@ -1,8 +1,8 @@
 //! One code object in one agent's memory.
 
-use super::catalogue::Catalogue;
 use super::region::{Region, local_pool};
 use crate::code_object::{CodeObject, Target, unbundle};
+use crate::runtime::catalogue::Catalogue;
 use crate::runtime::memory::GrowableArray;
 use crate::runtime::system::{Agent, System, Transfer};
 use crate::{Error, Result};

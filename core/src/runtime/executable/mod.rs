@@ -18,10 +18,7 @@
 //! }
 //! ```
 
-mod catalogue;
-mod directory;
 mod image;
-mod kernel;
 mod region;
 /// For the C library alone, and outside the compatibility promise.
 #[doc(hidden)]
@@ -31,17 +28,16 @@ mod source;
 
 pub use crate::code_object::printf::Stream;
 pub use crate::code_object::{HiddenArguments, KernargLayout, KernelDescriptor, KernelKind};
-pub use directory::MAX_SYMBOLS;
+pub use crate::runtime::catalogue::{Kernel, KernelName, MAX_SYMBOLS};
 pub use image::Image;
-pub use kernel::{Kernel, KernelName};
 pub use services::{ServiceOptions, Services};
 
+use crate::abi::KernelObject;
 use crate::code_object::CodeObject;
+use crate::runtime::catalogue::{Catalogue, Directory};
 use crate::runtime::memory::{GrowableArray, Memory};
 use crate::runtime::system::{Agent, System};
 use crate::{Error, Result};
-use catalogue::Catalogue;
-use directory::Directory;
 
 /// The scope of symbols that all agents share. An agent's scope is its index.
 const PROGRAM: u32 = u32::MAX;
@@ -153,6 +149,22 @@ impl<'s> Executable<'s> {
         (0..).map_while(|index| self.symbol_at(index))
     }
 
+    /// The kernel whose descriptor is called `name`, such as `vector_add.kd`.
+    ///
+    /// # Errors
+    /// [`Error::UnknownSymbol`], or [`Error::MalformedMetadata`] if its code object does not
+    /// describe its arguments or gets them wrong.
+    pub fn kernel(&self, agent: &Agent, name: impl AsRef<[u8]>) -> Result<Kernel<'_>> {
+        self.kernel_at(self.symbol(Some(agent), name).ok_or(Error::UnknownSymbol)?.index)
+    }
+
+    /// The same by [`Symbol::index`].
+    pub fn kernel_at(&self, index: usize) -> Result<Kernel<'_>> {
+        let (_, _, symbol) = self.symbols.get(index).ok_or(Error::UnknownSymbol)?;
+        let (catalogue, position) = self.kernel_of(symbol).ok_or(Error::UnknownSymbol)?;
+        Kernel::new(catalogue, position)
+    }
+
     fn kernel_of(&self, record: &Record) -> Option<(&Catalogue, u32)> {
         let (image, position) = record.kernel?;
         Some((self.images.get(image as usize)?.catalogue.first()?, position))
@@ -214,6 +226,13 @@ impl<'s> Executable<'s> {
             Ok(())
         })?;
         catalogue.add_formats(object).map(|()| catalogue)
+    }
+}
+
+impl System {
+    /// The name of the kernel at `object`, without `.kd`, if an executable has loaded one there.
+    pub fn kernel_name(&self, object: KernelObject) -> Option<KernelName> {
+        KernelName::of(self.allocations(), object)
     }
 }
 

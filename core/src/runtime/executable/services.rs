@@ -87,10 +87,11 @@ impl<'s> Services<'s> {
 
     /// Hidden arguments that name both buffers.
     pub fn hidden_arguments(&self) -> HiddenArguments {
-        let mut hidden = HiddenArguments::default();
-        hidden.printf_buffer = self.printf.address as u64;
-        hidden.hostcall_buffer = self.hostcalls.as_ref().map_or(0, |it| it.buffer.address as u64);
-        hidden
+        HiddenArguments {
+            printf_buffer: self.printf.address as u64,
+            hostcall_buffer: self.hostcalls.as_ref().map_or(0, |it| it.buffer.address as u64),
+            ..HiddenArguments::default()
+        }
     }
 
     /// Prints and empties the printf buffer, and returns the number of calls that were in it.

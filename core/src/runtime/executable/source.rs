@@ -67,7 +67,7 @@ impl Source {
     /// Reads a part of a file, or with `None` all of it, and leaves its position alone. The bytes
     /// are read and not mapped, so that a file that shrinks later cannot kill the process.
     pub fn reading(system: &System, file: i32, part: Option<(u64, u64)>) -> Result<Self> {
-        let file_size = os::files().size(file)?;
+        let file_size = os::files().regular_size(file).ok_or(Error::UnreadableFile)?;
         let (offset, size) = part.unwrap_or((0, file_size));
         if offset.checked_add(size).is_none_or(|end| end > file_size) {
             return Err(Error::TruncatedCodeObject);
@@ -76,8 +76,12 @@ impl Source {
             memory_of(system),
             size.try_into().map_err(|_| Error::OutOfMemory)?,
         )?;
-        os::files().read_exactly(file, offset, &mut storage)?;
-        Self::owning(storage, Some((file, offset)))
+        // SAFETY: the bytes are borrowed uniquely.
+        match unsafe { os::files().transfer(file, Some(offset), &raw mut *storage, false) } {
+            Ok(()) => Self::owning(storage, Some((file, offset))),
+            Err(Error::EndOfFile) => Err(Error::TruncatedCodeObject),
+            Err(_) => Err(Error::UnreadableFile),
+        }
     }
 
     fn owning(storage: GrowableArray<u8>, file: Option<(i32, u64)>) -> Result<Self> {
@@ -116,8 +120,8 @@ impl Source {
     /// The source is not dropped while the object is in use.
     pub unsafe fn object<'a>(&self, agent: Option<&Agent>) -> Result<CodeObject<'a>> {
         match (self.object, agent) {
-            // SAFETY: the bytes last as long as the source, which outlives the object.
             (Err(Error::NotACodeObject), Some(agent)) => {
+                // SAFETY: the bytes last as long as the source, which outlives the object.
                 agent.parse(unsafe { self.bytes.as_ref() })
             }
             (object, _) => object,

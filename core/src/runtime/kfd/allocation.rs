@@ -75,8 +75,7 @@ impl Allocation {
     /// A buffer of host memory that replaces the page at `address` for as long as it lives.
     ///
     /// # Safety
-    /// The page is of `GpuDriver::memory`, and nothing needs its
-    /// contents.
+    /// The page is of the OS's own memory, and nothing needs its contents.
     pub unsafe fn over_page(owner: SpaceId, address: usize, flags: u32) -> Result<Self> {
         Self::at(address, PAGE_BYTES, Addresses::Borrowed).back(owner, flags, 0)
     }

@@ -1,13 +1,15 @@
 //! Memory that GPUs can use.
 
-use super::allocation::{Addresses, Allocation, LARGE_PAGE_BYTES, flags};
+use super::allocation::{self, Addresses, Allocation, LARGE_PAGE_BYTES, flags};
 use super::device::Device;
 use super::discovery::GpuInfo;
+use super::driver::GpuSet;
 use super::gpu::Gpu;
 use super::gpus::Gpus;
 use super::svm::{SharedRange, SvmAccess, SvmChange, SvmFlags};
 use crate::amdgpu::PAGE_BYTES;
-use crate::runtime::memory::{AllocationFlags, Class, Pin, PoolKind, Record, Source};
+use crate::atomic::AtomicU64;
+use crate::runtime::memory::{AllocationFlags, Buffer, Class, Pin, PoolKind, Record, Source};
 use crate::{Error, Result};
 use core::marker::PhantomData;
 use core::{fmt, ptr};
@@ -87,6 +89,16 @@ pub struct Pinned<'a> {
     memory: PhantomData<&'a mut [u8]>,
 }
 
+/// What is known about an address. The default describes the program's own memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Placement {
+    /// The GPUs that can reach it at this address.
+    pub mapped: GpuSet,
+    /// What an image that is loaded there has attached, or 0.
+    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
+    pub note: usize,
+}
+
 const PINNED: Class = Class { source: Source::Driver, kind: PoolKind::Fine };
 
 impl Gpus {
@@ -133,6 +145,38 @@ impl Gpus {
             Ok(buffer.into_entry(class, host))
         };
         self.allocations().allocate(len, record, wanted.is_empty().then_some(class), &create)
+    }
+
+    /// Frees the allocation that starts at `address`.
+    ///
+    /// # Safety
+    /// `allocate` returned the address, whose memory nothing uses any more.
+    pub unsafe fn release(&self, address: u64) {
+        // SAFETY: this function's contract makes the memory unused, and the address a true one.
+        _ = unsafe { self.allocations().free(address as usize, false, &drop) };
+    }
+
+    pub fn locate(&self, address: u64) -> Placement {
+        let describe = |it: &mut Buffer| Placement { mapped: GpuSet(it.gpus), note: it.note };
+        self.allocations().with_buffer(address as usize, describe).unwrap_or_default()
+    }
+
+    /// Lets `device` reach the buffer that holds `address`, and so any allocation that shares it.
+    pub fn map_on(&self, address: u64, device: &Device) -> Result<()> {
+        let (table, space) = (self.allocations(), device.info.space);
+        let buffer = table.with_buffer(address as usize, |it| *it).ok_or(Error::Unsupported)?;
+        if GpuSet(buffer.gpus).contains(space) {
+            return Ok(());
+        }
+        let owner = self.devices.iter().find(|gpu| buffer.class.source == Source::Vram(gpu.index));
+        // Mapped memory has no handle, and only the program gives access to it.
+        if buffer.handle == 0 || !owner.is_some_and(|it| device.info.peers.contains(it.info.space))
+        {
+            return Err(Error::Unsupported);
+        }
+        allocation::map(buffer.handle, &AtomicU64::new(0), space.into())?;
+        let add = |buffer: &mut Buffer| buffer.gpus |= GpuSet::from(space).0;
+        table.with_buffer(address as usize, add).ok_or(Error::InvalidAllocation)
     }
 
     /// Lets every GPU use the pages of a range at the host's address. The driver follows them from

@@ -60,6 +60,35 @@ struct Candidate {
     render_node: Option<File>,
 }
 
+impl GpuInfo {
+    /// Whether it reaches `peer` over xGMI.
+    pub(crate) fn is_in_hive_with(&self, peer: &Self) -> bool {
+        self.xgmi_peers.contains(peer.space)
+    }
+
+    /// The sizes of the data caches from level 1, and the size of a line, in bytes.
+    pub(crate) fn caches(&self) -> ([u32; 4], u32) {
+        const DATA: u64 = 1;
+        let (mut reader, node) = (Reader::new(), self.node_number);
+        let count = reader.properties(node).ok().and_then(|text| property(text, "caches_count"));
+        let (count, mut sizes, mut line) = (count.unwrap_or(0), [0; 4], 64);
+        // The driver lists every compute unit's first level, by the hundred, and the others last.
+        for index in (0..count.min(1)).chain(count.saturating_sub(3).max(1)..count) {
+            let text = reader.part(node, "caches", index).unwrap_or_default();
+            let get = |name: &str| property(text, name).unwrap_or(0);
+            if let Some(size @ 0) = sizes.get_mut((get("level") as usize).wrapping_sub(1))
+                && get("type") & DATA != 0
+            {
+                *size = (get("size") as u32).saturating_mul(1024);
+                if get("level") == 2 && get("cache_line_size") != 0 {
+                    line = get("cache_line_size") as u32;
+                }
+            }
+        }
+        (sizes, line)
+    }
+}
+
 /// Reads the topology's files, none of which is longer than a page.
 pub(super) struct Reader([u8; 4096]);
 

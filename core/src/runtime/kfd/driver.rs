@@ -83,7 +83,7 @@ impl Lasting {
     }
 }
 
-/// Proof that/// Proof that the process's state is locked.
+/// Proof that the process's state is locked.
 pub(super) struct ProcessLock(());
 
 impl Drop for ProcessLock {
@@ -94,7 +94,7 @@ impl Drop for ProcessLock {
 }
 
 pub(super) fn process_id() -> u32 {
-    os().process_id()
+    crate::runtime::os::get().process_id()
 }
 
 /// A descriptor that is closed when dropped.
@@ -205,8 +205,9 @@ impl Process {
             return Ok(());
         }
         let kfd = File::open(DeviceNode::Kfd).map_err(Diagnosis::of_kfd)?;
-        if os().page_size() != PAGE_BYTES {
-            return Err(Diagnosis::PageSize { bytes: os().page_size() });
+        let page_bytes = crate::runtime::os::get().page_size();
+        if page_bytes != PAGE_BYTES {
+            return Err(Diagnosis::PageSize { bytes: page_bytes });
         }
         let mut version = GetVersion::default();
         // SAFETY: the argument has the request's type and holds no address.

@@ -49,6 +49,11 @@ impl Runtime {
 }
 
 impl Gpu {
+    /// The GPU's counter and [`Runtime::now`](crate::runtime::Runtime::now), read together.
+    pub fn read_clocks(&self) -> Result<(u64, u64)> {
+        self.device.read_clocks().map(|pair| (pair.ticks, pair.nanos))
+    }
+
     /// The sizes that a queue's ring can have, in packets: the powers of two in this range.
     pub const RING_SIZES: RangeInclusive<u32> = RING_SIZES;
 

@@ -18,8 +18,8 @@ use crate::amdgpu::{Capabilities, INTERRUPT_LINES, PAGE_BYTES};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::host::Key;
 use crate::runtime::Config;
+use crate::runtime::catalogue::KernelName;
 use crate::runtime::copy::Copies;
-use crate::runtime::executable::KernelName;
 use crate::runtime::memory::{Allocations, Mapping};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::{Group, Link, Part, Shared};
@@ -173,7 +173,10 @@ impl Part<GpuService> {
             next_ring_number: AtomicU32::new(0),
             shared_signals: SharedSignals::new(),
             interrupts: InterruptThread::new(lock, owner, all, storage.zeroed(marks)?)?,
-            records: Mapping::sparse(driver::os().memory(), slots.saturating_mul(PAGE_BYTES))?,
+            records: Mapping::sparse(
+                crate::runtime::os::get().memory(),
+                slots.saturating_mul(PAGE_BYTES),
+            )?,
         };
         let gpus = group.add(storage, gpus)?;
         let gpus = self.gpus.call_once(|| gpus).unbound();

@@ -48,11 +48,9 @@ mod gpus;
 mod hardware;
 mod interrupt_thread;
 mod liveness;
-mod memory_table;
 #[cfg(feature = "probe")]
 mod probe;
 mod queue;
-mod raw;
 #[cfg(feature = "sampling")]
 mod sampling;
 mod scratch;

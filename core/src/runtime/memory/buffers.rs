@@ -206,9 +206,7 @@ impl Buffers {
             let heap = heap_of(&mut self.heaps, buffer.class)?;
             let mut run = allocation.start..allocation.end.next_multiple_of(PAGE);
             for next_to in [run.start - 1, run.end].into_iter().filter(|at| block.contains(at)) {
-                if let Some((free, _)) =
-                    heap.free.holding(next_to).and_then(|id| heap.free.remove(id))
-                {
+                if let Some((free, _)) = heap.free.remove(heap.free.holding(next_to)) {
                     run = run.start.min(free.start)..run.end.max(free.end);
                 }
             }

@@ -54,9 +54,9 @@ impl Tables {
     fn insert_lock(&mut self, range: Range<usize>, pin: &Pin, mut record: Record) -> Result<()> {
         self.locks.reserve(self.locks.len() + 1)?;
         let earlier = self.locks.starting_at(range.start);
-        record.shorter = earlier.and_then(|id| Some(self.locks.get(id)?.1.pin));
+        record.shorter = self.locks.get(earlier).map(|(_, lock)| lock.pin);
         let pin = self.insert_pin(pin, range.len(), record)?;
-        let count = earlier.and_then(|id| self.locks.remove(id)).map_or(0, |(_, lock)| lock.count);
+        let count = self.locks.remove(earlier).map_or(0, |(_, lock)| lock.count);
         self.locks.insert(range, Lock { count: count + 1, pin }).map(drop)
     }
 

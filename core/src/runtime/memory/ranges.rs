@@ -67,13 +67,16 @@ impl<T: Copy> RangeMap<T> {
         Ok(id)
     }
 
-    pub fn remove(&mut self, id: Id) -> Option<(Range<usize>, T)> {
+    pub fn remove(&mut self, id: impl Into<Option<Id>>) -> Option<(Range<usize>, T)> {
+        let id = id.into()?;
         let entry = self.get(id).map(|(range, value)| (range, *value))?;
         self.tree.remove(id, entry.0.start);
         Some(entry)
     }
 
-    pub fn get(&mut self, id: Id) -> Option<(Range<usize>, &mut T)> {
+    /// Takes an id, or the result of a search.
+    pub fn get(&mut self, id: impl Into<Option<Id>>) -> Option<(Range<usize>, &mut T)> {
+        let id = id.into()?;
         let node = self.tree.node(id).filter(|node| node.end != 0)?;
         Some((node.start..node.end, self.values.get_mut(id as usize)?))
     }

@@ -29,18 +29,6 @@ pub unsafe trait Files: Sync {
         Err(Error::Unsupported)
     }
 
-    /// The size of a code object's file in bytes.
-    #[cfg(feature = "code-object")]
-    fn size(&self, _descriptor: i32) -> Result<u64> {
-        Err(Error::Unsupported)
-    }
-
-    /// Fills `buffer` from `offset` of a code object's file, and leaves its position alone.
-    #[cfg(feature = "code-object")]
-    fn read_exactly(&self, _descriptor: i32, _offset: u64, _buffer: &mut [u8]) -> Result<()> {
-        Err(Error::Unsupported)
-    }
-
     /// Writes the file's path into `buffer` and returns its length, if it has a path.
     #[cfg(feature = "code-object")]
     fn path(&self, _descriptor: i32, _buffer: &mut [u8]) -> Option<usize> {

@@ -3,7 +3,6 @@
 //! Buffers, queues and events are all ioctls, so they need no methods of their own.
 
 use super::errno::{ENOENT, EOPNOTSUPP, Errno};
-use crate::runtime::memory::Memory;
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt;
 use core::ptr::NonNull;
@@ -108,10 +107,10 @@ pub unsafe trait GpuDriver: Sync {
     /// Replaces what is behind a range of whole pages.
     ///
     /// # Safety
-    /// The range came from `reserve` or `memory`, and nothing needs what it held.
+    /// The range came from `reserve` or the OS's `memory`, and nothing needs what it held.
     unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno>;
 
-    /// Leaves whole pages of `memory` or of a reserved range out of forked children. A fork makes
+    /// Leaves whole pages of the OS's `memory` or of a reserved range out of forked children. A fork makes
     /// the parent's pages copy-on-write, for which the driver stops every queue if they are pinned.
     fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno>;
 
@@ -120,12 +119,6 @@ pub unsafe trait GpuDriver: Sync {
     /// # Safety
     /// `reserve` returned the range, which neither the host nor a GPU uses any more.
     unsafe fn unmap(&self, address: usize, len: usize);
-
-    /// Memory whose pages `map` may replace. A runtime's own memory may be the program's storage,
-    /// which is never remapped.
-    fn memory(&self) -> &'static dyn Memory {
-        super::get().memory()
-    }
 
     /// `len` aligned bytes that last as long as the process, so that a copy of this library which is
     /// loaded later gets the same ones for the same name. They start as zeros. `None` if the OS
@@ -137,16 +130,6 @@ pub unsafe trait GpuDriver: Sync {
     /// Reads libdrm's list of product names, `amdgpu.ids`, and returns its length or 0.
     fn read_product_names(&self, _buffer: &mut [u8]) -> usize {
         0
-    }
-
-    /// The size of the host's pages in bytes.
-    fn page_size(&self) -> usize {
-        super::get().page_size()
-    }
-
-    /// A nonzero number that differs in a forked child, which the driver treats as a stranger.
-    fn process_id(&self) -> u32 {
-        super::get().process_id()
     }
 
     /// How far the driver's system clock is ahead of the runtime's, in nanoseconds.

@@ -22,7 +22,7 @@ pub(crate) struct KernelInfo {
     pub prologue: Option<(KernelObject, u32)>,
     /// The kernel in its executable, which whoever launches it keeps loaded.
     #[cfg(feature = "kfd")]
-    pub loaded: Option<crate::runtime::executable::Kernel<'static>>,
+    pub loaded: Option<crate::runtime::catalogue::Kernel<'static>>,
 }
 
 /// An agent as its streams see it. [`Device`](crate::stream::Device) says which of these run under a stream's lock.

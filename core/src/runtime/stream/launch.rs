@@ -22,7 +22,7 @@ pub struct Launch<'a> {
     pub(super) prints: bool,
     pub(crate) device_queue: Option<&'a Stream>,
     #[cfg(feature = "kfd")]
-    pub(crate) hidden: Option<&'a crate::runtime::executable::HiddenArguments>,
+    pub(crate) hidden: Option<&'a crate::code_object::HiddenArguments>,
 }
 
 impl<'a> Launch<'a> {
@@ -77,7 +77,7 @@ impl<'a> Launch<'a> {
     /// Gives a GPU kernel the hidden arguments that the stream does not supply itself, such as a
     /// global offset or a hostcall buffer.
     #[cfg(feature = "kfd")]
-    pub const fn hidden(mut self, values: &'a crate::runtime::executable::HiddenArguments) -> Self {
+    pub const fn hidden(mut self, values: &'a crate::code_object::HiddenArguments) -> Self {
         self.hidden = Some(values);
         self
     }

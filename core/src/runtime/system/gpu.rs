@@ -98,7 +98,7 @@ fn describe(gpu: &Gpu, memory: &'static dyn Memory) -> AgentInfo {
         [":sramecc-", ":sramecc+"],
     );
     let xnack = setting(chip.has_xnack(), info.xnack, [":xnack-", ":xnack+"]);
-    let (cache_sizes, cache_line_size) = gpu.caches();
+    let (cache_sizes, cache_line_size) = info.caches();
     AgentInfo {
         name: name(format_args!("{chip}")),
         vendor: Name::truncated(b"AMD"),
@@ -139,7 +139,7 @@ pub(super) fn link(gpu: &Gpu, peer: &Gpu) -> Option<Link> {
     /// The driver's weight for one hop of xGMI.
     const HOP: u32 = 15;
     let (near, far) = (gpu.info().host_link, peer.info().host_link);
-    let link = match gpu.is_in_hive_with(peer) {
+    let link = match gpu.info().is_in_hive_with(peer.info()) {
         true => {
             Link { xgmi: true, atomics: true, coherent: true, distance: HOP, ..Link::default() }
         }

@@ -3,7 +3,7 @@
 //! A dma-buf passes between unrelated processes only over a socket. So the first allocation that is
 //! shared starts a service, which gives an allocation's dma-buf to whoever knows its secret.
 
-use super::{Access, Agent, GRANULE, System, SystemTables};
+use super::{Access, Agent, GRANULE, MemoryHandle, System, SystemTables};
 use crate::runtime::kfd::{self, File, Permission};
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::Part;
@@ -131,7 +131,8 @@ impl System {
     }
 
     /// Maps what another process has shared, and returns the address. Its GPU gets access, and so
-    /// does each agent that `is_wanted` accepts, given whether it can reach it. The memory stays until [`System::detach`], even if that process frees it or ends.
+    /// does each agent that `is_wanted` accepts, given whether it can reach it. The memory stays
+    /// until [`System::detach`], even if that process frees it or ends.
     ///
     /// # Errors
     /// [`Error::StaleHandle`] if the allocation or its process is gone, and [`Error::Timeout`] if that
@@ -141,37 +142,39 @@ impl System {
         handle: &IpcHandle,
         is_wanted: &dyn Fn(&Agent, Access) -> bool,
     ) -> Result<usize> {
-        if self
-            .tables()
-            .ipc
-            .lock(PLATFORM)
-            .as_ref()
-            .is_some_and(|server| server.name == handle.socket)
-        {
+        let own_socket = self.tables().ipc.lock(PLATFORM).as_ref().map(|server| server.name);
+        if own_socket == Some(handle.socket) {
             return Err(Error::InvalidArgument);
         }
         let (file, offset) = os::gpu_driver().ask(handle.socket, handle.as_bytes())?;
         // SAFETY: the descriptor has just arrived.
         let memory = self.import_memory(unsafe { File::adopt(file) }.number())?;
-        let size = handle.size();
-        let attached =
-            self.reserve(size, size.min(2 << 20).next_power_of_two(), 0).and_then(|address| {
-                let mapped = self.map(address, size, memory, offset as usize).and_then(|()| {
-                    let (pool, _) = self.memory_properties(memory)?;
-                    self.allocations().amend(address, &|record| record.is_attached = true)?;
-                    // SAFETY: this takes no access away.
-                    let allow = |agent| unsafe {
-                        self.set_access(address, size, agent, Permission::ReadWrite)
-                    };
-                    let others = self.agents().filter(|agent| is_wanted(agent, agent.access(pool)));
-                    [pool.owner].into_iter().chain(others).try_for_each(allow)
-                });
-                // SAFETY: nobody has been told of the addresses.
-                mapped.map(|()| address).inspect_err(|_| {
-                    _ = unsafe { (self.unmap(address, size), self.unreserve(address, size)) }
-                })
-            });
+        let attached = self.map_attached(memory, offset as usize, handle.size(), is_wanted);
         self.release_memory(memory).and(attached)
+    }
+
+    fn map_attached(
+        &self,
+        memory: MemoryHandle,
+        offset: usize,
+        size: usize,
+        is_wanted: &dyn Fn(&Agent, Access) -> bool,
+    ) -> Result<usize> {
+        const LARGE_PAGE_BYTES: usize = 2 << 20;
+        let (pool, _) = self.memory_properties(memory)?;
+        let address = self.reserve(size, size.min(LARGE_PAGE_BYTES).next_power_of_two(), 0)?;
+        // SAFETY: this takes no access away.
+        let allow = |agent| unsafe { self.set_access(address, size, agent, Permission::ReadWrite) };
+        let others = self.agents().filter(|agent| is_wanted(agent, agent.access(pool)));
+        let mapped = self
+            .map(address, size, memory, offset)
+            .and_then(|()| self.allocations().amend(address, &|record| record.is_attached = true))
+            .and_then(|()| [pool.owner].into_iter().chain(others).try_for_each(allow));
+        if mapped.is_err() {
+            // SAFETY: nobody has been told of the addresses.
+            _ = unsafe { (self.unmap(address, size), self.unreserve(address, size)) };
+        }
+        mapped.map(|()| address)
     }
 
     /// Undoes [`System::attach`].

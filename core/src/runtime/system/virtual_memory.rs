@@ -87,9 +87,8 @@ impl VirtualMemory {
     }
 
     fn find(&mut self, handle: MemoryHandle) -> Result<(Id, &mut Held)> {
-        let id =
-            usize::try_from(handle.0).ok().and_then(|number| self.memories.starting_at(number));
-        let found = id.and_then(|id| Some((id, self.memories.get(id)?.1)));
+        let id = self.memories.starting_at(handle.0.try_into().unwrap_or(0));
+        let found = id.zip(self.memories.get(id).map(|(_, held)| held));
         found.filter(|(_, held)| held.handles > 0).ok_or(Error::InvalidAllocation)
     }
 
@@ -111,7 +110,7 @@ impl VirtualMemory {
     fn check_mappings(&mut self, address: usize, size: usize) -> Result<Range<usize>> {
         let (mut next, end) = (address, whole_pages(address, size)?.end);
         while next < end {
-            let mapping = self.mappings.starting_at(next).and_then(|id| self.mappings.get(id));
+            let mapping = self.mappings.get(self.mappings.starting_at(next));
             next = mapping.ok_or(Error::InvalidAllocation)?.0.end;
         }
         (next == end).then_some(address..end).ok_or(Error::InvalidArgument)
@@ -132,8 +131,7 @@ impl Drop for VirtualMemory {
 
 /// Refuses a range that is empty, or is not whole pages.
 fn whole_pages(address: usize, size: usize) -> Result<Range<usize>> {
-    let is_whole =
-        size > 0 && (address | size).is_multiple_of(GRANULE.max(os::gpu_driver().page_size()));
+    let is_whole = size > 0 && (address | size).is_multiple_of(GRANULE.max(os::get().page_size()));
     address
         .checked_add(size)
         .filter(|_| is_whole)
@@ -176,15 +174,14 @@ impl System {
         hint: usize,
         is_pageable: bool,
     ) -> Result<usize> {
-        let (os, tables) = (os::gpu_driver(), &mut *self.virtual_memory());
-        let len =
-            size.checked_next_multiple_of(os.page_size()).filter(|_| is_pageable).unwrap_or(size);
+        let (os, page) = (os::gpu_driver(), os::get().page_size());
+        let tables = &mut *self.virtual_memory();
+        let len = size.checked_next_multiple_of(page).filter(|_| is_pageable).unwrap_or(size);
         if whole_pages(0, len).is_err() || (align != 0 && !align.is_power_of_two()) {
             return Err(Error::InvalidArgument);
         }
         self.make_room(&mut tables.reservations)?;
-        let address =
-            os.reserve(len, align.max(os.page_size()), hint).map_err(|_| Error::OutOfMemory)?;
+        let address = os.reserve(len, align.max(page), hint).map_err(|_| Error::OutOfMemory)?;
         // SAFETY: the range has just been reserved, and nobody has been told of it.
         unsafe {
             if is_pageable && os.map(address, len, Backing::Zeros).is_err() {
@@ -278,7 +275,7 @@ impl System {
     /// Another reference to the memory that is mapped at `address`.
     pub fn retain_memory(&self, address: usize) -> Result<MemoryHandle> {
         let tables = &mut *self.virtual_memory();
-        let mapping = tables.mappings.holding(address).and_then(|id| tables.mappings.get(id));
+        let mapping = tables.mappings.get(tables.mappings.holding(address));
         let memory = mapping.ok_or(Error::InvalidAllocation)?.1.memory;
         tables.retain(memory)
     }
@@ -302,7 +299,7 @@ impl System {
     pub fn import_memory(&self, file: c_int) -> Result<MemoryHandle> {
         let host = self.host_pool(PoolKind::Fine).ok_or(Error::Unsupported)?;
         if self.first_gpu().is_none() {
-            let len = os::files().size(file).ok().and_then(|len| len.try_into().ok());
+            let len = os::files().regular_size(file).and_then(|len| len.try_into().ok());
             return self.hold(host, len.ok_or(Error::File)?, 0, &|| Physical::import_on_host(file));
         }
         let found = kfd::describe_dmabuf(file)?;
@@ -326,8 +323,7 @@ impl System {
         let tables = &mut *self.virtual_memory();
         if found.record.is_virtual {
             let mapping = tables.mappings.covering(address..address + size.max(1));
-            let (range, mapped) =
-                mapping.and_then(|id| tables.mappings.get(id)).ok_or(Error::InvalidAllocation)?;
+            let (range, mapped) = tables.mappings.get(mapping).ok_or(Error::InvalidAllocation)?;
             let (_, held) = tables.memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
             return Ok((
                 held.physical.export()?.keep(),
@@ -352,8 +348,7 @@ impl System {
     ) -> Result<()> {
         let (range, part) = (whole_pages(address, size)?, whole_pages(offset, size)?);
         let tables = &mut *self.virtual_memory();
-        let reservation =
-            tables.reservations.covering(range.clone()).and_then(|id| tables.reservations.get(id));
+        let reservation = tables.reservations.get(tables.reservations.covering(range.clone()));
         let is_free = matches!(reservation, Some((_, false)))
             && tables.mappings.holding(address).is_none()
             && tables.mappings.starting_in(range.clone()).next().is_none();
@@ -451,10 +446,8 @@ impl System {
         let gpus =
             || self.agents().filter_map(|agent| Some((1 << agent.index(), agent.gpu()?.info())));
         let VirtualMemory { mappings, memories, .. } = &mut *self.virtual_memory();
-        while let Some((range, mapped)) = mappings
-            .starting_at(rest.start)
-            .filter(|_| !rest.is_empty())
-            .and_then(|id| mappings.get(id))
+        while !rest.is_empty()
+            && let Some((range, mapped)) = mappings.get(mappings.starting_at(rest.start))
         {
             let (_, held) = memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
             let readers = grant(mapped.readers, Permission::Read);
@@ -499,7 +492,7 @@ impl System {
     /// What `agent` may do with the mapping that holds `address`.
     pub fn permission(&self, address: usize, agent: &Agent) -> Result<Permission> {
         let mappings = &mut self.virtual_memory().mappings;
-        let mapping = mappings.holding(address).and_then(|id| mappings.get(id));
+        let mapping = mappings.get(mappings.holding(address));
         Ok(mapping.ok_or(Error::InvalidAllocation)?.1.permission(1 << agent.index()))
     }
 }

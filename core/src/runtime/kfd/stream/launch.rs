@@ -5,7 +5,8 @@
 
 use crate::abi::KernelObject;
 use crate::amdgpu::{ChildMailbox, GridSync};
-use crate::runtime::executable::{HiddenArguments, Kernel};
+use crate::code_object::HiddenArguments;
+use crate::runtime::catalogue::Kernel;
 use crate::runtime::kfd::queue::GpuQueue;
 use crate::runtime::stream::{Enqueue, KernelInfo, Launch, Parameter};
 use crate::{Error, Result};

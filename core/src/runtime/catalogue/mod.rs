@@ -3,14 +3,20 @@
 //! It stays in one place while its image lives, so that the table of allocations can point at it:
 //! streams and fault messages know a kernel only by its address.
 
-use super::directory::Directory;
+mod directory;
+mod kernel;
+
+pub(crate) use directory::Directory;
+pub use directory::MAX_SYMBOLS;
+pub use kernel::{Kernel, KernelName};
+
 use crate::code_object::printf::{Dialect, Format};
 use crate::code_object::{CodeObject, KernargLayout, KernelDescriptor, KernelKind, KernelMetadata};
 use crate::runtime::memory::{GrowableArray, Memory};
 use crate::{Error, Result};
 use core::ops::Range;
 
-pub(super) struct KernelRecord {
+pub(crate) struct KernelRecord {
     pub address: u64,
     pub descriptor: KernelDescriptor,
     pub kind: KernelKind,
@@ -20,7 +26,7 @@ pub(super) struct KernelRecord {
     pub layout: Result<KernargLayout>,
 }
 
-pub(super) struct Catalogue {
+pub(crate) struct Catalogue {
     pub kernels: GrowableArray<KernelRecord>,
     /// Positions in `kernels`, named by the bytes of their addresses.
     by_address: Directory<u32>,

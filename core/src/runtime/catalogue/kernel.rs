@@ -1,17 +1,15 @@
 //! Turning a loaded kernel into a dispatch packet, and reading what it printed.
 
-use super::Executable;
-use super::catalogue::{Catalogue, KernelRecord};
+use super::{Catalogue, KernelRecord};
 use crate::abi::{Grid, KernelDispatch, KernelObject};
 use crate::code_object::printf::{self, Output};
 use crate::code_object::{HiddenArguments, KernargLayout, KernelDescriptor, KernelKind};
 use crate::log::Text;
 use crate::runtime::memory::Allocations;
-use crate::runtime::system::{Agent, System};
 use crate::{Error, Result};
 use core::fmt;
 
-/// A kernel of an [`Executable`], ready to be dispatched.
+/// A kernel of an [`Executable`](crate::runtime::executable::Executable), ready to be dispatched.
 #[derive(Clone, Copy)]
 pub struct Kernel<'e> {
     record: &'e KernelRecord,
@@ -41,33 +39,8 @@ impl fmt::Display for KernelName {
     }
 }
 
-impl System {
-    /// The name of the kernel at `object`, without `.kd`, if an executable has loaded one there.
-    pub fn kernel_name(&self, object: KernelObject) -> Option<KernelName> {
-        KernelName::of(self.allocations(), object)
-    }
-}
-
-impl Executable<'_> {
-    /// The kernel whose descriptor is called `name`, such as `vector_add.kd`.
-    ///
-    /// # Errors
-    /// [`Error::UnknownSymbol`], or [`Error::MalformedMetadata`] if its code object does not
-    /// describe its arguments or gets them wrong.
-    pub fn kernel(&self, agent: &Agent, name: impl AsRef<[u8]>) -> Result<Kernel<'_>> {
-        self.kernel_at(self.symbol(Some(agent), name).ok_or(Error::UnknownSymbol)?.index)
-    }
-
-    /// The same by [`Symbol::index`](super::Symbol::index).
-    pub fn kernel_at(&self, index: usize) -> Result<Kernel<'_>> {
-        let (_, _, symbol) = self.symbols.get(index).ok_or(Error::UnknownSymbol)?;
-        let (catalogue, position) = self.kernel_of(symbol).ok_or(Error::UnknownSymbol)?;
-        Kernel::new(catalogue, position)
-    }
-}
-
 impl<'e> Kernel<'e> {
-    fn new(catalogue: &'e Catalogue, position: u32) -> Result<Self> {
+    pub(crate) fn new(catalogue: &'e Catalogue, position: u32) -> Result<Self> {
         let record = catalogue.kernels.get(position as usize).ok_or(Error::UnknownSymbol)?;
         Ok(Self { record, layout: record.layout.as_ref().map_err(|&error| error)?, catalogue })
     }

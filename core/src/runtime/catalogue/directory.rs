@@ -7,7 +7,7 @@ use crate::{Error, Result};
 pub const MAX_SYMBOLS: usize = 1 << 24;
 
 /// Entries are found by a scope and a name, in constant time.
-pub(super) struct Directory<T> {
+pub(crate) struct Directory<T> {
     keys: Keys,
     values: GrowableArray<T>,
 }
