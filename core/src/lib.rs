@@ -78,6 +78,10 @@ mod ring;
 #[cfg(feature = "runtime")]
 #[allow(unsafe_code)]
 pub mod runtime;
+#[cfg(loom)]
+#[allow(unsafe_code)]
+#[path = "../../tests/loom/runtime.rs"]
+pub mod runtime;
 #[cfg(feature = "sampling")]
 pub mod sampling;
 #[cfg(feature = "self-check")]

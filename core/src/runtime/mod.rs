@@ -54,10 +54,10 @@ pub use crate::{
 pub use config::Config;
 #[cfg(feature = "cpu-agent")]
 pub use cpu::{KernelFn, LentWorker, Workgroup};
-#[cfg(feature = "sampling")]
-pub use cpu::{SampleTimer, SampledWorker};
 pub use handle::Runtime;
 pub use memory::{Arena, Memory, PAGE, StaticArena};
+#[cfg(feature = "sampling")]
+pub use os::{SampleTimer, SampledWorker};
 pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
 #[cfg(feature = "cpu-agent")]
 pub use scope::{Buffer, Launch, Lent, Scope, Task};

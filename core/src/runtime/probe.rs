@@ -7,7 +7,7 @@ pub use super::trace::{
 };
 
 use super::cpu::{
-    CacheLine, Cpu, Position, Registration, Running, SampledWorker, Sink, Subject, Tag,
+    CacheLine, Cpu, Position, Registration, Running, Sink, Subject, Tag, WorkerSamples,
 };
 use super::trace::Recorder;
 use crate::Signal;
@@ -23,10 +23,10 @@ impl Layouts {
     pub const SIGNAL_FAILURE: usize = Signal::FAILURE_OFFSET;
     pub const KERNEL: usize = size_of::<Registration>();
     pub const KERNEL_NAME: usize = offset_of!(Registration, name);
-    pub const GAUGE: usize = size_of::<CacheLine<SampledWorker>>();
-    pub const GAUGE_RUNNING: usize = offset_of!(SampledWorker, running);
+    pub const GAUGE: usize = size_of::<CacheLine<WorkerSamples>>();
+    pub const GAUGE_RUNNING: usize = offset_of!(WorkerSamples, target.running);
     pub const GAUGE_SIMULATED_PC: usize =
-        offset_of!(SampledWorker, simulated) + offset_of!(Position, pc);
+        offset_of!(WorkerSamples, simulated) + offset_of!(Position, pc);
     pub const RUNNING_PACKET: usize = offset_of!(Running, packet);
     pub const RUNNING_PACKET_ID: usize = offset_of!(Running, packet_id);
     pub const RUNNING_CORRELATION: usize = offset_of!(Running, correlation);

@@ -158,7 +158,7 @@ impl State {
             #[cfg(feature = "cpu-agent")]
             let cpu = group.add(storage, cpu)?;
             #[cfg(feature = "sampling")]
-            let sessions = Sessions::new(storage).and_then(|it| group.add(storage, it))?;
+            let sessions = Sessions::new(&mut group, storage, config, &signals)?;
             let copies = Copies::new(
                 storage,
                 config.copies as usize,

@@ -149,7 +149,10 @@ typedef struct aqlite_workgroup_s {
     uint32_t trap;
 } aqlite_workgroup_t;
 
-/** A kernel of the CPU agent. It is called once for each workgroup, on any of the agent's threads. */
+/**
+ * A kernel of the CPU agent. It is called once for each workgroup, on any of the agent's threads.
+ * It may submit packets and wait for them. A wait ends early if its own queue stops.
+ */
 typedef void (*aqlite_kernel_t)(aqlite_workgroup_t *workgroup, void *data);
 
 /**
@@ -571,7 +574,10 @@ hsa_status_t aqlite_kernel_register(
     void *data,
     uint64_t *kernel_object);
 
-/** Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. */
+/**
+ * Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. From
+ * inside that kernel, or one that another thread is withdrawing, it is refused and has no effect.
+ */
 hsa_status_t aqlite_kernel_unregister(uint64_t kernel_object);
 
 /**

@@ -2121,8 +2121,8 @@ hsa_status_t hsa_ven_amd_pcs_iterate_configuration(
     void *callback_data);
 
 /**
- * Makes a stopped sampling session. The callback runs on a thread of the session's own, when
- * half of `buffer_size` is ready or `latency` microseconds have passed. It may copy in parts;
+ * Makes a stopped sampling session. The callback runs on a thread of the session's own, or in poll
+ * mode wherever the runtime is polled, when half of `buffer_size` is ready or `latency` microseconds have passed. It may copy in parts;
  * what it leaves is offered again. An agent that has a session is `RESOURCE_BUSY`.
  */
 hsa_status_t hsa_ven_amd_pcs_create(

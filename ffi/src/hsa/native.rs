@@ -34,6 +34,7 @@ pub struct aqlite_workgroup_t {
 const _: () = assert!(size_of::<aqlite_workgroup_t>() == size_of::<Workgroup>());
 
 /// A kernel of the CPU agent. It is called once for each workgroup, on any of the agent's threads.
+/// It may submit packets and wait for them. A wait ends early if its own queue stops.
 pub type aqlite_kernel_t =
     Option<unsafe extern "C" fn(workgroup: *mut aqlite_workgroup_t, data: *mut c_void)>;
 
@@ -61,7 +62,8 @@ fn aqlite_kernel_register(
     kernel_object.set(runtime.register_named_kernel(name, kernel, data)?.0)
 }
 
-/// Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue.
+/// Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. From
+/// inside that kernel, or one that another thread is withdrawing, it is refused and has no effect.
 #[export]
 fn aqlite_kernel_unregister(kernel_object: u64) -> hsa_status_t {
     Ok(system()?.runtime().unregister_kernel(KernelObject(kernel_object))?)

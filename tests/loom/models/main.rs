@@ -10,6 +10,7 @@ mod link;
 mod machine;
 mod ring;
 mod sampling;
+mod scheduler;
 mod signal;
 mod slab;
 mod stream;

@@ -65,8 +65,11 @@ fn faults_cancellation_and_closing_need_no_thread() {
     polled(|runtime| {
         let (queue, (sender, errors)) = (runtime.queue().unwrap(), std::sync::mpsc::channel());
         queue.on_error(move |cause| sender.send(cause).unwrap()).unwrap();
-        let mut task =
-            queue.spawn(runtime.buffer::<u8>(100).unwrap(), 1, |_, it| it[0] = 1).unwrap();
+        let slowly = |_, items: &mut [u8]| {
+            thread::sleep(Duration::from_millis(1));
+            items[0] = 1;
+        };
+        let mut task = queue.spawn(runtime.buffer::<u8>(100).unwrap(), 1, slowly).unwrap();
         runtime.poll();
         assert_eq!(task.wait(Wait::NONE), Err(Error::Timeout));
         let partly = task.cancel();

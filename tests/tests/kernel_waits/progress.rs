@@ -144,3 +144,42 @@ mod simulators {
         }
     }
 }
+
+/// Long enough for workers to share a ring, and short enough for them to take batches from it.
+fn work_briefly() {
+    let (started, microseconds) = (Instant::now(), if cfg!(debug_assertions) { 40 } else { 2 });
+    while started.elapsed() < Duration::from_micros(microseconds) {}
+}
+
+#[test]
+fn dispatches_in_a_stuck_workers_batch_are_run_or_given_up_by_others() {
+    for (workers, is_cancelled) in [(2, false), (1, false), (1, true)] {
+        in_time(move || {
+            let runtime = runtime(|it| it.workers = workers);
+            let (queue, rest) = (runtime.queue().unwrap(), &runtime.signal(299).unwrap());
+            let (gate, is_stuck) = (hold(&runtime, &queue), &AtomicBool::new(false));
+            let outcome = queue.scope(|scope| {
+                for number in 0..300 {
+                    scope.launch(Grid::SINGLE, move |_| match number {
+                        100 if is_cancelled => {
+                            is_stuck.store(true, SeqCst);
+                            thread::sleep(MOMENT);
+                        }
+                        100 => rest.wait_for_completion().unwrap(),
+                        _ => {
+                            work_briefly();
+                            rest.complete(None);
+                        }
+                    })?;
+                }
+                open(&gate);
+                eventually(|| !is_cancelled || is_stuck.load(SeqCst));
+                if is_cancelled { Err(Error::Timeout) } else { Ok(()) }
+            });
+            let left = rest.load(Order::Acquire);
+            assert_eq!((outcome.is_err(), queue.run(Grid::SINGLE, |_| ())), (is_cancelled, Ok(())));
+            drain(&runtime, &queue);
+            assert_eq!(rest.load(Order::Acquire), if is_cancelled { left } else { 0 });
+        });
+    }
+}

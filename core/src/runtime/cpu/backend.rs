@@ -2,11 +2,12 @@
 
 use super::scheduler::Traits;
 use super::{Cpu, Running};
-use crate::runtime::queue::{Backend, Blueprint, Entry};
-use crate::runtime::{Priority, Queue, QueueInfo, QueueOptions, Runtime};
+use crate::runtime::queue::{Backend, Blueprint, Entry, Queues};
+use crate::runtime::{Priority, Queue, QueueInfo, QueueOptions};
 use crate::runtime::{context, memory::Mapping, part::Part};
 use crate::sync::poll_until;
 use crate::{Error, InterceptQueue, Result, Rules, Slot};
+use core::ptr::{self, NonNull};
 
 impl Backend for Part<Cpu> {
     fn raise(&self, entry: &Entry, cause: Error) {
@@ -80,49 +81,40 @@ impl Backend for Part<Cpu> {
     }
 }
 
-impl Runtime {
-    /// Creates a queue on the CPU agent, with the default options.
-    pub fn queue(&self) -> Result<Queue> {
-        let size = QueueOptions::new().size.min(self.config().max_queue_size);
-        self.queue_with(&QueueOptions::with_size(1 << size.max(1).ilog2()))
+impl Cpu {
+    /// The CPU agent that consumes a queue, unless the queue has a hook.
+    #[inline]
+    pub fn running_closures_of(entry: &Entry) -> Option<&Part<Self>> {
+        // SAFETY: only this backend runs native kernels.
+        let cpu = || unsafe { &*ptr::from_ref(entry.backend).cast() };
+        entry.backend.runs_native_kernels(entry).then(cpu)
     }
+}
 
-    /// Creates a queue on the CPU agent, with room for at least four packets. The first one
-    /// starts the agent's threads.
-    pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
-        let state = self.state.get();
-        let slots = state.queues.check_size(options.size, InterceptQueue::MIN_SIZE)?;
-        state.cpu.start()?;
-        let memory = Mapping::new(state.config.memory, slots * size_of::<Slot>())?;
-        let ring = memory.base().cast();
-        let blueprint = Blueprint {
-            // SAFETY: the agent is a later part than the queue table, whose drop calls no backend.
-            backend: unsafe { &*core::ptr::from_ref::<Part<Cpu>>(&state.cpu) },
-            options,
-            ring,
-            memory: Some(memory),
-            doorbell: None,
-            wrapped: None,
-        };
-        let mut rules = Rules::new(state.config.group_bytes);
+impl Part<Cpu> {
+    /// Creates a queue with one handle.
+    pub fn create_queue(&self, queues: &Part<Queues>, options: &QueueOptions) -> Result<Queue> {
+        let slots = queues.check_size(options.size, InterceptQueue::MIN_SIZE)?;
+        self.start()?;
+        let memory = Mapping::new(queues.config.memory, slots * size_of::<Slot>())?;
+        let (ring, memory) = (memory.base().cast(), Some(memory));
+        // SAFETY: the agent is a later part than the queue table, whose drop calls no backend.
+        let backend: &'static Self = unsafe { &*ptr::from_ref(self) };
+        let blueprint = Blueprint { backend, options, ring, memory, doorbell: None, wrapped: None };
+        let mut rules = Rules::new(self.group_bytes);
         (rules.inherit_failures, rules.max_workgroup_size) =
             (options.inherit_failures, options.max_workgroup_size);
-        let mut connect = |entry: &'static Entry| {
+        let mut connect = |entry: &Entry| {
             #[cfg(feature = "stream")]
-            state.cpu.meter(entry.index).map(|meter| meter.switch(false));
-            let (scheduler, hook) = (&state.cpu.scheduler, options.dispatch_hook);
+            self.meter(entry.index).map(|meter| meter.switch(false));
+            let (runner, place) =
+                (self.closer().executor, (entry.index, NonNull::from(entry).cast()));
             // SAFETY: the queue is new and its slot is reserved. `release` removes it before it goes.
             unsafe {
-                scheduler.add(
-                    &state.cpu.closer().executor,
-                    (entry.index, core::ptr::NonNull::from(entry).cast()),
-                    &entry.queue,
-                    rules,
-                    hook,
-                )
+                self.scheduler.add(&runner, place, &entry.queue, rules, options.dispatch_hook)
             }
         };
         // SAFETY: the ring is the blueprint's own mapping.
-        unsafe { state.queues.create(blueprint, &mut connect) }.map(Queue::new)
+        unsafe { queues.create(blueprint, &mut connect) }.map(Queue::new)
     }
 }

@@ -16,8 +16,10 @@ use crate::runtime::signal::SignalSlab;
 use crate::{Bounds, Dispatch, Error, Queue, Result, Signal, SignalAccess};
 use core::cell::Cell;
 use core::ffi::c_void;
+use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 
 /// It holds a counted reference to its kernel, and its queue is not freed before it completes.
 #[derive(Clone, Copy)]
@@ -70,7 +72,6 @@ pub(super) enum Accepts {
 }
 
 /// What one thread runs kernels with.
-#[derive(Clone)]
 pub(super) struct Runner<'a> {
     pub cpu: &'a Part<Cpu>,
     /// The number of the thread's group memory and sample state.
@@ -82,9 +83,35 @@ pub(super) struct Runner<'a> {
     pub depth: u32,
     /// The compute unit whose core the thread is bound to. Only the runtime's threads are ever bound.
     pub bound_to: Option<Cell<Option<u32>>>,
+    /// A regular worker keeps the references of its last kernel's jobs, and their number, for the next
+    /// jobs. Workers that run one kernel would otherwise contend for its count.
+    pub retained: Option<Cell<(KernelObject, u32)>>,
 }
 
 impl Runner<'_> {
+    /// One of the references that this worker has kept, if it is to `kernel` and that is registered.
+    #[inline]
+    fn retained(&self, kernel: KernelObject) -> Option<Ref<'_, Registration>> {
+        let retained = self.retained.as_ref()?;
+        let count = retained.get().1.checked_sub(1).filter(|_| retained.get().0 == kernel)?;
+        // SAFETY: `complete` counted a reference that `prepare` had given up.
+        let found = ManuallyDrop::new(unsafe {
+            self.cpu.kernels.slab().ref_from_index(Key(kernel.0).index())
+        });
+        Ref::is_listed(&found).then(|| {
+            retained.set((kernel, count));
+            ManuallyDrop::into_inner(found)
+        })
+    }
+
+    /// Lets go of the kept references, unless they are to `kernel`.
+    #[inline]
+    fn rest_unless(&self, kernel: KernelObject) {
+        if self.retained.as_ref().is_some_and(|it| it.get().1 > 0 && it.get().0 != kernel) {
+            self.rest();
+        }
+    }
+
     /// Calls the job's kernel for one workgroup.
     #[inline(always)]
     fn call(&self, running: &Running<'_>, bounds: Bounds) -> Result<Progress> {
@@ -124,14 +151,13 @@ impl Runner<'_> {
         let dispatch = &running.job.dispatch;
         // A hook gets the first workgroup's bounds in each call.
         if running.job.is_hooked || dispatch.group_count() == 1 {
-            running.position.set(0);
             return dispatch
                 .workgroups()
                 .next()
                 .map_or(Ok(Progress::Done), |it| self.call(running, it));
         }
         for (position, bounds) in (workgroups.start..).zip(dispatch.workgroups_in(workgroups)) {
-            running.position.set(position);
+            running.position.store(position as usize, Relaxed);
             self.call(running, bounds)?;
         }
         Ok(Progress::Done)
@@ -174,7 +200,10 @@ impl Executor for Runner<'_> {
                 (call_closure, ptr::null_mut(), NonNull::from(&*scope).cast());
             Ref::into_index(scope);
         } else {
-            let found = self.cpu.find_kernel(kernel).ok_or(Error::InvalidKernel)?;
+            let found = self
+                .retained(kernel)
+                .or_else(|| self.cpu.find_kernel(kernel))
+                .ok_or(Error::InvalidKernel)?;
             (function, context, owner) =
                 (found.function, found.context, NonNull::from(&*found).cast());
             if hook.is_some() {
@@ -193,6 +222,7 @@ impl Executor for Runner<'_> {
     #[inline]
     fn run(&self, job: &Job, slot: Option<u32>, workgroups: Range<u64>) -> Result<Progress> {
         let place = self.cpu.scheduler.queue(job.index).ok_or(Error::InvalidQueue)?;
+        self.rest_unless(job.kernel);
         let running = &Running::new(self, job, place, slot);
         let call_each = || {
             let address = ptr::from_ref(running).expose_provenance();
@@ -235,19 +265,26 @@ impl Executor for Runner<'_> {
                 self.signals().complete(packet.completion_signal, times);
             }
         }
-        if !is_scoped {
+        self.rest_unless(job.kernel);
+        match &self.retained {
+            _ if is_scoped => {}
+            Some(retained) => retained.set((job.kernel, retained.get().1 + 1)),
             // SAFETY: `prepare` took the reference, and a job completes once.
-            unsafe { cpu.kernels.release(cpu.hub(), job.kernel) };
+            None => unsafe { cpu.kernels.release(cpu.hub(), job.kernel) },
         }
     }
 
+    #[inline(never)]
+    fn rest(&self) {
+        let Some(retained) = &self.retained else { return };
+        let (kernel, count) = retained.replace((KernelObject(0), 0));
+        // SAFETY: `complete` counted this many references that `prepare` had given up.
+        (0..count).for_each(|_| unsafe { self.cpu.kernels.release(self.cpu.hub(), kernel) });
+    }
+
     fn watch(&self, entry: NonNull<()>, signals: &mut dyn Iterator<Item = &Signal>) -> bool {
-        // SAFETY: `queue_with` added the queue with its entry, which lasts until it is removed. The
-        // signals are in the slab, whose memory lasts as long as the queue table.
-        unsafe {
-            let signals = signals.map(|signal| &*ptr::from_ref(signal));
-            entry.cast::<Entry>().as_ref().watch(ServiceKind::Cpu, signals)
-        }
+        // SAFETY: `create_queue` added the queue with its entry, which lasts until it is removed.
+        unsafe { entry.cast::<Entry>().as_ref() }.watch(ServiceKind::Cpu, signals)
     }
 
     fn bind(&self, unit: Option<u32>) {

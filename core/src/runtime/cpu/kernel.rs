@@ -6,7 +6,6 @@
 use super::{Cpu, Running, Workgroup};
 use crate::abi::{KernelDispatch, KernelObject};
 use crate::host::{self, Item, Key, Ref};
-use crate::runtime::Runtime;
 use crate::runtime::part::Group;
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::Storage;
@@ -193,37 +192,5 @@ impl Drop for Cpu {
     fn drop(&mut self) {
         // SAFETY: the runtime's last reference has gone, so nothing uses the kernels.
         unsafe { self.kernels.slab().leftovers() }.for_each(|kernel| kernel.hook = None);
-    }
-}
-
-impl Runtime {
-    /// Makes a native function known to the CPU agent, for packets that you submit yourself.
-    pub fn register_kernel(
-        &self,
-        function: KernelFn,
-        context: *mut c_void,
-    ) -> Result<KernelObject> {
-        self.register_named_kernel(b"", function, context)
-    }
-
-    /// As [`Runtime::register_kernel`], with the name that faults, traces, profiles and dumps show
-    /// in place of the function's symbol.
-    pub fn register_named_kernel(
-        &self,
-        name: &[u8],
-        function: KernelFn,
-        context: *mut c_void,
-    ) -> Result<KernelObject> {
-        self.state.cpu.register(Tag::Kernel, name, Registration::new(name, function, context))
-    }
-
-    /// Withdraws a kernel, and waits for its running dispatches. A later dispatch of it faults its
-    /// queue.
-    ///
-    /// # Errors
-    /// [`Error::WouldDeadlock`] from inside that kernel, or inside one that another thread is
-    /// waiting to unregister. The kernel then stays registered.
-    pub fn unregister_kernel(&self, kernel: KernelObject) -> Result<()> {
-        self.state.cpu.unregister(kernel)
     }
 }

@@ -3,6 +3,7 @@
 //! A doorbell activates its queue in the [`scheduler`], a worker launches the packet as a
 //! [`Job`](job::Job), and its [`Runner`] calls the kernel and completes the signal.
 
+mod api;
 mod backend;
 mod job;
 mod kernel;
@@ -15,15 +16,18 @@ mod scheduler;
 mod store;
 mod workgroup;
 
+pub use api::LentWorker;
 pub use kernel::KernelFn;
 pub(crate) use kernel::{Hook, Registration, Tag};
 #[cfg(feature = "stream")]
 pub use meter::Counters;
 pub(crate) use running::Running;
 #[cfg(feature = "sampling")]
-pub(crate) use sampler::{CpuSampler, Sink, Subject};
+pub use sampler::Position;
+#[cfg(feature = "probe")]
+pub(crate) use sampler::WorkerSamples;
 #[cfg(feature = "sampling")]
-pub use sampler::{Position, SampleTimer, SampledWorker};
+pub(crate) use sampler::{CpuSampler, Sink, Subject};
 #[cfg(feature = "probe")]
 pub(crate) use scheduler::CacheLine;
 pub use scheduler::Progress;
@@ -32,6 +36,7 @@ pub use workgroup::Workgroup;
 
 use crate::abi::KernelObject;
 use crate::atomic::{AtomicU32, Ordering::*};
+use crate::runtime::Config;
 use crate::runtime::memory::{PAGE, PageAligned};
 use crate::runtime::os;
 use crate::runtime::part::{Link, Part};
@@ -39,7 +44,6 @@ use crate::runtime::services::{Run, Service, ServiceKind, Services};
 use crate::runtime::signal::SignalSlab;
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Array, Size, Storage};
-use crate::runtime::{Config, Runtime};
 use crate::sync::{Mutex, poll_until};
 use crate::{Error, Hub, Result, log};
 use core::cell::{Cell, UnsafeCell};
@@ -233,7 +237,9 @@ impl Part<Cpu> {
         let first = self.group_memory.as_ptr().wrapping_add(number as usize * pages);
         let group_memory = ptr::slice_from_raw_parts_mut(first.cast_mut().cast(), pages * PAGE);
         let bound_to = (role != Role::Guest && !self.services.poll_mode).then(Cell::default);
-        let runner = Runner { cpu: self, number, accepts, group_memory, depth: 0, bound_to };
+        let retained = (role == Role::Regular).then(|| Cell::new((KernelObject(0), 0)));
+        let runner =
+            Runner { cpu: self, number, accepts, group_memory, depth: 0, bound_to, retained };
         Worker::new(&self.scheduler, runner, role, number)
     }
 
@@ -329,41 +335,5 @@ impl Service for Part<Cpu> {
 
     fn wake_task(&self, index: u32) {
         self.scheduler.activate(index);
-    }
-}
-
-impl Runtime {
-    /// How many compute units the CPU agent has, and so how many kernels it runs at once.
-    pub fn workers(&self) -> u32 {
-        self.state.cpu.worker_count()
-    }
-
-    /// In poll mode, lends the calling thread or core to the CPU agent as compute unit `unit`, until
-    /// the runtime shuts down. Units that nobody has lent are left to [`Runtime::poll`] and to waits.
-    ///
-    /// # Errors
-    /// [`Error::InvalidArgument`] outside poll mode, or unless `unit` is below [`Runtime::workers`];
-    /// [`Error::AlreadyClaimed`] if the unit is lent; [`Error::WouldDeadlock`] from a callback.
-    pub fn run_worker(&self, unit: u32) -> Result<()> {
-        self.lend_worker(unit).run()
-    }
-
-    /// The same as a value that keeps no borrow, so that the runtime can be dropped meanwhile.
-    pub fn lend_worker(&self, unit: u32) -> LentWorker {
-        LentWorker { cpu: self.state.cpu.share(), unit }
-    }
-}
-
-/// A compute unit that is waiting for its thread or core. See [`Runtime::lend_worker`].
-#[must_use = "it does nothing until it is run"]
-pub struct LentWorker {
-    cpu: crate::runtime::part::Shared<Cpu>,
-    unit: u32,
-}
-
-impl LentWorker {
-    /// Does what [`Runtime::run_worker`] does.
-    pub fn run(self) -> Result<()> {
-        self.cpu.lend(self.unit)
     }
 }

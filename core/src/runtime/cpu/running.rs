@@ -12,7 +12,7 @@ use crate::runtime::context::{self, Frame, Helper};
 use crate::runtime::memory::PAGE;
 use crate::{Awaited, Dispatch, Error, Queue, Result, Waiting};
 use core::cell::Cell;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::AtomicUsize;
 use core::{iter, ptr};
 
 /// How often a kernel looks in vain for work of its own scope before it waits as others do.
@@ -31,28 +31,10 @@ pub(crate) struct Running<'a> {
     pub(super) runner: &'a Runner<'a>,
     /// The job's slot in the dispatch table.
     slot: Option<u32>,
-    /// Which of [`Dispatch::workgroups`] is running.
-    pub(super) position: GridPosition,
+    /// Which of [`Dispatch::workgroups`] is running, for the thread's own sample interrupt.
+    pub(super) position: AtomicUsize,
     /// How many waits the thread is inside, in this kernel.
     waits: Cell<u32>,
-}
-
-/// A workgroup's position, which the thread shares with its own sample interrupt. It is kept in
-/// halves, because a wider atomic may take a lock.
-#[derive(Default)]
-pub(super) struct GridPosition([AtomicU32; 2]);
-
-impl GridPosition {
-    #[inline(always)]
-    pub fn set(&self, position: u64) {
-        let halves = [position as u32, (position >> 32) as u32];
-        iter::zip(&self.0, halves).for_each(|(it, half)| it.store(half, Relaxed));
-    }
-
-    #[cfg(feature = "sampling")]
-    pub fn get(&self) -> u64 {
-        u64::from(self.0[1].load(Relaxed)) << 32 | u64::from(self.0[0].load(Relaxed))
-    }
 }
 
 impl<'a> Running<'a> {
@@ -65,7 +47,7 @@ impl<'a> Running<'a> {
     ) -> Self {
         let (packet, packet_id) = (job.dispatch.packet(), job.dispatch.id());
         let correlation = Sample::correlation_of(job.index, packet_id, job.queue().ring().size());
-        let (position, waits) = (GridPosition::default(), Cell::new(0));
+        let (position, waits) = (AtomicUsize::new(0), Cell::new(0));
         Self { packet, packet_id, correlation, job, place, runner, slot, position, waits }
     }
 
@@ -122,7 +104,7 @@ impl<'a> Running<'a> {
     }
 
     /// A worker on this thread, inside this kernel. There is none if the kernel has left too little
-    /// group memory, or if kernels are nested as deeply as there are spare workers.
+    /// group memory.
     fn nested_worker(
         &self,
         role: Role,
@@ -138,8 +120,14 @@ impl<'a> Running<'a> {
             .filter(|&left| left >= group_bytes as usize)?;
         let group_memory =
             ptr::slice_from_raw_parts_mut(outer.group_memory.cast::<u8>().wrapping_add(used), left);
-        let runner =
-            Runner { accepts, group_memory, depth: outer.depth + 1, bound_to: None, ..*outer };
+        let runner = Runner {
+            accepts,
+            group_memory,
+            depth: outer.depth + 1,
+            bound_to: None,
+            retained: None,
+            ..*outer
+        };
         Some(Worker::new(&outer.cpu.scheduler, runner, role, outer.number))
     }
 

@@ -7,41 +7,16 @@ use super::scheduler::CacheLine;
 use crate::abi::{KernelDispatch, KernelObject, Sample};
 use crate::atomic::AtomicU64;
 use crate::runtime::Config;
-use crate::runtime::os;
+use crate::runtime::os::{self, SampleTimer, SampledWorker, Ticks};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::sync::{Mutex, poll_until};
 use crate::{Error, Platform, Result};
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::*;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
 const IDLE_TICKS: u32 = 8;
-
-/// Interrupts workers, for PC sampling. A port with a timer for each core needs only
-/// [`SampleTimer::set`]. No method unwinds.
-pub trait SampleTimer: Sync {
-    /// From now on calls [`SampledWorker::tick`] every `nanoseconds`, in an interrupt of the worker's
-    /// own thread or core; or with 0, no more. It is called from any thread, and with 0 from `tick`.
-    fn set(&self, worker: &SampledWorker, nanoseconds: u64) -> Result<()>;
-
-    /// The calling thread or core becomes `worker`.
-    fn attach(&self, _worker: &SampledWorker) {}
-
-    /// The calling thread or core is `worker` no longer, and must get no further tick for it.
-    fn detach(&self, worker: &SampledWorker) {
-        let _ = self.set(worker, 0);
-    }
-
-    /// Comes before the timers are set, each time that sampling starts. `signal` is
-    /// [`Config::sampling_signal`], and `is_first` is true once for each runtime.
-    fn open(&self, _signal: i32, _is_first: bool) -> Result<()> {
-        Ok(())
-    }
-
-    /// Undoes a runtime's first [`SampleTimer::open`], once its workers are detached.
-    fn close(&self) {}
-}
 
 /// Takes samples, inside an interrupt.
 pub(crate) trait Sink: Sync {
@@ -73,56 +48,42 @@ pub struct Position {
 
 /// What one worker is running. Relaxed fields are shared only with the worker's own interrupt.
 #[repr(C)]
-pub struct SampledWorker {
-    /// Null outside a run of one dispatch's workgroups.
-    pub(crate) running: AtomicPtr<Running<'static>>,
+pub(crate) struct WorkerSamples {
+    /// Its `running` is a [`Running`].
+    pub(crate) target: SampledWorker,
     pub(crate) simulated: Position,
-    /// The worker is to set its timer before its next kernel, if sampling is on.
-    needs_timer: AtomicBool,
     /// The interrupt may be using the sink.
     is_ticking: AtomicBool,
     idle_ticks: AtomicU32,
-    number: AtomicU32,
-    /// Null while no thread is attached.
-    sampler: AtomicPtr<CpuSampler>,
-    /// For the [`SampleTimer`]'s own use. They start at 0.
-    pub words: [AtomicU32; 3],
 }
 
 // SAFETY: every field is an integer, a flag or a pointer that may be null.
-unsafe impl Zeroable for SampledWorker {}
+unsafe impl Zeroable for WorkerSamples {}
 
-impl SampledWorker {
-    /// The worker's number. Below [`Runtime::workers`](crate::runtime::Runtime::workers) it is a compute unit.
-    pub fn number(&self) -> u32 {
-        self.number.load(Relaxed)
+/// # Safety
+/// `sampler` is a [`CpuSampler`], and the caller has interrupted its worker `number`.
+unsafe fn tick(sampler: *const Ticks, number: u32, pc: u64, overruns: u32) {
+    // SAFETY: `running` is null unless an interrupted call of `around` has a shared reference to it.
+    unsafe {
+        let sampler: &CpuSampler = &*sampler.cast();
+        if let Some(worker) = sampler.workers.get(number as usize) {
+            worker.tick(
+                sampler,
+                worker.target.running.load(Relaxed).cast::<Running<'_>>().as_ref(),
+                pc,
+                overruns,
+            );
+        }
     }
+}
 
-    /// Whether the worker seems to be inside a kernel.
-    pub fn is_busy(&self) -> bool {
-        !self.running.load(Relaxed).is_null()
-    }
-
-    /// Has the worker call [`SampleTimer::set`] itself before its next kernel.
-    pub fn ask_for_timer(&self) {
-        self.needs_timer.store(true, Relaxed);
-    }
-
-    /// Takes a sample at `pc`. `overruns` counts the ticks that were missed before this one.
-    ///
-    /// # Safety
-    /// The caller has interrupted the thread or core that is attached as this worker.
-    pub unsafe fn tick(&self, pc: u64, overruns: u32) {
-        // SAFETY: an attached worker keeps its runtime, and `running` is null unless an interrupted
-        // call of `around` has a shared reference to it.
-        let (sampler, running) =
-            unsafe { (self.sampler.load(Relaxed).as_ref(), self.running.load(Relaxed).as_ref()) };
-        let Some((sampler, timer)) = sampler.and_then(|it| Some((it, it.timer?))) else { return };
+impl WorkerSamples {
+    fn tick(&self, sampler: &CpuSampler, running: Option<&Running<'_>>, pc: u64, overruns: u32) {
         let Some(running) = running else {
             if self.idle_ticks.fetch_add(1, Relaxed) >= IDLE_TICKS {
-                let _ = timer.set(self, 0);
+                let _ = sampler.timer.map(|timer| timer.set(&self.target, 0));
                 self.idle_ticks.store(0, Relaxed);
-                self.ask_for_timer();
+                self.target.needs_timer.store(true, Relaxed);
             }
             return;
         };
@@ -142,7 +103,7 @@ impl SampledWorker {
     }
 
     fn sample(&self, running: &Running<'_>, subject: Subject, host_pc: u64) -> Option<Sample> {
-        let (hardware_id, correlation) = (self.number(), running.correlation);
+        let (hardware_id, correlation) = (self.target.number(), running.correlation);
         let sample = Sample { hardware_id, correlation, ..Sample::default() };
         let Position { pc, exec, workgroup } = &self.simulated;
         let pc =
@@ -156,23 +117,25 @@ impl SampledWorker {
             let workgroup = workgroup.each_ref().map(|id| id.load(Relaxed));
             return Some(Sample { pc, exec_mask: exec.load(Relaxed).into(), workgroup, ..sample });
         }
-        let position = running.position.get();
+        let position = running.position.load(Relaxed) as u64;
         let workgroup = running.job.dispatch.workgroups_in(position..position + 1).next()?.id;
         Some(Sample { pc: host_pc, exec_mask: 1, workgroup, ..sample })
     }
 
     #[inline(always)]
-    fn show(&self, running: *mut Running<'static>) {
+    fn show(&self, running: *mut ()) {
         // These fences order this thread's accesses for its interrupt.
         compiler_fence(SeqCst);
-        self.running.store(running, Relaxed);
+        self.target.running.store(running, Relaxed);
         compiler_fence(SeqCst);
     }
 }
 
 /// The CPU agent's source of samples. It has one owner at a time, whose calls do not overlap.
+#[repr(C)]
 pub(crate) struct CpuSampler {
-    pub workers: Array<CacheLine<SampledWorker>>,
+    ticks: Ticks,
+    pub workers: Array<CacheLine<WorkerSamples>>,
     /// Every worker that has ever been attached is below this.
     reach: AtomicU32,
     /// Nanoseconds, or 0 while stopped.
@@ -193,7 +156,7 @@ unsafe impl Sync for CpuSampler {}
 
 impl CpuSampler {
     pub fn size(threads: u32) -> Size {
-        Size::array::<CacheLine<SampledWorker>>(threads as usize)
+        Size::array::<CacheLine<WorkerSamples>>(threads as usize)
     }
 
     pub fn new(
@@ -203,6 +166,7 @@ impl CpuSampler {
         platform: &'static dyn Platform,
     ) -> Result<Self> {
         Ok(Self {
+            ticks: Ticks(tick),
             workers: storage.zeroed(threads as usize)?,
             reach: AtomicU32::new(0),
             interval: AtomicU64::new(0),
@@ -223,14 +187,16 @@ impl CpuSampler {
 
     /// Calls `work` with the calling thread attached as worker `number`.
     pub(super) fn with_thread<R>(&self, number: u32, work: impl FnOnce() -> R) -> R {
-        let Some((timer, worker)) = self.timer.zip(self.workers.get(number as usize)) else {
+        let Some((timer, worker)) =
+            self.timer.zip(self.workers.get(number as usize).map(|it| &it.target))
+        else {
             return work();
         };
         {
             let _unchanging = self.is_open.lock(self.platform);
             worker.number.store(number, Relaxed);
-            worker.sampler.store(ptr::from_ref(self).cast_mut(), Relaxed);
-            worker.ask_for_timer();
+            worker.sampler.store(ptr::from_ref(self).cast_mut().cast(), Relaxed);
+            worker.needs_timer.store(true, Relaxed);
             self.reach.fetch_max(number + 1, Relaxed);
             timer.attach(worker);
         }
@@ -250,10 +216,10 @@ impl CpuSampler {
         work: impl FnOnce() -> R,
     ) -> R {
         let Some(worker) = self.workers.get(number as usize) else { return work() };
-        let outer = worker.running.load(Relaxed);
+        let outer = worker.target.running.load(Relaxed);
         worker.show(ptr::from_ref(running).cast_mut().cast());
-        if worker.needs_timer.load(Relaxed) {
-            self.set_own_timer(worker);
+        if worker.target.needs_timer.load(Relaxed) {
+            self.set_own_timer(&worker.target);
         }
         let result = work();
         worker.show(outer);
@@ -272,9 +238,9 @@ impl CpuSampler {
         }
     }
 
-    fn attached(&self) -> impl Iterator<Item = &SampledWorker> {
+    fn attached(&self) -> impl Iterator<Item = &WorkerSamples> {
         let used = self.workers.iter().take(self.reach.load(Relaxed) as usize);
-        used.map(|worker| &worker.0).filter(|worker| !worker.sampler.load(Relaxed).is_null())
+        used.map(|worker| &worker.0).filter(|worker| !worker.target.sampler.load(Relaxed).is_null())
     }
 
     /// Makes the caller the owner until [`CpuSampler::release`].
@@ -307,10 +273,10 @@ impl CpuSampler {
         *is_open = true;
         self.sink.set(Some((sink.into(), subject)));
         self.interval.store(interval, SeqCst);
-        self.attached().for_each(SampledWorker::ask_for_timer);
+        self.attached().for_each(|worker| worker.target.needs_timer.store(true, Relaxed));
         // Pairs with the fences in `show`: a worker sees the request, or is seen to be busy.
         self.platform.fence_all_threads();
-        let started = self.attached().try_for_each(|worker| timer.set(worker, interval));
+        let started = self.attached().try_for_each(|worker| timer.set(&worker.target, interval));
         drop(is_open);
         started.inspect_err(|_| self.stop())
     }
@@ -320,7 +286,7 @@ impl CpuSampler {
         let _unchanging = self.is_open.lock(self.platform);
         self.interval.store(0, SeqCst);
         for worker in self.attached() {
-            let _ = self.timer.map(|timer| timer.set(worker, 0));
+            let _ = self.timer.map(|timer| timer.set(&worker.target, 0));
             poll_until(self.platform, || !worker.is_ticking.load(SeqCst));
         }
     }

@@ -11,6 +11,8 @@ pub mod errno;
 mod files;
 #[cfg(feature = "kfd")]
 mod gpu_driver;
+#[cfg(feature = "sampling")]
+mod sample_timer;
 mod thread_words;
 
 pub use cores::{CoreSet, MAX_CORES};
@@ -18,6 +20,10 @@ pub use cores::{CoreSet, MAX_CORES};
 pub use files::Files;
 #[cfg(feature = "kfd")]
 pub use gpu_driver::{Backing, DeviceNode, Find, GpuDriver};
+#[cfg(feature = "sampling")]
+pub(crate) use sample_timer::Ticks;
+#[cfg(feature = "sampling")]
+pub use sample_timer::{SampleTimer, SampledWorker};
 pub use thread_words::{ThreadSlot, ThreadWords};
 
 use super::memory::{Memory, PAGE};
@@ -160,7 +166,7 @@ pub unsafe trait Os: Platform {
 
     /// The timer that interrupts workers for PC samples.
     #[cfg(feature = "sampling")]
-    fn sample_timer(&self) -> Option<&'static dyn super::SampleTimer> {
+    fn sample_timer(&self) -> Option<&'static dyn SampleTimer> {
         None
     }
 

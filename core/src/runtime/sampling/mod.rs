@@ -16,6 +16,7 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
+mod api;
 mod delivery;
 #[cfg(feature = "kfd")]
 mod gpu;
@@ -23,7 +24,8 @@ mod options;
 mod session;
 
 pub use crate::abi::Sample;
-pub use crate::runtime::cpu::{Position, SampleTimer, SampledWorker};
+pub use crate::runtime::cpu::Position;
+pub use crate::runtime::os::{SampleTimer, SampledWorker};
 pub use crate::sampling::SampleCounts;
 pub use delivery::Samples;
 pub use options::{Configuration, Method, SamplingOptions, Unit};

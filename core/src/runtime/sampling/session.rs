@@ -4,19 +4,19 @@
 //! made on the session's thread, or in poll mode by whoever polls.
 
 use super::delivery::{Delivery, Samples};
-use super::{Configuration, Method, SampleCounts, SamplingOptions, Unit};
+use super::{SampleCounts, SamplingOptions};
 use crate::abi::{Condition, KernelDispatch, Sample, SampleBlock};
 use crate::atomic::AtomicU64;
-use crate::host::{Item, Key};
-use crate::runtime::Runtime;
+use crate::host::{Item, Key, Ref};
+use crate::runtime::Config;
 use crate::runtime::context::{self, Role};
 use crate::runtime::cpu::{Cpu, Sink, Subject};
+use crate::runtime::memory::Memory;
 use crate::runtime::os::PLATFORM;
-use crate::runtime::part::{Group, Part, Shared};
+use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::{Service, ServiceKind, Thread};
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::{SignalPin, SignalSlab};
 use crate::runtime::slab::Slab;
-use crate::runtime::state::{State, StateRef};
 use crate::runtime::storage::{Size, Storage};
 use crate::sampling::{Recorded, SampleBuffer, SampleSlot};
 use crate::sync::{Mutex, SpinLock, poll_until};
@@ -30,7 +30,11 @@ use core::sync::atomic::{AtomicBool, Ordering::*};
 pub const MAX_SAMPLERS: usize = if cfg!(feature = "kfd") { 128 } else { 2 };
 
 /// The sessions that have not ended.
-pub(crate) struct Sessions(Slab<Shared<Session>>);
+pub(crate) struct Sessions {
+    slab: Slab<Shared<Session>>,
+    signals: Link<SignalSlab>,
+    memory: &'static dyn Memory,
+}
 
 impl Item for Shared<Session> {}
 
@@ -39,18 +43,35 @@ impl Sessions {
         Part::<Self>::SIZE + Slab::<Shared<Session>>::size(MAX_SAMPLERS)
     }
 
-    pub fn new(storage: &mut Storage) -> Result<Self> {
-        Slab::new(storage, MAX_SAMPLERS).map(Self)
+    pub fn new(
+        group: &mut Group,
+        storage: &mut Storage,
+        config: &Config,
+        signals: &Part<SignalSlab>,
+    ) -> Result<Shared<Self>> {
+        // SAFETY: the link goes into a later part of the same group.
+        let (slab, signals) = (Slab::new(storage, MAX_SAMPLERS)?, unsafe { signals.link() });
+        group.add(storage, Self { slab, signals, memory: config.memory })
+    }
+
+    /// A handle that leaves its session be when it is dropped.
+    pub(super) fn find(&self, raw: u64) -> Result<Sampler> {
+        let session = self.slab.slots().get(Key(raw)).map(|it| Shared::clone(&it));
+        let session = session.filter(|session| session.key.0 == raw).ok_or(Error::StaleHandle)?;
+        Ok(Sampler { session, ends: false })
     }
 }
 
 impl Service for Part<Sessions> {
     fn poll(&self) -> bool {
-        self.0.slots().iter().fold(false, |worked, session| session.deliver_if_due() | worked)
+        self.slab.slots().iter().fold(false, |worked, session| session.deliver_if_due() | worked)
     }
 
     fn stop(&self) {
-        self.0.slots().iter().for_each(|session| _ = session.end());
+        for session in self.slab.slots().iter() {
+            self.slab.slots().remove(Ref::key(&session));
+            session.end();
+        }
     }
 }
 
@@ -62,7 +83,7 @@ pub(crate) enum Source {
 }
 
 /// The ownership of the CPU agent's sampler.
-pub(crate) struct CpuClaim(Shared<Cpu>);
+pub(crate) struct CpuClaim(pub Shared<Cpu>);
 
 impl Drop for CpuClaim {
     fn drop(&mut self) {
@@ -93,7 +114,7 @@ pub(crate) struct Session {
     /// As of the last delivery.
     pub(super) counts: Mutex<SampleCounts>,
     /// Last, since it keeps the signals.
-    pub(super) state: StateRef,
+    sessions: Shared<Sessions>,
 }
 
 impl Sink for Session {
@@ -107,7 +128,7 @@ impl Sink for Session {
 impl Session {
     /// Makes a stopped session.
     pub(crate) fn create<F: FnMut(&mut Samples<'_>) + Send + 'static>(
-        state: &'static State,
+        sessions: &Part<Sessions>,
         options: &SamplingOptions,
         source: Source,
         callback: F,
@@ -116,7 +137,7 @@ impl Session {
         let slots = slots.saturating_mul(2);
         let size = Group::SIZE + Part::<SpinLock<F>>::SIZE + Part::<Self>::SIZE;
         let size = size + Size::array::<SampleBlock>(1) + Size::array::<SampleSlot>(slots);
-        let storage = &mut Storage::new(state.config.memory, size)?;
+        let storage = &mut Storage::new(sessions.memory, size)?;
         let mut group = Group::new(storage)?;
         let callback = NonNull::from(&**group.add(storage, SpinLock::new(callback))?);
         let block = storage.zeroed::<MaybeUninit<SampleBlock>>(1)?.into_raw().0.cast();
@@ -133,25 +154,25 @@ impl Session {
             (buffer, callback.as_ref())
         };
         let delivery = Delivery::new(buffer, callback);
-        Self::open(state, options, source, (buffer, delivery), &mut |it| group.add(storage, it))
+        Self::open(sessions, options, source, (buffer, delivery), &mut |it| group.add(storage, it))
     }
 
     fn open(
-        state: &'static State,
+        sessions: &Part<Sessions>,
         options: &SamplingOptions,
         source: Source,
         (buffer, delivery): (SampleBuffer<'static>, Delivery),
         place: &mut dyn FnMut(Self) -> Result<Shared<Self>>,
     ) -> Result<Sampler> {
-        let (services, sessions) = (&state.services, &state.sessions);
+        let (signals, services) = (&sessions.signals, &sessions.signals.services);
         services.start(ServiceKind::Sampling, sessions)?;
-        let vacant = sessions.0.slots().reserve().ok_or(Error::OutOfMemory)?;
+        let vacant = sessions.slab.slots().reserve().ok_or(Error::OutOfMemory)?;
         let session = place(Self {
             key: vacant.key(),
             options: *options,
             buffer,
             delivery: Mutex::new(delivery),
-            due: state.signals.create_internal(1)?,
+            due: signals.create_internal(1)?,
             source,
             thread: Mutex::new(None),
             is_running: AtomicBool::new(false),
@@ -159,9 +180,9 @@ impl Session {
             is_abandoned: AtomicBool::new(false),
             has_stopped_for_good: AtomicBool::new(false),
             flushes_asked: AtomicU64::new(0),
-            flushes_done: state.signals.create_internal(0)?,
+            flushes_done: signals.create_internal(0)?,
             counts: Mutex::new(SampleCounts::default()),
-            state: StateRef::new(state),
+            sessions: sessions.share(),
         })?;
         buffer.offer_to_device(session.due.get().handle());
         if !services.poll_mode {
@@ -225,30 +246,34 @@ impl Session {
         self.wake();
         self.flushes_done.get().wait(Condition::AtLeast, ticket as i64, Wait::FOREVER).map(drop)
     }
+}
 
+impl Part<Session> {
     /// Stops the session, delivers what is left, and ends its thread. Returns whether this call
     /// was the one that did.
     fn end(&self) -> bool {
-        let is_first = self.state.sessions.0.slots().remove(self.key).is_some();
+        let is_first = self.sessions.slab.slots().remove(self.key).is_some();
         // SeqCst: of callbacks that end one another's sessions, the last sees that its own is ending.
         self.is_ending.store(true, SeqCst);
-        let cannot_wait = Self::is_in_callback(Self::is_ending);
+        let cannot_wait = Session::is_in_callback(Session::is_ending);
         self.is_abandoned.fetch_or(cannot_wait, Relaxed);
         // A driver that refuses to stop has lost its GPU, which then writes nothing.
         let _ = self.set_running(false);
         // Release: pairs with the delivery's load, after which it is the last.
         self.has_stopped_for_good.store(true, Release);
         self.wake();
-        let thread = self.thread.lock(PLATFORM).take();
-        if cannot_wait {
-            thread.map(Thread::detach);
+        let is_own = Session::is_in_callback(|it| ptr::eq(it, &**self));
+        if cannot_wait && !is_own && !self.sessions.signals.services.is_stopping() {
+            // The thread is joined at shut-down instead.
+            self.sessions.slab.slots().insert(self.share());
             return is_first;
         }
+        let thread = self.thread.lock(PLATFORM).take();
         context::set_waiting(true);
-        thread.map(Thread::join);
+        thread.into_iter().for_each(Thread::join);
         poll_until(PLATFORM, || {
-            let _ = self.state.services.poll_mode && self.deliver_if_due();
-            self.flushes_done.get().load(Order::Acquire) == i64::MAX
+            let _ = self.sessions.signals.services.poll_mode && self.deliver_if_due();
+            is_own || self.flushes_done.get().load(Order::Acquire) == i64::MAX
         });
         context::set_waiting(false);
         is_first
@@ -298,8 +323,12 @@ impl Sampler {
         }
     }
 
+    pub(super) fn destroy(self) -> Result<()> {
+        self.session.end().then_some(()).ok_or(Error::StaleHandle)
+    }
+
     /// Turns the handle into a number, as in C. The session lives until
-    /// [`Runtime::destroy_sampler`] or the end of the runtime.
+    /// [`Runtime::destroy_sampler`](crate::runtime::Runtime::destroy_sampler) or the end of the runtime.
     pub fn into_raw(mut self) -> u64 {
         self.ends = false;
         self.session.key.0
@@ -317,58 +346,5 @@ impl Drop for Sampler {
 impl fmt::Debug for Sampler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Sampler").field(&self.session.options).finish()
-    }
-}
-
-impl Runtime {
-    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](super::SampleTimer).
-    pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
-        let offer = Configuration {
-            method: Method::HostTrap,
-            unit: Unit::Microseconds,
-            // Much less, and a worker would do little but take signals.
-            min_interval: 50,
-            max_interval: 1 << 32,
-            power_of_two: false,
-        };
-        self.state.cpu.sampler.timer.map(|_| offer).into_iter()
-    }
-
-    /// Makes a stopped session for the CPU agent. `callback` runs on a thread of the session's own,
-    /// or in poll mode wherever the runtime is polled. A panic in it aborts the process.
-    ///
-    /// # Errors
-    /// [`Error::AlreadyClaimed`] if the CPU agent or a simulated one has a session.
-    pub fn sampler(
-        &self,
-        options: &SamplingOptions,
-        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
-    ) -> Result<Sampler> {
-        self.sampler_of(Subject::Host, options, callback)
-    }
-
-    pub(crate) fn sampler_of(
-        &self,
-        subject: Subject,
-        options: &SamplingOptions,
-        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
-    ) -> Result<Sampler> {
-        let state = self.state.get();
-        options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
-        state.cpu.sampler.claim()?;
-        Session::create(state, options, Source::Cpu(CpuClaim(state.cpu.share()), subject), callback)
-    }
-
-    /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
-    pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
-        let session = self.state.sessions.0.slots().get(Key(raw)).map(|it| Shared::clone(&it));
-        let session = session.filter(|session| session.key.0 == raw).ok_or(Error::StaleHandle)?;
-        Ok(Sampler { session, ends: false })
-    }
-
-    /// Ends what [`Sampler::into_raw`] began, as dropping the sampler would have.
-    pub fn destroy_sampler(&self, raw: u64) -> Result<()> {
-        let first = self.sampler_from_raw(raw)?.session.end();
-        first.then_some(()).ok_or(Error::StaleHandle)
     }
 }

@@ -1,7 +1,6 @@
 //! Memory that the runtime owns, for work that outlives a scope.
 
-use crate::runtime::Runtime;
-use crate::runtime::memory::{Mapping, PAGE};
+use crate::runtime::memory::{Mapping, Memory, PAGE};
 use crate::{Error, Result};
 use core::fmt;
 use core::marker::PhantomData;
@@ -17,20 +16,16 @@ pub struct Buffer<T> {
     item: PhantomData<T>,
 }
 
-impl Runtime {
-    /// A buffer of `len` zeros.
-    pub fn buffer<T: FromZeros + Copy>(&self, len: usize) -> Result<Buffer<T>> {
+impl<T> Buffer<T> {
+    pub(super) fn new(memory: &'static dyn Memory, len: usize) -> Result<Self>
+    where
+        T: FromZeros,
+    {
         const { assert!(align_of::<T>() <= PAGE) };
         let bytes = len.checked_mul(size_of::<T>()).ok_or(Error::OutOfMemory)?;
-        Ok(Buffer {
-            memory: Some(Mapping::new(self.config().memory, bytes)?),
-            len,
-            item: PhantomData,
-        })
+        Ok(Buffer { memory: Some(Mapping::new(memory, bytes)?), len, item: PhantomData })
     }
-}
 
-impl<T> Buffer<T> {
     pub(super) fn empty() -> Self {
         Self { memory: None, len: 0, item: PhantomData }
     }

@@ -90,11 +90,8 @@ fn release_orphans(cpu: &Cpu, entry: &Entry, may_submit: bool) {
 impl<'q> Session<'q> {
     #[inline]
     pub fn open(queue: &'q Queue, mut kind: Kind) -> Result<Self> {
-        let (state, consumed) = (queue.runtime_state(), queue.entry.innermost());
-        let cpu: &Part<Cpu> = &state.cpu;
-        if !consumed.backend.runs_native_kernels(consumed) {
-            return Err(Error::Unsupported);
-        }
+        let consumed = queue.entry.innermost();
+        let cpu = Cpu::running_closures_of(consumed).ok_or(Error::Unsupported)?;
         queue.fault().map_or(Ok(()), Err)?;
         let mut parent: *const Running<'_> = ptr::null();
         Running::with_current(|running| {
@@ -107,19 +104,23 @@ impl<'q> Session<'q> {
         });
         release_orphans(cpu, &queue.entry, true);
         // SAFETY: a borrowing session ends inside the call that opened it, and waits for its dispatches.
-        let open = || unsafe { cpu.scopes.open(&state.signals, parent) };
+        let open = || unsafe { cpu.scopes.open(&cpu.signals, parent) };
         let scope = open().or_else(|_| {
             // Other queues may hold slots that they no longer need.
-            state.queues.iter().for_each(|entry| release_orphans(cpu, &entry, false));
+            consumed.table.iter().for_each(|entry| release_orphans(cpu, &entry, false));
             open()
         })?;
-        Ok(Self::with_scope(queue, scope, kind))
+        Ok(Self::with_scope(queue, cpu, scope, kind))
     }
 
     #[inline]
-    fn with_scope(queue: &'q Queue, scope: Ref<'q, ScopeSlot>, kind: Kind) -> Self {
-        let (cpu, kernel) =
-            (&queue.runtime_state().cpu, Cell::new(Tag::Scope.on(Ref::key(&scope))));
+    fn with_scope(
+        queue: &'q Queue,
+        cpu: &'q Part<Cpu>,
+        scope: Ref<'q, ScopeSlot>,
+        kind: Kind,
+    ) -> Self {
+        let kernel = Cell::new(Tag::Scope.on(Ref::key(&scope)));
         Self { queue, cpu, scope: ManuallyDrop::new(scope), kernel, kind }
     }
 
@@ -130,11 +131,11 @@ impl<'q> Session<'q> {
 
     /// # Safety
     /// `index` came from `suspend` of a session on this queue, and is used only here.
-    pub unsafe fn resume(queue: &'q Queue, index: u32) -> Self {
+    pub unsafe fn resume(queue: &'q Queue, index: u32) -> Option<Self> {
+        let cpu = Cpu::running_closures_of(queue.entry.innermost())?;
         // SAFETY: `suspend` left the owner's reference counted.
-        let scope =
-            unsafe { queue.runtime_state().cpu.scopes.registry.slab().ref_from_index(index) };
-        Self::with_scope(queue, scope, Kind::Task)
+        let scope = unsafe { cpu.scopes.registry.slab().ref_from_index(index) };
+        Some(Self::with_scope(queue, cpu, scope, Kind::Task))
     }
 
     #[inline]

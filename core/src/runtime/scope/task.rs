@@ -51,7 +51,7 @@ impl<T> Task<T> {
 
 fn resume<'q>(queue: &'q Queue, suspended: &mut Option<u32>) -> Option<Session<'q>> {
     // SAFETY: a task holds the queue of its session, which it has just taken out.
-    suspended.take().map(|index| unsafe { Session::resume(queue, index) })
+    suspended.take().and_then(|index| unsafe { Session::resume(queue, index) })
 }
 
 impl<T> Drop for Task<T> {

@@ -11,8 +11,8 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 /// How many atomics, and how many plain places, a model may touch once it has threads.
-const ATOMICS: usize = 128;
-const CELLS: usize = 24;
+const ATOMICS: usize = 176;
+const CELLS: usize = 32;
 const STACK_WORDS: usize = 1 << 15;
 
 /// Loom objects, each given to an address when that is first touched.

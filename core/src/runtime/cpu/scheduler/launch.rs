@@ -1,6 +1,6 @@
 //! Polling a ring: the packet processor, with the scheduler as its agent.
 
-use super::queue::{Consumer, Counted, CpuQueue, Traits};
+use super::queue::{Consumer, CpuQueue, Traits};
 use super::table::Lease;
 use super::{Executor, MAX_UNLISTED, Record, Worker};
 use crate::abi::{FenceScope, KernelObject, Packet};
@@ -15,7 +15,7 @@ pub(super) enum Launched<'a, J> {
     /// For the worker alone.
     Alone(Record<J>),
     /// In the dispatch table.
-    Shared(Option<Lease<'a, Record<J>>>),
+    Shared(Lease<'a, Record<J>>),
 }
 
 /// What a poll may do with a dispatch.
@@ -23,6 +23,8 @@ pub(super) enum Launched<'a, J> {
 pub(super) enum Launching {
     /// Leave it in the ring.
     Never,
+    /// Launch it if it has one workgroup.
+    Singles,
     /// Launch it, unless an earlier one still has workgroups to claim.
     InTurn,
     /// Launch it in any case.
@@ -91,18 +93,13 @@ impl<'a, E: Executor> Worker<'a, E> {
         &self,
         place: &CpuQueue,
         lease: &mut Lease<'a, Record<E::Job>>,
-        mut record: Record<E::Job>,
-        kernel: KernelObject,
+        record: &Record<E::Job>,
     ) {
-        let mut units = record.workgroups;
-        if units > u64::from(u32::MAX) {
-            record.workgroups_in_unit = units.div_ceil(u32::MAX.into());
-            units = units.div_ceil(record.workgroups_in_unit);
-        }
         if record.is_unlisted {
             place.shared.unlisted.fetch_add(1, Relaxed);
         }
-        lease.publish(record, record.queue, kernel, units as u32);
+        let units = record.workgroups.div_ceil(record.workgroups_in_unit());
+        lease.publish(*record, record.queue, record.kernel, units as u32);
         if !record.is_unlisted {
             // Release: pairs with `CpuQueue::listed`.
             place.shared.listed.store(lease.entry().ticket().0, Release);
@@ -111,9 +108,10 @@ impl<'a, E: Executor> Worker<'a, E> {
 }
 
 impl<J> Record<J> {
+    /// The dispatch table counts in 32 bits, so a unit of a larger grid is several workgroups.
     #[inline]
-    pub(super) fn new(job: J, workgroups: u64, queue: u32, id: u64, counted: Counted) -> Self {
-        Self { workgroups, workgroups_in_unit: 1, id, queue, counted, is_unlisted: false, job }
+    pub(super) fn workgroups_in_unit(&self) -> u64 {
+        (self.workgroups >> 31) + 1
     }
 }
 
@@ -122,10 +120,11 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
         let Self { worker, index, place, queue, hook, .. } = *self;
         let kernel = hook.unwrap_or(dispatch.packet().kernel_object);
-        let overtakes = place.listed().is_some() && place.running() > 0;
+        let overtakes = || place.listed().is_some() && place.running() > 0;
         let may_launch = match self.launching {
             Launching::Never => false,
-            Launching::InTurn => !overtakes,
+            Launching::Singles => dispatch.group_count() == 1,
+            Launching::InTurn => !overtakes(),
             Launching::Overtaking => true,
         };
         if !may_launch || !worker.executor.accepts(kernel) {
@@ -145,18 +144,20 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
                 return self.skip(dispatch, cause);
             }
         };
-        let mut record = Record::new(job, workgroups, index, dispatch.id(), place.count_launch());
+        let (is_unlisted, id) = (interleaves || overtakes(), dispatch.id() as u32);
+        place.count_launch();
+        let record =
+            Record { workgroups, kernel, queue: index, id, is_child: false, is_unlisted, job };
         if workgroups > 1 && !interleaves {
             lease = worker.lease();
         }
-        *self.launched = Some(match lease {
-            None => Launched::Alone(record),
+        match lease {
+            None => *self.launched = Some(Launched::Alone(record)),
             Some(mut lease) => {
-                record.is_unlisted = interleaves || overtakes;
-                worker.publish(place, &mut lease, record, kernel);
-                Launched::Shared(Some(lease))
+                worker.publish(place, &mut lease, &record);
+                *self.launched = Some(Launched::Shared(lease));
             }
-        });
+        }
         Ok(Launch::Running)
     }
 

@@ -6,10 +6,12 @@
 //!
 //! One worker *owns* an active queue and polls its ring. It runs a dispatch of one workgroup
 //! itself, and lists a larger one in the dispatch table, where every worker has a share of it.
-//! Other workers take the ring over if it stops moving, or if it holds independent dispatches.
+//! Other workers take the ring over if it stops moving. If it holds many independent dispatches,
+//! each worker takes a batch of them.
 //!
 //! What a kernel is, and how it is called, is the [`Executor`]'s business.
 
+mod batch;
 mod launch;
 mod park;
 mod pool;
@@ -18,21 +20,23 @@ mod run;
 mod set;
 mod shuffle;
 mod table;
+mod visit;
 mod worker;
 
-pub(crate) use queue::{CpuQueue, Traits};
-pub(crate) use shuffle::Random;
-pub(crate) use worker::{Role, Worker};
+pub use queue::{CpuQueue, Traits};
+pub use shuffle::Random;
+pub use worker::{Role, Worker};
 
 use crate::abi::{KernelObject, Packet};
 use crate::atomic::{AtomicU32, Ordering::*};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::sync::poll_until;
 use crate::{Dispatch, Error, Platform, Processor, Queue, Result, Rules, Signal, Signals};
+use batch::Batch;
 use core::ops::{Deref, Range};
 use core::ptr::NonNull;
 use pool::Pool;
-use queue::{Consumer, ConsumerGuard, Counted, FENCED_POLLS, NOBODY};
+use queue::{Consumer, ConsumerGuard, FENCED_POLLS, NOBODY};
 use set::QueueSet;
 use table::DispatchTable;
 
@@ -47,7 +51,7 @@ const MAX_UNLISTED: u32 = 64;
 /// Keeps a value off its neighbours' cache lines, which cores fetch in pairs.
 #[cfg_attr(not(target_os = "none"), repr(align(128)))]
 #[cfg_attr(all(target_os = "none", target_pointer_width = "64"), repr(align(64)))]
-pub(crate) struct CacheLine<T>(pub T);
+pub struct CacheLine<T>(pub T);
 
 // SAFETY: it holds only a `T` and padding.
 unsafe impl<T: Zeroable> Zeroable for CacheLine<T> {}
@@ -71,7 +75,7 @@ pub enum Progress {
 }
 
 /// One thread's means of running dispatches.
-pub(crate) trait Executor {
+pub trait Executor {
     /// A dispatch that has been launched.
     type Job: Copy + Send + Sync + 'static;
     type Signals: Signals;
@@ -99,6 +103,9 @@ pub(crate) trait Executor {
     /// Lets go of a job that runs no more, and completes or fails its signal.
     fn complete(&self, job: &Self::Job, failure: Option<Error>);
 
+    /// Lets go of whatever it has kept for the next job, which may be long in coming.
+    fn rest(&self) {}
+
     /// Moves the thread to a compute unit's core, or with `None` back to all cores.
     fn bind(&self, _unit: Option<u32>) {}
 
@@ -116,23 +123,23 @@ pub(crate) trait Executor {
     fn ended(&self, _queue: &Queue<'static>, _id: u64, _failure: Option<Error>) {}
 }
 
-/// A job, as the dispatch table holds it.
+/// A job, with what the scheduler must know of it.
 #[derive(Clone, Copy)]
 struct Record<J> {
     workgroups: u64,
-    /// The table counts in 32 bits, so a unit of a larger grid is several workgroups.
-    workgroups_in_unit: u64,
-    /// The packet's id, which seeds the reordering mode.
-    id: u64,
+    kernel: KernelObject,
     queue: u32,
-    counted: Counted,
+    /// The low half of the packet's id, which seeds the reordering mode.
+    id: u32,
+    /// Whether it is part of a running dispatch of the same queue, which is counted for it.
+    is_child: bool,
     is_unlisted: bool,
     job: J,
 }
 
 /// How a [`Scheduler`] is sized and run.
 #[derive(Clone, Copy)]
-pub(crate) struct Settings {
+pub struct Settings {
     pub queues: u32,
     pub workers: u32,
     pub spare_workers: u32,
@@ -160,7 +167,7 @@ impl Settings {
     }
 }
 
-pub(crate) struct Scheduler<J> {
+pub struct Scheduler<J: 'static> {
     pub settings: Settings,
     platform: &'static dyn Platform,
     queues: Array<CpuQueue>,
@@ -169,6 +176,8 @@ pub(crate) struct Scheduler<J> {
     /// The active queues of each priority.
     active: [QueueSet; PRIORITIES],
     table: DispatchTable<Record<J>>,
+    /// One for each regular worker.
+    batches: Array<CacheLine<Batch<J>>>,
     /// 1 once the threads are to end.
     stopping: AtomicU32,
     pool: Pool,
@@ -183,6 +192,7 @@ impl<J: 'static> Scheduler<J> {
             + Size::array::<AtomicU32>(queues.saturating_mul(settings.mask_words()))
             + (set + set + set)
             + DispatchTable::<Record<J>>::size(settings.slots(), settings.shares())
+            + Size::array::<CacheLine<Batch<J>>>(settings.workers as usize)
             + Pool::size(settings.threads())
     }
 
@@ -200,6 +210,7 @@ impl<J: 'static> Scheduler<J> {
             masks: storage.zeroed(queues.saturating_mul(settings.mask_words()))?,
             active: [low?, normal?, high?],
             table: DispatchTable::new(storage, settings.slots(), settings.shares())?,
+            batches: storage.filled(settings.workers as usize, |_| CacheLine(Batch::new()))?,
             stopping: AtomicU32::new(0),
             pool: Pool::new(storage, settings.threads(), platform)?,
             waiting: CacheLine(AtomicU32::new(0)),
@@ -268,7 +279,7 @@ impl<J: 'static> Scheduler<J> {
         if self.active.get(queue.priority() as usize).is_some_and(|set| set.insert(index)) {
             // A worker that became the owner just as another parked the queue may be asleep by
             // now, and nobody else would park the queue again.
-            queue.shared.owner.store(NOBODY, Relaxed);
+            queue.set_owner(NOBODY);
             self.pool.announce();
         }
     }
@@ -277,6 +288,11 @@ impl<J: 'static> Scheduler<J> {
         if self.active.get(priority).is_some_and(|set| set.remove(index)) {
             self.pool.announce();
         }
+    }
+
+    #[inline]
+    fn is_only_active(&self, index: u32) -> bool {
+        !self.active.iter().any(|set| set.has_other_than(index))
     }
 
     fn has_active_queue(&self) -> bool {

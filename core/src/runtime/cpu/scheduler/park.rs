@@ -4,7 +4,7 @@
 //! the whole batch is polled once more. Whatever happens later finds the watch and activates it.
 
 use super::launch::Launching;
-use super::queue::{Consumer, CpuQueue, FENCED_POLLS, NOBODY};
+use super::queue::{Consumer, CpuQueue, FENCED_POLLS};
 use super::{Executor, PRIORITIES, Worker};
 use crate::atomic::{Ordering::*, fence};
 use crate::{Error, Signals, Step};
@@ -38,13 +38,8 @@ impl<'a, E: Executor> Worker<'a, E> {
         let all = sets.flat_map(|(priority, set)| {
             set.iter_from(0).map(move |index| Found { index, priority })
         });
-        let mut mine = all.filter(|found| {
-            scheduler.queue(found.index).is_some_and(|queue| {
-                let (Ok(was) | Err(was)) =
-                    queue.shared.owner.compare_exchange(me, NOBODY, Relaxed, Relaxed);
-                was == me || was == NOBODY
-            })
-        });
+        let mut mine =
+            all.filter(|found| scheduler.queue(found.index).is_some_and(|it| it.disown(me)));
         let mut has_work = false;
         loop {
             let mut batch: Vec<Found, BATCH> = Vec::new();
@@ -107,6 +102,7 @@ impl<'a, E: Executor> Worker<'a, E> {
             scheduler.active.get(usize::from(priority))?.insert(index);
             return None;
         }
+        place.disown(self.as_owner());
         let is_fenced = step == Step::Idle && consumer.fenced_polls > 0;
         if is_fenced {
             consumer.fenced_polls = FENCED_POLLS;

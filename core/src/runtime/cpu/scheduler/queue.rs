@@ -3,8 +3,8 @@
 
 use super::CacheLine;
 use super::table::Ticket;
-use crate::abi::KernelObject;
-use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use crate::abi::{Header, KernelObject};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, note_write};
 use crate::runtime::storage::Zeroable;
 use crate::{Processor, Queue};
 use core::cell::UnsafeCell;
@@ -25,7 +25,7 @@ pub(super) const FENCED_POLLS: u32 = 256;
 bitflags::bitflags! {
     /// How a queue differs from the usual.
     #[derive(Clone, Copy, PartialEq, Eq)]
-    pub(crate) struct Traits: u32 {
+    pub struct Traits: u32 {
         /// Only the workers in its CU mask run its kernels.
         const MASKED = 1;
         /// A hook runs its dispatches, in rounds.
@@ -36,10 +36,12 @@ bitflags::bitflags! {
 }
 
 #[repr(C)]
-pub(crate) struct CpuQueue {
+pub struct CpuQueue {
     pub(super) shared: CacheLine<Shared>,
     pub(super) steal_check: CacheLine<StealCheck>,
     pub(super) owned: CacheLine<Owned>,
+    /// Counts the dispatches that have completed.
+    retired: CacheLine<AtomicU32>,
 }
 
 // SAFETY: the consumer may be uninitialised, and the other fields are integers.
@@ -71,10 +73,8 @@ pub(super) struct Owned {
     pub progress: AtomicU32,
     /// How many dispatches in a row were too short to be worth sharing the ring for.
     pub short_streak: AtomicU32,
-    /// 1 while a dispatch runs that began on an idle queue. It retires with a plain store.
-    first_running: AtomicU32,
-    /// How many other dispatches are running.
-    others_running: AtomicU32,
+    /// Counts the dispatches that have left the ring.
+    launched: AtomicU32,
     consumer: UnsafeCell<MaybeUninit<Consumer>>,
 }
 
@@ -96,15 +96,6 @@ pub(super) struct Consumer {
     pub entry: NonNull<()>,
 }
 
-/// How a dispatch is counted as running.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Counted {
-    First,
-    Other,
-    /// It is part of a running dispatch of the same queue, which is counted for it.
-    Child,
-}
-
 /// Holds a queue's consumer. It is never held across a kernel.
 pub(super) struct ConsumerGuard<'a>(&'a Owned);
 
@@ -123,7 +114,9 @@ impl CpuQueue {
     pub(super) fn try_lock(&self) -> Option<ConsumerGuard<'_>> {
         // Acquire: pairs with `occupy` and the guard's drop.
         let locked = self.owned.lock.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed);
-        locked.is_ok().then(|| ConsumerGuard(&self.owned))
+        locked.ok()?;
+        note_write(self.owned.consumer.get());
+        Some(ConsumerGuard(&self.owned))
     }
 
     pub(super) fn is_vacant(&self) -> bool {
@@ -131,12 +124,12 @@ impl CpuQueue {
     }
 
     #[inline]
-    pub(crate) fn traits(&self) -> Traits {
+    pub fn traits(&self) -> Traits {
         // Acquire: pairs with `set_trait`.
         Traits::from_bits_retain(self.shared.traits.load(Acquire))
     }
 
-    pub(crate) fn set_trait(&self, which: Traits, on: bool) {
+    pub fn set_trait(&self, which: Traits, on: bool) {
         // Release: a CU mask is written before it applies.
         match on {
             true => self.shared.traits.fetch_or(which.bits(), Release),
@@ -145,8 +138,27 @@ impl CpuQueue {
     }
 
     #[inline]
-    pub(crate) fn priority(&self) -> u32 {
+    pub fn priority(&self) -> u32 {
         self.shared.priority.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn owner(&self) -> u32 {
+        self.shared.owner.load(Relaxed)
+    }
+
+    /// Every worker reads this line, so only a change is stored.
+    #[inline]
+    pub(super) fn set_owner(&self, owner: u32) {
+        if self.owner() != owner {
+            self.shared.owner.store(owner, Relaxed);
+        }
+    }
+
+    /// Gives the queue up if `owner` has it. Returns whether nobody has it now.
+    pub(super) fn disown(&self, owner: u32) -> bool {
+        let change = |was: u32| (was == owner).then_some(NOBODY);
+        matches!(self.shared.owner.fetch_update(Relaxed, Relaxed, change), Ok(_) | Err(NOBODY))
     }
 
     #[inline]
@@ -168,34 +180,32 @@ impl CpuQueue {
     /// How many of the queue's dispatches are running.
     #[inline]
     pub(super) fn running(&self) -> u32 {
-        // Acquire, twice: pairs with `retire`.
-        self.owned.first_running.load(Acquire) + self.owned.others_running.load(Acquire)
+        // Acquire: pairs with `retire`, and so brings each retired dispatch's launch with it.
+        let retired = self.retired.load(Acquire);
+        self.owned.launched.load(Relaxed).wrapping_sub(retired)
     }
 
     /// For the holder of the lock: counts a new dispatch as running.
     #[inline]
-    pub(super) fn count_launch(&self) -> Counted {
-        if self.running() == 0 {
-            self.owned.first_running.store(1, Relaxed);
-            return Counted::First;
-        }
-        self.owned.others_running.fetch_add(1, Relaxed);
-        Counted::Other
+    pub(super) fn count_launch(&self) {
+        self.owned.launched.store(self.owned.launched.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
     /// Counts a dispatch out, after its completion. The queue may be freed at once.
     #[inline]
-    pub(super) fn retire(&self, counted: Counted) {
-        // Release, twice: pairs with `running`.
-        match counted {
-            Counted::First => self.owned.first_running.store(0, Release),
-            Counted::Other => _ = self.owned.others_running.fetch_sub(1, Release),
-            Counted::Child => {}
-        }
+    pub(super) fn retire(&self) {
+        // Release: pairs with `running`.
+        self.retired.fetch_add(1, Release);
     }
 }
 
 impl Consumer {
+    #[inline]
+    pub fn next_header(&self) -> Header {
+        let consumer = self.processor.consumer();
+        consumer.ring().header_at(consumer.next_id())
+    }
+
     #[inline]
     pub fn queue<'a>(&self) -> &'a Queue<'static> {
         // SAFETY: a queue outlives its place's consumer and its running dispatches, which are all

@@ -1,6 +1,6 @@
 //! Running a dispatch: alone, or a share of it and then whatever can be stolen.
 
-use super::queue::{Counted, CpuQueue, Traits};
+use super::queue::{CpuQueue, Traits};
 use super::shuffle::{Random, permute};
 use super::table::{Claim, Entry, Lease};
 use super::{Executor, Progress, Record, Role, Worker};
@@ -13,12 +13,8 @@ use crate::{Error, Result};
 const STEAL_AFTER_NS: u64 = 2_000;
 /// How long a worker stays with one dispatch while other queues are active.
 const TIME_SLICE_NS: u64 = 100_000;
-/// A share with more units than this is claimed several at a time, if they are short.
-const FINE_SHARE: usize = 128;
-/// How long such a claim should take.
+/// How long one claim should take. Shorter workgroups are claimed several at a time.
 const CLAIM_NS: u64 = 4_000;
-/// A guest returns to its caller after this many claims.
-const GUEST_CLAIMS: u32 = 64;
 
 /// One worker's stay with a shared dispatch.
 struct Stay<'a, J> {
@@ -26,7 +22,6 @@ struct Stay<'a, J> {
     queue: &'a CpuQueue,
     entry: Entry<'a, Record<J>>,
     claim: Claim<'a, Record<J>>,
-    claims_left: u32,
     slice_end: Option<u64>,
     /// Whether the worker is to go before all units have been claimed.
     is_leaving: bool,
@@ -39,21 +34,35 @@ impl<'a, E: Executor> Worker<'a, E> {
     pub(super) fn run_alone(&self, queue: &CpuQueue, record: &Record<E::Job>) {
         let outcome = self.executor.run(&record.job, None, 0..record.workgroups);
         self.end_work();
-        self.executor.complete(&record.job, outcome.err());
-        queue.retire(record.counted);
+        self.finish(queue, record, outcome.err());
+    }
+
+    #[inline]
+    fn finish(&self, queue: &CpuQueue, record: &Record<E::Job>, failure: Option<Error>) {
+        self.executor.complete(&record.job, failure);
+        if !record.is_child {
+            queue.retire();
+        }
     }
 
     /// Runs `job` as part of a running dispatch of queue `index`, ahead of the ring. Other workers
     /// help, and may still be at it when this returns.
     pub fn run_child(&mut self, index: u32, job: E::Job, workgroups: u64, kernel: KernelObject) {
         let Some(queue) = self.scheduler.queue(index) else { return };
-        let mut record = Record::new(job, workgroups, index, 0, Counted::Child);
+        let record = Record {
+            workgroups,
+            kernel,
+            queue: index,
+            id: 0,
+            is_child: true,
+            is_unlisted: true,
+            job,
+        };
         let lease = if workgroups > 1 { self.lease() } else { None };
         let Some(mut lease) = lease else { return self.run_alone(queue, &record) };
-        record.is_unlisted = true;
-        self.publish(queue, &mut lease, record, kernel);
+        self.publish(queue, &mut lease, &record);
         self.begin_work(index, queue, lease.entry().units - 1, true);
-        self.share(index, queue, lease.entry(), Some(lease), u32::MAX);
+        self.join(index, queue, lease.entry(), Some(lease));
     }
 
     /// Helps with one of the queue's unlisted dispatches. Returns whether it ran anything.
@@ -73,7 +82,7 @@ impl<'a, E: Executor> Worker<'a, E> {
     }
 
     /// Takes part in a shared dispatch, whose launcher has `lease`. Returns whether it ran anything.
-    #[inline]
+    #[inline(never)]
     pub(super) fn join(
         &mut self,
         index: u32,
@@ -81,27 +90,16 @@ impl<'a, E: Executor> Worker<'a, E> {
         entry: Entry<'a, Record<E::Job>>,
         lease: Option<Lease<'a, Record<E::Job>>>,
     ) -> bool {
-        let claims = match self.role {
-            _ if self.interleaves(queue) => 1,
-            Role::Guest => GUEST_CLAIMS,
-            _ => u32::MAX,
-        };
-        self.share(index, queue, entry, lease, claims)
-    }
-
-    #[inline(never)]
-    fn share(
-        &mut self,
-        index: u32,
-        queue: &'a CpuQueue,
-        entry: Entry<'a, Record<E::Job>>,
-        lease: Option<Lease<'a, Record<E::Job>>>,
-        claims_left: u32,
-    ) -> bool {
         let (claim, count) = (entry.begin_claim(), entry.share_count());
-        let (slice_end, is_leaving, has_run) = (None, false, false);
-        let stay =
-            &mut Stay { index, queue, entry, claim, claims_left, slice_end, is_leaving, has_run };
+        let stay = &mut Stay {
+            index,
+            queue,
+            entry,
+            claim,
+            slice_end: None,
+            is_leaving: false,
+            has_run: false,
+        };
         let own = self.unit.checked_rem(count).unwrap_or(0);
         self.run_share(stay, own, lease.is_some());
         self.report(stay);
@@ -125,8 +123,7 @@ impl<'a, E: Executor> Worker<'a, E> {
         }
         if let Some(lease) = lease {
             self.end_work();
-            let lease = if is_settled { Some(lease) } else { lease.detach() };
-            lease.map(|lease| self.complete(lease));
+            self.complete(if is_settled { Some(lease) } else { lease.detach() });
         }
         stay.has_run
     }
@@ -144,7 +141,7 @@ impl<'a, E: Executor> Worker<'a, E> {
         let may_spin = self.role == Role::Regular
             && !(cfg!(loom) || stay.is_leaving || self.steals_at_once)
             && !(scheduler.pool.has_sleeper() || self.interleaves(stay.queue))
-            && !scheduler.active.iter().any(|set| set.has_other_than(stay.index));
+            && scheduler.is_only_active(stay.index);
         let mut end: Option<u64> = None;
         for spins in 1u32.. {
             if !may_spin || is_settled() {
@@ -165,9 +162,11 @@ impl<'a, E: Executor> Worker<'a, E> {
     #[inline]
     fn run_share(&mut self, stay: &mut Stay<'a, E::Job>, number: u32, mut has_begun: bool) -> bool {
         let (share, platform) = (stay.entry.share(number), self.scheduler.platform);
-        let is_fine = share.len() > FINE_SHARE && stay.claims_left > 1;
-        let mut claimed_at = if is_fine { platform.now() } else { 0 };
-        let (mut most, mut was_untouched): (u32, bool) = (1, false);
+        // Half of a share at most is out of other workers' reach.
+        let (limit, shape) = (share.len() as u32 / 2, (stay.entry.kernel(), stay.entry.units));
+        let limit = if self.interleaves(stay.queue) { 1 } else { limit.max(1) };
+        let mut most = if self.claim_size.0 == shape { self.claim_size.1.min(limit) } else { 1 };
+        let (mut claimed_at, mut was_untouched) = ((limit > 1).then(|| platform.now()), false);
         has_begun |= !stay.claim.is_empty();
         while !stay.is_leaving
             && let Some((units, record)) = stay.claim.take(number, &share, most)
@@ -183,13 +182,13 @@ impl<'a, E: Executor> Worker<'a, E> {
                 Ok(Progress::Again) => stay.claim.ask_again(),
                 Err(cause) => stay.claim.fail(cause),
             }
-            if is_fine {
+            if let Some(claimed_at) = claimed_at.as_mut().filter(|_| !is_last) {
                 let now = platform.now();
-                let is_short = now - core::mem::replace(&mut claimed_at, now) < CLAIM_NS;
-                most = if is_short { most.saturating_mul(2) } else { most.div_ceil(2) };
+                let is_short = now - core::mem::replace(claimed_at, now) < CLAIM_NS;
+                most = if is_short { (most * 2).min(limit) } else { most.div_ceil(2) };
+                self.claim_size = (shape, most);
             }
-            stay.claims_left = stay.claims_left.saturating_sub(1);
-            stay.is_leaving = stay.claims_left == 0 || self.is_wanted_elsewhere(stay);
+            stay.is_leaving = self.is_wanted_elsewhere(stay);
             if is_last {
                 break;
             }
@@ -206,13 +205,14 @@ impl<'a, E: Executor> Worker<'a, E> {
     ) -> Result<Progress> {
         let (mut start, count) = (u64::from(units.start), units.len() as u64);
         if let Some(seed) = self.scheduler.settings.reorder_seed.filter(|_| count == 1) {
-            start = permute(start, entry.units.into(), Random(seed ^ record.id));
+            start = permute(start, entry.units.into(), Random(seed ^ u64::from(record.id)));
         }
-        let end = (start + count).saturating_mul(record.workgroups_in_unit).min(record.workgroups);
-        self.executor.run(&record.job, Some(entry.index), start * record.workgroups_in_unit..end)
+        let each = record.workgroups_in_unit();
+        let end = (start + count).saturating_mul(each).min(record.workgroups);
+        self.executor.run(&record.job, Some(entry.index), start * each..end)
     }
 
-    /// Whether a queue of a higher priority is active, or this one has had its time slice.
+    /// Whether a queue of a higher priority is active, or this one has had its turn.
     #[inline]
     fn is_wanted_elsewhere(&self, stay: &mut Stay<'a, E::Job>) -> bool {
         let mut sets = self.scheduler.active.iter().skip(stay.queue.priority() as usize);
@@ -220,7 +220,7 @@ impl<'a, E: Executor> Worker<'a, E> {
             return false;
         }
         let has_rival = sets.next().is_some_and(|set| set.has_other_than(stay.index));
-        if sets.any(|set| !set.is_empty()) {
+        if sets.any(|set| !set.is_empty()) || self.interleaves(stay.queue) {
             return true;
         }
         (has_rival || self.role != Role::Regular) && {
@@ -235,25 +235,25 @@ impl<'a, E: Executor> Worker<'a, E> {
         if !claim.is_empty() {
             self.end_work();
             let own = self.unit % self.scheduler.settings.shares();
-            claim.report(own).map(|lease| self.complete(lease));
+            self.complete(claim.report(own));
         }
     }
 
-    /// Ends a shared dispatch whose units are all over, or begins its next round.
-    pub(super) fn complete(&self, mut lease: Lease<'a, Record<E::Job>>) {
+    /// Ends a shared dispatch whose units are all over, if there is one, or begins its next round.
+    pub(super) fn complete(&self, lease: Option<Lease<'a, Record<E::Job>>>) {
+        let Some(mut lease) = lease else { return };
         while lease.outcome() == Ok(true) {
             lease.restart();
             let Some(complete) = lease.detach() else { return };
             lease = complete;
         }
         let Some(record) = lease.record() else { return };
-        let (queue, counted) = (self.scheduler.queue(record.queue), record.counted);
-        if let Some(queue) = queue.filter(|_| record.is_unlisted) {
+        let Some(queue) = self.scheduler.queue(record.queue) else { return };
+        if record.is_unlisted {
             queue.shared.unlisted.fetch_sub(1, Relaxed);
         }
-        self.executor.complete(&record.job, lease.outcome().err());
+        self.finish(queue, record, lease.outcome().err());
         lease.release();
-        queue.inspect(|queue| queue.retire(counted));
     }
 
     /// Gives up the unclaimed workgroups of a queue's dispatches whose kernels `is_meant`.
@@ -266,7 +266,12 @@ impl<'a, E: Executor> Worker<'a, E> {
         for entry in self.scheduler.table.of_queue(index, 0).filter(|it| is_meant(it.kernel())) {
             let mut claim = entry.begin_claim();
             claim.fail(cause);
-            claim.report(0).map(|lease| self.complete(lease));
+            self.complete(claim.report(0));
+        }
+        while let Some((queue, record)) =
+            self.scheduler.queue(index).zip(self.take_batched(index, &is_meant))
+        {
+            self.finish(queue, &record, Some(cause));
         }
     }
 

@@ -2,7 +2,7 @@
 
 /// SplitMix64: small, and good enough to shuffle with.
 #[derive(Clone, Copy)]
-pub(crate) struct Random(pub u64);
+pub struct Random(pub u64);
 
 impl Random {
     pub fn next(&mut self) -> u64 {

@@ -12,7 +12,7 @@
 
 use super::CacheLine;
 use crate::abi::KernelObject;
-use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence, note_read, note_write};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::{Error, Result};
 use core::cell::UnsafeCell;
@@ -63,7 +63,7 @@ struct Share {
 // SAFETY: both fields are integers.
 unsafe impl Zeroable for Share {}
 
-pub(super) struct DispatchTable<T> {
+pub(super) struct DispatchTable<T: 'static> {
     slots: Array<CacheLine<Slot<T>>>,
     /// `width` for each slot.
     shares: Array<Share>,
@@ -245,6 +245,7 @@ impl<'a, T> Claim<'a, T> {
                     continue;
                 }
             }
+            note_read(slot.record.get());
             // SAFETY: the units are not reported before `self` is given up, so the dispatch stays
             // in its slot. `at` acquired the record with the epoch.
             return Some((start..start + count, unsafe { (*slot.record.get()).assume_init_ref() }));
@@ -292,6 +293,7 @@ impl<'a, T: Copy> Lease<'a, T> {
     #[inline]
     pub fn publish(&mut self, record: T, queue: u32, kernel: KernelObject, units: u32) {
         let slot = self.0.slot;
+        note_write(slot.record.get());
         // SAFETY: the slot's last dispatch is complete, so no claim refers to the record.
         unsafe { slot.record.get().write(MaybeUninit::new(record)) };
         slot.kernel.store(kernel.0, Relaxed);
@@ -339,6 +341,7 @@ impl<'a, T: Copy> Lease<'a, T> {
     /// The record, once one has been published.
     #[inline]
     pub fn record(&self) -> Option<&T> {
+        note_read(self.0.slot.record.get());
         // SAFETY: a slot with units has a record, and only this lease can write it.
         (self.0.units > 0).then(|| unsafe { (*self.0.slot.record.get()).assume_init_ref() })
     }

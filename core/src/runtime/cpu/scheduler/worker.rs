@@ -1,17 +1,17 @@
 //! How a worker finds work: it visits the active queues, and in between spins and then sleeps.
 
-use super::launch::{Launched, Launching};
 use super::park::{BATCH, Found};
-use super::queue::{CpuQueue, NOBODY, Traits};
+use super::queue::NOBODY;
 use super::shuffle::Random;
 use super::{Executor, PRIORITIES, Scheduler};
-use crate::atomic::{AtomicU32, Ordering::Relaxed, spin_loop};
+use crate::abi::KernelObject;
+use crate::atomic::{AtomicU32, spin_loop};
 use crate::sync::Spinner;
 use crate::{Deadline, Step};
 use core::ops::RangeInclusive;
 
 /// A queue that has not moved for this long may be taken from its owner.
-const STEAL_CHECK_NS: u64 = if cfg!(loom) { 0 } else { 4_000 };
+pub(super) const STEAL_CHECK_NS: u64 = if cfg!(loom) { 0 } else { 4_000 };
 /// The first and the longest timed sleep. It bounds how long a packet can wait behind a long kernel
 /// while a worker is free.
 const TIMER_NS: RangeInclusive<u64> = 125_000..=1_000_000;
@@ -21,17 +21,10 @@ const MONITOR_NS: RangeInclusive<u64> = 250_000..=4_000_000;
 const MOST_EMPTY_QUEUES: u32 = 4;
 /// Searches between two yields: a microsecond or two.
 const SEARCHES_IN_A_SPIN: u32 = if cfg!(loom) { 1 } else { 48 };
-/// A dispatch shorter than this is not worth another worker's cache misses. Without optimisation an
-/// empty one takes several microseconds.
-const SHORT_NS: u64 = if cfg!(debug_assertions) { 20_000 } else { 500 };
-/// After this many short dispatches in a row, a queue's owner stops timing them and works alone.
-const SHORT_STREAK: u32 = 16;
-/// In the reordering mode, how long a worker waits for more packets to mix with those it has.
-const GATHER_NS: u64 = 50_000;
 
 /// In what capacity a thread works.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub enum Role {
     /// A compute unit. Only these own queues.
     Regular,
     /// A thread that stands in for a worker whose kernel waits.
@@ -43,7 +36,7 @@ pub(crate) enum Role {
 }
 
 /// One thread's view of the scheduler.
-pub(crate) struct Worker<'a, E: Executor> {
+pub struct Worker<'a, E: Executor> {
     pub executor: E,
     pub(super) scheduler: &'a Scheduler<E::Job>,
     pub(super) role: Role,
@@ -61,6 +54,14 @@ pub(crate) struct Worker<'a, E: Executor> {
     pub(super) steals_at_once: bool,
     /// Whether it is a spare worker that has just slept a whole timer for want of other work.
     pub(super) has_idled: bool,
+    /// The last shared dispatch's kernel and units, and how many of those it claimed at a time.
+    pub(super) claim_size: ((KernelObject, u32), u32),
+    /// The queue that the last search worked on, if it found one.
+    pub(super) last_queue: Option<u32>,
+    /// How many more searches leave other workers' queues alone.
+    pub(super) unchecked_searches: u32,
+    /// How long its last timed dispatch took, in nanoseconds.
+    pub(super) last_duration: u64,
     /// The queues that the search under way has found empty or blocked.
     idle: heapless::Vec<Found, BATCH>,
     empty_count: u32,
@@ -82,6 +83,10 @@ impl<'a, E: Executor> Worker<'a, E> {
             random: settings.reorder_seed.map(|seed| Random(seed ^ u64::from(number) << 48)),
             steals_at_once: false,
             has_idled: false,
+            claim_size: ((KernelObject(0), 0), 1),
+            last_queue: None,
+            unchecked_searches: 0,
+            last_duration: u64::MAX,
             idle: heapless::Vec::new(),
             empty_count: 0,
         }
@@ -108,6 +113,7 @@ impl<'a, E: Executor> Worker<'a, E> {
         }
         // A kernel that stopped the runtime was not waited for, so its queue may hold more packets.
         while self.search() {}
+        self.executor.rest();
     }
 
     /// A spare worker runs only while enough kernels wait.
@@ -142,6 +148,9 @@ impl<'a, E: Executor> Worker<'a, E> {
             }
         });
         self.has_idled = false;
+        if !found {
+            self.executor.rest();
+        }
         found
     }
 
@@ -189,6 +198,9 @@ impl<'a, E: Executor> Worker<'a, E> {
                 self.visit_active(Found { index, priority: priority as u8 })
             })
         });
+        if !worked {
+            (self.last_queue, self.unchecked_searches) = (None, 0);
+        }
         if self.empty_count > MOST_EMPTY_QUEUES {
             worked |= self.park(&self.idle);
         }
@@ -207,7 +219,10 @@ impl<'a, E: Executor> Worker<'a, E> {
             return true;
         }
         let step = match self.visit(index, queue) {
-            Ok(()) => return true,
+            Ok(()) => {
+                self.last_queue = Some(index);
+                return true;
+            }
             Err(step) => step,
         };
         if step != Step::Busy && queue.running() == 0 {
@@ -227,161 +242,5 @@ impl<'a, E: Executor> Worker<'a, E> {
             }
         }
         false
-    }
-
-    /// Works on one queue only. Returns whether it got anywhere.
-    pub fn help(&mut self, index: u32) -> bool {
-        self.scheduler.queue(index).is_some_and(|queue| self.visit(index, queue).is_ok())
-    }
-
-    /// Helps with the queue's dispatches, or polls its ring. Fails with why it got nowhere.
-    #[inline(always)]
-    fn visit(&mut self, index: u32, queue: &'a CpuQueue) -> Result<(), Step> {
-        let scheduler = self.scheduler;
-        let is_allowed = scheduler.allows(index, queue, self.unit)
-            || matches!(self.role, Role::Spare | Role::Guest);
-        if !is_allowed {
-            return self.visit_masked(index, queue);
-        }
-        if self.interleaves(queue) {
-            return self.visit_interleaving(index, queue);
-        }
-        let mut launching = Launching::InTurn;
-        // An owner that has just completed the listed dispatch goes straight on to the ring.
-        if let Some(ticket) = queue.listed()
-            && (queue.shared.owner.load(Relaxed) != self.as_owner() || queue.running() > 0)
-        {
-            match scheduler.table.find(ticket) {
-                Some(entry) if !self.may_join(&entry) => launching = Launching::Overtaking,
-                Some(entry) if self.join(index, queue, entry, None) => return Ok(()),
-                Some(_) => {}
-                None => queue.unlist(ticket),
-            }
-        }
-        if queue.shared.unlisted.load(Relaxed) > 0 && self.join_unlisted(index, queue) {
-            return Ok(());
-        }
-        let (owner, me) = (queue.shared.owner.load(Relaxed), self.as_owner());
-        if owner != me && owner != NOBODY && me != NOBODY && !self.has_stalled(queue) {
-            return Err(Step::Busy);
-        }
-        let (mut consumer, mut launched) = (queue.try_lock().ok_or(Step::Busy)?, None);
-        let (step, advanced) = self.poll((index, queue), &mut consumer, launching, &mut launched);
-        let Some(launched) = &mut launched else {
-            if let Some(ticket) = queue.listed().filter(|_| queue.running() == 0) {
-                queue.unlist(ticket);
-            }
-            drop(consumer);
-            if advanced && owner != me && me != NOBODY {
-                queue.shared.owner.store(me, Relaxed);
-            }
-            return if advanced { Ok(()) } else { Err(step) };
-        };
-        // A dispatch that another worker had to take over from was not short.
-        let streak = &queue.owned.short_streak;
-        let shorts = if owner == me || owner == NOBODY { streak.load(Relaxed) } else { 0 };
-        let overlaps = shorts < SHORT_STREAK && {
-            let (ring, next) = (consumer.queue().ring(), consumer.processor.consumer().next_id());
-            !ring.header_at(next).is_invalid() && !ring.header_at(next).barrier()
-        };
-        drop(consumer);
-        let next_owner = if overlaps { NOBODY } else { me };
-        if owner != next_owner {
-            queue.shared.owner.store(next_owner, Relaxed);
-        }
-        let is_first = owner != me || me == NOBODY;
-        let helpers = u32::from(overlaps) + u32::from(is_first && self.is_another_unowned(index));
-        match launched {
-            Launched::Alone(record) => {
-                self.begin_work(index, queue, helpers, is_first);
-                let started = (shorts < SHORT_STREAK).then(|| scheduler.platform.now());
-                self.run_alone(queue, record);
-                if let Some(started) = started {
-                    let is_short = scheduler.platform.now() - started < SHORT_NS;
-                    if is_short || streak.load(Relaxed) != 0 {
-                        streak.store(if is_short { shorts + 1 } else { 0 }, Relaxed);
-                    }
-                }
-            }
-            Launched::Shared(lease) => {
-                let Some(lease) = lease.take() else { return Ok(()) };
-                let helpers = helpers.saturating_add(lease.entry().units - 1);
-                self.begin_work(index, queue, helpers, is_first);
-                self.join(index, queue, lease.entry(), Some(lease));
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether the next active queue has no worker yet. Whoever takes that one asks in turn.
-    fn is_another_unowned(&self, index: u32) -> bool {
-        let others = self.scheduler.active.iter().flat_map(|set| set.iter_from(index + 1));
-        let others = others.filter(|&other| other != index).take(BATCH);
-        let mut others = others.filter_map(|other| self.scheduler.queue(other));
-        others.any(|queue| queue.shared.owner.load(Relaxed) == NOBODY)
-    }
-
-    /// For a queue whose CU mask leaves this worker out: does the packets that run no kernel, and
-    /// wakes the allowed workers for the rest.
-    #[cold]
-    fn visit_masked(&mut self, index: u32, queue: &'a CpuQueue) -> Result<(), Step> {
-        let (scheduler, owner) = (self.scheduler, &queue.shared.owner);
-        let (Ok(was) | Err(was)) =
-            owner.compare_exchange(self.as_owner(), NOBODY, Relaxed, Relaxed);
-        if was != self.as_owner() && was != NOBODY && !self.has_stalled(queue) {
-            return Err(Step::Busy);
-        }
-        let mut consumer = queue.try_lock().ok_or(Step::Busy)?;
-        let (step, advanced) =
-            self.poll((index, queue), &mut consumer, Launching::Never, &mut None);
-        if step == Step::Busy && queue.running() == 0 {
-            scheduler.pool.wake(1, &|worker| scheduler.allows(index, queue, worker));
-        }
-        if advanced { Ok(()) } else { Err(step) }
-    }
-
-    /// For a hook, and in the reordering mode: launches what AQL allows, then runs one unit.
-    #[cold]
-    fn visit_interleaving(&mut self, index: u32, queue: &'a CpuQueue) -> Result<(), Step> {
-        let (mut step, mut advanced, mut helpers) = (Step::Busy, false, 0u32);
-        if let Some(mut consumer) = queue.try_lock() {
-            loop {
-                let mut launched = None;
-                let polled =
-                    self.poll((index, queue), &mut consumer, Launching::InTurn, &mut launched);
-                (step, advanced) = (polled.0, advanced | polled.1);
-                let Some(Launched::Shared(Some(lease))) = launched else { break };
-                helpers = helpers.saturating_add(lease.entry().units);
-                lease.detach().map(|lease| self.complete(lease));
-                if self.role == Role::Regular
-                    && !queue.traits().contains(Traits::HOOKED)
-                    && !consumer.queue().ring().has_packet()
-                {
-                    let (platform, word) = (self.scheduler.platform, AtomicU32::new(0));
-                    platform.wait(&word, 0, Deadline(platform.now() + GATHER_NS));
-                }
-            }
-        } else if self.random.is_some() {
-            return Err(step);
-        }
-        if helpers > 0 {
-            self.begin_work(index, queue, helpers - 1, true);
-        }
-        let has_run = queue.running() > 0 && self.join_unlisted(index, queue);
-        self.scheduler.pool.end(self.number);
-        if has_run || advanced { Ok(()) } else { Err(step) }
-    }
-
-    /// Whether the queue has stood still since the last steal check. Checks are spaced out, because
-    /// each takes a cache line from the owner.
-    #[inline]
-    fn has_stalled(&self, queue: &CpuQueue) -> bool {
-        let (now, check) = (self.scheduler.platform.now(), &queue.steal_check);
-        if now.saturating_sub(check.time.load(Relaxed)) < STEAL_CHECK_NS {
-            return false;
-        }
-        check.time.store(now, Relaxed);
-        let progress = queue.progress();
-        check.progress.swap(progress, Relaxed) == progress
     }
 }

@@ -1,0 +1,59 @@
+//! The CPU agent's sampling calls on a [`Runtime`].
+
+use super::session::{CpuClaim, Session, Source};
+use super::{Configuration, Method, Sampler, Samples, SamplingOptions, Unit};
+#[cfg(doc)]
+use crate::Error;
+use crate::Result;
+use crate::runtime::Runtime;
+use crate::runtime::cpu::Subject;
+
+impl Runtime {
+    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](super::SampleTimer).
+    pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
+        let offer = Configuration {
+            method: Method::HostTrap,
+            unit: Unit::Microseconds,
+            // Much less, and a worker would do little but take signals.
+            min_interval: 50,
+            max_interval: 1 << 32,
+            power_of_two: false,
+        };
+        self.state.cpu.sampler.timer.map(|_| offer).into_iter()
+    }
+
+    /// Makes a stopped session for the CPU agent. `callback` runs on a thread of the session's own,
+    /// or in poll mode wherever the runtime is polled. A panic in it aborts the process.
+    ///
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] if the CPU agent or a simulated one has a session.
+    pub fn sampler(
+        &self,
+        options: &SamplingOptions,
+        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
+    ) -> Result<Sampler> {
+        self.sampler_of(Subject::Host, options, callback)
+    }
+
+    pub(crate) fn sampler_of(
+        &self,
+        subject: Subject,
+        options: &SamplingOptions,
+        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
+    ) -> Result<Sampler> {
+        let (cpu, sessions) = (&self.state.cpu, &self.state.sessions);
+        options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
+        cpu.sampler.claim()?;
+        Session::create(sessions, options, Source::Cpu(CpuClaim(cpu.share()), subject), callback)
+    }
+
+    /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
+    pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
+        self.state.sessions.find(raw)
+    }
+
+    /// Ends what [`Sampler::into_raw`] began, as dropping the sampler would have.
+    pub fn destroy_sampler(&self, raw: u64) -> Result<()> {
+        self.sampler_from_raw(raw)?.destroy()
+    }
+}

@@ -1,0 +1,227 @@
+//! The CPU agent's scheduler, with kernels that only count. The clock stands still, and a sleep with
+//! no timer never ends by itself, so a packet that nobody is woken for is a deadlock.
+
+use crate::machine::*;
+use aqlite_loom::abi::{Barrier, Grid, KernelDispatch, KernelObject, Packet};
+use aqlite_loom::runtime::scheduler::{Executor, Progress, Role, Scheduler, Settings, Worker};
+use aqlite_loom::runtime::storage::Storage;
+use aqlite_loom::sync::Mutex;
+use aqlite_loom::{
+    Dispatch, Error, Hub, Queue, Result, Rules, Signal, SignalAccess, Wake, Watches,
+};
+use aqlite_loom_atomics::model;
+use std::ops::Range;
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+/// A kernel with this object waits for the signal `gate`, as one with a spare worker does.
+const WAITING: KernelObject = KernelObject(1);
+/// This one opens the gate.
+const OPENING: KernelObject = KernelObject(2);
+
+/// A scheduler with one queue.
+struct Agent {
+    scheduler: Scheduler<KernelDispatch>,
+    hub: &'static Hub,
+    queue: &'static Queue<'static>,
+    watches: Mutex<Watches<'static, 2>>,
+    /// `done` and `gate`.
+    signals: [Signal; 2],
+    /// How often each workgroup has run.
+    runs: [Data; 2],
+}
+
+impl Wake for Agent {
+    fn wake(&self) {
+        self.scheduler.activate(0);
+    }
+}
+
+impl Executor for &'static Agent {
+    type Job = KernelDispatch;
+    type Signals = [Signal; 2];
+
+    fn signals(&self) -> &[Signal; 2] {
+        &self.signals
+    }
+
+    fn accepts(&self, _: KernelObject) -> bool {
+        true
+    }
+
+    fn prepare(
+        &self,
+        _: u32,
+        _: &Queue<'static>,
+        dispatch: &Dispatch,
+        _: Option<KernelObject>,
+    ) -> Result<(KernelDispatch, u64)> {
+        Ok((*dispatch.packet(), dispatch.group_count()))
+    }
+
+    fn run(
+        &self,
+        job: &KernelDispatch,
+        _: Option<u32>,
+        workgroups: Range<u64>,
+    ) -> Result<Progress> {
+        match job.kernel_object {
+            WAITING => {
+                self.scheduler.begin_wait();
+                self.signals[1].wait_for_completion()?;
+                self.scheduler.end_wait();
+            }
+            OPENING => self.signals[1].complete(None),
+            _ => workgroups.for_each(|workgroup| self.runs[workgroup as usize].add(1)),
+        }
+        Ok(Progress::Done)
+    }
+
+    fn complete(&self, job: &KernelDispatch, failure: Option<Error>) {
+        match failure {
+            None => self.signals.complete(job.completion_signal, None),
+            Some(cause) => self.signals.fail(job.completion_signal, cause),
+        }
+    }
+
+    fn watch(&self, _: NonNull<()>, signals: &mut dyn Iterator<Item = &Signal>) -> bool {
+        let signals = signals.map(|signal| unsafe { &*std::ptr::from_ref(signal) });
+        let mut watches = self.watches.lock(self.hub.platform());
+        unsafe { Pin::new_unchecked(&mut *watches) }.watch(signals, &Wake::waker(*self))
+    }
+}
+
+impl Agent {
+    fn new(workers: u32, spare_workers: u32) -> &'static Self {
+        model::assume_membarrier();
+        let machine = share(Machine { naps_end: true, ..Machine::default() });
+        let hub = &*share(Hub::new(machine).with_spin(Duration::ZERO).asymmetric());
+        let settings = Settings { queues: 1, workers, spare_workers, spin: 0, reorder_seed: None };
+        let agent = share(Self {
+            scheduler: Scheduler::new(&mut Storage, settings, machine).unwrap(),
+            hub,
+            queue: queue::<4>(hub).0,
+            watches: Mutex::new(Watches::new()),
+            signals: [1, 1].map(|value| Signal::new(hub, value)),
+            runs: Default::default(),
+        });
+        unsafe {
+            agent.scheduler.add(&agent, (0, NonNull::dangling()), agent.queue, Rules::new(0), None)
+        }
+        .unwrap();
+        agent
+    }
+
+    fn submit(&self, packets: &[Packet]) {
+        unsafe { self.queue.try_submit(packets) }.unwrap();
+    }
+
+    fn dispatch(&self, workgroups: u32) -> KernelDispatch {
+        KernelDispatch::new(KernelObject(0), Grid::new_1d(workgroups, 1)).ordered()
+    }
+
+    fn last(&self, packet: KernelDispatch) -> Packet {
+        packet.completion(self.signals[0].handle()).into()
+    }
+
+    /// Calls `program` beside these workers, and then stops them.
+    fn with_workers<const N: usize>(&'static self, roles: [Role; N], program: impl FnOnce()) {
+        let start = |number: usize| {
+            spawn(move || {
+                Worker::new(&self.scheduler, self, roles[number], number as u32).run_until_stopped()
+            })
+        };
+        let workers: [_; N] = std::array::from_fn(start);
+        program();
+        self.scheduler.stop();
+        workers.into_iter().for_each(|worker| worker.join());
+    }
+
+    fn runs_when_done(&self) -> [u64; 2] {
+        self.signals[0].wait_for_completion().unwrap();
+        self.runs.each_ref().map(Data::get)
+    }
+}
+
+#[test]
+fn a_doorbell_finds_a_worker_that_is_parking_its_queue() {
+    check(2, || {
+        let agent = Agent::new(1, 0);
+        agent.submit(&[agent.dispatch(1).into()]);
+        agent.with_workers([Role::Regular], || {
+            agent.submit(&[agent.last(agent.dispatch(1))]);
+            assert_eq!(agent.runs_when_done(), [2, 0]);
+        });
+    });
+}
+
+#[test]
+fn a_dependency_finds_a_queue_that_is_parking_at_its_barrier() {
+    check(2, || {
+        let agent = Agent::new(1, 0);
+        agent.submit(&[
+            Barrier::and([agent.signals[1].handle()]).into(),
+            agent.last(agent.dispatch(1)),
+        ]);
+        agent.with_workers([Role::Regular], || {
+            agent.runs[0].set(5);
+            agent.signals[1].complete(None);
+            assert_eq!(agent.runs_when_done(), [6, 0]);
+        });
+    });
+}
+
+/// Two dispatches pass through the table, so a late claim can land on the second.
+#[test]
+fn two_threads_run_each_workgroup_of_ordered_dispatches_once() {
+    check(1, || {
+        let agent = Agent::new(2, 0);
+        agent.submit(&[agent.dispatch(2).into(), agent.last(agent.dispatch(2))]);
+        let search = move |unit: u32| {
+            let mut worker = Worker::new(&agent.scheduler, agent, Role::Guest, unit);
+            while worker.search() {}
+        };
+        let other = spawn(move || search(1));
+        search(0);
+        other.join();
+        search(0);
+        assert_eq!(agent.runs_when_done(), [2, 2]);
+    });
+}
+
+#[test]
+fn a_dispatch_behind_a_long_kernel_finds_another_worker() {
+    for (workers, second) in [(2, Role::Regular), (1, Role::Spare)] {
+        check(1, move || {
+            let agent = Agent::new(workers, 2 - workers);
+            let [waiting, opening] =
+                [WAITING, OPENING].map(|it| KernelDispatch::new(it, Grid::SINGLE));
+            agent.with_workers([Role::Regular, second], || {
+                agent.submit(&[agent.last(waiting), opening.into()]);
+                assert_eq!(agent.runs_when_done(), [0, 0]);
+            });
+        });
+    }
+}
+
+#[test]
+fn closing_waits_for_the_workgroups_that_have_been_claimed() {
+    check(2, || {
+        let agent = Agent::new(2, 0);
+        agent.submit(&[agent.last(agent.dispatch(2))]);
+        let worker = move |unit: u32| Worker::new(&agent.scheduler, agent, Role::Guest, unit);
+        let other = spawn(move || worker(1).search());
+        agent.queue.raise(Error::Closed);
+        while !worker(0).drain(0, Error::Closed) {
+            aqlite_loom::atomic::spin_loop();
+        }
+        agent.scheduler.remove(0);
+        let has_run = agent.runs.each_ref().map(Data::get) == [1, 1];
+        assert_eq!(
+            agent.signals[0].wait_for_completion(),
+            if has_run { Ok(()) } else { Err(Error::Closed) }
+        );
+        other.join();
+    });
+}
