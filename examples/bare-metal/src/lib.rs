@@ -10,6 +10,7 @@ pub mod console;
 pub mod board;
 #[cfg(feature = "link")]
 pub mod host;
+pub mod os;
 pub mod platform;
 
 /// What an image gives the board, in a static that [`image!`] names.

@@ -1,4 +1,4 @@
-//! All that aqlite asks of the machine: a clock, a core number, sleep and wake.
+//! All that the engine asks of the machine: a clock, a core number, sleep and wake.
 
 use crate::board;
 use aqlite_core::{Deadline, Hub, Platform};
@@ -11,7 +11,7 @@ pub static HUB: Hub = Hub::new(&TwoCores);
 static SLEEPING_ON: [AtomicPtr<AtomicU32>; 2] = [const { AtomicPtr::new(ptr::null_mut()) }; 2];
 static WAKE_INTERRUPTS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
-struct TwoCores;
+pub struct TwoCores;
 
 // SAFETY: each core has one thread, and interrupt handlers make only the calls that are fit for them.
 unsafe impl Platform for TwoCores {
@@ -33,6 +33,7 @@ unsafe impl Platform for TwoCores {
             word.load(Relaxed) == expected
         });
         sleeping_on.store(ptr::null_mut(), Relaxed);
+        crate::os::resume_sampling();
     }
 
     fn wake(&self, word: &AtomicU32) {
