@@ -15,7 +15,7 @@ mod dispatch;
 mod header;
 mod packet;
 mod queue;
-#[cfg(feature = "sampling")]
+#[cfg(any(feature = "sampling", feature = "cpu-agent"))]
 mod sample;
 mod signal;
 mod vendor;
@@ -25,7 +25,7 @@ pub use dispatch::{AgentDispatch, Grid, KernelDispatch, KernelObject};
 pub use header::{FenceScope, Header, PacketType};
 pub use packet::{Packet, PacketKind};
 pub use queue::{AmdQueue, HsaQueue, QueueFeatures, QueueProperties, QueueType};
-#[cfg(feature = "sampling")]
+#[cfg(any(feature = "sampling", feature = "cpu-agent"))]
 pub use sample::{Sample, SampleBlock};
 pub use signal::{AmdSignal, Condition, SignalHandle};
 pub use vendor::{Marker, MarkerCallback, VendorPacket};

@@ -40,7 +40,8 @@ unsafe impl Os for TwoCores {
 }
 
 /// For each core, the worker that it is, or null, and its interval in nanoseconds, or 0.
-static WORKERS: [AtomicPtr<SampledWorker>; 2] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 2];
+static WORKERS: [AtomicPtr<SampledWorker>; 2] =
+    [const { AtomicPtr::new(core::ptr::null_mut()) }; 2];
 static INTERVALS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 impl SampleTimer for TwoCores {

@@ -32,6 +32,12 @@ typedef struct aqlite_hook_s {
     size_t reserved[2];
 } aqlite_hook_t;
 
+/** The length of the array that the platform's `thread_words` gives. */
+#define AQLITE_THREAD_WORDS 8
+
+/** The most cores of a platform without `thread_words`. */
+#define AQLITE_MAX_CORES 16
+
 typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[16];
 } aqlite_signal_storage_t;
@@ -67,6 +73,32 @@ typedef struct aqlite_platform_s {
      * into this side's, and returns any other value as it is. May be null.
      */
     uint64_t (*translate_signal)(uint64_t handle);
+    /**
+     * This and the rest serve a library with `hsa`, which uses neither `signals` nor
+     * `translate_signal`. Its tables, rings and allocations all go here.
+     */
+    void *memory;
+    /** The bytes at `memory`. */
+    size_t memory_bytes;
+    /** How many cores run kernels. Default: 1. */
+    size_t cores;
+    /** Writes to the console. Messages go here until `aqlite_log_set_callback`. May be null. */
+    void (*print)(const char *text, size_t size);
+    /**
+     * Gives the calling thread's own `AQLITE_THREAD_WORDS` pointers, which start as null. It may be
+     * null if there is no `spawn` and `thread_id` is never above `AQLITE_MAX_CORES`.
+     */
+    void **(*thread_words)(void);
+    /**
+     * Starts a thread that calls `entry(argument)`, and returns its handle, or null if it cannot.
+     * Without it, work runs in waits, `aqlite_poll` and `aqlite_run_worker`.
+     */
+    void *(*spawn)(const char *name, size_t stack_bytes, void (*entry)(void *argument), void *argument);
+    /**
+     * Waits for a thread to end, and frees it. A thread that joins itself returns at once, and is
+     * freed after it has ended.
+     */
+    void (*join)(void *thread);
 } aqlite_platform_t;
 
 /**
@@ -136,6 +168,8 @@ typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[192];
 } aqlite_self_check_t;
 
+#if !defined(AQLITE_HAS_HSA)
+
 /* ---- Intercept queues ---- */
 
 /**
@@ -172,11 +206,25 @@ hsa_status_t aqlite_hook_detach(aqlite_intercept_t *intercept, uint64_t id);
  * refused whole, and faults the proxy.
  */
 hsa_status_t aqlite_hook_write(void *writer, const void *packets, size_t count);
+#endif
+
+#if defined(AQLITE_HAS_CPU_AGENT)
+
+/* ---- The runtime, in a library built with the feature `hsa` ---- */
+
+/**
+ * On a platform without `spawn`: lends the calling core to the CPU agent as compute unit `unit`,
+ * from 1 to one below `cores`, until the runtime shuts down. It is refused before `hsa_init`.
+ */
+hsa_status_t aqlite_run_worker(uint32_t unit);
+#endif
 
 /* ---- The platform ---- */
 
 /** Call it once, before anything else. It keeps a copy of `platform`. */
 hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
+
+#if !defined(AQLITE_HAS_HSA)
 
 /* ---- The packet processor ---- */
 
@@ -233,6 +281,7 @@ hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
  * interrupt. The first fault stays.
  */
 hsa_status_t aqlite_queue_raise(hsa_queue_t *queue, hsa_status_t cause);
+#endif
 
 #if defined(AQLITE_HAS_SELF_CHECK)
 
@@ -257,6 +306,8 @@ const char *aqlite_self_check_lead(aqlite_self_check_t *check, uint32_t packets,
  */
 const char *aqlite_self_check_follow(aqlite_self_check_t *check, uint64_t patience);
 #endif
+
+#if !defined(AQLITE_HAS_HSA)
 
 /* ---- Signals ---- */
 
@@ -283,6 +334,7 @@ hsa_status_t aqlite_signal_wait(
     hsa_signal_value_t compare_value,
     uint64_t timeout,
     hsa_signal_value_t *seen);
+#endif
 
 #ifdef __cplusplus
 }
@@ -292,7 +344,7 @@ hsa_status_t aqlite_signal_wait(
 
 AQLITE_ASSERT(sizeof(aqlite_intercept_t) == 1024);
 AQLITE_ASSERT(sizeof(aqlite_hook_t) == AQLITE_BY_ABI(32, 16, 16));
-AQLITE_ASSERT(sizeof(aqlite_platform_t) == AQLITE_BY_ABI(72, 40, 40));
+AQLITE_ASSERT(sizeof(aqlite_platform_t) == AQLITE_BY_ABI(128, 68, 68));
 AQLITE_ASSERT(sizeof(aqlite_signal_storage_t) == 128);
 AQLITE_ASSERT(sizeof(aqlite_executor_t) == AQLITE_BY_ABI(48, 28, 28));
 AQLITE_ASSERT(sizeof(aqlite_processor_t) == 192);

@@ -1,11 +1,9 @@
 //! The platform.
 
 use crate::prelude::*;
-use aqlite_core::abi::SignalHandle;
 use aqlite_core::atomic::{AtomicU32, InterruptMask, Ordering::*};
-use aqlite_core::{Deadline, Hub, Platform, Signal};
+use aqlite_core::{Deadline, Platform};
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 
 /// What aqlite needs from the machine. Without `wait` and `wake`, waits spin.
@@ -35,6 +33,31 @@ pub struct aqlite_platform_t {
     /// For producers that see the signals at other addresses: turns a handle that a packet holds
     /// into this side's, and returns any other value as it is. May be null.
     pub translate_signal: Option<unsafe extern "C" fn(handle: u64) -> u64>,
+    /// This and the rest serve a library with `hsa`, which uses neither `signals` nor
+    /// `translate_signal`. Its tables, rings and allocations all go here.
+    pub memory: *mut c_void,
+    /// The bytes at `memory`.
+    pub memory_bytes: usize,
+    /// How many cores run kernels. Default: 1.
+    pub cores: usize,
+    /// Writes to the console. Messages go here until `aqlite_log_set_callback`. May be null.
+    pub print: Option<unsafe extern "C" fn(text: *const c_char, size: usize)>,
+    /// Gives the calling thread's own `AQLITE_THREAD_WORDS` pointers, which start as null. It may be
+    /// null if there is no `spawn` and `thread_id` is never above `AQLITE_MAX_CORES`.
+    pub thread_words: Option<unsafe extern "C" fn() -> *mut *mut c_void>,
+    /// Starts a thread that calls `entry(argument)`, and returns its handle, or null if it cannot.
+    /// Without it, work runs in waits, `aqlite_poll` and `aqlite_run_worker`.
+    pub spawn: Option<
+        unsafe extern "C" fn(
+            name: *const c_char,
+            stack_bytes: usize,
+            entry: Option<unsafe extern "C" fn(argument: *mut c_void)>,
+            argument: *mut c_void,
+        ) -> *mut c_void,
+    >,
+    /// Waits for a thread to end, and frees it. A thread that joins itself returns at once, and is
+    /// freed after it has ended.
+    pub join: Option<unsafe extern "C" fn(thread: *mut c_void)>,
 }
 
 // SAFETY: it starts with its size, and zero is valid for each field.
@@ -52,29 +75,12 @@ c_text!(
 /// Written once, before `READY`.
 static mut PLATFORM: MaybeUninit<aqlite_platform_t> = MaybeUninit::zeroed();
 static READY: AtomicBool = AtomicBool::new(false);
-pub static HUB: Hub = Hub::new(&Hooks);
 
 /// # Safety
 /// [`require_platform`] has succeeded.
-unsafe fn platform() -> &'static aqlite_platform_t {
+pub unsafe fn platform() -> &'static aqlite_platform_t {
     // SAFETY: the static has been written, and never changes again.
     unsafe { &*(&raw const PLATFORM).cast() }
-}
-
-/// Every signal, in use or not. There are none before `aqlite_platform_init`.
-pub fn signals() -> &'static [Signal] {
-    // SAFETY: `aqlite_platform_init` has filled the storage.
-    require_platform().map_or(&[], |()| unsafe {
-        core::slice::from_raw_parts(platform().signals.cast(), platform().signal_count as usize)
-    })
-}
-
-/// This side's handle for the signal that a packet names.
-pub fn translate(handle: SignalHandle) -> SignalHandle {
-    // SAFETY: only queues lead here, so the platform is set. Its function takes any handle.
-    unsafe {
-        platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0)))
-    }
 }
 
 pub fn require_platform() -> hsa_status_t {
@@ -82,8 +88,8 @@ pub fn require_platform() -> hsa_status_t {
     require(READY.load(Acquire), HSA_STATUS_ERROR_NOT_INITIALIZED)
 }
 
-/// Only signals and the self-check lead here, and neither exists before the platform.
-struct Hooks;
+/// Only signals, the self-check and the runtime lead here, and none exists before the platform.
+pub struct Hooks;
 
 // SAFETY: `aqlite_platform_t` asks the same promises of the port's hooks.
 unsafe impl Platform for Hooks {
@@ -109,27 +115,22 @@ unsafe impl Platform for Hooks {
 }
 
 /// Call it once, before anything else. It keeps a copy of `platform`.
-#[export]
+#[export(unguarded)]
 unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t {
-    const { assert!(size_of::<Signal>() == size_of::<aqlite_signal_storage_t>()) };
     let platform = platform.read()?;
-    let first = non_null(NonNull::new(platform.signals.cast::<Signal>()))?;
-    valid(platform.now.is_some() && platform.thread_id.is_some() && first.is_aligned())?;
+    valid(platform.now.is_some() && platform.thread_id.is_some())?;
     valid(platform.wait.is_some() == platform.wake.is_some())?;
     valid(platform.mask_interrupts.is_some() == platform.restore_interrupts.is_some())?;
     require(require_platform().is_err(), HSA_STATUS_ERROR_INVALID_RUNTIME_STATE)?;
-    if let (Some(mask), Some(restore)) = (platform.mask_interrupts, platform.restore_interrupts) {
-        // SAFETY: this is the library's first call, and the port vouches for its hooks.
-        unsafe { InterruptMask { mask, restore }.install() };
-    }
-    // SAFETY: nothing reads it yet, and only one core makes this call.
-    unsafe { (&raw mut PLATFORM).write(MaybeUninit::new(platform)) };
-    for index in 0..platform.signal_count as usize {
-        // SAFETY: the caller's storage has this many.
-        unsafe {
-            first.add(index).write(const { Signal::new(&HUB, 0) });
-            super::signal::free(first.add(index).as_ref());
+    // SAFETY: this is the library's first call, which one core makes, so nothing reads the statics
+    // yet. The port has given its memory for good, and vouches for its hooks.
+    unsafe {
+        if let (Some(mask), Some(restore)) = (platform.mask_interrupts, platform.restore_interrupts)
+        {
+            InterruptMask { mask, restore }.install();
         }
+        super::prepare(&platform)?;
+        (&raw mut PLATFORM).write(MaybeUninit::new(platform));
     }
     // Release: pairs with `require_platform`.
     READY.store(true, Release);

@@ -1,13 +1,52 @@
 //! Signals.
 
-use super::platform::{require_platform, signals, translate};
+use super::platform::{
+    Hooks, aqlite_platform_t, aqlite_signal_storage_t, platform, require_platform,
+};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
 use aqlite_core::atomic::{AtomicI64, AtomicU32, Ordering::*};
-use aqlite_core::{Error, Signal, Signals, Until, Wait, log};
+use aqlite_core::{Error, Hub, Signal, Signals, Until, Wait, log};
 
 /// AMD's kind for what is not a signal.
 const FREE: i64 = 0;
+
+static HUB: Hub = Hub::new(&Hooks);
+
+/// Fills a platform's storage with free signals.
+///
+/// # Safety
+/// The storage is given for good.
+#[inline(always)]
+pub unsafe fn prepare(platform: &aqlite_platform_t) -> hsa_status_t {
+    const { assert!(size_of::<Signal>() == size_of::<aqlite_signal_storage_t>()) };
+    let first = platform.signals.cast::<Signal>();
+    valid(!first.is_null() && first.is_aligned())?;
+    for index in 0..platform.signal_count as usize {
+        // SAFETY: the storage has this many, and nothing uses it yet.
+        unsafe {
+            first.add(index).write(const { Signal::new(&HUB, 0) });
+            free(&*first.add(index));
+        }
+    }
+    Ok(())
+}
+
+/// Every signal, in use or not. There are none before `aqlite_platform_init`.
+fn signals() -> &'static [Signal] {
+    // SAFETY: `prepare` has filled the storage.
+    require_platform().map_or(&[], |()| unsafe {
+        core::slice::from_raw_parts(platform().signals.cast(), platform().signal_count as usize)
+    })
+}
+
+/// This side's handle for the signal that a packet names.
+fn translate(handle: SignalHandle) -> SignalHandle {
+    // SAFETY: only queues lead here, so the platform is set. Its function takes any handle.
+    unsafe {
+        platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0)))
+    }
+}
 
 fn kind(signal: &Signal) -> &AtomicI64 {
     // SAFETY: it points into the signal.

@@ -48,12 +48,7 @@ fn on_alarm(pc: usize) {
 }
 
 fn run() -> Result<()> {
-    let mut config = Config::new();
-    (config.signals, config.queues, config.handlers, config.interceptors) = (16, 6, 8, 2);
-    (config.overflow_packets, config.max_queue_size, config.kernels, config.scopes) = (16, 64, 8, 2);
-    (config.scope_bytes, config.streams, config.stream_commands, config.stream_signals) = (2048, 2, 16, 8);
-    (config.stream_kernarg_bytes, config.stream_print_bytes, config.copies) = (2048, 0, 4);
-    (config.group_bytes, config.gpu_buffers, config.spare_workers) = (1024, 0, 0);
+    let mut config = Config::small();
     config.workers = 2;
     let runtime = RUNTIME.try_call_once(|| Runtime::with_config(&config))?;
     board::start_second_core();
