@@ -195,6 +195,10 @@ CASE(svm_attributes_and_prefetch)
 
 static hsa_status_t note_event(const hsa_amd_event_t *event, void *data)
 {
+    if (event->event_type == HSA_AMD_SYSTEM_SHUTDOWN_EVENT) {
+        ++*(_Atomic uint64_t *)data;
+        return HSA_STATUS_SUCCESS;
+    }
     EQUAL(event->event_type, HSA_AMD_GPU_MEMORY_FAULT_EVENT);
     EQUAL(event->memory_fault.agent.handle, gpu(1).handle);
     *(_Atomic uint64_t *)data = event->memory_fault.virtual_address;
@@ -212,6 +216,18 @@ CASE(a_memory_fault_reaches_the_waiter_the_queue_and_the_system_handler)
     FAILS(MEMORY_FAULT, aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, NULL));
     UNTIL(fault.calls == 1 && address == 0xabc000);
     FAILS(MEMORY_FAULT, fault.status);
+}
+
+BARE_CASE(the_last_shut_down_is_a_system_event)
+{
+    _Atomic uint64_t events = 0;
+    OK(hsa_init());
+    OK(hsa_init());
+    OK(hsa_amd_register_system_event_handler(note_event, (void *)&events));
+    OK(hsa_shut_down());
+    EQUAL(events, 0);
+    OK(hsa_shut_down());
+    EQUAL(events, 1);
 }
 
 BARE_CASE(shutting_down_frees_all_and_the_gpus_come_back)

@@ -25,7 +25,7 @@ pub use topology::{Capabilities, Link, MemoryBank, Node};
 #[doc(hidden)]
 pub use {
     clock::{ClockMap, ClockPair},
-    code::{BlitArguments, BuiltinKernel, VectorAddArguments},
+    code::{BlitArguments, BuiltinKernel, ExerciseArguments, VectorAddArguments},
     context_save::{ContextSave, ContextSaveHeader},
     cu_mask::CuMask,
     interrupts::{INTERRUPT_LINES, Interrupts},

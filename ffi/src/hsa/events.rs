@@ -26,13 +26,17 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
             };
             (HSA_AMD_GPU_HW_EXCEPTION_EVENT, EventDetail { hw_exception })
         }
+        Event::ShutDown => {
+            let memory_fault = hsa_amd_gpu_memory_fault_info_t { agent, virtual_address: 0, fault_reason_mask: 0 };
+            (HSA_AMD_SYSTEM_SHUTDOWN_EVENT, EventDetail { memory_fault })
+        }
         _ => return None,
     };
     Some(hsa_amd_event_t { event_type, detail })
 }
 
-/// Adds a handler for agents' memory faults and resets. Unless one of them returns
-/// `HSA_STATUS_SUCCESS`, the fault is logged. Either way the queues concerned fault.
+/// Adds a handler for agents' memory faults and resets, and for the last `hsa_shut_down`. A fault is
+/// logged unless some handler returns `HSA_STATUS_SUCCESS`. Either way the queues concerned fault.
 #[export]
 fn hsa_amd_register_system_event_handler(
     callback: hsa_amd_system_event_callback_t,

@@ -14,6 +14,7 @@ mod queues;
 mod sampling;
 mod scratch;
 mod selftest;
+mod shared_queues;
 mod streams;
 mod system;
 

@@ -346,3 +346,12 @@ fn the_environment_can_limit_compute_units_and_switch_interrupts_off() {
         assert_eq!(model.count("interrupts"), 0);
     });
 }
+
+#[test]
+fn gfx1151_gets_the_smaller_save_area_from_a_driver_that_insists_on_it() {
+    Machine::new("gfx1151").tolerant().run(|model| {
+        let (runtime, gpu) = start();
+        run(&runtime, &gpu.queue().unwrap(), empty()).unwrap();
+        assert_eq!((model.count("refused"), model.count("violations")), (1, 0));
+    });
+}

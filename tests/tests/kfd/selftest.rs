@@ -13,6 +13,10 @@ fn play_kernel(model: Model, error: u32) {
         let number = |bytes: &[u8]| {
             bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
         };
+        // The kernel for memory and traps has private memory, and is not played.
+        if number(&packet[24..28]) != 0 {
+            return Duration::ZERO;
+        }
         let arguments = model.read(gpu, number(&packet[40..48]), 24).unwrap();
         let [sum, a, b] = [0, 8, 16].map(|at| number(&arguments[at..at + 8]));
         let [a, b] = [a, b]
@@ -25,18 +29,18 @@ fn play_kernel(model: Model, error: u32) {
 }
 
 #[test]
-fn on_the_model_all_passes_but_the_kernel_which_is_not_executed() {
+fn on_the_model_all_passes_but_the_kernels_which_are_not_executed() {
     Machine::new(&CHIPS.join(",")).run(|_| {
         let (passed, text) = report();
         assert!(passed && CHIPS.iter().all(|chip| text.contains(chip)), "{text}");
-        assert_eq!(text.matches("not executed").count(), CHIPS.len(), "{text}");
-        assert_eq!(text.matches(" ok").count(), 5 + 4 * CHIPS.len(), "{text}");
+        assert_eq!(text.matches("not executed").count(), 3 * CHIPS.len(), "{text}");
+        assert_eq!(text.matches(" ok").count(), 5 + 8 * CHIPS.len(), "{text}");
     });
 }
 
 #[test]
 fn the_kernels_result_is_checked() {
-    for (error, verdict) in [(0, "All checks passed"), (1, "FAILED: the sums are wrong")] {
+    for (error, verdict) in [(0, "vector add  ok"), (1, "FAILED: the sums are wrong")] {
         Machine::new("gfx1100").run(|model| {
             play_kernel(*model, error);
             let (passed, text) = report();

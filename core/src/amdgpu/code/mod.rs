@@ -4,7 +4,7 @@
 use super::{Chip, Family};
 use crate::abi::{Grid, KernelObject};
 use crate::transfer::Transfer;
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 macro_rules! image {
     ($name:literal, $chip:expr, $($family:ident $target:literal),* $(; $other:expr)?) => {
@@ -20,7 +20,7 @@ macro_rules! image {
     };
 }
 
-/// A kernel that needs no relocation, no scratch and no group memory.
+/// A kernel that needs no relocation.
 #[derive(Clone, Copy, Debug)]
 pub struct BuiltinKernel {
     image: &'static [u8],
@@ -31,6 +31,11 @@ impl BuiltinKernel {
     /// memory for 1 KiB after them, since instructions are fetched ahead.
     pub const fn image(self) -> &'static [u8] {
         self.image
+    }
+
+    /// The bytes of group memory for a workgroup, and of private memory for a work-item.
+    pub fn segment_sizes(self) -> [u32; 2] {
+        <[u32; 2]>::read_from_prefix(self.image).map_or([0; 2], |(sizes, _)| sizes)
     }
 
     /// The kernel object of an image copied to `address`.
@@ -53,6 +58,24 @@ pub struct VectorAddArguments {
 
 impl VectorAddArguments {
     /// The workgroup size that the kernel is built for.
+    pub const WORKGROUP: u16 = 64;
+}
+
+/// The arguments of [`Chip::exercise`].
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ExerciseArguments {
+    /// The address of three words for each work-item `i`, in three arrays: the `i`th word at
+    /// `unaligned`, `WORKGROUP - i` from group memory, and `i + 1` from private memory.
+    pub results: u64,
+    /// An address that need not be aligned.
+    pub unaligned: u64,
+    /// 1 to have the kernel trap instead.
+    pub traps: u64,
+}
+
+impl ExerciseArguments {
+    /// The size of the kernel's one workgroup.
     pub const WORKGROUP: u16 = 64;
 }
 
@@ -104,7 +127,12 @@ impl Chip {
         BuiltinKernel { image: image!("blit", self) }
     }
 
-    /// The self-test's kernel. It takes [`VectorAddArguments`].
+    /// The self-test's kernel for memory and traps. It takes [`ExerciseArguments`].
+    pub fn exercise(self) -> BuiltinKernel {
+        BuiltinKernel { image: image!("exercise", self) }
+    }
+
+    /// The self-test's kernel for arithmetic. It takes [`VectorAddArguments`].
     pub fn vector_add(self) -> BuiltinKernel {
         BuiltinKernel { image: image!("vector_add", self) }
     }

@@ -200,6 +200,9 @@ impl Part<Copies> {
         done: SignalPin,
     ) -> Result<()> {
         let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
+        if let Some(engines) = self.engines() {
+            route.engines().try_for_each(|engine| engines.prepare(engine.gpu))?;
+        }
         self.add_job(Work::Transfer(route, transfer), after, done)
     }
 

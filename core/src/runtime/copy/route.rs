@@ -40,6 +40,9 @@ pub(crate) trait CopyEngines: Sync {
     /// Lets `gpu` reach the VRAM that holds `address`, and returns whether it can.
     fn make_reachable(&self, address: u64, gpu: u8) -> bool;
 
+    /// Starts what the transfers of `gpu` need, or says why it takes none.
+    fn prepare(&self, gpu: u8) -> Result<()>;
+
     /// Gives `engine` what is left of `transfer` from `position`, which it moves on. Once all has
     /// been given, `done` will lose 1 and, if `timed`, get the GPU's timestamps.
     ///
@@ -79,6 +82,18 @@ pub(super) enum Route {
     Direct(Engine),
     /// Who fills a staging buffer, and who empties it. `None` is the host.
     Staged([Option<Engine>; 2]),
+}
+
+impl Route {
+    /// The engines that take part.
+    pub fn engines(self) -> impl Iterator<Item = Engine> {
+        let legs = match self {
+            Self::Host => [None; 2],
+            Self::Direct(engine) => [None, Some(engine)],
+            Self::Staged(legs) => legs,
+        };
+        legs.into_iter().flatten()
+    }
 }
 
 fn locate_side(allocations: &Allocations, side: Pitched) -> Location {

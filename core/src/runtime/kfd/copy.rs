@@ -47,7 +47,7 @@ impl Engines {
     ) -> Result<&mut CopyRing> {
         let create = || {
             device.uses_sdma.then_some(()).ok_or(Error::Unsupported)?;
-            gpus.prepare(device)?;
+            Gpus::prepare(gpus, device)?;
             CopyRing::new(gpus, &device.info, kind).inspect_err(|cause| {
                 log!(Warn, "GPU {} has no SDMA queue for some copies: {cause}", device.index)
             })
@@ -89,6 +89,10 @@ impl Gpus {
 impl CopyEngines for Part<Gpus> {
     fn make_reachable(&self, address: u64, gpu: u8) -> bool {
         self.device(gpu).and_then(|device| self.map_on(address, device)).is_ok()
+    }
+
+    fn prepare(&self, gpu: u8) -> Result<()> {
+        Gpus::prepare(self, self.device(gpu)?)
     }
 
     unsafe fn submit(

@@ -12,6 +12,7 @@ use super::queue::RING_SIZES;
 use super::scratch::ScratchPool;
 use super::settings::Settings;
 use super::uapi::{GetClockCounters, SetTrapHandler};
+use super::virtual_queue::SharedQueues;
 use crate::Result;
 use crate::abi::KernelObject;
 use crate::amdgpu::{ClockMap, ClockPair, CodeCacheInvalidation, CuMask, PAGE_BYTES};
@@ -23,7 +24,7 @@ use crate::runtime::signal::SignalSlab;
 use crate::sync::Mutex;
 use core::mem::ManuallyDrop;
 use core::ops::Range;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use zerocopy::IntoBytes;
 
 /// Where a GPU's page of built-in code has each piece. The trap handler is at its start.
@@ -43,7 +44,10 @@ pub(super) struct Device {
     pub engines: Mutex<Engines>,
     /// How many streams have a copy ring of their own.
     #[cfg(feature = "stream")]
-    pub stream_rings: core::sync::atomic::AtomicU32,
+    pub stream_rings: AtomicU32,
+    /// How many hardware queues it has. Relaxed: it only guides a choice.
+    pub queue_count: AtomicU32,
+    pub shared_queues: Mutex<SharedQueues>,
     pub scratch: Mutex<ScratchPool>,
     /// The queue for the runtime's own packets. It ends with the runtime's table of queues.
     utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
@@ -73,6 +77,8 @@ impl Device {
             engines: Mutex::new(Engines::default()),
             #[cfg(feature = "stream")]
             stream_rings: 0.into(),
+            queue_count: AtomicU32::new(0),
+            shared_queues: Mutex::new(SharedQueues::default()),
             scratch: Mutex::new(ScratchPool::default()),
             utility: Mutex::new(None),
             cooperative: Mutex::new(None),

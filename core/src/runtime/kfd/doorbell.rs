@@ -1,7 +1,7 @@
 //! Rings a GPU queue's register, and first records which signals the queue is to complete.
 
+use super::barrier;
 use super::queue::GpuQueue;
-use super::stuck_barrier;
 use crate::Doorbell;
 use crate::atomic::Ordering::*;
 use core::ops::Range;
@@ -83,7 +83,7 @@ impl GpuQueue {
     /// Tells the interrupt thread if one of these packets waits for work that has failed already.
     #[inline(never)]
     fn check_dependencies(&self, mut ids: Range<u64>) {
-        if ids.any(|id| stuck_barrier::is_at_risk(self, id)) {
+        if ids.any(|id| barrier::is_at_risk(self, id)) {
             self.gpus.interrupts.search_for_failures();
         }
     }

@@ -3,7 +3,7 @@
 use super::allocation::Allocation;
 use super::driver::{self, PROCESS, SpaceId, errno};
 use super::uapi::{self, AllocQueueGws, CreateQueue, DestroyQueue, SetCuMask, UpdateQueue};
-use crate::{Error, MmioDoorbell, Result};
+use crate::{Error, MmioDoorbell, Result, log};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -37,7 +37,7 @@ impl DriverQueue {
             queue_percentage: uapi::KFD_MAX_QUEUE_PERCENTAGE,
             ..request
         };
-        // SAFETY: the caller vouches for the buffers.
+        // SAFETY: the buffers that the request names outlive the queue.
         let answer = unsafe { driver::call(request) }?;
         let mut queue = Self {
             id: answer.queue_id,
@@ -116,8 +116,16 @@ impl DriverQueue {
             // already have given it to another queue, so there must be no second try.
             Err(refusal) => matches!(refusal.errno.into(), errno::ETIME | errno::EIO),
         };
-        self.is_destroyed |=
-            core::mem::take(&mut self.process) == driver::process_id() && (0..2).any(is_gone);
+        if core::mem::take(&mut self.process) == driver::process_id() {
+            self.is_destroyed = (0..2).any(is_gone);
+            if !self.is_destroyed {
+                log!(
+                    Error,
+                    "the driver would not destroy its queue {}, which may still run",
+                    self.id
+                );
+            }
+        }
         self.is_destroyed
     }
 }

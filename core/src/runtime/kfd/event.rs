@@ -4,7 +4,7 @@ use super::allocation::{self, Allocation, flags};
 use super::driver::{self, GpuSet, PROCESS, ProcessLock, SpaceId};
 use super::uapi::{self, CreateEvent, DestroyEvent, EventData, SetEvent, WaitEvents};
 use crate::abi::AmdSignal;
-use crate::{Error, Result};
+use crate::{Error, Result, log};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// An event. A signal event resets itself. A fault event stays set, since it has no age by which
@@ -55,7 +55,9 @@ impl Event {
     /// Fires a signal event from the host.
     pub fn fire(&self) {
         // SAFETY: the request holds no address.
-        unsafe { driver::release(SetEvent { event_id: self.id, pad: 0 }) };
+        if !unsafe { driver::release(SetEvent { event_id: self.id, pad: 0 }) } {
+            log!(Error, "the driver would not fire event {}: a wake-up may be lost", self.id);
+        }
     }
 }
 
@@ -63,7 +65,9 @@ impl Drop for Event {
     fn drop(&mut self) {
         if self.process == driver::process_id() {
             // SAFETY: the request holds no address.
-            unsafe { driver::release(DestroyEvent { event_id: self.id, pad: 0 }) };
+            if !unsafe { driver::release(DestroyEvent { event_id: self.id, pad: 0 }) } {
+                log!(Warn, "the driver would not destroy event {}", self.id);
+            }
         }
     }
 }

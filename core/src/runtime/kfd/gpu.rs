@@ -11,6 +11,7 @@ use crate::Result;
 use crate::abi::{FenceScope, KernelObject, QueueType};
 use crate::amdgpu::CodeCacheInvalidation;
 use crate::runtime::part::{Part, Shared};
+use crate::runtime::queue::QueuePin;
 use crate::runtime::state::StateRef;
 use crate::runtime::{Condition, Queue, QueueOptions, Runtime, Wait};
 use core::fmt;
@@ -100,10 +101,25 @@ impl Gpu {
 
     /// A queue that nobody else is given.
     pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
-        let queue = self.gpus.create_queue(&self.device, options).map(Queue::new);
+        self.hand_out(self.gpus.create_queue(&self.device, options)?)
+    }
+
+    /// A queue for a stream that needs no setting of its own. Once the GPU has many hardware queues
+    /// it is a virtual one.
+    #[cfg(feature = "stream")]
+    pub(super) fn plain_stream_queue(&self, options: &QueueOptions) -> Result<Queue> {
+        const MAX_DEDICATED: u32 = 8;
+        if self.device.queue_count.load(core::sync::atomic::Ordering::Relaxed) < MAX_DEDICATED {
+            return self.own_queue(options);
+        }
+        self.hand_out(self.gpus.create_virtual_queue(&self.device, options)?)
+    }
+
+    fn hand_out(&self, queue: QueuePin) -> Result<Queue> {
         #[cfg(feature = "probe")]
-        let queue = self.watched(queue?);
-        queue
+        return self.watched(Queue::new(queue));
+        #[cfg(not(feature = "probe"))]
+        Ok(Queue::new(queue))
     }
 
     /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].

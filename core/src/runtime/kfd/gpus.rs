@@ -10,13 +10,14 @@ use super::discovery::{Diagnoses, Findings, GpuInfo};
 use super::driver::{self, GpuSet, MAX_GPUS, PROCESS, ProcessLock};
 use super::interrupt_thread::InterruptThread;
 use super::queue::GpuQueue;
+use super::queue_map::QueueMap;
 use super::settings::Settings;
 use super::shared_signals::SharedSignals;
 use super::uapi::{self, RuntimeEnable};
+use super::virtual_queue::VirtualQueues;
 use crate::abi::KernelObject;
 use crate::amdgpu::{Capabilities, INTERRUPT_LINES, PAGE_BYTES};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
-use crate::host::Key;
 use crate::runtime::Config;
 use crate::runtime::catalogue::KernelName;
 use crate::runtime::copy::Copies;
@@ -26,7 +27,6 @@ use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::queue::Queues;
 use crate::runtime::services::{Run, Service, ServiceKind};
 use crate::runtime::signal::{Devices, SignalSlab};
-use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::sync::Mutex;
 use crate::{Error, Result, Signal, log};
@@ -56,13 +56,12 @@ pub(super) struct Gpus {
     allocations: Link<Allocations>,
     pub devices: heapless::Vec<Link<Device>, MAX_GPUS>,
     pub all: GpuSet,
-    pub gpu_queues: Slab<GpuQueue>,
-    /// For each slot of the runtime's queue table, the key of its GPU queue or 0.
-    pub queue_keys: Array<AtomicU64>,
-    /// For each slot, a soft queue's `amd_queue_t`, pinned so that kernels can enqueue.
+    pub gpu_queues: QueueMap<GpuQueue>,
+    pub virtual_queues: VirtualQueues,
+    /// For each slot of the runtime's queue table, a soft queue's `amd_queue_t`, pinned so that kernels can enqueue.
     soft_records: Array<SoftRecord>,
-    /// The slots from here on have never been used.
-    pub used_slots: AtomicU32,
+    /// The slots from here on have never had one.
+    used_slots: AtomicU32,
     pub next_ring_number: AtomicU32,
     pub shared_signals: SharedSignals,
     pub interrupts: InterruptThread,
@@ -137,8 +136,10 @@ impl Part<GpuService> {
         let parts = found
             .iter()
             .fold(Group::SIZE + Part::<Gpus>::SIZE, |size, _| size + Part::<Device>::SIZE);
-        let tables = Slab::<GpuQueue>::size(slots) + Size::array::<SoftRecord>(slots);
-        let words = Size::array::<AtomicU64>(slots) + Size::array::<AtomicU64>(marks);
+        let tables = QueueMap::<GpuQueue>::size(config.queues)
+            + VirtualQueues::size(config.queues)
+            + Size::array::<SoftRecord>(slots);
+        let words = Size::array::<AtomicU64>(marks);
         let storage = &mut Storage::new(config.memory, parts + tables + words)?;
         let (mut group, mut devices) = (Group::new(storage)?, heapless::Vec::new());
         for (index, info) in (0..).zip(found) {
@@ -166,8 +167,8 @@ impl Part<GpuService> {
             allocations,
             devices,
             all,
-            gpu_queues: Slab::new(storage, slots)?,
-            queue_keys: storage.zeroed(slots)?,
+            gpu_queues: QueueMap::new(storage, config.queues)?,
+            virtual_queues: VirtualQueues::new(storage, config.queues)?,
             soft_records: storage.zeroed(slots)?,
             used_slots: AtomicU32::new(0),
             next_ring_number: AtomicU32::new(0),
@@ -204,6 +205,10 @@ impl Service for Part<GpuService> {
         self.get().is_some_and(|gpus| gpus.interrupts.poll(gpus))
     }
 
+    fn wake_task(&self, index: u32) {
+        self.get().inspect(|gpus| gpus.wake_virtual_queue(index));
+    }
+
     fn stop(&self) {
         self.get().inspect(|gpus| gpus.interrupts.attention.fire());
     }
@@ -227,6 +232,13 @@ impl Gpus {
         KernelName::of(self.allocations(), kernel)
     }
 
+    /// Has the interrupt thread forward the packets of the virtual queue in slot `index`.
+    pub fn wake_virtual_queue(&self, index: u32) {
+        if self.virtual_queues.request(index) && !self.config.poll_mode {
+            self.interrupts.attention.fire();
+        }
+    }
+
     /// What must be in place before `device` is given work.
     pub fn prepare(&self, device: &Device) -> Result<()> {
         device.health()?;
@@ -238,9 +250,9 @@ impl Gpus {
 impl Drop for Gpus {
     fn drop(&mut self) {
         self.signals.devices.detach();
-        let slots = self.queue_keys.iter().zip(self.soft_records.iter());
-        for (key, record) in slots.take(self.used_slots.load(Relaxed) as usize) {
-            drop(self.gpu_queues.slots().remove(Key(key.load(Relaxed))));
+        // Virtual queues that are left over hold nothing outside the runtime's storage.
+        self.gpu_queues.slots().for_each(|index| self.gpu_queues.remove(index));
+        for record in self.soft_records.iter().take(self.used_slots.load(Relaxed) as usize) {
             *record.0.lock(PLATFORM) = Pinned::No;
         }
     }

@@ -11,11 +11,13 @@ use super::uapi::{self, CreateQueue};
 use crate::abi::{
     AmdQueue, AmdSignal, KernelDispatch, KernelObject, PacketKind, QueueProperties, QueueType,
 };
-use crate::amdgpu::{ContextSave, CuMask, PAGE_BYTES, Scratch, Stall, exception_cause};
+use crate::amdgpu::{
+    ContextSave, ContextSaveHeader, CuMask, PAGE_BYTES, Scratch, Stall, exception_cause,
+};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::runtime::Priority;
 use crate::runtime::os::{self, PLATFORM};
-use crate::{Error, Result, Ring};
+use crate::{Error, Result, Ring, log};
 use core::mem::{self, offset_of};
 
 /// A queue's page: its `amd_queue_t`, and the two places in which it is told of trouble.
@@ -85,38 +87,38 @@ impl Hardware {
         let end_of_pipe = (gpu.node.chip.needs_end_of_pipe())
             .then(|| Allocation::new(gpu.space, PAGE_BYTES, flags::VRAM | flags::EXECUTABLE))
             .transpose()?;
-        // Host memory, since the driver reads the first header through the process's mapping.
-        let sizes = ContextSave::of(&gpu.node);
-        let context_save = Allocation::new(
-            gpu.space,
-            sizes.total_bytes,
-            flags::HOST | flags::COHERENT | flags::EXECUTABLE,
-        )?;
         let exceptions = page_buffer.address() + offset_of!(QueuePage, exceptions) as u64;
-        for (offset, header) in sizes.headers(exceptions, event.id()) {
-            // SAFETY: each die's part is within the buffer, which nothing else uses yet.
-            unsafe {
-                context_save
-                    .as_ptr::<crate::amdgpu::ContextSaveHeader>()
-                    .byte_add(offset)
-                    .write_unaligned(header)
+        let create = |sizes: ContextSave| {
+            let save_area = save_area(gpu, sizes, exceptions, event)?;
+            let request = CreateQueue {
+                write_pointer_address: page_buffer.address()
+                    + offset_of!(AmdQueue, write_index) as u64,
+                read_pointer_address: page_buffer.address()
+                    + offset_of!(AmdQueue, read_index) as u64,
+                queue_type: uapi::KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
+                queue_priority: driver_priority(Priority::Normal),
+                eop_buffer_address: end_of_pipe.as_ref().map_or(0, Allocation::address),
+                eop_buffer_size: end_of_pipe.as_ref().map_or(0, Allocation::len) as u64,
+                ctx_save_restore_address: save_area.address(),
+                ctx_save_restore_size: sizes.die_bytes,
+                ctl_stack_size: sizes.control_stack_bytes,
+                ..Default::default()
             };
-        }
-
-        let request = CreateQueue {
-            write_pointer_address: page_buffer.address() + offset_of!(AmdQueue, write_index) as u64,
-            read_pointer_address: page_buffer.address() + offset_of!(AmdQueue, read_index) as u64,
-            queue_type: uapi::KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
-            queue_priority: driver_priority(Priority::Normal),
-            eop_buffer_address: end_of_pipe.as_ref().map_or(0, Allocation::address),
-            eop_buffer_size: end_of_pipe.as_ref().map_or(0, Allocation::len) as u64,
-            ctx_save_restore_address: context_save.address(),
-            ctx_save_restore_size: sizes.die_bytes,
-            ctl_stack_size: sizes.control_stack_bytes,
-            ..Default::default()
+            // SAFETY: the buffers are mapped, and `drop` frees them after the queue.
+            unsafe { DriverQueue::create(gpu.space, &ring, request) }
+                .map(|queue| (queue, save_area))
         };
-        // SAFETY: the buffers are mapped, and `drop` frees them after the queue.
-        let queue = unsafe { DriverQueue::create(gpu.space, &ring, request) }?;
+        let (queue, context_save) =
+            match (create(ContextSave::of(&gpu.node)), ContextSave::too_small(&gpu.node)) {
+                (Err(Error::Driver), Some(sizes)) => create(sizes).inspect(|_| {
+                    log!(
+                        Warn,
+                        "this kernel's save area is too small for a {}: update it",
+                        gpu.node.chip
+                    )
+                }),
+                (outcome, _) => outcome,
+            }?;
         let mut this = Self {
             queue,
             buffers: [page_buffer, ring, context_save].into_iter().chain(end_of_pipe).collect(),
@@ -258,6 +260,23 @@ impl Drop for Hardware {
             mem::forget((mem::take(&mut self.buffers), self.scratch.take()));
         }
     }
+}
+
+/// Where the driver saves the queue's waves, and learns where to report their `exceptions`. It is
+/// host memory, since the driver reads the first header through the process's mapping.
+fn save_area(
+    gpu: &GpuInfo,
+    sizes: ContextSave,
+    exceptions: u64,
+    event: &Event,
+) -> Result<Allocation> {
+    let flags = flags::HOST | flags::COHERENT | flags::EXECUTABLE;
+    let area = Allocation::new(gpu.space, sizes.total_bytes, flags)?;
+    for (offset, header) in sizes.headers(exceptions, event.id()) {
+        // SAFETY: each die's part is within the buffer, which nothing else uses yet.
+        unsafe { area.as_ptr::<ContextSaveHeader>().byte_add(offset).write_unaligned(header) };
+    }
+    Ok(area)
 }
 
 /// Fills in what the firmware and kernels read about the GPU.

@@ -80,8 +80,10 @@ impl InterruptThread {
     pub fn poll(&self, gpus: &Part<Gpus>) -> bool {
         let now = os::now();
         let is_due = |due: u64| (now >= due).then_some(now + POLL_INTERVAL_NS);
-        self.next_poll.fetch_update(Relaxed, Relaxed, is_due).is_ok()
-            && self.answer_events(gpus, false)
+        match self.next_poll.fetch_update(Relaxed, Relaxed, is_due) {
+            Ok(_) => self.answer_events(gpus, false),
+            Err(_) => gpus.virtual_queues.serve(gpus),
+        }
     }
 
     /// Waits for events, or only looks, and answers them. Returns whether there were any.
@@ -109,7 +111,10 @@ impl InterruptThread {
         faults.iter().flatten().for_each(|event| add(event.id(), 0));
 
         let is_following = self.is_following.swap(false, Relaxed);
-        let is_busy = is_following || *is_probing || faults.iter().any(Option::is_none);
+        let is_busy = is_following
+            || gpus.virtual_queues.has_requests()
+            || *is_probing
+            || faults.iter().any(Option::is_none);
         let timeout_ms = match (sleep, is_busy) {
             (false, _) => 0,
             (true, true) => TICK_MS,
@@ -165,7 +170,7 @@ impl InterruptThread {
         if outcome.is_err() && sleep {
             os::sleep(1_000_000);
         }
-        (attention && !is_busy) || fired != 0
+        gpus.virtual_queues.serve(gpus) || (attention && !is_busy) || fired != 0
     }
 }
 

@@ -35,6 +35,7 @@ mod svm;
 mod uapi;
 
 // GPUs as agents of a runtime.
+mod barrier;
 mod blit;
 mod buffer;
 mod cooperative;
@@ -51,6 +52,7 @@ mod liveness;
 #[cfg(feature = "probe")]
 mod probe;
 mod queue;
+mod queue_map;
 #[cfg(feature = "sampling")]
 mod sampling;
 mod scratch;
@@ -59,7 +61,7 @@ mod shared_signals;
 mod stream;
 #[cfg(feature = "stream")]
 mod stream_ring;
-mod stuck_barrier;
+mod virtual_queue;
 
 pub use crate::transfer::{Pitched, Transfer};
 pub use buffer::{GpuBuffer, MemoryKind, Pinned};

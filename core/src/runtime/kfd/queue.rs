@@ -1,13 +1,13 @@
 //! A GPU's AQL queue, and what the runtime's table of queues asks of it.
 
 use super::allocation::{Allocation, flags};
+use super::barrier::{self, Outlook};
 use super::device::Device;
 use super::gpus::Gpus;
 use super::hardware::Hardware;
-use super::stuck_barrier::{self, Outlook};
 use crate::abi::{AmdSignal, KernelObject, QueueFeatures, QueueType};
 use crate::atomic::{AtomicU64, Ordering::*, fence};
-use crate::host::{Item, Key};
+use crate::host::Item;
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Link, Part};
 use crate::runtime::queue::{Backend, Blueprint, Entry, QueuePin};
@@ -18,13 +18,14 @@ use crate::sync::{Mutex, MutexGuard};
 use crate::{Doorbell, Error, MmioDoorbell, PendingEntry, PendingSignals, Result, Slot, log};
 use core::fmt::Display;
 use core::ops::{Range, RangeInclusive};
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicBool;
 
 /// The ring sizes that are known to work, in packets. The least is one page.
 pub(super) const RING_SIZES: RangeInclusive<u32> = 64..=1 << 17;
 
 /// How long the kernels before a barrier that cannot be met may take to end.
-const DRAIN_NS: u64 = 10_000_000_000;
+pub(super) const DRAIN_NS: u64 = 10_000_000_000;
 
 /// The record of the signals that a queue or a copy ring has yet to complete.
 pub(super) type Pending = PendingSignals<Array<PendingEntry>>;
@@ -40,6 +41,8 @@ pub(super) struct GpuQueue {
     /// A bit for each id, modulo 64, that was still unpublished when a later one was rung.
     pub overtaken: AtomicU64,
     pub inherits_failures: bool,
+    /// Whether virtual queues forward their packets to it. Relaxed: their lock publishes it.
+    pub is_shared: AtomicBool,
     pub gpus: Link<Gpus>,
     pub device: Link<Device>,
     /// The doorbell signal that C and kernels find in the `hsa_queue_t`. A kernel takes its value
@@ -60,24 +63,12 @@ impl Gpus {
         Ok(Pending::new(self.next_ring_number.fetch_add(1, Relaxed), storage.zeroed(entries)?))
     }
 
-    /// The GPU queue of `entry`, if a GPU consumes it.
-    pub fn queue<'a>(&'a self, entry: &'a Entry) -> Result<&'a GpuQueue> {
-        let key = self.queue_keys.get(entry.index as usize).map(|key| Key(key.load(Relaxed)));
-        let queue =
-            key.and_then(|key| self.gpu_queues.slots().get(key)).ok_or(Error::InvalidQueue)?;
-        // SAFETY: the slab keeps the queue until its entry is released, which the borrow prevents.
-        Ok(unsafe { &*ptr::from_ref(&*queue) })
-    }
-
     /// Calls `visit` for every GPU queue, and keeps its entry meanwhile.
     pub fn for_each_queue(&self, mut visit: impl FnMut(&GpuQueue)) {
         // Pairs with the fence after a queue is created, where a fault is looked for.
         fence(SeqCst);
-        let keys = self.queue_keys.iter().take(self.used_slots.load(Relaxed) as usize);
-        for (index, _) in (0..).zip(keys).filter(|(_, key)| key.load(Relaxed) != 0) {
-            if let Some(entry) = self.queues.get(index) {
-                _ = self.queue(&entry).map(&mut visit);
-            }
+        for entry in self.gpu_queues.slots().filter_map(|index| self.queues.get(index)) {
+            _ = self.gpu_queues.get(&entry).map(&mut visit);
         }
     }
 }
@@ -143,24 +134,20 @@ impl Part<Gpus> {
             next: AtomicU64::new(0),
             overtaken: AtomicU64::new(0),
             inherits_failures: options.inherit_failures,
+            is_shared: AtomicBool::new(false),
             gpus,
             device,
             as_doorbell: spin::Once::new(),
             hardware: Mutex::new(hardware),
         };
-        let place = self.queue_keys.get(entry.index as usize).ok_or(Error::InvalidQueue)?;
-        let key = self.gpu_queues.slots().insert(queue).ok_or(Error::TooManyQueues)?;
-        // Relaxed, here and below: publishing the entry publishes these.
-        place.store(key.0, Relaxed);
-        self.used_slots.fetch_max(entry.index + 1, Relaxed);
-
-        let queue: &'static GpuQueue = self.unbound().queue(entry)?;
+        queue.device.queue_count.fetch_add(1, Relaxed);
+        let queue: &'static GpuQueue = self.unbound().gpu_queues.insert(entry, queue)?;
         let (doorbell, signal) =
             (queue.as_doorbell.call_once(|| queue), &*queue.published_doorbell);
         SignalSlab::reserve_for_queue(signal, record);
         signal.redirect(Some(doorbell));
         entry.queue.doorbell().redirect(Some(doorbell));
-        // SAFETY: both fields are atomics.
+        // SAFETY: both fields are atomics. Relaxed: publishing the entry publishes them.
         unsafe {
             (*signal.abi()).kind.store(AmdSignal::DOORBELL, Relaxed);
             (*record).hsa.doorbell_signal.store(signal.handle().0, Relaxed);
@@ -171,6 +158,7 @@ impl Part<Gpus> {
 
 impl Drop for GpuQueue {
     fn drop(&mut self) {
+        self.device.queue_count.fetch_sub(1, Relaxed);
         self.published_doorbell.redirect(None);
         // SAFETY: the field is an atomic, and the queue has stopped.
         unsafe { (*self.published_doorbell.abi()).kind.store(AmdSignal::USER, Relaxed) };
@@ -217,7 +205,7 @@ impl GpuQueue {
     /// Fails once the queue is stuck at a barrier. Until then, returns whether it will be.
     fn search(&self, hardware: &mut Hardware) -> Result<bool> {
         let (now, since) = (os::now(), hardware.draining_since.take());
-        match stuck_barrier::outlook(self) {
+        match barrier::outlook(self) {
             Outlook::Clear => Ok(false),
             Outlook::Ahead => Ok(true),
             Outlook::Draining if since.is_none_or(|since| now - since < DRAIN_NS) => {
@@ -255,6 +243,13 @@ impl GpuQueue {
         // Pairs with the fence in `ring`.
         self.signals.hub().platform().fence_all_threads();
         self.give_up(cause);
+        if self.is_shared.load(Relaxed) && cause != Error::ShutDown {
+            self.gpus
+                .virtual_queues
+                .map
+                .slots()
+                .for_each(|index| self.gpus.wake_virtual_queue(index));
+        }
     }
 
     /// Halts the queue, and then abandons the completion signal of each packet that has not ended.
@@ -270,18 +265,20 @@ impl GpuQueue {
 
 impl Backend for Part<Gpus> {
     fn raise(&self, entry: &Entry, cause: Error) {
-        _ = self.queue(entry).map(|queue| queue.raise(cause));
+        _ = self.gpu_queues.get(entry).map(|queue| queue.raise(cause));
     }
 
     fn stop(&self, entry: &Entry, cause: Error) {
         // Whoever raised the fault may not have finished giving up.
-        _ = self.queue(entry).map(|queue| queue.give_up(entry.queue.fault().unwrap_or(cause)));
+        _ = self
+            .gpu_queues
+            .get(entry)
+            .map(|queue| queue.give_up(entry.queue.fault().unwrap_or(cause)));
     }
 
     fn release(&self, entry: &Entry) {
         entry.queue.doorbell().redirect(None);
-        let key = self.queue_keys.get(entry.index as usize).map(|key| key.swap(0, Relaxed));
-        drop(key.and_then(|key| self.gpu_queues.slots().remove(Key(key))));
+        self.gpu_queues.remove(entry.index);
     }
 
     fn is_on_device(&self) -> bool {
@@ -289,7 +286,7 @@ impl Backend for Part<Gpus> {
     }
 
     fn is_shared(&self, entry: &Entry) -> bool {
-        self.queue(entry).is_ok_and(|queue| queue.hardware.lock(PLATFORM).is_cooperative())
+        self.gpu_queues.get(entry).is_ok_and(|queue| queue.hardware.lock(PLATFORM).is_cooperative())
     }
 
     fn has_agent(&self) -> bool {
@@ -297,13 +294,13 @@ impl Backend for Part<Gpus> {
     }
 
     fn host_time(&self, entry: &Entry, ticks: Range<u64>) -> Result<Range<u64>> {
-        self.queue(entry)?.device.host_time(ticks)
+        self.gpu_queues.get(entry)?.device.host_time(ticks)
     }
 
     /// The firmware reads the queue's properties when it first runs it, and when it is mapped again.
     fn start_profiling(&self, entry: &Entry) {
         if entry.queue.ring().write_index() != 0
-            && let Ok(hardware) = self.queue(entry).and_then(GpuQueue::hardware)
+            && let Ok(hardware) = self.gpu_queues.get(entry).and_then(GpuQueue::hardware)
             && let Err(cause) = hardware.remap()
         {
             log!(Error, "queue {} cannot start profiling: {cause}", entry.queue.id());
@@ -313,23 +310,23 @@ impl Backend for Part<Gpus> {
     }
 
     fn set_priority(&self, entry: &Entry, priority: Priority) -> Result<()> {
-        self.queue(entry)?.hardware()?.set_priority(priority)
+        self.gpu_queues.get(entry)?.hardware()?.set_priority(priority)
     }
 
     fn set_cu_mask(&self, entry: &Entry, mask: &[u32]) -> Result<()> {
-        let queue = self.queue(entry)?;
+        let queue = self.gpu_queues.get(entry)?;
         queue.hardware()?.set_cu_mask(&queue.device, mask)
     }
 
     fn cu_mask(&self, entry: &Entry, mask: &mut [u32]) -> Result<()> {
-        let current = self.queue(entry)?.hardware()?.cu_mask;
+        let current = self.gpu_queues.get(entry)?.hardware()?.cu_mask;
         let words = current.words().iter().copied().chain(core::iter::repeat(0));
         mask.iter_mut().zip(words).for_each(|(place, word)| *place = word);
         Ok(())
     }
 
     fn info(&self, entry: &Entry) -> Result<QueueInfo> {
-        let queue = self.queue(entry)?;
+        let queue = self.gpu_queues.get(entry)?;
         let hardware = queue.hardware()?;
         Ok(QueueInfo {
             priority: hardware.priority,

@@ -22,7 +22,11 @@ impl GpuQueue {
             None => reaches(transfer.source().address),
         };
         let can_wait = self.device.uses_sdma && info.node.chip.has_reliable_sdma_poll();
-        can_wait && has_source && reaches(transfer.destination().address)
+        // Each stream of a shared hardware queue would hold up the others.
+        can_wait
+            && !self.is_shared.load(Relaxed)
+            && has_source
+            && reaches(transfer.destination().address)
     }
 
     /// Has the ring wait for `ready` to be 0, make `transfer`, and subtract 1 from `done`. Fails

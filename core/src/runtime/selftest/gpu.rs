@@ -4,22 +4,46 @@ use super::{
     ELEMENTS, Finding, Outcome, PATIENCE, Report, barrier, complete, latency, operands, sum,
     timestamps,
 };
-use crate::amdgpu::VectorAddArguments;
+use crate::amdgpu::{Capabilities, ExerciseArguments, VectorAddArguments};
 use crate::runtime::abi::{KernelDispatch, Packet};
-use crate::runtime::kfd::{self, Gpu, GpuBuffer, MemoryKind, Transfer};
+use crate::runtime::kfd::{self, Gpu, GpuBuffer, MemoryKind, Pitched, Transfer};
 use crate::runtime::{Condition, Error, Grid, Runtime};
 use core::fmt;
 use zerocopy::IntoBytes;
 
 const BYTES: usize = ELEMENTS * size_of::<u32>();
+/// Enough that a copy within the GPU takes the built-in kernel.
+const LARGE: u64 = 1 << 20;
+const NOT_EXECUTED: Finding = Finding::Omitted(
+    "not executed: the dispatch completed and did nothing. On real hardware this is a fault",
+);
+
+#[derive(Clone, Copy)]
+enum CopyPath {
+    Direct,
+    Rectangle,
+    Staged,
+    Kernel,
+    Fill,
+}
+
+const COPY_PATHS: [(&str, CopyPath); 5] = [
+    ("copy", CopyPath::Direct),
+    ("box copy", CopyPath::Rectangle),
+    ("staged copy", CopyPath::Staged),
+    ("copy kernel", CopyPath::Kernel),
+    ("fill", CopyPath::Fill),
+];
 
 pub(super) fn test_all(runtime: &Runtime, report: &mut Report<'_>) -> fmt::Result {
     for (number, gpu) in runtime.gpus().enumerate() {
         describe(number, &gpu, report.out)?;
         let failures = report.failures;
         report.check("barrier", &|| barrier(runtime, &gpu.queue()?))?;
-        report.check("copy", &|| copy(runtime, &gpu))?;
-        // Loading code waits for both of those without a limit.
+        for (name, path) in COPY_PATHS {
+            report.check(name, &|| copy(runtime, &gpu, path))?;
+        }
+        // Loading code waits for a barrier and a copy without a limit.
         if report.failures == failures {
             report.check("vector add", &|| vector_add(runtime, &gpu))?;
             report.check("timestamps", &|| {
@@ -27,6 +51,8 @@ pub(super) fn test_all(runtime: &Runtime, report: &mut Report<'_>) -> fmt::Resul
                 timestamps(runtime, &gpu.queue()?, work.packet())
             })?;
             report.check("latency", &|| latency(runtime, &gpu.queue()?))?;
+            report.check("memory", &|| memory(runtime, &gpu))?;
+            report.check("trap", &|| trap(runtime, &gpu))?;
         }
         if let Some(fault) = gpu.fault() {
             writeln!(report.out, "  {fault}")?;
@@ -75,28 +101,107 @@ fn holds(buffer: &GpuBuffer, element: &dyn Fn(usize) -> u32) -> bool {
         && words.iter().enumerate().all(|(index, &word)| u32::from_ne_bytes(word) == element(index))
 }
 
-/// From the host to VRAM on one ring, and back on the other once that has ended.
-fn copy(runtime: &Runtime, gpu: &Gpu) -> Outcome {
+/// From the host into VRAM and back, by way of `path`. Each transfer depends on the one before.
+fn copy(runtime: &Runtime, gpu: &Gpu, path: CopyPath) -> Outcome {
+    const FILLED: u32 = 0x1234_5678;
     let pattern = |index: usize| operands(index).0;
-    let buffers =
-        [array(gpu, &pattern)?, gpu.allocate(MemoryKind::Vram, BYTES)?, array(gpu, &|_| 0)?];
-    let signals = [runtime.signal(1)?, runtime.signal(1)?];
-    let [first, second, third] = buffers.each_ref().map(|buffer| buffer.address() as usize);
-    // SAFETY: the buffers and signals are kept until the copies end, or else for good.
-    let outcome = unsafe {
-        gpu.transfer(&Transfer::copy(second, first, BYTES), &[], &signals[0]).and_then(|()| {
-            gpu.transfer(&Transfer::copy(third, second, BYTES), &[signals[0].handle()], &signals[1])
-        })
+    let vram = gpu.allocate(MemoryKind::Vram, 2 * LARGE as usize)?;
+    let (buffers, pageable) =
+        ([array(gpu, &pattern)?, vram, array(gpu, &|_| 0)?], runtime.buffer::<u8>(BYTES)?);
+    let ([input, near, output], bytes) = (buffers.each_ref().map(GpuBuffer::address), BYTES as u64);
+    let (far, unpinned) = (near + LARGE, pageable.as_ptr().expose_provenance() as u64);
+    let rows =
+        |address: u64, row_pitch: u64| Pitched { address, len: LARGE, row_pitch, slice_pitch: 0 };
+    let rectangle = |to: Pitched, from: Pitched| Transfer::rectangle(to, from, [64, bytes / 64, 1]);
+    let (linear, nothing) = (Transfer::linear, Transfer::NOTHING);
+    let [first, second] = match path {
+        CopyPath::Direct => [linear(far, near, bytes)?, nothing],
+        CopyPath::Rectangle => [
+            rectangle(rows(far + bytes, 96), rows(near, 0))?,
+            rectangle(rows(far, 0), rows(far + bytes, 96))?,
+        ],
+        CopyPath::Staged => [linear(unpinned, near, bytes)?, linear(far, unpinned, bytes)?],
+        CopyPath::Kernel => [linear(far, near, LARGE)?, nothing],
+        CopyPath::Fill => [Transfer::fill(far, bytes, FILLED.as_bytes())?, nothing],
     };
-    if let Err(cause) = outcome.and_then(|()| signals[1].wait(Condition::Equal, 0, PATIENCE)) {
-        core::mem::forget((buffers, signals));
+    let transfers = [linear(near, input, bytes)?, first, second, linear(output, far, bytes)?];
+    let signals = [
+        runtime.signal(0)?,
+        runtime.signal(1)?,
+        runtime.signal(1)?,
+        runtime.signal(1)?,
+        runtime.signal(1)?,
+    ];
+    let started = transfers.iter().zip(signals.windows(2)).try_for_each(|(transfer, pair)| {
+        // SAFETY: the buffers and signals are kept until the transfers end, or else for good.
+        unsafe { gpu.transfer(transfer, &[pair[0].handle()], &pair[1]) }
+    });
+    if let Err(cause) = started.and_then(|()| signals[4].wait(Condition::Equal, 0, PATIENCE)) {
+        core::mem::forget((buffers, pageable, signals));
         return Err(cause);
     }
-    Ok(if holds(&buffers[2], &pattern) {
+    let expected =
+        |index: usize| if matches!(path, CopyPath::Fill) { FILLED } else { pattern(index) };
+    Ok(if holds(&buffers[2], &expected) {
         Finding::Passed
     } else {
         Finding::Wrong("the bytes differ")
     })
+}
+
+/// Runs the kernel that exercises memory, or that `traps`, on a queue of its own. Returns its results.
+fn exercise(runtime: &Runtime, gpu: &Gpu, traps: bool) -> Result<GpuBuffer, Error> {
+    let (kernel, queue) = (gpu.info().node.chip.exercise(), gpu.queue()?);
+    let code = gpu.load_code(kernel.image())?;
+    let (results, words) = (array(gpu, &|_| 0)?, array(gpu, &|index| operands(index).0)?);
+    let values = ExerciseArguments {
+        results: results.address(),
+        unaligned: words.address() + 1,
+        traps: traps.into(),
+    };
+    let mut arguments = gpu.allocate(MemoryKind::Kernarg, size_of_val(&values))?;
+    arguments.write(0, values.as_bytes())?;
+    let grid = Grid::new_1d(ExerciseArguments::WORKGROUP.into(), ExerciseArguments::WORKGROUP);
+    let [group_bytes, private_bytes] = kernel.segment_sizes();
+    let dispatch = KernelDispatch::new(kernel.object_at(code.address()), grid);
+    let mut dispatch = dispatch.group_memory(group_bytes).private_memory(private_bytes);
+    dispatch.kernarg_address = arguments.address();
+    // The report tells of a fault.
+    queue.core().set_fault_handled(true);
+    complete(&queue, dispatch.into(), &runtime.signal(1)?).map(|()| results)
+}
+
+/// Unaligned loads, group memory and private memory.
+fn memory(runtime: &Runtime, gpu: &Gpu) -> Outcome {
+    const ITEMS: usize = ExerciseArguments::WORKGROUP as usize;
+    let results = exercise(runtime, gpu, false)?;
+    let (words, _) = results.as_slice().unwrap_or_default().as_chunks::<4>();
+    let is_right = |part: usize, expected: &dyn Fn(usize) -> u32| {
+        (0..ITEMS).all(|item| words.get(part * ITEMS + item) == Some(&expected(item).to_le_bytes()))
+    };
+    Ok(if holds(&results, &|_| 0) {
+        NOT_EXECUTED
+    } else if !is_right(0, &|item| operands(item).0 >> 8 | operands(item + 1).0 << 24) {
+        Finding::Wrong("unaligned loads read the wrong bytes")
+    } else if !is_right(1, &|item| (ITEMS - item) as u32) {
+        Finding::Wrong("group memory does not hold what was written")
+    } else if !is_right(2, &|item| item as u32 + 1) {
+        Finding::Wrong("private memory does not hold what was written")
+    } else {
+        Finding::Passed
+    })
+}
+
+/// A kernel's trap must fault its queue.
+fn trap(runtime: &Runtime, gpu: &Gpu) -> Outcome {
+    if !gpu.info().node.capabilities.contains(Capabilities::REPORTS_EXCEPTIONS) {
+        return Ok(Finding::Omitted("not run: this firmware cannot report a trap"));
+    }
+    match exercise(runtime, gpu, true) {
+        Ok(_) => Ok(NOT_EXECUTED),
+        Err(Error::KernelTrap) => Ok(Finding::Passed),
+        Err(cause) => Err(cause),
+    }
 }
 
 /// The vector-add kernel, and all that it uses.
@@ -147,9 +252,7 @@ fn vector_add(runtime: &Runtime, gpu: &Gpu) -> Outcome {
     Ok(if holds(&work.result, &sum) {
         Finding::Passed
     } else if holds(&work.result, &untouched) {
-        Finding::Omitted(
-            "not executed: the dispatch completed and wrote nothing. On real hardware this is a fault",
-        )
+        NOT_EXECUTED
     } else {
         Finding::Wrong("the sums are wrong")
     })

@@ -32,6 +32,8 @@ pub enum Event<'a> {
         /// Whether the cause was a memory error, rather than a hang.
         ecc: bool,
     },
+    /// The system is about to stop, as the last `hsa_shut_down` announces. Its agent is the host.
+    ShutDown,
     /// The system has made a queue for its own work. It is an intercept queue, and still empty.
     OwnQueue(&'a Queue),
 }
@@ -88,6 +90,11 @@ impl System {
     /// Calls every listener, oldest first.
     pub fn report(&self, agent: &Agent, event: Event<'_>) {
         self.tables().events.report(agent, event);
+    }
+
+    /// Tells the listeners of [`Event::ShutDown`].
+    pub fn announce_shut_down(&self) {
+        self.tables().topology.agents().first().inspect(|host| self.report(host, Event::ShutDown));
     }
 
     #[cfg(feature = "kfd")]
