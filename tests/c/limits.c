@@ -111,7 +111,7 @@ static void ignore_queue(const hsa_queue_t *queue UNUSED, hsa_agent_t agent UNUS
 
 CASE(thirty_two_listeners)
 {
-    int calls = 0;
+    static int calls = 0;
     hsa_agent_t agent;
     OK(aqlite_agent_create("dsp", HSA_DEVICE_TYPE_DSP, "isa", execute, NULL, &agent));
     OK(hsa_amd_runtime_queue_create_register(ignore_queue, NULL));

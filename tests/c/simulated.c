@@ -109,7 +109,7 @@ static hsa_status_t note_event(const hsa_amd_event_t *event, void *seen)
 CASE(a_memory_fault_reaches_every_system_event_handler)
 {
     hsa_agent_t agent = simulator();
-    hsa_amd_event_t seen[2] = {0};
+    static hsa_amd_event_t seen[2];
     OK(hsa_amd_register_system_event_handler(note_event, &seen[0]));
     OK(hsa_amd_register_system_event_handler(note_event, &seen[1]));
     FAILS(INVALID_ARGUMENT, hsa_amd_register_system_event_handler(NULL, NULL));

@@ -39,11 +39,14 @@ assert_layout!(ContextSaveHeader, 40, saved_state @ 0, debugger_offset @ 16, deb
 impl ContextSave {
     /// The sizes for queues of `node`.
     pub fn of(node: &Node) -> Self {
-        Self::with_vector_registers(node, match node.chip.version() {
-            90008 | 90010 | 90400..=90402 | 90500 => 0x80000,
-            110000 | 110001 | 110501 | 120000 | 120001 => 0x60000,
-            _ => 0x40000,
-        })
+        Self::with_vector_registers(
+            node,
+            match node.chip.version() {
+                90008 | 90010 | 90400..=90402 | 90500 => 0x80000,
+                110000 | 110001 | 110501 | 120000 | 120001 => 0x60000,
+                _ => 0x40000,
+            },
+        )
     }
 
     /// The sizes that a driver which refuses [`Self::of`] may want. About a year of kernels insist
@@ -68,7 +71,8 @@ impl ContextSave {
         if node.chip.generation() == 10 {
             stack = stack.min(GFX10_STACK_LIMIT);
         }
-        let group_bytes = if node.chip.version() == 90500 { node.group_memory_bytes } else { 0x10000 };
+        let group_bytes =
+            if node.chip.version() == 90500 { node.group_memory_bytes } else { 0x10000 };
         let unit_bytes =
             vector_register_bytes + group_bytes + SCALAR_REGISTER_BYTES + HARDWARE_REGISTER_BYTES;
         let [die_bytes, control_stack_bytes] = match node.published_save_sizes {

@@ -1778,8 +1778,8 @@ hsa_status_t hsa_amd_memory_async_copy_rect(
 /* ---- System events ---- */
 
 /**
- * Adds a handler for agents' memory faults and resets. Unless one of them returns
- * `HSA_STATUS_SUCCESS`, the fault is logged. Either way the queues concerned fault.
+ * Adds a handler for agents' memory faults and resets, and for the last `hsa_shut_down`. A fault is
+ * logged unless some handler returns `HSA_STATUS_SUCCESS`. Either way the queues concerned fault.
  */
 hsa_status_t hsa_amd_register_system_event_handler(
     hsa_amd_system_event_callback_t callback,

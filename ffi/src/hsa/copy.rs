@@ -19,7 +19,7 @@ fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer,
 /// Copies between any two buffers, and returns when it is done.
 #[export]
 unsafe fn hsa_memory_copy(dst: *mut c_void, src: *const c_void, size: usize) -> hsa_status_t {
-    // SAFETY: the caller's buffers.
+    // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     Ok(unsafe { system()?.transfer(&linear(dst, src, size)?) }?)
 }
 
@@ -36,7 +36,7 @@ unsafe fn hsa_amd_memory_fill(ptr: *mut c_void, value: u32, count: usize) -> hsa
             .because(c"ptr: the range is not within one allocation or lock"),
     )?;
     let fill = Transfer::fill(ptr.expose_provenance() as u64, size as u64, &value.to_ne_bytes())?;
-    // SAFETY: the caller's buffer.
+    // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     Ok(unsafe { system.transfer(&fill) }?)
 }
 
@@ -53,7 +53,7 @@ unsafe fn start(
     // The memory decides who copies, and 0 asks for just that.
     agents.iter().filter(|agent| agent.handle != 0).try_for_each(|agent| agent.get().map(drop))?;
     let dependencies = as_handles(blame(dependencies.slice(count as usize), c"dep_signals")?);
-    // SAFETY: the caller's promise.
+    // SAFETY: the program leaves both buffers to the transfer until `done` completes.
     Ok(unsafe {
         system()?.transfer_async(transfer, dependencies, &blame(done.get(), c"completion_signal")?)
     }?)
@@ -72,7 +72,7 @@ unsafe fn hsa_amd_memory_async_copy(
     dep_signals: In<hsa_signal_t>,
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
-    // SAFETY: the caller's buffers.
+    // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     unsafe {
         start(
             &linear(dst, src, size)?,
@@ -100,7 +100,7 @@ unsafe fn hsa_amd_memory_async_copy_on_engine(
 ) -> hsa_status_t {
     system()?;
     valid(engine_id.is_power_of_two() && engine_id <= HSA_AMD_SDMA_ENGINE_15)?;
-    // SAFETY: the caller's buffers.
+    // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     unsafe {
         hsa_amd_memory_async_copy(
             dst,
@@ -174,6 +174,6 @@ unsafe fn hsa_amd_memory_async_copy_rect(
     let (to, from) = (side(dst, dst_offset, range)?, side(src, src_offset, range)?);
     let transfer =
         Transfer::rectangle(to, from, extent).or_status(HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
-    // SAFETY: the caller's buffers.
+    // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     unsafe { start(&transfer, &[], num_dep_signals, dep_signals, completion_signal) }
 }

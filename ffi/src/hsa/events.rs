@@ -27,7 +27,8 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
             (HSA_AMD_GPU_HW_EXCEPTION_EVENT, EventDetail { hw_exception })
         }
         Event::ShutDown => {
-            let memory_fault = hsa_amd_gpu_memory_fault_info_t { agent, virtual_address: 0, fault_reason_mask: 0 };
+            let memory_fault =
+                hsa_amd_gpu_memory_fault_info_t { agent, virtual_address: 0, fault_reason_mask: 0 };
             (HSA_AMD_SYSTEM_SHUTDOWN_EVENT, EventDetail { memory_fault })
         }
         _ => return None,

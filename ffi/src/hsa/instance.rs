@@ -153,6 +153,7 @@ fn hsa_shut_down() -> hsa_status_t {
     life.count.set(life.count.get() - 1);
     if life.count.get() == 0 {
         life.begin_stopping();
+        system.announce_shut_down();
         #[cfg(feature = "tools")]
         super::tools::detach_all(&life);
         RUNNING.store(false, Relaxed);

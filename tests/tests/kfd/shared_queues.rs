@@ -41,7 +41,8 @@ fn each_of_many_streams_may_wait_for_the_next_on_a_few_hardware_queues() {
             assert_eq!(model.count("dispatches"), STREAMS as u64);
             assert!(words.iter().map(|word| word.map().unwrap()[0]).eq(1..=STREAMS as u32));
             let log = model.log();
-            let compute = log.all("create_queue").iter().filter(|it| it.number("type") == 2).count();
+            let compute =
+                log.all("create_queue").iter().filter(|it| it.number("type") == 2).count();
             assert_eq!(compute, 8 + 4);
         });
     }
@@ -53,7 +54,8 @@ fn a_shared_queue_takes_more_packets_than_its_ring_holds_and_times_them() {
         let mut config = Config::new();
         (config.max_queue_size, config.stream_commands) = (64, 32);
         let (_runtime, gpu) = start_with(&config);
-        let (kernel, _crowd, mut timed) = (Kernel::load(&gpu).unwrap(), crowd(&gpu), Options::new());
+        let (kernel, _crowd, mut timed) =
+            (Kernel::load(&gpu).unwrap(), crowd(&gpu), Options::new());
         timed.profiling = true;
         let streams = [(); 20].map(|()| gpu.stream_with(&timed).unwrap());
         model.pause(true);
@@ -91,7 +93,8 @@ fn a_wait_for_failed_work_fails_its_stream_alone_once_its_kernels_have_ended() {
     Machine::new("gfx90a").run(|model| {
         let (runtime, gpu) = start();
         let (kernel, _crowd) = (Kernel::load(&gpu).unwrap(), crowd(&gpu));
-        let (streams, failed) = ([(); 5].map(|()| gpu.stream().unwrap()), runtime.signal(1).unwrap());
+        let (streams, failed) =
+            ([(); 5].map(|()| gpu.stream().unwrap()), runtime.signal(1).unwrap());
         model.pause(true);
         launch(&streams[0], &kernel).unwrap();
         streams[0].wait_signal(&failed, -1, Condition::Equal, 0).unwrap();

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 type Load = (&'static str, fn(&mut Player));
 
-pub const LOADS: [Load; 10] = [
+pub const LOADS: [Load; 11] = [
+    ("chains of copies", crate::copies::chain),
     ("producing on shared queues", produce),
     ("attaching and detaching", meddle),
     ("creating and destroying", close_midway),

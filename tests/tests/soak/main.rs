@@ -1,6 +1,7 @@
 //! Seeded mixed load on one runtime, from four times as many threads as there are cores.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+mod copies;
 mod leaks;
 mod loads;
 mod nesting;

@@ -65,7 +65,7 @@ impl Work {
 
 pub(crate) struct Copies {
     signals: Link<SignalSlab>,
-    completions: Link<Completions>,
+    pub completions: Link<Completions>,
     allocations: Link<Allocations>,
     engines: spin::Once<&'static dyn CopyEngines>,
     jobs: Slab<Job>,

@@ -58,19 +58,19 @@ impl Copies {
     #[cfg(feature = "cpu-agent")]
     pub fn enlist_workers(
         &self,
-        runtime: &crate::runtime::Runtime,
+        cpu: &crate::runtime::cpu::Cpu,
         create_queue: impl FnOnce() -> Result<crate::runtime::Queue>,
     ) {
-        use core::ffi::c_void;
-        unsafe extern "C" fn help(_: &mut crate::runtime::Workgroup<'_>, copies: *mut c_void) {
-            // SAFETY: the kernel was registered with a `Copies`, which outlives the workers.
-            unsafe { &*copies.cast::<Copies>() }.run_part();
+        use crate::runtime::Workgroup;
+        unsafe extern "C" fn help(workgroup: &mut Workgroup<'_>, _: *mut core::ffi::c_void) {
+            // SAFETY: only `enqueue` dispatches the kernel, with a `Copies` that outlives the workers.
+            unsafe { &*workgroup.arguments::<Copies>() }.run_part();
         }
 
         // Others do not wait for the queue: a tool that is told of it may itself make a copy.
         if !self.has_enlisted.swap(true, Relaxed)
             && let Ok(queue) = create_queue()
-            && let Ok(kernel) = runtime.register_kernel(help, (&raw const *self).cast_mut().cast())
+            && let Ok(kernel) = cpu.register_own(crate::runtime::cpu::Tag::Builtin, "copy", help)
         {
             self.helpers.call_once(|| Helpers(ManuallyDrop::new(queue.into_pin()), kernel));
         }
@@ -90,8 +90,8 @@ impl Copies {
             && parts > 1
             && (caller == Caller::Program || queue.wrapped.is_none())
         {
-            let packet = KernelDispatch::new(*kernel, Grid::new_1d(parts - 1, 1));
-            // SAFETY: the kernel takes no arguments. If the queue is full, the copy thread does all.
+            let packet = KernelDispatch::new(*kernel, Grid::new_1d(parts - 1, 1)).arguments(self);
+            // SAFETY: the arguments outlive the queue's work. If the queue is full, the copy thread does all.
             _ = unsafe { queue.queue.try_submit(&[packet.into()]) };
         }
     }

@@ -1,8 +1,8 @@
 //! The one cooperative queue that the driver allows a process on each GPU, shared by all who ask.
 
 use super::gpu::Gpu;
-use crate::runtime::queue::Entry;
-use crate::runtime::state::State;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::queue::{Entry, Queues};
 use crate::runtime::{Queue, QueueOptions};
 use crate::{Error, Result};
 use core::ptr::without_provenance;
@@ -19,9 +19,8 @@ pub(super) struct Cooperative {
 
 impl Cooperative {
     /// Another handle, if the queue still has one, runs, and is not wrapped.
-    fn share(self, state: &'static State) -> Option<Queue> {
-        let entry = state
-            .queues
+    fn share(self, queues: &Queues) -> Option<Queue> {
+        let entry = queues
             .find(without_provenance(self.address))
             .filter(|it| it.queue.id() == self.id && it.fault().is_none())?;
         entry
@@ -34,8 +33,8 @@ impl Cooperative {
     }
 
     /// Makes sure that a queue whose last handle is just going has given up the barriers.
-    fn retire(self, state: &'static State) {
-        let Some(hardware) = state.queues.get(self.hardware) else { return };
+    fn retire(self, queues: &Queues) {
+        let Some(hardware) = queues.get(self.hardware) else { return };
         if hardware.queue.id() == self.id && hardware.handles.load(Relaxed) == 0 {
             hardware.close(Error::Closed);
         }
@@ -44,13 +43,12 @@ impl Cooperative {
 
 impl Gpu {
     pub(super) fn cooperative_queue(&self, options: &QueueOptions) -> Result<Queue> {
-        let state = self.state.get();
-        let mut current = self.device.cooperative.lock(state.platform);
+        let mut current = self.device.cooperative.lock(PLATFORM);
         if let Some(earlier) = *current {
-            if let Some(queue) = earlier.share(state) {
+            if let Some(queue) = earlier.share(&self.gpus.queues) {
                 return Ok(queue);
             }
-            earlier.retire(state);
+            earlier.retire(&self.gpus.queues);
         }
         let queue = self.own_queue(options)?;
         let (address, hardware) = (queue.core().abi().addr(), queue.entry.innermost().index);

@@ -198,12 +198,8 @@ impl Gpu {
             callback(fault);
             true
         });
-        self.state.handlers.add_handler(
-            self.device.fault.status.clone(),
-            Condition::NotEqual,
-            0,
-            report,
-        )
+        let status = self.device.fault.status.clone();
+        self.gpus.queues.handlers.add_handler(status, Condition::NotEqual, 0, report)
     }
 
     /// The same for good. `callback` returns whether it has dealt with the fault.
@@ -212,7 +208,7 @@ impl Gpu {
         callback: impl FnOnce(GpuFault) -> bool + Send + 'static,
     ) -> Result<()> {
         let (status, report) = (self.device.fault.status.clone(), self.fault_handler(callback));
-        self.state.handlers.add_callback(status, Condition::NotEqual, 0, report).map(drop)
+        self.gpus.queues.handlers.add_callback(status, Condition::NotEqual, 0, report).map(drop)
     }
 
     fn fault_handler<F: FnOnce(GpuFault) -> bool + Send + 'static>(

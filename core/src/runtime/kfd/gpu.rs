@@ -1,7 +1,6 @@
 //! The public handle to a GPU.
 
 use super::device::{Device, INVALIDATION_OFFSET};
-use super::diagnosis::Diagnosis;
 use super::discovery::GpuInfo;
 use super::driver;
 use super::gpus::Gpus;
@@ -10,43 +9,20 @@ use super::uapi::AvailableMemory;
 use crate::Result;
 use crate::abi::{FenceScope, KernelObject, QueueType};
 use crate::amdgpu::CodeCacheInvalidation;
-use crate::runtime::part::{Part, Shared};
+use crate::runtime::part::Shared;
 use crate::runtime::queue::QueuePin;
 use crate::runtime::state::StateRef;
-use crate::runtime::{Condition, Queue, QueueOptions, Runtime, Wait};
+use crate::runtime::{Condition, Queue, QueueOptions, Wait};
 use core::fmt;
 use core::ops::{Range, RangeInclusive};
 
-/// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
+/// An AMD GPU of a [`Runtime`](crate::runtime::Runtime). Clones share it, and any thread may use it.
 #[derive(Clone)]
 pub struct Gpu {
     pub(super) gpus: Shared<Gpus>,
     pub(super) device: Shared<Device>,
-    /// Last, since the GPUs refer to the runtime.
+    /// For the streams and samplers that it creates. Last, since the GPUs refer to the runtime.
     pub(crate) state: StateRef,
-}
-
-impl Runtime {
-    /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
-    /// looks for them, and starts no thread.
-    pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
-        let slot = &self.state.gpus;
-        if slot.get().is_none() {
-            slot.search();
-        }
-        slot.get().into_iter().flat_map(move |gpus| {
-            gpus.devices.iter().map(move |device| Gpu {
-                gpus: Part::share(gpus),
-                device: device.share(),
-                state: self.state.clone(),
-            })
-        })
-    }
-
-    /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
-    pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
-        self.state.gpus.search().into_iter()
-    }
 }
 
 impl Gpu {
@@ -82,7 +58,7 @@ impl Gpu {
 
     /// Creates a queue with the default options.
     pub fn queue(&self) -> Result<Queue> {
-        let size = QueueOptions::new().size.min(self.state.config.max_queue_size);
+        let size = QueueOptions::new().size.min(self.gpus.config.max_queue_size);
         self.queue_with(&QueueOptions::with_size(size))
     }
 
@@ -122,7 +98,7 @@ impl Gpu {
         Ok(Queue::new(queue))
     }
 
-    /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].
+    /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`](crate::runtime::Runtime::now).
     pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
         self.device.host_time(ticks)
     }

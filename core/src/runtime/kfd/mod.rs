@@ -35,6 +35,7 @@ mod svm;
 mod uapi;
 
 // GPUs as agents of a runtime.
+mod api;
 mod barrier;
 mod blit;
 mod buffer;

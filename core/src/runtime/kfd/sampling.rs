@@ -79,7 +79,7 @@ impl Setting {
         let (info, mut settings) = (gpu.info(), [Self::default(); 8]);
         let able = info.node.chip.records_samples()
             && (info.host_link.atomics || info.host_link.xgmi)
-            && !gpu.state.config.poll_mode;
+            && !gpu.gpus.config.poll_mode;
         let answer = able.then(|| ask(gpu, Operation::Query, 0, &mut settings).ok()).flatten();
         settings.into_iter().take(answer.map_or(0, |answer| answer.count as usize))
     }

@@ -40,7 +40,7 @@ impl System {
         let state = &self.runtime.state;
         #[cfg(feature = "cpu-agent")]
         if transfer.parts() > 1 && state.copies.is_on_host(transfer) {
-            state.copies.enlist_workers(&self.runtime, || {
+            state.copies.enlist_workers(&state.cpu, || {
                 let agent = self.cpu_agent().ok_or(Error::Unsupported)?;
                 self.create_own_queue(agent, &crate::runtime::QueueOptions::new())
             });

@@ -19,7 +19,9 @@ use core::ptr::{self, NonNull};
 impl super::GpuService {
     /// The agent for a stream over `entry`, if a GPU consumes that queue.
     pub(crate) fn stream_agent(&self, entry: &Entry) -> Option<&'static dyn Agent> {
-        let queue = self.get()?.queue(entry).ok()?;
+        let gpus = self.get()?;
+        let shared = |_| gpus.virtual_queues.map.get(entry)?.agent();
+        let queue = gpus.gpu_queues.get(entry).or_else(shared).ok()?;
         // SAFETY: a stream keeps its queue's entry for as long as it uses its agent.
         Some(unsafe { &*ptr::from_ref(queue) })
     }
@@ -36,7 +38,11 @@ impl Gpu {
     pub fn stream_with(&self, options: &stream::Options<'_>) -> Result<Stream> {
         let mut wanted = self.state.streams.queue_options(options);
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
-        let queue = self.own_queue(&wanted)?;
+        let is_plain = !options.cooperative
+            && options.priority == crate::runtime::Priority::Normal
+            && options.cu_mask.is_empty();
+        let queue =
+            if is_plain { self.plain_stream_queue(&wanted) } else { self.own_queue(&wanted) }?;
         let agent =
             self.state.gpus.stream_agent(queue.entry.innermost()).ok_or(Error::InvalidQueue)?;
         self.state.streams.open(queue, agent, options)

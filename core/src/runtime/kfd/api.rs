@@ -1,0 +1,27 @@
+//! What a [`Runtime`] offers of its GPUs.
+
+use super::{Diagnosis, Gpu};
+use crate::runtime::Runtime;
+
+impl Runtime {
+    /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
+    /// looks for them, and starts no thread.
+    pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
+        let slot = &self.state.gpus;
+        if slot.get().is_none() {
+            slot.search();
+        }
+        slot.get().into_iter().flat_map(move |gpus| {
+            gpus.devices.iter().map(move |device| Gpu {
+                gpus: gpus.share(),
+                device: device.share(),
+                state: self.state.clone(),
+            })
+        })
+    }
+
+    /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
+    pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
+        self.state.gpus.search().into_iter()
+    }
+}
