@@ -4,7 +4,7 @@ project(aqlite_examples C)
 
 find_package(aqlite 0.1 REQUIRED)
 
-foreach(example first_dispatch tracing_interceptor simulated_agent)
+foreach(example first_dispatch tracing_interceptor simulated_agent epoll)
     add_executable(${example} ${example}.c)
     target_link_libraries(${example} aqlite::aqlite)
 endforeach()

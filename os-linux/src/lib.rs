@@ -24,6 +24,7 @@
 //! compatibility promise.
 #![no_std]
 
+mod descriptor;
 #[cfg(feature = "link")]
 pub mod link;
 mod linux;
@@ -31,3 +32,4 @@ mod sys;
 
 #[doc(inline)]
 pub use aqlite_core::runtime::*;
+pub use descriptor::PollDescriptor;

@@ -6,10 +6,8 @@ mod bitset;
 mod in_flight;
 mod inline;
 mod slab;
-mod table;
 
 pub use bitset::BitSet;
 pub use in_flight::{InFlight, InFlightGuard};
 pub use inline::{CallOnce, Inline, InlineBytes, MAX_CLOSURE_BYTES};
 pub use slab::{Item, Key, Ref, Slab, SlotState, SlotValue, Unique, Vacant};
-pub use table::{Life, Reserved, Table};

@@ -36,7 +36,24 @@ impl Runtime {
     /// there was any. Otherwise threads do the work, and this returns false.
     pub fn poll(&self) -> bool {
         // A handler may drop the runtime.
-        self.state.config.poll_mode && self.state.clone().get().poll()
+        self.state.config.poll_mode && self.state.services.share().poll_for_program()
+    }
+
+    /// In poll mode, has `hook` told when [`Runtime::poll`] is next due: [now](Deadline::NOW), at some
+    /// time, or [never](Deadline::NEVER). Each call replaces the last. When a poll is due, poll until
+    /// it returns false.
+    ///
+    /// The hook is called wherever signals are written, interrupt handlers included, and must not
+    /// call the runtime. On Linux, `PollDescriptor` is a hook that `epoll` can wait for.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) outside poll mode, and
+    /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed) if there is a hook already.
+    pub fn set_wake_hook(&self, hook: impl Fn(Deadline) + Send + Sync + 'static) -> Result<()> {
+        match self.config().poll_mode {
+            true => self.state.services.event_loop.set_hook(crate::inline!(hook)),
+            false => Err(crate::Error::InvalidArgument),
+        }
     }
 
     /// Whether the caller is a thread that dropping some runtime would join. For aqlite's C ABI;

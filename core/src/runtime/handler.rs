@@ -5,6 +5,7 @@ use crate::abi::Condition;
 use crate::host::Inline;
 use crate::runtime::Config;
 use crate::runtime::context::{self, Helper, Role};
+use crate::runtime::event_loop::Idle;
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::{Run, Service, ServiceKind};
 use crate::runtime::signal::{SignalPin, SignalSlab};
@@ -173,6 +174,10 @@ impl Service for Part<Handlers> {
         self.call_programs(false)
     }
 
+    fn idle(&self) -> Idle {
+        Idle::polled_if(self.table.needs_polling(HandlerKind::Program))
+    }
+
     fn stop(&self) {
         self.table.interrupt();
         self.table.clear();
@@ -214,6 +219,10 @@ impl Part<Completions> {
 impl Service for Part<Completions> {
     fn poll(&self) -> bool {
         self.0.table.poll_as(HandlerKind::Runtime, true)
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::polled_if(self.0.table.needs_polling(HandlerKind::Runtime))
     }
 
     fn stop(&self) {

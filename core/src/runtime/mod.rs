@@ -13,6 +13,7 @@ pub mod context;
 mod copy;
 #[cfg(feature = "cpu-agent")]
 mod cpu;
+mod event_loop;
 #[cfg(feature = "code-object")]
 pub mod executable;
 mod handle;

@@ -3,6 +3,7 @@
 //! A service is started by the first call that needs it, so a program links only those it uses.
 
 use crate::runtime::context::{self, Role};
+use crate::runtime::event_loop::{EventLoop, Idle};
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Part, Shared};
 use crate::runtime::storage::{Array, Size, Storage};
@@ -99,6 +100,11 @@ pub trait Service: Sync {
     /// In poll mode, does a bounded amount of work without sleeping. Returns whether there was any.
     fn poll(&self) -> bool;
 
+    /// After a poll that found nothing, if the program has a wake hook: gets ready to be woken.
+    fn idle(&self) -> Idle {
+        Idle::Polled
+    }
+
     /// Called once, at shut-down. It wakes the service's threads, which are joined next.
     fn stop(&self);
 
@@ -124,6 +130,7 @@ pub struct Services {
     pub poll_mode: bool,
     /// The stack of each thread.
     pub stack_bytes: usize,
+    pub event_loop: EventLoop,
     stopping: AtomicBool,
     /// Set before a service's threads start, so that it is stopped even if only some of them do.
     registered: [spin::Once<Registered>; KINDS],
@@ -146,6 +153,7 @@ impl Services {
         Ok(Self {
             poll_mode: config.poll_mode,
             stack_bytes: config.stack_bytes,
+            event_loop: EventLoop::default(),
             stopping: AtomicBool::new(false),
             registered: [const { spin::Once::new() }; KINDS],
             is_started: [const { AtomicBool::new(false) }; KINDS],
@@ -186,6 +194,13 @@ impl Services {
         let poll_each = || services.fold(false, |worked, service| service.poll() | worked);
         let runtime = core::ptr::from_ref(self).addr();
         without_unwinding(|| context::enter(Role::Poll, runtime, None, poll_each))
+    }
+
+    /// [`Services::poll`] for the program, whose wake hook learns when the next one is due.
+    pub fn poll_for_program(&self) -> bool {
+        let services = || self.registered.iter().filter_map(Self::service_in);
+        self.event_loop
+            .poll(|| self.poll(), || services().map(Service::idle).fold(Idle::Asleep, Idle::max))
     }
 
     /// Refuses new work. Threads and waits go on until [`Services::stop`].
@@ -286,6 +301,7 @@ impl Part<Services> {
             *place = Some((kind, spawn()?));
         }
         self.is_started[kind as usize].store(true, Release);
+        self.event_loop.wake();
         Ok(())
     }
 }

@@ -289,6 +289,12 @@ impl<'a, H: Handler> Handlers<'a, H> {
         })
     }
 
+    /// Whether handlers are due or polled, so that a poll may have work which no write announces.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn needs_polling(&self, kind: HandlerKind) -> bool {
+        self.work[kind.server()].load(Relaxed) != 0
+    }
+
     /// Makes [`Handlers::wait`] test its `stop`.
     pub fn interrupt(&self) {
         (0..2).for_each(|server| self.hub.ready.wake(self.hub, server));

@@ -52,6 +52,9 @@ pub trait Host: Sync {
         callback();
     }
 
+    /// A handler may have come due.
+    fn notice_handler(&self) {}
+
     /// Whether other threads can have the calling thread's core while it only yields.
     fn yields_to_all(&self) -> bool {
         true

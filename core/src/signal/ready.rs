@@ -84,6 +84,8 @@ impl ReadyList {
 
     pub fn wake(&self, hub: &Hub, server: usize) {
         self.readers[server].unpark(hub);
+        #[cfg(feature = "host")]
+        hub.host.notice_handler();
     }
 
     /// For the reader: whether anything is listed. If so, it starts taking the newest signal's two

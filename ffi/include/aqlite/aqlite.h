@@ -626,6 +626,16 @@ hsa_status_t aqlite_handler_add(
  * gone already is an invalid argument.
  */
 hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
+
+/**
+ * In poll mode, has `hook` told when `aqlite_poll` is next due: at `time` on the clock of
+ * `HSA_SYSTEM_INFO_TIMESTAMP` in nanoseconds, where 0 is now and `UINT64_MAX` never. Each call
+ * replaces the last. When a poll is due, poll until there is no work.
+ *
+ * The hook is called wherever signals are written, interrupts included, and must not call the
+ * runtime. It can be set once, and excludes `aqlite_poll_descriptor`.
+ */
+hsa_status_t aqlite_set_wake_hook(void (*hook)(uint64_t time, void *data), void *data);
 #endif
 
 #if defined(AQLITE_HAS_STREAM)
@@ -1077,6 +1087,18 @@ hsa_status_t aqlite_link_read(const void *window, uint64_t address, void *to, si
 
 /** The same, into the window. */
 hsa_status_t aqlite_link_write(const void *window, uint64_t address, const void *from, size_t size);
+#endif
+
+#if defined(AQLITE_HAS_LINUX)
+
+/* ---- Poll mode inside the program's own event loop ---- */
+
+/**
+ * In poll mode, makes a descriptor for `epoll` or `poll`. It is readable when `aqlite_poll` has
+ * something to do, until a poll finds no work. Do not read it, and close it when you have done
+ * with it. There can be one, and it excludes `aqlite_set_wake_hook`.
+ */
+hsa_status_t aqlite_poll_descriptor(int *descriptor);
 #endif
 
 #ifdef __cplusplus

@@ -3,7 +3,7 @@
 use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
-use aqlite_core::runtime::{HandlerId, Signal};
+use aqlite_core::runtime::{Deadline, HandlerId, Signal};
 
 impl hsa_signal_t {
     /// Fails too if the runtime is not running.
@@ -159,4 +159,20 @@ fn hsa_amd_async_function(
         false
     };
     Ok(runtime.add_handler(&runtime.signal(0)?, Condition::Equal, 0, call).map(drop)?)
+}
+
+/// In poll mode, has `hook` told when `aqlite_poll` is next due: at `time` on the clock of
+/// `HSA_SYSTEM_INFO_TIMESTAMP` in nanoseconds, where 0 is now and `UINT64_MAX` never. Each call
+/// replaces the last. When a poll is due, poll until there is no work.
+///
+/// The hook is called wherever signals are written, interrupts included, and must not call the
+/// runtime. It can be set once, and excludes `aqlite_poll_descriptor`.
+#[export]
+fn aqlite_set_wake_hook(
+    hook: Option<unsafe extern "C" fn(time: u64, data: *mut c_void)>,
+    data: *mut c_void,
+) -> hsa_status_t {
+    let (runtime, hook, data) = (system()?.runtime(), non_null(hook)?, Data(data));
+    // SAFETY: the caller's function takes these arguments.
+    Ok(runtime.set_wake_hook(move |Deadline(time)| unsafe { hook(time, data.get()) })?)
 }

@@ -3,6 +3,7 @@
 
 mod amd_logging;
 mod files;
+mod poll_descriptor;
 #[cfg(feature = "tool-loader")]
 mod tool_loader;
 #[cfg(feature = "kfd")]

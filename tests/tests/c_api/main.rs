@@ -65,6 +65,7 @@ fn the_examples_print_what_they_promise() {
     let expected = [
         ("first_dispatch", "999 squared is 998001\n"),
         ("tracing_interceptor", "packet 0: dispatch of 1000 items\npacket 1: barrier\n"),
+        ("epoll", "sum 1 is 499500\nsum 2 is 999000\nsum 3 is 1498500\n"),
         ("simulated_agent", "toy-1 computed 42\n"),
     ];
     for (name, output) in expected {

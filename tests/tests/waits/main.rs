@@ -2,6 +2,7 @@
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 mod callbacks;
+mod event_loop;
 mod failures;
 mod futures;
 mod process;

@@ -8,6 +8,7 @@ use super::route::Route;
 use super::{Caller, Copies, Job, Work};
 use crate::abi::{Grid, KernelDispatch, KernelObject};
 use crate::host::Key;
+use crate::runtime::event_loop::Idle;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
 use crate::runtime::queue::QueuePin;
@@ -85,6 +86,7 @@ impl Copies {
         job.pending.store(parts as usize, Relaxed);
         self.ready.lock(PLATFORM).push(key);
         self.has_ready.unpark(self.signals.hub());
+        self.signals.services.event_loop.wake();
         // Submitting to an intercept queue runs its interceptors.
         if let Some(Helpers(queue, kernel)) = self.helpers.get()
             && parts > 1
@@ -184,6 +186,10 @@ impl Run for Part<Copies> {
 impl Service for Part<Copies> {
     fn poll(&self) -> bool {
         matches!(self.step(), Some(Step::Again | Step::Done(_)))
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::polled_if(self.ready.lock(self.signals.hub().platform()).front().is_some())
     }
 
     fn stop(&self) {

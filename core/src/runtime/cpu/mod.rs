@@ -37,6 +37,7 @@ pub use workgroup::Workgroup;
 use crate::abi::KernelObject;
 use crate::atomic::{AtomicU32, Ordering::*};
 use crate::runtime::Config;
+use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::{PAGE, PageAligned};
 use crate::runtime::os;
 use crate::runtime::part::{Link, Part};
@@ -327,6 +328,13 @@ impl Service for Part<Cpu> {
         let worked = poll();
         self.release_unit(unit);
         worked
+    }
+
+    fn idle(&self) -> Idle {
+        match self.closer().park_all() {
+            true => Idle::Busy,
+            false => Idle::polled_if(self.scheduler.has_active_queue()),
+        }
     }
 
     fn stop(&self) {

@@ -8,6 +8,7 @@ use super::{Entry, Queues};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
 use crate::host::{BitSet, Unique};
 use crate::runtime::context;
+use crate::runtime::event_loop::Idle;
 use crate::runtime::part::Part;
 use crate::runtime::services::{Run, Service, ServiceKind, Services};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
@@ -50,6 +51,7 @@ impl Wake for Task {
         let kind = ServiceKind::ALL.get(self.kind.load(Relaxed) as usize);
         if let Some(service) = kind.and_then(|&kind| services.get(kind)) {
             service.wake_task(self.index.load(Relaxed));
+            services.event_loop.wake();
         }
     }
 }
@@ -107,7 +109,12 @@ impl Part<Queues> {
     /// runtime.
     pub(super) fn release_later(&self, entry: Unique<'_, Entry>) {
         self.requests.set(Set::Released).insert(entry.into_index());
+        self.wake_threads();
+    }
+
+    fn wake_threads(&self) {
         self.requests.parker.unpark(self.signals.hub());
+        self.signals.services.event_loop.wake();
     }
 
     /// For whoever has just dropped its references to a closed queue. If a visit holds the last
@@ -199,13 +206,17 @@ impl Service for Part<Queues> {
         has_work
     }
 
+    fn idle(&self) -> Idle {
+        Idle::polled_if(self.has_silent())
+    }
+
     fn stop(&self) {
-        self.requests.parker.unpark(self.signals.hub());
+        self.wake_threads();
     }
 
     fn wake_task(&self, index: u32) {
         self.requests.set(Set::Due).insert(index);
-        self.requests.parker.unpark(self.signals.hub());
+        self.wake_threads();
     }
 }
 

@@ -204,6 +204,10 @@ impl Host for SignalSlab {
         context::enter(context::Role::Interceptor, 0, Some(&Marker(holds_up)), callback);
     }
 
+    fn notice_handler(&self) {
+        self.services.event_loop.wake();
+    }
+
     fn yields_to_all(&self) -> bool {
         !os::get().is_realtime()
     }

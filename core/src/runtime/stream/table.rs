@@ -12,6 +12,7 @@ use crate::host::{self, BitSet};
 use crate::runtime::context::{self, Role};
 use crate::runtime::copy::Copies;
 use crate::runtime::cpu::{Cpu, Tag};
+use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Group, Link, Part, Shared};
@@ -150,6 +151,7 @@ impl Streams {
         if !BitSet(&self.ready).insert(index) {
             self.ready_count.fetch_sub(1, Relaxed);
         }
+        self.signals.services.event_loop.wake();
     }
 
     /// In poll mode, gives a stream a turn when it is time to look for stalls.
@@ -258,6 +260,10 @@ impl Service for Part<Streams> {
     }
 
     /// Once the queues have faulted: fails what is left, and joins the streams' threads.
+    fn idle(&self) -> Idle {
+        Idle::polled_if(self.next_stall_check.load(Relaxed) != 0)
+    }
+
     fn stop(&self) {
         self.all().for_each(Slot::wake);
         for agent in 0..AGENTS {

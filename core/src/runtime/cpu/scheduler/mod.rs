@@ -295,7 +295,7 @@ impl<J: 'static> Scheduler<J> {
         !self.active.iter().any(|set| set.has_other_than(index))
     }
 
-    fn has_active_queue(&self) -> bool {
+    pub fn has_active_queue(&self) -> bool {
         !self.active.iter().all(QueueSet::is_empty)
     }
 

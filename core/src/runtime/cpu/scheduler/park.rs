@@ -32,7 +32,7 @@ struct Parked {
 impl<'a, E: Executor> Worker<'a, E> {
     /// Before a sleep: parks the queues that this worker owns or nobody does, and disowns those
     /// that must stay active. Returns whether one of them has work after all.
-    pub(super) fn park_all(&self) -> bool {
+    pub fn park_all(&self) -> bool {
         let (scheduler, me) = (self.scheduler, self.as_owner());
         let sets = (0..PRIORITIES as u8).zip(&scheduler.active);
         let all = sets.flat_map(|(priority, set)| {
