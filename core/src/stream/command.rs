@@ -64,17 +64,13 @@ pub(super) enum Source<'c> {
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Command<'c, 'a> {
-    #[doc(hidden)]
-    pub steps: &'c [Step<'a>],
+    pub(crate) steps: &'c [Step<'a>],
     pub(super) source: Source<'c>,
-    #[doc(hidden)]
-    pub size: usize,
-    #[doc(hidden)]
-    pub alignment: usize,
+    pub(crate) size: usize,
+    pub(crate) alignment: usize,
     pub(super) accesses: Option<&'c [Access]>,
     pub(super) after: &'c [Dependency<'a>],
-    #[doc(hidden)]
-    pub release: Option<ReleaseFn>,
+    pub(crate) release: Option<ReleaseFn>,
     pub(super) observed: bool,
     pub(super) system: bool,
 }
@@ -154,9 +150,8 @@ impl<'c, 'a> Command<'c, 'a> {
 
     /// # Safety
     /// `block` has room for the arguments.
-    #[doc(hidden)]
     #[inline]
-    pub unsafe fn write_arguments(&self, block: *mut u8) {
+    pub(crate) unsafe fn write_arguments(&self, block: *mut u8) {
         match self.source {
             Source::Bytes(_) if self.size == 0 => {}
             // SAFETY: the bytes are borrowed for `'c`, and the block has room.

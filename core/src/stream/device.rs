@@ -67,7 +67,7 @@ pub trait Device<'a>: Sync {
     }
 
     /// Whether this thread is inside a kernel or an interceptor of the stream's queue. This and the
-    /// next two let a wait return [`Error::WouldDeadlock`], and are called under the stream's lock.
+    /// next let a wait return [`Error::WouldDeadlock`], and are called under the stream's lock.
     fn is_calling(&self) -> bool {
         false
     }
@@ -77,8 +77,9 @@ pub trait Device<'a>: Sync {
         false
     }
 
-    /// The innermost stream whose [`Device::call`] this thread is inside.
-    fn calling_stream(&self) -> Option<&'a Stream<'a>> {
+    /// The first of the host's streams that passes `test`. It lets callbacks that wait for each
+    /// other's streams be found.
+    fn find_stream(&self, _test: &dyn Fn(&'a Stream<'a>) -> bool) -> Option<&'a Stream<'a>> {
         None
     }
 }

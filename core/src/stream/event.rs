@@ -11,12 +11,9 @@ use core::ops::Range;
 /// A command's place in its stream. It holds no resource.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
-    /// Both fields are for aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub stream: &'a Stream<'a>,
+    pub(crate) stream: &'a Stream<'a>,
     /// Rises from one command to the next, never repeats, and is never 0.
-    #[doc(hidden)]
-    pub sequence: u64,
+    pub(crate) sequence: u64,
 }
 
 impl fmt::Debug for Event<'_> {
@@ -59,10 +56,7 @@ pub enum Status {
 
 impl Event<'_> {
     /// Whether the command has yet to leave the host. Refuses a sequence that was never issued.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn is_on_host(self) -> Result<bool> {
+    pub(crate) fn is_on_host(self) -> Result<bool> {
         let state = self.stream.lock();
         state.check_issued(self.sequence).map(|()| self.sequence >= state.encoded)
     }
@@ -83,18 +77,12 @@ impl Event<'_> {
     }
 
     /// As [`Stream::drain_unless_stalled`], for one command.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn wait_unless_stalled(self) -> bool {
+    pub(crate) fn wait_unless_stalled(self) -> bool {
         self.stream.reach_unless_stalled(Goal::Completed(self.sequence))
     }
 
     /// Whether the stream has already seen the command end. This does no work towards it.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn is_retired(self) -> bool {
+    pub(crate) fn is_retired(self) -> bool {
         self.sequence < self.stream.lock().completed
     }
 

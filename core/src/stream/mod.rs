@@ -50,6 +50,10 @@
 //! # Ok::<(), Error>(())
 //! ```
 #![allow(unsafe_code)]
+#![cfg_attr(
+    not(feature = "runtime"),
+    allow(dead_code, reason = "some calls are the runtime's alone")
+)]
 
 mod admission;
 mod command;
@@ -61,6 +65,7 @@ mod failure;
 mod fast_path;
 mod fence;
 mod foreign;
+mod future;
 mod hazard;
 mod kernarg;
 mod pool;
@@ -78,6 +83,8 @@ pub use device::{Device, Options, Route};
 pub use event::{Event, Status};
 pub use hazard::Access;
 pub use recording::Recording;
+#[cfg(feature = "runtime")]
+pub(crate) use stall::STALL_CHECK_NS;
 pub use watch::Watch;
 
 use crate::atomic::{AtomicU32, Ordering::Acquire};
@@ -207,6 +214,7 @@ impl<'a> Stream<'a> {
             serving: 0,
             callbacks_called: 0,
             server_awaits: None,
+            kernel_awaits: None,
             deferred: 0,
             next_stall_check: 0,
             releaser: 0,
@@ -326,20 +334,14 @@ impl<'a> Stream<'a> {
     /// neither waits nor runs user code. Follow it with [`Stream::submit`] or, after
     /// [`Error::WouldBlock`], with [`Stream::wait_for_room`].
     ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    ///
     /// # Safety
     /// As for [`Stream::enqueue`].
-    #[doc(hidden)]
     pub unsafe fn accept(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
         // SAFETY: `enqueue`'s requirements are this function's.
         unsafe { self.lock().accept(command) }.map(|sequence| self.event(sequence))
     }
 
     /// Sends accepted commands on their way, waiting only for ring slots and signals.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
     pub fn submit(&'a self, wait: Wait) {
         let state = self.lock();
         let last = state.accepted - 1;
@@ -347,9 +349,6 @@ impl<'a> Stream<'a> {
     }
 
     /// Waits until some room has come free. Returns what is left of `wait`.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
     pub fn wait_for_room(&'a self, wait: Wait) -> Result<Wait> {
         self.make_room(self.lock(), wait)
     }
@@ -435,6 +434,11 @@ impl<'a> Stream<'a> {
         let last = state.accepted - 1;
         state.expects_wait = last == state.reclaimed && wait != Wait::NONE;
         self.reach(state, Goal::Finished(last), wait)?;
+        self.report_to(last)
+    }
+
+    #[inline]
+    fn report_to(&'a self, last: u64) -> Result<()> {
         let mut state = self.lock();
         state.failures.report_first(last).or(state.fault).map_or(Ok(()), Err)
     }
@@ -457,28 +461,19 @@ impl<'a> Stream<'a> {
 
     /// Drains the stream for a drop, and returns whether it did. It gives up once the stream has
     /// waited half a second for the program itself, or for anything if the caller is a callback.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn drain_unless_stalled(&'a self) -> bool {
+    pub(crate) fn drain_unless_stalled(&'a self) -> bool {
         let last = self.lock().accepted - 1;
         self.reach_unless_stalled(Goal::Finished(last))
     }
 
     /// Returns how many dispatches and workgroups have gone into the ring since counting began,
     /// and counts from zero or stops. In a host step, those are the commands before it.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn switch_counters(&'a self, on: bool) -> [u64; 2] {
+    pub(crate) fn switch_counters(&'a self, on: bool) -> [u64; 2] {
         core::mem::replace(&mut self.lock().counters, on.then_some([0; 2])).unwrap_or_default()
     }
 
     /// Does what needs neither a wait nor a server, and returns whether a command moved on.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn advance(&'a self) -> bool {
+    pub(crate) fn advance(&'a self) -> bool {
         let state = self.lock();
         let before = (state.encoded, state.reclaimed);
         let (state, _) = self.progress(state, false);
@@ -486,19 +481,13 @@ impl<'a> Stream<'a> {
     }
 
     /// A number that changes whenever a command moves on or a callback is called.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn milestone(&'a self) -> u64 {
+    pub(crate) fn milestone(&'a self) -> u64 {
         let state = self.lock();
         state.encoded + state.reclaimed + state.callbacks_called
     }
 
     /// For a host step: its own place in the stream. The command's next step has the next sequence.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn current_step(&'a self) -> Event<'a> {
+    pub(crate) fn current_step(&'a self) -> Event<'a> {
         self.event(self.lock().serving)
     }
 }

@@ -33,7 +33,11 @@ impl<'a> Stream<'a> {
     }
 
     /// Runs `action` without the lock. [`Stream::detach`] waits for it.
-    fn unlocked<R>(&'a self, state: Guard<'a>, action: impl FnOnce() -> R) -> (Guard<'a>, R) {
+    pub(super) fn unlocked<R>(
+        &'a self,
+        state: Guard<'a>,
+        action: impl FnOnce() -> R,
+    ) -> (Guard<'a>, R) {
         self.unlocked_users.fetch_add(1, Relaxed);
         drop(state);
         let result = without_unwinding(action);
@@ -183,10 +187,7 @@ impl<'a> Stream<'a> {
 
     /// From a host step that then returns [`Error::WouldBlock`]: has the step called again once
     /// `event` has ended, even if its own command has failed.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn defer_until(&'a self, event: Event<'a>) -> Error {
+    pub(crate) fn defer_until(&'a self, event: Event<'a>) -> Error {
         self.lock().server_awaits = Some((event.stream, Goal::Completed(event.sequence)));
         Error::WouldBlock
     }

@@ -13,7 +13,7 @@ use crate::sync::without_unwinding;
 use core::ptr;
 
 /// How long a wait that may be stalled goes on between two checks.
-pub(super) const STALL_CHECK_NS: u64 = 100_000_000;
+pub(crate) const STALL_CHECK_NS: u64 = 100_000_000;
 
 /// What a goal waits for first.
 pub(super) enum Blocker<'a> {
@@ -31,6 +31,39 @@ pub(super) enum Blocker<'a> {
     Dependency(&'a Stream<'a>, Goal),
     /// Itself, by way of other streams.
     Cycle,
+}
+
+/// Until dropped, tells the stream whose code this thread is inside what the thread waits for.
+pub(super) struct CallerLink<'a> {
+    caller: &'a Stream<'a>,
+    is_server: bool,
+}
+
+impl<'a> CallerLink<'a> {
+    #[cold]
+    pub fn new(stream: &'a Stream<'a>, goal: Goal) -> Option<Self> {
+        let (state, thread) = (stream.lock(), stream.platform.thread_id());
+        let device = state.binding?.device;
+        let is_caller = |other: &'a Stream<'a>| {
+            let state = other.lock();
+            state.server == thread || state.is_inside_queue()
+        };
+        let caller = stream.unlocked(state, || device.find_stream(&is_caller)).1;
+        let (caller, mut state) = caller.map(|caller| (caller, caller.lock()))?;
+        let is_server = state.server == thread;
+        let awaits = if is_server { &mut state.server_awaits } else { &mut state.kernel_awaits };
+        awaits
+            .is_none()
+            .then(|| *awaits = Some((stream, goal)))
+            .map(|()| Self { caller, is_server })
+    }
+}
+
+impl Drop for CallerLink<'_> {
+    fn drop(&mut self) {
+        let state = &mut *self.caller.lock();
+        *(if self.is_server { &mut state.server_awaits } else { &mut state.kernel_awaits }) = None;
+    }
 }
 
 impl<'a> Stream<'a> {
@@ -88,12 +121,15 @@ impl<'a> Stream<'a> {
 impl<'a> StreamState<'a> {
     /// Whether `goal`, which is not reached, needs `thread` to return from a call of the stream's.
     pub fn waits_for_thread(&mut self, goal: Goal, thread: usize) -> bool {
-        let is_inside_queue = |to: super::state::Binding<'a>| to.device.is_calling();
         let needs_release = matches!(goal, Goal::Reclaimed(_) | Goal::Finished(_));
         (self.server == thread && self.waits_for_server(goal))
             || (self.releaser == thread && needs_release)
-            || (goal.sequence() >= self.completed
-                && without_unwinding(|| self.binding.is_some_and(is_inside_queue)))
+            || (goal.sequence() >= self.completed && self.is_inside_queue())
+    }
+
+    /// Whether this thread is inside a kernel or an interceptor of the stream.
+    fn is_inside_queue(&self) -> bool {
+        self.binding.is_some_and(|to| without_unwinding(|| to.device.is_calling()))
     }
 
     /// Whether `goal` needs the server to return from what it runs, or to run a host step.
@@ -111,6 +147,11 @@ impl<'a> StreamState<'a> {
             return Blocker::Caller;
         }
         let is_deferred = self.deferred == self.encoded;
+        if let (Some((stream, awaited)), true) =
+            (self.kernel_awaits, goal.sequence() >= self.completed)
+        {
+            return Blocker::Stream(stream, awaited);
+        }
         if let Some(barrier) = self.closed_barrier(goal.sequence()) {
             return barrier;
         }

@@ -128,6 +128,8 @@ pub(super) struct StreamState<'a> {
     pub serving: u64,
     /// What that host step or callback waits for, or what the deferred host step does.
     pub server_awaits: Option<(&'a Stream<'a>, Goal)>,
+    /// What a kernel or interceptor of the stream has long been waiting for.
+    pub kernel_awaits: Option<(&'a Stream<'a>, Goal)>,
     /// The sequence of the last host step that asked to be called again later.
     pub deferred: u64,
     /// When [`Stream::serve`] next looks for a stall, on the platform's clock.

@@ -1,7 +1,7 @@
 //! The one loop that waits, and the server's pass, which says what to wait for.
 
 use super::progress::Guard;
-use super::stall::{Blocker, STALL_CHECK_NS};
+use super::stall::{Blocker, CallerLink, STALL_CHECK_NS};
 use super::state::{Binding, Change, StreamState};
 use super::{Stream, Watch};
 use crate::sync::without_unwinding;
@@ -69,91 +69,78 @@ impl<'a> StreamState<'a> {
     }
 }
 
-/// Tells the stream whose host step or callback is waiting what it waits for, until dropped.
-struct CallerLink<'a>(&'a Stream<'a>);
-
-impl<'a> CallerLink<'a> {
-    fn new(caller: &'a Stream<'a>, awaited: (&'a Stream<'a>, Goal)) -> Option<Self> {
-        let mut state = caller.lock();
-        let is_server = state.server == caller.platform.thread_id();
-        (is_server && state.server_awaits.is_none()).then(|| {
-            state.server_awaits = Some(awaited);
-            Self(caller)
-        })
-    }
-}
-
-impl Drop for CallerLink<'_> {
-    fn drop(&mut self) {
-        self.0.lock().server_awaits = None;
-    }
-}
-
 impl<'a> Stream<'a> {
-    /// Waits for `goal`, doing whatever this thread may towards it.
-    pub(super) fn reach(&'a self, mut state: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
-        let (mut naps, mut serving, mut last_read) = (0u32, false, None::<u64>);
-        let (mut link, mut is_late) = (None::<CallerLink<'a>>, false);
+    /// Does whatever this thread may towards `goal`. Returns what to wait for unless it is reached.
+    /// `serving` starts as false, and is set once this thread has had to stand in for the server.
+    #[inline]
+    pub(super) fn approach(
+        &'a self,
+        mut state: Guard<'a>,
+        goal: Goal,
+        may_stay: bool,
+        serving: &mut bool,
+    ) -> Option<(Guard<'a>, Binding<'a>, Watch<'a>)> {
         loop {
             let mut watch: Watch<'a>;
-            (state, watch) = self.progress(state, serving);
+            (state, watch) = self.progress(state, *serving);
             let (reached, is_placing) = (state.has_reached(goal), matches!(goal, Goal::Placed(_)));
-            let Some(to) = state.binding.filter(|_| !reached || state.needs_server()) else {
-                drop(state);
-                return Ok(());
-            };
-            let in_callback = without_unwinding(|| to.device.is_in_callback());
+            let to = state.binding.filter(|_| !reached || state.needs_server())?;
             // A thread that stays to wait for room needs no server. No callback stays for that.
-            let stays = watch.lacks_room && !reached && !in_callback;
-            let is_attended = stays && wait == Wait::FOREVER && state.callbacks.is_empty();
+            let stays =
+                watch.lacks_room && !reached && !without_unwinding(|| to.device.is_in_callback());
+            let is_attended = *serving || (stays && may_stay && state.callbacks.is_empty());
             if state.needs_server()
                 && !is_attended
-                && !serving
                 && !without_unwinding(|| to.device.wake_server())
             {
-                serving = true;
+                *serving = true;
                 continue;
             }
-            let lacks_server = serving && state.options.has_server;
-            if reached || (is_placing && !stays && !lacks_server) {
-                drop(state);
-                return Ok(());
+            if reached || (is_placing && !stays && !(*serving && state.options.has_server)) {
+                return None;
             }
             let needs_end = !is_placing && !matches!(goal, Goal::Encoded(_));
             let ends =
-                [needs_end.then(|| goal.sequence()), state.next_callback().filter(|_| serving)];
+                [needs_end.then(|| goal.sequence()), state.next_callback().filter(|_| *serving)];
             if let Some(next) = ends.into_iter().flatten().filter(|&it| it >= state.completed).min()
                 && let Some(marker) = state.watch_for_end(to, next, &mut watch)
             {
                 state = self.publish(state, marker);
                 continue;
             }
+            if !needs_end || state.options.worker {
+                state.wanted |= Change::ENCODED;
+            }
+            state.watch_progress(&mut watch);
+            return Some((state, to, watch));
+        }
+    }
+
+    /// Waits for `goal`, doing whatever this thread may towards it.
+    pub(super) fn reach(&'a self, mut locked: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
+        let (mut naps, mut serving, mut last_read) = (0u32, false, None::<u64>);
+        let (mut link, mut is_late) = (None::<CallerLink<'a>>, false);
+        while let Some((mut state, to, mut watch)) =
+            self.approach(locked, goal, wait == Wait::FOREVER, &mut serving)
+        {
+            let in_callback = without_unwinding(|| to.device.is_in_callback());
             let may_be_caller = in_callback || state.server | state.releaser != 0;
             if may_be_caller
                 && wait != Wait::NONE
                 && state.waits_for_thread(goal, self.platform.thread_id())
             {
-                drop(state);
                 return Err(Error::WouldDeadlock);
             }
             if is_late {
-                drop(state);
                 return Err(Error::Timeout);
             }
-            if !needs_end || state.options.worker {
-                state.wanted |= Change::ENCODED;
-            }
-            state.watch_progress(&mut watch);
             watch.may_stall |= in_callback;
             let (spin_only, is_shut_down) =
                 (state.options.spin_only, state.fault == Some(Error::ShutDown));
             let is_agent_busy = !watch.polled && state.is_agent_busy(to, &mut last_read);
-            let caller = in_callback.then(|| without_unwinding(|| to.device.calling_stream()));
             drop(state);
             if wait != Wait::FOREVER {
                 wait = wait.fixed(self.platform);
-            } else if let (None, Some(Some(caller))) = (&link, caller) {
-                link = CallerLink::new(caller, (self, goal));
             }
             let now = if is_agent_busy { self.platform.now() } else { u64::MAX };
             let period_end = Deadline(now.saturating_add(BUSY_PERIOD_NS));
@@ -162,6 +149,9 @@ impl<'a> Stream<'a> {
             } else if let outcome @ (Ok(false) | Err(_)) =
                 watch.wait(if spin_only { wait.active() } else { wait }, &mut naps)
             {
+                if in_callback && wait == Wait::FOREVER && link.is_none() {
+                    link = CallerLink::new(self, goal);
+                }
                 let blocker = watch.may_stall.then(|| self.check_stall(goal, |_, _| false));
                 outcome?;
                 match blocker {
@@ -174,8 +164,9 @@ impl<'a> Stream<'a> {
             }
             // A stream that keeps changing must not keep a wait from its deadline.
             is_late = wait != Wait::FOREVER && wait.deadline(0).0 <= self.platform.now();
-            state = self.lock();
+            locked = self.lock();
         }
+        Ok(())
     }
 
     /// Waits for `goal` on behalf of a drop, which must end. Returns false once the goal has needed
@@ -205,10 +196,7 @@ impl<'a> Stream<'a> {
     }
 
     /// As [`Stream::serve`], but returns `None` only once every command has been reclaimed too.
-    ///
-    /// For aqlite's runtime, and outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn serve_to_end(&'a self) -> Option<Watch<'a>> {
+    pub(crate) fn serve_to_end(&'a self) -> Option<Watch<'a>> {
         self.serve_until(|state| state.has_reached(Goal::Finished(state.accepted - 1)))
     }
 

@@ -20,7 +20,7 @@ struct Seen<'a> {
 pub struct Watch<'a> {
     seen: [Option<Seen<'a>>; Watch::MAX_SIGNALS],
     /// Something is awaited that wakes nobody.
-    pub(super) polled: bool,
+    pub(crate) polled: bool,
     /// What is awaited depends on other streams, so a stall is looked for from time to time.
     pub(super) may_stall: bool,
     /// Only the agent's progress is needed, to free a ring slot or a signal.
@@ -32,11 +32,6 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// The stream's progress signal, its queue's status and two fences, and three of another stream.
     pub const MAX_SIGNALS: usize = 7;
-
-    /// The first sleep while something that wakes nobody is awaited.
-    pub const FIRST_POLL_NS: u64 = POLL_NS;
-    /// How long a stream that may be stalled waits between two checks.
-    pub const STALL_CHECK_NS: u64 = STALL_CHECK_NS;
 
     /// Adds a signal as it is now. The caller tests its condition afterwards.
     pub(super) fn add(&mut self, signal: &'a Signal) {
@@ -68,11 +63,6 @@ impl<'a> Watch<'a> {
                 seen.signal.load(Order::Acquire) != seen.value
                     || seen.signal.failure().is_some() != seen.failed
             })
-    }
-
-    /// Whether something is awaited that wakes nobody.
-    pub fn is_polled(&self) -> bool {
-        self.polled
     }
 
     /// In how many nanoseconds to look again even if no signal changes, after `naps` such sleeps in

@@ -3,7 +3,9 @@
 use crate::{Count, MOMENT, in_both_modes, in_both_modes_with};
 use aqlite_os_linux::stream::{After, Event, MAX_WAIT_LIST, Status};
 use aqlite_os_linux::{Error, Grid, Order, Runtime, Wait};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
 
 #[test]
 fn an_event_is_queued_then_submitted_then_running_then_complete() {
@@ -229,4 +231,49 @@ fn recycled_foreign_and_made_up_events_say_so() {
             assert_eq!((stream.finish(), ran.get()), (Ok(()), 9));
         },
     );
+}
+
+#[test]
+fn events_finish_and_room_are_futures() {
+    in_both_modes_with(
+        |config| config.stream_commands = 8,
+        |bench| {
+            let (stream, ran, gate) =
+                (bench.stream(), Count::default(), bench.runtime.user_event().unwrap());
+            let failed =
+                stream.after(&[(&gate).into()]).host_function((), |()| Err(Error::File)).unwrap();
+            let event = stream.event(failed).unwrap();
+            // A future that is dropped while it waits leaves nothing behind.
+            let pending = pin!(event.completion()).poll(&mut Context::from_waker(Waker::noop()));
+            assert!(pending.is_pending());
+            std::thread::scope(|scope| {
+                scope.spawn(|| (std::thread::sleep(MOMENT), gate.complete()));
+                block_on(async {
+                    for _ in 0..100 {
+                        stream.when_room(|| ran.launch(&stream.try_now())).await.unwrap();
+                    }
+                    assert_eq!(event.completion().await, Err(Error::File));
+                    stream.host_function((), |()| Err(Error::HostFailed)).unwrap();
+                    assert_eq!(
+                        (stream.finish_async().await, ran.get()),
+                        (Err(Error::HostFailed), 100)
+                    );
+                });
+            });
+        },
+    );
+}
+
+/// Sleeps until the future's waker is called, so a lost wake-up hangs.
+fn block_on(future: impl Future<Output = ()>) {
+    struct Unpark(std::thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let (waker, mut future) = (Waker::from(Arc::new(Unpark(std::thread::current()))), pin!(future));
+    while future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        std::thread::park();
+    }
 }

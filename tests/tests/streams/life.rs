@@ -1,8 +1,8 @@
 //! Streams' options, limits, sharing and ends.
 
 use crate::{Count, MOMENT, in_both_modes, in_both_modes_with};
-use aqlite_os_linux::stream::{Activity, Direction, Options};
-use aqlite_os_linux::{Error, Grid, Priority, QueueOptions};
+use aqlite_os_linux::stream::{Activity, Direction, Group, Options};
+use aqlite_os_linux::{Config, Error, Grid, Priority, QueueOptions, Runtime, StaticArena};
 use std::sync::Mutex;
 
 #[test]
@@ -193,4 +193,26 @@ fn a_faulted_streams_signals_are_not_reused_while_a_consumer_has_its_packets() {
             assert_eq!(bench.stream().finish(), Ok(()));
         },
     );
+}
+
+#[test]
+fn streams_and_recordings_run_from_a_small_static_buffer_with_no_thread() {
+    static ARENA: StaticArena<{ 256 << 10 }> = StaticArena::new();
+    let mut config = Config::small();
+    (config.memory, config.poll_mode, config.workers) = (&ARENA, true, 1);
+    (config.allocations, config.agents, config.signal_groups) = (4, 2, 1);
+    let runtime = Runtime::with_config(&config).unwrap();
+    for _ in 0..20 {
+        let [first, second] = [(); 2].map(|()| runtime.stream().unwrap());
+        let (buffer, mut recording) =
+            (first.buffer::<u32>(1024).unwrap(), second.recording(1024).unwrap());
+        let double = |_: &mut Group<'_, '_, _>, items: &mut [u32], (): &()| {
+            items.iter_mut().for_each(|item| *item *= 2)
+        };
+        recording.launch(Grid::new_1d(4, 1), buffer.chunks(256), (), double).unwrap();
+        first.write(&buffer, &[3; 1024]).unwrap();
+        let replayed = (0..5).map(|_| second.replay(&recording).unwrap()).last().unwrap();
+        assert_eq!(first.wait(replayed), Ok(()));
+        assert_eq!(*buffer.map().unwrap(), [96; 1024]);
+    }
 }

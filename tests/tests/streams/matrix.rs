@@ -206,21 +206,29 @@ fn a_wait_for_a_stream_that_waits_for_the_caller_is_refused() {
 }
 
 #[test]
-fn of_two_host_functions_that_finish_each_others_streams_one_is_refused() {
+fn of_two_callers_that_finish_each_others_streams_one_is_refused() {
+    use Context::{HostFunction, Kernel};
     in_both_modes(|bench| {
-        let ([a, b], started, (sender, outcomes)) =
-            ([bench.stream(), bench.stream()], Count::default(), mpsc::channel());
-        for (stream, other) in [(&a, b.clone()), (&b, a.clone())] {
-            let (started, sender) = (started.clone(), sender.clone());
-            let function = move |()| {
-                started.add();
-                started.reach(2);
-                Ok(sender.send(other.finish()).unwrap())
-            };
-            stream.host_function((), function).unwrap();
+        for contexts in [[HostFunction; 2], [Kernel; 2], [Kernel, HostFunction]] {
+            let ([a, b], started, (sender, outcomes)) =
+                ([bench.stream(), bench.stream()], Count::default(), mpsc::channel());
+            for ((stream, other), context) in
+                [(&a, b.clone()), (&b, a.clone())].into_iter().zip(contexts)
+            {
+                let (started, sender) = (started.clone(), sender.clone());
+                let call = move || {
+                    started.add();
+                    started.reach(2);
+                    sender.send(other.finish()).unwrap();
+                };
+                match context {
+                    Kernel => stream.launch(Grid::SINGLE, (), move |_, ()| call()).unwrap(),
+                    _ => stream.host_function((), move |()| Ok(call())).unwrap(),
+                };
+            }
+            assert_eq!((a.finish(), b.finish()), (Ok(()), Ok(())));
+            assert_eq!(outcomes.recv(), Ok(Err(Error::WouldDeadlock)));
         }
-        assert_eq!((a.finish(), b.finish()), (Ok(()), Ok(())));
-        assert_eq!(outcomes.recv(), Ok(Err(Error::WouldDeadlock)));
     });
 }
 

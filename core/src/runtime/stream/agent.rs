@@ -10,7 +10,7 @@ use crate::{Error, Result, Signal};
 
 /// What an agent knows of a kernel. It is looked up once for each launch.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct KernelInfo {
+pub(super) struct KernelInfo {
     /// The least size of its argument block, hidden arguments included.
     pub kernarg_bytes: u32,
     pub kernarg_alignment: u32,
@@ -26,7 +26,7 @@ pub(crate) struct KernelInfo {
 }
 
 /// An agent as its streams see it. [`Device`](crate::stream::Device) says which of these run under a stream's lock.
-pub(crate) trait Agent: Sync {
+pub(super) trait Agent: Sync {
     /// Memory that the agent and the host both use at one address: for arguments and buffers.
     /// `host` is the runtime's own.
     fn memory(&'static self, host: &'static dyn Memory) -> &'static dyn Memory {
@@ -114,6 +114,6 @@ pub(crate) trait Agent: Sync {
 }
 
 /// Any agent but a GPU.
-pub(crate) struct HostAgent;
+pub(super) struct HostAgent;
 
 impl Agent for HostAgent {}

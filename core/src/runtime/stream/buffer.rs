@@ -44,7 +44,7 @@ impl User {
     }
 }
 
-/// The first page of a buffer's mapping. The cells are guarded by the runtime's tracking lock.
+/// The start of a buffer's mapping. The cells are guarded by the runtime's tracking lock.
 struct Header {
     references: AtomicUsize,
     users: [Cell<Option<User>>; MAX_USERS],
@@ -55,6 +55,8 @@ struct Header {
     /// Dropped after `_memory`, which may be an agent's.
     streams: Shared<Streams>,
 }
+
+const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(PAGE);
 
 /// A counted reference to a buffer's memory.
 pub struct Block(NonNull<Header>);
@@ -187,14 +189,14 @@ unsafe impl<T: Plain> Sync for Buffer<T> {}
 impl Enqueue<'_> {
     /// A page-aligned buffer of `len` zeros, in memory that the stream's agent and the host share.
     pub fn buffer<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
-        const { assert!(align_of::<T>() <= PAGE && size_of::<Header>() <= PAGE) };
+        const { assert!(align_of::<T>() <= PAGE) };
         // Lets go of the buffers of commands that have ended, for a caller that never waits.
         let _ = self.slot.core().query();
         let (streams, agent) = (&self.slot.streams, self.slot.open().agent);
-        let bytes = len.saturating_mul(size_of::<T>()).saturating_add(PAGE);
+        let bytes = len.saturating_mul(size_of::<T>()).saturating_add(HEADER_BYTES);
         let memory = Mapping::new(agent.memory(streams.config.memory), bytes)?;
         let base = memory.base();
-        // SAFETY: the header fits the first page, and the items the rest.
+        // SAFETY: the mapping has room for the header, and for the items after it.
         unsafe {
             base.cast().write(Header {
                 references: AtomicUsize::new(1),
@@ -206,7 +208,7 @@ impl Enqueue<'_> {
             });
             Ok(Buffer {
                 block: Block(base.cast()),
-                items: NonNull::slice_from_raw_parts(base.add(PAGE).cast(), len),
+                items: NonNull::slice_from_raw_parts(base.add(HEADER_BYTES).cast(), len),
             })
         }
     }

@@ -3,7 +3,7 @@
 use super::Status;
 use super::slot::Slot;
 use super::table::Streams;
-use crate::runtime::{Runtime, Signal};
+use crate::runtime::Signal;
 use crate::stream as core_stream;
 use crate::{Error, Order, Result, Wait};
 use core::marker::PhantomData;
@@ -64,7 +64,7 @@ impl Event {
 pub struct EventView<'a> {
     slot: &'static Slot,
     sequence: u64,
-    runtime: PhantomData<&'a Runtime>,
+    runtime: PhantomData<&'a Streams>,
 }
 
 impl core::fmt::Debug for EventView<'_> {
@@ -80,12 +80,17 @@ impl EventView<'_> {
         self.slot.event(self.sequence).wait(wait.into())
     }
 
+    /// [`EventView::wait`] as a future. Dropping it changes nothing.
+    pub async fn completion(self) -> Result<()> {
+        self.slot.event(self.sequence).completion().await
+    }
+
     /// How far the command has got.
     pub fn status(self) -> Result<Status> {
         self.slot.event(self.sequence).status()
     }
 
-    /// When the command started and ended, in nanoseconds of [`Runtime::now`].
+    /// When the command started and ended, in nanoseconds of [`Runtime::now`](crate::runtime::Runtime::now).
     ///
     /// # Errors
     /// [`Error::WouldBlock`] until it has ended, [`Error::NotProfiled`], [`Error::EventRecycled`],
@@ -145,17 +150,5 @@ impl Drop for UserEvent {
         if self.0.load(Order::Relaxed) != 0 {
             self.0.fail(Error::Cancelled);
         }
-    }
-}
-
-impl Runtime {
-    /// Creates a user event.
-    pub fn user_event(&self) -> Result<UserEvent> {
-        self.signal(1).map(UserEvent)
-    }
-
-    /// Looks up an event of any of the runtime's streams, open or not.
-    pub fn event(&self, event: Event) -> Result<EventView<'_>> {
-        event.view(&self.state.streams)
     }
 }

@@ -1,17 +1,13 @@
 //! The public handle to a stream.
 
-use super::agent::HostAgent;
 use super::slot::StreamRef;
 use super::table::Streams;
-use super::{Activity, Enqueue, Event, EventView, Options};
-use crate::abi::QueueType;
+use super::{Enqueue, Event, EventView};
 use crate::atomic::Ordering::Relaxed;
-use crate::host::{Key, Ref};
-use crate::runtime::os::PLATFORM;
+use crate::host::Ref;
+use crate::runtime::Queue;
 use crate::runtime::part::Shared;
-use crate::runtime::system::{self, System};
-use crate::runtime::{Queue, Runtime};
-use crate::{Error, Result, Wait};
+use crate::{Result, Wait};
 use core::fmt;
 use core::mem::ManuallyDrop;
 use core::ops::Deref;
@@ -73,6 +69,17 @@ impl Stream {
         self.slot.core().finish(wait.into())
     }
 
+    /// [`Stream::finish`] as a future. Dropping it changes nothing.
+    pub async fn finish_async(&self) -> Result<()> {
+        self.slot.core().finish_async().await
+    }
+
+    /// Repeats `attempt` while it ends with [`WouldBlock`](crate::Error::WouldBlock), each time that
+    /// a command has ended: `stream.when_room(|| stream.try_now().marker()).await`.
+    pub async fn when_room<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        self.slot.core().when_room(attempt).await
+    }
+
     /// Whether [`Stream::finish`] would return at once. It fails only with the queue's fault.
     pub fn query(&self) -> Result<bool> {
         self.slot.core().query()
@@ -94,7 +101,7 @@ impl Stream {
     }
 
     /// Turns the handle into its [id](Stream::id), as in C. The stream then lives until
-    /// [`Runtime::destroy_stream`] or the end of the runtime.
+    /// `Runtime::destroy_stream` or the end of the runtime.
     ///
     /// For aqlite's C ABI; it is outside the compatibility promise.
     #[doc(hidden)]
@@ -133,89 +140,5 @@ impl Clone for Stream {
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Stream({:#x} on {:?})", self.id(), self.queue())
-    }
-}
-
-impl Runtime {
-    /// Creates a stream on the CPU agent, with the default options.
-    pub fn stream(&self) -> Result<Stream> {
-        self.stream_with(&Options::new())
-    }
-
-    /// Creates a stream on the CPU agent.
-    pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
-        self.stream_on(self.queue_with(&self.state.streams.queue_options(options))?, options)
-    }
-
-    /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is
-    /// neither the CPU agent nor a GPU must share the host's memory, and the host makes the copies.
-    pub fn stream_on(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
-        let state = self.state.get();
-        if !core::ptr::eq(queue.runtime_state(), state) {
-            return Err(Error::InvalidQueue);
-        }
-        #[cfg(feature = "kfd")]
-        if let Some(agent) = state.gpus.stream_agent(queue.entry.innermost()) {
-            return state.streams.open(queue, agent, options);
-        }
-        state.streams.open(queue, &HostAgent, options)
-    }
-
-    /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
-    /// replaced.
-    pub fn device_queue(&self) -> Result<Stream> {
-        self.state.streams.default_device_queue(0, &|| self.stream())
-    }
-
-    /// Another handle to the stream with this id, unless it has been destroyed.
-    ///
-    /// For aqlite's C ABI; it is outside the compatibility promise.
-    #[doc(hidden)]
-    #[inline]
-    pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
-        let stream = self.state.streams.slots().get(Key(id)).filter(|_| id >> 62 == 0);
-        stream.map(Stream::new).ok_or(Error::StaleHandle)
-    }
-
-    /// Ends what [`Stream::into_raw`] began. It first drains the stream, as a drop does.
-    ///
-    /// For aqlite's C ABI; it is outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn destroy_stream(&self, id: u64) -> Result<()> {
-        let stream = self.stream_from_raw(id)?;
-        drop(self.state.streams.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
-        // Callbacks may use the id until the stream has drained.
-        stream.slot.core().drain_unless_stalled();
-        stream.slot.open().is_destroyed.store(true, Relaxed);
-        Ref::withdraw(&stream.reference());
-        Ok(())
-    }
-
-    /// Makes every stream created from now on profile, whatever its options say.
-    pub fn force_stream_profiling(&self, on: bool) {
-        self.state.streams.forces_profiling.store(on, Relaxed);
-    }
-
-    /// Has `observer` told of streams that come and go and of their copies, on the thread that
-    /// causes each. It replaces the one before, which may still be in a call.
-    pub fn observe_streams(&self, observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>) {
-        let streams = &self.state.streams;
-        let mut common = streams.common.lock(PLATFORM);
-        common.observer = observer;
-        streams.is_observed.store(observer.is_some(), Relaxed);
-    }
-}
-
-impl System {
-    /// Creates a stream on `agent`. If anybody [listens](System::listen), it is over an intercept
-    /// queue, and they are told.
-    pub fn create_stream(&self, agent: &system::Agent, options: &Options<'_>) -> Result<Stream> {
-        let (runtime, info) = (self.runtime(), agent.info());
-        let mut queue = runtime.state.streams.queue_options(options);
-        queue.size = queue.size.min(info.max_queue_size);
-        if !agent.is_device() {
-            queue.queue_type = QueueType::Multi;
-        }
-        runtime.stream_on(self.create_own_queue(agent, &queue)?, options)
     }
 }

@@ -16,13 +16,13 @@ use core::ptr;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Launch<'a> {
-    pub(crate) grid: Grid,
-    pub(crate) group_bytes: u32,
-    pub(crate) cooperative: bool,
+    pub(super) grid: Grid,
+    pub(super) group_bytes: u32,
+    pub(super) cooperative: bool,
     pub(super) prints: bool,
-    pub(crate) device_queue: Option<&'a Stream>,
+    pub(super) device_queue: Option<&'a Stream>,
     #[cfg(feature = "kfd")]
-    pub(crate) hidden: Option<&'a crate::code_object::HiddenArguments>,
+    pub(super) hidden: Option<&'a crate::code_object::HiddenArguments>,
 }
 
 impl<'a> Launch<'a> {

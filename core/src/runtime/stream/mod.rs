@@ -26,6 +26,7 @@
 //! too. The unsafe ones take addresses, for runtimes that keep their own books.
 
 mod agent;
+mod api;
 mod argument;
 mod buffer;
 mod closure;
@@ -33,6 +34,8 @@ mod commands;
 mod enqueue;
 mod event;
 mod file;
+#[cfg(feature = "kfd")]
+mod gpu;
 mod handle;
 mod launch;
 mod options;
@@ -44,8 +47,6 @@ mod slot;
 mod table;
 mod value;
 
-#[cfg(feature = "kfd")]
-pub(crate) use agent::{Agent, HostAgent, KernelInfo};
 pub(crate) use table::Streams;
 
 pub use crate::runtime::cpu::Counters;
@@ -61,8 +62,3 @@ pub use options::{Activity, Direction, Options};
 pub use recording::{Node, Recording};
 pub use services::Services;
 pub use value::Word;
-
-/// The size of the pages that [`Enqueue::acquire`] replaces.
-pub fn page_size() -> usize {
-    super::os::get().page_size()
-}

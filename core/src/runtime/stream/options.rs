@@ -2,6 +2,9 @@
 
 use crate::runtime::Priority;
 
+/// The descriptor that stands for the console on a machine with no files.
+pub(super) const STANDARD_OUTPUT: i32 = 1;
+
 /// How a [`Stream`](super::Stream) is made. Start from [`Options::new`] and change fields.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -41,7 +44,7 @@ impl Options<'_> {
             cu_mask: &[],
             kernarg_bytes: 0,
             print_bytes: 0,
-            print_to: 1,
+            print_to: STANDARD_OUTPUT,
             track_hazards: true,
         }
     }

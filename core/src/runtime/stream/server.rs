@@ -81,7 +81,7 @@ impl Run for Part<Serving> {
                 Served::Idle if !was_over => Watch::default(),
                 Served::Idle | Served::Ended => break,
             };
-            let poll_ns = (!slot.watch(&watch)).then_some(Watch::FIRST_POLL_NS);
+            let poll_ns = (!slot.watch(&watch)).then_some(crate::signal::POLL_NS);
             let wait = watch.timeout(naps).map_or(Wait::FOREVER, Wait::nanoseconds);
             let is_due = || {
                 server.is_woken.load(Relaxed) || watch.has_changed() || slot.is_over() != was_over
@@ -219,7 +219,7 @@ impl Slot {
         let has_moved = self.core().milestone() != before;
         if let Served::Waiting(watch) = served {
             // A stream that moves is simply given another turn, which spares it the fence.
-            let will_be_woken = !has_moved && !watch.is_polled() && self.watch(&watch);
+            let will_be_woken = !has_moved && !watch.polled && self.watch(&watch);
             if will_be_woken {
                 self.streams.signals.hub().platform().fence_all_threads();
             }

@@ -7,6 +7,7 @@
 
 use super::agent::KernelInfo;
 use super::enqueue::Command;
+use super::options::STANDARD_OUTPUT;
 use super::slot::{Slot, StreamRef};
 use super::{Enqueue, Event, Launch, Stream, buffer::Use};
 use crate::abi::KernelDispatch;
@@ -142,15 +143,15 @@ impl Services {
     /// A step after the dispatch: writes out what the kernel printed, even if it then failed.
     fn write_output(&self, so_far: Result<()>) -> Result<()> {
         let (open, mut written) = (self.slot.open(), Ok(()));
-        let descriptor = open.output.as_ref().map_or(super::Options::new().print_to, |file| file.0);
-        // SAFETY: the text is only read.
-        let mut output = |text: &[u8]| unsafe {
-            written = written.and(os::files().transfer(
-                descriptor,
-                None,
-                ptr::from_ref(text).cast_mut(),
-                true,
-            ));
+        let mut output = |text: &[u8]| {
+            let descriptor = open.output.as_ref().map_or(STANDARD_OUTPUT, |file| file.0);
+            // SAFETY: the text is only read.
+            match unsafe {
+                os::files().transfer(descriptor, None, ptr::from_ref(text).cast_mut(), true)
+            } {
+                Err(Error::Unsupported) => os::get().print(os::Console::Output, text),
+                outcome => written = written.and(outcome),
+            }
         };
         // SAFETY: the kernel has ended, and the next that prints has yet to begin.
         let buffer = unsafe { &*self.print_buffer.ok_or(Error::Unsupported)? };

@@ -225,8 +225,10 @@ impl Device<'static> for Slot {
         context::is_in_callback()
     }
 
-    fn calling_stream(&self) -> Option<&'static core_stream::Stream<'static>> {
-        let index = self.streams.slots().index_of(context::innermost(Role::Stream)?)?;
-        Some(self.streams.slot(index)?.core())
+    fn find_stream(
+        &self,
+        test: &dyn Fn(&'static core_stream::Stream<'static>) -> bool,
+    ) -> Option<&'static core_stream::Stream<'static>> {
+        self.streams.all().map(Slot::core).find(|stream| test(stream))
     }
 }

@@ -21,7 +21,7 @@ use crate::runtime::signal::SignalSlab;
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Config, Priority, Queue, QueueOptions};
-use crate::stream::{self as core_stream, Capacity, Watch};
+use crate::stream::{self as core_stream, Capacity};
 use crate::sync::{Mutex, without_unwinding};
 use crate::{Error, Result, Rules, Wake};
 use core::cell::UnsafeCell;
@@ -140,7 +140,7 @@ impl Streams {
         self.slots().kept(index)
     }
 
-    fn all(&self) -> impl Iterator<Item = &Slot> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Slot> {
         (0..self.slab.high_water()).filter_map(|index| self.slot(index))
     }
 
@@ -159,7 +159,7 @@ impl Streams {
         slot.server.may_stall.store(true, Relaxed);
         // Release: pairs with `poll`.
         let _ = self.next_stall_check.fetch_update(Release, Relaxed, |next| {
-            Some(if next == 0 { os::now() + Watch::STALL_CHECK_NS } else { next })
+            Some(if next == 0 { os::now() + core_stream::STALL_CHECK_NS } else { next })
         });
     }
 
@@ -316,7 +316,7 @@ impl Part<Streams> {
     }
 
     /// Makes a stream over `queue`.
-    pub fn open(
+    pub(super) fn open(
         &self,
         queue: Queue,
         agent: &'static dyn Agent,
@@ -335,7 +335,7 @@ impl Part<Streams> {
         (settings.worker, settings.spin_only) = (options.worker, options.spin_only);
         (settings.has_server, settings.track_hazards) = (true, options.track_hazards);
         agent.configure(&mut settings);
-        let output = (options.print_to != Options::new().print_to)
+        let output = (options.print_to != super::options::STANDARD_OUTPUT)
             .then(|| os::files().retain(options.print_to, true).map(File).map_err(|_| Error::File));
         let (output, builtins) = (output.transpose()?, self.builtins()?);
         #[cfg(feature = "probe")]

@@ -53,7 +53,7 @@ fn checked(address: *const c_void, size: usize) -> Result<u64, Failure> {
 /// The same for a range whose pages are replaced. Only in an allocation is the rest of the last
 /// page sure to be nobody else's.
 fn checked_pages(address: *const c_void, size: usize) -> Result<u64, Failure> {
-    let is_whole = size.is_multiple_of(aqlite_core::runtime::stream::page_size())
+    let is_whole = size.is_multiple_of(aqlite_core::runtime::os::get().page_size())
         || locate(address)?.1.is_some();
     ensure(is_whole, c"size: not whole pages, outside the runtime's allocations")?;
     checked(address, size)

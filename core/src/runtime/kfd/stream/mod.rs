@@ -1,58 +1,49 @@
-//! A GPU queue as the agent of a stream.
-
-mod launch;
+//! What a stream needs of a GPU.
 
 use super::buffer::MemoryKind;
-use super::gpu::Gpu;
-use super::gpus::Gpus;
+use super::gpus::{GpuService, Gpus};
 use super::queue::GpuQueue;
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
+use super::{Gpu, GpuInfo, Transfer};
 use crate::abi::KernelObject;
 use crate::runtime::memory::Memory;
-use crate::runtime::queue::Entry;
-use crate::runtime::stream::{self, Agent, Enqueue, KernelInfo, Launch, Stream};
-use crate::stream::{Options, Route, Transfer};
+use crate::runtime::queue::{Entry, Queue, QueueOptions};
 use crate::{Error, Result, Signal};
-use core::ffi::c_int;
 use core::ptr::{self, NonNull};
 
-impl super::GpuService {
-    /// The agent for a stream over `entry`, if a GPU consumes that queue.
-    pub(crate) fn stream_agent(&self, entry: &Entry) -> Option<&'static dyn Agent> {
+/// The GPU queue below a stream.
+#[repr(transparent)]
+pub(crate) struct StreamQueue(GpuQueue);
+
+impl GpuService {
+    /// The GPU queue of `entry`, if a GPU consumes it.
+    ///
+    /// # Safety
+    /// The result is used only while the entry is kept.
+    pub(crate) unsafe fn stream_queue(&self, entry: &Entry) -> Option<&'static StreamQueue> {
         let gpus = self.get()?;
         let shared = |_| gpus.virtual_queues.map.get(entry)?.agent();
-        let queue = gpus.gpu_queues.get(entry).or_else(shared).ok()?;
-        // SAFETY: a stream keeps its queue's entry for as long as it uses its agent.
-        Some(unsafe { &*ptr::from_ref(queue) })
+        let queue = ptr::from_ref(gpus.gpu_queues.get(entry).or_else(shared).ok()?);
+        // SAFETY: the two types have one layout, and the entry keeps the queue.
+        Some(unsafe { &*queue.cast() })
     }
 }
 
 impl Gpu {
-    /// Creates a stream with the default options.
-    pub fn stream(&self) -> Result<Stream> {
-        self.stream_with(&stream::Options::new())
-    }
-
-    /// Creates a stream. Its [buffers](stream::Enqueue::buffer) are host memory; for VRAM, give the
-    /// raw commands the address of a [`GpuBuffer`](super::GpuBuffer).
-    pub fn stream_with(&self, options: &stream::Options<'_>) -> Result<Stream> {
-        let mut wanted = self.state.streams.queue_options(options);
+    /// A queue of about the size that `wanted` asks for. A plain one, which has no priority, mask or
+    /// cooperative launches, may share its hardware queue.
+    pub(crate) fn queue_for_stream(
+        &self,
+        mut wanted: QueueOptions,
+        is_plain: bool,
+    ) -> Result<Queue> {
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
-        let is_plain = !options.cooperative
-            && options.priority == crate::runtime::Priority::Normal
-            && options.cu_mask.is_empty();
-        let queue =
-            if is_plain { self.plain_stream_queue(&wanted) } else { self.own_queue(&wanted) }?;
-        let agent =
-            self.state.gpus.stream_agent(queue.entry.innermost()).ok_or(Error::InvalidQueue)?;
-        self.state.streams.open(queue, agent, options)
+        if is_plain { self.plain_stream_queue(&wanted) } else { self.own_queue(&wanted) }
     }
 
-    /// The GPU's default [device queue](Launch::device_queue). One that has faulted is replaced.
-    pub fn device_queue(&self) -> Result<Stream> {
-        self.state
-            .streams
-            .default_device_queue(1 + usize::from(self.device.index), &|| self.stream())
+    /// Its place among the runtime's GPUs.
+    pub(crate) fn position(&self) -> usize {
+        self.device.index.into()
     }
 }
 
@@ -64,114 +55,71 @@ unsafe impl Memory for Gpus {
     }
 
     unsafe fn unmap(&self, base: NonNull<u8>, _len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `map` gave the buffer, which is no longer used.
         unsafe { self.release(base.addr().get() as u64) };
     }
 }
 
-impl GpuQueue {
-    fn is_buffer(&self, address: u64) -> bool {
-        self.gpus.locate(address).mapped.0 != 0
+impl StreamQueue {
+    pub fn info(&self) -> &GpuInfo {
+        &self.0.device.info
     }
 
-    /// Lets the GPU use ordinary memory, and makes one more change to it.
-    fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
+    /// Host memory that every GPU reaches.
+    pub fn shared_memory(&self) -> &(dyn Memory + 'static) {
+        &**self.0.gpus
+    }
+
+    /// The address of the queue's `amd_queue_t`.
+    pub fn abi_address(&self) -> u64 {
+        self.0.entry.queue.abi().addr() as u64
+    }
+
+    pub fn timestamp_on_host(&self, ticks: u64) -> u64 {
+        self.0.device.host_time(ticks..ticks).map_or(0, |time| time.end)
+    }
+
+    pub fn suits_own_ring(&self, transfer: &Transfer) -> bool {
+        self.0.suits_own_ring(transfer)
+    }
+
+    pub fn start_on_own_ring(
+        &self,
+        transfer: &Transfer,
+        ready: &Signal,
+        done: &Signal,
+    ) -> Result<()> {
+        self.0.start_on_own_ring(transfer, ready, done)
+    }
+
+    /// The note on the memory that holds a kernel, if the GPU reaches that memory.
+    pub fn note_of(&self, kernel: KernelObject) -> Result<usize> {
+        let place = self.0.gpus.locate(kernel.0);
+        place.mapped.contains(self.info().space).then_some(place.note).ok_or(Error::InvalidKernel)
+    }
+
+    /// The kernel that must run before a cooperative launch, if one must. Workgroups are dealt out
+    /// evenly, so with some units masked no grid is sure to fit, and the launch is refused.
+    pub fn cooperative_prologue(&self) -> Result<Option<KernelObject>> {
+        if self.0.hardware()?.cu_mask.count() != self.info().node.compute_units {
+            return Err(Error::Unsupported);
+        }
+        self.0.device.barrier_init_kernel()
+    }
+
+    pub fn is_buffer(&self, address: u64) -> bool {
+        self.0.gpus.locate(address).mapped.0 != 0
+    }
+
+    /// Lets the GPU use ordinary memory, and perhaps moves that.
+    pub fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
         let memory =
             ptr::slice_from_raw_parts(ptr::with_exposed_provenance(address as usize), len as usize);
-        let access = SvmChange::Access(self.device.info.driver_id, SvmAccess::Migrating);
-        let range = SharedRange::new(&self.device.info, memory)?;
+        let access = SvmChange::Access(self.info().driver_id, SvmAccess::Migrating);
+        let range = SharedRange::new(self.info(), memory)?;
         match prefetch {
             Some(to) => range.change(&[access, SvmChange::Prefetch(to)]),
             None => range.change(&[access]),
         }
-    }
-}
-
-impl Agent for GpuQueue {
-    fn memory(&'static self, _host: &'static dyn Memory) -> &'static dyn Memory {
-        &**self.gpus
-    }
-
-    fn device_id(&self) -> u32 {
-        self.device.info.driver_id
-    }
-
-    fn configure(&self, options: &mut Options) {
-        let node = &self.device.info.node;
-        (options.rules.max_workgroup_size, options.rules.max_group_bytes) =
-            (1024, node.group_memory_bytes);
-        options.barrier_value = node.chip.has_barrier_value();
-    }
-
-    fn route(&self, transfer: &Transfer) -> Route {
-        if self.suits_own_ring(transfer) { Route::CopyEngine } else { Route::Host }
-    }
-
-    fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
-        self.start_on_own_ring(transfer, ready, done)
-    }
-
-    fn host_time(&self, timestamp: u64) -> u64 {
-        self.device.host_time(timestamp..timestamp).map_or(0, |time| time.end)
-    }
-
-    /// A buffer stays where it was allocated.
-    fn migrate(&self, address: u64, len: u64, to_host: bool) -> Result<()> {
-        let to = if to_host { Location::Host } else { Location::Gpu(self.device.info.driver_id) };
-        if len == 0 || self.is_buffer(address) {
-            Ok(())
-        } else {
-            self.grant(address, len, Some(to))
-        }
-    }
-
-    /// The GPU follows ordinary memory as shared virtual memory. A buffer cannot be replaced.
-    unsafe fn map_external(
-        &self,
-        address: u64,
-        len: u64,
-        file: Option<(c_int, u64)>,
-    ) -> Result<()> {
-        if self.is_buffer(address) {
-            return Err(Error::Unsupported);
-        }
-        // SAFETY: the caller's promise.
-        unsafe { stream::HostAgent.map_external(address, len, file) }?;
-        self.grant(address, len, None)
-    }
-
-    fn kernel_info(&self, kernel: KernelObject, launch: &Launch<'_>) -> Result<KernelInfo> {
-        self.look_up_kernel(kernel, launch)
-    }
-
-    fn write_hidden(
-        &self,
-        kernel: &KernelInfo,
-        launch: &Launch<'_>,
-        block: &mut [u8],
-        print_buffer: u64,
-    ) {
-        self.complete_arguments(kernel, launch, block, print_buffer);
-    }
-
-    fn print(
-        &self,
-        kernel: &KernelInfo,
-        buffer: &[u8],
-        output: &mut dyn FnMut(&[u8]),
-    ) -> Result<()> {
-        let decoded =
-            kernel.loaded.map(|kernel| kernel.decode_printf(buffer, &mut |_, text| output(text)));
-        decoded.transpose().map(drop)
-    }
-
-    unsafe fn launch_children(
-        &self,
-        arguments: *const [u8],
-        launched: usize,
-        queue: &Enqueue<'_>,
-    ) -> Result<usize> {
-        // SAFETY: the parent and its children so far have ended.
-        unsafe { launch::launch_children(arguments, launched, queue) }
     }
 }

@@ -1,0 +1,132 @@
+//! The calls of a runtime, a system and a GPU that concern streams.
+
+use super::agent::HostAgent;
+use super::{Activity, Event, EventView, Options, Stream, UserEvent};
+use crate::abi::QueueType;
+use crate::atomic::Ordering::Relaxed;
+use crate::host::{Key, Ref};
+#[cfg(feature = "kfd")]
+use crate::runtime::kfd::Gpu;
+use crate::runtime::os::PLATFORM;
+use crate::runtime::system::{self, System};
+use crate::runtime::{Queue, Runtime};
+use crate::{Error, Result};
+
+impl Runtime {
+    /// Creates a stream on the CPU agent, with the default options.
+    pub fn stream(&self) -> Result<Stream> {
+        self.stream_with(&Options::new())
+    }
+
+    /// Creates a stream on the CPU agent.
+    pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
+        self.stream_on(self.queue_with(&self.state.streams.queue_options(options))?, options)
+    }
+
+    /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is
+    /// neither the CPU agent nor a GPU must share the host's memory, and the host makes the copies.
+    pub fn stream_on(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
+        if !queue.entry.table.is_grouped_with(&self.state.streams) {
+            return Err(Error::InvalidQueue);
+        }
+        // SAFETY: a stream keeps its queue for as long as it uses its agent.
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = unsafe { self.state.gpus.stream_queue(queue.entry.innermost()) } {
+            return self.state.streams.open(queue, gpu, options);
+        }
+        self.state.streams.open(queue, &HostAgent, options)
+    }
+
+    /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
+    /// replaced.
+    pub fn device_queue(&self) -> Result<Stream> {
+        self.state.streams.default_device_queue(0, &|| self.stream())
+    }
+
+    /// Creates a user event.
+    pub fn user_event(&self) -> Result<UserEvent> {
+        self.signal(1).map(UserEvent)
+    }
+
+    /// Looks up an event of any of the runtime's streams, open or not.
+    pub fn event(&self, event: Event) -> Result<EventView<'_>> {
+        event.view(&self.state.streams)
+    }
+
+    /// Another handle to the stream with this id, unless it has been destroyed.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
+    #[inline]
+    pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
+        let stream = self.state.streams.slots().get(Key(id)).filter(|_| id >> 62 == 0);
+        stream.map(Stream::new).ok_or(Error::StaleHandle)
+    }
+
+    /// Ends what [`Stream::into_raw`] began. It first drains the stream, as a drop does.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn destroy_stream(&self, id: u64) -> Result<()> {
+        let stream = self.stream_from_raw(id)?;
+        drop(self.state.streams.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
+        // Callbacks may use the id until the stream has drained.
+        stream.slot.core().drain_unless_stalled();
+        stream.slot.open().is_destroyed.store(true, Relaxed);
+        Ref::withdraw(&stream.reference());
+        Ok(())
+    }
+
+    /// Makes every stream created from now on profile, whatever its options say.
+    pub fn force_stream_profiling(&self, on: bool) {
+        self.state.streams.forces_profiling.store(on, Relaxed);
+    }
+
+    /// Has `observer` told of streams that come and go and of their copies, on the thread that
+    /// causes each. It replaces the one before, which may still be in a call.
+    pub fn observe_streams(&self, observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>) {
+        let streams = &self.state.streams;
+        let mut common = streams.common.lock(PLATFORM);
+        common.observer = observer;
+        streams.is_observed.store(observer.is_some(), Relaxed);
+    }
+}
+
+impl System {
+    /// Creates a stream on `agent`. If anybody [listens](System::listen), it is over an intercept
+    /// queue, and they are told.
+    pub fn create_stream(&self, agent: &system::Agent, options: &Options<'_>) -> Result<Stream> {
+        let (runtime, info) = (self.runtime(), agent.info());
+        let mut queue = runtime.state.streams.queue_options(options);
+        queue.size = queue.size.min(info.max_queue_size);
+        if !agent.is_device() {
+            queue.queue_type = QueueType::Multi;
+        }
+        runtime.stream_on(self.create_own_queue(agent, &queue)?, options)
+    }
+}
+
+#[cfg(feature = "kfd")]
+impl Gpu {
+    /// Creates a stream with the default options.
+    pub fn stream(&self) -> Result<Stream> {
+        self.stream_with(&Options::new())
+    }
+
+    /// Creates a stream. Its [buffers](super::Enqueue::buffer) are host memory; for VRAM, give the
+    /// raw commands the address of a [`GpuBuffer`](crate::runtime::kfd::GpuBuffer).
+    pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
+        let is_plain = !options.cooperative
+            && options.priority == crate::runtime::Priority::Normal
+            && options.cu_mask.is_empty();
+        let queue = self.queue_for_stream(self.state.streams.queue_options(options), is_plain)?;
+        // SAFETY: a stream keeps its queue for as long as it uses its agent.
+        let gpu = unsafe { self.state.gpus.stream_queue(queue.entry.innermost()) };
+        self.state.streams.open(queue, gpu.ok_or(Error::InvalidQueue)?, options)
+    }
+
+    /// The GPU's default [device queue](super::Launch::device_queue). One that has faulted is replaced.
+    pub fn device_queue(&self) -> Result<Stream> {
+        self.state.streams.default_device_queue(1 + self.position(), &|| self.stream())
+    }
+}
