@@ -1,10 +1,12 @@
 use crate::{gpu_pool, start};
 use aqlite_core::amdgpu::product_name;
+use aqlite_core::runtime::{Memory, StaticArena};
 use aqlite_os_linux::kfd::Diagnosis;
-use aqlite_os_linux::system::{DeviceType, Name};
+use aqlite_os_linux::system::{AgentInfo, DeviceType, GRANULE, Name, Progress, Simulator, Turn};
 use aqlite_os_linux::{Config, Error, Runtime, log};
 use aqlite_tests::driver_model::Machine;
-use std::sync::Mutex;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
 
 #[test]
 fn a_card_has_its_own_product_name() {
@@ -65,5 +67,45 @@ fn any_runtime_has_agents_and_the_limit_leaves_out_no_gpu() {
         assert_eq!(system.agents().filter_map(|agent| agent.gpu()).count(), 3);
         let added = system.add_simulated_agent(name, DeviceType::Gpu, name, |_| Ok(()));
         assert_eq!(added.err(), Some(Error::TooManyAgents));
+    });
+}
+
+struct Board(Arc<StaticArena<{ 4 * GRANULE }>>);
+
+impl Simulator for Board {
+    fn run(&self, _: &Turn<'_>) -> Result<Progress, Error> {
+        Ok(Progress::Done)
+    }
+}
+
+unsafe impl Memory for Board {
+    fn map(&self, len: usize) -> Option<NonNull<u8>> {
+        self.0.map(len)
+    }
+
+    unsafe fn unmap(&self, base: NonNull<u8>, len: usize) {
+        unsafe { self.0.unmap(base, len) }
+    }
+}
+
+#[test]
+fn a_simulator_s_memory_backs_its_pools_and_outlasts_their_allocations() {
+    Machine::new("gfx1100").run(|_| {
+        let (runtime, arena) = (Runtime::new().unwrap(), Arc::new(StaticArena::new()));
+        let (system, mut info) = (runtime.system(), AgentInfo::default());
+        info.isa = Name::new("board").unwrap();
+        let agent = system.add_simulator_with_memory(&info, Board(arena.clone()), 3 * GRANULE);
+        let pool = agent.unwrap().pool(0).unwrap();
+        assert_eq!(pool.info.size, 3 * GRANULE);
+        let address = system.allocate(pool, 3 * GRANULE, false).unwrap();
+        assert!(address - Arc::as_ptr(&arena).addr() < size_of_val(&*arena));
+        assert_eq!(system.allocate(pool, 2 * GRANULE, false), Err(Error::OutOfMemory));
+        assert!(system.allow_access(address, gpu_pool(system, 0).owner).is_err());
+        assert!(system.create_memory(pool, GRANULE, 0).is_err());
+        unsafe { system.free(address) }.unwrap();
+        system.allocate(pool, 3 * GRANULE, false).unwrap();
+        drop(runtime);
+        assert_eq!(Arc::strong_count(&arena), 1);
+        assert!(arena.map(3 * GRANULE).is_some());
     });
 }

@@ -173,3 +173,14 @@ fn with_a_simulated_agent_no_allocation_follows_another_at_once() {
     first.iter().for_each(|&address| unsafe { system.free(address) }.unwrap());
     assert_eq!(allocate(), first);
 }
+
+#[test]
+fn with_a_simulated_agent_large_allocations_are_aligned_as_on_a_gpu() {
+    let (system, name) = (start(), Name::new("toy").unwrap());
+    let agent = system.add_simulated_agent(name, DeviceType::Gpu, name, |_| Ok(())).unwrap();
+    for size in [2 << 20, (3 << 20) + 1] {
+        let address = system.allocate(agent.pool(0).unwrap(), size, false).unwrap();
+        assert!(address.is_multiple_of(2 << 20));
+        unsafe { (address as *mut u8).write_bytes(1, size) };
+    }
+}

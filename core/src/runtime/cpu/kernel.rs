@@ -6,6 +6,7 @@
 use super::{Cpu, Running, Workgroup};
 use crate::abi::{KernelDispatch, KernelObject};
 use crate::host::{self, Item, Key, Ref};
+use crate::runtime::memory::{Buffer, Class};
 use crate::runtime::part::Group;
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::Storage;
@@ -105,6 +106,9 @@ pub(crate) trait Hook: Sync {
 
     /// Comes before some memory goes.
     fn unmap(&self, range: Range<usize>);
+
+    /// Whole pages of the simulator's own memory.
+    fn create_buffer(&self, class: Class, len: usize) -> Option<Buffer>;
 }
 
 /// A registered kernel.

@@ -184,7 +184,10 @@ impl Allocations {
         shared: Option<Class>,
         create: Create<'_>,
     ) -> Result<usize> {
-        let len = whole_pages(size.saturating_add(record.gap_bytes()))?;
+        // As on a GPU: HIP's device allocator finds a slab by rounding an address down to this.
+        const LARGE_PAGE: usize = 2 << 20;
+        let align = if record.has_gap && size >= LARGE_PAGE { LARGE_PAGE } else { PAGE };
+        let len = whole_pages(size.saturating_add(record.gap_bytes() + align - PAGE))?;
         if size == 0 {
             return Err(Error::InvalidArgument);
         }
@@ -198,6 +201,7 @@ impl Allocations {
             None => self.create_whole(len, create),
         };
         let (buffer, address) = placed.inspect_err(|_| self.tables().dismiss(&record))?;
+        let address = address.next_multiple_of(align);
         let (range, record) = (address..address + size, Record { buffer: Some(buffer), ..record });
         let inserted = self.tables().allocations.insert(range.clone(), record);
         // SAFETY: nobody has been told of the memory.

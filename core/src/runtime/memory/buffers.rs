@@ -48,7 +48,7 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
 pub(crate) enum Source {
-    /// The runtime's [`Memory`], which GPUs cannot reach.
+    /// A [`Memory`], the runtime's or a simulator's, which GPUs cannot reach.
     Host,
     /// The driver, as host memory that every GPU can reach.
     Driver,
@@ -84,7 +84,7 @@ pub(crate) struct Buffer {
     pub class: Class,
     /// Where the host finds its first byte, if it can.
     pub host: Option<usize>,
-    /// The driver's name for it.
+    /// Its source's name for it.
     pub handle: u64,
     /// The GPUs that can reach it, as the driver's side numbers them.
     pub gpus: u64,
@@ -95,15 +95,10 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
-    /// `len` bytes, which are whole pages, of the runtime's memory.
-    pub(super) fn on_host(memory: &dyn Memory, class: Class, len: usize) -> Option<Self> {
+    /// `len` bytes, which are whole pages, of `memory`.
+    pub fn on_host(memory: &dyn Memory, class: Class, len: usize) -> Option<Self> {
         let address = memory.map(len)?.expose_provenance().get();
-        let release = |buffer: &Buffer, memory: &dyn Memory| {
-            if let Some(base) = NonNull::new(with_exposed_provenance_mut(buffer.address)) {
-                // SAFETY: `memory` mapped these pages, and `release` requires that they are unused.
-                unsafe { memory.unmap(base, buffer.len) };
-            }
-        };
+        let release = Self::unmap;
         Some(Self {
             address,
             len,
@@ -114,6 +109,15 @@ impl Buffer {
             note: 0,
             release,
         })
+    }
+
+    /// # Safety
+    /// [`Buffer::on_host`] took the buffer from `memory`, and nothing uses it any more.
+    pub unsafe fn unmap(&self, memory: &dyn Memory) {
+        if let Some(base) = NonNull::new(with_exposed_provenance_mut(self.address)) {
+            // SAFETY: `memory` mapped these pages, which are unused.
+            unsafe { memory.unmap(base, self.len) };
+        }
     }
 }
 

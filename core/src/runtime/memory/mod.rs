@@ -11,7 +11,7 @@ mod region;
 pub use allocations::FreeCallback;
 pub(crate) use allocations::{Allocations, Record};
 pub use arena::{Arena, StaticArena};
-#[cfg(feature = "code-object")]
+#[cfg(any(feature = "code-object", feature = "cpu-agent"))]
 pub(crate) use buffers::Buffer;
 pub use buffers::{AllocationFlags, PoolKind};
 pub(crate) use buffers::{Class, Source};

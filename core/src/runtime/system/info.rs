@@ -181,12 +181,14 @@ pub struct PoolInfo {
     pub size: usize,
     /// Whether the host can read and write it in place.
     pub host_accessible: bool,
+    /// Whether its owner's simulator provides it.
+    pub(super) is_simulators: bool,
 }
 
 impl PoolInfo {
     /// A pool of `size` bytes.
     pub const fn new(kind: PoolKind, size: usize, host_accessible: bool) -> Self {
-        Self { kind, size, host_accessible }
+        Self { kind, size, host_accessible, is_simulators: false }
     }
 }
 

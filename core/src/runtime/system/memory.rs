@@ -73,6 +73,12 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
+        #[cfg(feature = "cpu-agent")]
+        if pool.info.is_simulators {
+            let record = record_for(pool, Source::Host);
+            let create = |len| self.buffer_from_simulator(pool.owner, record.class, len);
+            return self.allocations().allocate(size, record, None, &create);
+        }
         #[cfg(feature = "kfd")]
         if let Some(gpu) = pool.owner.gpu().or_else(|| self.first_gpu()) {
             return gpu.allocate_for(record_for(pool, self.class_of(pool).source), size, flags);
@@ -137,6 +143,7 @@ impl System {
             (None, Source::Vram(gpu)) => self.agents().filter(|it| it.is_device()).nth(gpu.into()),
             (owner, _) => self.agent(owner.unwrap_or(0)),
         }?;
+        let pool = self.pool_with(owner.index(), class.kind)?;
         Some(Allocation {
             block: Block { address: found.range.start, size: found.range.len() },
             host_address: found.host,
@@ -144,11 +151,14 @@ impl System {
             mapped: is_virtual,
             attached: is_attached,
             owner: owner.index(),
-            pool: self.pool_with(owner.index(), class.kind)?.index,
+            pool: pool.index,
             agents: if is_virtual {
                 agents
             } else if class.is_vram() {
                 agents | 1 << owner.index()
+            } else if pool.info.is_simulators {
+                let devices = self.agents().filter(|agent| agent.is_device());
+                devices.fold(u128::MAX, |rest, device| rest & !(1 << device.index()))
             } else {
                 u128::MAX
             },

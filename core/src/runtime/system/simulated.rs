@@ -5,7 +5,8 @@ use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System, host
 use crate::abi::{AmdQueue, KernelDispatch, QueueFeatures};
 use crate::runtime::Workgroup;
 use crate::runtime::cpu::{Hook, Progress, Registration, Running, Tag};
-use crate::runtime::part::{Group, Part};
+use crate::runtime::memory::{Buffer, Class, Memory};
+use crate::runtime::part::{Group, Part, Shared};
 use crate::runtime::storage::Storage;
 use crate::sync::without_unwinding;
 use crate::{Error, InterceptQueue, Result};
@@ -92,13 +93,17 @@ impl Turn<'_> {
     }
 }
 
+type AsMemory<S> = fn(&S) -> &dyn Memory;
+
 /// A simulator, with a view of its system.
 struct Hosted<S> {
     simulator: S,
+    /// Shows the simulator as the source of its agent's pools, if it is that.
+    as_memory: Option<AsMemory<S>>,
     system: ManuallyDrop<System>,
 }
 
-impl<S: Simulator> Hook for Hosted<S> {
+impl<S: Simulator> Hook for Part<Hosted<S>> {
     fn parts(&self, packet: &KernelDispatch) -> u32 {
         without_unwinding(|| self.simulator.parts(packet))
     }
@@ -110,11 +115,26 @@ impl<S: Simulator> Hook for Hosted<S> {
     fn unmap(&self, range: Range<usize>) {
         without_unwinding(|| self.simulator.unmap(range));
     }
+
+    fn create_buffer(&self, class: Class, len: usize) -> Option<Buffer> {
+        let release = |buffer: &Buffer, _: &dyn Memory| {
+            let hosted = ptr::with_exposed_provenance_mut(buffer.handle as usize);
+            // SAFETY: the handle is the counted reference that was made for this buffer.
+            let hosted = unsafe { Shared::<Hosted<S>>::from_raw(hosted) };
+            if let Some(as_memory) = hosted.as_memory {
+                // SAFETY: this memory gave the buffer, and `release` requires that it is unused.
+                unsafe { buffer.unmap(as_memory(&hosted.simulator)) };
+            }
+        };
+        let buffer = Buffer::on_host(self.as_memory?(&self.simulator), class, len)?;
+        let handle = self.share().into_raw().expose_provenance() as u64;
+        Some(Buffer { handle, release, ..buffer })
+    }
 }
 
 unsafe extern "C" fn run_part<S: Simulator>(workgroup: &mut Workgroup<'_>, hosted: *mut c_void) {
     // SAFETY: the registration holds this context, and the dispatch holds the registration.
-    let Hosted { simulator, system } = unsafe { &*hosted.cast::<Hosted<S>>() };
+    let Hosted { simulator, system, .. } = unsafe { &**hosted.cast::<Part<Hosted<S>>>() };
     let outcome = Running::with_current(|running| {
         let turn = Turn { running, system };
         let outcome = simulator.run(&turn);
@@ -217,6 +237,26 @@ impl System {
     /// Adds an agent that is as `info` says, apart from its node, its features and the limits of its
     /// queues. The simulator is dropped with the runtime.
     pub fn add_simulator<S: Simulator>(&self, info: &AgentInfo, simulator: S) -> Result<&Agent> {
+        self.host_simulator(info, simulator, None)
+    }
+
+    /// The same for an agent whose pools are `bytes` of the simulator's own memory, which GPUs
+    /// cannot reach. The simulator lives until the last allocation from it has been freed.
+    pub fn add_simulator_with_memory<S: Simulator + Memory>(
+        &self,
+        info: &AgentInfo,
+        simulator: S,
+        bytes: usize,
+    ) -> Result<&Agent> {
+        self.host_simulator(info, simulator, Some((|simulator| simulator, bytes)))
+    }
+
+    fn host_simulator<S: Simulator>(
+        &self,
+        info: &AgentInfo,
+        simulator: S,
+        memory: Option<(AsMemory<S>, usize)>,
+    ) -> Result<&Agent> {
         if info.isa == Name::default() {
             return Err(Error::InvalidArgument);
         }
@@ -227,15 +267,30 @@ impl System {
         let size = Group::SIZE + Part::<Hosted<S>>::SIZE;
         let storage = &mut Storage::new(self.runtime.config().memory, size)?;
         let mut group = Group::new(storage)?;
-        let hosted: NonNull<Hosted<S>> =
-            (&**group.add(storage, Hosted { simulator, system })?).into();
+        let hosted = Hosted { simulator, as_memory: memory.map(|(view, _)| view), system };
+        let hosted: NonNull<Part<Hosted<S>>> = (&*group.add(storage, hosted)?).into();
         let mut kernel = Registration::new(b"", run_part::<S>, hosted.as_ptr().cast());
         kernel.hook = Some((hosted, group));
         let cpu = &self.runtime.state.cpu;
         let hook = cpu.register(Tag::Kernel, b"", kernel)?;
-        let [fine, _, coarse] = host::pools();
+        let [fine, _, coarse] = host::pools().map(|pool| match memory {
+            Some((_, size)) => PoolInfo { size, is_simulators: true, ..pool },
+            None => pool,
+        });
         self.add_agent(&info, &[coarse, fine, self.group_pool()], Backend::Simulated(hook))
             .inspect_err(|_| _ = cpu.unregister(hook))
+    }
+
+    /// Whole pages of the memory of `agent`'s simulator.
+    pub(super) fn buffer_from_simulator(
+        &self,
+        agent: &Agent,
+        class: Class,
+        len: usize,
+    ) -> Result<Buffer> {
+        let Backend::Simulated(hook) = agent.backend else { return Err(Error::InvalidArgument) };
+        let kernel = self.runtime.state.cpu.find_kernel(hook).ok_or(Error::InvalidArgument)?;
+        kernel.hook().and_then(|hook| hook.create_buffer(class, len)).ok_or(Error::OutOfMemory)
     }
 
     /// Tells every simulator that some memory is about to go.

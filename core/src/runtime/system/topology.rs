@@ -155,7 +155,7 @@ impl Agent {
             _ if pool.info.kind == PoolKind::Group => Access::Never,
             (false, false) => Access::ByDefault,
             (false, true) => on_request(pool.info.host_accessible),
-            (true, false) => Access::OnRequest,
+            (true, false) => on_request(!pool.info.is_simulators),
             (true, true) => on_request(
                 self.link(pool.owner).is_some()
                     && (pool.info.kind == PoolKind::Coarse
