@@ -95,11 +95,6 @@ unsafe impl Os for Linux {
         unsafe { thread::join(thread) }
     }
 
-    unsafe fn detach(&self, thread: ThreadHandle) {
-        // SAFETY: the two contracts are the same.
-        unsafe { thread::detach(thread) }
-    }
-
     fn use_asymmetric_fences(&self) -> bool {
         membarrier::register()
     }

@@ -2,7 +2,8 @@
 
 use crate::runtime::Config;
 use crate::runtime::os;
-use crate::runtime::state::{State, StateRef};
+use crate::runtime::part::Shared;
+use crate::runtime::parts::Parts;
 use crate::{Deadline, Result};
 use core::fmt;
 use core::time::Duration;
@@ -13,7 +14,7 @@ use core::time::Duration;
 /// wait with [`Error::ShutDown`](crate::Error) and joins the threads; handles that outlive
 /// it stay safe to use. The child of a `fork` must not use or drop its parent's runtime.
 pub struct Runtime {
-    pub(crate) state: StateRef,
+    pub(crate) parts: Shared<Parts>,
 }
 
 impl Runtime {
@@ -24,19 +25,19 @@ impl Runtime {
 
     /// A runtime sized and run as `config` says.
     pub fn with_config(config: &Config) -> Result<Self> {
-        State::create(config).map(|state| Self { state })
+        Parts::create(config).map(|parts| Self { parts })
     }
 
     /// The configuration.
     pub fn config(&self) -> &Config {
-        &self.state.config
+        &self.parts.config
     }
 
     /// In poll mode, does a bounded amount of pending work, without sleeping, and returns whether
     /// there was any. Otherwise threads do the work, and this returns false.
     pub fn poll(&self) -> bool {
         // A handler may drop the runtime.
-        self.state.config.poll_mode && self.state.services.share().poll_for_program()
+        self.parts.config.poll_mode && self.parts.services.share().poll_for_program()
     }
 
     /// In poll mode, has `hook` told when [`Runtime::poll`] is next due: [now](Deadline::NOW), at some
@@ -51,7 +52,7 @@ impl Runtime {
     /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed) if there is a hook already.
     pub fn set_wake_hook(&self, hook: impl Fn(Deadline) + Send + Sync + 'static) -> Result<()> {
         match self.config().poll_mode {
-            true => self.state.services.event_loop.set_hook(crate::inline!(hook)),
+            true => self.parts.services.event_loop.set_hook(crate::inline!(hook)),
             false => Err(crate::Error::InvalidArgument),
         }
     }
@@ -63,7 +64,7 @@ impl Runtime {
         crate::runtime::context::innermost(crate::runtime::context::Role::Thread).is_some()
     }
 
-    /// The clock of deadlines and timestamps: `CLOCK_MONOTONIC`, in nanoseconds.
+    /// The clock of deadlines and timestamps, in nanoseconds. On Linux it is `CLOCK_MONOTONIC`.
     #[inline]
     pub fn now() -> u64 {
         os::now()
@@ -77,7 +78,7 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        self.state.get().shut_down();
+        self.parts.shut_down();
     }
 }
 

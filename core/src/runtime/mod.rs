@@ -22,8 +22,8 @@ mod handler;
 pub mod kfd;
 mod memory;
 pub mod os;
-#[allow(dead_code)]
 mod part;
+mod parts;
 #[cfg(feature = "probe")]
 #[doc(hidden)]
 pub mod probe;
@@ -34,12 +34,9 @@ pub mod sampling;
 mod scope;
 #[cfg(feature = "selftest")]
 pub mod selftest;
-#[allow(dead_code)]
 mod services;
 mod signal;
 mod slab;
-mod state;
-#[allow(dead_code)]
 mod storage;
 #[cfg(feature = "stream")]
 pub mod stream;

@@ -6,16 +6,18 @@
 
 use crate::Result;
 use crate::runtime::storage::{Size, Storage, StorageRef};
+use core::any::TypeId;
 use core::ffi::c_void;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ops::Deref;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 
 /// On a cache line of its own, because handles come and go while workers read the parts.
 struct GroupState {
     references: AtomicUsize,
-    newest: Option<NonNull<Node>>,
+    /// Release and acquire: a part is complete before it can be found.
+    newest: AtomicPtr<Node>,
     _storage: StorageRef,
 }
 
@@ -24,6 +26,8 @@ struct GroupState {
 struct Node {
     group: NonNull<GroupState>,
     earlier: Option<NonNull<Node>>,
+    #[allow(dead_code, reason = "only some features search")]
+    kind: TypeId,
     drop: unsafe fn(NonNull<Node>),
 }
 
@@ -63,6 +67,20 @@ impl<T> Part<T> {
     /// Whether `other` lives as long as this part.
     pub fn is_grouped_with<U>(&self, other: &Part<U>) -> bool {
         self.node.group == other.node.group
+    }
+
+    /// The group's part of type `U`, for a handle whose own part is an earlier one. It is a search.
+    #[cfg(all(feature = "kfd", any(feature = "stream", feature = "sampling")))]
+    pub fn sibling<U: 'static>(&self) -> Option<&Part<U>> {
+        // SAFETY: the group lasts while this part is lent, its nodes never change, and a node of that
+        // kind begins a `Part<U>`. Once parts are being dropped, the list is empty.
+        unsafe {
+            let newest = NonNull::new((*self.node.group.as_ptr()).newest.load(Acquire));
+            let mut nodes = core::iter::successors(newest, |node| node.as_ref().earlier);
+            nodes
+                .find(|node| node.as_ref().kind == TypeId::of::<U>())
+                .map(|node| node.cast().as_ref())
+        }
     }
 
     /// # Safety
@@ -150,7 +168,8 @@ impl Group {
     /// An empty group in `storage`.
     pub fn new(storage: &mut Storage) -> Result<Self> {
         let (place, _storage) = storage.zeroed::<MaybeUninit<GroupState>>(1)?.into_raw();
-        let state = GroupState { references: AtomicUsize::new(1), newest: None, _storage };
+        let state =
+            GroupState { references: AtomicUsize::new(1), newest: AtomicPtr::default(), _storage };
         // SAFETY: the place is fresh, and the state keeps it mapped.
         unsafe { place.write(MaybeUninit::new(state)) };
         Ok(Self(place.cast()))
@@ -164,14 +183,19 @@ impl Group {
     ) -> Result<Shared<T>> {
         let (place, mapping) = storage.zeroed::<MaybeUninit<Part<T>>>(1)?.into_raw();
         let (group, place) = (self.0, place.cast::<Part<T>>());
-        // SAFETY: until the group's last reference goes, only this `Group` uses `newest`. The place
+        // SAFETY: until the group's last reference goes, only this `Group` writes `newest`. The place
         // is fresh, and the group keeps it mapped, since it is in the group's own storage.
         unsafe {
             if (*group.as_ptr())._storage != mapping {
                 return Err(crate::Error::InvalidArgument);
             }
-            let earlier = (*group.as_ptr()).newest.replace(place.cast());
-            place.write(Part { node: Node { group, earlier, drop: Part::<T>::drop_value }, value });
+            let (newest, kind) = (&(*group.as_ptr()).newest, TypeId::of::<T>());
+            let earlier = NonNull::new(newest.load(Relaxed));
+            place.write(Part {
+                node: Node { group, earlier, kind, drop: Part::<T>::drop_value },
+                value,
+            });
+            newest.store(place.as_ptr().cast(), Release);
             Ok(place.as_ref().share())
         }
     }
@@ -183,7 +207,8 @@ impl Group {
         unsafe {
             // A part's drop may make a handle for a moment, which must not count as the last.
             (*self.0.as_ptr()).references.store(1, Relaxed);
-            let mut next = (*self.0.as_ptr()).newest;
+            let mut next =
+                NonNull::new((*self.0.as_ptr()).newest.swap(core::ptr::null_mut(), Relaxed));
             while let Some(node) = next {
                 let Node { earlier, drop, .. } = node.read();
                 drop(node);

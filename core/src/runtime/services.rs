@@ -54,12 +54,6 @@ impl Thread {
         // SAFETY: the handle came from `spawn`, and this consumes it.
         unsafe { os::get().join(self.0) }
     }
-
-    /// Lets the thread end by itself.
-    pub fn detach(self) {
-        // SAFETY: the handle came from `spawn`, and this consumes it.
-        unsafe { os::get().detach(self.0) }
-    }
 }
 
 /// The runtime's services, in the order in which they are polled and stopped.

@@ -22,7 +22,7 @@ struct Control {
     name: &'static CStr,
     entry: ThreadEntry,
     argument: *mut c_void,
-    /// Set by a detach, and by the thread as it ends. Whichever comes second frees the thread.
+    /// Whether the thread has joined itself.
     is_detached: AtomicBool,
     id: AtomicUsize,
 }
@@ -105,20 +105,6 @@ pub unsafe fn join(thread: ThreadHandle) {
     }
 }
 
-/// Leaves the thread to free itself, unless it has come to its end already.
-///
-/// # Safety
-/// [`spawn`] returned the handle, which is not used again.
-pub unsafe fn detach(thread: ThreadHandle) {
-    // SAFETY: the control block lasts until the thread is joined, which only the second of this and
-    // the thread's end does. AcqRel: pairs with `run`.
-    unsafe {
-        if (*thread.0.cast::<Control>()).is_detached.swap(true, AcqRel) {
-            join(thread);
-        }
-    }
-}
-
 /// Keeps the top of the stack aligned.
 const CONTROL_BYTES: usize = size_of::<Control>().next_multiple_of(64);
 
@@ -160,8 +146,7 @@ extern "C" fn run(control: *mut c_void) -> *mut c_void {
         let this: &Control = &*control.cast();
         libc::prctl(libc::PR_SET_NAME, this.name.as_ptr());
         (this.entry)(this.argument);
-        // AcqRel: pairs with `detach`.
-        if this.is_detached.swap(true, AcqRel) {
+        if this.is_detached.load(Relaxed) {
             // AcqRel: passes the control block on to the thread that will join this one.
             let earlier = UNJOINED.swap(control.cast(), AcqRel);
             if !earlier.is_null() {

@@ -19,7 +19,7 @@ impl Runtime {
     /// Creates a queue on the CPU agent, with room for at least four packets. The first one
     /// starts the agent's threads.
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
-        self.state.cpu.create_queue(&self.state.queues, options)
+        self.parts.cpu.create_queue(&self.parts.queues, options)
     }
 
     /// Makes a native function known to the CPU agent, for packets that you submit yourself.
@@ -39,7 +39,7 @@ impl Runtime {
         function: KernelFn,
         context: *mut c_void,
     ) -> Result<KernelObject> {
-        self.state.cpu.register(Tag::Kernel, name, Registration::new(name, function, context))
+        self.parts.cpu.register(Tag::Kernel, name, Registration::new(name, function, context))
     }
 
     /// Withdraws a kernel, and waits for its running dispatches. A later dispatch of it faults its
@@ -49,12 +49,12 @@ impl Runtime {
     /// [`Error::WouldDeadlock`] from inside that kernel, or inside one that another thread is
     /// waiting to unregister. The kernel then stays registered.
     pub fn unregister_kernel(&self, kernel: KernelObject) -> Result<()> {
-        self.state.cpu.unregister(kernel)
+        self.parts.cpu.unregister(kernel)
     }
 
     /// How many compute units the CPU agent has, and so how many kernels it runs at once.
     pub fn workers(&self) -> u32 {
-        self.state.cpu.worker_count()
+        self.parts.cpu.worker_count()
     }
 
     /// In poll mode, lends the calling thread or core to the CPU agent as compute unit `unit`, until
@@ -69,7 +69,7 @@ impl Runtime {
 
     /// The same as a value that keeps no borrow, so that the runtime can be dropped meanwhile.
     pub fn lend_worker(&self, unit: u32) -> LentWorker {
-        LentWorker { cpu: self.state.cpu.share(), unit }
+        LentWorker { cpu: self.parts.cpu.share(), unit }
     }
 }
 

@@ -204,7 +204,7 @@ impl<'s> Executable<'s> {
             self.symbols.insert(scope, symbol.name, record)?;
             #[cfg(feature = "probe")]
             if let (Some(recorder), Some(kernel)) =
-                (&self.system.runtime().state.probe.recorder, symbol.kernel)
+                (&self.system.runtime().parts.probe.recorder, symbol.kernel)
             {
                 recorder.name(
                     record.address,
@@ -214,7 +214,7 @@ impl<'s> Executable<'s> {
             }
         }
         #[cfg(feature = "probe")]
-        if let Some(recorder) = &self.system.runtime().state.probe.recorder {
+        if let Some(recorder) = &self.system.runtime().parts.probe.recorder {
             recorder.code_object(image.base(), object.bytes());
         }
         object.for_each_kernel(&mut |metadata| {

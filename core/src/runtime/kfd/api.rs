@@ -7,7 +7,7 @@ impl Runtime {
     /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
     /// looks for them, and starts no thread.
     pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
-        let slot = &self.state.gpus;
+        let slot = &self.parts.gpus;
         if slot.get().is_none() {
             slot.search();
         }
@@ -15,13 +15,13 @@ impl Runtime {
             gpus.devices.iter().map(move |device| Gpu {
                 gpus: gpus.share(),
                 device: device.share(),
-                state: self.state.clone(),
+                service: slot.share(),
             })
         })
     }
 
     /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
     pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
-        self.state.gpus.search().into_iter()
+        self.parts.gpus.search().into_iter()
     }
 }

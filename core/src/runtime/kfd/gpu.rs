@@ -11,7 +11,6 @@ use crate::abi::{FenceScope, KernelObject, QueueType};
 use crate::amdgpu::CodeCacheInvalidation;
 use crate::runtime::part::Shared;
 use crate::runtime::queue::QueuePin;
-use crate::runtime::state::StateRef;
 use crate::runtime::{Condition, Queue, QueueOptions, Wait};
 use core::fmt;
 use core::ops::{Range, RangeInclusive};
@@ -22,7 +21,7 @@ pub struct Gpu {
     pub(super) gpus: Shared<Gpus>,
     pub(super) device: Shared<Device>,
     /// For the streams and samplers that it creates. Last, since the GPUs refer to the runtime.
-    pub(crate) state: StateRef,
+    pub(crate) service: crate::runtime::part::Shared<super::GpuService>,
 }
 
 impl Gpu {

@@ -19,7 +19,7 @@ pub(crate) use growable_array::GrowableArray;
 pub(crate) use locks::Pin;
 #[cfg(feature = "kfd")]
 pub(crate) use ranges::{Id, RangeMap};
-pub(crate) use region::{Mapping, Plan};
+pub(crate) use region::Mapping;
 
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;

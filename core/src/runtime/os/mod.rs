@@ -69,7 +69,7 @@ pub unsafe trait Os: Platform {
         _ = writeln!(Console::Error, "aqlite: {}: {message}", level.name());
     }
 
-    /// Whether `spawn`, `join` and `detach` work. Without threads every runtime is in poll mode.
+    /// Whether `spawn` and `join` work. Without threads every runtime is in poll mode.
     fn has_threads(&self) -> bool {
         false
     }
@@ -97,12 +97,6 @@ pub unsafe trait Os: Platform {
     /// # Safety
     /// `spawn` returned the handle, which is not used again.
     unsafe fn join(&self, _thread: ThreadHandle) {}
-
-    /// Has a thread freed once it has ended, without waiting for that.
-    ///
-    /// # Safety
-    /// `spawn` returned the handle, which is not used again.
-    unsafe fn detach(&self, _thread: ThreadHandle) {}
 
     /// Prepares for a hub whose writers take no fence, and returns whether that is possible.
     fn use_asymmetric_fences(&self) -> bool {

@@ -29,11 +29,11 @@ impl Runtime {
         options: &QueueOptions,
         doorbell: &Signal,
     ) -> Result<(Queue, SoftConsumer)> {
-        let slots = self.state.queues.check_size(options.size, 1)?;
+        let slots = self.parts.queues.check_size(options.size, 1)?;
         let memory = Mapping::new(self.config().memory, slots * size_of::<Slot>())?;
         // SAFETY: the mapping is large enough, and lives as long as the queue.
         let queue = unsafe {
-            self.state.queues.create_soft(options, doorbell, memory.base(), Some(memory))
+            self.parts.queues.create_soft(options, doorbell, memory.base(), Some(memory))
         }?;
         let consumer = queue.take_consumer()?;
         Ok((queue, consumer))
@@ -50,9 +50,9 @@ impl Runtime {
         doorbell: &Signal,
         ring: NonNull<u8>,
     ) -> Result<Queue> {
-        self.state.queues.check_size(options.size, 1)?;
+        self.parts.queues.check_size(options.size, 1)?;
         // SAFETY: the caller gives the ring for as long as the queue lives.
-        unsafe { self.state.queues.create_soft(options, doorbell, ring, None) }
+        unsafe { self.parts.queues.create_soft(options, doorbell, ring, None) }
     }
 
     /// Puts an intercept queue of the same size in front of `wrapped`, a queue of any kind with
@@ -75,7 +75,7 @@ impl Runtime {
     /// # Ok::<(), aqlite_os_linux::Error>(())
     /// ```
     pub fn intercept(&self, wrapped: Queue) -> Result<Queue> {
-        self.state.queues.intercept(wrapped)
+        self.parts.queues.intercept(wrapped)
     }
 
     /// Another handle to the queue at this address, unless it is made up or destroyed.
@@ -83,7 +83,7 @@ impl Runtime {
     /// # Safety
     /// Nobody is passing the queue to [`Runtime::intercept`] at the same time.
     pub unsafe fn queue_from_raw(&self, queue: *const HsaQueue) -> Result<Queue> {
-        let entry = self.state.queues.find(queue).ok_or(Error::InvalidQueue)?;
+        let entry = self.parts.queues.find(queue).ok_or(Error::InvalidQueue)?;
         entry.handles.fetch_add(1, Relaxed);
         Ok(Queue::new(entry))
     }
@@ -95,7 +95,7 @@ impl Runtime {
     /// # Safety
     /// If `queue` is a live queue's address, it ends one call of [`Queue::into_raw`].
     pub unsafe fn destroy_queue(&self, queue: *const HsaQueue) -> Result<u64> {
-        let table = &self.state.queues;
+        let table = &self.parts.queues;
         let entry = table.find(queue).ok_or(Error::InvalidQueue)?;
         let is_shared = entry.innermost().backend.is_shared(entry.innermost());
         if !is_shared && !Ref::withdraw(&entry) {

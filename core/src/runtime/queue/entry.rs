@@ -7,7 +7,6 @@ use crate::runtime::memory::Mapping;
 use crate::runtime::part::Link;
 use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::SignalPin;
-use crate::runtime::state::State;
 use crate::sync::Mutex;
 use crate::{Error, HandlerId, Signal, Watches};
 use core::pin::Pin;
@@ -43,10 +42,6 @@ pub(crate) struct Entry {
 impl Entry {
     /// `handles` of a queue that an intercept queue has taken over.
     pub const WRAPPED: u64 = 1 << 63;
-
-    pub fn state(&self) -> &'static State {
-        self.table.state.wait().get()
-    }
 
     /// This queue, and each below it.
     pub fn stack(&self) -> impl Iterator<Item = &Self> {

@@ -34,10 +34,6 @@ impl Queue {
         entry
     }
 
-    pub(crate) fn runtime_state(&self) -> &'static crate::runtime::state::State {
-        self.entry.state()
-    }
-
     /// The queue as the core sees it: its ring, indices, doorbell and reservations.
     #[inline]
     pub fn core(&self) -> &crate::Queue<'_> {

@@ -15,7 +15,6 @@ use crate::runtime::memory::{Mapping, PageAligned};
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::signal::{SignalPin, SignalSlab};
 use crate::runtime::slab::{Ref, Slab};
-use crate::runtime::state::{Kept, State};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::runtime::{Config, context};
 use crate::sync::Mutex;
@@ -66,7 +65,6 @@ pub(crate) struct Queues {
     pub handlers: Link<Handlers>,
     #[cfg(feature = "probe")]
     pub probe: Link<crate::runtime::trace::Probe>,
-    pub state: spin::Once<Kept<State>>,
 }
 
 impl Queues {
@@ -105,7 +103,6 @@ impl Queues {
             handlers,
             #[cfg(feature = "probe")]
             probe,
-            state: spin::Once::new(),
         };
         group.add(storage, queues)
     }

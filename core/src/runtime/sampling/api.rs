@@ -19,7 +19,7 @@ impl Runtime {
             max_interval: 1 << 32,
             power_of_two: false,
         };
-        self.state.cpu.sampler.timer.map(|_| offer).into_iter()
+        self.parts.cpu.sampler.timer.map(|_| offer).into_iter()
     }
 
     /// Makes a stopped session for the CPU agent. `callback` runs on a thread of the session's own,
@@ -41,7 +41,7 @@ impl Runtime {
         options: &SamplingOptions,
         callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
     ) -> Result<Sampler> {
-        let (cpu, sessions) = (&self.state.cpu, &self.state.sessions);
+        let (cpu, sessions) = (&self.parts.cpu, &self.parts.sessions);
         options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
         cpu.sampler.claim()?;
         Session::create(sessions, options, Source::Cpu(CpuClaim(cpu.share()), subject), callback)
@@ -49,7 +49,7 @@ impl Runtime {
 
     /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
     pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
-        self.state.sessions.find(raw)
+        self.parts.sessions.find(raw)
     }
 
     /// Ends what [`Sampler::into_raw`] began, as dropping the sampler would have.

@@ -32,6 +32,8 @@ impl Gpu {
         options.check(self.sampling_configurations())?;
         let setting = Setting::new(options.method as u32, options.unit as u32, options.interval);
         let source = GpuSource::new(self, setting, options.capacity, options.driver_id)?;
-        Session::create(&self.state.sessions, options, Source::Gpu(source), callback)
+        let sessions =
+            self.service.sibling::<super::Sessions>().ok_or(crate::Error::Unsupported)?;
+        Session::create(sessions, options, Source::Gpu(source), callback)
     }
 }

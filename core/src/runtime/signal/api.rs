@@ -9,7 +9,7 @@ impl Runtime {
     /// Creates a signal.
     #[inline]
     pub fn signal(&self, value: i64) -> Result<Signal> {
-        Ok(Signal::new(self.state.signals.create(value)?.publish(), &self.state.signals))
+        Ok(Signal::new(self.parts.signals.create(value)?.publish(), &self.parts.signals))
     }
 
     /// Creates a signal that is known only by its handle, as in C. It lives until
@@ -17,7 +17,7 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
-        let signal = self.state.signals.create(value)?;
+        let signal = self.parts.signals.create(value)?;
         let handle = signal.handle();
         signal.into_key();
         Ok(handle)
@@ -28,7 +28,7 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
-        let signals = &self.state.signals;
+        let signals = &self.parts.signals;
         match signals.index_of(handle) {
             Some(index) if signals.slab.slots().remove_at(index) => Ok(()),
             _ => Err(Error::InvalidSignal),
@@ -42,7 +42,7 @@ impl Runtime {
     /// address that kernels store to, so it is changed in no other way.
     #[inline]
     pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
-        Ok(Signal::new(self.state.signals.pin(handle)?, &self.state.signals))
+        Ok(Signal::new(self.parts.signals.pin(handle)?, &self.parts.signals))
     }
 
     /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
@@ -67,7 +67,7 @@ impl Runtime {
     pub unsafe fn signal_peeker<'a>(
         &'a self,
     ) -> impl Fn(SignalHandle) -> Option<&'a crate::Signal> {
-        let find = self.state.signals.slab.kept_finder();
+        let find = self.parts.signals.slab.kept_finder();
         // Only an argument can carry the attribute.
         core::convert::identity(
             #[inline(always)]
@@ -80,7 +80,7 @@ impl Runtime {
     /// # Safety
     /// It completes a signal only for a packet that names it and has ended: streams trust theirs.
     pub unsafe fn signals(&self) -> &dyn crate::SignalAccess {
-        &self.state.signals
+        &self.parts.signals
     }
 
     /// Calls `handler` on the runtime's handler thread when `signal` satisfies the condition,
@@ -122,8 +122,8 @@ impl Runtime {
         operand: i64,
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
     ) -> Result<HandlerId> {
-        self.state.handlers.add_handler(
-            signal.pin_in(&self.state.signals)?,
+        self.parts.handlers.add_handler(
+            signal.pin_in(&self.parts.signals)?,
             condition,
             operand,
             handler,
@@ -139,7 +139,7 @@ impl Runtime {
     /// call may be waiting for, and a second has passed. The handler then stays.
     pub fn remove_handler(&self, handler: HandlerId) -> Result<()> {
         match handler.is_programs() {
-            true => self.state.handlers.remove(handler),
+            true => self.parts.handlers.remove(handler),
             false => Err(Error::StaleHandle),
         }
     }

@@ -20,27 +20,27 @@ impl Runtime {
 
     /// Creates a stream on the CPU agent.
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
-        self.stream_on(self.queue_with(&self.state.streams.queue_options(options))?, options)
+        self.stream_on(self.queue_with(&self.parts.streams.queue_options(options))?, options)
     }
 
     /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is
     /// neither the CPU agent nor a GPU must share the host's memory, and the host makes the copies.
     pub fn stream_on(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
-        if !queue.entry.table.is_grouped_with(&self.state.streams) {
+        if !queue.entry.table.is_grouped_with(&self.parts.streams) {
             return Err(Error::InvalidQueue);
         }
         // SAFETY: a stream keeps its queue for as long as it uses its agent.
         #[cfg(feature = "kfd")]
-        if let Some(gpu) = unsafe { self.state.gpus.stream_queue(queue.entry.innermost()) } {
-            return self.state.streams.open(queue, gpu, options);
+        if let Some(gpu) = unsafe { self.parts.gpus.stream_queue(queue.entry.innermost()) } {
+            return self.parts.streams.open(queue, gpu, options);
         }
-        self.state.streams.open(queue, &HostAgent, options)
+        self.parts.streams.open(queue, &HostAgent, options)
     }
 
     /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
     /// replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        self.state.streams.default_device_queue(0, &|| self.stream())
+        self.parts.streams.default_device_queue(0, &|| self.stream())
     }
 
     /// Creates a user event.
@@ -50,7 +50,7 @@ impl Runtime {
 
     /// Looks up an event of any of the runtime's streams, open or not.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
-        event.view(&self.state.streams)
+        event.view(&self.parts.streams)
     }
 
     /// Another handle to the stream with this id, unless it has been destroyed.
@@ -59,7 +59,7 @@ impl Runtime {
     #[doc(hidden)]
     #[inline]
     pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
-        let stream = self.state.streams.slots().get(Key(id)).filter(|_| id >> 62 == 0);
+        let stream = self.parts.streams.slots().get(Key(id)).filter(|_| id >> 62 == 0);
         stream.map(Stream::new).ok_or(Error::StaleHandle)
     }
 
@@ -69,7 +69,7 @@ impl Runtime {
     #[doc(hidden)]
     pub fn destroy_stream(&self, id: u64) -> Result<()> {
         let stream = self.stream_from_raw(id)?;
-        drop(self.state.streams.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
+        drop(self.parts.streams.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
         // Callbacks may use the id until the stream has drained.
         stream.slot.core().drain_unless_stalled();
         stream.slot.open().is_destroyed.store(true, Relaxed);
@@ -79,13 +79,13 @@ impl Runtime {
 
     /// Makes every stream created from now on profile, whatever its options say.
     pub fn force_stream_profiling(&self, on: bool) {
-        self.state.streams.forces_profiling.store(on, Relaxed);
+        self.parts.streams.forces_profiling.store(on, Relaxed);
     }
 
     /// Has `observer` told of streams that come and go and of their copies, on the thread that
     /// causes each. It replaces the one before, which may still be in a call.
     pub fn observe_streams(&self, observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>) {
-        let streams = &self.state.streams;
+        let streams = &self.parts.streams;
         let mut common = streams.common.lock(PLATFORM);
         common.observer = observer;
         streams.is_observed.store(observer.is_some(), Relaxed);
@@ -97,7 +97,7 @@ impl System {
     /// queue, and they are told.
     pub fn create_stream(&self, agent: &system::Agent, options: &Options<'_>) -> Result<Stream> {
         let (runtime, info) = (self.runtime(), agent.info());
-        let mut queue = runtime.state.streams.queue_options(options);
+        let mut queue = runtime.parts.streams.queue_options(options);
         queue.size = queue.size.min(info.max_queue_size);
         if !agent.is_device() {
             queue.queue_type = QueueType::Multi;
@@ -108,6 +108,10 @@ impl System {
 
 #[cfg(feature = "kfd")]
 impl Gpu {
+    fn streams(&self) -> Result<&crate::runtime::part::Part<super::Streams>> {
+        self.service.sibling().ok_or(Error::Unsupported)
+    }
+
     /// Creates a stream with the default options.
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with(&Options::new())
@@ -119,14 +123,14 @@ impl Gpu {
         let is_plain = !options.cooperative
             && options.priority == crate::runtime::Priority::Normal
             && options.cu_mask.is_empty();
-        let queue = self.queue_for_stream(self.state.streams.queue_options(options), is_plain)?;
+        let queue = self.queue_for_stream(self.streams()?.queue_options(options), is_plain)?;
         // SAFETY: a stream keeps its queue for as long as it uses its agent.
-        let gpu = unsafe { self.state.gpus.stream_queue(queue.entry.innermost()) };
-        self.state.streams.open(queue, gpu.ok_or(Error::InvalidQueue)?, options)
+        let gpu = unsafe { self.service.stream_queue(queue.entry.innermost()) };
+        self.streams()?.open(queue, gpu.ok_or(Error::InvalidQueue)?, options)
     }
 
     /// The GPU's default [device queue](super::Launch::device_queue). One that has faulted is replaced.
     pub fn device_queue(&self) -> Result<Stream> {
-        self.state.streams.default_device_queue(1 + self.position(), &|| self.stream())
+        self.streams()?.default_device_queue(1 + self.position(), &|| self.stream())
     }
 }

@@ -118,7 +118,7 @@ impl System {
             }
         };
         drop(server);
-        self.runtime.state.services.start_threads(ServiceKind::Ipc, self.tables(), 1)?;
+        self.runtime.parts.services.start_threads(ServiceKind::Ipc, self.tables(), 1)?;
         let fresh = random()?;
         self.allocations().amend(address, &|record| {
             if record.secret == 0 {

@@ -46,7 +46,7 @@ pub struct Allocation {
 
 impl System {
     pub(crate) fn allocations(&self) -> &Allocations {
-        &self.runtime.state.allocations
+        &self.runtime.parts.allocations
     }
 
     /// Allocates `size` bytes and returns their address. Every agent can use the host's memory,

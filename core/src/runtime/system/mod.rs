@@ -140,13 +140,13 @@ impl System {
     }
 
     fn tables(&self) -> &Part<SystemTables> {
-        &self.runtime.state.system
+        &self.runtime.parts.system
     }
 
     /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory
     /// allocated.
     pub fn stop(&self) {
-        self.runtime.state.get().shut_down();
+        self.runtime.parts.shut_down();
     }
 
     /// What its locks and waits sleep on.

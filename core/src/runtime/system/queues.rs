@@ -72,7 +72,7 @@ impl System {
         if !self.own_pool(pool)?.info.host_accessible {
             return Err(Error::InvalidAllocation);
         }
-        let slots = self.runtime.state.queues.check_size(options.size, 1)?;
+        let slots = self.runtime.parts.queues.check_size(options.size, 1)?;
         let address = self.allocate(pool, slots * size_of::<Packet>(), false)?;
         let ring = NonNull::new(with_exposed_provenance_mut(address)).ok_or(Error::OutOfMemory)?;
         let options = QueueOptions { tag: address as u64, ..*options };

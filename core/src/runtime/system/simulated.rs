@@ -271,7 +271,7 @@ impl System {
         let hosted: NonNull<Part<Hosted<S>>> = (&*group.add(storage, hosted)?).into();
         let mut kernel = Registration::new(b"", run_part::<S>, hosted.as_ptr().cast());
         kernel.hook = Some((hosted, group));
-        let cpu = &self.runtime.state.cpu;
+        let cpu = &self.runtime.parts.cpu;
         let hook = cpu.register(Tag::Kernel, b"", kernel)?;
         let [fine, _, coarse] = host::pools().map(|pool| match memory {
             Some((_, size)) => PoolInfo { size, is_simulators: true, ..pool },
@@ -289,7 +289,7 @@ impl System {
         len: usize,
     ) -> Result<Buffer> {
         let Backend::Simulated(hook) = agent.backend else { return Err(Error::InvalidArgument) };
-        let kernel = self.runtime.state.cpu.find_kernel(hook).ok_or(Error::InvalidArgument)?;
+        let kernel = self.runtime.parts.cpu.find_kernel(hook).ok_or(Error::InvalidArgument)?;
         kernel.hook().and_then(|hook| hook.create_buffer(class, len)).ok_or(Error::OutOfMemory)
     }
 
@@ -297,7 +297,7 @@ impl System {
     pub(super) fn unmap_from_simulators(&self, range: Range<usize>) {
         for agent in self.tables().topology.agents() {
             if let Backend::Simulated(hook) = agent.backend
-                && let Some(kernel) = self.runtime.state.cpu.find_kernel(hook)
+                && let Some(kernel) = self.runtime.parts.cpu.find_kernel(hook)
             {
                 kernel.hook().inspect(|hook| hook.unmap(range.clone()));
             }

@@ -11,7 +11,7 @@ impl System {
     /// Whether asynchronous transfers from now on give their signals timestamps, in
     /// [`Runtime::now`](crate::runtime::Runtime::now)'s time.
     pub fn time_transfers(&self, timed: bool) {
-        self.runtime.state.copies.timed.store(timed, Relaxed);
+        self.runtime.parts.copies.timed.store(timed, Relaxed);
     }
 
     /// Makes `transfer` before it returns. A side may be any memory of the process.
@@ -21,7 +21,7 @@ impl System {
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
         self.check_bounds(transfer)?;
         // SAFETY: the caller leaves both sides to the transfer until this returns.
-        unsafe { self.runtime.state.copies.run(transfer) }
+        unsafe { self.runtime.parts.copies.run(transfer) }
     }
 
     /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
@@ -37,7 +37,7 @@ impl System {
         done: &Signal,
     ) -> Result<()> {
         self.check_bounds(transfer)?;
-        let state = &self.runtime.state;
+        let state = &self.runtime.parts;
         #[cfg(feature = "cpu-agent")]
         if transfer.parts() > 1 && state.copies.is_on_host(transfer) {
             state.copies.enlist_workers(&state.cpu, || {
@@ -59,7 +59,7 @@ impl System {
         done: &Signal,
     ) -> Result<()> {
         let prefetch = move || pages.change(&[crate::runtime::kfd::SvmChange::Prefetch(to)]);
-        let state = &self.runtime.state;
+        let state = &self.runtime.parts;
         state.copies.start_call(
             crate::inline!(prefetch),
             dependencies,
