@@ -47,6 +47,12 @@ impl Halves {
         }
     }
 
+    /// The commonest write, in a form whose calls are short.
+    #[inline(never)]
+    fn store(&self, value: u64) {
+        self.write(Operation::Swap, value, None);
+    }
+
     /// Applies `operation`, unless a value is `expected` and is not there. Returns the old value.
     #[inline(never)]
     fn write(&self, operation: Operation, operand: u64, expected: Option<&u64>) -> u64 {
@@ -95,8 +101,8 @@ macro_rules! locked {
                 self.0.load() as $value
             }
 
-            pub fn store(&self, value: $value, order: Ordering) {
-                self.swap(value, order);
+            pub fn store(&self, value: $value, _: Ordering) {
+                self.0.store(value as u64);
             }
 
             pub fn compare_exchange(

@@ -2,6 +2,7 @@
 
 use super::queue::{State, packets_at};
 use super::signal::{Live, create, free};
+use super::status_of;
 use crate::prelude::*;
 use aqlite_core::abi::Packet;
 use aqlite_core::atomic::Ordering::{Relaxed, Release};
@@ -147,15 +148,14 @@ unsafe fn aqlite_hook_attach(
     // SAFETY: the intercept queue is initialised, and the hook stays as it is while attached.
     let (queue, hook) = unsafe { (at(intercept)?, non_null(hook.as_ref())?) };
     valid(hook.intercept.is_some() && matches!(hook.reserved, [0, 0]))?;
-    id.set_if_wanted(queue.attach(hook)?.0);
-    Ok(())
+    status_of(queue.attach(hook).map(|attached| id.set_if_wanted(attached.0)))
 }
 
 /// Takes an interceptor out, first waiting for a call that is under way on another core.
 #[export]
 unsafe fn aqlite_hook_detach(intercept: Out<aqlite_intercept_t>, id: u64) -> hsa_status_t {
     // SAFETY: the call takes only an initialised intercept queue.
-    Ok(unsafe { at(intercept) }?.detach(InterceptorId(id))?)
+    status_of(unsafe { at(intercept) }?.detach(InterceptorId(id)))
 }
 
 /// For an interceptor: passes packets on. It never waits. A write past the overflow's size is
@@ -168,7 +168,7 @@ unsafe fn aqlite_hook_write(
 ) -> hsa_status_t {
     // SAFETY: it is the writer of the call that this thread is in.
     unsafe {
-        Ok(non_null(writer.cast::<Writer<'_, '_>>().as_mut())?
-            .write(packets_at(packets, count)?)?)
+        let writer = non_null(writer.cast::<Writer<'_, '_>>().as_mut())?;
+        status_of(writer.write(packets_at(packets, count)?))
     }
 }

@@ -33,6 +33,13 @@ fn room_for<S, T>(storage: Out<S>) -> Result<*mut T, Failure> {
     valid(place.is_aligned()).map(|()| place.as_ptr())
 }
 
+/// The engine's outcome as a status. One copy serves every call.
+#[cfg(not(feature = "hsa"))]
+#[inline(never)]
+fn status_of(outcome: aqlite_core::Result<()>) -> hsa_status_t {
+    Ok(outcome?)
+}
+
 /// Raises an illegal-instruction exception, which is what there is of `abort` with no OS.
 #[inline(always)]
 pub fn abort() -> ! {

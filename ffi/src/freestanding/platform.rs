@@ -117,7 +117,8 @@ unsafe impl Platform for Hooks {
 /// Call it once, before anything else. It keeps a copy of `platform`.
 #[export(unguarded)]
 unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t {
-    let platform = platform.read()?;
+    let spare = &mut MaybeUninit::uninit();
+    let platform = platform.current(spare)?;
     valid(platform.now.is_some() && platform.thread_id.is_some())?;
     valid(platform.wait.is_some() == platform.wake.is_some())?;
     valid(platform.mask_interrupts.is_some() == platform.restore_interrupts.is_some())?;
@@ -129,8 +130,8 @@ unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t 
         {
             InterruptMask { mask, restore }.install();
         }
-        super::prepare(&platform)?;
-        (&raw mut PLATFORM).write(MaybeUninit::new(platform));
+        super::prepare(platform)?;
+        core::ptr::copy_nonoverlapping(platform, (&raw mut PLATFORM).cast(), 1);
     }
     // Release: pairs with `require_platform`.
     READY.store(true, Release);

@@ -132,7 +132,7 @@ unsafe fn aqlite_processor_step(processor: Out<aqlite_processor_t>, timeout: u64
         feeder.poll();
     }
     match step {
-        Step::Faulted(cause) => Err(cause.into()),
+        Step::Faulted(cause) => super::status_of(Err(cause)),
         _ => require(step.advanced(), HSA_STATUS_ERROR_RESOURCE_BUSY),
     }
 }

@@ -2,6 +2,7 @@
 
 use super::processor::as_fault;
 use super::signal::{create, free};
+use super::status_of;
 use crate::prelude::*;
 use aqlite_core::abi::{AmdQueue, Packet, QueueFeatures};
 use aqlite_core::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
@@ -216,16 +217,15 @@ unsafe fn aqlite_queue_submit(
         let (state, packets) = (State::of(queue)?, packets_at(packets, count)?);
         let attempt =
             || state.queue.fault().map_or_else(|| state.producer.try_submit(packets), Err);
-        state.queue.with_room(count, Wait::nanoseconds(timeout), attempt)?;
+        status_of(state.queue.with_room(count, Wait::nanoseconds(timeout), attempt).map(drop))
     }
-    Ok(())
 }
 
 /// Success, or why the queue has faulted.
 #[export]
 unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
     // SAFETY: the call takes only a queue of this library's.
-    unsafe { State::of(queue) }?.queue.fault().map_or(Ok(()), |cause| Err(cause.into()))
+    status_of(unsafe { State::of(queue) }?.queue.fault().map_or(Ok(()), Err))
 }
 
 /// Faults the queue, as an executor that returned `cause` would: say, from a device's error

@@ -5,11 +5,11 @@ use super::platform::{
 };
 use crate::prelude::*;
 use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
-use aqlite_core::atomic::{AtomicI64, AtomicU32, Ordering::*};
+use aqlite_core::atomic::{AtomicU32, Ordering::*};
 use aqlite_core::{Error, Hub, Signal, Signals, Until, Wait, log};
 
 /// AMD's kind for what is not a signal.
-const FREE: i64 = 0;
+const FREE: u32 = 0;
 
 static HUB: Hub = Hub::new(&Hooks);
 
@@ -48,9 +48,10 @@ fn translate(handle: SignalHandle) -> SignalHandle {
     }
 }
 
-fn kind(signal: &Signal) -> &AtomicI64 {
-    // SAFETY: it points into the signal.
-    unsafe { &(*signal.abi()).kind }
+/// The lower half of the signal's kind, which needs no lock on a 32-bit machine.
+fn kind(signal: &Signal) -> &AtomicU32 {
+    // SAFETY: it is within the little-endian field, which the engine itself never accesses.
+    unsafe { &*(&raw const (*signal.abi()).kind).cast() }
 }
 
 pub fn free(signal: &Signal) {
@@ -72,7 +73,7 @@ fn take_free(value: i64) -> Option<&'static Signal> {
         index = if index + 1 < all.len() { index + 1 } else { 0 };
         let signal = all.get(index)?;
         // Acquire: pairs with `free`.
-        if (kind(signal).compare_exchange(FREE, AmdSignal::USER, Acquire, Relaxed)).is_ok() {
+        if (kind(signal).compare_exchange(FREE, AmdSignal::USER as u32, Acquire, Relaxed)).is_ok() {
             NEXT.store(index as u32, Relaxed);
             signal.reset(value);
             return Some(signal);
@@ -167,19 +168,21 @@ fn wait_for_value(
     let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
     let (is_endless, mut value): (bool, i64) = (timeout >= i64::MAX as u64, 0);
     let outcome = watch(&signal.until(condition, operand), wait, is_endless, &mut value);
-    if let (Err(cause), true) = (outcome, is_endless) {
-        log!(Error, "hsa_signal_wait would never end, because its work has failed: {cause}");
-        super::abort()
+    match outcome {
+        Ok(()) => value,
+        Err(_) if !is_endless => signal.load(Order::Acquire),
+        Err(cause) => {
+            log!(Error, "hsa_signal_wait would never end, because its work has failed: {cause}");
+            super::abort()
+        }
     }
-    value
 }
 
-/// Leaves the last value that it saw in `value`.
+/// On success, leaves the satisfying value in `value`.
 #[inline(never)]
 fn watch(until: &Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) -> Result<(), Error> {
     let mut outcome: Result<(), Error> = Err(Error::Timeout);
     let mut ready = || {
-        *value = until.signal.load(Order::Acquire);
         match until.test() {
             Some(Ok(seen)) => (*value, outcome) = (seen, Ok(())),
             Some(Err(cause)) if heeds_failure => outcome = Err(cause),
@@ -206,7 +209,7 @@ fn aqlite_signal_wait(
 ) -> hsa_status_t {
     let (signal, condition) = (find(signal)?, non_null(Condition::from_number(condition))?);
     let mut value: i64 = 0;
-    watch(&signal.until(condition, compare_value), Wait::nanoseconds(timeout), true, &mut value)?;
-    seen.set_if_wanted(value);
-    Ok(())
+    let until = signal.until(condition, compare_value);
+    let outcome = watch(&until, Wait::nanoseconds(timeout), true, &mut value);
+    super::status_of(outcome.map(|()| seen.set_if_wanted(value)))
 }
