@@ -111,7 +111,10 @@ impl Wake for Slot {
         // Release: pairs with `serve`.
         self.server.is_woken.store(true, Release);
         match self.streams.services.poll_mode {
-            true => self.streams.schedule(self.index),
+            true => {
+                self.streams.schedule(self.index);
+                self.streams.services.event_loop.wake();
+            }
             false => self.server.parker.unpark(self.streams.signals.hub()),
         }
     }
@@ -223,8 +226,11 @@ impl Slot {
             if will_be_woken {
                 self.streams.signals.hub().platform().fence_all_threads();
             }
-            if !will_be_woken || watch.has_changed() {
+            if has_moved || watch.has_changed() {
                 self.wake();
+            } else if !will_be_woken {
+                // An event loop need not be woken for this: it polls on a timer.
+                self.streams.schedule(self.index);
             } else if watch.timeout(0).is_some() {
                 self.streams.check_later(self);
             }

@@ -144,14 +144,13 @@ impl Streams {
         (0..self.slab.high_water()).filter_map(|index| self.slot(index))
     }
 
-    /// In poll mode, gives a stream a turn. It neither locks nor sleeps.
+    /// In poll mode, gives a stream a turn in the next poll. It neither locks nor sleeps.
     pub(super) fn schedule(&self, index: u32) {
         // Relaxed: the count is a hint, which rises before the set orders the work.
         self.ready_count.fetch_add(1, Relaxed);
         if !BitSet(&self.ready).insert(index) {
             self.ready_count.fetch_sub(1, Relaxed);
         }
-        self.signals.services.event_loop.wake();
     }
 
     /// In poll mode, gives a stream a turn when it is time to look for stalls.
@@ -261,7 +260,9 @@ impl Service for Part<Streams> {
 
     /// Once the queues have faulted: fails what is left, and joins the streams' threads.
     fn idle(&self) -> Idle {
-        Idle::polled_if(self.next_stall_check.load(Relaxed) != 0)
+        Idle::polled_if(
+            self.next_stall_check.load(Relaxed) != 0 || self.ready_count.load(Relaxed) > 0,
+        )
     }
 
     fn stop(&self) {
