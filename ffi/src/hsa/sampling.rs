@@ -96,7 +96,7 @@ fn hsa_ven_amd_pcs_iterate_configuration(
             max_interval: usize::try_from(offer.max_interval).unwrap_or(usize::MAX),
             flags: u64::from(offer.power_of_two),
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the program gave the callback together with its data.
         Ok(unsafe { callback(&configuration, callback_data) }?)
     })
 }
@@ -134,7 +134,7 @@ fn create(
         loop {
             let offered = delivery.len().min(buffer_size);
             let before = delivery.len();
-            // SAFETY: the caller's promise.
+            // SAFETY: the program gave the callback together with its data.
             unsafe {
                 callback(
                     data.get(),

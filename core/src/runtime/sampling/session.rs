@@ -11,6 +11,7 @@ use crate::host::{Item, Key, Ref};
 use crate::runtime::Config;
 use crate::runtime::context::{self, Role};
 use crate::runtime::cpu::{Cpu, Sink, Subject};
+use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Memory;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::{Group, Link, Part, Shared};
@@ -65,6 +66,10 @@ impl Sessions {
 impl Service for Part<Sessions> {
     fn poll(&self) -> bool {
         self.slab.slots().iter().fold(false, |worked, session| session.deliver_if_due() | worked)
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::polled_if(self.slab.slots().iter().next().is_some())
     }
 
     fn stop(&self) {
@@ -189,6 +194,7 @@ impl Session {
             *session.thread.lock(PLATFORM) = Some(Thread::start(&session, services.stack_bytes)?);
         }
         vacant.fill(|| session.clone()).into_key();
+        services.event_loop.wake();
         let sampler = Sampler { session, ends: true };
         // Pairs with the shut-down's locks: either it finds the session, or this finds it stopping.
         core::sync::atomic::fence(SeqCst);

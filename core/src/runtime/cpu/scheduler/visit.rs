@@ -2,10 +2,10 @@
 
 use super::launch::{Launched, Launching};
 use super::park::BATCH;
-use super::queue::{Consumer, CpuQueue, NOBODY, Traits};
+use super::queue::{CpuQueue, NOBODY, Traits};
 use super::worker::STEAL_CHECK_NS;
 use super::{Executor, Role, Worker};
-use crate::atomic::{AtomicU32, Ordering::Relaxed, spin_loop};
+use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::{Deadline, Step};
 
 /// A dispatch shorter than this is not worth another worker's cache misses. Without optimisation an
@@ -17,9 +17,6 @@ const SHORT_STREAK: u32 = 16;
 const UNCHECKED_SEARCHES: u32 = 64;
 /// Independent dispatches that are shorter than this are taken in batches.
 const BATCHED_NS: u64 = 40 * SHORT_NS;
-/// How often a worker that has just served the only active queue looks for its next packet before it
-/// searches again.
-const LOOKS_AT_RING: u32 = if cfg!(loom) { 0 } else { 16 };
 /// In the reordering mode, how long a worker waits for more packets to mix with those it has.
 const GATHER_NS: u64 = 50_000;
 
@@ -53,9 +50,6 @@ impl<'a, E: Executor> Worker<'a, E> {
             return Err(Step::Busy);
         }
         let (mut consumer, mut launched) = (queue.try_lock().ok_or(Step::Busy)?, None);
-        if owner == me && self.last_queue == Some(index) && self.role == Role::Regular {
-            self.await_packet(index, &consumer);
-        }
         let (step, advanced) = self.poll((index, queue), &mut consumer, launching, &mut launched);
         if launched.is_none() {
             let is_running = queue.running() > 0;
@@ -123,17 +117,6 @@ impl<'a, E: Executor> Worker<'a, E> {
             self.join(index, queue, lease.entry(), Some(lease));
         }
         Ok(())
-    }
-
-    /// Looks at an empty ring for a moment, with the lock taken, so that the next packet starts sooner.
-    #[inline]
-    fn await_packet(&self, index: u32, consumer: &Consumer) {
-        for _ in 0..LOOKS_AT_RING {
-            if !consumer.next_header().is_invalid() || !self.scheduler.is_only_active(index) {
-                return;
-            }
-            spin_loop();
-        }
     }
 
     /// Helps with the queue's newest shared dispatch, and returns whether it ran anything. A worker
