@@ -204,3 +204,28 @@ fn nesting_without_threads_is_refused_past_the_number_of_spare_workers() {
         assert_eq!((outcomes[0], &outcomes[1..]), (Err(Error::WouldDeadlock), &[Ok(()); 5][..]));
     });
 }
+
+#[test]
+fn of_two_kernels_that_wait_behind_each_others_barriers_one_is_refused() {
+    threaded(|runtime| {
+        let (queues, inside) = ([(); 2].map(|()| runtime.queue().unwrap()), AtomicU64::new(0));
+        let outcomes = Mutex::new(Vec::new());
+        let cross = |own: usize| {
+            let outcome = queues[own].scope(|scope| {
+                scope.launch(Grid::SINGLE, |_| {
+                    eventually(|| inside.load(SeqCst) == 2);
+                    let outcome = queues[1 - own].run(Grid::SINGLE, |_| ());
+                    outcomes.lock().unwrap().push(outcome);
+                })?;
+                scope.barrier().map(|()| _ = inside.fetch_add(1, SeqCst))
+            });
+            outcome.unwrap();
+        };
+        thread::scope(|threads| {
+            [0, 1].map(|own| threads.spawn(move || cross(own))).map(|it| it.join().unwrap())
+        });
+        let outcomes = outcomes.into_inner().unwrap();
+        assert!(outcomes.contains(&Err(Error::WouldDeadlock)), "{outcomes:?}");
+        assert_eq!(queues.map(|it| it.run(Grid::SINGLE, |_| ())), [Ok(()); 2]);
+    });
+}

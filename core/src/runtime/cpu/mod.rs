@@ -5,6 +5,7 @@
 
 mod api;
 mod backend;
+mod deadlock;
 mod job;
 mod kernel;
 #[cfg(feature = "stream")]

@@ -6,7 +6,7 @@
 
 use super::job::{Accepts, Job, Runner};
 use super::scheduler::{CpuQueue, Executor, Role, Traits, Worker};
-use crate::abi::{KernelDispatch, KernelObject, PacketType, Sample, SignalHandle};
+use crate::abi::{KernelDispatch, KernelObject, Sample};
 use crate::atomic::spin_loop;
 use crate::runtime::context::{self, Frame, Helper};
 use crate::runtime::memory::PAGE;
@@ -17,6 +17,8 @@ use core::{iter, ptr};
 
 /// How often a kernel looks in vain for work of its own scope before it waits as others do.
 const IDLE_LOOKS: u32 = 256;
+/// A shorter wait is not worth the search for a deadlock.
+const LONG_WAIT_NS: u64 = 200_000;
 
 /// A call of a kernel. The kernel is never given this, unlike its `Workgroup`, which it holds
 /// uniquely. So a signal handler, another process and the kernel's nested dispatches may read it.
@@ -194,26 +196,6 @@ impl<'a> Running<'a> {
     fn is_innermost_kernel(&self) -> bool {
         context::innermost(context::Role::Kernel) == Some(ptr::from_ref(self).addr())
     }
-
-    /// Whether `signal` cannot complete before this kernel's dispatch has.
-    fn precedes(&self, signal: SignalHandle) -> bool {
-        let ring = self.job.queue().ring();
-        let pending =
-            (ring.read_index()..).take(ring.size() as usize).map_while(|id| ring.pending(id));
-        let mut behind = pending.skip_while(|packet| !packet.header().barrier());
-        self.packet.completion_signal == signal
-            || behind.any(|packet| {
-                packet.completion_signal() == signal
-                    && packet.header().packet_type() != Some(PacketType::Vendor)
-            })
-    }
-
-    /// Whether the ring with this doorbell gets no room before this kernel's dispatch has completed.
-    fn blocks_ring(&self, doorbell: SignalHandle) -> bool {
-        let (queue, ring) = (self.job.queue(), self.job.queue().ring());
-        queue.doorbell().handle() == doorbell
-            && ring.pending(ring.read_index()).is_some_and(|packet| packet.header().barrier())
-    }
 }
 
 impl Helper for Running<'_> {
@@ -223,10 +205,10 @@ impl Helper for Running<'_> {
             return Ok(None);
         }
         let helper = self.helper();
-        let is_deadlocked = || match waiting.awaited {
-            Awaited::Completion(signal) => helper.is_err() || Self::any(|it| it.precedes(signal)),
-            Awaited::Room(doorbell) => helper.is_err() || Self::any(|it| it.blocks_ring(doorbell)),
-            Awaited::Signals | Awaited::Internal => false,
+        let is_deadlocked = || {
+            matches!(waiting.awaited, Awaited::Completion(_) | Awaited::Room(_))
+                && (helper.is_err()
+                    || waiting.waited_ns >= LONG_WAIT_NS && self.is_deadlocked(waiting.awaited))
         };
         // In poll mode the wait may be that of a callback which has run inside one of the kernel's.
         let is_own = self.waits.get() == 1 && waiting.awaited != Awaited::Internal;
@@ -247,6 +229,7 @@ impl Helper for Running<'_> {
         if waits != u32::from(!is_waiting) {
             return;
         }
+        self.note_on_held_queues(0);
         self.slot.inspect(|&slot| cpu.scheduler.set_waiting(slot, is_waiting));
         match is_waiting {
             _ if !self.is_innermost_kernel() => {}

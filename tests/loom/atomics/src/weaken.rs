@@ -37,7 +37,7 @@ pub fn weakened(order: Ordering) -> Ordering {
 }
 
 fn decide(location: &Location<'_>, order: Ordering) -> Ordering {
-    let Some((_, file)) = location.file().split_once("core/src/") else {
+    let Some((_, file)) = location.file().rsplit_once("core/src/") else {
         return order;
     };
     let halves: &[(&str, Ordering)] = match order {

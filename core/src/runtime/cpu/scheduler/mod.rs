@@ -273,6 +273,20 @@ impl<J: 'static> Scheduler<J> {
         consumer
     }
 
+    /// Shows `inspect` the queue at `index`, if it has a running dispatch.
+    pub fn inspect_running(
+        &self,
+        index: u32,
+        inspect: &dyn Fn(&Queue<'_>) -> Option<u64>,
+    ) -> Option<u64> {
+        self.queue(index).filter(|queue| queue.running() > 0)?;
+        inspect(self.lock(index)?.queue())
+    }
+
+    pub fn active_queues(&self) -> impl Iterator<Item = u32> {
+        self.active.iter().flat_map(|set| set.iter_from(0))
+    }
+
     /// Has workers poll a queue. Takes no lock.
     pub fn activate(&self, index: u32) {
         let Some(queue) = self.queue(index) else { return };

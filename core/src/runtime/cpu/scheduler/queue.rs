@@ -63,6 +63,8 @@ pub(super) struct Shared {
 pub(super) struct StealCheck {
     pub time: AtomicU64,
     pub progress: AtomicU32,
+    /// For the executor: the packet that one of the queue's kernels waits for.
+    awaited: AtomicU64,
 }
 
 /// What the owner works on.
@@ -140,6 +142,10 @@ impl CpuQueue {
     #[inline]
     pub fn priority(&self) -> u32 {
         self.shared.priority.load(Relaxed)
+    }
+
+    pub fn awaited(&self) -> &AtomicU64 {
+        &self.steal_check.awaited
     }
 
     #[inline]
