@@ -119,11 +119,10 @@ interface! {
     struct DestroyQueue = kfd_ioctl_destroy_queue_args as AMDKFD_IOC_DESTROY_QUEUE(BOTH, 0x4B03) {
         queue_id: u32, pad: u32,
     }
-    // Newer headers call the padding `misc_process_flag`.
     struct SetMemoryPolicy = kfd_ioctl_set_memory_policy_args
         as AMDKFD_IOC_SET_MEMORY_POLICY(WRITE, 0x4B04) {
         alternate_aperture_base: u64, alternate_aperture_size: u64, gpu_id: u32,
-        default_policy: u32, alternate_policy: u32, pad: u32,
+        default_policy: u32, alternate_policy: u32, misc_process_flag: u32,
     }
     struct GetClockCounters = kfd_ioctl_get_clock_counters_args
         as AMDKFD_IOC_GET_CLOCK_COUNTERS(BOTH, 0x4B05) {

@@ -37,6 +37,7 @@ pub(crate) struct Record {
     pub is_virtual: bool,
     pub is_attached: bool,
     /// What another process must know to map it, or 0 if it is not shared.
+    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
     pub secret: u64,
     pub(super) buffer: Option<Id>,
     /// For a pin, the pin of fewer bytes at the same address that it has replaced.

@@ -11,6 +11,7 @@ pub mod errno;
 mod files;
 #[cfg(feature = "kfd")]
 mod gpu_driver;
+mod memory;
 #[cfg(feature = "sampling")]
 mod sample_timer;
 mod thread_words;
@@ -20,13 +21,14 @@ pub use cores::{CoreSet, MAX_CORES};
 pub use files::Files;
 #[cfg(feature = "kfd")]
 pub use gpu_driver::{Backing, DeviceNode, Find, GpuDriver};
+pub(crate) use memory::PageAligned;
+pub use memory::{Memory, PAGE};
 #[cfg(feature = "sampling")]
 pub(crate) use sample_timer::Ticks;
 #[cfg(feature = "sampling")]
 pub use sample_timer::{SampleTimer, SampledWorker};
 pub use thread_words::{ThreadSlot, ThreadWords};
 
-use super::memory::{Memory, PAGE};
 use crate::atomic::{AtomicU32, Ordering::SeqCst, fence};
 use crate::log::Level;
 use crate::{Deadline, Error, Platform, Result};

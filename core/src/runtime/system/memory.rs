@@ -171,12 +171,11 @@ impl System {
     }
 
     /// With GPUs the driver provides the host's memory too, so that they can reach it.
+    #[cfg(feature = "kfd")]
     pub(super) fn class_of(&self, pool: Pool<'_>) -> Class {
-        let source = Source::Host;
-        #[cfg(feature = "kfd")]
         let source = match pool.owner.gpu() {
             Some(gpu) => gpu.source(),
-            None => self.first_gpu().map_or(source, |_| Source::Driver),
+            None => self.first_gpu().map_or(Source::Host, |_| Source::Driver),
         };
         Class { source, kind: pool.info.kind }
     }
