@@ -6,7 +6,7 @@
 use super::copy::Copies;
 #[cfg(feature = "cpu-agent")]
 use super::cpu::Cpu;
-use super::handler::{Completions, Handlers};
+use super::handler::Handlers;
 #[cfg(feature = "kfd")]
 use super::kfd::GpuService;
 use super::memory::Allocations;
@@ -36,7 +36,6 @@ pub(crate) struct Parts {
     pub system: Link<SystemTables>,
     pub signals: Link<SignalSlab>,
     pub handlers: Link<Handlers>,
-    pub completions: Link<Completions>,
     #[cfg(feature = "probe")]
     pub probe: Link<Probe>,
     pub queues: Link<Queues>,
@@ -215,7 +214,6 @@ impl Parts {
                 system: system.link(),
                 signals: signals.link(),
                 handlers: handlers.link(),
-                completions: completions.link(),
                 #[cfg(feature = "probe")]
                 probe: probe.link(),
                 queues: queues.link(),
