@@ -30,6 +30,7 @@ impl ThreadSlot {
 
     /// Changes the word on this thread. For aqlite's own crates.
     #[doc(hidden)]
+    #[allow(clippy::not_unsafe_ptr_arg_deref, reason = "the value is stored, not followed")]
     #[inline(always)]
     pub fn set(self, value: *mut ()) {
         // SAFETY: only aqlite calls this, each slot from the one module that reads it.

@@ -3,8 +3,6 @@
 use super::{Priority, QueueInfo, QueuePin, Queues};
 use crate::abi::{Condition, HsaQueue, Packet};
 use crate::host::Ref;
-#[cfg(doc)]
-use crate::runtime::Runtime;
 use crate::runtime::part::Shared;
 use crate::{Error, Result, Wait};
 use core::fmt;
@@ -48,7 +46,7 @@ impl Queue {
     /// with its arguments, until that packet has completed or [`Queue::close`] has returned outside
     /// any kernel and the queue's interceptors. A failed completion signal is not enough: a
     /// workgroup may still be running. A soft queue's consumer must have finished too. A kernel
-    /// object comes from [`Runtime`]'s registration or from the queue's agent.
+    /// object comes from [`Runtime`](crate::runtime::Runtime)'s registration or from the queue's agent.
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller vouches for the packets.
@@ -140,7 +138,7 @@ impl Queue {
     }
 
     /// When this queue's packet that completed `signal` started and ended, on the clock of
-    /// [`Runtime::now`], if the queue was profiling. A GPU's own timestamps count other ticks.
+    /// [`Runtime::now`](crate::runtime::Runtime::now), if the queue was profiling. A GPU's own timestamps count other ticks.
     pub fn timestamps(&self, signal: &crate::Signal) -> Option<core::ops::Range<u64>> {
         let entry = self.entry.innermost();
         entry.backend.host_time(entry, signal.timestamps()?).ok()
@@ -173,7 +171,7 @@ impl Queue {
     }
 
     /// Turns the handle into the `hsa_queue_t*` that C uses. The queue lives until
-    /// [`Runtime::destroy_queue`] or the end of the runtime.
+    /// `Runtime::destroy_queue` or the end of the runtime.
     pub fn into_raw(self) -> *const HsaQueue {
         // First, because this handle may be all that keeps the runtime mapped.
         let address = self.entry.queue.abi().cast();
