@@ -131,6 +131,11 @@ unsafe impl Os for Linux {
         memory::page_size()
     }
 
+    fn shared_pages(&self) -> Option<&'static dyn aqlite_core::runtime::os::SharedPages> {
+        // Without such atomics a signal's value is guarded by a lock of each process's own.
+        cfg!(target_has_atomic = "64").then_some(&sys::shared_pages::Memfds)
+    }
+
     fn process_id(&self) -> u32 {
         host::process_id()
     }

@@ -8,7 +8,7 @@ use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::event_loop::Idle;
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::{Run, Service, ServiceKind};
-use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::storage::{Size, Storage, StorageRef};
 use crate::sync::without_unwinding;
 use crate::{Error, HandlerId, HandlerKind, HandlerSlot, Result, Wait, Waiting, inline};
@@ -26,7 +26,7 @@ type Function = dyn FnMut(Result<i64>) -> bool + Send;
 /// A closure, and the signal that it keeps alive.
 struct Callback {
     function: ManuallyDrop<Inline<Function>>,
-    _signal: SignalPin,
+    _signal: SignalRef,
 }
 
 impl crate::Handler for Callback {
@@ -84,7 +84,7 @@ impl Handlers {
     fn insert(
         &self,
         kind: HandlerKind,
-        signal: SignalPin,
+        signal: SignalRef,
         (condition, operand): (Condition, i64),
         function: Inline<Function>,
     ) -> Result<HandlerId> {
@@ -138,7 +138,7 @@ impl Part<Handlers> {
     /// Adds a handler of the program's.
     pub fn add_handler(
         &self,
-        signal: SignalPin,
+        signal: SignalRef,
         condition: Condition,
         operand: i64,
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
@@ -149,7 +149,7 @@ impl Part<Handlers> {
     /// Adds a handler that calls the program's code, and that the program cannot remove.
     pub fn add_callback(
         &self,
-        signal: SignalPin,
+        signal: SignalRef,
         condition: Condition,
         operand: i64,
         callback: impl FnMut(Result<i64>) -> bool + Send + 'static,
@@ -160,7 +160,7 @@ impl Part<Handlers> {
     fn add(
         &self,
         kind: HandlerKind,
-        signal: SignalPin,
+        signal: SignalRef,
         threshold: (Condition, i64),
         function: Inline<Function>,
     ) -> Result<HandlerId> {
@@ -201,7 +201,7 @@ impl Part<Completions> {
     /// Adds one of the runtime's own handlers. It is short, and calls none of the program's code.
     pub fn add(
         &self,
-        signal: SignalPin,
+        signal: SignalRef,
         condition: Condition,
         operand: i64,
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,

@@ -59,4 +59,4 @@ pub use os::{SampleTimer, SampledWorker};
 pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
 #[cfg(feature = "cpu-agent")]
 pub use scope::{Buffer, Launch, Lent, Scope, Task};
-pub use signal::Signal;
+pub use signal::{MAX_IPC_SIGNALS, Signal};

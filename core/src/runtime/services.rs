@@ -69,6 +69,8 @@ pub enum ServiceKind {
     Copies,
     /// Other processes' requests for shared memory.
     Ipc,
+    /// Signals that other processes write.
+    IpcSignals,
     /// GPU interrupts and faults.
     Gpus,
     /// Intercept queues' retries and device doorbells.
@@ -83,7 +85,7 @@ impl ServiceKind {
     /// Every kind, at the index of its number.
     pub const ALL: [Self; KINDS] = {
         use ServiceKind::*;
-        [Streams, Cpu, Sampling, Copies, Ipc, Gpus, Queues, Completions, Handlers]
+        [Streams, Cpu, Sampling, Copies, Ipc, IpcSignals, Gpus, Queues, Completions, Handlers]
     };
 }
 

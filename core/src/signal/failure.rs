@@ -4,12 +4,15 @@
 //! abandoned. A wait fails only where it would have succeeded had those completed, so a failure
 //! releases no waiter while the rest of the work that it waits for can still write memory.
 
-use super::{ABANDONED, CAUSE, FAILURE, Order, REARMED, Signal};
+use super::{ABANDONED, CAUSE, FAILURE, Order, REARMED, SHARED, Signal};
 #[cfg(feature = "host")]
 use super::{NEGATE, NEGATION};
 use crate::Error;
 use crate::abi::Condition;
-use crate::atomic::Ordering::*;
+use crate::atomic::{
+    AtomicU32,
+    Ordering::{self, *},
+};
 
 /// The count saturates, at 262,143, and the failure then ends every wait.
 const ONE_ABANDONED: u32 = 1 << ABANDONED.trailing_zeros();
@@ -29,18 +32,39 @@ impl Signal {
 
     #[cold]
     fn record_failure(&self, cause: Error, units: u32, flags: u32) {
+        // To other processes, this one's shut-down only closes its queues.
+        let (word, cause) = match self.failure_word() {
+            word if cause != Error::ShutDown || core::ptr::eq(word, &self.state) => (word, cause),
+            _ if units == ABANDONED => (&self.state, cause),
+            shared => (shared, Error::Closed),
+        };
         let record = |state: u32| {
             let cause = if state & CAUSE == 0 { u32::from(cause.code()) } else { 0 };
             let state = state & !REARMED | cause | flags;
             Some(state.checked_add(units).unwrap_or(state | ABANDONED))
         };
         // Release: pairs with `failure_of`, so a waiter also sees the queue's fault.
-        let (Ok(_before) | Err(_before)) = self.state.fetch_update(Release, Relaxed, record);
+        let (Ok(_before) | Err(_before)) = word.fetch_update(Release, Relaxed, record);
         #[cfg(feature = "host")]
         if flags & !_before & NEGATE != 0 {
             self.negate_once_settled();
         }
         self.announce_failure();
+    }
+
+    #[inline(always)]
+    fn failure_word(&self) -> &AtomicU32 {
+        #[cfg(feature = "runtime")]
+        if self.state.load(Relaxed) & (SHARED | CAUSE) == SHARED {
+            return self.shared_failure();
+        }
+        &self.state
+    }
+
+    #[inline(always)]
+    fn failure_bits(&self, order: Ordering) -> u32 {
+        let state = self.state.load(order);
+        if state & SHARED == 0 { state } else { self.failure_word().load(order) }
     }
 
     fn announce_failure(&self) {
@@ -57,7 +81,7 @@ impl Signal {
     /// Whether any work on the signal has failed, though other work may be left to run.
     #[inline]
     pub fn has_abandoned_work(&self) -> bool {
-        self.state.load(Relaxed) & CAUSE != 0
+        self.failure_bits(Relaxed) & CAUSE != 0
     }
 
     /// The cause that ends a wait which `value` does not satisfy, if there is one yet.
@@ -70,7 +94,7 @@ impl Signal {
         operand: i64,
     ) -> Option<Error> {
         // Acquire: pairs with `record_failure`.
-        let state = self.state.load(Acquire);
+        let state = self.failure_bits(Acquire);
         if state & CAUSE == 0 {
             return None;
         }
@@ -131,7 +155,7 @@ impl Signal {
             0 => Some(state & !FAILURE),
             kept => Some(state & !ABANDONED | (kept * ONE_ABANDONED) | REARMED),
         };
-        _ = self.state.fetch_update(Relaxed, Relaxed, trim);
+        _ = self.failure_word().fetch_update(Relaxed, Relaxed, trim);
     }
 }
 
@@ -154,7 +178,7 @@ impl Signal {
     pub(super) fn negate_once_settled(&self) {
         let is_due = || {
             // Acquire, twice: whoever sees the negative value sees what the other work wrote.
-            let state = self.state.load(Acquire);
+            let state = self.failure_bits(Acquire);
             (state & NEGATE != 0).then(|| is_settled(state, self.load(Order::Acquire)))
         };
         while is_due() == Some(false) {
@@ -169,7 +193,7 @@ impl Signal {
         if is_due().is_some() {
             self.abi.value.store(-1, Release);
             // Release: whoever sees the failure sees the negative value.
-            self.state.fetch_and(!NEGATE, Release);
+            self.failure_word().fetch_and(!NEGATE, Release);
             self.announce_failure();
         }
     }

@@ -52,6 +52,9 @@ pub trait Host: Sync {
         callback();
     }
 
+    /// Wakes the other processes that sleep on a shared signal's epoch.
+    fn wake_peers(&self, _epoch: &crate::atomic::AtomicU32) {}
+
     /// A handler may have come due.
     fn notice_handler(&self) {}
 

@@ -21,6 +21,9 @@ mod parker;
 mod pending;
 #[allow(unsafe_code)]
 mod ready;
+#[cfg(feature = "runtime")]
+#[allow(unsafe_code)]
+mod shared;
 mod wait;
 #[cfg(feature = "async")]
 #[allow(unsafe_code)]
@@ -63,7 +66,10 @@ const HANDLERS: [u32; 2] = [1 << 2, 1 << 3];
 /// The lock on the list of watches, and a writer's note to its holder.
 const LIST_LOCKED: u32 = 1 << 4;
 const LIST_WRITTEN: u32 = 1 << 5;
-const LASTING: u32 = FENCE | KEPT_FENCE | HANDLERS[0] | HANDLERS[1] | LIST_LOCKED | LIST_WRITTEN;
+/// Other processes map the signal.
+const PEERS: u32 = if cfg!(feature = "runtime") { 1 << 9 } else { 0 };
+const LASTING: u32 =
+    PEERS | FENCE | KEPT_FENCE | HANDLERS[0] | HANDLERS[1] | LIST_LOCKED | LIST_WRITTEN;
 /// Somebody sleeps on the signal's own `epoch`.
 const OWN_EPOCH: u32 = 1 << 6;
 #[cfg(feature = "async")]
@@ -72,7 +78,7 @@ const WATCHES: u32 = 1 << 7;
 #[cfg(feature = "host")]
 const NEGATION: u32 = 1 << 8;
 /// The bits from here up stand for the hub's shared epochs.
-const FIRST_SHARED_EPOCH: u32 = 9;
+const FIRST_SHARED_EPOCH: u32 = 10;
 
 // Bits of `state`.
 /// The code of the first failure.
@@ -84,6 +90,8 @@ const REARMED: u32 = 1 << 13;
 /// How many units of the value will never be subtracted.
 const ABANDONED: u32 = !0 << 14;
 const FAILURE: u32 = CAUSE | NEGATE | REARMED | ABANDONED;
+/// The failure is in a page that other processes map, unless this one has shut down.
+const SHARED: u32 = if cfg!(feature = "runtime") { 1 << 11 } else { 0 };
 const REDIRECTED: u32 = 1 << 8;
 const POLLED: u32 = 1 << 9;
 /// The last wait for this signal and others, some of them a device's, was ended by a thread.
@@ -94,7 +102,7 @@ const ENDED_BY_THREAD: u32 = 1 << 10;
 ///
 /// Besides its value a signal can hold a failure, which says that the work meant to complete it
 /// never will. Waits then end with that cause, until the signal is set or raised for another use.
-#[repr(C, align(128))]
+#[repr(C)]
 pub struct Signal {
     abi: AmdSignal,
     watchers: AtomicU32,
@@ -289,6 +297,15 @@ impl Signal {
 
     #[inline(never)]
     fn wake_watchers(&self) {
+        #[cfg(feature = "runtime")]
+        if self.watchers.load(Relaxed) & PEERS != 0 {
+            self.notify_peers();
+        }
+        self.wake_local_watchers();
+    }
+
+    #[inline(always)]
+    fn wake_local_watchers(&self) {
         let mut watchers = self.watchers.load(Relaxed);
         if watchers & (FENCE | KEPT_FENCE) != 0 {
             if watchers & FENCE != 0 && self.hub.is_asymmetric() {

@@ -1,6 +1,6 @@
 //! A signal's atomic operations, in each of HSA's memory orders.
 
-use super::{FAILURE, REDIRECTED, Signal};
+use super::{FAILURE, REDIRECTED, SHARED, Signal};
 use crate::atomic::Ordering;
 use crate::sync::without_unwinding;
 
@@ -80,7 +80,7 @@ impl Signal {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
         // One branch covers everything unusual.
-        if u64::from(self.state.load(Ordering::Relaxed) & (FAILURE | REDIRECTED))
+        if u64::from(self.state.load(Ordering::Relaxed) & (FAILURE | REDIRECTED | SHARED))
             | self.claim_word()
             != 0
         {

@@ -27,6 +27,9 @@ impl Until<'_> {
             return Some(Ok(value));
         }
         let cause = self.signal.failure_of(value, self.condition, self.operand)?;
+        if !cfg!(feature = "host") {
+            return Some(Err(cause));
+        }
         // A failed copy may have turned the value negative meanwhile.
         let value = self.signal.load(Order::Acquire);
         Some(if self.condition.holds(value, self.operand) { Ok(value) } else { Err(cause) })

@@ -93,6 +93,12 @@ impl<T> CombiningLock<T> {
         &self.value
     }
 
+    /// Whether any thread holds the lock.
+    #[cfg(feature = "runtime")]
+    pub fn is_held(&self) -> bool {
+        self.state.load(Relaxed) & RUNNING != 0
+    }
+
     /// Whether the caller is inside one of the holder's calls.
     pub fn is_held_here(&self) -> bool {
         self.holder.load(Relaxed) == self.platform.thread_id()

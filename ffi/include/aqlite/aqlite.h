@@ -544,7 +544,10 @@ hsa_status_t aqlite_interceptor_add(
     void *data,
     aqlite_interceptor_t *id);
 
-/** Takes an interceptor out, first waiting for a call that is under way on another thread. */
+/**
+ * Takes an interceptor out, first waiting for a call that is under way on another thread. A kernel
+ * or a callback waits a second at most; the call then fails, and the interceptor stays.
+ */
 hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t id);
 
 /* ---- Why a call failed ---- */
@@ -623,7 +626,8 @@ hsa_status_t aqlite_handler_add(
 
 /**
  * Removes a handler, first waiting for a call that is under way on another thread. One that has
- * gone already is an invalid argument.
+ * gone already is an invalid argument. A kernel or a callback waits a second at most; the call then
+ * fails, and the handler stays.
  */
 hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
 

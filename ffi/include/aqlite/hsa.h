@@ -2199,13 +2199,28 @@ hsa_status_t hsa_signal_create(
 
 #if defined(AQLITE_HAS_HSA)
 
-/** The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal. */
+/**
+ * The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
+ * the signal, unless the runtime has a GPU agent: GPUs cannot reach a shared signal.
+ */
 hsa_status_t hsa_amd_signal_create(
     hsa_signal_value_t initial_value,
     uint32_t num_consumers,
     const hsa_agent_t *consumers,
     uint64_t attributes,
     hsa_signal_t *signal);
+
+/**
+ * Gives what another process of the same user needs to attach a signal that was created with
+ * `HSA_AMD_SIGNAL_IPC`. The handle is valid until this process destroys the signal.
+ */
+hsa_status_t hsa_amd_ipc_signal_create(hsa_signal_t signal, hsa_amd_ipc_signal_t *handle);
+
+/**
+ * Attaches another process's signal, until `hsa_signal_destroy`. The value and any failure are
+ * shared, and a write in either process wakes waiters, handlers and barriers in both.
+ */
+hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_signal_t *signal);
 #endif
 
 /** Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done. */
@@ -2224,6 +2239,7 @@ hsa_status_t hsa_amd_signal_value_pointer(
 /**
  * Calls `handler` on the runtime's handler thread when the condition holds, with the value that
  * satisfied it. If it returns true it stays, and is called again while the condition holds.
+ * Handlers run one at a time, but one that has waited for 100 ms lets others run inside its wait.
  */
 hsa_status_t hsa_amd_signal_async_handler(
     hsa_signal_t signal,
@@ -2421,8 +2437,6 @@ hsa_status_t hsa_amd_interop_map_buffer(
     size_t *metadata_size,
     const void **metadata);
 hsa_status_t hsa_amd_interop_unmap_buffer(void *ptr);
-hsa_status_t hsa_amd_ipc_signal_create(hsa_signal_t signal, hsa_amd_ipc_signal_t *handle);
-hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_signal_t *signal);
 hsa_status_t hsa_amd_spm_acquire(hsa_agent_t preferred_agent);
 hsa_status_t hsa_amd_spm_release(hsa_agent_t preferred_agent);
 hsa_status_t hsa_amd_spm_set_dest_buffer(

@@ -109,7 +109,8 @@ unsafe fn hsa_amd_queue_intercept_register(
     unsafe { aqlite_interceptor_add(queue, callback, user_data, Out::UNWANTED) }
 }
 
-/// Takes an interceptor out, first waiting for a call that is under way on another thread.
+/// Takes an interceptor out, first waiting for a call that is under way on another thread. A kernel
+/// or a callback waits a second at most; the call then fails, and the interceptor stays.
 #[export]
 fn aqlite_interceptor_remove(queue: *mut hsa_queue_t, id: aqlite_interceptor_t) -> hsa_status_t {
     Ok(find_non_null(queue)?.detach(InterceptorId(Kind::Interceptor.decode(id.handle)))?)

@@ -3,6 +3,8 @@
 use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
+use aqlite_core::runtime::os::{self, IpcSignalHandle};
+use aqlite_core::runtime::system::DeviceType;
 use aqlite_core::runtime::{Deadline, HandlerId, Signal};
 
 impl hsa_signal_t {
@@ -46,7 +48,8 @@ fn hsa_signal_create(
     signal.set(hsa_signal_t { handle: runtime.create_signal(initial_value)?.0 })
 }
 
-/// The same, with `hsa_amd_signal_attribute_t` bits. None of them changes the signal.
+/// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
+/// the signal, unless the runtime has a GPU agent: GPUs cannot reach a shared signal.
 #[export(unguarded)]
 fn hsa_amd_signal_create(
     initial_value: hsa_signal_value_t,
@@ -55,9 +58,46 @@ fn hsa_amd_signal_create(
     attributes: u64,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    system()?;
-    valid(attributes & !u64::from(HSA_AMD_SIGNAL_AMD_GPU_ONLY | HSA_AMD_SIGNAL_IPC) == 0)?;
-    hsa_signal_create(initial_value, num_consumers, consumers, signal)
+    let system = system()?;
+    let known = u64::from(HSA_AMD_SIGNAL_AMD_GPU_ONLY | HSA_AMD_SIGNAL_IPC);
+    ensure(attributes & !known == 0, c"attributes: an unknown bit is set")?;
+    if attributes & u64::from(HSA_AMD_SIGNAL_IPC) == 0
+        || os::get().shared_pages().is_none()
+        || system.agents().any(|agent| agent.info().device_type == DeviceType::Gpu)
+    {
+        return hsa_signal_create(initial_value, num_consumers, consumers, signal);
+    }
+    signal.check()?;
+    check_consumers(num_consumers, consumers)?;
+    signal.set(hsa_signal_t { handle: system.runtime().create_ipc_signal(None, initial_value)?.0 })
+}
+
+/// Gives what another process of the same user needs to attach a signal that was created with
+/// `HSA_AMD_SIGNAL_IPC`. The handle is valid until this process destroys the signal.
+#[export]
+fn hsa_amd_ipc_signal_create(
+    signal: hsa_signal_t,
+    handle: Out<hsa_amd_ipc_signal_t>,
+) -> hsa_status_t {
+    let refusal = c"signal: it was created without HSA_AMD_SIGNAL_IPC, or beside a GPU";
+    let shared = signal
+        .get()?
+        .ipc_handle()
+        .ok_or_else(|| HSA_STATUS_ERROR_INVALID_ARGUMENT.because(refusal))?;
+    handle.set(hsa_amd_ipc_signal_t { handle: shared.0 })
+}
+
+/// Attaches another process's signal, until `hsa_signal_destroy`. The value and any failure are
+/// shared, and a write in either process wakes waiters, handlers and barriers in both.
+#[export]
+fn hsa_amd_ipc_signal_attach(
+    handle: In<hsa_amd_ipc_signal_t>,
+    signal: Out<hsa_signal_t>,
+) -> hsa_status_t {
+    let runtime = system()?.runtime();
+    let from = IpcSignalHandle(non_null(handle.slice(1)?.first())?.handle);
+    signal.check()?;
+    signal.set(hsa_signal_t { handle: runtime.create_ipc_signal(Some(&from), 0)?.0 })
 }
 
 /// Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
@@ -110,6 +150,7 @@ fn add_handler(
 
 /// Calls `handler` on the runtime's handler thread when the condition holds, with the value that
 /// satisfied it. If it returns true it stays, and is called again while the condition holds.
+/// Handlers run one at a time, but one that has waited for 100 ms lets others run inside its wait.
 #[export]
 fn hsa_amd_signal_async_handler(
     signal: hsa_signal_t,
@@ -139,7 +180,8 @@ fn aqlite_handler_add(
 }
 
 /// Removes a handler, first waiting for a call that is under way on another thread. One that has
-/// gone already is an invalid argument.
+/// gone already is an invalid argument. A kernel or a callback waits a second at most; the call then
+/// fails, and the handler stays.
 #[export]
 fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
     Ok(system()?.runtime().remove_handler(HandlerId(Kind::Handler.decode(id.handle)))?)

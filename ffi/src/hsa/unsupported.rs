@@ -64,10 +64,6 @@ unsupported! {
         flags: u32, size: *mut usize, ptr: *mut *mut c_void, metadata_size: *mut usize,
         metadata: *mut *const c_void) -> hsa_status_t;
     fn hsa_amd_interop_unmap_buffer(ptr: *mut c_void) -> hsa_status_t;
-    fn hsa_amd_ipc_signal_create(signal: hsa_signal_t, handle: *mut hsa_amd_ipc_signal_t)
-        -> hsa_status_t;
-    fn hsa_amd_ipc_signal_attach(handle: *const hsa_amd_ipc_signal_t, signal: *mut hsa_signal_t)
-        -> hsa_status_t;
     fn hsa_amd_spm_acquire(preferred_agent: hsa_agent_t) -> hsa_status_t;
     fn hsa_amd_spm_release(preferred_agent: hsa_agent_t) -> hsa_status_t;
     fn hsa_amd_spm_set_dest_buffer(preferred_agent: hsa_agent_t, size_in_bytes: usize,

@@ -15,6 +15,7 @@ pub mod membarrier;
 pub mod memory;
 #[cfg(feature = "sampling")]
 pub mod sample_timer;
+pub mod shared_pages;
 pub mod thread;
 pub mod thread_slot;
 #[cfg(feature = "probe")]

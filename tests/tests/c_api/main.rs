@@ -16,7 +16,9 @@ macro_rules! static_and_shared {
     )*};
 }
 
-static_and_shared!(system, signals, queues, intercept, memory, simulated, guest, sampling, streams);
+static_and_shared!(
+    system, signals, ipc, queues, intercept, memory, simulated, guest, sampling, streams
+);
 static_and_shared!(errors, printing, callbacks, shut_down, current);
 
 #[test]

@@ -5,6 +5,7 @@ mod callbacks;
 mod event_loop;
 mod failures;
 mod futures;
+mod ipc;
 mod process;
 mod scale;
 #[allow(dead_code)]

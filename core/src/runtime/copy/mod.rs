@@ -21,7 +21,7 @@ use crate::runtime::memory::Allocations;
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Link, Part};
 use crate::runtime::services::ServiceKind;
-use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Size, Storage};
 use crate::sync::Mutex;
@@ -46,7 +46,7 @@ enum Work {
 
 struct Job {
     work: Work,
-    done: SignalPin,
+    done: SignalRef,
     timed: bool,
     /// First the dependencies that are not met, then the parts that the host has not finished.
     pending: AtomicUsize,
@@ -197,7 +197,7 @@ impl Part<Copies> {
         &self,
         transfer: &Transfer,
         after: &[SignalHandle],
-        done: SignalPin,
+        done: SignalRef,
     ) -> Result<()> {
         let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
         if let Some(engines) = self.engines() {
@@ -211,12 +211,12 @@ impl Part<Copies> {
         &self,
         call: SlowCall,
         after: &[SignalHandle],
-        done: SignalPin,
+        done: SignalRef,
     ) -> Result<()> {
         self.add_job(Work::Call(call), after, done)
     }
 
-    fn add_job(&self, work: Work, after: &[SignalHandle], done: SignalPin) -> Result<()> {
+    fn add_job(&self, work: Work, after: &[SignalHandle], done: SignalRef) -> Result<()> {
         let services = &self.signals.services;
         match work.is_small() {
             true => services.check_running()?,
@@ -243,7 +243,7 @@ impl Part<Copies> {
         let (batch, rest) = dependencies.split_at(dependencies.len().min(BATCH));
         let mut handlers = heapless::Vec::<HandlerId, BATCH>::new();
         let outcome = batch.iter().try_for_each(|&dependency| {
-            let signal = self.signals.pin(dependency)?;
+            let signal = self.signals.retain(dependency)?;
             if signal.load(Order::Acquire) == 0 {
                 self.meet_dependency(key, true, Caller::Program);
                 return Ok(());

@@ -7,7 +7,7 @@
 use super::Copies;
 use super::route::{CopyEngines, Engine, Route};
 use crate::abi::Condition;
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::transfer::Transfer;
 use crate::{Error, Order, Result, Wait};
 use core::time::Duration;
@@ -21,7 +21,7 @@ const RETRY: Duration = Duration::from_micros(50);
 pub(super) enum Step {
     Again,
     /// The next step has nothing to do until this signal is 0 or has failed, or the wait is over.
-    Wait(SignalPin, Wait),
+    Wait(SignalRef, Wait),
     /// Nothing uses either side any more.
     Done(Result<()>),
 }
@@ -44,7 +44,7 @@ struct Leg {
     /// How many bytes of `work` the host has made, or the engine been given.
     position: u64,
     /// 1 from when an engine's work is assigned until it ends.
-    done: SignalPin,
+    done: SignalRef,
 }
 
 impl Leg {

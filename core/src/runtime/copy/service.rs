@@ -11,7 +11,7 @@ use crate::host::Key;
 use crate::runtime::event_loop::Idle;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
-use crate::runtime::queue::QueuePin;
+use crate::runtime::queue::QueueRef;
 use crate::runtime::services::{Run, Service};
 use crate::runtime::storage::Array;
 use crate::{Result, Wait};
@@ -52,7 +52,7 @@ impl ReadyQueue {
 
 /// A queue of the CPU agent, and a kernel that calls [`Copies::run_part`]. The queue ends with the
 /// runtime's table of queues.
-pub(super) struct Helpers(ManuallyDrop<QueuePin>, KernelObject);
+pub(super) struct Helpers(ManuallyDrop<QueueRef>, KernelObject);
 
 impl Copies {
     /// Lets the CPU agent's workers share large transfers, on the queue that the first call makes.
@@ -73,7 +73,7 @@ impl Copies {
             && let Ok(queue) = create_queue()
             && let Ok(kernel) = cpu.register_own(crate::runtime::cpu::Tag::Builtin, "copy", help)
         {
-            self.helpers.call_once(|| Helpers(ManuallyDrop::new(queue.into_pin()), kernel));
+            self.helpers.call_once(|| Helpers(ManuallyDrop::new(queue.into_ref()), kernel));
         }
     }
 

@@ -7,7 +7,7 @@ use crate::abi::Barrier;
 use crate::host::{Item, Ref};
 use crate::runtime::Config;
 use crate::runtime::memory::{Mapping, PAGE};
-use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::{Error, Order, Queue, Result, Signal};
@@ -48,7 +48,7 @@ pub(crate) struct ScopeSlot {
     /// The kernel that opened the scope and waits for it, or null.
     parent: AtomicPtr<Running<'static>>,
     /// Counts the scope's packets that name it.
-    done: SignalPin,
+    done: SignalRef,
     store: CacheLine<UnsafeCell<Store>>,
 }
 
@@ -231,8 +231,8 @@ impl Store {
     /// Whether `signals` more signals and then a closure of type `F` would fit.
     #[inline]
     pub fn has_room<F>(&self, signals: usize) -> bool {
-        let used = self.used.next_multiple_of(align_of::<Record<SignalPin>>())
-            + signals.saturating_mul(size_of::<Record<SignalPin>>());
+        let used = self.used.next_multiple_of(align_of::<Record<SignalRef>>())
+            + signals.saturating_mul(size_of::<Record<SignalRef>>());
         let end = used.next_multiple_of(align_of::<Record<F>>()) + size_of::<Record<F>>();
         align_of::<F>() <= PAGE && end <= self.bytes.len()
     }
@@ -258,7 +258,7 @@ impl Store {
     }
 
     /// Keeps a signal until `clear`.
-    pub fn push_signal(&mut self, signal: SignalPin) -> Result<()> {
+    pub fn push_signal(&mut self, signal: SignalRef) -> Result<()> {
         self.signals = self.push(signal, None, self.signals)?;
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::abi::{FenceScope, KernelDispatch, KernelObject};
 use crate::amdgpu::BlitArguments;
 use crate::runtime::QueueOptions;
 use crate::runtime::part::Part;
-use crate::runtime::queue::QueuePin;
+use crate::runtime::queue::QueueRef;
 use crate::transfer::Transfer;
 use crate::{Result, Signal};
 use core::mem::ManuallyDrop;
@@ -19,7 +19,7 @@ const ARGUMENT_BLOCKS: usize = 2 * RING_SLOTS as usize;
 
 pub(super) struct BlitQueue {
     /// It ends with the runtime's table of queues.
-    queue: ManuallyDrop<QueuePin>,
+    queue: ManuallyDrop<QueueRef>,
     kernel: KernelObject,
     arguments: Allocation,
     dispatches: usize,

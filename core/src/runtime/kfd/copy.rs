@@ -187,6 +187,6 @@ impl Gpu {
         done: &crate::runtime::Signal,
     ) -> Result<()> {
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { self.gpus.copies.start(transfer, after, done.pin_in(&self.gpus.signals)?) }
+        unsafe { self.gpus.copies.start(transfer, after, done.ref_in(&self.gpus.signals)?) }
     }
 }

@@ -19,7 +19,7 @@ use crate::amdgpu::{ClockMap, ClockPair, CodeCacheInvalidation, CuMask, PAGE_BYT
 use crate::runtime::QueueOptions;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
-use crate::runtime::queue::QueuePin;
+use crate::runtime::queue::QueueRef;
 use crate::runtime::signal::SignalSlab;
 use crate::sync::Mutex;
 use core::mem::ManuallyDrop;
@@ -50,7 +50,7 @@ pub(super) struct Device {
     pub shared_queues: Mutex<SharedQueues>,
     pub scratch: Mutex<ScratchPool>,
     /// The queue for the runtime's own packets. It ends with the runtime's table of queues.
-    utility: Mutex<Option<ManuallyDrop<QueuePin>>>,
+    utility: Mutex<Option<ManuallyDrop<QueueRef>>>,
     pub cooperative: Mutex<Option<Cooperative>>,
     pub liveness: Mutex<LivenessProbe>,
     pub fault: FaultState,
@@ -173,7 +173,7 @@ impl Device {
 
 impl Part<Device> {
     /// The queue for the runtime's own packets, which the first call creates.
-    pub fn utility_queue(&self, gpus: &Part<Gpus>) -> Result<QueuePin> {
+    pub fn utility_queue(&self, gpus: &Part<Gpus>) -> Result<QueueRef> {
         let mut utility = self.utility.lock(PLATFORM);
         let queue = match &*utility {
             Some(queue) => queue,

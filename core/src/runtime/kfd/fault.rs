@@ -7,7 +7,7 @@ use super::uapi::{self, HardwareException, MemoryException};
 use crate::abi::{Condition, KernelObject};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Link;
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::sync::Mutex;
 use crate::{Error, HandlerId, Order, Result, log};
 use core::fmt;
@@ -108,7 +108,7 @@ impl fmt::Display for GpuFault {
 /// A GPU's fault, once it has one.
 pub(super) struct FaultState {
     /// Turns nonzero when there is a `record`.
-    status: SignalPin,
+    status: SignalRef,
     record: Mutex<Option<FaultRecord>>,
     /// How many callbacks are yet to say whether they deal with the fault. Relaxed: a callback that
     /// races with the fault may or may not keep it from being logged.
@@ -125,7 +125,7 @@ struct FaultRecord {
 }
 
 impl FaultState {
-    pub fn new(status: SignalPin) -> Self {
+    pub fn new(status: SignalRef) -> Self {
         Self { status, record: Mutex::new(None), callbacks: AtomicU32::new(0) }
     }
 }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::abi::{FenceScope, KernelObject, QueueType};
 use crate::amdgpu::CodeCacheInvalidation;
 use crate::runtime::part::Shared;
-use crate::runtime::queue::QueuePin;
+use crate::runtime::queue::QueueRef;
 use crate::runtime::{Condition, Queue, QueueOptions, Wait};
 use core::fmt;
 use core::ops::{Range, RangeInclusive};
@@ -90,7 +90,7 @@ impl Gpu {
         self.hand_out(self.gpus.create_virtual_queue(&self.device, options)?)
     }
 
-    fn hand_out(&self, queue: QueuePin) -> Result<Queue> {
+    fn hand_out(&self, queue: QueueRef) -> Result<Queue> {
         #[cfg(feature = "probe")]
         return self.watched(Queue::new(queue));
         #[cfg(not(feature = "probe"))]

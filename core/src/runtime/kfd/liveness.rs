@@ -10,7 +10,7 @@ use super::gpus::Gpus;
 use crate::abi::Barrier;
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::Part;
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::{Error, Order, Result};
 
 /// Far longer than the driver keeps a sound GPU's queues off the hardware to move its memory.
@@ -26,7 +26,7 @@ pub(super) struct LivenessProbe {
     deadline: Option<u64>,
     next_try: u64,
     /// Not 0 while the barrier is in the queue.
-    answer: Option<SignalPin>,
+    answer: Option<SignalRef>,
     is_asked: bool,
 }
 

@@ -10,7 +10,7 @@ use super::gpus::Gpus;
 use crate::abi::{Barrier, Packet, SignalHandle};
 use crate::runtime::part::Link;
 use crate::runtime::sampling::{Method, SamplingOptions, Unit};
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::runtime::trace::{Mode, Recorder};
 use crate::runtime::{Condition, Order, Queue, os};
 use crate::{Result, Signal, Signals, Writer};
@@ -24,7 +24,7 @@ struct TracedPacket {
     queue: u64,
     id: u64,
     submitted: u64,
-    done: SignalPin,
+    done: SignalRef,
     /// The program's signal, if that is where the times are.
     timed: SignalHandle,
 }

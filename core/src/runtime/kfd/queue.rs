@@ -10,8 +10,8 @@ use crate::atomic::{AtomicU64, Ordering::*, fence};
 use crate::host::Item;
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Link, Part};
-use crate::runtime::queue::{Backend, Blueprint, Entry, QueuePin};
-use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::queue::{Backend, Blueprint, Entry, QueueRef};
+use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Priority, QueueInfo, QueueOptions};
 use crate::sync::{Mutex, MutexGuard};
@@ -47,7 +47,7 @@ pub(super) struct GpuQueue {
     pub device: Link<Device>,
     /// The doorbell signal that C and kernels find in the `hsa_queue_t`. A kernel takes its value
     /// for the register's address and stores there, so it is not the one that safe code is lent.
-    published_doorbell: SignalPin,
+    published_doorbell: SignalRef,
     /// `self`, in the form that both doorbell signals point at.
     as_doorbell: spin::Once<&'static dyn Doorbell>,
     hardware: Mutex<Hardware>,
@@ -75,7 +75,7 @@ impl Gpus {
 
 impl Part<Gpus> {
     /// Creates a queue on `device`, with one handle.
-    pub fn create_queue(&self, device: &Part<Device>, options: &QueueOptions) -> Result<QueuePin> {
+    pub fn create_queue(&self, device: &Part<Device>, options: &QueueOptions) -> Result<QueueRef> {
         let slots = self.queues.check_size(options.size, *RING_SIZES.start())?;
         if !RING_SIZES.contains(&options.size) {
             return Err(Error::InvalidSize);

@@ -16,9 +16,9 @@ use crate::host::{BitSet, Item};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::{Link, Part};
-use crate::runtime::queue::{Backend, Blueprint, Entry, QueuePin};
+use crate::runtime::queue::{Backend, Blueprint, Entry, QueueRef};
 use crate::runtime::services::ServiceKind;
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{QueueInfo, QueueOptions};
 use crate::sync::Mutex;
@@ -38,7 +38,7 @@ pub(super) struct SharedQueues {
 
 impl SharedQueues {
     /// The next one in turn, which is created if it has gone or faulted.
-    fn next(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<QueuePin> {
+    fn next(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<QueueRef> {
         self.turn = (self.turn + 1) % SHARED_QUEUES;
         let place = &mut self.queues[self.turn];
         let find = |(index, id)| {
@@ -66,9 +66,9 @@ pub(super) struct VirtualQueue {
     gpus: Link<Gpus>,
     device: Link<Device>,
     /// Its first hardware queue, which describes the GPU to its stream even after a fault.
-    first: QueuePin,
+    first: QueueRef,
     /// The completion signal of a barrier behind all that has been forwarded.
-    fence: SignalPin,
+    fence: SignalRef,
     /// `self`, in the form that the doorbell signal points at.
     as_doorbell: spin::Once<&'static dyn Doorbell>,
     forwarder: Mutex<Forwarder>,
@@ -78,7 +78,7 @@ impl Item for VirtualQueue {}
 
 struct Forwarder {
     consumer: Consumer<'static>,
-    hardware: QueuePin,
+    hardware: QueueRef,
     latest: Latest,
 }
 
@@ -131,7 +131,7 @@ impl Part<Gpus> {
         &self,
         device: &Part<Device>,
         options: &QueueOptions,
-    ) -> Result<QueuePin> {
+    ) -> Result<QueueRef> {
         let slots = self.queues.check_size(options.size, 1)?;
         let memory = Mapping::new(self.config.memory, slots * size_of::<Slot>())?;
         let hardware = device.shared_queues.lock(PLATFORM).next(self, device)?;

@@ -14,6 +14,7 @@ mod gpu_driver;
 mod memory;
 #[cfg(feature = "sampling")]
 mod sample_timer;
+mod shared_pages;
 mod thread_words;
 
 pub use cores::{CoreSet, MAX_CORES};
@@ -27,6 +28,7 @@ pub use memory::{Memory, PAGE};
 pub(crate) use sample_timer::Ticks;
 #[cfg(feature = "sampling")]
 pub use sample_timer::{SampleTimer, SampledWorker};
+pub use shared_pages::{IpcSignalHandle, SharedPages};
 pub use thread_words::{ThreadSlot, ThreadWords};
 
 use crate::atomic::{AtomicU32, Ordering::SeqCst, fence};
@@ -152,6 +154,11 @@ pub unsafe trait Os: Platform {
     #[cfg(feature = "selftest")]
     fn write_version(&self, out: &mut dyn Write) -> fmt::Result {
         out.write_str("no operating system")
+    }
+
+    /// Pages that processes share. By default there are no other processes.
+    fn shared_pages(&self) -> Option<&'static dyn SharedPages> {
+        None
     }
 
     /// The machine's files. By default every use of a file is [`Error::Unsupported`].

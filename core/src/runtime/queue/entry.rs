@@ -1,12 +1,12 @@
 //! One queue, as the table holds it.
 
-use super::{Backend, QueuePin, Queues};
+use super::{Backend, QueueRef, Queues};
 use crate::abi::Barrier;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::runtime::memory::Mapping;
 use crate::runtime::part::Link;
 use crate::runtime::services::ServiceKind;
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::sync::Mutex;
 use crate::{Error, HandlerId, Signal, Watches};
 use core::pin::Pin;
@@ -24,7 +24,7 @@ pub(crate) struct Entry {
     pub index: u32,
     pub tag: u64,
     /// The queue below an intercept queue.
-    pub wrapped: Option<QueuePin>,
+    pub wrapped: Option<QueueRef>,
     /// Handles, which can submit. References alone cannot.
     pub handles: AtomicU64,
     /// Whether a soft queue's consumer has been handed out.
@@ -32,10 +32,10 @@ pub(crate) struct Entry {
     /// The [`HandlerId`] of the error callback, or 0.
     pub(super) on_error: AtomicU64,
     /// The retry signal of the intercept queue above, which packets in this ring may name.
-    pub retry: Mutex<Option<SignalPin>>,
+    pub retry: Mutex<Option<SignalRef>>,
     /// A bit for each kind of service that is to be told of the queue's release.
     pub(super) dependants: AtomicU32,
-    pub(super) _signals: [SignalPin; 2],
+    pub(super) _signals: [SignalRef; 2],
     pub(super) memory: Option<Mapping>,
 }
 
@@ -93,7 +93,7 @@ impl Entry {
     ) -> bool {
         let Some(task) = self.table.tasks.get(self.index as usize) else { return false };
         let slab = &self.table.signals;
-        let own = signals.into_iter().filter_map(|signal| slab.at(slab.index_of(signal.handle())?));
+        let own = signals.into_iter().filter_map(|signal| slab.own(signal));
         let mut watches = self.watches.lock(slab.hub().platform());
         // SAFETY: an entry is dropped where it was written.
         let watches = unsafe { Pin::new_unchecked(&mut *watches) };

@@ -1,6 +1,6 @@
 //! The public handle to a queue.
 
-use super::{Priority, QueueInfo, QueuePin, Queues};
+use super::{Priority, QueueInfo, QueueRef, Queues};
 use crate::abi::{Condition, HsaQueue, Packet};
 use crate::host::Ref;
 use crate::runtime::part::Shared;
@@ -12,19 +12,19 @@ use core::sync::atomic::Ordering::*;
 /// A queue of any kind. Clones share it, any thread may use it, and it is
 /// [closed](Queue::close) when the last clone is dropped.
 pub struct Queue {
-    pub(crate) entry: QueuePin,
+    pub(crate) entry: QueueRef,
     /// Dropped after `entry`.
     table: Shared<Queues>,
 }
 
 impl Queue {
     /// Wraps a reference for which the queue's count of handles has been raised.
-    pub(crate) fn new(entry: QueuePin) -> Self {
+    pub(crate) fn new(entry: QueueRef) -> Self {
         Self { table: entry.table.share(), entry }
     }
 
     /// Gives up the handle and keeps the reference, leaving the count of handles as it is.
-    pub(crate) fn into_pin(self) -> QueuePin {
+    pub(crate) fn into_ref(self) -> QueueRef {
         let this = ManuallyDrop::new(self);
         // SAFETY: each field is read once, and `this` is never dropped.
         let (entry, _table) =
@@ -93,7 +93,7 @@ impl Queue {
     /// no callback takes is logged.
     pub fn on_error(&self, callback: impl FnOnce(Error) + Send + 'static) -> Result<()> {
         let table = &self.entry.table;
-        let status = table.signals.pin(self.entry.queue.status().handle())?;
+        let status = table.signals.retain(self.entry.queue.status().handle())?;
         let mut callback = Some(callback);
         let handler =
             table.handlers.add_callback(status, Condition::NotEqual, 0, move |status| {
@@ -175,7 +175,7 @@ impl Queue {
     pub fn into_raw(self) -> *const HsaQueue {
         // First, because this handle may be all that keeps the runtime mapped.
         let address = self.entry.queue.abi().cast();
-        core::mem::forget(self.into_pin());
+        core::mem::forget(self.into_ref());
         address
     }
 }

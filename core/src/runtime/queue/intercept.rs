@@ -31,8 +31,8 @@ pub(super) struct Intercept {
     /// This, in the form that a signal can point at.
     doorbell: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
     hooks: &'static [Hook<()>],
-    /// A reference to the table, after an interceptor has shut the runtime down. Whoever rang the
-    /// doorbell may have none. Relaxed: one thread stores it and drops it.
+    /// A reference to the table, after a shut-down that an interceptor outlasts. Whoever rang the
+    /// doorbell may have none. Relaxed: the count that it stands for has its own orderings.
     keeps_runtime: AtomicPtr<c_void>,
 }
 
@@ -53,7 +53,7 @@ impl Intercept {
 
     #[cold]
     fn take_runtime(&self) -> Option<Shared<Queues>> {
-        if self.queue.is_calling() {
+        if self.queue.is_busy() {
             return None;
         }
         let table = NonNull::new(self.keeps_runtime.swap(ptr::null_mut(), Relaxed))?;
@@ -159,9 +159,9 @@ impl Backend for Intercepting {
     fn stop(&self, entry: &Entry, cause: Error) {
         let Some((intercept, wrapped)) = entry.layers() else { return };
         // If this gives up, the interceptor that is running closes the queue when it returns.
-        _ = intercept.calling(|queue| queue.close_within(cause, context::patience()));
+        let closed = intercept.calling(|queue| queue.close_within(cause, context::patience()));
         if cause == Error::ShutDown
-            && intercept.queue.is_calling()
+            && (closed.is_err() || intercept.queue.is_calling())
             && intercept.keeps_runtime.load(Relaxed).is_null()
         {
             intercept.keeps_runtime.store(entry.table.share().into_raw(), Relaxed);
@@ -216,16 +216,16 @@ impl Part<Queues> {
         let [stages, hooks, overflow] = offsets.map(|it| memory.base().as_ptr().wrapping_add(it));
 
         table.start_service()?;
-        let retry_pin = table.signals.create_internal(0)?;
+        let retry_ref = table.signals.create_internal(0)?;
         // Acquire: pairs with the drop of each other handle, whose submissions are now over.
         let claim = wrapped.entry.handles.compare_exchange(1, Entry::WRAPPED, Acquire, Relaxed);
         claim.or(Err(Error::AlreadyClaimed))?;
-        let retry = retry_pin.get();
+        let retry = retry_ref.get();
         SignalSlab::reserve_for_queue(retry, wrapped.core().abi());
-        *wrapped.entry.retry.lock(retry.hub().platform()) = Some(retry_pin);
+        *wrapped.entry.retry.lock(retry.hub().platform()) = Some(retry_ref);
         wrapped.entry.replace_error_handler(None);
         Ref::withdraw(&wrapped.entry);
-        let wrapped = Some(wrapped.into_pin());
+        let wrapped = Some(wrapped.into_ref());
         let blueprint = Blueprint {
             backend: &Intercepting,
             options: &options,

@@ -14,7 +14,7 @@ pub use handle::Queue;
 pub use options::{Priority, QueueInfo, QueueOptions};
 pub(crate) use service::MAX_THREADS as MAX_SERVICE_THREADS;
 pub use soft::SoftConsumer;
-pub(crate) use table::{Blueprint, QueuePin, Queues};
+pub(crate) use table::{Blueprint, QueueRef, Queues};
 
 use crate::{Error, Result};
 use core::ops::Range;

@@ -1,6 +1,6 @@
 //! Soft queues: a ring and a doorbell whose consumer is the application.
 
-use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueuePin, Queues};
+use super::{Backend, Blueprint, Entry, Queue, QueueOptions, QueueRef, Queues};
 use crate::abi::{Condition, Packet};
 use crate::runtime::memory::Mapping;
 use crate::runtime::part::{Part, Shared};
@@ -44,7 +44,7 @@ impl Part<Queues> {
         if !ring.addr().get().is_multiple_of(crate::Queue::RING_ALIGNMENT) {
             return Err(Error::InvalidArgument);
         }
-        let doorbell = Some(doorbell.pin_in(&self.signals)?);
+        let doorbell = Some(doorbell.ref_in(&self.signals)?);
         // The caller's ring may be in memory that kernels write, and they need the indices too.
         #[cfg(feature = "kfd")]
         let is_shared = memory.is_none();
@@ -94,7 +94,7 @@ impl Queue {
 pub struct SoftConsumer {
     /// Initialised. The wrapper lets a drop of this value free the ring that it refers to.
     processor: MaybeUninit<Processor<'static>>,
-    entry: QueuePin,
+    entry: QueueRef,
     /// Dropped last.
     table: Shared<Queues>,
 }

@@ -13,7 +13,7 @@ use crate::host::{self, Item, Unique};
 use crate::runtime::handler::Handlers;
 use crate::runtime::memory::{Mapping, PageAligned};
 use crate::runtime::part::{Group, Link, Part, Shared};
-use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::{Ref, Slab};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::runtime::{Config, context};
@@ -26,7 +26,7 @@ use core::sync::atomic::AtomicPtr;
 const QUARANTINE: u32 = 16;
 
 /// Keeps a queue's memory. It does not keep the runtime mapped.
-pub(crate) type QueuePin = Ref<Entry>;
+pub(crate) type QueueRef = Ref<Entry>;
 
 /// An `amd_queue_t` alone on its page, as a GPU's driver requires.
 #[repr(transparent)]
@@ -45,8 +45,8 @@ pub(crate) struct Blueprint<'a> {
     pub ring: NonNull<Slot>,
     pub memory: Option<Mapping>,
     /// The caller's doorbell, which makes it a soft queue.
-    pub doorbell: Option<SignalPin>,
-    pub wrapped: Option<QueuePin>,
+    pub doorbell: Option<SignalRef>,
+    pub wrapped: Option<QueueRef>,
 }
 
 pub(crate) struct Queues {
@@ -145,12 +145,12 @@ impl Queues {
     }
 
     /// The queue in a slot, if it has one.
-    pub fn get(&self, index: u32) -> Option<QueuePin> {
+    pub fn get(&self, index: u32) -> Option<QueueRef> {
         self.slots().get_live(index)
     }
 
     /// The queue with this address, unless it is withdrawn.
-    pub fn find(&self, address: *const HsaQueue) -> Option<QueuePin> {
+    pub fn find(&self, address: *const HsaQueue) -> Option<QueueRef> {
         let bases = [self.records.as_ptr(), self.device_records.load(Relaxed)];
         bases.into_iter().find_map(|base| {
             let index = address.addr().wrapping_sub(base.addr()) / size_of::<Record>();
@@ -160,7 +160,7 @@ impl Queues {
     }
 
     /// Every queue, whether or not it is withdrawn.
-    pub fn iter(&self) -> impl Iterator<Item = QueuePin> {
+    pub fn iter(&self) -> impl Iterator<Item = QueueRef> {
         self.slots().iter()
     }
 
@@ -188,7 +188,7 @@ impl Part<Queues> {
         &self,
         blueprint: Blueprint<'_>,
         connect: &mut dyn FnMut(&'static Entry) -> Result<()>,
-    ) -> Result<QueuePin> {
+    ) -> Result<QueueRef> {
         self.signals.services.check_running()?;
         let (slot, size) =
             (self.slots().reserve().ok_or(Error::TooManyQueues)?, blueprint.options.size);

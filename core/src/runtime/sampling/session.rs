@@ -16,7 +16,7 @@ use crate::runtime::memory::Memory;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::{Service, ServiceKind, Thread};
-use crate::runtime::signal::{SignalPin, SignalSlab};
+use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Size, Storage};
 use crate::sampling::{Recorded, SampleBuffer, SampleSlot};
@@ -102,7 +102,7 @@ pub(crate) struct Session {
     pub(super) buffer: SampleBuffer<'static>,
     pub(super) delivery: Mutex<Delivery>,
     /// Turns 0 when a delivery may be due.
-    pub(super) due: SignalPin,
+    pub(super) due: SignalRef,
     pub(super) source: Source,
     /// Held while the source starts or stops.
     thread: Mutex<Option<Thread>>,
@@ -115,7 +115,7 @@ pub(crate) struct Session {
     pub(super) has_stopped_for_good: AtomicBool,
     pub(super) flushes_asked: AtomicU64,
     /// How many flushes have been done, or `i64::MAX` after the last delivery.
-    pub(super) flushes_done: SignalPin,
+    pub(super) flushes_done: SignalRef,
     /// As of the last delivery.
     pub(super) counts: Mutex<SampleCounts>,
     /// Last, since it keeps the signals.

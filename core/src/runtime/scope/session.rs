@@ -241,7 +241,7 @@ impl<'q> Session<'q> {
 
     /// Ordered barriers that wait for `signals`: all of them, or none.
     pub fn barriers(&self, signals: &[&Signal], wait: Wait) -> Result<()> {
-        signals.iter().try_for_each(|signal| signal.pin_in(&self.cpu.signals).map(drop))?;
+        signals.iter().try_for_each(|signal| signal.ref_in(&self.cpu.signals).map(drop))?;
         if self.kind == Kind::Child {
             return signals.iter().try_for_each(|it| it.wait(Condition::Equal, 0, wait).map(drop));
         }
@@ -263,7 +263,7 @@ impl<'q> Session<'q> {
     /// Decrements `signal` after all earlier work. An empty dispatch does it rather than a
     /// barrier, so that it fails with the rest if the scope is cancelled.
     pub fn signal(&self, signal: &Signal, wait: Wait) -> Result<()> {
-        signal.pin_in(&self.cpu.signals)?;
+        signal.ref_in(&self.cpu.signals)?;
         if self.kind == Kind::Child {
             signal.complete(None);
             return Ok(());
@@ -282,7 +282,7 @@ impl<'q> Session<'q> {
     }
 
     fn keep(&self, signal: &Signal) -> Result<SignalHandle> {
-        let kept = signal.pin_in(&self.cpu.signals)?;
+        let kept = signal.ref_in(&self.cpu.signals)?;
         self.with_store(|store| store.push_signal(kept)).map(|()| signal.handle())
     }
 

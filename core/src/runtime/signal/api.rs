@@ -2,8 +2,17 @@
 
 use super::Signal;
 use crate::abi::{Condition, SignalHandle};
+use crate::host::Unique;
 use crate::runtime::Runtime;
+use crate::runtime::os::IpcSignalHandle;
 use crate::{Error, HandlerId, Result};
+
+#[inline(always)]
+fn into_handle(signal: Unique<'static, crate::Signal>) -> SignalHandle {
+    let handle = signal.handle();
+    signal.into_key();
+    handle
+}
 
 impl Runtime {
     /// Creates a signal.
@@ -17,10 +26,40 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
-        let signal = self.parts.signals.create(value)?;
-        let handle = signal.handle();
-        signal.into_key();
-        Ok(handle)
+        self.parts.signals.create(value).map(into_handle)
+    }
+
+    /// Creates a signal that other processes can [attach](Runtime::attach_signal). Its value and its
+    /// failure are shared, and a write in any of them wakes waiters, handlers and barriers in all.
+    /// GPUs cannot reach it. The first such signal starts a thread.
+    ///
+    /// # Errors
+    /// [`Error::TooManySignals`] past [`MAX_IPC_SIGNALS`](super::MAX_IPC_SIGNALS), and
+    /// [`Error::Unsupported`] on a machine without processes.
+    pub fn ipc_signal(&self, value: i64) -> Result<Signal> {
+        let signals = &self.parts.signals;
+        Ok(Signal::new(signals.open_ipc(None, value, Unique::publish)?, signals))
+    }
+
+    /// The signal of a [handle](Signal::ipc_handle) that another process of the same user gave. It
+    /// stays usable after that process has ended.
+    ///
+    /// # Errors
+    /// As for [`Runtime::ipc_signal`], and [`Error::StaleHandle`] if the handle is made up, or that
+    /// process no longer has the signal.
+    pub fn attach_signal(&self, handle: &IpcSignalHandle) -> Result<Signal> {
+        let signals = &self.parts.signals;
+        Ok(Signal::new(signals.open_ipc(Some(handle), 0, Unique::publish)?, signals))
+    }
+
+    /// [`Runtime::create_signal`] for either of those two.
+    #[doc(hidden)]
+    pub fn create_ipc_signal(
+        &self,
+        from: Option<&IpcSignalHandle>,
+        value: i64,
+    ) -> Result<SignalHandle> {
+        self.parts.signals.open_ipc(from, value, into_handle)
     }
 
     /// Ends a signal made by [`Runtime::create_signal`]. Waiters and handlers keep it until they
@@ -28,9 +67,8 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
-        let signals = &self.parts.signals;
-        match signals.index_of(handle) {
-            Some(index) if signals.slab.slots().remove_at(index) => Ok(()),
+        match self.parts.signals.slot_of(handle) {
+            Some((slab, index)) if slab.remove_at(index) => Ok(()),
             _ => Err(Error::InvalidSignal),
         }
     }
@@ -42,7 +80,7 @@ impl Runtime {
     /// address that kernels store to, so it is changed in no other way.
     #[inline]
     pub unsafe fn signal_from_handle(&self, handle: SignalHandle) -> Result<Signal> {
-        Ok(Signal::new(self.parts.signals.pin(handle)?, &self.parts.signals))
+        Ok(Signal::new(self.parts.signals.retain(handle)?, &self.parts.signals))
     }
 
     /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
@@ -71,7 +109,10 @@ impl Runtime {
         // Only an argument can carry the attribute.
         core::convert::identity(
             #[inline(always)]
-            move |handle: SignalHandle| find(usize::try_from(handle.0).ok()?),
+            move |handle: SignalHandle| match find(usize::try_from(handle.0).ok()?) {
+                None => self.parts.signals.ipc.slab_of(handle)?.kept_finder()(handle.0 as usize),
+                found => found,
+            },
         )
     }
 
@@ -123,7 +164,7 @@ impl Runtime {
         handler: impl FnMut(Result<i64>) -> bool + Send + 'static,
     ) -> Result<HandlerId> {
         self.parts.handlers.add_handler(
-            signal.pin_in(&self.parts.signals)?,
+            signal.ref_in(&self.parts.signals)?,
             condition,
             operand,
             handler,

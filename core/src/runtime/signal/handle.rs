@@ -1,6 +1,6 @@
 //! The public handle to a signal.
 
-use super::slab::{SignalPin, SignalSlab};
+use super::slab::{SignalRef, SignalSlab};
 use crate::runtime::os;
 use crate::runtime::part::{Part, Shared};
 use crate::{Error, Result};
@@ -12,15 +12,15 @@ use core::ops::Deref;
 /// Its operations and waits are those of [`crate::Signal`].
 #[derive(Clone)]
 pub struct Signal {
-    pub(crate) pin: SignalPin,
-    /// Dropped after `pin`.
+    pub(crate) reference: SignalRef,
+    /// Dropped after `reference`.
     slab: Shared<SignalSlab>,
 }
 
 impl Signal {
     #[inline]
-    pub(crate) fn new(pin: SignalPin, slab: &Part<SignalSlab>) -> Self {
-        Self { pin, slab: slab.share() }
+    pub(crate) fn new(reference: SignalRef, slab: &Part<SignalSlab>) -> Self {
+        Self { reference, slab: slab.share() }
     }
 
     /// For a consumer that has just waited for a rising counter, such as a doorbell, and seen
@@ -42,9 +42,16 @@ impl Signal {
         value
     }
 
+    /// What another process needs to attach the signal, if it is [shared](crate::runtime::Runtime::ipc_signal).
+    pub fn ipc_handle(&self) -> Option<os::IpcSignalHandle> {
+        self.slab.ipc.handle_of(&self.reference)
+    }
+
     /// A reference to the signal, if it is one of `slab`'s.
-    pub(crate) fn pin_in(&self, slab: &SignalSlab) -> Result<SignalPin> {
-        core::ptr::eq(&**self.slab, slab).then(|| self.pin.clone()).ok_or(Error::InvalidSignal)
+    pub(crate) fn ref_in(&self, slab: &SignalSlab) -> Result<SignalRef> {
+        core::ptr::eq(&**self.slab, slab)
+            .then(|| self.reference.clone())
+            .ok_or(Error::InvalidSignal)
     }
 }
 
@@ -53,12 +60,12 @@ impl Deref for Signal {
 
     #[inline]
     fn deref(&self) -> &crate::Signal {
-        self.pin.get()
+        self.reference.get()
     }
 }
 
 impl fmt::Debug for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.pin.get().fmt(f)
+        self.reference.get().fmt(f)
     }
 }

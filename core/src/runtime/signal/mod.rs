@@ -4,9 +4,11 @@ mod api;
 #[cfg(feature = "kfd")]
 mod devices;
 mod handle;
+mod ipc;
 mod slab;
 
 #[cfg(feature = "kfd")]
 pub(crate) use devices::Devices;
 pub use handle::Signal;
-pub(crate) use slab::{SignalPin, SignalSlab};
+pub use ipc::MAX_IPC_SIGNALS;
+pub(crate) use slab::{SignalRef, SignalSlab};

@@ -6,6 +6,7 @@
 
 #[cfg(feature = "kfd")]
 use super::devices;
+use super::ipc::IpcSignals;
 use crate::abi::{AmdQueue, SignalHandle};
 use crate::atomic::{Ordering::Relaxed, cold_path};
 use crate::host::{self, Unique};
@@ -21,10 +22,11 @@ use crate::{Error, Host, Hub, Result, Signal, Signals, Waiting};
 const QUARANTINE: u32 = 256;
 
 /// Keeps a signal's slot from being reused. It does not keep the runtime mapped.
-pub(crate) type SignalPin = Ref<Signal>;
+pub(crate) type SignalRef = Ref<Signal>;
 
 pub(crate) struct SignalSlab {
     pub(super) slab: Slab<Signal>,
+    pub(super) ipc: IpcSignals,
     /// Set at once. It refers back to this slab, as its host.
     hub: spin::Once<Hub>,
     pub services: Link<Services>,
@@ -49,6 +51,7 @@ impl SignalSlab {
         let slab = Slab::in_pages(storage, config.signals as usize + internal)?;
         let signals = Self {
             slab: slab.with(|slab| slab.with_limit(config.signals).with_quarantine(QUARANTINE)),
+            ipc: IpcSignals::new(),
             hub: spin::Once::new(),
             // SAFETY: this becomes a later part of the same group.
             services: unsafe { services.link() },
@@ -82,17 +85,17 @@ impl SignalSlab {
     }
 
     /// A signal for the runtime's own use, which does not count towards the limit.
-    pub fn create_internal(&self, value: i64) -> Result<SignalPin> {
+    pub fn create_internal(&self, value: i64) -> Result<SignalRef> {
         self.create_own(value, true)
     }
 
     /// The same, for a signal that no device completes.
-    pub fn create_private(&self, value: i64) -> Result<SignalPin> {
+    pub fn create_private(&self, value: i64) -> Result<SignalRef> {
         self.create_own(value, false)
     }
 
     #[inline(never)]
-    fn create_own(&self, value: i64, interrupts: bool) -> Result<SignalPin> {
+    fn create_own(&self, value: i64, interrupts: bool) -> Result<SignalRef> {
         self.fill(self.slots().reserve(), value, interrupts).map(Unique::publish)
     }
 
@@ -127,22 +130,41 @@ impl SignalSlab {
         self.slab.index_of(usize::try_from(handle.0).ok()?)
     }
 
+    /// The same with its slab, which for a shared signal is another.
+    #[inline(always)]
+    pub(super) fn slot_of(
+        &self,
+        handle: SignalHandle,
+    ) -> Option<(&'static host::Slab<'static, Signal>, u32)> {
+        match self.index_of(handle) {
+            Some(index) => Some((self.slots(), index)),
+            None => Some((self.ipc.slab_of(handle)?, 0)),
+        }
+    }
+
     /// [`Signals::find`], with no call even in a library that is built for size.
     #[inline(always)]
     pub fn find_inline(&self, handle: SignalHandle) -> Option<&Signal> {
-        self.slab.kept_if_live(self.index_of(handle)?)
+        let (slab, index) = self.slot_of(handle)?;
+        slab.kept_if_live(index)
     }
 
     /// A reference to a signal that has not been destroyed.
     #[inline]
-    pub fn pin(&self, handle: SignalHandle) -> Result<SignalPin> {
-        let signal = self.index_of(handle).and_then(|index| self.slots().get_listed(index));
+    pub fn retain(&self, handle: SignalHandle) -> Result<SignalRef> {
+        let signal = self.slot_of(handle).and_then(|(slab, index)| slab.get_listed(index));
         signal.ok_or(Error::InvalidSignal)
     }
 
     /// The signal in a slot that has been used, whether or not it still is.
+    #[cfg(feature = "kfd")]
     pub fn at(&self, index: u32) -> Option<&'static Signal> {
         self.slots().kept(index)
+    }
+
+    /// `signal` for as long as the runtime lives, if it is one of the runtime's.
+    pub fn own(&self, signal: &Signal) -> Option<&'static Signal> {
+        self.slot_of(signal.handle()).and_then(|(slab, index)| slab.kept(index))
     }
 
     /// The addresses of the slots, which start on a page.
@@ -166,7 +188,7 @@ impl SignalSlab {
 
     pub fn fail_all(&self, cause: Error) {
         let live = (0..self.slab.high_water()).filter_map(|index| self.slab.kept_if_live(index));
-        live.for_each(|signal| signal.fail(cause));
+        live.chain(self.ipc.live()).for_each(|signal| signal.fail(cause));
     }
 }
 
@@ -202,6 +224,10 @@ impl Host for SignalSlab {
     fn call_marker(&self, callback: &dyn Fn(), holds_up: &dyn Fn(&Waiting) -> bool) {
         // No writer belongs to the frame.
         context::enter(context::Role::Interceptor, 0, Some(&Marker(holds_up)), callback);
+    }
+
+    fn wake_peers(&self, epoch: &crate::atomic::AtomicU32) {
+        os::get().shared_pages().inspect(|pages| pages.wake(epoch));
     }
 
     fn notice_handler(&self) {

@@ -5,7 +5,7 @@ use super::slot::Slot;
 use super::{Event, UserEvent};
 use crate::runtime::Signal;
 use crate::runtime::os::PLATFORM;
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::stream::{self as core_stream, Dependency, ReleaseFn, Step};
 use crate::{Error, Result, Wait};
 use core::cell::Cell;
@@ -71,7 +71,7 @@ pub struct Enqueue<'a> {
 /// Held for its sake until a command has ended.
 #[allow(dead_code)]
 enum Kept {
-    Signal(SignalPin),
+    Signal(SignalRef),
     Buffer(Block),
 }
 
@@ -215,9 +215,9 @@ impl Enqueue<'_> {
 
     /// The signals of the wait list, which the command's block must keep.
     #[inline]
-    pub(super) fn signals(&self) -> impl Iterator<Item = &SignalPin> + Clone {
+    pub(super) fn signals(&self) -> impl Iterator<Item = &SignalRef> + Clone {
         self.after.iter().filter_map(|after| match after {
-            After::User(signal) | After::Signal(signal) => Some(&signal.pin),
+            After::User(signal) | After::Signal(signal) => Some(&signal.reference),
             After::Event(_) => None,
         })
     }
@@ -230,9 +230,9 @@ impl Enqueue<'_> {
                 let (_, event) = event.find(streams)?;
                 (Dependency::Event(event), event.is_on_host()?)
             }
-            After::User(signal) => (Dependency::User(signal.pin_in(&streams.signals)?.get()), true),
+            After::User(signal) => (Dependency::User(signal.ref_in(&streams.signals)?.get()), true),
             After::Signal(signal) => {
-                (Dependency::Signal(signal.pin_in(&streams.signals)?.get()), false)
+                (Dependency::Signal(signal.ref_in(&streams.signals)?.get()), false)
             }
         };
         if is_on_host {

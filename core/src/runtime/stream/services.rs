@@ -14,7 +14,7 @@ use crate::abi::KernelDispatch;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::host::Ref;
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::signal::SignalPin;
+use crate::runtime::signal::SignalRef;
 use crate::runtime::{Workgroup, context};
 use crate::stream::{ReleaseFn, Step};
 use crate::sync::Mutex;
@@ -50,7 +50,7 @@ pub struct Services {
 pub(super) struct Children {
     pub queue: StreamRef,
     /// Reaches 0 once the parent's kernel has completed. Children that share its buffers wait for it.
-    pub gate: SignalPin,
+    pub gate: SignalRef,
     /// How many children the host has launched for the kernel, or why it could not go on.
     launched: Mutex<Result<usize>>,
 }

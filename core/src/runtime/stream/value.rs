@@ -114,7 +114,7 @@ impl Enqueue<'_> {
         condition: Condition,
         value: i64,
     ) -> Result<Event> {
-        let pin = signal.pin_in(&self.slot.streams.signals)?;
+        let pin = signal.ref_in(&self.slot.streams.signals)?;
         let steps = [Step::Until(pin.get().until(condition, value), mask)];
         // SAFETY: the block keeps the signal.
         command_owning(&steps, pin, |command| unsafe { self.submit(command, &[]) })
@@ -122,7 +122,7 @@ impl Enqueue<'_> {
 
     /// Stores `value` in a signal, once all earlier commands have completed.
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        let pin = signal.pin_in(&self.slot.streams.signals)?;
+        let pin = signal.ref_in(&self.slot.streams.signals)?;
         let store = move || {
             pin.get().store(value, Order::Release);
             Ok(())

@@ -21,7 +21,7 @@ impl System {
             return Err(Error::InvalidArgument);
         }
         for &signal in signals {
-            self.runtime.parts.signals.pin(signal)?;
+            self.runtime.parts.signals.retain(signal)?;
         }
         let mut handles = GrowableArray::new(self.runtime.config().memory);
         handles.extend(signals)?;

@@ -46,7 +46,7 @@ impl System {
             });
         }
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { state.copies.start(transfer, dependencies, done.pin_in(&state.signals)?) }
+        unsafe { state.copies.start(transfer, dependencies, done.ref_in(&state.signals)?) }
     }
 
     /// As [`System::transfer_async`], for moving shared pages.
@@ -63,7 +63,7 @@ impl System {
         state.copies.start_call(
             crate::inline!(prefetch),
             dependencies,
-            done.pin_in(&state.signals)?,
+            done.ref_in(&state.signals)?,
         )
     }
 
