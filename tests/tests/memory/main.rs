@@ -9,7 +9,20 @@ mod locks;
 mod mappings;
 mod virtual_memory;
 
+// The private map of ranges has tests of its own, and is built here with what it needs.
+#[allow(dead_code)]
+#[path = "../../../core/src/runtime/memory"]
+mod private {
+    mod growable_array;
+    mod ranges;
+    mod region;
+
+    use aqlite_os_linux::{Memory, PAGE};
+    use {growable_array::GrowableArray, region::Mapping};
+}
+
 use aqlite_os_linux::system::{Pool, System, SystemConfig};
+use aqlite_os_linux::{Error, Result};
 
 fn start() -> System {
     System::new(&SystemConfig::new()).unwrap()

@@ -246,11 +246,12 @@ fn priority(id: Id) -> u32 {
     mixed ^ (mixed >> 16)
 }
 
+/// `tests/tests/memory` builds this file a second time to run these.
 #[cfg(test)]
 mod tests {
     extern crate std;
     use super::*;
-    use crate::runtime::memory::StaticArena;
+    use aqlite_os_linux::StaticArena;
     use std::vec::Vec;
 
     static MEMORY: StaticArena<{ 16 << 20 }> = StaticArena::new();
