@@ -260,3 +260,14 @@ BARE_CASE(the_table_of_buffers_has_the_configured_size)
     vram(0, 4 << 20);
     OK(hsa_shut_down());
 }
+
+BARE_CASE(a_mask_that_the_environment_narrows_is_reported)
+{
+    setenv("HSA_CU_MASK", "0:0-7", 1);
+    OK(hsa_init());
+    hsa_queue_t *queue = new_queue(hsa_queue_create, gpu(0), NULL);
+    OK(hsa_amd_queue_cu_set_mask(queue, 32, (uint32_t[]){0xF0}));
+    EQUAL(hsa_amd_queue_cu_set_mask(queue, 32, (uint32_t[]){0xFF0}), HSA_STATUS_CU_MASK_REDUCED);
+    OK(hsa_shut_down());
+    unsetenv("HSA_CU_MASK");
+}

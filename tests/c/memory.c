@@ -316,9 +316,10 @@ BARE_CASE(a_refused_copy_never_runs_and_leaves_its_signal_alone)
     INIT(.max_copies = 2, .max_handlers = 3);
     char from = 1, to[3] = {0};
     hsa_agent_t host = host_agent();
-    hsa_signal_t gate = new_signal(1), gates[] = {gate, gate, gate}, done = new_signal(1), untouched = new_signal(1);
+    hsa_signal_t gate = new_signal(1), gates[] = {gate, gate, gate}, done = new_signal(2), untouched = new_signal(1);
     OK(hsa_amd_memory_async_copy(&to[0], host, &from, host, 1, 1, gates, done));
     FAILS(OUT_OF_RESOURCES, hsa_amd_memory_async_copy(&to[1], host, &from, host, 1, 3, gates, untouched));
+    OK(hsa_amd_memory_async_copy(&to[0], host, &from, host, 1, 1, gates, done));
     FAILS(OUT_OF_RESOURCES, hsa_amd_memory_async_copy(&to[2], host, &from, host, 1, 0, NULL, untouched));
     hsa_signal_store_screlease(gate, 0);
     await(done, 0);

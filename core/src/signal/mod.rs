@@ -44,7 +44,7 @@ pub use ops::Order;
 pub use parker::Parker;
 #[cfg(feature = "amdgpu")]
 #[doc(hidden)]
-pub use pending::{PendingEntry, PendingSignals};
+pub use pending::{PendingEntry, PendingSignals, PendingWork};
 pub use wait::{Until, wait_all, wait_any, wait_until};
 #[cfg(feature = "async")]
 pub use watch::{Wake, Watch, Watches};

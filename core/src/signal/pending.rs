@@ -38,6 +38,18 @@ pub struct PendingSignals<E> {
     entries: E,
 }
 
+/// What a queue's packets are, which decides how their signals are abandoned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PendingWork {
+    /// AQL packets. Those that have not started are still in the ring, and are left to its owner.
+    Packets,
+    /// Commands of which the record is the only trace.
+    Commands,
+    /// As `Commands`, for the program's copies, whose signals turn negative.
+    #[cfg(feature = "host")]
+    Transfers,
+}
+
 /// A packet whose signal has been neither completed nor armed again.
 struct Pending<'a> {
     entry: &'a PendingEntry,
@@ -155,7 +167,7 @@ impl<E: Deref<Target = [PendingEntry]>> PendingSignals<E> {
     }
 
     /// For a queue that has stopped, having started the packets before `end`: [abandons] the signal
-    /// of each that may have been running, once, and with `also_unstarted` those of the later ones.
+    /// of each that may have been running, once, and those of the later ones if `work` says so.
     ///
     /// A started packet may have ended while other work keeps its signal from 0. After a fault it
     /// is abandoned all the same, as the other choice is a hang. After a mere [`Error::Closed`] it
@@ -165,7 +177,7 @@ impl<E: Deref<Target = [PendingEntry]>> PendingSignals<E> {
     pub fn abandon(
         &self,
         (end, limit): (u64, u64),
-        also_unstarted: bool,
+        work: PendingWork,
         cause: Error,
         signals: &dyn Signals,
     ) {
@@ -173,7 +185,11 @@ impl<E: Deref<Target = [PendingEntry]>> PendingSignals<E> {
         let may_be_running = |packet: &Pending<'_>| (1..=oldest).contains(&age(packet.id, end));
         let give_up = |packet: Pending<'_>| {
             packet.entry[0].fetch_and(ORDERED, Relaxed);
-            packet.signal.abandon(cause);
+            match work {
+                #[cfg(feature = "host")]
+                PendingWork::Transfers => packet.signal.abandon_transfer(cause),
+                _ => packet.signal.abandon(cause),
+            }
         };
         let running = self.pending(limit, signals).filter(may_be_running);
         if cause == Error::Closed {
@@ -184,7 +200,7 @@ impl<E: Deref<Target = [PendingEntry]>> PendingSignals<E> {
         } else {
             running.for_each(give_up);
         }
-        if also_unstarted {
+        if work != PendingWork::Packets {
             self.pending(limit, signals).filter(|it| age(it.id, end) <= 0).for_each(give_up);
         }
     }

@@ -2079,7 +2079,10 @@ hsa_status_t hsa_queue_inactivate(hsa_queue_t *queue);
 /** Sets which queue's work an agent takes first. A soft queue refuses this and the next three. */
 hsa_status_t hsa_amd_queue_set_priority(hsa_queue_t *queue, hsa_amd_queue_priority_t priority);
 
-/** Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all. */
+/**
+ * Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all.
+ * The answer is `HSA_STATUS_CU_MASK_REDUCED` if `HSA_CU_MASK` has taken some of them away.
+ */
 hsa_status_t hsa_amd_queue_cu_set_mask(
     const hsa_queue_t *queue,
     uint32_t num_cu_mask_count,

@@ -148,6 +148,7 @@ fn hsa_amd_queue_set_priority(
 }
 
 /// Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all.
+/// The answer is `HSA_STATUS_CU_MASK_REDUCED` if `HSA_CU_MASK` has taken some of them away.
 #[export]
 fn hsa_amd_queue_cu_set_mask(
     queue: *const hsa_queue_t,
@@ -156,7 +157,13 @@ fn hsa_amd_queue_cu_set_mask(
 ) -> hsa_status_t {
     let queue = find(queue)?;
     ensure(num_cu_mask_count.is_multiple_of(32), c"num_cu_mask_count: not a multiple of 32")?;
-    Ok(queue.set_cu_mask(cu_mask.slice(num_cu_mask_count as usize / 32)?)?)
+    let wanted = cu_mask.slice(num_cu_mask_count as usize / 32)?;
+    queue.set_cu_mask(wanted)?;
+    #[cfg(feature = "kfd")]
+    if let Some(gpu) = system()?.agent_of(&queue).and_then(|agent| agent.gpu()) {
+        require(!gpu.narrows_cu_mask(wanted), HSA_STATUS_CU_MASK_REDUCED)?;
+    }
+    Ok(())
 }
 
 /// Gives that many bits of a queue's mask.

@@ -228,9 +228,10 @@ fn a_fault_ends_transfers_that_run_wait_for_room_or_are_staged() {
             let [host, vram] = [MemoryKind::Host, MemoryKind::Vram];
             let [host, vram] = [host, vram].map(|kind| gpu.allocate(kind, 4 << 20).unwrap());
             let (pageable, done) =
-                (counting(4 << 20), [(); 3].map(|()| runtime.signal(1).unwrap()));
+                (counting(4 << 20), [(); 4].map(|()| runtime.signal(1).unwrap()));
             let work = [
                 fill_word(&vram, 0, 1),
+                Transfer::fill(vram.address(), 4 << 20, &[7]).unwrap(),
                 scattered(vram.address(), host.address(), 100_000),
                 Transfer::linear(vram.address(), pageable.as_ptr() as u64, 4 << 20).unwrap(),
             ];
@@ -239,7 +240,8 @@ fn a_fault_ends_transfers_that_run_wait_for_room_or_are_staged() {
                 .zip(&done)
                 .for_each(|(work, done)| transfer(&gpu, work, &[], done).unwrap());
             model.memory_fault(0, 0);
-            assert_eq!(done.each_ref().map(finish), [Err(Error::MemoryFault); 3]);
+            assert_eq!(done.each_ref().map(finish), [Err(Error::MemoryFault); 4]);
+            assert_eq!(done.each_ref().map(|done| done.load(Order::Acquire)), [-1; 4]);
         });
     }
 }

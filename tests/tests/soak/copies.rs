@@ -1,16 +1,15 @@
 //! Chains of asynchronous copies, which share signals, meet failures, and are cut short.
 
 use crate::loads::Player;
-use aqlite_os_linux::system::{System, SystemConfig, Transfer};
-use aqlite_os_linux::{Condition, Error, Order, Signal};
+use aqlite_os_linux::system::{System, Transfer};
+use aqlite_os_linux::{Condition, Config, Error, Order, Signal};
 
 /// Copies one buffer along a chain of others, with each link in two halves that share a signal.
 pub fn chain(player: &mut Player) {
     let random = &mut player.random;
-    let mut config = SystemConfig::new();
-    let runtime = &mut config.runtime;
-    (runtime.signals, runtime.queues, runtime.handlers, runtime.copies) = (64, 4, 64, 16);
-    (runtime.workers, runtime.poll_mode) = (2, random.u8(..4) == 0);
+    let mut config = Config::new();
+    (config.signals, config.queues, config.handlers, config.copies) = (64, 4, 64, 16);
+    (config.workers, config.poll_mode) = (2, random.u8(..4) == 0);
     let system = System::new(&config).unwrap();
     let (half, links, byte) = (1 << random.u32(..20), random.usize(1..8), random.u8(1..));
     let mut buffers: Vec<Vec<u8>> = (0..=links).map(|_| vec![0; 2 * half]).collect();

@@ -8,6 +8,11 @@
 //! A signal that fails tells its waiter that the memory is free. So the host writes only inside
 //! [`InFlight::enter`], and a shut-down ends that before it fails the signals.
 
+#![cfg_attr(
+    not(all(feature = "kfd", feature = "cpu-agent")),
+    allow(dead_code, unused_imports, reason = "GPUs and the CPU agent use the rest")
+)]
+
 mod pipeline;
 mod route;
 mod service;

@@ -162,7 +162,6 @@ impl Cpu {
     }
 
     /// Registers a kernel of the runtime's own, which takes no context and lasts for good.
-    #[cfg(feature = "stream")]
     pub fn register_own(&self, tag: Tag, name: &str, function: KernelFn) -> Result<KernelObject> {
         let mut kernel = Registration::new(name.as_bytes(), function, core::ptr::null_mut());
         kernel.is_permanent = true;

@@ -7,15 +7,15 @@ impl Runtime {
     /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
     /// looks for them, and starts no thread.
     pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
-        let slot = &self.parts.gpus;
-        if slot.get().is_none() {
-            slot.search();
+        let service = &self.parts.gpus;
+        if service.get().is_none() {
+            service.search();
         }
-        slot.get().into_iter().flat_map(move |gpus| {
+        service.get().into_iter().flat_map(move |gpus| {
             gpus.devices.iter().map(move |device| Gpu {
                 gpus: gpus.share(),
                 device: device.share(),
-                service: slot.share(),
+                service: service.share(),
             })
         })
     }

@@ -11,6 +11,7 @@ use crate::runtime::queue::QueueRef;
 use crate::transfer::Transfer;
 use crate::{Result, Signal};
 use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
 
 const RING_SLOTS: u32 = 256;
 /// Each dispatch starts only once the one before it has ended. So when a ring slot is free, the
@@ -33,6 +34,7 @@ impl BlitQueue {
         let size = RING_SLOTS.min(gpus.config.max_queue_size);
         let queue = gpus.create_queue(device, &QueueOptions::with_size(size))?;
         queue.queue.set_profiling(true);
+        gpus.gpu_queues.get(&queue)?.is_blit.store(true, Relaxed);
         Ok(Self { queue: ManuallyDrop::new(queue), kernel, arguments, dispatches: 0 })
     }
 

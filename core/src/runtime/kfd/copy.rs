@@ -14,7 +14,7 @@ use crate::runtime::copy::{CopyEngines, Direction, Engine};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
 use crate::transfer::Transfer;
-use crate::{Error, Result, Signal, log};
+use crate::{Error, PendingWork, Result, Signal, log};
 use core::ops::Range;
 
 /// From this size on, the kernel is the faster within a GPU's own memory.
@@ -36,7 +36,7 @@ impl Engines {
     /// queue is stopped with the GPU's other queues.
     pub fn halt(&mut self, gpus: &Gpus, cause: Error) {
         let rings = self.rings.iter_mut().filter_map(|ring| ring.take()?.ok());
-        rings.for_each(|ring| ring.halt(gpus, cause));
+        rings.for_each(|ring| ring.halt(gpus, PendingWork::Transfers, cause));
     }
 
     fn ring(

@@ -10,7 +10,7 @@ use crate::abi::AmdSignal;
 use crate::amdgpu::{Chip, Family, Link, PAGE_BYTES, SdmaEncoder};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::transfer::Transfer;
-use crate::{Doorbell, Error, Result, Signal};
+use crate::{Doorbell, Error, PendingWork, Result, Signal};
 use core::mem::ManuallyDrop;
 
 const RING_BYTES: usize = 1 << 20;
@@ -137,12 +137,12 @@ impl CopyRing {
 
     /// Stops the engine, and fails the transfers that it has not finished. It stops first, because
     /// a failed signal says that its transfer's memory is free.
-    pub fn halt(mut self, gpus: &Gpus, cause: Error) {
+    pub fn halt(mut self, gpus: &Gpus, work: PendingWork, cause: Error) {
         self.queue.destroy();
         let read = self.count(READ_OFFSET).load(Acquire);
         if read != self.written {
             let [end, limit] = [read, self.written].map(|bytes| bytes / ID_BYTES);
-            self.pending.abandon((end, limit + 1), true, cause, &gpus.signals);
+            self.pending.abandon((end, limit + 1), work, cause, &gpus.signals);
         }
     }
 

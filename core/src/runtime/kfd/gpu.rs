@@ -3,17 +3,20 @@
 use super::device::{Device, INVALIDATION_OFFSET};
 use super::discovery::GpuInfo;
 use super::driver;
-use super::gpus::Gpus;
+use super::gpus::{GpuService, Gpus};
 use super::queue::RING_SIZES;
 use super::uapi::AvailableMemory;
 use crate::Result;
 use crate::abi::{FenceScope, KernelObject, QueueType};
-use crate::amdgpu::CodeCacheInvalidation;
+use crate::amdgpu::{CodeCacheInvalidation, CuMask};
 use crate::runtime::part::Shared;
-use crate::runtime::queue::QueueRef;
 use crate::runtime::{Condition, Queue, QueueOptions, Wait};
 use core::fmt;
 use core::ops::{Range, RangeInclusive};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// With this many hardware queues, a GPU makes further queues virtual if they may be.
+const MAX_DEDICATED_QUEUES: u32 = 8;
 
 /// An AMD GPU of a [`Runtime`](crate::runtime::Runtime). Clones share it, and any thread may use it.
 #[derive(Clone)]
@@ -21,7 +24,7 @@ pub struct Gpu {
     pub(super) gpus: Shared<Gpus>,
     pub(super) device: Shared<Device>,
     /// For the streams and samplers that it creates. Last, since the GPUs refer to the runtime.
-    pub(crate) service: crate::runtime::part::Shared<super::GpuService>,
+    pub(crate) service: Shared<GpuService>,
 }
 
 impl Gpu {
@@ -55,6 +58,13 @@ impl Gpu {
         Ok(self.info().timestamp_hz)
     }
 
+    /// Whether `HSA_CU_MASK` keeps queues off any of the GPU's compute units that `mask` names.
+    pub fn narrows_cu_mask(&self, mask: &[u32]) -> bool {
+        let all = CuMask::all(&self.info().node);
+        let barred = all.words().iter().zip(self.device.cu_mask.words());
+        barred.zip(mask).any(|((all, allowed), wanted)| all & !allowed & wanted != 0)
+    }
+
     /// Creates a queue with the default options.
     pub fn queue(&self) -> Result<Queue> {
         let size = QueueOptions::new().size.min(self.gpus.config.max_queue_size);
@@ -76,25 +86,14 @@ impl Gpu {
 
     /// A queue that nobody else is given.
     pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
-        self.hand_out(self.gpus.create_queue(&self.device, options)?)
-    }
-
-    /// A queue for a stream that needs no setting of its own. Once the GPU has many hardware queues
-    /// it is a virtual one.
-    #[cfg(feature = "stream")]
-    pub(super) fn plain_stream_queue(&self, options: &QueueOptions) -> Result<Queue> {
-        const MAX_DEDICATED: u32 = 8;
-        if self.device.queue_count.load(core::sync::atomic::Ordering::Relaxed) < MAX_DEDICATED {
-            return self.own_queue(options);
-        }
-        self.hand_out(self.gpus.create_virtual_queue(&self.device, options)?)
-    }
-
-    fn hand_out(&self, queue: QueueRef) -> Result<Queue> {
+        let is_crowded = self.device.queue_count.load(Relaxed) >= MAX_DEDICATED_QUEUES;
+        let queue = Queue::new(match options.may_be_virtual && is_crowded {
+            true => self.gpus.create_virtual_queue(&self.device, options)?,
+            false => self.gpus.create_queue(&self.device, options)?,
+        });
         #[cfg(feature = "probe")]
-        return self.watched(Queue::new(queue));
-        #[cfg(not(feature = "probe"))]
-        Ok(Queue::new(queue))
+        let queue = self.watched(queue)?;
+        Ok(queue)
     }
 
     /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`](crate::runtime::Runtime::now).

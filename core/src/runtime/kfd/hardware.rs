@@ -204,7 +204,7 @@ impl Hardware {
         }
         #[cfg(feature = "stream")]
         if let Some(copy_ring) = self.stream_ring.take() {
-            copy_ring.halt(gpus, cause);
+            copy_ring.halt(gpus, crate::PendingWork::Commands, cause);
             device.stream_rings.fetch_sub(1, Relaxed);
         }
         *self.stopped_at.insert(ring.read_index())

@@ -75,8 +75,6 @@ pub use gpu::Gpu;
 pub(crate) use gpus::GpuService;
 pub use physical::{Permission, close_descriptor};
 pub(crate) use physical::{Physical, describe_dmabuf, export_buffer};
-#[cfg(feature = "sampling")]
-pub(crate) use sampling::{GpuSource, Setting};
 #[cfg(feature = "stream")]
 pub(crate) use stream::StreamQueue;
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};

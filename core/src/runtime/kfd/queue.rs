@@ -5,7 +5,7 @@ use super::barrier::{self, Outlook};
 use super::device::Device;
 use super::gpus::Gpus;
 use super::hardware::Hardware;
-use crate::abi::{AmdSignal, KernelObject, QueueFeatures, QueueType};
+use crate::abi::{AmdSignal, KernelObject, Packet, QueueFeatures, QueueType};
 use crate::atomic::{AtomicU64, Ordering::*, fence};
 use crate::host::Item;
 use crate::runtime::os::{self, PLATFORM};
@@ -15,7 +15,9 @@ use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Priority, QueueInfo, QueueOptions};
 use crate::sync::{Mutex, MutexGuard};
-use crate::{Doorbell, Error, MmioDoorbell, PendingEntry, PendingSignals, Result, Slot, log};
+use crate::{
+    Doorbell, Error, MmioDoorbell, PendingEntry, PendingSignals, PendingWork, Result, Slot, log,
+};
 use core::fmt::Display;
 use core::ops::{Range, RangeInclusive};
 use core::ptr::NonNull;
@@ -43,6 +45,8 @@ pub(super) struct GpuQueue {
     pub inherits_failures: bool,
     /// Whether virtual queues forward their packets to it. Relaxed: their lock publishes it.
     pub is_shared: AtomicBool,
+    /// Whether its packets make transfers. Relaxed: the engines' lock publishes it.
+    pub is_blit: AtomicBool,
     pub gpus: Link<Gpus>,
     pub device: Link<Device>,
     /// The doorbell signal that C and kernels find in the `hsa_queue_t`. A kernel takes its value
@@ -135,6 +139,7 @@ impl Part<Gpus> {
             overtaken: AtomicU64::new(0),
             inherits_failures: options.inherit_failures,
             is_shared: AtomicBool::new(false),
+            is_blit: AtomicBool::new(false),
             gpus,
             device,
             as_doorbell: spin::Once::new(),
@@ -257,9 +262,16 @@ impl GpuQueue {
     pub fn give_up(&self, cause: Error) {
         let (queue, mut hardware) = (&self.entry.queue, self.hardware.lock(PLATFORM));
         let stopped_at = hardware.halt(&self.gpus, &self.device, queue.ring(), cause);
-        self.pending.abandon((stopped_at, queue.ring().write_index()), false, cause, &self.signals);
+        let is_blit = self.is_blit.load(Relaxed);
+        let work = if is_blit { PendingWork::Transfers } else { PendingWork::Packets };
+        self.pending.abandon((stopped_at, queue.ring().write_index()), work, cause, &self.signals);
+        let discard = |packet: &Packet| {
+            if !is_blit {
+                queue.discard(packet, cause, &self.signals);
+            }
+        };
         // SAFETY: the GPU has stopped, and the lock makes this the only consumer.
-        unsafe { queue.ring().abandon(|packet| queue.discard(packet, cause, &self.signals)) };
+        unsafe { queue.ring().abandon(discard) };
     }
 }
 

@@ -2,11 +2,16 @@
 //! into host memory. Only AMD's out-of-tree driver has the request, so no header here checks it.
 
 use super::allocation::{Allocation, flags};
-use super::device::TRAP_DATA_OFFSET;
+use super::device::{Device, TRAP_DATA_OFFSET};
 use super::driver::{self, errno};
 use super::gpu::Gpu;
 use super::uapi::Request;
 use crate::abi::{Sample, SampleBlock};
+use crate::runtime::part::Shared;
+use crate::runtime::sampling::{
+    Configuration, DeviceSource, Method, Sampler, Samples, SamplingOptions, Session, Sessions,
+    Source, Unit,
+};
 use crate::sampling::{SampleBuffer, SampleSlot};
 use crate::{Error, Result};
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -48,45 +53,56 @@ const POWER_OF_TWO: u64 = 1;
 /// `kfd_pc_sample_info`. Its methods count from 1.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(crate) struct Setting {
+struct Setting {
     interval: u64,
-    pub minimum: u64,
-    pub maximum: u64,
+    minimum: u64,
+    maximum: u64,
     flags: u64,
     method: u32,
-    pub unit: u32,
+    unit: u32,
 }
 
 const _: () = assert!(size_of::<PcSample>() == 32 && size_of::<Setting>() == 40);
 
-impl Setting {
-    /// `method` is HSA's number, which counts from 0.
-    pub fn new(method: u32, unit: u32, interval: u64) -> Self {
-        Self { interval, method: method + 1, unit, ..Self::default() }
-    }
-
-    /// As in [`Setting::new`].
-    pub fn method(&self) -> u32 {
-        self.method.wrapping_sub(1)
-    }
-
-    pub fn wants_power_of_two(&self) -> bool {
-        self.flags & POWER_OF_TWO != 0
-    }
-
-    /// Those that the driver offers for `gpu`, if samples can be had from it at all.
-    pub fn offered(gpu: &Gpu) -> impl Iterator<Item = Self> + use<> {
-        let (info, mut settings) = (gpu.info(), [Self::default(); 8]);
-        let able = info.node.chip.records_samples()
+impl Gpu {
+    /// The ways in which the GPU can be sampled. There is none unless the driver has AMD's
+    /// PC-sampling request, the chip is one whose [trap handler records
+    /// samples](crate::amdgpu::Chip::records_samples), and it has atomics to host memory.
+    /// Nor is there in poll mode.
+    pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
+        let (info, mut settings) = (self.info(), [Setting::default(); 8]);
+        let is_able = info.node.chip.records_samples()
             && (info.host_link.atomics || info.host_link.xgmi)
-            && !gpu.gpus.config.poll_mode;
-        let answer = able.then(|| ask(gpu, Operation::Query, 0, &mut settings).ok()).flatten();
-        settings.into_iter().take(answer.map_or(0, |answer| answer.count as usize))
+            && !self.gpus.config.poll_mode;
+        let answer = is_able.then(|| ask(&self.device, Operation::Query, 0, &mut settings).ok());
+        let count = answer.flatten().map_or(0, |answer| answer.count as usize);
+        settings.into_iter().take(count).filter_map(|setting| {
+            Some(Configuration {
+                method: Method::from_number(setting.method.wrapping_sub(1))?,
+                unit: Unit::from_number(setting.unit)?,
+                min_interval: setting.minimum,
+                max_interval: setting.maximum,
+                power_of_two: setting.flags & POWER_OF_TWO != 0,
+            })
+        })
+    }
+
+    /// As [`Runtime::sampler`](crate::runtime::Runtime::sampler), for this GPU, with a capacity of up to
+    /// 2^24. This has run against a model of the driver, and not yet on hardware.
+    pub fn sampler(
+        &self,
+        options: &SamplingOptions,
+        callback: impl FnMut(&mut Samples<'_>) + Send + 'static,
+    ) -> Result<Sampler> {
+        options.check(self.sampling_configurations())?;
+        let sessions = self.service.sibling::<Sessions>().ok_or(Error::Unsupported)?;
+        let source = Source::Device(crate::inline!(GpuSource::new(self, options)?));
+        Session::create(sessions, options, source, callback)
     }
 }
 
 fn ask(
-    gpu: &Gpu,
+    device: &Device,
     operation: Operation,
     trace_id: u32,
     settings: &mut [Setting],
@@ -98,7 +114,7 @@ fn ask(
         },
         count: settings.len() as u32,
         operation: operation as u32,
-        gpu_id: gpu.info().driver_id,
+        gpu_id: device.info.driver_id,
         trace_id,
         flags: if matches!(operation, Operation::Query) { QUERY_ALL } else { 0 },
         revision: 0,
@@ -116,74 +132,76 @@ fn ask(
 }
 
 /// A session with the driver, and the buffer that the trap handler has been pointed at.
-pub(crate) struct GpuSource {
-    /// Where the trap handler finds the buffer.
-    pointer: &'static AtomicU64,
+struct GpuSource {
     memory: Allocation,
+    device: Shared<Device>,
     capacity: u32,
     trace_id: u32,
+    method: Method,
     /// Whether the driver's session is ours to destroy.
-    owned: bool,
-    gpu: Gpu,
+    is_owned: bool,
+}
+
+/// Where the trap handler finds the buffer for `method`.
+fn buffer_pointer(device: &Device, method: Method) -> Result<&'static AtomicU64> {
+    let place = device.code_page()? + TRAP_DATA_OFFSET + 8 * method as u64;
+    // SAFETY: the page stays for as long as the process, and this word is only used as such.
+    Ok(unsafe { &*core::ptr::with_exposed_provenance(place as usize) })
 }
 
 impl GpuSource {
-    /// `setting` has an offered method. With `driver_id`, the driver's session exists already.
-    pub fn new(gpu: &Gpu, setting: Setting, capacity: u32, driver_id: Option<u32>) -> Result<Self> {
+    /// `options` have been checked. With a `driver_id`, the driver's session exists already.
+    fn new(gpu: &Gpu, options: &SamplingOptions) -> Result<Self> {
+        let &SamplingOptions { method, unit, interval, capacity, driver_id, .. } = options;
         if capacity > MAX_CAPACITY {
             return Err(Error::OutOfMemory);
         }
         gpu.gpus.prepare(&gpu.device)?;
-        let place = gpu.device.code_page()? + TRAP_DATA_OFFSET + 8 * u64::from(setting.method());
-        // SAFETY: the page stays for as long as the process, and this word is only used as such.
-        let pointer: &AtomicU64 = unsafe { &*core::ptr::with_exposed_provenance(place as usize) };
         let bytes = size_of::<SampleBlock>() + 2 * capacity as usize * size_of::<SampleSlot>();
         let memory = Allocation::new(gpu.info().space, bytes, flags::HOST | flags::UNCACHED)?;
         // SeqCst, here and in `drop`: the GPU is the other side, and the driver's calls follow.
-        pointer
+        buffer_pointer(&gpu.device, method)?
             .compare_exchange(0, memory.address(), SeqCst, SeqCst)
             .map_err(|_| Error::AlreadyClaimed)?;
-        let trace_id = driver_id.unwrap_or(0);
-        let mut source =
-            Self { pointer, memory, capacity, trace_id, owned: false, gpu: gpu.clone() };
+        let (device, trace_id) = (gpu.device.clone(), driver_id.unwrap_or(0));
+        let mut source = Self { memory, device, capacity, trace_id, method, is_owned: false };
         if driver_id.is_none() {
-            source.trace_id = ask(gpu, Operation::Create, 0, &mut [setting])?.trace_id;
-            source.owned = true;
+            let (method, unit) = (method as u32 + 1, unit as u32);
+            let setting = Setting { interval, method, unit, ..Setting::default() };
+            source.trace_id = ask(&gpu.device, Operation::Create, 0, &mut [setting])?.trace_id;
+            source.is_owned = true;
         }
         Ok(source)
     }
+}
 
-    /// # Safety
-    /// The result does not outlive the source.
-    pub unsafe fn buffer(&self) -> SampleBuffer<'static> {
-        let block: *const SampleBlock = self.memory.as_ptr();
+impl DeviceSource for GpuSource {
+    unsafe fn buffer(&self) -> SampleBuffer<'static> {
+        let (block, slots) = (self.memory.as_ptr::<SampleBlock>(), 2 * self.capacity as usize);
         // SAFETY: the memory was zeroed, and has the block and then the slots.
         unsafe {
-            SampleBuffer::new(
-                &*block,
-                core::slice::from_raw_parts(block.add(1).cast(), 2 * self.capacity as usize),
-            )
+            SampleBuffer::new(&*block, core::slice::from_raw_parts(block.add(1).cast(), slots))
         }
     }
 
     /// The driver stops by preempting the GPU's queues, so no wave is left in the trap handler.
-    pub fn set_running(&self, on: bool) -> Result<()> {
+    fn set_running(&self, on: bool) -> Result<()> {
         let operation = if on { Operation::Start } else { Operation::Stop };
-        ask(&self.gpu, operation, self.trace_id, &mut []).map(drop)
+        ask(&self.device, operation, self.trace_id, &mut []).map(drop)
     }
 
-    pub fn on_host_clock(&self, sample: Sample) -> Sample {
-        let time = self.gpu.host_time(sample.timestamp..sample.timestamp);
+    fn on_host_clock(&self, sample: Sample) -> Sample {
+        let time = self.device.host_time(sample.timestamp..sample.timestamp);
         Sample { timestamp: time.map_or(0, |time| time.end), ..sample }
     }
 }
 
 impl Drop for GpuSource {
     fn drop(&mut self) {
-        if self.owned {
+        if self.is_owned {
             // The driver ends the session with the process in any case.
-            let _ = ask(&self.gpu, Operation::Destroy, self.trace_id, &mut []);
+            _ = ask(&self.device, Operation::Destroy, self.trace_id, &mut []);
         }
-        self.pointer.store(0, SeqCst);
+        _ = buffer_pointer(&self.device, self.method).map(|pointer| pointer.store(0, SeqCst));
     }
 }

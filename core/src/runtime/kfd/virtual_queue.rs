@@ -124,7 +124,6 @@ impl VirtualQueues {
     }
 }
 
-#[cfg_attr(not(feature = "stream"), allow(dead_code))]
 impl Part<Gpus> {
     /// Creates a virtual queue on `device`, with one handle.
     pub fn create_virtual_queue(
@@ -176,6 +175,7 @@ impl Doorbell for VirtualQueue {
 
 impl VirtualQueue {
     /// A hardware queue of the same GPU, which lives as long as this queue.
+    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
     pub fn agent(&self) -> Result<&GpuQueue> {
         self.gpus.gpu_queues.get(&self.first)
     }

@@ -34,6 +34,9 @@ pub struct QueueOptions {
     pub dispatch_hook: Option<KernelObject>,
     /// A number of the caller's, which [`Queue::tag`](crate::runtime::Queue::tag) returns.
     pub tag: u64,
+    /// Whether a GPU may forward its packets to a hardware queue that others share.
+    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
+    pub(crate) may_be_virtual: bool,
 }
 
 impl QueueOptions {
@@ -52,6 +55,7 @@ impl QueueOptions {
             max_workgroup_size: u64::MAX,
             dispatch_hook: None,
             tag: 0,
+            may_be_virtual: false,
         }
     }
 }

@@ -42,8 +42,7 @@ impl Iterator for Samples<'_> {
         let sample = self.reader.pop()?;
         match &self.session.source {
             Source::Cpu(..) => Some(sample),
-            #[cfg(feature = "kfd")]
-            Source::Gpu(gpu) => Some(gpu.on_host_clock(sample)),
+            Source::Device(device) => Some(device.on_host_clock(sample)),
         }
     }
 

@@ -18,8 +18,6 @@
 
 mod api;
 mod delivery;
-#[cfg(feature = "kfd")]
-mod gpu;
 mod options;
 mod session;
 
@@ -30,4 +28,6 @@ pub use crate::sampling::SampleCounts;
 pub use delivery::Samples;
 pub use options::{Configuration, Method, SamplingOptions, Unit};
 pub(crate) use session::Sessions;
+#[cfg(feature = "kfd")]
+pub(crate) use session::{DeviceSource, Session, Source};
 pub use session::{MAX_SAMPLERS, Sampler};

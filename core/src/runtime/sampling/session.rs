@@ -83,8 +83,20 @@ impl Service for Part<Sessions> {
 /// Where a session's samples come from.
 pub(crate) enum Source {
     Cpu(CpuClaim, Subject),
-    #[cfg(feature = "kfd")]
-    Gpu(crate::runtime::kfd::GpuSource),
+    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
+    Device(crate::host::Inline<dyn DeviceSource>),
+}
+
+/// A device that writes samples into a buffer of its own.
+pub(crate) trait DeviceSource: Send + Sync {
+    /// # Safety
+    /// The result does not outlive the source.
+    unsafe fn buffer(&self) -> SampleBuffer<'static>;
+
+    fn set_running(&self, on: bool) -> Result<()>;
+
+    /// Converts the sample's timestamp to the runtime's clock.
+    fn on_host_clock(&self, sample: Sample) -> Sample;
 }
 
 /// The ownership of the CPU agent's sampler.
@@ -153,8 +165,7 @@ impl Session {
             let slots = NonNull::slice_from_raw_parts(first, slots).as_ref();
             let buffer = match &source {
                 Source::Cpu(..) => SampleBuffer::new(block.as_ref(), slots),
-                #[cfg(feature = "kfd")]
-                Source::Gpu(gpu) => gpu.buffer(),
+                Source::Device(device) => device.buffer(),
             };
             (buffer, callback.as_ref())
         };
@@ -234,8 +245,7 @@ impl Session {
                 cpu.sampler.start(self.options.interval, *subject, self)?
             },
             Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.stop(),
-            #[cfg(feature = "kfd")]
-            Source::Gpu(gpu) => gpu.set_running(on)?,
+            Source::Device(device) => device.set_running(on)?,
         }
         self.is_running.store(on, Relaxed);
         self.wake();
@@ -324,8 +334,7 @@ impl Sampler {
     pub fn overruns(&self) -> u64 {
         match &self.session.source {
             Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.overruns.load(Relaxed),
-            #[cfg(feature = "kfd")]
-            Source::Gpu(_) => 0,
+            Source::Device(_) => 0,
         }
     }
 

@@ -120,10 +120,7 @@ impl Gpu {
     /// Creates a stream. Its [buffers](super::Enqueue::buffer) are host memory; for VRAM, give the
     /// raw commands the address of a [`GpuBuffer`](crate::runtime::kfd::GpuBuffer).
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
-        let is_plain = !options.cooperative
-            && options.priority == crate::runtime::Priority::Normal
-            && options.cu_mask.is_empty();
-        let queue = self.queue_for_stream(self.streams()?.queue_options(options), is_plain)?;
+        let queue = self.queue_for_stream(self.streams()?.queue_options(options))?;
         // SAFETY: a stream keeps its queue for as long as it uses its agent.
         let gpu = unsafe { self.service.stream_queue(queue.entry.innermost()) };
         self.streams()?.open(queue, gpu.ok_or(Error::InvalidQueue)?, options)

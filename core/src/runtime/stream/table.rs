@@ -179,6 +179,9 @@ impl Streams {
         if options.cooperative {
             queue.queue_type = QueueType::Cooperative;
         }
+        queue.may_be_virtual = !options.cooperative
+            && options.priority == crate::runtime::Priority::Normal
+            && options.cu_mask.is_empty();
         queue
     }
 

@@ -30,15 +30,10 @@ impl GpuService {
 }
 
 impl Gpu {
-    /// A queue of about the size that `wanted` asks for. A plain one, which has no priority, mask or
-    /// cooperative launches, may share its hardware queue.
-    pub(crate) fn queue_for_stream(
-        &self,
-        mut wanted: QueueOptions,
-        is_plain: bool,
-    ) -> Result<Queue> {
+    /// A queue of about the size that `wanted` asks for, which nobody else is given.
+    pub(crate) fn queue_for_stream(&self, mut wanted: QueueOptions) -> Result<Queue> {
         wanted.size = wanted.size.clamp(*Self::RING_SIZES.start(), *Self::RING_SIZES.end());
-        if is_plain { self.plain_stream_queue(&wanted) } else { self.own_queue(&wanted) }
+        self.own_queue(&wanted)
     }
 
     /// Its place among the runtime's GPUs.
