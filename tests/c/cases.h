@@ -34,7 +34,17 @@
 #define OK(call) EQUAL(call, HSA_STATUS_SUCCESS)
 #define FAILS(error, call) EQUAL(call, HSA_STATUS_ERROR_##error)
 /* Waits for another thread; the case's deadline ends a wait that never does. */
+#ifdef NO_THREADS
+#define UNTIL(condition) while (!(condition)) aqlite_poll(NULL), usleep(200)
+#else
 #define UNTIL(condition) while (!(condition)) usleep(200)
+#endif
+
+#ifdef AQLITE_HAS_LINUX
+static void start_port(void) {}
+#else
+#include "port.h"
+#endif
 
 static struct {
     const char *name;
@@ -78,6 +88,7 @@ int main(int argc, char **argv)
         pid_t child = fork();
         if (child == 0) {
             alarm(CASE_SECONDS);
+            start_port();
             if (cases[i].in_runtime)
                 OK(hsa_init());
             cases[i].run();

@@ -103,7 +103,7 @@ CASE(a_batch_lowers_its_signal_once_for_each_operation)
     EQUAL(memcmp(to, expected, sizeof to), 0);
 }
 
-#ifndef NO_OS
+#ifdef AQLITE_HAS_LINUX
 #include <errno.h>
 #include <fcntl.h>
 

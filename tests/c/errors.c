@@ -33,7 +33,7 @@ CASE(each_mistake_has_its_own_message)
     SAYS(hsa_amd_queue_cu_set_mask(queue, 5, &word), "hsa_amd_queue_cu_set_mask: num_cu_mask_count: not a multiple of 32");
     SAYS(hsa_amd_signal_async_handler(signal, HSA_SIGNAL_CONDITION_EQ, 0, NULL, NULL),
          "hsa_amd_signal_async_handler: handler: the pointer is null");
-    SAYS(hsa_amd_memory_pool_allocate(first_pool(cpu), 1, 1 << 20, &memory), "hsa_amd_memory_pool_allocate: flags: unknown");
+    SAYS(hsa_amd_memory_pool_allocate(first_pool(cpu), 1, 1 << 20, &memory), "hsa_amd_memory_pool_allocate: flags: the value is unknown or out of range");
     SAYS(aqlite_init(&(aqlite_config_t){0}), "aqlite_init: size: the field must be set to the size of its structure");
     SAYS(hsa_iterate_agents(answer, (void *)0xDEAD0000), "hsa_iterate_agents: the callback returned an error");
     SAYS(hsa_amd_spm_acquire(cpu), "hsa_amd_spm_acquire: the call is not supported");
@@ -65,7 +65,6 @@ CASE(calls_that_succeed_keep_the_message_and_statuses_pass_through_whole)
     EQUAL(strcmp(first, "hsa_signal_create: signal: the pointer is null"), 0);
 }
 
-#ifndef NO_THREADS
 static void *fail_otherwise(void *unused)
 {
     EQUAL(*aqlite_last_error(), 0);
@@ -79,7 +78,6 @@ CASE(each_thread_has_its_own_message)
     pthread_join(spawn(fail_otherwise, NULL), NULL);
     SAYS(true, "hsa_signal_create: signal: the pointer is null");
 }
-#endif
 
 static struct {
     _Atomic int count;

@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "saxpy.h"
 
@@ -111,6 +113,89 @@ static void pitched_and_uncached(void)
     OK(hipFree(uncached));
 }
 
+#ifdef CURRENT
+typedef struct { int type, id; } location_t;
+typedef struct { int type, handle_types; location_t location; void *metadata; unsigned char flags[4]; } properties_t;
+typedef struct { location_t location; int flags; } access_t;
+typedef struct { char bytes[64]; } ipc_handle_t;
+int hipMallocAsync(void **memory, size_t bytes, void *stream);
+int hipFreeAsync(void *memory, void *stream);
+int hipMemAddressReserve(void **range, size_t bytes, size_t alignment, void *hint, unsigned long long flags);
+int hipMemAddressFree(void *range, size_t bytes);
+int hipMemCreate(void **handle, size_t bytes, const properties_t *properties, unsigned long long flags);
+int hipMemRelease(void *handle);
+int hipMemMap(void *range, size_t bytes, size_t offset, void *handle, unsigned long long flags);
+int hipMemUnmap(void *range, size_t bytes);
+int hipMemSetAccess(void *range, size_t bytes, const access_t *access, size_t count);
+int hipIpcGetMemHandle(ipc_handle_t *handle, void *memory);
+int hipIpcOpenMemHandle(void **memory, ipc_handle_t handle, unsigned flags);
+int hipIpcCloseMemHandle(void *memory);
+
+static unsigned char *pattern(void)
+{
+    unsigned char *bytes = malloc(BYTES);
+    for (int i = 0; i < BYTES; i++)
+        bytes[i] = i % 241;
+    return bytes;
+}
+
+static void expect_pattern(void *device)
+{
+    void *received = calloc(1, BYTES);
+    OK(hipMemcpy(received, device, BYTES, TO_HOST));
+    OK(memcmp(received, pattern(), BYTES));
+}
+
+static void store_pattern(void *device)
+{
+    OK(hipMemcpy(device, pattern(), BYTES, TO_DEVICE));
+    expect_pattern(device);
+}
+
+static void stream_ordered_and_mapped(void)
+{
+    enum { PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3, SIZE = 4 << 20 };
+    void *stream, *memory, *handle;
+    OK(hipStreamCreate(&stream));
+    OK(hipMallocAsync(&memory, BYTES, stream));
+    OK(hipStreamSynchronize(stream));
+    store_pattern(memory);
+    OK(hipFreeAsync(memory, stream));
+    OK(hipStreamSynchronize(stream));
+
+    OK(hipMemAddressReserve(&memory, SIZE, 0, NULL, 0));
+    OK(hipMemCreate(&handle, SIZE, &(properties_t){.type = PINNED, .location = {ON_DEVICE}}, 0));
+    OK(hipMemMap(memory, SIZE, 0, handle, 0));
+    OK(hipMemSetAccess(memory, SIZE, &(access_t){{ON_DEVICE}, READ_WRITE}, 1));
+    store_pattern(memory);
+    OK(hipMemUnmap(memory, SIZE));
+    OK(hipMemRelease(handle));
+    OK(hipMemAddressFree(memory, SIZE));
+}
+
+/* It forks, so it comes before the first call of HIP's. */
+static void share_with_another_process(void)
+{
+    int ends[2], status;
+    ipc_handle_t handle;
+    void *memory;
+    OK(pipe(ends));
+    if (fork() == 0) {
+        close(ends[1]);
+        OK(read(ends[0], &handle, sizeof handle) != sizeof handle);
+        OK(hipIpcOpenMemHandle(&memory, handle, 1));
+        expect_pattern(memory);
+        OK(hipIpcCloseMemHandle(memory));
+        exit(0);
+    }
+    OK(hipMalloc(&memory, BYTES));
+    store_pattern(memory);
+    OK(hipIpcGetMemHandle(&handle, memory));
+    OK(write(ends[1], &handle, sizeof handle) != sizeof handle);
+    OK(wait(&status) < 0 || status != 0);
+}
+#endif
+
 static void keep_last(void *stream, int status, void *y)
 {
     (void)stream;
@@ -124,12 +209,7 @@ static void launch(const char *code_object)
     static int x[SAXPY_COUNT];
     int *y, factor = 3;
     void *module, *function, *first, *second, *launched, *device_x;
-#ifdef CURRENT
-    /* Its managed memory needs the calls for virtual memory. */
-    OK(hipHostMalloc((void **)&y, 2 * sizeof x, 0));
-#else
     OK(hipMallocManaged((void **)&y, 2 * sizeof x, 1));
-#endif
     for (int i = 0; i < SAXPY_COUNT; i++)
         x[i] = y[i] = i;
     OK(hipHostRegister(x, sizeof x, 0));
@@ -141,9 +221,7 @@ static void launch(const char *code_object)
     OK(hipEventCreate(&launched));
 
     void *arguments[] = {&y, &factor, &device_x};
-#ifndef CURRENT
     OK(hipMemPrefetchAsync(y, sizeof x, 0, first));
-#endif
     OK(hipModuleLaunchKernel(function, SAXPY_COUNT / 100, 1, 1, 100, 1, 1, 0, first, arguments, NULL));
     OK(hipEventRecord(launched, first));
     OK(hipStreamWaitEvent(second, launched, 0));
@@ -177,6 +255,10 @@ int main(int argc, char **argv)
 {
     int count;
     OK(argc < 2);
+#ifdef CURRENT
+    share_with_another_process();
+    stream_ordered_and_mapped();
+#endif
     OK(hipInit(0));
     OK(hipGetDeviceCount(&count));
     copy_and_time();

@@ -29,27 +29,39 @@ fn sanitizer() -> Option<String> {
     std::env::var("AQLITE_SANITIZER").ok()
 }
 
+/// Runs `make install` with these settings, into a prefix of this name.
+fn install(name: &str, settings: &[&str]) -> PathBuf {
+    let prefix = target_folder().join(name);
+    fs::create_dir_all(&prefix).unwrap();
+    // Every build comes through the same file of Cargo's.
+    let lock = File::create(target_folder().join("c-tests.lock")).unwrap();
+    lock.lock().unwrap();
+    succeed(
+        Command::new("make")
+            .args(["-s", "install", "-C"])
+            .arg(repository().join("ffi"))
+            .args(settings)
+            .env("PREFIX", &prefix)
+            .env("CARGO_TARGET_DIR", target_folder())
+            .env_remove("RUSTFLAGS"),
+    );
+    prefix
+}
+
 /// The prefix into which `make install` has put this tree's libraries.
 pub fn prefix() -> &'static Path {
     static PREFIX: OnceLock<PathBuf> = OnceLock::new();
-    PREFIX.get_or_init(|| {
-        let prefix = target_folder().join("c-tests");
-        if sanitizer().is_some() {
-            return prefix;
-        }
-        fs::create_dir_all(&prefix).unwrap();
-        let lock = File::create(prefix.join("lock")).unwrap();
-        lock.lock().unwrap();
-        succeed(
-            Command::new("make")
-                .args(["-s", "install", "EMULATOR=", "-C"])
-                .arg(repository().join("ffi"))
-                .env("PREFIX", &prefix)
-                .env("CARGO_TARGET_DIR", target_folder())
-                .env_remove("RUSTFLAGS"),
-        );
-        prefix
+    PREFIX.get_or_init(|| match sanitizer() {
+        Some(_) => target_folder().join("c-tests"),
+        None => install("c-tests", &["EMULATOR="]),
     })
+}
+
+/// The same for the HSA library with no OS.
+fn no_os_prefix() -> &'static Path {
+    static PREFIX: OnceLock<PathBuf> = OnceLock::new();
+    let build = format!("BUILD={}", target_folder().join("c-no-os/build").display());
+    PREFIX.get_or_init(|| install("c-no-os", &["FEATURES=hsa cpu-agent code-object stream", &build]))
 }
 
 /// The installed drop-in library.
@@ -68,19 +80,25 @@ pub enum Link {
     Neither,
     /// A tool library.
     Tool,
+    /// A program on the library with no OS, whose port may give it threads.
+    NoOs {
+        /// Whether the port has `spawn` and `join`.
+        threads: bool,
+    },
 }
 
 /// Compiles `source`, a path from the repository's root. A warning fails, from the linker too.
 pub fn compile(source: &str, link: Link) -> PathBuf {
-    let output = prefix().join(format!("{}.{link:?}", source.replace('/', "-")));
-    let libraries = prefix().join("lib");
+    let prefix = if let Link::NoOs { .. } = link { no_os_prefix() } else { prefix() };
+    let output = prefix.join(format!("{}.{link:?}", source.replace('/', "-")));
+    let libraries = prefix.join("lib");
     let drop_in = libraries.join("aqlite");
     let mut cc = Command::new(if sanitizer().is_some() { "clang-19" } else { "cc" });
     if let Some(name) = sanitizer() {
         cc.args([&format!("-fsanitize={name}"), "-fuse-ld=lld"]);
     }
     cc.args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]);
-    cc.arg("-I").arg(prefix().join("include")).arg(repository().join(source));
+    cc.arg("-I").arg(prefix.join("include")).arg(repository().join(source));
     // Tests that share a program may compile and run it at the same time.
     let unfinished = output.with_extension(format!("{:?}", std::thread::current().id()));
     cc.arg("-o").arg(&unfinished);
@@ -90,6 +108,7 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
             cc.args(["-Wl,--gc-sections", "-laqlite", "-lm", "-L"]).arg(libraries)
         }
         Link::Static => cc.args(["-static", "-laqlite", "-L"]).arg(libraries),
+        Link::NoOs { threads } => cc.args((!threads).then_some("-DNO_THREADS")).args(["-laqlite", "-L"]).arg(libraries),
         Link::Neither => cc.arg("-ldl"),
         Link::Shared | Link::Tool => {
             cc.args(matches!(link, Link::Tool).then_some(["-shared", "-fPIC"]).iter().flatten());

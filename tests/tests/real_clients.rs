@@ -185,7 +185,7 @@ fn run_current(machine: &Machine, program: &[&str]) -> String {
 }
 
 #[test]
-fn hip_of_both_releases_runs_with_pitched_and_uncached_memory_on_aqlite() {
+fn hip_of_both_releases_uses_every_kind_of_memory_on_aqlite() {
     for chip in ["gfx942", "gfx1100", "gfx1201"] {
         let (machine, code) = (Machine::new(chip), code_for(chip));
         let older = Runtime::Aqlite.run(&machine, &[&client("hip"), &code, "pitched"]).0;

@@ -1,6 +1,7 @@
 //! The C ABI, tested by C programs against the installed libraries.
 
 mod code_objects;
+mod no_os;
 mod symbols;
 
 use aqlite_tests::c::{Link, command, compile, run_cases, succeed};
