@@ -9,7 +9,10 @@ use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Runtime {
+    /// 6.3.3.
     Rocr,
+    /// 7.2.4, which runs only through [`Runtime::run_current`].
+    CurrentRocr,
     Aqlite,
 }
 
@@ -28,6 +31,7 @@ impl Runtime {
             Self::Rocr => {
                 PathBuf::from(env::var("AQLITE_HIP").unwrap()).join("lib/libhsa-runtime64.so.1")
             }
+            Self::CurrentRocr => PathBuf::from(env::var("AQLITE_CURRENT").unwrap()).join("libhsa-runtime64.so.1"),
             Self::Aqlite => c::shared_library(),
         }
     }
@@ -55,13 +59,22 @@ impl Runtime {
         // ROCr may use an event that it has just destroyed, and asks SVM about a faulting address.
         let excused = |record: &&Record| {
             let call = record.fields["call"].as_str();
-            self == Self::Rocr && matches!(call, "SET_EVENT" | "WAIT_EVENTS" | "SVM")
+            self != Self::Aqlite && matches!(call, "SET_EVENT" | "WAIT_EVENTS" | "SVM")
         };
         assert!(
             log.all("violation").is_empty() && log.all("refused").iter().all(excused),
             "{program:?} on {self:?} and {machine:?}:\n{err}"
         );
         (out.into(), log)
+    }
+
+    /// Runs a program beside today's ROCm, which needs a newer libc and so a loader of its own.
+    fn run_current(self, machine: &Machine, program: &[&str]) -> String {
+        let libraries = env::var("AQLITE_CURRENT").unwrap();
+        let search = format!("{}:{libraries}", self.library().parent().unwrap().display());
+        let loader = [&format!("{libraries}/ld-linux-x86-64.so.2"), "--library-path", &search];
+        // ROCr's images need more of the graphics driver than the model has.
+        self.run(&machine.clone().env("HSA_DISABLE_IMAGE", "1"), &[&loader, program].concat()).0
     }
 
     /// Runs a scenario of `hsa.c` on a machine with these GPUs.
@@ -176,20 +189,12 @@ on_both! {
     }
 }
 
-/// Runs a program on aqlite with today's HIP, which needs a newer libc and so a loader of its own.
-fn run_current(machine: &Machine, program: &[&str]) -> String {
-    let libraries = env::var("AQLITE_CURRENT").unwrap();
-    let search = format!("{}:{libraries}", c::shared_library().parent().unwrap().display());
-    let loader = [&format!("{libraries}/ld-linux-x86-64.so.2"), "--library-path", &search];
-    Runtime::Aqlite.run(machine, &[&loader, program].concat()).0
-}
-
 #[test]
 fn hip_of_both_releases_uses_every_kind_of_memory_on_aqlite() {
     for chip in ["gfx942", "gfx1100", "gfx1201"] {
         let (machine, code) = (Machine::new(chip), code_for(chip));
         let older = Runtime::Aqlite.run(&machine, &[&client("hip"), &code, "pitched"]).0;
-        let current = run_current(&machine, &[&client("hip-current"), &code, "pitched"]);
+        let current = Runtime::Aqlite.run_current(&machine, &[&client("hip-current"), &code, "pitched"]);
         assert_eq!([older, current], ["correct, with 1 devices\n"; 2], "{chip}");
     }
 }
@@ -200,12 +205,12 @@ fn rocprofiler_register_hands_the_table_to_a_tool() {
     let machine =
         Machine::new("gfx1100").env("ROCPROFILER_REGISTER_LIBRARY", &client("profiler_sdk.so"));
     let machine = machine.env("ROCP_TOOL_LIBRARIES", &client("profiler_sdk.so"));
-    let printed = run_current(&machine, &program);
+    let printed = Runtime::Aqlite.run_current(&machine, &program);
     assert!(
         printed.starts_with("profiling hsa 11800\n") && printed.contains("a queue is created\n"),
         "{printed}"
     );
-    let printed = run_current(&machine.env("HSA_TOOLS_DISABLE_REGISTER", "1"), &program);
+    let printed = Runtime::Aqlite.run_current(&machine.env("HSA_TOOLS_DISABLE_REGISTER", "1"), &program);
     assert!(!printed.contains("profiling"), "{printed}");
 }
 
@@ -268,13 +273,11 @@ fn both_runtimes_load_a_code_object_alike() {
 
 /// How the questions of `queries.c` start that aqlite answers otherwise. `docs/from-rocr.md` says why.
 const DIFFERENT_ANSWERS: &[&str] = &[
-    // The version, the extensions, dma-buf and virtual memory.
+    // The versions and the extensions.
     "system 0x1 ",
     "agent 0x16 ",
     "system 0x7 ",
     "agent 0x14 ",
-    "system 0x204 ",
-    "system 0x205 ",
     "system 0x208 ",
     // The product's name, the HDP registers and the firmware's version.
     "agent 0xa009 ",
@@ -284,6 +287,9 @@ const DIFFERENT_ANSWERS: &[&str] = &[
     "isa 3 ",
     "isa 4 ",
     "a queue",
+    // ROCr limits each axis of a grid.
+    "agent 0x9 ",
+    "isa 14 ",
     // ROCr counts the host's memory twice, and recommends the block size of its own allocator.
     "pool 16 of host",
     "region 0x4 of host",
@@ -298,6 +304,14 @@ const DIFFERENT_ANSWERS: &[&str] = &[
     "region 0xa003 of host",
     "link from host to gpu's pool 2",
     "hsa_amd_memory_async_copy(memory, gpu, memory, host, 1, 1, &no_signal",
+    // Extended-scope pools are not regions.
+    "regions of host with flags 8",
+    "regions of gpu with flags 8",
+    // Calls that 7.2 lets pass, a mask that it does not give back, and a query newer than it.
+    "hsa_amd_memory_lock_to_pool(own, 1, NULL, 0, system, 1,",
+    "hsa_amd_memory_copy_engine_status(gpu, gpu,",
+    "hsa_amd_queue_cu_get_mask(queue, 64,",
+    "hsa_amd_queue_get_info(queue, 2,",
 ];
 
 #[test]
@@ -306,13 +320,12 @@ fn both_runtimes_answer_alike() {
         CHIPS.into_iter().zip(["", "xgmi", "apu,xnack", "no-atomics", "no-peers", ""])
     {
         let machine = Machine::new(&format!("{chip},{chip}")).options(options);
-        let [theirs, ours] = [Runtime::Rocr, Runtime::Aqlite]
-            .map(|runtime| runtime.run(&machine, &[&client("queries")]).0);
+        let [theirs, ours] = [Runtime::CurrentRocr, Runtime::Aqlite]
+            .map(|runtime| runtime.run_current(&machine, &[&client("queries")]));
         let ours: BTreeMap<_, _> = ours.lines().filter_map(|line| line.split_once(" = ")).collect();
         let differs = |&(question, answer): &(&str, &str)| {
-            let is_extended_scope = question.contains("pool 8") || question.ends_with("flags 8");
             let is_known = DIFFERENT_ANSWERS.iter().any(|start| question.starts_with(start));
-            !is_extended_scope && !is_known && ours.get(question) != Some(&answer)
+            !is_known && ours.get(question) != Some(&answer)
         };
         let differences = theirs.lines().filter_map(|line| line.split_once(" = ")).filter(differs);
         let differences: Vec<_> = differences.map(|it| (it, ours.get(it.0))).collect();
