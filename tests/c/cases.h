@@ -42,6 +42,8 @@
 
 #ifdef AQLITE_HAS_LINUX
 static void start_port(void) {}
+#define LIMITS
+#define START() hsa_init()
 #else
 #include "port.h"
 #endif
@@ -90,7 +92,7 @@ int main(int argc, char **argv)
             alarm(CASE_SECONDS);
             start_port();
             if (cases[i].in_runtime)
-                OK(hsa_init());
+                OK(START());
             cases[i].run();
             if (cases[i].in_runtime)
                 OK(hsa_shut_down());

@@ -8,7 +8,7 @@
 #define MADE_UP(type) ((type){0x1234567880})
 
 /* Starts the runtime with these fields of its configuration. */
-#define INIT(...) OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), __VA_ARGS__}))
+#define INIT(...) OK(aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), LIMITS __VA_ARGS__}))
 
 /* The value of an attribute: QUERY(uint32_t, hsa_agent_get_info, agent, HSA_AGENT_INFO_NODE). */
 #define QUERY(type, function, object, attribute)           \

@@ -302,6 +302,7 @@ BARE_CASE(the_caller_s_storage_holds_everything_and_limits_are_kept)
     hsa_signal_t signal;
     void *memory;
     memset(storage, 0xFF, sizeof storage);
+    OK(aqlite_log_set_level(AQLITE_LOG_OFF));
     FAILS(OUT_OF_RESOURCES, aqlite_init(&config));
     config.storage_size = sizeof storage;
     size_t pages = mapped_pages();
@@ -321,6 +322,22 @@ BARE_CASE(the_caller_s_storage_holds_everything_and_limits_are_kept)
     OK(hsa_shut_down());
     FAILS(INVALID_ARGUMENT, aqlite_init(NULL));
     FAILS(INVALID_ARGUMENT, aqlite_init(&(aqlite_config_t){0}));
+}
+
+BARE_CASE(the_storage_that_a_configuration_needs_is_known_beforehand)
+{
+    aqlite_config_t config = {.size = sizeof config, .max_signals = 1000, .max_queues = 8, .max_handlers = 100, .max_kernels = 100,
+                              .max_allocations = 100, .max_copies = 100, .max_signal_groups = 10, .max_overflow_packets = 1000,
+                              .max_gpu_buffers = 100, .storage = storage};
+    size_t needed;
+    OK(aqlite_storage_bytes(&config, &needed));
+    CHECK(needed <= sizeof storage);
+    OK(aqlite_log_set_level(AQLITE_LOG_OFF));
+    config.storage_size = needed - (16 << 10);
+    FAILS(OUT_OF_RESOURCES, aqlite_init(&config));
+    config.storage_size = needed;
+    OK(aqlite_init(&config));
+    OK(hsa_shut_down());
 }
 
 BARE_CASE(the_documented_small_configuration_fits_its_storage)

@@ -65,3 +65,12 @@ static void start_port(void)
 #endif
     }));
 }
+
+/* The defaults suit a microcontroller. A case's own settings follow these, and win. */
+#pragma GCC diagnostic ignored "-Woverride-init"
+#define LIMITS                                                                                                    \
+    .max_signals = 1 << 16, .max_queues = 256, .max_queue_size = 1 << 16, .max_handlers = 1 << 16,                \
+    .max_interceptors = 16, .max_overflow_packets = 1 << 16, .max_kernels = 256, .max_allocations = 1 << 16,      \
+    .max_copies = 1 << 16, .max_signal_groups = 256, .max_streams = 64, .max_stream_commands = 1024,              \
+    .max_stream_signals = 128, .group_bytes = 64 << 10,
+#define START() aqlite_init(&(aqlite_config_t){.size = sizeof(aqlite_config_t), LIMITS})

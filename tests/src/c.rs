@@ -61,7 +61,8 @@ pub fn prefix() -> &'static Path {
 fn no_os_prefix() -> &'static Path {
     static PREFIX: OnceLock<PathBuf> = OnceLock::new();
     let build = format!("BUILD={}", target_folder().join("c-no-os/build").display());
-    PREFIX.get_or_init(|| install("c-no-os", &["FEATURES=hsa cpu-agent code-object stream", &build]))
+    PREFIX
+        .get_or_init(|| install("c-no-os", &["FEATURES=hsa cpu-agent code-object stream", &build]))
 }
 
 /// The installed drop-in library.
@@ -108,7 +109,9 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
             cc.args(["-Wl,--gc-sections", "-laqlite", "-lm", "-L"]).arg(libraries)
         }
         Link::Static => cc.args(["-static", "-laqlite", "-L"]).arg(libraries),
-        Link::NoOs { threads } => cc.args((!threads).then_some("-DNO_THREADS")).args(["-laqlite", "-L"]).arg(libraries),
+        Link::NoOs { threads } => {
+            cc.args((!threads).then_some("-DNO_THREADS")).args(["-laqlite", "-L"]).arg(libraries)
+        }
         Link::Neither => cc.arg("-ldl"),
         Link::Shared | Link::Tool => {
             cc.args(matches!(link, Link::Tool).then_some(["-shared", "-fPIC"]).iter().flatten());

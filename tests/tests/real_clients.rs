@@ -31,7 +31,9 @@ impl Runtime {
             Self::Rocr => {
                 PathBuf::from(env::var("AQLITE_HIP").unwrap()).join("lib/libhsa-runtime64.so.1")
             }
-            Self::CurrentRocr => PathBuf::from(env::var("AQLITE_CURRENT").unwrap()).join("libhsa-runtime64.so.1"),
+            Self::CurrentRocr => {
+                PathBuf::from(env::var("AQLITE_CURRENT").unwrap()).join("libhsa-runtime64.so.1")
+            }
             Self::Aqlite => c::shared_library(),
         }
     }
@@ -194,7 +196,8 @@ fn hip_of_both_releases_uses_every_kind_of_memory_on_aqlite() {
     for chip in ["gfx942", "gfx1100", "gfx1201"] {
         let (machine, code) = (Machine::new(chip), code_for(chip));
         let older = Runtime::Aqlite.run(&machine, &[&client("hip"), &code, "pitched"]).0;
-        let current = Runtime::Aqlite.run_current(&machine, &[&client("hip-current"), &code, "pitched"]);
+        let current =
+            Runtime::Aqlite.run_current(&machine, &[&client("hip-current"), &code, "pitched"]);
         assert_eq!([older, current], ["correct, with 1 devices\n"; 2], "{chip}");
     }
 }
@@ -210,7 +213,8 @@ fn rocprofiler_register_hands_the_table_to_a_tool() {
         printed.starts_with("profiling hsa 11800\n") && printed.contains("a queue is created\n"),
         "{printed}"
     );
-    let printed = Runtime::Aqlite.run_current(&machine.env("HSA_TOOLS_DISABLE_REGISTER", "1"), &program);
+    let printed =
+        Runtime::Aqlite.run_current(&machine.env("HSA_TOOLS_DISABLE_REGISTER", "1"), &program);
     assert!(!printed.contains("profiling"), "{printed}");
 }
 

@@ -512,6 +512,12 @@ hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 
 /* ---- Limits, storage and poll mode ---- */
 
+/**
+ * Gives the least `storage_size` with which the runtime can start in this configuration, whose own
+ * storage is not looked at. Rings, streams and allocations need more. It needs no `hsa_init`.
+ */
+hsa_status_t aqlite_storage_bytes(const aqlite_config_t *config, size_t *bytes);
+
 /** As `hsa_init`, with a configuration. A runtime that is running already is an invalid state. */
 hsa_status_t aqlite_init(const aqlite_config_t *config);
 

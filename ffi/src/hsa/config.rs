@@ -90,21 +90,9 @@ pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
     }
 }
 
-/// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
-#[export(unguarded)]
-unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
-    let given = config.read()?;
+/// The runtime's configuration, but for its memory.
+fn convert(given: &aqlite_config_t, has_storage: bool) -> Result<Config, Failure> {
     ensure(given.reserved == 0, c"reserved: the field is not 0")?;
-    ensure(
-        given.storage.is_null() == (given.storage_size == 0),
-        c"storage and storage_size go together",
-    )?;
-    let life = prepare()?;
-    require(
-        system().is_err(),
-        HSA_STATUS_ERROR_INVALID_RUNTIME_STATE.because(c"the runtime is running already"),
-    )?;
-
     let mut config = crate::host::config()?;
     (config.poll_mode, config.asymmetric_fences) = (given.poll_mode, !given.symmetric_fences);
     config.reorder_seed = Some(given.reorder_seed).filter(|&seed| seed != 0);
@@ -117,14 +105,8 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     );
     set_unless_zero(&mut config.spin, Duration::from_nanos(given.spin_nanoseconds));
     set_unless_zero(&mut config.stack_bytes, given.stack_bytes);
-    if let Some(storage) = NonNull::new(given.storage.cast()) {
+    if has_storage {
         config.streams = 0;
-        let arena: *mut Arena = (&raw mut ARENA).cast();
-        // SAFETY: the caller lends the storage, and no runtime uses the last arena any more.
-        config.memory = unsafe {
-            arena.write(Arena::new(storage, given.storage_size));
-            &*arena
-        };
     }
     let limits = [
         (&mut config.workers, given.workers),
@@ -146,6 +128,38 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
         (&mut config.signal_groups, given.max_signal_groups),
     ];
     limits.into_iter().for_each(|(limit, given)| set_unless_zero(limit, given));
+    Ok(config)
+}
+
+/// Gives the least `storage_size` with which the runtime can start in this configuration, whose own
+/// storage is not looked at. Rings, streams and allocations need more. It needs no `hsa_init`.
+#[export(unguarded)]
+fn aqlite_storage_bytes(config: In<aqlite_config_t>, bytes: Out<usize>) -> hsa_status_t {
+    let mut config = convert(&config.read()?, true)?;
+    config.scopes = 0;
+    bytes.set(config.storage_bytes()?)
+}
+
+/// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
+#[export(unguarded)]
+unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
+    let given = config.read()?;
+    let storage = NonNull::new(given.storage.cast());
+    ensure(
+        storage.is_some() == (given.storage_size != 0),
+        c"storage and storage_size go together",
+    )?;
+    let (life, mut config) = (prepare()?, convert(&given, storage.is_some())?);
+    let running = HSA_STATUS_ERROR_INVALID_RUNTIME_STATE.because(c"the runtime is running already");
+    require(system().is_err(), running)?;
+    if let Some(storage) = storage {
+        let arena: *mut Arena = (&raw mut ARENA).cast();
+        // SAFETY: the caller lends the storage, and no runtime uses the last arena any more.
+        config.memory = unsafe {
+            arena.write(Arena::new(storage, given.storage_size));
+            &*arena
+        };
+    }
     start(&life, config)
 }
 

@@ -60,7 +60,9 @@ fn each_call_has_its_documented_status_and_survives_zeros() {
     let mut calls = String::new();
     for (name, implemented) in documented() {
         let exempt = ["hsa_init", "hsa_shut_down", "hsa_status_string", "aqlite_init"];
-        let is_exempt = exempt.contains(&name.as_str()) || name.starts_with("aqlite_log_");
+        let is_exempt = exempt.contains(&name.as_str())
+            || name.starts_with("aqlite_log_")
+            || name == "aqlite_storage_bytes";
         if headers.contains(&format!("\nhsa_status_t {name}(")) && !is_exempt {
             calls += &format!("X({name}, {implemented}) \\\n");
         }
