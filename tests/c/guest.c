@@ -326,7 +326,8 @@ BARE_CASE(the_caller_s_storage_holds_everything_and_limits_are_kept)
 
 BARE_CASE(the_storage_that_a_configuration_needs_is_known_beforehand)
 {
-    aqlite_config_t config = {.size = sizeof config, .max_signals = 1000, .max_queues = 8, .max_handlers = 100, .max_kernels = 100,
+    aqlite_config_t config = {.size = sizeof config, .poll_mode = true, .max_signals = 1000, .max_queues = 8,
+                              .max_handlers = 100, .max_kernels = 100,
                               .max_allocations = 100, .max_copies = 100, .max_signal_groups = 10, .max_overflow_packets = 1000,
                               .max_gpu_buffers = 100, .storage = storage};
     size_t needed;
