@@ -44,3 +44,19 @@ fn a_gpu_is_profiled_if_its_driver_can() {
     assert!(err.contains("  scale+0x") && !err.contains("could not be sampled"), "{err}");
     assert!(watch_gpu("profile", "").1.contains("could not be sampled"));
 }
+
+#[test]
+fn selftest_executes_its_kernels_and_trap_handler_on_the_interpreter() {
+    let interpreter =
+        build_example("aqlite-emulator", "model_interpreter").join("libmodel_interpreter.so");
+    let preload =
+        std::env::join_paths([aqlite_tests::driver_model::library(), &interpreter]).unwrap();
+    let mut command = Machine::new("gfx1100").command(env!("CARGO_BIN_EXE_aqlite"));
+    command.env("LD_PRELOAD", preload).env_remove("ROCR_VISIBLE_DEVICES");
+    let report = succeed(command.arg("selftest")).0;
+    let gpu = &report[report.find("gfx1100").expect(&report)..];
+    for check in ["vector add", "memory", "trap"] {
+        assert!(gpu.lines().any(|line| line.contains(check) && line.contains(" ok")), "{report}");
+    }
+    assert!(!report.contains("not executed") && report.contains("All checks passed"), "{report}");
+}

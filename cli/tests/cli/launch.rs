@@ -103,3 +103,19 @@ fn a_runtime_of_another_version_is_named_as_the_cause() {
     assert_eq!(outcome(command(&STATIC).arg("chain").env("AQLITE_PROBE", &other)).0, 7);
     assert_eq!(fs::read_to_string(other).unwrap(), text);
 }
+
+#[test]
+fn emulate_picks_the_library_with_the_emulator_and_names_the_processor() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run =
+        aqlite(&["run", "--emulate", "gfx1101", "--", "printenv", "AQLITE_EMULATE", "LD_PRELOAD"]);
+    let (status, _, err) = outcome(run.env("AQLITE_LIB", folder.path()));
+    assert!(status == 1 && err.contains("/emulator/libhsa-runtime64.so.1"), "{err}");
+
+    let library = folder.path().join("emulator/libhsa-runtime64.so.1");
+    fs::create_dir(library.parent().unwrap()).unwrap();
+    fs::copy(aqlite_tests::c::shared_library(), &library).unwrap();
+    assert_eq!(succeed(&mut run).0, format!("gfx1101\n{}\n", library.display()));
+    let (status, _, err) = outcome(&mut aqlite(&["run", "--emulate", "gfx90a", "--", "true"]));
+    assert!(status == 2 && err.contains("gfx1100"), "{err}");
+}

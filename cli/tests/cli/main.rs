@@ -24,11 +24,16 @@ static SHARED: LazyLock<PathBuf> =
 static PIPELINE: LazyLock<PathBuf> = LazyLock::new(|| example("pipeline"));
 
 fn example(name: &str) -> PathBuf {
+    build_example("aqlite-examples", name).join(name)
+}
+
+/// Returns the folder that it is in.
+fn build_example(package: &str, name: &str) -> PathBuf {
     let target = prefix().parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "-p", "aqlite-examples", "--example", name, "--target-dir"]).arg(target);
+    cargo.args(["build", "-p", package, "--example", name, "--target-dir"]).arg(target);
     succeed(cargo.current_dir(repository()));
-    target.join("debug/examples").join(name)
+    target.join("debug/examples")
 }
 
 fn aqlite(arguments: &[&str]) -> Command {

@@ -20,12 +20,13 @@ macro_rules! or_else {
 }
 
 const GENERAL: Handlers = Handlers::plain(transfer);
-const LOAD_WORDS: Handlers = or_else!(load::<4>, GENERAL);
-const STORE_WORDS: Handlers = or_else!(store::<4>, GENERAL);
+const SPILL: Handlers = or_else!(spill, GENERAL);
+const LOAD_WORDS: Handlers = or_else!(load::<4>, SPILL);
+const STORE_WORDS: Handlers = or_else!(store::<4>, SPILL);
 
 pub(crate) fn handlers(segment: Segment, access: Access, bytes: u8) -> Handlers {
     match (segment, access, bytes) {
-        (Segment::Scratch, Access::Load { .. } | Access::Store, 4..) => or_else!(spill, GENERAL),
+        (Segment::Scratch, Access::Load { .. } | Access::Store, 4..) => SPILL,
         (Segment::Scratch | Segment::Buffer, ..) => GENERAL,
         (Segment::Group, Access::Load { .. }, 4) => or_else!(load_runs::<true>, LOAD_WORDS),
         (Segment::Group, Access::Store, 4) => or_else!(store_runs::<true>, STORE_WORDS),
@@ -33,12 +34,12 @@ pub(crate) fn handlers(segment: Segment, access: Access, bytes: u8) -> Handlers 
         (_, Access::Store, 4) => or_else!(store_runs::<false>, STORE_WORDS),
         (_, Access::Load { .. }, 1) => or_else!(load::<1>, GENERAL),
         (_, Access::Load { .. }, 2) => or_else!(load::<2>, GENERAL),
-        (_, Access::Load { .. }, 8) => or_else!(load::<8>, GENERAL),
-        (_, Access::Load { .. }, 16) => or_else!(load::<16>, GENERAL),
+        (_, Access::Load { .. }, 8) => or_else!(load::<8>, SPILL),
+        (_, Access::Load { .. }, 16) => or_else!(load::<16>, SPILL),
         (_, Access::Store, 1) => or_else!(store::<1>, GENERAL),
         (_, Access::Store, 2) => or_else!(store::<2>, GENERAL),
-        (_, Access::Store, 8) => or_else!(store::<8>, GENERAL),
-        (_, Access::Store, 16) => or_else!(store::<16>, GENERAL),
+        (_, Access::Store, 8) => or_else!(store::<8>, SPILL),
+        (_, Access::Store, 16) => or_else!(store::<16>, SPILL),
         _ => GENERAL,
     }
 }
@@ -219,16 +220,20 @@ fn store<const BYTES: u8>(
 /// Private memory at one aligned address for all lanes, where whole registers move at once.
 #[inline(always)]
 fn spill(simd: impl Simd, wave: &mut Wave, op: &Op, context: &mut Context) -> Option<()> {
-    let (exec, mut address) = (wave.exec(), base(wave, op) as u32);
+    let (exec, mut address) = (wave.exec(), base(wave, op));
     if let Some(register) = op.vector(0) {
-        let addresses = wave.vector(register);
-        let first = addresses.0[lanes(exec).next()?];
-        address = address.wrapping_add(first);
-        if simd.lanes_where(|lane| addresses.0[lane] != first) & exec != 0 {
-            return None;
+        let first = lanes(exec).next()?;
+        address = lane_address(wave, op, register, first);
+        for register in register..=register + u16::from(op.wide_address) {
+            let part = &wave.vector(register).0;
+            if simd.lanes_where(|lane| part[lane] != part[first]) & exec != 0 {
+                return None;
+            }
         }
     }
-    let first = address.is_multiple_of(4).then_some(address as usize / 4)?;
+    let (space, offset) = resolve(op.segment, address);
+    let first =
+        (space == Space::Private && offset.is_multiple_of(4)).then_some(offset as usize / 4)?;
     let rows = context.private(wave).get_mut(first..first + usize::from(op.bytes / 4))?;
     for (index, row) in (0..).zip(rows) {
         match op.vector(2) {

@@ -274,10 +274,10 @@ CASE(registered_and_pooled_memory)
     EXPECT(values == counting(3000, 2));
 }
 
-__global__ void rotate(int *values)
+__global__ void rotate(int *values, int rounds)
 {
     auto grid = cooperative_groups::this_grid();
-    for (int round = 0; round < 10; round++) {
+    for (int round = 0; round < rounds; round++) {
         int next = values[(item() + 77) % grid.size()];
         grid.sync();
         values[item()] = next;
@@ -292,8 +292,11 @@ CASE(cooperative_launch)
     HIP(hipDeviceGetAttribute(&units, hipDeviceAttributeMultiprocessorCount, 0));
     auto expected = counting(each * units * 64);
     Buffer<int> values(expected);
-    void *arguments[] = {&values.data};
-    HIP(hipLaunchCooperativeKernel(rotate, each * units, 64, arguments, 0, 0));
+    // An unoptimised kernel's first launch makes HIP set up its heap, which spoils the grid's barrier.
+    for (int rounds : {0, 10}) {
+        void *arguments[] = {&values.data, &rounds};
+        HIP(hipLaunchCooperativeKernel(rotate, each * units, 64, arguments, 0, 0));
+    }
     std::rotate(expected.begin(), expected.begin() + 770 % expected.size(), expected.end());
     EXPECT(each > 1 && values.read() == expected);
 }
