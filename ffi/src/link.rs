@@ -38,6 +38,8 @@ pub struct aqlite_link_transport_t {
 unsafe impl Growing for aqlite_link_transport_t {}
 // SAFETY: the functions serve any thread, the region is used through atomics, and `data` never is.
 unsafe impl Sync for aqlite_link_transport_t {}
+// SAFETY: nothing in it belongs to one thread.
+unsafe impl Send for aqlite_link_transport_t {}
 
 impl aqlite_link_transport_t {
     /// # Safety

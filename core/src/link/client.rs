@@ -199,6 +199,11 @@ impl<'a> Client<'a> {
         Window::new(self.endpoint.region, &self.descriptor)
     }
 
+    /// How many kernels the server offers. Their kernel objects count from 1.
+    pub fn kernel_count(&self) -> u32 {
+        self.descriptor.kernel_count
+    }
+
     /// Every kernel that the server offers.
     pub fn kernels(&self) -> impl Iterator<Item = RemoteKernel> {
         (1..=self.descriptor.kernel_count)

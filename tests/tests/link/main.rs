@@ -1,5 +1,6 @@
 //! The link: its protocol stepped by hand, hostile peers, caches, and real processes.
 
+mod agent;
 mod cache;
 mod distrust;
 mod processes;

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::time::Instant;
 use std::{fs, thread};
 
-fn path(name: &str) -> String {
+pub fn path(name: &str) -> String {
     format!("{}/aqlite-{name}-{}", std::env::temp_dir().display(), std::process::id())
 }
 
