@@ -198,7 +198,7 @@ impl From<Error> for Failure {
             Error::IllegalInstruction => HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION,
             Error::MemoryFault => HSA_STATUS_ERROR_MEMORY_FAULT,
             Error::ApertureViolation => HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION,
-            Error::DeviceLost => HSA_STATUS_ERROR_FATAL,
+            Error::DeviceLost | Error::PeerLost => HSA_STATUS_ERROR_FATAL,
             Error::RewriteTooLarge
             | Error::TooManySignals
             | Error::TooManyQueues

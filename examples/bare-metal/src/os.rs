@@ -53,14 +53,12 @@ impl SampleTimer for TwoCores {
         WORKERS[board::core_id()].store(core::ptr::null_mut(), Relaxed);
     }
 
-    /// A core can set only its own alarm.
+    /// A core can set only its own alarm. Another's worker calls this itself, before its next kernel.
     fn set(&self, worker: &SampledWorker, nanoseconds: u64) -> Result<()> {
         let core = board::core_id();
         if core::ptr::eq(WORKERS[core].load(Relaxed), worker) {
             INTERVALS[core].store(nanoseconds.try_into().unwrap_or(u32::MAX), Relaxed);
             resume_sampling();
-        } else {
-            worker.ask_for_timer();
         }
         Ok(())
     }

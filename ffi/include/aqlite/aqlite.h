@@ -460,6 +460,10 @@ typedef struct aqlite_link_server_s {
     uint64_t opaque[64];
 } aqlite_link_server_t;
 
+typedef struct aqlite_link_listener_s {
+    uint64_t opaque[32];
+} aqlite_link_listener_t;
+
 #if defined(AQLITE_HAS_CODE_OBJECT)
 
 /* ---- Why a code object does not load ---- */
@@ -564,6 +568,31 @@ hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t 
  * text lasts until the process has asked for 256 different ones, or 4 with no OS.
  */
 const char *aqlite_last_error(void);
+#endif
+
+#if (defined(AQLITE_HAS_LINK) && defined(AQLITE_HAS_CPU_AGENT))
+
+/* ---- A link's server as an agent ---- */
+
+/**
+ * Adds the server of a region as an agent, waiting up to `timeout` nanoseconds for it. The agent's
+ * pools are the link's window, which must be coherent. It keeps a copy of `transport`, whose region
+ * must last until the last `hsa_shut_down`. Once the server has gone, a dispatch faults its queue.
+ */
+hsa_status_t aqlite_link_attach(
+    const aqlite_link_transport_t *transport,
+    uint64_t timeout,
+    hsa_agent_t *agent);
+
+/**
+ * Gives the kernel object for a kernel of a link's agent, and the bytes of arguments that its
+ * dispatches must bring. `argument_bytes` may be null.
+ */
+hsa_status_t aqlite_link_kernel(
+    hsa_agent_t agent,
+    const char *name,
+    uint64_t *kernel_object,
+    uint32_t *argument_bytes);
 #endif
 
 #if defined(AQLITE_HAS_CPU_AGENT)
@@ -1099,6 +1128,36 @@ hsa_status_t aqlite_link_read(const void *window, uint64_t address, void *to, si
 hsa_status_t aqlite_link_write(const void *window, uint64_t address, const void *from, size_t size);
 #endif
 
+#if (defined(AQLITE_HAS_LINK) && defined(AQLITE_HAS_CPU_AGENT))
+
+/* ---- Links between processes ---- */
+
+/**
+ * As `aqlite_link_attach`, for the server that listens at `path`. `hsa_init` does the same for the
+ * path in `AQLITE_LINK`.
+ */
+hsa_status_t aqlite_link_connect(const char *path, uint64_t timeout, hsa_agent_t *agent);
+
+/**
+ * Listens for clients at `path`, a Unix socket that starts as its owner's alone. It needs no
+ * `hsa_init`.
+ */
+hsa_status_t aqlite_link_listen(aqlite_link_listener_t *listener, const char *path);
+
+/**
+ * Waits up to `timeout` nanoseconds for one client, gives it a region of `region_bytes`, and serves
+ * it on this thread until it hangs up or dies. Call it on as many threads as there are to be clients.
+ */
+hsa_status_t aqlite_link_serve(
+    aqlite_link_listener_t *listener,
+    const aqlite_link_offer_t *offer,
+    size_t region_bytes,
+    uint64_t timeout);
+
+/** Closes a listener that no thread is using, and removes its path. */
+hsa_status_t aqlite_link_close(aqlite_link_listener_t *listener);
+#endif
+
 #if defined(AQLITE_HAS_LINUX)
 
 /* ---- Poll mode inside the program's own event loop ---- */
@@ -1138,5 +1197,6 @@ AQLITE_ASSERT(sizeof(aqlite_link_transport_t) == AQLITE_BY_ABI(64, 36, 36));
 AQLITE_ASSERT(sizeof(aqlite_link_kernel_t) == AQLITE_BY_ABI(24, 12, 12));
 AQLITE_ASSERT(sizeof(aqlite_link_offer_t) == AQLITE_BY_ABI(56, 40, 40));
 AQLITE_ASSERT(sizeof(aqlite_link_server_t) == 512);
+AQLITE_ASSERT(sizeof(aqlite_link_listener_t) == 256);
 
 #endif

@@ -127,6 +127,8 @@ pub fn start(life: &Life, mut config: Config) -> hsa_status_t {
     aqlite_core::log!(Info, concat!("aqlite ", env!("CARGO_PKG_VERSION"), " has started"));
     #[cfg(feature = "emulator")]
     super::emulator::add_from_environment().inspect_err(|_| _ = hsa_shut_down())?;
+    #[cfg(all(feature = "linux", feature = "link", feature = "cpu-agent"))]
+    crate::linux::link::add_from_environment().inspect_err(|_| _ = hsa_shut_down())?;
     crate::host::after_start(life);
     Ok(())
 }

@@ -19,6 +19,8 @@ mod intercept;
 mod isa;
 pub mod last_error;
 pub mod life;
+#[cfg(all(feature = "link", feature = "cpu-agent"))]
+mod link;
 mod memory;
 #[cfg(feature = "cpu-agent")]
 mod native;

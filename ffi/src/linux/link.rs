@@ -40,7 +40,10 @@ fn aqlite_link_connect(path: In<c_char>, timeout: u64, agent: Out<hsa_agent_t>) 
 /// Listens for clients at `path`, a Unix socket that starts as its owner's alone. It needs no
 /// `hsa_init`.
 #[export(unguarded)]
-unsafe fn aqlite_link_listen(listener: Out<aqlite_link_listener_t>, path: In<c_char>) -> hsa_status_t {
+unsafe fn aqlite_link_listen(
+    listener: Out<aqlite_link_listener_t>,
+    path: In<c_char>,
+) -> hsa_status_t {
     let place = listener.pointer()?.cast::<Listener>();
     // SAFETY: the storage has room for a listener, and is the caller's to give.
     unsafe { place.write(Listener::bind(path.text()?)?) };
@@ -58,7 +61,8 @@ unsafe fn aqlite_link_serve(
 ) -> hsa_status_t {
     let executor = offer.read()?;
     // SAFETY: the listener is open, and the offer's pointers last for this call.
-    let (listener, offer) = unsafe { (listener.pointer()?.cast::<Listener>().as_ref(), executor.checked()?) };
+    let (listener, offer) =
+        unsafe { (listener.pointer()?.cast::<Listener>().as_ref(), executor.checked()?) };
     Ok(listener.accept(region_bytes, Wait::nanoseconds(timeout))?.serve(&offer, executor)?)
 }
 

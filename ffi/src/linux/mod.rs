@@ -3,6 +3,8 @@
 
 mod amd_logging;
 mod files;
+#[cfg(all(feature = "link", feature = "cpu-agent"))]
+pub mod link;
 mod poll_descriptor;
 #[cfg(feature = "tool-loader")]
 mod tool_loader;

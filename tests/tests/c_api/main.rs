@@ -18,7 +18,7 @@ macro_rules! static_and_shared {
 }
 
 static_and_shared!(
-    system, signals, ipc, queues, intercept, memory, simulated, guest, sampling, streams
+    system, signals, ipc, queues, intercept, memory, simulated, link, guest, sampling, streams
 );
 static_and_shared!(errors, printing, callbacks, shut_down, current);
 

@@ -14,7 +14,8 @@ use std::thread;
 fn with_agent(name: &str, test: fn(&System, &Agent, &[AtomicBool; 2])) {
     for poll_mode in [false, true] {
         let path = crate::processes::path(name);
-        let (listener, flags) = (Listener::bind(&path).unwrap(), leak([false; 2].map(AtomicBool::new)));
+        let (listener, flags) =
+            (Listener::bind(&path).unwrap(), leak([false; 2].map(AtomicBool::new)));
         thread::spawn(move || {
             let connection = listener.accept(5 * GRANULE, PATIENCE).unwrap();
             drop(listener);
@@ -56,7 +57,14 @@ fn it_has_a_pool_and_kernels_for_streams_over_intercept_queues() {
                     unsafe {
                         text.write(*b"abc");
                         for _ in 0..51 {
-                            stream.launch_raw(reverse, Grid::SINGLE, &[Parameter::new(&arguments)], None).unwrap();
+                            stream
+                                .launch_raw(
+                                    reverse,
+                                    Grid::SINGLE,
+                                    &[Parameter::new(&arguments)],
+                                    None,
+                                )
+                                .unwrap();
                         }
                         stream.finish().unwrap();
                         assert_eq!(&text.read(), b"cba");

@@ -107,6 +107,9 @@ pub(crate) trait Hook: Sync {
     /// Comes before some memory goes.
     fn unmap(&self, range: Range<usize>);
 
+    /// A kernel of the simulator's own, and the size of its arguments.
+    fn find_kernel(&self, name: &[u8]) -> Option<(KernelObject, u32)>;
+
     /// Whole pages of the simulator's own memory.
     fn create_buffer(&self, class: Class, len: usize) -> Option<Buffer>;
 }

@@ -58,7 +58,8 @@ impl System {
         let pages = window.size().saturating_sub((first_page - window.address()) as usize) / PAGE;
         let size = Size::array::<Option<RemoteKernel>>(count) + Size::array::<bool>(pages);
         let storage = &mut Storage::new(memory, size)?;
-        let kernels = storage.filled(count, |at| client.kernel_of(KernelObject(at as u64 + 1)).ok())?;
+        let kernels =
+            storage.filled(count, |at| client.kernel_of(KernelObject(at as u64 + 1)).ok())?;
         let name = Name::truncated(client.name());
         let info = AgentInfo {
             name,
@@ -94,7 +95,9 @@ impl<O: Send + Sync + 'static> Simulator for Remote<O> {
                 _ if len == 0 => &[],
                 0 => return Err(Error::InvalidPacket),
                 // SAFETY: a submitter gives as many bytes of arguments as the kernel takes.
-                address => unsafe { &*ptr::slice_from_raw_parts(ptr::with_exposed_provenance(address), len) },
+                address => unsafe {
+                    &*ptr::slice_from_raw_parts(ptr::with_exposed_provenance(address), len)
+                },
             };
             client.try_submit(&[Request::from_packet(packet, arguments)])?;
             *sent = Some(id);

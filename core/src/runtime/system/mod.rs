@@ -18,6 +18,8 @@ mod host;
 mod info;
 #[cfg(feature = "kfd")]
 mod ipc;
+#[cfg(all(feature = "link", feature = "cpu-agent"))]
+mod link;
 mod list;
 mod memory;
 mod queues;

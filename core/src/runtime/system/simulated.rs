@@ -2,7 +2,7 @@
 
 use super::topology::Backend;
 use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System, host};
-use crate::abi::{AmdQueue, KernelDispatch, QueueFeatures};
+use crate::abi::{AmdQueue, KernelDispatch, KernelObject, QueueFeatures};
 use crate::runtime::Workgroup;
 use crate::runtime::cpu::{Hook, Progress, Registration, Running, Tag};
 use crate::runtime::memory::{Buffer, Class, Memory};
@@ -35,6 +35,11 @@ pub trait Simulator: Send + Sync + 'static {
 
     /// This memory is about to be freed, and must be out of use on return.
     fn unmap(&self, _range: Range<usize>) {}
+
+    /// If the agent has kernels of its own: this one's kernel object, and the size of its arguments.
+    fn find_kernel(&self, _name: &[u8]) -> Option<(KernelObject, u32)> {
+        None
+    }
 }
 
 impl<F: Fn(&KernelDispatch) -> Result<()> + Send + Sync + 'static> Simulator for F {
@@ -114,6 +119,10 @@ impl<S: Simulator> Hook for Part<Hosted<S>> {
 
     fn unmap(&self, range: Range<usize>) {
         without_unwinding(|| self.simulator.unmap(range));
+    }
+
+    fn find_kernel(&self, name: &[u8]) -> Option<(KernelObject, u32)> {
+        without_unwinding(|| self.simulator.find_kernel(name))
     }
 
     fn create_buffer(&self, class: Class, len: usize) -> Option<Buffer> {
@@ -279,6 +288,16 @@ impl System {
         });
         self.add_agent(&info, &[coarse, fine, self.group_pool()], Backend::Simulated(hook))
             .inspect_err(|_| _ = cpu.unregister(hook))
+    }
+
+    /// What [`Simulator::find_kernel`] gives for a simulated agent, such as a link's.
+    pub fn find_kernel(
+        &self,
+        agent: &Agent,
+        name: impl AsRef<[u8]>,
+    ) -> Option<(KernelObject, u32)> {
+        let Backend::Simulated(hook) = agent.backend else { return None };
+        self.runtime.parts.cpu.find_kernel(hook)?.hook()?.find_kernel(name.as_ref())
     }
 
     /// Whole pages of the memory of `agent`'s simulator.
