@@ -1,5 +1,6 @@
-/* Preloaded after the driver model, this plays on the host the kernels that the real clients need.
- * It finds everything through the packet and the GPU's mappings, as the real kernels would. */
+/* Preloaded after the driver model, this plays on the host the kernels that the real clients need,
+ * on the chips that the interpreter lacks. It finds everything through the packet and the GPU's
+ * mappings, as the real kernels would. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,8 +72,6 @@ static u64 play(u32 gpu, const void *bytes, void *compiler)
         rocr_copy(gpu, words, packet->dispatch.grid[0]);
     } else if (packet->dispatch.grid[0] == SAXPY_COUNT) {
         saxpy(gpu, words[1], words[2], words[0]); /* The one in saxpy.cl. */
-    } else if (compiler && strcmp(compiler, "clang") == 0) {
-        saxpy(gpu, words[2], words[3], words[1]); /* After a launch environment, in order of use. */
     } else if (compiler && words[0]) { /* GCC's constructors and destructors get a null. */
         require(driver_model_read(gpu, words[0], words, 24)); /* GCC passes one array. */
         saxpy(gpu, words[0], words[2], words[1]);

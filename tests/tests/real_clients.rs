@@ -43,7 +43,8 @@ impl Runtime {
     fn run(self, machine: &Machine, program: &[&str]) -> (String, Log) {
         let library = self.library();
         let model = driver_model::library().display();
-        let preload = format!("{model} {} {}", client("stand_ins.so"), library.display());
+        let kernels = ["stand_ins.so", "interpreter.so"].map(client).join(" ");
+        let preload = format!("{model} {kernels} {}", library.display());
         let search = format!("{}:{}", client(""), library.parent().unwrap().display());
         let mut command = machine.command("timeout");
         command.env_remove("LD_PRELOAD").args(["60", "env"]);
