@@ -8,20 +8,27 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# alone FUNCTION ARGUMENT...: runs an installer while no other step's is running.
+alone() {
+    if [ -n "${installing:-}" ]; then "$@"; else (flock 9 && installing=1 "$@") 9>"$AQLITE_CACHE/lock"; fi
+}
+
 # need_packages NAME...: Debian packages.
-need_packages() {
+need_packages() { alone install_packages "$@"; }
+install_packages() {
     local name missing=()
     for name in "$@"; do
         dpkg-query -W -f '${Status}' "$name" 2>/dev/null | grep -q 'ok installed' || missing+=("$name")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
-    as_root apt-get -qq update >&2
+    as_root apt-get -qq update >&2 || return
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
         install -y --no-install-recommends "${missing[@]}" >&2
 }
 
 # conda_prefix NAME ARGUMENT...: installs conda-forge packages once and prints their prefix.
-conda_prefix() {
+conda_prefix() { alone install_from_conda "$@"; }
+install_from_conda() {
     local prefix=$AQLITE_CACHE/$1 installer
     shift
     if [ ! -e "$prefix/.complete" ]; then
@@ -68,7 +75,8 @@ linted() {
 
 # Prints a folder that holds QEMU's Arm and RISC-V machines, and qemu-aarch64. The packages are
 # unpacked into the cache, since installing them can displace another version of QEMU's tools.
-qemu_folder() {
+qemu_folder() { alone unpack_qemu; }
+unpack_qemu() {
     local root=$AQLITE_CACHE/qemu name package
     if [ ! -e "$root/.complete" ]; then
         rm -rf "$root"
