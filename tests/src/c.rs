@@ -99,6 +99,8 @@ pub fn compile(source: &str, link: Link) -> PathBuf {
         cc.args([&format!("-fsanitize={name}"), "-fuse-ld=lld"]);
     }
     cc.args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]);
+    // A released program cannot change, and GCC warns about a comma after an atomic in one of them.
+    cc.args(source.starts_with("tests/released").then_some("-Wno-unused-value"));
     cc.arg("-I").arg(prefix.join("include")).arg(repository().join(source));
     // Tests that share a program may compile and run it at the same time.
     let unfinished = output.with_extension(format!("{:?}", std::thread::current().id()));
