@@ -109,7 +109,10 @@ fn hsa_amd_memory_pool_get_info(
 ) -> hsa_status_t {
     let pool = memory_pool.get()?;
     match attribute {
-        HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL => value.set(is_system(pool)),
+        HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL => {
+            let all_reach = system()?.agents().all(|agent| agent.access(pool) != Access::Never);
+            value.set(is_system(pool) && all_reach)
+        }
         HSA_AMD_MEMORY_POOL_INFO_ALLOC_MAX_SIZE => value.set(if_global(pool, pool.info.size)),
         HSA_AMD_MEMORY_POOL_INFO_LOCATION if is_hosts(pool) => {
             value.set(HSA_AMD_MEMORY_POOL_LOCATION_CPU)
