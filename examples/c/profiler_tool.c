@@ -25,8 +25,10 @@ static bool on_completion(hsa_signal_value_t value, void *data)
     flight_t *flight = data;
     hsa_amd_profiling_dispatch_time_t time;
     (void)value;
-    if (amd.hsa_amd_profiling_get_dispatch_time_fn(flight->agent, flight->ours, &time) == HSA_STATUS_SUCCESS)
-        dispatches++, ticks += time.end - time.start;
+    if (amd.hsa_amd_profiling_get_dispatch_time_fn(flight->agent, flight->ours, &time) == HSA_STATUS_SUCCESS) {
+        dispatches++;
+        ticks += time.end - time.start;
+    }
     if (flight->programs.handle)
         core.hsa_signal_subtract_screlease_fn(flight->programs, 1);
     core.hsa_signal_destroy_fn(flight->ours);
