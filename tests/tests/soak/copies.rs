@@ -39,8 +39,10 @@ pub fn chain(player: &mut Player) {
         _ => {
             // A handler starts the chain and waits for its end.
             let done = system.runtime().signal(1).unwrap();
-            let (report, now) = (done.clone(), system.runtime().signal(0).unwrap());
+            let now = system.runtime().signal(0).unwrap();
+            let captured = Box::new((first, last, done.clone()));
             let handler = move |_| {
+                let (first, last, report) = &*captured;
                 first.store(0, Order::Release);
                 last.wait_for_completion().unwrap();
                 report.store(0, Order::Release);
