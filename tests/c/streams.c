@@ -118,6 +118,7 @@ IN_BOTH_MODES(failures_reach_only_dependants)
     FAILS(INVALID_FILE, aqlite_event_wait(skipped, FOREVER));
     OK(aqlite_event_query(skipped, &state));
     EQUAL(state, AQLITE_EVENT_FAILED);
+    FAILS(INVALID_FILE, aqlite_event_wait(host, 0));
     OK(aqlite_stream_destroy(stream));
     EQUAL(values[3], 100);
 }

@@ -134,9 +134,12 @@ impl<'a> StreamState<'a> {
 
     /// Whether `goal` needs the server to return from what it runs, or to run a host step.
     fn waits_for_server(&mut self, goal: Goal) -> bool {
-        let is_host_step_next = goal.sequence() >= self.encoded
-            && matches!(self.entry(self.encoded).work, Work::Host(_));
-        is_host_step_next || matches!(goal, Goal::Finished(last) if self.has_callbacks_to(last))
+        self.is_host_step_next(goal)
+            || matches!(goal, Goal::Finished(last) if self.has_callbacks_to(last))
+    }
+
+    fn is_host_step_next(&mut self, goal: Goal) -> bool {
+        goal.sequence() >= self.encoded && matches!(self.entry(self.encoded).work, Work::Host(_))
     }
 
     fn blocker(&mut self, goal: Goal, thread: usize) -> Blocker<'a> {
@@ -146,7 +149,6 @@ impl<'a> StreamState<'a> {
         if self.waits_for_thread(goal, thread) {
             return Blocker::Caller;
         }
-        let is_deferred = self.deferred == self.encoded;
         if let (Some((stream, awaited)), true) =
             (self.kernel_awaits, goal.sequence() >= self.completed)
         {
@@ -155,10 +157,11 @@ impl<'a> StreamState<'a> {
         if let Some(barrier) = self.closed_barrier(goal.sequence()) {
             return barrier;
         }
-        if self.waits_for_server(goal) {
+        // A callback that is not running waits for its command, whose blocker is found below.
+        if self.waits_for_server(goal) && (self.server != 0 || self.is_host_step_next(goal)) {
             return match self.server_awaits {
                 Some((stream, goal)) => Blocker::Stream(stream, goal),
-                None if is_deferred => Blocker::Program,
+                None if self.deferred == self.encoded => Blocker::Program,
                 None => Blocker::Work,
             };
         }

@@ -24,7 +24,8 @@ fn an_early_return_cancels_what_waits_for_a_user_event() {
             let count = ran.clone();
             recording.launch(Grid::SINGLE, (), (), move |_, (), ()| count.add())?;
             let replayed = first.after(&[(&input).into()]).replay(&recording)?;
-            ran.launch(&second.after(&[replayed.into()]))?;
+            let (last, held) = (ran.launch(&second.after(&[replayed.into()]))?, ran.clone());
+            second.event(last)?.on_complete(move |_| drop(held))?;
             Err(Error::File)
         };
         assert_eq!(job(), Err(Error::File));
