@@ -1,6 +1,7 @@
 //! Passing a descriptor to another process, over a datagram socket with an abstract name.
 
 use super::{Errno, checked};
+use aqlite_core::runtime::os::Find;
 use aqlite_core::{Error, Result, log};
 use core::ffi::c_int;
 use core::fmt::Write;
@@ -64,7 +65,7 @@ pub fn listen(name: u64) -> Result<c_int, Errno> {
         .map(|socket| core::mem::ManuallyDrop::new(socket).0)
 }
 
-pub fn answer(socket: c_int, may_wait: bool, find: &dyn Fn(&[u8]) -> Option<(c_int, u64)>) -> bool {
+pub fn answer(socket: c_int, may_wait: bool, find: Find<'_>) -> bool {
     let (mut request, mut sender) = ([0u8; 64], address_of(0));
     let (mut sender_len, name) =
         (size_of_val(&sender) as libc::socklen_t, (&raw mut sender).cast());
@@ -99,9 +100,8 @@ pub fn answer(socket: c_int, may_wait: bool, find: &dyn Fn(&[u8]) -> Option<(c_i
         reply.msg_controllen = 0;
     }
     // SAFETY: the message points at values that outlive the call.
-    if let Err(errno) =
-        retry(|| unsafe { libc::sendmsg(socket, &reply, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) })
-    {
+    let send = || unsafe { libc::sendmsg(socket, &reply, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) };
+    if let Err(errno) = retry(send) {
         log!(Warn, "a process that asked for shared memory got no answer: errno {errno}");
     }
     true
