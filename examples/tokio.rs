@@ -10,7 +10,7 @@ use aqlite_os_linux::{
 use std::error::Error;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use tokio::io::unix::AsyncFd;
+use tokio::io::{Interest, unix::AsyncFd};
 
 const DISPATCHES: u32 = 100;
 
@@ -41,9 +41,11 @@ async fn count(
 /// Polls the runtime whenever it has something to do.
 async fn drive(runtime: &Runtime) -> Result<(), Box<dyn Error>> {
     let descriptor = PollDescriptor::new(runtime)?;
-    let descriptor = AsyncFd::with_interest(descriptor.as_raw_fd(), tokio::io::Interest::READABLE)?;
+    // SAFETY: `descriptor` stays open until after this is dropped.
+    let ready =
+        unsafe { AsyncFd::register_with_interest(descriptor.as_raw_fd(), Interest::READABLE) }?;
     loop {
-        descriptor.readable().await?.clear_ready();
+        ready.readable().await?.clear_ready();
         while runtime.poll() {
             tokio::task::yield_now().await;
         }

@@ -33,14 +33,6 @@ impl BitSet<'_> {
         self.0.iter().all(|word| word.load(Relaxed) == 0)
     }
 
-    /// Whether `member` seems to be the only one.
-    #[inline]
-    pub fn is_only(&self, member: u32) -> bool {
-        let (home, bit) = ((member / u64::BITS) as usize, 1 << (member % u64::BITS));
-        let expected = |index: usize| if index == home { bit } else { 0 };
-        self.0.iter().enumerate().all(|(index, word)| word.load(Relaxed) == expected(index))
-    }
-
     /// The least member that is at least `from`.
     #[inline]
     pub fn next(&self, from: u32) -> Option<u32> {

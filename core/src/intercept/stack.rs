@@ -78,6 +78,9 @@ pub(super) struct Stack<'a> {
     below: Cell<usize>,
     /// Where the user submitted the packet that is being rewritten.
     index: Cell<u64>,
+    /// Whether a stage that is running has entered the runtime's frame, which serves those below.
+    #[cfg(feature = "runtime")]
+    is_framed: Cell<bool>,
     pub direct: DirectWriter<'a>,
 }
 
@@ -88,6 +91,8 @@ impl<'a> Stack<'a> {
             len: Cell::new(0),
             below: Cell::new(0),
             index: Cell::new(0),
+            #[cfg(feature = "runtime")]
+            is_framed: Cell::new(false),
             direct,
         }
     }
@@ -205,6 +210,13 @@ impl Writer<'_, '_> {
     #[inline(always)]
     pub fn pass_on(&mut self, packets: &[Packet]) {
         self.0.pass_down(self.0.below.get(), packets);
+    }
+
+    /// Notes whether this thread is in the frame of a stage, and returns whether it was.
+    #[cfg(feature = "runtime")]
+    #[inline(always)]
+    pub(crate) fn set_framed(&self, is_framed: bool) -> bool {
+        self.0.is_framed.replace(is_framed)
     }
 
     /// The same for every stage of one queue.

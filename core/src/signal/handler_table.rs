@@ -79,6 +79,8 @@ pub(super) struct Table<'a, H> {
     /// For each [server](HandlerKind::server): its due handlers, and the thread in its poll or 0.
     pub due: [Fifo; 2],
     pub pollers: [usize; 2],
+    /// What the ready list's `work` holds.
+    pub work: [u32; 2],
     pub polled: Fifo,
     pub last_polled_ns: u64,
     /// A signal has gained a watcher bit since the last `fence_all_threads`.
@@ -94,6 +96,7 @@ impl<'a, H> Table<'a, H> {
             next_serial: 0,
             due: [Fifo::EMPTY; 2],
             pollers: [0; 2],
+            work: [0; 2],
             polled: Fifo::EMPTY,
             last_polled_ns: 0,
             is_unfenced: false,

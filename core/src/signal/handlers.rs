@@ -9,7 +9,7 @@
 use super::handler_table::{HandlerSlot, Link, Stage, Table};
 use super::{Hub, POLL_NS, Parker, Signal};
 use crate::abi::Condition;
-use crate::atomic::{AtomicU32, Ordering::Relaxed};
+use crate::atomic::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result, Wait};
 use core::mem::MaybeUninit;
@@ -70,12 +70,10 @@ impl HandlerId {
 pub struct Handlers<'a, H> {
     hub: &'static Hub,
     table: Mutex<Table<'a, H>>,
-    /// For each server, as of the last unlocking: `HAS_DUE` and `HAS_POLLED`. Relaxed: a sleeper
-    /// sees them through its wake-up's fences, and then takes the lock.
-    work: [AtomicU32; 2],
     call_ended: Parker,
 }
 
+/// Bits of a server's work.
 const HAS_DUE: u32 = 1;
 const HAS_POLLED: u32 = 2;
 
@@ -84,8 +82,7 @@ type Guard<'s, 'a, H> = MutexGuard<'s, Table<'a, H>>;
 impl<'a, H: Handler> Handlers<'a, H> {
     /// A table with room for `slots.len()` handlers. Slots are touched only as they are needed.
     pub const fn new(hub: &'static Hub, slots: &'a mut [MaybeUninit<HandlerSlot<H>>]) -> Self {
-        let work = [const { AtomicU32::new(0) }; 2];
-        Self { hub, table: Mutex::new(Table::new(slots)), work, call_ended: Parker::new() }
+        Self { hub, table: Mutex::new(Table::new(slots)), call_ended: Parker::new() }
     }
 
     fn lock(&self) -> Guard<'_, 'a, H> {
@@ -93,13 +90,13 @@ impl<'a, H: Handler> Handlers<'a, H> {
     }
 
     /// Unlocks, and wakes a server that has new work.
-    fn unlock(&self, table: Guard<'_, 'a, H>) {
+    fn unlock(&self, mut table: Guard<'_, 'a, H>) {
         let has_news = [0, 1].map(|server| {
             let work =
                 table.due[server].len.min(1) * HAS_DUE + table.polled.len.min(1) * HAS_POLLED;
-            let before = self.work[server].load(Relaxed);
+            let before = core::mem::replace(&mut table.work[server], work);
             if work != before {
-                self.work[server].store(work, Relaxed);
+                self.hub.ready.work[server].store(work, Relaxed);
             }
             work & !before != 0
         });
@@ -276,7 +273,7 @@ impl<'a, H: Handler> Handlers<'a, H> {
         wait: Wait,
         mut stop: impl FnMut() -> bool,
     ) -> Result<()> {
-        let (list, work) = (&self.hub.ready, &self.work[kind.server()]);
+        let (list, work) = (&self.hub.ready, &self.hub.ready.work[kind.server()]);
         let polled = work.load(Relaxed) & HAS_POLLED;
         let nap = (polled != 0).then_some(POLL_NS);
         list.readers[kind.server()].park_until(self.hub, wait, nap, || {
@@ -292,7 +289,7 @@ impl<'a, H: Handler> Handlers<'a, H> {
     /// Whether handlers are due or polled, so that a poll may have work which no write announces.
     #[cfg(feature = "runtime")]
     pub(crate) fn needs_polling(&self, kind: HandlerKind) -> bool {
-        self.work[kind.server()].load(Relaxed) != 0
+        self.hub.ready.work[kind.server()].load(Relaxed) != 0
     }
 
     /// Makes [`Handlers::wait`] test its `stop`.

@@ -36,6 +36,9 @@ pub(super) struct ReadyList {
     push: AtomicPtr<()>,
     /// One for each of the table's two servers.
     pub readers: [Parker; 2],
+    /// Each server's work in the table, as of its last unlocking. It is here so that a server spins
+    /// on one cache line. Relaxed: a sleeper sees it through its wake-up's fences, and then locks.
+    pub work: [AtomicU32; 2],
 }
 
 impl ReadyList {
@@ -44,6 +47,7 @@ impl ReadyList {
             newest: AtomicPtr::new(ptr::null_mut()),
             push: AtomicPtr::new(ptr::null_mut()),
             readers: [const { Parker::new() }; 2],
+            work: [const { AtomicU32::new(0) }; 2],
         }
     }
 

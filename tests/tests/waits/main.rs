@@ -8,6 +8,6 @@ mod futures;
 mod ipc;
 mod process;
 mod scale;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../engine/support.rs"]
 mod support;

@@ -101,11 +101,16 @@ unsafe impl<F: Send + Sync> Sync for Hook<F> {}
 // SAFETY: `Queue::attach` asks the closure for what this trait requires.
 unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for Hook<F> {
     fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+        // SAFETY: the closure is there until `detached`.
+        let closure = unsafe { &*self.closure.place::<F>() };
+        if writer.set_framed(true) {
+            return without_unwinding(|| closure(packets, writer));
+        }
         let call = Call(writer.as_raw());
         context::enter(Role::Interceptor, call.0.expose_provenance().get(), Some(&call), || {
-            // SAFETY: the closure is there until `detached`.
-            without_unwinding(|| unsafe { (*self.closure.place::<F>())(packets, writer) })
+            without_unwinding(|| closure(packets, writer))
         });
+        writer.set_framed(false);
     }
 
     fn detached(&self) {

@@ -49,11 +49,6 @@ pub(crate) trait Backend: Sync {
         false
     }
 
-    /// Makes the `amd_queue_t` of slot `index` ready to be written, for a new queue.
-    fn prepare_record(&self, _index: u32) -> Result<()> {
-        Ok(())
-    }
-
     /// After `stop`, once nobody can submit: lets go of the entry for good.
     fn release(&self, _entry: &Entry) {}
 

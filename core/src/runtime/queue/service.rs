@@ -36,9 +36,12 @@ unsafe impl Zeroable for Task {}
 
 impl Task {
     pub fn waker_for(&self, services: &Services, kind: ServiceKind, index: u32) -> Waker {
-        self.services.store(core::ptr::from_ref(services).cast_mut(), Relaxed);
-        self.kind.store(kind as u32, Relaxed);
-        self.index.store(index, Relaxed);
+        // Writers read the task, and keep it in their caches unless it is stored to.
+        if self.services.load(Relaxed).is_null() || self.kind.load(Relaxed) != kind as u32 {
+            self.services.store(core::ptr::from_ref(services).cast_mut(), Relaxed);
+            self.kind.store(kind as u32, Relaxed);
+            self.index.store(index, Relaxed);
+        }
         // SAFETY: the task lasts as long as the runtime's signals are in use.
         unsafe { self.waker_unchecked() }
     }

@@ -110,8 +110,8 @@ impl Queues {
     /// Gives the queues that are [on a device](Backend::is_on_device) records of their own.
     ///
     /// # Safety
-    /// `base` starts one page for each of [`Config::queues`]. A page is readable and writable from
-    /// [`Backend::prepare_record`] for as long as its queue lives.
+    /// `base` starts one page for each of [`Config::queues`]. A page is readable and writable for
+    /// as long as its queue lives.
     #[cfg(feature = "kfd")]
     pub unsafe fn set_device_records(&self, base: NonNull<u8>) {
         // Relaxed: whatever publishes the device or one of its queues publishes this too.
@@ -228,7 +228,6 @@ impl Part<Queues> {
             false => self.records.as_ptr().cast_mut(),
         };
         let record: *mut AmdQueue = records.wrapping_add(index as usize).cast();
-        backend.prepare_record(index)?;
         let is_soft = doorbell.is_some();
         let doorbell = match doorbell {
             Some(doorbell) => doorbell,
