@@ -77,8 +77,8 @@ impl OpenMp {
 
 /// The loop runs inside the pool.
 pub fn rayon(job: &Job) {
-    // SAFETY: a parallel iterator returns when all its parts have.
     let step = |step: usize| {
+        // SAFETY: a parallel iterator returns when all its parts have.
         (0..job.parts).into_par_iter().for_each(|part| unsafe { job.run(step, part) })
     };
     rayon::scope(|_| (0..job.steps).for_each(step));

@@ -89,7 +89,7 @@ struct FreeList {
 #[repr(align(64))]
 struct CacheLine<T>(T);
 
-/// See the [module](self).
+/// A table of slots with generations, whose items are counted.
 pub struct Slab<'a, T> {
     states: &'a [SlotState],
     values: &'a [SlotValue<T>],

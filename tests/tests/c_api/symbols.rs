@@ -60,12 +60,18 @@ fn each_call_has_its_documented_status_and_survives_zeros() {
     let mut calls = String::new();
     for (name, implemented) in documented() {
         let exempt = ["hsa_init", "hsa_shut_down", "hsa_status_string", "aqlite_init"];
-        // The log and a link's server need no runtime.
-        let standalone =
-            ["log_", "link_serve", "link_read", "link_write", "link_listen", "link_close"];
+        // The log, the size of storage and a link's server need no runtime.
+        let standalone = [
+            "log_",
+            "storage_bytes",
+            "link_serve",
+            "link_read",
+            "link_write",
+            "link_listen",
+            "link_close",
+        ];
         let is_exempt = exempt.contains(&name.as_str())
             || standalone.iter().any(|start| name.starts_with(&format!("aqlite_{start}")));
-        || name.starts_with("aqlite_log_") || name == "aqlite_storage_bytes";
         if headers.contains(&format!("\nhsa_status_t {name}(")) && !is_exempt {
             calls += &format!("X({name}, {implemented}) \\\n");
         }

@@ -11,7 +11,7 @@ fn a_mebi_of_signals() {
         let (signals, cause) = all_of(|| runtime.create_signal(1));
         assert_eq!((signals.len(), cause), (1 << 20, Error::TooManySignals));
         assert_eq!(intercepted(runtime, 4).run(Grid::SINGLE, |_| ()), Ok(()));
-        unsafe { runtime.destroy_signal(signals[5]) }.unwrap();
+        runtime.destroy_signal(signals[5]).unwrap();
         assert_eq!(all_of(|| runtime.signal(0)).0.len(), 1);
     });
 }

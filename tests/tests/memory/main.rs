@@ -10,14 +10,14 @@ mod mappings;
 mod virtual_memory;
 
 // The private map of ranges has tests of its own, and is built here with what it needs.
-#[allow(dead_code)]
+#[allow(dead_code, unexpected_cfgs)]
 #[path = "../../../core/src/runtime/memory"]
 mod private {
     mod growable_array;
     mod ranges;
     mod region;
 
-    use aqlite_os_linux::{Memory, PAGE};
+    use aqlite_os_linux::{Memory, PAGE, StaticArena};
     use {growable_array::GrowableArray, region::Mapping};
 }
 

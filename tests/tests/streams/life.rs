@@ -211,7 +211,7 @@ fn streams_and_recordings_run_from_a_small_static_buffer_with_no_thread() {
         };
         recording.launch(Grid::new_1d(4, 1), buffer.chunks(256), (), double).unwrap();
         first.write(&buffer, &[3; 1024]).unwrap();
-        let replayed = (0..5).map(|_| second.replay(&recording).unwrap()).last().unwrap();
+        let replayed = [(); 5].map(|()| second.replay(&recording).unwrap())[4];
         assert_eq!(first.wait(replayed), Ok(()));
         assert_eq!(*buffer.map().unwrap(), [96; 1024]);
     }

@@ -1,4 +1,5 @@
 //! Command streams: the core stepped by hand, and the Linux side in both modes.
+#![allow(clippy::unit_arg)]
 
 mod commands;
 mod device_queues;

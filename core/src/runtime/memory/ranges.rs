@@ -250,8 +250,8 @@ fn priority(id: Id) -> u32 {
 #[cfg(test)]
 mod tests {
     extern crate std;
+    use super::super::StaticArena;
     use super::*;
-    use aqlite_os_linux::StaticArena;
     use std::vec::Vec;
 
     static MEMORY: StaticArena<{ 16 << 20 }> = StaticArena::new();

@@ -67,7 +67,7 @@ pub unsafe trait Os: Platform {
     /// Writes to the console, or with no text flushes it. By default there is no console.
     fn print(&self, _console: Console, _text: &[u8]) {}
 
-    /// Shows a message of the [log](crate::log), unless the program has set a hook.
+    /// Shows a message of the [log](mod@crate::log), unless the program has set a hook.
     fn log(&self, level: Level, message: fmt::Arguments<'_>) {
         // The console never refuses text.
         _ = writeln!(Console::Error, "aqlite: {}: {message}", level.name());

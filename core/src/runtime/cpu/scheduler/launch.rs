@@ -140,7 +140,7 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
         let (job, workgroups) = match worker.executor.prepare(index, queue, dispatch, hook) {
             Ok(prepared) => prepared,
             Err(cause) => {
-                lease.map(Lease::release);
+                lease.into_iter().for_each(Lease::release);
                 return self.skip(dispatch, cause);
             }
         };
