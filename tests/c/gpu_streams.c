@@ -125,5 +125,7 @@ static hsa_status_t run_with_scratch(uint64_t gpu_scratch_bytes)
 BARE_CASE(scratch_keeps_to_the_configured_budget)
 {
     OK(run_with_scratch(0));
-    FAILS(OUT_OF_RESOURCES, run_with_scratch(16 << 20));
+    /* Fewer waves run at once, for as long as each shader engine has room for a workgroup. */
+    OK(run_with_scratch(16 << 20));
+    FAILS(OUT_OF_RESOURCES, run_with_scratch(4096));
 }
