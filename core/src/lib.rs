@@ -54,6 +54,8 @@
 //! ```
 #![no_std]
 #![deny(unsafe_code)]
+// What only one feature uses is unused without it. The build that has them all finds dead code.
+#![cfg_attr(not(all(feature = "kfd", feature = "probe", feature = "stream")), allow(dead_code))]
 
 pub mod abi;
 #[cfg(feature = "amdgpu")]
