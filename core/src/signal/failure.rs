@@ -64,7 +64,8 @@ impl Signal {
     #[inline(always)]
     fn failure_bits(&self, order: Ordering) -> u32 {
         let state = self.state.load(order);
-        if state & SHARED == 0 { state } else { self.failure_word().load(order) }
+        let is_shared = cfg!(feature = "runtime") && state & SHARED != 0;
+        if is_shared { self.failure_word().load(order) } else { state }
     }
 
     fn announce_failure(&self) {

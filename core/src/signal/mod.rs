@@ -67,7 +67,7 @@ const HANDLERS: [u32; 2] = [1 << 2, 1 << 3];
 const LIST_LOCKED: u32 = 1 << 4;
 const LIST_WRITTEN: u32 = 1 << 5;
 /// Other processes map the signal.
-const PEERS: u32 = if cfg!(feature = "runtime") { 1 << 9 } else { 0 };
+const PEERS: u32 = 1 << 9;
 const LASTING: u32 =
     PEERS | FENCE | KEPT_FENCE | HANDLERS[0] | HANDLERS[1] | LIST_LOCKED | LIST_WRITTEN;
 /// Somebody sleeps on the signal's own `epoch`.
@@ -91,7 +91,7 @@ const REARMED: u32 = 1 << 13;
 const ABANDONED: u32 = !0 << 14;
 const FAILURE: u32 = CAUSE | NEGATE | REARMED | ABANDONED;
 /// The failure is in a page that other processes map, unless this one has shut down.
-const SHARED: u32 = if cfg!(feature = "runtime") { 1 << 11 } else { 0 };
+const SHARED: u32 = 1 << 11;
 const REDIRECTED: u32 = 1 << 8;
 const POLLED: u32 = 1 << 9;
 /// The last wait for this signal and others, some of them a device's, was ended by a thread.
@@ -242,7 +242,7 @@ impl Signal {
     /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
     /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
     /// a watch is set, which suits a signal that is watched about as often as it is written.
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    #[cfg_attr(not(feature = "cpu-agent"), allow(dead_code))]
     pub(crate) fn set_fenced(&self, fenced: bool) {
         match fenced {
             true => self.watchers.fetch_or(KEPT_FENCE, Relaxed),
@@ -276,7 +276,7 @@ impl Signal {
     }
 
     /// Whether [`Signal::notify`] would find a sleeper, a handler or a watch.
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
     pub(crate) fn is_watched(&self) -> bool {
         self.watchers.load(Relaxed) & !FENCE != 0
     }

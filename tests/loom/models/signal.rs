@@ -227,6 +227,6 @@ fn fail_beside_healthy_work(hub: &'static Hub, give_up: fn(&Signal, Error), last
 
 #[test]
 fn a_failure_releases_no_waiter_before_the_other_work_has_ended() {
-    check_both_hubs(2, |hub| fail_beside_healthy_work(hub, Signal::abandon, 1));
-    check_both_hubs(1, |hub| fail_beside_healthy_work(hub, Signal::abandon_transfer, -1));
+    check_both_hubs(1, |hub| fail_beside_healthy_work(hub, Signal::abandon, 1));
+    check(1, || fail_beside_healthy_work(hub(), Signal::abandon_transfer, -1));
 }

@@ -26,6 +26,7 @@ impl System {
         if options.size > info.max_queue_size {
             return Err(Error::InvalidSize);
         }
+        #[cfg_attr(not(any(feature = "cpu-agent", feature = "kfd")), allow(unused_variables))]
         let options = QueueOptions {
             size: options.size.max(info.min_queue_size),
             tag: agent.index().into(),
