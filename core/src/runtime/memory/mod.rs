@@ -13,7 +13,7 @@ pub use super::os::{Memory, PAGE};
 pub use allocations::FreeCallback;
 pub(crate) use allocations::{Allocations, Record};
 pub use arena::{Arena, StaticArena};
-#[cfg(any(feature = "code-object", feature = "cpu-agent"))]
+#[cfg(any(feature = "kfd", feature = "cpu-agent"))]
 pub(crate) use buffers::Buffer;
 pub use buffers::{AllocationFlags, PoolKind};
 pub(crate) use buffers::{Class, Source};
