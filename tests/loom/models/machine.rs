@@ -125,19 +125,6 @@ pub fn check_both_hubs(preemptions: usize, body: fn(&'static Hub)) {
     });
 }
 
-/// Wants a model to find a lost wake-up. It gets a process of its own, as loom may abort it.
-pub fn assert_deadlocks(model: fn()) {
-    const INSIDE: &str = "AQLITE_EXPECTS_DEADLOCK";
-    if std::env::var_os(INSIDE).is_some() {
-        return model();
-    }
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
-    command.env(INSIDE, "1").env_remove("AQLITE_LIST_SITES").env("RUST_BACKTRACE", "0");
-    let printed = String::from_utf8(command.output().unwrap().stderr).unwrap();
-    assert!(printed.contains("deadlock"), "{printed}");
-}
-
 pub fn signal(hub: &'static Hub, value: i64) -> &'static Signal {
     share(Signal::new(hub, value))
 }

@@ -96,7 +96,7 @@ impl Agent {
     fn new(workers: u32, spare_workers: u32) -> &'static Self {
         model::assume_membarrier();
         let machine = share(Machine { naps_end: true, ..Machine::default() });
-        let hub = &*share(Hub::new(machine).with_spin(Duration::ZERO).asymmetric());
+        let hub = share(Hub::new(machine).with_spin(Duration::ZERO).asymmetric());
         let settings = Settings { queues: 1, workers, spare_workers, spin: 0, reorder_seed: None };
         let agent = share(Self {
             scheduler: Scheduler::new(&mut Storage, settings, machine).unwrap(),
@@ -190,10 +190,11 @@ fn two_threads_run_each_workgroup_of_ordered_dispatches_once() {
     });
 }
 
+/// Three threads: with `LOOM_MAX_PREEMPTIONS=1` this takes about a minute.
 #[test]
 fn a_dispatch_behind_a_long_kernel_finds_another_worker() {
     for (workers, second) in [(2, Role::Regular), (1, Role::Spare)] {
-        check(1, move || {
+        check(0, move || {
             let agent = Agent::new(workers, 2 - workers);
             let [waiting, opening] =
                 [WAITING, OPENING].map(|it| KernelDispatch::new(it, Grid::SINGLE));

@@ -67,7 +67,7 @@ fn an_owner_with_the_only_reference_has_the_value_to_itself() {
             let (slab, borrowed) = (one_slot(), data());
             let owner = fill(slab, borrowed).unwrap().publish();
             let key = Ref::key(&owner);
-            let worker = spawn(move || _ = slab.get(key).inspect(|it| _ = it.0.add(1)));
+            let worker = spawn(move || _ = slab.get(key).inspect(|it| it.0.add(1)));
             Ref::withdraw(&owner);
             while !is_alone(&owner) {
                 spin_loop();

@@ -42,7 +42,10 @@ fn recursion_works_on_one_queue_and_between_two() {
     in_each_mode(|runtime| {
         for queues in [vec![sized(runtime, 4)], vec![intercepted(runtime, 4), sized(runtime, 4)]] {
             let mut items: Vec<u32> = (0..300).map(|n| n * 7919 % 300).collect();
-            sort(&queues, 0, &mut items);
+            for _ in 0..10 {
+                items.reverse();
+                sort(&queues, 0, &mut items);
+            }
             assert_eq!(items, Vec::from_iter(0..300));
         }
     });

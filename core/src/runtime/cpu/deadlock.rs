@@ -5,7 +5,7 @@
 //! lead from the packet back to a queue that the kernel holds up, the wait is a deadlock.
 
 use super::Running;
-use crate::abi::{PacketType, SignalHandle};
+use crate::abi::PacketType;
 use crate::atomic::Ordering::Relaxed;
 use crate::{Awaited, Queue};
 
@@ -22,8 +22,11 @@ fn ordered_head(queue: &Queue<'_>) -> Option<u64> {
     ring.pending(head).is_some_and(|packet| packet.header().barrier()).then_some(head)
 }
 
-/// The id of a packet from `head` on that completes `signal`.
-fn completer(queue: &Queue<'_>, head: u64, signal: SignalHandle) -> Option<u64> {
+/// The id of the packet from `head` on that a wait is for.
+fn find(queue: &Queue<'_>, head: u64, awaited: Awaited) -> Option<u64> {
+    let Awaited::Completion(signal) = awaited else {
+        return (awaited == Awaited::Room(queue.doorbell().handle())).then_some(head);
+    };
     let packets = (head..).map_while(|id| Some((id, queue.ring().pending(id)?)));
     // A marker has something else in the signal's place.
     let mut packets =
@@ -39,16 +42,9 @@ impl Running<'_> {
         }
         let scheduler = &self.runner.cpu.scheduler;
         let stuck = scheduler.active_queues().find_map(|index| {
-            let id = scheduler.inspect_running(index, &|queue| match (
-                awaited,
-                ordered_head(queue)?,
-            ) {
-                (Awaited::Completion(signal), head) => completer(queue, head, signal),
-                (Awaited::Room(doorbell), head) if doorbell == queue.doorbell().handle() => {
-                    Some(head)
-                }
-                _ => None,
-            })?;
+            scheduler.queue(index).filter(|queue| queue.running() > 0)?;
+            let id =
+                scheduler.inspect(index, &|queue| find(queue, ordered_head(queue)?, awaited))?;
             Some(Note(u64::from(index + 1) << 32 | u64::from(id as u32)))
         });
         stuck.is_some_and(|packet| {
@@ -56,6 +52,13 @@ impl Running<'_> {
             // The notes are read one by one, so a cycle counts only if it is still there afterwards.
             self.leads_back(packet) && self.leads_back(packet)
         })
+    }
+
+    /// Whether what is awaited is still in a ring, and so needs a thread to launch it.
+    pub(super) fn awaits_launch(&self, awaited: Awaited) -> bool {
+        let scheduler = &self.runner.cpu.scheduler;
+        let find = |queue: &Queue<'_>| find(queue, queue.ring().read_index(), awaited);
+        scheduler.active_queues().any(|index| scheduler.inspect(index, &find).is_some())
     }
 
     /// Says which packet the calling thread waits for, or with 0 that it no longer does.
@@ -73,9 +76,10 @@ impl Running<'_> {
         for _ in 0..LONGEST_CYCLE {
             let index = ((packet.0 >> 32) as u32).wrapping_sub(1);
             let is_pending = |&head: &u64| (packet.0 as u32).wrapping_sub(head as u32) as i32 >= 0;
-            let head =
-                scheduler.inspect_running(index, &|queue| ordered_head(queue).filter(is_pending));
-            let Some(place) = head.and(scheduler.queue(index)) else { return false };
+            let head = scheduler.inspect(index, &|queue| ordered_head(queue).filter(is_pending));
+            let Some(place) = head.and(scheduler.queue(index)).filter(|it| it.running() > 0) else {
+                return false;
+            };
             if Self::any(|running| running.is_on(cpu) && running.job.index == index) {
                 return true;
             }

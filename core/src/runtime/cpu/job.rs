@@ -79,7 +79,7 @@ pub(super) struct Runner<'a> {
     pub accepts: Accepts,
     /// What is left of the thread's group memory beyond that of the kernels around this runner.
     pub group_memory: *mut [u8],
-    /// How many kernels are around this runner.
+    /// How many kernels around this runner are running other work while they wait.
     pub depth: u32,
     /// The compute unit whose core the thread is bound to. Only the runtime's threads are ever bound.
     pub bound_to: Option<Cell<Option<u32>>>,

@@ -19,6 +19,8 @@ use core::{iter, ptr};
 const IDLE_LOOKS: u32 = 256;
 /// A shorter wait is not worth the search for a deadlock.
 const LONG_WAIT_NS: u64 = 200_000;
+/// How long a kernel that is nested too deeply to help waits for another thread to launch its packet.
+const STRANDED_NS: u64 = 1_000_000_000;
 
 /// A call of a kernel. The kernel is never given this, unlike its `Workgroup`, which it holds
 /// uniquely. So a signal handler, another process and the kernel's nested dispatches may read it.
@@ -122,14 +124,9 @@ impl<'a> Running<'a> {
             .filter(|&left| left >= group_bytes as usize)?;
         let group_memory =
             ptr::slice_from_raw_parts_mut(outer.group_memory.cast::<u8>().wrapping_add(used), left);
-        let runner = Runner {
-            accepts,
-            group_memory,
-            depth: outer.depth + 1,
-            bound_to: None,
-            retained: None,
-            ..*outer
-        };
+        let depth = outer.depth + u32::from(role == Role::Guest);
+        let runner =
+            Runner { accepts, group_memory, depth, bound_to: None, retained: None, ..*outer };
         Some(Worker::new(&outer.cpu.scheduler, runner, role, outer.number))
     }
 
@@ -205,10 +202,15 @@ impl Helper for Running<'_> {
             return Ok(None);
         }
         let helper = self.helper();
+        // A kernel that cannot help leaves its packet to the other threads for a while, if there are any.
+        let cpu = self.runner.cpu;
+        let is_alone = cpu.services.poll_mode && cpu.worker_count() == 1;
+        let is_stranded = helper.is_err() && (is_alone || waiting.waited_ns >= STRANDED_NS);
         let is_deadlocked = || {
             matches!(waiting.awaited, Awaited::Completion(_) | Awaited::Room(_))
-                && (helper.is_err()
-                    || waiting.waited_ns >= LONG_WAIT_NS && self.is_deadlocked(waiting.awaited))
+                && waiting.waited_ns >= LONG_WAIT_NS
+                && (self.is_deadlocked(waiting.awaited)
+                    || is_stranded && self.awaits_launch(waiting.awaited))
         };
         // In poll mode the wait may be that of a callback which has run inside one of the kernel's.
         let is_own = self.waits.get() == 1 && waiting.awaited != Awaited::Internal;

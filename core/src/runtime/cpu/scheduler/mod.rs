@@ -273,13 +273,8 @@ impl<J: 'static> Scheduler<J> {
         consumer
     }
 
-    /// Shows `inspect` the queue at `index`, if it has a running dispatch.
-    pub fn inspect_running(
-        &self,
-        index: u32,
-        inspect: &dyn Fn(&Queue<'_>) -> Option<u64>,
-    ) -> Option<u64> {
-        self.queue(index).filter(|queue| queue.running() > 0)?;
+    /// Shows `inspect` the queue at `index`, if there is one.
+    pub fn inspect(&self, index: u32, inspect: &dyn Fn(&Queue<'_>) -> Option<u64>) -> Option<u64> {
         inspect(self.lock(index)?.queue())
     }
 

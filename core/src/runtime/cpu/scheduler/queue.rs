@@ -185,7 +185,7 @@ impl CpuQueue {
 
     /// How many of the queue's dispatches are running.
     #[inline]
-    pub(super) fn running(&self) -> u32 {
+    pub fn running(&self) -> u32 {
         // Acquire: pairs with `retire`, and so brings each retired dispatch's launch with it.
         let retired = self.retired.load(Acquire);
         self.owned.launched.load(Relaxed).wrapping_sub(retired)

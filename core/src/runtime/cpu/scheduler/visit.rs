@@ -75,9 +75,11 @@ impl<'a, E: Executor> Worker<'a, E> {
         let streak = &queue.owned.short_streak;
         let shorts = if owner == me || owner == NOBODY { streak.load(Relaxed) } else { 0 };
         let is_timed = shorts < SHORT_STREAK;
-        // Another worker gets the ring if its next dispatch can overlap this one, or if this worker has
-        // more than one queue that is behind.
-        let has_two = self.last_queue.is_some_and(|last| last != index);
+        // Another worker gets the ring if its next dispatch can overlap this one, or if it is behind and
+        // this worker owns another queue.
+        let last =
+            self.last_queue.filter(|&last| last != index).and_then(|last| scheduler.queue(last));
+        let has_two = last.is_some_and(|last| last.owner() == me);
         let next =
             (is_timed || has_two).then(|| consumer.next_header()).filter(|it| !it.is_invalid());
         let overlaps = is_timed && next.is_some_and(|header| !header.barrier());
