@@ -1,17 +1,28 @@
 //! What happens where C enters the library. `#[export]` writes the calls of these functions.
 
+use crate::failure::Failure;
 use crate::status::{CStatus, hsa_status_t};
 use core::ffi::CStr;
 
 /// Runs a call that needs the runtime, and keeps the runtime's memory until it returns.
 #[inline(always)]
 pub fn guarded(name: &'static CStr, body: impl FnOnce() -> hsa_status_t) -> CStatus {
-    #[cfg(feature = "hsa")]
-    let body = || {
-        let _guard = crate::hsa::instance::Guard::new()?;
-        body()
-    };
-    unguarded(name, body())
+    core::cfg_select! {
+        feature = "hsa" => {
+            use crate::hsa::instance::Guard;
+            /// One copy for all calls.
+            #[inline(never)]
+            fn finish(name: *const core::ffi::c_char, guard: Option<Guard>, outcome: hsa_status_t) -> CStatus {
+                drop(guard);
+                outcome.inspect_err(|&failure| crate::hsa::last_error::record(name, failure)).map_err(Failure::code)
+            }
+            let guard = Guard::new().ok();
+            let outcome = if guard.is_some() { body() } else { Err(crate::status::HSA_STATUS_ERROR_NOT_INITIALIZED) };
+            stop_exceptions();
+            finish(name.as_ptr(), guard, outcome)
+        }
+        _ => { unguarded(name, body()) }
+    }
 }
 
 /// Ends the call `name`, and keeps its failure for `aqlite_last_error`.

@@ -41,14 +41,18 @@ pub struct Guard {
 
 impl Guard {
     /// Fails unless the runtime is running.
-    #[inline(never)]
+    #[inline(always)]
     pub fn new() -> Result<Self, Failure> {
-        system()?;
+        Self::if_running().ok_or(HSA_STATUS_ERROR_NOT_INITIALIZED)
+    }
+
+    #[inline(never)]
+    fn if_running() -> Option<Self> {
+        system().ok()?;
         // Acquire: pairs with `start`.
-        let counted = USERS.fetch_update(Acquire, Relaxed, |users| (users != 0).then(|| users + 1));
-        counted.or(Err(HSA_STATUS_ERROR_NOT_INITIALIZED))?;
+        USERS.fetch_update(Acquire, Relaxed, |users| (users != 0).then(|| users + 1)).ok()?;
         ThreadSlot::CallDepth.set(ThreadSlot::CallDepth.get().wrapping_byte_add(1));
-        Ok(Self { generation: generation() })
+        Some(Self { generation: generation() })
     }
 }
 

@@ -8,9 +8,9 @@ macro_rules! unsupported {
         unsupported!($(#[$($attribute)*])* $name($($type),*));
     )*};
     ($(#[doc = $doc:literal])? $(#[export($option:ident)])? $name:ident($($type:ty),*)) => {
-        #[export($($option)?)]
+        #[export(unguarded $(, $option)?)]
         fn $name($(_: $type),*) -> hsa_status_t {
-            Err(HSA_STATUS_ERROR_NOT_SUPPORTED)
+            system().and(Err(HSA_STATUS_ERROR_NOT_SUPPORTED))
         }
     };
 }
