@@ -3,7 +3,7 @@
 #   FEATURES="linux ..."   Cargo features in place of the default ones; without `linux`, for no OS
 #   TARGET=TRIPLE          a Rust target; set CC, LD, AR and OBJCOPY to match
 #   LAYOUT=                drops the script that gathers start-up code, which suits only GNU ld
-#   EMULATOR=              leaves out the second pair of libraries, which have the emulator
+#   EMULATOR=              leaves out the second shared library, which has the emulator
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
@@ -41,7 +41,7 @@ shared: $(BUILD)/$(SONAME)
 
 # The interpreter needs the optimiser's vector code, which the other libraries give up for size.
 emulator:
-	$(MAKE) all BUILD=$(BUILD)/emulator CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/emulator \
+	$(MAKE) shared BUILD=$(BUILD)/emulator CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/emulator \
 	    CARGO_FLAGS='--features emulator --config profile.c-library.opt-level=3'
 
 # Only the shared library loads tools: a reference to dlopen makes a static link with glibc warn.
@@ -79,8 +79,7 @@ ifneq ($(HAS_LINUX),)
 	ln -sf $(SONAME) "$(DEST)/lib/aqlite/$(basename $(SONAME))"
 endif
 ifneq ($(EMULATOR),)
-	install -D -m 644 -t "$(DEST)/lib/aqlite/emulator" $(BUILD)/emulator/libaqlite.a
-	install -m 755 $(BUILD)/emulator/$(SONAME) "$(DEST)/lib/aqlite/emulator"
+	install -D -m 755 -t "$(DEST)/lib/aqlite/emulator" $(BUILD)/emulator/$(SONAME)
 	ln -sf $(SONAME) "$(DEST)/lib/aqlite/emulator/$(basename $(SONAME))"
 endif
 	install -m 644 $(filter-out %/library.h,$(wildcard include/aqlite/*.h)) "$(DEST)/include/aqlite"

@@ -161,7 +161,9 @@ static void trace_back(void)
 {
     uintptr_t last = 1;
     EQUAL(_Unwind_Backtrace(keep_frame, &last), _URC_END_OF_STACK);
-    EQUAL(last, 0);
+    /* A static program has no unwind table for `_start`. */
+    extern char _start[];
+    CHECK(last == 0 || last - (uintptr_t)_start < 128);
 }
 
 BARE_CASE(a_backtrace_from_any_callback_reaches_the_start_of_its_thread)

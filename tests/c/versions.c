@@ -3,13 +3,22 @@
 
 #include "versions.h"
 
+static int requests_for_storage;
+
+static void count_requests(aqlite_log_level_t level UNUSED, const char *message, void *data UNUSED)
+{
+    requests_for_storage += strstr(message, "bytes of storage") != NULL;
+}
+
 BARE_CASE(a_configuration_of_any_version_starts_the_runtime)
 {
     /* The storage is too small, so a start shows that it was not seen. */
     static char storage[64];
     aqlite_config_t config = {.size = sizeof config, .max_signals = 1, .storage = storage, .storage_size = 64};
+    OK(aqlite_log_set_callback(count_requests, NULL));
     FAILS(OUT_OF_RESOURCES, aqlite_init(&config));
     FAILS(OUT_OF_RESOURCES, aqlite_init(newer(&config, 0)));
+    EQUAL(requests_for_storage, 2);
     FAILS(INVALID_ARGUMENT, aqlite_init(newer(&config, 1)));
     OK(aqlite_init(OLDER(config, storage)));
     hsa_signal_t signal = new_signal(0);

@@ -148,8 +148,8 @@ unsafe fn transfer(
     status: Out<i32>,
 ) -> hsa_status_t {
     // SAFETY: on Linux the handle is a descriptor.
-    let mut transfer =
-        FileTransfer { file: unsafe { handle.file.fd }, offset, is_write, done: 0, errno: 0 };
+    let file = unsafe { handle.file.fd };
+    let mut transfer = FileTransfer { file, offset, is_write, done: 0, errno: 0 };
     // SAFETY: the range is the caller's.
     let outcome = unsafe { transfer.run(device, size) };
     size_copied.set_if_wanted(transfer.done as u64);
