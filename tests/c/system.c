@@ -112,8 +112,8 @@ CASE(extensions_are_advertised_only_where_they_work)
     OK(hsa_agent_extension_supported(HSA_EXTENSION_AMD_PROFILER, cpu_agent(), 1, 0, &supported));
     CHECK(supported);
     EQUAL(hsa_system_get_major_extension_table(HSA_EXTENSION_IMAGES, 1, sizeof table, table), HSA_STATUS_ERROR);
+    /* The answer depends on the features; virtual_memory.c checks it. */
     OK(hsa_system_get_info(HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED, &supported));
-    CHECK(!supported);
     OK(hsa_system_get_info(HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED, &supported));
     CHECK(!supported);
     FAILS(NOT_SUPPORTED, hsa_amd_interop_unmap_buffer(table));
