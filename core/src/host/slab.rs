@@ -259,7 +259,13 @@ impl<'a, T: Item> Slab<'a, T> {
         self.kept_if(index, |state| state.flags.load(Acquire) & HAS_VALUE != 0)
     }
 
-    /// The same, if any reference to it is left.
+    /// Whether a slot was last taken by [`Slab::reserve_limited`].
+    pub fn is_limited(&self, index: u32) -> bool {
+        // Relaxed: the answer guards no data.
+        self.states.get(index as usize).is_some_and(|it| it.flags.load(Relaxed) & IS_LIMITED != 0)
+    }
+
+    /// The kept value of a slot, if any reference to it is left.
     #[inline(always)]
     pub fn kept_if_live(&self, index: u32) -> Option<&'a T> {
         // Acquire: pairs with `publish`.

@@ -77,6 +77,12 @@ pub trait Device<'a>: Sync {
         false
     }
 
+    /// Whether a kernel, host step or callback of the stream is waiting for a signal that the
+    /// program may never write. Called under the stream's lock.
+    fn awaits_program(&self) -> bool {
+        false
+    }
+
     /// The first of the host's streams that passes `test`. It lets callbacks that wait for each
     /// other's streams be found.
     fn find_stream(&self, _test: &dyn Fn(&'a Stream<'a>) -> bool) -> Option<&'a Stream<'a>> {

@@ -76,6 +76,11 @@ impl Event<'_> {
         self.stream.reach(state, Goal::Completed(self.sequence), wait)
     }
 
+    /// For a command that has ended: its failure, unless the program has been told of that.
+    pub(crate) fn report_failure(self) -> Result<()> {
+        self.stream.lock().failures.report(self.sequence).map_or(Ok(()), Err)
+    }
+
     /// As [`Stream::drain_unless_stalled`], for one command.
     pub(crate) fn wait_unless_stalled(self) -> bool {
         self.stream.reach_unless_stalled(Goal::Completed(self.sequence))

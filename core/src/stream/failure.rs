@@ -61,6 +61,12 @@ impl<'a> Failures<'a> {
         Some(failure.cause)
     }
 
+    /// Why a completed command failed, unless the program has been told. The caller tells it.
+    pub fn report(&mut self, sequence: u64) -> Option<Error> {
+        let unreported = self.unreported;
+        self.cause(sequence, true).filter(|_| self.unreported < unreported)
+    }
+
     /// The first unreported failure up to `last`. The others with its cause, such as the commands
     /// that were skipped for it, count as reported too.
     #[inline]

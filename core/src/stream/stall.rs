@@ -154,6 +154,9 @@ impl<'a> StreamState<'a> {
         {
             return Blocker::Stream(stream, awaited);
         }
+        if self.binding.is_some_and(|to| without_unwinding(|| to.device.awaits_program())) {
+            return Blocker::Program;
+        }
         if let Some(barrier) = self.closed_barrier(goal.sequence()) {
             return barrier;
         }

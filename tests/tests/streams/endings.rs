@@ -173,3 +173,20 @@ fn a_host_function_may_drop_the_runtime_while_another_waits_for_it() {
         assert_eq!(first.finish_within(Wait::FOREVER), Err(Error::ShutDown));
     });
 }
+
+#[test]
+fn a_stream_is_dropped_while_its_host_function_waits_for_the_program() {
+    in_both_modes(|bench| {
+        let (stream, ran, gate) =
+            (bench.stream(), Count::default(), bench.runtime.signal(1).unwrap());
+        let awaited = gate.clone();
+        stream
+            .host_function((), move |()| awaited.wait(Condition::Equal, 0, Wait::FOREVER).map(drop))
+            .unwrap();
+        ran.launch(&stream).unwrap();
+        drop(stream);
+        assert_eq!(ran.get(), 0);
+        gate.store(0, Order::Release);
+        wait_until(&bench.runtime, || ran.get() == 1);
+    });
+}

@@ -1,6 +1,7 @@
 //! No failure goes unreported, no success turns into one, and a refusal has no effect.
 
 use crate::{Count, in_both_modes, in_both_modes_with};
+use aqlite_os_linux::abi::Condition;
 use aqlite_os_linux::stream::{Enqueue, Event, Options, Status};
 use aqlite_os_linux::{Config, Error, Grid, QueueOptions, Runtime, Wait};
 
@@ -153,5 +154,45 @@ fn the_axes_that_a_grid_does_not_use_are_ignored() {
         let grid = Grid { dimensions: 1, ..Grid::new_3d([4, 0, 9], [1, 0, 3]) };
         stream.launch(grid, out.chunks(1), |_, out| out[0] += 1).unwrap();
         assert_eq!(*out.map().unwrap(), [1, 1, 1, 1, 0, 0, 0, 0]);
+    });
+}
+
+#[test]
+fn a_signal_whose_write_is_lost_fails() {
+    for traps in [false, true] {
+        crate::in_all_modes(move |bench| {
+            let (stream, written) = (bench.stream(), bench.runtime.signal(1).unwrap());
+            let gate = bench.runtime.user_event().unwrap();
+            if traps {
+                stream
+                    .after(&[(&gate).into()])
+                    .launch(Grid::SINGLE, (), |group, ()| group.trap())
+                    .unwrap();
+            }
+            stream.after(&[(&gate).into()]).write_signal(&written, 0).unwrap();
+            match traps {
+                true => gate.complete(),
+                false => drop(gate),
+            }
+            let outcome = written.wait(Condition::Equal, 0, std::time::Duration::from_secs(60));
+            assert_eq!(outcome, Err(Error::DependencyFailed));
+        });
+    }
+}
+
+#[test]
+fn mapping_a_buffer_reports_the_failure_of_its_writer_once() {
+    crate::in_all_modes(|bench| {
+        let stream = bench.stream();
+        let buffer = stream.buffer::<u32>(4).unwrap();
+        let gate = bench.runtime.user_event().unwrap();
+        stream.after(&[(&gate).into()]).write(&buffer, &[1; 4]).unwrap();
+        drop(gate);
+        assert_eq!(buffer.map().err(), Some(Error::Cancelled));
+        assert_eq!(*buffer.map().unwrap(), [0; 4]);
+
+        stream.launch(Grid::SINGLE, buffer.chunks(4), |group, _| group.trap()).unwrap();
+        assert_eq!(buffer.map().err(), Some(Error::KernelTrap));
+        assert_eq!(*buffer.map().unwrap(), [0; 4]);
     });
 }

@@ -63,6 +63,11 @@ impl Entry {
         self.stack().any(|entry| entry.backend.is_calling(entry))
     }
 
+    /// Whether a kernel that came through this queue is waiting for a signal of the program's.
+    pub fn awaits_program(&self) -> bool {
+        self.stack().any(|entry| entry.backend.awaits_program(entry))
+    }
+
     /// Faults the queue with `cause` and waits until it is quiet, if the caller can.
     pub fn close(&self, cause: Error) {
         self.backend.raise(self, cause);

@@ -35,6 +35,11 @@ pub(crate) trait Backend: Sync {
         false
     }
 
+    /// Whether a kernel of the queue is waiting for a signal of the program's.
+    fn awaits_program(&self, _entry: &Entry) -> bool {
+        false
+    }
+
     /// After `raise`, without waiting: whether `stop` would wait for none of the program's code.
     fn is_quiet(&self, _entry: &Entry) -> bool {
         true

@@ -130,7 +130,12 @@ impl SignalSlab {
         self.slab.index_of(usize::try_from(handle.0).ok()?)
     }
 
-    /// The same with its slab, which for a shared signal is another.
+    /// Whether the signal is one that the program made, and not the runtime's own.
+    pub fn is_programs(&self, handle: SignalHandle) -> bool {
+        self.index_of(handle).is_none_or(|index| self.slots().is_limited(index))
+    }
+
+    /// That slot with its slab, which for a shared signal is another.
     #[inline(always)]
     pub(super) fn slot_of(
         &self,

@@ -87,6 +87,17 @@ impl Block {
         users.into_iter().flatten().map(|user| user.event(user.used))
     }
 
+    /// The last command of each stream that has written the memory.
+    fn last_writes(&self) -> impl Iterator<Item = Event<'static>> + use<> {
+        let _tracking = self.lock();
+        let users = self.header().users.each_ref().map(Cell::get);
+        users
+            .into_iter()
+            .flatten()
+            .filter(|user| user.wrote != 0)
+            .map(|user| user.event(user.wrote))
+    }
+
     /// Keeps `closures`, which lie in the memory, until that is freed.
     pub(super) fn adopt(&self, closures: Closures) {
         let _tracking = self.lock();
@@ -245,6 +256,10 @@ impl<T: Plain> Buffer<T> {
 
     /// Waits for every command that uses the buffer's memory, and lends the items to the host.
     /// Until the result is dropped, commands and other mappings fail with [`Error::BufferMapped`].
+    ///
+    /// # Errors
+    /// The failure of the last command that was to write the buffer, unless the program has been
+    /// told of it. The next call then lends whatever the buffer holds.
     pub fn map(&self) -> Result<Mapped<'_, T>> {
         self.map_within(Wait::FOREVER)
     }
@@ -252,6 +267,7 @@ impl<T: Plain> Buffer<T> {
     /// As [`Buffer::map`], with a limit.
     pub fn map_within(&self, wait: impl Into<Wait>) -> Result<Mapped<'_, T>> {
         let mapping = HostUse::begin(&self.block, wait.into())?;
+        self.block.last_writes().try_for_each(Event::report_failure)?;
         Ok(Mapped { items: self.items, _mapping: mapping, _items: PhantomData })
     }
 

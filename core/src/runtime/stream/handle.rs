@@ -14,7 +14,7 @@ use core::ops::Deref;
 
 /// Commands in order on one queue. It dereferences to the [`Enqueue`] that takes them.
 ///
-/// Clones share it, and any thread may use it. Dropping the last clone drains it, but never hangs.
+/// Clones share it, and any thread may use it. Dropping the last clone drains it.
 /// The drop returns, and leaves the commands to run when they can:
 /// - at once inside the stream's own kernels and callbacks;
 /// - after half a second inside any other;

@@ -12,13 +12,13 @@ use super::table::{Builtins, Streams};
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::host::{Item, Ref, Unique};
 use crate::runtime::Queue;
-use crate::runtime::context::{self, Role};
+use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::memory::Mapping;
 use crate::runtime::part::Link;
 use crate::runtime::services::ServiceKind;
 use crate::stream::{self as core_stream, Device, Route, Transfer};
-use crate::{Error, Result, Rules, Signal, log};
-use core::cell::UnsafeCell;
+use crate::{Awaited, Error, Result, Rules, Signal, Waiting, log};
+use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicBool;
 
@@ -70,6 +70,8 @@ pub(super) struct Slot {
     pub device_queue: AtomicU32,
     /// Once the stream has ended after a fault, the next in its queue's list of such slots.
     pub next_faulted: AtomicU32,
+    /// How many of its host steps and callbacks wait for a signal of the program's. Relaxed: it guards no data.
+    pub signal_waits: AtomicU32,
     pub open: UnsafeCell<MaybeUninit<OpenStream>>,
 }
 
@@ -179,6 +181,33 @@ impl Slot {
     }
 }
 
+/// A host step or a callback that is running.
+struct Call<'a> {
+    slot: &'a Slot,
+    /// Whether it is counted in [`Slot::signal_waits`].
+    awaits_signal: Cell<bool>,
+}
+
+impl Helper for Call<'_> {
+    /// Sends on the commands that only this thread would.
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        if let Awaited::Completion(signal) = waiting.awaited
+            && self.slot.streams.signals.is_programs(signal)
+            && !waiting.has_deadline
+            && !self.awaits_signal.replace(true)
+        {
+            self.slot.signal_waits.fetch_add(1, Relaxed);
+        }
+        Ok(Some(self.slot.core().advance()))
+    }
+
+    fn set_waiting(&self, is_waiting: bool) {
+        if !is_waiting && self.awaits_signal.replace(false) {
+            self.slot.signal_waits.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
 impl Device<'static> for Slot {
     fn route(&self, transfer: &Transfer) -> Route {
         let open = self.open();
@@ -210,14 +239,18 @@ impl Device<'static> for Slot {
         self.request_service()
     }
 
-    /// A wait inside the function sends on the commands that only this thread would.
     fn call(&self, function: &mut dyn FnMut()) {
         let address = core::ptr::from_ref(self).addr();
-        context::enter(Role::Stream, address, Some(&|| self.core().advance()), function);
+        let call = Call { slot: self, awaits_signal: Cell::new(false) };
+        context::enter(Role::Stream, address, Some(&call), function);
     }
 
     fn is_calling(&self) -> bool {
         self.open().queue.entry.is_calling()
+    }
+
+    fn awaits_program(&self) -> bool {
+        self.signal_waits.load(Relaxed) > 0 || self.open().queue.entry.awaits_program()
     }
 
     #[inline]

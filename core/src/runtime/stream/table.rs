@@ -315,6 +315,7 @@ impl Part<Streams> {
             parents: AtomicU32::new(0),
             device_queue: AtomicU32::new(u32::MAX),
             next_faulted: AtomicU32::new(0),
+            signal_waits: AtomicU32::new(0),
             open: UnsafeCell::new(MaybeUninit::uninit()),
         })
     }

@@ -5,6 +5,7 @@ use super::slot::Slot;
 use super::{Enqueue, Event, Transfer};
 use crate::abi::Condition;
 use crate::runtime::Signal;
+use crate::runtime::signal::SignalRef;
 use crate::stream::Step;
 use crate::{Error, Order, Result};
 use core::ptr::with_exposed_provenance_mut;
@@ -120,14 +121,33 @@ impl Enqueue<'_> {
         command_owning(&steps, pin, |command| unsafe { self.submit(command, &[]) })
     }
 
-    /// Stores `value` in a signal, once all earlier commands have completed.
+    /// Stores `value` in a signal, once all earlier commands have completed. If the command does
+    /// not run, the signal fails with [`Error::DependencyFailed`].
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        let pin = signal.ref_in(&self.slot.streams.signals)?;
-        let store = move || {
-            pin.get().store(value, Order::Release);
+        /// The signal is taken out once it has been written.
+        type Write = (Option<SignalRef>, i64);
+
+        /// # Safety
+        /// The block starts with a `Write`.
+        unsafe fn store(block: *mut u8, so_far: Result<()>) -> Result<()> {
+            // SAFETY: a host step runs on one thread at a time.
+            let (signal, value) = so_far.map(|()| unsafe { &mut *block.cast::<Write>() })?;
+            signal.take().inspect(|signal| signal.get().store(*value, Order::Release));
             Ok(())
-        };
-        // SAFETY: the closure owns all that it uses.
-        unsafe { self.on_host(&[], store) }
+        }
+
+        /// # Safety
+        /// The block starts with a `Write`, and this is its one release.
+        unsafe fn release(block: *mut u8, _len: usize) {
+            // SAFETY: the value was moved there, and is not used again.
+            let (unwritten, _) = unsafe { block.cast::<Write>().read() };
+            unwritten.inspect(|signal| signal.get().fail(Error::DependencyFailed));
+        }
+
+        let write: Write = (Some(signal.ref_in(&self.slot.streams.signals)?), value);
+        // SAFETY: the block is the `Write` that both functions expect, and it owns its signal.
+        command_owning(&[Step::Host(store)], write, |command| unsafe {
+            self.submit(command.release(release), &[])
+        })
     }
 }

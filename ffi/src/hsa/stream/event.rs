@@ -30,6 +30,9 @@ impl aqlite_event_t {
 
 /// An error that C will see as `code`, if there is one. It is never taken for a full stream.
 pub fn cause_of(code: Code) -> Error {
+    if code == HSA_STATUS_ERROR.code() {
+        return Error::HostFailed;
+    }
     let mut errors = (Error::InvalidArgument.code()..=u8::MAX).map_while(Error::from_code);
     (errors.find(|&cause| Failure::from(cause).code() == code)).unwrap_or(Error::HostFailed)
 }

@@ -258,7 +258,7 @@ fn aqlite_stream_create_on_queue(
     create(options, stream, &|options| Ok(runtime.stream_on(super::queue::find(queue)?, options)?))
 }
 
-/// Drains a stream and destroys it, but never hangs. It returns early, and the commands run when they
+/// Drains a stream and destroys it. It returns early, and the commands run when they
 /// can: at once from the stream's own kernels and callbacks; after half a second from any other; and
 /// once the stream has waited half a second for a user event, a signal or a word of memory. To be
 /// sure that the commands have ended, finish the stream first.
