@@ -697,7 +697,7 @@ hsa_status_t aqlite_stream_create_on_queue(
     aqlite_stream_t *stream);
 
 /**
- * Drains a stream and destroys it, but never hangs. It returns early, and the commands run when they
+ * Drains a stream and destroys it. It returns early, and the commands run when they
  * can: at once from the stream's own kernels and callbacks; after half a second from any other; and
  * once the stream has waited half a second for a user event, a signal or a word of memory. To be
  * sure that the commands have ended, finish the stream first.
