@@ -614,7 +614,8 @@ hsa_status_t aqlite_kernel_register(
 
 /**
  * Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. From
- * inside that kernel, or one that another thread is withdrawing, it is refused and has no effect.
+ * inside that kernel, or one that another thread is withdrawing, it is refused and has no effect; so
+ * it is from any kernel or callback, if the dispatches have not ended within a second.
  */
 hsa_status_t aqlite_kernel_unregister(uint64_t kernel_object);
 

@@ -63,7 +63,8 @@ fn aqlite_kernel_register(
 }
 
 /// Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. From
-/// inside that kernel, or one that another thread is withdrawing, it is refused and has no effect.
+/// inside that kernel, or one that another thread is withdrawing, it is refused and has no effect; so
+/// it is from any kernel or callback, if the dispatches have not ended within a second.
 #[export]
 fn aqlite_kernel_unregister(kernel_object: u64) -> hsa_status_t {
     Ok(system()?.runtime().unregister_kernel(KernelObject(kernel_object))?)

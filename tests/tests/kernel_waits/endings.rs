@@ -181,3 +181,27 @@ fn the_try_forms_submit_nothing_to_a_full_ring() {
         assert_eq!((buffer.len(), task.join().unwrap()[7]), (0, 3));
     });
 }
+
+#[test]
+fn a_handler_cannot_unregister_a_kernel_that_waits_for_it() {
+    in_time(|| {
+        let runtime: &'static Runtime = Box::leak(Box::new(runtime(|_| ())));
+        let (queue, [started, gate]) =
+            (runtime.queue().unwrap(), [1, 1].map(|it| runtime.signal(it).unwrap()));
+        let (own, (sender, outcome)) =
+            ((started.clone(), gate.clone()), std::sync::mpsc::channel());
+        let waiter = kernel(runtime, move |_| {
+            open(&own.0);
+            own.1.wait_for_completion().unwrap();
+        });
+        let unregister = move |_| {
+            sender.send(runtime.unregister_kernel(waiter)).unwrap();
+            open(&gate);
+            false
+        };
+        runtime.add_handler(&started, Condition::Equal, 0, unregister).unwrap();
+        assert_eq!(completion(&launch(runtime, &queue, waiter, 1)), Ok(()));
+        assert_eq!(outcome.recv(), Ok(Err(Error::WouldDeadlock)));
+        assert_eq!(completion(&launch(runtime, &queue, waiter, 1)), Ok(()));
+    });
+}

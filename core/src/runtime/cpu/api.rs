@@ -47,7 +47,8 @@ impl Runtime {
     ///
     /// # Errors
     /// [`Error::WouldDeadlock`] from inside that kernel, or inside one that another thread is
-    /// waiting to unregister. The kernel then stays registered.
+    /// waiting to unregister; or from any kernel or callback, if the dispatches have not ended within
+    /// a second. The kernel then stays registered.
     pub fn unregister_kernel(&self, kernel: KernelObject) -> Result<()> {
         self.parts.cpu.unregister(kernel)
     }

@@ -2,6 +2,7 @@
 
 use super::scheduler::Traits;
 use super::{Cpu, Running};
+use crate::atomic::Ordering::Relaxed;
 use crate::runtime::queue::{Backend, Blueprint, Entry, Queues};
 use crate::runtime::{Priority, Queue, QueueInfo, QueueOptions};
 use crate::runtime::{context, memory::Mapping, part::Part};
@@ -43,6 +44,10 @@ impl Backend for Part<Cpu> {
         poll_until(self.hub().platform(), || self.is_quiet(entry));
         self.scheduler.remove(entry.index);
         self.scopes.release_orphans(entry.index, &|_, _| true);
+    }
+
+    fn awaits_program(&self, entry: &Entry) -> bool {
+        self.scheduler.queue(entry.index).is_some_and(|it| it.program_waits().load(Relaxed) > 0)
     }
 
     fn has_agent(&self) -> bool {

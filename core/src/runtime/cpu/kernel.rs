@@ -6,6 +6,7 @@
 use super::{Cpu, Running, Workgroup};
 use crate::abi::{KernelDispatch, KernelObject};
 use crate::host::{self, Item, Key, Ref};
+use crate::runtime::context;
 use crate::runtime::memory::{Buffer, Class};
 use crate::runtime::part::Group;
 use crate::runtime::slab::Slab;
@@ -187,10 +188,23 @@ impl Cpu {
         if Running::any(|running| running.job.registration().is_some_and(is_awaited)) {
             return Err(Error::WouldDeadlock);
         }
-        kernel.is_going.store(true, Relaxed);
-        drop((self.kernels.slab().remove(Key(object.0)), one_at_a_time));
-        self.kernels.wait_until_unused(self.hub(), &kernel, || false);
-        Ok(())
+        // Two callers would each wait for the other's reference.
+        if kernel.is_going.swap(true, Relaxed) {
+            return Err(Error::InvalidKernel);
+        }
+        drop(one_at_a_time);
+        // A dispatch may be waiting for the calling callback, so that first waits with the kernel
+        // still registered. The two references are the slab's and this call's.
+        let (patience, released) = (context::patience(), &self.kernels.released);
+        let at_most = |count: u32| {
+            released.park_until(self.hub(), patience, None, || Ref::count(&kernel) <= count)
+        };
+        if patience != Wait::FOREVER && at_most(2).is_err() {
+            kernel.is_going.store(false, Relaxed);
+            return Err(Error::WouldDeadlock);
+        }
+        self.kernels.slab().remove(Key(object.0)).ok_or(Error::InvalidKernel)?;
+        at_most(1).or(Err(Error::WouldDeadlock))
     }
 }
 

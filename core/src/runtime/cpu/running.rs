@@ -12,7 +12,7 @@ use crate::runtime::context::{self, Frame, Helper};
 use crate::runtime::memory::PAGE;
 use crate::{Awaited, Dispatch, Error, Queue, Result, Waiting};
 use core::cell::Cell;
-use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use core::{iter, ptr};
 
 /// How often a kernel looks in vain for work of its own scope before it waits as others do.
@@ -39,6 +39,8 @@ pub(crate) struct Running<'a> {
     pub(super) position: AtomicUsize,
     /// How many waits the thread is inside, in this kernel.
     waits: Cell<u32>,
+    /// Whether the wait is for a signal of the program's, and has no deadline.
+    awaits_program: Cell<bool>,
 }
 
 impl<'a> Running<'a> {
@@ -52,7 +54,18 @@ impl<'a> Running<'a> {
         let (packet, packet_id) = (job.dispatch.packet(), job.dispatch.id());
         let correlation = Sample::correlation_of(job.index, packet_id, job.queue().ring().size());
         let (position, waits) = (AtomicUsize::new(0), Cell::new(0));
-        Self { packet, packet_id, correlation, job, place, runner, slot, position, waits }
+        Self {
+            packet,
+            packet_id,
+            correlation,
+            job,
+            place,
+            runner,
+            slot,
+            position,
+            waits,
+            awaits_program: Cell::new(false),
+        }
     }
 
     fn of<'f>(frame: &'f Frame<'_>) -> Option<&'f Running<'f>> {
@@ -190,6 +203,14 @@ impl<'a> Running<'a> {
         worker.filter(|_| may_nest).map(Some).ok_or(Error::WouldDeadlock)
     }
 
+    /// Counts the wait on this kernel's queue, and on those of the kernels whose scopes wait for it.
+    fn set_awaits_program(&self, awaits: bool) {
+        if self.awaits_program.replace(awaits) != awaits {
+            let change = if awaits { 1 } else { u32::MAX };
+            self.lineage().for_each(|it| _ = it.place.program_waits().fetch_add(change, Relaxed));
+        }
+    }
+
     fn is_innermost_kernel(&self) -> bool {
         context::innermost(context::Role::Kernel) == Some(ptr::from_ref(self).addr())
     }
@@ -200,6 +221,12 @@ impl Helper for Running<'_> {
     fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
         if !self.is_innermost_kernel() {
             return Ok(None);
+        }
+        let is_programs = |signal| self.runner.cpu.signals.is_programs(signal);
+        if !waiting.has_deadline
+            && matches!(waiting.awaited, Awaited::Completion(it) if is_programs(it))
+        {
+            self.set_awaits_program(true);
         }
         let helper = self.helper();
         // A kernel that cannot help leaves its packet to the other threads for a while, if there are any.
@@ -232,6 +259,7 @@ impl Helper for Running<'_> {
             return;
         }
         self.note_on_held_queues(0);
+        self.set_awaits_program(false);
         self.slot.inspect(|&slot| cpu.scheduler.set_waiting(slot, is_waiting));
         match is_waiting {
             _ if !self.is_innermost_kernel() => {}

@@ -65,6 +65,8 @@ pub(super) struct StealCheck {
     pub progress: AtomicU32,
     /// For the executor: the packet that one of the queue's kernels waits for.
     awaited: AtomicU64,
+    /// For the executor: how many of its kernels wait for a signal of the program's.
+    program_waits: AtomicU32,
 }
 
 /// What the owner works on.
@@ -142,6 +144,10 @@ impl CpuQueue {
     #[inline]
     pub fn priority(&self) -> u32 {
         self.shared.priority.load(Relaxed)
+    }
+
+    pub fn program_waits(&self) -> &AtomicU32 {
+        &self.steal_check.program_waits
     }
 
     pub fn awaited(&self) -> &AtomicU64 {
