@@ -205,3 +205,21 @@ fn a_handler_cannot_unregister_a_kernel_that_waits_for_it() {
         assert_eq!(completion(&launch(runtime, &queue, waiter, 1)), Ok(()));
     });
 }
+
+#[test]
+fn a_stream_is_dropped_while_its_kernel_waits_for_the_program() {
+    threaded(|runtime| {
+        let (stream, gate, ended) =
+            (runtime.stream().unwrap(), runtime.signal(1).unwrap(), runtime.signal(1).unwrap());
+        let own = (gate.clone(), ended.clone());
+        let wait = move || {
+            own.0.wait_for_completion().unwrap();
+            open(&own.1);
+        };
+        stream.launch(Grid::SINGLE, (), move |_, ()| wait()).unwrap();
+        drop(stream);
+        assert_eq!(ended.load(Order::Acquire), 1);
+        open(&gate);
+        assert_eq!(completion(&ended), Ok(()));
+    });
+}
