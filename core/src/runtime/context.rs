@@ -31,6 +31,8 @@ pub enum Role {
     Transfer,
     /// A tool's callback is running.
     Tool,
+    /// A drop is waiting in poll mode. It is no callback.
+    Drop,
     /// The frames around this one must not help.
     Unhelped,
 }
@@ -117,10 +119,10 @@ pub fn innermost(role: Role) -> Option<usize> {
     find(|frame| (frame.role == role).then_some(frame.object))
 }
 
-/// Whether this thread is inside any frame.
+/// Whether this thread is inside any frame but a drop's.
 #[inline]
 pub fn is_in_callback() -> bool {
-    !ThreadSlot::Context.get().is_null()
+    find(|frame| (frame.role != Role::Drop).then_some(())).is_some()
 }
 
 /// How long to wait for a call of the program's code on another thread.

@@ -83,6 +83,17 @@ pub trait Device<'a>: Sync {
         false
     }
 
+    /// Calls `wait` once, on behalf of a drop. Where that wait runs the program's code, the code may
+    /// wait in turn for what the dropping thread would do next.
+    fn wait_for_drop(&self, wait: &mut dyn FnMut()) {
+        wait();
+    }
+
+    /// Whether this thread is inside [`Device::wait_for_drop`].
+    fn is_in_drop(&self) -> bool {
+        false
+    }
+
     /// The first of the host's streams that passes `test`. It lets callbacks that wait for each
     /// other's streams be found.
     fn find_stream(&self, _test: &dyn Fn(&'a Stream<'a>) -> bool) -> Option<&'a Stream<'a>> {

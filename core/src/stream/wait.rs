@@ -3,7 +3,7 @@
 use super::progress::Guard;
 use super::stall::{Blocker, CallerLink, STALL_CHECK_NS};
 use super::state::{Binding, Change, StreamState};
-use super::{Stream, Watch};
+use super::{Device, Stream, Watch};
 use crate::sync::without_unwinding;
 use crate::{Deadline, Error, Result, Wait};
 
@@ -120,6 +120,7 @@ impl<'a> Stream<'a> {
     pub(super) fn reach(&'a self, mut locked: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
         let (mut naps, mut serving, mut last_read) = (0u32, false, None::<u64>);
         let (mut link, mut is_late) = (None::<CallerLink<'a>>, false);
+        let mut stalls: u32 = 0;
         while let Some((mut state, to, mut watch)) =
             self.approach(locked, goal, wait == Wait::FOREVER, &mut serving)
         {
@@ -159,6 +160,15 @@ impl<'a> Stream<'a> {
                     _ if in_callback && is_shut_down => return Err(Error::ShutDown),
                     Some(Blocker::Caller) => return Err(Error::WouldDeadlock),
                     Some(Blocker::Cycle) if in_callback => return Err(Error::WouldDeadlock),
+                    // The program cannot act while this call holds up its drop.
+                    Some(Blocker::Program)
+                        if in_callback && wait == Wait::FOREVER && to.device.is_in_drop() =>
+                    {
+                        stalls += 1;
+                        if stalls == 2 * STALLS_BEFORE_GIVING_UP {
+                            return Err(Error::WouldDeadlock);
+                        }
+                    }
                     _ => {}
                 }
             }
@@ -174,7 +184,12 @@ impl<'a> Stream<'a> {
     pub(super) fn reach_unless_stalled(&'a self, goal: Goal) -> bool {
         let mut stalls: u32 = 0;
         while stalls < STALLS_BEFORE_GIVING_UP {
-            match self.reach(self.lock(), goal, Wait::nanoseconds(STALL_CHECK_NS)) {
+            let mut outcome: Result<()> = Ok(());
+            let wait =
+                &mut || outcome = self.reach(self.lock(), goal, Wait::nanoseconds(STALL_CHECK_NS));
+            let binding = self.lock().binding;
+            binding.map_or(&() as &dyn Device<'a>, |to| to.device).wait_for_drop(wait);
+            match outcome {
                 Err(Error::Timeout) => {}
                 outcome => return outcome.is_ok(),
             }

@@ -190,3 +190,35 @@ fn a_stream_is_dropped_while_its_host_function_waits_for_the_program() {
         wait_until(&bench.runtime, || ran.get() == 1);
     });
 }
+
+#[test]
+fn in_poll_mode_a_wait_that_holds_up_a_drop_is_refused() {
+    for form in ["kernel", "host function", "finish"] {
+        in_both_modes_with(
+            |config| config.poll_mode = true,
+            move |bench| {
+                let (signal, gate) =
+                    (bench.runtime.signal(1).unwrap(), bench.runtime.user_event().unwrap());
+                let (stream, held, (sender, outcome)) =
+                    (bench.stream(), bench.stream(), mpsc::channel());
+                held.after(&[(&gate).into()]).marker().unwrap();
+                let awaited = held.clone();
+                let wait = move || {
+                    let result = match form {
+                        "finish" => awaited.finish(),
+                        _ => signal.wait(Condition::Equal, 0, Wait::FOREVER).map(drop),
+                    };
+                    sender.send(result).unwrap();
+                };
+                match form {
+                    "kernel" => stream.launch(Grid::SINGLE, (), move |_, ()| wait()),
+                    _ => stream.host_function((), move |()| Ok(wait())),
+                }
+                .unwrap();
+                drop(stream);
+                assert_eq!(outcome.try_recv(), Ok(Err(Error::WouldDeadlock)), "{form}");
+                gate.complete();
+            },
+        );
+    }
+}

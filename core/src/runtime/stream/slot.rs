@@ -208,6 +208,27 @@ impl Helper for Call<'_> {
     }
 }
 
+/// A drop that runs the program's code in poll mode.
+struct Dropping<'a>(&'a Streams);
+
+impl Helper for Dropping<'_> {
+    /// Ends a wait that is for the program once there has been nothing else to do for too long.
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        const PATIENCE_NS: u64 = 1_000_000_000;
+        let signals = &self.0.signals;
+        let is_for_program =
+            matches!(waiting.awaited, Awaited::Completion(signal) if signals.is_programs(signal));
+        if !is_for_program
+            || waiting.has_deadline
+            || waiting.awaits_device
+            || waiting.waited_ns < PATIENCE_NS
+        {
+            return Ok(None);
+        }
+        if signals.services.poll() { Ok(Some(true)) } else { Err(Error::WouldDeadlock) }
+    }
+}
+
 impl Device<'static> for Slot {
     fn route(&self, transfer: &Transfer) -> Route {
         let open = self.open();
@@ -256,6 +277,17 @@ impl Device<'static> for Slot {
     #[inline]
     fn is_in_callback(&self) -> bool {
         context::is_in_callback()
+    }
+
+    fn wait_for_drop(&self, wait: &mut dyn FnMut()) {
+        match self.streams.config.poll_mode {
+            true => context::enter(Role::Drop, 0, Some(&Dropping(&self.streams)), wait),
+            false => wait(),
+        }
+    }
+
+    fn is_in_drop(&self) -> bool {
+        context::is_within(Role::Drop, 0)
     }
 
     fn find_stream(
