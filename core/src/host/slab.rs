@@ -234,6 +234,12 @@ impl<'a, T: Item> Slab<'a, T> {
         )
     }
 
+    /// How many references a slot's value has at this moment.
+    #[inline(always)]
+    pub fn count_at(&self, index: u32) -> u32 {
+        self.states.get(index as usize).map_or(0, |state| (state.word.load(Relaxed) & COUNT) as u32)
+    }
+
     /// Every slot that has ever been used is below this.
     pub fn high_water(&self) -> u32 {
         self.high_water.load(Relaxed)

@@ -199,3 +199,15 @@ impl Signal {
         }
     }
 }
+
+#[cfg(feature = "runtime")]
+impl Signal {
+    /// For a signal that its owner has destroyed: cancels what waits for it, unless a device or
+    /// another process can still write it. A thread that sleeps on it is taken to await a packet.
+    pub(crate) fn fail_if_orphaned(&self) {
+        let is_expected = self.watchers.load(Relaxed) & (super::PEERS | super::OWN_EPOCH) != 0;
+        if self.load(Order::Relaxed) != 0 && !is_expected && !self.is_claimed() {
+            self.fail(Error::Cancelled);
+        }
+    }
+}

@@ -2226,7 +2226,10 @@ hsa_status_t hsa_amd_ipc_signal_create(hsa_signal_t signal, hsa_amd_ipc_signal_t
 hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_signal_t *signal);
 #endif
 
-/** Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done. */
+/**
+ * Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
+ * Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
+ */
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
 
 #if defined(AQLITE_HAS_HSA)

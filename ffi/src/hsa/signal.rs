@@ -101,6 +101,7 @@ fn hsa_amd_ipc_signal_attach(
 }
 
 /// Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
+/// Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
 #[export(unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     let runtime = system()?.runtime();

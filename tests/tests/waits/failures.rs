@@ -150,3 +150,22 @@ fn rings_past_their_total_are_refused_and_change_nothing() {
         },
     );
 }
+
+#[test]
+fn a_command_behind_a_destroyed_signal_is_cancelled_unless_that_was_set() {
+    threaded(|runtime| {
+        for (last_value, outcome) in [(0, Ok(())), (1, Err(Error::Cancelled))] {
+            let (stream, handle) = (runtime.stream().unwrap(), runtime.create_signal(1).unwrap());
+            let (signal, gate) =
+                (unsafe { runtime.signal_from_handle(handle) }, runtime.user_event());
+            let (signal, gate) = (signal.unwrap(), gate.unwrap());
+            let waits = [(&gate).into(), (&signal).into()];
+            stream.after(&waits).launch(Grid::SINGLE, (), |_, ()| ()).unwrap();
+            signal.store(last_value, Order::Release);
+            assert_eq!(runtime.destroy_signal(handle), Ok(()));
+            assert_eq!(signal.failure(), outcome.err());
+            gate.complete();
+            assert_eq!(stream.finish().is_ok(), outcome.is_ok());
+        }
+    });
+}

@@ -2,7 +2,7 @@
 
 use super::Signal;
 use crate::abi::{Condition, SignalHandle};
-use crate::host::Unique;
+use crate::host::{Slab, Unique};
 use crate::runtime::Runtime;
 use crate::runtime::os::IpcSignalHandle;
 use crate::{Error, HandlerId, Result};
@@ -12,6 +12,15 @@ fn into_handle(signal: Unique<'static, crate::Signal>) -> SignalHandle {
     let handle = signal.handle();
     signal.into_key();
     handle
+}
+
+/// Destroys a signal that commands, copies, handlers or waits still refer to.
+#[cold]
+#[inline(never)]
+fn destroy_in_use(slab: &'static Slab<'static, crate::Signal>, index: u32) -> Result<()> {
+    let signal = slab.get_listed(index).filter(|_| slab.remove_at(index));
+    signal.ok_or(Error::InvalidSignal)?.fail_if_orphaned();
+    Ok(())
 }
 
 impl Runtime {
@@ -63,11 +72,13 @@ impl Runtime {
     }
 
     /// Ends a signal made by [`Runtime::create_signal`]. Waiters and handlers keep it until they
-    /// are done. Any other handle is refused.
+    /// are done, and commands and copies that wait for it to come to 0 fail as cancelled. Any other
+    /// handle is refused.
     #[doc(hidden)]
     #[inline(always)]
     pub fn destroy_signal(&self, handle: SignalHandle) -> Result<()> {
         match self.parts.signals.slot_of(handle) {
+            Some((slab, index)) if slab.count_at(index) > 1 => destroy_in_use(slab, index),
             Some((slab, index)) if slab.remove_at(index) => Ok(()),
             _ => Err(Error::InvalidSignal),
         }
