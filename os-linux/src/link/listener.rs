@@ -46,14 +46,13 @@ impl Listener {
     pub fn accept(&self, region_bytes: usize, wait: impl Into<Wait>) -> Result<Connection> {
         let deadline = wait.into().deadline(clock::now());
         loop {
-            await_input(&self.socket, deadline)?;
+            await_input(&self.socket, None, deadline)?;
             let (memory, file) = SharedMemory::create(region_bytes)?;
             // SAFETY: the peer's address may be declined with null.
             let accepted = unsafe {
                 libc::accept4(self.socket.0, ptr::null_mut(), ptr::null_mut(), libc::SOCK_CLOEXEC)
             };
-            let socket = checked("accept", accepted).map(Descriptor).map(Socket);
-            match socket.and_then(|socket| socket.send_descriptor(&file).map(|()| socket)) {
+            match checked("accept", accepted).and_then(|it| Socket::greet(Descriptor(it), &file)) {
                 Err(Error::WouldBlock | Error::PeerLost) => {}
                 socket => return socket.map(|socket| Connection { memory, socket }),
             }

@@ -61,8 +61,8 @@ impl Connection {
     /// [`Error::NoServer`], [`Error::PermissionDenied`] or [`Error::Timeout`]; [`Error::NotALink`]
     /// if no region comes, and [`Error::LinkSize`] if the server could shrink it.
     pub fn connect(path: impl AsRef<[u8]>, wait: impl Into<Wait>) -> Result<Self> {
-        let socket = Socket::connect(path)?;
-        let memory = socket.receive_descriptor(wait.into().deadline(clock::now()))?;
+        let mut socket = Socket::connect(path)?;
+        let memory = socket.receive_region(wait.into().deadline(clock::now()))?;
         Ok(Self { memory: SharedMemory::map_sealed(&memory)?, socket })
     }
 

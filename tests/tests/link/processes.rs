@@ -2,7 +2,8 @@
 
 use crate::*;
 use aqlite_os_linux::link::{Connection, Listener, SharedMemory};
-use std::io::Write;
+use std::io::{PipeReader, PipeWriter, Read, Write, pipe};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::time::Instant;
@@ -78,7 +79,7 @@ fn a_file_is_mapped_at_an_offset() {
 }
 
 /// Runs `ours` beside a process that runs `theirs`, and is killed. Returns how long `ours` outlived it.
-fn beside_a_victim(life: Duration, theirs: impl FnOnce(), ours: impl FnOnce()) -> Duration {
+fn beside_a_victim(until_death: impl FnOnce() + Send, theirs: impl FnOnce(), ours: impl FnOnce()) -> Duration {
     // SAFETY: the child neither allocates nor returns.
     let child = unsafe { libc::fork() };
     if child == 0 {
@@ -88,7 +89,7 @@ fn beside_a_victim(life: Duration, theirs: impl FnOnce(), ours: impl FnOnce()) -
     assert!(child > 0);
     thread::scope(|scope| {
         let killer = scope.spawn(|| {
-            thread::sleep(life);
+            until_death();
             let (killed, mut status) = (Instant::now(), 0);
             // SAFETY: the process is our child, and has not been reaped.
             unsafe {
@@ -103,6 +104,18 @@ fn beside_a_victim(life: Duration, theirs: impl FnOnce(), ours: impl FnOnce()) -
         ours();
         Instant::now().saturating_duration_since(killer.join().unwrap())
     })
+}
+
+/// Starts a child that keeps every descriptor until the test's process has closed the pipe.
+fn fork_until_closed((reader, writer): &(PipeReader, PipeWriter)) {
+    // SAFETY: the child makes only system calls, and never returns.
+    unsafe {
+        if libc::fork() == 0 {
+            libc::close(writer.as_raw_fd());
+            libc::read(reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
+            libc::_exit(0);
+        }
+    }
 }
 
 /// `AQLITE_TEST_KILLS` sets how many.
@@ -121,23 +134,39 @@ fn a_peer_that_is_killed_ends_the_waits_and_harms_no_other_client() {
     };
     let (bystander, served) = pair();
     thread::spawn(|| served.serve(&offer(), Kernels));
+    let ((is_ready, ready), lifeline) = (pipe().unwrap(), pipe().unwrap());
     let mut slowest = Duration::ZERO;
     for kill in 0..std::env::var("AQLITE_TEST_KILLS").map_or(200, |count| count.parse().unwrap()) {
-        let (ends, life) = (Mutex::new(Some(pair())), Duration::from_micros(random.u64(..1500)));
-        // Each process closes the other's end.
-        let side = |is_server: bool| {
-            let (client, server) = ends.lock().unwrap().take().unwrap();
-            if is_server {
-                drop(client);
-                server.serve(&offer(), Kernels).unwrap();
-            } else {
-                drop(server);
-                assert_eq!(work(&client, u64::MAX), Err(Error::PeerLost));
+        // Now and then the victim has a child, which keeps its socket open.
+        let side = |is_server: bool, is_victim: bool| {
+            let connection = match is_server {
+                true => listener.accept(8192, PATIENCE),
+                false => Connection::connect(&path, PATIENCE),
+            };
+            let connection = connection.unwrap();
+            if is_victim && kill % 10 < 2 {
+                fork_until_closed(&lifeline);
+            }
+            (&ready).write_all(b"!").unwrap();
+            match is_server {
+                true => connection.serve(&offer(), Kernels).unwrap(),
+                false => assert_eq!(work(&connection, u64::MAX), Err(Error::PeerLost)),
             }
         };
-        slowest =
-            slowest.max(beside_a_victim(life, || side(kill % 2 == 0), || side(kill % 2 == 1)));
+        let life = Duration::from_micros(random.u64(..1500));
+        let until_death = || {
+            (&is_ready).read_exact(&mut [0; 2]).unwrap();
+            thread::sleep(life);
+        };
+        let (theirs, ours) = (|| side(kill % 2 == 0, true), || side(kill % 2 == 1, false));
+        slowest = slowest.max(beside_a_victim(until_death, theirs, ours));
         work(&bystander, 1).unwrap();
     }
+
+    // A side that closes is noticed too, though its child has the socket.
+    let (client, server) = pair();
+    fork_until_closed(&lifeline);
+    drop(client);
+    assert_eq!(server.server(&offer(), Kernels).unwrap().serve(PATIENCE), Err(Error::PeerLost));
     println!("the slowest wait ended {slowest:?} after the kill");
 }
