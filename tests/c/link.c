@@ -27,7 +27,9 @@ static hsa_status_t run(hsa_agent_t agent, bool stray)
     OK(hsa_memory_allocate((hsa_region_t){regions.handles[0]}, sizeof *result, (void **)&result));
     uint64_t address = (uintptr_t)(stray ? &bytes : result);
     hsa_signal_t done = new_signal(1);
-    dispatch(new_queue(hsa_queue_create, agent, NULL), kernel, 1234, &address, done);
+    hsa_queue_t *queue;
+    OK(hsa_queue_create(agent, 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue));
+    dispatch(queue, kernel, 1234, &address, done);
     hsa_status_t status = aqlite_signal_wait(done, HSA_SIGNAL_CONDITION_EQ, 0, SECONDS_30, NULL);
     EQUAL(*result, status == HSA_STATUS_SUCCESS ? 1234 : 0);
     EQUAL(bytes, sizeof address);

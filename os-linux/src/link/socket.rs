@@ -52,13 +52,16 @@ impl Socket {
         let (mut client, stream) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, socket.stream.0);
         let (place, mut len) = ((&raw mut client).cast(), size_of_val(&client) as libc::socklen_t);
         // SAFETY: the structure has the length that is given.
-        let asked = unsafe { libc::getsockopt(stream, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len) };
+        let asked = unsafe {
+            libc::getsockopt(stream, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len)
+        };
         socket.peer = checked("getsockopt", asked).and_then(|_| watch_process(client.pid))?;
         let own = watch_process(socket.owner as libc::pid_t)?;
         with_message(|message, rights| {
             rights.descriptors = [region.0, own.as_ref().map_or(0, |own| own.0)];
             rights.header.cmsg_len = rights_bytes(1 + usize::from(own.is_some())) as _;
-            (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+            (rights.header.cmsg_level, rights.header.cmsg_type) =
+                (libc::SOL_SOCKET, libc::SCM_RIGHTS);
             message.msg_control = ptr::from_mut(rights).cast();
             // SAFETY: the message's pointers outlive the call.
             let sent = unsafe { libc::sendmsg(stream, message, libc::MSG_NOSIGNAL) };
@@ -76,7 +79,8 @@ impl Socket {
             // SAFETY: the message's pointers outlive the call.
             let received = unsafe { libc::recvmsg(self.stream.0, message, libc::MSG_CMSG_CLOEXEC) };
             let is_rights = rights.header.cmsg_type == libc::SCM_RIGHTS;
-            let [region, server] = rights.descriptors.map(|it| (is_rights && it >= 0).then(|| Descriptor(it)));
+            let [region, server] =
+                rights.descriptors.map(|it| (is_rights && it >= 0).then(|| Descriptor(it)));
             self.peer = server;
             match checked("recvmsg", received as c_int)? {
                 0 => Err(Error::PeerLost),
@@ -156,7 +160,11 @@ fn watch_process(id: libc::pid_t) -> Result<Option<Descriptor>> {
     match unsafe { libc::syscall(libc::SYS_pidfd_open, id, 0) } as c_int {
         -1 if errno() == libc::ESRCH => Err(Error::PeerLost),
         -1 if matches!(errno(), libc::ENOSYS | libc::EPERM | libc::EINVAL) => {
-            log!(Warn, "link: no pidfd (errno {}), so a forked child can hide a peer's death", errno());
+            log!(
+                Warn,
+                "link: no pidfd (errno {}), so a forked child can hide a peer's death",
+                errno()
+            );
             Ok(None)
         }
         result => checked("pidfd_open", result).map(Descriptor).map(Some),
@@ -164,7 +172,11 @@ fn watch_process(id: libc::pid_t) -> Result<Option<Descriptor>> {
 }
 
 /// Waits until there is something to read or to accept, or a hang-up. Fails once `peer` has exited.
-pub(super) fn await_input(socket: &Descriptor, peer: Option<&Descriptor>, deadline: Deadline) -> Result<()> {
+pub(super) fn await_input(
+    socket: &Descriptor,
+    peer: Option<&Descriptor>,
+    deadline: Deadline,
+) -> Result<()> {
     loop {
         let entry = |fd: c_int| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         let mut entries = [entry(socket.0), entry(peer.map_or(-1, |peer| peer.0))];

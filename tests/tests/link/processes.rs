@@ -79,7 +79,11 @@ fn a_file_is_mapped_at_an_offset() {
 }
 
 /// Runs `ours` beside a process that runs `theirs`, and is killed. Returns how long `ours` outlived it.
-fn beside_a_victim(until_death: impl FnOnce() + Send, theirs: impl FnOnce(), ours: impl FnOnce()) -> Duration {
+fn beside_a_victim(
+    until_death: impl FnOnce() + Send,
+    theirs: impl FnOnce(),
+    ours: impl FnOnce(),
+) -> Duration {
     // SAFETY: the child neither allocates nor returns.
     let child = unsafe { libc::fork() };
     if child == 0 {
