@@ -11,6 +11,7 @@ use core::time::Duration;
 #[non_exhaustive]
 pub struct Config {
     /// Live signals, not counting the runtime's own. Default: 1 Mi.
+    /// With 32-bit pointers it is 64 Ki.
     pub signals: u32,
     /// Live queues of all kinds; an intercept queue and the queue it wraps are two. Default: 1,024.
     pub queues: u32,
@@ -49,6 +50,7 @@ pub struct Config {
     /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
     /// Allocations, locked addresses and deallocation callbacks together. Default: 1 Mi.
+    /// With 32-bit pointers it is 64 Ki.
     pub allocations: u32,
     /// Agents, past which no simulated one is added. The host is one, and so is the CPU agent. At
     /// most 120. Default: 64.
@@ -56,6 +58,7 @@ pub struct Config {
     /// Signal groups. Default: 64 Ki.
     pub signal_groups: u32,
     /// Allocations and pinned ranges on all GPUs together. Default: 1 Mi.
+    /// With 32-bit pointers it is 64 Ki.
     pub gpu_buffers: u32,
     /// The most scratch memory, for kernels' private segments, that one GPU queue may have.
     /// Default: no limit but the chip's, of 4 GiB for each die.
@@ -87,11 +90,14 @@ pub struct Config {
     pub memory: &'static dyn Memory,
 }
 
+/// Unused capacity takes address space, of which 32 bits have little.
+const LARGE_TABLE: u32 = if usize::BITS > 32 { 1 << 20 } else { 1 << 16 };
+
 impl Config {
     /// The defaults.
     pub const fn new() -> Self {
         Self {
-            signals: 1 << 20,
+            signals: LARGE_TABLE,
             queues: 1 << 10,
             handlers: 1 << 16,
             interceptors: 16,
@@ -109,10 +115,10 @@ impl Config {
             stream_print_bytes: 256 << 10,
             copies: 1 << 16,
             group_bytes: 64 << 10,
-            allocations: 1 << 20,
+            allocations: LARGE_TABLE,
             agents: 64,
             signal_groups: 1 << 16,
-            gpu_buffers: 1 << 20,
+            gpu_buffers: LARGE_TABLE,
             gpu_scratch_bytes: u64::MAX,
             workers: 0,
             spare_workers: 256,

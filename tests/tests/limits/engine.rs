@@ -76,11 +76,11 @@ fn a_scope_of_256_kibibytes() {
 fn a_signal_handle_stays_stale_for_256_more_destructions() {
     let runtime = runtime();
     let stale = runtime.create_signal(0).unwrap();
-    unsafe { runtime.destroy_signal(stale) }.unwrap();
+    runtime.destroy_signal(stale).unwrap();
     for _ in 0..256 {
         let newer = runtime.create_signal(0).unwrap();
         assert_ne!(newer, stale);
-        unsafe { runtime.destroy_signal(newer) }.unwrap();
+        runtime.destroy_signal(newer).unwrap();
     }
 }
 
