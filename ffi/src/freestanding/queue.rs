@@ -125,7 +125,7 @@ unsafe fn aqlite_queue_init(
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
     let state = storage.pointer()?.cast::<State>().as_ptr();
-    valid(ring.addr() % Queue::RING_ALIGNMENT == 0)?;
+    valid(ring.addr().is_multiple_of(Queue::RING_ALIGNMENT))?;
     // SAFETY: zero is valid for each field.
     let mut place: aqlite_ring_t = unsafe { core::mem::zeroed() };
     (place.base, place.packet_count) = (ring, size);

@@ -9,7 +9,8 @@ use std::ptr::NonNull;
 fn a_mebi_of_signals() {
     threaded(|runtime| {
         let (signals, cause) = all_of(|| runtime.create_signal(1));
-        assert_eq!((signals.len(), cause), (1 << 20, Error::TooManySignals));
+        let limit = if usize::BITS > 32 { 1 << 20 } else { 1 << 16 };
+        assert_eq!((signals.len(), cause), (limit, Error::TooManySignals));
         assert_eq!(intercepted(runtime, 4).run(Grid::SINGLE, |_| ()), Ok(()));
         runtime.destroy_signal(signals[5]).unwrap();
         assert_eq!(all_of(|| runtime.signal(0)).0.len(), 1);
