@@ -9,10 +9,11 @@ pub(super) use crate::runtime::os::{Backing, DeviceNode, errno, gpu_driver as os
 use super::diagnosis::{Diagnosis, Refusal};
 use super::uapi::{self, AcquireVm, GetVersion, Request, SetMemoryPolicy};
 use crate::amdgpu::PAGE_BYTES;
+use crate::atomic::AtomicU64;
 use crate::{Error, log};
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32};
 use errno::Errno;
 
 /// The most GPUs, or partitions of GPUs, that a process can use.

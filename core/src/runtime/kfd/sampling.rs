@@ -7,6 +7,7 @@ use super::driver::{self, errno};
 use super::gpu::Gpu;
 use super::uapi::Request;
 use crate::abi::{Sample, SampleBlock};
+use crate::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::runtime::part::Shared;
 use crate::runtime::sampling::{
     Configuration, DeviceSource, Method, Sampler, Samples, SamplingOptions, Session, Sessions,
@@ -14,7 +15,6 @@ use crate::runtime::sampling::{
 };
 use crate::sampling::{SampleBuffer, SampleSlot};
 use crate::{Error, Result};
-use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// Keeps the trap handler's offsets within 32 bits.
 const MAX_CAPACITY: u32 = 1 << 24;
