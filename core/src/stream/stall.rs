@@ -4,9 +4,9 @@
 //! real even though the streams are locked one at a time.
 
 use super::encoder::test_value;
-use super::state::{StreamState, Work};
+use super::state::{HostWork, StreamState, Work};
 use super::wait::Goal;
-use super::{Dependency, Stream, Watch};
+use super::{Dependency, HostFn, Stream, Watch};
 use crate::Error;
 use crate::abi::Condition;
 use crate::sync::without_unwinding;
@@ -67,6 +67,21 @@ impl Drop for CallerLink<'_> {
 }
 
 impl<'a> Stream<'a> {
+    /// Whether this thread is the server, and a host step that it has yet to finish has this function
+    /// and a block that passes `test`.
+    pub(crate) fn has_host_step(
+        &'a self,
+        function: HostFn,
+        test: impl Fn(*mut u8) -> bool,
+    ) -> bool {
+        let mut state = self.lock();
+        state.server == self.platform.thread_id() && (state.encoded..state.accepted).any(|sequence| {
+            let entry = state.entry(sequence);
+            matches!(entry.work, Work::Host(HostWork::Function(its)) if ptr::fn_addr_eq(its, function))
+                && test(entry.block)
+        })
+    }
+
     /// Follows a goal's blockers to the last. On the way it faults a stream whose barrier cannot
     /// open, and breaks a cycle by failing a dependency in it with [`Error::WouldDeadlock`].
     ///

@@ -196,3 +196,17 @@ fn mapping_a_buffer_reports_the_failure_of_its_writer_once() {
         assert_eq!(*buffer.map().unwrap(), [0; 4]);
     });
 }
+
+#[test]
+fn a_host_function_cannot_wait_for_a_later_write_of_its_stream() {
+    crate::in_all_modes(|bench| {
+        let (stream, signal) = (bench.stream(), bench.runtime.signal(1).unwrap());
+        let (gate, awaited) = (bench.runtime.user_event().unwrap(), signal.clone());
+        let wait = move |()| awaited.wait(Condition::Equal, 0, Wait::FOREVER).map(drop);
+        stream.after(&[(&gate).into()]).host_function((), wait).unwrap();
+        stream.write_signal(&signal, 0).unwrap();
+        gate.complete();
+        assert!(stream.finish().is_err());
+        assert_eq!(signal.wait(Condition::Equal, 0, Wait::NONE), Ok(0));
+    });
+}

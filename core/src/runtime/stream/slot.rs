@@ -181,6 +181,9 @@ impl Slot {
     }
 }
 
+/// How long another thread is given to write a signal, before a wait for it counts as a deadlock.
+const PATIENCE_NS: u64 = 1_000_000_000;
+
 /// A host step or a callback that is running.
 struct Call<'a> {
     slot: &'a Slot,
@@ -189,14 +192,19 @@ struct Call<'a> {
 }
 
 impl Helper for Call<'_> {
-    /// Sends on the commands that only this thread would.
+    /// Sends on the commands that only this thread would, and refuses a wait for a signal that only
+    /// a later command is seen to write.
     fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
         if let Awaited::Completion(signal) = waiting.awaited
             && self.slot.streams.signals.is_programs(signal)
             && !waiting.has_deadline
-            && !self.awaits_signal.replace(true)
         {
-            self.slot.signal_waits.fetch_add(1, Relaxed);
+            if !self.awaits_signal.replace(true) {
+                self.slot.signal_waits.fetch_add(1, Relaxed);
+            }
+            if waiting.waited_ns > PATIENCE_NS && self.slot.will_complete(signal) {
+                return Err(Error::WouldDeadlock);
+            }
         }
         Ok(Some(self.slot.core().advance()))
     }
@@ -214,7 +222,6 @@ struct Dropping<'a>(&'a Streams);
 impl Helper for Dropping<'_> {
     /// Ends a wait that is for the program once there has been nothing else to do for too long.
     fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
-        const PATIENCE_NS: u64 = 1_000_000_000;
         let signals = &self.0.signals;
         let is_for_program =
             matches!(waiting.awaited, Awaited::Completion(signal) if signals.is_programs(signal));

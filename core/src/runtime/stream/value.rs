@@ -3,7 +3,7 @@
 use super::enqueue::{Command, command_owning};
 use super::slot::Slot;
 use super::{Enqueue, Event, Transfer};
-use crate::abi::Condition;
+use crate::abi::{Condition, SignalHandle};
 use crate::runtime::Signal;
 use crate::runtime::signal::SignalRef;
 use crate::stream::Step;
@@ -124,30 +124,42 @@ impl Enqueue<'_> {
     /// Stores `value` in a signal, once all earlier commands have completed. If the command does
     /// not run, the signal fails with [`Error::DependencyFailed`].
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        /// The signal is taken out once it has been written.
-        type Write = (Option<SignalRef>, i64);
+        let write: SignalWrite = (Some(signal.ref_in(&self.slot.streams.signals)?), value);
+        // SAFETY: the block is the `SignalWrite` that both functions expect, and it owns its signal.
+        command_owning(&[Step::Host(write_signal)], write, |command| unsafe {
+            self.submit(command.release(release_signal), &[])
+        })
+    }
+}
 
-        /// # Safety
-        /// The block starts with a `Write`.
-        unsafe fn store(block: *mut u8, so_far: Result<()>) -> Result<()> {
-            // SAFETY: a host step runs on one thread at a time.
-            let (signal, value) = so_far.map(|()| unsafe { &mut *block.cast::<Write>() })?;
-            signal.take().inspect(|signal| signal.get().store(*value, Order::Release));
-            Ok(())
-        }
+/// The block of a `write_signal` command. The signal is taken out once it has been written.
+type SignalWrite = (Option<SignalRef>, i64);
 
-        /// # Safety
-        /// The block starts with a `Write`, and this is its one release.
-        unsafe fn release(block: *mut u8, _len: usize) {
-            // SAFETY: the value was moved there, and is not used again.
-            let (unwritten, _) = unsafe { block.cast::<Write>().read() };
-            unwritten.inspect(|signal| signal.get().fail(Error::DependencyFailed));
-        }
+/// # Safety
+/// The block starts with a `SignalWrite`.
+unsafe fn write_signal(block: *mut u8, so_far: Result<()>) -> Result<()> {
+    // SAFETY: a host step runs on one thread at a time.
+    let (signal, value) = so_far.map(|()| unsafe { &mut *block.cast::<SignalWrite>() })?;
+    signal.take().inspect(|signal| signal.get().store(*value, Order::Release));
+    Ok(())
+}
 
-        let write: Write = (Some(signal.ref_in(&self.slot.streams.signals)?), value);
-        // SAFETY: the block is the `Write` that both functions expect, and it owns its signal.
-        command_owning(&[Step::Host(store)], write, |command| unsafe {
-            self.submit(command.release(release), &[])
+/// # Safety
+/// The block starts with a `SignalWrite`, and this is its one release.
+unsafe fn release_signal(block: *mut u8, _len: usize) {
+    // SAFETY: the value was moved there, and is not used again.
+    let (unwritten, _) = unsafe { block.cast::<SignalWrite>().read() };
+    unwritten.inspect(|signal| signal.get().fail(Error::DependencyFailed));
+}
+
+impl Slot {
+    /// Whether a command that waits for this thread to return is to store 0 in `signal`.
+    pub(super) fn will_complete(&self, signal: SignalHandle) -> bool {
+        self.core().has_host_step(write_signal, |block| {
+            // SAFETY: that function's block is a `SignalWrite`, which only the server changes, and
+            // this thread is the server.
+            let (target, value) = unsafe { &*block.cast::<SignalWrite>() };
+            *value == 0 && target.as_ref().is_some_and(|target| target.get().handle() == signal)
         })
     }
 }
