@@ -1,8 +1,8 @@
 //! Messages about faults and about what the runtime is doing.
 //!
 //! Without the `log` feature there are no messages, and no code for them. With it, a message above
-//! the [level](set_level) costs one load. A runtime sends messages to its OS, which on Linux means
-//! standard error; firmware that uses only the engine gets them by setting a [hook](set_hook).
+//! the level of `set_level` costs one load. A runtime sends messages to its OS, which on Linux means
+//! standard error; firmware that uses only the engine gets them with `set_hook`.
 
 use core::fmt::{self, Write};
 #[cfg(feature = "log")]
