@@ -1,4 +1,4 @@
-/* Settings of aqlite_config_t. Those for storage, GPUs and sampling are tested with their subjects. */
+/* Settings of aqlite_config_t. Those for GPUs and sampling are tested with their subjects. */
 #include "client.h"
 
 #include <linux/membarrier.h>
@@ -36,6 +36,16 @@ BARE_CASE(kernels_get_the_stack_that_was_asked_for)
     INIT(.stack_bytes = 32 << 20);
     run(measure_stack, 1, &bytes);
     CHECK(bytes >= 32 << 20);
+    OK(hsa_shut_down());
+}
+
+BARE_CASE(a_runtime_with_threads_fits_the_manuals_storage)
+{
+    static char storage[4 << 20];
+    INIT(.workers = 2, .storage = storage, .storage_size = sizeof storage, .max_signals = 1000, .max_queues = 8,
+         .max_handlers = 100, .max_overflow_packets = 1000, .max_kernels = 100, .max_allocations = 100,
+         .max_copies = 100, .max_signal_groups = 10, .max_gpu_buffers = 100);
+    drain(new_queue(hsa_queue_create, cpu_agent(), NULL));
     OK(hsa_shut_down());
 }
 

@@ -116,7 +116,7 @@ typedef struct aqlite_config_s {
     size_t storage_size;
     /** The bytes of all rings together. Default: 1 GiB. */
     size_t max_ring_bytes;
-    /** Threads that stand in for workers whose kernels wait. Default: 256. */
+    /** Threads that stand in for workers whose kernels wait. Default: 256, or 2 with `storage`. */
     size_t max_spare_workers;
 } aqlite_config_t;
 
@@ -517,7 +517,7 @@ hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 /* ---- Limits, storage and poll mode ---- */
 
 /**
- * Gives the least `storage_size` with which the runtime can start in this configuration, whose own
+ * Gives a `storage_size` that is enough, at any alignment, to start in this configuration, whose own
  * storage is not looked at. Rings, streams and allocations need more. It needs no `hsa_init`.
  */
 hsa_status_t aqlite_storage_bytes(const aqlite_config_t *config, size_t *bytes);

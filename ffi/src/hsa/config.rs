@@ -73,7 +73,7 @@ pub struct aqlite_config_t {
     pub storage_size: usize,
     /// The bytes of all rings together. Default: 1 GiB.
     pub max_ring_bytes: usize,
-    /// Threads that stand in for workers whose kernels wait. Default: 256.
+    /// Threads that stand in for workers whose kernels wait. Default: 256, or 2 with `storage`.
     pub max_spare_workers: usize,
 }
 
@@ -94,6 +94,10 @@ pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
 fn convert(given: &aqlite_config_t, has_storage: bool) -> Result<Config, Failure> {
     ensure(given.reserved == 0, c"reserved: the field is not 0")?;
     let mut config = crate::host::config()?;
+    if has_storage {
+        // Each spare worker has group memory of its own.
+        (config.streams, config.spare_workers) = (0, 2);
+    }
     (config.poll_mode, config.asymmetric_fences) = (given.poll_mode, !given.symmetric_fences);
     config.reorder_seed = Some(given.reorder_seed).filter(|&seed| seed != 0);
     set_unless_zero(&mut config.sampling_signal, given.sampling_signal);
@@ -105,9 +109,6 @@ fn convert(given: &aqlite_config_t, has_storage: bool) -> Result<Config, Failure
     );
     set_unless_zero(&mut config.spin, Duration::from_nanos(given.spin_nanoseconds));
     set_unless_zero(&mut config.stack_bytes, given.stack_bytes);
-    if has_storage {
-        config.streams = 0;
-    }
     let limits = [
         (&mut config.workers, given.workers),
         (&mut config.signals, given.max_signals),
@@ -131,7 +132,7 @@ fn convert(given: &aqlite_config_t, has_storage: bool) -> Result<Config, Failure
     Ok(config)
 }
 
-/// Gives the least `storage_size` with which the runtime can start in this configuration, whose own
+/// Gives a `storage_size` that is enough, at any alignment, to start in this configuration, whose own
 /// storage is not looked at. Rings, streams and allocations need more. It needs no `hsa_init`.
 #[export(unguarded)]
 fn aqlite_storage_bytes(config: In<aqlite_config_t>, bytes: Out<usize>) -> hsa_status_t {
