@@ -84,7 +84,7 @@ fn old_events_keep_their_outcome_among_many_failures() {
 #[test]
 fn what_needs_a_thread_that_cannot_start_is_refused() {
     let mut config = Config::new();
-    config.stack_bytes = usize::MAX / 2;
+    config.stack_bytes = usize::MAX;
     let runtime = Runtime::with_config(&config).unwrap();
     let (doorbell, user) = (runtime.signal(0).unwrap(), runtime.user_event().unwrap());
     let open = |options: &Options<'_>| {
