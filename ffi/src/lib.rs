@@ -1,11 +1,11 @@
 //! aqlite's C ABI. Each entry point checks, converts and calls; the logic is in the other crates.
 //!
 //! # Adding a call
-//! Write it in its family's file with a doc comment and `#[export]`, then run `make headers`. That
-//! function is the one source of the symbol, its hook in the tools' API table, its prototype and
-//! its row in `docs/symbols.md`. Types and constants whose names start with `hsa_`, `amd_` or
-//! `aqlite_` reach the headers in the same way. A structure that C fills in starts with its size:
-//! see `growing.rs`.
+//! Write it in its family's file with a doc comment and `#[export(...)]`, whose first option says
+//! whether the call may wait, and then run `make headers`. That function is the one source of the
+//! symbol, its hook in the tools' API table, its prototype and its place in `docs/symbols.md`.
+//! Types and constants whose names start with `hsa_`, `amd_` or `aqlite_` reach the headers in the
+//! same way. A structure that C fills in starts with its size: see `growing.rs`.
 #![no_std]
 #![allow(non_camel_case_types)]
 // The type of a C function says `CStatus`, where a Rust function says `hsa_status_t`.

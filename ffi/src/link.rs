@@ -226,7 +226,7 @@ const _: () = assert!(size_of::<Serving>() <= size_of::<aqlite_link_server_t>())
 
 /// Lays the transport's region out, whatever it holds, and opens it to clients. It keeps copies of
 /// both structures, and needs no `hsa_init` or `aqlite_platform_init`. `server` must not move.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_link_server_init(
     server: Out<aqlite_link_server_t>,
     transport: In<aqlite_link_transport_t>,
@@ -247,7 +247,7 @@ unsafe fn aqlite_link_server_init(
 /// Runs one request, or takes a new client. With nothing to do it sleeps for up to `timeout`
 /// nanoseconds, and ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. Call it in a loop, on one core at a
 /// time.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 unsafe fn aqlite_link_server_step(server: Out<aqlite_link_server_t>, timeout: u64) -> hsa_status_t {
     let wait = if timeout == u64::MAX { Wait::FOREVER } else { Wait::nanoseconds(timeout) };
     // SAFETY: the call takes only an initialised server, and has this field alone.
@@ -256,7 +256,7 @@ unsafe fn aqlite_link_server_step(server: Out<aqlite_link_server_t>, timeout: u6
 
 /// Shows the client that the server lives. Call it from a timer interrupt, several times in each
 /// `heartbeat_timeout_ms`.
-#[export(unguarded)]
+#[export(anywhere, unguarded)]
 unsafe fn aqlite_link_server_beat(server: Out<aqlite_link_server_t>) -> hsa_status_t {
     // SAFETY: the call takes only an initialised server, whose heartbeat never changes.
     unsafe { &(*server.pointer()?.cast::<Serving>().as_ptr()).heartbeat }.beat();
@@ -265,7 +265,7 @@ unsafe fn aqlite_link_server_beat(server: Out<aqlite_link_server_t>) -> hsa_stat
 
 /// For a kernel: copies `size` bytes out of the window, from the client's `address`. A range
 /// outside the window is `HSA_STATUS_ERROR_MEMORY_FAULT`.
-#[export(unguarded)]
+#[export(anywhere, nested, unguarded)]
 unsafe fn aqlite_link_read(
     window: *const c_void,
     address: u64,
@@ -281,7 +281,7 @@ unsafe fn aqlite_link_read(
 }
 
 /// The same, into the window.
-#[export(unguarded)]
+#[export(anywhere, nested, unguarded)]
 unsafe fn aqlite_link_write(
     window: *const c_void,
     address: u64,

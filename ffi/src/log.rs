@@ -53,7 +53,7 @@ pub fn c_string<const N: usize>(message: fmt::Arguments<'_>) -> heapless::Vec<u8
 
 /// Shows messages up to `level`. It needs no `hsa_init`. On Linux, `AQLITE_LOG` sets the level anew
 /// as the runtime starts.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 fn aqlite_log_set_level(level: aqlite_log_level_t) -> hsa_status_t {
     valid(level <= AQLITE_LOG_DEBUG)?;
     log::set_level(Level::ALL.into_iter().find(|&known| known as u32 == level));
@@ -62,7 +62,7 @@ fn aqlite_log_set_level(level: aqlite_log_level_t) -> hsa_status_t {
 
 /// Sends messages to `callback` in place of standard error, or with null back there. It needs no
 /// `hsa_init`. The callback before may still be in a call.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 pub fn aqlite_log_set_callback(callback: aqlite_log_callback_t, data: *mut c_void) -> hsa_status_t {
     fn deliver(level: Level, message: fmt::Arguments<'_>) {
         let (Some(callback), data) = *CALLBACK.lock() else { return };

@@ -24,42 +24,42 @@ const fn strengthened(order: Order) -> Order {
 }
 
 /// The id of the next packet to consume.
-#[export(relaxed, scacquire, acquire)]
+#[export(anywhere, relaxed, scacquire, acquire)]
 unsafe fn hsa_queue_load_read_index(queue: *const hsa_queue_t, order: Order) -> u64 {
     // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.read_index.load(order.for_load())
 }
 
 /// For a soft queue's consumer: frees the slots before `value`.
-#[export(relaxed, screlease, release)]
+#[export(anywhere, relaxed, screlease, release)]
 unsafe fn hsa_queue_store_read_index(queue: *const hsa_queue_t, value: u64, order: Order) {
     // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.read_index.store(value, order.for_store());
 }
 
 /// The id of the next packet to reserve.
-#[export(relaxed, scacquire, acquire)]
+#[export(anywhere, relaxed, scacquire, acquire)]
 unsafe fn hsa_queue_load_write_index(queue: *const hsa_queue_t, order: Order) -> u64 {
     // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.write_index.load(order.for_load())
 }
 
 /// For a single producer: reserves the slots before `value`.
-#[export(relaxed, screlease, release)]
+#[export(anywhere, relaxed, screlease, release)]
 unsafe fn hsa_queue_store_write_index(queue: *const hsa_queue_t, value: u64, order: Order) {
     // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.write_index.store(value, order.for_store());
 }
 
 /// Reserves `value` slots, and returns the first one's id. The caller then waits for room.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_queue_add_write_index(queue: *const hsa_queue_t, value: u64, order: Order) -> u64 {
     // SAFETY: HSA allows only a live queue here.
     unsafe { at(queue) }.write_index.fetch_add(value, strengthened(order).for_update())
 }
 
 /// Sets the write index if it is `expected`, and returns the old one.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_queue_cas_write_index(
     queue: *const hsa_queue_t,
     expected: u64,

@@ -20,14 +20,14 @@ const fn for_update(order: Order) -> Order {
 }
 
 /// Reads the value.
-#[export(relaxed, scacquire, acquire)]
+#[export(anywhere, relaxed, scacquire, acquire)]
 unsafe fn hsa_signal_load(signal: hsa_signal_t, order: Order) -> hsa_signal_value_t {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.load(order)
 }
 
 /// Sets the value and wakes what waits for it. On a doorbell, it rings.
-#[export(relaxed, screlease, release)]
+#[export(anywhere, relaxed, screlease, release)]
 unsafe fn hsa_signal_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.store(value, order);
@@ -36,14 +36,14 @@ unsafe fn hsa_signal_store(signal: hsa_signal_t, value: hsa_signal_value_t, orde
 }
 
 /// Sets the value and wakes nobody.
-#[export(relaxed, screlease)]
+#[export(anywhere, relaxed, screlease)]
 unsafe fn hsa_signal_silent_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.store_silently(value, order);
 }
 
 /// Sets the value, and returns the old one.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_exchange(
     signal: hsa_signal_t,
     value: hsa_signal_value_t,
@@ -54,7 +54,7 @@ unsafe fn hsa_signal_exchange(
 }
 
 /// Sets the value if it is `expected`, and returns the old one.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_cas(
     signal: hsa_signal_t,
     expected: hsa_signal_value_t,
@@ -68,35 +68,35 @@ unsafe fn hsa_signal_cas(
 }
 
 /// Adds to the value.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_add(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.fetch_add(value, for_update(order));
 }
 
 /// Subtracts from the value.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_subtract(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.fetch_sub(value, for_update(order));
 }
 
 /// Clears the bits that `value` lacks.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_and(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.fetch_and(value, for_update(order));
 }
 
 /// Sets the bits of `value`.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_or(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.fetch_or(value, for_update(order));
 }
 
 /// Flips the bits of `value`.
-#[export(relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
+#[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
 unsafe fn hsa_signal_xor(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
     // SAFETY: HSA requires the handle to name a signal.
     unsafe { at(signal) }.fetch_xor(value, for_update(order));

@@ -1,6 +1,7 @@
 //! The `#[export]` attribute of aqlite's C ABI.
 
 mod blame;
+mod context;
 mod spelling;
 
 use proc_macro2::{Ident, TokenStream};
@@ -12,9 +13,17 @@ use syn::{ItemFn, ReturnType, Signature, Type, parse_macro_input};
 /// function, and its doc comment becomes the prototype's. A tool may replace an `hsa_*` call
 /// through the API table.
 ///
-/// A call that returns a status is refused unless the runtime is running, keeps the runtime's
-/// memory until it returns, and leaves its failure for `aqlite_last_error`. The options are:
+/// The first option is required, and the header repeats it. It says whether the call may wait:
 ///
+/// - `anywhere`: never, and an interrupt handler may make the call.
+/// - `locks`: only for the library's locks, the OS and the GPU's driver.
+/// - `waits`: also for the program's work or callbacks, or for another process.
+/// - `timed`: as `waits`, but with a timeout of 0 as `anywhere`.
+///
+/// A call that returns a status is refused unless the runtime is running, keeps the runtime's
+/// memory until it returns, and leaves its failure for `aqlite_last_error`. The other options are:
+///
+/// - `nested`: only the kernel or interceptor that was given the first argument may make the call.
 /// - `relaxed, scacquire, acquire, ...`: one symbol for each memory-order suffix. The function's
 ///   last parameter is the `Order`, which C does not pass.
 /// - `unguarded`: the call works with no runtime, or neither waits nor can afford to be counted.

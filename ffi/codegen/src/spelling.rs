@@ -1,5 +1,6 @@
 //! The C names under which one `#[export]` function appears.
 
+use crate::context::{Context, Waiting};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, FnArg, Ident, PatType, Result, Signature, Token};
@@ -15,8 +16,8 @@ pub struct Spelling {
 }
 
 /// What stands in the parentheses of `#[export(...)]`.
-#[derive(Default)]
 pub struct Options {
+    pub context: Context,
     pub unguarded: bool,
     pub no_symbol: bool,
     no_table_entry: bool,
@@ -26,9 +27,20 @@ pub struct Options {
 
 impl Parse for Options {
     fn parse(input: ParseStream) -> Result<Self> {
-        let mut options = Self::default();
-        for word in Punctuated::<Ident, Token![,]>::parse_terminated(input)? {
+        let mut words = Punctuated::<Ident, Token![,]>::parse_terminated(input)?.into_iter();
+        let unstated =
+            "first say whether the call may wait: `anywhere`, `locks`, `waits` or `timed`";
+        let waiting = words.next().as_ref().and_then(Waiting::from_word);
+        let mut options = Self {
+            context: Context { waiting: waiting.ok_or(input.error(unstated))?, is_nested: false },
+            unguarded: false,
+            no_symbol: false,
+            no_table_entry: false,
+            orders: Vec::new(),
+        };
+        for word in words {
             match word.to_string().as_str() {
+                "nested" => options.context.is_nested = true,
                 "unguarded" => options.unguarded = true,
                 "no_symbol" => options.no_symbol = true,
                 "no_table_entry" => options.no_table_entry = true,

@@ -1,4 +1,5 @@
 /* What aqlite adds to the HSA API. To use it with AMD's headers, include theirs first.
+ * The opening of aqlite/hsa.h explains the last line of each call's comment.
  *
  * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
 #ifndef AQLITE_AQLITE_H
@@ -471,6 +472,7 @@ typedef struct aqlite_link_listener_s {
 /**
  * Writes why `agent` cannot load a code object, or an empty string if it can, into `capacity`
  * bytes of `reason`. 256 bytes hold any reason. External variables are not looked up.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_code_object_diagnose(
     const void *code_object,
@@ -485,6 +487,7 @@ hsa_status_t aqlite_code_object_diagnose(
  * Completes a packet whose grid and `kernarg_address` are set: it writes the kernel object and
  * both segment sizes, and the hidden arguments behind the explicit ones. A grid that the kernel
  * was not compiled for is refused. `launch` may be null.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_kernel_prepare(
     hsa_executable_symbol_t symbol,
@@ -495,6 +498,7 @@ hsa_status_t aqlite_kernel_prepare(
  * Sets up a printf buffer of `printf_size` bytes for an agent's kernels and, if asked, serves
  * their hostcalls: printf, device memory and calls of host functions. Text goes to `stdout` and
  * `stderr`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_services_create(
     hsa_agent_t agent,
@@ -505,10 +509,14 @@ hsa_status_t aqlite_services_create(
 /**
  * Prints and empties the printf buffer. Call it when the dispatches that used it have completed;
  * they must be of the same code object as `symbol`. It also reports a hostcall that has failed.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_services_flush(aqlite_services_t services, hsa_executable_symbol_t symbol);
 
-/** Frees both buffers, which no dispatch may still use. */
+/**
+ * Frees both buffers, which no dispatch may still use.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 #endif
 
@@ -519,15 +527,20 @@ hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 /**
  * Gives a `storage_size` that is enough, at any alignment, to start in this configuration, whose own
  * storage is not looked at. Rings, streams and allocations need more. It needs no `hsa_init`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_storage_bytes(const aqlite_config_t *config, size_t *bytes);
 
-/** As `hsa_init`, with a configuration. A runtime that is running already is an invalid state. */
+/**
+ * As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_init(const aqlite_config_t *config);
 
 /**
  * In poll mode, does a bounded amount of pending work without sleeping. `did_work`, which may be
  * null, learns whether there was any.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_poll(bool *did_work);
 #endif
@@ -539,6 +552,7 @@ hsa_status_t aqlite_poll(bool *did_work);
 /**
  * Adds a GPU, such as "gfx1100", whose kernels the emulator runs on the CPU agent's threads. `agent`
  * may be null. `hsa_init` does the same for the target in `AQLITE_EMULATE`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_emulator_add(const char *target, hsa_agent_t *agent);
 #endif
@@ -547,7 +561,10 @@ hsa_status_t aqlite_emulator_add(const char *target, hsa_agent_t *agent);
 
 /* ---- Intercept queues ---- */
 
-/** As `hsa_amd_queue_intercept_register`, and names the interceptor in `id`, which may be null. */
+/**
+ * As `hsa_amd_queue_intercept_register`, and names the interceptor in `id`, which may be null.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_interceptor_add(
     hsa_queue_t *queue,
     void (*callback)(const void *packets, uint64_t count, uint64_t user_packet_index, void *data, void (*writer)(const void *packets, uint64_t count)),
@@ -557,6 +574,7 @@ hsa_status_t aqlite_interceptor_add(
 /**
  * Takes an interceptor out, first waiting for a call that is under way on another thread. A kernel
  * or a callback waits a second at most; the call then fails, and the interceptor stays.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t id);
 
@@ -566,6 +584,7 @@ hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t 
  * Says why the calling thread's last failed call failed, as in "hsa_queue_create: queue: the pointer
  * is null", or gives an empty string if none has. Calls that succeed do not change the answer. The
  * text lasts until the process has asked for 256 different ones, or 4 with no OS.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 const char *aqlite_last_error(void);
 #endif
@@ -578,6 +597,7 @@ const char *aqlite_last_error(void);
  * Adds the server of a region as an agent, waiting up to `timeout` nanoseconds for it. The agent's
  * pools are the link's window, which must be coherent. It keeps a copy of `transport`, whose region
  * must last until the last `hsa_shut_down`. Once the server has gone, a dispatch faults its queue.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_attach(
     const aqlite_link_transport_t *transport,
@@ -587,6 +607,7 @@ hsa_status_t aqlite_link_attach(
 /**
  * Gives the kernel object for a kernel of a link's agent, and the bytes of arguments that its
  * dispatches must bring. `argument_bytes` may be null.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_kernel(
     hsa_agent_t agent,
@@ -599,12 +620,16 @@ hsa_status_t aqlite_link_kernel(
 
 /* ---- Native kernels and simulated agents ---- */
 
-/** Gives the agent that runs native kernels. */
+/**
+ * Gives the agent that runs native kernels.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_cpu_agent(hsa_agent_t *agent);
 
 /**
  * Makes a function known to the CPU agent, and gives the kernel object for its dispatches. Tools
  * show `name`, which may be null.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_kernel_register(
     const char *name,
@@ -616,6 +641,7 @@ hsa_status_t aqlite_kernel_register(
  * Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. From
  * inside that kernel, or one that another thread is withdrawing, it is refused and has no effect; so
  * it is from any kernel or callback, if the dispatches have not ended within a second.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_kernel_unregister(uint64_t kernel_object);
 
@@ -623,6 +649,7 @@ hsa_status_t aqlite_kernel_unregister(uint64_t kernel_object);
  * Adds an agent whose dispatches `execute` runs; the runtime does its queues, barriers, signals
  * and memory. Calls come on the CPU agent's threads, and overlap between queues or where a packet
  * lacks the barrier bit. The two names have at most 63 bytes each.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_agent_create(
     const char *name,
@@ -635,6 +662,7 @@ hsa_status_t aqlite_agent_create(
 /**
  * For a simulator: tells the system event handlers of a memory fault, before it returns.
  * `reasons` holds `hsa_amd_memory_fault_reason_t` bits.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_agent_report_memory_fault(
     hsa_agent_t agent,
@@ -644,14 +672,20 @@ hsa_status_t aqlite_agent_report_memory_fault(
 
 /* ---- Queues ---- */
 
-/** Returns the status of a queue's fault, or success while it has none. */
+/**
+ * Returns the status of a queue's fault, or success while it has none.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
 
 #if defined(AQLITE_HAS_HSA)
 
 /* ---- Signals and their handlers ---- */
 
-/** As `hsa_amd_signal_async_handler`, and names the handler in `id`. */
+/**
+ * As `hsa_amd_signal_async_handler`, and names the handler in `id`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_handler_add(
     hsa_signal_t signal,
     hsa_signal_condition_t condition,
@@ -664,6 +698,7 @@ hsa_status_t aqlite_handler_add(
  * Removes a handler, first waiting for a call that is under way on another thread. One that has
  * gone already is an invalid argument. A kernel or a callback waits a second at most; the call then
  * fails, and the handler stays.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
 
@@ -674,6 +709,7 @@ hsa_status_t aqlite_handler_remove(aqlite_handler_t id);
  *
  * The hook is called wherever signals are written, interrupts included, and must not call the
  * runtime. It can be set once, and excludes `aqlite_poll_descriptor`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_set_wake_hook(void (*hook)(uint64_t time, void *data), void *data);
 #endif
@@ -682,7 +718,10 @@ hsa_status_t aqlite_set_wake_hook(void (*hook)(uint64_t time, void *data), void 
 
 /* ---- Command streams: their life, and what all their commands share ---- */
 
-/** Creates a stream: commands in order, on a queue of its own. Any thread may use it. */
+/**
+ * Creates a stream: commands in order, on a queue of its own. Any thread may use it.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_create(
     hsa_agent_t agent,
     const aqlite_stream_options_t *options,
@@ -691,6 +730,7 @@ hsa_status_t aqlite_stream_create(
 /**
  * Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
  * stream before the queue.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_create_on_queue(
     const hsa_queue_t *queue,
@@ -702,12 +742,14 @@ hsa_status_t aqlite_stream_create_on_queue(
  * can: at once from the stream's own kernels and callbacks; after half a second from any other; and
  * once the stream has waited half a second for a user event, a signal or a word of memory. To be
  * sure that the commands have ended, finish the stream first.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);
 
 /**
  * Waits until every command so far has been handed to the agent, or has run on the host. After
  * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
 
@@ -716,16 +758,26 @@ hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
  * of their failures that no event, callback or finish has given; those with the same cause then
  * count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
  * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
 
-/** Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none. */
+/**
+ * Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_last(aqlite_stream_t stream, aqlite_event_t *event);
 
-/** Makes every stream created from now on profile, whatever its flags say. */
+/**
+ * Makes every stream created from now on profile, whatever its flags say.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_force_profiling(bool on);
 
-/** Sets the one stream observer, or with null removes it. The one before may still be in a call. */
+/**
+ * Sets the one stream observer, or with null removes it. The one before may still be in a call.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data);
 
 /* ---- Every command but launches and replays ---- */
@@ -736,6 +788,7 @@ hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data
  * has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
  * is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
  * is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_marker(
     aqlite_stream_t stream,
@@ -745,6 +798,7 @@ hsa_status_t aqlite_stream_marker(
 /**
  * Copies between any two places: host, device, peer or shared memory. This is also how to read.
  * Ranges that overlap are refused with `HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_copy(
     aqlite_stream_t stream,
@@ -754,7 +808,10 @@ hsa_status_t aqlite_stream_copy(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Copies a box of `width` bytes by `rows` by `slices`. */
+/**
+ * Copies a box of `width` bytes by `rows` by `slices`.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_copy_box(
     aqlite_stream_t stream,
     const aqlite_pitched_t *dst,
@@ -768,6 +825,7 @@ hsa_status_t aqlite_stream_copy_box(
 /**
  * Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
  * With `AQLITE_ORDER_TRY`, or from the stream's own callbacks, it takes at most a quarter of that ring.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_write(
     aqlite_stream_t stream,
@@ -777,7 +835,10 @@ hsa_status_t aqlite_stream_write(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Repeats a pattern of up to 128 bytes a whole number of times. */
+/**
+ * Repeats a pattern of up to 128 bytes a whole number of times.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_fill(
     aqlite_stream_t stream,
     void *dst,
@@ -790,6 +851,7 @@ hsa_status_t aqlite_stream_fill(
 /**
  * Makes `size` bytes at `address` readable at `host`, which for shared memory is the same place.
  * With `discard` the caller will overwrite them, so they are not copied.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_map(
     aqlite_stream_t stream,
@@ -800,7 +862,10 @@ hsa_status_t aqlite_stream_map(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Ends a mapping. If it was `written`, later commands see what the host put there. */
+/**
+ * Ends a mapping. If it was `written`, later commands see what the host put there.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_unmap(
     aqlite_stream_t stream,
     void *host,
@@ -813,6 +878,7 @@ hsa_status_t aqlite_stream_unmap(
 /**
  * Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its pages
  * become resident.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_migrate(
     aqlite_stream_t stream,
@@ -822,7 +888,10 @@ hsa_status_t aqlite_stream_migrate(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Calls `function` on the stream's thread, after all earlier commands and before all later ones. */
+/**
+ * Calls `function` on the stream's thread, after all earlier commands and before all later ones.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_host_function(
     aqlite_stream_t stream,
     aqlite_host_function_t function,
@@ -830,7 +899,10 @@ hsa_status_t aqlite_stream_host_function(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Frees one of the runtime's allocations, once all earlier commands have completed. */
+/**
+ * Frees one of the runtime's allocations, once all earlier commands have completed.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_free(
     aqlite_stream_t stream,
     void *address,
@@ -840,6 +912,7 @@ hsa_status_t aqlite_stream_free(
 /**
  * Holds later commands until `(word & mask) condition value`, compared without sign. The word has
  * 4 or 8 bytes and is aligned; the stream's thread polls it.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_wait_value(
     aqlite_stream_t stream,
@@ -851,7 +924,10 @@ hsa_status_t aqlite_stream_wait_value(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible. */
+/**
+ * Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_write_value(
     aqlite_stream_t stream,
     void *address,
@@ -863,6 +939,7 @@ hsa_status_t aqlite_stream_write_value(
 /**
  * Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
  * or, once a barrier-value packet waits for it, faults the queue.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_wait_signal(
     aqlite_stream_t stream,
@@ -873,7 +950,10 @@ hsa_status_t aqlite_stream_wait_signal(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Stores a signal's value, once all earlier commands have completed. */
+/**
+ * Stores a signal's value, once all earlier commands have completed.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_write_signal(
     aqlite_stream_t stream,
     hsa_signal_t signal,
@@ -885,6 +965,7 @@ hsa_status_t aqlite_stream_write_signal(
  * Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
  * `address`. The address and the offset are multiples of the page size, and so is `size` outside
  * the runtime's allocations.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_acquire(
     aqlite_stream_t stream,
@@ -895,7 +976,10 @@ hsa_status_t aqlite_stream_acquire(
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Releases an external object, which keeps what was written. The memory reads as zeros again. */
+/**
+ * Releases an external object, which keeps what was written. The memory reads as zeros again.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_release(
     aqlite_stream_t stream,
     void *address,
@@ -906,6 +990,7 @@ hsa_status_t aqlite_stream_release(
 /**
  * Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
  * `HSA_STATUS_ERROR_INVALID_FILE`. The descriptor may be closed at once.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_transfer_file(
     aqlite_stream_t stream,
@@ -920,13 +1005,17 @@ hsa_status_t aqlite_stream_transfer_file(
 /**
  * Sets this stream's counters to zero, and starts them. For a GPU's hardware counters, see
  * `aqlite_stream_packet`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_begin_counters(
     aqlite_stream_t stream,
     const aqlite_order_t *order,
     aqlite_event_t *event);
 
-/** Stops the counters. `result` is written when the command runs. */
+/**
+ * Stops the counters. `result` is written when the command runs.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_end_counters(
     aqlite_stream_t stream,
     aqlite_counters_t *result,
@@ -936,6 +1025,7 @@ hsa_status_t aqlite_stream_end_counters(
 /**
  * Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
  * completion signal is 0.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_packet(
     aqlite_stream_t stream,
@@ -949,15 +1039,20 @@ hsa_status_t aqlite_stream_packet(
  * Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
  * `HSA_STATUS_ERROR_RESOURCE_BUSY`. A success is known for ever, and a failure at least until its
  * stream has had `max_stream_commands` more failures.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_event_wait(aqlite_event_t event, uint64_t timeout);
 
-/** Gives how far a command has got. */
+/**
+ * Gives how far a command has got.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_event_query(aqlite_event_t event, aqlite_event_state_t *state);
 
 /**
  * Gives when a command of a profiling stream started and ended, in nanoseconds of
  * `CLOCK_MONOTONIC`. It fails for one that has not completed or has been recycled.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_event_timestamps(aqlite_event_t event, uint64_t *start, uint64_t *end);
 
@@ -965,13 +1060,17 @@ hsa_status_t aqlite_event_timestamps(aqlite_event_t event, uint64_t *start, uint
  * Has the stream's thread call `callback` once the command has ended. Later commands go on. This
  * waits for room if the stream has `max_stream_callbacks` pending, and fails with
  * `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if the thread cannot start.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_event_on_complete(
     aqlite_event_t event,
     aqlite_event_callback_t callback,
     void *data);
 
-/** The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room. */
+/**
+ * The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_event_try_on_complete(
     aqlite_event_t event,
     aqlite_event_callback_t callback,
@@ -980,6 +1079,7 @@ hsa_status_t aqlite_event_try_on_complete(
 /**
  * Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any
  * other status fails them.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_user_event_set(hsa_signal_t signal, hsa_status_t status);
 
@@ -988,6 +1088,7 @@ hsa_status_t aqlite_user_event_set(hsa_signal_t signal, hsa_status_t status);
 /**
  * Launches a kernel. Arguments above half the kernarg ring are refused with
  * `HSA_STATUS_ERROR_INVALID_ALLOCATION`, and a bad shape with the status that a queue would fault with.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_launch(
     aqlite_stream_t stream,
@@ -998,18 +1099,21 @@ hsa_status_t aqlite_stream_launch(
 /**
  * Gives an agent's default device queue, which the runtime destroys. One that has faulted is
  * replaced.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_default_device_queue(hsa_agent_t agent, aqlite_stream_t *stream);
 
 /**
  * Only for a kernel launched with `AQLITE_KERNEL_COOPERATIVE`: returns once every workgroup has
  * called it. If it fails, the queue has faulted and the kernel should return.
+ * May wait for work. Call it only from the function that was given its first argument.
  */
 hsa_status_t aqlite_kernel_sync_grid(const aqlite_workgroup_t *workgroup);
 
 /**
  * Only for a kernel launched with `AQLITE_KERNEL_PRINTS`: adds `text` to its output, which comes
  * out before its event completes. Text that does not fit the print buffer is refused whole.
+ * Waits only for locks. Call it only from the function that was given its first argument.
  */
 hsa_status_t aqlite_kernel_print(const aqlite_workgroup_t *workgroup, const char *text);
 
@@ -1018,29 +1122,42 @@ hsa_status_t aqlite_kernel_print(const aqlite_workgroup_t *workgroup, const char
 /**
  * Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
  * takes 64 and its arguments. Of the calls on one recording, only replays may overlap in time.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_recording_create(
     aqlite_stream_t stream,
     size_t size,
     aqlite_recording_t *recording);
 
-/** Destroys a recording, first waiting for its replays as `aqlite_stream_destroy` would. */
+/**
+ * Destroys a recording, first waiting for its replays as `aqlite_stream_destroy` would.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_recording_destroy(aqlite_recording_t recording);
 
-/** Records a launch that has no flag, device queue or printf. `node` may be null. */
+/**
+ * Records a launch that has no flag, device queue or printf. `node` may be null.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_recording_launch(
     aqlite_recording_t recording,
     const aqlite_kernel_launch_t *launch,
     aqlite_node_t *node);
 
-/** Records a copy. On a GPU each replay hands it to a copy engine or the host. */
+/**
+ * Records a copy. On a GPU each replay hands it to a copy engine or the host.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_recording_copy(
     aqlite_recording_t recording,
     void *dst,
     const void *src,
     size_t size);
 
-/** Records a fill, in the same way. */
+/**
+ * Records a fill, in the same way.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_recording_fill(
     aqlite_recording_t recording,
     void *dst,
@@ -1051,6 +1168,7 @@ hsa_status_t aqlite_recording_fill(
 /**
  * Replaces `size` bytes at `offset` in a recorded kernel's packed arguments, first waiting for
  * replays under way. The accesses that it declared must still hold.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_recording_patch(
     aqlite_recording_t recording,
@@ -1059,7 +1177,10 @@ hsa_status_t aqlite_recording_patch(
     const void *value,
     size_t size);
 
-/** Replays a recording as ready-made packets, behind one doorbell if they fit the ring. */
+/**
+ * Replays a recording as ready-made packets, behind one doorbell if they fit the ring.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_stream_replay(
     aqlite_stream_t stream,
     aqlite_recording_t recording,
@@ -1075,6 +1196,7 @@ hsa_status_t aqlite_stream_replay(
  * Attaches a tool as `HSA_TOOLS_LIB` would, which is the only way for a static program. It calls
  * `on_load` now, and `on_unload`, which may be null, at the last `hsa_shut_down`. A tool that
  * declines gives `HSA_STATUS_ERROR`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_tool_attach(aqlite_tool_load_t on_load, aqlite_tool_unload_t on_unload);
 #endif
@@ -1085,6 +1207,7 @@ hsa_status_t aqlite_tool_attach(aqlite_tool_load_t on_load, aqlite_tool_unload_t
  * Waits until the condition holds, and gives the value in `seen`, which may be null. After
  * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
  * complete the signal never will, it ends with the status of that queue's fault.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_signal_wait(
     hsa_signal_t signal,
@@ -1100,6 +1223,7 @@ hsa_status_t aqlite_signal_wait(
 /**
  * Lays the transport's region out, whatever it holds, and opens it to clients. It keeps copies of
  * both structures, and needs no `hsa_init` or `aqlite_platform_init`. `server` must not move.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_server_init(
     aqlite_link_server_t *server,
@@ -1110,22 +1234,28 @@ hsa_status_t aqlite_link_server_init(
  * Runs one request, or takes a new client. With nothing to do it sleeps for up to `timeout`
  * nanoseconds, and ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. Call it in a loop, on one core at a
  * time.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_server_step(aqlite_link_server_t *server, uint64_t timeout);
 
 /**
  * Shows the client that the server lives. Call it from a timer interrupt, several times in each
  * `heartbeat_timeout_ms`.
+ * Never waits. Call it anywhere.
  */
 hsa_status_t aqlite_link_server_beat(aqlite_link_server_t *server);
 
 /**
  * For a kernel: copies `size` bytes out of the window, from the client's `address`. A range
  * outside the window is `HSA_STATUS_ERROR_MEMORY_FAULT`.
+ * Never waits. Call it only from the function that was given its first argument.
  */
 hsa_status_t aqlite_link_read(const void *window, uint64_t address, void *to, size_t size);
 
-/** The same, into the window. */
+/**
+ * The same, into the window.
+ * Never waits. Call it only from the function that was given its first argument.
+ */
 hsa_status_t aqlite_link_write(const void *window, uint64_t address, const void *from, size_t size);
 #endif
 
@@ -1136,18 +1266,21 @@ hsa_status_t aqlite_link_write(const void *window, uint64_t address, const void 
 /**
  * As `aqlite_link_attach`, for the server that listens at `path`. `hsa_init` does the same for the
  * path in `AQLITE_LINK`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_connect(const char *path, uint64_t timeout, hsa_agent_t *agent);
 
 /**
  * Listens for clients at `path`, a Unix socket that starts as its owner's alone. It needs no
  * `hsa_init`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_listen(aqlite_link_listener_t *listener, const char *path);
 
 /**
  * Waits up to `timeout` nanoseconds for one client, gives it a region of `region_bytes`, and serves
  * it on this thread until it hangs up or dies. Call it on as many threads as there are to be clients.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_serve(
     aqlite_link_listener_t *listener,
@@ -1155,7 +1288,10 @@ hsa_status_t aqlite_link_serve(
     size_t region_bytes,
     uint64_t timeout);
 
-/** Closes a listener that no thread is using, and removes its path. */
+/**
+ * Closes a listener that no thread is using, and removes its path.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_link_close(aqlite_link_listener_t *listener);
 #endif
 
@@ -1167,6 +1303,7 @@ hsa_status_t aqlite_link_close(aqlite_link_listener_t *listener);
  * In poll mode, makes a descriptor for `epoll` or `poll`. It is readable when `aqlite_poll` has
  * something to do, until a poll finds no work. Do not read it, and close it when you have done
  * with it. There can be one, and it excludes `aqlite_set_wake_hook`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_poll_descriptor(int *descriptor);
 #endif

@@ -1,5 +1,6 @@
 /* The library for a machine with no OS. Storage is given for good; static storage is the usual.
  * With the feature `hsa` it has the calls of aqlite.h too: see library.h.
+ * The opening of aqlite/hsa.h explains the last line of each call's comment.
  *
  * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
 #ifndef AQLITE_FREESTANDING_H
@@ -178,6 +179,7 @@ typedef struct __attribute__((aligned(128))) {
  * `flush` hook, and gets no other packets from now on. `overflow` has room for `overflow_size`
  * packets: the most that one packet may become. Call it before the wrapped queue's processor
  * first waits.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_intercept_init(
     aqlite_intercept_t *intercept,
@@ -189,21 +191,29 @@ hsa_status_t aqlite_intercept_init(
 /**
  * Forwards what is waiting. A processor on the wrapped queue does this itself. With any other
  * consumer, call it whenever that has made progress, and when a device has rung the doorbell.
+ * Never waits. Call it anywhere.
  */
 hsa_status_t aqlite_intercept_poll(aqlite_intercept_t *intercept);
 
-/** Puts an interceptor in front of the others, even while packets flow. `id` may be null. */
+/**
+ * Puts an interceptor in front of the others, even while packets flow. `id` may be null.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_hook_attach(
     aqlite_intercept_t *intercept,
     const aqlite_hook_t *hook,
     uint64_t *id);
 
-/** Takes an interceptor out, first waiting for a call that is under way on another core. */
+/**
+ * Takes an interceptor out, first waiting for a call that is under way on another core.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_hook_detach(aqlite_intercept_t *intercept, uint64_t id);
 
 /**
  * For an interceptor: passes packets on. It never waits. A write past the overflow's size is
  * refused whole, and faults the proxy.
+ * Never waits. Call it only from the function that was given its first argument.
  */
 hsa_status_t aqlite_hook_write(void *writer, const void *packets, size_t count);
 #endif
@@ -215,20 +225,27 @@ hsa_status_t aqlite_hook_write(void *writer, const void *packets, size_t count);
 /**
  * On a platform without `spawn`: lends the calling core to the CPU agent as compute unit `unit`,
  * from 1 to one below `cores`, until the runtime shuts down. It is refused before `hsa_init`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_run_worker(uint32_t unit);
 #endif
 
 /* ---- The platform ---- */
 
-/** Call it once, before anything else. It keeps a copy of `platform`. */
+/**
+ * Call it once, before anything else. It keeps a copy of `platform`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
 
 #if !defined(AQLITE_HAS_HSA)
 
 /* ---- The packet processor ---- */
 
-/** Makes a processor the consumer of `queue`, which must have none yet. */
+/**
+ * Makes a processor the consumer of `queue`, which must have none yet.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t aqlite_processor_init(
     aqlite_processor_t *processor,
     hsa_queue_t *queue,
@@ -239,6 +256,7 @@ hsa_status_t aqlite_processor_init(
  * nothing to do it sleeps for up to `timeout` nanoseconds. Call it in a loop, on one core at a
  * time. It returns `HSA_STATUS_ERROR_RESOURCE_BUSY` if it took no packet, and a fault's status
  * once; later packets are then discarded, and their waiters get that status.
+ * May wait for work. Call it from threads and callbacks, and anywhere with a timeout of 0.
  */
 hsa_status_t aqlite_processor_step(aqlite_processor_t *processor, uint64_t timeout);
 
@@ -247,6 +265,7 @@ hsa_status_t aqlite_processor_step(aqlite_processor_t *processor, uint64_t timeo
 /**
  * Makes an empty queue. `ring` has room for `size` packets, a power of two, and is aligned to 256
  * bytes. Its consumer may be a processor, an intercept queue, your own code or a device.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_queue_init(
     aqlite_queue_storage_t *storage,
@@ -257,6 +276,7 @@ hsa_status_t aqlite_queue_init(
 /**
  * Makes a queue of a live ring, and changes none of its slots or indices: producers and the
  * consumer start where the indices stand. It keeps a copy of `ring`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_queue_attach(
     aqlite_queue_storage_t *storage,
@@ -266,6 +286,7 @@ hsa_status_t aqlite_queue_attach(
 /**
  * Publishes all of `packets` behind one doorbell, or none. It waits up to `timeout` nanoseconds
  * for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. With 0 it never waits.
+ * May wait for work. Call it from threads and callbacks, and anywhere with a timeout of 0.
  */
 hsa_status_t aqlite_queue_submit(
     hsa_queue_t *queue,
@@ -273,12 +294,16 @@ hsa_status_t aqlite_queue_submit(
     size_t count,
     uint64_t timeout);
 
-/** Success, or why the queue has faulted. */
+/**
+ * Success, or why the queue has faulted.
+ * Never waits. Call it anywhere.
+ */
 hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);
 
 /**
  * Faults the queue, as an executor that returned `cause` would: say, from a device's error
  * interrupt. The first fault stays.
+ * Never waits. Call it anywhere.
  */
 hsa_status_t aqlite_queue_raise(hsa_queue_t *queue, hsa_status_t cause);
 #endif
@@ -290,6 +315,7 @@ hsa_status_t aqlite_queue_raise(hsa_queue_t *queue, hsa_status_t cause);
 /**
  * Prepares one run, before either core starts its part. Put `check` in the memory that will hold
  * your rings and signals: the check's own ring, signals and payloads are all inside it.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_self_check_init(aqlite_self_check_t *check);
 
@@ -297,12 +323,14 @@ hsa_status_t aqlite_self_check_init(aqlite_self_check_t *check);
  * Tests the platform's hooks and sends `packets` checked packets, while another core is in
  * `aqlite_self_check_follow`. Any one answer must come within `patience` nanoseconds. Returns
  * null, or what is wrong.
+ * May wait for work. Call it from threads and callbacks.
  */
 const char *aqlite_self_check_lead(aqlite_self_check_t *check, uint32_t packets, uint64_t patience);
 
 /**
  * The other core's part. Returns null once the leader has finished, or what is wrong. When both
  * have returned, the storage is free.
+ * May wait for work. Call it from threads and callbacks.
  */
 const char *aqlite_self_check_follow(aqlite_self_check_t *check, uint64_t patience);
 #endif
@@ -314,12 +342,14 @@ const char *aqlite_self_check_follow(aqlite_self_check_t *check, uint64_t patien
 /**
  * Wakes whatever waits on a signal. Call it from the interrupt of a device that has written the
  * value, or on a queue's doorbell when a device has published packets.
+ * Never waits. Call it anywhere.
  */
 hsa_status_t aqlite_signal_notify(hsa_signal_t signal);
 
 /**
  * Declares that a device writes the signal and raises no interrupt. Waiters then look again after
  * sleeps of 20 microseconds to 8 milliseconds.
+ * Never waits. Call it anywhere.
  */
 hsa_status_t aqlite_signal_mark_polled(hsa_signal_t signal);
 
@@ -327,6 +357,7 @@ hsa_status_t aqlite_signal_mark_polled(hsa_signal_t signal);
  * Waits until the condition holds, and gives the value in `seen`, which may be null. After
  * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
  * complete the signal never will, it ends with the status of that queue's fault.
+ * May wait for work. Call it from threads and callbacks, and anywhere with a timeout of 0.
  */
 hsa_status_t aqlite_signal_wait(
     hsa_signal_t signal,

@@ -19,6 +19,17 @@
 #define HSA_API
 #define HSA_CALL
 
+/* The last line of each call's comment says whether the call may wait, and from where it may be made.
+ *
+ *   Locks      The library's own short locks, system calls, and the GPU's driver. Never your work.
+ *   Work       Packets, copies, stream commands, your callbacks, or another process.
+ *   Callbacks  Kernels, handlers, interceptors and every other function that you give to the library,
+ *              unless its own comment forbids calls. The platform's hooks are not callbacks.
+ *   Anywhere   Also interrupt handlers and POSIX signal handlers, but not non-maskable interrupts.
+ *
+ * A call that runs your functions also does whatever they do. For example, a store to the doorbell
+ * of an intercept queue runs its interceptors. */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -1467,36 +1478,58 @@ typedef void hsa_amd_external_semaphore_handle_descriptor_t;
 /**
  * Calls `callback` for each agent until it returns anything but success, which is the result.
  * The host comes first and the CPU agent last.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_iterate_agents(
     hsa_status_t (*callback)(hsa_agent_t agent, void *data),
     void *data);
 
-/** Answers a query about an agent. A number that does not apply to it is 0. */
+/**
+ * Answers a query about an agent. A number that does not apply to it is 0.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void *value);
 
-/** Gives the exception policies that an agent supports: none. */
+/**
+ * Gives the exception policies that an agent supports: none.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_agent_get_exception_policies(
     hsa_agent_t agent,
     hsa_profile_t profile,
     uint16_t *mask);
 
-/** Gives the type last set. Fine-grained memory is coherent whichever it is. */
+/**
+ * Gives the type last set. Fine-grained memory is coherent whichever it is.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_coherency_get_type(hsa_agent_t agent, hsa_amd_coherency_type_t *type);
 
-/** Sets the type that `hsa_amd_coherency_get_type` gives. */
+/**
+ * Sets the type that `hsa_amd_coherency_get_type` gives.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_coherency_set_type(hsa_agent_t agent, hsa_amd_coherency_type_t type);
 
-/** Refuses the limit as an invalid argument: no agent reclaims scratch memory asynchronously. */
+/**
+ * Refuses the limit as an invalid argument: no agent reclaims scratch memory asynchronously.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_agent_set_async_scratch_limit(hsa_agent_t agent, size_t threshold);
 
-/** Calls `callback` for each of an agent's data caches, from level 1. */
+/**
+ * Calls `callback` for each of an agent's data caches, from level 1.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_agent_iterate_caches(
     hsa_agent_t agent,
     hsa_status_t (*callback)(hsa_cache_t cache, void *data),
     void *data);
 
-/** Answers a query about a cache. */
+/**
+ * Answers a query about a cache.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, void *value);
 
 /* ---- Lists of copies ---- */
@@ -1505,6 +1538,7 @@ hsa_status_t hsa_cache_get_info(hsa_cache_t cache, hsa_cache_info_t attribute, v
  * Newer than ROCm 7.2. Starts each operation as `hsa_amd_memory_async_copy` would. Each lowers its
  * signal by 1 in all, and may raise it meanwhile if it has several entries. If an entry is refused
  * for its range or for a limit, those before it still run, and the rest do not lower their signals.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_memory_async_batch_copy(
     const hsa_amd_memory_copy_op_t *copy_ops,
@@ -1512,7 +1546,10 @@ hsa_status_t hsa_amd_memory_async_batch_copy(
     uint32_t num_dep_signals,
     const hsa_signal_t *dep_signals);
 
-/** Gives 0, for no preference: the runtime chooses the engine of each copy. */
+/**
+ * Gives 0, for no preference: the runtime chooses the engine of each copy.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_get_preferred_copy_engine(
     hsa_agent_t dst_agent,
     hsa_agent_t src_agent,
@@ -1523,24 +1560,36 @@ hsa_status_t hsa_amd_memory_get_preferred_copy_engine(
 
 /* ---- Executables ---- */
 
-/** Makes an empty executable in either state. */
+/**
+ * Makes an empty executable in either state.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_create(
     hsa_profile_t profile,
     hsa_executable_state_t executable_state,
     const char *options,
     hsa_executable_t *executable);
 
-/** Makes an empty executable. AMDGPU kernels carry their own rounding mode, so any will do. */
+/**
+ * Makes an empty executable. AMDGPU kernels carry their own rounding mode, so any will do.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_create_alt(
     hsa_profile_t profile,
     hsa_default_float_rounding_mode_t default_float_rounding_mode,
     const char *options,
     hsa_executable_t *executable);
 
-/** Frees an executable's code and variables, which no dispatch may still use. */
+/**
+ * Frees an executable's code and variables, which no dispatch may still use.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_destroy(hsa_executable_t executable);
 
-/** Refuses every code object as incompatible: all AMDGPU code objects are agent code objects. */
+/**
+ * Refuses every code object as incompatible: all AMDGPU code objects are agent code objects.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_load_program_code_object(
     hsa_executable_t executable,
     hsa_code_object_reader_t code_object_reader,
@@ -1551,6 +1600,7 @@ hsa_status_t hsa_executable_load_program_code_object(
  * Loads and relocates a code object, or the one that a Clang offload bundle holds for the agent.
  * The variables that it lacks must be defined already. After a failure the executable is unchanged,
  * and `aqlite_code_object_diagnose` gives the cause.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_executable_load_agent_code_object(
     hsa_executable_t executable,
@@ -1559,39 +1609,60 @@ hsa_status_t hsa_executable_load_agent_code_object(
     const char *options,
     hsa_loaded_code_object_t *loaded_code_object);
 
-/** Ends loading, and makes the symbols' addresses available. */
+/**
+ * Ends loading, and makes the symbols' addresses available.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_freeze(hsa_executable_t executable, const char *options);
 
-/** Answers a query about an executable. */
+/**
+ * Answers a query about an executable.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_get_info(
     hsa_executable_t executable,
     hsa_executable_info_t attribute,
     void *value);
 
-/** Defines a variable for the code objects of all agents that are loaded later. */
+/**
+ * Defines a variable for the code objects of all agents that are loaded later.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_global_variable_define(
     hsa_executable_t executable,
     const char *variable_name,
     void *address);
 
-/** Defines a variable for one agent's code objects that are loaded later. */
+/**
+ * Defines a variable for one agent's code objects that are loaded later.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_agent_global_variable_define(
     hsa_executable_t executable,
     hsa_agent_t agent,
     const char *variable_name,
     void *address);
 
-/** The same for a variable that kernels only read. */
+/**
+ * The same for a variable that kernels only read.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_readonly_variable_define(
     hsa_executable_t executable,
     hsa_agent_t agent,
     const char *variable_name,
     void *address);
 
-/** Gives 0 for any executable that exists: a load that would make it invalid is refused. */
+/**
+ * Gives 0 for any executable that exists: a load that would make it invalid is refused.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_validate(hsa_executable_t executable, uint32_t *result);
 
-/** The same as `hsa_executable_validate`. */
+/**
+ * The same as `hsa_executable_validate`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_validate_alt(
     hsa_executable_t executable,
     const char *options,
@@ -1599,14 +1670,20 @@ hsa_status_t hsa_executable_validate_alt(
 
 /* ---- The code objects of HSA 1.0 ---- */
 
-/** Checks and copies a code object. */
+/**
+ * Checks and copies a code object.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_deserialize(
     void *serialized_code_object,
     size_t serialized_code_object_size,
     const char *options,
     hsa_code_object_t *code_object);
 
-/** Copies a code object into memory that `alloc_callback` provides. */
+/**
+ * Copies a code object into memory that `alloc_callback` provides.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_serialize(
     hsa_code_object_t code_object,
     hsa_status_t (*alloc_callback)(size_t size, hsa_callback_data_t data, void **address),
@@ -1615,42 +1692,63 @@ hsa_status_t hsa_code_object_serialize(
     void **serialized_code_object,
     size_t *serialized_code_object_size);
 
-/** Frees a code object. Executables that were loaded from it go on working. */
+/**
+ * Frees a code object. Executables that were loaded from it go on working.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_destroy(hsa_code_object_t code_object);
 
-/** Answers a query about a code object. */
+/**
+ * Answers a query about a code object.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_get_info(
     hsa_code_object_t code_object,
     hsa_code_object_info_t attribute,
     void *value);
 
-/** Loads a code object as `hsa_executable_load_agent_code_object` does. */
+/**
+ * Loads a code object as `hsa_executable_load_agent_code_object` does.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_load_code_object(
     hsa_executable_t executable,
     hsa_agent_t agent,
     hsa_code_object_t code_object,
     const char *options);
 
-/** Finds a symbol of a code object. */
+/**
+ * Finds a symbol of a code object.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_get_symbol(
     hsa_code_object_t code_object,
     const char *symbol_name,
     hsa_code_symbol_t *symbol);
 
-/** The same with a module's name, which must be null or empty. */
+/**
+ * The same with a module's name, which must be null or empty.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_get_symbol_from_name(
     hsa_code_object_t code_object,
     const char *module_name,
     const char *symbol_name,
     hsa_code_symbol_t *symbol);
 
-/** Answers a query about a symbol of a code object. */
+/**
+ * Answers a query about a symbol of a code object.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_symbol_get_info(
     hsa_code_symbol_t code_symbol,
     hsa_code_symbol_info_t attribute,
     void *value);
 
-/** Calls `callback` for each kernel and variable of a code object. */
+/**
+ * Calls `callback` for each kernel and variable of a code object.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_iterate_symbols(
     hsa_code_object_t code_object,
     hsa_status_t (*callback)(hsa_code_object_t code_object, hsa_code_symbol_t symbol, void *data),
@@ -1658,12 +1756,18 @@ hsa_status_t hsa_code_object_iterate_symbols(
 
 /* ---- Code-object readers ---- */
 
-/** Reads the code object in a regular file. */
+/**
+ * Reads the code object in a regular file.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_reader_create_from_file(
     hsa_file_t file,
     hsa_code_object_reader_t *code_object_reader);
 
-/** Makes a reader of memory, which must stay as it is until the reader is destroyed. */
+/**
+ * Makes a reader of memory, which must stay as it is until the reader is destroyed.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_code_object_reader_create_from_memory(
     const void *code_object,
     size_t size,
@@ -1672,19 +1776,26 @@ hsa_status_t hsa_code_object_reader_create_from_memory(
 /**
  * Destroys a reader. Executables that were loaded from it go on working, but the address that the
  * loader extension gives for their storage is no longer valid.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_code_object_reader_destroy(hsa_code_object_reader_t code_object_reader);
 
 /* ---- The symbols of executables ---- */
 
-/** Finds an agent's symbol, or with no agent one that all share. A kernel's name ends in `.kd`. */
+/**
+ * Finds an agent's symbol, or with no agent one that all share. A kernel's name ends in `.kd`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_get_symbol_by_name(
     hsa_executable_t executable,
     const char *symbol_name,
     const hsa_agent_t *agent,
     hsa_executable_symbol_t *symbol);
 
-/** Finds a symbol that all agents share, or else one of `agent`. */
+/**
+ * Finds a symbol that all agents share, or else one of `agent`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_get_symbol(
     hsa_executable_t executable,
     const char *module_name,
@@ -1693,26 +1804,38 @@ hsa_status_t hsa_executable_get_symbol(
     int32_t call_convention,
     hsa_executable_symbol_t *symbol);
 
-/** Answers a query about a symbol. Addresses are 0 until the executable is frozen. */
+/**
+ * Answers a query about a symbol. Addresses are 0 until the executable is frozen.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_symbol_get_info(
     hsa_executable_symbol_t executable_symbol,
     hsa_executable_symbol_info_t attribute,
     void *value);
 
-/** Calls `callback` for every symbol, in the order of their loading or definition. */
+/**
+ * Calls `callback` for every symbol, in the order of their loading or definition.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_iterate_symbols(
     hsa_executable_t executable,
     hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
     void *data);
 
-/** Calls `callback` for one agent's symbols. */
+/**
+ * Calls `callback` for one agent's symbols.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_iterate_agent_symbols(
     hsa_executable_t executable,
     hsa_agent_t agent,
     hsa_status_t (*callback)(hsa_executable_t exec, hsa_agent_t agent, hsa_executable_symbol_t symbol, void *data),
     void *data);
 
-/** Calls `callback` for the variables that all agents share. */
+/**
+ * Calls `callback` for the variables that all agents share.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_executable_iterate_program_symbols(
     hsa_executable_t executable,
     hsa_status_t (*callback)(hsa_executable_t exec, hsa_executable_symbol_t symbol, void *data),
@@ -1723,15 +1846,22 @@ hsa_status_t hsa_executable_iterate_program_symbols(
 
 /* ---- Copies and fills ---- */
 
-/** Copies between any two buffers, and returns when it is done. */
+/**
+ * Copies between any two buffers, and returns when it is done.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_memory_copy(void *dst, const void *src, size_t size);
 
-/** Sets `count` words of an allocation or a locked range. */
+/**
+ * Sets `count` words of an allocation or a locked range.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_fill(void *ptr, uint32_t value, size_t count);
 
 /**
  * Copies once every dependency has been seen at 0, and then subtracts 1 from the completion
  * signal. If a dependency's work fails, that signal turns negative instead.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_memory_async_copy(
     void *dst,
@@ -1743,7 +1873,10 @@ hsa_status_t hsa_amd_memory_async_copy(
     const hsa_signal_t *dep_signals,
     hsa_signal_t completion_signal);
 
-/** The same. The engine must be one of the sixteen, but the runtime chooses. */
+/**
+ * The same. The engine must be one of the sixteen, but the runtime chooses.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_async_copy_on_engine(
     void *dst,
     hsa_agent_t dst_agent,
@@ -1756,13 +1889,19 @@ hsa_status_t hsa_amd_memory_async_copy_on_engine(
     hsa_amd_sdma_engine_id_t engine_id,
     bool force_copy_on_sdma);
 
-/** Gives the engines that can copy between two different agents: always the first alone. */
+/**
+ * Gives the engines that can copy between two different agents: always the first alone.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_copy_engine_status(
     hsa_agent_t dst_agent,
     hsa_agent_t src_agent,
     uint32_t *engine_ids_mask);
 
-/** As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers. */
+/**
+ * As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_async_copy_rect(
     const hsa_pitched_ptr_t *dst,
     const hsa_dim3_t *dst_offset,
@@ -1780,6 +1919,7 @@ hsa_status_t hsa_amd_memory_async_copy_rect(
 /**
  * Adds a handler for agents' memory faults and resets, and for the last `hsa_shut_down`. A fault is
  * logged unless some handler returns `HSA_STATUS_SUCCESS`. Either way the queues concerned fault.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_register_system_event_handler(
     hsa_amd_system_event_callback_t callback,
@@ -1788,6 +1928,7 @@ hsa_status_t hsa_amd_register_system_event_handler(
 /**
  * Has `callback` told of each queue that the runtime makes for its own work from now on, such as
  * the one for large copies. It is an intercept queue, and still empty.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_runtime_queue_create_register(
     hsa_amd_runtime_queue_notifier callback,
@@ -1795,13 +1936,17 @@ hsa_status_t hsa_amd_runtime_queue_create_register(
 
 /* ---- Starting and stopping the runtime ---- */
 
-/** Starts the runtime, or counts one more user of it. It starts no thread. */
+/**
+ * Starts the runtime, or counts one more user of it. It starts no thread.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_init(void);
 
 /**
  * Undoes one `hsa_init`. The last call stops all queues, ends all waits, waits for running kernels
  * and callbacks, and frees everything. Any callback may make it. If other calls are under way, the
  * last of them to return frees the memory.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_shut_down(void);
 
@@ -1810,6 +1955,7 @@ hsa_status_t hsa_shut_down(void);
 /**
  * Creates a queue whose packets pass through interceptors on their way to an agent's queue. The
  * arguments are those of `hsa_queue_create`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_queue_intercept_create(
     hsa_agent_t agent_handle,
@@ -1824,6 +1970,7 @@ hsa_status_t hsa_amd_queue_intercept_create(
 /**
  * Puts an interceptor in front of a queue's others, even while packets flow. What it gives to
  * `writer`, in any number of calls before it returns, runs in place of what it got.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_queue_intercept_register(
     hsa_queue_t *queue,
@@ -1832,45 +1979,70 @@ hsa_status_t hsa_amd_queue_intercept_register(
 
 /* ---- Instruction sets and wavefronts ---- */
 
-/** Finds an agent's instruction set, or any AMDGPU target such as `amdgcn-amd-amdhsa--gfx1100`. */
+/**
+ * Finds an agent's instruction set, or any AMDGPU target such as `amdgcn-amd-amdhsa--gfx1100`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_from_name(const char *name, hsa_isa_t *isa);
 
 /**
  * Calls `callback` for an agent's instruction set, and then for the generic one that covers it.
  * The host has none. HIP and ROCm's OpenCL up to version 6, and LLVM's OpenMP, are given only the
  * first, since some of their releases refuse a GPU with two.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_agent_iterate_isas(
     hsa_agent_t agent,
     hsa_status_t (*callback)(hsa_isa_t isa, void *data),
     void *data);
 
-/** Answers a query about an instruction set. As in ROCr, the name's length counts its terminator. */
+/**
+ * Answers a query about an instruction set. As in ROCr, the name's length counts its terminator.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_get_info_alt(hsa_isa_t isa, hsa_isa_info_t attribute, void *value);
 
-/** The same for the call convention `index`, of which there is one. */
+/**
+ * The same for the call convention `index`, of which there is one.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_get_info(hsa_isa_t isa, hsa_isa_info_t attribute, uint32_t index, void *value);
 
-/** Gives the exception policies that an instruction set supports: none. */
+/**
+ * Gives the exception policies that an instruction set supports: none.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_get_exception_policies(hsa_isa_t isa, hsa_profile_t profile, uint16_t *mask);
 
-/** Says how a multiply-add rounds: once. */
+/**
+ * Says how a multiply-add rounds: once.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_get_round_method(
     hsa_isa_t isa,
     hsa_fp_type_t fp_type,
     hsa_flush_mode_t flush_mode,
     hsa_round_method_t *round_method);
 
-/** Says whether code for one instruction set runs on an agent with another. */
+/**
+ * Says whether code for one instruction set runs on an agent with another.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_compatible(hsa_isa_t code_object_isa, hsa_isa_t agent_isa, bool *result);
 
-/** Calls `callback` for an instruction set's default kind of wavefront. */
+/**
+ * Calls `callback` for an instruction set's default kind of wavefront.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_isa_iterate_wavefronts(
     hsa_isa_t isa,
     hsa_status_t (*callback)(hsa_wavefront_t wavefront, void *data),
     void *data);
 
-/** Answers a query about a kind of wavefront. */
+/**
+ * Answers a query about a kind of wavefront.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_wavefront_get_info(
     hsa_wavefront_t wavefront,
     hsa_wavefront_info_t attribute,
@@ -1878,39 +2050,64 @@ hsa_status_t hsa_wavefront_get_info(
 
 /* ---- Why a call failed ---- */
 
-/** Gives the name and meaning of a status. It needs no `hsa_init`. */
+/**
+ * Gives the name and meaning of a status. It needs no `hsa_init`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string);
 
 /* ---- Allocations, locks and pointers ---- */
 
-/** Allocates whole pages of a region. */
+/**
+ * Allocates whole pages of a region.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_memory_allocate(hsa_region_t region, size_t size, void **ptr);
 
-/** Allocates whole pages of a pool. `flags` holds `hsa_amd_memory_pool_flag_t` bits. */
+/**
+ * Allocates whole pages of a pool. `flags` holds `hsa_amd_memory_pool_flag_t` bits.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_pool_allocate(
     hsa_amd_memory_pool_t memory_pool,
     size_t size,
     uint32_t flags,
     void **ptr);
 
-/** Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation. */
+/**
+ * Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_memory_free(void *ptr);
 
-/** The same as `hsa_memory_free`. */
+/**
+ * The same as `hsa_memory_free`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_pool_free(void *ptr);
 
-/** Lets an agent use a coarse-grained buffer. Others keep their access. */
+/**
+ * Lets an agent use a coarse-grained buffer. Others keep their access.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_memory_assign_agent(void *ptr, hsa_agent_t agent, hsa_access_permission_t access);
 
-/** Checks a hint that full-profile agents will use a buffer. They need no preparation. */
+/**
+ * Checks a hint that full-profile agents will use a buffer. They need no preparation.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_memory_register(void *ptr, size_t size);
 
-/** Withdraws the hint. */
+/**
+ * Withdraws the hint.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_memory_deregister(void *ptr, size_t size);
 
 /**
  * Lets these agents use an allocation, beside those that can already. `flags` must be null. As in
  * ROCr, the host is passed over for VRAM that it cannot map.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_agents_allow_access(
     uint32_t num_agents,
@@ -1918,7 +2115,10 @@ hsa_status_t hsa_amd_agents_allow_access(
     const uint32_t *flags,
     const void *ptr);
 
-/** Lets every agent use some of the program's own memory, at the address given back. */
+/**
+ * Lets every agent use some of the program's own memory, at the address given back.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_lock(
     void *host_ptr,
     size_t size,
@@ -1926,7 +2126,10 @@ hsa_status_t hsa_amd_memory_lock(
     int num_agent,
     void **agent_ptr);
 
-/** The same, as memory of one of the host's pools. `flags` must be 0. */
+/**
+ * The same, as memory of one of the host's pools. `flags` must be 0.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_lock_to_pool(
     void *host_ptr,
     size_t size,
@@ -1939,12 +2142,14 @@ hsa_status_t hsa_amd_memory_lock_to_pool(
 /**
  * Undoes one lock that starts at `host_ptr`. What any of those locks gave stays valid until all are
  * undone. As in ROCr, any other pointer is ignored.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_memory_unlock(void *host_ptr);
 
 /**
  * Describes the allocation or locked range that holds `ptr`, in as much of `info` as its `size`
  * allows. If the last three arguments are given, it also lists the agents that can use it.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_pointer_info(
     const void *ptr,
@@ -1953,16 +2158,25 @@ hsa_status_t hsa_amd_pointer_info(
     uint32_t *num_agents_accessible,
     hsa_agent_t **accessible);
 
-/** Keeps a pointer with the allocation that holds `ptr`, for `hsa_amd_pointer_info`. */
+/**
+ * Keeps a pointer with the allocation that holds `ptr`, for `hsa_amd_pointer_info`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_pointer_info_set_userdata(const void *ptr, void *userdata);
 
-/** Has `callback` called once, just before the allocation that holds `ptr` is freed. */
+/**
+ * Has `callback` called once, just before the allocation that holds `ptr` is freed.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_register_deallocation_callback(
     void *ptr,
     hsa_amd_deallocation_callback_t callback,
     void *user_data);
 
-/** Withdraws one such callback. */
+/**
+ * Withdraws one such callback.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_deregister_deallocation_callback(
     void *ptr,
     hsa_amd_deallocation_callback_t callback);
@@ -1973,28 +2187,41 @@ hsa_status_t hsa_amd_deregister_deallocation_callback(
  * Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
  * region of its own. A GPU's fine-grained pool is a region only in an xGMI hive, and an
  * extended-scope pool never is.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_agent_iterate_regions(
     hsa_agent_t agent,
     hsa_status_t (*callback)(hsa_region_t region, void *data),
     void *data);
 
-/** Answers a query about a region. */
+/**
+ * Answers a query about a region.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_region_get_info(hsa_region_t region, hsa_region_info_t attribute, void *value);
 
-/** Calls `callback` for each pool that an agent owns. */
+/**
+ * Calls `callback` for each pool that an agent owns.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_agent_iterate_memory_pools(
     hsa_agent_t agent,
     hsa_status_t (*callback)(hsa_amd_memory_pool_t memory_pool, void *data),
     void *data);
 
-/** Answers a query about a pool. */
+/**
+ * Answers a query about a pool.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_pool_get_info(
     hsa_amd_memory_pool_t memory_pool,
     hsa_amd_memory_pool_info_t attribute,
     void *value);
 
-/** Answers a query about how an agent reaches a pool. */
+/**
+ * Answers a query about how an agent reaches a pool.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_agent_memory_pool_get_info(
     hsa_agent_t agent,
     hsa_amd_memory_pool_t memory_pool,
@@ -2004,13 +2231,17 @@ hsa_status_t hsa_amd_agent_memory_pool_get_info(
 /**
  * Says whether `hsa_amd_memory_migrate` can move memory between two pools: only from a pool to
  * itself.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_memory_pool_can_migrate(
     hsa_amd_memory_pool_t src_memory_pool,
     hsa_amd_memory_pool_t dst_memory_pool,
     bool *result);
 
-/** Succeeds for memory that is of `memory_pool` already, and is otherwise out of resources. */
+/**
+ * Succeeds for memory that is of `memory_pool` already, and is otherwise out of resources.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_memory_migrate(
     const void *ptr,
     hsa_amd_memory_pool_t memory_pool,
@@ -2018,24 +2249,39 @@ hsa_status_t hsa_amd_memory_migrate(
 
 /* ---- Timestamps of dispatches and copies ---- */
 
-/** Turns timestamps on or off for a queue's packets that have not started. */
+/**
+ * Turns timestamps on or off for a queue's packets that have not started.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_profiling_set_profiler_enabled(hsa_queue_t *queue, int enable);
 
-/** Turns timestamps on or off for later asynchronous copies. */
+/**
+ * Turns timestamps on or off for later asynchronous copies.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_profiling_async_copy_enable(bool enable);
 
-/** Gives the system timestamps of the packet that completed `signal`, or 0 if it was not timed. */
+/**
+ * Gives the system timestamps of the packet that completed `signal`, or 0 if it was not timed.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_profiling_get_dispatch_time(
     hsa_agent_t agent,
     hsa_signal_t signal,
     hsa_amd_profiling_dispatch_time_t *time);
 
-/** The same for a copy. */
+/**
+ * The same for a copy.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_profiling_get_async_copy_time(
     hsa_signal_t signal,
     hsa_amd_profiling_async_copy_time_t *time);
 
-/** Turns one of an agent's own timestamps into a system timestamp. */
+/**
+ * Turns one of an agent's own timestamps into a system timestamp.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_profiling_convert_tick_to_system_domain(
     hsa_agent_t agent,
     uint64_t agent_tick,
@@ -2046,6 +2292,7 @@ hsa_status_t hsa_amd_profiling_convert_tick_to_system_domain(
 /**
  * Creates a queue on an agent. If it faults, `callback`, which may be null, is called once on
  * the runtime's handler thread. The two segment sizes are hints, and are not needed.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_queue_create(
     hsa_agent_t agent,
@@ -2057,7 +2304,10 @@ hsa_status_t hsa_queue_create(
     uint32_t group_segment_size,
     hsa_queue_t **queue);
 
-/** Creates a queue that the program itself consumes, with its ring in `region`. */
+/**
+ * Creates a queue that the program itself consumes, with its ring in `region`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_soft_queue_create(
     hsa_region_t region,
     uint32_t size,
@@ -2070,31 +2320,45 @@ hsa_status_t hsa_soft_queue_create(
  * Destroys a queue. Running workgroups end first; packets that have not started never run. No
  * interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue is
  * shared, and all this happens only when its last user destroys it.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_queue_destroy(hsa_queue_t *queue);
 
-/** Stops a queue as destroying it would, and keeps it. It does nothing to a soft queue. */
+/**
+ * Stops a queue as destroying it would, and keeps it. It does nothing to a soft queue.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_queue_inactivate(hsa_queue_t *queue);
 
-/** Sets which queue's work an agent takes first. A soft queue refuses this and the next three. */
+/**
+ * Sets which queue's work an agent takes first. A soft queue refuses this and the next three.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_queue_set_priority(hsa_queue_t *queue, hsa_amd_queue_priority_t priority);
 
 /**
  * Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all.
  * The answer is `HSA_STATUS_CU_MASK_REDUCED` if `HSA_CU_MASK` has taken some of them away.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_queue_cu_set_mask(
     const hsa_queue_t *queue,
     uint32_t num_cu_mask_count,
     const uint32_t *cu_mask);
 
-/** Gives that many bits of a queue's mask. */
+/**
+ * Gives that many bits of a queue's mask.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_queue_cu_get_mask(
     const hsa_queue_t *queue,
     uint32_t num_cu_mask_count,
     uint32_t *cu_mask);
 
-/** Answers a query about a queue. */
+/**
+ * Answers a query about a queue.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_queue_get_info(
     hsa_queue_t *queue,
     hsa_queue_info_attribute_t attribute,
@@ -2106,6 +2370,7 @@ hsa_status_t hsa_amd_queue_get_info(
  * Newer than ROCm 7.2. Creates a compute queue for each descriptor, with its priority and mask, and
  * returns the first failure. The queues that were made stay. Rings are in system memory, wherever
  * `flags` would have them.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_queue_create(
     hsa_agent_t agent,
@@ -2117,7 +2382,10 @@ hsa_status_t hsa_amd_queue_create(
 
 /* ---- PC sampling ---- */
 
-/** Calls back with each way in which an agent can be sampled. */
+/**
+ * Calls back with each way in which an agent can be sampled.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ven_amd_pcs_iterate_configuration(
     hsa_agent_t agent,
     hsa_ven_amd_pcs_iterate_configuration_callback_t configuration_callback,
@@ -2127,6 +2395,7 @@ hsa_status_t hsa_ven_amd_pcs_iterate_configuration(
  * Makes a stopped sampling session. The callback runs on a thread of the session's own, or in poll
  * mode wherever the runtime is polled, when half of `buffer_size` is ready or `latency` microseconds have passed. It may copy in parts;
  * what it leaves is offered again. An agent that has a session is `RESOURCE_BUSY`.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_ven_amd_pcs_create(
     hsa_agent_t agent,
@@ -2139,7 +2408,10 @@ hsa_status_t hsa_ven_amd_pcs_create(
     void *client_callback_data,
     hsa_ven_amd_pcs_t *pc_sampling);
 
-/** The same, for a session that the caller has made with a GPU's driver, and will destroy there. */
+/**
+ * The same, for a session that the caller has made with a GPU's driver, and will destroy there.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ven_amd_pcs_create_from_id(
     uint32_t pcs_id,
     hsa_agent_t agent,
@@ -2152,18 +2424,28 @@ hsa_status_t hsa_ven_amd_pcs_create_from_id(
     void *client_callback_data,
     hsa_ven_amd_pcs_t *pc_sampling);
 
-/** Stops a session, delivers what is left, and frees it. The callback is not called after this. */
+/**
+ * Stops a session, delivers what is left, and frees it. The callback is not called after this.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ven_amd_pcs_destroy(hsa_ven_amd_pcs_t pc_sampling);
 
-/** Starts taking samples, unless the session has already. */
+/**
+ * Starts taking samples, unless the session has already.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ven_amd_pcs_start(hsa_ven_amd_pcs_t pc_sampling);
 
-/** Stops taking samples, and flushes unless it is called from the callback. */
+/**
+ * Stops taking samples, and flushes unless it is called from the callback.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
 
 /**
  * Returns once the callback has been offered every sample taken so far. From the callback it is
  * `RESOURCE_BUSY`.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
 #endif
@@ -2177,6 +2459,7 @@ hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
  * this priority from this call, and then the one with the fewest users, at the same address. A
  * fault calls the callback of the user for whom the queue was made, whose `data` must so last as
  * long as the queue, and the queue is not given out again.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_counted_queue_acquire(
     hsa_agent_t agent,
@@ -2187,13 +2470,19 @@ hsa_status_t hsa_amd_counted_queue_acquire(
     uint64_t flags,
     hsa_queue_t **queue);
 
-/** Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue. */
+/**
+ * Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_counted_queue_release(hsa_queue_t *queue);
 #endif
 
 /* ---- Signals and their handlers ---- */
 
-/** Creates a signal. Any agent may wait on it, whichever consumers are named. */
+/**
+ * Creates a signal. Any agent may wait on it, whichever consumers are named.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_signal_create(
     hsa_signal_value_t initial_value,
     uint32_t num_consumers,
@@ -2205,6 +2494,7 @@ hsa_status_t hsa_signal_create(
 /**
  * The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
  * the signal, unless the runtime has a GPU agent: GPUs cannot reach a shared signal.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_signal_create(
     hsa_signal_value_t initial_value,
@@ -2216,12 +2506,14 @@ hsa_status_t hsa_amd_signal_create(
 /**
  * Gives what another process of the same user needs to attach a signal that was created with
  * `HSA_AMD_SIGNAL_IPC`. The handle is valid until this process destroys the signal.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_ipc_signal_create(hsa_signal_t signal, hsa_amd_ipc_signal_t *handle);
 
 /**
  * Attaches another process's signal, until `hsa_signal_destroy`. The value and any failure are
  * shared, and a write in either process wakes waiters, handlers and barriers in both.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_signal_t *signal);
 #endif
@@ -2229,6 +2521,7 @@ hsa_status_t hsa_amd_ipc_signal_attach(const hsa_amd_ipc_signal_t *handle, hsa_s
 /**
  * Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
  * Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
 
@@ -2237,6 +2530,7 @@ hsa_status_t hsa_signal_destroy(hsa_signal_t signal);
 /**
  * Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
  * waiters look again after naps of up to 8 ms.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_signal_value_pointer(
     hsa_signal_t signal,
@@ -2246,6 +2540,7 @@ hsa_status_t hsa_amd_signal_value_pointer(
  * Calls `handler` on the runtime's handler thread when the condition holds, with the value that
  * satisfied it. If it returns true it stays, and is called again while the condition holds.
  * Handlers run one at a time, but one that has waited for 100 ms lets others run inside its wait.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_signal_async_handler(
     hsa_signal_t signal,
@@ -2254,7 +2549,10 @@ hsa_status_t hsa_amd_signal_async_handler(
     hsa_amd_signal_handler handler,
     void *arg);
 
-/** Calls `callback` once, soon, on the runtime's handler thread. */
+/**
+ * Calls `callback` once, soon, on the runtime's handler thread.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_async_function(void (*callback)(void *arg), void *arg);
 #endif
 
@@ -2265,6 +2563,7 @@ hsa_status_t hsa_amd_async_function(void (*callback)(void *arg), void *arg);
 /**
  * Sets attributes of the pages that a range touches. An attribute, or an agent's access, may be
  * given only once.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_svm_attributes_set(
     void *ptr,
@@ -2275,6 +2574,7 @@ hsa_status_t hsa_amd_svm_attributes_set(
 /**
  * Gives the attributes that all pages of a range have. The prefetch location is that of the
  * last prefetch that has run.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_svm_attributes_get(
     void *ptr,
@@ -2285,6 +2585,7 @@ hsa_status_t hsa_amd_svm_attributes_get(
 /**
  * Moves pages to an agent's memory once every dependency has been seen at 0, and then subtracts
  * 1 from the completion signal, if there is one.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_svm_prefetch_async(
     void *ptr,
@@ -2299,27 +2600,42 @@ hsa_status_t hsa_amd_svm_prefetch_async(
 
 /* ---- The system and its extensions ---- */
 
-/** Answers a query about the system. Timestamps count nanoseconds. */
+/**
+ * Answers a query about the system. Timestamps count nanoseconds.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value);
 
-/** Gives an extension's name, whether or not it is supported. */
+/**
+ * Gives an extension's name, whether or not it is supported.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_extension_get_name(uint16_t extension, const char **name);
 
-/** Says whether one version of an extension works. */
+/**
+ * Says whether one version of an extension works.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_system_extension_supported(
     uint16_t extension,
     uint16_t version_major,
     uint16_t version_minor,
     bool *result);
 
-/** Says whether a major version of an extension works, and if so up to which minor version. */
+/**
+ * Says whether a major version of an extension works, and if so up to which minor version.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_system_major_extension_supported(
     uint16_t extension,
     uint16_t version_major,
     uint16_t *version_minor,
     bool *result);
 
-/** Says whether one version of an extension works on an agent. */
+/**
+ * Says whether one version of an extension works on an agent.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_agent_extension_supported(
     uint16_t extension,
     hsa_agent_t agent,
@@ -2327,7 +2643,10 @@ hsa_status_t hsa_agent_extension_supported(
     uint16_t version_minor,
     bool *result);
 
-/** Says whether a major version of an extension works on an agent, and up to which minor version. */
+/**
+ * Says whether a major version of an extension works on an agent, and up to which minor version.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_agent_major_extension_supported(
     uint16_t extension,
     hsa_agent_t agent,
@@ -2335,14 +2654,20 @@ hsa_status_t hsa_agent_major_extension_supported(
     uint16_t *version_minor,
     bool *result);
 
-/** Fills in the table of functions of one version of an extension. */
+/**
+ * Fills in the table of functions of one version of an extension.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_system_get_extension_table(
     uint16_t extension,
     uint16_t version_major,
     uint16_t version_minor,
     void *table);
 
-/** Fills in up to `table_length` bytes of an extension's table of functions. */
+/**
+ * Fills in up to `table_length` bytes of an extension's table of functions.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_system_get_major_extension_table(
     uint16_t extension,
     uint16_t version_major,
@@ -2351,22 +2676,26 @@ hsa_status_t hsa_system_get_major_extension_table(
 
 /* ---- Unsupported calls: each returns `HSA_STATUS_ERROR_NOT_SUPPORTED` ---- */
 
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_get_capability(
     hsa_agent_t agent,
     hsa_ext_image_geometry_t geometry,
     const hsa_ext_image_format_t *image_format,
     uint32_t *capability_mask);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_get_capability_with_layout(
     hsa_agent_t agent,
     hsa_ext_image_geometry_t geometry,
     const hsa_ext_image_format_t *image_format,
     hsa_ext_image_data_layout_t image_data_layout,
     uint32_t *capability_mask);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_data_get_info(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_t *image_descriptor,
     hsa_access_permission_t access_permission,
     hsa_ext_image_data_info_t *image_data_info);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_data_get_info_with_layout(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_t *image_descriptor,
@@ -2375,12 +2704,14 @@ hsa_status_t hsa_ext_image_data_get_info_with_layout(
     size_t image_data_row_pitch,
     size_t image_data_slice_pitch,
     hsa_ext_image_data_info_t *image_data_info);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_create(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_t *image_descriptor,
     const void *image_data,
     hsa_access_permission_t access_permission,
     hsa_ext_image_t *image);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_create_with_layout(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_t *image_descriptor,
@@ -2390,7 +2721,9 @@ hsa_status_t hsa_ext_image_create_with_layout(
     size_t image_data_row_pitch,
     size_t image_data_slice_pitch,
     hsa_ext_image_t *image);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_destroy(hsa_agent_t agent, hsa_ext_image_t image);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_copy(
     hsa_agent_t agent,
     hsa_ext_image_t src_image,
@@ -2398,6 +2731,7 @@ hsa_status_t hsa_ext_image_copy(
     hsa_ext_image_t dst_image,
     const hsa_dim3_t *dst_offset,
     const hsa_dim3_t *range);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_import(
     hsa_agent_t agent,
     const void *src_memory,
@@ -2405,6 +2739,7 @@ hsa_status_t hsa_ext_image_import(
     size_t src_slice_pitch,
     hsa_ext_image_t dst_image,
     const hsa_ext_image_region_t *image_region);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_export(
     hsa_agent_t agent,
     hsa_ext_image_t src_image,
@@ -2412,20 +2747,25 @@ hsa_status_t hsa_ext_image_export(
     size_t dst_row_pitch,
     size_t dst_slice_pitch,
     const hsa_ext_image_region_t *image_region);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_image_clear(
     hsa_agent_t agent,
     hsa_ext_image_t image,
     const void *data,
     const hsa_ext_image_region_t *image_region);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_sampler_create(
     hsa_agent_t agent,
     const hsa_ext_sampler_descriptor_t *sampler_descriptor,
     hsa_ext_sampler_t *sampler);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_sampler_destroy(hsa_agent_t agent, hsa_ext_sampler_t sampler);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_image_get_info_max_dim(
     hsa_agent_t agent,
     hsa_agent_info_t attribute,
     void *value);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_image_create(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_t *image_descriptor,
@@ -2433,6 +2773,7 @@ hsa_status_t hsa_amd_image_create(
     const void *image_data,
     hsa_access_permission_t access_permission,
     hsa_ext_image_t *image);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_interop_map_buffer(
     uint32_t num_agents,
     hsa_agent_t *agents,
@@ -2442,9 +2783,13 @@ hsa_status_t hsa_amd_interop_map_buffer(
     void **ptr,
     size_t *metadata_size,
     const void **metadata);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_interop_unmap_buffer(void *ptr);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_spm_acquire(hsa_agent_t preferred_agent);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_spm_release(hsa_agent_t preferred_agent);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_amd_spm_set_dest_buffer(
     hsa_agent_t preferred_agent,
     size_t size_in_bytes,
@@ -2452,22 +2797,28 @@ hsa_status_t hsa_amd_spm_set_dest_buffer(
     uint32_t *size_copied,
     void *dest,
     bool *is_data_loss);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_program_create(
     hsa_machine_model_t machine_model,
     hsa_profile_t profile,
     hsa_default_float_rounding_mode_t default_float_rounding_mode,
     const char *options,
     hsa_ext_program_t *program);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_program_destroy(hsa_ext_program_t program);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_program_add_module(hsa_ext_program_t program, hsa_ext_module_t module);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_program_iterate_modules(
     hsa_ext_program_t program,
     hsa_status_t (*callback)(hsa_ext_program_t program, hsa_ext_module_t module, void *data),
     void *data);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_program_get_info(
     hsa_ext_program_t program,
     hsa_ext_program_info_t attribute,
     void *value);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_program_finalize(
     hsa_ext_program_t program,
     hsa_isa_t isa,
@@ -2476,19 +2827,26 @@ hsa_status_t hsa_ext_program_finalize(
     const char *options,
     hsa_code_object_type_t code_object_type,
     hsa_code_object_t *code_object);
+/** Waits only for locks. Call it from threads and callbacks. */
 hsa_status_t hsa_ext_sampler_create_v2(
     hsa_agent_t agent,
     const hsa_ext_sampler_descriptor_v2_t *sampler_descriptor,
     hsa_ext_sampler_t *sampler);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ext_image_data_get_info_v2(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_v2_t *image_descriptor,
     hsa_access_permission_t access_permission,
     hsa_ext_image_data_info_t *image_data_info);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ext_image_create_v2(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_v2_t *image_descriptor,
@@ -2496,10 +2854,16 @@ hsa_status_t hsa_ext_image_create_v2(
     hsa_access_permission_t access_permission,
     hsa_ext_image_t *image);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ext_image_destroy_v2(hsa_agent_t agent, hsa_ext_image_t image);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_ext_image_mipmap_array_get_level(
     hsa_agent_t agent,
     const hsa_ext_image_t *mipmapped_array,
@@ -2507,7 +2871,10 @@ hsa_status_t hsa_ext_image_mipmap_array_get_level(
     const hsa_ext_image_descriptor_v2_t *image_descriptor,
     hsa_ext_image_t *level_image_out);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_image_create_v2(
     hsa_agent_t agent,
     const hsa_ext_image_descriptor_v2_t *image_descriptor,
@@ -2516,7 +2883,10 @@ hsa_status_t hsa_amd_image_create_v2(
     hsa_access_permission_t access_permission,
     hsa_ext_image_t *image);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_interop_map_buffer_with_size(
     uint32_t num_agents,
     hsa_agent_t *agents,
@@ -2528,39 +2898,60 @@ hsa_status_t hsa_amd_interop_map_buffer_with_size(
     size_t *metadata_size,
     const void **metadata);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_external_semaphore_handle_open(
     hsa_agent_t agent,
     const hsa_amd_external_semaphore_handle_descriptor_t *desc,
     hsa_amd_external_semaphore_t *out_sem);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_external_semaphore_handle_close(hsa_amd_external_semaphore_t sem);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_queue_signal_external_semaphore(
     hsa_queue_t *queue,
     hsa_amd_external_semaphore_t sem,
     uint64_t value);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_queue_wait_external_semaphore(
     hsa_queue_t *queue,
     hsa_amd_external_semaphore_t sem,
     uint64_t value);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_export_fabric_handle(
     hsa_fabric_handle_t *fabric_handle,
     hsa_amd_vmem_alloc_handle_t handle,
     uint64_t flags);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_import_fabric_handle(
     hsa_fabric_handle_t fabric_handle,
     hsa_amd_vmem_alloc_handle_t *handle);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_svm_discard_batch_async(
     void **ptrs,
     size_t *sizes,
@@ -2569,7 +2960,10 @@ hsa_status_t hsa_amd_svm_discard_batch_async(
     const hsa_signal_t *dep_signals,
     hsa_signal_t completion_signal);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_svm_discard_and_prefetch_batch_async(
     void **ptrs,
     size_t *sizes,
@@ -2580,13 +2974,22 @@ hsa_status_t hsa_amd_svm_discard_and_prefetch_batch_async(
     const hsa_signal_t *dep_signals,
     hsa_signal_t completion_signal);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_signal_get_event_id(hsa_signal_t signal, uint32_t *event_id);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_agent_preload(hsa_agent_t agent, uint64_t flags);
 
-/** Newer than ROCm 7.2. */
+/**
+ * Newer than ROCm 7.2.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_agent_set_attribute(hsa_agent_t agent, uint32_t attribute, void *value);
 #endif
 
@@ -2594,12 +2997,16 @@ hsa_status_t hsa_amd_agent_set_attribute(hsa_agent_t agent, uint32_t attribute, 
 
 /* ---- Virtual-memory management, dma-bufs, and memory that processes share ---- */
 
-/** The same as `hsa_amd_vmem_address_reserve_align` with the default alignment. */
+/**
+ * The same as `hsa_amd_vmem_address_reserve_align` with the default alignment.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_address_reserve(void **va, size_t size, uint64_t address, uint64_t flags);
 
 /**
  * Sets addresses aside for `hsa_amd_vmem_map`, at `address` if that is possible. With
  * `HSA_AMD_VMEM_ADDRESS_NO_REGISTER` they are ordinary zeroed memory instead, of any size.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_vmem_address_reserve_align(
     void **va,
@@ -2608,10 +3015,16 @@ hsa_status_t hsa_amd_vmem_address_reserve_align(
     uint64_t alignment,
     uint64_t flags);
 
-/** Gives back a whole reservation in which nothing is mapped. */
+/**
+ * Gives back a whole reservation in which nothing is mapped.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_address_free(void *va, size_t size);
 
-/** Creates whole pages of a pool's memory, with no address. `flags` must be 0. */
+/**
+ * Creates whole pages of a pool's memory, with no address. `flags` must be 0.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_handle_create(
     hsa_amd_memory_pool_t pool,
     size_t size,
@@ -2619,12 +3032,16 @@ hsa_status_t hsa_amd_vmem_handle_create(
     uint64_t flags,
     hsa_amd_vmem_alloc_handle_t *memory_handle);
 
-/** Gives up one reference. The memory goes once it has none, and is mapped nowhere. */
+/**
+ * Gives up one reference. The memory goes once it has none, and is mapped nowhere.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_handle_release(hsa_amd_vmem_alloc_handle_t memory_handle);
 
 /**
  * Puts whole pages of memory, from `in_offset` on, at reserved addresses where nothing is mapped.
  * No agent can use them before `hsa_amd_vmem_set_access`. `flags` must be 0.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_vmem_map(
     void *va,
@@ -2633,12 +3050,16 @@ hsa_status_t hsa_amd_vmem_map(
     hsa_amd_vmem_alloc_handle_t memory_handle,
     uint64_t flags);
 
-/** Undoes the mappings that make up exactly this range. */
+/**
+ * Undoes the mappings that make up exactly this range.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_unmap(void *va, size_t size);
 
 /**
  * Sets what the listed agents may do with the mappings that make up exactly this range. An agent
  * that may write may read too.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_vmem_set_access(
     void *va,
@@ -2646,29 +3067,44 @@ hsa_status_t hsa_amd_vmem_set_access(
     const hsa_amd_memory_access_desc_t *desc,
     size_t desc_cnt);
 
-/** Gives what an agent may do with the mapping that holds `va`. */
+/**
+ * Gives what an agent may do with the mapping that holds `va`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_get_access(
     void *va,
     hsa_access_permission_t *perms,
     hsa_agent_t agent_handle);
 
-/** Gives a new descriptor, which keeps the memory until it is closed. `flags` must be 0. */
+/**
+ * Gives a new descriptor, which keeps the memory until it is closed. `flags` must be 0.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_export_shareable_handle(
     int *dmabuf_fd,
     hsa_amd_vmem_alloc_handle_t handle,
     uint64_t flags);
 
-/** Gives a reference to the memory of a descriptor that this or another process has exported. */
+/**
+ * Gives a reference to the memory of a descriptor that this or another process has exported.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_import_shareable_handle(
     int dmabuf_fd,
     hsa_amd_vmem_alloc_handle_t *handle);
 
-/** Gives another reference to the memory that is mapped at `addr`. */
+/**
+ * Gives another reference to the memory that is mapped at `addr`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_retain_alloc_handle(
     hsa_amd_vmem_alloc_handle_t *memory_handle,
     void *addr);
 
-/** Gives the pool and the type that memory was created with. */
+/**
+ * Gives the pool and the type that memory was created with.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_vmem_get_alloc_properties_from_handle(
     hsa_amd_vmem_alloc_handle_t memory_handle,
     hsa_amd_memory_pool_t *pool,
@@ -2677,6 +3113,7 @@ hsa_status_t hsa_amd_vmem_get_alloc_properties_from_handle(
 /**
  * Gives a dma-buf of the VRAM allocation that holds a range, and the range's offset in it. It also
  * reaches any allocation that shares a block with this one.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_portable_export_dmabuf(
     const void *ptr,
@@ -2687,6 +3124,7 @@ hsa_status_t hsa_amd_portable_export_dmabuf(
 /**
  * The same. With `HSA_AMD_DMABUF_MAPPING_TYPE_PCIE` it refuses VRAM that other devices cannot
  * reach, for lack of a large BAR.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_portable_export_dmabuf_v2(
     const void *ptr,
@@ -2695,18 +3133,23 @@ hsa_status_t hsa_amd_portable_export_dmabuf_v2(
     uint64_t *offset,
     uint64_t flags);
 
-/** Closes a dma-buf. */
+/**
+ * Closes a dma-buf.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_portable_close_dmabuf(int dmabuf);
 
 /**
  * Lets another process on this machine map a whole VRAM allocation, for as long as it lives. The
  * first call starts a thread that answers such processes.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_ipc_memory_create(void *ptr, size_t len, hsa_amd_ipc_memory_t *handle);
 
 /**
  * Maps what another process has shared, for the listed agents or, with none, for every GPU that
  * can reach it.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_ipc_memory_attach(
     const hsa_amd_ipc_memory_t *handle,
@@ -2715,7 +3158,10 @@ hsa_status_t hsa_amd_ipc_memory_attach(
     const hsa_agent_t *mapping_agents,
     void **mapped_ptr);
 
-/** Undoes `hsa_amd_ipc_memory_attach`. */
+/**
+ * Undoes `hsa_amd_ipc_memory_attach`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
 #endif
 
@@ -2726,6 +3172,7 @@ hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
  * value seen. An active wait never sleeps. With no such signal, or once the runtime has shut
  * down, it returns a value that does not satisfy the condition. With no timeout, if the work that
  * was to complete the signal has failed, it logs the cause and aborts the process.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_signal_value_t hsa_signal_wait_relaxed(
     hsa_signal_t signal,
@@ -2733,12 +3180,14 @@ hsa_signal_value_t hsa_signal_wait_relaxed(
     hsa_signal_value_t compare_value,
     uint64_t timeout_hint,
     hsa_wait_state_t wait_state_hint);
+/** May wait for work. Call it from threads and callbacks. */
 hsa_signal_value_t hsa_signal_wait_scacquire(
     hsa_signal_t signal,
     hsa_signal_condition_t condition,
     hsa_signal_value_t compare_value,
     uint64_t timeout_hint,
     hsa_wait_state_t wait_state_hint);
+/** May wait for work. Call it from threads and callbacks. */
 hsa_signal_value_t hsa_signal_wait_acquire(
     hsa_signal_t signal,
     hsa_signal_condition_t condition,
@@ -2753,6 +3202,7 @@ hsa_signal_value_t hsa_signal_wait_acquire(
  * `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. Null
  * and stale signals are passed over. With no timeout, it aborts as `hsa_signal_wait` does once the
  * work of every signal has failed.
+ * May wait for work. Call it from threads and callbacks.
  */
 uint32_t hsa_amd_signal_wait_any(
     uint32_t signal_count,
@@ -2767,6 +3217,7 @@ uint32_t hsa_amd_signal_wait_any(
  * Waits until each condition has been seen to hold, in order, and returns 0. It gives the values in
  * `satisfying_values`, which may be null; a null or stale signal counts as satisfied by 0. A timeout
  * or a bad argument returns `UINT32_MAX`. With no timeout, it aborts as `hsa_signal_wait` does.
+ * May wait for work. Call it from threads and callbacks.
  */
 uint32_t hsa_amd_signal_wait_all(
     uint32_t signal_count,
@@ -2777,7 +3228,10 @@ uint32_t hsa_amd_signal_wait_all(
     hsa_wait_state_t wait_hint,
     hsa_signal_value_t *satisfying_values);
 
-/** Makes a list of signals to wait on together. */
+/**
+ * Makes a list of signals to wait on together.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_signal_group_create(
     uint32_t num_signals,
     const hsa_signal_t *signals,
@@ -2785,12 +3239,16 @@ hsa_status_t hsa_signal_group_create(
     const hsa_agent_t *consumers,
     hsa_signal_group_t *signal_group);
 
-/** Destroys a group, and leaves its signals alone. */
+/**
+ * Destroys a group, and leaves its signals alone.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_signal_group_destroy(hsa_signal_group_t signal_group);
 
 /**
  * Waits until any signal of a group satisfies its condition, and gives that signal and its value.
  * It aborts as `hsa_signal_wait` does once the work of every signal has failed.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_signal_group_wait_any_relaxed(
     hsa_signal_group_t signal_group,
@@ -2799,6 +3257,7 @@ hsa_status_t hsa_signal_group_wait_any_relaxed(
     hsa_wait_state_t wait_state_hint,
     hsa_signal_t *signal,
     hsa_signal_value_t *value);
+/** May wait for work. Call it from threads and callbacks. */
 hsa_status_t hsa_signal_group_wait_any_scacquire(
     hsa_signal_group_t signal_group,
     const hsa_signal_condition_t *conditions,
@@ -2816,6 +3275,7 @@ hsa_status_t hsa_signal_group_wait_any_scacquire(
  * If any bit of the eight bytes at `flags` is set, shows every message, in `file`, which is a
  * `FILE *`, or with null where they went before. With no bit set, or at the last `hsa_shut_down`,
  * the level goes back, and a file gives way to standard error.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
 
@@ -2824,6 +3284,7 @@ hsa_status_t hsa_amd_enable_logging(uint8_t *flags, void *file);
 /**
  * Reads `size` bytes of a file, or up to its end, into an allocation. `size_copied` gets their
  * number, and `status` 0 or minus the `errno`; either may be null.
+ * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_ais_file_read(
     hsa_amd_ais_file_handle_t handle,
@@ -2833,7 +3294,10 @@ hsa_status_t hsa_amd_ais_file_read(
     uint64_t *size_copied,
     int32_t *status);
 
-/** The same, from the allocation to the file. */
+/**
+ * The same, from the allocation to the file.
+ * May wait for work. Call it from threads and callbacks.
+ */
 hsa_status_t hsa_amd_ais_file_write(
     hsa_amd_ais_file_handle_t handle,
     void *devicePtr,
@@ -2845,60 +3309,98 @@ hsa_status_t hsa_amd_ais_file_write(
 
 /* ---- Atomic operations on a queue's indices ---- */
 
-/** The id of the next packet to consume. */
+/**
+ * The id of the next packet to consume.
+ * Never waits. Call it anywhere.
+ */
 uint64_t hsa_queue_load_read_index_relaxed(const hsa_queue_t *queue);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_load_read_index_scacquire(const hsa_queue_t *queue);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_load_read_index_acquire(const hsa_queue_t *queue);
 
-/** For a soft queue's consumer: frees the slots before `value`. */
+/**
+ * For a soft queue's consumer: frees the slots before `value`.
+ * Never waits. Call it anywhere.
+ */
 void hsa_queue_store_read_index_relaxed(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 void hsa_queue_store_read_index_screlease(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 void hsa_queue_store_read_index_release(const hsa_queue_t *queue, uint64_t value);
 
-/** The id of the next packet to reserve. */
+/**
+ * The id of the next packet to reserve.
+ * Never waits. Call it anywhere.
+ */
 uint64_t hsa_queue_load_write_index_relaxed(const hsa_queue_t *queue);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_load_write_index_scacquire(const hsa_queue_t *queue);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_load_write_index_acquire(const hsa_queue_t *queue);
 
-/** For a single producer: reserves the slots before `value`. */
+/**
+ * For a single producer: reserves the slots before `value`.
+ * Never waits. Call it anywhere.
+ */
 void hsa_queue_store_write_index_relaxed(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 void hsa_queue_store_write_index_screlease(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 void hsa_queue_store_write_index_release(const hsa_queue_t *queue, uint64_t value);
 
-/** Reserves `value` slots, and returns the first one's id. The caller then waits for room. */
+/**
+ * Reserves `value` slots, and returns the first one's id. The caller then waits for room.
+ * Never waits. Call it anywhere.
+ */
 uint64_t hsa_queue_add_write_index_relaxed(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_add_write_index_scacquire(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_add_write_index_screlease(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_add_write_index_scacq_screl(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_add_write_index_acquire(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_add_write_index_release(const hsa_queue_t *queue, uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_add_write_index_acq_rel(const hsa_queue_t *queue, uint64_t value);
 
-/** Sets the write index if it is `expected`, and returns the old one. */
+/**
+ * Sets the write index if it is `expected`, and returns the old one.
+ * Never waits. Call it anywhere.
+ */
 uint64_t hsa_queue_cas_write_index_relaxed(
     const hsa_queue_t *queue,
     uint64_t expected,
     uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_cas_write_index_scacquire(
     const hsa_queue_t *queue,
     uint64_t expected,
     uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_cas_write_index_screlease(
     const hsa_queue_t *queue,
     uint64_t expected,
     uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_cas_write_index_scacq_screl(
     const hsa_queue_t *queue,
     uint64_t expected,
     uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_cas_write_index_acquire(
     const hsa_queue_t *queue,
     uint64_t expected,
     uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_cas_write_index_release(
     const hsa_queue_t *queue,
     uint64_t expected,
     uint64_t value);
+/** Never waits. Call it anywhere. */
 uint64_t hsa_queue_cas_write_index_acq_rel(
     const hsa_queue_t *queue,
     uint64_t expected,
@@ -2906,102 +3408,179 @@ uint64_t hsa_queue_cas_write_index_acq_rel(
 
 /* ---- Atomic operations on a signal's value ---- */
 
-/** Reads the value. */
+/**
+ * Reads the value.
+ * Never waits. Call it anywhere.
+ */
 hsa_signal_value_t hsa_signal_load_relaxed(hsa_signal_t signal);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_load_scacquire(hsa_signal_t signal);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_load_acquire(hsa_signal_t signal);
 
-/** Sets the value and wakes what waits for it. On a doorbell, it rings. */
+/**
+ * Sets the value and wakes what waits for it. On a doorbell, it rings.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_store_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_store_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_store_release(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Sets the value and wakes nobody. */
+/**
+ * Sets the value and wakes nobody.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_silent_store_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_silent_store_screlease(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Sets the value, and returns the old one. */
+/**
+ * Sets the value, and returns the old one.
+ * Never waits. Call it anywhere.
+ */
 hsa_signal_value_t hsa_signal_exchange_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_exchange_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_exchange_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_exchange_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_exchange_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_exchange_release(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_exchange_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Sets the value if it is `expected`, and returns the old one. */
+/**
+ * Sets the value if it is `expected`, and returns the old one.
+ * Never waits. Call it anywhere.
+ */
 hsa_signal_value_t hsa_signal_cas_relaxed(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_cas_scacquire(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_cas_screlease(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_cas_scacq_screl(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_cas_acquire(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_cas_release(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 hsa_signal_value_t hsa_signal_cas_acq_rel(
     hsa_signal_t signal,
     hsa_signal_value_t expected,
     hsa_signal_value_t value);
 
-/** Adds to the value. */
+/**
+ * Adds to the value.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_add_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_add_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_add_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_add_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_add_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_add_release(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_add_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Subtracts from the value. */
+/**
+ * Subtracts from the value.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_subtract_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_subtract_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_subtract_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_subtract_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_subtract_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_subtract_release(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_subtract_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Clears the bits that `value` lacks. */
+/**
+ * Clears the bits that `value` lacks.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_and_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_and_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_and_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_and_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_and_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_and_release(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_and_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Sets the bits of `value`. */
+/**
+ * Sets the bits of `value`.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_or_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_or_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_or_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_or_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_or_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_or_release(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_or_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
-/** Flips the bits of `value`. */
+/**
+ * Flips the bits of `value`.
+ * Never waits. Call it anywhere.
+ */
 void hsa_signal_xor_relaxed(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_xor_scacquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_xor_screlease(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_xor_scacq_screl(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_xor_acquire(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_xor_release(hsa_signal_t signal, hsa_signal_value_t value);
+/** Never waits. Call it anywhere. */
 void hsa_signal_xor_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
 #if defined(AQLITE_HAS_TOOLS)

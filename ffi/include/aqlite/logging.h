@@ -35,12 +35,14 @@ typedef void (*aqlite_log_callback_t)(aqlite_log_level_t level, const char *mess
 /**
  * Shows messages up to `level`. It needs no `hsa_init`. On Linux, `AQLITE_LOG` sets the level anew
  * as the runtime starts.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_log_set_level(aqlite_log_level_t level);
 
 /**
  * Sends messages to `callback` in place of standard error, or with null back there. It needs no
  * `hsa_init`. The callback before may still be in a call.
+ * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_log_set_callback(aqlite_log_callback_t callback, void *data);
 #endif

@@ -82,7 +82,7 @@ unsafe fn at(
 /// `flush` hook, and gets no other packets from now on. `overflow` has room for `overflow_size`
 /// packets: the most that one packet may become. Call it before the wrapped queue's processor
 /// first waits.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_intercept_init(
     intercept: Out<aqlite_intercept_t>,
     proxy: *mut hsa_queue_t,
@@ -132,14 +132,14 @@ unsafe fn aqlite_intercept_init(
 
 /// Forwards what is waiting. A processor on the wrapped queue does this itself. With any other
 /// consumer, call it whenever that has made progress, and when a device has rung the doorbell.
-#[export]
+#[export(anywhere)]
 unsafe fn aqlite_intercept_poll(intercept: Out<aqlite_intercept_t>) -> hsa_status_t {
     // SAFETY: the call takes only an initialised intercept queue.
     unsafe { at(intercept) }.map(InterceptQueue::poll)
 }
 
 /// Puts an interceptor in front of the others, even while packets flow. `id` may be null.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_hook_attach(
     intercept: Out<aqlite_intercept_t>,
     hook: *const aqlite_hook_t,
@@ -152,7 +152,7 @@ unsafe fn aqlite_hook_attach(
 }
 
 /// Takes an interceptor out, first waiting for a call that is under way on another core.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_hook_detach(intercept: Out<aqlite_intercept_t>, id: u64) -> hsa_status_t {
     // SAFETY: the call takes only an initialised intercept queue.
     status_of(unsafe { at(intercept) }?.detach(InterceptorId(id)))
@@ -160,7 +160,7 @@ unsafe fn aqlite_hook_detach(intercept: Out<aqlite_intercept_t>, id: u64) -> hsa
 
 /// For an interceptor: passes packets on. It never waits. A write past the overflow's size is
 /// refused whole, and faults the proxy.
-#[export]
+#[export(anywhere, nested)]
 unsafe fn aqlite_hook_write(
     writer: *mut c_void,
     packets: *const c_void,

@@ -118,7 +118,7 @@ unsafe impl Os for Hooks {
 /// On a platform without `spawn`: lends the calling core to the CPU agent as compute unit `unit`,
 /// from 1 to one below `cores`, until the runtime shuts down. It is refused before `hsa_init`.
 #[cfg(feature = "cpu-agent")]
-#[export(unguarded)]
+#[export(waits, unguarded)]
 fn aqlite_run_worker(unit: u32) -> hsa_status_t {
     // The guard would keep the whole system from being freed.
     let worker = {

@@ -115,7 +115,7 @@ unsafe impl Platform for Hooks {
 }
 
 /// Call it once, before anything else. It keeps a copy of `platform`.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t {
     let spare = &mut MaybeUninit::uninit();
     let platform = platform.current(spare)?;

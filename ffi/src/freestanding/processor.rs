@@ -97,7 +97,7 @@ impl Agent for aqlite_executor_t {
 }
 
 /// Makes a processor the consumer of `queue`, which must have none yet.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_processor_init(
     processor: Out<aqlite_processor_t>,
     queue: *mut hsa_queue_t,
@@ -117,7 +117,7 @@ unsafe fn aqlite_processor_init(
 /// nothing to do it sleeps for up to `timeout` nanoseconds. Call it in a loop, on one core at a
 /// time. It returns `HSA_STATUS_ERROR_RESOURCE_BUSY` if it took no packet, and a fault's status
 /// once; later packets are then discarded, and their waiters get that status.
-#[export]
+#[export(timed)]
 unsafe fn aqlite_processor_step(processor: Out<aqlite_processor_t>, timeout: u64) -> hsa_status_t {
     // SAFETY: the caller has initialised it, and has it alone.
     let Serving { state, processor, executor } = unsafe { processor.pointer()?.cast().as_mut() };

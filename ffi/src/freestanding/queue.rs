@@ -117,7 +117,7 @@ impl State {
 
 /// Makes an empty queue. `ring` has room for `size` packets, a power of two, and is aligned to 256
 /// bytes. Its consumer may be a processor, an intercept queue, your own code or a device.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_queue_init(
     storage: Out<aqlite_queue_storage_t>,
     ring: *mut c_void,
@@ -141,7 +141,7 @@ unsafe fn aqlite_queue_init(
 
 /// Makes a queue of a live ring, and changes none of its slots or indices: producers and the
 /// consumer start where the indices stand. It keeps a copy of `ring`.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_queue_attach(
     storage: Out<aqlite_queue_storage_t>,
     ring: In<aqlite_ring_t>,
@@ -205,7 +205,7 @@ pub unsafe fn packets_at<'a>(
 
 /// Publishes all of `packets` behind one doorbell, or none. It waits up to `timeout` nanoseconds
 /// for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. With 0 it never waits.
-#[export]
+#[export(timed)]
 unsafe fn aqlite_queue_submit(
     queue: *mut hsa_queue_t,
     packets: *const c_void,
@@ -222,7 +222,7 @@ unsafe fn aqlite_queue_submit(
 }
 
 /// Success, or why the queue has faulted.
-#[export]
+#[export(anywhere)]
 unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
     // SAFETY: the call takes only a queue of this library's.
     status_of(unsafe { State::of(queue) }?.queue.fault().map_or(Ok(()), Err))
@@ -230,7 +230,7 @@ unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
 
 /// Faults the queue, as an executor that returned `cause` would: say, from a device's error
 /// interrupt. The first fault stays.
-#[export]
+#[export(anywhere)]
 unsafe fn aqlite_queue_raise(queue: *mut hsa_queue_t, cause: hsa_status_t) -> hsa_status_t {
     let cause = non_null(cause.err())?;
     // SAFETY: the call takes only a queue of this library's.

@@ -32,7 +32,7 @@ unsafe fn run(
 
 /// Prepares one run, before either core starts its part. Put `check` in the memory that will hold
 /// your rings and signals: the check's own ring, signals and payloads are all inside it.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_self_check_init(check: Out<aqlite_self_check_t>) -> hsa_status_t {
     require_platform()?;
     let check = super::room_for::<_, SelfCheck>(check)?;
@@ -44,7 +44,7 @@ unsafe fn aqlite_self_check_init(check: Out<aqlite_self_check_t>) -> hsa_status_
 /// Tests the platform's hooks and sends `packets` checked packets, while another core is in
 /// `aqlite_self_check_follow`. Any one answer must come within `patience` nanoseconds. Returns
 /// null, or what is wrong.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 unsafe fn aqlite_self_check_lead(
     check: Out<aqlite_self_check_t>,
     packets: u32,
@@ -56,7 +56,7 @@ unsafe fn aqlite_self_check_lead(
 
 /// The other core's part. Returns null once the leader has finished, or what is wrong. When both
 /// have returned, the storage is free.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 unsafe fn aqlite_self_check_follow(
     check: Out<aqlite_self_check_t>,
     patience: u64,

@@ -107,7 +107,7 @@ fn find(signal: hsa_signal_t) -> Result<&'static Signal, Failure> {
     live(SignalHandle(signal.handle)).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
 }
 
-#[export]
+#[export(locks)]
 fn hsa_signal_create(
     initial_value: hsa_signal_value_t,
     _num_consumers: u32,
@@ -118,28 +118,28 @@ fn hsa_signal_create(
     signal.set(hsa_signal_t { handle: create(initial_value)?.handle().0 })
 }
 
-#[export]
+#[export(locks)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(free)
 }
 
 /// Wakes whatever waits on a signal. Call it from the interrupt of a device that has written the
 /// value, or on a queue's doorbell when a device has published packets.
-#[export]
+#[export(anywhere)]
 fn aqlite_signal_notify(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(Signal::notify)
 }
 
 /// Declares that a device writes the signal and raises no interrupt. Waiters then look again after
 /// sleeps of 20 microseconds to 8 milliseconds.
-#[export]
+#[export(anywhere)]
 fn aqlite_signal_mark_polled(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(Signal::mark_polled)
 }
 
 /// With no timeout it aborts if the signal's work has failed. Without a signal or a condition it
 /// returns a value that does not satisfy the condition.
-#[export(relaxed, scacquire, acquire)]
+#[export(waits, relaxed, scacquire, acquire)]
 fn hsa_signal_wait(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
@@ -199,7 +199,7 @@ fn watch(until: &Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) ->
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
 /// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
 /// complete the signal never will, it ends with the status of that queue's fault.
-#[export]
+#[export(timed)]
 fn aqlite_signal_wait(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,

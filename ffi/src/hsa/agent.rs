@@ -12,7 +12,7 @@ pub const UNKNOWN_ATTRIBUTE: Failure =
 
 /// Calls `callback` for each agent until it returns anything but success, which is the result.
 /// The host comes first and the CPU agent last.
-#[export]
+#[export(locks)]
 fn hsa_iterate_agents(
     callback: Option<unsafe extern "C" fn(agent: hsa_agent_t, data: *mut c_void) -> CStatus>,
     data: *mut c_void,
@@ -21,7 +21,7 @@ fn hsa_iterate_agents(
 }
 
 /// Answers a query about an agent. A number that does not apply to it is 0.
-#[export]
+#[export(locks)]
 fn hsa_agent_get_info(
     agent: hsa_agent_t,
     attribute: hsa_agent_info_t,
@@ -230,7 +230,7 @@ fn write_uuid(info: &AgentInfo, value: Info) -> hsa_status_t {
 }
 
 /// Gives the exception policies that an agent supports: none.
-#[export]
+#[export(locks)]
 fn hsa_agent_get_exception_policies(
     agent: hsa_agent_t,
     profile: hsa_profile_t,
@@ -242,7 +242,7 @@ fn hsa_agent_get_exception_policies(
 }
 
 /// Gives the type last set. Fine-grained memory is coherent whichever it is.
-#[export]
+#[export(locks)]
 fn hsa_amd_coherency_get_type(
     agent: hsa_agent_t,
     r#type: Out<hsa_amd_coherency_type_t>,
@@ -251,7 +251,7 @@ fn hsa_amd_coherency_get_type(
 }
 
 /// Sets the type that `hsa_amd_coherency_get_type` gives.
-#[export]
+#[export(locks)]
 fn hsa_amd_coherency_set_type(
     agent: hsa_agent_t,
     r#type: hsa_amd_coherency_type_t,
@@ -263,7 +263,7 @@ fn hsa_amd_coherency_set_type(
 }
 
 /// Refuses the limit as an invalid argument: no agent reclaims scratch memory asynchronously.
-#[export]
+#[export(locks)]
 fn hsa_amd_agent_set_async_scratch_limit(agent: hsa_agent_t, _threshold: usize) -> hsa_status_t {
     agent.get()?;
     ensure(false, c"agent: does not reclaim scratch memory asynchronously")
@@ -279,7 +279,7 @@ fn cache_size(agent: &Agent, level: u8) -> Option<u32> {
 }
 
 /// Calls `callback` for each of an agent's data caches, from level 1.
-#[export]
+#[export(locks)]
 fn hsa_agent_iterate_caches(
     agent: hsa_agent_t,
     callback: Option<unsafe extern "C" fn(cache: hsa_cache_t, data: *mut c_void) -> CStatus>,
@@ -295,7 +295,7 @@ fn hsa_agent_iterate_caches(
 }
 
 /// Answers a query about a cache.
-#[export]
+#[export(locks)]
 fn hsa_cache_get_info(
     cache: hsa_cache_t,
     attribute: hsa_cache_info_t,

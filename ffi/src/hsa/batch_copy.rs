@@ -177,7 +177,7 @@ impl hsa_amd_memory_copy_op_t {
 /// Newer than ROCm 7.2. Starts each operation as `hsa_amd_memory_async_copy` would. Each lowers its
 /// signal by 1 in all, and may raise it meanwhile if it has several entries. If an entry is refused
 /// for its range or for a limit, those before it still run, and the rest do not lower their signals.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_async_batch_copy(
     copy_ops: In<hsa_amd_memory_copy_op_t>,
     num_copy_ops: u32,
@@ -202,7 +202,7 @@ unsafe fn hsa_amd_memory_async_batch_copy(
 }
 
 /// Gives 0, for no preference: the runtime chooses the engine of each copy.
-#[export]
+#[export(locks)]
 fn hsa_amd_memory_get_preferred_copy_engine(
     dst_agent: hsa_agent_t,
     src_agent: hsa_agent_t,

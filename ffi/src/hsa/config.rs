@@ -134,7 +134,7 @@ fn convert(given: &aqlite_config_t, has_storage: bool) -> Result<Config, Failure
 
 /// Gives a `storage_size` that is enough, at any alignment, to start in this configuration, whose own
 /// storage is not looked at. Rings, streams and allocations need more. It needs no `hsa_init`.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 fn aqlite_storage_bytes(config: In<aqlite_config_t>, bytes: Out<usize>) -> hsa_status_t {
     let mut config = convert(&config.read()?, true)?;
     config.scopes = 0;
@@ -142,7 +142,7 @@ fn aqlite_storage_bytes(config: In<aqlite_config_t>, bytes: Out<usize>) -> hsa_s
 }
 
 /// As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
     let given = config.read()?;
     let storage = NonNull::new(given.storage.cast());
@@ -166,7 +166,7 @@ unsafe fn aqlite_init(config: In<aqlite_config_t>) -> hsa_status_t {
 
 /// In poll mode, does a bounded amount of pending work without sleeping. `did_work`, which may be
 /// null, learns whether there was any.
-#[export]
+#[export(locks)]
 fn aqlite_poll(did_work: Out<bool>) -> hsa_status_t {
     did_work.set_if_wanted(system()?.runtime().poll());
     Ok(())

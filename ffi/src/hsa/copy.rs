@@ -17,14 +17,14 @@ fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer,
 }
 
 /// Copies between any two buffers, and returns when it is done.
-#[export]
+#[export(waits)]
 unsafe fn hsa_memory_copy(dst: *mut c_void, src: *const c_void, size: usize) -> hsa_status_t {
     // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     Ok(unsafe { system()?.transfer(&linear(dst, src, size)?) }?)
 }
 
 /// Sets `count` words of an allocation or a locked range.
-#[export]
+#[export(waits)]
 unsafe fn hsa_amd_memory_fill(ptr: *mut c_void, value: u32, count: usize) -> hsa_status_t {
     let system = system()?;
     present(ptr)?;
@@ -61,7 +61,7 @@ unsafe fn start(
 
 /// Copies once every dependency has been seen at 0, and then subtracts 1 from the completion
 /// signal. If a dependency's work fails, that signal turns negative instead.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_async_copy(
     dst: *mut c_void,
     dst_agent: hsa_agent_t,
@@ -85,7 +85,7 @@ unsafe fn hsa_amd_memory_async_copy(
 }
 
 /// The same. The engine must be one of the sixteen, but the runtime chooses.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_async_copy_on_engine(
     dst: *mut c_void,
     dst_agent: hsa_agent_t,
@@ -116,7 +116,7 @@ unsafe fn hsa_amd_memory_async_copy_on_engine(
 }
 
 /// Gives the engines that can copy between two different agents: always the first alone.
-#[export]
+#[export(locks)]
 fn hsa_amd_memory_copy_engine_status(
     dst_agent: hsa_agent_t,
     src_agent: hsa_agent_t,
@@ -154,7 +154,7 @@ fn side(
 }
 
 /// As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_async_copy_rect(
     dst: In<hsa_pitched_ptr_t>,
     dst_offset: In<hsa_dim3_t>,

@@ -17,7 +17,7 @@ pub fn add_from_environment() -> hsa_status_t {
 
 /// Adds a GPU, such as "gfx1100", whose kernels the emulator runs on the CPU agent's threads. `agent`
 /// may be null. `hsa_init` does the same for the target in `AQLITE_EMULATE`.
-#[export]
+#[export(locks)]
 fn aqlite_emulator_add(target: In<c_char>, agent: Out<hsa_agent_t>) -> hsa_status_t {
     agent.set_if_wanted(aqlite_emulator::add(system()?, target.text()?)?.into());
     Ok(())

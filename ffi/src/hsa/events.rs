@@ -38,7 +38,7 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
 
 /// Adds a handler for agents' memory faults and resets, and for the last `hsa_shut_down`. A fault is
 /// logged unless some handler returns `HSA_STATUS_SUCCESS`. Either way the queues concerned fault.
-#[export]
+#[export(locks)]
 fn hsa_amd_register_system_event_handler(
     callback: hsa_amd_system_event_callback_t,
     data: *mut c_void,
@@ -53,7 +53,7 @@ fn hsa_amd_register_system_event_handler(
 
 /// Has `callback` told of each queue that the runtime makes for its own work from now on, such as
 /// the one for large copies. It is an intercept queue, and still empty.
-#[export]
+#[export(locks)]
 fn hsa_amd_runtime_queue_create_register(
     callback: hsa_amd_runtime_queue_notifier,
     user_data: *mut c_void,

@@ -138,7 +138,7 @@ pub fn start(life: &Life, mut config: Config) -> hsa_status_t {
 }
 
 /// Starts the runtime, or counts one more user of it. It starts no thread.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 fn hsa_init() -> hsa_status_t {
     let life = prepare()?;
     match life.count.get() {
@@ -152,7 +152,7 @@ fn hsa_init() -> hsa_status_t {
 /// Undoes one `hsa_init`. The last call stops all queues, ends all waits, waits for running kernels
 /// and callbacks, and frees everything. Any callback may make it. If other calls are under way, the
 /// last of them to return frees the memory.
-#[export]
+#[export(waits)]
 fn hsa_shut_down() -> hsa_status_t {
     let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     let system = system()?;

@@ -45,7 +45,7 @@ unsafe fn write_unaligned(mut writer: Writer, packets: *const Packet, count: usi
 
 /// Creates a queue whose packets pass through interceptors on their way to an agent's queue. The
 /// arguments are those of `hsa_queue_create`.
-#[export]
+#[export(locks)]
 fn hsa_amd_queue_intercept_create(
     agent_handle: hsa_agent_t,
     size: u32,
@@ -70,7 +70,7 @@ pub struct aqlite_interceptor_t {
 }
 
 /// As `hsa_amd_queue_intercept_register`, and names the interceptor in `id`, which may be null.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_interceptor_add(
     queue: *mut hsa_queue_t,
     callback: Option<
@@ -99,7 +99,7 @@ unsafe fn aqlite_interceptor_add(
 
 /// Puts an interceptor in front of a queue's others, even while packets flow. What it gives to
 /// `writer`, in any number of calls before it returns, runs in place of what it got.
-#[export]
+#[export(waits)]
 unsafe fn hsa_amd_queue_intercept_register(
     queue: *mut hsa_queue_t,
     callback: hsa_amd_queue_intercept_handler,
@@ -111,7 +111,7 @@ unsafe fn hsa_amd_queue_intercept_register(
 
 /// Takes an interceptor out, first waiting for a call that is under way on another thread. A kernel
 /// or a callback waits a second at most; the call then fails, and the interceptor stays.
-#[export]
+#[export(waits)]
 fn aqlite_interceptor_remove(queue: *mut hsa_queue_t, id: aqlite_interceptor_t) -> hsa_status_t {
     Ok(find_non_null(queue)?.detach(InterceptorId(Kind::Interceptor.decode(id.handle)))?)
 }

@@ -19,7 +19,7 @@ fn typical_agent(isa: &Name) -> Result<AgentInfo, Failure> {
 }
 
 /// Finds an agent's instruction set, or any AMDGPU target such as `amdgcn-amd-amdhsa--gfx1100`.
-#[export]
+#[export(locks)]
 fn hsa_isa_from_name(name: In<c_char>, isa: Out<hsa_isa_t>) -> hsa_status_t {
     system()?;
     isa.check()?;
@@ -29,7 +29,7 @@ fn hsa_isa_from_name(name: In<c_char>, isa: Out<hsa_isa_t>) -> hsa_status_t {
 /// Calls `callback` for an agent's instruction set, and then for the generic one that covers it.
 /// The host has none. HIP and ROCm's OpenCL up to version 6, and LLVM's OpenMP, are given only the
 /// first, since some of their releases refuse a GPU with two.
-#[export]
+#[export(locks)]
 fn hsa_agent_iterate_isas(
     agent: hsa_agent_t,
     callback: Option<unsafe extern "C" fn(isa: hsa_isa_t, data: *mut c_void) -> CStatus>,
@@ -57,7 +57,7 @@ fn takes_one_isa(code: *const c_void) -> bool {
 }
 
 /// Answers a query about an instruction set. As in ROCr, the name's length counts its terminator.
-#[export]
+#[export(locks)]
 fn hsa_isa_get_info_alt(isa: hsa_isa_t, attribute: hsa_isa_info_t, value: Info) -> hsa_status_t {
     let name = isa.get()?;
     let (agent, length) = (typical_agent(name)?, name.as_bytes().len() + 1);
@@ -84,7 +84,7 @@ fn hsa_isa_get_info_alt(isa: hsa_isa_t, attribute: hsa_isa_info_t, value: Info) 
 }
 
 /// The same for the call convention `index`, of which there is one.
-#[export]
+#[export(locks)]
 fn hsa_isa_get_info(
     isa: hsa_isa_t,
     attribute: hsa_isa_info_t,
@@ -97,7 +97,7 @@ fn hsa_isa_get_info(
 }
 
 /// Gives the exception policies that an instruction set supports: none.
-#[export]
+#[export(locks)]
 fn hsa_isa_get_exception_policies(
     isa: hsa_isa_t,
     profile: hsa_profile_t,
@@ -109,7 +109,7 @@ fn hsa_isa_get_exception_policies(
 }
 
 /// Says how a multiply-add rounds: once.
-#[export]
+#[export(locks)]
 fn hsa_isa_get_round_method(
     isa: hsa_isa_t,
     fp_type: hsa_fp_type_t,
@@ -123,7 +123,7 @@ fn hsa_isa_get_round_method(
 }
 
 /// Says whether code for one instruction set runs on an agent with another.
-#[export]
+#[export(locks)]
 fn hsa_isa_compatible(
     code_object_isa: hsa_isa_t,
     agent_isa: hsa_isa_t,
@@ -133,7 +133,7 @@ fn hsa_isa_compatible(
 }
 
 /// Calls `callback` for an instruction set's default kind of wavefront.
-#[export]
+#[export(locks)]
 fn hsa_isa_iterate_wavefronts(
     isa: hsa_isa_t,
     callback: Option<
@@ -147,7 +147,7 @@ fn hsa_isa_iterate_wavefronts(
 }
 
 /// Answers a query about a kind of wavefront.
-#[export]
+#[export(locks)]
 fn hsa_wavefront_get_info(
     wavefront: hsa_wavefront_t,
     attribute: hsa_wavefront_info_t,

@@ -103,7 +103,7 @@ fn write_meaning(code: Code, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 /// Says why the calling thread's last failed call failed, as in "hsa_queue_create: queue: the pointer
 /// is null", or gives an empty string if none has. Calls that succeed do not change the answer. The
 /// text lasts until the process has asked for 256 different ones, or 4 with no OS.
-#[export]
+#[export(locks)]
 fn aqlite_last_error() -> *const c_char {
     let Some(refusal) = Refusal::last() else { return c"".as_ptr() };
     keep(&c_string::<MESSAGE_BYTES>(format_args!("{refusal}"))).as_ptr().cast()
@@ -122,7 +122,7 @@ fn keep(text: &[u8]) -> &'static [AtomicU8] {
 }
 
 /// Gives the name and meaning of a status. It needs no `hsa_init`.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 fn hsa_status_string(status: CStatus, status_string: Out<*const c_char>) -> hsa_status_t {
     let text = known(crate::status::text(status))?;
     status_string.set(text.as_ptr().cast())

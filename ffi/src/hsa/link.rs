@@ -8,7 +8,7 @@ use aqlite_core::{Error, Wait};
 /// Adds the server of a region as an agent, waiting up to `timeout` nanoseconds for it. The agent's
 /// pools are the link's window, which must be coherent. It keeps a copy of `transport`, whose region
 /// must last until the last `hsa_shut_down`. Once the server has gone, a dispatch faults its queue.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_link_attach(
     transport: In<aqlite_link_transport_t>,
     timeout: u64,
@@ -24,7 +24,7 @@ unsafe fn aqlite_link_attach(
 
 /// Gives the kernel object for a kernel of a link's agent, and the bytes of arguments that its
 /// dispatches must bring. `argument_bytes` may be null.
-#[export]
+#[export(locks)]
 fn aqlite_link_kernel(
     agent: hsa_agent_t,
     name: In<c_char>,

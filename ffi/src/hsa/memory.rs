@@ -21,13 +21,13 @@ fn allocate(
 }
 
 /// Allocates whole pages of a region.
-#[export]
+#[export(locks)]
 fn hsa_memory_allocate(region: hsa_region_t, size: usize, ptr: Out<*mut c_void>) -> hsa_status_t {
     allocate(region.get()?, size, AllocationFlags::empty(), ptr)
 }
 
 /// Allocates whole pages of a pool. `flags` holds `hsa_amd_memory_pool_flag_t` bits.
-#[export]
+#[export(locks)]
 fn hsa_amd_memory_pool_allocate(
     memory_pool: hsa_amd_memory_pool_t,
     size: usize,
@@ -44,7 +44,7 @@ fn hsa_amd_memory_pool_allocate(
 }
 
 /// Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
-#[export]
+#[export(locks)]
 unsafe fn hsa_memory_free(ptr: *mut c_void) -> hsa_status_t {
     let system = system()?;
     if !ptr.is_null() {
@@ -55,14 +55,14 @@ unsafe fn hsa_memory_free(ptr: *mut c_void) -> hsa_status_t {
 }
 
 /// The same as `hsa_memory_free`.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_pool_free(ptr: *mut c_void) -> hsa_status_t {
     // SAFETY: the two contracts are the same.
     unsafe { hsa_memory_free(ptr) }
 }
 
 /// Lets an agent use a coarse-grained buffer. Others keep their access.
-#[export]
+#[export(locks)]
 fn hsa_memory_assign_agent(
     ptr: *mut c_void,
     agent: hsa_agent_t,
@@ -81,21 +81,21 @@ fn hsa_memory_assign_agent(
 }
 
 /// Checks a hint that full-profile agents will use a buffer. They need no preparation.
-#[export]
+#[export(locks)]
 fn hsa_memory_register(ptr: *mut c_void, size: usize) -> hsa_status_t {
     system()?;
     ensure(ptr.is_null() || size != 0, c"size: is 0")
 }
 
 /// Withdraws the hint.
-#[export]
+#[export(locks)]
 fn hsa_memory_deregister(_ptr: *mut c_void, _size: usize) -> hsa_status_t {
     system().map(drop)
 }
 
 /// Lets these agents use an allocation, beside those that can already. `flags` must be null. As in
 /// ROCr, the host is passed over for VRAM that it cannot map.
-#[export]
+#[export(locks)]
 fn hsa_amd_agents_allow_access(
     num_agents: u32,
     agents: In<hsa_agent_t>,
@@ -142,7 +142,7 @@ unsafe fn lock(
 }
 
 /// Lets every agent use some of the program's own memory, at the address given back.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_lock(
     host_ptr: *mut c_void,
     size: usize,
@@ -156,7 +156,7 @@ unsafe fn hsa_amd_memory_lock(
 }
 
 /// The same, as memory of one of the host's pools. `flags` must be 0.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_lock_to_pool(
     host_ptr: *mut c_void,
     size: usize,
@@ -178,7 +178,7 @@ unsafe fn hsa_amd_memory_lock_to_pool(
 
 /// Undoes one lock that starts at `host_ptr`. What any of those locks gave stays valid until all are
 /// undone. As in ROCr, any other pointer is ignored.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_memory_unlock(host_ptr: *mut c_void) -> hsa_status_t {
     // SAFETY: agents have finished with the memory.
     _ = unsafe { system()?.unlock(host_ptr.addr()) };
@@ -187,7 +187,7 @@ unsafe fn hsa_amd_memory_unlock(host_ptr: *mut c_void) -> hsa_status_t {
 
 /// Describes the allocation or locked range that holds `ptr`, in as much of `info` as its `size`
 /// allows. If the last three arguments are given, it also lists the agents that can use it.
-#[export]
+#[export(locks)]
 fn hsa_amd_pointer_info(
     ptr: *const c_void,
     info: Out<hsa_amd_pointer_info_t>,
@@ -264,14 +264,14 @@ fn describe(size: u32, memory: &Allocation, pool: Pool<'_>) -> hsa_amd_pointer_i
 }
 
 /// Keeps a pointer with the allocation that holds `ptr`, for `hsa_amd_pointer_info`.
-#[export]
+#[export(locks)]
 fn hsa_amd_pointer_info_set_userdata(ptr: *const c_void, userdata: *mut c_void) -> hsa_status_t {
     let is_set = system()?.set_user_data(ptr.addr(), userdata.expose_provenance()).is_ok();
     ensure(is_set, c"ptr: not in an allocation")
 }
 
 /// Has `callback` called once, just before the allocation that holds `ptr` is freed.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_register_deallocation_callback(
     ptr: *mut c_void,
     callback: hsa_amd_deallocation_callback_t,
@@ -284,7 +284,7 @@ unsafe fn hsa_amd_register_deallocation_callback(
 }
 
 /// Withdraws one such callback.
-#[export]
+#[export(locks)]
 fn hsa_amd_deregister_deallocation_callback(
     ptr: *mut c_void,
     callback: hsa_amd_deallocation_callback_t,

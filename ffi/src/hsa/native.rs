@@ -39,14 +39,14 @@ pub type aqlite_kernel_t =
     Option<unsafe extern "C" fn(workgroup: *mut aqlite_workgroup_t, data: *mut c_void)>;
 
 /// Gives the agent that runs native kernels.
-#[export]
+#[export(locks)]
 fn aqlite_cpu_agent(agent: Out<hsa_agent_t>) -> hsa_status_t {
     agent.set(system()?.cpu_agent().ok_or(HSA_STATUS_ERROR_INVALID_AGENT)?.into())
 }
 
 /// Makes a function known to the CPU agent, and gives the kernel object for its dispatches. Tools
 /// show `name`, which may be null.
-#[export]
+#[export(locks)]
 fn aqlite_kernel_register(
     name: In<c_char>,
     kernel: aqlite_kernel_t,
@@ -65,7 +65,7 @@ fn aqlite_kernel_register(
 /// Withdraws a kernel, first waiting for its running dispatches. A later one faults its queue. From
 /// inside that kernel, or one that another thread is withdrawing, it is refused and has no effect; so
 /// it is from any kernel or callback, if the dispatches have not ended within a second.
-#[export]
+#[export(waits)]
 fn aqlite_kernel_unregister(kernel_object: u64) -> hsa_status_t {
     Ok(system()?.runtime().unregister_kernel(KernelObject(kernel_object))?)
 }
@@ -99,7 +99,7 @@ fn fault_with(code: Code) -> Error {
 /// Adds an agent whose dispatches `execute` runs; the runtime does its queues, barriers, signals
 /// and memory. Calls come on the CPU agent's threads, and overlap between queues or where a packet
 /// lacks the barrier bit. The two names have at most 63 bytes each.
-#[export]
+#[export(locks)]
 fn aqlite_agent_create(
     name: In<c_char>,
     device_type: hsa_device_type_t,
@@ -130,7 +130,7 @@ fn aqlite_agent_create(
 
 /// For a simulator: tells the system event handlers of a memory fault, before it returns.
 /// `reasons` holds `hsa_amd_memory_fault_reason_t` bits.
-#[export]
+#[export(locks)]
 fn aqlite_agent_report_memory_fault(
     agent: hsa_agent_t,
     address: u64,

@@ -45,7 +45,7 @@ fn shared_info(pool: Pool<'_>, attribute: u32, value: Info) -> hsa_status_t {
 /// Calls `callback` for an agent's own regions, and then for the host's if it has no kernarg
 /// region of its own. A GPU's fine-grained pool is a region only in an xGMI hive, and an
 /// extended-scope pool never is.
-#[export]
+#[export(locks)]
 fn hsa_agent_iterate_regions(
     agent: hsa_agent_t,
     callback: Option<unsafe extern "C" fn(region: hsa_region_t, data: *mut c_void) -> CStatus>,
@@ -65,7 +65,7 @@ fn hsa_agent_iterate_regions(
 }
 
 /// Answers a query about a region.
-#[export]
+#[export(locks)]
 fn hsa_region_get_info(
     region: hsa_region_t,
     attribute: hsa_region_info_t,
@@ -85,7 +85,7 @@ fn hsa_region_get_info(
 }
 
 /// Calls `callback` for each pool that an agent owns.
-#[export]
+#[export(locks)]
 fn hsa_amd_agent_iterate_memory_pools(
     agent: hsa_agent_t,
     callback: Option<
@@ -101,7 +101,7 @@ fn hsa_amd_agent_iterate_memory_pools(
 }
 
 /// Answers a query about a pool.
-#[export]
+#[export(locks)]
 fn hsa_amd_memory_pool_get_info(
     memory_pool: hsa_amd_memory_pool_t,
     attribute: hsa_amd_memory_pool_info_t,
@@ -128,7 +128,7 @@ pub fn is_hosts(pool: Pool<'_>) -> bool {
 }
 
 /// Answers a query about how an agent reaches a pool.
-#[export]
+#[export(locks)]
 fn hsa_amd_agent_memory_pool_get_info(
     agent: hsa_agent_t,
     memory_pool: hsa_amd_memory_pool_t,
@@ -168,7 +168,7 @@ fn link_info(link: Link) -> hsa_amd_memory_pool_link_info_t {
 
 /// Says whether `hsa_amd_memory_migrate` can move memory between two pools: only from a pool to
 /// itself.
-#[export]
+#[export(locks)]
 fn hsa_amd_memory_pool_can_migrate(
     src_memory_pool: hsa_amd_memory_pool_t,
     dst_memory_pool: hsa_amd_memory_pool_t,
@@ -178,7 +178,7 @@ fn hsa_amd_memory_pool_can_migrate(
 }
 
 /// Succeeds for memory that is of `memory_pool` already, and is otherwise out of resources.
-#[export]
+#[export(locks)]
 fn hsa_amd_memory_migrate(
     ptr: *const c_void,
     memory_pool: hsa_amd_memory_pool_t,

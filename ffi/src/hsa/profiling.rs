@@ -4,19 +4,19 @@ use super::queue::find_non_null;
 use crate::prelude::*;
 
 /// Turns timestamps on or off for a queue's packets that have not started.
-#[export]
+#[export(locks)]
 fn hsa_amd_profiling_set_profiler_enabled(queue: *mut hsa_queue_t, enable: c_int) -> hsa_status_t {
     find_non_null(queue).map(|queue| queue.set_profiling(enable != 0))
 }
 
 /// Turns timestamps on or off for later asynchronous copies.
-#[export]
+#[export(locks)]
 fn hsa_amd_profiling_async_copy_enable(enable: bool) -> hsa_status_t {
     system().map(|system| system.time_transfers(enable))
 }
 
 /// Gives the system timestamps of the packet that completed `signal`, or 0 if it was not timed.
-#[export]
+#[export(locks)]
 fn hsa_amd_profiling_get_dispatch_time(
     agent: hsa_agent_t,
     signal: hsa_signal_t,
@@ -30,7 +30,7 @@ fn hsa_amd_profiling_get_dispatch_time(
 }
 
 /// The same for a copy.
-#[export]
+#[export(locks)]
 fn hsa_amd_profiling_get_async_copy_time(
     signal: hsa_signal_t,
     time: Out<hsa_amd_profiling_async_copy_time_t>,
@@ -40,7 +40,7 @@ fn hsa_amd_profiling_get_async_copy_time(
 }
 
 /// Turns one of an agent's own timestamps into a system timestamp.
-#[export]
+#[export(locks)]
 fn hsa_amd_profiling_convert_tick_to_system_domain(
     agent: hsa_agent_t,
     agent_tick: u64,

@@ -74,7 +74,7 @@ pub fn hand_over(
 
 /// Creates a queue on an agent. If it faults, `callback`, which may be null, is called once on
 /// the runtime's handler thread. The two segment sizes are hints, and are not needed.
-#[export]
+#[export(locks)]
 fn hsa_queue_create(
     agent: hsa_agent_t,
     size: u32,
@@ -91,7 +91,7 @@ fn hsa_queue_create(
 }
 
 /// Creates a queue that the program itself consumes, with its ring in `region`.
-#[export]
+#[export(locks)]
 fn hsa_soft_queue_create(
     region: hsa_region_t,
     size: u32,
@@ -116,7 +116,7 @@ fn hsa_soft_queue_create(
 /// Destroys a queue. Running workgroups end first; packets that have not started never run. No
 /// interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue is
 /// shared, and all this happens only when its last user destroys it.
-#[export]
+#[export(waits)]
 unsafe fn hsa_queue_destroy(queue: *mut hsa_queue_t) -> hsa_status_t {
     let system = system()?;
     present(queue)?;
@@ -125,19 +125,19 @@ unsafe fn hsa_queue_destroy(queue: *mut hsa_queue_t) -> hsa_status_t {
 }
 
 /// Stops a queue as destroying it would, and keeps it. It does nothing to a soft queue.
-#[export]
+#[export(waits)]
 fn hsa_queue_inactivate(queue: *mut hsa_queue_t) -> hsa_status_t {
     find_non_null(queue).map(|queue| queue.inactivate())
 }
 
 /// Returns the status of a queue's fault, or success while it has none.
-#[export]
+#[export(locks)]
 fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
     find_non_null(queue)?.fault().map_or(Ok(()), |cause| Err(cause.into()))
 }
 
 /// Sets which queue's work an agent takes first. A soft queue refuses this and the next three.
-#[export]
+#[export(locks)]
 fn hsa_amd_queue_set_priority(
     queue: *mut hsa_queue_t,
     priority: hsa_amd_queue_priority_t,
@@ -149,7 +149,7 @@ fn hsa_amd_queue_set_priority(
 
 /// Limits a queue to some compute units. The count is of bits, a multiple of 32; 0 allows all.
 /// The answer is `HSA_STATUS_CU_MASK_REDUCED` if `HSA_CU_MASK` has taken some of them away.
-#[export]
+#[export(locks)]
 fn hsa_amd_queue_cu_set_mask(
     queue: *const hsa_queue_t,
     num_cu_mask_count: u32,
@@ -167,7 +167,7 @@ fn hsa_amd_queue_cu_set_mask(
 }
 
 /// Gives that many bits of a queue's mask.
-#[export]
+#[export(locks)]
 fn hsa_amd_queue_cu_get_mask(
     queue: *const hsa_queue_t,
     num_cu_mask_count: u32,
@@ -185,7 +185,7 @@ fn hsa_amd_queue_cu_get_mask(
 }
 
 /// Answers a query about a queue.
-#[export]
+#[export(locks)]
 fn hsa_amd_queue_get_info(
     queue: *mut hsa_queue_t,
     attribute: hsa_queue_info_attribute_t,

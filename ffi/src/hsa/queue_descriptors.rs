@@ -108,7 +108,7 @@ impl hsa_amd_queue_create_desc_t {
 /// Newer than ROCm 7.2. Creates a compute queue for each descriptor, with its priority and mask, and
 /// returns the first failure. The queues that were made stay. Rings are in system memory, wherever
 /// `flags` would have them.
-#[export]
+#[export(locks)]
 fn hsa_amd_queue_create(
     agent: hsa_agent_t,
     descs: Out<hsa_amd_queue_create_desc_t>,

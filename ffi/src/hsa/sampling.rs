@@ -51,7 +51,7 @@ impl Delivery<'_, '_> {
     }
 }
 
-#[export(no_symbol, unguarded)]
+#[export(locks, no_symbol, unguarded)]
 unsafe fn copy_out(delivery: *mut c_void, size: usize, destination: *mut c_void) -> hsa_status_t {
     // SAFETY: the client passes on what its callback was given, during that call.
     let delivery = non_null(unsafe { delivery.cast::<Delivery<'_, '_>>().as_mut() })?;
@@ -80,7 +80,7 @@ unsafe fn copy_out(delivery: *mut c_void, size: usize, destination: *mut c_void)
 }
 
 /// Calls back with each way in which an agent can be sampled.
-#[export]
+#[export(locks)]
 fn hsa_ven_amd_pcs_iterate_configuration(
     agent: hsa_agent_t,
     configuration_callback: hsa_ven_amd_pcs_iterate_configuration_callback_t,
@@ -171,7 +171,7 @@ impl hsa_ven_amd_pcs_t {
 /// Makes a stopped sampling session. The callback runs on a thread of the session's own, or in poll
 /// mode wherever the runtime is polled, when half of `buffer_size` is ready or `latency` microseconds have passed. It may copy in parts;
 /// what it leaves is offered again. An agent that has a session is `RESOURCE_BUSY`.
-#[export]
+#[export(locks)]
 fn hsa_ven_amd_pcs_create(
     agent: hsa_agent_t,
     method: hsa_ven_amd_pcs_method_kind_t,
@@ -196,7 +196,7 @@ fn hsa_ven_amd_pcs_create(
 }
 
 /// The same, for a session that the caller has made with a GPU's driver, and will destroy there.
-#[export]
+#[export(locks)]
 fn hsa_ven_amd_pcs_create_from_id(
     pcs_id: u32,
     agent: hsa_agent_t,
@@ -222,26 +222,26 @@ fn hsa_ven_amd_pcs_create_from_id(
 }
 
 /// Stops a session, delivers what is left, and frees it. The callback is not called after this.
-#[export]
+#[export(waits)]
 fn hsa_ven_amd_pcs_destroy(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
     Ok(system()?.runtime().destroy_sampler(pc_sampling.raw())?)
 }
 
 /// Starts taking samples, unless the session has already.
-#[export]
+#[export(locks)]
 fn hsa_ven_amd_pcs_start(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
     Ok(pc_sampling.get()?.start()?)
 }
 
 /// Stops taking samples, and flushes unless it is called from the callback.
-#[export]
+#[export(waits)]
 fn hsa_ven_amd_pcs_stop(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
     Ok(pc_sampling.get()?.stop()?)
 }
 
 /// Returns once the callback has been offered every sample taken so far. From the callback it is
 /// `RESOURCE_BUSY`.
-#[export]
+#[export(waits)]
 fn hsa_ven_amd_pcs_flush(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
     Ok(pc_sampling.get()?.flush()?)
 }

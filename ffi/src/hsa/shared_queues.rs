@@ -56,7 +56,7 @@ fn limit() -> usize {
 /// this priority from this call, and then the one with the fewest users, at the same address. A
 /// fault calls the callback of the user for whom the queue was made, whose `data` must so last as
 /// long as the queue, and the queue is not given out again.
-#[export]
+#[export(locks)]
 fn hsa_amd_counted_queue_acquire(
     agent: hsa_agent_t,
     r#type: hsa_queue_type_t,
@@ -115,7 +115,7 @@ fn hsa_amd_counted_queue_acquire(
 }
 
 /// Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue.
-#[export]
+#[export(waits)]
 unsafe fn hsa_amd_counted_queue_release(queue: *mut hsa_queue_t) -> hsa_status_t {
     let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     let unknown = HSA_STATUS_ERROR_INVALID_ARGUMENT

@@ -33,7 +33,7 @@ pub fn check_consumers(count: u32, consumers: In<hsa_agent_t>) -> hsa_status_t {
 }
 
 /// Creates a signal. Any agent may wait on it, whichever consumers are named.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 fn hsa_signal_create(
     initial_value: hsa_signal_value_t,
     num_consumers: u32,
@@ -50,7 +50,7 @@ fn hsa_signal_create(
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
 /// the signal, unless the runtime has a GPU agent: GPUs cannot reach a shared signal.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 fn hsa_amd_signal_create(
     initial_value: hsa_signal_value_t,
     num_consumers: u32,
@@ -74,7 +74,7 @@ fn hsa_amd_signal_create(
 
 /// Gives what another process of the same user needs to attach a signal that was created with
 /// `HSA_AMD_SIGNAL_IPC`. The handle is valid until this process destroys the signal.
-#[export]
+#[export(locks)]
 fn hsa_amd_ipc_signal_create(
     signal: hsa_signal_t,
     handle: Out<hsa_amd_ipc_signal_t>,
@@ -89,7 +89,7 @@ fn hsa_amd_ipc_signal_create(
 
 /// Attaches another process's signal, until `hsa_signal_destroy`. The value and any failure are
 /// shared, and a write in either process wakes waiters, handlers and barriers in both.
-#[export]
+#[export(locks)]
 fn hsa_amd_ipc_signal_attach(
     handle: In<hsa_amd_ipc_signal_t>,
     signal: Out<hsa_signal_t>,
@@ -102,7 +102,7 @@ fn hsa_amd_ipc_signal_attach(
 
 /// Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
 /// Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     let runtime = system()?.runtime();
     ensure(signal.handle != 0, c"signal: the handle is 0")?;
@@ -111,7 +111,7 @@ fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
 
 /// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
 /// waiters look again after naps of up to 8 ms.
-#[export]
+#[export(locks)]
 fn hsa_amd_signal_value_pointer(
     signal: hsa_signal_t,
     value_ptr: Out<*mut Volatile<hsa_signal_value_t>>,
@@ -152,7 +152,7 @@ fn add_handler(
 /// Calls `handler` on the runtime's handler thread when the condition holds, with the value that
 /// satisfied it. If it returns true it stays, and is called again while the condition holds.
 /// Handlers run one at a time, but one that has waited for 100 ms lets others run inside its wait.
-#[export]
+#[export(locks)]
 fn hsa_amd_signal_async_handler(
     signal: hsa_signal_t,
     cond: hsa_signal_condition_t,
@@ -164,7 +164,7 @@ fn hsa_amd_signal_async_handler(
 }
 
 /// As `hsa_amd_signal_async_handler`, and names the handler in `id`.
-#[export]
+#[export(locks)]
 fn aqlite_handler_add(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
@@ -183,13 +183,13 @@ fn aqlite_handler_add(
 /// Removes a handler, first waiting for a call that is under way on another thread. One that has
 /// gone already is an invalid argument. A kernel or a callback waits a second at most; the call then
 /// fails, and the handler stays.
-#[export]
+#[export(waits)]
 fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
     Ok(system()?.runtime().remove_handler(HandlerId(Kind::Handler.decode(id.handle)))?)
 }
 
 /// Calls `callback` once, soon, on the runtime's handler thread.
-#[export]
+#[export(locks)]
 fn hsa_amd_async_function(
     callback: Option<unsafe extern "C" fn(arg: *mut c_void)>,
     arg: *mut c_void,
@@ -210,7 +210,7 @@ fn hsa_amd_async_function(
 ///
 /// The hook is called wherever signals are written, interrupts included, and must not call the
 /// runtime. It can be set once, and excludes `aqlite_poll_descriptor`.
-#[export]
+#[export(locks)]
 fn aqlite_set_wake_hook(
     hook: Option<unsafe extern "C" fn(time: u64, data: *mut c_void)>,
     data: *mut c_void,

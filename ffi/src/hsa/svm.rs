@@ -89,7 +89,7 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
 
 /// Sets attributes of the pages that a range touches. An attribute, or an agent's access, may be
 /// given only once.
-#[export]
+#[export(locks)]
 fn hsa_amd_svm_attributes_set(
     ptr: *mut c_void,
     size: usize,
@@ -108,7 +108,7 @@ fn hsa_amd_svm_attributes_set(
 
 /// Gives the attributes that all pages of a range have. The prefetch location is that of the
 /// last prefetch that has run.
-#[export]
+#[export(locks)]
 fn hsa_amd_svm_attributes_get(
     ptr: *mut c_void,
     size: usize,
@@ -158,7 +158,7 @@ fn hsa_amd_svm_attributes_get(
 
 /// Moves pages to an agent's memory once every dependency has been seen at 0, and then subtracts
 /// 1 from the completion signal, if there is one.
-#[export]
+#[export(locks)]
 fn hsa_amd_svm_prefetch_async(
     ptr: *mut c_void,
     size: usize,

@@ -10,7 +10,7 @@ const NO_SUCH_VERSION: Failure =
     HSA_STATUS_ERROR.because(c"extension: this version of it is not supported");
 
 /// Answers a query about the system. Timestamps count nanoseconds.
-#[export]
+#[export(locks)]
 fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_t {
     system()?;
     match attribute {
@@ -99,14 +99,14 @@ fn support(extension: u16, major: u16, agent: Option<&Agent>) -> Result<Option<u
 }
 
 /// Gives an extension's name, whether or not it is supported.
-#[export]
+#[export(locks)]
 fn hsa_extension_get_name(extension: u16, name: Out<*const c_char>) -> hsa_status_t {
     system()?;
     name.set(self::name(extension)?.as_ptr())
 }
 
 /// Says whether one version of an extension works.
-#[export]
+#[export(locks)]
 fn hsa_system_extension_supported(
     extension: u16,
     version_major: u16,
@@ -117,7 +117,7 @@ fn hsa_system_extension_supported(
 }
 
 /// Says whether a major version of an extension works, and if so up to which minor version.
-#[export]
+#[export(locks)]
 fn hsa_system_major_extension_supported(
     extension: u16,
     version_major: u16,
@@ -130,7 +130,7 @@ fn hsa_system_major_extension_supported(
 }
 
 /// Says whether one version of an extension works on an agent.
-#[export]
+#[export(locks)]
 fn hsa_agent_extension_supported(
     extension: u16,
     agent: hsa_agent_t,
@@ -142,7 +142,7 @@ fn hsa_agent_extension_supported(
 }
 
 /// Says whether a major version of an extension works on an agent, and up to which minor version.
-#[export]
+#[export(locks)]
 fn hsa_agent_major_extension_supported(
     extension: u16,
     agent: hsa_agent_t,
@@ -156,7 +156,7 @@ fn hsa_agent_major_extension_supported(
 }
 
 /// Fills in the table of functions of one version of an extension.
-#[export]
+#[export(locks)]
 fn hsa_system_get_extension_table(
     extension: u16,
     version_major: u16,
@@ -170,7 +170,7 @@ fn hsa_system_get_extension_table(
 }
 
 /// Fills in up to `table_length` bytes of an extension's table of functions.
-#[export]
+#[export(locks)]
 fn hsa_system_get_major_extension_table(
     extension: u16,
     version_major: u16,

@@ -24,7 +24,7 @@ pub type aqlite_tool_unload_t = Option<unsafe extern "C" fn()>;
 /// Attaches a tool as `HSA_TOOLS_LIB` would, which is the only way for a static program. It calls
 /// `on_load` now, and `on_unload`, which may be null, at the last `hsa_shut_down`. A tool that
 /// declines gives `HSA_STATUS_ERROR`.
-#[export]
+#[export(waits)]
 fn aqlite_tool_attach(
     on_load: aqlite_tool_load_t,
     on_unload: aqlite_tool_unload_t,

@@ -8,7 +8,7 @@ macro_rules! unsupported {
         unsupported!($(#[$($attribute)*])* $name($($type),*));
     )*};
     ($(#[doc = $doc:literal])? $(#[export($option:ident)])? $name:ident($($type:ty),*)) => {
-        #[export(unguarded $(, $option)?)]
+        #[export(locks, unguarded $(, $option)?)]
         fn $name($(_: $type),*) -> hsa_status_t {
             system().and(Err(HSA_STATUS_ERROR_NOT_SUPPORTED))
         }

@@ -17,7 +17,7 @@ impl hsa_amd_vmem_alloc_handle_t {
 }
 
 /// The same as `hsa_amd_vmem_address_reserve_align` with the default alignment.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_address_reserve(
     va: Out<*mut c_void>,
     size: usize,
@@ -29,7 +29,7 @@ fn hsa_amd_vmem_address_reserve(
 
 /// Sets addresses aside for `hsa_amd_vmem_map`, at `address` if that is possible. With
 /// `HSA_AMD_VMEM_ADDRESS_NO_REGISTER` they are ordinary zeroed memory instead, of any size.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_address_reserve_align(
     va: Out<*mut c_void>,
     size: usize,
@@ -50,7 +50,7 @@ fn hsa_amd_vmem_address_reserve_align(
 }
 
 /// Gives back a whole reservation in which nothing is mapped.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_vmem_address_free(va: *mut c_void, size: usize) -> hsa_status_t {
     // SAFETY: HSA has the program finish with the addresses first.
     match unsafe { system()?.unreserve(va.addr(), size) } {
@@ -63,7 +63,7 @@ unsafe fn hsa_amd_vmem_address_free(va: *mut c_void, size: usize) -> hsa_status_
 }
 
 /// Creates whole pages of a pool's memory, with no address. `flags` must be 0.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_handle_create(
     pool: hsa_amd_memory_pool_t,
     size: usize,
@@ -80,14 +80,14 @@ fn hsa_amd_vmem_handle_create(
 }
 
 /// Gives up one reference. The memory goes once it has none, and is mapped nowhere.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_handle_release(memory_handle: hsa_amd_vmem_alloc_handle_t) -> hsa_status_t {
     Ok(system()?.release_memory(memory_handle.get())?)
 }
 
 /// Puts whole pages of memory, from `in_offset` on, at reserved addresses where nothing is mapped.
 /// No agent can use them before `hsa_amd_vmem_set_access`. `flags` must be 0.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_map(
     va: *mut c_void,
     size: usize,
@@ -107,7 +107,7 @@ fn hsa_amd_vmem_map(
 }
 
 /// Undoes the mappings that make up exactly this range.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_vmem_unmap(va: *mut c_void, size: usize) -> hsa_status_t {
     // SAFETY: HSA has the program finish with the memory first.
     Ok(unsafe { system()?.unmap(va.addr(), size) }?)
@@ -126,7 +126,7 @@ fn grant(desc: &hsa_amd_memory_access_desc_t) -> Result<(&'static Agent, Permiss
 
 /// Sets what the listed agents may do with the mappings that make up exactly this range. An agent
 /// that may write may read too.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_vmem_set_access(
     va: *mut c_void,
     size: usize,
@@ -150,7 +150,7 @@ unsafe fn hsa_amd_vmem_set_access(
 }
 
 /// Gives what an agent may do with the mapping that holds `va`.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_get_access(
     va: *mut c_void,
     perms: Out<hsa_access_permission_t>,
@@ -164,7 +164,7 @@ fn hsa_amd_vmem_get_access(
 }
 
 /// Gives a new descriptor, which keeps the memory until it is closed. `flags` must be 0.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_export_shareable_handle(
     dmabuf_fd: Out<c_int>,
     handle: hsa_amd_vmem_alloc_handle_t,
@@ -177,7 +177,7 @@ fn hsa_amd_vmem_export_shareable_handle(
 }
 
 /// Gives a reference to the memory of a descriptor that this or another process has exported.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_import_shareable_handle(
     dmabuf_fd: c_int,
     handle: Out<hsa_amd_vmem_alloc_handle_t>,
@@ -192,7 +192,7 @@ fn hsa_amd_vmem_import_shareable_handle(
 }
 
 /// Gives another reference to the memory that is mapped at `addr`.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_retain_alloc_handle(
     memory_handle: Out<hsa_amd_vmem_alloc_handle_t>,
     addr: *mut c_void,
@@ -203,7 +203,7 @@ fn hsa_amd_vmem_retain_alloc_handle(
 }
 
 /// Gives the pool and the type that memory was created with.
-#[export]
+#[export(locks)]
 fn hsa_amd_vmem_get_alloc_properties_from_handle(
     memory_handle: hsa_amd_vmem_alloc_handle_t,
     pool: Out<hsa_amd_memory_pool_t>,
@@ -217,7 +217,7 @@ fn hsa_amd_vmem_get_alloc_properties_from_handle(
 
 /// Gives a dma-buf of the VRAM allocation that holds a range, and the range's offset in it. It also
 /// reaches any allocation that shares a block with this one.
-#[export]
+#[export(locks)]
 fn hsa_amd_portable_export_dmabuf(
     ptr: *const c_void,
     size: usize,
@@ -241,7 +241,7 @@ fn hsa_amd_portable_export_dmabuf(
 
 /// The same. With `HSA_AMD_DMABUF_MAPPING_TYPE_PCIE` it refuses VRAM that other devices cannot
 /// reach, for lack of a large BAR.
-#[export]
+#[export(locks)]
 fn hsa_amd_portable_export_dmabuf_v2(
     ptr: *const c_void,
     size: usize,
@@ -261,7 +261,7 @@ fn hsa_amd_portable_export_dmabuf_v2(
 }
 
 /// Closes a dma-buf.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_portable_close_dmabuf(dmabuf: c_int) -> hsa_status_t {
     system()?;
     // SAFETY: HSA has the program give a descriptor of its own, which it does not use again.
@@ -271,7 +271,7 @@ unsafe fn hsa_amd_portable_close_dmabuf(dmabuf: c_int) -> hsa_status_t {
 
 /// Lets another process on this machine map a whole VRAM allocation, for as long as it lives. The
 /// first call starts a thread that answers such processes.
-#[export]
+#[export(locks)]
 fn hsa_amd_ipc_memory_create(
     ptr: *mut c_void,
     len: usize,
@@ -297,7 +297,7 @@ fn hsa_amd_ipc_memory_create(
 
 /// Maps what another process has shared, for the listed agents or, with none, for every GPU that
 /// can reach it.
-#[export]
+#[export(waits)]
 fn hsa_amd_ipc_memory_attach(
     handle: In<hsa_amd_ipc_memory_t>,
     len: usize,
@@ -318,7 +318,7 @@ fn hsa_amd_ipc_memory_attach(
 }
 
 /// Undoes `hsa_amd_ipc_memory_attach`.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_ipc_memory_detach(mapped_ptr: *mut c_void) -> hsa_status_t {
     // SAFETY: HSA has the program finish with the memory first.
     match unsafe { system()?.detach(mapped_ptr.addr()) } {

@@ -99,7 +99,7 @@ fn peek(runtime: &Runtime, handle: SignalHandle) -> Option<&Signal> {
 /// value seen. An active wait never sleeps. With no such signal, or once the runtime has shut
 /// down, it returns a value that does not satisfy the condition. With no timeout, if the work that
 /// was to complete the signal has failed, it logs the cause and aborts the process.
-#[export(relaxed, scacquire, acquire)]
+#[export(waits, relaxed, scacquire, acquire)]
 fn hsa_signal_wait(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
@@ -182,7 +182,7 @@ fn sleep_on_one(
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
 /// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
 /// complete the signal never will, it ends with the status of that queue's fault.
-#[export]
+#[export(waits)]
 fn aqlite_signal_wait(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
@@ -335,7 +335,7 @@ fn number_or_none(call: &'static CStr, outcome: Result<usize, Failure>) -> u32 {
 /// `satisfying_value`, which may be null. A timeout or a bad argument returns `UINT32_MAX`. Null
 /// and stale signals are passed over. With no timeout, it aborts as `hsa_signal_wait` does once the
 /// work of every signal has failed.
-#[export]
+#[export(waits)]
 fn hsa_amd_signal_wait_any(
     signal_count: u32,
     signals: Out<hsa_signal_t>,
@@ -358,7 +358,7 @@ fn hsa_amd_signal_wait_any(
 /// Waits until each condition has been seen to hold, in order, and returns 0. It gives the values in
 /// `satisfying_values`, which may be null; a null or stale signal counts as satisfied by 0. A timeout
 /// or a bad argument returns `UINT32_MAX`. With no timeout, it aborts as `hsa_signal_wait` does.
-#[export]
+#[export(waits)]
 fn hsa_amd_signal_wait_all(
     signal_count: u32,
     signals: Out<hsa_signal_t>,
@@ -381,7 +381,7 @@ impl hsa_signal_group_t {
 }
 
 /// Makes a list of signals to wait on together.
-#[export]
+#[export(locks)]
 fn hsa_signal_group_create(
     num_signals: u32,
     signals: In<hsa_signal_t>,
@@ -400,14 +400,14 @@ fn hsa_signal_group_create(
 }
 
 /// Destroys a group, and leaves its signals alone.
-#[export]
+#[export(locks)]
 fn hsa_signal_group_destroy(signal_group: hsa_signal_group_t) -> hsa_status_t {
     system()?.destroy_group(signal_group.id()).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
 }
 
 /// Waits until any signal of a group satisfies its condition, and gives that signal and its value.
 /// It aborts as `hsa_signal_wait` does once the work of every signal has failed.
-#[export(relaxed, scacquire)]
+#[export(waits, relaxed, scacquire)]
 fn hsa_signal_group_wait_any(
     signal_group: hsa_signal_group_t,
     conditions: In<hsa_signal_condition_t>,

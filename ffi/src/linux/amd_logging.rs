@@ -25,7 +25,7 @@ pub fn end() {
 /// If any bit of the eight bytes at `flags` is set, shows every message, in `file`, which is a
 /// `FILE *`, or with null where they went before. With no bit set, or at the last `hsa_shut_down`,
 /// the level goes back, and a file gives way to standard error.
-#[export]
+#[export(locks)]
 unsafe fn hsa_amd_enable_logging(flags: Out<u8>, file: *mut c_void) -> hsa_status_t {
     unsafe extern "C" fn print(
         level: aqlite_log_level_t,

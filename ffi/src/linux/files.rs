@@ -159,7 +159,7 @@ unsafe fn transfer(
 
 /// Reads `size` bytes of a file, or up to its end, into an allocation. `size_copied` gets their
 /// number, and `status` 0 or minus the `errno`; either may be null.
-#[export]
+#[export(waits)]
 #[allow(non_snake_case)]
 unsafe fn hsa_amd_ais_file_read(
     handle: hsa_amd_ais_file_handle_t,
@@ -174,7 +174,7 @@ unsafe fn hsa_amd_ais_file_read(
 }
 
 /// The same, from the allocation to the file.
-#[export]
+#[export(waits)]
 #[allow(non_snake_case)]
 unsafe fn hsa_amd_ais_file_write(
     handle: hsa_amd_ais_file_handle_t,

@@ -31,7 +31,7 @@ pub fn add_from_environment() -> hsa_status_t {
 
 /// As `aqlite_link_attach`, for the server that listens at `path`. `hsa_init` does the same for the
 /// path in `AQLITE_LINK`.
-#[export]
+#[export(waits)]
 fn aqlite_link_connect(path: In<c_char>, timeout: u64, agent: Out<hsa_agent_t>) -> hsa_status_t {
     agent.check()?;
     agent.set(connect(system()?, path.text()?, Wait::nanoseconds(timeout))?.into())
@@ -39,7 +39,7 @@ fn aqlite_link_connect(path: In<c_char>, timeout: u64, agent: Out<hsa_agent_t>) 
 
 /// Listens for clients at `path`, a Unix socket that starts as its owner's alone. It needs no
 /// `hsa_init`.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_link_listen(
     listener: Out<aqlite_link_listener_t>,
     path: In<c_char>,
@@ -52,7 +52,7 @@ unsafe fn aqlite_link_listen(
 
 /// Waits up to `timeout` nanoseconds for one client, gives it a region of `region_bytes`, and serves
 /// it on this thread until it hangs up or dies. Call it on as many threads as there are to be clients.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 unsafe fn aqlite_link_serve(
     listener: Out<aqlite_link_listener_t>,
     offer: In<aqlite_link_offer_t>,
@@ -67,7 +67,7 @@ unsafe fn aqlite_link_serve(
 }
 
 /// Closes a listener that no thread is using, and removes its path.
-#[export(unguarded)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_link_close(listener: Out<aqlite_link_listener_t>) -> hsa_status_t {
     // SAFETY: the listener is open, and this is its last use.
     unsafe { listener.pointer()?.cast::<Listener>().drop_in_place() };

@@ -5,7 +5,7 @@ use crate::prelude::*;
 /// In poll mode, makes a descriptor for `epoll` or `poll`. It is readable when `aqlite_poll` has
 /// something to do, until a poll finds no work. Do not read it, and close it when you have done
 /// with it. There can be one, and it excludes `aqlite_set_wake_hook`.
-#[export]
+#[export(locks)]
 fn aqlite_poll_descriptor(descriptor: Out<core::ffi::c_int>) -> hsa_status_t {
     let runtime = system()?.runtime();
     descriptor.check()?;

@@ -9,8 +9,13 @@ use std::process::Command;
 /// Each symbol of `docs/symbols.md`, and whether it is said to be implemented.
 fn documented() -> Vec<(String, bool)> {
     let page = fs::read_to_string(repository().join("docs/symbols.md")).unwrap();
-    let rows = page.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
-    rows.map(|(name, status)| (name.into(), status.starts_with("implemented"))).collect()
+    let (implemented, unsupported) = page.split_once("## Unsupported").unwrap();
+    let names = |text: &str, is_implemented: bool| -> Vec<(String, bool)> {
+        let calls =
+            text.split('`').filter(|it| it.starts_with("hsa_") || it.starts_with("aqlite_"));
+        calls.map(|name| (name.into(), is_implemented)).collect()
+    };
+    [names(implemented, true), names(unsupported, false)].concat()
 }
 
 fn symbols(library: &Path, options: &[&str]) -> BTreeSet<String> {

@@ -37,7 +37,7 @@ impl core::ops::Deref for Text {
 
 /// Writes why `agent` cannot load a code object, or an empty string if it can, into `capacity`
 /// bytes of `reason`. 256 bytes hold any reason. External variables are not looked up.
-#[export]
+#[export(locks)]
 fn aqlite_code_object_diagnose(
     code_object: In<c_void>,
     size: usize,

@@ -29,7 +29,7 @@ fn create(
 }
 
 /// Makes an empty executable in either state.
-#[export]
+#[export(locks)]
 fn hsa_executable_create(
     profile: hsa_profile_t,
     executable_state: hsa_executable_state_t,
@@ -40,7 +40,7 @@ fn hsa_executable_create(
 }
 
 /// Makes an empty executable. AMDGPU kernels carry their own rounding mode, so any will do.
-#[export]
+#[export(locks)]
 fn hsa_executable_create_alt(
     profile: hsa_profile_t,
     default_float_rounding_mode: hsa_default_float_rounding_mode_t,
@@ -51,7 +51,7 @@ fn hsa_executable_create_alt(
 }
 
 /// Frees an executable's code and variables, which no dispatch may still use.
-#[export]
+#[export(waits)]
 fn hsa_executable_destroy(executable: hsa_executable_t) -> hsa_status_t {
     let key = executable.key()?;
     let entry = tables()?.executables.remove(key);
@@ -81,7 +81,7 @@ pub(super) fn load(
 }
 
 /// Refuses every code object as incompatible: all AMDGPU code objects are agent code objects.
-#[export]
+#[export(locks)]
 fn hsa_executable_load_program_code_object(
     executable: hsa_executable_t,
     code_object_reader: hsa_code_object_reader_t,
@@ -94,7 +94,7 @@ fn hsa_executable_load_program_code_object(
 /// Loads and relocates a code object, or the one that a Clang offload bundle holds for the agent.
 /// The variables that it lacks must be defined already. After a failure the executable is unchanged,
 /// and `aqlite_code_object_diagnose` gives the cause.
-#[export]
+#[export(waits)]
 fn hsa_executable_load_agent_code_object(
     executable: hsa_executable_t,
     agent: hsa_agent_t,
@@ -112,7 +112,7 @@ fn hsa_executable_load_agent_code_object(
 }
 
 /// Ends loading, and makes the symbols' addresses available.
-#[export]
+#[export(waits)]
 fn hsa_executable_freeze(executable: hsa_executable_t, _options: In<c_char>) -> hsa_status_t {
     let key = executable.key()?;
     tables()?.unfrozen(key)?.is_frozen = true;
@@ -120,7 +120,7 @@ fn hsa_executable_freeze(executable: hsa_executable_t, _options: In<c_char>) -> 
 }
 
 /// Answers a query about an executable.
-#[export]
+#[export(locks)]
 fn hsa_executable_get_info(
     executable: hsa_executable_t,
     attribute: hsa_executable_info_t,
@@ -151,7 +151,7 @@ fn define(
 }
 
 /// Defines a variable for the code objects of all agents that are loaded later.
-#[export]
+#[export(locks)]
 fn hsa_executable_global_variable_define(
     executable: hsa_executable_t,
     variable_name: In<c_char>,
@@ -161,7 +161,7 @@ fn hsa_executable_global_variable_define(
 }
 
 /// Defines a variable for one agent's code objects that are loaded later.
-#[export]
+#[export(locks)]
 fn hsa_executable_agent_global_variable_define(
     executable: hsa_executable_t,
     agent: hsa_agent_t,
@@ -172,7 +172,7 @@ fn hsa_executable_agent_global_variable_define(
 }
 
 /// The same for a variable that kernels only read.
-#[export]
+#[export(locks)]
 fn hsa_executable_readonly_variable_define(
     executable: hsa_executable_t,
     agent: hsa_agent_t,
@@ -183,14 +183,14 @@ fn hsa_executable_readonly_variable_define(
 }
 
 /// Gives 0 for any executable that exists: a load that would make it invalid is refused.
-#[export]
+#[export(locks)]
 fn hsa_executable_validate(executable: hsa_executable_t, result: Out<u32>) -> hsa_status_t {
     executable.key()?;
     result.set(0)
 }
 
 /// The same as `hsa_executable_validate`.
-#[export]
+#[export(locks)]
 fn hsa_executable_validate_alt(
     executable: hsa_executable_t,
     _options: In<c_char>,

@@ -49,7 +49,7 @@ fn kernel<'a>(
 /// Completes a packet whose grid and `kernarg_address` are set: it writes the kernel object and
 /// both segment sizes, and the hidden arguments behind the explicit ones. A grid that the kernel
 /// was not compiled for is refused. `launch` may be null.
-#[export]
+#[export(locks)]
 fn aqlite_kernel_prepare(
     symbol: hsa_executable_symbol_t,
     launch: In<aqlite_launch_t>,
@@ -94,7 +94,7 @@ fn aqlite_kernel_prepare(
 /// Sets up a printf buffer of `printf_size` bytes for an agent's kernels and, if asked, serves
 /// their hostcalls: printf, device memory and calls of host functions. Text goes to `stdout` and
 /// `stderr`.
-#[export]
+#[export(locks)]
 fn aqlite_services_create(
     agent: hsa_agent_t,
     printf_size: usize,
@@ -113,7 +113,7 @@ fn aqlite_services_create(
 
 /// Prints and empties the printf buffer. Call it when the dispatches that used it have completed;
 /// they must be of the same code object as `symbol`. It also reports a hostcall that has failed.
-#[export]
+#[export(waits)]
 fn aqlite_services_flush(
     services: aqlite_services_t,
     symbol: hsa_executable_symbol_t,
@@ -128,7 +128,7 @@ fn aqlite_services_flush(
 }
 
 /// Frees both buffers, which no dispatch may still use.
-#[export]
+#[export(waits)]
 fn aqlite_services_destroy(services: aqlite_services_t) -> hsa_status_t {
     let removed = tables()?.services.remove(Kind::Services.key(services.handle)?);
     require(removed.is_some(), Kind::Services.failure())

@@ -33,7 +33,7 @@ fn symbol_handle(key: Key, index: u32) -> Result<hsa_code_symbol_t, Failure> {
 }
 
 /// Checks and copies a code object.
-#[export]
+#[export(locks)]
 fn hsa_code_object_deserialize(
     serialized_code_object: Out<c_void>,
     serialized_code_object_size: usize,
@@ -53,7 +53,7 @@ fn hsa_code_object_deserialize(
 }
 
 /// Copies a code object into memory that `alloc_callback` provides.
-#[export]
+#[export(locks)]
 fn hsa_code_object_serialize(
     code_object: hsa_code_object_t,
     alloc_callback: Option<
@@ -85,14 +85,14 @@ fn hsa_code_object_serialize(
 }
 
 /// Frees a code object. Executables that were loaded from it go on working.
-#[export]
+#[export(locks)]
 fn hsa_code_object_destroy(code_object: hsa_code_object_t) -> hsa_status_t {
     let source = tables()?.code_objects.remove(Kind::CodeObject.key(code_object.handle)?);
     require(source.is_some(), Kind::CodeObject.failure())
 }
 
 /// Answers a query about a code object.
-#[export]
+#[export(locks)]
 fn hsa_code_object_get_info(
     code_object: hsa_code_object_t,
     attribute: hsa_code_object_info_t,
@@ -115,7 +115,7 @@ fn hsa_code_object_get_info(
 }
 
 /// Loads a code object as `hsa_executable_load_agent_code_object` does.
-#[export]
+#[export(waits)]
 fn hsa_executable_load_code_object(
     executable: hsa_executable_t,
     agent: hsa_agent_t,
@@ -126,7 +126,7 @@ fn hsa_executable_load_code_object(
 }
 
 /// Finds a symbol of a code object.
-#[export]
+#[export(locks)]
 fn hsa_code_object_get_symbol(
     code_object: hsa_code_object_t,
     symbol_name: In<c_char>,
@@ -139,7 +139,7 @@ fn hsa_code_object_get_symbol(
 }
 
 /// The same with a module's name, which must be null or empty.
-#[export]
+#[export(locks)]
 fn hsa_code_object_get_symbol_from_name(
     code_object: hsa_code_object_t,
     module_name: In<c_char>,
@@ -154,7 +154,7 @@ fn hsa_code_object_get_symbol_from_name(
 }
 
 /// Answers a query about a symbol of a code object.
-#[export]
+#[export(locks)]
 fn hsa_code_symbol_get_info(
     code_symbol: hsa_code_symbol_t,
     attribute: hsa_code_symbol_info_t,
@@ -179,7 +179,7 @@ fn hsa_code_symbol_get_info(
 }
 
 /// Calls `callback` for each kernel and variable of a code object.
-#[export]
+#[export(locks)]
 fn hsa_code_object_iterate_symbols(
     code_object: hsa_code_object_t,
     callback: Option<

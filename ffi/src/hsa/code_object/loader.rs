@@ -39,7 +39,7 @@ fn locate(address: *const c_void) -> Result<(hsa_executable_t, *const c_void), F
     found.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"device_address: not in loaded code"))
 }
 
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn query_host_address(
     device_address: *const c_void,
     host_address: Out<*const c_void>,
@@ -47,7 +47,7 @@ fn query_host_address(
     host_address.set(locate(device_address)?.1)
 }
 
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn query_executable(
     device_address: *const c_void,
     executable: Out<hsa_executable_t>,
@@ -56,7 +56,7 @@ fn query_executable(
 }
 
 /// Each loaded code object is one segment, which starts with the start of its file.
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn query_segment_descriptors(
     descriptors: Out<hsa_ven_amd_loader_segment_descriptor_t>,
     count: Out<usize>,
@@ -97,7 +97,7 @@ fn query_segment_descriptors(
     Ok(())
 }
 
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn iterate_loaded_code_objects(
     executable: hsa_executable_t,
     callback: Option<
@@ -114,7 +114,7 @@ fn iterate_loaded_code_objects(
     })
 }
 
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn loaded_code_object_get_info(
     loaded: hsa_loaded_code_object_t,
     attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
@@ -161,7 +161,7 @@ fn loaded_code_object_get_info(
     }
 }
 
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn reader_create_from_file_with_offset_size(
     file: hsa_file_t,
     offset: usize,
@@ -171,7 +171,7 @@ fn reader_create_from_file_with_offset_size(
     reader::read_file(file, Some((offset as u64, size as u64)), reader)
 }
 
-#[export(no_symbol)]
+#[export(locks, no_symbol)]
 fn iterate_executables(
     callback: Option<unsafe extern "C" fn(hsa_executable_t, *mut c_void) -> CStatus>,
     data: *mut c_void,

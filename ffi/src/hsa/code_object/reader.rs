@@ -24,7 +24,7 @@ pub fn read_file(
 }
 
 /// Reads the code object in a regular file.
-#[export]
+#[export(locks)]
 fn hsa_code_object_reader_create_from_file(
     file: hsa_file_t,
     code_object_reader: Out<hsa_code_object_reader_t>,
@@ -33,7 +33,7 @@ fn hsa_code_object_reader_create_from_file(
 }
 
 /// Makes a reader of memory, which must stay as it is until the reader is destroyed.
-#[export]
+#[export(locks)]
 fn hsa_code_object_reader_create_from_memory(
     code_object: In<c_void>,
     size: usize,
@@ -47,7 +47,7 @@ fn hsa_code_object_reader_create_from_memory(
 
 /// Destroys a reader. Executables that were loaded from it go on working, but the address that the
 /// loader extension gives for their storage is no longer valid.
-#[export]
+#[export(locks)]
 fn hsa_code_object_reader_destroy(code_object_reader: hsa_code_object_reader_t) -> hsa_status_t {
     let source = tables()?.readers.remove(Kind::Reader.key(code_object_reader.handle)?);
     require(source.is_some(), Kind::Reader.failure())

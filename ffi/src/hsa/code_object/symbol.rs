@@ -70,7 +70,7 @@ fn handle(key: Key, index: usize) -> hsa_executable_symbol_t {
 }
 
 /// Finds an agent's symbol, or with no agent one that all share. A kernel's name ends in `.kd`.
-#[export]
+#[export(locks)]
 fn hsa_executable_get_symbol_by_name(
     executable: hsa_executable_t,
     symbol_name: In<c_char>,
@@ -81,7 +81,7 @@ fn hsa_executable_get_symbol_by_name(
 }
 
 /// Finds a symbol that all agents share, or else one of `agent`.
-#[export]
+#[export(locks)]
 fn hsa_executable_get_symbol(
     executable: hsa_executable_t,
     module_name: In<c_char>,
@@ -114,7 +114,7 @@ fn find(
 }
 
 /// Answers a query about a symbol. Addresses are 0 until the executable is frozen.
-#[export]
+#[export(locks)]
 fn hsa_executable_symbol_get_info(
     executable_symbol: hsa_executable_symbol_t,
     attribute: hsa_executable_symbol_info_t,
@@ -164,7 +164,7 @@ fn iterate(
 }
 
 /// Calls `callback` for every symbol, in the order of their loading or definition.
-#[export]
+#[export(locks)]
 fn hsa_executable_iterate_symbols(
     executable: hsa_executable_t,
     callback: Option<
@@ -182,7 +182,7 @@ fn hsa_executable_iterate_symbols(
 }
 
 /// Calls `callback` for one agent's symbols.
-#[export]
+#[export(locks)]
 fn hsa_executable_iterate_agent_symbols(
     executable: hsa_executable_t,
     agent: hsa_agent_t,
@@ -205,7 +205,7 @@ fn hsa_executable_iterate_agent_symbols(
 }
 
 /// Calls `callback` for the variables that all agents share.
-#[export]
+#[export(locks)]
 fn hsa_executable_iterate_program_symbols(
     executable: hsa_executable_t,
     callback: Option<

@@ -92,7 +92,7 @@ pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer
 /// has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
 /// is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
 /// is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
-#[export]
+#[export(waits)]
 fn aqlite_stream_marker(
     stream: aqlite_stream_t,
     order: In<aqlite_order_t>,
@@ -103,7 +103,7 @@ fn aqlite_stream_marker(
 
 /// Copies between any two places: host, device, peer or shared memory. This is also how to read.
 /// Ranges that overlap are refused with `HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS`.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_copy(
     stream: aqlite_stream_t,
     dst: *mut c_void,
@@ -118,7 +118,7 @@ unsafe fn aqlite_stream_copy(
 }
 
 /// Copies a box of `width` bytes by `rows` by `slices`.
-#[export]
+#[export(waits)]
 #[allow(clippy::too_many_arguments)]
 unsafe fn aqlite_stream_copy_box(
     stream: aqlite_stream_t,
@@ -138,7 +138,7 @@ unsafe fn aqlite_stream_copy_box(
 
 /// Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
 /// With `AQLITE_ORDER_TRY`, or from the stream's own callbacks, it takes at most a quarter of that ring.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_write(
     stream: aqlite_stream_t,
     dst: *mut c_void,
@@ -153,7 +153,7 @@ unsafe fn aqlite_stream_write(
 }
 
 /// Repeats a pattern of up to 128 bytes a whole number of times.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_fill(
     stream: aqlite_stream_t,
     dst: *mut c_void,
@@ -173,7 +173,7 @@ unsafe fn aqlite_stream_fill(
 
 /// Makes `size` bytes at `address` readable at `host`, which for shared memory is the same place.
 /// With `discard` the caller will overwrite them, so they are not copied.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_map(
     stream: aqlite_stream_t,
     host: *mut c_void,
@@ -191,7 +191,7 @@ unsafe fn aqlite_stream_map(
 }
 
 /// Ends a mapping. If it was `written`, later commands see what the host put there.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_unmap(
     stream: aqlite_stream_t,
     host: *mut c_void,
@@ -210,7 +210,7 @@ unsafe fn aqlite_stream_unmap(
 
 /// Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its pages
 /// become resident.
-#[export]
+#[export(waits)]
 fn aqlite_stream_migrate(
     stream: aqlite_stream_t,
     address: *const c_void,
@@ -227,7 +227,7 @@ fn aqlite_stream_migrate(
 pub type aqlite_host_function_t = Option<unsafe extern "C" fn(data: *mut c_void) -> CStatus>;
 
 /// Calls `function` on the stream's thread, after all earlier commands and before all later ones.
-#[export]
+#[export(waits)]
 fn aqlite_stream_host_function(
     stream: aqlite_stream_t,
     function: aqlite_host_function_t,
@@ -243,14 +243,14 @@ fn aqlite_stream_host_function(
 }
 
 /// Frees one of the runtime's allocations, once all earlier commands have completed.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_free(
     stream: aqlite_stream_t,
     address: *mut c_void,
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    #[export(no_symbol)]
+    #[export(locks, no_symbol)]
     unsafe fn free(address: *mut c_void) -> hsa_status_t {
         // SAFETY: the caller gave the allocation up.
         Ok(unsafe { system()?.free(address.addr()) }?)
@@ -275,7 +275,7 @@ fn word(address: *mut c_void, size: usize) -> Result<Word, Failure> {
 
 /// Holds later commands until `(word & mask) condition value`, compared without sign. The word has
 /// 4 or 8 bytes and is aligned; the stream's thread polls it.
-#[export]
+#[export(waits)]
 #[allow(clippy::too_many_arguments)]
 unsafe fn aqlite_stream_wait_value(
     stream: aqlite_stream_t,
@@ -293,7 +293,7 @@ unsafe fn aqlite_stream_wait_value(
 }
 
 /// Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_write_value(
     stream: aqlite_stream_t,
     address: *mut c_void,
@@ -309,7 +309,7 @@ unsafe fn aqlite_stream_write_value(
 
 /// Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
 /// or, once a barrier-value packet waits for it, faults the queue.
-#[export]
+#[export(waits)]
 fn aqlite_stream_wait_signal(
     stream: aqlite_stream_t,
     signal: hsa_signal_t,
@@ -324,7 +324,7 @@ fn aqlite_stream_wait_signal(
 }
 
 /// Stores a signal's value, once all earlier commands have completed.
-#[export]
+#[export(waits)]
 fn aqlite_stream_write_signal(
     stream: aqlite_stream_t,
     signal: hsa_signal_t,
@@ -339,7 +339,7 @@ fn aqlite_stream_write_signal(
 /// Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
 /// `address`. The address and the offset are multiples of the page size, and so is `size` outside
 /// the runtime's allocations.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_acquire(
     stream: aqlite_stream_t,
     descriptor: i32,
@@ -357,7 +357,7 @@ unsafe fn aqlite_stream_acquire(
 }
 
 /// Releases an external object, which keeps what was written. The memory reads as zeros again.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_release(
     stream: aqlite_stream_t,
     address: *mut c_void,
@@ -372,7 +372,7 @@ unsafe fn aqlite_stream_release(
 
 /// Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
 /// `HSA_STATUS_ERROR_INVALID_FILE`. The descriptor may be closed at once.
-#[export]
+#[export(waits)]
 #[allow(clippy::too_many_arguments)]
 unsafe fn aqlite_stream_transfer_file(
     stream: aqlite_stream_t,
@@ -393,7 +393,7 @@ unsafe fn aqlite_stream_transfer_file(
 
 /// Sets this stream's counters to zero, and starts them. For a GPU's hardware counters, see
 /// `aqlite_stream_packet`.
-#[export]
+#[export(waits)]
 fn aqlite_stream_begin_counters(
     stream: aqlite_stream_t,
     order: In<aqlite_order_t>,
@@ -403,7 +403,7 @@ fn aqlite_stream_begin_counters(
 }
 
 /// Stops the counters. `result` is written when the command runs.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_end_counters(
     stream: aqlite_stream_t,
     result: Out<aqlite_counters_t>,
@@ -423,7 +423,7 @@ unsafe fn aqlite_stream_end_counters(
 
 /// Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
 /// completion signal is 0.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_packet(
     stream: aqlite_stream_t,
     packet: In<c_void>,

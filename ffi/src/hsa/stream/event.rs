@@ -40,13 +40,13 @@ pub fn cause_of(code: Code) -> Error {
 /// Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
 /// `HSA_STATUS_ERROR_RESOURCE_BUSY`. A success is known for ever, and a failure at least until its
 /// stream has had `max_stream_commands` more failures.
-#[export]
+#[export(waits)]
 fn aqlite_event_wait(event: aqlite_event_t, timeout: u64) -> hsa_status_t {
     Ok(event.get()?.wait(limit(timeout))?)
 }
 
 /// Gives how far a command has got.
-#[export]
+#[export(locks)]
 fn aqlite_event_query(event: aqlite_event_t, state: Out<aqlite_event_state_t>) -> hsa_status_t {
     state.set(match event.get()?.status()? {
         Status::Queued => AQLITE_EVENT_QUEUED,
@@ -60,7 +60,7 @@ fn aqlite_event_query(event: aqlite_event_t, state: Out<aqlite_event_state_t>) -
 
 /// Gives when a command of a profiling stream started and ended, in nanoseconds of
 /// `CLOCK_MONOTONIC`. It fails for one that has not completed or has been recycled.
-#[export]
+#[export(locks)]
 fn aqlite_event_timestamps(event: aqlite_event_t, start: Out<u64>, end: Out<u64>) -> hsa_status_t {
     let times = event.get()?.timestamps()?;
     start.set(times.start).and(end.set(times.end))
@@ -85,7 +85,7 @@ fn on_complete(
 /// Has the stream's thread call `callback` once the command has ended. Later commands go on. This
 /// waits for room if the stream has `max_stream_callbacks` pending, and fails with
 /// `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if the thread cannot start.
-#[export]
+#[export(waits)]
 fn aqlite_event_on_complete(
     event: aqlite_event_t,
     callback: aqlite_event_callback_t,
@@ -95,7 +95,7 @@ fn aqlite_event_on_complete(
 }
 
 /// The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
-#[export]
+#[export(locks)]
 fn aqlite_event_try_on_complete(
     event: aqlite_event_t,
     callback: aqlite_event_callback_t,
@@ -106,7 +106,7 @@ fn aqlite_event_try_on_complete(
 
 /// Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any
 /// other status fails them.
-#[export]
+#[export(locks)]
 fn aqlite_user_event_set(signal: hsa_signal_t, status: CStatus) -> hsa_status_t {
     let signal = signal.get()?;
     match status {

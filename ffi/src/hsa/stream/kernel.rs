@@ -141,7 +141,7 @@ impl<'a> KernelLaunch<'a> {
 
 /// Launches a kernel. Arguments above half the kernarg ring are refused with
 /// `HSA_STATUS_ERROR_INVALID_ALLOCATION`, and a bad shape with the status that a queue would fault with.
-#[export(unguarded)]
+#[export(waits, unguarded)]
 unsafe fn aqlite_stream_launch(
     stream: aqlite_stream_t,
     launch: In<aqlite_kernel_launch_t>,
@@ -160,7 +160,7 @@ unsafe fn aqlite_stream_launch(
 
 /// Gives an agent's default device queue, which the runtime destroys. One that has faulted is
 /// replaced.
-#[export]
+#[export(waits)]
 fn aqlite_stream_default_device_queue(
     agent: hsa_agent_t,
     stream: Out<aqlite_stream_t>,
@@ -188,7 +188,7 @@ unsafe fn services<'a>(workgroup: *const aqlite_workgroup_t) -> Result<&'a Servi
 
 /// Only for a kernel launched with `AQLITE_KERNEL_COOPERATIVE`: returns once every workgroup has
 /// called it. If it fails, the queue has faulted and the kernel should return.
-#[export]
+#[export(waits, nested)]
 unsafe fn aqlite_kernel_sync_grid(workgroup: *const aqlite_workgroup_t) -> hsa_status_t {
     system()?;
     // SAFETY: the header allows this call only to a kernel that was launched with its flag.
@@ -197,7 +197,7 @@ unsafe fn aqlite_kernel_sync_grid(workgroup: *const aqlite_workgroup_t) -> hsa_s
 
 /// Only for a kernel launched with `AQLITE_KERNEL_PRINTS`: adds `text` to its output, which comes
 /// out before its event completes. Text that does not fit the print buffer is refused whole.
-#[export]
+#[export(locks, nested)]
 unsafe fn aqlite_kernel_print(
     workgroup: *const aqlite_workgroup_t,
     text: In<c_char>,

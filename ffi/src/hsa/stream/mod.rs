@@ -236,7 +236,7 @@ fn create(
 }
 
 /// Creates a stream: commands in order, on a queue of its own. Any thread may use it.
-#[export]
+#[export(locks)]
 fn aqlite_stream_create(
     agent: hsa_agent_t,
     options: In<aqlite_stream_options_t>,
@@ -248,7 +248,7 @@ fn aqlite_stream_create(
 
 /// Creates a stream over a queue of at least four packets, such as an intercept queue. Destroy the
 /// stream before the queue.
-#[export]
+#[export(locks)]
 fn aqlite_stream_create_on_queue(
     queue: *const hsa_queue_t,
     options: In<aqlite_stream_options_t>,
@@ -262,7 +262,7 @@ fn aqlite_stream_create_on_queue(
 /// can: at once from the stream's own kernels and callbacks; after half a second from any other; and
 /// once the stream has waited half a second for a user event, a signal or a word of memory. To be
 /// sure that the commands have ended, finish the stream first.
-#[export]
+#[export(waits)]
 fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
     let destroyed = system()?.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
     destroyed.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
@@ -270,7 +270,7 @@ fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
 
 /// Waits until every command so far has been handed to the agent, or has run on the host. After
 /// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
-#[export]
+#[export(waits)]
 fn aqlite_stream_flush(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
     Ok(stream.get()?.flush(limit(timeout))?)
 }
@@ -287,19 +287,19 @@ fn limit(timeout: u64) -> Wait {
 /// of their failures that no event, callback or finish has given; those with the same cause then
 /// count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
 /// `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
-#[export]
+#[export(waits)]
 fn aqlite_stream_finish(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
     Ok(stream.get()?.finish_within(limit(timeout))?)
 }
 
 /// Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none.
-#[export]
+#[export(locks)]
 fn aqlite_stream_last(stream: aqlite_stream_t, event: Out<aqlite_event_t>) -> hsa_status_t {
     event.set(stream.get()?.last().ok_or(HSA_STATUS_ERROR_INVALID_INDEX)?.into())
 }
 
 /// Makes every stream created from now on profile, whatever its flags say.
-#[export]
+#[export(locks)]
 fn aqlite_stream_force_profiling(on: bool) -> hsa_status_t {
     system()?.runtime().force_stream_profiling(on);
     Ok(())
@@ -317,7 +317,7 @@ pub type aqlite_stream_observer_t = Option<
 >;
 
 /// Sets the one stream observer, or with null removes it. The one before may still be in a call.
-#[export]
+#[export(locks)]
 fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) -> hsa_status_t {
     static OBSERVER: Mutex<Option<(aqlite_stream_observer_t, Data)>> = Mutex::new(None);
     fn tell(handle: u64, activity: Activity) {

@@ -69,7 +69,7 @@ pub unsafe fn drop_recordings(system: &System) {
 
 /// Creates an empty recording for streams of `stream`'s agent, with `size` bytes of room. A command
 /// takes 64 and its arguments. Of the calls on one recording, only replays may overlap in time.
-#[export]
+#[export(locks)]
 fn aqlite_recording_create(
     stream: aqlite_stream_t,
     size: usize,
@@ -96,14 +96,14 @@ fn aqlite_recording_create(
 }
 
 /// Destroys a recording, first waiting for its replays as `aqlite_stream_destroy` would.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_recording_destroy(recording: aqlite_recording_t) -> hsa_status_t {
     // SAFETY: the caller gives the recording up.
     Ok(unsafe { system()?.free(recording.get()?.addr()) }?)
 }
 
 /// Records a launch that has no flag, device queue or printf. `node` may be null.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_recording_launch(
     recording: aqlite_recording_t,
     launch: In<aqlite_kernel_launch_t>,
@@ -123,7 +123,7 @@ unsafe fn aqlite_recording_launch(
 }
 
 /// Records a copy. On a GPU each replay hands it to a copy engine or the host.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_recording_copy(
     recording: aqlite_recording_t,
     dst: *mut c_void,
@@ -136,7 +136,7 @@ unsafe fn aqlite_recording_copy(
 }
 
 /// Records a fill, in the same way.
-#[export]
+#[export(locks)]
 unsafe fn aqlite_recording_fill(
     recording: aqlite_recording_t,
     dst: *mut c_void,
@@ -152,7 +152,7 @@ unsafe fn aqlite_recording_fill(
 
 /// Replaces `size` bytes at `offset` in a recorded kernel's packed arguments, first waiting for
 /// replays under way. The accesses that it declared must still hold.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_recording_patch(
     recording: aqlite_recording_t,
     node: aqlite_node_t,
@@ -168,7 +168,7 @@ unsafe fn aqlite_recording_patch(
 }
 
 /// Replays a recording as ready-made packets, behind one doorbell if they fit the ring.
-#[export]
+#[export(waits)]
 unsafe fn aqlite_stream_replay(
     stream: aqlite_stream_t,
     recording: aqlite_recording_t,

@@ -1,5 +1,6 @@
 //! Reads the C API out of the Rust source.
 
+use crate::context::Context;
 use crate::layout::{Shape, is_pointer_padding};
 use crate::spelling::Options;
 use crate::{c, features};
@@ -43,11 +44,10 @@ pub struct Function {
     pub name: String,
     /// Empty for all but the first memory order of a call.
     pub doc: Vec<String>,
+    pub context: Context,
     pub prototype: String,
     /// The first line of the documentation of the module that holds it.
     pub family: String,
-    /// For an HSA 1.0 spelling, today's.
-    pub successor: Option<String>,
     pub supported: bool,
     /// What the library must have been built with, as a condition of the C preprocessor.
     pub needs: Option<String>,
@@ -166,7 +166,7 @@ impl Api {
             }
             Some("unsupported") => {
                 for item in body.parse_body_with(all::<ForeignItemFn>)? {
-                    self.add_function(&item.sig, TokenStream::new(), &item.attrs, family, false)?;
+                    self.add_function(&item.sig, quote::quote!(locks), &item.attrs, family, false)?;
                 }
             }
             Some("api_tables") => {
@@ -226,9 +226,9 @@ impl Api {
             let parameters = spelling.parameters(signature);
             self.functions.push(Function {
                 prototype: c::prototype(&spelling.name, &parameters, &signature.output)?,
-                successor: spelling.entry.filter(|entry| *entry != spelling.name),
                 name: spelling.name,
                 doc: std::mem::take(&mut doc),
+                context: options.context,
                 family: family.into(),
                 supported,
                 needs: features::condition(attributes).or(self.needs.clone()),

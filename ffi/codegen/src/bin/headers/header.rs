@@ -2,6 +2,7 @@
 
 use crate::api::{Api, Definition, is_own};
 use crate::c::comment;
+use crate::context::Context;
 use crate::layout;
 use std::collections::HashSet;
 
@@ -30,6 +31,7 @@ const HSA_OPENING: &str = "\
 
 const AQLITE_OPENING: &str = "\
 /* What aqlite adds to the HSA API. To use it with AMD's headers, include theirs first.
+ * The opening of aqlite/hsa.h explains the last line of each call's comment.
  *
  * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
 #ifndef AQLITE_AQLITE_H
@@ -49,6 +51,7 @@ struct HsaApiTable;
 const FREESTANDING_OPENING: &str = "\
 /* The library for a machine with no OS. Storage is given for good; static storage is the usual.
  * With the feature `hsa` it has the calls of aqlite.h too: see library.h.
+ * The opening of aqlite/hsa.h explains the last line of each call's comment.
  *
  * Generated from the source of aqlite-ffi by `make headers`. MIT OR Apache-2.0. */
 #ifndef AQLITE_FREESTANDING_H
@@ -71,7 +74,7 @@ pub fn freestanding(api: &Api) -> String {
 }
 
 pub fn hsa(api: &Api) -> String {
-    header(api, HSA_OPENING, |name| !is_own(name))
+    header(api, &format!("{HSA_OPENING}\n{}", Context::LEGEND), |name| !is_own(name))
 }
 
 pub fn aqlite(api: &Api) -> String {
@@ -106,7 +109,8 @@ fn header(api: &Api, opening: &str, holds: fn(&str) -> bool) -> String {
         } else if !function.doc.is_empty() {
             writer.text += "\n";
         }
-        writer.text += &format!("{}{}\n", comment(&function.doc, ""), function.prototype);
+        let doc = [&function.doc[..], &[function.context.sentence()]].concat();
+        writer.text += &format!("{}{}\n", comment(&doc, ""), function.prototype);
     }
     writer.require(&mut needs, (!tables.is_empty()).then_some("defined(AQLITE_HAS_TOOLS)"));
     tables.into_iter().for_each(|definition| writer.define(definition));

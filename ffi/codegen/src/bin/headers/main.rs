@@ -7,11 +7,15 @@
 
 mod api;
 mod c;
+#[path = "../../context.rs"]
+mod context;
 mod features;
 mod header;
 mod layout;
 mod listing;
 mod probe;
+// Only the macro needs the API table's entries.
+#[allow(dead_code)]
 #[path = "../../spelling.rs"]
 mod spelling;
 mod symbols;
@@ -77,4 +81,13 @@ fn generated_files_are_current() {
         let committed = fs::read_to_string(ffi_folder().join(path)).unwrap();
         assert!(committed == text, "{path} is stale: run `make -C ffi headers`");
     }
+}
+
+#[test]
+fn a_call_must_say_whether_it_waits() {
+    let sentence = |text: &str| Ok(syn::parse_str::<spelling::Options>(text)?.context.sentence());
+    let outcomes: [syn::Result<String>; 3] = ["", "unguarded", "waits, unguarded"].map(sentence);
+    let [empty, unstated, stated] = outcomes;
+    assert!(empty.is_err() && unstated.is_err());
+    assert_eq!(stated.unwrap(), "May wait for work. Call it from threads and callbacks.");
 }
