@@ -12,6 +12,7 @@ use core::time::Duration;
 /// Checks between two readings of the clock.
 const BURST: usize = 64;
 
+#[derive(Clone)]
 pub struct Endpoint<'a> {
     pub region: Region<'a>,
     /// The offsets of the two control blocks.

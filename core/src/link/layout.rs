@@ -80,6 +80,8 @@ pub mod request {
     pub const LENGTH_MASK: u32 = 0xFFFF;
     /// The completion is to have times.
     pub const TIMED: u32 = 1 << 16;
+    /// The request is not to run if the one before it did not succeed.
+    pub const CHAINED: u32 = 1 << 17;
     /// The request's number in its session, counted from 1. It is written last.
     pub const SEQUENCE: usize = 60;
     pub const ARGUMENTS: usize = 64;
@@ -102,7 +104,7 @@ pub const COMPLETION_SEQUENCE: usize = size_of::<Outcome>();
 const COMPLETION_BYTES: usize = 32;
 
 /// The causes that a completion can give, from status 1 on.
-const CAUSES: [Error; 7] = [
+const CAUSES: [Error; 8] = [
     Error::KernelTrap,
     Error::InvalidPacket,
     Error::InvalidKernel,
@@ -110,6 +112,7 @@ const CAUSES: [Error; 7] = [
     Error::InvalidWorkgroup,
     Error::GroupMemoryTooLarge,
     Error::MemoryFault,
+    Error::Cancelled,
 ];
 
 /// A cause that the format has no number for is a trap.

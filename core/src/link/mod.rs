@@ -10,12 +10,16 @@ mod client;
 mod endpoint;
 mod layout;
 mod region;
+mod request;
 mod server;
+mod session;
 mod window;
 
-pub use client::{Client, Completion, RemoteKernel, Request};
+pub use client::{Client, RemoteKernel};
 pub use layout::{MAX_ARGUMENT_BYTES, MAX_NAME_BYTES};
+pub use request::{Completion, Request};
 pub use server::{Call, Executor, Heartbeat, Kernel, Offer, Server};
+pub(crate) use session::Session;
 pub use window::Window;
 
 use crate::atomic::{AtomicU32, spin_loop};

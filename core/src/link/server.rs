@@ -53,7 +53,10 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// The arguments as a `T`. If there are too few, the packet is invalid.
+    /// The arguments as a `T`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidPacket`] if the client sent too few bytes.
     pub fn arguments<T: FromBytes>(&self) -> Result<T> {
         T::read_from_prefix(self.argument_bytes)
             .map(|(value, _)| value)
@@ -68,9 +71,15 @@ pub trait Executor {
     fn describe(&self, index: usize) -> Option<(&[u8], u32)>;
 
     /// Runs the kernel at `index`, which [`Executor::describe`] has described.
+    ///
+    /// # Errors
+    /// Why the kernel failed.
     fn launch(&mut self, index: usize, call: &Call<'_>) -> Result<()>;
 
     /// Runs an agent dispatch, and gives its result.
+    ///
+    /// # Errors
+    /// Why the function failed. By default there is none, and the packet is invalid.
     fn call(&mut self, _packet: &AgentDispatch, _window: &Window<'_>) -> Result<u64> {
         Err(Error::InvalidPacket)
     }
@@ -123,6 +132,8 @@ pub struct Server<'a, E> {
     session: u32,
     /// The requests that have completed in this session.
     served: u32,
+    /// The status of the last of those, or 0.
+    status: u32,
     executor: E,
 }
 
@@ -144,7 +155,7 @@ impl<'a, E: Executor> Server<'a, E> {
         let epoch = publish(region, offer, &|index| executor.describe(index), &mut descriptor)?;
         let endpoint = Endpoint::new(region, SERVER_OFFSET, CLIENT_OFFSET);
         let window = Window::new(region, &descriptor);
-        Ok(Self { endpoint, descriptor, window, epoch, session: 0, served: 0, executor })
+        Ok(Self { endpoint, descriptor, window, epoch, session: 0, served: 0, status: 0, executor })
     }
 
     /// Sets how long the server may stay awake with nothing to do. Default: 20 µs.
@@ -178,7 +189,7 @@ impl<'a, E: Executor> Server<'a, E> {
 
         let time = || if flags & request::TIMED == 0 { 0 } else { region.transport.now() };
         let start = time();
-        let (result, status) = match self.run(&packet, slot, flags & request::LENGTH_MASK) {
+        let (result, status) = match self.run(&packet, slot, flags) {
             Ok(result) => (result, 0),
             Err(cause) => (0, layout::status_of(cause)),
         };
@@ -186,7 +197,7 @@ impl<'a, E: Executor> Server<'a, E> {
         let slot = self.descriptor.completion_at(self.served);
         region.write(slot, &outcome);
         region.release(slot + layout::COMPLETION_SEQUENCE, sequence);
-        self.served = sequence;
+        (self.served, self.status) = (sequence, status);
         self.endpoint.wake_peer();
         true
     }
@@ -224,13 +235,18 @@ impl<'a, E: Executor> Server<'a, E> {
             region.release(self.descriptor.completion_at(count) + layout::COMPLETION_SEQUENCE, 0);
         }
         region.read(CLIENT_OFFSET + control::WINDOW_ADDRESS, &mut address);
-        (self.session, self.served, self.window.address) = (session, 0, transmute!(address));
+        (self.session, self.served, self.status) = (session, 0, 0);
+        self.window.address = transmute!(address);
         region.release(SERVER_OFFSET + control::SESSION, session);
         self.endpoint.interrupt_peer();
     }
 
-    fn run(&mut self, packet: &Packet, slot: usize, argument_bytes: u32) -> Result<u64> {
-        let (descriptor, window, len) = (&self.descriptor, &self.window, argument_bytes as usize);
+    fn run(&mut self, packet: &Packet, slot: usize, flags: u32) -> Result<u64> {
+        if flags & request::CHAINED != 0 && self.status != 0 {
+            return Err(Error::Cancelled);
+        }
+        let (descriptor, window) = (&self.descriptor, &self.window);
+        let len = (flags & request::LENGTH_MASK) as usize;
         let kernel = match packet.kind() {
             PacketKind::AgentDispatch(call) => return self.executor.call(call, window),
             PacketKind::KernelDispatch(kernel) if len <= descriptor.argument_capacity() => kernel,

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 use core::ptr::NonNull;
 
 /// The data window. Both sides name its bytes by the client's addresses, so pointers can go into
-/// arguments as they are. Every access is checked, and one outside is [`Error::MemoryFault`].
+/// arguments as they are. Every access is checked.
 ///
 /// While a dispatch is pending, the client leaves the cache lines of its data alone.
 #[derive(Clone, Copy)]
@@ -48,6 +48,9 @@ impl<'a> Window<'a> {
     }
 
     /// Copies bytes out of the window.
+    ///
+    /// # Errors
+    /// [`Error::MemoryFault`] if any of the bytes is outside the window.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         let (words, skipped) = self.locate(address, bytes.len())?;
         // Whole words while both sides are aligned, and then single bytes.
@@ -61,6 +64,9 @@ impl<'a> Window<'a> {
     }
 
     /// Copies bytes into the window.
+    ///
+    /// # Errors
+    /// [`Error::MemoryFault`] if any of the bytes is outside the window.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // It also refreshes the rest of each cache line, which is written back with these bytes.
         let (words, skipped) = self.locate(address, bytes.len())?;
@@ -79,6 +85,9 @@ impl<'a> Window<'a> {
 
     /// This side's pointer to the bytes, for work in place. A faulty peer can change them at any
     /// moment. After writing through it, call [`Transport::clean`](super::Transport::clean).
+    ///
+    /// # Errors
+    /// [`Error::MemoryFault`] if any of the bytes is outside the window.
     pub fn pointer(&self, address: u64, len: usize) -> Result<NonNull<u8>> {
         let (words, skipped) = self.locate(address, len)?;
         let first = words.as_ptr().cast::<u8>().wrapping_add(skipped);

@@ -1,5 +1,6 @@
 //! The Unix socket at which a server takes clients.
 
+use super::connection::Side;
 use super::socket::{address_of, await_input, unconnected};
 use super::{Connection, Descriptor, SharedMemory, Socket, checked};
 use crate::sys::clock;
@@ -43,6 +44,10 @@ impl Listener {
     }
 
     /// Waits for a client, and gives it a region of `region_bytes`. One that has gone is passed over.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if no client comes, [`Error::LinkSize`] if the region is too small for a
+    /// link, and [`Error::OutOfMemory`] or [`Error::File`] if Linux refuses memory or a descriptor.
     pub fn accept(&self, region_bytes: usize, wait: impl Into<Wait>) -> Result<Connection> {
         let deadline = wait.into().deadline(clock::now());
         loop {
@@ -54,7 +59,7 @@ impl Listener {
             };
             match checked("accept", accepted).and_then(|it| Socket::greet(Descriptor(it), &file)) {
                 Err(Error::WouldBlock | Error::PeerLost) => {}
-                socket => return socket.map(|socket| Connection { memory, socket }),
+                socket => return Connection::new(memory, socket?, Side::Server),
             }
         }
     }

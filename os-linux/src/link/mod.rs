@@ -31,58 +31,20 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod connection;
 mod listener;
 mod memory;
 mod socket;
 
 pub use aqlite_core::link::*;
+pub use connection::Connection;
 pub use listener::Listener;
 pub use memory::SharedMemory;
 pub use socket::Socket;
 
-use crate::sys::{clock, memory::errno};
-use aqlite_core::{Error, Result, Wait, log};
+use crate::sys::memory::errno;
+use aqlite_core::{Error, Result, log};
 use core::ffi::c_int;
-
-/// One client's link: its region, and the socket that carries notifications and the hang-up.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Connection {
-    /// The region, whose size neither side can change.
-    pub memory: SharedMemory,
-    /// The transport.
-    pub socket: Socket,
-}
-
-impl Connection {
-    /// Connects to the [`Listener`] at `path`, and waits for it to accept.
-    ///
-    /// # Errors
-    /// [`Error::NoServer`], [`Error::PermissionDenied`] or [`Error::Timeout`]; [`Error::NotALink`]
-    /// if no region comes, and [`Error::LinkSize`] if the server could shrink it.
-    pub fn connect(path: impl AsRef<[u8]>, wait: impl Into<Wait>) -> Result<Self> {
-        let mut socket = Socket::connect(path)?;
-        let memory = socket.receive_region(wait.into().deadline(clock::now()))?;
-        Ok(Self { memory: SharedMemory::map_sealed(&memory)?, socket })
-    }
-
-    /// The client's side. See [`Client::attach`].
-    pub fn client(&self, wait: impl Into<Wait>) -> Result<Client<'_>> {
-        Client::attach(&self.memory, &self.socket, wait)
-    }
-
-    /// The server's side. See [`Server::new`].
-    pub fn server<E: Executor>(&self, offer: &Offer<'_>, executor: E) -> Result<Server<'_, E>> {
-        Server::new(&self.memory, &self.socket, offer, executor)
-    }
-
-    /// Serves the client on this thread, until it hangs up or dies.
-    pub fn serve(self, offer: &Offer<'_>, executor: impl Executor) -> Result<()> {
-        let mut server = self.server(offer, executor)?;
-        while server.serve(Wait::FOREVER).is_ok() {}
-        Ok(())
-    }
-}
 
 /// An open file descriptor.
 #[derive(Debug)]

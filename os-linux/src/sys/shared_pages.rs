@@ -3,7 +3,7 @@
 
 use super::{clock, memory};
 use aqlite_core::runtime::os::{IpcSignalHandle, SharedPages};
-use aqlite_core::{Error, Result, log};
+use aqlite_core::{Deadline, Error, Result, log};
 use core::ffi::{CStr, c_int};
 use core::fmt::{self, Write};
 use core::ptr::NonNull;
@@ -133,16 +133,28 @@ impl SharedPages for Memfds {
         };
         if woken < 0 && memory::errno() != libc::EAGAIN {
             // Before Linux 5.16 there is no such call, and the caller then looks every millisecond.
-            super::futex::wait(
-                &AtomicU32::new(0),
-                0,
-                aqlite_core::Deadline(clock::now() + 1_000_000),
-            );
+            wait(&AtomicU32::new(0), 0, Deadline(clock::now() + 1_000_000));
         }
     }
 
     fn wake(&self, word: &AtomicU32) {
-        // SAFETY: the kernel uses the address only as a key.
-        unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+        wake(word);
     }
+}
+
+/// Sleeps if `word`, which other processes may map, holds `expected`. It may return early.
+pub fn wait(word: &AtomicU32, expected: u32, deadline: Deadline) {
+    // The bitset form is the one that takes an absolute monotonic time.
+    let (operation, any) = (libc::FUTEX_WAIT_BITSET, libc::FUTEX_BITSET_MATCH_ANY);
+    let time = clock::timespec(deadline.0);
+    // SAFETY: the kernel only reads the word and the time.
+    unsafe {
+        libc::syscall(libc::SYS_futex, word.as_ptr(), operation, expected, &time, 0usize, any)
+    };
+}
+
+/// Wakes all that sleep on `word`, in every process.
+pub fn wake(word: &AtomicU32) {
+    // SAFETY: the kernel uses the address only as a key.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
 }
