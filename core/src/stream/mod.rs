@@ -218,6 +218,7 @@ impl<'a> Stream<'a> {
             deferred: 0,
             next_stall_check: 0,
             releaser: 0,
+            releaser_serves: false,
             counters: None,
             progress,
             wanted: Change::empty(),
@@ -372,7 +373,7 @@ impl<'a> Stream<'a> {
     fn send(&'a self, mut state: Guard<'a>, sequence: u64, wait: Wait) {
         let Some(to) = state.binding else { return };
         if state.options.worker
-            && state.server == 0
+            && !state.is_server_busy()
             && without_unwinding(|| to.device.wake_server())
         {
             return state.notify(Change::ACCEPTED);

@@ -75,12 +75,15 @@ impl<'a> Stream<'a> {
     }
 
     /// Does a bounded amount of what can be done without waiting, and returns what to wait for
-    /// next. Only a thread that is `serving` runs host steps and callbacks.
+    /// next. Only a thread that is `serving`, or is inside a release function that it called while
+    /// it was, runs host steps and callbacks.
     pub(super) fn progress(
         &'a self,
         mut state: Guard<'a>,
         serving: bool,
     ) -> (Guard<'a>, Watch<'a>) {
+        let serving =
+            serving || (state.releaser_serves && state.releaser == self.platform.thread_id());
         // An entry that has been found to wait for something else, and the watch for that.
         let mut held: Option<(u64, Watch<'a>)> = None;
         let (mut calls, mut encodes) = (0u32, 0u32);
@@ -91,20 +94,23 @@ impl<'a> Stream<'a> {
             state = self.catch_up(state, &mut watch);
             let Some(to) = state.binding else { return (state, watch) };
             if let Some((release, block, len)) = state.reclaim() {
-                state.releaser = self.platform.thread_id();
+                (state.releaser, state.releaser_serves) = (self.platform.thread_id(), serving);
+                if serving && state.options.worker && state.encoded < state.accepted {
+                    // Waiters may now have to encode.
+                    state.notify(Change::ENCODED);
+                }
                 drop(state);
                 // SAFETY: the command has ended, and its block is not reclaimed until this returns.
                 without_unwinding(|| to.device.call(&mut || unsafe { release(block, len) }));
                 state = self.lock();
-                state.releaser = 0;
+                (state.releaser, state.releaser_serves) = (0, false);
                 continue;
             }
             let is_server = serving && state.server == 0;
             let may_call = is_server && calls < CALLS_PER_PASS;
             let is_callback_due =
                 is_server && state.next_callback().is_some_and(|next| next < state.completed);
-            // While the server is in user code, worker mode leaves encoding to any thread.
-            let may_encode = serving || !state.options.worker || state.server != 0;
+            let may_encode = serving || !state.options.worker || state.is_server_busy();
             let (next, mut is_host_step_due) = (state.encoded, false);
             if may_encode && !is_held && !(is_callback_due && encodes >= ENCODES_PER_CALLBACK) {
                 encodes += 1;

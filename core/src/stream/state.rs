@@ -136,6 +136,8 @@ pub(super) struct StreamState<'a> {
     pub next_stall_check: u64,
     /// The thread that is inside a release function, or 0.
     pub releaser: usize,
+    /// Whether that thread came as the server, whose work its waits must then do.
+    pub releaser_serves: bool,
     /// The dispatches and workgroups that have gone into the ring, while they are counted.
     pub counters: Option<[u64; 2]>,
     /// Rises when one of the `wanted` changes happens.
@@ -168,6 +170,11 @@ impl<'a> StreamState<'a> {
     /// The sequence of the first callback that has yet to be called.
     pub fn next_callback(&mut self) -> Option<u64> {
         self.callbacks.get(0).map(|pending| pending.sequence)
+    }
+
+    /// Whether the server is inside the program's code, so that any thread may encode.
+    pub fn is_server_busy(&self) -> bool {
+        self.server != 0 || self.releaser_serves
     }
 
     /// Whether a command is still on the host, or a callback has yet to be called.

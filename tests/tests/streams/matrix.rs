@@ -14,6 +14,8 @@ enum Context {
     HostFunction,
     Callback,
     ClosureDrop,
+    /// The same, on the thread that runs the host functions.
+    ServersDrop,
     Interceptor,
     Handler,
 }
@@ -90,6 +92,12 @@ fn outcome_in(
             own.launch(Grid::SINGLE, (), move |_, ()| _ = &held).unwrap();
             own.finish().unwrap();
         }
+        Context::ServersDrop => {
+            let (held, gate) = (OnDrop(once), bench.runtime.user_event().unwrap());
+            own.after(&[(&gate).into()]).launch(Grid::SINGLE, (), move |_, ()| _ = &held).unwrap();
+            own.host_function((), |()| Ok(())).unwrap();
+            gate.complete();
+        }
         Context::Interceptor => {
             own.queue().observe(move |_, _| once()).unwrap();
             own.marker().unwrap();
@@ -125,8 +133,8 @@ fn check(context: Context, refused_on_own_stream: &'static [&'static str]) {
                     refused_on_own_stream.contains(&name).then_some(Error::WouldDeadlock);
                 let outcome = outcome_in(&bench, context, &own, &own, call).err();
                 // Beside a drop the server may run the callbacks as they come, so that none waits.
-                let kept_up =
-                    matches!((context, name, outcome), (Context::ClosureDrop, "on_complete", None));
+                let is_drop = matches!(context, Context::ClosureDrop | Context::ServersDrop);
+                let kept_up = is_drop && (name, outcome) == ("on_complete", None);
                 assert!(kept_up || outcome == expected, "{name} on its own: {outcome:?}");
                 assert_eq!((own.finish(), other.finish()), (Ok(()), Ok(())), "after {name}");
             }
@@ -169,7 +177,9 @@ fn from_a_callback() {
 
 #[test]
 fn from_a_closures_drop() {
-    check(Context::ClosureDrop, &["finish", "drained", "enqueue", "on_complete", "read", "write"]);
+    for context in [Context::ClosureDrop, Context::ServersDrop] {
+        check(context, &["finish", "drained", "enqueue", "on_complete", "read", "write"]);
+    }
 }
 
 #[test]
