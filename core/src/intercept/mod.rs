@@ -119,7 +119,8 @@ impl<'a> InterceptQueue<'a> {
         unsafe { &self.lock.unguarded().stack.direct.overflow }
     }
 
-    /// Puts `interceptor` on top of the stack, from the next packet on. Packets may be flowing.
+    /// Puts `interceptor` on top of the stack, for the packets submitted from now on. Packets may be
+    /// flowing. It also gets those that a full wrapped queue still keeps in the proxy.
     pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
         self.attach_within(interceptor, Wait::FOREVER)
     }
@@ -133,7 +134,7 @@ impl<'a> InterceptQueue<'a> {
         wait: Wait,
     ) -> Result<InterceptorId> {
         let mut outcome: Result<InterceptorId> = Err(Error::Closed);
-        self.change(wait, &mut |guarded| {
+        self.change_in_order(wait, &mut |guarded| {
             if !self.is_closed() {
                 let id = InterceptorId(guarded.last_id.get() + 1);
                 outcome = guarded.stack.push(interceptor, id).map(|()| id);
@@ -152,7 +153,8 @@ impl<'a> InterceptQueue<'a> {
     #[inline(always)]
     pub(crate) fn detach_within(&self, id: InterceptorId, wait: Wait) -> Result<()> {
         let mut found = false;
-        self.change(wait, &mut |guarded| found = guarded.stack.detach(|attached| attached == id))?;
+        let detach = &mut |guarded: &Guarded<'a>| found = guarded.stack.detach(|it| it == id);
+        self.change_in_order(wait, detach)?;
         if found { Ok(()) } else { Err(Error::StaleHandle) }
     }
 
@@ -267,6 +269,23 @@ impl<'a> InterceptQueue<'a> {
     pub fn not_run(&self, in_wrapped: u64) -> u64 {
         let retries = u64::from(self.retry.load(Order::Relaxed) != 0);
         self.proxy.not_run() + in_wrapped.saturating_sub(retries)
+    }
+
+    /// Makes a change after the packets that were submitted before it. Their submitters may have
+    /// left them to a thread that has not got to them.
+    fn change_in_order(&self, wait: Wait, change: &mut dyn FnMut(&Guarded<'a>)) -> Result<()> {
+        let (ring, is_outermost) = (self.proxy.ring(), !self.is_calling());
+        let end = ring.write_index();
+        self.change(wait, &mut |guarded| {
+            let mut next = ring.read_index();
+            while is_outermost && next < end {
+                DrainPass::new(self).turn(guarded);
+                if core::mem::replace(&mut next, ring.read_index()) == next {
+                    break;
+                }
+            }
+            change(guarded);
+        })
     }
 
     /// Not generic, so that firmware has one copy of the lock's slow path.

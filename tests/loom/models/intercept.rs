@@ -69,6 +69,22 @@ fn no_call_follows_or_overlaps_a_detach() {
     });
 }
 
+/// The submitter may leave its packets to a thread that is polling.
+#[test]
+fn an_interceptor_gets_just_the_packets_between_its_attach_and_its_detach() {
+    check(3, || {
+        let Rig { intercept, mut wrapped, .. } = rig::<4>(hub());
+        let (poller, calls) = (spawn(move || intercept.poll()), data());
+        submit(intercept, 0).unwrap();
+        let id = intercept.attach(counter(calls)).unwrap();
+        assert_eq!(calls.get(), 0);
+        submit(intercept, 1).unwrap();
+        intercept.detach(id).unwrap();
+        poller.join();
+        assert_eq!((forwarded(&mut wrapped), calls.get()), (vec![0, 1], 1));
+    });
+}
+
 #[test]
 fn two_threads_that_wait_to_enter_both_do() {
     check(2, || {
