@@ -10,13 +10,17 @@ pub fn guarded(name: &'static CStr, body: impl FnOnce() -> hsa_status_t) -> CSta
     core::cfg_select! {
         feature = "hsa" => {
             use crate::hsa::instance::Guard;
-            /// One copy for all calls.
+            /// One copy of each half for all calls.
+            #[inline(never)]
+            fn begin() -> Option<Guard> {
+                Guard::new().ok()
+            }
             #[inline(never)]
             fn finish(name: *const core::ffi::c_char, guard: Option<Guard>, outcome: hsa_status_t) -> CStatus {
                 drop(guard);
                 outcome.inspect_err(|&failure| crate::hsa::last_error::record(name, failure)).map_err(Failure::code)
             }
-            let guard = Guard::new().ok();
+            let guard = begin();
             let outcome = if guard.is_some() { body() } else { Err(crate::status::HSA_STATUS_ERROR_NOT_INITIALIZED) };
             stop_exceptions();
             finish(name.as_ptr(), guard, outcome)

@@ -75,6 +75,36 @@ static void *query_for_ever(void *unused)
     return unused;
 }
 
+static void ignore(aqlite_workgroup_t *group UNUSED, void *data UNUSED) {}
+
+/* The shortest calls, until the shut-down refuses one. */
+static void *call_for_ever(void *launch)
+{
+    aqlite_stream_t stream;
+    hsa_signal_t signal;
+    OK(aqlite_stream_create(cpu_agent(), NULL, &stream));
+    waiting++;
+    while (!hsa_signal_create(0, 0, NULL, &signal) && !hsa_signal_wait_relaxed(signal, equal, 0, 0, HSA_WAIT_STATE_ACTIVE) &&
+           !hsa_signal_destroy(signal) && !aqlite_stream_launch(stream, launch, NULL, NULL))
+        ;
+    return NULL;
+}
+
+BARE_CASE(calls_may_begin_during_the_last_shut_down)
+{
+    for (int round = 0; round < 20; round++) {
+        INIT(.max_stream_commands = 16);
+        aqlite_kernel_launch_t launch = {.size = sizeof launch, .kernel_object = kernel(ignore), .dimensions = 1,
+                                         .grid_size = {1, 1, 1}, .workgroup_size = {1, 1, 1}};
+        waiting = 0;
+        pthread_t threads[] = {spawn(call_for_ever, &launch), spawn(call_for_ever, &launch)};
+        UNTIL(waiting == 2);
+        OK(hsa_shut_down());
+        pthread_join(threads[0], NULL);
+        pthread_join(threads[1], NULL);
+    }
+}
+
 static void shut_down_beside_every_wait(bool poll_mode)
 {
     void *(*waits[])(void *) = {wait_blocked, wait_actively, wait_for_an_hour, wait_with_a_status, wait_for_any, wait_for_a_group,

@@ -3,11 +3,13 @@
 //! so capacity that is not used is never touched.
 
 mod bitset;
+mod call_counts;
 mod in_flight;
 mod inline;
 mod slab;
 
 pub use bitset::BitSet;
+pub use call_counts::CallCounts;
 pub use in_flight::{InFlight, InFlightGuard};
 pub use inline::{CallOnce, Inline, InlineBytes, MAX_CLOSURE_BYTES};
 pub use slab::{Item, Key, Ref, Slab, SlotState, SlotValue, Unique, Vacant};

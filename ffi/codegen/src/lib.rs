@@ -26,7 +26,7 @@ use syn::{ItemFn, ReturnType, Signature, Type, parse_macro_input};
 /// - `nested`: only the kernel or interceptor that was given the first argument may make the call.
 /// - `relaxed, scacquire, acquire, ...`: one symbol for each memory-order suffix. The function's
 ///   last parameter is the `Order`, which C does not pass.
-/// - `unguarded`: the call works with no runtime, or neither waits nor can afford to be counted.
+/// - `unguarded`: the call works with no runtime, or takes its own `Guard`, inline.
 /// - `no_table_entry`: an `hsa_*` call that the API table does not hold.
 /// - `no_symbol`: C gets the function only as a pointer.
 #[proc_macro_attribute]

@@ -2,28 +2,28 @@
 
 use super::life::{self, Life, LifeGuard};
 use crate::prelude::*;
-use aqlite_core::runtime::os::ThreadSlot;
+use aqlite_core::host::CallCounts;
+use aqlite_core::runtime::os::{self, ThreadSlot};
 use aqlite_core::runtime::{Config, system::System};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// The process's one runtime. It is written under the life lock, while `USERS` is 0.
+/// How many threads' calls cost no atomic update. Later threads share a counter.
+const FLAGS: usize = if cfg!(feature = "linux") { 64 } else { 0 };
+/// A bit of [`ThreadSlot::Call`]. The bits above it are the thread's place in `CALLS`, plus 1.
+const IN_CALL: usize = 1;
+
+/// The process's one runtime. It is written under the life lock, while `CALLS` lets nobody in.
 static mut SYSTEM: MaybeUninit<System> = MaybeUninit::uninit();
-/// Whether calls are accepted.
-static RUNNING: AtomicBool = AtomicBool::new(false);
-/// One for each [`Guard`], and one from the start until the last shut-down. The last user frees
-/// `SYSTEM`.
-static USERS: AtomicU32 = AtomicU32::new(0);
+/// The last call to leave after the last shut-down frees `SYSTEM`.
+static CALLS: CallCounts<FLAGS> = CallCounts::new();
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-/// The running system. It lasts as long as a [`Guard`], which `#[export]` takes. A call that takes
-/// none must not begin during the last `hsa_shut_down`, unless it is a callback's: the runtime's
-/// threads are joined before anything is freed.
+/// The running system. It lasts as long as a [`Guard`], which `#[export]` takes.
 #[inline(always)]
 pub fn system() -> Result<&'static System, Failure> {
-    // Acquire: pairs with `start`.
-    require(RUNNING.load(Acquire), HSA_STATUS_ERROR_NOT_INITIALIZED)?;
-    // SAFETY: `start` wrote the system before it set `RUNNING`.
+    require(CALLS.is_open(), HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    // SAFETY: `start` wrote the system before it opened `CALLS`.
     Ok(unsafe { &*(&raw const SYSTEM).cast() })
 }
 
@@ -36,43 +36,58 @@ pub fn generation() -> u32 {
 /// Keeps the system's memory through a shut-down, whether that comes from a callback of this call
 /// or from another thread.
 pub struct Guard {
-    generation: u32,
+    /// The thread's word before the call.
+    word: usize,
 }
 
 impl Guard {
     /// Fails unless the runtime is running.
     #[inline(always)]
     pub fn new() -> Result<Self, Failure> {
-        Self::if_running().ok_or(HSA_STATUS_ERROR_NOT_INITIALIZED)
+        system()?;
+        let mut word = ThreadSlot::Call.get().addr();
+        if word == 0 {
+            word = (CALLS.place_for(os::thread_id()) + 1) << 1;
+        }
+        let guard = Self { word };
+        if word & IN_CALL == 0 {
+            set_word(word | IN_CALL);
+            require(CALLS.enter(guard.place()), HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+        }
+        Ok(guard)
     }
 
-    #[inline(never)]
-    fn if_running() -> Option<Self> {
-        system().ok()?;
-        // Acquire: pairs with `start`.
-        USERS.fetch_update(Acquire, Relaxed, |users| (users != 0).then(|| users + 1)).ok()?;
-        ThreadSlot::CallDepth.set(ThreadSlot::CallDepth.get().wrapping_byte_add(1));
-        Some(Self { generation: generation() })
+    #[inline(always)]
+    fn place(&self) -> usize {
+        (self.word >> 1) - 1
     }
 }
 
 impl Drop for Guard {
-    #[inline(never)]
+    #[inline(always)]
     fn drop(&mut self) {
-        // A callback may have forked, and the child counts afresh.
-        if self.generation == generation() {
-            release();
+        if self.word & IN_CALL == 0 {
+            if CALLS.leave(self.place()) {
+                free();
+            }
+            set_word(self.word);
         }
-        ThreadSlot::CallDepth.set(ThreadSlot::CallDepth.get().wrapping_byte_sub(1));
     }
 }
 
-/// Gives up one count of `USERS`.
-fn release() {
-    // AcqRel: every user's calls come before the system is freed.
-    if USERS.fetch_sub(1, AcqRel) != 1 {
-        return;
-    }
+#[inline(always)]
+fn set_word(word: usize) {
+    ThreadSlot::Call.set(core::ptr::without_provenance_mut(word));
+}
+
+/// Whether this thread has a [`Guard`].
+pub fn is_in_call() -> bool {
+    ThreadSlot::Call.get().addr() & IN_CALL != 0
+}
+
+#[cold]
+#[inline(never)]
+fn free() {
     let system: *mut System = (&raw mut SYSTEM).cast();
     // SAFETY: the system has stopped, new calls are refused, and this was its last user.
     unsafe {
@@ -94,8 +109,8 @@ fn release() {
 /// # Safety
 /// The process has no other thread.
 pub unsafe extern "C" fn abandon() {
-    RUNNING.store(false, Relaxed);
-    USERS.store(0, Relaxed);
+    CALLS.reset();
+    set_word(ThreadSlot::Call.get().addr() & !IN_CALL);
     GENERATION.fetch_add(1, Relaxed);
     // SAFETY: there is no other thread.
     unsafe { life::reset() };
@@ -115,19 +130,18 @@ pub fn prepare() -> Result<LifeGuard, Failure> {
 pub fn start(life: &Life, mut config: Config) -> hsa_status_t {
     // Scopes are Rust's alone.
     config.scopes = 0;
-    let system: *mut System = (&raw mut SYSTEM).cast();
     // SAFETY: the caller has the life lock, so the last system has been freed, and no call gets past
-    // `system()` until `RUNNING` is set.
-    unsafe {
-        system.write(System::new(&config)?);
+    // `system()` until `CALLS` is open.
+    let system: &'static System = unsafe {
+        let place: *mut System = (&raw mut SYSTEM).cast();
+        place.write(System::new(&config)?);
         #[cfg(feature = "code-object")]
-        super::code_object::start(&*system);
-    }
+        super::code_object::start(&*place);
+        &*place
+    };
     GENERATION.fetch_add(1, Relaxed);
     life.count.set(1);
-    // Release, twice: pairs with `Guard::new` and `system`.
-    USERS.store(1, Release);
-    RUNNING.store(true, Release);
+    CALLS.open(system.runtime().hub());
     aqlite_core::log!(Info, concat!("aqlite ", env!("CARGO_PKG_VERSION"), " has started"));
     #[cfg(feature = "emulator")]
     super::emulator::add_from_environment().inspect_err(|_| _ = hsa_shut_down())?;
@@ -152,8 +166,9 @@ fn hsa_init() -> hsa_status_t {
 /// Undoes one `hsa_init`. The last call stops all queues, ends all waits, waits for running kernels
 /// and callbacks, and frees everything. Any callback may make it. If other calls are under way, the
 /// last of them to return frees the memory.
-#[export(waits)]
+#[export(waits, unguarded)]
 fn hsa_shut_down() -> hsa_status_t {
+    let _guard = Guard::new()?;
     let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     let system = system()?;
     life.count.set(life.count.get() - 1);
@@ -162,9 +177,8 @@ fn hsa_shut_down() -> hsa_status_t {
         system.announce_shut_down();
         #[cfg(feature = "tools")]
         super::tools::detach_all(&life);
-        RUNNING.store(false, Relaxed);
+        CALLS.close(system.runtime().hub());
         system.stop();
-        release();
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use aqlite_core::atomic::AtomicU32;
-use aqlite_core::runtime::{context, os::PLATFORM, os::ThreadSlot};
+use aqlite_core::runtime::{context, os::PLATFORM};
 use aqlite_core::{Deadline, Platform};
 use core::cell::Cell;
 use core::ops::Deref;
@@ -48,7 +48,7 @@ impl Life {
             require(STATE.load(Relaxed) & STOPPING == 0, refusal)?;
             return Ok(LifeGuard { outermost: false });
         }
-        let is_nested = context::is_in_callback() || !ThreadSlot::CallDepth.get().is_null();
+        let is_nested = context::is_in_callback() || super::instance::is_in_call();
         // Acquire: pairs with `clear`.
         while let Err(state) = STATE.compare_exchange(0, LOCKED, Acquire, Relaxed) {
             require(state & STOPPING == 0 || !is_nested, refusal)?;

@@ -1,6 +1,7 @@
 //! Signals and their handlers.
 
 use super::handles::Kind;
+use super::instance::Guard;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::runtime::os::{self, IpcSignalHandle};
@@ -40,7 +41,7 @@ fn hsa_signal_create(
     consumers: In<hsa_agent_t>,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    let runtime = system()?.runtime();
+    let (_guard, runtime) = (Guard::new()?, system()?.runtime());
     signal.check()?;
     if num_consumers != 0 {
         check_consumers(num_consumers, consumers)?;
@@ -50,7 +51,7 @@ fn hsa_signal_create(
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
 /// the signal, unless the runtime has a GPU agent: GPUs cannot reach a shared signal.
-#[export(locks, unguarded)]
+#[export(locks)]
 fn hsa_amd_signal_create(
     initial_value: hsa_signal_value_t,
     num_consumers: u32,
@@ -104,7 +105,7 @@ fn hsa_amd_ipc_signal_attach(
 /// Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
 #[export(locks, unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
-    let runtime = system()?.runtime();
+    let (_guard, runtime) = (Guard::new()?, system()?.runtime());
     ensure(signal.handle != 0, c"signal: the handle is 0")?;
     Ok(runtime.destroy_signal(SignalHandle(signal.handle))?)
 }

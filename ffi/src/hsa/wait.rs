@@ -119,8 +119,9 @@ extern "C" fn wait_for_one(
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> i64 {
-    let signal =
-        system().ok().and_then(|system| peek(system.runtime(), SignalHandle(handle.handle)));
+    let guard = Guard::new();
+    let runtime = guard.as_ref().ok().and_then(|_| system().ok()).map(|system| system.runtime());
+    let signal = runtime.and_then(|runtime| peek(runtime, SignalHandle(handle.handle)));
     let Some((signal, condition)) = signal.zip(Condition::from_number(condition)) else {
         let holds_for_itself =
             matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE);
@@ -151,7 +152,6 @@ extern "C" fn wait_for_one(
 fn poll() {
     if let Ok(system) = system()
         && system.runtime().config().poll_mode
-        && let Ok(_guard) = Guard::new()
     {
         system.runtime().poll();
         stop_exceptions();
@@ -166,7 +166,6 @@ fn sleep_on_one(
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> Option<i64> {
-    let _guard = Guard::new().ok()?;
     let signal = signal.get().ok()?;
     let satisfying =
         wait_for(c"hsa_signal_wait", &signal.until(condition, operand), timeout, state);
@@ -301,11 +300,10 @@ impl<'a> Awaited<'a> {
         timeout: u64,
         state: hsa_wait_state_t,
     ) -> Result<(usize, i64), Failure> {
-        let runtime = system()?.runtime();
+        let (_guard, runtime) = (Guard::new()?, system()?.runtime());
         if let Some(found) = self.first_satisfied(runtime)? {
             return Ok(found);
         }
-        let _guard = Guard::new()?;
         let watched = self.signals.iter().filter_map(|&handle| peek(runtime, handle));
         ensure(watched.clone().next().is_some(), c"signals: none is a signal")?;
         let block =

@@ -117,7 +117,10 @@ pub fn hub() -> &'static Hub {
 }
 
 /// Checks a model on a hub whose writers fence, and on one that relies on `membarrier`.
-pub fn check_both_hubs(preemptions: usize, body: fn(&'static Hub)) {
+pub fn check_both_hubs(
+    preemptions: usize,
+    body: impl Fn(&'static Hub) + Copy + Send + Sync + 'static,
+) {
     check(preemptions, move || body(hub()));
     check(preemptions, move || {
         model::assume_membarrier();

@@ -1,6 +1,7 @@
 //! Loom models of the core's own code, which `aqlite_loom` is. See docs/testing.md.
 #![allow(unsafe_code)]
 
+mod call_counts;
 mod handlers;
 mod host;
 mod hostcall;

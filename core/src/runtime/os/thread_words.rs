@@ -14,13 +14,13 @@ pub enum ThreadSlot {
     FailedArgument,
     /// Why it failed.
     FailureCause,
-    /// How many C calls the thread is inside.
-    CallDepth,
+    /// Where the thread's C calls are counted, and whether it is inside one.
+    Call,
 }
 
 impl ThreadSlot {
     /// The number of slots. Each, as a `usize`, is below it.
-    pub const COUNT: usize = Self::CallDepth as usize + 1;
+    pub const COUNT: usize = Self::Call as usize + 1;
 
     /// The word's value on this thread.
     #[inline(always)]

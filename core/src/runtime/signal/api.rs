@@ -24,6 +24,11 @@ fn destroy_in_use(slab: &'static Slab<'static, crate::Signal>, index: u32) -> Re
 }
 
 impl Runtime {
+    /// The hub that all of the runtime's signals share.
+    pub fn hub(&self) -> &crate::Hub {
+        self.parts.signals.hub()
+    }
+
     /// Creates a signal.
     #[inline]
     pub fn signal(&self, value: i64) -> Result<Signal> {

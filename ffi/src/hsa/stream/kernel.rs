@@ -148,7 +148,7 @@ unsafe fn aqlite_stream_launch(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    system()?;
+    let _guard = crate::hsa::instance::Guard::new()?;
     let mut spare = MaybeUninit::uninit();
     let checked = KernelLaunch::new(launch.current(&mut spare)?)?;
     let (parameters, accesses) = checked.arguments()?;
