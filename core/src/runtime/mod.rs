@@ -5,6 +5,7 @@
 //! [`abi`] packets, and [`Runtime::intercept`] puts interceptors in front of any queue. On Linux,
 //! `aqlite-os-linux` supplies the OS and re-exports this module.
 
+mod agent;
 #[cfg(feature = "code-object")]
 mod catalogue;
 mod config;
@@ -18,6 +19,8 @@ mod event_loop;
 pub mod executable;
 mod handle;
 mod handler;
+#[cfg(feature = "kfd")]
+mod ipc;
 #[cfg(feature = "kfd")]
 pub mod kfd;
 mod memory;
@@ -41,6 +44,7 @@ mod storage;
 #[cfg(feature = "stream")]
 pub mod stream;
 pub mod system;
+mod topology;
 #[cfg(feature = "probe")]
 mod trace;
 

@@ -135,6 +135,40 @@ impl<T> Shared<T> {
     }
 }
 
+/// A counted reference to something inside a [`Part`], such as a trait object.
+#[cfg(feature = "cpu-agent")]
+pub struct SharedAs<D: ?Sized> {
+    value: NonNull<D>,
+    _group: Group,
+}
+
+// SAFETY: it stands for a `&D`, and every part of the group that it may drop is `Send`.
+#[cfg(feature = "cpu-agent")]
+unsafe impl<D: ?Sized + Sync> Send for SharedAs<D> {}
+// SAFETY: it stands for a `&D`.
+#[cfg(feature = "cpu-agent")]
+unsafe impl<D: ?Sized + Sync> Sync for SharedAs<D> {}
+
+#[cfg(feature = "cpu-agent")]
+impl<D: ?Sized> SharedAs<D> {
+    /// Keeps `part`, and lends what `view` finds in it.
+    pub fn new<T>(part: &Part<T>, view: fn(&Part<T>) -> &D) -> Self {
+        let group = ManuallyDrop::new(part.share()).node.group;
+        Self { value: view(part).into(), _group: Group(group) }
+    }
+}
+
+#[cfg(feature = "cpu-agent")]
+impl<D: ?Sized> Deref for SharedAs<D> {
+    type Target = D;
+
+    #[inline(always)]
+    fn deref(&self) -> &D {
+        // SAFETY: the value is borrowed from a part, which the group keeps in place.
+        unsafe { self.value.as_ref() }
+    }
+}
+
 impl<T> Deref for Shared<T> {
     type Target = Part<T>;
 

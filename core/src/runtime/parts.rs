@@ -8,21 +8,26 @@ use super::copy::Copies;
 use super::cpu::Cpu;
 use super::handler::Handlers;
 #[cfg(feature = "kfd")]
-use super::kfd::GpuService;
+use super::ipc::MemoryServer;
+#[cfg(feature = "kfd")]
+use super::kfd::{GpuService, VirtualMemory};
 use super::memory::Allocations;
 use super::part::{Group, Link, Part, Shared};
 use super::queue::{MAX_SERVICE_THREADS, Queues};
 #[cfg(feature = "sampling")]
 use super::sampling::Sessions;
 use super::services::Services;
-use super::signal::SignalSlab;
+use super::signal::{SignalGroup, SignalGroups, SignalSlab};
+use super::slab::Slab;
 use super::storage::{Size, Storage};
 #[cfg(feature = "stream")]
 use super::stream::Streams;
-use super::system::SystemTables;
+use super::topology::Topology;
 #[cfg(feature = "probe")]
 use super::trace::Probe;
 use super::{Arena, Config, os};
+#[cfg(feature = "kfd")]
+use crate::sync::Mutex;
 use crate::{Error, Result, log};
 
 /// No capacity may pass this, which keeps index arithmetic far from overflow.
@@ -33,7 +38,12 @@ pub(crate) struct Parts {
     pub config: Config,
     pub services: Link<Services>,
     pub allocations: Link<Allocations>,
-    pub system: Link<SystemTables>,
+    pub topology: Link<Topology>,
+    pub signal_groups: Link<SignalGroups>,
+    #[cfg(feature = "kfd")]
+    pub virtual_memory: Link<Mutex<VirtualMemory>>,
+    #[cfg(feature = "kfd")]
+    pub memory_server: Link<MemoryServer>,
     pub signals: Link<SignalSlab>,
     pub handlers: Link<Handlers>,
     #[cfg(feature = "probe")]
@@ -97,7 +107,10 @@ impl Layout {
             Group::SIZE,
             Services::size(self.threads),
             Part::<Allocations>::SIZE,
-            SystemTables::size(config),
+            Topology::size(config),
+            Part::<SignalGroups>::SIZE + Slab::<SignalGroup>::size(config.signal_groups as usize),
+            #[cfg(feature = "kfd")]
+            (Part::<Mutex<VirtualMemory>>::SIZE + Part::<MemoryServer>::SIZE),
             SignalSlab::size(config, self.own_signals),
             Handlers::size(config),
             #[cfg(feature = "probe")]
@@ -157,7 +170,15 @@ impl Parts {
             let allocations = add(group, storage, |_| {
                 Ok(Allocations::new(config.memory, config.allocations, config.gpu_buffers))
             })?;
-            let system = SystemTables::new(group, storage, config, &allocations)?;
+            let topology = add(group, storage, |storage| Topology::new(storage, config))?;
+            let signal_groups = add(group, storage, |storage| {
+                Slab::new(storage, config.signal_groups as usize).map(SignalGroups)
+            })?;
+            #[cfg(feature = "kfd")]
+            let (virtual_memory, memory_server) = (
+                group.add(storage, Mutex::new(VirtualMemory::new(config.memory)))?,
+                group.add(storage, MemoryServer::new(allocations.link()))?,
+            );
             let signals = SignalSlab::new(group, storage, config, layout.own_signals, &services)?;
             let (handlers, completions) = Handlers::new(group, storage, config, &signals)?;
             #[cfg(feature = "probe")]
@@ -211,7 +232,12 @@ impl Parts {
                 config: *config,
                 services: services.link(),
                 allocations: allocations.link(),
-                system: system.link(),
+                topology: topology.link(),
+                signal_groups: signal_groups.link(),
+                #[cfg(feature = "kfd")]
+                virtual_memory: virtual_memory.link(),
+                #[cfg(feature = "kfd")]
+                memory_server: memory_server.link(),
                 signals: signals.link(),
                 handlers: handlers.link(),
                 #[cfg(feature = "probe")]

@@ -3,12 +3,19 @@
 use super::scheduler::Traits;
 use super::{Cpu, Running};
 use crate::atomic::Ordering::Relaxed;
+use crate::runtime::agent::AgentOps;
 use crate::runtime::queue::{Backend, Blueprint, Entry, Queues};
 use crate::runtime::{Priority, Queue, QueueInfo, QueueOptions};
 use crate::runtime::{context, memory::Mapping, part::Part};
 use crate::sync::poll_until;
 use crate::{Error, InterceptQueue, Result, Rules, Slot};
 use core::ptr::{self, NonNull};
+
+impl AgentOps for Part<Cpu> {
+    fn create_queue(&self, table: &Part<Queues>, options: &QueueOptions) -> Result<Queue> {
+        self.create_queue(table, options)
+    }
+}
 
 impl Backend for Part<Cpu> {
     fn raise(&self, entry: &Entry, cause: Error) {

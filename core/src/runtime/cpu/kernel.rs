@@ -7,14 +7,11 @@ use super::{Cpu, Running, Workgroup};
 use crate::abi::{KernelDispatch, KernelObject};
 use crate::host::{self, Item, Key, Ref};
 use crate::runtime::context;
-use crate::runtime::memory::{Buffer, Class};
-use crate::runtime::part::Group;
+use crate::runtime::part::SharedAs;
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::Storage;
 use crate::{Error, Hub, Parker, Result, Wait};
 use core::ffi::c_void;
-use core::ops::Range;
-use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 /// A native kernel. It is called once for each workgroup, from any of the agent's threads, with
@@ -104,15 +101,6 @@ pub(crate) trait Hook: Sync {
 
     /// Comes after a dispatch's last call.
     fn end(&self, queue_id: u64, packet_id: u64);
-
-    /// Comes before some memory goes.
-    fn unmap(&self, range: Range<usize>);
-
-    /// A kernel of the simulator's own, and the size of its arguments.
-    fn find_kernel(&self, name: &[u8]) -> Option<(KernelObject, u32)>;
-
-    /// Whole pages of the simulator's own memory.
-    fn create_buffer(&self, class: Class, len: usize) -> Option<Buffer>;
 }
 
 /// A registered kernel.
@@ -122,8 +110,8 @@ pub(crate) struct Registration {
     pub context: *mut c_void,
     /// Whether it is the runtime's own, so that the program cannot unregister it.
     pub is_permanent: bool,
-    /// For a simulator: its hook, and the group that keeps that.
-    pub hook: Option<(NonNull<dyn Hook>, Group)>,
+    /// For a simulator: what it does besides running dispatches.
+    pub hook: Option<SharedAs<dyn Hook>>,
     /// The start of the name, padded with zeros.
     pub name: [u8; NAME_BYTES],
     /// Whether a call has begun to unregister it.
@@ -145,8 +133,7 @@ impl Registration {
     }
 
     pub fn hook(&self) -> Option<&dyn Hook> {
-        // SAFETY: the group beside the hook keeps it.
-        self.hook.as_ref().map(|(hook, _)| unsafe { hook.as_ref() })
+        self.hook.as_deref()
     }
 
     pub fn name(&self) -> &[u8] {

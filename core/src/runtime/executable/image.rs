@@ -84,8 +84,7 @@ impl<'s> Image<'s> {
             }
         }
         // The address may have held other code before.
-        #[cfg(feature = "kfd")]
-        agent.gpu().map_or(Ok(()), |gpu| gpu.invalidate_code_caches())?;
+        agent.ops().invalidate_code_caches()?;
         let (link_address, catalogue) = (object.link_address(), GrowableArray::new(memory));
         Ok(Self { agent, region, link_address, host_copy, catalogue })
     }

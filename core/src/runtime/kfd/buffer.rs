@@ -118,7 +118,7 @@ impl Gpus {
         self.allocate_for(record, device, len, wanted).map(|address| address as u64)
     }
 
-    fn allocate_for(
+    pub fn allocate_for(
         &self,
         record: Record,
         device: &Device,
@@ -212,21 +212,6 @@ impl Gpus {
 }
 
 impl Gpu {
-    /// Who provides its VRAM.
-    pub(crate) fn source(&self) -> Source {
-        Source::Vram(self.device.index)
-    }
-
-    /// Allocates what `record` describes: this GPU's VRAM, or host memory for all GPUs.
-    pub(crate) fn allocate_for(
-        &self,
-        record: Record,
-        len: usize,
-        wanted: AllocationFlags,
-    ) -> Result<usize> {
-        self.gpus.allocate_for(record, &self.device, len, wanted)
-    }
-
     /// Lets every GPU use some of the program's memory.
     ///
     /// # Safety
@@ -234,11 +219,6 @@ impl Gpu {
     pub(crate) unsafe fn pin_for_lock(&self, address: usize, len: usize) -> Result<Pin> {
         // SAFETY: the two contracts are the same.
         unsafe { self.gpus.pin(&self.device, address, len) }
-    }
-
-    /// Lets this GPU reach a peer's allocation.
-    pub(crate) fn share(&self, address: usize) -> Result<()> {
-        self.gpus.map_on(address as u64, &self.device)
     }
 
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.

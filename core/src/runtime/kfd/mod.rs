@@ -33,8 +33,10 @@ mod physical;
 mod settings;
 mod svm;
 mod uapi;
+pub(crate) mod virtual_memory;
 
 // GPUs as agents of a runtime.
+mod agent;
 mod api;
 mod barrier;
 mod blit;
@@ -75,6 +77,6 @@ pub use gpu::Gpu;
 pub(crate) use gpus::GpuService;
 pub use physical::{Permission, close_descriptor};
 pub(crate) use physical::{Physical, describe_dmabuf, export_buffer};
-#[cfg(feature = "stream")]
-pub(crate) use stream::StreamQueue;
 pub use svm::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags, SvmState};
+pub use virtual_memory::MemoryHandle;
+pub(crate) use virtual_memory::VirtualMemory;

@@ -1,6 +1,5 @@
 //! The calls of a runtime, a system and a GPU that concern streams.
 
-use super::agent::HostAgent;
 use super::{Activity, Event, EventView, Options, Stream, UserEvent};
 use crate::abi::QueueType;
 use crate::atomic::Ordering::Relaxed;
@@ -29,12 +28,12 @@ impl Runtime {
         if !queue.entry.table.is_grouped_with(&self.parts.streams) {
             return Err(Error::InvalidQueue);
         }
-        // SAFETY: a stream keeps its queue for as long as it uses its agent.
-        #[cfg(feature = "kfd")]
-        if let Some(gpu) = unsafe { self.parts.gpus.stream_queue(queue.entry.innermost()) } {
-            return self.parts.streams.open(queue, gpu, options);
-        }
-        self.parts.streams.open(queue, &HostAgent, options)
+        self.parts.streams.open(
+            queue,
+            #[cfg(feature = "kfd")]
+            &self.parts.gpus,
+            options,
+        )
     }
 
     /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
@@ -121,9 +120,7 @@ impl Gpu {
     /// raw commands the address of a [`GpuBuffer`](crate::runtime::kfd::GpuBuffer).
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
         let queue = self.queue_for_stream(self.streams()?.queue_options(options))?;
-        // SAFETY: a stream keeps its queue for as long as it uses its agent.
-        let gpu = unsafe { self.service.stream_queue(queue.entry.innermost()) };
-        self.streams()?.open(queue, gpu.ok_or(Error::InvalidQueue)?, options)
+        self.streams()?.open(queue, &self.service, options)
     }
 
     /// The GPU's default [device queue](super::Launch::device_queue). One that has faulted is replaced.

@@ -203,9 +203,9 @@ impl Enqueue<'_> {
         const { assert!(align_of::<T>() <= PAGE) };
         // Lets go of the buffers of commands that have ended, for a caller that never waits.
         let _ = self.slot.core().query();
-        let (streams, agent) = (&self.slot.streams, self.slot.open().agent);
+        let streams = &self.slot.streams;
         let bytes = len.saturating_mul(size_of::<T>()).saturating_add(HEADER_BYTES);
-        let memory = Mapping::new(agent.memory(streams.config.memory), bytes)?;
+        let memory = Mapping::new(self.slot.open().memory, bytes)?;
         let base = memory.base();
         // SAFETY: the mapping has room for the header, and for the items after it.
         unsafe {

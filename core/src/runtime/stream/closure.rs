@@ -1,8 +1,8 @@
 //! Rust closures as kernels. All share one kernel object, and carry their code in their block.
 
-use super::agent::KernelInfo;
 use super::argument::Uses;
 use super::enqueue::{Command, command_owning};
+use super::kernel::KernelInfo;
 use super::{Argument, Enqueue, Event, Launch, Services, Transfer};
 use crate::abi::KernelDispatch;
 use crate::runtime::Workgroup;

@@ -132,7 +132,7 @@ impl Enqueue<'_> {
         len: u64,
     ) -> Result<Event> {
         check_pages(address, len, offset)?;
-        let (agent, file) = (self.slot.open().agent, self.retain_file(descriptor)?);
+        let (slot, file) = (self.slot, self.retain_file(descriptor)?);
         // SAFETY: the pages are the caller's to replace.
         unsafe {
             self.on_host_once(&[], move || {
@@ -143,7 +143,7 @@ impl Enqueue<'_> {
                 {
                     return Err(Error::EndOfFile);
                 }
-                agent.map_external(address, len, Some((file.0, offset)))
+                slot.open().agent().map_external(address, len, Some((file.0, offset)))
             })
         }
     }
@@ -154,9 +154,9 @@ impl Enqueue<'_> {
     /// As for [`Enqueue::acquire`].
     pub unsafe fn release(&self, address: u64, len: u64) -> Result<Event> {
         check_pages(address, len, 0)?;
-        let agent = self.slot.open().agent;
+        let slot = self.slot;
         // SAFETY: the pages are the caller's to replace.
-        unsafe { self.on_host(&[], move || agent.map_external(address, len, None)) }
+        unsafe { self.on_host(&[], move || slot.open().agent().map_external(address, len, None)) }
     }
 }
 

@@ -1,18 +1,17 @@
-//! A GPU queue as the agent of a stream.
+//! How a stream launches AMDGPU kernels.
 //!
 //! A launch's argument block holds the kernel's own arguments, then for a cooperative launch its
 //! sync record, and last for a parent its mailbox of children.
 
-use super::agent::{Agent, HostAgent, KernelInfo};
+use super::kernel::KernelInfo;
 use super::{Enqueue, Launch, Parameter};
 use crate::abi::KernelObject;
 use crate::amdgpu::{ChildMailbox, GridSync};
 use crate::code_object::HiddenArguments;
 use crate::runtime::catalogue::Kernel;
-use crate::runtime::kfd::{Location, StreamQueue};
-use crate::runtime::memory::Memory;
-use crate::stream::{Options, Route, Transfer};
-use crate::{Error, Result, Signal};
+use crate::runtime::kfd::Gpu;
+use crate::runtime::queue::Entry;
+use crate::{Error, Result};
 use zerocopy::IntoBytes;
 
 /// The room in which a parent and its descendants describe their children.
@@ -28,57 +27,22 @@ fn records(launch: &Launch<'_>) -> [usize; 2] {
     ]
 }
 
-impl Agent for StreamQueue {
-    fn memory(&'static self, _host: &'static dyn Memory) -> &'static dyn Memory {
-        self.shared_memory()
-    }
+/// The GPU below a stream.
+pub(super) struct GpuStream {
+    pub gpu: Gpu,
+    /// The address of the `amd_queue_t` that kernels are given.
+    pub queue_address: u64,
+}
 
-    fn device_id(&self) -> u32 {
-        self.info().driver_id
-    }
-
-    fn configure(&self, options: &mut Options) {
-        let node = &self.info().node;
-        (options.rules.max_workgroup_size, options.rules.max_group_bytes) =
-            (1024, node.group_memory_bytes);
-        options.barrier_value = node.chip.has_barrier_value();
-    }
-
-    fn route(&self, transfer: &Transfer) -> Route {
-        if self.suits_own_ring(transfer) { Route::CopyEngine } else { Route::Host }
-    }
-
-    fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
-        self.start_on_own_ring(transfer, ready, done)
-    }
-
-    fn host_time(&self, timestamp: u64) -> u64 {
-        self.timestamp_on_host(timestamp)
-    }
-
-    /// A buffer stays where it was allocated.
-    fn migrate(&self, address: u64, len: u64, to_host: bool) -> Result<()> {
-        let to = if to_host { Location::Host } else { Location::Gpu(self.info().driver_id) };
-        if len == 0 || self.is_buffer(address) {
-            Ok(())
-        } else {
-            self.grant(address, len, Some(to))
-        }
-    }
-
-    /// The GPU follows ordinary memory as shared virtual memory. A buffer cannot be replaced.
-    unsafe fn map_external(&self, address: u64, len: u64, file: Option<(i32, u64)>) -> Result<()> {
-        if self.is_buffer(address) {
-            return Err(Error::Unsupported);
-        }
-        // SAFETY: the range is the caller's, and is ordinary memory.
-        unsafe { HostAgent.map_external(address, len, file) }?;
-        self.grant(address, len, None)
-    }
-
-    fn kernel_info(&self, object: KernelObject, launch: &Launch<'_>) -> Result<KernelInfo> {
-        let (info, records) = (self.info(), records(launch));
-        let note = self.note_of(object)?;
+impl GpuStream {
+    pub fn kernel_info(
+        &self,
+        queue: &Entry,
+        object: KernelObject,
+        launch: &Launch<'_>,
+    ) -> Result<KernelInfo> {
+        let (info, records) = (self.gpu.info(), records(launch));
+        let note = self.gpu.note_of(object)?;
         // SAFETY: only an image attaches a note, and whoever launches its kernel keeps it loaded.
         let loaded = unsafe { Kernel::from_note(note, object) };
         let Some(kernel) = loaded else {
@@ -90,7 +54,7 @@ impl Agent for StreamQueue {
         layout.check(launch.grid)?;
         let mut prologue = None;
         if launch.cooperative {
-            let init = self.cooperative_prologue()?;
+            let init = self.gpu.cooperative_prologue(queue)?;
             let group_bytes = descriptor.group_segment_size.saturating_add(launch.group_bytes);
             let groups = GridSync::new(launch.grid).groups();
             let resident = info.node.resident_workgroups(
@@ -117,19 +81,21 @@ impl Agent for StreamQueue {
         })
     }
 
-    fn write_hidden(
+    /// Completes an argument block whose explicit arguments are in place, under the stream's lock.
+    /// `print_buffer` is 0 if the kernel does not print.
+    pub fn write_hidden(
         &self,
         kernel: &KernelInfo,
         launch: &Launch<'_>,
         block: &mut [u8],
         print_buffer: u64,
     ) {
-        let (info, [sync_bytes, mailbox_bytes]) = (self.info(), records(launch));
+        let (info, [sync_bytes, mailbox_bytes]) = (self.gpu.info(), records(launch));
         let mut hidden = launch.hidden.copied().unwrap_or_default();
         (hidden.printf_buffer, hidden.dynamic_group_size) = (print_buffer, launch.group_bytes);
         hidden.shared_base = (info.group_aperture >> 32) as u32;
         hidden.private_base = (info.private_aperture >> 32) as u32;
-        hidden.queue = self.abi_address();
+        hidden.queue = self.queue_address;
 
         let (block, mailbox) = block.split_at_mut(block.len().saturating_sub(mailbox_bytes));
         let (block, sync) = block.split_at_mut(block.len().saturating_sub(sync_bytes));
@@ -144,19 +110,12 @@ impl Agent for StreamQueue {
             kernel.loaded.map(|kernel| kernel.layout().write_hidden(block, launch.grid, &hidden));
     }
 
-    fn print(
-        &self,
-        kernel: &KernelInfo,
-        buffer: &[u8],
-        output: &mut dyn FnMut(&[u8]),
-    ) -> Result<()> {
-        let decoded =
-            kernel.loaded.map(|kernel| kernel.decode_printf(buffer, &mut |_, text| output(text)));
-        decoded.transpose().map(drop)
-    }
-
-    unsafe fn launch_children(
-        &self,
+    /// Launches, without waiting, children that a parent with these arguments has left to the host.
+    /// Takes how many have been launched before, and returns how many now have.
+    ///
+    /// # Safety
+    /// The parent has ended, and `queue` is its device queue, on which its children so far have.
+    pub unsafe fn launch_children(
         arguments: *const [u8],
         launched: usize,
         queue: &Enqueue<'_>,

@@ -1,8 +1,8 @@
 //! Kernel launches: their options, and the packing of their arguments.
 
-use super::agent::{Agent, KernelInfo};
 use super::buffer::Use;
 use super::enqueue::Command;
+use super::kernel::KernelInfo;
 use super::slot::Slot;
 use super::{Access, Enqueue, Event, Stream};
 use crate::abi::{Grid, KernelDispatch, KernelObject};
@@ -156,8 +156,9 @@ impl<'a> Parameter<'a> {
 
 /// A kernel of a stream's agent that has been looked up, and the layout of its argument block.
 pub(super) struct RawLaunch<'l> {
-    agent: &'static dyn Agent,
-    launch: &'l Launch<'l>,
+    /// A GPU's stream and the launch, from which come the hidden arguments.
+    #[cfg(feature = "kfd")]
+    hidden: Option<(&'l super::gpu::GpuStream, &'l Launch<'l>)>,
     parameters: &'l [Parameter<'l>],
     accesses: Option<&'l [Access]>,
     pub kernel: KernelInfo,
@@ -166,36 +167,38 @@ pub(super) struct RawLaunch<'l> {
     pub explicit_bytes: usize,
     alignment: usize,
     /// 0 if the kernel does not print.
+    #[cfg(feature = "kfd")]
     print_buffer: u64,
 }
 
 impl<'l> RawLaunch<'l> {
     pub fn new(
-        slot: &Slot,
+        slot: &'l Slot,
         object: KernelObject,
         launch: &'l Launch<'l>,
         parameters: &'l [Parameter<'l>],
         accesses: Option<&'l [Access]>,
     ) -> Result<Self> {
-        let agent = slot.open().agent;
-        let kernel = agent.kernel_info(object, launch)?;
+        let kernel = slot.open().kernel_info(object, launch)?;
         let (explicit_bytes, alignment) = Parameter::layout(parameters)?;
         let group_bytes = launch.group_bytes.saturating_add(kernel.group_bytes);
         let packet =
             launch.packet(object).group_memory(group_bytes).private_memory(kernel.private_bytes);
         let (steps, alignment) =
             ([Step::Dispatch(packet)], alignment.max(kernel.kernarg_alignment as usize));
+        #[cfg(feature = "kfd")]
         let print_buffer =
             if kernel.prints { slot.print_buffer()?.expose_provenance() as u64 } else { 0 };
         Ok(Self {
-            agent,
-            launch,
+            #[cfg(feature = "kfd")]
+            hidden: slot.open().gpu.as_ref().map(|gpu| (gpu, launch)),
             parameters,
             accesses,
             kernel,
             steps,
             explicit_bytes,
             alignment,
+            #[cfg(feature = "kfd")]
             print_buffer,
         })
     }
@@ -209,9 +212,10 @@ impl<'l> RawLaunch<'l> {
         let write = |block: *mut u8| unsafe {
             block.write_bytes(0, if has_hidden { size } else { 0 });
             Parameter::pack(self.parameters, block);
-            if has_hidden {
+            #[cfg(feature = "kfd")]
+            if has_hidden && let Some((gpu, launch)) = self.hidden {
                 let block = core::slice::from_raw_parts_mut(block, size);
-                self.agent.write_hidden(&self.kernel, self.launch, block, self.print_buffer);
+                gpu.write_hidden(&self.kernel, launch, block, self.print_buffer);
             }
         };
         let command = Command::new(&self.steps).arguments_with(size, self.alignment, &write);

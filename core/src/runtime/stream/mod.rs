@@ -25,7 +25,6 @@
 //! alive while a command uses them and order conflicting commands by themselves, across streams
 //! too. The unsafe ones take addresses, for runtimes that keep their own books.
 
-mod agent;
 mod api;
 mod argument;
 mod buffer;
@@ -37,6 +36,7 @@ mod file;
 #[cfg(feature = "kfd")]
 mod gpu;
 mod handle;
+mod kernel;
 mod launch;
 mod options;
 mod raw;

@@ -131,9 +131,9 @@ impl Enqueue<'_> {
         to_host: bool,
         uses: &[Use<'_>],
     ) -> Result<Event> {
-        let agent = self.slot.open().agent;
+        let slot = self.slot;
         // SAFETY: migration changes no contents.
-        unsafe { self.on_host(uses, move || agent.migrate(address, len, to_host)) }
+        unsafe { self.on_host(uses, move || slot.open().agent().migrate(address, len, to_host)) }
     }
 
     /// # Safety

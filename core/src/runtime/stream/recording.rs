@@ -278,10 +278,7 @@ impl Enqueue<'_> {
     /// Replays a recording, after all earlier commands and before all later ones.
     pub fn replay(&self, recording: &Recording) -> Result<Event> {
         let (own, made_for) = (self.slot.open(), recording.stream.slot.open());
-        if !ptr::eq(own, made_for)
-            && !own.shares_agent_with(made_for)
-            && (own.is_native || made_for.is_native || !ptr::addr_eq(own.agent, made_for.agent))
-        {
+        if (own.is_native, own.gpu_id()) != (made_for.is_native, made_for.gpu_id()) {
             return Err(Error::InvalidQueue);
         }
         let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();

@@ -5,8 +5,8 @@
 //! The argument block starts with the [`Services`], whose address is also in the word before the
 //! kernel's arguments.
 
-use super::agent::KernelInfo;
 use super::enqueue::Command;
+use super::kernel::KernelInfo;
 use super::options::STANDARD_OUTPUT;
 use super::slot::{Slot, StreamRef};
 use super::{Enqueue, Event, Launch, Stream, buffer::Use};
@@ -155,7 +155,7 @@ impl Services {
         };
         // SAFETY: the kernel has ended, and the next that prints has yet to begin.
         let buffer = unsafe { &*self.print_buffer.ok_or(Error::Unsupported)? };
-        so_far.and(open.agent.print(&self.kernel, buffer, &mut output)).and(written)
+        so_far.and(open.print(&self.kernel, buffer, &mut output)).and(written)
     }
 
     /// The last step of a parent. Children may borrow its argument block, so only their end ends it.
@@ -169,11 +169,6 @@ impl Services {
             return so_far;
         }
         let queue = children.queue.get();
-        let start = ptr::from_ref(self).cast::<u8>().wrapping_add(self.arguments.start);
-        let arguments = ptr::slice_from_raw_parts(
-            ptr::with_exposed_provenance(start.addr()),
-            self.arguments.len(),
-        );
         let newest = || queue.core().last().map_or(0, |event| event.sequence);
         // A child enqueues its own children before it ends, so this goes on until none has.
         loop {
@@ -182,11 +177,26 @@ impl Services {
                 return Err(slot.core().defer_until(last));
             }
             let fault = queue.open().queue.fault().map_or(Ok(()), Err);
-            let before = so_far.and(fault).and(*children.launched.lock(PLATFORM));
-            let launched = before.and_then(|count| {
-                // SAFETY: these are the parent's arguments, and its device queue has drained.
-                unsafe { slot.open().agent.launch_children(arguments, count, &Enqueue::new(queue)) }
-            });
+            let launched = so_far.and(fault).and(*children.launched.lock(PLATFORM));
+            // A native parent has enqueued its children itself.
+            #[cfg(feature = "kfd")]
+            let launched = match launched {
+                Ok(count) if slot.open().gpu.is_some() => {
+                    let start = ptr::with_exposed_provenance(
+                        ptr::from_ref(self).addr() + self.arguments.start,
+                    );
+                    let arguments = ptr::slice_from_raw_parts(start, self.arguments.len());
+                    // SAFETY: these are the parent's arguments, and its device queue has drained.
+                    unsafe {
+                        super::gpu::GpuStream::launch_children(
+                            arguments,
+                            count,
+                            &Enqueue::new(queue),
+                        )
+                    }
+                }
+                launched => launched,
+            };
             *children.launched.lock(PLATFORM) = launched;
             if newest() == last.sequence {
                 slot.device_queue.store(u32::MAX, Relaxed);
@@ -231,7 +241,7 @@ impl Enqueue<'_> {
             return Err(Error::Unsupported);
         }
         if !open.is_native {
-            return (open.agent.device_id() != 0).then_some(0).ok_or(Error::Unsupported);
+            return (open.gpu_id() != 0).then_some(0).ok_or(Error::Unsupported);
         }
         let mut mask = [0u32; os::MAX_CORES as usize / 32];
         open.queue.cu_mask(&mut mask)?;

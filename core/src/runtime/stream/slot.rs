@@ -5,15 +5,15 @@
 //! [`OpenStream`], which ends after the last reference.
 
 use super::Activity;
-use super::agent::Agent;
 use super::file::File;
 use super::server::Server;
 use super::table::{Builtins, Streams};
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::host::{Item, Ref, Unique};
 use crate::runtime::Queue;
+use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Helper, Role};
-use crate::runtime::memory::Mapping;
+use crate::runtime::memory::{Mapping, Memory};
 use crate::runtime::part::Link;
 use crate::runtime::services::ServiceKind;
 use crate::stream::{self as core_stream, Device, Route, Transfer};
@@ -31,7 +31,10 @@ pub(super) struct OpenStream {
     /// What a handle dereferences to.
     pub enqueue: super::Enqueue<'static>,
     pub queue: Queue,
-    pub agent: &'static dyn Agent,
+    #[cfg(feature = "kfd")]
+    pub gpu: Option<super::gpu::GpuStream>,
+    /// What the agent and the host both use at one address: for arguments and buffers.
+    pub memory: &'static dyn Memory,
     pub builtins: Builtins,
     pub rules: Rules,
     /// Whether the agent runs this runtime's native kernels.
@@ -51,10 +54,27 @@ pub(super) struct OpenStream {
 }
 
 impl OpenStream {
+    pub fn agent(&self) -> &dyn AgentOps {
+        #[cfg(feature = "kfd")]
+        if let Some(stream) = &self.gpu {
+            return &stream.gpu;
+        }
+        &Host
+    }
+
+    /// The driver's number for the stream's GPU, or 0 on any other agent.
+    pub fn gpu_id(&self) -> u32 {
+        #[cfg(feature = "kfd")]
+        if let Some(stream) = &self.gpu {
+            return stream.gpu.info().driver_id;
+        }
+        0
+    }
+
     /// Whether this stream's kernels are `other`'s too.
     pub fn shares_agent_with(&self, other: &Self) -> bool {
-        let device = self.agent.device_id();
-        (self.is_native && other.is_native) || (device != 0 && device == other.agent.device_id())
+        let device = self.gpu_id();
+        (self.is_native && other.is_native) || (device != 0 && device == other.gpu_id())
     }
 }
 
@@ -134,7 +154,7 @@ impl Slot {
         let mapping = match open.print_buffer.get() {
             Some(mapping) => mapping,
             None => {
-                let mapping = Mapping::sparse(open.agent.memory(self.streams.config.memory), len)?;
+                let mapping = Mapping::sparse(open.memory, len)?;
                 open.print_buffer.call_once(|| mapping)
             }
         };
@@ -241,12 +261,13 @@ impl Device<'static> for Slot {
         let open = self.open();
         match open.is_native && self.streams.copies.is_on_host(transfer) {
             true => Route::Kernel(open.builtins.transfer),
-            false => open.agent.route(transfer),
+            false => open.agent().route(open.queue.entry.innermost(), transfer),
         }
     }
 
     fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
-        self.open().agent.start_transfer(transfer, ready, done)
+        let open = self.open();
+        open.agent().start_transfer(open.queue.entry.innermost(), transfer, ready, done)
     }
 
     unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
@@ -255,7 +276,7 @@ impl Device<'static> for Slot {
     }
 
     fn host_time(&self, timestamp: u64) -> u64 {
-        self.open().agent.host_time(timestamp)
+        self.open().agent().host_time(timestamp)
     }
 
     fn stop(&self, _queue: &crate::Queue<'_>, cause: Error) -> bool {

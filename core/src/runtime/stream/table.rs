@@ -1,6 +1,5 @@
 //! The slab of streams, what they share, and the opening of one.
 
-use super::agent::Agent;
 use super::closure::{run_closure, run_transfer};
 use super::file::File;
 use super::server::Server;
@@ -9,6 +8,7 @@ use super::{Activity, Enqueue, Options, Stream};
 use crate::abi::{KernelObject, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::host::{self, BitSet};
+use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Role};
 use crate::runtime::copy::Copies;
 use crate::runtime::cpu::{Cpu, Tag};
@@ -324,7 +324,7 @@ impl Part<Streams> {
     pub(super) fn open(
         &self,
         queue: Queue,
-        agent: &'static dyn Agent,
+        #[cfg(feature = "kfd")] gpus: &Part<crate::runtime::kfd::GpuService>,
         options: &Options<'_>,
     ) -> Result<Stream> {
         let config = &self.config;
@@ -339,13 +339,19 @@ impl Part<Streams> {
         settings.profiling = options.profiling || self.forces_profiling.load(Relaxed);
         (settings.worker, settings.spin_only) = (options.worker, options.spin_only);
         (settings.has_server, settings.track_hazards) = (true, options.track_hazards);
-        agent.configure(&mut settings);
+        let agent: &dyn AgentOps = &Host;
+        #[cfg(feature = "kfd")]
+        let gpu = gpus.consumer_of(queue.entry.innermost());
+        #[cfg(feature = "kfd")]
+        let agent = gpu.as_ref().map_or(agent, |(gpu, _)| gpu);
+        agent.configure_stream(&mut settings);
+        let memory = agent.shared_memory().unwrap_or(config.memory);
         let output = (options.print_to != super::options::STANDARD_OUTPUT)
             .then(|| os::files().retain(options.print_to, true).map(File).map_err(|_| Error::File));
         let (output, builtins) = (output.transpose()?, self.builtins()?);
         #[cfg(feature = "probe")]
         self.cpu.probe.announce_stream_closure(builtins.closure);
-        let kernargs = Mapping::sparse(agent.memory(config.memory), kernarg_bytes)?;
+        let kernargs = Mapping::sparse(memory, kernarg_bytes)?;
 
         let vacant = self.slots().reserve().ok_or(Error::TooManyStreams)?;
         let (id, index) = (vacant.key().0, vacant.index());
@@ -375,7 +381,9 @@ impl Part<Streams> {
             enqueue: Enqueue::new(slot),
             is_native: consumed.backend.runs_native_kernels(consumed),
             queue,
-            agent,
+            #[cfg(feature = "kfd")]
+            gpu: gpu.map(|(gpu, queue_address)| super::gpu::GpuStream { gpu, queue_address }),
+            memory,
             builtins,
             rules: settings.rules,
             is_cooperative: options.cooperative,

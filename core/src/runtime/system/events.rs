@@ -1,138 +1,31 @@
-//! Those who listen for faults of a whole agent, or for the system's own queues.
+//! Listening for faults of a whole agent, or for the system's own queues.
 
-use super::list::List;
-use super::{Agent, System};
-use crate::host::Inline;
-use crate::runtime::storage::{Size, Storage};
-use crate::runtime::{Config, Queue};
-use crate::sync::without_unwinding;
-use crate::{Error, Result};
-#[cfg(feature = "kfd")]
-use {
-    crate::runtime::kfd::{FaultKind, GpuFault},
-    crate::sync::Mutex,
-};
-
-/// The most listeners, for events and for queues together, unless there are to be fewer handlers.
-pub const MAX_LISTENERS: usize = 32;
-
-/// Something that concerns more than one queue.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// An agent touched memory that it may not.
-    MemoryFault {
-        /// The address.
-        address: u64,
-        /// Bits of `hsa_amd_memory_fault_reason_t`.
-        reasons: u32,
-    },
-    /// A device was reset.
-    Reset {
-        /// Whether the cause was a memory error, rather than a hang.
-        ecc: bool,
-    },
-    /// The system is about to stop, as the last `hsa_shut_down` announces. Its agent is the host.
-    ShutDown,
-    /// The system has made a queue for its own work. It is an intercept queue, and still empty.
-    OwnQueue(&'a Queue),
-}
-
-type Listener = Inline<dyn Fn(&Agent, Event<'_>) -> bool + Send + Sync>;
-
-pub(crate) struct Events {
-    listeners: List<Listener>,
-    /// How many of the agents have their faults passed to the listeners.
-    #[cfg(feature = "kfd")]
-    watched_agents: Mutex<usize>,
-}
-
-impl Events {
-    pub fn size(config: &Config) -> Size {
-        List::<Listener>::size(MAX_LISTENERS.min(config.handlers as usize))
-    }
-
-    pub fn new(storage: &mut Storage, config: &Config) -> Result<Self> {
-        Ok(Self {
-            listeners: List::new(storage, MAX_LISTENERS.min(config.handlers as usize))?,
-            #[cfg(feature = "kfd")]
-            watched_agents: Mutex::new(0),
-        })
-    }
-
-    pub fn has_listeners(&self) -> bool {
-        !self.listeners.as_slice().is_empty()
-    }
-
-    /// Calls every listener, oldest first. Returns whether any has dealt with the event.
-    fn report(&self, agent: &Agent, event: Event<'_>) -> bool {
-        let call = |listener: &Listener| without_unwinding(|| listener(agent, event));
-        self.listeners
-            .as_slice()
-            .iter()
-            .fold(false, |is_handled, listener| call(listener) | is_handled)
-    }
-}
+use super::{Agent, Event, System};
+use crate::Result;
 
 impl System {
     /// Calls `listener` for every event from now on; for a fault, on the handler thread. It returns
     /// whether it has dealt with the event. A fault that no listener deals with is logged.
+    ///
+    /// # Errors
+    /// [`TooManyHandlers`](crate::Error::TooManyHandlers) past [`MAX_LISTENERS`](super::MAX_LISTENERS).
     pub fn listen(
         &self,
         listener: impl Fn(&Agent, Event<'_>) -> bool + Copy + Send + Sync + 'static,
     ) -> Result<()> {
+        // Only the GPUs that have been found are watched.
         #[cfg(feature = "kfd")]
-        self.watch_for_faults()?;
-        let added = self.tables().events.listeners.push(|_| Some(crate::inline!(listener)));
-        added.map(drop).ok_or(Error::TooManyHandlers)
+        self.discovered();
+        self.topology().listen(crate::inline!(listener))
     }
 
     /// Calls every listener, oldest first.
     pub fn report(&self, agent: &Agent, event: Event<'_>) {
-        self.tables().events.report(agent, event);
+        self.topology().events.report(agent, event);
     }
 
     /// Tells the listeners of [`Event::ShutDown`].
     pub fn announce_shut_down(&self) {
-        self.tables().topology.agents().first().inspect(|host| self.report(host, Event::ShutDown));
-    }
-
-    #[cfg(feature = "kfd")]
-    fn watch_for_faults(&self) -> Result<()> {
-        let (tables, agents) = (self.tables(), self.agents().count());
-        let mut watched = tables.events.watched_agents.lock(self.platform());
-        for (index, agent) in
-            tables.topology.agents().iter().enumerate().take(agents).skip(*watched)
-        {
-            if let Some(gpu) = agent.gpu() {
-                // SAFETY: a callback runs only while the runtime's thread, or its caller, keeps the group.
-                let tables = unsafe { tables.link() };
-                let report = move |fault: GpuFault| {
-                    let agent = tables.topology.agents().get(index);
-                    agent.is_some_and(|agent| tables.events.report(agent, fault.into()))
-                };
-                gpu.add_fault_callback(report)?;
-            }
-            *watched += 1;
-        }
-        Ok(())
-    }
-}
-
-#[cfg(feature = "kfd")]
-impl From<GpuFault> for Event<'_> {
-    fn from(fault: GpuFault) -> Self {
-        // The bits of `hsa_amd_memory_fault_reason_t`.
-        let reason = match fault.kind {
-            FaultKind::ResetAfterHang => return Self::Reset { ecc: false },
-            FaultKind::ResetAfterBadMemory => return Self::Reset { ecc: true },
-            FaultKind::Unreported => 0,
-            FaultKind::NotPresent => 1,
-            FaultKind::ReadOnly => 1 << 1,
-            FaultKind::NotExecutable => 1 << 2,
-            FaultKind::BadMemory => 1 << 4,
-        };
-        let reasons = reason | u32::from(fault.imprecise) << 5;
-        Self::MemoryFault { address: fault.address, reasons }
+        self.topology().agents().first().inspect(|host| self.report(host, Event::ShutDown));
     }
 }

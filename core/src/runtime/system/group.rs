@@ -2,17 +2,14 @@
 
 use super::System;
 use crate::abi::SignalHandle;
-use crate::host::{Item, Key};
+use crate::host::Key;
 use crate::runtime::memory::GrowableArray;
+use crate::runtime::signal::SignalGroup;
 use crate::{Error, Result};
 
 /// Names a signal group. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupId(pub u64);
-
-pub(super) struct SignalGroup(GrowableArray<SignalHandle>);
-
-impl Item for SignalGroup {}
 
 impl System {
     /// Keeps a copy of `signals`, of which there must be at least one. It does not keep them alive.
@@ -25,7 +22,7 @@ impl System {
         }
         let mut handles = GrowableArray::new(self.runtime.config().memory);
         handles.extend(signals)?;
-        let key = self.tables().groups.slots().insert(SignalGroup(handles));
+        let key = self.runtime.parts.signal_groups.0.slots().insert(SignalGroup(handles));
         key.map(|key| GroupId(key.0)).ok_or(Error::TooManyGroups)
     }
 
@@ -35,12 +32,26 @@ impl System {
         group: GroupId,
         visit: impl FnOnce(&[SignalHandle]) -> R,
     ) -> Result<R> {
-        let group = self.tables().groups.slots().get(Key(group.0)).ok_or(Error::StaleHandle)?;
+        let group = self
+            .runtime
+            .parts
+            .signal_groups
+            .0
+            .slots()
+            .get(Key(group.0))
+            .ok_or(Error::StaleHandle)?;
         Ok(visit(&group.0))
     }
 
     /// Ends a group. Waits on it that are under way go on.
     pub fn destroy_group(&self, group: GroupId) -> Result<()> {
-        self.tables().groups.slots().remove(Key(group.0)).map(drop).ok_or(Error::StaleHandle)
+        self.runtime
+            .parts
+            .signal_groups
+            .0
+            .slots()
+            .remove(Key(group.0))
+            .map(drop)
+            .ok_or(Error::StaleHandle)
     }
 }

@@ -1,95 +1,12 @@
-//! VRAM that other processes map.
-//!
-//! A dma-buf passes between unrelated processes only over a socket. So the first allocation that is
-//! shared starts a service, which gives an allocation's dma-buf to whoever knows its secret.
+//! Sharing VRAM with other processes, and mapping theirs.
 
-use super::{Access, Agent, GRANULE, MemoryHandle, System, SystemTables};
-use crate::runtime::kfd::{self, File, Permission};
+use super::{Access, Agent, MemoryHandle, System};
+use crate::runtime::ipc::{IpcHandle, Server};
+use crate::runtime::kfd::{File, Permission};
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::Part;
-use crate::runtime::services::{Run, Service, ServiceKind};
+use crate::runtime::services::ServiceKind;
 use crate::{Error, Result};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// Lets another process on the machine map an allocation, for as long as it lives. Whoever has the
-/// handle can read and write the allocation, and others that share a block with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct IpcHandle {
-    socket: u64,
-    secret: u64,
-    address: u64,
-    size: u64,
-}
-
-impl IpcHandle {
-    /// The handle as plain data, for the other process.
-    pub fn to_words(self) -> [u32; 8] {
-        zerocopy::transmute!(self)
-    }
-
-    /// The inverse of [`IpcHandle::to_words`].
-    pub fn from_words(words: [u32; 8]) -> Self {
-        zerocopy::transmute!(words)
-    }
-
-    /// The bytes that [`System::attach`] maps, which are whole pages.
-    pub fn size(&self) -> usize {
-        usize::try_from(self.size)
-            .ok()
-            .and_then(|size| size.checked_next_multiple_of(GRANULE))
-            .unwrap_or(0)
-    }
-}
-
-/// The socket on which a runtime answers, and its name.
-pub(super) struct Server {
-    socket: File,
-    name: u64,
-}
-
-impl Part<SystemTables> {
-    /// Answers one request, if there is one. It is a handle, and the answer is an offset.
-    fn serve(&self, may_wait: bool) -> bool {
-        let answer = |request: &[u8]| {
-            let handle =
-                IpcHandle::read_from_bytes(request).ok().filter(|handle| handle.secret != 0)?;
-            let address = usize::try_from(handle.address).ok()?;
-            let found = self.allocations.find(address, 1)?;
-            let buffer = self.allocations.with_buffer(address, |buffer| *buffer)?;
-            if found.record.secret != handle.secret || found.range.start != address {
-                return None;
-            }
-            Some((
-                kfd::export_buffer(buffer.handle).ok()?.keep(),
-                (address - buffer.address) as u64,
-            ))
-        };
-        let socket = self.ipc.lock(PLATFORM).as_ref().map(|server| server.socket.number());
-        socket.is_some_and(|socket| os::gpu_driver().answer(socket, may_wait, &answer))
-    }
-}
-
-impl Run for Part<SystemTables> {
-    const NAME: &'static core::ffi::CStr = c"aqlite-ipc";
-
-    fn run(&self) {
-        while self.serve(true) {}
-    }
-}
-
-impl Service for Part<SystemTables> {
-    fn poll(&self) -> bool {
-        self.serve(false)
-    }
-
-    fn stop(&self) {
-        self.ipc
-            .lock(PLATFORM)
-            .iter()
-            .for_each(|server| os::gpu_driver().stop_answering(server.socket.number()));
-    }
-}
+use zerocopy::IntoBytes;
 
 impl System {
     /// Shares the VRAM allocation that starts at `address`. The first call starts a thread; in poll
@@ -106,7 +23,7 @@ impl System {
             return Err(Error::Unsupported);
         }
         let random = || os::gpu_driver().random().map(|number| number | 1).map_err(|_| Error::File);
-        let mut server = self.tables().ipc.lock(PLATFORM);
+        let mut server = self.runtime.parts.memory_server.listener.lock(PLATFORM);
         let socket = match &*server {
             Some(server) => server.name,
             None => {
@@ -118,7 +35,11 @@ impl System {
             }
         };
         drop(server);
-        self.runtime.parts.services.start_threads(ServiceKind::Ipc, self.tables(), 1)?;
+        self.runtime.parts.services.start_threads(
+            ServiceKind::Ipc,
+            &self.runtime.parts.memory_server,
+            1,
+        )?;
         let fresh = random()?;
         self.allocations().amend(address, &|record| {
             if record.secret == 0 {
@@ -142,7 +63,14 @@ impl System {
         handle: &IpcHandle,
         is_wanted: &dyn Fn(&Agent, Access) -> bool,
     ) -> Result<usize> {
-        let own_socket = self.tables().ipc.lock(PLATFORM).as_ref().map(|server| server.name);
+        let own_socket = self
+            .runtime
+            .parts
+            .memory_server
+            .listener
+            .lock(PLATFORM)
+            .as_ref()
+            .map(|server| server.name);
         if own_socket == Some(handle.socket) {
             return Err(Error::InvalidArgument);
         }

@@ -1,6 +1,7 @@
 //! Allocations and locked ranges, by pool and agent: a view of the runtime's table.
 
 use super::{Access, Agent, Pool, PoolKind, System};
+use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::memory::{
     AllocationFlags, Allocations, Class, FreeCallback, PAGE, Pin, Record, Source,
 };
@@ -73,19 +74,27 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
-        #[cfg(feature = "cpu-agent")]
-        if pool.info.is_simulators {
-            let record = record_for(pool, Source::Host);
-            let create = |len| self.buffer_from_simulator(pool.owner, record.class, len);
-            return self.allocations().allocate(size, record, None, &create);
+        let (provider, source) = match pool.info.is_simulators {
+            true => (pool.owner.ops(), Source::Host),
+            false => self.provider_of(pool),
+        };
+        let mut record = record_for(pool, source);
+        record.has_gap = source == Source::Host
+            && !pool.info.is_simulators
+            && self.agents().any(Agent::is_simulated);
+        provider.allocate(self.allocations(), record, size, flags)
+    }
+
+    /// Who allocates for a pool of the host's or a GPU's. With GPUs the driver provides the host's
+    /// memory too, so that they can reach it.
+    pub(super) fn provider_of<'a>(&'a self, pool: Pool<'a>) -> (&'a dyn AgentOps, Source) {
+        if pool.owner.is_device() {
+            return (pool.owner.ops(), pool.owner.ops().memory_source());
         }
-        #[cfg(feature = "kfd")]
-        if let Some(gpu) = pool.owner.gpu().or_else(|| self.first_gpu()) {
-            return gpu.allocate_for(record_for(pool, self.class_of(pool).source), size, flags);
+        match self.agents().find(|agent| agent.is_device()) {
+            Some(gpu) => (gpu.ops(), Source::Driver),
+            None => (&Host, Source::Host),
         }
-        let mut record = record_for(pool, Source::Host);
-        record.has_gap = self.agents().any(Agent::is_simulated);
-        self.allocations().allocate_on_host(size, record, !flags.is_empty())
     }
 
     /// Frees the allocation that starts at `address`, after calling those that watch it.
@@ -98,9 +107,8 @@ impl System {
     }
 
     /// Called for memory that has left the table, before its pages go.
-    pub(super) fn withdraw(&self, _range: Range<usize>) {
-        #[cfg(feature = "cpu-agent")]
-        self.unmap_from_simulators(_range);
+    pub(super) fn withdraw(&self, range: Range<usize>) {
+        self.topology().agents().iter().for_each(|agent| agent.ops().unmap(range.clone()));
     }
 
     /// Lets every agent use some of the program's memory as if it were of `pool`, one of the
@@ -170,16 +178,6 @@ impl System {
         self.agent(owner)?.pools().find(|pool| pool.info.kind == kind)
     }
 
-    /// With GPUs the driver provides the host's memory too, so that they can reach it.
-    #[cfg(feature = "kfd")]
-    pub(super) fn class_of(&self, pool: Pool<'_>) -> Class {
-        let source = match pool.owner.gpu() {
-            Some(gpu) => gpu.source(),
-            None => self.first_gpu().map_or(Source::Host, |_| Source::Driver),
-        };
-        Class { source, kind: pool.info.kind }
-    }
-
     /// The pool that an allocation is of.
     pub fn pool_of(&self, allocation: &Allocation) -> Option<Pool<'_>> {
         self.agent(allocation.owner)?.pool(allocation.pool)
@@ -201,9 +199,8 @@ impl System {
             // SAFETY: this takes no access away.
             return unsafe { self.set_access(address, size, agent, super::Permission::ReadWrite) };
         }
-        #[cfg(feature = "kfd")]
-        if let Some(gpu) = agent.gpu().filter(|_| allocation.agents >> agent.index() & 1 == 0) {
-            gpu.share(allocation.block.address)?;
+        if allocation.agents >> agent.index() & 1 == 0 {
+            agent.ops().allow_access(allocation.block.address)?;
         }
         self.allocations().amend(address, &|record| record.agents |= 1 << agent.index())
     }

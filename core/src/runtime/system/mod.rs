@@ -10,35 +10,31 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
+mod agents;
 mod events;
-#[cfg(feature = "kfd")]
-mod gpu;
 mod group;
-mod host;
-mod info;
 #[cfg(feature = "kfd")]
 mod ipc;
 #[cfg(all(feature = "link", feature = "cpu-agent"))]
 mod link;
-mod list;
 mod memory;
 mod queues;
 #[cfg(feature = "sampling")]
 mod sampling;
 #[cfg(feature = "cpu-agent")]
 mod simulated;
-mod topology;
 mod transfer;
 #[cfg(feature = "kfd")]
 mod virtual_memory;
 
 pub use crate::runtime::memory::{AllocationFlags, Arena, FreeCallback, PoolKind};
+pub use crate::runtime::topology::{
+    Access, Agent, AgentInfo, DeviceType, Event, GpuShape, Link, MAX_AGENTS, MAX_LISTENERS,
+    MAX_POOLS, Name, Pool, PoolInfo, isa_runs_on,
+};
 pub use crate::transfer::{Pitched, Transfer};
-pub use events::{Event, MAX_LISTENERS};
 pub use group::GroupId;
-pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
 pub use memory::{Allocation, Block, GRANULE};
-pub use topology::{Agent, MAX_AGENTS, MAX_POOLS, Pool, isa_runs_on};
 #[cfg(feature = "cpu-agent")]
 pub use {
     crate::runtime::cpu::Progress,
@@ -46,18 +42,14 @@ pub use {
 };
 #[cfg(feature = "kfd")]
 pub use {
-    crate::runtime::kfd::Permission,
-    ipc::IpcHandle,
-    virtual_memory::{MemoryHandle, Reservation},
+    crate::runtime::ipc::IpcHandle,
+    crate::runtime::kfd::{MemoryHandle, Permission},
+    virtual_memory::Reservation,
 };
 
-use crate::runtime::memory::Allocations;
-use crate::runtime::part::{Group, Part, Shared};
-use crate::runtime::slab::Slab;
-use crate::runtime::storage::{Size, Storage};
+use crate::runtime::part::Part;
+use crate::runtime::topology::Topology;
 use crate::runtime::{Config, Runtime};
-#[cfg(feature = "kfd")]
-use crate::sync::Mutex;
 use crate::{Platform, Result};
 
 /// How a [`System`] is sized and run, which is as its runtime is. It dereferences to that [`Config`].
@@ -97,56 +89,6 @@ pub struct System {
     runtime: Runtime,
 }
 
-/// The part of a runtime that a [`System`] works on, beside its allocations.
-pub(crate) struct SystemTables {
-    topology: topology::Topology,
-    events: events::Events,
-    groups: Slab<group::SignalGroup>,
-    #[cfg(feature = "kfd")]
-    allocations: crate::runtime::part::Link<Allocations>,
-    #[cfg(feature = "kfd")]
-    virtual_memory: Mutex<virtual_memory::VirtualMemory>,
-    #[cfg(feature = "kfd")]
-    ipc: Mutex<Option<ipc::Server>>,
-}
-
-impl SystemTables {
-    pub fn size(config: &Config) -> Size {
-        let groups = Slab::<group::SignalGroup>::size(config.signal_groups as usize);
-        Part::<Self>::SIZE
-            + topology::Topology::size(config)
-            + events::Events::size(config)
-            + groups
-    }
-
-    pub fn new(
-        group: &mut Group,
-        storage: &mut Storage,
-        config: &Config,
-        _allocations: &Part<Allocations>,
-    ) -> Result<Shared<Self>> {
-        let tables = Self {
-            topology: topology::Topology::new(storage, config)?,
-            events: events::Events::new(storage, config)?,
-            groups: Slab::new(storage, config.signal_groups as usize)?,
-            // SAFETY: the link is stored in a later part of the same group.
-            #[cfg(feature = "kfd")]
-            allocations: unsafe { _allocations.link() },
-            #[cfg(feature = "kfd")]
-            virtual_memory: Mutex::new(virtual_memory::VirtualMemory::new(config.memory)),
-            #[cfg(feature = "kfd")]
-            ipc: Mutex::new(None),
-        };
-        group.add(storage, tables)
-    }
-}
-
-impl Drop for SystemTables {
-    fn drop(&mut self) {
-        (0..self.groups.high_water()).for_each(|index| _ = self.groups.slots().remove_at(index));
-    }
-}
-
 impl Runtime {
     /// Its agents and their memory.
     pub fn system(&self) -> &System {
@@ -167,8 +109,8 @@ impl System {
         &self.runtime
     }
 
-    fn tables(&self) -> &Part<SystemTables> {
-        &self.runtime.parts.system
+    fn topology(&self) -> &Part<Topology> {
+        &self.runtime.parts.topology
     }
 
     /// Stops all transfers, queues and threads, as dropping it does, and leaves the memory

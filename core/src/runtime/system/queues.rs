@@ -1,6 +1,5 @@
 //! Queues that belong to an agent, and soft queues in a pool's memory.
 
-use super::topology::Backend;
 use super::{Agent, Event, GRANULE, Pool, System};
 use crate::abi::{HsaQueue, Packet, QueueType};
 use crate::runtime::{Queue, QueueOptions, Signal};
@@ -26,32 +25,19 @@ impl System {
         if options.size > info.max_queue_size {
             return Err(Error::InvalidSize);
         }
-        #[cfg_attr(not(any(feature = "cpu-agent", feature = "kfd")), allow(unused_variables))]
         let options = QueueOptions {
             size: options.size.max(info.min_queue_size),
             tag: agent.index().into(),
             ..*options
         };
-        match agent.backend {
-            Backend::Host => Err(Error::Unsupported),
-            #[cfg(feature = "cpu-agent")]
-            Backend::Cpu => self.runtime.queue_with(&options),
-            #[cfg(feature = "cpu-agent")]
-            Backend::Simulated(hook) => self.runtime.queue_with(&QueueOptions {
-                dispatch_hook: Some(hook),
-                max_workgroup_size: info.max_workgroup_size.into(),
-                ..options
-            }),
-            #[cfg(feature = "kfd")]
-            Backend::Gpu(ref gpu) => gpu.queue_with(&options),
-        }
+        agent.ops().create_queue(&self.runtime.parts.queues, &options)
     }
 
     /// Creates a queue for a runtime's own work rather than the program's. If anybody
     /// [listens](System::listen), it is an intercept queue and they are told.
     pub fn create_own_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
         let queue = self.create_queue(agent, options)?;
-        if !self.tables().events.has_listeners() {
+        if !self.topology().events.has_listeners() {
             return Ok(queue);
         }
         self.runtime.intercept(queue).inspect(|queue| self.report(agent, Event::OwnQueue(queue)))

@@ -1,16 +1,16 @@
 //! PC sampling of any of the system's agents.
 
-use super::topology::Backend;
 use super::{Agent, System};
 use crate::runtime::cpu::Subject;
 use crate::runtime::sampling::{Configuration, Sampler, Samples, SamplingOptions};
+use crate::runtime::topology::Kind;
 use crate::{Error, Result};
 
 /// What is sampled for an agent that runs on the CPU agent's workers.
 fn subject_of(agent: &Agent) -> Option<Subject> {
-    match agent.backend {
-        Backend::Cpu => Some(Subject::Host),
-        Backend::Simulated(hook) => Some(Subject::Simulated(hook)),
+    match agent.kind {
+        Kind::Cpu(_) => Some(Subject::Host),
+        Kind::Simulated(hook, _) => Some(Subject::Simulated(hook)),
         _ => None,
     }
 }

@@ -1,19 +1,21 @@
 //! The agents that run on the host's cores: the CPU agent, and simulated agents in front of it.
 
-use super::topology::Backend;
-use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System, host};
+use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System};
 use crate::abi::{AmdQueue, KernelDispatch, KernelObject, QueueFeatures};
-use crate::runtime::Workgroup;
+use crate::runtime::agent::AgentOps;
 use crate::runtime::cpu::{Hook, Progress, Registration, Running, Tag};
-use crate::runtime::memory::{Buffer, Class, Memory};
-use crate::runtime::part::{Group, Part, Shared};
+use crate::runtime::memory::{AllocationFlags, Allocations, Buffer, Memory, Record};
+use crate::runtime::part::{Group, Part, Shared, SharedAs};
+use crate::runtime::queue::Queues;
 use crate::runtime::storage::Storage;
+use crate::runtime::topology::{Kind, host};
+use crate::runtime::{Queue, QueueOptions, Workgroup};
 use crate::sync::without_unwinding;
 use crate::{Error, InterceptQueue, Result};
 use core::ffi::c_void;
 use core::mem::ManuallyDrop;
 use core::ops::Range;
-use core::ptr::{self, NonNull};
+use core::ptr;
 
 /// Runs a simulated agent's dispatches, whatever kernels they name. The system does the rest:
 /// queues, barriers, signals and memory.
@@ -88,7 +90,7 @@ impl Turn<'_> {
     /// The simulated agent.
     pub fn agent(&self) -> Option<&Agent> {
         let hook = self.running.job.kernel;
-        self.system.agents().find(|it| matches!(it.backend, Backend::Simulated(its) if its == hook))
+        self.system.agents().find(|it| matches!(it.kind, Kind::Simulated(its, _) if its == hook))
     }
 
     /// Where the simulator shows its program counter to PC sampling and to `aqlite dump`.
@@ -106,6 +108,9 @@ struct Hosted<S> {
     /// Shows the simulator as the source of its agent's pools, if it is that.
     as_memory: Option<AsMemory<S>>,
     system: ManuallyDrop<System>,
+    /// The kernel that the CPU agent calls for each of the agent's dispatches.
+    hook: spin::Once<KernelObject>,
+    max_workgroup_size: u32,
 }
 
 impl<S: Simulator> Hook for Part<Hosted<S>> {
@@ -116,6 +121,15 @@ impl<S: Simulator> Hook for Part<Hosted<S>> {
     fn end(&self, queue_id: u64, packet_id: u64) {
         without_unwinding(|| self.simulator.end(queue_id, packet_id));
     }
+}
+
+impl<S: Simulator> AgentOps for Part<Hosted<S>> {
+    fn create_queue(&self, table: &Part<Queues>, options: &QueueOptions) -> Result<Queue> {
+        let (dispatch_hook, max_workgroup_size) =
+            (self.hook.get().copied(), self.max_workgroup_size.into());
+        let options = QueueOptions { dispatch_hook, max_workgroup_size, ..*options };
+        self.system.runtime.parts.cpu.create_queue(table, &options)
+    }
 
     fn unmap(&self, range: Range<usize>) {
         without_unwinding(|| self.simulator.unmap(range));
@@ -125,7 +139,13 @@ impl<S: Simulator> Hook for Part<Hosted<S>> {
         without_unwinding(|| self.simulator.find_kernel(name))
     }
 
-    fn create_buffer(&self, class: Class, len: usize) -> Option<Buffer> {
+    fn allocate(
+        &self,
+        table: &Allocations,
+        record: Record,
+        size: usize,
+        _flags: AllocationFlags,
+    ) -> Result<usize> {
         let release = |buffer: &Buffer, _: &dyn Memory| {
             let hosted = ptr::with_exposed_provenance_mut(buffer.handle as usize);
             // SAFETY: the handle is the counted reference that was made for this buffer.
@@ -135,9 +155,12 @@ impl<S: Simulator> Hook for Part<Hosted<S>> {
                 unsafe { buffer.unmap(as_memory(&hosted.simulator)) };
             }
         };
-        let buffer = Buffer::on_host(self.as_memory?(&self.simulator), class, len)?;
-        let handle = self.share().into_raw().expose_provenance() as u64;
-        Some(Buffer { handle, release, ..buffer })
+        let memory = self.as_memory.ok_or(Error::OutOfMemory)?(&self.simulator);
+        table.allocate(size, record, None, &|len| {
+            let buffer = Buffer::on_host(memory, record.class, len).ok_or(Error::OutOfMemory)?;
+            let handle = self.share().into_raw().expose_provenance() as u64;
+            Ok(Buffer { handle, release, ..buffer })
+        })
     }
 }
 
@@ -196,11 +219,10 @@ impl System {
             ..*host
         };
         let [fine, kernarg, coarse] = host::pools();
-        _ = self.add_agent(
-            &self.with_queues(info),
-            &[fine, kernarg, coarse, self.group_pool()],
-            Backend::Cpu,
-        );
+        // SAFETY: an agent is used only through a borrow of its system, and its drop ignores the link.
+        let kind = Kind::Cpu(unsafe { self.runtime.parts.cpu.link() });
+        let pools = [fine, kernarg, coarse, self.group_pool()];
+        _ = self.topology().add(&self.with_queues(info), &pools, kind);
     }
 
     /// Adds an agent with a usual description, whose dispatches `execute` runs whole. See [`Simulator`].
@@ -275,51 +297,26 @@ impl System {
         let system = ManuallyDrop::new(unsafe { ptr::read(self) });
         let size = Group::SIZE + Part::<Hosted<S>>::SIZE;
         let storage = &mut Storage::new(self.runtime.config().memory, size)?;
-        let mut group = Group::new(storage)?;
-        let hosted = Hosted { simulator, as_memory: memory.map(|(view, _)| view), system };
-        let hosted: NonNull<Part<Hosted<S>>> = (&*group.add(storage, hosted)?).into();
-        let mut kernel = Registration::new(b"", run_part::<S>, hosted.as_ptr().cast());
-        kernel.hook = Some((hosted, group));
+        let hosted = Hosted {
+            simulator,
+            as_memory: memory.map(|(view, _)| view),
+            system,
+            hook: spin::Once::new(),
+            max_workgroup_size: info.max_workgroup_size,
+        };
+        let hosted = &*Group::new(storage)?.add(storage, hosted)?;
+        let context = ptr::from_ref(hosted).cast_mut().cast();
+        let mut kernel = Registration::new(b"", run_part::<S>, context);
+        kernel.hook = Some(SharedAs::new(hosted, |hosted| hosted));
         let cpu = &self.runtime.parts.cpu;
         let hook = cpu.register(Tag::Kernel, b"", kernel)?;
+        hosted.hook.call_once(|| hook);
         let [fine, _, coarse] = host::pools().map(|pool| match memory {
             Some((_, size)) => PoolInfo { size, is_simulators: true, ..pool },
             None => pool,
         });
-        self.add_agent(&info, &[coarse, fine, self.group_pool()], Backend::Simulated(hook))
-            .inspect_err(|_| _ = cpu.unregister(hook))
-    }
-
-    /// What [`Simulator::find_kernel`] gives for a simulated agent, such as a link's.
-    pub fn find_kernel(
-        &self,
-        agent: &Agent,
-        name: impl AsRef<[u8]>,
-    ) -> Option<(KernelObject, u32)> {
-        let Backend::Simulated(hook) = agent.backend else { return None };
-        self.runtime.parts.cpu.find_kernel(hook)?.hook()?.find_kernel(name.as_ref())
-    }
-
-    /// Whole pages of the memory of `agent`'s simulator.
-    pub(super) fn buffer_from_simulator(
-        &self,
-        agent: &Agent,
-        class: Class,
-        len: usize,
-    ) -> Result<Buffer> {
-        let Backend::Simulated(hook) = agent.backend else { return Err(Error::InvalidArgument) };
-        let kernel = self.runtime.parts.cpu.find_kernel(hook).ok_or(Error::InvalidArgument)?;
-        kernel.hook().and_then(|hook| hook.create_buffer(class, len)).ok_or(Error::OutOfMemory)
-    }
-
-    /// Tells every simulator that some memory is about to go.
-    pub(super) fn unmap_from_simulators(&self, range: Range<usize>) {
-        for agent in self.tables().topology.agents() {
-            if let Backend::Simulated(hook) = agent.backend
-                && let Some(kernel) = self.runtime.parts.cpu.find_kernel(hook)
-            {
-                kernel.hook().inspect(|hook| hook.unmap(range.clone()));
-            }
-        }
+        let kind = Kind::Simulated(hook, SharedAs::new(hosted, |hosted| hosted));
+        let added = self.topology().add(&info, &[coarse, fine, self.group_pool()], kind);
+        added.inspect_err(|_| _ = cpu.unregister(hook))
     }
 }

@@ -15,18 +15,15 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
-use super::{Access, Agent, GRANULE, Pool, PoolKind, System};
-use crate::runtime::kfd::{self, Permission, Physical};
+use super::{Access, Agent, Pool, PoolKind, System};
+use crate::runtime::kfd::virtual_memory::{Held, Mapped, VirtualMemory, whole_pages};
+use crate::runtime::kfd::{self, MemoryHandle, Permission, Physical};
 use crate::runtime::memory::{Buffer, Class, Id, Memory, RangeMap, Record};
 use crate::runtime::os::{self, Backing, PLATFORM};
 use crate::sync::MutexGuard;
 use crate::{Error, Result};
 use core::ffi::c_int;
 use core::ops::Range;
-
-/// Names memory that has no address of its own. Never 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryHandle(pub u64);
 
 /// A range from [`System::reserve`] or [`System::reserve_pageable`].
 #[derive(Clone, Debug)]
@@ -38,110 +35,9 @@ pub struct Reservation {
     pub is_pageable: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Held {
-    physical: Physical,
-    len: usize,
-    class: Class,
-    owner: u8,
-    tag: u32,
-    /// The program's references, and the mappings. It is released when there are neither.
-    handles: u64,
-    mappings: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Mapped {
-    memory: Id,
-    offset: usize,
-    /// A bit for each agent that may read it, and for each that may write it too.
-    readers: u128,
-    writers: u128,
-}
-
-impl Mapped {
-    /// The most that any of `agents` may do.
-    fn permission(&self, agents: u128) -> Permission {
-        match (self.readers & agents, self.writers & agents) {
-            (0, _) => Permission::None,
-            (_, 0) => Permission::Read,
-            _ => Permission::ReadWrite,
-        }
-    }
-}
-
-/// Its lock is held while the driver is called, but never while the program is.
-pub(super) struct VirtualMemory {
-    /// Whether each is pageable.
-    reservations: RangeMap<bool>,
-    mappings: RangeMap<Mapped>,
-    /// By the number of the handle, which is not used again.
-    memories: RangeMap<Held>,
-    last_handle: usize,
-}
-
-impl VirtualMemory {
-    pub fn new(memory: &'static dyn Memory) -> Self {
-        let (reservations, mappings) = (RangeMap::new(memory), RangeMap::new(memory));
-        Self { reservations, mappings, memories: RangeMap::new(memory), last_handle: 0 }
-    }
-
-    fn find(&mut self, handle: MemoryHandle) -> Result<(Id, &mut Held)> {
-        let id = self.memories.starting_at(handle.0.try_into().unwrap_or(0));
-        let found = id.zip(self.memories.get(id).map(|(_, held)| held));
-        found.filter(|(_, held)| held.handles > 0).ok_or(Error::InvalidAllocation)
-    }
-
-    /// Counts another of the program's references.
-    fn retain(&mut self, memory: Id) -> Result<MemoryHandle> {
-        let (number, held) = self.memories.get(memory).ok_or(Error::InvalidAllocation)?;
-        held.handles += 1;
-        Ok(MemoryHandle(number.start as u64))
-    }
-
-    fn release_if_unused(&mut self, memory: Id) {
-        if self.memories.get(memory).is_some_and(|(_, held)| held.handles + held.mappings == 0) {
-            // SAFETY: nothing maps it, and it has left the table.
-            self.memories.remove(memory).inspect(|(_, held)| unsafe { held.physical.release() });
-        }
-    }
-
-    /// Checks that whole mappings make up exactly `size` bytes at `address`.
-    fn check_mappings(&mut self, address: usize, size: usize) -> Result<Range<usize>> {
-        let (mut next, end) = (address, whole_pages(address, size)?.end);
-        while next < end {
-            let mapping = self.mappings.get(self.mappings.starting_at(next));
-            next = mapping.ok_or(Error::InvalidAllocation)?.0.end;
-        }
-        (next == end).then_some(address..end).ok_or(Error::InvalidArgument)
-    }
-}
-
-impl Drop for VirtualMemory {
-    fn drop(&mut self) {
-        // SAFETY: the runtime has ended, so no agent uses the memory or the addresses.
-        unsafe {
-            let memories = self.memories.ids().filter_map(|id| self.memories.remove(id));
-            memories.for_each(|(_, held)| held.physical.release());
-            let ranges = self.reservations.ids().filter_map(|id| self.reservations.remove(id));
-            ranges.for_each(|(range, _)| os::gpu_driver().unmap(range.start, range.len()));
-        }
-    }
-}
-
-/// Refuses a range that is empty, or is not whole pages.
-fn whole_pages(address: usize, size: usize) -> Result<Range<usize>> {
-    let is_whole = size > 0 && (address | size).is_multiple_of(GRANULE.max(os::get().page_size()));
-    address
-        .checked_add(size)
-        .filter(|_| is_whole)
-        .map(|end| address..end)
-        .ok_or(Error::InvalidArgument)
-}
-
 impl System {
     fn virtual_memory(&self) -> MutexGuard<'_, VirtualMemory> {
-        self.tables().virtual_memory.lock(PLATFORM)
+        self.runtime.parts.virtual_memory.lock(PLATFORM)
     }
 
     /// Makes room in one of the tables, each of which may have as many entries as there may be
@@ -229,7 +125,7 @@ impl System {
         if pool.info.kind == PoolKind::Group || pool.info.is_simulators {
             return Err(Error::InvalidAllocation);
         }
-        let class = self.class_of(pool);
+        let class = Class { source: self.provider_of(pool).1, kind: pool.info.kind };
         self.hold(pool, len, tag, &|| match pool.owner.gpu().or_else(|| self.first_gpu()) {
             _ if len > pool.info.size => Err(Error::OutOfMemory),
             Some(gpu) => Physical::new(gpu.info(), class, len),
@@ -244,8 +140,11 @@ impl System {
         tag: u32,
         make: &dyn Fn() -> Result<Physical>,
     ) -> Result<MemoryHandle> {
-        let (class, owner, tables) =
-            (self.class_of(pool), pool.owner.index(), &mut *self.virtual_memory());
+        let (class, owner, tables) = (
+            Class { source: self.provider_of(pool).1, kind: pool.info.kind },
+            pool.owner.index(),
+            &mut *self.virtual_memory(),
+        );
         self.make_room(&mut tables.memories)?;
         let number = tables.last_handle.checked_add(2).ok_or(Error::TooManyAllocations)? - 1;
         let (physical, memories) = (make()?, &mut tables.memories);

@@ -1,31 +1,32 @@
 //! What a stream needs of a GPU.
 
+use super::Gpu;
 use super::buffer::MemoryKind;
 use super::gpus::{GpuService, Gpus};
 use super::queue::GpuQueue;
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
-use super::{Gpu, GpuInfo, Transfer};
 use crate::abi::KernelObject;
 use crate::runtime::memory::Memory;
+use crate::runtime::part::Part;
 use crate::runtime::queue::{Entry, Queue, QueueOptions};
-use crate::{Error, Result, Signal};
+use crate::{Error, Result};
 use core::ptr::{self, NonNull};
 
-/// The GPU queue below a stream.
-#[repr(transparent)]
-pub(crate) struct StreamQueue(GpuQueue);
+impl Gpus {
+    /// The hardware queue of `entry`, or for a virtual queue one of the same GPU.
+    pub fn hardware_queue<'a>(&'a self, entry: &'a Entry) -> Result<&'a GpuQueue> {
+        self.gpu_queues.get(entry).or_else(|_| self.virtual_queues.map.get(entry)?.agent())
+    }
+}
 
-impl GpuService {
-    /// The GPU queue of `entry`, if a GPU consumes it.
-    ///
-    /// # Safety
-    /// The result is used only while the entry is kept.
-    pub(crate) unsafe fn stream_queue(&self, entry: &Entry) -> Option<&'static StreamQueue> {
+impl Part<GpuService> {
+    /// The GPU that consumes `entry`, if one does, and the address of the `amd_queue_t` that its
+    /// kernels are given.
+    pub(crate) fn consumer_of(&self, entry: &Entry) -> Option<(Gpu, u64)> {
         let gpus = self.get()?;
-        let shared = |_| gpus.virtual_queues.map.get(entry)?.agent();
-        let queue = ptr::from_ref(gpus.gpu_queues.get(entry).or_else(shared).ok()?);
-        // SAFETY: the two types have one layout, and the entry keeps the queue.
-        Some(unsafe { &*queue.cast() })
+        let queue = gpus.hardware_queue(entry).ok()?;
+        let gpu = Gpu { gpus: gpus.share(), device: queue.device.share(), service: self.share() };
+        Some((gpu, queue.entry.queue.abi().addr() as u64))
     }
 }
 
@@ -55,59 +56,30 @@ unsafe impl Memory for Gpus {
     }
 }
 
-impl StreamQueue {
-    pub fn info(&self) -> &GpuInfo {
-        &self.0.device.info
-    }
-
-    /// Host memory that every GPU reaches.
-    pub fn shared_memory(&self) -> &(dyn Memory + 'static) {
-        &**self.0.gpus
-    }
-
-    /// The address of the queue's `amd_queue_t`.
-    pub fn abi_address(&self) -> u64 {
-        self.0.entry.queue.abi().addr() as u64
-    }
-
-    pub fn timestamp_on_host(&self, ticks: u64) -> u64 {
-        self.0.device.host_time(ticks..ticks).map_or(0, |time| time.end)
-    }
-
-    pub fn suits_own_ring(&self, transfer: &Transfer) -> bool {
-        self.0.suits_own_ring(transfer)
-    }
-
-    pub fn start_on_own_ring(
-        &self,
-        transfer: &Transfer,
-        ready: &Signal,
-        done: &Signal,
-    ) -> Result<()> {
-        self.0.start_on_own_ring(transfer, ready, done)
-    }
-
+impl Gpu {
     /// The note on the memory that holds a kernel, if the GPU reaches that memory.
-    pub fn note_of(&self, kernel: KernelObject) -> Result<usize> {
-        let place = self.0.gpus.locate(kernel.0);
+    pub(crate) fn note_of(&self, kernel: KernelObject) -> Result<usize> {
+        let place = self.gpus.locate(kernel.0);
         place.mapped.contains(self.info().space).then_some(place.note).ok_or(Error::InvalidKernel)
     }
 
     /// The kernel that must run before a cooperative launch, if one must. Workgroups are dealt out
     /// evenly, so with some units masked no grid is sure to fit, and the launch is refused.
-    pub fn cooperative_prologue(&self) -> Result<Option<KernelObject>> {
-        if self.0.hardware()?.cu_mask.count() != self.info().node.compute_units {
+    pub(crate) fn cooperative_prologue(&self, queue: &Entry) -> Result<Option<KernelObject>> {
+        if self.gpus.hardware_queue(queue)?.hardware()?.cu_mask.count()
+            != self.info().node.compute_units
+        {
             return Err(Error::Unsupported);
         }
-        self.0.device.barrier_init_kernel()
+        self.device.barrier_init_kernel()
     }
 
-    pub fn is_buffer(&self, address: u64) -> bool {
-        self.0.gpus.locate(address).mapped.0 != 0
+    pub(super) fn is_buffer(&self, address: u64) -> bool {
+        self.gpus.locate(address).mapped.0 != 0
     }
 
     /// Lets the GPU use ordinary memory, and perhaps moves that.
-    pub fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
+    pub(super) fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
         let memory =
             ptr::slice_from_raw_parts(ptr::with_exposed_provenance(address as usize), len as usize);
         let access = SvmChange::Access(self.info().driver_id, SvmAccess::Migrating);

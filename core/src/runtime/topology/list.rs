@@ -8,7 +8,7 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 
-/// Items that are never moved or dropped.
+/// Items that are never moved, and are dropped only with the list.
 pub struct List<T> {
     len: AtomicUsize,
     appending: Mutex<()>,
@@ -53,5 +53,13 @@ impl<T> List<T> {
             self.len.store(items.len() + 1, Release);
             self.as_slice().last()
         })
+    }
+}
+
+impl<T> Drop for List<T> {
+    fn drop(&mut self) {
+        let written = &mut self.items[..*self.len.get_mut()];
+        // SAFETY: the first `len` items are written, and nothing borrows them any more.
+        written.iter_mut().for_each(|item| unsafe { item.get_mut().assume_init_drop() });
     }
 }

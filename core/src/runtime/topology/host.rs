@@ -1,6 +1,7 @@
-//! The host as an agent: it owns the system's memory and has no queues.
+//! The host's description and pools.
 
-use super::{AgentInfo, Name, PoolInfo, PoolKind};
+use super::{AgentInfo, Name, PoolInfo};
+use crate::runtime::memory::PoolKind;
 use crate::runtime::os;
 
 pub fn describe() -> AgentInfo {

@@ -182,7 +182,7 @@ pub struct PoolInfo {
     /// Whether the host can read and write it in place.
     pub host_accessible: bool,
     /// Whether its owner's simulator provides it.
-    pub(super) is_simulators: bool,
+    pub(crate) is_simulators: bool,
 }
 
 impl PoolInfo {

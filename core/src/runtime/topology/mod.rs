@@ -1,13 +1,26 @@
 //! The agents, their pools and their instruction sets. All stay until the system shuts down.
 
-use super::list::List;
-use super::{Access, AgentInfo, Link, Name, PoolInfo, PoolKind, System, host};
+mod events;
+#[cfg(feature = "kfd")]
+mod gpu;
+pub mod host;
+mod info;
+mod list;
+
+pub use events::{Event, MAX_LISTENERS};
+pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
+
 use crate::runtime::Config;
+use crate::runtime::agent::{AgentOps, Host};
+use crate::runtime::memory::PoolKind;
 use crate::runtime::os::PLATFORM;
+use crate::runtime::part::Part;
 use crate::runtime::storage::{Size, Storage};
 use crate::sync::Mutex;
 use crate::{Error, Result};
 use core::sync::atomic::{AtomicBool, Ordering};
+use events::Events;
+use list::List;
 
 /// The most that [`Config::agents`] may be. A set of agents is a `u128`.
 pub const MAX_AGENTS: u32 = 120;
@@ -16,9 +29,12 @@ const BUILT_IN_AGENTS: usize = 2;
 /// The most pools of one agent.
 pub const MAX_POOLS: usize = 4;
 
-/// The agents and the instruction sets that have been named.
-pub(super) struct Topology {
+/// The agents and the instruction sets that have been named, and those who listen to them.
+pub(crate) struct Topology {
     agents: List<Agent>,
+    /// The most agents among which the program can add one.
+    limit: usize,
+    pub events: Events,
     isas: List<Name>,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
@@ -33,7 +49,10 @@ impl Topology {
 
     pub fn size(config: &Config) -> Size {
         let (agents, isas) = Self::capacities(config);
-        List::<Agent>::size(agents) + List::<Name>::size(isas)
+        Part::<Self>::SIZE
+            + List::<Agent>::size(agents)
+            + List::<Name>::size(isas)
+            + Events::size(config)
     }
 
     pub fn new(storage: &mut Storage, config: &Config) -> Result<Self> {
@@ -43,6 +62,8 @@ impl Topology {
         let (agents, isas) = Self::capacities(config);
         Ok(Self {
             agents: List::new(storage, agents)?,
+            limit: config.agents as usize,
+            events: Events::new(storage, config)?,
             isas: List::new(storage, isas)?,
             discovering: Mutex::new(()),
             is_discovered: AtomicBool::new(false),
@@ -53,17 +74,60 @@ impl Topology {
     pub fn agents(&self) -> &[Agent] {
         self.agents.as_slice()
     }
+
+    /// The agents, after the first caller's `discover` has added those that the machine has.
+    #[inline]
+    pub fn discovered(&self, discover: impl FnOnce()) -> &[Agent] {
+        // Acquire: pairs with the store below.
+        if !self.is_discovered.load(Ordering::Acquire) {
+            let _discovering = self.discovering.lock(PLATFORM);
+            if !self.is_discovered.load(Ordering::Relaxed) {
+                discover();
+                self.is_discovered.store(true, Ordering::Release);
+            }
+        }
+        self.agents()
+    }
+
+    pub fn add(&self, info: &AgentInfo, pools: &[PoolInfo], kind: Kind) -> Result<&Agent> {
+        if pools.len() > MAX_POOLS {
+            return Err(Error::InvalidArgument);
+        }
+        if info.isa != Name::default() {
+            self.remember_isa(info.isa)?;
+        }
+        let limit =
+            if self.is_discovered.load(Ordering::Relaxed) { self.limit } else { usize::MAX };
+        let make = |index: usize| Agent {
+            index: index as u8,
+            info: *info,
+            pools: core::array::from_fn(|index| pools.get(index).copied()),
+            coherent: AtomicBool::new(true),
+            kind,
+        };
+        self.agents.push(|index| (index < limit).then(|| make(index))).ok_or(Error::TooManyAgents)
+    }
+
+    pub fn isas(&self) -> &[Name] {
+        self.isas.as_slice()
+    }
+
+    pub fn remember_isa(&self, name: Name) -> Result<&Name> {
+        self.isas.find_or_push(|isa| *isa == name, |_| Some(name)).ok_or(Error::TooManyAgents)
+    }
 }
 
-/// What runs an agent's queues.
-pub(super) enum Backend {
+/// Keeps an agent's [`AgentOps`].
+pub(crate) enum Kind {
     Host,
     #[cfg(feature = "cpu-agent")]
-    Cpu,
+    Cpu(super::part::Link<super::cpu::Cpu>),
+    /// With the kernel that the CPU agent calls for its dispatches.
     #[cfg(feature = "cpu-agent")]
-    Simulated(crate::abi::KernelObject),
+    Simulated(crate::abi::KernelObject, super::part::SharedAs<dyn AgentOps>),
+    /// It is not counted, since the runtime would then keep itself.
     #[cfg(feature = "kfd")]
-    Gpu(core::mem::ManuallyDrop<crate::runtime::kfd::Gpu>),
+    Gpu(core::mem::ManuallyDrop<super::kfd::Gpu>),
 }
 
 /// Something that owns memory or runs packets.
@@ -72,7 +136,7 @@ pub struct Agent {
     info: AgentInfo,
     pools: [Option<PoolInfo>; MAX_POOLS],
     coherent: AtomicBool,
-    pub(super) backend: Backend,
+    pub(crate) kind: Kind,
 }
 
 /// One of an agent's kinds of memory.
@@ -88,7 +152,20 @@ pub struct Pool<'a> {
 }
 
 impl Agent {
-    /// Its number for [`System::agent`]. The host's is 0.
+    #[inline]
+    pub(crate) fn ops(&self) -> &dyn AgentOps {
+        match &self.kind {
+            Kind::Host => &Host,
+            #[cfg(feature = "cpu-agent")]
+            Kind::Cpu(cpu) => &**cpu,
+            #[cfg(feature = "cpu-agent")]
+            Kind::Simulated(_, simulator) => &**simulator,
+            #[cfg(feature = "kfd")]
+            Kind::Gpu(gpu) => &**gpu,
+        }
+    }
+
+    /// Its number for [`System::agent`](crate::runtime::system::System::agent). The host's is 0.
     pub fn index(&self) -> u8 {
         self.index
     }
@@ -108,20 +185,16 @@ impl Agent {
 
     /// How many bytes of its own memory can still be allocated. For the host, that is all of it.
     pub fn available_memory(&self) -> Result<u64> {
-        #[cfg(feature = "kfd")]
-        if let Some(gpu) = self.gpu() {
-            return gpu.available_vram();
-        }
-        Ok(self
-            .pools()
-            .find(|pool| pool.info.kind != PoolKind::Group)
-            .map_or(0, |pool| pool.info.size as u64))
+        self.ops().available_memory().unwrap_or_else(|| {
+            let pool = self.pools().find(|pool| pool.info.kind != PoolKind::Group);
+            Ok(pool.map_or(0, |pool| pool.info.size as u64))
+        })
     }
 
     /// Whether this is the agent that runs native kernels.
     pub fn is_cpu_agent(&self) -> bool {
         #[cfg(feature = "cpu-agent")]
-        return matches!(self.backend, Backend::Cpu);
+        return matches!(self.kind, Kind::Cpu(_));
         #[cfg(not(feature = "cpu-agent"))]
         false
     }
@@ -129,7 +202,7 @@ impl Agent {
     /// Whether the program's own code runs its dispatches.
     pub fn is_simulated(&self) -> bool {
         #[cfg(feature = "cpu-agent")]
-        return matches!(self.backend, Backend::Simulated(_));
+        return matches!(self.kind, Kind::Simulated(..));
         #[cfg(not(feature = "cpu-agent"))]
         false
     }
@@ -170,7 +243,7 @@ impl Agent {
         match (self.is_device(), other.is_device()) {
             _ if self.index == other.index => None,
             #[cfg(feature = "kfd")]
-            (true, true) => super::gpu::link(self.gpu()?, other.gpu()?),
+            (true, true) => gpu::link(self.gpu()?, other.gpu()?),
             // Over PCIe a device snoops the host's caches, but not the other way round.
             (false, true) => {
                 let link = other.info.host_link;
@@ -196,126 +269,7 @@ impl Agent {
 
     /// Turns one of its timestamps into nanoseconds of the runtime's clock.
     pub fn nanoseconds(&self, ticks: u64) -> u64 {
-        #[cfg(feature = "kfd")]
-        if let Some(gpu) = self.gpu() {
-            return gpu.host_time(ticks..ticks).map_or(0, |time| time.end);
-        }
-        ticks
-    }
-}
-
-impl System {
-    /// Every agent: the host, then devices and simulated agents, and last the CPU agent, so that
-    /// a program that takes the first agent with queues finds an accelerator if there is one.
-    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
-        let agents = self.discovered();
-        let (others, cpu) = (agents.iter(), agents.iter());
-        others.filter(|agent| !agent.is_cpu_agent()).chain(cpu.filter(|agent| agent.is_cpu_agent()))
-    }
-
-    /// The agent with this [`Agent::index`].
-    pub fn agent(&self, index: u8) -> Option<&Agent> {
-        self.discovered().get(usize::from(index))
-    }
-
-    /// Refuses an agent of another system.
-    pub(super) fn check_agent(&self, agent: &Agent) -> Result<()> {
-        let own = self.agent(agent.index).filter(|&own| core::ptr::eq(own, agent));
-        own.map(drop).ok_or(Error::InvalidArgument)
-    }
-
-    /// `pool` as this system knows it, whatever has been done to its fields.
-    pub(super) fn own_pool<'a>(&self, pool: Pool<'a>) -> Result<Pool<'a>> {
-        self.check_agent(pool.owner)?;
-        pool.owner.pool(pool.index).ok_or(Error::InvalidArgument)
-    }
-
-    /// The agent that runs native kernels, if this build has it.
-    pub fn cpu_agent(&self) -> Option<&Agent> {
-        self.discovered().iter().find(|agent| agent.is_cpu_agent())
-    }
-
-    /// The host's pool of a kind.
-    pub fn host_pool(&self, kind: PoolKind) -> Option<Pool<'_>> {
-        self.agent(0)?.pools().find(|pool| pool.info.kind == kind)
-    }
-
-    /// Looks for agents on the first call, so that a program that asks for none does not wait.
-    fn discovered(&self) -> &[Agent] {
-        let topology = &self.tables().topology;
-        // Acquire: pairs with the store below.
-        if !topology.is_discovered.load(Ordering::Acquire) {
-            let _discovering = topology.discovering.lock(PLATFORM);
-            if !topology.is_discovered.load(Ordering::Relaxed) {
-                self.discover();
-                topology.is_discovered.store(true, Ordering::Release);
-            }
-        }
-        topology.agents()
-    }
-
-    /// Agents for which there is no room are left out.
-    fn discover(&self) {
-        let host = host::describe();
-        let [fine, kernarg, coarse] = host::pools();
-        let extended = PoolInfo { kind: PoolKind::ExtendedFine, ..fine };
-        _ = self.add_agent(&host, &[fine, kernarg, extended, coarse], Backend::Host);
-        #[cfg(feature = "cpu-agent")]
-        self.add_cpu_agent(&host);
-        #[cfg(feature = "kfd")]
-        self.add_gpus();
-    }
-
-    pub(super) fn add_agent(
-        &self,
-        info: &AgentInfo,
-        pools: &[PoolInfo],
-        backend: Backend,
-    ) -> Result<&Agent> {
-        if pools.len() > MAX_POOLS {
-            return Err(Error::InvalidArgument);
-        }
-        if info.isa != Name::default() {
-            self.remember_isa(info.isa)?;
-        }
-        let limit = match backend {
-            #[cfg(feature = "cpu-agent")]
-            Backend::Simulated(_) => self.runtime.config().agents as usize,
-            _ => usize::MAX,
-        };
-        let make = |index: usize| Agent {
-            index: index as u8,
-            info: *info,
-            pools: core::array::from_fn(|index| pools.get(index).copied()),
-            coherent: AtomicBool::new(true),
-            backend,
-        };
-        let agents = &self.tables().topology.agents;
-        agents.push(|index| (index < limit).then(|| make(index))).ok_or(Error::TooManyAgents)
-    }
-
-    /// Every instruction set that has been named so far. A position in this list never changes.
-    pub fn isas(&self) -> &[Name] {
-        self.discovered();
-        self.tables().topology.isas.as_slice()
-    }
-
-    /// The position in [`System::isas`] of an agent's instruction set, or of any AMDGPU target.
-    pub fn isa_named(&self, name: &[u8]) -> Result<usize> {
-        if let Some(position) = self.isas().iter().position(|isa| isa.as_bytes() == name) {
-            return Ok(position);
-        }
-        #[cfg(feature = "code-object")]
-        if name.starts_with(b"amdgcn") && crate::code_object::Target::parse(name).is_ok() {
-            self.remember_isa(Name::new(name)?)?;
-            return self.isa_named(name);
-        }
-        Err(Error::UnknownTarget)
-    }
-
-    fn remember_isa(&self, name: Name) -> Result<&Name> {
-        let isas = &self.tables().topology.isas;
-        isas.find_or_push(|isa| *isa == name, |_| Some(name)).ok_or(Error::TooManyAgents)
+        self.ops().host_time(ticks)
     }
 }
 

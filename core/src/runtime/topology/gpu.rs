@@ -1,12 +1,11 @@
-//! AMD GPUs as agents of a [`System`].
+//! The descriptions and pools of AMD GPUs.
 
-use super::topology::Backend;
-use super::{Agent, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo, PoolKind, System};
+use super::{Agent, AgentInfo, DeviceType, GpuShape, Kind, Link, Name, PoolInfo, Topology};
 use crate::abi::QueueFeatures;
 use crate::amdgpu::{self, Capabilities, Family};
 use crate::log;
 use crate::runtime::kfd::Gpu;
-use crate::runtime::memory::{GrowableArray, Memory};
+use crate::runtime::memory::{GrowableArray, Memory, PoolKind};
 use crate::runtime::os;
 use core::fmt::{self, Write};
 use core::mem::ManuallyDrop;
@@ -14,41 +13,30 @@ use core::mem::ManuallyDrop;
 impl Agent {
     /// The GPU behind it, if it is one of the driver's.
     pub fn gpu(&self) -> Option<&Gpu> {
-        match &self.backend {
-            Backend::Gpu(gpu) => Some(gpu),
+        match &self.kind {
+            Kind::Gpu(gpu) => Some(gpu),
             _ => None,
         }
     }
 }
 
-impl System {
-    /// The GPU that provides the host's memory, and makes it reachable for all GPUs.
-    pub(super) fn first_gpu(&self) -> Option<&Gpu> {
-        self.agents().find_map(Agent::gpu)
-    }
-
-    pub(super) fn add_gpus(&self) {
-        for gpu in self.runtime.gpus() {
-            let (info, node) = (gpu.info(), gpu.info().node_number);
-            let vram = |kind| PoolInfo::new(kind, info.vram.bytes as usize, info.vram.host_visible);
-            let group =
-                PoolInfo::new(PoolKind::Group, info.node.group_memory_bytes as usize, false);
-            let [coarse, fine] = [PoolKind::Coarse, PoolKind::Fine].map(vram);
-            // gfx12 has no page attribute for the extended scope.
-            let pools = match info.node.chip.family() {
-                Family::Gfx12 => &[coarse, fine, group][..],
-                _ => &[coarse, fine, vram(PoolKind::ExtendedFine), group],
-            };
-            // SAFETY: the copy is never dropped, so the handle's reference is given up once, and the
-            // runtime outlasts its agents.
-            let uncounted = ManuallyDrop::new(unsafe { core::ptr::read(&gpu) });
-            if let Err(cause) = self.add_agent(
-                &describe(&gpu, self.runtime.config().memory),
-                pools,
-                Backend::Gpu(uncounted),
-            ) {
-                log!(Error, "the GPU at node {node} is left out: {cause}");
-            }
+impl Topology {
+    /// Adds one of the runtime's own GPUs, if there is room. `memory` is for the list of products.
+    pub fn add_gpu(&self, gpu: &Gpu, memory: &'static dyn Memory) {
+        let (info, node) = (gpu.info(), gpu.info().node_number);
+        let vram = |kind| PoolInfo::new(kind, info.vram.bytes as usize, info.vram.host_visible);
+        let group = PoolInfo::new(PoolKind::Group, info.node.group_memory_bytes as usize, false);
+        let [coarse, fine] = [PoolKind::Coarse, PoolKind::Fine].map(vram);
+        // gfx12 has no page attribute for the extended scope.
+        let pools = match info.node.chip.family() {
+            Family::Gfx12 => &[coarse, fine, group][..],
+            _ => &[coarse, fine, vram(PoolKind::ExtendedFine), group],
+        };
+        // SAFETY: the copy is never dropped, so the handle's reference is given up once, and the
+        // runtime outlasts its agents.
+        let uncounted = ManuallyDrop::new(unsafe { core::ptr::read(gpu) });
+        if let Err(cause) = self.add(&describe(gpu, memory), pools, Kind::Gpu(uncounted)) {
+            log!(Error, "the GPU at node {node} is left out: {cause}");
         }
     }
 }
