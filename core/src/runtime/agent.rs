@@ -19,8 +19,7 @@ use {
 /// What differs from one kind of agent to another. The defaults suit an agent that shares the
 /// host's memory and clock.
 ///
-/// A static program links every method of every agent that it can find. So PC sampling, and the
-/// launch convention of AMDGPU kernels, are not methods: their own modules ask for the agent's kind.
+/// The topology's `dispatch!` calls a method on an [`Agent`](super::topology::Agent).
 pub(crate) trait AgentOps: Sync {
     /// Creates a queue in the runtime's table. The options are within the agent's limits.
     fn create_queue(&self, _table: &Part<Queues>, _options: &QueueOptions) -> Result<Queue> {

@@ -5,6 +5,7 @@ use crate::code_object::{CodeObject, Target, unbundle};
 use crate::runtime::catalogue::Catalogue;
 use crate::runtime::memory::GrowableArray;
 use crate::runtime::system::{Agent, System, Transfer};
+use crate::runtime::topology::dispatch;
 use crate::{Error, Result};
 use core::ptr::with_exposed_provenance_mut;
 use core::sync::atomic::{Ordering::SeqCst, fence};
@@ -84,7 +85,7 @@ impl<'s> Image<'s> {
             }
         }
         // The address may have held other code before.
-        agent.ops().invalidate_code_caches()?;
+        dispatch!(agent, invalidate_code_caches())?;
         let (link_address, catalogue) = (object.link_address(), GrowableArray::new(memory));
         Ok(Self { agent, region, link_address, host_copy, catalogue })
     }

@@ -44,8 +44,9 @@ pub(super) struct Builtins {
 pub(super) struct Common {
     pub observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>,
     builtins: Option<Builtins>,
-    /// The default device queue of each agent.
-    device_queues: [Option<StreamRef>; AGENTS],
+    /// The default device queue of each agent. `stop` empties it, so a program that opens no stream
+    /// need not link the code that ends one.
+    device_queues: ManuallyDrop<[Option<StreamRef>; AGENTS]>,
     /// The newest cooperative dispatch on the CPU agent.
     pub cooperative: Option<core_stream::Event<'static>>,
 }
@@ -101,7 +102,7 @@ impl Streams {
         // SAFETY: the streams are a later part of the same group.
         let (services, signals, copies, cpu) =
             unsafe { (signals.services.link(), signals.link(), copies.link(), cpu.link()) };
-        let device_queues = [const { None }; AGENTS];
+        let device_queues = ManuallyDrop::new([const { None }; AGENTS]);
         let streams = Self {
             slab: Slab::new(storage, config.streams as usize)?,
             config: *config,

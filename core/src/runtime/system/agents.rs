@@ -2,7 +2,7 @@
 
 use super::{Agent, Name, Pool, PoolInfo, PoolKind, System};
 use crate::abi::KernelObject;
-use crate::runtime::topology::{Kind, host};
+use crate::runtime::topology::{Kind, dispatch, host};
 use crate::{Error, Result};
 
 impl System {
@@ -74,7 +74,7 @@ impl System {
         name: impl AsRef<[u8]>,
     ) -> Option<(KernelObject, u32)> {
         self.check_agent(agent).ok()?;
-        agent.ops().find_kernel(name.as_ref())
+        dispatch!(agent, find_kernel(name.as_ref()))
     }
 
     /// Every instruction set that has been named so far. A position in this list never changes.

@@ -1,10 +1,10 @@
 //! Allocations and locked ranges, by pool and agent: a view of the runtime's table.
 
 use super::{Access, Agent, Pool, PoolKind, System};
-use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::memory::{
     AllocationFlags, Allocations, Class, FreeCallback, PAGE, Pin, Record, Source,
 };
+use crate::runtime::topology::dispatch;
 use crate::{Error, Result};
 use core::ops::Range;
 
@@ -74,26 +74,28 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
-        let (provider, source) = match pool.info.is_simulators {
-            true => (pool.owner.ops(), Source::Host),
-            false => self.provider_of(pool),
-        };
+        let source = if pool.info.is_simulators { Source::Host } else { self.source_of(pool) };
         let mut record = record_for(pool, source);
-        record.has_gap = source == Source::Host
-            && !pool.info.is_simulators
-            && self.agents().any(Agent::is_simulated);
-        provider.allocate(self.allocations(), record, size, flags)
+        let provider = match source {
+            _ if pool.info.is_simulators => Some(pool.owner),
+            Source::Vram(_) => Some(pool.owner),
+            Source::Driver => self.agents().find(|agent| agent.is_device()),
+            Source::Host => {
+                record.has_gap = self.agents().any(Agent::is_simulated);
+                self.agent(0)
+            }
+        };
+        dispatch!(
+            provider.ok_or(Error::Unsupported)?,
+            allocate(self.allocations(), record, size, flags)
+        )
     }
 
-    /// Who allocates for a pool of the host's or a GPU's. With GPUs the driver provides the host's
-    /// memory too, so that they can reach it.
-    pub(super) fn provider_of<'a>(&'a self, pool: Pool<'a>) -> (&'a dyn AgentOps, Source) {
-        if pool.owner.is_device() {
-            return (pool.owner.ops(), pool.owner.ops().memory_source());
-        }
-        match self.agents().find(|agent| agent.is_device()) {
-            Some(gpu) => (gpu.ops(), Source::Driver),
-            None => (&Host, Source::Host),
+    /// With GPUs the driver provides the host's memory too, so that they can reach it.
+    pub(super) fn source_of(&self, pool: Pool<'_>) -> Source {
+        match dispatch!(pool.owner, memory_source()) {
+            Source::Host if self.agents().any(Agent::is_device) => Source::Driver,
+            source => source,
         }
     }
 
@@ -108,7 +110,9 @@ impl System {
 
     /// Called for memory that has left the table, before its pages go.
     pub(super) fn withdraw(&self, range: Range<usize>) {
-        self.topology().agents().iter().for_each(|agent| agent.ops().unmap(range.clone()));
+        for agent in self.topology().agents() {
+            dispatch!(agent, unmap(range.clone()));
+        }
     }
 
     /// Lets every agent use some of the program's memory as if it were of `pool`, one of the
@@ -200,7 +204,7 @@ impl System {
             return unsafe { self.set_access(address, size, agent, super::Permission::ReadWrite) };
         }
         if allocation.agents >> agent.index() & 1 == 0 {
-            agent.ops().allow_access(allocation.block.address)?;
+            dispatch!(agent, allow_access(allocation.block.address))?;
         }
         self.allocations().amend(address, &|record| record.agents |= 1 << agent.index())
     }

@@ -2,6 +2,7 @@
 
 use super::{Agent, Event, GRANULE, Pool, System};
 use crate::abi::{HsaQueue, Packet, QueueType};
+use crate::runtime::topology::dispatch;
 use crate::runtime::{Queue, QueueOptions, Signal};
 use crate::{Error, Result};
 use core::ptr::{NonNull, with_exposed_provenance_mut};
@@ -30,7 +31,7 @@ impl System {
             tag: agent.index().into(),
             ..*options
         };
-        agent.ops().create_queue(&self.runtime.parts.queues, &options)
+        dispatch!(agent, create_queue(&self.runtime.parts.queues, &options))
     }
 
     /// Creates a queue for a runtime's own work rather than the program's. If anybody

@@ -125,7 +125,7 @@ impl System {
         if pool.info.kind == PoolKind::Group || pool.info.is_simulators {
             return Err(Error::InvalidAllocation);
         }
-        let class = Class { source: self.provider_of(pool).1, kind: pool.info.kind };
+        let class = Class { source: self.source_of(pool), kind: pool.info.kind };
         self.hold(pool, len, tag, &|| match pool.owner.gpu().or_else(|| self.first_gpu()) {
             _ if len > pool.info.size => Err(Error::OutOfMemory),
             Some(gpu) => Physical::new(gpu.info(), class, len),
@@ -141,7 +141,7 @@ impl System {
         make: &dyn Fn() -> Result<Physical>,
     ) -> Result<MemoryHandle> {
         let (class, owner, tables) = (
-            Class { source: self.provider_of(pool).1, kind: pool.info.kind },
+            Class { source: self.source_of(pool), kind: pool.info.kind },
             pool.owner.index(),
             &mut *self.virtual_memory(),
         );

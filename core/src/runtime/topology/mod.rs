@@ -11,7 +11,6 @@ pub use events::{Event, MAX_LISTENERS};
 pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
 
 use crate::runtime::Config;
-use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::memory::PoolKind;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
@@ -117,18 +116,37 @@ impl Topology {
     }
 }
 
-/// Keeps an agent's [`AgentOps`].
+/// Keeps an agent's [`AgentOps`](super::agent::AgentOps).
 pub(crate) enum Kind {
     Host,
     #[cfg(feature = "cpu-agent")]
     Cpu(super::part::Link<super::cpu::Cpu>),
     /// With the kernel that the CPU agent calls for its dispatches.
     #[cfg(feature = "cpu-agent")]
-    Simulated(crate::abi::KernelObject, super::part::SharedAs<dyn AgentOps>),
+    Simulated(crate::abi::KernelObject, super::part::SharedAs<dyn super::agent::AgentOps>),
     /// It is not counted, since the runtime would then keep itself.
     #[cfg(feature = "kfd")]
     Gpu(core::mem::ManuallyDrop<super::kfd::Gpu>),
 }
+
+/// Calls a method of `AgentOps` on an [`Agent`]. The call is direct, because a vtable would put
+/// every method of every agent into each static program.
+macro_rules! dispatch {
+    ($agent:expr, $method:ident($($argument:expr),*)) => {{
+        use $crate::runtime::agent::{AgentOps, Host};
+        use $crate::runtime::topology::Kind;
+        match &$agent.kind {
+            Kind::Host => AgentOps::$method(&Host, $($argument),*),
+            #[cfg(feature = "cpu-agent")]
+            Kind::Cpu(cpu) => AgentOps::$method(&**cpu, $($argument),*),
+            #[cfg(feature = "cpu-agent")]
+            Kind::Simulated(_, simulator) => AgentOps::$method(&**simulator, $($argument),*),
+            #[cfg(feature = "kfd")]
+            Kind::Gpu(gpu) => AgentOps::$method(&**gpu, $($argument),*),
+        }
+    }};
+}
+pub(crate) use dispatch;
 
 /// Something that owns memory or runs packets.
 pub struct Agent {
@@ -152,19 +170,6 @@ pub struct Pool<'a> {
 }
 
 impl Agent {
-    #[inline]
-    pub(crate) fn ops(&self) -> &dyn AgentOps {
-        match &self.kind {
-            Kind::Host => &Host,
-            #[cfg(feature = "cpu-agent")]
-            Kind::Cpu(cpu) => &**cpu,
-            #[cfg(feature = "cpu-agent")]
-            Kind::Simulated(_, simulator) => &**simulator,
-            #[cfg(feature = "kfd")]
-            Kind::Gpu(gpu) => &**gpu,
-        }
-    }
-
     /// Its number for [`System::agent`](crate::runtime::system::System::agent). The host's is 0.
     pub fn index(&self) -> u8 {
         self.index
@@ -185,7 +190,7 @@ impl Agent {
 
     /// How many bytes of its own memory can still be allocated. For the host, that is all of it.
     pub fn available_memory(&self) -> Result<u64> {
-        self.ops().available_memory().unwrap_or_else(|| {
+        dispatch!(self, available_memory()).unwrap_or_else(|| {
             let pool = self.pools().find(|pool| pool.info.kind != PoolKind::Group);
             Ok(pool.map_or(0, |pool| pool.info.size as u64))
         })
@@ -269,7 +274,7 @@ impl Agent {
 
     /// Turns one of its timestamps into nanoseconds of the runtime's clock.
     pub fn nanoseconds(&self, ticks: u64) -> u64 {
-        self.ops().host_time(ticks)
+        dispatch!(self, host_time(ticks))
     }
 }
 
