@@ -10,10 +10,10 @@ mod processes;
 
 use aqlite_benches::Report;
 
-const ROUNDS: usize = 9;
-const TRIPS: u64 = 100_000;
-const SLEEPING_TRIPS: u64 = 3_000;
-const PACKETS: u64 = 1 << 19;
+const ROUNDS: usize = 21;
+const TRIPS: u64 = 20_000;
+const SLEEPING_TRIPS: u64 = 1_000;
+const PACKETS: u64 = 1 << 16;
 
 fn main() {
     let mut report = Report::from_arguments();
@@ -33,6 +33,8 @@ fn main() {
         }
     };
     alone("roundtrip_of_a_kernel", ours::kernel_round_trip);
+    alone("roundtrip_through_a_queue", ours::queue_round_trip);
+    alone("stream_through_a_queue", ours::queue_stream);
     alone("stream_without_batches", ours::stream::<1>);
     report.finish();
 }

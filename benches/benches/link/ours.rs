@@ -1,10 +1,10 @@
 //! The link's side of each row.
 
-use crate::processes::{beside, each};
+use crate::processes::{beside, each, pin_away_from_server};
 use crate::{PACKETS, SLEEPING_TRIPS, TRIPS};
-use aqlite_os_linux::abi::{AgentDispatch, Grid};
+use aqlite_os_linux::abi::{AgentDispatch, Condition, Grid};
 use aqlite_os_linux::link::{Call, Client, Connection, Executor, Listener, Offer, Request, Window};
-use aqlite_os_linux::{Result, Wait};
+use aqlite_os_linux::{Order, QueueOptions, Result, Runtime, Wait};
 use std::time::Duration;
 
 /// How long each side spins before it sleeps: the default, or not at all.
@@ -103,4 +103,34 @@ pub fn stream<const BATCH: usize>() -> f64 {
         });
         nanoseconds / BATCH as f64
     })
+}
+
+/// The link as a runtime's agent: `count` dispatches go through a queue, and one signal ends them.
+fn through_a_queue(count: usize) -> f64 {
+    connected(1024, AWAKE, |connection| {
+        pin_away_from_server();
+        let runtime = Runtime::new().unwrap();
+        let agent = runtime.system().add_link(connection, |it| it.client(Wait::FOREVER)).unwrap();
+        let queue = runtime.system().create_queue(agent, &QueueOptions::new()).unwrap();
+        let (done, mut answers) = (runtime.signal(0).unwrap(), vec![0u64; count]);
+        let nanoseconds = each(TRIPS / count as u64, |number| {
+            done.store(count as i64, Order::Relaxed);
+            for answer in &mut answers {
+                let call = AgentDispatch::new(0, [number; 4]).returning(answer).ordered();
+                // SAFETY: the answer and the signal outlast the wait below.
+                unsafe { queue.submit(&[call.completion(done.handle()).into()]) }.unwrap();
+            }
+            done.wait(Condition::Equal, 0, Wait::FOREVER).unwrap();
+            assert!(answers.iter().all(|&answer| answer == number + 1));
+        });
+        nanoseconds / count as f64
+    })
+}
+
+pub fn queue_round_trip() -> f64 {
+    through_a_queue(1)
+}
+
+pub fn queue_stream() -> f64 {
+    through_a_queue(1000)
 }

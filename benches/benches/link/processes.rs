@@ -12,6 +12,19 @@ pub fn pin(core: usize) {
     assert!(core_affinity::set_for_current(*CORES.get(core).expect("there are two cores")));
 }
 
+/// Lets this thread, and those that it starts, use every core but the server's.
+pub fn pin_away_from_server() {
+    // SAFETY: zero is the empty set, and the call reads no more than the set.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        CORES
+            .iter()
+            .filter(|&&core| core != CORES[1])
+            .for_each(|it| libc::CPU_SET(it.id, &mut set));
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0);
+    }
+}
+
 /// Runs `server` in a second process, until it returns. Returns what `client` does.
 pub fn beside(server: impl FnOnce(), client: impl FnOnce() -> f64) -> f64 {
     pin(1);

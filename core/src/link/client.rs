@@ -33,7 +33,7 @@ pub struct Client<'a> {
     pub(crate) session: Session<'a>,
     /// Counts of this session's requests.
     submitted: u32,
-    collected: u32,
+    pub(crate) collected: u32,
     is_lost: bool,
 }
 

@@ -23,6 +23,8 @@ mod handler;
 mod ipc;
 #[cfg(feature = "kfd")]
 pub mod kfd;
+#[cfg(all(feature = "link", feature = "cpu-agent"))]
+mod link;
 mod memory;
 pub mod os;
 mod part;

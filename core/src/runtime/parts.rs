@@ -11,6 +11,8 @@ use super::handler::Handlers;
 use super::ipc::MemoryServer;
 #[cfg(feature = "kfd")]
 use super::kfd::{GpuService, VirtualMemory};
+#[cfg(all(feature = "link", feature = "cpu-agent"))]
+use super::link::Links;
 use super::memory::Allocations;
 use super::part::{Group, Link, Part, Shared};
 use super::queue::{MAX_SERVICE_THREADS, Queues};
@@ -49,6 +51,8 @@ pub(crate) struct Parts {
     #[cfg(feature = "probe")]
     pub probe: Link<Probe>,
     pub queues: Link<Queues>,
+    #[cfg(all(feature = "link", feature = "cpu-agent"))]
+    pub links: Link<Links>,
     #[cfg(feature = "cpu-agent")]
     pub cpu: Link<Cpu>,
     #[cfg(feature = "sampling")]
@@ -88,6 +92,9 @@ impl Layout {
         #[cfg(feature = "stream")]
         let own_signals = own_signals.saturating_add(Streams::signal_count(&config));
         let threads = MAX_SERVICE_THREADS;
+        // Each link has one.
+        #[cfg(feature = "link")]
+        let threads = threads + config.agents.min(super::topology::MAX_AGENTS);
         #[cfg(feature = "cpu-agent")]
         let workers = Cpu::workers_for(&config)?;
         #[cfg(feature = "cpu-agent")]
@@ -115,6 +122,8 @@ impl Layout {
             Handlers::size(config),
             #[cfg(feature = "probe")]
             Probe::size(config.queues),
+            #[cfg(all(feature = "link", feature = "cpu-agent"))]
+            Links::size(config),
             Queues::size(config),
             #[cfg(feature = "cpu-agent")]
             Cpu::size(config, self.workers),
@@ -186,6 +195,8 @@ impl Parts {
                 let is_scope = |kernel| super::cpu::Tag::Scope.is_on(kernel);
                 Probe::new(storage, config.queues, signals.link(), is_scope)
             })?;
+            #[cfg(all(feature = "link", feature = "cpu-agent"))]
+            let links = add(group, storage, |storage| Links::new(storage, config, signals.link()))?;
             let queues = Queues::new(
                 group,
                 storage,
@@ -243,6 +254,8 @@ impl Parts {
                 #[cfg(feature = "probe")]
                 probe: probe.link(),
                 queues: queues.link(),
+                #[cfg(all(feature = "link", feature = "cpu-agent"))]
+                links: links.link(),
                 #[cfg(feature = "cpu-agent")]
                 cpu: cpu.link(),
                 copies: copies.link(),

@@ -71,6 +71,8 @@ pub enum ServiceKind {
     Ipc,
     /// Signals that other processes write.
     IpcSignals,
+    /// Links' completions, and their queues' barriers.
+    Links,
     /// GPU interrupts and faults.
     Gpus,
     /// Intercept queues' retries and device doorbells.
@@ -85,7 +87,19 @@ impl ServiceKind {
     /// Every kind, at the index of its number.
     pub const ALL: [Self; KINDS] = {
         use ServiceKind::*;
-        [Streams, Cpu, Sampling, Copies, Ipc, IpcSignals, Gpus, Queues, Completions, Handlers]
+        [
+            Streams,
+            Cpu,
+            Sampling,
+            Copies,
+            Ipc,
+            IpcSignals,
+            Links,
+            Gpus,
+            Queues,
+            Completions,
+            Handlers,
+        ]
     };
 }
 

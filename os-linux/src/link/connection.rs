@@ -12,11 +12,12 @@ use core::sync::atomic::{AtomicU32, Ordering::*};
 /// How long a sleep stays on the futex, and so how late a death may be noticed.
 const FUTEX_NS: u64 = 10_000_000;
 
-/// The position of a side's two words, in the half of its control block that is the transport's.
+/// The position of a side's two words, which its control block leaves to the transport. They share a
+/// cache line with the side's sleep word, which the peer reads at the same times.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Side {
-    Server = 192 / 4,
-    Client = 320 / 4,
+    Server = 160 / 4,
+    Client = 288 / 4,
 }
 
 /// Counts the side's notifications. Its peer sleeps on this word.

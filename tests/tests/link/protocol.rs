@@ -88,6 +88,24 @@ fn a_fault_arrives_with_its_cause_and_ends_only_its_request() {
 }
 
 #[test]
+fn a_chain_is_skipped_from_its_first_failure() {
+    let (region, stepper) = served(&offer());
+    let mut client = Client::attach(region, stepper, PATIENCE).unwrap();
+    let trap = Request::launch(KernelObject(2), Grid::SINGLE, &()).chained();
+    client.try_submit(&[trap, add(1).chained(), add(2).chained(), add(3)]).unwrap();
+    assert_eq!(region[(512 + 56) / 4].load(Relaxed), 1 << 17);
+    assert_eq!(client.wait_for(5, PATIENCE), Err(Error::InvalidArgument));
+    client.wait_for(4, PATIENCE).unwrap();
+    assert_eq!(region[(1280 + 32 + 24) / 4].load(Relaxed), 8);
+    let results: Vec<_> = std::iter::from_fn(|| client.poll()).map(|it| it.result).collect();
+    assert_eq!(
+        results,
+        [Err(Error::KernelTrap), Err(Error::Cancelled), Err(Error::Cancelled), Ok(4)]
+    );
+    assert_eq!(client.run(add(4).chained(), PATIENCE), Ok(5));
+}
+
+#[test]
 fn a_wrong_magic_version_or_size_is_refused_by_name() {
     let cases = [
         (0, 7, Error::NotALink),

@@ -278,7 +278,12 @@ impl Enqueue<'_> {
     /// Replays a recording, after all earlier commands and before all later ones.
     pub fn replay(&self, recording: &Recording) -> Result<Event> {
         let (own, made_for) = (self.slot.open(), recording.stream.slot.open());
-        if (own.is_native, own.gpu_id()) != (made_for.is_native, made_for.gpu_id()) {
+        // Each link numbers its kernels for itself, and is the back end of its own queues.
+        let [ours, theirs] =
+            [own, made_for].map(|it| core::ptr::from_ref(it.queue.entry.innermost().backend));
+        if (own.is_native, own.gpu_id()) != (made_for.is_native, made_for.gpu_id())
+            || (own.gpu_id() == 0 && !core::ptr::addr_eq(ours, theirs))
+        {
             return Err(Error::InvalidQueue);
         }
         let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();

@@ -67,7 +67,7 @@ impl System {
     }
 
     /// The kernel object of one of `agent`'s own kernels, and the size of its arguments in bytes.
-    /// Only simulators and links have such kernels.
+    /// Only links have such kernels.
     pub fn find_kernel(
         &self,
         agent: &Agent,

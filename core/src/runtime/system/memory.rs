@@ -74,10 +74,10 @@ impl System {
         if size > pool.info.size.min(isize::MAX as usize) || pool.info.kind == PoolKind::Group {
             return Err(Error::InvalidAllocation);
         }
-        let source = if pool.info.is_simulators { Source::Host } else { self.source_of(pool) };
+        let source = if pool.info.is_owners { Source::Host } else { self.source_of(pool) };
         let mut record = record_for(pool, source);
         let provider = match source {
-            _ if pool.info.is_simulators => Some(pool.owner),
+            _ if pool.info.is_owners => Some(pool.owner),
             Source::Vram(_) => Some(pool.owner),
             Source::Driver => self.agents().find(|agent| agent.is_device()),
             Source::Host => {
@@ -168,7 +168,7 @@ impl System {
                 agents
             } else if class.is_vram() {
                 agents | 1 << owner.index()
-            } else if pool.info.is_simulators {
+            } else if pool.info.is_owners {
                 let devices = self.agents().filter(|agent| agent.is_device());
                 devices.fold(u128::MAX, |rest, device| rest & !(1 << device.index()))
             } else {

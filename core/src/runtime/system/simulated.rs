@@ -37,11 +37,6 @@ pub trait Simulator: Send + Sync + 'static {
 
     /// This memory is about to be freed, and must be out of use on return.
     fn unmap(&self, _range: Range<usize>) {}
-
-    /// If the agent has kernels of its own: this one's kernel object, and the size of its arguments.
-    fn find_kernel(&self, _name: &[u8]) -> Option<(KernelObject, u32)> {
-        None
-    }
 }
 
 impl<F: Fn(&KernelDispatch) -> Result<()> + Send + Sync + 'static> Simulator for F {
@@ -135,10 +130,6 @@ impl<S: Simulator> AgentOps for Part<Hosted<S>> {
         without_unwinding(|| self.simulator.unmap(range));
     }
 
-    fn find_kernel(&self, name: &[u8]) -> Option<(KernelObject, u32)> {
-        without_unwinding(|| self.simulator.find_kernel(name))
-    }
-
     fn allocate(
         &self,
         table: &Allocations,
@@ -192,8 +183,8 @@ const NATIVE_ISA: &str = core::cfg_select! {
 };
 
 impl System {
-    /// `info`, with the queues that the CPU agent's workers offer.
-    fn with_queues(&self, info: AgentInfo) -> AgentInfo {
+    /// `info`, with the limits of the runtime's own queues.
+    pub(super) fn with_queues(&self, info: AgentInfo) -> AgentInfo {
         let config = self.runtime.config();
         AgentInfo {
             features: QueueFeatures::KERNEL_DISPATCH.bits(),
@@ -312,7 +303,7 @@ impl System {
         let hook = cpu.register(Tag::Kernel, b"", kernel)?;
         hosted.hook.call_once(|| hook);
         let [fine, _, coarse] = host::pools().map(|pool| match memory {
-            Some((_, size)) => PoolInfo { size, is_simulators: true, ..pool },
+            Some((_, size)) => PoolInfo { size, is_owners: true, ..pool },
             None => pool,
         });
         let kind = Kind::Simulated(hook, SharedAs::new(hosted, |hosted| hosted));

@@ -122,7 +122,7 @@ impl System {
     /// Creates `size` bytes, which are whole pages, of a pool's memory, and keeps `tag` with them.
     pub fn create_memory(&self, pool: Pool<'_>, size: usize, tag: u32) -> Result<MemoryHandle> {
         let (pool, len) = (self.own_pool(pool)?, whole_pages(0, size)?.len());
-        if pool.info.kind == PoolKind::Group || pool.info.is_simulators {
+        if pool.info.kind == PoolKind::Group || pool.info.is_owners {
             return Err(Error::InvalidAllocation);
         }
         let class = Class { source: self.source_of(pool), kind: pool.info.kind };

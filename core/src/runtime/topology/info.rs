@@ -181,14 +181,14 @@ pub struct PoolInfo {
     pub size: usize,
     /// Whether the host can read and write it in place.
     pub host_accessible: bool,
-    /// Whether its owner's simulator provides it.
-    pub(crate) is_simulators: bool,
+    /// Whether its owner, a simulator or a link, provides it. GPUs then cannot reach it.
+    pub(crate) is_owners: bool,
 }
 
 impl PoolInfo {
     /// A pool of `size` bytes.
     pub const fn new(kind: PoolKind, size: usize, host_accessible: bool) -> Self {
-        Self { kind, size, host_accessible, is_simulators: false }
+        Self { kind, size, host_accessible, is_owners: false }
     }
 }
 

@@ -124,6 +124,8 @@ pub(crate) enum Kind {
     /// With the kernel that the CPU agent calls for its dispatches.
     #[cfg(feature = "cpu-agent")]
     Simulated(crate::abi::KernelObject, super::part::SharedAs<dyn super::agent::AgentOps>),
+    #[cfg(all(feature = "link", feature = "cpu-agent"))]
+    Link(super::part::Shared<super::link::LinkAgent>),
     /// It is not counted, since the runtime would then keep itself.
     #[cfg(feature = "kfd")]
     Gpu(core::mem::ManuallyDrop<super::kfd::Gpu>),
@@ -141,6 +143,8 @@ macro_rules! dispatch {
             Kind::Cpu(cpu) => AgentOps::$method(&**cpu, $($argument),*),
             #[cfg(feature = "cpu-agent")]
             Kind::Simulated(_, simulator) => AgentOps::$method(&**simulator, $($argument),*),
+            #[cfg(all(feature = "link", feature = "cpu-agent"))]
+            Kind::Link(link) => AgentOps::$method(&**link, $($argument),*),
             #[cfg(feature = "kfd")]
             Kind::Gpu(gpu) => AgentOps::$method(&**gpu, $($argument),*),
         }
@@ -233,7 +237,7 @@ impl Agent {
             _ if pool.info.kind == PoolKind::Group => Access::Never,
             (false, false) => Access::ByDefault,
             (false, true) => on_request(pool.info.host_accessible),
-            (true, false) => on_request(!pool.info.is_simulators),
+            (true, false) => on_request(!pool.info.is_owners),
             (true, true) => on_request(
                 self.link(pool.owner).is_some()
                     && (pool.info.kind == PoolKind::Coarse
