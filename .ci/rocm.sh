@@ -49,3 +49,8 @@ current_rocm_libraries() {
     root=$(unstable_root rocm-current "${packages[@]}") || return
     echo "$root/usr/lib/x86_64-linux-gnu"
 }
+
+# Prints a root with ROCm's OpenCL driver, the loader for such drivers, and clinfo. They run on the libraries above.
+current_opencl_root() {
+    unstable_root rocm-opencl rocm-opencl-icd/experimental {clinfo,ocl-icd-libopencl1}/sid
+}

@@ -20,6 +20,9 @@
 #ifndef AMDKFD_IOC_RUNTIME_ENABLE
 #define AMDKFD_IOC_RUNTIME_ENABLE _IOWR('K', 0x25, struct runtime_enable)
 #endif
+#ifndef AMDKFD_IOC_EXPORT_DMABUF
+#define AMDKFD_IOC_EXPORT_DMABUF _IOWR('K', 0x24, struct export_dmabuf)
+#endif
 #define AMDKFD_IOC_PC_SAMPLE _IOWR('K', 0x85, struct pc_sample)
 
 /* The arguments of CREATE_QUEUE have grown by a word. */

@@ -20,6 +20,11 @@ fn client(name: &str) -> String {
     format!("{}/{name}", env::var("AQLITE_CLIENTS").unwrap())
 }
 
+/// A file of the OpenCL packages.
+fn opencl(path: &str) -> String {
+    format!("{}/usr/{path}", env::var("AQLITE_OPENCL").unwrap())
+}
+
 /// The code object for the first of these GPUs.
 fn code_for(gpus: &str) -> String {
     client(&format!("{}.co", gpus.split(',').next().unwrap()))
@@ -43,8 +48,11 @@ impl Runtime {
     fn run(self, machine: &Machine, program: &[&str]) -> (String, Log) {
         let library = self.library();
         let model = driver_model::library().display();
-        let kernels = ["stand_ins.so", "interpreter.so"].map(client).join(" ");
-        let preload = format!("{model} {kernels} {}", library.display());
+        // `hsa.c` checks the runtime alone, with huge grids whose kernels have no data.
+        let runs_kernels = !program.contains(&&*client("hsa"));
+        let interpreter = if runs_kernels { client("interpreter.so") } else { String::new() };
+        let stand_ins = client("stand_ins.so");
+        let preload = format!("{model} {stand_ins} {interpreter} {}", library.display());
         let search = format!("{}:{}", client(""), library.parent().unwrap().display());
         let mut command = machine.command("timeout");
         command.env_remove("LD_PRELOAD").args(["60", "env"]);
@@ -74,7 +82,8 @@ impl Runtime {
     /// Runs a program beside today's ROCm, which needs a newer libc and so a loader of its own.
     fn run_current(self, machine: &Machine, program: &[&str]) -> String {
         let libraries = env::var("AQLITE_CURRENT").unwrap();
-        let search = format!("{}:{libraries}", self.library().parent().unwrap().display());
+        let (own, opencl) = (self.library(), opencl("lib/x86_64-linux-gnu"));
+        let search = format!("{}:{libraries}:{opencl}", own.parent().unwrap().display());
         let loader = [&format!("{libraries}/ld-linux-x86-64.so.2"), "--library-path", &search];
         // ROCr's images need more of the graphics driver than the model has.
         self.run(&machine.clone().env("HSA_DISABLE_IMAGE", "1"), &[&loader, program].concat()).0
@@ -204,6 +213,20 @@ fn hip_of_both_releases_uses_every_kind_of_memory_on_aqlite() {
 }
 
 #[test]
+fn opencl_lists_the_gpus_and_copies_a_buffer_on_aqlite() {
+    let driver = opencl("lib/x86_64-linux-gnu/libamdocl64.so");
+    let machine = |gpus| Machine::new(gpus).env("OCL_ICD_VENDORS", &driver);
+    let chips = ["gfx942", "gfx1100", "gfx1201"];
+    let printed = Runtime::Aqlite.run_current(&machine(&chips.join(",")), &[&opencl("bin/clinfo")]);
+    let names = printed.lines().filter_map(|line| line.strip_prefix("  Device Name"));
+    let names: Vec<_> = names.map(|name| name.trim().split(':').next().unwrap()).collect();
+    assert!(names == chips && !printed.contains(": error "), "{printed}");
+    // The copy is a kernel of OpenCL's own, which only the interpreter can run.
+    let printed = Runtime::Aqlite.run_current(&machine("gfx1100"), &[&client("opencl")]);
+    assert_eq!(printed, "correct, on gfx1100\n");
+}
+
+#[test]
 fn rocprofiler_register_hands_the_table_to_a_tool() {
     let program = [&client("hsa"), "little_of_everything", &code_for("gfx1100")];
     let machine =
@@ -284,21 +307,16 @@ const DIFFERENT_ANSWERS: &[&str] = &[
     "system 0x7 ",
     "agent 0x14 ",
     "system 0x208 ",
-    // The product's name, the HDP registers and the firmware's version.
+    // The product's name and the HDP registers.
     "agent 0xa009 ",
     "agent 0xa00e ",
-    "agent 0xa108 ",
     // ROCr's call convention is the same for every chip, and each of its queues is multi-producer.
     "isa 3 ",
     "isa 4 ",
     "a queue",
-    // ROCr limits each axis of a grid.
-    "agent 0x9 ",
-    "isa 14 ",
-    // ROCr counts the host's memory twice, and recommends the block size of its own allocator.
+    // ROCr counts the host's memory twice.
     "pool 16 of host",
     "region 0x4 of host",
-    "pool 18 of gpu",
     // What does not apply to a kind of memory.
     "pool 17 of gpu's pool 0",
     "region 0x8 ",
@@ -312,9 +330,9 @@ const DIFFERENT_ANSWERS: &[&str] = &[
     // Extended-scope pools are not regions.
     "regions of host with flags 8",
     "regions of gpu with flags 8",
-    // Calls that 7.2 lets pass, a mask that it does not give back, and a query newer than it.
-    "hsa_amd_memory_lock_to_pool(own, 1, NULL, 0, system, 1,",
+    // Which engines are free, a mask that 7.2 does not give back, and queries newer than it.
     "hsa_amd_memory_copy_engine_status(gpu, gpu,",
+    "system 0x209 ",
     "hsa_amd_queue_cu_get_mask(queue, 64,",
     "hsa_amd_queue_get_info(queue, 2,",
 ];

@@ -18,6 +18,10 @@ struct Queue {
     doorbell: u64,
 }
 
+/// `hsa_pitched_ptr_t`: an address, and the pitches of rows and slices.
+type Pitched = [usize; 3];
+type Dim3 = [u32; 3];
+
 /// Declares a table of C functions and a way to fill it from an open library.
 macro_rules! functions {
     ($table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
@@ -53,6 +57,13 @@ functions!(Hsa {
     hsa_signal_store_relaxed(u64, i64);
     hsa_signal_store_screlease(u64, i64);
     hsa_signal_wait_scacquire(u64, u32, i64, u64, u32) -> i64;
+    hsa_amd_agent_iterate_memory_pools(u64, extern "C" fn(u64, &mut Vec<u64>) -> u32, &mut Vec<u64>) -> u32;
+    hsa_amd_memory_pool_allocate(u64, usize, u32, &mut usize) -> u32;
+    hsa_amd_memory_pool_free(usize) -> u32;
+    hsa_amd_agents_allow_access(u32, &u64, usize, usize) -> u32;
+    hsa_amd_memory_lock(*mut u8, usize, usize, i32, &mut usize) -> u32;
+    hsa_amd_memory_unlock(*mut u8) -> u32;
+    hsa_amd_memory_async_copy_rect(&Pitched, &Dim3, &Pitched, &Dim3, &Dim3, u64, u32, u32, usize, u64) -> u32;
     hsa_code_object_reader_create_from_memory(*const u8, usize, &mut u64) -> u32;
     hsa_executable_create_alt(u32, u32, usize, &mut u64) -> u32;
     hsa_executable_load_agent_code_object(u64, u64, u64, usize, usize) -> u32;
@@ -72,20 +83,29 @@ impl Model {
 
     /// Prints what `work` took for each of its `operations`. The ioctls are those of all threads.
     fn cost(&self, row: &str, operations: u64, work: impl FnOnce()) {
-        let before = self.count(c"ioctls");
+        let counts = || [self.count(c"ioctls"), self.count(c"packets") + self.count(c"sdma_packets")];
+        let before = counts();
         println!("{row}_us {}", nanoseconds_each(operations, work) / 1000.0);
-        let ioctls = self.count(c"ioctls") - before;
-        println!("{row}_ioctls {}", ioctls / operations as f64);
+        for ((name, before), after) in ["ioctls", "packets"].into_iter().zip(before).zip(counts()) {
+            println!("{row}_{name} {}", (after - before) / operations as f64);
+        }
+    }
+
+    /// The same for an operation that is repeated, after one that warms it up.
+    fn repeated(&self, row: &str, operations: u64, mut operation: impl FnMut()) {
+        operation();
+        self.cost(row, operations, || (0..operations).for_each(|_| operation()));
     }
 }
 
+extern "C" fn collect(handle: u64, handles: &mut Vec<u64>) -> u32 {
+    handles.push(handle);
+    0
+}
+
 impl Hsa {
-    /// Opens and starts the runtime, and finds its GPU.
-    fn start(library: &str) -> (Self, u64) {
-        extern "C" fn collect(agent: u64, agents: &mut Vec<u64>) -> u32 {
-            agents.push(agent);
-            0
-        }
+    /// Opens and starts the runtime, and finds the host and its GPU.
+    fn start(library: &str) -> (Self, [u64; 2]) {
         const DEVICE: u32 = 17;
         let path = CString::new(library).unwrap();
         // SAFETY: the path is a C string.
@@ -95,11 +115,11 @@ impl Hsa {
         let mut agents = Vec::new();
         assert_eq!((hsa.hsa_init)(), 0);
         assert_eq!((hsa.hsa_iterate_agents)(collect, &mut agents), 0);
-        let gpu = agents.into_iter().find(|&agent| {
+        let gpu = agents.iter().copied().find(|&agent| {
             let mut device = 0;
             (hsa.hsa_agent_get_info)(agent, DEVICE, &mut device) == 0 && device == 1
         });
-        (hsa, gpu.expect("the runtime shows no GPU"))
+        (hsa, [agents[0], gpu.expect("the runtime shows no GPU")])
     }
 
     fn queue(&self, gpu: u64) -> *const Queue {
@@ -151,10 +171,53 @@ impl Hsa {
         assert_eq!(statuses, [0; 5]);
     }
 
-    fn round_trip(&self, queue: *const Queue, signal: u64) {
-        self.submit(queue, BARRIER, signal);
+    fn wait(&self, signal: u64) {
         while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
     }
+
+    fn round_trip(&self, queue: *const Queue, signal: u64) {
+        self.submit(queue, BARRIER, signal);
+        self.wait(signal);
+    }
+
+    fn first_pool(&self, agent: u64) -> u64 {
+        let mut pools = Vec::new();
+        assert_eq!((self.hsa_amd_agent_iterate_memory_pools)(agent, collect, &mut pools), 0);
+        pools[0]
+    }
+
+    fn allocate(&self, pool: u64, bytes: usize) -> usize {
+        let mut address = 0;
+        assert_eq!((self.hsa_amd_memory_pool_allocate)(pool, bytes, 0, &mut address), 0);
+        address
+    }
+}
+
+/// Allocations of VRAM, a lock of 1 MiB, and an upload of 300 rows of 1,000 bytes.
+fn measure_memory(hsa: &Hsa, model: &Model, host: u64, gpu: u64) {
+    const HOST_TO_DEVICE: u32 = 1;
+    let vram = hsa.first_pool(gpu);
+    for (row, operations, bytes) in [("allocate_256B", 1000, 256), ("allocate_64MiB", 50, 64 << 20)] {
+        model.repeated(row, operations, || {
+            assert_eq!((hsa.hsa_amd_memory_pool_free)(hsa.allocate(vram, bytes)), 0);
+        });
+    }
+    let mut own = vec![1_u8; 1 << 20];
+    model.repeated("lock", 100, || {
+        assert_eq!((hsa.hsa_amd_memory_lock)(own.as_mut_ptr(), own.len(), 0, 0, &mut 0), 0);
+        assert_eq!((hsa.hsa_amd_memory_unlock)(own.as_mut_ptr()), 0);
+    });
+    let [to, from] = [(vram, 1024), (hsa.first_pool(host), 1000)]
+        .map(|(pool, pitch)| [hsa.allocate(pool, pitch * 300), pitch, pitch * 300]);
+    assert_eq!((hsa.hsa_amd_agents_allow_access)(1, &gpu, 0, from[0]), 0);
+    let (copy, done) = (hsa.hsa_amd_memory_async_copy_rect, hsa.signal());
+    model.repeated("copy_2d", 50, || {
+        (hsa.hsa_signal_store_relaxed)(done, 1);
+        let (origin, range) = (&[0; 3], &[1000, 300, 1]);
+        assert_eq!(copy(&to, origin, &from, origin, range, gpu, HOST_TO_DEVICE, 0, 0, done), 0);
+        hsa.wait(done);
+    });
+    model.cost("100000_buffers", 1, || (0..100_000).for_each(|_| _ = hsa.allocate(vram, 256)));
 }
 
 /// Prints the figures of the runtime in `library`. `code` is `kernels.cl`, compiled.
@@ -162,7 +225,7 @@ pub fn measure(library: &str, code: &[u8]) {
     let model = Model::find(libc::RTLD_DEFAULT);
     let mut started = None;
     model.cost("start", 1, || started = Some(Hsa::start(library)));
-    let (hsa, gpu) = started.unwrap();
+    let (hsa, [host, gpu]) = started.unwrap();
     model.cost("first_packet", 1, || {
         hsa.round_trip(hsa.queue(gpu), hsa.signal());
     });
@@ -173,6 +236,7 @@ pub fn measure(library: &str, code: &[u8]) {
     });
     model.cost("first_load", 1, || hsa.load(gpu, code));
     model.cost("load", 4, || (0..4).for_each(|_| hsa.load(gpu, code)));
+    measure_memory(&hsa, &model, host, gpu);
 
     // The GPU is held, so that only the producer is timed and it never sees these dispatches.
     (model.driver_model_pause)(true);

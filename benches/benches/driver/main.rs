@@ -1,7 +1,7 @@
 //! What aqlite and ROCr cost the host when both drive the same model of the amdkfd driver.
 //!
-//! Each round is a fresh process. The run fails if aqlite makes more ioctls than ROCr to start,
-//! for a queue or for a dispatch.
+//! Each round is a fresh process. The run fails if aqlite takes more ioctls or engine packets than
+//! ROCr 7.2 in any row but the loads.
 
 mod client;
 
@@ -21,9 +21,10 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Builds or installs a code object, the model, aqlite and ROCr, and gives their paths.
-fn prepare() -> [String; 4] {
+/// Builds or installs ROCm's libraries, a code object, the model, aqlite and ROCr, and gives their paths.
+fn prepare() -> [String; 5] {
     let script = r#"source .ci/tools.sh
+        source .ci/rocm.sh
         mkdir -p "$0"
         tests/driver-model/build "$0/libdriver-model.so"
         need_packages clang-19 lld-19 >&2
@@ -31,16 +32,17 @@ fn prepare() -> [String; 4] {
         [ "$0/kernels.co" -nt $source ] ||
             clang-19 -target amdgcn-amd-amdhsa -mcpu=gfx1100 -nogpulib -O1 $source -o "$0/kernels.co"
         make -s -C ffi shared BUILD="$0" >&2
-        rocr_prefix"#;
+        current_rocm_libraries"#;
     let folder = format!("{}/driver", env!("CARGO_TARGET_TMPDIR"));
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let mut bash = Command::new("bash");
-    let rocr = output_of(bash.args(["-ec", script, &folder]).current_dir(repository));
+    let rocm = output_of(bash.args(["-ec", script, &folder]).current_dir(repository));
     [
+        rocm.trim_end().into(),
         format!("{folder}/kernels.co"),
         format!("{folder}/libdriver-model.so"),
         format!("{folder}/libhsa-runtime64.so.1"),
-        format!("{}/lib/libhsa-runtime64.so.1", rocr.trim_end()),
+        format!("{}/libhsa-runtime64.so.1", rocm.trim_end()),
     ]
 }
 
@@ -49,11 +51,13 @@ fn main() -> ExitCode {
         client::measure(&library, &std::fs::read(env::args().nth(1).unwrap()).unwrap());
         return ExitCode::SUCCESS;
     }
-    let [code, model, runtimes @ ..] = prepare();
+    let [rocm, code, model, runtimes @ ..] = prepare();
     let mut rows: BTreeMap<(usize, String), [Vec<f64>; 2]> = BTreeMap::new();
     for turn in 0..2 * (ROUNDS + 1) {
-        let mut child = Command::new(env::current_exe().unwrap());
-        child.env("LD_PRELOAD", &model).arg(&code);
+        // ROCr needs a newer libc, so both runtimes get it. Its images need a real graphics driver.
+        let mut child = Command::new(format!("{rocm}/ld-linux-x86-64.so.2"));
+        child.args(["--library-path", &rocm, "--preload", &model]).env("HSA_DISABLE_IMAGE", "1");
+        child.arg(env::current_exe().unwrap()).arg(&code);
         let figures = output_of(child.env(RUNTIME, &runtimes[turn % 2]));
         let warm = turn >= 2;
         for (position, line) in figures.lines().enumerate().filter(|_| warm) {
@@ -62,13 +66,13 @@ fn main() -> ExitCode {
         }
     }
 
-    println!("{:<24}{:>10}{:>10}", "row", "aqlite", "ROCr");
+    println!("{:<24}{:>12}{:>12}", "row", "aqlite", "ROCr");
     let mut verdict = ExitCode::SUCCESS;
     for ((_, row), samples) in rows {
         let [ours, theirs] = samples.map(median);
-        println!("{row:<24}{ours:>10.1}{theirs:>10.1}");
-        if row.ends_with("ioctls") && !row.contains("load") && ours > theirs {
-            eprintln!("{row}: aqlite makes more than ROCr");
+        let remark = if ours > theirs { "  more than ROCr" } else { "" };
+        println!("{row:<24}{ours:>12.3}{theirs:>12.3}{remark}");
+        if ours > theirs && !row.contains("load") && !row.ends_with("_us") && !row.ends_with("_ns") {
             verdict = ExitCode::FAILURE;
         }
     }
