@@ -135,7 +135,7 @@ CASE(locks_nest_and_overlap)
     FAILS(INVALID_ARGUMENT, hsa_amd_memory_lock(words, 4, NULL, 1, &seen));
     FAILS(INVALID_AGENT, hsa_amd_memory_lock(words, 4, &MADE_UP(hsa_agent_t), 1, &seen));
     FAILS(INVALID_MEMORY_POOL, hsa_amd_memory_lock_to_pool(words, 4, NULL, 0, MADE_UP(hsa_amd_memory_pool_t), 0, &seen));
-    FAILS(INVALID_ARGUMENT, hsa_amd_memory_lock_to_pool(words, 4, NULL, 0, first_pool(host_agent()), 1, &seen));
+    FAILS(INVALID_ARGUMENT, hsa_amd_memory_lock_to_pool(words, 4, NULL, 0, first_pool(host_agent()), 16, &seen));
 }
 
 CASE(fill_and_copy_stay_in_bounds)

@@ -12,6 +12,7 @@ uint64_t driver_model_count(const char *name);
 /* Makes the `nth` call from now (1 is the next, 0 none) fail with `error`. A null `call` means
  * any but WAIT_EVENTS and SET_EVENT, whose number depends on timing. As in Linux, a DESTROY_QUEUE
  * that fails with ETIME or EIO frees the queue all the same. */
+#define DRIVER_MODEL_ALWAYS UINT64_MAX /* As `nth`: every such call. */
 void driver_model_fail(const char *call, uint64_t nth, int error);
 
 /* While paused, the GPUs neither start nor finish anything. */

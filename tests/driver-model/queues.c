@@ -110,14 +110,15 @@ static void record_creation(struct gpu *gpu, const struct create_queue *args)
            "percentage=%u priority=%u write_offset=%" PRIu64 " read_offset=%" PRIu64
            " pointer_flags=%#x eop_bytes=%" PRIu64 " eop_flags=%#x save_bytes=%u stack_bytes=%u "
            "save_flags=%#x debug_offset=%u debug_bytes=%u error_payload=%d error_event=%d "
-           "last_cu=%u last_wave=%u lds_aperture=%#x scratch_aperture=%#x properties=%#x",
+           "last_cu=%u last_wave=%u lds_aperture=%#x scratch_aperture=%#x properties=%#x "
+           "engine=%u",
            args->queue_id, gpu->index, args->type, args->ring, args->ring_bytes,
            flags_at(gpu, args->ring), args->percentage, args->priority, args->write_pointer % PAGE,
            args->read_pointer % PAGE, flags_at(gpu, args->write_pointer),
            args->eop ? args->eop_bytes : 0, flags_at(gpu, args->eop), args->save_bytes,
            args->stack_bytes, flags_at(gpu, args->save_area), header[4], header[5],
            join(&header[6]) != 0, header[8] != 0, shared.last_cu, shared.last_wave,
-           shared.lds_aperture, shared.scratch_aperture, shared.properties);
+           shared.lds_aperture, shared.scratch_aperture, shared.properties, args->sdma_engine);
 }
 
 int create_queue(struct create_queue *args)
@@ -159,7 +160,7 @@ int create_queue(struct create_queue *args)
     }
     TAILQ_INSERT_TAIL(&model.queues, queue, link);
     if (logging())
-        record_creation(gpu, args);
+        record_creation(gpu, &settled);
     wake_engine();
     return 0;
 }

@@ -72,7 +72,8 @@ int begin_call(enum counter call)
     model.counts[COUNT_ioctls] += call >= COUNT_AMDGPU_INFO;
     bool timed = call == COUNT_WAIT_EVENTS || call == COUNT_SET_EVENT;
     bool chosen = model.failure.call == COUNT_calls ? !timed : model.failure.call == call;
-    if (!chosen || !model.failure.countdown || --model.failure.countdown)
+    if (!chosen || !model.failure.countdown ||
+        (model.failure.countdown != DRIVER_MODEL_ALWAYS && --model.failure.countdown))
         return 0;
     model.counts[COUNT_failed]++;
     record("failed call=%s errno=%d", names[call], model.failure.error);

@@ -46,6 +46,19 @@ PRINTF(3) static void emit(const char *folder, const char *name, const char *for
     close(fd);
 }
 
+/* Linux singles an engine out only in a hive of eight GPUs with two xGMI engines for each peer. */
+static u32 recommended_engines(u32 type, u32 from, u32 to)
+{
+    if (!from || machine.no_sdma || machine.minor < 17)
+        return 0;
+    u32 plain = machine.chips[from - 1]->sdma_engines, xgmi = machine.chips[from - 1]->xgmi_engines;
+    if (type != LINK_XGMI || !xgmi)
+        return (1 << plain) - 1;
+    if (machine.gpu_count == 8 && xgmi >= 14)
+        return 1 << 2 * ((from - 1) ^ (to - 1));
+    return ((1 << xgmi) - 1) << plain;
+}
+
 static void emit_link(const char *node, const char *list, u32 index, u32 type, u32 from, u32 to)
 {
     char name[64];
@@ -54,8 +67,8 @@ static void emit_link(const char *node, const char *list, u32 index, u32 type, u
     emit(node, name,
          "type %u\nversion_major 0\nversion_minor 0\nnode_from %u\nnode_to %u\nweight %u\n"
          "min_latency 0\nmax_latency 0\nmin_bandwidth 312\nmax_bandwidth 32000\n"
-         "recommended_transfer_size 0\nrecommended_sdma_engine_id_mask 0\nflags %u\n",
-         type, from, to, !pcie ? 15 : between_gpus ? 40 : 20,
+         "recommended_transfer_size 0\nrecommended_sdma_engine_id_mask %u\nflags %u\n",
+         type, from, to, !pcie ? 15 : between_gpus ? 40 : 20, recommended_engines(type, from, to),
          1 | (pcie && to ? 2 : 0) | (pcie && machine.no_atomics ? 12 : 0));
 }
 

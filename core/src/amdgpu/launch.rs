@@ -42,8 +42,6 @@ impl GridSync {
     }
 }
 
-// For aqlite's own driver, and outside the compatibility promise.
-#[doc(hidden)]
 impl Node {
     /// How many workgroups of `grid` can run at once, for a kernel with waves of `lanes`, this
     /// first resource register, and `group_bytes` of group memory. It errs on the low side.

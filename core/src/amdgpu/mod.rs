@@ -1,9 +1,7 @@
 //! What a driver for AMD GPUs must compute and encode, with no system call: chip families, the
 //! kernel's topology text, queue memory sizes, SDMA and PM4 packets, clocks and built-in code.
 //!
-//! Only the description of a GPU is shown here. The rest serves aqlite's own driver, and is
-//! outside the compatibility promise. All of it follows the Linux driver's and LLVM's source. None
-//! of it has run on hardware.
+//! All of it follows the Linux driver's and LLVM's source. None of it has run on hardware.
 
 mod chip;
 mod clock;
@@ -19,23 +17,18 @@ mod sdma;
 mod topology;
 
 pub use chip::{Chip, Family};
-pub use topology::{Capabilities, Link, MemoryBank, Node};
-
-// For aqlite's own driver, and outside the compatibility promise.
-#[doc(hidden)]
-pub use {
-    clock::{ClockMap, ClockPair},
-    code::{BlitArguments, BuiltinKernel, ExerciseArguments, VectorAddArguments},
-    context_save::{ContextSave, ContextSaveHeader},
-    cu_mask::CuMask,
-    interrupts::{INTERRUPT_LINES, Interrupts},
-    launch::{ChildMailbox, GridSync},
-    pm4::CodeCacheInvalidation,
-    queue_error::{Stall, exception_cause},
-    scratch::Scratch,
-    sdma::SdmaEncoder,
-    topology::{Selector, product_name, property, version_number},
-};
+pub use clock::{ClockMap, ClockPair};
+pub use code::{BlitArguments, BuiltinKernel, ExerciseArguments, VectorAddArguments};
+pub use context_save::{ContextSave, ContextSaveHeader};
+pub use cu_mask::CuMask;
+pub use interrupts::{INTERRUPT_LINES, Interrupts};
+pub use launch::{ChildMailbox, GridSync};
+pub use pm4::CodeCacheInvalidation;
+pub use queue_error::{Stall, exception_cause};
+pub use scratch::Scratch;
+pub use sdma::SdmaEncoder;
+pub use topology::{Capabilities, Link, MemoryBank, Node, Selector};
+pub use topology::{product_name, property, version_number};
 
 /// The GPU's page size.
 pub const PAGE_BYTES: usize = 4096;

@@ -233,6 +233,8 @@ pub struct Link {
     pub latency: [u32; 2],
     /// The least and greatest bandwidth, in MB/s.
     pub bandwidth: [u32; 2],
+    /// The SDMA engine that the driver recommends for it, if it names exactly one.
+    pub sdma_engine: Option<u8>,
 }
 
 impl Link {
@@ -245,6 +247,7 @@ impl Link {
         const NO_PEER_DMA: u64 = 1 << 4;
         let flags = property(text, "flags").filter(|flags| flags & FLAGS_VALID != 0).unwrap_or(0);
         let get = |name: &str| property_or_zero(text, name) as u32;
+        let engines = get("recommended_sdma_engine_id_mask");
         Some(Self {
             to_node: property(text, "node_to")? as u32,
             xgmi: property(text, "type") == Some(XGMI),
@@ -254,6 +257,7 @@ impl Link {
             weight: get("weight"),
             latency: [get("min_latency"), get("max_latency")],
             bandwidth: [get("min_bandwidth"), get("max_bandwidth")],
+            sdma_engine: engines.is_power_of_two().then_some(engines.trailing_zeros() as u8),
         })
     }
 }

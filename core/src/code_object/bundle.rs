@@ -6,6 +6,7 @@ use super::{Target, bytes_at};
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 
 /// The code object that `file` has for `device`: `file` itself, unless it is an offload bundle.
 ///
@@ -13,10 +14,12 @@ const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 /// one, and then one that names more features.
 ///
 /// # Errors
-/// [`Error::TruncatedCodeObject`], or the error of [`Target::runs_on`] if no entry suits.
+/// [`Error::CompressedBundle`], [`Error::TruncatedCodeObject`], or the error of [`Target::runs_on`]
+/// if no entry suits.
 pub fn unbundle(file: &[u8], device: Target) -> Result<&[u8]> {
     let Some(mut table) = file.strip_prefix(MAGIC) else {
-        return Ok(file);
+        // The compression is zstd, whose decoders need a heap.
+        return if file.starts_with(COMPRESSED_MAGIC) { Err(Error::CompressedBundle) } else { Ok(file) };
     };
     let (mut best, mut refusal) = (None, Error::WrongProcessor);
     for _ in 0..take_number(&mut table)? {

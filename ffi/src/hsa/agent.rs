@@ -9,6 +9,7 @@ use aqlite_core::runtime::system::{Agent, AgentInfo, DeviceType, Name};
 
 pub const UNKNOWN_ATTRIBUTE: Failure =
     HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"attribute: unknown");
+pub const NOT_A_GPU: Failure = HSA_STATUS_ERROR_INVALID_AGENT.because(c"agent: not a GPU");
 
 /// Calls `callback` for each agent until it returns anything but success, which is the result.
 /// The host comes first and the CPU agent last.
@@ -37,7 +38,7 @@ fn hsa_agent_get_info(
         HSA_AMD_AGENT_INFO_UUID => write_uuid(info, value),
         HSA_AGENT_INFO_FAST_F16_OPERATION => value.set(info.device_type == DeviceType::Gpu),
         HSA_AGENT_INFO_WORKGROUP_MAX_DIM => value.set(workgroup_max_dim(info.max_workgroup_size)),
-        HSA_AGENT_INFO_GRID_MAX_DIM => value.set([grid_max_size(info); 3]),
+        HSA_AGENT_INFO_GRID_MAX_DIM => value.set(grid_max_dim(info)),
         HSA_AGENT_INFO_CACHE_SIZE => value.set(info.cache_sizes),
         HSA_AGENT_INFO_ISA if !info.runs_kernels() => value.set(0_u64),
         HSA_AGENT_INFO_ISA => value.set(hsa_isa_t::named(info.isa.as_bytes())?),
@@ -71,6 +72,19 @@ fn hsa_agent_get_info(
         HSA_AMD_AGENT_INFO_PM4_EMULATION
         | HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE
         | HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED => value.set(false),
+        HSA_AMD_AGENT_INFO_CUID => value.set([0_u8; 16]),
+        HSA_AMD_AGENT_INFO_LUID
+        | HSA_AMD_AGENT_INFO_REQUEST_PERSISTING_L2_CACHE_SIZE
+        | HSA_AMD_AGENT_INFO_MAX_PERSISTING_L2_CACHE_SIZE => value.set(0_u64),
+        // No chip has clusters, so each workgroup is one.
+        HSA_AMD_AGENT_INFO_CLUSTER_MAX_DIM => value.set([1_u64; 3]),
+        HSA_AMD_AGENT_INFO_CLUSTER_MAX_SIZE => value.set(1_u64),
+        HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_DIM | HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_DIM => {
+            value.set(grid_max_dim(info).map(u64::from))
+        }
+        HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_SIZE | HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_SIZE => {
+            value.set(grid_max_dim(info).into_iter().map(u64::from).fold(1, u64::saturating_mul))
+        }
         // There are no images, so each limit is 0.
         HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS
             ..=HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS => value.set([0_u32; 2]),
@@ -157,7 +171,7 @@ fn from_driver(agent: &Agent, attribute: hsa_agent_info_t) -> u32 {
         HSA_AMD_AGENT_INFO_DOMAIN => node.pci_domain,
         HSA_AMD_AGENT_INFO_ASIC_REVISION => node.capabilities.revision(),
         HSA_AMD_AGENT_INFO_ASIC_FAMILY_ID => gpu.family,
-        HSA_AMD_AGENT_INFO_UCODE_VERSION => node.firmware,
+        HSA_AMD_AGENT_INFO_UCODE_VERSION => node.firmware & 0x3FF,
         HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION => node.sdma_firmware,
         HSA_AMD_AGENT_INFO_NUM_SDMA_ENG if node.chip.has_usable_sdma() => node.sdma_engines,
         HSA_AMD_AGENT_INFO_NUM_SDMA_XGMI_ENG => node.xgmi_sdma_engines,
@@ -216,6 +230,14 @@ fn grid_max_size(info: &AgentInfo) -> u32 {
     if info.runs_kernels() { u32::MAX } else { 0 }
 }
 
+/// A GPU gives ROCr's limits, which programs compare their grids with.
+pub fn grid_max_dim(info: &AgentInfo) -> [u32; 3] {
+    match info.device_type {
+        DeviceType::Gpu => [i32::MAX as u32, u16::MAX.into(), u16::MAX.into()],
+        _ => [grid_max_size(info); 3],
+    }
+}
+
 /// `GPU-` and 16 hexadecimal digits, or `XX` for an agent with no serial number.
 fn write_uuid(info: &AgentInfo, value: Info) -> hsa_status_t {
     let mut text = *b"CPU-XX..............";
@@ -267,6 +289,34 @@ fn hsa_amd_coherency_set_type(
 fn hsa_amd_agent_set_async_scratch_limit(agent: hsa_agent_t, _threshold: usize) -> hsa_status_t {
     agent.get()?;
     ensure(false, c"agent: does not reclaim scratch memory asynchronously")
+}
+
+/// Newer than ROCm 7.2. Does now what a GPU's first work would otherwise wait for. `flags` holds
+/// `hsa_amd_agent_preload_flag_t` bits; the clocks are read in any case.
+#[export(locks)]
+fn hsa_amd_agent_preload(agent: hsa_agent_t, flags: u64) -> hsa_status_t {
+    let agent = agent.get()?;
+    require(agent.info().device_type == DeviceType::Gpu, NOT_A_GPU)?;
+    ensure(flags < 4, c"flags: unknown")?;
+    #[cfg(feature = "kfd")]
+    if let Some(gpu) = agent.gpu() {
+        gpu.preload(flags as u32 & HSA_AMD_AGENT_PRELOAD_SKIP_BLITS == 0)?;
+    }
+    Ok(())
+}
+
+/// Newer than ROCm 7.2. Takes a `size_t` of level-2 cache to set aside. No chip that is supported
+/// can set any aside, so only 0 is in range.
+#[export(locks)]
+fn hsa_amd_agent_set_attribute(
+    agent: hsa_agent_t,
+    attribute: hsa_amd_agent_attribute_t,
+    value: Info,
+) -> hsa_status_t {
+    require(agent.get()?.info().device_type == DeviceType::Gpu, NOT_A_GPU)?;
+    require(attribute == HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE, UNKNOWN_ATTRIBUTE)?;
+    value.check()?;
+    ensure(*value.array::<usize>().input().get()? == 0, c"value: above the limit, which is 0")
 }
 
 fn cache_size(agent: &Agent, level: u8) -> Option<u32> {

@@ -188,27 +188,23 @@ unsafe fn hsa_amd_memory_async_batch_copy(
     let operations = copy_ops.slice(num_copy_ops as usize)?;
     blame(operations.iter().try_for_each(hsa_amd_memory_copy_op_t::check), c"copy_ops")?;
     for operation in operations {
-        let (done, last) = (operation.completion_signal.get()?, operation.entries() - 1);
-        for index in 0..=last {
-            // Until the last entry starts, the operation's own count keeps the signal up.
-            let extra = i64::from(index < last);
-            done.fetch_add(extra, Order::Relaxed);
-            // SAFETY: C gives every entry's buffers up.
-            let started = unsafe { operation.start(index, num_dep_signals, dep_signals) };
-            started.inspect_err(|_| _ = done.fetch_sub(extra, Order::Relaxed))?;
-        }
+        // SAFETY: C gives every entry's buffers up.
+        let start = |index| unsafe { operation.start(index, num_dep_signals, dep_signals) };
+        start_each(&operation.completion_signal.get()?, operation.entries(), &start)?;
     }
     Ok(())
 }
 
-/// Gives 0, for no preference: the runtime chooses the engine of each copy.
-#[export(locks)]
-fn hsa_amd_memory_get_preferred_copy_engine(
-    dst_agent: hsa_agent_t,
-    src_agent: hsa_agent_t,
-    recommended_ids_mask: Out<u32>,
+/// Starts `count` jobs that each subtract 1 from `done`, so that it loses 1 in all.
+pub fn start_each(
+    done: &aqlite_core::runtime::Signal,
+    count: usize,
+    start: &dyn Fn(usize) -> hsa_status_t,
 ) -> hsa_status_t {
-    dst_agent.get()?;
-    src_agent.get()?;
-    recommended_ids_mask.set(0)
+    (0..count).try_for_each(|index| {
+        // Until the last job starts, the batch's own count keeps the signal up.
+        let extra = i64::from(index + 1 < count);
+        done.fetch_add(extra, Order::Relaxed);
+        start(index).inspect_err(|_| _ = done.fetch_sub(extra, Order::Relaxed))
+    })
 }

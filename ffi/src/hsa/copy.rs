@@ -2,7 +2,7 @@
 
 use super::signal::as_handles;
 use crate::prelude::*;
-use aqlite_core::runtime::system::{Pitched, Transfer};
+use aqlite_core::runtime::system::{Agent, Pitched, Transfer};
 
 #[names_arguments]
 fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer, Failure> {
@@ -115,18 +115,40 @@ unsafe fn hsa_amd_memory_async_copy_on_engine(
     }
 }
 
-/// Gives the engines that can copy between two different agents: always the first alone.
+/// The bit of the engine that the driver recommends for copies between two agents, or 0.
+fn preferred_engine(_to: &Agent, _from: &Agent) -> u32 {
+    #[cfg(feature = "kfd")]
+    if let Some((to, from)) = _to.gpu().zip(_from.gpu()) {
+        return from.info().preferred_engine(to.info()).map_or(0, |engine| 1 << engine);
+    }
+    0
+}
+
+/// Gives the engine that makes copies from one GPU of a hive to another, if the driver recommends
+/// one, and otherwise 0.
+#[export(locks)]
+fn hsa_amd_memory_get_preferred_copy_engine(
+    dst_agent: hsa_agent_t,
+    src_agent: hsa_agent_t,
+    recommended_ids_mask: Out<u32>,
+) -> hsa_status_t {
+    recommended_ids_mask.set(preferred_engine(dst_agent.get()?, src_agent.get()?))
+}
+
+/// Gives the engines that can copy between two agents: the first, and the preferred one. Only a
+/// GPU may be both agents.
 #[export(locks)]
 fn hsa_amd_memory_copy_engine_status(
     dst_agent: hsa_agent_t,
     src_agent: hsa_agent_t,
     engine_ids_mask: Out<u32>,
 ) -> hsa_status_t {
+    let (to, from) = (dst_agent.get()?, src_agent.get()?);
     require(
-        dst_agent.get()?.index() != src_agent.get()?.index(),
+        to.index() != from.index() || to.is_device(),
         HSA_STATUS_ERROR_INVALID_AGENT.because(c"the two agents are the same"),
     )?;
-    engine_ids_mask.set(HSA_AMD_SDMA_ENGINE_0)
+    engine_ids_mask.set(HSA_AMD_SDMA_ENGINE_0 | preferred_engine(to, from))
 }
 
 /// Where a box lies in a pitched buffer. It must not run over a row's or a layer's end.

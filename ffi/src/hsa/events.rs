@@ -26,6 +26,14 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
             };
             (HSA_AMD_GPU_HW_EXCEPTION_EVENT, EventDetail { hw_exception })
         }
+        Event::MemoryInUse { address } => {
+            let memory_error = hsa_amd_gpu_memory_error_info_t {
+                agent,
+                virtual_address: address,
+                error_reason_mask: HSA_AMD_MEMORY_ERROR_MEMORY_IN_USE,
+            };
+            (HSA_AMD_GPU_MEMORY_ERROR_EVENT, EventDetail { memory_error })
+        }
         Event::ShutDown => {
             let memory_fault =
                 hsa_amd_gpu_memory_fault_info_t { agent, virtual_address: 0, fault_reason_mask: 0 };
@@ -36,8 +44,9 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
     Some(hsa_amd_event_t { event_type, detail })
 }
 
-/// Adds a handler for agents' memory faults and resets, and for the last `hsa_shut_down`. A fault is
-/// logged unless some handler returns `HSA_STATUS_SUCCESS`. Either way the queues concerned fault.
+/// Adds a handler for agents' memory faults and resets, for memory that the driver will not free, and
+/// for the last `hsa_shut_down`. A fault is logged unless some handler returns `HSA_STATUS_SUCCESS`.
+/// Either way the queues concerned fault.
 #[export(locks)]
 fn hsa_amd_register_system_event_handler(
     callback: hsa_amd_system_event_callback_t,
@@ -49,6 +58,15 @@ fn hsa_amd_register_system_event_handler(
         let call = |event| unsafe { callback(&event, data.get()) }.is_ok();
         to_c(agent.into(), event).is_some_and(call)
     })?)
+}
+
+/// Newer than ROCm 7.2. Gives the driver's event that a GPU fires when it changes `signal`, or 0 if
+/// it has none. Signals share events.
+#[export(locks)]
+fn hsa_amd_signal_get_event_id(signal: hsa_signal_t, event_id: Out<u32>) -> hsa_status_t {
+    let signal = signal.get()?;
+    // SAFETY: the signal is retained, and the field is an atomic.
+    event_id.set(unsafe { &*signal.abi() }.event_id.load(core::sync::atomic::Ordering::Relaxed))
 }
 
 /// Has `callback` told of each queue that the runtime makes for its own work from now on, such as

@@ -1,6 +1,6 @@
 //! Instruction sets and wavefronts.
 
-use super::agent::{FBARRIERS, workgroup_max_dim};
+use super::agent::{FBARRIERS, grid_max_dim, workgroup_max_dim};
 use super::handles::Kind;
 use crate::hsa::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
@@ -76,7 +76,7 @@ fn hsa_isa_get_info_alt(isa: hsa_isa_t, attribute: hsa_isa_info_t, value: Info) 
         HSA_ISA_INFO_FAST_F16_OPERATION => value.set(agent.device_type == DeviceType::Gpu),
         HSA_ISA_INFO_WORKGROUP_MAX_DIM => value.set(workgroup_max_dim(agent.max_workgroup_size)),
         HSA_ISA_INFO_WORKGROUP_MAX_SIZE => value.set(agent.max_workgroup_size),
-        HSA_ISA_INFO_GRID_MAX_DIM => value.set([u32::MAX; 3]),
+        HSA_ISA_INFO_GRID_MAX_DIM => value.set(grid_max_dim(&agent)),
         HSA_ISA_INFO_GRID_MAX_SIZE => value.set(u64::MAX),
         HSA_ISA_INFO_FBARRIER_MAX_SIZE => value.set(FBARRIERS),
         _ => Err(UNKNOWN_ATTRIBUTE),

@@ -44,6 +44,7 @@ fn hsa_amd_memory_pool_allocate(
 }
 
 /// Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
+/// If the driver keeps the memory, the system event handlers get a memory error and the call fails.
 #[export(locks)]
 unsafe fn hsa_memory_free(ptr: *mut c_void) -> hsa_status_t {
     let system = system()?;
@@ -155,7 +156,8 @@ unsafe fn hsa_amd_memory_lock(
     unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
 }
 
-/// The same, as memory of one of the host's pools. `flags` must be 0.
+/// The same, as memory of one of the host's pools. `flags` holds `hsa_amd_memory_pool_flag_t` bits,
+/// which change nothing: locked memory is always coherent.
 #[export(locks)]
 unsafe fn hsa_amd_memory_lock_to_pool(
     host_ptr: *mut c_void,
@@ -171,7 +173,7 @@ unsafe fn hsa_amd_memory_lock_to_pool(
         is_hosts(pool) && pool.info.kind != PoolKind::Group,
         HSA_STATUS_ERROR_INVALID_MEMORY_POOL.because(c"pool: not host memory"),
     )?;
-    ensure(flags == 0, c"flags: not 0")?;
+    ensure(AllocationFlags::from_bits(flags).is_some(), c"flags: unknown")?;
     // SAFETY: HSA has the program keep locked memory mapped.
     unsafe { lock(host_ptr, size, agents.input(), num_agent, pool, agent_ptr) }
 }
@@ -245,8 +247,15 @@ fn describe_unallocated(size: u32, _ptr: *const c_void) -> Result<hsa_amd_pointe
 }
 
 fn describe(size: u32, memory: &Allocation, pool: Pool<'_>) -> hsa_amd_pointer_info_t {
+    let properties = [
+        (memory.flags.contains(AllocationFlags::EXECUTABLE), HSA_AMD_POINTER_INFO_ALLOC_FLAG_EXECUTABLE),
+        (memory.flags.contains(AllocationFlags::CONTIGUOUS), HSA_AMD_POINTER_INFO_ALLOC_FLAG_CONTIGUOUS),
+        (pool.owner.is_device(), HSA_AMD_POINTER_INFO_ALLOC_FLAG_NONPAGED),
+        (memory.host_address.is_some(), HSA_AMD_POINTER_INFO_ALLOC_FLAG_HOST_ACCESS),
+    ];
     hsa_amd_pointer_info_t {
         size,
+        alloc_flags: properties.into_iter().map(|(has, flag)| u32::from(has) * flag).sum(),
         r#type: match memory {
             Allocation { locked: true, .. } => HSA_EXT_POINTER_TYPE_LOCKED,
             Allocation { attached: true, .. } => HSA_EXT_POINTER_TYPE_IPC,

@@ -118,7 +118,10 @@ fn hsa_amd_memory_pool_get_info(
             value.set(HSA_AMD_MEMORY_POOL_LOCATION_CPU)
         }
         HSA_AMD_MEMORY_POOL_INFO_LOCATION => value.set(HSA_AMD_MEMORY_POOL_LOCATION_GPU),
-        HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE => value.set(if_global(pool, GRANULE)),
+        // A GPU translates an aligned block of this size with one entry.
+        HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_REC_GRANULE => {
+            value.set(if_global(pool, if pool.owner.is_device() { 2 << 20 } else { GRANULE }))
+        }
         _ => shared_info(pool, attribute, value),
     }
 }

@@ -132,6 +132,17 @@ unsafe fn hsa_amd_counted_queue_release(queue: *mut hsa_queue_t) -> hsa_status_t
     Ok(())
 }
 
+/// The address and the reasons of the page fault that has stopped the queue's GPU.
+fn memory_fault(_queue: &aqlite_core::runtime::Queue) -> Option<(u64, u32)> {
+    #[cfg(feature = "kfd")]
+    if let aqlite_core::runtime::system::Event::MemoryFault { address, reasons } =
+        system().ok()?.agent_of(_queue)?.gpu()?.fault()?.into()
+    {
+        return Some((address, reasons));
+    }
+    None
+}
+
 /// Answers the queries about a queue that are newer than ROCm 7.2.
 pub fn newer_info(
     queue: *mut hsa_queue_t,
@@ -154,6 +165,8 @@ pub fn newer_info(
             value.set(0_u64)
         }
         HSA_AMD_QUEUE_INFO_VM_FAULT_STATUS => value.set(found.fault() == Some(Error::MemoryFault)),
+        HSA_AMD_QUEUE_INFO_VM_FAULT_ADDRESS => value.set(memory_fault(&found).unwrap_or_default().0),
+        HSA_AMD_QUEUE_INFO_VM_FAULT_REASON => value.set(memory_fault(&found).unwrap_or_default().1),
         HSA_AMD_QUEUE_INFO_ENGINE_TYPE => value.set(HSA_AMD_QUEUE_ENGINE_COMPUTE),
         HSA_AMD_QUEUE_INFO_READ_POINTER => value.set(index_at(offset_of!(AmdQueue, read_index))),
         HSA_AMD_QUEUE_INFO_WRITE_POINTER => value.set(index_at(offset_of!(AmdQueue, write_index))),

@@ -1,8 +1,10 @@
 //! Shared virtual memory. These calls fail unless there is a GPU whose driver offers it.
 
+use super::agent::{NOT_A_GPU, UNKNOWN_ATTRIBUTE, gpus_share};
+use super::batch_copy::start_each;
 use super::signal::as_handles;
-use crate::hsa::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
+use aqlite_core::runtime::Signal;
 use aqlite_core::runtime::kfd::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags};
 use aqlite_core::runtime::system::Agent;
 
@@ -122,7 +124,7 @@ fn hsa_amd_svm_attributes_get(
     }
     let state = whole.state()?;
     for index in 0..attribute_count {
-        // SAFETY: the caller's array.
+        // SAFETY: C passes `attribute_count` pairs, which nothing else uses during the call.
         let pair = unsafe { attribute_list.pointer()?.add(index).as_mut() };
         pair.value = match attribute_of(pair) {
             HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => u64::from(
@@ -156,6 +158,11 @@ fn hsa_amd_svm_attributes_get(
     Ok(())
 }
 
+/// A completion signal that may be null.
+fn signal_or_new(signal: hsa_signal_t) -> Result<Signal, Failure> {
+    if signal.handle == 0 { Ok(system()?.runtime().signal(1)?) } else { signal.get() }
+}
+
 /// Moves pages to an agent's memory once every dependency has been seen at 0, and then subtracts
 /// 1 from the completion signal, if there is one.
 #[export(locks)]
@@ -168,10 +175,7 @@ fn hsa_amd_svm_prefetch_async(
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
     let (system, agent) = (system()?, agent.get()?);
-    let done = match completion_signal.handle {
-        0 => system.runtime().signal(1)?,
-        _ => completion_signal.get()?,
-    };
+    let done = signal_or_new(completion_signal)?;
     let dependencies = as_handles(dep_signals.slice(num_dep_signals as usize)?);
     Ok(system.prefetch_async(
         range(ptr, size, Some(agent))?,
@@ -179,4 +183,75 @@ fn hsa_amd_svm_prefetch_async(
         dependencies,
         &done,
     )?)
+}
+
+/// # Safety
+/// As for [`hsa_amd_svm_discard_batch_async`].
+#[names_arguments]
+unsafe fn discard(
+    ptrs: &[*mut c_void],
+    sizes: &[usize],
+    destinations: &[hsa_agent_t],
+    dependencies: &[hsa_signal_t],
+    completion_signal: hsa_signal_t,
+) -> hsa_status_t {
+    let system = system()?;
+    ensure(!ptrs.is_empty(), c"count: is 0")?;
+    require(gpus_share()?.xnack, HSA_STATUS_ERROR_XNACK_DISABLED)?;
+    let range = |index: usize| {
+        let (start, size) = ptrs.get(index).zip(sizes.get(index))?;
+        let start = start.expose_provenance();
+        Some(start..start.wrapping_add(*size)).filter(|range| system.is_pageable(range.clone()))
+    };
+    ensure(
+        (0..ptrs.len()).all(|index| range(index).is_some()),
+        c"ptrs: not within a range reserved with HSA_AMD_VMEM_ADDRESS_NO_REGISTER",
+    )?;
+    let gpu = |agent: &hsa_agent_t| agent.get()?.gpu().ok_or(NOT_A_GPU);
+    destinations.iter().try_for_each(|agent| gpu(agent).map(drop))?;
+    let done = signal_or_new(completion_signal)?;
+    start_each(&done, ptrs.len(), &|index| {
+        let to = destinations.get(index).or(destinations.last()).map(gpu).transpose()?;
+        // SAFETY: the program keeps each range, and has no more use for its contents.
+        Ok(unsafe { system.discard_async(known(range(index))?, to, as_handles(dependencies), &done) }?)
+    })
+}
+
+/// Newer than ROCm 7.2. Once every dependency has been seen at 0, frees the memory behind the whole
+/// pages within each range, which then read as zeros. The completion signal, if there is one, loses
+/// 1 in all, and may rise meanwhile. The ranges must stay reserved until then. It needs XNACK.
+#[export(locks)]
+unsafe fn hsa_amd_svm_discard_batch_async(
+    ptrs: Out<*mut c_void>,
+    sizes: Out<usize>,
+    count: u32,
+    num_dep_signals: u32,
+    dep_signals: In<hsa_signal_t>,
+    completion_signal: hsa_signal_t,
+) -> hsa_status_t {
+    let (ptrs, sizes, count) = (ptrs.input(), sizes.input(), count as usize);
+    let dependencies = dep_signals.slice(num_dep_signals as usize)?;
+    // SAFETY: the two contracts are the same.
+    unsafe { discard(ptrs.slice(count)?, sizes.slice(count)?, &[], dependencies, completion_signal) }
+}
+
+/// Newer than ROCm 7.2. The same, and then each range is prefetched to the GPU at its position in
+/// `dst_agents`, or to the last if there are fewer GPUs than ranges.
+#[export(locks)]
+unsafe fn hsa_amd_svm_discard_and_prefetch_batch_async(
+    ptrs: Out<*mut c_void>,
+    sizes: Out<usize>,
+    count: u32,
+    dst_agents: In<hsa_agent_t>,
+    num_dst_agents: u32,
+    num_dep_signals: u32,
+    dep_signals: In<hsa_signal_t>,
+    completion_signal: hsa_signal_t,
+) -> hsa_status_t {
+    ensure(num_dst_agents != 0, c"num_dst_agents: is 0")?;
+    let (ptrs, sizes, count) = (ptrs.input(), sizes.input(), count as usize);
+    let gpus = dst_agents.slice(num_dst_agents as usize)?;
+    let dependencies = dep_signals.slice(num_dep_signals as usize)?;
+    // SAFETY: the two contracts are the same.
+    unsafe { discard(ptrs.slice(count)?, sizes.slice(count)?, gpus, dependencies, completion_signal) }
 }

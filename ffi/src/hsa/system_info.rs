@@ -29,7 +29,9 @@ fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_
         HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT | HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => {
             value.set(super::agent::gpus_share()?.xnack)
         }
-        HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED => value.set(false),
+        HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
+        | HSA_AMD_SYSTEM_INFO_FABRIC_HANDLES_SUPPORTED
+        | HSA_AMD_SYSTEM_INFO_HOST_ALLOC_DMA_BUF_SUPPORTED => value.set(false),
         HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED => value.set(super::agent::gpus_share()?.dmabuf),
         HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED => {
             value.set(super::agent::gpus_share()?.virtual_memory)

@@ -135,19 +135,4 @@ unsupported! {
     /// Newer than ROCm 7.2.
     fn hsa_amd_vmem_import_fabric_handle(fabric_handle: hsa_fabric_handle_t,
         handle: *mut hsa_amd_vmem_alloc_handle_t) -> hsa_status_t;
-    /// Newer than ROCm 7.2.
-    fn hsa_amd_svm_discard_batch_async(ptrs: *mut *mut c_void, sizes: *mut usize, count: u32,
-        num_dep_signals: u32, dep_signals: *const hsa_signal_t, completion_signal: hsa_signal_t)
-        -> hsa_status_t;
-    /// Newer than ROCm 7.2.
-    fn hsa_amd_svm_discard_and_prefetch_batch_async(ptrs: *mut *mut c_void, sizes: *mut usize,
-        count: u32, dst_agents: *const hsa_agent_t, num_dst_agents: u32, num_dep_signals: u32,
-        dep_signals: *const hsa_signal_t, completion_signal: hsa_signal_t) -> hsa_status_t;
-    /// Newer than ROCm 7.2.
-    fn hsa_amd_signal_get_event_id(signal: hsa_signal_t, event_id: *mut u32) -> hsa_status_t;
-    /// Newer than ROCm 7.2.
-    fn hsa_amd_agent_preload(agent: hsa_agent_t, flags: u64) -> hsa_status_t;
-    /// Newer than ROCm 7.2.
-    fn hsa_amd_agent_set_attribute(agent: hsa_agent_t, attribute: u32, value: *mut c_void)
-        -> hsa_status_t;
 }

@@ -139,14 +139,45 @@ c_enums! {
         HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX = 0xA116,
         HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT = 0xA117,
         HSA_AMD_AGENT_INFO_CLOCK_COUNTERS = 0xA118,
-        /// Since ROCm 7.14.
+        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_PM4_EMULATION = 0xA119,
-        /// Since ROCm 7.14.
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_LUID = 0xA11A,
+        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE = 0xA11B,
-        /// Since ROCm 7.14.
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_CUID = 0xA11C,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_SIZE = 0xA11D,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_DIM = 0xA11E,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_SIZE = 0xA11F,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_CLUSTER_MAX_DIM = 0xA120,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_CLUSTER_MAX_SIZE = 0xA121,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_DIM = 0xA122,
+        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS = 0xA123,
-        /// Since ROCm 7.14.
+        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED = 0xA124,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_REQUEST_PERSISTING_L2_CACHE_SIZE = 0xA125,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_AGENT_INFO_MAX_PERSISTING_L2_CACHE_SIZE = 0xA126,
+    }
+
+    /// Newer than ROCm 7.2.
+    enum hsa_amd_agent_attribute_t {
+        HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE = 0,
+    }
+
+    /// Newer than ROCm 7.2.
+    enum hsa_amd_agent_preload_flag_t {
+        HSA_AMD_AGENT_PRELOAD_SKIP_CLOCK_SYNC = 1,
+        HSA_AMD_AGENT_PRELOAD_SKIP_BLITS = 2,
     }
 
     enum hsa_amd_agent_memory_properties_t {

@@ -144,6 +144,17 @@ c_enums! {
         HSA_EXT_POINTER_TYPE_HSA_VMEM = 6,
     }
 
+    /// Newer than ROCm 7.2.
+    enum hsa_amd_pointer_info_alloc_flag_t {
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_EXECUTABLE = 1,
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_CONTIGUOUS = 2,
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_NONPAGED = 4,
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_READONLY = 8,
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_HOST_ACCESS = 16,
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_ATOMIC_FULL = 32,
+        HSA_AMD_POINTER_INFO_ALLOC_FLAG_ATOMIC_PARTIAL = 64,
+    }
+
     enum hsa_amd_vmem_address_reserve_flag_t {
         HSA_AMD_VMEM_ADDRESS_NO_REGISTER = 1,
     }
@@ -216,6 +227,8 @@ pub struct hsa_amd_pointer_info_t {
     pub agentOwner: hsa_agent_t,
     pub global_flags: u32,
     pub registered: bool,
+    /// Newer than ROCm 7.2.
+    pub alloc_flags: u32,
 }
 
 #[repr(C)]

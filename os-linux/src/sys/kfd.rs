@@ -174,6 +174,11 @@ unsafe impl GpuDriver for Kfd {
         checked(unsafe { libc::madvise(pointer(address), len, libc::MADV_DONTFORK) }).map(drop)
     }
 
+    unsafe fn discard(&self, address: usize, len: usize) -> Result<(), Errno> {
+        // SAFETY: this method's contract makes the contents unwanted.
+        checked(unsafe { libc::madvise(pointer(address), len, libc::MADV_DONTNEED) }).map(drop)
+    }
+
     unsafe fn unmap(&self, address: usize, len: usize) {
         // SAFETY: `reserve` mapped the range, and this method's contract makes it unused.
         unsafe { memory::unmap(pointer(address), len) };

@@ -53,6 +53,7 @@ fn a_bundle_gives_the_entry_that_suits_a_device_best() {
     ] {
         assert_eq!(unbundle(&file, target(device)), expected.map(str::as_bytes), "{device}");
     }
+    assert_eq!(unbundle(b"CCOB\x02\0\x01\0", target("gfx942")), Err(CompressedBundle));
     for len in 24..file.len() {
         assert_eq!(unbundle(&file[..len], target("gfx942")), Err(TruncatedCodeObject));
     }

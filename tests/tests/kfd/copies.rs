@@ -197,6 +197,35 @@ fn large_copies_within_a_gpu_take_the_kernel_and_small_ones_sdma() {
 }
 
 #[test]
+fn each_peer_in_a_hive_gets_an_engine_of_its_own() {
+    // Linux recommends engines only in a hive of eight gfx942, and gfx90a has three for xGMI.
+    let cases: [(&str, usize, &[u64]); 3] = [
+        ("gfx90a", 5, &[2, 3, 4, 2]),
+        ("gfx942", 3, &[2, 3]),
+        ("gfx942", 8, &[2, 4, 6, 8, 10, 12, 14]),
+    ];
+    for (chip, count, expected) in cases {
+        Machine::new(&vec![chip; count].join(",")).options("xgmi").run(|model| {
+            let (runtime, gpu) = start();
+            let mut source = gpu.allocate(MemoryKind::Vram, 4).unwrap();
+            source.fill(&[7; 4]).unwrap();
+            for (index, peer) in (0..).zip(runtime.gpus()).skip(1) {
+                let mut target = peer.allocate(MemoryKind::Vram, 4).unwrap();
+                target.copy_from(0, &source).unwrap();
+                assert_eq!(model.read(index, target.address(), 4).unwrap(), [7; 4]);
+            }
+            let log = model.log();
+            let (queues, copies) = (log.all("create_queue"), log.all("copy"));
+            let engines = copies.iter().map(|copy| {
+                let queue = queues.iter().find(|it| it.fields["queue"] == copy.fields["queue"]);
+                queue.unwrap().number("engine")
+            });
+            assert_eq!(engines.collect::<Vec<_>>(), expected);
+        });
+    }
+}
+
+#[test]
 fn every_chip_keeps_its_errata_on_old_and_new_drivers() {
     for (chip, version) in CHIPS.into_iter().flat_map(|chip| [(chip, 14), (chip, 17)]) {
         Machine::new(chip).options(&format!("version=1.{version}")).run(|model| {

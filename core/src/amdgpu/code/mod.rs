@@ -107,8 +107,6 @@ impl BlitArguments {
     }
 }
 
-// For aqlite's own driver, and outside the compatibility promise.
-#[doc(hidden)]
 impl Chip {
     /// The handler to which the driver passes a wave's traps and exceptions. It reports the
     /// cause and halts the wave. Place it like a [`BuiltinKernel::image`].

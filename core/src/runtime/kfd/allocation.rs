@@ -1,6 +1,7 @@
 //! The driver's buffers. Each has one address, the same on the host and on every GPU.
 
-use super::driver::{self, Backing, GpuSet, MAX_GPUS, PROCESS, SpaceId};
+use super::diagnosis::Refusal;
+use super::driver::{self, Backing, GpuSet, MAX_GPUS, PROCESS, Plain, SpaceId};
 use super::uapi::{self, AllocMemory, FreeMemory, MapMemory, Request, UnmapMemory};
 use crate::amdgpu::PAGE_BYTES;
 use crate::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,24 +9,38 @@ use crate::runtime::memory::{Buffer, Class, Memory};
 use crate::{Error, Result, log};
 use core::ffi::c_int;
 
-/// The kinds and attributes of buffers, as the driver numbers them.
-pub(super) mod flags {
-    use super::uapi;
-    pub const VRAM: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
-    pub const HOST: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_GTT;
-    pub const USER: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_USERPTR;
-    pub const DOORBELL: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL;
-    /// For VRAM: the host maps it too.
-    pub const VISIBLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC;
-    pub const COHERENT: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_COHERENT;
-    pub const UNCACHED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED | COHERENT;
-    pub const EXTENDED: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT | COHERENT;
-    pub const CONTIGUOUS: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS;
-    pub const EXECUTABLE: u32 = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE;
-    pub const ALWAYS: u32 =
-        uapi::KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE | uapi::KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE;
-    /// What the host and a GPU's firmware both work on: rings, indices and mailboxes.
-    pub const CONTROL: u32 = HOST | UNCACHED | EXECUTABLE;
+bitflags::bitflags! {
+    /// The kinds and attributes of buffers, as the driver numbers them.
+    #[derive(Clone, Copy)]
+    pub(super) struct Flags: u32 {
+        const VRAM = uapi::KFD_IOC_ALLOC_MEM_FLAGS_VRAM;
+        const HOST = uapi::KFD_IOC_ALLOC_MEM_FLAGS_GTT;
+        const USER = uapi::KFD_IOC_ALLOC_MEM_FLAGS_USERPTR;
+        const DOORBELL = uapi::KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL;
+        /// For VRAM: the host maps it too.
+        const VISIBLE = uapi::KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC;
+        const COHERENT = uapi::KFD_IOC_ALLOC_MEM_FLAGS_COHERENT;
+        const UNCACHED = uapi::KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED | Self::COHERENT.bits();
+        const EXTENDED = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT | Self::COHERENT.bits();
+        const CONTIGUOUS = uapi::KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS;
+        const EXECUTABLE = uapi::KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE;
+        /// What the host and a GPU's firmware both work on: rings, indices and mailboxes.
+        const CONTROL = Self::HOST.bits() | Self::UNCACHED.bits() | Self::EXECUTABLE.bits();
+    }
+}
+
+impl Flags {
+    /// Every buffer is writable, and is of the kind that was asked for.
+    pub fn for_request(self) -> u32 {
+        self.bits()
+            | uapi::KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
+            | uapi::KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE
+    }
+
+    /// Whether the host maps such a buffer through the render node.
+    pub fn is_on_host(self) -> bool {
+        self.intersects(Self::HOST | Self::VISIBLE)
+    }
 }
 
 /// A buffer this large, aligned to its size, takes one entry in the GPU's translation cache.
@@ -57,26 +72,26 @@ pub(super) struct Allocation {
 impl Allocation {
     /// A buffer of `len` bytes, rounded up to pages, mapped on its owner. Host memory and
     /// visible VRAM are mapped on the host too.
-    pub fn new(owner: SpaceId, len: usize, flags: u32) -> Result<Self> {
+    pub fn new(owner: SpaceId, len: usize, flags: Flags) -> Result<Self> {
         Self::reserve(len)?.back(owner, flags, 0)
     }
 
     /// Host memory that is the process's own, pinned for the driver. Unlike the driver's, it is not
     /// limited to half of the machine's memory, can have large pages, and suits direct I/O.
-    pub fn pinned_anew(owner: SpaceId, len: usize, flags: u32) -> Result<Self> {
+    pub fn pinned_anew(owner: SpaceId, len: usize, flags: Flags) -> Result<Self> {
         let buffer = Self::reserve(len)?;
         let address = buffer.address;
         // SAFETY: the range has just been reserved.
         unsafe { driver::os().map(address, buffer.len, Backing::Pinnable) }
             .map_err(|_| Error::OutOfMemory)?;
-        buffer.back(owner, flags & !flags::HOST | flags::USER, address as u64)
+        buffer.back(owner, flags.difference(Flags::HOST) | Flags::USER, address as u64)
     }
 
     /// A buffer of host memory that replaces the page at `address` for as long as it lives.
     ///
     /// # Safety
     /// The page is of the OS's own memory, and nothing needs its contents.
-    pub unsafe fn over_page(owner: SpaceId, address: usize, flags: u32) -> Result<Self> {
+    pub unsafe fn over_page(owner: SpaceId, address: usize, flags: Flags) -> Result<Self> {
         Self::at(address, PAGE_BYTES, Addresses::Borrowed).back(owner, flags, 0)
     }
 
@@ -90,18 +105,18 @@ impl Allocation {
         host: usize,
         len: usize,
         addresses: Addresses,
-        flags: u32,
+        flags: Flags,
     ) -> Result<Self> {
         let range = match addresses {
             Addresses::Reserved => Self::reserve(len)?,
             _ => Self::at(host, len, Addresses::Untouched),
         };
-        range.back(owner, flags::USER | flags, host as u64)
+        range.back(owner, Flags::USER | flags, host as u64)
     }
 
     /// The process's doorbell registers, which `/dev/kfd` maps at `offset`.
     pub fn doorbells(owner: SpaceId, len: usize, offset: u64) -> Result<Self> {
-        let doorbells = Self::new(owner, len, flags::DOORBELL | flags::COHERENT)?;
+        let doorbells = Self::new(owner, len, Flags::DOORBELL | Flags::COHERENT)?;
         doorbells.map_on_host(PROCESS.kfd(), offset)?;
         Ok(doorbells)
     }
@@ -112,7 +127,7 @@ impl Allocation {
         let release = |entry: &Buffer, _: &dyn Memory| {
             let mut buffer = Self::at(entry.address, entry.len, Addresses::Reserved);
             (buffer.handle, buffer.mapped) = (entry.handle, AtomicU64::new(entry.gpus));
-            drop(buffer);
+            core::mem::ManuallyDrop::new(buffer).free()
         };
         Buffer { address: self.keep() as usize, len, class, host, handle, gpus, note: 0, release }
     }
@@ -136,19 +151,19 @@ impl Allocation {
     }
 
     /// Has the driver put memory behind the addresses.
-    fn back(mut self, owner: SpaceId, kind: u32, mmap_offset: u64) -> Result<Self> {
+    fn back(mut self, owner: SpaceId, flags: Flags, mmap_offset: u64) -> Result<Self> {
         let request = AllocMemory {
             va_addr: self.address(),
             size: self.len as u64,
             handle: 0,
             mmap_offset,
             gpu_id: owner.get().gpu_id(),
-            flags: kind | flags::ALWAYS,
+            flags: flags.for_request(),
         };
         // SAFETY: the addresses are this buffer's until it is freed.
         let answer = unsafe { driver::call(request) }?;
         self.handle = answer.handle;
-        if kind & (flags::HOST | flags::VISIBLE) != 0 {
+        if flags.is_on_host() {
             self.map_on_host(owner.get().render_node(), answer.mmap_offset)?;
         }
         self.map(owner.into())?;
@@ -193,33 +208,29 @@ impl Allocation {
     }
 }
 
-/// The driver's names for `gpus`.
-fn gpu_ids(gpus: GpuSet) -> heapless::Vec<u32, MAX_GPUS> {
-    let mut ids = heapless::Vec::new();
-    for gpu in gpus.iter() {
-        let _ = ids.push(gpu.get().gpu_id());
+/// Maps a buffer on `gpus` or unmaps it, as the request `number` says. The driver skips the first
+/// `done` of them, and counts there how far it gets.
+fn remap(number: u32, handle: u64, gpus: GpuSet, done: &mut u32) -> Result<(), Refusal> {
+    let mut ids = [0; MAX_GPUS];
+    let count = ids.iter_mut().zip(gpus.iter()).map(|(id, gpu)| *id = gpu.get().gpu_id()).count();
+    if count == 0 {
+        return Ok(());
     }
-    ids
+    let device_ids_array_ptr = ids.as_ptr().expose_provenance() as u64;
+    let mut request =
+        MapMemory { handle, device_ids_array_ptr, n_devices: count as u32, n_success: *done };
+    // SAFETY: both requests have this layout, and the array holds as many ids as it says.
+    let result = unsafe { driver::ioctl(PROCESS.kfd(), number, (&raw mut request).cast()) };
+    *done = request.n_success;
+    result
 }
 
 /// Maps a buffer on those of `gpus` that are not in the set `mapped`, and adds to the set all
 /// that it reached, even if it then failed.
 pub(super) fn map(handle: u64, mapped: &AtomicU64, gpus: GpuSet) -> Result<()> {
-    let missing = gpus.without(GpuSet(mapped.load(Relaxed)));
-    let ids = gpu_ids(missing);
-    if ids.is_empty() {
-        return Ok(());
-    }
-    let mut request = MapMemory {
-        handle,
-        device_ids_array_ptr: ids.as_ptr().expose_provenance() as u64,
-        n_devices: ids.len() as u32,
-        n_success: 0,
-    };
-    // SAFETY: the array holds as many ids as the request says.
-    let result =
-        unsafe { driver::ioctl(PROCESS.kfd(), MapMemory::NUMBER, (&raw mut request).cast()) };
-    for gpu in missing.iter().take(request.n_success as usize) {
+    let (missing, mut done) = (gpus.without(GpuSet(mapped.load(Relaxed))), 0);
+    let result = remap(MapMemory::NUMBER, handle, missing, &mut done);
+    for gpu in missing.iter().take(done as usize) {
         mapped.fetch_or(GpuSet::from(gpu).0, Relaxed);
     }
     Ok(result?)
@@ -227,21 +238,18 @@ pub(super) fn map(handle: u64, mapped: &AtomicU64, gpus: GpuSet) -> Result<()> {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if self.process != driver::process_id() {
-            return;
+        if self.process == driver::process_id() {
+            self.free();
         }
-        let ids = gpu_ids(self.mapped());
-        let unmap = UnmapMemory {
-            handle: self.handle,
-            device_ids_array_ptr: ids.as_ptr().expose_provenance() as u64,
-            n_devices: ids.len() as u32,
-            n_success: 0,
-        };
-        // SAFETY: the array holds as many ids as the request says.
-        let unmapped = ids.is_empty() || unsafe { driver::release(unmap) };
-        // SAFETY: the request holds no address.
-        let freed =
-            self.handle == 0 || unsafe { driver::release(FreeMemory { handle: self.handle }) };
+    }
+}
+
+impl Allocation {
+    /// Returns whether the driver has let go of the buffer. It must not be called twice.
+    fn free(&self) -> bool {
+        let (handle, gpus, mut done) = (self.handle, self.mapped(), 0);
+        let unmapped = driver::release(&mut || remap(UnmapMemory::NUMBER, handle, gpus, &mut done));
+        let freed = handle == 0 || FreeMemory { handle }.release();
         match self.addresses {
             // Addresses that a GPU still has must not be handed out again.
             // SAFETY: the range was reserved for this buffer, and nothing refers to it any more.
@@ -257,5 +265,6 @@ impl Drop for Allocation {
             }
             _ => {}
         }
+        freed
     }
 }

@@ -1,6 +1,6 @@
 //! Copies and fills by the built-in kernel, on a compute queue of their own.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::device::{BLIT_OFFSET, Device};
 use super::gpus::Gpus;
 use crate::abi::{FenceScope, KernelDispatch, KernelObject};
@@ -29,7 +29,7 @@ pub(super) struct BlitQueue {
 impl BlitQueue {
     pub fn new(gpus: &Part<Gpus>, device: &Part<Device>) -> Result<Self> {
         let bytes = ARGUMENT_BLOCKS * size_of::<BlitArguments>();
-        let arguments = Allocation::new(device.info.space, bytes, flags::HOST | flags::UNCACHED)?;
+        let arguments = Allocation::new(device.info.space, bytes, Flags::HOST | Flags::UNCACHED)?;
         let kernel = device.info.node.chip.blit().object_at(device.code_page()? + BLIT_OFFSET);
         let size = RING_SLOTS.min(gpus.config.max_queue_size);
         let queue = gpus.create_queue(device, &QueueOptions::with_size(size))?;

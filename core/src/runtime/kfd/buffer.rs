@@ -1,6 +1,6 @@
 //! Memory that GPUs can use.
 
-use super::allocation::{self, Addresses, Allocation, LARGE_PAGE_BYTES, flags};
+use super::allocation::{self, Addresses, Allocation, LARGE_PAGE_BYTES, Flags};
 use super::device::Device;
 use super::discovery::GpuInfo;
 use super::driver::GpuSet;
@@ -48,23 +48,23 @@ impl MemoryKind {
 }
 
 /// The driver's flags for memory of a class on a GPU.
-pub(super) fn driver_flags(gpu: &GpuInfo, class: Class, wanted: AllocationFlags) -> u32 {
+pub(super) fn driver_flags(gpu: &GpuInfo, class: Class, wanted: AllocationFlags) -> Flags {
     let place = match (class.is_vram(), gpu.vram.host_visible) {
-        (true, true) => flags::VRAM | flags::VISIBLE,
-        (true, false) => flags::VRAM,
-        (false, _) => flags::HOST,
+        (true, true) => Flags::VRAM | Flags::VISIBLE,
+        (true, false) => Flags::VRAM,
+        (false, _) => Flags::HOST,
     };
     let coherence = match class.kind {
-        PoolKind::Fine => flags::COHERENT,
-        PoolKind::ExtendedFine => flags::EXTENDED,
-        PoolKind::Kernarg => flags::UNCACHED,
-        PoolKind::Coarse | PoolKind::Group => 0,
+        PoolKind::Fine => Flags::COHERENT,
+        PoolKind::ExtendedFine => Flags::EXTENDED,
+        PoolKind::Kernarg => Flags::UNCACHED,
+        PoolKind::Coarse | PoolKind::Group => Flags::empty(),
     };
     let extras = [
-        (AllocationFlags::COHERENT, flags::COHERENT),
-        (AllocationFlags::CONTIGUOUS, if class.is_vram() { flags::CONTIGUOUS } else { 0 }),
-        (AllocationFlags::EXECUTABLE, flags::EXECUTABLE),
-        (AllocationFlags::UNCACHED, flags::UNCACHED),
+        (AllocationFlags::COHERENT, Flags::COHERENT),
+        (AllocationFlags::CONTIGUOUS, if class.is_vram() { Flags::CONTIGUOUS } else { Flags::empty() }),
+        (AllocationFlags::EXECUTABLE, Flags::EXECUTABLE),
+        (AllocationFlags::UNCACHED, Flags::UNCACHED),
     ];
     let chosen = extras.into_iter().filter(|&(flag, _)| wanted.contains(flag));
     chosen.fold(place | coherence, |all, (_, flag)| all | flag)
@@ -140,8 +140,7 @@ impl Gpus {
                 }?;
                 buffer.map(self.all).map(|()| buffer)?
             };
-            let is_on_host = flags & (flags::HOST | flags::VISIBLE) != 0;
-            let host = is_on_host.then_some(buffer.address() as usize);
+            let host = flags.is_on_host().then_some(buffer.address() as usize);
             Ok(buffer.into_entry(class, host))
         };
         self.allocations().allocate(len, record, wanted.is_empty().then_some(class), &create)
@@ -182,12 +181,11 @@ impl Gpus {
     /// Lets every GPU use the pages of a range at the host's address. The driver follows them from
     /// then on, until they are unmapped, so there is nothing to undo.
     fn share_in_place(&self, device: &Device, host: usize, len: usize) -> Result<()> {
-        let memory = ptr::slice_from_raw_parts(ptr::with_exposed_provenance(host), len);
         let access = |gpu: &Device| SvmChange::Access(gpu.info.driver_id, SvmAccess::InPlace);
         let changes =
             self.devices.iter().map(|gpu| access(gpu)).chain([SvmChange::Set(SvmFlags::COHERENT)]);
         let changes: heapless::Vec<_, { SharedRange::MAX_CHANGES }> = changes.collect();
-        SharedRange::new(&device.info, memory)?.change(&changes)
+        SharedRange::at(&device.info, host..host.wrapping_add(len))?.change(&changes)
     }
 
     /// Lets every GPU use the pages that a range touches: where the host does if the driver has
@@ -203,7 +201,7 @@ impl Gpus {
         let len = len.checked_add(offset).filter(|_| len > 0).ok_or(Error::InvalidArgument)?;
         // SAFETY: this function's contract keeps the pages mapped.
         let pages = unsafe {
-            Allocation::pin(space, host - offset, len, Addresses::Reserved, flags::COHERENT)
+            Allocation::pin(space, host - offset, len, Addresses::Reserved, Flags::COHERENT)
         }?;
         pages.map(self.all)?;
         let buffer = pages.into_entry(PINNED, Some(host - offset));

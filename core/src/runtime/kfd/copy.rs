@@ -1,4 +1,4 @@
-//! A GPU's copy engines: three SDMA rings that all transfers share, and the built-in kernel.
+//! A GPU's copy engines: the SDMA rings that all transfers share, and the built-in kernel.
 //!
 //! Nothing on them waits for a signal, so a transfer is never held up by another's dependency.
 //! Each is made when it is first needed, and where one cannot be had another serves.
@@ -7,12 +7,14 @@ use super::blit::BlitQueue;
 use super::buffer::MemoryKind;
 use super::copy_ring::{CopyRing, RingKind};
 use super::device::Device;
+use super::discovery::GpuInfo;
 use super::gpu::Gpu;
 use super::gpus::Gpus;
 use crate::abi::SignalHandle;
 use crate::runtime::copy::{CopyEngines, Direction, Engine};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
+use crate::sync::MutexGuard;
 use crate::transfer::Transfer;
 use crate::{Error, PendingWork, Result, Signal, log};
 use core::ops::Range;
@@ -27,7 +29,7 @@ type Lazy<T> = Option<Result<T>>;
 #[derive(Default)]
 pub(super) struct Engines {
     /// One for each [`RingKind`].
-    rings: [Lazy<CopyRing>; 3],
+    rings: [Lazy<CopyRing>; RingKind::COUNT],
     blit: Lazy<BlitQueue>,
 }
 
@@ -52,7 +54,7 @@ impl Engines {
                 log!(Warn, "GPU {} has no SDMA queue for some copies: {cause}", device.index)
             })
         };
-        self.rings[kind as usize].get_or_insert_with(create).as_mut().map_err(|cause| *cause)
+        self.rings[kind.index()].get_or_insert_with(create).as_mut().map_err(|cause| *cause)
     }
 
     fn blit(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<&mut BlitQueue> {
@@ -72,16 +74,26 @@ impl Gpus {
         self.devices.get(usize::from(index)).map(|device| &**device).ok_or(Error::InvalidArgument)
     }
 
-    fn ring_kind(&self, device: &Device, direction: Direction) -> RingKind {
-        let is_in_hive = |peer: u8| {
-            self.device(peer).is_ok_and(|peer| device.info.xgmi_peers.contains(peer.info.space))
+    /// The engines of `device`, unless they have been halted.
+    fn engines<'a>(&self, device: &'a Device) -> Result<MutexGuard<'a, Engines>> {
+        let engines = device.engines.lock(PLATFORM);
+        // Whoever halts the engines takes the lock after making one of these fail.
+        self.signals.services.check_running().and(device.health()).map(|()| engines)
+    }
+
+    /// Each peer in a hive has a link of its own, and so gets an engine of its own while they last.
+    fn ring_kind(&self, gpu: &GpuInfo, direction: Direction) -> RingKind {
+        let peer = match direction {
+            Direction::HostToDevice => return RingKind::HostToDevice,
+            Direction::Peer(peer) if let Ok(peer) = self.device(peer) => &peer.info,
+            _ => return RingKind::General,
         };
-        match direction {
-            Direction::HostToDevice => RingKind::HostToDevice,
-            Direction::Peer(peer) if device.info.node.xgmi_sdma_engines > 0 && is_in_hive(peer) => {
-                RingKind::Xgmi
-            }
-            _ => RingKind::General,
+        let rank = gpu.xgmi_peers.iter().position(|space| space == peer.space);
+        let turn = rank.and_then(|rank| rank.checked_rem(gpu.node.xgmi_sdma_engines as usize));
+        match (gpu.preferred_engine(peer), turn) {
+            (Some(engine), _) => RingKind::Recommended(engine),
+            (None, Some(turn)) => RingKind::Xgmi(turn as u8),
+            (None, None) => RingKind::General,
         }
     }
 }
@@ -104,14 +116,11 @@ impl CopyEngines for Part<Gpus> {
         timed: bool,
     ) -> Result<()> {
         let (gpus, device) = (self, self.device(engine.gpu)?);
-        let engines = &mut *device.engines.lock(PLATFORM);
-        // Whoever halts the engines takes the lock after making one of these fail.
-        self.signals.services.check_running()?;
-        device.health()?;
+        let engines = &mut *self.engines(device)?;
         let is_large =
             engine.direction == Direction::Local && transfer.bytes() >= KERNEL_FROM_BYTES;
         if !(is_large && engines.blit(gpus, device).is_ok())
-            && let Ok(ring) = engines.ring(gpus, device, self.ring_kind(device, engine.direction))
+            && let Ok(ring) = engines.ring(gpus, device, self.ring_kind(&device.info, engine.direction))
         {
             return ring.submit(transfer, position, None, done, timed);
         }
@@ -147,6 +156,26 @@ impl Gpu {
     /// Whether copies run on the GPU's SDMA engines. Otherwise a built-in kernel makes them.
     pub fn has_copy_engines(&self) -> bool {
         self.device.uses_sdma
+    }
+
+    /// Does now what the GPU's first work would otherwise wait for: starts the interrupt thread,
+    /// reads the clocks and places the built-in code. With `copies`, it also creates the rings to
+    /// and from the host, and the queue of the copy kernel.
+    ///
+    /// # Errors
+    /// Those of [`Gpu::queue`].
+    pub fn preload(&self, copies: bool) -> Result<()> {
+        let (gpus, device) = (&self.gpus, &self.device);
+        Gpus::prepare(gpus, device)?;
+        device.code_page()?;
+        if copies {
+            let engines = &mut *gpus.engines(device)?;
+            // The kernel stands in for a ring that is refused.
+            _ = engines.ring(gpus, device, RingKind::HostToDevice);
+            _ = engines.ring(gpus, device, RingKind::General);
+            engines.blit(gpus, device).map(drop).inspect_err(|_| engines.forget_refusals())?;
+        }
+        Ok(())
     }
 
     /// Copies `len` bytes, and waits. Each side is in a buffer of any of the runtime's GPUs, or is

@@ -1,6 +1,6 @@
 //! One SDMA queue: a ring of bytes with no valid bit, so one writer at a time.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::discovery::GpuInfo;
 use super::driver_queue::DriverQueue;
 use super::gpus::Gpus;
@@ -11,7 +11,6 @@ use crate::amdgpu::{Chip, Family, Link, PAGE_BYTES, SdmaEncoder};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::transfer::Transfer;
 use crate::{Doorbell, Error, PendingWork, Result, Signal};
-use core::mem::ManuallyDrop;
 
 const RING_BYTES: usize = 1 << 20;
 /// The two counts of bytes, which only grow, have a cache line each.
@@ -28,18 +27,36 @@ pub(super) enum RingKind {
     HostToDevice,
     /// Any transfer.
     General,
-    /// Transfers within a hive, on an engine that is set aside for them.
-    Xgmi,
+    /// Transfers within a hive, on the next of the engines that are set aside for them. The number
+    /// only tells such rings apart.
+    Xgmi(u8),
+    /// Transfers to one peer, on the engine that the driver recommends for it.
+    Recommended(u8),
 }
 
 impl RingKind {
+    /// The most rings of a GPU. No chip has more than 16 engines.
+    pub const COUNT: usize = 18;
+
+    /// Its place among a GPU's rings.
+    pub fn index(self) -> usize {
+        match self {
+            Self::HostToDevice => 0,
+            Self::General => 1,
+            Self::Xgmi(number) | Self::Recommended(number) => 2 + usize::from(number % 16),
+        }
+    }
+
     /// The driver's queue type, and the engine if that type names one.
     fn queue_type(self, gpu: &GpuInfo) -> Result<(u32, u32)> {
         let chip = gpu.node.chip;
         let can_name = gpu.driver_minor_version >= NAMES_ENGINES_FROM && gpu.node.sdma_engines > 1;
         let engine = u32::from(self != Self::HostToDevice);
         match self {
-            Self::Xgmi => Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_XGMI, 0)),
+            Self::Recommended(engine) if can_name => {
+                Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, engine.into()))
+            }
+            Self::Xgmi(_) | Self::Recommended(_) => Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_XGMI, 0)),
             // These chips upload faster on engine 1, and download faster on engine 0.
             _ if can_name && chip.family() == Family::Gfx94 => {
                 Ok((uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, 1 - engine))
@@ -55,10 +72,8 @@ impl RingKind {
 }
 
 pub(super) struct CopyRing {
+    /// Its buffers are the ring and the page of counts.
     queue: DriverQueue,
-    /// Both are freed only once the driver has let go of the queue.
-    ring: ManuallyDrop<Allocation>,
-    counts: ManuallyDrop<Allocation>,
     chip: Chip,
     host_link: Link,
     pending: Pending,
@@ -70,8 +85,8 @@ impl CopyRing {
     pub fn new(gpus: &Gpus, gpu: &GpuInfo, kind: RingKind) -> Result<Self> {
         let (queue_type, sdma_engine_id) = kind.queue_type(gpu)?;
         let pending = gpus.pending_signals(RING_BYTES / ID_BYTES as usize)?;
-        let ring = Allocation::new(gpu.space, RING_BYTES, flags::CONTROL)?;
-        let counts = Allocation::new(gpu.space, PAGE_BYTES, flags::CONTROL)?;
+        let ring = Allocation::new(gpu.space, RING_BYTES, Flags::CONTROL)?;
+        let counts = Allocation::new(gpu.space, PAGE_BYTES, Flags::CONTROL)?;
         let request = CreateQueue {
             write_pointer_address: counts.address() + WRITTEN_OFFSET as u64,
             read_pointer_address: counts.address() + READ_OFFSET as u64,
@@ -80,16 +95,10 @@ impl CopyRing {
             queue_priority: uapi::KFD_MAX_QUEUE_PRIORITY,
             ..Default::default()
         };
-        Ok(Self {
-            // SAFETY: the buffers are mapped, and `drop` frees them after the queue.
-            queue: unsafe { DriverQueue::create(gpu.space, &ring, request) }?,
-            ring: ManuallyDrop::new(ring),
-            counts: ManuallyDrop::new(counts),
-            chip: gpu.node.chip,
-            host_link: gpu.host_link,
-            pending,
-            written: 0,
-        })
+        // SAFETY: the buffers are mapped, and go to the queue at once.
+        let mut queue = unsafe { DriverQueue::create(gpu.space, &ring, request) }?;
+        queue.buffers = heapless::Vec::from_array([ring, counts]);
+        Ok(Self { queue, chip: gpu.node.chip, host_link: gpu.host_link, pending, written: 0 })
     }
 
     /// As [`CopyEngines::submit`](crate::runtime::copy::CopyEngines::submit). With `after`, the whole ring
@@ -159,13 +168,13 @@ impl CopyRing {
 
     fn count(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the offset is aligned and within the page, which lives as long as `self`.
-        unsafe { &*self.counts.as_ptr::<AtomicU64>().byte_add(offset) }
+        unsafe { &*self.queue.buffers[1].as_ptr::<AtomicU64>().byte_add(offset) }
     }
 
     fn append(&mut self, word: u32) {
         let offset = self.written as usize % RING_BYTES;
         // SAFETY: the offset is within the ring, in bytes that `submit` found the engine has read.
-        unsafe { self.ring.as_ptr::<u32>().byte_add(offset).write(word) };
+        unsafe { self.queue.buffers[0].as_ptr::<u32>().byte_add(offset).write(word) };
         self.written += 4;
     }
 
@@ -181,16 +190,4 @@ impl CopyRing {
 fn abi_of(signal: &Signal) -> &AmdSignal {
     // SAFETY: the encoder only loads from the device's part of a signal.
     unsafe { &*signal.abi() }
-}
-
-impl Drop for CopyRing {
-    fn drop(&mut self) {
-        if self.queue.destroy() {
-            // SAFETY: this is the only place that drops them.
-            unsafe {
-                ManuallyDrop::drop(&mut self.ring);
-                ManuallyDrop::drop(&mut self.counts);
-            }
-        }
-    }
 }

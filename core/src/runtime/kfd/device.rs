@@ -1,10 +1,10 @@
 //! One GPU of one runtime.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::cooperative::Cooperative;
 use super::copy::Engines;
 use super::discovery::GpuInfo;
-use super::driver::{self, PROCESS};
+use super::driver::{self, PROCESS, Plain};
 use super::fault::FaultState;
 use super::gpus::Gpus;
 use super::liveness::LivenessProbe;
@@ -101,7 +101,7 @@ impl Device {
         let (space, chip) = (self.info.space.get(), self.info.node.chip);
         let _lock = PROCESS.lock();
         if space.code_page.load(Relaxed) == 0 {
-            let page = Allocation::new(self.info.space, PAGE_BYTES, flags::CONTROL)?;
+            let page = Allocation::new(self.info.space, PAGE_BYTES, Flags::CONTROL)?;
             let invalidation = CodeCacheInvalidation::new(chip);
             let pieces = [
                 (0, chip.trap_handler()),
@@ -139,8 +139,7 @@ impl Device {
 
     pub fn read_clocks(&self) -> Result<ClockPair> {
         let request = GetClockCounters { gpu_id: self.info.driver_id, ..Default::default() };
-        // SAFETY: the request holds no address.
-        let counters = unsafe { driver::call(request) }?;
+        let counters = request.call()?;
         // The driver's "system" clock is the runtime's, plus the time spent suspended.
         let nanos = counters.system_clock_counter.saturating_sub(driver::os().time_suspended());
         Ok(ClockPair { ticks: counters.gpu_clock_counter, nanos })

@@ -2,10 +2,11 @@
 
 use super::diagnosis::{Diagnosis, Refusal};
 use super::driver::{
-    self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, ProcessLock, SpaceId, errno,
+    self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, Plain, ProcessLock, SpaceId, errno,
 };
+use super::settings;
 use super::uapi::{self, Apertures, DrmInfo, GetApertures, SetXnackMode};
-use crate::amdgpu::{Chip, Link, MemoryBank, Node, Selector, property, version_number};
+use crate::amdgpu::{Chip, Family, Link, MemoryBank, Node, Selector, property, version_number};
 use crate::log;
 use crate::log::Text;
 use core::ffi::{CStr, c_int};
@@ -49,6 +50,8 @@ pub struct GpuInfo {
     pub(super) peers: GpuSet,
     /// Those of them that it reaches over xGMI.
     pub(super) xgmi_peers: GpuSet,
+    /// For each of those, by its [`SpaceId`], the SDMA engine that is wired to it, if one is.
+    pub(super) peer_engines: [Option<u8>; MAX_GPUS],
 }
 
 /// A GPU that this process can open.
@@ -61,6 +64,11 @@ struct Candidate {
 }
 
 impl GpuInfo {
+    /// The SDMA engine that the driver recommends for copies to `peer`, if it singles one out.
+    pub fn preferred_engine(&self, peer: &Self) -> Option<u8> {
+        self.peer_engines[peer.space.index()]
+    }
+
     /// Whether it reaches `peer` over xGMI.
     pub(crate) fn is_in_hive_with(&self, peer: &Self) -> bool {
         self.xgmi_peers.contains(peer.space)
@@ -180,16 +188,12 @@ impl Reader {
             space,
             peers: GpuSet::default(),
             xgmi_peers: GpuSet::default(),
+            peer_engines: [None; _],
         })
     }
 
-    /// Returns `gpu` with its links to the host and to the other `gpus`.
-    fn link(
-        &mut self,
-        mut gpu: GpuInfo,
-        gpus: &[GpuInfo],
-        cpu_nodes: u32,
-    ) -> Result<GpuInfo, Diagnosis> {
+    /// Fills in the links from `gpu` to the host and to the other `gpus`.
+    fn link(&mut self, gpu: &mut GpuInfo, gpus: &[GpuInfo], cpu_nodes: u32) -> Result<(), Diagnosis> {
         let text = self.properties(gpu.node_number)?;
         let counts = ["p2p_links_count", "io_links_count"].map(|name| property(text, name));
         // The direct links come last, so that the host link is the nearest CPU's.
@@ -209,13 +213,15 @@ impl Reader {
                 };
                 if link.xgmi {
                     gpu.xgmi_peers = gpu.xgmi_peers.with(peer.space);
+                    gpu.peer_engines[peer.space.index()] =
+                        link.sdma_engine.filter(|_| gpu.node.chip.family() == Family::Gfx94);
                 }
                 if link.xgmi || (link.peer_dma && peer.vram.host_visible) {
                     gpu.peers = gpu.peers.with(peer.space);
                 }
             }
         }
-        Ok(gpu)
+        Ok(())
     }
 }
 
@@ -313,7 +319,9 @@ impl Findings<'_> {
 
         self.choose(lock, reader, &mut candidates);
         for index in 0..self.gpus.len() {
-            self.gpus[index] = reader.link(self.gpus[index], &self.gpus, cpu_nodes)?;
+            let mut gpu = self.gpus[index];
+            reader.link(&mut gpu, &self.gpus, cpu_nodes)?;
+            self.gpus[index] = gpu;
         }
         if self.gpus.is_empty() { Ok(()) } else { self.ask_driver(nodes) }
     }
@@ -356,11 +364,10 @@ impl Findings<'_> {
 
         let mut xnack = false;
         if self.gpus.iter().any(|gpu| gpu.node.chip.has_xnack()) {
-            // SAFETY: the request holds no address. A negative mode only asks.
-            let mode = |xnack_enabled: i32| unsafe { driver::call(SetXnackMode { xnack_enabled }) };
-            xnack = match driver::os().variable(c"HSA_XNACK") {
-                Some(b"1") if mode(1).is_ok() => true,
-                Some(b"0") if mode(0).is_ok() => false,
+            // A negative mode only asks.
+            let mode = |xnack_enabled: i32| SetXnackMode { xnack_enabled }.call();
+            xnack = match settings::switch(c"HSA_XNACK") {
+                Some(wanted) if mode(wanted.into()).is_ok() => wanted,
                 _ => match mode(-1) {
                     // A kernel built without shared virtual memory has no XNACK to ask about.
                     Err(refusal) if c_int::from(refusal.errno) == errno::EPERM => false,

@@ -167,16 +167,37 @@ pub(super) unsafe fn call_on<R: Request>(file: c_int, mut request: R) -> Result<
 /// Gives something back to the driver. That can need memory for page tables or time to preempt,
 /// and no caller can act on a failure, so it gets a second try and is then logged. Returns whether
 /// it worked.
-///
-/// # Safety
-/// As for [`call`].
-pub(super) unsafe fn release<R: Request>(mut request: R) -> bool {
-    let argument = (&raw mut request).cast();
-    // SAFETY: the number belongs to the type, and the contract covers the addresses in it.
-    let attempt = || unsafe { ioctl(PROCESS.kfd(), R::NUMBER, argument) };
+pub(super) fn release(attempt: &mut dyn FnMut() -> Result<(), Refusal>) -> bool {
     let result = attempt().or_else(|_| attempt());
     result.inspect_err(|refusal| log!(Error, "{refusal} twice, and keeps what it holds")).is_ok()
 }
+
+/// A request with no address for the driver to follow, which is therefore safe to make.
+pub(super) trait Plain: Request + Copy {
+    /// Makes the request of a device file, and returns it as the driver left it.
+    fn call_on(self, file: c_int) -> Result<Self, Refusal> {
+        // SAFETY: the driver touches only the request itself.
+        unsafe { call_on(file, self) }
+    }
+
+    /// Makes the request of `/dev/kfd`.
+    fn call(self) -> Result<Self, Refusal> {
+        self.call_on(PROCESS.kfd())
+    }
+
+    /// Makes the request through [`release`].
+    fn release(self) -> bool {
+        release(&mut || self.call().map(drop))
+    }
+}
+
+macro_rules! plain {
+    ($($request:ident)*) => { $(impl Plain for uapi::$request {})* };
+}
+
+plain!(AcquireVm AllocQueueGws AvailableMemory CreateEvent DestroyEvent DestroyQueue ExportDmabuf
+    FreeMemory GemClose GetClockCounters GetVersion PrimeFromDescriptor PrimeToDescriptor SetEvent
+    SetMemoryPolicy SetXnackMode);
 
 /// The last call that the driver refused in this process, which explains an [`Error::Driver`].
 pub fn last_refusal() -> Option<Refusal> {
@@ -210,9 +231,7 @@ impl Process {
         if page_bytes != PAGE_BYTES {
             return Err(Diagnosis::PageSize { bytes: page_bytes });
         }
-        let mut version = GetVersion::default();
-        // SAFETY: the argument has the request's type and holds no address.
-        unsafe { ioctl(kfd.0, GetVersion::NUMBER, (&raw mut version).cast()) }?;
+        let version = GetVersion::default().call_on(kfd.0)?;
         let (major, minor) = (version.major_version, version.minor_version);
         if major != 1 || minor < OLDEST_MINOR_VERSION {
             return Err(Diagnosis::OldDriver { major, minor });
@@ -250,11 +269,11 @@ impl Process {
 
     fn acquire_anew(&self, gpu_id: u32, render_node: File) -> Result<SpaceId, Diagnosis> {
         let id = self.find(0).ok_or(Diagnosis::TooManyGpus)?;
-        // SAFETY: the request holds no address.
-        match unsafe { call(AcquireVm { drm_fd: render_node.0 as u32, gpu_id }) } {
-            Err(refusal) if c_int::from(refusal.errno) == errno::EBUSY => Err(Diagnosis::Claimed),
-            result => result.map_err(Diagnosis::from),
-        }?;
+        let request = AcquireVm { drm_fd: render_node.0 as u32, gpu_id };
+        request.call().map_err(|refusal| match refusal.errno.into() {
+            errno::EBUSY => Diagnosis::Claimed,
+            _ => refusal.into(),
+        })?;
         let space = id.get();
         space.render_node.store(render_node.keep(), Relaxed);
         space.has_memory_policy.store(false, Relaxed);
@@ -286,8 +305,7 @@ impl AddressSpace {
                 alternate_policy: uapi::KFD_IOC_CACHE_POLICY_COHERENT,
                 ..Default::default()
             };
-            // SAFETY: the request's one range of addresses is empty.
-            unsafe { call(request) }?;
+            request.call()?;
             self.has_memory_policy.store(true, Relaxed);
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! A queue as the driver knows it, AQL or SDMA, and its doorbell register.
 
 use super::allocation::Allocation;
-use super::driver::{self, PROCESS, SpaceId, errno};
+use super::driver::{self, PROCESS, Plain, SpaceId, errno};
 use super::uapi::{self, AllocQueueGws, CreateQueue, DestroyQueue, SetCuMask, UpdateQueue};
 use crate::{Error, MmioDoorbell, Result, log};
 use core::ptr::NonNull;
@@ -10,8 +10,10 @@ use core::sync::atomic::Ordering::Relaxed;
 /// The size of a process's doorbell registers on one GPU.
 const DOORBELL_BYTES: u64 = 8192;
 
-/// A queue on the hardware. The buffers that it names must outlive it.
+/// A queue on the hardware.
 pub(super) struct DriverQueue {
+    /// The buffers that it names. They are freed only once the driver has let go of the queue.
+    pub buffers: heapless::Vec<Allocation, 4>,
     id: u32,
     ring_address: u64,
     ring_bytes: u32,
@@ -26,7 +28,7 @@ impl DriverQueue {
     /// Creates a queue on `ring`. `request` supplies what differs between kinds of queue.
     ///
     /// # Safety
-    /// Every buffer named must be mapped on `gpu`, and live until the queue is destroyed.
+    /// Every buffer named must be mapped on `gpu`, and be moved into [`Self::buffers`].
     pub unsafe fn create(gpu: SpaceId, ring: &Allocation, request: CreateQueue) -> Result<Self> {
         let space = gpu.get();
         space.health()?;
@@ -40,6 +42,7 @@ impl DriverQueue {
         // SAFETY: the buffers that the request names outlive the queue.
         let answer = unsafe { driver::call(request) }?;
         let mut queue = Self {
+            buffers: heapless::Vec::new(),
             id: answer.queue_id,
             ring_address: request.ring_base_address,
             ring_bytes: request.ring_size,
@@ -94,23 +97,18 @@ impl DriverQueue {
     pub fn hold_global_barriers(&self, hold: bool) -> Result<()> {
         let request =
             AllocQueueGws { queue_id: self.id, num_gws: hold.into(), ..Default::default() };
-        // SAFETY: the request holds no address.
-        match unsafe { driver::call(request) } {
-            Ok(_) => Ok(()),
-            Err(refusal) => Err(match refusal.errno.into() {
-                errno::EBUSY => Error::AlreadyClaimed,
-                errno::ENODEV => Error::Unsupported,
-                _ => refusal.into(),
-            }),
-        }
+        request.call().map(drop).map_err(|refusal| match refusal.errno.into() {
+            errno::EBUSY => Error::AlreadyClaimed,
+            errno::ENODEV => Error::Unsupported,
+            _ => refusal.into(),
+        })
     }
 
     /// Stops the queue and its waves. Returns whether the driver has; if not, the GPU may still
     /// use the queue's buffers, and they must be kept.
     pub fn destroy(&mut self) -> bool {
         let request = DestroyQueue { queue_id: self.id, pad: 0 };
-        // SAFETY: the request holds no address.
-        let is_gone = |_| match unsafe { driver::call(request) } {
+        let is_gone = |_| match request.call() {
             Ok(_) => true,
             // The GPU hangs or is being reset. The driver has freed the id all the same, and may
             // already have given it to another queue, so there must be no second try.
@@ -119,11 +117,8 @@ impl DriverQueue {
         if core::mem::take(&mut self.process) == driver::process_id() {
             self.is_destroyed = (0..2).any(is_gone);
             if !self.is_destroyed {
-                log!(
-                    Error,
-                    "the driver would not destroy its queue {}, which may still run",
-                    self.id
-                );
+                let id = self.id;
+                log!(Error, "the driver would not destroy its queue {id}, which may still run");
             }
         }
         self.is_destroyed
@@ -132,6 +127,8 @@ impl DriverQueue {
 
 impl Drop for DriverQueue {
     fn drop(&mut self) {
-        self.destroy();
+        if !self.destroy() {
+            core::mem::forget(core::mem::take(&mut self.buffers));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The driver's events: what interrupts and faults fire, and what a thread can sleep on.
 
-use super::allocation::{self, Allocation, flags};
-use super::driver::{self, GpuSet, PROCESS, ProcessLock, SpaceId};
+use super::allocation::{self, Allocation, Flags};
+use super::driver::{self, GpuSet, PROCESS, Plain, ProcessLock, SpaceId};
 use super::uapi::{self, CreateEvent, DestroyEvent, EventData, SetEvent, WaitEvents};
 use crate::abi::AmdSignal;
 use crate::{Error, Result, log};
@@ -24,9 +24,7 @@ impl Event {
         let auto_reset = u32::from(event_type == uapi::KFD_IOC_EVENT_SIGNAL);
         let request =
             CreateEvent { event_page_offset, event_type, auto_reset, ..Default::default() };
-        // SAFETY: the request holds no address.
-        let answer = unsafe { driver::call(request) }?;
-        Ok(Self { id: answer.event_id, process: driver::process_id() })
+        Ok(Self { id: request.call()?.event_id, process: driver::process_id() })
     }
 
     /// Creates a signal event, after making sure that the process has its page of mailboxes
@@ -34,7 +32,7 @@ impl Event {
     pub fn first(_: &ProcessLock, owner: SpaceId, gpus: GpuSet) -> Result<Self> {
         let event = if PROCESS.event_page.load(Relaxed) == 0 {
             let bytes = uapi::KFD_SIGNAL_EVENT_LIMIT * size_of::<u64>();
-            let page = Allocation::new(owner, bytes, flags::HOST | flags::UNCACHED)?;
+            let page = Allocation::new(owner, bytes, Flags::HOST | Flags::UNCACHED)?;
             // The first event names the page by its handle.
             let event = Self::create(uapi::KFD_IOC_EVENT_SIGNAL, page.handle())?;
             PROCESS.event_page_handle.store(page.handle(), Relaxed);
@@ -54,8 +52,7 @@ impl Event {
 
     /// Fires a signal event from the host.
     pub fn fire(&self) {
-        // SAFETY: the request holds no address.
-        if !unsafe { driver::release(SetEvent { event_id: self.id, pad: 0 }) } {
+        if !(SetEvent { event_id: self.id, pad: 0 }).release() {
             log!(Error, "the driver would not fire event {}: a wake-up may be lost", self.id);
         }
     }
@@ -64,10 +61,7 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         if self.process == driver::process_id() {
-            // SAFETY: the request holds no address.
-            if !unsafe { driver::release(DestroyEvent { event_id: self.id, pad: 0 }) } {
-                log!(Warn, "the driver would not destroy event {}", self.id);
-            }
+            DestroyEvent { event_id: self.id, pad: 0 }.release();
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The public handle to a GPU.
 
 use super::device::{Device, INVALIDATION_OFFSET};
+use super::diagnosis::Diagnosis;
 use super::discovery::GpuInfo;
-use super::driver;
+use super::driver::Plain;
 use super::gpus::{GpuService, Gpus};
 use super::queue::RING_SIZES;
 use super::uapi::AvailableMemory;
@@ -10,7 +11,7 @@ use crate::Result;
 use crate::abi::{FenceScope, KernelObject, QueueType};
 use crate::amdgpu::{CodeCacheInvalidation, CuMask};
 use crate::runtime::part::Shared;
-use crate::runtime::{Condition, Queue, QueueOptions, Wait};
+use crate::runtime::{Condition, Queue, QueueOptions, Runtime, Wait};
 use core::fmt;
 use core::ops::{Range, RangeInclusive};
 use core::sync::atomic::Ordering::Relaxed;
@@ -18,7 +19,7 @@ use core::sync::atomic::Ordering::Relaxed;
 /// With this many hardware queues, a GPU makes further queues virtual if they may be.
 const MAX_DEDICATED_QUEUES: u32 = 8;
 
-/// An AMD GPU of a [`Runtime`](crate::runtime::Runtime). Clones share it, and any thread may use it.
+/// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
 #[derive(Clone)]
 pub struct Gpu {
     pub(super) gpus: Shared<Gpus>,
@@ -27,8 +28,31 @@ pub struct Gpu {
     pub(crate) service: Shared<GpuService>,
 }
 
+impl Runtime {
+    /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
+    /// looks for them, and starts no thread.
+    pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
+        let service = &self.parts.gpus;
+        if service.get().is_none() {
+            service.search();
+        }
+        service.get().into_iter().flat_map(move |gpus| {
+            gpus.devices.iter().map(move |device| Gpu {
+                gpus: gpus.share(),
+                device: device.share(),
+                service: service.share(),
+            })
+        })
+    }
+
+    /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
+    pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
+        self.parts.gpus.search().into_iter()
+    }
+}
+
 impl Gpu {
-    /// The GPU's counter and [`Runtime::now`](crate::runtime::Runtime::now), read together.
+    /// The GPU's counter and [`Runtime::now`], read together.
     pub fn read_clocks(&self) -> Result<(u64, u64)> {
         self.device.read_clocks().map(|pair| (pair.ticks, pair.nanos))
     }
@@ -49,8 +73,7 @@ impl Gpu {
     /// The VRAM that the driver would still let this process allocate, in bytes.
     pub fn available_vram(&self) -> Result<u64> {
         let request = AvailableMemory { gpu_id: self.info().driver_id, ..Default::default() };
-        // SAFETY: the request holds no address.
-        Ok(unsafe { driver::call(request) }?.available)
+        Ok(request.call()?.available)
     }
 
     /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
@@ -96,7 +119,7 @@ impl Gpu {
         Ok(queue)
     }
 
-    /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`](crate::runtime::Runtime::now).
+    /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].
     pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
         self.device.host_time(ticks)
     }

@@ -3,7 +3,7 @@
 //! The GPUs are a group of parts of their own, in storage that is mapped only if there are any. The
 //! runtime's [`GpuService`] keeps that group.
 
-use super::allocation::{Addresses, Allocation, flags};
+use super::allocation::{Addresses, Allocation, Flags};
 use super::device::Device;
 use super::diagnosis::Diagnosis;
 use super::discovery::{Diagnoses, Findings, GpuInfo};
@@ -317,7 +317,7 @@ impl Gpus {
         let owner = self.devices.first().ok_or(Error::Unsupported)?.info.space;
         // SAFETY: the caller keeps the pages.
         let pages =
-            unsafe { Allocation::pin(owner, address, len, Addresses::Untouched, flags::UNCACHED) }?;
+            unsafe { Allocation::pin(owner, address, len, Addresses::Untouched, Flags::UNCACHED) }?;
         pages.map(self.all).map(|()| pages)
     }
 }

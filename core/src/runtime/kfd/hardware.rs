@@ -1,6 +1,6 @@
 //! The part of a GPU queue that the driver and the firmware see.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::device::Device;
 use super::discovery::GpuInfo;
 use super::driver_queue::DriverQueue;
@@ -33,11 +33,9 @@ struct QueuePage {
 }
 
 pub(super) struct Hardware {
+    /// Its buffers are the page, the ring, the save area and the end-of-pipe buffer. Each must be
+    /// a buffer of its own, of exactly the size that the driver expects.
     queue: DriverQueue,
-    /// The page, the ring, the save area and the end-of-pipe buffer. Each must be a buffer of its
-    /// own, of exactly the size that the driver expects, and is freed only once the driver has let
-    /// go of the queue.
-    buffers: heapless::Vec<Allocation, 4>,
     scratch: Option<ScratchBuffer>,
     /// The read index at which the queue was halted, once it has been.
     stopped_at: Option<u64>,
@@ -75,7 +73,7 @@ impl Hardware {
         // SAFETY: nothing uses the page, and the record is put back into the new one at once.
         let (page_buffer, page) = unsafe {
             let record = abi.read();
-            let buffer = Allocation::over_page(gpu.space, abi.expose_provenance(), flags::CONTROL)?;
+            let buffer = Allocation::over_page(gpu.space, abi.expose_provenance(), Flags::CONTROL)?;
             let page = buffer.as_ptr::<QueuePage>();
             (&raw mut (*page).abi).write(record);
             (&raw mut (*page).inactive).write(AmdSignal::new(0));
@@ -85,7 +83,7 @@ impl Hardware {
         describe_gpu(page, gpu);
 
         let end_of_pipe = (gpu.node.chip.needs_end_of_pipe())
-            .then(|| Allocation::new(gpu.space, PAGE_BYTES, flags::VRAM | flags::EXECUTABLE))
+            .then(|| Allocation::new(gpu.space, PAGE_BYTES, Flags::VRAM | Flags::EXECUTABLE))
             .transpose()?;
         let exceptions = page_buffer.address() + offset_of!(QueuePage, exceptions) as u64;
         let create = |sizes: ContextSave| {
@@ -104,24 +102,20 @@ impl Hardware {
                 ctl_stack_size: sizes.control_stack_bytes,
                 ..Default::default()
             };
-            // SAFETY: the buffers are mapped, and `drop` frees them after the queue.
+            // SAFETY: the buffers are mapped, and go to the queue below.
             unsafe { DriverQueue::create(gpu.space, &ring, request) }
                 .map(|queue| (queue, save_area))
         };
-        let (queue, context_save) =
-            match (create(ContextSave::of(&gpu.node)), ContextSave::too_small(&gpu.node)) {
-                (Err(Error::Driver), Some(sizes)) => create(sizes).inspect(|_| {
-                    log!(
-                        Warn,
-                        "this kernel's save area is too small for a {}: update it",
-                        gpu.node.chip
-                    )
-                }),
-                (outcome, _) => outcome,
-            }?;
+        let mut created = create(ContextSave::of(&gpu.node));
+        if let (Err(Error::Driver), Some(sizes)) = (&created, ContextSave::too_small(&gpu.node)) {
+            created = Ok(create(sizes)?);
+            log!(Warn, "this kernel's save area is too small for a {}: update it", gpu.node.chip);
+        }
+        let (mut queue, context_save) = created?;
+        queue.buffers = heapless::Vec::from_array([page_buffer, ring, context_save]);
+        queue.buffers.extend(end_of_pipe);
         let mut this = Self {
             queue,
-            buffers: [page_buffer, ring, context_save].into_iter().chain(end_of_pipe).collect(),
             scratch: None,
             stopped_at: None,
             draining_since: None,
@@ -141,12 +135,12 @@ impl Hardware {
 
     fn page(&self) -> &QueuePage {
         // SAFETY: the first buffer holds a `QueuePage`, of which only atomics ever change.
-        unsafe { &*self.buffers[0].as_ptr() }
+        unsafe { &*self.queue.buffers[0].as_ptr() }
     }
 
     /// What the slot of packet `id` holds where a dispatch has its kernel, even if it has been freed.
     pub fn kernel_at(&self, id: u64) -> KernelObject {
-        let ring = &self.buffers[1];
+        let ring = &self.queue.buffers[1];
         let slot = id as usize * size_of::<KernelDispatch>() % ring.len();
         let field = ring
             .as_ptr::<AtomicU64>()
@@ -257,7 +251,7 @@ impl Hardware {
 impl Drop for Hardware {
     fn drop(&mut self) {
         if !self.queue.destroy() {
-            mem::forget((mem::take(&mut self.buffers), self.scratch.take()));
+            mem::forget(self.scratch.take());
         }
     }
 }
@@ -270,7 +264,7 @@ fn save_area(
     exceptions: u64,
     event: &Event,
 ) -> Result<Allocation> {
-    let flags = flags::HOST | flags::COHERENT | flags::EXECUTABLE;
+    let flags = Flags::HOST | Flags::COHERENT | Flags::EXECUTABLE;
     let area = Allocation::new(gpu.space, sizes.total_bytes, flags)?;
     for (offset, header) in sizes.headers(exceptions, event.id()) {
         // SAFETY: each die's part is within the buffer, which nothing else uses yet.

@@ -37,7 +37,6 @@ pub(crate) mod virtual_memory;
 
 // GPUs as agents of a runtime.
 mod agent;
-mod api;
 mod barrier;
 mod blit;
 mod buffer;
@@ -62,8 +61,6 @@ mod scratch;
 mod shared_signals;
 #[cfg(feature = "stream")]
 mod stream;
-#[cfg(feature = "stream")]
-mod stream_ring;
 mod virtual_queue;
 
 pub use crate::transfer::{Pitched, Transfer};

@@ -3,14 +3,13 @@
 //! KFD gives a buffer one address for life. So such memory passes, as a dma-buf, to each GPU's
 //! render node, whose calls map any part of it anywhere in the same address space.
 
-use super::allocation::flags;
 use super::buffer::driver_flags;
 use super::discovery::GpuInfo;
-use super::driver::{self, Backing, File, GpuSet, MAX_GPUS, SpaceId, errno};
+use super::driver::{self, Backing, File, GpuSet, MAX_GPUS, Plain, SpaceId, errno};
 use super::uapi::{self, AllocMemory, DmabufInfo, ExportDmabuf, FreeMemory};
 use super::uapi::{GemClose, GemVa, PrimeFromDescriptor, PrimeToDescriptor};
 use crate::runtime::memory::{AllocationFlags, Class};
-use crate::{Error, Result, log};
+use crate::{Error, Result};
 use core::ffi::c_int;
 use core::ops::Range;
 
@@ -71,8 +70,8 @@ impl GpuInfo {
 /// A dma-buf for the KFD buffer with this handle.
 pub(crate) fn export_buffer(handle: u64) -> Result<File> {
     let request = ExportDmabuf { handle, flags: uapi::DRM_CLOEXEC, dmabuf_fd: 0 };
-    // SAFETY: the request holds no address, and its answer is a new descriptor.
-    Ok(unsafe { File::adopt(driver::call(request)?.dmabuf_fd as c_int) })
+    // SAFETY: the answer is a new descriptor.
+    Ok(unsafe { File::adopt(request.call()?.dmabuf_fd as c_int) })
 }
 
 /// Closes a descriptor that a [`System`](crate::runtime::system::System) has exported. Returns whether it
@@ -99,8 +98,7 @@ pub(crate) fn describe_dmabuf(file: c_int) -> Result<Imported> {
 
 fn open_on(space: SpaceId, file: c_int) -> Result<u32> {
     let request = PrimeFromDescriptor { fd: file, ..Default::default() };
-    // SAFETY: the request holds no address.
-    Ok(unsafe { driver::call_on(space.get().render_node(), request) }?.handle)
+    Ok(request.call_on(space.get().render_node())?.handle)
 }
 
 fn from_errno(errno: errno::Errno) -> Error {
@@ -124,14 +122,13 @@ impl Physical {
         let request = AllocMemory {
             size: len as u64,
             gpu_id: gpu.driver_id,
-            flags: driver_flags(gpu, class, AllocationFlags::empty()) | flags::ALWAYS,
+            flags: driver_flags(gpu, class, AllocationFlags::empty()).for_request(),
             ..Default::default()
         };
         // SAFETY: the buffer gets no address.
         let handle = unsafe { driver::call(request) }?.handle;
         let opened = export_buffer(handle).and_then(|file| Self::open(gpu, file.number(), handle));
-        // SAFETY: the request holds no address.
-        opened.inspect_err(|_| _ = unsafe { driver::release(FreeMemory { handle }) })
+        opened.inspect_err(|_| _ = FreeMemory { handle }.release())
     }
 
     /// The memory of a dma-buf that came from `gpu`. It may be [the same](Self::is_same) as one that
@@ -170,8 +167,7 @@ impl Physical {
             Kind::Buffer { owner, objects, .. } => {
                 let (handle, flags) = (objects[owner.index()], uapi::DRM_CLOEXEC | uapi::DRM_RDWR);
                 let request = PrimeToDescriptor { handle, flags, fd: -1 };
-                // SAFETY: the request holds no address.
-                unsafe { driver::call_on(owner.get().render_node(), request) }?.fd
+                request.call_on(owner.get().render_node())?.fd
             }
         };
         // SAFETY: the descriptor has just been made.
@@ -246,14 +242,10 @@ impl Physical {
             GpuSet(u64::MAX).iter().zip(objects).filter(|&(_, object)| object != 0)
         {
             let request = GemClose { handle, pad: 0 };
-            // SAFETY: the request holds no address.
-            if let Err(refusal) = unsafe { driver::call_on(space.get().render_node(), request) } {
-                log!(Error, "{refusal}, and keeps a buffer");
-            }
+            driver::release(&mut || request.call_on(space.get().render_node()).map(drop));
         }
         if handle != 0 {
-            // SAFETY: the request holds no address.
-            unsafe { driver::release(FreeMemory { handle }) };
+            FreeMemory { handle }.release();
         }
     }
 }

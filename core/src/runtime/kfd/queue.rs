@@ -1,6 +1,6 @@
 //! A GPU's AQL queue, and what the runtime's table of queues asks of it.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::barrier::{self, Outlook};
 use super::device::Device;
 use super::gpus::Gpus;
@@ -94,7 +94,7 @@ impl Part<Gpus> {
         self.prepare(device)?;
         device.code_page()?;
 
-        let ring = Allocation::new(device.info.space, slots * size_of::<Slot>(), flags::CONTROL)?;
+        let ring = Allocation::new(device.info.space, slots * size_of::<Slot>(), Flags::CONTROL)?;
         let blueprint = Blueprint {
             backend: self.unbound(),
             options,

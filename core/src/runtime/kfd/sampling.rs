@@ -1,7 +1,7 @@
 //! PC sampling on a GPU. The driver makes waves trap, and the trap handler writes the samples
 //! into host memory. Only AMD's out-of-tree driver has the request, so no header here checks it.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::device::{Device, TRAP_DATA_OFFSET};
 use super::driver::{self, errno};
 use super::gpu::Gpu;
@@ -158,7 +158,7 @@ impl GpuSource {
         }
         gpu.gpus.prepare(&gpu.device)?;
         let bytes = size_of::<SampleBlock>() + 2 * capacity as usize * size_of::<SampleSlot>();
-        let memory = Allocation::new(gpu.info().space, bytes, flags::HOST | flags::UNCACHED)?;
+        let memory = Allocation::new(gpu.info().space, bytes, Flags::HOST | Flags::UNCACHED)?;
         // SeqCst, here and in `drop`: the GPU is the other side, and the driver's calls follow.
         buffer_pointer(&gpu.device, method)?
             .compare_exchange(0, memory.address(), SeqCst, SeqCst)

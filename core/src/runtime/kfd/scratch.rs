@@ -3,7 +3,7 @@
 //! Memory that a queue keeps cannot be taken back, since nothing says when its waves have ended. So
 //! only small buffers are kept. A larger one is lent for one dispatch, and freed soon after.
 
-use super::allocation::{Allocation, flags};
+use super::allocation::{Allocation, Flags};
 use super::device::Device;
 use super::gpus::Gpus;
 use crate::abi::Grid;
@@ -58,7 +58,7 @@ impl ScratchPool {
         let may_lend = gpus.settings.reclaims_scratch;
         if (is_small || !may_lend) && full.within(node, budget, grid, lanes) == Some(full) {
             self.spare = None;
-            match Allocation::new(device.info.space, bytes as usize, flags::VRAM) {
+            match Allocation::new(device.info.space, bytes as usize, Flags::VRAM) {
                 Ok(memory) => {
                     self.kept_bytes += memory.len() as u64;
                     return Ok(Some(ScratchBuffer { shape: full, memory, is_lent: false }));
@@ -73,7 +73,7 @@ impl ScratchPool {
         {
             let bytes = shape.bytes(node) as usize;
             let spare = self.spare.take().map(|(memory, _)| memory).filter(|it| it.len() >= bytes);
-            match spare.map_or_else(|| Allocation::new(device.info.space, bytes, flags::VRAM), Ok) {
+            match spare.map_or_else(|| Allocation::new(device.info.space, bytes, Flags::VRAM), Ok) {
                 Ok(memory) => {
                     self.lent_buffers += 1;
                     return Ok(Some(ScratchBuffer { shape, memory, is_lent: true }));

@@ -45,7 +45,7 @@ impl Settings {
 }
 
 /// A variable that is `0` or `1`. An empty one counts as unset, and any other gets a warning.
-fn switch(name: &CStr) -> Option<bool> {
+pub(super) fn switch(name: &CStr) -> Option<bool> {
     match driver::os().variable(name)? {
         b"0" => Some(false),
         b"1" => Some(true),

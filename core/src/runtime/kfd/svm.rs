@@ -6,6 +6,7 @@ use super::driver::{self, PROCESS, errno};
 use super::uapi::{self, Request, Svm, SvmAttribute};
 use crate::amdgpu::{Capabilities, PAGE_BYTES};
 use crate::{Error, Result};
+use core::ops::Range;
 
 /// Where shared pages are, or should be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,20 +116,31 @@ impl SharedRange {
     /// The most changes in one call.
     pub const MAX_CHANGES: usize = driver::MAX_GPUS + 8;
 
-    /// The pages that `memory` touches. Fails unless `gpu` has shared virtual memory.
+    /// The pages that `memory` touches.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] unless `gpu` has shared virtual memory, and
+    /// [`Error::InvalidArgument`] if `memory` is null or empty.
     pub fn new(gpu: &GpuInfo, memory: *const [u8]) -> Result<Self> {
+        let start = memory.expose_provenance();
+        Self::at(gpu, start..start.wrapping_add(memory.len()))
+    }
+
+    pub(crate) fn at(gpu: &GpuInfo, Range { start, end }: Range<usize>) -> Result<Self> {
         if !gpu.node.capabilities.contains(Capabilities::SVM) {
             return Err(Error::Unsupported);
         }
-        let start = memory.expose_provenance();
-        let end = start.checked_add(memory.len()).filter(|&end| start != 0 && end > start);
-        let end = end.and_then(|end| end.checked_next_multiple_of(PAGE_BYTES));
+        match end.checked_next_multiple_of(PAGE_BYTES) {
+            Some(page_end) if start != 0 && start < end => {
+                Ok(Self { start: start - start % PAGE_BYTES, end: page_end, gpu_id: gpu.driver_id })
+            }
+            _ => Err(Error::InvalidArgument),
+        }
+    }
 
-        Ok(Self {
-            start: start - start % PAGE_BYTES,
-            end: end.ok_or(Error::InvalidArgument)?,
-            gpu_id: gpu.driver_id,
-        })
+    /// Moves the pages to the GPU that the range was made for.
+    pub(crate) fn prefetch_to_gpu(&self) -> Result<()> {
+        self.change(&[SvmChange::Prefetch(Location::Gpu(self.gpu_id))])
     }
 
     /// Makes all the changes in one call. A range that is not wholly mapped, or that holds one of

@@ -114,6 +114,15 @@ pub unsafe trait GpuDriver: Sync {
     /// the parent's pages copy-on-write, for which the driver stops every queue if they are pinned.
     fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno>;
 
+    /// Frees the memory behind whole pages that are mapped as [`Backing::Zeros`], wherever the driver
+    /// has moved it. The pages keep their attributes, and read as zeros again.
+    ///
+    /// # Safety
+    /// Nothing needs what the pages hold.
+    unsafe fn discard(&self, _address: usize, _len: usize) -> Result<(), Errno> {
+        Err(EOPNOTSUPP)
+    }
+
     /// Gives a reserved range back. The OS reports a failure itself.
     ///
     /// # Safety

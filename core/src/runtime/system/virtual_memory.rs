@@ -119,6 +119,42 @@ impl System {
         Ok(())
     }
 
+    /// Whether all of `range` is in one reservation of [`System::reserve_pageable`].
+    pub fn is_pageable(&self, range: Range<usize>) -> bool {
+        let reservation = self.reservation(range.start).filter(|it| it.is_pageable);
+        reservation.is_some_and(|it| !range.is_empty() && range.end <= it.range.end)
+    }
+
+    /// Once every dependency has been seen at 0, frees the memory behind the whole pages within
+    /// `range`, so that they read as zeros, and perhaps prefetches the range to a GPU. Then it
+    /// subtracts 1 from `done`. Failures are as for [`System::transfer_async`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless the range [is pageable](System::is_pageable),
+    /// [`Error::Unsupported`] if the GPU has no shared virtual memory, and [`Error::TooManyCopies`].
+    ///
+    /// # Safety
+    /// Until then the reservation stays, and nothing uses the range once the dependencies are met.
+    pub unsafe fn discard_async(
+        &self,
+        range: Range<usize>,
+        prefetch_to: Option<&kfd::Gpu>,
+        dependencies: &[crate::abi::SignalHandle],
+        done: &crate::runtime::Signal,
+    ) -> Result<()> {
+        self.is_pageable(range.clone()).then_some(()).ok_or(Error::InvalidArgument)?;
+        let prefetch = prefetch_to.map(|gpu| kfd::SharedRange::at(gpu.info(), range.clone()));
+        let (prefetch, page) = (prefetch.transpose()?, os::get().page_size());
+        let pages = range.start.next_multiple_of(page)..range.end - range.end % page;
+        let discard = move || {
+            // SAFETY: the pages are the reservation's, and the contract makes them unused by now.
+            unsafe { os::gpu_driver().discard(pages.start, pages.len()) }.or(Err(Error::Driver))?;
+            prefetch.map_or(Ok(()), |range| range.prefetch_to_gpu())
+        };
+        let parts = &self.runtime.parts;
+        parts.copies.start_call(crate::inline!(discard), dependencies, done.ref_in(&parts.signals)?)
+    }
+
     /// Creates `size` bytes, which are whole pages, of a pool's memory, and keeps `tag` with them.
     pub fn create_memory(&self, pool: Pool<'_>, size: usize, tag: u32) -> Result<MemoryHandle> {
         let (pool, len) = (self.own_pool(pool)?, whole_pages(0, size)?.len());
@@ -256,7 +292,7 @@ impl System {
         if !is_free || part.end > held.len {
             return Err(Error::InvalidArgument);
         }
-        let (class, len, release) = (held.class, size, |_: &Buffer, _: &dyn Memory| ());
+        let (class, len, release) = (held.class, size, |_: &Buffer, _: &dyn Memory| true);
         let host = (!class.is_vram()).then_some(address);
         let buffer = Buffer { address, len, class, host, handle: 0, gpus: 0, note: 0, release };
         let mut record = Record::new(class, Some(held.owner));

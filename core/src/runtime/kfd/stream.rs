@@ -1,7 +1,11 @@
 //! What a stream needs of a GPU.
+//!
+//! A few streams get an SDMA ring of their own, where a transfer polls for the stream's earlier work
+//! without the host. On a shared ring such a wait would hold other streams up, or deadlock with them.
 
 use super::Gpu;
 use super::buffer::MemoryKind;
+use super::copy_ring::{CopyRing, RingKind};
 use super::gpus::{GpuService, Gpus};
 use super::queue::GpuQueue;
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
@@ -9,8 +13,54 @@ use crate::abi::KernelObject;
 use crate::runtime::memory::Memory;
 use crate::runtime::part::Part;
 use crate::runtime::queue::{Entry, Queue, QueueOptions};
-use crate::{Error, Result};
+use crate::transfer::Transfer;
+use crate::{Error, Result, Signal};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// How many streams of one GPU get a ring. The smallest GPUs have six in all.
+const MAX_STREAM_RINGS: u32 = 3;
+
+impl GpuQueue {
+    /// Whether [`Self::start_on_own_ring`] can make `transfer`.
+    pub fn suits_own_ring(&self, transfer: &Transfer) -> bool {
+        let info = &self.device.info;
+        let reaches = |address: u64| self.gpus.locate(address).mapped.contains(info.space);
+        let has_source = match transfer.pattern() {
+            Some(_) => transfer.word_pattern().is_some(),
+            None => reaches(transfer.source().address),
+        };
+        let can_wait = self.device.uses_sdma && info.node.chip.has_reliable_sdma_poll();
+        // Each stream of a shared hardware queue would hold up the others.
+        can_wait
+            && !self.is_shared.load(Relaxed)
+            && has_source
+            && reaches(transfer.destination().address)
+    }
+
+    /// Has the ring wait for `ready` to be 0, make `transfer`, and subtract 1 from `done`. Fails
+    /// with [`Error::WouldBlock`] if there is no ring, or no room in it.
+    pub fn start_on_own_ring(
+        &self,
+        transfer: &Transfer,
+        ready: &Signal,
+        done: &Signal,
+    ) -> Result<()> {
+        let mut hardware = self.hardware()?;
+        if hardware.stream_ring.is_none() {
+            hardware.stream_ring = self.open_ring();
+        }
+        let ring = hardware.stream_ring.as_mut().ok_or(Error::WouldBlock)?;
+        ring.submit(transfer, &mut 0, Some(ready), done, false)
+    }
+
+    fn open_ring(&self) -> Option<CopyRing> {
+        let take = |taken: u32| (taken < MAX_STREAM_RINGS).then_some(taken + 1);
+        self.device.stream_rings.fetch_update(Relaxed, Relaxed, take).ok()?;
+        // A place stays taken after a refusal, so the driver is asked only a few times.
+        CopyRing::new(&self.gpus, &self.device.info, RingKind::General).ok()
+    }
+}
 
 impl Gpus {
     /// The hardware queue of `entry`, or for a virtual queue one of the same GPU.
@@ -41,22 +91,7 @@ impl Gpu {
     pub(crate) fn position(&self) -> usize {
         self.device.index.into()
     }
-}
 
-// SAFETY: the driver's host memory is zeroed, page-aligned and the caller's alone.
-unsafe impl Memory for Gpus {
-    fn map(&self, len: usize) -> Option<NonNull<u8>> {
-        let address = self.allocate(self.devices.first()?, MemoryKind::Kernarg, len, false).ok()?;
-        NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
-    }
-
-    unsafe fn unmap(&self, base: NonNull<u8>, _len: usize) {
-        // SAFETY: `map` gave the buffer, which is no longer used.
-        unsafe { self.release(base.addr().get() as u64) };
-    }
-}
-
-impl Gpu {
     /// The note on the memory that holds a kernel, if the GPU reaches that memory.
     pub(crate) fn note_of(&self, kernel: KernelObject) -> Result<usize> {
         let place = self.gpus.locate(kernel.0);
@@ -80,13 +115,24 @@ impl Gpu {
 
     /// Lets the GPU use ordinary memory, and perhaps moves that.
     pub(super) fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
-        let memory =
-            ptr::slice_from_raw_parts(ptr::with_exposed_provenance(address as usize), len as usize);
         let access = SvmChange::Access(self.info().driver_id, SvmAccess::Migrating);
-        let range = SharedRange::new(self.info(), memory)?;
+        let range = SharedRange::at(self.info(), address as usize..address.wrapping_add(len) as usize)?;
         match prefetch {
             Some(to) => range.change(&[access, SvmChange::Prefetch(to)]),
             None => range.change(&[access]),
         }
+    }
+}
+
+// SAFETY: the driver's host memory is zeroed, page-aligned and the caller's alone.
+unsafe impl Memory for Gpus {
+    fn map(&self, len: usize) -> Option<NonNull<u8>> {
+        let address = self.allocate(self.devices.first()?, MemoryKind::Kernarg, len, false).ok()?;
+        NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
+    }
+
+    unsafe fn unmap(&self, base: NonNull<u8>, _len: usize) {
+        // SAFETY: `map` gave the buffer, which is no longer used.
+        unsafe { self.release(base.addr().get() as u64) };
     }
 }
