@@ -94,10 +94,11 @@ pub enum Error {
     ShutDown,
 
     /// The bytes are not an ELF file for AMDGPU and HSA.
-    #[error(
-        "not an AMDGPU code object; a compressed bundle or a host program must be unpacked first"
-    )]
+    #[error("not an AMDGPU code object; a host program must be unpacked first")]
     NotACodeObject,
+    /// The bytes are a Clang offload bundle that is compressed.
+    #[error("the offload bundle is compressed; build it with --no-offload-compress")]
+    CompressedBundle,
     /// A header, segment or section lies past the end of the bytes.
     #[error("the code object is truncated")]
     TruncatedCodeObject,

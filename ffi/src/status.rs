@@ -53,6 +53,8 @@ statuses! {
         HSA_STATUS_ERROR_RESOURCE_BUSY = 46,
         /// The call is not supported.
         HSA_STATUS_ERROR_NOT_SUPPORTED = 47,
+        /// The call needs XNACK, which is off. Newer than ROCm 7.2.
+        HSA_STATUS_ERROR_XNACK_DISABLED = 48,
         /// The call failed, or this agent or build lacks what it needs.
         HSA_STATUS_ERROR = 0x1000,
         /// An argument is null, out of range or misaligned.
@@ -169,6 +171,7 @@ impl From<Error> for Failure {
             }
             Error::InvalidKernel
             | Error::NotACodeObject
+            | Error::CompressedBundle
             | Error::TruncatedCodeObject
             | Error::UnlinkedCodeObject
             | Error::UnsupportedCodeObjectVersion

@@ -83,7 +83,8 @@ impl Model {
 
     /// Prints what `work` took for each of its `operations`. The ioctls are those of all threads.
     fn cost(&self, row: &str, operations: u64, work: impl FnOnce()) {
-        let counts = || [self.count(c"ioctls"), self.count(c"packets") + self.count(c"sdma_packets")];
+        let counts =
+            || [self.count(c"ioctls"), self.count(c"packets") + self.count(c"sdma_packets")];
         let before = counts();
         println!("{row}_us {}", nanoseconds_each(operations, work) / 1000.0);
         for ((name, before), after) in ["ioctls", "packets"].into_iter().zip(before).zip(counts()) {
@@ -197,7 +198,8 @@ impl Hsa {
 fn measure_memory(hsa: &Hsa, model: &Model, host: u64, gpu: u64) {
     const HOST_TO_DEVICE: u32 = 1;
     let vram = hsa.first_pool(gpu);
-    for (row, operations, bytes) in [("allocate_256B", 1000, 256), ("allocate_64MiB", 50, 64 << 20)] {
+    for (row, operations, bytes) in [("allocate_256B", 1000, 256), ("allocate_64MiB", 50, 64 << 20)]
+    {
         model.repeated(row, operations, || {
             assert_eq!((hsa.hsa_amd_memory_pool_free)(hsa.allocate(vram, bytes)), 0);
         });

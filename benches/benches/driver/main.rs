@@ -72,7 +72,8 @@ fn main() -> ExitCode {
         let [ours, theirs] = samples.map(median);
         let remark = if ours > theirs { "  more than ROCr" } else { "" };
         println!("{row:<24}{ours:>12.3}{theirs:>12.3}{remark}");
-        if ours > theirs && !row.contains("load") && !row.ends_with("_us") && !row.ends_with("_ns") {
+        if ours > theirs && !row.contains("load") && !row.ends_with("_us") && !row.ends_with("_ns")
+        {
             verdict = ExitCode::FAILURE;
         }
     }

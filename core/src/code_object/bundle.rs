@@ -19,7 +19,11 @@ const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 pub fn unbundle(file: &[u8], device: Target) -> Result<&[u8]> {
     let Some(mut table) = file.strip_prefix(MAGIC) else {
         // The compression is zstd, whose decoders need a heap.
-        return if file.starts_with(COMPRESSED_MAGIC) { Err(Error::CompressedBundle) } else { Ok(file) };
+        return if file.starts_with(COMPRESSED_MAGIC) {
+            Err(Error::CompressedBundle)
+        } else {
+            Ok(file)
+        };
     };
     let (mut best, mut refusal) = (None, Error::WrongProcessor);
     for _ in 0..take_number(&mut table)? {

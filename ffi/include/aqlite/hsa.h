@@ -178,6 +178,8 @@ typedef enum AQLITE_32_BITS {
     HSA_STATUS_ERROR_RESOURCE_BUSY = 46,
     /** The call is not supported. */
     HSA_STATUS_ERROR_NOT_SUPPORTED = 47,
+    /** The call needs XNACK, which is off. Newer than ROCm 7.2. */
+    HSA_STATUS_ERROR_XNACK_DISABLED = 48,
     /** The call failed, or this agent or build lacks what it needs. */
     HSA_STATUS_ERROR = 0x1000,
     /** An argument is null, out of range or misaligned. */
@@ -452,15 +454,46 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX = 0xA116,
     HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT = 0xA117,
     HSA_AMD_AGENT_INFO_CLOCK_COUNTERS = 0xA118,
-    /** Since ROCm 7.14. */
+    /** Newer than ROCm 7.2. */
     HSA_AMD_AGENT_INFO_PM4_EMULATION = 0xA119,
-    /** Since ROCm 7.14. */
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_LUID = 0xA11A,
+    /** Newer than ROCm 7.2. */
     HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE = 0xA11B,
-    /** Since ROCm 7.14. */
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_CUID = 0xA11C,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_SIZE = 0xA11D,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_DIM = 0xA11E,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_SIZE = 0xA11F,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_CLUSTER_MAX_DIM = 0xA120,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_CLUSTER_MAX_SIZE = 0xA121,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_DIM = 0xA122,
+    /** Newer than ROCm 7.2. */
     HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS = 0xA123,
-    /** Since ROCm 7.14. */
+    /** Newer than ROCm 7.2. */
     HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED = 0xA124,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_REQUEST_PERSISTING_L2_CACHE_SIZE = 0xA125,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_AGENT_INFO_MAX_PERSISTING_L2_CACHE_SIZE = 0xA126,
 } hsa_amd_agent_info_t;
+
+/** Newer than ROCm 7.2. */
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE = 0,
+} hsa_amd_agent_attribute_t;
+
+/** Newer than ROCm 7.2. */
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_AGENT_PRELOAD_SKIP_CLOCK_SYNC = 1,
+    HSA_AMD_AGENT_PRELOAD_SKIP_BLITS = 2,
+} hsa_amd_agent_preload_flag_t;
 
 typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU = 1,
@@ -889,6 +922,17 @@ typedef enum AQLITE_32_BITS {
     HSA_EXT_POINTER_TYPE_HSA_VMEM = 6,
 } hsa_amd_pointer_type_t;
 
+/** Newer than ROCm 7.2. */
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_EXECUTABLE = 1,
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_CONTIGUOUS = 2,
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_NONPAGED = 4,
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_READONLY = 8,
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_HOST_ACCESS = 16,
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_ATOMIC_FULL = 32,
+    HSA_AMD_POINTER_INFO_ALLOC_FLAG_ATOMIC_PARTIAL = 64,
+} hsa_amd_pointer_info_alloc_flag_t;
+
 typedef enum AQLITE_32_BITS {
     HSA_AMD_VMEM_ADDRESS_NO_REGISTER = 1,
 } hsa_amd_vmem_address_reserve_flag_t;
@@ -946,6 +990,8 @@ typedef struct hsa_amd_pointer_info_s {
     hsa_agent_t agentOwner;
     uint32_t global_flags;
     bool registered;
+    /** Newer than ROCm 7.2. */
+    uint32_t alloc_flags;
 } hsa_amd_pointer_info_t;
 
 typedef struct hsa_amd_svm_attribute_pair_s {
@@ -1287,6 +1333,10 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_SYSTEM_INFO_XNACK_ENABLED = 0x206,
     HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR = 0x207,
     HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR = 0x208,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_SYSTEM_INFO_FABRIC_HANDLES_SUPPORTED = 0x209,
+    /** Newer than ROCm 7.2. */
+    HSA_AMD_SYSTEM_INFO_HOST_ALLOC_DMA_BUF_SUPPORTED = 0x20A,
 } hsa_system_info_t;
 
 typedef enum AQLITE_32_BITS {
@@ -1518,6 +1568,23 @@ hsa_status_t hsa_amd_coherency_set_type(hsa_agent_t agent, hsa_amd_coherency_typ
 hsa_status_t hsa_amd_agent_set_async_scratch_limit(hsa_agent_t agent, size_t threshold);
 
 /**
+ * Newer than ROCm 7.2. Does now what a GPU's first work would otherwise wait for. `flags` holds
+ * `hsa_amd_agent_preload_flag_t` bits; the clocks are read in any case.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_agent_preload(hsa_agent_t agent, uint64_t flags);
+
+/**
+ * Newer than ROCm 7.2. Takes a `size_t` of level-2 cache to set aside. No chip that is supported
+ * can set any aside, so only 0 is in range.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_agent_set_attribute(
+    hsa_agent_t agent,
+    hsa_amd_agent_attribute_t attribute,
+    void *value);
+
+/**
  * Calls `callback` for each of an agent's data caches, from level 1.
  * Waits only for locks. Call it from threads and callbacks.
  */
@@ -1545,15 +1612,6 @@ hsa_status_t hsa_amd_memory_async_batch_copy(
     uint32_t num_copy_ops,
     uint32_t num_dep_signals,
     const hsa_signal_t *dep_signals);
-
-/**
- * Gives 0, for no preference: the runtime chooses the engine of each copy.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_memory_get_preferred_copy_engine(
-    hsa_agent_t dst_agent,
-    hsa_agent_t src_agent,
-    uint32_t *recommended_ids_mask);
 #endif
 
 #if defined(AQLITE_HAS_CODE_OBJECT)
@@ -1890,7 +1948,18 @@ hsa_status_t hsa_amd_memory_async_copy_on_engine(
     bool force_copy_on_sdma);
 
 /**
- * Gives the engines that can copy between two different agents: always the first alone.
+ * Gives the engine that makes copies from one GPU of a hive to another, if the driver recommends
+ * one, and otherwise 0.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_memory_get_preferred_copy_engine(
+    hsa_agent_t dst_agent,
+    hsa_agent_t src_agent,
+    uint32_t *recommended_ids_mask);
+
+/**
+ * Gives the engines that can copy between two agents: the first, and the preferred one. Only a
+ * GPU may be both agents.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_memory_copy_engine_status(
@@ -1917,13 +1986,21 @@ hsa_status_t hsa_amd_memory_async_copy_rect(
 /* ---- System events ---- */
 
 /**
- * Adds a handler for agents' memory faults and resets, and for the last `hsa_shut_down`. A fault is
- * logged unless some handler returns `HSA_STATUS_SUCCESS`. Either way the queues concerned fault.
+ * Adds a handler for agents' memory faults and resets, for memory that the driver will not free, and
+ * for the last `hsa_shut_down`. A fault is logged unless some handler returns `HSA_STATUS_SUCCESS`.
+ * Either way the queues concerned fault.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_register_system_event_handler(
     hsa_amd_system_event_callback_t callback,
     void *data);
+
+/**
+ * Newer than ROCm 7.2. Gives the driver's event that a GPU fires when it changes `signal`, or 0 if
+ * it has none. Signals share events.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_signal_get_event_id(hsa_signal_t signal, uint32_t *event_id);
 
 /**
  * Has `callback` told of each queue that the runtime makes for its own work from now on, such as
@@ -2076,6 +2153,7 @@ hsa_status_t hsa_amd_memory_pool_allocate(
 
 /**
  * Frees what either allocator gave. Null is ignored; any other pointer is an invalid allocation.
+ * If the driver keeps the memory, the system event handlers get a memory error and the call fails.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_memory_free(void *ptr);
@@ -2127,7 +2205,8 @@ hsa_status_t hsa_amd_memory_lock(
     void **agent_ptr);
 
 /**
- * The same, as memory of one of the host's pools. `flags` must be 0.
+ * The same, as memory of one of the host's pools. `flags` holds `hsa_amd_memory_pool_flag_t` bits,
+ * which change nothing: locked memory is always coherent.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_memory_lock_to_pool(
@@ -2594,6 +2673,35 @@ hsa_status_t hsa_amd_svm_prefetch_async(
     uint32_t num_dep_signals,
     const hsa_signal_t *dep_signals,
     hsa_signal_t completion_signal);
+
+/**
+ * Newer than ROCm 7.2. Once every dependency has been seen at 0, frees the memory behind the whole
+ * pages within each range, which then read as zeros. The completion signal, if there is one, loses
+ * 1 in all, and may rise meanwhile. The ranges must stay reserved until then. It needs XNACK.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_svm_discard_batch_async(
+    void **ptrs,
+    size_t *sizes,
+    uint32_t count,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
+
+/**
+ * Newer than ROCm 7.2. The same, and then each range is prefetched to the GPU at its position in
+ * `dst_agents`, or to the last if there are fewer GPUs than ranges.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_svm_discard_and_prefetch_batch_async(
+    void **ptrs,
+    size_t *sizes,
+    uint32_t count,
+    const hsa_agent_t *dst_agents,
+    uint32_t num_dst_agents,
+    uint32_t num_dep_signals,
+    const hsa_signal_t *dep_signals,
+    hsa_signal_t completion_signal);
 #endif
 
 #if defined(AQLITE_HAS_HSA)
@@ -2947,50 +3055,6 @@ hsa_status_t hsa_amd_vmem_export_fabric_handle(
 hsa_status_t hsa_amd_vmem_import_fabric_handle(
     hsa_fabric_handle_t fabric_handle,
     hsa_amd_vmem_alloc_handle_t *handle);
-
-/**
- * Newer than ROCm 7.2.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_svm_discard_batch_async(
-    void **ptrs,
-    size_t *sizes,
-    uint32_t count,
-    uint32_t num_dep_signals,
-    const hsa_signal_t *dep_signals,
-    hsa_signal_t completion_signal);
-
-/**
- * Newer than ROCm 7.2.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_svm_discard_and_prefetch_batch_async(
-    void **ptrs,
-    size_t *sizes,
-    uint32_t count,
-    const hsa_agent_t *dst_agents,
-    uint32_t num_dst_agents,
-    uint32_t num_dep_signals,
-    const hsa_signal_t *dep_signals,
-    hsa_signal_t completion_signal);
-
-/**
- * Newer than ROCm 7.2.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_signal_get_event_id(hsa_signal_t signal, uint32_t *event_id);
-
-/**
- * Newer than ROCm 7.2.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_agent_preload(hsa_agent_t agent, uint64_t flags);
-
-/**
- * Newer than ROCm 7.2.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_agent_set_attribute(hsa_agent_t agent, uint32_t attribute, void *value);
 #endif
 
 #if defined(AQLITE_HAS_KFD)
@@ -3902,7 +3966,7 @@ AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_amd_profiling_async_copy_time_t) == 16);
 AQLITE_ASSERT(sizeof(hsa_pitched_ptr_t) == AQLITE_BY_ABI(24, 12, 12));
 AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_link_info_t) == 28);
-AQLITE_ASSERT(sizeof(hsa_amd_pointer_info_t) == AQLITE_BY_ABI(56, 40, 40));
+AQLITE_ASSERT(sizeof(hsa_amd_pointer_info_t) == AQLITE_BY_ABI(64, 48, 44));
 AQLITE_ASSERT(sizeof(hsa_amd_svm_attribute_pair_t) == 16);
 AQLITE_ASSERT(sizeof(hsa_kernel_dispatch_packet_t) == 64);
 AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, setup) == 2);

@@ -314,7 +314,10 @@ fn hsa_amd_agent_set_attribute(
     value: Info,
 ) -> hsa_status_t {
     require(agent.get()?.info().device_type == DeviceType::Gpu, NOT_A_GPU)?;
-    require(attribute == HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE, UNKNOWN_ATTRIBUTE)?;
+    require(
+        attribute == HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE,
+        UNKNOWN_ATTRIBUTE,
+    )?;
     value.check()?;
     ensure(*value.array::<usize>().input().get()? == 0, c"value: above the limit, which is 0")
 }

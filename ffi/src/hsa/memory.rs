@@ -248,8 +248,14 @@ fn describe_unallocated(size: u32, _ptr: *const c_void) -> Result<hsa_amd_pointe
 
 fn describe(size: u32, memory: &Allocation, pool: Pool<'_>) -> hsa_amd_pointer_info_t {
     let properties = [
-        (memory.flags.contains(AllocationFlags::EXECUTABLE), HSA_AMD_POINTER_INFO_ALLOC_FLAG_EXECUTABLE),
-        (memory.flags.contains(AllocationFlags::CONTIGUOUS), HSA_AMD_POINTER_INFO_ALLOC_FLAG_CONTIGUOUS),
+        (
+            memory.flags.contains(AllocationFlags::EXECUTABLE),
+            HSA_AMD_POINTER_INFO_ALLOC_FLAG_EXECUTABLE,
+        ),
+        (
+            memory.flags.contains(AllocationFlags::CONTIGUOUS),
+            HSA_AMD_POINTER_INFO_ALLOC_FLAG_CONTIGUOUS,
+        ),
         (pool.owner.is_device(), HSA_AMD_POINTER_INFO_ALLOC_FLAG_NONPAGED),
         (memory.host_address.is_some(), HSA_AMD_POINTER_INFO_ALLOC_FLAG_HOST_ACCESS),
     ];

@@ -192,12 +192,12 @@ fn hsa_amd_queue_get_info(
     value: Info,
 ) -> hsa_status_t {
     let (raw, queue) = (queue, find(queue)?);
-    let (info, agent) = (queue.info()?, system()?.agent_of(&queue));
+    let agent = system()?.agent_of(&queue);
     match attribute {
         HSA_AMD_QUEUE_INFO_AGENT => {
             value.set(hsa_agent_t::from(agent.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)?))
         }
-        HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(info.doorbell_id),
+        HSA_AMD_QUEUE_INFO_DOORBELL_ID => value.set(queue.info()?.doorbell_id),
         _ => super::shared_queues::newer_info(raw, attribute, value),
     }
 }

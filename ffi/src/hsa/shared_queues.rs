@@ -165,7 +165,9 @@ pub fn newer_info(
             value.set(0_u64)
         }
         HSA_AMD_QUEUE_INFO_VM_FAULT_STATUS => value.set(found.fault() == Some(Error::MemoryFault)),
-        HSA_AMD_QUEUE_INFO_VM_FAULT_ADDRESS => value.set(memory_fault(&found).unwrap_or_default().0),
+        HSA_AMD_QUEUE_INFO_VM_FAULT_ADDRESS => {
+            value.set(memory_fault(&found).unwrap_or_default().0)
+        }
         HSA_AMD_QUEUE_INFO_VM_FAULT_REASON => value.set(memory_fault(&found).unwrap_or_default().1),
         HSA_AMD_QUEUE_INFO_ENGINE_TYPE => value.set(HSA_AMD_QUEUE_ENGINE_COMPUTE),
         HSA_AMD_QUEUE_INFO_READ_POINTER => value.set(index_at(offset_of!(AmdQueue, read_index))),

@@ -213,7 +213,9 @@ unsafe fn discard(
     start_each(&done, ptrs.len(), &|index| {
         let to = destinations.get(index).or(destinations.last()).map(gpu).transpose()?;
         // SAFETY: the program keeps each range, and has no more use for its contents.
-        Ok(unsafe { system.discard_async(known(range(index))?, to, as_handles(dependencies), &done) }?)
+        Ok(unsafe {
+            system.discard_async(known(range(index))?, to, as_handles(dependencies), &done)
+        }?)
     })
 }
 
@@ -232,7 +234,9 @@ unsafe fn hsa_amd_svm_discard_batch_async(
     let (ptrs, sizes, count) = (ptrs.input(), sizes.input(), count as usize);
     let dependencies = dep_signals.slice(num_dep_signals as usize)?;
     // SAFETY: the two contracts are the same.
-    unsafe { discard(ptrs.slice(count)?, sizes.slice(count)?, &[], dependencies, completion_signal) }
+    unsafe {
+        discard(ptrs.slice(count)?, sizes.slice(count)?, &[], dependencies, completion_signal)
+    }
 }
 
 /// Newer than ROCm 7.2. The same, and then each range is prefetched to the GPU at its position in
@@ -253,5 +257,7 @@ unsafe fn hsa_amd_svm_discard_and_prefetch_batch_async(
     let gpus = dst_agents.slice(num_dst_agents as usize)?;
     let dependencies = dep_signals.slice(num_dep_signals as usize)?;
     // SAFETY: the two contracts are the same.
-    unsafe { discard(ptrs.slice(count)?, sizes.slice(count)?, gpus, dependencies, completion_signal) }
+    unsafe {
+        discard(ptrs.slice(count)?, sizes.slice(count)?, gpus, dependencies, completion_signal)
+    }
 }

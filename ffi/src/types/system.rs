@@ -36,6 +36,10 @@ c_enums! {
         HSA_AMD_SYSTEM_INFO_XNACK_ENABLED = 0x206,
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR = 0x207,
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR = 0x208,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_SYSTEM_INFO_FABRIC_HANDLES_SUPPORTED = 0x209,
+        /// Newer than ROCm 7.2.
+        HSA_AMD_SYSTEM_INFO_HOST_ALLOC_DMA_BUF_SUPPORTED = 0x20A,
     }
 
     enum hsa_extension_t {

@@ -1,6 +1,6 @@
 //! Memory that GPUs can use.
 
-use super::allocation::{self, Addresses, Allocation, LARGE_PAGE_BYTES, Flags};
+use super::allocation::{self, Addresses, Allocation, Flags, LARGE_PAGE_BYTES};
 use super::device::Device;
 use super::discovery::GpuInfo;
 use super::driver::GpuSet;
@@ -62,7 +62,10 @@ pub(super) fn driver_flags(gpu: &GpuInfo, class: Class, wanted: AllocationFlags)
     };
     let extras = [
         (AllocationFlags::COHERENT, Flags::COHERENT),
-        (AllocationFlags::CONTIGUOUS, if class.is_vram() { Flags::CONTIGUOUS } else { Flags::empty() }),
+        (
+            AllocationFlags::CONTIGUOUS,
+            if class.is_vram() { Flags::CONTIGUOUS } else { Flags::empty() },
+        ),
         (AllocationFlags::EXECUTABLE, Flags::EXECUTABLE),
         (AllocationFlags::UNCACHED, Flags::UNCACHED),
     ];

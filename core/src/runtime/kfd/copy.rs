@@ -120,7 +120,8 @@ impl CopyEngines for Part<Gpus> {
         let is_large =
             engine.direction == Direction::Local && transfer.bytes() >= KERNEL_FROM_BYTES;
         if !(is_large && engines.blit(gpus, device).is_ok())
-            && let Ok(ring) = engines.ring(gpus, device, self.ring_kind(&device.info, engine.direction))
+            && let Ok(ring) =
+                engines.ring(gpus, device, self.ring_kind(&device.info, engine.direction))
         {
             return ring.submit(transfer, position, None, done, timed);
         }

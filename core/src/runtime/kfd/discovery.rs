@@ -193,7 +193,12 @@ impl Reader {
     }
 
     /// Fills in the links from `gpu` to the host and to the other `gpus`.
-    fn link(&mut self, gpu: &mut GpuInfo, gpus: &[GpuInfo], cpu_nodes: u32) -> Result<(), Diagnosis> {
+    fn link(
+        &mut self,
+        gpu: &mut GpuInfo,
+        gpus: &[GpuInfo],
+        cpu_nodes: u32,
+    ) -> Result<(), Diagnosis> {
         let text = self.properties(gpu.node_number)?;
         let counts = ["p2p_links_count", "io_links_count"].map(|name| property(text, name));
         // The direct links come last, so that the host link is the nearest CPU's.

@@ -116,7 +116,8 @@ impl Gpu {
     /// Lets the GPU use ordinary memory, and perhaps moves that.
     pub(super) fn grant(&self, address: u64, len: u64, prefetch: Option<Location>) -> Result<()> {
         let access = SvmChange::Access(self.info().driver_id, SvmAccess::Migrating);
-        let range = SharedRange::at(self.info(), address as usize..address.wrapping_add(len) as usize)?;
+        let range =
+            SharedRange::at(self.info(), address as usize..address.wrapping_add(len) as usize)?;
         match prefetch {
             Some(to) => range.change(&[access, SvmChange::Prefetch(to)]),
             None => range.change(&[access]),

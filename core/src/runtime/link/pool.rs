@@ -63,7 +63,7 @@ impl WindowPool {
         Some(self.first_page + (last + 1 - count) * PAGE)
     }
 
-    fn release(buffer: &Buffer, _: &dyn Memory) {
+    fn release(buffer: &Buffer, _: &dyn Memory) -> bool {
         let pool = ptr::with_exposed_provenance_mut(buffer.handle as usize);
         // SAFETY: the handle is the counted reference that `create_buffer` made for this buffer.
         let pool = unsafe { Shared::<Self>::from_raw(pool) };
@@ -71,6 +71,7 @@ impl WindowPool {
             ((buffer.address - pool.first_page) / PAGE, pool.pages.lock(PLATFORM));
         let state = if pool.has_abandoned() { Page::Quarantined } else { Page::Free };
         pages[first..][..buffer.len / PAGE].fill(state);
+        true
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Any thread may call it. Its lock is never held while memory is given or released.
 
-use super::buffers::{BLOCK_BYTES, Buffer, Buffers, Class, PoolKind, Source};
+use super::buffers::{AllocationFlags, BLOCK_BYTES, Buffer, Buffers, Class, PoolKind, Source};
 use super::locks::Lock;
 use super::ranges::{Id, RangeMap};
 use super::region::whole_pages;
@@ -30,6 +30,7 @@ pub(crate) struct Record {
     /// A bit for each agent that has been given access.
     pub agents: u128,
     pub user_data: usize,
+    pub flags: AllocationFlags,
     /// Whether a page that is in no allocation follows, in which a simulator sees an overrun.
     pub has_gap: bool,
     /// Whether the program has mapped it at addresses that it reserved, and whether it is another
@@ -51,6 +52,7 @@ impl Record {
             owner,
             agents: 0,
             user_data: 0,
+            flags: AllocationFlags::empty(),
             has_gap: false,
             is_virtual: false,
             is_attached: false,
@@ -206,7 +208,7 @@ impl Allocations {
         let (range, record) = (address..address + size, Record { buffer: Some(buffer), ..record });
         let inserted = self.tables().allocations.insert(range.clone(), record);
         // SAFETY: nobody has been told of the memory.
-        inserted.map(|_| address).inspect_err(|_| unsafe { self.give_back(range, &record) })
+        inserted.map(|_| address).inspect_err(|_| _ = unsafe { self.give_back(range, &record) })
     }
 
     fn cut(&self, class: Class, len: usize, create: Create<'_>) -> Result<(Id, usize)> {
@@ -218,7 +220,7 @@ impl Allocations {
             };
             let added = add(&mut self.tables().buffers);
             // SAFETY: the block is in no table.
-            cut = added.inspect_err(|_| unsafe { self.release(block) })?;
+            cut = added.inspect_err(|_| _ = unsafe { self.release(block) })?;
         }
         let cut = cut.ok_or(Error::OutOfMemory)?;
         if !class.is_vram() {
@@ -237,7 +239,7 @@ impl Allocations {
         }?;
         let inserted = self.tables().buffers.insert(buffer);
         // SAFETY: the buffer is in no table.
-        Ok((inserted.inspect_err(|_| unsafe { self.release(buffer) })?, buffer.address))
+        Ok((inserted.inspect_err(|_| _ = unsafe { self.release(buffer) })?, buffer.address))
     }
 
     /// Returns whether there were any.
@@ -249,21 +251,23 @@ impl Allocations {
 
     /// # Safety
     /// The buffer is in no table, and nothing uses it.
-    pub(super) unsafe fn release(&self, buffer: Buffer) {
+    pub(super) unsafe fn release(&self, buffer: Buffer) -> bool {
         // SAFETY: the buffer is unused, and if it is of a `Memory` then it is of this one.
         unsafe { (buffer.release)(&buffer, self.memory) }
     }
 
+    /// Returns false if the driver has kept the memory.
+    ///
     /// # Safety
     /// The record has left the table, and nothing uses its range.
-    pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) {
+    pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) -> bool {
         let mut tables = self.tables();
         tables.dismiss(record);
         let range = range.start..range.end + record.gap_bytes();
         let unused = record.buffer.and_then(|buffer| tables.buffers.give_back(buffer, range));
         drop(tables);
         // SAFETY: the record was the last in the buffer, which has left the table.
-        unused.into_iter().for_each(|buffer| unsafe { self.release(buffer) });
+        unused.is_none_or(|buffer| unsafe { self.release(buffer) })
     }
 
     /// Frees the allocation that starts at `address`, if `has_owner` says truly whether it has an
@@ -303,9 +307,8 @@ impl Allocations {
         // SAFETY: the memory is about to be freed, and this function's contract makes it unused.
         unsafe {
             self.call_watches(range.clone(), None);
-            self.give_back(range, &record);
+            self.give_back(range, &record).then_some(()).ok_or(Error::Driver)
         }
-        Ok(())
     }
 
     /// Frees every allocation and pin that `chosen` accepts, and calls no watch.

@@ -90,8 +90,8 @@ pub(crate) struct Buffer {
     pub gpus: u64,
     /// What an [image](crate::runtime::executable::Image) that is loaded in it has attached, or 0.
     pub note: usize,
-    /// Gives it back to its source, once nothing uses it.
-    pub release: unsafe fn(&Buffer, &dyn Memory),
+    /// Gives it back to its source, once nothing uses it. Returns whether the source took it.
+    pub release: unsafe fn(&Buffer, &dyn Memory) -> bool,
 }
 
 impl Buffer {
@@ -113,11 +113,12 @@ impl Buffer {
 
     /// # Safety
     /// [`Buffer::on_host`] took the buffer from `memory`, and nothing uses it any more.
-    pub unsafe fn unmap(&self, memory: &dyn Memory) {
+    pub unsafe fn unmap(&self, memory: &dyn Memory) -> bool {
         if let Some(base) = NonNull::new(with_exposed_provenance_mut(self.address)) {
             // SAFETY: `memory` mapped these pages, which are unused.
             unsafe { memory.unmap(base, self.len) };
         }
+        true
     }
 }
 

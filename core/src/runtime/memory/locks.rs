@@ -126,12 +126,12 @@ impl Allocations {
     pub unsafe fn remove_pin(&self, id: Id) {
         let taken = self.tables().pins.remove(id);
         // SAFETY: the pin has left the table, and the contract makes it unused.
-        taken.into_iter().for_each(|(range, record)| unsafe { self.give_back(range, &record) });
+        taken.into_iter().for_each(|(range, record)| _ = unsafe { self.give_back(range, &record) });
     }
 
     /// Releases a pin that never entered the table.
     fn discard(&self, pin: Pin) {
         // SAFETY: nobody has been told the pin's address.
-        pin.buffer.into_iter().for_each(|buffer| unsafe { self.release(buffer) });
+        pin.buffer.into_iter().for_each(|buffer| _ = unsafe { self.release(buffer) });
     }
 }

@@ -43,6 +43,8 @@ pub struct Allocation {
     pub agents: u128,
     /// What [`System::set_user_data`] was given.
     pub user_data: usize,
+    /// What it was allocated with.
+    pub flags: AllocationFlags,
 }
 
 impl System {
@@ -76,6 +78,7 @@ impl System {
         }
         let source = if pool.info.is_owners { Source::Host } else { self.source_of(pool) };
         let mut record = record_for(pool, source);
+        record.flags = flags;
         let provider = match source {
             _ if pool.info.is_owners => Some(pool.owner),
             Source::Vram(_) => Some(pool.owner),
@@ -101,11 +104,24 @@ impl System {
 
     /// Frees the allocation that starts at `address`, after calling those that watch it.
     ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if none starts there. [`Error::Driver`] if the driver keeps the
+    /// memory, of which listeners are told; the allocation is gone all the same.
+    ///
     /// # Safety
     /// Nothing uses the memory any more.
     pub unsafe fn free(&self, address: usize) -> Result<()> {
+        let owner = core::cell::Cell::new(0);
+        let is_chosen =
+            |record: &Record| record.owner.map(|it| owner.set(it)).is_some() && !record.is_virtual;
         // SAFETY: this function's contract makes the memory unused.
-        unsafe { self.allocations().free(address, true, &|range| self.withdraw(range)) }
+        let freed =
+            unsafe { self.allocations().free_if(address, &is_chosen, &|it| self.withdraw(it)) };
+        #[cfg(feature = "kfd")]
+        if let (Err(Error::Driver), Some(owner)) = (freed, self.agent(owner.get())) {
+            self.report(owner, super::Event::MemoryInUse { address: address as u64 });
+        }
+        freed
     }
 
     /// Called for memory that has left the table, before its pages go.
@@ -175,6 +191,7 @@ impl System {
                 u128::MAX
             },
             user_data,
+            flags: found.record.flags,
         })
     }
 

@@ -145,6 +145,7 @@ impl<S: Simulator> AgentOps for Part<Hosted<S>> {
                 // SAFETY: this memory gave the buffer, and `release` requires that it is unused.
                 unsafe { buffer.unmap(as_memory(&hosted.simulator)) };
             }
+            true
         };
         let memory = self.as_memory.ok_or(Error::OutOfMemory)?(&self.simulator);
         table.allocate(size, record, None, &|len| {

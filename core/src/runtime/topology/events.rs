@@ -33,6 +33,11 @@ pub enum Event<'a> {
         /// Whether the cause was a memory error, rather than a hang.
         ecc: bool,
     },
+    /// The driver would not free an allocation of the agent's, which the hardware may still use.
+    MemoryInUse {
+        /// Where the allocation was.
+        address: u64,
+    },
     /// The system is about to stop, as the last `hsa_shut_down` announces. Its agent is the host.
     ShutDown,
     /// The system has made a queue for its own work. It is an intercept queue, and still empty.

@@ -182,6 +182,9 @@ impl Api {
     }
 
     fn add_structure(&mut self, item: &syn::ItemStruct) -> syn::Result<()> {
+        for field in &item.fields {
+            field.ident.iter().for_each(|name| self.note_age(name, &field.attrs));
+        }
         let name = |field: &syn::Field| Some(field.ident.as_ref()?.unraw().to_string());
         let fields = item.fields.iter().filter(|field| !is_pointer_padding(field));
         let kind = Kind::Struct(fields.filter_map(name).collect());
