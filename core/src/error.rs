@@ -62,8 +62,8 @@ pub enum Error {
     /// A kernel ran an instruction that the GPU does not know.
     #[error("a kernel ran an illegal instruction")]
     IllegalInstruction,
-    /// A GPU touched memory that is not mapped for it, or in a way that is not allowed.
-    #[error("GPU memory fault: the address is not mapped for this access")]
+    /// An agent touched memory that is not mapped for it, or in a way that is not allowed.
+    #[error("memory fault: the address is not mapped for this access")]
     MemoryFault,
     /// A kernel used an address outside the GPU's address space.
     #[error("a kernel used an address outside the GPU's address space")]

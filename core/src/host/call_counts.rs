@@ -111,9 +111,9 @@ impl<const N: usize> CallCounts<N> {
     pub fn close(&self, hub: &Hub) {
         let opening = self.state.load(Relaxed) & !PHASE;
         self.state.store(opening | CLOSING, Relaxed);
+        // It also releases the store below, so whoever reads the flags does so after the fence.
         hub.platform.fence_all_threads();
-        // Release: whoever reads the flags does so after the fence.
-        self.state.store(opening | CLOSED, Release);
+        self.state.store(opening | CLOSED, Relaxed);
     }
 
     /// For the child of a fork, which has one thread: forgets every call, and refuses new ones.

@@ -62,6 +62,7 @@ impl Signal {
     }
 
     #[inline(always)]
+    #[cfg_attr(loom, track_caller)]
     fn failure_bits(&self, order: Ordering) -> u32 {
         let state = self.state.load(order);
         let is_shared = cfg!(feature = "runtime") && state & SHARED != 0;

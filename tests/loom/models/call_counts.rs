@@ -21,3 +21,14 @@ fn a_runtime_is_freed_once_and_after_every_call() {
         check_both_hubs(3, model);
     }
 }
+
+#[test]
+fn a_thread_that_finds_the_counts_open_sees_the_runtime() {
+    check(3, || {
+        let (calls, memory) = (share(CallCounts::<1>::new()), data());
+        let thread = spawn(move || !calls.is_open() || memory.get() == 1);
+        memory.set(1);
+        calls.open(hub());
+        assert!(thread.join());
+    });
+}

@@ -9,6 +9,7 @@ mod intercept;
 mod interrupts;
 mod link;
 mod machine;
+mod parts;
 mod ring;
 mod sampling;
 mod scheduler;
@@ -16,3 +17,6 @@ mod signal;
 mod slab;
 mod stream;
 mod sync;
+
+// What the source in `parts` takes from its crate.
+use aqlite_loom::{Deadline, Error, Platform, Result, Wait, abi, atomic, runtime};

@@ -94,23 +94,28 @@ impl Executor for &'static Agent {
 
 impl Agent {
     fn new(workers: u32, spare_workers: u32) -> &'static Self {
+        Self::without_queue(workers, spare_workers).add_queue()
+    }
+
+    fn without_queue(workers: u32, spare_workers: u32) -> &'static Self {
         model::assume_membarrier();
         let machine = share(Machine { naps_end: true, ..Machine::default() });
         let hub = share(Hub::new(machine).with_spin(Duration::ZERO).asymmetric());
         let settings = Settings { queues: 1, workers, spare_workers, spin: 0, reorder_seed: None };
-        let agent = share(Self {
+        share(Self {
             scheduler: Scheduler::new(&mut Storage, settings, machine).unwrap(),
             hub,
             queue: queue::<4>(hub).0,
             watches: Mutex::new(Watches::new()),
             signals: [1, 1].map(|value| Signal::new(hub, value)),
             runs: Default::default(),
-        });
-        unsafe {
-            agent.scheduler.add(&agent, (0, NonNull::dangling()), agent.queue, Rules::new(0), None)
-        }
-        .unwrap();
-        agent
+        })
+    }
+
+    fn add_queue(&'static self) -> &'static Self {
+        let (place, rules) = ((0, NonNull::dangling()), Rules::new(0));
+        unsafe { self.scheduler.add(&self, place, self.queue, rules, None) }.unwrap();
+        self
     }
 
     fn submit(&self, packets: &[Packet]) {
@@ -175,9 +180,13 @@ fn a_dependency_finds_a_queue_that_is_parking_at_its_barrier() {
 /// Two dispatches pass through the table, so a late claim can land on the second.
 #[test]
 fn two_threads_run_each_workgroup_of_ordered_dispatches_once() {
-    check(1, || {
+    [1, 2].into_iter().for_each(two_ordered_dispatches);
+}
+
+fn two_ordered_dispatches(workgroups: u32) {
+    check(1, move || {
         let agent = Agent::new(2, 0);
-        agent.submit(&[agent.dispatch(2).into(), agent.last(agent.dispatch(2))]);
+        agent.submit(&[agent.dispatch(workgroups).into(), agent.last(agent.dispatch(workgroups))]);
         let search = move |unit: u32| {
             let mut worker = Worker::new(&agent.scheduler, agent, Role::Guest, unit);
             while worker.search() {}
@@ -186,7 +195,7 @@ fn two_threads_run_each_workgroup_of_ordered_dispatches_once() {
         search(0);
         other.join();
         search(0);
-        assert_eq!(agent.runs_when_done(), [2, 2]);
+        assert_eq!(agent.runs_when_done(), [2, 2 * u64::from(workgroups - 1)]);
     });
 }
 
@@ -224,5 +233,26 @@ fn closing_waits_for_the_workgroups_that_have_been_claimed() {
             if has_run { Ok(()) } else { Err(Error::Closed) }
         );
         other.join();
+    });
+}
+
+#[test]
+fn a_cu_mask_is_written_before_it_applies() {
+    check(3, || {
+        let (agent, mut mask) = (Agent::new(2, 0), [0]);
+        let setter = spawn(move || agent.scheduler.set_cu_mask(0, &[0b10]));
+        agent.scheduler.cu_mask(0, &mut mask);
+        assert!(matches!((mask, setter.join()), ([0b10 | 0b11], Ok(()))));
+    });
+}
+
+/// A worker may still have the number of the place's last queue.
+#[test]
+fn a_late_worker_finds_a_new_queue_whole() {
+    check(2, || {
+        let agent = Agent::without_queue(1, 0);
+        let late = spawn(move || Worker::new(&agent.scheduler, agent, Role::Guest, 0).help(0));
+        agent.add_queue();
+        assert!(!late.join());
     });
 }

@@ -212,6 +212,25 @@ fn a_watch_that_is_withdrawn_during_a_write_hides_no_other() {
     });
 }
 
+#[test]
+fn a_wake_up_that_is_left_to_the_lists_holder_carries_the_write() {
+    check_both_hubs(3, |hub| {
+        let (machine, signal, value) = (machine(), signal(hub, 1), data());
+        // A signal's first write always fences.
+        signal.notify();
+        let [mut woken, mut withdrawn] = [(); 2].map(|()| Box::pin(Watch::new()));
+        assert!(woken.as_mut().watch(signal, &machine.task(0)));
+        assert!(withdrawn.as_mut().watch(signal, &machine.task(1)));
+        let holder = spawn(move || {
+            drop(withdrawn);
+            machine.woken.load(Ordering::Acquire) & 1 == 0 || value.get() == 1
+        });
+        value.set(1);
+        signal.complete(None);
+        assert!(holder.join());
+    });
+}
+
 fn fail_beside_healthy_work(hub: &'static Hub, give_up: fn(&Signal, Error), last_value: i64) {
     let (signal, result) = (signal(hub, 2), data());
     let healthy = spawn(|| {

@@ -1,5 +1,5 @@
 use crate::machine::*;
-use aqlite_loom::atomic::spin_loop;
+use aqlite_loom::atomic::{AtomicU64, Ordering::Relaxed, spin_loop};
 use aqlite_loom::host::*;
 
 /// Holds 7 while it is published. Its release adds 1.
@@ -93,4 +93,36 @@ fn a_lookup_without_a_reference_sees_the_value() {
             owner.join();
         });
     }
+}
+
+#[test]
+fn a_kept_value_is_seen_while_its_slot_is_reserved_again() {
+    check(3, || {
+        let (slab, contents) = (one_slot(), data());
+        let owner = spawn(move || (drop(fill(slab, contents)), slab.reserve().is_some()).1);
+        assert!(slab.kept(0).is_none_or(|it| std::ptr::eq(it.0, contents)));
+        assert!(owner.join());
+    });
+}
+
+#[test]
+fn a_key_that_comes_by_no_ordered_way_still_shows_its_value() {
+    check(3, || {
+        let (slab, contents, key) = (one_slot(), data(), share(AtomicU64::new(0)));
+        let owner = spawn(move || key.store(fill(slab, contents).unwrap().into_key().0, Relaxed));
+        assert!(slab.remove(Key(key.load(Relaxed))).is_none_or(|it| it.0.get() == 7));
+        owner.join();
+    });
+}
+
+#[test]
+fn a_value_that_is_listed_again_shows_its_new_contents() {
+    check(3, || {
+        let (slab, contents) = (one_slot(), data());
+        let owner = fill(slab, contents).unwrap().publish();
+        Ref::withdraw(&owner);
+        let user = spawn(move || slab.get_listed(0).is_none_or(|it| it.0.get() == 3));
+        contents.set(3);
+        assert!(Ref::relist(&owner).is_some() && user.join());
+    });
 }
