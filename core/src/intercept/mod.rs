@@ -119,8 +119,8 @@ impl<'a> InterceptQueue<'a> {
         unsafe { &self.lock.unguarded().stack.direct.overflow }
     }
 
-    /// Puts `interceptor` on top of the stack, for the packets submitted from now on. Packets may be
-    /// flowing. It also gets those that a full wrapped queue still keeps in the proxy.
+    /// Puts `interceptor` on top of the stack, while packets may be flowing. It gets those
+    /// submitted from now on, and those that wait in the proxy for a poll or for room.
     pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
         self.attach_within(interceptor, Wait::FOREVER)
     }
@@ -271,14 +271,14 @@ impl<'a> InterceptQueue<'a> {
         self.proxy.not_run() + in_wrapped.saturating_sub(retries)
     }
 
-    /// Makes a change after the packets that were submitted before it. Their submitters may have
-    /// left them to a thread that has not got to them.
+    /// Makes a change after the packets that were submitted before it. A redirected doorbell may
+    /// have left them to a thread that has not got to them.
     fn change_in_order(&self, wait: Wait, change: &mut dyn FnMut(&Guarded<'a>)) -> Result<()> {
-        let (ring, is_outermost) = (self.proxy.ring(), !self.is_calling());
-        let end = ring.write_index();
+        let (ring, may_drain) = (self.proxy.ring(), self.proxy.doorbell().is_redirected());
+        let end = if may_drain && !self.is_calling() { ring.write_index() } else { 0 };
         self.change(wait, &mut |guarded| {
             let mut next = ring.read_index();
-            while is_outermost && next < end {
+            while next < end {
                 DrainPass::new(self).turn(guarded);
                 if core::mem::replace(&mut next, ring.read_index()) == next {
                     break;

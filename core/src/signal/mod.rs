@@ -239,6 +239,11 @@ impl Signal {
         };
     }
 
+    /// A signal that has been reset still has its last owner's doorbell, but not this flag.
+    pub(crate) fn is_redirected(&self) -> bool {
+        self.state.load(Relaxed) & REDIRECTED != 0
+    }
+
     /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
     /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
     /// a watch is set, which suits a signal that is watched about as often as it is written.
@@ -358,8 +363,7 @@ impl Doorbell for Signal {
     }
 
     fn nudge(&self) {
-        // A signal that has been reset still has its last owner's doorbell.
-        if self.state.load(Relaxed) & REDIRECTED != 0
+        if self.is_redirected()
             && let Some(doorbell) = self.redirection()
         {
             without_unwinding(|| doorbell.nudge());

@@ -220,6 +220,7 @@ impl History {
             output: self.output,
             detached: self.detached,
         }));
+        self.follow();
         if self.model.stack.len() == STAGES {
             return assert_eq!(outcome, Err(Error::TooManyInterceptors));
         }
@@ -229,11 +230,13 @@ impl History {
 
     fn detach(&mut self) {
         if let Some(place) = self.random.choice(0..self.model.stack.len()) {
-            let (id, _) = self.model.stack.remove(place);
+            let (id, _) = self.model.stack[place];
             assert_eq!(
                 [(); 2].map(|()| self.intercept.detach(id)),
                 [Ok(()), Err(Error::StaleHandle)]
             );
+            self.follow();
+            self.model.stack.remove(place);
         }
     }
 
@@ -267,12 +270,17 @@ impl History {
         is_due
     }
 
-    /// Has the model take the packets that the queue has taken.
-    fn compare(&mut self) {
+    /// Has the model take the packets that the queue has taken. A change of the stack comes after them.
+    fn follow(&mut self) {
         let (proxy, model) = (self.intercept.proxy(), &mut self.model);
         while model.waiting.front().is_some_and(|item| item.index < proxy.ring().read_index()) {
             model.take_next();
         }
+    }
+
+    fn compare(&mut self) {
+        self.follow();
+        let (proxy, model) = (self.intercept.proxy(), &self.model);
         assert_eq!(proxy.fault(), model.faulted.then_some(Error::RewriteTooLarge));
         assert_eq!(proxy.not_run(), model.not_run);
         assert_eq!(self.attached - self.detached.load(Relaxed), model.stack.len() as u64);
