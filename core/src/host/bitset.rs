@@ -1,19 +1,21 @@
 //! A set of small numbers that any thread or interrupt handler may change.
 
-use crate::atomic::{AtomicU64, Ordering::*};
+use crate::atomic::{AtomicU32, Ordering::*};
 
 /// One bit a member, in the caller's words. Numbers past the end are never members.
 #[derive(Clone, Copy, Debug)]
-pub struct BitSet<'a>(pub &'a [AtomicU64]);
+pub struct BitSet<'a>(pub &'a [AtomicU32]);
 
-impl BitSet<'_> {
+impl<'a> BitSet<'a> {
     /// How many words hold the numbers below `capacity`.
     pub const fn words_for(capacity: u32) -> usize {
-        capacity.div_ceil(u64::BITS) as usize
+        capacity.div_ceil(u32::BITS) as usize
     }
 
-    fn place(&self, member: u32) -> Option<(&AtomicU64, u64)> {
-        Some((self.0.get((member / u64::BITS) as usize)?, 1 << (member % u64::BITS)))
+    /// The word that holds `member`, and its bit there.
+    #[inline]
+    pub fn place(&self, member: u32) -> Option<(&'a AtomicU32, u32)> {
+        Some((self.0.get((member / u32::BITS) as usize)?, 1 << (member % u32::BITS)))
     }
 
     /// Adds `member`, and returns whether it is new.
@@ -36,16 +38,22 @@ impl BitSet<'_> {
     /// The least member that is at least `from`.
     #[inline]
     pub fn next(&self, from: u32) -> Option<u32> {
-        let mut index = from / u64::BITS;
-        let mut mask = u64::MAX << (from % u64::BITS);
-        loop {
+        self.next_within(from, self.0.len() as u32)
+    }
+
+    /// The same, among the members in the first `words` words.
+    #[inline]
+    pub fn next_within(&self, from: u32, words: u32) -> Option<u32> {
+        let mut mask = u32::MAX << (from % u32::BITS);
+        for index in from / u32::BITS..words {
             // Acquire: pairs with `insert`.
             let bits = self.0.get(index as usize)?.load(Acquire) & mask;
             if bits != 0 {
-                return Some(index * u64::BITS + bits.trailing_zeros());
+                return Some(index * u32::BITS + bits.trailing_zeros());
             }
-            (index, mask) = (index + 1, u64::MAX);
+            mask = u32::MAX;
         }
+        None
     }
 
     /// The members, least first.

@@ -8,6 +8,7 @@
 //! lets a stale address, which has no generation, be recognised for a while.
 #![allow(unsafe_code)]
 
+use super::CacheLine;
 use crate::Platform;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, cold_path};
 use crate::sync::{SpinLock, with_spin_lock};
@@ -85,10 +86,6 @@ struct FreeList {
     limited: u32,
 }
 
-/// Keeps what allocation writes off the cache line that lookups read.
-#[repr(align(64))]
-struct CacheLine<T>(T);
-
 /// A table of slots with generations, whose items are counted.
 pub struct Slab<'a, T> {
     states: &'a [SlotState],
@@ -98,6 +95,7 @@ pub struct Slab<'a, T> {
     quarantine: u32,
     first_generation: u32,
     high_water: AtomicU32,
+    /// Apart from what lookups read.
     free: CacheLine<SpinLock<FreeList>>,
 }
 

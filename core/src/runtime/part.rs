@@ -51,7 +51,7 @@ impl<T> Part<T> {
         // SAFETY: a part exists only while its group does. Relaxed: whatever lent the part keeps
         // the group meanwhile.
         unsafe { (*self.node.group.as_ptr()).references.fetch_add(1, Relaxed) };
-        Shared(Link(NonNull::from(self)))
+        Shared(Uncounted(self.into()))
     }
 
     /// An uncounted reference to this part.
@@ -61,7 +61,7 @@ impl<T> Part<T> {
     /// dropped. Storing it in a later part of the same group ensures that.
     #[inline]
     pub unsafe fn link(&self) -> Link<T> {
-        Link(NonNull::from(self))
+        Uncounted(self.into())
     }
 
     /// Whether `other` lives as long as this part.
@@ -100,20 +100,33 @@ impl<T> Deref for Part<T> {
     }
 }
 
+/// A reference with no lifetime, to something that its holder cannot outlive. What it lends is
+/// borrowed from the holder, as a `&'static` would not be.
+pub struct Uncounted<D: ?Sized>(NonNull<D>);
+
 /// An uncounted reference to a [`Part`], from a later part of the same group.
-pub struct Link<T>(NonNull<Part<T>>);
+pub type Link<T> = Uncounted<Part<T>>;
 
-// SAFETY: it stands for a `&Part<T>`.
-unsafe impl<T: Send + Sync> Send for Link<T> {}
-// SAFETY: it stands for a `&Part<T>`.
-unsafe impl<T: Send + Sync> Sync for Link<T> {}
+// SAFETY: it stands for a `&D`.
+unsafe impl<D: ?Sized + Sync> Send for Uncounted<D> {}
+// SAFETY: it stands for a `&D`.
+unsafe impl<D: ?Sized + Sync> Sync for Uncounted<D> {}
 
-impl<T> Deref for Link<T> {
-    type Target = Part<T>;
+impl<D: ?Sized> Uncounted<D> {
+    /// # Safety
+    /// The value stays valid and in place for as long as the result is used.
+    #[inline(always)]
+    pub unsafe fn new(value: &D) -> Self {
+        Self(value.into())
+    }
+}
+
+impl<D: ?Sized> Deref for Uncounted<D> {
+    type Target = D;
 
     #[inline(always)]
-    fn deref(&self) -> &Part<T> {
-        // SAFETY: `Part::link` requires that the group is kept, and a `Shared` keeps it.
+    fn deref(&self) -> &D {
+        // SAFETY: whoever made the reference keeps the value.
         unsafe { self.0.as_ref() }
     }
 }
@@ -131,41 +144,32 @@ impl<T> Shared<T> {
     /// `raw` came from [`Shared::into_raw`] for this `T`, and is taken back only here.
     pub unsafe fn from_raw(raw: *mut c_void) -> Self {
         // SAFETY: `into_raw` never returns null.
-        Self(Link(unsafe { NonNull::new_unchecked(raw.cast()) }))
+        Self(Uncounted(unsafe { NonNull::new_unchecked(raw.cast()) }))
     }
 }
 
 /// A counted reference to something inside a [`Part`], such as a trait object.
-#[cfg(feature = "cpu-agent")]
+#[cfg_attr(not(feature = "cpu-agent"), allow(dead_code))]
 pub struct SharedAs<D: ?Sized> {
-    value: NonNull<D>,
+    value: Uncounted<D>,
     _group: Group,
 }
 
-// SAFETY: it stands for a `&D`, and every part of the group that it may drop is `Send`.
-#[cfg(feature = "cpu-agent")]
-unsafe impl<D: ?Sized + Sync> Send for SharedAs<D> {}
-// SAFETY: it stands for a `&D`.
-#[cfg(feature = "cpu-agent")]
-unsafe impl<D: ?Sized + Sync> Sync for SharedAs<D> {}
-
-#[cfg(feature = "cpu-agent")]
 impl<D: ?Sized> SharedAs<D> {
     /// Keeps `part`, and lends what `view` finds in it.
+    #[cfg(feature = "cpu-agent")]
     pub fn new<T>(part: &Part<T>, view: fn(&Part<T>) -> &D) -> Self {
         let group = ManuallyDrop::new(part.share()).node.group;
-        Self { value: view(part).into(), _group: Group(group) }
+        Self { value: Uncounted(view(part).into()), _group: Group(group) }
     }
 }
 
-#[cfg(feature = "cpu-agent")]
 impl<D: ?Sized> Deref for SharedAs<D> {
     type Target = D;
 
     #[inline(always)]
     fn deref(&self) -> &D {
-        // SAFETY: the value is borrowed from a part, which the group keeps in place.
-        unsafe { self.value.as_ref() }
+        &self.value
     }
 }
 
@@ -194,6 +198,11 @@ impl<T> Drop for Shared<T> {
 
 /// Parts that are being assembled. It counts as one reference to them.
 pub struct Group(NonNull<GroupState>);
+
+// SAFETY: the count is atomic, and every part may be dropped on any thread.
+unsafe impl Send for Group {}
+// SAFETY: a shared group has no methods.
+unsafe impl Sync for Group {}
 
 impl Group {
     /// The room that a group takes in its storage, beside that of its parts.

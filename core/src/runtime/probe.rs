@@ -6,12 +6,11 @@ pub use super::trace::{
     Record, Row, closure_name, ticks,
 };
 
-use super::cpu::{
-    CacheLine, Cpu, Position, Registration, Running, Sink, Subject, Tag, WorkerSamples,
-};
+use super::cpu::{Cpu, Position, Registration, Running, Sink, Subject, Tag, WorkerSamples};
 use super::trace::Recorder;
 use crate::Signal;
 use crate::abi::{KernelDispatch, KernelObject, Sample};
+use crate::host::CacheLine;
 use core::mem::offset_of;
 
 /// Sizes of, and offsets in, what a [`Directory`] leads to.

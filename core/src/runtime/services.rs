@@ -5,12 +5,11 @@
 use crate::runtime::context::{self, Role};
 use crate::runtime::event_loop::{EventLoop, Idle};
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::{Part, Shared};
+use crate::runtime::part::{Part, Shared, Uncounted};
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::sync::{Mutex, without_unwinding};
 use crate::{Error, Result, log};
 use core::ffi::{CStr, c_void};
-use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering::*};
 
 /// What a thread of the runtime does. It is implemented for a [`Part`].
@@ -126,14 +125,6 @@ pub trait Service: Sync {
     fn queue_released(&self, _index: u32) {}
 }
 
-/// A service in the same group as the list that holds it.
-struct Registered(NonNull<dyn Service>);
-
-// SAFETY: it stands for a `&dyn Service`, and services are `Sync`.
-unsafe impl Send for Registered {}
-// SAFETY: it stands for a `&dyn Service`, and services are `Sync`.
-unsafe impl Sync for Registered {}
-
 /// The services that have started, and their threads.
 pub struct Services {
     /// Whether there are no threads, so that work runs in [`Services::poll`].
@@ -143,7 +134,7 @@ pub struct Services {
     pub event_loop: EventLoop,
     stopping: AtomicBool,
     /// Set before a service's threads start, so that it is stopped even if only some of them do.
-    registered: [spin::Once<Registered>; KINDS],
+    registered: [spin::Once<Uncounted<dyn Service>>; KINDS],
     /// Set once all of a service's threads have started.
     is_started: [AtomicBool; KINDS],
     threads: Mutex<Array<Option<(ServiceKind, Thread)>>>,
@@ -187,30 +178,27 @@ impl Services {
     /// The service of this kind, if it has been started.
     #[inline]
     pub fn get(&self, kind: ServiceKind) -> Option<&dyn Service> {
-        Self::service_in(&self.registered[kind as usize])
+        self.registered[kind as usize].get().map(|service| &**service as _)
     }
 
-    #[inline]
-    fn service_in(slot: &spin::Once<Registered>) -> Option<&dyn Service> {
-        // SAFETY: `register` checked that the service shares this list's group, and `drop` of a
-        // part calls no service.
-        slot.get().map(|service| unsafe { service.0.as_ref() })
+    fn started(&self) -> impl Iterator<Item = &dyn Service> {
+        self.registered.iter().filter_map(|slot| Some(&**slot.get()? as _))
     }
 
     /// Gives each service a turn, and returns whether any did something. Scopes rely on their
     /// waits, which come here, not to unwind.
     pub fn poll(&self) -> bool {
-        let services = self.registered.iter().filter_map(Self::service_in);
-        let poll_each = || services.fold(false, |worked, service| service.poll() | worked);
+        let poll_each = || self.started().fold(false, |worked, service| service.poll() | worked);
         let runtime = core::ptr::from_ref(self).addr();
         without_unwinding(|| context::enter(Role::Poll, runtime, None, poll_each))
     }
 
     /// [`Services::poll`] for the program, whose wake hook learns when the next one is due.
     pub fn poll_for_program(&self) -> bool {
-        let services = || self.registered.iter().filter_map(Self::service_in);
-        self.event_loop
-            .poll(|| self.poll(), || services().map(Service::idle).fold(Idle::Asleep, Idle::max))
+        self.event_loop.poll(
+            || self.poll(),
+            || self.started().map(Service::idle).fold(Idle::Asleep, Idle::max),
+        )
     }
 
     /// Refuses new work. Threads and waits go on until [`Services::stop`].
@@ -223,9 +211,9 @@ impl Services {
         self.begin_stopping();
         // A start that is under way ends first, and no later one passes its check.
         drop(self.threads.lock(PLATFORM));
-        for (index, slot) in self.registered.iter().enumerate() {
-            Self::service_in(slot).inspect(|service| service.stop());
-            let is_its = |(kind, _): &mut (ServiceKind, Thread)| *kind as usize == index;
+        for kind in ServiceKind::ALL {
+            self.get(kind).inspect(|service| service.stop());
+            let is_its = |(of, _): &mut (ServiceKind, Thread)| *of == kind;
             let next = || self.threads.lock(PLATFORM).iter_mut().find_map(|it| it.take_if(is_its));
             core::iter::from_fn(next).for_each(|(_, thread)| thread.join());
         }
@@ -287,7 +275,8 @@ impl Part<Services> {
         if self.is_started[kind as usize].load(Acquire) {
             Ok(())
         } else if self.is_grouped_with(service) {
-            self.register(kind, Registered(NonNull::from(service)), count, spawn)
+            // SAFETY: the service shares this list's group, and the drop of a part calls no service.
+            self.register(kind, unsafe { Uncounted::new(service) }, count, spawn)
         } else {
             Err(Error::InvalidArgument)
         }
@@ -297,7 +286,7 @@ impl Part<Services> {
     fn register(
         &self,
         kind: ServiceKind,
-        service: Registered,
+        service: Uncounted<dyn Service>,
         count: u32,
         spawn: &dyn Fn() -> Result<Thread>,
     ) -> Result<()> {

@@ -1,52 +1,51 @@
 //! Which cores a thread may run on.
 
+use super::host::{leading_number, read};
 use aqlite_core::runtime::os::CoreSet;
 
 /// How many cores the process can keep busy: those that this thread may run on, unless a cgroup's
 /// quota is less.
 pub fn available() -> u32 {
-    allowed().count().min(quota().unwrap_or(u32::MAX)).max(1)
+    allowed().count().min(quota()).max(1)
 }
 
-/// The start of a file whose path is these pieces, as text.
-fn read<'a>(pieces: &[&str], buffer: &'a mut [u8]) -> Option<&'a str> {
-    let mut path: heapless::Vec<u8, 512> = heapless::Vec::new();
-    pieces.iter().chain(&["\0"]).try_for_each(|it| path.extend_from_slice(it.as_bytes())).ok()?;
-    // SAFETY: the path ends with a zero, the buffer is writable, and the file is this call's own.
-    let len = unsafe {
-        let file = libc::open(path.as_ptr().cast(), libc::O_RDONLY | libc::O_CLOEXEC);
-        let len = libc::read(file, buffer.as_mut_ptr().cast(), buffer.len());
-        libc::close(file);
-        len
+/// The CPU quota of one cgroup in cores, rounded up, if it has one.
+fn quota_of(group: &str, is_unified: bool) -> Option<u32> {
+    let root = if is_unified { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/cpu" };
+    // A file with no quota reads `max` or `-1`, which gives 0.
+    let number = |file: &str, field: usize| {
+        let buffer = &mut [0; 48];
+        let text = read(format_args!("{root}{group}/cpu.{file}"), buffer).ok()?;
+        text.split(|&byte| byte == b' ').nth(field).map(leading_number).filter(|&it| it != 0)
     };
-    core::str::from_utf8(buffer.get(..usize::try_from(len).ok()?)?).ok()
+    let (time, period) = match is_unified {
+        true => (number("max", 0)?, number("max", 1)?),
+        false => (number("cfs_quota_us", 0)?, number("cfs_period_us", 0)?),
+    };
+    time.div_ceil(period).try_into().ok()
 }
 
-/// The least CPU quota of the process's cgroup and those above it, in cores, rounded up.
-fn quota() -> Option<u32> {
-    let number = |text: &str| text.trim().parse::<u64>().ok();
-    let quota_of = |is_unified: bool, group: &str| {
-        let (first, second) = &mut ([0; 48], [0; 48]);
-        let (time, period) = match is_unified {
-            true => read(&["/sys/fs/cgroup", group, "/cpu.max"], first)?.split_once(' ')?,
-            false => (
-                read(&["/sys/fs/cgroup/cpu", group, "/cpu.cfs_quota_us"], first)?,
-                read(&["/sys/fs/cgroup/cpu", group, "/cpu.cfs_period_us"], second)?,
-            ),
+/// The least CPU quota of the process's cgroup and those above it.
+fn quota() -> u32 {
+    let (buffer, mut least) = (&mut [0; 2048], u32::MAX);
+    let text = read(format_args!("/proc/self/cgroup"), buffer).unwrap_or_default();
+    for line in text.split(|&byte| byte == b'\n') {
+        // A line is a hierarchy's number, its controllers and the cgroup's path.
+        let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
+        let (Some(names), Some(Ok(group))) = (fields.next(), fields.next().map(str::from_utf8))
+        else {
+            continue;
         };
-        u32::try_from(number(time)?.div_ceil(number(period)?.max(1))).ok()
-    };
-    // Each line is a hierarchy's number, its controllers and the cgroup's path.
-    let buffer = &mut [0; 2048];
-    let lines = read(&["/proc/self/cgroup"], buffer)?.lines();
-    let groups = lines.filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let groups =
-        groups.filter(|(names, _)| names.split(',').any(|name| ["", "cpu"].contains(&name)));
-    let quotas = groups.flat_map(|(names, group)| {
-        let lineage = core::iter::successors(Some(group), |it| Some(it.rsplit_once('/')?.0));
-        lineage.filter_map(move |group| quota_of(names.is_empty(), group))
-    });
-    quotas.min()
+        if names.split(|&byte| byte == b',').any(|name| matches!(name, b"" | b"cpu")) {
+            for end in (0..=group.len())
+                .filter(|&end| matches!(group.as_bytes().get(end), None | Some(b'/')))
+            {
+                let quota = group.get(..end).and_then(|group| quota_of(group, names.is_empty()));
+                least = least.min(quota.unwrap_or(least));
+            }
+        }
+    }
+    least
 }
 
 /// The calling thread's cores; empty if the kernel will not say.

@@ -10,7 +10,7 @@ pub fn describe() -> HostInfo {
     let mut host = HostInfo {
         name: field(text, b"model name").iter().copied().take(63).collect(),
         cores: setting(libc::_SC_NPROCESSORS_ONLN) as u32,
-        clock_mhz: leading_number(field(text, b"cpu MHz")),
+        clock_mhz: leading_number(field(text, b"cpu MHz")) as u32,
         cache_sizes: [0; 4],
     };
     for index in 0..5 {
@@ -19,7 +19,8 @@ pub fn describe() -> HostInfo {
             && !cache_attribute(index, "type", buffer).starts_with(b"Instruction")
         {
             // The file reads like `32K`.
-            *size = leading_number(cache_attribute(index, "size", buffer)).saturating_mul(1024);
+            *size = (leading_number(cache_attribute(index, "size", buffer)) as u32)
+                .saturating_mul(1024);
         }
     }
     host
@@ -27,7 +28,7 @@ pub fn describe() -> HostInfo {
 
 /// The size of the machine's memory, as far as a pointer can reach.
 pub fn memory_bytes() -> usize {
-    setting(libc::_SC_PHYS_PAGES).saturating_mul(setting(libc::_SC_PAGESIZE))
+    setting(libc::_SC_PHYS_PAGES).saturating_mul(super::memory::page_size())
 }
 
 /// A nonzero number that differs in a forked child.
@@ -38,7 +39,7 @@ pub fn process_id() -> u32 {
 
 /// Opens a file that programs which the process executes do not inherit, or returns `errno`.
 pub(super) fn open(path: fmt::Arguments<'_>, flags: c_int) -> Result<c_int, c_int> {
-    let mut text = heapless::String::<128>::new();
+    let mut text = heapless::String::<512>::new();
     write!(text, "{path}\0").map_err(|_| libc::ENAMETOOLONG)?;
     // SAFETY: the path is terminated, and the flags create nothing.
     match unsafe { libc::open(text.as_ptr().cast(), flags | libc::O_CLOEXEC) } {
@@ -58,14 +59,14 @@ pub(super) fn read<'a>(path: fmt::Arguments<'_>, buffer: &'a mut [u8]) -> Result
     text
 }
 
-fn setting(name: c_int) -> usize {
+pub(super) fn setting(name: c_int) -> usize {
     // SAFETY: the call has no preconditions.
     unsafe { libc::sysconf(name) }.max(0) as usize
 }
 
-fn leading_number(text: &[u8]) -> u32 {
+pub(super) fn leading_number(text: &[u8]) -> u64 {
     let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
-    digits.fold(0, |number: u32, digit| number.wrapping_mul(10).wrapping_add((digit - b'0').into()))
+    digits.fold(0, |number: u64, digit| number.wrapping_mul(10).wrapping_add((digit - b'0').into()))
 }
 
 /// The value on the first `key : value` line of `/proc/cpuinfo`, or nothing.

@@ -45,13 +45,11 @@ pub fn write_line(level: Level, message: fmt::Arguments<'_>) {
     _ = (write!(line, "aqlite: {}: {message}", level.name()), line.0.push(b'\n'));
     let mut rest: &[u8] = &line.0;
     while !rest.is_empty() {
-        // SAFETY: `rest` is readable, and `errno` is this thread's.
-        let (written, errno) = unsafe {
-            (libc::write(2, rest.as_ptr().cast(), rest.len()), *libc::__errno_location())
-        };
+        // SAFETY: `rest` is readable.
+        let written = unsafe { libc::write(2, rest.as_ptr().cast(), rest.len()) };
         match usize::try_from(written) {
             Ok(written @ 1..) => rest = rest.get(written..).unwrap_or_default(),
-            Err(_) if errno == libc::EINTR => {}
+            Err(_) if super::memory::errno() == libc::EINTR => {}
             // There is nowhere left to report it.
             _ => break,
         }

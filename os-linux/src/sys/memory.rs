@@ -121,8 +121,7 @@ pub(crate) unsafe fn unmap(start: *mut c_void, len: usize) {
 
 /// The size of the kernel's pages, which may be a multiple of [`PAGE`].
 pub(crate) fn page_size() -> usize {
-    // SAFETY: the call has no preconditions, and this setting always exists.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    super::host::setting(libc::_SC_PAGESIZE)
 }
 
 /// Why the calling thread's last system call failed.

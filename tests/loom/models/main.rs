@@ -3,7 +3,6 @@
 
 mod call_counts;
 mod handlers;
-mod host;
 mod hostcall;
 mod intercept;
 mod interrupts;
@@ -17,6 +16,7 @@ mod signal;
 mod slab;
 mod stream;
 mod sync;
+mod tables;
 
 // What the source in `parts` takes from its crate.
-use aqlite_loom::{Deadline, Error, Platform, Result, Wait, abi, atomic, runtime};
+use aqlite_loom::{Deadline, Error, Platform, Result, Wait, abi, atomic, host, runtime};

@@ -98,7 +98,7 @@ impl Cpu {
     #[inline]
     pub fn running_closures_of(entry: &Entry) -> Option<&Part<Self>> {
         // SAFETY: only this backend runs native kernels.
-        let cpu = || unsafe { &*ptr::from_ref(entry.backend).cast() };
+        let cpu = || unsafe { &*ptr::from_ref(&*entry.backend).cast() };
         entry.backend.runs_native_kernels(entry).then(cpu)
     }
 }
@@ -110,9 +110,8 @@ impl Part<Cpu> {
         self.start()?;
         let memory = Mapping::new(queues.config.memory, slots * size_of::<Slot>())?;
         let (ring, memory) = (memory.base().cast(), Some(memory));
-        // SAFETY: the agent is a later part than the queue table, whose drop calls no backend.
-        let backend: &'static Self = unsafe { &*ptr::from_ref(self) };
-        let blueprint = Blueprint { backend, options, ring, memory, doorbell: None, wrapped: None };
+        let blueprint =
+            Blueprint { backend: self, options, ring, memory, doorbell: None, wrapped: None };
         let mut rules = Rules::new(self.group_bytes);
         (rules.inherit_failures, rules.max_workgroup_size) =
             (options.inherit_failures, options.max_workgroup_size);

@@ -29,8 +29,6 @@ pub use sampler::Position;
 pub(crate) use sampler::WorkerSamples;
 #[cfg(feature = "sampling")]
 pub(crate) use sampler::{CpuSampler, Sink, Subject};
-#[cfg(feature = "probe")]
-pub(crate) use scheduler::CacheLine;
 pub use scheduler::Progress;
 pub(crate) use store::{ScopeSlot, Store};
 pub use workgroup::Workgroup;

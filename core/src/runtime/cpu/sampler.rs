@@ -3,9 +3,9 @@
 //! next kernel, so an idle agent takes no interrupts.
 
 use super::Running;
-use super::scheduler::CacheLine;
 use crate::abi::{KernelDispatch, KernelObject, Sample};
 use crate::atomic::AtomicU64;
+use crate::host::CacheLine;
 use crate::runtime::Config;
 use crate::runtime::os::{self, SampleTimer, SampledWorker, Ticks};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};

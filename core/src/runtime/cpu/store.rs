@@ -1,9 +1,9 @@
 //! The storage of scopes: for each, a completion signal and a stack of closures.
 
 use super::kernel::Registry;
-use super::scheduler::CacheLine;
 use super::{Page, Running, Workgroup};
 use crate::abi::Barrier;
+use crate::host::CacheLine;
 use crate::host::{Item, Ref};
 use crate::runtime::Config;
 use crate::runtime::memory::{Mapping, PAGE};

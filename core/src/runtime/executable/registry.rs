@@ -3,81 +3,42 @@
 pub use super::source::{Origin, Source};
 use super::{Executable, Image, Services, memory_of};
 use crate::code_object::CodeObject;
-use crate::runtime::memory::{GrowableArray, Memory};
+use crate::runtime::memory::{GrowableArray, RangeMap};
 use crate::runtime::system::{Agent, System};
 use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result};
-use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// Counts on through shut-downs and forks, so that keys from before them are refused too.
-static GENERATION: AtomicU16 = AtomicU16::new(0);
+/// The most values of one kind.
+const MAX_VALUES: usize = 1 << 16;
 
-/// Names what is in a slot. A stale one is recognised unless its slot is reused a multiple of
-/// 65,536 insertions later.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Key {
-    pub index: u16,
-    pub generation: u16,
-}
+/// The serial number of a value, which comes round again after 2^31 others.
+pub type Key = u32;
 
-/// Up to 65,536 values, in as much memory as the most there have been at once.
-pub struct Slots<T> {
-    slots: GrowableArray<Slot<T>>,
-    free: Option<u16>,
-}
+/// Values by their serial numbers, in as much memory as the most there have been at once.
+pub struct Numbered<T>(RangeMap<(Key, T)>);
 
-enum Slot<T> {
-    Taken(u16, T),
-    /// With the next free slot.
-    Free(Option<u16>),
-}
-
-impl<T> Slots<T> {
-    const fn new(memory: &'static dyn Memory) -> Self {
-        Self { slots: GrowableArray::new(memory), free: None }
-    }
-
+impl<T> Numbered<T> {
     pub fn insert(&mut self, value: T) -> Result<Key> {
-        let index = match self.free {
-            Some(index) => index,
-            None => {
-                let index =
-                    u16::try_from(self.slots.len()).map_err(|_| Error::TooManyExecutables)?;
-                self.slots.push(Slot::Free(None)).map(|()| index)?
-            }
-        };
-        let generation = GENERATION.fetch_add(1, Relaxed);
-        let slot = &mut self.slots[usize::from(index)];
-        if let Slot::Free(next) = core::mem::replace(slot, Slot::Taken(generation, value)) {
-            self.free = next;
-        }
-        Ok(Key { index, generation })
+        /// Counts on through shut-downs and forks, so that keys from before them are refused too.
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let mut keys = core::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed) % (1 << 31));
+        let key = keys.find(|&key| self.0.holding(key as usize).is_none());
+        let key = key.filter(|_| self.0.len() < MAX_VALUES).ok_or(Error::TooManyExecutables)?;
+        self.0.insert(key as usize..key as usize + 1, (key, value)).map(|_| key)
     }
 
     pub fn get(&mut self, key: Key) -> Option<&mut T> {
-        match self.slots.get_mut(usize::from(key.index))? {
-            Slot::Taken(generation, value) if *generation == key.generation => Some(value),
-            _ => None,
-        }
+        self.0.get(self.0.holding(key as usize)).map(|(_, (_, value))| value)
     }
 
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.get(key)?;
-        let free = Slot::Free(self.free.replace(key.index));
-        match core::mem::replace(&mut self.slots[usize::from(key.index)], free) {
-            Slot::Taken(_, value) => Some(value),
-            Slot::Free(_) => None,
-        }
+        self.0.remove(self.0.holding(key as usize)).map(|(_, (_, value))| value)
     }
 
-    /// The values from slot `first` on.
-    pub fn iter_from(&self, first: usize) -> impl Iterator<Item = (Key, &T)> {
-        self.slots.iter().enumerate().skip(first).filter_map(|(index, slot)| match slot {
-            Slot::Taken(generation, value) => {
-                Some((Key { index: index as u16, generation: *generation }, value))
-            }
-            Slot::Free(_) => None,
-        })
+    /// The values from key `first` on, oldest first.
+    pub fn iter_from(&self, first: Key) -> impl Iterator<Item = &(Key, T)> {
+        self.0.starting_in(first as usize..usize::MAX).map(|(_, entry)| entry)
     }
 }
 
@@ -110,10 +71,10 @@ impl<'s> Entry<'s> {
 /// What the lock guards. Services and executables are dropped after unlocking, because freeing
 /// their memory can call the program.
 pub struct Tables<'s> {
-    pub services: Slots<Services<'s>>,
-    pub executables: Slots<Entry<'s>>,
-    pub readers: Slots<Source>,
-    pub code_objects: Slots<Source>,
+    pub services: Numbered<Services<'s>>,
+    pub executables: Numbered<Entry<'s>>,
+    pub readers: Numbered<Source>,
+    pub code_objects: Numbered<Source>,
 }
 
 impl<'s> Tables<'s> {
@@ -130,7 +91,7 @@ impl<'s> Tables<'s> {
     pub fn for_each_loaded(&self, visit: &mut dyn FnMut(Key, &Image<'s>, &Origin)) {
         for (key, entry) in self.executables.iter_from(0) {
             for (image, origin) in entry.executable.images.iter().zip(entry.origins.iter()) {
-                visit(key, image, origin);
+                visit(*key, image, origin);
             }
         }
     }
@@ -145,10 +106,10 @@ impl<'s> Registry<'s> {
     pub fn new(system: &'s System) -> Self {
         let memory = memory_of(system);
         let tables = Tables {
-            services: Slots::new(memory),
-            executables: Slots::new(memory),
-            readers: Slots::new(memory),
-            code_objects: Slots::new(memory),
+            services: Numbered(RangeMap::new(memory)),
+            executables: Numbered(RangeMap::new(memory)),
+            readers: Numbered(RangeMap::new(memory)),
+            code_objects: Numbered(RangeMap::new(memory)),
         };
         Self { system, tables: Mutex::new(tables) }
     }

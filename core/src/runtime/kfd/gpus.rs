@@ -23,7 +23,7 @@ use crate::runtime::catalogue::KernelName;
 use crate::runtime::copy::Copies;
 use crate::runtime::memory::{Allocations, Mapping};
 use crate::runtime::os::PLATFORM;
-use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::part::{Group, Link, Part, Shared, Uncounted};
 use crate::runtime::queue::Queues;
 use crate::runtime::services::{Run, Service, ServiceKind};
 use crate::runtime::signal::{Devices, SignalSlab};
@@ -181,7 +181,8 @@ impl Part<GpuService> {
         };
         let gpus = group.add(storage, gpus)?;
         let gpus = self.gpus.call_once(|| gpus).unbound();
-        self.signals.attach(gpus)?;
+        // SAFETY: the service keeps the GPUs in place, and their drop detaches them.
+        self.signals.attach(unsafe { Uncounted::new(gpus) })?;
         // SAFETY: the mapping has a page for each queue, and outlives the queues on the GPUs.
         unsafe { self.queues.set_device_records(gpus.records.base()) };
         self.copies.attach(gpus);

@@ -96,7 +96,7 @@ impl Part<Gpus> {
 
         let ring = Allocation::new(device.info.space, slots * size_of::<Slot>(), Flags::CONTROL)?;
         let blueprint = Blueprint {
-            backend: self.unbound(),
+            backend: self,
             options,
             ring: NonNull::new(ring.as_ptr()).ok_or(Error::OutOfMemory)?,
             memory: None,

@@ -11,7 +11,7 @@ use super::gpus::Gpus;
 use super::queue::{DRAIN_NS, GpuQueue};
 use super::queue_map::QueueMap;
 use crate::abi::{Barrier, FenceScope, SignalHandle};
-use crate::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::host::{BitSet, Item};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::PLATFORM;
@@ -58,7 +58,7 @@ impl SharedQueues {
 pub(super) struct VirtualQueues {
     pub map: QueueMap<VirtualQueue>,
     /// The queues that the interrupt thread is to forward, as a [`BitSet`].
-    requested: Array<AtomicU64>,
+    requested: Array<AtomicU32>,
 }
 
 pub(super) struct VirtualQueue {
@@ -93,7 +93,7 @@ enum Latest {
 
 impl VirtualQueues {
     pub fn size(slots: u32) -> Size {
-        QueueMap::<VirtualQueue>::size(slots) + Size::array::<AtomicU64>(BitSet::words_for(slots))
+        QueueMap::<VirtualQueue>::size(slots) + Size::array::<AtomicU32>(BitSet::words_for(slots))
     }
 
     pub fn new(storage: &mut Storage, slots: u32) -> Result<Self> {

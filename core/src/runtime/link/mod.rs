@@ -12,7 +12,7 @@ mod pool;
 pub(crate) use agent::LinkAgent;
 pub(crate) use pool::WindowPool;
 
-use crate::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::host::BitSet;
 use crate::runtime::Config;
 use crate::runtime::event_loop::Idle;
@@ -35,9 +35,9 @@ pub(crate) struct Links {
     signals: Link<SignalSlab>,
     agents: Mutex<Array<Option<Shared<LinkAgent>>>>,
     /// The queues to resume, as a [`BitSet`].
-    due: Array<AtomicU64>,
+    due: Array<AtomicU32>,
     /// The queues whose barriers wait for a signal that wakes nobody, as a [`BitSet`].
-    polled: Array<AtomicU64>,
+    polled: Array<AtomicU32>,
     parker: Parker,
     has_barrier_thread: AtomicBool,
     /// Set only after the queues have closed, since that waits for completions.
@@ -46,7 +46,7 @@ pub(crate) struct Links {
 
 impl Links {
     pub fn size(config: &Config) -> Size {
-        let set = Size::array::<AtomicU64>(BitSet::words_for(config.queues));
+        let set = Size::array::<AtomicU32>(BitSet::words_for(config.queues));
         let agents =
             Size::array::<Option<Shared<LinkAgent>>>(MAX_AGENTS.min(config.agents) as usize);
         Part::<Self>::SIZE + agents + set + set

@@ -6,7 +6,7 @@
 
 use super::LinkAgent;
 use crate::abi::{KernelDispatch, Packet, PacketKind, PacketType};
-use crate::atomic::{AtomicU64, Ordering::*};
+use crate::atomic::{AtomicU32, Ordering::*};
 use crate::host::BitSet;
 use crate::link::{Client, Completion, MAX_ARGUMENT_BYTES, Request};
 use crate::log::Text;
@@ -26,7 +26,7 @@ pub(super) struct Pipeline {
     /// By their slots in the runtime's table.
     queues: Array<Option<LinkQueue>>,
     /// The queues that may get further once there is room, as a [`BitSet`].
-    waiting: Array<AtomicU64>,
+    waiting: Array<AtomicU32>,
     /// By the count of requests before each. `None` is a request whose queue has given it up.
     in_flight: Array<Option<InFlight>>,
     /// The slot of the queue that sent the last request.
@@ -106,7 +106,7 @@ impl Agent for Barriers<'_> {
 impl Pipeline {
     pub fn size(client: &Client<'_>, queues: u32) -> Size {
         Size::array::<Option<LinkQueue>>(queues as usize)
-            + Size::array::<AtomicU64>(BitSet::words_for(queues))
+            + Size::array::<AtomicU32>(BitSet::words_for(queues))
             + Size::array::<Option<InFlight>>(client.slots().min(MAX_IN_FLIGHT) as usize)
     }
 

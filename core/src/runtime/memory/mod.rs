@@ -20,7 +20,9 @@ pub(crate) use buffers::{Class, Source};
 pub(crate) use growable_array::GrowableArray;
 pub(crate) use locks::Pin;
 #[cfg(feature = "kfd")]
-pub(crate) use ranges::{Id, RangeMap};
+pub(crate) use ranges::Id;
+#[cfg(feature = "code-object")]
+pub(crate) use ranges::RangeMap;
 pub(crate) use region::Mapping;
 
 /// Whether anything translates or protects memory by pages.

@@ -14,7 +14,7 @@ const NONE: Id = Id::MAX;
 /// Takes no memory while it has never had an entry.
 pub(crate) struct RangeMap<T> {
     tree: Tree,
-    values: GrowableArray<T>,
+    values: GrowableArray<Option<T>>,
 }
 
 /// The part that does not depend on the type of the values.
@@ -29,7 +29,6 @@ struct Tree {
 #[derive(Clone, Copy)]
 struct Node {
     start: usize,
-    /// 0 in a node that is not in use.
     end: usize,
     highest_end: usize,
     longest: usize,
@@ -37,7 +36,7 @@ struct Node {
     children: [Id; 2],
 }
 
-impl<T: Copy> RangeMap<T> {
+impl<T> RangeMap<T> {
     pub const fn new(memory: &'static dyn Memory) -> Self {
         let tree = Tree { nodes: GrowableArray::new(memory), root: NONE, unused: NONE, len: 0 };
         Self { tree, values: GrowableArray::new(memory) }
@@ -61,24 +60,24 @@ impl<T: Copy> RangeMap<T> {
         self.reserve(self.len() + 1)?;
         let id = self.tree.insert(range)?;
         match self.values.get_mut(id as usize) {
-            Some(place) => *place = value,
-            None => self.values.push(value)?,
+            Some(place) => *place = Some(value),
+            None => self.values.push(Some(value))?,
         }
         Ok(id)
     }
 
     pub fn remove(&mut self, id: impl Into<Option<Id>>) -> Option<(Range<usize>, T)> {
         let id = id.into()?;
-        let entry = self.get(id).map(|(range, value)| (range, *value))?;
-        self.tree.remove(id, entry.0.start);
-        Some(entry)
+        let (range, _) = self.get(id)?;
+        self.tree.remove(id, range.start);
+        Some((range, self.values.get_mut(id as usize)?.take()?))
     }
 
     /// Takes an id, or the result of a search.
     pub fn get(&mut self, id: impl Into<Option<Id>>) -> Option<(Range<usize>, &mut T)> {
         let id = id.into()?;
-        let node = self.tree.node(id).filter(|node| node.end != 0)?;
-        Some((node.start..node.end, self.values.get_mut(id as usize)?))
+        let node = self.tree.node(id)?;
+        Some((node.start..node.end, self.values.get_mut(id as usize)?.as_mut()?))
     }
 
     /// Every id that has been used, in no order of address.
@@ -113,7 +112,7 @@ impl<T: Copy> RangeMap<T> {
         let first = self.tree.at_or_after((range.start, 0));
         core::iter::successors(first, |&(start, id)| self.tree.at_or_after((start, id + 1)))
             .take_while(move |&(start, _)| start < range.end)
-            .filter_map(|(_, id)| Some((id, self.values.get(id as usize)?)))
+            .filter_map(|(_, id)| Some((id, self.values.get(id as usize)?.as_ref()?)))
     }
 }
 
@@ -141,7 +140,7 @@ impl Tree {
     fn remove(&mut self, id: Id, start: usize) {
         (self.root, self.len) = (self.unlink(self.root, (start, id)), self.len - 1);
         if let Some(node) = self.nodes.get_mut(id as usize) {
-            (node.end, node.children[0]) = (0, core::mem::replace(&mut self.unused, id));
+            node.children[0] = core::mem::replace(&mut self.unused, id);
         }
     }
 

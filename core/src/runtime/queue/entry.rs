@@ -4,7 +4,7 @@ use super::{Backend, QueueRef, Queues};
 use crate::abi::Barrier;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::runtime::memory::Mapping;
-use crate::runtime::part::Link;
+use crate::runtime::part::{Link, Uncounted};
 use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::SignalRef;
 use crate::sync::Mutex;
@@ -19,7 +19,7 @@ pub(crate) struct Entry {
     /// First, so that it is dropped before the signals that it watches.
     pub(super) watches: Mutex<Watches<'static, MAX_WATCHED>>,
     pub queue: crate::Queue<'static>,
-    pub backend: &'static dyn Backend,
+    pub backend: Uncounted<dyn Backend>,
     pub table: Link<Queues>,
     pub index: u32,
     pub tag: u64,

@@ -5,7 +5,7 @@
 //! one, another starts, and no queue waits for another's interceptor.
 
 use super::{Entry, Queues};
-use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
+use crate::atomic::{AtomicU32, Ordering::*, fence};
 use crate::host::{BitSet, Unique};
 use crate::runtime::context;
 use crate::runtime::event_loop::Idle;
@@ -62,7 +62,7 @@ impl Wake for Task {
 /// What the service has been asked to do.
 pub(super) struct Requests {
     /// The words of three sets of queues: [`Set`]'s.
-    sets: [Array<AtomicU64>; 3],
+    sets: [Array<AtomicU32>; 3],
     parker: Parker,
     visit_ended: Parker,
     /// Relaxed, all three: a race only starts a thread a visit early or late.
@@ -82,7 +82,7 @@ enum Set {
 
 impl Requests {
     pub fn size(queues: u32) -> Size {
-        let set = Size::array::<AtomicU64>(BitSet::words_for(queues));
+        let set = Size::array::<AtomicU32>(BitSet::words_for(queues));
         set + set + set
     }
 

@@ -12,7 +12,7 @@ use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence};
 use crate::host::{self, Item, Unique};
 use crate::runtime::handler::Handlers;
 use crate::runtime::memory::{Mapping, PageAligned};
-use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::part::{Group, Link, Part, Shared, Uncounted};
 use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::{Ref, Slab};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
@@ -39,7 +39,7 @@ unsafe impl Zeroable for Record {}
 
 /// What [`create`](Part::create) makes a queue from.
 pub(crate) struct Blueprint<'a> {
-    pub backend: &'static dyn Backend,
+    pub backend: &'a (dyn Backend + 'static),
     pub options: &'a QueueOptions,
     /// The ring's first slot, and the mapping to free with the queue if there is one.
     pub ring: NonNull<Slot>,
@@ -247,11 +247,12 @@ impl Part<Queues> {
             None => (!is_soft).then(|| self.next_id.fetch_add(1, Relaxed)),
         };
         // SAFETY: the record is the reserved slot's, and the caller gives the ring. An entry is
-        // used only while its table is.
-        let (queue, table) = unsafe {
+        // used only while its table is, and its backend is a constant or a part of the runtime. The
+        // drop of the table calls no backend.
+        let (queue, table, backend) = unsafe {
             record.write(AmdQueue::zeroed());
             let slots = NonNull::slice_from_raw_parts(ring, options.size as usize).as_ref();
-            (crate::Queue::in_memory(&*record, slots, setup)?, self.link())
+            (crate::Queue::in_memory(&*record, slots, setup)?, self.link(), Uncounted::new(backend))
         };
         Ok(Entry {
             watches: Mutex::new(Watches::new()),

@@ -3,6 +3,7 @@
 
 use super::SignalSlab;
 use crate::host::Ref;
+use crate::runtime::part::Uncounted;
 use crate::sync::poll_until;
 use crate::{Result, Signal};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -29,7 +30,7 @@ pub(crate) trait Devices: Sync {
 /// The devices, once there are any.
 #[derive(Default)]
 pub(crate) struct Attached {
-    devices: spin::Once<&'static dyn Devices>,
+    devices: spin::Once<Uncounted<dyn Devices>>,
     /// They could not be set up, or are being dropped. Relaxed: they outlive every other thread's
     /// calls either way.
     is_detached: AtomicBool,
@@ -37,8 +38,11 @@ pub(crate) struct Attached {
 
 impl Attached {
     #[inline]
-    fn get(&self) -> Option<&'static dyn Devices> {
-        self.devices.get().copied().filter(|_| !self.is_detached.load(Relaxed))
+    fn get(&self) -> Option<&dyn Devices> {
+        self.devices
+            .get()
+            .map(|devices| &**devices as _)
+            .filter(|_| !self.is_detached.load(Relaxed))
     }
 
     pub fn detach(&self) {
@@ -66,10 +70,10 @@ impl Attached {
 }
 
 impl SignalSlab {
-    /// Shares every signal, present and future, with `devices`.
-    pub fn attach(&self, devices: &'static dyn Devices) -> Result<()> {
-        self.devices.devices.call_once(|| devices);
-        self.share_all(devices).inspect_err(|_| self.devices.detach())
+    /// Shares every signal, present and future, with `devices`, which detach as they are dropped.
+    pub fn attach(&self, devices: Uncounted<dyn Devices>) -> Result<()> {
+        self.share_all(&**self.devices.devices.call_once(|| devices))
+            .inspect_err(|_| self.devices.detach())
     }
 
     fn share_all(&self, devices: &dyn Devices) -> Result<()> {

@@ -280,7 +280,7 @@ impl Enqueue<'_> {
         let (own, made_for) = (self.slot.open(), recording.stream.slot.open());
         // Each link numbers its kernels for itself, and is the back end of its own queues.
         let [ours, theirs] =
-            [own, made_for].map(|it| core::ptr::from_ref(it.queue.entry.innermost().backend));
+            [own, made_for].map(|it| core::ptr::from_ref(&*it.queue.entry.innermost().backend));
         if (own.is_native, own.gpu_id()) != (made_for.is_native, made_for.gpu_id())
             || (own.gpu_id() == 0 && !core::ptr::addr_eq(ours, theirs))
         {

@@ -64,7 +64,7 @@ pub(crate) struct Streams {
     /// For each queue, the index plus one of the newest stream that ended after it had faulted.
     pub(super) faulted: Array<AtomicU32>,
     /// In poll mode, the streams that have been woken, and at least their number.
-    ready: Array<AtomicU64>,
+    ready: Array<AtomicU32>,
     ready_count: AtomicU32,
     /// In poll mode, when the streams that may stall are next woken, or 0 if there are none.
     next_stall_check: AtomicU64,
@@ -77,7 +77,7 @@ pub(crate) struct Streams {
 
 impl Streams {
     pub fn size(config: &Config) -> Size {
-        let ready = Size::array::<AtomicU64>(BitSet::words_for(config.streams));
+        let ready = Size::array::<AtomicU32>(BitSet::words_for(config.streams));
         let faulted = Size::array::<AtomicU32>(config.queues as usize);
         Part::<Self>::SIZE + Slab::<Slot>::size(config.streams as usize) + ready + faulted
     }

@@ -3,7 +3,7 @@
 use super::{Kind, tables};
 use crate::prelude::*;
 use aqlite_core::abi::KernelDispatch;
-use aqlite_core::runtime::executable::registry::{Entry, Slots};
+use aqlite_core::runtime::executable::registry::{Entry, Numbered};
 use aqlite_core::runtime::executable::{HiddenArguments, Kernel, ServiceOptions, Services};
 
 c_handles!(aqlite_services_t);
@@ -36,7 +36,7 @@ pub struct aqlite_launch_t {
 unsafe impl Growing for aqlite_launch_t {}
 
 fn kernel<'a>(
-    executables: &'a mut Slots<Entry<'static>>,
+    executables: &'a mut Numbered<Entry<'static>>,
     symbol: hsa_executable_symbol_t,
 ) -> Result<Kernel<'a>, Failure> {
     let (key, index) = Kind::Symbol.member(symbol.handle)?;

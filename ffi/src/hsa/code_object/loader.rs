@@ -178,12 +178,13 @@ fn iterate_executables(
 ) -> hsa_status_t {
     system()?;
     let callback = non_null(callback)?;
-    let mut first = 0;
+    // Executables that a callback creates are left out, so the iteration ends.
+    let (mut first, newest) = (0, tables()?.executables.iter_from(0).last().map(|entry| entry.0));
     loop {
-        let next = tables()?.executables.iter_from(first).next().map(|(key, _)| key);
-        let Some(key) = next else { return Ok(()) };
+        let next = tables()?.executables.iter_from(first).next().map(|entry| entry.0);
+        let Some(key) = next.filter(|_| next <= newest) else { return Ok(()) };
         // SAFETY: the caller gave this function for this data.
         unsafe { callback(hsa_executable_t::new(key), data) }?;
-        first = usize::from(key.index) + 1;
+        first = key + 1;
     }
 }

@@ -21,14 +21,12 @@ const MEMBER_BITS: u32 = 24;
 
 impl Kind {
     fn of_member(self, key: Key, member: usize) -> u64 {
-        let key = u64::from(key.generation) << 16 | u64::from(key.index);
-        self.encode(key << MEMBER_BITS | member as u64)
+        self.encode(u64::from(key) << MEMBER_BITS | member as u64)
     }
 
     fn member(self, handle: u64) -> Result<(Key, usize), Failure> {
         let decoded = self.decode(handle);
         let key = u32::try_from(decoded >> MEMBER_BITS).map_err(|_| self.failure())?;
-        let key = Key { index: key as u16, generation: (key >> 16) as u16 };
         Ok((key, decoded as usize % (1 << MEMBER_BITS)))
     }
 

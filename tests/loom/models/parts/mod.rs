@@ -15,5 +15,3 @@ mod claims;
 mod members;
 mod notes;
 mod sleep;
-
-use aqlite_loom::runtime::scheduler::CacheLine;

@@ -29,11 +29,12 @@ pub use worker::{Role, Worker};
 
 use crate::abi::{KernelObject, Packet};
 use crate::atomic::{AtomicU32, Ordering::*};
+use crate::host::CacheLine;
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::sync::poll_until;
 use crate::{Dispatch, Error, Platform, Processor, Queue, Result, Rules, Signal, Signals};
 use batch::Batch;
-use core::ops::{Deref, Range};
+use core::ops::Range;
 use core::ptr::NonNull;
 use pool::Pool;
 use queue::{Consumer, ConsumerGuard, FENCED_POLLS, NOBODY};
@@ -48,22 +49,8 @@ const MAX_SHARES: u32 = 64;
 /// How many dispatches of a queue the reordering mode mixes, or a hook has under way.
 const MAX_UNLISTED: u32 = 64;
 
-/// Keeps a value off its neighbours' cache lines, which cores fetch in pairs.
-#[cfg_attr(not(target_os = "none"), repr(align(128)))]
-#[cfg_attr(all(target_os = "none", target_pointer_width = "64"), repr(align(64)))]
-pub struct CacheLine<T>(pub T);
-
 // SAFETY: it holds only a `T` and padding.
 unsafe impl<T: Zeroable> Zeroable for CacheLine<T> {}
-
-impl<T> Deref for CacheLine<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
 
 /// How far a call of a kernel has got with its dispatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

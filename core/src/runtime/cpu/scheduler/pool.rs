@@ -7,8 +7,8 @@
 //! kernel, so while any queue is active one sleeper wakes on a timer. If there is no sleeper, the
 //! monitor thread does.
 
-use super::CacheLine;
 use crate::atomic::{AtomicU32, Ordering::*, fence};
+use crate::host::CacheLine;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::{Deadline, Platform, Result};
 

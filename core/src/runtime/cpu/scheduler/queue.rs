@@ -1,10 +1,10 @@
 //! What the scheduler keeps for each queue. Zeroed memory is a place with no queue, and a place
 //! outlives its queues, so a worker that comes late finds it vacant.
 
-use super::CacheLine;
 use super::table::Ticket;
 use crate::abi::{Header, KernelObject};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, note_write};
+use crate::host::CacheLine;
 use crate::runtime::storage::Zeroable;
 use crate::{Processor, Queue};
 use core::cell::UnsafeCell;

@@ -1,10 +1,11 @@
 //! A set of queue numbers that any thread or interrupt handler may change.
 //!
-//! A summary has one bit for each word of members, so a search costs little however many queues
+//! It is two [`BitSet`]s. The summary has one bit for each word of members, so a search costs little however many queues
 //! there are, or once were.
 
 use crate::Result;
 use crate::atomic::{AtomicU32, Ordering::*};
+use crate::host::BitSet;
 use crate::runtime::storage::{Array, Size, Storage};
 
 const BITS: u32 = u32::BITS;
@@ -15,10 +16,6 @@ pub(super) struct QueueSet {
     summary: Array<AtomicU32>,
     /// How many words of the summary have ever been used.
     reach: AtomicU32,
-}
-
-fn word_and_bit(words: &[AtomicU32], number: u32) -> Option<(&AtomicU32, u32)> {
-    Some((words.get((number / BITS) as usize)?, 1 << (number % BITS)))
 }
 
 impl QueueSet {
@@ -37,7 +34,7 @@ impl QueueSet {
     }
 
     fn place(&self, member: u32) -> Option<[(&AtomicU32, u32); 2]> {
-        Some([word_and_bit(&self.members, member)?, word_and_bit(&self.summary, member / BITS)?])
+        Some([BitSet(&self.members).place(member)?, BitSet(&self.summary).place(member / BITS)?])
     }
 
     /// Adds `member`, and returns whether it is new.
@@ -75,23 +72,16 @@ impl QueueSet {
     /// The least member that is at least `from`.
     #[inline]
     pub fn next(&self, from: u32) -> Option<u32> {
-        let first_word = from / BITS;
-        let mut mask = u32::MAX << (first_word % BITS);
-        for place in first_word / BITS..self.reach.load(Relaxed) {
-            let mut words = self.summary.get(place as usize)?.load(Relaxed) & mask;
-            while words != 0 {
-                let word = place * BITS + words.trailing_zeros();
-                let skipped = if word == first_word { from % BITS } else { 0 };
-                // Acquire: pairs with `insert`.
-                let bits = self.members.get(word as usize)?.load(Acquire) & (u32::MAX << skipped);
-                if bits != 0 {
-                    return Some(word * BITS + bits.trailing_zeros());
-                }
-                words &= words - 1;
+        let (reach, mut first_word) = (self.reach.load(Relaxed), from / BITS);
+        loop {
+            let word = BitSet(&self.summary).next_within(first_word, reach)?;
+            first_word = word + 1;
+            if let found @ Some(_) =
+                BitSet(&self.members).next_within(from.max(word * BITS), first_word)
+            {
+                return found;
             }
-            mask = u32::MAX;
         }
-        None
     }
 
     /// The members, from `start` up and then round to it.

@@ -10,9 +10,9 @@
 //! The launcher holds a [`Lease`] and watches those counts. If it has other things to do, it
 //! detaches the dispatch, and the worker that finishes last gets the lease instead.
 
-use super::CacheLine;
 use crate::abi::KernelObject;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, fence, note_read, note_write};
+use crate::host::CacheLine;
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::{Error, Result};
 use core::cell::UnsafeCell;

@@ -1,6 +1,6 @@
 use crate::machine::*;
 use aqlite_loom::Error;
-use aqlite_loom::atomic::AtomicU64;
+use aqlite_loom::atomic::AtomicU32;
 use aqlite_loom::host::*;
 
 #[test]
@@ -8,7 +8,7 @@ fn a_set_member_carries_what_came_before_it() {
     let finders: [fn(BitSet) -> bool; 2] = [|set| set.remove(3), |set| set.next(0) == Some(3)];
     for find in finders {
         check(3, move || {
-            let (set, value) = (BitSet(share([AtomicU64::new(0)])), data());
+            let (set, value) = (BitSet(share([AtomicU32::new(0)])), data());
             let thread = spawn(move || {
                 value.set(1);
                 set.insert(3)
