@@ -4,43 +4,12 @@
 //! shared starts a service, which gives an allocation's dma-buf to whoever knows its secret.
 
 use crate::runtime::kfd::{self, File};
-use crate::runtime::memory::{Allocations, PAGE};
-use crate::runtime::os::{self, PLATFORM};
+use crate::runtime::memory::Allocations;
+use crate::runtime::os::{self, IpcHandle, PLATFORM};
 use crate::runtime::part::{Link, Part};
 use crate::runtime::services::{Run, Service};
 use crate::sync::Mutex;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// Lets another process on the machine map an allocation, for as long as it lives. Whoever has the
-/// handle can read and write the allocation, and others that share a block with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct IpcHandle {
-    pub(crate) socket: u64,
-    pub(crate) secret: u64,
-    pub(crate) address: u64,
-    pub(crate) size: u64,
-}
-
-impl IpcHandle {
-    /// The handle as plain data, for the other process.
-    pub fn to_words(self) -> [u32; 8] {
-        zerocopy::transmute!(self)
-    }
-
-    /// The inverse of [`IpcHandle::to_words`].
-    pub fn from_words(words: [u32; 8]) -> Self {
-        zerocopy::transmute!(words)
-    }
-
-    /// The bytes that [`System::attach`](super::system::System::attach) maps, which are whole pages.
-    pub fn size(&self) -> usize {
-        usize::try_from(self.size)
-            .ok()
-            .and_then(|size| size.checked_next_multiple_of(PAGE))
-            .unwrap_or(0)
-    }
-}
+use zerocopy::FromBytes;
 
 /// The socket on which a runtime answers, and its name.
 pub(crate) struct Server {

@@ -2,11 +2,13 @@
 //! to a process that may read the owner's memory anyway.
 
 use super::{clock, memory};
-use aqlite_core::runtime::os::{IpcSignalHandle, SharedPages};
+use aqlite_core::runtime::PAGE;
+use aqlite_core::runtime::os::{Contents, PagesName, SharedPages};
 use aqlite_core::{Deadline, Error, Result, log};
 use core::ffi::{CStr, c_int};
 use core::fmt::{self, Write};
-use core::ptr::NonNull;
+use core::ops::Range;
+use core::ptr::with_exposed_provenance_mut as pointer;
 use core::sync::atomic::AtomicU32;
 
 const SEALS: c_int = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
@@ -28,95 +30,108 @@ impl Text {
     }
 }
 
-/// Where `/proc` has the handle's descriptor, if that is the memfd with the handle's secret name.
-fn path_of(IpcSignalHandle([process, descriptor, secret @ ..]): &IpcSignalHandle) -> Option<Text> {
-    let path = Text::new(format_args!("/proc/{process}/fd/{descriptor}"));
-    let expected = Text::new(format_args!("/memfd:{} (deleted)", name(secret)));
+fn file_name(secret: u64, label: u64) -> impl fmt::Display {
+    fmt::from_fn(move |f| write!(f, "aqlite-ipc-{secret:x}-{label:x}"))
+}
+
+/// A place is a process and one of its descriptors.
+fn own_place(file: c_int) -> u64 {
+    u64::from(super::host::process_id()) << 32 | file as u64
+}
+
+/// Where `/proc` has the descriptor, if that is the memfd with this secret and label.
+fn path_of(PagesName { place, secret }: PagesName, label: u64) -> Option<Text> {
+    let path = Text::new(format_args!("/proc/{}/fd/{}", place >> 32, place as u32));
+    let expected = Text::new(format_args!("/memfd:{} (deleted)", file_name(secret, label)));
     let mut target = [0u8; 96];
     // SAFETY: the path is a C string, and the length leaves the buffer's last 0.
     unsafe { libc::readlink(path.as_c_str().as_ptr(), target.as_mut_ptr().cast(), 95) };
     (CStr::from_bytes_until_nul(&target) == Ok(expected.as_c_str())).then_some(path)
 }
 
-fn name(secret: &[u32; 6]) -> impl fmt::Display {
-    fmt::from_fn(move |f| {
-        f.write_str("aqlite-signal-")?;
-        secret.iter().try_for_each(|word| write!(f, "{word:08x}"))
-    })
+/// Keeps the new descriptor `file`, if it is one and `is_good`. Returns its place.
+fn keep_if(file: c_int, is_good: impl FnOnce() -> bool) -> Option<u64> {
+    if file >= 0 && is_good() {
+        return Some(own_place(file));
+    }
+    // SAFETY: nothing else knows of the descriptor.
+    (file >= 0).then(|| unsafe { libc::close(file) }).and(None)
 }
 
-/// Opens the memfd that `from` names, or makes one, and checks that it is what it claims to be.
-fn open(from: Option<&IpcSignalHandle>) -> Result<IpcSignalHandle> {
-    let (size, refusal) =
-        (memory::page_size() as libc::off_t, from.map_or(Error::File, |_| Error::StaleHandle));
-    let mut handle = from.copied().unwrap_or(IpcSignalHandle([0; 8]));
-    let [process, descriptor, secret @ ..] = &mut handle.0;
-    // SAFETY: the strings are C strings, the secret is writable, and the descriptor is new.
-    unsafe {
-        let file = if let Some(from) = from {
-            let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK;
-            libc::open(path_of(from).ok_or(refusal)?.as_c_str().as_ptr(), flags)
-        } else if libc::getrandom(secret.as_mut_ptr().cast(), size_of_val(secret), 0) > 0 {
-            let name = Text::new(format_args!("{}", name(secret)));
-            libc::memfd_create(
-                name.as_c_str().as_ptr(),
-                libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING,
-            )
-        } else {
-            -1
-        };
-        (*process, *descriptor) = (libc::getpid() as u32, u32::try_from(file).or(Err(refusal))?);
-        let is_made = from.is_some()
-            || (libc::ftruncate(file, size) == 0
-                && libc::fcntl(file, libc::F_ADD_SEALS, SEALS) == 0);
-        // The owner may have closed the descriptor since the first look, and opened another file.
-        if is_made
-            && (from.is_none() || path_of(&handle).is_some())
-            && libc::fcntl(file, libc::F_GET_SEALS) & SEALS == SEALS
-            && libc::lseek(file, 0, libc::SEEK_END) == size
-        {
-            return Ok(handle);
-        }
-        libc::close(file);
-    }
-    Err(refusal)
+/// Opens the memfd of this name, and checks that it is what it claims to be.
+fn open(name: PagesName, label: u64, size: libc::off_t) -> Option<PagesName> {
+    let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK;
+    // SAFETY: the path is a C string.
+    let file = unsafe { libc::open(path_of(name, label)?.as_c_str().as_ptr(), flags) };
+    // SAFETY: the calls take no pointer.
+    let is_sealed = || unsafe {
+        libc::fcntl(file, libc::F_GET_SEALS) & SEALS == SEALS && libc::lseek(file, 0, libc::SEEK_END) == size
+    };
+    // The owner may have closed the descriptor since the first look, and opened another file.
+    let is_same = || path_of(PagesName { place: own_place(file), ..name }, label).is_some();
+    Some(PagesName { place: keep_if(file, || is_same() && is_sealed())?, ..name })
+}
+
+/// Makes a memfd of `size` bytes that begins as `contents`. Pages of zeros take no memory.
+fn create(label: u64, size: libc::off_t, contents: &[u8]) -> Option<PagesName> {
+    let mut secret: u64 = 0;
+    // SAFETY: the secret has this size.
+    (unsafe { libc::getrandom((&raw mut secret).cast(), 8, 0) } == 8).then_some(())?;
+    let name = Text::new(format_args!("{}", file_name(secret | 1, label)));
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string.
+    let file = unsafe { libc::memfd_create(name.as_c_str().as_ptr(), flags) };
+    // SAFETY: the page is readable.
+    let is_copied = |(page, offset): (&[u8], libc::off_t)| unsafe {
+        page == [0; PAGE] || libc::pwrite(file, page.as_ptr().cast(), PAGE, offset) == PAGE as isize
+    };
+    // SAFETY: the calls take no pointer.
+    let is_sealed = || unsafe {
+        libc::ftruncate(file, size) == 0 && libc::fcntl(file, libc::F_ADD_SEALS, SEALS) == 0
+    };
+    let mut pages = contents.chunks_exact(PAGE).zip((0..).step_by(PAGE));
+    Some(PagesName { place: keep_if(file, || is_sealed() && pages.all(is_copied))?, secret: secret | 1 })
 }
 
 /// # Safety
-/// The caller gives up the contents of `page`.
-unsafe fn map_over(page: NonNull<u8>, flags: c_int, file: c_int) -> bool {
+/// The caller gives up the contents of `pages`.
+unsafe fn map_over(pages: &Range<usize>, flags: c_int, file: c_int) -> bool {
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_FIXED);
-    // SAFETY: only that page is replaced.
-    unsafe {
-        libc::mmap(page.as_ptr().cast(), memory::page_size(), access, flags, file, 0)
-            != libc::MAP_FAILED
-    }
+    // SAFETY: only those pages are replaced.
+    unsafe { libc::mmap(pointer(pages.start), pages.len(), access, flags, file, 0) != libc::MAP_FAILED }
 }
 
 impl SharedPages for Memfds {
-    unsafe fn share(
-        &self,
-        page: NonNull<u8>,
-        from: Option<&IpcSignalHandle>,
-    ) -> Result<IpcSignalHandle> {
-        let handle = open(from)?;
-        // SAFETY: the caller gives up the page's contents, and `open` made the descriptor.
+    unsafe fn share(&self, pages: Range<usize>, contents: Contents, label: u64) -> Result<PagesName> {
+        let size = pages.len() as libc::off_t;
+        let name = match contents {
+            Contents::Zeros => create(label, size, &[]).ok_or(Error::File),
+            Contents::Copied => {
+                // SAFETY: the pages are mapped, and nothing writes them meanwhile.
+                let bytes = unsafe { core::slice::from_raw_parts(pointer(pages.start), pages.len()) };
+                create(label, size, bytes).ok_or(Error::File)
+            }
+            Contents::Named(name) => open(name, label, size).ok_or(Error::StaleHandle),
+        }?;
+        let file = name.place as c_int;
+        // SAFETY: the contents have been copied or given up. Only this call knows of the descriptor.
         unsafe {
-            if !map_over(page, libc::MAP_SHARED, handle.0[1] as c_int) {
-                self.unshare(page, &handle);
+            if !map_over(&pages, libc::MAP_SHARED, file) {
+                libc::close(file);
                 return Err(Error::OutOfMemory);
             }
         }
-        Ok(handle)
+        Ok(name)
     }
 
-    unsafe fn unshare(&self, page: NonNull<u8>, handle: &IpcSignalHandle) {
-        // SAFETY: the page and the descriptor are those of `share`, and are given up.
+    unsafe fn unshare(&self, pages: Range<usize>, name: PagesName) {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the pages and the descriptor are those of `share`, and are given up.
         unsafe {
-            if !map_over(page, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1) {
-                log!(Error, "the page of a shared signal cannot be unmapped");
+            if !map_over(&pages, flags, -1) {
+                log!(Error, "pages that were shared with another process cannot be unmapped");
             }
-            libc::close(handle.0[1] as c_int);
+            libc::close(name.place as c_int);
         }
     }
 

@@ -41,7 +41,7 @@ fn add_link<'a>(system: &'a System, name: &str) -> (&'a Agent, &'static Control)
                 drop(turn);
                 thread::sleep(Duration::from_millis(1));
             } else if server.serve(Duration::from_millis(1)) == Err(Error::PeerLost) {
-                break;
+                control.is_gone.store(true, Relaxed);
             }
         }
     });
@@ -57,6 +57,9 @@ fn with_agent(name: &str, test: fn(&System, &Agent, &Control)) {
         let runtime = Runtime::with_config(&config).unwrap();
         let (agent, control) = add_link(runtime.system(), name);
         test(runtime.system(), agent, control);
+        // The runtime's end hangs up.
+        drop(runtime);
+        aqlite_tests::observe::eventually(|| control.is_gone.load(Relaxed));
     }
 }
 

@@ -3,6 +3,7 @@
 mod agent;
 mod cache;
 mod distrust;
+mod ipc_memory;
 mod processes;
 mod protocol;
 

@@ -94,6 +94,13 @@ impl Links {
     }
 }
 
+impl Drop for Links {
+    fn drop(&mut self) {
+        // An array does not drop its elements.
+        self.agents.lock(PLATFORM).fill(None);
+    }
+}
+
 impl Part<Links> {
     /// Begins to serve `agent`, unless that has been done.
     fn serve(&self, agent: &Part<LinkAgent>) -> Result<()> {

@@ -10,11 +10,12 @@ use crate::atomic::{AtomicU32, Ordering::*};
 use crate::host::{Slab, SlotState, SlotValue, Unique};
 use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Mapping;
-use crate::runtime::os::{self, IpcSignalHandle, PLATFORM};
+use crate::runtime::os::{self, Contents, IpcHandle, IpcSignalHandle, PLATFORM, PagesName};
 use crate::runtime::part::Part;
 use crate::runtime::services::{Run, Service, ServiceKind};
 use crate::sync::Mutex;
 use crate::{Error, Result, Signal};
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 
@@ -30,7 +31,7 @@ struct Entry {
     /// The epoch that local watchers were last told of. Relaxed: a stale one only tells them again.
     seen: AtomicU32,
     /// Set while the first page is shared.
-    handle: Mutex<Option<IpcSignalHandle>>,
+    handle: Mutex<Option<PagesName>>,
     mapping: Mapping,
 }
 
@@ -39,10 +40,15 @@ impl Entry {
         self.slab.wait()
     }
 
-    fn unshare(&self, handle: &mut Option<IpcSignalHandle>) {
+    fn shared_page(&self) -> Range<usize> {
+        let start = self.mapping.base().addr().get();
+        start..start + os::get().page_size()
+    }
+
+    fn unshare(&self, handle: &mut Option<PagesName>) {
         if let Some((pages, handle)) = os::get().shared_pages().zip(handle.take()) {
             // SAFETY: `share` was given this page, which stays mapped for late writes.
-            unsafe { pages.unshare(self.mapping.base(), &handle) };
+            unsafe { pages.unshare(self.shared_page(), handle) };
         }
     }
 }
@@ -80,7 +86,8 @@ impl IpcSignals {
 
     /// What another process needs to attach `signal`.
     pub fn handle_of(&self, signal: &SignalRef) -> Option<IpcSignalHandle> {
-        *self.entry(signal.handle())?.handle.lock(PLATFORM)
+        let name = (*self.entry(signal.handle())?.handle.lock(PLATFORM))?;
+        Some(IpcSignalHandle(IpcHandle::of_pages(name, 0).to_words()))
     }
 
     fn add_entry(&self) -> Result<&'static Entry> {
@@ -135,6 +142,10 @@ impl Part<SignalSlab> {
         publish: fn(Unique<'static, Signal>) -> R,
     ) -> Result<R> {
         let pages = os::get().shared_pages().ok_or(Error::Unsupported)?;
+        let contents = match from.map(|from| IpcHandle::from_words(from.0)) {
+            Some(from) => Contents::Named(from.pages().filter(|_| from.size == 0).ok_or(Error::StaleHandle)?),
+            None => Contents::Zeros,
+        };
         self.services.start_threads(ServiceKind::IpcSignals, self, 1)?;
         let (entry, slot) = loop {
             let reserve = |entry: &'static Entry| Some((entry, entry.slab().reserve()?));
@@ -151,7 +162,7 @@ impl Part<SignalSlab> {
         // SAFETY: the page is the reserved entry's, and holds only integers. The words before the
         // signal are in it, and `add_entry` exposed them.
         unsafe {
-            *handle = Some(pages.share(entry.mapping.base(), from)?);
+            *handle = Some(pages.share(entry.shared_page(), contents, 0)?);
             if from.is_none() {
                 signal.abi().cast_mut().write(AmdSignal::new(value));
             }

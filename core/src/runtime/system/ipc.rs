@@ -1,122 +1,190 @@
-//! Sharing VRAM with other processes, and mapping theirs.
+//! Sharing allocations with other processes, and mapping theirs.
 
-use super::{Access, Agent, MemoryHandle, System};
-use crate::runtime::ipc::{IpcHandle, Server};
-use crate::runtime::kfd::{File, Permission};
-use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::services::ServiceKind;
+use super::{Access, Agent, GRANULE, PoolKind, System};
+use crate::runtime::memory::{Class, Found, Record, Source};
+use crate::runtime::os::{self, Contents, IpcHandle, PLATFORM, PagesName};
+use crate::sync::poll_until;
 use crate::{Error, Result};
-use zerocopy::IntoBytes;
+use core::cell::Cell;
+use core::ops::Deref;
+use core::sync::atomic::AtomicU32;
+
+/// The secret of a host allocation while a thread is sharing it.
+const BEING_SHARED: u64 = u64::MAX - 1;
+
+/// Host memory that several processes map. It dereferences to words that any of them may change.
+///
+/// It is an allocation of the host's fine-grained pool, which agents other than GPUs can use.
+pub struct IpcMemory<'a> {
+    system: &'a System,
+    address: usize,
+    handle: IpcHandle,
+}
+
+impl IpcMemory<'_> {
+    /// What another process of the same user needs to [attach](System::attach_memory) the memory.
+    /// It is valid until this value is dropped.
+    pub fn handle(&self) -> IpcHandle {
+        self.handle
+    }
+}
+
+impl Deref for IpcMemory<'_> {
+    type Target = [AtomicU32];
+
+    fn deref(&self) -> &[AtomicU32] {
+        let first = core::ptr::with_exposed_provenance(self.address);
+        // SAFETY: the pages stay until the drop, no process can shrink them, and any bytes are atomics.
+        unsafe { core::slice::from_raw_parts(first, self.handle.size() / size_of::<u32>()) }
+    }
+}
+
+impl Drop for IpcMemory<'_> {
+    fn drop(&mut self) {
+        // SAFETY: every borrow of the words has ended. It fails only if unsafe code has freed them.
+        _ = unsafe { self.system.free(self.address) };
+    }
+}
 
 impl System {
-    /// Shares the VRAM allocation that starts at `address`. The first call starts a thread; in poll
-    /// mode other processes are answered while this one polls.
+    /// Allocates zeroed host memory that other processes can attach. `size` is in bytes, and is
+    /// rounded up to whole pages. It keeps one file descriptor open.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] for host memory and for mapped memory, which has
-    /// [`System::export_memory`].
-    pub fn share_with_processes(&self, address: usize) -> Result<IpcHandle> {
-        let found =
-            self.allocations().find(address, 1).filter(|found| found.range.start == address);
-        let found = found.ok_or(Error::InvalidAllocation)?;
-        if !found.record.class.is_vram() || found.record.is_virtual || !self.has_virtual_memory() {
-            return Err(Error::Unsupported);
-        }
-        let random = || os::gpu_driver().random().map(|number| number | 1).map_err(|_| Error::File);
-        let mut server = self.runtime.parts.memory_server.listener.lock(PLATFORM);
-        let socket = match &*server {
-            Some(server) => server.name,
-            None => {
-                let name = random()?;
-                // SAFETY: the descriptor has just been made.
-                let socket =
-                    unsafe { File::adopt(os::gpu_driver().listen(name).map_err(|_| Error::File)?) };
-                server.insert(Server { socket, name }).name
-            }
-        };
-        drop(server);
-        self.runtime.parts.services.start_threads(
-            ServiceKind::Ipc,
-            &self.runtime.parts.memory_server,
-            1,
-        )?;
-        let fresh = random()?;
-        self.allocations().amend(address, &|record| {
-            if record.secret == 0 {
-                record.secret = fresh;
-            }
-        })?;
-        let secret =
-            self.allocations().find(address, 1).ok_or(Error::InvalidAllocation)?.record.secret;
-        Ok(IpcHandle { socket, secret, address: address as u64, size: found.range.len() as u64 })
+    /// [`Error::InvalidArgument`] if `size` is 0, [`Error::OutOfMemory`] or [`Error::File`] if the OS
+    /// has no memory or descriptor left, and [`Error::Unsupported`] on a machine without processes
+    /// or in a runtime that runs in an arena.
+    pub fn ipc_memory(&self, size: usize) -> Result<IpcMemory<'_>> {
+        let size = size.checked_next_multiple_of(os::get().page_size()).ok_or(Error::OutOfMemory)?;
+        let (address, handle) = self.allocate_shared(size, Contents::Zeros)?;
+        Ok(IpcMemory { system: self, address, handle })
     }
 
-    /// Maps what another process has shared, and returns the address. Its GPU gets access, and so
-    /// does each agent that `is_wanted` accepts, given whether it can reach it. The memory stays
-    /// until [`System::detach`], even if that process frees it or ends.
+    /// Maps the host memory that another process has shared. It stays usable after that process has
+    /// freed it or ended.
     ///
     /// # Errors
-    /// [`Error::StaleHandle`] if the allocation or its process is gone, and [`Error::Timeout`] if that
-    /// does not answer within ten seconds. A runtime's own handle is an invalid argument.
+    /// As for [`System::ipc_memory`], and [`Error::StaleHandle`] if the handle is made up or is for
+    /// VRAM, or if that process no longer has the memory.
+    pub fn attach_memory(&self, handle: &IpcHandle) -> Result<IpcMemory<'_>> {
+        let name = handle.pages().filter(|_| handle.size() != 0).ok_or(Error::StaleHandle)?;
+        let (address, handle) = self.allocate_shared(handle.size as usize, Contents::Named(name))?;
+        Ok(IpcMemory { system: self, address, handle })
+    }
+
+    fn allocate_shared(&self, size: usize, contents: Contents) -> Result<(usize, IpcHandle)> {
+        // The host is the first agent.
+        self.agents().next().ok_or(Error::Unsupported)?;
+        let mut record = Record::new(Class { source: Source::Host, kind: PoolKind::Fine }, Some(0));
+        record.is_attached = matches!(contents, Contents::Named(_));
+        let address = self.allocations().allocate_on_host(size, record, true)?;
+        // SAFETY: nobody has been told of the memory.
+        unsafe {
+            let shared = self.share_pages(address, size, contents);
+            shared.map(|handle| (address, handle)).inspect_err(|_| _ = self.free(address))
+        }
+    }
+
+    /// Replaces a host allocation's pages with shared ones, unless that has been done.
+    ///
+    /// # Safety
+    /// Nothing writes the allocation meanwhile, and unless it is copied nothing needs its contents.
+    unsafe fn share_pages(&self, address: usize, size: usize, contents: Contents) -> Result<IpcHandle> {
+        let (range, page) = (address..address + size.next_multiple_of(GRANULE), os::get().page_size());
+        let is_replaceable = self.runtime.config().memory.is_mapped() && (range.start | range.end) % page == 0;
+        let pages = os::get().shared_pages().filter(|_| is_replaceable).ok_or(Error::Unsupported)?;
+        let found = Cell::new(PagesName { place: 0, secret: 0 });
+        let claim = |record: &mut Record| {
+            found.set(PagesName { place: record.place, secret: record.secret });
+            record.secret = if record.secret == 0 { BEING_SHARED } else { record.secret };
+        };
+        let mut claimed = Ok(());
+        poll_until(PLATFORM, || {
+            claimed = self.allocations().amend(address, &claim);
+            claimed.is_err() || found.get().secret != BEING_SHARED
+        });
+        if claimed.map(|()| found.get().secret != 0)? {
+            return Ok(IpcHandle::of_pages(found.get(), size));
+        }
+        // SAFETY: the range is the allocation's whole pages, and the contract covers their contents.
+        let shared = unsafe { pages.share(range, contents, size as u64) };
+        let PagesName { place, secret } = shared.unwrap_or(found.get());
+        self.allocations().amend(address, &|record| (record.place, record.secret) = (place, secret))?;
+        Ok(IpcHandle::of_pages(shared?, size))
+    }
+
+    /// Shares the allocation that starts at `address`, which is of a GPU's, the host's or the CPU
+    /// agent's pool. Host memory keeps its address and contents, and a file descriptor open. For VRAM
+    /// the first call starts a thread; in poll mode other processes are answered while this one polls.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if no allocation starts there. [`Error::Unsupported`] for mapped
+    /// memory, which has `export_memory`, for a simulator's or a link's own memory, and for
+    /// host memory that a GPU driver provides. Otherwise as for [`System::ipc_memory`].
+    ///
+    /// # Safety
+    /// Nothing writes host memory during the first call for it, which moves it to shared pages.
+    pub unsafe fn share_with_processes(&self, address: usize) -> Result<IpcHandle> {
+        let Found { range, is_pin, record, .. } = self.allocation_at(address)?;
+        let pool = self.allocation(address, 1).and_then(|it| self.pool_of(&it));
+        let is_hosts = record.owner.is_some() && pool.is_some_and(|pool| !pool.info.is_owners);
+        match record.class.source {
+            _ if is_pin || record.is_virtual => Err(Error::Unsupported),
+            // SAFETY: this function's contract keeps writers away.
+            Source::Host if is_hosts => unsafe { self.share_pages(address, range.len(), Contents::Copied) },
+            #[cfg(feature = "kfd")]
+            Source::Vram(_) => self.share_vram(address, range.len()),
+            _ => Err(Error::Unsupported),
+        }
+    }
+
+    /// Maps what another process has shared, and returns the address. VRAM's own GPU gets access, and
+    /// so does each agent that `is_wanted` accepts, given whether it can reach the memory. The memory
+    /// stays until [`System::detach`], even if that process frees it or ends.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the handle is made up, or the allocation or its process is gone.
+    /// [`Error::Unsupported`] if a GPU is wanted for host memory. For VRAM, [`Error::Timeout`] if the
+    /// owner does not answer within ten seconds, and [`Error::InvalidArgument`] for a runtime's own handle.
     pub fn attach(
         &self,
         handle: &IpcHandle,
         is_wanted: &dyn Fn(&Agent, Access) -> bool,
     ) -> Result<usize> {
-        let own_socket = self
-            .runtime
-            .parts
-            .memory_server
-            .listener
-            .lock(PLATFORM)
-            .as_ref()
-            .map(|server| server.name);
-        if own_socket == Some(handle.socket) {
-            return Err(Error::InvalidArgument);
+        #[cfg(feature = "kfd")]
+        if handle.pages().is_none() {
+            return self.attach_vram(handle, is_wanted);
         }
-        let (file, offset) = os::gpu_driver().ask(handle.socket, handle.as_bytes())?;
-        // SAFETY: the descriptor has just arrived.
-        let memory = self.import_memory(unsafe { File::adopt(file) }.number())?;
-        let attached = self.map_attached(memory, offset as usize, handle.size(), is_wanted);
-        self.release_memory(memory).and(attached)
-    }
-
-    fn map_attached(
-        &self,
-        memory: MemoryHandle,
-        offset: usize,
-        size: usize,
-        is_wanted: &dyn Fn(&Agent, Access) -> bool,
-    ) -> Result<usize> {
-        const LARGE_PAGE_BYTES: usize = 2 << 20;
-        let (pool, _) = self.memory_properties(memory)?;
-        let address = self.reserve(size, size.min(LARGE_PAGE_BYTES).next_power_of_two(), 0)?;
-        // SAFETY: this takes no access away.
-        let allow = |agent| unsafe { self.set_access(address, size, agent, Permission::ReadWrite) };
-        let others = self.agents().filter(|agent| is_wanted(agent, agent.access(pool)));
-        let mapped = self
-            .map(address, size, memory, offset)
-            .and_then(|()| self.allocations().amend(address, &|record| record.is_attached = true))
-            .and_then(|()| [pool.owner].into_iter().chain(others).try_for_each(allow));
-        if mapped.is_err() {
-            // SAFETY: nobody has been told of the addresses.
-            _ = unsafe { (self.unmap(address, size), self.unreserve(address, size)) };
+        if self.agents().any(|agent| agent.is_device() && is_wanted(agent, Access::Never)) {
+            return Err(Error::Unsupported);
         }
-        mapped.map(|()| address)
+        self.attach_memory(handle).map(|memory| core::mem::ManuallyDrop::new(memory).address)
     }
 
     /// Undoes [`System::attach`].
     ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if no attached memory starts at `address`.
+    ///
     /// # Safety
     /// No agent uses the memory any more.
     pub unsafe fn detach(&self, address: usize) -> Result<()> {
-        let found = self.allocations().find(address, 1).filter(|found| found.record.is_attached);
-        let size = found
-            .filter(|found| found.range.start == address)
-            .ok_or(Error::InvalidAllocation)?
-            .range
-            .len();
+        let Found { range, record, .. } = self.allocation_at(address)?;
         // SAFETY: this function's contract makes the memory unused.
-        unsafe { self.unmap(address, size).and_then(|()| self.unreserve(address, size)) }
+        unsafe {
+            match record {
+                Record { is_attached: false, .. } => Err(Error::InvalidAllocation),
+                #[cfg(feature = "kfd")]
+                Record { is_virtual: true, .. } => {
+                    self.unmap(address, range.len()).and_then(|()| self.unreserve(address, range.len()))
+                }
+                _ => self.free(range.start),
+            }
+        }
+    }
+
+    fn allocation_at(&self, address: usize) -> Result<Found> {
+        let found = self.allocations().find(address, 1);
+        found.filter(|found| found.range.start == address).ok_or(Error::InvalidAllocation)
     }
 }
