@@ -21,7 +21,7 @@ mod parker;
 mod pending;
 #[allow(unsafe_code)]
 mod ready;
-#[cfg(feature = "runtime")]
+#[cfg(any(feature = "runtime", loom))]
 #[allow(unsafe_code)]
 mod shared;
 mod wait;

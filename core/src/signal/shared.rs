@@ -1,4 +1,5 @@
 //! What a signal keeps in a page that other processes map too.
+#![cfg_attr(loom, allow(dead_code))]
 
 use super::{PEERS, SHARED, Signal};
 use crate::atomic::{AtomicU32, Ordering::*};
@@ -41,17 +42,24 @@ impl Signal {
     }
 
     #[cold]
-    pub(super) fn notify_peers(&self) {
+    pub(crate) fn notify_peers(&self) {
         // Release: a peer that sees the bump sees the write.
         self.shared_epoch().fetch_add(1, Release);
         self.hub.host.wake_peers(self.shared_epoch());
     }
 
-    /// [`Signal::notify`] for a write that a peer has made.
-    pub(crate) fn notify_this_process(&self) {
-        self.wake_local_watchers();
-        if self.has_abandoned_work() {
-            self.hub.announce_failure();
+    /// Notifies this process's watchers if the epoch has moved from `seen`, and returns whether it had.
+    /// The caller can then sleep for as long as the epoch is `seen`.
+    pub(crate) fn relay(&self, seen: &AtomicU32) -> bool {
+        // Acquire: pairs with the writer's bump. `seen` is relaxed: a stale one only notifies again.
+        let epoch = self.shared_epoch().load(Acquire);
+        let is_written = seen.swap(epoch, Relaxed) != epoch;
+        if is_written {
+            self.wake_local_watchers();
+            if self.has_abandoned_work() {
+                self.hub.announce_failure();
+            }
         }
+        is_written
     }
 }

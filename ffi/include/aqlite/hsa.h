@@ -2054,6 +2054,34 @@ hsa_status_t hsa_amd_queue_intercept_register(
     hsa_amd_queue_intercept_handler callback,
     void *user_data);
 
+/* ---- Memory that processes share ---- */
+
+/**
+ * Lets another process on this machine map a whole allocation, for as long as it lives. Host memory
+ * keeps its address and contents, and nothing may write it during the first call for it. For VRAM
+ * the first call starts a thread that answers such processes.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_ipc_memory_create(void *ptr, size_t len, hsa_amd_ipc_memory_t *handle);
+
+/**
+ * Maps what another process has shared, for the listed agents or, with none, for every GPU that
+ * can reach it. GPUs cannot reach shared host memory.
+ * May wait for work. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_ipc_memory_attach(
+    const hsa_amd_ipc_memory_t *handle,
+    size_t len,
+    uint32_t num_agents,
+    const hsa_agent_t *mapping_agents,
+    void **mapped_ptr);
+
+/**
+ * Undoes `hsa_amd_ipc_memory_attach`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
+
 /* ---- Instruction sets and wavefronts ---- */
 
 /**
@@ -3059,7 +3087,7 @@ hsa_status_t hsa_amd_vmem_import_fabric_handle(
 
 #if defined(AQLITE_HAS_KFD)
 
-/* ---- Virtual-memory management, dma-bufs, and memory that processes share ---- */
+/* ---- Virtual-memory management, and dma-bufs ---- */
 
 /**
  * The same as `hsa_amd_vmem_address_reserve_align` with the default alignment.
@@ -3202,31 +3230,6 @@ hsa_status_t hsa_amd_portable_export_dmabuf_v2(
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_portable_close_dmabuf(int dmabuf);
-
-/**
- * Lets another process on this machine map a whole VRAM allocation, for as long as it lives. The
- * first call starts a thread that answers such processes.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_ipc_memory_create(void *ptr, size_t len, hsa_amd_ipc_memory_t *handle);
-
-/**
- * Maps what another process has shared, for the listed agents or, with none, for every GPU that
- * can reach it.
- * May wait for work. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_ipc_memory_attach(
-    const hsa_amd_ipc_memory_t *handle,
-    size_t len,
-    uint32_t num_agents,
-    const hsa_agent_t *mapping_agents,
-    void **mapped_ptr);
-
-/**
- * Undoes `hsa_amd_ipc_memory_attach`.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_ipc_memory_detach(void *mapped_ptr);
 #endif
 
 /* ---- Waiting for signals ---- */

@@ -16,6 +16,7 @@ mod events;
 mod handles;
 pub mod instance;
 mod intercept;
+mod ipc_memory;
 mod isa;
 pub mod last_error;
 pub mod life;

@@ -1,9 +1,9 @@
-//! Virtual-memory management, dma-bufs, and memory that processes share.
+//! Virtual-memory management, and dma-bufs.
 
 use super::handles::{Kind, pool_handle};
 use crate::prelude::*;
 use aqlite_core::Error;
-use aqlite_core::runtime::system::{Access, Agent, GRANULE, IpcHandle, MemoryHandle, Permission};
+use aqlite_core::runtime::system::{Agent, GRANULE, MemoryHandle, Permission};
 use core::ptr::with_exposed_provenance_mut as pointer;
 
 impl hsa_amd_vmem_alloc_handle_t {
@@ -267,62 +267,4 @@ unsafe fn hsa_amd_portable_close_dmabuf(dmabuf: c_int) -> hsa_status_t {
     // SAFETY: HSA has the program give a descriptor of its own, which it does not use again.
     let closed = unsafe { aqlite_core::runtime::kfd::close_descriptor(dmabuf) };
     require(closed, HSA_STATUS_ERROR_RESOURCE_FREE.because(c"dmabuf: not an open descriptor"))
-}
-
-/// Lets another process on this machine map a whole VRAM allocation, for as long as it lives. The
-/// first call starts a thread that answers such processes.
-#[export(locks)]
-fn hsa_amd_ipc_memory_create(
-    ptr: *mut c_void,
-    len: usize,
-    handle: Out<hsa_amd_ipc_memory_t>,
-) -> hsa_status_t {
-    let system = system()?;
-    handle.check()?;
-    let block = system.allocation(ptr.addr(), 1).map(|memory| memory.block);
-    let sizes = block
-        .filter(|block| block.address == ptr.addr())
-        .map(|block| [block.size, block.size.next_multiple_of(GRANULE)]);
-    ensure(
-        sizes.is_some_and(|sizes| sizes.contains(&len)),
-        c"ptr: with len, not a whole allocation",
-    )?;
-    match system.share_with_processes(ptr.addr()) {
-        Err(Error::Unsupported) => {
-            ensure(false, c"ptr: only VRAM from a pool can be shared, from Linux 6.9 on")
-        }
-        shared => handle.set(hsa_amd_ipc_memory_t { handle: shared?.to_words() }),
-    }
-}
-
-/// Maps what another process has shared, for the listed agents or, with none, for every GPU that
-/// can reach it.
-#[export(waits)]
-fn hsa_amd_ipc_memory_attach(
-    handle: In<hsa_amd_ipc_memory_t>,
-    len: usize,
-    num_agents: u32,
-    mapping_agents: In<hsa_agent_t>,
-    mapped_ptr: Out<*mut c_void>,
-) -> hsa_status_t {
-    let (system, shared) = (system()?, IpcHandle::from_words(handle.get()?.handle));
-    mapped_ptr.check()?;
-    ensure(len <= shared.size(), c"len: more than was shared")?;
-    let listed = mapping_agents.slice(num_agents as usize)?;
-    listed.iter().try_for_each(|agent| agent.get().map(drop))?;
-    let is_wanted = |agent: &Agent, access: Access| match listed {
-        [] => agent.is_device() && access != Access::Never,
-        _ => listed.iter().any(|it| it.handle == hsa_agent_t::from(agent).handle),
-    };
-    mapped_ptr.set(pointer(system.attach(&shared, &is_wanted)?))
-}
-
-/// Undoes `hsa_amd_ipc_memory_attach`.
-#[export(locks)]
-unsafe fn hsa_amd_ipc_memory_detach(mapped_ptr: *mut c_void) -> hsa_status_t {
-    // SAFETY: HSA has the program finish with the memory first.
-    match unsafe { system()?.detach(mapped_ptr.addr()) } {
-        Err(Error::InvalidAllocation) => ensure(false, c"mapped_ptr: not attached memory"),
-        detached => Ok(detached?),
-    }
 }

@@ -1,13 +1,10 @@
 //! A link between two processes.
-//!
-//! A futex wakes a sleeper sooner than a socket does, but cannot tell that the peer has died. So a
-//! sleep begins on a futex, and moves to the socket if it lasts. The sleeper says so, fences and
-//! reads the peer's count again; the notifier counts, fences and reads where the sleeper is.
 
+use super::notifications::{self, Words};
 use super::{Client, Executor, Offer, Server, SharedMemory, Socket, Transport};
 use crate::sys::{clock, shared_pages};
 use aqlite_core::{Deadline, Error, Result, Wait};
-use core::sync::atomic::{AtomicU32, Ordering::*};
+use core::sync::atomic::AtomicU32;
 
 /// How long a sleep stays on the futex, and so how late a death may be noticed.
 const FUTEX_NS: u64 = 10_000_000;
@@ -20,19 +17,14 @@ pub(super) enum Side {
     Client = 288 / 4,
 }
 
-/// Counts the side's notifications. Its peer sleeps on this word.
-const NOTIFICATIONS: usize = 0;
-/// Not 0 while the side sleeps on the socket.
-const IS_ON_SOCKET: usize = 1;
-
 /// One client's link: its region, and the transport that carries notifications and the hang-up.
 #[derive(Debug)]
 pub struct Connection {
     memory: SharedMemory,
     socket: Socket,
-    own: usize,
-    peer: usize,
-    /// The peer's count as the last wait ended. Relaxed: only the thread that waits uses it.
+    own: Side,
+    peer: Side,
+    /// The peer's count as the last wait ended. Only the thread that waits uses it.
     seen: AtomicU32,
 }
 
@@ -50,12 +42,16 @@ impl Connection {
     }
 
     pub(super) fn new(memory: SharedMemory, socket: Socket, side: Side) -> Result<Self> {
-        memory.get(Side::Client as usize + IS_ON_SOCKET).ok_or(Error::LinkSize)?;
+        memory.get(Side::Client as usize + 1).ok_or(Error::LinkSize)?;
         let peer = match side {
             Side::Server => Side::Client,
             Side::Client => Side::Server,
         };
-        Ok(Self { memory, socket, own: side as usize, peer: peer as usize, seen: 0.into() })
+        Ok(Self { memory, socket, own: side, peer, seen: 0.into() })
+    }
+
+    fn words(&self, side: Side) -> &Words {
+        &self.memory.as_chunks().0[side as usize / 2]
     }
 
     /// The client's side, for the process that connected.
@@ -85,38 +81,24 @@ impl Connection {
     }
 }
 
-/// SeqCst throughout: each side stores one word and then loads the other's.
 impl Transport for Connection {
     fn now(&self) -> u64 {
         clock::now()
     }
 
     fn notify(&self) {
-        let count = &self.memory[self.own + NOTIFICATIONS];
-        count.fetch_add(1, SeqCst);
-        match self.memory[self.peer + IS_ON_SOCKET].load(SeqCst) {
-            0 => shared_pages::wake(count),
-            _ => self.socket.notify(),
+        match notifications::notify(self.words(self.own), self.words(self.peer)) {
+            Some(word) => shared_pages::wake(word),
+            None => self.socket.notify(),
         }
     }
 
     fn wait(&self, deadline: Deadline) -> Result<()> {
-        let (count, seen) = (&self.memory[self.peer + NOTIFICATIONS], self.seen.load(Relaxed));
-        let is_notified = || {
-            let count = count.load(SeqCst);
-            self.seen.store(count, Relaxed);
-            count != seen
-        };
         let futex_end = deadline.min(Deadline(clock::now() + FUTEX_NS));
-        shared_pages::wait(count, seen, futex_end);
-        if is_notified() {
-            return Ok(());
-        }
-        let is_on_socket = &self.memory[self.own + IS_ON_SOCKET];
-        is_on_socket.store(1, SeqCst);
-        let outcome = if is_notified() { Ok(()) } else { self.socket.wait(deadline) };
-        is_on_socket.store(0, SeqCst);
-        is_notified();
-        outcome
+        let on_futex =
+            |word: &AtomicU32, expected: u32| shared_pages::wait(word, expected, futex_end);
+        let (own, peer) = (self.words(self.own), self.words(self.peer));
+        notifications::wait(own, peer, &self.seen, on_futex, || self.socket.wait(deadline))
+            .unwrap_or(Ok(()))
     }
 }

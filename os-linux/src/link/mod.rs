@@ -34,6 +34,7 @@
 mod connection;
 mod listener;
 mod memory;
+mod notifications;
 mod socket;
 
 pub use aqlite_core::link::*;
@@ -43,7 +44,7 @@ pub use memory::SharedMemory;
 pub use socket::Socket;
 
 use crate::sys::memory::errno;
-use aqlite_core::{Error, Result, log};
+use aqlite_core::{Error, Result, atomic, log};
 use core::ffi::c_int;
 
 /// An open file descriptor.

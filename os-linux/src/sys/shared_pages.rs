@@ -65,7 +65,8 @@ fn open(name: PagesName, label: u64, size: libc::off_t) -> Option<PagesName> {
     let file = unsafe { libc::open(path_of(name, label)?.as_c_str().as_ptr(), flags) };
     // SAFETY: the calls take no pointer.
     let is_sealed = || unsafe {
-        libc::fcntl(file, libc::F_GET_SEALS) & SEALS == SEALS && libc::lseek(file, 0, libc::SEEK_END) == size
+        libc::fcntl(file, libc::F_GET_SEALS) & SEALS == SEALS
+            && libc::lseek(file, 0, libc::SEEK_END) == size
     };
     // The owner may have closed the descriptor since the first look, and opened another file.
     let is_same = || path_of(PagesName { place: own_place(file), ..name }, label).is_some();
@@ -90,7 +91,10 @@ fn create(label: u64, size: libc::off_t, contents: &[u8]) -> Option<PagesName> {
         libc::ftruncate(file, size) == 0 && libc::fcntl(file, libc::F_ADD_SEALS, SEALS) == 0
     };
     let mut pages = contents.chunks_exact(PAGE).zip((0..).step_by(PAGE));
-    Some(PagesName { place: keep_if(file, || is_sealed() && pages.all(is_copied))?, secret: secret | 1 })
+    Some(PagesName {
+        place: keep_if(file, || is_sealed() && pages.all(is_copied))?,
+        secret: secret | 1,
+    })
 }
 
 /// # Safety
@@ -98,17 +102,25 @@ fn create(label: u64, size: libc::off_t, contents: &[u8]) -> Option<PagesName> {
 unsafe fn map_over(pages: &Range<usize>, flags: c_int, file: c_int) -> bool {
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_FIXED);
     // SAFETY: only those pages are replaced.
-    unsafe { libc::mmap(pointer(pages.start), pages.len(), access, flags, file, 0) != libc::MAP_FAILED }
+    unsafe {
+        libc::mmap(pointer(pages.start), pages.len(), access, flags, file, 0) != libc::MAP_FAILED
+    }
 }
 
 impl SharedPages for Memfds {
-    unsafe fn share(&self, pages: Range<usize>, contents: Contents, label: u64) -> Result<PagesName> {
+    unsafe fn share(
+        &self,
+        pages: Range<usize>,
+        contents: Contents,
+        label: u64,
+    ) -> Result<PagesName> {
         let size = pages.len() as libc::off_t;
         let name = match contents {
             Contents::Zeros => create(label, size, &[]).ok_or(Error::File),
             Contents::Copied => {
                 // SAFETY: the pages are mapped, and nothing writes them meanwhile.
-                let bytes = unsafe { core::slice::from_raw_parts(pointer(pages.start), pages.len()) };
+                let bytes =
+                    unsafe { core::slice::from_raw_parts(pointer(pages.start), pages.len()) };
                 create(label, size, bytes).ok_or(Error::File)
             }
             Contents::Named(name) => open(name, label, size).ok_or(Error::StaleHandle),

@@ -2,5 +2,6 @@
 
 #[path = "../../src/code_object/mod.rs"]
 pub mod code_object;
+pub mod link;
 #[path = "../../src/packets/mod.rs"]
 pub mod packets;

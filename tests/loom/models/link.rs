@@ -1,6 +1,6 @@
 use crate::machine::*;
 use aqlite_loom::abi::AgentDispatch;
-use aqlite_loom::atomic::{AtomicU32, Ordering::*};
+use aqlite_loom::atomic::{self, AtomicU32, Ordering::*};
 use aqlite_loom::link::*;
 use aqlite_loom::{Deadline, Result, Wait};
 use aqlite_loom_atomics::model;
@@ -73,6 +73,35 @@ fn a_request_and_its_completion_each_wake_a_sleeper() {
             std::mem::forget(server);
         });
         assert_eq!(client.run(Request::call(0, [41; 4]), Wait::FOREVER), Ok(42));
+        thread.join();
+    });
+}
+
+#[path = "../../../os-linux/src/link/notifications.rs"]
+mod notifications;
+
+/// The first sleep on the futex times out at once, and the second never does.
+#[test]
+fn a_notification_reaches_a_sleeper_on_the_futex_on_the_socket_or_between_them() {
+    check(3, || {
+        let [ours, theirs] = share([const { [const { AtomicU32::new(0) }; 2] }; 2]);
+        let [socket, seen, published] = share([const { AtomicU32::new(0) }; 3]);
+        let thread = spawn(move || {
+            for number in 1..=2 {
+                published.store(number, Relaxed);
+                let word = notifications::notify(theirs, ours);
+                model::wake(word.unwrap_or_else(|| (socket.swap(1, Release), socket).1));
+            }
+        });
+        let on_socket = || {
+            while socket.swap(0, Acquire) == 0 {
+                model::wait(socket, 0);
+            }
+        };
+        notifications::wait(ours, theirs, seen, |_, _| (), on_socket);
+        while published.load(Relaxed) != 2 {
+            notifications::wait(ours, theirs, seen, model::wait, on_socket);
+        }
         thread.join();
     });
 }

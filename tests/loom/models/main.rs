@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod call_counts;
+mod event_loop;
 mod handlers;
 mod hostcall;
 mod intercept;

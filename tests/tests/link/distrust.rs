@@ -2,6 +2,9 @@
 
 use crate::*;
 
+#[path = "../../fuzz/src/link.rs"]
+mod fuzzed;
+
 const GUARD: u32 = 0x5AFE_5AFE;
 
 /// Overwrites a few words outside the window, with values that are often nearly right.
@@ -66,4 +69,16 @@ fn scribbles_harm_neither_side_and_the_link_can_start_again() {
     ] {
         assert!(outcomes.contains(&cause.code()), "no scribble reached {cause:?}");
     }
+}
+
+#[test]
+fn the_fuzz_target_passes_on_seeded_input() {
+    let succeeded: usize = (0..500)
+        .map(|seed| {
+            let (mut random, mut input) = (fastrand::Rng::with_seed(seed), [0; 512]);
+            random.fill(&mut input);
+            fuzzed::run(&input)
+        })
+        .sum();
+    assert!(succeeded > 500, "only {succeeded} requests got through");
 }

@@ -13,8 +13,10 @@ fn another_process_attaches_memory_and_answers_in_it() {
     const HANDLE: &str = "AQLITE_TEST_MEMORY";
     let system = start();
     let Some(mut command) = aqlite_tests::process::rerun() else {
-        let words = Vec::from_iter(std::env::var(HANDLE).unwrap().split(' ').map(|it| it.parse().unwrap()));
-        let memory = system.attach_memory(&IpcHandle::from_words(words.try_into().unwrap())).unwrap();
+        let words =
+            Vec::from_iter(std::env::var(HANDLE).unwrap().split(' ').map(|it| it.parse().unwrap()));
+        let memory =
+            system.attach_memory(&IpcHandle::from_words(words.try_into().unwrap())).unwrap();
         return memory[0].store(memory[2000].load(Relaxed) + 1, Relaxed);
     };
     let memory = system.ipc_memory(8004).unwrap();
@@ -34,7 +36,9 @@ fn an_allocation_is_shared_in_place_and_its_successor_is_not() {
     [neighbour, address].into_iter().for_each(|it| last_word(it).store(7, Relaxed));
     // SAFETY: nothing writes the allocation.
     let share = || unsafe { owner.share_with_processes(address) }.unwrap();
-    let handles = std::thread::scope(|scope| [scope.spawn(share), scope.spawn(share)].map(|it| it.join().unwrap()));
+    let handles = std::thread::scope(|scope| {
+        [scope.spawn(share), scope.spawn(share)].map(|it| it.join().unwrap())
+    });
     assert_eq!(handles[0], handles[1]);
     let attached = guest.attach_memory(&handles[0]).unwrap();
     assert_eq!(attached[GRANULE / 4].swap(8, Relaxed), 7);
@@ -60,7 +64,10 @@ fn a_made_up_or_stale_handle_is_an_error() {
         assert_eq!(attach(changed), Err(Error::StaleHandle), "word {word}");
     }
     assert_eq!(attach(signal.ipc_handle().unwrap().0), Err(Error::StaleHandle));
-    assert_eq!(guest.runtime().attach_signal(&IpcSignalHandle(words)).err(), Some(Error::StaleHandle));
+    assert_eq!(
+        guest.runtime().attach_signal(&IpcSignalHandle(words)).err(),
+        Some(Error::StaleHandle)
+    );
     assert_eq!(attach(words), Ok(()));
     drop(memory);
     assert_eq!(attach(words), Err(Error::StaleHandle));

@@ -116,7 +116,7 @@ fn a_polled_runtime_answers_for_as_long_as_it_has_the_allocation() {
         config.poll_mode = true;
         let (owner, guest) = (System::new(&config).unwrap(), start());
         let address = owner.allocate(gpu_pool(&owner, 0), 100, false).unwrap();
-        let handle = owner.share_with_processes(address).unwrap();
+        let handle = unsafe { owner.share_with_processes(address) }.unwrap();
         assert!(model.write(0, address as u64, &[4]));
         let attach = |handle| {
             std::thread::scope(|scope| {

@@ -7,7 +7,7 @@ use super::locks::Lock;
 use super::ranges::{Id, RangeMap};
 use super::region::whole_pages;
 use super::{HAS_MMU, Memory, PAGE};
-use crate::runtime::os::PLATFORM;
+use crate::runtime::os::{self, PLATFORM, PagesName};
 use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result};
 use core::ffi::c_void;
@@ -38,8 +38,9 @@ pub(crate) struct Record {
     pub is_virtual: bool,
     pub is_attached: bool,
     /// What another process must know to map it, or 0 if it is not shared.
-    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
     pub secret: u64,
+    /// For host memory that is shared, the rest of its [`PagesName`].
+    pub place: u64,
     pub(super) buffer: Option<Id>,
     /// For a pin, the pin of fewer bytes at the same address that it has replaced.
     pub(super) shorter: Option<Id>,
@@ -57,6 +58,7 @@ impl Record {
             is_virtual: false,
             is_attached: false,
             secret: 0,
+            place: 0,
             buffer: None,
             shorter: None,
         }
@@ -261,6 +263,22 @@ impl Allocations {
     /// # Safety
     /// The record has left the table, and nothing uses its range.
     pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) -> bool {
+        if let &Record {
+            class: Class { source: Source::Host, .. },
+            place,
+            secret: secret @ 1..,
+            ..
+        } = record
+            && let Some(pages) = os::get().shared_pages()
+        {
+            // SAFETY: these are the pages and the name of `share`, and the record goes only once.
+            unsafe {
+                pages.unshare(
+                    range.start..range.end.next_multiple_of(PAGE),
+                    PagesName { place, secret },
+                )
+            };
+        }
         let mut tables = self.tables();
         tables.dismiss(record);
         let range = range.start..range.end + record.gap_bytes();

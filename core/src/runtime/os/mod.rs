@@ -14,7 +14,7 @@ mod gpu_driver;
 mod memory;
 #[cfg(feature = "sampling")]
 mod sample_timer;
-mod shared_pages;
+pub(crate) mod shared_pages;
 mod thread_words;
 
 pub use cores::{CoreSet, MAX_CORES};
@@ -28,7 +28,8 @@ pub use memory::{Memory, PAGE};
 pub(crate) use sample_timer::Ticks;
 #[cfg(feature = "sampling")]
 pub use sample_timer::{SampleTimer, SampledWorker};
-pub use shared_pages::{IpcSignalHandle, SharedPages};
+pub(crate) use shared_pages::IpcHandle;
+pub use shared_pages::{Contents, IpcSignalHandle, PagesName, SharedPages};
 pub use thread_words::{ThreadSlot, ThreadWords};
 
 use crate::atomic::{AtomicU32, Ordering::SeqCst, fence};

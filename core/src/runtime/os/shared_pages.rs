@@ -52,7 +52,10 @@ impl IpcHandle {
     /// The bytes that [`System::attach`](crate::runtime::system::System::attach) maps, which are
     /// whole pages.
     pub fn size(&self) -> usize {
-        usize::try_from(self.size).ok().and_then(|size| size.checked_next_multiple_of(PAGE)).unwrap_or(0)
+        usize::try_from(self.size)
+            .ok()
+            .and_then(|size| size.checked_next_multiple_of(PAGE))
+            .unwrap_or(0)
     }
 }
 
@@ -88,7 +91,12 @@ pub trait SharedPages: Sync {
     /// # Safety
     /// The range is whole pages of a [mapped](super::Memory::is_mapped) memory. Nothing else writes
     /// them meanwhile, and unless they are copied the caller gives up their contents.
-    unsafe fn share(&self, pages: Range<usize>, contents: Contents, label: u64) -> Result<PagesName>;
+    unsafe fn share(
+        &self,
+        pages: Range<usize>,
+        contents: Contents,
+        label: u64,
+    ) -> Result<PagesName>;
 
     /// Puts private zeroed pages back, and ends the name.
     ///

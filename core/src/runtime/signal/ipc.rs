@@ -28,7 +28,7 @@ struct Entry {
     value: [SlotValue<Signal>; 1],
     state: [SlotState; 1],
     slab: spin::Once<Slab<'static, Signal>>,
-    /// The epoch that local watchers were last told of. Relaxed: a stale one only tells them again.
+    /// The epoch that local watchers were last told of.
     seen: AtomicU32,
     /// Set while the first page is shared.
     handle: Mutex<Option<PagesName>>,
@@ -143,7 +143,9 @@ impl Part<SignalSlab> {
     ) -> Result<R> {
         let pages = os::get().shared_pages().ok_or(Error::Unsupported)?;
         let contents = match from.map(|from| IpcHandle::from_words(from.0)) {
-            Some(from) => Contents::Named(from.pages().filter(|_| from.size == 0).ok_or(Error::StaleHandle)?),
+            Some(from) => {
+                Contents::Named(from.pages().filter(|_| from.size == 0).ok_or(Error::StaleHandle)?)
+            }
             None => Contents::Zeros,
         };
         self.services.start_threads(ServiceKind::IpcSignals, self, 1)?;
@@ -186,13 +188,7 @@ impl Service for Part<SignalSlab> {
                 }
                 return has_news;
             };
-            // Acquire: pairs with the writer's bump.
-            let epoch = signal.shared_epoch().load(Acquire);
-            let is_written = entry.seen.swap(epoch, Relaxed) != epoch;
-            if is_written {
-                signal.notify_this_process();
-            }
-            has_news | is_written
+            signal.relay(&entry.seen) | has_news
         })
     }
 

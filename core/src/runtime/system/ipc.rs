@@ -55,7 +55,8 @@ impl System {
     /// has no memory or descriptor left, and [`Error::Unsupported`] on a machine without processes
     /// or in a runtime that runs in an arena.
     pub fn ipc_memory(&self, size: usize) -> Result<IpcMemory<'_>> {
-        let size = size.checked_next_multiple_of(os::get().page_size()).ok_or(Error::OutOfMemory)?;
+        let size =
+            size.checked_next_multiple_of(os::get().page_size()).ok_or(Error::OutOfMemory)?;
         let (address, handle) = self.allocate_shared(size, Contents::Zeros)?;
         Ok(IpcMemory { system: self, address, handle })
     }
@@ -68,7 +69,8 @@ impl System {
     /// VRAM, or if that process no longer has the memory.
     pub fn attach_memory(&self, handle: &IpcHandle) -> Result<IpcMemory<'_>> {
         let name = handle.pages().filter(|_| handle.size() != 0).ok_or(Error::StaleHandle)?;
-        let (address, handle) = self.allocate_shared(handle.size as usize, Contents::Named(name))?;
+        let (address, handle) =
+            self.allocate_shared(handle.size as usize, Contents::Named(name))?;
         Ok(IpcMemory { system: self, address, handle })
     }
 
@@ -89,10 +91,18 @@ impl System {
     ///
     /// # Safety
     /// Nothing writes the allocation meanwhile, and unless it is copied nothing needs its contents.
-    unsafe fn share_pages(&self, address: usize, size: usize, contents: Contents) -> Result<IpcHandle> {
-        let (range, page) = (address..address + size.next_multiple_of(GRANULE), os::get().page_size());
-        let is_replaceable = self.runtime.config().memory.is_mapped() && (range.start | range.end) % page == 0;
-        let pages = os::get().shared_pages().filter(|_| is_replaceable).ok_or(Error::Unsupported)?;
+    unsafe fn share_pages(
+        &self,
+        address: usize,
+        size: usize,
+        contents: Contents,
+    ) -> Result<IpcHandle> {
+        let (range, page) =
+            (address..address + size.next_multiple_of(GRANULE), os::get().page_size());
+        let is_replaceable =
+            self.runtime.config().memory.is_mapped() && (range.start | range.end) % page == 0;
+        let pages =
+            os::get().shared_pages().filter(|_| is_replaceable).ok_or(Error::Unsupported)?;
         let found = Cell::new(PagesName { place: 0, secret: 0 });
         let claim = |record: &mut Record| {
             found.set(PagesName { place: record.place, secret: record.secret });
@@ -109,7 +119,8 @@ impl System {
         // SAFETY: the range is the allocation's whole pages, and the contract covers their contents.
         let shared = unsafe { pages.share(range, contents, size as u64) };
         let PagesName { place, secret } = shared.unwrap_or(found.get());
-        self.allocations().amend(address, &|record| (record.place, record.secret) = (place, secret))?;
+        self.allocations()
+            .amend(address, &|record| (record.place, record.secret) = (place, secret))?;
         Ok(IpcHandle::of_pages(shared?, size))
     }
 
@@ -131,7 +142,9 @@ impl System {
         match record.class.source {
             _ if is_pin || record.is_virtual => Err(Error::Unsupported),
             // SAFETY: this function's contract keeps writers away.
-            Source::Host if is_hosts => unsafe { self.share_pages(address, range.len(), Contents::Copied) },
+            Source::Host if is_hosts => unsafe {
+                self.share_pages(address, range.len(), Contents::Copied)
+            },
             #[cfg(feature = "kfd")]
             Source::Vram(_) => self.share_vram(address, range.len()),
             _ => Err(Error::Unsupported),
@@ -175,9 +188,9 @@ impl System {
             match record {
                 Record { is_attached: false, .. } => Err(Error::InvalidAllocation),
                 #[cfg(feature = "kfd")]
-                Record { is_virtual: true, .. } => {
-                    self.unmap(address, range.len()).and_then(|()| self.unreserve(address, range.len()))
-                }
+                Record { is_virtual: true, .. } => self
+                    .unmap(address, range.len())
+                    .and_then(|()| self.unreserve(address, range.len())),
                 _ => self.free(range.start),
             }
         }

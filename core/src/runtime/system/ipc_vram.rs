@@ -14,7 +14,12 @@ impl System {
         if !self.has_virtual_memory() {
             return Err(Error::Unsupported);
         }
-        let random = || os::gpu_driver().random().map(|number| number | IpcHandle::VRAM).map_err(|_| Error::File);
+        let random = || {
+            os::gpu_driver()
+                .random()
+                .map(|number| number | IpcHandle::VRAM)
+                .map_err(|_| Error::File)
+        };
         let mut server = self.runtime.parts.memory_server.listener.lock(PLATFORM);
         let socket = match &*server {
             Some(server) => server.name,

@@ -33,7 +33,7 @@ pub struct Allocation {
     pub locked: bool,
     /// Whether it is memory that the program has mapped at addresses which it reserved.
     pub mapped: bool,
-    /// Whether it is mapped memory that another process has shared.
+    /// Whether it is memory that another process has shared.
     pub attached: bool,
     /// The [`Agent::index`] of its pool's owner.
     pub owner: u8,
@@ -184,7 +184,7 @@ impl System {
                 agents
             } else if class.is_vram() {
                 agents | 1 << owner.index()
-            } else if pool.info.is_owners {
+            } else if class.source == Source::Host && !found.is_pin {
                 let devices = self.agents().filter(|agent| agent.is_device());
                 devices.fold(u128::MAX, |rest, device| rest & !(1 << device.index()))
             } else {
@@ -215,6 +215,12 @@ impl System {
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
         let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
         pool.ok_or(Error::InvalidArgument)?;
+        let is_shared = |record: Record| record.class.source == Source::Host && record.secret != 0;
+        if agent.is_device()
+            && self.allocations().find(address, 1).is_some_and(|it| is_shared(it.record))
+        {
+            return Err(Error::InvalidArgument);
+        }
         #[cfg(feature = "kfd")]
         if let Allocation { mapped: true, block: Block { address, size }, .. } = allocation {
             // SAFETY: this takes no access away.

@@ -13,8 +13,9 @@
 mod agents;
 mod events;
 mod group;
-#[cfg(feature = "kfd")]
 mod ipc;
+#[cfg(feature = "kfd")]
+mod ipc_vram;
 #[cfg(all(feature = "link", feature = "cpu-agent"))]
 mod link;
 mod memory;
@@ -28,12 +29,14 @@ mod transfer;
 mod virtual_memory;
 
 pub use crate::runtime::memory::{AllocationFlags, Arena, FreeCallback, PoolKind};
+pub use crate::runtime::os::shared_pages::IpcHandle;
 pub use crate::runtime::topology::{
     Access, Agent, AgentInfo, DeviceType, Event, GpuShape, Link, MAX_AGENTS, MAX_LISTENERS,
     MAX_POOLS, Name, Pool, PoolInfo, isa_runs_on,
 };
 pub use crate::transfer::{Pitched, Transfer};
 pub use group::GroupId;
+pub use ipc::IpcMemory;
 pub use memory::{Allocation, Block, GRANULE};
 #[cfg(feature = "cpu-agent")]
 pub use {
@@ -42,7 +45,6 @@ pub use {
 };
 #[cfg(feature = "kfd")]
 pub use {
-    crate::runtime::ipc::IpcHandle,
     crate::runtime::kfd::{MemoryHandle, Permission},
     virtual_memory::Reservation,
 };
