@@ -1,7 +1,12 @@
 //! The queueing heart of an HSA runtime, with no heap and no OS.
 //!
-//! Everything here is a bounded state machine over storage that the caller supplies. Nothing
-//! allocates or starts a thread, and each machine has a step that never sleeps.
+//! A producer writes 64-byte packets into a ring in shared memory, an agent runs them, and signals
+//! say when they are done. AMD's GPUs take their work in this format, which the HSA standard
+//! defines.
+//!
+//! Without features this crate is the *engine*: bounded state machines over storage that you
+//! supply. The engine neither allocates nor starts a thread, and each machine has a step that never
+//! sleeps.
 //!
 //! - [`abi`]: packets, `amd_signal_t` and `amd_queue_t`, byte for byte.
 //! - [`Ring`], with its [`Producer`]s and [`Consumer`], and [`Queue`], which adds a doorbell
@@ -10,8 +15,6 @@
 //! - [`Processor`], which runs a queue on an [`Agent`].
 //! - [`InterceptQueue`], which lets [`Interceptor`]s watch or rewrite packets on their way.
 //! - [`Platform`]: all that is asked of the machine.
-//!
-//! The `runtime` feature builds a whole runtime on these, with tables, a CPU agent and streams.
 //!
 //! Items that this documentation does not show serve aqlite's own crates, and are outside the
 //! compatibility promise.
@@ -52,7 +55,24 @@
 //! assert_eq!((agent.0, done.load(Order::Acquire)), (100, 0));
 //! # Ok::<(), Error>(())
 //! ```
+//!
+//! # Features
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `runtime` | The module `runtime`: tables of signals and queues, agents, memory and copies |
+//! | `cpu-agent` | With `runtime`, kernels and scopes on the machine's cores |
+//! | `stream` | The module `stream`, and with `runtime` also `runtime::stream` |
+//! | `sampling` | The module `sampling`, and with `runtime` also `runtime::sampling` |
+//! | `code-object` | The module `code_object`, and with `runtime` also `runtime::executable` |
+//! | `kfd` | `runtime::kfd`, which makes AMD GPUs agents |
+//! | `selftest` | `runtime::selftest`, a test of every agent |
+//! | `probe` | Lets the `aqlite` command look into the runtime |
+//! | `async` | Futures and wakers on signals |
+//! | `log` | Messages about faults |
+//! | `link`, `amdgpu`, `dump`, `self-check` | The module of that name |
 #![no_std]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 // What only one feature uses is unused without it. The build that has them all finds dead code.
 #![cfg_attr(not(all(feature = "kfd", feature = "probe", feature = "stream")), allow(dead_code))]

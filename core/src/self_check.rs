@@ -34,17 +34,17 @@ const STOP: u16 = 4;
 #[error("{}", self.text().to_str().unwrap_or_default())]
 #[non_exhaustive]
 pub enum Flaw {
-    /// A check runs once.
+    /// The check has been run already.
     Reused,
-    /// See [`Platform::now`].
+    /// [`Platform::now`] stands still or goes back.
     Clock,
-    /// See [`Platform::thread_id`].
+    /// [`Platform::thread_id`] is 0, or the same on both cores.
     ThreadId,
-    /// See [`Platform::wait`].
+    /// [`Platform::wait`] slept past its deadline, or although its word had changed.
     Oversleep,
     /// The other core did not start, or does not see this one's writes.
     NoAnswer,
-    /// See [`Platform::wake`].
+    /// [`Platform::wake`] did not end a sleep.
     LostWakeUp,
     /// The memory lacks atomic read-modify-write between the cores.
     LostUpdate,
@@ -99,6 +99,9 @@ impl SelfCheck {
 
     /// Checks the clock, thread ids, sleeping, waking and atomics, then sends `packets` packets
     /// with checked payloads. Any one answer must come within `patience`.
+    ///
+    /// # Errors
+    /// The first [`Flaw`] that it finds.
     pub fn lead(&self, packets: u32, patience: Duration) -> Result<(), Flaw> {
         let ring = self.take_role(1)?;
         // SAFETY: the follower leaves the ring alone until the doorbell has rung.
@@ -111,6 +114,10 @@ impl SelfCheck {
     }
 
     /// Answers the leader until it has finished, or has been silent for twice `patience`.
+    ///
+    /// # Errors
+    /// [`Flaw::NoAnswer`] if the leader falls silent, and [`Flaw::Reused`] if the check has had a
+    /// follower already.
     pub fn follow(&self, patience: Duration) -> Result<(), Flaw> {
         let ring = self.take_role(2)?;
         let (doorbell, wait) = (&self.signals[0], Wait::from(patience.saturating_mul(2)));

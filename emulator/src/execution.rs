@@ -61,17 +61,17 @@ pub struct Execution<'a> {
 }
 
 impl<'a> Execution<'a> {
-    /// How storage and scratch must be aligned.
+    /// How storage and scratch must be aligned, in bytes.
     pub const ALIGN: usize = 64;
 
-    /// The storage for the registers and group memory of the resident workgroups.
+    /// The bytes of storage for the registers and group memory of the resident workgroups.
     pub fn storage_bytes(launch: &Launch) -> usize {
         let group = launch.group_bytes().next_multiple_of(Self::ALIGN);
         let each = size_of::<Slot>() + launch.waves() * size_of::<Wave>() + group;
         launch.resident_workgroups().saturating_mul(each)
     }
 
-    /// The private memory of the resident workgroups.
+    /// The bytes of private memory for the resident workgroups.
     pub fn scratch_bytes(launch: &Launch) -> usize {
         let each = launch.waves() * launch.private_words() * size_of::<Vector>();
         launch.resident_workgroups().saturating_mul(each)

@@ -7,11 +7,11 @@ use core::fmt;
 /// One of the three kinds of memory that a kernel has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
-    /// The machine's.
+    /// The machine's memory.
     Global,
-    /// A workgroup's.
+    /// A workgroup's memory.
     Group,
-    /// A work-item's.
+    /// A work-item's memory.
     Private,
 }
 
@@ -87,7 +87,7 @@ pub struct Fault {
     pub cause: Cause,
     /// The instruction's address.
     pub pc: u64,
-    /// Its distance from the kernel's first instruction.
+    /// Its distance in bytes from the kernel's first instruction.
     pub offset: i64,
     /// The words there, or zeros past the end of memory.
     pub words: [u32; Instruction::MAX_WORDS],

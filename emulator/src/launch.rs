@@ -11,9 +11,9 @@ use aqlite_core::{Error, Result};
 
 /// The most work-items in a workgroup.
 pub const MAX_WORKGROUP_SIZE: u32 = 1024;
-/// The most group memory of a workgroup.
+/// The most bytes of group memory for a workgroup.
 pub const MAX_GROUP_BYTES: u32 = 64 * 1024;
-/// The most private memory of a work-item.
+/// The most bytes of private memory for a work-item.
 pub const MAX_PRIVATE_BYTES: u32 = 256 * 1024;
 
 /// A second-level trap handler, as a runtime gives it to AMD's driver.
@@ -92,7 +92,7 @@ impl Launch {
     /// The second half of [`Launch::new`].
     ///
     /// # Errors
-    /// Its other errors.
+    /// As for [`Launch::new`].
     pub fn with_descriptor(packet: &KernelDispatch, descriptor: KernelDescriptor) -> Result<Self> {
         let mut packet = *packet;
         for axis in usize::from(packet.setup & 3)..3 {

@@ -15,6 +15,7 @@
 //! The interpreter also works alone. Implement [`Machine`] for your memory, check a packet with
 //! [`Launch`], start it as an [`Execution`], and run that with an [`Interpreter`] on each thread.
 #![no_std]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 
 #[cfg(feature = "agent")]

@@ -22,7 +22,18 @@
 //!
 //! Items that this documentation does not show serve aqlite's own crates, and are outside the
 //! compatibility promise.
+//!
+//! # Features
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `cpu-agent`, a default | Kernels and scopes on the host's cores |
+//! | `probe`, a default | Lets the `aqlite` command look into the program. It implies `sampling` |
+//! | `code-object` | The module `executable`, which loads AMDGPU code |
+//! | `kfd` | The module `kfd`, which makes AMD GPUs agents |
+//! | `stream`, `link`, `sampling`, `selftest` | The module of that name |
 #![no_std]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod descriptor;
 #[cfg(feature = "link")]

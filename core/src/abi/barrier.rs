@@ -13,13 +13,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub struct Barrier {
     /// Type, barrier bit and fence scopes.
     pub header: Header,
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved0: [u16; 3],
-    /// The signals waited for.
+    /// The signals that the barrier waits for. An unused place holds [`SignalHandle::NONE`].
     pub dependencies: [SignalHandle; Self::MAX_DEPENDENCIES],
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved2: u64,
-    /// Decremented on completion.
+    /// The signal from which the agent subtracts 1 on completion, or none.
     pub completion_signal: SignalHandle,
 }
 
@@ -73,7 +73,7 @@ pub struct BarrierValue {
     pub header: Header,
     /// [`BarrierValue::FORMAT`].
     pub format: u8,
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved0: [u8; 5],
     /// The signal tested. Without one the barrier passes at once.
     pub signal: SignalHandle,
@@ -83,9 +83,9 @@ pub struct BarrierValue {
     pub mask: i64,
     /// A [`Condition`] by number.
     pub condition: u32,
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved1: [u32; 5],
-    /// Decremented on completion.
+    /// The signal from which the agent subtracts 1 on completion, or none.
     pub completion_signal: SignalHandle,
 }
 

@@ -31,17 +31,17 @@ impl Grid {
     /// One workgroup of one work-item.
     pub const SINGLE: Self = Self::new_1d(1, 1);
 
-    /// A one-dimensional grid.
+    /// A grid of `size` work-items in a row, in workgroups of `workgroup` work-items.
     pub const fn new_1d(size: u32, workgroup: u16) -> Self {
         Self { dimensions: 1, size: [size, 1, 1], workgroup: [workgroup, 1, 1] }
     }
 
-    /// A two-dimensional grid.
+    /// A two-dimensional grid, from its size and a workgroup's, both in work-items.
     pub const fn new_2d([x, y]: [u32; 2], [width, height]: [u16; 2]) -> Self {
         Self { dimensions: 2, size: [x, y, 1], workgroup: [width, height, 1] }
     }
 
-    /// A three-dimensional grid.
+    /// A three-dimensional grid, from its size and a workgroup's, both in work-items.
     pub const fn new_3d(size: [u32; 3], workgroup: [u16; 3]) -> Self {
         Self { dimensions: 3, size, workgroup }
     }
@@ -57,7 +57,7 @@ pub struct KernelDispatch {
     pub setup: u16,
     /// Work-items in a full workgroup.
     pub workgroup_size: [u16; 3],
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved0: u16,
     /// Work-items (not workgroups) in the grid.
     pub grid_size: [u32; 3],
@@ -65,13 +65,13 @@ pub struct KernelDispatch {
     pub private_segment_size: u32,
     /// Group bytes for each workgroup.
     pub group_segment_size: u32,
-    /// The kernel.
+    /// The kernel to run.
     pub kernel_object: KernelObject,
-    /// The arguments, which must stay untouched until the dispatch completes.
+    /// The address of the arguments, which must stay untouched until the dispatch completes.
     pub kernarg_address: u64,
     /// Ignored by agents. Profilers keep a correlation id here.
     pub reserved2: u64,
-    /// Decremented on completion.
+    /// The signal from which the agent subtracts 1 on completion, or none.
     pub completion_signal: SignalHandle,
 }
 
@@ -104,14 +104,14 @@ impl KernelDispatch {
         self
     }
 
-    /// Sets the group memory of each workgroup.
+    /// Sets the bytes of group memory for each workgroup. Default: 0.
     #[must_use]
     pub const fn group_memory(mut self, bytes: u32) -> Self {
         self.group_segment_size = bytes;
         self
     }
 
-    /// Sets the private memory of each work-item.
+    /// Sets the bytes of private memory for each work-item. Default: 0.
     #[must_use]
     pub const fn private_memory(mut self, bytes: u32) -> Self {
         self.private_segment_size = bytes;
@@ -146,15 +146,15 @@ pub struct AgentDispatch {
     pub header: Header,
     /// Which function; the agent defines the numbers.
     pub function: u16,
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved0: u32,
     /// Where the function stores its result.
     pub return_address: u64,
     /// The function's arguments.
     pub arguments: [u64; 4],
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved2: u64,
-    /// Decremented on completion.
+    /// The signal from which the agent subtracts 1 on completion, or none.
     pub completion_signal: SignalHandle,
 }
 

@@ -48,7 +48,7 @@ bitflags::bitflags! {
 pub struct HsaQueue {
     /// A [`QueueType`] by number.
     pub queue_type: AtomicU32,
-    /// [`QueueFeatures`].
+    /// The bits of the queue's [`QueueFeatures`].
     pub features: AtomicU32,
     /// The ring's address.
     pub base_address: AtomicU64,
@@ -68,7 +68,7 @@ assert_layout!(HsaQueue, 40, queue_type @ 0, features @ 4, base_address @ 8, doo
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct AmdQueue {
-    /// The public part.
+    /// The part that HSA defines.
     pub hsa: HsaQueue,
     /// What the firmware can do, and what software opts in to.
     pub caps: AtomicU32,
@@ -95,11 +95,11 @@ pub struct AmdQueue {
     pub scratch_descriptor: [AtomicU32; 4],
     /// The scratch buffer's address.
     pub scratch_address: AtomicU64,
-    /// The scratch buffer's size.
+    /// The scratch buffer's size in bytes.
     pub scratch_bytes: AtomicU64,
     /// Scratch bytes for each lane of a 64-lane wave.
     pub scratch_lane_bytes: AtomicU32,
-    /// [`QueueProperties`].
+    /// The bits of the queue's [`QueueProperties`].
     pub properties: AtomicU32,
     /// The last packet that may use the main scratch buffer.
     pub scratch_last_index: AtomicU64,

@@ -68,7 +68,8 @@ pub struct AmdSignal {
     /// The driver's event.
     pub event_id: AtomicU32,
     reserved1: AtomicU32,
-    /// When the packet that completes this signal started, if its queue is profiling.
+    /// When the packet that completes this signal started, on its agent's clock, if its queue is
+    /// profiling.
     pub start_ts: AtomicU64,
     /// When that packet ended.
     pub end_ts: AtomicU64,

@@ -14,7 +14,7 @@ pub struct VendorPacket {
     pub format: u16,
     /// Whatever the format says.
     pub payload: [u32; 13],
-    /// Decremented on completion.
+    /// The signal from which the agent subtracts 1 on completion, or none.
     pub completion_signal: SignalHandle,
 }
 
@@ -52,11 +52,11 @@ pub struct Marker {
     pub header: Header,
     /// [`Marker::FORMAT`].
     pub format: u8,
-    /// Zero.
+    /// Reserved, and must be 0.
     pub reserved: [u8; 5],
     /// The address of a [`MarkerCallback`].
     pub callback: u64,
-    /// For the callback.
+    /// Words that only the callback reads.
     pub user_data: [u64; 6],
 }
 

@@ -39,6 +39,7 @@ typedef struct aqlite_hook_s {
 /** The most cores of a platform without `thread_words`. */
 #define AQLITE_MAX_CORES 16
 
+/** Room for one signal. */
 typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[16];
 } aqlite_signal_storage_t;
@@ -53,14 +54,20 @@ typedef struct aqlite_platform_s {
     aqlite_signal_storage_t *signals;
     /** Nanoseconds on a clock that never goes back. */
     uint64_t (*now)(void);
-    /** A nonzero number that no other thread or core has at this moment. */
+    /**
+     * A nonzero number that no other thread or core has at this moment. An interrupt handler
+     * that makes only the calls that may be made anywhere may get that of the code it interrupted.
+     */
     size_t (*thread_id)(void);
     /**
-     * Sleeps if `*word` is `expected`, until `wake` or `deadline`. It may return early, but must
-     * not miss a wake that follows a change to the word.
+     * Sleeps if `*word` is `expected`, until `wake` or until `now` reaches `deadline`. It may return
+     * early, but must not miss a wake that follows a change to the word.
      */
     void (*wait)(const uint32_t *word, uint32_t expected, uint64_t deadline);
-    /** Wakes all that sleep on `word`. It is called wherever signals are written. */
+    /**
+     * Wakes all that sleep on `word`. It is called only when somebody may be asleep, by whoever
+     * ends that wait. That may be an interrupt handler, so it must not wait.
+     */
     void (*wake)(const uint32_t *word);
     /**
      * Masks this core's interrupts, and returns their earlier state. Only a machine without 64-bit
@@ -129,10 +136,12 @@ typedef struct aqlite_executor_s {
     void (*release)(hsa_fence_scope_t scope, void *data);
 } aqlite_executor_t;
 
+/** Room for a packet processor, which `aqlite_processor_init` fills. */
 typedef struct aqlite_processor_s {
     uint64_t opaque[24];
 } aqlite_processor_t;
 
+/** Room for a queue, without its ring. */
 typedef struct __attribute__((aligned(64))) {
     uint64_t opaque[64];
 } aqlite_queue_storage_t;
@@ -165,6 +174,7 @@ typedef struct aqlite_ring_s {
     void *data;
 } aqlite_ring_t;
 
+/** Room for one run of the self-check. */
 typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[192];
 } aqlite_self_check_t;
@@ -233,7 +243,7 @@ hsa_status_t aqlite_run_worker(uint32_t unit);
 /* ---- The platform ---- */
 
 /**
- * Call it once, before anything else. It keeps a copy of `platform`.
+ * Gives the library its machine, and keeps a copy of `platform`. It is the first call, made once.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
@@ -295,7 +305,7 @@ hsa_status_t aqlite_queue_submit(
     uint64_t timeout);
 
 /**
- * Success, or why the queue has faulted.
+ * Returns the status of the queue's fault, or success while it has none.
  * Never waits. Call it anywhere.
  */
 hsa_status_t aqlite_queue_status(const hsa_queue_t *queue);

@@ -18,12 +18,14 @@ pub struct aqlite_platform_t {
     pub signals: *mut aqlite_signal_storage_t,
     /// Nanoseconds on a clock that never goes back.
     pub now: Option<unsafe extern "C" fn() -> u64>,
-    /// A nonzero number that no other thread or core has at this moment.
+    /// A nonzero number that no other thread or core has at this moment. An interrupt handler
+    /// that makes only the calls that may be made anywhere may get that of the code it interrupted.
     pub thread_id: Option<unsafe extern "C" fn() -> usize>,
-    /// Sleeps if `*word` is `expected`, until `wake` or `deadline`. It may return early, but must
-    /// not miss a wake that follows a change to the word.
+    /// Sleeps if `*word` is `expected`, until `wake` or until `now` reaches `deadline`. It may return
+    /// early, but must not miss a wake that follows a change to the word.
     pub wait: Option<unsafe extern "C" fn(word: *const u32, expected: u32, deadline: u64)>,
-    /// Wakes all that sleep on `word`. It is called wherever signals are written.
+    /// Wakes all that sleep on `word`. It is called only when somebody may be asleep, by whoever
+    /// ends that wait. That may be an interrupt handler, so it must not wait.
     pub wake: Option<unsafe extern "C" fn(word: *const u32)>,
     /// Masks this core's interrupts, and returns their earlier state. Only a machine without 64-bit
     /// atomics calls it. Null suits privileged code on Cortex-M, and machine mode on RISC-V.
@@ -63,6 +65,7 @@ pub struct aqlite_platform_t {
 // SAFETY: it starts with its size, and zero is valid for each field.
 unsafe impl Growing for aqlite_platform_t {}
 
+/// Room for one signal.
 #[repr(C, align(128))]
 pub struct aqlite_signal_storage_t {
     opaque: [u64; 16],
@@ -114,7 +117,7 @@ unsafe impl Platform for Hooks {
     }
 }
 
-/// Call it once, before anything else. It keeps a copy of `platform`.
+/// Gives the library its machine, and keeps a copy of `platform`. It is the first call, made once.
 #[export(locks, unguarded)]
 unsafe fn aqlite_platform_init(platform: In<aqlite_platform_t>) -> hsa_status_t {
     let spare = &mut MaybeUninit::uninit();

@@ -46,6 +46,7 @@ pub struct aqlite_executor_t {
 // SAFETY: it starts with its size, and zero is valid for each field.
 unsafe impl Growing for aqlite_executor_t {}
 
+/// Room for a packet processor, which `aqlite_processor_init` fills.
 #[repr(C)]
 pub struct aqlite_processor_t {
     pub opaque: [u64; 24],

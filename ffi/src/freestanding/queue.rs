@@ -11,6 +11,7 @@ use aqlite_core::{
 };
 use core::ptr::{self, NonNull};
 
+/// Room for a queue, without its ring.
 #[repr(C, align(64))]
 pub struct aqlite_queue_storage_t {
     opaque: [u64; 64],
@@ -221,7 +222,7 @@ unsafe fn aqlite_queue_submit(
     }
 }
 
-/// Success, or why the queue has faulted.
+/// Returns the status of the queue's fault, or success while it has none.
 #[export(anywhere)]
 unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
     // SAFETY: the call takes only a queue of this library's.

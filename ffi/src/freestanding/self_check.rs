@@ -8,6 +8,7 @@ use core::time::Duration;
 
 static HUB: Hub = Hub::new(&Hooks);
 
+/// Room for one run of the self-check.
 #[repr(C, align(128))]
 pub struct aqlite_self_check_t {
     opaque: [u64; 192],

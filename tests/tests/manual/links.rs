@@ -15,7 +15,8 @@ fn pages_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn all_pages() -> Vec<PathBuf> {
-    let at_the_root = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| repository().join(name));
+    let at_the_root =
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| repository().join(name));
     [pages_in(&repository().join("docs")), at_the_root.into()].concat()
 }
 

@@ -37,7 +37,10 @@ fn each_block_of_code_is_in_its_program() {
         let shown = blocks(page, language);
         assert!(!shown.is_empty(), "{page} shows no code");
         for block in shown {
-            assert!(program.contains(&unindented(&block)), "{page} differs from {files:?}:\n{block}");
+            assert!(
+                program.contains(&unindented(&block)),
+                "{page} differs from {files:?}:\n{block}"
+            );
         }
     }
 }
