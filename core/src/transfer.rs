@@ -32,6 +32,9 @@ pub struct Pitched {
 
 impl Pitched {
     /// A range with nothing between its rows.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] if an address is 0 or a range wraps; [`Error::Overlap`].
     pub const fn linear(address: u64, len: u64) -> Self {
         Self { address, len, row_pitch: 0, slice_pitch: 0 }
     }
@@ -146,6 +149,10 @@ impl Transfer {
 
     /// Fills `len` bytes with a whole number of copies of `pattern`. One aligned copy of 4 or 8
     /// bytes is an atomic store.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless the pattern has 1 to 128 bytes and divides `len`;
+    /// [`Error::OutOfBounds`] if the address is 0 or the range wraps.
     pub fn fill(destination: u64, len: u64, pattern: &[u8]) -> Result<Self> {
         let mut fill = Self {
             destination: Pitched::linear(destination, len).fitted([len, 1, 1])?,

@@ -19,11 +19,19 @@ pub struct Runtime {
 
 impl Runtime {
     /// A runtime with the default [`Config`].
+    ///
+    /// # Errors
+    /// As for [`Runtime::with_config`].
     pub fn new() -> Result<Self> {
         Self::with_config(&Config::new())
     }
 
     /// A runtime sized and run as `config` says.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) if a capacity is out of range;
+    /// [`OutOfMemory`](crate::Error::OutOfMemory) if the configuration's memory has less than
+    /// [`Config::storage_bytes`].
     pub fn with_config(config: &Config) -> Result<Self> {
         Parts::create(config).map(|parts| Self { parts })
     }

@@ -26,7 +26,6 @@ struct GroupState {
 struct Node {
     group: NonNull<GroupState>,
     earlier: Option<NonNull<Node>>,
-    #[allow(dead_code, reason = "only some features search")]
     kind: TypeId,
     drop: unsafe fn(NonNull<Node>),
 }
@@ -70,7 +69,6 @@ impl<T> Part<T> {
     }
 
     /// The group's part of type `U`, for a handle whose own part is an earlier one. It is a search.
-    #[cfg(all(feature = "kfd", any(feature = "stream", feature = "sampling")))]
     pub fn sibling<U: 'static>(&self) -> Option<&Part<U>> {
         // SAFETY: the group lasts while this part is lent, its nodes never change, and a node of that
         // kind begins a `Part<U>`. Once parts are being dropped, the list is empty.
@@ -149,7 +147,6 @@ impl<T> Shared<T> {
 }
 
 /// A counted reference to something inside a [`Part`], such as a trait object.
-#[cfg_attr(not(feature = "cpu-agent"), allow(dead_code))]
 pub struct SharedAs<D: ?Sized> {
     value: Uncounted<D>,
     _group: Group,
@@ -157,7 +154,6 @@ pub struct SharedAs<D: ?Sized> {
 
 impl<D: ?Sized> SharedAs<D> {
     /// Keeps `part`, and lends what `view` finds in it.
-    #[cfg(feature = "cpu-agent")]
     pub fn new<T>(part: &Part<T>, view: fn(&Part<T>) -> &D) -> Self {
         let group = ManuallyDrop::new(part.share()).node.group;
         Self { value: Uncounted(view(part).into()), _group: Group(group) }

@@ -115,7 +115,10 @@ impl<'e> Kernel<'e> {
     }
 
     /// Formats what kernels of this one's code object wrote into a printf buffer, and returns the
-    /// number of calls. See [`printf::decode`].
+    /// number of calls.
+    ///
+    /// # Errors
+    /// Those of [`printf::decode`].
     pub fn decode_printf(&self, buffer: &[u8], output: Output<'_>) -> Result<usize> {
         let find = |id: u64| self.catalogue.format(id);
         printf::decode(buffer, self.catalogue.dialect(), &find, output)

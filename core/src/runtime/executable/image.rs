@@ -31,11 +31,17 @@ impl Agent {
     }
 
     /// Checks that this agent can run `object`.
+    ///
+    /// # Errors
+    /// [`Error::WrongProcessor`], or [`Error::WrongTargetFeature`] if only XNACK or SRAM ECC differs.
     pub fn accepts(&self, object: &CodeObject<'_>) -> Result<()> {
         object.target().runs_on(self.target()?)
     }
 
     /// Parses a code object, or the one that a Clang offload bundle holds for this agent.
+    ///
+    /// # Errors
+    /// Those of [`CodeObject::parse`] and, for a bundle, of [`unbundle`].
     pub fn parse<'a>(&self, file: &'a [u8]) -> Result<CodeObject<'a>> {
         match CodeObject::parse(file) {
             Err(Error::NotACodeObject) if let Ok(target) = self.target() => {

@@ -91,8 +91,10 @@ impl<'s> Executable<'s> {
     }
 
     /// Gives the address of a variable that code objects use without defining it: for one agent,
-    /// or for all. Call it before loading them. A name that is taken is
-    /// [`Error::DuplicateSymbol`].
+    /// or for all. Call it before loading them.
+    ///
+    /// # Errors
+    /// [`Error::DuplicateSymbol`] if the name is taken; [`Error::TooManySymbols`] past [`MAX_SYMBOLS`].
     pub fn define(
         &mut self,
         agent: Option<&Agent>,
@@ -109,6 +111,10 @@ impl<'s> Executable<'s> {
     ///
     /// Its undefined variables are looked up among the agent's symbols, then the shared ones.
     /// After an error the executable is as it was.
+    ///
+    /// # Errors
+    /// Those of [`Agent::parse`] and [`Agent::accepts`]; [`Error::UndefinedSymbol`],
+    /// [`Error::DuplicateSymbol`], a malformed segment or relocation, or [`Error::OutOfMemory`].
     pub fn load(&mut self, agent: &'s Agent, file: &[u8]) -> Result<&Image<'s>> {
         let object = agent.parse(file)?;
         let image =
@@ -159,6 +165,9 @@ impl<'s> Executable<'s> {
     }
 
     /// The same by [`Symbol::index`].
+    ///
+    /// # Errors
+    /// As for [`Executable::kernel`].
     pub fn kernel_at(&self, index: usize) -> Result<Kernel<'_>> {
         let (_, _, symbol) = self.symbols.get(index).ok_or(Error::UnknownSymbol)?;
         let (catalogue, position) = self.kernel_of(symbol).ok_or(Error::UnknownSymbol)?;

@@ -62,7 +62,11 @@ pub struct Services<'s> {
 }
 
 impl<'s> Services<'s> {
-    /// Sets up both buffers. Hostcalls over a link without atomics are [`Error::Unsupported`].
+    /// Sets up both buffers.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] for hostcalls from a GPU that has no atomics to host memory;
+    /// [`Error::OutOfMemory`], or a full table of signals or handlers.
     ///
     /// # Safety
     /// The result is dropped, not forgotten, before `system`, and not from its own `output` or a

@@ -46,7 +46,6 @@ bitflags::bitflags! {
 
 /// Who provides a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "kfd"), allow(dead_code))]
 pub(crate) enum Source {
     /// A [`Memory`], the runtime's or a simulator's, which GPUs cannot reach.
     Host,
@@ -77,7 +76,6 @@ impl Class {
 
 /// Whole pages from one call of a [`Source`].
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "kfd"), allow(dead_code))]
 pub(crate) struct Buffer {
     pub address: usize,
     pub len: usize,
@@ -161,7 +159,6 @@ impl Buffers {
         self.entries.get(id).map(|(_, entry)| &mut entry.buffer)
     }
 
-    #[cfg_attr(not(feature = "code-object"), allow(dead_code))]
     pub fn holding(&mut self, address: usize) -> Option<&mut Buffer> {
         self.get(self.entries.holding(address)?)
     }

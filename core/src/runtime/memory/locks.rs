@@ -114,7 +114,6 @@ impl Allocations {
     }
 
     /// Lists a pin that a handle owns, and returns a number for [`Allocations::remove_pin`].
-    #[cfg(feature = "kfd")]
     pub fn add_pin(&self, pin: Pin, size: usize, record: Record) -> Result<Id> {
         let inserted = self.tables().insert_pin(&pin, size, record);
         inserted.inspect_err(|_| self.discard(pin))
@@ -122,7 +121,6 @@ impl Allocations {
 
     /// # Safety
     /// [`Allocations::add_pin`] returned `id`, whose pin no agent uses any more.
-    #[cfg(feature = "kfd")]
     pub unsafe fn remove_pin(&self, id: Id) {
         let taken = self.tables().pins.remove(id);
         // SAFETY: the pin has left the table, and the contract makes it unused.

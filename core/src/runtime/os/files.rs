@@ -52,6 +52,9 @@ pub unsafe trait Files: Sync {
 
     /// Maps a file from an offset, shared, over whole pages or, with `None`, puts zeros back.
     ///
+    /// # Errors
+    /// [`Error::File`] if the file cannot be mapped.
+    ///
     /// # Safety
     /// The pages are the caller's to replace, and nothing uses them meanwhile.
     #[cfg(feature = "stream")]

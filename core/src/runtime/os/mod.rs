@@ -60,7 +60,10 @@ pub unsafe trait Os: Platform {
     /// Only aqlite calls this, since it follows what the words point to.
     unsafe fn set_thread_word(&self, slot: ThreadSlot, value: *mut ());
 
-    /// Called as each runtime starts, before any other method. An error refuses the start.
+    /// Called as each runtime starts, before any other method.
+    ///
+    /// # Errors
+    /// Any error refuses the start, and is given to the program.
     fn start(&self) -> Result<()> {
         Ok(())
     }

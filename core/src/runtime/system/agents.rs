@@ -84,6 +84,10 @@ impl System {
     }
 
     /// The position in [`System::isas`] of an agent's instruction set, or of any AMDGPU target.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTarget`] for any other name; [`Error::TooManyAgents`] once four sets for each of
+    /// [`Config::agents`](crate::runtime::Config::agents), or 256, have been named.
     pub fn isa_named(&self, name: &[u8]) -> Result<usize> {
         if let Some(position) = self.isas().iter().position(|isa| isa.as_bytes() == name) {
             return Ok(position);

@@ -12,7 +12,11 @@ use crate::{Error, Result};
 pub struct GroupId(pub u64);
 
 impl System {
-    /// Keeps a copy of `signals`, of which there must be at least one. It does not keep them alive.
+    /// Keeps a copy of `signals`. It does not keep them alive.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if there is no signal; [`Error::InvalidSignal`];
+    /// [`Error::TooManyGroups`].
     pub fn create_group(&self, signals: &[SignalHandle]) -> Result<GroupId> {
         if signals.is_empty() {
             return Err(Error::InvalidArgument);
@@ -26,7 +30,10 @@ impl System {
         key.map(|key| GroupId(key.0)).ok_or(Error::TooManyGroups)
     }
 
-    /// Lends a group's signals, unless it has been destroyed.
+    /// Lends a group's signals.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if it has been destroyed.
     pub fn with_group<R>(
         &self,
         group: GroupId,
@@ -44,6 +51,9 @@ impl System {
     }
 
     /// Ends a group. Waits on it that are under way go on.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if it has been destroyed already.
     pub fn destroy_group(&self, group: GroupId) -> Result<()> {
         self.runtime
             .parts

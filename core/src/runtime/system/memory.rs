@@ -56,13 +56,18 @@ impl System {
     /// which starts as zeros; a device's is its own until [`System::allow_access`].
     ///
     /// # Errors
-    /// [`Error::InvalidAllocation`] for group memory, or more than the pool's size.
+    /// [`Error::InvalidArgument`] for no bytes, or another system's pool; [`Error::InvalidAllocation`]
+    /// for group memory, or more than the pool's size; [`Error::TooManyAllocations`];
+    /// [`Error::OutOfMemory`].
     pub fn allocate(&self, pool: Pool<'_>, size: usize, executable: bool) -> Result<usize> {
         let flags = if executable { AllocationFlags::EXECUTABLE } else { AllocationFlags::empty() };
         self.allocate_with(pool, size, flags)
     }
 
     /// As [`System::allocate`], with more choices.
+    ///
+    /// # Errors
+    /// As for [`System::allocate`].
     pub fn allocate_with(
         &self,
         pool: Pool<'_>,
@@ -135,6 +140,10 @@ impl System {
     /// host's. Returns where agents see it. Locks may overlap and repeat; what any lock of one
     /// address returned stays valid until all of them are undone.
     ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the range is empty or wraps; [`Error::TooManyAllocations`]; or the
+    /// refusal of a GPU's driver.
+    ///
     /// # Safety
     /// The memory stays mapped until [`System::unlock`].
     pub unsafe fn lock(&self, address: usize, size: usize, pool: Pool<'_>) -> Result<usize> {
@@ -155,6 +164,9 @@ impl System {
     }
 
     /// Undoes one [`System::lock`] of `address`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if no lock starts there.
     ///
     /// # Safety
     /// No agent uses the memory through that lock any more.
@@ -205,11 +217,18 @@ impl System {
     }
 
     /// Keeps a word with the allocation that holds `address`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if no allocation holds the address.
     pub fn set_user_data(&self, address: usize, data: usize) -> Result<()> {
         self.allocations().amend(address, &|record| record.user_data = data)
     }
 
     /// Lets `agent` use the allocation that holds `address`, beside those that can already.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if no allocation holds the address, or the agent can
+    /// [never](Access::Never) use its pool; or the refusal of a GPU's driver.
     pub fn allow_access(&self, address: usize, agent: &Agent) -> Result<()> {
         self.check_agent(agent)?;
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
@@ -234,6 +253,10 @@ impl System {
 
     /// Has `callback` called once, when the allocation that holds `address` is freed.
     ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if no allocation holds the address; [`Error::TooManyAllocations`],
+    /// since a watch counts as one.
+    ///
     /// # Safety
     /// The call must be sound on any thread.
     pub unsafe fn watch(&self, address: usize, callback: FreeCallback, data: usize) -> Result<()> {
@@ -253,6 +276,9 @@ impl System {
     }
 
     /// Undoes one [`System::watch`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the address has no watch with this callback.
     pub fn unwatch(&self, address: usize, callback: FreeCallback) -> Result<()> {
         let watch =
             self.allocations().take_watch(address..address.saturating_add(1), Some(callback));

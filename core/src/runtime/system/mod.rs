@@ -64,6 +64,9 @@ pub struct SystemConfig {
 
 impl SystemConfig {
     /// The defaults.
+    ///
+    /// # Errors
+    /// As for [`Runtime::with_config`].
     pub const fn new() -> Self {
         Self { runtime: Config::new() }
     }

@@ -10,8 +10,13 @@ use core::ptr::{NonNull, with_exposed_provenance_mut};
 // A queue's tag is its agent's index, or the address of the ring that was allocated for it.
 
 impl System {
-    /// Creates a queue on `agent`. A ring smaller than the agent's smallest is enlarged, and an
-    /// agent without this type of queue answers [`Error::Unsupported`]. The tag is the system's.
+    /// Creates a queue on `agent`. A ring smaller than the agent's smallest is enlarged. The
+    /// options' tag is ignored.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] unless the size is a power of two within the agent's limit;
+    /// [`Error::Unsupported`] if the agent has no queue of this type; [`Error::TooManyQueues`],
+    /// [`Error::TooManyRingBytes`], [`Error::OutOfMemory`] or [`Error::NoThread`].
     pub fn create_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
         self.check_agent(agent)?;
         let info = agent.info();
@@ -36,6 +41,9 @@ impl System {
 
     /// Creates a queue for a runtime's own work rather than the program's. If anybody
     /// [listens](System::listen), it is an intercept queue and they are told.
+    ///
+    /// # Errors
+    /// As for [`System::create_queue`].
     pub fn create_own_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
         let queue = self.create_queue(agent, options)?;
         if !self.topology().events.has_listeners() {
@@ -51,6 +59,10 @@ impl System {
 
     /// Creates a soft queue whose ring is in `pool`, and which is known only by its address, as
     /// in C. It lives until [`System::destroy_queue`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if the host cannot reach the pool; [`Error::InvalidSize`];
+    /// [`Error::TooManyQueues`]; or those of [`System::allocate`].
     pub fn create_soft_queue(
         &self,
         pool: Pool<'_>,
@@ -72,6 +84,9 @@ impl System {
     }
 
     /// As [`Runtime::destroy_queue`](crate::runtime::Runtime::destroy_queue), and frees a soft queue's ring.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] if the address is stale or made up.
     ///
     /// # Safety
     /// As for that function. A soft queue came from [`System::create_soft_queue`], and nothing

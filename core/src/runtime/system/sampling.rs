@@ -36,6 +36,9 @@ impl System {
     }
 
     /// As [`Runtime::sampler`](crate::runtime::Runtime::sampler), for `agent`.
+    ///
+    /// # Errors
+    /// As for that function, and [`Error::InvalidArgument`] for an agent that cannot be sampled.
     pub fn sampler(
         &self,
         agent: &Agent,

@@ -24,7 +24,10 @@ use core::ptr;
 /// within one where a packet lacks the barrier bit. A panic aborts the process.
 pub trait Simulator: Send + Sync + 'static {
     /// Runs a part of a dispatch for a bounded time. The dispatch is complete after a round in which
-    /// every part was [`Progress::Done`]. An error faults the queue.
+    /// every part was [`Progress::Done`].
+    ///
+    /// # Errors
+    /// An error faults the queue, with that cause.
     fn run(&self, turn: &Turn<'_>) -> Result<Progress>;
 
     /// How many calls of `run` make a round. They may overlap. It is capped to the number of workers.
@@ -218,6 +221,9 @@ impl System {
     }
 
     /// Adds an agent with a usual description, whose dispatches `execute` runs whole. See [`Simulator`].
+    ///
+    /// # Errors
+    /// As for [`System::add_simulator`].
     pub fn add_simulated_agent<F>(
         &self,
         name: Name,
@@ -259,12 +265,19 @@ impl System {
 
     /// Adds an agent that is as `info` says, apart from its node, its features and the limits of its
     /// queues. The simulator is dropped with the runtime.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it has no instruction set; [`Error::TooManyAgents`];
+    /// [`Error::TooManyKernels`], since it counts as one.
     pub fn add_simulator<S: Simulator>(&self, info: &AgentInfo, simulator: S) -> Result<&Agent> {
         self.host_simulator(info, simulator, None)
     }
 
     /// The same for an agent whose pools are `bytes` of the simulator's own memory, which GPUs
     /// cannot reach. The simulator lives until the last allocation from it has been freed.
+    ///
+    /// # Errors
+    /// As for [`System::add_simulator`].
     pub fn add_simulator_with_memory<S: Simulator + Memory>(
         &self,
         info: &AgentInfo,

@@ -16,6 +16,10 @@ impl System {
 
     /// Makes `transfer` before it returns. A side may be any memory of the process.
     ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if a side starts in an allocation and runs past its last page; or the
+    /// fault of a GPU that takes part.
+    ///
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
@@ -27,6 +31,11 @@ impl System {
     /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
     /// If a dependency fails first, or a GPU does, `done` fails and turns negative, once all other
     /// work that shares it has ended. The call never waits, and a refusal has no effect.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] as for [`System::transfer`]; [`Error::InvalidSignal`];
+    /// [`Error::TooManyCopies`]; [`Error::TooManyHandlers`], since a dependency that is not met takes
+    /// one; [`Error::NoThread`].
     ///
     /// # Safety
     /// Until then both sides stay valid, and nothing else writes either or reads the destination.
@@ -50,6 +59,9 @@ impl System {
     }
 
     /// As [`System::transfer_async`], for moving shared pages.
+    ///
+    /// # Errors
+    /// As for that function.
     #[cfg(feature = "kfd")]
     pub fn prefetch_async(
         &self,
