@@ -7,6 +7,8 @@
 #   BUILD=DIR              where the libraries are built
 
 PREFIX ?= /usr/local
+# Not every shell expands the tilde in PREFIX=~/DIR.
+override PREFIX := $(if $(filter ~/%,$(PREFIX)),$(PREFIX:~/%=$(HOME)/%),$(PREFIX))
 CARGO ?= cargo
 OBJCOPY ?= objcopy
 LAYOUT ?= -Wl,-T,packaging/start.ld

@@ -1,7 +1,9 @@
 //! The `aqlite` command.
 
+mod advice;
 mod dump;
 mod info;
+mod library;
 mod names;
 mod output;
 mod profile;
@@ -11,7 +13,7 @@ mod watch;
 
 use anyhow::Result;
 use aqlite_os_linux::Runtime;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use program::Program;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -54,16 +56,21 @@ enum Action {
         #[command(flatten)]
         program: Program,
     },
-    /// Show a live or hung process's queues, what they wait for, and any dependency cycle
+    /// Show what a live or hung process's queues, streams, links and threads wait for
     Dump {
         /// The process
         pid: u32,
-        /// How many packets of each queue to decode
+        /// How many packets of each queue, and commands of each stream, to show
         #[arg(long, value_name = "COUNT", default_value_t = 8)]
         packets: u64,
     },
     /// Test the CPU agent and each GPU, and print a report fit for a bug tracker
     Selftest,
+    /// Print the script that completes this command's arguments in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Prints each piece at once, so that a test that hangs the machine has been named.
@@ -84,6 +91,11 @@ fn run(action: Action) -> Result<ExitCode> {
         Action::Selftest => {
             let passed = aqlite_os_linux::selftest::run(&Runtime::new()?, &mut Console)?;
             return Ok(ExitCode::from(u8::from(!passed)));
+        }
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "aqlite", &mut script);
+            String::from_utf8(script)?
         }
         Action::Info { json } => info::report(json)?,
         Action::Dump { pid, packets } => dump::report(pid, packets)?,

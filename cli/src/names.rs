@@ -15,6 +15,9 @@ use std::rc::Rc;
 /// Parts of the paths of the compiler's, the system's and HIP's sources.
 const FOREIGN_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
 const HIP_HEADERS: &str = "/include/hip/";
+/// Parts of the names of the functions through which the runtime calls a kernel, and of their paths.
+const GLUE_SYMBOLS: [&str; 3] = ["aqlite_core", "4core3ops8function", "core..ops..function"];
+const GLUE_SOURCES: [&str; 2] = ["/src/runtime/", "/rustc/"];
 
 /// Text that a terminal, JSON and XML all take as text. Bytes that are not UTF-8, and characters
 /// that cannot be shown, are written as escapes, so that different names stay different.
@@ -42,13 +45,15 @@ fn demangled(symbol: &[u8]) -> String {
 }
 
 /// What is at an address.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Place {
     /// The function, then those inlined into it.
     pub functions: Vec<String>,
     /// If there is debug information: `file:line`, and the function that it is in. Of the inlined
     /// ones, it is the innermost that is not the compiler's or the system's.
     pub line: Option<(String, String)>,
+    /// How many of the functions, from the first, are the runtime's way of calling a kernel.
+    pub glue: usize,
 }
 
 /// What one runtime has said of itself.
@@ -56,6 +61,10 @@ pub struct Place {
 struct Runtime {
     /// Each kernel's name, by its key.
     kernels: FxHashMap<u64, Rc<str>>,
+    /// The names of a link's kernels, by queue and key.
+    remote_kernels: FxHashMap<(u32, u64), Rc<str>>,
+    /// Each queue's name and the name of its link, or nothing.
+    queues: FxHashMap<u32, [String; 2]>,
     /// Each kernel's key, by the address of its code.
     entries: BTreeMap<u64, u64>,
     /// Each file's load bias and path, by its end.
@@ -96,7 +105,8 @@ pub struct Names {
 impl Names {
     /// Takes note of a record that names something, and ignores any other.
     pub fn learn(&mut self, record: &Record) {
-        let Some(kind @ (Kind::Name | Kind::Module | Kind::Code)) = record.kind() else {
+        let Some(kind @ (Kind::Name | Kind::Module | Kind::Code | Kind::QueueName)) = record.kind()
+        else {
             return;
         };
         self.text.extend(record.text());
@@ -114,6 +124,15 @@ impl Names {
             file.truncate(second as usize);
             return file.extend(text);
         }
+        if kind == Kind::QueueName {
+            runtime.queues.entry(record.queue).or_default()[usize::from(first == 1)] =
+                printable(&text);
+            return;
+        }
+        if let Some(queue) = record.queue.checked_sub(1) {
+            runtime.remote_kernels.insert((queue, first), demangled(&text).into());
+            return;
+        }
         runtime.entries.extend((second != 0).then_some((second, first)));
         let name = match text.is_empty() {
             true => self.place(record.runtime, second).functions.swap_remove(0),
@@ -125,6 +144,30 @@ impl Names {
     pub fn kernel(&mut self, runtime: u16, key: u64) -> Rc<str> {
         let kernels = &mut self.runtimes.entry(runtime).or_default().kernels;
         kernels.entry(key).or_insert_with(|| format!("kernel {key:#x}").into()).clone()
+    }
+
+    /// The same, for a dispatch on `queue`, which may be a link's.
+    pub fn kernel_on(&mut self, runtime: u16, queue: u32, key: u64) -> Rc<str> {
+        let remote =
+            self.runtimes.get(&runtime).and_then(|it| it.remote_kernels.get(&(queue, key)));
+        remote.cloned().unwrap_or_else(|| self.kernel(runtime, key))
+    }
+
+    /// What a trace calls a queue.
+    pub fn queue(&self, runtime: u16, queue: u32) -> String {
+        let names = self.runtimes.get(&runtime).and_then(|it| it.queues.get(&queue));
+        let [name, link] = names.cloned().unwrap_or_default();
+        let link = if link.is_empty() { link } else { format!(" on link {link}") };
+        match name.is_empty() {
+            true => format!("queue {queue}{link}"),
+            false => format!("{name} (queue {queue}{link})"),
+        }
+    }
+
+    /// The path of the file that is loaded at `address`, and its load bias.
+    pub fn module(&self, runtime: u16, address: u64) -> Option<(&Path, u64)> {
+        let (_, (bias, path)) = self.runtimes.get(&runtime)?.modules.range(address..).next()?;
+        (*bias <= address).then_some((path, *bias))
     }
 
     /// The key of the kernel whose code starts nearest below `address`, and the distance.
@@ -144,11 +187,10 @@ impl Names {
         if let Some(place) = self.place_in_code(runtime, address) {
             return place;
         }
-        let modules = &self.runtimes.entry(runtime).or_default().modules;
-        let module = modules.range(address..).map(|(_, module)| module).next();
-        let Some((bias, path)) = module.filter(|(bias, _)| *bias <= address) else {
-            return Place { functions: vec!["[unknown]".into()], line: None };
+        let Some((path, bias)) = self.module(runtime, address) else {
+            return Place { functions: vec!["[unknown]".into()], ..Place::default() };
         };
+        let path = &path.to_owned();
         let file = self.files.entry(path.clone()).or_insert_with(|| Loader::new(path).ok());
         let mut place = file.as_ref().map(|file| look_up(file, address - bias)).unwrap_or_default();
         if place.functions.is_empty() {
@@ -164,12 +206,18 @@ fn file_name(path: &Path) -> String {
 
 fn look_up(file: &Loader, address: u64) -> Place {
     let mut place = Place::default();
+    let symbol = file.find_symbol(address);
+    let is_glue = symbol.is_some_and(|symbol| GLUE_SYMBOLS.iter().any(|it| symbol.contains(it)));
     let mut frames = file.find_frames(address).ok();
     while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
         let name = frame
             .function
             .and_then(|function| Some(demangled(function.raw_name().ok()?.as_bytes())));
         place.functions.splice(..0, name.clone());
+        // A closure may be inlined into the glue. The frames come innermost first.
+        let source = frame.location.as_ref().and_then(|it| it.file);
+        let is_ours = source.is_none_or(|path| GLUE_SOURCES.iter().any(|it| path.contains(it)));
+        place.glue = if is_glue && is_ours { place.glue + usize::from(name.is_some()) } else { 0 };
         let line = frame
             .location
             .and_then(|it| Some(format!("{}:{}", printable(it.file?.as_bytes()), it.line?)));
@@ -181,9 +229,8 @@ fn look_up(file: &Loader, address: u64) -> Place {
         }
     }
     if place.functions.is_empty() {
-        place
-            .functions
-            .extend(file.find_symbol(address).map(|symbol| demangled(symbol.as_bytes())));
+        place.functions.extend(symbol.map(|symbol| demangled(symbol.as_bytes())));
+        place.glue = is_glue.into();
     }
     place
 }

@@ -16,7 +16,7 @@ impl Output {
     pub fn open(path: PathBuf) -> Result<Self> {
         let provisional = !path.exists();
         let file = File::options().write(true).create(true).truncate(false).open(&path);
-        let file = file.with_context(|| format!("cannot write {path:?}"))?;
+        let file = file.with_context(|| format!("cannot write {path:?}, the file for -o"))?;
         Ok(Self { path, file, provisional })
     }
 
@@ -26,7 +26,9 @@ impl Output {
         let folder =
             std::path::absolute(&self.path)?.parent().filter(|_| is_regular).map(Path::to_owned);
         let beside = folder.and_then(|folder| tempfile::tempfile_in(folder).ok());
-        beside.map_or_else(tempfile::tempfile, Ok).context("cannot make a temporary file")
+        beside
+            .map_or_else(tempfile::tempfile, Ok)
+            .context("cannot make a temporary file beside the result or in TMPDIR")
     }
 
     /// Replaces the contents with what `write` writes.

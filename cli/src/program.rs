@@ -1,14 +1,13 @@
 //! Starts a program so that it gets aqlite's drop-in library in place of ROCr.
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use crate::library::Library;
+use anyhow::{Error, Result, anyhow, ensure};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, io};
-
-const LIBRARY: &str = "libhsa-runtime64.so.1";
 
 /// A program and its arguments.
 #[derive(clap::Args)]
@@ -17,7 +16,7 @@ pub struct Program {
     #[arg(long, value_name = "PROCESSOR", value_parser = ["gfx1100", "gfx1101", "gfx1102", "gfx1103"])]
     emulate: Option<String>,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     words: Vec<OsString>,
 }
 
@@ -34,61 +33,17 @@ impl fmt::Display for CannotRun {
     }
 }
 
-/// Where the drop-in library is, or would be once installed.
-pub enum Library {
-    Found(PathBuf),
-    NotInstalled { folder: PathBuf, prefix: PathBuf },
-}
-
-impl Library {
-    /// `AQLITE_LIB` names the library or its folder. Without it, look beside this command. The
-    /// build with the emulator is in a folder within that one.
-    pub fn find(with_emulator: bool) -> Result<Self> {
-        let build = |folder: &Path| folder.join(if with_emulator { "emulator" } else { "" });
-        let exe = env::current_exe().context("cannot tell where this command is")?;
-        let prefix = exe.ancestors().nth(2).unwrap_or(Path::new("/"));
-        let Some(named) = env::var_os("AQLITE_LIB").filter(|it| !it.is_empty()) else {
-            let folder: PathBuf = build(&prefix.join("lib/aqlite")).components().collect();
-            return Ok(match folder.join(LIBRARY).is_file() {
-                true => Self::Found(folder.join(LIBRARY)),
-                false => Self::NotInstalled { folder, prefix: prefix.into() },
-            });
-        };
-        let mut path = path::absolute(named)?;
-        if path.is_dir() {
-            path = build(&path).join(LIBRARY);
-        } else if let (true, Some(folder), Some(file)) =
-            (with_emulator, path.parent(), path.file_name())
-        {
-            path = build(folder).join(file);
-        }
-        ensure!(
-            path.is_file(),
-            "AQLITE_LIB is set, but there is no {path:?}; {}",
-            how_to_build(prefix)
-        );
-        Ok(Self::Found(path))
-    }
-
-    /// What to tell the user if the library turns out to be needed.
-    pub fn complaint(&self) -> Option<String> {
-        let Self::NotInstalled { folder, prefix } = self else {
-            return None;
-        };
-        Some(format!(
-            "the drop-in library is not in {folder:?}, and AQLITE_LIB is not set; {}",
-            how_to_build(prefix)
-        ))
-    }
-}
-
-fn how_to_build(prefix: &Path) -> String {
-    format!("build it in aqlite's source folder with: make -C ffi install PREFIX={prefix:?}")
-}
-
 impl Program {
     pub fn name(&self) -> &OsStr {
         &self.words[0]
+    }
+
+    /// The file that the name stands for.
+    pub fn file(&self) -> PathBuf {
+        let has_folder = self.name().as_bytes().contains(&b'/');
+        let folders = env::var_os("PATH").filter(|_| !has_folder).unwrap_or_default();
+        let mut files = env::split_paths(&folders).map(|folder| folder.join(self.name()));
+        files.find(|file| file.is_file()).unwrap_or_else(|| self.name().into())
     }
 
     /// The command line, for a title.
@@ -108,7 +63,7 @@ impl Program {
             let bytes = path.as_os_str().as_bytes();
             ensure!(
                 !bytes.contains(&b':'),
-                "the dynamic linker cannot use {path:?}, which has a colon in it"
+                "the dynamic linker cannot use {path:?}, which has a colon in it; copy the library to a path without one, and name that in AQLITE_LIB"
             );
             // Preloading wins over a path that was linked into the program. The list cannot hold a
             // space, so such a library is named alone, and found through the search path.
@@ -126,13 +81,29 @@ impl Program {
 
     pub fn cannot_run(&self, error: io::Error) -> Error {
         let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-        Error::new(error).context(CannotRun { name: self.name().into(), status })
+        let name = self.name().to_string_lossy();
+        let error = match error.kind() {
+            io::ErrorKind::NotFound if !name.contains('/') && Path::new(self.name()).is_file() => {
+                anyhow!(
+                    "it is not in PATH; for the file in this folder, write {:?}",
+                    format!("./{name}")
+                )
+            }
+            io::ErrorKind::NotFound if self.file().is_file() => {
+                anyhow!("the interpreter or the dynamic linker that it names does not exist")
+            }
+            io::ErrorKind::PermissionDenied if self.file().is_file() => {
+                anyhow!("{error}; if it is a program, allow that with `chmod +x`")
+            }
+            _ => Error::new(error),
+        };
+        error.context(CannotRun { name: self.name().into(), status })
     }
 
     /// Becomes the program, whose exit status and signals are then its own. Returns only on failure.
     pub fn replace_this_process(&self) -> Error {
         let command = self.library().and_then(|library| match library.complaint() {
-            Some(complaint) => Err(anyhow!(complaint)),
+            Some(complaint) => Err(anyhow!("{complaint}")),
             None => self.command(&library),
         });
         command.map_or_else(|error| error, |mut command| self.cannot_run(command.exec()))

@@ -1,5 +1,6 @@
 //! Runs a program, and takes the records that its runtimes send.
 
+use crate::advice::{OTHER_VERSION, Use};
 use crate::program::Program;
 use anyhow::{Context, Result, bail};
 use aqlite_core::Consumer;
@@ -36,8 +37,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// The program's exit status, as a shell would give it.
+    /// Says what went wrong, and returns the program's exit status as a shell would give it.
     pub fn exit_code(&self) -> ExitCode {
+        if self.dropped > 0 {
+            eprintln!(
+                "aqlite: records are dropped if the program dies while it writes one, or if this command \
+                 makes no progress for a second; give it a free core, and a local disk for its output"
+            );
+        }
         if let Some(signal) = self.status.signal() {
             let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
             eprintln!("aqlite: the program was killed by {name}");
@@ -141,12 +148,12 @@ pub fn watch(program: &Program, mode: Mode, mut take: impl FnMut(&Record)) -> Re
             "aqlite: left out {strangers} of {name:?}'s runtimes, of another version of aqlite"
         );
     }
-    match (joined, strangers, library.complaint()) {
-        (0, 1.., _) => bail!("{name:?} runs on another version of aqlite than this command"),
-        (0, 0, Some(complaint)) => bail!("{name:?} never started aqlite ({status}); {complaint}"),
-        (0, 0, None) => bail!(
-            "{name:?} never started aqlite ({status}), or links it without the `probe` feature"
-        ),
+    match (joined, strangers) {
+        (0, 1..) => bail!("{name:?} {OTHER_VERSION}"),
+        (0, 0) => {
+            let advice = Use::of(&program.file()).of_a_program(library.complaint());
+            bail!("{name:?} never started aqlite ({status}): {advice}")
+        }
         _ => Ok(Outcome {
             status,
             ended_at,

@@ -1,21 +1,25 @@
 //! Another process's memory, and the runtimes in it.
 
+use crate::advice::{self, Use};
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use aqlite_os_linux::probe::{ANCHOR_MAGIC, Anchor, Directory, FORMAT};
+use rustc_hash::FxHashMap;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use zerocopy::{FromBytes, IntoBytes};
 
 const SCAN_WORDS: u64 = 1 << 16;
+const MOST_ROWS: u64 = 1 << 22;
 
 pub struct Process {
     pid: u32,
     /// The folder in `/proc` of one of its threads.
     thread: PathBuf,
     memory: File,
+    maps: String,
 }
 
 impl Process {
@@ -26,7 +30,8 @@ impl Process {
         let thread = threads.map(|entry| entry.path()).find(is_live);
         let thread = thread.unwrap_or_else(|| format!("/proc/{pid}").into());
         let memory = File::open(thread.join("mem")).map_err(|error| explain(pid, error))?;
-        Ok(Self { pid, thread, memory })
+        let maps = fs::read(thread.join("maps")).map_err(|error| explain(pid, error))?;
+        Ok(Self { pid, thread, memory, maps: String::from_utf8_lossy(&maps).into() })
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
@@ -39,42 +44,72 @@ impl Process {
         self.memory.read_exact_at(values.as_mut_bytes(), address).ok().map(|()| values)
     }
 
+    /// Fills `buffer` from `address`, if that is readable.
+    pub fn read_into(&self, address: u64, buffer: &mut [u8]) -> bool {
+        self.memory.read_exact_at(buffer, address).is_ok()
+    }
+
+    /// A table of a [`Directory`], or nothing if the runtime has just gone.
+    pub fn read_table<T: FromBytes + IntoBytes>(&self, [address, count]: [u64; 2]) -> Vec<T> {
+        self.read_array(address, count.min(MOST_ROWS)).unwrap_or_default()
+    }
+
+    /// The memory that it shares with other processes. A device's is left out, since a read may
+    /// have effects there.
+    pub fn shared_memory(&self) -> impl Iterator<Item = Range<u64>> {
+        let is_memory = |path: &str| path.starts_with("/dev/shm/") || path == "/dev/zero";
+        let is_device = |path: &str| path.starts_with("/sys/") || path.starts_with("/dev/");
+        let shared =
+            self.mappings("rw-s").filter(move |(_, path)| is_memory(path) || !is_device(path));
+        shared.map(|(range, _)| range)
+    }
+
+    /// The addresses and the first word of the path of each file's mapping with these permissions.
+    fn mappings(&self, wanted: &str) -> impl Iterator<Item = (Range<u64>, &str)> {
+        self.maps.lines().filter_map(move |line| {
+            let fields: Vec<&str> = line.split_whitespace().collect();
+            let [range, permissions, _, _, inode, path, ..] = fields[..] else { return None };
+            let (start, end) =
+                range.split_once('-').filter(|_| permissions == wanted && inode != "0")?;
+            Some((u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?, path))
+        })
+    }
+
+    /// Each thread's id and name as this command sees them, by the id that the process sees.
+    pub fn threads(&self) -> FxHashMap<u64, (u64, String)> {
+        let tasks =
+            fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+        let describe = |task: fs::DirEntry| {
+            let name = fs::read(task.path().join("comm")).ok()?;
+            let id: u64 = task.file_name().to_str()?.parse().ok()?;
+            Some((own_id(&task.path())?, (id, crate::names::printable(name.trim_ascii_end()))))
+        };
+        tasks.filter_map(describe).collect()
+    }
+
     /// The directory of each runtime. There is at least one.
     pub fn runtimes(&self) -> Result<Vec<Directory>> {
         let pid = self.pid;
-        let maps = fs::read(self.thread.join("maps")).map_err(|error| explain(pid, error))?;
-        let maps = String::from_utf8_lossy(&maps);
-        let anchors: Vec<Anchor> = maps
-            .lines()
-            .filter_map(data_segment)
-            .flat_map(|range| self.anchors_in(range))
-            .collect();
+        let data = self.mappings("rw-p");
+        let anchors: Vec<Anchor> = data.flat_map(|(range, _)| self.anchors_in(range)).collect();
         if anchors.is_empty() {
-            bail!("process {pid} never started aqlite, or links it without the `probe` feature");
+            let library = self.mappings("r-xp").find(|(_, path)| path.contains(advice::ROCR));
+            let file = library.map_or(self.thread.join("exe"), |(_, path)| path.into());
+            bail!("process {pid} never started aqlite: {}", Use::of(&file).of_a_process());
         }
         let is_ours = anchors.iter().all(|anchor| anchor.format == u64::from(FORMAT));
-        ensure!(is_ours, "process {pid} runs on another version of aqlite than this command");
+        ensure!(is_ours, "process {pid} {}", advice::OTHER_VERSION);
         let listed = anchors
             .iter()
             .flat_map(|anchor| anchor.runtimes)
             .filter_map(|address| self.read::<Directory>(address));
-        let own_pid = self.own_pid();
+        let own_pid = own_id(Path::new(&format!("/proc/{pid}")));
         let runtimes: Vec<Directory> = listed.filter(|it| Some(it.process) == own_pid).collect();
         ensure!(
             !runtimes.is_empty(),
-            "process {pid} has no aqlite runtime now: it has shut it down, or is a forked child"
+            "process {pid} has no aqlite runtime now: it has shut it down, or is a forked child, whose parent has the queues"
         );
         Ok(runtimes)
-    }
-
-    /// The id by which the process knows itself, which differs inside a container.
-    fn own_pid(&self) -> Option<u64> {
-        let status = fs::read(format!("/proc/{}/status", self.pid)).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let line = status
-            .lines()
-            .rfind(|line| line.starts_with("Tgid:") || line.starts_with("NStgid:"))?;
-        line.split_whitespace().next_back()?.parse().ok()
     }
 
     fn anchors_in(&self, range: Range<u64>) -> Vec<Anchor> {
@@ -92,14 +127,13 @@ impl Process {
     }
 }
 
-/// The addresses in a line of `/proc/PID/maps`, if it is a file's private, writable data.
-fn data_segment(line: &str) -> Option<Range<u64>> {
-    let [range, "rw-p", _, _, inode, ..] = line.split_whitespace().collect::<Vec<&str>>()[..]
-    else {
-        return None;
-    };
-    let (start, end) = range.split_once('-').filter(|_| inode != "0")?;
-    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+/// The id by which the task with this folder knows itself, which differs inside a container.
+fn own_id(task: &Path) -> Option<u64> {
+    let status = fs::read(task.join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let line =
+        status.lines().rfind(|line| line.starts_with("Pid:") || line.starts_with("NSpid:"))?;
+    line.split_whitespace().next_back()?.parse().ok()
 }
 
 fn explain(pid: u32, error: io::Error) -> Error {

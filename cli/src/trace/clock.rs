@@ -50,6 +50,7 @@ impl Scale {
     pub fn convert(&mut self, record: &mut Record) {
         let is_ticks = match record.kind() {
             Some(Kind::Begin) => record.detail == 0,
+            Some(Kind::HostCall) => true,
             Some(Kind::End) => record.words[2] == 0,
             _ => false,
         };

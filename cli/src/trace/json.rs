@@ -1,6 +1,7 @@
 //! Chrome's trace-event format, written as it comes, one event a line.
 
-use super::timeline::{Ending, Extent, Span};
+use super::timeline::{Category, Ending, Extent, Span};
+use super::tracks::Row;
 use aqlite_core::abi::PacketKind;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json, to_writer};
@@ -65,10 +66,10 @@ impl<W: Write> Json<W> {
         self.metadata("process_name", process, 0, json!({ "name": self.title }))
     }
 
-    pub fn track(&mut self, process: u64, track: u32, queue: u32) -> io::Result<()> {
-        let (thread, name) = (FIRST_THREAD + track, format!("queue {queue}"));
+    pub fn track(&mut self, process: u64, track: u32, name: &str, place: usize) -> io::Result<()> {
+        let thread = FIRST_THREAD + track;
         self.metadata("thread_name", process, thread, json!({ "name": name }))?;
-        self.metadata("thread_sort_index", process, thread, json!({ "sort_index": queue }))
+        self.metadata("thread_sort_index", process, thread, json!({ "sort_index": place }))
     }
 
     /// Opens an event's object.
@@ -79,16 +80,16 @@ impl<W: Write> Json<W> {
         write!(self.out, r#"{{"ph":"{phase}","pid":{process},"tid":{thread},"ts":{time}"#)
     }
 
-    pub fn span(&mut self, span: &Span, ending: &Ending) -> io::Result<()> {
-        let Span { extent, packet, queue, id, .. } = span;
+    pub fn span(&mut self, span: &Span, extent: &Extent, ending: &Ending) -> io::Result<()> {
+        let packet = &span.packet;
         self.event('X', extent, extent.start)?;
         let out = &mut self.out;
-        let category = match packet.kind() {
-            PacketKind::KernelDispatch(_) => "kernel",
-            PacketKind::BarrierAnd(_) | PacketKind::BarrierOr(_) | PacketKind::BarrierValue(_) => {
-                "barrier"
-            }
-            _ => "other",
+        let category = match span.category {
+            Category::Kernel => "kernel",
+            Category::Barrier => "barrier",
+            Category::Copy => "copy",
+            Category::Host => "host",
+            Category::Other => "other",
         };
         write!(
             out,
@@ -96,8 +97,18 @@ impl<W: Write> Json<W> {
             microseconds(extent.end - extent.start)
         )?;
         to_writer(&mut *out, &*span.name)?;
-        write!(out, r#","args":{{"queue":{queue},"packet":{id}"#)?;
-        if let PacketKind::KernelDispatch(dispatch) = packet.kind() {
+        out.write_all(br#","args":{"#)?;
+        match (span.row, span.bytes) {
+            (Row::Queue(queue, _), None) => write!(out, r#""queue":{queue}"#),
+            (Row::Queue(queue, _), Some(bytes)) => {
+                write!(out, r#""queue":{queue},"bytes":{bytes}"#)
+            }
+            (Row::Copies, bytes) => write!(out, r#""bytes":{}"#, bytes.unwrap_or(0)),
+        }?;
+        if let Some(id) = span.packet_id {
+            write!(out, r#","packet":{id}"#)?;
+        }
+        if let (PacketKind::KernelDispatch(dispatch), None) = (packet.kind(), span.bytes) {
             let ([x, y, z], [width, height, depth]) = (dispatch.grid_size, dispatch.workgroup_size);
             write!(out, r#","grid":"{x}x{y}x{z}","workgroup":"{width}x{height}x{depth}""#)?;
         }
@@ -119,8 +130,8 @@ impl<W: Write> Json<W> {
 
     /// Draws an arrow for `signal`, between marks in the last nanosecond of the two spans.
     ///
-    /// Perfetto points an arrow away from whichever of its slices began first, which is usually
-    /// the barrier, and among overlapping spans it may attach it to the wrong one. Marks avoid both.
+    /// Perfetto points an arrow away from whichever of its slices began first, and without the marks
+    /// that is usually the barrier.
     pub fn arrow(&mut self, signal: u64, from: &Extent, to: &Extent) -> io::Result<()> {
         self.arrows += 1;
         let is_marked = self.marked.insert((from.process, signal), from.end) == Some(from.end);

@@ -6,6 +6,7 @@ mod json;
 mod spool;
 mod summary;
 mod timeline;
+mod tracks;
 
 use crate::output::Output;
 use crate::program::Program;
@@ -24,7 +25,9 @@ pub fn run(program: &Program, path: PathBuf) -> Result<ExitCode> {
     let mode = Mode::Trace { ticks: started.is_some() };
     let outcome = watch(program, mode, |record| spool.push(record))?;
     let mut scale = started.and_then(|first| Some(Scale::between(first, Moment::read()?)));
-    let records = spool.replay().context("cannot keep the records in a temporary file")?;
+    let records = spool
+        .replay()
+        .context("cannot keep the records beside the result; choose another disk with -o")?;
     let summary = output.fill(|out| {
         let mut timeline = Timeline::new(json::Json::begin(out, program.line())?);
         for record in records {

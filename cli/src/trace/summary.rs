@@ -1,7 +1,6 @@
 //! The table of the kernels that took the most time.
 
-use super::timeline::{Ending, Span};
-use aqlite_core::abi::PacketKind;
+use super::timeline::{Category, Ending, Span};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::fmt;
@@ -19,14 +18,15 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn add(&mut self, span: &Span, ending: &Ending) {
-        self.packets += 1;
-        if let PacketKind::KernelDispatch(_) = span.packet.kind() {
+    pub fn add(&mut self, span: &Span, nanoseconds: u64, ending: &Ending) {
+        self.packets += u64::from(span.packet_id.is_some());
+        if span.category == Category::Kernel {
             let (calls, total) = self.kernels.entry(span.name.clone()).or_default();
-            (*calls, *total) = (*calls + 1, *total + (span.extent.end - span.extent.start));
+            (*calls, *total) = (*calls + 1, *total + nanoseconds);
         }
         if matches!(ending, Ending::Unfinished) && self.unfinished.len() < ROWS {
-            self.unfinished.push(format!("{} (#{} of queue {})", span.name, span.id, span.queue));
+            let id = span.packet_id.map(|id| format!("#{id} of ")).unwrap_or_default();
+            self.unfinished.push(format!("{} ({id}{})", span.name, span.row));
         }
     }
 }

@@ -83,7 +83,10 @@ fn a_process_without_aqlite_is_named_as_such() {
     let mut process = Waiting::start(command(&SHARED).arg("aloof"));
     process.line();
     let (status, _, err) = outcome(&mut dump(&process));
-    assert!(status == 1 && err.contains("never started aqlite"), "{err}");
+    assert!(
+        status == 1 && err.contains("never started aqlite: it has yet to start its runtime"),
+        "{err}"
+    );
     let (status, _, err) = outcome(&mut aqlite(&["dump", "99999999"]));
     assert_eq!((status, err.as_str()), (1, "aqlite: there is no running process 99999999\n"));
 }

@@ -48,7 +48,7 @@ fn run_finds_the_library_beside_itself_or_says_how_to_build_it() {
     let mut run = command(&bin.join("aqlite"));
     run.env_remove("AQLITE_LIB").args(["run", "--"]).arg(&program).arg("chain");
     let (status, _, err) = outcome(&mut run);
-    let advice = format!("make -C ffi install PREFIX={:?}\n", root.path().canonicalize().unwrap());
+    let advice = format!("make install PREFIX={:?}\n", root.path().canonicalize().unwrap());
     assert!(status == 1 && err.ends_with(&advice) && err.lines().count() == 1, "{err}");
 
     fs::copy(aqlite_tests::c::shared_library(), lib.join("libhsa-runtime64.so.1")).unwrap();
@@ -66,8 +66,9 @@ fn what_cannot_work_gets_one_line_and_leaves_no_file() {
         for (output, program, status, words) in [
             ("new", "./missing", 127, "cannot run \"./missing\": No such file"),
             ("old", "./old", 126, "cannot run \"./old\": Permission denied"),
-            ("no/folder", "echo", 1, "cannot write \"no/folder\": No such file"),
-            (".", "echo", 1, "cannot write \".\": Is a directory"),
+            ("new", "old", 127, "not in PATH; for the file in this folder, write \"./old\""),
+            ("no/folder", "echo", 1, "cannot write \"no/folder\", the file for -o: No such file"),
+            (".", "echo", 1, "cannot write \".\", the file for -o: Is a directory"),
             ("new", "true", 1, "\"true\" never started aqlite"),
         ] {
             let (code, out, err) =
@@ -79,6 +80,37 @@ fn what_cannot_work_gets_one_line_and_leaves_no_file() {
     assert_eq!(outcome(&mut aqlite(&["run", "--", "./missing"])).0, 127);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "kept");
+}
+
+#[test]
+fn a_program_that_shows_no_runtime_gets_the_advice_that_fits_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let advice = |program: &Path, argument: &str| {
+        let mut trace = aqlite(&["trace", "-o", "result"]);
+        trace.arg(program).arg(argument).env_remove("AQLITE_LIB").current_dir(&folder);
+        let (status, _, err) = outcome(trace.stdin(Stdio::null()));
+        assert!(status == 1 && err.contains("never started aqlite"), "{err}");
+        err
+    };
+    let err = advice(&build_example("aqlite-cli", "core-only").join("core-only"), "");
+    assert!(err.contains("aqlite-core alone") && !err.contains("drop-in"), "{err}");
+    let err = advice(&STATIC, "aloof");
+    assert!(err.contains("ended before it started a runtime") && !err.contains("drop-in"), "{err}");
+    let err = advice(&SHARED, "aloof");
+    assert!(err.contains("it uses ROCm, but") && err.contains("make install PREFIX="), "{err}");
+}
+
+#[test]
+fn bash_completes_an_action_and_its_options() {
+    let script = succeed(&mut aqlite(&["completions", "bash"])).0;
+    for (words, expected) in [("prof", "profile\n"), ("profile --ra", "--rate\n")] {
+        let complete = format!(
+            r#"{script}
+            COMP_WORDS=(aqlite {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _aqlite aqlite "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        assert_eq!(succeed(Command::new("bash").args(["-c", &complete])).0, expected);
+    }
 }
 
 #[test]

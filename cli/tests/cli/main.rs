@@ -2,6 +2,7 @@
 
 mod dump;
 mod gpu;
+mod hangs;
 mod launch;
 mod profile;
 mod trace;
@@ -13,13 +14,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-/// How `subject.c`'s awkward kernel name is shown.
+/// How `subject.h`'s awkward name is shown.
 const AWKWARD: &str = r#"say "hi" <b>&amp;</b> \ \xff\n a;b 12"#;
 
 static STATIC: LazyLock<PathBuf> =
     LazyLock::new(|| compile("cli/tests/cli/subject.c", Link::Static));
 static SHARED: LazyLock<PathBuf> =
     LazyLock::new(|| compile("cli/tests/cli/subject.c", Link::Shared));
+
+static SCENES: LazyLock<PathBuf> =
+    LazyLock::new(|| compile("cli/tests/cli/scenes.c", Link::Shared));
 
 static PIPELINE: LazyLock<PathBuf> = LazyLock::new(|| example("pipeline"));
 

@@ -41,6 +41,53 @@ fn time_is_shown_by_kernel_function_and_line() {
     }
 }
 
+/// The names of the frames above `kernel`'s that have most of its samples, from the bottom.
+fn hottest_stack(svg: &str, kernel: &str) -> Vec<String> {
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    let picture = roxmltree::Document::parse_with_options(svg, options).unwrap();
+    let rectangles = picture.descendants().filter(|node| node.has_tag_name("title")).map(|title| {
+        let rectangle = title.next_sibling_element().unwrap();
+        let number = |name: &str| {
+            let mut all = rectangle.attributes().filter(|it| it.name() == name);
+            all.next_back().unwrap().value().parse::<u64>().unwrap()
+        };
+        (number("y"), number("x")..number("x") + number("w"))
+    });
+    let mut all: Vec<_> = rectangles.zip(frames(svg)).collect();
+    all.sort_by_key(|((y, _), _)| std::cmp::Reverse(*y));
+    let ((bottom, width), (_, samples)) = all.iter().find(|(_, it)| it.0 == kernel).unwrap();
+    let above = all.iter().filter(|((y, x), _)| y < bottom && width.contains(&x.start));
+    above.filter(|(_, it)| it.1 > samples / 2.0).map(|(_, it)| it.0.clone()).collect()
+}
+
+#[test]
+fn a_kernels_call_stack_is_found_by_unwind_tables_or_by_frame_pointers() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("program");
+    for (flags, has_stacks) in [
+        ("-fomit-frame-pointer", true),
+        ("-fno-omit-frame-pointer -fno-asynchronous-unwind-tables", true),
+        ("-fomit-frame-pointer -fno-asynchronous-unwind-tables", false),
+    ] {
+        let mut cc = Command::new("cc");
+        cc.arg("-O1").args(flags.split(' ')).arg(repository().join("cli/tests/cli/scenes.c"));
+        cc.arg("-o").arg(&program).arg("-I").arg(prefix().join("include"));
+        succeed(cc.arg(aqlite_tests::c::shared_library()));
+        let (status, err, svg) = watch("profile", &program, &["stacks"]);
+        let [plain, deep, switched] =
+            ["plain", "deep", "switched"].map(|it| hottest_stack(&svg, it));
+        assert_eq!(status, 0, "{flags}: {err}");
+        for stack in [&plain, &deep, &switched] {
+            assert_eq!(stack.last().unwrap(), "leaf", "{flags}: {stack:?}");
+        }
+        if has_stacks {
+            assert_eq!(plain, ["shallow", "middle", "leaf"], "{flags}");
+            assert_eq!(deep, ["[unknown callers]", "large_frame", "middle", "leaf"], "{flags}");
+            assert!(switched.ends_with(&["middle".into(), "leaf".into()]), "{flags}: {switched:?}");
+        }
+    }
+}
+
 #[test]
 fn the_pipelines_time_is_in_its_crc_kernel() {
     let file = tempfile::NamedTempFile::new().unwrap();

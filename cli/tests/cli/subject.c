@@ -1,19 +1,6 @@
 /* The program that the command's tests watch. Its argument says what it does. */
-#include "../../../examples/c/common.h"
+#include "subject.h"
 
-#include <pthread.h>
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
-static hsa_agent_t agent;
-static const hsa_signal_t none;
-static void *arguments;
-static bool is_careless;
-static uint32_t group_bytes, private_bytes;
-
-static void unnamed(aqlite_workgroup_t *group, void *data) { (void)group, (void)data; }
 static void crash(aqlite_workgroup_t *group, void *data) { (void)group, (void)data, abort(); }
 
 static void hang(aqlite_workgroup_t *group, void *running)
@@ -30,45 +17,6 @@ __attribute__((noinline)) static void hot_loop(size_t rounds)
 }
 
 static void work(aqlite_workgroup_t *group, void *rounds) { (void)group, hot_loop((size_t)rounds); }
-
-static uint64_t kernel(const char *name, aqlite_kernel_t function, void *data)
-{
-    uint64_t object;
-    check(aqlite_kernel_register(name, function, data, &object));
-    return object;
-}
-
-static hsa_queue_t *new_queue(void)
-{
-    hsa_queue_t *queue;
-    check(hsa_queue_create(agent, 256, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue));
-    return queue;
-}
-
-static hsa_signal_t new_signal(void)
-{
-    hsa_signal_t signal;
-    check(hsa_signal_create(1, 0, NULL, &signal));
-    return signal;
-}
-
-static hsa_signal_t launch(hsa_queue_t *queue, uint64_t kernel, hsa_signal_t done)
-{
-    hsa_kernel_dispatch_packet_t packet = dispatch_1d(kernel, 1, arguments);
-    packet.completion_signal = done;
-    /* As a closure's packet has them, but with no name at that address. */
-    packet.reserved0 = 0xC105, packet.reserved2 = is_careless ? 8ul << 48 | 16 : 0;
-    packet.group_segment_size = group_bytes, packet.private_segment_size = private_bytes;
-    submit(queue, &packet);
-    return done;
-}
-
-static hsa_signal_t barrier(hsa_queue_t *queue, hsa_signal_t dependency, hsa_signal_t done)
-{
-    submit(queue, &(hsa_barrier_and_packet_t){.header = header(HSA_PACKET_TYPE_BARRIER_AND),
-                                              .dep_signal = {dependency}, .completion_signal = done});
-    return done;
-}
 
 static hsa_status_t find_gpu(hsa_agent_t candidate, void *gpu)
 {
@@ -147,8 +95,6 @@ static void use_stream(uint32_t flags)
     check(aqlite_stream_finish(stream, UINT64_MAX));
 }
 
-static void report(const char *line) { puts(line), fflush(stdout); }
-
 static void *outlive(void *main_thread)
 {
     pthread_join((pthread_t)main_thread, NULL);
@@ -159,7 +105,7 @@ static void *outlive(void *main_thread)
 
 int main(int argc, char **argv)
 {
-    const char *scenario = argv[1], *awkward = "say \"hi\" <b>&amp;</b> \\ \xff\n a;b 12";
+    const char *scenario = argv[1];
     size_t count = argc > 2 ? strtoul(argv[2], NULL, 10) : 0;
     alarm(100);
     if (!strcmp(scenario, "aloof") || !strcmp(scenario, "private")) {
@@ -180,7 +126,7 @@ int main(int argc, char **argv)
         hsa_signal_t link = new_signal(), done = new_signal();
         barrier(second, link, none);
         launch(second, empty, done);
-        launch(first, kernel(awkward, work, (void *)100000), link);
+        launch(first, kernel(AWKWARD, work, (void *)100000), link);
         wait_for(done);
         return hsa_signal_load_relaxed(link) == 0 ? 7 : 1;
     } else if (!strcmp(scenario, "crash")) {
@@ -195,7 +141,7 @@ int main(int argc, char **argv)
         wait_for(launch(first, empty, new_signal()));
         report("done");
     } else if (!strcmp(scenario, "busy")) {
-        uint64_t major = kernel(awkward, work, (void *)3000000), minor = kernel("minor", work, (void *)1000000);
+        uint64_t major = kernel(AWKWARD, work, (void *)3000000), minor = kernel("minor", work, (void *)1000000);
         for (int round = 0; round < 60; round++)
             launch(first, major, none), launch(first, minor, none);
         wait_for(barrier(first, none, new_signal()));

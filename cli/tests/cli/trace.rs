@@ -63,7 +63,7 @@ fn no_arrow_comes_from_a_signal_that_a_barrier_did_not_see() {
 }
 
 #[test]
-fn every_packet_of_the_pipeline_has_one_span_on_its_queues_one_track() {
+fn every_packet_of_the_pipeline_has_one_span() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(20 << 20).unwrap();
     let (status, _, trace) = watch("trace", &PIPELINE, &[file.path().to_str().unwrap()]);
@@ -73,8 +73,67 @@ fn every_packet_of_the_pipeline_has_one_span_on_its_queues_one_track() {
         (status, ["crc32", "combine", "barrier-and"].map(count), spans.len()),
         (0, [80, 5, 10], 95)
     );
-    assert!(spans.iter().all(|span| span["tid"] == spans[0]["tid"]));
-    assert_eq!(trace.matches("thread_name").count(), 1);
+    assert_apart(&spans);
+}
+
+/// No two spans of one track overlap.
+fn assert_apart(spans: &[Value]) {
+    let mut all: Vec<_> = spans.iter().map(|it| (it["tid"].as_u64(), times(it))).collect();
+    all.sort_by_key(|(track, times)| (*track, times.start));
+    for [(track, earlier), (next_track, later)] in all.array_windows() {
+        assert!(track != next_track || earlier.end <= later.start, "{earlier:?} {later:?}");
+    }
+}
+
+/// Each span as `TRACK: NAME`, with the bytes that it moves.
+pub fn spans_by_track(trace: &str) -> Vec<String> {
+    let tracks = events(trace, "M");
+    let describe = |span: &Value| {
+        let track =
+            tracks.iter().find(|it| it["name"] == "thread_name" && it["tid"] == span["tid"]);
+        let bytes = span["args"].get("bytes").map(|it| format!(" {it}")).unwrap_or_default();
+        let [track, name] = [&track.unwrap()["args"], span].map(|it| it["name"].as_str().unwrap());
+        format!("{track}: {name}{bytes}")
+    };
+    events(trace, "X").iter().map(describe).collect()
+}
+
+#[test]
+fn dispatches_that_overlap_are_on_separate_tracks() {
+    let (status, _, trace) = watch("trace", &SCENES, &["overlap"]);
+    let (spans, tracks) = (events(&trace, "X"), spans_by_track(&trace));
+    assert_eq!((status, spans.len()), (0, 200));
+    assert_apart(&spans);
+    for track in ["queue 0: relay", "queue 0, overlap 1: relay"] {
+        assert!(tracks.iter().any(|it| it == track), "{tracks:?}");
+    }
+}
+
+#[test]
+fn copies_and_host_functions_are_on_tracks_with_the_programs_names() {
+    let (status, err, trace) = watch("trace", &SCENES, &["named"]);
+    let mut spans = spans_by_track(&trace);
+    spans.retain(|span| !span.starts_with(AWKWARD) || !span.ends_with("barrier-and"));
+    spans.sort();
+    let expected = [
+        "copies: copy 100".into(),
+        "copies: copy 200".into(),
+        "plain (queue 0): barrier-and".into(),
+        format!("{AWKWARD} (queue 1): copy 400"),
+        format!("{AWKWARD} (queue 1): fill 300"),
+        format!("{AWKWARD} (queue 1), host: callback"),
+        format!("{AWKWARD} (queue 1), host: host function"),
+    ];
+    assert_eq!((status, BTreeSet::from_iter(spans)), (0, expected.into()), "{err}");
+    // From the asynchronous copy to the barrier.
+    assert_eq!(events(&trace, "f").len(), 1, "{trace}");
+}
+
+#[test]
+fn a_links_dispatches_have_its_name_and_its_kernels() {
+    let (status, err, trace) = watch("trace", &SCENES, &["link"]);
+    let expected = vec!["queue 0 on link far <away>: quick".to_owned()];
+    assert_eq!((status, spans_by_track(&trace)), (0, expected), "{err}");
 }
 
 #[test]
@@ -90,11 +149,15 @@ fn a_streams_kernels_have_their_names() {
         let arguments = [file.path().to_str().unwrap(), "--mode", mode];
         let (status, _, trace) = watch("trace", &histogram, &arguments);
         let mut spans = events(&trace, "X");
-        spans.retain(|span| span["cat"] == "kernel");
+        spans.retain(|span| span["cat"] == "kernel" || span["cat"] == "copy");
         let (own, built_in): (Vec<&str>, Vec<&str>) =
             names(&spans).into_iter().partition(|name| name.starts_with("histogram::"));
         assert_eq!((status, own.len()), (0, 2), "{mode}: {own:?}");
-        assert_eq!(BTreeSet::from_iter(built_in), ["stream transfer"].into(), "{mode}");
+        assert!(built_in.contains(&"copy"), "{mode}: {built_in:?}");
+        assert!(
+            built_in.iter().all(|name| ["copy", "fill"].contains(name)),
+            "{mode}: {built_in:?}"
+        );
     }
 }
 

@@ -13,6 +13,9 @@ const PACKETS_SHOWN: u64 = 8;
 ///
 /// `intercepts` are the intercept queues whose proxies and wrapped queues are among `queues`, and
 /// `signals` are those that the packets name.
+///
+/// # Errors
+/// Those of `out`.
 pub fn write_queues<const N: usize>(
     out: &mut dyn fmt::Write,
     queues: [&Queue<'_>; N],
@@ -43,7 +46,7 @@ impl Source for Live<'_, '_, '_> {
         let ring = queue.ring();
         let mut state =
             QueueState::new(queue.id(), ring.size(), ring.read_index(), ring.write_index());
-        state.fault = queue.fault();
+        (state.fault, state.awaits_doorbell) = (queue.fault(), queue.doorbell().has_sleeper());
         if let Some(intercept) = self.intercept(number) {
             let wrapped = self.queues.iter().position(|it| it.abi() == intercept.wrapped.abi());
             // A number past the last is a queue that is not listed.

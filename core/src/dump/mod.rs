@@ -10,7 +10,7 @@ mod report;
 
 pub use graph::Node;
 pub use live::write_queues;
-pub use report::write_report;
+pub use report::{queue_name, write_report};
 
 #[doc(hidden)]
 pub use crate::intercept::Overflow;
@@ -37,12 +37,14 @@ pub struct QueueState {
     pub wraps: Option<usize>,
     /// For an intercept queue, how many rewritten packets wait in its overflow.
     pub held: usize,
+    /// Whether its consumer waits for the doorbell, which has not been rung since it began to.
+    pub awaits_doorbell: bool,
 }
 
 impl QueueState {
     /// A healthy queue that wraps no other.
     pub const fn new(id: u64, size: u32, read: u64, write: u64) -> Self {
-        Self { id, size, read, write, fault: None, wraps: None, held: 0 }
+        Self { id, size, read, write, fault: None, wraps: None, held: 0, awaits_doorbell: false }
     }
 
     /// The ids of the packets that have a slot. C producers reserve beyond them.
@@ -83,8 +85,38 @@ pub trait Source {
         false
     }
 
+    /// The name that the program gave a queue, which must be fit to print.
+    fn name(&self, _number: usize) -> Option<&str> {
+        None
+    }
+
+    /// Ends the line about an awaited signal that no packet in a queue completes.
+    ///
+    /// # Errors
+    /// Those of `out`.
+    fn write_completer(&self, out: &mut dyn fmt::Write, _signal: SignalHandle) -> fmt::Result {
+        out.write_str("which no pending packet completes")
+    }
+
     /// Names a dispatch's kernel.
+    ///
+    /// # Errors
+    /// Those of `out`.
     fn write_kernel(&self, out: &mut dyn fmt::Write, dispatch: &KernelDispatch) -> fmt::Result {
         write!(out, "kernel {:?}", dispatch.kernel_object)
+    }
+
+    /// Names the kernel of a dispatch in queue `number`, where kernel objects differ from one queue
+    /// to another. By default it is [`Source::write_kernel`].
+    ///
+    /// # Errors
+    /// Those of `out`.
+    fn write_dispatch(
+        &self,
+        out: &mut dyn fmt::Write,
+        _number: usize,
+        dispatch: &KernelDispatch,
+    ) -> fmt::Result {
+        self.write_kernel(out, dispatch)
     }
 }

@@ -5,8 +5,13 @@ use super::{QueueState, Source};
 use crate::abi::{Barrier, Condition, Packet, PacketKind};
 use core::fmt::{self, Display, Write};
 
+const UNRUNG: &str = "the doorbell has not been rung for it";
+
 /// Writes the report for the first `nodes.len()` queues of `source`, decoding up to `packets` of
 /// each. Returns how many dependency cycles there are.
+///
+/// # Errors
+/// Those of `out`.
 pub fn write_report(
     out: &mut dyn Write,
     source: &dyn Source,
@@ -27,7 +32,7 @@ pub fn write_report(
         cycles += 1;
         let mut separator = "dependency cycle: ";
         for number in cycle.clone().chain(cycle.take(1)) {
-            write!(out, "{separator}{}", name(source, number))?;
+            write!(out, "{separator}{}", queue_name(source, number))?;
             separator = " -> ";
         }
         out.write_str("\n")?;
@@ -35,14 +40,16 @@ pub fn write_report(
     Ok(cycles)
 }
 
-fn name(source: &dyn Source, number: usize) -> impl Display {
+/// What the report calls queue `number`.
+pub fn queue_name(source: &dyn Source, number: usize) -> impl Display {
     fmt::from_fn(move |f| match source.queue(number) {
         Some(queue) => {
             let kind = queue.wraps.map_or("", |_| "intercept ");
             match queue.id {
                 id @ ..crate::Queue::FIRST_SOFT_ID => write!(f, "{kind}queue {id}"),
                 id => write!(f, "{kind}queue {id:#x}"),
-            }
+            }?;
+            source.name(number).map_or(Ok(()), |name| write!(f, " \"{name}\""))
         }
         None => f.write_str("an unknown queue"),
     })
@@ -56,7 +63,7 @@ fn write_queue(
     packets: u64,
 ) -> fmt::Result {
     let QueueState { size, read, write, held, .. } = queue;
-    let (name, pending) = (name(source, number), queue.pending_count());
+    let (name, pending) = (queue_name(source, number), queue.pending_count());
     write!(out, "{name}: size {size}, read {read}, write {write}, ")?;
     match queue.fault {
         Some(cause) => write!(out, "stopped: {cause}"),
@@ -71,13 +78,21 @@ fn write_queue(
         let state = if matches!(place, Place::Running(_)) { "running: " } else { "" };
         write!(out, "  {place} {state}")?;
         match packet {
-            Some(packet) => write_packet(out, source, &packet),
+            Some(packet) => write_packet(out, source, number, &packet),
             None if matches!(place, Place::Held(_)) => out.write_str("has moved on"),
             None => out.write_str("reserved, but its header is not written"),
         }?;
         out.write_str("\n")?;
         for edge in node.waits.iter().flatten().filter(|_| place == next) {
             write_wait(out, source, edge)?;
+        }
+        let is_ready = place == Place::Pending(*read) && packet.is_some() && !node.is_blocked();
+        if is_ready && *held == 0 && queue.fault.is_none() && source.running(number).is_empty() {
+            if queue.wraps.is_some() {
+                writeln!(out, "      {UNRUNG}, or an interceptor has not returned")?;
+            } else if queue.awaits_doorbell {
+                writeln!(out, "      {UNRUNG}")?;
+            }
         }
         if place == Place::Held(most - 1) && *held > most {
             writeln!(out, "  and {} more held", held - most)?;
@@ -102,7 +117,7 @@ fn write_wait(out: &mut dyn Write, source: &dyn Source, edge: &Edge) -> fmt::Res
     let signal = edge.signal;
     out.write_str("      waiting for ")?;
     if let Some((wrapped, _)) = edge.completer.filter(|_| signal.is_none()) {
-        return writeln!(out, "room in {}", name(source, wrapped));
+        return writeln!(out, "room in {}", queue_name(source, wrapped));
     }
     let Some(value) = source.value(signal) else {
         return writeln!(out, "signal {signal:?}, which does not exist");
@@ -110,16 +125,23 @@ fn write_wait(out: &mut dyn Write, source: &dyn Source, edge: &Edge) -> fmt::Res
     write!(out, "signal {signal:?} = {value}, ")?;
     match edge.completer {
         _ if source.has_failed(signal) => writeln!(out, "whose work has failed"),
-        Some((queue, place)) => writeln!(out, "completed by {place} of {}", name(source, queue)),
-        None => writeln!(out, "which no pending packet completes"),
+        Some((queue, place)) => {
+            writeln!(out, "completed by {place} of {}", queue_name(source, queue))
+        }
+        None => source.write_completer(out, signal).and_then(|()| writeln!(out)),
     }
 }
 
-fn write_packet(out: &mut dyn Write, source: &dyn Source, packet: &Packet) -> fmt::Result {
+fn write_packet(
+    out: &mut dyn Write,
+    source: &dyn Source,
+    number: usize,
+    packet: &Packet,
+) -> fmt::Result {
     match packet.kind() {
         PacketKind::KernelDispatch(dispatch) => {
             out.write_str("dispatch ")?;
-            source.write_kernel(out, dispatch)?;
+            source.write_dispatch(out, number, dispatch)?;
             let ([x, y, z], [width, height, depth]) = (dispatch.grid_size, dispatch.workgroup_size);
             write!(out, ", grid {x}x{y}x{z}, workgroup {width}x{height}x{depth}")
         }

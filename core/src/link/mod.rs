@@ -8,6 +8,8 @@
 
 mod client;
 mod endpoint;
+#[cfg(feature = "probe")]
+pub(crate) mod inspect;
 mod layout;
 mod region;
 mod request;

@@ -121,7 +121,7 @@ impl Layout {
             SignalSlab::size(config, self.own_signals),
             Handlers::size(config),
             #[cfg(feature = "probe")]
-            Probe::size(config.queues),
+            Probe::size(config),
             #[cfg(all(feature = "link", feature = "cpu-agent"))]
             Links::size(config),
             Queues::size(config),
@@ -193,7 +193,7 @@ impl Parts {
             #[cfg(feature = "probe")]
             let probe = add(group, storage, |storage| {
                 let is_scope = |kernel| super::cpu::Tag::Scope.is_on(kernel);
-                Probe::new(storage, config.queues, signals.link(), is_scope)
+                Probe::new(storage, config, signals.link(), is_scope)
             })?;
             #[cfg(all(feature = "link", feature = "cpu-agent"))]
             let links = add(group, storage, |storage| Links::new(storage, config, signals.link()))?;
@@ -227,6 +227,8 @@ impl Parts {
                     signals,
                     completions,
                     allocations.link(),
+                    #[cfg(feature = "probe")]
+                    probe.link(),
                 )
             })?;
             Self {

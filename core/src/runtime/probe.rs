@@ -1,12 +1,18 @@
 //! The formats that the runtime shares with the `aqlite` command. They are no stable interface:
 //! both sides must be of one version.
 
+pub use super::signal::Waiter;
 pub use super::trace::{
     ANCHOR_MAGIC, Anchor, CHANNEL_VARIABLE, Channel, Directory, FORMAT, Greeting, Kind, Mode,
-    Record, Row, closure_name, ticks,
+    Record, Row, StreamRow, closure_name, ticks,
 };
+#[cfg(feature = "link")]
+pub use crate::link::inspect::LinkState;
+#[cfg(feature = "stream")]
+pub use crate::stream::inspect::StateLayout;
 
 use super::cpu::{Cpu, Position, Registration, Running, Sink, Subject, Tag, WorkerSamples};
+use super::os::Stack;
 use super::trace::Recorder;
 use crate::Signal;
 use crate::abi::{KernelDispatch, KernelObject, Sample};
@@ -20,11 +26,14 @@ pub struct Layouts;
 impl Layouts {
     pub const SIGNAL: usize = size_of::<Signal>();
     pub const SIGNAL_FAILURE: usize = Signal::FAILURE_OFFSET;
+    pub const SIGNAL_WATCHERS: usize = Signal::WATCHERS_OFFSET;
+    /// The bits of that word that stand for a sleeper whom no write has answered.
+    pub const SLEEPERS: u32 = Signal::SLEEPERS;
     pub const KERNEL: usize = size_of::<Registration>();
     pub const KERNEL_NAME: usize = offset_of!(Registration, name);
-    pub const GAUGE: usize = size_of::<CacheLine<WorkerSamples>>();
-    pub const GAUGE_RUNNING: usize = offset_of!(WorkerSamples, target.running);
-    pub const GAUGE_SIMULATED_PC: usize =
+    pub const WORKER: usize = size_of::<CacheLine<WorkerSamples>>();
+    pub const WORKER_RUNNING: usize = offset_of!(WorkerSamples, target.running);
+    pub const WORKER_SIMULATED_PC: usize =
         offset_of!(WorkerSamples, simulated) + offset_of!(Position, pc);
     pub const RUNNING_PACKET: usize = offset_of!(Running, packet);
     pub const RUNNING_PACKET_ID: usize = offset_of!(Running, packet_id);
@@ -54,7 +63,23 @@ pub(super) fn start(cpu: &Cpu, kernel_capacity: u32) {
 }
 
 impl Sink for Recorder {
-    fn take(&self, sample: &Sample, dispatch: &KernelDispatch) {
-        self.send_sample(sample, dispatch);
+    fn take(&self, sample: &Sample, dispatch: &KernelDispatch, stack: Option<Stack<'_>>) {
+        self.send_sample(sample, dispatch, stack);
+    }
+}
+
+impl super::Queue {
+    /// Gives the queue the name that `aqlite trace` and `aqlite dump` show, in place of any earlier
+    /// one. The name is copied. A trace keeps 4,096 bytes of it, and a dump 64.
+    pub fn set_name(&self, name: impl AsRef<[u8]>) {
+        self.entry.table.probe.name_queue(self.entry.index, self.core(), name.as_ref());
+    }
+}
+
+#[cfg(feature = "stream")]
+impl super::stream::Stream {
+    /// Names the stream and its queue: see [`Queue::set_name`](super::Queue::set_name).
+    pub fn set_name(&self, name: impl AsRef<[u8]>) {
+        self.queue().set_name(name);
     }
 }

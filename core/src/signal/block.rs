@@ -29,6 +29,9 @@ pub(crate) struct Spot<'a> {
     pub awaited: Awaited,
     /// Asks for one wake-up, with a release. Returns a first nap if some writer wakes nobody.
     pub arm: &'a dyn Arm,
+    /// The signals that may end the wait, by position.
+    #[cfg(feature = "probe")]
+    pub signal: &'a dyn Fn(usize) -> Option<crate::abi::SignalHandle>,
 }
 
 /// A closure for [`Spot::arm`]. The table of a `dyn Fn` would link a second copy of each.
@@ -79,6 +82,8 @@ impl Hub {
         let deadline = wait.deadline(now);
         let mut spinner = Spinner::start(spot.history, now, self.spin_ns);
         let mut naps: u32 = 0;
+        #[cfg(feature = "probe")]
+        let mut listed = super::inspect::ListedWait::default();
         #[cfg(feature = "host")]
         let (started, mut yields_to_all): (u64, Option<bool>) = (now, None);
         loop {
@@ -103,6 +108,10 @@ impl Hub {
             } else if cfg!(feature = "amdgpu") && spot.awaits_device && now < spinner.until {
                 // A device does not need this core, so yielding it would only cost a system call.
             } else if stays_awake {
+                #[cfg(feature = "probe")]
+                if now - started >= LONGEST_MONOPOLY_NS {
+                    listed.show(self, spot);
+                }
                 platform.yield_now();
             } else if !spinner.linger(platform, now) {
                 // Acquire: a bump that this load sees brings the writer's value with it.
@@ -117,6 +126,8 @@ impl Hub {
                 let nap =
                     poll.map_or(u64::MAX, |first| (first << naps).min(first.max(LONGEST_POLL_NS)));
                 naps = (naps + 1).min(16);
+                #[cfg(feature = "probe")]
+                listed.show(self, spot);
                 platform.wait(spot.epoch, epoch, deadline.min(Deadline(now.saturating_add(nap))));
             }
             if ready() || (naps == 0 && helped != Some(true) && spin(burst, ready)) {

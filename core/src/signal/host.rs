@@ -47,6 +47,17 @@ pub trait Host: Sync {
         Ok(None)
     }
 
+    /// Lists the calling thread as waiting for any `signal`, of which the first has index 0. Returns
+    /// the word to clear when the wait ends.
+    #[cfg(feature = "probe")]
+    fn list_waiter(
+        &self,
+        _awaited: Awaited,
+        _signal: &dyn Fn(usize) -> Option<SignalHandle>,
+    ) -> Option<&'static crate::atomic::AtomicU64> {
+        None
+    }
+
     /// Calls a marker's callback, inside which the waits that it `holds_up` could never end.
     fn call_marker(&self, callback: &dyn Fn(), _holds_up: &dyn Fn(&Waiting) -> bool) {
         callback();

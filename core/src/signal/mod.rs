@@ -14,6 +14,8 @@ mod handler_table;
 mod handlers;
 mod host;
 mod hub;
+#[cfg(feature = "dump")]
+mod inspect;
 mod lookup;
 mod ops;
 mod parker;

@@ -56,6 +56,8 @@ impl Parker {
             awaits_device: false,
             awaited,
             arm: &arm,
+            #[cfg(feature = "probe")]
+            signal: &|_| None,
         };
         hub.block(wait, &spot, &mut ready)
     }

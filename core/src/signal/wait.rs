@@ -9,6 +9,7 @@ use core::ptr;
 /// A signal, and what is awaited of it. [`Signal::until`] makes one.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[repr(C)]
 pub struct Until<'a> {
     /// The signal.
     pub signal: &'a Signal,
@@ -97,6 +98,8 @@ impl Signal {
             awaits_device: self.is_claimed(),
             awaited,
             arm: &arm,
+            #[cfg(feature = "probe")]
+            signal: &|index| (index == 0).then(|| self.handle()),
         };
         self.hub.block(wait, &spot, ready)
     }
@@ -139,6 +142,8 @@ pub fn wait_until<'a>(
         awaits_device: false,
         awaited: Awaited::Signals,
         arm: &arm,
+        #[cfg(feature = "probe")]
+        signal: &|index| signals.clone().nth(index).map(Signal::handle),
     };
     let outcome = first.hub.block(wait.into(), &spot, &mut ready);
     #[cfg(feature = "amdgpu")]
@@ -208,6 +213,8 @@ pub fn wait_all<'a>(
                 awaits_device: until.signal.is_claimed(),
                 awaited: until.awaited(),
                 arm: &arm,
+                #[cfg(feature = "probe")]
+                signal: &|index| (index == 0).then(|| until.signal.handle()),
             };
             hub.block(wait, &spot, &mut ready)?;
         }

@@ -39,6 +39,8 @@ pub enum Step<'a> {
 /// Something that a command waits for.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+// `aqlite dump` reads the variants by their order.
+#[repr(usize)]
 pub enum Dependency<'a> {
     /// A command of any stream. If that fails, so does this one.
     Event(Event<'a>),

@@ -10,6 +10,7 @@ use core::ops::Range;
 
 /// A command's place in its stream. It holds no resource.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Event<'a> {
     pub(crate) stream: &'a Stream<'a>,
     /// Rises from one command to the next, never repeats, and is never 0.

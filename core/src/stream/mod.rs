@@ -67,6 +67,8 @@ mod fence;
 mod foreign;
 mod future;
 mod hazard;
+#[cfg(feature = "probe")]
+pub(crate) mod inspect;
 mod kernarg;
 mod pool;
 mod progress;

@@ -22,7 +22,9 @@ use core::mem::MaybeUninit;
 use core::ops::Range;
 
 /// What is left to do for an entry, or what it holds until it completes.
+// `aqlite dump` reads the variants of this and `HostWork` by their order.
 #[derive(Clone, Copy)]
+#[repr(usize)]
 pub(super) enum Work<'a> {
     Packet(Packet),
     Replay(Replay),
@@ -39,6 +41,7 @@ pub(super) enum Work<'a> {
 
 /// A step that the stream's server runs.
 #[derive(Clone, Copy)]
+#[repr(usize)]
 pub(super) enum HostWork {
     Function(HostFn),
     /// The transfer in the entry's argument block.

@@ -616,6 +616,27 @@ hsa_status_t aqlite_link_kernel(
     uint32_t *argument_bytes);
 #endif
 
+#if defined(AQLITE_HAS_PROBE)
+
+/* ---- The names that the `aqlite` command shows for queues and streams ---- */
+
+/**
+ * Gives a queue the name that `aqlite trace` and `aqlite dump` show, in place of any earlier one.
+ * The name is copied. A trace keeps 4,096 bytes of it, and a dump 64.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t aqlite_queue_set_name(const hsa_queue_t *queue, const char *name);
+#endif
+
+#if defined(AQLITE_HAS_STREAM)
+
+/**
+ * Names a stream and its queue, as `aqlite_queue_set_name` does.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t aqlite_stream_set_name(aqlite_stream_t stream, const char *name);
+#endif
+
 #if defined(AQLITE_HAS_CPU_AGENT)
 
 /* ---- Native kernels and simulated agents ---- */

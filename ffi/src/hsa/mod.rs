@@ -23,6 +23,8 @@ pub mod life;
 #[cfg(all(feature = "link", feature = "cpu-agent"))]
 mod link;
 mod memory;
+#[cfg(feature = "probe")]
+mod names;
 #[cfg(feature = "cpu-agent")]
 mod native;
 mod pool;

@@ -42,15 +42,23 @@ pub fn get() -> Option<&'static dyn SampleTimer> {
     has_pc.then_some(&PosixTimers)
 }
 
-fn program_counter(_context: &libc::mcontext_t) -> u64 {
+/// The program counter, stack pointer, frame pointer and link register.
+fn registers(_context: &libc::mcontext_t) -> [usize; 4] {
     cfg_select! {
-        target_arch = "x86_64" => _context.gregs[libc::REG_RIP as usize] as u64,
-        // `REG_EIP`, which is the fifteenth word in every C library.
-        // SAFETY: the context begins with 19 registers.
-        target_arch = "x86" => unsafe { ptr::from_ref(_context).cast::<u32>().add(14).read() }.into(),
-        target_arch = "aarch64" => _context.pc,
-        target_arch = "riscv64" => _context.__gregs[0],
-        _ => 0,
+        target_arch = "x86_64" => {
+            let register = |number: c_int| _context.gregs[number as usize] as usize;
+            [register(libc::REG_RIP), register(libc::REG_RSP), register(libc::REG_RBP), 0]
+        }
+        target_arch = "x86" => {
+            // SAFETY: the context begins with 19 registers, in the same order in every C library.
+            let all: [usize; 19] = unsafe { ptr::from_ref(_context).cast::<[usize; 19]>().read() };
+            [all[14], all[7], all[6], 0]
+        }
+        target_arch = "aarch64" => {
+            [_context.pc, _context.sp, _context.regs[29], _context.regs[30]].map(|it| it as usize)
+        }
+        target_arch = "riscv64" => { [0, 2, 8, 1].map(|number| _context.__gregs[number] as usize) }
+        _ => { [0; 4] }
     }
 }
 
@@ -60,7 +68,7 @@ fn words(worker: &SampledWorker) -> (&AtomicU32, &AtomicU32, &AtomicU32) {
     (thread, timer, mask)
 }
 
-fn thread_id() -> u32 {
+pub(super) fn thread_id() -> u32 {
     // SAFETY: the call takes no argument and cannot fail.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
@@ -184,7 +192,9 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         } else if (*info).si_code == libc::SI_TIMER && value % 128 == WORKER_MARK && value > 1 << 16
         {
             let worker: &SampledWorker = &*ptr::with_exposed_provenance(value - WORKER_MARK);
-            worker.tick(program_counter(&machine.uc_mcontext), overruns);
+            let [pc, others @ ..] = registers(&machine.uc_mcontext);
+            worker.registers.iter().zip(others).for_each(|(to, from)| to.store(from, Relaxed));
+            worker.tick(pc as u64, overruns);
         } else {
             SAMPLING.pass_on(signal, info, context);
         }
@@ -256,6 +266,15 @@ impl SampleTimer for PosixTimers {
         if state.swap(0, Relaxed) & WAS_BLOCKED != 0 {
             mask(Some(libc::SIG_BLOCK), signal);
         }
+    }
+
+    #[cfg(feature = "probe")]
+    fn read_memory(&self, address: usize, buffer: &mut [u8]) -> bool {
+        let iov_len = buffer.len();
+        let to = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len };
+        let from = libc::iovec { iov_base: ptr::without_provenance_mut(address), iov_len };
+        // SAFETY: the kernel writes only the buffer, and reports a bad address instead of faulting.
+        unsafe { libc::process_vm_readv(thread_id() as _, &to, 1, &from, 1, 0) == iov_len as isize }
     }
 
     /// The timer fires at each multiple of the interval on the clock. Its phase thus owes nothing to

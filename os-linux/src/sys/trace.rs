@@ -47,6 +47,10 @@ unsafe impl TraceSink for CommandChannel {
         unsafe { unmap(memory.as_ptr().cast(), memory.len()) }
     }
 
+    fn thread_number(&self) -> u32 {
+        super::sample_timer::thread_id()
+    }
+
     fn for_each_module(&self, mut visit: Visit<'_>) {
         // SAFETY: `each` gets the visitor, for no longer than this call.
         unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };

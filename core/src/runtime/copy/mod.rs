@@ -74,8 +74,10 @@ pub(crate) struct Copies {
     allocations: Link<Allocations>,
     engines: spin::Once<&'static dyn CopyEngines>,
     jobs: Slab<Job>,
-    /// Whether jobs give their signals timestamps.
-    pub timed: AtomicBool,
+    /// Whether jobs give their signals timestamps. It stays set under a trace.
+    timed: AtomicBool,
+    #[cfg(feature = "probe")]
+    probe: Link<crate::runtime::trace::Probe>,
     writers: InFlight,
     ready: Mutex<ReadyQueue>,
     has_ready: Parker,
@@ -98,8 +100,11 @@ impl Copies {
         signals: Link<SignalSlab>,
         completions: Link<Completions>,
         allocations: Link<Allocations>,
+        #[cfg(feature = "probe")] probe: Link<crate::runtime::trace::Probe>,
     ) -> Result<Self> {
-        Ok(Self {
+        let copies = Self {
+            #[cfg(feature = "probe")]
+            probe,
             signals,
             completions,
             allocations,
@@ -113,7 +118,16 @@ impl Copies {
             spare_staging: Mutex::new(heapless::Vec::new()),
             has_enlisted: AtomicBool::new(false),
             helpers: spin::Once::new(),
-        })
+        };
+        copies.set_timed(false);
+        Ok(copies)
+    }
+
+    /// Says whether later jobs give their signals timestamps.
+    pub fn set_timed(&self, timed: bool) {
+        #[cfg(feature = "probe")]
+        let timed = timed || self.probe.tracer().is_some();
+        self.timed.store(timed, Relaxed);
     }
 
     /// Sends transfers of VRAM to `engines` from now on.
@@ -136,6 +150,8 @@ impl Copies {
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
     pub unsafe fn run(&self, transfer: &Transfer) -> Result<()> {
+        #[cfg(feature = "probe")]
+        let _traced = self.probe.trace_until_dropped(transfer);
         let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
         if let Route::Host = route {
             // SAFETY: the router has found both sides in host memory.
@@ -175,6 +191,10 @@ impl Copies {
     fn finish(&self, key: Key, outcome: Result<()>) {
         let Some(job) = self.jobs.slots().remove(key) else { return };
         let (done, started) = (job.done.clone(), job.started.get().copied());
+        #[cfg(feature = "probe")]
+        if let (Some(started), Work::Transfer(_, transfer)) = (started, &job.work) {
+            self.probe.trace_copy(transfer.into(), done.handle(), &(started..os::now()));
+        }
         drop(job);
         match outcome {
             Ok(()) => done.complete(started.map(|started| started..os::now())),
@@ -312,10 +332,15 @@ impl Part<Copies> {
         // one. So the engine gets a signal of its own, whose outcome a handler relays.
         let (own, done, timed) = (self.signals.create_internal(1)?, job.done.clone(), job.timed);
         let signal = own.get();
+        #[cfg(feature = "probe")]
+        let (probe, moved) = (self.probe.share(), transfer.into());
         self.completions.add(own.clone(), Condition::Equal, 0, move |outcome| {
             let ticks = signal.timestamps().filter(|_| timed);
+            let times = ticks.and_then(|it| engines.host_time(engine.gpu, it).ok());
+            #[cfg(feature = "probe")]
+            times.iter().for_each(|times| probe.trace_copy(moved, done.handle(), times));
             match outcome {
-                Ok(_) => done.complete(ticks.and_then(|it| engines.host_time(engine.gpu, it).ok())),
+                Ok(_) => done.complete(times),
                 Err(Error::Cancelled) => {}
                 Err(cause) => done.abandon_transfer(cause),
             }

@@ -7,7 +7,7 @@ use crate::abi::{KernelDispatch, KernelObject, Sample};
 use crate::atomic::AtomicU64;
 use crate::host::CacheLine;
 use crate::runtime::Config;
-use crate::runtime::os::{self, SampleTimer, SampledWorker, Ticks};
+use crate::runtime::os::{self, SampleTimer, SampledWorker, Stack, Ticks};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::sync::{Mutex, poll_until};
 use crate::{Error, Platform, Result};
@@ -20,7 +20,8 @@ const IDLE_TICKS: u32 = 8;
 
 /// Takes samples, inside an interrupt.
 pub(crate) trait Sink: Sync {
-    fn take(&self, sample: &Sample, dispatch: &KernelDispatch);
+    /// A sample of a simulated program counter has no `stack`.
+    fn take(&self, sample: &Sample, dispatch: &KernelDispatch, stack: Option<Stack<'_>>);
 }
 
 /// Whose program counter is sampled.
@@ -55,6 +56,8 @@ pub(crate) struct WorkerSamples {
     /// The interrupt may be using the sink.
     is_ticking: AtomicBool,
     idle_ticks: AtomicU32,
+    /// No sample is taken before this time.
+    resume_at: AtomicU64,
 }
 
 // SAFETY: every field is an integer, a flag or a pointer that may be null.
@@ -90,14 +93,28 @@ impl WorkerSamples {
         self.idle_ticks.store(0, Relaxed);
         // SeqCst, here and in `stop`: either this sees the end, or that waits for this.
         self.is_ticking.store(true, SeqCst);
+        let now = sampler.platform.now();
         if sampler.is_on()
+            && now >= self.resume_at.load(Relaxed)
             && let Some((sink, subject)) = sampler.sink.get()
             && let Some(sample) = self.sample(running, subject, pc)
         {
             sampler.overruns.fetch_add(u64::from(overruns), Relaxed);
             // SAFETY: the sink lives until `stop` has returned.
             let sink = unsafe { sink.as_ref() };
-            sink.take(&Sample { timestamp: sampler.platform.now(), ..sample }, running.packet);
+            let registers = self.target.registers.each_ref().map(|register| register.load(Relaxed));
+            let (top, is_native) = (ptr::from_ref(running).addr(), sample.pc == pc);
+            let stack = sampler.timer.map(|timer| Stack { timer, registers, top });
+            let sample = Sample { timestamp: now, ..sample };
+            sink.take(&sample, running.packet, stack.filter(|_| is_native && registers[0] != 0));
+            // Copying a deep stack can take longer than the interval. The kernel then gets as much
+            // time again, up to one interval, or it would never go on.
+            #[cfg(feature = "probe")]
+            if subject == Subject::Both {
+                let end = sampler.platform.now();
+                self.resume_at
+                    .store(end + (end - now).min(sampler.interval.load(Relaxed)), Relaxed);
+            }
         }
         self.is_ticking.store(false, SeqCst);
     }

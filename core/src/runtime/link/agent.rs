@@ -205,6 +205,8 @@ impl AgentOps for Part<LinkAgent> {
         };
         // SAFETY: the ring is the blueprint's own mapping.
         let entry = unsafe { table.create(blueprint, &mut connect) }?;
+        #[cfg(feature = "probe")]
+        self.pipeline.lock(PLATFORM).announce(&entry, &self.kernels);
         Ok(Queue::new(entry))
     }
 

@@ -45,7 +45,9 @@ struct LinkQueue {
     is_blocked: bool,
 }
 
+/// `aqlite dump` reads the first three fields.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct InFlight {
     packet: Packet,
     id: u64,
@@ -126,6 +128,15 @@ impl Pipeline {
     pub fn add_queue(&mut self, entry: &'static Entry, processor: Processor<'static>) {
         let queue = LinkQueue { entry, processor, in_flight: 0, is_blocked: false };
         self.queues[entry.index as usize] = Some(queue);
+    }
+
+    /// Tells the command that the new queue of `entry` is on this link.
+    #[cfg(feature = "probe")]
+    pub fn announce(&self, entry: &Entry, kernels: &[Option<crate::link::RemoteKernel>]) {
+        const STRIDE: usize = size_of::<Option<InFlight>>();
+        const { assert!(STRIDE == size_of::<InFlight>(), "the packet must come first") };
+        let table = [self.in_flight.as_ptr().expose_provenance(), self.in_flight.len(), STRIDE];
+        entry.table.probe.announce_link(entry.index, &entry.queue, &self.client, table, kernels);
     }
 
     pub fn remove_queue(&mut self, index: u32) {

@@ -25,9 +25,9 @@ pub use gpu_driver::{Backing, DeviceNode, Find, GpuDriver};
 pub(crate) use memory::PageAligned;
 pub use memory::{Memory, PAGE};
 #[cfg(feature = "sampling")]
-pub(crate) use sample_timer::Ticks;
-#[cfg(feature = "sampling")]
 pub use sample_timer::{SampleTimer, SampledWorker};
+#[cfg(feature = "sampling")]
+pub(crate) use sample_timer::{Stack, Ticks};
 pub(crate) use shared_pages::IpcHandle;
 pub use shared_pages::{Contents, IpcSignalHandle, PagesName, SharedPages};
 pub use thread_words::{ThreadSlot, ThreadWords};
@@ -290,6 +290,9 @@ pub unsafe trait TraceSink: Sync {
     /// # Safety
     /// `open` returned the memory, which is not used again.
     unsafe fn close(&self, memory: NonNull<[u8]>);
+
+    /// The nonzero number by which a tool outside the program knows the calling thread.
+    fn thread_number(&self) -> u32;
 
     /// Calls `visit` with each loaded ELF file's load bias, its end in memory, and its path.
     fn for_each_module(&self, visit: &mut dyn FnMut(u64, u64, &[u8]));

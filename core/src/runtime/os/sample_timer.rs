@@ -1,7 +1,7 @@
 //! The timer behind PC sampling on the CPU agent.
 
 use crate::Result;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 /// Interrupts workers, for PC sampling. A port with a timer for each core needs only
 /// [`SampleTimer::set`]. No method unwinds.
@@ -26,6 +26,22 @@ pub trait SampleTimer: Sync {
 
     /// Undoes a runtime's first [`SampleTimer::open`], once its workers are detached.
     fn close(&self) {}
+
+    /// Fills `buffer` from `address` and returns true, or returns false if that memory cannot be
+    /// read. It must not fault. `aqlite profile` copies stacks with it, inside [`SampledWorker::tick`].
+    fn read_memory(&self, _address: usize, _buffer: &mut [u8]) -> bool {
+        false
+    }
+}
+
+/// The stack of an interrupted kernel.
+#[cfg_attr(not(feature = "probe"), allow(dead_code))]
+pub(crate) struct Stack<'a> {
+    pub timer: &'a dyn SampleTimer,
+    /// As in [`SampledWorker::registers`].
+    pub registers: [usize; 3],
+    /// An address in the frame that called the kernel.
+    pub top: usize,
 }
 
 /// Records a sample of worker `number`, for the sampler that the pointer leads to.
@@ -48,6 +64,9 @@ pub struct SampledWorker {
     pub(crate) number: AtomicU32,
     /// For the [`SampleTimer`]'s own use. They start at 0.
     pub words: [AtomicU32; 3],
+    /// The interrupted stack pointer, frame pointer and link register. A timer that stores them
+    /// before each tick, and has [`SampleTimer::read_memory`], gives profiles their call stacks.
+    pub registers: [AtomicUsize; 3],
 }
 
 impl SampledWorker {

@@ -212,6 +212,7 @@ impl Part<Queues> {
                 overflow: entry
                     .intercept()
                     .map_or(0, |it| ptr::from_ref(it.overflow()).expose_provenance() as u64),
+                ..Default::default()
             },
         );
         // Pairs with the fence in `raise_all`: a shut-down that missed the queue is seen here.

@@ -13,7 +13,7 @@ use crate::runtime::context::{self, Role};
 use crate::runtime::cpu::{Cpu, Sink, Subject};
 use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Memory;
-use crate::runtime::os::PLATFORM;
+use crate::runtime::os::{PLATFORM, Stack};
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::{Service, ServiceKind, Thread};
 use crate::runtime::signal::{SignalRef, SignalSlab};
@@ -135,7 +135,7 @@ pub(crate) struct Session {
 }
 
 impl Sink for Session {
-    fn take(&self, sample: &Sample, _dispatch: &KernelDispatch) {
+    fn take(&self, sample: &Sample, _dispatch: &KernelDispatch, _stack: Option<Stack<'_>>) {
         if self.buffer.record(sample) == Recorded::Due {
             self.wake();
         }

@@ -226,6 +226,15 @@ impl Host for SignalSlab {
         })
     }
 
+    #[cfg(feature = "probe")]
+    fn list_waiter(
+        &self,
+        awaited: crate::Awaited,
+        signal: &dyn Fn(usize) -> Option<SignalHandle>,
+    ) -> Option<&'static crate::atomic::AtomicU64> {
+        super::waiters::list(awaited, signal)
+    }
+
     fn call_marker(&self, callback: &dyn Fn(), holds_up: &dyn Fn(&Waiting) -> bool) {
         // No writer belongs to the frame.
         context::enter(context::Role::Interceptor, 0, Some(&Marker(holds_up)), callback);

@@ -39,6 +39,10 @@ impl Enqueue<'_> {
         let mut uses = Uses::default();
         arguments.declare(&mut uses)?;
         let shared = arguments.share();
+        #[cfg(feature = "probe")]
+        let function = move |view: A::View<'_>| {
+            super::probe::traced(core::any::type_name::<F>(), || function(view))
+        };
         // SAFETY: the closure may go to any thread, its buffers are declared, and it makes their
         // only view while the command is running.
         unsafe { self.on_host_once(&uses.all, move || function(shared.view(0))) }

@@ -121,6 +121,10 @@ impl EventView<'_> {
         callback: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
         self.slot.start_server()?;
+        #[cfg(feature = "probe")]
+        let callback = move |outcome: Result<()>| {
+            super::probe::traced(core::any::type_name_of_val(&callback), || callback(outcome))
+        };
         self.slot.event(self.sequence).on_complete(wait.into(), callback)?;
         self.slot.end_if_orphan();
         Ok(())

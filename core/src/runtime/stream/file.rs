@@ -112,6 +112,8 @@ impl Enqueue<'_> {
                 slot.streams.copies.run(&Transfer::linear(address + done, staged, len)?)
             })
         };
+        #[cfg(feature = "probe")]
+        let transfer = move || super::probe::traced("file transfer", transfer);
         // SAFETY: the closure may run on any thread while the range is valid.
         let event = unsafe { self.on_host_once(uses, transfer) }?;
         let direction = if to_file { Direction::DeviceToHost } else { Direction::HostToDevice };

@@ -39,6 +39,8 @@ mod handle;
 mod kernel;
 mod launch;
 mod options;
+#[cfg(feature = "probe")]
+mod probe;
 mod raw;
 mod recording;
 mod server;

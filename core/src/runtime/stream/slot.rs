@@ -173,6 +173,8 @@ impl Slot {
                 break unreported;
             }
         };
+        #[cfg(feature = "probe")]
+        self.withdraw();
         // SAFETY: the stream is detached and has no reference.
         let open = unsafe { self.open.get().read().assume_init() };
         let (streams, fault) = (&self.streams, open.queue.fault());
@@ -267,7 +269,10 @@ impl Device<'static> for Slot {
 
     fn start_transfer(&self, transfer: &Transfer, ready: &Signal, done: &Signal) -> Result<()> {
         let open = self.open();
-        open.agent().start_transfer(open.queue.entry.innermost(), transfer, ready, done)
+        open.agent().start_transfer(open.queue.entry.innermost(), transfer, ready, done)?;
+        #[cfg(feature = "probe")]
+        self.trace_transfer(transfer, done);
+        Ok(())
     }
 
     unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {

@@ -350,8 +350,6 @@ impl Part<Streams> {
         let output = (options.print_to != super::options::STANDARD_OUTPUT)
             .then(|| os::files().retain(options.print_to, true).map(File).map_err(|_| Error::File));
         let (output, builtins) = (output.transpose()?, self.builtins()?);
-        #[cfg(feature = "probe")]
-        self.cpu.probe.announce_stream_closure(builtins.closure);
         let kernargs = Mapping::sparse(memory, kernarg_bytes)?;
 
         let vacant = self.slots().reserve().ok_or(Error::TooManyStreams)?;
@@ -408,6 +406,8 @@ impl Part<Streams> {
             // The ring's size has been checked.
             let _ = slot.core().attach(queue, slot, kernargs, settings);
         }
+        #[cfg(feature = "probe")]
+        slot.announce();
         let stream = Stream::new(unique.publish());
         self.report(id, Activity::Created);
         Ok(stream)

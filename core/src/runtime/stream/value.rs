@@ -124,7 +124,8 @@ impl Enqueue<'_> {
     /// Stores `value` in a signal, once all earlier commands have completed. If the command does
     /// not run, the signal fails with [`Error::DependencyFailed`].
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
-        let write: SignalWrite = (Some(signal.ref_in(&self.slot.streams.signals)?), value);
+        let reference = signal.ref_in(&self.slot.streams.signals)?;
+        let write = SignalWrite(reference.handle(), Some(reference), value);
         // SAFETY: the block is the `SignalWrite` that both functions expect, and it owns its signal.
         command_owning(&[Step::Host(write_signal)], write, |command| unsafe {
             self.submit(command.release(release_signal), &[])
@@ -133,13 +134,16 @@ impl Enqueue<'_> {
 }
 
 /// The block of a `write_signal` command. The signal is taken out once it has been written.
-type SignalWrite = (Option<SignalRef>, i64);
+/// `aqlite dump` reads the handle.
+#[repr(C)]
+struct SignalWrite(SignalHandle, Option<SignalRef>, i64);
 
 /// # Safety
 /// The block starts with a `SignalWrite`.
-unsafe fn write_signal(block: *mut u8, so_far: Result<()>) -> Result<()> {
+pub(super) unsafe fn write_signal(block: *mut u8, so_far: Result<()>) -> Result<()> {
     // SAFETY: a host step runs on one thread at a time.
-    let (signal, value) = so_far.map(|()| unsafe { &mut *block.cast::<SignalWrite>() })?;
+    let SignalWrite(_, signal, value) =
+        so_far.map(|()| unsafe { &mut *block.cast::<SignalWrite>() })?;
     signal.take().inspect(|signal| signal.get().store(*value, Order::Release));
     Ok(())
 }
@@ -148,7 +152,7 @@ unsafe fn write_signal(block: *mut u8, so_far: Result<()>) -> Result<()> {
 /// The block starts with a `SignalWrite`, and this is its one release.
 unsafe fn release_signal(block: *mut u8, _len: usize) {
     // SAFETY: the value was moved there, and is not used again.
-    let (unwritten, _) = unsafe { block.cast::<SignalWrite>().read() };
+    let SignalWrite(_, unwritten, _) = unsafe { block.cast::<SignalWrite>().read() };
     unwritten.inspect(|signal| signal.get().fail(Error::DependencyFailed));
 }
 
@@ -158,8 +162,8 @@ impl Slot {
         self.core().has_host_step(write_signal, |block| {
             // SAFETY: that function's block is a `SignalWrite`, which only the server changes, and
             // this thread is the server.
-            let (target, value) = unsafe { &*block.cast::<SignalWrite>() };
-            *value == 0 && target.as_ref().is_some_and(|target| target.get().handle() == signal)
+            let SignalWrite(target, _, value) = unsafe { &*block.cast::<SignalWrite>() };
+            *value == 0 && *target == signal
         })
     }
 }

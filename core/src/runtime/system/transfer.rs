@@ -5,13 +5,12 @@ use crate::abi::SignalHandle;
 use crate::runtime::Signal;
 use crate::transfer::{Pitched, Transfer};
 use crate::{Error, Result};
-use core::sync::atomic::Ordering::Relaxed;
 
 impl System {
     /// Whether asynchronous transfers from now on give their signals timestamps, in
     /// [`Runtime::now`](crate::runtime::Runtime::now)'s time.
     pub fn time_transfers(&self, timed: bool) {
-        self.runtime.parts.copies.timed.store(timed, Relaxed);
+        self.runtime.parts.copies.set_timed(timed);
     }
 
     /// Makes `transfer` before it returns. A side may be any memory of the process.

@@ -19,15 +19,33 @@ pub enum Kind {
     /// A packet is about to complete. Words: its id, the time, and perhaps when it began.
     /// `detail` is its error's code.
     End,
-    /// Text: a kernel's name. Words: its key, and the address of its code if that is known.
+    /// Text: a kernel's name. Words: its key, and the address of its code if that is known. A key
+    /// that holds on one queue only comes with that queue's id plus one.
     Name,
     /// Text: the path of a loaded ELF file. Words: its load bias, and its end in memory.
     Module,
-    /// A sample. Words: the PC, and its kernel's key, or 0 on a GPU.
+    /// A sample. Words: the PC, and its kernel's key, or 0 on a GPU. With a `Stack`, they go on with
+    /// the stack pointer, frame pointer and link register, the top of the kernel's stack, and the
+    /// worker's number.
     Sample,
     /// Text: a piece of a loaded code object's file. Words: the image's base address, and the
     /// piece's offset in the file.
     Code,
+    /// Text: a piece of the stack of a worker's next `Sample`. Words: the worker's number, and the
+    /// piece's distance from the stack pointer.
+    Stack,
+    /// Text: a queue's name. The first word is 1 if the text names the queue's link instead.
+    QueueName,
+    /// A stream has called the program's code on the host. Words: an id for the `End`, which no
+    /// packet has, the time as in a `Begin`, and the key of the code's name.
+    HostCall,
+    /// A packet stands for a stream's transfer. Words: 0, the bytes, and the packet's id; or, for a
+    /// barrier that is yet to come, the signal that it waits for, and the bytes. `detail` is 1 for a
+    /// fill.
+    Transfer,
+    /// A transfer outside any queue is about to complete. Words: its completion signal or 0, the
+    /// bytes, and its start and end in nanoseconds. `detail` is 1 for a fill.
+    Copy,
 }
 
 /// One record.
@@ -75,8 +93,9 @@ pub(crate) fn name_closure(dispatch: &mut KernelDispatch, name: &'static str) {
     (dispatch.reserved0, dispatch.reserved2) = (NAMED, name_word(name));
 }
 
+/// A name's length above its address, or 0 if the address is too high for that.
 #[inline]
-fn name_word(name: &'static str) -> u64 {
+pub(super) fn name_word(name: &'static str) -> u64 {
     let address = name.as_ptr().expose_provenance() as u64;
     match address >> ADDRESS_BITS {
         0 => (name.len().min(LONGEST_NAME) as u64) << ADDRESS_BITS | address,
@@ -88,6 +107,9 @@ fn name_word(name: &'static str) -> u64 {
 #[inline]
 pub fn closure_name(dispatch: &KernelDispatch) -> Option<(u64, usize)> {
     let word = dispatch.reserved2;
-    (dispatch.reserved0 == NAMED && word != 0)
-        .then_some((word & ((1 << ADDRESS_BITS) - 1), (word >> ADDRESS_BITS) as usize))
+    (dispatch.reserved0 == NAMED && word != 0).then_some(split_name_word(word))
+}
+
+pub(super) const fn split_name_word(word: u64) -> (u64, usize) {
+    (word & ((1 << ADDRESS_BITS) - 1), (word >> ADDRESS_BITS) as usize)
 }

@@ -1,9 +1,11 @@
 //! Sends a runtime's records to the command.
 
+use super::record::split_name_word;
 use super::{Channel, Greeting, Kind, Mode, Record, closure_name};
 use crate::abi::{KernelDispatch, KernelObject, Packet, PacketKind, Sample};
 use crate::atomic::{AtomicU64, Ordering::*};
-use crate::runtime::os::{self, TraceSink};
+use crate::runtime::os::{self, Stack, TraceSink};
+use crate::transfer::Transfer;
 use crate::{Error, NoDoorbell, Producer, Reservation};
 use core::ops::Range;
 use core::ptr;
@@ -14,14 +16,30 @@ use zerocopy::{IntoBytes, transmute};
 const NAPS: u32 = 5000;
 const NAP_NS: u64 = 200_000;
 const LONGEST_TEXT: usize = 4096;
+/// How much of a kernel's stack a sample takes, and how much of that at a time.
+const LONGEST_STACK: usize = 32 << 10;
+const STACK_PIECE: usize = 1000;
+
+/// The bytes of a transfer, negated for a fill.
+#[derive(Clone, Copy)]
+pub(crate) struct Moved(i64);
+
+impl From<&Transfer> for Moved {
+    fn from(transfer: &Transfer) -> Self {
+        let bytes = transfer.bytes() as i64;
+        Self(if transfer.pattern().is_some() { bytes.wrapping_neg() } else { bytes })
+    }
+}
 
 pub(crate) struct Recorder {
     sink: &'static dyn TraceSink,
     /// It and the producer's ring are mapped until the recorder is dropped, and never lent for longer.
     channel: &'static Channel,
     is_scope: fn(KernelObject) -> bool,
-    /// The kernel object under which streams run closures.
+    /// The kernel objects under which streams run closures and transfers. Relaxed: the queue orders
+    /// a stream's dispatch after the making of the stream.
     pub stream_closure: AtomicU64,
+    pub stream_transfer: AtomicU64,
     producer: Producer<'static, NoDoorbell>,
     runtime: u16,
     pub mode: Mode,
@@ -43,6 +61,7 @@ impl Recorder {
             sink,
             channel,
             stream_closure: AtomicU64::new(0),
+            stream_transfer: AtomicU64::new(0),
             producer: Producer::new(ring, NoDoorbell),
             runtime: channel.runtimes.fetch_add(1, Relaxed) as u16,
             mode: channel.mode(),
@@ -87,6 +106,23 @@ impl Recorder {
         }
     }
 
+    /// Sends a [`Kind::Transfer`] or a [`Kind::Copy`].
+    #[cold]
+    pub fn transfer(&self, kind: Kind, queue: u64, signal: u64, size: Moved, [a, b]: [u64; 2]) {
+        let (is_fill, bytes) = (size.0 < 0, size.0.unsigned_abs());
+        self.send(kind, is_fill.into(), queue, [signal, bytes, a, b, 0, 0, 0]);
+    }
+
+    /// Says that the stream over `queue` is about to call the code of this name.
+    #[cfg(feature = "stream")]
+    #[cold]
+    pub fn begin_host_call(&self, queue: u64, id: u64, name: &'static str) {
+        let key = super::record::name_word(name);
+        // SAFETY: the word has just been made of a `&'static str`.
+        unsafe { self.introduce_name(key) };
+        self.send(Kind::HostCall, 0, queue, [id, self.now(), key, 0, 0, 0, 0]);
+    }
+
     /// Says that packet `id` ran at these times. The start matters only if it was `queued`.
     #[inline]
     pub fn end_timed(&self, queue: u64, id: u64, failure: Option<Error>, times: Range<u64>) {
@@ -121,7 +157,7 @@ impl Recorder {
 
     /// Names a kernel whose code is at `address`.
     pub fn name(&self, key: u64, address: u64, name: &[u8]) {
-        self.send_text(Kind::Name, [key, address], name);
+        self.send_text(Kind::Name, 0, [key, address], name);
     }
 
     /// For a profile's source lines, sends the file of a code object that is loaded at `base`.
@@ -129,19 +165,39 @@ impl Recorder {
     pub fn code_object(&self, base: u64, file: &[u8]) {
         if let Mode::Profile(_) = self.mode {
             for (offset, piece) in (0..).step_by(LONGEST_TEXT).zip(file.chunks(LONGEST_TEXT)) {
-                self.send_text(Kind::Code, [base, offset], piece);
+                self.send_text(Kind::Code, 0, [base, offset], piece);
             }
         }
     }
 
-    /// Sends a sample of the CPU agent's. It is called inside an interrupt.
-    pub fn send_sample(&self, sample: &Sample, dispatch: &KernelDispatch) {
-        self.send(Kind::Sample, 0, 0, [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, 0]);
+    /// Sends a sample of the CPU agent's, after a copy of the stack for the command to unwind. It is
+    /// called inside an interrupt.
+    pub fn send_sample(
+        &self,
+        sample: &Sample,
+        dispatch: &KernelDispatch,
+        stack: Option<Stack<'_>>,
+    ) {
+        let worker = sample.hardware_id.into();
+        let mut words = [sample.pc, self.introduce(dispatch), 0, 0, 0, 0, worker];
+        if let Some(Stack { timer, registers: [sp, fp, lr], top }) = stack {
+            words[2..6].copy_from_slice(&[sp, fp, lr, top].map(|word| word as u64));
+            // A kernel that has switched to a stack of its own may be above `top`.
+            let (length, mut buffer) = (top.wrapping_sub(sp).min(LONGEST_STACK), [0; STACK_PIECE]);
+            for offset in (0..length).step_by(STACK_PIECE) {
+                let piece = &mut buffer[..STACK_PIECE.min(length - offset)];
+                if !timer.read_memory(sp.wrapping_add(offset), piece) {
+                    break;
+                }
+                self.send_text(Kind::Stack, 0, [worker, offset as u64], piece);
+            }
+        }
+        self.send(Kind::Sample, 0, 0, words);
     }
 
     pub fn send_modules(&self) {
         self.sink.for_each_module(&mut |bias, end, path| {
-            self.send_text(Kind::Module, [bias, end], path)
+            self.send_text(Kind::Module, 0, [bias, end], path)
         });
     }
 
@@ -151,29 +207,32 @@ impl Recorder {
     fn introduce(&self, dispatch: &KernelDispatch) -> u64 {
         let kernel = dispatch.kernel_object;
         // Another kernel's packet is the program's own work, whose fields may hold anything.
-        // Relaxed: the queue orders a stream's dispatch after the making of the stream.
-        let is_closure = |_: &(u64, usize)| {
-            (self.is_scope)(kernel)
-                || (kernel.0 != 0 && kernel.0 == self.stream_closure.load(Relaxed))
-        };
-        let Some(name) = closure_name(dispatch).filter(is_closure) else {
+        let is_closure = closure_name(dispatch).is_some()
+            && ((self.is_scope)(kernel)
+                || (kernel.0 != 0 && kernel.0 == self.stream_closure.load(Relaxed)));
+        if !is_closure {
             return kernel.0;
-        };
-        let key = dispatch.reserved2;
-        let named = &self.named[key as usize % self.named.len()];
-        // Acquire, and release below: the name is in the ring before any record that needs it.
-        if named.load(Acquire) != key {
-            self.name_closure(key, name);
-            named.store(key, Release);
         }
-        key
+        // SAFETY: a closure's dispatch got the word from a `&'static str`.
+        unsafe { self.introduce_name(dispatch.reserved2) };
+        dispatch.reserved2
     }
 
-    #[cold]
-    fn name_closure(&self, key: u64, (address, length): (u64, usize)) {
-        let name: *const u8 = ptr::with_exposed_provenance(address as usize);
-        // SAFETY: a closure's dispatch got these from a `&'static str`.
-        self.name(key, 0, unsafe { core::slice::from_raw_parts(name, length) });
+    /// Sends the name that `key` stands for, if it is new.
+    ///
+    /// # Safety
+    /// `key` is the name word of a `&'static str`.
+    #[inline]
+    unsafe fn introduce_name(&self, key: u64) {
+        let named = &self.named[key as usize % self.named.len()];
+        // Acquire, and release below: the name is in the ring before any record that needs it.
+        if key != 0 && named.load(Acquire) != key {
+            let (address, length) = split_name_word(key);
+            let name: *const u8 = ptr::with_exposed_provenance(address as usize);
+            // SAFETY: these are the address and the length of the string.
+            self.name(key, 0, unsafe { core::slice::from_raw_parts(name, length) });
+            named.store(key, Release);
+        }
     }
 
     #[inline]
@@ -183,7 +242,7 @@ impl Recorder {
         }
     }
 
-    fn send_text(&self, kind: Kind, [first, second]: [u64; 2], text: &[u8]) {
+    pub(super) fn send_text(&self, kind: Kind, queue: u64, [first, second]: [u64; 2], text: &[u8]) {
         let mut rest = text.get(..LONGEST_TEXT).unwrap_or(text);
         let count = rest.len().div_ceil(Record::TEXT_BYTES).max(1);
         let Some(mut slots) = self.reserve(count) else {
@@ -195,7 +254,7 @@ impl Recorder {
             words = [first, second, 0, 0, 0, 0, 0];
             words[2..].as_mut_bytes().iter_mut().zip(part).for_each(|(to, from)| *to = *from);
             let more = if rest.is_empty() { 0 } else { Record::MORE };
-            self.push(&mut slots, kind, part.len() as u8 | more, 0, words);
+            self.push(&mut slots, kind, part.len() as u8 | more, queue as u32, words);
         }
     }
 

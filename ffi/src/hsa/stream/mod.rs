@@ -117,7 +117,7 @@ impl aqlite_stream_t {
         Self { handle: Kind::Stream.encode(key) }
     }
 
-    fn get(self) -> Result<Stream, Failure> {
+    pub fn get(self) -> Result<Stream, Failure> {
         let stream = system()?.runtime().stream_from_raw(Kind::Stream.decode(self.handle));
         stream.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
     }

@@ -1,4 +1,6 @@
-//! `aqlite profile`: a flame graph by kernel and function, and the hottest source lines.
+//! `aqlite profile`: a flame graph by kernel and call stack, and the hottest source lines.
+
+mod unwind;
 
 use crate::names::{Names, Place};
 use crate::output::Output;
@@ -13,6 +15,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
+use unwind::{Stack, Unwinder};
 
 const HOT_LINES: usize = 10;
 
@@ -68,16 +71,30 @@ fn as_frame(name: &str) -> String {
     format!("{guard}{name}")
 }
 
-/// A GPU's sample says only where it was, so its kernel is the one whose code is there.
-fn locate(names: &mut Names, runtime: u16, pc: u64, kernel: u64) -> (Rc<str>, Place) {
-    if kernel != 0 {
-        return (names.kernel(runtime, kernel), names.place(runtime, pc));
+/// The functions of a kernel's stack from the outermost, and the line of the innermost.
+fn native_place(stack: &Stack, mut look_up: impl FnMut(u64) -> Place) -> Place {
+    let mut whole = Place::default();
+    for place in stack.addresses.iter().rev().map(|&address| look_up(address)) {
+        if whole.glue == whole.functions.len() {
+            whole.glue += place.glue;
+        }
+        whole.functions.extend(place.functions);
+        whole.line = place.line;
     }
+    whole.functions.drain(..whole.glue.min(whole.functions.len() - 1));
+    if stack.is_cut && whole.glue == 0 {
+        whole.functions.insert(0, "[unknown callers]".into());
+    }
+    whole
+}
+
+/// A GPU's sample says only where it was, so its kernel is the one whose code is there.
+fn locate_on_gpu(names: &mut Names, runtime: u16, pc: u64) -> (Rc<str>, Place) {
     let (name, offset) = match names.kernel_before(runtime, pc) {
         Some((key, offset)) => (names.kernel(runtime, key), offset),
         None => ("[GPU]".into(), pc),
     };
-    let by_offset = || Place { functions: vec![format!("{name}+{offset:#x}")], line: None };
+    let by_offset = || Place { functions: vec![format!("{name}+{offset:#x}")], ..Place::default() };
     let place = names
         .place_in_code(runtime, pc)
         .filter(|place| place.line.is_some())
@@ -88,24 +105,37 @@ fn locate(names: &mut Names, runtime: u16, pc: u64, kernel: u64) -> (Rc<str>, Pl
 pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
     let mut output = Output::open(path)?;
     let mut names = Names::default();
-    let mut samples: FxHashMap<(u16, u64, u64), u64> = FxHashMap::default();
+    let mut unwinder = Unwinder::default();
+    let mut samples: FxHashMap<(u16, u64, Stack), u64> = FxHashMap::default();
     let outcome = watch(program, Mode::Profile(1_000_000 / rate), |record| match record.kind() {
+        Some(Kind::Stack) => unwinder.add_piece(record),
         Some(Kind::Sample) => {
-            *samples.entry((record.runtime, record.words[0], record.words[1])).or_default() += 1
+            let stack = unwinder.unwind(record, &names);
+            *samples.entry((record.runtime, record.words[1], stack)).or_default() += 1
         }
         _ => names.learn(record),
     })?;
 
     let mut profile = Profile::default();
-    for ((runtime, pc, kernel), count) in samples {
-        let (kernel, place) = locate(&mut names, runtime, pc, kernel);
+    let mut places: FxHashMap<(u16, u64), Place> = FxHashMap::default();
+    for ((runtime, kernel, stack), count) in samples {
+        let look_up =
+            |at| places.entry((runtime, at)).or_insert_with(|| names.place(runtime, at)).clone();
+        let (kernel, place) = match kernel {
+            0 => locate_on_gpu(&mut names, runtime, stack.addresses[0]),
+            _ => {
+                let place = native_place(&stack, look_up);
+                (names.kernel(runtime, kernel), place)
+            }
+        };
         profile.add(&kernel, place, count);
     }
     let mut lines: Vec<String> =
         profile.stacks.iter().map(|(stack, count)| format!("{stack} {count}")).collect();
     if outcome.unsampled {
         eprintln!(
-            "aqlite: an agent could not be sampled: it is in poll mode or sampled already, the program handles the sampling signal itself, or the driver cannot do it"
+            "aqlite: an agent could not be sampled. On the CPU agent, turn poll mode off; on a GPU, see \
+             whether `aqlite info` lists host-trap sampling, which needs a driver that offers it"
         );
     }
     if lines.is_empty() {
@@ -118,7 +148,7 @@ pub fn run(program: &Program, path: PathBuf, rate: u32) -> Result<ExitCode> {
     let mut options = Options::default();
     options.title = program.line();
     options.subtitle =
-        Some(format!("{} samples at {rate} Hz, by kernel and function", profile.total));
+        Some(format!("{} samples at {rate} Hz, by kernel and call stack", profile.total));
     (options.deterministic, options.image_width) = (true, Some(1200));
     options.text_truncate_direction = TextTruncateDirection::Right;
     output.fill(|out| {
