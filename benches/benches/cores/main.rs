@@ -11,17 +11,27 @@ use jobs::{Job, Kind};
 use sides::{Aqlite, OpenMp};
 use std::cell::Cell;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
 /// Tells a child process how many cores to keep. Each pool sizes itself from the affinity mask.
 const CORES: &str = "AQLITE_BENCH_CORES";
+/// Tells a child process to keep a core busy until its input ends.
+const BUSY: &str = "AQLITE_BENCH_BUSY";
 const ROUNDS: usize = 9;
 
+/// A way to run a job, and its name.
+type Way<'a> = (&'a str, &'a dyn Fn(&Job) -> usize);
+
 fn main() {
+    if std::env::var_os(BUSY).is_some() {
+        thread::spawn(|| loop { std::hint::black_box(()) });
+        std::io::read_to_string(std::io::stdin()).unwrap();
+        return;
+    }
     let (program, all) = (std::env::current_exe().unwrap(), core_affinity::get_core_ids().unwrap());
     let library = program.with_file_name("cores-openmp.so");
     if let Ok(cores) = std::env::var(CORES) {
@@ -46,25 +56,33 @@ fn measure(cores: &[core_affinity::CoreId], all: usize, library: &Path) {
     }
     let (aqlite, openmp, mut report) =
         (Aqlite::new(), OpenMp::load(library), Report::from_arguments());
-    let on_openmp: (&str, &dyn Fn(&Job)) = ("OpenMP", &|job| openmp.run(job));
+    let queued: Way<'_> = ("aqlite", &|job| aqlite.run(job));
+    let waited: Way<'_> = ("aqlite", &|job| aqlite.run_waiting(job));
+    let openmp: Way<'_> = ("OpenMP", &|job| openmp.run(job));
+    let rayon: Way<'_> = ("rayon", &sides::rayon);
     let rows = [
-        ("fork_join_vs_openmp", Kind::ForkJoin, on_openmp, false),
-        ("stencil_vs_openmp", Kind::Stencil, on_openmp, false),
-        ("tasks_vs_openmp", Kind::Tasks, on_openmp, false),
-        ("fork_join_vs_rayon", Kind::ForkJoin, ("rayon", &sides::rayon), false),
-        ("uneven_vs_rayon", Kind::Uneven, ("rayon", &sides::rayon), false),
-        ("crowded_stencil", Kind::Stencil, on_openmp, true),
-        ("crowded_tasks", Kind::Tasks, on_openmp, true),
+        ("fork_join_vs_openmp", Kind::ForkJoin, queued, openmp),
+        ("stencil_vs_openmp", Kind::Stencil, queued, openmp),
+        ("tasks_vs_openmp", Kind::Tasks, queued, openmp),
+        ("fork_join_vs_rayon", Kind::ForkJoin, queued, rayon),
+        ("uneven_vs_rayon", Kind::Uneven, queued, rayon),
+        ("waited_fork_join", Kind::ForkJoin, waited, openmp),
+        ("waited_stencil", Kind::Stencil, waited, openmp),
+        ("crowded_fork_join", Kind::ForkJoin, queued, openmp),
+        ("crowded_stencil", Kind::Stencil, queued, openmp),
+        ("crowded_tasks", Kind::Tasks, queued, openmp),
     ];
-    for (row, kind, (name, peer), is_crowded) in rows {
+    for (row, kind, ours, peer) in rows {
+        let is_crowded = row.starts_with("crowded");
         let digest: Cell<Option<u64>> = Cell::new(None);
-        let time = |side: &dyn Fn(&Job)| {
-            let mut job = Job::new(kind, cores.len());
-            // A step of OpenMP's can take a time slice when its threads are preempted.
-            job.steps /= if is_crowded && kind != Kind::Tasks { 50 } else { 1 };
+        let time = |side: &dyn Fn(&Job) -> usize| {
+            let (job, mut steps) = (Job::new(kind, cores.len()), 0);
             // Lets the other side's threads fall asleep.
-            thread::sleep(Duration::from_millis(60));
-            let time = nanoseconds_each(job.steps as u64, || side(&job));
+            thread::sleep(Duration::from_millis(30));
+            let time = nanoseconds_each(1, || steps = side(&job)) / steps as f64;
+            if steps < job.steps {
+                return time;
+            }
             let made = job.digest();
             assert!(
                 digest.replace(Some(made)).is_none_or(|before| before == made),
@@ -73,9 +91,9 @@ fn measure(cores: &[core_affinity::CoreId], all: usize, library: &Path) {
             time
         };
         if report.wants(row) {
-            beside_busy_threads(if is_crowded { cores.len() } else { 0 }, || {
-                let ours = &mut || time(&|job| aqlite.run(job));
-                report.compare(row, ROUNDS, ("aqlite", ours), (name, &mut || time(peer)));
+            beside_busy_processes(if is_crowded { cores.len() } else { 0 }, || {
+                let (time_ours, time_peer) = (&mut || time(ours.1), &mut || time(peer.1));
+                report.compare(row, ROUNDS, (ours.0, time_ours), (peer.0, time_peer));
             });
         }
     }
@@ -91,13 +109,13 @@ fn measure(cores: &[core_affinity::CoreId], all: usize, library: &Path) {
     }
 }
 
-fn beside_busy_threads(count: usize, work: impl FnOnce()) {
-    let is_over = &AtomicBool::new(false);
-    thread::scope(|scope| {
-        (0..count).for_each(|_| _ = scope.spawn(|| while !is_over.load(Relaxed) {}));
-        work();
-        is_over.store(true, Relaxed);
-    });
+fn beside_busy_processes(count: usize, work: impl FnOnce()) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.env(BUSY, "1").stdin(Stdio::piped());
+    let children: Vec<Child> = (0..count).map(|_| command.spawn().unwrap()).collect();
+    work();
+    // Waiting closes a child's input.
+    children.into_iter().for_each(|mut child| assert!(child.wait().unwrap().success()));
 }
 
 /// The time for each launch, when every one of `threads` launches on a stream of its own.

@@ -1,4 +1,4 @@
-//! One job on aqlite, on OpenMP and on rayon.
+//! One job on aqlite, on OpenMP and on rayon. Each way to run it returns how many steps it ran.
 
 use crate::jobs::{Job, Kind};
 use aqlite_os_linux::abi::{KernelDispatch, KernelObject};
@@ -7,6 +7,9 @@ use rayon::prelude::*;
 use std::ffi::c_void;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_millis(150);
 
 pub struct Aqlite {
     queue: Queue,
@@ -32,7 +35,7 @@ impl Aqlite {
         }
     }
 
-    pub fn run(&self, job: &Job) {
+    pub fn run(&self, job: &Job) -> usize {
         let done = self.runtime.signal(1).unwrap();
         for step in 0..job.steps {
             let mut packet =
@@ -47,6 +50,17 @@ impl Aqlite {
             unsafe { self.queue.submit(&[packet.into()]) }.unwrap();
         }
         done.wait_for_completion().unwrap();
+        job.steps
+    }
+
+    /// The caller waits for each step, as it does for an OpenMP loop.
+    pub fn run_waiting(&self, job: &Job) -> usize {
+        for step in 0..job.steps {
+            // SAFETY: `Queue::run` returns when all the parts of a step have.
+            let part = |group: &mut Workgroup<'_>| unsafe { job.run(step, group.id[0] as usize) };
+            self.queue.run(Grid::new_1d(job.parts as u32, 1), part).unwrap();
+        }
+        job.steps
     }
 }
 
@@ -54,9 +68,10 @@ pub struct OpenMp(libloading::Library);
 
 impl OpenMp {
     pub fn compile(library: &Path) {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/cores/openmp.c");
+        let source = library.with_extension("c");
+        std::fs::write(&source, include_str!("openmp.c")).unwrap();
         let mut cc = Command::new("cc");
-        cc.args(["-O2", "-fopenmp", "-fPIC", "-shared", source, "-o"]).arg(library);
+        cc.args(["-O2", "-fopenmp", "-fPIC", "-shared", "-o"]).args([library, &source]);
         assert!(cc.status().is_ok_and(|it| it.success()), "{cc:?} failed");
     }
 
@@ -66,20 +81,35 @@ impl OpenMp {
         Box::leak(Box::new(Self(unsafe { libloading::Library::new(library) }.unwrap())))
     }
 
-    pub fn run(&self, job: &Job) {
-        type Loop =
-            unsafe extern "C" fn(unsafe extern "C" fn(&Job, usize, usize), &Job, usize, usize);
-        let name: &[u8] = if job.kind == Kind::Tasks { b"independent" } else { b"ordered" };
-        // SAFETY: both functions have this type, and `ordered` joins its threads after each step.
-        unsafe { self.0.get::<Loop>(name).unwrap()(Job::run, job, job.steps, job.parts) }
+    /// A step can take a time slice when a thread is preempted, so this stops after [`PATIENCE`].
+    pub fn run(&self, job: &Job) -> usize {
+        type Part = unsafe extern "C" fn(&Job, usize, usize);
+        type Independent = unsafe extern "C" fn(Part, &Job, usize);
+        type Ordered = unsafe extern "C" fn(Part, &Job, usize, usize, usize);
+        if job.kind == Kind::Tasks {
+            // SAFETY: the function has this type, and tasks need no order.
+            unsafe { self.0.get::<Independent>(b"independent").unwrap()(Job::run, job, job.steps) };
+            return job.steps;
+        }
+        // SAFETY: the function has this type.
+        let ordered = unsafe { self.0.get::<Ordered>(b"ordered") }.unwrap();
+        let (started, mut done) = (Instant::now(), 0);
+        while done < job.steps && started.elapsed() < PATIENCE {
+            let end = job.steps.min(done + 16);
+            // SAFETY: it joins its threads after each step.
+            unsafe { ordered(Job::run, job, done, end, job.parts) };
+            done = end;
+        }
+        done
     }
 }
 
 /// The loop runs inside the pool.
-pub fn rayon(job: &Job) {
+pub fn rayon(job: &Job) -> usize {
     let step = |step: usize| {
         // SAFETY: a parallel iterator returns when all its parts have.
         (0..job.parts).into_par_iter().for_each(|part| unsafe { job.run(step, part) })
     };
     rayon::scope(|_| (0..job.steps).for_each(step));
+    job.steps
 }

@@ -1,12 +1,15 @@
 //! What one dispatch costs: there and back, and through interceptors.
 
+use crate::kernels::churn;
 use aqlite_benches::{Report, Side, nanoseconds_each};
 use aqlite_os_linux::abi::{Barrier, KernelDispatch, KernelObject, Packet};
-use aqlite_os_linux::{Grid, Order, Queue, QueueOptions, Runtime, Signal, Workgroup};
+use aqlite_os_linux::{Grid, Launch, Order, Queue, QueueOptions, Runtime, Signal, Workgroup};
 use crossbeam_utils::CachePadded;
 use std::ffi::c_void;
+use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::time::{Duration, Instant};
 
 const TRIPS: u64 = 50_000;
 const ROUNDS: usize = 41;
@@ -85,6 +88,50 @@ pub fn round_trip(report: &mut Report, row: &str) {
     report.compare(row, ROUNDS, ("aqlite", &mut ours), ("ping-pong", &mut ping_pong));
 }
 
+/// Dispatches back to back, on a queue of the default size. With longer kernels its ring stays full.
+pub fn backlog(report: &mut Report, row: &str) {
+    let runtime = Runtime::new().unwrap();
+    let queue = runtime.queue().unwrap();
+    let side = |count_of_kernels: u64, rounds: u64| {
+        let runs: &CachePadded<AtomicU64> = &CachePadded::default();
+        let kernel = move |_: &mut Workgroup<'_>| {
+            black_box(churn(black_box(1), rounds));
+            count(runs);
+        };
+        let launch = Launch::new(Grid::SINGLE).ordered();
+        let time = nanoseconds_each(count_of_kernels, || {
+            queue.scope(|scope| (0..count_of_kernels).try_for_each(|_| scope.launch(launch, kernel))).unwrap()
+        });
+        assert_eq!(runs.load(Relaxed), count_of_kernels);
+        time
+    };
+    let (empty, long) = (&mut || side(TRIPS, 0), &mut || side(TRIPS / 10, 500));
+    report.measure(row, 11, &mut [("empty", empty), ("a microsecond", long)]);
+}
+
+/// The 99th percentile of a round trip that follows other dispatches and a pause of up to 10 µs.
+/// A worker that waited for more of a burst would show here.
+pub fn lone(report: &mut Report, row: &str) {
+    const SAMPLES: usize = 1000;
+    let runtime = Runtime::new().unwrap();
+    let (queue, dispatcher) = ([runtime.queue().unwrap()], Dispatcher::new(&runtime));
+    let packet: Packet = KernelDispatch::new(dispatcher.kernel, Grid::SINGLE).ordered().into();
+    let after = |burst: u32| {
+        let sample = |number: usize| {
+            // SAFETY: the kernel takes no arguments.
+            (1..burst).for_each(|_| _ = unsafe { queue[0].submit(&[packet]) }.unwrap());
+            queue[0].run(Launch::new(Grid::SINGLE).ordered(), |_| ()).unwrap();
+            let end = Instant::now() + Duration::from_nanos(number as u64 % 100 * 100);
+            while Instant::now() < end {}
+            dispatcher.round_trips(&queue, 1)
+        };
+        let mut times: Vec<f64> = (0..SAMPLES).map(sample).collect();
+        times.sort_by(f64::total_cmp);
+        times[SAMPLES * 99 / 100]
+    };
+    report.measure(row, 11, &mut [("after 500", &mut || after(500)), ("after 1", &mut || after(1))]);
+}
+
 pub fn safe_round_trip(report: &mut Report, row: &str) {
     let runtime = Runtime::new().unwrap();
     let queue = runtime.queue().unwrap();
@@ -118,7 +165,7 @@ pub fn interceptors(report: &mut Report, row: &str) {
             };
             let empty: Packet = Barrier::and([]).into();
             submit(&Barrier::and([gate.handle()]).into());
-            std::thread::sleep(std::time::Duration::from_micros(200));
+            std::thread::sleep(Duration::from_micros(200));
             let time = nanoseconds_each(BURST, || (0..BURST).for_each(|_| submit(&empty)));
             submit(&Barrier::and([]).completion(done.handle()).into());
             gate.store(0, Order::Release);

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A chain of multiplications that cannot be shortened or vectorised.
 #[inline(never)]
-fn churn(mut value: u64, rounds: u64) -> u64 {
+pub fn churn(mut value: u64, rounds: u64) -> u64 {
     for _ in 0..rounds {
         value = (value ^ value >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
     }

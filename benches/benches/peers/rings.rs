@@ -15,7 +15,7 @@ use std::sync::Barrier;
 use std::thread;
 
 const SLOTS: usize = 1024;
-const PACKETS: u64 = 2_000_000;
+const PACKETS: u64 = 1_000_000;
 const ROUNDS: usize = 15;
 
 /// What to do when the ring is full or empty.
@@ -136,7 +136,10 @@ fn drain(policy: Policy, producers: u64, mut consumer: Consumer<'_>) {
 }
 
 /// On two cores the producers share one, and the consumer has the other.
-pub fn two_producers(report: &mut Report, row: &str) {
+pub fn producers<const COUNT: u64>(report: &mut Report, row: &str) {
+    if COUNT > core_affinity::get_core_ids().unwrap().len() as u64 {
+        return println!("{row}: too few cores");
+    }
     let runtime = Runtime::new().unwrap();
     let doorbell: &Signal = &runtime.signal(0).unwrap();
     let ours = |policy: Policy| {
@@ -144,25 +147,23 @@ pub fn two_producers(report: &mut Report, row: &str) {
         let consumer = storage.claim().unwrap();
         let producer = &Producer::new(consumer.ring(), doorbell);
         let producing = move || {
-            produce(policy, PACKETS / 2, |packet| {
-                // SAFETY: the consumer follows no address.
-                unsafe { producer.try_submit(&[packet]) }.is_ok()
-            });
+            // SAFETY: the consumer follows no address.
+            let push = |packet: Packet| unsafe { producer.try_submit(&[packet]) }.is_ok();
+            produce(policy, PACKETS / COUNT, push);
         };
-        time(vec![
-            Box::new(producing),
-            Box::new(move || drain(policy, 2, consumer)),
-            Box::new(producing),
-        ])
+        time_many(COUNT, producing, Box::new(move || drain(policy, COUNT, consumer)))
     };
     let crossbeam = |policy: Policy| {
         let queue = &ArrayQueue::<Packet>::new(SLOTS);
-        let producing = move || produce(policy, PACKETS / 2, |packet| queue.push(packet).is_ok());
-        time(vec![
-            Box::new(producing),
-            Box::new(move || consume(policy, 2, || queue.pop())),
-            Box::new(producing),
-        ])
+        let producing =
+            move || produce(policy, PACKETS / COUNT, |packet| queue.push(packet).is_ok());
+        time_many(COUNT, producing, Box::new(move || consume(policy, COUNT, || queue.pop())))
     };
     compare(report, row, ours, "ArrayQueue", crossbeam);
+}
+
+fn time_many<'a>(count: u64, producer: impl Fn() + Copy + Send + 'a, consumer: Work<'a>) -> f64 {
+    let mut threads: Vec<Work<'a>> = (0..count).map(|_| Box::new(producer) as _).collect();
+    threads.insert(1, consumer);
+    time(threads)
 }
