@@ -47,5 +47,6 @@ unsafe impl PacketSource for Consumer<'_> {
     #[inline]
     unsafe fn advance(&mut self) {
         Consumer::advance(self);
+        self.prefetch_backlog();
     }
 }

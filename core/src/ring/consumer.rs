@@ -1,6 +1,6 @@
 //! The reading end of a ring.
 
-use super::{Ring, Slot};
+use super::{AHEAD, PREFETCHES, Ring, Slot};
 use crate::abi::{Header, Packet};
 use crate::atomic::Ordering::{Relaxed, Release};
 
@@ -45,7 +45,21 @@ impl<'a> Consumer<'a> {
         // Taken apart, it waits in registers while the slot is freed. Whole, it is copied twice.
         let [a, b, c, d, e, f] = packet.other_fields;
         self.advance();
+        self.prefetch_backlog();
         Some(Packet { other_fields: [a, b, c, d, e, f], ..packet })
+    }
+
+    /// Now and then, starts taking the cache lines of later packets, which the consumer both reads
+    /// and writes. Lines that a producer has yet to fill are left in that producer's cache.
+    #[inline(always)]
+    pub(crate) fn prefetch_backlog(&self) {
+        let id = |distance: u64| self.next.wrapping_add(distance);
+        if PREFETCHES
+            && self.next.is_multiple_of(AHEAD)
+            && !self.ring.header_at(id(2 * AHEAD)).is_invalid()
+        {
+            (AHEAD..2 * AHEAD).for_each(|it| self.ring.slot(id(it)).prefetch_for_write());
+        }
     }
 
     /// Copies the packet `distance` places after the next, if it is published. Several threads may

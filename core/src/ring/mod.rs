@@ -29,8 +29,10 @@ use crate::{Error, Result};
 use core::fmt;
 use core::ptr::NonNull;
 
-/// How many slots ahead of the one that it writes a producer prefetches.
+/// How many slots ahead of its own a producer or a consumer prefetches.
 const AHEAD: u64 = 16;
+/// Whether a lone producer and the consumer do so. Firmware is spared the code.
+const PREFETCHES: bool = cfg!(not(any(target_os = "none", target_arch = "nvptx64", loom)));
 
 /// A view of a ring that lives elsewhere: in a static, in a mapping, or on a device.
 #[derive(Clone, Copy)]

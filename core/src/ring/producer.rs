@@ -1,6 +1,6 @@
 //! The writing end of a ring: reserve, then publish.
 
-use super::{Doorbell, Ring};
+use super::{Doorbell, PREFETCHES, Ring};
 use crate::abi::{Barrier, FenceScope, Packet};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::{Error, Result};
@@ -126,6 +126,9 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
         }
         let first = self.next;
         self.next = first.wrapping_add(u64::from(count));
+        if PREFETCHES {
+            self.ring.prepare_ahead(first, self.known_read);
+        }
         self.ring.write.store(self.next, Relaxed);
         Ok(first)
     }
