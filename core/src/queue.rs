@@ -5,7 +5,7 @@ use crate::abi::{AmdQueue, Packet, QueueFeatures, QueueProperties, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 use crate::ring::{Consumer, Producer, Reservation, Ring, RingStorage, Slot};
 use crate::signal::{Awaited, POLL_NS, Parker};
-use crate::{Deadline, Doorbell, Error, Order, Result, Signal, Signals, Wait};
+use crate::{Doorbell, Error, Order, Result, Signal, Signals, Wait};
 use core::fmt;
 
 /// How long a producer leaves a consumer that wakes it alone, before it looks for itself.
@@ -291,31 +291,13 @@ impl<'a> Queue<'a> {
         let (ring, hub) = (self.ring(), self.status.hub());
         *wait = wait.fixed(hub.platform);
         let poll = if self.consumer.load(Relaxed) != SILENT { LONG_POLL_NS } else { POLL_NS };
-        let until_free = |slots: u32, wait: Wait| {
-            let target = ring.write_index().wrapping_sub(u64::from(ring.size() - slots));
-            self.wake_at.store(target, Relaxed);
-            let ready = || {
-                self.doorbell().nudge();
-                ring.read_index().wrapping_sub(target) as i64 >= 0 || self.has_faulted()
-            };
-            self.room.park_for(
-                Awaited::Room(self.doorbell().handle()),
-                hub,
-                wait,
-                Some(poll),
-                ready,
-            )
+        let target = ring.write_index().wrapping_sub(u64::from(ring.size() - count));
+        self.wake_at.store(target, Relaxed);
+        let ready = || {
+            self.doorbell().nudge();
+            ring.read_index().wrapping_sub(target) as i64 >= 0 || self.has_faulted()
         };
-        if !cfg!(feature = "host") {
-            return until_free(count, *wait);
-        }
-        // Taking each slot as it comes free would keep this thread awake and in the consumer's
-        // cache lines. So hold out for half the ring, for a microsecond a slot.
-        let now = hub.platform.now();
-        let patience =
-            Deadline(now.saturating_add((u64::from(ring.size()) * 1000).min(LONG_POLL_NS)));
-        until_free(count.max(ring.size() / 2), wait.no_later_than(now, patience))
-            .or_else(|_| until_free(count, *wait))
+        self.room.park_for(Awaited::Room(self.doorbell().handle()), hub, *wait, Some(poll), ready)
     }
 
     /// For the consumer to call after freeing slots. Without it, producers poll for room.
