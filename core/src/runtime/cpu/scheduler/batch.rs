@@ -6,8 +6,8 @@
 use super::launch::{Launched, Launching};
 use super::queue::{Consumer, CpuQueue};
 use super::{Executor, Record, Worker};
-use crate::abi::{KernelObject, Packet};
-use crate::atomic::{AtomicU32, Ordering::Relaxed, prefetch_for_write};
+use crate::abi::KernelObject;
+use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::sync::{SpinLock, with_spin_lock};
 use heapless::Vec;
 
@@ -46,10 +46,6 @@ impl<'a, E: Executor> Worker<'a, E> {
         let is_deep =
             backlog < ring.size() && !ring.header_at(next + u64::from(backlog)).is_invalid();
         let Some(batch) = self.own_batch().filter(|_| is_deep && !self.has_batch()) else { return };
-        for id in (next..).take(CAPACITY) {
-            let place = (id & u64::from(ring.size() - 1)) as usize;
-            prefetch_for_write(ring.base().addr() + place * size_of::<Packet>());
-        }
         with_spin_lock(&batch.records, self.scheduler.platform, |records| {
             let mut launched = None;
             while !records.is_full() {

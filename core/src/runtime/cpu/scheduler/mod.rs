@@ -6,7 +6,7 @@
 //!
 //! One worker *owns* an active queue and polls its ring. It runs a dispatch of one workgroup
 //! itself, and lists a larger one in the dispatch table, where every worker has a share of it.
-//! Other workers take the ring over if it stops moving. If it holds many independent dispatches,
+//! Other workers take the ring over if its owner stays away. If it holds many independent dispatches,
 //! each worker takes a batch of them.
 //!
 //! What a kernel is, and how it is called, is the [`Executor`]'s business.
@@ -244,7 +244,8 @@ impl<J: 'static> Scheduler<J> {
 
     /// Stops serving a queue that has faulted and has nothing running.
     pub fn remove(&self, index: u32) {
-        if let Some(consumer) = self.lock(index) {
+        if let Some((place, consumer)) = self.queue(index).zip(self.lock(index)) {
+            place.set_trait(Traits::REMOVED, true);
             consumer.queue().doorbell().set_fenced(false);
             consumer.vacate();
         }

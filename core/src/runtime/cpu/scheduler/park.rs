@@ -10,8 +10,9 @@ use crate::atomic::{Ordering::*, fence};
 use crate::{Error, Signals, Step};
 use heapless::Vec;
 
-/// How many queues are parked behind one fence.
-pub(super) const BATCH: usize = if cfg!(target_os = "none") { 4 } else { 32 };
+/// How many queues are parked behind one fence. A search that meets this many idle queues parks
+/// them, so that searches stay short.
+pub(super) const BATCH: usize = if cfg!(target_os = "none") { 4 } else { 16 };
 
 /// An active queue, and the priority of the set that it was found in.
 #[derive(Clone, Copy)]

@@ -32,6 +32,8 @@ bitflags::bitflags! {
         const HOOKED = 1 << 1;
         /// Its running dispatches are to stop at the next workgroup.
         const HALTED = 1 << 2;
+        /// The queue has gone. Searches read this, since the lock would be a miss for its owner.
+        const REMOVED = 1 << 3;
     }
 }
 
@@ -39,6 +41,8 @@ bitflags::bitflags! {
 pub struct CpuQueue {
     pub(super) shared: CacheLine<Shared>,
     pub(super) steal_check: CacheLine<StealCheck>,
+    /// Guards the consumer, apart from it so that workers which want it do not slow its holder.
+    lock: CacheLine<AtomicU32>,
     pub(super) owned: CacheLine<Owned>,
     /// Counts the dispatches that have completed.
     retired: CacheLine<AtomicU32>,
@@ -62,7 +66,7 @@ pub(super) struct Shared {
 /// What workers other than the owner last saw of the queue.
 pub(super) struct StealCheck {
     pub time: AtomicU64,
-    pub progress: AtomicU32,
+    pub visits: AtomicU32,
     /// For the executor: the packet that one of the queue's kernels waits for.
     awaited: AtomicU64,
     /// For the executor: how many of its kernels wait for a signal of the program's.
@@ -72,7 +76,8 @@ pub(super) struct StealCheck {
 /// What the owner works on.
 #[repr(C)]
 pub(super) struct Owned {
-    lock: AtomicU32,
+    /// Counts the owner's polls and all launches. While it moves, nobody takes the queue over.
+    pub visits: AtomicU32,
     /// Counts the polls that got somewhere.
     pub progress: AtomicU32,
     /// How many dispatches in a row were too short to be worth sharing the ring for.
@@ -101,7 +106,7 @@ pub(super) struct Consumer {
 }
 
 /// Holds a queue's consumer. It is never held across a kernel.
-pub(super) struct ConsumerGuard<'a>(&'a Owned);
+pub(super) struct ConsumerGuard<'a>(&'a CpuQueue);
 
 impl CpuQueue {
     /// # Safety
@@ -111,20 +116,20 @@ impl CpuQueue {
         unsafe { self.owned.consumer.get().write(MaybeUninit::new(consumer)) };
         self.owned.short_streak.store(0, Relaxed);
         // Release: pairs with `try_lock`.
-        self.owned.lock.store(UNLOCKED, Release);
+        self.lock.store(UNLOCKED, Release);
     }
 
     #[inline]
     pub(super) fn try_lock(&self) -> Option<ConsumerGuard<'_>> {
         // Acquire: pairs with `occupy` and the guard's drop.
-        let locked = self.owned.lock.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed);
+        let locked = self.lock.compare_exchange(UNLOCKED, LOCKED, Acquire, Relaxed);
         locked.ok()?;
         note_write(self.owned.consumer.get());
-        Some(ConsumerGuard(&self.owned))
+        Some(ConsumerGuard(self))
     }
 
     pub(super) fn is_vacant(&self) -> bool {
-        self.owned.lock.load(Relaxed) == VACANT
+        self.lock.load(Relaxed) == VACANT
     }
 
     #[inline]
@@ -152,6 +157,10 @@ impl CpuQueue {
 
     pub fn awaited(&self) -> &AtomicU64 {
         &self.steal_check.awaited
+    }
+
+    pub(super) fn is_removed(&self) -> bool {
+        self.traits().contains(Traits::REMOVED)
     }
 
     #[inline]
@@ -241,7 +250,7 @@ impl Deref for ConsumerGuard<'_> {
     #[inline]
     fn deref(&self) -> &Consumer {
         // SAFETY: the lock can be taken only while the place has a consumer.
-        unsafe { (*self.0.consumer.get()).assume_init_ref() }
+        unsafe { (*self.0.owned.consumer.get()).assume_init_ref() }
     }
 }
 
@@ -249,7 +258,7 @@ impl DerefMut for ConsumerGuard<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Consumer {
         // SAFETY: the place has a consumer, and the guard is its only user.
-        unsafe { (*self.0.consumer.get()).assume_init_mut() }
+        unsafe { (*self.0.owned.consumer.get()).assume_init_mut() }
     }
 }
 

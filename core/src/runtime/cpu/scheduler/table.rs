@@ -19,10 +19,8 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
-/// Values of [`Slot::holder`]. Any other is the epoch of a detached dispatch.
-const FREE: u32 = 0;
-const LEASED: u32 = 1;
-const FIRST_EPOCH: u32 = 2;
+/// No dispatch has epoch 0.
+const FIRST_EPOCH: u32 = 1;
 
 /// In [`Slot::outcome`], above an error's code: some unit asked to be run again.
 const AGAIN: u32 = 1 << 8;
@@ -34,7 +32,8 @@ pub(super) struct Ticket(pub u64);
 /// The atomics may be read without a claim. They belong to an epoch if `shape` still shows it.
 #[repr(C)]
 struct Slot<T> {
-    holder: AtomicU32,
+    /// The epoch of a dispatch that its launcher has left to the last worker, or 0.
+    detached: AtomicU32,
     /// What the `finished` counts add up to once the dispatch is complete.
     target: AtomicU32,
     /// The epoch in the upper half, and the number of units in the lower.
@@ -47,7 +46,7 @@ struct Slot<T> {
     record: UnsafeCell<MaybeUninit<T>>,
 }
 
-// SAFETY: zero is a free slot whose record is uninitialised.
+// SAFETY: zero is a slot whose record is uninitialised.
 unsafe impl<T> Zeroable for Slot<T> {}
 // SAFETY: the record is written under a lease while nothing is claimable, and only read otherwise.
 unsafe impl<T: Send + Sync> Sync for Slot<T> {}
@@ -65,6 +64,8 @@ unsafe impl Zeroable for Share {}
 
 pub(super) struct DispatchTable<T: 'static> {
     slots: Array<CacheLine<Slot<T>>>,
+    /// 1 for each slot that is in use. Only launchers touch these, so a lease is seldom a miss.
+    in_use: Array<CacheLine<AtomicU32>>,
     /// `width` for each slot.
     shares: Array<Share>,
     width: u32,
@@ -75,6 +76,7 @@ pub(super) struct DispatchTable<T: 'static> {
 /// A dispatch that was in the table a moment ago.
 pub(super) struct Entry<'a, T> {
     slot: &'a Slot<T>,
+    in_use: &'a AtomicU32,
     shares: &'a [Share],
     pub index: u32,
     epoch: u32,
@@ -93,12 +95,13 @@ pub(super) struct Claim<'a, T> {
 impl<T> DispatchTable<T> {
     pub fn size(slots: u32, width: u32) -> Size {
         let slots = slots as usize;
-        Size::array::<CacheLine<Slot<T>>>(slots) + Size::array::<Share>(slots * width as usize)
+        Size::array::<CacheLine<Slot<T>>>(slots) + Size::array::<CacheLine<AtomicU32>>(slots) + Size::array::<Share>(slots * width as usize)
     }
 
     pub fn new(storage: &mut Storage, slots: u32, width: u32) -> Result<Self> {
         let shares = storage.zeroed(slots as usize * width as usize)?;
-        Ok(Self { slots: storage.zeroed(slots as usize)?, shares, width, reach: AtomicU32::new(0) })
+        let in_use = storage.zeroed(slots as usize)?;
+        Ok(Self { slots: storage.zeroed(slots as usize)?, in_use, shares, width, reach: AtomicU32::new(0) })
     }
 
     pub fn capacity(&self) -> u32 {
@@ -107,12 +110,12 @@ impl<T> DispatchTable<T> {
 
     #[inline]
     fn at(&self, index: u32) -> Option<Entry<'_, T>> {
-        let slot = &self.slots.get(index as usize)?.0;
+        let (slot, in_use) = (self.slots.get(index as usize)?, self.in_use.get(index as usize)?);
         let shares =
             self.shares.get((index * self.width) as usize..)?.get(..self.width as usize)?;
         // Acquire: pairs with `restart`.
         let shape = slot.shape.load(Acquire);
-        Some(Entry { slot, shares, index, epoch: (shape >> 32) as u32, units: shape as u32 })
+        Some(Entry { slot, in_use, shares, index, epoch: (shape >> 32) as u32, units: shape as u32 })
     }
 
     /// The dispatch that `ticket` names, unless its slot has moved on.
@@ -126,7 +129,7 @@ impl<T> DispatchTable<T> {
         let reach = self.reach.load(Relaxed);
         let start = seed.checked_rem(reach).unwrap_or(0);
         (start..reach).chain(0..start).filter_map(|index| self.at(index)).filter(move |entry| {
-            entry.slot.holder.load(Relaxed) != FREE && entry.slot.queue.load(Relaxed) == queue
+            entry.in_use.load(Relaxed) != 0 && entry.slot.queue.load(Relaxed) == queue
         })
     }
 
@@ -134,10 +137,9 @@ impl<T> DispatchTable<T> {
     #[inline]
     pub fn lease(&self, preferred: u32) -> Option<Lease<'_, T>> {
         let index = (preferred..self.capacity()).chain(0..preferred).find(|&index| {
-            self.slots.get(index as usize).is_some_and(|slot| {
+            self.in_use.get(index as usize).is_some_and(|in_use| {
                 // Acquire: pairs with `release`.
-                slot.holder.load(Relaxed) == FREE
-                    && slot.holder.compare_exchange(FREE, LEASED, Acquire, Relaxed).is_ok()
+                in_use.load(Relaxed) == 0 && in_use.swap(1, Acquire) == 0
             })
         })?;
         let extend = |reach: u32| (reach <= index).then_some(index + 1);
@@ -207,11 +209,11 @@ impl<'a, T> Entry<'a, T> {
         // Pairs with itself: of the launcher that detaches and the workers that report, the last
         // sees what all the others did.
         fence(SeqCst);
-        let holder = &self.slot.holder;
+        let detached = &self.slot.detached;
         // Acquire: pairs with `detach`.
-        let is_mine = holder.load(Acquire) == self.epoch
+        let is_mine = detached.load(Acquire) == self.epoch
             && self.is_complete()
-            && holder.compare_exchange(self.epoch, LEASED, Relaxed, Relaxed).is_ok();
+            && detached.compare_exchange(self.epoch, 0, Relaxed, Relaxed).is_ok();
         is_mine.then_some(Lease(self))
     }
 }
@@ -327,7 +329,7 @@ impl<'a, T: Copy> Lease<'a, T> {
     /// Leaves the completion to the last worker. Gives the lease back if that has been already.
     pub fn detach(self) -> Option<Self> {
         // Release: pairs with `take_over`.
-        self.0.slot.holder.store(self.0.epoch, Release);
+        self.0.slot.detached.store(self.0.epoch, Release);
         self.0.take_over()
     }
 
@@ -349,6 +351,6 @@ impl<'a, T: Copy> Lease<'a, T> {
     #[inline]
     pub fn release(self) {
         // Release: pairs with `lease`.
-        self.0.slot.holder.store(FREE, Release);
+        self.0.in_use.store(0, Release);
     }
 }

@@ -13,8 +13,6 @@ use crate::{Deadline, Step};
 const SHORT_NS: u64 = if cfg!(debug_assertions) { 20_000 } else { 500 };
 /// After this many short dispatches in a row, a queue's owner stops timing them and works alone.
 const SHORT_STREAK: u32 = 16;
-/// It then makes a steal check of other workers' queues only after this many dispatches.
-const UNCHECKED_SEARCHES: u32 = 64;
 /// Independent dispatches that are shorter than this are taken in batches.
 const BATCHED_NS: u64 = 40 * SHORT_NS;
 /// In the reordering mode, how long a worker waits for more packets to mix with those it has.
@@ -51,6 +49,10 @@ impl<'a, E: Executor> Worker<'a, E> {
         }
         let (mut consumer, mut launched) = (queue.try_lock().ok_or(Step::Busy)?, None);
         let (step, advanced) = self.poll((index, queue), &mut consumer, launching, &mut launched);
+        if owner == me || launched.is_some() {
+            let visits = &queue.owned.visits;
+            visits.store(visits.load(Relaxed).wrapping_add(1), Relaxed);
+        }
         if launched.is_none() {
             let is_running = queue.running() > 0;
             queue.listed().filter(|_| !is_running).inspect(|&ticket| queue.unlist(ticket));
@@ -92,10 +94,6 @@ impl<'a, E: Executor> Worker<'a, E> {
         }
         drop(consumer);
         queue.set_owner(if hands_over { NOBODY } else { me });
-        self.unchecked_searches = match is_timed {
-            true => 0,
-            false => self.unchecked_searches.checked_sub(1).unwrap_or(UNCHECKED_SEARCHES),
-        };
         let is_first = owner != me || me == NOBODY;
         let helpers = u32::from(hands_over) + u32::from(is_first && self.is_another_unowned(index));
         if let Some(Launched::Alone(record)) = &launched {
@@ -104,10 +102,11 @@ impl<'a, E: Executor> Worker<'a, E> {
             self.run_alone(queue, record);
             if let Some(started) = started {
                 self.last_duration = scheduler.platform.now() - started;
-                if self.last_duration < SHORT_NS || shorts > 0 || owner != me && owner != NOBODY {
-                    streak
-                        .store(if self.last_duration < SHORT_NS { shorts + 1 } else { 0 }, Relaxed);
+                let is_short = self.last_duration < SHORT_NS;
+                if is_short || shorts > 0 || owner != me && owner != NOBODY {
+                    streak.store(if is_short { shorts + 1 } else { 0 }, Relaxed);
                 }
+                self.unchecked_searches *= u32::from(is_short);
             }
         } else if let Some(Launched::Shared(lease)) = launched {
             self.begin_work(
@@ -117,6 +116,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 is_first,
             );
             self.join(index, queue, lease.entry(), Some(lease));
+            self.unchecked_searches = 0;
         }
         Ok(())
     }
@@ -186,11 +186,11 @@ impl<'a, E: Executor> Worker<'a, E> {
         (has_run || advanced).then_some(()).ok_or(step)
     }
 
-    /// Whether the queue has stood still since the last steal check. Checks are spaced out, because
+    /// Whether the owner has stayed away from the queue since the last steal check. Checks are spaced out, because
     /// each takes a cache line from the owner.
     #[inline]
     fn has_stalled(&self, queue: &CpuQueue) -> bool {
-        if self.unchecked_searches > 0 {
+        if !self.checks_steals {
             return false;
         }
         let (now, check) = (self.scheduler.platform.now(), &queue.steal_check);
@@ -198,7 +198,7 @@ impl<'a, E: Executor> Worker<'a, E> {
             return false;
         }
         check.time.store(now, Relaxed);
-        let progress = queue.progress();
-        check.progress.swap(progress, Relaxed) == progress
+        let visits = queue.owned.visits.load(Relaxed);
+        check.visits.swap(visits, Relaxed) == visits
     }
 }

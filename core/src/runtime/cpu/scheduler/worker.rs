@@ -10,15 +10,16 @@ use crate::sync::Spinner;
 use crate::{Deadline, Step};
 use core::ops::RangeInclusive;
 
-/// A queue that has not moved for this long may be taken from its owner.
+/// A queue may be taken from an owner that has not polled it for this long.
 pub(super) const STEAL_CHECK_NS: u64 = if cfg!(loom) { 0 } else { 4_000 };
+/// A worker that runs only short dispatches makes steal checks once in so many searches. Other
+/// workers make them after each dispatch, and after each yield.
+const UNCHECKED_SEARCHES: u32 = if cfg!(loom) { 0 } else { 256 };
 /// The first and the longest timed sleep. It bounds how long a packet can wait behind a long kernel
 /// while a worker is free.
 const TIMER_NS: RangeInclusive<u64> = 125_000..=1_000_000;
 /// The same for the monitor, which takes a core from a kernel each time that it wakes.
 const MONITOR_NS: RangeInclusive<u64> = 250_000..=4_000_000;
-/// A search that meets more empty queues than this parks them, so that searches stay short.
-const MOST_EMPTY_QUEUES: u32 = 4;
 /// Searches between two yields: a microsecond or two.
 const SEARCHES_IN_A_SPIN: u32 = if cfg!(loom) { 1 } else { 48 };
 
@@ -52,19 +53,22 @@ pub struct Worker<'a, E: Executor> {
     pub random: Option<Random>,
     /// Whether its last steal found a share whose worker had not come.
     pub(super) steals_at_once: bool,
+    /// Whether another thread ran briefly when it last yielded, as a waiting submitter does.
+    pub(super) shares_core: bool,
     /// Whether it is a spare worker that has just slept a whole timer for want of other work.
     pub(super) has_idled: bool,
     /// The last shared dispatch's kernel and units, and how many of those it claimed at a time.
     pub(super) claim_size: ((KernelObject, u32), u32),
     /// The queue that the last search worked on, if it found one.
     pub(super) last_queue: Option<u32>,
+    /// Whether the search under way makes steal checks.
+    pub(super) checks_steals: bool,
     /// How many more searches leave other workers' queues alone.
     pub(super) unchecked_searches: u32,
     /// How long its last timed dispatch took, in nanoseconds.
     pub(super) last_duration: u64,
     /// The queues that the search under way has found empty or blocked.
     idle: heapless::Vec<Found, BATCH>,
-    empty_count: u32,
 }
 
 impl<'a, E: Executor> Worker<'a, E> {
@@ -82,13 +86,14 @@ impl<'a, E: Executor> Worker<'a, E> {
             turn: 0,
             random: settings.reorder_seed.map(|seed| Random(seed ^ u64::from(number) << 48)),
             steals_at_once: false,
+            shares_core: false,
             has_idled: false,
             claim_size: ((KernelObject(0), 0), 1),
             last_queue: None,
+            checks_steals: true,
             unchecked_searches: 0,
             last_duration: u64::MAX,
             idle: heapless::Vec::new(),
-            empty_count: 0,
         }
     }
 
@@ -141,7 +146,7 @@ impl<'a, E: Executor> Worker<'a, E> {
     /// Tries for a moment to do something, and returns whether it did.
     #[inline(never)]
     fn spin(&mut self) -> bool {
-        let found = (0..SEARCHES_IN_A_SPIN).any(|_| {
+        let found = (0..if self.shares_core { 1 } else { SEARCHES_IN_A_SPIN }).any(|_| {
             self.search() || {
                 spin_loop();
                 false
@@ -175,6 +180,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 // Long enough for two steal checks of a queue that another worker owns.
                 awake_until = now + STEAL_CHECK_NS;
             }
+            (self.shares_core, self.unchecked_searches) = (Spinner::is_crowded(history), 0);
             if self.is_needed() && self.spin() {
                 break;
             }
@@ -192,20 +198,19 @@ impl<'a, E: Executor> Worker<'a, E> {
             Some(random) => random.next() as u32 % scheduler.active[1].span(),
             None => self.next_queue,
         };
-        let mut worked = (0..PRIORITIES).rev().any(|priority| {
+        self.checks_steals = self.unchecked_searches == 0;
+        self.unchecked_searches =
+            self.unchecked_searches.checked_sub(1).unwrap_or(UNCHECKED_SEARCHES);
+        let worked = (0..PRIORITIES).rev().any(|priority| {
             scheduler.active[priority].iter_from(start).any(|index| {
                 self.next_queue = index + 1;
                 self.visit_active(Found { index, priority: priority as u8 })
             })
         });
         if !worked {
-            (self.last_queue, self.unchecked_searches) = (None, 0);
-        }
-        if self.empty_count > MOST_EMPTY_QUEUES {
-            worked |= self.park(&self.idle);
+            self.last_queue = None;
         }
         self.idle.clear();
-        self.empty_count = 0;
         worked
     }
 
@@ -226,18 +231,16 @@ impl<'a, E: Executor> Worker<'a, E> {
             Err(step) => step,
         };
         if step != Step::Busy && queue.running() == 0 {
-            self.empty_count += u32::from(step == Step::Idle);
             let _ = self.idle.push(found);
             if self.idle.is_full() {
                 let has_work = self.park(&self.idle);
                 self.idle.clear();
-                self.empty_count = 0;
                 return has_work;
             }
-        } else if queue.is_vacant() {
+        } else if queue.is_removed() {
             scheduler.deactivate(index, found.priority.into());
             // A queue that has just taken the place must not be lost.
-            if !queue.is_vacant() {
+            if !queue.is_removed() {
                 scheduler.activate(index);
             }
         }
