@@ -169,13 +169,7 @@ fn sleep_on_one(
     let signal = signal.get().ok()?;
     let satisfying =
         wait_for(c"hsa_signal_wait", &signal.until(condition, operand), timeout, state);
-    // This is how a soft queue's consumer waits when it does not mind a little latency.
-    let is_consumer = (condition, state) == (Condition::AtLeast, HSA_WAIT_STATE_BLOCKED);
-    Some(match satisfying {
-        Some(value) if is_consumer => signal.wait_out_burst(value),
-        Some(value) => value,
-        None => signal.load(Order::Acquire),
-    })
+    Some(satisfying.unwrap_or_else(|| signal.load(Order::Acquire)))
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After

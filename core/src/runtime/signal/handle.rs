@@ -23,25 +23,6 @@ impl Signal {
         Self { reference, slab: slab.share() }
     }
 
-    /// For a consumer that has just waited for a rising counter, such as a doorbell, and seen
-    /// `value`. While the counter keeps rising it backs off, for 8 µs at most, and then returns
-    /// the latest value. Taking a stream in large batches keeps the consumer out of the producer's
-    /// cache lines. A single write costs a quarter of a microsecond.
-    #[doc(hidden)]
-    pub fn wait_out_burst(&self, mut value: i64) -> i64 {
-        let start = os::now();
-        for nanoseconds in [250, 2000, 4000, 6000, 8000] {
-            while os::now() - start < nanoseconds {
-                core::hint::spin_loop();
-            }
-            match self.load(crate::Order::Acquire) {
-                later if later > value => value = later,
-                _ => break,
-            }
-        }
-        value
-    }
-
     /// What another process needs to attach the signal, if it is [shared](crate::runtime::Runtime::ipc_signal).
     pub fn ipc_handle(&self) -> Option<os::IpcSignalHandle> {
         self.slab.ipc.handle_of(&self.reference)
