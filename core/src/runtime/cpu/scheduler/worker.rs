@@ -20,8 +20,8 @@ const UNCHECKED_SEARCHES: u32 = if cfg!(loom) { 0 } else { 256 };
 const TIMER_NS: RangeInclusive<u64> = 125_000..=1_000_000;
 /// The same for the monitor, which takes a core from a kernel each time that it wakes.
 const MONITOR_NS: RangeInclusive<u64> = 250_000..=4_000_000;
-/// Searches between two yields: a microsecond or two.
-const SEARCHES_IN_A_SPIN: u32 = if cfg!(loom) { 1 } else { 48 };
+/// Visits to idle queues between two yields: a microsecond or two.
+const VISITS_IN_A_SPIN: usize = if cfg!(loom) { 1 } else { 48 };
 
 /// In what capacity a thread works.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub struct Worker<'a, E: Executor> {
     pub(super) unchecked_searches: u32,
     /// How long its last timed dispatch took, in nanoseconds.
     pub(super) last_duration: u64,
-    /// The queues that the search under way has found empty or blocked.
+    /// The queues that the latest search has found empty or blocked.
     idle: heapless::Vec<Found, BATCH>,
 }
 
@@ -146,12 +146,12 @@ impl<'a, E: Executor> Worker<'a, E> {
     /// Tries for a moment to do something, and returns whether it did.
     #[inline(never)]
     fn spin(&mut self) -> bool {
-        let found = (0..if self.shares_core { 1 } else { SEARCHES_IN_A_SPIN }).any(|_| {
-            self.search() || {
-                spin_loop();
-                false
-            }
-        });
+        let mut visits_left: usize = if self.shares_core { 1 } else { VISITS_IN_A_SPIN };
+        while visits_left > 0 && !self.search() {
+            spin_loop();
+            visits_left = visits_left.saturating_sub(self.idle.len().max(1));
+        }
+        let found = visits_left > 0;
         self.has_idled = false;
         if !found {
             self.executor.rest();
@@ -198,6 +198,7 @@ impl<'a, E: Executor> Worker<'a, E> {
             Some(random) => random.next() as u32 % scheduler.active[1].span(),
             None => self.next_queue,
         };
+        self.idle.clear();
         self.checks_steals = self.unchecked_searches == 0;
         self.unchecked_searches =
             self.unchecked_searches.checked_sub(1).unwrap_or(UNCHECKED_SEARCHES);
@@ -210,7 +211,6 @@ impl<'a, E: Executor> Worker<'a, E> {
         if !worked {
             self.last_queue = None;
         }
-        self.idle.clear();
         worked
     }
 
