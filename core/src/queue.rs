@@ -83,6 +83,9 @@ impl<'a> Queue<'a> {
     pub const FIRST_SOFT_ID: u64 = 0x8000_0000;
 
     /// An empty queue in `storage`, and its consumer.
+    ///
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] if the storage has been used.
     pub fn new<const N: usize>(
         storage: &'a RingStorage<N>,
         setup: QueueSetup<'a>,
@@ -97,6 +100,10 @@ impl<'a> Queue<'a> {
     }
 
     /// An empty queue in the caller's memory. Fills in `abi` and marks every slot empty.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless `slots` is aligned to [`Queue::RING_ALIGNMENT`], and
+    /// [`Error::InvalidSize`] unless its length is a power of two.
     ///
     /// # Safety
     /// `abi` is zeroed, and from now on whatever else uses it or `slots` follows the AQL protocol.
@@ -192,8 +199,10 @@ impl<'a> Queue<'a> {
         };
     }
 
-    /// Reserves `count` slots without waiting. Fails as [`Producer::try_reserve`] does, or with
-    /// the queue's fault.
+    /// Reserves `count` slots without waiting.
+    ///
+    /// # Errors
+    /// As for [`Producer::try_reserve`], or the queue's fault.
     #[inline]
     pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, &'a Signal>> {
         match self.fault() {
@@ -203,6 +212,11 @@ impl<'a> Queue<'a> {
     }
 
     /// Reserves `count` slots, waiting for room.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if `wait` ends first, [`Error::InvalidSize`] if `count` is 0 or more than
+    /// the ring holds, or the queue's fault. In a runtime, [`Error::WouldDeadlock`] if only the
+    /// caller's return could make room.
     #[inline]
     pub fn reserve(
         &self,
@@ -214,6 +228,9 @@ impl<'a> Queue<'a> {
 
     /// Publishes all of `packets` behind one doorbell, or none. Returns the first one's id.
     ///
+    /// # Errors
+    /// As for [`Queue::try_reserve`].
+    ///
     /// # Safety
     /// As for [`Reservation::publish`].
     #[inline]
@@ -223,6 +240,9 @@ impl<'a> Queue<'a> {
     }
 
     /// As [`Queue::try_submit`], waiting for room.
+    ///
+    /// # Errors
+    /// As for [`Queue::reserve`].
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
@@ -236,6 +256,9 @@ impl<'a> Queue<'a> {
     ///
     /// A consumer that never calls [`Queue::wake_producers`], such as a device, cannot wake the
     /// task, which then only yields between tries.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] if `count` is 0 or more than the ring holds, or the queue's fault.
     #[cfg(feature = "async")]
     pub async fn reserve_async(&self, count: usize) -> Result<Reservation<'_, &'a Signal>> {
         self.when_room(|| self.try_reserve(count)).await
@@ -243,6 +266,9 @@ impl<'a> Queue<'a> {
 
     /// [`Queue::submit`] as a future, woken as [`Queue::reserve_async`] is. If it is dropped first,
     /// nothing is submitted.
+    ///
+    /// # Errors
+    /// As for [`Queue::reserve_async`].
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
@@ -253,6 +279,9 @@ impl<'a> Queue<'a> {
     }
 
     /// Repeats `attempt` while it ends with [`Error::WouldBlock`], each time that a slot is freed.
+    ///
+    /// # Errors
+    /// Any other error of `attempt`.
     #[cfg(feature = "async")]
     pub async fn when_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let test = || match attempt() {
@@ -265,6 +294,9 @@ impl<'a> Queue<'a> {
 
     /// Repeats `attempt`, which needs `count` slots, while it ends with [`Error::WouldBlock`], and
     /// waits for room in between. It serves a [`Producer`] with a doorbell of its own.
+    ///
+    /// # Errors
+    /// Any other error of `attempt`, or whatever ends the wait, as for [`Queue::reserve`].
     #[inline(always)]
     pub fn with_room<T>(
         &self,

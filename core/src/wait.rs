@@ -35,16 +35,14 @@ impl Wait {
     }
 
     /// The same wait with its end fixed now, for use by several calls in a row.
-    #[doc(hidden)]
     #[must_use]
-    pub fn fixed(self, platform: &dyn Platform) -> Self {
+    pub(crate) fn fixed(self, platform: &dyn Platform) -> Self {
         let nanoseconds =
             if self.relative { self.deadline(platform.now()).0 } else { self.nanoseconds };
         Self { nanoseconds, relative: false, ..self }
     }
 
-    /// When a wait that starts at `now` ends.
-    #[doc(hidden)]
+    /// When a wait that starts at `now`, in nanoseconds on the platform's clock, ends.
     pub const fn deadline(self, now: u64) -> Deadline {
         Deadline(if self.relative {
             now.saturating_add(self.nanoseconds)
@@ -54,6 +52,7 @@ impl Wait {
     }
 
     /// This wait, ended at `latest` if it would go on longer.
+    #[cfg(feature = "stream")]
     #[must_use]
     pub(crate) fn no_later_than(self, now: u64, latest: Deadline) -> Self {
         Self { nanoseconds: self.deadline(now).min(latest).0, relative: false, ..self }

@@ -28,7 +28,11 @@ type Way<'a> = (&'a str, &'a dyn Fn(&Job) -> usize);
 
 fn main() {
     if std::env::var_os(BUSY).is_some() {
-        thread::spawn(|| loop { std::hint::black_box(()) });
+        thread::spawn(|| {
+            loop {
+                std::hint::black_box(())
+            }
+        });
         std::io::read_to_string(std::io::stdin()).unwrap();
         return;
     }

@@ -94,7 +94,8 @@ fn main() {
     let (variable, report) = (CHANNEL_VARIABLE.to_str().unwrap(), Report::from_arguments());
     if std::env::var_os(variable).is_none() {
         both_off(&report);
-        let mut trace = Command::new(build("aqlite-cli", "aqlite", &["--no-default-features"], "aqlite"));
+        let mut trace =
+            Command::new(build("aqlite-cli", "aqlite", &["--no-default-features"], "aqlite"));
         trace.args(["trace", "-o", "/dev/null", "--"]).arg(std::env::current_exe().unwrap());
         panic!("{}", trace.args(std::env::args().skip(1)).exec());
     }

@@ -100,7 +100,9 @@ pub fn backlog(report: &mut Report, row: &str) {
         };
         let launch = Launch::new(Grid::SINGLE).ordered();
         let time = nanoseconds_each(count_of_kernels, || {
-            queue.scope(|scope| (0..count_of_kernels).try_for_each(|_| scope.launch(launch, kernel))).unwrap()
+            queue
+                .scope(|scope| (0..count_of_kernels).try_for_each(|_| scope.launch(launch, kernel)))
+                .unwrap()
         });
         assert_eq!(runs.load(Relaxed), count_of_kernels);
         time
@@ -129,7 +131,11 @@ pub fn lone(report: &mut Report, row: &str) {
         times.sort_by(f64::total_cmp);
         times[SAMPLES * 99 / 100]
     };
-    report.measure(row, 11, &mut [("after 500", &mut || after(500)), ("after 1", &mut || after(1))]);
+    report.measure(
+        row,
+        11,
+        &mut [("after 500", &mut || after(500)), ("after 1", &mut || after(1))],
+    );
 }
 
 pub fn safe_round_trip(report: &mut Report, row: &str) {

@@ -81,6 +81,10 @@ impl<'a> InterceptQueue<'a> {
 
     /// An intercept queue with no interceptor, which passes packets on as they are.
     ///
+    /// # Errors
+    /// [`Error::InvalidSize`] if the wrapped ring has fewer than [`InterceptQueue::MIN_SIZE`]
+    /// slots, or `overflow` is empty.
+    ///
     /// # Safety
     /// From now on nothing else submits to `parts.wrapped`.
     #[allow(unsafe_code)]
@@ -121,6 +125,10 @@ impl<'a> InterceptQueue<'a> {
 
     /// Puts `interceptor` on top of the stack, while packets may be flowing. It gets those
     /// submitted from now on, and those that wait in the proxy for a poll or for room.
+    ///
+    /// # Errors
+    /// [`Error::TooManyInterceptors`] if every stage is in use, and [`Error::Closed`] after
+    /// [`InterceptQueue::close`].
     pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
         self.attach_within(interceptor, Wait::FOREVER)
     }
@@ -146,6 +154,9 @@ impl<'a> InterceptQueue<'a> {
 
     /// Takes an interceptor out. No call to it starts after this returns, and none is under way
     /// unless the caller is one of this queue's interceptors.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if no attached interceptor has this id.
     pub fn detach(&self, id: InterceptorId) -> Result<()> {
         self.detach_within(id, Wait::FOREVER)
     }

@@ -181,8 +181,10 @@ impl Writer<'_, '_> {
 
     /// Passes packets on. It never waits: what does not fit the wrapped ring is kept for later.
     ///
-    /// A write past [`Writer::remaining`] is refused whole and faults the queue, and so this and
-    /// every later write fails with [`Error::RewriteTooLarge`].
+    /// # Errors
+    /// [`Error::RewriteTooLarge`] for a write past [`Writer::remaining`], which is refused whole
+    /// and faults the queue, and for every later write. [`Error::InvalidArgument`] from inside a
+    /// marker's callback.
     #[inline]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
         self.0.write(packets);

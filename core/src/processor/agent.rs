@@ -28,7 +28,11 @@ pub enum Launch {
 /// Only a processor's packets have been vouched for by a submitter. These methods are safe, so an
 /// agent that follows addresses in packets must be out of the reach of other safe code.
 pub trait Agent {
-    /// Runs or starts a checked kernel dispatch. An unknown kernel is [`Error::InvalidKernel`].
+    /// Runs or starts a checked kernel dispatch.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] to be offered the dispatch again. Any other error faults the queue: an
+    /// unknown kernel is [`Error::InvalidKernel`].
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch>;
 
     /// Whether a dispatch that `launch` left running has yet to complete.
@@ -37,11 +41,17 @@ pub trait Agent {
     }
 
     /// Runs an agent dispatch.
+    ///
+    /// # Errors
+    /// As for [`Agent::launch`]. By default every call is [`Error::InvalidPacket`].
     fn call(&mut self, _packet: &AgentDispatch) -> Result<()> {
         Err(Error::InvalidPacket)
     }
 
     /// Runs a vendor packet that the processor does not know.
+    ///
+    /// # Errors
+    /// As for [`Agent::launch`]. By default every packet is [`Error::InvalidPacket`].
     fn vendor(&mut self, _packet: &VendorPacket) -> Result<()> {
         Err(Error::InvalidPacket)
     }

@@ -134,6 +134,11 @@ impl Checked {
 
 impl Dispatch {
     /// Checks the packet with id `id` against `rules`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidGrid`] if the grid is empty or does not match its dimension count,
+    /// [`Error::InvalidWorkgroup`] if a workgroup is empty or too large, and
+    /// [`Error::GroupMemoryTooLarge`].
     #[inline(always)]
     pub fn new(packet: &KernelDispatch, id: u64, rules: &Rules) -> Result<Self> {
         Ok(Checked::of_kernel(packet, rules)?.dispatch(packet, id, None))

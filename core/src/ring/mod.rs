@@ -49,6 +49,10 @@ impl<'a> Ring<'a> {
 
     /// Views `slots` and two indices as a ring, and changes none of them.
     ///
+    /// # Errors
+    /// [`Error::InvalidSize`] unless the number of slots is a power of two, at most
+    /// [`Ring::MAX_SIZE`].
+    ///
     /// # Safety
     /// Everything else that uses this memory follows the AQL protocol, and before the first use
     /// the slots outside `read..write` have invalid headers, as [`Ring::reset`] leaves them.
@@ -65,6 +69,10 @@ impl<'a> Ring<'a> {
     }
 
     /// Attaches to a ring of `size` packets that already exists, and changes nothing in it.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] unless `size` is a power of two, and [`Error::InvalidArgument`] if a
+    /// pointer is null or misaligned. Slots are aligned to 64 bytes, and indices to 8.
     ///
     /// # Safety
     /// As for [`Ring::new`], and the pointers stay valid for `'a`.

@@ -30,8 +30,11 @@ impl<'a, D: Doorbell> Producer<'a, D> {
         &self.doorbell
     }
 
-    /// Reserves `count` slots in a row, or none: [`Error::WouldBlock`] if they are not free now,
-    /// [`Error::InvalidSize`] if they never can be.
+    /// Reserves `count` slots in a row, or none.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if the slots are not free now, and [`Error::InvalidSize`] if `count`
+    /// is 0 or more than the ring holds.
     #[inline]
     pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, D>> {
         self.claim(count).map(|first| Reservation::new(&self.ring, &self.doorbell, first, count))
@@ -63,6 +66,9 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     }
 
     /// Publishes all of `packets` behind one doorbell, or none. Returns the first one's id.
+    ///
+    /// # Errors
+    /// As for [`Producer::try_reserve`].
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
@@ -112,7 +118,10 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
         }
     }
 
-    /// As [`Producer::try_reserve`].
+    /// Reserves `count` slots in a row, or none.
+    ///
+    /// # Errors
+    /// As for [`Producer::try_reserve`].
     #[inline]
     pub fn try_reserve(&mut self, count: usize) -> Result<Reservation<'_, D>> {
         self.claim(count).map(|first| Reservation::new(&self.ring, &self.doorbell, first, count))
@@ -133,7 +142,10 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
         Ok(first)
     }
 
-    /// As [`Producer::try_submit`].
+    /// Publishes all of `packets` behind one doorbell, or none. Returns the first one's id.
+    ///
+    /// # Errors
+    /// As for [`Producer::try_reserve`].
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
@@ -225,7 +237,10 @@ impl<'a, D: Doorbell> Reservation<'a, D> {
         self.first
     }
 
-    /// Writes the next slot. Fails with [`Error::InvalidSize`] once all are written.
+    /// Writes the next slot.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] once every slot is written.
     ///
     /// # Safety
     /// As for [`Reservation::publish`].

@@ -25,7 +25,10 @@ impl<const N: usize> RingStorage<N> {
         }
     }
 
-    /// Empties the ring and returns its consumer, whose `ring()` serves producers. Works once.
+    /// Empties the ring and returns its consumer, whose `ring()` serves producers.
+    ///
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] after the first call.
     pub fn claim(&self) -> Result<Consumer<'_>> {
         let (abi, slots) = self.claim_parts()?;
         // SAFETY: the memory is private and was claimed just now, so nothing else uses it.

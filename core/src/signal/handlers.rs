@@ -107,6 +107,10 @@ impl<'a, H: Handler> Handlers<'a, H> {
     }
 
     /// Registers `handler`. If the condition holds already, it runs at the next poll.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] if the signal has another hub, and [`Error::TooManyHandlers`] if
+    /// every slot is in use.
     pub fn add(
         &self,
         signal: &'static Signal,
@@ -140,12 +144,18 @@ impl<'a, H: Handler> Handlers<'a, H> {
 
     /// Removes a handler, waiting for a running call to end, and drops it. From inside that very
     /// call it returns at once, and the handler is dropped when the call ends.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the handler has gone already.
     pub fn remove(&self, id: HandlerId) -> Result<()> {
         self.remove_within(id, Wait::FOREVER)
     }
 
-    /// As [`Handlers::remove`]. If a call outlasts `wait`, this fails with [`Error::Timeout`] and
-    /// the handler stays.
+    /// [`Handlers::remove`] with a limit on its wait.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the handler has gone already. [`Error::Timeout`] if a call
+    /// outlasts `wait`; the handler then stays.
     pub fn remove_within(&self, id: HandlerId, wait: Wait) -> Result<()> {
         fn find<'t, H>(table: &'t mut Table<H>, id: HandlerId) -> Option<&'t mut HandlerSlot<H>> {
             let slot = table.slot(id.0 as Link)?;
@@ -262,6 +272,9 @@ impl<'a, H: Handler> Handlers<'a, H> {
 
     /// Waits until [`Handlers::poll`] may have something to do, or until `stop`. Whoever makes
     /// `stop` true calls [`Handlers::interrupt`].
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if `wait` ends first.
     pub fn wait(&self, wait: Wait, stop: impl FnMut() -> bool) -> Result<()> {
         self.wait_as(HandlerKind::Program, wait, stop)
     }

@@ -145,8 +145,11 @@ impl Signal {
         fetch_xor: "Bitwise exclusive or.", |_| true;
     }
 
-    /// Stores `new` if the value is `expected`. Returns the old value, as `Ok` if it did. That
-    /// clears any failure, unless it subtracts 1 as a completion does.
+    /// Stores `new` if the value is `expected`, and returns the old value. That clears any failure,
+    /// unless it subtracts 1 as a completion does.
+    ///
+    /// # Errors
+    /// The value, if it was not `expected`.
     #[inline]
     pub fn compare_exchange(&self, expected: i64, new: i64, order: Order) -> Result<i64, i64> {
         if self.has_abandoned_work()

@@ -59,8 +59,10 @@ impl Signal {
 
     /// Waits until the value satisfies the condition, and returns that value.
     ///
-    /// Ends with [`Error::Timeout`], or with the cause if the work that it waits for has
-    /// [failed](Signal::abandon).
+    /// # Errors
+    /// [`Error::Timeout`], or the cause if the work that it waits for has
+    /// [failed](Signal::abandon). In a runtime, [`Error::WouldDeadlock`] if a kernel or a callback
+    /// waits for work that it holds up, and the reason if the waiting kernel is being stopped.
     #[inline]
     pub fn wait(&self, condition: Condition, operand: i64, wait: impl Into<Wait>) -> Result<i64> {
         let until = self.until(condition, operand);
@@ -68,6 +70,9 @@ impl Signal {
     }
 
     /// Waits without limit for 0: for the packets that name this signal to complete.
+    ///
+    /// # Errors
+    /// As for [`Signal::wait`], but never [`Error::Timeout`].
     pub fn wait_for_completion(&self) -> Result<()> {
         self.wait(Condition::Equal, 0, Wait::FOREVER).map(drop)
     }
@@ -107,7 +112,8 @@ impl Signal {
 
 /// Waits until `ready`, which may turn true only by a write to one of `signals`.
 ///
-/// There must be at least one signal, and all must share a hub.
+/// # Errors
+/// [`Error::Timeout`], or [`Error::InvalidArgument`] if there is no signal or their hubs differ.
 pub fn wait_until<'a>(
     signals: impl IntoIterator<Item = &'a Signal, IntoIter: Clone>,
     wait: impl Into<Wait>,
@@ -154,7 +160,10 @@ pub fn wait_until<'a>(
 }
 
 /// Waits until any condition holds. Returns the first such one's position, and the value that
-/// satisfied it. While none holds, a failed signal ends the wait with its cause.
+/// satisfied it.
+///
+/// # Errors
+/// The cause of a signal's failure while no condition holds, or as for [`wait_until`].
 pub fn wait_any<'a>(
     conditions: impl IntoIterator<Item = Until<'a>, IntoIter: Clone>,
     wait: impl Into<Wait>,
@@ -178,8 +187,10 @@ pub fn wait_any<'a>(
     outcome
 }
 
-/// Waits until each condition has been seen to hold, in order. A failure of any signal still
-/// awaited ends the wait with its cause.
+/// Waits until each condition has been seen to hold, in order.
+///
+/// # Errors
+/// [`Error::Timeout`], or the cause if any signal that is still awaited fails.
 pub fn wait_all<'a>(
     conditions: impl IntoIterator<Item = Until<'a>, IntoIter: Clone>,
     wait: impl Into<Wait>,

@@ -25,13 +25,18 @@ pub trait Device<'a>: Sync {
     }
 
     /// Has the copy engine wait for `ready` to be 0, make the transfer, and subtract 1 from `done`.
-    /// Called under the stream's lock. After [`Error::WouldBlock`] the host makes it; any other
-    /// error fails the command.
+    /// Called under the stream's lock.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] has the host make the transfer. Any other error fails the command.
     fn start_transfer(&self, _transfer: &Transfer, _ready: &Signal, _done: &Signal) -> Result<()> {
         Err(Error::Unsupported)
     }
 
     /// Makes a transfer before it returns.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] to be called again later. Any other error fails the command.
     ///
     /// # Safety
     /// The memory on both sides is valid, and nothing else uses what is written.

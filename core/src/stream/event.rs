@@ -65,12 +65,19 @@ impl Event<'_> {
     /// Waits for the command to end, and returns how it did. A success is known for ever. A failure
     /// is known until at least as many more have come as the stream has entries, and beyond that
     /// while it is asked about; then it reads as a success.
+    ///
+    /// # Errors
+    /// The cause of the command's failure, or as for [`Event::wait_for_end`].
     pub fn wait(self, wait: Wait) -> Result<()> {
         self.wait_for_end(wait)?;
         self.stream.lock().failures.cause(self.sequence, true).map_or(Ok(()), Err)
     }
 
     /// Waits for the command to end in any way. A failure is left for another call to report.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`]; [`Error::WouldDeadlock`] from a callback that the command waits for;
+    /// [`Error::StaleHandle`] if the stream never gave this event.
     pub fn wait_for_end(self, wait: Wait) -> Result<()> {
         let state = self.stream.lock();
         state.check_issued(self.sequence)?;
@@ -93,6 +100,9 @@ impl Event<'_> {
     }
 
     /// How far the command has got.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the stream never gave this event.
     pub fn status(self) -> Result<Status> {
         self.is_on_host()?;
         let _ = self.wait_for_end(Wait::NONE);
@@ -112,6 +122,10 @@ impl Event<'_> {
     /// Has the stream's server call `callback` once the command has ended, waiting for room to
     /// keep it. Callbacks run one at a time, in the order of their commands. The closure captures at
     /// most 64 bytes, and a panic in it aborts the process.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] or [`Error::Timeout`] if no room comes within `wait`, and
+    /// [`Error::StaleHandle`] if the stream never gave this event.
     pub fn on_complete(
         self,
         wait: Wait,

@@ -27,6 +27,9 @@ impl<'a> Stream<'a> {
     }
 
     /// [`Stream::finish`] as a future.
+    ///
+    /// # Errors
+    /// The first unreported failure of a command, or the queue's fault, as for [`Stream::finish`].
     pub async fn finish_async(&'a self) -> Result<()> {
         let last = self.lock().accepted - 1;
         self.reach_async(Goal::Finished(last)).await;
@@ -34,6 +37,9 @@ impl<'a> Stream<'a> {
     }
 
     /// Repeats `attempt` while it ends with [`Error::WouldBlock`], each time that a command has ended.
+    ///
+    /// # Errors
+    /// Any other error of `attempt`, or [`Error::WouldBlock`] if the stream is empty.
     pub async fn when_room<T>(&'a self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             let oldest = self.lock().reclaimed;
@@ -49,6 +55,10 @@ impl<'a> Stream<'a> {
 
 impl Event<'_> {
     /// [`Event::wait`] as a future.
+    ///
+    /// # Errors
+    /// The cause of the command's failure, or [`Error::StaleHandle`] if the stream never gave this
+    /// event.
     pub async fn completion(self) -> Result<()> {
         self.is_on_host()?;
         self.stream.reach_async(Goal::Completed(self.sequence)).await;

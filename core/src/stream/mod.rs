@@ -165,6 +165,11 @@ impl<'a> Stream<'a> {
     ///
     /// It takes one more of `signals` than the capacity says. Nothing else may write them, and
     /// every signal that it meets must have their hub.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] if `capacity` breaks the rules of [`Capacity::new`],
+    /// [`Error::OutOfMemory`] if `memory` is too short, and [`Error::TooManySignals`] if `signals`
+    /// runs out.
     pub fn new(
         mut memory: &'a mut [MaybeUninit<u8>],
         capacity: Capacity,
@@ -235,6 +240,10 @@ impl<'a> Stream<'a> {
 
     /// Gives the stream its queue, which needs at least four slots. The agent must see `kernargs`
     /// at the same address; an argument block may take up to half of it.
+    ///
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] if the stream has a queue, and [`Error::InvalidSize`] if the ring
+    /// is too small.
     pub fn attach(
         &'a self,
         queue: &'a Queue<'a>,
@@ -264,6 +273,9 @@ impl<'a> Stream<'a> {
     /// inside a call that enqueues on it.
     ///
     /// Returns the first failure that has not been reported, if there is one.
+    ///
+    /// # Errors
+    /// [`Error::WouldDeadlock`] from one of the stream's own callbacks.
     pub fn detach(&'a self) -> Result<Option<Error>> {
         let mut state = self.lock();
         while state.reclaimed < state.accepted || state.has_callbacks_to(u64::MAX) {
@@ -280,8 +292,13 @@ impl<'a> Stream<'a> {
         Ok(unreported)
     }
 
-    /// Accepts a command, waiting for room. It is not accepted if this fails; [`Wait::NONE`] fails
-    /// with [`Error::WouldBlock`] rather than [`Error::Timeout`].
+    /// Accepts a command, waiting for room. It is not accepted if this fails.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if no room comes, or with [`Wait::NONE`] [`Error::WouldBlock`].
+    /// [`Error::Closed`] if the stream has no queue, or the queue's fault. [`Error::InvalidSize`]
+    /// for no steps or too many entries, [`Error::ArgumentsTooLarge`], or what is wrong with a
+    /// step's packet.
     ///
     /// # Safety
     /// Until the command has ended, every address that it names stays valid, and its kernels and
@@ -326,6 +343,9 @@ impl<'a> Stream<'a> {
 
     /// As [`Stream::enqueue`], without waiting.
     ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if there is no room, or as for [`Stream::enqueue`].
+    ///
     /// # Safety
     /// The same.
     pub unsafe fn try_enqueue(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
@@ -336,6 +356,9 @@ impl<'a> Stream<'a> {
     /// The first half of [`Stream::enqueue`], for a caller that holds a lock of its own: it
     /// neither waits nor runs user code. Follow it with [`Stream::submit`] or, after
     /// [`Error::WouldBlock`], with [`Stream::wait_for_room`].
+    ///
+    /// # Errors
+    /// As for [`Stream::try_enqueue`].
     ///
     /// # Safety
     /// As for [`Stream::enqueue`].
@@ -352,6 +375,9 @@ impl<'a> Stream<'a> {
     }
 
     /// Waits until some room has come free. Returns what is left of `wait`.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if no room comes, or with [`Wait::NONE`] [`Error::WouldBlock`].
     pub fn wait_for_room(&'a self, wait: Wait) -> Result<Wait> {
         self.make_room(self.lock(), wait)
     }
@@ -420,6 +446,10 @@ impl<'a> Stream<'a> {
     }
 
     /// Waits until every command so far has been handed to the agent, or has run on the host.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`], or [`Error::WouldDeadlock`] from one of the callbacks that it would wait
+    /// for.
     pub fn flush(&'a self, wait: Wait) -> Result<()> {
         let state = self.lock();
         let last = state.accepted - 1;
@@ -447,6 +477,10 @@ impl<'a> Stream<'a> {
     }
 
     /// As [`Stream::finish`], but a command's own failure is left for another call to report.
+    ///
+    /// # Errors
+    /// The queue's fault, [`Error::Timeout`], or [`Error::WouldDeadlock`] from one of the callbacks
+    /// that it would wait for.
     pub fn drain(&'a self, wait: Wait) -> Result<()> {
         let state = self.lock();
         let last = state.accepted - 1;
@@ -454,7 +488,10 @@ impl<'a> Stream<'a> {
         self.lock().fault.map_or(Ok(()), Err)
     }
 
-    /// Whether [`Stream::finish`] would return at once. It fails only with the queue's fault.
+    /// Whether [`Stream::finish`] would return at once.
+    ///
+    /// # Errors
+    /// The queue's fault.
     pub fn query(&'a self) -> Result<bool> {
         match self.drain(Wait::NONE) {
             Err(Error::Timeout) => Ok(false),

@@ -72,9 +72,11 @@ impl<'a> Watch<'a> {
         poll.or(self.may_stall.then_some(STALL_CHECK_NS))
     }
 
-    /// Waits until it is time to look again, or fails with [`Error::Timeout`] when `wait` ends.
-    /// `naps` starts at 0 and is kept from call to call, so that polling backs off. Returns
-    /// whether a signal changed.
+    /// Waits until it is time to look again, and returns whether a signal changed. `naps` starts at
+    /// 0 and is kept from call to call, so that polling backs off.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] when `wait` ends.
     pub fn wait(&self, wait: Wait, naps: &mut u32) -> Result<bool> {
         let Some(timeout) = self.timeout(*naps) else {
             return wait_until(self.signals(), wait, || self.has_changed()).map(|()| true);

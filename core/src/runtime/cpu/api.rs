@@ -11,18 +11,29 @@ use core::ffi::c_void;
 
 impl Runtime {
     /// Creates a queue on the CPU agent, with the default options.
+    ///
+    /// # Errors
+    /// As for [`Runtime::queue_with`].
     pub fn queue(&self) -> Result<Queue> {
         let size = QueueOptions::new().size.min(self.config().max_queue_size);
         self.queue_with(&QueueOptions::with_size(1 << size.max(1).ilog2()))
     }
 
-    /// Creates a queue on the CPU agent, with room for at least four packets. The first one
-    /// starts the agent's threads.
+    /// Creates a queue on the CPU agent. The first one starts the agent's threads.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] unless the size is a power of two from 4 to `Config::max_queue_size`;
+    /// [`Error::TooManyQueues`] and [`Error::TooManyRingBytes`] at the configured limits;
+    /// [`Error::OutOfMemory`]; [`Error::NoThread`] if the threads cannot start;
+    /// [`Error::ShutDown`].
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
         self.parts.cpu.create_queue(&self.parts.queues, options)
     }
 
     /// Makes a native function known to the CPU agent, for packets that you submit yourself.
+    ///
+    /// # Errors
+    /// [`Error::TooManyKernels`] if `Config::kernels` are registered.
     pub fn register_kernel(
         &self,
         function: KernelFn,
@@ -33,6 +44,9 @@ impl Runtime {
 
     /// As [`Runtime::register_kernel`], with the name that faults, traces, profiles and dumps show
     /// in place of the function's symbol.
+    ///
+    /// # Errors
+    /// As for [`Runtime::register_kernel`].
     pub fn register_named_kernel(
         &self,
         name: &[u8],
@@ -83,6 +97,9 @@ pub struct LentWorker {
 
 impl LentWorker {
     /// Does what [`Runtime::run_worker`] does.
+    ///
+    /// # Errors
+    /// As for [`Runtime::run_worker`].
     pub fn run(self) -> Result<()> {
         self.cpu.lend(self.unit)
     }

@@ -298,10 +298,14 @@ fn options_like(queue: &Queue) -> QueueOptions {
 
 impl Queue {
     /// Shows `observer` each packet from now on, with the index at which the user submitted it.
-    /// A queue that is not an intercept queue refuses with [`Error::InvalidQueue`].
     ///
     /// Interceptors run newest first, one call at a time, on a submitting thread or the runtime's
     /// service thread. A panic in one aborts the process.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] unless this is an intercept queue, [`Error::TooManyInterceptors`] if
+    /// it has `Config::interceptors` already, and [`Error::Closed`] once it is closed.
+    /// [`Error::WouldDeadlock`] as for [`Queue::detach`].
     pub fn observe(
         &self,
         observer: impl Fn(&Packet, u64) + Send + Sync + 'static,
@@ -312,6 +316,9 @@ impl Queue {
     }
 
     /// As [`Queue::observe`], but whatever `interceptor` writes runs in place of what it got.
+    ///
+    /// # Errors
+    /// As for [`Queue::observe`].
     ///
     /// # Safety
     /// It keeps the promise of [`Interceptor`]. In particular a scope's dispatch may be dropped

@@ -91,6 +91,11 @@ pub(super) fn without_waiting<R>(call: impl FnOnce(Wait) -> Result<R>) -> Result
 impl<'scope, 'env> Scope<'scope, 'env> {
     /// Submits `kernel`, to be called once for each workgroup of the grid. It may overlap earlier
     /// dispatches unless the launch is [ordered](Launch::ordered).
+    ///
+    /// # Errors
+    /// [`Error::InvalidGrid`], [`Error::InvalidWorkgroup`] or [`Error::GroupMemoryTooLarge`] for a
+    /// launch that the agent cannot run, and [`Error::ClosureTooLarge`] if `kernel` exceeds
+    /// `Config::scope_bytes`. These leave the queue usable. Otherwise the queue's fault.
     #[inline]
     pub fn launch(
         &mut self,
@@ -101,6 +106,9 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 
     /// As [`Scope::launch`], without waiting for room.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if there is no room now, or as for [`Scope::launch`].
     pub fn try_launch(
         &mut self,
         launch: impl Into<Launch>,
@@ -127,6 +135,10 @@ impl<'scope, 'env> Scope<'scope, 'env> {
 
     /// Submits `function`, to be called with the offset and the items of each chunk of `items`.
     /// It runs after the dispatch that had `items` before.
+    ///
+    /// # Errors
+    /// [`Error::InvalidWorkgroup`] if `chunk_len` is 0, [`Error::InvalidGrid`] for more than
+    /// `u32::MAX` chunks, or as for [`Scope::launch`].
     #[inline]
     pub fn for_each_chunk<T: Send + 'env>(
         &mut self,
@@ -138,6 +150,9 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 
     /// As [`Scope::for_each_chunk`], without waiting for room.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if there is no room now, or as for [`Scope::for_each_chunk`].
     pub fn try_for_each_chunk<T: Send + 'env>(
         &mut self,
         items: &mut Lent<'scope, T>,
@@ -163,16 +178,25 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 
     /// Submits a barrier: later packets start once all earlier ones have completed.
+    ///
+    /// # Errors
+    /// The queue's fault.
     pub fn barrier(&mut self) -> Result<()> {
         self.session.barriers(&[], Wait::FOREVER)
     }
 
     /// As [`Scope::barrier`], without waiting for room.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if there is no room now, or as for [`Scope::barrier`].
     pub fn try_barrier(&mut self) -> Result<()> {
         self.try_wait_for(&[])
     }
 
     /// As [`Scope::barrier`], and they also wait until each of `signals` has been 0.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] for a signal of another runtime, or the queue's fault.
     pub fn wait_for(&mut self, signals: &[&Signal]) -> Result<()> {
         if signals.is_empty() {
             return self.barrier();
@@ -183,21 +207,33 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 
     /// As [`Scope::wait_for`], without waiting for room. It takes a slot for every five signals.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if there is no room now, or as for [`Scope::wait_for`].
     pub fn try_wait_for(&mut self, signals: &[&Signal]) -> Result<()> {
         without_waiting(|wait| self.session.barriers(signals, wait))
     }
 
     /// Subtracts 1 from `signal` once all earlier packets have completed, or fails it.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] for a signal of another runtime, or the queue's fault.
     pub fn signal(&mut self, signal: &Signal) -> Result<()> {
         self.session.signal(signal, Wait::FOREVER)
     }
 
     /// As [`Scope::signal`], without waiting for room.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if there is no room now, or as for [`Scope::signal`].
     pub fn try_signal(&mut self, signal: &Signal) -> Result<()> {
         without_waiting(|wait| self.session.signal(signal, wait))
     }
 
-    /// Waits for everything submitted so far. After [`Error::Timeout`] the work goes on.
+    /// Waits for everything submitted so far.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`], after which the work goes on, or the queue's fault.
     pub fn wait(&mut self, wait: impl Into<Wait>) -> Result<()> {
         self.session.wait(wait.into())
     }
@@ -206,16 +242,13 @@ impl<'scope, 'env> Scope<'scope, 'env> {
 impl Queue {
     /// Lets `body` submit kernels that borrow local data, and returns once none can touch it.
     ///
-    /// If `body` succeeds, this waits for the work, and returns the queue's fault if there is
-    /// one. If `body` fails or panics, workgroups that have not started are cancelled, running
-    /// ones are waited for, their own waits end with [`Error::Cancelled`], and the queue stays
-    /// usable. A panic in a kernel aborts the process;
-    /// to fail instead, call [`Workgroup::trap`].
+    /// If `body` succeeds, this waits for the work. If `body` fails or panics, workgroups that have
+    /// not started are cancelled, running ones are waited for, their own waits end with
+    /// [`Error::Cancelled`], and the queue stays usable. A panic in a kernel aborts the process; to
+    /// fail instead, call [`Workgroup::trap`].
     ///
-    /// A kernel may open scopes on any queue. On its own, each call is carried out at once, as
-    /// part of the kernel's dispatch.
-    ///
-    /// A queue whose agent does not run native kernels refuses with [`Error::Unsupported`].
+    /// A kernel may open scopes on any queue. On its own queue, each call is carried out at once,
+    /// as part of the kernel's dispatch.
     ///
     /// ```
     /// use aqlite_os_linux::Runtime;
@@ -256,6 +289,10 @@ impl Queue {
     ///     second.scope(|inner| inner.for_each_chunk(&mut lent, 1, |_, _| ()))
     /// });
     /// ```
+    ///
+    /// # Errors
+    /// The error of `body`, or the queue's fault. [`Error::TooManyScopes`] if `Config::scopes` are
+    /// open, and [`Error::Unsupported`] if the queue's agent does not run native kernels.
     #[inline]
     pub fn scope<'env, R>(
         &self,
@@ -267,6 +304,9 @@ impl Queue {
     }
 
     /// Calls `kernel` once for each workgroup of the grid, and waits for it.
+    ///
+    /// # Errors
+    /// As for [`Queue::scope`] and [`Scope::launch`].
     #[inline]
     pub fn run(
         &self,
@@ -281,6 +321,9 @@ impl Queue {
 
     /// Calls `function` with the offset and the items of each chunk of `items`, in parallel, and
     /// waits for it.
+    ///
+    /// # Errors
+    /// As for [`Queue::scope`] and [`Scope::for_each_chunk`].
     pub fn for_each_chunk<T: Send>(
         &self,
         items: &mut [T],

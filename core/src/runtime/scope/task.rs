@@ -20,7 +20,11 @@ pub struct Task<T> {
 }
 
 impl<T> Task<T> {
-    /// Waits for the work. After [`Error::Timeout`](crate::Error) it goes on.
+    /// Waits for the work.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`](crate::Error::Timeout), after which the work goes on, or the queue's
+    /// fault.
     pub fn wait(&mut self, wait: impl Into<Wait>) -> Result<()> {
         let (wait, Some(session)) = (wait.into(), resume(&self.queue, &mut self.session)) else {
             return Ok(());
@@ -31,6 +35,9 @@ impl<T> Task<T> {
     }
 
     /// Waits for the work, and gives the buffer back.
+    ///
+    /// # Errors
+    /// The queue's fault. The buffer is then freed.
     pub fn join(mut self) -> Result<Buffer<T>> {
         self.wait(Wait::FOREVER).map(|()| self.cancel())
     }
@@ -70,6 +77,9 @@ impl Queue {
     /// assert_eq!(task.join()?[999], 900);
     /// # Ok::<(), aqlite_os_linux::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`Queue::for_each_chunk`]. A task counts as a scope until it ends.
     pub fn spawn<T: Send + 'static>(
         &self,
         mut buffer: Buffer<T>,
@@ -79,8 +89,12 @@ impl Queue {
         self.start_task(&mut buffer, chunk_len, function, Wait::FOREVER)
     }
 
-    /// As [`Queue::spawn`], but fails with [`Error::WouldBlock`](crate::Error) rather than wait
-    /// for room in the ring. It takes the buffer, and leaves an empty one, only if it succeeds.
+    /// As [`Queue::spawn`], without waiting for room. It takes the buffer, and leaves an empty one,
+    /// only if it succeeds.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`](crate::Error::WouldBlock) if the ring is full, or as for
+    /// [`Queue::spawn`].
     pub fn try_spawn<T: Send + 'static>(
         &self,
         buffer: &mut Buffer<T>,

@@ -30,6 +30,9 @@ impl Runtime {
     }
 
     /// Creates a signal.
+    ///
+    /// # Errors
+    /// [`Error::TooManySignals`] if `Config::signals` exist.
     #[inline]
     pub fn signal(&self, value: i64) -> Result<Signal> {
         Ok(Signal::new(self.parts.signals.create(value)?.publish(), &self.parts.signals))
@@ -89,7 +92,11 @@ impl Runtime {
         }
     }
 
-    /// Shares the signal with this handle, unless it has been destroyed.
+    /// Shares the signal with this handle.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] if the handle is not one of this runtime's, or its signal has been
+    /// destroyed.
     ///
     /// # Safety
     /// If it is a queue's doorbell, it is not rung after the queue is gone. A GPU queue's holds an
@@ -172,6 +179,10 @@ impl Runtime {
     /// let bytes = [0u8; MAX_CLOSURE_BYTES + 1];
     /// runtime.add_handler(&signal, Condition::Equal, 0, move |_| bytes.is_empty());
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] for a signal of another runtime, [`Error::TooManyHandlers`] if
+    /// `Config::handlers` exist, and [`Error::NoThread`] if the handler thread cannot start.
     pub fn add_handler(
         &self,
         signal: &Signal,

@@ -95,13 +95,21 @@ pub(super) struct Claim<'a, T> {
 impl<T> DispatchTable<T> {
     pub fn size(slots: u32, width: u32) -> Size {
         let slots = slots as usize;
-        Size::array::<CacheLine<Slot<T>>>(slots) + Size::array::<CacheLine<AtomicU32>>(slots) + Size::array::<Share>(slots * width as usize)
+        Size::array::<CacheLine<Slot<T>>>(slots)
+            + Size::array::<CacheLine<AtomicU32>>(slots)
+            + Size::array::<Share>(slots * width as usize)
     }
 
     pub fn new(storage: &mut Storage, slots: u32, width: u32) -> Result<Self> {
         let shares = storage.zeroed(slots as usize * width as usize)?;
         let in_use = storage.zeroed(slots as usize)?;
-        Ok(Self { slots: storage.zeroed(slots as usize)?, in_use, shares, width, reach: AtomicU32::new(0) })
+        Ok(Self {
+            slots: storage.zeroed(slots as usize)?,
+            in_use,
+            shares,
+            width,
+            reach: AtomicU32::new(0),
+        })
     }
 
     pub fn capacity(&self) -> u32 {
@@ -115,7 +123,14 @@ impl<T> DispatchTable<T> {
             self.shares.get((index * self.width) as usize..)?.get(..self.width as usize)?;
         // Acquire: pairs with `restart`.
         let shape = slot.shape.load(Acquire);
-        Some(Entry { slot, in_use, shares, index, epoch: (shape >> 32) as u32, units: shape as u32 })
+        Some(Entry {
+            slot,
+            in_use,
+            shares,
+            index,
+            epoch: (shape >> 32) as u32,
+            units: shape as u32,
+        })
     }
 
     /// The dispatch that `ticket` names, unless its slot has moved on.
