@@ -595,8 +595,9 @@ const char *aqlite_last_error(void);
 
 /**
  * Adds the server of a region as an agent, waiting up to `timeout` nanoseconds for it. The agent's
- * pools are the link's window, which must be coherent. It keeps a copy of `transport`, whose region
- * must last until the last `hsa_shut_down`. Once the server has gone, a dispatch faults its queue.
+ * pools are the link's window; if that is not coherent, the program cleans and invalidates its own
+ * allocations. It keeps a copy of `transport`, whose region must last until the last `hsa_shut_down`.
+ * Once the server has gone, a dispatch faults its queue.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_link_attach(

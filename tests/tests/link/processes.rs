@@ -3,9 +3,9 @@
 use crate::*;
 use aqlite_os_linux::link::{Connection, Listener, SharedMemory};
 use std::io::{PipeReader, PipeWriter, Read, Write, pipe};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Instant;
 use std::{fs, thread};
 
@@ -76,6 +76,67 @@ fn a_file_is_mapped_at_an_offset() {
     assert_eq!(reverse(&mut client, &mut fastrand::Rng::with_seed(0), Wait::FOREVER), Ok(true));
     assert_eq!(&fs::read(&path).unwrap()[1 << 16..][..4], b"AQLK");
     fs::remove_file(&path).unwrap();
+}
+
+#[test]
+fn a_client_cannot_shrink_its_region_and_holes_in_it_harm_nobody() {
+    let path = path("sealed");
+    let listener = Listener::bind(&path).unwrap();
+    let client = UnixStream::connect(&path).unwrap();
+    let connection = listener.accept(8192, PATIENCE).unwrap();
+    let mut server = connection.server(&offer(), Kernels).unwrap();
+    let (mut byte, mut control) = (0u8, [0usize; 8]);
+    // SAFETY: the message's buffers outlive the call, and its first right is the region's descriptor.
+    let region = unsafe {
+        let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
+        (message.msg_control, message.msg_controllen) =
+            (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+        assert_eq!(libc::recvmsg(client.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC), 1);
+        fs::File::from_raw_fd(libc::CMSG_DATA(libc::CMSG_FIRSTHDR(&message)).cast::<i32>().read())
+    };
+    assert!(region.set_len(0).is_err() && region.set_len(1 << 20).is_err());
+    let punch = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+    // SAFETY: the call takes no pointer.
+    assert_eq!(unsafe { libc::fallocate(region.as_raw_fd(), punch, 0, 8192) }, 0);
+    assert_eq!(server.serve(Wait::NONE), Err(Error::Timeout));
+}
+
+/// A thread that looked every 10 ms would go to sleep a hundred times.
+#[test]
+fn an_idle_server_and_an_idle_agent_stay_asleep() {
+    if let Some(mut command) = aqlite_tests::process::rerun() {
+        return drop(aqlite_tests::c::succeed(&mut command));
+    }
+    let path = path("idle");
+    let (listener, runtime) =
+        (Listener::bind(&path).unwrap(), aqlite_os_linux::Runtime::new().unwrap());
+    thread::spawn(move || listener.accept(8192, PATIENCE).unwrap().serve(&offer(), Kernels));
+    let connection = Connection::connect(&path, PATIENCE).unwrap();
+    fs::remove_file(&path).unwrap();
+    let agent = runtime.system().add_link(connection, |it| it.client(PATIENCE)).unwrap();
+    let queue = runtime.system().create_queue(agent, &Default::default()).unwrap();
+    let done = runtime.signal(1).unwrap();
+    // SAFETY: the signal outlives the packet.
+    unsafe { queue.submit(&[AgentDispatch::new(0, [0; 4]).completion(done.handle()).into()]) }
+        .unwrap();
+    done.wait_for_completion().unwrap();
+
+    let usage = || {
+        // SAFETY: zero is valid for each field, and the call writes no more than the structure.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            assert_eq!(libc::getrusage(libc::RUSAGE_SELF, &mut usage), 0);
+            usage
+        };
+        let microseconds = |time: libc::timeval| time.tv_sec * 1_000_000 + time.tv_usec;
+        (usage.ru_nvcsw, microseconds(usage.ru_utime) + microseconds(usage.ru_stime))
+    };
+    let before = usage();
+    thread::sleep(Duration::from_secs(1));
+    let (sleeps, microseconds) = (usage().0 - before.0, usage().1 - before.1);
+    assert!(sleeps < 30 && microseconds < 50_000, "{sleeps} sleeps, {microseconds} µs of CPU");
 }
 
 /// Runs `ours` beside a process that runs `theirs`, and is killed. Returns how long `ours` outlived it.

@@ -126,6 +126,8 @@ impl Pipeline {
     }
 
     pub fn add_queue(&mut self, entry: &'static Entry, processor: Processor<'static>) {
+        // From now on a producer that waits for room knows that it will be woken.
+        entry.queue.wake_producers();
         let queue = LinkQueue { entry, processor, in_flight: 0, is_blocked: false };
         self.queues[entry.index as usize] = Some(queue);
     }

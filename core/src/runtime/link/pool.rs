@@ -79,8 +79,8 @@ impl Part<WindowPool> {
     /// `len` bytes of zeros, which are whole pages. The buffer keeps the region mapped.
     pub(super) fn create_buffer(&self, class: Class, len: usize) -> Result<Buffer> {
         let address = self.take(len / PAGE).ok_or(Error::OutOfMemory)?;
-        // SAFETY: the pages are in the window, and have just become this caller's.
-        unsafe { self.window.pointer(address as u64, len)?.write_bytes(0, len) };
+        let mut pages = (address..address + len).step_by(PAGE);
+        pages.try_for_each(|page| self.window.write(page as u64, &[0; PAGE]))?;
         let (host, handle) = (Some(address), self.share().into_raw().expose_provenance() as u64);
         let release = WindowPool::release;
         Ok(Buffer { address, len, class, host, handle, gpus: 0, note: 0, release })

@@ -10,7 +10,8 @@ use crate::{Error, Result};
 
 impl System {
     /// Adds the server of a link as an agent. `attach` makes the client, which may borrow its region
-    /// and its transport from `owner`. The memory must be coherent.
+    /// and its transport from `owner`. Where the memory is not coherent, the program cleans and
+    /// invalidates its allocations around each dispatch.
     ///
     /// The agent's pools are the link's window, and [`System::find_kernel`] gives its kernels.
     /// Arguments are copied, so they may be anywhere. An agent dispatch that has a return address

@@ -75,11 +75,11 @@ async fn produce(queue: &'static Queue<'static>, done: &'static Signal) {
         board::set_alarm(board::nanoseconds() + TICK_NS);
         TICK.wait_async(Condition::AtLeast, tick).await.unwrap();
         done.store(BURST, Order::Relaxed);
-        let packet: Packet =
-            AgentDispatch::new(0, [tick as u64; 4]).completion(done.handle()).into();
+        let packets: [Packet; 1] =
+            [AgentDispatch::new(0, [tick as u64; 4]).completion(done.handle()).into()];
         for _ in 0..BURST {
             // SAFETY: the packet names only a static signal.
-            unsafe { queue.submit_async(&[packet]) }.await.unwrap();
+            unsafe { queue.submit_async(&packets) }.await.unwrap();
         }
         done.completion().await.unwrap();
     }
