@@ -181,7 +181,7 @@ pub enum Error {
     /// A cooperative grid has more workgroups than can run at once.
     #[error("a cooperative grid has more workgroups than can run at once")]
     GridTooLarge,
-    /// The record of an event has been reused, and the answer went with it.
+    /// An event's record has been reused, so its timestamps are gone.
     #[error("the event's record has been recycled")]
     EventRecycled,
     /// Timestamps were asked of a stream that does not keep them.

@@ -23,7 +23,7 @@ pub enum Level {
 }
 
 impl Level {
-    /// Every level, the most important first.
+    /// Every level, from the most important to the least.
     pub const ALL: [Self; 4] = [Self::Error, Self::Warn, Self::Info, Self::Debug];
 
     /// The level's name in lower case, as `AQLITE_LOG` spells it.
@@ -136,7 +136,7 @@ mod output {
         DEFAULT_HOOK.set(Some(output));
     }
 
-    /// Sends a message, whatever the level that is set. [`log!`](crate::log!) tests that first.
+    /// Sends a message, whatever the level that is set. [`log!`](crate::log!) tests the level first.
     #[cold]
     pub fn write(level: Level, message: fmt::Arguments<'_>) {
         if let Some(hook) = PROGRAM_HOOK.get().or_else(|| DEFAULT_HOOK.get()) {

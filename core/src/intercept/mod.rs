@@ -39,9 +39,10 @@ pub struct InterceptParts<'a> {
     pub retry: &'a Signal,
     /// Where to find the completion signals of packets that will not run.
     pub signals: &'a dyn Signals,
-    /// Room for interceptors.
+    /// Room for interceptors: one [`Stage::EMPTY`] for each that may be attached at once.
     pub stages: &'a mut [Stage<'a>],
-    /// Its length is the most final packets that one user packet may become.
+    /// Holds packets while the wrapped ring is full. Its length is the most packets that
+    /// interceptors may make of one.
     pub overflow: &'a mut [Packet],
 }
 
@@ -76,7 +77,7 @@ struct Guarded<'a> {
 unsafe impl Send for Guarded<'_> {}
 
 impl<'a> InterceptQueue<'a> {
-    /// The smallest ring that can be wrapped.
+    /// The smallest ring that can be wrapped, in packets.
     pub const MIN_SIZE: u32 = 4;
 
     /// An intercept queue with no interceptor, which passes packets on as they are.

@@ -32,7 +32,7 @@ pub struct Config {
     /// Bytes of closures that a scope holds; when they run out it waits for its work and starts
     /// over. Default: 256 KiB.
     pub scope_bytes: u32,
-    /// Open streams. Default: 1,024.
+    /// Streams open at once. Each also takes a queue. Default: 1,024.
     pub streams: u32,
     /// Commands and wait-list entries that one stream has pending; also how many later ones an
     /// event's status outlasts. A power of two, at least 4. Default: 1,024.
@@ -41,21 +41,23 @@ pub struct Config {
     pub stream_signals: u32,
     /// Completion callbacks that one stream has pending. Default: 0, for as many as commands.
     pub stream_callbacks: u32,
-    /// A stream's kernarg ring, unless its options say otherwise. At least 2 KiB. Default: 1 MiB.
+    /// The bytes of a stream's kernarg ring, unless its options say otherwise. At least 2 KiB.
+    /// Default: 1 MiB.
     pub stream_kernarg_bytes: u32,
-    /// How much one kernel of a stream may print, unless its options say otherwise. Default: 256 KiB.
+    /// The bytes that one kernel of a stream may print, unless its options say otherwise.
+    /// Default: 256 KiB.
     pub stream_print_bytes: u32,
     /// Asynchronous copies that wait, or that the host drives. Default: 64 Ki.
     pub copies: u32,
-    /// Group memory for one workgroup on the CPU agent. Default: 64 KiB.
+    /// The bytes of group memory for one workgroup on the CPU agent. Default: 64 KiB.
     pub group_bytes: u32,
-    /// Allocations, locked addresses and deallocation callbacks together. Default: 1 Mi.
+    /// Allocations, locked addresses, mappings and deallocation callbacks together. Default: 1 Mi.
     /// With 32-bit pointers it is 64 Ki.
     pub allocations: u32,
     /// Agents, past which no simulated one is added. The host is one, and so is the CPU agent. At
     /// most 120. Default: 64.
     pub agents: u32,
-    /// Signal groups. Default: 64 Ki.
+    /// Signal groups that exist at once. Default: 64 Ki.
     pub signal_groups: u32,
     /// Allocations and pinned ranges on all GPUs together. Default: 1 Mi.
     /// With 32-bit pointers it is 64 Ki.
@@ -64,21 +66,23 @@ pub struct Config {
     /// Default: no limit but the chip's, of 4 GiB for each die.
     pub gpu_scratch_bytes: u64,
     /// The CPU agent's threads, at most 1,024. Default: 0, for one on each core that the thread
-    /// creating the runtime may use, within its cgroup's CPU quota. In poll mode it is the number of cores that may poll at once,
-    /// and 0 means 1.
+    /// creating the runtime may use, within its cgroup's CPU quota. In poll mode it is the number
+    /// of cores that may poll at once, and 0 means 1.
     pub workers: u32,
     /// Threads that stand in for workers whose kernels wait, and are started only then. Past this
     /// many, and in poll mode, a waiting kernel runs other work itself. Default: 256.
     pub spare_workers: u32,
-    /// The stack that kernels and callbacks have on each of the runtime's threads. The runtime
+    /// The stack bytes that kernels and callbacks have on each of the runtime's threads. The runtime
     /// adds room for its own frames. Default: 8 MiB.
     pub stack_bytes: usize,
     /// How long a waiter or an idle worker may stay awake before it sleeps. Default: 20 µs.
     pub spin: Duration,
     /// Starts no thread: work runs in [`Runtime::poll`](crate::runtime::Runtime::poll) and inside waits.
+    /// Default: off. A machine without threads is always in poll mode.
     pub poll_mode: bool,
     /// Makes the CPU agent run dispatches and workgroups in an order drawn from this seed,
     /// wherever AQL allows it, to expose missing barriers. In poll mode the order repeats exactly.
+    /// Default: none.
     pub reorder_seed: Option<u64>,
     /// Uses `membarrier`, where the kernel has it, so that writing a signal needs no fence. In
     /// exchange a thread that goes to sleep interrupts the process's running threads. Default: on.
@@ -86,7 +90,7 @@ pub struct Config {
     /// The real-time signal that interrupts the CPU agent's threads for PC samples. If the program
     /// handles or blocks it when sampling starts, another is taken. Default: 59, which is `SIGRTMAX - 5`.
     pub sampling_signal: i32,
-    /// Where tables and rings come from. Default: anonymous mappings.
+    /// Where tables and rings come from. Default: the OS's memory, on Linux anonymous mappings.
     pub memory: &'static dyn Memory,
 }
 

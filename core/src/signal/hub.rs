@@ -26,7 +26,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// How long a waiter stays awake unless [`Hub::with_spin`] says otherwise.
+    /// How long a waiter stays awake unless [`Hub::with_spin`] says otherwise: 20 µs.
     pub const DEFAULT_SPIN: Duration = Duration::from_micros(20);
 
     /// A hub on `platform`.

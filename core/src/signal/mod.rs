@@ -176,7 +176,8 @@ impl Signal {
         self.hub
     }
 
-    /// When the packet that completed this signal started and ended, if its queue was profiling.
+    /// When the packet that completed this signal started and ended, on its agent's clock, if its
+    /// queue was profiling.
     pub fn timestamps(&self) -> Option<Range<u64>> {
         // Relaxed: the caller has acquired the completion, which was released after these.
         let times = self.abi.start_ts.load(Relaxed)..self.abi.end_ts.load(Relaxed);

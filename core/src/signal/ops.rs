@@ -14,7 +14,7 @@ pub enum Order {
     Acquire,
     /// Earlier accesses stay before this one.
     Release,
-    /// Both.
+    /// Both acquire and release.
     AcqRel,
 }
 

@@ -22,6 +22,9 @@ impl Parker {
     }
 
     /// Waits until `ready`. With `poll_ns`, also looks again after naps that start at that length.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`](crate::Error::Timeout) when `wait` ends.
     pub fn park_until(
         &self,
         hub: &Hub,
@@ -33,6 +36,9 @@ impl Parker {
     }
 
     /// The same, for a wait that the hub's host may end with an error.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`](crate::Error::Timeout) when `wait` ends, or the host's error.
     pub fn park_for(
         &self,
         awaited: Awaited,

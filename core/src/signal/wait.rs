@@ -11,11 +11,11 @@ use core::ptr;
 #[non_exhaustive]
 #[repr(C)]
 pub struct Until<'a> {
-    /// The signal.
+    /// The signal whose value is tested.
     pub signal: &'a Signal,
     /// How its value is compared.
     pub condition: Condition,
-    /// What it is compared with.
+    /// What its value is compared with.
     pub operand: i64,
 }
 

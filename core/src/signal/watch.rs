@@ -54,7 +54,7 @@ impl<'a> Watch<'a> {
 
     /// Has the next write to `signal` wake `waker` once, in place of any earlier request. The
     /// caller must then call `fence_all_threads` and test the value again. The waker is called
-    /// wherever signals are written or watched, so it must not wait.
+    /// by whoever writes or watches the signal, perhaps in an interrupt, so it must not wait.
     ///
     /// Returns false if the signal is [polled](Signal::mark_polled), so that the call may never come.
     #[must_use]

@@ -122,7 +122,7 @@ impl Capacity {
         Self { entries, signals, callbacks }
     }
 
-    /// How much memory [`Stream::new`] needs.
+    /// The bytes of memory that [`Stream::new`] needs.
     pub const fn bytes(self) -> usize {
         const fn room<T>(count: u32) -> usize {
             (size_of::<T>().saturating_mul(count as usize)).saturating_add(align_of::<T>())
@@ -347,7 +347,7 @@ impl<'a> Stream<'a> {
     /// [`Error::WouldBlock`] if there is no room, or as for [`Stream::enqueue`].
     ///
     /// # Safety
-    /// The same.
+    /// As for [`Stream::enqueue`].
     pub unsafe fn try_enqueue(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
         // SAFETY: `enqueue`'s requirements are this function's.
         unsafe { self.enqueue(command, Wait::NONE) }
@@ -462,6 +462,7 @@ impl<'a> Stream<'a> {
     /// # Errors
     /// The first of their failures that no event, callback or `finish` has reported; the others
     /// with the same cause then count as reported. Otherwise the queue's fault, every time.
+    /// The wait itself fails as that of [`Stream::flush`] does.
     pub fn finish(&'a self, wait: Wait) -> Result<()> {
         let mut state = self.lock();
         let last = state.accepted - 1;

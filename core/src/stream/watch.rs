@@ -50,7 +50,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// The signals.
+    /// The signals that are watched.
     pub fn signals(&self) -> impl Iterator<Item = &'a Signal> + Clone {
         self.seen.iter().map_while(|seen| Some(seen.as_ref()?.signal))
     }

@@ -45,7 +45,10 @@ typedef struct aqlite_launch_s {
     void *completion_action;
 } aqlite_launch_t;
 
-/** How the runtime is sized and run. A field that is 0 takes its default. */
+/**
+ * How the runtime is sized and run. A field that is 0 takes its default. The defaults below are
+ * those of 64-bit Linux; a library for no OS has much smaller ones.
+ */
 typedef struct aqlite_config_s {
     /** `sizeof(aqlite_config_t)`, so that later versions can add fields. */
     uint32_t size;
@@ -58,11 +61,11 @@ typedef struct aqlite_config_s {
     bool symmetric_fences;
     /** Must be 0. */
     uint16_t reserved;
-    /** The real-time signal for PC samples, which the program must have no use for. Default: 59. */
+    /** The real-time signal for PC samples. Another is taken if the program uses it. Default: 59. */
     int32_t sampling_signal;
     /** The CPU agent's threads. Default: one for each core. */
     uint32_t workers;
-    /** Default: 1 Mi. */
+    /** Live signals. Default: 1 Mi. */
     uint32_t max_signals;
     /** An intercept queue counts twice. Default: 1,024. */
     uint32_t max_queues;
@@ -70,19 +73,19 @@ typedef struct aqlite_config_s {
     uint32_t max_queue_size;
     /** Handlers, error callbacks and awaited dependencies of copies. Default: 64 Ki. */
     uint32_t max_handlers;
-    /** On one queue. Default: 16. */
+    /** Interceptors on one queue. Default: 16. */
     uint32_t max_interceptors;
     /** The most packets that interceptors may make of one. Default: 64 Ki. */
     uint32_t max_overflow_packets;
-    /** Default: 64 Ki. */
+    /** Registered native kernels. Default: 64 Ki. */
     uint32_t max_kernels;
     /** Allocations, locks, deallocation callbacks and soft queues. Default: 1 Mi. */
     uint32_t max_allocations;
     /** Asynchronous copies in flight on the host. Default: 64 Ki. */
     uint32_t max_copies;
-    /** Default: 64 Ki. */
+    /** Live signal groups. Default: 64 Ki. */
     uint32_t max_signal_groups;
-    /** Default: 1,024, or none with `storage`. */
+    /** Open streams. Default: 1,024, or none with `storage`. */
     uint32_t max_streams;
     /** Commands that one stream has pending, a power of two. Default: 1,024. */
     uint32_t max_stream_commands;

@@ -7,7 +7,8 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::time::Duration;
 
-/// How the runtime is sized and run. A field that is 0 takes its default.
+/// How the runtime is sized and run. A field that is 0 takes its default. The defaults below are
+/// those of 64-bit Linux; a library for no OS has much smaller ones.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct aqlite_config_t {
@@ -20,11 +21,11 @@ pub struct aqlite_config_t {
     pub symmetric_fences: bool,
     /// Must be 0.
     pub reserved: u16,
-    /// The real-time signal for PC samples, which the program must have no use for. Default: 59.
+    /// The real-time signal for PC samples. Another is taken if the program uses it. Default: 59.
     pub sampling_signal: i32,
     /// The CPU agent's threads. Default: one for each core.
     pub workers: u32,
-    /// Default: 1 Mi.
+    /// Live signals. Default: 1 Mi.
     pub max_signals: u32,
     /// An intercept queue counts twice. Default: 1,024.
     pub max_queues: u32,
@@ -32,19 +33,19 @@ pub struct aqlite_config_t {
     pub max_queue_size: u32,
     /// Handlers, error callbacks and awaited dependencies of copies. Default: 64 Ki.
     pub max_handlers: u32,
-    /// On one queue. Default: 16.
+    /// Interceptors on one queue. Default: 16.
     pub max_interceptors: u32,
     /// The most packets that interceptors may make of one. Default: 64 Ki.
     pub max_overflow_packets: u32,
-    /// Default: 64 Ki.
+    /// Registered native kernels. Default: 64 Ki.
     pub max_kernels: u32,
     /// Allocations, locks, deallocation callbacks and soft queues. Default: 1 Mi.
     pub max_allocations: u32,
     /// Asynchronous copies in flight on the host. Default: 64 Ki.
     pub max_copies: u32,
-    /// Default: 64 Ki.
+    /// Live signal groups. Default: 64 Ki.
     pub max_signal_groups: u32,
-    /// Default: 1,024, or none with `storage`.
+    /// Open streams. Default: 1,024, or none with `storage`.
     pub max_streams: u32,
     /// Commands that one stream has pending, a power of two. Default: 1,024.
     pub max_stream_commands: u32,

@@ -24,6 +24,12 @@ impl Runtime {
     /// assert!(matches!(packet.kind(), PacketKind::AgentDispatch(call) if call.function == 7));
     /// # Ok::<(), aqlite_os_linux::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] unless the size is a power of two up to
+    /// [`Config::max_queue_size`](crate::runtime::Config::max_queue_size).
+    /// [`Error::TooManyQueues`], [`Error::TooManyRingBytes`] or [`Error::OutOfMemory`] if there is
+    /// no room, and [`Error::InvalidSignal`] if the doorbell is another runtime's.
     pub fn soft_queue(
         &self,
         options: &QueueOptions,
@@ -40,6 +46,9 @@ impl Runtime {
     }
 
     /// Creates a soft queue whose ring is the caller's memory, aligned to 256 bytes.
+    ///
+    /// # Errors
+    /// As for [`Runtime::soft_queue`], and [`Error::InvalidArgument`] if the ring is misaligned.
     ///
     /// # Safety
     /// `ring` has 64 bytes for each packet, and is used only as this queue's ring until every
@@ -58,9 +67,7 @@ impl Runtime {
     /// Puts an intercept queue of the same size in front of `wrapped`, a queue of any kind with
     /// room for at least four packets. Priority, CU mask, profiling and errors pass through.
     ///
-    /// `wrapped` must be the only handle to its queue, or this fails with
-    /// [`Error::AlreadyClaimed`]. Its error callback is removed: set one on the result. On any
-    /// failure the handle is dropped, which closes the queue if it was the last.
+    /// The error callback of `wrapped` is removed, so set one on the result.
     ///
     /// ```
     /// use aqlite_os_linux::{Grid, Runtime};
@@ -74,11 +81,21 @@ impl Runtime {
     /// assert_eq!(SEEN.load(Ordering::Relaxed), 1);
     /// # Ok::<(), aqlite_os_linux::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::AlreadyClaimed`] unless `wrapped` is the only handle to its queue,
+    /// [`Error::InvalidQueue`] if it is another runtime's, and [`Error::InvalidSize`] if it is too
+    /// small. [`Error::TooManyQueues`], [`Error::TooManyRingBytes`], [`Error::OutOfMemory`] or
+    /// [`Error::NoThread`] if a resource is lacking. The handle is then dropped, which closes the
+    /// queue if it was the last.
     pub fn intercept(&self, wrapped: Queue) -> Result<Queue> {
         self.parts.queues.intercept(wrapped)
     }
 
-    /// Another handle to the queue at this address, unless it is made up or destroyed.
+    /// Another handle to the queue at this address.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] if the address is made up, or its queue has been destroyed.
     ///
     /// # Safety
     /// Nobody is passing the queue to [`Runtime::intercept`] at the same time.
@@ -89,8 +106,11 @@ impl Runtime {
     }
 
     /// Ends what [`Queue::into_raw`] began: closes the queue, removes its error callback, and
-    /// returns how many packets did not run. A stale or made-up address is refused. A GPU's
-    /// cooperative queue is shared, and closes only with its last handle.
+    /// returns how many packets did not run. A GPU's cooperative queue is shared, and closes only
+    /// with its last handle.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] if the address is made up, or its queue has been destroyed.
     ///
     /// # Safety
     /// If `queue` is a live queue's address, it ends one call of [`Queue::into_raw`].

@@ -38,8 +38,13 @@ impl Queue {
         &self.entry.queue
     }
 
-    /// Publishes all of `packets` behind one doorbell, waiting for room. Returns the first one's
-    /// id. From an interceptor of a queue that is full, it fails with [`Error::WouldDeadlock`].
+    /// Publishes all of `packets` behind one doorbell, waiting for room. Returns the first packet's
+    /// id.
+    ///
+    /// # Errors
+    /// The queue's fault, or [`Error::InvalidSize`] if the packets can never fit the ring.
+    /// [`Error::WouldDeadlock`] if the ring is full, and the caller is one of its interceptors.
+    /// Nothing is then submitted.
     ///
     /// # Safety
     /// Every address in the packets stays valid, and every kernel or callback is sound to run
@@ -53,7 +58,11 @@ impl Queue {
         unsafe { self.entry.queue.submit(packets, Wait::FOREVER) }
     }
 
-    /// As [`Queue::submit`], but a ring without room for all of `packets` is [`Error::WouldBlock`].
+    /// As [`Queue::submit`], without waiting.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if the ring has no room for all of `packets`, [`Error::InvalidSize`]
+    /// if it never will, or the queue's fault.
     ///
     /// # Safety
     /// As for [`Queue::submit`].
@@ -65,6 +74,9 @@ impl Queue {
 
     /// [`Queue::submit`] as a future. If it is dropped first, nothing is submitted. A GPU does not
     /// tell when it frees a slot, so a task that waits for room there only yields between tries.
+    ///
+    /// # Errors
+    /// The queue's fault, or [`Error::InvalidSize`] if the packets can never fit the ring.
     ///
     /// # Safety
     /// As for [`Queue::submit`].
@@ -91,6 +103,10 @@ impl Queue {
     /// Has `callback` run once, on the handler thread, if the queue faults. Closing the queue is
     /// no fault. It replaces an earlier callback, and is removed with the last handle. A fault that
     /// no callback takes is logged.
+    ///
+    /// # Errors
+    /// [`Error::TooManyHandlers`], since the callback counts as a handler, or [`Error::NoThread`]
+    /// if the handler thread cannot start.
     pub fn on_error(&self, callback: impl FnOnce(Error) + Send + 'static) -> Result<()> {
         let table = &self.entry.table;
         let status = table.signals.retain(self.entry.queue.status().handle())?;
@@ -138,40 +154,54 @@ impl Queue {
     }
 
     /// When this queue's packet that completed `signal` started and ended, on the clock of
-    /// [`Runtime::now`](crate::runtime::Runtime::now), if the queue was profiling. A GPU's own timestamps count other ticks.
+    /// [`Runtime::now`](crate::runtime::Runtime::now), if the queue was profiling.
+    /// A GPU's own timestamps count other ticks.
     pub fn timestamps(&self, signal: &crate::Signal) -> Option<core::ops::Range<u64>> {
         let entry = self.entry.innermost();
         entry.backend.host_time(entry, signal.timestamps()?).ok()
     }
 
-    /// Sets the priority. A soft queue refuses this and the next three as [`Error::InvalidQueue`].
+    /// Sets which queue's work the agent takes first. A queue starts at [`Priority::Normal`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] for a soft queue, or the GPU driver's refusal.
     pub fn set_priority(&self, priority: Priority) -> Result<()> {
         let entry = self.entry.innermost();
         entry.backend.set_priority(entry, priority)
     }
 
-    /// Limits the queue's kernels to the compute units whose bits are set, least significant bit
-    /// of the first word first. An empty slice allows all; a mask that allows none is refused.
-    /// On the CPU agent, unit `n` is a thread bound to the `n`th core that the runtime may use.
+    /// Limits the queue's kernels to the compute units whose bits are set, least significant bit of
+    /// the first word first. An empty slice allows all units. On the CPU agent, unit `n` is a
+    /// thread bound to the `n`th core that the runtime may use.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the mask allows no unit, [`Error::InvalidQueue`] for a soft
+    /// queue, or the GPU driver's refusal.
     pub fn set_cu_mask(&self, mask: &[u32]) -> Result<()> {
         let entry = self.entry.innermost();
         entry.backend.set_cu_mask(entry, mask)
     }
 
     /// Fills `mask` with the compute units that the queue may use.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] for a soft queue.
     pub fn cu_mask(&self, mask: &mut [u32]) -> Result<()> {
         let entry = self.entry.innermost();
         entry.backend.cu_mask(entry, mask)
     }
 
     /// What the agent says about the queue.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] for a soft queue.
     pub fn info(&self) -> Result<QueueInfo> {
         let entry = self.entry.innermost();
         entry.backend.info(entry)
     }
 
     /// Turns the handle into the `hsa_queue_t*` that C uses. The queue lives until
-    /// `Runtime::destroy_queue` or the end of the runtime.
+    /// [`Runtime::destroy_queue`](crate::runtime::Runtime::destroy_queue) or the end of the runtime.
     pub fn into_raw(self) -> *const HsaQueue {
         // First, because this handle may be all that keeps the runtime mapped.
         let address = self.entry.queue.abi().cast();

@@ -20,9 +20,9 @@ pub enum Priority {
 pub struct QueueOptions {
     /// Packets in the ring: a power of two. Default: 1,024.
     pub size: u32,
-    /// Multi-producer by default.
+    /// How many producers the queue has, and whether it is cooperative. Default: any number.
     pub queue_type: QueueType,
-    /// Kernel dispatch by default.
+    /// The dispatch packets that the queue says it takes. Default: kernel dispatches.
     pub features: QueueFeatures,
     /// Whether a barrier that waits for failed work faults this queue, so that its waiters learn
     /// of it. Otherwise the barrier stays blocked, as in HSA. Default: on.
@@ -32,7 +32,7 @@ pub struct QueueOptions {
     /// A registered kernel that is called once for each dispatch, whatever kernel the dispatch
     /// names. This turns the CPU agent into the front end of a simulator. Default: none.
     pub dispatch_hook: Option<KernelObject>,
-    /// A number of the caller's, which [`Queue::tag`](crate::runtime::Queue::tag) returns.
+    /// A number of the caller's, which [`Queue::tag`](crate::runtime::Queue::tag) returns. Default: 0.
     pub tag: u64,
     /// Whether a GPU may forward its packets to a hardware queue that others share.
     #[cfg_attr(not(feature = "kfd"), allow(dead_code))]

@@ -70,8 +70,12 @@ impl Part<Queues> {
 }
 
 impl Queue {
-    /// The consumer of a queue made by [`soft_queue_in`](crate::runtime::Runtime::soft_queue_in).
-    /// There is only one.
+    /// The one consumer of a queue made by
+    /// [`soft_queue_in`](crate::runtime::Runtime::soft_queue_in).
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] unless this is a soft queue, and [`Error::AlreadyClaimed`] if its
+    /// consumer has been taken.
     pub fn take_consumer(&self) -> Result<SoftConsumer> {
         let entry = &self.entry;
         if entry.backend.has_agent() || entry.wrapped.is_some() {
@@ -105,8 +109,11 @@ impl SoftConsumer {
         (unsafe { self.processor.assume_init_mut() }, &self.entry.queue, &self.table.signals)
     }
 
-    /// Takes the next packet, waiting for one. Completing it is the caller's job. Once the queue
-    /// has faulted or closed, the packets left are given up and this returns the cause.
+    /// Takes the next packet, waiting for one. Completing it is the caller's job.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] when `wait` ends. Once the queue has faulted or closed, the cause, and
+    /// the packets that are left are given up.
     pub fn pop(&mut self, wait: impl Into<Wait>) -> Result<Packet> {
         let (processor, queue, signals) = self.parts();
         let mut wait: Option<Wait> = Some(wait.into());

@@ -13,17 +13,29 @@ use crate::{Error, Result};
 
 impl Runtime {
     /// Creates a stream on the CPU agent, with the default options.
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`].
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with(&Options::new())
     }
 
     /// Creates a stream on the CPU agent.
+    ///
+    /// # Errors
+    /// [`Error::TooManyStreams`], [`Error::TooManyQueues`] or [`Error::OutOfMemory`] if there is no
+    /// room. [`Error::InvalidSize`] if the kernarg ring is too small, [`Error::InvalidArgument`] if
+    /// the CU mask allows no unit, and [`Error::File`] if `print_to` cannot be duplicated.
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
         self.stream_on(self.queue_with(&self.parts.streams.queue_options(options))?, options)
     }
 
     /// Creates a stream over a queue of any kind, such as an intercept queue. An agent that is
     /// neither the CPU agent nor a GPU must share the host's memory, and the host makes the copies.
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`]. Also [`Error::InvalidQueue`] if the queue is another
+    /// runtime's, and [`Error::InvalidSize`] if it has fewer than four slots.
     pub fn stream_on(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
         if !queue.entry.table.is_grouped_with(&self.parts.streams) {
             return Err(Error::InvalidQueue);
@@ -38,16 +50,25 @@ impl Runtime {
 
     /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
     /// replaced.
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`].
     pub fn device_queue(&self) -> Result<Stream> {
         self.parts.streams.default_device_queue(0, &|| self.stream())
     }
 
-    /// Creates a user event.
+    /// Creates an event that holds its dependants until the program completes or fails it.
+    ///
+    /// # Errors
+    /// [`Error::TooManySignals`], since a user event is a signal.
     pub fn user_event(&self) -> Result<UserEvent> {
         self.signal(1).map(UserEvent)
     }
 
     /// Looks up an event of any of the runtime's streams, open or not.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the event is another runtime's.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
         event.view(&self.parts.streams)
     }
@@ -94,6 +115,9 @@ impl Runtime {
 impl System {
     /// Creates a stream on `agent`. If anybody [listens](System::listen), it is over an intercept
     /// queue, and they are told.
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`] and [`System::create_queue`].
     pub fn create_stream(&self, agent: &system::Agent, options: &Options<'_>) -> Result<Stream> {
         let (runtime, info) = (self.runtime(), agent.info());
         let mut queue = runtime.parts.streams.queue_options(options);
@@ -112,18 +136,27 @@ impl Gpu {
     }
 
     /// Creates a stream with the default options.
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`], or the driver's refusal of a queue.
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with(&Options::new())
     }
 
     /// Creates a stream. Its [buffers](super::Enqueue::buffer) are host memory; for VRAM, give the
     /// raw commands the address of a [`GpuBuffer`](crate::runtime::kfd::GpuBuffer).
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`], or the driver's refusal of a queue.
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
         let queue = self.queue_for_stream(self.streams()?.queue_options(options))?;
         self.streams()?.open(queue, &self.service, options)
     }
 
     /// The GPU's default [device queue](super::Launch::device_queue). One that has faulted is replaced.
+    ///
+    /// # Errors
+    /// As for [`Runtime::stream_with`], or the driver's refusal of a queue.
     pub fn device_queue(&self) -> Result<Stream> {
         self.streams()?.default_device_queue(1 + self.position(), &|| self.stream())
     }

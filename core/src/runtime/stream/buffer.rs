@@ -199,6 +199,9 @@ unsafe impl<T: Plain> Sync for Buffer<T> {}
 
 impl Enqueue<'_> {
     /// A page-aligned buffer of `len` zeros, in memory that the stream's agent and the host share.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`].
     pub fn buffer<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
         const { assert!(align_of::<T>() <= PAGE) };
         // Lets go of the buffers of commands that have ended, for a caller that never waits.
@@ -242,6 +245,9 @@ impl<T: Plain> Buffer<T> {
     }
 
     /// Some of the items. On one stream, commands on disjoint slices may overlap in time.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] if the range runs backwards or past the end.
     pub fn slice(&self, range: Range<usize>) -> Result<Self> {
         if range.start > range.end || range.end > self.len() {
             return Err(Error::OutOfBounds);
@@ -259,12 +265,16 @@ impl<T: Plain> Buffer<T> {
     ///
     /// # Errors
     /// The failure of the last command that was to write the buffer, unless the program has been
-    /// told of it. The next call then lends whatever the buffer holds.
+    /// told of it. The next call then lends whatever the buffer holds. [`Error::BufferMapped`] if the
+    /// buffer is mapped already.
     pub fn map(&self) -> Result<Mapped<'_, T>> {
         self.map_within(Wait::FOREVER)
     }
 
-    /// As [`Buffer::map`], with a limit.
+    /// As [`Buffer::map`], with a limit on the wait.
+    ///
+    /// # Errors
+    /// As for [`Buffer::map`], and [`Error::Timeout`] when `wait` ends.
     pub fn map_within(&self, wait: impl Into<Wait>) -> Result<Mapped<'_, T>> {
         let mapping = HostUse::begin(&self.block, wait.into())?;
         self.block.last_writes().try_for_each(Event::report_failure)?;

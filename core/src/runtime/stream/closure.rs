@@ -66,20 +66,30 @@ impl<A: Argument> Group<'_, '_, A> {
     }
 
     /// As [`Services::sync_grid`], for a [cooperative](Launch::cooperative) launch.
+    ///
+    /// # Errors
+    /// As for [`Services::sync_grid`].
     pub fn sync_grid(&self) -> Result<()> {
         self.own_services()?.sync_grid()
     }
 
     /// Prints up to 1 KiB in one piece, for a [printing](Launch::printing) launch.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] if the text is too long, or as for [`Services::print`].
     pub fn print(&self, text: fmt::Arguments<'_>) -> Result<()> {
         let mut line = heapless::String::<MAX_PRINT>::new();
         line.write_fmt(text).map_err(|_| Error::InvalidSize)?;
         self.own_services()?.print(line.as_bytes())
     }
 
-    /// Enqueues a child on the launch's [device queue](Launch::device_queue). It gets this
+    /// Enqueues a child on the launch's [device queue](Launch::device_queue). The child gets this
     /// kernel's arguments, and starts once this kernel and the children before it have completed.
-    /// A full device queue refuses it with [`Error::WouldBlock`].
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if the device queue is full. [`Error::Unsupported`] if the parent has
+    /// no device queue, or the child is cooperative, prints or has a device queue. Otherwise as for
+    /// [`Enqueue::launch`].
     pub fn launch<'l, F>(&self, launch: impl Into<Launch<'l>>, kernel: F) -> Result<()>
     where
         F: Fn(&mut Group<'_, '_, A>, A::View<'_>) + Send + Sync + 'static,
@@ -197,6 +207,12 @@ impl Enqueue<'_> {
     ///
     /// It may overlap neighbours with whose buffers it has no conflict. If it has no buffer, or the
     /// launch has [system scope](Enqueue::system_scope), it runs strictly in order.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] on any other agent, and [`Error::Overlap`] if two arguments conflict.
+    /// [`Error::InvalidGrid`], [`Error::InvalidWorkgroup`], [`Error::GroupMemoryTooLarge`] or
+    /// [`Error::GridTooLarge`] for a bad shape, and [`Error::ArgumentsTooLarge`] if the closure
+    /// captures too much. Also [those of any command](Enqueue#errors).
     #[inline]
     pub fn launch<'l, A, F>(
         &self,

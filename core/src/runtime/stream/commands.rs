@@ -23,6 +23,9 @@ pub(super) fn copy_of<T: Plain>(to: &Buffer<T>, from: &Buffer<T>) -> Result<Tran
 
 impl Enqueue<'_> {
     /// Does nothing, and completes when all before it has.
+    ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
     pub fn marker(&self) -> Result<Event> {
         // SAFETY: a marker names nothing.
         unsafe { self.observed().submit(Command::new(&[Step::Marker]), &[]) }
@@ -31,6 +34,10 @@ impl Enqueue<'_> {
     /// Calls `function` on the stream's thread, after all earlier commands and before all later
     /// ones. An error, such as [`HostFailed`](crate::runtime::Error::HostFailed), fails the commands that wait for its event.
     /// A panic in it aborts the process.
+    ///
+    /// # Errors
+    /// [`Error::Overlap`](crate::Error::Overlap) if two arguments conflict. Also [those of any
+    /// command](Enqueue#errors).
     pub fn host_function<A, F>(&self, arguments: A, function: F) -> Result<Event>
     where
         A: Argument,
@@ -50,6 +57,10 @@ impl Enqueue<'_> {
 
     /// Copies `items` to the start of `buffer`. They are [staged](Enqueue::write_raw), so the
     /// borrow ends here.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the buffer is shorter than `items`.
+    /// Otherwise as for [`Enqueue::write_raw`].
     pub fn write<T: Plain>(&self, buffer: &Buffer<T>, items: &[T]) -> Result<Event> {
         let buffer = buffer.slice(0..items.len())?;
         // SAFETY: the destination is the buffer.
@@ -58,6 +69,11 @@ impl Enqueue<'_> {
 
     /// Fills `items` from the start of `buffer`, and waits for that. To read without waiting, copy
     /// to another buffer and [map](Buffer::map) it later.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the buffer is shorter than `items`,
+    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) from the stream's own kernels and
+    /// callbacks, or the failure of the copy. Also [those of any command](Enqueue#errors).
     pub fn read<T: Plain>(&self, buffer: &Buffer<T>, items: &mut [T]) -> Result<()> {
         let buffer = buffer.slice(0..items.len())?;
         let copy = Transfer::linear(
@@ -90,6 +106,11 @@ impl Enqueue<'_> {
     }
 
     /// Copies all of `from` to the start of `to`.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if `to` is shorter than `from`, and
+    /// [`Error::Overlap`](crate::Error::Overlap) if they share items. Also [those of any
+    /// command](Enqueue#errors).
     pub fn copy<T: Plain>(&self, to: &Buffer<T>, from: &Buffer<T>) -> Result<Event> {
         self.copy_box((to, [0; 2]), (from, [0; 2]), [from.len(), 1, 1])
     }
@@ -97,6 +118,12 @@ impl Enqueue<'_> {
     /// Copies a box of `size`: items in a row, rows in a slice, and slices. Each side is a buffer
     /// that starts at the box's first item, and the items from row to row and from slice to slice,
     /// with 0 for tight packing.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the box leaves a buffer,
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if a pitch is too small for it,
+    /// and [`Error::Overlap`](crate::Error::Overlap) if the two boxes share items. Also [those of
+    /// any command](Enqueue#errors).
     pub fn copy_box<T: Plain>(
         &self,
         to: (&Buffer<T>, [usize; 2]),
@@ -113,6 +140,10 @@ impl Enqueue<'_> {
     }
 
     /// Repeats `pattern`, of up to 128 bytes, a whole number of times over `buffer`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the pattern is empty or too
+    /// long, or does not divide the buffer. Also [those of any command](Enqueue#errors).
     pub fn fill<T: Plain>(&self, buffer: &Buffer<T>, pattern: &[T]) -> Result<Event> {
         let fill = Transfer::fill(buffer.address(), buffer.bytes(), pattern.as_bytes())?;
         // SAFETY: the destination is the buffer.
@@ -120,11 +151,17 @@ impl Enqueue<'_> {
     }
 
     /// As [`Enqueue::migrate_raw`], for a buffer.
+    ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
     pub fn migrate<T: Plain>(&self, buffer: &Buffer<T>, to_host: bool) -> Result<Event> {
         self.migrate_using(buffer.address(), buffer.bytes(), to_host, &[buffer.used(false)])
     }
 
     /// Drops this handle to a buffer once all earlier commands have completed.
+    ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
     pub fn free<T: Plain>(&self, buffer: Buffer<T>) -> Result<Event> {
         self.host_function((), move |()| {
             drop(buffer);
@@ -134,12 +171,19 @@ impl Enqueue<'_> {
 
     /// Sets this stream's [`Counters`] to zero, and starts them. On a GPU they count the dispatches
     /// that the stream sends; for the hardware's counters, pass its own [packets](Enqueue::packet).
+    ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
     pub fn begin_counters(&self) -> Result<Event> {
         // SAFETY: there is no result.
         unsafe { self.switch_counters(core::ptr::null_mut(), &[]) }
     }
 
     /// Stops the counters, and stores them in the first item of `result`.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if `result` is empty. Also [those of any
+    /// command](Enqueue#errors).
     pub fn end_counters(&self, result: &Buffer<Counters>) -> Result<Event> {
         let result = result.slice(0..1)?;
         // SAFETY: the result is the buffer.

@@ -56,8 +56,19 @@ impl<'a> From<&'a Signal> for After<'a> {
 /// that return another say how the command that follows is enqueued.
 ///
 /// Every command waits for room if the stream is full, unless it is given [`Enqueue::try_now`] or
-/// [`Enqueue::within`]. A command that is refused has no effect, and the stream goes on. One that
-/// needs the stream's thread is refused with [`Error::NoThread`] if that cannot start.
+/// [`Enqueue::within`]. A command that is refused has no effect, and the stream goes on. A command
+/// that fails later reports that through its event, or through `finish`.
+///
+/// # Errors
+/// Any command can be refused with:
+/// - the queue's fault;
+/// - [`Error::WouldBlock`] or [`Error::Timeout`] if the stream stays full, or
+///   [`Error::WouldDeadlock`] if only the caller could make room;
+/// - [`Error::NoThread`] if it needs the stream's thread, and that cannot start;
+/// - [`Error::InvalidSize`] if its wait list is too long, and [`Error::StaleHandle`] or
+///   [`Error::InvalidSignal`] if an entry is another runtime's;
+/// - [`Error::BufferMapped`] if the host has one of its buffers mapped, [`Error::InvalidArgument`]
+///   if a buffer is another runtime's, and [`Error::Unsupported`] for a buffer on a soft queue.
 #[must_use]
 pub struct Enqueue<'a> {
     pub(super) slot: &'static Slot,

@@ -76,16 +76,26 @@ impl core::fmt::Debug for EventView<'_> {
 impl EventView<'_> {
     /// Waits for the command to end, and returns how it did. A success is known for ever, and a
     /// failure at least until its stream has had `Config::stream_commands` more failures.
+    ///
+    /// # Errors
+    /// The command's failure. [`Error::Timeout`] when `wait` ends, and [`Error::WouldDeadlock`] if
+    /// the command is waiting for the caller.
     pub fn wait(self, wait: impl Into<Wait>) -> Result<()> {
         self.slot.event(self.sequence).wait(wait.into())
     }
 
     /// [`EventView::wait`] as a future. Dropping it changes nothing.
+    ///
+    /// # Errors
+    /// The command's failure.
     pub async fn completion(self) -> Result<()> {
         self.slot.event(self.sequence).completion().await
     }
 
     /// How far the command has got.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the stream never issued the event.
     pub fn status(self) -> Result<Status> {
         self.slot.event(self.sequence).status()
     }
@@ -99,22 +109,30 @@ impl EventView<'_> {
         self.slot.event(self.sequence).timestamps()
     }
 
-    /// Has `callback` told how the command ended, on its stream's thread; at once if the stream is
-    /// gone. Later commands go on. The closure captures at most 64 bytes, and a panic in it aborts
-    /// the process.
+    /// Has `callback` told how the command ended, on its stream's thread, or at once if the stream
+    /// is gone. Later commands go on. The closure captures at most 64 bytes, and a panic in it
+    /// aborts the process. This waits for room if the stream has its limit of callbacks.
     ///
-    /// This waits for room if the stream has its fill of callbacks. It fails with
-    /// [`Error::NoThread`] if the stream's thread cannot start.
+    /// # Errors
+    /// [`Error::NoThread`] if the stream's thread cannot start, and [`Error::WouldDeadlock`] if
+    /// only the caller could make room.
     pub fn on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.on_complete_within(Wait::FOREVER, callback)
     }
 
-    /// As [`EventView::on_complete`], but a full stream refuses with [`Error::WouldBlock`].
+    /// As [`EventView::on_complete`], without waiting for room.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] if the stream has its limit of callbacks, and [`Error::NoThread`] if
+    /// its thread cannot start.
     pub fn try_on_complete(self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.on_complete_within(Wait::NONE, callback)
     }
 
     /// As [`EventView::on_complete`], with a limit on the wait for room.
+    ///
+    /// # Errors
+    /// As for [`EventView::on_complete`], and [`Error::Timeout`] when `wait` ends.
     pub fn on_complete_within(
         self,
         wait: impl Into<Wait>,

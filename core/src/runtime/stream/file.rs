@@ -34,6 +34,9 @@ impl Enqueue<'_> {
 
     /// Fills `buffer` from a file at `offset`, as [`Enqueue::transfer_file`] does. The
     /// descriptor is one that the caller owns or has borrowed.
+    ///
+    /// # Errors
+    /// As for [`Enqueue::transfer_file`].
     pub fn read_file<T: Plain>(
         &self,
         buffer: &Buffer<T>,
@@ -47,6 +50,9 @@ impl Enqueue<'_> {
 
     /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does. The
     /// descriptor is one that the caller owns or has borrowed.
+    ///
+    /// # Errors
+    /// As for [`Enqueue::transfer_file`].
     pub fn write_file<T: Plain>(
         &self,
         buffer: &Buffer<T>,
@@ -60,6 +66,10 @@ impl Enqueue<'_> {
 
     /// Moves exactly `len` bytes between memory and a file at `offset`. The descriptor may be
     /// closed at once. The command fails with [`Error::File`] or [`Error::EndOfFile`].
+    ///
+    /// # Errors
+    /// [`Error::File`] if the descriptor cannot be duplicated, and [`Error::Unsupported`] on a
+    /// machine without files. Also [those of any command](Enqueue#errors).
     ///
     /// # Safety
     /// As for [`Enqueue::transfer`].
@@ -123,6 +133,10 @@ impl Enqueue<'_> {
     /// Acquires an external object: maps `len` bytes of a file descriptor, shared, over the
     /// memory at `address`. The address and the offset are multiples of the page size.
     ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the range is empty or misaligned. Otherwise as for
+    /// [`Enqueue::transfer_file`].
+    ///
     /// # Safety
     /// The pages, with all of the last one, are the caller's to replace. Until they are released,
     /// the object does not shrink and its other users do not race with the stream.
@@ -151,6 +165,10 @@ impl Enqueue<'_> {
     }
 
     /// Releases an external object, which keeps what was written. The memory reads as zeros again.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the range is empty or misaligned. Also [those of any
+    /// command](Enqueue#errors).
     ///
     /// # Safety
     /// As for [`Enqueue::acquire`].

@@ -43,12 +43,17 @@ impl Stream {
         self.slot.open().id
     }
 
-    /// The queue below it.
+    /// The queue that gets the stream's packets.
     pub fn queue(&self) -> &Queue {
         &self.slot.open().queue
     }
 
     /// Waits until every command so far has been handed to the agent, or has run on the host.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`](crate::Error::Timeout) when `wait` ends, and
+    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) if the stream is waiting for the
+    /// caller.
     pub fn flush(&self, wait: impl Into<Wait>) -> Result<()> {
         self.slot.core().flush(wait.into())
     }
@@ -64,23 +69,36 @@ impl Stream {
         self.finish_within(Wait::FOREVER)
     }
 
-    /// As [`Stream::finish`], with a limit.
+    /// As [`Stream::finish`], with a limit on the wait.
+    ///
+    /// # Errors
+    /// As for [`Stream::finish`], and [`Error::Timeout`](crate::Error::Timeout) when `wait` ends.
     pub fn finish_within(&self, wait: impl Into<Wait>) -> Result<()> {
         self.slot.core().finish(wait.into())
     }
 
     /// [`Stream::finish`] as a future. Dropping it changes nothing.
+    ///
+    /// # Errors
+    /// The first failure that nothing has reported, or the queue's fault.
     pub async fn finish_async(&self) -> Result<()> {
         self.slot.core().finish_async().await
     }
 
     /// Repeats `attempt` while it ends with [`WouldBlock`](crate::Error::WouldBlock), each time that
     /// a command has ended: `stream.when_room(|| stream.try_now().marker()).await`.
+    ///
+    /// # Errors
+    /// Any other error of `attempt`, or [`Error::WouldBlock`](crate::Error::WouldBlock) if no
+    /// command is pending.
     pub async fn when_room<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
         self.slot.core().when_room(attempt).await
     }
 
-    /// Whether [`Stream::finish`] would return at once. It fails only with the queue's fault.
+    /// Whether [`Stream::finish`] would return at once.
+    ///
+    /// # Errors
+    /// The queue's fault.
     pub fn query(&self) -> Result<bool> {
         self.slot.core().query()
     }
@@ -91,11 +109,17 @@ impl Stream {
     }
 
     /// Looks up an event of any stream of this runtime.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`](crate::Error::StaleHandle) if the event is another runtime's.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
         event.view(&self.streams)
     }
 
     /// Waits for an event of any stream of this runtime, and returns how its command ended.
+    ///
+    /// # Errors
+    /// As for [`Stream::event`] and [`EventView::wait`].
     pub fn wait(&self, event: Event) -> Result<()> {
         self.event(event)?.wait(Wait::FOREVER)
     }

@@ -45,7 +45,7 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// Gives each workgroup this much dynamic group memory.
+    /// Gives each workgroup this many bytes of dynamic group memory. Default: 0.
     pub const fn group_memory(mut self, bytes: u32) -> Self {
         self.group_bytes = bytes;
         self
@@ -247,6 +247,11 @@ impl Enqueue<'_> {
 
     /// Launches a kernel of the stream's agent: a [registered](crate::runtime::Runtime::register_kernel)
     /// function, or a kernel of a code object. With `accesses` it may overlap its neighbours.
+    ///
+    /// # Errors
+    /// [`Error::InvalidKernel`] if a GPU does not know the kernel, and [`Error::InvalidArgument`]
+    /// if a parameter's alignment is not a power of two. A bad shape or argument block is refused
+    /// as by [`Enqueue::launch`]. Also [those of any command](Enqueue#errors).
     ///
     /// # Safety
     /// The kernel is sound to run with these arguments until its event has ended, and touches no

@@ -17,14 +17,14 @@ pub struct Options<'a> {
     pub cooperative: bool,
     /// Waits spin and yield, but never sleep. Default: off.
     pub spin_only: bool,
-    /// The queue's priority.
+    /// The queue's priority. Default: normal.
     pub priority: Priority,
     /// The queue's [CU mask](crate::runtime::Queue::set_cu_mask). Default: empty, for all units.
     pub cu_mask: &'a [u32],
-    /// The kernarg ring, which also stages writes. At least 2 KiB. Default: 0, for
+    /// The bytes of the kernarg ring, which also stages writes. At least 2 KiB. Default: 0, for
     /// `Config::stream_kernarg_bytes`.
     pub kernarg_bytes: u32,
-    /// How much one kernel may print. Default: 0, for `Config::stream_print_bytes`.
+    /// The bytes that one kernel may print. Default: 0, for `Config::stream_print_bytes`.
     pub print_bytes: u32,
     /// The file descriptor that kernels print to. The stream keeps a duplicate of any but the
     /// default, standard output.
@@ -68,7 +68,7 @@ impl Default for Options<'_> {
     }
 }
 
-/// Between what a copy moves bytes.
+/// The kinds of memory between which a copy moves bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Direction {
@@ -91,13 +91,13 @@ pub enum Direction {
 pub enum Activity {
     /// The stream has been made.
     Created,
-    /// It has drained, and is gone.
+    /// The stream has drained, and is gone.
     Destroyed,
-    /// It has accepted a copy.
+    /// The stream has accepted a copy.
     Copy {
-        /// Which way.
+        /// Between which kinds of memory.
         direction: Direction,
-        /// How much.
+        /// How many bytes it moves.
         bytes: u64,
         /// The copy's event.
         event: super::Event,

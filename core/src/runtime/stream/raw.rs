@@ -18,6 +18,9 @@ impl Enqueue<'_> {
     /// Makes a copy or a fill: linear or pitched, of device, peer, shared or host memory.
     /// `direction` is what tools are told of a copy.
     ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
+    ///
     /// # Safety
     /// Until the command has ended, both sides stay valid, the source unchanged, and the
     /// destination unused.
@@ -71,8 +74,12 @@ impl Enqueue<'_> {
     }
 
     /// Copies `bytes` to `address`. They are staged before this returns, in pieces of a quarter of
-    /// the kernarg ring. A time limit is for the first piece. The form that does not wait takes one
-    /// piece at most, and so does a call from the stream's own code.
+    /// the kernarg ring. A time limit is for the first piece.
+    ///
+    /// # Errors
+    /// For more than one piece, [`Error::ArgumentsTooLarge`] with [`Enqueue::try_now`], and
+    /// [`Error::WouldDeadlock`] from the stream's own kernels and callbacks. A fault may stop the
+    /// write between two pieces. Also [those of any command](Enqueue#errors).
     ///
     /// # Safety
     /// The destination stays valid and unused until the command has ended.
@@ -83,6 +90,11 @@ impl Enqueue<'_> {
 
     /// Makes `len` bytes at `address` readable at `host`, which may be the same place. With
     /// `discard`, the caller will overwrite them, so they are not copied.
+    ///
+    /// # Errors
+    /// [`Error::Overlap`] if a copy is needed and the two ranges overlap, and
+    /// [`Error::OutOfBounds`] if either is null or wraps. Also [those of any
+    /// command](Enqueue#errors).
     ///
     /// # Safety
     /// As for [`Enqueue::transfer`].
@@ -102,6 +114,11 @@ impl Enqueue<'_> {
 
     /// Ends a mapping. If it was `written`, later commands see what the host put there.
     ///
+    /// # Errors
+    /// [`Error::Overlap`] if a copy is needed and the two ranges overlap, and
+    /// [`Error::OutOfBounds`] if either is null or wraps. Also [those of any
+    /// command](Enqueue#errors).
+    ///
     /// # Safety
     /// As for [`Enqueue::transfer`].
     pub unsafe fn unmap_raw(
@@ -120,6 +137,9 @@ impl Enqueue<'_> {
 
     /// Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its
     /// pages become resident; the command fails if some are not mapped.
+    ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
     pub fn migrate_raw(&self, address: u64, len: u64, to_host: bool) -> Result<Event> {
         self.migrate_using(address, len, to_host, &[])
     }
@@ -164,6 +184,9 @@ impl Enqueue<'_> {
 
     /// Stops the [counters](Enqueue::begin_counters), and stores them.
     ///
+    /// # Errors
+    /// [Those of any command](Enqueue#errors).
+    ///
     /// # Safety
     /// `result` stays valid and unused until the command has ended.
     pub unsafe fn end_counters_raw(&self, result: core::ptr::NonNull<Counters>) -> Result<Event> {
@@ -173,6 +196,10 @@ impl Enqueue<'_> {
 
     /// Passes a packet through in order, such as a GPU's performance-counter packet. It has no
     /// completion signal of its own.
+    ///
+    /// # Errors
+    /// [`Error::InvalidPacket`] for an empty slot or a marker, and [`Error::InvalidSignal`] if the
+    /// packet has a completion signal. Also [those of any command](Enqueue#errors).
     ///
     /// # Safety
     /// As for [`Queue::submit`](crate::runtime::Queue::submit), until the command has ended.

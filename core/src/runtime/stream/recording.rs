@@ -78,6 +78,9 @@ pub struct Node<P: ?Sized> {
 
 impl Stream {
     /// An empty recording with `bytes` of room. A command takes 64 and its arguments.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`].
     pub fn recording(&self, bytes: usize) -> Result<Recording> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let memory = self.buffer::<u8>(bytes)?;
@@ -147,7 +150,12 @@ impl Recording {
     }
 
     /// Records a closure as [`Enqueue::launch`] would run it, with a `parameter` that can be
-    /// patched. A cooperative or printing launch, or one with a device queue, is refused.
+    /// patched.
+    ///
+    /// # Errors
+    /// [`Error::RecordingFull`]. [`Error::Unsupported`] for a cooperative or printing launch, or
+    /// one with a device queue. A bad agent, shape or argument is refused as by
+    /// [`Enqueue::launch`].
     pub fn launch<'l, A, P, F>(
         &mut self,
         launch: impl Into<Launch<'l>>,
@@ -173,6 +181,9 @@ impl Recording {
 
     /// Records a kernel as [`Enqueue::launch_raw`] would run it.
     ///
+    /// # Errors
+    /// As for [`Recording::launch`]. A GPU kernel that uses `printf` counts as printing.
+    ///
     /// # Safety
     /// As for that, at every replay and after every patch.
     pub unsafe fn launch_raw<'l>(
@@ -194,6 +205,9 @@ impl Recording {
 
     /// Records a copy or a fill. On a GPU each replay hands it to a copy engine or the host.
     ///
+    /// # Errors
+    /// [`Error::RecordingFull`].
+    ///
     /// # Safety
     /// As for [`Enqueue::transfer`], at every replay.
     pub unsafe fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
@@ -202,6 +216,9 @@ impl Recording {
     }
 
     /// Records [`Enqueue::copy`].
+    ///
+    /// # Errors
+    /// [`Error::RecordingFull`]. Bad ranges are refused as by [`Enqueue::copy`].
     pub fn copy<T: Plain>(&mut self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
         // SAFETY: both sides are inside their buffers.
         unsafe {
@@ -211,6 +228,9 @@ impl Recording {
     }
 
     /// Records [`Enqueue::fill`].
+    ///
+    /// # Errors
+    /// [`Error::RecordingFull`]. A bad pattern is refused as by [`Enqueue::fill`].
     pub fn fill<T: Plain>(&mut self, buffer: &Buffer<T>, pattern: &[T]) -> Result<()> {
         let fill = Transfer::fill(buffer.address(), buffer.bytes(), pattern.as_bytes())?;
         // SAFETY: the destination is the buffer.
@@ -240,12 +260,20 @@ impl Recording {
     }
 
     /// Replaces a closure's parameter for later replays.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the node is another recording's, and [`Error::WouldDeadlock`] if a
+    /// replay is waiting for the caller.
     pub fn patch<P: Copy>(&mut self, node: &Node<P>, parameter: P) -> Result<()> {
         // SAFETY: the node is a `P`.
         unsafe { self.overwrite(node, 0, ptr::from_ref(&parameter).cast(), size_of::<P>()) }
     }
 
     /// Replaces some of a raw kernel's packed arguments for later replays.
+    ///
+    /// # Errors
+    /// As for [`Recording::patch`], and [`Error::OutOfBounds`] if the bytes pass the end of the
+    /// arguments.
     ///
     /// # Safety
     /// As for [`Recording::launch_raw`]. The accesses that were declared still hold.
@@ -276,6 +304,10 @@ impl Drop for Recording {
 
 impl Enqueue<'_> {
     /// Replays a recording, after all earlier commands and before all later ones.
+    ///
+    /// # Errors
+    /// [`Error::InvalidQueue`] if the recording was made for another agent. Also [those of any
+    /// command](Enqueue#errors).
     pub fn replay(&self, recording: &Recording) -> Result<Event> {
         let (own, made_for) = (self.slot.open(), recording.stream.slot.open());
         // Each link numbers its kernels for itself, and is the back end of its own queues.

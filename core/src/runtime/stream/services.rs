@@ -66,8 +66,11 @@ impl Services {
         unsafe { &*workgroup.arguments::<*const Self>().sub(1).read() }
     }
 
-    /// Returns once every workgroup has called it, with their earlier writes visible. Fails if the
-    /// launch is not cooperative, or if the queue faults; the kernel should then return.
+    /// Returns once every workgroup has called it, with their earlier writes visible.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the launch is not cooperative, or the queue's fault. The kernel
+    /// should then return.
     pub fn sync_grid(&self) -> Result<()> {
         if self.groups == 0 {
             return Err(Error::Unsupported);
@@ -87,8 +90,11 @@ impl Services {
         queue.fault().filter(|_| !met()).map_or(Ok(()), Err)
     }
 
-    /// Adds `text` to the kernel's output, whole. What does not fit the stream's print buffer is
-    /// refused with [`Error::OutOfMemory`].
+    /// Adds all of `text` to the kernel's output.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`] if the text does not fit the stream's print buffer, and
+    /// [`Error::Unsupported`] if the launch is not a printing one.
     pub fn print(&self, text: &[u8]) -> Result<()> {
         let buffer = self.print_buffer.ok_or(Error::Unsupported)?;
         let grown = |used: u32| {

@@ -64,6 +64,10 @@ impl Enqueue<'_> {
     /// Holds later commands until `(word & mask) condition value`, compared without sign. The
     /// stream's thread polls the word, through a copy engine if the host cannot see it.
     ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the word is null or misaligned. Also [those of any
+    /// command](Enqueue#errors).
+    ///
     /// # Safety
     /// The word stays valid until the command has ended, and is only written atomically.
     pub unsafe fn wait_value(
@@ -90,6 +94,10 @@ impl Enqueue<'_> {
     /// Stores `value` atomically, once all earlier commands have completed and their writes are
     /// visible.
     ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the word is null or misaligned. Also [those of any
+    /// command](Enqueue#errors).
+    ///
     /// # Safety
     /// The word stays valid until the command has ended, and is only used atomically.
     pub unsafe fn write_value(&self, word: Word, value: u64) -> Result<Event> {
@@ -108,6 +116,10 @@ impl Enqueue<'_> {
     /// Holds later commands until `(signal & mask) condition value`: in a barrier-value packet if
     /// the agent has them, and otherwise on the host. A failed signal fails the command or, once
     /// that packet is in the ring, faults the queue with [`Error::DependencyFailed`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] if the signal is another runtime's. Also [those of any
+    /// command](Enqueue#errors).
     pub fn wait_signal(
         &self,
         signal: &Signal,
@@ -123,6 +135,10 @@ impl Enqueue<'_> {
 
     /// Stores `value` in a signal, once all earlier commands have completed. If the command does
     /// not run, the signal fails with [`Error::DependencyFailed`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] if the signal is another runtime's. Also [those of any
+    /// command](Enqueue#errors).
     pub fn write_signal(&self, signal: &Signal, value: i64) -> Result<Event> {
         let reference = signal.ref_in(&self.slot.streams.signals)?;
         let write = SignalWrite(reference.handle(), Some(reference), value);
