@@ -1,11 +1,6 @@
 //! Copies and fills: their checks, and their effect when a CPU makes them.
 
 use crate::{Error, Result};
-#[cfg(feature = "stream")]
-use crate::{
-    abi::{Grid, KernelDispatch, KernelObject},
-    stream::Access,
-};
 use core::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
 use core::sync::atomic::{AtomicU32, Ordering::Release};
 
@@ -245,15 +240,6 @@ impl Transfer {
         [Self { destination: packed, ..*self }, Self { source: packed, pattern_len: 0, ..*self }]
     }
 
-    /// The ranges written and read.
-    #[cfg(feature = "stream")]
-    pub const fn accesses(&self) -> [Access; 2] {
-        [
-            Access::write(self.destination.address, self.destination.len),
-            Access::read(self.source.address, self.source.len),
-        ]
-    }
-
     /// How many bytes are written.
     pub fn bytes(&self) -> u64 {
         self.size.into_iter().fold(1, u64::wrapping_mul)
@@ -264,12 +250,6 @@ impl Transfer {
         let bytes = self.bytes();
         let parts = (bytes / LEAST_PART).clamp(1, MOST_PARTS).max(bytes / LONGEST_PART);
         parts.try_into().unwrap_or(u32::MAX)
-    }
-
-    /// A dispatch of `kernel` with a workgroup for each part.
-    #[cfg(feature = "stream")]
-    pub(crate) fn dispatch(&self, kernel: KernelObject) -> KernelDispatch {
-        KernelDispatch::new(kernel, Grid::new_1d(self.parts(), 1))
     }
 
     /// Makes one part of the transfer on this CPU.

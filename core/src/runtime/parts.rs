@@ -3,7 +3,7 @@
 //! Each part is given links to the earlier parts that it needs. Only [`Runtime`](super::Runtime)'s
 //! own methods see them all.
 
-use super::copy::Copies;
+use super::copy::{Copies, Router};
 #[cfg(feature = "cpu-agent")]
 use super::cpu::Cpu;
 use super::handler::Handlers;
@@ -151,14 +151,18 @@ impl Config {
 }
 
 /// Adds the part that `make` builds. It is not inlined, so that a small stack holds one at a time.
+///
+/// # Safety
+/// As for [`Part::link`].
 #[inline(never)]
-fn add<T: Send + Sync + 'static>(
+unsafe fn add<T: Send + Sync + 'static>(
     group: &mut Group,
     storage: &mut Storage,
     make: impl FnOnce(&mut Storage) -> Result<T>,
-) -> Result<Shared<T>> {
+) -> Result<Link<T>> {
     let part = make(storage)?;
-    group.add(storage, part)
+    // SAFETY: the two contracts are the same.
+    group.add(storage, part).map(|part| unsafe { part.link() })
 }
 
 impl Parts {
@@ -185,11 +189,13 @@ impl Parts {
             })?;
             #[cfg(feature = "kfd")]
             let (virtual_memory, memory_server) = (
-                group.add(storage, Mutex::new(VirtualMemory::new(config.memory)))?,
-                group.add(storage, MemoryServer::new(allocations.link()))?,
+                add(group, storage, |_| Ok(Mutex::new(VirtualMemory::new(config.memory))))?,
+                add(group, storage, |_| Ok(MemoryServer::new(allocations.link())))?,
             );
-            let signals = SignalSlab::new(group, storage, config, layout.own_signals, &services)?;
-            let (handlers, completions) = Handlers::new(group, storage, config, &signals)?;
+            let signals =
+                SignalSlab::new(group, storage, config, layout.own_signals, &services)?.link();
+            let (handlers, completions) = Handlers::new(group, storage, config, &signals)
+                .map(|(all, own)| (all.link(), own.link()))?;
             #[cfg(feature = "probe")]
             let probe = add(group, storage, |storage| {
                 let is_scope = |kernel| super::cpu::Tag::Scope.is_on(kernel);
@@ -205,7 +211,8 @@ impl Parts {
                 &handlers,
                 #[cfg(feature = "probe")]
                 probe.link(),
-            )?;
+            )?
+            .link();
             #[cfg(feature = "cpu-agent")]
             let cpu = add(group, storage, |storage| {
                 Cpu::new(
@@ -231,36 +238,50 @@ impl Parts {
                     probe.link(),
                 )
             })?;
+            #[cfg(feature = "sampling")]
+            let sessions = Sessions::new(group, storage, config, &signals)?.link();
+            #[cfg(feature = "kfd")]
+            let gpus = add(group, storage, |_| {
+                let (signals, queues) = (signals.link(), queues.link());
+                Ok(GpuService::new(config, signals, queues, copies.link(), allocations.link()))
+            })?;
             Self {
-                #[cfg(feature = "sampling")]
-                sessions: Sessions::new(group, storage, config, &signals)?.link(),
-                #[cfg(feature = "kfd")]
-                gpus: add(group, storage, |_| {
-                    let (signals, queues) = (signals.link(), queues.link());
-                    Ok(GpuService::new(config, signals, queues, copies.link(), allocations.link()))
-                })?
-                .link(),
                 #[cfg(feature = "stream")]
-                streams: Streams::new(group, storage, config, &signals, &copies, &cpu)?.link(),
+                streams: add(group, storage, |storage| {
+                    let copier =
+                        core::cfg_select! { feature = "kfd" => { &gpus } _ => { &copies } };
+                    Streams::new(
+                        storage,
+                        config,
+                        services.link(),
+                        signals.link(),
+                        cpu.link(),
+                        copier.link(),
+                    )
+                })?,
+                #[cfg(feature = "sampling")]
+                sessions,
+                #[cfg(feature = "kfd")]
+                gpus,
                 config: *config,
-                services: services.link(),
-                allocations: allocations.link(),
-                topology: topology.link(),
-                signal_groups: signal_groups.link(),
+                services,
+                allocations,
+                topology,
+                signal_groups,
                 #[cfg(feature = "kfd")]
-                virtual_memory: virtual_memory.link(),
+                virtual_memory,
                 #[cfg(feature = "kfd")]
-                memory_server: memory_server.link(),
-                signals: signals.link(),
-                handlers: handlers.link(),
+                memory_server,
+                signals,
+                handlers,
                 #[cfg(feature = "probe")]
-                probe: probe.link(),
-                queues: queues.link(),
+                probe,
+                queues,
                 #[cfg(all(feature = "link", feature = "cpu-agent"))]
-                links: links.link(),
+                links,
                 #[cfg(feature = "cpu-agent")]
-                cpu: cpu.link(),
-                copies: copies.link(),
+                cpu,
+                copies,
             }
         };
         let parts = group.add(storage, parts)?;
@@ -268,6 +289,14 @@ impl Parts {
         #[cfg(feature = "probe")]
         super::probe::start(&parts.cpu, config.kernels);
         Ok(parts)
+    }
+
+    #[inline]
+    pub fn router(&self) -> Router<'_> {
+        core::cfg_select! {
+            feature = "kfd" => { self.gpus.router() }
+            _ => { Router { copies: &self.copies, engines: None } }
+        }
     }
 
     /// Stops all work and all threads, and ends every wait. Handles stay valid but are refused.

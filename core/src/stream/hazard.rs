@@ -1,5 +1,8 @@
 //! Decides which dispatches need the barrier bit.
 
+use super::Transfer;
+use crate::abi::{Grid, KernelDispatch, KernelObject};
+
 /// A range of memory that a command reads or writes. The layout is C's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -32,6 +35,19 @@ impl Access {
 
     fn end(&self) -> u64 {
         self.address.saturating_add(self.len)
+    }
+}
+
+impl Transfer {
+    /// The ranges written and read.
+    pub const fn accesses(&self) -> [Access; 2] {
+        let (to, from) = (self.destination(), self.source());
+        [Access::write(to.address, to.len), Access::read(from.address, from.len)]
+    }
+
+    /// A dispatch of `kernel` with a workgroup for each part.
+    pub(super) fn dispatch(&self, kernel: KernelObject) -> KernelDispatch {
+        KernelDispatch::new(kernel, Grid::new_1d(self.parts(), 1))
     }
 }
 

@@ -8,10 +8,7 @@
 //! A signal that fails tells its waiter that the memory is free. So the host writes only inside
 //! [`InFlight::enter`], and a shut-down ends that before it fails the signals.
 
-#![cfg_attr(
-    not(all(feature = "kfd", feature = "cpu-agent")),
-    allow(dead_code, unused_imports, reason = "GPUs and the CPU agent use the rest")
-)]
+#![cfg_attr(not(feature = "kfd"), allow(unused_imports, reason = "they are for GPUs"))]
 
 mod pipeline;
 mod route;
@@ -24,7 +21,7 @@ use crate::host::{InFlight, Inline, Item, Key};
 use crate::runtime::handler::Completions;
 use crate::runtime::memory::Allocations;
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::{Link, Part};
+use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::Slab;
@@ -72,7 +69,8 @@ pub(crate) struct Copies {
     signals: Link<SignalSlab>,
     pub completions: Link<Completions>,
     allocations: Link<Allocations>,
-    engines: spin::Once<&'static dyn CopyEngines>,
+    /// Set before the first job that a GPU takes part in.
+    engines: spin::Once<Uncounted<dyn CopyEngines>>,
     jobs: Slab<Job>,
     /// Whether jobs give their signals timestamps. It stays set under a trace.
     timed: AtomicBool,
@@ -130,42 +128,8 @@ impl Copies {
         self.timed.store(timed, Relaxed);
     }
 
-    /// Sends transfers of VRAM to `engines` from now on.
-    pub fn attach(&self, engines: &'static dyn CopyEngines) {
-        self.engines.call_once(|| engines);
-    }
-
-    fn engines(&self) -> Option<&'static dyn CopyEngines> {
-        self.engines.get().copied()
-    }
-
-    /// Whether a CPU can make `transfer` at the addresses that it names.
-    #[inline]
-    pub fn is_on_host(&self, transfer: &Transfer) -> bool {
-        self.engines().is_none() || route::is_on_host(&self.allocations, transfer)
-    }
-
-    /// Makes `transfer` before it returns. It waits for nothing but GPUs' engines.
-    ///
-    /// # Safety
-    /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
-    pub unsafe fn run(&self, transfer: &Transfer) -> Result<()> {
-        #[cfg(feature = "probe")]
-        let _traced = self.probe.trace_until_dropped(transfer);
-        let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
-        if let Route::Host = route {
-            // SAFETY: the router has found both sides in host memory.
-            unsafe { transfer.run_all() };
-            return Ok(());
-        }
-        let mut pipeline = Pipeline::new(self, route, transfer)?;
-        loop {
-            // SAFETY: the caller keeps both sides until this returns.
-            match unsafe { pipeline.step(self) } {
-                Step::Done(outcome) => return outcome,
-                step => step.wait(),
-            }
-        }
+    fn engines(&self) -> Result<&(dyn CopyEngines + 'static)> {
+        self.engines.get().map(|engines| &**engines).ok_or(Error::Unsupported)
     }
 
     /// Returns once the host writes nothing more for any job.
@@ -211,7 +175,53 @@ impl Job {
     }
 }
 
-impl Part<Copies> {
+/// The router. Whoever makes a transfer brings the engines, so that a program which makes none does
+/// not link them.
+pub(crate) struct Router<'a> {
+    pub copies: &'a Part<Copies>,
+    /// The runtime's GPUs, if it has found any.
+    pub engines: Option<&'a (dyn CopyEngines + 'static)>,
+}
+
+impl core::ops::Deref for Router<'_> {
+    type Target = Part<Copies>;
+
+    fn deref(&self) -> &Part<Copies> {
+        self.copies
+    }
+}
+
+impl Router<'_> {
+    /// Whether a CPU can make `transfer` at the addresses that it names.
+    #[inline]
+    pub fn is_on_host(&self, transfer: &Transfer) -> bool {
+        self.engines.is_none() || route::is_on_host(&self.allocations, transfer)
+    }
+
+    /// Makes `transfer` before it returns. It waits for nothing but GPUs' engines.
+    ///
+    /// # Safety
+    /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
+    pub unsafe fn run(&self, transfer: &Transfer) -> Result<()> {
+        #[cfg(feature = "probe")]
+        let _traced = self.probe.trace_until_dropped(transfer);
+        let (route, transfer) = route::choose(&self.allocations, self.engines, transfer);
+        if let Route::Host = route {
+            // SAFETY: the router has found both sides in host memory.
+            unsafe { transfer.run_all() };
+            return Ok(());
+        }
+        let engines = self.engines.ok_or(Error::Unsupported)?;
+        let mut pipeline = Pipeline::new(self, engines, route, transfer)?;
+        loop {
+            // SAFETY: the caller keeps both sides until this returns.
+            match unsafe { pipeline.step(self, engines) } {
+                Step::Done(outcome) => return outcome,
+                step => step.wait(),
+            }
+        }
+    }
+
     /// Makes `transfer` once each signal of `after` has been seen at 0, and then subtracts 1 from
     /// `done`. If one of them fails, or a GPU does, the transfer's share of `done` fails instead.
     /// It never waits, and a refusal has no effect.
@@ -224,14 +234,18 @@ impl Part<Copies> {
         after: &[SignalHandle],
         done: SignalRef,
     ) -> Result<()> {
-        let (route, transfer) = route::choose(&self.allocations, self.engines(), transfer);
-        if let Some(engines) = self.engines() {
+        let (route, transfer) = route::choose(&self.allocations, self.engines, transfer);
+        if let Some(engines) = self.engines {
+            // SAFETY: a runtime keeps its GPUs until its jobs have stopped.
+            self.copies.engines.call_once(|| unsafe { Uncounted::new(engines) });
             route.engines().try_for_each(|engine| engines.prepare(engine.gpu))?;
         }
         self.add_job(Work::Transfer(route, transfer), after, done)
     }
+}
 
-    /// As [`Self::start`], for a call that the copy thread makes.
+impl Part<Copies> {
+    /// As [`Router::start`], for a call that the copy thread makes.
     pub fn start_call(
         &self,
         call: SlowCall,
@@ -321,7 +335,7 @@ impl Part<Copies> {
     /// Gives a whole job to its engine. After an error the copy thread starts it afresh, and what
     /// the engine was given meanwhile comes first in its ring.
     fn hand_over(&self, job: &Job, engine: Engine, transfer: &Transfer) -> Result<()> {
-        let engines = self.engines().ok_or(Error::Unsupported)?;
+        let engines = self.engines()?;
         // SAFETY: `start` was promised both sides and `done`, and a relay keeps its own signal.
         let submit =
             |signal| unsafe { engines.submit(engine, transfer, &mut 0, signal, job.timed) };
@@ -334,6 +348,8 @@ impl Part<Copies> {
         let signal = own.get();
         #[cfg(feature = "probe")]
         let (probe, moved) = (self.probe.share(), transfer.into());
+        // SAFETY: handlers are called only while the runtime, and so its GPUs, are kept.
+        let engines = unsafe { Uncounted::new(engines) };
         self.completions.add(own.clone(), Condition::Equal, 0, move |outcome| {
             let ticks = signal.timestamps().filter(|_| timed);
             let times = ticks.and_then(|it| engines.host_time(engine.gpu, it).ok());

@@ -64,7 +64,6 @@ impl Leg {
 }
 
 pub(super) struct Pipeline {
-    engines: &'static dyn CopyEngines,
     transfer: Transfer,
     /// How many bytes of the transfer have been assigned to the first leg.
     position: u64,
@@ -77,12 +76,16 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(copies: &Copies, route: Route, transfer: Transfer) -> Result<Self> {
+    pub fn new(
+        copies: &Copies,
+        engines: &dyn CopyEngines,
+        route: Route,
+        transfer: Transfer,
+    ) -> Result<Self> {
         let leg = |engine: Option<Engine>| -> Result<Leg> {
             let done = copies.signals.create_internal(0)?;
             Ok(Leg { engine, work: Transfer::NOTHING, position: 0, done })
         };
-        let engines = copies.engines().ok_or(Error::Unsupported)?;
         let (legs, position, staging) = match route {
             Route::Host => return Err(Error::Unsupported),
             Route::Staged([first, second]) => {
@@ -95,20 +98,19 @@ impl Pipeline {
             }
         };
         let next_write = Transfer::NOTHING;
-        Ok(Self { engines, transfer, position, legs, next_write, staging, half: 0 })
+        Ok(Self { transfer, position, legs, next_write, staging, half: 0 })
     }
 
     /// Does at most one round's work.
     ///
     /// # Safety
     /// Both sides stay valid, and are left to the pipeline, until a step is [`Step::Done`].
-    pub unsafe fn step(&mut self, copies: &Copies) -> Step {
+    pub unsafe fn step(&mut self, copies: &Copies, engines: &dyn CopyEngines) -> Step {
         // The engines first, so that they work while the host does.
         for leg in self.legs.iter_mut().filter(|leg| leg.has_work_left()) {
             let (Some(engine), done) = (leg.engine, leg.done.get()) else { continue };
             // SAFETY: the router found both sides within reach, and the leg keeps its signal.
-            match unsafe { self.engines.submit(engine, &leg.work, &mut leg.position, done, false) }
-            {
+            match unsafe { engines.submit(engine, &leg.work, &mut leg.position, done, false) } {
                 Ok(()) => {}
                 Err(Error::WouldBlock) => return Step::Wait(leg.done.clone(), RETRY.into()),
                 Err(cause) => done.fail(cause),
@@ -136,7 +138,7 @@ impl Pipeline {
             _ => {
                 if let Some(buffer) = self.staging.take() {
                     // SAFETY: `new` took the buffer, and neither leg is running.
-                    unsafe { copies.return_staging(self.engines, buffer) };
+                    unsafe { copies.return_staging(engines, buffer) };
                 }
                 Step::Done(failure.map_or(Ok(()), Err))
             }

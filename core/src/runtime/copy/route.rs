@@ -131,7 +131,7 @@ pub(super) fn is_on_host(allocations: &Allocations, transfer: &Transfer) -> bool
 /// Chooses the route, and returns the transfer at the addresses that its makers use.
 pub(super) fn choose(
     allocations: &Allocations,
-    engines: Option<&dyn CopyEngines>,
+    engines: Option<&(dyn CopyEngines + 'static)>,
     transfer: &Transfer,
 ) -> (Route, Transfer) {
     use {Direction::*, Location::*};

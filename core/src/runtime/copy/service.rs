@@ -136,19 +136,21 @@ impl Copies {
         let key = self.ready.lock(PLATFORM).front()?;
         let Some(job) = self.jobs.slots().get(key) else { return Some(Step::Again) };
         job.note_start();
-        let step = match (&job.work, &mut *current) {
-            (Work::Transfer(Route::Host, _), _) => Step::Again,
-            (Work::Call(call), _) => Step::Done(call()),
+        let step = match (&job.work, self.engines(), &mut *current) {
+            (Work::Transfer(Route::Host, _), ..) => Step::Again,
+            (Work::Call(call), ..) => Step::Done(call()),
+            (_, Err(cause), _) => Step::Done(Err(cause)),
             // SAFETY: `start` was promised both sides until the job ends.
-            (_, Some(pipeline)) => unsafe { pipeline.step(self) },
-            (Work::Transfer(route, transfer), None) => match Pipeline::new(self, *route, *transfer)
-            {
-                Ok(pipeline) => {
-                    *current = Some(pipeline);
-                    Step::Again
+            (_, Ok(engines), Some(pipeline)) => unsafe { pipeline.step(self, engines) },
+            (Work::Transfer(route, transfer), Ok(engines), None) => {
+                match Pipeline::new(self, engines, *route, *transfer) {
+                    Ok(pipeline) => {
+                        *current = Some(pipeline);
+                        Step::Again
+                    }
+                    Err(cause) => Step::Done(Err(cause)),
                 }
-                Err(cause) => Step::Done(Err(cause)),
-            },
+            }
         };
         drop(job);
         if let Step::Done(outcome) = step {

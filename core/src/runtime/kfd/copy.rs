@@ -186,7 +186,7 @@ impl Gpu {
     /// Both sides are valid and apart, and nothing else writes either or reads `to` meanwhile.
     pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
         // SAFETY: the caller leaves both sides to the copy.
-        unsafe { self.gpus.copies.run(&Transfer::copy(0, 0, len).relocated(to, from)) }
+        unsafe { self.service.router().run(&Transfer::copy(0, 0, len).relocated(to, from)) }
     }
 
     /// Repeats `pattern`, of up to 128 bytes, over `len` bytes, and waits.
@@ -198,7 +198,7 @@ impl Gpu {
         let whole = (len - rest) as u64;
         // SAFETY: the caller leaves the range to the fill, whose last pattern may be cut short.
         unsafe {
-            self.gpus.copies.run(&Transfer::fill(to, whole, pattern)?)?;
+            self.service.router().run(&Transfer::fill(to, whole, pattern)?)?;
             self.copy(to + whole, pattern.as_ptr().expose_provenance() as u64, rest)
         }
     }
@@ -217,6 +217,6 @@ impl Gpu {
         done: &crate::runtime::Signal,
     ) -> Result<()> {
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { self.gpus.copies.start(transfer, after, done.ref_in(&self.gpus.signals)?) }
+        unsafe { self.service.router().start(transfer, after, done.ref_in(&self.gpus.signals)?) }
     }
 }

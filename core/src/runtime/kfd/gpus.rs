@@ -20,7 +20,7 @@ use crate::amdgpu::{Capabilities, INTERRUPT_LINES, PAGE_BYTES};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::runtime::Config;
 use crate::runtime::catalogue::KernelName;
-use crate::runtime::copy::Copies;
+use crate::runtime::copy::{Copies, Router};
 use crate::runtime::memory::{Allocations, Mapping};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::{Group, Link, Part, Shared, Uncounted};
@@ -92,6 +92,11 @@ impl GpuService {
     ) -> Self {
         let (gpus, is_usable, diagnoses) = (spin::Once::new(), spin::Once::new(), Mutex::new(None));
         Self { config: *config, signals, queues, copies, allocations, gpus, is_usable, diagnoses }
+    }
+
+    #[inline]
+    pub fn router(&self) -> Router<'_> {
+        Router { copies: &self.copies, engines: self.get().map(|gpus| gpus as _) }
     }
 
     /// The GPUs, if a search has found any.
@@ -185,7 +190,6 @@ impl Part<GpuService> {
         self.signals.attach(unsafe { Uncounted::new(gpus) })?;
         // SAFETY: the mapping has a page for each queue, and outlives the queues on the GPUs.
         unsafe { self.queues.set_device_records(gpus.records.base()) };
-        self.copies.attach(gpus);
         self.is_usable.call_once(|| ());
         Ok(())
     }

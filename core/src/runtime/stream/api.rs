@@ -40,12 +40,7 @@ impl Runtime {
         if !queue.entry.table.is_grouped_with(&self.parts.streams) {
             return Err(Error::InvalidQueue);
         }
-        self.parts.streams.open(
-            queue,
-            #[cfg(feature = "kfd")]
-            &self.parts.gpus,
-            options,
-        )
+        self.parts.streams.open(queue, options)
     }
 
     /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
@@ -150,7 +145,7 @@ impl Gpu {
     /// As for [`Runtime::stream_with`], or the driver's refusal of a queue.
     pub fn stream_with(&self, options: &Options<'_>) -> Result<Stream> {
         let queue = self.queue_for_stream(self.streams()?.queue_options(options))?;
-        self.streams()?.open(queue, &self.service, options)
+        self.streams()?.open(queue, options)
     }
 
     /// The GPU's default [device queue](super::Launch::device_queue). One that has faulted is replaced.

@@ -106,7 +106,7 @@ impl Enqueue<'_> {
                 );
                 os::files().transfer(file.0, Some(offset.saturating_add(done)), bytes, to_file)
             };
-            if slot.streams.copies.is_on_host(&range) {
+            if slot.streams.router().is_on_host(&range) {
                 return file_part(0, address, len);
             }
             let staging =
@@ -115,11 +115,11 @@ impl Enqueue<'_> {
             (0..len).step_by(STAGING_BYTES).try_for_each(|done| {
                 let len = (len - done).min(STAGING_BYTES as u64);
                 if to_file {
-                    slot.streams.copies.run(&Transfer::linear(staged, address + done, len)?)?;
+                    slot.streams.router().run(&Transfer::linear(staged, address + done, len)?)?;
                     return file_part(done, staged, len);
                 }
                 file_part(done, staged, len)?;
-                slot.streams.copies.run(&Transfer::linear(address + done, staged, len)?)
+                slot.streams.router().run(&Transfer::linear(address + done, staged, len)?)
             })
         };
         #[cfg(feature = "probe")]

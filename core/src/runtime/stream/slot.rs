@@ -261,7 +261,7 @@ impl Helper for Dropping<'_> {
 impl Device<'static> for Slot {
     fn route(&self, transfer: &Transfer) -> Route {
         let open = self.open();
-        match open.is_native && self.streams.copies.is_on_host(transfer) {
+        match open.is_native && self.streams.router().is_on_host(transfer) {
             true => Route::Kernel(open.builtins.transfer),
             false => open.agent().route(open.queue.entry.innermost(), transfer),
         }
@@ -277,7 +277,7 @@ impl Device<'static> for Slot {
 
     unsafe fn transfer_on_host(&self, transfer: &Transfer) -> Result<()> {
         // SAFETY: both have the same requirements.
-        unsafe { self.streams.copies.run(transfer) }
+        unsafe { self.streams.router().run(transfer) }
     }
 
     fn host_time(&self, timestamp: u64) -> u64 {

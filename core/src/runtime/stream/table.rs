@@ -10,12 +10,12 @@ use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::host::{self, BitSet};
 use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Role};
-use crate::runtime::copy::Copies;
+use crate::runtime::copy::Router;
 use crate::runtime::cpu::{Cpu, Tag};
 use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::part::{Link, Part};
 use crate::runtime::services::{Service, ServiceKind, Services};
 use crate::runtime::signal::SignalSlab;
 use crate::runtime::slab::Slab;
@@ -57,7 +57,10 @@ pub(crate) struct Streams {
     pub(super) config: Config,
     pub(super) services: Link<Services>,
     pub(super) signals: Link<SignalSlab>,
-    pub(super) copies: Link<Copies>,
+    #[cfg(not(feature = "kfd"))]
+    copies: Link<crate::runtime::copy::Copies>,
+    #[cfg(feature = "kfd")]
+    gpus: Link<crate::runtime::kfd::GpuService>,
     pub(super) cpu: Link<Cpu>,
     /// Tells this runtime's events from those of any other in the process.
     pub(super) serial: u32,
@@ -91,24 +94,25 @@ impl Streams {
     }
 
     pub fn new(
-        group: &mut Group,
         storage: &mut Storage,
         config: &Config,
-        signals: &Part<SignalSlab>,
-        copies: &Part<Copies>,
-        cpu: &Part<Cpu>,
-    ) -> Result<Shared<Self>> {
+        services: Link<Services>,
+        signals: Link<SignalSlab>,
+        cpu: Link<Cpu>,
+        #[cfg(not(feature = "kfd"))] copies: Link<crate::runtime::copy::Copies>,
+        #[cfg(feature = "kfd")] gpus: Link<crate::runtime::kfd::GpuService>,
+    ) -> Result<Self> {
         static RUNTIMES: AtomicU64 = AtomicU64::new(1);
-        // SAFETY: the streams are a later part of the same group.
-        let (services, signals, copies, cpu) =
-            unsafe { (signals.services.link(), signals.link(), copies.link(), cpu.link()) };
         let device_queues = ManuallyDrop::new([const { None }; AGENTS]);
-        let streams = Self {
+        Ok(Self {
             slab: Slab::new(storage, config.streams as usize)?,
             config: *config,
             services,
             signals,
+            #[cfg(not(feature = "kfd"))]
             copies,
+            #[cfg(feature = "kfd")]
+            gpus,
             cpu,
             serial: RUNTIMES.fetch_add(1, Relaxed) as u32,
             faulted: storage.zeroed(config.queues as usize)?,
@@ -124,8 +128,15 @@ impl Streams {
             is_observed: AtomicBool::new(false),
             forces_profiling: AtomicBool::new(false),
             tracking: Mutex::new(()),
-        };
-        group.add(storage, streams)
+        })
+    }
+
+    #[inline]
+    pub fn router(&self) -> Router<'_> {
+        core::cfg_select! {
+            feature = "kfd" => { self.gpus.router() }
+            _ => { Router { copies: &self.copies, engines: None } }
+        }
     }
 
     #[inline]
@@ -322,12 +333,7 @@ impl Part<Streams> {
     }
 
     /// Makes a stream over `queue`.
-    pub(super) fn open(
-        &self,
-        queue: Queue,
-        #[cfg(feature = "kfd")] gpus: &Part<crate::runtime::kfd::GpuService>,
-        options: &Options<'_>,
-    ) -> Result<Stream> {
+    pub(super) fn open(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
         let config = &self.config;
         self.services.start(ServiceKind::Streams, self)?;
         let or_default =
@@ -342,7 +348,7 @@ impl Part<Streams> {
         (settings.has_server, settings.track_hazards) = (true, options.track_hazards);
         let agent: &dyn AgentOps = &Host;
         #[cfg(feature = "kfd")]
-        let gpu = gpus.consumer_of(queue.entry.innermost());
+        let gpu = self.gpus.consumer_of(queue.entry.innermost());
         #[cfg(feature = "kfd")]
         let agent = gpu.as_ref().map_or(agent, |(gpu, _)| gpu);
         agent.configure_stream(&mut settings);

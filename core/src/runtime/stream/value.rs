@@ -40,7 +40,7 @@ impl Word {
         let ((address, size), mut bytes) = (self.checked()?, [0u8; 8]);
         let copy = Transfer::linear(bytes.as_mut_ptr().expose_provenance() as u64, address, size)?;
         let (is_on_host, place) = (
-            slot.streams.copies.is_on_host(&Transfer::fill(address, size, &[0])?),
+            slot.streams.router().is_on_host(&Transfer::fill(address, size, &[0])?),
             with_exposed_provenance_mut::<u8>(address as usize),
         );
         // SAFETY: the word is valid and aligned, and `bytes` are ours. Acquire: pairs with whoever
@@ -54,7 +54,7 @@ impl Word {
                 Self::U64(_) if is_on_host => {
                     (atomic::AtomicU64::from_ptr(place.cast()).load(Acquire), true)
                 }
-                _ => (slot.streams.copies.run(&copy).map(|()| u64::from_le_bytes(bytes))?, false),
+                _ => (slot.streams.router().run(&copy).map(|()| u64::from_le_bytes(bytes))?, false),
             })
         }
     }

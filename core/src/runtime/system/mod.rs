@@ -54,37 +54,8 @@ use crate::runtime::topology::Topology;
 use crate::runtime::{Config, Runtime};
 use crate::{Platform, Result};
 
-/// How a [`System`] is sized and run, which is as its runtime is. It dereferences to that [`Config`].
-#[derive(Clone, Copy, Default)]
-#[non_exhaustive]
-pub struct SystemConfig {
-    /// Every capacity and tunable.
-    pub runtime: Config,
-}
-
-impl SystemConfig {
-    /// The defaults.
-    ///
-    /// # Errors
-    /// As for [`Runtime::with_config`].
-    pub const fn new() -> Self {
-        Self { runtime: Config::new() }
-    }
-}
-
-impl core::ops::Deref for SystemConfig {
-    type Target = Config;
-
-    fn deref(&self) -> &Config {
-        &self.runtime
-    }
-}
-
-impl core::ops::DerefMut for SystemConfig {
-    fn deref_mut(&mut self) -> &mut Config {
-        &mut self.runtime
-    }
-}
+/// How a [`System`] is sized and run, which is as its runtime is.
+pub type SystemConfig = Config;
 
 /// A [`Runtime`] as HSA shows it: by agents and their pools of memory. It holds nothing else.
 ///

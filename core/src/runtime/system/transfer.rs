@@ -24,7 +24,7 @@ impl System {
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
         self.check_bounds(transfer)?;
         // SAFETY: the caller leaves both sides to the transfer until this returns.
-        unsafe { self.runtime.parts.copies.run(transfer) }
+        unsafe { self.runtime.parts.router().run(transfer) }
     }
 
     /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
@@ -47,14 +47,14 @@ impl System {
         self.check_bounds(transfer)?;
         let state = &self.runtime.parts;
         #[cfg(feature = "cpu-agent")]
-        if transfer.parts() > 1 && state.copies.is_on_host(transfer) {
+        if transfer.parts() > 1 && state.router().is_on_host(transfer) {
             state.copies.enlist_workers(&state.cpu, || {
                 let agent = self.cpu_agent().ok_or(Error::Unsupported)?;
                 self.create_own_queue(agent, &crate::runtime::QueueOptions::new())
             });
         }
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { state.copies.start(transfer, dependencies, done.ref_in(&state.signals)?) }
+        unsafe { state.router().start(transfer, dependencies, done.ref_in(&state.signals)?) }
     }
 
     /// As [`System::transfer_async`], for moving shared pages.
