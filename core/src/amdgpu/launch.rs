@@ -97,6 +97,9 @@ impl ChildMailbox {
     const HEADER_BYTES: usize = 8;
 
     /// Makes `memory` an empty mailbox.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] unless it has room for the header, and a size that fits 32 bits.
     pub fn reset(memory: &mut [u8]) -> Result<()> {
         let capacity = memory.len().saturating_sub(Self::HEADER_BYTES) as u32;
         [0, capacity].write_to_prefix(memory).map_err(|_| Error::InvalidSize)
@@ -110,8 +113,10 @@ impl ChildMailbox {
         Self { base, capacity: len - Self::HEADER_BYTES, next: 0, end: 0 }
     }
 
-    /// Takes note of the records that have been added, and returns whether there are any. Fails
-    /// with [`Error::OutOfMemory`] if one did not fit.
+    /// Takes note of the records that have been added, and returns whether there are any.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`] if a record did not fit.
     ///
     /// # Safety
     /// No kernel is adding a record, and none ever changes an earlier one.
@@ -125,8 +130,10 @@ impl ChildMailbox {
         Ok(self.next < self.end)
     }
 
-    /// The next collected child, and its arguments. A record that passes the end is
-    /// [`Error::InvalidPacket`].
+    /// The next collected child, and its arguments.
+    ///
+    /// # Errors
+    /// [`Error::InvalidPacket`] for a record that passes the end.
     pub fn pop(&mut self) -> Result<Option<(KernelDispatch, &[u8])>> {
         if self.next == self.end {
             return Ok(None);

@@ -140,8 +140,11 @@ pub struct KernargLayout {
 }
 
 impl KernargLayout {
-    /// Fails with [`Error::MalformedMetadata`] if an explicit argument lies outside the segment,
-    /// or a hidden one has the wrong size or lies among the explicit ones.
+    /// The layout that a kernel's metadata describes.
+    ///
+    /// # Errors
+    /// [`Error::MalformedMetadata`] if an explicit argument lies outside the segment, or a hidden
+    /// one has the wrong size or lies among the explicit ones.
     pub fn new(kernel: &KernelMetadata<'_>) -> Result<Self> {
         let Places { mut offsets, hidden_start, end, .. } = kernel.list.places;
         if end > kernel.kernarg_size.into()
@@ -220,6 +223,9 @@ impl KernargLayout {
     }
 
     /// Refuses a grid that the kernel was not compiled for.
+    ///
+    /// # Errors
+    /// [`Error::InvalidWorkgroup`] or [`Error::InvalidGrid`], for whichever does not suit.
     pub fn check(&self, grid: Grid) -> Result<()> {
         let workgroup = grid.workgroup.map(u32::from);
         let items: u64 = workgroup.into_iter().map(u64::from).product();

@@ -57,6 +57,9 @@ impl CodeObject<'_> {
     }
 
     /// As [`load`](Self::load), but the segments' bytes at the offsets `skipped` are not copied.
+    ///
+    /// # Errors
+    /// Those of [`load`](Self::load).
     pub fn load_except(
         &self,
         skipped: Range<u64>,

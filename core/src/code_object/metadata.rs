@@ -103,6 +103,9 @@ pub struct Argument<'a> {
 
 impl<'a> CodeObject<'a> {
     /// Passes the metadata of each kernel to `visit`, and stops at the first error.
+    ///
+    /// # Errors
+    /// [`Error::MalformedMetadata`], or what `visit` returned.
     pub fn for_each_kernel(
         &self,
         visit: &mut dyn FnMut(KernelMetadata<'a>) -> Result<()>,
@@ -114,6 +117,9 @@ impl<'a> CodeObject<'a> {
     }
 
     /// The metadata of the kernel whose descriptor is called `symbol`. It reads all metadata.
+    ///
+    /// # Errors
+    /// [`Error::UnknownSymbol`] if there is no such kernel, and [`Error::MalformedMetadata`].
     pub fn kernel_metadata(&self, symbol: &[u8]) -> Result<KernelMetadata<'a>> {
         let mut found = Err(Error::UnknownSymbol);
         self.for_each_kernel(&mut |kernel| {

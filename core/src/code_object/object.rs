@@ -37,6 +37,11 @@ pub struct CodeObject<'a> {
 
 impl<'a> CodeObject<'a> {
     /// Checks `bytes`, which may have any alignment and may go on past the object's end.
+    ///
+    /// # Errors
+    /// [`Error::NotACodeObject`], [`Error::UnsupportedCodeObjectVersion`],
+    /// [`Error::UnlinkedCodeObject`], [`Error::UnknownTarget`], [`Error::TruncatedCodeObject`], or
+    /// the `Malformed` error that names the damaged part.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         if bytes.iter().zip(IDENTITY).any(|(byte, expected)| byte != expected) {
             return Err(Error::NotACodeObject);

@@ -125,7 +125,10 @@ impl Processor {
 impl Target {
     /// Reads a target id such as `gfx90a:xnack-`, with or without `amdgcn-amd-amdhsa--` in front.
     ///
-    /// A feature that is left out may be either on or off. Fails with [`Error::UnknownTarget`].
+    /// A feature that is left out may be either on or off.
+    ///
+    /// # Errors
+    /// [`Error::UnknownTarget`] for an unknown processor, or a feature that it lacks.
     pub fn parse(id: &[u8]) -> Result<Self> {
         Self::from_id(id).ok_or(Error::UnknownTarget)
     }
@@ -189,8 +192,9 @@ impl Target {
 
     /// Checks that code built for this target runs on `device`.
     ///
-    /// The processor must be the device's or its generic family ([`Error::WrongProcessor`]), and
-    /// no feature may be on for one and off for the other ([`Error::WrongTargetFeature`]).
+    /// # Errors
+    /// [`Error::WrongProcessor`] unless the processor is the device's or its generic family, and
+    /// [`Error::WrongTargetFeature`] if a feature is on for one and off for the other.
     pub fn runs_on(self, device: Target) -> Result<()> {
         if ![device.processor.machine, device.processor.family].contains(&self.processor.machine) {
             return Err(Error::WrongProcessor);

@@ -67,6 +67,9 @@ impl<'a> Buffer<'a> {
     }
 
     /// Divides `memory` into as many packets as fit, at least two, and writes nothing.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSize`] if two packets do not fit.
     pub fn new(memory: &'a [AtomicU64]) -> Result<Self> {
         let (root, rest) = memory.split_first_chunk().ok_or(Error::InvalidSize)?;
         let packets = rest.len() / (HEADER_WORDS + LANES * LANE_WORDS);

@@ -58,6 +58,9 @@ pub struct Format<'a> {
 
 impl<'a> Format<'a> {
     /// Reads `ID:COUNT:SIZE:...:TEXT` (OpenCL) or `0:0:HASH,TEXT` (HIP).
+    ///
+    /// # Errors
+    /// [`Error::MalformedMetadata`] for any other text.
     pub fn parse(entry: &'a [u8]) -> Result<Self> {
         Self::from_entry(entry).ok_or(Error::MalformedMetadata)
     }
@@ -100,6 +103,9 @@ impl<'a> Format<'a> {
 
 impl<'a> CodeObject<'a> {
     /// Passes each printf format to `visit`, and stops at the first error.
+    ///
+    /// # Errors
+    /// [`Error::MalformedMetadata`], or what `visit` returned.
     pub fn for_each_printf_format(
         &self,
         visit: &mut dyn FnMut(Format<'a>) -> Result<()>,
@@ -111,6 +117,9 @@ impl<'a> CodeObject<'a> {
 /// Makes `buffer` an empty printf buffer. It must have 8 bytes to 4 GiB.
 ///
 /// A device whose record does not fit drops it, and its `printf` returns -1.
+///
+/// # Errors
+/// [`Error::InvalidArgument`] for a buffer of another size.
 pub fn reset(buffer: &mut [u8]) -> Result<()> {
     let size = u32::try_from(buffer.len()).map_err(|_| Error::InvalidArgument)?;
     let header = buffer.first_chunk_mut::<HEADER_SIZE>().ok_or(Error::InvalidArgument)?;

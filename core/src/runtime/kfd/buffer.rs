@@ -223,12 +223,19 @@ impl Gpu {
     }
 
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for 0 bytes, [`Error::OutOfMemory`],
+    /// [`Error::TooManyAllocations`] past `Config::gpu_buffers`, and [`Error::Driver`].
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
         let address = self.gpus.allocate(&self.device, kind, len, false)?;
         Ok(GpuBuffer { address, len, kind, gpu: self.clone() })
     }
 
     /// Places machine code in VRAM, ready to run.
+    ///
+    /// # Errors
+    /// Those of [`Gpu::allocate`] and [`Gpu::invalidate_code_caches`].
     pub fn load_code(&self, image: &[u8]) -> Result<GpuBuffer> {
         // Instructions are fetched ahead of the last one.
         const PREFETCH_BYTES: usize = 1024;
@@ -241,6 +248,10 @@ impl Gpu {
 
     /// Pins `memory`. GPUs see it at [`Pinned::address`], which is where the host does only if the
     /// driver has shared virtual memory.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if `memory` is empty, [`Error::TooManyAllocations`], and
+    /// [`Error::OutOfMemory`] or [`Error::Driver`] if the driver will not pin it.
     pub fn pin<'a>(&self, memory: &'a mut [u8]) -> Result<Pinned<'a>> {
         // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
         // wherever they go, and no work can name their address without `unsafe`.
@@ -295,8 +306,11 @@ impl GpuBuffer {
         self.host_bytes().map(|bytes| unsafe { &mut *bytes })
     }
 
-    /// Lets `peer`, a GPU of the same runtime, use the buffer too. Fails unless it
-    /// [can reach](Gpu::can_reach) it.
+    /// Lets `peer`, a GPU of the same runtime, use the buffer too.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a GPU of another runtime, and [`Error::Unsupported`] unless
+    /// `peer` [can reach](Gpu::can_reach) the buffer.
     pub fn share_with(&self, peer: &Gpu) -> Result<()> {
         self.check_runtime(peer)?;
         self.gpu.gpus.map_on(self.address, &peer.device)
@@ -313,6 +327,10 @@ impl GpuBuffer {
     }
 
     /// Writes `bytes` at `offset`, and waits until they are there.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the range passes the end of the buffer, and those of
+    /// [`Gpu::copy`].
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         let (to, from) = (self.range(offset, bytes.len())?, bytes.as_ptr().expose_provenance());
         // SAFETY: the range is within the buffer, which is borrowed uniquely.
@@ -320,6 +338,10 @@ impl GpuBuffer {
     }
 
     /// Reads from `offset` until `bytes` is full.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the range passes the end of the buffer, and those of
+    /// [`Gpu::copy`].
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let (to, from) = (bytes.as_mut_ptr().expose_provenance(), self.range(offset, bytes.len())?);
         // SAFETY: the range is within the buffer, which is borrowed.
@@ -327,12 +349,19 @@ impl GpuBuffer {
     }
 
     /// Repeats `pattern`, of up to 128 bytes, over the whole buffer, and waits until it is there.
+    ///
+    /// # Errors
+    /// Those of [`Gpu::fill`].
     pub fn fill(&mut self, pattern: &[u8]) -> Result<()> {
         // SAFETY: the range is the buffer's, which is borrowed uniquely.
         unsafe { self.gpu.fill(self.address, self.len, pattern) }
     }
 
     /// Copies all of `source`, a buffer of the same runtime, to `offset`, and waits.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if `source` is of another runtime or does not fit, and those of
+    /// [`Gpu::copy`].
     pub fn copy_from(&mut self, offset: usize, source: &GpuBuffer) -> Result<()> {
         self.check_runtime(&source.gpu)?;
         // SAFETY: both buffers are borrowed until the copy ends.

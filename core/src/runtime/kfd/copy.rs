@@ -182,6 +182,10 @@ impl Gpu {
     /// Copies `len` bytes, and waits. Each side is in a buffer of any of the runtime's GPUs, or is
     /// the program's own memory, which need not be pinned.
     ///
+    /// # Errors
+    /// The cause of the GPU's [fault](Gpu::fault), [`Error::ShutDown`], or [`Error::OutOfMemory`]
+    /// if there is no staging memory or no engine can be created.
+    ///
     /// # Safety
     /// Both sides are valid and apart, and nothing else writes either or reads `to` meanwhile.
     pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
@@ -190,6 +194,9 @@ impl Gpu {
     }
 
     /// Repeats `pattern`, of up to 128 bytes, over `len` bytes, and waits.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for an empty or longer pattern, and those of [`Gpu::copy`].
     ///
     /// # Safety
     /// As for the target of [`Gpu::copy`].
@@ -206,6 +213,11 @@ impl Gpu {
     /// Makes `transfer` once each signal of `after` has been seen at 0, and then subtracts 1 from
     /// `done`. Its sides may be anywhere, as for [`Gpu::copy`]. If one of those signals fails, this
     /// transfer alone fails, with [`Error::DependencyFailed`]. The call never waits.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSignal`] for a stale signal, [`Error::TooManyCopies`],
+    /// [`Error::TooManyHandlers`], [`Error::ShutDown`], or the cause of the GPU's
+    /// [fault](Gpu::fault). Later failures go to `done`.
     ///
     /// # Safety
     /// Until `done` has lost its 1 or failed, both sides stay valid, and nothing else writes either

@@ -193,6 +193,9 @@ impl Gpu {
 
     /// Has `callback` run once, on the handler thread, if the GPU faults. The fault is then not
     /// logged. [`Runtime::remove_handler`](crate::runtime::Runtime::remove_handler) takes it back.
+    ///
+    /// # Errors
+    /// [`Error::TooManyHandlers`], [`Error::NoThread`] or [`Error::ShutDown`].
     pub fn on_fault(&self, callback: impl FnOnce(GpuFault) + Send + 'static) -> Result<HandlerId> {
         let report = self.fault_handler(move |fault| {
             callback(fault);

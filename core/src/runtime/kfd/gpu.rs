@@ -53,6 +53,9 @@ impl Runtime {
 
 impl Gpu {
     /// The GPU's counter and [`Runtime::now`], read together.
+    ///
+    /// # Errors
+    /// [`Driver`](crate::Error::Driver) if the driver refuses the query.
     pub fn read_clocks(&self) -> Result<(u64, u64)> {
         self.device.read_clocks().map(|pair| (pair.ticks, pair.nanos))
     }
@@ -71,12 +74,18 @@ impl Gpu {
     }
 
     /// The VRAM that the driver would still let this process allocate, in bytes.
+    ///
+    /// # Errors
+    /// [`Driver`](crate::Error::Driver) if the driver refuses the query.
     pub fn available_vram(&self) -> Result<u64> {
         let request = AvailableMemory { gpu_id: self.info().driver_id, ..Default::default() };
         Ok(request.call()?.available)
     }
 
     /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
+    ///
+    /// # Errors
+    /// None: the rate is read when the GPU is found.
     pub fn timestamp_hz(&self) -> Result<u64> {
         Ok(self.info().timestamp_hz)
     }
@@ -89,6 +98,9 @@ impl Gpu {
     }
 
     /// Creates a queue with the default options.
+    ///
+    /// # Errors
+    /// Those of [`Gpu::queue_with`].
     pub fn queue(&self) -> Result<Queue> {
         let size = QueueOptions::new().size.min(self.gpus.config.max_queue_size);
         self.queue_with(&QueueOptions::with_size(size))
@@ -97,9 +109,15 @@ impl Gpu {
     /// Creates a queue. The first one starts the thread that takes the GPUs' interrupts.
     ///
     /// A process can have one cooperative queue on each GPU. Asking again gives another handle to
-    /// it, whatever the other options say, unless it has stopped. If an intercept queue wraps it,
-    /// or a stream created with `cooperative` set has it, the answer is
-    /// [`AlreadyClaimed`](crate::runtime::Error::AlreadyClaimed). Giving it to `stream_on` leaves it shared.
+    /// it, whatever the other options say, unless it has stopped.
+    ///
+    /// # Errors
+    /// [`InvalidSize`](crate::Error::InvalidSize) for a size outside [`Gpu::RING_SIZES`],
+    /// [`Unsupported`](crate::Error::Unsupported) for options that the GPU lacks,
+    /// [`TooManyQueues`](crate::Error::TooManyQueues), [`OutOfMemory`](crate::Error::OutOfMemory),
+    /// [`Driver`](crate::Error::Driver), or the cause of the GPU's [fault](Gpu::fault).
+    /// [`AlreadyClaimed`](crate::Error::AlreadyClaimed) if an intercept queue wraps the cooperative
+    /// queue, or a stream created with `cooperative` set has it.
     pub fn queue_with(&self, options: &QueueOptions) -> Result<Queue> {
         match options.queue_type {
             QueueType::Cooperative => self.cooperative_queue(options),
@@ -120,12 +138,18 @@ impl Gpu {
     }
 
     /// Converts the timestamps of a dispatch or a transfer to the clock of [`Runtime::now`].
+    ///
+    /// # Errors
+    /// [`Driver`](crate::Error::Driver) if the clocks had to be read again, and could not be.
     pub fn host_time(&self, ticks: Range<u64>) -> Result<Range<u64>> {
         self.device.host_time(ticks)
     }
 
     /// Makes the GPU forget every cached instruction and constant, and waits until it has. Call
     /// it after placing code, before any queue runs it. The first call creates a queue.
+    ///
+    /// # Errors
+    /// Those of [`Gpu::queue`], or the fault that stopped the GPU meanwhile.
     pub fn invalidate_code_caches(&self) -> Result<()> {
         let device = &self.device;
         let queue = device.utility_queue(&self.gpus)?;
@@ -144,6 +168,10 @@ impl Gpu {
 
     /// The kernel that sets the hardware barrier, ready to dispatch, on a chip that needs it before
     /// each cooperative launch.
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::Error::OutOfMemory) or [`Driver`](crate::Error::Driver) if the
+    /// built-in code cannot be placed.
     pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
         self.device.barrier_init_kernel()
     }

@@ -89,6 +89,10 @@ impl Gpu {
 
     /// As [`Runtime::sampler`](crate::runtime::Runtime::sampler), for this GPU, with a capacity of up to
     /// 2^24. This has run against a model of the driver, and not yet on hardware.
+    ///
+    /// # Errors
+    /// Those of `Runtime::sampler`, and [`Error::AlreadyClaimed`] if the GPU is being sampled
+    /// already.
     pub fn sampler(
         &self,
         options: &SamplingOptions,

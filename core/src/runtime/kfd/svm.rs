@@ -143,8 +143,12 @@ impl SharedRange {
         self.change(&[SvmChange::Prefetch(Location::Gpu(self.gpu_id))])
     }
 
-    /// Makes all the changes in one call. A range that is not wholly mapped, or that holds one of
-    /// the driver's buffers, is an invalid argument.
+    /// Makes all the changes in one call.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for too many changes, or for a range that is not wholly mapped or
+    /// holds one of the driver's buffers. [`Error::OutOfMemory`] or [`Error::Driver`] if the driver
+    /// refuses.
     pub fn change(&self, changes: &[SvmChange]) -> Result<()> {
         let mut attributes = [SvmAttribute::default(); Self::MAX_CHANGES];
         let used = attributes.get_mut(..changes.len()).ok_or(Error::InvalidArgument)?;
@@ -162,6 +166,9 @@ impl SharedRange {
     }
 
     /// The range's attributes, with the access of the GPU that it was made for.
+    ///
+    /// # Errors
+    /// Those of [`SharedRange::change`].
     pub fn state(&self) -> Result<SvmState> {
         const QUESTIONS: [u32; 6] = [
             uapi::KFD_IOCTL_SVM_ATTR_PREFETCH_LOC,

@@ -48,6 +48,10 @@ pub type Find<'a> = &'a dyn Fn(&[u8]) -> Option<(c_int, u64)>;
 /// until it is unmapped, and a successful `map` gives its range what it names.
 pub unsafe trait GpuDriver: Sync {
     /// Opens a device file for reading and writing, and returns its descriptor.
+    ///
+    /// # Errors
+    /// `ENOENT` if the machine has no driver, `EACCES` if the user may not open it, or what else
+    /// the OS says.
     fn open(&self, node: DeviceNode) -> Result<c_int, Errno>;
 
     /// Closes a descriptor, and returns whether it was open.
@@ -57,21 +61,33 @@ pub unsafe trait GpuDriver: Sync {
     unsafe fn close(&self, file: c_int) -> bool;
 
     /// Another descriptor for the same file.
+    ///
+    /// # Errors
+    /// The OS's error number; by default `EOPNOTSUPP`.
     fn duplicate(&self, _file: c_int) -> Result<c_int, Errno> {
         Err(EOPNOTSUPP)
     }
 
     /// A file of `len` zeros in the host's memory, which `map` can map.
+    ///
+    /// # Errors
+    /// The OS's error number; by default `EOPNOTSUPP`.
     fn create_file(&self, _len: usize) -> Result<c_int, Errno> {
         Err(EOPNOTSUPP)
     }
 
     /// A number that no other process can guess.
+    ///
+    /// # Errors
+    /// The OS's error number; by default `EOPNOTSUPP`.
     fn random(&self) -> Result<u64, Errno> {
         Err(EOPNOTSUPP)
     }
 
     /// A socket that other processes on the machine can `ask` by this name.
+    ///
+    /// # Errors
+    /// `EADDRINUSE` if the name is taken; by default `EOPNOTSUPP`.
     fn listen(&self, _name: u64) -> Result<c_int, Errno> {
         Err(EOPNOTSUPP)
     }
@@ -86,25 +102,40 @@ pub unsafe trait GpuDriver: Sync {
     fn stop_answering(&self, _socket: c_int) {}
 
     /// Sends a request of up to 64 bytes to the socket with this name, and returns its answer.
+    ///
+    /// # Errors
+    /// Why no answer came; by default [`Unsupported`](crate::Error::Unsupported).
     fn ask(&self, _name: u64, _request: &[u8]) -> crate::Result<(c_int, u64)> {
         Err(crate::Error::Unsupported)
     }
 
     /// Makes one ioctl, and does not repeat it if it is interrupted.
     ///
+    /// # Errors
+    /// The driver's error number.
+    ///
     /// # Safety
     /// `argument` is what the request expects, and so is every address in it.
     unsafe fn ioctl(&self, file: c_int, request: u32, argument: *mut c_void) -> Result<(), Errno>;
 
     /// Reads a file of the driver's topology, such as `nodes/1/properties`, and returns its length.
+    ///
+    /// # Errors
+    /// `ENOENT` if there is no such file, and `EPERM` for a GPU that is withheld from the process.
     fn read_topology(&self, path: fmt::Arguments<'_>, buffer: &mut [u8]) -> Result<usize, Errno>;
 
     /// Sets `len` bytes of addresses aside, with nothing behind them, and returns the first. `len`
     /// is whole pages, and `align` is a power of two of at least a page. They start at `hint`
     /// if that is aligned and free.
+    ///
+    /// # Errors
+    /// `ENOMEM` if there are no such addresses.
     fn reserve(&self, len: usize, align: usize, hint: usize) -> Result<usize, Errno>;
 
     /// Replaces what is behind a range of whole pages.
+    ///
+    /// # Errors
+    /// The OS's or the driver's error number.
     ///
     /// # Safety
     /// The range came from `reserve` or the OS's `memory`, and nothing needs what it held.
@@ -112,10 +143,16 @@ pub unsafe trait GpuDriver: Sync {
 
     /// Leaves whole pages of the OS's `memory` or of a reserved range out of forked children. A fork makes
     /// the parent's pages copy-on-write, for which the driver stops every queue if they are pinned.
+    ///
+    /// # Errors
+    /// The OS's error number.
     fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno>;
 
     /// Frees the memory behind whole pages that are mapped as [`Backing::Zeros`], wherever the driver
     /// has moved it. The pages keep their attributes, and read as zeros again.
+    ///
+    /// # Errors
+    /// The OS's error number; by default `EOPNOTSUPP`.
     ///
     /// # Safety
     /// Nothing needs what the pages hold.

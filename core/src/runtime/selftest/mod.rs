@@ -55,6 +55,9 @@ impl Report<'_> {
 /// Tests the CPU agent and each GPU: a barrier, a copy, a vector-add kernel, timestamps and the
 /// time of a round trip. A GPU also tries each way of copying, unaligned loads, group and private
 /// memory, and a trap. Returns whether no check failed.
+///
+/// # Errors
+/// Only if the report cannot be written.
 pub fn run(runtime: &Runtime, out: &mut dyn Write) -> Result<bool, fmt::Error> {
     let mut report = Report { out, failures: 0, omissions: 0 };
     writeln!(report.out, "aqlite {} self-test", env!("CARGO_PKG_VERSION"))?;

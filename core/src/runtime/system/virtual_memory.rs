@@ -54,11 +54,18 @@ impl System {
 
     /// Sets `size` bytes of addresses aside for [`System::map`], at `hint` if that is possible.
     /// `size` is whole pages, and `align` is 0 or a power of two.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for any other size or alignment, [`Error::TooManyAllocations`],
+    /// and [`Error::OutOfMemory`] if there are no such addresses.
     pub fn reserve(&self, size: usize, align: usize, hint: usize) -> Result<usize> {
         self.reserve_as(size, align, hint, false)
     }
 
     /// The same, with ordinary zeroed memory behind the addresses, for use as shared virtual memory.
+    ///
+    /// # Errors
+    /// Those of [`System::reserve`], except that any size but 0 will do.
     pub fn reserve_pageable(&self, size: usize, align: usize, hint: usize) -> Result<usize> {
         self.reserve_as(size, align, hint, true)
     }
@@ -156,6 +163,12 @@ impl System {
     }
 
     /// Creates `size` bytes, which are whole pages, of a pool's memory, and keeps `tag` with them.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for any other size, [`Error::InvalidAllocation`] for a pool that
+    /// cannot be mapped, [`Error::Unsupported`] without [virtual
+    /// memory](System::has_virtual_memory), [`Error::TooManyAllocations`] and
+    /// [`Error::OutOfMemory`].
     pub fn create_memory(&self, pool: Pool<'_>, size: usize, tag: u32) -> Result<MemoryHandle> {
         let (pool, len) = (self.own_pool(pool)?, whole_pages(0, size)?.len());
         if pool.info.kind == PoolKind::Group || pool.info.is_owners {
@@ -199,6 +212,9 @@ impl System {
     }
 
     /// Gives up one reference. The memory goes once it has none, and is mapped nowhere.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if the handle is stale.
     pub fn release_memory(&self, handle: MemoryHandle) -> Result<()> {
         let tables = &mut *self.virtual_memory();
         let (memory, held) = tables.find(handle)?;
@@ -208,6 +224,9 @@ impl System {
     }
 
     /// Another reference to the memory that is mapped at `address`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if nothing is mapped there.
     pub fn retain_memory(&self, address: usize) -> Result<MemoryHandle> {
         let tables = &mut *self.virtual_memory();
         let mapping = tables.mappings.get(tables.mappings.holding(address));
@@ -216,6 +235,9 @@ impl System {
     }
 
     /// The pool that memory is of, and its tag.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if the handle is stale.
     pub fn memory_properties(&self, handle: MemoryHandle) -> Result<(Pool<'_>, u32)> {
         let Held { owner, class, tag, .. } = *self.virtual_memory().find(handle)?.1;
         Ok((self.pool_with(owner, class.kind).ok_or(Error::InvalidAllocation)?, tag))
@@ -223,6 +245,10 @@ impl System {
 
     /// A new descriptor, which keeps the memory and which the caller closes. For a GPU's memory it
     /// is a dma-buf.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if the handle is stale, and [`Error::File`] or
+    /// [`Error::Driver`] if no descriptor can be had.
     pub fn export_memory(&self, handle: MemoryHandle) -> Result<c_int> {
         Ok(self.virtual_memory().find(handle)?.1.physical.export()?.keep())
     }
@@ -249,6 +275,10 @@ impl System {
 
     /// A dma-buf of the VRAM allocation that holds `size` bytes at `address`, and their offset in it.
     /// The caller closes it. It may reach allocations that share a block with this one.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] unless one allocation holds the range, [`Error::Unsupported`]
+    /// for host memory, and [`Error::Driver`].
     pub fn export_dmabuf(&self, address: usize, size: usize) -> Result<(c_int, u64)> {
         let found = self.allocations().find(address, size).filter(|found| !found.is_pin);
         let found = found.ok_or(Error::InvalidAllocation)?;
@@ -274,6 +304,10 @@ impl System {
 
     /// Puts `size` bytes of memory, from `offset` on, at reserved addresses where nothing is mapped.
     /// All three are whole pages. No agent can use them before [`System::set_access`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if the handle is stale, [`Error::InvalidArgument`] for a range
+    /// that is not as described or passes the end of the memory, and [`Error::TooManyAllocations`].
     pub fn map(
         &self,
         address: usize,
@@ -304,6 +338,10 @@ impl System {
 
     /// Undoes the calls of [`System::map`] that make up exactly `size` bytes at `address`.
     ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if part of the range is not mapped, and
+    /// [`Error::InvalidArgument`] if it ends inside a mapping.
+    ///
     /// # Safety
     /// No agent uses the range any more.
     pub unsafe fn unmap(&self, address: usize, size: usize) -> Result<()> {
@@ -325,6 +363,9 @@ impl System {
     }
 
     /// Whether [`System::set_access`] would accept these arguments.
+    ///
+    /// # Errors
+    /// Those of [`System::unmap`], and [`Error::Unsupported`] if the agent cannot reach the memory.
     pub fn check_access(
         &self,
         address: usize,
@@ -425,6 +466,9 @@ impl System {
     }
 
     /// What `agent` may do with the mapping that holds `address`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAllocation`] if nothing is mapped there.
     pub fn permission(&self, address: usize, agent: &Agent) -> Result<Permission> {
         let mappings = &mut self.virtual_memory().mappings;
         let mapping = mappings.get(mappings.holding(address));
