@@ -147,6 +147,7 @@ static void misuse_memory(hsa_agent_t host, hsa_agent_t gpu)
     TRY(hsa_amd_memory_lock(own, 1, NULL, 1, &pointer));
     TRY(hsa_amd_memory_lock_to_pool(own, 1, NULL, 0, vram, 0, &pointer));
     TRY(hsa_amd_memory_lock_to_pool(own, 1, NULL, 0, system, 1, &pointer));
+    TRY(hsa_amd_memory_unlock(own));
     TRY(hsa_amd_memory_migrate(memory, vram, 0));
     TRY(hsa_amd_memory_migrate(memory, vram, 1));
     TRY(hsa_amd_pointer_info(memory, &info, NULL, NULL, NULL));

@@ -215,7 +215,7 @@ fn hip_of_both_releases_uses_every_kind_of_memory_on_aqlite() {
 #[test]
 fn opencl_lists_the_gpus_and_copies_a_buffer_on_aqlite() {
     let driver = opencl("lib/x86_64-linux-gnu/libamdocl64.so");
-    let machine = |gpus| Machine::new(gpus).env("OCL_ICD_VENDORS", &driver);
+    let machine = |gpus: &str| Machine::new(gpus).env("OCL_ICD_VENDORS", &driver);
     let chips = ["gfx942", "gfx1100", "gfx1201"];
     let printed = Runtime::Aqlite.run_current(&machine(&chips.join(",")), &[&opencl("bin/clinfo")]);
     let names = printed.lines().filter_map(|line| line.strip_prefix("  Device Name"));
