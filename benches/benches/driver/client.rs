@@ -54,6 +54,7 @@ functions!(Hsa {
     hsa_queue_add_write_index_relaxed(*const Queue, u64) -> u64;
     hsa_queue_load_read_index_scacquire(*const Queue) -> u64;
     hsa_signal_create(i64, u32, usize, &mut u64) -> u32;
+    hsa_signal_load_scacquire(u64) -> i64;
     hsa_signal_store_relaxed(u64, i64);
     hsa_signal_store_screlease(u64, i64);
     hsa_signal_wait_scacquire(u64, u32, i64, u64, u32) -> i64;
@@ -172,13 +173,9 @@ impl Hsa {
         assert_eq!(statuses, [0; 5]);
     }
 
-    fn wait(&self, signal: u64) {
-        while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
-    }
-
     fn round_trip(&self, queue: *const Queue, signal: u64) {
         self.submit(queue, BARRIER, signal);
-        self.wait(signal);
+        while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
     }
 
     fn first_pool(&self, agent: u64) -> u64 {
@@ -217,7 +214,10 @@ fn measure_memory(hsa: &Hsa, model: &Model, host: u64, gpu: u64) {
         (hsa.hsa_signal_store_relaxed)(done, 1);
         let (origin, range) = (&[0; 3], &[1000, 300, 1]);
         assert_eq!(copy(&to, origin, &from, origin, range, gpu, HOST_TO_DEVICE, 0, 0, done), 0);
-        hsa.wait(done);
+        // How often a wait sleeps depends on the model's thread, so this one never does.
+        while (hsa.hsa_signal_load_scacquire)(done) != 0 {
+            std::thread::yield_now();
+        }
     });
     model.cost("100000_buffers", 1, || (0..100_000).for_each(|_| _ = hsa.allocate(vram, 256)));
 }

@@ -129,8 +129,8 @@ impl Gpus {
         wanted: AllocationFlags,
     ) -> Result<usize> {
         let (class, space) = (record.class, device.info.space);
-        let flags = driver_flags(&device.info, class, wanted);
         let create = |len: usize| {
+            let flags = driver_flags(&device.info, class, wanted);
             let buffer = if class.is_vram() {
                 Allocation::new(space, len, flags)?
             } else {

@@ -2,7 +2,7 @@
 //!
 //! Any thread may call it. Its lock is never held while memory is given or released.
 
-use super::buffers::{AllocationFlags, BLOCK_BYTES, Buffer, Buffers, Class, PoolKind, Source};
+use super::buffers::{AllocationFlags, BLOCK_BYTES, Buffer, Buffers, Class, Cut, PoolKind, Source};
 use super::locks::Lock;
 use super::ranges::{Id, RangeMap};
 use super::region::whole_pages;
@@ -196,52 +196,55 @@ impl Allocations {
         if size == 0 {
             return Err(Error::InvalidArgument);
         }
-        self.tables().admit(&record)?;
-        let placed = match shared.filter(|class| class.shares_blocks(len)) {
-            Some(class) => match self.cut(class, len, create) {
-                // There may still be room for the pages alone.
-                Err(Error::OutOfMemory) => self.create_whole(len, create),
-                cut => cut,
-            },
-            None => self.create_whole(len, create),
+        let (shared, mut tables) = (shared.filter(|class| class.shares_blocks(len)), self.tables());
+        tables.admit(&record)?;
+        let cut = match shared.and_then(|class| tables.buffers.cut(class, len)) {
+            Some(cut) => cut,
+            None => {
+                drop(tables);
+                let created = match shared.map(|class| self.cut_from_new_block(class, len, create))
+                {
+                    // There may still be room for the pages alone.
+                    None | Some(Err(Error::OutOfMemory)) => self.create_whole(len, create),
+                    Some(cut) => cut,
+                };
+                tables = self.tables();
+                created.inspect_err(|_| tables.dismiss(&record))?
+            }
         };
-        let (buffer, address) = placed.inspect_err(|_| self.tables().dismiss(&record))?;
-        let address = address.next_multiple_of(align);
-        let (range, record) = (address..address + size, Record { buffer: Some(buffer), ..record });
-        let inserted = self.tables().allocations.insert(range.clone(), record);
-        // SAFETY: nobody has been told of the memory.
-        inserted.map(|_| address).inspect_err(|_| _ = unsafe { self.give_back(range, &record) })
+        let address = (cut.address + align - 1) & !(align - 1);
+        let (range, record) =
+            (address..address + size, Record { buffer: Some(cut.block), ..record });
+        let inserted = tables.allocations.insert(range.clone(), record);
+        drop(tables);
+        // SAFETY: nobody has been told of the memory, which the host has mapped unless it is VRAM.
+        unsafe {
+            inserted.inspect_err(|_| _ = self.give_back(range, &record))?;
+            if !record.class.is_vram() {
+                with_exposed_provenance_mut::<u8>(cut.address).write_bytes(0, cut.used_bytes);
+            }
+        }
+        Ok(address)
     }
 
-    fn cut(&self, class: Class, len: usize, create: Create<'_>) -> Result<(Id, usize)> {
-        let mut cut = self.tables().buffers.cut(class, len);
-        if cut.is_none() {
-            let block = create(BLOCK_BYTES)?;
-            let add = |buffers: &mut Buffers| {
-                buffers.insert_block(block).map(|()| buffers.cut(class, len))
-            };
-            let added = add(&mut self.tables().buffers);
-            // SAFETY: the block is in no table.
-            cut = added.inspect_err(|_| _ = unsafe { self.release(block) })?;
-        }
-        let cut = cut.ok_or(Error::OutOfMemory)?;
-        if !class.is_vram() {
-            // SAFETY: the host has the block mapped, and these pages have just become ours.
-            unsafe {
-                with_exposed_provenance_mut::<u8>(cut.address).write_bytes(0, cut.used_bytes)
-            };
-        }
-        Ok((cut.block, cut.address))
+    fn cut_from_new_block(&self, class: Class, len: usize, create: Create<'_>) -> Result<Cut> {
+        let block = create(BLOCK_BYTES)?;
+        let add =
+            |buffers: &mut Buffers| buffers.insert_block(block).map(|()| buffers.cut(class, len));
+        let added = add(&mut self.tables().buffers);
+        // SAFETY: the block is in no table.
+        added.inspect_err(|_| _ = unsafe { self.release(block) })?.ok_or(Error::OutOfMemory)
     }
 
-    fn create_whole(&self, len: usize, create: Create<'_>) -> Result<(Id, usize)> {
+    fn create_whole(&self, len: usize, create: Create<'_>) -> Result<Cut> {
         let buffer = match create(len) {
             Err(Error::OutOfMemory) if self.release_empty_blocks() => create(len),
             buffer => buffer,
         }?;
         let inserted = self.tables().buffers.insert(buffer);
         // SAFETY: the buffer is in no table.
-        Ok((inserted.inspect_err(|_| _ = unsafe { self.release(buffer) })?, buffer.address))
+        let block = inserted.inspect_err(|_| _ = unsafe { self.release(buffer) })?;
+        Ok(Cut { block, address: buffer.address, used_bytes: 0 })
     }
 
     /// Returns whether there were any.
@@ -319,12 +322,16 @@ impl Allocations {
             let id = allocations.starting_at(address)?;
             is_chosen(allocations.get(id)?.1).then(|| allocations.remove(id))?
         };
-        let (range, record) =
-            take(&mut self.tables().allocations).ok_or(Error::InvalidAllocation)?;
+        let mut tables = self.tables();
+        let (range, record) = take(&mut tables.allocations).ok_or(Error::InvalidAllocation)?;
+        let may_be_watched = tables.watches.len() != 0;
+        drop(tables);
         before(range.clone());
         // SAFETY: the memory is about to be freed, and this function's contract makes it unused.
         unsafe {
-            self.call_watches(range.clone(), None);
+            if may_be_watched {
+                self.call_watches(range.clone(), None);
+            }
             self.give_back(range, &record).then_some(()).ok_or(Error::Driver)
         }
     }

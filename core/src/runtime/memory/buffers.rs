@@ -137,7 +137,7 @@ struct Heap {
     pieces: usize,
 }
 
-/// Pages that have been cut from a block.
+/// Pages that have been cut from a block, or a whole buffer.
 pub(super) struct Cut {
     pub block: Id,
     pub address: usize,
@@ -190,9 +190,11 @@ impl Buffers {
     pub fn cut(&mut self, class: Class, len: usize) -> Option<Cut> {
         let heap = heap_of(&mut self.heaps, class)?;
         heap.free.reserve(heap.pieces + 1).ok()?;
-        let (run, block) = heap.free.remove(heap.free.first_fit(len)?)?;
-        if run.len() > len {
-            heap.free.insert(run.start + len..run.end, block).ok()?;
+        let id = heap.free.first_fit(len)?;
+        let (run, &mut block) = heap.free.get(id)?;
+        match run.len() > len {
+            true => heap.free.resize(id, run.start + len..run.end),
+            false => _ = heap.free.remove(id),
         }
         heap.pieces += 1;
         let (range, entry) = self.entries.get(block)?;
@@ -207,15 +209,25 @@ impl Buffers {
         if HAS_MMU && used_bytes.is_some() {
             let heap = heap_of(&mut self.heaps, buffer.class)?;
             let mut run = allocation.start..allocation.end.next_multiple_of(PAGE);
-            for next_to in [run.start - 1, run.end].into_iter().filter(|at| block.contains(at)) {
-                if let Some((free, _)) = heap.free.remove(heap.free.holding(next_to)) {
-                    run = run.start.min(free.start)..run.end.max(free.end);
+            let mut neighbour = None;
+            for next_to in [run.start - 1, run.end] {
+                if block.contains(&next_to)
+                    && let Some(free) = heap.free.holding(next_to)
+                {
+                    let (free_run, _) = heap.free.get(free)?;
+                    run = run.start.min(free_run.start)..run.end.max(free_run.end);
+                    neighbour.replace(free).map(|lower| heap.free.remove(lower));
                 }
             }
             heap.pieces -= 1;
             if run != block || heap.free.first_fit(BLOCK_BYTES).is_none() {
-                return heap.free.insert(run, id).ok().and(None);
+                match neighbour {
+                    Some(free) => heap.free.resize(free, run),
+                    None => _ = heap.free.insert(run, id),
+                }
+                return None;
             }
+            heap.free.remove(neighbour);
             heap.pieces -= 1;
         }
         self.entries.remove(id).map(|_| buffer)

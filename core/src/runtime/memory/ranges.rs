@@ -48,7 +48,7 @@ impl<T> RangeMap<T> {
 
     /// After this, an insertion cannot fail while the map has fewer than `total` entries.
     pub fn reserve(&mut self, total: usize) -> Result<()> {
-        let more = total.saturating_sub(self.values.len());
+        let Some(more @ 1..) = total.checked_sub(self.values.len()) else { return Ok(()) };
         if total >= NONE as usize {
             return Err(Error::TooManyAllocations);
         }
@@ -73,6 +73,14 @@ impl<T> RangeMap<T> {
         Some((range, self.values.get_mut(id as usize)?.take()?))
     }
 
+    /// Gives an entry another range, which must leave it in its place in the order of starts.
+    pub fn resize(&mut self, id: Id, range: Range<usize>) {
+        if let Some(node) = self.tree.nodes.get_mut(id as usize) {
+            (node.start, node.end) = (range.start, range.end);
+            self.tree.refresh(self.tree.root, (range.start, id));
+        }
+    }
+
     /// Takes an id, or the result of a search.
     pub fn get(&mut self, id: impl Into<Option<Id>>) -> Option<(Range<usize>, &mut T)> {
         let id = id.into()?;
@@ -87,8 +95,7 @@ impl<T> RangeMap<T> {
 
     /// The lowest entry that holds all of `range`.
     pub fn covering(&self, range: Range<usize>) -> Option<Id> {
-        let reaches = |node: &Node| node.end >= range.end;
-        let id = self.tree.first(&|subtree| subtree.highest_end >= range.end, &reaches)?;
+        let id = self.tree.first(range.end, 0)?;
         (self.tree.node(id)?.start <= range.start).then_some(id)
     }
 
@@ -99,12 +106,13 @@ impl<T> RangeMap<T> {
 
     /// The lowest entry of at least `len` bytes.
     pub fn first_fit(&self, len: usize) -> Option<Id> {
-        self.tree.first(&|subtree| subtree.longest >= len, &|node| node.end - node.start >= len)
+        self.tree.first(0, len)
     }
 
     /// An entry that starts at `address`.
     pub fn starting_at(&self, address: usize) -> Option<Id> {
-        self.starting_in(address..address.checked_add(1)?).next().map(|(id, _)| id)
+        let (start, id) = self.tree.at_or_after((address, 0))?;
+        (start == address).then_some(id)
     }
 
     /// The entries that start in `range`, lowest first.
@@ -133,7 +141,26 @@ impl Tree {
             }
             None => self.nodes.push(node).map(|()| self.nodes.len() as Id - 1)?,
         };
-        (self.root, self.len) = (self.link(self.root, (start, id)), self.len + 1);
+        // The node goes below all that outrank it, and takes over the subtree that was there.
+        let (mut parent, mut side, mut below, rank) = (NONE, 0, self.root, priority(id));
+        while let Some(node) = self.nodes.get_mut(below as usize)
+            && priority(below) > rank
+        {
+            node.highest_end = node.highest_end.max(end);
+            node.longest = node.longest.max(end - start);
+            (parent, side) = (below, usize::from((node.start, below) < (start, id)));
+            below = node.children[side];
+        }
+        if below != NONE {
+            let [lower, higher] = self.split(below, (start, id));
+            self.attach(id, 0, lower);
+            self.attach(id, 1, higher);
+        }
+        match self.nodes.get_mut(parent as usize) {
+            Some(parent) => parent.children[side] = id,
+            None => self.root = id,
+        }
+        self.len += 1;
         Ok(id)
     }
 
@@ -144,15 +171,16 @@ impl Tree {
         }
     }
 
-    /// The lowest node that `wanted` accepts. `has_one` says whether a subtree has such a node.
-    fn first(&self, has_one: &dyn Fn(&Node) -> bool, wanted: &dyn Fn(&Node) -> bool) -> Option<Id> {
-        let mut id = self.root;
+    /// The lowest node that reaches `end` and has `len` bytes, of which one is 0.
+    fn first(&self, end: usize, len: usize) -> Option<Id> {
+        let (mut id, nodes) = (self.root, &*self.nodes);
         loop {
-            let node = self.node(id)?;
-            id = match node.children {
-                [lower, _] if self.node(lower).is_some_and(has_one) => lower,
-                _ if wanted(node) => return Some(id),
-                [_, higher] => higher,
+            let node = nodes.get(id as usize)?;
+            let [lower, higher] = node.children;
+            id = match nodes.get(lower as usize) {
+                Some(subtree) if subtree.highest_end >= end && subtree.longest >= len => lower,
+                _ if node.end >= end && node.end - node.start >= len => return Some(id),
+                _ => higher,
             };
         }
     }
@@ -169,20 +197,15 @@ impl Tree {
         found
     }
 
-    /// Adds the node with this key to a tree, and returns the tree's new root.
-    fn link(&mut self, root: Id, key @ (_, id): Key) -> Id {
-        match self.node(root) {
-            Some(node) if priority(root) > priority(id) => {
-                let side = usize::from((node.start, root) < key);
-                let child = self.link(node.children[side], key);
-                self.attach(root, side, child)
-            }
-            _ => {
-                let [lower, higher] = self.split(root, key);
-                self.attach(id, 0, lower);
-                self.attach(id, 1, higher)
-            }
+    /// Brings the nodes from the root of a tree down to the one with this key up to date.
+    fn refresh(&mut self, root: Id, key: Key) {
+        let Some(node) = self.node(root) else { return };
+        let side = usize::from((node.start, root) < key);
+        let child = node.children[side];
+        if root != key.1 {
+            self.refresh(child, key);
         }
+        self.attach(root, side, child);
     }
 
     /// Takes the node with this key out of a tree, and returns the tree's new root.
@@ -223,22 +246,22 @@ impl Tree {
     /// Makes `child` a subtree of `parent`, which it returns.
     fn attach(&mut self, parent: Id, side: usize, child: Id) -> Id {
         let nodes = &mut *self.nodes;
-        let Some(mut node) = nodes.get(parent as usize).copied() else { return parent };
-        node.children[side] = child;
-        (node.highest_end, node.longest) = (node.end, node.end - node.start);
-        for child in node.children {
-            if let Some(child) = nodes.get(child as usize) {
-                node.highest_end = node.highest_end.max(child.highest_end);
-                node.longest = node.longest.max(child.longest);
-            }
-        }
-        if let Some(place) = nodes.get_mut(parent as usize) {
-            *place = node;
+        let Some(sibling) = nodes.get(parent as usize).map(|node| node.children[side ^ 1]) else {
+            return parent;
+        };
+        let extent =
+            |id: Id| nodes.get(id as usize).map_or((0, 0), |it| (it.highest_end, it.longest));
+        let (one, other) = (extent(child), extent(sibling));
+        if let Some(node) = nodes.get_mut(parent as usize) {
+            node.children[side] = child;
+            node.highest_end = node.end.max(one.0).max(other.0);
+            node.longest = (node.end - node.start).max(one.1).max(other.1);
         }
         parent
     }
 }
 
+#[inline(always)]
 fn priority(id: Id) -> u32 {
     let mixed = (id ^ (id >> 16)).wrapping_mul(0x7FEB_352D);
     let mixed = (mixed ^ (mixed >> 15)).wrapping_mul(0x846C_A68B);
@@ -280,7 +303,10 @@ mod tests {
             assert_eq!(map.first_fit(end - start), fit.map(|entry| entry.1));
             let cover = list.iter().find(|entry| entry.0 <= start && entry.2 >= end).copied();
             assert_eq!(map.covering(start..end), cover.map(|entry| entry.1));
-            if let Some((start, id, end)) = cover {
+            if let Some((start, id, _)) = cover.filter(|_| end.is_multiple_of(3)) {
+                map.resize(id, start..end);
+                list.iter_mut().filter(|entry| entry.1 == id).for_each(|entry| entry.2 = end);
+            } else if let Some((start, id, end)) = cover {
                 assert_eq!((map.remove(id), map.remove(id)), (Some((start..end, start)), None));
                 list.retain(|entry| entry.1 != id);
             }

@@ -18,7 +18,7 @@ unsafe impl Sync for Mapping {}
 
 /// `len` in whole pages, if a slice can be that long.
 pub(super) fn whole_pages(len: usize) -> Result<usize> {
-    let len = len.max(1).checked_next_multiple_of(PAGE);
+    let len = len.max(1).checked_add(PAGE - 1).map(|len| len & !(PAGE - 1));
     len.filter(|&len| len <= isize::MAX as usize).ok_or(Error::OutOfMemory)
 }
 
