@@ -11,12 +11,19 @@ use core::ops::ControlFlow::{self, Break, Continue};
 pub(super) struct DrainPass<'q, 'a> {
     queue: &'q InterceptQueue<'a>,
     taken: u32,
+    /// Whether it ends early for a thread that waits to enter.
+    yields: bool,
 }
 
 impl<'q, 'a> DrainPass<'q, 'a> {
     #[inline(always)]
     pub fn new(queue: &'q InterceptQueue<'a>) -> Self {
-        Self { queue, taken: 0 }
+        Self { queue, taken: 0, yields: true }
+    }
+
+    /// A pass that takes all that is in the proxy now, unless the wrapped queue is full.
+    pub fn whole(queue: &'q InterceptQueue<'a>) -> Self {
+        Self { queue, taken: 0, yields: false }
     }
 
     #[inline(never)]
@@ -60,7 +67,7 @@ impl<'q, 'a> DrainPass<'q, 'a> {
     #[inline(always)]
     fn carry_on(&self) -> ControlFlow<Option<&'a Signal>> {
         // A thread that waits to enter carries on from here.
-        if self.queue.lock.is_wanted() {
+        if self.queue.lock.is_wanted() && self.yields {
             cold_path();
             return Break(None);
         }

@@ -143,7 +143,7 @@ impl<'a> InterceptQueue<'a> {
         wait: Wait,
     ) -> Result<InterceptorId> {
         let mut outcome: Result<InterceptorId> = Err(Error::Closed);
-        self.change_in_order(wait, &mut |guarded| {
+        self.change(wait, &mut |guarded| {
             if !self.is_closed() {
                 let id = InterceptorId(guarded.last_id.get() + 1);
                 outcome = guarded.stack.push(interceptor, id).map(|()| id);
@@ -166,7 +166,7 @@ impl<'a> InterceptQueue<'a> {
     pub(crate) fn detach_within(&self, id: InterceptorId, wait: Wait) -> Result<()> {
         let mut found = false;
         let detach = &mut |guarded: &Guarded<'a>| found = guarded.stack.detach(|it| it == id);
-        self.change_in_order(wait, detach)?;
+        self.change(wait, detach)?;
         if found { Ok(()) } else { Err(Error::StaleHandle) }
     }
 
@@ -283,34 +283,19 @@ impl<'a> InterceptQueue<'a> {
         self.proxy.not_run() + in_wrapped.saturating_sub(retries)
     }
 
-    /// Makes a change after the packets that were submitted before it. A redirected doorbell may
-    /// have left them to a thread that has not got to them.
-    fn change_in_order(&self, wait: Wait, change: &mut dyn FnMut(&Guarded<'a>)) -> Result<()> {
-        let (ring, may_drain) = (self.proxy.ring(), self.proxy.doorbell().is_redirected());
-        let end = if may_drain && !self.is_calling() { ring.write_index() } else { 0 };
-        self.change(wait, &mut |guarded| {
-            let mut next = ring.read_index();
-            while next < end {
-                DrainPass::new(self).turn(guarded);
-                if core::mem::replace(&mut next, ring.read_index()) == next {
-                    break;
-                }
-            }
-            change(guarded);
-        })
-    }
-
+    /// The drain that follows takes out what `change` detaches.
+    ///
     /// Not generic, so that firmware has one copy of the lock's slow path.
     fn change(&self, wait: Wait, change: &mut dyn FnMut(&Guarded<'a>)) -> Result<()> {
-        let outermost = !self.is_calling();
-        let tidied = |guarded: &Guarded<'a>| {
-            change(guarded);
-            if outermost {
-                guarded.stack.tidy();
+        let in_order = |guarded: &Guarded<'a>, is_outermost: bool| {
+            // Earlier submitters may have left their packets to a thread that has not got to them.
+            if is_outermost && self.proxy.doorbell().is_redirected() {
+                DrainPass::whole(self).turn(guarded);
             }
+            change(guarded);
         };
         if let Some(doorbell) =
-            self.lock.with(wait, tidied, DrainPass::new(self), DrainPass::turn)?
+            self.lock.with(wait, in_order, DrainPass::new(self), DrainPass::turn)?
         {
             doorbell.notify();
         }

@@ -60,24 +60,24 @@ impl<T> CombiningLock<T> {
     }
 
     /// Runs `change` as the holder, waiting for its turn, then drains for those who left notes.
-    /// From inside the holder's own calls it runs `change` at once and leaves a note.
+    /// From inside the holder's own calls it runs `change` at once, with `false`, and leaves a note.
     ///
     /// In a runtime it leaves only a note, and fails, if its turn has not come within `wait`.
     pub fn with<C, U>(
         &self,
         wait: Wait,
-        change: impl FnOnce(&T),
+        change: impl FnOnce(&T, bool),
         mut context: C,
         drain: fn(&mut C, &T) -> Option<U>,
     ) -> Result<Option<U>> {
         if self.is_held_here() {
             self.state.fetch_or(AGAIN, Relaxed);
-            change(&self.value);
+            change(&self.value, false);
             return Ok(None);
         }
         self.wait_to_enter(wait)?;
         note_write(&self.value);
-        change(&self.value);
+        change(&self.value, true);
         let unfinished = drain(&mut context, &self.value);
         Ok(if self.try_leave() {
             unfinished

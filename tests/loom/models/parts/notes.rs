@@ -15,8 +15,8 @@ fn a_thread_that_gives_up_waiting_leaves_its_work_to_the_holder() {
         let holder =
             spawn(move || unsafe { lock.request(model::thread_id(), wanted, drain, drain) });
         wanted.store(1, Relaxed);
-        let _ = lock.with(Wait::NONE, |_| (), wanted, drain);
+        let _ = lock.with(Wait::NONE, |_, _| (), wanted, drain);
         holder.join();
-        lock.with(Wait::NONE, |seen| assert_eq!(seen.get(), 1), wanted, drain).unwrap();
+        lock.with(Wait::NONE, |seen, _| assert_eq!(seen.get(), 1), wanted, drain).unwrap();
     });
 }
