@@ -16,6 +16,9 @@ use {
     crate::stream::{Options, Route, Transfer},
 };
 
+/// The most that [`Config::agents`](super::Config::agents) may be. A set of agents is a `u128`.
+pub const MAX_AGENTS: u32 = 120;
+
 /// What differs from one kind of agent to another. The defaults suit an agent that shares the
 /// host's memory and clock.
 ///

@@ -6,6 +6,7 @@
 //! `aqlite-os-linux` supplies the OS and re-exports this module.
 
 mod agent;
+mod api;
 #[cfg(feature = "code-object")]
 mod catalogue;
 mod config;
@@ -56,8 +57,6 @@ pub use crate::{
     Deadline, Error, HandlerId, InterceptorId, Order, Result, Wait, Writer, log, wait_all, wait_any,
 };
 pub use config::Config;
-#[cfg(feature = "cpu-agent")]
-pub use cpu::{KernelFn, LentWorker, Workgroup};
 pub use handle::Runtime;
 pub use memory::{Arena, Memory, PAGE, StaticArena};
 #[cfg(feature = "sampling")]
@@ -66,3 +65,8 @@ pub use queue::{Priority, Queue, QueueInfo, QueueOptions, SoftConsumer};
 #[cfg(feature = "cpu-agent")]
 pub use scope::{Buffer, Launch, Lent, Scope, Task};
 pub use signal::{MAX_IPC_SIGNALS, Signal};
+#[cfg(feature = "cpu-agent")]
+pub use {
+    api::cpu::LentWorker,
+    cpu::{KernelFn, Workgroup},
+};

@@ -3,7 +3,6 @@
 //! A doorbell activates its queue in the [`scheduler`], a worker launches the packet as a
 //! [`Job`](job::Job), and its [`Runner`] calls the kernel and completes the signal.
 
-mod api;
 mod backend;
 mod deadlock;
 mod job;
@@ -17,7 +16,6 @@ mod scheduler;
 mod store;
 mod workgroup;
 
-pub use api::LentWorker;
 pub use kernel::KernelFn;
 pub(crate) use kernel::{Hook, Registration, Tag};
 #[cfg(feature = "stream")]
@@ -274,7 +272,7 @@ impl Part<Cpu> {
         self.users.get(unit as usize).inspect(|word| word.store(UNUSED, Release));
     }
 
-    fn lend(&self, unit: u32) -> Result<()> {
+    pub fn lend(&self, unit: u32) -> Result<()> {
         if !self.services.poll_mode || unit >= self.worker_count() {
             return Err(Error::InvalidArgument);
         }

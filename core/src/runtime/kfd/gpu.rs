@@ -1,7 +1,6 @@
 //! The public handle to a GPU.
 
 use super::device::{Device, INVALIDATION_OFFSET};
-use super::diagnosis::Diagnosis;
 use super::discovery::GpuInfo;
 use super::driver::Plain;
 use super::gpus::{GpuService, Gpus};
@@ -10,8 +9,10 @@ use super::uapi::AvailableMemory;
 use crate::Result;
 use crate::abi::{FenceScope, KernelObject, QueueType};
 use crate::amdgpu::{CodeCacheInvalidation, CuMask};
-use crate::runtime::part::Shared;
-use crate::runtime::{Condition, Queue, QueueOptions, Runtime, Wait};
+#[cfg(doc)]
+use crate::runtime::Runtime;
+use crate::runtime::part::{Part, Shared};
+use crate::runtime::{Condition, Queue, QueueOptions, Wait};
 use core::fmt;
 use core::ops::{Range, RangeInclusive};
 use core::sync::atomic::Ordering::Relaxed;
@@ -28,26 +29,19 @@ pub struct Gpu {
     pub(crate) service: Shared<GpuService>,
 }
 
-impl Runtime {
-    /// The usable GPUs, in the driver's order or that of `ROCR_VISIBLE_DEVICES`. The first call
-    /// looks for them, and starts no thread.
-    pub fn gpus(&self) -> impl Iterator<Item = Gpu> {
-        let service = &self.parts.gpus;
-        if service.get().is_none() {
-            service.search();
+impl Part<GpuService> {
+    /// The usable GPUs. The first call looks for them.
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = Gpu> {
+        if self.get().is_none() {
+            self.search();
         }
-        service.get().into_iter().flat_map(move |gpus| {
+        self.get().into_iter().flat_map(move |gpus| {
             gpus.devices.iter().map(move |device| Gpu {
                 gpus: gpus.share(),
                 device: device.share(),
-                service: service.share(),
+                service: self.share(),
             })
         })
-    }
-
-    /// Why [`Runtime::gpus`] has no GPU, or lacks some of the machine's.
-    pub fn gpu_diagnoses(&self) -> impl Iterator<Item = Diagnosis> + use<> {
-        self.parts.gpus.search().into_iter()
     }
 }
 

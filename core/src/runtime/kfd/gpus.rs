@@ -107,7 +107,7 @@ impl GpuService {
 
 impl Part<GpuService> {
     /// Looks for GPUs unless that has been done, and returns why any are missing.
-    pub(super) fn search(&self) -> Diagnoses {
+    pub(crate) fn search(&self) -> Diagnoses {
         let search = || {
             let (lock, mut diagnoses) = (PROCESS.lock(), Diagnoses::new());
             let found = PROCESS.open(&lock).and_then(|()| self.find(&lock, &mut diagnoses));

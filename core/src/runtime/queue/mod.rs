@@ -1,6 +1,5 @@
 //! Queues of every kind, behind one handle.
 
-mod api;
 mod entry;
 mod handle;
 mod intercept;

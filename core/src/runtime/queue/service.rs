@@ -122,7 +122,7 @@ impl Part<Queues> {
 
     /// For whoever has just dropped its references to a closed queue. If a visit holds the last
     /// one, this waits until that has freed the queue.
-    pub(super) fn wait_out_visits(&self, index: u32) {
+    pub(crate) fn wait_out_visits(&self, index: u32) {
         // Acquire: pairs with the end of the visit.
         let has_ended =
             || self.tasks.get(index as usize).is_none_or(|it| it.visitors.load(Acquire) == 0);

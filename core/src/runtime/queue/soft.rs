@@ -34,7 +34,7 @@ impl Backend for Soft {
 impl Part<Queues> {
     /// # Safety
     /// `ring` has room for `options.size` packets, and is the queue's alone while it lives.
-    pub(super) unsafe fn create_soft(
+    pub(crate) unsafe fn create_soft(
         &self,
         options: &QueueOptions,
         doorbell: &Signal,

@@ -118,7 +118,7 @@ impl Queues {
         self.device_records.store(base.as_ptr().cast(), Relaxed);
     }
 
-    pub(super) fn slots(&self) -> &'static host::Slab<'static, Entry> {
+    pub(crate) fn slots(&self) -> &'static host::Slab<'static, Entry> {
         // SAFETY: the table is a part. References to its entries are held by later parts, by the
         // entries themselves, and beside counted handles.
         unsafe { self.slab.unbound() }

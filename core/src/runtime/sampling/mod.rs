@@ -16,7 +16,6 @@
 //! # Ok::<(), aqlite_os_linux::Error>(())
 //! ```
 
-mod api;
 mod delivery;
 mod options;
 mod session;
@@ -27,7 +26,7 @@ pub use crate::runtime::os::{SampleTimer, SampledWorker};
 pub use crate::sampling::SampleCounts;
 pub use delivery::Samples;
 pub use options::{Configuration, Method, SamplingOptions, Unit};
-pub(crate) use session::Sessions;
 #[cfg(feature = "kfd")]
-pub(crate) use session::{DeviceSource, Session, Source};
+pub(crate) use session::DeviceSource;
+pub(crate) use session::{CpuClaim, Session, Sessions, Source};
 pub use session::{MAX_SAMPLERS, Sampler};

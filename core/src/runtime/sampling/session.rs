@@ -56,7 +56,7 @@ impl Sessions {
     }
 
     /// A handle that leaves its session be when it is dropped.
-    pub(super) fn find(&self, raw: u64) -> Result<Sampler> {
+    pub(crate) fn find(&self, raw: u64) -> Result<Sampler> {
         let session = self.slab.slots().get(Key(raw)).map(|it| Shared::clone(&it));
         let session = session.filter(|session| session.key.0 == raw).ok_or(Error::StaleHandle)?;
         Ok(Sampler { session, ends: false })
@@ -338,7 +338,7 @@ impl Sampler {
         }
     }
 
-    pub(super) fn destroy(self) -> Result<()> {
+    pub(crate) fn destroy(self) -> Result<()> {
         self.session.end().then_some(()).ok_or(Error::StaleHandle)
     }
 

@@ -17,7 +17,7 @@ pub struct Buffer<T> {
 }
 
 impl<T> Buffer<T> {
-    pub(super) fn new(memory: &'static dyn Memory, len: usize) -> Result<Self>
+    pub(crate) fn new(memory: &'static dyn Memory, len: usize) -> Result<Self>
     where
         T: FromZeros,
     {

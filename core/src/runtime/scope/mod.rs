@@ -5,7 +5,6 @@
 //! Ending a scope withdraws it and waits for those references, and that alone is what makes lending sound; no
 //! signal is trusted for it. A packet that is reached after its scope has ended is skipped.
 
-mod api;
 mod buffer;
 mod lending;
 mod session;

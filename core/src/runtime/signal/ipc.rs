@@ -53,7 +53,7 @@ impl Entry {
     }
 }
 
-pub(super) struct IpcSignals {
+pub(crate) struct IpcSignals {
     /// Filled from the start, and kept until the runtime is gone.
     entries: [AtomicPtr<Entry>; MAX_IPC_SIGNALS],
     /// Bumped when the thread is to look at the entries again.
@@ -135,7 +135,7 @@ impl Drop for IpcSignals {
 
 impl Part<SignalSlab> {
     /// A new shared signal with this value or, given a handle, the one that it names.
-    pub(super) fn open_ipc<R>(
+    pub(crate) fn open_ipc<R>(
         &self,
         from: Option<&IpcSignalHandle>,
         value: i64,

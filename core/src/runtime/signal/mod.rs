@@ -1,6 +1,5 @@
 //! The runtime's signals.
 
-mod api;
 #[cfg(feature = "kfd")]
 mod devices;
 mod group;

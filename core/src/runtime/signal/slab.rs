@@ -25,8 +25,8 @@ const QUARANTINE: u32 = 256;
 pub(crate) type SignalRef = Ref<Signal>;
 
 pub(crate) struct SignalSlab {
-    pub(super) slab: Slab<Signal>,
-    pub(super) ipc: IpcSignals,
+    pub(crate) slab: Slab<Signal>,
+    pub(crate) ipc: IpcSignals,
     /// Set at once. It refers back to this slab, as its host.
     hub: spin::Once<Hub>,
     pub services: Link<Services>,
@@ -101,7 +101,7 @@ impl SignalSlab {
 
     /// A signal of the program's.
     #[inline(always)]
-    pub(super) fn create(&self, value: i64) -> Result<Unique<'static, Signal>> {
+    pub(crate) fn create(&self, value: i64) -> Result<Unique<'static, Signal>> {
         self.fill(self.slots().reserve_limited(), value, true)
     }
 
@@ -137,7 +137,7 @@ impl SignalSlab {
 
     /// That slot with its slab, which for a shared signal is another.
     #[inline(always)]
-    pub(super) fn slot_of(
+    pub(crate) fn slot_of(
         &self,
         handle: SignalHandle,
     ) -> Option<(&'static host::Slab<'static, Signal>, u32)> {

@@ -50,7 +50,7 @@ impl Event {
         slot.map(|slot| (slot, slot.event(self.sequence))).ok_or(Error::StaleHandle)
     }
 
-    pub(super) fn view<'a>(self, streams: &Streams) -> Result<EventView<'a>> {
+    pub(crate) fn view<'a>(self, streams: &Streams) -> Result<EventView<'a>> {
         self.find(streams).map(|(slot, _)| EventView {
             slot,
             sequence: self.sequence,
@@ -151,7 +151,7 @@ impl EventView<'_> {
 
 /// An event that the host completes or fails, once. Dropping it fails it as cancelled.
 #[derive(Debug)]
-pub struct UserEvent(pub(super) Signal);
+pub struct UserEvent(pub(crate) Signal);
 
 impl UserEvent {
     /// Lets its dependants run.

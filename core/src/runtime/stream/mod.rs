@@ -25,7 +25,6 @@
 //! alive while a command uses them and order conflicting commands by themselves, across streams
 //! too. The unsafe ones take addresses, for runtimes that keep their own books.
 
-mod api;
 mod argument;
 mod buffer;
 mod closure;

@@ -7,7 +7,7 @@ use super::slot::{OpenStream, Slot, StreamRef};
 use super::{Activity, Enqueue, Options, Stream};
 use crate::abi::{KernelObject, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
-use crate::host::{self, BitSet};
+use crate::host::{self, BitSet, Key, Ref};
 use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Role};
 use crate::runtime::copy::Router;
@@ -73,7 +73,7 @@ pub(crate) struct Streams {
     next_stall_check: AtomicU64,
     pub(super) common: Mutex<Common>,
     pub(super) is_observed: AtomicBool,
-    pub(super) forces_profiling: AtomicBool,
+    pub(crate) forces_profiling: AtomicBool,
     /// Guards every buffer's users. Taken before a stream's lock.
     pub(super) tracking: Mutex<()>,
 }
@@ -174,6 +174,24 @@ impl Streams {
         });
     }
 
+    /// Another handle to the stream with this id.
+    #[inline]
+    pub fn find(&self, id: u64) -> Result<Stream> {
+        let stream = self.slots().get(Key(id)).filter(|_| id >> 62 == 0);
+        stream.map(Stream::new).ok_or(Error::StaleHandle)
+    }
+
+    /// Drains a stream, and ends the reference that C holds to it.
+    pub fn destroy(&self, id: u64) -> Result<()> {
+        let stream = self.find(id)?;
+        drop(self.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
+        // Callbacks may use the id until the stream has drained.
+        stream.slot.core().drain_unless_stalled();
+        stream.slot.open().is_destroyed.store(true, Relaxed);
+        Ref::withdraw(&stream.reference());
+        Ok(())
+    }
+
     /// The reference that C holds to a stream, if it does.
     pub(super) fn take_raw(&self, stream: &StreamRef) -> Option<StreamRef> {
         // SAFETY: the flag stands for a reference that `Stream::into_raw` gave up.
@@ -231,6 +249,12 @@ impl Streams {
                 transfer: self.cpu.register_own(Tag::Builtin, "stream transfer", run_transfer)?,
             })),
         }
+    }
+
+    pub fn observe(&self, observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>) {
+        let mut common = self.common.lock(PLATFORM);
+        common.observer = observer;
+        self.is_observed.store(observer.is_some(), Relaxed);
     }
 
     /// Tells the observer, if there is one.
@@ -333,7 +357,7 @@ impl Part<Streams> {
     }
 
     /// Makes a stream over `queue`.
-    pub(super) fn open(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
+    pub(crate) fn open(&self, queue: Queue, options: &Options<'_>) -> Result<Stream> {
         let config = &self.config;
         self.services.start(ServiceKind::Streams, self)?;
         let or_default =

@@ -7,6 +7,7 @@ pub mod host;
 mod info;
 mod list;
 
+pub use super::agent::MAX_AGENTS;
 pub use events::{Event, MAX_LISTENERS};
 pub use info::{Access, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo};
 
@@ -21,8 +22,6 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use events::Events;
 use list::List;
 
-/// The most that [`Config::agents`] may be. A set of agents is a `u128`.
-pub const MAX_AGENTS: u32 = 120;
 /// The host and the CPU agent, for which a machine that has the most GPUs still has room.
 const BUILT_IN_AGENTS: usize = 2;
 /// The most pools of one agent.

@@ -1,10 +1,10 @@
 //! The runtime's calls for soft queues, intercept queues, and queues that C holds.
 
-use super::{Queue, QueueOptions, SoftConsumer};
 use crate::abi::HsaQueue;
 use crate::atomic::Ordering::Relaxed;
 use crate::host::Ref;
 use crate::runtime::memory::Mapping;
+use crate::runtime::queue::{Queue, QueueOptions, SoftConsumer};
 use crate::runtime::{Runtime, Signal};
 use crate::{Error, Result, Slot};
 use core::ptr::NonNull;

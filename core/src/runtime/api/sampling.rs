@@ -1,15 +1,15 @@
 //! The CPU agent's sampling calls on a [`Runtime`].
 
-use super::session::{CpuClaim, Session, Source};
-use super::{Configuration, Method, Sampler, Samples, SamplingOptions, Unit};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
 use crate::runtime::Runtime;
 use crate::runtime::cpu::Subject;
+use crate::runtime::sampling::{Configuration, Method, Sampler, Samples, SamplingOptions, Unit};
+use crate::runtime::sampling::{CpuClaim, Session, Source};
 
 impl Runtime {
-    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](super::SampleTimer).
+    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](crate::runtime::sampling::SampleTimer).
     pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
         let offer = Configuration {
             method: Method::HostTrap,

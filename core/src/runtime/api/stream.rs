@@ -1,12 +1,10 @@
 //! The calls of a runtime, a system and a GPU that concern streams.
 
-use super::{Activity, Event, EventView, Options, Stream, UserEvent};
 use crate::abi::QueueType;
 use crate::atomic::Ordering::Relaxed;
-use crate::host::{Key, Ref};
 #[cfg(feature = "kfd")]
 use crate::runtime::kfd::Gpu;
-use crate::runtime::os::PLATFORM;
+use crate::runtime::stream::{Activity, Event, EventView, Options, Stream, UserEvent};
 use crate::runtime::system::{self, System};
 use crate::runtime::{Queue, Runtime};
 use crate::{Error, Result};
@@ -43,7 +41,7 @@ impl Runtime {
         self.parts.streams.open(queue, options)
     }
 
-    /// The CPU agent's default [device queue](super::Launch::device_queue). One that has faulted is
+    /// The CPU agent's default [device queue](crate::runtime::stream::Launch::device_queue). One that has faulted is
     /// replaced.
     ///
     /// # Errors
@@ -74,8 +72,7 @@ impl Runtime {
     #[doc(hidden)]
     #[inline]
     pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
-        let stream = self.parts.streams.slots().get(Key(id)).filter(|_| id >> 62 == 0);
-        stream.map(Stream::new).ok_or(Error::StaleHandle)
+        self.parts.streams.find(id)
     }
 
     /// Ends what [`Stream::into_raw`] began. It first drains the stream, as a drop does.
@@ -83,13 +80,7 @@ impl Runtime {
     /// For aqlite's C ABI; it is outside the compatibility promise.
     #[doc(hidden)]
     pub fn destroy_stream(&self, id: u64) -> Result<()> {
-        let stream = self.stream_from_raw(id)?;
-        drop(self.parts.streams.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
-        // Callbacks may use the id until the stream has drained.
-        stream.slot.core().drain_unless_stalled();
-        stream.slot.open().is_destroyed.store(true, Relaxed);
-        Ref::withdraw(&stream.reference());
-        Ok(())
+        self.parts.streams.destroy(id)
     }
 
     /// Makes every stream created from now on profile, whatever its options say.
@@ -100,10 +91,7 @@ impl Runtime {
     /// Has `observer` told of streams that come and go and of their copies, on the thread that
     /// causes each. It replaces the one before, which may still be in a call.
     pub fn observe_streams(&self, observer: Option<&'static (dyn Fn(u64, Activity) + Sync)>) {
-        let streams = &self.parts.streams;
-        let mut common = streams.common.lock(PLATFORM);
-        common.observer = observer;
-        streams.is_observed.store(observer.is_some(), Relaxed);
+        self.parts.streams.observe(observer);
     }
 }
 
@@ -126,7 +114,7 @@ impl System {
 
 #[cfg(feature = "kfd")]
 impl Gpu {
-    fn streams(&self) -> Result<&crate::runtime::part::Part<super::Streams>> {
+    fn streams(&self) -> Result<&crate::runtime::part::Part<crate::runtime::stream::Streams>> {
         self.service.sibling().ok_or(Error::Unsupported)
     }
 
@@ -138,7 +126,7 @@ impl Gpu {
         self.stream_with(&Options::new())
     }
 
-    /// Creates a stream. Its [buffers](super::Enqueue::buffer) are host memory; for VRAM, give the
+    /// Creates a stream. Its [buffers](crate::runtime::stream::Enqueue::buffer) are host memory; for VRAM, give the
     /// raw commands the address of a [`GpuBuffer`](crate::runtime::kfd::GpuBuffer).
     ///
     /// # Errors
@@ -148,7 +136,7 @@ impl Gpu {
         self.streams()?.open(queue, options)
     }
 
-    /// The GPU's default [device queue](super::Launch::device_queue). One that has faulted is replaced.
+    /// The GPU's default [device queue](crate::runtime::stream::Launch::device_queue). One that has faulted is replaced.
     ///
     /// # Errors
     /// As for [`Runtime::stream_with`], or the driver's refusal of a queue.

@@ -1,10 +1,10 @@
 //! The runtime's calls for signals and their handlers.
 
-use super::Signal;
 use crate::abi::{Condition, SignalHandle};
 use crate::host::{Slab, Unique};
 use crate::runtime::Runtime;
 use crate::runtime::os::IpcSignalHandle;
+use crate::runtime::signal::Signal;
 use crate::{Error, HandlerId, Result};
 
 #[inline(always)]
@@ -51,7 +51,7 @@ impl Runtime {
     /// GPUs cannot reach it. The first such signal starts a thread.
     ///
     /// # Errors
-    /// [`Error::TooManySignals`] past [`MAX_IPC_SIGNALS`](super::MAX_IPC_SIGNALS), and
+    /// [`Error::TooManySignals`] past [`MAX_IPC_SIGNALS`](crate::runtime::MAX_IPC_SIGNALS), and
     /// [`Error::Unsupported`] on a machine without processes.
     pub fn ipc_signal(&self, value: i64) -> Result<Signal> {
         let signals = &self.parts.signals;

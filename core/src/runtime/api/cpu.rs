@@ -1,13 +1,14 @@
 //! The CPU agent's calls on a [`Runtime`].
 
-use super::{Cpu, KernelFn, Registration, Tag};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
 use crate::abi::KernelObject;
+use crate::runtime::cpu::{Cpu, KernelFn, Registration, Tag};
 use crate::runtime::part::Shared;
-use crate::runtime::{Queue, QueueOptions, Runtime};
+use crate::runtime::{Buffer, Queue, QueueOptions, Runtime};
 use core::ffi::c_void;
+use zerocopy::FromZeros;
 
 impl Runtime {
     /// Creates a queue on the CPU agent, with the default options.
@@ -85,6 +86,15 @@ impl Runtime {
     /// The same as a value that keeps no borrow, so that the runtime can be dropped meanwhile.
     pub fn lend_worker(&self, unit: u32) -> LentWorker {
         LentWorker { cpu: self.parts.cpu.share(), unit }
+    }
+
+    /// A buffer of `len` zeros.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the runtime's memory has no room for
+    /// it.
+    pub fn buffer<T: FromZeros + Copy>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::new(self.config().memory, len)
     }
 }
 
