@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = aqlite_fuzz::link::run(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    aqlite_fuzz::link::run(input);
+});
