@@ -1,6 +1,6 @@
 //! A runtime in poll mode as a file descriptor.
 
-use crate::sys::clock::timespec;
+use crate::sys::{clock::timespec, shared_pages::Descriptor};
 use aqlite_core::runtime::Runtime;
 use aqlite_core::{Deadline, Error, Result, log};
 use core::ffi::c_int;
@@ -8,7 +8,7 @@ use core::ffi::c_int;
 /// A descriptor for `epoll`, `poll` or an async reactor. It is readable when [`Runtime::poll`] has
 /// something to do, until a poll has returned false. Do not read it.
 #[derive(Debug)]
-pub struct PollDescriptor(c_int);
+pub struct PollDescriptor(Descriptor);
 
 impl PollDescriptor {
     /// Makes the descriptor the runtime's [wake hook](Runtime::set_wake_hook).
@@ -16,19 +16,18 @@ impl PollDescriptor {
     /// # Errors
     /// Those of that function, or [`Error::File`] if the process has no descriptor left.
     pub fn new(runtime: &Runtime) -> Result<Self> {
-        let own =
-            |descriptor: c_int| (descriptor >= 0).then(|| Self(descriptor)).ok_or(Error::File);
+        let own = |descriptor: c_int| Descriptor::new(descriptor).map(Self).ok_or(Error::File);
         let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
         // SAFETY: the call takes no pointer.
         let timer = own(unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) })?;
         // SAFETY: the call takes no pointer. Each side closes its own copy, so either may go first.
-        let hooks = own(unsafe { libc::fcntl(timer.0, libc::F_DUPFD_CLOEXEC, 0) })?;
+        let hooks = own(unsafe { libc::fcntl(timer.as_raw_fd(), libc::F_DUPFD_CLOEXEC, 0) })?;
         runtime.set_wake_hook(move |deadline| hooks.expire_at(deadline)).map(|()| timer)
     }
 
     /// The descriptor's number, which is valid until this is dropped.
     pub fn as_raw_fd(&self) -> c_int {
-        self.0
+        self.0.0
     }
 
     /// Setting a timer also forgets that it had expired, and a time of 0 stops it.
@@ -37,15 +36,8 @@ impl PollDescriptor {
         let setting = libc::itimerspec { it_interval: timespec(0), it_value: timespec(time) };
         let (flags, none) = (libc::TFD_TIMER_ABSTIME, core::ptr::null_mut());
         // SAFETY: the setting is readable, and the old one may be null.
-        if unsafe { libc::timerfd_settime(self.0, flags, &setting, none) } != 0 {
+        if unsafe { libc::timerfd_settime(self.as_raw_fd(), flags, &setting, none) } != 0 {
             log!(Error, "the poll descriptor's timer cannot be set, so work may be left waiting");
         }
-    }
-}
-
-impl Drop for PollDescriptor {
-    fn drop(&mut self) {
-        // SAFETY: the descriptor is this value's own. It is released even if the call fails.
-        unsafe { libc::close(self.0) };
     }
 }

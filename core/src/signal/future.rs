@@ -41,12 +41,18 @@ pub(crate) async fn when_armed<T, const N: usize>(
 
 impl Signal {
     /// [`Signal::wait`] as a future, with no deadline. See [`when`] for how it is woken.
+    ///
+    /// # Errors
+    /// The cause, if the work that it waits for has [failed](Signal::abandon).
     pub async fn wait_async(&self, condition: Condition, operand: i64) -> Result<i64> {
         let until = self.until(condition, operand);
         when([self], || until.test()).await
     }
 
     /// [`Signal::wait_for_completion`] as a future.
+    ///
+    /// # Errors
+    /// The cause, if the work that it waits for has [failed](Signal::abandon).
     pub async fn completion(&self) -> Result<()> {
         self.wait_async(Condition::Equal, 0).await.map(drop)
     }

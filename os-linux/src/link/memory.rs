@@ -40,27 +40,14 @@ impl SharedMemory {
     /// A zeroed region whose size nobody can change, and the descriptor that shares it.
     pub(super) fn create(len: usize) -> Result<(Self, Descriptor)> {
         let size: libc::off_t = len.try_into().or(Err(Error::LinkSize))?;
-        let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
-        // SAFETY: the name has its terminator, and the other calls take no pointer.
-        let file = unsafe {
-            let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-            let file = Descriptor(checked(
-                "memfd_create",
-                libc::memfd_create(c"aqlite-link".as_ptr(), flags),
-            )?);
-            checked("ftruncate", libc::ftruncate(file.0, size))?;
-            checked("fcntl", libc::fcntl(file.0, libc::F_ADD_SEALS, seals))?;
-            file
-        };
+        let file = Descriptor::sealed_memfd(c"aqlite-link", size);
+        let file = file.ok_or_else(|| last_error("memfd_create"))?;
         Ok((Self::map(&file, 0, len)?, file))
     }
 
     /// Maps all of a file that a server has sent, if it can never shrink.
     pub(super) fn map_sealed(file: &Descriptor) -> Result<Self> {
-        // SAFETY: the call takes no pointer.
-        let seals = unsafe { libc::fcntl(file.0, libc::F_GET_SEALS) };
-        let size = regular_size(file)?.filter(|_| seals >= 0 && seals & libc::F_SEAL_SHRINK != 0);
-        Self::map(file, 0, size.and_then(|size| size.try_into().ok()).ok_or(Error::LinkSize)?)
+        Self::map(file, 0, file.sealed_size().ok_or(Error::LinkSize)?)
     }
 
     fn map(file: &Descriptor, offset: u64, len: usize) -> Result<Self> {

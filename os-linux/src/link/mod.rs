@@ -43,20 +43,9 @@ pub use listener::Listener;
 pub use memory::SharedMemory;
 pub use socket::Socket;
 
-use crate::sys::memory::errno;
+use crate::sys::{memory::errno, shared_pages::Descriptor};
 use aqlite_core::{Error, Result, atomic, log};
 use core::ffi::c_int;
-
-/// An open file descriptor.
-#[derive(Debug)]
-struct Descriptor(c_int);
-
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        // SAFETY: this owns the descriptor, which Linux releases even if the call fails.
-        unsafe { libc::close(self.0) };
-    }
-}
 
 /// The result of the system call `name`, which has just returned it.
 fn checked(name: &str, result: c_int) -> Result<c_int> {

@@ -15,6 +15,50 @@ const SEALS: c_int = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL
 
 pub struct Memfds;
 
+/// An open file descriptor.
+#[derive(Debug)]
+pub struct Descriptor(pub c_int);
+
+impl Descriptor {
+    /// Takes over what a system call has returned, unless that has failed.
+    pub fn new(result: c_int) -> Option<Self> {
+        (result >= 0).then(|| Self(result))
+    }
+
+    /// A memfd of `size` zeros, whose size nobody can change.
+    pub fn sealed_memfd(name: &CStr, size: libc::off_t) -> Option<Self> {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        // SAFETY: the name has its terminator, and the other calls take no pointer.
+        unsafe {
+            Self::new(libc::memfd_create(name.as_ptr(), flags)).filter(|file| {
+                libc::ftruncate(file.0, size) == 0
+                    && libc::fcntl(file.0, libc::F_ADD_SEALS, SEALS) == 0
+            })
+        }
+    }
+
+    /// The file's size, if it can never shrink.
+    pub fn sealed_size(&self) -> Option<usize> {
+        // SAFETY: the calls take no pointer.
+        let (seals, size) = unsafe {
+            (libc::fcntl(self.0, libc::F_GET_SEALS), libc::lseek(self.0, 0, libc::SEEK_END))
+        };
+        size.try_into().ok().filter(|_| seals >= 0 && seals & libc::F_SEAL_SHRINK != 0)
+    }
+
+    /// This process and the descriptor, as a [`PagesName`] has them.
+    fn place(&self) -> u64 {
+        u64::from(super::host::process_id()) << 32 | self.0 as u64
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: this owns the descriptor, which Linux releases even if the call fails.
+        unsafe { libc::close(self.0) };
+    }
+}
+
 /// A string with room for any of this file's names.
 struct Text(heapless::String<96>);
 
@@ -34,11 +78,6 @@ fn file_name(secret: u64, label: u64) -> impl fmt::Display {
     fmt::from_fn(move |f| write!(f, "aqlite-ipc-{secret:x}-{label:x}"))
 }
 
-/// A place is a process and one of its descriptors.
-fn own_place(file: c_int) -> u64 {
-    u64::from(super::host::process_id()) << 32 | file as u64
-}
-
 /// Where `/proc` has the descriptor, if that is the memfd with this secret and label.
 fn path_of(PagesName { place, secret }: PagesName, label: u64) -> Option<Text> {
     let path = Text::new(format_args!("/proc/{}/fd/{}", place >> 32, place as u32));
@@ -49,52 +88,34 @@ fn path_of(PagesName { place, secret }: PagesName, label: u64) -> Option<Text> {
     (CStr::from_bytes_until_nul(&target) == Ok(expected.as_c_str())).then_some(path)
 }
 
-/// Keeps the new descriptor `file`, if it is one and `is_good`. Returns its place.
-fn keep_if(file: c_int, is_good: impl FnOnce() -> bool) -> Option<u64> {
-    if file >= 0 && is_good() {
-        return Some(own_place(file));
-    }
-    // SAFETY: nothing else knows of the descriptor.
-    (file >= 0).then(|| unsafe { libc::close(file) }).and(None)
-}
-
-/// Opens the memfd of this name, and checks that it is what it claims to be.
-fn open(name: PagesName, label: u64, size: libc::off_t) -> Option<PagesName> {
+/// Opens the memfd of this name, and checks that it is what it claims to be. Returns its secret too.
+fn open(name: PagesName, label: u64, size: usize) -> Option<(Descriptor, u64)> {
     let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK;
     // SAFETY: the path is a C string.
-    let file = unsafe { libc::open(path_of(name, label)?.as_c_str().as_ptr(), flags) };
-    // SAFETY: the calls take no pointer.
-    let is_sealed = || unsafe {
-        libc::fcntl(file, libc::F_GET_SEALS) & SEALS == SEALS
-            && libc::lseek(file, 0, libc::SEEK_END) == size
-    };
+    let file =
+        Descriptor::new(unsafe { libc::open(path_of(name, label)?.as_c_str().as_ptr(), flags) })?;
     // The owner may have closed the descriptor since the first look, and opened another file.
-    let is_same = || path_of(PagesName { place: own_place(file), ..name }, label).is_some();
-    Some(PagesName { place: keep_if(file, || is_same() && is_sealed())?, ..name })
+    path_of(PagesName { place: file.place(), ..name }, label)?;
+    (file.sealed_size() == Some(size)).then_some((file, name.secret))
 }
 
-/// Makes a memfd of `size` bytes that begins as `contents`. Pages of zeros take no memory.
-fn create(label: u64, size: libc::off_t, contents: &[u8]) -> Option<PagesName> {
+/// Makes a memfd that begins as `contents`, and its secret. Pages of zeros take no memory.
+fn create(label: u64, size: usize, contents: &[u8]) -> Option<(Descriptor, u64)> {
     let mut secret: u64 = 0;
     // SAFETY: the secret has this size.
     (unsafe { libc::getrandom((&raw mut secret).cast(), 8, 0) } == 8).then_some(())?;
     let name = Text::new(format_args!("{}", file_name(secret | 1, label)));
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: the name is a C string.
-    let file = unsafe { libc::memfd_create(name.as_c_str().as_ptr(), flags) };
+    let file = Descriptor::sealed_memfd(name.as_c_str(), size as libc::off_t)?;
     // SAFETY: the page is readable.
     let is_copied = |(page, offset): (&[u8], libc::off_t)| unsafe {
-        page == [0; PAGE] || libc::pwrite(file, page.as_ptr().cast(), PAGE, offset) == PAGE as isize
+        page == [0; PAGE]
+            || libc::pwrite(file.0, page.as_ptr().cast(), PAGE, offset) == PAGE as isize
     };
-    // SAFETY: the calls take no pointer.
-    let is_sealed = || unsafe {
-        libc::ftruncate(file, size) == 0 && libc::fcntl(file, libc::F_ADD_SEALS, SEALS) == 0
-    };
-    let mut pages = contents.chunks_exact(PAGE).zip((0..).step_by(PAGE));
-    Some(PagesName {
-        place: keep_if(file, || is_sealed() && pages.all(is_copied))?,
-        secret: secret | 1,
-    })
+    contents
+        .chunks_exact(PAGE)
+        .zip((0..).step_by(PAGE))
+        .all(is_copied)
+        .then_some((file, secret | 1))
 }
 
 /// # Safety
@@ -114,8 +135,8 @@ impl SharedPages for Memfds {
         contents: Contents,
         label: u64,
     ) -> Result<PagesName> {
-        let size = pages.len() as libc::off_t;
-        let name = match contents {
+        let size = pages.len();
+        let (file, secret) = match contents {
             Contents::Zeros => create(label, size, &[]).ok_or(Error::File),
             Contents::Copied => {
                 // SAFETY: the pages are mapped, and nothing writes them meanwhile.
@@ -125,15 +146,12 @@ impl SharedPages for Memfds {
             }
             Contents::Named(name) => open(name, label, size).ok_or(Error::StaleHandle),
         }?;
-        let file = name.place as c_int;
-        // SAFETY: the contents have been copied or given up. Only this call knows of the descriptor.
-        unsafe {
-            if !map_over(&pages, libc::MAP_SHARED, file) {
-                libc::close(file);
-                return Err(Error::OutOfMemory);
-            }
+        // SAFETY: the contents have been copied or given up.
+        if !unsafe { map_over(&pages, libc::MAP_SHARED, file.0) } {
+            return Err(Error::OutOfMemory);
         }
-        Ok(name)
+        // `unshare` closes the descriptor.
+        Ok(PagesName { place: core::mem::ManuallyDrop::new(file).place(), secret })
     }
 
     unsafe fn unshare(&self, pages: Range<usize>, name: PagesName) {

@@ -99,7 +99,8 @@ fn stale_and_made_up_handles_are_refused_and_nothing_is_left_open() {
         eventually(|| descriptors() == before + 1);
         let altered = (0..8).map(|word| {
             let mut handle = kept.ipc_handle().unwrap();
-            handle.0[word] ^= 1;
+            // No process has such an id. The next one up may be a thread of this process.
+            handle.0[word] ^= 1 << 23;
             handle
         });
         for handle in altered.chain([stale, IpcSignalHandle([0; 8])]) {
