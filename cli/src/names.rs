@@ -15,8 +15,8 @@ use std::rc::Rc;
 /// Parts of the paths of the compiler's, the system's and HIP's sources.
 const FOREIGN_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/"];
 const HIP_HEADERS: &str = "/include/hip/";
-/// Parts of the names of the functions through which the runtime calls a kernel, and of their paths.
-const GLUE_SYMBOLS: [&str; 3] = ["aqlite_core", "4core3ops8function", "core..ops..function"];
+/// How the names of the functions begin through which the runtime calls a kernel, and parts of their paths.
+const GLUE_CRATES: [&str; 2] = ["aqlite_core::", "core::"];
 const GLUE_SOURCES: [&str; 2] = ["/src/runtime/", "/rustc/"];
 
 /// Text that a terminal, JSON and XML all take as text. Bytes that are not UTF-8, and characters
@@ -206,8 +206,10 @@ fn file_name(path: &Path) -> String {
 
 fn look_up(file: &Loader, address: u64) -> Place {
     let mut place = Place::default();
-    let symbol = file.find_symbol(address);
-    let is_glue = symbol.is_some_and(|symbol| GLUE_SYMBOLS.iter().any(|it| symbol.contains(it)));
+    let symbol = file.find_symbol(address).map(|symbol| demangled(symbol.as_bytes()));
+    let is_glue = symbol.as_ref().is_some_and(|name| {
+        GLUE_CRATES.iter().any(|it| name.trim_start_matches('<').starts_with(it))
+    });
     let mut frames = file.find_frames(address).ok();
     while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
         let name = frame
@@ -229,7 +231,7 @@ fn look_up(file: &Loader, address: u64) -> Place {
         }
     }
     if place.functions.is_empty() {
-        place.functions.extend(symbol.map(|symbol| demangled(symbol.as_bytes())));
+        place.functions.extend(symbol);
         place.glue = is_glue.into();
     }
     place

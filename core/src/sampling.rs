@@ -191,7 +191,10 @@ impl<'a> SampleReader<'a> {
     }
 
     /// Swaps the halves, unless samples of the last swap are left, and returns how many
-    /// [`pop`](Self::pop) now has. [`Error::WouldBlock`] means that a producer is still writing.
+    /// [`pop`](Self::pop) now has.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] while a producer is still writing a sample. Call it again.
     pub fn collect(&mut self) -> Result<usize> {
         let block = self.buffer.block;
         if self.complete && self.next == self.kept {

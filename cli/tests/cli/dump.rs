@@ -110,13 +110,14 @@ fn a_refusal_names_the_cause_and_the_cure() {
 }
 
 #[test]
-fn twenty_nine_runtimes_are_found_and_a_name_keeps_112_bytes() {
+fn twenty_nine_runtimes_are_found_and_long_names_are_cut() {
     use aqlite_os_linux::abi::{Barrier, KernelDispatch};
     use aqlite_os_linux::{Grid, Runtime, Workgroup};
     extern "C" fn nothing(_: &mut Workgroup<'_>, _: *mut std::ffi::c_void) {}
     let runtimes: Vec<Runtime> = (0..30).map(|_| Runtime::new().unwrap()).collect();
     let last = &runtimes[28];
     let (queue, gate) = (last.queue().unwrap(), last.signal(1).unwrap());
+    queue.set_name([b'q'; 65]);
     let kernel = last.register_named_kernel(&[b'x'; 113], nothing, std::ptr::null_mut()).unwrap();
     let dispatch = KernelDispatch::new(kernel, Grid::SINGLE);
     // SAFETY: the gate outlives the queue's work, and the permission changes no memory.
@@ -127,4 +128,5 @@ fn twenty_nine_runtimes_are_found_and_a_name_keeps_112_bytes() {
     let report = succeed(&mut aqlite(&["dump", &std::process::id().to_string()])).0;
     assert_eq!(report.matches(", runtime ").count(), 29, "{report}");
     assert!(report.contains(&format!("dispatch {},", "x".repeat(112))), "{report}");
+    assert!(report.contains(&format!("queue 0 \"{}\": ", "q".repeat(64))), "{report}");
 }

@@ -37,6 +37,21 @@ fn a_gpus_packets_are_timed_and_its_signals_behave_as_before() {
 }
 
 #[test]
+fn the_copy_engines_work_is_traced_with_and_without_a_stream() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut command = Machine::new("gfx90a").command(env!("CARGO_BIN_EXE_aqlite"));
+    command.env("AQLITE_LIB", aqlite_tests::c::shared_library()).env_remove("ROCR_VISIBLE_DEVICES");
+    succeed(command.args(["trace", "-o"]).arg(file.path()).arg(&*SCENES).arg("gpu-copies"));
+    let spans = trace::spans_by_track(&std::fs::read_to_string(file).unwrap());
+    let is_streams =
+        |span: &String| span.starts_with("gpu (queue") && span.ends_with(": copy 8388608");
+    assert!(
+        spans.contains(&"copies: copy 4096".into()) && spans.iter().any(is_streams),
+        "{spans:?}"
+    );
+}
+
+#[test]
 fn a_gpu_is_profiled_if_its_driver_can() {
     let (_, err, svg) = watch_gpu("profile", ",pc-sampling");
     let frames = profile::frames(&svg);

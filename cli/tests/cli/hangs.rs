@@ -90,6 +90,14 @@ fn a_packet_whose_doorbell_was_not_rung_is_named_and_so_is_its_active_waiter() {
 }
 
 #[test]
+fn an_unrung_intercept_queue_and_a_wait_for_either_of_two_signals_are_shown() {
+    Hang::start("unrung-intercept").expect(&[
+        "      the doorbell has not been rung for it, or an interceptor has not returned\n",
+        ": waiting for signal A = 1, which no pending packet completes\n      or signal B = 1, ",
+    ]);
+}
+
+#[test]
 fn both_sides_of_a_link_show_the_request_that_its_server_is_inside() {
     let hang = Hang::start("stuck-link");
     let request = ": 1 request pending, and the server is awake\n  request 1: dispatch endless\n";

@@ -92,7 +92,7 @@ fn a_program_that_shows_no_runtime_gets_the_advice_that_fits_it() {
         assert!(status == 1 && err.contains("never started aqlite"), "{err}");
         err
     };
-    let err = advice(&build_example("aqlite-cli", "core-only").join("core-only"), "");
+    let err = advice(&own_example("core-only"), "");
     assert!(err.contains("aqlite-core alone") && !err.contains("drop-in"), "{err}");
     let err = advice(&STATIC, "aloof");
     assert!(err.contains("ended before it started a runtime") && !err.contains("drop-in"), "{err}");

@@ -31,6 +31,11 @@ fn example(name: &str) -> PathBuf {
     build_example("aqlite-examples", name).join(name)
 }
 
+/// A Rust program of this package's tests.
+fn own_example(name: &str) -> PathBuf {
+    build_example("aqlite-cli", name).join(name)
+}
+
 /// Returns the folder that it is in.
 fn build_example(package: &str, name: &str) -> PathBuf {
     let target = prefix().parent().unwrap();

@@ -176,6 +176,41 @@ static void unrung(hsa_signal_t a, hsa_signal_t b)
     }
 }
 
+/* The same on an intercept queue, and a wait for either of two signals. */
+static void unrung_intercept(hsa_signal_t a, hsa_signal_t b)
+{
+    hsa_queue_t *queue;
+    check(hsa_amd_queue_intercept_create(agent, 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue));
+    hsa_signal_t doorbell = queue->doorbell_signal, both[] = {a, b};
+    hsa_signal_t unheard = new_signal();
+    show(a, b);
+    for (;;) {
+        if (hsa_queue_load_read_index_relaxed(queue) == hsa_queue_load_write_index_relaxed(queue))
+            queue->doorbell_signal = unheard, barrier(queue, none, none), queue->doorbell_signal = doorbell;
+        hsa_amd_signal_wait_any(2, both, (hsa_signal_condition_t[2]){0}, (hsa_signal_value_t[2]){0}, 500000000,
+                                HSA_WAIT_STATE_BLOCKED, NULL);
+    }
+}
+
+static hsa_status_t allocate_once(hsa_amd_memory_pool_t pool, void *memory)
+{
+    check(hsa_amd_memory_pool_allocate(pool, 16 << 20, 0, memory));
+    return HSA_STATUS_INFO_BREAK;
+}
+
+static void gpu_copies(void)
+{
+    char *memory;
+    hsa_signal_t done = new_signal();
+    check(hsa_iterate_agents(find_gpu, &agent));
+    check(hsa_amd_agent_iterate_memory_pools(agent, allocate_once, &memory));
+    check(hsa_amd_memory_async_copy(memory, agent, memory + (8 << 20), agent, 4096, 0, NULL, done));
+    wait_for(done);
+    aqlite_stream_t stream = new_stream("gpu");
+    check(aqlite_stream_copy(stream, memory, memory + (8 << 20), 8 << 20, NULL, NULL));
+    check(aqlite_stream_finish(stream, FOREVER));
+}
+
 int main(int argc, char **argv)
 {
     const char *scene = argv[argc - 1];
@@ -190,7 +225,15 @@ int main(int argc, char **argv)
         named();
     else if (!strcmp(scene, "stacks"))
         stacks();
-    else
-        (!strcmp(scene, "cycle") ? cycle : !strcmp(scene, "unrung") ? unrung : user_event)(new_signal(), new_signal());
+    else if (!strcmp(scene, "gpu-copies"))
+        gpu_copies();
+    else if (!strcmp(scene, "user-event"))
+        user_event(new_signal(), new_signal());
+    else if (!strcmp(scene, "cycle"))
+        cycle(new_signal(), new_signal());
+    else if (!strcmp(scene, "unrung"))
+        unrung(new_signal(), new_signal());
+    else if (!strcmp(scene, "unrung-intercept"))
+        unrung_intercept(new_signal(), new_signal());
     return hsa_shut_down();
 }

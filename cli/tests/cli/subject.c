@@ -18,14 +18,6 @@ __attribute__((noinline)) static void hot_loop(size_t rounds)
 
 static void work(aqlite_workgroup_t *group, void *rounds) { (void)group, hot_loop((size_t)rounds); }
 
-static hsa_status_t find_gpu(hsa_agent_t candidate, void *gpu)
-{
-    hsa_device_type_t type;
-    check(hsa_agent_get_info(candidate, HSA_AGENT_INFO_DEVICE, &type));
-    *(hsa_agent_t *)gpu = candidate;
-    return type == HSA_DEVICE_TYPE_GPU ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
-}
-
 static hsa_status_t allocate_arguments(hsa_region_t region, void *unused)
 {
     uint32_t flags = 0;

@@ -56,4 +56,12 @@ static inline hsa_signal_t barrier(hsa_queue_t *queue, hsa_signal_t dependency, 
     return done;
 }
 
+static inline hsa_status_t find_gpu(hsa_agent_t candidate, void *gpu)
+{
+    hsa_device_type_t type;
+    check(hsa_agent_get_info(candidate, HSA_AGENT_INFO_DEVICE, &type));
+    *(hsa_agent_t *)gpu = candidate;
+    return type == HSA_DEVICE_TYPE_GPU ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
+}
+
 static inline void report(const char *line) { puts(line), fflush(stdout); }

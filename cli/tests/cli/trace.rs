@@ -130,6 +130,14 @@ fn copies_and_host_functions_are_on_tracks_with_the_programs_names() {
 }
 
 #[test]
+fn rusts_host_functions_and_callbacks_have_their_paths() {
+    let (status, err, trace) = watch("trace", &own_example("named-stream"), &[]);
+    let expected = ["main::{{closure}}", "note"];
+    let expected = expected.map(|it| format!("déjà \"vu\" (queue 0), host: named_stream::{it}"));
+    assert_eq!((status, spans_by_track(&trace)), (0, expected.into()), "{err}");
+}
+
+#[test]
 fn a_links_dispatches_have_its_name_and_its_kernels() {
     let (status, err, trace) = watch("trace", &SCENES, &["link"]);
     let expected = vec!["queue 0 on link far <away>: quick".to_owned()];

@@ -632,7 +632,7 @@ hsa_status_t aqlite_link_kernel(
 hsa_status_t aqlite_queue_set_name(const hsa_queue_t *queue, const char *name);
 #endif
 
-#if defined(AQLITE_HAS_STREAM)
+#if (defined(AQLITE_HAS_PROBE) && defined(AQLITE_HAS_STREAM))
 
 /**
  * Names a stream and its queue, as `aqlite_queue_set_name` does.

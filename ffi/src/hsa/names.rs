@@ -14,7 +14,7 @@ fn aqlite_queue_set_name(queue: *const hsa_queue_t, name: In<c_char>) -> hsa_sta
 }
 
 /// Names a stream and its queue, as `aqlite_queue_set_name` does.
-#[cfg(feature = "stream")]
+#[cfg(all(feature = "probe", feature = "stream"))]
 #[export(locks)]
 fn aqlite_stream_set_name(stream: aqlite_stream_t, name: In<c_char>) -> hsa_status_t {
     stream.get()?.set_name(name.text()?);

@@ -2,6 +2,7 @@ use aqlite_core::abi::*;
 use aqlite_core::dump::write_queues;
 use aqlite_core::{Error, InterceptParts, InterceptQueue, Interceptor, Stage, Writer};
 use aqlite_core::{Queue, QueueSetup, RingStorage, Signal};
+use std::task::{Context, Waker};
 
 struct Still;
 // SAFETY: one thread does all but write reports, which never ask for its id.
@@ -46,6 +47,26 @@ fn report<const N: usize>(
 
 fn waits<const N: usize>(on: [SignalHandle; N], completes: SignalHandle) -> Vec<Packet> {
     vec![Barrier::and(on).completion(completes).into()]
+}
+
+#[test]
+fn a_packet_is_unrung_only_while_its_consumer_has_not_been_woken() {
+    let (bell, status, storage) =
+        (Signal::new(&HUB, 0), Signal::new(&HUB, 0), RingStorage::<4>::new());
+    let (queue, _consumer) = Queue::new(&storage, QueueSetup::new(&bell, &status)).unwrap();
+    let is_unrung = || {
+        let mut text = String::new();
+        write_queues(&mut text, [&queue], &[], &[Signal::new(&HUB, 0)]).unwrap();
+        text.ends_with("barrier-and\n      the doorbell has not been rung for it\n")
+    };
+    let mut sleep = std::pin::pin!(aqlite_core::when([&bell], || None::<()>));
+    assert!(sleep.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    let silent = aqlite_core::Producer::new(queue.ring(), aqlite_core::NoDoorbell);
+    // SAFETY: nothing runs the packet.
+    unsafe { silent.try_submit(&[Barrier::and([]).into()]) }.unwrap();
+    assert!(is_unrung());
+    bell.store(0, aqlite_core::Order::Release);
+    assert!(!is_unrung());
 }
 
 #[test]

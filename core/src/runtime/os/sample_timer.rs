@@ -8,6 +8,9 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering
 pub trait SampleTimer: Sync {
     /// From now on calls [`SampledWorker::tick`] every `nanoseconds`, in an interrupt of the worker's
     /// own thread or core; or with 0, no more. It is called from any thread, and with 0 from `tick`.
+    ///
+    /// # Errors
+    /// Any, if the timer cannot be set. The start of sampling then fails with it, or it is logged.
     fn set(&self, worker: &SampledWorker, nanoseconds: u64) -> Result<()>;
 
     /// The calling thread or core becomes `worker`.
@@ -20,6 +23,9 @@ pub trait SampleTimer: Sync {
 
     /// Comes before the timers are set, each time that sampling starts. `signal` is
     /// [`Config::sampling_signal`](crate::runtime::Config::sampling_signal), and `is_first` is true once for each runtime.
+    ///
+    /// # Errors
+    /// Any, such as for a signal that cannot be used. The start of sampling then fails with it.
     fn open(&self, _signal: i32, _is_first: bool) -> Result<()> {
         Ok(())
     }

@@ -307,19 +307,27 @@ pub struct Sampler {
 
 impl Sampler {
     /// Starts taking samples, unless it has already.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the session has ended, or the refusal of the timer or the GPU's driver.
     pub fn start(&self) -> Result<()> {
         self.session.set_running(true)
     }
 
     /// Stops taking samples, unless it has already, and [flushes](Sampler::flush). From a
     /// sampling callback it only stops.
+    ///
+    /// # Errors
+    /// The refusal of a GPU's driver, or the errors of the flush.
     pub fn stop(&self) -> Result<()> {
         self.session.set_running(false)?;
         if Session::is_in_callback(|_| true) { Ok(()) } else { self.session.flush() }
     }
 
-    /// Returns once the callback has been offered every sample taken so far. From a sampling
-    /// callback it fails with [`Error::WouldBlock`].
+    /// Returns once the callback has been offered every sample taken so far.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] from a sampling callback, and [`Error::ShutDown`] if the runtime ends first.
     pub fn flush(&self) -> Result<()> {
         self.session.flush()
     }

@@ -81,7 +81,7 @@ impl Channel {
     /// # Safety
     /// Nothing else uses it yet.
     pub unsafe fn open(&self, mode: Mode) -> Option<Ring<'_>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: nothing else uses the ring yet, and it is reset here.
         let ring = unsafe { self.ring().inspect(|ring| ring.reset()) };
         match mode {
             Mode::Trace { ticks } => self.ticks.store(ticks.into(), Relaxed),
@@ -103,7 +103,7 @@ impl Channel {
     /// # Safety
     /// The channel is open, or the ring is reset before it is used.
     pub(super) unsafe fn ring(&self) -> Option<Ring<'_>> {
-        // SAFETY: the caller's promise; only producers and one consumer use the ring.
+        // SAFETY: the ring has been reset, and only producers and one consumer use it.
         unsafe { Ring::new(&self.slots, &self.write.0, &self.read.0) }.ok()
     }
 }

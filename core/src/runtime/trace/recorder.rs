@@ -18,7 +18,7 @@ const NAP_NS: u64 = 200_000;
 const LONGEST_TEXT: usize = 4096;
 /// How much of a kernel's stack a sample takes, and how much of that at a time.
 const LONGEST_STACK: usize = 32 << 10;
-const STACK_PIECE: usize = 1000;
+const STACK_PIECE: usize = 1 << 10;
 
 /// The bytes of a transfer, negated for a fill.
 #[derive(Clone, Copy)]
@@ -184,12 +184,17 @@ impl Recorder {
             words[2..6].copy_from_slice(&[sp, fp, lr, top].map(|word| word as u64));
             // A kernel that has switched to a stack of its own may be above `top`.
             let (length, mut buffer) = (top.wrapping_sub(sp).min(LONGEST_STACK), [0; STACK_PIECE]);
-            for offset in (0..length).step_by(STACK_PIECE) {
-                let piece = &mut buffer[..STACK_PIECE.min(length - offset)];
-                if !timer.read_memory(sp.wrapping_add(offset), piece) {
+            let mut offset: usize = 0;
+            while offset < length {
+                // No piece spans two pages, so all is copied up to the first that cannot be read.
+                let address = sp.wrapping_add(offset);
+                let piece =
+                    &mut buffer[..(STACK_PIECE - address % STACK_PIECE).min(length - offset)];
+                if !timer.read_memory(address, piece) {
                     break;
                 }
                 self.send_text(Kind::Stack, 0, [worker, offset as u64], piece);
+                offset += piece.len();
             }
         }
         self.send(Kind::Sample, 0, 0, words);
