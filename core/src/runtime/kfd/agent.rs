@@ -52,7 +52,8 @@ impl AgentOps for Gpu {
 
     #[cfg(feature = "stream")]
     fn shared_memory(&self) -> Option<&'static dyn Memory> {
-        Some(&**self.gpus.unbound())
+        // SAFETY: only a stream's mappings keep it, and the stream keeps the runtime's GPUs.
+        Some(unsafe { &*core::ptr::from_ref::<super::gpus::Gpus>(&self.gpus) })
     }
 
     #[cfg(feature = "stream")]

@@ -185,7 +185,7 @@ impl Part<GpuService> {
             )?,
         };
         let gpus = group.add(storage, gpus)?;
-        let gpus = self.gpus.call_once(|| gpus).unbound();
+        let gpus: &Part<Gpus> = self.gpus.call_once(|| gpus);
         // SAFETY: the service keeps the GPUs in place, and their drop detaches them.
         self.signals.attach(unsafe { Uncounted::new(gpus) })?;
         // SAFETY: the mapping has a page for each queue, and outlives the queues on the GPUs.
@@ -216,15 +216,6 @@ impl Service for Part<GpuService> {
 
     fn stop(&self) {
         self.get().inspect(|gpus| gpus.interrupts.attention.fire());
-    }
-}
-
-impl Part<Gpus> {
-    /// The GPUs, for the earlier parts of the runtime that call them through a trait.
-    pub fn unbound(&self) -> &'static Self {
-        // SAFETY: the service keeps the GPUs until the runtime's last handle has gone. Of the parts
-        // that are dropped after them, only the signals could call, and `drop` detaches those.
-        unsafe { &*core::ptr::from_ref(self) }
     }
 }
 

@@ -5,19 +5,18 @@ use super::barrier::{self, Outlook};
 use super::device::Device;
 use super::gpus::Gpus;
 use super::hardware::Hardware;
+use super::queue_map::AsDoorbell;
 use crate::abi::{AmdSignal, KernelObject, Packet, QueueFeatures, QueueType};
 use crate::atomic::{AtomicU64, Ordering::*, fence};
 use crate::host::Item;
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::{Link, Part};
+use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::queue::{Backend, Blueprint, Entry, QueueRef};
 use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Priority, QueueInfo, QueueOptions};
 use crate::sync::{Mutex, MutexGuard};
-use crate::{
-    Doorbell, Error, MmioDoorbell, PendingEntry, PendingSignals, PendingWork, Result, Slot, log,
-};
+use crate::{Error, MmioDoorbell, PendingEntry, PendingSignals, PendingWork, Result, Slot, log};
 use core::fmt::Display;
 use core::ops::{Range, RangeInclusive};
 use core::ptr::NonNull;
@@ -35,7 +34,7 @@ pub(super) type Pending = PendingSignals<Array<PendingEntry>>;
 /// It lives from before its entry can be found until the entry is released.
 pub(super) struct GpuQueue {
     pub register: MmioDoorbell,
-    pub entry: &'static Entry,
+    pub entry: Uncounted<Entry>,
     pub signals: Link<SignalSlab>,
     pub pending: Pending,
     /// The id after the last one rung. Submitters that race may make it repeat or skip.
@@ -52,8 +51,7 @@ pub(super) struct GpuQueue {
     /// The doorbell signal that C and kernels find in the `hsa_queue_t`. A kernel takes its value
     /// for the register's address and stores there, so it is not the one that safe code is lent.
     published_doorbell: SignalRef,
-    /// `self`, in the form that both doorbell signals point at.
-    as_doorbell: spin::Once<&'static dyn Doorbell>,
+    as_doorbell: AsDoorbell,
     hardware: Mutex<Hardware>,
 }
 
@@ -104,7 +102,7 @@ impl Part<Gpus> {
             wrapped: None,
         };
         let mut ring = Some(ring);
-        let mut connect = |entry: &'static Entry| {
+        let mut connect = |entry: &Entry| {
             self.connect(device, entry, ring.take().ok_or(Error::InvalidQueue)?, options)
         };
         // SAFETY: the ring is large enough, and `connect` keeps it for as long as the queue lives.
@@ -118,7 +116,7 @@ impl Part<Gpus> {
     fn connect(
         &self,
         device: &Part<Device>,
-        entry: &'static Entry,
+        entry: &Entry,
         ring: Allocation,
         options: &QueueOptions,
     ) -> Result<()> {
@@ -132,7 +130,8 @@ impl Part<Gpus> {
         let queue = GpuQueue {
             register: driver_queue.doorbell(),
             published_doorbell: signals.create_private(driver_queue.doorbell as i64)?,
-            entry,
+            // SAFETY: releasing the entry drops the queue.
+            entry: unsafe { Uncounted::new(entry) },
             signals,
             pending,
             next: AtomicU64::new(0),
@@ -142,18 +141,18 @@ impl Part<Gpus> {
             is_blit: AtomicBool::new(false),
             gpus,
             device,
-            as_doorbell: spin::Once::new(),
+            as_doorbell: AsDoorbell::default(),
             hardware: Mutex::new(hardware),
         };
         queue.device.queue_count.fetch_add(1, Relaxed);
-        let queue: &'static GpuQueue = self.unbound().gpu_queues.insert(entry, queue)?;
-        let (doorbell, signal) =
-            (queue.as_doorbell.call_once(|| queue), &*queue.published_doorbell);
+        let queue = self.gpu_queues.insert(entry, queue)?;
+        let signal = &*queue.published_doorbell;
         SignalSlab::reserve_for_queue(signal, record);
-        signal.redirect(Some(doorbell));
-        entry.queue.doorbell().redirect(Some(doorbell));
-        // SAFETY: both fields are atomics. Relaxed: publishing the entry publishes them.
+        // SAFETY: `release` and `drop` turn the signals back before the queue leaves the map.
+        // Both fields are atomics. Relaxed: publishing the entry publishes them.
         unsafe {
+            queue.as_doorbell.redirect(signal, queue);
+            queue.as_doorbell.redirect(entry.queue.doorbell(), queue);
             (*signal.abi()).kind.store(AmdSignal::DOORBELL, Relaxed);
             (*record).hsa.doorbell_signal.store(signal.handle().0, Relaxed);
         }

@@ -5,7 +5,24 @@ use crate::host::{Item, Key};
 use crate::runtime::queue::Entry;
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Array, Size, Storage};
-use crate::{Error, Result};
+use crate::{Doorbell, Error, Result, Signal};
+use core::ptr::from_ref;
+
+/// A field of a queue that holds the queue itself, in the form that a doorbell signal points at.
+#[derive(Default)]
+pub(super) struct AsDoorbell(spin::Once<&'static dyn Doorbell>);
+
+impl AsDoorbell {
+    /// Has stores to `signal` ring `queue`, whose field this is.
+    ///
+    /// # Safety
+    /// `queue` stays in place for as long as `signal` is redirected and can be stored to.
+    pub unsafe fn redirect(&self, signal: &Signal, queue: &(dyn Doorbell + 'static)) {
+        // SAFETY: only the signal keeps the references, and the queue outlasts its use of them.
+        let (cell, queue) = unsafe { (&*from_ref(&self.0), &*from_ref(queue)) };
+        signal.redirect(Some(cell.call_once(|| queue)));
+    }
+}
 
 /// A value lives from before its entry can be found until the entry is released. All accesses are
 /// relaxed: publishing and releasing the entry order them.
@@ -38,7 +55,7 @@ impl<T: Item> QueueMap<T> {
         let key = self.keys.get(entry.index as usize).map(|key| Key(key.load(Relaxed)));
         let value = key.and_then(|key| self.values.slots().get(key)).ok_or(Error::InvalidQueue)?;
         // SAFETY: the slab keeps the value until its entry is released, which the borrow prevents.
-        Ok(unsafe { &*core::ptr::from_ref(&*value) })
+        Ok(unsafe { &*from_ref(&*value) })
     }
 
     /// For the release of the entry in slot `index`.

@@ -9,13 +9,13 @@ use super::barrier;
 use super::device::Device;
 use super::gpus::Gpus;
 use super::queue::{DRAIN_NS, GpuQueue};
-use super::queue_map::QueueMap;
+use super::queue_map::{AsDoorbell, QueueMap};
 use crate::abi::{Barrier, FenceScope, SignalHandle};
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::host::{BitSet, Item};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::PLATFORM;
-use crate::runtime::part::{Link, Part};
+use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::queue::{Backend, Blueprint, Entry, QueueRef};
 use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::SignalRef;
@@ -62,21 +62,21 @@ pub(super) struct VirtualQueues {
 }
 
 pub(super) struct VirtualQueue {
-    entry: &'static Entry,
+    entry: Uncounted<Entry>,
     gpus: Link<Gpus>,
     device: Link<Device>,
     /// Its first hardware queue, which describes the GPU to its stream even after a fault.
     first: QueueRef,
     /// The completion signal of a barrier behind all that has been forwarded.
     fence: SignalRef,
-    /// `self`, in the form that the doorbell signal points at.
-    as_doorbell: spin::Once<&'static dyn Doorbell>,
+    as_doorbell: AsDoorbell,
     forwarder: Mutex<Forwarder>,
 }
 
 impl Item for VirtualQueue {}
 
 struct Forwarder {
+    /// It borrows the entry's ring.
     consumer: Consumer<'static>,
     hardware: QueueRef,
     latest: Latest,
@@ -134,7 +134,7 @@ impl Part<Gpus> {
         let slots = self.queues.check_size(options.size, 1)?;
         let memory = Mapping::new(self.config.memory, slots * size_of::<Slot>())?;
         let hardware = device.shared_queues.lock(PLATFORM).next(self, device)?;
-        let (queues, ring) = (&self.unbound().virtual_queues, memory.base().cast());
+        let (queues, ring) = (&self.virtual_queues, memory.base().cast());
         let blueprint = Blueprint {
             backend: queues,
             options,
@@ -150,16 +150,18 @@ impl Part<Gpus> {
             let forwarder =
                 Forwarder { consumer, hardware: hardware.clone(), latest: Latest::Nothing };
             let queue = VirtualQueue {
-                entry,
+                // SAFETY: releasing the entry drops the queue.
+                entry: unsafe { Uncounted::new(entry) },
                 gpus,
                 device,
                 first: hardware.clone(),
                 fence: self.signals.create_internal(0)?,
-                as_doorbell: spin::Once::new(),
+                as_doorbell: AsDoorbell::default(),
                 forwarder: Mutex::new(forwarder),
             };
             let queue = queues.map.insert(entry, queue)?;
-            entry.queue.doorbell().redirect(Some(queue.as_doorbell.call_once(|| queue)));
+            // SAFETY: `release` turns the signal back before the queue leaves the map.
+            unsafe { queue.as_doorbell.redirect(entry.queue.doorbell(), queue) };
             Ok(())
         };
         // SAFETY: the ring is the blueprint's own mapping.
