@@ -27,9 +27,6 @@ pub struct Pitched {
 
 impl Pitched {
     /// A range with nothing between its rows.
-    ///
-    /// # Errors
-    /// [`Error::OutOfBounds`] if an address is 0 or a range wraps; [`Error::Overlap`].
     pub const fn linear(address: u64, len: u64) -> Self {
         Self { address, len, row_pitch: 0, slice_pitch: 0 }
     }
@@ -137,6 +134,9 @@ impl Transfer {
     }
 
     /// A copy of `len` bytes in a row.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] if an address is 0 or a range wraps; [`Error::Overlap`].
     pub fn linear(destination: u64, source: u64, len: u64) -> Result<Self> {
         let [to, from] = [destination, source].map(|address| Pitched::linear(address, len));
         Self::rectangle(to, from, [len, 1, 1])

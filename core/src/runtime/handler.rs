@@ -170,6 +170,11 @@ impl Part<Handlers> {
 }
 
 impl Service for Part<Handlers> {
+    fn remove_handler(&self, id: HandlerId) {
+        // This fails only if the handler has run or is running.
+        _ = self.remove(id);
+    }
+
     fn poll(&self) -> bool {
         self.call_programs(false)
     }

@@ -121,6 +121,9 @@ pub trait Service: Sync {
     /// is called wherever signals are written, so it must not sleep or lock.
     fn wake_task(&self, _index: u32) {}
 
+    /// Removes the handler `id`, if it has not run. Only a program that adds one links the code.
+    fn remove_handler(&self, _id: crate::HandlerId) {}
+
     /// The queue in slot `index`, of which the service is a dependant, is about to be freed.
     fn queue_released(&self, _index: u32) {}
 }

@@ -26,7 +26,9 @@ impl Runtime {
     /// or in poll mode wherever the runtime is polled. A panic in it aborts the process.
     ///
     /// # Errors
-    /// [`Error::AlreadyClaimed`] if the CPU agent or a simulated one has a session.
+    /// [`Error::AlreadyClaimed`] if the CPU agent or a simulated one has a session,
+    /// [`Error::InvalidArgument`] for options that no [configuration](Self::sampling_configurations)
+    /// allows, and [`Error::OutOfMemory`] or [`Error::NoThread`] if the session cannot be made.
     pub fn sampler(
         &self,
         options: &SamplingOptions,
@@ -48,11 +50,17 @@ impl Runtime {
     }
 
     /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the number is no session's, or its session has ended.
     pub fn sampler_from_raw(&self, raw: u64) -> Result<Sampler> {
         self.parts.sessions.find(raw)
     }
 
     /// Ends what [`Sampler::into_raw`] began, as dropping the sampler would have.
+    ///
+    /// # Errors
+    /// [`Error::StaleHandle`] if the number is no session's, or its session has ended.
     pub fn destroy_sampler(&self, raw: u64) -> Result<()> {
         self.sampler_from_raw(raw)?.destroy()
     }

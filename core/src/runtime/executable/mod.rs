@@ -22,8 +22,10 @@ mod image;
 mod region;
 /// For the C library alone, and outside the compatibility promise.
 #[doc(hidden)]
+#[allow(clippy::missing_errors_doc)]
 pub mod registry;
 mod services;
+#[allow(clippy::missing_errors_doc, reason = "only the registry shows it")]
 mod source;
 
 pub use crate::code_object::printf::Stream;

@@ -249,9 +249,13 @@ impl Allocations {
 
     /// Returns whether there were any.
     fn release_empty_blocks(&self) -> bool {
-        let blocks = core::iter::from_fn(|| self.tables().buffers.take_empty_block());
-        // SAFETY: no allocation is in the block, which has left the table.
-        HAS_MMU && blocks.map(|block| unsafe { self.release(block) }).count() > 0
+        let (take, mut has_any) = (|| self.tables().buffers.take_empty_block(), false);
+        while HAS_MMU && let Some(block) = take() {
+            // SAFETY: no allocation is in the block, which has left the table.
+            unsafe { self.release(block) };
+            has_any = true;
+        }
+        has_any
     }
 
     /// # Safety

@@ -155,6 +155,9 @@ pub unsafe trait Os: Platform {
     }
 
     /// Writes the system's name and version, for the self-test's report.
+    ///
+    /// # Errors
+    /// Those of `out`.
     #[cfg(feature = "selftest")]
     fn write_version(&self, out: &mut dyn Write) -> fmt::Result {
         out.write_str("no operating system")

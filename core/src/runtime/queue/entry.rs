@@ -122,9 +122,10 @@ impl Entry {
     pub fn replace_error_handler(&self, handler: Option<HandlerId>) {
         self.stack().for_each(|entry| entry.queue.set_fault_handled(handler.is_some()));
         let before = self.on_error.swap(handler.map_or(0, |handler| handler.0), Relaxed);
-        if before != 0 {
-            // This fails only if the callback has run or is running, and it runs only once.
-            _ = self.table.handlers.remove(HandlerId(before));
+        if before != 0
+            && let Some(handlers) = self.table.signals.services.get(ServiceKind::Handlers)
+        {
+            handlers.remove_handler(HandlerId(before));
         }
     }
 }

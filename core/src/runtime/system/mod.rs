@@ -75,6 +75,9 @@ impl Runtime {
 
 impl System {
     /// Starts a runtime. Agents are looked for when they are first asked for.
+    ///
+    /// # Errors
+    /// As for [`Runtime::with_config`].
     pub fn new(config: &Config) -> Result<Self> {
         Runtime::with_config(config).map(|runtime| Self { runtime })
     }

@@ -10,7 +10,10 @@ use core::fmt;
 pub struct Name([u8; 64]);
 
 impl Name {
-    /// Refuses text that is too long or holds a zero byte.
+    /// All of `text`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it has more than 63 bytes, or a zero byte.
     pub fn new(text: impl AsRef<[u8]>) -> Result<Self> {
         let name = Self::truncated(text.as_ref());
         if name.as_bytes() == text.as_ref() { Ok(name) } else { Err(Error::InvalidArgument) }

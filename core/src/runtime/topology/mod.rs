@@ -192,6 +192,9 @@ impl Agent {
     }
 
     /// How many bytes of its own memory can still be allocated. For the host, that is all of it.
+    ///
+    /// # Errors
+    /// [`Error::Driver`] if a GPU's driver does not answer.
     pub fn available_memory(&self) -> Result<u64> {
         dispatch!(self, available_memory()).unwrap_or_else(|| {
             let pool = self.pools().find(|pool| pool.info.kind != PoolKind::Group);
