@@ -41,6 +41,17 @@ CASE(each_mistake_has_its_own_message)
          "hsa_amd_signal_wait_any: conds: the pointer is null");
 }
 
+static hsa_status_t refuse_an_allocation(void *data UNUSED) { return HSA_STATUS_ERROR_INVALID_ALLOCATION; }
+
+CASE(a_host_function_s_status_is_given_no_cause_of_another_s)
+{
+    aqlite_stream_t stream;
+    OK(aqlite_stream_create(cpu_agent(), NULL, &stream));
+    OK(aqlite_stream_host_function(stream, refuse_an_allocation, NULL, NULL, NULL));
+    SAYS(aqlite_stream_finish(stream, UINT64_MAX),
+         "aqlite_stream_finish: the pool cannot give this allocation, or there is none at this address");
+}
+
 BARE_CASE(a_limit_is_named_and_blames_no_argument)
 {
     hsa_signal_t signal;

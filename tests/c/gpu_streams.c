@@ -1,5 +1,5 @@
 /* Streams on the driver model's gfx90a and gfx1100, whose VRAM the host cannot see. */
-#include "client.h"
+#include "process.h"
 
 #include "../driver-model/driver_model.h"
 #include <fcntl.h>
@@ -128,4 +128,26 @@ BARE_CASE(scratch_keeps_to_the_configured_budget)
     /* Fewer waves run at once, for as long as each shader engine has room for a workgroup. */
     OK(run_with_scratch(16 << 20));
     FAILS(OUT_OF_RESOURCES, run_with_scratch(4096));
+}
+
+/* The child has none of the parent's GPU memory, so its waits must not help the parent's stream. */
+static void use_a_new_runtime(void)
+{
+    aqlite_stream_t stream;
+    OK(hsa_init());
+    OK(aqlite_stream_create(cpu_agent(), NULL, &stream));
+    OK(aqlite_stream_marker(stream, NULL, NULL));
+    OK(aqlite_stream_finish(stream, FOREVER));
+    FAILS(RESOURCE_BUSY, aqlite_signal_wait(new_signal(1), HSA_SIGNAL_CONDITION_EQ, 0, 1000000, NULL));
+    _exit(hsa_shut_down());
+}
+
+static hsa_status_t fork_a_child(void *data UNUSED) { return outcome_of(use_a_new_runtime).end ? HSA_STATUS_ERROR : 0; }
+
+CASE(the_child_of_a_host_function_may_start_its_own_runtime)
+{
+    aqlite_stream_t stream;
+    OK(aqlite_stream_create(gpu(0), NULL, &stream));
+    OK(aqlite_stream_host_function(stream, fork_a_child, NULL, NULL, NULL));
+    OK(aqlite_stream_finish(stream, FOREVER));
 }

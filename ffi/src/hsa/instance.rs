@@ -111,6 +111,8 @@ fn free() {
 pub unsafe extern "C" fn abandon() {
     CALLS.reset();
     set_word(ThreadSlot::Call.get().addr() & !IN_CALL);
+    // The callbacks that the thread is inside are the parent's, and its waits must not help them.
+    ThreadSlot::Context.set(core::ptr::null_mut());
     GENERATION.fetch_add(1, Relaxed);
     // SAFETY: there is no other thread.
     unsafe { life::reset() };

@@ -33,7 +33,10 @@ pub fn cause_of(code: Code) -> Error {
     if code == HSA_STATUS_ERROR.code() {
         return Error::HostFailed;
     }
-    let mut errors = (Error::InvalidArgument.code()..=u8::MAX).map_while(Error::from_code);
+    // Of the errors that share a status, these say no more than the status does.
+    let general = [Error::InvalidAllocation, Error::InvalidQueue, Error::OutOfMemory, Error::File];
+    let all = (Error::InvalidArgument.code()..=u8::MAX).map_while(Error::from_code);
+    let mut errors = general.into_iter().chain(all);
     (errors.find(|&cause| Failure::from(cause).code() == code)).unwrap_or(Error::HostFailed)
 }
 
