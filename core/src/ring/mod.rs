@@ -31,7 +31,7 @@ use core::ptr::NonNull;
 
 /// How many slots ahead of its own a producer or a consumer prefetches.
 const AHEAD: u64 = 16;
-/// Whether a lone producer and the consumer do so. Firmware is spared the code.
+/// Firmware makes only the prefetch that gains most, and is spared the code of the others.
 const PREFETCHES: bool = cfg!(not(any(target_os = "none", target_arch = "nvptx64", loom)));
 
 /// A view of a ring that lives elsewhere: in a static, in a mapping, or on a device.
@@ -152,11 +152,10 @@ impl<'a> Ring<'a> {
         unsafe { self.slots.get_unchecked(id as usize & (self.slots.len() - 1)) }
     }
 
-    /// Starts taking the cache line of a free slot that will soon be written. An atomic
-    /// read-modify-write waits for earlier stores, so without this each packet pays a full miss.
+    /// Starts taking the cache line of slot `id`, if it is free. An atomic read-modify-write waits
+    /// for earlier stores, so without this each packet pays a full miss.
     #[inline]
-    fn prepare_ahead(&self, id: u64, known_read: u64) {
-        let id = id.wrapping_add(AHEAD);
+    fn prefetch_free(&self, id: u64, known_read: u64) {
         if id.wrapping_sub(known_read) < u64::from(self.size()) {
             self.slot(id).prefetch_for_write();
         }

@@ -1,6 +1,6 @@
 //! The writing end of a ring: reserve, then publish.
 
-use super::{Doorbell, PREFETCHES, Ring};
+use super::{AHEAD, Doorbell, PREFETCHES, Ring};
 use crate::abi::{Barrier, FenceScope, Packet};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::{Error, Result};
@@ -55,9 +55,13 @@ impl<'a, D: Doorbell> Producer<'a, D> {
                 }
                 self.known_read.store(read, Release);
             }
-            self.ring.prepare_ahead(first, read);
-            // Relaxed: the index only divides the slots; headers carry the data.
             let end = first.wrapping_add(u64::from(count));
+            self.ring.prefetch_free(first.wrapping_add(AHEAD), read);
+            if PREFETCHES {
+                // A consumer that keeps up has had this line fetched along with the last.
+                self.ring.prefetch_free(end, read);
+            }
+            // Relaxed: the index only divides the slots; headers carry the data.
             match self.ring.write.compare_exchange_weak(first, end, Relaxed, Relaxed) {
                 Ok(_) => return Ok(first),
                 Err(moved) => first = moved,
@@ -136,7 +140,7 @@ impl<'a, D: Doorbell> SingleProducer<'a, D> {
         let first = self.next;
         self.next = first.wrapping_add(u64::from(count));
         if PREFETCHES {
-            self.ring.prepare_ahead(first, self.known_read);
+            self.ring.prefetch_free(first.wrapping_add(AHEAD), self.known_read);
         }
         self.ring.write.store(self.next, Relaxed);
         Ok(first)
