@@ -5,12 +5,8 @@ use super::stall::{Blocker, CallerLink, STALL_CHECK_NS};
 use super::state::{Binding, Change, StreamState};
 use super::{Device, Stream, Watch};
 use crate::sync::without_unwinding;
-use crate::{Deadline, Error, Result, Wait};
+use crate::{Error, Result, Wait};
 
-/// A waiter stays awake behind this many packets, for as long as the agent takes that many in each
-/// period. Waking it would cost the agent more than the packets do.
-const BUSY_PACKETS: u64 = 8;
-const BUSY_PERIOD_NS: u64 = 25_000;
 /// How many stall checks in a row a drop waits through: half a second.
 const STALLS_BEFORE_GIVING_UP: u32 = 5;
 
@@ -53,19 +49,6 @@ impl<'a> StreamState<'a> {
     pub fn has_callbacks_to(&mut self, last: u64) -> bool {
         (self.server != 0 && self.serving <= last)
             || self.next_callback().is_some_and(|next| next <= last)
-    }
-
-    /// Whether the agent is working quickly through a backlog. `last_read` is the read index that
-    /// the previous call saw.
-    fn is_agent_busy(&mut self, to: Binding<'a>, last_read: &mut Option<u64>) -> bool {
-        let (ring, oldest) = (to.queue.ring(), self.completed);
-        let is_far_back = |id: u64| ring.write_index().wrapping_sub(id) >= BUSY_PACKETS;
-        // The entry first, because a look at the read index takes it from the agent's cache.
-        let has_backlog = oldest < self.accepted && is_far_back(self.entry(oldest).packet_id);
-        has_backlog.then(|| ring.read_index()).is_some_and(|read| {
-            is_far_back(read)
-                && last_read.replace(read).is_none_or(|last| read - last >= BUSY_PACKETS)
-        })
     }
 }
 
@@ -118,7 +101,7 @@ impl<'a> Stream<'a> {
 
     /// Waits for `goal`, doing whatever this thread may towards it.
     pub(super) fn reach(&'a self, mut locked: Guard<'a>, goal: Goal, mut wait: Wait) -> Result<()> {
-        let (mut naps, mut serving, mut last_read) = (0u32, false, None::<u64>);
+        let (mut naps, mut serving) = (0u32, false);
         let (mut link, mut is_late) = (None::<CallerLink<'a>>, false);
         let mut stalls: u32 = 0;
         while let Some((mut state, to, mut watch)) =
@@ -138,16 +121,11 @@ impl<'a> Stream<'a> {
             watch.may_stall |= in_callback;
             let (spin_only, is_shut_down) =
                 (state.options.spin_only, state.fault == Some(Error::ShutDown));
-            let is_agent_busy = !watch.polled && state.is_agent_busy(to, &mut last_read);
             drop(state);
             if wait != Wait::FOREVER {
                 wait = wait.fixed(self.platform);
             }
-            let now = if is_agent_busy { self.platform.now() } else { u64::MAX };
-            let period_end = Deadline(now.saturating_add(BUSY_PERIOD_NS));
-            if wait.deadline(now) > period_end {
-                let _ = watch.wait(Wait::until(period_end).active(), &mut naps);
-            } else if let outcome @ (Ok(false) | Err(_)) =
+            if let outcome @ (Ok(false) | Err(_)) =
                 watch.wait(if spin_only { wait.active() } else { wait }, &mut naps)
             {
                 if in_callback && wait == Wait::FOREVER && link.is_none() {

@@ -30,14 +30,6 @@ impl<'a> Spinner<'a> {
         Self::ADAPTS && history.load(Relaxed) == Self::CROWDED
     }
 
-    /// Yields, and returns whether another thread took the core for a short time.
-    #[cfg_attr(not(feature = "cpu-agent"), allow(dead_code))]
-    pub(crate) fn yield_to_neighbour(platform: &dyn Platform) -> bool {
-        let start = platform.now();
-        platform.yield_now();
-        (Self::SWITCH_NS..Self::LONG_NS).contains(&platform.now().saturating_sub(start))
-    }
-
     /// Begins a wait that may stay awake for `budget` nanoseconds.
     pub fn start(history: &'a AtomicU32, now: u64, budget: u64) -> Self {
         let budget =

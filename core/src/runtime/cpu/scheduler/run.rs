@@ -6,7 +6,6 @@ use super::table::{Claim, Entry, Lease};
 use super::{Executor, Progress, Record, Role, Worker};
 use crate::abi::KernelObject;
 use crate::atomic::{Ordering::Relaxed, spin_loop};
-use crate::sync::Spinner;
 use crate::{Error, Result};
 
 /// How long a launcher waits for the other workers' shares before it steals from them. A steal
@@ -104,10 +103,6 @@ impl<'a, E: Executor> Worker<'a, E> {
         let own = self.unit.checked_rem(count).unwrap_or(0);
         self.run_share(stay, own, lease.is_some());
         self.report(stay);
-        if self.shares_core && lease.is_none() {
-            // The thread beside this one may be the submitter, with the next dispatch.
-            self.shares_core = Spinner::yield_to_neighbour(self.scheduler.platform);
-        }
         // The others wait longer, so that the launcher's next dispatch usually comes first.
         let is_settled = match &lease {
             Some(lease) => self.spin_until(stay, STEAL_AFTER_NS, || lease.is_complete()),

@@ -14,7 +14,7 @@ use core::ops::RangeInclusive;
 pub(super) const STEAL_CHECK_NS: u64 = if cfg!(loom) { 0 } else { 4_000 };
 /// A worker that runs only short dispatches makes steal checks once in so many searches. Other
 /// workers make them after each dispatch, and after each yield.
-const UNCHECKED_SEARCHES: u32 = if cfg!(loom) { 0 } else { 256 };
+const UNCHECKED_SEARCHES: u32 = if cfg!(loom) { 0 } else { 1024 };
 /// The first and the longest timed sleep. It bounds how long a packet can wait behind a long kernel
 /// while a worker is free.
 const TIMER_NS: RangeInclusive<u64> = 125_000..=1_000_000;
@@ -53,8 +53,6 @@ pub struct Worker<'a, E: Executor> {
     pub random: Option<Random>,
     /// Whether its last steal found a share whose worker had not come.
     pub(super) steals_at_once: bool,
-    /// Whether another thread ran briefly when it last yielded, as a waiting submitter does.
-    pub(super) shares_core: bool,
     /// Whether it is a spare worker that has just slept a whole timer for want of other work.
     pub(super) has_idled: bool,
     /// The last shared dispatch's kernel and units, and how many of those it claimed at a time.
@@ -86,7 +84,6 @@ impl<'a, E: Executor> Worker<'a, E> {
             turn: 0,
             random: settings.reorder_seed.map(|seed| Random(seed ^ u64::from(number) << 48)),
             steals_at_once: false,
-            shares_core: false,
             has_idled: false,
             claim_size: ((KernelObject(0), 0), 1),
             last_queue: None,
@@ -146,7 +143,7 @@ impl<'a, E: Executor> Worker<'a, E> {
     /// Tries for a moment to do something, and returns whether it did.
     #[inline(never)]
     fn spin(&mut self) -> bool {
-        let mut visits_left: usize = if self.shares_core { 1 } else { VISITS_IN_A_SPIN };
+        let mut visits_left: usize = VISITS_IN_A_SPIN;
         while visits_left > 0 && !self.search() {
             spin_loop();
             visits_left = visits_left.saturating_sub(self.idle.len().max(1));
@@ -180,7 +177,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 // Long enough for two steal checks of a queue that another worker owns.
                 awake_until = now + STEAL_CHECK_NS;
             }
-            (self.shares_core, self.unchecked_searches) = (Spinner::is_crowded(history), 0);
+            self.unchecked_searches = 0;
             if self.is_needed() && self.spin() {
                 break;
             }
