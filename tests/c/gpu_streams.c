@@ -130,6 +130,19 @@ BARE_CASE(scratch_keeps_to_the_configured_budget)
     FAILS(OUT_OF_RESOURCES, run_with_scratch(4096));
 }
 
+/* GPUs would go on using the pages that it replaced. */
+CASE(no_stream_acquires_a_file_over_the_driver_s_memory)
+{
+    aqlite_stream_t stream;
+    void *page;
+    FILE *file = tmpfile();
+    CHECK(!ftruncate(fileno(file), 4096));
+    OK(hsa_amd_memory_pool_allocate(first_pool(host_agent()), 4096, 0, &page));
+    OK(aqlite_stream_create(cpu_agent(), NULL, &stream));
+    OK(aqlite_stream_acquire(stream, fileno(file), 0, page, 4096, NULL, NULL));
+    CHECK(aqlite_stream_finish(stream, FOREVER));
+}
+
 /* The child has none of the parent's GPU memory, so its waits must not help the parent's stream. */
 static void use_a_new_runtime(void)
 {

@@ -176,6 +176,20 @@ IN_BOTH_MODES(values_files_and_external_objects)
     CHECK(!strcmp(text, "abaa") && page[0] == 0 && done == 9 && counters.dispatches == 3);
 }
 
+CASE(freeing_an_allocation_releases_its_external_object)
+{
+    aqlite_stream_t stream = new_stream(0);
+    int file = memfd_create("object", 0);
+    char *page = allocate(4096), kept[5] = "";
+    CHECK(!ftruncate(file, 4096));
+    OK(aqlite_stream_acquire(stream, file, 0, page, 4096, NULL, NULL));
+    OK(aqlite_stream_finish(stream, FOREVER));
+    strcpy(page, "kept");
+    OK(hsa_memory_free(page));
+    strcpy(allocate(4096), "next");
+    CHECK(pread(file, kept, 4, 0) == 4 && !strcmp(kept, "kept"));
+}
+
 static void parent(aqlite_workgroup_t *group, UNUSED void *data)
 {
     uint32_t *values = *(uint32_t **)group->arguments;

@@ -989,7 +989,8 @@ hsa_status_t aqlite_stream_write_signal(
 /**
  * Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
  * `address`. The address and the offset are multiples of the page size, and so is `size` outside
- * the runtime's allocations.
+ * the runtime's allocations. Freeing an allocation releases what it has acquired. The command fails
+ * over memory that a GPU, a link or another process maps too.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_acquire(

@@ -5,6 +5,7 @@ use aqlite_tests::c::{Link, command, compile, succeed};
 /// The cases that need a file, or more agents than firmware has room for.
 const NEED_LINUX: &[&str] = &[
     "values_files_and_external_objects",
+    "freeing_an_allocation_releases_its_external_object",
     "a_kernel_syncs_prints_and_has_children",
     "creation_checks_its_arguments_and_has_a_limit",
 ];

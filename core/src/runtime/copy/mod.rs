@@ -68,7 +68,7 @@ impl Work {
 pub(crate) struct Copies {
     signals: Link<SignalSlab>,
     pub completions: Link<Completions>,
-    allocations: Link<Allocations>,
+    pub allocations: Link<Allocations>,
     /// Set before the first job that a GPU takes part in.
     engines: spin::Once<Uncounted<dyn CopyEngines>>,
     jobs: Slab<Job>,

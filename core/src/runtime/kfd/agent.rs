@@ -93,12 +93,9 @@ impl AgentOps for Gpu {
         self.grant(address, len, Some(to))
     }
 
-    /// The GPU follows ordinary memory as shared virtual memory. A buffer cannot be replaced.
+    /// The GPU follows ordinary memory as shared virtual memory.
     #[cfg(feature = "stream")]
     unsafe fn map_external(&self, address: u64, len: u64, file: Option<(i32, u64)>) -> Result<()> {
-        if self.is_buffer(address) {
-            return Err(Error::Unsupported);
-        }
         // SAFETY: the range is the caller's, and is ordinary memory.
         unsafe { Host.map_external(address, len, file) }?;
         self.grant(address, len, None)

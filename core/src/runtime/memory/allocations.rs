@@ -37,6 +37,10 @@ pub(crate) struct Record {
     /// process's memory too.
     pub is_virtual: bool,
     pub is_attached: bool,
+    /// Whether its agent provides it, as a link or a simulator does.
+    pub is_owners: bool,
+    /// Whether a stream has mapped a file over some of it.
+    pub is_overlaid: bool,
     /// What another process must know to map it, or 0 if it is not shared.
     pub secret: u64,
     /// For host memory that is shared, the rest of its [`PagesName`].
@@ -57,6 +61,8 @@ impl Record {
             has_gap: false,
             is_virtual: false,
             is_attached: false,
+            is_owners: false,
+            is_overlaid: false,
             secret: 0,
             place: 0,
             buffer: None,
@@ -265,7 +271,7 @@ impl Allocations {
         unsafe { (buffer.release)(&buffer, self.memory) }
     }
 
-    /// Returns false if the driver has kept the memory.
+    /// Returns false if the driver or the system has kept the memory.
     ///
     /// # Safety
     /// The record has left the table, and nothing uses its range.
@@ -285,6 +291,14 @@ impl Allocations {
                     PagesName { place, secret },
                 )
             };
+        }
+        // The pages' next owner must not write to the file. If they stay the file's, they get none.
+        #[cfg(feature = "stream")]
+        // SAFETY: the pages are the record's alone.
+        if record.is_overlaid
+            && unsafe { os::files().map_over(range.start, range.len(), None) }.is_err()
+        {
+            return false;
         }
         let mut tables = self.tables();
         tables.dismiss(record);
@@ -373,6 +387,23 @@ impl Allocations {
             None => Some(range.start),
         };
         Some(Found { range, host, is_pin, record })
+    }
+
+    /// Before a stream replaces the pages at `address`. Memory that a driver, an agent or another
+    /// process maps too is refused, since they would go on using the old pages.
+    #[cfg(feature = "stream")]
+    pub fn prepare_overlay(&self, address: usize) -> Result<()> {
+        let is_shared = |it: &Record| it.is_owners || it.is_attached || it.secret != 0;
+        match self.tables().find(address..address.saturating_add(1)) {
+            Some((_, record, _)) if record.class.source != Source::Host || is_shared(record) => {
+                Err(Error::Unsupported)
+            }
+            Some((_, record, is_pin)) => {
+                record.is_overlaid = !is_pin;
+                Ok(())
+            }
+            None => Ok(()),
+        }
     }
 
     /// Changes the record that [`Allocations::find`] finds for `address`.

@@ -131,7 +131,9 @@ impl Enqueue<'_> {
     }
 
     /// Acquires an external object: maps `len` bytes of a file descriptor, shared, over the
-    /// memory at `address`. The address and the offset are multiples of the page size.
+    /// memory at `address`. The address and the offset are multiples of the page size. Freeing an
+    /// allocation releases what it has acquired. Over memory that a GPU, a link or another process
+    /// maps too, the command fails with [`Error::Unsupported`].
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the range is empty or misaligned. Otherwise as for
@@ -159,7 +161,7 @@ impl Enqueue<'_> {
                 {
                     return Err(Error::EndOfFile);
                 }
-                slot.open().agent().map_external(address, len, Some((file.0, offset)))
+                slot.map_external(address, len, Some((file.0, offset)))
             })
         }
     }
@@ -176,7 +178,17 @@ impl Enqueue<'_> {
         check_pages(address, len, 0)?;
         let slot = self.slot;
         // SAFETY: the pages are the caller's to replace.
-        unsafe { self.on_host(&[], move || slot.open().agent().map_external(address, len, None)) }
+        unsafe { self.on_host(&[], move || slot.map_external(address, len, None)) }
+    }
+}
+
+impl super::slot::Slot {
+    /// # Safety
+    /// The pages are the caller's to replace.
+    unsafe fn map_external(&self, address: u64, len: u64, file: Option<(i32, u64)>) -> Result<()> {
+        self.streams.router().copies.allocations.prepare_overlay(address as usize)?;
+        // SAFETY: both have the same requirement.
+        unsafe { self.open().agent().map_external(address, len, file) }
     }
 }
 

@@ -83,7 +83,7 @@ impl System {
         }
         let source = if pool.info.is_owners { Source::Host } else { self.source_of(pool) };
         let mut record = record_for(pool, source);
-        record.flags = flags;
+        (record.flags, record.is_owners) = (flags, pool.info.is_owners);
         let provider = match source {
             _ if pool.info.is_owners => Some(pool.owner),
             Source::Vram(_) => Some(pool.owner),
