@@ -9,9 +9,9 @@ use crate::runtime::queue::{Queue, QueueOptions, Queues};
 #[cfg(feature = "stream")]
 use {
     super::Location,
+    crate::Signal,
     crate::runtime::{agent::Host, memory::Memory, queue::Entry},
     crate::stream::{Options, Route, Transfer},
-    crate::{Error, Signal},
 };
 
 impl AgentOps for Gpu {
