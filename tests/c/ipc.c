@@ -70,6 +70,7 @@ CASE(a_child_attaches_host_memory_and_keeps_it_after_the_owner_has_freed_it)
             hsa_signal_store_screlease(turn, 1);
             wait_until(turn, 2);
             EQUAL(memory[0], 2);
+            CHECK(hsa_amd_memory_pool_free(memory) != HSA_STATUS_SUCCESS);
             OK(hsa_amd_ipc_memory_detach(memory));
             FAILS(INVALID_ARGUMENT, hsa_amd_ipc_memory_attach(&handle, 5000, 0, NULL, (void **)&memory));
             _exit(0);

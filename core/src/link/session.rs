@@ -131,6 +131,14 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Whether the server has gone. It does not wait.
+    #[cfg(all(feature = "runtime", feature = "cpu-agent"))]
+    pub fn has_ended(&mut self) -> bool {
+        // The first call of the transport may only take a notification.
+        let transport = self.endpoint.region.transport;
+        self.check_server().is_err() || (0..2).any(|_| transport.wait(Deadline::NOW).is_err())
+    }
+
     /// Fails if the server has closed, started again or stopped. Returns when to look again.
     fn check_server(&mut self) -> Result<Deadline> {
         let is_open = self.endpoint.region.acquire(layout::MAGIC_OFFSET) == layout::MAGIC;

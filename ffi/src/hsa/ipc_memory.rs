@@ -28,7 +28,7 @@ unsafe fn hsa_amd_ipc_memory_create(
     match unsafe { system.share_with_processes(ptr.addr()) } {
         Err(Error::Unsupported) => ensure(
             false,
-            c"ptr: neither VRAM (from Linux 6.9 on), nor host memory in a process with no GPU",
+            c"ptr: not shareable: a link's, a simulator's, mapped or locked memory, host memory beside a GPU, or VRAM before Linux 6.9",
         ),
         shared => handle.set(hsa_amd_ipc_memory_t { handle: shared?.to_words() }),
     }

@@ -1,12 +1,12 @@
 //! A link's server as an agent of the runtime.
 
 use crate::*;
-use aqlite_os_linux::abi::{Barrier, Condition, KernelDispatch, Packet};
+use aqlite_os_linux::abi::{Barrier, Condition, KernelDispatch, KernelObject, Packet};
 use aqlite_os_linux::link::{Connection, Listener};
 use aqlite_os_linux::stream::{Options, Parameter};
 use aqlite_os_linux::system::{Agent, GRANULE, System};
 use aqlite_os_linux::{Config, Order, Queue, QueueOptions, Runtime, Signal};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::thread;
 
 /// The test's hold on its server's thread.
@@ -14,6 +14,7 @@ use std::thread;
 struct Control {
     is_paused: AtomicBool,
     is_gone: AtomicBool,
+    has_closed: AtomicBool,
     turn: Mutex<()>,
 }
 
@@ -44,6 +45,8 @@ fn add_link<'a>(system: &'a System, name: &str) -> (&'a Agent, &'static Control)
                 control.is_gone.store(true, Relaxed);
             }
         }
+        drop(server);
+        control.has_closed.store(true, Release);
     });
     let connection = Connection::connect(&path, PATIENCE).unwrap();
     (system.add_link(connection, |it| it.client(PATIENCE)).unwrap(), control)
@@ -137,11 +140,21 @@ fn it_has_a_pool_and_kernels_for_streams_over_intercept_queues() {
 }
 
 #[test]
-fn a_recording_replays_on_its_own_link_and_no_other() {
+fn launches_are_checked_and_a_recording_replays_on_its_own_link_and_no_other() {
     with_agent("recordings", |system, agent, _| {
         let stream = |agent| system.runtime().stream_on(queue(system, agent), &Options::new());
         let (own, text) = (stream(agent).unwrap(), text(system, agent));
         let (reverse, _) = system.find_kernel(agent, "reverse").unwrap();
+        // SAFETY: the launches are refused.
+        let launch = |kernel, parameters| {
+            unsafe { own.launch_raw(kernel, Grid::SINGLE, parameters, None) }.err()
+        };
+        let too_few = [Parameter::new(&0u64)];
+        assert_eq!(
+            [launch(reverse, &[]), launch(reverse, &too_few)],
+            [Some(Error::InvalidArgument); 2]
+        );
+        assert_eq!(launch(KernelObject(3), &[]), Some(Error::InvalidKernel));
         let mut recording = own.recording(1024).unwrap();
         // `abc` becomes `cba` and then `bca`.
         for arguments in [[text as u64, 3], [text as u64, 2]] {
@@ -264,5 +277,26 @@ fn a_server_that_goes_fails_all_that_is_sent_or_waiting_and_another_can_be_added
         assert_eq!([&sent.1, &waiting.1].map(completion), [Err(Error::PeerLost); 2]);
         assert_eq!(completion(&call(agent, 1).1), Err(Error::PeerLost));
         assert_eq!(completion(&call(add_link(system, "again").0, 6).1), Ok(()));
+    });
+}
+
+#[test]
+fn a_server_that_comes_back_gets_its_agent_again_however_often() {
+    with_agent("back", |system, agent, server| {
+        let mut last: &Control = server;
+        for restart in 0..70 {
+            last.is_gone.store(true, Relaxed);
+            aqlite_tests::observe::eventually(|| last.has_closed.load(Acquire));
+            let (again, server) = add_link(system, "back");
+            assert_eq!(again.index(), agent.index());
+            last = server;
+            // Some servers go without ever having had a queue.
+            if restart % 3 != 0 {
+                let (queue, done) = (queue(system, agent), system.runtime().signal(1).unwrap());
+                submit(&queue, AgentDispatch::new(0, [0; 4]).completion(done.handle()));
+                completion(&done).unwrap();
+            }
+        }
+        assert_ne!(add_link(system, "beside").0.index(), agent.index());
     });
 }

@@ -44,6 +44,8 @@ fn an_allocation_is_shared_in_place_and_its_successor_is_not() {
     assert_eq!(attached[GRANULE / 4].swap(8, Relaxed), 7);
     assert_eq!([neighbour, address].map(|it| last_word(it).load(Relaxed)), [7, 8]);
 
+    // SAFETY: attached memory is refused.
+    assert_eq!(unsafe { guest.free(attached.as_ptr().addr()) }, Err(Error::InvalidAllocation));
     // SAFETY: the owner has finished with the allocation.
     unsafe { owner.free(address) }.unwrap();
     assert_eq!(guest.attach_memory(&handles[0]).err(), Some(Error::StaleHandle));

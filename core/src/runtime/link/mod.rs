@@ -6,10 +6,12 @@
 //! queue. In poll mode, polls do their work.
 
 mod agent;
+mod attachment;
 mod pipeline;
 mod pool;
 
 pub(crate) use agent::LinkAgent;
+pub(crate) use attachment::Attachment;
 pub(crate) use pool::WindowPool;
 
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
@@ -33,7 +35,7 @@ const FIRST_POLL_NS: u64 = 20_000;
 /// sleepers see them through their parker's fences.
 pub(crate) struct Links {
     signals: Link<SignalSlab>,
-    agents: Mutex<Array<Option<Shared<LinkAgent>>>>,
+    attachments: Mutex<Array<Option<Shared<Attachment>>>>,
     /// The queues to resume, as a [`BitSet`].
     due: Array<AtomicU32>,
     /// The queues whose barriers wait for a signal that wakes nobody, as a [`BitSet`].
@@ -47,15 +49,17 @@ pub(crate) struct Links {
 impl Links {
     pub fn size(config: &Config) -> Size {
         let set = Size::array::<AtomicU32>(BitSet::words_for(config.queues));
-        let agents =
-            Size::array::<Option<Shared<LinkAgent>>>(MAX_AGENTS.min(config.agents) as usize);
-        Part::<Self>::SIZE + agents + set + set
+        let attachments =
+            Size::array::<Option<Shared<Attachment>>>(MAX_AGENTS.min(config.agents) as usize);
+        Part::<Self>::SIZE + attachments + set + set
     }
 
     pub fn new(storage: &mut Storage, config: &Config, signals: Link<SignalSlab>) -> Result<Self> {
         Ok(Self {
             signals,
-            agents: Mutex::new(storage.filled(MAX_AGENTS.min(config.agents) as usize, |_| None)?),
+            attachments: Mutex::new(
+                storage.filled(MAX_AGENTS.min(config.agents) as usize, |_| None)?,
+            ),
             due: storage.zeroed(BitSet::words_for(config.queues))?,
             polled: storage.zeroed(BitSet::words_for(config.queues))?,
             parker: Parker::new(),
@@ -65,15 +69,15 @@ impl Links {
     }
 
     /// Calls `visit` for each link, and returns whether any call gave true.
-    fn for_each(&self, visit: impl Fn(&LinkAgent) -> bool) -> bool {
-        self.agents.lock(PLATFORM).iter().flatten().fold(false, |any, agent| visit(agent) | any)
+    fn for_each(&self, visit: impl Fn(&Attachment) -> bool) -> bool {
+        self.attachments.lock(PLATFORM).iter().flatten().fold(false, |any, link| visit(link) | any)
     }
 
     /// Resumes the queues that are due or polled. Returns whether any got further.
     fn resume_queues(&self) -> bool {
         let (due, polled) = (BitSet(&self.due), BitSet(&self.polled));
         let queues = due.iter().filter(|&index| due.remove(index)).chain(polled.iter());
-        queues.fold(false, |any, index| self.for_each(|agent| agent.forward(index)) | any)
+        queues.fold(false, |any, index| self.for_each(|link| link.forward(index)) | any)
     }
 
     fn set_polled(&self, index: u32, is_polled: bool) {
@@ -97,41 +101,54 @@ impl Links {
 impl Drop for Links {
     fn drop(&mut self) {
         // An array does not drop its elements.
-        self.agents.lock(PLATFORM).fill(None);
+        self.attachments.lock(PLATFORM).fill(None);
     }
 }
 
 impl Part<Links> {
-    /// Begins to serve `agent`, unless that has been done.
-    fn serve(&self, agent: &Part<LinkAgent>) -> Result<()> {
+    /// Serves `new` in place of `old`, whose collector goes over to it.
+    fn replace(&self, old: &Part<Attachment>, new: &Part<Attachment>) -> Result<()> {
+        let mut attachments = self.attachments.lock(PLATFORM);
+        // Under the lock, so that `stop` finds whichever is listed.
+        self.signals.services.check_running()?;
+        if let Some(listed) = attachments.iter_mut().flatten().find(|it| core::ptr::eq(&***it, old))
+        {
+            *listed = new.share();
+        }
+        old.stop_collecting();
+        Ok(())
+    }
+
+    /// Begins to serve `link`, unless that has been done.
+    fn serve(&self, link: &Part<Attachment>) -> Result<()> {
         let services = &self.signals.services;
         services.start_threads(ServiceKind::Links, self, 1)?;
-        let mut agents = self.agents.lock(PLATFORM);
+        let mut attachments = self.attachments.lock(PLATFORM);
         // The list fills from its start.
-        let is_its = |place: &&mut Option<Shared<LinkAgent>>| {
-            place.as_ref().is_none_or(|listed| core::ptr::eq(&**listed, agent))
+        let is_its = |place: &&mut Option<Shared<Attachment>>| {
+            place.as_ref().is_none_or(|listed| core::ptr::eq(&**listed, link))
         };
-        let place = agents.iter_mut().find(is_its).ok_or(Error::TooManyAgents)?;
+        let place = attachments.iter_mut().find(is_its).ok_or(Error::TooManyAgents)?;
         if place.is_none() && !services.poll_mode {
             services.add_thread(ServiceKind::Links, self)?;
         }
-        *place = Some(agent.share());
+        *place = Some(link.share());
         Ok(())
     }
 }
 
 impl Service for Part<Links> {
     fn poll(&self) -> bool {
-        self.resume_queues() | self.for_each(LinkAgent::poll)
+        self.resume_queues() | self.for_each(Attachment::poll)
     }
 
     fn idle(&self) -> Idle {
-        Idle::polled_if(self.has_polled() || self.for_each(LinkAgent::is_busy))
+        Idle::polled_if(self.has_polled() || self.for_each(Attachment::is_busy))
     }
 
     fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
-        self.agents.lock(PLATFORM).iter().flatten().for_each(|agent| agent.stop_collecting());
+        self.attachments.lock(PLATFORM).iter().flatten().for_each(|link| link.stop_collecting());
         self.wake();
     }
 
@@ -147,10 +164,11 @@ impl Run for Part<Links> {
     /// The first thread resumes queues, and each later one collects for one link.
     fn run(&self) {
         if self.has_barrier_thread.swap(true, Relaxed) {
-            let agents = self.agents.lock(PLATFORM);
-            let agent = agents.iter().flatten().find(|agent| agent.claim_collecting()).cloned();
-            drop(agents);
-            return agent.iter().for_each(|agent| agent.collect_until_stopped());
+            let claim = || {
+                let attachments = self.attachments.lock(PLATFORM);
+                attachments.iter().flatten().find(|link| link.claim_collecting()).cloned()
+            };
+            return core::iter::from_fn(claim).for_each(|link| link.collect_until_stopped());
         }
         let is_stopped = || self.is_stopped.load(Relaxed);
         while !is_stopped() {

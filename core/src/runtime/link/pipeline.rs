@@ -4,7 +4,7 @@
 //! whatever its barrier bit says. It is chained to them, so that it is skipped if one fails. Only
 //! neighbours can be chained: a queue whose requests another queue's have followed waits for them.
 
-use super::LinkAgent;
+use super::Attachment;
 use crate::abi::{KernelDispatch, Packet, PacketKind, PacketType};
 use crate::atomic::{AtomicU32, Ordering::*};
 use crate::host::BitSet;
@@ -154,6 +154,10 @@ impl Pipeline {
         self.queue(index).is_none_or(|queue| queue.in_flight == 0)
     }
 
+    pub fn has_no_queue(&self) -> bool {
+        self.queues.iter().all(Option::is_none)
+    }
+
     pub fn is_blocked(&self, index: u32) -> bool {
         self.queue(index).is_some_and(|queue| queue.is_blocked)
     }
@@ -164,7 +168,7 @@ impl Pipeline {
     }
 
     /// Takes a queue's packets for as long as it can. Returns whether there were any.
-    pub fn forward(&mut self, agent: &LinkAgent, index: u32) -> bool {
+    pub fn forward(&mut self, link: &Attachment, index: u32) -> bool {
         let Some(mut queue) = self.queues.get_mut(index as usize).and_then(Option::take) else {
             return false;
         };
@@ -173,10 +177,10 @@ impl Pipeline {
         let was_blocked = core::mem::take(&mut queue.is_blocked);
         while let Some(packet) = queue.processor.consumer().peek() {
             let is_watching = step == Step::Blocked;
-            step = self.step(agent, &mut queue, &packet);
+            step = self.step(link, &mut queue, &packet);
             match step {
                 Step::Faulted(cause) => {
-                    fault(agent, entry, queue.processor.consumer().next_id(), &packet, cause)
+                    fault(link, entry, queue.processor.consumer().next_id(), &packet, cause)
                 }
                 Step::Blocked if !is_watching => {
                     let signals = &entry.table.signals;
@@ -191,14 +195,14 @@ impl Pipeline {
         }
         queue.is_blocked = step == Step::Blocked;
         if queue.is_blocked || was_blocked {
-            agent.links.set_polled(index, queue.is_blocked && is_polled);
+            link.links.set_polled(index, queue.is_blocked && is_polled);
         }
         entry.queue.wake_producers();
         self.queues[index as usize].insert(queue).processor.consumer().next_id() != first
     }
 
     /// Sends, runs or discards `packet`, which is the queue's next.
-    fn step(&mut self, agent: &LinkAgent, queue: &mut LinkQueue, packet: &Packet) -> Step {
+    fn step(&mut self, link: &Attachment, queue: &mut LinkQueue, packet: &Packet) -> Step {
         let LinkQueue { entry, in_flight, .. } = *queue;
         let (signals, barriers) = (&**entry.table.signals, &mut Barriers { entry, in_flight });
         let is_dispatch = matches!(
@@ -209,7 +213,7 @@ impl Pipeline {
             // A packet's failure says that all before it have ended.
             true if in_flight > 0 => Step::Busy,
             true => queue.processor.serve(&entry.queue, signals, barriers),
-            false if is_dispatch => match self.send(agent, queue, packet) {
+            false if is_dispatch => match self.send(link, queue, packet) {
                 Ok(()) => Step::Launched,
                 Err(Error::WouldBlock) => Step::Busy,
                 Err(cause) => Step::Faulted(cause),
@@ -219,7 +223,7 @@ impl Pipeline {
     }
 
     /// Fails with [`Error::WouldBlock`] if the dispatch must wait for a completion.
-    fn send(&mut self, agent: &LinkAgent, queue: &mut LinkQueue, packet: &Packet) -> Result<()> {
+    fn send(&mut self, link: &Attachment, queue: &mut LinkQueue, packet: &Packet) -> Result<()> {
         let (entry, is_chained) = (queue.entry, queue.in_flight > 0);
         let (header, signal) = (packet.header(), packet.completion_signal());
         header.acquire().and(header.release()).ok_or(Error::InvalidPacket)?;
@@ -238,7 +242,7 @@ impl Pipeline {
             PacketKind::AgentDispatch(call) => Request::call(call.function, call.arguments),
             PacketKind::KernelDispatch(dispatch) => {
                 let is_early = is_chained && header.barrier();
-                Request::from_packet(dispatch, arguments(agent, dispatch, is_early, &mut buffer)?)
+                Request::from_packet(dispatch, arguments(link, dispatch, is_early, &mut buffer)?)
             }
             _ => return Err(Error::InvalidPacket),
         };
@@ -267,58 +271,58 @@ impl Pipeline {
     }
 
     /// Ends the dispatches that have completed, and returns whether there were any.
-    pub fn collect(&mut self, agent: &LinkAgent) -> bool {
+    pub fn collect(&mut self, link: &Attachment) -> bool {
         let pending = self.client.pending();
         while let place = self.place(0)
             && !self.is_lost
             && let Some(Completion { result, times }) = self.client.poll()
         {
             match self.in_flight[place].take() {
-                Some(dispatch) => self.end(agent, &dispatch, result, times),
+                Some(dispatch) => self.end(link, &dispatch, result, times),
                 // Release: pairs with the pool's reuse of quarantined pages.
-                None => _ = agent.pool.abandoned.fetch_sub(1, Release),
+                None => _ = link.pool.abandoned.fetch_sub(1, Release),
             }
         }
         let has_collected = self.client.pending() != pending;
-        self.resume_waiting(agent);
+        self.resume_waiting(link);
         has_collected
     }
 
     /// Fails every dispatch that is with the server, and every later one.
-    pub fn lose_server(&mut self, agent: &LinkAgent) {
+    pub fn lose_server(&mut self, link: &Attachment) {
         self.is_lost = true;
-        self.give_up(agent, Error::PeerLost, |_| true);
-        self.resume_waiting(agent);
+        self.give_up(link, Error::PeerLost, |_| true);
+        self.resume_waiting(link);
     }
 
     /// Fails the dispatches of the queues that are `meant`, although the server may yet run them.
-    pub fn give_up(&mut self, agent: &LinkAgent, cause: Error, is_meant: impl Fn(u32) -> bool) {
+    pub fn give_up(&mut self, link: &Attachment, cause: Error, is_meant: impl Fn(u32) -> bool) {
         for older in 0..self.client.pending() {
             let place = self.place(older);
             if let Some(dispatch) = self.in_flight[place].take_if(|it| is_meant(it.index)) {
                 // Relaxed: the failure of its signal, or the close, comes before any free.
-                agent.pool.abandoned.fetch_add(u32::from(!self.is_lost), Relaxed);
-                self.end(agent, &dispatch, Err(cause), 0..0);
+                link.pool.abandoned.fetch_add(u32::from(!self.is_lost), Relaxed);
+                self.end(link, &dispatch, Err(cause), 0..0);
             }
         }
     }
 
     /// Gives the waiting queues their turns, starting after the one that sent last.
-    fn resume_waiting(&mut self, agent: &LinkAgent) {
+    fn resume_waiting(&mut self, link: &Attachment) {
         let mut from = self.last_sender + 1;
         while let waiting = BitSet(&self.waiting)
             && (self.is_lost || (self.client.pending() as usize) < self.in_flight.len())
             && let Some(index) = waiting.next(from).or_else(|| waiting.next(0))
         {
             waiting.remove(index);
-            self.forward(agent, index);
+            self.forward(link, index);
             from = index + 1;
         }
     }
 
     fn end(
         &mut self,
-        agent: &LinkAgent,
+        link: &Attachment,
         dispatch: &InFlight,
         result: Result<u64>,
         times: Range<u64>,
@@ -331,7 +335,7 @@ impl Pipeline {
             BitSet(&self.waiting).insert(index);
         }
         let failure = result.err().and_then(|cause| {
-            fault(agent, entry, id, &packet, cause);
+            fault(link, entry, id, &packet, cause);
             entry.queue.fault()
         });
         let times = sent.map(|sent| self.clock.host_times(times, sent, os::now()));
@@ -356,17 +360,17 @@ impl Pipeline {
 /// Copies a dispatch's arguments into `buffer`. If the dispatch `is_early`, the kernels before it may
 /// still write arguments that are in the window, so those must wait.
 fn arguments<'a>(
-    agent: &LinkAgent,
+    link: &Attachment,
     dispatch: &KernelDispatch,
     is_early: bool,
     buffer: &'a mut [u8; MAX_ARGUMENT_BYTES],
 ) -> Result<&'a [u8]> {
-    let kernel = agent.kernel(dispatch.kernel_object).ok_or(Error::InvalidKernel)?;
+    let kernel = link.kernel(dispatch.kernel_object).ok_or(Error::InvalidKernel)?;
     let (bytes, address) =
         (&mut buffer[..kernel.argument_bytes as usize], dispatch.kernarg_address);
     if bytes.is_empty() {
         return Ok(bytes);
-    } else if agent.pool.window.read(address, bytes).is_ok() {
+    } else if link.pool.window.read(address, bytes).is_ok() {
         return if is_early { Err(Error::WouldBlock) } else { Ok(bytes) };
     } else if address == 0 {
         return Err(Error::InvalidPacket);
@@ -379,9 +383,9 @@ fn arguments<'a>(
 
 /// Faults the queue, and logs its first fault with the kernel's name.
 #[cold]
-fn fault(agent: &LinkAgent, entry: &Entry, id: u64, packet: &Packet, cause: Error) {
+fn fault(link: &Attachment, entry: &Entry, id: u64, packet: &Packet, cause: Error) {
     let name = match packet.kind() {
-        PacketKind::KernelDispatch(dispatch) => agent.kernel(dispatch.kernel_object),
+        PacketKind::KernelDispatch(dispatch) => link.kernel(dispatch.kernel_object),
         _ => None,
     };
     let name = name.map(|kernel| Text(kernel.name()));

@@ -45,7 +45,7 @@ impl WindowPool {
         Ok(Self { window, first_page, pages, abandoned: 0.into() })
     }
 
-    fn has_abandoned(&self) -> bool {
+    pub(super) fn has_abandoned(&self) -> bool {
         // Acquire: pairs with the collection of the last, so its writes come before any reuse.
         self.abandoned.load(Acquire) != 0
     }

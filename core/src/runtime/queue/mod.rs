@@ -66,6 +66,16 @@ pub(crate) trait Backend: Sync {
         false
     }
 
+    /// Refuses a stream's launch that the agent knows to be wrong, if it runs no native kernels.
+    #[cfg(feature = "stream")]
+    fn check_launch(
+        &self,
+        _kernel: crate::abi::KernelObject,
+        _argument_bytes: usize,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether an agent consumes the queue.
     fn has_agent(&self) -> bool {
         false

@@ -181,6 +181,9 @@ impl<'l> RawLaunch<'l> {
     ) -> Result<Self> {
         let kernel = slot.open().kernel_info(object, launch)?;
         let (explicit_bytes, alignment) = Parameter::layout(parameters)?;
+        if !slot.open().is_native {
+            slot.open().queue.entry.innermost().backend.check_launch(object, explicit_bytes)?;
+        }
         let group_bytes = launch.group_bytes.saturating_add(kernel.group_bytes);
         let packet =
             launch.packet(object).group_memory(group_bytes).private_memory(kernel.private_bytes);

@@ -42,7 +42,7 @@ impl Deref for IpcMemory<'_> {
 impl Drop for IpcMemory<'_> {
     fn drop(&mut self) {
         // SAFETY: every borrow of the words has ended. It fails only if unsafe code has freed them.
-        _ = unsafe { self.system.free(self.address) };
+        _ = unsafe { self.system.free_shared(self.address) };
     }
 }
 
@@ -83,7 +83,7 @@ impl System {
         // SAFETY: nobody has been told of the memory.
         unsafe {
             let shared = self.share_pages(address, size, contents);
-            shared.map(|handle| (address, handle)).inspect_err(|_| _ = self.free(address))
+            shared.map(|handle| (address, handle)).inspect_err(|_| _ = self.free_shared(address))
         }
     }
 
@@ -191,9 +191,19 @@ impl System {
                 Record { is_virtual: true, .. } => self
                     .unmap(address, range.len())
                     .and_then(|()| self.unreserve(address, range.len())),
-                _ => self.free(range.start),
+                _ => self.free_shared(range.start),
             }
         }
+    }
+
+    /// As [`System::free`], which refuses attached memory.
+    ///
+    /// # Safety
+    /// Nothing uses the memory any more.
+    unsafe fn free_shared(&self, address: usize) -> Result<()> {
+        self.allocations().amend(address, &|record| record.is_attached = false)?;
+        // SAFETY: the two contracts are the same.
+        unsafe { self.free(address) }
     }
 
     fn allocation_at(&self, address: usize) -> Result<Found> {

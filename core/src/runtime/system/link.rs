@@ -1,8 +1,8 @@
 //! Adding a link's server as an agent.
 
-use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System};
+use super::{Agent, AgentInfo, DeviceType, GRANULE, Name, PoolInfo, PoolKind, System};
 use crate::link::Client;
-use crate::runtime::link::{LinkAgent, WindowPool};
+use crate::runtime::link::{Attachment, LinkAgent, WindowPool};
 use crate::runtime::part::{Group, Part, Shared};
 use crate::runtime::storage::Storage;
 use crate::runtime::topology::Kind;
@@ -18,8 +18,12 @@ impl System {
     /// gets its 64-bit result there. Once the server has gone, each dispatch faults its queue with
     /// [`Error::PeerLost`].
     ///
+    /// A server that has come back gets its old agent again, if it describes itself as before and that
+    /// agent's queues have been dropped. Its kernels must be looked up anew.
+    ///
     /// # Errors
     /// Those of `attach`; [`Error::InvalidArgument`] if the client has requests pending;
+    /// [`Error::AlreadyClaimed`] if an earlier agent's allocations are still in the window;
     /// [`Error::TooManyAgents`] past [`Config::agents`](crate::runtime::Config::agents); and
     /// [`Error::OutOfMemory`] if there is no room for the agent's tables.
     pub fn add_link<O: Send + Sync + 'static>(
@@ -38,23 +42,45 @@ impl System {
         }
         let (info, window) = (self.describe_link(&client), client.window());
         let capacity = WindowPool::capacity(&window);
+        let first_page = (window.address() as usize).next_multiple_of(GRANULE);
+        let pool_at = |address: usize| self.pool_of(&self.allocation(address, 1)?);
+        let mut pools = (first_page..first_page + capacity).step_by(GRANULE).filter_map(pool_at);
+        if pools.any(|pool| matches!(pool.owner.kind, Kind::Link(_))) {
+            return Err(Error::AlreadyClaimed);
+        }
         let pool = |kind| PoolInfo { is_owners: true, ..PoolInfo::new(kind, capacity, true) };
         let group_pool =
             PoolInfo::new(PoolKind::Group, client.rules().max_group_bytes as usize, false);
         let pools = [pool(PoolKind::Coarse), pool(PoolKind::Fine), group_pool];
 
-        let size = WindowPool::size(&window) + LinkAgent::size(&client, config.queues);
+        let size = WindowPool::size(&window) + Attachment::size(&client, config.queues);
         let storage =
             &mut Storage::new(config.memory, Group::SIZE + Part::<Shared<O>>::SIZE + size)?;
         let mut group = Group::new(storage)?;
         group.add(storage, owner.clone())?;
         let pool = WindowPool::new(storage, window)?;
         let pool = group.add(storage, pool)?;
-        // SAFETY: the pool is an earlier part of the agent's group. The agent is called only through
+        // SAFETY: the pool is an earlier part of the attachment's group. That is called only through
         // its runtime, and its drop ignores the link to that.
         let (links, pool) = unsafe { (self.runtime.parts.links.link(), pool.link()) };
-        let agent = LinkAgent::new(storage, client, config.queues, links, pool)?;
-        self.topology().add(&info, &pools, Kind::Link(group.add(storage, agent)?))
+        let link = Attachment::new(storage, client, config.queues, links, pool)?;
+        let link = group.add(storage, link)?;
+
+        let is_alike = |agent: &&Agent| {
+            (agent.info().name, agent.info().max_workgroup_size)
+                == (info.name, info.max_workgroup_size)
+                && agent.pools().map(|pool| pool.info.size).eq(pools.map(|pool| pool.size))
+        };
+        for agent in self.agents().filter(is_alike) {
+            if let Kind::Link(earlier) = &agent.kind
+                && earlier.succeed(&link)?
+            {
+                return Ok(agent);
+            }
+        }
+        let storage = &mut Storage::new(config.memory, Group::SIZE + Part::<LinkAgent>::SIZE)?;
+        let agent = Group::new(storage)?.add(storage, LinkAgent::new(link))?;
+        self.topology().add(&info, &pools, Kind::Link(agent))
     }
 
     fn describe_link(&self, client: &Client<'_>) -> AgentInfo {
@@ -71,6 +97,6 @@ impl System {
             max_workgroup_size: client.rules().max_workgroup_size as u32,
             ..AgentInfo::default()
         });
-        AgentInfo { features: LinkAgent::FEATURES.bits(), ..info }
+        AgentInfo { features: Attachment::FEATURES.bits(), ..info }
     }
 }

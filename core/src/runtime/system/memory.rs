@@ -117,8 +117,11 @@ impl System {
     /// Nothing uses the memory any more.
     pub unsafe fn free(&self, address: usize) -> Result<()> {
         let owner = core::cell::Cell::new(0);
-        let is_chosen =
-            |record: &Record| record.owner.map(|it| owner.set(it)).is_some() && !record.is_virtual;
+        let is_chosen = |record: &Record| {
+            record.owner.map(|it| owner.set(it)).is_some()
+                && !record.is_virtual
+                && !record.is_attached
+        };
         // SAFETY: this function's contract makes the memory unused.
         let freed =
             unsafe { self.allocations().free_if(address, &is_chosen, &|it| self.withdraw(it)) };
