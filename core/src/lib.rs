@@ -73,6 +73,7 @@
 //! | `link`, `amdgpu`, `dump`, `self-check` | The module of that name |
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
+#![cfg_attr(not(loom), deny(clippy::missing_errors_doc))]
 #![deny(unsafe_code)]
 // What only one feature uses is unused without it. The build that has them all finds dead code.
 #![cfg_attr(not(all(feature = "kfd", feature = "probe", feature = "stream")), allow(dead_code))]

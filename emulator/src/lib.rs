@@ -16,6 +16,7 @@
 //! [`Launch`], start it as an [`Execution`], and run that with an [`Interpreter`] on each thread.
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
+#![deny(clippy::missing_errors_doc)]
 #![deny(unsafe_code)]
 
 #[cfg(feature = "agent")]

@@ -34,6 +34,7 @@
 //! | `stream`, `link`, `sampling`, `selftest` | The module of that name |
 #![no_std]
 #![cfg_attr(docsrs, feature(doc_cfg))]
+#![deny(clippy::missing_errors_doc)]
 
 mod descriptor;
 #[cfg(feature = "link")]
