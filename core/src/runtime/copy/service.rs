@@ -6,6 +6,7 @@
 use super::pipeline::{Pipeline, Step};
 use super::route::Route;
 use super::{Caller, Copies, Job, Work};
+use crate::Wait;
 use crate::abi::{Grid, KernelDispatch, KernelObject};
 use crate::host::Key;
 use crate::runtime::event_loop::Idle;
@@ -14,7 +15,6 @@ use crate::runtime::part::Part;
 use crate::runtime::queue::QueueRef;
 use crate::runtime::services::{Run, Service};
 use crate::runtime::storage::Array;
-use crate::{Result, Wait};
 use core::ffi::CStr;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::*;
@@ -60,7 +60,7 @@ impl Copies {
     pub fn enlist_workers(
         &self,
         cpu: &crate::runtime::cpu::Cpu,
-        create_queue: impl FnOnce() -> Result<crate::runtime::Queue>,
+        create_queue: impl FnOnce() -> crate::Result<crate::runtime::Queue>,
     ) {
         use crate::runtime::Workgroup;
         unsafe extern "C" fn help(workgroup: &mut Workgroup<'_>, _: *mut core::ffi::c_void) {
