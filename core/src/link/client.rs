@@ -163,6 +163,16 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
+    /// Cancels the pending request that has `older` pending before it, if there is one. Unless the
+    /// server has begun it, it completes with [`Error::Cancelled`].
+    pub fn cancel(&mut self, older: u32) {
+        if older < self.pending() && self.is_in_session() {
+            let slot = self.session.descriptor.request_at(self.collected.wrapping_add(older));
+            let (region, flags) = (self.session.endpoint.region, slot + 4 * request::FLAGS_WORD);
+            region.release(flags, region.acquire(flags) | request::CANCELLED);
+        }
+    }
+
     /// Collects the oldest pending request's completion, if it has come. It makes no system call.
     #[inline]
     pub fn poll(&mut self) -> Option<Completion> {

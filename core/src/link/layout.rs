@@ -82,6 +82,8 @@ pub mod request {
     pub const TIMED: u32 = 1 << 16;
     /// The request is not to run if the one before it did not succeed.
     pub const CHAINED: u32 = 1 << 17;
+    /// The request is not to run. The client may set this while the request is pending.
+    pub const CANCELLED: u32 = 1 << 18;
     /// The request's number in its session, counted from 1. It is written last.
     pub const SEQUENCE: usize = 60;
     pub const ARGUMENTS: usize = 64;

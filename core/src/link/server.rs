@@ -242,7 +242,7 @@ impl<'a, E: Executor> Server<'a, E> {
     }
 
     fn run(&mut self, packet: &Packet, slot: usize, flags: u32) -> Result<u64> {
-        if flags & request::CHAINED != 0 && self.status != 0 {
+        if flags & request::CANCELLED != 0 || (flags & request::CHAINED != 0 && self.status != 0) {
             return Err(Error::Cancelled);
         }
         let (descriptor, window) = (&self.descriptor, &self.window);

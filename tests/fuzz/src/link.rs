@@ -135,6 +135,7 @@ pub fn run(input: &[u8]) -> usize {
                 _ = window.write(window.address().wrapping_add(word as u64), &[c; 9]);
                 _ = (client.name(), client.rules(), client.kernel("copy"));
             }
+            (8, Some(client)) if a < 64 => client.cancel(c as u32 % 5),
             (8, Some(client)) => _ = client.wait_for(c as u32 % 5, WAIT),
             (_, Some(client)) => {
                 succeeded += usize::from(client.wait(WAIT).is_ok_and(|it| it.result.is_ok()))

@@ -257,7 +257,8 @@ fn a_queue_closes_though_the_server_is_stuck_and_its_memory_is_not_reused_meanwh
         server.resume();
         let next = queue(system, agent);
         submit(&next, AgentDispatch::new(0, [0; 4]).completion(done.handle()));
-        assert_eq!((completion(&done), allocate_all()), (Ok(()), Ok(text)));
+        // The window is still mapped, and the server has skipped the closed queue's dispatch.
+        assert_eq!((completion(&done), read(text), allocate_all()), (Ok(()), *b"abc", Ok(text)));
     });
 }
 

@@ -88,7 +88,7 @@ fn a_fault_arrives_with_its_cause_and_ends_only_its_request() {
 }
 
 #[test]
-fn a_chain_is_skipped_from_its_first_failure() {
+fn a_chain_is_skipped_from_its_first_failure_and_so_is_a_cancelled_request() {
     let (region, stepper) = served(&offer());
     let mut client = Client::attach(region, stepper, PATIENCE).unwrap();
     let trap = Request::launch(KernelObject(2), Grid::SINGLE, &()).chained();
@@ -103,6 +103,13 @@ fn a_chain_is_skipped_from_its_first_failure() {
         [Err(Error::KernelTrap), Err(Error::Cancelled), Err(Error::Cancelled), Ok(4)]
     );
     assert_eq!(client.run(add(4).chained(), PATIENCE), Ok(5));
+
+    client.try_submit(&[add(5), add(6), add(7)]).unwrap();
+    stepper.poll();
+    [0, 1, 3].into_iter().for_each(|older| client.cancel(older));
+    assert_eq!(region[(512 + 2 * 192 + 56) / 4].load(Relaxed), 1 << 18);
+    let results = [(); 3].map(|()| client.wait(PATIENCE).unwrap().result);
+    assert_eq!(results, [Ok(6), Err(Error::Cancelled), Ok(8)]);
 }
 
 #[test]

@@ -232,6 +232,7 @@ impl Backend for Part<Attachment> {
     }
 
     fn stop(&self, entry: &Entry, cause: Error) {
+        self.pipeline.lock(PLATFORM).cancel(entry.index);
         // A server that is still at another closed queue's dispatches is not waited for again.
         let wait = if self.pool.has_abandoned() { Wait::NONE } else { DRAIN };
         // After a timeout the dispatches are given up.

@@ -288,6 +288,15 @@ impl Pipeline {
         has_collected
     }
 
+    /// Has the server skip those of the queue's dispatches that it has not begun.
+    pub fn cancel(&mut self, index: u32) {
+        for older in 0..self.client.pending() {
+            if self.in_flight[self.place(older)].is_some_and(|it| it.index == index) {
+                self.client.cancel(older);
+            }
+        }
+    }
+
     /// Fails every dispatch that is with the server, and every later one.
     pub fn lose_server(&mut self, link: &Attachment) {
         self.is_lost = true;
