@@ -74,6 +74,11 @@ BARE_CASE(counted_queues_are_shared_evenly_within_a_priority_and_end_with_their_
         OK(hsa_amd_counted_queue_release(queues[2]));
         FAILS(INVALID_QUEUE, aqlite_queue_status(queues[2]));
         FAILS(INVALID_ARGUMENT, hsa_amd_counted_queue_release(queues[2]));
+        OK(hsa_queue_destroy(queues[3]));
+        drain(queues[3]);
+        OK(hsa_queue_destroy(queues[3]));
+        FAILS(INVALID_QUEUE, aqlite_queue_status(queues[3]));
+        FAILS(INVALID_ARGUMENT, hsa_amd_counted_queue_release(queues[3]));
         OK(hsa_shut_down());
     }
 }

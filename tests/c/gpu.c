@@ -77,7 +77,9 @@ CASE(plain_and_intercept_queues_run_packets)
     drain(queue);
     OK(hsa_queue_destroy(queue));
     EQUAL(driver_model_count("packets"), 2);
-    EQUAL(driver_model_count("queues"), 1);
+    /* One of the runtime's threads may be the last to let the queue go. */
+    for (int naps = 0; driver_model_count("queues") != 1; naps++)
+        CHECK(naps < 60000 && !usleep(1000));
 }
 
 CASE(read_only_pageable_memory_goes_round_both_gpus)

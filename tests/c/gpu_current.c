@@ -36,6 +36,29 @@ CASE(a_discard_zeroes_the_whole_pages_of_each_range_after_its_dependency)
     EQUAL(second[0], 0);
 }
 
+CASE(stream_commands_cross_adjoining_mappings_but_do_not_leave_them)
+{
+    char *range, from[] = "abcdefgh", to[9] = {0};
+    hsa_amd_vmem_alloc_handle_t memory;
+    aqlite_stream_t stream;
+    OK(hsa_amd_vmem_address_reserve((void **)&range, 3 * PAGE, 0, 0));
+    for (int i = 0; i < 2; i++) {
+        hsa_amd_memory_access_desc_t access = {HSA_ACCESS_PERMISSION_RW, gpu(0)};
+        OK(hsa_amd_vmem_handle_create(first_pool(gpu(0)), PAGE, MEMORY_TYPE_NONE, 0, &memory));
+        OK(hsa_amd_vmem_map(range + i * PAGE, PAGE, 0, memory, 0));
+        FAILS(INVALID_ARGUMENT, hsa_memory_copy(range + i * PAGE, from, 8));
+        OK(hsa_amd_vmem_set_access(range + i * PAGE, PAGE, &access, 1));
+    }
+    OK(aqlite_stream_create(gpu(0), NULL, &stream));
+    OK(aqlite_stream_copy(stream, range + PAGE - 4, from, 8, NULL, NULL));
+    OK(aqlite_stream_fill(stream, range + PAGE - 1, 2, "-", 1, NULL, NULL));
+    OK(aqlite_stream_copy(stream, to, range + PAGE - 4, 8, NULL, NULL));
+    FAILS(INVALID_INDEX, aqlite_stream_copy(stream, to, range + 2 * PAGE - 4, 8, NULL, NULL));
+    FAILS(INVALID_INDEX, aqlite_stream_fill(stream, range, 2 * PAGE + 1, "-", 1, NULL, NULL));
+    OK(aqlite_stream_finish(stream, UINT64_MAX));
+    CHECK(strcmp(to, "abc--fgh") == 0);
+}
+
 CASE(discarded_ranges_are_prefetched_to_their_gpus)
 {
     void *starts[] = {managed(PAGE), managed(PAGE), managed(PAGE)};

@@ -2066,7 +2066,8 @@ hsa_status_t hsa_amd_ipc_memory_create(void *ptr, size_t len, hsa_amd_ipc_memory
 
 /**
  * Maps what another process has shared, for the listed agents or, with none, for every GPU that
- * can reach it. GPUs cannot reach shared host memory.
+ * can reach it. GPUs cannot reach shared host memory. A process cannot attach VRAM that it has
+ * shared itself: that is `HSA_STATUS_ERROR_INVALID_ARGUMENT`.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_ipc_memory_attach(
@@ -2425,8 +2426,8 @@ hsa_status_t hsa_soft_queue_create(
 
 /**
  * Destroys a queue. Running workgroups end first; packets that have not started never run. No
- * interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue is
- * shared, and all this happens only when its last user destroys it.
+ * interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue and
+ * a counted queue are shared, and all this happens only when the last user destroys one.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_queue_destroy(hsa_queue_t *queue);
@@ -2705,7 +2706,8 @@ hsa_status_t hsa_amd_svm_prefetch_async(
 /**
  * Newer than ROCm 7.2. Once every dependency has been seen at 0, frees the memory behind the whole
  * pages within each range, which then read as zeros. The completion signal, if there is one, loses
- * 1 in all, and may rise meanwhile. The ranges must stay reserved until then. It needs XNACK.
+ * 1 in all, and may rise meanwhile. The ranges were reserved with
+ * `HSA_AMD_VMEM_ADDRESS_NO_REGISTER`, and stay reserved until then. It needs XNACK.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_amd_svm_discard_batch_async(

@@ -35,7 +35,8 @@ unsafe fn hsa_amd_ipc_memory_create(
 }
 
 /// Maps what another process has shared, for the listed agents or, with none, for every GPU that
-/// can reach it. GPUs cannot reach shared host memory.
+/// can reach it. GPUs cannot reach shared host memory. A process cannot attach VRAM that it has
+/// shared itself: that is `HSA_STATUS_ERROR_INVALID_ARGUMENT`.
 #[export(waits)]
 fn hsa_amd_ipc_memory_attach(
     handle: In<hsa_amd_ipc_memory_t>,

@@ -114,12 +114,15 @@ fn hsa_soft_queue_create(
 }
 
 /// Destroys a queue. Running workgroups end first; packets that have not started never run. No
-/// interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue is
-/// shared, and all this happens only when its last user destroys it.
+/// interceptor or error callback of the queue starts after it returns. A GPU's cooperative queue and
+/// a counted queue are shared, and all this happens only when the last user destroys one.
 #[export(waits)]
 unsafe fn hsa_queue_destroy(queue: *mut hsa_queue_t) -> hsa_status_t {
     let system = system()?;
     present(queue)?;
+    if super::shared_queues::leave(queue).is_ok_and(|users| users > 0) {
+        return Ok(());
+    }
     // SAFETY: the caller has finished with the queue.
     Ok(unsafe { system.destroy_queue(queue.cast()) }?)
 }

@@ -9,6 +9,7 @@ use aqlite_core::Error;
 use aqlite_core::abi::AmdQueue;
 use core::cell::Cell;
 use core::mem::offset_of;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// For all agents and priorities together.
 const MAX_SHARED_QUEUES: usize = if cfg!(feature = "linux") { 256 } else { 8 };
@@ -26,6 +27,10 @@ struct Shared {
     priority: hsa_amd_queue_priority_t,
     users: u32,
 }
+
+/// Whether there has ever been a counted queue. Until then, destroying a queue takes no life lock.
+/// Relaxed: whatever hands a counted queue to a thread publishes this too.
+static IS_USED: AtomicBool = AtomicBool::new(false);
 
 struct Table([Cell<Option<Shared>>; MAX_SHARED_QUEUES]);
 
@@ -49,7 +54,12 @@ fn entries(life: &LifeGuard) -> impl Iterator<Item = (&Cell<Option<Shared>>, Sha
 fn limit() -> usize {
     let text =
         crate::host::variable(c"GPU_MAX_HW_QUEUES").and_then(|text| str::from_utf8(text).ok());
-    text.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_LIMIT).max(1)
+    let limit = text.filter(|text| !text.is_empty()).map(|text| text.trim().parse());
+    let limit = limit.unwrap_or(Ok(DEFAULT_LIMIT)).unwrap_or_else(|_| {
+        aqlite_core::log!(Warn, "GPU_MAX_HW_QUEUES is not a number, and is ignored");
+        DEFAULT_LIMIT
+    });
+    limit.max(1)
 }
 
 /// Newer than ROCm 7.2. Gives a new queue while the agent has fewer than `GPU_MAX_HW_QUEUES`, or 4, of
@@ -73,6 +83,7 @@ fn hsa_amd_counted_queue_acquire(
     let not_multi =
         HSA_STATUS_ERROR_INVALID_QUEUE_CREATION.because(c"type: a shared queue has many producers");
     require(r#type == HSA_QUEUE_TYPE_MULTI, not_multi)?;
+    let limit = limit();
     let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
     let is_healthy = |queue| find(queue).is_ok_and(|queue| queue.fault().is_none());
     let candidates = entries(&life).filter(|(_, shared)| {
@@ -80,7 +91,7 @@ fn hsa_amd_counted_queue_acquire(
     });
     let least_used = candidates.clone().min_by_key(|(_, shared)| shared.users);
     let (place, shared) = match least_used {
-        Some(entry) if candidates.count() >= limit() => entry,
+        Some(entry) if candidates.count() >= limit => entry,
         _ => {
             let place = places(&life)
                 .iter()
@@ -111,21 +122,28 @@ fn hsa_amd_counted_queue_acquire(
         users: shared.users.checked_add(1).ok_or(Error::TooManyQueues)?,
         ..shared
     }));
+    IS_USED.store(true, Relaxed);
     queue.set(shared.queue)
+}
+
+/// Gives up one use of a counted queue, and returns how many are left.
+pub fn leave(queue: *mut hsa_queue_t) -> Result<u32, Failure> {
+    let unknown = HSA_STATUS_ERROR_INVALID_ARGUMENT
+        .because(c"queue: not a counted queue, or released already");
+    require(IS_USED.load(Relaxed), unknown)?;
+    let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    let (place, shared) =
+        entries(&life).find(|(_, shared)| shared.queue == queue).ok_or(unknown)?;
+    let users = shared.users - 1;
+    place.set((users > 0).then_some(Shared { users, ..shared }));
+    Ok(users)
 }
 
 /// Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue.
 #[export(waits)]
 unsafe fn hsa_amd_counted_queue_release(queue: *mut hsa_queue_t) -> hsa_status_t {
-    let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
-    let unknown = HSA_STATUS_ERROR_INVALID_ARGUMENT
-        .because(c"queue: not a counted queue, or released already");
-    let (place, shared) =
-        entries(&life).find(|(_, shared)| shared.queue == queue).ok_or(unknown)?;
-    place.set((shared.users > 1).then_some(Shared { users: shared.users - 1, ..shared }));
-    // Destroying waits for kernels, which may want the lock.
-    drop(life);
-    if shared.users == 1 {
+    system()?;
+    if leave(queue)? == 0 {
         // SAFETY: the queue's last user has finished with it.
         unsafe { hsa_queue_destroy(queue) }?;
     }

@@ -105,7 +105,8 @@ fn hsa_amd_svm_attributes_set(
         require(given & subject == 0, REPEATED)?;
         (*place, given) = (change, given | subject);
     }
-    Ok(range.change(changes.get(..attribute_count).ok_or(REPEATED)?)?)
+    let changes = changes.get(..attribute_count).ok_or(REPEATED)?;
+    Ok(range.change(changes)?)
 }
 
 /// Gives the attributes that all pages of a range have. The prefetch location is that of the
@@ -221,7 +222,8 @@ unsafe fn discard(
 
 /// Newer than ROCm 7.2. Once every dependency has been seen at 0, frees the memory behind the whole
 /// pages within each range, which then read as zeros. The completion signal, if there is one, loses
-/// 1 in all, and may rise meanwhile. The ranges must stay reserved until then. It needs XNACK.
+/// 1 in all, and may rise meanwhile. The ranges were reserved with
+/// `HSA_AMD_VMEM_ADDRESS_NO_REGISTER`, and stay reserved until then. It needs XNACK.
 #[export(locks)]
 unsafe fn hsa_amd_svm_discard_batch_async(
     ptrs: Out<*mut c_void>,

@@ -99,6 +99,11 @@ impl GpuService {
         Router { copies: &self.copies, engines: self.get().map(|gpus| gpus as _) }
     }
 
+    /// Whether `address` is in a buffer of the driver's that a GPU maps.
+    pub fn has_mapped(&self, address: u64) -> bool {
+        self.get().is_some_and(|gpus| gpus.locate(address).mapped.0 != 0)
+    }
+
     /// The GPUs, if a search has found any.
     pub(super) fn get(&self) -> Option<&Part<Gpus>> {
         self.is_usable.get().and(self.gpus.get()).map(|gpus| &**gpus)
@@ -126,7 +131,9 @@ impl Part<GpuService> {
             return Ok(());
         }
         enable_exceptions(lock, &findings.gpus)?;
-        self.create(lock, &findings.gpus).map_err(|cause| match (cause, driver::last_refusal()) {
+        let created = self.create(lock, &findings.gpus);
+        let created = created.inspect_err(|cause| log!(Error, "cannot set the GPUs up: {cause}"));
+        created.map_err(|cause| match (cause, driver::last_refusal()) {
             (Error::Driver, Some(refusal)) => Diagnosis::Refused(refusal),
             _ => Diagnosis::Failed(cause),
         })

@@ -110,7 +110,7 @@ impl Gpu {
     }
 
     pub(super) fn is_buffer(&self, address: u64) -> bool {
-        self.gpus.locate(address).mapped.0 != 0
+        self.service.has_mapped(address)
     }
 
     /// Lets the GPU use ordinary memory, and perhaps moves that.

@@ -16,8 +16,8 @@ impl System {
     /// Makes `transfer` before it returns. A side may be any memory of the process.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if a side starts in an allocation and runs past its last page; or the
-    /// fault of a GPU that takes part.
+    /// [`Error::InvalidArgument`] if a side starts in an allocation and runs past its last page, or
+    /// starts in mapped VRAM to which no GPU has access; or the fault of a GPU that takes part.
     ///
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
@@ -78,18 +78,27 @@ impl System {
         )
     }
 
-    /// Refuses a side that starts in an allocation and runs past its last page.
+    /// Refuses a side that starts in an allocation and runs past its last page, or in mapped VRAM to
+    /// which no GPU has been given access.
     fn check_bounds(&self, transfer: &Transfer) -> Result<()> {
-        let overruns = |side: Pitched| {
+        let is_unfit = |side: Pitched| {
             let (address, len) = (side.address as usize, side.len as usize);
             let start = self.allocations().find(address, 1).filter(|found| !found.is_pin);
             start.is_some_and(|found| {
+                #[cfg(feature = "kfd")]
+                if found.record.is_virtual
+                    && matches!(found.record.class.source, crate::runtime::memory::Source::Vram(_))
+                    && len != 0
+                    && !self.runtime.parts.gpus.has_mapped(side.address)
+                {
+                    return true;
+                }
                 let room =
                     found.range.start + found.range.len().next_multiple_of(GRANULE) - address;
                 len > room && self.allocations().find(address, len).is_none()
             })
         };
-        let is_refused = overruns(transfer.destination()) || overruns(transfer.source());
+        let is_refused = is_unfit(transfer.destination()) || is_unfit(transfer.source());
         if is_refused { Err(Error::InvalidArgument) } else { Ok(()) }
     }
 }

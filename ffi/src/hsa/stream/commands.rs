@@ -1,6 +1,7 @@
 //! Every command but launches and replays.
 //!
-//! A range that starts in one of the runtime's allocations must end in it.
+//! A range that starts in one of the runtime's allocations must end in it, or in a mapping of
+//! virtual memory that adjoins it.
 
 use super::event::cause_of;
 use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
@@ -47,7 +48,8 @@ fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
 /// The address of a range that is inside its allocation, if it has one.
 fn checked(address: *const c_void, size: usize) -> Result<u64, Failure> {
     let (side, _) = locate(address)?;
-    require(size as u64 <= side.len, Error::OutOfBounds.into()).map(|()| side.address)
+    let fits = size as u64 <= side.len || system()?.allocation(address.addr(), size).is_some();
+    require(fits, Error::OutOfBounds.into()).map(|()| side.address)
 }
 
 /// The same for a range whose pages are replaced. Only in an allocation is the rest of the last
@@ -76,7 +78,19 @@ pub fn copy_of(
         (_, None | Some(0)) => Direction::HostToDevice,
         _ => Direction::Peer,
     };
-    Ok((Transfer::rectangle(to, from, size.map(|length| length as u64))?, direction))
+    let size = size.map(|length| length as u64);
+    let transfer = match Transfer::rectangle(to, from, size) {
+        // A side may go on into the next mapping.
+        Err(Error::OutOfBounds) => {
+            let [to, from] = [to, from].map(|side| Pitched { len: u64::MAX, ..side });
+            let transfer = Transfer::rectangle(to, from, size).or(Err(Error::OutOfBounds))?;
+            checked(sides[0].address, transfer.destination().len as usize)?;
+            checked(sides[1].address, transfer.source().len as usize)?;
+            transfer
+        }
+        transfer => transfer?,
+    };
+    Ok((transfer, direction))
 }
 
 pub fn linear(address: *const c_void) -> aqlite_pitched_t {

@@ -1,7 +1,7 @@
 //! Copies, fills, files, migration and external objects.
 
 use super::{counting, on_every_chip, temporary_file};
-use crate::{PATIENCE, start};
+use crate::{PATIENCE, eventually, start};
 use aqlite_os_linux::kfd::{Location, MemoryKind, SharedRange};
 use aqlite_os_linux::stream::{Direction, Options, Pitched, Stream, Transfer, Word};
 use aqlite_os_linux::{Condition, Order};
@@ -111,7 +111,7 @@ fn a_blocked_streams_copy_holds_up_no_other_stream() {
         assert_eq!(*buffers[0].map().unwrap(), [9; 4]);
         let before = model.held().queues;
         drop(streams);
-        assert_eq!(before - model.held().queues, 6 + 3);
+        eventually(|| before - model.held().queues == 6 + 3);
     });
 }
 
