@@ -161,6 +161,21 @@ fn a_doorbell_finds_a_worker_that_is_parking_its_queue() {
     });
 }
 
+/// Loom lets no thread read a stale value again once it has spun, so here the worker only parks.
+#[test]
+fn a_queue_that_gets_a_packet_as_it_is_parked_stays_active() {
+    check(3, || {
+        let agent = Agent::new(1, 0);
+        let mut worker = Worker::new(&agent.scheduler, agent, Role::Guest, 0);
+        agent.submit(&[agent.dispatch(1).into()]);
+        assert!(worker.search());
+        let producer = spawn(move || agent.submit(&[agent.dispatch(1).into()]));
+        worker.park_all();
+        producer.join();
+        assert!(agent.scheduler.has_active_queue());
+    });
+}
+
 #[test]
 fn a_dependency_finds_a_queue_that_is_parking_at_its_barrier() {
     check(2, || {

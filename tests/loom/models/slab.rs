@@ -98,9 +98,13 @@ fn a_lookup_without_a_reference_sees_the_value() {
 #[test]
 fn a_kept_value_is_seen_while_its_slot_is_reserved_again() {
     check(3, || {
-        let (slab, contents) = (one_slot(), data());
-        let owner = spawn(move || (drop(fill(slab, contents)), slab.reserve().is_some()).1);
-        assert!(slab.kept(0).is_none_or(|it| std::ptr::eq(it.0, contents)));
+        let (slab, before) = (one_slot(), data());
+        let owner = spawn(move || {
+            before.set(1);
+            drop(fill(slab, data()));
+            slab.reserve().is_some()
+        });
+        assert!(slab.kept(0).is_none() || before.get() == 1);
         assert!(owner.join());
     });
 }

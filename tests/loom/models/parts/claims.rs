@@ -35,6 +35,10 @@ fn wait_for(lease: &Lease<'static, u32>) {
 fn a_worker_sees_the_record_and_the_launcher_sees_the_result() {
     check(3, || {
         let (table, runs) = (one_slot(), data());
+        // A slot's first dispatch also resets its shares, which would order the record.
+        let first = launch(table).unwrap();
+        run(first.entry(), data());
+        first.release();
         let worker = spawn(move || table.of_queue(0, 0).for_each(|entry| _ = run(entry, runs)));
         let lease = launch(table).unwrap();
         spin_loop();

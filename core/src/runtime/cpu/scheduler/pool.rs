@@ -174,12 +174,12 @@ impl Pool {
         state.store(ASLEEP, Relaxed);
         // Pairs with the fences in `begin`, `announce` and `wake_all`.
         fence(SeqCst);
-        // AcqRel, twice: a sleeper that gives the timer up sees the work that others left to it.
-        if has_work() && timer_taken.swap(1, AcqRel) == 0 {
+        if has_work() && timer_taken.swap(1, Relaxed) == 0 {
             if !is_over() {
                 self.platform.wait(state, ASLEEP, deadline);
             }
-            timer_taken.swap(0, AcqRel);
+            // Acquire: pairs with the fence above, of those that left their work to this sleeper.
+            timer_taken.swap(0, Acquire);
         } else {
             while state.load(Relaxed) == ASLEEP && !is_over() {
                 self.platform.wait(state, ASLEEP, Deadline::NEVER);

@@ -112,6 +112,7 @@ impl CpuQueue {
     /// # Safety
     /// The place is vacant and the caller's, and the queue lives until [`ConsumerGuard::vacate`].
     pub(super) unsafe fn occupy(&self, consumer: Consumer) {
+        note_write(self.owned.consumer.get());
         // SAFETY: nobody reads the consumer of a vacant place.
         unsafe { self.owned.consumer.get().write(MaybeUninit::new(consumer)) };
         self.owned.short_streak.store(0, Relaxed);
@@ -142,7 +143,7 @@ impl CpuQueue {
         // Release: a CU mask is written before it applies.
         match on {
             true => self.shared.traits.fetch_or(which.bits(), Release),
-            false => self.shared.traits.fetch_and(!which.bits(), Release),
+            false => self.shared.traits.fetch_and(!which.bits(), Relaxed),
         };
     }
 
