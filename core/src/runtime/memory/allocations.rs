@@ -294,8 +294,8 @@ impl Allocations {
         }
         // The pages' next owner must not write to the file. If they stay the file's, they get none.
         #[cfg(feature = "stream")]
-        // SAFETY: the pages are the record's alone.
         if record.is_overlaid
+            // SAFETY: the pages are the record's alone.
             && unsafe { os::files().map_over(range.start, range.len(), None) }.is_err()
         {
             return false;
