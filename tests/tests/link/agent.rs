@@ -145,8 +145,8 @@ fn launches_are_checked_and_a_recording_replays_on_its_own_link_and_no_other() {
         let stream = |agent| system.runtime().stream_on(queue(system, agent), &Options::new());
         let (own, text) = (stream(agent).unwrap(), text(system, agent));
         let (reverse, _) = system.find_kernel(agent, "reverse").unwrap();
-        // SAFETY: the launches are refused.
         let launch = |kernel, parameters| {
+            // SAFETY: the launches are refused.
             unsafe { own.launch_raw(kernel, Grid::SINGLE, parameters, None) }.err()
         };
         let too_few = [Parameter::new(&0u64)];
