@@ -1,6 +1,6 @@
 //! The links that a process is either side of. A link's region describes itself.
 
-use super::process::Process;
+use super::process::{Process, is_stopped};
 use super::snapshot::Snapshot;
 use super::{counted, name_of};
 use aqlite_core::abi::{KernelDispatch, Packet, PacketKind};
@@ -44,8 +44,8 @@ impl<'a> Link<'a> {
             _ => {}
         }
         let pending = self.pending();
-        let server = if self.0.is_server_asleep() { "asleep" } else { "awake" };
-        writeln!(out, "{} pending, and the server is {server}", counted(pending.len(), "request"))?;
+        let server = if self.0.is_server_asleep() { ", and the server is asleep" } else { "" };
+        writeln!(out, "{} pending{server}", counted(pending.len(), "request"))?;
         for (place, (number, packet)) in pending.iter().enumerate().take(most) {
             let what = match packet.kind() {
                 PacketKind::KernelDispatch(dispatch) => {
@@ -88,6 +88,10 @@ pub fn write(
             Some(link) => {
                 write!(out, "link \"{}\" at {address:#x}{users}: ", name_of(link.0.name()))?;
                 link.write(out, most)?;
+                for peer in process.sharers(address) {
+                    let state = if is_stopped(peer) { ", which is stopped" } else { "" };
+                    writeln!(out, "  shared with process {peer}{state}")?;
+                }
             }
             None if queues.is_empty() => {}
             None => {

@@ -31,18 +31,32 @@ pub fn report(pid: u32, most: u64) -> Result<String> {
         snapshot.waves.iter().try_for_each(|wave| writeln!(out, "{wave}"))?;
         streams::write(&mut out, snapshot, shown)?;
         threads::write(&mut out, snapshot)?;
+        if snapshot.directory.poll_mode != 0 && snapshot.threads.is_empty() {
+            writeln!(
+                out,
+                "poll mode: no thread waits, so work goes on only when the program polls"
+            )?;
+        }
         cycles::write(&mut out, snapshot)?;
     }
     links::write(&mut out, &process, &snapshots, shown)?;
     // Either side of a link can do without a runtime.
-    if out.is_empty() { runtimes.map(|_| out) } else { Ok(out) }
+    if out.is_empty() {
+        runtimes?;
+    } else if snapshots.is_empty() {
+        out.insert_str(0, &format!("process {pid}: no runtime\n"));
+    }
+    if process::is_stopped(pid) {
+        writeln!(out, "process {pid} is stopped, by a signal or a debugger")?;
+    }
+    Ok(out)
 }
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The text before the zeros that pad it.
+/// The text before the zeros that pad it, fit to stand between quotation marks.
 fn name_of(padded: &[u8]) -> String {
-    printable(padded.split(|&byte| byte == 0).next().unwrap_or_default())
+    printable(padded.split(|&byte| byte == 0).next().unwrap_or_default()).replace('"', "\\\"")
 }

@@ -64,6 +64,25 @@ impl Process {
         shared.map(|(range, _)| range)
     }
 
+    /// The other processes, of those that may be read, that map the file which is at `address`.
+    pub fn sharers(&self, address: u64) -> Vec<u32> {
+        // A mapping's permissions, and the device and inode of its file.
+        fn file_of(line: &str) -> Option<[&str; 3]> {
+            let mut fields = line.split_whitespace();
+            Some([fields.nth(1)?, fields.nth(1)?, fields.next()?])
+        }
+        let start = format!("{address:08x}-");
+        let file = self.maps.lines().find(|line| line.starts_with(&start)).and_then(file_of);
+        let Some(file @ ["rw-s", ..]) = file else { return Vec::new() };
+        let has_file = |pid: &u32| {
+            let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            String::from_utf8_lossy(&maps).lines().any(|line| file_of(line) == Some(file))
+        };
+        let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all = folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok());
+        all.filter(|&pid| pid != self.pid).filter(has_file).collect()
+    }
+
     /// The addresses and the first word of the path of each file's mapping with these permissions.
     fn mappings(&self, wanted: &str) -> impl Iterator<Item = (Range<u64>, &str)> {
         self.maps.lines().filter_map(move |line| {
@@ -125,6 +144,12 @@ impl Process {
         }
         anchors
     }
+}
+
+pub fn is_stopped(pid: u32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    status.lines().any(|line| line.starts_with("State:") && line.contains("stop"))
 }
 
 /// The id by which the task with this folder knows itself, which differs inside a container.

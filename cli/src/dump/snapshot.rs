@@ -240,6 +240,7 @@ impl<'a> Snapshot<'a> {
             Some(&Completer::Command(stream, command)) => {
                 format!("completed by command {command} of {}", self.stream_name(stream))
             }
+            None if !self.has_signal(signal) => "which another process or runtime may write".into(),
             None => "which no pending packet completes".into(),
         }
     }

@@ -114,7 +114,9 @@ fn twenty_nine_runtimes_are_found_and_long_names_are_cut() {
     use aqlite_os_linux::abi::{Barrier, KernelDispatch};
     use aqlite_os_linux::{Grid, Runtime, Workgroup};
     extern "C" fn nothing(_: &mut Workgroup<'_>, _: *mut std::ffi::c_void) {}
-    let runtimes: Vec<Runtime> = (0..30).map(|_| Runtime::new().unwrap()).collect();
+    let mut config = aqlite_os_linux::Config::new();
+    config.poll_mode = true;
+    let runtimes: Vec<Runtime> = (0..30).map(|_| Runtime::with_config(&config).unwrap()).collect();
     let last = &runtimes[28];
     let (queue, gate) = (last.queue().unwrap(), last.signal(1).unwrap());
     queue.set_name([b'q'; 65]);
@@ -127,6 +129,7 @@ fn twenty_nine_runtimes_are_found_and_long_names_are_cut() {
     }
     let report = succeed(&mut aqlite(&["dump", &std::process::id().to_string()])).0;
     assert_eq!(report.matches(", runtime ").count(), 29, "{report}");
+    assert_eq!(report.matches("\npoll mode: no thread waits").count(), 29, "{report}");
     assert!(report.contains(&format!("dispatch {},", "x".repeat(112))), "{report}");
     assert!(report.contains(&format!("queue 0 \"{}\": ", "q".repeat(64))), "{report}");
 }

@@ -100,11 +100,17 @@ fn an_unrung_intercept_queue_and_a_wait_for_either_of_two_signals_are_shown() {
 #[test]
 fn both_sides_of_a_link_show_the_request_that_its_server_is_inside() {
     let hang = Hang::start("stuck-link");
-    let request = ": 1 request pending, and the server is awake\n  request 1: dispatch endless\n";
+    let request = ": 1 request pending\n  request 1: dispatch endless\n";
     hang.expect(&[
         &format!("link \"far <away>\" at N, for queue 0{request}"),
         "  #0 running: dispatch endless, ",
         ": waiting for signal A = 1, completed by #0 of queue 0\n",
     ]);
     hang.expect_of(&hang.words[1], &[&format!("link \"far <away>\" at N{request}")]);
+
+    // SAFETY: the server lives for as long as its parent, which has not been reaped.
+    assert_eq!(unsafe { libc::kill(hang.words[1].parse().unwrap(), libc::SIGSTOP) }, 0);
+    hang.expect(&["\n  shared with process B, which is stopped\n"]);
+    let texts = ["process B: no runtime\n", "\n  shared with process MAIN\nprocess B is stopped"];
+    hang.expect_of(&hang.words[1], &texts);
 }

@@ -51,14 +51,15 @@ pub(super) enum Place {
     Pending(u64),
 }
 
-/// A queue's packets, oldest first, with at most `most` each from its overflow and its ring.
+/// A queue's packets, oldest first, with at most `most` of each kind of place.
 /// One that is not published is `None`.
 pub(super) fn packets(
     source: &dyn Source,
     (number, queue): (usize, &QueueState),
     most: usize,
 ) -> impl Iterator<Item = (Place, Option<Packet>)> {
-    let running = source.running(number).iter().map(|&(id, it)| (Place::Running(id), Some(it)));
+    let running =
+        source.running(number).iter().take(most).map(|&(id, it)| (Place::Running(id), Some(it)));
     let held = (0..queue.held.min(most)).map(move |at| (Place::Held(at), source.held(number, at)));
     let pending = queue.pending().take(most);
     running

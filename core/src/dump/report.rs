@@ -94,6 +94,12 @@ fn write_queue(
                 writeln!(out, "      {UNRUNG}")?;
             }
         }
+        if let Some([(id, _), rest @ ..]) = source.running(number).get(most - 1..)
+            && place == Place::Running(*id)
+            && !rest.is_empty()
+        {
+            writeln!(out, "  and {} more begun", rest.len())?;
+        }
         if place == Place::Held(most - 1) && *held > most {
             writeln!(out, "  and {} more held", held - most)?;
         }

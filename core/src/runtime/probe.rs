@@ -49,6 +49,7 @@ pub fn registered_kernel(kernel: KernelObject) -> Option<u64> {
 pub(super) fn start(cpu: &Cpu, kernel_capacity: u32) {
     let (signals, workers) = (cpu.signals.memory(), &cpu.sampler.workers);
     cpu.probe.listing.publish(
+        cpu.signals.services.poll_mode,
         [signals.start, signals.len() / size_of::<Signal>()],
         [cpu.kernels.slab().addresses().start, kernel_capacity as usize],
         [workers.as_ptr().addr(), workers.len()],

@@ -40,6 +40,8 @@ static ANCHOR: Anchor<AtomicU64> = Anchor {
 pub struct Directory {
     /// The process that made the runtime. The child of a `fork` has only its remains.
     pub process: u64,
+    /// 1 in poll mode, and otherwise 0.
+    pub poll_mode: u64,
     /// A [`Row`] for each queue.
     pub rows: [u64; 2],
     /// The signals.
@@ -118,13 +120,27 @@ impl Listing {
     }
 
     /// Lists a runtime that has just been made. Each table is an address and a number of entries.
-    pub fn publish(&self, signals: [usize; 2], kernels: [usize; 2], workers: [usize; 2]) {
+    pub fn publish(
+        &self,
+        poll_mode: bool,
+        signals: [usize; 2],
+        kernels: [usize; 2],
+        workers: [usize; 2],
+    ) {
         let (rows, streams, waiters) = (table(&self.rows), table(&self.streams), table(&WAITERS));
         let [signals, kernels, workers] =
             [signals, kernels, workers].map(|table| table.map(|word| word as u64));
-        let process = os::get().process_id().into();
-        let words: [u64; DIRECTORY_WORDS] =
-            transmute!(Directory { process, rows, signals, kernels, workers, streams, waiters });
+        let (process, poll_mode) = (os::get().process_id().into(), poll_mode.into());
+        let words: [u64; DIRECTORY_WORDS] = transmute!(Directory {
+            process,
+            poll_mode,
+            rows,
+            signals,
+            kernels,
+            workers,
+            streams,
+            waiters
+        });
         store(&self.directory, &words);
         // Exposing the address keeps the compiler from dropping what it thinks nobody reads.
         ANCHOR.address.store((&raw const ANCHOR).expose_provenance() as u64, Relaxed);
