@@ -15,15 +15,16 @@ PANEL, LEFT, TOP, SIZE = 260, 45, 35, 190
 
 
 def speeds(text: str, row: str, grows: bool) -> dict[int, list[float]]:
-    """Each side's work in a unit of time, where OpenMP's on one core is 1."""
+    """Each side's work in a unit of time, where 1 is the best that a core reached."""
     rates: dict[int, list[float]] = {}
     for section in text.split("== ")[1:]:
         cores = int(section.split()[0])
         if times := re.search(rf"^{row}: aqlite (\S+) ns, OpenMP (\S+) ns", section, re.M):
             rates[cores] = [(cores if grows else 1) / float(time) for time in times.groups()]
-    if 1 not in rates:
-        sys.exit(f"chart.py: the input has no {row} for one core")
-    return {cores: [rate / rates[1][1] for rate in both] for cores, both in rates.items()}
+    if not rates:
+        sys.exit(f"chart.py: the input has no row {row}")
+    best = max(max(both) / cores for cores, both in rates.items())
+    return {cores: [rate / best for rate in both] for cores, both in rates.items()}
 
 
 def label(x: float, y: float, text: object, style: str = "") -> str:
