@@ -173,9 +173,13 @@ impl Hsa {
         assert_eq!(statuses, [0; 5]);
     }
 
+    fn wait(&self, signal: u64) {
+        while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
+    }
+
     fn round_trip(&self, queue: *const Queue, signal: u64) {
         self.submit(queue, BARRIER, signal);
-        while (self.hsa_signal_wait_scacquire)(signal, 0, 0, u64::MAX, 0) != 0 {}
+        self.wait(signal);
     }
 
     fn first_pool(&self, agent: u64) -> u64 {
@@ -210,14 +214,20 @@ fn measure_memory(hsa: &Hsa, model: &Model, host: u64, gpu: u64) {
         .map(|(pool, pitch)| [hsa.allocate(pool, pitch * 300), pitch, pitch * 300]);
     assert_eq!((hsa.hsa_amd_agents_allow_access)(1, &gpu, 0, from[0]), 0);
     let (copy, done) = (hsa.hsa_amd_memory_async_copy_rect, hsa.signal());
-    model.repeated("copy_2d", 50, || {
+    let start_copy = || {
         (hsa.hsa_signal_store_relaxed)(done, 1);
         let (origin, range) = (&[0; 3], &[1000, 300, 1]);
         assert_eq!(copy(&to, origin, &from, origin, range, gpu, HOST_TO_DEVICE, 0, 0, done), 0);
-        // How often a wait sleeps depends on the model's thread, so this one never does.
+    };
+    model.repeated("copy_2d", 50, || {
+        start_copy();
         while (hsa.hsa_signal_load_scacquire)(done) != 0 {
             std::thread::yield_now();
         }
+    });
+    model.repeated("copy_2d_asleep", 50, || {
+        start_copy();
+        hsa.wait(done);
     });
     model.cost("100000_buffers", 1, || (0..100_000).for_each(|_| _ = hsa.allocate(vram, 256)));
 }
