@@ -1,7 +1,7 @@
 //! A set of queue numbers that any thread or interrupt handler may change.
 //!
-//! It is two [`BitSet`]s. The summary has one bit for each word of members, so a search costs little however many queues
-//! there are, or once were.
+//! It is two [`BitSet`]s. The summary has one bit for each word of members, so a search costs
+//! little however many queues there are, or once were.
 
 use crate::Result;
 use crate::atomic::{AtomicU32, Ordering::*};
