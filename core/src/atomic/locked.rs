@@ -4,7 +4,11 @@
 //! masked, so a handler never finds it held by the code that it interrupted. A reader takes no
 //! lock, and reads again if a write overlapped. Every operation is sequentially consistent,
 //! whatever ordering it is given.
-#![allow(missing_docs, reason = "the methods are those of `core`'s atomics")]
+#![allow(
+    missing_docs,
+    clippy::missing_errors_doc,
+    reason = "the methods are those of `core`'s atomics"
+)]
 
 use super::Ordering::{self, *};
 use super::{AtomicU32, InterruptMask, spin_loop};

@@ -9,7 +9,8 @@ use crate::runtime::sampling::{Configuration, Method, Sampler, Samples, Sampling
 use crate::runtime::sampling::{CpuClaim, Session, Source};
 
 impl Runtime {
-    /// The ways in which the CPU agent can be sampled. There is none without a [`SampleTimer`](crate::runtime::sampling::SampleTimer).
+    /// The ways in which the CPU agent can be sampled. There is none without a
+    /// [`SampleTimer`](crate::runtime::sampling::SampleTimer).
     pub fn sampling_configurations(&self) -> impl Iterator<Item = Configuration> + use<> {
         let offer = Configuration {
             method: Method::HostTrap,

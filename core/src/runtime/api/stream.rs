@@ -136,7 +136,8 @@ impl Gpu {
         self.streams()?.open(queue, options)
     }
 
-    /// The GPU's default [device queue](crate::runtime::stream::Launch::device_queue). One that has faulted is replaced.
+    /// The GPU's default [device queue](crate::runtime::stream::Launch::device_queue). One that has
+    /// faulted is replaced.
     ///
     /// # Errors
     /// As for [`Runtime::stream_with`], or the driver's refusal of a queue.

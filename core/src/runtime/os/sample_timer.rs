@@ -22,7 +22,8 @@ pub trait SampleTimer: Sync {
     }
 
     /// Comes before the timers are set, each time that sampling starts. `signal` is
-    /// [`Config::sampling_signal`](crate::runtime::Config::sampling_signal), and `is_first` is true once for each runtime.
+    /// [`Config::sampling_signal`](crate::runtime::Config::sampling_signal), and `is_first` is true
+    /// once for each runtime.
     ///
     /// # Errors
     /// Any, such as for a signal that cannot be used. The start of sampling then fails with it.

@@ -7,7 +7,8 @@ use crate::{Error, Result};
 use core::fmt;
 use core::ops::Deref;
 
-/// A signal of a [`Runtime`](crate::runtime::Runtime). Clones share it, and it is destroyed with the last of them.
+/// A signal of a [`Runtime`](crate::runtime::Runtime). Clones share it, and it is destroyed with
+/// the last of them.
 ///
 /// Its operations and waits are those of [`crate::Signal`].
 #[derive(Clone)]

@@ -32,8 +32,8 @@ impl Enqueue<'_> {
     }
 
     /// Calls `function` on the stream's thread, after all earlier commands and before all later
-    /// ones. An error, such as [`HostFailed`](crate::runtime::Error::HostFailed), fails the commands that wait for its event.
-    /// A panic in it aborts the process.
+    /// ones. An error, such as [`HostFailed`](crate::runtime::Error::HostFailed), fails the
+    /// commands that wait for its event. A panic in it aborts the process.
     ///
     /// # Errors
     /// [`Error::Overlap`](crate::Error::Overlap) if two arguments conflict. Also [those of any

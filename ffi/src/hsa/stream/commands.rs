@@ -104,8 +104,9 @@ pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer
 /// Does nothing, and completes when all before it has. Like every command, it takes an `order` and
 /// gives an `event`, either of which may be null, and it waits for room in a full stream unless it
 /// has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
-/// is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
-/// is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+/// is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names
+/// stays valid until it has ended, and a range outside its allocation is refused with
+/// `HSA_STATUS_ERROR_INVALID_INDEX`.
 #[export(waits)]
 fn aqlite_stream_marker(
     stream: aqlite_stream_t,

@@ -285,8 +285,8 @@ fn limit(timeout: u64) -> Wait {
 
 /// Waits until every command so far has ended and its callbacks have returned. It gives the first
 /// of their failures that no event, callback or finish has given; those with the same cause then
-/// count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
-/// `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+/// count as given, and the stream goes on. It gives a fault of the queue every time. After
+/// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
 #[export(waits)]
 fn aqlite_stream_finish(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
     Ok(stream.get()?.finish_within(limit(timeout))?)
