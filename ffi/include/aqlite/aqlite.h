@@ -781,8 +781,8 @@ hsa_status_t aqlite_stream_flush(aqlite_stream_t stream, uint64_t timeout);
 /**
  * Waits until every command so far has ended and its callbacks have returned. It gives the first
  * of their failures that no event, callback or finish has given; those with the same cause then
- * count as given, and the stream goes on. It gives a fault of the queue every time. After `timeout` nanoseconds it ends with
- * `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
+ * count as given, and the stream goes on. It gives a fault of the queue every time. After
+ * `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_finish(aqlite_stream_t stream, uint64_t timeout);
@@ -811,8 +811,9 @@ hsa_status_t aqlite_stream_observe(aqlite_stream_observer_t observer, void *data
  * Does nothing, and completes when all before it has. Like every command, it takes an `order` and
  * gives an `event`, either of which may be null, and it waits for room in a full stream unless it
  * has `AQLITE_ORDER_TRY`. A command that is refused has no effect; one that needs the stream's thread
- * is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names stays valid until it has ended, and a range outside its allocation
- * is refused with `HSA_STATUS_ERROR_INVALID_INDEX`.
+ * is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names
+ * stays valid until it has ended, and a range outside its allocation is refused with
+ * `HSA_STATUS_ERROR_INVALID_INDEX`.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_marker(

@@ -2501,8 +2501,9 @@ hsa_status_t hsa_ven_amd_pcs_iterate_configuration(
 
 /**
  * Makes a stopped sampling session. The callback runs on a thread of the session's own, or in poll
- * mode wherever the runtime is polled, when half of `buffer_size` is ready or `latency` microseconds have passed. It may copy in parts;
- * what it leaves is offered again. An agent that has a session is `RESOURCE_BUSY`.
+ * mode wherever the runtime is polled, when half of `buffer_size` is ready or `latency`
+ * microseconds have passed. It may copy in parts; what it leaves is offered again. An agent that
+ * has a session is `RESOURCE_BUSY`.
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_ven_amd_pcs_create(

@@ -22,10 +22,10 @@ use core::sync::atomic::AtomicPtr;
 /// The most shared signals of one runtime.
 pub const MAX_IPC_SIGNALS: usize = if cfg!(target_os = "none") { 0 } else { 127 };
 
-/// A slab of one signal, so that references to it are like any other signal's.
-#[repr(C)]
+/// A slab of one signal, so that references to it are like any other signal's. It follows the
+/// signal in the private page.
 struct Entry {
-    value: [SlotValue<Signal>; 1],
+    value: NonNull<[SlotValue<Signal>; 1]>,
     state: [SlotState; 1],
     slab: spin::Once<Slab<'static, Signal>>,
     /// The epoch that local watchers were last told of.
@@ -71,7 +71,7 @@ impl IpcSignals {
     }
 
     fn entry(&self, handle: SignalHandle) -> Option<&'static Entry> {
-        self.entries().find(|entry| entry.value.as_ptr().addr() as u64 == handle.0)
+        self.entries().find(|entry| entry.value.addr().get() as u64 == handle.0)
     }
 
     /// The slab in whose first slot the signal with this handle would be.
@@ -93,15 +93,18 @@ impl IpcSignals {
     fn add_entry(&self) -> Result<&'static Entry> {
         let page = os::get().page_size();
         let mapping = Mapping::new(os::get().memory(), 2 * page)?;
-        // SAFETY: the entry lies within the fresh mapping, which it keeps, and is aligned.
+        let offset = (page + size_of::<Signal>()).next_multiple_of(align_of::<Entry>());
+        // SAFETY: the signal and the entry lie apart in the fresh mapping, which the entry keeps,
+        // and each is aligned. Any bytes are an unused slot.
         let entry: &'static Entry = unsafe {
             mapping.base().expose_provenance();
-            let place: NonNull<Entry> = mapping.base().add(page - size_of::<AmdSignal>()).cast();
-            let (value, state, seen) = Default::default();
+            let value = mapping.base().add(page - size_of::<AmdSignal>()).cast();
+            let place: NonNull<Entry> = mapping.base().add(offset).cast();
+            let (state, seen) = Default::default();
             let (slab, handle) = (spin::Once::new(), Mutex::new(None));
             place.write(Entry { value, state, slab, seen, handle, mapping });
             let entry = place.as_ref();
-            entry.slab.call_once(|| Slab::new(&entry.state, &entry.value, PLATFORM));
+            entry.slab.call_once(|| Slab::new(&entry.state, value.as_ref(), PLATFORM));
             entry
         };
         let pointer = ptr::from_ref(entry).cast_mut();
