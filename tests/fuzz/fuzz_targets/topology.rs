@@ -1,5 +1,6 @@
 #![no_main]
 
+use aqlite_core::abi::Grid;
 use aqlite_core::amdgpu::{ContextSave, Link, MemoryBank, Node, Scratch, Selector};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
@@ -12,8 +13,11 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     if let Some(node) = Node::parse(text) {
         _ = ContextSave::of(&node);
         for (private_bytes, budget) in [(1, 1 << 20), (node.clock_mhz, node.unique_id)] {
-            if let Ok(scratch) = Scratch::plan(&node, private_bytes, 64, budget) {
-                assert!(scratch.bytes(&node) <= budget);
+            let Ok(full) = Scratch::full(&node, private_bytes, 64) else { continue };
+            let grid = Grid::new_1d(1 << 20, 256);
+            for scratch in [full, full.for_dispatch(&node, grid, 64)] {
+                let fitting = scratch.within(&node, budget, grid, 64);
+                assert!(fitting.is_none_or(|it| it.bytes(&node) <= budget));
             }
         }
     }
