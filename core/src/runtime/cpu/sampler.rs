@@ -55,6 +55,9 @@ pub(crate) struct WorkerSamples {
     pub(crate) simulated: Position,
     /// The interrupt may be using the sink.
     is_ticking: AtomicBool,
+    /// The worker is setting its timer, under the lock that `stop` needs. Ticks then count as idle,
+    /// so that a machine too slow for the interval cannot keep the worker there.
+    is_arming: AtomicBool,
     idle_ticks: AtomicU32,
     /// No sample is taken before this time.
     resume_at: AtomicU64,
@@ -82,7 +85,7 @@ unsafe fn tick(sampler: *const Ticks, number: u32, pc: u64, overruns: u32) {
 
 impl WorkerSamples {
     fn tick(&self, sampler: &CpuSampler, running: Option<&Running<'_>>, pc: u64, overruns: u32) {
-        let Some(running) = running else {
+        let Some(running) = running.filter(|_| !self.is_arming.load(Relaxed)) else {
             if self.idle_ticks.fetch_add(1, Relaxed) >= IDLE_TICKS {
                 let _ = sampler.timer.map(|timer| timer.set(&self.target, 0));
                 self.idle_ticks.store(0, Relaxed);
@@ -236,7 +239,7 @@ impl CpuSampler {
         let outer = worker.target.running.load(Relaxed);
         worker.show(ptr::from_ref(running).cast_mut().cast());
         if worker.target.needs_timer.load(Relaxed) {
-            self.set_own_timer(&worker.target);
+            self.set_own_timer(worker);
         }
         let result = work();
         worker.show(outer);
@@ -244,8 +247,9 @@ impl CpuSampler {
     }
 
     #[cold]
-    fn set_own_timer(&self, worker: &SampledWorker) {
-        let _unchanging = self.is_open.lock(self.platform);
+    fn set_own_timer(&self, WorkerSamples { target: worker, is_arming, .. }: &WorkerSamples) {
+        is_arming.store(true, Relaxed);
+        let unchanging = self.is_open.lock(self.platform);
         worker.needs_timer.store(false, Relaxed);
         if let (Some(timer), interval @ 1..) = (self.timer, self.interval.load(Relaxed))
             && !worker.sampler.load(Relaxed).is_null()
@@ -253,6 +257,10 @@ impl CpuSampler {
         {
             crate::log!(Error, "worker {} cannot be sampled: {cause}", worker.number());
         }
+        drop(unchanging);
+        // Orders the two for this thread's interrupt.
+        compiler_fence(SeqCst);
+        is_arming.store(false, Relaxed);
     }
 
     fn attached(&self) -> impl Iterator<Item = &WorkerSamples> {
