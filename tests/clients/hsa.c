@@ -262,6 +262,9 @@ static atomic_bool event_seen;
 
 static hsa_status_t note_event(const hsa_amd_event_t *reported, void *unused)
 {
+    /* A reset is reported for every GPU that it stops. */
+    if (reported->event_type == HSA_AMD_GPU_HW_EXCEPTION_EVENT && reported->hw_exception.agent.handle != gpus[0].handle)
+        return HSA_STATUS_SUCCESS;
     event = *reported;
     event_seen = true;
     return HSA_STATUS_SUCCESS;
@@ -286,7 +289,6 @@ static void reset(void)
     driver_model_reset(0);
     UNTIL(event_seen);
     EQUAL(event.event_type, HSA_AMD_GPU_HW_EXCEPTION_EVENT);
-    EQUAL(event.hw_exception.agent.handle, gpus[0].handle);
 }
 
 static perf_sample_hosttrap_v1_t samples[100];

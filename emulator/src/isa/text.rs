@@ -44,6 +44,8 @@ impl Display for Wide {
             Operand::Inline(code @ 235..=238) => {
                 return write!(f, "src_{}", APERTURES[usize::from(code - 235)]);
             }
+            // The assembler knows 1/2π by these digits, unless the operand is a double.
+            Operand::Inline(248) if self.1 < 2 => return f.write_str("0.15915494"),
             Operand::Inline(code @ 240..=248) => {
                 return f.write_str(Operand::FLOATS[usize::from(code - 240)].0);
             }

@@ -38,6 +38,7 @@ fn random_programs_match_the_host() {
                 let buffers = [machine.add_constant(&input[..]), machine.add(&[0u64; OUTPUTS])];
                 let mut packet = machine.load(&object, "kernel", GRID);
                 packet.kernarg_address = machine.add_constant(&buffers);
+                machine.packet_address = machine.add_constant(&packet);
                 let outcome = machine.run(&packet, level).map_err(|fault| fault.to_string());
                 let results = machine.read::<u64>(buffers[1]);
                 let wrong: Vec<_> =

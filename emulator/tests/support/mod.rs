@@ -48,6 +48,8 @@ impl Drop for Guarded {
 #[derive(Default)]
 pub struct TestMachine {
     buffers: Vec<(Region, Guarded)>,
+    /// Where kernels find their packet, if they ask.
+    pub packet_address: u64,
     pub trap_handler: Option<TrapHandler>,
     pub interrupts: std::sync::Mutex<Vec<(u32, bool)>>,
 }
@@ -131,6 +133,7 @@ impl TestMachine {
     pub fn execute<R>(&self, packet: &KernelDispatch, work: impl FnOnce(&Execution) -> R) -> R {
         let mut launch = Launch::new(packet, self).unwrap();
         (launch.trap_handler, launch.doorbell_id) = (self.trap_handler, 5);
+        launch.packet_address = self.packet_address;
         let mut storage = Guarded::new(Execution::storage_bytes(&launch));
         let mut scratch = Guarded::new(Execution::scratch_bytes(&launch));
         storage.bytes().fill(0xa5);

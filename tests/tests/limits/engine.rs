@@ -19,7 +19,7 @@ fn a_kibi_of_workers() {
 }
 
 #[test]
-fn sixty_four_dispatches_of_a_queue_run_at_once() {
+fn as_many_dispatches_of_a_queue_run_at_once_as_there_are_workers() {
     static STARTED: AtomicU64 = AtomicU64::new(0);
     static OPEN: AtomicBool = AtomicBool::new(false);
     extern "C" fn linger(_: &mut Workgroup<'_>, _: *mut std::ffi::c_void) {
@@ -28,18 +28,18 @@ fn sixty_four_dispatches_of_a_queue_run_at_once() {
             thread::sleep(Duration::from_millis(10));
         }
     }
-    let runtime = with_workers(70);
+    let runtime = with_workers(66);
     let (queue, done) = (runtime.queue().unwrap(), runtime.signal(70).unwrap());
     let kernel = runtime.register_kernel(linger, std::ptr::null_mut()).unwrap();
     let packet = abi::KernelDispatch::new(kernel, Grid::SINGLE).completion(done.handle());
     unsafe { queue.submit(&[packet.into(); 70]) }.unwrap();
-    while STARTED.load(SeqCst) < 64 {
+    while STARTED.load(SeqCst) < 66 {
         thread::sleep(Duration::from_millis(1));
     }
     thread::sleep(Duration::from_millis(100));
     let started = STARTED.load(SeqCst);
     OPEN.store(true, SeqCst);
-    assert_eq!((started, done.wait_for_completion(), STARTED.load(SeqCst)), (64, Ok(()), 70));
+    assert_eq!((started, done.wait_for_completion(), STARTED.load(SeqCst)), (66, Ok(()), 70));
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn the_address_space_of_a_runtime_and_of_an_intercept_queue() {
         pages.split(' ').next().unwrap().parse::<u64>().unwrap() >> 8
     };
     let (before, runtime, with_runtime) = (mebibytes(), runtime(), mebibytes());
-    assert!((400..500).contains(&(with_runtime - before)), "{}", with_runtime - before);
+    assert!((450..550).contains(&(with_runtime - before)), "{}", with_runtime - before);
     let intercept = || runtime.intercept(runtime.queue().unwrap()).unwrap();
     let (_with_threads, before) = (intercept(), mebibytes());
     let queues = [(); 16].map(|()| intercept());

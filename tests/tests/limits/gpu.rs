@@ -49,8 +49,8 @@ fn seventy_two_changes_to_shared_memory() {
 }
 
 #[test]
-fn a_gibibyte_of_scratch() {
-    Machine::new("gfx942").run(|model| {
+fn four_gibibytes_of_scratch() {
+    Machine::new("gfx90a").run(|model| {
         let runtime = runtime();
         let gpu = runtime.gpus().next().unwrap();
         let code = gpu.load_code(gpu.info().node.chip.vector_add().image()).unwrap();
@@ -68,7 +68,7 @@ fn a_gibibyte_of_scratch() {
             most = most.max(model.count("vram_bytes") - before);
             Ok::<(), Error>(())
         });
-        assert!(cause == Error::ScratchTooLarge && most > 1 << 29 && most <= 1 << 30, "{most}");
+        assert!(cause == Error::ScratchTooLarge && most > 1 << 31 && most <= 1 << 32, "{most}");
     });
 }
 
