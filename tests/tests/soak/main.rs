@@ -19,7 +19,8 @@ use std::time::{Duration, Instant};
 const HANG: u64 = 60;
 /// The same, when the hang is on purpose.
 const EXPECTED_HANG: u64 = 3;
-/// How much more the second half of the run may hold at its peak than the first did, for each thread.
+/// How much more the second half of the run may hold than the first did, for each thread. Medians
+/// are compared, since a peak depends on which loads happen to coincide.
 const GROWTH_KIB: u64 = 128;
 
 fn main() {
@@ -43,7 +44,7 @@ fn main() {
     let rounds = &LOADS.map(|_| AtomicU64::new(0));
     // For each thread, when its round began, and which load that is.
     let doing: Vec<[AtomicU64; 2]> = (0..threads).map(|_| Default::default()).collect();
-    let (mut random, mut peaks) = (fastrand::Rng::with_seed(seed), [0; 2]);
+    let (mut random, mut resident) = (fastrand::Rng::with_seed(seed), [Vec::new(), Vec::new()]);
     thread::scope(|scope| {
         let play = |[since, load]: &[AtomicU64; 2], mut player: Player| {
             while !over.load(Relaxed) {
@@ -66,8 +67,7 @@ fn main() {
             thread::sleep(Duration::from_millis(100));
             let now = started.elapsed().as_secs();
             over.store(now >= seconds, Relaxed);
-            let peak = &mut peaks[usize::from(2 * now >= seconds)];
-            *peak = resident_kib().max(*peak);
+            resident[usize::from(2 * now >= seconds)].push(resident_kib());
             for [since, load] in &doing {
                 let name = LOADS[load.load(Relaxed) as usize].0;
                 assert!(now < since.load(Relaxed) + patience, "a round of {name} hangs");
@@ -84,8 +84,12 @@ fn main() {
     println!("{samples:>12} samples");
     let rate = packets as f64 / started.elapsed().as_secs_f64() / 1e6;
     println!("{packets:>12} packets ran once each and in order, {rate:.2} million a second");
-    println!("peak memory {} KiB in the first half, {} KiB in the second", peaks[0], peaks[1]);
-    assert!(peaks[1] <= peaks[0] + GROWTH_KIB * threads as u64, "memory grows");
+    let [first, second] = resident.map(|mut half| {
+        half.sort();
+        half[half.len() / 2]
+    });
+    println!("median memory {first} KiB in the first half, {second} KiB in the second");
+    assert!(second <= first + GROWTH_KIB * threads as u64, "memory grows");
     let all_ran = samples > 0 && rounds.iter().all(|it| it.load(Relaxed) > 0);
     assert!(all_ran || sabotage.is_some(), "some load never ran");
 
