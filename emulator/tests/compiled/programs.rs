@@ -17,7 +17,8 @@ const INTEGER_FORMS: &[&str] = &[
     "E(min)(A, B)", "E(max)(A, B)", "E(min)(E(max)(A, B), C)", "E(max)(E(min)(A, B), C)",
     "E(max)(E(max)(A, B), C)", "E(min)(E(min)(A, B), C)", "add_sat_T(A, B)", "sub_sat_T(A, B)",
     "leading_T(A)", "trailing_T(A)", "ones_T(A)", "reverse_T(A)", "swap_T(A)", "magnitude_T(A)",
-    "(W(A) & 0xffffff) * (W(B) & 0xffffff)", "A & 0xff00ff | B & 0xff00ff00",
+    // Clang 19 drops the masks if it can fuse this product with a 64-bit sum.
+    "(W(A) & 0xffffff) * (W(B) & 0xffffff) ^ 1", "A & 0xff00ff | B & 0xff00ff00",
 ];
 #[rustfmt::skip]
 const FLOAT_FORMS: &[&str] = &[

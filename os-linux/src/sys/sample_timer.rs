@@ -236,7 +236,8 @@ impl SampleTimer for PosixTimers {
                 [libc::SIG_DFL, libc::SIG_IGN].contains(&action_of(signal).sa_sigaction)
                     && !mask(None, signal)
             };
-            let mut candidates = [wanted].into_iter().chain(real_time.rev());
+            // QEMU cannot deliver the highest two.
+            let mut candidates = [wanted].into_iter().chain(real_time.rev().skip(2));
             SIGNAL.store(candidates.find(is_unused).unwrap_or(wanted), Relaxed);
         }
         SAMPLING.install(SIGNAL.load(Relaxed))?;
