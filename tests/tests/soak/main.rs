@@ -19,8 +19,9 @@ use std::time::{Duration, Instant};
 const HANG: u64 = 60;
 /// The same, when the hang is on purpose.
 const EXPECTED_HANG: u64 = 3;
-/// How much more the second half of the run may hold than the first did, for each thread. Medians
-/// are compared, since a peak depends on which loads happen to coincide.
+/// How much more the second half of the run may hold than the first did, for each thread of the
+/// process: spare workers start, and stacks deepen, as rarer loads coincide. Medians are compared,
+/// since a peak depends on chance.
 const GROWTH_KIB: u64 = 128;
 
 fn main() {
@@ -89,7 +90,8 @@ fn main() {
         half[half.len() / 2]
     });
     println!("median memory {first} KiB in the first half, {second} KiB in the second");
-    assert!(second <= first + GROWTH_KIB * threads as u64, "memory grows");
+    let all_threads = threads + std::fs::read_dir("/proc/self/task").unwrap().count();
+    assert!(second <= first + GROWTH_KIB * all_threads as u64, "memory grows");
     let all_ran = samples > 0 && rounds.iter().all(|it| it.load(Relaxed) > 0);
     assert!(all_ran || sabotage.is_some(), "some load never ran");
 
