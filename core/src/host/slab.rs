@@ -142,18 +142,18 @@ impl<'a, T: Item> Slab<'a, T> {
 
     /// Takes a free slot, if there is one.
     #[inline]
-    pub fn reserve(&'a self) -> Option<Vacant<'a, T>> {
+    pub fn reserve(&self) -> Option<Vacant<'_, T>> {
         self.take_free(false)
     }
 
     /// Takes a free slot, unless the [limit](Slab::with_limit) is reached.
     #[inline(always)]
-    pub fn reserve_limited(&'a self) -> Option<Vacant<'a, T>> {
+    pub fn reserve_limited(&self) -> Option<Vacant<'_, T>> {
         self.take_free(true)
     }
 
     #[inline(always)]
-    fn take_free(&'a self, is_limited: bool) -> Option<Vacant<'a, T>> {
+    fn take_free(&self, is_limited: bool) -> Option<Vacant<'_, T>> {
         let index = with_spin_lock(
             &self.free.0,
             self.platform,
@@ -184,35 +184,35 @@ impl<'a, T: Item> Slab<'a, T> {
     }
 
     /// Adds a value that lives until [`Slab::remove`], unless the slab is full.
-    pub fn insert(&'a self, value: T) -> Option<Key> {
+    pub fn insert(&self, value: T) -> Option<Key> {
         Some(self.reserve()?.fill(|| value).into_key())
     }
 
     /// The value with this key, unless it has been withdrawn or removed.
     #[inline]
-    pub fn get(&'a self, key: Key) -> Option<Ref<'a, T>> {
+    pub fn get(&self, key: Key) -> Option<Ref<'_, T>> {
         self.place(key.index())?.retain_if(|word| is_listed_as(word, key))
     }
 
     /// The value in a slot, of any generation, unless it has been withdrawn or removed.
     #[inline]
-    pub fn get_listed(&'a self, index: u32) -> Option<Ref<'a, T>> {
+    pub fn get_listed(&self, index: u32) -> Option<Ref<'_, T>> {
         self.place(index)?.retain_if(|word| word & LISTED != 0)
     }
 
     /// The value in a slot, if any reference to it is left.
     #[inline]
-    pub fn get_live(&'a self, index: u32) -> Option<Ref<'a, T>> {
+    pub fn get_live(&self, index: u32) -> Option<Ref<'_, T>> {
         self.place(index)?.retain_if(|word| word & COUNT != 0)
     }
 
     /// Every value to which a reference is left. This visits every slot that has ever been used.
-    pub fn iter(&'a self) -> impl Iterator<Item = Ref<'a, T>> {
+    pub fn iter(&self) -> impl Iterator<Item = Ref<'_, T>> {
         (0..self.high_water()).filter_map(|index| self.get_live(index))
     }
 
     /// Withdraws a value that the slab [owns](Unique::into_key), and returns the slab's reference.
-    pub fn remove(&'a self, key: Key) -> Option<Ref<'a, T>> {
+    pub fn remove(&self, key: Key) -> Option<Ref<'_, T>> {
         let place = self.place(key.index())?;
         let disown = |word: u64| {
             (is_listed_as(word, key) && word & OWNED != 0).then_some(word & !(LISTED | OWNED))
@@ -224,7 +224,7 @@ impl<'a, T: Item> Slab<'a, T> {
     /// Removes the value in a slot, of any generation, and drops the slab's reference in the same
     /// step. Returns whether the slab owned one.
     #[inline(always)]
-    pub fn remove_at(&'a self, index: u32) -> bool {
+    pub fn remove_at(&self, index: u32) -> bool {
         let disown = |word: u64| (word & OWNED != 0).then(|| less_one(word & !(LISTED | OWNED)));
         self.place(index).is_some_and(
             #[inline(always)]
@@ -258,7 +258,7 @@ impl<'a, T: Item> Slab<'a, T> {
 
     /// The [kept](Item::IS_KEPT) value of a slot that has ever had one.
     #[inline]
-    pub fn kept(&self, index: u32) -> Option<&'a T> {
+    pub fn kept(&self, index: u32) -> Option<&T> {
         // Acquire: pairs with `fill`.
         self.kept_if(index, |state| state.flags.load(Acquire) & HAS_VALUE != 0)
     }
@@ -271,13 +271,13 @@ impl<'a, T: Item> Slab<'a, T> {
 
     /// The kept value of a slot, if any reference to it is left.
     #[inline(always)]
-    pub fn kept_if_live(&self, index: u32) -> Option<&'a T> {
+    pub fn kept_if_live(&self, index: u32) -> Option<&T> {
         // Acquire: pairs with `publish`.
         self.kept_if(index, |state| state.word.load(Acquire) & COUNT != 0)
     }
 
     #[inline(always)]
-    fn kept_if(&self, index: u32, has_value: impl FnOnce(&SlotState) -> bool) -> Option<&'a T> {
+    fn kept_if(&self, index: u32, has_value: impl FnOnce(&SlotState) -> bool) -> Option<&T> {
         const { assert!(T::IS_KEPT) };
         let value = self.values.get(index as usize)?;
         // SAFETY: the state shows that the value was written, and it is never written again.
@@ -288,7 +288,7 @@ impl<'a, T: Item> Slab<'a, T> {
     /// A function from an address to the kept value there, unless that has been withdrawn. A loop
     /// over many addresses keeps it in registers.
     #[inline(always)]
-    pub fn kept_finder(&self) -> impl Fn(usize) -> Option<&'a T> + use<'a, T> {
+    pub fn kept_finder<'s>(&'s self) -> impl Fn(usize) -> Option<&'s T> {
         const { assert!(T::IS_KEPT) };
         let (values, states) = (self.values.as_ptr(), self.states);
         // Only an argument can carry the attribute.
@@ -311,7 +311,7 @@ impl<'a, T: Item> Slab<'a, T> {
     /// # Safety
     /// `index` came from that function, for this slab, and is taken back only once.
     #[inline]
-    pub unsafe fn ref_from_index(&'a self, index: u32) -> Ref<'a, T> {
+    pub unsafe fn ref_from_index(&self, index: u32) -> Ref<'_, T> {
         // SAFETY: the index was a slot's.
         Ref(unsafe { self.place(index).unwrap_unchecked() })
     }
@@ -320,7 +320,7 @@ impl<'a, T: Item> Slab<'a, T> {
     ///
     /// # Safety
     /// `index` came from that function, for this slab, and is taken back only once.
-    pub unsafe fn unique_from_index(&'a self, index: u32) -> Unique<'a, T> {
+    pub unsafe fn unique_from_index(&self, index: u32) -> Unique<'_, T> {
         // SAFETY: the index was a slot's.
         Unique(unsafe { self.place(index).unwrap_unchecked() })
     }
@@ -337,7 +337,7 @@ impl<'a, T: Item> Slab<'a, T> {
     }
 
     #[inline(always)]
-    fn place(&'a self, index: u32) -> Option<Place<'a, T>> {
+    fn place(&self, index: u32) -> Option<Place<'_, T>> {
         let value = NonNull::from(self.values.get(index as usize)?).cast();
         Some(Place { slab: NonNull::from(self), value, lifetime: PhantomData })
     }

@@ -14,6 +14,7 @@ use crate::sync::without_unwinding;
 use crate::{Error, HandlerId, HandlerKind, HandlerSlot, Result, Wait, Waiting, inline};
 use core::ffi::CStr;
 use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ptr;
 
 /// A handler that has waited this long may be waiting for another, so it lets the others run.
 /// Shorter waits do not, since a handler may hold a lock that the others take.
@@ -68,10 +69,10 @@ impl Handlers {
         let count = config.handlers as usize;
         let (slots, _slots) = storage.zeroed::<MaybeUninit<_>>(count)?.into_raw();
         // SAFETY: the slots do not move, only the table uses them, and they live as long as it
-        // does. Each link goes into a later part of the same group.
+        // does. The hub is an earlier part's, and each link goes into a later part of the same group.
         unsafe {
             let table = crate::Handlers::new(
-                signals.hub(),
+                &*ptr::from_ref(signals.hub()),
                 core::slice::from_raw_parts_mut(slots.as_ptr(), count),
             );
             let handlers = Self { table, signals: signals.link(), _slots };
@@ -88,7 +89,8 @@ impl Handlers {
         (condition, operand): (Condition, i64),
         function: Inline<Function>,
     ) -> Result<HandlerId> {
-        let until = signal.get().until(condition, operand);
+        // SAFETY: the callback keeps the signal, whose slot outlasts the table in any case.
+        let until = unsafe { &*ptr::from_ref(&*signal) }.until(condition, operand);
         let callback = Callback { function: ManuallyDrop::new(function), _signal: signal };
         let id = self.table.add_as(kind, until, callback)?;
         // A shut-down that has cleared the table already would never drop the handler.
@@ -116,7 +118,7 @@ impl Handlers {
     }
 
     fn call_programs(&self, may_nest: bool) -> bool {
-        context::enter(Role::Handler, core::ptr::from_ref(self).addr(), Some(self), || {
+        context::enter(Role::Handler, ptr::from_ref(self).addr(), Some(self), || {
             self.table.poll_as(HandlerKind::Program, may_nest)
         })
     }

@@ -11,8 +11,20 @@ use core::slice::from_raw_parts;
 
 type Page = PageAligned<u8>;
 
-/// A counted reference into a slab. It does not keep the slab's part.
+/// A counted reference into a slab, with its lifetime erased by [`keep`]. It lends the value only
+/// for as long as it is borrowed itself, and does not keep the slab's part.
 pub type Ref<T> = host::Ref<'static, T>;
+
+/// Erases the lifetime of a reference that is to be stored.
+///
+/// # Safety
+/// The slab does not move, and outlives the result. That holds for a slab in a part and a reference
+/// in the same part, in a later one, or beside a counted handle.
+#[inline(always)]
+pub unsafe fn keep<T: Item>(reference: host::Ref<'_, T>) -> Ref<T> {
+    // SAFETY: the two types differ only in how long the slab is known to last.
+    unsafe { core::mem::transmute(reference) }
+}
 
 // SAFETY: it is made of integers, and zero is an unused slot.
 unsafe impl Zeroable for SlotState {}

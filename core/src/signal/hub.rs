@@ -71,7 +71,7 @@ impl Hub {
     }
 
     /// The platform under this hub.
-    pub fn platform(&self) -> &dyn Platform {
+    pub fn platform(&self) -> &'static dyn Platform {
         self.platform
     }
 

@@ -122,7 +122,7 @@ impl Runtime {
             return Err(Error::InvalidQueue);
         }
         // SAFETY: `into_raw` left a reference and its handle counted, and this call ends that.
-        let queue = Queue::new(unsafe { table.slots().ref_from_index(entry.index) });
+        let queue = Queue::new(table.keep(unsafe { table.slab.ref_from_index(entry.index) }));
         if !is_shared {
             entry.close(Error::Closed);
         }

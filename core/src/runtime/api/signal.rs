@@ -8,7 +8,7 @@ use crate::runtime::signal::Signal;
 use crate::{Error, HandlerId, Result};
 
 #[inline(always)]
-fn into_handle(signal: Unique<'static, crate::Signal>) -> SignalHandle {
+fn into_handle(signal: Unique<'_, crate::Signal>) -> SignalHandle {
     let handle = signal.handle();
     signal.into_key();
     handle
@@ -17,7 +17,7 @@ fn into_handle(signal: Unique<'static, crate::Signal>) -> SignalHandle {
 /// Destroys a signal that commands, copies, handlers or waits still refer to.
 #[cold]
 #[inline(never)]
-fn destroy_in_use(slab: &'static Slab<'static, crate::Signal>, index: u32) -> Result<()> {
+fn destroy_in_use(slab: &Slab<'_, crate::Signal>, index: u32) -> Result<()> {
     let signal = slab.get_listed(index).filter(|_| slab.remove_at(index));
     signal.ok_or(Error::InvalidSignal)?.fail_if_orphaned();
     Ok(())
@@ -35,7 +35,8 @@ impl Runtime {
     /// [`Error::TooManySignals`] if `Config::signals` exist.
     #[inline]
     pub fn signal(&self, value: i64) -> Result<Signal> {
-        Ok(Signal::new(self.parts.signals.create(value)?.publish(), &self.parts.signals))
+        let signals = &self.parts.signals;
+        Ok(Signal::new(signals.publish(signals.create(value)?), signals))
     }
 
     /// Creates a signal that is known only by its handle, as in C. It lives until
@@ -55,7 +56,7 @@ impl Runtime {
     /// [`Error::Unsupported`] on a machine without processes.
     pub fn ipc_signal(&self, value: i64) -> Result<Signal> {
         let signals = &self.parts.signals;
-        Ok(Signal::new(signals.open_ipc(None, value, Unique::publish)?, signals))
+        Ok(Signal::new(signals.open_ipc(None, value, |it| signals.publish(it))?, signals))
     }
 
     /// The signal of a [handle](Signal::ipc_handle) that another process of the same user gave. It
@@ -66,7 +67,7 @@ impl Runtime {
     /// process no longer has the signal.
     pub fn attach_signal(&self, handle: &IpcSignalHandle) -> Result<Signal> {
         let signals = &self.parts.signals;
-        Ok(Signal::new(signals.open_ipc(Some(handle), 0, Unique::publish)?, signals))
+        Ok(Signal::new(signals.open_ipc(Some(handle), 0, |it| signals.publish(it))?, signals))
     }
 
     /// [`Runtime::create_signal`] for either of those two.

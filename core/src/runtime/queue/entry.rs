@@ -8,7 +8,7 @@ use crate::runtime::part::{Link, Uncounted};
 use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::SignalRef;
 use crate::sync::Mutex;
-use crate::{Error, HandlerId, Signal, Watches};
+use crate::{Consumer, Error, HandlerId, Signal, Watches};
 use core::pin::Pin;
 use core::sync::atomic::AtomicBool;
 
@@ -43,6 +43,21 @@ impl Entry {
     /// `handles` of a queue that an intercept queue has taken over.
     pub const WRAPPED: u64 = 1 << 63;
 
+    /// The ring, the doorbell and the fault.
+    #[inline(always)]
+    pub fn queue(&self) -> &crate::Queue<'_> {
+        &self.queue
+    }
+
+    /// The ring's consumer, with its lifetime erased so that it can be stored.
+    ///
+    /// # Safety
+    /// The ring has no other consumer, and this one is not used after the queue's release.
+    pub unsafe fn consumer(&self) -> Consumer<'static> {
+        // SAFETY: the caller is the ring's only consumer.
+        unsafe { Consumer::new(self.queue.ring()) }
+    }
+
     /// This queue, and each below it.
     pub fn stack(&self) -> impl Iterator<Item = &Self> {
         core::iter::successors(Some(self), |entry| entry.wrapped.as_deref())
@@ -55,7 +70,7 @@ impl Entry {
 
     /// The first fault of this queue or of one below it, which may not have come up yet.
     pub fn fault(&self) -> Option<Error> {
-        self.stack().find_map(|entry| entry.queue.fault())
+        self.stack().find_map(|entry| entry.queue().fault())
     }
 
     /// Whether the caller is inside a kernel or an interceptor of this queue or one below it.
@@ -98,7 +113,9 @@ impl Entry {
     ) -> bool {
         let Some(task) = self.table.tasks.get(self.index as usize) else { return false };
         let slab = &self.table.signals;
-        let own = signals.into_iter().filter_map(|signal| slab.own(signal));
+        let own = signals.into_iter().filter_map(|signal| slab.kept(signal));
+        // SAFETY: the slab's signals stay in their slots, and it is an earlier part than the table.
+        let own = own.map(|signal| unsafe { &*core::ptr::from_ref(signal) });
         let mut watches = self.watches.lock(slab.hub().platform());
         // SAFETY: an entry is dropped where it was written.
         let watches = unsafe { Pin::new_unchecked(&mut *watches) };
@@ -120,7 +137,7 @@ impl Entry {
 
     /// Sets the error callback, and removes the one before.
     pub fn replace_error_handler(&self, handler: Option<HandlerId>) {
-        self.stack().for_each(|entry| entry.queue.set_fault_handled(handler.is_some()));
+        self.stack().for_each(|entry| entry.queue().set_fault_handled(handler.is_some()));
         let before = self.on_error.swap(handler.map_or(0, |handler| handler.0), Relaxed);
         if before != 0
             && let Some(handlers) = self.table.signals.services.get(ServiceKind::Handlers)

@@ -35,7 +35,7 @@ impl Queue {
     /// The queue as the core sees it: its ring, indices, doorbell and reservations.
     #[inline]
     pub fn core(&self) -> &crate::Queue<'_> {
-        &self.entry.queue
+        self.entry.queue()
     }
 
     /// Publishes all of `packets` behind one doorbell, waiting for room. Returns the first packet's
@@ -55,7 +55,7 @@ impl Queue {
     #[inline]
     pub unsafe fn submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller vouches for the packets.
-        unsafe { self.entry.queue.submit(packets, Wait::FOREVER) }
+        unsafe { self.entry.queue().submit(packets, Wait::FOREVER) }
     }
 
     /// As [`Queue::submit`], without waiting.
@@ -69,7 +69,7 @@ impl Queue {
     #[inline]
     pub unsafe fn try_submit(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller vouches for the packets.
-        unsafe { self.entry.queue.try_submit(packets) }
+        unsafe { self.entry.queue().try_submit(packets) }
     }
 
     /// [`Queue::submit`] as a future. If it is dropped first, nothing is submitted. A GPU does not
@@ -82,12 +82,12 @@ impl Queue {
     /// As for [`Queue::submit`].
     pub async unsafe fn submit_async(&self, packets: &[Packet]) -> Result<u64> {
         // SAFETY: the caller vouches for the packets.
-        unsafe { self.entry.queue.submit_async(packets) }.await
+        unsafe { self.entry.queue().submit_async(packets) }.await
     }
 
     /// The queue's id. An intercept queue has that of the queue it wraps.
     pub fn id(&self) -> u64 {
-        self.entry.queue.id()
+        self.entry.queue().id()
     }
 
     /// The tag from the queue's options. An intercept queue has that of the queue it wraps.
@@ -109,7 +109,7 @@ impl Queue {
     /// if the handler thread cannot start.
     pub fn on_error(&self, callback: impl FnOnce(Error) + Send + 'static) -> Result<()> {
         let table = &self.entry.table;
-        let status = table.signals.retain(self.entry.queue.status().handle())?;
+        let status = table.signals.retain(self.entry.queue().status().handle())?;
         let mut callback = Some(callback);
         let handler =
             table.handlers.add_callback(status, Condition::NotEqual, 0, move |status| {
@@ -146,8 +146,8 @@ impl Queue {
     /// Turns timestamps on or off; see [`timestamps`](crate::Signal::timestamps).
     pub fn set_profiling(&self, on: bool) {
         let consumed = self.entry.innermost();
-        let is_starting = on && !consumed.queue.is_profiling();
-        self.entry.stack().for_each(|entry| entry.queue.set_profiling(on));
+        let is_starting = on && !consumed.queue().is_profiling();
+        self.entry.stack().for_each(|entry| entry.queue().set_profiling(on));
         if is_starting {
             consumed.backend.start_profiling(consumed);
         }
@@ -204,7 +204,7 @@ impl Queue {
     /// [`Runtime::destroy_queue`](crate::runtime::Runtime::destroy_queue) or the end of the runtime.
     pub fn into_raw(self) -> *const HsaQueue {
         // First, because this handle may be all that keeps the runtime mapped.
-        let address = self.entry.queue.abi().cast();
+        let address = self.entry.queue().abi().cast();
         core::mem::forget(self.into_ref());
         address
     }
@@ -230,6 +230,6 @@ impl Drop for Queue {
 
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.entry.queue.fmt(f)
+        self.entry.queue().fmt(f)
     }
 }

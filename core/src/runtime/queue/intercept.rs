@@ -154,7 +154,7 @@ struct Intercepting;
 
 impl Backend for Intercepting {
     fn raise(&self, entry: &Entry, cause: Error) {
-        entry.queue.raise(entry.fault().unwrap_or(cause));
+        entry.queue().raise(entry.fault().unwrap_or(cause));
         // First, so that an interceptor that waits for one of its packets is let go.
         if let Some(wrapped) = &entry.wrapped {
             wrapped.backend.raise(wrapped, cause);
@@ -183,7 +183,7 @@ impl Backend for Intercepting {
     }
 
     fn release(&self, entry: &Entry) {
-        entry.queue.doorbell().redirect(None);
+        entry.queue().doorbell().redirect(None);
         if let Some(intercept) = entry.intercept() {
             intercept.retire();
         }
@@ -225,7 +225,8 @@ impl Part<Queues> {
         // Acquire: pairs with the drop of each other handle, whose submissions are now over.
         let claim = wrapped.entry.handles.compare_exchange(1, Entry::WRAPPED, Acquire, Relaxed);
         claim.or(Err(Error::AlreadyClaimed))?;
-        let retry = retry_ref.get();
+        // SAFETY: the wrapped queue keeps the signal, and the new queue keeps the wrapped one.
+        let retry = unsafe { &*ptr::from_ref(&*retry_ref) };
         SignalSlab::reserve_for_queue(retry, wrapped.core().abi());
         *wrapped.entry.retry.lock(retry.hub().platform()) = Some(retry_ref);
         wrapped.entry.replace_error_handler(None);
@@ -243,7 +244,7 @@ impl Part<Queues> {
         let mut connect = |entry: &'static Entry| {
             let cell = table.intercepts.get(entry.index as usize);
             let (cell, wrapped) = cell.zip(entry.wrapped.as_deref()).ok_or(Error::InvalidQueue)?;
-            let (proxy, wrapped, signals) = (&entry.queue, &wrapped.queue, &entry.table.signals);
+            let (proxy, wrapped, signals) = (entry.queue(), wrapped.queue(), &entry.table.signals);
             proxy.set_profiling(wrapped.is_profiling());
             // Shows from the start that its consumer need not be polled.
             proxy.wake_producers();

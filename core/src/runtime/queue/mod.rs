@@ -22,7 +22,7 @@ use core::ops::Range;
 pub(crate) trait Backend: Sync {
     /// Faults the queue without waiting for anything.
     fn raise(&self, entry: &Entry, cause: Error) {
-        entry.queue.raise(cause);
+        entry.queue().raise(cause);
     }
 
     /// After `raise`: waits until nothing of the queue runs and its packets are given up, unless
@@ -58,7 +58,7 @@ pub(crate) trait Backend: Sync {
 
     /// How many accepted packets will not run.
     fn not_run(&self, entry: &Entry) -> u64 {
-        entry.queue.not_run()
+        entry.queue().not_run()
     }
 
     /// Whether the agent hands this queue to everyone who asks for one like it.

@@ -184,7 +184,7 @@ impl Part<Queues> {
         let mut has_freed = false;
         for index in released.iter().filter(|&index| released.remove(index)) {
             // SAFETY: `release_later` gave the slot up, and `remove` gave it to this caller alone.
-            let entry = unsafe { self.slots().unique_from_index(index) };
+            let entry = unsafe { self.slab.unique_from_index(index) };
             if entry.try_close(Error::Closed) {
                 Entry::free(entry);
                 has_freed = true;

@@ -5,7 +5,7 @@ use crate::abi::{Condition, Packet};
 use crate::runtime::memory::Mapping;
 use crate::runtime::part::{Part, Shared};
 use crate::runtime::signal::{Signal, SignalSlab};
-use crate::{Agent, Consumer, Error, Processor, Result, Rules, Step, Wait};
+use crate::{Agent, Error, Processor, Result, Rules, Step, Wait};
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
@@ -16,9 +16,10 @@ impl Backend for Soft {
     fn release(&self, entry: &Entry) {
         if entry.consumer_taken.load(Relaxed) {
             // The consumer held a reference to the queue, and so has gone.
-            let (ring, cause) = (entry.queue.ring(), entry.queue.fault().unwrap_or(Error::Closed));
+            let (ring, cause) =
+                (entry.queue().ring(), entry.queue().fault().unwrap_or(Error::Closed));
             for packet in (ring.read_index()..).map_while(|id| ring.pending(id)) {
-                entry.queue.discard(&packet, cause, &entry.table.signals);
+                entry.queue().discard(&packet, cause, &entry.table.signals);
             }
         }
         #[cfg(feature = "kfd")]
@@ -26,8 +27,8 @@ impl Backend for Soft {
     }
 
     fn not_run(&self, entry: &Entry) -> u64 {
-        let ring = entry.queue.ring();
-        entry.queue.not_run() + ring.write_index().saturating_sub(ring.read_index())
+        let ring = entry.queue().ring();
+        entry.queue().not_run() + ring.write_index().saturating_sub(ring.read_index())
     }
 }
 
@@ -48,10 +49,10 @@ impl Part<Queues> {
         // The caller's ring may be in memory that kernels write, and they need the indices too.
         #[cfg(feature = "kfd")]
         let is_shared = memory.is_none();
-        let mut connect = |_entry: &'static Entry| {
+        let mut connect = |_entry: &Entry| {
             #[cfg(feature = "kfd")]
             if is_shared {
-                let page = _entry.queue.abi().expose_provenance();
+                let page = _entry.queue().abi().expose_provenance();
                 return self.signals.devices.share_queue(_entry.index, Some(page));
             }
             Ok(())
@@ -85,7 +86,7 @@ impl Queue {
             return Err(Error::AlreadyClaimed);
         }
         // SAFETY: a soft queue has no other consumer, and the reference keeps the ring.
-        let consumer = unsafe { Consumer::new(entry.queue.ring()) };
+        let consumer = unsafe { entry.consumer() };
         Ok(SoftConsumer {
             processor: MaybeUninit::new(Processor::new(consumer, Rules::new(u32::MAX))),
             entry: entry.clone(),

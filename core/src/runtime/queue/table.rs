@@ -14,7 +14,7 @@ use crate::runtime::handler::Handlers;
 use crate::runtime::memory::{Mapping, PageAligned};
 use crate::runtime::part::{Group, Link, Part, Shared, Uncounted};
 use crate::runtime::signal::{SignalRef, SignalSlab};
-use crate::runtime::slab::{Ref, Slab};
+use crate::runtime::slab::{Ref, Slab, keep};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::runtime::{Config, context};
 use crate::sync::Mutex;
@@ -50,7 +50,7 @@ pub(crate) struct Blueprint<'a> {
 }
 
 pub(crate) struct Queues {
-    slab: Slab<Entry>,
+    pub(crate) slab: Slab<Entry>,
     records: Array<Record>,
     /// Null, or as many records again for the queues that are [on a device](Backend::is_on_device).
     device_records: AtomicPtr<Record>,
@@ -118,10 +118,11 @@ impl Queues {
         self.device_records.store(base.as_ptr().cast(), Relaxed);
     }
 
-    pub(crate) fn slots(&self) -> &'static host::Slab<'static, Entry> {
+    #[inline]
+    pub(crate) fn keep(&self, entry: host::Ref<'_, Entry>) -> QueueRef {
         // SAFETY: the table is a part. References to its entries are held by later parts, by the
         // entries themselves, and beside counted handles.
-        unsafe { self.slab.unbound() }
+        unsafe { keep(entry) }
     }
 
     /// Refuses a ring size that is not a power of two from `least` to the configured most, or
@@ -146,7 +147,7 @@ impl Queues {
 
     /// The queue in a slot, if it has one.
     pub fn get(&self, index: u32) -> Option<QueueRef> {
-        self.slots().get_live(index)
+        self.slab.get_live(index).map(|entry| self.keep(entry))
     }
 
     /// The queue with this address, unless it is withdrawn.
@@ -154,14 +155,14 @@ impl Queues {
         let bases = [self.records.as_ptr(), self.device_records.load(Relaxed)];
         bases.into_iter().find_map(|base| {
             let index = address.addr().wrapping_sub(base.addr()) / size_of::<Record>();
-            let entry = self.slots().get_listed(index.try_into().ok()?)?;
-            ptr::addr_eq(entry.queue.abi(), address).then_some(entry)
+            let entry = self.slab.get_listed(index.try_into().ok()?)?;
+            ptr::addr_eq(entry.queue().abi(), address).then(|| self.keep(entry))
         })
     }
 
     /// Every queue, whether or not it is withdrawn.
     pub fn iter(&self) -> impl Iterator<Item = QueueRef> {
-        self.slots().iter()
+        self.slab.iter().map(|entry| self.keep(entry))
     }
 
     pub fn raise_all(&self, cause: Error) {
@@ -191,7 +192,7 @@ impl Part<Queues> {
     ) -> Result<QueueRef> {
         self.signals.services.check_running()?;
         let (slot, size) =
-            (self.slots().reserve().ok_or(Error::TooManyQueues)?, blueprint.options.size);
+            (self.slab.reserve().ok_or(Error::TooManyQueues)?, blueprint.options.size);
         let charge = |bytes: u64| self.with_ring(bytes, size);
         self.ring_bytes.fetch_update(Relaxed, Relaxed, charge).or(Err(Error::TooManyRingBytes))?;
         let index = slot.index();
@@ -200,14 +201,14 @@ impl Part<Queues> {
         let entry = entry.inspect_err(|_| self.refund_ring(size))?;
         // SAFETY: the entry stays in its slot until its backend has released it.
         connect(unsafe { &*ptr::from_ref(&*entry) })?;
-        let entry = entry.publish();
-        log!(Debug, "queue {} has a ring of {size} packets", entry.queue.id());
+        let entry = self.keep(entry.publish());
+        log!(Debug, "queue {} has a ring of {size} packets", entry.queue().id());
         #[cfg(feature = "probe")]
         self.probe.listing.set_row(
             index,
             crate::runtime::trace::Row {
-                queue: entry.queue.abi().addr() as u64,
-                status: entry.queue.status().handle().0,
+                queue: entry.queue().abi().addr() as u64,
+                status: entry.queue().status().handle().0,
                 wraps: entry.wrapped.as_ref().map_or(0, |wrapped| u64::from(wrapped.index) + 1),
                 overflow: entry
                     .intercept()
@@ -241,10 +242,12 @@ impl Part<Queues> {
         if !is_soft {
             SignalSlab::reserve_for_queue(&doorbell, record);
         }
-        let mut setup = QueueSetup::new(doorbell.get(), status.get());
+        // SAFETY: the entry keeps both signals beside the queue.
+        let [rung, raised] = [&doorbell, &status].map(|it| unsafe { &*ptr::from_ref(&**it) });
+        let mut setup = QueueSetup::new(rung, raised);
         (setup.queue_type, setup.features) = (options.queue_type, options.features);
         setup.id = match &wrapped {
-            Some(wrapped) => Some(wrapped.queue.id()),
+            Some(wrapped) => Some(wrapped.queue().id()),
             None => (!is_soft).then(|| self.next_id.fetch_add(1, Relaxed)),
         };
         // SAFETY: the record is the reserved slot's, and the caller gives the ring. An entry is

@@ -13,6 +13,6 @@ pub(crate) struct SignalGroups(pub Slab<SignalGroup>);
 
 impl Drop for SignalGroups {
     fn drop(&mut self) {
-        (0..self.0.high_water()).for_each(|index| _ = self.0.slots().remove_at(index));
+        (0..self.0.high_water()).for_each(|index| _ = self.0.remove_at(index));
     }
 }

@@ -42,12 +42,12 @@ impl Deref for Signal {
 
     #[inline]
     fn deref(&self) -> &crate::Signal {
-        self.reference.get()
+        &self.reference
     }
 }
 
 impl fmt::Debug for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.reference.get().fmt(f)
+        self.reference.fmt(f)
     }
 }

@@ -36,7 +36,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn slab(&self) -> &Slab<'static, Signal> {
+    fn slab(&self) -> &Slab<'_, Signal> {
         self.slab.wait()
     }
 
@@ -65,22 +65,22 @@ impl IpcSignals {
         Self { entries: [const { AtomicPtr::new(ptr::null_mut()) }; _], changes: AtomicU32::new(0) }
     }
 
-    fn entries(&self) -> impl Iterator<Item = &'static Entry> {
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
         // SAFETY: an entry lasts as long as the runtime's signals. Acquire: pairs with `add_entry`.
         self.entries.iter().map_while(|entry| unsafe { entry.load(Acquire).as_ref() })
     }
 
-    fn entry(&self, handle: SignalHandle) -> Option<&'static Entry> {
+    fn entry(&self, handle: SignalHandle) -> Option<&Entry> {
         self.entries().find(|entry| entry.value.addr().get() as u64 == handle.0)
     }
 
     /// The slab in whose first slot the signal with this handle would be.
     #[cold]
-    pub fn slab_of(&self, handle: SignalHandle) -> Option<&'static Slab<'static, Signal>> {
+    pub fn slab_of(&self, handle: SignalHandle) -> Option<&Slab<'_, Signal>> {
         self.entry(handle).map(Entry::slab)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &'static Signal> {
+    pub fn live(&self) -> impl Iterator<Item = &Signal> {
         self.entries().filter_map(|entry| entry.slab().kept_if_live(0))
     }
 
@@ -90,13 +90,13 @@ impl IpcSignals {
         Some(IpcSignalHandle(IpcHandle::of_pages(name, 0).to_words()))
     }
 
-    fn add_entry(&self) -> Result<&'static Entry> {
+    fn add_entry(&self) -> Result<&Entry> {
         let page = os::get().page_size();
         let mapping = Mapping::new(os::get().memory(), 2 * page)?;
         let offset = (page + size_of::<Signal>()).next_multiple_of(align_of::<Entry>());
         // SAFETY: the signal and the entry lie apart in the fresh mapping, which the entry keeps,
         // and each is aligned. Any bytes are an unused slot.
-        let entry: &'static Entry = unsafe {
+        let entry: &Entry = unsafe {
             mapping.base().expose_provenance();
             let value = mapping.base().add(page - size_of::<AmdSignal>()).cast();
             let place: NonNull<Entry> = mapping.base().add(offset).cast();
@@ -142,7 +142,7 @@ impl Part<SignalSlab> {
         &self,
         from: Option<&IpcSignalHandle>,
         value: i64,
-        publish: fn(Unique<'static, Signal>) -> R,
+        publish: impl FnOnce(Unique<'_, Signal>) -> R,
     ) -> Result<R> {
         let pages = os::get().shared_pages().ok_or(Error::Unsupported)?;
         let contents = match from.map(|from| IpcHandle::from_words(from.0)) {
@@ -153,8 +153,7 @@ impl Part<SignalSlab> {
         };
         self.services.start_threads(ServiceKind::IpcSignals, self, 1)?;
         let (entry, slot) = loop {
-            let reserve = |entry: &'static Entry| Some((entry, entry.slab().reserve()?));
-            match self.ipc.entries().find_map(reserve) {
+            match self.ipc.entries().find_map(|entry| Some((entry, entry.slab().reserve()?))) {
                 Some(found) => break found,
                 None => self.ipc.add_entry()?,
             };
@@ -162,8 +161,7 @@ impl Part<SignalSlab> {
         let mut handle = entry.handle.lock(PLATFORM);
         entry.unshare(&mut handle);
         // While the page is private, so that this writes nothing of a signal that is in use.
-        let signal = slot.fill(|| Signal::new(self.hub(), 0));
-        signal.reset(0);
+        let signal = self.reset_slot(slot, 0);
         // SAFETY: the page is the reserved entry's, and holds only integers. The words before the
         // signal are in it, and `add_entry` exposed them.
         unsafe {

@@ -9,15 +9,16 @@ use super::devices;
 use super::ipc::IpcSignals;
 use crate::abi::{AmdQueue, SignalHandle};
 use crate::atomic::{Ordering::Relaxed, cold_path};
-use crate::host::{self, Unique};
+use crate::host::{self, Unique, Vacant};
 use crate::runtime::os;
 use crate::runtime::os::OsPlatform;
 use crate::runtime::part::{Group, Link, Part, Shared};
 use crate::runtime::services::Services;
-use crate::runtime::slab::{Ref, Slab};
+use crate::runtime::slab::{Ref, Slab, keep};
 use crate::runtime::storage::{Size, Storage};
 use crate::runtime::{Config, context};
 use crate::{Error, Host, Hub, Result, Signal, Signals, Waiting};
+use core::ptr;
 
 const QUARANTINE: u32 = 256;
 
@@ -60,28 +61,17 @@ impl SignalSlab {
         };
         let signals = group.add(storage, signals)?;
         let platform = OsPlatform::new(config.asymmetric_fences);
-        let hub = Hub::new(platform).with_spin(config.spin).with_host(signals.unbound());
+        // SAFETY: the hub is inside its host, which stays in its part.
+        let host = unsafe { &*ptr::from_ref(&**signals) };
+        let hub = Hub::new(platform).with_spin(config.spin).with_host(host);
         signals.hub.call_once(|| if platform.asymmetric { hub.asymmetric() } else { hub });
         Ok(signals)
     }
 
-    /// The core's signals need a `'static` hub, and stored references a `'static` slab.
     #[inline(always)]
-    fn unbound(&self) -> &'static Self {
-        // SAFETY: the slab is a part. Its signals are reached only from later parts, and from
-        // handles that keep the group.
-        unsafe { &*core::ptr::from_ref(self) }
-    }
-
-    #[inline(always)]
-    fn slots(&self) -> &'static host::Slab<'static, Signal> {
-        &self.unbound().slab
-    }
-
-    #[inline(always)]
-    pub fn hub(&self) -> &'static Hub {
+    pub fn hub(&self) -> &Hub {
         // SAFETY: `new` sets the hub before it returns the slab.
-        unsafe { self.unbound().hub.get_unchecked() }
+        unsafe { self.hub.get_unchecked() }
     }
 
     /// A signal for the runtime's own use, which does not count towards the limit.
@@ -96,32 +86,50 @@ impl SignalSlab {
 
     #[inline(never)]
     fn create_own(&self, value: i64, interrupts: bool) -> Result<SignalRef> {
-        self.fill(self.slots().reserve(), value, interrupts).map(Unique::publish)
+        Ok(self.publish(self.fill(self.slab.reserve(), value, interrupts)?))
     }
 
     /// A signal of the program's.
     #[inline(always)]
-    pub(crate) fn create(&self, value: i64) -> Result<Unique<'static, Signal>> {
-        self.fill(self.slots().reserve_limited(), value, true)
+    pub(crate) fn create(&self, value: i64) -> Result<Unique<'_, Signal>> {
+        self.fill(self.slab.reserve_limited(), value, true)
     }
 
     #[inline(always)]
     #[cfg_attr(not(feature = "kfd"), allow(unused_variables))]
-    fn fill(
+    fn fill<'s>(
         &self,
-        slot: Option<host::Vacant<'static, Signal>>,
+        slot: Option<Vacant<'s, Signal>>,
         value: i64,
         interrupts: bool,
-    ) -> Result<Unique<'static, Signal>> {
+    ) -> Result<Unique<'s, Signal>> {
         let Some(slot) = slot else {
             cold_path();
             return Err(Error::TooManySignals);
         };
-        let signal = slot.fill(|| Signal::new(self.hub(), value));
-        signal.reset(value);
+        let signal = self.reset_slot(slot, value);
         #[cfg(feature = "kfd")]
         self.devices.share(signal.index(), &signal, interrupts)?;
         Ok(signal)
+    }
+
+    #[inline(always)]
+    pub(super) fn reset_slot<'s>(
+        &self,
+        slot: Vacant<'s, Signal>,
+        value: i64,
+    ) -> Unique<'s, Signal> {
+        // SAFETY: the slot is one of this part's, so the signal lasts no longer than the hub.
+        let signal = slot.fill(|| Signal::new(unsafe { &*ptr::from_ref(self.hub()) }, value));
+        signal.reset(value);
+        signal
+    }
+
+    /// Lets lookups find a new signal of this slab, for as long as a reference to it is left.
+    #[inline(always)]
+    pub(crate) fn publish(&self, signal: Unique<'_, Signal>) -> SignalRef {
+        // SAFETY: signals are held only by later parts, and by handles that keep the group.
+        unsafe { keep(signal.publish()) }
     }
 
     /// The slot that `handle` points at, in use or not.
@@ -132,17 +140,14 @@ impl SignalSlab {
 
     /// Whether the signal is one that the program made, and not the runtime's own.
     pub fn is_programs(&self, handle: SignalHandle) -> bool {
-        self.index_of(handle).is_none_or(|index| self.slots().is_limited(index))
+        self.index_of(handle).is_none_or(|index| self.slab.is_limited(index))
     }
 
     /// That slot with its slab, which for a shared signal is another.
     #[inline(always)]
-    pub(crate) fn slot_of(
-        &self,
-        handle: SignalHandle,
-    ) -> Option<(&'static host::Slab<'static, Signal>, u32)> {
+    pub(crate) fn slot_of(&self, handle: SignalHandle) -> Option<(&host::Slab<'_, Signal>, u32)> {
         match self.index_of(handle) {
-            Some(index) => Some((self.slots(), index)),
+            Some(index) => Some((&self.slab, index)),
             None => Some((self.ipc.slab_of(handle)?, 0)),
         }
     }
@@ -158,17 +163,18 @@ impl SignalSlab {
     #[inline]
     pub fn retain(&self, handle: SignalHandle) -> Result<SignalRef> {
         let signal = self.slot_of(handle).and_then(|(slab, index)| slab.get_listed(index));
-        signal.ok_or(Error::InvalidSignal)
+        // SAFETY: signals are held only by later parts, and by handles that keep the group.
+        Ok(unsafe { keep(signal.ok_or(Error::InvalidSignal)?) })
     }
 
     /// The signal in a slot that has been used, whether or not it still is.
     #[cfg(feature = "kfd")]
-    pub fn at(&self, index: u32) -> Option<&'static Signal> {
-        self.slots().kept(index)
+    pub fn at(&self, index: u32) -> Option<&Signal> {
+        self.slab.kept(index)
     }
 
-    /// `signal` for as long as the runtime lives, if it is one of the runtime's.
-    pub fn own(&self, signal: &Signal) -> Option<&'static Signal> {
+    /// `signal` for as long as the slab is borrowed, if it is one of the runtime's.
+    pub fn kept(&self, signal: &Signal) -> Option<&Signal> {
         self.slot_of(signal.handle()).and_then(|(slab, index)| slab.kept(index))
     }
 
