@@ -1,6 +1,6 @@
 //! A runtime in poll mode as a file descriptor.
 
-use crate::sys::{clock::timespec, shared_pages::Descriptor};
+use crate::sys::{Descriptor, clock::timespec};
 use aqlite_core::runtime::Runtime;
 use aqlite_core::{Deadline, Error, Result, log};
 use core::ffi::c_int;
@@ -16,18 +16,18 @@ impl PollDescriptor {
     /// # Errors
     /// Those of that function, or [`Error::File`] if the process has no descriptor left.
     pub fn new(runtime: &Runtime) -> Result<Self> {
-        let own = |descriptor: c_int| Descriptor::new(descriptor).map(Self).ok_or(Error::File);
         let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
         // SAFETY: the call takes no pointer.
-        let timer = own(unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) })?;
-        // SAFETY: the call takes no pointer. Each side closes its own copy, so either may go first.
-        let hooks = own(unsafe { libc::fcntl(timer.as_raw_fd(), libc::F_DUPFD_CLOEXEC, 0) })?;
-        runtime.set_wake_hook(move |deadline| hooks.expire_at(deadline)).map(|()| timer)
+        let timer = Descriptor::new(unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) });
+        let timer = timer.or(Err(Error::File))?;
+        // Each side closes its own copy, so either may go first.
+        let hooks = Self(timer.duplicate(0).or(Err(Error::File))?);
+        runtime.set_wake_hook(move |deadline| hooks.expire_at(deadline)).map(|()| Self(timer))
     }
 
     /// The descriptor's number, which is valid until this is dropped.
     pub fn as_raw_fd(&self) -> c_int {
-        self.0.0
+        self.0.number()
     }
 
     /// Setting a timer also forgets that it had expired, and a time of 0 stops it.

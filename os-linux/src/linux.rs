@@ -1,6 +1,6 @@
 //! Linux as the runtime's [`Os`].
 
-use crate::sys::{self, clock, cpus, futex, host, membarrier, memory, thread, thread_slot};
+use crate::sys::{self, clock, cpus, futex::Futex, host, membarrier, memory, thread, thread_slot};
 use aqlite_core::log::Level;
 use aqlite_core::runtime::Memory;
 use aqlite_core::runtime::os::{
@@ -28,11 +28,11 @@ unsafe impl Platform for Linux {
     }
 
     fn wait(&self, word: &AtomicU32, expected: u32, deadline: Deadline) {
-        futex::wait(word, expected, deadline);
+        Futex::Private.wait(word, expected, deadline);
     }
 
     fn wake(&self, word: &AtomicU32) {
-        futex::wake(word);
+        Futex::Private.wake(word);
     }
 
     fn yield_now(&self) {

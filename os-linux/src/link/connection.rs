@@ -2,7 +2,7 @@
 
 use super::notifications::{self, Words};
 use super::{Client, Executor, Offer, Server, SharedMemory, Socket, Transport};
-use crate::sys::{clock, shared_pages};
+use crate::sys::{clock, futex::Futex};
 use aqlite_core::{Deadline, Error, Result, Wait};
 use core::sync::atomic::AtomicU32;
 
@@ -88,7 +88,7 @@ impl Transport for Connection {
 
     fn notify(&self) {
         match notifications::notify(self.words(self.own), self.words(self.peer)) {
-            Some(word) => shared_pages::wake(word),
+            Some(word) => Futex::Shared.wake(word),
             None => self.socket.notify(),
         }
     }
@@ -96,7 +96,7 @@ impl Transport for Connection {
     fn wait(&self, deadline: Deadline) -> Result<()> {
         let futex_end = deadline.min(Deadline(clock::now() + FUTEX_NS));
         let on_futex =
-            |word: &AtomicU32, expected: u32| shared_pages::wait(word, expected, futex_end);
+            |word: &AtomicU32, expected: u32| Futex::Shared.wait(word, expected, futex_end);
         let (own, peer) = (self.words(self.own), self.words(self.peer));
         notifications::wait(own, peer, &self.seen, on_futex, || self.socket.wait(deadline))
             .unwrap_or(Ok(()))

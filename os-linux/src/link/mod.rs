@@ -43,26 +43,21 @@ pub use listener::Listener;
 pub use memory::SharedMemory;
 pub use socket::Socket;
 
-use crate::sys::{memory::errno, shared_pages::Descriptor};
-use aqlite_core::{Error, Result, atomic, log};
-use core::ffi::c_int;
+use crate::sys::Errno;
+use aqlite_core::{Error, atomic, log};
 
-/// The result of the system call `name`, which has just returned it.
-fn checked(name: &str, result: c_int) -> Result<c_int> {
-    if result >= 0 { Ok(result) } else { Err(last_error(name)) }
-}
-
-#[cold]
-fn last_error(name: &str) -> Error {
-    let number = errno();
-    log!(Info, "link: {name} failed with errno {number}");
-    match number {
-        libc::ENOENT | libc::ECONNREFUSED if name == "connect" => Error::NoServer,
-        libc::EACCES | libc::EPERM => Error::PermissionDenied,
-        libc::EADDRINUSE => Error::AlreadyClaimed,
-        libc::EPIPE | libc::ECONNRESET => Error::PeerLost,
-        libc::EAGAIN => Error::WouldBlock,
-        libc::ENOMEM => Error::OutOfMemory,
-        _ => Error::File,
+/// Logs a failure of the system call `name`, and gives its cause.
+fn failed(name: &str) -> impl Fn(Errno) -> Error {
+    move |errno| {
+        log!(Info, "link: {name} failed with errno {errno}");
+        match errno {
+            libc::ENOENT | libc::ECONNREFUSED if name == "connect" => Error::NoServer,
+            libc::EACCES | libc::EPERM => Error::PermissionDenied,
+            libc::EADDRINUSE => Error::AlreadyClaimed,
+            libc::EPIPE | libc::ECONNRESET => Error::PeerLost,
+            libc::EAGAIN => Error::WouldBlock,
+            libc::ENOMEM => Error::OutOfMemory,
+            _ => Error::File,
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Which cores a thread may run on.
 
-use super::host::{leading_number, read};
+use super::{checked, host::leading_number, read_file};
 use aqlite_core::runtime::os::CoreSet;
 
 /// How many cores the process can keep busy: those that this thread may run on, unless a cgroup's
@@ -15,7 +15,7 @@ fn quota_of(group: &str, is_unified: bool) -> Option<u32> {
     // A file with no quota reads `max` or `-1`, which gives 0.
     let number = |file: &str, field: usize| {
         let buffer = &mut [0; 48];
-        let text = read(format_args!("{root}{group}/cpu.{file}"), buffer).ok()?;
+        let text = read_file(format_args!("{root}{group}/cpu.{file}"), buffer).ok()?;
         text.split(|&byte| byte == b' ').nth(field).map(leading_number).filter(|&it| it != 0)
     };
     let (time, period) = match is_unified {
@@ -28,7 +28,7 @@ fn quota_of(group: &str, is_unified: bool) -> Option<u32> {
 /// The least CPU quota of the process's cgroup and those above it.
 fn quota() -> u32 {
     let (buffer, mut least) = (&mut [0; 2048], u32::MAX);
-    let text = read(format_args!("/proc/self/cgroup"), buffer).unwrap_or_default();
+    let text = read_file(format_args!("/proc/self/cgroup"), buffer).unwrap_or_default();
     for line in text.split(|&byte| byte == b'\n') {
         // A line is a hierarchy's number, its controllers and the cgroup's path.
         let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
@@ -37,12 +37,10 @@ fn quota() -> u32 {
             continue;
         };
         if names.split(|&byte| byte == b',').any(|name| matches!(name, b"" | b"cpu")) {
-            for end in (0..=group.len())
-                .filter(|&end| matches!(group.as_bytes().get(end), None | Some(b'/')))
-            {
-                let quota = group.get(..end).and_then(|group| quota_of(group, names.is_empty()));
-                least = least.min(quota.unwrap_or(least));
-            }
+            let parent = |&group: &_| Some(str::rsplit_once(group, '/')?.0);
+            let groups = core::iter::successors(Some(group.trim_end_matches('/')), parent);
+            least =
+                groups.filter_map(|group| quota_of(group, names.is_empty())).fold(least, u32::min);
         }
     }
     least
@@ -59,11 +57,9 @@ pub fn allowed() -> CoreSet {
 /// Moves the calling thread to these cores. If the kernel refuses, it stays where it may be.
 pub fn bind_to(cores: &CoreSet) {
     // SAFETY: the set has the kernel's layout, and is readable for the size given.
-    if unsafe { libc::sched_setaffinity(0, size_of_val(&cores.0), cores.0.as_ptr().cast()) } != 0 {
-        aqlite_core::log!(
-            Warn,
-            "a worker cannot move to its core (errno {})",
-            super::memory::errno()
-        );
+    let moved =
+        unsafe { libc::sched_setaffinity(0, size_of_val(&cores.0), cores.0.as_ptr().cast()) };
+    if let Err(errno) = checked(moved) {
+        aqlite_core::log!(Warn, "a worker cannot move to its core (errno {errno})");
     }
 }

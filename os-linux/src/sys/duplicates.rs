@@ -4,9 +4,7 @@
 //! duplicate. All commands on one file share it. Closing any descriptor drops the process's record
 //! locks on its file, so a duplicate stays open for as long as the file has one.
 
-use super::files::{LinuxFiles, status_of};
-use super::memory::errno;
-use aqlite_core::runtime::os::Files;
+use super::{Descriptor, zeroed};
 use aqlite_core::runtime::os::PLATFORM;
 use aqlite_core::sync::poll_until;
 use aqlite_core::{Error, Result};
@@ -61,26 +59,21 @@ fn with_duplicates<R>(action: impl FnOnce(&mut Duplicates) -> R) -> R {
     result
 }
 
-fn identify(descriptor: i32) -> Option<Identity> {
-    // SAFETY: the call takes no pointer.
-    let (status, flags) =
-        (status_of(descriptor)?, unsafe { libc::fcntl(descriptor, libc::F_GETFL) });
+fn identify(file: &Descriptor) -> Option<Identity> {
+    let (status, flags) = (file.status().ok()?, file.flags().ok()?);
     Some(Identity { device: status.st_dev, inode: status.st_ino, flags })
 }
 
 /// Whether the file may have a record lock of this process. A query for the open file, unlike one
 /// for the process, sees those; but it shows only one lock, and another's read lock may hide ours.
 fn may_be_locked(descriptor: i32, process: i32) -> bool {
-    // SAFETY: zero is a valid `flock64`, whose range is the whole file, and the call writes only that.
-    let lock = unsafe {
-        let mut lock: libc::flock64 = core::mem::zeroed();
-        lock.l_type = libc::F_WRLCK as _;
-        (libc::fcntl(descriptor, libc::F_OFD_GETLK, &raw mut lock) == 0).then_some(lock)
-    };
-    lock.is_some_and(|lock| {
-        let covers_all = lock.l_type == libc::F_WRLCK as _ && (lock.l_start, lock.l_len) == (0, 0);
-        lock.l_type != libc::F_UNLCK as _ && (lock.l_pid == process || !covers_all)
-    })
+    // A range of no length is the whole file.
+    let mut lock: libc::flock64 = zeroed();
+    lock.l_type = libc::F_WRLCK as _;
+    // SAFETY: the call writes only the structure.
+    let is_known = unsafe { libc::fcntl(descriptor, libc::F_OFD_GETLK, &raw mut lock) } == 0;
+    let covers_all = lock.l_type == libc::F_WRLCK as _ && (lock.l_start, lock.l_len) == (0, 0);
+    is_known && lock.l_type != libc::F_UNLCK as _ && (lock.l_pid == process || !covers_all)
 }
 
 /// A quarter of the descriptors that the process may have.
@@ -91,14 +84,11 @@ fn fair_share() -> usize {
     usize::try_from(limit.rlim_cur / 4).unwrap_or(usize::MAX)
 }
 
-/// A descriptor for the same file that lasts until [`release`].
-///
-/// # Errors
-/// [`Error::WouldBlock`] if there is none to spare, which without `is_urgent` is so once commands
-/// have a quarter of the process's; [`Error::File`] if `original` is not open.
-pub fn retain(original: i32, is_urgent: bool) -> Result<i32> {
+/// As [`Files::retain`](aqlite_core::runtime::os::Files::retain). Only urgent commands get more than
+/// a [`fair_share`].
+pub fn retain(original: &Descriptor, is_urgent: bool) -> Result<i32> {
     let identity = identify(original).ok_or(Error::File)?;
-    let source = LinuxFiles.regular_size(original).is_none().then_some(original);
+    let source = original.regular_size().is_none().then_some(original.number());
     with_duplicates(|duplicates| {
         close_unused(duplicates);
         let is_same = |it: &&mut Duplicate| it.identity == identity && it.original == source;
@@ -109,16 +99,12 @@ pub fn retain(original: i32, is_urgent: bool) -> Result<i32> {
         if duplicates.is_full() || (!is_urgent && duplicates.len() >= fair_share()) {
             return Err(Error::WouldBlock);
         }
-        // SAFETY: the call takes no pointer. The standard descriptors' numbers are left alone.
-        match unsafe { libc::fcntl(original, libc::F_DUPFD_CLOEXEC, 3) } {
-            ..0 if errno() == libc::EMFILE => Err(Error::WouldBlock),
-            ..0 => Err(Error::File),
-            descriptor => {
-                let _ =
-                    duplicates.push(Duplicate { descriptor, identity, original: source, users: 1 });
-                Ok(descriptor)
-            }
-        }
+        // The standard descriptors' numbers are left alone.
+        let refusal = |errno| if errno == libc::EMFILE { Error::WouldBlock } else { Error::File };
+        let descriptor = original.duplicate(3).map_err(refusal)?.keep();
+        // There is room.
+        _ = duplicates.push(Duplicate { descriptor, identity, original: source, users: 1 });
+        Ok(descriptor)
     })
 }
 
@@ -138,7 +124,7 @@ fn close_unused(duplicates: &mut Duplicates) {
     duplicates.retain(|&Duplicate { descriptor, identity, users, .. }| {
         // The program may have closed an unused duplicate, and the number may be another file's.
         let is_ours = || {
-            identify(descriptor)
+            identify(&Descriptor::borrowed(descriptor))
                 .is_some_and(|now| (now.device, now.inode) == (identity.device, identity.inode))
         };
         if users > 0 || !is_ours() {
@@ -146,8 +132,7 @@ fn close_unused(duplicates: &mut Duplicates) {
         }
         let stays = may_be_locked(descriptor, process);
         if !stays {
-            // SAFETY: the descriptor is the table's, and no command uses it.
-            unsafe { libc::close(descriptor) };
+            drop(Descriptor::new(descriptor));
         }
         stays
     });

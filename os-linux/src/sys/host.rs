@@ -1,8 +1,9 @@
 //! What Linux says about the machine.
 
+pub(super) use super::read_file as read;
+use super::{Errno, checked};
 use aqlite_core::runtime::os::HostInfo;
-use core::ffi::c_int;
-use core::fmt::{self, Write};
+use core::ffi::{CStr, c_int};
 
 pub fn describe() -> HostInfo {
     let buffer = &mut [0; 512];
@@ -37,26 +38,25 @@ pub fn process_id() -> u32 {
     unsafe { libc::getpid() as u32 }
 }
 
-/// Opens a file that programs which the process executes do not inherit, or returns `errno`.
-pub(super) fn open(path: fmt::Arguments<'_>, flags: c_int) -> Result<c_int, c_int> {
-    let mut text = heapless::String::<512>::new();
-    write!(text, "{path}\0").map_err(|_| libc::ENAMETOOLONG)?;
-    // SAFETY: the path is terminated, and the flags create nothing.
-    match unsafe { libc::open(text.as_ptr().cast(), flags | libc::O_CLOEXEC) } {
-        ..0 => Err(super::memory::errno()),
-        file => Ok(file),
+/// A number that no other process can guess.
+pub fn random() -> Result<u64, Errno> {
+    let mut number: u64 = 0;
+    // SAFETY: the number is writable. So few bytes come whole, or not at all.
+    checked(unsafe { libc::getrandom((&raw mut number).cast(), 8, 0) }).map(|_| number)
+}
+
+/// An environment variable's value. It is to be used at once, since the program may change it.
+pub fn variable(name: &CStr) -> Option<&CStr> {
+    // SAFETY: the name is a C string, and so is a result that is not null.
+    unsafe {
+        let value = libc::getenv(name.as_ptr());
+        (!value.is_null()).then(|| CStr::from_ptr(value))
     }
 }
 
-/// As much of a file as one read brings, or `errno`.
-pub(super) fn read<'a>(path: fmt::Arguments<'_>, buffer: &'a mut [u8]) -> Result<&'a [u8], c_int> {
-    let file = open(path, libc::O_RDONLY)?;
-    // SAFETY: the buffer is writable for its length.
-    let count = unsafe { libc::read(file, buffer.as_mut_ptr().cast(), buffer.len()) };
-    let text = buffer.get(..count as usize).ok_or_else(super::memory::errno);
-    // SAFETY: the descriptor is ours. Linux frees it whatever the result, and nothing was written.
-    unsafe { libc::close(file) };
-    text
+#[cfg(feature = "kfd")]
+pub(super) fn open(path: core::fmt::Arguments<'_>, flags: c_int) -> Result<c_int, Errno> {
+    super::Descriptor::open(&super::CText::new(path)?, flags).map(super::Descriptor::keep)
 }
 
 pub(super) fn setting(name: c_int) -> usize {
@@ -82,13 +82,14 @@ fn cache_attribute<'a>(index: u8, name: &str, buffer: &'a mut [u8]) -> &'a [u8] 
 
 /// Writes the kernel's release and the machine's architecture.
 #[cfg(feature = "selftest")]
-pub fn write_version(out: &mut dyn Write) -> fmt::Result {
-    // SAFETY: the structure is plain bytes, and `uname` leaves C strings in it.
-    unsafe {
-        let mut names: libc::utsname = core::mem::zeroed();
-        libc::uname(&mut names);
-        let [release, machine] = [&names.release, &names.machine]
-            .map(|name| core::ffi::CStr::from_ptr(name.as_ptr()).to_bytes());
-        write!(out, "Linux {} on {}", release.escape_ascii(), machine.escape_ascii())
-    }
+pub fn write_version(out: &mut dyn core::fmt::Write) -> core::fmt::Result {
+    let mut names: libc::utsname = super::zeroed();
+    // SAFETY: the call writes only the structure.
+    unsafe { libc::uname(&mut names) };
+    let fields =
+        [names.release, names.machine].map(|name| name.map(|letter| letter.to_ne_bytes()[0]));
+    let [release, machine] = fields
+        .each_ref()
+        .map(|name| CStr::from_bytes_until_nul(name).unwrap_or_default().to_bytes());
+    write!(out, "Linux {} on {}", release.escape_ascii(), machine.escape_ascii())
 }

@@ -1,8 +1,8 @@
 //! The log on standard error, `AQLITE_LOG`, and kernels' text.
 
+use super::{Descriptor, host};
 use aqlite_core::log::{self, Level, Text};
 use aqlite_core::runtime::os::Console;
-use core::ffi::CStr;
 use core::fmt::{self, Write};
 
 /// A line is cut here. One `write` of this size is atomic on a pipe, so lines never mix.
@@ -10,12 +10,7 @@ const LINE_BYTES: usize = 1024;
 
 /// Takes the level from `AQLITE_LOG`, if that is set.
 pub fn read_level() {
-    // SAFETY: the name is a C string, and so is a result that is not null.
-    let Some(setting) =
-        (unsafe { libc::getenv(c"AQLITE_LOG".as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) })
-    else {
-        return;
-    };
+    let Some(setting) = host::variable(c"AQLITE_LOG") else { return };
     let setting = setting.to_bytes().trim_ascii();
     let is = |name: &str| setting.eq_ignore_ascii_case(name.as_bytes());
     match Level::ALL.into_iter().find(|level| is(level.name())) {
@@ -43,17 +38,8 @@ pub fn write_line(level: Level, message: fmt::Arguments<'_>) {
     let mut line = Line(heapless::Vec::new());
     // Neither can fail, since the line is cut to fit.
     _ = (write!(line, "aqlite: {}: {message}", level.name()), line.0.push(b'\n'));
-    let mut rest: &[u8] = &line.0;
-    while !rest.is_empty() {
-        // SAFETY: `rest` is readable.
-        let written = unsafe { libc::write(2, rest.as_ptr().cast(), rest.len()) };
-        match usize::try_from(written) {
-            Ok(written @ 1..) => rest = rest.get(written..).unwrap_or_default(),
-            Err(_) if super::memory::errno() == libc::EINTR => {}
-            // There is nowhere left to report it.
-            _ => break,
-        }
-    }
+    // There is nowhere left to report a failure.
+    _ = Descriptor::borrowed(libc::STDERR_FILENO).write_all(None, &line.0);
 }
 
 /// Prints a kernel's text, or flushes if there is none. It goes through the C library's buffers,

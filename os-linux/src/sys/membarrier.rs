@@ -2,7 +2,7 @@
 
 use super::{clock, futex};
 use aqlite_core::{Deadline, log};
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Far longer than a core keeps a store to itself, which is at most some microseconds.
 const STORE_DRAIN_NS: u64 = 500_000;
@@ -31,7 +31,7 @@ fn wait_for_stores_to_drain() {
     }
     let drained = clock::now() + STORE_DRAIN_NS;
     while clock::now() < drained {
-        futex::wait(&AtomicU32::new(0), 0, Deadline(drained));
+        futex::sleep(Deadline(drained));
     }
 }
 

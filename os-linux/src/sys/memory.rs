@@ -1,10 +1,16 @@
-//! Anonymous mappings, where the runtime's memory comes from by default.
+//! Mappings, and the anonymous ones from which the runtime's memory comes by default.
 
+pub(super) use super::errno;
+use super::{Errno, checked};
 use aqlite_core::log;
 use aqlite_core::runtime::{Memory, PAGE};
 use core::ffi::{c_int, c_void};
-use core::ptr::{self, NonNull};
+use core::ptr::{NonNull, with_exposed_provenance_mut as pointer};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+#[cfg(target_pointer_width = "64")]
+use libc::mmap;
+#[cfg(not(target_pointer_width = "64"))]
+use libc::mmap64 as mmap;
 
 /// Below this size a sparse mapping is not worth more system calls than any other.
 const SPARSE_BYTES: usize = 256 << 10;
@@ -14,13 +20,75 @@ const TABLE_BYTES: usize = 16 << 20;
 /// Where the last such mapping was. Relaxed: it is only a hint.
 static LAST_TABLE: AtomicUsize = AtomicUsize::new(0);
 
+/// What a mapping holds, in the terms of `mmap`.
+#[derive(Clone, Copy)]
+pub struct Pages {
+    pub access: c_int,
+    pub flags: c_int,
+    pub file: c_int,
+    pub offset: u64,
+}
+
+impl Pages {
+    /// Private pages that can be read and written.
+    pub const ZEROS: Self = Self {
+        flags: libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
+        ..Self::shared(-1, 0)
+    };
+
+    /// A file's own pages, which can be read and written.
+    pub const fn shared(file: c_int, offset: u64) -> Self {
+        Self { access: libc::PROT_READ | libc::PROT_WRITE, flags: libc::MAP_SHARED, file, offset }
+    }
+
+    /// Maps them at unused addresses: from `hint` if that is not 0 and has room.
+    pub fn map(self, hint: usize, len: usize) -> Result<NonNull<u8>, Errno> {
+        let (flags, offset) = (self.flags & !libc::MAP_FIXED, self.offset as i64);
+        // SAFETY: without MAP_FIXED the kernel replaces nothing.
+        mapped(unsafe { mmap(pointer(hint), len, self.access, flags, self.file, offset) })
+    }
+
+    /// # Safety
+    /// The range is the caller's, and nothing needs what it holds.
+    pub unsafe fn map_over(self, address: usize, len: usize) -> Result<(), Errno> {
+        let (flags, offset) = (self.flags | libc::MAP_FIXED, self.offset as i64);
+        // SAFETY: only the caller's pages are replaced.
+        mapped(unsafe { mmap(pointer(address), len, self.access, flags, self.file, offset) })
+            .map(drop)
+    }
+}
+
+fn mapped(result: *mut c_void) -> Result<NonNull<u8>, Errno> {
+    NonNull::new(result.cast()).filter(|_| result != libc::MAP_FAILED).ok_or_else(errno)
+}
+
+/// The kinds of `madvise` that change no contents.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+#[allow(dead_code, reason = "which advice is given depends on the features")]
+pub enum Advice {
+    DontFork = libc::MADV_DONTFORK,
+    HugePage = libc::MADV_HUGEPAGE,
+    NoHugePage = libc::MADV_NOHUGEPAGE,
+    PopulateRead = libc::MADV_POPULATE_READ,
+    PopulateWrite = libc::MADV_POPULATE_WRITE,
+    WillNeed = libc::MADV_WILLNEED,
+}
+
+impl Advice {
+    pub fn give(self, address: usize, len: usize) -> Result<(), Errno> {
+        // SAFETY: the advice changes no contents.
+        checked(unsafe { libc::madvise(pointer(address), len, self as c_int) }).map(drop)
+    }
+}
+
 /// Anonymous pages, which cost nothing until they are touched.
 pub struct Anonymous;
 
 // SAFETY: a fresh private mapping is zeroed and page-aligned.
 unsafe impl Memory for Anonymous {
     fn map(&self, len: usize) -> Option<NonNull<u8>> {
-        map_near(0, len)
+        Pages::ZEROS.map(0, len).ok()
     }
 
     /// After `mlockall(MCL_FUTURE)` the kernel makes all of a new mapping resident, so the first
@@ -30,25 +98,24 @@ unsafe impl Memory for Anonymous {
             return self.map(len);
         }
         let hint = fresh_address(len);
-        let page = map_near(hint, PAGE)?.as_ptr().cast();
+        let page = Pages::ZEROS.map(hint, PAGE).ok()?.as_ptr().cast();
         // SAFETY: the page is ours, and this call only fails, with EBUSY, if it is locked.
         let is_locked =
-            unsafe { libc::msync(page, PAGE, libc::MS_INVALIDATE) } != 0 && errno() == libc::EBUSY;
+            checked(unsafe { libc::msync(page, PAGE, libc::MS_INVALIDATE) }) == Err(libc::EBUSY);
         // SAFETY: nothing else knows of the page.
         let grown = is_locked.then(|| unsafe { grow_locked(page, len) }).flatten();
         let base = grown.or_else(|| {
             // SAFETY: the page is still where it was, and is not used again.
             unsafe { unmap(page, PAGE) };
-            map_near(hint, len)
+            Pages::ZEROS.map(hint, len).ok()
         })?;
         if len >= TABLE_BYTES {
             LAST_TABLE.store(base.addr().get(), Relaxed);
         }
-        // SAFETY: the range is ours, and this advice changes no contents.
-        let advised = unsafe { libc::madvise(base.as_ptr().cast(), len, libc::MADV_NOHUGEPAGE) };
-        // A kernel that has no huge pages says EINVAL.
-        if advised != 0 && errno() != libc::EINVAL {
-            log!(Warn, "a table may take huge pages: madvise gave errno {}", errno());
+        match Advice::NoHugePage.give(base.addr().get(), len) {
+            // A kernel that has no huge pages says EINVAL.
+            Ok(()) | Err(libc::EINVAL) => {}
+            Err(errno) => log!(Warn, "a table may take huge pages: madvise gave errno {errno}"),
         }
         Some(base)
     }
@@ -63,23 +130,11 @@ unsafe impl Memory for Anonymous {
     }
 }
 
-/// The kernel takes `hint` if it is not 0 and the range is unused, and otherwise chooses.
-fn map_near(hint: usize, len: usize) -> Option<NonNull<u8>> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: without MAP_FIXED the kernel replaces nothing.
-    mapped(unsafe { libc::mmap(ptr::without_provenance_mut(hint), len, access, flags, -1, 0) })
-}
-
 /// For a runtime's tables, an address well below that of the last. The handles of signals and
 /// queues are addresses in them, which would otherwise come back to life with the next runtime.
 fn fresh_address(len: usize) -> usize {
     let below = LAST_TABLE.load(Relaxed).saturating_sub(len).saturating_sub(4 * TABLE_BYTES);
     if len >= TABLE_BYTES { below } else { 0 }
-}
-
-fn mapped(result: *mut c_void) -> Option<NonNull<u8>> {
-    NonNull::new(result.cast()).filter(|_| result != libc::MAP_FAILED)
 }
 
 /// Grows a locked page to `len` bytes, of which each page is locked when it is first touched.
@@ -92,7 +147,7 @@ unsafe fn grow_locked(page: *mut c_void, len: usize) -> Option<NonNull<u8>> {
         if libc::munlock(page, PAGE) != 0 {
             return None;
         }
-        let base = mapped(libc::mremap(page, PAGE, len, libc::MREMAP_MAYMOVE))?;
+        let base = mapped(libc::mremap(page, PAGE, len, libc::MREMAP_MAYMOVE)).ok()?;
         if libc::syscall(libc::SYS_mlock2, base.as_ptr(), len, libc::MLOCK_ONFAULT) != 0 {
             log!(Warn, "{len} bytes stay unlocked (errno {}); raise RLIMIT_MEMLOCK", errno());
         }
@@ -122,10 +177,4 @@ pub(crate) unsafe fn unmap(start: *mut c_void, len: usize) {
 /// The size of the kernel's pages, which may be a multiple of [`PAGE`].
 pub(crate) fn page_size() -> usize {
     super::host::setting(libc::_SC_PAGESIZE)
-}
-
-/// Why the calling thread's last system call failed.
-pub(crate) fn errno() -> c_int {
-    // SAFETY: the location is the thread's own, and always valid.
-    unsafe { *libc::__errno_location() }
 }

@@ -1,14 +1,10 @@
 //! A few pointers for each thread, null at first. Stable Rust has no thread-locals without `std`.
 
-use aqlite_core::runtime::os::ThreadSlot;
-
-const SLOTS: usize = ThreadSlot::COUNT;
-
 /// ELF thread-locals of the initial-exec model, which take no call. glibc keeps room for those of
 /// libraries that are opened later; musl does not, but links them statically.
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 mod storage {
-    use super::{SLOTS, ThreadSlot};
+    use aqlite_core::runtime::os::{ThreadSlot, ThreadWords};
 
     core::arch::global_asm!(
         ".pushsection .tbss.__aqlite_thread_slots, \"awT\", @nobits",
@@ -18,7 +14,7 @@ mod storage {
         ".p2align 3",
         "__aqlite_thread_slots: .zero {bytes}",
         ".popsection",
-        bytes = const SLOTS * 8,
+        bytes = const size_of::<ThreadWords>(),
     );
 
     /// Makes sure that the words exist, and returns whether they do.
@@ -27,43 +23,42 @@ mod storage {
     }
 
     #[inline(always)]
-    fn address(slot: ThreadSlot) -> *mut *mut () {
-        let slots: *mut *mut ();
+    fn with_words<R>(visit: impl FnOnce(&ThreadWords) -> R) -> R {
+        let words: *const ThreadWords;
         // SAFETY: this is the ABI's sequence, which only reads the GOT and the thread block.
         unsafe {
             core::arch::asm!(
                 "movq __aqlite_thread_slots@gottpoff(%rip), {0}",
                 "addq %fs:0, {0}",
-                out(reg) slots,
+                out(reg) words,
                 options(att_syntax, nostack, pure, nomem),
             );
         }
-        slots.wrapping_add(slot as usize)
+        // SAFETY: the words start as zeros, which are null, and last as long as this thread.
+        visit(unsafe { &*words })
     }
 
     /// The word's value on this thread.
     #[inline(always)]
     pub fn get(slot: ThreadSlot) -> *mut () {
-        // SAFETY: the word is in the array, and no other thread uses it.
-        unsafe { address(slot).read() }
+        with_words(|words| words.get(slot))
     }
 
     /// Changes the word on this thread.
     #[inline(always)]
     pub fn set(slot: ThreadSlot, value: *mut ()) {
-        // SAFETY: the word is in the array, and no other thread uses it.
-        unsafe { address(slot).write(value) }
+        with_words(|words| words.set(slot, value));
     }
 }
 
 /// POSIX keys.
 #[cfg(not(all(target_arch = "x86_64", target_env = "gnu")))]
 mod storage {
-    use super::{SLOTS, ThreadSlot};
+    use aqlite_core::runtime::os::ThreadSlot;
     use core::sync::atomic::{AtomicU32, Ordering::*};
 
     /// Each key plus 1, or 0 while there is none.
-    static KEYS: [AtomicU32; SLOTS] = [const { AtomicU32::new(0) }; SLOTS];
+    static KEYS: [AtomicU32; ThreadSlot::COUNT] = [const { AtomicU32::new(0) }; _];
 
     /// A process has few keys, so a library that is unloaded gives its own back.
     #[used]
