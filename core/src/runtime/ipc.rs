@@ -4,24 +4,24 @@
 //! shared starts a service, which gives an allocation's dma-buf to whoever knows its secret.
 
 use crate::runtime::kfd::{self, File};
-use crate::runtime::memory::Allocations;
+use crate::runtime::memory::{Allocations, Found, Sharing};
 use crate::runtime::os::{self, IpcHandle, PLATFORM};
 use crate::runtime::part::{Link, Part};
 use crate::runtime::services::{Run, Service};
 use crate::sync::Mutex;
+use crate::{Error, Result};
 use zerocopy::FromBytes;
 
-/// The socket on which a runtime answers, and its name.
-pub(crate) struct Server {
-    pub(crate) socket: File,
-    pub(crate) name: u64,
+/// A name for a socket, or a secret, that no other process can guess.
+pub(crate) fn fresh_name() -> Result<u64> {
+    os::gpu_driver().random().map(|number| number | IpcHandle::VRAM).or(Err(Error::File))
 }
 
 /// The part of a runtime that answers other processes.
 pub(crate) struct MemoryServer {
     allocations: Link<Allocations>,
-    /// `None` until the first allocation is shared.
-    pub listener: Mutex<Option<Server>>,
+    /// The socket and its name, once an allocation has been shared.
+    listener: Mutex<Option<(File, u64)>>,
 }
 
 impl MemoryServer {
@@ -29,24 +29,41 @@ impl MemoryServer {
         Self { allocations, listener: Mutex::new(None) }
     }
 
+    /// Opens the socket unless that has been done, and returns its name.
+    pub fn listen(&self) -> Result<u64> {
+        let mut listener = self.listener.lock(PLATFORM);
+        if let Some((_, name)) = *listener {
+            return Ok(name);
+        }
+        let name = fresh_name()?;
+        let socket = os::gpu_driver().listen(name).or(Err(Error::File))?;
+        // SAFETY: the descriptor has just been made.
+        *listener = Some((unsafe { File::adopt(socket) }, name));
+        Ok(name)
+    }
+
+    pub fn name(&self) -> Option<u64> {
+        self.listener.lock(PLATFORM).as_ref().map(|(_, name)| *name)
+    }
+
+    fn socket(&self) -> Option<core::ffi::c_int> {
+        self.listener.lock(PLATFORM).as_ref().map(|(socket, _)| socket.number())
+    }
+
     /// Answers one request, if there is one. It is a handle, and the answer is an offset.
     fn serve(&self, may_wait: bool) -> bool {
         let answer = |request: &[u8]| {
-            let handle =
-                IpcHandle::read_from_bytes(request).ok().filter(|handle| handle.secret != 0)?;
-            let address = usize::try_from(handle.address).ok()?;
-            let found = self.allocations.find(address, 1)?;
+            let IpcHandle { secret, address, .. } = IpcHandle::read_from_bytes(request).ok()?;
+            let address = usize::try_from(address).ok()?;
+            let Found { range, record, .. } = self.allocations.find(address, 1)?;
             let buffer = self.allocations.with_buffer(address, |buffer| *buffer)?;
-            if found.record.secret != handle.secret || found.range.start != address {
+            if record.sharing != (Sharing::SharedVram { secret }) || range.start != address {
                 return None;
             }
-            Some((
-                kfd::export_buffer(buffer.handle).ok()?.keep(),
-                (address - buffer.address) as u64,
-            ))
+            let file = kfd::export_buffer(buffer.handle).ok()?;
+            Some((file.keep(), (address - buffer.address) as u64))
         };
-        let socket = self.listener.lock(PLATFORM).as_ref().map(|server| server.socket.number());
-        socket.is_some_and(|socket| os::gpu_driver().answer(socket, may_wait, &answer))
+        self.socket().is_some_and(|socket| os::gpu_driver().answer(socket, may_wait, &answer))
     }
 }
 
@@ -64,9 +81,6 @@ impl Service for Part<MemoryServer> {
     }
 
     fn stop(&self) {
-        self.listener
-            .lock(PLATFORM)
-            .iter()
-            .for_each(|server| os::gpu_driver().stop_answering(server.socket.number()));
+        self.socket().inspect(|&socket| os::gpu_driver().stop_answering(socket));
     }
 }

@@ -4,8 +4,9 @@
 //! part reaches an earlier part through a [`Link`], which is not, so the parts do not keep
 //! themselves alive. When the last `Shared` goes, the parts are dropped, newest first.
 
-use crate::Result;
+use crate::runtime::memory::Memory;
 use crate::runtime::storage::{Size, Storage, StorageRef};
+use crate::{Error, Result};
 use core::any::TypeId;
 use core::ffi::c_void;
 use core::mem::{ManuallyDrop, MaybeUninit};
@@ -18,13 +19,13 @@ struct GroupState {
     references: AtomicUsize,
     /// Release and acquire: a part is complete before it can be found.
     newest: AtomicPtr<Node>,
-    _storage: StorageRef,
+    storage: StorageRef,
 }
 
 /// How every [`Part`] begins.
-#[derive(Clone, Copy)]
 struct Node {
-    group: NonNull<GroupState>,
+    /// It is not counted.
+    group: ManuallyDrop<Group>,
     earlier: Option<NonNull<Node>>,
     kind: TypeId,
     drop: unsafe fn(NonNull<Node>),
@@ -47,9 +48,8 @@ impl<T> Part<T> {
     /// A counted reference to this part.
     #[inline]
     pub fn share(&self) -> Shared<T> {
-        // SAFETY: a part exists only while its group does. Relaxed: whatever lent the part keeps
-        // the group meanwhile.
-        unsafe { (*self.node.group.as_ptr()).references.fetch_add(1, Relaxed) };
+        // Relaxed: whatever lent the part keeps the group meanwhile.
+        self.node.group.state().references.fetch_add(1, Relaxed);
         Shared(Uncounted(self.into()))
     }
 
@@ -65,19 +65,20 @@ impl<T> Part<T> {
 
     /// Whether `other` lives as long as this part.
     pub fn is_grouped_with<U>(&self, other: &Part<U>) -> bool {
-        self.node.group == other.node.group
+        self.node.group.0 == other.node.group.0
     }
 
     /// The group's part of type `U`, for a handle whose own part is an earlier one. It is a search.
     pub fn sibling<U: 'static>(&self) -> Option<&Part<U>> {
+        // Once parts are being dropped, the list is empty.
+        let mut next = NonNull::new(self.node.group.state().newest.load(Acquire));
         // SAFETY: the group lasts while this part is lent, its nodes never change, and a node of that
-        // kind begins a `Part<U>`. Once parts are being dropped, the list is empty.
+        // kind begins a `Part<U>`.
         unsafe {
-            let newest = NonNull::new((*self.node.group.as_ptr()).newest.load(Acquire));
-            let mut nodes = core::iter::successors(newest, |node| node.as_ref().earlier);
-            nodes
-                .find(|node| node.as_ref().kind == TypeId::of::<U>())
-                .map(|node| node.cast().as_ref())
+            while next?.as_ref().kind != TypeId::of::<U>() {
+                next = next?.as_ref().earlier;
+            }
+            Some(next?.cast().as_ref())
         }
     }
 
@@ -100,6 +101,7 @@ impl<T> Deref for Part<T> {
 
 /// A reference with no lifetime, to something that its holder cannot outlive. What it lends is
 /// borrowed from the holder, as a `&'static` would not be.
+#[repr(transparent)]
 pub struct Uncounted<D: ?Sized>(NonNull<D>);
 
 /// An uncounted reference to a [`Part`], from a later part of the same group.
@@ -133,6 +135,15 @@ impl<D: ?Sized> Deref for Uncounted<D> {
 pub struct Shared<T>(Link<T>);
 
 impl<T> Shared<T> {
+    /// `value` as the only part of a group, in storage of its own.
+    pub fn new(memory: &'static dyn Memory, value: T) -> Result<Self>
+    where
+        T: Send + Sync + 'static,
+    {
+        let storage = &mut Storage::new(memory, Group::SIZE + Part::<T>::SIZE)?;
+        Group::new(storage)?.add(storage, value)
+    }
+
     /// The reference as a word, for a new thread or for C.
     pub fn into_raw(self) -> *mut c_void {
         ManuallyDrop::new(self).0.0.as_ptr().cast()
@@ -155,7 +166,7 @@ pub struct SharedAs<D: ?Sized> {
 impl<D: ?Sized> SharedAs<D> {
     /// Keeps `part`, and lends what `view` finds in it.
     pub fn new<T>(part: &Part<T>, view: fn(&Part<T>) -> &D) -> Self {
-        let group = ManuallyDrop::new(part.share()).node.group;
+        let group = ManuallyDrop::new(part.share()).node.group.0;
         Self { value: Uncounted(view(part).into()), _group: Group(group) }
     }
 }
@@ -188,7 +199,7 @@ impl<T> Clone for Shared<T> {
 impl<T> Drop for Shared<T> {
     #[inline]
     fn drop(&mut self) {
-        drop(Group(self.node.group));
+        drop(Group(self.node.group.0));
     }
 }
 
@@ -197,7 +208,7 @@ pub struct Group(NonNull<GroupState>);
 
 // SAFETY: the count is atomic, and every part may be dropped on any thread.
 unsafe impl Send for Group {}
-// SAFETY: a shared group has no methods.
+// SAFETY: a shared group reaches only its atomics.
 unsafe impl Sync for Group {}
 
 impl Group {
@@ -206,48 +217,51 @@ impl Group {
 
     /// An empty group in `storage`.
     pub fn new(storage: &mut Storage) -> Result<Self> {
-        let (place, _storage) = storage.zeroed::<MaybeUninit<GroupState>>(1)?.into_raw();
-        let state =
-            GroupState { references: AtomicUsize::new(1), newest: AtomicPtr::default(), _storage };
+        let (place, storage) = storage.uninit(1)?.into_raw();
+        let state = GroupState { references: 1.into(), newest: AtomicPtr::default(), storage };
         // SAFETY: the place is fresh, and the state keeps it mapped.
         unsafe { place.write(MaybeUninit::new(state)) };
         Ok(Self(place.cast()))
     }
 
-    /// Moves `value` into `storage`, as the group's newest part.
+    #[inline(always)]
+    fn state(&self) -> &GroupState {
+        // SAFETY: a `Group` is counted, or else is in a part, which exists only while its group does.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Moves `value` into the group's `storage`, as the newest part.
     pub fn add<T: Send + Sync + 'static>(
         &mut self,
         storage: &mut Storage,
         value: T,
     ) -> Result<Shared<T>> {
-        let (place, mapping) = storage.zeroed::<MaybeUninit<Part<T>>>(1)?.into_raw();
-        let (group, place) = (self.0, place.cast::<Part<T>>());
-        // SAFETY: until the group's last reference goes, only this `Group` writes `newest`. The place
-        // is fresh, and the group keeps it mapped, since it is in the group's own storage.
-        unsafe {
-            if (*group.as_ptr())._storage != mapping {
-                return Err(crate::Error::InvalidArgument);
-            }
-            let (newest, kind) = (&(*group.as_ptr()).newest, TypeId::of::<T>());
-            let earlier = NonNull::new(newest.load(Relaxed));
-            place.write(Part {
-                node: Node { group, earlier, kind, drop: Part::<T>::drop_value },
-                value,
-            });
-            newest.store(place.as_ptr().cast(), Release);
-            Ok(place.as_ref().share())
+        let (place, mapping) = storage.uninit::<Part<T>>(1)?.into_raw();
+        let (place, state) = (place.cast::<Part<T>>(), self.state());
+        if state.storage != mapping {
+            return Err(Error::InvalidArgument);
         }
+        let node = Node {
+            group: ManuallyDrop::new(Self(self.0)),
+            // Relaxed: until the group's last reference goes, only this `Group` writes it.
+            earlier: NonNull::new(state.newest.load(Relaxed)),
+            kind: TypeId::of::<T>(),
+            drop: Part::<T>::drop_value,
+        };
+        // SAFETY: the place is fresh, and the group keeps it mapped, since it is in its own storage.
+        unsafe { place.write(Part { node, value }) };
+        state.newest.store(place.as_ptr().cast(), Release);
+        Ok(Uncounted(place).share())
     }
 
     #[cold]
     fn drop_parts(&mut self) {
+        // A part's drop may make a handle for a moment, which must not count as the last.
+        self.state().references.store(1, Relaxed);
+        let mut next = NonNull::new(self.state().newest.swap(core::ptr::null_mut(), Relaxed));
         // SAFETY: the last reference has gone, so nothing else uses the group. Each part is dropped
         // once, before those that it links to, and the storage is released after them all.
         unsafe {
-            // A part's drop may make a handle for a moment, which must not count as the last.
-            (*self.0.as_ptr()).references.store(1, Relaxed);
-            let mut next =
-                NonNull::new((*self.0.as_ptr()).newest.swap(core::ptr::null_mut(), Relaxed));
             while let Some(node) = next {
                 let Node { earlier, drop, .. } = node.read();
                 drop(node);
@@ -261,8 +275,8 @@ impl Group {
 impl Drop for Group {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this reference keeps the group. AcqRel: every holder's use comes before the drop.
-        if unsafe { (*self.0.as_ptr()).references.fetch_sub(1, AcqRel) } == 1 {
+        // AcqRel: every holder's use comes before the drop.
+        if self.state().references.fetch_sub(1, AcqRel) == 1 {
             self.drop_parts();
         }
     }

@@ -1,16 +1,21 @@
 //! Tables that are cut from one mapping, which lasts until the last of them is dropped.
+//!
+//! Large zeroed tables are cut from the end, and all else from the start, so that what is written at
+//! once shares a few pages.
 
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::runtime::memory::{Mapping, Memory};
 use crate::{Error, Result};
 use core::cell::UnsafeCell;
 use core::mem::{ManuallyDrop, MaybeUninit};
-use core::ops::{Add, Deref, DerefMut};
+use core::ops::{Add, Deref, DerefMut, Range};
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicUsize;
 
 /// Every piece starts on a cache line of its own.
 const LINE_BYTES: usize = 64;
+/// The most bytes of a zeroed table that is not large.
+const SMALL_BYTES: usize = 256;
 
 /// A type for which zeroed memory is a valid value, so that a table of it needs no writing.
 ///
@@ -99,11 +104,11 @@ impl Drop for StorageRef {
     }
 }
 
-/// One zeroed mapping, and how much of it has been handed out.
+/// One zeroed mapping.
 pub struct Storage {
     mapping: StorageRef,
-    used: usize,
-    len: usize,
+    /// The offsets that have not been handed out.
+    free: Range<usize>,
 }
 
 impl Storage {
@@ -115,36 +120,48 @@ impl Storage {
         let (references, mapping) = (AtomicUsize::new(1), ManuallyDrop::new(mapping));
         // SAFETY: the mapping is fresh and aligned, and `len` includes the header.
         unsafe { header.write(Header { references, mapping }) };
-        Ok(Self { mapping: StorageRef(header), used: Size::default().bytes(), len })
+        Ok(Self { mapping: StorageRef(header), free: Size::default().bytes()..len })
     }
 
     /// Whether the pieces that were cut add up to the size that was asked for.
     pub fn is_used_up(&self) -> bool {
-        self.used == self.len
+        self.free.is_empty()
     }
 
     /// A table of zeroed elements. Its pages are not touched.
     pub fn zeroed<T: Zeroable>(&mut self, len: usize) -> Result<Array<T>> {
-        let first = self.cut(Size::array::<T>(len), align_of::<T>())?.cast();
-        let elements = NonNull::slice_from_raw_parts(first, len);
-        Ok(Array { elements, _mapping: self.mapping.clone() })
+        self.array(len, Size::array::<T>(len).0 > SMALL_BYTES)
+    }
+
+    /// Room for values that are about to be written.
+    pub fn uninit<T>(&mut self, len: usize) -> Result<Array<MaybeUninit<T>>> {
+        self.array(len, false)
     }
 
     /// A table whose elements are made from their indices.
     pub fn filled<T>(&mut self, len: usize, mut make: impl FnMut(usize) -> T) -> Result<Array<T>> {
-        let mut array: Array<MaybeUninit<T>> = self.zeroed(len)?;
+        let mut array = self.uninit(len)?;
         array.iter_mut().enumerate().for_each(|(index, place)| _ = place.write(make(index)));
         let (first, mapping) = array.into_raw();
         Ok(Array { elements: NonNull::slice_from_raw_parts(first.cast(), len), _mapping: mapping })
     }
 
-    fn cut(&mut self, size: Size, alignment: usize) -> Result<NonNull<u8>> {
-        let end = self.used.checked_add(size.0).filter(|&end| end <= self.len);
-        let start = core::mem::replace(&mut self.used, end.ok_or(Error::OutOfMemory)?);
+    #[inline(always)]
+    fn array<T: Zeroable>(&mut self, len: usize, is_large: bool) -> Result<Array<T>> {
+        let first = self.cut(Size::array::<T>(len), align_of::<T>(), is_large)?.cast();
+        let elements = NonNull::slice_from_raw_parts(first, len);
+        Ok(Array { elements, _mapping: self.mapping.clone() })
+    }
+
+    fn cut(&mut self, Size(bytes): Size, alignment: usize, is_large: bool) -> Result<NonNull<u8>> {
+        let Range { start, end } = self.free;
+        let rest = (end - start).checked_sub(bytes).ok_or(Error::OutOfMemory)?;
+        let offset = if is_large { start + rest } else { start };
+        self.free = if is_large { start..offset } else { start + bytes..end };
         let base = self.mapping.0.cast::<u8>();
-        let padding = (base.addr().get() + start).wrapping_neg() & (alignment - 1);
-        // SAFETY: the piece ends within the mapping, and its size allows for the padding.
-        Ok(unsafe { base.add(start + padding) })
+        // The size allows for the padding.
+        let padding = (base.addr().get() + offset).wrapping_neg() & (alignment - 1);
+        Ok(base.map_addr(|base| base.saturating_add(offset + padding)))
     }
 }
 

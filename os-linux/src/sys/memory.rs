@@ -91,24 +91,12 @@ unsafe impl Memory for Anonymous {
         Pages::ZEROS.map(0, len).ok()
     }
 
-    /// After `mlockall(MCL_FUTURE)` the kernel makes all of a new mapping resident, so the first
-    /// page is mapped alone, to see whether it is locked.
     fn map_sparse(&self, len: usize) -> Option<NonNull<u8>> {
         if len < SPARSE_BYTES {
             return self.map(len);
         }
         let hint = fresh_address(len);
-        let page = Pages::ZEROS.map(hint, PAGE).ok()?.as_ptr().cast();
-        // SAFETY: the page is ours, and this call only fails, with EBUSY, if it is locked.
-        let is_locked =
-            checked(unsafe { libc::msync(page, PAGE, libc::MS_INVALIDATE) }) == Err(libc::EBUSY);
-        // SAFETY: nothing else knows of the page.
-        let grown = is_locked.then(|| unsafe { grow_locked(page, len) }).flatten();
-        let base = grown.or_else(|| {
-            // SAFETY: the page is still where it was, and is not used again.
-            unsafe { unmap(page, PAGE) };
-            Pages::ZEROS.map(hint, len).ok()
-        })?;
+        let base = map_if_locked(hint, len).or_else(|| Pages::ZEROS.map(hint, len).ok())?;
         if len >= TABLE_BYTES {
             LAST_TABLE.store(base.addr().get(), Relaxed);
         }
@@ -137,22 +125,25 @@ fn fresh_address(len: usize) -> usize {
     if len >= TABLE_BYTES { below } else { 0 }
 }
 
-/// Grows a locked page to `len` bytes, of which each page is locked when it is first touched.
-///
-/// # Safety
-/// The page is an anonymous mapping that nothing refers to, since it may move.
-unsafe fn grow_locked(page: *mut c_void, len: usize) -> Option<NonNull<u8>> {
-    // SAFETY: the page may move, and the other two calls change no contents.
+/// After `mlockall(MCL_FUTURE)` the kernel makes all of a new mapping resident. So this maps one
+/// page and, if that is locked, grows it to `len` bytes that are locked as they are first touched.
+fn map_if_locked(hint: usize, len: usize) -> Option<NonNull<u8>> {
+    let page = Pages::ZEROS.map(hint, PAGE).ok()?.as_ptr().cast();
+    // SAFETY: nothing else knows of the page, so it may move or go. The other calls change no contents.
     unsafe {
-        if libc::munlock(page, PAGE) != 0 {
-            return None;
+        // This call only fails, and only if the page is locked.
+        if checked(libc::msync(page, PAGE, libc::MS_INVALIDATE)) == Err(libc::EBUSY)
+            && libc::munlock(page, PAGE) == 0
+            && let Ok(base) = mapped(libc::mremap(page, PAGE, len, libc::MREMAP_MAYMOVE))
+        {
+            if libc::syscall(libc::SYS_mlock2, base.as_ptr(), len, libc::MLOCK_ONFAULT) != 0 {
+                log!(Warn, "{len} bytes stay unlocked (errno {}); raise RLIMIT_MEMLOCK", errno());
+            }
+            return Some(base);
         }
-        let base = mapped(libc::mremap(page, PAGE, len, libc::MREMAP_MAYMOVE)).ok()?;
-        if libc::syscall(libc::SYS_mlock2, base.as_ptr(), len, libc::MLOCK_ONFAULT) != 0 {
-            log!(Warn, "{len} bytes stay unlocked (errno {}); raise RLIMIT_MEMLOCK", errno());
-        }
-        Some(base)
+        unmap(page, PAGE);
     }
+    None
 }
 
 /// Unmaps a range. That fails if it would split a mapping of a process that has all it may have;

@@ -128,7 +128,7 @@ impl Copies {
         self.timed.store(timed, Relaxed);
     }
 
-    fn engines(&self) -> Result<&(dyn CopyEngines + 'static)> {
+    fn engines(&self) -> Result<&dyn CopyEngines> {
         self.engines.get().map(|engines| &**engines).ok_or(Error::Unsupported)
     }
 
@@ -153,7 +153,7 @@ impl Copies {
 
     /// Frees a job, and then completes or fails its signal.
     fn finish(&self, key: Key, outcome: Result<()>) {
-        let Some(job) = self.jobs.slots().remove(key) else { return };
+        let Some(job) = self.jobs.remove(key) else { return };
         let (done, started) = (job.done.clone(), job.started.get().copied());
         #[cfg(feature = "probe")]
         if let (Some(started), Work::Transfer(_, transfer)) = (started, &job.work) {
@@ -180,7 +180,7 @@ impl Job {
 pub(crate) struct Router<'a> {
     pub copies: &'a Part<Copies>,
     /// The runtime's GPUs, if it has found any.
-    pub engines: Option<&'a (dyn CopyEngines + 'static)>,
+    pub engines: Option<&'a dyn CopyEngines>,
 }
 
 impl core::ops::Deref for Router<'_> {
@@ -196,6 +196,13 @@ impl Router<'_> {
     #[inline]
     pub fn is_on_host(&self, transfer: &Transfer) -> bool {
         self.engines.is_none() || route::is_on_host(&self.allocations, transfer)
+    }
+
+    /// Fails with [`Error::InvalidArgument`] if either side [is unfit](route::is_unfit).
+    pub fn check(&self, transfer: &Transfer) -> Result<()> {
+        let is_unfit = |side| route::is_unfit(&self.allocations, side);
+        let is_refused = is_unfit(transfer.destination()) || is_unfit(transfer.source());
+        if is_refused { Err(Error::InvalidArgument) } else { Ok(()) }
     }
 
     /// Makes `transfer` before it returns. It waits for nothing but GPUs' engines.
@@ -270,10 +277,24 @@ impl Part<Copies> {
             has_failed_dependency: AtomicBool::new(false),
             started: spin::Once::new(),
         };
-        let key = self.jobs.slots().insert(job).ok_or(Error::TooManyCopies)?;
-        self.await_all(key, after).inspect_err(|_| drop(self.jobs.slots().remove(key)))?;
+        let key = self.jobs.insert(job).ok_or(Error::TooManyCopies)?;
+        self.await_all(key, after).inspect_err(|_| drop(self.jobs.remove(key)))?;
         self.meet_dependency(key, true, Caller::Program);
         Ok(())
+    }
+
+    /// Has `then` called once, when `signal` is 0 or has failed.
+    fn when_over(
+        &self,
+        signal: SignalRef,
+        then: impl Fn(&Self, Result<i64>) + Send + 'static,
+    ) -> Result<HandlerId> {
+        // SAFETY: handlers are called only while the runtime is kept.
+        let copies = unsafe { self.link() };
+        self.completions.add(signal, Condition::Equal, 0, move |outcome| {
+            then(&copies, outcome);
+            false
+        })
     }
 
     /// Adds a handler for each dependency or, after a refusal, for none.
@@ -287,13 +308,9 @@ impl Part<Copies> {
                 self.meet_dependency(key, true, Caller::Program);
                 return Ok(());
             }
-            // SAFETY: handlers are called only while the runtime is kept.
-            let copies = unsafe { self.link() };
-            let meet = move |outcome: Result<i64>| {
+            let handler = self.when_over(signal, move |copies, outcome| {
                 copies.meet_dependency(key, outcome.is_ok(), Caller::Runtime);
-                false
-            };
-            let handler = self.completions.add(signal, Condition::Equal, 0, meet)?;
+            })?;
             handlers.push(handler).map_err(|_| Error::TooManyHandlers)
         });
         let outcome = outcome.and_then(|()| match rest {
@@ -306,7 +323,7 @@ impl Part<Copies> {
 
     /// Counts one dependency as over, and after the last starts the job or fails it.
     fn meet_dependency(&self, key: Key, has_succeeded: bool, caller: Caller) {
-        let Some(job) = self.jobs.slots().get(key) else { return };
+        let Some(job) = self.jobs.get(key) else { return };
         job.has_failed_dependency.fetch_or(!has_succeeded, Relaxed);
         // AcqRel: whoever starts the job sees what every dependency's writer had written.
         if job.pending.fetch_sub(1, AcqRel) != 1 {
@@ -324,7 +341,7 @@ impl Part<Copies> {
             Work::Transfer(Route::Direct(engine), transfer)
                 if self.hand_over(&job, *engine, transfer).is_ok() =>
             {
-                return drop(self.jobs.slots().remove(key));
+                return drop(self.jobs.remove(key));
             }
             _ => return self.enqueue(key, &job, caller),
         };
@@ -337,32 +354,30 @@ impl Part<Copies> {
     fn hand_over(&self, job: &Job, engine: Engine, transfer: &Transfer) -> Result<()> {
         let engines = self.engines()?;
         // SAFETY: `start` was promised both sides and `done`, and a relay keeps its own signal.
-        let submit =
-            |signal| unsafe { engines.submit(engine, transfer, &mut 0, signal, job.timed) };
+        let submit = |signal: &crate::Signal| unsafe {
+            engines.submit(engine, transfer, &mut 0, signal, job.timed)
+        };
         if !job.timed && engines.has_atomics(engine.gpu) {
-            return submit(job.done.get());
+            return submit(&job.done);
         }
         // A signal does not say whose ticks it holds, and an engine without atomics cannot share
         // one. So the engine gets a signal of its own, whose outcome a handler relays.
         let (own, done, timed) = (self.signals.create_internal(1)?, job.done.clone(), job.timed);
-        let signal = own.get();
+        let signal = own.clone();
         #[cfg(feature = "probe")]
-        let (probe, moved) = (self.probe.share(), transfer.into());
-        // SAFETY: handlers are called only while the runtime, and so its GPUs, are kept.
-        let engines = unsafe { Uncounted::new(engines) };
-        self.completions.add(own.clone(), Condition::Equal, 0, move |outcome| {
+        let moved = transfer.into();
+        self.when_over(own.clone(), move |copies, outcome| {
             let ticks = signal.timestamps().filter(|_| timed);
-            let times = ticks.and_then(|it| engines.host_time(engine.gpu, it).ok());
+            let times = ticks.and_then(|it| copies.engines().ok()?.host_time(engine.gpu, it).ok());
             #[cfg(feature = "probe")]
-            times.iter().for_each(|times| probe.trace_copy(moved, done.handle(), times));
+            times.iter().for_each(|times| copies.probe.trace_copy(moved, done.handle(), times));
             match outcome {
                 Ok(_) => done.complete(times),
                 Err(Error::Cancelled) => {}
                 Err(cause) => done.abandon_transfer(cause),
             }
-            false
         })?;
-        submit(signal).inspect_err(|_| signal.fail(Error::Cancelled))
+        submit(&own).inspect_err(|_| own.fail(Error::Cancelled))
     }
 }
 

@@ -108,7 +108,7 @@ impl Pipeline {
     pub unsafe fn step(&mut self, copies: &Copies, engines: &dyn CopyEngines) -> Step {
         // The engines first, so that they work while the host does.
         for leg in self.legs.iter_mut().filter(|leg| leg.has_work_left()) {
-            let (Some(engine), done) = (leg.engine, leg.done.get()) else { continue };
+            let (Some(engine), done) = (leg.engine, &*leg.done) else { continue };
             // SAFETY: the router found both sides within reach, and the leg keeps its signal.
             match unsafe { engines.submit(engine, &leg.work, &mut leg.position, done, false) } {
                 Ok(()) => {}

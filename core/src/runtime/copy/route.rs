@@ -3,7 +3,7 @@
 //! The host makes whatever touches no VRAM. VRAM is left to its GPU even where the host can map it,
 //! since the host's reads over the bus are very slow.
 
-use crate::runtime::memory::{Allocations, Source};
+use crate::runtime::memory::{Allocations, PAGE, Source};
 use crate::transfer::{Pitched, Transfer};
 use crate::{Result, Signal};
 use core::ops::Range;
@@ -36,7 +36,7 @@ pub(crate) struct Engine {
 }
 
 /// What a runtime's GPUs offer to copies. No method waits for a GPU.
-pub(crate) trait CopyEngines: Sync {
+pub(crate) trait CopyEngines: Sync + 'static {
     /// Lets `gpu` reach the VRAM that holds `address`, and returns whether it can.
     fn make_reachable(&self, address: u64, gpu: u8) -> bool;
 
@@ -114,6 +114,24 @@ fn locate_side(allocations: &Allocations, side: Pitched) -> Location {
     }
 }
 
+/// Whether `side` starts in an allocation and runs past its last page, or starts in mapped VRAM to
+/// which no GPU has been given access.
+pub(super) fn is_unfit(allocations: &Allocations, side: Pitched) -> bool {
+    let (address, len) = (side.address as usize, side.len as usize);
+    let Some(found) = allocations.find(address, 1).filter(|found| !found.is_pin && len != 0) else {
+        return false;
+    };
+    #[cfg(feature = "kfd")]
+    if found.record.is_virtual
+        && found.record.class.is_vram()
+        && allocations.with_buffer(address, |buffer| buffer.gpus) == Some(0)
+    {
+        return true;
+    }
+    let room = found.range.start + found.range.len().next_multiple_of(PAGE) - address;
+    len > room && allocations.find(address, len).is_none()
+}
+
 /// Where the destination and the source are. A fill's pattern counts as host memory.
 fn locate(allocations: &Allocations, transfer: &Transfer) -> [Location; 2] {
     let source = match transfer.pattern() {
@@ -131,7 +149,7 @@ pub(super) fn is_on_host(allocations: &Allocations, transfer: &Transfer) -> bool
 /// Chooses the route, and returns the transfer at the addresses that its makers use.
 pub(super) fn choose(
     allocations: &Allocations,
-    engines: Option<&(dyn CopyEngines + 'static)>,
+    engines: Option<&dyn CopyEngines>,
     transfer: &Transfer,
 ) -> (Route, Transfer) {
     use {Direction::*, Location::*};

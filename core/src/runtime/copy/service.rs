@@ -94,7 +94,7 @@ impl Copies {
         {
             let packet = KernelDispatch::new(*kernel, Grid::new_1d(parts - 1, 1)).arguments(self);
             // SAFETY: the arguments outlive the queue's work. If the queue is full, the copy thread does all.
-            _ = unsafe { queue.queue.try_submit(&[packet.into()]) };
+            _ = unsafe { queue.queue().try_submit(&[packet.into()]) };
         }
     }
 
@@ -102,8 +102,7 @@ impl Copies {
     fn run_part(&self) -> bool {
         let Ok(_writing) = self.writers.enter() else { return false };
         let mut ready = self.ready.lock(PLATFORM);
-        let Some((key, job)) =
-            ready.front().and_then(|key| Some((key, self.jobs.slots().get(key)?)))
+        let Some((key, job)) = ready.front().and_then(|key| Some((key, self.jobs.get(key)?)))
         else {
             return false;
         };
@@ -134,7 +133,7 @@ impl Copies {
         // In poll mode another thread may have the turn.
         let mut current = self.pipeline.try_lock(PLATFORM)?;
         let key = self.ready.lock(PLATFORM).front()?;
-        let Some(job) = self.jobs.slots().get(key) else { return Some(Step::Again) };
+        let Some(job) = self.jobs.get(key) else { return Some(Step::Again) };
         job.note_start();
         let step = match (&job.work, self.engines(), &mut *current) {
             (Work::Transfer(Route::Host, _), ..) => Step::Again,
@@ -167,18 +166,14 @@ impl Run for Part<Copies> {
 
     fn run(&self) {
         let is_stopping = || self.signals.services.is_stopping();
+        let hub = self.signals.hub();
         while !is_stopping() {
             match self.step() {
                 Some(step) => step.wait(),
                 None => {
                     let has_work = || is_stopping() || self.ready.lock(PLATFORM).len != 0;
                     // It cannot time out.
-                    _ = self.has_ready.park_until(
-                        self.signals.hub(),
-                        Wait::FOREVER,
-                        None,
-                        has_work,
-                    );
+                    _ = self.has_ready.park_until(hub, Wait::FOREVER, None, has_work);
                 }
             }
         }
@@ -191,7 +186,7 @@ impl Service for Part<Copies> {
     }
 
     fn idle(&self) -> Idle {
-        Idle::polled_if(self.ready.lock(self.signals.hub().platform()).front().is_some())
+        Idle::polled_if(self.ready.lock(PLATFORM).len != 0)
     }
 
     fn stop(&self) {

@@ -33,7 +33,7 @@ impl LinkAgent {
     }
 }
 
-impl AgentOps for Part<LinkAgent> {
+impl AgentOps for LinkAgent {
     fn create_queue(&self, table: &Part<Queues>, options: &QueueOptions) -> Result<Queue> {
         self.0.lock(PLATFORM).create_queue(table, options)
     }

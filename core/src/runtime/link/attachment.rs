@@ -6,15 +6,13 @@ use crate::abi::{KernelObject, QueueFeatures};
 use crate::link::{Client, RemoteKernel, Session};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::{Link, Part};
+use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::queue::{Backend, Blueprint, Entry, Queues};
 use crate::runtime::services::Service;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Priority, Queue, QueueInfo, QueueOptions};
 use crate::sync::Mutex;
-use crate::{
-    Consumer, Doorbell, Error, InterceptQueue, Parker, Processor, Result, Rules, Slot, Wait,
-};
+use crate::{Doorbell, Error, InterceptQueue, Parker, Processor, Result, Rules, Slot, Wait};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// How long a queue that closes waits for its dispatches, which a faulty server may never complete.
@@ -24,9 +22,9 @@ const TURN: Wait = Wait::nanoseconds(50_000_000);
 /// How often polls that find no completion ask whether the server lives, which takes system calls.
 const CHECK_NS: u64 = 1_000_000;
 
-/// Its `'static` borrows are of the link's owner, an earlier part of its group. The runtime keeps it
-/// for as long as it has queues. The flags are relaxed: they guard no data, and the collector sees
-/// them through its parker's fences.
+/// Its client and session borrow from the link's owner, an earlier part of its group, and are never
+/// lent for longer than it is. The runtime keeps it for as long as it has queues. The flags are
+/// relaxed: they guard no data, and the collector sees them through its parker's fences.
 pub(crate) struct Attachment {
     pub(super) links: Link<Links>,
     pub(super) pool: Link<WindowPool>,
@@ -49,7 +47,7 @@ pub(crate) struct Attachment {
 struct QueueDoorbell {
     index: u32,
     /// The attachment, and `self` in the form that the doorbell signal points at.
-    bound: spin::Once<(&'static Attachment, &'static dyn Doorbell)>,
+    bound: spin::Once<(Uncounted<Attachment>, Uncounted<dyn Doorbell>)>,
 }
 
 impl Doorbell for QueueDoorbell {
@@ -195,21 +193,22 @@ impl Part<Attachment> {
         self.links.serve(self)?;
         let memory = Mapping::new(table.config.memory, slots * size_of::<Slot>())?;
         let (ring, memory) = (memory.base().cast(), Some(memory));
-        // SAFETY: an agent keeps an attachment that has queues, and outlasts the queue table.
-        let link: &'static Self = unsafe { &*core::ptr::from_ref(self) };
         let options = &QueueOptions { features: Attachment::FEATURES, ..*options };
         let blueprint =
-            Blueprint { backend: link, options, ring, memory, doorbell: None, wrapped: None };
+            Blueprint { backend: self, options, ring, memory, doorbell: None, wrapped: None };
         let rules = Rules { inherit_failures: options.inherit_failures, ..Rules::new(0) };
-        let mut connect = |entry: &'static Entry| {
-            // SAFETY: the ring is new, and the consumer goes when the queue is released.
-            let consumer = unsafe { Consumer::new(entry.queue.ring()) };
-            self.pipeline.lock(PLATFORM).add_queue(entry, Processor::new(consumer, rules));
-            let doorbell = &link.doorbells[entry.index as usize];
-            entry
-                .queue
-                .doorbell()
-                .redirect(Some(&doorbell.bound.call_once(|| (&**link, doorbell)).1));
+        let mut connect = |entry: &Entry| {
+            // SAFETY: the ring is new, and `release` removes both from the pipeline.
+            let (kept, consumer) = unsafe { (Uncounted::new(entry), entry.consumer()) };
+            self.pipeline.lock(PLATFORM).add_queue(kept, Processor::new(consumer, rules));
+            let doorbell = &self.doorbells[entry.index as usize];
+            // SAFETY: an agent keeps an attachment that has queues, and `release` ends the
+            // redirection. An `Uncounted` has the layout of a reference.
+            let target = unsafe {
+                let bind = || (Uncounted::new(&**self), Uncounted::<dyn Doorbell>::new(doorbell));
+                &*core::ptr::from_ref(&doorbell.bound.call_once(bind).1).cast()
+            };
+            entry.queue().doorbell().redirect(Some(target));
             Ok(())
         };
         // SAFETY: the ring is the blueprint's own mapping.
@@ -227,7 +226,7 @@ impl Part<Attachment> {
 
 impl Backend for Part<Attachment> {
     fn raise(&self, entry: &Entry, cause: Error) {
-        entry.queue.raise(cause);
+        entry.queue().raise(cause);
         self.links.wake_task(entry.index);
     }
 
@@ -257,7 +256,7 @@ impl Backend for Part<Attachment> {
     fn release(&self, entry: &Entry) {
         // Without its last queue the attachment may be replaced.
         let _kept = self.share();
-        entry.queue.doorbell().redirect(None);
+        entry.queue().doorbell().redirect(None);
         self.pipeline.lock(PLATFORM).remove_queue(entry.index);
         self.links.set_polled(entry.index, false);
     }
@@ -279,11 +278,8 @@ impl Backend for Part<Attachment> {
 
     /// The server is one compute unit.
     fn set_cu_mask(&self, _entry: &Entry, mask: &[u32]) -> Result<()> {
-        if mask.first().is_none_or(|word| word & 1 != 0) {
-            Ok(())
-        } else {
-            Err(Error::InvalidArgument)
-        }
+        let has_unit = mask.first().is_none_or(|word| word & 1 != 0);
+        if has_unit { Ok(()) } else { Err(Error::InvalidArgument) }
     }
 
     fn cu_mask(&self, _entry: &Entry, mask: &mut [u32]) -> Result<()> {

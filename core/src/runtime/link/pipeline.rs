@@ -11,6 +11,7 @@ use crate::host::BitSet;
 use crate::link::{Client, Completion, MAX_ARGUMENT_BYTES, Request};
 use crate::log::Text;
 use crate::runtime::os;
+use crate::runtime::part::Uncounted;
 use crate::runtime::queue::Entry;
 use crate::runtime::services::ServiceKind;
 use crate::runtime::storage::{Array, Size, Storage};
@@ -37,7 +38,7 @@ pub(super) struct Pipeline {
 
 struct LinkQueue {
     /// It stays until the queue is released, which removes this value.
-    entry: &'static Entry,
+    entry: Uncounted<Entry>,
     /// Runs the barriers, and discards packets after a fault.
     processor: Processor<'static>,
     in_flight: u32,
@@ -91,17 +92,17 @@ impl Agent for Barriers<'_> {
     }
 
     fn timestamp(&mut self) -> Option<u64> {
-        self.entry.queue.is_profiling().then(os::now)
+        self.entry.queue().is_profiling().then(os::now)
     }
 
     #[cfg(feature = "probe")]
     fn began(&mut self, id: u64, packet: &Packet) {
-        self.entry.table.probe.trace_begin(&self.entry.queue, id, packet);
+        self.entry.table.probe.trace_begin(self.entry.queue(), id, packet);
     }
 
     #[cfg(feature = "probe")]
     fn ended(&mut self, id: u64, failure: Option<Error>) {
-        self.entry.table.probe.trace_end(&self.entry.queue, id, failure);
+        self.entry.table.probe.trace_end(self.entry.queue(), id, failure);
     }
 }
 
@@ -125,11 +126,11 @@ impl Pipeline {
         })
     }
 
-    pub fn add_queue(&mut self, entry: &'static Entry, processor: Processor<'static>) {
+    pub fn add_queue(&mut self, entry: Uncounted<Entry>, processor: Processor<'static>) {
         // From now on a producer that waits for room knows that it will be woken.
-        entry.queue.wake_producers();
-        let queue = LinkQueue { entry, processor, in_flight: 0, is_blocked: false };
-        self.queues[entry.index as usize] = Some(queue);
+        entry.queue().wake_producers();
+        let place = &mut self.queues[entry.index as usize];
+        *place = Some(LinkQueue { entry, processor, in_flight: 0, is_blocked: false });
     }
 
     /// Tells the command that the new queue of `entry` is on this link.
@@ -138,7 +139,7 @@ impl Pipeline {
         const STRIDE: usize = size_of::<Option<InFlight>>();
         const { assert!(STRIDE == size_of::<InFlight>(), "the packet must come first") };
         let table = [self.in_flight.as_ptr().expose_provenance(), self.in_flight.len(), STRIDE];
-        entry.table.probe.announce_link(entry.index, &entry.queue, &self.client, table, kernels);
+        entry.table.probe.announce_link(entry.index, entry.queue(), &self.client, table, kernels);
     }
 
     pub fn remove_queue(&mut self, index: u32) {
@@ -172,12 +173,13 @@ impl Pipeline {
         let Some(mut queue) = self.queues.get_mut(index as usize).and_then(Option::take) else {
             return false;
         };
-        let (entry, first) = (queue.entry, queue.processor.consumer().next_id());
+        let first = queue.processor.consumer().next_id();
         let (mut step, mut is_polled) = (Step::Completed, false);
         let was_blocked = core::mem::take(&mut queue.is_blocked);
         while let Some(packet) = queue.processor.consumer().peek() {
             let is_watching = step == Step::Blocked;
             step = self.step(link, &mut queue, &packet);
+            let entry = &*queue.entry;
             match step {
                 Step::Faulted(cause) => {
                     fault(link, entry, queue.processor.consumer().next_id(), &packet, cause)
@@ -197,22 +199,22 @@ impl Pipeline {
         if queue.is_blocked || was_blocked {
             link.links.set_polled(index, queue.is_blocked && is_polled);
         }
-        entry.queue.wake_producers();
+        queue.entry.queue().wake_producers();
         self.queues[index as usize].insert(queue).processor.consumer().next_id() != first
     }
 
     /// Sends, runs or discards `packet`, which is the queue's next.
     fn step(&mut self, link: &Attachment, queue: &mut LinkQueue, packet: &Packet) -> Step {
-        let LinkQueue { entry, in_flight, .. } = *queue;
+        let (entry, in_flight) = (&*queue.entry, queue.in_flight);
         let (signals, barriers) = (&**entry.table.signals, &mut Barriers { entry, in_flight });
         let is_dispatch = matches!(
             packet.header().packet_type(),
             Some(PacketType::KernelDispatch | PacketType::AgentDispatch)
         );
-        match entry.queue.has_faulted() {
+        match entry.queue().has_faulted() {
             // A packet's failure says that all before it have ended.
             true if in_flight > 0 => Step::Busy,
-            true => queue.processor.serve(&entry.queue, signals, barriers),
+            true => queue.processor.serve(entry.queue(), signals, barriers),
             false if is_dispatch => match self.send(link, queue, packet) {
                 Ok(()) => Step::Launched,
                 Err(Error::WouldBlock) => Step::Busy,
@@ -224,7 +226,7 @@ impl Pipeline {
 
     /// Fails with [`Error::WouldBlock`] if the dispatch must wait for a completion.
     fn send(&mut self, link: &Attachment, queue: &mut LinkQueue, packet: &Packet) -> Result<()> {
-        let (entry, is_chained) = (queue.entry, queue.in_flight > 0);
+        let (entry, is_chained) = (&*queue.entry, queue.in_flight > 0);
         let (header, signal) = (packet.header(), packet.completion_signal());
         header.acquire().and(header.release()).ok_or(Error::InvalidPacket)?;
         if !signal.is_none() && !entry.table.signals.exists(signal) {
@@ -246,7 +248,7 @@ impl Pipeline {
             }
             _ => return Err(Error::InvalidPacket),
         };
-        let is_timed = entry.queue.is_profiling();
+        let is_timed = entry.queue().is_profiling();
         #[cfg(feature = "probe")]
         let is_timed = is_timed || entry.table.probe.tracer().is_some();
         request = if is_timed { request.timed() } else { request };
@@ -257,7 +259,7 @@ impl Pipeline {
         self.client.try_submit(&[request])?;
         #[cfg(feature = "probe")]
         if let Some((tracer, sent)) = entry.table.probe.tracer().zip(sent) {
-            tracer.begin(entry.queue.id(), id, packet, sent, true);
+            tracer.begin(entry.queue().id(), id, packet, sent, true);
         }
         self.in_flight[place] = Some(InFlight { packet: *packet, id, index: entry.index, sent });
         (queue.in_flight, self.last_sender) = (queue.in_flight + 1, entry.index);
@@ -338,22 +340,22 @@ impl Pipeline {
     ) {
         let InFlight { packet, id, index, sent } = *dispatch;
         let Some(queue) = &mut self.queues[index as usize] else { return };
-        let (entry, signals) = (queue.entry, &**queue.entry.table.signals);
+        let (entry, signals) = (&*queue.entry, &**queue.entry.table.signals);
         queue.in_flight -= 1;
         if queue.in_flight == 0 {
             BitSet(&self.waiting).insert(index);
         }
         let failure = result.err().and_then(|cause| {
             fault(link, entry, id, &packet, cause);
-            entry.queue.fault()
+            entry.queue().fault()
         });
         let times = sent.map(|sent| self.clock.host_times(times, sent, os::now()));
         #[cfg(feature = "probe")]
         if let Some((tracer, times)) = entry.table.probe.tracer().zip(times.clone()) {
-            tracer.end_timed(entry.queue.id(), id, failure, times);
+            tracer.end_timed(entry.queue().id(), id, failure, times);
         }
         if let Some(cause) = failure {
-            return entry.queue.discard(&packet, cause, signals);
+            return entry.queue().discard(&packet, cause, signals);
         }
         if let (PacketKind::AgentDispatch(call), Ok(result)) = (packet.kind(), result)
             && call.return_address != 0
@@ -362,7 +364,8 @@ impl Pipeline {
             // SAFETY: a submitter keeps eight bytes at the return address until the packet has ended.
             unsafe { place.write_unaligned(result) };
         }
-        signals.complete(packet.completion_signal(), times.filter(|_| entry.queue.is_profiling()));
+        let times = times.filter(|_| entry.queue().is_profiling());
+        signals.complete(packet.completion_signal(), times);
     }
 }
 
@@ -379,7 +382,7 @@ fn arguments<'a>(
         (&mut buffer[..kernel.argument_bytes as usize], dispatch.kernarg_address);
     if bytes.is_empty() {
         return Ok(bytes);
-    } else if link.pool.window.read(address, bytes).is_ok() {
+    } else if link.pool.window().read(address, bytes).is_ok() {
         return if is_early { Err(Error::WouldBlock) } else { Ok(bytes) };
     } else if address == 0 {
         return Err(Error::InvalidPacket);
@@ -398,6 +401,6 @@ fn fault(link: &Attachment, entry: &Entry, id: u64, packet: &Packet, cause: Erro
         _ => None,
     };
     let name = name.map(|kernel| Text(kernel.name()));
-    entry.queue.report_fault(cause, Some(id), name.as_ref().map(|name| name as _));
-    entry.queue.raise(cause);
+    entry.queue().report_fault(cause, Some(id), name.as_ref().map(|name| name as _));
+    entry.queue().raise(cause);
 }

@@ -20,7 +20,8 @@ enum Page {
 }
 
 pub(crate) struct WindowPool {
-    pub(super) window: Window<'static>,
+    /// It borrows from the link's owner, an earlier part of the pool's group.
+    window: Window<'static>,
     /// The address of the window's first whole page.
     first_page: usize,
     pages: Mutex<Array<Page>>,
@@ -43,6 +44,10 @@ impl WindowPool {
         let pages = Mutex::new(storage.filled(Self::capacity(&window) / PAGE, |_| Page::Free)?);
         let first_page = (window.address() as usize).next_multiple_of(PAGE);
         Ok(Self { window, first_page, pages, abandoned: 0.into() })
+    }
+
+    pub(super) fn window(&self) -> &Window<'_> {
+        &self.window
     }
 
     pub(super) fn has_abandoned(&self) -> bool {
@@ -81,8 +86,7 @@ impl Part<WindowPool> {
         let address = self.take(len / PAGE).ok_or(Error::OutOfMemory)?;
         let mut pages = (address..address + len).step_by(PAGE);
         pages.try_for_each(|page| self.window.write(page as u64, &[0; PAGE]))?;
-        let (host, handle) = (Some(address), self.share().into_raw().expose_provenance() as u64);
-        let release = WindowPool::release;
-        Ok(Buffer { address, len, class, host, handle, gpus: 0, note: 0, release })
+        let handle = self.share().into_raw().expose_provenance() as u64;
+        Ok(Buffer { handle, ..Buffer::new(address, len, class, WindowPool::release) })
     }
 }

@@ -33,18 +33,9 @@ pub(crate) struct Record {
     pub flags: AllocationFlags,
     /// Whether a page that is in no allocation follows, in which a simulator sees an overrun.
     pub has_gap: bool,
-    /// Whether the program has mapped it at addresses that it reserved, and whether it is another
-    /// process's memory too.
+    /// Whether the program has mapped it at addresses that it reserved.
     pub is_virtual: bool,
-    pub is_attached: bool,
-    /// Whether its agent provides it, as a link or a simulator does.
-    pub is_owners: bool,
-    /// Whether a stream has mapped a file over some of it.
-    pub is_overlaid: bool,
-    /// What another process must know to map it, or 0 if it is not shared.
-    pub secret: u64,
-    /// For host memory that is shared, the rest of its [`PagesName`].
-    pub place: u64,
+    pub sharing: Sharing,
     pub(super) buffer: Option<Id>,
     /// For a pin, the pin of fewer bytes at the same address that it has replaced.
     pub(super) shorter: Option<Id>,
@@ -60,11 +51,7 @@ impl Record {
             flags: AllocationFlags::empty(),
             has_gap: false,
             is_virtual: false,
-            is_attached: false,
-            is_owners: false,
-            is_overlaid: false,
-            secret: 0,
-            place: 0,
+            sharing: Sharing::Private,
             buffer: None,
             shorter: None,
         }
@@ -72,6 +59,36 @@ impl Record {
 
     fn gap_bytes(&self) -> usize {
         if self.has_gap { PAGE } else { 0 }
+    }
+}
+
+/// Who, outside the runtime and its GPUs, has an allocation's pages too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "which kinds arise depends on the features")]
+pub(crate) enum Sharing {
+    Private,
+    /// A stream has mapped a file over some of them.
+    Overlaid,
+    /// The agent that provides them: a link or a simulator.
+    Agent,
+    /// A thread is moving them to shared pages.
+    Moving,
+    /// Other processes, which find them by this name. If they are attached, one of those made them.
+    Pages {
+        name: PagesName,
+        is_attached: bool,
+    },
+    /// The processes that know this secret.
+    SharedVram {
+        secret: u64,
+    },
+    /// The process that made them.
+    AttachedVram,
+}
+
+impl Sharing {
+    pub fn is_attached(self) -> bool {
+        matches!(self, Self::Pages { is_attached: true, .. } | Self::AttachedVram)
     }
 }
 
@@ -177,13 +194,9 @@ impl Allocations {
     pub fn allocate_on_host(&self, size: usize, record: Record, is_whole: bool) -> Result<usize> {
         // The kinds differ only for GPUs, so all share their blocks.
         let class = Class { source: Source::Host, kind: PoolKind::Fine };
-        let create = |len| Buffer::on_host(self.memory, class, len).ok_or(Error::OutOfMemory);
-        self.allocate(
-            size,
-            record,
-            (!is_whole && self.memory.is_mapped()).then_some(class),
-            &create,
-        )
+        let create = |len| Buffer::on_host(self.memory, class, len);
+        let shared = (!is_whole && self.memory.is_mapped()).then_some(class);
+        self.allocate(size, record, shared, &create)
     }
 
     /// Allocates `size` bytes at the start of a page. They are zeros, unless they are VRAM. If they
@@ -208,12 +221,7 @@ impl Allocations {
             Some(cut) => cut,
             None => {
                 drop(tables);
-                let created = match shared.map(|class| self.cut_from_new_block(class, len, create))
-                {
-                    // There may still be room for the pages alone.
-                    None | Some(Err(Error::OutOfMemory)) => self.create_whole(len, create),
-                    Some(cut) => cut,
-                };
+                let created = self.cut_from_new_buffer(shared, len, create);
                 tables = self.tables();
                 created.inspect_err(|_| tables.dismiss(&record))?
             }
@@ -233,24 +241,29 @@ impl Allocations {
         Ok(address)
     }
 
-    fn cut_from_new_block(&self, class: Class, len: usize, create: Create<'_>) -> Result<Cut> {
-        let block = create(BLOCK_BYTES)?;
-        let add =
-            |buffers: &mut Buffers| buffers.insert_block(block).map(|()| buffers.cut(class, len));
-        let added = add(&mut self.tables().buffers);
-        // SAFETY: the block is in no table.
-        added.inspect_err(|_| _ = unsafe { self.release(block) })?.ok_or(Error::OutOfMemory)
-    }
-
-    fn create_whole(&self, len: usize, create: Create<'_>) -> Result<Cut> {
-        let buffer = match create(len) {
-            Err(Error::OutOfMemory) if self.release_empty_blocks() => create(len),
-            buffer => buffer,
-        }?;
-        let inserted = self.tables().buffers.insert(buffer);
+    /// The buffer is a block of the class `shared`, or else has just `len` bytes.
+    fn cut_from_new_buffer(
+        &self,
+        shared: Option<Class>,
+        len: usize,
+        create: Create<'_>,
+    ) -> Result<Cut> {
+        let buffer = match create(shared.map_or(len, |_| BLOCK_BYTES)) {
+            // There may be room for the pages alone, or once the empty blocks have gone.
+            Err(Error::OutOfMemory) if shared.is_some() || self.release_empty_blocks() => {
+                return self.cut_from_new_buffer(None, len, create);
+            }
+            buffer => buffer?,
+        };
+        let list = |buffers: &mut Buffers| match shared {
+            Some(class) => buffers.insert_block(buffer).map(|_| buffers.cut(class, len)),
+            None => buffers
+                .insert(buffer)
+                .map(|block| Some(Cut { block, address: buffer.address, used_bytes: 0 })),
+        };
+        let listed = list(&mut self.tables().buffers);
         // SAFETY: the buffer is in no table.
-        let block = inserted.inspect_err(|_| _ = unsafe { self.release(buffer) })?;
-        Ok(Cut { block, address: buffer.address, used_bytes: 0 })
+        listed.inspect_err(|_| _ = unsafe { self.release(buffer) })?.ok_or(Error::OutOfMemory)
     }
 
     /// Returns whether there were any.
@@ -271,50 +284,43 @@ impl Allocations {
         unsafe { (buffer.release)(&buffer, self.memory) }
     }
 
-    /// Returns false if the driver or the system has kept the memory.
+    /// Fails if the memory is lost: with [`Error::Driver`] if the driver keeps it, and with
+    /// [`Error::File`] if it stays a file's, since the pages' next owner must not write to that.
     ///
     /// # Safety
     /// The record has left the table, and nothing uses its range.
-    pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) -> bool {
-        if let &Record {
-            class: Class { source: Source::Host, .. },
-            place,
-            secret: secret @ 1..,
-            ..
-        } = record
-            && let Some(pages) = os::get().shared_pages()
-        {
-            // SAFETY: these are the pages and the name of `share`, and the record goes only once.
-            unsafe {
-                pages.unshare(
-                    range.start..range.end.next_multiple_of(PAGE),
-                    PagesName { place, secret },
-                )
-            };
-        }
-        // The pages' next owner must not write to the file. If they stay the file's, they get none.
-        #[cfg(feature = "stream")]
-        if record.is_overlaid
+    pub(super) unsafe fn give_back(&self, range: Range<usize>, record: &Record) -> Result<()> {
+        let Range { start, end } = range;
+        let made_private: Result<()> = match (record.sharing, os::get().shared_pages()) {
+            (Sharing::Pages { name, .. }, Some(pages)) => {
+                // SAFETY: these are the pages and the name of `share`, and the record goes only once.
+                unsafe { pages.unshare(start..end.next_multiple_of(PAGE), name) };
+                Ok(())
+            }
+            #[cfg(feature = "stream")]
             // SAFETY: the pages are the record's alone.
-            && unsafe { os::files().map_over(range.start, range.len(), None) }.is_err()
-        {
-            return false;
-        }
+            (Sharing::Overlaid, _) => unsafe { os::files().map_over(start, end - start, None) },
+            _ => Ok(()),
+        };
         let mut tables = self.tables();
         tables.dismiss(record);
-        let range = range.start..range.end + record.gap_bytes();
+        made_private?;
+        let range = start..end + record.gap_bytes();
         let unused = record.buffer.and_then(|buffer| tables.buffers.give_back(buffer, range));
         drop(tables);
         // SAFETY: the record was the last in the buffer, which has left the table.
-        unused.is_none_or(|buffer| unsafe { self.release(buffer) })
+        unused
+            .is_none_or(|buffer| unsafe { self.release(buffer) })
+            .then_some(())
+            .ok_or(Error::Driver)
     }
 
     /// Frees the allocation that starts at `address`, if `has_owner` says truly whether it has an
-    /// owner. Once no look-up finds it, and before its memory goes, `before` and its watches are
-    /// called.
+    /// owner.
     ///
     /// # Safety
-    /// Nothing uses the memory after those calls.
+    /// As for [`Allocations::free_if`].
+    #[cfg(feature = "kfd")]
     pub unsafe fn free(
         &self,
         address: usize,
@@ -326,10 +332,11 @@ impl Allocations {
         unsafe { self.free_if(address, &is_chosen, before) }
     }
 
-    /// The same for an allocation that `is_chosen` accepts.
+    /// Frees the allocation that starts at `address`, if `is_chosen` accepts it. Once no look-up
+    /// finds it, and before its memory goes, `before` and its watches are called.
     ///
     /// # Safety
-    /// As for [`Allocations::free`].
+    /// Nothing uses the memory after those calls.
     pub unsafe fn free_if(
         &self,
         address: usize,
@@ -350,7 +357,7 @@ impl Allocations {
             if may_be_watched {
                 self.call_watches(range.clone(), None);
             }
-            self.give_back(range, &record).then_some(()).ok_or(Error::Driver)
+            self.give_back(range, &record)
         }
     }
 
@@ -370,7 +377,7 @@ impl Allocations {
             let ids = select(&mut self.tables()).ids();
             for (range, record) in ids.filter_map(take) {
                 // SAFETY: the record has left the table, and the contract makes it unused.
-                unsafe { self.give_back(range, &record) };
+                _ = unsafe { self.give_back(range, &record) };
             }
         }
         self.release_empty_blocks();
@@ -389,21 +396,35 @@ impl Allocations {
         Some(Found { range, host, is_pin, record })
     }
 
-    /// Before a stream replaces the pages at `address`. Memory that a driver, an agent or another
-    /// process maps too is refused, since they would go on using the old pages.
+    /// Before a stream replaces the pages at `address`. They are refused if a driver, an agent or
+    /// another process maps any of them too, since that would go on using the old ones.
     #[cfg(feature = "stream")]
     pub fn prepare_overlay(&self, address: usize) -> Result<()> {
-        let is_shared = |it: &Record| it.is_owners || it.is_attached || it.secret != 0;
-        match self.tables().find(address..address.saturating_add(1)) {
-            Some((_, record, _)) if record.class.source != Source::Host || is_shared(record) => {
-                Err(Error::Unsupported)
-            }
-            Some((_, record, is_pin)) => {
-                record.is_overlaid = !is_pin;
-                Ok(())
-            }
-            None => Ok(()),
+        let len = 1usize;
+        let len = len.max(1).checked_next_multiple_of(os::get().page_size());
+        let end = len.and_then(|len| address.checked_add(len)).ok_or(Error::InvalidArgument)?;
+        let Tables { allocations, pins, locks, .. } = &mut *self.tables();
+        let is_ours = |it: &Record| {
+            it.class.source == Source::Host
+                && matches!(it.sharing, Sharing::Private | Sharing::Overlaid)
+        };
+        let mut records =
+            allocations.overlapping(address..end).chain(pins.overlapping(address..end));
+        let is_free = records.all(|(_, record)| is_ours(record));
+        drop(records);
+        let is_locked =
+            |(_, lock): (Id, &Lock)| pins.get(lock.pin).is_some_and(|pin| !is_ours(pin.1));
+        if !is_free || locks.overlapping(address..end).any(is_locked) {
+            return Err(Error::Unsupported);
         }
+        let mut from = address;
+        while from < end
+            && let id = { allocations.overlapping(from..end).next().map(|(id, _)| id) }
+            && let Some((range, record)) = allocations.get(id)
+        {
+            (record.sharing, from) = (Sharing::Overlaid, range.end);
+        }
+        Ok(())
     }
 
     /// Changes the record that [`Allocations::find`] finds for `address`.

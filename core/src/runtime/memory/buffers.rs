@@ -6,7 +6,7 @@
 
 use super::ranges::{Id, RangeMap};
 use super::{GrowableArray, HAS_MMU, Memory, PAGE};
-use crate::Result;
+use crate::{Error, Result};
 use core::ops::Range;
 use core::ptr::{NonNull, with_exposed_provenance_mut};
 
@@ -88,25 +88,22 @@ pub(crate) struct Buffer {
     pub gpus: u64,
     /// What an [image](crate::runtime::executable::Image) that is loaded in it has attached, or 0.
     pub note: usize,
-    /// Gives it back to its source, once nothing uses it. Returns whether the source took it.
-    pub release: unsafe fn(&Buffer, &dyn Memory) -> bool,
+    pub release: Release,
 }
 
+/// Gives a buffer back to its source, once nothing uses it. Returns whether the source took it.
+type Release = unsafe fn(&Buffer, &dyn Memory) -> bool;
+
 impl Buffer {
+    /// Pages that the host has at `address`, and that no GPU reaches.
+    pub fn new(address: usize, len: usize, class: Class, release: Release) -> Self {
+        Self { address, len, class, host: Some(address), handle: 0, gpus: 0, note: 0, release }
+    }
+
     /// `len` bytes, which are whole pages, of `memory`.
-    pub fn on_host(memory: &dyn Memory, class: Class, len: usize) -> Option<Self> {
-        let address = memory.map(len)?.expose_provenance().get();
-        let release = Self::unmap;
-        Some(Self {
-            address,
-            len,
-            class,
-            host: Some(address),
-            handle: 0,
-            gpus: 0,
-            note: 0,
-            release,
-        })
+    pub fn on_host(memory: &dyn Memory, class: Class, len: usize) -> Result<Self> {
+        let base = memory.map(len).ok_or(Error::OutOfMemory)?;
+        Ok(Self::new(base.expose_provenance().get(), len, class, Self::unmap))
     }
 
     /// # Safety
@@ -170,20 +167,17 @@ impl Buffers {
     }
 
     /// Lists a buffer of [`BLOCK_BYTES`] as free. After this a cut from it cannot fail.
-    pub fn insert_block(&mut self, buffer: Buffer) -> Result<()> {
+    pub fn insert_block(&mut self, buffer: Buffer) -> Result<Id> {
         let (class, range) = (buffer.class, buffer.address..buffer.address + buffer.len);
         if self.heaps.iter().all(|heap| heap.class != class) {
             let free = RangeMap::new(self.heaps.source());
             self.heaps.push(Heap { class, free, pieces: 0 })?;
         }
-        if let Some(heap) = heap_of(&mut self.heaps, class) {
-            heap.free.reserve(heap.pieces + 2)?;
-            let block =
-                self.entries.insert(range.clone(), Entry { buffer, used_bytes: Some(0) })?;
-            heap.free.insert(range, block)?;
-            heap.pieces += 1;
-        }
-        Ok(())
+        let heap = heap_of(&mut self.heaps, class).ok_or(Error::OutOfMemory)?;
+        heap.free.reserve(heap.pieces + 2)?;
+        let block = self.entries.insert(range.clone(), Entry { buffer, used_bytes: Some(0) })?;
+        heap.pieces += 1;
+        heap.free.insert(range, block).map(|_| block)
     }
 
     /// Takes `len` bytes, which are whole pages, from the lowest free run that has them.

@@ -108,7 +108,7 @@ impl Allocations {
             next = record.shorter;
             before(range.clone());
             // SAFETY: the pin has left the table, and every lock that it served has ended.
-            unsafe { self.give_back(range, &record) };
+            _ = unsafe { self.give_back(range, &record) };
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ mod region;
 pub(crate) use super::os::PageAligned;
 pub use super::os::{Memory, PAGE};
 pub use allocations::FreeCallback;
-pub(crate) use allocations::{Allocations, Found, Record};
+pub(crate) use allocations::{Allocations, Found, Record, Sharing};
 pub use arena::{Arena, StaticArena};
 #[cfg(any(feature = "kfd", feature = "cpu-agent"))]
 pub(crate) use buffers::Buffer;

@@ -122,6 +122,15 @@ impl<T> RangeMap<T> {
             .take_while(move |&(start, _)| start < range.end)
             .filter_map(|(_, id)| Some((id, self.values.get(id as usize)?.as_ref()?)))
     }
+
+    /// The entries that share a byte with `range`, which is not empty, lowest first.
+    #[cfg(any(feature = "stream", test))]
+    pub fn overlapping(&self, range: Range<usize>) -> impl Iterator<Item = (Id, &T)> {
+        let lowest = self.tree.first(range.start + 1, 0).and_then(|id| self.tree.node(id));
+        let reaches = move |id: Id| self.tree.node(id).is_some_and(|node| node.end > range.start);
+        let starts = lowest.map_or(0..0, |lowest| lowest.start..range.end);
+        self.starting_in(starts).filter(move |&(id, _)| reaches(id))
+    }
 }
 
 /// Nodes are ordered by their start, and then by their id.
@@ -299,6 +308,8 @@ mod tests {
             let starts = list.iter().filter(|entry| (start..end).contains(&entry.0));
             let found = map.starting_in(start..end).map(|(id, &value)| (value, id));
             assert!(found.eq(starts.map(|entry| (entry.0, entry.1))));
+            let met = list.iter().filter(|entry| entry.0 < end && entry.2 > start);
+            assert!(map.overlapping(start..end).map(|(id, _)| id).eq(met.map(|entry| entry.1)));
             let fit = list.iter().find(|entry| entry.2 - entry.0 >= end - start);
             assert_eq!(map.first_fit(end - start), fit.map(|entry| entry.1));
             let cover = list.iter().find(|entry| entry.0 <= start && entry.2 >= end).copied();

@@ -21,7 +21,7 @@ impl System {
 
     /// Calls every listener, oldest first.
     pub fn report(&self, agent: &Agent, event: Event<'_>) {
-        self.topology().events.report(agent, event);
+        self.topology().report(agent, event);
     }
 
     /// Tells the listeners of [`Event::ShutDown`].

@@ -5,6 +5,7 @@ use crate::abi::SignalHandle;
 use crate::host::Key;
 use crate::runtime::memory::GrowableArray;
 use crate::runtime::signal::SignalGroup;
+use crate::runtime::slab::Slab;
 use crate::{Error, Result};
 
 /// Names a signal group. Never 0.
@@ -12,6 +13,10 @@ use crate::{Error, Result};
 pub struct GroupId(pub u64);
 
 impl System {
+    fn groups(&self) -> &Slab<SignalGroup> {
+        &self.runtime.parts.signal_groups.0
+    }
+
     /// Keeps a copy of `signals`. It does not keep them alive.
     ///
     /// # Errors
@@ -26,7 +31,7 @@ impl System {
         }
         let mut handles = GrowableArray::new(self.runtime.config().memory);
         handles.extend(signals)?;
-        let key = self.runtime.parts.signal_groups.0.slots().insert(SignalGroup(handles));
+        let key = self.groups().insert(SignalGroup(handles));
         key.map(|key| GroupId(key.0)).ok_or(Error::TooManyGroups)
     }
 
@@ -39,14 +44,7 @@ impl System {
         group: GroupId,
         visit: impl FnOnce(&[SignalHandle]) -> R,
     ) -> Result<R> {
-        let group = self
-            .runtime
-            .parts
-            .signal_groups
-            .0
-            .slots()
-            .get(Key(group.0))
-            .ok_or(Error::StaleHandle)?;
+        let group = self.groups().get(Key(group.0)).ok_or(Error::StaleHandle)?;
         Ok(visit(&group.0))
     }
 
@@ -55,13 +53,6 @@ impl System {
     /// # Errors
     /// [`Error::StaleHandle`] if it has been destroyed already.
     pub fn destroy_group(&self, group: GroupId) -> Result<()> {
-        self.runtime
-            .parts
-            .signal_groups
-            .0
-            .slots()
-            .remove(Key(group.0))
-            .map(drop)
-            .ok_or(Error::StaleHandle)
+        self.groups().remove(Key(group.0)).map(drop).ok_or(Error::StaleHandle)
     }
 }

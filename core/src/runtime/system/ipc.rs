@@ -1,16 +1,13 @@
 //! Sharing allocations with other processes, and mapping theirs.
 
 use super::{Access, Agent, GRANULE, PoolKind, System};
-use crate::runtime::memory::{Class, Found, Record, Source};
-use crate::runtime::os::{self, Contents, IpcHandle, PLATFORM, PagesName};
+use crate::runtime::memory::{Class, Found, Record, Sharing, Source};
+use crate::runtime::os::{self, Contents, IpcHandle, PLATFORM};
 use crate::sync::poll_until;
 use crate::{Error, Result};
 use core::cell::Cell;
 use core::ops::Deref;
 use core::sync::atomic::AtomicU32;
-
-/// The secret of a host allocation while a thread is sharing it.
-const BEING_SHARED: u64 = u64::MAX - 1;
 
 /// Host memory that several processes map. It dereferences to words that any of them may change.
 ///
@@ -77,8 +74,7 @@ impl System {
     fn allocate_shared(&self, size: usize, contents: Contents) -> Result<(usize, IpcHandle)> {
         // The host is the first agent.
         self.agents().next().ok_or(Error::Unsupported)?;
-        let mut record = Record::new(Class { source: Source::Host, kind: PoolKind::Fine }, Some(0));
-        record.is_attached = matches!(contents, Contents::Named(_));
+        let record = Record::new(Class { source: Source::Host, kind: PoolKind::Fine }, Some(0));
         let address = self.allocations().allocate_on_host(size, record, true)?;
         // SAFETY: nobody has been told of the memory.
         unsafe {
@@ -103,25 +99,27 @@ impl System {
             self.runtime.config().memory.is_mapped() && (range.start | range.end) % page == 0;
         let pages =
             os::get().shared_pages().filter(|_| is_replaceable).ok_or(Error::Unsupported)?;
-        let found = Cell::new(PagesName { place: 0, secret: 0 });
+        let before = Cell::new(Sharing::Private);
         let claim = |record: &mut Record| {
-            found.set(PagesName { place: record.place, secret: record.secret });
-            record.secret = if record.secret == 0 { BEING_SHARED } else { record.secret };
+            before.set(record.sharing);
+            if !matches!(record.sharing, Sharing::Pages { .. }) {
+                record.sharing = Sharing::Moving;
+            }
         };
         let mut claimed = Ok(());
         poll_until(PLATFORM, || {
             claimed = self.allocations().amend(address, &claim);
-            claimed.is_err() || found.get().secret != BEING_SHARED
+            claimed.is_err() || before.get() != Sharing::Moving
         });
-        if claimed.map(|()| found.get().secret != 0)? {
-            return Ok(IpcHandle::of_pages(found.get(), size));
+        if let Sharing::Pages { name, .. } = claimed.map(|()| before.get())? {
+            return Ok(IpcHandle::of_pages(name, size));
         }
         // SAFETY: the range is the allocation's whole pages, and the contract covers their contents.
-        let shared = unsafe { pages.share(range, contents, size as u64) };
-        let PagesName { place, secret } = shared.unwrap_or(found.get());
-        self.allocations()
-            .amend(address, &|record| (record.place, record.secret) = (place, secret))?;
-        Ok(IpcHandle::of_pages(shared?, size))
+        let name = unsafe { pages.share(range, contents, size as u64) };
+        let is_attached = matches!(contents, Contents::Named(_));
+        let after = name.map_or(before.get(), |name| Sharing::Pages { name, is_attached });
+        self.allocations().amend(address, &|record| record.sharing = after)?;
+        Ok(IpcHandle::of_pages(name?, size))
     }
 
     /// Shares the allocation that starts at `address`, which is of a GPU's, the host's or the CPU
@@ -137,8 +135,7 @@ impl System {
     /// Nothing writes host memory during the first call for it, which moves it to shared pages.
     pub unsafe fn share_with_processes(&self, address: usize) -> Result<IpcHandle> {
         let Found { range, is_pin, record, .. } = self.allocation_at(address)?;
-        let pool = self.allocation(address, 1).and_then(|it| self.pool_of(&it));
-        let is_hosts = record.owner.is_some() && pool.is_some_and(|pool| !pool.info.is_owners);
+        let is_hosts = record.owner.is_some() && record.sharing != Sharing::Agent;
         match record.class.source {
             _ if is_pin || record.is_virtual => Err(Error::Unsupported),
             // SAFETY: this function's contract keeps writers away.
@@ -185,13 +182,13 @@ impl System {
         let Found { range, record, .. } = self.allocation_at(address)?;
         // SAFETY: this function's contract makes the memory unused.
         unsafe {
-            match record {
-                Record { is_attached: false, .. } => Err(Error::InvalidAllocation),
+            match record.sharing {
+                Sharing::Pages { is_attached: true, .. } => self.free_shared(range.start),
                 #[cfg(feature = "kfd")]
-                Record { is_virtual: true, .. } => self
+                Sharing::AttachedVram => self
                     .unmap(address, range.len())
                     .and_then(|()| self.unreserve(address, range.len())),
-                _ => self.free_shared(range.start),
+                _ => Err(Error::InvalidAllocation),
             }
         }
     }
@@ -201,9 +198,8 @@ impl System {
     /// # Safety
     /// Nothing uses the memory any more.
     unsafe fn free_shared(&self, address: usize) -> Result<()> {
-        self.allocations().amend(address, &|record| record.is_attached = false)?;
-        // SAFETY: the two contracts are the same.
-        unsafe { self.free(address) }
+        // SAFETY: this function's contract makes the memory unused.
+        unsafe { self.allocations().free_if(address, &|_| true, &|it| self.withdraw(it)) }
     }
 
     fn allocation_at(&self, address: usize) -> Result<Found> {

@@ -1,11 +1,13 @@
 //! Sharing VRAM with other processes, and mapping theirs.
 
 use super::{Access, Agent, MemoryHandle, System};
-use crate::runtime::ipc::Server;
+use crate::runtime::ipc::fresh_name;
 use crate::runtime::kfd::{File, Permission};
-use crate::runtime::os::{self, IpcHandle, PLATFORM};
+use crate::runtime::memory::{Record, Sharing};
+use crate::runtime::os::{self, IpcHandle};
 use crate::runtime::services::ServiceKind;
 use crate::{Error, Result};
+use core::cell::Cell;
 use zerocopy::IntoBytes;
 
 impl System {
@@ -14,38 +16,15 @@ impl System {
         if !self.has_virtual_memory() {
             return Err(Error::Unsupported);
         }
-        let random = || {
-            os::gpu_driver()
-                .random()
-                .map(|number| number | IpcHandle::VRAM)
-                .map_err(|_| Error::File)
-        };
-        let mut server = self.runtime.parts.memory_server.listener.lock(PLATFORM);
-        let socket = match &*server {
-            Some(server) => server.name,
-            None => {
-                let name = random()?;
-                // SAFETY: the descriptor has just been made.
-                let socket =
-                    unsafe { File::adopt(os::gpu_driver().listen(name).map_err(|_| Error::File)?) };
-                server.insert(Server { socket, name }).name
-            }
-        };
-        drop(server);
-        self.runtime.parts.services.start_threads(
-            ServiceKind::Ipc,
-            &self.runtime.parts.memory_server,
-            1,
-        )?;
-        let fresh = random()?;
-        self.allocations().amend(address, &|record| {
-            if record.secret == 0 {
-                record.secret = fresh;
-            }
+        let parts = &self.runtime.parts;
+        let place = parts.memory_server.listen()?;
+        parts.services.start_threads(ServiceKind::Ipc, &parts.memory_server, 1)?;
+        let secret = Cell::new(fresh_name()?);
+        self.allocations().amend(address, &|record| match record.sharing {
+            Sharing::SharedVram { secret: earlier } => secret.set(earlier),
+            _ => record.sharing = Sharing::SharedVram { secret: secret.get() },
         })?;
-        let secret =
-            self.allocations().find(address, 1).ok_or(Error::InvalidAllocation)?.record.secret;
-        Ok(IpcHandle { place: socket, secret, address: address as u64, size: size as u64 })
+        Ok(IpcHandle { place, secret: secret.get(), address: address as u64, size: size as u64 })
     }
 
     pub(super) fn attach_vram(
@@ -53,15 +32,7 @@ impl System {
         handle: &IpcHandle,
         is_wanted: &dyn Fn(&Agent, Access) -> bool,
     ) -> Result<usize> {
-        let own_socket = self
-            .runtime
-            .parts
-            .memory_server
-            .listener
-            .lock(PLATFORM)
-            .as_ref()
-            .map(|server| server.name);
-        if own_socket == Some(handle.place) {
+        if self.runtime.parts.memory_server.name() == Some(handle.place) {
             return Err(Error::InvalidArgument);
         }
         let (file, offset) = os::gpu_driver().ask(handle.place, handle.as_bytes())?;
@@ -84,9 +55,10 @@ impl System {
         // SAFETY: this takes no access away.
         let allow = |agent| unsafe { self.set_access(address, size, agent, Permission::ReadWrite) };
         let others = self.agents().filter(|agent| is_wanted(agent, agent.access(pool)));
+        let attach = |record: &mut Record| record.sharing = Sharing::AttachedVram;
         let mapped = self
             .map(address, size, memory, offset)
-            .and_then(|()| self.allocations().amend(address, &|record| record.is_attached = true))
+            .and_then(|()| self.allocations().amend(address, &attach))
             .and_then(|()| [pool.owner].into_iter().chain(others).try_for_each(allow));
         if mapped.is_err() {
             // SAFETY: nobody has been told of the addresses.

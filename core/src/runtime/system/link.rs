@@ -32,8 +32,8 @@ impl System {
         attach: impl FnOnce(&O) -> Result<Client<'_>>,
     ) -> Result<&Agent> {
         let config = self.runtime.config();
-        let storage = &mut Storage::new(config.memory, Group::SIZE + Part::<O>::SIZE)?;
-        let owner = Group::new(storage)?.add(storage, owner)?;
+        let owner = Shared::new(config.memory, owner)?;
+        // This erases the lifetime of the client, which the pool and the attachment keep to themselves.
         // SAFETY: the owner does not move, and is dropped after the client, here and in the group
         // below. `attach` works for any lifetime, so it has kept the borrow nowhere else.
         let client = attach(unsafe { &*core::ptr::from_ref::<O>(&owner) })?;
@@ -78,9 +78,7 @@ impl System {
                 return Ok(agent);
             }
         }
-        let storage = &mut Storage::new(config.memory, Group::SIZE + Part::<LinkAgent>::SIZE)?;
-        let agent = Group::new(storage)?.add(storage, LinkAgent::new(link))?;
-        self.topology().add(&info, &pools, Kind::Link(agent))
+        self.topology().add(&info, &pools, Kind::Link(LinkAgent::new(link)))
     }
 
     fn describe_link(&self, client: &Client<'_>) -> AgentInfo {

@@ -2,7 +2,7 @@
 
 use super::{Access, Agent, Pool, PoolKind, System};
 use crate::runtime::memory::{
-    AllocationFlags, Allocations, Class, FreeCallback, PAGE, Pin, Record, Source,
+    AllocationFlags, Allocations, Class, FreeCallback, PAGE, Pin, Record, Sharing, Source,
 };
 use crate::runtime::topology::dispatch;
 use crate::{Error, Result};
@@ -83,9 +83,12 @@ impl System {
         }
         let source = if pool.info.is_owners { Source::Host } else { self.source_of(pool) };
         let mut record = record_for(pool, source);
-        (record.flags, record.is_owners) = (flags, pool.info.is_owners);
+        record.flags = flags;
         let provider = match source {
-            _ if pool.info.is_owners => Some(pool.owner),
+            _ if pool.info.is_owners => {
+                record.sharing = Sharing::Agent;
+                Some(pool.owner)
+            }
             Source::Vram(_) => Some(pool.owner),
             Source::Driver => self.agents().find(|agent| agent.is_device()),
             Source::Host => {
@@ -93,10 +96,8 @@ impl System {
                 self.agent(0)
             }
         };
-        dispatch!(
-            provider.ok_or(Error::Unsupported)?,
-            allocate(self.allocations(), record, size, flags)
-        )
+        let provider = provider.ok_or(Error::Unsupported)?;
+        dispatch!(provider, allocate(self.allocations(), record, size, flags))
     }
 
     /// With GPUs the driver provides the host's memory too, so that they can reach it.
@@ -111,16 +112,16 @@ impl System {
     ///
     /// # Errors
     /// [`Error::InvalidAllocation`] if none starts there. [`Error::Driver`] if the driver keeps the
-    /// memory, of which listeners are told; the allocation is gone all the same.
+    /// memory, of which listeners are told, and [`Error::File`] if a file that a stream has acquired
+    /// cannot be unmapped; the allocation is gone all the same.
     ///
     /// # Safety
     /// Nothing uses the memory any more.
     pub unsafe fn free(&self, address: usize) -> Result<()> {
         let owner = core::cell::Cell::new(0);
         let is_chosen = |record: &Record| {
-            record.owner.map(|it| owner.set(it)).is_some()
-                && !record.is_virtual
-                && !record.is_attached
+            owner.set(record.owner.unwrap_or(0));
+            record.owner.is_some() && !record.is_virtual && !record.sharing.is_attached()
         };
         // SAFETY: this function's contract makes the memory unused.
         let freed =
@@ -181,7 +182,7 @@ impl System {
     /// The allocation, or else a locked range, that holds all of `length` bytes at `address`.
     pub fn allocation(&self, address: usize, length: usize) -> Option<Allocation> {
         let found = self.allocations().find(address, length)?;
-        let Record { class, owner, agents, user_data, is_virtual, is_attached, .. } = found.record;
+        let Record { class, owner, agents, user_data, is_virtual, sharing, .. } = found.record;
         let owner = match (owner, class.source) {
             (None, Source::Vram(gpu)) => self.agents().filter(|it| it.is_device()).nth(gpu.into()),
             (owner, _) => self.agent(owner.unwrap_or(0)),
@@ -192,7 +193,7 @@ impl System {
             host_address: found.host,
             locked: found.is_pin,
             mapped: is_virtual,
-            attached: is_attached,
+            attached: sharing.is_attached(),
             owner: owner.index(),
             pool: pool.index,
             agents: if is_virtual {
@@ -237,10 +238,8 @@ impl System {
         let allocation = self.allocation(address, 1).ok_or(Error::InvalidArgument)?;
         let pool = self.pool_of(&allocation).filter(|&pool| agent.access(pool) != Access::Never);
         pool.ok_or(Error::InvalidArgument)?;
-        let is_shared = |record: Record| record.class.source == Source::Host && record.secret != 0;
-        if agent.is_device()
-            && self.allocations().find(address, 1).is_some_and(|it| is_shared(it.record))
-        {
+        let sharing = self.allocations().find(address, 1).map(|found| found.record.sharing);
+        if agent.is_device() && matches!(sharing, Some(Sharing::Moving | Sharing::Pages { .. })) {
             return Err(Error::InvalidArgument);
         }
         #[cfg(feature = "kfd")]

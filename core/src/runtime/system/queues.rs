@@ -46,7 +46,7 @@ impl System {
     /// As for [`System::create_queue`].
     pub fn create_own_queue(&self, agent: &Agent, options: &QueueOptions) -> Result<Queue> {
         let queue = self.create_queue(agent, options)?;
-        if !self.topology().events.has_listeners() {
+        if !self.topology().has_listeners() {
             return Ok(queue);
         }
         self.runtime.intercept(queue).inspect(|queue| self.report(agent, Event::OwnQueue(queue)))

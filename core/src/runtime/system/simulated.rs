@@ -1,13 +1,12 @@
 //! The agents that run on the host's cores: the CPU agent, and simulated agents in front of it.
 
-use super::{Agent, AgentInfo, DeviceType, Name, PoolInfo, PoolKind, System};
+use super::{Agent, AgentInfo, DeviceType, GpuShape, Link, Name, PoolInfo, PoolKind, System};
 use crate::abi::{AmdQueue, KernelDispatch, KernelObject, QueueFeatures};
 use crate::runtime::agent::AgentOps;
 use crate::runtime::cpu::{Hook, Progress, Registration, Running, Tag};
 use crate::runtime::memory::{AllocationFlags, Allocations, Buffer, Memory, Record};
-use crate::runtime::part::{Group, Part, Shared, SharedAs};
+use crate::runtime::part::{Part, Shared, SharedAs};
 use crate::runtime::queue::Queues;
-use crate::runtime::storage::Storage;
 use crate::runtime::topology::{Kind, host};
 use crate::runtime::{Queue, QueueOptions, Workgroup};
 use crate::sync::without_unwinding;
@@ -152,7 +151,7 @@ impl<S: Simulator> AgentOps for Part<Hosted<S>> {
         };
         let memory = self.as_memory.ok_or(Error::OutOfMemory)?(&self.simulator);
         table.allocate(size, record, None, &|len| {
-            let buffer = Buffer::on_host(memory, record.class, len).ok_or(Error::OutOfMemory)?;
+            let buffer = Buffer::on_host(memory, record.class, len)?;
             let handle = self.share().into_raw().expose_provenance() as u64;
             Ok(Buffer { handle, release, ..buffer })
         })
@@ -234,32 +233,29 @@ impl System {
     where
         F: Fn(&KernelDispatch) -> Result<()> + Send + Sync + 'static,
     {
-        let mut info = AgentInfo {
+        let is_amd = isa.as_bytes().starts_with(b"amdgcn");
+        let info = AgentInfo {
             name,
             product: name,
-            vendor: Name::truncated(if isa.as_bytes().starts_with(b"amdgcn") {
-                b"AMD"
-            } else {
-                b"aqlite"
-            }),
+            vendor: Name::truncated(if is_amd { b"AMD" } else { b"aqlite" }),
             isa,
             device_type,
             compute_units: self.runtime.workers(),
             wavefront_size: isa.default_wavefront_size(),
             max_workgroup_size: 1024,
             cache_line_size: 64,
+            host_link: Link { atomics: true, coherent: true, ..Link::default() },
+            // Clients divide by these.
+            gpu: GpuShape {
+                dies: 1,
+                shader_engines: 1,
+                arrays_per_engine: 1,
+                simds_per_unit: 4,
+                waves_per_unit: 32,
+                ..GpuShape::default()
+            },
             ..AgentInfo::default()
         };
-        (info.host_link.atomics, info.host_link.coherent) = (true, true);
-        // Clients divide by these.
-        let gpu = &mut info.gpu;
-        (
-            gpu.dies,
-            gpu.shader_engines,
-            gpu.arrays_per_engine,
-            gpu.simds_per_unit,
-            gpu.waves_per_unit,
-        ) = (1, 1, 1, 4, 32);
         self.add_simulator(&info, execute)
     }
 
@@ -300,8 +296,6 @@ impl System {
         // SAFETY: a system that has found its agents only points into its runtime's memory, which
         // outlasts the calls of the simulator. The copy is never dropped.
         let system = ManuallyDrop::new(unsafe { ptr::read(self) });
-        let size = Group::SIZE + Part::<Hosted<S>>::SIZE;
-        let storage = &mut Storage::new(self.runtime.config().memory, size)?;
         let hosted = Hosted {
             simulator,
             as_memory: memory.map(|(view, _)| view),
@@ -309,7 +303,7 @@ impl System {
             hook: spin::Once::new(),
             max_workgroup_size: info.max_workgroup_size,
         };
-        let hosted = &*Group::new(storage)?.add(storage, hosted)?;
+        let hosted = &*Shared::new(self.runtime.config().memory, hosted)?;
         let context = ptr::from_ref(hosted).cast_mut().cast();
         let mut kernel = Registration::new(b"", run_part::<S>, context);
         kernel.hook = Some(SharedAs::new(hosted, |hosted| hosted));

@@ -1,10 +1,10 @@
 //! Copies and fills of a system's allocations and locked ranges.
 
-use super::{GRANULE, System};
+use super::System;
+use crate::Result;
 use crate::abi::SignalHandle;
 use crate::runtime::Signal;
-use crate::transfer::{Pitched, Transfer};
-use crate::{Error, Result};
+use crate::transfer::Transfer;
 
 impl System {
     /// Whether asynchronous transfers from now on give their signals timestamps, in
@@ -22,9 +22,10 @@ impl System {
     /// # Safety
     /// Both sides are valid, and nothing else writes either or reads the destination meanwhile.
     pub unsafe fn transfer(&self, transfer: &Transfer) -> Result<()> {
-        self.check_bounds(transfer)?;
+        let router = self.runtime.parts.router();
+        router.check(transfer)?;
         // SAFETY: the caller leaves both sides to the transfer until this returns.
-        unsafe { self.runtime.parts.router().run(transfer) }
+        unsafe { router.run(transfer) }
     }
 
     /// Makes `transfer` once every dependency has been seen at 0, and then subtracts 1 from `done`.
@@ -44,12 +45,12 @@ impl System {
         dependencies: &[SignalHandle],
         done: &Signal,
     ) -> Result<()> {
-        self.check_bounds(transfer)?;
         let state = &self.runtime.parts;
+        state.router().check(transfer)?;
         #[cfg(feature = "cpu-agent")]
         if transfer.parts() > 1 && state.router().is_on_host(transfer) {
             state.copies.enlist_workers(&state.cpu, || {
-                let agent = self.cpu_agent().ok_or(Error::Unsupported)?;
+                let agent = self.cpu_agent().ok_or(crate::Error::Unsupported)?;
                 self.create_own_queue(agent, &crate::runtime::QueueOptions::new())
             });
         }
@@ -71,34 +72,7 @@ impl System {
     ) -> Result<()> {
         let prefetch = move || pages.change(&[crate::runtime::kfd::SvmChange::Prefetch(to)]);
         let state = &self.runtime.parts;
-        state.copies.start_call(
-            crate::inline!(prefetch),
-            dependencies,
-            done.ref_in(&state.signals)?,
-        )
-    }
-
-    /// Refuses a side that starts in an allocation and runs past its last page, or in mapped VRAM to
-    /// which no GPU has been given access.
-    fn check_bounds(&self, transfer: &Transfer) -> Result<()> {
-        let is_unfit = |side: Pitched| {
-            let (address, len) = (side.address as usize, side.len as usize);
-            let start = self.allocations().find(address, 1).filter(|found| !found.is_pin);
-            start.is_some_and(|found| {
-                #[cfg(feature = "kfd")]
-                if found.record.is_virtual
-                    && matches!(found.record.class.source, crate::runtime::memory::Source::Vram(_))
-                    && len != 0
-                    && !self.runtime.parts.gpus.has_mapped(side.address)
-                {
-                    return true;
-                }
-                let room =
-                    found.range.start + found.range.len().next_multiple_of(GRANULE) - address;
-                len > room && self.allocations().find(address, len).is_none()
-            })
-        };
-        let is_refused = is_unfit(transfer.destination()) || is_unfit(transfer.source());
-        if is_refused { Err(Error::InvalidArgument) } else { Ok(()) }
+        let done = done.ref_in(&state.signals)?;
+        state.copies.start_call(crate::inline!(prefetch), dependencies, done)
     }
 }

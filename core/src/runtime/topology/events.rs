@@ -1,18 +1,13 @@
 //! Those who listen for faults of a whole agent, or for the system's own queues.
 
-use super::list::List;
 use super::{Agent, Topology};
 use crate::host::Inline;
+use crate::runtime::Queue;
+#[cfg(feature = "kfd")]
+use crate::runtime::kfd::{FaultKind, GpuFault};
 use crate::runtime::part::Part;
-use crate::runtime::storage::{Size, Storage};
-use crate::runtime::{Config, Queue};
 use crate::sync::without_unwinding;
 use crate::{Error, Result};
-#[cfg(feature = "kfd")]
-use {
-    crate::runtime::kfd::{FaultKind, GpuFault},
-    crate::sync::Mutex,
-};
 
 /// The most listeners, for events and for queues together, unless there are to be fewer handlers.
 pub const MAX_LISTENERS: usize = 32;
@@ -44,28 +39,9 @@ pub enum Event<'a> {
     OwnQueue(&'a Queue),
 }
 
-type Listener = Inline<dyn Fn(&Agent, Event<'_>) -> bool + Send + Sync>;
+pub(super) type Listener = Inline<dyn Fn(&Agent, Event<'_>) -> bool + Send + Sync>;
 
-pub(crate) struct Events {
-    listeners: List<Listener>,
-    /// How many of the agents have their faults passed to the listeners.
-    #[cfg(feature = "kfd")]
-    watched_agents: Mutex<usize>,
-}
-
-impl Events {
-    pub fn size(config: &Config) -> Size {
-        List::<Listener>::size(MAX_LISTENERS.min(config.handlers as usize))
-    }
-
-    pub fn new(storage: &mut Storage, config: &Config) -> Result<Self> {
-        Ok(Self {
-            listeners: List::new(storage, MAX_LISTENERS.min(config.handlers as usize))?,
-            #[cfg(feature = "kfd")]
-            watched_agents: Mutex::new(0),
-        })
-    }
-
+impl Topology {
     pub fn has_listeners(&self) -> bool {
         !self.listeners.as_slice().is_empty()
     }
@@ -73,10 +49,7 @@ impl Events {
     /// Calls every listener, oldest first. Returns whether any has dealt with the event.
     pub fn report(&self, agent: &Agent, event: Event<'_>) -> bool {
         let call = |listener: &Listener| without_unwinding(|| listener(agent, event));
-        self.listeners
-            .as_slice()
-            .iter()
-            .fold(false, |is_handled, listener| call(listener) | is_handled)
+        self.listeners.as_slice().iter().fold(false, |is_handled, it| call(it) | is_handled)
     }
 }
 
@@ -84,19 +57,19 @@ impl Part<Topology> {
     pub fn listen(&self, listener: Listener) -> Result<()> {
         #[cfg(feature = "kfd")]
         self.watch_for_faults()?;
-        self.events.listeners.push(|_| Some(listener)).map(drop).ok_or(Error::TooManyHandlers)
+        self.listeners.push(|_| Some(listener)).map(drop).ok_or(Error::TooManyHandlers)
     }
 
     #[cfg(feature = "kfd")]
     fn watch_for_faults(&self) -> Result<()> {
-        let mut watched = self.events.watched_agents.lock(crate::runtime::os::PLATFORM);
+        let mut watched = self.watched_agents.lock(crate::runtime::os::PLATFORM);
         for (index, agent) in self.agents().iter().enumerate().skip(*watched) {
             if let Some(gpu) = agent.gpu() {
                 // SAFETY: a callback runs only while the runtime's thread, or its caller, keeps the group.
                 let topology = unsafe { self.link() };
                 let report = move |fault: GpuFault| {
                     let agent = topology.agents().get(index);
-                    agent.is_some_and(|agent| topology.events.report(agent, fault.into()))
+                    agent.is_some_and(|agent| topology.report(agent, fault.into()))
                 };
                 gpu.add_fault_callback(report)?;
             }

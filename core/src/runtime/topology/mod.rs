@@ -19,7 +19,7 @@ use crate::runtime::storage::{Size, Storage};
 use crate::sync::Mutex;
 use crate::{Error, Result};
 use core::sync::atomic::{AtomicBool, Ordering};
-use events::Events;
+use events::Listener;
 use list::List;
 
 /// The host and the CPU agent, for which a machine that has the most GPUs still has room.
@@ -32,36 +32,42 @@ pub(crate) struct Topology {
     agents: List<Agent>,
     /// The most agents among which the program can add one.
     limit: usize,
-    pub events: Events,
+    listeners: List<Listener>,
+    /// How many of the agents have their faults passed to the listeners.
+    #[cfg(feature = "kfd")]
+    watched_agents: Mutex<usize>,
     isas: List<Name>,
     discovering: Mutex<()>,
     is_discovered: AtomicBool,
 }
 
 impl Topology {
-    /// A C handle has a byte for an instruction set.
-    fn capacities(config: &Config) -> (usize, usize) {
+    /// The most agents, listeners and instruction sets. A C handle has a byte for the last.
+    fn capacities(config: &Config) -> [usize; 3] {
         let agents = config.agents.min(MAX_AGENTS) as usize;
-        (agents + if cfg!(feature = "kfd") { BUILT_IN_AGENTS } else { 0 }, (4 * agents).min(256))
+        let built_in = if cfg!(feature = "kfd") { BUILT_IN_AGENTS } else { 0 };
+        [agents + built_in, MAX_LISTENERS.min(config.handlers as usize), (4 * agents).min(256)]
     }
 
     pub fn size(config: &Config) -> Size {
-        let (agents, isas) = Self::capacities(config);
+        let [agents, listeners, isas] = Self::capacities(config);
         Part::<Self>::SIZE
             + List::<Agent>::size(agents)
             + List::<Name>::size(isas)
-            + Events::size(config)
+            + List::<Listener>::size(listeners)
     }
 
     pub fn new(storage: &mut Storage, config: &Config) -> Result<Self> {
         if config.agents > MAX_AGENTS {
             return Err(Error::InvalidArgument);
         }
-        let (agents, isas) = Self::capacities(config);
+        let [agents, listeners, isas] = Self::capacities(config);
         Ok(Self {
             agents: List::new(storage, agents)?,
             limit: config.agents as usize,
-            events: Events::new(storage, config)?,
+            listeners: List::new(storage, listeners)?,
+            #[cfg(feature = "kfd")]
+            watched_agents: Mutex::new(0),
             isas: List::new(storage, isas)?,
             discovering: Mutex::new(()),
             is_discovered: AtomicBool::new(false),
@@ -124,7 +130,7 @@ pub(crate) enum Kind {
     #[cfg(feature = "cpu-agent")]
     Simulated(crate::abi::KernelObject, super::part::SharedAs<dyn super::agent::AgentOps>),
     #[cfg(all(feature = "link", feature = "cpu-agent"))]
-    Link(super::part::Shared<super::link::LinkAgent>),
+    Link(super::link::LinkAgent),
     /// It is not counted, since the runtime would then keep itself.
     #[cfg(feature = "kfd")]
     Gpu(core::mem::ManuallyDrop<super::kfd::Gpu>),
@@ -143,7 +149,7 @@ macro_rules! dispatch {
             #[cfg(feature = "cpu-agent")]
             Kind::Simulated(_, simulator) => AgentOps::$method(&**simulator, $($argument),*),
             #[cfg(all(feature = "link", feature = "cpu-agent"))]
-            Kind::Link(link) => AgentOps::$method(&**link, $($argument),*),
+            Kind::Link(link) => AgentOps::$method(link, $($argument),*),
             #[cfg(feature = "kfd")]
             Kind::Gpu(gpu) => AgentOps::$method(&**gpu, $($argument),*),
         }
@@ -185,10 +191,7 @@ impl Agent {
 
     /// Whether it is hardware with memory of its own, rather than something on the host's cores.
     pub fn is_device(&self) -> bool {
-        #[cfg(feature = "kfd")]
-        return self.gpu().is_some();
-        #[cfg(not(feature = "kfd"))]
-        false
+        core::cfg_select! { feature = "kfd" => { self.gpu().is_some() } _ => { false } }
     }
 
     /// How many bytes of its own memory can still be allocated. For the host, that is all of it.
