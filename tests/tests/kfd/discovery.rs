@@ -20,7 +20,7 @@ fn every_gpu_of_a_mixed_machine_is_found_and_runs_packets() {
         assert_eq!((names(&runtime).join(","), diagnoses(&runtime)), (chips.into(), vec![]));
         for gpu in runtime.gpus() {
             run(&runtime, &gpu.queue().unwrap(), empty()).unwrap();
-            assert!(gpu.timestamp_hz().unwrap() >= 25_000_000);
+            assert!(gpu.info().timestamp_hz >= 25_000_000);
         }
         let log = model.log();
         let gpus =

@@ -2,7 +2,7 @@
 //! sources, so that users need no compiler for it. It has never run on a GPU.
 
 use super::{Chip, Family};
-use crate::abi::{Grid, KernelObject};
+use crate::abi::Grid;
 use crate::transfer::Transfer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -28,7 +28,8 @@ pub struct BuiltinKernel {
 
 impl BuiltinKernel {
     /// The descriptor and the code. Copy them to executable memory aligned to 256, with mapped
-    /// memory for 1 KiB after them, since instructions are fetched ahead.
+    /// memory for 1 KiB after them, since instructions are fetched ahead. The address of the copy is
+    /// the kernel object.
     pub const fn image(self) -> &'static [u8] {
         self.image
     }
@@ -36,11 +37,6 @@ impl BuiltinKernel {
     /// The bytes of group memory for a workgroup, and of private memory for a work-item.
     pub fn segment_sizes(self) -> [u32; 2] {
         <[u32; 2]>::read_from_prefix(self.image).map_or([0; 2], |(sizes, _)| sizes)
-    }
-
-    /// The kernel object of an image copied to `address`.
-    pub const fn object_at(self, address: u64) -> KernelObject {
-        KernelObject(address)
     }
 }
 

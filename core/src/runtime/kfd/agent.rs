@@ -39,7 +39,7 @@ impl AgentOps for Gpu {
         size: usize,
         flags: AllocationFlags,
     ) -> Result<usize> {
-        self.gpus.allocate_for(record, &self.device, size, flags)
+        self.device.allocate_for(record, size, flags)
     }
 
     fn available_memory(&self) -> Option<Result<u64>> {
@@ -47,13 +47,13 @@ impl AgentOps for Gpu {
     }
 
     fn allow_access(&self, address: usize) -> Result<()> {
-        self.gpus.map_on(address as u64, &self.device)
+        self.device.map(address as u64)
     }
 
     #[cfg(feature = "stream")]
     fn shared_memory(&self) -> Option<&'static dyn Memory> {
         // SAFETY: only a stream's mappings keep it, and the stream keeps the runtime's GPUs.
-        Some(unsafe { &*core::ptr::from_ref::<super::gpus::Gpus>(&self.gpus) })
+        Some(unsafe { &*core::ptr::from_ref::<super::gpus::Gpus>(self.gpus()) })
     }
 
     #[cfg(feature = "stream")]
@@ -66,7 +66,7 @@ impl AgentOps for Gpu {
 
     #[cfg(feature = "stream")]
     fn route(&self, queue: &Entry, transfer: &Transfer) -> Route {
-        match self.gpus.hardware_queue(queue) {
+        match self.gpus().hardware_queue(queue) {
             Ok(queue) if queue.suits_own_ring(transfer) => Route::CopyEngine,
             _ => Route::Host,
         }
@@ -80,13 +80,13 @@ impl AgentOps for Gpu {
         ready: &Signal,
         done: &Signal,
     ) -> Result<()> {
-        self.gpus.hardware_queue(queue)?.start_on_own_ring(transfer, ready, done)
+        self.gpus().hardware_queue(queue)?.start_on_own_ring(transfer, ready, done)
     }
 
     /// A buffer stays where it was allocated.
     #[cfg(feature = "stream")]
     fn migrate(&self, address: u64, len: u64, to_host: bool) -> Result<()> {
-        if len == 0 || self.is_buffer(address) {
+        if len == 0 || self.service.has_mapped(address) {
             return Ok(());
         }
         let to = if to_host { Location::Host } else { Location::Gpu(self.info().driver_id) };

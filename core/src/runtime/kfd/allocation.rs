@@ -1,13 +1,13 @@
 //! The driver's buffers. Each has one address, the same on the host and on every GPU.
 
-use super::diagnosis::Refusal;
-use super::driver::{self, Backing, GpuSet, MAX_GPUS, PROCESS, Plain, SpaceId};
-use super::uapi::{self, AllocMemory, FreeMemory, MapMemory, Request, UnmapMemory};
+use super::driver::{self, Backing, GpuSet, PROCESS, Plain, SpaceId, WithArray};
+use super::uapi::{self, AllocMemory, FreeMemory, MapMemory, UnmapMemory};
 use crate::amdgpu::PAGE_BYTES;
 use crate::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::runtime::memory::{Buffer, Class, Memory};
 use crate::{Error, Result, log};
 use core::ffi::c_int;
+use core::sync::atomic::{AtomicU8, AtomicU32};
 
 bitflags::bitflags! {
     /// The kinds and attributes of buffers, as the driver numbers them.
@@ -48,7 +48,7 @@ pub(super) const LARGE_PAGE_BYTES: usize = 2 << 20;
 
 /// What becomes of a buffer's addresses when it is freed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Addresses {
+enum Addresses {
     /// They were reserved for it, and are unmapped.
     Reserved,
     /// The buffer was mapped over zeroed pages of someone else's, and such pages return.
@@ -56,6 +56,13 @@ pub(super) enum Addresses {
     /// They hold the host's own pages, which the buffer only shows to GPUs.
     Untouched,
 }
+
+/// An atomic integer: the form in which the host may use memory while a GPU does.
+pub(super) trait Word {}
+
+impl Word for AtomicU8 {}
+impl Word for AtomicU32 {}
+impl Word for AtomicU64 {}
 
 /// A buffer. Dropping it takes it off every GPU and frees it.
 pub(super) struct Allocation {
@@ -66,6 +73,8 @@ pub(super) struct Allocation {
     /// The [`GpuSet`] it is mapped on. Relaxed: the driver orders the mappings themselves.
     mapped: AtomicU64,
     addresses: Addresses,
+    /// Whether the host finds the buffer's own memory at its addresses.
+    is_on_host: bool,
     process: u32,
 }
 
@@ -79,12 +88,10 @@ impl Allocation {
     /// Host memory that is the process's own, pinned for the driver. Unlike the driver's, it is not
     /// limited to half of the machine's memory, can have large pages, and suits direct I/O.
     pub fn pinned_anew(owner: SpaceId, len: usize, flags: Flags) -> Result<Self> {
-        let buffer = Self::reserve(len)?;
-        let address = buffer.address;
-        // SAFETY: the range has just been reserved.
-        unsafe { driver::os().map(address, buffer.len, Backing::Pinnable) }
-            .map_err(|_| Error::OutOfMemory)?;
-        buffer.back(owner, flags.difference(Flags::HOST) | Flags::USER, address as u64)
+        let mut buffer = Self::reserve(len)?;
+        buffer.map_on_host(Backing::Pinnable)?;
+        let address = buffer.address();
+        buffer.back(owner, flags.difference(Flags::HOST) | Flags::USER, address)
     }
 
     /// A buffer of host memory that replaces the page at `address` for as long as it lives.
@@ -95,29 +102,22 @@ impl Allocation {
         Self::at(address, PAGE_BYTES, Addresses::Borrowed).back(owner, flags, 0)
     }
 
-    /// Shows GPUs the whole pages at `host`. With [`Addresses::Reserved`] they get an address of
-    /// their own there, so the same pages can be pinned twice.
-    ///
-    /// # Safety
-    /// The pages must stay mapped for as long as the result lives.
-    pub unsafe fn pin(
-        owner: SpaceId,
-        host: usize,
-        len: usize,
-        addresses: Addresses,
-        flags: Flags,
-    ) -> Result<Self> {
-        let range = match addresses {
-            Addresses::Reserved => Self::reserve(len)?,
-            _ => Self::at(host, len, Addresses::Untouched),
-        };
-        range.back(owner, Flags::USER | flags, host as u64)
+    /// Shows GPUs the whole pages at `host`, at an address of their own, so that the same pages can
+    /// be pinned twice. If the program unmaps them, the driver takes them off the GPUs.
+    pub fn pin(owner: SpaceId, host: usize, len: usize) -> Result<Self> {
+        Self::reserve(len)?.back(owner, Flags::USER | Flags::COHERENT, host as u64)
+    }
+
+    /// The same at the host's address, and uncached.
+    pub fn pin_in_place(owner: SpaceId, host: usize, len: usize) -> Result<Self> {
+        let flags = Flags::USER | Flags::UNCACHED;
+        Self::at(host, len, Addresses::Untouched).back(owner, flags, host as u64)
     }
 
     /// The process's doorbell registers, which `/dev/kfd` maps at `offset`.
     pub fn doorbells(owner: SpaceId, len: usize, offset: u64) -> Result<Self> {
-        let doorbells = Self::new(owner, len, Flags::DOORBELL | Flags::COHERENT)?;
-        doorbells.map_on_host(PROCESS.kfd(), offset)?;
+        let mut doorbells = Self::new(owner, len, Flags::DOORBELL | Flags::COHERENT)?;
+        doorbells.map_on_host(writable(PROCESS.kfd(), offset))?;
         Ok(doorbells)
     }
 
@@ -134,7 +134,7 @@ impl Allocation {
 
     fn at(address: usize, len: usize, addresses: Addresses) -> Self {
         let (mapped, process) = (AtomicU64::new(0), driver::process_id());
-        Self { address, len, handle: 0, mapped, addresses, process }
+        Self { address, len, handle: 0, mapped, addresses, is_on_host: false, process }
     }
 
     fn reserve(len: usize) -> Result<Self> {
@@ -160,20 +160,19 @@ impl Allocation {
             gpu_id: owner.get().gpu_id(),
             flags: flags.for_request(),
         };
-        // SAFETY: the addresses are this buffer's until it is freed.
-        let answer = unsafe { driver::call(request) }?;
+        let answer = request.call()?;
         self.handle = answer.handle;
         if flags.is_on_host() {
-            self.map_on_host(owner.get().render_node(), answer.mmap_offset)?;
+            self.map_on_host(writable(owner.get().render_node(), answer.mmap_offset))?;
         }
         self.map(owner.into())?;
         Ok(self)
     }
 
-    fn map_on_host(&self, file: c_int, offset: u64) -> Result<()> {
-        let backing = Backing::Device { file, offset, is_writable: true };
-        // SAFETY: the range is this buffer's, and nothing uses it yet.
-        unsafe { driver::os().map(self.address, self.len, backing) }.map_err(|_| Error::OutOfMemory)
+    fn map_on_host(&mut self, backing: Backing) -> Result<()> {
+        // SAFETY: only `pin_in_place` has addresses that are not the buffer's, and it maps nothing.
+        let mapped = unsafe { driver::os().map(self.address, self.len, backing) };
+        mapped.map(|()| self.is_on_host = true).map_err(|_| Error::OutOfMemory)
     }
 
     pub fn address(&self) -> u64 {
@@ -183,6 +182,19 @@ impl Allocation {
     /// The host's view, which exists only for host memory and visible VRAM.
     pub fn as_ptr<T>(&self) -> *mut T {
         core::ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    /// The same as atomics, of which there are none if the host has no view.
+    pub fn words<W: Word>(&self) -> &[W] {
+        let len = if self.is_on_host { self.len / size_of::<W>() } else { 0 };
+        // SAFETY: the pages are the buffer's, and are mapped while it lives. Any bytes are a word.
+        unsafe { core::slice::from_raw_parts(self.as_ptr(), len) }
+    }
+
+    /// Stores `bytes` at `offset`. Relaxed: whatever shows the buffer to a GPU publishes them.
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        let places = self.words::<AtomicU8>().iter().skip(offset);
+        places.zip(bytes).for_each(|(place, &byte)| place.store(byte, Relaxed));
     }
 
     pub fn len(&self) -> usize {
@@ -208,29 +220,20 @@ impl Allocation {
     }
 }
 
-/// Maps a buffer on `gpus` or unmaps it, as the request `number` says. The driver skips the first
-/// `done` of them, and counts there how far it gets.
-fn remap(number: u32, handle: u64, gpus: GpuSet, done: &mut u32) -> Result<(), Refusal> {
-    let mut ids = [0; MAX_GPUS];
-    let count = ids.iter_mut().zip(gpus.iter()).map(|(id, gpu)| *id = gpu.get().gpu_id()).count();
-    if count == 0 {
-        return Ok(());
-    }
-    let device_ids_array_ptr = ids.as_ptr().expose_provenance() as u64;
-    let mut request =
-        MapMemory { handle, device_ids_array_ptr, n_devices: count as u32, n_success: *done };
-    // SAFETY: both requests have this layout, and the array holds as many ids as it says.
-    let result = unsafe { driver::ioctl(PROCESS.kfd(), number, (&raw mut request).cast()) };
-    *done = request.n_success;
-    result
+fn writable(file: c_int, offset: u64) -> Backing {
+    Backing::Device { file, offset, is_writable: true }
 }
 
 /// Maps a buffer on those of `gpus` that are not in the set `mapped`, and adds to the set all
 /// that it reached, even if it then failed.
 pub(super) fn map(handle: u64, mapped: &AtomicU64, gpus: GpuSet) -> Result<()> {
-    let (missing, mut done) = (gpus.without(GpuSet(mapped.load(Relaxed))), 0);
-    let result = remap(MapMemory::NUMBER, handle, missing, &mut done);
-    for gpu in missing.iter().take(done as usize) {
+    let missing = gpus.without(GpuSet(mapped.load(Relaxed)));
+    if missing.0 == 0 {
+        return Ok(());
+    }
+    let mut request = MapMemory { handle, ..Default::default() };
+    let result = request.call_with(PROCESS.kfd(), &mut missing.ids());
+    for gpu in missing.iter().take(request.n_success as usize) {
         mapped.fetch_or(GpuSet::from(gpu).0, Relaxed);
     }
     Ok(result?)
@@ -247,8 +250,11 @@ impl Drop for Allocation {
 impl Allocation {
     /// Returns whether the driver has let go of the buffer. It must not be called twice.
     fn free(&self) -> bool {
-        let (handle, gpus, mut done) = (self.handle, self.mapped(), 0);
-        let unmapped = driver::release(&mut || remap(UnmapMemory::NUMBER, handle, gpus, &mut done));
+        let (handle, mut gpus) = (self.handle, self.mapped().ids());
+        // The request counts the GPUs that are done, which a second try then skips.
+        let mut unmap = UnmapMemory { handle, ..Default::default() };
+        let unmapped =
+            gpus.is_empty() || driver::release(&mut || unmap.call_with(PROCESS.kfd(), &mut gpus));
         let freed = handle == 0 || FreeMemory { handle }.release();
         match self.addresses {
             // Addresses that a GPU still has must not be handed out again.

@@ -2,7 +2,6 @@
 
 use super::allocation::{Allocation, Flags};
 use super::device::{BLIT_OFFSET, Device};
-use super::gpus::Gpus;
 use crate::abi::{FenceScope, KernelDispatch, KernelObject};
 use crate::amdgpu::BlitArguments;
 use crate::runtime::QueueOptions;
@@ -27,12 +26,12 @@ pub(super) struct BlitQueue {
 }
 
 impl BlitQueue {
-    pub fn new(gpus: &Part<Gpus>, device: &Part<Device>) -> Result<Self> {
-        let bytes = ARGUMENT_BLOCKS * size_of::<BlitArguments>();
+    pub fn new(device: &Part<Device>) -> Result<Self> {
+        let (gpus, bytes) = (device.gpus(), ARGUMENT_BLOCKS * size_of::<BlitArguments>());
         let arguments = Allocation::new(device.info.space, bytes, Flags::HOST | Flags::UNCACHED)?;
-        let kernel = device.info.node.chip.blit().object_at(device.code_page()? + BLIT_OFFSET);
+        let kernel = KernelObject(device.code_page()? + BLIT_OFFSET);
         let size = RING_SLOTS.min(gpus.config.max_queue_size);
-        let queue = gpus.create_queue(device, &QueueOptions::with_size(size))?;
+        let queue = device.create_queue(&QueueOptions::with_size(size))?;
         queue.queue.set_profiling(true);
         gpus.gpu_queues.get(&queue)?.is_blit.store(true, Relaxed);
         Ok(Self { queue: ManuallyDrop::new(queue), kernel, arguments, dispatches: 0 })

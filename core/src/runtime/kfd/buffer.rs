@@ -1,6 +1,6 @@
 //! Memory that GPUs can use.
 
-use super::allocation::{self, Addresses, Allocation, Flags, LARGE_PAGE_BYTES};
+use super::allocation::{self, Allocation, Flags, LARGE_PAGE_BYTES};
 use super::device::Device;
 use super::discovery::GpuInfo;
 use super::driver::GpuSet;
@@ -60,17 +60,15 @@ pub(super) fn driver_flags(gpu: &GpuInfo, class: Class, wanted: AllocationFlags)
         PoolKind::Kernarg => Flags::UNCACHED,
         PoolKind::Coarse | PoolKind::Group => Flags::empty(),
     };
-    let extras = [
-        (AllocationFlags::COHERENT, Flags::COHERENT),
-        (
-            AllocationFlags::CONTIGUOUS,
-            if class.is_vram() { Flags::CONTIGUOUS } else { Flags::empty() },
-        ),
-        (AllocationFlags::EXECUTABLE, Flags::EXECUTABLE),
-        (AllocationFlags::UNCACHED, Flags::UNCACHED),
-    ];
-    let chosen = extras.into_iter().filter(|&(flag, _)| wanted.contains(flag));
-    chosen.fold(place | coherence, |all, (_, flag)| all | flag)
+    let mut flags = place | coherence;
+    let mut add = |wish, flag| flags |= if wanted.contains(wish) { flag } else { Flags::empty() };
+    add(AllocationFlags::COHERENT, Flags::COHERENT);
+    add(AllocationFlags::EXECUTABLE, Flags::EXECUTABLE);
+    add(AllocationFlags::UNCACHED, Flags::UNCACHED);
+    if class.is_vram() {
+        add(AllocationFlags::CONTIGUOUS, Flags::CONTIGUOUS);
+    }
+    flags
 }
 
 /// Memory with one address for the host and every GPU. Host memory is mapped on all of the
@@ -92,134 +90,99 @@ pub struct Pinned<'a> {
     memory: PhantomData<&'a mut [u8]>,
 }
 
-/// What is known about an address. The default describes the program's own memory.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Placement {
-    /// The GPUs that can reach it at this address.
-    pub mapped: GpuSet,
-    /// What an image that is loaded there has attached, or 0.
-    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
-    pub note: usize,
-}
-
 const PINNED: Class = Class { source: Source::Driver, kind: PoolKind::Fine };
 
 impl Gpus {
-    /// Allocates on `device`, and returns an address for [`Gpus::release`].
-    pub fn allocate(
-        &self,
-        device: &Device,
-        kind: MemoryKind,
-        len: usize,
-        executable: bool,
-    ) -> Result<u64> {
+    /// Frees the allocation that starts at `address`.
+    ///
+    /// # Safety
+    /// [`Device::allocate`] returned the address, whose memory nothing uses any more.
+    pub unsafe fn release(&self, address: u64) {
+        // SAFETY: this function's contract makes the memory unused, and the address a true one.
+        _ = unsafe { self.service.allocations.free(address as usize, false, &drop) };
+    }
+
+    /// The GPUs that can reach `address`.
+    pub fn locate(&self, address: u64) -> GpuSet {
+        GpuSet(self.service.allocations.with_buffer(address as usize, |it| it.gpus).unwrap_or(0))
+    }
+}
+
+impl Device {
+    /// Returns an address for [`Gpus::release`].
+    pub fn allocate(&self, kind: MemoryKind, len: usize, executable: bool) -> Result<u64> {
         let mut wanted = AllocationFlags::empty();
         wanted.set(AllocationFlags::EXECUTABLE, executable);
         wanted.set(AllocationFlags::UNCACHED, kind == MemoryKind::UncachedVram);
-        let source = if kind.is_vram() { Source::Vram(device.index) } else { Source::Driver };
+        let source = if kind.is_vram() { Source::Vram(self.index) } else { Source::Driver };
         let record = Record::new(Class { source, kind: kind.pool() }, None);
-        self.allocate_for(record, device, len, wanted).map(|address| address as u64)
+        self.allocate_for(record, len, wanted).map(|address| address as u64)
     }
 
     pub fn allocate_for(
         &self,
         record: Record,
-        device: &Device,
         len: usize,
         wanted: AllocationFlags,
     ) -> Result<usize> {
-        let (class, space) = (record.class, device.info.space);
+        let (class, gpus, space) = (record.class, self.gpus(), self.info.space);
         let create = |len: usize| {
-            let flags = driver_flags(&device.info, class, wanted);
+            let flags = driver_flags(&self.info, class, wanted);
             let buffer = if class.is_vram() {
                 Allocation::new(space, len, flags)?
             } else {
                 let small = (len <= LARGE_PAGE_BYTES).then(|| Allocation::new(space, len, flags));
-                let buffer = match small {
-                    None | Some(Err(Error::OutOfMemory)) => {
-                        Allocation::pinned_anew(space, len, flags)
-                    }
-                    Some(buffer) => buffer,
-                }?;
-                buffer.map(self.all).map(|()| buffer)?
+                let small = small.filter(|small| !matches!(small, Err(Error::OutOfMemory)));
+                let buffer = small.unwrap_or_else(|| Allocation::pinned_anew(space, len, flags))?;
+                buffer.map(gpus.all).map(|()| buffer)?
             };
             let host = flags.is_on_host().then_some(buffer.address() as usize);
             Ok(buffer.into_entry(class, host))
         };
-        self.allocations().allocate(len, record, wanted.is_empty().then_some(class), &create)
+        gpus.service.allocations.allocate(len, record, wanted.is_empty().then_some(class), &create)
     }
 
-    /// Frees the allocation that starts at `address`.
-    ///
-    /// # Safety
-    /// `allocate` returned the address, whose memory nothing uses any more.
-    pub unsafe fn release(&self, address: u64) {
-        // SAFETY: this function's contract makes the memory unused, and the address a true one.
-        _ = unsafe { self.allocations().free(address as usize, false, &drop) };
-    }
-
-    pub fn locate(&self, address: u64) -> Placement {
-        let describe = |it: &mut Buffer| Placement { mapped: GpuSet(it.gpus), note: it.note };
-        self.allocations().with_buffer(address as usize, describe).unwrap_or_default()
-    }
-
-    /// Lets `device` reach the buffer that holds `address`, and so any allocation that shares it.
-    pub fn map_on(&self, address: u64, device: &Device) -> Result<()> {
-        let (table, space) = (self.allocations(), device.info.space);
+    /// Lets the GPU reach the buffer that holds `address`, and so any allocation that shares it.
+    pub fn map(&self, address: u64) -> Result<()> {
+        let (table, space) = (&self.gpus().service.allocations, self.info.space);
         let buffer = table.with_buffer(address as usize, |it| *it).ok_or(Error::Unsupported)?;
         if GpuSet(buffer.gpus).contains(space) {
             return Ok(());
         }
-        let owner = self.devices.iter().find(|gpu| buffer.class.source == Source::Vram(gpu.index));
+        let Source::Vram(owner) = buffer.class.source else { return Err(Error::Unsupported) };
         // Mapped memory has no handle, and only the program gives access to it.
-        if buffer.handle == 0 || !owner.is_some_and(|it| device.info.peers.contains(it.info.space))
-        {
+        if buffer.handle == 0 || !self.info.peers.contains(self.gpus().device(owner)?.info.space) {
             return Err(Error::Unsupported);
         }
         allocation::map(buffer.handle, &AtomicU64::new(0), space.into())?;
         let add = |buffer: &mut Buffer| buffer.gpus |= GpuSet::from(space).0;
         table.with_buffer(address as usize, add).ok_or(Error::InvalidAllocation)
     }
+}
 
+impl Gpu {
     /// Lets every GPU use the pages of a range at the host's address. The driver follows them from
     /// then on, until they are unmapped, so there is nothing to undo.
-    fn share_in_place(&self, device: &Device, host: usize, len: usize) -> Result<()> {
-        let access = |gpu: &Device| SvmChange::Access(gpu.info.driver_id, SvmAccess::InPlace);
-        let changes =
-            self.devices.iter().map(|gpu| access(gpu)).chain([SvmChange::Set(SvmFlags::COHERENT)]);
-        let changes: heapless::Vec<_, { SharedRange::MAX_CHANGES }> = changes.collect();
-        SharedRange::at(&device.info, host..host.wrapping_add(len))?.change(&changes)
+    fn share_in_place(&self, host: usize, len: usize) -> Result<()> {
+        let gpus = self.gpus().devices.iter().map(|gpu| gpu.info.driver_id);
+        let access = gpus.map(|gpu| SvmChange::Access(gpu, SvmAccess::InPlace));
+        let changes: heapless::Vec<_, { SharedRange::MAX_CHANGES }> =
+            access.chain([SvmChange::Set(SvmFlags::COHERENT)]).collect();
+        SharedRange::at(self.info(), host..host.wrapping_add(len))?.change(&changes)
     }
 
     /// Lets every GPU use the pages that a range touches: where the host does if the driver has
     /// shared virtual memory, and otherwise at an address of their own.
-    ///
-    /// # Safety
-    /// They stay mapped for as long as a GPU uses them through the result.
-    unsafe fn pin(&self, device: &Device, host: usize, len: usize) -> Result<Pin> {
-        if self.share_in_place(device, host, len).is_ok() {
+    pub(crate) fn pin_for_lock(&self, host: usize, len: usize) -> Result<Pin> {
+        if self.share_in_place(host, len).is_ok() {
             return Ok(Pin { address: host, buffer: None });
         }
-        let (space, offset) = (device.info.space, host % PAGE_BYTES);
+        let offset = host % PAGE_BYTES;
         let len = len.checked_add(offset).filter(|_| len > 0).ok_or(Error::InvalidArgument)?;
-        // SAFETY: this function's contract keeps the pages mapped.
-        let pages = unsafe {
-            Allocation::pin(space, host - offset, len, Addresses::Reserved, Flags::COHERENT)
-        }?;
-        pages.map(self.all)?;
+        let pages = Allocation::pin(self.info().space, host - offset, len)?;
+        pages.map(self.gpus().all)?;
         let buffer = pages.into_entry(PINNED, Some(host - offset));
         Ok(Pin { address: buffer.address + offset, buffer: Some(buffer) })
-    }
-}
-
-impl Gpu {
-    /// Lets every GPU use some of the program's memory.
-    ///
-    /// # Safety
-    /// The memory stays mapped for as long as a GPU uses it through the result.
-    pub(crate) unsafe fn pin_for_lock(&self, address: usize, len: usize) -> Result<Pin> {
-        // SAFETY: the two contracts are the same.
-        unsafe { self.gpus.pin(&self.device, address, len) }
     }
 
     /// Allocates `len` bytes, aligned to a page. Host memory starts as zeros.
@@ -228,7 +191,7 @@ impl Gpu {
     /// [`Error::InvalidArgument`] for 0 bytes, [`Error::OutOfMemory`],
     /// [`Error::TooManyAllocations`] past `Config::gpu_buffers`, and [`Error::Driver`].
     pub fn allocate(&self, kind: MemoryKind, len: usize) -> Result<GpuBuffer> {
-        let address = self.gpus.allocate(&self.device, kind, len, false)?;
+        let address = self.device.allocate(kind, len, false)?;
         Ok(GpuBuffer { address, len, kind, gpu: self.clone() })
     }
 
@@ -240,7 +203,7 @@ impl Gpu {
         // Instructions are fetched ahead of the last one.
         const PREFETCH_BYTES: usize = 1024;
         let kind = MemoryKind::Vram;
-        let address = self.gpus.allocate(&self.device, kind, image.len() + PREFETCH_BYTES, true)?;
+        let address = self.device.allocate(kind, image.len() + PREFETCH_BYTES, true)?;
         let mut buffer = GpuBuffer { address, len: image.len(), kind, gpu: self.clone() };
         buffer.write(0, image)?;
         self.invalidate_code_caches().map(|()| buffer)
@@ -253,12 +216,8 @@ impl Gpu {
     /// [`Error::InvalidArgument`] if `memory` is empty, [`Error::TooManyAllocations`], and
     /// [`Error::OutOfMemory`] or [`Error::Driver`] if the driver will not pin it.
     pub fn pin<'a>(&self, memory: &'a mut [u8]) -> Result<Pinned<'a>> {
-        // SAFETY: the result borrows the memory. If it is forgotten the driver follows the pages
-        // wherever they go, and no work can name their address without `unsafe`.
-        let pin = unsafe {
-            self.gpus.pin(&self.device, memory.as_mut_ptr().expose_provenance(), memory.len())
-        }?;
-        let id = self.gpus.allocations().add_pin(pin, memory.len(), Record::new(PINNED, None))?;
+        let pin = self.pin_for_lock(memory.as_mut_ptr().expose_provenance(), memory.len())?;
+        let id = self.service.allocations.add_pin(pin, memory.len(), Record::new(PINNED, None))?;
         Ok(Pinned { address: pin.address as u64, id, gpu: self.clone(), memory: PhantomData })
     }
 }
@@ -273,7 +232,7 @@ impl Pinned<'_> {
 impl Drop for Pinned<'_> {
     fn drop(&mut self) {
         // SAFETY: whoever gave the address to a GPU promised to keep this meanwhile.
-        unsafe { self.gpu.gpus.allocations().remove_pin(self.id) };
+        unsafe { self.gpu.service.allocations.remove_pin(self.id) };
     }
 }
 
@@ -302,7 +261,7 @@ impl GpuBuffer {
 
     /// See [`GpuBuffer::as_slice`].
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        // SAFETY: as in `as_slice`.
+        // SAFETY: host memory is mapped, and the buffer is borrowed uniquely.
         self.host_bytes().map(|bytes| unsafe { &mut *bytes })
     }
 
@@ -313,11 +272,11 @@ impl GpuBuffer {
     /// `peer` [can reach](Gpu::can_reach) the buffer.
     pub fn share_with(&self, peer: &Gpu) -> Result<()> {
         self.check_runtime(peer)?;
-        self.gpu.gpus.map_on(self.address, &peer.device)
+        peer.device.map(self.address)
     }
 
     fn check_runtime(&self, other: &Gpu) -> Result<()> {
-        ptr::eq::<Gpus>(&**self.gpu.gpus, &**other.gpus).then_some(()).ok_or(Error::InvalidArgument)
+        ptr::eq(self.gpu.gpus(), other.gpus()).then_some(()).ok_or(Error::InvalidArgument)
     }
 
     /// The address of `len` bytes at `offset`, if they are within the buffer.
@@ -372,7 +331,7 @@ impl GpuBuffer {
 impl Drop for GpuBuffer {
     fn drop(&mut self) {
         // SAFETY: whoever gave the address to a GPU promised to keep the buffer meanwhile.
-        unsafe { self.gpu.gpus.release(self.address) };
+        unsafe { self.gpu.gpus().release(self.address) };
     }
 }
 

@@ -45,10 +45,10 @@ impl Gpu {
     pub(super) fn cooperative_queue(&self, options: &QueueOptions) -> Result<Queue> {
         let mut current = self.device.cooperative.lock(PLATFORM);
         if let Some(earlier) = *current {
-            if let Some(queue) = earlier.share(&self.gpus.queues) {
+            if let Some(queue) = earlier.share(&self.gpus().queues) {
                 return Ok(queue);
             }
-            earlier.retire(&self.gpus.queues);
+            earlier.retire(&self.gpus().queues);
         }
         let queue = self.own_queue(options)?;
         let (address, hardware) = (queue.core().abi().addr(), queue.entry.innermost().index);

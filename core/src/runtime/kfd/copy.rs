@@ -41,25 +41,19 @@ impl Engines {
         rings.for_each(|ring| ring.halt(gpus, PendingWork::Transfers, cause));
     }
 
-    fn ring(
-        &mut self,
-        gpus: &Part<Gpus>,
-        device: &Part<Device>,
-        kind: RingKind,
-    ) -> Result<&mut CopyRing> {
+    fn ring(&mut self, device: &Device, kind: RingKind) -> Result<&mut CopyRing> {
         let create = || {
             device.uses_sdma.then_some(()).ok_or(Error::Unsupported)?;
-            Gpus::prepare(gpus, device)?;
-            CopyRing::new(gpus, &device.info, kind).inspect_err(|cause| {
+            device.prepare()?;
+            CopyRing::new(device, kind).inspect_err(|cause| {
                 log!(Warn, "GPU {} has no SDMA queue for some copies: {cause}", device.index)
             })
         };
         self.rings[kind.index()].get_or_insert_with(create).as_mut().map_err(|cause| *cause)
     }
 
-    fn blit(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<&mut BlitQueue> {
-        let blit = self.blit.get_or_insert_with(|| BlitQueue::new(gpus, device));
-        blit.as_mut().map_err(|cause| *cause)
+    fn blit(&mut self, device: &Part<Device>) -> Result<&mut BlitQueue> {
+        self.blit.get_or_insert_with(|| BlitQueue::new(device)).as_mut().map_err(|cause| *cause)
     }
 
     /// Has every engine that was refused asked for again.
@@ -70,10 +64,6 @@ impl Engines {
 }
 
 impl Gpus {
-    fn device(&self, index: u8) -> Result<&Part<Device>> {
-        self.devices.get(usize::from(index)).map(|device| &**device).ok_or(Error::InvalidArgument)
-    }
-
     /// The engines of `device`, unless they have been halted.
     fn engines<'a>(&self, device: &'a Device) -> Result<MutexGuard<'a, Engines>> {
         let engines = device.engines.lock(PLATFORM);
@@ -100,11 +90,11 @@ impl Gpus {
 
 impl CopyEngines for Part<Gpus> {
     fn make_reachable(&self, address: u64, gpu: u8) -> bool {
-        self.device(gpu).and_then(|device| self.map_on(address, device)).is_ok()
+        self.device(gpu).and_then(|device| device.map(address)).is_ok()
     }
 
     fn prepare(&self, gpu: u8) -> Result<()> {
-        Gpus::prepare(self, self.device(gpu)?)
+        self.device(gpu)?.prepare()
     }
 
     unsafe fn submit(
@@ -115,17 +105,16 @@ impl CopyEngines for Part<Gpus> {
         done: &Signal,
         timed: bool,
     ) -> Result<()> {
-        let (gpus, device) = (self, self.device(engine.gpu)?);
+        let device = self.device(engine.gpu)?;
         let engines = &mut *self.engines(device)?;
         let is_large =
             engine.direction == Direction::Local && transfer.bytes() >= KERNEL_FROM_BYTES;
-        if !(is_large && engines.blit(gpus, device).is_ok())
-            && let Ok(ring) =
-                engines.ring(gpus, device, self.ring_kind(&device.info, engine.direction))
+        if !(is_large && engines.blit(device).is_ok())
+            && let Ok(ring) = engines.ring(device, self.ring_kind(&device.info, engine.direction))
         {
             return ring.submit(transfer, position, None, done, timed);
         }
-        match engines.blit(gpus, device) {
+        match engines.blit(device) {
             // SAFETY: the caller's duties are the same.
             Ok(blit) => unsafe { blit.submit(transfer, position, done) },
             Err(cause) => {
@@ -144,7 +133,7 @@ impl CopyEngines for Part<Gpus> {
     }
 
     fn allocate_staging(&self, len: usize) -> Result<u64> {
-        self.allocate(self.device(0)?, MemoryKind::Host, len, false)
+        self.device(0)?.allocate(MemoryKind::Host, len, false)
     }
 
     unsafe fn free_staging(&self, address: u64) {
@@ -154,11 +143,6 @@ impl CopyEngines for Part<Gpus> {
 }
 
 impl Gpu {
-    /// Whether copies run on the GPU's SDMA engines. Otherwise a built-in kernel makes them.
-    pub fn has_copy_engines(&self) -> bool {
-        self.device.uses_sdma
-    }
-
     /// Does now what the GPU's first work would otherwise wait for: starts the interrupt thread,
     /// reads the clocks and places the built-in code. With `copies`, it also creates the rings to
     /// and from the host, and the queue of the copy kernel.
@@ -166,15 +150,15 @@ impl Gpu {
     /// # Errors
     /// Those of [`Gpu::queue`].
     pub fn preload(&self, copies: bool) -> Result<()> {
-        let (gpus, device) = (&self.gpus, &self.device);
-        Gpus::prepare(gpus, device)?;
+        let device = &self.device;
+        device.prepare()?;
         device.code_page()?;
         if copies {
-            let engines = &mut *gpus.engines(device)?;
+            let engines = &mut *self.gpus().engines(device)?;
             // The kernel stands in for a ring that is refused.
-            _ = engines.ring(gpus, device, RingKind::HostToDevice);
-            _ = engines.ring(gpus, device, RingKind::General);
-            engines.blit(gpus, device).map(drop).inspect_err(|_| engines.forget_refusals())?;
+            _ = engines.ring(device, RingKind::HostToDevice);
+            _ = engines.ring(device, RingKind::General);
+            engines.blit(device).map(drop).inspect_err(|_| engines.forget_refusals())?;
         }
         Ok(())
     }
@@ -229,6 +213,6 @@ impl Gpu {
         done: &crate::runtime::Signal,
     ) -> Result<()> {
         // SAFETY: the caller leaves both sides to the transfer until `done` says that it is over.
-        unsafe { self.service.router().start(transfer, after, done.ref_in(&self.gpus.signals)?) }
+        unsafe { self.service.router().start(transfer, after, done.ref_in(&self.gpus().signals)?) }
     }
 }

@@ -1,14 +1,15 @@
 //! One SDMA queue: a ring of bytes with no valid bit, so one writer at a time.
 
 use super::allocation::{Allocation, Flags};
+use super::device::Device;
 use super::discovery::GpuInfo;
 use super::driver_queue::DriverQueue;
+use super::event::abi_of;
 use super::gpus::Gpus;
 use super::queue::Pending;
 use super::uapi::{self, CreateQueue};
-use crate::abi::AmdSignal;
 use crate::amdgpu::{Chip, Family, Link, PAGE_BYTES, SdmaEncoder};
-use crate::atomic::{AtomicU64, Ordering::*};
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::transfer::Transfer;
 use crate::{Doorbell, Error, PendingWork, Result, Signal};
 
@@ -82,7 +83,8 @@ pub(super) struct CopyRing {
 }
 
 impl CopyRing {
-    pub fn new(gpus: &Gpus, gpu: &GpuInfo, kind: RingKind) -> Result<Self> {
+    pub fn new(device: &Device, kind: RingKind) -> Result<Self> {
+        let (gpus, gpu) = (device.gpus(), &device.info);
         let (queue_type, sdma_engine_id) = kind.queue_type(gpu)?;
         let pending = gpus.pending_signals(RING_BYTES / ID_BYTES as usize)?;
         let ring = Allocation::new(gpu.space, RING_BYTES, Flags::CONTROL)?;
@@ -162,32 +164,27 @@ impl CopyRing {
             if self.written + size_of_val(packet) as u64 > end_of_lap {
                 self.pad_to(end_of_lap);
             }
-            packet.iter().for_each(|&word| self.append(word));
+            self.append(packet);
         }))
     }
 
     fn count(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the offset is aligned and within the page, which lives as long as `self`.
-        unsafe { &*self.queue.buffers[1].as_ptr::<AtomicU64>().byte_add(offset) }
+        &self.queue.buffers[1].words()[offset / size_of::<u64>()]
     }
 
-    fn append(&mut self, word: u32) {
-        let offset = self.written as usize % RING_BYTES;
-        // SAFETY: the offset is within the ring, in bytes that `submit` found the engine has read.
-        unsafe { self.queue.buffers[0].as_ptr::<u32>().byte_add(offset).write(word) };
-        self.written += 4;
+    /// The words do not wrap, and go where `submit` found that the engine has read.
+    fn append(&mut self, words: &[u32]) {
+        let first = self.written as usize % RING_BYTES / size_of::<u32>();
+        let places = &self.queue.buffers[0].words::<AtomicU32>()[first..];
+        // Relaxed: the count of bytes written publishes them.
+        places.iter().zip(words).for_each(|(place, &word)| place.store(word, Relaxed));
+        self.written += size_of_val(words) as u64;
     }
 
     /// A zero word is a no-op.
     fn pad_to(&mut self, end: u64) {
         while self.written < end {
-            self.append(0);
+            self.append(&[0]);
         }
     }
-}
-
-/// A signal as an engine sees it.
-fn abi_of(signal: &Signal) -> &AmdSignal {
-    // SAFETY: the encoder only loads from the device's part of a signal.
-    unsafe { &*signal.abi() }
 }

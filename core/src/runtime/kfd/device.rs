@@ -14,12 +14,12 @@ use super::settings::Settings;
 use super::uapi::{GetClockCounters, SetTrapHandler};
 use super::virtual_queue::SharedQueues;
 use crate::Result;
-use crate::abi::KernelObject;
 use crate::amdgpu::{ClockMap, ClockPair, CodeCacheInvalidation, CuMask, PAGE_BYTES};
 use crate::runtime::QueueOptions;
 use crate::runtime::os::PLATFORM;
-use crate::runtime::part::Part;
+use crate::runtime::part::{Link, Part};
 use crate::runtime::queue::QueueRef;
+use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::SignalSlab;
 use crate::sync::Mutex;
 use core::mem::ManuallyDrop;
@@ -28,7 +28,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use zerocopy::IntoBytes;
 
 /// Where a GPU's page of built-in code has each piece. The trap handler is at its start.
-const BARRIER_INIT_OFFSET: u64 = 1536;
+pub(super) const BARRIER_INIT_OFFSET: u64 = 1536;
 pub(super) const BLIT_OFFSET: u64 = 2048;
 pub(super) const INVALIDATION_OFFSET: u64 = 3584;
 /// The trap handler's data: the addresses of the sample buffers.
@@ -36,6 +36,8 @@ pub(super) const TRAP_DATA_OFFSET: u64 = 4032;
 
 pub(super) struct Device {
     pub info: GpuInfo,
+    /// Set before the device is lent to anyone. The GPUs are dropped first, so no drop follows it.
+    pub gpus: spin::Once<Link<Gpus>>,
     /// Its position among the runtime's GPUs.
     pub index: u8,
     pub uses_sdma: bool,
@@ -43,7 +45,6 @@ pub(super) struct Device {
     pub cu_mask: CuMask,
     pub engines: Mutex<Engines>,
     /// How many streams have a copy ring of their own.
-    #[cfg(feature = "stream")]
     pub stream_rings: AtomicU32,
     /// How many hardware queues it has. Relaxed: it only guides a choice.
     pub queue_count: AtomicU32,
@@ -70,13 +71,13 @@ impl Device {
         let node = &info.node;
         Ok(Self {
             info: *info,
+            gpus: spin::Once::new(),
             index,
             uses_sdma: node.sdma_engines > 0
                 && settings.sdma.unwrap_or(node.chip.has_usable_sdma()),
             cu_mask: Settings::cu_mask(index, node),
             engines: Mutex::new(Engines::default()),
-            #[cfg(feature = "stream")]
-            stream_rings: 0.into(),
+            stream_rings: AtomicU32::new(0),
             queue_count: AtomicU32::new(0),
             shared_queues: Mutex::new(SharedQueues::default()),
             scratch: Mutex::new(ScratchPool::default()),
@@ -88,6 +89,11 @@ impl Device {
             #[cfg(feature = "probe")]
             is_profiled: false.into(),
         })
+    }
+
+    /// All of the runtime's GPUs, and what they share.
+    pub fn gpus(&self) -> &Part<Gpus> {
+        self.gpus.wait()
     }
 
     /// Fails once the driver has stopped running this process's work on the GPU.
@@ -102,22 +108,13 @@ impl Device {
         let _lock = PROCESS.lock();
         if space.code_page.load(Relaxed) == 0 {
             let page = Allocation::new(self.info.space, PAGE_BYTES, Flags::CONTROL)?;
-            let invalidation = CodeCacheInvalidation::new(chip);
-            let pieces = [
-                (0, chip.trap_handler()),
-                (BARRIER_INIT_OFFSET, chip.barrier_init().map_or(&[][..], |kernel| kernel.image())),
-                (BLIT_OFFSET, chip.blit().image()),
-                (INVALIDATION_OFFSET, invalidation.words().as_bytes()),
-            ];
-            // SAFETY: the page is mapped on the host, and nothing else uses it yet.
-            let bytes = unsafe { &mut *page.as_ptr::<[u8; PAGE_BYTES]>() };
-            for (offset, piece) in pieces {
-                bytes
-                    .iter_mut()
-                    .skip(offset as usize)
-                    .zip(piece)
-                    .for_each(|(to, from)| *to = *from);
+            page.write(0, chip.trap_handler());
+            if let Some(kernel) = chip.barrier_init() {
+                page.write(BARRIER_INIT_OFFSET as usize, kernel.image());
             }
+            page.write(BLIT_OFFSET as usize, chip.blit().image());
+            let invalidation = CodeCacheInvalidation::new(chip);
+            page.write(INVALIDATION_OFFSET as usize, invalidation.words().as_bytes());
             let request = SetTrapHandler {
                 tba_addr: page.address(),
                 tma_addr: page.address() + TRAP_DATA_OFFSET,
@@ -125,16 +122,10 @@ impl Device {
                 ..Default::default()
             };
             // SAFETY: the page is kept for as long as the process lives.
-            unsafe { driver::call(request) }?;
+            unsafe { driver::call(PROCESS.kfd(), request) }?;
             space.code_page.store(page.keep(), Relaxed);
         }
         Ok(space.code_page.load(Relaxed))
-    }
-
-    /// See [`Gpu::barrier_init_kernel`](super::Gpu::barrier_init_kernel).
-    pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
-        let address = self.code_page()? + BARRIER_INIT_OFFSET;
-        Ok(self.info.node.chip.barrier_init().map(|kernel| kernel.object_at(address)))
     }
 
     pub fn read_clocks(&self) -> Result<ClockPair> {
@@ -145,17 +136,19 @@ impl Device {
         Ok(ClockPair { ticks: counters.gpu_clock_counter, nanos })
     }
 
-    /// Takes the first reading of the clocks. The longer the span between readings, the better the
-    /// counter's rate is known.
-    pub fn start_clock(&self) -> Result<()> {
-        let mut clock = self.clock.lock(PLATFORM);
+    /// What must be in place before the GPU is given work.
+    pub fn prepare(&self) -> Result<()> {
+        self.health()?;
+        let (gpus, mut clock) = (self.gpus(), self.clock.lock(PLATFORM));
+        // The longer the span between readings, the better the counter's rate is known.
         if clock.is_empty() {
             clock.record(self.read_clocks()?);
         }
-        Ok(())
+        drop(clock);
+        gpus.signals.services.start_threads(ServiceKind::Gpus, &gpus.service, 1)
     }
 
-    /// Whether [`Gpus::prepare`] has been called for it.
+    /// Whether it has been [prepared](Self::prepare).
     pub fn has_had_work(&self) -> bool {
         !self.clock.lock(PLATFORM).is_empty()
     }
@@ -172,15 +165,13 @@ impl Device {
 
 impl Part<Device> {
     /// The queue for the runtime's own packets, which the first call creates.
-    pub fn utility_queue(&self, gpus: &Part<Gpus>) -> Result<QueueRef> {
+    pub fn utility_queue(&self) -> Result<QueueRef> {
         let mut utility = self.utility.lock(PLATFORM);
-        let queue = match &*utility {
-            Some(queue) => queue,
-            None => {
-                let options = QueueOptions::with_size(*RING_SIZES.start());
-                utility.insert(ManuallyDrop::new(gpus.create_queue(self, &options)?))
-            }
-        };
-        Ok((**queue).clone())
+        if let Some(queue) = utility.as_deref() {
+            return Ok(queue.clone());
+        }
+        let queue = self.create_queue(&QueueOptions::with_size(*RING_SIZES.start()))?;
+        *utility = Some(ManuallyDrop::new(queue.clone()));
+        Ok(queue)
     }
 }

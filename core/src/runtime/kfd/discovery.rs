@@ -1,9 +1,10 @@
 //! Finding the GPUs in the driver's topology, and taking hold of those that may be used.
 
-use super::diagnosis::{Diagnosis, Refusal};
+use super::diagnosis::Diagnosis;
 use super::driver::{
-    self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, Plain, ProcessLock, SpaceId, errno,
+    self, DeviceNode, File, GpuSet, MAX_GPUS, PROCESS, Plain, ProcessLock, SpaceId,
 };
+use super::driver::{WithArray, errno};
 use super::settings;
 use super::uapi::{self, Apertures, DrmInfo, GetApertures, SetXnackMode};
 use crate::amdgpu::{Chip, Family, Link, MemoryBank, Node, Selector, property, version_number};
@@ -98,10 +99,10 @@ impl GpuInfo {
 }
 
 /// Reads the topology's files, none of which is longer than a page.
-pub(super) struct Reader([u8; 4096]);
+struct Reader([u8; 4096]);
 
 impl Reader {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self([0; _])
     }
 
@@ -115,12 +116,12 @@ impl Reader {
             .map_err(|errno| Diagnosis::Topology { node, errno })
     }
 
-    pub fn properties(&mut self, node: u32) -> Result<&[u8], Diagnosis> {
+    fn properties(&mut self, node: u32) -> Result<&[u8], Diagnosis> {
         self.node_file(node, format_args!("properties"))
     }
 
     /// The properties of one of a node's banks, links or caches.
-    pub fn part(&mut self, node: u32, folder: &str, index: u64) -> Result<&[u8], Diagnosis> {
+    fn part(&mut self, node: u32, folder: &str, index: u64) -> Result<&[u8], Diagnosis> {
         self.node_file(node, format_args!("{folder}/{index}/properties"))
     }
 
@@ -163,13 +164,14 @@ impl Reader {
         let mut vram = MemoryBank::default();
         for index in 0..property(text, "mem_banks_count").unwrap_or(0) {
             if let Some(bank) = MemoryBank::parse(self.part(node_number, "mem_banks", index)?) {
-                let bytes = vram.bytes.saturating_add(bank.bytes);
-                vram = bank;
-                vram.bytes = bytes;
+                vram = MemoryBank { bytes: vram.bytes.saturating_add(bank.bytes), ..bank };
             }
         }
         let space = PROCESS.acquire(lock, candidate.gpu_id, render_node)?;
-        let device = device_info(space)?;
+        // Only the graphics driver knows these.
+        let mut device = [0; uapi::DEVICE_INFO_WORDS];
+        DrmInfo { query: uapi::AMDGPU_INFO_DEV_INFO, ..Default::default() }
+            .call_with(space.get().render_node(), &mut device)?;
         Ok(GpuInfo {
             node_number,
             driver_id: candidate.gpu_id,
@@ -228,19 +230,6 @@ impl Reader {
         }
         Ok(())
     }
-}
-
-/// What only the graphics driver knows about a GPU: the start of `drm_amdgpu_info_device`.
-fn device_info(space: SpaceId) -> Result<[u32; uapi::DEVICE_INFO_WORDS], Refusal> {
-    let mut words = [0u32; uapi::DEVICE_INFO_WORDS];
-    let request = DrmInfo {
-        return_pointer: words.as_mut_ptr().expose_provenance() as u64,
-        return_size: size_of_val(&words) as u32,
-        query: uapi::AMDGPU_INFO_DEV_INFO,
-        unused: [0; _],
-    };
-    // SAFETY: the answer is cut to the size of `words`.
-    unsafe { driver::call_on(space.get().render_node(), request) }.map(|_| words)
 }
 
 /// The chip that `HSA_OVERRIDE_GFX_VERSION_<node>`, or else that variable without a number, has
@@ -358,14 +347,9 @@ impl Findings<'_> {
     /// Fills in what only the driver can say.
     fn ask_driver(&mut self, nodes: u32) -> Result<(), Diagnosis> {
         let mut apertures = [Apertures::default(); MAX_GPUS];
-        let request = GetApertures {
-            kfd_process_device_apertures_ptr: apertures.as_mut_ptr().expose_provenance() as u64,
-            // The driver refuses a count above that of its nodes.
-            num_of_nodes: nodes.min(MAX_GPUS as u32),
-            pad: 0,
-        };
-        // SAFETY: the array holds as many entries as the request says.
-        unsafe { driver::call(request) }?;
+        // The driver refuses a count above that of its nodes.
+        let count = MAX_GPUS.min(nodes as usize);
+        GetApertures::default().call_with(PROCESS.kfd(), &mut apertures[..count])?;
 
         let mut xnack = false;
         if self.gpus.iter().any(|gpu| gpu.node.chip.has_xnack()) {

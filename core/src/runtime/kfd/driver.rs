@@ -64,23 +64,23 @@ impl core::ops::Deref for Lasting {
 
     fn deref(&self) -> &Process {
         // Relaxed: the pages are zeros, or were written under the lock that is in them.
-        let found = self.0.load(Relaxed);
-        // SAFETY: the pointer is to a `Process` that lasts as long as this library does.
-        unsafe { found.as_ref() }.unwrap_or_else(|| self.find())
+        let found = Some(self.0.load(Relaxed)).filter(|found| !found.is_null());
+        // SAFETY: memory of this name lasts as long as the process. It is zeros, or a `Process` that
+        // this same code has written.
+        unsafe { &*found.unwrap_or_else(|| self.find()) }
     }
 }
 
 impl Lasting {
     #[cold]
-    fn find(&self) -> &Process {
+    fn find(&self) -> *mut Process {
         // SAFETY: every field is an atomic, for which zero is valid.
         static OWN: Process = unsafe { core::mem::zeroed() };
         let name = format_args!("aqlite-{}-{}", env!("CARGO_PKG_VERSION"), size_of::<Process>());
         let lasting = os().lasting_memory(name, size_of::<Process>());
         let found = lasting.map_or(core::ptr::from_ref(&OWN).cast_mut(), |it| it.as_ptr().cast());
         let first = self.0.compare_exchange(core::ptr::null_mut(), found, Relaxed, Relaxed);
-        // SAFETY: memory of this name is zeros, or is a `Process` that this same code has written.
-        unsafe { &*first.err().unwrap_or(found) }
+        first.err().unwrap_or(found)
     }
 }
 
@@ -104,6 +104,15 @@ pub(crate) struct File(c_int);
 impl File {
     pub fn open(node: DeviceNode) -> Result<Self, Errno> {
         os().open(node).map(Self)
+    }
+
+    /// A file of `len` zeros in the host's memory.
+    pub fn create(len: usize) -> Result<Self, Errno> {
+        os().create_file(len).map(Self)
+    }
+
+    pub fn duplicate(file: c_int) -> Result<Self, Errno> {
+        os().duplicate(file).map(Self)
     }
 
     /// # Safety
@@ -145,21 +154,12 @@ pub(super) unsafe fn ioctl(file: c_int, number: u32, argument: *mut c_void) -> R
     Ok(())
 }
 
-/// Makes a request of `/dev/kfd`, and returns the argument as the driver left it.
+/// Makes a request of a device file, and returns the argument as the driver left it.
 ///
 /// # Safety
 /// Every address in `request` must be valid for what the driver does with it, for as long as
 /// it does so.
-pub(super) unsafe fn call<R: Request>(request: R) -> Result<R, Refusal> {
-    // SAFETY: the two contracts are the same.
-    unsafe { call_on(PROCESS.kfd(), request) }
-}
-
-/// The same for any device file.
-///
-/// # Safety
-/// As for [`call`].
-pub(super) unsafe fn call_on<R: Request>(file: c_int, mut request: R) -> Result<R, Refusal> {
+pub(super) unsafe fn call<R: Request>(file: c_int, mut request: R) -> Result<R, Refusal> {
     // SAFETY: the number belongs to the type, and the contract covers the addresses in it.
     unsafe { ioctl(file, R::NUMBER, (&raw mut request).cast()) }.map(|()| request)
 }
@@ -172,12 +172,12 @@ pub(super) fn release(attempt: &mut dyn FnMut() -> Result<(), Refusal>) -> bool 
     result.inspect_err(|refusal| log!(Error, "{refusal} twice, and keeps what it holds")).is_ok()
 }
 
-/// A request with no address for the driver to follow, which is therefore safe to make.
+/// A request that has the driver write nothing but the request, and is therefore safe to make.
 pub(super) trait Plain: Request + Copy {
     /// Makes the request of a device file, and returns it as the driver left it.
     fn call_on(self, file: c_int) -> Result<Self, Refusal> {
         // SAFETY: the driver touches only the request itself.
-        unsafe { call_on(file, self) }
+        unsafe { call(file, self) }
     }
 
     /// Makes the request of `/dev/kfd`.
@@ -195,9 +195,52 @@ macro_rules! plain {
     ($($request:ident)*) => { $(impl Plain for uapi::$request {})* };
 }
 
-plain!(AcquireVm AllocQueueGws AvailableMemory CreateEvent DestroyEvent DestroyQueue ExportDmabuf
-    FreeMemory GemClose GetClockCounters GetVersion PrimeFromDescriptor PrimeToDescriptor SetEvent
-    SetMemoryPolicy SetXnackMode);
+plain!(AcquireVm AllocMemory AllocQueueGws AvailableMemory CreateEvent DestroyEvent DestroyQueue
+    DmabufInfo ExportDmabuf FreeMemory GemClose GetClockCounters GetVersion PrimeFromDescriptor
+    PrimeToDescriptor RuntimeEnable SetEvent SetMemoryPolicy SetXnackMode);
+
+/// A request whose one address is that of an array, which the driver uses only during the call.
+///
+/// # Safety
+/// Any bytes are an `Item`, and `point_at` limits the driver to the items that it is told of.
+pub(super) unsafe trait WithArray: Request + Sized {
+    type Item;
+
+    fn point_at(&mut self, address: u64, items: u32);
+
+    /// Makes the request of a device file. The driver may change it even if it refuses.
+    fn call_with(&mut self, file: c_int, items: &mut [Self::Item]) -> Result<(), Refusal> {
+        let address = if items.is_empty() { 0 } else { items.as_mut_ptr().expose_provenance() };
+        self.point_at(address as u64, items.len() as u32);
+        // SAFETY: the number belongs to the type, and the array is borrowed uniquely.
+        unsafe { ioctl(file, Self::NUMBER, core::ptr::from_mut(self).cast()) }
+    }
+}
+
+/// Each line has a request, its items, its two fields, and what one item adds to the count.
+macro_rules! with_array {
+    ($($request:ty: [$item:ty] at $address:ident, $count:ident += $unit:literal;)*) => {$(
+        // SAFETY: the items are integers, and the driver keeps to the count.
+        unsafe impl $crate::runtime::kfd::driver::WithArray for $request {
+            type Item = $item;
+
+            fn point_at(&mut self, address: u64, items: u32) {
+                (self.$address, self.$count) = (address, items * $unit);
+            }
+        }
+    )*};
+}
+#[cfg(feature = "sampling")]
+pub(super) use with_array;
+
+with_array! {
+    uapi::DrmInfo: [u32] at return_pointer, return_size += 4;
+    uapi::GetApertures: [uapi::Apertures] at kfd_process_device_apertures_ptr, num_of_nodes += 1;
+    uapi::MapMemory: [u32] at device_ids_array_ptr, n_devices += 1;
+    uapi::UnmapMemory: [u32] at device_ids_array_ptr, n_devices += 1;
+    uapi::SetCuMask: [u32] at cu_mask_ptr, num_cu_mask += 32;
+    uapi::WaitEvents: [uapi::EventData] at events_ptr, num_events += 1;
+}
 
 /// The last call that the driver refused in this process, which explains an [`Error::Driver`].
 pub fn last_refusal() -> Option<Refusal> {
@@ -342,6 +385,11 @@ impl From<SpaceId> for GpuSet {
 }
 
 impl GpuSet {
+    /// The driver's names for them.
+    pub fn ids(self) -> heapless::Vec<u32, MAX_GPUS> {
+        self.iter().map(|space| space.get().gpu_id()).collect()
+    }
+
     pub fn contains(self, id: SpaceId) -> bool {
         self.0 >> id.0 & 1 != 0
     }

@@ -1,7 +1,7 @@
 //! A queue as the driver knows it, AQL or SDMA, and its doorbell register.
 
 use super::allocation::Allocation;
-use super::driver::{self, PROCESS, Plain, SpaceId, errno};
+use super::driver::{self, PROCESS, Plain, SpaceId, WithArray, errno};
 use super::uapi::{self, AllocQueueGws, CreateQueue, DestroyQueue, SetCuMask, UpdateQueue};
 use crate::{Error, MmioDoorbell, Result, log};
 use core::ptr::NonNull;
@@ -40,7 +40,7 @@ impl DriverQueue {
             ..request
         };
         // SAFETY: the buffers that the request names outlive the queue.
-        let answer = unsafe { driver::call(request) }?;
+        let answer = unsafe { driver::call(PROCESS.kfd(), request) }?;
         let mut queue = Self {
             buffers: heapless::Vec::new(),
             id: answer.queue_id,
@@ -78,19 +78,11 @@ impl DriverQueue {
             queue_priority: priority,
         };
         // SAFETY: the ring is the one that the queue already has.
-        unsafe { driver::call(request) }?;
-        Ok(())
+        Ok(unsafe { driver::call(PROCESS.kfd(), request) }.map(drop)?)
     }
 
-    pub fn set_cu_mask(&self, mask: &[u32]) -> Result<()> {
-        let request = SetCuMask {
-            queue_id: self.id,
-            num_cu_mask: mask.len() as u32 * 32,
-            cu_mask_ptr: mask.as_ptr().expose_provenance() as u64,
-        };
-        // SAFETY: the mask has as many bits as the request says.
-        unsafe { driver::call(request) }?;
-        Ok(())
+    pub fn set_cu_mask(&self, mask: &mut [u32]) -> Result<()> {
+        Ok(SetCuMask { queue_id: self.id, ..Default::default() }.call_with(PROCESS.kfd(), mask)?)
     }
 
     /// Claims or gives up the GPU's hardware barriers, which one queue of a process can hold.

@@ -1,10 +1,10 @@
 //! The driver's events: what interrupts and faults fire, and what a thread can sleep on.
 
 use super::allocation::{self, Allocation, Flags};
-use super::driver::{self, GpuSet, PROCESS, Plain, ProcessLock, SpaceId};
+use super::driver::{self, GpuSet, PROCESS, Plain, ProcessLock, SpaceId, WithArray};
 use super::uapi::{self, CreateEvent, DestroyEvent, EventData, SetEvent, WaitEvents};
 use crate::abi::AmdSignal;
-use crate::{Error, Result, log};
+use crate::{Error, Result, Signal, log};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// An event. A signal event resets itself. A fault event stays set, since it has no age by which
@@ -66,6 +66,12 @@ impl Drop for Event {
     }
 }
 
+/// A signal as a device sees it.
+pub(super) fn abi_of(signal: &Signal) -> &AmdSignal {
+    // SAFETY: the record is a field of the signal, and is all atomics.
+    unsafe { &*signal.abi() }
+}
+
 /// Makes a device that changes `signal` fire the signal event `id`.
 pub(super) fn set_mailbox(signal: &AmdSignal, id: u32) {
     // Relaxed: whatever shows the signal to a device publishes these.
@@ -78,15 +84,9 @@ pub(super) fn set_mailbox(signal: &AmdSignal, id: u32) {
 /// until there is one; `u32::MAX` is no timeout. The entries of those that fired get their new age
 /// or their exception.
 pub(super) fn wait_for_any(entries: &mut [EventData], timeout_ms: u32) -> Result<()> {
-    let request = WaitEvents {
-        events_ptr: entries.as_mut_ptr().expose_provenance() as u64,
-        num_events: entries.len() as u32,
-        wait_for_all: 0,
-        timeout: timeout_ms,
-        wait_result: 0,
-    };
-    // SAFETY: the array holds as many entries as the request says.
-    match unsafe { driver::call(request) }?.wait_result {
+    let mut request = WaitEvents { timeout: timeout_ms, ..Default::default() };
+    request.call_with(PROCESS.kfd(), entries)?;
+    match request.wait_result {
         uapi::KFD_IOC_WAIT_RESULT_COMPLETE | uapi::KFD_IOC_WAIT_RESULT_TIMEOUT => Ok(()),
         _ => Err(Error::Driver),
     }

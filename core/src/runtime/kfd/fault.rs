@@ -6,12 +6,12 @@ use super::gpus::Gpus;
 use super::uapi::{self, HardwareException, MemoryException};
 use crate::abi::{Condition, KernelObject};
 use crate::runtime::os::PLATFORM;
-use crate::runtime::part::Link;
 use crate::runtime::signal::SignalRef;
 use crate::sync::Mutex;
 use crate::{Error, HandlerId, Order, Result, log};
 use core::fmt;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use zerocopy::transmute;
 
 /// What stopped a whole GPU. The driver runs no more of this process's work on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,28 +60,21 @@ impl GpuFault {
     /// The fault in a wait's entry, with the driver's name for its GPU, or 0 if there is none.
     pub(super) fn decode(event_type: u32, data: &[u64; 4]) -> (u32, Self) {
         if event_type == uapi::KFD_IOC_EVENT_HW_EXCEPTION {
-            // SAFETY: both types are plain integers, and the union holds either.
-            let reset: HardwareException = unsafe { core::mem::transmute_copy(data) };
-            let kind = if reset.reset_cause == 0 {
-                FaultKind::ResetAfterHang
-            } else {
-                FaultKind::ResetAfterBadMemory
+            let reset: HardwareException = transmute!([data[0], data[1]]);
+            let kind = match reset.reset_cause {
+                0 => FaultKind::ResetAfterHang,
+                _ => FaultKind::ResetAfterBadMemory,
             };
             return (reset.gpu_id, Self { kind, address: 0, imprecise: true });
         }
-        // SAFETY: both types are plain integers, and the union holds either.
-        let fault: MemoryException = unsafe { core::mem::transmute_copy(data) };
-        let kind = match fault {
-            MemoryException { error_type: uapi::KFD_MEM_ERR_GPU_HANG, .. } => {
-                FaultKind::ResetAfterHang
-            }
+        let fault: MemoryException = transmute!(*data);
+        let kind = match fault.error_type {
+            uapi::KFD_MEM_ERR_GPU_HANG => FaultKind::ResetAfterHang,
             // The driver sends this only with a reset.
-            MemoryException { error_type: uapi::KFD_MEM_ERR_SRAM_ECC, .. } => {
-                FaultKind::ResetAfterBadMemory
-            }
-            MemoryException { error_type: 1.., .. } => FaultKind::BadMemory,
-            MemoryException { not_present: 0, read_only: 1.., .. } => FaultKind::ReadOnly,
-            MemoryException { not_present: 0, no_execute: 1.., .. } => FaultKind::NotExecutable,
+            uapi::KFD_MEM_ERR_SRAM_ECC => FaultKind::ResetAfterBadMemory,
+            1.. => FaultKind::BadMemory,
+            _ if fault.not_present == 0 && fault.read_only != 0 => FaultKind::ReadOnly,
+            _ if fault.not_present == 0 && fault.no_execute != 0 => FaultKind::NotExecutable,
             _ => FaultKind::NotPresent,
         };
         (fault.gpu_id, Self { kind, address: fault.va, imprecise: fault.imprecise != 0 })
@@ -175,12 +168,12 @@ impl Gpus {
 }
 
 /// Counts as one of a GPU's fault callbacks until it is dropped.
-struct Registration(Link<Gpus>, Link<Device>);
+struct Registration(Gpu);
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.1.fault.callbacks.fetch_sub(1, Relaxed);
-        self.0.log_fault_unless_told(&self.1);
+        self.0.device.fault.callbacks.fetch_sub(1, Relaxed);
+        self.0.gpus().log_fault_unless_told(&self.0.device);
     }
 }
 
@@ -202,7 +195,7 @@ impl Gpu {
             true
         });
         let status = self.device.fault.status.clone();
-        self.gpus.queues.handlers.add_handler(status, Condition::NotEqual, 0, report)
+        self.gpus().queues.handlers.add_handler(status, Condition::NotEqual, 0, report)
     }
 
     /// The same for good. `callback` returns whether it has dealt with the fault.
@@ -211,7 +204,7 @@ impl Gpu {
         callback: impl FnOnce(GpuFault) -> bool + Send + 'static,
     ) -> Result<()> {
         let (status, report) = (self.device.fault.status.clone(), self.fault_handler(callback));
-        self.gpus.queues.handlers.add_callback(status, Condition::NotEqual, 0, report).map(drop)
+        self.gpus().queues.handlers.add_callback(status, Condition::NotEqual, 0, report).map(drop)
     }
 
     fn fault_handler<F: FnOnce(GpuFault) -> bool + Send + 'static>(
@@ -219,15 +212,11 @@ impl Gpu {
         callback: F,
     ) -> impl FnMut(Result<i64>) -> bool + Send + use<F> {
         self.device.fault.callbacks.fetch_add(1, Relaxed);
-        // SAFETY: handlers are dropped when the runtime stops, which is before its GPUs are.
-        let registration = unsafe { Registration(self.gpus.link(), self.device.link()) };
-        let mut callback = Some(callback);
+        let (registration, mut callback) = (Registration(self.clone()), Some(callback));
         move |_| {
-            let registration = &registration;
-            let record = &registration.1.fault.record;
-            let fault = record.lock(PLATFORM).map(|record| record.fault);
-            if callback.take().zip(fault).is_some_and(|(callback, fault)| callback(fault)) {
-                record.lock(PLATFORM).iter_mut().for_each(|record| record.is_told = true);
+            let gpu = &registration.0;
+            if callback.take().zip(gpu.fault()).is_some_and(|(callback, fault)| callback(fault)) {
+                gpu.device.fault.record.lock(PLATFORM).iter_mut().for_each(|it| it.is_told = true);
             }
             false
         }

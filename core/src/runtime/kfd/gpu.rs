@@ -1,6 +1,6 @@
 //! The public handle to a GPU.
 
-use super::device::{Device, INVALIDATION_OFFSET};
+use super::device::{BARRIER_INIT_OFFSET, Device, INVALIDATION_OFFSET};
 use super::discovery::GpuInfo;
 use super::driver::Plain;
 use super::gpus::{GpuService, Gpus};
@@ -23,7 +23,6 @@ const MAX_DEDICATED_QUEUES: u32 = 8;
 /// An AMD GPU of a [`Runtime`]. Clones share it, and any thread may use it.
 #[derive(Clone)]
 pub struct Gpu {
-    pub(super) gpus: Shared<Gpus>,
     pub(super) device: Shared<Device>,
     /// For the streams and samplers that it creates. Last, since the GPUs refer to the runtime.
     pub(crate) service: Shared<GpuService>,
@@ -35,17 +34,16 @@ impl Part<GpuService> {
         if self.get().is_none() {
             self.search();
         }
-        self.get().into_iter().flat_map(move |gpus| {
-            gpus.devices.iter().map(move |device| Gpu {
-                gpus: gpus.share(),
-                device: device.share(),
-                service: self.share(),
-            })
-        })
+        let devices = self.get().into_iter().flat_map(|gpus| &gpus.devices);
+        devices.map(|device| Gpu { device: device.share(), service: self.share() })
     }
 }
 
 impl Gpu {
+    pub(super) fn gpus(&self) -> &Part<Gpus> {
+        self.device.gpus()
+    }
+
     /// The GPU's counter and [`Runtime::now`], read together.
     ///
     /// # Errors
@@ -76,14 +74,6 @@ impl Gpu {
         Ok(request.call()?.available)
     }
 
-    /// The nominal rate of the GPU's timestamps, in Hz. [`Gpu::host_time`] measures the true one.
-    ///
-    /// # Errors
-    /// None: the rate is read when the GPU is found.
-    pub fn timestamp_hz(&self) -> Result<u64> {
-        Ok(self.info().timestamp_hz)
-    }
-
     /// Whether `HSA_CU_MASK` keeps queues off any of the GPU's compute units that `mask` names.
     pub fn narrows_cu_mask(&self, mask: &[u32]) -> bool {
         let all = CuMask::all(&self.info().node);
@@ -96,7 +86,7 @@ impl Gpu {
     /// # Errors
     /// Those of [`Gpu::queue_with`].
     pub fn queue(&self) -> Result<Queue> {
-        let size = QueueOptions::new().size.min(self.gpus.config.max_queue_size);
+        let size = QueueOptions::new().size.min(self.gpus().config.max_queue_size);
         self.queue_with(&QueueOptions::with_size(size))
     }
 
@@ -123,8 +113,8 @@ impl Gpu {
     pub(super) fn own_queue(&self, options: &QueueOptions) -> Result<Queue> {
         let is_crowded = self.device.queue_count.load(Relaxed) >= MAX_DEDICATED_QUEUES;
         let queue = Queue::new(match options.may_be_virtual && is_crowded {
-            true => self.gpus.create_virtual_queue(&self.device, options)?,
-            false => self.gpus.create_queue(&self.device, options)?,
+            true => self.device.create_virtual_queue(options)?,
+            false => self.device.create_queue(options)?,
         });
         #[cfg(feature = "probe")]
         let queue = self.watched(queue)?;
@@ -146,8 +136,8 @@ impl Gpu {
     /// Those of [`Gpu::queue`], or the fault that stopped the GPU meanwhile.
     pub fn invalidate_code_caches(&self) -> Result<()> {
         let device = &self.device;
-        let queue = device.utility_queue(&self.gpus)?;
-        let done = self.gpus.signals.create_internal(1)?;
+        let queue = device.utility_queue()?;
+        let done = self.gpus().signals.create_internal(1)?;
         let commands = CodeCacheInvalidation::new(device.info.node.chip);
         let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);
         let packet =
@@ -167,7 +157,8 @@ impl Gpu {
     /// [`OutOfMemory`](crate::Error::OutOfMemory) or [`Driver`](crate::Error::Driver) if the
     /// built-in code cannot be placed.
     pub fn barrier_init_kernel(&self) -> Result<Option<KernelObject>> {
-        self.device.barrier_init_kernel()
+        let address = self.device.code_page()? + BARRIER_INIT_OFFSET;
+        Ok(self.info().node.chip.barrier_init().map(|_| KernelObject(address)))
     }
 }
 

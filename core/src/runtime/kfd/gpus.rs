@@ -3,11 +3,11 @@
 //! The GPUs are a group of parts of their own, in storage that is mapped only if there are any. The
 //! runtime's [`GpuService`] keeps that group.
 
-use super::allocation::{Addresses, Allocation, Flags};
+use super::allocation::Allocation;
 use super::device::Device;
 use super::diagnosis::Diagnosis;
 use super::discovery::{Diagnoses, Findings, GpuInfo};
-use super::driver::{self, GpuSet, MAX_GPUS, PROCESS, ProcessLock};
+use super::driver::{self, GpuSet, MAX_GPUS, PROCESS, Plain, ProcessLock};
 use super::interrupt_thread::InterruptThread;
 use super::queue::GpuQueue;
 use super::queue_map::QueueMap;
@@ -21,13 +21,13 @@ use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::runtime::Config;
 use crate::runtime::catalogue::KernelName;
 use crate::runtime::copy::{Copies, Router};
-use crate::runtime::memory::{Allocations, Mapping};
-use crate::runtime::os::PLATFORM;
+use crate::runtime::memory::{Allocations, Mapping, RangeMap};
+use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Group, Link, Part, Shared, Uncounted};
 use crate::runtime::queue::Queues;
-use crate::runtime::services::{Run, Service, ServiceKind};
+use crate::runtime::services::{Run, Service};
 use crate::runtime::signal::{Devices, SignalSlab};
-use crate::runtime::storage::{Array, Size, Storage, Zeroable};
+use crate::runtime::storage::{Size, Storage};
 use crate::sync::Mutex;
 use crate::{Error, Result, Signal, log};
 use core::ffi::CStr;
@@ -37,8 +37,8 @@ pub(crate) struct GpuService {
     config: Config,
     signals: Link<SignalSlab>,
     queues: Link<Queues>,
-    copies: Link<Copies>,
-    allocations: Link<Allocations>,
+    pub(super) copies: Link<Copies>,
+    pub(super) allocations: Link<Allocations>,
     /// Set even if the GPUs cannot be used, since signals may refer to them by then.
     gpus: spin::Once<Shared<Gpus>>,
     is_usable: spin::Once,
@@ -51,17 +51,13 @@ pub(super) struct Gpus {
     pub settings: Settings,
     pub signals: Link<SignalSlab>,
     pub queues: Link<Queues>,
-    service: Link<GpuService>,
-    pub copies: Link<Copies>,
-    allocations: Link<Allocations>,
+    pub service: Link<GpuService>,
     pub devices: heapless::Vec<Link<Device>, MAX_GPUS>,
     pub all: GpuSet,
     pub gpu_queues: QueueMap<GpuQueue>,
     pub virtual_queues: VirtualQueues,
-    /// For each slot of the runtime's queue table, a soft queue's `amd_queue_t`, pinned so that kernels can enqueue.
-    soft_records: Array<SoftRecord>,
-    /// The slots from here on have never had one.
-    used_slots: AtomicU32,
+    /// Each soft queue's `amd_queue_t` by its slot, pinned so that kernels can enqueue.
+    soft_records: Mutex<RangeMap<Allocation>>,
     pub next_ring_number: AtomicU32,
     pub shared_signals: SharedSignals,
     pub interrupts: InterruptThread,
@@ -69,18 +65,6 @@ pub(super) struct Gpus {
     /// own memory may not allow.
     records: Mapping,
 }
-
-struct SoftRecord(Mutex<Pinned>);
-
-/// An `Option` whose zeroed form is known to be `None`.
-#[repr(u8)]
-enum Pinned {
-    No = 0,
-    Yes(#[allow(dead_code, reason = "held for its drop")] Allocation) = 1,
-}
-
-// SAFETY: zero is an unlocked mutex, and `Pinned::No`.
-unsafe impl Zeroable for SoftRecord {}
 
 impl GpuService {
     pub fn new(
@@ -101,7 +85,7 @@ impl GpuService {
 
     /// Whether `address` is in a buffer of the driver's that a GPU maps.
     pub fn has_mapped(&self, address: u64) -> bool {
-        self.get().is_some_and(|gpus| gpus.locate(address).mapped.0 != 0)
+        self.get().is_some_and(|gpus| gpus.locate(address).0 != 0)
     }
 
     /// The GPUs, if a search has found any.
@@ -145,14 +129,10 @@ impl Part<GpuService> {
         let (config, settings) = (self.config, Settings::from_environment());
         let slots = config.queues as usize;
         let marks = self.signals.memory().len() / size_of::<Signal>() / INTERRUPT_LINES + 1;
-        let parts = found
-            .iter()
-            .fold(Group::SIZE + Part::<Gpus>::SIZE, |size, _| size + Part::<Device>::SIZE);
-        let tables = QueueMap::<GpuQueue>::size(config.queues)
-            + VirtualQueues::size(config.queues)
-            + Size::array::<SoftRecord>(slots);
+        let parts = found.iter().fold(Part::<Gpus>::SIZE, |size, _| size + Part::<Device>::SIZE);
+        let tables = QueueMap::<GpuQueue>::size(config.queues) + VirtualQueues::size(config.queues);
         let words = Size::array::<AtomicU64>(marks);
-        let storage = &mut Storage::new(config.memory, parts + tables + words)?;
+        let storage = &mut Storage::new(config.memory, Group::SIZE + parts + tables + words)?;
         let (mut group, mut devices) = (Group::new(storage)?, heapless::Vec::new());
         for (index, info) in (0..).zip(found) {
             let device = group.add(storage, Device::new(index, info, &settings, &self.signals)?)?;
@@ -160,39 +140,28 @@ impl Part<GpuService> {
             _ = devices.push(unsafe { device.link() });
         }
         // SAFETY: the service keeps the GPUs, and is a later part than the others.
-        let (signals, queues, copies, allocations, service) = unsafe {
-            (
-                self.signals.link(),
-                self.queues.link(),
-                self.copies.link(),
-                self.allocations.link(),
-                self.link(),
-            )
-        };
+        let (signals, queues, service) =
+            unsafe { (self.signals.link(), self.queues.link(), self.link()) };
         let gpus = Gpus {
             config,
             settings,
             signals,
             queues,
             service,
-            copies,
-            allocations,
             devices,
             all,
             gpu_queues: QueueMap::new(storage, config.queues)?,
             virtual_queues: VirtualQueues::new(storage, config.queues)?,
-            soft_records: storage.zeroed(slots)?,
-            used_slots: AtomicU32::new(0),
+            soft_records: Mutex::new(RangeMap::new(config.memory)),
             next_ring_number: AtomicU32::new(0),
             shared_signals: SharedSignals::new(),
             interrupts: InterruptThread::new(lock, owner, all, storage.zeroed(marks)?)?,
-            records: Mapping::sparse(
-                crate::runtime::os::get().memory(),
-                slots.saturating_mul(PAGE_BYTES),
-            )?,
+            records: Mapping::sparse(os::get().memory(), slots.saturating_mul(PAGE_BYTES))?,
         };
         let gpus = group.add(storage, gpus)?;
         let gpus: &Part<Gpus> = self.gpus.call_once(|| gpus);
+        // SAFETY: whoever uses a device keeps its group, and its drop does not follow the link.
+        gpus.devices.iter().for_each(|device| _ = device.gpus.call_once(|| unsafe { gpus.link() }));
         // SAFETY: the service keeps the GPUs in place, and their drop detaches them.
         self.signals.attach(unsafe { Uncounted::new(gpus) })?;
         // SAFETY: the mapping has a page for each queue, and outlives the queues on the GPUs.
@@ -227,12 +196,12 @@ impl Service for Part<GpuService> {
 }
 
 impl Gpus {
-    pub fn allocations(&self) -> &Allocations {
-        &self.allocations
+    pub fn device(&self, index: u8) -> Result<&Part<Device>> {
+        self.devices.get(usize::from(index)).map(|device| &**device).ok_or(Error::InvalidArgument)
     }
 
     pub fn kernel_name(&self, kernel: KernelObject) -> Option<KernelName> {
-        KernelName::of(self.allocations(), kernel)
+        KernelName::of(&self.service.allocations, kernel)
     }
 
     /// Has the interrupt thread forward the packets of the virtual queue in slot `index`.
@@ -242,11 +211,10 @@ impl Gpus {
         }
     }
 
-    /// What must be in place before `device` is given work.
-    pub fn prepare(&self, device: &Device) -> Result<()> {
-        device.health()?;
-        device.start_clock()?;
-        self.signals.services.start_threads(ServiceKind::Gpus, &self.service, 1)
+    /// Shows every GPU whole pages of the runtime's own memory, at the host's address.
+    pub fn pin_in_place(&self, address: usize, len: usize) -> Result<Allocation> {
+        let pages = Allocation::pin_in_place(self.device(0)?.info.space, address, len)?;
+        pages.map(self.all).map(|()| pages)
     }
 }
 
@@ -255,9 +223,6 @@ impl Drop for Gpus {
         self.signals.devices.detach();
         // Virtual queues that are left over hold nothing outside the runtime's storage.
         self.gpu_queues.slots().for_each(|index| self.gpu_queues.remove(index));
-        for record in self.soft_records.iter().take(self.used_slots.load(Relaxed) as usize) {
-            *record.0.lock(PLATFORM) = Pinned::No;
-        }
     }
 }
 
@@ -269,12 +234,8 @@ fn enable_exceptions(_: &ProcessLock, gpus: &[GpuInfo]) -> Result<(), Diagnosis>
         log!(Warn, "the firmware of a {} cannot report a kernel's trap", gpu.node.chip);
     }
     if gpus.iter().any(is_able) && !PROCESS.reports_exceptions.load(Relaxed) {
-        let request = RuntimeEnable {
-            mode_mask: uapi::KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK,
-            ..Default::default()
-        };
-        // SAFETY: the request's one address is null.
-        unsafe { driver::call(request) }?;
+        let mode_mask = uapi::KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK;
+        RuntimeEnable { mode_mask, ..Default::default() }.call()?;
         PROCESS.reports_exceptions.store(true, Relaxed);
     }
     Ok(())
@@ -296,31 +257,19 @@ impl Devices for Part<Gpus> {
     }
 
     fn share_queue(&self, index: u32, address: Option<usize>) -> Result<()> {
-        let record = self.soft_records.get(index as usize).ok_or(Error::InvalidQueue)?;
-        self.used_slots.fetch_max(index + 1, Relaxed);
-        // SAFETY: the runtime's pages stay mapped until after its GPUs are dropped.
-        let page = address.map(|address| unsafe { self.pin_in_place(address, PAGE_BYTES) });
-        *record.0.lock(PLATFORM) = page.transpose()?.map_or(Pinned::No, Pinned::Yes);
-        Ok(())
+        let (slot, records) = (index as usize, || self.soft_records.lock(PLATFORM));
+        let Some(address) = address else {
+            let id = records().starting_at(slot);
+            let _unpinned = records().remove(id);
+            return Ok(());
+        };
+        let page = self.pin_in_place(address, PAGE_BYTES)?;
+        records().insert(slot..slot + 1, page).map(drop)
     }
 
     fn stop_transfers(&self) {
         for device in &self.devices {
             device.engines.lock(PLATFORM).halt(self, Error::ShutDown);
         }
-    }
-}
-
-impl Gpus {
-    /// Shows every GPU whole pages of the runtime's own memory, at the host's address.
-    ///
-    /// # Safety
-    /// The pages stay mapped for as long as the result lives.
-    pub unsafe fn pin_in_place(&self, address: usize, len: usize) -> Result<Allocation> {
-        let owner = self.devices.first().ok_or(Error::Unsupported)?.info.space;
-        // SAFETY: the caller keeps the pages.
-        let pages =
-            unsafe { Allocation::pin(owner, address, len, Addresses::Untouched, Flags::UNCACHED) }?;
-        pages.map(self.all).map(|()| pages)
     }
 }

@@ -1,24 +1,23 @@
 //! The part of a GPU queue that the driver and the firmware see.
 
 use super::allocation::{Allocation, Flags};
+use super::copy_ring::CopyRing;
 use super::device::Device;
 use super::discovery::GpuInfo;
 use super::driver_queue::DriverQueue;
 use super::event::{self, Event};
-use super::gpus::Gpus;
-use super::scratch::{Demand, ScratchBuffer};
+use super::scratch::ScratchBuffer;
 use super::uapi::{self, CreateQueue};
 use crate::abi::{
     AmdQueue, AmdSignal, KernelDispatch, KernelObject, PacketKind, QueueProperties, QueueType,
 };
-use crate::amdgpu::{
-    ContextSave, ContextSaveHeader, CuMask, PAGE_BYTES, Scratch, Stall, exception_cause,
-};
+use crate::amdgpu::{ContextSave, CuMask, PAGE_BYTES, Scratch, Stall, exception_cause};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::runtime::Priority;
 use crate::runtime::os::{self, PLATFORM};
-use crate::{Error, Result, Ring, log};
+use crate::{Error, PendingWork, Result, Ring, log};
 use core::mem::{self, offset_of};
+use zerocopy::IntoBytes;
 
 /// A queue's page: its `amd_queue_t`, and the two places in which it is told of trouble.
 #[repr(C)]
@@ -44,8 +43,7 @@ pub(super) struct Hardware {
     pub priority: Priority,
     pub cu_mask: CuMask,
     /// The copy ring of the stream over this queue, which stops with it.
-    #[cfg(feature = "stream")]
-    pub stream_ring: Option<super::copy_ring::CopyRing>,
+    pub stream_ring: Option<CopyRing>,
 }
 
 /// ROCr's values, so that processes on either runtime rank alike. The driver's go up to 15.
@@ -85,14 +83,17 @@ impl Hardware {
         let end_of_pipe = (gpu.node.chip.needs_end_of_pipe())
             .then(|| Allocation::new(gpu.space, PAGE_BYTES, Flags::VRAM | Flags::EXECUTABLE))
             .transpose()?;
-        let exceptions = page_buffer.address() + offset_of!(QueuePage, exceptions) as u64;
+        let in_page = |offset: usize| page_buffer.address() + offset as u64;
         let create = |sizes: ContextSave| {
-            let save_area = save_area(gpu, sizes, exceptions, event)?;
+            // It is host memory, since the driver reads the first header through the process's
+            // mapping. That header tells it where to report exceptions.
+            let flags = Flags::HOST | Flags::COHERENT | Flags::EXECUTABLE;
+            let save_area = Allocation::new(gpu.space, sizes.total_bytes, flags)?;
+            let headers = sizes.headers(in_page(offset_of!(QueuePage, exceptions)), event.id());
+            headers.for_each(|(offset, header)| save_area.write(offset, header.as_bytes()));
             let request = CreateQueue {
-                write_pointer_address: page_buffer.address()
-                    + offset_of!(AmdQueue, write_index) as u64,
-                read_pointer_address: page_buffer.address()
-                    + offset_of!(AmdQueue, read_index) as u64,
+                write_pointer_address: in_page(offset_of!(AmdQueue, write_index)),
+                read_pointer_address: in_page(offset_of!(AmdQueue, read_index)),
                 queue_type: uapi::KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
                 queue_priority: driver_priority(Priority::Normal),
                 eop_buffer_address: end_of_pipe.as_ref().map_or(0, Allocation::address),
@@ -121,7 +122,6 @@ impl Hardware {
             draining_since: None,
             priority: Priority::Normal,
             cu_mask: CuMask::all(&gpu.node),
-            #[cfg(feature = "stream")]
             stream_ring: None,
         };
         if device.cu_mask != this.cu_mask {
@@ -138,19 +138,20 @@ impl Hardware {
         unsafe { &*self.queue.buffers[0].as_ptr() }
     }
 
+    pub fn record(&self) -> &AmdQueue {
+        &self.page().abi
+    }
+
     /// What the slot of packet `id` holds where a dispatch has its kernel, even if it has been freed.
     pub fn kernel_at(&self, id: u64) -> KernelObject {
         let ring = &self.queue.buffers[1];
         let slot = id as usize * size_of::<KernelDispatch>() % ring.len();
-        let field = ring
-            .as_ptr::<AtomicU64>()
-            .wrapping_byte_add(slot + offset_of!(KernelDispatch, kernel_object));
-        // SAFETY: the field is aligned and within the ring, whose fields are written atomically.
-        KernelObject(unsafe { &*field }.load(Relaxed))
+        let word = (slot + offset_of!(KernelDispatch, kernel_object)) / size_of::<u64>();
+        KernelObject(ring.words::<AtomicU64>()[word].load(Relaxed))
     }
 
     pub fn is_cooperative(&self) -> bool {
-        self.page().abi.hsa.queue_type.load(Relaxed) == QueueType::Cooperative as u32
+        self.record().hsa.queue_type.load(Relaxed) == QueueType::Cooperative as u32
     }
 
     pub fn driver_queue(&self) -> Result<&DriverQueue> {
@@ -172,8 +173,8 @@ impl Hardware {
     /// An empty mask allows every unit that the device does, and other bits are ignored.
     pub fn set_cu_mask(&mut self, device: &Device, wanted: &[u32]) -> Result<()> {
         let mask = device.cu_mask.restrict(wanted, &device.info.node)?;
-        let words = mask.words().get(..device.info.node.compute_units.div_ceil(32) as usize);
-        self.driver_queue()?.set_cu_mask(words.unwrap_or(mask.words()))?;
+        let words = mask.words().iter().take(device.info.node.compute_units.div_ceil(32) as usize);
+        self.driver_queue()?.set_cu_mask(&mut words.copied().collect::<heapless::Vec<_, 32>>())?;
         self.cu_mask = mask;
         Ok(())
     }
@@ -181,8 +182,7 @@ impl Hardware {
     /// Takes the queue and its waves off the hardware for good, and returns the id of the first
     /// packet that it has not started. The queue itself is kept if possible, so that a submitter
     /// that is late rings no other queue's doorbell.
-    #[cfg_attr(not(feature = "stream"), allow(unused_variables))]
-    pub fn halt(&mut self, gpus: &Gpus, device: &Device, ring: Ring<'_>, cause: Error) -> u64 {
+    pub fn halt(&mut self, device: &Device, ring: Ring<'_>, cause: Error) -> u64 {
         if let Some(stopped_at) = self.stopped_at {
             return stopped_at;
         }
@@ -196,9 +196,8 @@ impl Hardware {
         if !has_stopped {
             mem::forget(scratch);
         }
-        #[cfg(feature = "stream")]
         if let Some(copy_ring) = self.stream_ring.take() {
-            copy_ring.halt(gpus, crate::PendingWork::Commands, cause);
+            copy_ring.halt(device.gpus(), PendingWork::Commands, cause);
             device.stream_rings.fetch_sub(1, Relaxed);
         }
         *self.stopped_at.insert(ring.read_index())
@@ -206,7 +205,7 @@ impl Hardware {
 
     /// Gives the firmware the scratch memory that it waits for, or takes back what it has used.
     /// Returns whether it has to wait on. Fails with the cause if the queue cannot go on.
-    pub fn serve(&mut self, gpus: &Gpus, device: &Device, ring: Ring<'_>) -> Result<bool> {
+    pub fn serve(&mut self, device: &Device, ring: Ring<'_>) -> Result<bool> {
         // Acquire: the firmware has moved the read index before it stores a code.
         let stall = Stall::decode(self.page().inactive.value.load(Acquire) as u64);
         let lanes = match (exception_cause(self.page().exceptions.load(Relaxed)), stall) {
@@ -224,10 +223,7 @@ impl Hardware {
         }
         if let Some(lanes) = lanes {
             let dispatch = first_with_scratch(ring).ok_or(Error::InvalidPacket)?;
-            let (private_bytes, grid) = (dispatch.private_segment_size, dispatch.grid());
-            let demand =
-                Demand { private_bytes, lanes, grid, is_cooperative: self.is_cooperative() };
-            self.scratch = pool.take(gpus, device, &demand)?;
+            self.scratch = pool.take(device, &dispatch, lanes, self.is_cooperative())?;
             if self.scratch.is_none() {
                 return Ok(true);
             }
@@ -254,23 +250,6 @@ impl Drop for Hardware {
             mem::forget(self.scratch.take());
         }
     }
-}
-
-/// Where the driver saves the queue's waves, and learns where to report their `exceptions`. It is
-/// host memory, since the driver reads the first header through the process's mapping.
-fn save_area(
-    gpu: &GpuInfo,
-    sizes: ContextSave,
-    exceptions: u64,
-    event: &Event,
-) -> Result<Allocation> {
-    let flags = Flags::HOST | Flags::COHERENT | Flags::EXECUTABLE;
-    let area = Allocation::new(gpu.space, sizes.total_bytes, flags)?;
-    for (offset, header) in sizes.headers(exceptions, event.id()) {
-        // SAFETY: each die's part is within the buffer, which nothing else uses yet.
-        unsafe { area.as_ptr::<ContextSaveHeader>().byte_add(offset).write_unaligned(header) };
-    }
-    Ok(area)
 }
 
 /// Fills in what the firmware and kernels read about the GPU.

@@ -10,9 +10,9 @@ use crate::Result;
 use crate::amdgpu::{INTERRUPT_LINES as LINES, Interrupts};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::Part;
 use crate::runtime::storage::Array;
 use crate::sync::Mutex;
+use core::slice::Iter;
 use core::sync::atomic::AtomicBool;
 use heapless::Vec;
 
@@ -20,6 +20,8 @@ use heapless::Vec;
 const POLL_INTERVAL_NS: u64 = 50_000;
 /// The time between two looks while a GPU is to do something that raises no interrupt.
 const TICK_MS: u32 = 2;
+/// The place of [`InterruptThread::attention`], after the lines.
+const ATTENTION: usize = LINES;
 const FAULT_EVENTS: [u32; 2] = [uapi::KFD_IOC_EVENT_MEMORY, uapi::KFD_IOC_EVENT_HW_EXCEPTION];
 
 pub(super) struct InterruptThread {
@@ -43,6 +45,36 @@ struct Seen {
     /// One for each of [`FAULT_EVENTS`]. They stay set once they have fired.
     faults: [Option<Event>; 2],
     is_probing: bool,
+}
+
+impl Seen {
+    /// Fails the GPUs that the fault events' `answers` name, and probes the others. Returns whether
+    /// the queues need a visit.
+    fn answer_faults(&mut self, gpus: &Gpus, mut answers: Iter<'_, EventData>) -> bool {
+        let mut has_failed = false;
+        for (event, event_type) in self.faults.iter_mut().zip(FAULT_EVENTS) {
+            if event.is_some()
+                && let Some(answer) = answers.next()
+                && let (gpu_id @ 1.., fault) = GpuFault::decode(event_type, &answer.data)
+            {
+                // It stays set, so only a new event can tell of another GPU's fault.
+                (*event, has_failed) = (None, true);
+                gpus.fail(gpu_id, fault);
+            }
+            if event.is_none()
+                && let Ok(fresh) = Event::new(event_type)
+            {
+                (*event, self.is_probing) = (Some(fresh), true);
+                let used = gpus.devices.iter().filter(|device| device.has_had_work());
+                used.for_each(|device| device.liveness.lock(PLATFORM).begin(os::now()));
+            }
+        }
+        let was_probing = core::mem::take(&mut self.is_probing);
+        for device in gpus.devices.iter().filter(|_| was_probing) {
+            self.is_probing |= device.liveness.lock(PLATFORM).advance(device, os::now());
+        }
+        has_failed || was_probing
+    }
 }
 
 impl InterruptThread {
@@ -77,7 +109,7 @@ impl InterruptThread {
     }
 
     /// The thread's turn in poll mode.
-    pub fn poll(&self, gpus: &Part<Gpus>) -> bool {
+    pub fn poll(&self, gpus: &Gpus) -> bool {
         let now = os::now();
         let is_due = |due: u64| (now >= due).then_some(now + POLL_INTERVAL_NS);
         match self.next_poll.fetch_update(Relaxed, Relaxed, is_due) {
@@ -87,69 +119,39 @@ impl InterruptThread {
     }
 
     /// Waits for events, or only looks, and answers them. Returns whether there were any.
-    pub fn answer_events(&self, gpus: &Part<Gpus>, sleep: bool) -> bool {
+    pub fn answer_events(&self, gpus: &Gpus, sleep: bool) -> bool {
         let mut seen = self.seen.lock(PLATFORM);
-        let Seen { ages, faults, is_probing } = &mut *seen;
-        let wanted = self.lines.wanted();
-        let lines = || (0..=LINES).filter(|&line| line == LINES || wanted >> line & 1 != 0);
-
-        let mut entries = Vec::<EventData, { LINES + 3 }>::new();
-        let mut add = |event_id: u32, age: u64| {
-            let _ =
-                entries.push(EventData { data: [age, 0, 0, 0], event_id, ..Default::default() });
-        };
-        for line in lines() {
-            add(
-                if line == LINES {
-                    self.attention.id()
-                } else {
-                    gpus.shared_signals.event_id(line)
-                },
-                ages[line],
-            );
-        }
-        faults.iter().flatten().for_each(|event| add(event.id(), 0));
+        let wanted = u128::from(self.lines.wanted()) | 1 << ATTENTION;
+        let lines = || (0..=ATTENTION).filter(|line| wanted >> line & 1 != 0);
+        let events = lines().map(|line| match line {
+            ATTENTION => (self.attention.id(), seen.ages[line]),
+            _ => (gpus.shared_signals.event_id(line), seen.ages[line]),
+        });
+        let entry =
+            |(event_id, age)| EventData { data: [age, 0, 0, 0], event_id, ..Default::default() };
+        let faults = seen.faults.iter().flatten().map(|event| (event.id(), 0));
+        let mut entries: Vec<_, { LINES + 3 }> = events.chain(faults).map(entry).collect();
 
         let is_following = self.is_following.swap(false, Relaxed);
         let is_busy = is_following
             || gpus.virtual_queues.has_requests()
-            || *is_probing
-            || faults.iter().any(Option::is_none);
+            || seen.is_probing
+            || seen.faults.iter().any(Option::is_none);
         let timeout_ms = match (sleep, is_busy) {
             (false, _) => 0,
             (true, true) => TICK_MS,
             (true, false) => u32::MAX,
         };
         let outcome = event::wait_for_any(&mut entries, timeout_ms);
-        let mut answers = entries.iter().map(|entry| &entry.data);
-        let (mut fired, mut attention) = (0, false);
-        for (line, &[age, ..]) in lines().zip(&mut answers) {
-            // If the driver cannot wait, everything is looked at after a nap.
-            if core::mem::replace(&mut ages[line], age) != age || outcome.is_err() {
-                if line == LINES { attention = true } else { fired |= 1 << line }
+        let (mut answers, mut fired) = (entries.iter(), 0u128);
+        for (line, &EventData { data: [age, ..], .. }) in lines().zip(&mut answers) {
+            // If the driver cannot wait, everything is looked at after a sleep.
+            if core::mem::replace(&mut seen.ages[line], age) != age || outcome.is_err() {
+                fired |= 1 << line;
             }
         }
-        for (event, event_type) in faults.iter_mut().zip(FAULT_EVENTS) {
-            let answer = event.as_ref().and_then(|_| answers.next());
-            if let Some((gpu_id @ 1.., fault)) =
-                answer.map(|data| GpuFault::decode(event_type, data))
-            {
-                // It stays set, so only a new event can tell of another GPU's fault.
-                *event = None;
-                gpus.fail(gpu_id, fault);
-                attention = true;
-            }
-            if event.is_none()
-                && let Ok(fresh) = Event::new(event_type)
-            {
-                (*event, *is_probing) = (Some(fresh), true);
-                gpus.begin_probes(os::now());
-            }
-        }
-        if *is_probing {
-            *is_probing = gpus.continue_probes(os::now());
-            attention = true;
-        }
+        let attention = seen.answer_faults(gpus, answers) || fired >> ATTENTION != 0;
+        let fired = fired as u64;
         drop(seen);
 
         // Acquire: pairs with `search_for_failures`.
@@ -163,9 +165,8 @@ impl InterruptThread {
             self.is_following.store(true, Relaxed);
         }
         if fired != 0 {
-            let signals = &gpus.signals;
-            self.lines
-                .answer(fired, signals.high_water() as usize, |index| signals.at(index as u32));
+            let used = gpus.signals.high_water() as usize;
+            self.lines.answer(fired, used, |index| gpus.signals.at(index as u32));
         }
         if outcome.is_err() && sleep {
             os::sleep(1_000_000);

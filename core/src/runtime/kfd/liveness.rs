@@ -6,9 +6,8 @@
 
 use super::device::Device;
 use super::fault::GpuFault;
-use super::gpus::Gpus;
 use crate::abi::Barrier;
-use crate::runtime::os::{self, PLATFORM};
+use crate::runtime::os;
 use crate::runtime::part::Part;
 use crate::runtime::signal::SignalRef;
 use crate::{Error, Order, Result};
@@ -35,55 +34,36 @@ impl LivenessProbe {
         self.answer.as_ref().is_some_and(|answer| answer.get().load(Order::Relaxed) != 0)
     }
 
-    /// Demands a sign of life from now on. A barrier that is still in the queue will give one.
-    fn begin(&mut self, now: u64) {
-        (self.is_open, self.is_asked, self.next_try) = (true, self.is_unanswered(), now);
-        self.deadline = self.is_asked.then(|| self.deadline.unwrap_or(now + PATIENCE_NS));
-    }
-
-    fn ask(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<()> {
-        let (queue, answer) = (device.utility_queue(gpus)?, gpus.signals.create_internal(1)?);
-        let barrier = Barrier::and([]).completion(answer.get().handle());
+    fn ask(&mut self, device: &Part<Device>) -> Result<()> {
+        let (queue, answer) = (device.utility_queue()?, device.gpus().signals.create_internal(1)?);
+        let barrier = Barrier::and([]).completion(answer.handle());
         // SAFETY: the signal is kept until it has been completed, or the GPU has stopped.
         unsafe { queue.queue.try_submit(&[barrier.into()]) }?;
         (self.answer, self.is_asked) = (Some(answer), true);
         Ok(())
     }
-}
 
-impl Part<Gpus> {
-    /// For the interrupt thread, when a fault may have hidden another.
-    pub fn begin_probes(&self, now: u64) {
-        for device in self.devices.iter().filter(|device| device.has_had_work()) {
-            device.liveness.lock(PLATFORM).begin(now);
-        }
+    /// Demands a sign of life from now on. A barrier that is still in the queue will give one.
+    pub fn begin(&mut self, now: u64) {
+        (self.is_open, self.is_asked, self.next_try) = (true, self.is_unanswered(), now);
+        self.deadline = self.is_asked.then(|| self.deadline.unwrap_or(now + PATIENCE_NS));
     }
 
-    /// Fails the GPUs whose time is up. Returns whether any answer is still awaited.
-    pub fn continue_probes(&self, now: u64) -> bool {
-        let mut is_open = false;
-        for device in &self.devices {
-            let mut probe = device.liveness.lock(PLATFORM);
-            if !probe.is_open {
-                continue;
-            }
-            if device.health().is_err() || (probe.is_asked && !probe.is_unanswered()) {
-                (probe.is_open, probe.deadline) = (false, None);
-                continue;
-            }
-            is_open = true;
-            if probe.deadline.is_some_and(|deadline| now >= deadline) {
-                self.fail(device.info.driver_id, GpuFault::UNREPORTED);
-            } else if !probe.is_asked && now >= probe.next_try {
-                probe.next_try = now + RETRY_NS;
-                // A full queue is the GPU's doing. Any other refusal says nothing about it.
-                probe.deadline = match probe.ask(self, device) {
-                    Ok(()) => Some(os::now() + PATIENCE_NS),
-                    Err(Error::WouldBlock) => probe.deadline.or(Some(now + PATIENCE_NS)),
-                    Err(_) => None,
-                };
-            }
+    /// Fails the GPU if its time is up. Returns whether an answer is still awaited.
+    pub fn advance(&mut self, device: &Part<Device>, now: u64) -> bool {
+        if !self.is_open || device.health().is_err() || (self.is_asked && !self.is_unanswered()) {
+            (self.is_open, self.deadline) = (false, None);
+        } else if self.deadline.is_some_and(|deadline| now >= deadline) {
+            device.gpus().fail(device.info.driver_id, GpuFault::UNREPORTED);
+        } else if !self.is_asked && now >= self.next_try {
+            self.next_try = now + RETRY_NS;
+            // A full queue is the GPU's doing. Any other refusal says nothing about it.
+            self.deadline = match self.ask(device) {
+                Ok(()) => Some(os::now() + PATIENCE_NS),
+                Err(Error::WouldBlock) => self.deadline.or(Some(now + PATIENCE_NS)),
+                Err(_) => None,
+            };
         }
-        is_open
+        self.is_open
     }
 }

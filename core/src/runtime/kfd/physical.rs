@@ -28,22 +28,21 @@ pub enum Permission {
     ReadWrite,
 }
 
-/// Its holder calls [`Physical::release`] once.
-#[derive(Clone, Copy)]
-pub(crate) struct Physical(Kind);
-
-#[derive(Clone, Copy)]
+/// Dropping it lets go of the memory, which ends its mappings on GPUs. Descriptors for it keep it.
 #[allow(clippy::large_enum_variant, reason = "a machine has only one of the two")]
-enum Kind {
+pub(crate) enum Physical {
     /// A file in the host's memory, on a machine with no GPU.
-    File(c_int),
-    Buffer {
-        owner: SpaceId,
-        /// KFD's name for it, or 0 if it was imported.
-        handle: u64,
-        /// Each render node's name for it, or 0.
-        objects: [u32; MAX_GPUS],
-    },
+    File(File),
+    Buffer(GemBuffer),
+}
+
+/// A buffer that render nodes have opened.
+pub(crate) struct GemBuffer {
+    owner: SpaceId,
+    /// KFD's name for it, or 0 if it was imported.
+    handle: u64,
+    /// Each render node's name for it, or 0.
+    objects: [u32; MAX_GPUS],
 }
 
 /// What a descriptor stands for.
@@ -87,8 +86,7 @@ pub unsafe fn close_descriptor(file: c_int) -> bool {
 /// Asks the driver about a dma-buf.
 pub(crate) fn describe_dmabuf(file: c_int) -> Result<Imported> {
     let request = DmabufInfo { dmabuf_fd: file as u32, ..Default::default() };
-    // SAFETY: the request's one address is null.
-    let info = unsafe { driver::call(request) }.map_err(|_| Error::File)?;
+    let info = request.call().map_err(|_| Error::File)?;
     Ok(Imported {
         len: info.size.try_into().map_err(|_| Error::OutOfMemory)?,
         driver_id: info.gpu_id,
@@ -96,9 +94,41 @@ pub(crate) fn describe_dmabuf(file: c_int) -> Result<Imported> {
     })
 }
 
-fn open_on(space: SpaceId, file: c_int) -> Result<u32> {
-    let request = PrimeFromDescriptor { fd: file, ..Default::default() };
-    Ok(request.call_on(space.get().render_node())?.handle)
+impl GemBuffer {
+    fn new(gpu: &GpuInfo) -> Result<Self> {
+        let buffer = || Self { owner: gpu.space, handle: 0, objects: [0; _] };
+        gpu.has_virtual_memory().then(buffer).ok_or(Error::Unsupported)
+    }
+
+    /// Has a GPU's render node open it, from a descriptor.
+    fn open_on(&mut self, space: SpaceId, file: c_int) -> Result<()> {
+        let request = PrimeFromDescriptor { fd: file, ..Default::default() };
+        self.objects[space.index()] = request.call_on(space.get().render_node())?.handle;
+        Ok(())
+    }
+
+    fn name(&self) -> (SpaceId, u32) {
+        (self.owner, self.objects[self.owner.index()])
+    }
+
+    fn export(&self) -> Result<File> {
+        let ((owner, handle), flags) = (self.name(), uapi::DRM_CLOEXEC | uapi::DRM_RDWR);
+        let answer = PrimeToDescriptor { handle, flags, fd: -1 }.call_on(owner.get().render_node());
+        // SAFETY: the answer is a new descriptor.
+        Ok(unsafe { File::adopt(answer?.fd) })
+    }
+}
+
+impl Drop for GemBuffer {
+    fn drop(&mut self) {
+        for (space, handle) in GpuSet(u64::MAX).iter().zip(self.objects).filter(|it| it.1 != 0) {
+            let request = GemClose { handle, pad: 0 };
+            driver::release(&mut || request.call_on(space.get().render_node()).map(drop));
+        }
+        if self.handle != 0 {
+            FreeMemory { handle: self.handle }.release();
+        }
+    }
 }
 
 fn from_errno(errno: errno::Errno) -> Error {
@@ -106,72 +136,43 @@ fn from_errno(errno: errno::Errno) -> Error {
 }
 
 impl Physical {
-    /// `len` bytes of zeros, which only the host can map.
-    pub fn on_host(len: usize) -> Result<Self> {
-        driver::os().create_file(len).map(|file| Self(Kind::File(file))).map_err(from_errno)
-    }
-
-    /// The memory of a descriptor that [`Physical::export`] gave for such memory.
-    pub fn import_on_host(file: c_int) -> Result<Self> {
-        driver::os().duplicate(file).map(|file| Self(Kind::File(file))).map_err(from_errno)
-    }
-
     /// `len` bytes, which are whole pages, of the GPU's VRAM or of host memory that it provides.
-    pub fn new(gpu: &GpuInfo, class: Class, len: usize) -> Result<Self> {
-        gpu.has_virtual_memory().then_some(()).ok_or(Error::Unsupported)?;
-        let request = AllocMemory {
-            size: len as u64,
-            gpu_id: gpu.driver_id,
-            flags: driver_flags(gpu, class, AllocationFlags::empty()).for_request(),
-            ..Default::default()
+    /// Without a GPU they are zeros that only the host can map.
+    pub fn new(gpu: Option<&GpuInfo>, class: Class, len: usize) -> Result<Self> {
+        let Some(gpu) = gpu else { return File::create(len).map(Self::File).map_err(from_errno) };
+        let mut buffer = GemBuffer::new(gpu)?;
+        let (size, gpu_id) = (len as u64, gpu.driver_id);
+        let flags = driver_flags(gpu, class, AllocationFlags::empty()).for_request();
+        buffer.handle = AllocMemory { size, gpu_id, flags, ..Default::default() }.call()?.handle;
+        buffer.open_on(gpu.space, export_buffer(buffer.handle)?.number())?;
+        Ok(Self::Buffer(buffer))
+    }
+
+    /// The memory of a descriptor that came from `gpu`, or from a machine with none. If it is
+    /// [the same](Self::is_same) as one that is held already, only one of them may be dropped.
+    pub fn import(gpu: Option<&GpuInfo>, file: c_int) -> Result<Self> {
+        let Some(gpu) = gpu else {
+            return File::duplicate(file).map(Self::File).map_err(from_errno);
         };
-        // SAFETY: the buffer gets no address.
-        let handle = unsafe { driver::call(request) }?.handle;
-        let opened = export_buffer(handle).and_then(|file| Self::open(gpu, file.number(), handle));
-        opened.inspect_err(|_| _ = FreeMemory { handle }.release())
-    }
-
-    /// The memory of a dma-buf that came from `gpu`. It may be [the same](Self::is_same) as one that
-    /// is held already, and is then not released a second time.
-    pub fn import(gpu: &GpuInfo, file: c_int) -> Result<Self> {
-        gpu.has_virtual_memory().then_some(()).ok_or(Error::Unsupported)?;
-        Self::open(gpu, file, 0)
-    }
-
-    fn open(gpu: &GpuInfo, file: c_int, handle: u64) -> Result<Self> {
-        let mut objects = [0; MAX_GPUS];
-        objects[gpu.space.index()] = open_on(gpu.space, file)?;
-        Ok(Self(Kind::Buffer { owner: gpu.space, handle, objects }))
+        let mut buffer = GemBuffer::new(gpu)?;
+        buffer.open_on(gpu.space, file).map(|()| Self::Buffer(buffer))
     }
 
     pub fn is_imported(&self) -> bool {
-        matches!(self.0, Kind::Buffer { handle: 0, .. })
+        matches!(self, Self::Buffer(buffer) if buffer.handle == 0)
     }
 
     /// A render node has one name for a buffer, however often it is imported.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.name().is_some() && self.name() == other.name()
-    }
-
-    fn name(&self) -> Option<(SpaceId, u32)> {
-        match &self.0 {
-            Kind::File(_) => None,
-            Kind::Buffer { owner, objects, .. } => Some((*owner, objects[owner.index()])),
-        }
+        matches!((self, other), (Self::Buffer(one), Self::Buffer(other)) if one.name() == other.name())
     }
 
     /// A new descriptor for it.
     pub fn export(&self) -> Result<File> {
-        let file = match &self.0 {
-            Kind::File(file) => driver::os().duplicate(*file).map_err(from_errno)?,
-            Kind::Buffer { owner, objects, .. } => {
-                let (handle, flags) = (objects[owner.index()], uapi::DRM_CLOEXEC | uapi::DRM_RDWR);
-                let request = PrimeToDescriptor { handle, flags, fd: -1 };
-                request.call_on(owner.get().render_node())?.fd
-            }
-        };
-        // SAFETY: the descriptor has just been made.
-        Ok(unsafe { File::adopt(file) })
+        match self {
+            Self::File(file) => File::duplicate(file.number()).map_err(from_errno),
+            Self::Buffer(buffer) => buffer.export(),
+        }
     }
 
     /// Changes what `gpu` may do at `range`, which shows this memory from `offset` on.
@@ -185,11 +186,9 @@ impl Physical {
         offset: usize,
         permission: Permission,
     ) -> Result<()> {
-        let whole = *self;
-        let Kind::Buffer { objects, .. } = &mut self.0 else { return Err(Error::Unsupported) };
-        let object = &mut objects[gpu.space.index()];
-        if *object == 0 {
-            *object = open_on(gpu.space, whole.export()?.number())?;
+        let Self::Buffer(buffer) = self else { return Err(Error::Unsupported) };
+        if buffer.objects[gpu.space.index()] == 0 {
+            buffer.open_on(gpu.space, buffer.export()?.number())?;
         }
         const READ: u32 = uapi::AMDGPU_VM_PAGE_READABLE;
         let (operation, flags) = match permission {
@@ -201,10 +200,11 @@ impl Physical {
         };
         let [va_address, offset_in_bo, map_size] =
             [range.start, offset, range.len()].map(|n| n as u64);
+        let handle = buffer.objects[gpu.space.index()];
         let request =
-            GemVa { handle: *object, pad: 0, operation, flags, va_address, offset_in_bo, map_size };
+            GemVa { handle, pad: 0, operation, flags, va_address, offset_in_bo, map_size };
         // SAFETY: this function's contract makes the range this memory's.
-        Ok(unsafe { driver::call_on(gpu.space.get().render_node(), request) }.map(drop)?)
+        Ok(unsafe { driver::call(gpu.space.get().render_node(), request) }.map(drop)?)
     }
 
     /// The same for the host.
@@ -226,26 +226,5 @@ impl Physical {
         // SAFETY: this function's contract makes the range this memory's.
         unsafe { driver::os().map(range.start, range.len(), backing) }
             .map_err(|_| Error::OutOfMemory)
-    }
-
-    /// Lets go of the memory, which ends its mappings on GPUs. Descriptors for it keep it.
-    ///
-    /// # Safety
-    /// No agent uses it through this process's mappings, and no copy of `self` is used again.
-    pub unsafe fn release(self) {
-        let (handle, objects) = match self.0 {
-            // SAFETY: the descriptor is this value's own.
-            Kind::File(file) => return drop(unsafe { File::adopt(file) }),
-            Kind::Buffer { handle, objects, .. } => (handle, objects),
-        };
-        for (space, handle) in
-            GpuSet(u64::MAX).iter().zip(objects).filter(|&(_, object)| object != 0)
-        {
-            let request = GemClose { handle, pad: 0 };
-            driver::release(&mut || request.call_on(space.get().render_node()).map(drop));
-        }
-        if handle != 0 {
-            FreeMemory { handle }.release();
-        }
     }
 }

@@ -4,11 +4,8 @@
 //! queue in front, which gives each packet a signal of the tracer's, and completes the program's
 //! own signal from a barrier behind it. The host is never in the program's way.
 
-use super::device::Device;
 use super::gpu::Gpu;
-use super::gpus::Gpus;
 use crate::abi::{Barrier, Packet, SignalHandle};
-use crate::runtime::part::Link;
 use crate::runtime::sampling::{Method, SamplingOptions, Unit};
 use crate::runtime::signal::SignalRef;
 use crate::runtime::trace::{Mode, Recorder};
@@ -19,27 +16,27 @@ use core::time::Duration;
 
 /// A traced packet. It reports its end when it is dropped: by its handler, or at shut-down.
 struct TracedPacket {
-    gpus: Link<Gpus>,
-    device: Link<Device>,
     queue: u64,
     id: u64,
     submitted: u64,
     done: SignalRef,
     /// The program's signal, if that is where the times are.
     timed: SignalHandle,
+    /// Last, since it keeps the signals.
+    gpu: Gpu,
 }
 
 impl Drop for TracedPacket {
     fn drop(&mut self) {
-        let times = |signal: &Signal| self.device.host_time(signal.timestamps()?).ok();
+        let times = |signal: &Signal| self.gpu.host_time(signal.timestamps()?).ok();
         let own = times(&self.done);
         // The program may have used its signal again by now, or not yet have had it completed.
         let latest = own.as_ref().map_or(u64::MAX, |own| own.end);
-        let programs = self.gpus.signals.find(self.timed).and_then(times);
+        let programs = self.gpu.gpus().signals.find(self.timed).and_then(times);
         let programs = programs.filter(|times| (self.submitted..=latest).contains(&times.end));
         let times = programs.or(own.filter(|_| self.done.load(Order::Acquire) == 0));
         let (now, failure) = (os::now(), self.done.failure().filter(|_| times.is_none()));
-        if let Some(recorder) = self.gpus.queues.probe.tracer()
+        if let Some(recorder) = self.gpu.gpus().queues.probe.tracer()
             && (times.is_some() || failure.is_some())
         {
             recorder.end_timed(self.queue, self.id, failure, times.unwrap_or(now..now));
@@ -49,19 +46,20 @@ impl Drop for TracedPacket {
 
 /// The interceptor of one queue.
 struct Tracer {
-    gpus: Link<Gpus>,
-    device: Link<Device>,
+    gpu: Gpu,
     /// The slots of the intercept queue that the program has, and of the GPU's queue behind it.
     slots: [u32; 2],
 }
 
 impl Tracer {
     fn forward(&self, packet: &Packet, writer: &mut Writer<'_, '_>) -> Result<()> {
-        let probe = &self.gpus.queues.probe;
+        let probe = &self.gpu.gpus().queues.probe;
         let is_programs = !packet.is_marker() && !probe.is_retry_barrier(packet);
-        let ([Some(program), Some(hardware)], Some(recorder), true) =
-            (self.slots.map(|index| self.gpus.queues.get(index)), probe.tracer(), is_programs)
-        else {
+        let ([Some(program), Some(hardware)], Some(recorder), true) = (
+            self.slots.map(|index| self.gpu.gpus().queues.get(index)),
+            probe.tracer(),
+            is_programs,
+        ) else {
             return writer.write(&[*packet]);
         };
         let signal = packet.completion_signal();
@@ -89,13 +87,12 @@ impl Tracer {
         (queue, id): (u64, u64),
         timed: SignalHandle,
     ) -> Result<SignalHandle> {
-        let (done, submitted) = (self.gpus.signals.create_internal(1)?, os::now());
-        // SAFETY: handlers are dropped when the runtime stops, which is before its GPUs are.
-        let (gpus, device) = unsafe { (self.gpus.link(), self.device.link()) };
-        let traced = TracedPacket { gpus, device, queue, id, submitted, done: done.clone(), timed };
+        let (done, submitted) = (self.gpu.gpus().signals.create_internal(1)?, os::now());
+        let gpu = self.gpu.clone();
+        let traced = TracedPacket { queue, id, submitted, done: done.clone(), timed, gpu };
         recorder.begin(queue, id, packet, submitted, true);
         let handle = done.handle();
-        self.gpus.copies.completions.add(done, Condition::Equal, 0, move |_| {
+        self.gpu.service.copies.completions.add(done, Condition::Equal, 0, move |_| {
             let _reported_on_drop = &traced;
             false
         })?;
@@ -106,7 +103,7 @@ impl Tracer {
 impl Gpu {
     /// Prepares a new queue for the command that watches the program, if one does.
     pub(super) fn watched(&self, queue: Queue) -> Result<Queue> {
-        let Some(recorder) = &self.gpus.queues.probe.recorder else { return Ok(queue) };
+        let Some(recorder) = &self.gpus().queues.probe.recorder else { return Ok(queue) };
         let Mode::Profile(interval) = recorder.mode else { return self.traced(queue) };
         if !self.device.is_profiled.swap(true, Relaxed) && self.profile(interval).is_err() {
             recorder.count_unsampled();
@@ -115,18 +112,15 @@ impl Gpu {
     }
 
     fn traced(&self, queue: Queue) -> Result<Queue> {
-        let queue = self.gpus.queues.intercept(queue)?;
+        let queue = self.gpus().queues.intercept(queue)?;
         let slots = [queue.entry.index, queue.entry.innermost().index];
-        // SAFETY: interceptors are dropped when the runtime stops, which is before its GPUs are. This
-        // one passes each packet on in order, and the program's signal completes after its packet.
-        unsafe {
-            let tracer = Tracer { gpus: self.gpus.link(), device: self.device.link(), slots };
-            // A refused write has faulted the queue.
-            queue.attach(move |packets, writer| {
-                _ = packets.iter().try_for_each(|packet| tracer.forward(packet, writer))
-            })?;
-        }
-        Ok(queue)
+        let tracer = Tracer { gpu: self.clone(), slots };
+        // A refused write has faulted the queue.
+        let forward = move |packets: &[Packet], writer: &mut Writer<'_, '_>| {
+            _ = packets.iter().try_for_each(|packet| tracer.forward(packet, writer))
+        };
+        // SAFETY: it passes each packet on in order, and the program's signal completes after its packet.
+        unsafe { queue.attach(forward) }.map(|_| queue)
     }
 
     /// Starts a session that lasts as long as the runtime.
@@ -134,7 +128,7 @@ impl Gpu {
         let mut options =
             SamplingOptions::new(Method::HostTrap, Unit::Microseconds, interval.into());
         (options.latency, options.capacity) = (Duration::from_millis(2), 1 << 16);
-        let probe = self.gpus.queues.probe.share();
+        let probe = self.gpus().queues.probe.share();
         let sampler = self.sampler(&options, move |samples| {
             if let Some(recorder) = &probe.recorder {
                 recorder.send_gpu_samples(samples.lost(), samples.map(|it| it.pc));

@@ -3,12 +3,12 @@
 use super::allocation::{Allocation, Flags};
 use super::barrier::{self, Outlook};
 use super::device::Device;
+use super::event::abi_of;
 use super::gpus::Gpus;
 use super::hardware::Hardware;
-use super::queue_map::AsDoorbell;
+use super::queue_map::Rung;
 use crate::abi::{AmdSignal, KernelObject, Packet, QueueFeatures, QueueType};
 use crate::atomic::{AtomicU64, Ordering::*, fence};
-use crate::host::Item;
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::queue::{Backend, Blueprint, Entry, QueueRef};
@@ -16,7 +16,8 @@ use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{Priority, QueueInfo, QueueOptions};
 use crate::sync::{Mutex, MutexGuard};
-use crate::{Error, MmioDoorbell, PendingEntry, PendingSignals, PendingWork, Result, Slot, log};
+use crate::{Error, MmioDoorbell, PendingEntry, PendingSignals, PendingWork, Result};
+use crate::{Signal, Slot, log};
 use core::fmt::Display;
 use core::ops::{Range, RangeInclusive};
 use core::ptr::NonNull;
@@ -51,11 +52,14 @@ pub(super) struct GpuQueue {
     /// The doorbell signal that C and kernels find in the `hsa_queue_t`. A kernel takes its value
     /// for the register's address and stores there, so it is not the one that safe code is lent.
     published_doorbell: SignalRef,
-    as_doorbell: AsDoorbell,
     hardware: Mutex<Hardware>,
 }
 
-impl Item for GpuQueue {}
+impl Rung for GpuQueue {
+    fn doorbell_signals(&self) -> impl Iterator<Item = &Signal> {
+        [&self.published_doorbell, self.entry.queue.doorbell()].into_iter()
+    }
+}
 
 impl Gpus {
     /// A record for a ring with this many packet ids.
@@ -75,26 +79,26 @@ impl Gpus {
     }
 }
 
-impl Part<Gpus> {
-    /// Creates a queue on `device`, with one handle.
-    pub fn create_queue(&self, device: &Part<Device>, options: &QueueOptions) -> Result<QueueRef> {
-        let slots = self.queues.check_size(options.size, *RING_SIZES.start())?;
+impl Part<Device> {
+    /// Creates a hardware queue, with one handle.
+    pub fn create_queue(&self, options: &QueueOptions) -> Result<QueueRef> {
+        let gpus = self.gpus();
+        let slots = gpus.queues.check_size(options.size, *RING_SIZES.start())?;
         if !RING_SIZES.contains(&options.size) {
             return Err(Error::InvalidSize);
         }
         if options.features != QueueFeatures::KERNEL_DISPATCH
             || options.dispatch_hook.is_some()
-            || (options.queue_type == QueueType::Cooperative
-                && device.info.node.global_barriers == 0)
+            || (options.queue_type == QueueType::Cooperative && self.info.node.global_barriers == 0)
         {
             return Err(Error::Unsupported);
         }
-        self.prepare(device)?;
-        device.code_page()?;
+        self.prepare()?;
+        self.code_page()?;
 
-        let ring = Allocation::new(device.info.space, slots * size_of::<Slot>(), Flags::CONTROL)?;
+        let ring = Allocation::new(self.info.space, slots * size_of::<Slot>(), Flags::CONTROL)?;
         let blueprint = Blueprint {
-            backend: self,
+            backend: gpus,
             options,
             ring: NonNull::new(ring.as_ptr()).ok_or(Error::OutOfMemory)?,
             memory: None,
@@ -102,36 +106,34 @@ impl Part<Gpus> {
             wrapped: None,
         };
         let mut ring = Some(ring);
-        let mut connect = |entry: &Entry| {
-            self.connect(device, entry, ring.take().ok_or(Error::InvalidQueue)?, options)
-        };
+        let mut connect =
+            |entry: &Entry| self.connect(entry, ring.take().ok_or(Error::InvalidQueue)?, options);
         // SAFETY: the ring is large enough, and `connect` keeps it for as long as the queue lives.
-        let queue = unsafe { self.queues.create(blueprint, &mut connect) }?;
+        let queue = unsafe { gpus.queues.create(blueprint, &mut connect) }?;
         // A fault that was met before this queue could be found. Pairs with `for_each_queue`.
         fence(SeqCst);
-        device.health().map(|()| queue)
+        self.health().map(|()| queue)
     }
 
     /// Puts a new entry's queue on the GPU.
-    fn connect(
-        &self,
-        device: &Part<Device>,
-        entry: &Entry,
-        ring: Allocation,
-        options: &QueueOptions,
-    ) -> Result<()> {
-        let (record, attention) = (entry.queue.abi().cast_mut(), &self.interrupts.attention);
-        let pending = self.pending_signals(options.size as usize)?;
+    fn connect(&self, entry: &Entry, ring: Allocation, options: &QueueOptions) -> Result<()> {
+        let (gpus, record) = (self.gpus(), entry.queue.abi().cast_mut());
+        let pending = gpus.pending_signals(options.size as usize)?;
         // SAFETY: the queue is new, and its record is alone in one of the device records' pages.
-        let hardware = unsafe { Hardware::new(device, record, ring, attention) }?;
+        let hardware = unsafe { Hardware::new(self, record, ring, &gpus.interrupts.attention) }?;
         let driver_queue = hardware.driver_queue()?;
-        // SAFETY: the queue goes into the GPUs' slab, which all three parts outlive.
-        let (signals, gpus, device) = unsafe { (self.signals.link(), self.link(), device.link()) };
+        let published_doorbell = gpus.signals.create_private(driver_queue.doorbell as i64)?;
+        SignalSlab::reserve_for_queue(&published_doorbell, record);
+        // Relaxed: publishing the entry publishes these.
+        abi_of(&published_doorbell).kind.store(AmdSignal::DOORBELL, Relaxed);
+        hardware.record().hsa.doorbell_signal.store(published_doorbell.handle().0, Relaxed);
+        // SAFETY: the queue goes into the GPUs' map, which the three parts outlive. Releasing the
+        // entry drops it.
+        let (signals, link, device, uncounted) =
+            unsafe { (gpus.signals.link(), gpus.link(), self.link(), Uncounted::new(entry)) };
         let queue = GpuQueue {
             register: driver_queue.doorbell(),
-            published_doorbell: signals.create_private(driver_queue.doorbell as i64)?,
-            // SAFETY: releasing the entry drops the queue.
-            entry: unsafe { Uncounted::new(entry) },
+            entry: uncounted,
             signals,
             pending,
             next: AtomicU64::new(0),
@@ -139,33 +141,20 @@ impl Part<Gpus> {
             inherits_failures: options.inherit_failures,
             is_shared: AtomicBool::new(false),
             is_blit: AtomicBool::new(false),
-            gpus,
+            gpus: link,
             device,
-            as_doorbell: AsDoorbell::default(),
+            published_doorbell,
             hardware: Mutex::new(hardware),
         };
-        queue.device.queue_count.fetch_add(1, Relaxed);
-        let queue = self.gpu_queues.insert(entry, queue)?;
-        let signal = &*queue.published_doorbell;
-        SignalSlab::reserve_for_queue(signal, record);
-        // SAFETY: `release` and `drop` turn the signals back before the queue leaves the map.
-        // Both fields are atomics. Relaxed: publishing the entry publishes them.
-        unsafe {
-            queue.as_doorbell.redirect(signal, queue);
-            queue.as_doorbell.redirect(entry.queue.doorbell(), queue);
-            (*signal.abi()).kind.store(AmdSignal::DOORBELL, Relaxed);
-            (*record).hsa.doorbell_signal.store(signal.handle().0, Relaxed);
-        }
-        Ok(())
+        self.queue_count.fetch_add(1, Relaxed);
+        gpus.gpu_queues.insert(entry, queue)
     }
 }
 
 impl Drop for GpuQueue {
     fn drop(&mut self) {
         self.device.queue_count.fetch_sub(1, Relaxed);
-        self.published_doorbell.redirect(None);
-        // SAFETY: the field is an atomic, and the queue has stopped.
-        unsafe { (*self.published_doorbell.abi()).kind.store(AmdSignal::USER, Relaxed) };
+        abi_of(&self.published_doorbell).kind.store(AmdSignal::USER, Relaxed);
     }
 }
 
@@ -181,8 +170,7 @@ impl GpuQueue {
     pub fn serve(&self, search: bool) -> bool {
         let Ok(mut hardware) = self.hardware() else { return false };
         let served = self.device.health().and_then(|()| {
-            let lacks_scratch =
-                hardware.serve(&self.gpus, &self.device, self.entry.queue.ring())?;
+            let lacks_scratch = hardware.serve(&self.device, self.entry.queue.ring())?;
             Ok(lacks_scratch | (search && self.inherits_failures && self.search(&mut hardware)?))
         });
         drop(hardware);
@@ -196,11 +184,8 @@ impl GpuQueue {
             );
             let (packet, kernel) = self.current_packet(may_have_started).unzip();
             let name = kernel.and_then(|kernel| self.gpus.kernel_name(kernel));
-            self.entry.queue.report_fault(
-                cause,
-                packet,
-                name.as_ref().map(|it| it as &dyn Display),
-            );
+            let name = name.as_ref().map(|name| name as &dyn Display);
+            self.entry.queue.report_fault(cause, packet, name);
             self.raise(cause);
             false
         })
@@ -227,32 +212,23 @@ impl GpuQueue {
         let (next, limit) = (ring.read_index(), ring.write_index());
         let running = self.pending.running(next, limit, &self.signals).map(|(id, _)| id);
         let id = running.filter(|_| may_have_started).min().or((next < limit).then_some(next))?;
-        let is_overwritten = limit - id > ring.size().into();
-        Some((
-            id,
-            if is_overwritten {
-                KernelObject(0)
-            } else {
-                self.hardware.lock(PLATFORM).kernel_at(id)
-            },
-        ))
+        let is_in_ring = limit - id <= ring.size().into();
+        let kernel = is_in_ring.then(|| self.hardware.lock(PLATFORM).kernel_at(id));
+        Some((id, kernel.unwrap_or(KernelObject(0))))
     }
 
     /// The GPU stops first, because a failed signal says that its packet's memory is free.
     fn raise(&self, cause: Error) {
         let Ok(mut hardware) = self.hardware() else { return };
-        hardware.halt(&self.gpus, &self.device, self.entry.queue.ring(), cause);
+        hardware.halt(&self.device, self.entry.queue.ring(), cause);
         self.entry.queue.raise(cause);
         drop(hardware);
         // Pairs with the fence in `ring`.
         self.signals.hub().platform().fence_all_threads();
         self.give_up(cause);
         if self.is_shared.load(Relaxed) && cause != Error::ShutDown {
-            self.gpus
-                .virtual_queues
-                .map
-                .slots()
-                .for_each(|index| self.gpus.wake_virtual_queue(index));
+            let slots = self.gpus.virtual_queues.map.slots();
+            slots.for_each(|index| self.gpus.wake_virtual_queue(index));
         }
     }
 
@@ -260,7 +236,7 @@ impl GpuQueue {
     #[cold]
     pub fn give_up(&self, cause: Error) {
         let (queue, mut hardware) = (&self.entry.queue, self.hardware.lock(PLATFORM));
-        let stopped_at = hardware.halt(&self.gpus, &self.device, queue.ring(), cause);
+        let stopped_at = hardware.halt(&self.device, queue.ring(), cause);
         let is_blit = self.is_blit.load(Relaxed);
         let work = if is_blit { PendingWork::Transfers } else { PendingWork::Packets };
         self.pending.abandon((stopped_at, queue.ring().write_index()), work, cause, &self.signals);
@@ -281,14 +257,11 @@ impl Backend for Part<Gpus> {
 
     fn stop(&self, entry: &Entry, cause: Error) {
         // Whoever raised the fault may not have finished giving up.
-        _ = self
-            .gpu_queues
-            .get(entry)
-            .map(|queue| queue.give_up(entry.queue.fault().unwrap_or(cause)));
+        let cause = entry.queue.fault().unwrap_or(cause);
+        _ = self.gpu_queues.get(entry).map(|queue| queue.give_up(cause));
     }
 
     fn release(&self, entry: &Entry) {
-        entry.queue.doorbell().redirect(None);
         self.gpu_queues.remove(entry.index);
     }
 

@@ -8,63 +8,75 @@ use crate::runtime::storage::{Array, Size, Storage};
 use crate::{Doorbell, Error, Result, Signal};
 use core::ptr::from_ref;
 
-/// A field of a queue that holds the queue itself, in the form that a doorbell signal points at.
-#[derive(Default)]
-pub(super) struct AsDoorbell(spin::Once<&'static dyn Doorbell>);
+/// A queue that stores to some signals ring, for as long as it is in a [`QueueMap`].
+pub(super) trait Rung: Doorbell + 'static {
+    fn doorbell_signals(&self) -> impl Iterator<Item = &Signal>;
+}
 
-impl AsDoorbell {
-    /// Has stores to `signal` ring `queue`, whose field this is.
-    ///
-    /// # Safety
-    /// `queue` stays in place for as long as `signal` is redirected and can be stored to.
-    pub unsafe fn redirect(&self, signal: &Signal, queue: &(dyn Doorbell + 'static)) {
-        // SAFETY: only the signal keeps the references, and the queue outlasts its use of them.
-        let (cell, queue) = unsafe { (&*from_ref(&self.0), &*from_ref(queue)) };
-        signal.redirect(Some(cell.call_once(|| queue)));
+struct Listed<T: Rung> {
+    queue: T,
+    /// The queue, in the form that a doorbell signal points at. Only those signals use it.
+    as_doorbell: spin::Once<&'static dyn Doorbell>,
+}
+
+impl<T: Rung> Item for Listed<T> {}
+
+impl<T: Rung> Drop for Listed<T> {
+    fn drop(&mut self) {
+        self.queue.doorbell_signals().for_each(|signal| signal.redirect(None));
     }
 }
 
-/// A value lives from before its entry can be found until the entry is released. All accesses are
+/// A queue lives from before its entry can be found until the entry is released. All accesses are
 /// relaxed: publishing and releasing the entry order them.
-pub(super) struct QueueMap<T: Item + 'static> {
-    values: Slab<T>,
-    /// For each slot of the queue table, the key of its value or 0.
+pub(super) struct QueueMap<T: Rung> {
+    queues: Slab<Listed<T>>,
+    /// For each slot of the queue table, the key of its queue or 0.
     keys: Array<AtomicU64>,
     /// The slots from here on have never had one.
     used: AtomicU32,
 }
 
-impl<T: Item> QueueMap<T> {
+impl<T: Rung> QueueMap<T> {
     pub fn size(slots: u32) -> Size {
-        Slab::<T>::size(slots as usize) + Size::array::<AtomicU64>(slots as usize)
+        Slab::<Listed<T>>::size(slots as usize) + Size::array::<AtomicU64>(slots as usize)
     }
 
     pub fn new(storage: &mut Storage, slots: u32) -> Result<Self> {
-        let (values, keys) = (Slab::new(storage, slots as usize)?, storage.zeroed(slots as usize)?);
-        Ok(Self { values, keys, used: AtomicU32::new(0) })
+        let (queues, keys) = (Slab::new(storage, slots as usize)?, storage.zeroed(slots as usize)?);
+        Ok(Self { queues, keys, used: AtomicU32::new(0) })
     }
 
-    pub fn insert<'a>(&'a self, entry: &'a Entry, value: T) -> Result<&'a T> {
+    pub fn insert(&self, entry: &Entry, queue: T) -> Result<()> {
         let place = self.keys.get(entry.index as usize).ok_or(Error::InvalidQueue)?;
-        place.store(self.values.slots().insert(value).ok_or(Error::TooManyQueues)?.0, Relaxed);
+        let listed = Listed { queue, as_doorbell: spin::Once::new() };
+        place.store(self.queues.slots().insert(listed).ok_or(Error::TooManyQueues)?.0, Relaxed);
         self.used.fetch_max(entry.index + 1, Relaxed);
-        self.get(entry)
+        // SAFETY: only the signals keep the reference, and the queue's drop turns them back.
+        let Listed { queue, as_doorbell } = unsafe { &*from_ref(self.find(entry)?) };
+        let doorbell = as_doorbell.call_once(|| queue);
+        queue.doorbell_signals().for_each(|signal| signal.redirect(Some(doorbell)));
+        Ok(())
     }
 
     pub fn get<'a>(&'a self, entry: &'a Entry) -> Result<&'a T> {
+        Ok(&self.find(entry)?.queue)
+    }
+
+    fn find<'a>(&'a self, entry: &'a Entry) -> Result<&'a Listed<T>> {
         let key = self.keys.get(entry.index as usize).map(|key| Key(key.load(Relaxed)));
-        let value = key.and_then(|key| self.values.slots().get(key)).ok_or(Error::InvalidQueue)?;
-        // SAFETY: the slab keeps the value until its entry is released, which the borrow prevents.
-        Ok(unsafe { &*from_ref(&*value) })
+        let listed = key.and_then(|key| self.queues.slots().get(key)).ok_or(Error::InvalidQueue)?;
+        // SAFETY: the slab keeps the queue until its entry is released, which the borrow prevents.
+        Ok(unsafe { &*from_ref(&*listed) })
     }
 
     /// For the release of the entry in slot `index`.
     pub fn remove(&self, index: u32) {
         let key = self.keys.get(index as usize).map(|key| Key(key.swap(0, Relaxed)));
-        drop(key.and_then(|key| self.values.slots().remove(key)));
+        drop(key.and_then(|key| self.queues.slots().remove(key)));
     }
 
-    /// The slots that have a value.
+    /// The slots that have a queue.
     pub fn slots(&self) -> impl Iterator<Item = u32> {
         let used = (0..self.used.load(Relaxed)).zip(self.keys.iter());
         used.filter(|(_, key)| key.load(Relaxed) != 0).map(|(index, _)| index)

@@ -3,7 +3,7 @@
 
 use super::allocation::{Allocation, Flags};
 use super::device::{Device, TRAP_DATA_OFFSET};
-use super::driver::{self, errno};
+use super::driver::{PROCESS, WithArray, errno, with_array};
 use super::gpu::Gpu;
 use super::uapi::Request;
 use crate::abi::{Sample, SampleBlock};
@@ -46,6 +46,8 @@ impl Request for PcSample {
     const NUMBER: u32 = 0xC020_4B85;
 }
 
+with_array! { PcSample: [Setting] at settings, count += 1; }
+
 /// Makes a query list every setting, even while one is in use.
 const QUERY_ALL: u32 = 1;
 const POWER_OF_TWO: u64 = 1;
@@ -73,7 +75,7 @@ impl Gpu {
         let (info, mut settings) = (self.info(), [Setting::default(); 8]);
         let is_able = info.node.chip.records_samples()
             && (info.host_link.atomics || info.host_link.xgmi)
-            && !self.gpus.config.poll_mode;
+            && !self.gpus().config.poll_mode;
         let answer = is_able.then(|| ask(&self.device, Operation::Query, 0, &mut settings).ok());
         let count = answer.flatten().map_or(0, |answer| answer.count as usize);
         settings.into_iter().take(count).filter_map(|setting| {
@@ -111,28 +113,16 @@ fn ask(
     trace_id: u32,
     settings: &mut [Setting],
 ) -> Result<PcSample> {
-    let request = PcSample {
-        settings: match settings {
-            [] => 0,
-            _ => settings.as_mut_ptr().expose_provenance() as u64,
-        },
-        count: settings.len() as u32,
-        operation: operation as u32,
-        gpu_id: device.info.driver_id,
-        trace_id,
-        flags: if matches!(operation, Operation::Query) { QUERY_ALL } else { 0 },
-        revision: 0,
-    };
-    // SAFETY: the driver reads or writes at most `count` settings, during the call.
-    match unsafe { driver::call(request) } {
-        Ok(answer) => Ok(answer),
-        Err(refusal) => match i32::from(refusal.errno) {
-            errno::EALREADY => Ok(request),
-            errno::EEXIST | errno::EBUSY => Err(Error::AlreadyClaimed),
-            errno::EINVAL | errno::EOPNOTSUPP => Err(Error::InvalidArgument),
-            _ => Err(refusal.into()),
-        },
-    }
+    let flags = if matches!(operation, Operation::Query) { QUERY_ALL } else { 0 };
+    let (operation, gpu_id) = (operation as u32, device.info.driver_id);
+    let mut request = PcSample { operation, gpu_id, trace_id, flags, ..Default::default() };
+    let answer = request.call_with(PROCESS.kfd(), settings);
+    answer.map(|()| request).or_else(|refusal| match refusal.errno.into() {
+        errno::EALREADY => Ok(request),
+        errno::EEXIST | errno::EBUSY => Err(Error::AlreadyClaimed),
+        errno::EINVAL | errno::EOPNOTSUPP => Err(Error::InvalidArgument),
+        _ => Err(refusal.into()),
+    })
 }
 
 /// A session with the driver, and the buffer that the trap handler has been pointed at.
@@ -147,7 +137,7 @@ struct GpuSource {
 }
 
 /// Where the trap handler finds the buffer for `method`.
-fn buffer_pointer(device: &Device, method: Method) -> Result<&'static AtomicU64> {
+fn buffer_pointer(device: &Device, method: Method) -> Result<&AtomicU64> {
     let place = device.code_page()? + TRAP_DATA_OFFSET + 8 * method as u64;
     // SAFETY: the page stays for as long as the process, and this word is only used as such.
     Ok(unsafe { &*core::ptr::with_exposed_provenance(place as usize) })
@@ -160,7 +150,7 @@ impl GpuSource {
         if capacity > MAX_CAPACITY {
             return Err(Error::OutOfMemory);
         }
-        gpu.gpus.prepare(&gpu.device)?;
+        gpu.device.prepare()?;
         let bytes = size_of::<SampleBlock>() + 2 * capacity as usize * size_of::<SampleSlot>();
         let memory = Allocation::new(gpu.info().space, bytes, Flags::HOST | Flags::UNCACHED)?;
         // SeqCst, here and in `drop`: the GPU is the other side, and the driver's calls follow.

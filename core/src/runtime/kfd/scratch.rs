@@ -5,8 +5,7 @@
 
 use super::allocation::{Allocation, Flags};
 use super::device::Device;
-use super::gpus::Gpus;
-use crate::abi::Grid;
+use crate::abi::KernelDispatch;
 use crate::amdgpu::Scratch;
 use crate::{Error, Result};
 
@@ -15,15 +14,6 @@ const MAX_KEPT_BY_ONE: u64 = 140 << 20;
 const MAX_KEPT_BY_ALL: u64 = 512 << 20;
 /// How long a buffer that has been returned waits for another dispatch.
 const SPARE_NS: u64 = 50_000_000;
-
-/// The dispatch that a queue has stalled at.
-pub(super) struct Demand {
-    pub private_bytes: u32,
-    pub lanes: u32,
-    pub grid: Grid,
-    /// Whether its workgroups must all run at once.
-    pub is_cooperative: bool,
-}
 
 pub(super) struct ScratchBuffer {
     pub shape: Scratch,
@@ -41,17 +31,19 @@ pub(super) struct ScratchPool {
 }
 
 impl ScratchPool {
-    /// A buffer for `demand`, with fewer slots if memory is short. `None` if there will be room
-    /// only once another queue has returned its buffer.
+    /// A buffer for `dispatch`, whose waves have `lanes`. If memory is short it has fewer slots,
+    /// unless all workgroups must run at once. `None` if there will be room only once another
+    /// queue has returned its buffer.
     pub fn take(
         &mut self,
-        gpus: &Gpus,
         device: &Device,
-        demand: &Demand,
+        dispatch: &KernelDispatch,
+        lanes: u32,
+        is_cooperative: bool,
     ) -> Result<Option<ScratchBuffer>> {
-        let (node, lanes, grid) = (&device.info.node, demand.lanes, demand.grid);
+        let (gpus, node, grid) = (device.gpus(), &device.info.node, dispatch.grid());
         let (mut budget, mut refusal) = (gpus.config.gpu_scratch_bytes, Error::ScratchTooLarge);
-        let full = Scratch::full(node, demand.private_bytes, lanes)?;
+        let full = Scratch::full(node, dispatch.private_segment_size, lanes)?;
         let (bytes, dies) = (full.bytes(node), u64::from(node.dies));
         let is_small =
             bytes <= MAX_KEPT_BY_ONE * dies && self.kept_bytes + bytes <= MAX_KEPT_BY_ALL * dies;
@@ -69,7 +61,7 @@ impl ScratchPool {
         let wanted = full.for_dispatch(node, grid, lanes);
         while let Some(shape) = wanted.within(node, budget, grid, lanes)
             && may_lend
-            && (shape == wanted || !demand.is_cooperative)
+            && (shape == wanted || !is_cooperative)
         {
             let bytes = shape.bytes(node) as usize;
             let spare = self.spare.take().map(|(memory, _)| memory).filter(|it| it.len() >= bytes);
@@ -81,11 +73,8 @@ impl ScratchPool {
                 Err(cause) => (refusal, budget) = (cause, bytes as u64 / 2),
             }
         }
-        if refusal == Error::OutOfMemory && self.lent_buffers != 0 {
-            Ok(None)
-        } else {
-            Err(refusal)
-        }
+        let can_wait = refusal == Error::OutOfMemory && self.lent_buffers != 0;
+        if can_wait { Ok(None) } else { Err(refusal) }
     }
 
     /// Stops counting a buffer that no wave uses any more, and returns its memory.

@@ -27,16 +27,12 @@ impl Settings {
 
     /// The compute units that `HSA_CU_MASK` leaves to the GPU at this position.
     pub fn cu_mask(gpu: u8, node: &Node) -> CuMask {
-        let (all, text) =
-            (CuMask::all(node), driver::os().variable(c"HSA_CU_MASK").unwrap_or_default());
-        let (wanted, is_well_formed) = CuMask::from_setting(text, gpu.into());
+        let text = log::Text(driver::os().variable(c"HSA_CU_MASK").unwrap_or_default());
+        let (wanted, is_well_formed) = CuMask::from_setting(text.0, gpu.into());
         if !is_well_formed && gpu == 0 {
-            log!(
-                Warn,
-                "HSA_CU_MASK={} is ignored from its first malformed set on",
-                log::Text(text)
-            );
+            log!(Warn, "HSA_CU_MASK={text} is ignored from its first malformed set on");
         }
+        let all = CuMask::all(node);
         wanted.map_or(Ok(all), |wanted| all.restrict(wanted.words(), node)).unwrap_or_else(|_| {
             log!(Warn, "HSA_CU_MASK is ignored for GPU {gpu}: it leaves no unit, or splits a pair");
             all

@@ -23,6 +23,7 @@ pub(super) struct SharedSignals {
     held: Mutex<Held>,
 }
 
+#[derive(Default)]
 struct Held {
     /// Enough for the largest slab.
     pieces: Vec<Allocation, 24>,
@@ -32,10 +33,7 @@ struct Held {
 
 impl SharedSignals {
     pub fn new() -> Self {
-        Self {
-            event_ids: [const { AtomicU32::new(0) }; LINES],
-            held: Mutex::new(Held { pieces: Vec::new(), pinned_bytes: 0, events: Vec::new() }),
-        }
+        Self { event_ids: [const { AtomicU32::new(0) }; LINES], held: Mutex::new(Held::default()) }
     }
 
     /// The event that the signals on `line` fire, or 0 if none does yet.
@@ -49,17 +47,13 @@ impl SharedSignals {
         let mut held = self.held.lock(PLATFORM);
         while held.pinned_bytes <= index * size_of::<Signal>() {
             let start = slab.start + held.pinned_bytes;
-            let len = held
-                .pinned_bytes
-                .max(FIRST_PIECE_BYTES)
-                .min((slab.end - start).next_multiple_of(PAGE_BYTES));
+            let rest = (slab.end - start).next_multiple_of(PAGE_BYTES);
+            let len = held.pinned_bytes.max(FIRST_PIECE_BYTES).min(rest);
             if gpus.config.memory.is_mapped() {
                 // Otherwise each fork would stop every queue, until the driver had the pages again.
                 driver::os().keep_from_children(start, len).map_err(|_| Error::OutOfMemory)?;
             }
-            // SAFETY: the slab stays mapped until after the runtime's GPUs are dropped.
-            let piece = unsafe { gpus.pin_in_place(start, len) }?;
-            held.pieces.push(piece).map_err(|_| Error::TooManySignals)?;
+            held.pieces.push(gpus.pin_in_place(start, len)?).map_err(|_| Error::TooManySignals)?;
             held.pinned_bytes += len;
         }
         if interrupts && !gpus.settings.interrupts {
@@ -70,8 +64,7 @@ impl SharedSignals {
                 self.event_ids[index % LINES].store(event.id(), Relaxed);
                 let _ = held.events.push(event);
             }
-            // SAFETY: the fields are atomics, and the mailbox is a true one.
-            event::set_mailbox(unsafe { &*signal.abi() }, self.event_id(index));
+            event::set_mailbox(event::abi_of(signal), self.event_id(index));
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::gpus::{GpuService, Gpus};
 use super::queue::GpuQueue;
 use super::svm::{Location, SharedRange, SvmAccess, SvmChange};
 use crate::abi::KernelObject;
-use crate::runtime::memory::Memory;
+use crate::runtime::memory::{Buffer, Memory};
 use crate::runtime::part::Part;
 use crate::runtime::queue::{Entry, Queue, QueueOptions};
 use crate::transfer::Transfer;
@@ -25,7 +25,7 @@ impl GpuQueue {
     /// Whether [`Self::start_on_own_ring`] can make `transfer`.
     pub fn suits_own_ring(&self, transfer: &Transfer) -> bool {
         let info = &self.device.info;
-        let reaches = |address: u64| self.gpus.locate(address).mapped.contains(info.space);
+        let reaches = |address: u64| self.gpus.locate(address).contains(info.space);
         let has_source = match transfer.pattern() {
             Some(_) => transfer.word_pattern().is_some(),
             None => reaches(transfer.source().address),
@@ -58,14 +58,15 @@ impl GpuQueue {
         let take = |taken: u32| (taken < MAX_STREAM_RINGS).then_some(taken + 1);
         self.device.stream_rings.fetch_update(Relaxed, Relaxed, take).ok()?;
         // A place stays taken after a refusal, so the driver is asked only a few times.
-        CopyRing::new(&self.gpus, &self.device.info, RingKind::General).ok()
+        CopyRing::new(&self.device, RingKind::General).ok()
     }
 }
 
 impl Gpus {
     /// The hardware queue of `entry`, or for a virtual queue one of the same GPU.
     pub fn hardware_queue<'a>(&'a self, entry: &'a Entry) -> Result<&'a GpuQueue> {
-        self.gpu_queues.get(entry).or_else(|_| self.virtual_queues.map.get(entry)?.agent())
+        let first = || self.gpu_queues.get(&self.virtual_queues.map.get(entry)?.first);
+        self.gpu_queues.get(entry).or_else(|_| first())
     }
 }
 
@@ -73,9 +74,8 @@ impl Part<GpuService> {
     /// The GPU that consumes `entry`, if one does, and the address of the `amd_queue_t` that its
     /// kernels are given.
     pub(crate) fn consumer_of(&self, entry: &Entry) -> Option<(Gpu, u64)> {
-        let gpus = self.get()?;
-        let queue = gpus.hardware_queue(entry).ok()?;
-        let gpu = Gpu { gpus: gpus.share(), device: queue.device.share(), service: self.share() };
+        let queue = self.get()?.hardware_queue(entry).ok()?;
+        let gpu = Gpu { device: queue.device.share(), service: self.share() };
         Some((gpu, queue.entry.queue.abi().addr() as u64))
     }
 }
@@ -94,23 +94,19 @@ impl Gpu {
 
     /// The note on the memory that holds a kernel, if the GPU reaches that memory.
     pub(crate) fn note_of(&self, kernel: KernelObject) -> Result<usize> {
-        let place = self.gpus.locate(kernel.0);
-        place.mapped.contains(self.info().space).then_some(place.note).ok_or(Error::InvalidKernel)
+        let note = |it: &mut Buffer| (it.gpus & self.info().bit() != 0).then_some(it.note);
+        let note = self.service.allocations.with_buffer(kernel.0 as usize, note);
+        note.flatten().ok_or(Error::InvalidKernel)
     }
 
     /// The kernel that must run before a cooperative launch, if one must. Workgroups are dealt out
     /// evenly, so with some units masked no grid is sure to fit, and the launch is refused.
     pub(crate) fn cooperative_prologue(&self, queue: &Entry) -> Result<Option<KernelObject>> {
-        if self.gpus.hardware_queue(queue)?.hardware()?.cu_mask.count()
-            != self.info().node.compute_units
-        {
+        let units = self.gpus().hardware_queue(queue)?.hardware()?.cu_mask.count();
+        if units != self.info().node.compute_units {
             return Err(Error::Unsupported);
         }
-        self.device.barrier_init_kernel()
-    }
-
-    pub(super) fn is_buffer(&self, address: u64) -> bool {
-        self.service.has_mapped(address)
+        self.barrier_init_kernel()
     }
 
     /// Lets the GPU use ordinary memory, and perhaps moves that.
@@ -128,7 +124,7 @@ impl Gpu {
 // SAFETY: the driver's host memory is zeroed, page-aligned and the caller's alone.
 unsafe impl Memory for Gpus {
     fn map(&self, len: usize) -> Option<NonNull<u8>> {
-        let address = self.allocate(self.devices.first()?, MemoryKind::Kernarg, len, false).ok()?;
+        let address = self.devices.first()?.allocate(MemoryKind::Kernarg, len, false).ok()?;
         NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
     }
 

@@ -150,19 +150,15 @@ impl SharedRange {
     /// holds one of the driver's buffers. [`Error::OutOfMemory`] or [`Error::Driver`] if the driver
     /// refuses.
     pub fn change(&self, changes: &[SvmChange]) -> Result<()> {
-        let mut attributes = [SvmAttribute::default(); Self::MAX_CHANGES];
-        let used = attributes.get_mut(..changes.len()).ok_or(Error::InvalidArgument)?;
-        for (attribute, &change) in used.iter_mut().zip(changes) {
-            (attribute.kind, attribute.value) = match change {
-                SvmChange::Prefetch(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFETCH_LOC, to.number()),
-                SvmChange::Prefer(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFERRED_LOC, to.number()),
-                SvmChange::Access(gpu_id, access) => (access as u32, gpu_id),
-                SvmChange::Set(flags) => (uapi::KFD_IOCTL_SVM_ATTR_SET_FLAGS, flags.bits()),
-                SvmChange::Clear(flags) => (uapi::KFD_IOCTL_SVM_ATTR_CLR_FLAGS, flags.bits()),
-                SvmChange::Granularity(log2) => (uapi::KFD_IOCTL_SVM_ATTR_GRANULARITY, log2.into()),
-            };
-        }
-        self.call(uapi::KFD_IOCTL_SVM_OP_SET_ATTR, &mut attributes, changes.len())
+        let attributes = changes.iter().map(|&change| match change {
+            SvmChange::Prefetch(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFETCH_LOC, to.number()),
+            SvmChange::Prefer(to) => (uapi::KFD_IOCTL_SVM_ATTR_PREFERRED_LOC, to.number()),
+            SvmChange::Access(gpu_id, access) => (access as u32, gpu_id),
+            SvmChange::Set(flags) => (uapi::KFD_IOCTL_SVM_ATTR_SET_FLAGS, flags.bits()),
+            SvmChange::Clear(flags) => (uapi::KFD_IOCTL_SVM_ATTR_CLR_FLAGS, flags.bits()),
+            SvmChange::Granularity(log2) => (uapi::KFD_IOCTL_SVM_ATTR_GRANULARITY, log2.into()),
+        });
+        self.call(uapi::KFD_IOCTL_SVM_OP_SET_ATTR, attributes).map(drop)
     }
 
     /// The range's attributes, with the access of the GPU that it was made for.
@@ -178,43 +174,42 @@ impl SharedRange {
             uapi::KFD_IOCTL_SVM_ATTR_CLR_FLAGS,
             uapi::KFD_IOCTL_SVM_ATTR_GRANULARITY,
         ];
-        let mut answers = [SvmAttribute::default(); Self::MAX_CHANGES];
-        for (answer, kind) in answers.iter_mut().zip(QUESTIONS) {
-            *answer = SvmAttribute { kind, value: self.gpu_id };
-        }
-        self.call(uapi::KFD_IOCTL_SVM_OP_GET_ATTR, &mut answers, QUESTIONS.len())?;
+        let questions = QUESTIONS.into_iter().map(|kind| (kind, self.gpu_id));
+        let [prefetched, preferred, access, set, clear, granularity, ..] =
+            self.call(uapi::KFD_IOCTL_SVM_OP_GET_ATTR, questions)?;
         Ok(SvmState {
-            prefetched: Location::from_number(answers[0].value),
-            preferred: Location::from_number(answers[1].value),
+            prefetched: Location::from_number(prefetched.value),
+            preferred: Location::from_number(preferred.value),
             // This answer replaces the question.
-            access: match answers[2].kind {
+            access: match access.kind {
                 uapi::KFD_IOCTL_SVM_ATTR_ACCESS => SvmAccess::Migrating,
                 uapi::KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE => SvmAccess::InPlace,
                 _ => SvmAccess::None,
             },
-            set: SvmFlags::from_bits_truncate(answers[3].value),
-            clear: SvmFlags::from_bits_truncate(answers[4].value),
-            granularity: answers[5].value as u8,
+            set: SvmFlags::from_bits_truncate(set.value),
+            clear: SvmFlags::from_bits_truncate(clear.value),
+            granularity: granularity.value as u8,
         })
     }
 
+    /// Takes the kind and value of each attribute, and returns them as the driver left them.
     fn call(
         &self,
         op: u32,
-        attributes: &mut [SvmAttribute; Self::MAX_CHANGES],
-        count: usize,
-    ) -> Result<()> {
+        attributes: impl ExactSizeIterator<Item = (u32, u32)>,
+    ) -> Result<[SvmAttribute; Self::MAX_CHANGES]> {
         #[repr(C)]
         struct WithAttributes(Svm, [SvmAttribute; SharedRange::MAX_CHANGES]);
 
         let (start_addr, size) = (self.start as u64, (self.end - self.start) as u64);
-        let mut request =
-            WithAttributes(Svm { start_addr, size, op, nattr: count as u32 }, *attributes);
-        let number = Svm::NUMBER + (((count * size_of::<SvmAttribute>()) as u32) << 16);
-        // SAFETY: the request holds `count` attributes, and the driver checks the range.
+        let header = Svm { start_addr, size, op, nattr: attributes.len() as u32 };
+        let mut request = WithAttributes(header, [SvmAttribute::default(); _]);
+        let used = request.1.get_mut(..attributes.len()).ok_or(Error::InvalidArgument)?;
+        used.iter_mut().zip(attributes).for_each(|(to, from)| (to.kind, to.value) = from);
+        let number = Svm::NUMBER + ((size_of_val(used) as u32) << 16);
+        // SAFETY: the request holds as many attributes as it says, and the driver checks the range.
         let result = unsafe { driver::ioctl(PROCESS.kfd(), number, (&raw mut request).cast()) };
-        *attributes = request.1;
-        result.map_err(|refusal| match refusal.errno.into() {
+        result.map(|()| request.1).map_err(|refusal| match refusal.errno.into() {
             errno::EINVAL | errno::EFAULT | errno::EADDRINUSE => Error::InvalidArgument,
             _ => refusal.into(),
         })

@@ -7,6 +7,11 @@ pub trait Request {
     const NUMBER: u32;
 }
 
+/// An address that is always 0, so that the driver follows nothing.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Null(u64);
+
 const WRITE: u32 = 1;
 const READ: u32 = 2;
 const BOTH: u32 = READ | WRITE;
@@ -14,7 +19,8 @@ const BOTH: u32 = READ | WRITE;
 macro_rules! interface {
     (
         constants { $($constant:ident: $constant_type:ty = $value:expr;)* }
-        $(struct $name:ident = $c_name:ident $(as $ioctl:ident($direction:expr, $number:expr))? {
+        $($(#[$attribute:meta])*
+        struct $name:ident = $c_name:ident $(as $ioctl:ident($direction:expr, $number:expr))? {
             $($field:ident $(= $c_field:literal)?: $type:ty),* $(,)?
         })*
     ) => {
@@ -22,6 +28,7 @@ macro_rules! interface {
         $(
             #[derive(Clone, Copy, Default)]
             #[repr(C)]
+            $(#[$attribute])*
             pub struct $name { $(pub $field: $type),* }
             $(impl Request for $name {
                 const NUMBER: u32 = $direction << 30 | (size_of::<$name>() as u32) << 16 | $number;
@@ -150,11 +157,13 @@ interface! {
     struct EventData = kfd_event_data {
         data = "memory_exception_data": [u64; 4], kfd_event_data_ext: u64, event_id: u32, pad: u32,
     }
+    #[derive(zerocopy::FromBytes)]
     struct MemoryException = kfd_hsa_memory_exception_data {
         not_present = "failure.NotPresent": u32, read_only = "failure.ReadOnly": u32,
         no_execute = "failure.NoExecute": u32, imprecise = "failure.imprecise": u32, va: u64,
         gpu_id: u32, error_type = "ErrorType": u32,
     }
+    #[derive(zerocopy::FromBytes)]
     struct HardwareException = kfd_hsa_hw_exception_data {
         reset_type: u32, reset_cause: u32, memory_lost: u32, gpu_id: u32,
     }
@@ -193,7 +202,7 @@ interface! {
         queue_id: u32, num_cu_mask: u32, cu_mask_ptr: u64,
     }
     struct DmabufInfo = kfd_ioctl_get_dmabuf_info_args as AMDKFD_IOC_GET_DMABUF_INFO(BOTH, 0x4B1C) {
-        size: u64, metadata_ptr: u64, metadata_size: u32, gpu_id: u32, flags: u32, dmabuf_fd: u32,
+        size: u64, metadata_ptr: Null, metadata_size: u32, gpu_id: u32, flags: u32, dmabuf_fd: u32,
     }
     struct AllocQueueGws = kfd_ioctl_alloc_queue_gws_args
         as AMDKFD_IOC_ALLOC_QUEUE_GWS(BOTH, 0x4B1E) {
@@ -218,7 +227,7 @@ interface! {
     }
     struct RuntimeEnable = kfd_ioctl_runtime_enable_args
         as AMDKFD_IOC_RUNTIME_ENABLE(BOTH, 0x4B25) {
-        r_debug: u64, mode_mask: u32, capabilities_mask: u32,
+        r_debug: Null, mode_mask: u32, capabilities_mask: u32,
     }
     // The rest are for a render node.
     struct GemClose = drm_gem_close as DRM_IOCTL_GEM_CLOSE(WRITE, 0x6409) {

@@ -2,7 +2,7 @@
 
 use super::{Permission, Physical};
 use crate::runtime::memory::{Class, Id, Memory, PAGE, RangeMap};
-use crate::runtime::os;
+use crate::runtime::os::{self, Backing};
 use crate::{Error, Result};
 use core::ops::Range;
 
@@ -10,7 +10,6 @@ use core::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryHandle(pub u64);
 
-#[derive(Clone, Copy)]
 pub(crate) struct Held {
     pub physical: Physical,
     pub len: usize,
@@ -42,13 +41,39 @@ impl Mapped {
     }
 }
 
+/// Addresses that are set aside. Dropping this gives them back, with any pageable memory.
+pub(crate) struct Reserved {
+    pub address: usize,
+    len: usize,
+    pub is_pageable: bool,
+}
+
+impl Reserved {
+    /// As [`GpuDriver::reserve`](os::GpuDriver::reserve).
+    pub fn new(len: usize, align: usize, hint: usize, is_pageable: bool) -> Result<Self> {
+        let address = os::gpu_driver().reserve(len, align, hint).or(Err(Error::OutOfMemory))?;
+        let reserved = Self { address, len, is_pageable };
+        // SAFETY: the range has just been reserved, and nobody has been told of it.
+        let zeros =
+            is_pageable.then(|| unsafe { os::gpu_driver().map(address, len, Backing::Zeros) });
+        zeros.transpose().map(|_| reserved).or(Err(Error::OutOfMemory))
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        // SAFETY: the range is this value's, and only `unsafe` code can have used it.
+        unsafe { os::gpu_driver().unmap(self.address, self.len) };
+    }
+}
+
 /// Its lock is held while the driver is called, but never while the program is.
 pub(crate) struct VirtualMemory {
-    /// Whether each is pageable.
-    pub reservations: RangeMap<bool>,
     pub mappings: RangeMap<Mapped>,
     /// By the number of the handle, which is not used again.
     pub memories: RangeMap<Held>,
+    /// After the memory, which is dropped first.
+    pub reservations: RangeMap<Reserved>,
     pub last_handle: usize,
 }
 
@@ -73,8 +98,7 @@ impl VirtualMemory {
 
     pub fn release_if_unused(&mut self, memory: Id) {
         if self.memories.get(memory).is_some_and(|(_, held)| held.handles + held.mappings == 0) {
-            // SAFETY: nothing maps it, and it has left the table.
-            self.memories.remove(memory).inspect(|(_, held)| unsafe { held.physical.release() });
+            self.memories.remove(memory);
         }
     }
 
@@ -89,24 +113,11 @@ impl VirtualMemory {
     }
 }
 
-impl Drop for VirtualMemory {
-    fn drop(&mut self) {
-        // SAFETY: the runtime has ended, so no agent uses the memory or the addresses.
-        unsafe {
-            let memories = self.memories.ids().filter_map(|id| self.memories.remove(id));
-            memories.for_each(|(_, held)| held.physical.release());
-            let ranges = self.reservations.ids().filter_map(|id| self.reservations.remove(id));
-            ranges.for_each(|(range, _)| os::gpu_driver().unmap(range.start, range.len()));
-        }
-    }
-}
-
 /// Refuses a range that is empty, or is not whole pages.
 pub(crate) fn whole_pages(address: usize, size: usize) -> Result<Range<usize>> {
     let is_whole = size > 0 && (address | size).is_multiple_of(PAGE.max(os::get().page_size()));
-    address
-        .checked_add(size)
-        .filter(|_| is_whole)
-        .map(|end| address..end)
-        .ok_or(Error::InvalidArgument)
+    match address.checked_add(size) {
+        Some(end) if is_whole => Ok(address..end),
+        _ => Err(Error::InvalidArgument),
+    }
 }

@@ -8,11 +8,11 @@
 use super::barrier;
 use super::device::Device;
 use super::gpus::Gpus;
-use super::queue::{DRAIN_NS, GpuQueue};
-use super::queue_map::{AsDoorbell, QueueMap};
+use super::queue::DRAIN_NS;
+use super::queue_map::{QueueMap, Rung};
 use crate::abi::{Barrier, FenceScope, SignalHandle};
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
-use crate::host::{BitSet, Item};
+use crate::host::BitSet;
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::{Link, Part, Uncounted};
@@ -22,7 +22,7 @@ use crate::runtime::signal::SignalRef;
 use crate::runtime::storage::{Array, Size, Storage};
 use crate::runtime::{QueueInfo, QueueOptions};
 use crate::sync::Mutex;
-use crate::{Consumer, Doorbell, Error, Order, Result, Signals, Slot, Wait};
+use crate::{Consumer, Doorbell, Error, Order, Parker, Result, Signal, Signals, Slot, Wait};
 use core::ops::Range;
 
 /// How many hardware queues a GPU's virtual queues share.
@@ -38,9 +38,9 @@ pub(super) struct SharedQueues {
 
 impl SharedQueues {
     /// The next one in turn, which is created if it has gone or faulted.
-    fn next(&mut self, gpus: &Part<Gpus>, device: &Part<Device>) -> Result<QueueRef> {
+    fn next(&mut self, device: &Part<Device>) -> Result<QueueRef> {
         self.turn = (self.turn + 1) % SHARED_QUEUES;
-        let place = &mut self.queues[self.turn];
+        let (gpus, place) = (device.gpus(), &mut self.queues[self.turn]);
         let find = |(index, id)| {
             gpus.queues.get(index).filter(|it| it.queue.id() == id && it.fault().is_none())
         };
@@ -48,7 +48,7 @@ impl SharedQueues {
             return Ok(queue);
         }
         let size = SHARED_RING_SLOTS.min(gpus.config.max_queue_size);
-        let queue = gpus.create_queue(device, &QueueOptions::with_size(size))?;
+        let queue = device.create_queue(&QueueOptions::with_size(size))?;
         gpus.gpu_queues.get(&queue)?.is_shared.store(true, Relaxed);
         *place = Some((queue.index, queue.queue.id()));
         Ok(queue)
@@ -63,20 +63,23 @@ pub(super) struct VirtualQueues {
 
 pub(super) struct VirtualQueue {
     entry: Uncounted<Entry>,
-    gpus: Link<Gpus>,
     device: Link<Device>,
     /// Its first hardware queue, which describes the GPU to its stream even after a fault.
-    first: QueueRef,
+    #[cfg_attr(not(feature = "stream"), allow(dead_code, reason = "it is only kept"))]
+    pub first: QueueRef,
     /// The completion signal of a barrier behind all that has been forwarded.
     fence: SignalRef,
-    as_doorbell: AsDoorbell,
     forwarder: Mutex<Forwarder>,
 }
 
-impl Item for VirtualQueue {}
+impl Rung for VirtualQueue {
+    fn doorbell_signals(&self) -> impl Iterator<Item = &Signal> {
+        [self.entry.queue.doorbell()].into_iter()
+    }
+}
 
 struct Forwarder {
-    /// It borrows the entry's ring.
+    /// It borrows the entry's ring, with the lifetime erased, and is lent to nobody.
     consumer: Consumer<'static>,
     hardware: QueueRef,
     latest: Latest,
@@ -124,62 +127,41 @@ impl VirtualQueues {
     }
 }
 
-impl Part<Gpus> {
-    /// Creates a virtual queue on `device`, with one handle.
-    pub fn create_virtual_queue(
-        &self,
-        device: &Part<Device>,
-        options: &QueueOptions,
-    ) -> Result<QueueRef> {
-        let slots = self.queues.check_size(options.size, 1)?;
-        let memory = Mapping::new(self.config.memory, slots * size_of::<Slot>())?;
-        let hardware = device.shared_queues.lock(PLATFORM).next(self, device)?;
-        let (queues, ring) = (&self.virtual_queues, memory.base().cast());
-        let blueprint = Blueprint {
-            backend: queues,
-            options,
-            ring,
-            memory: Some(memory),
-            doorbell: None,
-            wrapped: None,
-        };
-        let mut connect = |entry: &'static Entry| {
-            // SAFETY: the ring is new. The queue goes into the GPUs' map, which both parts outlive.
-            let (consumer, gpus, device) =
-                unsafe { (Consumer::new(entry.queue.ring()), self.link(), device.link()) };
-            let forwarder =
-                Forwarder { consumer, hardware: hardware.clone(), latest: Latest::Nothing };
-            let queue = VirtualQueue {
-                // SAFETY: releasing the entry drops the queue.
-                entry: unsafe { Uncounted::new(entry) },
-                gpus,
-                device,
-                first: hardware.clone(),
-                fence: self.signals.create_internal(0)?,
-                as_doorbell: AsDoorbell::default(),
-                forwarder: Mutex::new(forwarder),
+impl Part<Device> {
+    /// Creates a virtual queue, with one handle.
+    pub fn create_virtual_queue(&self, options: &QueueOptions) -> Result<QueueRef> {
+        let gpus = self.gpus();
+        let slots = gpus.queues.check_size(options.size, 1)?;
+        let memory = Mapping::new(gpus.config.memory, slots * size_of::<Slot>())?;
+        let hardware = self.shared_queues.lock(PLATFORM).next(self)?;
+        let (backend, ring, memory) = (&gpus.virtual_queues, memory.base().cast(), Some(memory));
+        let blueprint = Blueprint { backend, options, ring, memory, doorbell: None, wrapped: None };
+        let mut connect = |listed: &Entry| {
+            // SAFETY: the ring is new. The queue goes into the GPUs' map, which the device outlives,
+            // and releasing the entry drops it.
+            let (consumer, entry, device) = unsafe {
+                let ring = (*core::ptr::from_ref(listed)).queue.ring();
+                (Consumer::new(ring), Uncounted::new(listed), self.link())
             };
-            let queue = queues.map.insert(entry, queue)?;
-            // SAFETY: `release` turns the signal back before the queue leaves the map.
-            unsafe { queue.as_doorbell.redirect(entry.queue.doorbell(), queue) };
-            Ok(())
+            let (first, hardware) = (hardware.clone(), hardware.clone());
+            let forwarder = Mutex::new(Forwarder { consumer, hardware, latest: Latest::Nothing });
+            let fence = gpus.signals.create_internal(0)?;
+            backend.map.insert(listed, VirtualQueue { entry, device, first, fence, forwarder })
         };
         // SAFETY: the ring is the blueprint's own mapping.
-        unsafe { self.queues.create(blueprint, &mut connect) }
+        unsafe { gpus.queues.create(blueprint, &mut connect) }
     }
 }
 
 impl Doorbell for VirtualQueue {
     fn ring(&self, _index: u64) {
-        self.forward(&|index| self.gpus.wake_virtual_queue(index));
+        self.forward(&|index| self.device.gpus().wake_virtual_queue(index));
     }
 }
 
 impl VirtualQueue {
-    /// A hardware queue of the same GPU, which lives as long as this queue.
-    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
-    pub fn agent(&self) -> Result<&GpuQueue> {
-        self.gpus.gpu_queues.get(&self.first)
+    fn hardware(&self) -> QueueRef {
+        self.forwarder.lock(PLATFORM).hardware.clone()
     }
 
     /// Forwards packets up to the first barrier that is not met. Returns whether there were any.
@@ -209,16 +191,15 @@ impl VirtualQueue {
             forwarder.hardware.queue.set_profiling(true);
             forwarder.hardware.backend.start_profiling(&forwarder.hardware);
         }
-        let (signals, mut is_watching) = (&self.gpus.signals, false);
+        let (signals, mut is_watching) = (&self.device.gpus().signals, false);
         while let Some(mut packet) = forwarder.consumer.peek() {
             let (is_ordered, signal) = (packet.header().barrier(), packet.completion_signal());
             let awaited = match barrier::is_met(&packet, signals) {
                 None => None,
                 Some(Ok(true)) => {
                     let passed = Barrier::and([]).fences(FenceScope::System, FenceScope::System);
-                    packet = if is_ordered { passed.ordered() } else { passed }
-                        .completion(signal)
-                        .into();
+                    let passed = if is_ordered { passed.ordered() } else { passed };
+                    packet = passed.completion(signal).into();
                     None
                 }
                 Some(Ok(false)) => Some(barrier::dependencies(&packet)),
@@ -254,7 +235,7 @@ impl VirtualQueue {
         // After this each signal that the hardware queue still owed has been abandoned.
         forwarder.hardware.close(cause);
         let has_ended = |signal: SignalHandle| {
-            self.gpus.signals.find(signal).is_some_and(|it| !it.has_abandoned_work())
+            self.device.gpus().signals.find(signal).is_some_and(|it| !it.has_abandoned_work())
         };
         let is_whole = match forwarder.latest {
             Latest::Nothing => true,
@@ -266,8 +247,7 @@ impl VirtualQueue {
             self.entry.queue.take_fault_report();
             return Err(cause);
         }
-        forwarder.hardware =
-            self.device.shared_queues.lock(PLATFORM).next(&self.gpus, &self.device)?;
+        forwarder.hardware = self.device.shared_queues.lock(PLATFORM).next(&self.device)?;
         forwarder.latest = Latest::Nothing;
         Ok(())
     }
@@ -296,24 +276,19 @@ impl VirtualQueue {
     /// Waits for the packets that have been forwarded, and discards the others. A kernel that does
     /// not end in time is stopped, with its whole hardware queue.
     fn stop(&self) {
-        let deadline = Wait::nanoseconds(DRAIN_NS).fixed(self.gpus.signals.hub().platform());
-        let parker = crate::Parker::new();
-        if parker
-            .park_until(self.gpus.signals.hub(), deadline, Some(20_000), || self.is_quiet())
-            .is_err()
-        {
-            let hardware = self.forwarder.lock(PLATFORM).hardware.clone();
-            hardware.close(Error::Closed);
+        let hub = self.device.gpus().signals.hub();
+        let deadline = Wait::nanoseconds(DRAIN_NS).fixed(hub.platform());
+        if Parker::new().park_until(hub, deadline, Some(20_000), || self.is_quiet()).is_err() {
+            self.hardware().close(Error::Closed);
         }
         self.discard_rest(&mut self.forwarder.lock(PLATFORM));
     }
 
     fn discard_rest(&self, forwarder: &mut Forwarder) {
         let queue = &self.entry.queue;
-        while let Some((packet, cause)) =
-            queue.fault().and_then(|cause| Some((forwarder.consumer.pop()?, cause)))
-        {
-            queue.discard(&packet, cause, &self.gpus.signals);
+        let Some(cause) = queue.fault() else { return };
+        while let Some(packet) = forwarder.consumer.pop() {
+            queue.discard(&packet, cause, &self.device.gpus().signals);
         }
     }
 }
@@ -333,7 +308,6 @@ impl Backend for VirtualQueues {
     }
 
     fn release(&self, entry: &Entry) {
-        entry.queue.doorbell().redirect(None);
         self.map.remove(entry.index);
     }
 
@@ -346,12 +320,12 @@ impl Backend for VirtualQueues {
     }
 
     fn cu_mask(&self, entry: &Entry, mask: &mut [u32]) -> Result<()> {
-        let hardware = self.map.get(entry)?.forwarder.lock(PLATFORM).hardware.clone();
+        let hardware = self.map.get(entry)?.hardware();
         hardware.backend.cu_mask(&hardware, mask)
     }
 
     fn info(&self, entry: &Entry) -> Result<QueueInfo> {
-        let hardware = self.map.get(entry)?.forwarder.lock(PLATFORM).hardware.clone();
+        let hardware = self.map.get(entry)?.hardware();
         hardware.backend.info(&hardware)
     }
 }

@@ -4,8 +4,8 @@ use super::{
     ELEMENTS, Finding, Outcome, PATIENCE, Report, barrier, complete, latency, operands, sum,
     timestamps,
 };
-use crate::amdgpu::{Capabilities, ExerciseArguments, VectorAddArguments};
-use crate::runtime::abi::{KernelDispatch, Packet};
+use crate::amdgpu::{BuiltinKernel, Capabilities, ExerciseArguments, VectorAddArguments};
+use crate::runtime::abi::{KernelDispatch, KernelObject, Packet};
 use crate::runtime::kfd::{self, Gpu, GpuBuffer, MemoryKind, Pitched, Transfer};
 use crate::runtime::{Condition, Error, Grid, Runtime};
 use core::fmt;
@@ -47,8 +47,8 @@ pub(super) fn test_all(runtime: &Runtime, report: &mut Report<'_>) -> fmt::Resul
         if report.failures == failures {
             report.check("vector add", &|| vector_add(runtime, &gpu))?;
             report.check("timestamps", &|| {
-                let work = Addition::new(&gpu)?;
-                timestamps(runtime, &gpu.queue()?, work.packet())
+                let work = Work::addition(&gpu)?;
+                timestamps(runtime, &gpu.queue()?, work.packet)
             })?;
             report.check("latency", &|| latency(runtime, &gpu.queue()?))?;
             report.check("memory", &|| memory(runtime, &gpu))?;
@@ -125,13 +125,8 @@ fn copy(runtime: &Runtime, gpu: &Gpu, path: CopyPath) -> Outcome {
         CopyPath::Fill => [Transfer::fill(far, bytes, FILLED.as_bytes())?, nothing],
     };
     let transfers = [linear(near, input, bytes)?, first, second, linear(output, far, bytes)?];
-    let signals = [
-        runtime.signal(0)?,
-        runtime.signal(1)?,
-        runtime.signal(1)?,
-        runtime.signal(1)?,
-        runtime.signal(1)?,
-    ];
+    let signals = [0, 1, 1, 1, 1].into_iter().map(|value| runtime.signal(value));
+    let signals: heapless::Vec<_, 5> = signals.collect::<Result<_, _>>()?;
     let started = transfers.iter().zip(signals.windows(2)).try_for_each(|(transfer, pair)| {
         // SAFETY: the buffers and signals are kept until the transfers end, or else for good.
         unsafe { gpu.transfer(transfer, &[pair[0].handle()], &pair[1]) }
@@ -142,33 +137,56 @@ fn copy(runtime: &Runtime, gpu: &Gpu, path: CopyPath) -> Outcome {
     }
     let expected =
         |index: usize| if matches!(path, CopyPath::Fill) { FILLED } else { pattern(index) };
-    Ok(if holds(&buffers[2], &expected) {
-        Finding::Passed
-    } else {
-        Finding::Wrong("the bytes differ")
-    })
+    let is_right = holds(&buffers[2], &expected);
+    Ok(if is_right { Finding::Passed } else { Finding::Wrong("the bytes differ") })
+}
+
+/// A dispatch of a built-in kernel, and the memory that it uses.
+struct Work {
+    packet: Packet,
+    results: GpuBuffer,
+    _kept: heapless::Vec<GpuBuffer, 4>,
+}
+
+impl Work {
+    /// The kernel's `arguments` name `results` and `inputs`.
+    fn new<const INPUTS: usize>(
+        gpu: &Gpu,
+        (kernel, grid): (BuiltinKernel, Grid),
+        arguments: &[u8],
+        (results, inputs): (GpuBuffer, [GpuBuffer; INPUTS]),
+    ) -> Result<Self, Error> {
+        let code = gpu.load_code(kernel.image())?;
+        let mut kernarg = gpu.allocate(MemoryKind::Kernarg, arguments.len())?;
+        kernarg.write(0, arguments)?;
+        let mut dispatch = KernelDispatch::new(KernelObject(code.address()), grid);
+        [dispatch.group_segment_size, dispatch.private_segment_size] = kernel.segment_sizes();
+        dispatch.kernarg_address = kernarg.address();
+        let _kept = [code, kernarg].into_iter().chain(inputs).collect();
+        Ok(Self { packet: dispatch.into(), results, _kept })
+    }
+
+    fn addition(gpu: &Gpu) -> Result<Self, Error> {
+        let a = array(gpu, &|index| operands(index).0)?;
+        let (b, sum) = (array(gpu, &|index| operands(index).1)?, array(gpu, &untouched)?);
+        let arguments = VectorAddArguments { sum: sum.address(), a: a.address(), b: b.address() };
+        let grid = Grid::new_1d(ELEMENTS as u32, VectorAddArguments::WORKGROUP);
+        let kernel = gpu.info().node.chip.vector_add();
+        Self::new(gpu, (kernel, grid), arguments.as_bytes(), (sum, [a, b]))
+    }
 }
 
 /// Runs the kernel that exercises memory, or that `traps`, on a queue of its own. Returns its results.
 fn exercise(runtime: &Runtime, gpu: &Gpu, traps: bool) -> Result<GpuBuffer, Error> {
     let (kernel, queue) = (gpu.info().node.chip.exercise(), gpu.queue()?);
-    let code = gpu.load_code(kernel.image())?;
     let (results, words) = (array(gpu, &|_| 0)?, array(gpu, &|index| operands(index).0)?);
-    let values = ExerciseArguments {
-        results: results.address(),
-        unaligned: words.address() + 1,
-        traps: traps.into(),
-    };
-    let mut arguments = gpu.allocate(MemoryKind::Kernarg, size_of_val(&values))?;
-    arguments.write(0, values.as_bytes())?;
+    let (unaligned, traps) = (words.address() + 1, traps.into());
+    let arguments = ExerciseArguments { results: results.address(), unaligned, traps };
     let grid = Grid::new_1d(ExerciseArguments::WORKGROUP.into(), ExerciseArguments::WORKGROUP);
-    let [group_bytes, private_bytes] = kernel.segment_sizes();
-    let dispatch = KernelDispatch::new(kernel.object_at(code.address()), grid);
-    let mut dispatch = dispatch.group_memory(group_bytes).private_memory(private_bytes);
-    dispatch.kernarg_address = arguments.address();
+    let work = Work::new(gpu, (kernel, grid), arguments.as_bytes(), (results, [words]))?;
     // The report tells of a fault.
     queue.core().set_fault_handled(true);
-    complete(&queue, dispatch.into(), &runtime.signal(1)?).map(|()| results)
+    complete(&queue, work.packet, &runtime.signal(1)?).map(|()| work.results)
 }
 
 /// Unaligned loads, group memory and private memory.
@@ -204,54 +222,17 @@ fn trap(runtime: &Runtime, gpu: &Gpu) -> Outcome {
     }
 }
 
-/// The vector-add kernel, and all that it uses.
-struct Addition {
-    kernel: crate::runtime::abi::KernelObject,
-    arguments: GpuBuffer,
-    result: GpuBuffer,
-    _inputs: [GpuBuffer; 3],
-}
-
 /// What the result holds before the kernel runs.
 fn untouched(index: usize) -> u32 {
     !sum(index)
 }
 
-impl Addition {
-    fn new(gpu: &Gpu) -> Result<Self, Error> {
-        let kernel = gpu.info().node.chip.vector_add();
-        let code = gpu.load_code(kernel.image())?;
-        let (a, b) =
-            (array(gpu, &|index| operands(index).0)?, array(gpu, &|index| operands(index).1)?);
-        let result = array(gpu, &untouched)?;
-        let addresses =
-            VectorAddArguments { sum: result.address(), a: a.address(), b: b.address() };
-        let mut arguments = gpu.allocate(MemoryKind::Kernarg, size_of_val(&addresses))?;
-        arguments.write(0, addresses.as_bytes())?;
-        Ok(Self {
-            kernel: kernel.object_at(code.address()),
-            arguments,
-            result,
-            _inputs: [code, a, b],
-        })
-    }
-
-    fn packet(&self) -> Packet {
-        let mut dispatch = KernelDispatch::new(
-            self.kernel,
-            Grid::new_1d(ELEMENTS as u32, VectorAddArguments::WORKGROUP),
-        );
-        dispatch.kernarg_address = self.arguments.address();
-        dispatch.into()
-    }
-}
-
 fn vector_add(runtime: &Runtime, gpu: &Gpu) -> Outcome {
-    let work = Addition::new(gpu)?;
-    complete(&gpu.queue()?, work.packet(), &runtime.signal(1)?)?;
-    Ok(if holds(&work.result, &sum) {
+    let work = Work::addition(gpu)?;
+    complete(&gpu.queue()?, work.packet, &runtime.signal(1)?)?;
+    Ok(if holds(&work.results, &sum) {
         Finding::Passed
-    } else if holds(&work.result, &untouched) {
+    } else if holds(&work.results, &untouched) {
         NOT_EXECUTED
     } else {
         Finding::Wrong("the sums are wrong")

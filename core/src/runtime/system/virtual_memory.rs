@@ -16,14 +16,16 @@
 //! ```
 
 use super::{Access, Agent, Pool, PoolKind, System};
-use crate::runtime::kfd::virtual_memory::{Held, Mapped, VirtualMemory, whole_pages};
+use crate::runtime::kfd::virtual_memory::{Held, Mapped, Reserved, VirtualMemory, whole_pages};
 use crate::runtime::kfd::{self, MemoryHandle, Permission, Physical};
 use crate::runtime::memory::{Buffer, Class, Id, Memory, RangeMap, Record};
-use crate::runtime::os::{self, Backing, PLATFORM};
+use crate::runtime::os::{self, PLATFORM};
 use crate::sync::MutexGuard;
 use crate::{Error, Result};
 use core::ffi::c_int;
 use core::ops::Range;
+
+type Maker<'a> = &'a dyn Fn(Class) -> Result<Physical>;
 
 /// A range from [`System::reserve`] or [`System::reserve_pageable`].
 #[derive(Clone, Debug)]
@@ -42,7 +44,7 @@ impl System {
 
     /// Makes room in one of the tables, each of which may have as many entries as there may be
     /// allocations.
-    fn make_room<T: Copy>(&self, table: &mut RangeMap<T>) -> Result<()> {
+    fn make_room<T>(&self, table: &mut RangeMap<T>) -> Result<()> {
         let is_full = table.len() >= self.runtime.config().allocations as usize;
         if is_full { Err(Error::TooManyAllocations) } else { table.reserve(table.len() + 1) }
     }
@@ -59,7 +61,7 @@ impl System {
     /// [`Error::InvalidArgument`] for any other size or alignment, [`Error::TooManyAllocations`],
     /// and [`Error::OutOfMemory`] if there are no such addresses.
     pub fn reserve(&self, size: usize, align: usize, hint: usize) -> Result<usize> {
-        self.reserve_as(size, align, hint, false)
+        self.set_aside(size, align, hint, false)
     }
 
     /// The same, with ordinary zeroed memory behind the addresses, for use as shared virtual memory.
@@ -67,39 +69,26 @@ impl System {
     /// # Errors
     /// Those of [`System::reserve`], except that any size but 0 will do.
     pub fn reserve_pageable(&self, size: usize, align: usize, hint: usize) -> Result<usize> {
-        self.reserve_as(size, align, hint, true)
+        self.set_aside(size, align, hint, true)
     }
 
-    fn reserve_as(
-        &self,
-        size: usize,
-        align: usize,
-        hint: usize,
-        is_pageable: bool,
-    ) -> Result<usize> {
-        let (os, page) = (os::gpu_driver(), os::get().page_size());
-        let tables = &mut *self.virtual_memory();
-        let len = size.checked_next_multiple_of(page).filter(|_| is_pageable).unwrap_or(size);
+    fn set_aside(&self, size: usize, align: usize, hint: usize, pageable: bool) -> Result<usize> {
+        let (page, reservations) = (os::get().page_size(), &mut self.virtual_memory().reservations);
+        let len = size.checked_next_multiple_of(page).filter(|_| pageable).unwrap_or(size);
         if whole_pages(0, len).is_err() || (align != 0 && !align.is_power_of_two()) {
             return Err(Error::InvalidArgument);
         }
-        self.make_room(&mut tables.reservations)?;
-        let address = os.reserve(len, align.max(page), hint).map_err(|_| Error::OutOfMemory)?;
-        // SAFETY: the range has just been reserved, and nobody has been told of it.
-        unsafe {
-            if is_pageable && os.map(address, len, Backing::Zeros).is_err() {
-                os.unmap(address, len);
-                return Err(Error::OutOfMemory);
-            }
-        }
-        tables.reservations.insert(address..address + size, is_pageable).map(|_| address)
+        self.make_room(reservations)?;
+        let reserved = Reserved::new(len, align.max(page), hint, pageable)?;
+        let address = reserved.address;
+        reservations.insert(address..address + size, reserved).map(|_| address)
     }
 
     /// The reservation that holds `address`.
     pub fn reservation(&self, address: usize) -> Option<Reservation> {
         let reservations = &mut self.virtual_memory().reservations;
-        let (range, &mut is_pageable) = reservations.get(reservations.holding(address)?)?;
-        Some(Reservation { range, is_pageable })
+        let (range, reserved) = reservations.get(reservations.holding(address))?;
+        Some(Reservation { range, is_pageable: reserved.is_pageable })
     }
 
     /// Gives a whole reservation back.
@@ -111,18 +100,17 @@ impl System {
     /// If it is pageable, nothing uses its memory any more.
     pub unsafe fn unreserve(&self, address: usize, size: usize) -> Result<()> {
         let mut tables = self.virtual_memory();
-        let id = tables.reservations.starting_at(address).ok_or(Error::InvalidAllocation)?;
-        let range =
-            tables.reservations.get(id).map(|(range, _)| range).filter(|it| it.len() == size);
-        let range = range.ok_or(Error::InvalidArgument)?;
+        let id = tables.reservations.starting_at(address);
+        let (range, _) = tables.reservations.get(id).ok_or(Error::InvalidAllocation)?;
+        if range.len() != size {
+            return Err(Error::InvalidArgument);
+        }
         if tables.mappings.starting_in(range.clone()).next().is_some() {
             return Err(Error::BufferMapped);
         }
-        tables.reservations.remove(id);
+        let _unmapped_last = tables.reservations.remove(id);
         drop(tables);
         self.withdraw(range);
-        // SAFETY: nothing is mapped in the range, and the contract makes its own memory unused.
-        unsafe { os::gpu_driver().unmap(address, size) };
         Ok(())
     }
 
@@ -174,41 +162,29 @@ impl System {
         if pool.info.kind == PoolKind::Group || pool.info.is_owners {
             return Err(Error::InvalidAllocation);
         }
-        let class = Class { source: self.source_of(pool), kind: pool.info.kind };
-        self.hold(pool, len, tag, &|| match pool.owner.gpu().or_else(|| self.first_gpu()) {
-            _ if len > pool.info.size => Err(Error::OutOfMemory),
-            Some(gpu) => Physical::new(gpu.info(), class, len),
-            None => Physical::on_host(len),
+        let gpu = pool.owner.gpu().or_else(|| self.first_gpu()).map(kfd::Gpu::info);
+        self.hold(pool, len, tag, &|class| match len <= pool.info.size {
+            true => Physical::new(gpu, class, len),
+            false => Err(Error::OutOfMemory),
         })
     }
 
-    fn hold(
-        &self,
-        pool: Pool<'_>,
-        len: usize,
-        tag: u32,
-        make: &dyn Fn() -> Result<Physical>,
-    ) -> Result<MemoryHandle> {
-        let (class, owner, tables) = (
-            Class { source: self.source_of(pool), kind: pool.info.kind },
-            pool.owner.index(),
-            &mut *self.virtual_memory(),
-        );
+    fn hold(&self, pool: Pool<'_>, len: usize, tag: u32, make: Maker<'_>) -> Result<MemoryHandle> {
+        let class = Class { source: self.source_of(pool), kind: pool.info.kind };
+        let (owner, tables) = (pool.owner.index(), &mut *self.virtual_memory());
         self.make_room(&mut tables.memories)?;
         let number = tables.last_handle.checked_add(2).ok_or(Error::TooManyAllocations)? - 1;
-        let (physical, memories) = (make()?, &mut tables.memories);
+        let (physical, memories) = (make(class)?, &mut tables.memories);
         let mut candidates = if physical.is_imported() { memories.ids() } else { 0..0 };
         let is_same =
             |&id: &Id| memories.get(id).is_some_and(|(_, held)| held.physical.is_same(&physical));
-        let memory = match candidates.find(is_same) {
-            Some(memory) => memory,
-            None => {
-                tables.last_handle = number;
-                let held = Held { physical, len, class, owner, tag, handles: 0, mappings: 0 };
-                tables.memories.insert(number..number + 1, held)?
-            }
-        };
-        tables.retain(memory)
+        if let Some(memory) = candidates.find(is_same) {
+            core::mem::forget(physical);
+            return tables.retain(memory);
+        }
+        tables.last_handle = number;
+        let held = Held { physical, len, class, owner, tag, handles: 1, mappings: 0 };
+        tables.memories.insert(number..number + 1, held).map(|_| MemoryHandle(number as u64))
     }
 
     /// Gives up one reference. The memory goes once it has none, and is mapped nowhere.
@@ -261,7 +237,7 @@ impl System {
         let host = self.host_pool(PoolKind::Fine).ok_or(Error::Unsupported)?;
         if self.first_gpu().is_none() {
             let len = os::files().regular_size(file).and_then(|len| len.try_into().ok());
-            return self.hold(host, len.ok_or(Error::File)?, 0, &|| Physical::import_on_host(file));
+            return self.hold(host, len.ok_or(Error::File)?, 0, &|_| Physical::import(None, file));
         }
         let found = kfd::describe_dmabuf(file)?;
         let is_owner =
@@ -270,7 +246,7 @@ impl System {
         let (gpu, vram) =
             owner.and_then(|owner| owner.gpu().zip(owner.pool(0))).ok_or(Error::File)?;
         let pool = if found.is_vram { vram } else { host };
-        self.hold(pool, found.len, 0, &|| Physical::import(gpu.info(), file))
+        self.hold(pool, found.len, 0, &|_| Physical::import(Some(gpu.info()), file))
     }
 
     /// A dma-buf of the VRAM allocation that holds `size` bytes at `address`, and their offset in it.
@@ -290,15 +266,11 @@ impl System {
             let mapping = tables.mappings.covering(address..address + size.max(1));
             let (range, mapped) = tables.mappings.get(mapping).ok_or(Error::InvalidAllocation)?;
             let (_, held) = tables.memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
-            return Ok((
-                held.physical.export()?.keep(),
-                (mapped.offset + (address - range.start)) as u64,
-            ));
+            let offset = mapped.offset + (address - range.start);
+            return Ok((held.physical.export()?.keep(), offset as u64));
         }
-        let buffer = self
-            .allocations()
-            .with_buffer(address, |buffer| *buffer)
-            .ok_or(Error::InvalidAllocation)?;
+        let buffer = self.allocations().with_buffer(address, |buffer| *buffer);
+        let buffer = buffer.ok_or(Error::InvalidAllocation)?;
         Ok((kfd::export_buffer(buffer.handle)?.keep(), (address - buffer.address) as u64))
     }
 
@@ -318,7 +290,7 @@ impl System {
         let (range, part) = (whole_pages(address, size)?, whole_pages(offset, size)?);
         let tables = &mut *self.virtual_memory();
         let reservation = tables.reservations.get(tables.reservations.covering(range.clone()));
-        let is_free = matches!(reservation, Some((_, false)))
+        let is_free = matches!(reservation, Some((_, reserved)) if !reserved.is_pageable)
             && tables.mappings.holding(address).is_none()
             && tables.mappings.starting_in(range.clone()).next().is_none();
         self.make_room(&mut tables.mappings)?;
@@ -376,9 +348,10 @@ impl System {
         self.check_agent(agent)?;
         let tables = &mut *self.virtual_memory();
         let range = tables.check_mappings(address, size)?;
-        for (_, mapped) in
-            tables.mappings.starting_in(range).filter(|_| permission != Permission::None)
-        {
+        if permission == Permission::None {
+            return Ok(());
+        }
+        for (_, mapped) in tables.mappings.starting_in(range) {
             let (_, held) = tables.memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
             let pool = self.pool_with(held.owner, held.class.kind);
             pool.filter(|&pool| agent.access(pool) != Access::Never).ok_or(Error::Unsupported)?;
@@ -421,23 +394,18 @@ impl System {
         }
         let gpus =
             || self.agents().filter_map(|agent| Some((1 << agent.index(), agent.gpu()?.info())));
+        let all_gpus = gpus().fold(0, |all, (bit, _)| all | bit);
         let VirtualMemory { mappings, memories, .. } = &mut *self.virtual_memory();
         while !rest.is_empty()
             && let Some((range, mapped)) = mappings.get(mappings.starting_at(rest.start))
         {
             let (_, held) = memories.get(mapped.memory).ok_or(Error::InvalidAllocation)?;
             let readers = grant(mapped.readers, Permission::Read);
-            let wanted = Mapped {
-                readers,
-                writers: grant(mapped.writers, Permission::ReadWrite),
-                ..*mapped
-            };
+            let writers = grant(mapped.writers, Permission::ReadWrite);
+            let wanted = Mapped { readers, writers, ..*mapped };
             // The host makes copies of its own memory, whoever has access to it.
-            let on_host = if held.class.is_vram() {
-                !gpus().fold(0, |all, (bit, _)| all | bit)
-            } else {
-                u128::MAX
-            };
+            let on_host = if held.class.is_vram() { !all_gpus } else { u128::MAX };
+            let by_host = wanted.permission(on_host);
             let mut reached = 0;
             // SAFETY: the range is this mapping's, and the contract covers what is taken away.
             unsafe {
@@ -447,16 +415,11 @@ impl System {
                     }
                     reached |= if readers & bit != 0 { gpu.bit() } else { 0 };
                 }
-                if wanted.permission(on_host) != mapped.permission(on_host) {
-                    held.physical.map_on_host(
-                        range.clone(),
-                        mapped.offset,
-                        wanted.permission(on_host),
-                    )?;
+                if by_host != mapped.permission(on_host) {
+                    held.physical.map_on_host(range.clone(), mapped.offset, by_host)?;
                 }
             }
-            let host =
-                (!held.class.is_vram() || wanted.writers & on_host != 0).then_some(range.start);
+            let host = (!held.class.is_vram() || writers & on_host != 0).then_some(range.start);
             self.allocations()
                 .with_buffer(range.start, |buffer| (buffer.gpus, buffer.host) = (reached, host));
             self.allocations().amend(range.start, &|record| record.agents = readers)?;
