@@ -98,16 +98,7 @@ pub trait Source {
         out.write_str("which no pending packet completes")
     }
 
-    /// Names a dispatch's kernel.
-    ///
-    /// # Errors
-    /// Those of `out`.
-    fn write_kernel(&self, out: &mut dyn fmt::Write, dispatch: &KernelDispatch) -> fmt::Result {
-        write!(out, "kernel {:?}", dispatch.kernel_object)
-    }
-
-    /// Names the kernel of a dispatch in queue `number`, where kernel objects differ from one queue
-    /// to another. By default it is [`Source::write_kernel`].
+    /// Names the kernel of a dispatch in queue `number`.
     ///
     /// # Errors
     /// Those of `out`.
@@ -117,6 +108,6 @@ pub trait Source {
         _number: usize,
         dispatch: &KernelDispatch,
     ) -> fmt::Result {
-        self.write_kernel(out, dispatch)
+        write!(out, "kernel {:?}", dispatch.kernel_object)
     }
 }

@@ -3,10 +3,55 @@
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
+use crate::abi::SampleBlock;
 use crate::runtime::Runtime;
-use crate::runtime::cpu::Subject;
+use crate::runtime::cpu::{Cpu, Subject};
+use crate::runtime::part::Shared;
 use crate::runtime::sampling::{Configuration, Method, Sampler, Samples, SamplingOptions, Unit};
-use crate::runtime::sampling::{CpuClaim, Session, Source};
+use crate::runtime::sampling::{Session, Source};
+use crate::runtime::storage::{Array, Size, Storage, Zeroable};
+use crate::sampling::{SampleBuffer, SampleSlot};
+use core::sync::atomic::Ordering::Relaxed;
+
+// SAFETY: it is made of integers.
+unsafe impl Zeroable for SampleBlock {}
+// SAFETY: it is made of integers.
+unsafe impl Zeroable for SampleSlot {}
+
+/// The claim on the CPU agent's sampler, and the buffer that its workers fill.
+struct CpuSource {
+    block: Array<SampleBlock>,
+    slots: Array<SampleSlot>,
+    cpu: Shared<Cpu>,
+    subject: Subject,
+}
+
+impl Source for CpuSource {
+    fn buffer(&self) -> SampleBuffer<'_> {
+        SampleBuffer::new(&self.block[0], &self.slots)
+    }
+
+    fn set_running(&self, session: &Session, on: bool) -> Result<()> {
+        if on {
+            // SAFETY: the source has claimed the sampler, and the session stops before it is freed.
+            return unsafe {
+                self.cpu.sampler.start(session.options.interval, self.subject, session)
+            };
+        }
+        self.cpu.sampler.stop();
+        Ok(())
+    }
+
+    fn overruns(&self) -> u64 {
+        self.cpu.sampler.overruns.load(Relaxed)
+    }
+}
+
+impl Drop for CpuSource {
+    fn drop(&mut self) {
+        self.cpu.sampler.release();
+    }
+}
 
 impl Runtime {
     /// The ways in which the CPU agent can be sampled. There is none without a
@@ -46,8 +91,13 @@ impl Runtime {
     ) -> Result<Sampler> {
         let (cpu, sessions) = (&self.parts.cpu, &self.parts.sessions);
         options.check(self.sampling_configurations().filter(|_| options.driver_id.is_none()))?;
-        cpu.sampler.claim()?;
-        Session::create(sessions, options, Source::Cpu(CpuClaim(cpu.share()), subject), callback)
+        let count = (options.capacity as usize).saturating_mul(2);
+        let size = Size::array::<SampleBlock>(1) + Size::array::<SampleSlot>(count);
+        let claim = |storage: &mut Storage| {
+            let (block, slots) = (storage.zeroed(1)?, storage.zeroed(count)?);
+            cpu.sampler.claim().map(|()| CpuSource { block, slots, cpu: cpu.share(), subject })
+        };
+        Session::create(sessions, options, (size, claim), callback)
     }
 
     /// The session behind a number from [`Sampler::into_raw`]. Dropping the result leaves it be.

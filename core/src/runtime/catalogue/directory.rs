@@ -9,7 +9,7 @@ pub const MAX_SYMBOLS: usize = 1 << 24;
 /// Entries are found by a scope and a name, in constant time.
 pub(crate) struct Directory<T> {
     keys: Keys,
-    values: GrowableArray<T>,
+    pub(super) values: GrowableArray<T>,
 }
 
 /// The part that does not depend on the type of the values.
@@ -47,6 +47,10 @@ impl<T> Directory<T> {
 
     pub fn position(&self, scope: u32, name: &[u8]) -> Option<usize> {
         (self.keys.buckets[self.keys.bucket(scope, name)?] as usize).checked_sub(1)
+    }
+
+    pub fn find(&self, scope: u32, name: &[u8]) -> Option<&T> {
+        self.values.get(self.position(scope, name)?)
     }
 
     /// Makes room for `more` entries, whose names have `name_bytes` in all.
@@ -107,9 +111,8 @@ impl Keys {
 
     fn link_all(&mut self) {
         for position in 0..self.entries.len() {
-            if let Some(bucket) =
-                self.get(position).and_then(|(scope, name)| self.bucket(scope, name))
-            {
+            let key = self.get(position);
+            if let Some(bucket) = key.and_then(|(scope, name)| self.bucket(scope, name)) {
                 self.buckets[bucket] = position as u32 + 1;
             }
         }

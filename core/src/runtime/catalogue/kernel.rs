@@ -41,7 +41,7 @@ impl fmt::Display for KernelName {
 
 impl<'e> Kernel<'e> {
     pub(crate) fn new(catalogue: &'e Catalogue, position: u32) -> Result<Self> {
-        let record = catalogue.kernels.get(position as usize).ok_or(Error::UnknownSymbol)?;
+        let record = catalogue.kernel(position).ok_or(Error::UnknownSymbol)?;
         Ok(Self { record, layout: record.layout.as_ref().map_err(|&error| error)?, catalogue })
     }
 

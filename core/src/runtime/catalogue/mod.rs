@@ -11,7 +11,8 @@ pub use directory::MAX_SYMBOLS;
 pub use kernel::{Kernel, KernelName};
 
 use crate::code_object::printf::{Dialect, Format};
-use crate::code_object::{CodeObject, KernargLayout, KernelDescriptor, KernelKind, KernelMetadata};
+use crate::code_object::{Census, CodeObject, KernargLayout};
+use crate::code_object::{KernelDescriptor, KernelKind, KernelMetadata};
 use crate::runtime::memory::{GrowableArray, Memory};
 use crate::{Error, Result};
 use core::ops::Range;
@@ -20,37 +21,28 @@ pub(crate) struct KernelRecord {
     pub address: u64,
     pub descriptor: KernelDescriptor,
     pub kind: KernelKind,
-    /// Its place in the catalogue's names.
+    /// Its place in the catalogue's text.
     name: Range<usize>,
     /// Without one the kernel can still be dispatched by a caller that knows its arguments.
     pub layout: Result<KernargLayout>,
 }
 
 pub(crate) struct Catalogue {
-    pub kernels: GrowableArray<KernelRecord>,
-    /// Positions in `kernels`, named by the bytes of their addresses.
-    by_address: Directory<u32>,
-    names: GrowableArray<u8>,
-    /// Places in `formats`, named by the bytes of their ids.
-    places: Directory<Range<usize>>,
-    formats: GrowableArray<u8>,
+    /// Named by the bytes of their addresses.
+    kernels: Directory<KernelRecord>,
+    /// Places in `text`, named by the bytes of their ids.
+    formats: Directory<Range<usize>>,
+    text: GrowableArray<u8>,
     prints: bool,
 }
 
 impl Catalogue {
-    /// With room for this many kernels, and names of this many bytes in all.
-    pub fn new(memory: &'static dyn Memory, kernels: usize, name_bytes: usize) -> Result<Self> {
-        let mut this = Self {
-            kernels: GrowableArray::new(memory),
-            by_address: Directory::new(memory),
-            names: GrowableArray::new(memory),
-            places: Directory::new(memory),
-            formats: GrowableArray::new(memory),
-            prints: false,
-        };
-        this.kernels.reserve(kernels).and_then(|()| this.names.reserve(name_bytes))?;
-        this.by_address.reserve(kernels, kernels.saturating_mul(size_of::<u64>()))?;
-        Ok(this)
+    /// With room for an object's kernels and their names.
+    pub fn new(memory: &'static dyn Memory, census: Census) -> Result<Self> {
+        let (mut kernels, mut text) = (Directory::new(memory), GrowableArray::new(memory));
+        kernels.reserve(census.kernels, census.kernels.saturating_mul(size_of::<u64>()))?;
+        text.reserve(census.name_bytes)?;
+        Ok(Self { kernels, formats: Directory::new(memory), text, prints: false })
     }
 
     /// # Safety
@@ -60,38 +52,34 @@ impl Catalogue {
         unsafe { core::ptr::with_exposed_provenance::<Self>(note).as_ref() }
     }
 
-    /// Adds a kernel, and returns its position.
-    pub fn add(&mut self, address: u64, name: &[u8], descriptor: KernelDescriptor) -> Result<u32> {
-        let start = self.names.len();
-        self.names.extend(name)?;
-        let (position, layout) = (self.kernels.len() as u32, Err(Error::MalformedMetadata));
-        self.kernels.push(KernelRecord {
-            address,
-            descriptor,
-            kind: KernelKind::Normal,
-            name: start..self.names.len(),
-            layout,
-        })?;
-        match self.by_address.insert(0, &address.to_ne_bytes(), position) {
-            // A kernel may have several names.
-            Ok(()) | Err(Error::DuplicateSymbol) => Ok(position),
-            Err(cause) => Err(cause),
+    /// Adds a kernel, and returns its position. One with several names is known by the first.
+    pub fn add(&mut self, address: u64, text: &[u8], descriptor: KernelDescriptor) -> Result<u32> {
+        let (name, kind) = (self.text.len()..self.text.len() + text.len(), KernelKind::Normal);
+        let layout = Err(Error::MalformedMetadata);
+        let record = KernelRecord { address, descriptor, kind, name, layout };
+        match self.kernels.insert(0, &address.to_ne_bytes(), record) {
+            Ok(()) => self.text.extend(text).map(|()| self.kernels.len() as u32 - 1),
+            Err(cause) => self.position_of(address).ok_or(cause),
         }
     }
 
     pub fn describe(&mut self, position: u32, metadata: &KernelMetadata<'_>) {
-        if let Some(kernel) = self.kernels.get_mut(position as usize) {
+        if let Some(kernel) = self.kernels.values.get_mut(position as usize) {
             (kernel.kind, kernel.layout) = (metadata.kind, KernargLayout::new(metadata));
             self.prints |= kernel.layout.as_ref().is_ok_and(KernargLayout::takes_printf_buffer);
         }
     }
 
+    pub fn kernel(&self, position: u32) -> Option<&KernelRecord> {
+        self.kernels.values.get(position as usize)
+    }
+
     pub fn name_of(&self, address: u64) -> Option<&[u8]> {
-        self.names.get(self.kernels.get(self.position_of(address)? as usize)?.name.clone())
+        self.text.get(self.kernels.find(0, &address.to_ne_bytes())?.name.clone())
     }
 
     pub fn position_of(&self, address: u64) -> Option<u32> {
-        Some(*self.by_address.get(self.by_address.position(0, &address.to_ne_bytes())?)?.2)
+        Some(self.kernels.position(0, &address.to_ne_bytes())? as u32)
     }
 
     /// Keeps the object's formats, if any kernel that has been described needs them.
@@ -100,11 +88,11 @@ impl Catalogue {
             return Ok(());
         }
         object.for_each_printf_format(&mut |format| {
-            let place = self.formats.len()..self.formats.len() + format.entry().len();
-            match self.places.insert(0, &format.id().to_le_bytes(), place) {
+            let place = self.text.len()..self.text.len() + format.entry().len();
+            match self.formats.insert(0, &format.id().to_le_bytes(), place) {
                 // HIP lists a format once for each call that uses it.
                 Err(Error::DuplicateSymbol) => Ok(()),
-                inserted => inserted.and_then(|()| self.formats.extend(format.entry())),
+                inserted => inserted.and_then(|()| self.text.extend(format.entry())),
             }
         })
     }
@@ -115,7 +103,6 @@ impl Catalogue {
     }
 
     pub fn format(&self, id: u64) -> Option<Format<'_>> {
-        let (_, _, place) = self.places.get(self.places.position(0, &id.to_le_bytes())?)?;
-        Format::parse(self.formats.get(place.clone())?).ok()
+        Format::parse(self.text.get(self.formats.find(0, &id.to_le_bytes())?.clone())?).ok()
     }
 }

@@ -61,11 +61,8 @@ impl<'s> Image<'s> {
         external: &mut dyn FnMut(&[u8]) -> Option<u64>,
     ) -> Result<Self> {
         agent.accepts(object)?;
-        let [Ok(size), Ok(align)] =
-            [object.image_size(), object.image_align()].map(usize::try_from)
-        else {
-            return Err(Error::OutOfMemory);
-        };
+        let fit = |bytes: u64| usize::try_from(bytes).or(Err(Error::OutOfMemory));
+        let (size, align) = (fit(object.image_size())?, fit(object.image_align())?);
         let pool = local_pool(system, agent)?;
         let region = Region::new(system, pool, size, align, true)?;
         let (base, memory) = (region.address, super::memory_of(system));
@@ -99,10 +96,8 @@ impl<'s> Image<'s> {
     pub(super) fn keep(&mut self, catalogue: Catalogue) -> Result<()> {
         self.catalogue.push(catalogue)?;
         let note = self.catalogue.as_ptr().expose_provenance();
-        let table = self.region.system.allocations();
-        table
-            .with_buffer(self.region.address, |buffer| buffer.note = note)
-            .ok_or(Error::InvalidAllocation)
+        let (table, address) = (self.region.system.allocations(), self.region.address);
+        table.with_buffer(address, |buffer| buffer.note = note).ok_or(Error::InvalidAllocation)
     }
 
     /// The agent whose memory it is in.

@@ -35,7 +35,7 @@ pub use image::Image;
 pub use services::{ServiceOptions, Services};
 
 use crate::abi::KernelObject;
-use crate::code_object::CodeObject;
+use crate::code_object::{self, CodeObject};
 use crate::runtime::catalogue::{Catalogue, Directory};
 use crate::runtime::memory::{GrowableArray, Memory};
 use crate::runtime::system::{Agent, System};
@@ -138,18 +138,10 @@ impl<'s> Executable<'s> {
     /// The symbol with this [`Symbol::index`].
     pub fn symbol_at(&self, index: usize) -> Option<Symbol<'_>> {
         let (scope, name, record) = self.symbols.get(index)?;
-        Some(Symbol {
-            index,
-            name,
-            agent: u8::try_from(scope).ok(),
-            address: record.address,
-            size: record.size,
-            align: record.align,
-            is_constant: record.is_constant,
-            descriptor: self.kernel_of(record).and_then(|(catalogue, position)| {
-                Some(&catalogue.kernels.get(position as usize)?.descriptor)
-            }),
-        })
+        let Record { address, size, align, is_constant, .. } = *record;
+        let kernel = self.kernel_of(record).and_then(|(catalogue, at)| catalogue.kernel(at));
+        let (agent, descriptor) = (u8::try_from(scope).ok(), kernel.map(|it| &it.descriptor));
+        Some(Symbol { index, name, agent, address, size, align, is_constant, descriptor })
     }
 
     /// Every symbol, oldest first.
@@ -198,39 +190,27 @@ impl<'s> Executable<'s> {
     fn list(&mut self, image: &Image<'s>, object: &CodeObject<'_>) -> Result<Catalogue> {
         let (scope, number) = (scope_of(Some(image.agent())), self.images.len() as u32);
         let census = object.census();
-        let mut catalogue =
-            Catalogue::new(memory_of(self.system), census.kernels, census.name_bytes)?;
+        let mut catalogue = Catalogue::new(memory_of(self.system), census)?;
+        #[cfg(feature = "probe")]
+        let recorder = self.system.runtime().parts.probe.recorder.as_ref();
         self.symbols.reserve(census.symbols, census.name_bytes)?;
         for symbol in object.symbols() {
             let address = image.base() + symbol.offset;
             let name = symbol.name.strip_suffix(b".kd").unwrap_or(symbol.name);
             let kernel = symbol.kernel.map(|it| catalogue.add(address, name, it)).transpose()?;
-            let record = Record {
-                address,
-                size: symbol.size,
-                align: symbol.align,
-                is_constant: symbol.is_constant,
-                kernel: kernel.map(|position| (number, position)),
-            };
+            let code_object::Symbol { size, align, is_constant, .. } = symbol;
+            let kernel = kernel.map(|position| (number, position));
+            let record = Record { address, size, align, is_constant, kernel };
             self.symbols.insert(scope, symbol.name, record)?;
             #[cfg(feature = "probe")]
-            if let (Some(recorder), Some(kernel)) =
-                (&self.system.runtime().parts.probe.recorder, symbol.kernel)
-            {
-                recorder.name(
-                    record.address,
-                    record.address.wrapping_add_signed(kernel.entry_offset),
-                    name,
-                );
+            if let Some((recorder, kernel)) = recorder.zip(symbol.kernel) {
+                recorder.name(address, address.wrapping_add_signed(kernel.entry_offset), name);
             }
         }
         #[cfg(feature = "probe")]
-        if let Some(recorder) = &self.system.runtime().parts.probe.recorder {
-            recorder.code_object(image.base(), object.bytes());
-        }
+        recorder.inspect(|recorder| recorder.code_object(image.base(), object.bytes()));
         object.for_each_kernel(&mut |metadata| {
-            let symbol = self.symbols.position(scope, metadata.symbol);
-            let kernel = symbol.and_then(|position| self.symbols.get(position)?.2.kernel);
+            let kernel = self.symbols.find(scope, metadata.symbol).and_then(|it| it.kernel);
             if let Some((_, position)) = kernel.filter(|&(image, _)| image == number) {
                 catalogue.describe(position, &metadata);
             }

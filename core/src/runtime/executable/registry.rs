@@ -54,13 +54,8 @@ pub struct Entry<'s> {
 
 impl<'s> Entry<'s> {
     pub fn new(system: &'s System, profile: u32, rounding: u32, is_frozen: bool) -> Self {
-        Self {
-            executable: Executable::new(system),
-            profile,
-            rounding,
-            is_frozen,
-            origins: GrowableArray::new(memory_of(system)),
-        }
+        let origins = GrowableArray::new(memory_of(system));
+        Self { executable: Executable::new(system), profile, rounding, is_frozen, origins }
     }
 
     pub fn loaded(&self, index: usize) -> Option<(&Image<'s>, &Origin)> {

@@ -8,14 +8,18 @@ use crate::runtime::memory::GrowableArray;
 use crate::runtime::os::{self, Console};
 use crate::runtime::system::{Agent, System};
 use crate::runtime::{Condition, HandlerId, Order, Signal};
+use crate::sync::Mutex;
 use crate::{Error, Result};
 use core::ptr::{self, with_exposed_provenance_mut};
+use core::slice;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// The device library's heap asks for slabs of this size, and finds their headers by rounding down.
 const SLAB_SIZE: usize = 2 << 20;
 /// Marks the allocations that kernels may free.
 const DEVICE_OWNED: usize = usize::from_le_bytes(*b"hostcall".first_chunk().unwrap());
+
+type Output = dyn Fn(Stream, &[u8]) + Sync;
 
 /// The capacities of [`Services`], and where its text goes.
 #[derive(Clone, Copy)]
@@ -58,7 +62,7 @@ impl Default for ServiceOptions {
 pub struct Services<'s> {
     printf: Region<'s>,
     hostcalls: Option<Hostcalls<'s>>,
-    output: &'static (dyn Fn(Stream, &[u8]) + Sync),
+    output: &'static Output,
 }
 
 impl<'s> Services<'s> {
@@ -77,14 +81,10 @@ impl<'s> Services<'s> {
         agent: &'s Agent,
         options: &ServiceOptions,
     ) -> Result<Self> {
-        let mut services = Self {
-            printf: Region::coherent(system, options.printf_bytes.saturating_add(8))?,
-            hostcalls: options
-                .hostcalls
-                .then(|| Hostcalls::start(system, agent, options))
-                .transpose()?,
-            output: options.output,
-        };
+        let printf = Region::coherent(system, options.printf_bytes.saturating_add(8))?;
+        let hostcalls = options.hostcalls.then(|| Hostcalls::start(system, agent, options));
+        let (hostcalls, output) = (hostcalls.transpose()?, options.output);
+        let mut services = Self { printf, hostcalls, output };
         printf::reset(services.printf_buffer())?;
         Ok(services)
     }
@@ -93,7 +93,7 @@ impl<'s> Services<'s> {
     pub fn hidden_arguments(&self) -> HiddenArguments {
         HiddenArguments {
             printf_buffer: self.printf.address as u64,
-            hostcall_buffer: self.hostcalls.as_ref().map_or(0, |it| it.buffer.address as u64),
+            hostcall_buffer: self.server().map_or(0, |server| server.region.address as u64),
             ..HiddenArguments::default()
         }
     }
@@ -113,37 +113,39 @@ impl<'s> Services<'s> {
         output(Stream::Stdout, &[]);
         printf::reset(self.printf_buffer())?;
         let count = printed?;
-        let code = self.hostcalls.as_ref().map_or(0, |it| it.first_error[0].swap(0, Relaxed));
+        let code = self.server().map_or(0, |server| server.error.swap(0, Relaxed));
         Error::from_code(code).map_or(Ok(count), Err)
+    }
+
+    fn server(&self) -> Option<&Server<'s>> {
+        self.hostcalls.as_ref()?.server.first()
     }
 
     fn printf_buffer(&mut self) -> &mut [u8] {
         let Region { address, size, .. } = self.printf;
         // SAFETY: the region is ours and in host memory, and no dispatch is using it.
-        unsafe { core::slice::from_raw_parts_mut(with_exposed_provenance_mut(address), size) }
+        unsafe { slice::from_raw_parts_mut(with_exposed_provenance_mut(address), size) }
     }
 }
 
-/// Owns all that the [`Server`] borrows.
+/// A handler of the doorbell, and the server that it calls.
 struct Hostcalls<'s> {
     handler: HandlerId,
-    buffer: Region<'s>,
-    /// One [`Error::code`], in a place that does not move.
-    first_error: GrowableArray<AtomicU8>,
-    _server: GrowableArray<Server<'s>>,
-    _chunks: GrowableArray<Chunk>,
-    _scratch: GrowableArray<u64>,
+    /// One, in a fixed place.
+    server: GrowableArray<Server<'s>>,
 }
 
-/// The state of the doorbell's handler.
 struct Server<'s> {
-    system: &'s System,
     agent: &'s Agent,
     doorbell: Signal,
+    /// These two borrow the three mappings at the end, with the lifetime erased.
     buffer: Buffer<'s>,
-    printer: Printer<'s>,
-    first_error: &'s AtomicU8,
-    output: &'static (dyn Fn(Stream, &[u8]) + Sync),
+    printer: Mutex<Printer<'s>>,
+    /// The [`Error::code`] of the first error since the last flush.
+    error: AtomicU8,
+    output: &'static Output,
+    region: Region<'s>,
+    _storage: (GrowableArray<Chunk>, GrowableArray<u64>),
 }
 
 impl<'s> Hostcalls<'s> {
@@ -158,73 +160,60 @@ impl<'s> Hostcalls<'s> {
         let memory = memory_of(system);
         let mut chunks = GrowableArray::sparse(memory, options.pending_bytes / size_of::<Chunk>())?;
         let mut scratch = GrowableArray::sparse(memory, options.message_bytes / 8)?;
-        let first_error: GrowableArray<AtomicU8> = GrowableArray::zeroed(memory, 1)?;
-        let doorbell = system.runtime().signal(0)?;
-
+        // SAFETY: the mappings stay in place while their owners move, and the server keeps them for
+        // longer than these two. The region is host memory of `words` aligned words.
+        let (buffer, printer) = unsafe {
+            let shared = slice::from_raw_parts(with_exposed_provenance_mut(region.address), words);
+            let (chunks, scratch) = (ptr::from_mut(&mut *chunks), ptr::from_mut(&mut *scratch));
+            (Buffer::new(shared)?, Mutex::new(Printer::new(&mut *chunks, &mut *scratch)))
+        };
+        let (runtime, output, _storage) = (system.runtime(), options.output, (chunks, scratch));
+        let (doorbell, error) = (runtime.signal(0)?, AtomicU8::new(0));
+        buffer.reset(region.address as u64, doorbell.handle());
         let mut server = GrowableArray::new(memory);
-        // SAFETY: these borrow mappings, which stay in place while their owners move, and which
-        // outlive the handler. The region is host memory of `words` aligned words.
-        server.push(unsafe {
-            Server {
-                system,
-                agent,
-                doorbell: doorbell.clone(),
-                buffer: Buffer::new(core::slice::from_raw_parts(
-                    with_exposed_provenance_mut(region.address),
-                    words,
-                ))?,
-                printer: Printer::new(
-                    &mut *ptr::from_mut(&mut *chunks),
-                    &mut *ptr::from_mut(&mut *scratch),
-                ),
-                first_error: &*first_error.as_ptr(),
-                output: options.output,
-            }
+        server.push(Server {
+            agent,
+            doorbell,
+            buffer,
+            printer,
+            error,
+            output,
+            region,
+            _storage,
         })?;
-        server[0].buffer.reset(region.address as u64, doorbell.handle());
-        let address = server.as_mut_ptr().expose_provenance();
-        let handler =
-            system.runtime().add_handler(&doorbell, Condition::NotEqual, 0, move |value| {
-                // SAFETY: only this handler uses the server, and `drop` removes the handler first.
-                let server = unsafe { &mut *with_exposed_provenance_mut::<Server<'_>>(address) };
-                value.map(|_| server.serve()).is_ok()
-            })?;
-        Ok(Self {
-            handler,
-            buffer: region,
-            first_error,
-            _server: server,
-            _chunks: chunks,
-            _scratch: scratch,
-        })
+        let (address, doorbell) = (server.as_ptr().expose_provenance(), &server[0].doorbell);
+        let handler = runtime.add_handler(doorbell, Condition::NotEqual, 0, move |value| {
+            // SAFETY: `drop` removes the handler before the server goes.
+            let server = unsafe { &*ptr::with_exposed_provenance::<Server<'_>>(address) };
+            value.map(|_| server.serve()).is_ok()
+        })?;
+        Ok(Self { handler, server })
     }
 }
 
 impl Drop for Hostcalls<'_> {
     fn drop(&mut self) {
         // It has gone already if the runtime failed its signal.
-        _ = self.buffer.system.runtime().remove_handler(self.handler);
+        _ = self.server[0].region.system.runtime().remove_handler(self.handler);
     }
 }
 
 impl Server<'_> {
-    fn serve(&mut self) {
+    fn serve(&self) {
         // Acquire: pairs with a wave's ring, which follows its push. A later ring calls again.
         self.doorbell.swap(0, Order::Acquire);
-        let (buffer, first_error) = (self.buffer, self.first_error);
         // Relaxed: the wave's answer and then its completion come between this and a flush.
         let note =
-            |error: Error| _ = first_error.compare_exchange(0, error.code(), Relaxed, Relaxed);
-        let served =
-            buffer.serve(&mut |service, lane| self.answer(service, lane).unwrap_or_else(note));
-        served.map(drop).unwrap_or_else(note);
+            |error: Error| _ = self.error.compare_exchange(0, error.code(), Relaxed, Relaxed);
+        let mut answer = |service, lane: &mut Lane| self.answer(service, lane).unwrap_or_else(note);
+        self.buffer.serve(&mut answer).map(drop).unwrap_or_else(note);
     }
 
-    fn answer(&mut self, service: Service, lane: &mut Lane) -> Result<()> {
+    fn answer(&self, service: Service, lane: &mut Lane) -> Result<()> {
         match service {
             Service::PRINTF => {
                 let mut has_printed = false;
-                let accepted = self.printer.accept(lane, &mut |stream, text| {
+                let accepted = self.printer.lock(os::PLATFORM).accept(lane, &mut |stream, text| {
                     has_printed = true;
                     (self.output)(stream, text);
                 });
@@ -245,19 +234,18 @@ impl Server<'_> {
     }
 
     fn allocate(&self, size: usize) -> Result<usize> {
-        let align = if size == SLAB_SIZE { SLAB_SIZE } else { 1 };
-        let region =
-            Region::new(self.system, local_pool(self.system, self.agent)?, size, align, false)?;
-        self.system.set_user_data(region.address, DEVICE_OWNED)?;
+        let (system, align) = (self.region.system, if size == SLAB_SIZE { SLAB_SIZE } else { 1 });
+        let region = Region::new(system, local_pool(system, self.agent)?, size, align, false)?;
+        system.set_user_data(region.address, DEVICE_OWNED)?;
         // The kernel owns it now. What it never frees goes with the system.
         Ok(core::mem::ManuallyDrop::new(region).address)
     }
 
     fn free(&self, address: usize) -> Result<()> {
-        let allocation =
-            self.system.allocation(address, 1).filter(|it| it.user_data == DEVICE_OWNED);
+        let system = self.region.system;
+        let allocation = system.allocation(address, 1).filter(|it| it.user_data == DEVICE_OWNED);
         // SAFETY: a kernel allocated this, and says that it has finished with it.
-        unsafe { self.system.free(allocation.ok_or(Error::MalformedHostcall)?.block.address) }
+        unsafe { system.free(allocation.ok_or(Error::MalformedHostcall)?.block.address) }
     }
 }
 

@@ -4,11 +4,11 @@ use super::memory_of;
 use crate::code_object::CodeObject;
 use crate::runtime::memory::GrowableArray;
 use crate::runtime::os;
+use crate::runtime::part::Uncounted;
 use crate::runtime::system::{Agent, System};
 use crate::{Error, Result};
 use core::fmt::{self, Write};
 use core::ops::Range;
-use core::ptr::NonNull;
 
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -30,38 +30,39 @@ impl Origin {
 
 /// The bytes of a code object or a bundle, borrowed from C or owned.
 pub struct Source {
-    /// What parsing gave. It borrows `bytes`, and is lent only for as long as those are there.
+    /// What parsing gave. It borrows `bytes`, with the lifetime erased.
     object: Result<CodeObject<'static>>,
-    bytes: NonNull<[u8]>,
+    bytes: Uncounted<[u8]>,
     file: Option<i32>,
-    /// The URI's part before the `#`, and the offset that stands for the first byte.
+    /// The URI's part before the `#`, and the offset of the first byte if that part names a file.
     place: GrowableArray<u8>,
-    offset: Offset,
+    file_offset: Option<u64>,
     _storage: GrowableArray<u8>,
-}
-
-// SAFETY: the bytes never change, so any thread may read them.
-unsafe impl Send for Source {}
-
-#[derive(Clone, Copy)]
-enum Offset {
-    InFile(u64),
-    InMemory,
 }
 
 impl Source {
     /// # Safety
     /// `bytes` stay as they are for as long as the source is used.
     pub unsafe fn borrowing(system: &System, bytes: &[u8]) -> Result<Self> {
-        // SAFETY: the two contracts are the same.
-        unsafe { Self::new(bytes.into(), None, GrowableArray::new(memory_of(system))) }
+        // SAFETY: the contract keeps the bytes.
+        let (bytes, lasting) = unsafe { (Uncounted::new(bytes), &*core::ptr::from_ref(bytes)) };
+        let (memory, object) = (memory_of(system), CodeObject::parse(lasting));
+        let (mut place, _storage) = (GrowableArray::new(memory), GrowableArray::new(memory));
+        write!(place, "memory://{}", os::get().process_id()).or(Err(Error::OutOfMemory))?;
+        Ok(Self { object, bytes, file: None, place, file_offset: None, _storage })
     }
 
     /// Keeps a copy of `bytes`.
     pub fn copying(system: &System, bytes: &[u8]) -> Result<Self> {
         let mut storage = GrowableArray::new(memory_of(system));
         storage.extend(bytes)?;
-        Self::owning(storage, None)
+        Self::owning(system, storage)
+    }
+
+    fn owning(system: &System, _storage: GrowableArray<u8>) -> Result<Self> {
+        // SAFETY: the bytes are in a mapping that the source keeps and never changes.
+        let source = unsafe { Self::borrowing(system, &_storage) }?;
+        Ok(Self { _storage, ..source })
     }
 
     /// Reads a part of a file, or with `None` all of it, and leaves its position alone. The bytes
@@ -72,46 +73,24 @@ impl Source {
         if offset.checked_add(size).is_none_or(|end| end > file_size) {
             return Err(Error::TruncatedCodeObject);
         }
-        let mut storage: GrowableArray<u8> = GrowableArray::zeroed(
-            memory_of(system),
-            size.try_into().map_err(|_| Error::OutOfMemory)?,
-        )?;
+        let (memory, size) = (memory_of(system), size.try_into().or(Err(Error::OutOfMemory))?);
+        let mut storage: GrowableArray<u8> = GrowableArray::zeroed(memory, size)?;
         // SAFETY: the bytes are borrowed uniquely.
-        match unsafe { os::files().transfer(file, Some(offset), &raw mut *storage, false) } {
-            Ok(()) => Self::owning(storage, Some((file, offset))),
-            Err(Error::EndOfFile) => Err(Error::TruncatedCodeObject),
-            Err(_) => Err(Error::UnreadableFile),
+        let read = unsafe { os::files().transfer(file, Some(offset), &raw mut *storage, false) };
+        let mut source = match read {
+            Ok(()) => Self { file: Some(file), ..Self::owning(system, storage)? },
+            Err(Error::EndOfFile) => return Err(Error::TruncatedCodeObject),
+            Err(_) => return Err(Error::UnreadableFile),
+        };
+        let mut path = GrowableArray::zeroed(memory, MAX_PATH_BYTES)?;
+        // A file without a path, such as one that has been deleted, keeps its memory URI.
+        if let Some(len) = os::files().path(file, &mut path) {
+            path.truncate(len);
+            source.place.truncate(0);
+            write_file_uri(&mut source.place, &path).or(Err(Error::OutOfMemory))?;
+            source.file_offset = Some(offset);
         }
-    }
-
-    fn owning(storage: GrowableArray<u8>, file: Option<(i32, u64)>) -> Result<Self> {
-        // SAFETY: the bytes are in a mapping that the source keeps and never changes.
-        unsafe { Self::new(NonNull::from(&*storage), file, storage) }
-    }
-
-    /// A file without a path, such as one that has been deleted, gets a memory URI.
-    ///
-    /// # Safety
-    /// `bytes` stay as they are for as long as the source is used.
-    unsafe fn new(
-        bytes: NonNull<[u8]>,
-        file: Option<(i32, u64)>,
-        _storage: GrowableArray<u8>,
-    ) -> Result<Self> {
-        let (mut place, mut offset) = (GrowableArray::new(_storage.source()), Offset::InMemory);
-        let room = if file.is_some() { MAX_PATH_BYTES } else { 0 };
-        let mut path = GrowableArray::zeroed(_storage.source(), room)?;
-        match file.and_then(|(file, start)| Some((os::files().path(file, &mut path)?, start))) {
-            Some((len, start)) => {
-                offset = Offset::InFile(start);
-                write_file_uri(&mut place, path.get(..len).unwrap_or(&path))
-            }
-            None => write!(place, "memory://{}", os::get().process_id()),
-        }
-        .map_err(|_| Error::OutOfMemory)?;
-        // SAFETY: the contract keeps the bytes for as long as the source lends the object.
-        let object = CodeObject::parse(unsafe { bytes.as_ref() });
-        Ok(Self { object, bytes, file: file.map(|(file, _)| file), place, offset, _storage })
+        Ok(source)
     }
 
     /// The code object, or why the bytes are none. A bundle has one only for an agent.
@@ -122,7 +101,7 @@ impl Source {
         match (self.object, agent) {
             (Err(Error::NotACodeObject), Some(agent)) => {
                 // SAFETY: the bytes last as long as the source, which outlives the object.
-                agent.parse(unsafe { self.bytes.as_ref() })
+                agent.parse(unsafe { &*core::ptr::from_ref(&*self.bytes) })
             }
             (object, _) => object,
         }
@@ -133,12 +112,9 @@ impl Source {
         let (start, size) = (object.bytes().as_ptr().expose_provenance(), object.bytes().len());
         let mut uri = GrowableArray::new(self.place.source());
         uri.extend(&self.place)?;
-        match self.offset {
-            Offset::InFile(first) => {
-                let offset = first + (start - self.bytes.addr().get()) as u64;
-                write!(uri, "#offset={offset}&size={size}")
-            }
-            Offset::InMemory => write!(uri, "#offset={start:#x}&size={size}"),
+        match self.file_offset.map(|first| first + (start - self.bytes.as_ptr().addr()) as u64) {
+            Some(offset) => write!(uri, "#offset={offset}&size={size}"),
+            None => write!(uri, "#offset={start:#x}&size={size}"),
         }
         .map_err(|_| Error::OutOfMemory)?;
         Ok(Origin { bytes: start..start + size, file: self.file, uri })

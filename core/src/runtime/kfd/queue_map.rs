@@ -9,7 +9,7 @@ use crate::{Doorbell, Error, Result, Signal};
 use core::ptr::from_ref;
 
 /// A queue that stores to some signals ring, for as long as it is in a [`QueueMap`].
-pub(super) trait Rung: Doorbell + 'static {
+pub(super) trait Rung: Doorbell + Send + 'static {
     fn doorbell_signals(&self) -> impl Iterator<Item = &Signal>;
 }
 

@@ -6,13 +6,11 @@ use super::device::{Device, TRAP_DATA_OFFSET};
 use super::driver::{PROCESS, WithArray, errno, with_array};
 use super::gpu::Gpu;
 use super::uapi::Request;
-use crate::abi::{Sample, SampleBlock};
+use crate::abi::SampleBlock;
 use crate::atomic::{AtomicU64, Ordering::SeqCst};
-use crate::runtime::part::Shared;
-use crate::runtime::sampling::{
-    Configuration, DeviceSource, Method, Sampler, Samples, SamplingOptions, Session, Sessions,
-    Source, Unit,
-};
+use crate::runtime::sampling::{Configuration, Method, Sampler, Samples, SamplingOptions, Unit};
+use crate::runtime::sampling::{Session, Sessions, Source};
+use crate::runtime::storage::{Size, Storage};
 use crate::sampling::{SampleBuffer, SampleSlot};
 use crate::{Error, Result};
 
@@ -102,8 +100,8 @@ impl Gpu {
     ) -> Result<Sampler> {
         options.check(self.sampling_configurations())?;
         let sessions = self.service.sibling::<Sessions>().ok_or(Error::Unsupported)?;
-        let source = Source::Device(crate::inline!(GpuSource::new(self, options)?));
-        Session::create(sessions, options, source, callback)
+        let source = |_: &mut Storage| GpuSource::new(self, options);
+        Session::create(sessions, options, (Size::default(), source), callback)
     }
 }
 
@@ -128,7 +126,7 @@ fn ask(
 /// A session with the driver, and the buffer that the trap handler has been pointed at.
 struct GpuSource {
     memory: Allocation,
-    device: Shared<Device>,
+    gpu: Gpu,
     capacity: u32,
     trace_id: u32,
     method: Method,
@@ -157,8 +155,9 @@ impl GpuSource {
         buffer_pointer(&gpu.device, method)?
             .compare_exchange(0, memory.address(), SeqCst, SeqCst)
             .map_err(|_| Error::AlreadyClaimed)?;
-        let (device, trace_id) = (gpu.device.clone(), driver_id.unwrap_or(0));
-        let mut source = Self { memory, device, capacity, trace_id, method, is_owned: false };
+        let trace_id = driver_id.unwrap_or(0);
+        let mut source =
+            Self { memory, gpu: gpu.clone(), capacity, trace_id, method, is_owned: false };
         if driver_id.is_none() {
             let (method, unit) = (method as u32 + 1, unit as u32);
             let setting = Setting { interval, method, unit, ..Setting::default() };
@@ -169,8 +168,8 @@ impl GpuSource {
     }
 }
 
-impl DeviceSource for GpuSource {
-    unsafe fn buffer(&self) -> SampleBuffer<'static> {
+impl Source for GpuSource {
+    fn buffer(&self) -> SampleBuffer<'_> {
         let (block, slots) = (self.memory.as_ptr::<SampleBlock>(), 2 * self.capacity as usize);
         // SAFETY: the memory was zeroed, and has the block and then the slots.
         unsafe {
@@ -179,14 +178,13 @@ impl DeviceSource for GpuSource {
     }
 
     /// The driver stops by preempting the GPU's queues, so no wave is left in the trap handler.
-    fn set_running(&self, on: bool) -> Result<()> {
+    fn set_running(&self, _session: &Session, on: bool) -> Result<()> {
         let operation = if on { Operation::Start } else { Operation::Stop };
-        ask(&self.device, operation, self.trace_id, &mut []).map(drop)
+        ask(&self.gpu.device, operation, self.trace_id, &mut []).map(drop)
     }
 
-    fn on_host_clock(&self, sample: Sample) -> Sample {
-        let time = self.device.host_time(sample.timestamp..sample.timestamp);
-        Sample { timestamp: time.map_or(0, |time| time.end), ..sample }
+    fn host_time(&self, ticks: u64) -> u64 {
+        self.gpu.host_time(ticks..ticks).map_or(0, |time| time.end)
     }
 }
 
@@ -194,8 +192,8 @@ impl Drop for GpuSource {
     fn drop(&mut self) {
         if self.is_owned {
             // The driver ends the session with the process in any case.
-            _ = ask(&self.device, Operation::Destroy, self.trace_id, &mut []);
+            _ = ask(&self.gpu.device, Operation::Destroy, self.trace_id, &mut []);
         }
-        _ = buffer_pointer(&self.device, self.method).map(|pointer| pointer.store(0, SeqCst));
+        _ = buffer_pointer(&self.gpu.device, self.method).map(|pointer| pointer.store(0, SeqCst));
     }
 }

@@ -41,7 +41,8 @@ pub enum Backing {
 /// Finds the descriptor and the word that answer a request.
 pub type Find<'a> = &'a dyn Fn(&[u8]) -> Option<(c_int, u64)>;
 
-/// The OS's way to the amdkfd driver.
+/// The OS's way to the amdkfd driver. The defaults are those of a machine without it, where every
+/// call fails.
 ///
 /// # Safety
 /// Descriptors lead to a driver with amdkfd's interface. A reserved range is used for nothing else
@@ -52,13 +53,17 @@ pub unsafe trait GpuDriver: Sync {
     /// # Errors
     /// `ENOENT` if the machine has no driver, `EACCES` if the user may not open it, or what else
     /// the OS says.
-    fn open(&self, node: DeviceNode) -> Result<c_int, Errno>;
+    fn open(&self, _node: DeviceNode) -> Result<c_int, Errno> {
+        Err(ENOENT)
+    }
 
     /// Closes a descriptor, and returns whether it was open.
     ///
     /// # Safety
     /// The descriptor is the caller's, and is not used again.
-    unsafe fn close(&self, file: c_int) -> bool;
+    unsafe fn close(&self, _file: c_int) -> bool {
+        false
+    }
 
     /// Another descriptor for the same file.
     ///
@@ -115,14 +120,18 @@ pub unsafe trait GpuDriver: Sync {
     /// The driver's error number.
     ///
     /// # Safety
-    /// `argument` is what the request expects, and so is every address in it.
-    unsafe fn ioctl(&self, file: c_int, request: u32, argument: *mut c_void) -> Result<(), Errno>;
+    /// `data` is what the request expects, and so is every address in it.
+    unsafe fn ioctl(&self, _file: c_int, _request: u32, _data: *mut c_void) -> Result<(), Errno> {
+        Err(ENOENT)
+    }
 
     /// Reads a file of the driver's topology, such as `nodes/1/properties`, and returns its length.
     ///
     /// # Errors
     /// `ENOENT` if there is no such file, and `EPERM` for a GPU that is withheld from the process.
-    fn read_topology(&self, path: fmt::Arguments<'_>, buffer: &mut [u8]) -> Result<usize, Errno>;
+    fn read_topology(&self, _path: fmt::Arguments<'_>, _buffer: &mut [u8]) -> Result<usize, Errno> {
+        Err(ENOENT)
+    }
 
     /// Sets `len` bytes of addresses aside, with nothing behind them, and returns the first. `len`
     /// is whole pages, and `align` is a power of two of at least a page. They start at `hint`
@@ -130,7 +139,9 @@ pub unsafe trait GpuDriver: Sync {
     ///
     /// # Errors
     /// `ENOMEM` if there are no such addresses.
-    fn reserve(&self, len: usize, align: usize, hint: usize) -> Result<usize, Errno>;
+    fn reserve(&self, _len: usize, _align: usize, _hint: usize) -> Result<usize, Errno> {
+        Err(ENOENT)
+    }
 
     /// Replaces what is behind a range of whole pages.
     ///
@@ -139,14 +150,18 @@ pub unsafe trait GpuDriver: Sync {
     ///
     /// # Safety
     /// The range came from `reserve` or the OS's `memory`, and nothing needs what it held.
-    unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno>;
+    unsafe fn map(&self, _address: usize, _len: usize, _backing: Backing) -> Result<(), Errno> {
+        Err(ENOENT)
+    }
 
     /// Leaves whole pages of the OS's `memory` or of a reserved range out of forked children. A fork makes
     /// the parent's pages copy-on-write, for which the driver stops every queue if they are pinned.
     ///
     /// # Errors
     /// The OS's error number.
-    fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno>;
+    fn keep_from_children(&self, _address: usize, _len: usize) -> Result<(), Errno> {
+        Err(ENOENT)
+    }
 
     /// Frees the memory behind whole pages that are mapped as [`Backing::Zeros`], wherever the driver
     /// has moved it. The pages keep their attributes, and read as zeros again.
@@ -164,7 +179,7 @@ pub unsafe trait GpuDriver: Sync {
     ///
     /// # Safety
     /// `reserve` returned the range, which neither the host nor a GPU uses any more.
-    unsafe fn unmap(&self, address: usize, len: usize);
+    unsafe fn unmap(&self, _address: usize, _len: usize) {}
 
     /// `len` aligned bytes that last as long as the process, so that a copy of this library which is
     /// loaded later gets the same ones for the same name. They start as zeros. `None` if the OS
@@ -193,34 +208,4 @@ pub unsafe trait GpuDriver: Sync {
 pub(super) struct NoDriver;
 
 // SAFETY: no call succeeds.
-unsafe impl GpuDriver for NoDriver {
-    fn open(&self, _node: DeviceNode) -> Result<c_int, Errno> {
-        Err(ENOENT)
-    }
-
-    unsafe fn close(&self, _file: c_int) -> bool {
-        false
-    }
-
-    unsafe fn ioctl(&self, _: c_int, _request: u32, _argument: *mut c_void) -> Result<(), Errno> {
-        Err(ENOENT)
-    }
-
-    fn read_topology(&self, _path: fmt::Arguments<'_>, _buffer: &mut [u8]) -> Result<usize, Errno> {
-        Err(ENOENT)
-    }
-
-    fn reserve(&self, _len: usize, _align: usize, _hint: usize) -> Result<usize, Errno> {
-        Err(ENOENT)
-    }
-
-    unsafe fn map(&self, _address: usize, _len: usize, _backing: Backing) -> Result<(), Errno> {
-        Err(ENOENT)
-    }
-
-    fn keep_from_children(&self, _address: usize, _len: usize) -> Result<(), Errno> {
-        Err(ENOENT)
-    }
-
-    unsafe fn unmap(&self, _address: usize, _len: usize) {}
-}
+unsafe impl GpuDriver for NoDriver {}

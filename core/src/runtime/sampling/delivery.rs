@@ -4,9 +4,9 @@ use super::session::{Session, Source};
 use crate::abi::{Condition, Sample};
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::Part;
+use crate::runtime::part::{Part, Uncounted};
 use crate::runtime::services::Run;
-use crate::sampling::{SampleBuffer, SampleReader};
+use crate::sampling::SampleReader;
 use crate::sync::{SpinLock, poll_until, without_unwinding};
 use crate::{Deadline, Error, Order, Result, Waiting};
 use core::ffi::CStr;
@@ -40,10 +40,7 @@ impl Iterator for Samples<'_> {
 
     fn next(&mut self) -> Option<Sample> {
         let sample = self.reader.pop()?;
-        match &self.session.source {
-            Source::Cpu(..) => Some(sample),
-            Source::Device(device) => Some(device.on_host_clock(sample)),
-        }
+        Some(Sample { timestamp: self.session.source.host_time(sample.timestamp), ..sample })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -53,20 +50,25 @@ impl Iterator for Samples<'_> {
 
 impl ExactSizeIterator for Samples<'_> {}
 
-type Callback = SpinLock<dyn FnMut(&mut Samples<'_>) + Send>;
+pub(super) type Callback = SpinLock<dyn FnMut(&mut Samples<'_>) + Send>;
 
 /// What only the deliverer uses.
 pub(super) struct Delivery {
+    /// It borrows the source's buffer, with the lifetime erased, and lends only copies of samples.
     reader: SampleReader<'static>,
-    /// It is a part of the session's group.
-    callback: &'static Callback,
+    callback: Uncounted<Callback>,
     /// When the latency of the waiting samples runs out.
     deadline: Deadline,
 }
 
 impl Delivery {
-    pub fn new(buffer: SampleBuffer<'static>, callback: &'static Callback) -> Self {
-        Self { reader: SampleReader::new(buffer), callback, deadline: Deadline::NEVER }
+    /// # Safety
+    /// The source and the callback stay in place for as long as the result is used.
+    pub unsafe fn new(source: &dyn Source, callback: &Callback) -> Self {
+        // SAFETY: the contract keeps both.
+        let (source, callback) =
+            unsafe { (&*core::ptr::from_ref(source), Uncounted::new(callback)) };
+        Self { reader: SampleReader::new(source.buffer()), callback, deadline: Deadline::NEVER }
     }
 }
 
@@ -74,15 +76,10 @@ impl Run for Part<Session> {
     const NAME: &'static CStr = c"aqlite-sampler";
 
     fn run(&self) {
-        while self.flushes_done.get().load(Order::Relaxed) != i64::MAX {
+        while self.flushes_done.load(Order::Relaxed) != i64::MAX {
             let deadline = self.delivery.lock(PLATFORM).deadline;
             // Any other cause is the runtime's shut-down, which is about to end the session.
-            if self
-                .due
-                .get()
-                .wait(Condition::Equal, 0, deadline)
-                .is_err_and(|it| it != Error::Timeout)
-            {
+            if self.due.wait(Condition::Equal, 0, deadline).is_err_and(|it| it != Error::Timeout) {
                 poll_until(PLATFORM, || self.has_stopped_for_good.load(Relaxed));
             }
             self.deliver_if_due();
@@ -94,9 +91,9 @@ impl Session {
     /// Returns whether a delivery was due, and no other thread was making one.
     pub(super) fn deliver_if_due(&self) -> bool {
         let Some(mut delivery) = self.delivery.try_lock(PLATFORM) else { return false };
-        let (flushes_done, now) = (self.flushes_done.get(), os::now());
+        let (flushes_done, buffer, now) = (&self.flushes_done, self.source.buffer(), os::now());
         // Acquire: pairs with `wake`. A later wake finds the signal at 1 again.
-        self.due.get().swap(1, Order::AcqRel);
+        self.due.swap(1, Order::AcqRel);
         // Acquire, twice: pairs with `end` and `flush`.
         let asked = match self.has_stopped_for_good.load(Acquire) {
             true => i64::MAX,
@@ -104,7 +101,7 @@ impl Session {
         };
         let is_due = asked != flushes_done.load(Order::Relaxed)
             || now >= delivery.deadline.0
-            || self.buffer.waiting() >= u64::from(self.buffer.watermark());
+            || buffer.waiting() >= u64::from(buffer.watermark());
         if is_due {
             let session = core::ptr::from_ref(self).expose_provenance();
             context::enter(Role::Sampling, session, Some(self), || self.deliver(&mut delivery));
@@ -112,7 +109,7 @@ impl Session {
             delivery.deadline = Deadline::NEVER;
             flushes_done.store(asked, Order::Release);
         }
-        if self.is_running.load(Relaxed) || self.buffer.waiting() > 0 {
+        if self.is_running.load(Relaxed) || buffer.waiting() > 0 {
             let latency = self.options.latency.max(LEAST_LATENCY);
             delivery.deadline = delivery.deadline.min(Deadline::after(os::now(), latency));
         }

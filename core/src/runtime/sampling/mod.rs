@@ -26,7 +26,5 @@ pub use crate::runtime::os::{SampleTimer, SampledWorker};
 pub use crate::sampling::SampleCounts;
 pub use delivery::Samples;
 pub use options::{Configuration, Method, SamplingOptions, Unit};
-#[cfg(feature = "kfd")]
-pub(crate) use session::DeviceSource;
-pub(crate) use session::{CpuClaim, Session, Sessions, Source};
 pub use session::{MAX_SAMPLERS, Sampler};
+pub(crate) use session::{Session, Sessions, Source};

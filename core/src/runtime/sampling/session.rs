@@ -1,31 +1,29 @@
 //! A sampling session's life, and the handle to it.
 //!
-//! A session has a mapping for itself, its callback and its buffer. Every call of the callback is
+//! A session has a mapping for itself, its callback and its source. Every call of the callback is
 //! made on the session's thread, or in poll mode by whoever polls.
 
-use super::delivery::{Delivery, Samples};
+use super::delivery::{Callback, Delivery, Samples};
 use super::{SampleCounts, SamplingOptions};
-use crate::abi::{Condition, KernelDispatch, Sample, SampleBlock};
+use crate::abi::{Condition, KernelDispatch, Sample};
 use crate::atomic::AtomicU64;
 use crate::host::{Item, Key, Ref};
 use crate::runtime::Config;
 use crate::runtime::context::{self, Role};
-use crate::runtime::cpu::{Cpu, Sink, Subject};
+use crate::runtime::cpu::Sink;
 use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Memory;
 use crate::runtime::os::{PLATFORM, Stack};
-use crate::runtime::part::{Group, Link, Part, Shared};
+use crate::runtime::part::{Group, Link, Part, Shared, Uncounted};
 use crate::runtime::services::{Service, ServiceKind, Thread};
 use crate::runtime::signal::{SignalRef, SignalSlab};
 use crate::runtime::slab::Slab;
 use crate::runtime::storage::{Size, Storage};
-use crate::sampling::{Recorded, SampleBuffer, SampleSlot};
+use crate::sampling::{Recorded, SampleBuffer};
 use crate::sync::{Mutex, SpinLock, poll_until};
 use crate::{Error, Order, Result, Wait};
-use core::fmt;
-use core::mem::MaybeUninit;
-use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicBool, Ordering::*};
+use core::{fmt, ptr};
 
 /// The most sessions of one runtime. Each agent takes one at a time.
 pub const MAX_SAMPLERS: usize = if cfg!(feature = "kfd") { 128 } else { 2 };
@@ -80,42 +78,31 @@ impl Service for Part<Sessions> {
     }
 }
 
-/// Where a session's samples come from.
-pub(crate) enum Source {
-    Cpu(CpuClaim, Subject),
-    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
-    Device(crate::host::Inline<dyn DeviceSource>),
-}
+/// An agent that writes samples into a buffer of its own.
+pub(crate) trait Source: Send + Sync + 'static {
+    fn buffer(&self) -> SampleBuffer<'_>;
 
-/// A device that writes samples into a buffer of its own.
-pub(crate) trait DeviceSource: Send + Sync {
-    /// # Safety
-    /// The result does not outlive the source.
-    unsafe fn buffer(&self) -> SampleBuffer<'static>;
+    /// `session` owns the source, and stops it before it is freed.
+    fn set_running(&self, session: &Session, on: bool) -> Result<()>;
 
-    fn set_running(&self, on: bool) -> Result<()>;
+    /// Converts a sample's timestamp to the runtime's clock.
+    fn host_time(&self, timestamp: u64) -> u64 {
+        timestamp
+    }
 
-    /// Converts the sample's timestamp to the runtime's clock.
-    fn on_host_clock(&self, sample: Sample) -> Sample;
-}
-
-/// The ownership of the CPU agent's sampler.
-pub(crate) struct CpuClaim(pub Shared<Cpu>);
-
-impl Drop for CpuClaim {
-    fn drop(&mut self) {
-        self.0.sampler.release();
+    /// See [`Sampler::overruns`].
+    fn overruns(&self) -> u64 {
+        0
     }
 }
 
 pub(crate) struct Session {
     key: Key,
-    pub(super) options: SamplingOptions,
-    pub(super) buffer: SampleBuffer<'static>,
+    pub options: SamplingOptions,
     pub(super) delivery: Mutex<Delivery>,
     /// Turns 0 when a delivery may be due.
     pub(super) due: SignalRef,
-    pub(super) source: Source,
+    pub(super) source: Uncounted<dyn Source>,
     /// Held while the source starts or stops.
     thread: Mutex<Option<Thread>>,
     pub(super) is_running: AtomicBool,
@@ -136,48 +123,37 @@ pub(crate) struct Session {
 
 impl Sink for Session {
     fn take(&self, sample: &Sample, _dispatch: &KernelDispatch, _stack: Option<Stack<'_>>) {
-        if self.buffer.record(sample) == Recorded::Due {
+        if self.source.buffer().record(sample) == Recorded::Due {
             self.wake();
         }
     }
 }
 
 impl Session {
-    /// Makes a stopped session.
-    pub(crate) fn create<F: FnMut(&mut Samples<'_>) + Send + 'static>(
+    /// Makes a stopped session. `make` may cut `buffer_size` out of the storage for its source.
+    pub(crate) fn create<S: Source, F: FnMut(&mut Samples<'_>) + Send + 'static>(
         sessions: &Part<Sessions>,
         options: &SamplingOptions,
-        source: Source,
+        (buffer_size, make): (Size, impl FnOnce(&mut Storage) -> Result<S>),
         callback: F,
     ) -> Result<Sampler> {
-        let slots = if matches!(source, Source::Cpu(..)) { options.capacity as usize } else { 0 };
-        let slots = slots.saturating_mul(2);
-        let size = Group::SIZE + Part::<SpinLock<F>>::SIZE + Part::<Self>::SIZE;
-        let size = size + Size::array::<SampleBlock>(1) + Size::array::<SampleSlot>(slots);
-        let storage = &mut Storage::new(sessions.memory, size)?;
+        let size = Group::SIZE + Part::<SpinLock<F>>::SIZE + Part::<S>::SIZE + Part::<Self>::SIZE;
+        let storage = &mut Storage::new(sessions.memory, size + buffer_size)?;
         let mut group = Group::new(storage)?;
-        let callback = NonNull::from(&**group.add(storage, SpinLock::new(callback))?);
-        let block = storage.zeroed::<MaybeUninit<SampleBlock>>(1)?.into_raw().0.cast();
-        let first = storage.zeroed::<MaybeUninit<SampleSlot>>(slots)?.into_raw().0.cast();
-        // SAFETY: zero is valid for the block and the slots. The group keeps them and the callback
-        // for longer than the session, which keeps the source.
-        let (buffer, callback) = unsafe {
-            let slots = NonNull::slice_from_raw_parts(first, slots).as_ref();
-            let buffer = match &source {
-                Source::Cpu(..) => SampleBuffer::new(block.as_ref(), slots),
-                Source::Device(device) => device.buffer(),
-            };
-            (buffer, callback.as_ref())
-        };
-        let delivery = Delivery::new(buffer, callback);
-        Self::open(sessions, options, source, (buffer, delivery), &mut |it| group.add(storage, it))
+        let callback = group.add(storage, SpinLock::new(callback))?;
+        let source = make(storage).and_then(|source| group.add(storage, source))?;
+        let (callback, source): (&Callback, &dyn Source) = (&**callback, &**source);
+        // SAFETY: both are earlier parts of the session's group, and only the session gets them.
+        let (delivery, source) =
+            unsafe { (Delivery::new(source, callback), Uncounted::new(source)) };
+        Self::open(sessions, options, source, delivery, &mut |session| group.add(storage, session))
     }
 
     fn open(
         sessions: &Part<Sessions>,
         options: &SamplingOptions,
-        source: Source,
-        (buffer, delivery): (SampleBuffer<'static>, Delivery),
+        source: Uncounted<dyn Source>,
+        delivery: Delivery,
         place: &mut dyn FnMut(Self) -> Result<Shared<Self>>,
     ) -> Result<Sampler> {
         let (signals, services) = (&sessions.signals, &sessions.signals.services);
@@ -186,7 +162,6 @@ impl Session {
         let session = place(Self {
             key: vacant.key(),
             options: *options,
-            buffer,
             delivery: Mutex::new(delivery),
             due: signals.create_internal(1)?,
             source,
@@ -200,7 +175,7 @@ impl Session {
             counts: Mutex::new(SampleCounts::default()),
             sessions: sessions.share(),
         })?;
-        buffer.offer_to_device(session.due.get().handle());
+        session.source.buffer().offer_to_device(session.due.handle());
         if !services.poll_mode {
             *session.thread.lock(PLATFORM) = Some(Thread::start(&session, services.stack_bytes)?);
         }
@@ -214,7 +189,7 @@ impl Session {
 
     fn wake(&self) {
         // Release: the delivery sees what it is woken for.
-        self.due.get().store(0, Order::Release);
+        self.due.store(0, Order::Release);
     }
 
     /// Whether `test` holds for a session whose callback the caller is inside.
@@ -239,14 +214,7 @@ impl Session {
         if self.is_running.load(Relaxed) == on {
             return Ok(());
         }
-        match &self.source {
-            // SAFETY: the session owns the sampler, and stops before it is freed.
-            Source::Cpu(CpuClaim(cpu), subject) if on => unsafe {
-                cpu.sampler.start(self.options.interval, *subject, self)?
-            },
-            Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.stop(),
-            Source::Device(device) => device.set_running(on)?,
-        }
+        self.source.set_running(self, on)?;
         self.is_running.store(on, Relaxed);
         self.wake();
         Ok(())
@@ -260,7 +228,7 @@ impl Session {
         // Release: pairs with the delivery's load, so that it finds the samples taken so far.
         let ticket = self.flushes_asked.fetch_add(1, Release) + 1;
         self.wake();
-        self.flushes_done.get().wait(Condition::AtLeast, ticket as i64, Wait::FOREVER).map(drop)
+        self.flushes_done.wait(Condition::AtLeast, ticket as i64, Wait::FOREVER).map(drop)
     }
 }
 
@@ -289,7 +257,7 @@ impl Part<Session> {
         thread.into_iter().for_each(Thread::join);
         poll_until(PLATFORM, || {
             let _ = self.sessions.signals.services.poll_mode && self.deliver_if_due();
-            is_own || self.flushes_done.get().load(Order::Acquire) == i64::MAX
+            is_own || self.flushes_done.load(Order::Acquire) == i64::MAX
         });
         context::set_waiting(false);
         is_first
@@ -340,10 +308,7 @@ impl Sampler {
     /// On the CPU agent, how many samples were never attempted, because the worker had no core
     /// when its timer fired.
     pub fn overruns(&self) -> u64 {
-        match &self.session.source {
-            Source::Cpu(CpuClaim(cpu), _) => cpu.sampler.overruns.load(Relaxed),
-            Source::Device(_) => 0,
-        }
+        self.session.source.overruns()
     }
 
     pub(crate) fn destroy(self) -> Result<()> {

@@ -131,16 +131,9 @@ impl Listing {
         let [signals, kernels, workers] =
             [signals, kernels, workers].map(|table| table.map(|word| word as u64));
         let (process, poll_mode) = (os::get().process_id().into(), poll_mode.into());
-        let words: [u64; DIRECTORY_WORDS] = transmute!(Directory {
-            process,
-            poll_mode,
-            rows,
-            signals,
-            kernels,
-            workers,
-            streams,
-            waiters
-        });
+        let directory =
+            Directory { process, poll_mode, rows, signals, kernels, workers, streams, waiters };
+        let words: [u64; DIRECTORY_WORDS] = transmute!(directory);
         store(&self.directory, &words);
         // Exposing the address keeps the compiler from dropping what it thinks nobody reads.
         ANCHOR.address.store((&raw const ANCHOR).expose_provenance() as u64, Relaxed);

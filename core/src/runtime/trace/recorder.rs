@@ -5,10 +5,11 @@ use super::{Channel, Greeting, Kind, Mode, Record, closure_name};
 use crate::abi::{KernelDispatch, KernelObject, Packet, PacketKind, Sample};
 use crate::atomic::{AtomicU64, Ordering::*};
 use crate::runtime::os::{self, Stack, TraceSink};
+use crate::runtime::part::Uncounted;
 use crate::transfer::Transfer;
 use crate::{Error, NoDoorbell, Producer, Reservation};
 use core::ops::Range;
-use core::ptr;
+use core::{ptr, slice};
 use zerocopy::{IntoBytes, transmute};
 
 /// A full channel holds the program up, so that nothing is dropped, unless the command takes no
@@ -19,6 +20,8 @@ const LONGEST_TEXT: usize = 4096;
 /// How much of a kernel's stack a sample takes, and how much of that at a time.
 const LONGEST_STACK: usize = 32 << 10;
 const STACK_PIECE: usize = 1 << 10;
+
+type Slots<'a> = Reservation<'a, NoDoorbell>;
 
 /// The bytes of a transfer, negated for a fill.
 #[derive(Clone, Copy)]
@@ -33,13 +36,14 @@ impl From<&Transfer> for Moved {
 
 pub(crate) struct Recorder {
     sink: &'static dyn TraceSink,
-    /// It and the producer's ring are mapped until the recorder is dropped, and never lent for longer.
-    channel: &'static Channel,
+    /// It is mapped until the recorder is dropped.
+    channel: Uncounted<Channel>,
     is_scope: fn(KernelObject) -> bool,
     /// The kernel objects under which streams run closures and transfers. Relaxed: the queue orders
     /// a stream's dispatch after the making of the stream.
     pub stream_closure: AtomicU64,
     pub stream_transfer: AtomicU64,
+    /// It borrows the channel's ring, with the lifetime erased, and is lent to nobody.
     producer: Producer<'static, NoDoorbell>,
     runtime: u16,
     pub mode: Mode,
@@ -54,17 +58,17 @@ impl Recorder {
     pub fn join(is_scope: fn(KernelObject) -> bool) -> Option<Self> {
         let sink = os::get().trace_sink()?;
         let channel = open_channel(sink)?;
-        // SAFETY: the channel is open.
-        let ring = unsafe { channel.ring() }?;
+        // SAFETY: the channel is open, and the producer goes with the recorder.
+        let ring = unsafe { (*ptr::from_ref(&*channel)).ring() }?;
         let recorder = Self {
             is_scope,
             sink,
-            channel,
             stream_closure: AtomicU64::new(0),
             stream_transfer: AtomicU64::new(0),
             producer: Producer::new(ring, NoDoorbell),
             runtime: channel.runtimes.fetch_add(1, Relaxed) as u16,
             mode: channel.mode(),
+            channel,
             stalled_at: AtomicU64::new(u64::MAX),
             named: [const { AtomicU64::new(0) }; 61],
         };
@@ -94,12 +98,8 @@ impl Recorder {
             PacketKind::BarrierValue(barrier) => waits[0] = barrier.signal.0,
             _ => {}
         }
-        self.send(
-            Kind::Begin,
-            u8::from(queued),
-            queue,
-            [id, time, words[7], words[0], key, words[1], words[2]],
-        );
+        let words = [id, time, words[7], words[0], key, words[1], words[2]];
+        self.send(Kind::Begin, queued.into(), queue, words);
         if waits != [0; 5] {
             let [a, b, c, d, e] = waits;
             self.send(Kind::Waits, 0, queue, [id, a, b, c, d, e, 0]);
@@ -118,20 +118,15 @@ impl Recorder {
     #[cold]
     pub fn begin_host_call(&self, queue: u64, id: u64, name: &'static str) {
         let key = super::record::name_word(name);
-        // SAFETY: the word has just been made of a `&'static str`.
-        unsafe { self.introduce_name(key) };
+        self.introduce_name(key, &name.as_bytes()[..split_name_word(key).1]);
         self.send(Kind::HostCall, 0, queue, [id, self.now(), key, 0, 0, 0, 0]);
     }
 
     /// Says that packet `id` ran at these times. The start matters only if it was `queued`.
     #[inline]
     pub fn end_timed(&self, queue: u64, id: u64, failure: Option<Error>, times: Range<u64>) {
-        self.send(
-            Kind::End,
-            failure.map_or(0, Error::code),
-            queue,
-            [id, times.end, times.start, 0, 0, 0, 0],
-        );
+        let code = failure.map_or(0, Error::code);
+        self.send(Kind::End, code, queue, [id, times.end, times.start, 0, 0, 0, 0]);
     }
 
     /// Comes before the completion signal does, after which the program may exit.
@@ -218,24 +213,20 @@ impl Recorder {
         if !is_closure {
             return kernel.0;
         }
-        // SAFETY: a closure's dispatch got the word from a `&'static str`.
-        unsafe { self.introduce_name(dispatch.reserved2) };
+        let (address, length) = split_name_word(dispatch.reserved2);
+        let name: *const u8 = ptr::with_exposed_provenance(address as usize);
+        // SAFETY: a closure's dispatch has the address and the length of a `&'static str`.
+        self.introduce_name(dispatch.reserved2, unsafe { slice::from_raw_parts(name, length) });
         dispatch.reserved2
     }
 
     /// Sends the name that `key` stands for, if it is new.
-    ///
-    /// # Safety
-    /// `key` is the name word of a `&'static str`.
     #[inline]
-    unsafe fn introduce_name(&self, key: u64) {
+    fn introduce_name(&self, key: u64, name: &[u8]) {
         let named = &self.named[key as usize % self.named.len()];
         // Acquire, and release below: the name is in the ring before any record that needs it.
         if key != 0 && named.load(Acquire) != key {
-            let (address, length) = split_name_word(key);
-            let name: *const u8 = ptr::with_exposed_provenance(address as usize);
-            // SAFETY: these are the address and the length of the string.
-            self.name(key, 0, unsafe { core::slice::from_raw_parts(name, length) });
+            self.name(key, 0, name);
             named.store(key, Release);
         }
     }
@@ -243,7 +234,7 @@ impl Recorder {
     #[inline]
     fn send(&self, kind: Kind, detail: u8, queue: u64, words: [u64; 7]) {
         if let Some(mut slots) = self.reserve(1) {
-            self.push(&mut slots, kind, detail, queue as u32, words);
+            self.push(&mut slots, kind, detail, queue, words);
         }
     }
 
@@ -259,31 +250,25 @@ impl Recorder {
             words = [first, second, 0, 0, 0, 0, 0];
             words[2..].as_mut_bytes().iter_mut().zip(part).for_each(|(to, from)| *to = *from);
             let more = if rest.is_empty() { 0 } else { Record::MORE };
-            self.push(&mut slots, kind, part.len() as u8 | more, queue as u32, words);
+            self.push(&mut slots, kind, part.len() as u8 | more, queue, words);
         }
     }
 
     #[inline]
-    fn push(
-        &self,
-        slots: &mut Reservation<'_, NoDoorbell>,
-        kind: Kind,
-        detail: u8,
-        queue: u32,
-        words: [u64; 7],
-    ) {
-        let record = Record { kind: kind as u8, detail, runtime: self.runtime, queue, words };
+    fn push(&self, slots: &mut Slots<'_>, kind: Kind, detail: u8, queue: u64, words: [u64; 7]) {
+        let (kind, queue) = (kind as u8, queue as u32);
+        let record = Record { kind, detail, runtime: self.runtime, queue, words };
         // SAFETY: the command follows no address in a record.
         let _ = unsafe { slots.push(&transmute!(record)) };
     }
 
     #[inline]
-    fn reserve(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
+    fn reserve(&self, count: usize) -> Option<Slots<'_>> {
         self.producer.try_reserve(count).ok().or_else(|| self.wait_for_room(count))
     }
 
     #[cold]
-    fn wait_for_room(&self, count: usize) -> Option<Reservation<'_, NoDoorbell>> {
+    fn wait_for_room(&self, count: usize) -> Option<Slots<'_>> {
         let read = self.producer.ring().read_index();
         for _ in (0..NAPS).take_while(|_| self.stalled_at.load(Relaxed) != read) {
             os::sleep(NAP_NS);
@@ -299,14 +284,14 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        let start = ptr::NonNull::from(self.channel).cast();
+        let start = ptr::NonNull::from(&*self.channel).cast();
         // SAFETY: the sink gave this memory, and only the recorder used it.
         unsafe { self.sink.close(ptr::NonNull::slice_from_raw_parts(start, size_of::<Channel>())) };
     }
 }
 
 /// The command's channel, if it is open and of this version.
-fn open_channel(sink: &dyn TraceSink) -> Option<&'static Channel> {
+fn open_channel(sink: &dyn TraceSink) -> Option<Uncounted<Channel>> {
     let memory = sink.open()?;
     // SAFETY: any bytes are a greeting or a channel, and the memory is found long enough for each
     // before it is taken for one. A channel stays mapped until the recorder leaves.
@@ -314,7 +299,7 @@ fn open_channel(sink: &dyn TraceSink) -> Option<&'static Channel> {
         if memory.len() >= size_of::<Greeting>()
             && memory.cast::<Greeting>().as_ref().admits(memory.len())
         {
-            return Some(memory.cast().as_ref());
+            return Some(Uncounted::new(memory.cast().as_ref()));
         }
         sink.close(memory);
         None
