@@ -54,7 +54,7 @@ pub(super) fn is_met(packet: &Packet, signals: &dyn Signals) -> Option<Result<bo
 
 /// Whether packet `id` is a barrier that waits for work of which some has failed.
 pub(super) fn is_at_risk(queue: &GpuQueue, id: u64) -> bool {
-    queue.entry.queue.ring().pending(id).is_some_and(|packet| {
+    queue.entry.queue().ring().pending(id).is_some_and(|packet| {
         let has_failed =
             |handle| queue.signals.find(handle).is_some_and(Signal::has_abandoned_work);
         dependencies(&packet).into_iter().any(has_failed)
@@ -76,7 +76,7 @@ pub(super) enum Outlook {
 }
 
 pub(super) fn outlook(queue: &GpuQueue) -> Outlook {
-    let (ring, published) = (queue.entry.queue.ring(), queue.published());
+    let (ring, published) = (queue.entry.queue().ring(), queue.published());
     let (first, limit) = (ring.read_index(), ring.write_index());
     let count = limit.wrapping_sub(first).min(ring.size().into());
     let ids = || (0..count).map(|offset| first.wrapping_add(offset));

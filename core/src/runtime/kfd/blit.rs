@@ -32,7 +32,7 @@ impl BlitQueue {
         let kernel = KernelObject(device.code_page()? + BLIT_OFFSET);
         let size = RING_SLOTS.min(gpus.config.max_queue_size);
         let queue = device.create_queue(&QueueOptions::with_size(size))?;
-        queue.queue.set_profiling(true);
+        queue.queue().set_profiling(true);
         gpus.gpu_queues.get(&queue)?.is_blit.store(true, Relaxed);
         Ok(Self { queue: ManuallyDrop::new(queue), kernel, arguments, dispatches: 0 })
     }
@@ -60,7 +60,7 @@ impl BlitQueue {
             // SAFETY: the block is free, and the caller keeps both sides and the signal.
             unsafe {
                 block.write(arguments);
-                self.queue.queue.try_submit(&[packet.into()])?;
+                self.queue.queue().try_submit(&[packet.into()])?;
             }
             self.dispatches = self.dispatches.wrapping_add(1);
             *position += piece.bytes();

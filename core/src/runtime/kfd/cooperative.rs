@@ -22,7 +22,7 @@ impl Cooperative {
     fn share(self, queues: &Queues) -> Option<Queue> {
         let entry = queues
             .find(without_provenance(self.address))
-            .filter(|it| it.queue.id() == self.id && it.fault().is_none())?;
+            .filter(|it| it.queue().id() == self.id && it.fault().is_none())?;
         entry
             .handles
             .fetch_update(Relaxed, Relaxed, |count| {
@@ -35,7 +35,7 @@ impl Cooperative {
     /// Makes sure that a queue whose last handle is just going has given up the barriers.
     fn retire(self, queues: &Queues) {
         let Some(hardware) = queues.get(self.hardware) else { return };
-        if hardware.queue.id() == self.id && hardware.handles.load(Relaxed) == 0 {
+        if hardware.queue().id() == self.id && hardware.handles.load(Relaxed) == 0 {
             hardware.close(Error::Closed);
         }
     }

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 impl Doorbell for GpuQueue {
     fn ring(&self, index: u64) {
-        let (queue, first) = (&self.entry.queue, self.next.load(Relaxed));
+        let (queue, first) = (self.entry.queue(), self.next.load(Relaxed));
         let ring = queue.ring();
         let is_near = |first: u64| index.wrapping_sub(first) < u64::from(ring.size());
         // A later submitter has rung first, and passed over this batch while it was unpublished.
@@ -42,7 +42,7 @@ impl GpuQueue {
     /// For the packets before the one that is rung.
     #[inline(never)]
     fn record_batch(&self, ids: Range<u64>) {
-        let ring = self.entry.queue.ring();
+        let ring = self.entry.queue().ring();
         for id in ids {
             if !ring.header_at(id).is_invalid() {
                 self.record(id);
@@ -59,7 +59,7 @@ impl GpuQueue {
 
     #[inline(always)]
     fn record_inline(&self, id: u64) {
-        let ring = self.entry.queue.ring();
+        let ring = self.entry.queue().ring();
         if let Some(signal) = self.signals.find_inline(ring.completion_signal_at(id)) {
             self.pending.record(id, signal, || ring.header_at(id).barrier());
         }
@@ -68,7 +68,7 @@ impl GpuQueue {
     /// The GPU takes a batch that was overtaken as soon as it is published, so before it is rung.
     #[cold]
     fn record_overtaken(&self, last: u64) {
-        let ring = self.entry.queue.ring();
+        let ring = self.entry.queue().ring();
         for id in (0..=last).rev().take(64) {
             let is_published =
                 id == last || !ring.header_at(id).is_invalid() || id < ring.read_index();
@@ -90,7 +90,7 @@ impl GpuQueue {
 
     /// An id before which the doorbell has seen every packet published.
     pub fn published(&self) -> u64 {
-        let first = self.entry.queue.ring().read_index();
+        let first = self.entry.queue().ring().read_index();
         // Acquire, twice: the headers that `ring` saw are seen after this.
         let next = self.next.load(Acquire);
         // Further on, the ring of another id may have cleared the bit of one that is unpublished.

@@ -136,9 +136,9 @@ impl Gpus {
             // The GPU's one line stands for those of its queues.
             self.for_each_queue(|queue| {
                 if queue.device.index == device.index {
-                    let has_callback = !queue.entry.queue.take_fault_report();
+                    let has_callback = !queue.entry.queue().take_fault_report();
                     if let Some((packet, kernel)) = queue.current_packet(true) {
-                        record.suspect.get_or_insert((queue.entry.queue.id(), packet, kernel));
+                        record.suspect.get_or_insert((queue.entry.queue().id(), packet, kernel));
                         record.is_told |= has_callback;
                     }
                 }

@@ -141,9 +141,9 @@ impl Gpu {
         let commands = CodeCacheInvalidation::new(device.info.node.chip);
         let packet = commands.packet(device.code_page()? + INVALIDATION_OFFSET);
         let packet =
-            packet.fences(FenceScope::System, FenceScope::System).completion(done.get().handle());
+            packet.fences(FenceScope::System, FenceScope::System).completion(done.handle());
         // SAFETY: the commands stay for as long as the process, and the signal until it is done.
-        unsafe { queue.queue.submit(&[packet.into()], Wait::FOREVER) }?;
+        unsafe { queue.queue().submit(&[packet.into()], Wait::FOREVER) }?;
         // The GPU may write the signal until this wait ends, so nothing else may end it.
         let ended = || done.until(Condition::Equal, 0).test();
         done.wait_on(Wait::FOREVER, &mut || ended().is_some())?;

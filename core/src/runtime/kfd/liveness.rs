@@ -31,14 +31,14 @@ pub(super) struct LivenessProbe {
 
 impl LivenessProbe {
     fn is_unanswered(&self) -> bool {
-        self.answer.as_ref().is_some_and(|answer| answer.get().load(Order::Relaxed) != 0)
+        self.answer.as_ref().is_some_and(|answer| answer.load(Order::Relaxed) != 0)
     }
 
     fn ask(&mut self, device: &Part<Device>) -> Result<()> {
         let (queue, answer) = (device.utility_queue()?, device.gpus().signals.create_internal(1)?);
         let barrier = Barrier::and([]).completion(answer.handle());
         // SAFETY: the signal is kept until it has been completed, or the GPU has stopped.
-        unsafe { queue.queue.try_submit(&[barrier.into()]) }?;
+        unsafe { queue.queue().try_submit(&[barrier.into()]) }?;
         (self.answer, self.is_asked) = (Some(answer), true);
         Ok(())
     }

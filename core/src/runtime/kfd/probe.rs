@@ -64,14 +64,14 @@ impl Tracer {
         };
         let signal = packet.completion_signal();
         // A program that reads its packets' times gets them as before.
-        let is_timed = !signal.is_none() && program.queue.is_profiling();
+        let is_timed = !signal.is_none() && program.queue().is_profiling();
         let timed = if is_timed { signal } else { SignalHandle::NONE };
-        let Ok(own) = self.follow(recorder, packet, (program.queue.id(), writer.index()), timed)
+        let Ok(own) = self.follow(recorder, packet, (program.queue().id(), writer.index()), timed)
         else {
             recorder.count_dropped();
             return writer.write(&[*packet]);
         };
-        hardware.queue.set_profiling(true);
+        hardware.queue().set_profiling(true);
         let [first, second] = if is_timed { [signal, own] } else { [own, signal] };
         let mut packets: [Packet; 2] =
             [*packet, Barrier::and([]).ordered().completion(second).into()];

@@ -57,7 +57,7 @@ pub(super) struct GpuQueue {
 
 impl Rung for GpuQueue {
     fn doorbell_signals(&self) -> impl Iterator<Item = &Signal> {
-        [&self.published_doorbell, self.entry.queue.doorbell()].into_iter()
+        [&self.published_doorbell, self.entry.queue().doorbell()].into_iter()
     }
 }
 
@@ -117,7 +117,7 @@ impl Part<Device> {
 
     /// Puts a new entry's queue on the GPU.
     fn connect(&self, entry: &Entry, ring: Allocation, options: &QueueOptions) -> Result<()> {
-        let (gpus, record) = (self.gpus(), entry.queue.abi().cast_mut());
+        let (gpus, record) = (self.gpus(), entry.queue().abi().cast_mut());
         let pending = gpus.pending_signals(options.size as usize)?;
         // SAFETY: the queue is new, and its record is alone in one of the device records' pages.
         let hardware = unsafe { Hardware::new(self, record, ring, &gpus.interrupts.attention) }?;
@@ -162,7 +162,7 @@ impl GpuQueue {
     /// The queue on the hardware, unless it has stopped.
     pub fn hardware(&self) -> Result<MutexGuard<'_, Hardware>> {
         let hardware = self.hardware.lock(PLATFORM);
-        self.entry.queue.fault().map_or(Ok(hardware), Err)
+        self.entry.queue().fault().map_or(Ok(hardware), Err)
     }
 
     /// Answers the firmware's requests, and may `search` the ring for a barrier that cannot be met.
@@ -170,7 +170,7 @@ impl GpuQueue {
     pub fn serve(&self, search: bool) -> bool {
         let Ok(mut hardware) = self.hardware() else { return false };
         let served = self.device.health().and_then(|()| {
-            let lacks_scratch = hardware.serve(&self.device, self.entry.queue.ring())?;
+            let lacks_scratch = hardware.serve(&self.device, self.entry.queue().ring())?;
             Ok(lacks_scratch | (search && self.inherits_failures && self.search(&mut hardware)?))
         });
         drop(hardware);
@@ -185,7 +185,7 @@ impl GpuQueue {
             let (packet, kernel) = self.current_packet(may_have_started).unzip();
             let name = kernel.and_then(|kernel| self.gpus.kernel_name(kernel));
             let name = name.as_ref().map(|name| name as &dyn Display);
-            self.entry.queue.report_fault(cause, packet, name);
+            self.entry.queue().report_fault(cause, packet, name);
             self.raise(cause);
             false
         })
@@ -208,7 +208,7 @@ impl GpuQueue {
     /// The packet to name in a fault's report, and its kernel if it has one: the oldest that is
     /// known to be running if the culprit `may_have_started`, or else the one that the GPU is at.
     pub fn current_packet(&self, may_have_started: bool) -> Option<(u64, KernelObject)> {
-        let ring = self.entry.queue.ring();
+        let ring = self.entry.queue().ring();
         let (next, limit) = (ring.read_index(), ring.write_index());
         let running = self.pending.running(next, limit, &self.signals).map(|(id, _)| id);
         let id = running.filter(|_| may_have_started).min().or((next < limit).then_some(next))?;
@@ -220,8 +220,8 @@ impl GpuQueue {
     /// The GPU stops first, because a failed signal says that its packet's memory is free.
     fn raise(&self, cause: Error) {
         let Ok(mut hardware) = self.hardware() else { return };
-        hardware.halt(&self.device, self.entry.queue.ring(), cause);
-        self.entry.queue.raise(cause);
+        hardware.halt(&self.device, self.entry.queue().ring(), cause);
+        self.entry.queue().raise(cause);
         drop(hardware);
         // Pairs with the fence in `ring`.
         self.signals.hub().platform().fence_all_threads();
@@ -235,7 +235,7 @@ impl GpuQueue {
     /// Halts the queue, and then abandons the completion signal of each packet that has not ended.
     #[cold]
     pub fn give_up(&self, cause: Error) {
-        let (queue, mut hardware) = (&self.entry.queue, self.hardware.lock(PLATFORM));
+        let (queue, mut hardware) = (self.entry.queue(), self.hardware.lock(PLATFORM));
         let stopped_at = hardware.halt(&self.device, queue.ring(), cause);
         let is_blit = self.is_blit.load(Relaxed);
         let work = if is_blit { PendingWork::Transfers } else { PendingWork::Packets };
@@ -257,7 +257,7 @@ impl Backend for Part<Gpus> {
 
     fn stop(&self, entry: &Entry, cause: Error) {
         // Whoever raised the fault may not have finished giving up.
-        let cause = entry.queue.fault().unwrap_or(cause);
+        let cause = entry.queue().fault().unwrap_or(cause);
         _ = self.gpu_queues.get(entry).map(|queue| queue.give_up(cause));
     }
 
@@ -283,11 +283,11 @@ impl Backend for Part<Gpus> {
 
     /// The firmware reads the queue's properties when it first runs it, and when it is mapped again.
     fn start_profiling(&self, entry: &Entry) {
-        if entry.queue.ring().write_index() != 0
+        if entry.queue().ring().write_index() != 0
             && let Ok(hardware) = self.gpu_queues.get(entry).and_then(GpuQueue::hardware)
             && let Err(cause) = hardware.remap()
         {
-            log!(Error, "queue {} cannot start profiling: {cause}", entry.queue.id());
+            log!(Error, "queue {} cannot start profiling: {cause}", entry.queue().id());
             drop(hardware);
             self.raise(entry, cause);
         }

@@ -50,7 +50,7 @@ impl<T: Rung> QueueMap<T> {
     pub fn insert(&self, entry: &Entry, queue: T) -> Result<()> {
         let place = self.keys.get(entry.index as usize).ok_or(Error::InvalidQueue)?;
         let listed = Listed { queue, as_doorbell: spin::Once::new() };
-        place.store(self.queues.slots().insert(listed).ok_or(Error::TooManyQueues)?.0, Relaxed);
+        place.store(self.queues.insert(listed).ok_or(Error::TooManyQueues)?.0, Relaxed);
         self.used.fetch_max(entry.index + 1, Relaxed);
         // SAFETY: only the signals keep the reference, and the queue's drop turns them back.
         let Listed { queue, as_doorbell } = unsafe { &*from_ref(self.find(entry)?) };
@@ -65,7 +65,7 @@ impl<T: Rung> QueueMap<T> {
 
     fn find<'a>(&'a self, entry: &'a Entry) -> Result<&'a Listed<T>> {
         let key = self.keys.get(entry.index as usize).map(|key| Key(key.load(Relaxed)));
-        let listed = key.and_then(|key| self.queues.slots().get(key)).ok_or(Error::InvalidQueue)?;
+        let listed = key.and_then(|key| self.queues.get(key)).ok_or(Error::InvalidQueue)?;
         // SAFETY: the slab keeps the queue until its entry is released, which the borrow prevents.
         Ok(unsafe { &*from_ref(&*listed) })
     }
@@ -73,7 +73,7 @@ impl<T: Rung> QueueMap<T> {
     /// For the release of the entry in slot `index`.
     pub fn remove(&self, index: u32) {
         let key = self.keys.get(index as usize).map(|key| Key(key.swap(0, Relaxed)));
-        drop(key.and_then(|key| self.queues.slots().remove(key)));
+        drop(key.and_then(|key| self.queues.remove(key)));
     }
 
     /// The slots that have a queue.

@@ -76,7 +76,7 @@ impl Part<GpuService> {
     pub(crate) fn consumer_of(&self, entry: &Entry) -> Option<(Gpu, u64)> {
         let queue = self.get()?.hardware_queue(entry).ok()?;
         let gpu = Gpu { device: queue.device.share(), service: self.share() };
-        Some((gpu, queue.entry.queue.abi().addr() as u64))
+        Some((gpu, queue.entry.queue().abi().addr() as u64))
     }
 }
 

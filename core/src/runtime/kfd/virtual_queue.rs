@@ -42,7 +42,7 @@ impl SharedQueues {
         self.turn = (self.turn + 1) % SHARED_QUEUES;
         let (gpus, place) = (device.gpus(), &mut self.queues[self.turn]);
         let find = |(index, id)| {
-            gpus.queues.get(index).filter(|it| it.queue.id() == id && it.fault().is_none())
+            gpus.queues.get(index).filter(|it| it.queue().id() == id && it.fault().is_none())
         };
         if let Some(queue) = place.and_then(find) {
             return Ok(queue);
@@ -50,7 +50,7 @@ impl SharedQueues {
         let size = SHARED_RING_SLOTS.min(gpus.config.max_queue_size);
         let queue = device.create_queue(&QueueOptions::with_size(size))?;
         gpus.gpu_queues.get(&queue)?.is_shared.store(true, Relaxed);
-        *place = Some((queue.index, queue.queue.id()));
+        *place = Some((queue.index, queue.queue().id()));
         Ok(queue)
     }
 }
@@ -74,7 +74,7 @@ pub(super) struct VirtualQueue {
 
 impl Rung for VirtualQueue {
     fn doorbell_signals(&self) -> impl Iterator<Item = &Signal> {
-        [self.entry.queue.doorbell()].into_iter()
+        [self.entry.queue().doorbell()].into_iter()
     }
 }
 
@@ -139,10 +139,8 @@ impl Part<Device> {
         let mut connect = |listed: &Entry| {
             // SAFETY: the ring is new. The queue goes into the GPUs' map, which the device outlives,
             // and releasing the entry drops it.
-            let (consumer, entry, device) = unsafe {
-                let ring = (*core::ptr::from_ref(listed)).queue.ring();
-                (Consumer::new(ring), Uncounted::new(listed), self.link())
-            };
+            let (consumer, entry, device) =
+                unsafe { (listed.consumer(), Uncounted::new(listed), self.link()) };
             let (first, hardware) = (hardware.clone(), hardware.clone());
             let forwarder = Mutex::new(Forwarder { consumer, hardware, latest: Latest::Nothing });
             let fence = gpus.signals.create_internal(0)?;
@@ -167,7 +165,7 @@ impl VirtualQueue {
     /// Forwards packets up to the first barrier that is not met. Returns whether there were any.
     /// `retry` has the interrupt thread look again.
     fn forward(&self, retry: &dyn Fn(u32)) -> bool {
-        let (queue, forwarder) = (&self.entry.queue, &mut *self.forwarder.lock(PLATFORM));
+        let (queue, forwarder) = (self.entry.queue(), &mut *self.forwarder.lock(PLATFORM));
         let first = forwarder.consumer.next_id();
         match queue.fault().map_or_else(|| self.forward_some(forwarder), Err) {
             Ok(()) => {}
@@ -187,8 +185,8 @@ impl VirtualQueue {
 
     fn forward_some(&self, forwarder: &mut Forwarder) -> Result<()> {
         self.leave_faulted_hardware(forwarder)?;
-        if self.entry.queue.is_profiling() && !forwarder.hardware.queue.is_profiling() {
-            forwarder.hardware.queue.set_profiling(true);
+        if self.entry.queue().is_profiling() && !forwarder.hardware.queue().is_profiling() {
+            forwarder.hardware.queue().set_profiling(true);
             forwarder.hardware.backend.start_profiling(&forwarder.hardware);
         }
         let (signals, mut is_watching) = (&self.device.gpus().signals, false);
@@ -210,7 +208,7 @@ impl VirtualQueue {
             match awaited {
                 None => {
                     // SAFETY: whoever submitted the packet keeps what it names until it has ended.
-                    unsafe { forwarder.hardware.queue.try_submit(&[packet]) }?;
+                    unsafe { forwarder.hardware.queue().try_submit(&[packet]) }?;
                     forwarder.consumer.pop();
                     forwarder.latest =
                         Latest::Packet(if is_ordered { signal } else { SignalHandle::NONE });
@@ -244,7 +242,7 @@ impl VirtualQueue {
         };
         if !is_whole || self.device.health().is_err() {
             // The hardware queue, or the GPU, has reported the fault.
-            self.entry.queue.take_fault_report();
+            self.entry.queue().take_fault_report();
             return Err(cause);
         }
         forwarder.hardware = self.device.shared_queues.lock(PLATFORM).next(&self.device)?;
@@ -262,7 +260,7 @@ impl VirtualQueue {
             let fence = Barrier::and([]).ordered().completion(self.fence.handle());
             self.fence.fetch_add(1, Order::Relaxed);
             // SAFETY: the queue keeps the signal until it is drained.
-            let submitted = unsafe { forwarder.hardware.queue.try_submit(&[fence.into()]) };
+            let submitted = unsafe { forwarder.hardware.queue().try_submit(&[fence.into()]) };
             submitted.inspect_err(|_| _ = self.fence.fetch_sub(1, Order::Relaxed))?;
             forwarder.latest = Latest::Fence;
         }
@@ -285,7 +283,7 @@ impl VirtualQueue {
     }
 
     fn discard_rest(&self, forwarder: &mut Forwarder) {
-        let queue = &self.entry.queue;
+        let queue = self.entry.queue();
         let Some(cause) = queue.fault() else { return };
         while let Some(packet) = forwarder.consumer.pop() {
             queue.discard(&packet, cause, &self.device.gpus().signals);

@@ -55,7 +55,7 @@ impl Sessions {
 
     /// A handle that leaves its session be when it is dropped.
     pub(crate) fn find(&self, raw: u64) -> Result<Sampler> {
-        let session = self.slab.slots().get(Key(raw)).map(|it| Shared::clone(&it));
+        let session = self.slab.get(Key(raw)).map(|it| Shared::clone(&it));
         let session = session.filter(|session| session.key.0 == raw).ok_or(Error::StaleHandle)?;
         Ok(Sampler { session, ends: false })
     }
@@ -63,16 +63,16 @@ impl Sessions {
 
 impl Service for Part<Sessions> {
     fn poll(&self) -> bool {
-        self.slab.slots().iter().fold(false, |worked, session| session.deliver_if_due() | worked)
+        self.slab.iter().fold(false, |worked, session| session.deliver_if_due() | worked)
     }
 
     fn idle(&self) -> Idle {
-        Idle::polled_if(self.slab.slots().iter().next().is_some())
+        Idle::polled_if(self.slab.iter().next().is_some())
     }
 
     fn stop(&self) {
-        for session in self.slab.slots().iter() {
-            self.slab.slots().remove(Ref::key(&session));
+        for session in self.slab.iter() {
+            self.slab.remove(Ref::key(&session));
             session.end();
         }
     }
@@ -158,7 +158,7 @@ impl Session {
     ) -> Result<Sampler> {
         let (signals, services) = (&sessions.signals, &sessions.signals.services);
         services.start(ServiceKind::Sampling, sessions)?;
-        let vacant = sessions.slab.slots().reserve().ok_or(Error::OutOfMemory)?;
+        let vacant = sessions.slab.reserve().ok_or(Error::OutOfMemory)?;
         let session = place(Self {
             key: vacant.key(),
             options: *options,
@@ -236,7 +236,7 @@ impl Part<Session> {
     /// Stops the session, delivers what is left, and ends its thread. Returns whether this call
     /// was the one that did.
     fn end(&self) -> bool {
-        let is_first = self.sessions.slab.slots().remove(self.key).is_some();
+        let is_first = self.sessions.slab.remove(self.key).is_some();
         // SeqCst: of callbacks that end one another's sessions, the last sees that its own is ending.
         self.is_ending.store(true, SeqCst);
         let cannot_wait = Session::is_in_callback(Session::is_ending);
@@ -249,7 +249,7 @@ impl Part<Session> {
         let is_own = Session::is_in_callback(|it| ptr::eq(it, &**self));
         if cannot_wait && !is_own && !self.sessions.signals.services.is_stopping() {
             // The thread is joined at shut-down instead.
-            self.sessions.slab.slots().insert(self.share());
+            self.sessions.slab.insert(self.share());
             return is_first;
         }
         let thread = self.thread.lock(PLATFORM).take();
