@@ -1,15 +1,35 @@
-//! Pointers from C.
+//! Arguments from C, and the checks that refuse them.
 //!
 //! Only a C caller makes these values, and it thereby promises what the call's documentation asks:
 //! a pointer is null, which is an error here, or good for what the call does with it. That is why
 //! their methods are safe.
 
-use crate::failure::{Cause, Failure, blame, valid};
-use crate::status::{CStatus, HSA_STATUS_ERROR_INVALID_ARGUMENT, hsa_status_t};
+use crate::failure::{Cause, Failure, blame, hsa_status_t, require};
+use crate::status::HSA_STATUS_ERROR_INVALID_ARGUMENT;
 use core::ffi::{CStr, c_char, c_void};
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 const NULL: Failure = Failure::new(HSA_STATUS_ERROR_INVALID_ARGUMENT.code(), Cause::NULL);
+pub const UNKNOWN_ATTRIBUTE: Failure = invalid(c"attribute: unknown");
+
+/// An invalid argument, and [why](Failure::because).
+#[inline(always)]
+pub const fn invalid(cause: &'static CStr) -> Failure {
+    HSA_STATUS_ERROR_INVALID_ARGUMENT.because(cause)
+}
+
+/// Refuses an argument unless `condition` holds, and says why.
+#[inline(always)]
+pub fn ensure(condition: bool, cause: &'static CStr) -> hsa_status_t {
+    require(condition, invalid(cause))
+}
+
+/// Refuses an argument as out of range unless `condition` holds.
+#[inline(always)]
+pub fn valid(condition: bool) -> hsa_status_t {
+    require(condition, HSA_STATUS_ERROR_INVALID_ARGUMENT)
+}
 
 /// Refuses a null pointer or callback.
 pub fn non_null<T>(argument: Option<T>) -> Result<T, Failure> {
@@ -24,11 +44,30 @@ pub fn known<T>(converted: Option<T>) -> Result<T, Failure> {
 /// Refuses a null pointer.
 #[inline(always)]
 pub fn present<T>(pointer: *const T) -> hsa_status_t {
-    if pointer.is_null() { Err(NULL) } else { Ok(()) }
+    require(!pointer.is_null(), NULL)
+}
+
+/// For a field whose zero asks for the default.
+pub fn set_unless_zero<T: Default + PartialEq>(setting: &mut T, given: T) {
+    if given != T::default() {
+        *setting = given;
+    }
+}
+
+/// A handle for a call that returns no status, and so cannot refuse it: C promises that it is live.
+#[repr(transparent)]
+pub struct Live<T>(T);
+
+impl<T: Copy> Live<T> {
+    #[inline(always)]
+    pub fn handle(&self) -> T {
+        self.0
+    }
 }
 
 /// The pointer that C gives with a callback, and expects back on any thread.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Data(pub *mut c_void);
 
 // SAFETY: Rust never follows the pointer.
@@ -40,6 +79,59 @@ impl Data {
     /// A closure that calls this captures the wrapper, and not just its field.
     pub fn get(self) -> *mut c_void {
         self.0
+    }
+}
+
+/// A function of C's, which may be null, with its `void *` data. `S` is its signature without the
+/// data, which it takes last.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Callback<S>(Option<unsafe extern "C" fn()>, Data, PhantomData<S>);
+
+impl<S> Callback<S> {
+    /// # Safety
+    /// Any thread may call `function` with the arguments of `S` and then `data`.
+    pub const unsafe fn new(function: Option<unsafe extern "C" fn()>, data: *mut c_void) -> Self {
+        Self(function, Data(data), PhantomData)
+    }
+
+    /// Where the function's code is.
+    pub fn address(&self) -> Result<*const c_void, Failure> {
+        Ok(non_null(self.0)? as *const c_void)
+    }
+}
+
+/// Gives the callbacks of each shape of signature a method that makes a closure of them.
+macro_rules! closures {
+    ($($method:ident<$($generic:ident),*>($($argument:ident: $type:ty),*);)*) => {$(
+        impl<$($generic,)* R> Callback<fn($($type),*) -> R> {
+            #[allow(dead_code, reason = "which shapes are used depends on the features")]
+            pub fn $method(self) -> Result<impl Fn($($type),*) -> R + Copy, Failure> {
+                let (function, data) = (non_null(self.0)?, self.1);
+                // SAFETY: the function has this type, and was given for this data.
+                Ok(move |$($argument: $type),*| unsafe {
+                    let function: unsafe extern "C" fn($($type,)* *mut c_void) -> R =
+                        core::mem::transmute(function);
+                    function($($argument,)* data.get())
+                })
+            }
+        }
+    )*};
+}
+
+closures! {
+    get<>();
+    get<A>(a: A);
+    get<A, B>(a: A, b: B);
+    get<A, B, C>(a: A, b: B, c: C);
+    get<A, B, C, D>(a: A, b: B, c: C, d: D);
+    get_by_reference<A>(a: &A);
+}
+
+impl<T> Callback<fn(T) -> crate::failure::CStatus> {
+    /// HSA's iteration: it ends at the first status other than success, which is its result.
+    pub fn visit(self, items: impl IntoIterator<Item = T>) -> hsa_status_t {
+        Ok(items.into_iter().try_for_each(self.get()?)?)
     }
 }
 
@@ -84,8 +176,7 @@ impl In<c_void> {
     /// The bytes whose number C passed beside it. There must be some.
     pub fn bytes(&self, size: usize) -> Result<&[u8], Failure> {
         present(self.0)?;
-        valid((1..=isize::MAX as usize).contains(&size))
-            .map_err(|failure| failure.about(c"size"))?;
+        blame(valid((1..=isize::MAX as usize).contains(&size)), c"size")?;
         // SAFETY: the pointer is not null, and C passes `size` bytes.
         Ok(unsafe { core::slice::from_raw_parts(self.0.cast(), size) })
     }
@@ -100,18 +191,60 @@ impl In<c_char> {
     }
 }
 
-/// `T *`.
+/// `uint32_t num_name, const T *name`.
+#[derive(Clone, Copy)]
+pub struct List<T>(u32, In<T>);
+
+impl<T> List<T> {
+    /// # Safety
+    /// `first` is null or has `length` elements.
+    pub unsafe fn new(length: u32, first: In<T>) -> Self {
+        Self(length, first)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn get(&self) -> Result<&[T], Failure> {
+        self.1.slice(self.0 as usize)
+    }
+}
+
+/// `T *` to a value that C has initialised. It reads as an [`In`].
+#[repr(transparent)]
+pub struct InOut<T>(In<T>);
+
+impl<T> core::ops::Deref for InOut<T> {
+    type Target = In<T>;
+
+    fn deref(&self) -> &In<T> {
+        &self.0
+    }
+}
+
+impl<T> InOut<T> {
+    /// For a call that has the value alone.
+    pub fn get_mut(&mut self) -> Result<&mut T, Failure> {
+        // SAFETY: C passes null, or a `T` that nothing else uses during the call.
+        non_null(unsafe { self.address().cast_mut().as_mut() })
+    }
+
+    /// The same for an array that is not empty, whose length C passed beside it.
+    pub fn slice_mut(&mut self, length: usize) -> Result<&mut [T], Failure> {
+        present(self.address())?;
+        // SAFETY: the pointer is not null, and C leaves its `length` elements to the call.
+        Ok(unsafe { core::slice::from_raw_parts_mut(self.address().cast_mut(), length) })
+    }
+}
+
+/// `T *` to room for a result.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
     pub const UNWANTED: Self = Self(core::ptr::null_mut());
-
-    /// For one call that makes another. It is used while `place` lasts.
-    pub fn to(place: &mut T) -> Self {
-        Self(place)
-    }
 
     pub fn is_null(&self) -> bool {
         self.0.is_null()
@@ -137,11 +270,7 @@ impl<T> Out<T> {
     /// Writes an array, for whose length C has made room.
     pub fn set_all(&self, values: impl IntoIterator<Item = T>) -> hsa_status_t {
         self.check()?;
-        for (index, value) in values.into_iter().enumerate() {
-            // SAFETY: the pointer is not null, and C passes room for the whole array.
-            unsafe { self.0.add(index).write(value) };
-        }
-        Ok(())
+        (0..).zip(values).try_for_each(|(index, value)| self.offset(index).set(value))
     }
 
     /// An element of the array for which C has made room. Null stays null.
@@ -149,13 +278,14 @@ impl<T> Out<T> {
         Self(if self.is_null() { self.0 } else { self.0.wrapping_add(index) })
     }
 
-    /// For an input that AMD's prototype does not declare `const`.
-    pub fn input(&self) -> In<T> {
-        In(self.0)
-    }
-
     pub fn pointer(&self) -> Result<NonNull<T>, Failure> {
         non_null(NonNull::new(self.0))
+    }
+
+    /// The same, for storage that C may have misaligned.
+    #[cfg(not(feature = "linux"))]
+    pub fn aligned(&self) -> Result<*mut T, Failure> {
+        self.check().and(valid(self.0.is_aligned())).map(|()| self.0)
     }
 }
 
@@ -165,6 +295,8 @@ impl<T> Out<T> {
 pub struct Info(*mut c_void);
 
 impl Info {
+    pub const NULL: Self = Self(core::ptr::null_mut());
+
     pub fn check(self) -> hsa_status_t {
         blame(present(self.0), c"value")
     }
@@ -176,6 +308,11 @@ impl Info {
         Ok(())
     }
 
+    /// The room from `offset` bytes on, which C has made.
+    pub fn after(self, offset: usize) -> Self {
+        Self(self.array::<u8>().offset(offset).0.cast())
+    }
+
     /// For an answer that is an array.
     pub fn array<T>(self) -> Out<T> {
         Out(self.0.cast())
@@ -183,19 +320,13 @@ impl Info {
 
     /// Writes exactly `length` bytes: as much of `bytes` as fits, then zeros.
     pub fn set_bytes(self, bytes: &[u8], length: usize) -> hsa_status_t {
-        let padded = bytes.iter().copied().chain(core::iter::repeat(0));
         self.check()?;
-        self.array().set_all(padded.take(length))
+        let (first, copied) = (self.0.cast::<u8>(), bytes.len().min(length));
+        // SAFETY: the pointer is not null, and C passes room of its own for `length` bytes.
+        unsafe {
+            first.copy_from_nonoverlapping(bytes.as_ptr(), copied);
+            first.add(copied).write_bytes(0, length - copied);
+        }
+        Ok(())
     }
-}
-
-/// HSA's iteration: it ends at the first status other than success, which is its result.
-pub fn visit<T>(
-    mut items: impl Iterator<Item = T>,
-    callback: Option<unsafe extern "C" fn(T, *mut c_void) -> CStatus>,
-    data: *mut c_void,
-) -> hsa_status_t {
-    let callback = blame(non_null(callback), c"callback")?;
-    // SAFETY: C gave this function for this data.
-    Ok(items.try_for_each(|item| unsafe { callback(item, data) })?)
 }

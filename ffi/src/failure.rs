@@ -3,10 +3,21 @@
 //! The cause travels in the value and is stored only when a call returns it to C, so a call that
 //! succeeds pays nothing. The library without `hsa` keeps the status alone.
 
-use crate::status::{CStatus, Code, HSA_STATUS_ERROR_INVALID_ARGUMENT, hsa_status_t};
 use aqlite_core::Error;
 use core::ffi::{CStr, c_char};
+use core::num::{NonZeroU32, NonZeroU64};
 use core::ptr;
+
+/// A status other than success.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Code(pub NonZeroU32);
+
+/// A status as C has it. Rust guarantees that this is passed as a `u32` in which 0 is `Ok`.
+pub type CStatus = Result<(), Code>;
+
+/// A status with its cause. `#[export]` turns it into a [`CStatus`].
+pub type hsa_status_t = Result<(), Failure>;
 
 /// Why a call failed: one of these constants, or the [code](Error::code) of an [`Error`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +39,7 @@ impl Cause {
 #[derive(Clone, Copy)]
 pub struct Failure {
     /// The status, and above it the cause.
-    bits: core::num::NonZeroU64,
+    bits: NonZeroU64,
     /// Null, or a static C string: the argument's name, unless the cause is [`Cause::TEXT`].
     pub text: *const c_char,
 }
@@ -54,13 +65,13 @@ impl Failure {
     pub const fn from_parts(code: Code, cause: Cause, text: *const c_char) -> Self {
         let bits = code.0.get() as u64 | (cause.0 as u64) << 32;
         // SAFETY: the status is not 0.
-        Self { bits: unsafe { core::num::NonZeroU64::new_unchecked(bits) }, text }
+        Self { bits: unsafe { NonZeroU64::new_unchecked(bits) }, text }
     }
 
     #[inline(always)]
     pub const fn code(self) -> Code {
         // SAFETY: `from_parts` put a `Code` in the low half.
-        Code(unsafe { core::num::NonZeroU32::new_unchecked(self.bits.get() as u32) })
+        Code(unsafe { NonZeroU32::new_unchecked(self.bits.get() as u32) })
     }
 
     #[inline(always)]
@@ -145,10 +156,13 @@ pub fn blame<T, E: Into<Failure>>(
     }
 }
 
-/// For a call whose status HSA prescribes, whatever the cause.
+/// For the calls whose statuses HSA prescribes.
 pub trait OrStatus<T> {
-    /// Fails with `status`, and keeps the cause.
+    /// Fails with `status`, whatever the cause, and keeps the cause.
     fn or_status(self, status: Failure) -> Result<T, Failure>;
+
+    /// Fails with `failure` in place of `error`.
+    fn explain(self, error: Error, failure: Failure) -> Result<T, Failure>;
 }
 
 impl<T, E: Into<Failure>> OrStatus<T> for Result<T, E> {
@@ -159,22 +173,16 @@ impl<T, E: Into<Failure>> OrStatus<T> for Result<T, E> {
             Failure::from_parts(status.code(), failure.cause(), failure.text())
         })
     }
+
+    #[inline(always)]
+    fn explain(self, error: Error, failure: Failure) -> Result<T, Failure> {
+        let is_it = |found: Failure| found.cause() == Cause(error.code().into());
+        self.map_err(Into::into).map_err(|found| if is_it(found) { failure } else { found })
+    }
 }
 
 /// Fails with `failure` unless `condition` holds.
 #[inline(always)]
 pub fn require(condition: bool, failure: Failure) -> hsa_status_t {
     if condition { Ok(()) } else { Err(failure) }
-}
-
-/// Refuses an argument as out of range unless `condition` holds.
-#[inline(always)]
-pub fn valid(condition: bool) -> hsa_status_t {
-    require(condition, HSA_STATUS_ERROR_INVALID_ARGUMENT)
-}
-
-/// Refuses an argument unless `condition` holds, and says [why](Failure::because).
-#[inline(always)]
-pub fn ensure(condition: bool, cause: &'static CStr) -> hsa_status_t {
-    require(condition, HSA_STATUS_ERROR_INVALID_ARGUMENT.because(cause))
 }

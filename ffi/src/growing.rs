@@ -3,9 +3,8 @@
 //! A new field's zero means what the structure meant without it. There is no padding, whose bytes
 //! a caller need not clear; `tests/api` checks that.
 
-use crate::argument::{In, present};
-use crate::failure::{Failure, ensure};
-use crate::status::hsa_status_t;
+use crate::argument::{In, ensure, present};
+use crate::failure::{Failure, hsa_status_t};
 use core::mem::MaybeUninit;
 
 /// The ends keep out what is not a size: zero, a pointer's size, and leftovers on the stack.

@@ -5,37 +5,32 @@ use aqlite_core::abi::AgentDispatch;
 use aqlite_core::atomic::AtomicU32;
 use aqlite_core::link::{Call, Executor, Heartbeat, Offer, Server, Transport, Window};
 use aqlite_core::{Deadline, Error, Wait};
-use core::ffi::CStr;
 use core::ptr::from_ref;
 
-/// One side's region, and what it needs from its machine. Only `now` is required: without the other
-/// functions the memory is coherent, and waits spin.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_link_transport_t {
-    /// `sizeof(aqlite_link_transport_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// The bytes at `region`.
-    pub region_bytes: u32,
-    /// The shared memory, aligned to 128 bytes.
-    pub region: *mut c_void,
-    /// Nanoseconds on a clock that never goes back.
-    pub now: Option<unsafe extern "C" fn() -> u64>,
-    /// Interrupts the peer, which has said that it may be asleep.
-    pub notify: Option<unsafe extern "C" fn(data: *mut c_void)>,
-    /// Sleeps until `deadline` or the peer's notification. It may return early, and must return at
-    /// once for a notification that came since the last call. False says that the peer has gone.
-    pub wait: Option<unsafe extern "C" fn(deadline: u64, data: *mut c_void) -> bool>,
-    /// Writes the cache lines that hold these bytes back to memory, and waits until that is done.
-    pub clean: Option<unsafe extern "C" fn(start: *const c_void, size: usize)>,
-    /// Drops the cache lines that hold these bytes.
-    pub invalidate: Option<unsafe extern "C" fn(start: *const c_void, size: usize)>,
-    /// For `notify` and `wait`.
-    pub data: *mut c_void,
+c_growing! {
+    /// One side's region, and what it needs from its machine. Only `now` is required: without the other
+    /// functions the memory is coherent, and waits spin.
+    struct aqlite_link_transport_t {
+        /// The bytes at `region`.
+        region_bytes: u32,
+        /// The shared memory, aligned to 128 bytes.
+        region: *mut c_void,
+        /// Nanoseconds on a clock that never goes back.
+        now: Option<extern "C" fn() -> u64>,
+        /// Interrupts the peer, which has said that it may be asleep.
+        notify: Option<unsafe extern "C" fn(data: *mut c_void)>,
+        /// Sleeps until `deadline` or the peer's notification. It may return early, and must return at
+        /// once for a notification that came since the last call. False says that the peer has gone.
+        wait: Option<unsafe extern "C" fn(deadline: u64, data: *mut c_void) -> bool>,
+        /// Writes the cache lines that hold these bytes back to memory, and waits until that is done.
+        clean: Option<unsafe extern "C" fn(start: *const c_void, size: usize)>,
+        /// Drops the cache lines that hold these bytes.
+        invalidate: Option<unsafe extern "C" fn(start: *const c_void, size: usize)>,
+        /// For `notify` and `wait`.
+        data: *mut c_void,
+    }
 }
 
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_link_transport_t {}
 // SAFETY: the functions serve any thread, the region is used through atomics, and `data` never is.
 unsafe impl Sync for aqlite_link_transport_t {}
 // SAFETY: nothing in it belongs to one thread.
@@ -46,10 +41,8 @@ impl aqlite_link_transport_t {
     /// The region is null, or stays mapped for as long as the result is used.
     pub unsafe fn words<'a>(&self) -> Result<&'a [AtomicU32], Failure> {
         let is_placed = !self.region.is_null() && self.region.addr().is_multiple_of(128);
-        ensure(
-            is_placed && self.now.is_some(),
-            c"transport: needs now, and a region aligned to 128",
-        )?;
+        let is_whole = is_placed && self.now.is_some();
+        ensure(is_whole, c"transport: needs now, and a region aligned to 128")?;
         // SAFETY: the region is aligned and has this size, and any bytes are valid atomics.
         Ok(unsafe {
             core::slice::from_raw_parts(self.region.cast(), self.region_bytes as usize / 4)
@@ -59,8 +52,7 @@ impl aqlite_link_transport_t {
 
 impl Transport for aqlite_link_transport_t {
     fn now(&self) -> u64 {
-        // SAFETY: the caller's function takes no argument.
-        self.now.map_or(0, |now| unsafe { now() })
+        self.now.map_or(0, |now| now())
     }
 
     fn notify(&self) {
@@ -87,9 +79,10 @@ impl Transport for aqlite_link_transport_t {
 
 /// A kernel that a server offers.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct aqlite_link_kernel_t {
     /// At most 60 bytes.
-    pub name: *const c_char,
+    pub name: In<c_char>,
     /// At most 256. A dispatch that brings fewer is an invalid packet.
     pub argument_bytes: usize,
     /// Runs a whole dispatch, whose shape has been checked. `arguments` is a private copy. The
@@ -105,95 +98,71 @@ pub struct aqlite_link_kernel_t {
     >,
 }
 
-/// What a server offers. A number that is 0 takes its default.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_link_offer_t {
-    /// `sizeof(aqlite_link_offer_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// Requests that may be pending, a power of two. Default: 64.
-    pub slots: u32,
-    /// Default: 1,024.
-    pub max_workgroup_size: u32,
-    /// The most group memory that a dispatch may ask for. The kernels supply it.
-    pub max_group_bytes: u32,
-    /// The milliseconds without `aqlite_link_server_beat` after which a client takes the server for
-    /// dead. Default: never.
-    pub heartbeat_timeout_ms: u32,
-    /// The length of `kernels`.
-    pub kernel_count: u32,
-    /// They must stay as they are while the server is used.
-    pub kernels: *const aqlite_link_kernel_t,
-    /// The agent's name, at most 60 bytes.
-    pub name: *const c_char,
-    /// Runs an agent dispatch, and may set its result. May be null.
-    pub call: Option<
-        unsafe extern "C" fn(
-            packet: *const hsa_agent_dispatch_packet_t,
-            result: *mut u64,
-            window: *const c_void,
-            data: *mut c_void,
-        ) -> CStatus,
-    >,
-    /// For `call` and the kernels.
-    pub data: *mut c_void,
+c_growing! {
+    /// What a server offers. A number that is 0 takes its default.
+    struct aqlite_link_offer_t {
+        /// Requests that may be pending, a power of two. Default: 64.
+        slots: u32,
+        /// Default: 1,024.
+        max_workgroup_size: u32,
+        /// The most group memory that a dispatch may ask for. The kernels supply it.
+        max_group_bytes: u32,
+        /// The milliseconds without `aqlite_link_server_beat` after which a client takes the server for
+        /// dead. Default: never.
+        heartbeat_timeout_ms: u32,
+        /// The length of `kernels`.
+        kernel_count: u32,
+        /// They must stay as they are while the server is used.
+        kernels: In<aqlite_link_kernel_t>,
+        /// The agent's name, at most 60 bytes.
+        name: In<c_char>,
+        /// Runs an agent dispatch, and may set its result. May be null.
+        call: Option<
+            unsafe extern "C" fn(
+                packet: *const hsa_agent_dispatch_packet_t,
+                result: *mut u64,
+                window: *const c_void,
+                data: *mut c_void,
+            ) -> CStatus,
+        >,
+        /// For `call` and the kernels.
+        data: *mut c_void,
+    }
 }
 
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_link_offer_t {}
-
 impl aqlite_link_offer_t {
-    /// # Safety
-    /// The offer's pointers are null or valid.
-    pub unsafe fn checked(&self) -> Result<Offer<'_>, Failure> {
-        let has_kernels = self.kernel_count == 0 || !self.kernels.is_null();
-        ensure(!self.name.is_null() && has_kernels, c"offer: needs a name, and its kernels")?;
-        let is_whole =
-            |kernel: &aqlite_link_kernel_t| !kernel.name.is_null() && kernel.run.is_some();
-        ensure(
-            (0..).map_while(|index| self.kernel(index)).all(is_whole),
-            c"offer: a kernel needs a name and a function",
-        )?;
+    pub fn checked(&self) -> Result<Offer<'_>, Failure> {
+        let lacking = invalid(c"offer: needs a name, and its kernels");
         let mut offer = Offer::new("");
-        // SAFETY: the name is not null, so it is a C string.
-        offer.name = unsafe { CStr::from_ptr(self.name) }.to_bytes();
+        offer.name = self.name.text().or(Err(lacking))?;
+        let is_whole = |it: &aqlite_link_kernel_t| !it.name.is_null() && it.run.is_some();
+        let are_whole = self.kernels().ok_or(lacking)?.iter().all(is_whole);
+        ensure(are_whole, c"offer: a kernel needs a name and a function")?;
         set_unless_zero(&mut offer.slots, self.slots);
         set_unless_zero(&mut offer.max_workgroup_size, self.max_workgroup_size);
-        (offer.max_group_bytes, offer.heartbeat_timeout_ms) =
-            (self.max_group_bytes, self.heartbeat_timeout_ms);
+        offer.max_group_bytes = self.max_group_bytes;
+        offer.heartbeat_timeout_ms = self.heartbeat_timeout_ms;
         Ok(offer)
     }
 
-    fn kernel(&self, index: usize) -> Option<&aqlite_link_kernel_t> {
-        // SAFETY: `checked` has found the array, which has this many and outlasts the server.
-        (index < self.kernel_count as usize).then(|| unsafe { &*self.kernels.add(index) })
-    }
-}
-
-fn set_unless_zero(setting: &mut u32, given: u32) {
-    if given != 0 {
-        *setting = given;
+    fn kernels(&self) -> Option<&[aqlite_link_kernel_t]> {
+        self.kernels.slice(self.kernel_count as usize).ok()
     }
 }
 
 fn as_cause(code: Code) -> Error {
-    match Failure::from(code) {
-        failure if failure == HSA_STATUS_ERROR_MEMORY_FAULT => Error::MemoryFault,
-        failure if failure == HSA_STATUS_ERROR_INVALID_PACKET_FORMAT => Error::InvalidPacket,
-        _ => Error::KernelTrap,
-    }
+    code.fault_among(&[Error::MemoryFault, Error::InvalidPacket])
 }
 
 impl Executor for aqlite_link_offer_t {
     fn describe(&self, index: usize) -> Option<(&[u8], u32)> {
-        let kernel = self.kernel(index)?;
-        // SAFETY: `checked` has found that the name is not null, so it is a C string.
-        let name = unsafe { CStr::from_ptr(kernel.name) }.to_bytes();
-        Some((name, kernel.argument_bytes.try_into().unwrap_or(u32::MAX)))
+        let kernel = self.kernels()?.get(index)?;
+        Some((kernel.name.text().ok()?, kernel.argument_bytes.try_into().unwrap_or(u32::MAX)))
     }
 
     fn launch(&mut self, index: usize, call: &Call<'_>) -> Result<(), Error> {
-        let kernel = self.kernel(index).filter(|it| it.argument_bytes <= call.argument_bytes.len());
+        let kernel = self.kernels().and_then(|kernels| kernels.get(index));
+        let kernel = kernel.filter(|kernel| kernel.argument_bytes <= call.argument_bytes.len());
         let run = kernel.and_then(|kernel| kernel.run).ok_or(Error::InvalidPacket)?;
         let (packet, arguments) = (from_ref(call.dispatch.packet()), call.argument_bytes.as_ptr());
         // SAFETY: the caller's function takes these arguments.
@@ -210,19 +179,18 @@ impl Executor for aqlite_link_offer_t {
     }
 }
 
-#[repr(C)]
-pub struct aqlite_link_server_t {
-    pub opaque: [u64; 64],
+c_storage! {
+    #[room(words = 64)]
+    type aqlite_link_server_t = Serving;
 }
 
-/// What is in that storage. An interrupt reads `heartbeat` while `server` is borrowed.
-struct Serving {
+/// Its fields borrow `transport`, and the region. An interrupt reads `heartbeat` while `server` is
+/// borrowed, so no reference is made to the whole.
+pub struct Serving {
     transport: aqlite_link_transport_t,
     heartbeat: Heartbeat<'static>,
     server: Server<'static, aqlite_link_offer_t>,
 }
-
-const _: () = assert!(size_of::<Serving>() <= size_of::<aqlite_link_server_t>());
 
 /// Lays the transport's region out, whatever it holds, and opens it to clients. It keeps copies of
 /// both structures, and needs no `hsa_init` or `aqlite_platform_init`. `server` must not move.
@@ -232,7 +200,7 @@ unsafe fn aqlite_link_server_init(
     transport: In<aqlite_link_transport_t>,
     offer: In<aqlite_link_offer_t>,
 ) -> hsa_status_t {
-    let (serving, offer) = (server.pointer()?.cast::<Serving>().as_ptr(), offer.read()?);
+    let (serving, offer) = (server.pointer()?.as_ptr(), offer.read()?);
     // SAFETY: the storage, the region and the kernels are the server's for as long as it is used.
     unsafe {
         (&raw mut (*serving).transport).write(transport.read()?);
@@ -251,7 +219,7 @@ unsafe fn aqlite_link_server_init(
 unsafe fn aqlite_link_server_step(server: Out<aqlite_link_server_t>, timeout: u64) -> hsa_status_t {
     let wait = if timeout == u64::MAX { Wait::FOREVER } else { Wait::nanoseconds(timeout) };
     // SAFETY: the call takes only an initialised server, and has this field alone.
-    Ok(unsafe { &mut (*server.pointer()?.cast::<Serving>().as_ptr()).server }.serve(wait)?)
+    Ok(unsafe { &mut (*server.pointer()?.as_ptr()).server }.serve(wait)?)
 }
 
 /// Shows the client that the server lives. Call it from a timer interrupt, several times in each
@@ -259,7 +227,7 @@ unsafe fn aqlite_link_server_step(server: Out<aqlite_link_server_t>, timeout: u6
 #[export(anywhere, unguarded)]
 unsafe fn aqlite_link_server_beat(server: Out<aqlite_link_server_t>) -> hsa_status_t {
     // SAFETY: the call takes only an initialised server, whose heartbeat never changes.
-    unsafe { &(*server.pointer()?.cast::<Serving>().as_ptr()).heartbeat }.beat();
+    unsafe { &(*server.pointer()?.as_ptr()).heartbeat }.beat();
     Ok(())
 }
 

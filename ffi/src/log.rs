@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use aqlite_core::log::{self, Level};
-use core::fmt::{self, Write};
+use core::fmt;
 
 c_enums! {
     /// How much a message matters. Each level includes those before it.
@@ -33,24 +33,6 @@ const MESSAGE_BYTES: usize = if cfg!(feature = "linux") { 1024 } else { 192 };
 static CALLBACK: spin::Mutex<(aqlite_log_callback_t, Data)> =
     spin::Mutex::new((None, Data(core::ptr::null_mut())));
 
-/// Formats a message as a C string of at most `N` bytes.
-pub fn c_string<const N: usize>(message: fmt::Arguments<'_>) -> heapless::Vec<u8, N> {
-    struct Truncating<'a>(&'a mut heapless::VecView<u8>);
-
-    impl Write for Truncating<'_> {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            let kept = text.floor_char_boundary(self.0.capacity() - self.0.len() - 1);
-            _ = self.0.extend_from_slice(text.as_bytes().get(..kept).unwrap_or_default());
-            if kept == text.len() { Ok(()) } else { Err(fmt::Error) }
-        }
-    }
-
-    let mut text: heapless::Vec<u8, N> = heapless::Vec::new();
-    // An error means that the text was cut, which leaves room for the terminator.
-    _ = (Truncating(&mut text).write_fmt(message), text.push(0));
-    text
-}
-
 /// Shows messages up to `level`. It needs no `hsa_init`. On Linux, `AQLITE_LOG` sets the level anew
 /// as the runtime starts.
 #[export(locks, unguarded)]
@@ -66,7 +48,7 @@ fn aqlite_log_set_level(level: aqlite_log_level_t) -> hsa_status_t {
 pub fn aqlite_log_set_callback(callback: aqlite_log_callback_t, data: *mut c_void) -> hsa_status_t {
     fn deliver(level: Level, message: fmt::Arguments<'_>) {
         let (Some(callback), data) = *CALLBACK.lock() else { return };
-        let text = c_string::<MESSAGE_BYTES>(message);
+        let text = crate::text::c_string::<MESSAGE_BYTES>(message);
         // SAFETY: C gave this function for this data, and the text has its terminator.
         unsafe { callback(level as u32, text.as_ptr().cast(), data.get()) };
     }

@@ -1,21 +1,20 @@
 //! What stands in for a Linux process under the HSA calls: the port's `aqlite_platform_t`.
 
-pub use crate::freestanding::platform::require_platform as prepare;
-pub use crate::freestanding::{abort, config};
+pub use crate::freestanding::{os::config, platform::abort};
 
-use crate::hsa::life::Life;
-use core::ffi::{CStr, c_void};
+use crate::prelude::*;
 
 /// There is no environment.
-pub fn variable(_: &CStr) -> Option<&'static [u8]> {
+pub fn variable(_: &core::ffi::CStr) -> Option<&[u8]> {
     None
 }
 
 /// There are no shared libraries.
-pub fn library_name(_: *const c_void) -> Option<&'static [u8]> {
-    None
+pub fn is_in_library(_: *const c_void, _: &[&[u8]]) -> bool {
+    false
 }
 
-pub fn after_start(_: &Life) {}
-
-pub fn after_shut_down() {}
+/// There is no `fork`, but a start needs the platform.
+pub fn prepare(_: unsafe extern "C" fn()) -> hsa_status_t {
+    crate::freestanding::platform::require_platform()
+}

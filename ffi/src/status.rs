@@ -1,24 +1,15 @@
 //! `hsa_status_t`, its texts, and the one place where an [`Error`] becomes one.
 
-use crate::failure::{Cause, Failure};
+use crate::failure::{CStatus, Cause, Code, Failure};
 use aqlite_core::Error;
 use core::num::NonZeroU32;
 
-/// A status other than success.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Code(pub NonZeroU32);
-
-/// A status as C has it. Rust guarantees that this is passed as a `u32` in which 0 is `Ok`.
-pub type CStatus = Result<(), Code>;
-
-/// A status with its cause. `#[export]` turns it into a [`CStatus`].
-pub type hsa_status_t = Result<(), Failure>;
-
+/// `errors` lists the errors that become a status, first the one that says least beyond it. Any other
+/// error becomes `HSA_STATUS_ERROR`.
 macro_rules! statuses {
     (enum hsa_status_t {
         #[doc = $success:literal] HSA_STATUS_SUCCESS = 0,
-        $(#[doc = $text:literal] $name:ident = $value:literal,)*
+        $(#[doc = $text:literal] $(#[errors($first:ident $(, $other:ident)*)])? $name:ident = $value:literal,)*
     }) => {
         $(#[doc = $text]
         #[allow(dead_code)]
@@ -28,6 +19,24 @@ macro_rules! statuses {
         /// One string rather than an array of them, which the dynamic linker would have to relocate.
         const TEXTS: &str =
             concat!("HSA_STATUS_SUCCESS:", $success, "\0", $(stringify!($name), ":", $text, "\0"),*);
+
+        impl From<Error> for Failure {
+            fn from(error: Error) -> Self {
+                let status = match error {
+                    $($(Error::$first $(| Error::$other)* => $name,)?)*
+                    _ => HSA_STATUS_ERROR,
+                };
+                status.caused_by(error)
+            }
+        }
+
+        /// An error that C will see as `code`, if there is one. It is never taken for a full stream.
+        pub fn cause_of(code: Code) -> Error {
+            match code.0.get() {
+                $($($value if Error::$first != Error::WouldBlock => Error::$first,)?)*
+                _ => Error::HostFailed,
+            }
+        }
     };
 }
 
@@ -40,16 +49,21 @@ statuses! {
         /// No such memory pool.
         HSA_STATUS_ERROR_INVALID_MEMORY_POOL = 40,
         /// An agent used an address outside every aperture.
+        #[errors(ApertureViolation)]
         HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION = 41,
         /// An agent met an illegal instruction.
+        #[errors(IllegalInstruction)]
         HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION = 42,
         /// An agent touched memory that it has no access to.
+        #[errors(MemoryFault)]
         HSA_STATUS_ERROR_MEMORY_FAULT = 43,
         /// The mask was set, less some compute units that are not available.
         HSA_STATUS_CU_MASK_REDUCED = 44,
         /// The kernel needs more registers than the agent has.
+        #[errors(TooManyRegisters)]
         HSA_STATUS_ERROR_OUT_OF_REGISTERS = 45,
         /// The resource is busy; try again.
+        #[errors(WouldBlock, Timeout)]
         HSA_STATUS_ERROR_RESOURCE_BUSY = 46,
         /// The call is not supported.
         HSA_STATUS_ERROR_NOT_SUPPORTED = 47,
@@ -58,48 +72,70 @@ statuses! {
         /// The call failed, or this agent or build lacks what it needs.
         HSA_STATUS_ERROR = 0x1000,
         /// An argument is null, out of range or misaligned.
+        #[errors(InvalidArgument, InvalidSize, StaleHandle, InvalidWorkgroup)]
         HSA_STATUS_ERROR_INVALID_ARGUMENT = 0x1001,
         /// The agent does not offer this kind of queue.
         HSA_STATUS_ERROR_INVALID_QUEUE_CREATION = 0x1002,
         /// The allocation is not allowed, too large or unknown.
+        #[errors(InvalidAllocation, GroupMemoryTooLarge, ArgumentsTooLarge)]
         HSA_STATUS_ERROR_INVALID_ALLOCATION = 0x1003,
         /// No such agent, or not an agent fit for this call.
         HSA_STATUS_ERROR_INVALID_AGENT = 0x1004,
         /// No such region.
         HSA_STATUS_ERROR_INVALID_REGION = 0x1005,
         /// No such signal.
+        #[errors(InvalidSignal, EventRecycled)]
         HSA_STATUS_ERROR_INVALID_SIGNAL = 0x1006,
         /// No such queue, or not a queue fit for this call.
+        #[errors(InvalidQueue, Closed)]
         HSA_STATUS_ERROR_INVALID_QUEUE = 0x1007,
         /// Memory, threads or one of the runtime's limits ran out.
+        #[errors(OutOfMemory, RewriteTooLarge, TooManySignals, TooManyQueues, TooManyRingBytes,
+            TooManyHandlers, TooManyInterceptors, TooManyKernels, TooManyScopes, TooManyStreams,
+            GridTooLarge, RecordingFull, TooManyAgents, TooManyAllocations, TooManyCopies,
+            TooManyGroups, TooManyExecutables, TooManySymbols, ScratchTooLarge, NoThread)]
         HSA_STATUS_ERROR_OUT_OF_RESOURCES = 0x1008,
         /// A packet is malformed.
+        #[errors(InvalidPacket)]
         HSA_STATUS_ERROR_INVALID_PACKET_FORMAT = 0x1009,
         /// A resource could not be released.
         HSA_STATUS_ERROR_RESOURCE_FREE = 0x100A,
         /// The runtime is not initialised.
+        #[errors(ShutDown)]
         HSA_STATUS_ERROR_NOT_INITIALIZED = 0x100B,
         /// The runtime was initialised too many times.
         HSA_STATUS_ERROR_REFCOUNT_OVERFLOW = 0x100C,
         /// The arguments do not go together.
+        #[errors(InvalidGrid, UnknownTarget, WrongProcessor, WrongTargetFeature, Overlap)]
         HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS = 0x100D,
         /// An index is out of range.
+        #[errors(OutOfBounds)]
         HSA_STATUS_ERROR_INVALID_INDEX = 0x100E,
         /// No such instruction set.
         HSA_STATUS_ERROR_INVALID_ISA = 0x100F,
         /// The code object or kernel object is unknown or malformed.
+        #[errors(InvalidKernel, NotACodeObject, CompressedBundle, TruncatedCodeObject,
+            UnlinkedCodeObject, UnsupportedCodeObjectVersion, MalformedCodeObject, MalformedSegment,
+            MalformedSymbol, MalformedKernelDescriptor, MalformedRelocation, UnsupportedRelocation,
+            MalformedMetadata)]
         HSA_STATUS_ERROR_INVALID_CODE_OBJECT = 0x1010,
         /// No such executable.
+        #[errors(InvalidExecutable)]
         HSA_STATUS_ERROR_INVALID_EXECUTABLE = 0x1011,
         /// The executable is frozen.
+        #[errors(FrozenExecutable)]
         HSA_STATUS_ERROR_FROZEN_EXECUTABLE = 0x1012,
         /// No symbol has this name.
+        #[errors(UnknownSymbol)]
         HSA_STATUS_ERROR_INVALID_SYMBOL_NAME = 0x1013,
         /// The variable is already defined.
+        #[errors(DuplicateSymbol)]
         HSA_STATUS_ERROR_VARIABLE_ALREADY_DEFINED = 0x1014,
         /// A variable is not defined.
+        #[errors(UndefinedSymbol)]
         HSA_STATUS_ERROR_VARIABLE_UNDEFINED = 0x1015,
         /// A kernel raised an exception.
+        #[errors(KernelTrap)]
         HSA_STATUS_ERROR_EXCEPTION = 0x1016,
         /// No instruction set has this name.
         HSA_STATUS_ERROR_INVALID_ISA_NAME = 0x1017,
@@ -108,6 +144,7 @@ statuses! {
         /// No such symbol of an executable.
         HSA_STATUS_ERROR_INVALID_EXECUTABLE_SYMBOL = 0x1019,
         /// The file descriptor is not valid.
+        #[errors(File, UnreadableFile, EndOfFile)]
         HSA_STATUS_ERROR_INVALID_FILE = 0x1020,
         /// No such code-object reader.
         HSA_STATUS_ERROR_INVALID_CODE_OBJECT_READER = 0x1021,
@@ -118,8 +155,10 @@ statuses! {
         /// No such signal group.
         HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP = 0x1024,
         /// The runtime is not in a state that allows this call.
+        #[errors(NotProfiled, WouldDeadlock)]
         HSA_STATUS_ERROR_INVALID_RUNTIME_STATE = 0x1025,
         /// The device is lost.
+        #[errors(DeviceLost, PeerLost)]
         HSA_STATUS_ERROR_FATAL = 0x1026,
         /// No such program.
         HSA_EXT_STATUS_ERROR_INVALID_PROGRAM = 0x2000,
@@ -153,77 +192,10 @@ pub fn text(status: CStatus) -> Option<&'static [u8]> {
     TEXTS.as_bytes().split(|&byte| byte == 0).nth(index)
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let status = match error {
-            Error::InvalidArgument | Error::InvalidSize | Error::StaleHandle => {
-                HSA_STATUS_ERROR_INVALID_ARGUMENT
-            }
-            Error::InvalidSignal => HSA_STATUS_ERROR_INVALID_SIGNAL,
-            Error::InvalidQueue | Error::Closed => HSA_STATUS_ERROR_INVALID_QUEUE,
-            Error::WouldBlock | Error::Timeout => HSA_STATUS_ERROR_RESOURCE_BUSY,
-            Error::ShutDown => HSA_STATUS_ERROR_NOT_INITIALIZED,
-            Error::InvalidPacket => HSA_STATUS_ERROR_INVALID_PACKET_FORMAT,
-            Error::InvalidGrid => HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
-            Error::InvalidWorkgroup => HSA_STATUS_ERROR_INVALID_ARGUMENT,
-            Error::GroupMemoryTooLarge | Error::InvalidAllocation => {
-                HSA_STATUS_ERROR_INVALID_ALLOCATION
-            }
-            Error::InvalidKernel
-            | Error::NotACodeObject
-            | Error::CompressedBundle
-            | Error::TruncatedCodeObject
-            | Error::UnlinkedCodeObject
-            | Error::UnsupportedCodeObjectVersion
-            | Error::MalformedCodeObject
-            | Error::MalformedSegment
-            | Error::MalformedSymbol
-            | Error::MalformedKernelDescriptor
-            | Error::MalformedRelocation
-            | Error::UnsupportedRelocation
-            | Error::MalformedMetadata => HSA_STATUS_ERROR_INVALID_CODE_OBJECT,
-            Error::UnknownTarget | Error::WrongProcessor | Error::WrongTargetFeature => {
-                HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS
-            }
-            Error::UndefinedSymbol => HSA_STATUS_ERROR_VARIABLE_UNDEFINED,
-            Error::DuplicateSymbol => HSA_STATUS_ERROR_VARIABLE_ALREADY_DEFINED,
-            Error::UnknownSymbol => HSA_STATUS_ERROR_INVALID_SYMBOL_NAME,
-            Error::InvalidExecutable => HSA_STATUS_ERROR_INVALID_EXECUTABLE,
-            Error::FrozenExecutable => HSA_STATUS_ERROR_FROZEN_EXECUTABLE,
-            Error::OutOfBounds => HSA_STATUS_ERROR_INVALID_INDEX,
-            Error::Overlap => HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS,
-            Error::ArgumentsTooLarge => HSA_STATUS_ERROR_INVALID_ALLOCATION,
-            Error::EventRecycled => HSA_STATUS_ERROR_INVALID_SIGNAL,
-            Error::NotProfiled | Error::WouldDeadlock => HSA_STATUS_ERROR_INVALID_RUNTIME_STATE,
-            Error::UnreadableFile | Error::File | Error::EndOfFile => HSA_STATUS_ERROR_INVALID_FILE,
-            Error::KernelTrap => HSA_STATUS_ERROR_EXCEPTION,
-            Error::TooManyRegisters => HSA_STATUS_ERROR_OUT_OF_REGISTERS,
-            Error::IllegalInstruction => HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION,
-            Error::MemoryFault => HSA_STATUS_ERROR_MEMORY_FAULT,
-            Error::ApertureViolation => HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION,
-            Error::DeviceLost | Error::PeerLost => HSA_STATUS_ERROR_FATAL,
-            Error::RewriteTooLarge
-            | Error::TooManySignals
-            | Error::TooManyQueues
-            | Error::TooManyRingBytes
-            | Error::TooManyHandlers
-            | Error::TooManyInterceptors
-            | Error::TooManyKernels
-            | Error::TooManyScopes
-            | Error::TooManyStreams
-            | Error::GridTooLarge
-            | Error::RecordingFull
-            | Error::TooManyAgents
-            | Error::TooManyAllocations
-            | Error::TooManyCopies
-            | Error::TooManyGroups
-            | Error::TooManyExecutables
-            | Error::TooManySymbols
-            | Error::ScratchTooLarge
-            | Error::OutOfMemory
-            | Error::NoThread => HSA_STATUS_ERROR_OUT_OF_RESOURCES,
-            _ => HSA_STATUS_ERROR,
-        };
-        status.caused_by(error)
+impl Code {
+    /// The fault among `faults` that has this status, or else a trap.
+    pub fn fault_among(self, faults: &[Error]) -> Error {
+        let found = faults.iter().find(|&&fault| Failure::from(fault).code() == self);
+        found.copied().unwrap_or(Error::KernelTrap)
     }
 }

@@ -8,9 +8,12 @@ use syn::visit::Visit;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprPath, FnArg, Item, ItemFn, Lit, LitByteStr, Pat, Stmt, Type, parse_quote};
 
+/// The types whose methods fail only because of the pointer.
+const POINTERS: [&str; 5] = ["In", "Out", "InOut", "List", "Callback"];
+
 struct Parameter {
     name: String,
-    /// Whether it is an `In` or an `Out`, whose methods fail only because of the pointer.
+    /// Whether its type is one of [`POINTERS`].
     is_pointer: bool,
 }
 
@@ -41,8 +44,9 @@ fn parameter(argument: &FnArg) -> Option<Parameter> {
     let value =
         if let Type::Reference(reference) = &*argument.ty { &reference.elem } else { &argument.ty };
     let is_pointer = matches!(&**value, Type::Path(path)
-        if path.path.segments.iter().any(|segment| segment.ident == "In" || segment.ident == "Out"));
-    Some(Parameter { name: pattern.ident.to_string(), is_pointer })
+        if path.path.segments.iter().any(|segment| POINTERS.iter().any(|name| segment.ident == name)));
+    // C does not pass the system.
+    (pattern.ident != "system").then(|| Parameter { name: pattern.ident.to_string(), is_pointer })
 }
 
 fn name_of(expression: &Expr) -> Option<String> {

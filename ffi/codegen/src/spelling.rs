@@ -1,9 +1,10 @@
 //! The C names under which one `#[export]` function appears.
 
 use crate::context::{Context, Waiting};
+use quote::ToTokens;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Error, FnArg, Ident, PatType, Result, Signature, Token};
+use syn::{Error, FnArg, Ident, ItemEnum, PatType, Result, Signature, Token};
 
 /// One C symbol.
 pub struct Spelling {
@@ -19,6 +20,7 @@ pub struct Spelling {
 pub struct Options {
     pub context: Context,
     pub unguarded: bool,
+    pub as_pointer: bool,
     pub no_symbol: bool,
     no_table_entry: bool,
     /// Each memory-order suffix, with today's spelling of it and its `Order`.
@@ -34,6 +36,7 @@ impl Parse for Options {
         let mut options = Self {
             context: Context { waiting: waiting.ok_or(input.error(unstated))?, is_nested: false },
             unguarded: false,
+            as_pointer: false,
             no_symbol: false,
             no_table_entry: false,
             orders: Vec::new(),
@@ -42,7 +45,8 @@ impl Parse for Options {
             match word.to_string().as_str() {
                 "nested" => options.context.is_nested = true,
                 "unguarded" => options.unguarded = true,
-                "no_symbol" => options.no_symbol = true,
+                "as_pointer" => options.as_pointer = true,
+                "no_symbol" => (options.as_pointer, options.no_symbol) = (true, true),
                 "no_table_entry" => options.no_table_entry = true,
                 "relaxed" => options.orders.push((word, "relaxed", "Relaxed")),
                 "scacquire" | "acquire" => options.orders.push((word, "scacquire", "Acquire")),
@@ -73,7 +77,7 @@ impl Options {
 }
 
 impl Spelling {
-    /// The parameters that C passes.
+    /// The Rust parameters whose values come from C.
     pub fn parameters<'a>(&self, signature: &'a Signature) -> Vec<&'a PatType> {
         let count = signature.inputs.len() - usize::from(self.ordering.is_some());
         let typed = |argument: &'a FnArg| match argument {
@@ -82,4 +86,20 @@ impl Spelling {
         };
         signature.inputs.iter().take(count).filter_map(typed).collect()
     }
+}
+
+/// The calls that a table lists. `call(relaxed, scacquire)` stands for one with each suffix.
+pub fn table_entries(table: &ItemEnum) -> Vec<String> {
+    let spell = |entry: &syn::Variant| match &entry.fields {
+        syn::Fields::Unit => vec![entry.ident.to_string()],
+        suffixes => {
+            suffixes.iter().map(|it| format!("{}_{}", entry.ident, it.to_token_stream())).collect()
+        }
+    };
+    table.variants.iter().flat_map(spell).collect()
+}
+
+/// Parses items up to the end of the input.
+pub fn all<T: Parse>(input: ParseStream) -> Result<Vec<T>> {
+    std::iter::from_fn(|| (!input.is_empty()).then(|| input.parse())).collect()
 }

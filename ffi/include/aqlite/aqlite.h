@@ -129,6 +129,12 @@ typedef struct aqlite_interceptor_s {
     uint64_t handle;
 } aqlite_interceptor_t;
 
+/** How many tools can be attached at once. */
+#define AQLITE_MAX_TOOLS 16
+
+/** A tool's `OnUnload`. The runtime still works during the call. */
+typedef void (*aqlite_tool_unload_t)(void);
+
 /** One call of a native kernel. Later versions may add fields, so pass on the pointer, not a copy. */
 typedef struct aqlite_workgroup_s {
     /** The workgroup's id along each axis. */
@@ -379,17 +385,11 @@ typedef struct aqlite_node_s {
     uint64_t opaque[3];
 } aqlite_node_t;
 
-/** How many tools can be attached at once. */
-#define AQLITE_MAX_TOOLS 16
-
 /**
  * A tool's `OnLoad`. It gets the API table, that table's major version, and the names of the
  * libraries that failed to load before it. It returns false to decline.
  */
 typedef bool (*aqlite_tool_load_t)(struct HsaApiTable *table, uint64_t runtime_version, uint64_t failed_tool_count, const char *const *failed_tool_names);
-
-/** A tool's `OnUnload`. The runtime still works during the call. */
-typedef void (*aqlite_tool_unload_t)(void);
 
 /**
  * One side's region, and what it needs from its machine. Only `now` is required: without the other
@@ -468,6 +468,19 @@ typedef struct aqlite_link_listener_s {
     uint64_t opaque[32];
 } aqlite_link_listener_t;
 
+#if defined(AQLITE_HAS_HSA)
+
+/* ---- Why a call failed ---- */
+
+/**
+ * Says why the calling thread's last failed call failed, as in "hsa_queue_create: queue: the pointer
+ * is null", or gives an empty string if none has. Calls that succeed do not change the answer. The
+ * text lasts until the process has asked for 256 different ones, or 4 with no OS.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+const char *aqlite_last_error(void);
+#endif
+
 #if defined(AQLITE_HAS_CODE_OBJECT)
 
 /* ---- Why a code object does not load ---- */
@@ -535,12 +548,6 @@ hsa_status_t aqlite_services_destroy(aqlite_services_t services);
 hsa_status_t aqlite_storage_bytes(const aqlite_config_t *config, size_t *bytes);
 
 /**
- * As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
- * May wait for work. Call it from threads and callbacks.
- */
-hsa_status_t aqlite_init(const aqlite_config_t *config);
-
-/**
  * In poll mode, does a bounded amount of pending work without sleeping. `did_work`, which may be
  * null, learns whether there was any.
  * Waits only for locks. Call it from threads and callbacks.
@@ -580,16 +587,6 @@ hsa_status_t aqlite_interceptor_add(
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_interceptor_remove(hsa_queue_t *queue, aqlite_interceptor_t id);
-
-/* ---- Why a call failed ---- */
-
-/**
- * Says why the calling thread's last failed call failed, as in "hsa_queue_create: queue: the pointer
- * is null", or gives an empty string if none has. Calls that succeed do not change the answer. The
- * text lasts until the process has asked for 256 different ones, or 4 with no OS.
- * Waits only for locks. Call it from threads and callbacks.
- */
-const char *aqlite_last_error(void);
 #endif
 
 #if (defined(AQLITE_HAS_LINK) && defined(AQLITE_HAS_CPU_AGENT))
@@ -716,7 +713,7 @@ hsa_status_t aqlite_handler_add(
     hsa_signal_condition_t condition,
     hsa_signal_value_t value,
     hsa_amd_signal_handler handler,
-    void *arg,
+    void *data,
     aqlite_handler_t *id);
 
 /**
@@ -1333,6 +1330,17 @@ hsa_status_t aqlite_link_close(aqlite_link_listener_t *listener);
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_poll_descriptor(int *descriptor);
+#endif
+
+#if defined(AQLITE_HAS_HSA)
+
+/* ---- Starting and stopping the runtime ---- */
+
+/**
+ * As `hsa_init`, with a configuration. A runtime that is running already is an invalid state.
+ * May wait for work. Call it from threads and callbacks.
+ */
+hsa_status_t aqlite_init(const aqlite_config_t *config);
 #endif
 
 #ifdef __cplusplus

@@ -40,7 +40,7 @@ typedef struct aqlite_hook_s {
 #define AQLITE_MAX_CORES 16
 
 /** Room for one signal. */
-typedef struct __attribute__((aligned(128))) {
+typedef struct __attribute__((aligned(128))) aqlite_signal_storage_s {
     uint64_t opaque[16];
 } aqlite_signal_storage_t;
 
@@ -142,7 +142,7 @@ typedef struct aqlite_processor_s {
 } aqlite_processor_t;
 
 /** Room for a queue, without its ring. */
-typedef struct __attribute__((aligned(64))) {
+typedef struct __attribute__((aligned(64))) aqlite_queue_storage_s {
     uint64_t opaque[64];
 } aqlite_queue_storage_t;
 
@@ -175,9 +175,17 @@ typedef struct aqlite_ring_s {
 } aqlite_ring_t;
 
 /** Room for one run of the self-check. */
-typedef struct __attribute__((aligned(128))) {
+typedef struct __attribute__((aligned(128))) aqlite_self_check_s {
     uint64_t opaque[192];
 } aqlite_self_check_t;
+
+/* ---- The platform ---- */
+
+/**
+ * Gives the library its machine, and keeps a copy of `platform`. It is the first call, made once.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
 
 #if !defined(AQLITE_HAS_HSA)
 
@@ -239,14 +247,6 @@ hsa_status_t aqlite_hook_write(void *writer, const void *packets, size_t count);
  */
 hsa_status_t aqlite_run_worker(uint32_t unit);
 #endif
-
-/* ---- The platform ---- */
-
-/**
- * Gives the library its machine, and keeps a copy of `platform`. It is the first call, made once.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t aqlite_platform_init(const aqlite_platform_t *platform);
 
 #if !defined(AQLITE_HAS_HSA)
 

@@ -82,6 +82,10 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_MEMORY_COPY_OP_LINEAR_RECT = 6,
 } hsa_amd_memory_copy_op_type_t;
 
+typedef struct hsa_signal_s {
+    uint64_t handle;
+} hsa_signal_t;
+
 typedef struct hsa_pitched_ptr_s {
     void *base;
     size_t pitch;
@@ -103,10 +107,6 @@ typedef struct hsa_amd_memory_copy_rect_entry_s {
     const hsa_dim3_t *range;
 } hsa_amd_memory_copy_rect_entry_t;
 
-typedef struct hsa_signal_s {
-    uint64_t handle;
-} hsa_signal_t;
-
 typedef struct hsa_agent_s {
     uint64_t handle;
 } hsa_agent_t;
@@ -127,35 +127,6 @@ typedef struct hsa_amd_memory_copy_op_s {
     /** AMD's `wait`, `signal` and `reserved1`, which must be 0. */
     uint64_t reserved[8];
 } hsa_amd_memory_copy_op_t;
-
-/** Newer than ROCm 7.2. */
-#define HSA_AMD_QUEUE_CREATE_DESC_VERSION 1
-
-typedef uint32_t hsa_queue_type32_t;
-
-/** Newer than ROCm 7.2. */
-typedef struct hsa_amd_compute_queue_params_s {
-    const uint32_t *cu_mask;
-    hsa_queue_type32_t type;
-    uint32_t private_segment_size;
-    /** In bits. */
-    uint32_t cu_mask_count;
-    uint32_t reserved[3];
-} hsa_amd_compute_queue_params_t;
-
-/** Newer than ROCm 7.2. AMD's header has it as a union with members for the other engines. */
-typedef struct hsa_amd_queue_engine_params_s {
-    hsa_amd_compute_queue_params_t compute;
-#ifndef HSA_LARGE_MODEL
-    uint32_t reserved;
-#endif
-} hsa_amd_queue_engine_params_t;
-
-typedef enum AQLITE_32_BITS {
-    HSA_AMD_QUEUE_PRIORITY_LOW = 0,
-    HSA_AMD_QUEUE_PRIORITY_NORMAL = 1,
-    HSA_AMD_QUEUE_PRIORITY_HIGH = 2,
-} hsa_amd_queue_priority_t;
 
 typedef enum AQLITE_32_BITS {
     /** The call succeeded. */
@@ -270,6 +241,114 @@ typedef enum AQLITE_32_BITS {
     HSA_EXT_STATUS_ERROR_SAMPLER_DESCRIPTOR_UNSUPPORTED = 0x3003,
 } hsa_status_t;
 
+typedef struct hsa_executable_s {
+    uint64_t handle;
+} hsa_executable_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_NONE = 0,
+    HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_FILE = 1,
+    HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_MEMORY = 2,
+} hsa_ven_amd_loader_code_object_storage_type_t;
+
+typedef struct hsa_ven_amd_loader_segment_descriptor_s {
+    hsa_agent_t agent;
+    hsa_executable_t executable;
+    hsa_ven_amd_loader_code_object_storage_type_t code_object_storage_type;
+    const void *code_object_storage_base;
+    size_t code_object_storage_size;
+    size_t code_object_storage_offset;
+    const void *segment_base;
+    size_t segment_size;
+} hsa_ven_amd_loader_segment_descriptor_t;
+
+typedef struct hsa_ven_amd_loader_1_00_pfn_s {
+    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
+    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *descriptors, size_t *count);
+    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
+} hsa_ven_amd_loader_1_00_pfn_t;
+
+typedef struct hsa_loaded_code_object_s {
+    uint64_t handle;
+} hsa_loaded_code_object_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_EXECUTABLE = 1,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_KIND = 2,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT = 3,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_TYPE = 4,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_BASE = 5,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_SIZE = 6,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_FILE = 7,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA = 8,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE = 9,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE = 10,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH = 11,
+    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI = 12,
+} hsa_ven_amd_loader_loaded_code_object_info_t;
+
+typedef struct hsa_ven_amd_loader_1_01_pfn_s {
+    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
+    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *descriptors, size_t *count);
+    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
+    hsa_status_t (*hsa_ven_amd_loader_executable_iterate_loaded_code_objects)(hsa_executable_t executable, hsa_status_t (*callback)(hsa_executable_t executable, hsa_loaded_code_object_t loaded, void *data), void *data);
+    hsa_status_t (*hsa_ven_amd_loader_loaded_code_object_get_info)(hsa_loaded_code_object_t loaded, hsa_ven_amd_loader_loaded_code_object_info_t attribute, void *value);
+} hsa_ven_amd_loader_1_01_pfn_t;
+
+typedef int hsa_file_t;
+
+typedef struct hsa_code_object_reader_s {
+    uint64_t handle;
+} hsa_code_object_reader_t;
+
+typedef struct hsa_ven_amd_loader_1_02_pfn_s {
+    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
+    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *descriptors, size_t *count);
+    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
+    hsa_status_t (*hsa_ven_amd_loader_executable_iterate_loaded_code_objects)(hsa_executable_t executable, hsa_status_t (*callback)(hsa_executable_t executable, hsa_loaded_code_object_t loaded, void *data), void *data);
+    hsa_status_t (*hsa_ven_amd_loader_loaded_code_object_get_info)(hsa_loaded_code_object_t loaded, hsa_ven_amd_loader_loaded_code_object_info_t attribute, void *value);
+    hsa_status_t (*hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size)(hsa_file_t file, size_t offset, size_t size, hsa_code_object_reader_t *reader);
+} hsa_ven_amd_loader_1_02_pfn_t;
+
+typedef struct hsa_ven_amd_loader_1_03_pfn_s {
+    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
+    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *descriptors, size_t *count);
+    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
+    hsa_status_t (*hsa_ven_amd_loader_executable_iterate_loaded_code_objects)(hsa_executable_t executable, hsa_status_t (*callback)(hsa_executable_t executable, hsa_loaded_code_object_t loaded, void *data), void *data);
+    hsa_status_t (*hsa_ven_amd_loader_loaded_code_object_get_info)(hsa_loaded_code_object_t loaded, hsa_ven_amd_loader_loaded_code_object_info_t attribute, void *value);
+    hsa_status_t (*hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size)(hsa_file_t file, size_t offset, size_t size, hsa_code_object_reader_t *reader);
+    hsa_status_t (*hsa_ven_amd_loader_iterate_executables)(hsa_status_t (*callback)(hsa_executable_t executable, void *data), void *data);
+} hsa_ven_amd_loader_1_03_pfn_t;
+
+/** Newer than ROCm 7.2. */
+#define HSA_AMD_QUEUE_CREATE_DESC_VERSION 1
+
+typedef uint32_t hsa_queue_type32_t;
+
+/** Newer than ROCm 7.2. */
+typedef struct hsa_amd_compute_queue_params_s {
+    const uint32_t *cu_mask;
+    hsa_queue_type32_t type;
+    uint32_t private_segment_size;
+    /** In bits. */
+    uint32_t cu_mask_count;
+    uint32_t reserved[3];
+} hsa_amd_compute_queue_params_t;
+
+/** Newer than ROCm 7.2. AMD's header has it as a union with members for the other engines. */
+typedef struct hsa_amd_queue_engine_params_s {
+    hsa_amd_compute_queue_params_t compute;
+#ifndef HSA_LARGE_MODEL
+    uint32_t reserved;
+#endif
+} hsa_amd_queue_engine_params_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_AMD_QUEUE_PRIORITY_LOW = 0,
+    HSA_AMD_QUEUE_PRIORITY_NORMAL = 1,
+    HSA_AMD_QUEUE_PRIORITY_HIGH = 2,
+} hsa_amd_queue_priority_t;
+
 typedef struct hsa_queue_s {
     hsa_queue_type32_t type;
     uint32_t features;
@@ -299,6 +378,45 @@ typedef struct hsa_amd_queue_create_desc_s {
     uint32_t traffic_class;
     uint8_t reserved[20];
 } hsa_amd_queue_create_desc_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_VEN_AMD_PCS_METHOD_HOSTTRAP_V1 = 0,
+    HSA_VEN_AMD_PCS_METHOD_STOCHASTIC_V1 = 1,
+} hsa_ven_amd_pcs_method_kind_t;
+
+typedef enum AQLITE_32_BITS {
+    HSA_VEN_AMD_PCS_INTERVAL_UNITS_MICRO_SECONDS = 0,
+    HSA_VEN_AMD_PCS_INTERVAL_UNITS_CLOCK_CYCLES = 1,
+    HSA_VEN_AMD_PCS_INTERVAL_UNITS_INSTRUCTIONS = 2,
+} hsa_ven_amd_pcs_units_t;
+
+typedef struct hsa_ven_amd_pcs_configuration_s {
+    hsa_ven_amd_pcs_method_kind_t method;
+    hsa_ven_amd_pcs_units_t units;
+    size_t min_interval;
+    size_t max_interval;
+    uint64_t flags;
+} hsa_ven_amd_pcs_configuration_t;
+
+typedef hsa_status_t (*hsa_ven_amd_pcs_iterate_configuration_callback_t)(const hsa_ven_amd_pcs_configuration_t *configuration, void *data);
+
+typedef hsa_status_t (*hsa_ven_amd_pcs_data_copy_callback_t)(void *hsa_callback_data, size_t data_size, void *destination);
+
+typedef void (*hsa_ven_amd_pcs_data_ready_callback_t)(void *client_callback_data, size_t data_size, size_t lost_sample_count, hsa_ven_amd_pcs_data_copy_callback_t data_copy_callback, void *hsa_callback_data);
+
+typedef struct hsa_ven_amd_pcs_s {
+    uint64_t handle;
+} hsa_ven_amd_pcs_t;
+
+typedef struct hsa_ven_amd_pc_sampling_1_00_pfn_s {
+    hsa_status_t (*hsa_ven_amd_pcs_iterate_configuration)(hsa_agent_t agent, hsa_ven_amd_pcs_iterate_configuration_callback_t configuration_callback, void *data);
+    hsa_status_t (*hsa_ven_amd_pcs_create)(hsa_agent_t agent, hsa_ven_amd_pcs_method_kind_t method, hsa_ven_amd_pcs_units_t units, size_t interval, size_t latency, size_t buffer_size, hsa_ven_amd_pcs_data_ready_callback_t data_ready_callback, void *client_callback_data, hsa_ven_amd_pcs_t *pc_sampling);
+    hsa_status_t (*hsa_ven_amd_pcs_create_from_id)(uint32_t pcs_id, hsa_agent_t agent, hsa_ven_amd_pcs_method_kind_t method, hsa_ven_amd_pcs_units_t units, size_t interval, size_t latency, size_t buffer_size, hsa_ven_amd_pcs_data_ready_callback_t data_ready_callback, void *client_callback_data, hsa_ven_amd_pcs_t *pc_sampling);
+    hsa_status_t (*hsa_ven_amd_pcs_destroy)(hsa_ven_amd_pcs_t pc_sampling);
+    hsa_status_t (*hsa_ven_amd_pcs_start)(hsa_ven_amd_pcs_t pc_sampling);
+    hsa_status_t (*hsa_ven_amd_pcs_stop)(hsa_ven_amd_pcs_t pc_sampling);
+    hsa_status_t (*hsa_ven_amd_pcs_flush)(hsa_ven_amd_pcs_t pc_sampling);
+} hsa_ven_amd_pc_sampling_1_00_pfn_t;
 
 typedef struct hsa_amd_ais_file_handle_s {
     union {
@@ -516,18 +634,6 @@ typedef struct hsa_amd_clock_counters_s {
     uint64_t system_clock_frequency;
 } hsa_amd_clock_counters_t;
 
-typedef struct hsa_code_object_reader_s {
-    uint64_t handle;
-} hsa_code_object_reader_t;
-
-typedef struct hsa_executable_s {
-    uint64_t handle;
-} hsa_executable_t;
-
-typedef struct hsa_loaded_code_object_s {
-    uint64_t handle;
-} hsa_loaded_code_object_t;
-
 typedef struct hsa_executable_symbol_s {
     uint64_t handle;
 } hsa_executable_symbol_t;
@@ -543,8 +649,6 @@ typedef struct hsa_callback_data_s {
 typedef struct hsa_code_symbol_s {
     uint64_t handle;
 } hsa_code_symbol_t;
-
-typedef int hsa_file_t;
 
 typedef enum AQLITE_32_BITS {
     HSA_EXECUTABLE_STATE_UNFROZEN = 0,
@@ -707,74 +811,9 @@ typedef enum AQLITE_32_BITS {
 } hsa_amd_memory_error_reason_t;
 
 typedef enum AQLITE_32_BITS {
-    HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_NONE = 0,
-    HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_FILE = 1,
-    HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_MEMORY = 2,
-} hsa_ven_amd_loader_code_object_storage_type_t;
-
-typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_KIND_PROGRAM = 1,
     HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_KIND_AGENT = 2,
 } hsa_ven_amd_loader_loaded_code_object_kind_t;
-
-typedef enum AQLITE_32_BITS {
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_EXECUTABLE = 1,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_KIND = 2,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_AGENT = 3,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_TYPE = 4,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_BASE = 5,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_SIZE = 6,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_FILE = 7,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA = 8,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE = 9,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE = 10,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH = 11,
-    HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI = 12,
-} hsa_ven_amd_loader_loaded_code_object_info_t;
-
-typedef struct hsa_ven_amd_loader_segment_descriptor_s {
-    hsa_agent_t agent;
-    hsa_executable_t executable;
-    hsa_ven_amd_loader_code_object_storage_type_t code_object_storage_type;
-    const void *code_object_storage_base;
-    size_t code_object_storage_size;
-    size_t code_object_storage_offset;
-    const void *segment_base;
-    size_t segment_size;
-} hsa_ven_amd_loader_segment_descriptor_t;
-
-typedef struct hsa_ven_amd_loader_1_00_pfn_s {
-    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
-    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *segment_descriptors, size_t *num_segment_descriptors);
-    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
-} hsa_ven_amd_loader_1_00_pfn_t;
-
-typedef struct hsa_ven_amd_loader_1_01_pfn_s {
-    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
-    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *segment_descriptors, size_t *num_segment_descriptors);
-    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
-    hsa_status_t (*hsa_ven_amd_loader_executable_iterate_loaded_code_objects)(hsa_executable_t executable, hsa_status_t (*callback)(hsa_executable_t executable, hsa_loaded_code_object_t loaded_code_object, void *data), void *data);
-    hsa_status_t (*hsa_ven_amd_loader_loaded_code_object_get_info)(hsa_loaded_code_object_t loaded_code_object, hsa_ven_amd_loader_loaded_code_object_info_t attribute, void *value);
-} hsa_ven_amd_loader_1_01_pfn_t;
-
-typedef struct hsa_ven_amd_loader_1_02_pfn_s {
-    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
-    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *segment_descriptors, size_t *num_segment_descriptors);
-    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
-    hsa_status_t (*hsa_ven_amd_loader_executable_iterate_loaded_code_objects)(hsa_executable_t executable, hsa_status_t (*callback)(hsa_executable_t executable, hsa_loaded_code_object_t loaded_code_object, void *data), void *data);
-    hsa_status_t (*hsa_ven_amd_loader_loaded_code_object_get_info)(hsa_loaded_code_object_t loaded_code_object, hsa_ven_amd_loader_loaded_code_object_info_t attribute, void *value);
-    hsa_status_t (*hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size)(hsa_file_t file, size_t offset, size_t size, hsa_code_object_reader_t *code_object_reader);
-} hsa_ven_amd_loader_1_02_pfn_t;
-
-typedef struct hsa_ven_amd_loader_1_03_pfn_s {
-    hsa_status_t (*hsa_ven_amd_loader_query_host_address)(const void *device_address, const void **host_address);
-    hsa_status_t (*hsa_ven_amd_loader_query_segment_descriptors)(hsa_ven_amd_loader_segment_descriptor_t *segment_descriptors, size_t *num_segment_descriptors);
-    hsa_status_t (*hsa_ven_amd_loader_query_executable)(const void *device_address, hsa_executable_t *executable);
-    hsa_status_t (*hsa_ven_amd_loader_executable_iterate_loaded_code_objects)(hsa_executable_t executable, hsa_status_t (*callback)(hsa_executable_t executable, hsa_loaded_code_object_t loaded_code_object, void *data), void *data);
-    hsa_status_t (*hsa_ven_amd_loader_loaded_code_object_get_info)(hsa_loaded_code_object_t loaded_code_object, hsa_ven_amd_loader_loaded_code_object_info_t attribute, void *value);
-    hsa_status_t (*hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size)(hsa_file_t file, size_t offset, size_t size, hsa_code_object_reader_t *code_object_reader);
-    hsa_status_t (*hsa_ven_amd_loader_iterate_executables)(hsa_status_t (*callback)(hsa_executable_t executable, void *data), void *data);
-} hsa_ven_amd_loader_1_03_pfn_t;
 
 typedef struct hsa_region_s {
     uint64_t handle;
@@ -1209,48 +1248,9 @@ typedef enum AQLITE_32_BITS {
     HSA_AMD_QUEUE_ENGINE_AIE = 2,
 } hsa_amd_queue_engine_t;
 
-typedef struct hsa_ven_amd_pcs_s {
-    uint64_t handle;
-} hsa_ven_amd_pcs_t;
-
-typedef hsa_status_t (*hsa_ven_amd_pcs_data_copy_callback_t)(void *hsa_callback_data, size_t data_size, void *destination);
-
-typedef void (*hsa_ven_amd_pcs_data_ready_callback_t)(void *client_callback_data, size_t data_size, size_t lost_sample_count, hsa_ven_amd_pcs_data_copy_callback_t data_copy_callback, void *hsa_callback_data);
-
-typedef enum AQLITE_32_BITS {
-    HSA_VEN_AMD_PCS_METHOD_HOSTTRAP_V1 = 0,
-    HSA_VEN_AMD_PCS_METHOD_STOCHASTIC_V1 = 1,
-} hsa_ven_amd_pcs_method_kind_t;
-
-typedef enum AQLITE_32_BITS {
-    HSA_VEN_AMD_PCS_INTERVAL_UNITS_MICRO_SECONDS = 0,
-    HSA_VEN_AMD_PCS_INTERVAL_UNITS_CLOCK_CYCLES = 1,
-    HSA_VEN_AMD_PCS_INTERVAL_UNITS_INSTRUCTIONS = 2,
-} hsa_ven_amd_pcs_units_t;
-
-typedef struct hsa_ven_amd_pcs_configuration_s {
-    hsa_ven_amd_pcs_method_kind_t method;
-    hsa_ven_amd_pcs_units_t units;
-    size_t min_interval;
-    size_t max_interval;
-    uint64_t flags;
-} hsa_ven_amd_pcs_configuration_t;
-
-typedef hsa_status_t (*hsa_ven_amd_pcs_iterate_configuration_callback_t)(const hsa_ven_amd_pcs_configuration_t *configuration, void *callback_data);
-
 typedef enum AQLITE_32_BITS {
     HSA_VEN_AMD_PCS_CONFIGURATION_FLAGS_INTERVAL_POWER_OF_2 = 1,
 } hsa_ven_amd_pcs_configuration_flags_t;
-
-typedef struct hsa_ven_amd_pc_sampling_1_00_pfn_s {
-    hsa_status_t (*hsa_ven_amd_pcs_iterate_configuration)(hsa_agent_t agent, hsa_ven_amd_pcs_iterate_configuration_callback_t configuration_callback, void *callback_data);
-    hsa_status_t (*hsa_ven_amd_pcs_create)(hsa_agent_t agent, hsa_ven_amd_pcs_method_kind_t method, hsa_ven_amd_pcs_units_t units, size_t interval, size_t latency, size_t buffer_size, hsa_ven_amd_pcs_data_ready_callback_t data_ready_callback, void *client_callback_data, hsa_ven_amd_pcs_t *pc_sampling);
-    hsa_status_t (*hsa_ven_amd_pcs_create_from_id)(uint32_t pcs_id, hsa_agent_t agent, hsa_ven_amd_pcs_method_kind_t method, hsa_ven_amd_pcs_units_t units, size_t interval, size_t latency, size_t buffer_size, hsa_ven_amd_pcs_data_ready_callback_t data_ready_callback, void *client_callback_data, hsa_ven_amd_pcs_t *pc_sampling);
-    hsa_status_t (*hsa_ven_amd_pcs_destroy)(hsa_ven_amd_pcs_t pc_sampling);
-    hsa_status_t (*hsa_ven_amd_pcs_start)(hsa_ven_amd_pcs_t pc_sampling);
-    hsa_status_t (*hsa_ven_amd_pcs_stop)(hsa_ven_amd_pcs_t pc_sampling);
-    hsa_status_t (*hsa_ven_amd_pcs_flush)(hsa_ven_amd_pcs_t pc_sampling);
-} hsa_ven_amd_pc_sampling_1_00_pfn_t;
 
 typedef struct {
     uint64_t pc;
@@ -1281,7 +1281,7 @@ typedef struct hsa_signal_group_s {
     uint64_t handle;
 } hsa_signal_group_t;
 
-typedef bool (*hsa_amd_signal_handler)(hsa_signal_value_t value, void *arg);
+typedef bool (*hsa_amd_signal_handler)(hsa_signal_value_t value, void *data);
 
 typedef enum AQLITE_32_BITS {
     HSA_SIGNAL_CONDITION_EQ = 0,
@@ -1495,10 +1495,6 @@ typedef struct hsa_ext_control_directives_s {
     uint8_t reserved2[75];
 } hsa_ext_control_directives_t;
 
-typedef struct BrigModuleHeader *hsa_ext_module_t;
-
-typedef int hsa_handle_t;
-
 typedef struct hsa_ext_sampler_descriptor_v2_s {
     hsa_ext_sampler_coordinate_mode32_t coordinate_mode;
     hsa_ext_sampler_filter_mode32_t filter_mode;
@@ -1514,6 +1510,10 @@ typedef struct hsa_amd_external_semaphore_s {
 typedef struct hsa_fabric_handle_s {
     uint8_t handle[16];
 } hsa_fabric_handle_t;
+
+typedef struct BrigModuleHeader *hsa_ext_module_t;
+
+typedef int hsa_handle_t;
 
 /** Newer than ROCm 7.2. aqlite never looks inside it. */
 typedef void hsa_ext_image_descriptor_v2_t;
@@ -2009,23 +2009,7 @@ hsa_status_t hsa_amd_signal_get_event_id(hsa_signal_t signal, uint32_t *event_id
  */
 hsa_status_t hsa_amd_runtime_queue_create_register(
     hsa_amd_runtime_queue_notifier callback,
-    void *user_data);
-
-/* ---- Starting and stopping the runtime ---- */
-
-/**
- * Starts the runtime, or counts one more user of it. It starts no thread.
- * May wait for work. Call it from threads and callbacks.
- */
-hsa_status_t hsa_init(void);
-
-/**
- * Undoes one `hsa_init`. The last call stops all queues, ends all waits, waits for running kernels
- * and callbacks, and frees everything. Any callback may make it. If other calls are under way, the
- * last of them to return frees the memory.
- * May wait for work. Call it from threads and callbacks.
- */
-hsa_status_t hsa_shut_down(void);
+    void *data);
 
 /* ---- Intercept queues ---- */
 
@@ -2153,14 +2137,6 @@ hsa_status_t hsa_wavefront_get_info(
     hsa_wavefront_t wavefront,
     hsa_wavefront_info_t attribute,
     void *value);
-
-/* ---- Why a call failed ---- */
-
-/**
- * Gives the name and meaning of a status. It needs no `hsa_init`.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string);
 
 /* ---- Allocations, locks and pointers ---- */
 
@@ -2472,7 +2448,7 @@ hsa_status_t hsa_amd_queue_get_info(
     hsa_queue_info_attribute_t attribute,
     void *value);
 
-/* ---- Queues from descriptors ---- */
+/* ---- Queues from descriptors, and counted queues ---- */
 
 /**
  * Newer than ROCm 7.2. Creates a compute queue for each descriptor, with its priority and mask, and
@@ -2484,6 +2460,28 @@ hsa_status_t hsa_amd_queue_create(
     hsa_agent_t agent,
     hsa_amd_queue_create_desc_t *descs,
     uint32_t num_descs);
+
+/**
+ * Newer than ROCm 7.2. Gives a new queue while the agent has fewer than `GPU_MAX_HW_QUEUES`, or 4, of
+ * this priority from this call, and then the one with the fewest users, at the same address. A
+ * fault calls the callback of the user for whom the queue was made, whose `data` must so last as
+ * long as the queue, and the queue is not given out again.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_counted_queue_acquire(
+    hsa_agent_t agent,
+    hsa_queue_type_t type,
+    hsa_amd_queue_priority_t priority,
+    void (*callback)(hsa_status_t status, hsa_queue_t *source, void *data),
+    void *data,
+    uint64_t flags,
+    hsa_queue_t **queue);
+
+/**
+ * Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue.
+ * May wait for work. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_amd_counted_queue_release(hsa_queue_t *queue);
 #endif
 
 #if defined(AQLITE_HAS_SAMPLING)
@@ -2497,7 +2495,7 @@ hsa_status_t hsa_amd_queue_create(
 hsa_status_t hsa_ven_amd_pcs_iterate_configuration(
     hsa_agent_t agent,
     hsa_ven_amd_pcs_iterate_configuration_callback_t configuration_callback,
-    void *callback_data);
+    void *data);
 
 /**
  * Makes a stopped sampling session. The callback runs on a thread of the session's own, or in poll
@@ -2557,33 +2555,6 @@ hsa_status_t hsa_ven_amd_pcs_stop(hsa_ven_amd_pcs_t pc_sampling);
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t hsa_ven_amd_pcs_flush(hsa_ven_amd_pcs_t pc_sampling);
-#endif
-
-#if defined(AQLITE_HAS_HSA)
-
-/* ---- Queues that their users share, and what later versions of ROCr tell of a queue ---- */
-
-/**
- * Newer than ROCm 7.2. Gives a new queue while the agent has fewer than `GPU_MAX_HW_QUEUES`, or 4, of
- * this priority from this call, and then the one with the fewest users, at the same address. A
- * fault calls the callback of the user for whom the queue was made, whose `data` must so last as
- * long as the queue, and the queue is not given out again.
- * Waits only for locks. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_counted_queue_acquire(
-    hsa_agent_t agent,
-    hsa_queue_type_t type,
-    hsa_amd_queue_priority_t priority,
-    void (*callback)(hsa_status_t status, hsa_queue_t *source, void *data),
-    void *data,
-    uint64_t flags,
-    hsa_queue_t **queue);
-
-/**
- * Newer than ROCm 7.2. Undoes one `hsa_amd_counted_queue_acquire`. The last user destroys the queue.
- * May wait for work. Call it from threads and callbacks.
- */
-hsa_status_t hsa_amd_counted_queue_release(hsa_queue_t *queue);
 #endif
 
 /* ---- Signals and their handlers ---- */
@@ -2656,13 +2627,13 @@ hsa_status_t hsa_amd_signal_async_handler(
     hsa_signal_condition_t cond,
     hsa_signal_value_t value,
     hsa_amd_signal_handler handler,
-    void *arg);
+    void *data);
 
 /**
  * Calls `callback` once, soon, on the runtime's handler thread.
  * Waits only for locks. Call it from threads and callbacks.
  */
-hsa_status_t hsa_amd_async_function(void (*callback)(void *arg), void *arg);
+hsa_status_t hsa_amd_async_function(void (*callback)(void *data), void *data);
 #endif
 
 #if defined(AQLITE_HAS_KFD)
@@ -2744,6 +2715,12 @@ hsa_status_t hsa_amd_svm_discard_and_prefetch_batch_async(
  * Waits only for locks. Call it from threads and callbacks.
  */
 hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value);
+
+/**
+ * Gives the name and meaning of a status. It needs no `hsa_init`.
+ * Waits only for locks. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string);
 
 /**
  * Gives an extension's name, whether or not it is supported.
@@ -3653,6 +3630,25 @@ void hsa_signal_xor_release(hsa_signal_t signal, hsa_signal_value_t value);
 /** Never waits. Call it anywhere. */
 void hsa_signal_xor_acq_rel(hsa_signal_t signal, hsa_signal_value_t value);
 
+#if defined(AQLITE_HAS_HSA)
+
+/* ---- Starting and stopping the runtime ---- */
+
+/**
+ * Starts the runtime, or counts one more user of it. It starts no thread.
+ * May wait for work. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_init(void);
+
+/**
+ * Undoes one `hsa_init`. The last call stops all queues, ends all waits, waits for running kernels
+ * and callbacks, and frees everything. Any callback may make it. If other calls are under way, the
+ * last of them to return frees the memory.
+ * May wait for work. Call it from threads and callbacks.
+ */
+hsa_status_t hsa_shut_down(void);
+#endif
+
 #if defined(AQLITE_HAS_TOOLS)
 
 typedef struct CoreApiTable {
@@ -3938,11 +3934,15 @@ typedef struct HsaApiTable {
 
 /* ---- Layouts ---- */
 
-AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_rect_entry_t) == AQLITE_BY_ABI(40, 20, 20));
 AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_op_t) == AQLITE_BY_ABI(128, 120, 112));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_00_pfn_t) == AQLITE_BY_ABI(24, 12, 12));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_01_pfn_t) == AQLITE_BY_ABI(40, 20, 20));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_02_pfn_t) == AQLITE_BY_ABI(48, 24, 24));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_03_pfn_t) == AQLITE_BY_ABI(56, 28, 28));
 AQLITE_ASSERT(sizeof(hsa_amd_compute_queue_params_t) == AQLITE_BY_ABI(32, 28, 28));
 AQLITE_ASSERT(sizeof(hsa_amd_queue_engine_params_t) == 32);
 AQLITE_ASSERT(sizeof(hsa_amd_queue_create_desc_t) == AQLITE_BY_ABI(96, 84, 84));
+AQLITE_ASSERT(sizeof(hsa_ven_amd_pc_sampling_1_00_pfn_t) == AQLITE_BY_ABI(56, 28, 28));
 AQLITE_ASSERT(sizeof(hsa_amd_ais_file_handle_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_status_t) == 4);
 AQLITE_ASSERT(sizeof(hsa_agent_t) == 8);
@@ -3963,10 +3963,6 @@ AQLITE_ASSERT(sizeof(hsa_amd_gpu_memory_error_info_t) == AQLITE_BY_ABI(24, 24, 2
 AQLITE_ASSERT(sizeof(hsa_amd_gpu_hw_exception_info_t) == 16);
 AQLITE_ASSERT(sizeof(hsa_amd_event_t) == AQLITE_BY_ABI(32, 32, 24));
 AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_segment_descriptor_t) == AQLITE_BY_ABI(64, 40, 40));
-AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_00_pfn_t) == AQLITE_BY_ABI(24, 12, 12));
-AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_01_pfn_t) == AQLITE_BY_ABI(40, 20, 20));
-AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_02_pfn_t) == AQLITE_BY_ABI(48, 24, 24));
-AQLITE_ASSERT(sizeof(hsa_ven_amd_loader_1_03_pfn_t) == AQLITE_BY_ABI(56, 28, 28));
 AQLITE_ASSERT(sizeof(hsa_region_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_amd_profiling_async_copy_time_t) == 16);
@@ -3974,6 +3970,7 @@ AQLITE_ASSERT(sizeof(hsa_pitched_ptr_t) == AQLITE_BY_ABI(24, 12, 12));
 AQLITE_ASSERT(sizeof(hsa_amd_memory_pool_link_info_t) == 28);
 AQLITE_ASSERT(sizeof(hsa_amd_pointer_info_t) == AQLITE_BY_ABI(64, 48, 44));
 AQLITE_ASSERT(sizeof(hsa_amd_svm_attribute_pair_t) == 16);
+AQLITE_ASSERT(sizeof(hsa_amd_memory_copy_rect_entry_t) == AQLITE_BY_ABI(40, 20, 20));
 AQLITE_ASSERT(sizeof(hsa_kernel_dispatch_packet_t) == 64);
 AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, setup) == 2);
 AQLITE_ASSERT(offsetof(hsa_kernel_dispatch_packet_t, workgroup_size_x) == 4);
@@ -4034,7 +4031,6 @@ AQLITE_ASSERT(offsetof(hsa_queue_t, reserved1) == 28);
 AQLITE_ASSERT(offsetof(hsa_queue_t, id) == 32);
 AQLITE_ASSERT(sizeof(hsa_ven_amd_pcs_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_ven_amd_pcs_configuration_t) == AQLITE_BY_ABI(32, 24, 24));
-AQLITE_ASSERT(sizeof(hsa_ven_amd_pc_sampling_1_00_pfn_t) == AQLITE_BY_ABI(56, 28, 28));
 AQLITE_ASSERT(sizeof(hsa_signal_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_signal_group_t) == 8);
 AQLITE_ASSERT(sizeof(hsa_dim3_t) == 12);

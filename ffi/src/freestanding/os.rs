@@ -1,6 +1,6 @@
 //! The runtime, in a library built with the feature `hsa`.
 
-use super::platform::{Hooks, platform, require_platform};
+use super::platform::{Hooks, abort, aqlite_platform_t, platform, require_platform};
 use crate::prelude::*;
 use aqlite_core::runtime::os::{Console, Os, ThreadEntry, ThreadHandle, ThreadSlot, ThreadWords};
 use aqlite_core::runtime::{Arena, Config, Memory};
@@ -27,7 +27,7 @@ aqlite_core::set_os!(Hooks);
 ///
 /// # Safety
 /// The memory is given for good, and no platform has been set.
-pub unsafe fn prepare(platform: &super::platform::aqlite_platform_t) -> hsa_status_t {
+pub unsafe fn prepare(platform: &aqlite_platform_t) -> hsa_status_t {
     let memory = non_null(NonNull::new(platform.memory.cast()))?;
     ensure(platform.spawn.is_some() == platform.join.is_some(), c"platform: spawn needs join")?;
     let has_few_threads = platform.spawn.is_none() && platform.cores <= AQLITE_MAX_CORES;
@@ -38,30 +38,24 @@ pub unsafe fn prepare(platform: &super::platform::aqlite_platform_t) -> hsa_stat
 }
 
 /// What `hsa_init` starts the runtime with, and `aqlite_init` starts from.
-pub fn config() -> Result<Config, Failure> {
+pub fn config() -> Config {
     let mut config = Config::small();
     config.workers = Hooks.cores();
-    Ok(config)
+    config
 }
 
 fn words() -> &'static ThreadWords {
     if require_platform().is_err() {
         return &CORE_WORDS[0];
     }
-    // SAFETY: the platform is set. Its hook gives this thread's own array, which is large enough,
-    // starts as nulls and lasts as long as the thread.
+    // SAFETY: the hook gives this thread's own array, which is large enough, starts
+    // as nulls and lasts as long as the thread.
     let given = unsafe { platform().thread_words.map(|words| &*words().cast()) };
     given.or_else(|| CORE_WORDS.get(Hooks.thread_id())).unwrap_or_else(|| {
         // The log needs no words.
         aqlite_core::log!(Error, "a thread id is above AQLITE_MAX_CORES: set thread_words");
-        super::abort()
+        abort()
     })
-}
-
-/// The platform, for calls that only a running runtime makes.
-fn hooks() -> &'static super::platform::aqlite_platform_t {
-    // SAFETY: `hsa_init` refuses to start a runtime until the platform is set.
-    unsafe { platform() }
 }
 
 // SAFETY: `aqlite_platform_t` asks the same promises of the port's hooks.
@@ -81,11 +75,11 @@ unsafe impl Os for Hooks {
 
     fn print(&self, _console: Console, text: &[u8]) {
         // SAFETY: the text has this length.
-        hooks().print.inspect(|print| unsafe { print(text.as_ptr().cast(), text.len()) });
+        platform().print.inspect(|print| unsafe { print(text.as_ptr().cast(), text.len()) });
     }
 
     fn has_threads(&self) -> bool {
-        hooks().spawn.is_some()
+        platform().spawn.is_some()
     }
 
     unsafe fn spawn(
@@ -95,7 +89,7 @@ unsafe impl Os for Hooks {
         entry: ThreadEntry,
         argument: *mut c_void,
     ) -> Result<ThreadHandle, Error> {
-        let spawn = hooks().spawn.ok_or(Error::NoThread)?;
+        let spawn = platform().spawn.ok_or(Error::NoThread)?;
         // SAFETY: the hook calls `entry` with `argument` on a new thread, for which that is sound.
         let thread = unsafe { spawn(name.as_ptr(), stack_bytes, Some(entry), argument) };
         if thread.is_null() { Err(Error::NoThread) } else { Ok(ThreadHandle(thread)) }
@@ -103,15 +97,15 @@ unsafe impl Os for Hooks {
 
     unsafe fn join(&self, thread: ThreadHandle) {
         // SAFETY: the port's `spawn` returned the handle, and this is its last use.
-        hooks().join.inspect(|join| unsafe { join(thread.0) });
+        platform().join.inspect(|join| unsafe { join(thread.0) });
     }
 
     fn cores(&self) -> u32 {
-        hooks().cores.max(1) as u32
+        platform().cores.max(1) as u32
     }
 
     fn memory_bytes(&self) -> usize {
-        hooks().memory_bytes
+        platform().memory_bytes
     }
 }
 
@@ -121,9 +115,6 @@ unsafe impl Os for Hooks {
 #[export(waits, unguarded)]
 fn aqlite_run_worker(unit: u32) -> hsa_status_t {
     // The guard would keep the whole system from being freed.
-    let worker = {
-        let _guard = crate::hsa::instance::Guard::new()?;
-        system()?.runtime().lend_worker(unit)
-    };
+    let worker = crate::boundary::instance::Guard::new()?.runtime().lend_worker(unit);
     Ok(worker.run()?)
 }

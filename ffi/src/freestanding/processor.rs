@@ -1,7 +1,7 @@
 //! The packet processor.
 
-use super::queue::State;
-use super::signal::Live;
+use super::queue::{Kept, State, State as hsa_queue_t, as_fault};
+use super::signal::{LiveSignals, status_of};
 use crate::prelude::*;
 use aqlite_core::abi::{AgentDispatch, FenceScope};
 use aqlite_core::atomic::{Ordering::*, fence};
@@ -10,62 +10,47 @@ use aqlite_core::{
 };
 use core::ptr::from_ref;
 
-/// Runs a queue's dispatches, each to its end. Anything but success faults the queue, except that
-/// `HSA_STATUS_ERROR_RESOURCE_BUSY` leaves the packet for a later step.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_executor_t {
-    /// `sizeof(aqlite_executor_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// The most group memory that a dispatch may ask for.
-    pub max_group_bytes: u32,
-    /// Runs a kernel dispatch, whose shape has been checked. May be null.
-    pub kernel: Option<
-        unsafe extern "C" fn(
-            packet: *const hsa_kernel_dispatch_packet_t,
-            data: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    /// Runs an agent dispatch. May be null.
-    pub call: Option<
-        unsafe extern "C" fn(
-            packet: *const hsa_agent_dispatch_packet_t,
-            data: *mut c_void,
-        ) -> hsa_status_t,
-    >,
-    /// For all of these functions.
-    pub data: *mut c_void,
-    /// Makes others' writes visible before a packet's work, say by invalidating a cache. It follows
-    /// the processor's own fence, and is not called for scope none. May be null.
-    pub acquire: Option<unsafe extern "C" fn(scope: hsa_fence_scope_t, data: *mut c_void)>,
-    /// Makes a packet's writes visible before its completion, say by cleaning a cache. It precedes
-    /// the processor's own fence, and is not called for scope none. May be null.
-    pub release: Option<unsafe extern "C" fn(scope: hsa_fence_scope_t, data: *mut c_void)>,
+c_growing! {
+    /// Runs a queue's dispatches, each to its end. Anything but success faults the queue, except that
+    /// `HSA_STATUS_ERROR_RESOURCE_BUSY` leaves the packet for a later step.
+    struct aqlite_executor_t {
+        /// The most group memory that a dispatch may ask for.
+        max_group_bytes: u32,
+        /// Runs a kernel dispatch, whose shape has been checked. May be null.
+        kernel: Option<
+            unsafe extern "C" fn(
+                packet: *const hsa_kernel_dispatch_packet_t,
+                data: *mut c_void,
+            ) -> hsa_status_t,
+        >,
+        /// Runs an agent dispatch. May be null.
+        call: Option<
+            unsafe extern "C" fn(
+                packet: *const hsa_agent_dispatch_packet_t,
+                data: *mut c_void,
+            ) -> hsa_status_t,
+        >,
+        /// For all of these functions.
+        data: *mut c_void,
+        /// Makes others' writes visible before a packet's work, say by invalidating a cache. It follows
+        /// the processor's own fence, and is not called for scope none. May be null.
+        acquire: Option<unsafe extern "C" fn(scope: hsa_fence_scope_t, data: *mut c_void)>,
+        /// Makes a packet's writes visible before its completion, say by cleaning a cache. It precedes
+        /// the processor's own fence, and is not called for scope none. May be null.
+        release: Option<unsafe extern "C" fn(scope: hsa_fence_scope_t, data: *mut c_void)>,
+    }
 }
 
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_executor_t {}
-
-/// Room for a packet processor, which `aqlite_processor_init` fills.
-#[repr(C)]
-pub struct aqlite_processor_t {
-    pub opaque: [u64; 24],
+c_storage! {
+    /// Room for a packet processor, which `aqlite_processor_init` fills.
+    #[room(words = 24)]
+    type aqlite_processor_t = Serving;
 }
 
-struct Serving {
+pub struct Serving {
     state: &'static State,
     processor: Processor<'static>,
     executor: aqlite_executor_t,
-}
-
-#[inline(never)]
-pub fn as_fault(failure: Failure) -> Error {
-    match failure {
-        HSA_STATUS_ERROR_RESOURCE_BUSY => Error::WouldBlock,
-        HSA_STATUS_ERROR_INVALID_CODE_OBJECT => Error::InvalidKernel,
-        HSA_STATUS_ERROR_INVALID_PACKET_FORMAT => Error::InvalidPacket,
-        _ => Error::KernelTrap,
-    }
 }
 
 impl Agent for aqlite_executor_t {
@@ -98,42 +83,39 @@ impl Agent for aqlite_executor_t {
 }
 
 /// Makes a processor the consumer of `queue`, which must have none yet.
-#[export(locks)]
-unsafe fn aqlite_processor_init(
+#[export(locks, unguarded)]
+fn aqlite_processor_init(
     processor: Out<aqlite_processor_t>,
-    queue: *mut hsa_queue_t,
+    queue: Kept<hsa_queue_t>,
     executor: In<aqlite_executor_t>,
 ) -> hsa_status_t {
-    // SAFETY: the call takes only a queue of this library's.
-    let (state, executor) = (unsafe { State::of(queue) }?, executor.read()?);
-    let storage = super::room_for::<_, Serving>(processor)?;
+    let (state, executor) = (State::of(queue)?, executor.read()?);
+    processor.aligned()?;
     let Some(consumer) = state.take_consumer() else { return Err(HSA_STATUS_ERROR_INVALID_QUEUE) };
-    let processor = Processor::new(consumer, Rules::new(executor.max_group_bytes));
-    // SAFETY: the caller has given the storage for good.
-    unsafe { storage.write(Serving { state, processor, executor }) };
-    Ok(())
+    let rules = Rules::new(executor.max_group_bytes);
+    processor.set(Serving { state, processor: Processor::new(consumer, rules), executor })
 }
 
 /// Takes at most one packet, and polls the intercept queue that feeds the queue, if any. With
 /// nothing to do it sleeps for up to `timeout` nanoseconds. Call it in a loop, on one core at a
 /// time. It returns `HSA_STATUS_ERROR_RESOURCE_BUSY` if it took no packet, and a fault's status
 /// once; later packets are then discarded, and their waiters get that status.
-#[export(timed)]
-unsafe fn aqlite_processor_step(processor: Out<aqlite_processor_t>, timeout: u64) -> hsa_status_t {
-    // SAFETY: the caller has initialised it, and has it alone.
-    let Serving { state, processor, executor } = unsafe { processor.pointer()?.cast().as_mut() };
+#[export(timed, unguarded)]
+fn aqlite_processor_step(mut processor: InOut<aqlite_processor_t>, timeout: u64) -> hsa_status_t {
+    let Serving { state, processor, executor } = processor.get_mut()?;
     // SAFETY: it is null, or in storage given for good. Acquire: pairs with its initialisation.
     let feeder = unsafe { state.feeder.load(Acquire).as_ref() };
     let needs_poll = || feeder.is_some_and(|feeder| feeder.needs_poll());
     let watched = feeder.map(InterceptQueue::wake_signals);
     let watched: &[&Signal] = watched.as_ref().map_or(&[], |signals| signals);
     let wait = Wait::nanoseconds(timeout);
-    let step = processor.serve_or_wait(&state.queue, &Live, executor, wait, watched, needs_poll);
+    let step =
+        processor.serve_or_wait(&state.queue, &LiveSignals, executor, wait, watched, needs_poll);
     if let Some(feeder) = feeder.filter(|_| needs_poll()) {
         feeder.poll();
     }
     match step {
-        Step::Faulted(cause) => super::status_of(Err(cause)),
+        Step::Faulted(cause) => status_of(Err(cause)),
         _ => require(step.advanced(), HSA_STATUS_ERROR_RESOURCE_BUSY),
     }
 }

@@ -1,54 +1,48 @@
 //! Queues.
 
-use super::processor::as_fault;
-use super::signal::{create, free};
-use super::status_of;
+use self::State as hsa_queue_t;
+use super::signal::{create, free, status_of};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdQueue, Packet, QueueFeatures};
 use aqlite_core::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering::*};
 use aqlite_core::{
-    Consumer, Doorbell, InterceptQueue, MmioDoorbell, Producer, Queue, QueueSetup, Ring, Wait,
+    Consumer, Doorbell, Error, InterceptQueue, MmioDoorbell, Producer, Queue, QueueSetup, Ring,
+    Wait,
 };
 use core::ptr::{self, NonNull};
 
-/// Room for a queue, without its ring.
-#[repr(C, align(64))]
-pub struct aqlite_queue_storage_t {
-    opaque: [u64; 64],
-}
-c_text!(
-    aqlite_queue_storage_t,
-    "typedef struct __attribute__((aligned(64))) {\n    uint64_t opaque[64];\n} aqlite_queue_storage_t;"
-);
-
-/// A ring that exists already, such as a device's. With `doorbell_register` or `ring_doorbell`, its
-/// consumer is the device. With neither, the consumer may be anything that a new queue's may.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_ring_t {
-    /// `sizeof(aqlite_ring_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// How many packets the ring holds: a power of two.
-    pub packet_count: u32,
-    /// The first slot, aligned to 64 bytes.
-    pub base: *mut c_void,
-    /// The id of the next packet to reserve, aligned to 8 bytes.
-    pub write_index: *mut u64,
-    /// The id of the next packet to consume, aligned to 8 bytes.
-    pub read_index: *mut u64,
-    /// Gets the id of the last packet published, behind a fence for devices. May be null.
-    pub doorbell_register: *mut u64,
-    /// Gets that id too, for a doorbell of any other form. May be null.
-    pub ring_doorbell: Option<unsafe extern "C" fn(index: u64, data: *mut c_void)>,
-    /// Runs in `aqlite_queue_submit`, between writing the packets and publishing their first
-    /// header: the place to clean a cache, or to fence write-combined memory. May be null.
-    pub flush: Option<unsafe extern "C" fn(data: *mut c_void)>,
-    /// For those two functions.
-    pub data: *mut c_void,
+c_storage! {
+    /// Room for a queue, without its ring.
+    #[room(words = 64, align = 64)]
+    type aqlite_queue_storage_t = State;
 }
 
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_ring_t {}
+/// `T *` to initialised storage, which was given for good.
+pub type Kept<T> = Option<&'static T>;
+
+c_growing! {
+    /// A ring that exists already, such as a device's. With `doorbell_register` or `ring_doorbell`, its
+    /// consumer is the device. With neither, the consumer may be anything that a new queue's may.
+    struct aqlite_ring_t {
+        /// How many packets the ring holds: a power of two.
+        packet_count: u32,
+        /// The first slot, aligned to 64 bytes.
+        base: *mut c_void,
+        /// The id of the next packet to reserve, aligned to 8 bytes.
+        write_index: *mut u64,
+        /// The id of the next packet to consume, aligned to 8 bytes.
+        read_index: *mut u64,
+        /// Gets the id of the last packet published, behind a fence for devices. May be null.
+        doorbell_register: *mut u64,
+        /// Gets that id too, for a doorbell of any other form. May be null.
+        ring_doorbell: Option<unsafe extern "C" fn(index: u64, data: *mut c_void)>,
+        /// Runs in `aqlite_queue_submit`, between writing the packets and publishing their first
+        /// header: the place to clean a cache, or to fence write-combined memory. May be null.
+        flush: Option<unsafe extern "C" fn(data: *mut c_void)>,
+        /// For those two functions.
+        data: *mut c_void,
+    }
+}
 
 /// What a queue keeps of its [`aqlite_ring_t`].
 pub struct Hooks {
@@ -72,7 +66,7 @@ impl Doorbell for Hooks {
     }
 }
 
-/// What is in a queue's storage. It starts with the `hsa_queue_t`.
+/// What is in a queue's storage. It starts with HSA's structure, so C knows it as `hsa_queue_t`.
 #[repr(C)]
 pub struct State {
     abi: AmdQueue,
@@ -101,11 +95,8 @@ impl Doorbell for State {
 }
 
 impl State {
-    /// # Safety
-    /// `queue` is null, or came from `aqlite_queue_init` or `aqlite_queue_attach`.
-    pub unsafe fn of(queue: *const hsa_queue_t) -> Result<&'static Self, Failure> {
-        // SAFETY: such a queue starts a `State`, in storage that was given for good.
-        unsafe { queue.cast::<Self>().as_ref() }.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)
+    pub fn of(queue: Option<&Self>) -> Result<&Self, Failure> {
+        queue.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE)
     }
 
     /// The queue's consumer, for the first who asks.
@@ -118,18 +109,16 @@ impl State {
 
 /// Makes an empty queue. `ring` has room for `size` packets, a power of two, and is aligned to 256
 /// bytes. Its consumer may be a processor, an intercept queue, your own code or a device.
-#[export(locks)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_queue_init(
     storage: Out<aqlite_queue_storage_t>,
     ring: *mut c_void,
     size: u32,
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
-    let state = storage.pointer()?.cast::<State>().as_ptr();
+    let state = storage.pointer()?.as_ptr();
     valid(ring.addr().is_multiple_of(Queue::RING_ALIGNMENT))?;
-    // SAFETY: zero is valid for each field.
-    let mut place: aqlite_ring_t = unsafe { core::mem::zeroed() };
-    (place.base, place.packet_count) = (ring, size);
+    let mut place = aqlite_ring_t { base: ring, packet_count: size, ..aqlite_ring_t::ZERO };
     // SAFETY: the caller has given the ring and the storage for good, and nothing uses either yet.
     unsafe {
         place.write_index = (&raw mut (*state).abi.write_index).cast();
@@ -142,7 +131,7 @@ unsafe fn aqlite_queue_init(
 
 /// Makes a queue of a live ring, and changes none of its slots or indices: producers and the
 /// consumer start where the indices stand. It keeps a copy of `ring`.
-#[export(locks)]
+#[export(locks, unguarded)]
 unsafe fn aqlite_queue_attach(
     storage: Out<aqlite_queue_storage_t>,
     ring: In<aqlite_ring_t>,
@@ -160,26 +149,22 @@ unsafe fn set_up(
     place: &aqlite_ring_t,
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
-    let state = super::room_for::<_, State>(storage)?;
-    let aqlite_ring_t { doorbell_register, ring_doorbell, flush, data, .. } = *place;
+    let state = storage.aligned()?;
+    let aqlite_ring_t { base, doorbell_register, ring_doorbell, flush, data, .. } = *place;
+    let aqlite_ring_t { packet_count, write_index, read_index, .. } = *place;
     valid(!queue.is_null() && doorbell_register.addr() % size_of::<u64>() == 0)?;
     let is_device = !doorbell_register.is_null() || ring_doorbell.is_some();
     // SAFETY: the memory stays valid, and `Ring::attach` refuses null and misaligned pointers.
     unsafe {
-        let Ok(ring) = Ring::attach(
-            place.base.cast(),
-            place.packet_count,
-            place.write_index,
-            place.read_index,
-        ) else {
+        let Ok(ring) = Ring::attach(base.cast(), packet_count, write_index, read_index) else {
             return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT);
         };
         let doorbell = create(0)?;
         let mut setup = QueueSetup::new(doorbell, create(0).inspect_err(|_| free(doorbell))?);
         setup.features = QueueFeatures::all();
         (&raw mut (*state).abi).write(AmdQueue::zeroed());
-        (&raw mut (*state).write_index).write(&*place.write_index.cast());
-        (&raw mut (*state).read_index).write(&*place.read_index.cast());
+        (&raw mut (*state).write_index).write(&*write_index.cast());
+        (&raw mut (*state).read_index).write(&*read_index.cast());
         (&raw mut (*state).queue).write(Queue::attach(&(*state).abi, ring, setup));
         (&raw mut (*state).producer).write(Producer::new(ring, &*state));
         (&raw mut (*state).feeder).write(AtomicPtr::new(ptr::null_mut()));
@@ -190,7 +175,7 @@ unsafe fn set_up(
             doorbell.redirect(Some(&(*state).doorbell));
         }
     }
-    queue.set(state.cast())
+    queue.set(state)
 }
 
 /// # Safety
@@ -206,14 +191,14 @@ pub unsafe fn packets_at<'a>(
 
 /// Publishes all of `packets` behind one doorbell, or none. It waits up to `timeout` nanoseconds
 /// for room, and then ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. With 0 it never waits.
-#[export(timed)]
+#[export(timed, unguarded)]
 unsafe fn aqlite_queue_submit(
-    queue: *mut hsa_queue_t,
+    queue: Kept<hsa_queue_t>,
     packets: *const c_void,
     count: usize,
     timeout: u64,
 ) -> hsa_status_t {
-    // SAFETY: the queue is this library's, and the caller answers for its packets and its hook.
+    // SAFETY: the caller answers for its packets and its hook.
     unsafe {
         let (state, packets) = (State::of(queue)?, packets_at(packets, count)?);
         let attempt =
@@ -223,17 +208,25 @@ unsafe fn aqlite_queue_submit(
 }
 
 /// Returns the status of the queue's fault, or success while it has none.
-#[export(anywhere)]
-unsafe fn aqlite_queue_status(queue: *const hsa_queue_t) -> hsa_status_t {
-    // SAFETY: the call takes only a queue of this library's.
-    status_of(unsafe { State::of(queue) }?.queue.fault().map_or(Ok(()), Err))
+#[export(anywhere, unguarded)]
+fn aqlite_queue_status(queue: Option<&hsa_queue_t>) -> hsa_status_t {
+    status_of(State::of(queue)?.queue.fault().map_or(Ok(()), Err))
+}
+
+#[inline(never)]
+pub fn as_fault(failure: Failure) -> Error {
+    match failure {
+        HSA_STATUS_ERROR_RESOURCE_BUSY => Error::WouldBlock,
+        HSA_STATUS_ERROR_INVALID_CODE_OBJECT => Error::InvalidKernel,
+        HSA_STATUS_ERROR_INVALID_PACKET_FORMAT => Error::InvalidPacket,
+        _ => Error::KernelTrap,
+    }
 }
 
 /// Faults the queue, as an executor that returned `cause` would: say, from a device's error
 /// interrupt. The first fault stays.
-#[export(anywhere)]
-unsafe fn aqlite_queue_raise(queue: *mut hsa_queue_t, cause: hsa_status_t) -> hsa_status_t {
+#[export(anywhere, unguarded)]
+fn aqlite_queue_raise(queue: Kept<hsa_queue_t>, cause: hsa_status_t) -> hsa_status_t {
     let cause = non_null(cause.err())?;
-    // SAFETY: the call takes only a queue of this library's.
-    unsafe { State::of(queue) }.map(|state| state.queue.raise(as_fault(cause)))
+    State::of(queue).map(|state| state.queue.raise(as_fault(cause)))
 }

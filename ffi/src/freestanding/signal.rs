@@ -1,8 +1,6 @@
 //! Signals.
 
-use super::platform::{
-    Hooks, aqlite_platform_t, aqlite_signal_storage_t, platform, require_platform,
-};
+use super::platform::{Hooks, abort, aqlite_platform_t, platform, require_platform};
 use crate::prelude::*;
 use aqlite_core::abi::{AmdSignal, Condition, SignalHandle};
 use aqlite_core::atomic::{AtomicU32, Ordering::*};
@@ -13,14 +11,20 @@ const FREE: u32 = 0;
 
 static HUB: Hub = Hub::new(&Hooks);
 
+/// The engine's outcome as a status. One copy serves every call.
+#[inline(never)]
+pub fn status_of(outcome: aqlite_core::Result<()>) -> hsa_status_t {
+    Ok(outcome?)
+}
+
 /// Fills a platform's storage with free signals.
 ///
 /// # Safety
 /// The storage is given for good.
 #[inline(always)]
 pub unsafe fn prepare(platform: &aqlite_platform_t) -> hsa_status_t {
-    const { assert!(size_of::<Signal>() == size_of::<aqlite_signal_storage_t>()) };
-    let first = platform.signals.cast::<Signal>();
+    const { assert!(size_of::<Signal>() == 128, "C's array has this stride") };
+    let first = platform.signals;
     valid(!first.is_null() && first.is_aligned())?;
     for index in 0..platform.signal_count as usize {
         // SAFETY: the storage has this many, and nothing uses it yet.
@@ -36,16 +40,13 @@ pub unsafe fn prepare(platform: &aqlite_platform_t) -> hsa_status_t {
 fn signals() -> &'static [Signal] {
     // SAFETY: `prepare` has filled the storage.
     require_platform().map_or(&[], |()| unsafe {
-        core::slice::from_raw_parts(platform().signals.cast(), platform().signal_count as usize)
+        core::slice::from_raw_parts(platform().signals, platform().signal_count as usize)
     })
 }
 
 /// This side's handle for the signal that a packet names.
 fn translate(handle: SignalHandle) -> SignalHandle {
-    // SAFETY: only queues lead here, so the platform is set. Its function takes any handle.
-    unsafe {
-        platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0)))
-    }
+    platform().translate_signal.map_or(handle, |translate| SignalHandle(translate(handle.0)))
 }
 
 /// The lower half of the signal's kind, which needs no lock on a 32-bit machine.
@@ -88,9 +89,9 @@ fn shortage() -> Failure {
 }
 
 /// The signals that exist now, by the handles that packets hold.
-pub struct Live;
+pub struct LiveSignals;
 
-impl Signals for Live {
+impl Signals for LiveSignals {
     #[inline(never)]
     fn find(&self, handle: SignalHandle) -> Option<&Signal> {
         live(translate(handle))
@@ -107,7 +108,7 @@ fn find(signal: hsa_signal_t) -> Result<&'static Signal, Failure> {
     live(SignalHandle(signal.handle)).ok_or(HSA_STATUS_ERROR_INVALID_SIGNAL)
 }
 
-#[export(locks)]
+#[export(locks, unguarded)]
 fn hsa_signal_create(
     initial_value: hsa_signal_value_t,
     _num_consumers: u32,
@@ -118,21 +119,21 @@ fn hsa_signal_create(
     signal.set(hsa_signal_t { handle: create(initial_value)?.handle().0 })
 }
 
-#[export(locks)]
+#[export(locks, unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(free)
 }
 
 /// Wakes whatever waits on a signal. Call it from the interrupt of a device that has written the
 /// value, or on a queue's doorbell when a device has published packets.
-#[export(anywhere)]
+#[export(anywhere, unguarded)]
 fn aqlite_signal_notify(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(Signal::notify)
 }
 
 /// Declares that a device writes the signal and raises no interrupt. Waiters then look again after
 /// sleeps of 20 microseconds to 8 milliseconds.
-#[export(anywhere)]
+#[export(anywhere, unguarded)]
 fn aqlite_signal_mark_polled(signal: hsa_signal_t) -> hsa_status_t {
     find(signal).map(Signal::mark_polled)
 }
@@ -173,7 +174,7 @@ fn wait_for_value(
         Err(_) if !is_endless => signal.load(Order::Acquire),
         Err(cause) => {
             log!(Error, "hsa_signal_wait would never end, because its work has failed: {cause}");
-            super::abort()
+            abort()
         }
     }
 }
@@ -199,7 +200,7 @@ fn watch(until: &Until<'_>, wait: Wait, heeds_failure: bool, value: &mut i64) ->
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
 /// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`. If the packet that was to
 /// complete the signal never will, it ends with the status of that queue's fault.
-#[export(timed)]
+#[export(timed, unguarded)]
 fn aqlite_signal_wait(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
@@ -211,5 +212,5 @@ fn aqlite_signal_wait(
     let mut value: i64 = 0;
     let until = signal.until(condition, compare_value);
     let outcome = watch(&until, Wait::nanoseconds(timeout), true, &mut value);
-    super::status_of(outcome.map(|()| seen.set_if_wanted(value)))
+    status_of(outcome.map(|()| seen.set_if_wanted(value)))
 }

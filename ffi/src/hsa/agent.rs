@@ -1,24 +1,17 @@
 //! Agents and their caches.
 
-use super::handles::Kind;
+use super::handles::{Kind, NOT_A_GPU};
 use super::system_info::{VERSION, extension_bits};
 use crate::prelude::*;
 #[cfg(feature = "kfd")]
 use aqlite_core::amdgpu::Capabilities;
 use aqlite_core::runtime::system::{Agent, AgentInfo, DeviceType, Name};
 
-pub const UNKNOWN_ATTRIBUTE: Failure =
-    HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"attribute: unknown");
-pub const NOT_A_GPU: Failure = HSA_STATUS_ERROR_INVALID_AGENT.because(c"agent: not a GPU");
-
 /// Calls `callback` for each agent until it returns anything but success, which is the result.
 /// The host comes first and the CPU agent last.
 #[export(locks)]
-fn hsa_iterate_agents(
-    callback: Option<unsafe extern "C" fn(agent: hsa_agent_t, data: *mut c_void) -> CStatus>,
-    data: *mut c_void,
-) -> hsa_status_t {
-    visit(system()?.agents().map(Into::into), callback, data)
+fn hsa_iterate_agents(callback: Callback<fn(agent: hsa_agent_t) -> CStatus>) -> hsa_status_t {
+    callback.visit(system.agents().map(Into::into))
 }
 
 /// Answers a query about an agent. A number that does not apply to it is 0.
@@ -28,7 +21,7 @@ fn hsa_agent_get_info(
     attribute: hsa_agent_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let agent = agent.get()?;
+    let agent = agent.get(system)?;
     let info = agent.info();
     let name = |name: &Name| value.set_bytes(name.as_bytes(), 64);
     match attribute {
@@ -41,7 +34,7 @@ fn hsa_agent_get_info(
         HSA_AGENT_INFO_GRID_MAX_DIM => value.set(grid_max_dim(info)),
         HSA_AGENT_INFO_CACHE_SIZE => value.set(info.cache_sizes),
         HSA_AGENT_INFO_ISA if !info.runs_kernels() => value.set(0_u64),
-        HSA_AGENT_INFO_ISA => value.set(hsa_isa_t::named(info.isa.as_bytes())?),
+        HSA_AGENT_INFO_ISA => value.set(hsa_isa_t::named(system, info.isa.as_bytes())?),
         HSA_AGENT_INFO_EXTENSIONS => value.set(extension_bits(Some(agent))),
         HSA_AGENT_INFO_VERSION_MAJOR => value.set(VERSION[0]),
         HSA_AGENT_INFO_VERSION_MINOR => value.set(VERSION[1]),
@@ -53,27 +46,21 @@ fn hsa_agent_get_info(
         HSA_AMD_AGENT_INFO_MEMORY_AVAIL => value.set(agent.available_memory()?),
         HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => value.set(info.timestamp_hz),
         HSA_AMD_AGENT_INFO_NEAREST_CPU => {
-            let host = system()?.agent(0).filter(|_| info.device_type != DeviceType::Cpu);
-            value.set(host.map_or(hsa_agent_t { handle: 0 }, Into::into))
+            let host = system.agent(0).filter(|_| info.device_type != DeviceType::Cpu);
+            value.set(host.map_or(hsa_agent_t::ZERO, Into::into))
         }
         HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES => value.set(u64::from(from_driver(agent, attribute))),
-        HSA_AMD_AGENT_INFO_AQL_EXTENSIONS => value.set(0_u64),
-        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX | HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT => value
-            .set(if agent.is_device() {
-                system()?
-                    .runtime()
-                    .config()
-                    .gpu_scratch_bytes
-                    .min(u64::from(agent.info().gpu.dies) << 32)
-            } else {
-                0
-            }),
+        HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX | HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT => {
+            let chips_limit = if agent.is_device() { u64::from(info.gpu.dies) << 32 } else { 0 };
+            value.set(system.runtime().config().gpu_scratch_bytes.min(chips_limit))
+        }
         HSA_AMD_AGENT_INFO_CLOCK_COUNTERS => value.set(clock_counters(agent)?),
         HSA_AMD_AGENT_INFO_PM4_EMULATION
         | HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE
         | HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED => value.set(false),
         HSA_AMD_AGENT_INFO_CUID => value.set([0_u8; 16]),
-        HSA_AMD_AGENT_INFO_LUID
+        HSA_AMD_AGENT_INFO_AQL_EXTENSIONS
+        | HSA_AMD_AGENT_INFO_LUID
         | HSA_AMD_AGENT_INFO_REQUEST_PERSISTING_L2_CACHE_SIZE
         | HSA_AMD_AGENT_INFO_MAX_PERSISTING_L2_CACHE_SIZE => value.set(0_u64),
         // No chip has clusters, so each workgroup is one.
@@ -121,13 +108,7 @@ fn number(agent: &Agent, attribute: hsa_agent_info_t) -> Option<u32> {
         HSA_AGENT_INFO_WAVEFRONT_SIZE => info.wavefront_size,
         HSA_AGENT_INFO_WORKGROUP_MAX_SIZE => info.max_workgroup_size,
         HSA_AGENT_INFO_GRID_MAX_SIZE => grid_max_size(info),
-        HSA_AGENT_INFO_FBARRIER_MAX_SIZE => {
-            if info.runs_kernels() {
-                FBARRIERS
-            } else {
-                0
-            }
-        }
+        HSA_AGENT_INFO_FBARRIER_MAX_SIZE => FBARRIERS * u32::from(info.runs_kernels()),
         HSA_AGENT_INFO_QUEUES_MAX => info.max_queues,
         HSA_AGENT_INFO_QUEUE_MIN_SIZE => info.min_queue_size,
         HSA_AGENT_INFO_QUEUE_MAX_SIZE => info.max_queue_size,
@@ -192,33 +173,6 @@ fn from_driver(_: &Agent, _: hsa_agent_info_t) -> u32 {
     0
 }
 
-/// What there is a GPU with, and no GPU without.
-#[derive(Default)]
-pub struct SharedAbilities {
-    pub svm: bool,
-    pub xnack: bool,
-    pub dmabuf: bool,
-    /// A machine with no GPU has this too.
-    pub virtual_memory: bool,
-}
-
-pub fn gpus_share() -> Result<SharedAbilities, Failure> {
-    #[cfg(not(feature = "kfd"))]
-    return Ok(SharedAbilities::default());
-    #[cfg(feature = "kfd")]
-    {
-        let system = system()?;
-        let gpus = || system.agents().filter_map(|agent| Some(agent.gpu()?.info()));
-        let any = gpus().next().is_some();
-        Ok(SharedAbilities {
-            svm: any && gpus().all(|gpu| gpu.node.capabilities.contains(Capabilities::SVM)),
-            xnack: any && gpus().all(|gpu| gpu.xnack),
-            dmabuf: any,
-            virtual_memory: system.has_virtual_memory(),
-        })
-    }
-}
-
 /// The fewest fine-grained barriers that HSA lets a kernel agent report.
 pub const FBARRIERS: u32 = 32;
 
@@ -258,7 +212,7 @@ fn hsa_agent_get_exception_policies(
     profile: hsa_profile_t,
     mask: Out<u16>,
 ) -> hsa_status_t {
-    agent.get()?;
+    agent.get(system)?;
     valid(profile <= HSA_PROFILE_FULL)?;
     mask.set(0)
 }
@@ -269,7 +223,7 @@ fn hsa_amd_coherency_get_type(
     agent: hsa_agent_t,
     r#type: Out<hsa_amd_coherency_type_t>,
 ) -> hsa_status_t {
-    r#type.set((!agent.get()?.is_coherent()).into())
+    r#type.set((!agent.get(system)?.is_coherent()).into())
 }
 
 /// Sets the type that `hsa_amd_coherency_get_type` gives.
@@ -278,7 +232,7 @@ fn hsa_amd_coherency_set_type(
     agent: hsa_agent_t,
     r#type: hsa_amd_coherency_type_t,
 ) -> hsa_status_t {
-    let agent = agent.get()?;
+    let agent = agent.get(system)?;
     valid(r#type <= HSA_AMD_COHERENCY_TYPE_NONCOHERENT)?;
     agent.set_coherent(r#type == HSA_AMD_COHERENCY_TYPE_COHERENT);
     Ok(())
@@ -287,15 +241,15 @@ fn hsa_amd_coherency_set_type(
 /// Refuses the limit as an invalid argument: no agent reclaims scratch memory asynchronously.
 #[export(locks)]
 fn hsa_amd_agent_set_async_scratch_limit(agent: hsa_agent_t, _threshold: usize) -> hsa_status_t {
-    agent.get()?;
-    ensure(false, c"agent: does not reclaim scratch memory asynchronously")
+    agent.get(system)?;
+    Err(invalid(c"agent: does not reclaim scratch memory asynchronously"))
 }
 
 /// Newer than ROCm 7.2. Does now what a GPU's first work would otherwise wait for. `flags` holds
 /// `hsa_amd_agent_preload_flag_t` bits; the clocks are read in any case.
 #[export(locks)]
 fn hsa_amd_agent_preload(agent: hsa_agent_t, flags: u64) -> hsa_status_t {
-    let agent = agent.get()?;
+    let agent = agent.get(system)?;
     require(agent.info().device_type == DeviceType::Gpu, NOT_A_GPU)?;
     ensure(flags < 4, c"flags: unknown")?;
     #[cfg(feature = "kfd")]
@@ -311,40 +265,29 @@ fn hsa_amd_agent_preload(agent: hsa_agent_t, flags: u64) -> hsa_status_t {
 fn hsa_amd_agent_set_attribute(
     agent: hsa_agent_t,
     attribute: hsa_amd_agent_attribute_t,
-    value: Info,
+    value: InOut<c_void>,
 ) -> hsa_status_t {
-    require(agent.get()?.info().device_type == DeviceType::Gpu, NOT_A_GPU)?;
-    require(
-        attribute == HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE,
-        UNKNOWN_ATTRIBUTE,
-    )?;
-    value.check()?;
-    ensure(*value.array::<usize>().input().get()? == 0, c"value: above the limit, which is 0")
+    require(agent.get(system)?.info().device_type == DeviceType::Gpu, NOT_A_GPU)?;
+    let is_known = attribute == HSA_AMD_AGENT_ATTRIBUTE_REQUEST_PERSISTING_L2_CACHE_SIZE;
+    require(is_known, UNKNOWN_ATTRIBUTE)?;
+    let is_zero = value.bytes(size_of::<usize>())?.iter().all(|&byte| byte == 0);
+    ensure(is_zero, c"value: above the limit, which is 0")
 }
 
 fn cache_size(agent: &Agent, level: u8) -> Option<u32> {
-    agent
-        .info()
-        .cache_sizes
-        .get(usize::from(level).wrapping_sub(1))
-        .copied()
-        .filter(|&size| size != 0)
+    let size = *agent.info().cache_sizes.get(usize::from(level).checked_sub(1)?)?;
+    (size != 0).then_some(size)
 }
 
 /// Calls `callback` for each of an agent's data caches, from level 1.
 #[export(locks)]
 fn hsa_agent_iterate_caches(
     agent: hsa_agent_t,
-    callback: Option<unsafe extern "C" fn(cache: hsa_cache_t, data: *mut c_void) -> CStatus>,
-    data: *mut c_void,
+    callback: Callback<fn(cache: hsa_cache_t) -> CStatus>,
 ) -> hsa_status_t {
-    let agent = agent.get()?;
+    let agent = agent.get(system)?;
     let levels = (1..=4).filter(|&level| cache_size(agent, level).is_some());
-    visit(
-        levels.map(|level| hsa_cache_t { handle: Kind::Cache.handle(agent.index(), level) }),
-        callback,
-        data,
-    )
+    callback.visit(levels.map(|level| hsa_cache_t { handle: Kind::Cache.of_part(agent, level) }))
 }
 
 /// Answers a query about a cache.
@@ -354,10 +297,9 @@ fn hsa_cache_get_info(
     attribute: hsa_cache_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let system = system()?;
-    let find = |[agent, level]: [u8; 2]| Some((level, cache_size(system.agent(agent)?, level)?));
-    let (level, size) =
-        Kind::Cache.numbers(cache.handle).and_then(find).ok_or(HSA_STATUS_ERROR_INVALID_CACHE)?;
+    let (level, size) = (Kind::Cache.part(system, cache.handle))
+        .and_then(|(agent, level)| Some((level, cache_size(agent, level)?)))
+        .ok_or(HSA_STATUS_ERROR_INVALID_CACHE)?;
     match attribute {
         HSA_CACHE_INFO_NAME_LENGTH => value.set(2_u32),
         HSA_CACHE_INFO_NAME => value.set([b'L', b'0' + level, 0]),

@@ -1,7 +1,9 @@
 //! Lists of copies.
 
-use super::copy::{hsa_amd_memory_async_copy, hsa_amd_memory_async_copy_rect};
+use super::copy::{linear, rectangle, start};
+use super::handles::check_agents;
 use crate::prelude::*;
+use aqlite_core::runtime::system::Transfer;
 
 /// Newer than ROCm 7.2.
 pub const HSA_AMD_MEMORY_COPY_OP_VERSION: u16 = 1;
@@ -17,17 +19,6 @@ c_enums! {
         HSA_AMD_MEMORY_COPY_OP_LINEAR_INDIRECT_SRCDST = 5,
         HSA_AMD_MEMORY_COPY_OP_LINEAR_RECT = 6,
     }
-}
-
-/// Newer than ROCm 7.2. The arguments of one `hsa_amd_memory_async_copy_rect`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_memory_copy_rect_entry_t {
-    pub dst: *const hsa_pitched_ptr_t,
-    pub dst_offset: *const hsa_dim3_t,
-    pub src: *const hsa_pitched_ptr_t,
-    pub src_offset: *const hsa_dim3_t,
-    pub range: *const hsa_dim3_t,
 }
 
 /// Newer than ROCm 7.2. With `num_entries` 0 it is one copy. Otherwise the destinations are lists of
@@ -66,11 +57,11 @@ typedef struct hsa_amd_memory_copy_op_s {
 } hsa_amd_memory_copy_op_t;"
 );
 
-/// One entry of an operation.
-enum Entry {
-    Linear { dst: *mut c_void, src: *const c_void, size: usize },
-    Rectangle(hsa_amd_memory_copy_rect_entry_t),
-}
+/// One copy of an operation, unless its range is refused, and its two agents.
+type Entry = (Result<Transfer, Failure>, [hsa_agent_t; 2]);
+
+const UNSUPPORTED_TYPES: core::ops::RangeInclusive<u32> =
+    HSA_AMD_MEMORY_COPY_OP_LINEAR_SWAP..=HSA_AMD_MEMORY_COPY_OP_LINEAR_INDIRECT_SRCDST;
 
 /// An element of a list that the operation's type puts in place of a field.
 fn element<T: Copy>(list: usize, index: usize) -> Result<T, Failure> {
@@ -83,94 +74,40 @@ impl hsa_amd_memory_copy_op_t {
         self.num_entries.max(1).into()
     }
 
-    /// An entry, and the agent of its destination.
-    fn entry(&self, index: usize) -> Result<(Entry, hsa_agent_t), Failure> {
-        let Self { dst, src, size, .. } = *self;
-        let (dst_list, src_list) = (dst.expose_provenance(), src.expose_provenance());
-        let entry = match (self.r#type.into(), self.num_entries) {
-            (HSA_AMD_MEMORY_COPY_OP_LINEAR, 0) => {
-                return Ok((Entry::Linear { dst, src, size }, self.dst_agent));
+    fn entry(&self, index: usize) -> Result<Entry, Failure> {
+        let Self { dst, src, size, src_agent, dst_agent, .. } = *self;
+        let (dsts, srcs) = (dst.expose_provenance(), src.expose_provenance());
+        let listed_agent = || element(dst_agent.handle as usize, index);
+        let (dst, src, size) = match (self.r#type.into(), self.num_entries) {
+            (HSA_AMD_MEMORY_COPY_OP_LINEAR, 0) => (dst, src, size),
+            (HSA_AMD_MEMORY_COPY_OP_LINEAR, _) => {
+                (element(dsts, index)?, element(srcs, index)?, element(size, index)?)
             }
-            (HSA_AMD_MEMORY_COPY_OP_LINEAR, _) => Entry::Linear {
-                dst: element(dst_list, index)?,
-                src: element(src_list, index)?,
-                size: element(size, index)?,
-            },
-            (HSA_AMD_MEMORY_COPY_OP_LINEAR_BROADCAST, 1..) => {
-                Entry::Linear { dst: element(dst_list, index)?, src, size }
-            }
+            (HSA_AMD_MEMORY_COPY_OP_LINEAR_BROADCAST, 1..) => (element(dsts, index)?, src, size),
             (HSA_AMD_MEMORY_COPY_OP_LINEAR_RECT, 1..) => {
-                Entry::Rectangle(element(src_list, index)?)
+                return Ok((rectangle(element(srcs, index)?), [listed_agent()?; 2]));
             }
-            (
-                HSA_AMD_MEMORY_COPY_OP_LINEAR_SWAP..=HSA_AMD_MEMORY_COPY_OP_LINEAR_INDIRECT_SRCDST,
-                _,
-            ) => {
-                return Err(HSA_STATUS_ERROR_NOT_SUPPORTED
-                    .because(c"type: swaps and indirect copies are not supported"));
+            (kind, _) if UNSUPPORTED_TYPES.contains(&kind) => {
+                let cause = c"type: swaps and indirect copies are not supported";
+                return Err(HSA_STATUS_ERROR_NOT_SUPPORTED.because(cause));
             }
-            _ => {
-                return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT
-                    .because(c"type: unknown, or one that needs entries"));
-            }
+            _ => return Err(invalid(c"type: unknown, or one that needs entries")),
         };
-        Ok((entry, element(self.dst_agent.handle as usize, index)?))
+        let dst_agent = if self.num_entries == 0 { dst_agent } else { listed_agent()? };
+        present(dst).and(present(src))?;
+        Ok((linear(dst, src, size), [dst_agent, src_agent]))
     }
 
-    fn check(&self) -> hsa_status_t {
+    fn check(&self, system: &System) -> hsa_status_t {
         ensure(self.version == HSA_AMD_MEMORY_COPY_OP_VERSION, c"version: not one that is known")?;
-        let polls =
-            HSA_STATUS_ERROR_NOT_SUPPORTED.because(c"a copy cannot wait for a word or write one");
-        require(self.reserved == [0; 8], polls)?;
-        blame(self.completion_signal.get(), c"completion_signal")
+        let polls = c"a copy cannot wait for a word or write one";
+        require(self.reserved == [0; 8], HSA_STATUS_ERROR_NOT_SUPPORTED.because(polls))?;
+        blame(self.completion_signal.get(system), c"completion_signal")
             .or_status(HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
-        (0..self.entries()).try_for_each(|index| match self.entry(index)? {
-            (Entry::Linear { dst, src, .. }, _) => present(dst).and(present(src)),
-            (Entry::Rectangle(_), agent) => agent.get().map(drop),
+        (0..self.entries()).try_for_each(|index| match (self.entry(index)?, self.r#type.into()) {
+            ((_, agents), HSA_AMD_MEMORY_COPY_OP_LINEAR_RECT) => check_agents(system, &agents),
+            _ => Ok(()),
         })
-    }
-
-    /// # Safety
-    /// The entry's buffers are the copy's until it completes.
-    unsafe fn start(
-        &self,
-        index: usize,
-        count: u32,
-        dependencies: In<hsa_signal_t>,
-    ) -> hsa_status_t {
-        let done = self.completion_signal;
-        match self.entry(index)? {
-            // SAFETY: the caller gives the buffers up.
-            (Entry::Linear { dst, src, size }, agent) => unsafe {
-                hsa_amd_memory_async_copy(
-                    dst,
-                    agent,
-                    src,
-                    self.src_agent,
-                    size,
-                    count,
-                    dependencies,
-                    done,
-                )
-            },
-            // SAFETY: the caller gives the boxes up.
-            (Entry::Rectangle(entry), agent) => unsafe {
-                let (dst, src, range) = (entry.dst.into(), entry.src.into(), entry.range.into());
-                let (dst_offset, src_offset) = (entry.dst_offset.into(), entry.src_offset.into());
-                hsa_amd_memory_async_copy_rect(
-                    dst,
-                    dst_offset,
-                    src,
-                    src_offset,
-                    range,
-                    agent,
-                    hsaDeviceToDevice,
-                    count,
-                    dependencies,
-                    done,
-                )
-            },
-        }
     }
 }
 
@@ -181,16 +118,18 @@ impl hsa_amd_memory_copy_op_t {
 unsafe fn hsa_amd_memory_async_batch_copy(
     copy_ops: In<hsa_amd_memory_copy_op_t>,
     num_copy_ops: u32,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
 ) -> hsa_status_t {
     ensure(num_copy_ops != 0, c"num_copy_ops: there is no operation")?;
     let operations = copy_ops.slice(num_copy_ops as usize)?;
-    blame(operations.iter().try_for_each(hsa_amd_memory_copy_op_t::check), c"copy_ops")?;
+    blame(operations.iter().try_for_each(|operation| operation.check(system)), c"copy_ops")?;
     for operation in operations {
-        // SAFETY: C gives every entry's buffers up.
-        let start = |index| unsafe { operation.start(index, num_dep_signals, dep_signals) };
-        start_each(&operation.completion_signal.get()?, operation.entries(), &start)?;
+        let done = operation.completion_signal;
+        start_each(&done.get(system)?, operation.entries(), &|index| {
+            let (copy, agents) = operation.entry(index)?;
+            // SAFETY: C gives every entry's buffers up.
+            unsafe { start(system, &copy?, agents, dep_signals, done) }
+        })?;
     }
     Ok(())
 }

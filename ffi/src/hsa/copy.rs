@@ -5,14 +5,11 @@ use crate::prelude::*;
 use aqlite_core::runtime::system::{Agent, Pitched, Transfer};
 
 #[names_arguments]
-fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer, Failure> {
-    system()?;
+pub fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer, Failure> {
     present(dst)?;
     present(src)?;
-    ensure(
-        dst.addr().max(src.addr()).checked_add(size).is_some(),
-        c"size: the range passes the end of memory",
-    )?;
+    let end = dst.addr().max(src.addr()).checked_add(size);
+    ensure(end.is_some(), c"size: the range passes the end of memory")?;
     Ok(Transfer::copy(dst.expose_provenance(), src.expose_provenance(), size))
 }
 
@@ -20,43 +17,40 @@ fn linear(dst: *mut c_void, src: *const c_void, size: usize) -> Result<Transfer,
 #[export(waits)]
 unsafe fn hsa_memory_copy(dst: *mut c_void, src: *const c_void, size: usize) -> hsa_status_t {
     // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
-    Ok(unsafe { system()?.transfer(&linear(dst, src, size)?) }?)
+    Ok(unsafe { system.transfer(&linear(dst, src, size)?) }?)
 }
 
 /// Sets `count` words of an allocation or a locked range.
 #[export(waits)]
 unsafe fn hsa_amd_memory_fill(ptr: *mut c_void, value: u32, count: usize) -> hsa_status_t {
-    let system = system()?;
     present(ptr)?;
     let size = count.checked_mul(4).ok_or(HSA_STATUS_ERROR_INVALID_ALLOCATION)?;
     ensure(ptr.addr().is_multiple_of(4), c"ptr: not aligned to 4 bytes")?;
-    require(
-        count == 0 || system.allocation(ptr.addr(), size).is_some(),
-        HSA_STATUS_ERROR_INVALID_ALLOCATION
-            .because(c"ptr: the range is not within one allocation or lock"),
-    )?;
+    let outside = c"ptr: the range is not within one allocation or lock";
+    let is_inside = count == 0 || system.allocation(ptr.addr(), size).is_some();
+    require(is_inside, HSA_STATUS_ERROR_INVALID_ALLOCATION.because(outside))?;
     let fill = Transfer::fill(ptr.expose_provenance() as u64, size as u64, &value.to_ne_bytes())?;
     // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
     Ok(unsafe { system.transfer(&fill) }?)
 }
 
 /// # Safety
-/// The buffers are the transfer's until `done` completes.
-unsafe fn start(
+/// The buffers are the transfer's until the signal completes.
+#[names_arguments]
+pub unsafe fn start(
+    system: &System,
     transfer: &Transfer,
-    agents: &[hsa_agent_t],
-    count: u32,
-    dependencies: In<hsa_signal_t>,
-    done: hsa_signal_t,
+    agents: [hsa_agent_t; 2],
+    dep_signals: List<hsa_signal_t>,
+    completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
-    ensure(done.handle != 0, c"completion_signal: the handle is 0")?;
+    ensure(completion_signal.handle != 0, c"completion_signal: the handle is 0")?;
     // The memory decides who copies, and 0 asks for just that.
-    agents.iter().filter(|agent| agent.handle != 0).try_for_each(|agent| agent.get().map(drop))?;
-    let dependencies = as_handles(blame(dependencies.slice(count as usize), c"dep_signals")?);
+    agents.iter().filter(|agent| agent.handle != 0).try_for_each(|it| it.get(system).map(drop))?;
+    let (dependencies, done) = (as_handles(dep_signals.get()?), completion_signal.get(system)?);
     // SAFETY: the program leaves both buffers to the transfer until `done` completes.
-    Ok(unsafe {
-        system()?.transfer_async(transfer, dependencies, &blame(done.get(), c"completion_signal")?)
-    }?)
+    let started = unsafe { system.transfer_async(transfer, dependencies, &done) };
+    Ok(started?)
 }
 
 /// Copies once every dependency has been seen at 0, and then subtracts 1 from the completion
@@ -68,20 +62,12 @@ unsafe fn hsa_amd_memory_async_copy(
     src: *const c_void,
     src_agent: hsa_agent_t,
     size: usize,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
+    let copy = linear(dst, src, size)?;
     // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
-    unsafe {
-        start(
-            &linear(dst, src, size)?,
-            &[dst_agent, src_agent],
-            num_dep_signals,
-            dep_signals,
-            completion_signal,
-        )
-    }
+    unsafe { start(system, &copy, [dst_agent, src_agent], dep_signals, completion_signal) }
 }
 
 /// The same. The engine must be one of the sixteen, but the runtime chooses.
@@ -92,27 +78,15 @@ unsafe fn hsa_amd_memory_async_copy_on_engine(
     src: *const c_void,
     src_agent: hsa_agent_t,
     size: usize,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
     completion_signal: hsa_signal_t,
     engine_id: hsa_amd_sdma_engine_id_t,
     _force_copy_on_sdma: bool,
 ) -> hsa_status_t {
-    system()?;
     valid(engine_id.is_power_of_two() && engine_id <= HSA_AMD_SDMA_ENGINE_15)?;
+    let copy = linear(dst, src, size)?;
     // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
-    unsafe {
-        hsa_amd_memory_async_copy(
-            dst,
-            dst_agent,
-            src,
-            src_agent,
-            size,
-            num_dep_signals,
-            dep_signals,
-            completion_signal,
-        )
-    }
+    unsafe { start(system, &copy, [dst_agent, src_agent], dep_signals, completion_signal) }
 }
 
 /// The bit of the engine that the driver recommends for copies between two agents, or 0.
@@ -132,7 +106,7 @@ fn hsa_amd_memory_get_preferred_copy_engine(
     src_agent: hsa_agent_t,
     recommended_ids_mask: Out<u32>,
 ) -> hsa_status_t {
-    recommended_ids_mask.set(preferred_engine(dst_agent.get()?, src_agent.get()?))
+    recommended_ids_mask.set(preferred_engine(dst_agent.get(system)?, src_agent.get(system)?))
 }
 
 /// Gives the engines that can copy between two agents: the first, and the preferred one. Only a
@@ -143,11 +117,9 @@ fn hsa_amd_memory_copy_engine_status(
     src_agent: hsa_agent_t,
     engine_ids_mask: Out<u32>,
 ) -> hsa_status_t {
-    let (to, from) = (dst_agent.get()?, src_agent.get()?);
-    require(
-        to.index() != from.index() || to.is_device(),
-        HSA_STATUS_ERROR_INVALID_AGENT.because(c"the two agents are the same"),
-    )?;
+    let (to, from) = (dst_agent.get(system)?, src_agent.get(system)?);
+    let same = HSA_STATUS_ERROR_INVALID_AGENT.because(c"the two agents are the same");
+    require(to.index() != from.index() || to.is_device(), same)?;
     engine_ids_mask.set(HSA_AMD_SDMA_ENGINE_0 | preferred_engine(to, from))
 }
 
@@ -159,20 +131,25 @@ fn side(
 ) -> Result<Pitched, Failure> {
     let (&hsa_pitched_ptr_t { base, pitch, slice }, offset) = (buffer.get()?, offset.get()?);
     let [x, y, z] = [offset.x, offset.y, offset.z].map(|position| position as usize);
-    let layer = pitch
-        .checked_mul(y + range.y as usize)
-        .filter(|&layer| layer <= slice || z + range.z as usize <= 1);
+    let is_flat = z + range.z as usize <= 1;
+    let layer = pitch.checked_mul(y + range.y as usize).filter(|&layer| layer <= slice || is_flat);
     blame(present(base), c"base")?;
-    ensure(
-        x + range.x as usize <= pitch && layer.is_some(),
-        c"range: the box runs over the end of a row or a layer",
-    )?;
+    let fits = x + range.x as usize <= pitch && layer.is_some();
+    ensure(fits, c"range: the box runs over the end of a row or a layer")?;
     let start = slice.checked_mul(z).and_then(|start| start.checked_add(y * pitch)?.checked_add(x));
     let address = known(start.and_then(|start| base.expose_provenance().checked_add(start)))?;
     let slice = if range.z > 1 { slice } else { 0 };
     let [address, len, row_pitch, slice_pitch] =
         [address, usize::MAX - address, pitch, slice].map(|bytes| bytes as u64);
     Ok(Pitched { address, len, row_pitch, slice_pitch })
+}
+
+pub fn rectangle(given: hsa_amd_memory_copy_rect_entry_t) -> Result<Transfer, Failure> {
+    let range = blame(given.range.get(), c"range")?;
+    let to = side(given.dst, given.dst_offset, range)?;
+    let from = side(given.src, given.src_offset, range)?;
+    let extent = [range.x, range.y, range.z].map(u64::from);
+    Transfer::rectangle(to, from, extent).or_status(HSA_STATUS_ERROR_INVALID_ARGUMENT)
 }
 
 /// As `hsa_amd_memory_async_copy`, for a box. Offsets and the range count bytes, rows and layers.
@@ -185,17 +162,13 @@ unsafe fn hsa_amd_memory_async_copy_rect(
     range: In<hsa_dim3_t>,
     copy_agent: hsa_agent_t,
     dir: hsa_amd_copy_direction_t,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
-    copy_agent.get()?;
+    copy_agent.get(system)?;
     valid(dir <= hsaDeviceToDevice)?;
-    let range = range.get()?;
-    let extent = [range.x, range.y, range.z].map(u64::from);
-    let (to, from) = (side(dst, dst_offset, range)?, side(src, src_offset, range)?);
-    let transfer =
-        Transfer::rectangle(to, from, extent).or_status(HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
+    let given = hsa_amd_memory_copy_rect_entry_t { dst, dst_offset, src, src_offset, range };
+    let copy = rectangle(given)?;
     // SAFETY: HSA has the program keep its buffers valid, and leave them to the transfer.
-    unsafe { start(&transfer, &[], num_dep_signals, dep_signals, completion_signal) }
+    unsafe { start(system, &copy, [copy_agent; 2], dep_signals, completion_signal) }
 }

@@ -4,41 +4,29 @@ use crate::prelude::*;
 use aqlite_core::runtime::system::Event;
 
 fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
-    let (event_type, detail) = match event {
+    let mut detail = hsa_amd_event_t::ZERO.detail;
+    // Every member starts with the agent.
+    detail.memory_fault.agent = agent;
+    let event_type = match event {
         Event::MemoryFault { address, reasons } => {
-            let memory_fault = hsa_amd_gpu_memory_fault_info_t {
-                agent,
-                virtual_address: address,
-                fault_reason_mask: reasons,
-            };
-            (HSA_AMD_GPU_MEMORY_FAULT_EVENT, EventDetail { memory_fault })
+            detail.memory_fault.virtual_address = address;
+            detail.memory_fault.fault_reason_mask = reasons;
+            HSA_AMD_GPU_MEMORY_FAULT_EVENT
         }
         Event::Reset { ecc } => {
-            let reset_cause = if ecc {
-                HSA_AMD_HW_EXCEPTION_CAUSE_ECC
-            } else {
-                HSA_AMD_HW_EXCEPTION_CAUSE_GPU_HANG
+            detail.hw_exception.reset_type = HSA_AMD_HW_EXCEPTION_RESET_TYPE_OTHER;
+            detail.hw_exception.reset_cause = match ecc {
+                true => HSA_AMD_HW_EXCEPTION_CAUSE_ECC,
+                false => HSA_AMD_HW_EXCEPTION_CAUSE_GPU_HANG,
             };
-            let hw_exception = hsa_amd_gpu_hw_exception_info_t {
-                agent,
-                reset_type: HSA_AMD_HW_EXCEPTION_RESET_TYPE_OTHER,
-                reset_cause,
-            };
-            (HSA_AMD_GPU_HW_EXCEPTION_EVENT, EventDetail { hw_exception })
+            HSA_AMD_GPU_HW_EXCEPTION_EVENT
         }
         Event::MemoryInUse { address } => {
-            let memory_error = hsa_amd_gpu_memory_error_info_t {
-                agent,
-                virtual_address: address,
-                error_reason_mask: HSA_AMD_MEMORY_ERROR_MEMORY_IN_USE,
-            };
-            (HSA_AMD_GPU_MEMORY_ERROR_EVENT, EventDetail { memory_error })
+            detail.memory_error.virtual_address = address;
+            detail.memory_error.error_reason_mask = HSA_AMD_MEMORY_ERROR_MEMORY_IN_USE;
+            HSA_AMD_GPU_MEMORY_ERROR_EVENT
         }
-        Event::ShutDown => {
-            let memory_fault =
-                hsa_amd_gpu_memory_fault_info_t { agent, virtual_address: 0, fault_reason_mask: 0 };
-            (HSA_AMD_SYSTEM_SHUTDOWN_EVENT, EventDetail { memory_fault })
-        }
+        Event::ShutDown => HSA_AMD_SYSTEM_SHUTDOWN_EVENT,
         _ => return None,
     };
     Some(hsa_amd_event_t { event_type, detail })
@@ -49,14 +37,11 @@ fn to_c(agent: hsa_agent_t, event: Event<'_>) -> Option<hsa_amd_event_t> {
 /// Either way the queues concerned fault.
 #[export(locks)]
 fn hsa_amd_register_system_event_handler(
-    callback: hsa_amd_system_event_callback_t,
-    data: *mut c_void,
+    callback: Callback<hsa_amd_system_event_callback_t>,
 ) -> hsa_status_t {
-    let (system, callback, data) = (system()?, non_null(callback)?, Data(data));
+    let callback = callback.get_by_reference()?;
     Ok(system.listen(move |agent, event| {
-        // SAFETY: the program registered the function for events, with this data.
-        let call = |event| unsafe { callback(&event, data.get()) }.is_ok();
-        to_c(agent.into(), event).is_some_and(call)
+        to_c(agent.into(), event).is_some_and(|event| callback(&event).is_ok())
     })?)
 }
 
@@ -64,7 +49,7 @@ fn hsa_amd_register_system_event_handler(
 /// it has none. Signals share events.
 #[export(locks)]
 fn hsa_amd_signal_get_event_id(signal: hsa_signal_t, event_id: Out<u32>) -> hsa_status_t {
-    let signal = signal.get()?;
+    let signal = signal.get(system)?;
     // SAFETY: the signal is retained, and the field is an atomic.
     event_id.set(unsafe { &*signal.abi() }.event_id.load(core::sync::atomic::Ordering::Relaxed))
 }
@@ -73,14 +58,12 @@ fn hsa_amd_signal_get_event_id(signal: hsa_signal_t, event_id: Out<u32>) -> hsa_
 /// the one for large copies. It is an intercept queue, and still empty.
 #[export(locks)]
 fn hsa_amd_runtime_queue_create_register(
-    callback: hsa_amd_runtime_queue_notifier,
-    user_data: *mut c_void,
+    callback: Callback<hsa_amd_runtime_queue_notifier>,
 ) -> hsa_status_t {
-    let (system, callback, data) = (system()?, non_null(callback)?, Data(user_data));
+    let callback = callback.get()?;
     Ok(system.listen(move |agent, event| {
         if let Event::OwnQueue(queue) = event {
-            // SAFETY: the caller's function takes these arguments.
-            unsafe { callback(queue.core().abi().cast(), agent.into(), data.get()) };
+            callback(queue.core().abi().cast(), agent.into());
         }
         false
     })?)

@@ -6,9 +6,12 @@
 //!
 //! HSA fixes the handles of signals and queues: they are addresses.
 
-use super::instance::generation;
+use crate::boundary::instance::generation;
 use crate::prelude::*;
+use aqlite_core::Error;
 use aqlite_core::runtime::system::{Agent, Name, Pool};
+
+pub const NOT_A_GPU: Failure = HSA_STATUS_ERROR_INVALID_AGENT.because(c"agent: not a GPU");
 
 #[derive(Clone, Copy)]
 #[allow(dead_code, reason = "which kinds exist depends on the features")]
@@ -57,72 +60,76 @@ impl Kind {
         handle ^ self.mask()
     }
 
-    /// The handle of a thing that lasts until shut-down, and that two small numbers name.
-    pub fn handle(self, first: u8, second: u8) -> u64 {
-        self.encode(u16::from_le_bytes([first, second]).into())
+    /// The key of a thing that lasts until shut-down, and that a small number names.
+    pub fn number<T: TryFrom<u64>>(self, handle: u64) -> Option<T> {
+        self.decode(handle).try_into().ok()
     }
 
-    /// The inverse of [`Kind::handle`].
-    pub fn numbers(self, handle: u64) -> Option<[u8; 2]> {
-        u16::try_from(self.decode(handle)).ok().map(u16::to_le_bytes)
+    /// The handle of one of an agent's pools or caches.
+    pub fn of_part(self, agent: &Agent, part: u8) -> u64 {
+        self.encode(u16::from_le_bytes([agent.index(), part]).into())
+    }
+
+    /// The inverse of [`Kind::of_part`].
+    pub fn part(self, system: &System, handle: u64) -> Option<(&Agent, u8)> {
+        let [agent, part] = self.number::<u16>(handle)?.to_le_bytes();
+        Some((system.agent(agent)?, part))
     }
 }
 
 impl From<&Agent> for hsa_agent_t {
     fn from(agent: &Agent) -> Self {
-        Self { handle: Kind::Agent.handle(agent.index(), 0) }
+        Self { handle: Kind::Agent.encode(agent.index().into()) }
     }
 }
 
 impl hsa_agent_t {
-    /// Fails too if the runtime is not running, as every `get` does.
-    pub fn get(self) -> Result<&'static Agent, Failure> {
-        let system = system()?;
-        let numbers = Kind::Agent.numbers(self.handle).filter(|numbers| numbers[1] == 0);
-        numbers.and_then(|[index, _]| system.agent(index)).ok_or(HSA_STATUS_ERROR_INVALID_AGENT)
+    pub fn get(self, system: &System) -> Result<&Agent, Failure> {
+        let agent = Kind::Agent.number(self.handle).and_then(|index| system.agent(index));
+        agent.ok_or(HSA_STATUS_ERROR_INVALID_AGENT)
     }
 }
 
-pub fn pool_handle(pool: Pool<'_>) -> u64 {
-    Kind::Pool.handle(pool.owner.index(), pool.index)
+/// Refuses a list in which some handle is not an agent's.
+pub fn check_agents(system: &System, agents: &[hsa_agent_t]) -> hsa_status_t {
+    agents.iter().try_for_each(|agent| agent.get(system).map(drop))
 }
 
-fn pool(handle: u64, failure: Failure) -> Result<Pool<'static>, Failure> {
-    let system = system()?;
-    Kind::Pool
-        .numbers(handle)
-        .and_then(|[agent, pool]| system.agent(agent)?.pool(pool))
-        .ok_or(failure)
+pub fn pool_handle(pool: Pool<'_>) -> u64 {
+    Kind::Pool.of_part(pool.owner, pool.index)
+}
+
+fn pool(system: &System, handle: u64) -> Option<Pool<'_>> {
+    Kind::Pool.part(system, handle).and_then(|(agent, index)| agent.pool(index))
 }
 
 impl hsa_region_t {
-    pub fn get(self) -> Result<Pool<'static>, Failure> {
-        pool(self.handle, HSA_STATUS_ERROR_INVALID_REGION)
+    pub fn get(self, system: &System) -> Result<Pool<'_>, Failure> {
+        pool(system, self.handle).ok_or(HSA_STATUS_ERROR_INVALID_REGION)
     }
 }
 
 impl hsa_amd_memory_pool_t {
-    pub fn get(self) -> Result<Pool<'static>, Failure> {
-        pool(self.handle, HSA_STATUS_ERROR_INVALID_MEMORY_POOL)
+    pub fn get(self, system: &System) -> Result<Pool<'_>, Failure> {
+        pool(system, self.handle).ok_or(HSA_STATUS_ERROR_INVALID_MEMORY_POOL)
     }
 }
 
 impl hsa_isa_t {
-    pub fn named(name: &[u8]) -> Result<Self, Failure> {
-        let position = match system()?.isa_named(name) {
-            unknown @ Err(aqlite_core::Error::UnknownTarget) => {
-                unknown.or_status(HSA_STATUS_ERROR_INVALID_ISA_NAME)?
-            }
-            named => named?,
-        };
-        Ok(Self { handle: Kind::Isa.handle(position as u8, 0) })
+    pub fn named(system: &System, name: &[u8]) -> Result<Self, Failure> {
+        let position = system.isa_named(name).map(|position| Kind::Isa.encode(position as u64));
+        let unknown = HSA_STATUS_ERROR_INVALID_ISA_NAME.caused_by(Error::UnknownTarget);
+        Ok(Self { handle: position.explain(Error::UnknownTarget, unknown)? })
     }
 
-    pub fn get(self) -> Result<&'static Name, Failure> {
-        let isas = system()?.isas();
-        let numbers = Kind::Isa.numbers(self.handle).filter(|numbers| numbers[1] == 0);
-        numbers
-            .and_then(|[position, _]| isas.get(usize::from(position)))
-            .ok_or(HSA_STATUS_ERROR_INVALID_ISA)
+    #[cfg(feature = "code-object")]
+    pub fn of_target(system: &System, target: &dyn core::fmt::Display) -> Result<Self, Failure> {
+        let name = crate::text::c_string::<256>(format_args!("{target}"));
+        Self::named(system, name.strip_suffix(&[0]).unwrap_or_default())
+    }
+
+    pub fn get(self, system: &System) -> Result<&Name, Failure> {
+        let position: Option<usize> = Kind::Isa.number(self.handle);
+        position.and_then(|at| system.isas().get(at)).ok_or(HSA_STATUS_ERROR_INVALID_ISA)
     }
 }

@@ -50,16 +50,14 @@ fn hsa_amd_queue_intercept_create(
     agent_handle: hsa_agent_t,
     size: u32,
     r#type: hsa_queue_type32_t,
-    callback: Option<
-        unsafe extern "C" fn(status: CStatus, source: *mut hsa_queue_t, data: *mut c_void),
-    >,
-    data: *mut c_void,
+    callback: Callback<fn(status: CStatus, source: *mut hsa_queue_t)>,
     _private_segment_size: u32,
     _group_segment_size: u32,
     queue: Out<*mut hsa_queue_t>,
 ) -> hsa_status_t {
-    let wrapped = create(agent_handle, size, r#type, queue)?;
-    hand_over(system()?.runtime().intercept(wrapped)?, callback, data, queue)
+    queue.check()?;
+    let wrapped = create(system, agent_handle, size, r#type)?;
+    queue.set(hand_over(system.runtime().intercept(wrapped)?, callback)?)
 }
 
 /// Names an interceptor within its queue.
@@ -85,7 +83,7 @@ unsafe fn aqlite_interceptor_add(
     data: *mut c_void,
     id: Out<aqlite_interceptor_t>,
 ) -> hsa_status_t {
-    let (queue, callback, data) = (find_non_null(queue)?, non_null(callback)?, Data(data));
+    let (queue, callback, data) = (find_non_null(system, queue)?, non_null(callback)?, Data(data));
     let intercept = move |packets: &[Packet], writer: &mut Writer| {
         let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
         // SAFETY: the caller's function takes these arguments.
@@ -106,12 +104,12 @@ unsafe fn hsa_amd_queue_intercept_register(
     user_data: *mut c_void,
 ) -> hsa_status_t {
     // SAFETY: the caller answers for what its interceptor writes.
-    unsafe { aqlite_interceptor_add(queue, callback, user_data, Out::UNWANTED) }
+    unsafe { aqlite_interceptor_add(system, queue, callback, user_data, Out::UNWANTED) }
 }
 
 /// Takes an interceptor out, first waiting for a call that is under way on another thread. A kernel
 /// or a callback waits a second at most; the call then fails, and the interceptor stays.
 #[export(waits)]
 fn aqlite_interceptor_remove(queue: *mut hsa_queue_t, id: aqlite_interceptor_t) -> hsa_status_t {
-    Ok(find_non_null(queue)?.detach(InterceptorId(Kind::Interceptor.decode(id.handle)))?)
+    Ok(find_non_null(system, queue)?.detach(InterceptorId(Kind::Interceptor.decode(id.handle)))?)
 }

@@ -1,8 +1,9 @@
 //! Memory that processes share.
 
+use super::handles::check_agents;
 use crate::prelude::*;
 use aqlite_core::Error;
-use aqlite_core::runtime::system::{Access, Agent, GRANULE, IpcHandle};
+use aqlite_core::runtime::system::{Access, Agent, Allocation, GRANULE, IpcHandle};
 use core::ptr::with_exposed_provenance_mut as pointer;
 
 /// Lets another process on this machine map a whole allocation, for as long as it lives. Host memory
@@ -14,24 +15,18 @@ unsafe fn hsa_amd_ipc_memory_create(
     len: usize,
     handle: Out<hsa_amd_ipc_memory_t>,
 ) -> hsa_status_t {
-    let system = system()?;
     handle.check()?;
-    let block = system.allocation(ptr.addr(), 1).map(|memory| memory.block);
-    let sizes = block
-        .filter(|block| block.address == ptr.addr())
-        .map(|block| [block.size, block.size.next_multiple_of(GRANULE)]);
-    ensure(
-        sizes.is_some_and(|sizes| sizes.contains(&len)),
-        c"ptr: with len, not a whole allocation",
-    )?;
+    let is_whole = system.allocation(ptr.addr(), 1).is_some_and(|Allocation { block, .. }| {
+        let sizes = [block.size, block.size.next_multiple_of(GRANULE)];
+        block.address == ptr.addr() && sizes.contains(&len)
+    });
+    ensure(is_whole, c"ptr: with len, not a whole allocation")?;
     // SAFETY: the program keeps its writers away from host memory meanwhile.
-    match unsafe { system.share_with_processes(ptr.addr()) } {
-        Err(Error::Unsupported) => ensure(
-            false,
-            c"ptr: not shareable: a link's, a simulator's, mapped or locked memory, host memory beside a GPU, or VRAM before Linux 6.9",
-        ),
-        shared => handle.set(hsa_amd_ipc_memory_t { handle: shared?.to_words() }),
-    }
+    let shared = unsafe { system.share_with_processes(ptr.addr()) };
+    let unfit = c"ptr: not shareable: a link's, a simulator's, mapped or locked memory, \
+        host memory beside a GPU, or VRAM before Linux 6.9";
+    let words = blame(shared.explain(Error::Unsupported, invalid(unfit)), c"ptr")?.to_words();
+    handle.set(hsa_amd_ipc_memory_t { handle: words })
 }
 
 /// Maps what another process has shared, for the listed agents or, with none, for every GPU that
@@ -45,14 +40,14 @@ fn hsa_amd_ipc_memory_attach(
     mapping_agents: In<hsa_agent_t>,
     mapped_ptr: Out<*mut c_void>,
 ) -> hsa_status_t {
-    let (system, shared) = (system()?, IpcHandle::from_words(handle.get()?.handle));
+    let shared = IpcHandle::from_words(handle.get()?.handle);
     mapped_ptr.check()?;
     ensure(len <= shared.size(), c"len: more than was shared")?;
     let listed = mapping_agents.slice(num_agents as usize)?;
-    listed.iter().try_for_each(|agent| agent.get().map(drop))?;
+    check_agents(system, listed)?;
     let is_wanted = |agent: &Agent, access: Access| match listed {
         [] => agent.is_device() && access != Access::Never,
-        _ => listed.iter().any(|it| it.handle == hsa_agent_t::from(agent).handle),
+        _ => listed.contains(&agent.into()),
     };
     mapped_ptr.set(pointer(system.attach(&shared, &is_wanted)?))
 }
@@ -61,8 +56,6 @@ fn hsa_amd_ipc_memory_attach(
 #[export(locks)]
 unsafe fn hsa_amd_ipc_memory_detach(mapped_ptr: *mut c_void) -> hsa_status_t {
     // SAFETY: HSA has the program finish with the memory first.
-    match unsafe { system()?.detach(mapped_ptr.addr()) } {
-        Err(Error::InvalidAllocation) => ensure(false, c"mapped_ptr: not attached memory"),
-        detached => Ok(detached?),
-    }
+    unsafe { system.detach(mapped_ptr.addr()) }
+        .explain(Error::InvalidAllocation, invalid(c"mapped_ptr: not attached memory"))
 }

@@ -2,28 +2,26 @@
 
 use super::agent::{FBARRIERS, grid_max_dim, workgroup_max_dim};
 use super::handles::Kind;
-use crate::hsa::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_core::runtime::system::{AgentInfo, DeviceType, Name, isa_runs_on};
 
 /// An agent that has the instruction set, or else what holds for any AMD GPU of that name.
-fn typical_agent(isa: &Name) -> Result<AgentInfo, Failure> {
-    if let Some(agent) = system()?.agents().find(|agent| agent.info().isa == *isa) {
-        return Ok(*agent.info());
+fn typical_agent(system: &System, isa: &Name) -> AgentInfo {
+    if let Some(agent) = system.agents().find(|agent| agent.info().isa == *isa) {
+        return *agent.info();
     }
     let mut info = AgentInfo::default();
     info.device_type = DeviceType::Gpu;
     info.max_workgroup_size = 1024;
     info.wavefront_size = isa.default_wavefront_size();
-    Ok(info)
+    info
 }
 
 /// Finds an agent's instruction set, or any AMDGPU target such as `amdgcn-amd-amdhsa--gfx1100`.
 #[export(locks)]
 fn hsa_isa_from_name(name: In<c_char>, isa: Out<hsa_isa_t>) -> hsa_status_t {
-    system()?;
     isa.check()?;
-    isa.set(hsa_isa_t::named(name.text()?)?)
+    isa.set(hsa_isa_t::named(system, name.text()?)?)
 }
 
 /// Calls `callback` for an agent's instruction set, and then for the generic one that covers it.
@@ -32,35 +30,28 @@ fn hsa_isa_from_name(name: In<c_char>, isa: Out<hsa_isa_t>) -> hsa_status_t {
 #[export(locks)]
 fn hsa_agent_iterate_isas(
     agent: hsa_agent_t,
-    callback: Option<unsafe extern "C" fn(isa: hsa_isa_t, data: *mut c_void) -> CStatus>,
-    data: *mut c_void,
+    callback: Callback<fn(isa: hsa_isa_t) -> CStatus>,
 ) -> hsa_status_t {
-    let agent = agent.get()?;
-    let own = hsa_isa_t::named(agent.info().isa.as_bytes()).ok();
+    let agent = agent.get(system)?;
+    let own = hsa_isa_t::named(system, agent.info().isa.as_bytes()).ok();
     #[cfg(feature = "code-object")]
     if let Some(generic) = agent.target().ok().and_then(|target| target.generic())
-        && !takes_one_isa(non_null(callback)? as *const c_void)
+        && !crate::host::is_in_library(callback.address()?, &ONE_ISA_CLIENTS)
     {
-        let generic = hsa_isa_t::named(&super::code_object::Text::of(format_args!("{generic}")))?;
-        return visit(own.into_iter().chain([generic]), callback, data);
+        return callback.visit(own.into_iter().chain([hsa_isa_t::of_target(system, &generic)?]));
     }
-    visit(own.into_iter(), callback, data)
+    callback.visit(own)
 }
 
-/// Whether `code` is in a client that was written when each GPU had one instruction set.
-#[cfg(feature = "code-object")]
-fn takes_one_isa(code: *const c_void) -> bool {
-    const CLIENTS: [&[u8]; 4] =
-        [b"libamdhip64.so.5", b"libamdhip64.so.6", b"libamdocl64", b"libomptarget"];
-    let name = crate::host::library_name(code).unwrap_or_default();
-    CLIENTS.iter().any(|client| name.starts_with(client))
-}
+/// The clients that were written when each GPU had one instruction set.
+const ONE_ISA_CLIENTS: [&[u8]; 4] =
+    [b"libamdhip64.so.5", b"libamdhip64.so.6", b"libamdocl64", b"libomptarget"];
 
 /// Answers a query about an instruction set. As in ROCr, the name's length counts its terminator.
 #[export(locks)]
 fn hsa_isa_get_info_alt(isa: hsa_isa_t, attribute: hsa_isa_info_t, value: Info) -> hsa_status_t {
-    let name = isa.get()?;
-    let (agent, length) = (typical_agent(name)?, name.as_bytes().len() + 1);
+    let name = isa.get(system)?;
+    let (agent, length) = (typical_agent(system, name), name.as_bytes().len() + 1);
     match attribute {
         HSA_ISA_INFO_NAME_LENGTH => value.set(length as u32),
         HSA_ISA_INFO_NAME => value.set_bytes(name.as_bytes(), length),
@@ -91,9 +82,9 @@ fn hsa_isa_get_info(
     index: u32,
     value: Info,
 ) -> hsa_status_t {
-    isa.get()?;
+    isa.get(system)?;
     require(index == 0, HSA_STATUS_ERROR_INVALID_INDEX)?;
-    hsa_isa_get_info_alt(isa, attribute, value)
+    hsa_isa_get_info_alt(system, isa, attribute, value)
 }
 
 /// Gives the exception policies that an instruction set supports: none.
@@ -103,7 +94,7 @@ fn hsa_isa_get_exception_policies(
     profile: hsa_profile_t,
     mask: Out<u16>,
 ) -> hsa_status_t {
-    isa.get()?;
+    isa.get(system)?;
     valid(profile <= HSA_PROFILE_FULL)?;
     mask.set(0)
 }
@@ -116,7 +107,7 @@ fn hsa_isa_get_round_method(
     flush_mode: hsa_flush_mode_t,
     round_method: Out<hsa_round_method_t>,
 ) -> hsa_status_t {
-    isa.get()?;
+    isa.get(system)?;
     valid(matches!(fp_type, HSA_FP_TYPE_16 | HSA_FP_TYPE_32 | HSA_FP_TYPE_64))?;
     valid(matches!(flush_mode, HSA_FLUSH_MODE_FTZ | HSA_FLUSH_MODE_NON_FTZ))?;
     round_method.set(HSA_ROUND_METHOD_SINGLE)
@@ -129,21 +120,18 @@ fn hsa_isa_compatible(
     agent_isa: hsa_isa_t,
     result: Out<bool>,
 ) -> hsa_status_t {
-    result.set(isa_runs_on(code_object_isa.get()?, agent_isa.get()?))
+    result.set(isa_runs_on(code_object_isa.get(system)?, agent_isa.get(system)?))
 }
 
 /// Calls `callback` for an instruction set's default kind of wavefront.
 #[export(locks)]
 fn hsa_isa_iterate_wavefronts(
     isa: hsa_isa_t,
-    callback: Option<
-        unsafe extern "C" fn(wavefront: hsa_wavefront_t, data: *mut c_void) -> CStatus,
-    >,
-    data: *mut c_void,
+    callback: Callback<fn(wavefront: hsa_wavefront_t) -> CStatus>,
 ) -> hsa_status_t {
-    isa.get()?;
-    let handle = Kind::Wavefront.handle(isa.handle as u8, 0);
-    visit([hsa_wavefront_t { handle }].into_iter(), callback, data)
+    isa.get(system)?;
+    let handle = Kind::Wavefront.encode(Kind::Isa.decode(isa.handle));
+    callback.visit([hsa_wavefront_t { handle }])
 }
 
 /// Answers a query about a kind of wavefront.
@@ -153,13 +141,8 @@ fn hsa_wavefront_get_info(
     attribute: hsa_wavefront_info_t,
     value: Info,
 ) -> hsa_status_t {
-    system()?;
-    let isa =
-        |[first, second]: [u8; 2]| hsa_isa_t { handle: Kind::Isa.handle(first, second) }.get().ok();
-    let name = Kind::Wavefront
-        .numbers(wavefront.handle)
-        .and_then(isa)
-        .ok_or(HSA_STATUS_ERROR_INVALID_WAVEFRONT)?;
+    let isa = hsa_isa_t { handle: Kind::Isa.encode(Kind::Wavefront.decode(wavefront.handle)) };
+    let name = isa.get(system).or(Err(HSA_STATUS_ERROR_INVALID_WAVEFRONT.about(c"wavefront")))?;
     require(attribute == HSA_WAVEFRONT_INFO_SIZE, UNKNOWN_ATTRIBUTE)?;
-    value.set(typical_agent(name)?.wavefront_size)
+    value.set(typical_agent(system, name).wavefront_size)
 }

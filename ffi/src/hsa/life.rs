@@ -8,6 +8,12 @@ use core::cell::Cell;
 use core::ops::Deref;
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 
+/// How many tools can be attached at once.
+pub const AQLITE_MAX_TOOLS: usize = 16;
+
+/// A tool's `OnUnload`. The runtime still works during the call.
+pub type aqlite_tool_unload_t = Option<extern "C" fn()>;
+
 const LOCKED: u32 = 1;
 /// From the start of the last `hsa_shut_down` until the runtime's memory is freed, which a call that
 /// overlaps it may put off. The lock is not taken meanwhile.
@@ -27,7 +33,7 @@ pub struct Life {
     /// Calls of `hsa_init` that `hsa_shut_down` has not undone.
     pub count: Cell<i32>,
     #[cfg(feature = "tools")]
-    pub tools: [Cell<Option<super::tools::aqlite_tool_unload_t>>; super::tools::AQLITE_MAX_TOOLS],
+    pub tools: [Cell<Option<aqlite_tool_unload_t>>; AQLITE_MAX_TOOLS],
 }
 
 // SAFETY: other modules reach the one `Life` only through a `LifeGuard`, which has the lock.
@@ -39,16 +45,20 @@ pub struct LifeGuard {
 }
 
 impl Life {
+    /// Takes the lock, in a call that needs the runtime.
+    pub fn lock() -> Result<LifeGuard, Failure> {
+        Self::lock_or(HSA_STATUS_ERROR_NOT_INITIALIZED)
+    }
+
     /// Takes the lock, once any shut-down has ended. A shut-down ends only after the callbacks and
     /// calls that are under way, so from one of those this gives up with `refusal`.
-    pub fn lock(refusal: Failure) -> Result<LifeGuard, Failure> {
-        crate::host::prepare()?;
+    pub fn lock_or(refusal: Failure) -> Result<LifeGuard, Failure> {
         // Relaxed: only this thread can have stored its own id.
         if HOLDER.load(Relaxed) == PLATFORM.thread_id() {
             require(STATE.load(Relaxed) & STOPPING == 0, refusal)?;
             return Ok(LifeGuard { outermost: false });
         }
-        let is_nested = context::is_in_callback() || super::instance::is_in_call();
+        let is_nested = context::is_in_callback() || crate::boundary::instance::is_in_call();
         // Acquire: pairs with `clear`.
         while let Err(state) = STATE.compare_exchange(0, LOCKED, Acquire, Relaxed) {
             require(state & STOPPING == 0 || !is_nested, refusal)?;
@@ -71,7 +81,7 @@ pub fn end_stopping() {
 }
 
 fn clear(bit: u32) {
-    // Release: pairs with `Life::lock`.
+    // Release: pairs with `Life::lock_or`.
     STATE.fetch_and(!bit, Release);
     PLATFORM.wake(&STATE);
 }

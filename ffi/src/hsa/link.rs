@@ -20,7 +20,7 @@ unsafe fn aqlite_link_attach(
     // SAFETY: the region outlasts the runtime.
     let region = unsafe { transport.words() }?;
     let wait = Wait::nanoseconds(timeout);
-    agent.set(system()?.add_link(transport, |it| Client::attach(region, it, wait))?.into())
+    agent.set(system.add_link(transport, |it| Client::attach(region, it, wait))?.into())
 }
 
 /// Gives the kernel object for a kernel of a link's agent, and the bytes of arguments that its
@@ -32,7 +32,7 @@ fn aqlite_link_kernel(
     kernel_object: Out<u64>,
     argument_bytes: Out<u32>,
 ) -> hsa_status_t {
-    let found = system()?.find_kernel(agent.get()?, name.text()?);
+    let found = system.find_kernel(agent.get(system)?, name.text()?);
     let (object, bytes) = found.ok_or(Error::UnknownSymbol)?;
     kernel_object.set(object.0)?;
     argument_bytes.set_if_wanted(bytes);

@@ -1,24 +1,18 @@
 //! The HSA runtime, on any machine: one file for each family of calls.
 
 mod agent;
-#[cfg(feature = "tools")]
-mod api_entries;
-#[cfg(feature = "tools")]
-pub mod api_table;
 mod batch_copy;
 #[cfg(feature = "code-object")]
 mod code_object;
-mod config;
-pub mod copy;
+pub mod config;
+mod copy;
 #[cfg(feature = "emulator")]
-mod emulator;
+pub mod emulator;
 mod events;
 mod handles;
-pub mod instance;
 mod intercept;
 mod ipc_memory;
 mod isa;
-pub mod last_error;
 pub mod life;
 #[cfg(all(feature = "link", feature = "cpu-agent"))]
 mod link;
@@ -36,7 +30,7 @@ mod sampling;
 mod shared_queues;
 mod signal;
 #[cfg(feature = "stream")]
-mod stream;
+pub mod stream;
 #[cfg(feature = "kfd")]
 mod svm;
 mod system_info;

@@ -9,7 +9,7 @@ use crate::prelude::*;
 /// The name is copied. A trace keeps 4,096 bytes of it, and a dump 64.
 #[export(locks)]
 fn aqlite_queue_set_name(queue: *const hsa_queue_t, name: In<c_char>) -> hsa_status_t {
-    find_non_null(queue)?.set_name(name.text()?);
+    find_non_null(system, queue)?.set_name(name.text()?);
     Ok(())
 }
 
@@ -17,6 +17,6 @@ fn aqlite_queue_set_name(queue: *const hsa_queue_t, name: In<c_char>) -> hsa_sta
 #[cfg(all(feature = "probe", feature = "stream"))]
 #[export(locks)]
 fn aqlite_stream_set_name(stream: aqlite_stream_t, name: In<c_char>) -> hsa_status_t {
-    stream.get()?.set_name(name.text()?);
+    stream.get(system)?.set_name(name.text()?);
     Ok(())
 }

@@ -41,7 +41,7 @@ pub type aqlite_kernel_t =
 /// Gives the agent that runs native kernels.
 #[export(locks)]
 fn aqlite_cpu_agent(agent: Out<hsa_agent_t>) -> hsa_status_t {
-    agent.set(system()?.cpu_agent().ok_or(HSA_STATUS_ERROR_INVALID_AGENT)?.into())
+    agent.set(system.cpu_agent().ok_or(HSA_STATUS_ERROR_INVALID_AGENT)?.into())
 }
 
 /// Makes a function known to the CPU agent, and gives the kernel object for its dispatches. Tools
@@ -53,7 +53,7 @@ fn aqlite_kernel_register(
     data: *mut c_void,
     kernel_object: Out<u64>,
 ) -> hsa_status_t {
-    let runtime = system()?.runtime();
+    let runtime = system.runtime();
     kernel_object.check()?;
     // SAFETY: the two types differ only in how they spell the workgroup.
     let kernel =
@@ -67,34 +67,27 @@ fn aqlite_kernel_register(
 /// it is from any kernel or callback, if the dispatches have not ended within a second.
 #[export(waits)]
 fn aqlite_kernel_unregister(kernel_object: u64) -> hsa_status_t {
-    Ok(system()?.runtime().unregister_kernel(KernelObject(kernel_object))?)
+    Ok(system.runtime().unregister_kernel(KernelObject(kernel_object))?)
 }
 
 /// Runs one whole dispatch of a simulated agent. Anything but success faults the queue, with that
 /// status if a queue can have it and otherwise with `HSA_STATUS_ERROR_EXCEPTION`.
-pub type aqlite_execute_t = Option<
-    unsafe extern "C" fn(packet: *const hsa_kernel_dispatch_packet_t, data: *mut c_void) -> CStatus,
->;
+pub type aqlite_execute_t = fn(packet: &hsa_kernel_dispatch_packet_t) -> CStatus;
 
-fn fault_with(code: Code) -> Error {
-    const FAULTS: [Error; 11] = [
-        Error::InvalidPacket,
-        Error::InvalidGrid,
-        Error::InvalidWorkgroup,
-        Error::GroupMemoryTooLarge,
-        Error::InvalidKernel,
-        Error::TooManyRegisters,
-        Error::IllegalInstruction,
-        Error::MemoryFault,
-        Error::ApertureViolation,
-        Error::OutOfMemory,
-        Error::DeviceLost,
-    ];
-    FAULTS
-        .into_iter()
-        .find(|&cause| Failure::from(cause).code() == code)
-        .unwrap_or(Error::KernelTrap)
-}
+/// What a queue can fault with.
+const FAULTS: [Error; 11] = [
+    Error::InvalidPacket,
+    Error::InvalidGrid,
+    Error::InvalidWorkgroup,
+    Error::GroupMemoryTooLarge,
+    Error::InvalidKernel,
+    Error::TooManyRegisters,
+    Error::IllegalInstruction,
+    Error::MemoryFault,
+    Error::ApertureViolation,
+    Error::OutOfMemory,
+    Error::DeviceLost,
+];
 
 /// Adds an agent whose dispatches `execute` runs; the runtime does its queues, barriers, signals
 /// and memory. Calls come on the CPU agent's threads, and overlap between queues or where a packet
@@ -104,28 +97,20 @@ fn aqlite_agent_create(
     name: In<c_char>,
     device_type: hsa_device_type_t,
     isa: In<c_char>,
-    execute: aqlite_execute_t,
-    data: *mut c_void,
+    execute: Callback<aqlite_execute_t>,
     agent: Out<hsa_agent_t>,
 ) -> hsa_status_t {
-    let (system, execute, data) = (system()?, non_null(execute)?, Data(data));
+    let execute = execute.get_by_reference()?;
     agent.check()?;
     let types = [DeviceType::Cpu, DeviceType::Gpu, DeviceType::Dsp, DeviceType::Aie];
     let device_type = *known(types.get(device_type as usize))?;
     let execute = move |packet: &KernelDispatch| {
-        // SAFETY: the caller's function takes these arguments.
-        unsafe { execute(core::ptr::from_ref(packet).cast(), data.get()) }.map_err(fault_with)
+        // SAFETY: both types have AQL's layout.
+        let packet = unsafe { &*core::ptr::from_ref(packet).cast() };
+        execute(packet).map_err(|code| code.fault_among(&FAULTS))
     };
-    agent.set(
-        system
-            .add_simulated_agent(
-                Name::new(name.text()?)?,
-                device_type,
-                Name::new(isa.text()?)?,
-                execute,
-            )?
-            .into(),
-    )
+    let (name, isa) = (Name::new(name.text()?)?, Name::new(isa.text()?)?);
+    agent.set(system.add_simulated_agent(name, device_type, isa, execute)?.into())
 }
 
 /// For a simulator: tells the system event handlers of a memory fault, before it returns.
@@ -136,6 +121,6 @@ fn aqlite_agent_report_memory_fault(
     address: u64,
     reasons: u32,
 ) -> hsa_status_t {
-    system()?.report(agent.get()?, Event::MemoryFault { address, reasons });
+    system.report(agent.get(system)?, Event::MemoryFault { address, reasons });
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! Regions and memory pools: two views of the same memory.
 
 use super::handles::pool_handle;
-use crate::hsa::agent::UNKNOWN_ATTRIBUTE;
 use crate::prelude::*;
 use aqlite_core::runtime::system::{Access, GRANULE, Link, Pool, PoolKind};
 
@@ -14,6 +13,11 @@ pub fn global_flags(pool: Pool<'_>) -> u32 {
         PoolKind::Coarse => HSA_REGION_GLOBAL_FLAG_COARSE_GRAINED,
         _ => 0,
     }
+}
+
+/// The pool of the allocation that holds a range.
+pub fn pool_at(system: &System, address: usize, size: usize) -> Option<Pool<'_>> {
+    system.pool_of(&system.allocation(address, size)?)
 }
 
 /// Whether allocations from the pool are in the host's memory.
@@ -48,20 +52,18 @@ fn shared_info(pool: Pool<'_>, attribute: u32, value: Info) -> hsa_status_t {
 #[export(locks)]
 fn hsa_agent_iterate_regions(
     agent: hsa_agent_t,
-    callback: Option<unsafe extern "C" fn(region: hsa_region_t, data: *mut c_void) -> CStatus>,
-    data: *mut c_void,
+    callback: Callback<fn(region: hsa_region_t) -> CStatus>,
 ) -> hsa_status_t {
-    let agent = agent.get()?;
-    let host = system()?
-        .agent(0)
-        .filter(|_| agent.pools().all(|pool| pool.info.kind != PoolKind::Kernarg));
+    let agent = agent.get(system)?;
+    let lacks_kernarg = agent.pools().all(|pool| pool.info.kind != PoolKind::Kernarg);
+    let host = system.agent(0).filter(|_| lacks_kernarg);
     let pools = [agent].into_iter().chain(host).flat_map(|owner| owner.pools());
     // Programs take the first fine-grained region for host memory.
     let regions = pools.filter(|&pool| match pool.info.kind {
         PoolKind::Fine => is_system(pool) || pool.owner.info().gpu.hive != 0,
         kind => kind != PoolKind::ExtendedFine,
     });
-    visit(regions.map(|pool| hsa_region_t { handle: pool_handle(pool) }), callback, data)
+    callback.visit(regions.map(|pool| hsa_region_t { handle: pool_handle(pool) }))
 }
 
 /// Answers a query about a region.
@@ -71,7 +73,7 @@ fn hsa_region_get_info(
     attribute: hsa_region_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let pool = region.get()?;
+    let pool = region.get(system)?;
     match attribute {
         HSA_REGION_INFO_ALLOC_MAX_SIZE => value.set(if_global(pool, pool.info.size)),
         HSA_REGION_INFO_ALLOC_MAX_PRIVATE_WORKGROUP_SIZE => value.set(0_u32),
@@ -88,16 +90,10 @@ fn hsa_region_get_info(
 #[export(locks)]
 fn hsa_amd_agent_iterate_memory_pools(
     agent: hsa_agent_t,
-    callback: Option<
-        unsafe extern "C" fn(memory_pool: hsa_amd_memory_pool_t, data: *mut c_void) -> CStatus,
-    >,
-    data: *mut c_void,
+    callback: Callback<fn(memory_pool: hsa_amd_memory_pool_t) -> CStatus>,
 ) -> hsa_status_t {
-    visit(
-        agent.get()?.pools().map(|pool| hsa_amd_memory_pool_t { handle: pool_handle(pool) }),
-        callback,
-        data,
-    )
+    let pools = agent.get(system)?.pools();
+    callback.visit(pools.map(|pool| hsa_amd_memory_pool_t { handle: pool_handle(pool) }))
 }
 
 /// Answers a query about a pool.
@@ -107,10 +103,10 @@ fn hsa_amd_memory_pool_get_info(
     attribute: hsa_amd_memory_pool_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let pool = memory_pool.get()?;
+    let pool = memory_pool.get(system)?;
     match attribute {
         HSA_AMD_MEMORY_POOL_INFO_ACCESSIBLE_BY_ALL => {
-            let all_reach = system()?.agents().all(|agent| agent.access(pool) != Access::Never);
+            let all_reach = system.agents().all(|agent| agent.access(pool) != Access::Never);
             value.set(is_system(pool) && all_reach)
         }
         HSA_AMD_MEMORY_POOL_INFO_ALLOC_MAX_SIZE => value.set(if_global(pool, pool.info.size)),
@@ -138,7 +134,7 @@ fn hsa_amd_agent_memory_pool_get_info(
     attribute: hsa_amd_agent_memory_pool_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let (agent, pool) = (agent.get()?, memory_pool.get()?);
+    let (agent, pool) = (agent.get(system)?, memory_pool.get(system)?);
     let access = agent.access(pool);
     let link = agent.link(pool.owner).filter(|_| access != Access::Never);
     match attribute {
@@ -152,6 +148,8 @@ fn hsa_amd_agent_memory_pool_get_info(
 }
 
 fn link_info(link: Link) -> hsa_amd_memory_pool_link_info_t {
+    let link_type =
+        if link.xgmi { HSA_AMD_LINK_INFO_TYPE_XGMI } else { HSA_AMD_LINK_INFO_TYPE_PCIE };
     hsa_amd_memory_pool_link_info_t {
         min_latency: link.latency[0],
         max_latency: link.latency[1],
@@ -160,11 +158,7 @@ fn link_info(link: Link) -> hsa_amd_memory_pool_link_info_t {
         atomic_support_32bit: link.atomics,
         atomic_support_64bit: link.atomics,
         coherent_support: link.coherent,
-        link_type: if link.xgmi {
-            HSA_AMD_LINK_INFO_TYPE_XGMI
-        } else {
-            HSA_AMD_LINK_INFO_TYPE_PCIE
-        },
+        link_type,
         numa_distance: link.distance,
     }
 }
@@ -177,7 +171,8 @@ fn hsa_amd_memory_pool_can_migrate(
     dst_memory_pool: hsa_amd_memory_pool_t,
     result: Out<bool>,
 ) -> hsa_status_t {
-    result.set(pool_handle(src_memory_pool.get()?) == pool_handle(dst_memory_pool.get()?))
+    result
+        .set(pool_handle(src_memory_pool.get(system)?) == pool_handle(dst_memory_pool.get(system)?))
 }
 
 /// Succeeds for memory that is of `memory_pool` already, and is otherwise out of resources.
@@ -187,13 +182,12 @@ fn hsa_amd_memory_migrate(
     memory_pool: hsa_amd_memory_pool_t,
     flags: u32,
 ) -> hsa_status_t {
-    let (system, _) = (system()?, memory_pool.get()?);
+    memory_pool.get(system)?;
     ensure(flags == 0, c"flags: not 0")?;
-    let pool = system.allocation(ptr.addr(), 1).and_then(|memory| system.pool_of(&memory));
-    let pool =
-        pool.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"ptr: not in an allocation"))?;
+    let pool = pool_at(system, ptr.addr(), 1).ok_or(invalid(c"ptr: not in an allocation"))?;
+    let stuck = c"memory_pool: memory cannot move between pools";
     require(
         pool_handle(pool) == memory_pool.handle,
-        HSA_STATUS_ERROR_OUT_OF_RESOURCES.because(c"memory_pool: memory cannot move between pools"),
+        HSA_STATUS_ERROR_OUT_OF_RESOURCES.because(stuck),
     )
 }

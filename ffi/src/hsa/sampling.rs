@@ -4,38 +4,15 @@ use super::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_core::runtime::sampling::{Method, Sample, Sampler, Samples, SamplingOptions, Unit};
+use aqlite_core::runtime::system::Agent;
 use core::time::Duration;
+use zerocopy::IntoBytes;
 
 const SAMPLE_BYTES: usize = size_of::<Sample>();
 
-/// Writes the extension's table: the exported calls, so that what a tool replaces takes effect.
-pub fn write_table(length: Option<usize>, table: Info) -> hsa_status_t {
-    #[allow(clashing_extern_declarations, reason = "only their addresses are used")]
-    unsafe extern "C" {
-        fn hsa_ven_amd_pcs_iterate_configuration();
-        fn hsa_ven_amd_pcs_create();
-        fn hsa_ven_amd_pcs_create_from_id();
-        fn hsa_ven_amd_pcs_destroy();
-        fn hsa_ven_amd_pcs_start();
-        fn hsa_ven_amd_pcs_stop();
-        fn hsa_ven_amd_pcs_flush();
-    }
-    let calls: [unsafe extern "C" fn(); 7] = [
-        hsa_ven_amd_pcs_iterate_configuration,
-        hsa_ven_amd_pcs_create,
-        hsa_ven_amd_pcs_create_from_id,
-        hsa_ven_amd_pcs_destroy,
-        hsa_ven_amd_pcs_start,
-        hsa_ven_amd_pcs_stop,
-        hsa_ven_amd_pcs_flush,
-    ];
-    let bytes = calls.map(|call| (call as usize).to_ne_bytes());
-    table.set_bytes(bytes.as_flattened(), length.unwrap_or(usize::MAX).min(size_of_val(&bytes)))
-}
-
 /// A sample of which the client has copied only the start.
 struct Remnant {
-    bytes: [u8; SAMPLE_BYTES],
+    sample: Sample,
     left: usize,
 }
 
@@ -52,110 +29,89 @@ impl Delivery<'_, '_> {
 }
 
 #[export(locks, no_symbol, unguarded)]
-unsafe fn copy_out(delivery: *mut c_void, size: usize, destination: *mut c_void) -> hsa_status_t {
+unsafe fn copy_out(delivery: *mut c_void, size: usize, destination: Info) -> hsa_status_t {
     // SAFETY: the client passes on what its callback was given, during that call.
     let delivery = non_null(unsafe { delivery.cast::<Delivery<'_, '_>>().as_mut() })?;
     ensure(size <= delivery.len(), c"size: more than was offered")?;
-    ensure(size == 0 || !destination.is_null(), c"destination: the pointer is null")?;
-    let (remnant, mut copied) = (&mut *delivery.remnant, 0);
+    ensure(size == 0 || destination.check().is_ok(), c"destination: the pointer is null")?;
+    let (Delivery { remnant, samples }, mut copied) = (delivery, 0);
     while copied < size {
         if remnant.left == 0 {
-            // SAFETY: a sample has no padding.
-            remnant.bytes = unsafe {
-                core::mem::transmute::<Sample, [u8; SAMPLE_BYTES]>(non_null(
-                    delivery.samples.next(),
-                )?)
-            };
-            remnant.left = SAMPLE_BYTES;
+            **remnant = Remnant { sample: non_null(samples.next())?, left: SAMPLE_BYTES };
         }
+        let rest = remnant.sample.as_bytes().get(SAMPLE_BYTES - remnant.left..).unwrap_or_default();
         let count = remnant.left.min(size - copied);
-        // SAFETY: the source is within the remnant, and the client has room for `size` bytes.
-        unsafe {
-            let source = remnant.bytes.as_ptr().add(SAMPLE_BYTES - remnant.left);
-            source.copy_to_nonoverlapping(destination.cast::<u8>().add(copied), count);
-        }
+        destination.after(copied).set_bytes(rest, count)?;
         (remnant.left, copied) = (remnant.left - count, copied + count);
     }
     Ok(())
 }
 
 /// Calls back with each way in which an agent can be sampled.
-#[export(locks)]
+#[export(locks, as_pointer)]
 fn hsa_ven_amd_pcs_iterate_configuration(
     agent: hsa_agent_t,
-    configuration_callback: hsa_ven_amd_pcs_iterate_configuration_callback_t,
-    callback_data: *mut c_void,
+    configuration_callback: Callback<hsa_ven_amd_pcs_iterate_configuration_callback_t>,
 ) -> hsa_status_t {
-    let mut offers = system()?.sampling_configurations(agent.get()?);
-    let callback = non_null(configuration_callback)?;
-    offers.try_for_each(|offer| {
-        let configuration = hsa_ven_amd_pcs_configuration_t {
+    let mut offers = system.sampling_configurations(agent.get(system)?);
+    let callback = configuration_callback.get_by_reference()?;
+    Ok(offers.try_for_each(|offer| {
+        callback(&hsa_ven_amd_pcs_configuration_t {
             method: offer.method as u32,
             units: offer.unit as u32,
             min_interval: usize::try_from(offer.min_interval).unwrap_or(usize::MAX),
             max_interval: usize::try_from(offer.max_interval).unwrap_or(usize::MAX),
             flags: u64::from(offer.power_of_two),
-        };
-        // SAFETY: the program gave the callback together with its data.
-        Ok(unsafe { callback(&configuration, callback_data) }?)
-    })
+        })
+    })?)
 }
 
-#[allow(clippy::too_many_arguments)]
-fn create(
-    driver_id: Option<u32>,
-    agent: hsa_agent_t,
-    (method, units, interval): (hsa_ven_amd_pcs_method_kind_t, hsa_ven_amd_pcs_units_t, usize),
-    latency: usize,
-    buffer_size: usize,
-    callback: hsa_ven_amd_pcs_data_ready_callback_t,
-    data: Data,
-    handle: Out<hsa_ven_amd_pcs_t>,
-) -> hsa_status_t {
-    let (agent, callback) =
-        (blame(agent.get(), c"agent")?, blame(non_null(callback), c"data_ready_callback")?);
-    blame(handle.check(), c"pc_sampling")?;
-    let method = blame(known(Method::from_number(method)), c"method")?;
-    let unit = blame(known(Unit::from_number(units)), c"units")?;
-    ensure(
-        buffer_size.is_multiple_of(2 * SAMPLE_BYTES),
-        c"buffer_size: not a multiple of two samples",
-    )?;
+#[names_arguments]
+fn options(
+    method: hsa_ven_amd_pcs_method_kind_t,
+    units: hsa_ven_amd_pcs_units_t,
+    [interval, latency, buffer_size]: [usize; 3],
+) -> Result<SamplingOptions, Failure> {
+    let (method, unit) = (known(Method::from_number(method))?, known(Unit::from_number(units))?);
+    let has_halves = buffer_size.is_multiple_of(2 * SAMPLE_BYTES);
+    ensure(has_halves, c"buffer_size: not a multiple of two samples")?;
     let mut options = SamplingOptions::new(method, unit, interval as u64);
     options.capacity =
-        u32::try_from(buffer_size / SAMPLE_BYTES).map_err(|_| HSA_STATUS_ERROR_OUT_OF_RESOURCES)?;
-    (options.latency, options.driver_id) = (Duration::from_micros(latency as u64), driver_id);
+        u32::try_from(buffer_size / SAMPLE_BYTES).or(Err(HSA_STATUS_ERROR_OUT_OF_RESOURCES))?;
+    options.latency = Duration::from_micros(latency as u64);
+    Ok(options)
+}
 
-    let mut remnant = Remnant { bytes: [0; SAMPLE_BYTES], left: 0 };
-    let sampler = system()?.sampler(agent, &options, move |samples| {
+#[names_arguments]
+fn create(
+    system: &System,
+    agent: &Agent,
+    options: &SamplingOptions,
+    data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
+    data: Data,
+    pc_sampling: Out<hsa_ven_amd_pcs_t>,
+) -> hsa_status_t {
+    let callback = non_null(data_ready_callback)?;
+    pc_sampling.check()?;
+    let buffer_size = options.capacity as usize * SAMPLE_BYTES;
+    let mut remnant = Remnant { sample: Sample::default(), left: 0 };
+    let sampler = system.sampler(agent, options, move |samples| {
         let mut lost = samples.lost() as usize;
         let mut delivery = Delivery { remnant: &mut remnant, samples };
         // The runtime offers whole samples again; this does the same for the rest of one.
         loop {
-            let offered = delivery.len().min(buffer_size);
-            let before = delivery.len();
+            let (before, lost) = (delivery.len(), core::mem::take(&mut lost));
+            let (offered, source) = (before.min(buffer_size), (&raw mut delivery).cast());
             // SAFETY: the program gave the callback together with its data.
-            unsafe {
-                callback(
-                    data.get(),
-                    offered,
-                    core::mem::take(&mut lost),
-                    Some(copy_out),
-                    (&raw mut delivery).cast(),
-                )
-            };
+            unsafe { callback(data.get(), offered, lost, Some(copy_out), source) };
             if delivery.remnant.left == 0 || delivery.len() == before {
                 break;
             }
         }
     });
-    let sampler = sampler.map_err(|cause| match cause {
-        Error::AlreadyClaimed => {
-            HSA_STATUS_ERROR_RESOURCE_BUSY.because(c"agent: it has a session already")
-        }
-        cause => cause.into(),
-    });
-    handle.set(hsa_ven_amd_pcs_t { handle: Kind::Sampler.encode(sampler?.into_raw()) })
+    let busy = HSA_STATUS_ERROR_RESOURCE_BUSY.because(c"agent: it has a session already");
+    let key = sampler.explain(Error::AlreadyClaimed, busy)?.into_raw();
+    pc_sampling.set(hsa_ven_amd_pcs_t { handle: Kind::Sampler.encode(key) })
 }
 
 impl hsa_ven_amd_pcs_t {
@@ -163,8 +119,8 @@ impl hsa_ven_amd_pcs_t {
         Kind::Sampler.decode(self.handle)
     }
 
-    fn get(self) -> Result<Sampler, Failure> {
-        Ok(system()?.runtime().sampler_from_raw(self.raw())?)
+    fn get(self, system: &System) -> Result<Sampler, Failure> {
+        Ok(system.runtime().sampler_from_raw(self.raw())?)
     }
 }
 
@@ -172,7 +128,7 @@ impl hsa_ven_amd_pcs_t {
 /// mode wherever the runtime is polled, when half of `buffer_size` is ready or `latency`
 /// microseconds have passed. It may copy in parts; what it leaves is offered again. An agent that
 /// has a session is `RESOURCE_BUSY`.
-#[export(locks)]
+#[export(locks, as_pointer)]
 fn hsa_ven_amd_pcs_create(
     agent: hsa_agent_t,
     method: hsa_ven_amd_pcs_method_kind_t,
@@ -184,20 +140,13 @@ fn hsa_ven_amd_pcs_create(
     client_callback_data: *mut c_void,
     pc_sampling: Out<hsa_ven_amd_pcs_t>,
 ) -> hsa_status_t {
-    create(
-        None,
-        agent,
-        (method, units, interval),
-        latency,
-        buffer_size,
-        data_ready_callback,
-        Data(client_callback_data),
-        pc_sampling,
-    )
+    let (agent, data) = (agent.get(system)?, Data(client_callback_data));
+    let options = options(method, units, [interval, latency, buffer_size])?;
+    create(system, agent, &options, data_ready_callback, data, pc_sampling)
 }
 
 /// The same, for a session that the caller has made with a GPU's driver, and will destroy there.
-#[export(locks)]
+#[export(locks, as_pointer)]
 fn hsa_ven_amd_pcs_create_from_id(
     pcs_id: u32,
     agent: hsa_agent_t,
@@ -210,39 +159,46 @@ fn hsa_ven_amd_pcs_create_from_id(
     client_callback_data: *mut c_void,
     pc_sampling: Out<hsa_ven_amd_pcs_t>,
 ) -> hsa_status_t {
-    create(
-        Some(pcs_id),
-        agent,
-        (method, units, interval),
-        latency,
-        buffer_size,
-        data_ready_callback,
-        Data(client_callback_data),
-        pc_sampling,
-    )
+    let (agent, data) = (agent.get(system)?, Data(client_callback_data));
+    let mut options = options(method, units, [interval, latency, buffer_size])?;
+    options.driver_id = Some(pcs_id);
+    create(system, agent, &options, data_ready_callback, data, pc_sampling)
 }
 
 /// Stops a session, delivers what is left, and frees it. The callback is not called after this.
-#[export(waits)]
+#[export(waits, as_pointer)]
 fn hsa_ven_amd_pcs_destroy(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
-    Ok(system()?.runtime().destroy_sampler(pc_sampling.raw())?)
+    Ok(system.runtime().destroy_sampler(pc_sampling.raw())?)
 }
 
 /// Starts taking samples, unless the session has already.
-#[export(locks)]
+#[export(locks, as_pointer)]
 fn hsa_ven_amd_pcs_start(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
-    Ok(pc_sampling.get()?.start()?)
+    Ok(pc_sampling.get(system)?.start()?)
 }
 
 /// Stops taking samples, and flushes unless it is called from the callback.
-#[export(waits)]
+#[export(waits, as_pointer)]
 fn hsa_ven_amd_pcs_stop(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
-    Ok(pc_sampling.get()?.stop()?)
+    Ok(pc_sampling.get(system)?.stop()?)
 }
 
 /// Returns once the callback has been offered every sample taken so far. From the callback it is
 /// `RESOURCE_BUSY`.
-#[export(waits)]
+#[export(waits, as_pointer)]
 fn hsa_ven_amd_pcs_flush(pc_sampling: hsa_ven_amd_pcs_t) -> hsa_status_t {
-    Ok(pc_sampling.get()?.flush()?)
+    Ok(pc_sampling.get(system)?.flush()?)
+}
+
+// It holds the exported calls, so that what a tool replaces takes effect.
+c_tables! {
+    enum hsa_ven_amd_pc_sampling_1_00_pfn_t {
+        hsa_ven_amd_pcs_iterate_configuration,
+        hsa_ven_amd_pcs_create,
+        hsa_ven_amd_pcs_create_from_id,
+        hsa_ven_amd_pcs_destroy,
+        hsa_ven_amd_pcs_start,
+        hsa_ven_amd_pcs_stop,
+        hsa_ven_amd_pcs_flush,
+    }
 }

@@ -1,7 +1,7 @@
 //! Signals and their handlers.
 
 use super::handles::Kind;
-use super::instance::Guard;
+use crate::boundary::instance::Guard;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::runtime::os::{self, IpcSignalHandle};
@@ -9,10 +9,9 @@ use aqlite_core::runtime::system::DeviceType;
 use aqlite_core::runtime::{Deadline, HandlerId, Signal};
 
 impl hsa_signal_t {
-    /// Fails too if the runtime is not running.
-    pub fn get(self) -> Result<Signal, Failure> {
+    pub fn get(self, system: &System) -> Result<Signal, Failure> {
         // SAFETY: a C program rings no doorbell whose queue it has destroyed.
-        Ok(unsafe { system()?.runtime().signal_from_handle(SignalHandle(self.handle)) }?)
+        Ok(unsafe { system.runtime().signal_from_handle(SignalHandle(self.handle)) }?)
     }
 }
 
@@ -23,10 +22,10 @@ pub fn as_handles(signals: &[hsa_signal_t]) -> &[SignalHandle] {
 
 #[cold]
 #[names_arguments]
-pub fn check_consumers(count: u32, consumers: In<hsa_agent_t>) -> hsa_status_t {
+pub fn check_consumers(system: &System, consumers: List<hsa_agent_t>) -> hsa_status_t {
     let mut seen: u64 = 0;
-    for consumer in consumers.slice(count as usize)? {
-        let bit = 1 << blame(consumer.get(), c"consumers")?.index();
+    for consumer in consumers.get()? {
+        let bit = 1 << blame(consumer.get(system), c"consumers")?.index();
         ensure(seen & bit == 0, c"consumers: an agent is listed twice")?;
         seen |= bit;
     }
@@ -37,16 +36,15 @@ pub fn check_consumers(count: u32, consumers: In<hsa_agent_t>) -> hsa_status_t {
 #[export(locks, unguarded)]
 fn hsa_signal_create(
     initial_value: hsa_signal_value_t,
-    num_consumers: u32,
-    consumers: In<hsa_agent_t>,
+    consumers: List<hsa_agent_t>,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    let (_guard, runtime) = (Guard::new()?, system()?.runtime());
+    let system = Guard::new()?;
     signal.check()?;
-    if num_consumers != 0 {
-        check_consumers(num_consumers, consumers)?;
+    if !consumers.is_empty() {
+        check_consumers(&system, consumers)?;
     }
-    signal.set(hsa_signal_t { handle: runtime.create_signal(initial_value)?.0 })
+    signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
 }
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
@@ -54,22 +52,20 @@ fn hsa_signal_create(
 #[export(locks)]
 fn hsa_amd_signal_create(
     initial_value: hsa_signal_value_t,
-    num_consumers: u32,
-    consumers: In<hsa_agent_t>,
+    consumers: List<hsa_agent_t>,
     attributes: u64,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    let system = system()?;
     let known = u64::from(HSA_AMD_SIGNAL_AMD_GPU_ONLY | HSA_AMD_SIGNAL_IPC);
     ensure(attributes & !known == 0, c"attributes: an unknown bit is set")?;
     if attributes & u64::from(HSA_AMD_SIGNAL_IPC) == 0
         || os::get().shared_pages().is_none()
         || system.agents().any(|agent| agent.info().device_type == DeviceType::Gpu)
     {
-        return hsa_signal_create(initial_value, num_consumers, consumers, signal);
+        return hsa_signal_create(initial_value, consumers, signal);
     }
     signal.check()?;
-    check_consumers(num_consumers, consumers)?;
+    check_consumers(system, consumers)?;
     signal.set(hsa_signal_t { handle: system.runtime().create_ipc_signal(None, initial_value)?.0 })
 }
 
@@ -81,10 +77,7 @@ fn hsa_amd_ipc_signal_create(
     handle: Out<hsa_amd_ipc_signal_t>,
 ) -> hsa_status_t {
     let refusal = c"signal: it was created without HSA_AMD_SIGNAL_IPC, or beside a GPU";
-    let shared = signal
-        .get()?
-        .ipc_handle()
-        .ok_or_else(|| HSA_STATUS_ERROR_INVALID_ARGUMENT.because(refusal))?;
+    let shared = signal.get(system)?.ipc_handle().ok_or_else(|| invalid(refusal))?;
     handle.set(hsa_amd_ipc_signal_t { handle: shared.0 })
 }
 
@@ -95,7 +88,7 @@ fn hsa_amd_ipc_signal_attach(
     handle: In<hsa_amd_ipc_signal_t>,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    let runtime = system()?.runtime();
+    let runtime = system.runtime();
     let from = IpcSignalHandle(non_null(handle.slice(1)?.first())?.handle);
     signal.check()?;
     signal.set(hsa_signal_t { handle: runtime.create_ipc_signal(Some(&from), 0)?.0 })
@@ -105,9 +98,9 @@ fn hsa_amd_ipc_signal_attach(
 /// Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
 #[export(locks, unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
-    let (_guard, runtime) = (Guard::new()?, system()?.runtime());
+    let system = Guard::new()?;
     ensure(signal.handle != 0, c"signal: the handle is 0")?;
-    Ok(runtime.destroy_signal(SignalHandle(signal.handle))?)
+    Ok(system.runtime().destroy_signal(SignalHandle(signal.handle))?)
 }
 
 /// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
@@ -117,7 +110,7 @@ fn hsa_amd_signal_value_pointer(
     signal: hsa_signal_t,
     value_ptr: Out<*mut Volatile<hsa_signal_value_t>>,
 ) -> hsa_status_t {
-    let signal = signal.get()?;
+    let signal = signal.get(system)?;
     // SAFETY: the signal is live.
     value_ptr.set(unsafe { (*signal.abi()).value.as_ptr() })?;
     signal.mark_polled();
@@ -133,21 +126,17 @@ pub struct aqlite_handler_t {
 
 #[names_arguments]
 fn add_handler(
+    system: &System,
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
     value: hsa_signal_value_t,
-    handler: hsa_amd_signal_handler,
-    arg: *mut c_void,
+    handler: Callback<hsa_amd_signal_handler>,
 ) -> Result<HandlerId, Failure> {
-    system()?;
-    let (handler, arg) = (non_null(handler)?, Data(arg));
-    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
+    let handler = handler.get()?;
+    let (signal, condition) = (signal.get(system)?, known(Condition::from_number(condition))?);
     // A failure is not what the handler waits for, so it is not called and stays.
-    let call = move |seen: aqlite_core::Result<i64>| {
-        // SAFETY: the caller's function takes these arguments.
-        seen.map_or(true, |seen| unsafe { handler(seen, arg.get()) })
-    };
-    Ok(system()?.runtime().add_handler(&signal, condition, value, call)?)
+    let call = move |seen: aqlite_core::Result<i64>| seen.map_or(true, handler);
+    Ok(system.runtime().add_handler(&signal, condition, value, call)?)
 }
 
 /// Calls `handler` on the runtime's handler thread when the condition holds, with the value that
@@ -158,10 +147,9 @@ fn hsa_amd_signal_async_handler(
     signal: hsa_signal_t,
     cond: hsa_signal_condition_t,
     value: hsa_signal_value_t,
-    handler: hsa_amd_signal_handler,
-    arg: *mut c_void,
+    handler: Callback<hsa_amd_signal_handler>,
 ) -> hsa_status_t {
-    add_handler(signal, cond, value, handler, arg).map(drop)
+    add_handler(system, signal, cond, value, handler).map(drop)
 }
 
 /// As `hsa_amd_signal_async_handler`, and names the handler in `id`.
@@ -170,14 +158,12 @@ fn aqlite_handler_add(
     signal: hsa_signal_t,
     condition: hsa_signal_condition_t,
     value: hsa_signal_value_t,
-    handler: hsa_amd_signal_handler,
-    arg: *mut c_void,
+    handler: Callback<hsa_amd_signal_handler>,
     id: Out<aqlite_handler_t>,
 ) -> hsa_status_t {
-    system()?;
     id.check()?;
     id.set(aqlite_handler_t {
-        handle: Kind::Handler.encode(add_handler(signal, condition, value, handler, arg)?.0),
+        handle: Kind::Handler.encode(add_handler(system, signal, condition, value, handler)?.0),
     })
 }
 
@@ -186,20 +172,16 @@ fn aqlite_handler_add(
 /// fails, and the handler stays.
 #[export(waits)]
 fn aqlite_handler_remove(id: aqlite_handler_t) -> hsa_status_t {
-    Ok(system()?.runtime().remove_handler(HandlerId(Kind::Handler.decode(id.handle)))?)
+    Ok(system.runtime().remove_handler(HandlerId(Kind::Handler.decode(id.handle)))?)
 }
 
 /// Calls `callback` once, soon, on the runtime's handler thread.
 #[export(locks)]
-fn hsa_amd_async_function(
-    callback: Option<unsafe extern "C" fn(arg: *mut c_void)>,
-    arg: *mut c_void,
-) -> hsa_status_t {
-    let runtime = system()?.runtime();
-    let (callback, arg) = (non_null(callback)?, Data(arg));
+fn hsa_amd_async_function(callback: Callback<fn()>) -> hsa_status_t {
+    let runtime = system.runtime();
+    let callback = callback.get()?;
     let call = move |_| {
-        // SAFETY: the caller's function takes this argument.
-        unsafe { callback(arg.get()) };
+        callback();
         false
     };
     Ok(runtime.add_handler(&runtime.signal(0)?, Condition::Equal, 0, call).map(drop)?)
@@ -212,11 +194,7 @@ fn hsa_amd_async_function(
 /// The hook is called wherever signals are written, interrupts included, and must not call the
 /// runtime. It can be set once, and excludes `aqlite_poll_descriptor`.
 #[export(locks)]
-fn aqlite_set_wake_hook(
-    hook: Option<unsafe extern "C" fn(time: u64, data: *mut c_void)>,
-    data: *mut c_void,
-) -> hsa_status_t {
-    let (runtime, hook, data) = (system()?.runtime(), non_null(hook)?, Data(data));
-    // SAFETY: the caller's function takes these arguments.
-    Ok(runtime.set_wake_hook(move |Deadline(time)| unsafe { hook(time, data.get()) })?)
+fn aqlite_set_wake_hook(hook: Callback<fn(time: u64)>) -> hsa_status_t {
+    let hook = hook.get()?;
+    Ok(system.runtime().set_wake_hook(move |Deadline(time)| hook(time))?)
 }

@@ -1,41 +1,43 @@
 //! Shared virtual memory. These calls fail unless there is a GPU whose driver offers it.
 
-use super::agent::{NOT_A_GPU, UNKNOWN_ATTRIBUTE, gpus_share};
 use super::batch_copy::start_each;
+use super::handles::NOT_A_GPU;
 use super::signal::as_handles;
+use super::system_info::has;
 use crate::prelude::*;
 use aqlite_core::runtime::Signal;
 use aqlite_core::runtime::kfd::{Location, SharedRange, SvmAccess, SvmChange, SvmFlags};
 use aqlite_core::runtime::system::Agent;
+
+type Pair = hsa_amd_svm_attribute_pair_t;
 
 const REPEATED: Failure =
     HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS.because(c"attribute_list: sets something twice");
 
 /// The range as `agent` sees it, or as the first GPU does if that is none.
 #[names_arguments]
-fn range(ptr: *mut c_void, size: usize, agent: Option<&Agent>) -> Result<SharedRange, Failure> {
-    let mut gpus = agent.into_iter().chain(system()?.agents()).filter_map(Agent::gpu);
+fn range(
+    system: &System,
+    ptr: *mut c_void,
+    size: usize,
+    agent: Option<&Agent>,
+) -> Result<SharedRange, Failure> {
+    let mut gpus = agent.into_iter().chain(system.agents()).filter_map(Agent::gpu);
     present(ptr)?;
     ensure(size > 0, c"size: is 0")?;
     let gpu = gpus.next().ok_or(HSA_STATUS_ERROR.because(c"there is no GPU"))?;
     Ok(SharedRange::new(gpu.info(), core::ptr::slice_from_raw_parts(ptr.cast(), size))?)
 }
 
-fn agent(handle: u64) -> Result<&'static Agent, Failure> {
-    hsa_agent_t { handle }.get()
+fn agent_in<'s>(system: &'s System, pair: &Pair) -> Result<&'s Agent, Failure> {
+    hsa_agent_t { handle: pair.value }.get(system)
 }
 
 fn location(agent: &Agent) -> Location {
     agent.gpu().map_or(Location::Host, |gpu| Location::Gpu(gpu.info().driver_id))
 }
 
-/// The handle of the agent at `place`, or 0.
-fn handle_at(place: Location) -> Result<u64, Failure> {
-    let found = system()?.agents().find(|agent| location(agent) == place);
-    Ok(found.map_or(0, |agent| hsa_agent_t::from(agent).handle))
-}
-
-fn attribute_of(pair: &hsa_amd_svm_attribute_pair_t) -> hsa_amd_svm_attribute_t {
+fn attribute_of(pair: &Pair) -> hsa_amd_svm_attribute_t {
     pair.attribute.try_into().unwrap_or(u32::MAX)
 }
 
@@ -51,14 +53,14 @@ fn flag(attribute: hsa_amd_svm_attribute_t) -> Result<SvmFlags, Failure> {
 }
 
 /// The change that `pair` asks for, and a bit that stands for what it changes.
-fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Failure> {
+fn change(system: &System, pair: &Pair) -> Result<(SvmChange, u128), Failure> {
     /// The driver moves at most 1 GiB at a time.
     const MAX_GRANULARITY: u64 = 18;
     let switch = |flag: SvmFlags, on: bool| {
         if on { SvmChange::Set(flag) } else { SvmChange::Clear(flag) }
     };
     let grant = |access: SvmAccess| {
-        let agent = agent(pair.value)?;
+        let agent = agent_in(system, pair)?;
         let change = match location(agent) {
             Location::Gpu(id) => SvmChange::Access(id, access),
             _ => switch(SvmFlags::HOST_ACCESS, access != SvmAccess::None),
@@ -71,10 +73,8 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
         HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE_IN_PLACE => return grant(SvmAccess::InPlace),
         HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS => return grant(SvmAccess::None),
         HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => {
-            ensure(
-                pair.value <= HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED.into(),
-                c"attribute_list: unknown global flag",
-            )?;
+            let is_known = pair.value <= HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED.into();
+            ensure(is_known, c"attribute_list: unknown global flag")?;
             switch(SvmFlags::COHERENT, pair.value == HSA_AMD_SVM_GLOBAL_FLAG_FINE_GRAINED.into())
         }
         HSA_AMD_SVM_ATTRIB_MIGRATION_GRANULARITY => {
@@ -83,7 +83,9 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
         HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION if pair.value == 0 => {
             SvmChange::Prefer(Location::Unspecified)
         }
-        HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION => SvmChange::Prefer(location(agent(pair.value)?)),
+        HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION => {
+            SvmChange::Prefer(location(agent_in(system, pair)?))
+        }
         _ => switch(flag(attribute)?, pair.value != 0),
     };
     Ok((change, 1 << attribute))
@@ -95,13 +97,13 @@ fn change(pair: &hsa_amd_svm_attribute_pair_t) -> Result<(SvmChange, u128), Fail
 fn hsa_amd_svm_attributes_set(
     ptr: *mut c_void,
     size: usize,
-    attribute_list: Out<hsa_amd_svm_attribute_pair_t>,
+    attribute_list: InOut<hsa_amd_svm_attribute_pair_t>,
     attribute_count: usize,
 ) -> hsa_status_t {
-    let (range, list) = (range(ptr, size, None)?, attribute_list.input());
+    let range = range(system, ptr, size, None)?;
     let (mut changes, mut given) = ([SvmChange::Granularity(0); SharedRange::MAX_CHANGES], 0);
-    for (place, pair) in changes.iter_mut().zip(list.slice(attribute_count)?) {
-        let (change, subject) = change(pair)?;
+    for (place, pair) in changes.iter_mut().zip(attribute_list.slice(attribute_count)?) {
+        let (change, subject) = change(system, pair)?;
         require(given & subject == 0, REPEATED)?;
         (*place, given) = (change, given | subject);
     }
@@ -115,18 +117,20 @@ fn hsa_amd_svm_attributes_set(
 fn hsa_amd_svm_attributes_get(
     ptr: *mut c_void,
     size: usize,
-    attribute_list: Out<hsa_amd_svm_attribute_pair_t>,
+    mut attribute_list: InOut<hsa_amd_svm_attribute_pair_t>,
     attribute_count: usize,
 ) -> hsa_status_t {
-    let whole = range(ptr, size, None)?;
+    let whole = range(system, ptr, size, None)?;
     // HIP asks for none about its own allocations, which the driver would refuse.
     if attribute_count == 0 {
         return Ok(());
     }
     let state = whole.state()?;
-    for index in 0..attribute_count {
-        // SAFETY: C passes `attribute_count` pairs, which nothing else uses during the call.
-        let pair = unsafe { attribute_list.pointer()?.add(index).as_mut() };
+    let handle_at = |place: Location| {
+        let found = system.agents().find(|agent| location(agent) == place);
+        found.map_or(0, |agent| hsa_agent_t::from(agent).handle)
+    };
+    for pair in attribute_list.slice_mut(attribute_count)? {
         pair.value = match attribute_of(pair) {
             HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG => u64::from(
                 match [state.set, state.clear].map(|flags| flags.contains(SvmFlags::COHERENT)) {
@@ -136,12 +140,12 @@ fn hsa_amd_svm_attributes_get(
                 },
             ),
             HSA_AMD_SVM_ATTRIB_MIGRATION_GRANULARITY => state.granularity.into(),
-            HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION => handle_at(state.preferred)?,
-            HSA_AMD_SVM_ATTRIB_PREFETCH_LOCATION => handle_at(state.prefetched)?,
+            HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION => handle_at(state.preferred),
+            HSA_AMD_SVM_ATTRIB_PREFETCH_LOCATION => handle_at(state.prefetched),
             HSA_AMD_SVM_ATTRIB_ACCESS_QUERY => {
-                let agent = agent(pair.value)?;
+                let agent = agent_in(system, pair)?;
                 let access = match agent.gpu() {
-                    Some(_) => range(ptr, size, Some(agent))?.state()?.access,
+                    Some(_) => range(system, ptr, size, Some(agent))?.state()?.access,
                     None if state.set.contains(SvmFlags::HOST_ACCESS) => SvmAccess::Migrating,
                     None => SvmAccess::None,
                 };
@@ -160,8 +164,8 @@ fn hsa_amd_svm_attributes_get(
 }
 
 /// A completion signal that may be null.
-fn signal_or_new(signal: hsa_signal_t) -> Result<Signal, Failure> {
-    if signal.handle == 0 { Ok(system()?.runtime().signal(1)?) } else { signal.get() }
+fn signal_or_new(system: &System, signal: hsa_signal_t) -> Result<Signal, Failure> {
+    if signal.handle == 0 { Ok(system.runtime().signal(1)?) } else { signal.get(system) }
 }
 
 /// Moves pages to an agent's memory once every dependency has been seen at 0, and then subtracts
@@ -171,52 +175,44 @@ fn hsa_amd_svm_prefetch_async(
     ptr: *mut c_void,
     size: usize,
     agent: hsa_agent_t,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
-    let (system, agent) = (system()?, agent.get()?);
-    let done = signal_or_new(completion_signal)?;
-    let dependencies = as_handles(dep_signals.slice(num_dep_signals as usize)?);
-    Ok(system.prefetch_async(
-        range(ptr, size, Some(agent))?,
-        location(agent),
-        dependencies,
-        &done,
-    )?)
+    let agent = agent.get(system)?;
+    let done = signal_or_new(system, completion_signal)?;
+    let dependencies = as_handles(dep_signals.get()?);
+    let range = range(system, ptr, size, Some(agent))?;
+    Ok(system.prefetch_async(range, location(agent), dependencies, &done)?)
 }
 
 /// # Safety
 /// As for [`hsa_amd_svm_discard_batch_async`].
 #[names_arguments]
 unsafe fn discard(
+    system: &System,
     ptrs: &[*mut c_void],
     sizes: &[usize],
     destinations: &[hsa_agent_t],
     dependencies: &[hsa_signal_t],
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
-    let system = system()?;
     ensure(!ptrs.is_empty(), c"count: is 0")?;
-    require(gpus_share()?.xnack, HSA_STATUS_ERROR_XNACK_DISABLED)?;
+    require(has(system, HSA_AMD_SYSTEM_INFO_XNACK_ENABLED), HSA_STATUS_ERROR_XNACK_DISABLED)?;
     let range = |index: usize| {
         let (start, size) = ptrs.get(index).zip(sizes.get(index))?;
         let start = start.expose_provenance();
         Some(start..start.wrapping_add(*size)).filter(|range| system.is_pageable(range.clone()))
     };
-    ensure(
-        (0..ptrs.len()).all(|index| range(index).is_some()),
-        c"ptrs: not within a range reserved with HSA_AMD_VMEM_ADDRESS_NO_REGISTER",
-    )?;
-    let gpu = |agent: &hsa_agent_t| agent.get()?.gpu().ok_or(NOT_A_GPU);
+    let outside = c"ptrs: not within a range reserved with HSA_AMD_VMEM_ADDRESS_NO_REGISTER";
+    ensure((0..ptrs.len()).all(|index| range(index).is_some()), outside)?;
+    let gpu = |agent: &hsa_agent_t| agent.get(system)?.gpu().ok_or(NOT_A_GPU);
     destinations.iter().try_for_each(|agent| gpu(agent).map(drop))?;
-    let done = signal_or_new(completion_signal)?;
+    let done = signal_or_new(system, completion_signal)?;
     start_each(&done, ptrs.len(), &|index| {
         let to = destinations.get(index).or(destinations.last()).map(gpu).transpose()?;
+        let (range, dependencies) = (known(range(index))?, as_handles(dependencies));
         // SAFETY: the program keeps each range, and has no more use for its contents.
-        Ok(unsafe {
-            system.discard_async(known(range(index))?, to, as_handles(dependencies), &done)
-        }?)
+        Ok(unsafe { system.discard_async(range, to, dependencies, &done) }?)
     })
 }
 
@@ -226,40 +222,32 @@ unsafe fn discard(
 /// `HSA_AMD_VMEM_ADDRESS_NO_REGISTER`, and stay reserved until then. It needs XNACK.
 #[export(locks)]
 unsafe fn hsa_amd_svm_discard_batch_async(
-    ptrs: Out<*mut c_void>,
-    sizes: Out<usize>,
+    ptrs: InOut<*mut c_void>,
+    sizes: InOut<usize>,
     count: u32,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
-    let (ptrs, sizes, count) = (ptrs.input(), sizes.input(), count as usize);
-    let dependencies = dep_signals.slice(num_dep_signals as usize)?;
+    let (ptrs, sizes) = (ptrs.slice(count as usize)?, sizes.slice(count as usize)?);
     // SAFETY: the two contracts are the same.
-    unsafe {
-        discard(ptrs.slice(count)?, sizes.slice(count)?, &[], dependencies, completion_signal)
-    }
+    unsafe { discard(system, ptrs, sizes, &[], dep_signals.get()?, completion_signal) }
 }
 
 /// Newer than ROCm 7.2. The same, and then each range is prefetched to the GPU at its position in
 /// `dst_agents`, or to the last if there are fewer GPUs than ranges.
 #[export(locks)]
 unsafe fn hsa_amd_svm_discard_and_prefetch_batch_async(
-    ptrs: Out<*mut c_void>,
-    sizes: Out<usize>,
+    ptrs: InOut<*mut c_void>,
+    sizes: InOut<usize>,
     count: u32,
     dst_agents: In<hsa_agent_t>,
     num_dst_agents: u32,
-    num_dep_signals: u32,
-    dep_signals: In<hsa_signal_t>,
+    dep_signals: List<hsa_signal_t>,
     completion_signal: hsa_signal_t,
 ) -> hsa_status_t {
     ensure(num_dst_agents != 0, c"num_dst_agents: is 0")?;
-    let (ptrs, sizes, count) = (ptrs.input(), sizes.input(), count as usize);
+    let (ptrs, sizes) = (ptrs.slice(count as usize)?, sizes.slice(count as usize)?);
     let gpus = dst_agents.slice(num_dst_agents as usize)?;
-    let dependencies = dep_signals.slice(num_dep_signals as usize)?;
     // SAFETY: the two contracts are the same.
-    unsafe {
-        discard(ptrs.slice(count)?, sizes.slice(count)?, gpus, dependencies, completion_signal)
-    }
+    unsafe { discard(system, ptrs, sizes, gpus, dep_signals.get()?, completion_signal) }
 }

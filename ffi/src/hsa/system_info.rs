@@ -1,5 +1,7 @@
 //! The system and its extensions.
 
+#[cfg(feature = "code-object")]
+use super::code_object::loader;
 use crate::prelude::*;
 use aqlite_core::runtime::system::{Agent, DeviceType};
 
@@ -12,7 +14,6 @@ const NO_SUCH_VERSION: Failure =
 /// Answers a query about the system. Timestamps count nanoseconds.
 #[export(locks)]
 fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_t {
-    system()?;
     match attribute {
         HSA_SYSTEM_INFO_VERSION_MAJOR => value.set(VERSION[0]),
         HSA_SYSTEM_INFO_VERSION_MINOR => value.set(VERSION[1]),
@@ -25,21 +26,43 @@ fn hsa_system_get_info(attribute: hsa_system_info_t, value: Info) -> hsa_status_
         HSA_AMD_SYSTEM_INFO_BUILD_VERSION => {
             value.set(concat!("aqlite ", env!("CARGO_PKG_VERSION"), "\0").as_ptr())
         }
-        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => value.set(super::agent::gpus_share()?.svm),
-        HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT | HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => {
-            value.set(super::agent::gpus_share()?.xnack)
-        }
-        HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED
+        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED..=HSA_AMD_SYSTEM_INFO_XNACK_ENABLED
         | HSA_AMD_SYSTEM_INFO_FABRIC_HANDLES_SUPPORTED
-        | HSA_AMD_SYSTEM_INFO_HOST_ALLOC_DMA_BUF_SUPPORTED => value.set(false),
-        HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED => value.set(super::agent::gpus_share()?.dmabuf),
-        HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED => {
-            value.set(super::agent::gpus_share()?.virtual_memory)
-        }
+        | HSA_AMD_SYSTEM_INFO_HOST_ALLOC_DMA_BUF_SUPPORTED => value.set(has(system, attribute)),
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR => value.set(HSA_AMD_INTERFACE_VERSION_MAJOR),
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR => value.set(HSA_AMD_INTERFACE_VERSION_MINOR),
         _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
     }
+}
+
+/// Whether the system has an ability that the GPUs' driver gives. Most need a GPU, and all GPUs.
+#[cfg(feature = "kfd")]
+pub fn has(system: &System, ability: hsa_system_info_t) -> bool {
+    use aqlite_core::amdgpu::Capabilities;
+    let mut gpus = system.agents().filter_map(|agent| Some(agent.gpu()?.info())).peekable();
+    match ability {
+        HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED => system.has_virtual_memory(),
+        _ if gpus.peek().is_none() => false,
+        HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => {
+            gpus.all(|gpu| gpu.node.capabilities.contains(Capabilities::SVM))
+        }
+        HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT | HSA_AMD_SYSTEM_INFO_XNACK_ENABLED => {
+            gpus.all(|gpu| gpu.xnack)
+        }
+        _ => ability == HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED,
+    }
+}
+
+#[cfg(not(feature = "kfd"))]
+fn has(_: &System, _: hsa_system_info_t) -> bool {
+    false
+}
+
+/// Gives the name and meaning of a status. It needs no `hsa_init`.
+#[export(locks, unguarded)]
+fn hsa_status_string(status: CStatus, status_string: Out<*const c_char>) -> hsa_status_t {
+    let text = known(crate::status::text(status))?;
+    status_string.set(text.as_ptr().cast())
 }
 
 fn name(extension: u16) -> Result<&'static core::ffi::CStr, Failure> {
@@ -61,7 +84,7 @@ fn minor_version(extension: u16, major: u16, agent: Option<&Agent>) -> Option<u1
     let minor = match extension.into() {
         HSA_EXTENSION_AMD_PROFILER => 0,
         #[cfg(feature = "code-object")]
-        HSA_EXTENSION_AMD_LOADER => super::code_object::loader::MINOR_VERSION,
+        HSA_EXTENSION_AMD_LOADER => loader::MINOR_VERSION,
         #[cfg(feature = "sampling")]
         HSA_EXTENSION_AMD_PC_SAMPLING => 0,
         _ => return None,
@@ -75,11 +98,9 @@ fn write_table(extension: u16, _minor: u16, _length: Option<usize>, _table: Info
         // Its calls are plain exports, so its table is empty.
         HSA_EXTENSION_AMD_PROFILER => Ok(()),
         #[cfg(feature = "code-object")]
-        HSA_EXTENSION_AMD_LOADER => {
-            super::code_object::loader::write_table(_minor, _length, _table)
-        }
+        HSA_EXTENSION_AMD_LOADER => loader::write_table(_minor, _length, _table),
         #[cfg(feature = "sampling")]
-        HSA_EXTENSION_AMD_PC_SAMPLING => super::sampling::write_table(_length, _table),
+        HSA_EXTENSION_AMD_PC_SAMPLING => super::sampling::write_table(_minor, _length, _table),
         _ => Err(NO_SUCH_VERSION),
     }
 }
@@ -96,14 +117,12 @@ pub fn extension_bits(agent: Option<&Agent>) -> [u8; 128] {
 }
 
 fn support(extension: u16, major: u16, agent: Option<&Agent>) -> Result<Option<u16>, Failure> {
-    system()?;
     name(extension).map(|_| minor_version(extension, major, agent))
 }
 
 /// Gives an extension's name, whether or not it is supported.
 #[export(locks)]
 fn hsa_extension_get_name(extension: u16, name: Out<*const c_char>) -> hsa_status_t {
-    system()?;
     name.set(self::name(extension)?.as_ptr())
 }
 
@@ -140,7 +159,7 @@ fn hsa_agent_extension_supported(
     version_minor: u16,
     result: Out<bool>,
 ) -> hsa_status_t {
-    result.set(support(extension, version_major, Some(agent.get()?))? >= Some(version_minor))
+    result.set(support(extension, version_major, Some(agent.get(system)?))? >= Some(version_minor))
 }
 
 /// Says whether a major version of an extension works on an agent, and up to which minor version.
@@ -152,7 +171,7 @@ fn hsa_agent_major_extension_supported(
     version_minor: Out<u16>,
     result: Out<bool>,
 ) -> hsa_status_t {
-    let minor = support(extension, version_major, Some(agent.get()?))?;
+    let minor = support(extension, version_major, Some(agent.get(system)?))?;
     version_minor.set(minor.unwrap_or(0))?;
     result.set(minor.is_some())
 }
@@ -166,7 +185,7 @@ fn hsa_system_get_extension_table(
     table: Info,
 ) -> hsa_status_t {
     let minor = support(extension, version_major, None)?;
-    present(table.array::<u8>().input().address())?;
+    table.array::<u8>().check()?;
     require(minor >= Some(version_minor), NO_SUCH_VERSION)?;
     write_table(extension, version_minor, None, table)
 }
@@ -180,6 +199,6 @@ fn hsa_system_get_major_extension_table(
     table: Info,
 ) -> hsa_status_t {
     let minor = support(extension, version_major, None)?;
-    present(table.array::<u8>().input().address())?;
+    table.array::<u8>().check()?;
     write_table(extension, minor.ok_or(NO_SUCH_VERSION)?, Some(table_length), table)
 }

@@ -1,11 +1,8 @@
 //! Tools.
 
-use super::api_table::{self, HSA_API_TABLE_MAJOR_VERSION, HsaApiTable};
-use super::life::Life;
+use super::life::{Life, aqlite_tool_unload_t};
+use crate::boundary::api_table::{self, HSA_API_TABLE_MAJOR_VERSION, HsaApiTable};
 use crate::prelude::*;
-
-/// How many tools can be attached at once.
-pub const AQLITE_MAX_TOOLS: usize = 16;
 
 /// A tool's `OnLoad`. It gets the API table, that table's major version, and the names of the
 /// libraries that failed to load before it. It returns false to decline.
@@ -18,9 +15,6 @@ pub type aqlite_tool_load_t = Option<
     ) -> bool,
 >;
 
-/// A tool's `OnUnload`. The runtime still works during the call.
-pub type aqlite_tool_unload_t = Option<unsafe extern "C" fn()>;
-
 /// Attaches a tool as `HSA_TOOLS_LIB` would, which is the only way for a static program. It calls
 /// `on_load` now, and `on_unload`, which may be null, at the last `hsa_shut_down`. A tool that
 /// declines gives `HSA_STATUS_ERROR`.
@@ -29,7 +23,7 @@ fn aqlite_tool_attach(
     on_load: aqlite_tool_load_t,
     on_unload: aqlite_tool_unload_t,
 ) -> hsa_status_t {
-    let life = Life::lock(HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+    let life = Life::lock()?;
     attach(&life, on_load, on_unload, &[])
 }
 
@@ -40,7 +34,7 @@ pub fn attach(
     on_unload: aqlite_tool_unload_t,
     failed: &[*const c_char],
 ) -> hsa_status_t {
-    system()?;
+    crate::boundary::instance::require_running()?;
     let on_load = non_null(on_load)?;
     let place = life.tools.iter().find(|tool| tool.get().is_none());
     let place =
@@ -57,9 +51,6 @@ pub fn attach(
 
 /// Tells each tool, newest first, and then takes the table out of force.
 pub fn detach_all(life: &Life) {
-    for on_unload in life.tools.iter().rev().filter_map(|tool| tool.take().flatten()) {
-        // SAFETY: the tool's function has this type.
-        unsafe { on_unload() };
-    }
+    life.tools.iter().rev().filter_map(|tool| tool.take().flatten()).for_each(|unload| unload());
     api_table::close();
 }

@@ -1,16 +1,22 @@
 //! Virtual-memory management, and dma-bufs.
 
 use super::handles::{Kind, pool_handle};
+use super::pool::pool_at;
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_core::runtime::system::{Agent, GRANULE, MemoryHandle, Permission};
 use core::ptr::with_exposed_provenance_mut as pointer;
 
-impl hsa_amd_vmem_alloc_handle_t {
-    fn new(memory: MemoryHandle) -> Self {
+const STILL_MAPPED: Failure =
+    HSA_STATUS_ERROR_RESOURCE_FREE.because(c"va: memory is still mapped there");
+
+impl From<MemoryHandle> for hsa_amd_vmem_alloc_handle_t {
+    fn from(memory: MemoryHandle) -> Self {
         Self { handle: Kind::VirtualMemory.encode(memory.0) }
     }
+}
 
+impl hsa_amd_vmem_alloc_handle_t {
     fn get(self) -> MemoryHandle {
         MemoryHandle(Kind::VirtualMemory.decode(self.handle))
     }
@@ -24,7 +30,7 @@ fn hsa_amd_vmem_address_reserve(
     address: u64,
     flags: u64,
 ) -> hsa_status_t {
-    hsa_amd_vmem_address_reserve_align(va, size, address, 0, flags)
+    hsa_amd_vmem_address_reserve_align(system, va, size, address, 0, flags)
 }
 
 /// Sets addresses aside for `hsa_amd_vmem_map`, at `address` if that is possible. With
@@ -37,7 +43,7 @@ fn hsa_amd_vmem_address_reserve_align(
     alignment: u64,
     flags: u64,
 ) -> hsa_status_t {
-    let (system, hint) = (system()?, address.try_into().unwrap_or(0));
+    let hint = address.try_into().unwrap_or(0);
     va.check()?;
     ensure(flags <= HSA_AMD_VMEM_ADDRESS_NO_REGISTER.into(), c"flags: unknown")?;
     ensure(size > 0 && (flags != 0 || size.is_multiple_of(GRANULE)), c"size: not whole pages")?;
@@ -53,13 +59,9 @@ fn hsa_amd_vmem_address_reserve_align(
 #[export(locks)]
 unsafe fn hsa_amd_vmem_address_free(va: *mut c_void, size: usize) -> hsa_status_t {
     // SAFETY: HSA has the program finish with the addresses first.
-    match unsafe { system()?.unreserve(va.addr(), size) } {
-        Err(Error::BufferMapped) => {
-            Err(HSA_STATUS_ERROR_RESOURCE_FREE.because(c"va: memory is still mapped there"))
-        }
-        Err(Error::InvalidArgument) => ensure(false, c"size: not that of the reservation"),
-        freed => Ok(freed?),
-    }
+    unsafe { system.unreserve(va.addr(), size) }
+        .explain(Error::BufferMapped, STILL_MAPPED)
+        .explain(Error::InvalidArgument, invalid(c"size: not that of the reservation"))
 }
 
 /// Creates whole pages of a pool's memory, with no address. `flags` must be 0.
@@ -71,18 +73,18 @@ fn hsa_amd_vmem_handle_create(
     flags: u64,
     memory_handle: Out<hsa_amd_vmem_alloc_handle_t>,
 ) -> hsa_status_t {
-    let (system, pool) = (system()?, pool.get()?);
+    let pool = pool.get(system)?;
     memory_handle.check()?;
     ensure(size > 0 && size.is_multiple_of(GRANULE), c"size: not whole pages")?;
     ensure(r#type <= MEMORY_TYPE_PINNED, c"type: unknown")?;
     ensure(flags == 0, c"flags: not 0")?;
-    memory_handle.set(hsa_amd_vmem_alloc_handle_t::new(system.create_memory(pool, size, r#type)?))
+    memory_handle.set(system.create_memory(pool, size, r#type)?.into())
 }
 
 /// Gives up one reference. The memory goes once it has none, and is mapped nowhere.
 #[export(locks)]
 fn hsa_amd_vmem_handle_release(memory_handle: hsa_amd_vmem_alloc_handle_t) -> hsa_status_t {
-    Ok(system()?.release_memory(memory_handle.get())?)
+    Ok(system.release_memory(memory_handle.get())?)
 }
 
 /// Puts whole pages of memory, from `in_offset` on, at reserved addresses where nothing is mapped.
@@ -95,33 +97,32 @@ fn hsa_amd_vmem_map(
     memory_handle: hsa_amd_vmem_alloc_handle_t,
     flags: u64,
 ) -> hsa_status_t {
-    let system = system()?;
     ensure(flags == 0, c"flags: not 0")?;
-    match system.map(va.addr(), size, memory_handle.get(), in_offset) {
-        Err(Error::InvalidAllocation) => ensure(false, c"memory_handle: stale"),
-        Err(Error::InvalidArgument) => {
-            ensure(false, c"not whole pages that are reserved, unmapped and within the memory")
-        }
-        mapped => Ok(mapped?),
-    }
+    let unfit = invalid(c"not whole pages that are reserved, unmapped and within the memory");
+    (system.map(va.addr(), size, memory_handle.get(), in_offset))
+        .explain(Error::InvalidAllocation, invalid(c"memory_handle: stale"))
+        .explain(Error::InvalidArgument, unfit)
 }
 
 /// Undoes the mappings that make up exactly this range.
 #[export(locks)]
 unsafe fn hsa_amd_vmem_unmap(va: *mut c_void, size: usize) -> hsa_status_t {
     // SAFETY: HSA has the program finish with the memory first.
-    Ok(unsafe { system()?.unmap(va.addr(), size) }?)
+    Ok(unsafe { system.unmap(va.addr(), size) }?)
 }
 
-#[names_arguments]
-fn grant(desc: &hsa_amd_memory_access_desc_t) -> Result<(&'static Agent, Permission), Failure> {
-    let permission = match desc.permissions {
-        HSA_ACCESS_PERMISSION_NONE => Some(Permission::None),
-        HSA_ACCESS_PERMISSION_RO => Some(Permission::Read),
-        HSA_ACCESS_PERMISSION_WO | HSA_ACCESS_PERMISSION_RW => Some(Permission::ReadWrite),
-        _ => None,
-    };
-    Ok((desc.agent_handle.get()?, known(permission)?))
+impl hsa_amd_memory_access_desc_t {
+    fn get(self, system: &System) -> Result<(&Agent, Permission), Failure> {
+        let agent = self.agent_handle.get(system)?;
+        match self.permissions {
+            HSA_ACCESS_PERMISSION_NONE => Ok((agent, Permission::None)),
+            HSA_ACCESS_PERMISSION_RO => Ok((agent, Permission::Read)),
+            HSA_ACCESS_PERMISSION_WO | HSA_ACCESS_PERMISSION_RW => {
+                Ok((agent, Permission::ReadWrite))
+            }
+            _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT),
+        }
+    }
 }
 
 /// Sets what the listed agents may do with the mappings that make up exactly this range. An agent
@@ -133,20 +134,16 @@ unsafe fn hsa_amd_vmem_set_access(
     desc: In<hsa_amd_memory_access_desc_t>,
     desc_cnt: usize,
 ) -> hsa_status_t {
-    let system = system()?;
     ensure(desc_cnt > 0, c"desc_cnt: is 0")?;
-    for wanted in desc.slice(desc_cnt)? {
-        let (agent, permission) = grant(wanted)?;
-        match system.check_access(va.addr(), size, agent, permission) {
-            Err(Error::Unsupported) => ensure(false, c"desc: an agent cannot reach this memory")?,
-            checked => checked?,
-        }
+    let grants = desc.slice(desc_cnt)?.iter().map(|desc| blame(desc.get(system), c"desc"));
+    for grant in grants.clone() {
+        let (agent, permission) = grant?;
+        (system.check_access(va.addr(), size, agent, permission))
+            .explain(Error::Unsupported, invalid(c"desc: an agent cannot reach this memory"))?;
     }
-    desc.slice(desc_cnt)?.iter().try_for_each(|wanted| {
-        let (agent, permission) = grant(wanted)?;
-        // SAFETY: HSA has the program keep agents from doing what they may no longer do.
-        Ok(unsafe { system.set_access(va.addr(), size, agent, permission) }?)
-    })
+    // SAFETY: HSA has the program keep agents from doing what they may no longer do.
+    let set = |(agent, to)| unsafe { system.set_access(va.addr(), size, agent, to) };
+    Ok(grants.flatten().try_for_each(set)?)
 }
 
 /// Gives what an agent may do with the mapping that holds `va`.
@@ -156,7 +153,7 @@ fn hsa_amd_vmem_get_access(
     perms: Out<hsa_access_permission_t>,
     agent_handle: hsa_agent_t,
 ) -> hsa_status_t {
-    perms.set(match system()?.permission(va.addr(), agent_handle.get()?)? {
+    perms.set(match system.permission(va.addr(), agent_handle.get(system)?)? {
         Permission::None => HSA_ACCESS_PERMISSION_NONE,
         Permission::Read => HSA_ACCESS_PERMISSION_RO,
         Permission::ReadWrite => HSA_ACCESS_PERMISSION_RW,
@@ -170,7 +167,6 @@ fn hsa_amd_vmem_export_shareable_handle(
     handle: hsa_amd_vmem_alloc_handle_t,
     flags: u64,
 ) -> hsa_status_t {
-    let system = system()?;
     dmabuf_fd.check()?;
     ensure(flags == 0, c"flags: not 0")?;
     dmabuf_fd.set(system.export_memory(handle.get())?)
@@ -182,13 +178,10 @@ fn hsa_amd_vmem_import_shareable_handle(
     dmabuf_fd: c_int,
     handle: Out<hsa_amd_vmem_alloc_handle_t>,
 ) -> hsa_status_t {
-    let system = system()?;
     handle.check()?;
-    match system.import_memory(dmabuf_fd) {
-        Err(Error::File) => Err(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS
-            .because(c"dmabuf_fd: not memory of one of this process's GPUs")),
-        imported => handle.set(hsa_amd_vmem_alloc_handle_t::new(imported?)),
-    }
+    let foreign = HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS
+        .because(c"dmabuf_fd: not memory of one of this process's GPUs");
+    handle.set(system.import_memory(dmabuf_fd).explain(Error::File, foreign)?.into())
 }
 
 /// Gives another reference to the memory that is mapped at `addr`.
@@ -197,9 +190,8 @@ fn hsa_amd_vmem_retain_alloc_handle(
     memory_handle: Out<hsa_amd_vmem_alloc_handle_t>,
     addr: *mut c_void,
 ) -> hsa_status_t {
-    let system = system()?;
     memory_handle.check()?;
-    memory_handle.set(hsa_amd_vmem_alloc_handle_t::new(system.retain_memory(addr.addr())?))
+    memory_handle.set(system.retain_memory(addr.addr())?.into())
 }
 
 /// Gives the pool and the type that memory was created with.
@@ -209,7 +201,7 @@ fn hsa_amd_vmem_get_alloc_properties_from_handle(
     pool: Out<hsa_amd_memory_pool_t>,
     r#type: Out<hsa_amd_memory_type_t>,
 ) -> hsa_status_t {
-    let (its_pool, its_type) = system()?.memory_properties(memory_handle.get())?;
+    let (its_pool, its_type) = system.memory_properties(memory_handle.get())?;
     pool.check()?;
     r#type.set(its_type)?;
     pool.set(hsa_amd_memory_pool_t { handle: pool_handle(its_pool) })
@@ -224,19 +216,14 @@ fn hsa_amd_portable_export_dmabuf(
     dmabuf: Out<c_int>,
     offset: Out<u64>,
 ) -> hsa_status_t {
-    let system = system()?;
     present(ptr)?;
     ensure(size > 0, c"size: is 0")?;
     dmabuf.check()?;
     offset.check()?;
-    match system.export_dmabuf(ptr.addr(), size) {
-        Err(Error::Unsupported) => {
-            Err(HSA_STATUS_ERROR_INVALID_AGENT.because(c"ptr: not in a GPU's memory"))
-        }
-        exported => exported
-            .map_err(Failure::from)
-            .and_then(|(file, start)| dmabuf.set(file).and(offset.set(start))),
-    }
+    let elsewhere = HSA_STATUS_ERROR_INVALID_AGENT.because(c"ptr: not in a GPU's memory");
+    let exported = system.export_dmabuf(ptr.addr(), size);
+    let (file, start) = exported.explain(Error::Unsupported, elsewhere)?;
+    dmabuf.set(file).and(offset.set(start))
 }
 
 /// The same. With `HSA_AMD_DMABUF_MAPPING_TYPE_PCIE` it refuses VRAM that other devices cannot
@@ -249,21 +236,16 @@ fn hsa_amd_portable_export_dmabuf_v2(
     offset: Out<u64>,
     flags: u64,
 ) -> hsa_status_t {
-    let system = system()?;
     ensure(flags <= HSA_AMD_DMABUF_MAPPING_TYPE_PCIE.into(), c"flags: unknown")?;
-    let pool = system.allocation(ptr.addr(), size).and_then(|memory| system.pool_of(&memory));
-    let is_hidden = flags != 0 && pool.is_some_and(|pool| !pool.info.host_accessible);
-    require(
-        !is_hidden,
-        HSA_STATUS_ERROR_NOT_SUPPORTED.because(c"flags: the GPU has no large BAR"),
-    )?;
-    hsa_amd_portable_export_dmabuf(ptr, size, dmabuf, offset)
+    let is_hidden = pool_at(system, ptr.addr(), size).is_some_and(|it| !it.info.host_accessible);
+    let small_bar = HSA_STATUS_ERROR_NOT_SUPPORTED.because(c"flags: the GPU has no large BAR");
+    require(flags == 0 || !is_hidden, small_bar)?;
+    hsa_amd_portable_export_dmabuf(system, ptr, size, dmabuf, offset)
 }
 
 /// Closes a dma-buf.
 #[export(locks)]
 unsafe fn hsa_amd_portable_close_dmabuf(dmabuf: c_int) -> hsa_status_t {
-    system()?;
     // SAFETY: HSA has the program give a descriptor of its own, which it does not use again.
     let closed = unsafe { aqlite_core::runtime::kfd::close_descriptor(dmabuf) };
     require(closed, HSA_STATUS_ERROR_RESOURCE_FREE.because(c"dmabuf: not an open descriptor"))

@@ -5,10 +5,9 @@
 //! Only `aqlite_signal_wait` ends with the cause.
 
 use super::handles::Kind;
-use super::instance::Guard;
-use super::last_error;
 use super::signal::{as_handles, check_consumers};
-use crate::boundary::stop_exceptions;
+use crate::boundary::instance::{Guard, require_running};
+use crate::boundary::{last_error, stop_exceptions};
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::atomic::cold_path;
@@ -47,7 +46,7 @@ fn wait_or_abort(
     let wait = Wait::nanoseconds(timeout);
     let wait = if state == HSA_WAIT_STATE_ACTIVE { wait.active() } else { wait };
     // A shut-down wakes every waiter.
-    let mut look = || if system().is_ok() { look() } else { Some(Ok(())) };
+    let mut look = || if require_running().is_ok() { look() } else { Some(Ok(())) };
     // A kernel's wait also ends when its dispatch is stopped.
     let is_stopped =
         |waited| matches!(waited, Err(Error::Cancelled | Error::Closed | Error::ShutDown));
@@ -86,7 +85,7 @@ fn wait_for(call: &CStr, until: &Until<'_>, timeout: u64, state: hsa_wait_state_
 
 /// Why a wait has ended with no condition satisfied.
 fn unsatisfied() -> Failure {
-    system().err().unwrap_or(Error::Timeout.into())
+    require_running().err().unwrap_or(Error::Timeout.into())
 }
 
 #[inline(always)]
@@ -120,9 +119,11 @@ extern "C" fn wait_for_one(
     state: hsa_wait_state_t,
 ) -> i64 {
     let guard = Guard::new();
-    let runtime = guard.as_ref().ok().and_then(|_| system().ok()).map(|system| system.runtime());
-    let signal = runtime.and_then(|runtime| peek(runtime, SignalHandle(handle.handle)));
-    let Some((signal, condition)) = signal.zip(Condition::from_number(condition)) else {
+    let system = guard.as_deref().ok();
+    let signal = system.and_then(|system| peek(system.runtime(), SignalHandle(handle.handle)));
+    let (Some(system), Some(signal), Some(condition)) =
+        (system, signal, Condition::from_number(condition))
+    else {
         let holds_for_itself =
             matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE);
         return match operand {
@@ -135,24 +136,23 @@ extern "C" fn wait_for_one(
     let mut value = signal.load(Order::Acquire);
     while !condition.holds(value, operand) && timeout != 0 {
         if looks == 0 {
-            return sleep_on_one(handle, condition, operand, timeout, state).unwrap_or(value);
+            return sleep_on_one(system, handle, condition, operand, timeout, state)
+                .unwrap_or(value);
         }
         looks -= 1;
         core::hint::spin_loop();
         value = signal.load(Order::Acquire);
     }
     if timeout == 0 {
-        poll();
+        poll(system);
     }
     value
 }
 
 /// In poll mode, a wait that only looks still moves the work on.
 #[inline(always)]
-fn poll() {
-    if let Ok(system) = system()
-        && system.runtime().config().poll_mode
-    {
+fn poll(system: &System) {
+    if system.runtime().config().poll_mode && require_running().is_ok() {
         system.runtime().poll();
         stop_exceptions();
     }
@@ -160,13 +160,14 @@ fn poll() {
 
 #[inline(never)]
 fn sleep_on_one(
+    system: &System,
     signal: hsa_signal_t,
     condition: Condition,
     operand: i64,
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> Option<i64> {
-    let signal = signal.get().ok()?;
+    let signal = signal.get(system).ok()?;
     let satisfying =
         wait_for(c"hsa_signal_wait", &signal.until(condition, operand), timeout, state);
     Some(satisfying.unwrap_or_else(|| signal.load(Order::Acquire)))
@@ -183,7 +184,7 @@ fn aqlite_signal_wait(
     timeout: u64,
     seen: Out<hsa_signal_value_t>,
 ) -> hsa_status_t {
-    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
+    let (signal, condition) = (signal.get(system)?, known(Condition::from_number(condition))?);
     seen.set_if_wanted(signal.wait(condition, compare_value, Wait::nanoseconds(timeout))?);
     Ok(())
 }
@@ -197,8 +198,7 @@ struct Awaited<'a> {
     ignores_invalid: bool,
 }
 
-const UNKNOWN_CONDITION: Failure =
-    HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"a condition is unknown");
+const UNKNOWN_CONDITION: Failure = invalid(c"a condition is unknown");
 
 impl<'a> Awaited<'a> {
     #[names_arguments]
@@ -267,7 +267,8 @@ impl<'a> Awaited<'a> {
 
     /// Waits for each signal in turn, so that many completions cost linear time.
     fn wait_for_all(&self, timeout: u64, state: hsa_wait_state_t, seen: Out<i64>) -> hsa_status_t {
-        let (_guard, runtime) = (Guard::new()?, system()?.runtime());
+        let system = Guard::new()?;
+        let runtime = system.runtime();
         require(
             self.conditions.iter().all(|&number| Condition::from_number(number).is_some()),
             UNKNOWN_CONDITION,
@@ -294,7 +295,8 @@ impl<'a> Awaited<'a> {
         timeout: u64,
         state: hsa_wait_state_t,
     ) -> Result<(usize, i64), Failure> {
-        let (_guard, runtime) = (Guard::new()?, system()?.runtime());
+        let system = Guard::new()?;
+        let runtime = system.runtime();
         if let Some(found) = self.first_satisfied(runtime)? {
             return Ok(found);
         }
@@ -330,15 +332,14 @@ fn number_or_none(call: &'static CStr, outcome: Result<usize, Failure>) -> u32 {
 #[export(waits)]
 fn hsa_amd_signal_wait_any(
     signal_count: u32,
-    signals: Out<hsa_signal_t>,
-    conds: Out<hsa_signal_condition_t>,
-    values: Out<hsa_signal_value_t>,
+    signals: InOut<hsa_signal_t>,
+    conds: InOut<hsa_signal_condition_t>,
+    values: InOut<hsa_signal_value_t>,
     timeout_hint: u64,
     wait_hint: hsa_wait_state_t,
     satisfying_value: Out<hsa_signal_value_t>,
 ) -> u32 {
     const CALL: &CStr = c"hsa_amd_signal_wait_any";
-    let (signals, conds, values) = (signals.input(), conds.input(), values.input());
     let found = Awaited::listed(signal_count, &signals, &conds, &values).and_then(|awaited| {
         let (position, value) = awaited.wait_for_any(CALL, timeout_hint, wait_hint)?;
         satisfying_value.set_if_wanted(value);
@@ -353,14 +354,13 @@ fn hsa_amd_signal_wait_any(
 #[export(waits)]
 fn hsa_amd_signal_wait_all(
     signal_count: u32,
-    signals: Out<hsa_signal_t>,
-    conds: Out<hsa_signal_condition_t>,
-    values: Out<hsa_signal_value_t>,
+    signals: InOut<hsa_signal_t>,
+    conds: InOut<hsa_signal_condition_t>,
+    values: InOut<hsa_signal_value_t>,
     timeout_hint: u64,
     wait_hint: hsa_wait_state_t,
     satisfying_values: Out<hsa_signal_value_t>,
 ) -> u32 {
-    let (signals, conds, values) = (signals.input(), conds.input(), values.input());
     let waited = Awaited::listed(signal_count, &signals, &conds, &values)
         .and_then(|awaited| awaited.wait_for_all(timeout_hint, wait_hint, satisfying_values));
     number_or_none(c"hsa_amd_signal_wait_all", waited.map(|()| 0))
@@ -375,18 +375,15 @@ impl hsa_signal_group_t {
 /// Makes a list of signals to wait on together.
 #[export(locks)]
 fn hsa_signal_group_create(
-    num_signals: u32,
-    signals: In<hsa_signal_t>,
-    num_consumers: u32,
-    consumers: In<hsa_agent_t>,
+    signals: List<hsa_signal_t>,
+    consumers: List<hsa_agent_t>,
     signal_group: Out<hsa_signal_group_t>,
 ) -> hsa_status_t {
-    let system = system()?;
     signal_group.check()?;
-    ensure(num_signals != 0, c"num_signals: a group needs a signal")?;
-    ensure(num_consumers != 0, c"num_consumers: a group needs a consumer")?;
-    let signals = as_handles(signals.slice(num_signals as usize)?);
-    check_consumers(num_consumers, consumers)?;
+    ensure(!signals.is_empty(), c"num_signals: a group needs a signal")?;
+    ensure(!consumers.is_empty(), c"num_consumers: a group needs a consumer")?;
+    let signals = as_handles(signals.get()?);
+    check_consumers(system, consumers)?;
     let GroupId(key) = system.create_group(signals)?;
     signal_group.set(hsa_signal_group_t { handle: Kind::SignalGroup.encode(key) })
 }
@@ -394,7 +391,7 @@ fn hsa_signal_group_create(
 /// Destroys a group, and leaves its signals alone.
 #[export(locks)]
 fn hsa_signal_group_destroy(signal_group: hsa_signal_group_t) -> hsa_status_t {
-    system()?.destroy_group(signal_group.id()).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
+    system.destroy_group(signal_group.id()).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))
 }
 
 /// Waits until any signal of a group satisfies its condition, and gives that signal and its value.
@@ -419,5 +416,5 @@ fn hsa_signal_group_wait_any(
             awaited.wait_for_any(c"hsa_signal_group_wait_any", FOREVER, wait_state_hint)?;
         signal.set(hsa_signal_t { handle: known(signals.get(position))?.0 }).and(value.set(seen))
     };
-    system()?.with_group(signal_group.id(), wait).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))?
+    system.with_group(signal_group.id(), wait).or(Err(HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP))?
 }

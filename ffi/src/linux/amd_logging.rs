@@ -26,7 +26,7 @@ pub fn end() {
 /// `FILE *`, or with null where they went before. With no bit set, or at the last `hsa_shut_down`,
 /// the level goes back, and a file gives way to standard error.
 #[export(locks)]
-unsafe fn hsa_amd_enable_logging(flags: Out<u8>, file: *mut c_void) -> hsa_status_t {
+unsafe fn hsa_amd_enable_logging(flags: InOut<u8>, file: *mut c_void) -> hsa_status_t {
     unsafe extern "C" fn print(
         level: aqlite_log_level_t,
         message: *const c_char,
@@ -41,7 +41,6 @@ unsafe fn hsa_amd_enable_logging(flags: Out<u8>, file: *mut c_void) -> hsa_statu
             libc::fflush(file.cast());
         }
     }
-    let flags = flags.input();
     let is_on = flags.slice(8)?.iter().any(|&byte| byte != 0);
     end();
     if is_on {

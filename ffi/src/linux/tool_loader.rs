@@ -2,10 +2,10 @@
 //!
 //! A library that has accepted stays loaded for good: even `hsa_shut_down` may return through it.
 
-use super::variable;
-use crate::hsa::api_table::{self, HsaApiTable};
-use crate::hsa::life::Life;
-use crate::hsa::tools::{self, AQLITE_MAX_TOOLS, aqlite_tool_load_t, aqlite_tool_unload_t};
+use crate::boundary::api_table::{self, HsaApiTable};
+use crate::host::variable;
+use crate::hsa::life::{AQLITE_MAX_TOOLS, Life, aqlite_tool_unload_t};
+use crate::hsa::tools::{self, aqlite_tool_load_t};
 use crate::prelude::*;
 use aqlite_core::log::{self, Level, Text};
 use core::ffi::CStr;
@@ -33,11 +33,8 @@ fn split(list: &[u8], names: &mut Vec<u8, MAX_BYTES>) -> Result<(), u8> {
 /// As in ROCr, a library that fails does not fail `hsa_init`; those after it are told its name.
 pub fn load_all(life: &Life) {
     // As in ROCr, a profiler that takes the table turns the older kind of tool off by default.
-    let is_off = |value: &[u8]| {
-        ["0", "off", "false", "no", "n", "f"]
-            .iter()
-            .any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
-    };
+    const OFF: [&[u8]; 6] = [b"0", b"off", b"false", b"no", b"n", b"f"];
+    let is_off = |value: &[u8]| OFF.iter().any(|off| value.eq_ignore_ascii_case(off));
     if is_profiler_present()
         && register_with_profiler()
         && variable(c"HSA_TOOLS_ROCPROFILER_V1_TOOLS").is_none_or(is_off)
@@ -99,11 +96,8 @@ fn register_with_profiler() -> bool {
         library.as_mut().and_then(|library| transmute(libc::dlsym(library, name.as_ptr())))
     };
     let Some(register) = register else {
-        aqlite_core::log!(
-            Error,
-            "a profiler is present, but {} cannot be loaded",
-            Text(LIBRARY.to_bytes())
-        );
+        let library = Text(LIBRARY.to_bytes());
+        aqlite_core::log!(Error, "a profiler is present, but {library} cannot be loaded");
         return false;
     };
     // Relaxed: the life lock orders starts.
@@ -147,14 +141,10 @@ fn load_listed(life: &Life, list: &[u8]) {
 
 fn start(life: &Life, library: *mut c_void, failed: &[*const c_char]) -> Result<(), &'static CStr> {
     // SAFETY: a tool's functions have these types, and a missing one becomes `None`.
-    let (on_load, on_unload) = unsafe {
-        (
-            transmute::<*mut c_void, aqlite_tool_load_t>(libc::dlsym(library, c"OnLoad".as_ptr())),
-            transmute::<*mut c_void, aqlite_tool_unload_t>(libc::dlsym(
-                library,
-                c"OnUnload".as_ptr(),
-            )),
-        )
+    #[allow(clippy::missing_transmute_annotations, reason = "the binding has the types")]
+    let (on_load, on_unload): (aqlite_tool_load_t, aqlite_tool_unload_t) = unsafe {
+        let find = |name: &CStr| libc::dlsym(library, name.as_ptr());
+        (transmute(find(c"OnLoad")), transmute(find(c"OnUnload")))
     };
     let declined = match on_load {
         Some(_) => c"its OnLoad declined, or there are too many tools",

@@ -22,10 +22,7 @@ const IGNORED: &str = "ALLOCATE_QUEUE_DEV_MEM=1 ASYNCEVENTS_THREAD_PRIORITY= \
 
 fn is_ignored(setting: &[u8]) -> bool {
     IGNORED.as_bytes().split(|&byte| byte == b' ').any(|ignored| {
-        match setting.strip_prefix(ignored) {
-            Some(rest) => rest.is_empty() != ignored.ends_with(b"="),
-            None => false,
-        }
+        setting.strip_prefix(ignored).is_some_and(|rest| rest.is_empty() != ignored.ends_with(b"="))
     })
 }
 
@@ -47,10 +44,8 @@ pub fn warn_of_ignored() {
     });
     for setting in settings.map(CStr::to_bytes) {
         if setting.strip_prefix(b"HSA_").is_some_and(is_ignored) {
-            log::write(
-                Level::Warn,
-                format_args!("{} is ROCr's, and has no effect here", Text(setting)),
-            );
+            let setting = Text(setting);
+            log::write(Level::Warn, format_args!("{setting} is ROCr's, and has no effect here"));
         }
     }
 }

@@ -139,33 +139,20 @@ c_enums! {
         HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX = 0xA116,
         HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT = 0xA117,
         HSA_AMD_AGENT_INFO_CLOCK_COUNTERS = 0xA118,
-        /// Newer than ROCm 7.2.
+        /// Newer than ROCm 7.2, as are all that follow.
         HSA_AMD_AGENT_INFO_PM4_EMULATION = 0xA119,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_LUID = 0xA11A,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_HAS_EXPERT_SCHED_MODE = 0xA11B,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_CUID = 0xA11C,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_SIZE = 0xA11D,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_DIM = 0xA11E,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_KERNEL_CLUSTER_MAX_SIZE = 0xA11F,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_CLUSTER_MAX_DIM = 0xA120,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_CLUSTER_MAX_SIZE = 0xA121,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_KERNEL_WG_MAX_DIM = 0xA122,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS = 0xA123,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED = 0xA124,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_REQUEST_PERSISTING_L2_CACHE_SIZE = 0xA125,
-        /// Newer than ROCm 7.2.
         HSA_AMD_AGENT_INFO_MAX_PERSISTING_L2_CACHE_SIZE = 0xA126,
     }
 
@@ -190,18 +177,16 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_hdp_flush_t {
-    pub HDP_MEM_FLUSH_CNTL: *mut u32,
-    pub HDP_REG_FLUSH_CNTL: *mut u32,
-}
+c_structs! {
+    struct hsa_amd_hdp_flush_t {
+        HDP_MEM_FLUSH_CNTL: *mut u32,
+        HDP_REG_FLUSH_CNTL: *mut u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_clock_counters_t {
-    pub gpu_clock_counter: u64,
-    pub cpu_clock_counter: u64,
-    pub system_clock_counter: u64,
-    pub system_clock_frequency: u64,
+    struct hsa_amd_clock_counters_t {
+        gpu_clock_counter: u64,
+        cpu_clock_counter: u64,
+        system_clock_counter: u64,
+        system_clock_frequency: u64,
+    }
 }

@@ -2,8 +2,7 @@
 
 use super::*;
 
-pub type hsa_amd_system_event_callback_t =
-    Option<unsafe extern "C" fn(event: *const hsa_amd_event_t, data: *mut c_void) -> CStatus>;
+pub type hsa_amd_system_event_callback_t = fn(event: &hsa_amd_event_t) -> CStatus;
 
 c_enums! {
     enum hsa_default_float_rounding_mode_t {
@@ -46,52 +45,33 @@ c_enums! {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct hsa_amd_gpu_memory_fault_info_t {
-    pub agent: hsa_agent_t,
-    pub virtual_address: u64,
-    pub fault_reason_mask: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_gpu_memory_error_info_t {
-    pub agent: hsa_agent_t,
-    pub virtual_address: u64,
-    pub error_reason_mask: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_gpu_hw_exception_info_t {
-    pub agent: hsa_agent_t,
-    pub reset_type: hsa_amd_hw_exception_reset_type_t,
-    pub reset_cause: hsa_amd_hw_exception_reset_cause_t,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
 pub union EventDetail {
     pub memory_fault: hsa_amd_gpu_memory_fault_info_t,
     pub hw_exception: hsa_amd_gpu_hw_exception_info_t,
     pub memory_error: hsa_amd_gpu_memory_error_info_t,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_event_t {
-    pub event_type: hsa_amd_event_type_t,
-    pub detail: EventDetail,
-}
+c_structs! {
+    struct hsa_amd_gpu_memory_fault_info_t {
+        agent: hsa_agent_t,
+        virtual_address: u64,
+        fault_reason_mask: u32,
+    }
 
-c_text!(
-    hsa_amd_event_t,
-    "
-typedef struct hsa_amd_event_s {
-    hsa_amd_event_type_t event_type;
-    union {
-        hsa_amd_gpu_memory_fault_info_t memory_fault;
-        hsa_amd_gpu_hw_exception_info_t hw_exception;
-        hsa_amd_gpu_memory_error_info_t memory_error;
-    };
-} hsa_amd_event_t;"
-);
+    struct hsa_amd_gpu_memory_error_info_t {
+        agent: hsa_agent_t,
+        virtual_address: u64,
+        error_reason_mask: u32,
+    }
+
+    struct hsa_amd_gpu_hw_exception_info_t {
+        agent: hsa_agent_t,
+        reset_type: hsa_amd_hw_exception_reset_type_t,
+        reset_cause: hsa_amd_hw_exception_reset_cause_t,
+    }
+
+    struct hsa_amd_event_t {
+        event_type: hsa_amd_event_type_t,
+        detail: EventDetail,
+    }
+}

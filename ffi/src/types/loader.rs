@@ -30,86 +30,15 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_loader_segment_descriptor_t {
-    pub agent: hsa_agent_t,
-    pub executable: hsa_executable_t,
-    pub code_object_storage_type: hsa_ven_amd_loader_code_object_storage_type_t,
-    pub code_object_storage_base: *const c_void,
-    pub code_object_storage_size: usize,
-    pub code_object_storage_offset: usize,
-    pub segment_base: *const c_void,
-    pub segment_size: usize,
-}
-
-c_growing_tables! {
-    struct hsa_ven_amd_loader_1_00_pfn_t {
-        hsa_ven_amd_loader_query_host_address: Option<
-            unsafe extern "C" fn(
-                device_address: *const c_void,
-                host_address: *mut *const c_void,
-            ) -> CStatus,
-        >,
-        hsa_ven_amd_loader_query_segment_descriptors: Option<
-            unsafe extern "C" fn(
-                segment_descriptors: *mut hsa_ven_amd_loader_segment_descriptor_t,
-                num_segment_descriptors: *mut usize,
-            ) -> CStatus,
-        >,
-        hsa_ven_amd_loader_query_executable: Option<
-            unsafe extern "C" fn(
-                device_address: *const c_void,
-                executable: *mut hsa_executable_t,
-            ) -> CStatus,
-        >,
-    }
-
-    struct hsa_ven_amd_loader_1_01_pfn_t {
-        hsa_ven_amd_loader_executable_iterate_loaded_code_objects: Option<
-            unsafe extern "C" fn(
-                executable: hsa_executable_t,
-                callback: Option<
-                    unsafe extern "C" fn(
-                        executable: hsa_executable_t,
-                        loaded_code_object: hsa_loaded_code_object_t,
-                        data: *mut c_void,
-                    ) -> CStatus,
-                >,
-                data: *mut c_void,
-            ) -> CStatus,
-        >,
-        hsa_ven_amd_loader_loaded_code_object_get_info: Option<
-            unsafe extern "C" fn(
-                loaded_code_object: hsa_loaded_code_object_t,
-                attribute: hsa_ven_amd_loader_loaded_code_object_info_t,
-                value: *mut c_void,
-            ) -> CStatus,
-        >,
-    }
-
-    struct hsa_ven_amd_loader_1_02_pfn_t {
-        hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size: Option<
-            unsafe extern "C" fn(
-                file: hsa_file_t,
-                offset: usize,
-                size: usize,
-                code_object_reader: *mut hsa_code_object_reader_t,
-            ) -> CStatus,
-        >,
-    }
-
-    struct hsa_ven_amd_loader_1_03_pfn_t {
-        hsa_ven_amd_loader_iterate_executables: Option<
-            unsafe extern "C" fn(
-                callback: Option<
-                    unsafe extern "C" fn(
-                        executable: hsa_executable_t,
-                        data: *mut c_void,
-                    ) -> CStatus,
-                >,
-                data: *mut c_void,
-            ) -> CStatus,
-        >,
+c_structs! {
+    struct hsa_ven_amd_loader_segment_descriptor_t {
+        agent: hsa_agent_t,
+        executable: hsa_executable_t,
+        code_object_storage_type: hsa_ven_amd_loader_code_object_storage_type_t,
+        code_object_storage_base: *const c_void,
+        code_object_storage_size: usize,
+        code_object_storage_offset: usize,
+        segment_base: *const c_void,
+        segment_size: usize,
     }
 }

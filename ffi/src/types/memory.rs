@@ -186,54 +186,55 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_profiling_async_copy_time_t {
-    pub start: u64,
-    pub end: u64,
-}
+c_structs! {
+    struct hsa_amd_profiling_async_copy_time_t {
+        start: u64,
+        end: u64,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_pitched_ptr_t {
-    pub base: *mut c_void,
-    pub pitch: usize,
-    pub slice: usize,
-}
+    struct hsa_pitched_ptr_t {
+        base: *mut c_void,
+        pitch: usize,
+        slice: usize,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_memory_pool_link_info_t {
-    pub min_latency: u32,
-    pub max_latency: u32,
-    pub min_bandwidth: u32,
-    pub max_bandwidth: u32,
-    pub atomic_support_32bit: bool,
-    pub atomic_support_64bit: bool,
-    pub coherent_support: bool,
-    pub link_type: hsa_amd_link_info_type_t,
-    pub numa_distance: u32,
-}
+    struct hsa_amd_memory_pool_link_info_t {
+        min_latency: u32,
+        max_latency: u32,
+        min_bandwidth: u32,
+        max_bandwidth: u32,
+        atomic_support_32bit: bool,
+        atomic_support_64bit: bool,
+        coherent_support: bool,
+        link_type: hsa_amd_link_info_type_t,
+        numa_distance: u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_pointer_info_t {
-    pub size: u32,
-    pub r#type: hsa_amd_pointer_type_t,
-    pub agentBaseAddress: *mut c_void,
-    pub hostBaseAddress: *mut c_void,
-    pub sizeInBytes: usize,
-    pub userData: *mut c_void,
-    pub agentOwner: hsa_agent_t,
-    pub global_flags: u32,
-    pub registered: bool,
-    /// Newer than ROCm 7.2.
-    pub alloc_flags: u32,
-}
+    struct hsa_amd_pointer_info_t {
+        size: u32,
+        r#type: hsa_amd_pointer_type_t,
+        agentBaseAddress: *mut c_void,
+        hostBaseAddress: *mut c_void,
+        sizeInBytes: usize,
+        userData: *mut c_void,
+        agentOwner: hsa_agent_t,
+        global_flags: u32,
+        registered: bool,
+        /// Newer than ROCm 7.2.
+        alloc_flags: u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_svm_attribute_pair_t {
-    pub attribute: u64,
-    pub value: u64,
+    struct hsa_amd_svm_attribute_pair_t {
+        attribute: u64,
+        value: u64,
+    }
+
+    /// Newer than ROCm 7.2. The arguments of one `hsa_amd_memory_async_copy_rect`.
+    struct hsa_amd_memory_copy_rect_entry_t {
+        dst: In<hsa_pitched_ptr_t>,
+        dst_offset: In<hsa_dim3_t>,
+        src: In<hsa_pitched_ptr_t>,
+        src_offset: In<hsa_dim3_t>,
+        range: In<hsa_dim3_t>,
+    }
 }

@@ -16,7 +16,8 @@ mod signal;
 mod system;
 mod unsupported;
 
-pub use crate::status::{CStatus, hsa_status_t};
+use crate::argument::{In, Info};
+use crate::failure::CStatus;
 pub use core::ffi::{c_char, c_int, c_void};
 pub use {agent::*, code_object::*, event::*, loader::*, memory::*, packet::*, queue::*};
 pub use {sampling::*, signal::*, system::*, unsupported::*};

@@ -68,104 +68,90 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_kernel_dispatch_packet_t {
-    pub header: u16,
-    pub setup: u16,
-    pub workgroup_size_x: u16,
-    pub workgroup_size_y: u16,
-    pub workgroup_size_z: u16,
-    pub reserved0: u16,
-    pub grid_size_x: u32,
-    pub grid_size_y: u32,
-    pub grid_size_z: u32,
-    pub private_segment_size: u32,
-    pub group_segment_size: u32,
-    pub kernel_object: u64,
-    pub kernarg_address: *mut c_void,
-    #[cfg(target_pointer_width = "32")]
-    pub reserved1: u32,
-    pub reserved2: u64,
-    pub completion_signal: hsa_signal_t,
-}
+c_structs! {
+    struct hsa_kernel_dispatch_packet_t {
+        header: u16,
+        setup: u16,
+        workgroup_size_x: u16,
+        workgroup_size_y: u16,
+        workgroup_size_z: u16,
+        reserved0: u16,
+        grid_size_x: u32,
+        grid_size_y: u32,
+        grid_size_z: u32,
+        private_segment_size: u32,
+        group_segment_size: u32,
+        kernel_object: u64,
+        kernarg_address: *mut c_void,
+        #[cfg(target_pointer_width = "32")]
+        reserved1: u32,
+        reserved2: u64,
+        completion_signal: hsa_signal_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_agent_dispatch_packet_t {
-    pub header: u16,
-    pub r#type: u16,
-    pub reserved0: u32,
-    pub return_address: *mut c_void,
-    #[cfg(target_pointer_width = "32")]
-    pub reserved1: u32,
-    pub arg: [u64; 4],
-    pub reserved2: u64,
-    pub completion_signal: hsa_signal_t,
-}
+    struct hsa_agent_dispatch_packet_t {
+        header: u16,
+        r#type: u16,
+        reserved0: u32,
+        return_address: *mut c_void,
+        #[cfg(target_pointer_width = "32")]
+        reserved1: u32,
+        arg: [u64; 4],
+        reserved2: u64,
+        completion_signal: hsa_signal_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_barrier_and_packet_t {
-    pub header: u16,
-    pub reserved0: u16,
-    pub reserved1: u32,
-    pub dep_signal: [hsa_signal_t; 5],
-    pub reserved2: u64,
-    pub completion_signal: hsa_signal_t,
-}
+    struct hsa_barrier_and_packet_t {
+        header: u16,
+        reserved0: u16,
+        reserved1: u32,
+        dep_signal: [hsa_signal_t; 5],
+        reserved2: u64,
+        completion_signal: hsa_signal_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_barrier_or_packet_t {
-    pub header: u16,
-    pub reserved0: u16,
-    pub reserved1: u32,
-    pub dep_signal: [hsa_signal_t; 5],
-    pub reserved2: u64,
-    pub completion_signal: hsa_signal_t,
-}
+    struct hsa_barrier_or_packet_t {
+        header: u16,
+        reserved0: u16,
+        reserved1: u32,
+        dep_signal: [hsa_signal_t; 5],
+        reserved2: u64,
+        completion_signal: hsa_signal_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_vendor_packet_header_t {
-    pub header: u16,
-    pub AmdFormat: hsa_amd_packet_type8_t,
-    pub reserved: u8,
-}
+    struct hsa_amd_vendor_packet_header_t {
+        header: u16,
+        AmdFormat: hsa_amd_packet_type8_t,
+        reserved: u8,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_barrier_value_packet_t {
-    pub header: hsa_amd_vendor_packet_header_t,
-    pub reserved0: u32,
-    pub signal: hsa_signal_t,
-    pub value: hsa_signal_value_t,
-    pub mask: hsa_signal_value_t,
-    pub cond: hsa_signal_condition32_t,
-    pub reserved1: u32,
-    pub reserved2: u64,
-    pub reserved3: u64,
-    pub completion_signal: hsa_signal_t,
-}
+    struct hsa_amd_barrier_value_packet_t {
+        header: hsa_amd_vendor_packet_header_t,
+        reserved0: u32,
+        signal: hsa_signal_t,
+        value: hsa_signal_value_t,
+        mask: hsa_signal_value_t,
+        cond: hsa_signal_condition32_t,
+        reserved1: u32,
+        reserved2: u64,
+        reserved3: u64,
+        completion_signal: hsa_signal_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_profiling_dispatch_time_t {
-    pub start: u64,
-    pub end: u64,
-}
+    struct hsa_amd_profiling_dispatch_time_t {
+        start: u64,
+        end: u64,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct amd_aql_intercept_marker_t {
-    pub header: u16,
-    pub format: u8,
-    pub reserved: [u8; 5],
-    pub callback: amd_intercept_marker_handler,
-    #[cfg(target_pointer_width = "32")]
-    pub reserved1: u32,
-    pub user_data: [u64; 6],
+    struct amd_aql_intercept_marker_t {
+        header: u16,
+        format: u8,
+        reserved: [u8; 5],
+        callback: amd_intercept_marker_handler,
+        #[cfg(target_pointer_width = "32")]
+        reserved1: u32,
+        user_data: [u64; 6],
+    }
 }
 
 pub const AMD_AQL_FORMAT_INTERCEPT_MARKER: u8 = 0xFE;

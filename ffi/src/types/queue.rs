@@ -17,8 +17,7 @@ pub type hsa_amd_queue_intercept_handler = Option<
     ),
 >;
 
-pub type hsa_amd_runtime_queue_notifier =
-    Option<unsafe extern "C" fn(queue: *const hsa_queue_t, agent: hsa_agent_t, data: *mut c_void)>;
+pub type hsa_amd_runtime_queue_notifier = fn(queue: *const hsa_queue_t, agent: hsa_agent_t);
 
 c_enums! {
     enum hsa_queue_type_t {
@@ -41,35 +40,21 @@ c_enums! {
     enum hsa_queue_info_attribute_t {
         HSA_AMD_QUEUE_INFO_AGENT = 0,
         HSA_AMD_QUEUE_INFO_DOORBELL_ID = 1,
-        /// Newer than ROCm 7.2.
+        /// Newer than ROCm 7.2, as are all that follow.
         HSA_QUEUE_INFO_USE_COUNT = 2,
-        /// Newer than ROCm 7.2.
         HSA_QUEUE_INFO_HW_ID = 3,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MAJOR = 4,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MINOR = 5,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_BARRIER_PKT_VERSION_MAJOR = 6,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_BARRIER_PKT_VERSION_MINOR = 7,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_RING_BUFFER = 8,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_PROPERTIES = 9,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_VM_FAULT_STATUS = 10,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_VM_FAULT_ADDRESS = 11,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_VM_FAULT_REASON = 12,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_ENGINE_TYPE = 13,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_SDMA_ENGINE_ID = 14,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_READ_POINTER = 15,
-        /// Newer than ROCm 7.2.
         HSA_AMD_QUEUE_INFO_WRITE_POINTER = 16,
     }
 
@@ -87,16 +72,16 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_queue_t {
-    pub r#type: hsa_queue_type32_t,
-    pub features: u32,
-    pub base_address: *mut c_void,
-    #[cfg(target_pointer_width = "32")]
-    pub reserved0: u32,
-    pub doorbell_signal: hsa_signal_t,
-    pub size: u32,
-    pub reserved1: u32,
-    pub id: u64,
+c_structs! {
+    struct hsa_queue_t {
+        r#type: hsa_queue_type32_t,
+        features: u32,
+        base_address: *mut c_void,
+        #[cfg(target_pointer_width = "32")]
+        reserved0: u32,
+        doorbell_signal: hsa_signal_t,
+        size: u32,
+        reserved1: u32,
+        id: u64,
+    }
 }

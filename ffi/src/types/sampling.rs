@@ -8,7 +8,7 @@ pub type hsa_ven_amd_pcs_data_copy_callback_t = Option<
     unsafe extern "C" fn(
         hsa_callback_data: *mut c_void,
         data_size: usize,
-        destination: *mut c_void,
+        destination: Info,
     ) -> CStatus,
 >;
 
@@ -22,12 +22,8 @@ pub type hsa_ven_amd_pcs_data_ready_callback_t = Option<
     ),
 >;
 
-pub type hsa_ven_amd_pcs_iterate_configuration_callback_t = Option<
-    unsafe extern "C" fn(
-        configuration: *const hsa_ven_amd_pcs_configuration_t,
-        callback_data: *mut c_void,
-    ) -> CStatus,
->;
+pub type hsa_ven_amd_pcs_iterate_configuration_callback_t =
+    fn(configuration: &hsa_ven_amd_pcs_configuration_t) -> CStatus;
 
 c_enums! {
     enum hsa_ven_amd_pcs_method_kind_t {
@@ -46,61 +42,14 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_pcs_configuration_t {
-    pub method: hsa_ven_amd_pcs_method_kind_t,
-    pub units: hsa_ven_amd_pcs_units_t,
-    pub min_interval: usize,
-    pub max_interval: usize,
-    pub flags: u64,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ven_amd_pc_sampling_1_00_pfn_t {
-    pub hsa_ven_amd_pcs_iterate_configuration: Option<
-        unsafe extern "C" fn(
-            agent: hsa_agent_t,
-            configuration_callback: hsa_ven_amd_pcs_iterate_configuration_callback_t,
-            callback_data: *mut c_void,
-        ) -> CStatus,
-    >,
-    pub hsa_ven_amd_pcs_create: Option<
-        unsafe extern "C" fn(
-            agent: hsa_agent_t,
-            method: hsa_ven_amd_pcs_method_kind_t,
-            units: hsa_ven_amd_pcs_units_t,
-            interval: usize,
-            latency: usize,
-            buffer_size: usize,
-            data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
-            client_callback_data: *mut c_void,
-            pc_sampling: *mut hsa_ven_amd_pcs_t,
-        ) -> CStatus,
-    >,
-    pub hsa_ven_amd_pcs_create_from_id: Option<
-        unsafe extern "C" fn(
-            pcs_id: u32,
-            agent: hsa_agent_t,
-            method: hsa_ven_amd_pcs_method_kind_t,
-            units: hsa_ven_amd_pcs_units_t,
-            interval: usize,
-            latency: usize,
-            buffer_size: usize,
-            data_ready_callback: hsa_ven_amd_pcs_data_ready_callback_t,
-            client_callback_data: *mut c_void,
-            pc_sampling: *mut hsa_ven_amd_pcs_t,
-        ) -> CStatus,
-    >,
-    pub hsa_ven_amd_pcs_destroy:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
-    pub hsa_ven_amd_pcs_start:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
-    pub hsa_ven_amd_pcs_stop:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
-    pub hsa_ven_amd_pcs_flush:
-        Option<unsafe extern "C" fn(pc_sampling: hsa_ven_amd_pcs_t) -> CStatus>,
+c_structs! {
+    struct hsa_ven_amd_pcs_configuration_t {
+        method: hsa_ven_amd_pcs_method_kind_t,
+        units: hsa_ven_amd_pcs_units_t,
+        min_interval: usize,
+        max_interval: usize,
+        flags: u64,
+    }
 }
 
 c_text!(

@@ -8,8 +8,7 @@ pub type hsa_signal_value_t = i64;
 
 pub type hsa_signal_condition32_t = u32;
 
-pub type hsa_amd_signal_handler =
-    Option<unsafe extern "C" fn(value: hsa_signal_value_t, arg: *mut c_void) -> bool>;
+pub type hsa_amd_signal_handler = fn(value: hsa_signal_value_t) -> bool;
 
 c_enums! {
     enum hsa_signal_condition_t {

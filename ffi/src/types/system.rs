@@ -36,9 +36,8 @@ c_enums! {
         HSA_AMD_SYSTEM_INFO_XNACK_ENABLED = 0x206,
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR = 0x207,
         HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR = 0x208,
-        /// Newer than ROCm 7.2.
+        /// Newer than ROCm 7.2, as are all that follow.
         HSA_AMD_SYSTEM_INFO_FABRIC_HANDLES_SUPPORTED = 0x209,
-        /// Newer than ROCm 7.2.
         HSA_AMD_SYSTEM_INFO_HOST_ALLOC_DMA_BUF_SUPPORTED = 0x20A,
     }
 
@@ -64,12 +63,12 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_dim3_t {
-    pub x: u32,
-    pub y: u32,
-    pub z: u32,
+c_structs! {
+    struct hsa_dim3_t {
+        x: u32,
+        y: u32,
+        z: u32,
+    }
 }
 
 pub const HSA_AMD_INTERFACE_VERSION_MAJOR: u16 = 1;

@@ -1,18 +1,13 @@
-//! Types of the features that aqlite does not offer: images, the finalizer and IPC
-//! signals; and of virtual memory.
+//! Images and the finalizer, which aqlite does not offer; virtual memory; and IPC.
 
 use super::*;
 
 c_handles!(hsa_ext_image_t, hsa_ext_sampler_t, hsa_amd_vmem_alloc_handle_t, hsa_ext_program_t);
 
 pub type hsa_ext_image_channel_type32_t = u32;
-
 pub type hsa_ext_image_channel_order32_t = u32;
-
 pub type hsa_ext_sampler_addressing_mode32_t = u32;
-
 pub type hsa_ext_sampler_coordinate_mode32_t = u32;
-
 pub type hsa_ext_sampler_filter_mode32_t = u32;
 
 pub type hsa_amd_ipc_signal_t = hsa_amd_ipc_memory_t;
@@ -62,81 +57,81 @@ c_enums! {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_image_format_t {
-    pub channel_type: hsa_ext_image_channel_type32_t,
-    pub channel_order: hsa_ext_image_channel_order32_t,
-}
+c_structs! {
+    struct hsa_ext_image_format_t {
+        channel_type: hsa_ext_image_channel_type32_t,
+        channel_order: hsa_ext_image_channel_order32_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_image_descriptor_t {
-    pub geometry: hsa_ext_image_geometry_t,
-    pub width: usize,
-    pub height: usize,
-    pub depth: usize,
-    pub array_size: usize,
-    pub format: hsa_ext_image_format_t,
-}
+    struct hsa_ext_image_descriptor_t {
+        geometry: hsa_ext_image_geometry_t,
+        width: usize,
+        height: usize,
+        depth: usize,
+        array_size: usize,
+        format: hsa_ext_image_format_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_image_data_info_t {
-    pub size: usize,
-    pub alignment: usize,
-}
+    struct hsa_ext_image_data_info_t {
+        size: usize,
+        alignment: usize,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_image_region_t {
-    pub offset: hsa_dim3_t,
-    pub range: hsa_dim3_t,
-}
+    struct hsa_ext_image_region_t {
+        offset: hsa_dim3_t,
+        range: hsa_dim3_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_sampler_descriptor_t {
-    pub coordinate_mode: hsa_ext_sampler_coordinate_mode32_t,
-    pub filter_mode: hsa_ext_sampler_filter_mode32_t,
-    pub address_mode: hsa_ext_sampler_addressing_mode32_t,
-}
+    struct hsa_ext_sampler_descriptor_t {
+        coordinate_mode: hsa_ext_sampler_coordinate_mode32_t,
+        filter_mode: hsa_ext_sampler_filter_mode32_t,
+        address_mode: hsa_ext_sampler_addressing_mode32_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_image_descriptor_t {
-    pub version: u32,
-    pub deviceID: u32,
-    pub data: [u32; 1],
-}
+    struct hsa_amd_image_descriptor_t {
+        version: u32,
+        deviceID: u32,
+        data: [u32; 1],
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_ipc_memory_t {
-    pub handle: [u32; 8],
-}
+    struct hsa_amd_ipc_memory_t {
+        handle: [u32; 8],
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_memory_access_desc_t {
-    pub permissions: hsa_access_permission_t,
-    pub agent_handle: hsa_agent_t,
-}
+    struct hsa_amd_memory_access_desc_t {
+        permissions: hsa_access_permission_t,
+        agent_handle: hsa_agent_t,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_control_directives_t {
-    pub control_directives_mask: u64,
-    pub break_exceptions_mask: u16,
-    pub detect_exceptions_mask: u16,
-    pub max_dynamic_group_size: u32,
-    pub max_flat_grid_size: u64,
-    pub max_flat_workgroup_size: u32,
-    pub reserved1: u32,
-    pub required_grid_size: [u64; 3],
-    pub required_workgroup_size: hsa_dim3_t,
-    pub required_dim: u8,
-    pub reserved2: [u8; 75],
+    struct hsa_ext_control_directives_t {
+        control_directives_mask: u64,
+        break_exceptions_mask: u16,
+        detect_exceptions_mask: u16,
+        max_dynamic_group_size: u32,
+        max_flat_grid_size: u64,
+        max_flat_workgroup_size: u32,
+        reserved1: u32,
+        required_grid_size: [u64; 3],
+        required_workgroup_size: hsa_dim3_t,
+        required_dim: u8,
+        reserved2: [u8; 75],
+    }
+
+    struct hsa_ext_sampler_descriptor_v2_t {
+        coordinate_mode: hsa_ext_sampler_coordinate_mode32_t,
+        filter_mode: hsa_ext_sampler_filter_mode32_t,
+        address_modes: [hsa_ext_sampler_addressing_mode32_t; 3],
+    }
+
+    /// Newer than ROCm 7.2.
+    struct hsa_amd_external_semaphore_t {
+        handle: u64,
+    }
+
+    /// Newer than ROCm 7.2.
+    struct hsa_fabric_handle_t {
+        handle: [u8; 16],
+    }
 }
 
 pub type hsa_ext_module_t = *mut c_void;
@@ -144,28 +139,6 @@ pub type hsa_ext_module_t = *mut c_void;
 c_text!(hsa_ext_module_t, "typedef struct BrigModuleHeader *hsa_ext_module_t;");
 
 pub type hsa_handle_t = c_int;
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_ext_sampler_descriptor_v2_t {
-    pub coordinate_mode: hsa_ext_sampler_coordinate_mode32_t,
-    pub filter_mode: hsa_ext_sampler_filter_mode32_t,
-    pub address_modes: [hsa_ext_sampler_addressing_mode32_t; 3],
-}
-
-/// Newer than ROCm 7.2.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_amd_external_semaphore_t {
-    pub handle: u64,
-}
-
-/// Newer than ROCm 7.2.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct hsa_fabric_handle_t {
-    pub handle: [u8; 16],
-}
 
 /// Newer than ROCm 7.2. aqlite never looks inside it.
 pub type hsa_ext_image_descriptor_v2_t = c_void;

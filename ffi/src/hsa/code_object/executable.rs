@@ -2,30 +2,26 @@
 //!
 //! No call takes any options.
 
-use super::{Kind, registry, tables};
-use crate::hsa::agent::UNKNOWN_ATTRIBUTE;
+use super::registry::tables;
+use crate::boundary::instance::registry;
+use crate::hsa::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_core::runtime::executable::registry::Entry;
 use aqlite_core::runtime::system::Agent;
 
-#[names_arguments]
 fn create(
-    profile: hsa_profile_t,
-    rounding: u32,
-    state: hsa_executable_state_t,
+    system: &System,
+    [profile, rounding, state]: [u32; 3],
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
-    let system = system()?;
     ensure(profile <= HSA_PROFILE_FULL, c"profile: unknown")?;
-    ensure(
-        rounding <= HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR,
-        c"default_float_rounding_mode: unknown",
-    )?;
+    let is_mode = rounding <= HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR;
+    ensure(is_mode, c"default_float_rounding_mode: unknown")?;
     ensure(state <= HSA_EXECUTABLE_STATE_FROZEN, c"executable_state: unknown")?;
-    executable.check()?;
+    blame(executable.check(), c"executable")?;
     let entry = Entry::new(system, profile, rounding, state == HSA_EXECUTABLE_STATE_FROZEN);
-    executable.set(hsa_executable_t::new(tables()?.executables.insert(entry)?))
+    executable.set(hsa_executable_t::new(tables(system)?.executables.insert(entry)?))
 }
 
 /// Makes an empty executable in either state.
@@ -36,7 +32,7 @@ fn hsa_executable_create(
     _options: In<c_char>,
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
-    create(profile, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, executable_state, executable)
+    create(system, [profile, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, executable_state], executable)
 }
 
 /// Makes an empty executable. AMDGPU kernels carry their own rounding mode, so any will do.
@@ -47,27 +43,29 @@ fn hsa_executable_create_alt(
     _options: In<c_char>,
     executable: Out<hsa_executable_t>,
 ) -> hsa_status_t {
-    create(profile, default_float_rounding_mode, HSA_EXECUTABLE_STATE_UNFROZEN, executable)
+    let state = HSA_EXECUTABLE_STATE_UNFROZEN;
+    create(system, [profile, default_float_rounding_mode, state], executable)
 }
 
 /// Frees an executable's code and variables, which no dispatch may still use.
 #[export(waits)]
 fn hsa_executable_destroy(executable: hsa_executable_t) -> hsa_status_t {
-    let key = executable.key()?;
-    let entry = tables()?.executables.remove(key);
+    let key = executable.key(system)?;
+    let entry = tables(system)?.executables.remove(key);
     require(entry.is_some(), Kind::Executable.failure())
 }
 
 /// Loads the reader or code object `source`. Every AMDGPU code object needs an agent.
 pub(super) fn load(
+    system: &System,
     executable: hsa_executable_t,
     agent: Option<hsa_agent_t>,
     kind: Kind,
     source: u64,
 ) -> Result<hsa_loaded_code_object_t, Failure> {
-    let key = executable.key()?;
-    let agent = agent.map(hsa_agent_t::get).transpose()?;
-    let mut tables = tables()?;
+    let key = executable.key(system)?;
+    let agent = agent.map(|agent| agent.get(system)).transpose()?;
+    let mut tables = tables(system)?;
     tables.unfrozen(key)?;
     let sources =
         if matches!(kind, Kind::Reader) { &mut tables.readers } else { &mut tables.code_objects };
@@ -76,7 +74,8 @@ pub(super) fn load(
     let object = unsafe { source.object(agent) }?;
     let origin = source.origin(&object)?;
     drop(tables);
-    let position = registry()?.load(key, agent.ok_or(Error::WrongProcessor)?, &object, origin)?;
+    let agent = agent.ok_or(Error::WrongProcessor)?;
+    let position = registry(system)?.load(key, agent, &object, origin)?;
     Ok(hsa_loaded_code_object_t { handle: Kind::LoadedCodeObject.of_member(key, position) })
 }
 
@@ -88,7 +87,7 @@ fn hsa_executable_load_program_code_object(
     _options: In<c_char>,
     _loaded_code_object: Out<hsa_loaded_code_object_t>,
 ) -> hsa_status_t {
-    load(executable, None, Kind::Reader, code_object_reader.handle).map(drop)
+    load(system, executable, None, Kind::Reader, code_object_reader.handle).map(drop)
 }
 
 /// Loads and relocates a code object, or the one that a Clang offload bundle holds for the agent.
@@ -102,20 +101,16 @@ fn hsa_executable_load_agent_code_object(
     _options: In<c_char>,
     loaded_code_object: Out<hsa_loaded_code_object_t>,
 ) -> hsa_status_t {
-    loaded_code_object.set_if_wanted(load(
-        executable,
-        Some(agent),
-        Kind::Reader,
-        code_object_reader.handle,
-    )?);
+    let loaded = load(system, executable, Some(agent), Kind::Reader, code_object_reader.handle)?;
+    loaded_code_object.set_if_wanted(loaded);
     Ok(())
 }
 
 /// Ends loading, and makes the symbols' addresses available.
 #[export(waits)]
 fn hsa_executable_freeze(executable: hsa_executable_t, _options: In<c_char>) -> hsa_status_t {
-    let key = executable.key()?;
-    tables()?.unfrozen(key)?.is_frozen = true;
+    let key = executable.key(system)?;
+    tables(system)?.unfrozen(key)?.is_frozen = true;
     Ok(())
 }
 
@@ -126,8 +121,8 @@ fn hsa_executable_get_info(
     attribute: hsa_executable_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let key = executable.key()?;
-    let mut tables = tables()?;
+    let key = executable.key(system)?;
+    let mut tables = tables(system)?;
     let entry = tables.entry(key)?;
     value.set(match attribute {
         HSA_EXECUTABLE_INFO_PROFILE => entry.profile,
@@ -138,16 +133,17 @@ fn hsa_executable_get_info(
 }
 
 fn define(
+    system: &System,
     executable: hsa_executable_t,
     agent: Option<&Agent>,
     name: In<c_char>,
     address: *mut c_void,
     is_constant: bool,
 ) -> hsa_status_t {
-    let (key, name) = (executable.key()?, name.text()?);
+    let (key, name) = (executable.key(system)?, name.text()?);
     require(!name.is_empty(), HSA_STATUS_ERROR_INVALID_SYMBOL_NAME)?;
     let address = address.expose_provenance() as u64;
-    Ok(tables()?.unfrozen(key)?.executable.define(agent, name, address, is_constant)?)
+    Ok(tables(system)?.unfrozen(key)?.executable.define(agent, name, address, is_constant)?)
 }
 
 /// Defines a variable for the code objects of all agents that are loaded later.
@@ -157,7 +153,7 @@ fn hsa_executable_global_variable_define(
     variable_name: In<c_char>,
     address: *mut c_void,
 ) -> hsa_status_t {
-    define(executable, None, variable_name, address, false)
+    define(system, executable, None, variable_name, address, false)
 }
 
 /// Defines a variable for one agent's code objects that are loaded later.
@@ -168,7 +164,7 @@ fn hsa_executable_agent_global_variable_define(
     variable_name: In<c_char>,
     address: *mut c_void,
 ) -> hsa_status_t {
-    define(executable, Some(agent.get()?), variable_name, address, false)
+    define(system, executable, Some(agent.get(system)?), variable_name, address, false)
 }
 
 /// The same for a variable that kernels only read.
@@ -179,13 +175,13 @@ fn hsa_executable_readonly_variable_define(
     variable_name: In<c_char>,
     address: *mut c_void,
 ) -> hsa_status_t {
-    define(executable, Some(agent.get()?), variable_name, address, true)
+    define(system, executable, Some(agent.get(system)?), variable_name, address, true)
 }
 
 /// Gives 0 for any executable that exists: a load that would make it invalid is refused.
 #[export(locks)]
 fn hsa_executable_validate(executable: hsa_executable_t, result: Out<u32>) -> hsa_status_t {
-    executable.key()?;
+    executable.key(system)?;
     result.set(0)
 }
 
@@ -196,5 +192,5 @@ fn hsa_executable_validate_alt(
     _options: In<c_char>,
     result: Out<u32>,
 ) -> hsa_status_t {
-    hsa_executable_validate(executable, result)
+    hsa_executable_validate(system, executable, result)
 }

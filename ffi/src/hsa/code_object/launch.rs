@@ -1,6 +1,7 @@
 //! Hidden kernel arguments, printf and hostcalls.
 
-use super::{Kind, tables};
+use super::registry::tables;
+use crate::hsa::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::abi::KernelDispatch;
 use aqlite_core::runtime::executable::registry::{Entry, Numbered};
@@ -8,35 +9,36 @@ use aqlite_core::runtime::executable::{HiddenArguments, Kernel, ServiceOptions, 
 
 c_handles!(aqlite_services_t);
 
-/// What a launch has besides its packet. Fields that are not needed are zero.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_launch_t {
-    /// `sizeof(aqlite_launch_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// Bytes of group memory beyond the kernel's fixed amount.
-    pub dynamic_group_size: u32,
-    /// The printf and hostcall buffers, or 0 for none.
-    pub services: aqlite_services_t,
-    /// The queue that the packet goes to, for kernels that ask for it.
-    pub queue: *const hsa_queue_t,
-    /// What OpenCL adds to each global id.
-    pub global_offset: [u64; 3],
-    /// The heap of the device library's `malloc`.
-    pub heap: *mut c_void,
-    /// The state of a cooperative launch.
-    pub multigrid_sync: *mut c_void,
-    /// OpenCL's default device queue.
-    pub default_queue: *mut c_void,
-    /// The parent's record for device-side enqueue.
-    pub completion_action: *mut c_void,
+c_growing! {
+    /// What a launch has besides its packet. Fields that are not needed are zero.
+    struct aqlite_launch_t {
+        /// Bytes of group memory beyond the kernel's fixed amount.
+        dynamic_group_size: u32,
+        /// The printf and hostcall buffers, or 0 for none.
+        services: aqlite_services_t,
+        /// The queue that the packet goes to, for kernels that ask for it.
+        queue: *const hsa_queue_t,
+        /// What OpenCL adds to each global id.
+        global_offset: [u64; 3],
+        /// The heap of the device library's `malloc`.
+        heap: *mut c_void,
+        /// The state of a cooperative launch.
+        multigrid_sync: *mut c_void,
+        /// OpenCL's default device queue.
+        default_queue: *mut c_void,
+        /// The parent's record for device-side enqueue.
+        completion_action: *mut c_void,
+    }
 }
 
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_launch_t {}
+impl aqlite_services_t {
+    fn get<T>(self, table: &mut Numbered<T>) -> Result<&mut T, Failure> {
+        table.get(Kind::Services.key(self.handle)?).ok_or(Kind::Services.failure())
+    }
+}
 
 fn kernel<'a>(
-    executables: &'a mut Numbered<Entry<'static>>,
+    executables: &'a mut Numbered<Entry<'_>>,
     symbol: hsa_executable_symbol_t,
 ) -> Result<Kernel<'a>, Failure> {
     let (key, index) = Kind::Symbol.member(symbol.handle)?;
@@ -55,14 +57,13 @@ fn aqlite_kernel_prepare(
     launch: In<aqlite_launch_t>,
     packet: Out<hsa_kernel_dispatch_packet_t>,
 ) -> hsa_status_t {
-    let tables = &mut *tables()?;
+    let tables = &mut *tables(system)?;
     let kernel = kernel(&mut tables.executables, symbol)?;
     let mut hidden = HiddenArguments::default();
     if !launch.is_null() {
         let launch = launch.read()?;
         if launch.services.handle != 0 {
-            let services = tables.services.get(Kind::Services.key(launch.services.handle)?);
-            hidden = services.ok_or(Kind::Services.failure())?.hidden_arguments();
+            hidden = launch.services.get(&mut tables.services)?.hidden_arguments();
         }
         hidden.queue = launch.queue.addr() as u64;
         hidden.global_offset = launch.global_offset;
@@ -76,9 +77,7 @@ fn aqlite_kernel_prepare(
     let packet = unsafe { packet.pointer()?.cast::<KernelDispatch>().as_mut() };
     let kernarg: &mut [u8] = match kernel.layout().size() {
         0 => &mut [],
-        _ if packet.kernarg_address == 0 => {
-            return ensure(false, c"packet: has no kernarg_address");
-        }
+        _ if packet.kernarg_address == 0 => return Err(invalid(c"packet: has no kernarg_address")),
         // SAFETY: the caller has allocated the kernel's whole argument segment.
         size => unsafe {
             core::slice::from_raw_parts_mut(packet.kernarg_address as *mut u8, size as usize)
@@ -101,13 +100,13 @@ fn aqlite_services_create(
     hostcalls: bool,
     services: Out<aqlite_services_t>,
 ) -> hsa_status_t {
-    let (system, agent) = (system()?, agent.get()?);
+    let agent = agent.get(system)?;
     services.check()?;
     let mut options = ServiceOptions::default();
     (options.printf_bytes, options.hostcalls) = (printf_size, hostcalls);
     // SAFETY: shut-down drops the tables before the system, and C trusts its own kernels.
     let created = unsafe { Services::new(system, agent, &options) }?;
-    let key = tables()?.services.insert(created)?;
+    let key = tables(system)?.services.insert(created)?;
     services.set(aqlite_services_t { handle: Kind::Services.of_member(key, 0) })
 }
 
@@ -118,11 +117,8 @@ fn aqlite_services_flush(
     services: aqlite_services_t,
     symbol: hsa_executable_symbol_t,
 ) -> hsa_status_t {
-    let tables = &mut *tables()?;
-    let services = tables
-        .services
-        .get(Kind::Services.key(services.handle)?)
-        .ok_or(Kind::Services.failure())?;
+    let tables = &mut *tables(system)?;
+    let services = services.get(&mut tables.services)?;
     services.flush(&kernel(&mut tables.executables, symbol)?)?;
     Ok(())
 }
@@ -130,6 +126,6 @@ fn aqlite_services_flush(
 /// Frees both buffers, which no dispatch may still use.
 #[export(waits)]
 fn aqlite_services_destroy(services: aqlite_services_t) -> hsa_status_t {
-    let removed = tables()?.services.remove(Kind::Services.key(services.handle)?);
+    let removed = tables(system)?.services.remove(Kind::Services.key(services.handle)?);
     require(removed.is_some(), Kind::Services.failure())
 }

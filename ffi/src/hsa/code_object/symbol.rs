@@ -1,11 +1,10 @@
 //! The symbols of executables.
 
-use super::{Kind, tables};
-use crate::hsa::agent::UNKNOWN_ATTRIBUTE;
+use super::registry::tables;
+use crate::hsa::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::runtime::executable::KernelDescriptor;
 use aqlite_core::runtime::executable::registry::Key;
-use aqlite_core::runtime::system::Agent;
 
 /// The least alignment of a kernel's arguments.
 pub const KERNARG_ALIGN: u32 = 16;
@@ -77,7 +76,7 @@ fn hsa_executable_get_symbol_by_name(
     agent: In<hsa_agent_t>,
     symbol: Out<hsa_executable_symbol_t>,
 ) -> hsa_status_t {
-    find(executable, symbol_name, agent.get().ok().copied(), symbol)
+    find(system, executable, symbol_name, agent.get().ok().copied(), symbol)
 }
 
 /// Finds a symbol that all agents share, or else one of `agent`.
@@ -90,26 +89,27 @@ fn hsa_executable_get_symbol(
     _call_convention: i32,
     symbol: Out<hsa_executable_symbol_t>,
 ) -> hsa_status_t {
-    executable.key()?;
+    executable.key(system)?;
     symbol_name.text()?;
     symbol.check()?;
     require_no_module(module_name)?;
-    find(executable, symbol_name, None, symbol)
-        .or_else(|_| find(executable, symbol_name, Some(agent), symbol))
+    find(system, executable, symbol_name, None, symbol)
+        .or_else(|_| find(system, executable, symbol_name, Some(agent), symbol))
 }
 
 fn find(
+    system: &System,
     executable: hsa_executable_t,
     name: In<c_char>,
     agent: Option<hsa_agent_t>,
     symbol: Out<hsa_executable_symbol_t>,
 ) -> hsa_status_t {
-    let (key, name) = (executable.key()?, name.text()?);
+    let (key, name) = (executable.key(system)?, name.text()?);
     symbol.check()?;
     // An agent that does not exist has no symbols.
     let missing = HSA_STATUS_ERROR_INVALID_SYMBOL_NAME;
-    let agent = agent.map(hsa_agent_t::get).transpose().map_err(|_| missing)?;
-    let index = tables()?.entry(key)?.executable.symbol(agent, name).ok_or(missing)?.index;
+    let agent = agent.map(|agent| agent.get(system)).transpose().map_err(|_| missing)?;
+    let index = tables(system)?.entry(key)?.executable.symbol(agent, name).ok_or(missing)?.index;
     symbol.set(handle(key, index))
 }
 
@@ -120,14 +120,14 @@ fn hsa_executable_symbol_get_info(
     attribute: hsa_executable_symbol_info_t,
     value: Info,
 ) -> hsa_status_t {
-    let (system, mut tables) = (system()?, tables()?);
+    let mut tables = tables(system)?;
     let (key, index) = Kind::Symbol.member(executable_symbol.handle)?;
     let entry = tables.executables.get(key).ok_or(Kind::Symbol.failure())?;
     let symbol = entry.executable.symbol_at(index).ok_or(Kind::Symbol.failure())?;
     match attribute {
         HSA_EXECUTABLE_SYMBOL_INFO_AGENT => {
             let agent = symbol.agent.and_then(|index| system.agent(index));
-            value.set(agent.map_or(hsa_agent_t { handle: 0 }, Into::into))
+            value.set(agent.map_or(hsa_agent_t::ZERO, Into::into))
         }
         HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT | HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS => {
             value.set(if entry.is_frozen { symbol.address } else { 0 })
@@ -148,12 +148,13 @@ fn hsa_executable_symbol_get_info(
 
 /// Visits the symbols whose agent `wanted` accepts, with no lock held during a visit.
 fn iterate(
+    system: &System,
     key: Key,
     wanted: &dyn Fn(Option<u8>) -> bool,
     visit: &dyn Fn(hsa_executable_symbol_t) -> CStatus,
 ) -> hsa_status_t {
     for index in 0.. {
-        let agent = tables()?.entry(key)?.executable.symbol_at(index).map(|symbol| symbol.agent);
+        let agent = tables(system)?.entry(key)?.executable.symbol_at(index).map(|it| it.agent);
         match agent {
             Some(agent) if wanted(agent) => visit(handle(key, index))?,
             Some(_) => {}
@@ -167,18 +168,10 @@ fn iterate(
 #[export(locks)]
 fn hsa_executable_iterate_symbols(
     executable: hsa_executable_t,
-    callback: Option<
-        unsafe extern "C" fn(
-            exec: hsa_executable_t,
-            symbol: hsa_executable_symbol_t,
-            data: *mut c_void,
-        ) -> CStatus,
-    >,
-    data: *mut c_void,
+    callback: Callback<fn(exec: hsa_executable_t, symbol: hsa_executable_symbol_t) -> CStatus>,
 ) -> hsa_status_t {
-    let (key, callback) = (executable.key()?, non_null(callback)?);
-    // SAFETY: the caller gave this function for this data.
-    iterate(key, &|_| true, &|symbol| unsafe { callback(executable, symbol, data) })
+    let (key, callback) = (executable.key(system)?, callback.get()?);
+    iterate(system, key, &|_| true, &|symbol| callback(executable, symbol))
 }
 
 /// Calls `callback` for one agent's symbols.
@@ -186,38 +179,21 @@ fn hsa_executable_iterate_symbols(
 fn hsa_executable_iterate_agent_symbols(
     executable: hsa_executable_t,
     agent: hsa_agent_t,
-    callback: Option<
-        unsafe extern "C" fn(
-            exec: hsa_executable_t,
-            agent: hsa_agent_t,
-            symbol: hsa_executable_symbol_t,
-            data: *mut c_void,
-        ) -> CStatus,
+    callback: Callback<
+        fn(exec: hsa_executable_t, agent: hsa_agent_t, symbol: hsa_executable_symbol_t) -> CStatus,
     >,
-    data: *mut c_void,
 ) -> hsa_status_t {
-    let (key, callback) = (executable.key()?, non_null(callback)?);
-    let index = agent.get().map(Agent::index)?;
-    // SAFETY: the caller gave this function for this data.
-    iterate(key, &|owner| owner == Some(index), &|symbol| unsafe {
-        callback(executable, agent, symbol, data)
-    })
+    let (key, callback) = (executable.key(system)?, callback.get()?);
+    let index = Some(agent.get(system)?.index());
+    iterate(system, key, &|owner| owner == index, &|symbol| callback(executable, agent, symbol))
 }
 
 /// Calls `callback` for the variables that all agents share.
 #[export(locks)]
 fn hsa_executable_iterate_program_symbols(
     executable: hsa_executable_t,
-    callback: Option<
-        unsafe extern "C" fn(
-            exec: hsa_executable_t,
-            symbol: hsa_executable_symbol_t,
-            data: *mut c_void,
-        ) -> CStatus,
-    >,
-    data: *mut c_void,
+    callback: Callback<fn(exec: hsa_executable_t, symbol: hsa_executable_symbol_t) -> CStatus>,
 ) -> hsa_status_t {
-    let (key, callback) = (executable.key()?, non_null(callback)?);
-    // SAFETY: the caller gave this function for this data.
-    iterate(key, &|owner| owner.is_none(), &|symbol| unsafe { callback(executable, symbol, data) })
+    let (key, callback) = (executable.key(system)?, callback.get()?);
+    iterate(system, key, &|owner| owner.is_none(), &|symbol| callback(executable, symbol))
 }

@@ -3,7 +3,6 @@
 //! A range that starts in one of the runtime's allocations must end in it, or in a mapping of
 //! virtual memory that adjoins it.
 
-use super::event::cause_of;
 use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
 use crate::prelude::*;
 use aqlite_core::Error;
@@ -37,8 +36,8 @@ pub struct aqlite_counters_t {
 const _: () = assert!(core::mem::offset_of!(aqlite_counters_t, reserved) == size_of::<Counters>());
 
 /// What is left of the allocation from `address` on, and whose it is unless it is pageable.
-fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
-    let (system, start) = (system()?, address.expose_provenance());
+fn locate(system: &System, address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
+    let start = address.expose_provenance();
     ensure(start != 0, c"an address is null")?;
     let found = system.allocation(start, 1).filter(|found| !found.locked);
     let len = found.map_or(usize::MAX, |found| found.block.address + found.block.size - start);
@@ -46,27 +45,28 @@ fn locate(address: *const c_void) -> Result<(Pitched, Option<u8>), Failure> {
 }
 
 /// The address of a range that is inside its allocation, if it has one.
-fn checked(address: *const c_void, size: usize) -> Result<u64, Failure> {
-    let (side, _) = locate(address)?;
-    let fits = size as u64 <= side.len || system()?.allocation(address.addr(), size).is_some();
+fn checked(system: &System, address: *const c_void, size: usize) -> Result<u64, Failure> {
+    let (side, _) = locate(system, address)?;
+    let fits = size as u64 <= side.len || system.allocation(address.addr(), size).is_some();
     require(fits, Error::OutOfBounds.into()).map(|()| side.address)
 }
 
 /// The same for a range whose pages are replaced. Only in an allocation is the rest of the last
 /// page sure to be nobody else's.
-fn checked_pages(address: *const c_void, size: usize) -> Result<u64, Failure> {
+fn checked_pages(system: &System, address: *const c_void, size: usize) -> Result<u64, Failure> {
     let is_whole = size.is_multiple_of(aqlite_core::runtime::os::get().page_size())
-        || locate(address)?.1.is_some();
+        || locate(system, address)?.1.is_some();
     ensure(is_whole, c"size: not whole pages, outside the runtime's allocations")?;
-    checked(address, size)
+    checked(system, address, size)
 }
 
 pub fn copy_of(
+    system: &System,
     sides: [&aqlite_pitched_t; 2],
     size: [usize; 3],
 ) -> Result<(Transfer, Direction), Failure> {
     let side = |given: &aqlite_pitched_t| {
-        let (mut side, owner) = locate(given.address)?;
+        let (mut side, owner) = locate(system, given.address)?;
         (side.row_pitch, side.slice_pitch) = (given.row_pitch as u64, given.slice_pitch as u64);
         Ok::<_, Failure>((side, owner))
     };
@@ -84,8 +84,8 @@ pub fn copy_of(
         Err(Error::OutOfBounds) => {
             let [to, from] = [to, from].map(|side| Pitched { len: u64::MAX, ..side });
             let transfer = Transfer::rectangle(to, from, size).or(Err(Error::OutOfBounds))?;
-            checked(sides[0].address, transfer.destination().len as usize)?;
-            checked(sides[1].address, transfer.source().len as usize)?;
+            checked(system, sides[0].address, transfer.destination().len as usize)?;
+            checked(system, sides[1].address, transfer.source().len as usize)?;
             transfer
         }
         transfer => transfer?,
@@ -97,8 +97,13 @@ pub fn linear(address: *const c_void) -> aqlite_pitched_t {
     aqlite_pitched_t { address: address.cast_mut(), row_pitch: 0, slice_pitch: 0 }
 }
 
-pub fn fill_of(dst: *mut c_void, size: usize, pattern: &[u8]) -> Result<Transfer, Failure> {
-    Ok(Transfer::fill(checked(dst, size)?, size as u64, pattern)?)
+pub fn fill_of(
+    system: &System,
+    dst: *mut c_void,
+    size: usize,
+    pattern: &[u8],
+) -> Result<Transfer, Failure> {
+    Ok(Transfer::fill(checked(system, dst, size)?, size as u64, pattern)?)
 }
 
 /// Does nothing, and completes when all before it has. Like every command, it takes an `order` and
@@ -113,7 +118,7 @@ fn aqlite_stream_marker(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    enqueue(stream, order, event, &mut |on| on.marker())
+    enqueue(system, stream, order, event, &mut |on| on.marker())
 }
 
 /// Copies between any two places: host, device, peer or shared memory. This is also how to read.
@@ -127,9 +132,9 @@ unsafe fn aqlite_stream_copy(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (copy, direction) = copy_of([&linear(dst), &linear(src)], [size, 1, 1])?;
+    let (copy, direction) = copy_of(system, [&linear(dst), &linear(src)], [size, 1, 1])?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
+    enqueue(system, stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies a box of `width` bytes by `rows` by `slices`.
@@ -145,10 +150,9 @@ unsafe fn aqlite_stream_copy_box(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    system()?;
-    let (copy, direction) = copy_of([dst.get()?, src.get()?], [width, rows, slices])?;
+    let (copy, direction) = copy_of(system, [dst.get()?, src.get()?], [width, rows, slices])?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
+    enqueue(system, stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
@@ -162,9 +166,9 @@ unsafe fn aqlite_stream_write(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (dst, bytes) = (checked(dst, size)?, src.bytes(size)?);
+    let (dst, bytes) = (checked(system, dst, size)?, src.bytes(size)?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe { on.write_raw(dst, bytes) })
+    enqueue(system, stream, order, event, &mut |on| unsafe { on.write_raw(dst, bytes) })
 }
 
 /// Repeats a pattern of up to 128 bytes a whole number of times.
@@ -178,10 +182,9 @@ unsafe fn aqlite_stream_fill(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    system()?;
-    let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
+    let fill = fill_of(system, dst, size, pattern.bytes(pattern_size)?)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    enqueue(system, stream, order, event, &mut |on| unsafe {
         on.transfer(&fill, Direction::DeviceToDevice)
     })
 }
@@ -198,9 +201,9 @@ unsafe fn aqlite_stream_map(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (host, address) = (checked(host, size)?, checked(address, size)?);
+    let (host, address) = (checked(system, host, size)?, checked(system, address, size)?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    enqueue(system, stream, order, event, &mut |on| unsafe {
         on.map_raw(host, address, size as u64, discard)
     })
 }
@@ -216,9 +219,9 @@ unsafe fn aqlite_stream_unmap(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (host, address) = (checked(host, size)?, checked(address, size)?);
+    let (host, address) = (checked(system, host, size)?, checked(system, address, size)?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    enqueue(system, stream, order, event, &mut |on| unsafe {
         on.unmap_raw(host, address, size as u64, written)
     })
 }
@@ -234,8 +237,8 @@ fn aqlite_stream_migrate(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let address = checked(address, size)?;
-    enqueue(stream, order, event, &mut |on| on.migrate_raw(address, size as u64, to_host))
+    let address = checked(system, address, size)?;
+    enqueue(system, stream, order, event, &mut |on| on.migrate_raw(address, size as u64, to_host))
 }
 
 /// Anything but success fails the commands that wait for the function's event.
@@ -250,11 +253,10 @@ fn aqlite_stream_host_function(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    system()?;
     let (function, data) = (non_null(function)?, Data(data));
     // SAFETY: the caller's function takes this argument.
     let call = move |()| unsafe { function(data.get()) }.map_err(cause_of);
-    enqueue(stream, order, event, &mut |on| on.host_function((), call))
+    enqueue(system, stream, order, event, &mut |on| on.host_function((), call))
 }
 
 /// Frees one of the runtime's allocations, once all earlier commands have completed.
@@ -268,23 +270,23 @@ unsafe fn aqlite_stream_free(
     #[export(locks, no_symbol)]
     unsafe fn free(address: *mut c_void) -> hsa_status_t {
         // SAFETY: the caller gave the allocation up.
-        Ok(unsafe { system()?.free(address.addr()) }?)
+        Ok(unsafe { system.free(address.addr()) }?)
     }
-    let found = system()?.allocation(address.addr(), 1);
+    let found = system.allocation(address.addr(), 1);
     let is_start =
         found.is_some_and(|found| found.block.address == address.addr() && !found.locked);
     require(
         is_start,
         HSA_STATUS_ERROR_INVALID_ALLOCATION.because(c"address: not the start of an allocation"),
     )?;
-    aqlite_stream_host_function(stream, Some(free), address, order, event)
+    aqlite_stream_host_function(system, stream, Some(free), address, order, event)
 }
 
-fn word(address: *mut c_void, size: usize) -> Result<Word, Failure> {
-    match (checked(address, size)?, size) {
+fn word(system: &System, address: *mut c_void, size: usize) -> Result<Word, Failure> {
+    match (checked(system, address, size)?, size) {
         (address, 4) => Ok(Word::U32(address)),
         (address, 8) => Ok(Word::U64(address)),
-        _ => Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.because(c"size: neither 4 nor 8")),
+        _ => Err(invalid(c"size: neither 4 nor 8")),
     }
 }
 
@@ -302,9 +304,12 @@ unsafe fn aqlite_stream_wait_value(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (word, condition) = (word(address, size)?, known(Condition::from_number(condition))?);
+    let (word, condition) =
+        (word(system, address, size)?, known(Condition::from_number(condition))?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe { on.wait_value(word, mask, condition, value) })
+    enqueue(system, stream, order, event, &mut |on| unsafe {
+        on.wait_value(word, mask, condition, value)
+    })
 }
 
 /// Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible.
@@ -317,9 +322,9 @@ unsafe fn aqlite_stream_write_value(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let word = word(address, size)?;
+    let word = word(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
+    enqueue(system, stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
 }
 
 /// Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
@@ -334,8 +339,8 @@ fn aqlite_stream_wait_signal(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let (signal, condition) = (signal.get()?, known(Condition::from_number(condition))?);
-    enqueue(stream, order, event, &mut |on| on.wait_signal(&signal, mask, condition, value))
+    let (signal, condition) = (signal.get(system)?, known(Condition::from_number(condition))?);
+    enqueue(system, stream, order, event, &mut |on| on.wait_signal(&signal, mask, condition, value))
 }
 
 /// Stores a signal's value, once all earlier commands have completed.
@@ -347,8 +352,8 @@ fn aqlite_stream_write_signal(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let signal = signal.get()?;
-    enqueue(stream, order, event, &mut |on| on.write_signal(&signal, value))
+    let signal = signal.get(system)?;
+    enqueue(system, stream, order, event, &mut |on| on.write_signal(&signal, value))
 }
 
 /// Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
@@ -365,9 +370,9 @@ unsafe fn aqlite_stream_acquire(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let address = checked_pages(address, size)?;
+    let address = checked_pages(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    enqueue(system, stream, order, event, &mut |on| unsafe {
         on.acquire(descriptor, offset, address, size as u64)
     })
 }
@@ -381,9 +386,9 @@ unsafe fn aqlite_stream_release(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let address = checked_pages(address, size)?;
+    let address = checked_pages(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
+    enqueue(system, stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
 }
 
 /// Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
@@ -400,9 +405,9 @@ unsafe fn aqlite_stream_transfer_file(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let address = checked(address, size)?;
+    let address = checked(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    enqueue(system, stream, order, event, &mut |on| unsafe {
         on.transfer_file(descriptor, offset, address, size as u64, to_file)
     })
 }
@@ -415,7 +420,7 @@ fn aqlite_stream_begin_counters(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    enqueue(stream, order, event, &mut |on| on.begin_counters())
+    enqueue(system, stream, order, event, &mut |on| on.begin_counters())
 }
 
 /// Stops the counters. `result` is written when the command runs.
@@ -426,12 +431,13 @@ unsafe fn aqlite_stream_end_counters(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    system()?;
     let result = result.pointer()?;
     // SAFETY: the program keeps the result valid until the command has ended. No command writes the
     // reserved words.
     unsafe {
-        enqueue(stream, order, event, &mut |on| on.end_counters_raw(result.cast::<Counters>()))?;
+        enqueue(system, stream, order, event, &mut |on| {
+            on.end_counters_raw(result.cast::<Counters>())
+        })?;
         (&raw mut (*result.as_ptr()).reserved).write([0; _]);
     }
     Ok(())
@@ -446,10 +452,9 @@ unsafe fn aqlite_stream_packet(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    system()?;
     // SAFETY: any 64 bytes are a packet.
     let packet =
         unsafe { packet.bytes(size_of::<Packet>())?.as_ptr().cast::<Packet>().read_unaligned() };
     // SAFETY: the program vouches for its packet.
-    enqueue(stream, order, event, &mut |on| unsafe { on.packet(packet) })
+    enqueue(system, stream, order, event, &mut |on| unsafe { on.packet(packet) })
 }

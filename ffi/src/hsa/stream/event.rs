@@ -2,7 +2,6 @@
 
 use super::{aqlite_event_t, limit};
 use crate::prelude::*;
-use aqlite_core::Error;
 use aqlite_core::runtime::Wait;
 use aqlite_core::runtime::stream::{EventView, Status};
 
@@ -23,21 +22,9 @@ c_enums! {
 }
 
 impl aqlite_event_t {
-    fn get(self) -> Result<EventView<'static>, Failure> {
-        Ok(system()?.runtime().event(self.into())?)
+    fn get(self, system: &System) -> Result<EventView<'_>, Failure> {
+        Ok(system.runtime().event(self.into())?)
     }
-}
-
-/// An error that C will see as `code`, if there is one. It is never taken for a full stream.
-pub fn cause_of(code: Code) -> Error {
-    if code == HSA_STATUS_ERROR.code() {
-        return Error::HostFailed;
-    }
-    // Of the errors that share a status, these say no more than the status does.
-    let general = [Error::InvalidAllocation, Error::InvalidQueue, Error::OutOfMemory, Error::File];
-    let all = (Error::InvalidArgument.code()..=u8::MAX).map_while(Error::from_code);
-    let mut errors = general.into_iter().chain(all);
-    (errors.find(|&cause| Failure::from(cause).code() == code)).unwrap_or(Error::HostFailed)
 }
 
 /// Waits for a command to end, and gives how it did. After `timeout` nanoseconds it ends with
@@ -45,13 +32,13 @@ pub fn cause_of(code: Code) -> Error {
 /// stream has had `max_stream_commands` more failures.
 #[export(waits)]
 fn aqlite_event_wait(event: aqlite_event_t, timeout: u64) -> hsa_status_t {
-    Ok(event.get()?.wait(limit(timeout))?)
+    Ok(event.get(system)?.wait(limit(timeout))?)
 }
 
 /// Gives how far a command has got.
 #[export(locks)]
 fn aqlite_event_query(event: aqlite_event_t, state: Out<aqlite_event_state_t>) -> hsa_status_t {
-    state.set(match event.get()?.status()? {
+    state.set(match event.get(system)?.status()? {
         Status::Queued => AQLITE_EVENT_QUEUED,
         Status::Submitted => AQLITE_EVENT_SUBMITTED,
         Status::Running => AQLITE_EVENT_RUNNING,
@@ -65,7 +52,7 @@ fn aqlite_event_query(event: aqlite_event_t, state: Out<aqlite_event_state_t>) -
 /// `CLOCK_MONOTONIC`. It fails for one that has not completed or has been recycled.
 #[export(locks)]
 fn aqlite_event_timestamps(event: aqlite_event_t, start: Out<u64>, end: Out<u64>) -> hsa_status_t {
-    let times = event.get()?.timestamps()?;
+    let times = event.get(system)?.timestamps()?;
     start.set(times.start).and(end.set(times.end))
 }
 
@@ -74,12 +61,13 @@ pub type aqlite_event_callback_t = Option<unsafe extern "C" fn(status: CStatus, 
 
 #[names_arguments]
 fn on_complete(
+    system: &System,
     event: aqlite_event_t,
     callback: aqlite_event_callback_t,
     data: Data,
     wait: Wait,
 ) -> hsa_status_t {
-    let (view, callback) = (event.get()?, non_null(callback)?);
+    let (view, callback) = (event.get(system)?, non_null(callback)?);
     // SAFETY: the program's function takes these arguments.
     let call = move |outcome| unsafe { callback(c_status(outcome), data.get()) };
     Ok(view.on_complete_within(wait, call)?)
@@ -94,7 +82,7 @@ fn aqlite_event_on_complete(
     callback: aqlite_event_callback_t,
     data: *mut c_void,
 ) -> hsa_status_t {
-    on_complete(event, callback, Data(data), Wait::FOREVER)
+    on_complete(system, event, callback, Data(data), Wait::FOREVER)
 }
 
 /// The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
@@ -104,14 +92,14 @@ fn aqlite_event_try_on_complete(
     callback: aqlite_event_callback_t,
     data: *mut c_void,
 ) -> hsa_status_t {
-    on_complete(event, callback, Data(data), Wait::NONE)
+    on_complete(system, event, callback, Data(data), Wait::NONE)
 }
 
 /// Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any
 /// other status fails them.
 #[export(locks)]
 fn aqlite_user_event_set(signal: hsa_signal_t, status: CStatus) -> hsa_status_t {
-    let signal = signal.get()?;
+    let signal = signal.get(system)?;
     match status {
         Ok(()) => signal.store(0, Order::Release),
         Err(code) => signal.fail(cause_of(code)),

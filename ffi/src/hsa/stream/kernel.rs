@@ -42,42 +42,37 @@ pub struct aqlite_access_t {
     pub writes: bool,
 }
 
-/// A kernel launch. Fields that are not needed are zero.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_kernel_launch_t {
-    /// `sizeof(aqlite_kernel_launch_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// `aqlite_kernel_flag_t` bits.
-    pub flags: u32,
-    /// A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
-    /// hidden arguments and printf buffer.
-    pub kernel_object: u64,
-    /// 1, 2 or 3. Sizes along the other axes are ignored.
-    pub dimensions: u16,
-    /// Work-items in a workgroup.
-    pub workgroup_size: [u16; 3],
-    /// Work-items in the grid.
-    pub grid_size: [u32; 3],
-    /// Dynamic group memory for each workgroup.
-    pub group_bytes: u32,
-    /// The length of `parameters`.
-    pub parameter_count: u32,
-    /// The length of `accesses`.
-    pub access_count: u32,
-    /// The arguments.
-    pub parameters: *const aqlite_parameter_t,
-    /// All the memory that it touches, so that it may overlap its neighbours. Null means any.
-    pub accesses: *const aqlite_access_t,
-    /// Another stream of the same agent, on which the kernel may enqueue children with
-    /// `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
-    /// running if a parent under way there is itself waiting for this stream. A command there that
-    /// waits for this launch's event, while the launch waits for it, fails too.
-    pub device_queue: aqlite_stream_t,
+c_growing! {
+    /// A kernel launch. Fields that are not needed are zero.
+    struct aqlite_kernel_launch_t {
+        /// `aqlite_kernel_flag_t` bits.
+        flags: u32,
+        /// A registered native kernel, or a loaded one. On a GPU the stream adds its segment sizes,
+        /// hidden arguments and printf buffer.
+        kernel_object: u64,
+        /// 1, 2 or 3. Sizes along the other axes are ignored.
+        dimensions: u16,
+        /// Work-items in a workgroup.
+        workgroup_size: [u16; 3],
+        /// Work-items in the grid.
+        grid_size: [u32; 3],
+        /// Dynamic group memory for each workgroup.
+        group_bytes: u32,
+        /// The length of `parameters`.
+        parameter_count: u32,
+        /// The length of `accesses`.
+        access_count: u32,
+        /// The arguments.
+        parameters: *const aqlite_parameter_t,
+        /// All the memory that it touches, so that it may overlap its neighbours. Null means any.
+        accesses: *const aqlite_access_t,
+        /// Another stream of the same agent, on which the kernel may enqueue children with
+        /// `AQLITE_ORDER_TRY`. The launch completes once that stream has drained. It fails without
+        /// running if a parent under way there is itself waiting for this stream. A command there that
+        /// waits for this launch's event, while the launch waits for it, fails too.
+        device_queue: aqlite_stream_t,
+    }
 }
-
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_kernel_launch_t {}
 
 const _: () = assert!(
     size_of::<aqlite_parameter_t>() == size_of::<Parameter>()
@@ -94,9 +89,9 @@ pub(super) struct KernelLaunch<'a> {
 
 impl<'a> KernelLaunch<'a> {
     #[inline]
-    pub fn new(given: &'a aqlite_kernel_launch_t) -> Result<Self, Failure> {
+    pub fn new(system: &System, given: &'a aqlite_kernel_launch_t) -> Result<Self, Failure> {
         ensure(given.flags < 2 * AQLITE_KERNEL_PRINTS, c"launch: an unknown flag is set")?;
-        let device_queue = (given.device_queue.handle != 0).then(|| given.device_queue.get());
+        let device_queue = (given.device_queue.handle != 0).then(|| given.device_queue.get(system));
         Ok(Self {
             given,
             device_queue: blame(device_queue.transpose(), c"launch.device_queue")?,
@@ -148,12 +143,12 @@ unsafe fn aqlite_stream_launch(
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
-    let _guard = crate::hsa::instance::Guard::new()?;
+    let system = &*crate::boundary::instance::Guard::new()?;
     let mut spare = MaybeUninit::uninit();
-    let checked = KernelLaunch::new(launch.current(&mut spare)?)?;
+    let checked = KernelLaunch::new(system, launch.current(&mut spare)?)?;
     let (parameters, accesses) = checked.arguments()?;
     // SAFETY: the program vouches for its kernel, arguments and accesses.
-    enqueue(stream, order, event, &mut |on| unsafe {
+    enqueue(system, stream, order, event, &mut |on| unsafe {
         on.launch_raw(checked.kernel(), checked.launch(), parameters, accesses)
     })
 }
@@ -165,7 +160,7 @@ fn aqlite_stream_default_device_queue(
     agent: hsa_agent_t,
     stream: Out<aqlite_stream_t>,
 ) -> hsa_status_t {
-    let agent = agent.get()?;
+    let agent = agent.get(system)?;
     #[cfg(feature = "kfd")]
     if let Some(gpu) = agent.gpu() {
         let handle = gpu.device_queue()?.id();
@@ -175,7 +170,7 @@ fn aqlite_stream_default_device_queue(
         agent.is_cpu_agent(),
         HSA_STATUS_ERROR_INVALID_AGENT.because(c"agent: has no device queue"),
     )?;
-    let handle = system()?.runtime().device_queue()?.id();
+    let handle = system.runtime().device_queue()?.id();
     stream.set(aqlite_stream_t::new(handle))
 }
 
@@ -190,7 +185,6 @@ unsafe fn services<'a>(workgroup: *const aqlite_workgroup_t) -> Result<&'a Servi
 /// called it. If it fails, the queue has faulted and the kernel should return.
 #[export(waits, nested)]
 unsafe fn aqlite_kernel_sync_grid(workgroup: *const aqlite_workgroup_t) -> hsa_status_t {
-    system()?;
     // SAFETY: the header allows this call only to a kernel that was launched with its flag.
     Ok(unsafe { services(workgroup) }?.sync_grid()?)
 }
@@ -202,7 +196,6 @@ unsafe fn aqlite_kernel_print(
     workgroup: *const aqlite_workgroup_t,
     text: In<c_char>,
 ) -> hsa_status_t {
-    system()?;
     // SAFETY: the header allows this call only to a kernel that was launched with its flag.
     Ok(unsafe { services(workgroup) }?.print(text.text()?)?)
 }

@@ -7,9 +7,9 @@ mod recording;
 
 pub use recording::drop_recordings;
 
-use super::config::set_unless_zero;
 use super::handles::Kind;
 use crate::prelude::*;
+use aqlite_core::runtime::os::PLATFORM;
 use aqlite_core::runtime::stream::{
     Activity, After, Enqueue, Event, MAX_WAIT_LIST, Options, Stream,
 };
@@ -68,28 +68,23 @@ pub struct aqlite_event_t {
     pub opaque: [u64; 2],
 }
 
-/// How a stream is made. A field that is 0 takes its default, and a null pointer takes all.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_stream_options_t {
-    /// `sizeof(aqlite_stream_options_t)`, so that later versions can add fields.
-    pub size: u32,
-    /// `aqlite_stream_flag_t` bits.
-    pub flags: u32,
-    /// The kernarg ring, which also stages writes. Default: 1 MiB.
-    pub kernarg_bytes: u32,
-    /// How much one kernel may print. Default: 256 KiB.
-    pub print_bytes: u32,
-    /// The file descriptor that kernels print to. Default: standard output.
-    pub print_to: i32,
-    /// The 32-bit words at `cu_mask`.
-    pub cu_mask_words: u32,
-    /// The compute units that it may use. Default: all.
-    pub cu_mask: *const u32,
+c_growing! {
+    /// How a stream is made. A field that is 0 takes its default, and a null pointer takes all.
+    struct aqlite_stream_options_t {
+        /// `aqlite_stream_flag_t` bits.
+        flags: u32,
+        /// The kernarg ring, which also stages writes. Default: 1 MiB.
+        kernarg_bytes: u32,
+        /// How much one kernel may print. Default: 256 KiB.
+        print_bytes: u32,
+        /// The file descriptor that kernels print to. Default: standard output.
+        print_to: i32,
+        /// The 32-bit words at `cu_mask`.
+        cu_mask_words: u32,
+        /// The compute units that it may use. Default: all.
+        cu_mask: *const u32,
+    }
 }
-
-// SAFETY: it starts with its size, and zero is valid for each field.
-unsafe impl Growing for aqlite_stream_options_t {}
 
 /// What a command waits for, at most 64 things, and how it is enqueued. It may be null.
 #[repr(C)]
@@ -117,8 +112,8 @@ impl aqlite_stream_t {
         Self { handle: Kind::Stream.encode(key) }
     }
 
-    pub fn get(self) -> Result<Stream, Failure> {
-        let stream = system()?.runtime().stream_from_raw(Kind::Stream.decode(self.handle));
+    pub fn get(self, system: &System) -> Result<Stream, Failure> {
+        let stream = system.runtime().stream_from_raw(Kind::Stream.decode(self.handle));
         stream.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
     }
 }
@@ -141,16 +136,17 @@ type Command<'c> = &'c mut dyn FnMut(&Enqueue<'_>) -> aqlite_core::Result<Event>
 /// Enqueues `command`. If the caller wants its event, it gets a signal of its own.
 #[inline(never)]
 fn enqueue(
+    system: &System,
     stream: aqlite_stream_t,
     order: In<aqlite_order_t>,
     event: Out<aqlite_event_t>,
     command: Command<'_>,
 ) -> hsa_status_t {
-    let stream = stream.get()?;
+    let stream = stream.get(system)?;
     let observed = stream.observed();
     let base: &Enqueue<'_> = if event.is_null() { &stream } else { &observed };
     let enqueued = match order.get() {
-        Ok(order) => enqueue_ordered(base, order, command)?,
+        Ok(order) => enqueue_ordered(system, base, order, command)?,
         Err(_) => command(base)?,
     };
     event.set_if_wanted(enqueued.into());
@@ -158,6 +154,7 @@ fn enqueue(
 }
 
 fn enqueue_ordered(
+    system: &System,
     base: &Enqueue<'_>,
     order: &aqlite_order_t,
     command: Command<'_>,
@@ -171,7 +168,7 @@ fn enqueue_ordered(
     );
     let mut signals: Vec<Signal, MAX_WAIT_LIST> = Vec::new();
     for signal in users.iter().chain(external) {
-        ensure(signals.push(signal.get()?).is_ok(), TOO_LONG)?;
+        ensure(signals.push(signal.get(system)?).is_ok(), TOO_LONG)?;
     }
     let mut list: Vec<After<'_>, MAX_WAIT_LIST> = Vec::new();
     for event in events.slice(order.event_count as usize)? {
@@ -216,16 +213,15 @@ fn create(
             (has(AQLITE_STREAM_WORKER), has(AQLITE_STREAM_PROFILING));
         (options.cooperative, options.spin_only) =
             (has(AQLITE_STREAM_COOPERATIVE), has(AQLITE_STREAM_SPIN_ONLY));
-        options.priority =
-            match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY)) {
-                (false, false) => Priority::Normal,
-                (true, false) => Priority::Low,
-                (false, true) => Priority::High,
-                (true, true) => {
-                    return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT
-                        .because(c"options: both priorities are set"));
-                }
-            };
+        options.priority = match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY))
+        {
+            (false, false) => Priority::Normal,
+            (true, false) => Priority::Low,
+            (false, true) => Priority::High,
+            (true, true) => {
+                return Err(invalid(c"options: both priorities are set"));
+            }
+        };
         mask = given.cu_mask.into();
         options.cu_mask = mask.slice(given.cu_mask_words as usize)?;
         set_unless_zero(&mut options.kernarg_bytes, given.kernarg_bytes);
@@ -242,7 +238,7 @@ fn aqlite_stream_create(
     options: In<aqlite_stream_options_t>,
     stream: Out<aqlite_stream_t>,
 ) -> hsa_status_t {
-    let (system, agent) = (system()?, agent.get()?);
+    let agent = agent.get(system)?;
     create(options, stream, &|options| Ok(system.create_stream(agent, options)?))
 }
 
@@ -254,8 +250,10 @@ fn aqlite_stream_create_on_queue(
     options: In<aqlite_stream_options_t>,
     stream: Out<aqlite_stream_t>,
 ) -> hsa_status_t {
-    let runtime = system()?.runtime();
-    create(options, stream, &|options| Ok(runtime.stream_on(super::queue::find(queue)?, options)?))
+    let runtime = system.runtime();
+    create(options, stream, &|options| {
+        Ok(runtime.stream_on(super::queue::find(system, queue)?, options)?)
+    })
 }
 
 /// Drains a stream and destroys it. It returns early, and the commands run when they
@@ -264,7 +262,7 @@ fn aqlite_stream_create_on_queue(
 /// sure that the commands have ended, finish the stream first.
 #[export(waits)]
 fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
-    let destroyed = system()?.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
+    let destroyed = system.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
     destroyed.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)
 }
 
@@ -272,7 +270,7 @@ fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
 /// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`.
 #[export(waits)]
 fn aqlite_stream_flush(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
-    Ok(stream.get()?.flush(limit(timeout))?)
+    Ok(stream.get(system)?.flush(limit(timeout))?)
 }
 
 fn limit(timeout: u64) -> Wait {
@@ -289,19 +287,19 @@ fn limit(timeout: u64) -> Wait {
 /// `timeout` nanoseconds it ends with `HSA_STATUS_ERROR_RESOURCE_BUSY`, so 0 makes it a query.
 #[export(waits)]
 fn aqlite_stream_finish(stream: aqlite_stream_t, timeout: u64) -> hsa_status_t {
-    Ok(stream.get()?.finish_within(limit(timeout))?)
+    Ok(stream.get(system)?.finish_within(limit(timeout))?)
 }
 
 /// Gives the newest command's event, or `HSA_STATUS_ERROR_INVALID_INDEX` if there is none.
 #[export(locks)]
 fn aqlite_stream_last(stream: aqlite_stream_t, event: Out<aqlite_event_t>) -> hsa_status_t {
-    event.set(stream.get()?.last().ok_or(HSA_STATUS_ERROR_INVALID_INDEX)?.into())
+    event.set(stream.get(system)?.last().ok_or(HSA_STATUS_ERROR_INVALID_INDEX)?.into())
 }
 
 /// Makes every stream created from now on profile, whatever its flags say.
 #[export(locks)]
 fn aqlite_stream_force_profiling(on: bool) -> hsa_status_t {
-    system()?.runtime().force_stream_profiling(on);
+    system.runtime().force_stream_profiling(on);
     Ok(())
 }
 
@@ -321,7 +319,7 @@ pub type aqlite_stream_observer_t = Option<
 fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) -> hsa_status_t {
     static OBSERVER: Mutex<Option<(aqlite_stream_observer_t, Data)>> = Mutex::new(None);
     fn tell(handle: u64, activity: Activity) {
-        let observer = system().ok().and_then(|system| *OBSERVER.lock(system.platform()));
+        let observer = *OBSERVER.lock(PLATFORM);
         let (activity, bytes, opaque) = match activity {
             Activity::Created => (AQLITE_STREAM_CREATED, 0, [0; 2]),
             Activity::Destroyed => (AQLITE_STREAM_DESTROYED, 0, [0; 2]),
@@ -345,8 +343,7 @@ fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) 
             };
         }
     }
-    let system = system()?;
-    *OBSERVER.lock(system.platform()) = Some((observer, Data(data)));
+    *OBSERVER.lock(PLATFORM) = Some((observer, Data(data)));
     system.runtime().observe_streams(observer.map(|_| &tell as _));
     Ok(())
 }

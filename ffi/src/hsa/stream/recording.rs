@@ -6,7 +6,7 @@ use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
 use crate::hsa::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::runtime::stream::{Node, Recording};
-use aqlite_core::runtime::system::{FreeCallback, PoolKind, System};
+use aqlite_core::runtime::system::{FreeCallback, PoolKind};
 use core::mem::{MaybeUninit, transmute};
 use core::ptr::with_exposed_provenance_mut;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
@@ -34,10 +34,10 @@ impl aqlite_recording_t {
         (&raw const RECORDINGS).addr() ^ (self.handle ^ self.handle >> 32) as usize
     }
 
-    fn get(self) -> Result<*mut Recording, Failure> {
+    fn get(self, system: &System) -> Result<*mut Recording, Failure> {
         let (address, mark) =
             (Kind::Recording.decode(self.handle) as usize / SERIALS * SERIALS, self.mark());
-        let found = system()?.allocation(address, 1);
+        let found = system.allocation(address, 1);
         let is_recording =
             found.is_some_and(|found| found.block.address == address && found.user_data == mark);
         ensure(is_recording, c"recording: made up or stale")?;
@@ -75,7 +75,7 @@ fn aqlite_recording_create(
     size: usize,
     recording: Out<aqlite_recording_t>,
 ) -> hsa_status_t {
-    let (system, made) = (system()?, stream.get()?.recording(size)?);
+    let made = stream.get(system)?.recording(size)?;
     recording.check()?;
     let address = system.allocate(
         non_null(system.host_pool(PoolKind::Fine))?,
@@ -99,7 +99,7 @@ fn aqlite_recording_create(
 #[export(waits)]
 unsafe fn aqlite_recording_destroy(recording: aqlite_recording_t) -> hsa_status_t {
     // SAFETY: the caller gives the recording up.
-    Ok(unsafe { system()?.free(recording.get()?.addr()) }?)
+    Ok(unsafe { system.free(recording.get(system)?.addr()) }?)
 }
 
 /// Records a launch that has no flag, device queue or printf. `node` may be null.
@@ -109,9 +109,9 @@ unsafe fn aqlite_recording_launch(
     launch: In<aqlite_kernel_launch_t>,
     node: Out<aqlite_node_t>,
 ) -> hsa_status_t {
-    let recording = recording.get()?;
+    let recording = recording.get(system)?;
     let mut spare = MaybeUninit::uninit();
-    let checked = KernelLaunch::new(launch.current(&mut spare)?)?;
+    let checked = KernelLaunch::new(system, launch.current(&mut spare)?)?;
     let (parameters, accesses) = checked.arguments()?;
     // SAFETY: the program vouches for its kernel, arguments and accesses. A node is three words.
     unsafe {
@@ -130,9 +130,9 @@ unsafe fn aqlite_recording_copy(
     src: *const c_void,
     size: usize,
 ) -> hsa_status_t {
-    let (copy, _) = copy_of([&linear(dst), &linear(src)], [size, 1, 1])?;
+    let (copy, _) = copy_of(system, [&linear(dst), &linear(src)], [size, 1, 1])?;
     // SAFETY: the program keeps the memory valid for every replay.
-    Ok(unsafe { (*recording.get()?).transfer(&copy) }?)
+    Ok(unsafe { (*recording.get(system)?).transfer(&copy) }?)
 }
 
 /// Records a fill, in the same way.
@@ -144,10 +144,9 @@ unsafe fn aqlite_recording_fill(
     pattern: In<c_void>,
     pattern_size: usize,
 ) -> hsa_status_t {
-    system()?;
-    let fill = fill_of(dst, size, pattern.bytes(pattern_size)?)?;
+    let fill = fill_of(system, dst, size, pattern.bytes(pattern_size)?)?;
     // SAFETY: the program keeps the memory valid for every replay.
-    Ok(unsafe { (*recording.get()?).transfer(&fill) }?)
+    Ok(unsafe { (*recording.get(system)?).transfer(&fill) }?)
 }
 
 /// Replaces `size` bytes at `offset` in a recorded kernel's packed arguments, first waiting for
@@ -163,7 +162,7 @@ unsafe fn aqlite_recording_patch(
     // SAFETY: the node is one that `aqlite_recording_launch` gave, and the arguments the caller's.
     unsafe {
         let node = transmute::<aqlite_node_t, Node<[u8]>>(node);
-        Ok((*recording.get()?).patch_raw(&node, offset, value.bytes(size)?)?)
+        Ok((*recording.get(system)?).patch_raw(&node, offset, value.bytes(size)?)?)
     }
 }
 
@@ -176,6 +175,6 @@ unsafe fn aqlite_stream_replay(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     // SAFETY: the caller changes the recording only between replays.
-    let recording = unsafe { &*recording.get()? };
-    enqueue(stream, order, event, &mut |on| on.replay(recording))
+    let recording = unsafe { &*recording.get(system)? };
+    enqueue(system, stream, order, event, &mut |on| on.replay(recording))
 }

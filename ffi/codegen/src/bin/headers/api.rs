@@ -2,17 +2,18 @@
 
 use crate::context::Context;
 use crate::layout::{Shape, is_pointer_padding};
-use crate::spelling::Options;
+use crate::spelling::{Options, all, table_entries};
 use crate::{c, features};
 use proc_macro2::TokenStream;
+use quote::format_ident;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::{fs, io};
 use syn::ext::IdentExt;
-use syn::parse::{Parse, ParseStream};
+use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, ForeignItemFn, Ident, Item, ItemEnum, ItemMacro, Lit, LitStr, Meta};
-use syn::{Signature, Token};
+use syn::{Field, ItemStruct, Signature, Token, Type, parse_quote};
 
 /// A type or constant.
 pub struct Definition {
@@ -61,6 +62,8 @@ pub struct Api {
     pub shapes: HashMap<String, Shape>,
     /// The names that AMD's released headers lack, or give another value.
     pub newer: HashSet<String>,
+    /// The type of a pointer to each call, for the extensions' tables.
+    pointers: HashMap<String, Type>,
     /// What the module that is being read needs.
     needs: Option<String>,
 }
@@ -120,9 +123,10 @@ impl Api {
 
     fn read_macro(&mut self, item: &ItemMacro, family: &str) -> syn::Result<()> {
         let body = &item.mac;
-        match body.path.get_ident().map(Ident::to_string).as_deref() {
+        match body.path.segments.last().map(|last| last.ident.to_string()).as_deref() {
             Some("c_enums" | "statuses") => {
-                for item in body.parse_body_with(all::<ItemEnum>)? {
+                for mut item in body.parse_body_with(all::<ItemEnum>)? {
+                    spread_age(item.variants.iter_mut().map(|variant| &mut variant.attrs));
                     item.variants
                         .iter()
                         .for_each(|variant| self.note_age(&variant.ident, &variant.attrs));
@@ -134,18 +138,41 @@ impl Api {
                 }
             }
             Some("c_handles") => {
-                for name in
-                    body.parse_body_with(Punctuated::<Ident, Token![,]>::parse_terminated)?
-                {
-                    self.add_structure(&syn::parse_quote!(struct #name { handle: u64 }))?;
+                let parser = Punctuated::<syn::Variant, Token![,]>::parse_terminated;
+                for syn::Variant { attrs, ident, .. } in body.parse_body_with(parser)? {
+                    self.add_structure(&parse_quote!(#(#attrs)* struct #ident { handle: u64 }))?;
                 }
             }
-            Some("c_growing_tables") => {
-                let mut fields: Punctuated<syn::Field, Token![,]> = Punctuated::new();
-                for table in body.parse_body_with(all::<syn::ItemStruct>)? {
-                    fields.extend(table.fields);
-                    let name = table.ident;
-                    self.add_structure(&syn::parse_quote!(struct #name { #fields }))?;
+            Some("c_structs") => {
+                for item in body.parse_body_with(all::<ItemStruct>)? {
+                    self.add_structure(&item)?;
+                }
+            }
+            Some("c_growing") => {
+                let ItemStruct { attrs, ident, fields, .. } = body.parse_body()?;
+                let doc = format!("`sizeof({ident})`, so that later versions can add fields.");
+                let fields = fields.iter();
+                self.add_structure(&parse_quote! {
+                    #(#attrs)* struct #ident { #[doc = #doc] size: u32, #(#fields),* }
+                })?;
+            }
+            Some("c_storage") => {
+                let syn::ItemType { attrs, ident, .. } = body.parse_body()?;
+                let words = syn::Index::from(number(&attrs, "room", "words").expect("a size"));
+                self.add_structure(
+                    &parse_quote!(#(#attrs)* struct #ident { opaque: [u64; #words] }),
+                )?;
+            }
+            Some("c_tables") => {
+                let mut fields: Vec<Field> = Vec::new();
+                for ItemEnum { ident, variants, .. } in body.parse_body_with(all::<ItemEnum>)? {
+                    for call in variants.iter().map(|variant| &variant.ident) {
+                        let pointer = self.pointers.get(&call.to_string());
+                        let pointer =
+                            pointer.ok_or(syn::Error::new(call.span(), "no such call above"))?;
+                        fields.push(parse_quote!(#call: #pointer));
+                    }
+                    self.add_structure(&parse_quote!(struct #ident { #(#fields),* }))?;
                 }
             }
             Some("c_text") => {
@@ -165,13 +192,16 @@ impl Api {
                 self.define(&name, &attributes, text.value().trim().into(), Kind::Other);
             }
             Some("unsupported") => {
-                for item in body.parse_body_with(all::<ForeignItemFn>)? {
+                let mut items = body.parse_body_with(all::<ForeignItemFn>)?;
+                spread_age(items.iter_mut().map(|item| &mut item.attrs));
+                for mut item in items {
+                    item.sig.output = parse_quote!(-> hsa_status_t);
                     self.add_function(&item.sig, quote::quote!(locks), &item.attrs, family, false)?;
                 }
             }
             Some("api_tables") => {
                 for table in body.parse_body_with(all::<ItemEnum>)? {
-                    let fields = table.variants.iter().map(|entry| format!("{}_fn", entry.ident));
+                    let fields = table_entries(&table).into_iter().map(|entry| entry + "_fn");
                     let kind = Kind::Struct(fields.collect());
                     self.define(&table.ident, &table.attrs, c::api_table(&table), kind);
                 }
@@ -181,19 +211,23 @@ impl Api {
         Ok(())
     }
 
-    fn add_structure(&mut self, item: &syn::ItemStruct) -> syn::Result<()> {
-        for field in &item.fields {
-            field.ident.iter().for_each(|name| self.note_age(name, &field.attrs));
+    fn add_structure(&mut self, item: &ItemStruct) -> syn::Result<()> {
+        let mut fields: Vec<Field> = Vec::new();
+        for Field { attrs, ident, ty, .. } in &item.fields {
+            let name = ident.as_ref().expect("a C field has a name");
+            self.note_age(name, attrs);
+            let parts = c::split(name, ty, format_ident!("{name}_data")).into_iter();
+            fields.extend(parts.map(|(name, ty)| parse_quote!(#(#attrs)* #name: #ty)));
         }
-        let name = |field: &syn::Field| Some(field.ident.as_ref()?.unraw().to_string());
-        let fields = item.fields.iter().filter(|field| !is_pointer_padding(field));
-        let kind = Kind::Struct(fields.filter_map(name).collect());
-        let shape = Shape::Struct {
-            fields: item.fields.iter().cloned().collect(),
-            align: alignment(&item.attrs),
-        };
-        self.shapes.insert(item.ident.to_string(), shape);
-        self.define(&item.ident, &item.attrs, c::structure(item)?, kind);
+        let (ItemStruct { attrs, ident, .. }, shapes) = (item, &self.shapes);
+        let align = number(attrs, "room", "align").unwrap_or(1);
+        let text = c::structure(&parse_quote!(struct #ident { #(#fields),* }), align, shapes)?;
+        let names = (fields.iter().filter(|field| !is_pointer_padding(field)))
+            .flat_map(|field| c::members(field, shapes).unwrap_or(std::slice::from_ref(field)))
+            .filter_map(|field| Some(field.ident.as_ref()?.unraw().to_string()));
+        let kind = Kind::Struct(names.collect());
+        self.shapes.insert(ident.to_string(), Shape::Struct { fields, align });
+        self.define(ident, attrs, text, kind);
         Ok(())
     }
 
@@ -225,8 +259,15 @@ impl Api {
         self.note_age(&signature.ident, attributes);
         let mut doc = doc(attributes);
         let options: Options = syn::parse2(arguments)?;
-        for spelling in options.spellings(signature).into_iter().filter(|_| !options.no_symbol) {
-            let parameters = spelling.parameters(signature);
+        for spelling in options.spellings(signature) {
+            let parameters = c::parameters(&spelling.parameters(signature));
+            let (names, types): (Vec<_>, Vec<_>) = parameters.iter().cloned().unzip();
+            let output = &signature.output;
+            let pointer = parse_quote!(extern "C" fn(#(#names: #types),*) #output);
+            self.pointers.insert(spelling.name.clone(), pointer);
+            if options.no_symbol {
+                continue;
+            }
             self.functions.push(Function {
                 prototype: c::prototype(&spelling.name, &parameters, &signature.output)?,
                 name: spelling.name,
@@ -241,17 +282,21 @@ impl Api {
     }
 }
 
-fn all<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
-    std::iter::from_fn(|| (!input.is_empty()).then(|| input.parse())).collect()
+/// Repeats "Newer than ROCm 7.2" from an item that says so of all that follow it.
+fn spread_age<'a>(items: impl Iterator<Item = &'a mut Vec<Attribute>>) {
+    const ONWARD: &str = "Newer than ROCm 7.2, as are all that follow.";
+    for attributes in items.skip_while(|attributes| doc(attributes) != [ONWARD]) {
+        attributes.retain(|attribute| doc(std::slice::from_ref(attribute)) != [ONWARD]);
+        attributes.insert(0, parse_quote!(#[doc = "Newer than ROCm 7.2."]));
+    }
 }
 
-/// The `N` of `#[repr(align(N))]`, or 1.
-fn alignment(attributes: &[Attribute]) -> usize {
-    let reprs = attributes.iter().filter(|attribute| attribute.path().is_ident("repr"));
-    let hints = reprs
-        .flat_map(|repr| repr.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated));
-    let number = |hint: Meta| hint.require_list().ok()?.tokens.to_string().parse().ok();
-    hints.flatten().find_map(number).unwrap_or(1)
+/// The `N` of `#[attribute(key = N)]`.
+fn number(attributes: &[Attribute], attribute: &str, key: &str) -> Option<usize> {
+    let found = attributes.iter().find(|found| found.path().is_ident(attribute))?;
+    let pairs =
+        found.parse_args_with(Punctuated::<syn::MetaNameValue, Token![,]>::parse_terminated);
+    c::expression(&pairs.ok()?.iter().find(|pair| pair.path.is_ident(key))?.value).parse().ok()
 }
 
 fn is_c_name(name: &Ident) -> bool {

@@ -1,11 +1,16 @@
 //! Spells Rust types and items in C.
 
 use crate::api::doc;
-use crate::layout::is_pointer_padding;
-use quote::ToTokens;
+use crate::layout::{Shape, is_pointer_padding};
+use crate::pair::Pair;
+use crate::spelling::table_entries;
+use quote::{ToTokens, format_ident};
+use std::collections::HashMap;
 use std::fmt::Display;
-use syn::{Error, Expr, GenericArgument, ItemEnum, ItemStruct, PatType, PathArguments, Result};
-use syn::{ReturnType, Type};
+use syn::{
+    Error, Expr, Field, GenericArgument, ItemEnum, ItemStruct, Pat, PatType, PathArguments, Result,
+};
+use syn::{Ident, ReturnType, Type, parse_quote};
 
 const LINE_WIDTH: usize = 100;
 
@@ -41,6 +46,7 @@ fn declarator(rust_type: &Type, inner: &str) -> Result<String> {
     };
     match rust_type {
         Type::Ptr(raw) => pointer(&raw.elem, raw.const_token.is_some()),
+        Type::Reference(reference) => pointer(&reference.elem, reference.mutability.is_none()),
         Type::Array(array) => {
             declarator(&array.elem, &format!("{inner}[{}]", expression(&array.len)))
         }
@@ -49,9 +55,11 @@ fn declarator(rust_type: &Type, inner: &str) -> Result<String> {
                 let name = parameter.name.as_ref().map(|(name, _)| name.to_string());
                 declare(&parameter.ty, &name.unwrap_or_default())
             });
+            // A signature with no ABI is a `Callback`'s.
+            let data = function.abi.is_none().then(|| Ok("void *data".into()));
             call(
                 &format!("(*{inner})"),
-                parameters.collect::<Result<_>>()?,
+                parameters.chain(data).collect::<Result<_>>()?,
                 &function.output,
                 false,
             )
@@ -63,9 +71,11 @@ fn declarator(rust_type: &Type, inner: &str) -> Result<String> {
                 _ => None,
             };
             match (last.ident.to_string().as_str(), argument) {
-                ("Option", Some(GenericArgument::Type(function))) => declarator(function, inner),
+                ("Option" | "Live", Some(GenericArgument::Type(same))) => declarator(same, inner),
                 ("In", Some(GenericArgument::Type(target))) => pointer(target, true),
-                ("Out", Some(GenericArgument::Type(target))) => pointer(target, false),
+                ("Out" | "InOut" | "Kept", Some(GenericArgument::Type(target))) => {
+                    pointer(target, false)
+                }
                 ("Volatile", Some(GenericArgument::Type(target))) => {
                     Ok(format!("volatile {}", declarator(target, inner)?))
                 }
@@ -83,6 +93,7 @@ fn type_name(name: &str) -> String {
         "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &name[1..]),
         "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &name[1..]),
         "usize" => "size_t".into(),
+        "AtomicU32" => "uint32_t".into(),
         "CStatus" => "hsa_status_t".into(),
         "f64" => "double".into(),
         "HsaApiTable" => "struct HsaApiTable".into(),
@@ -102,18 +113,62 @@ fn call(callee: &str, parameters: Vec<String>, output: &ReturnType, wrap: bool) 
     }
 }
 
-pub fn prototype(name: &str, parameters: &[&PatType], output: &ReturnType) -> Result<String> {
-    let declared = parameters.iter().map(|p| declare(&p.ty, &p.pat.to_token_stream()));
+/// The names and types that C has for one parameter or field. `data` names a callback's data.
+pub fn split(name: &Ident, rust_type: &Type, data: Ident) -> Vec<(Ident, Type)> {
+    match Pair::of(rust_type) {
+        None => vec![(name.clone(), rust_type.clone())],
+        Some(Pair::Callback(signature)) => {
+            vec![(name.clone(), signature.clone()), (data, parse_quote!(*mut c_void))]
+        }
+        Some(Pair::List(element)) => {
+            let length = format_ident!("num_{}", name.to_string().trim_start_matches('_'));
+            vec![(length, parse_quote!(u32)), (name.clone(), parse_quote!(In<#element>))]
+        }
+    }
+}
+
+pub fn parameters(rust: &[&PatType]) -> Vec<(Ident, Type)> {
+    let split = |parameter: &&PatType| match &*parameter.pat {
+        Pat::Ident(pattern) => split(&pattern.ident, &parameter.ty, format_ident!("data")),
+        _ => panic!("a C parameter needs a name"),
+    };
+    rust.iter().flat_map(split).collect()
+}
+
+pub fn prototype(name: &str, parameters: &[(Ident, Type)], output: &ReturnType) -> Result<String> {
+    let declared = parameters.iter().map(|(name, c_type)| declare(c_type, name));
     let declared: Vec<_> = declared.collect::<Result<_>>()?;
     let wrap = call(name, declared.clone(), output, false)?.len() >= LINE_WIDTH;
     Ok(call(name, declared, output, wrap)? + ";")
 }
 
-pub fn structure(item: &ItemStruct) -> Result<String> {
+/// The members of a field whose type is a union, which C has without a name.
+pub fn members<'a>(field: &Field, shapes: &'a HashMap<String, Shape>) -> Option<&'a [Field]> {
+    match shapes.get(&field.ty.to_token_stream().to_string())? {
+        Shape::Union(members) => Some(members),
+        _ => None,
+    }
+}
+
+pub fn structure(
+    item: &ItemStruct,
+    align: usize,
+    shapes: &HashMap<String, Shape>,
+) -> Result<String> {
     let name = item.ident.to_string();
-    let mut text = format!("typedef struct {}_s {{\n", name.trim_end_matches("_t"));
+    let aligned =
+        if align > 1 { format!("__attribute__((aligned({align}))) ") } else { String::new() };
+    let mut text = format!("typedef struct {aligned}{}_s {{\n", name.trim_end_matches("_t"));
+    let named = |field: &Field| declare(&field.ty, &field.ident.to_token_stream());
     for field in &item.fields {
-        let declaration = declare(&field.ty, &field.ident.to_token_stream())?;
+        let declaration = match members(field, shapes) {
+            None => named(field)?,
+            Some(members) => {
+                let lines =
+                    members.iter().map(|member| Ok(format!("        {};\n", named(member)?)));
+                format!("union {{\n{}    }}", lines.collect::<Result<String>>()?)
+            }
+        };
         let line = format!("{}    {declaration};\n", comment(&doc(&field.attrs), "    "));
         match is_pointer_padding(field) {
             true => text += &format!("#ifndef HSA_LARGE_MODEL\n{line}#endif\n"),
@@ -140,7 +195,7 @@ pub fn enumeration(item: &ItemEnum) -> String {
 }
 
 pub fn api_table(table: &ItemEnum) -> String {
-    let field = |entry: &syn::Variant| format!("    __typeof__({0}) *{0}_fn;\n", entry.ident);
-    let fields: String = table.variants.iter().map(field).collect();
+    let field = |entry: &String| format!("    __typeof__({entry}) *{entry}_fn;\n");
+    let fields: String = table_entries(table).iter().map(field).collect();
     format!("typedef struct {0} {{\n    ApiTableVersion version;\n{fields}}} {0};", table.ident)
 }

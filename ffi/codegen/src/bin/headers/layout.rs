@@ -56,7 +56,9 @@ impl Abi {
             ("u16" | "i16", _) => scalar(2, 2),
             ("u32" | "i32" | "c_int" | "CStatus", _) => scalar(4, 4),
             ("u64" | "i64" | "f64", _) => scalar(8, self.u64_align),
-            ("usize" | "Option", _) => scalar(self.pointer_bytes, self.pointer_bytes),
+            ("usize" | "Option" | "In" | "Out" | "InOut" | "Info", _) => {
+                scalar(self.pointer_bytes, self.pointer_bytes)
+            }
             ("Volatile", PathArguments::AngleBracketed(list)) => match list.args.last()? {
                 GenericArgument::Type(inner) => self.of_type(api, inner),
                 _ => None,

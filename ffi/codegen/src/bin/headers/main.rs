@@ -13,6 +13,8 @@ mod features;
 mod header;
 mod layout;
 mod listing;
+#[path = "../../pair.rs"]
+mod pair;
 mod probe;
 // Only the macro needs the API table's entries.
 #[allow(dead_code)]

@@ -1,32 +1,39 @@
 //! What happens where C enters the library. `#[export]` writes the calls of these functions.
 
-use crate::failure::Failure;
-use crate::status::{CStatus, hsa_status_t};
+#[cfg(feature = "tools")]
+mod api_entries;
+#[cfg(feature = "tools")]
+pub mod api_table;
+#[cfg(feature = "hsa")]
+pub mod instance;
+#[cfg(feature = "hsa")]
+pub mod last_error;
+
+use crate::prelude::*;
 use core::ffi::CStr;
 
-/// Runs a call that needs the runtime, and keeps the runtime's memory until it returns.
+/// Lends the running system to a call, and keeps its memory until the call returns.
+#[cfg(feature = "hsa")]
 #[inline(always)]
-pub fn guarded(name: &'static CStr, body: impl FnOnce() -> hsa_status_t) -> CStatus {
-    core::cfg_select! {
-        feature = "hsa" => {
-            use crate::hsa::instance::Guard;
-            /// One copy of each half for all calls.
-            #[inline(never)]
-            fn begin() -> Option<Guard> {
-                Guard::new().ok()
-            }
-            #[inline(never)]
-            fn finish(name: *const core::ffi::c_char, guard: Option<Guard>, outcome: hsa_status_t) -> CStatus {
-                drop(guard);
-                outcome.inspect_err(|&failure| crate::hsa::last_error::record(name, failure)).map_err(Failure::code)
-            }
-            let guard = begin();
-            let outcome = if guard.is_some() { body() } else { Err(crate::status::HSA_STATUS_ERROR_NOT_INITIALIZED) };
-            stop_exceptions();
-            finish(name.as_ptr(), guard, outcome)
-        }
-        _ => { unguarded(name, body()) }
+pub fn guarded(name: &'static CStr, body: impl FnOnce(&System) -> hsa_status_t) -> CStatus {
+    use instance::Guard;
+    /// One copy of each half for all calls.
+    #[inline(never)]
+    fn begin() -> Option<Guard> {
+        Guard::new().ok()
     }
+    #[inline(never)]
+    fn finish(name: *const c_char, guard: Option<Guard>, outcome: hsa_status_t) -> CStatus {
+        drop(guard);
+        outcome.inspect_err(|&failure| last_error::record(name, failure)).map_err(Failure::code)
+    }
+    let guard = begin();
+    let outcome = match &guard {
+        Some(system) => body(system),
+        None => Err(HSA_STATUS_ERROR_NOT_INITIALIZED),
+    };
+    stop_exceptions();
+    finish(name.as_ptr(), guard, outcome)
 }
 
 /// Ends the call `name`, and keeps its failure for `aqlite_last_error`.
@@ -35,7 +42,7 @@ pub fn unguarded(_name: &'static CStr, outcome: hsa_status_t) -> CStatus {
     stop_exceptions();
     let Err(failure) = outcome else { return Ok(()) };
     #[cfg(feature = "hsa")]
-    crate::hsa::last_error::record(_name.as_ptr(), failure);
+    last_error::record(_name.as_ptr(), failure);
     Err(failure.code())
 }
 

@@ -1,7 +1,7 @@
 //! Why a call failed.
 
-use crate::log::c_string;
 use crate::prelude::*;
+use crate::text::c_string;
 use aqlite_core::Error;
 use aqlite_core::log::Text;
 use aqlite_core::runtime::os::ThreadSlot;
@@ -119,11 +119,4 @@ fn keep(text: &[u8]) -> &'static [AtomicU8] {
         place.iter().zip(text).rev().for_each(|(kept, &byte)| kept.store(byte, Release));
         place
     })
-}
-
-/// Gives the name and meaning of a status. It needs no `hsa_init`.
-#[export(locks, unguarded)]
-fn hsa_status_string(status: CStatus, status_string: Out<*const c_char>) -> hsa_status_t {
-    let text = known(crate::status::text(status))?;
-    status_string.set(text.as_ptr().cast())
 }

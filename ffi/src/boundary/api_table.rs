@@ -77,33 +77,6 @@ static TOOL_EVENTS: [AtomicUsize; VERSION_WORDS + 6] = [const { AtomicUsize::new
 /// All ones while calls go through the table, and otherwise 0.
 static IN_FORCE: AtomicUsize = AtomicUsize::new(0);
 
-/// Defines `Entry`, `TABLE_LENGTHS` and `__aqlite_own_calls` from each table's list of calls.
-macro_rules! api_tables {
-    ($(enum $table:ident { $($entry:ident,)* })*) => {
-        /// A call that the tables hold.
-        #[derive(Clone, Copy)]
-        pub enum Entry { $($($entry,)*)* }
-
-        pub const TABLE_LENGTHS: &[usize] = &[$([$(Entry::$entry),*].len()),*];
-
-        // The distance from each word to its call's own code, which `#[export]` gives this name.
-        // An array of addresses would cost every process a relocation for each.
-        core::arch::global_asm!(
-            ".pushsection .rodata.__aqlite_own_calls, \"a\"",
-            ".globl __aqlite_own_calls",
-            ".hidden __aqlite_own_calls",
-            ".p2align 2",
-            "__aqlite_own_calls:",
-            $($(
-                concat!(".hidden __aqlite_", stringify!($entry)),
-                concat!(".long __aqlite_", stringify!($entry), " - ."),
-            )*)*
-            ".popsection",
-        );
-    };
-}
-pub(super) use api_tables;
-
 impl Entry {
     #[inline(always)]
     fn word(self) -> &'static AtomicUsize {
@@ -180,7 +153,6 @@ fn fill_root() {
 /// Writes an `ApiTableVersion` over a table's first words.
 fn set_version(table: &[AtomicUsize], major: u32, step: u32) {
     let version: [u32; 4] = [major, size_of_val(table) as u32, step, 0];
-    // SAFETY: both arrays are 16 bytes of plain integers.
-    let version: [usize; VERSION_WORDS] = unsafe { core::mem::transmute(version) };
+    let version: [usize; VERSION_WORDS] = zerocopy::transmute!(version);
     table.iter().zip(version).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
 }
