@@ -527,6 +527,13 @@ impl<'a, T: Item> Unique<'a, T> {
         ManuallyDrop::new(self).0.publish(OWNED)
     }
 
+    /// Drops a [kept](Item::IS_KEPT) value's slot, with no call even in a build for size.
+    #[inline(always)]
+    pub fn free(self) {
+        const { assert!(T::IS_KEPT) };
+        ManuallyDrop::new(self).0.free();
+    }
+
     /// Leaves the slot as it is, for [`Slab::unique_from_index`].
     pub fn into_index(self) -> u32 {
         ManuallyDrop::new(self).index()

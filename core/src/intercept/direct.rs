@@ -92,13 +92,13 @@ impl<'a> DirectWriter<'a> {
         if !packet.is_plain() {
             return self.accept_slowly(packets);
         }
-        let unforwarded = self.unforwarded.get();
-        let is_forwarded = packet.plain_completion_signal() == unforwarded;
+        self.room.set(room - 1);
+        if packet.plain_completion_signal() == self.unforwarded.get() {
+            self.unforwarded.set(SignalHandle::NONE);
+        }
         // SAFETY: this is the only producer, it has this room, and submitters and interceptors
         // have promised that their packets are sound.
         let id = unsafe { self.ring.append(packet, room) };
-        self.room.set(room - 1);
-        self.unforwarded.set(if is_forwarded { SignalHandle::NONE } else { unforwarded });
         self.doorbell.ring(id);
     }
 
@@ -117,7 +117,7 @@ impl<'a> DirectWriter<'a> {
             return true;
         };
         let remaining = self.room.take() + self.beyond_room.get();
-        forwarder.resume(Rewrite { remaining, unforwarded: self.unforwarded.get() });
+        forwarder.rewrite = Rewrite { remaining, unforwarded: self.unforwarded.get() };
         work(&mut forwarder);
         #[cfg(feature = "dump")]
         self.overflow.show(forwarder.backlog.clone());

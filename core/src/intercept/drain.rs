@@ -79,6 +79,23 @@ impl<'q, 'a> DrainPass<'q, 'a> {
     }
 }
 
+/// A turn that is yet to run, on the lock's holder.
+#[cfg(feature = "runtime")]
+pub(crate) struct Turn<'t, 'q, 'a>(pub(super) &'t mut DrainPass<'q, 'a>, pub(super) &'t Guarded<'a>);
+
+#[cfg(feature = "runtime")]
+impl<'t, 'a> Turn<'t, '_, 'a> {
+    #[inline(always)]
+    pub fn writer(&self) -> super::Writer<'t, 'a> {
+        super::Writer(&self.1.stack)
+    }
+
+    #[inline(always)]
+    pub fn run(self) -> Option<&'a Signal> {
+        self.0.turn_inline(self.1)
+    }
+}
+
 impl<'a> InterceptQueue<'a> {
     /// The packet to rewrite next and its index, unless there is none or it must wait.
     #[inline(always)]

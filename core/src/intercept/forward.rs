@@ -33,7 +33,6 @@ enum Refusal {
 pub(super) struct Forwarder<'a> {
     proxy: &'a Queue<'a>,
     wrapped: &'a Queue<'a>,
-    producer: SingleProducer<'a, &'a Signal>,
     retry: &'a Signal,
     signals: &'a dyn Signals,
     /// Packets that only this writes, and that a dump may read.
@@ -55,14 +54,11 @@ impl<'a> Forwarder<'a> {
         signals: &'a dyn Signals,
         overflow: &'a mut [Packet],
     ) -> Self {
-        // SAFETY: this is the only producer of `wrapped`.
-        let producer = unsafe { SingleProducer::new(wrapped.ring(), wrapped.doorbell()) };
         // SAFETY: the two have one layout, and the packets are lent for `'a`.
         let overflow = unsafe { &*(ptr::from_mut(overflow) as *const [[Field; 8]]) };
         Self {
             proxy,
             wrapped,
-            producer,
             retry,
             signals,
             overflow,
@@ -98,19 +94,25 @@ impl<'a> Forwarder<'a> {
         unsafe { &*(ptr::from_ref(held) as *const [Packet]) }
     }
 
-    /// The slots that payload may take now.
-    pub fn room(&self) -> usize {
-        let ring = self.producer.ring();
-        let used = self.producer.next_id().wrapping_sub(ring.read_index()) as usize;
-        (ring.size() as usize).saturating_sub(used + 1)
+    fn free_slots(&self) -> usize {
+        let ring = self.wrapped.ring();
+        let used = ring.write_index().wrapping_sub(ring.read_index()) as usize;
+        (ring.size() as usize).saturating_sub(used)
     }
 
-    /// Takes over from the direct writer, which may have published packets since the last call.
-    pub fn resume(&mut self, rewrite: Rewrite) {
-        self.rewrite = rewrite;
-        // SAFETY: promised to `new`; the direct writer and this take turns.
-        self.producer =
-            unsafe { SingleProducer::new(self.wrapped.ring(), self.wrapped.doorbell()) };
+    /// The slots that payload may take now.
+    pub fn room(&self) -> usize {
+        self.free_slots().saturating_sub(1)
+    }
+
+    /// Publishes `packets` if they leave `spare` slots free.
+    fn send(&self, packets: &[Packet], spare: usize) -> bool {
+        let (ring, doorbell) = (self.wrapped.ring(), self.wrapped.doorbell());
+        // SAFETY: only the direct writer also submits, and the two take turns. Submitters and
+        // interceptors have promised that their packets are sound, and a retry barrier's only
+        // address is a signal that outlives the wrapped queue.
+        let submit = || unsafe { SingleProducer::new(ring, doorbell).try_submit(packets) };
+        packets.is_empty() || (packets.len() + spare <= self.free_slots() && submit().is_ok())
     }
 
     /// Ends a rewrite. A refusal is announced only now that the interceptors have returned.
@@ -142,7 +144,7 @@ impl<'a> Forwarder<'a> {
                 self.rewrite.unforwarded = SignalHandle::NONE;
             }
         }
-        if has_marker || self.has_backlog() || !send(&mut self.producer, packets) {
+        if has_marker || self.has_backlog() || !self.send(packets, 1) {
             self.postpone(packets);
         }
     }
@@ -184,12 +186,11 @@ impl<'a> Forwarder<'a> {
     /// Moves as much of the backlog as it can, and arranges a retry for the rest.
     #[cold]
     pub fn drain(&mut self) {
-        let ring = self.producer.ring();
         // Read before the room is: if a retry completes after this, its signal brings another
         // call, and if it completed before, the room below is up to date.
         let retry_pending = self.retry.load(Order::Acquire) != 0;
         // The read index may lag a completed barrier by one, so this much always comes to fit.
-        let largest_whole = ring.size() as usize - 2;
+        let largest_whole = self.wrapped.ring().size() as usize - 2;
         while let backlog @ [first, ..] = self.held() {
             if let PacketKind::Marker(marker) = first.kind() {
                 self.call(marker);
@@ -202,9 +203,7 @@ impl<'a> Forwarder<'a> {
                 .take_while(|packet| !packet.is_marker())
                 .count();
             let count = if run > largest_whole { run.min(self.room()) } else { run };
-            if count == 0
-                || !backlog.get(..count).is_some_and(|packets| send(&mut self.producer, packets))
-            {
+            if count == 0 || !backlog.get(..count).is_some_and(|packets| self.send(packets, 1)) {
                 if !retry_pending {
                     self.request_retry(false);
                 }
@@ -226,17 +225,12 @@ impl<'a> Forwarder<'a> {
     /// other kind adds no order to the user's packets. Returns whether there was a slot.
     #[inline(always)]
     fn request_retry(&mut self, is_ordered: bool) -> bool {
-        let has_room = self.producer.has_room(1);
-        if has_room {
+        self.free_slots() > 0 && {
             self.retry.store_silently(1, Order::Relaxed);
             let barrier = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
             let barrier = if is_ordered { barrier.ordered() } else { barrier };
-            // SAFETY: the only address is the retry signal's, which outlives the wrapped queue.
-            _ = unsafe {
-                self.producer.try_submit(&[barrier.completion(self.retry.handle()).into()])
-            };
+            self.send(&[barrier.completion(self.retry.handle()).into()], 0)
         }
-        has_room
     }
 
     fn call(&self, marker: &Marker) {
@@ -247,7 +241,7 @@ impl<'a> Forwarder<'a> {
             if let Some(callback) =
                 core::mem::transmute::<*const (), Option<MarkerCallback>>(address)
             {
-                callback(marker, self.wrapped.abi().cast(), self.producer.next_id());
+                callback(marker, self.wrapped.abi().cast(), self.wrapped.ring().write_index());
             }
         };
         core::cfg_select! {
@@ -294,13 +288,4 @@ impl<'a> Forwarder<'a> {
             self.abandon_unforwarded();
         }
     }
-}
-
-/// Publishes `packets` if they leave a slot free.
-fn send(producer: &mut SingleProducer<'_, &Signal>, packets: &[Packet]) -> bool {
-    packets.is_empty()
-        || (packets.len() < producer.ring().size() as usize
-            && producer.has_room(packets.len() as u32 + 1)
-            // SAFETY: submitters and interceptors have promised that their packets are sound.
-            && unsafe { producer.try_submit(packets) }.is_ok())
 }

@@ -17,9 +17,8 @@ pub use overflow::Overflow;
 pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
 
 use crate::abi::Packet;
-use crate::atomic::cold_path;
-use crate::atomic::{AtomicU32, Ordering::Relaxed};
-use crate::sync::CombiningLock;
+use crate::atomic::{AtomicU32, Ordering::*, cold_path, fence};
+use crate::sync::combining::{Caller, CombiningLock};
 use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals, Wait};
 use core::cell::{Cell, UnsafeCell};
 use direct::DirectWriter;
@@ -105,7 +104,7 @@ impl<'a> InterceptQueue<'a> {
             retired: Cell::new(false),
             starved: Cell::new(false),
         };
-        let lock = CombiningLock::new(retry.hub.platform, guarded);
+        let lock = CombiningLock::new(retry.hub.platform, retry.hub.is_asymmetric(), guarded);
         let [stalled, closed] = [const { AtomicU32::new(0) }; 2];
         Ok(Self { proxy, wrapped, retry, signals, stalled, closed, lock })
     }
@@ -239,39 +238,30 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Forwards what it can, or leaves that to the thread that is at it already.
-    #[allow(unsafe_code)]
     #[inline(never)]
     pub fn poll(&self) {
-        // SAFETY: that is the lock's platform.
-        unsafe { self.drain(self.retry.hub.platform.thread_id(), DrainPass::turn) }
+        self.drain(self.lock.caller(), DrainPass::turn);
     }
 
-    /// [`InterceptQueue::poll`] for a host that knows its thread's id without a call. For aqlite's
-    /// own crates; it is outside the compatibility promise.
-    ///
-    /// # Safety
-    /// `thread` is the caller's `thread_id` on the platform of the retry signal's hub.
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
-    #[allow(unsafe_code)]
+    /// [`InterceptQueue::poll`] with no call on the way to an interceptor. `run` runs the first turn.
+    #[cfg(feature = "runtime")]
     #[inline(always)]
-    pub(crate) unsafe fn poll_as(&self, thread: usize) {
-        // SAFETY: `thread` is the caller's id on the lock's platform.
-        unsafe { self.drain(thread, DrainPass::turn_inline) }
+    pub(crate) fn poll_inline(
+        &self,
+        caller: Caller,
+        run: impl FnOnce(drain::Turn<'_, '_, 'a>) -> Option<&'a Signal>,
+    ) {
+        self.drain(caller, #[inline(always)] |pass, guarded| run(drain::Turn(pass, guarded)));
     }
 
-    /// # Safety
-    /// As for [`InterceptQueue::poll_as`].
-    #[allow(unsafe_code)]
     #[inline(always)]
-    unsafe fn drain<'q>(
+    fn drain<'q>(
         &'q self,
-        thread: usize,
+        caller: Caller,
         first_turn: impl FnOnce(&mut DrainPass<'q, 'a>, &Guarded<'a>) -> Option<&'a Signal>,
     ) {
-        // SAFETY: `thread` is the caller's id on the lock's platform.
-        let unfinished =
-            unsafe { self.lock.request(thread, DrainPass::new(self), first_turn, DrainPass::turn) };
-        if let Some(doorbell) = unfinished {
+        let pass = DrainPass::new(self);
+        if let Some(doorbell) = self.lock.request(caller, pass, first_turn, DrainPass::turn) {
             cold_path();
             doorbell.notify();
         }
@@ -313,16 +303,13 @@ impl<'a> InterceptQueue<'a> {
             guarded.stack.detach(|_| true);
         }
         guarded.stack.tidy();
+        let direct = &guarded.stack.direct;
         let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| self.is_closed()));
-        let stalled = (guarded.stack.direct.is_troubled() || stopped.is_some())
+        let stalled = (direct.is_troubled() || stopped.is_some())
             && self.settle_backlog(guarded, stopped);
         // A marker's callback may have detached something.
         guarded.stack.tidy();
-        guarded
-            .stack
-            .direct
-            .unsettled
-            .set(guarded.stack.direct.is_troubled() || guarded.retired.get());
+        direct.unsettled.set(direct.is_troubled() || guarded.retired.get());
         let Some(cause) = self.proxy.fault() else {
             return !stalled;
         };
@@ -353,7 +340,7 @@ impl<'a> InterceptQueue<'a> {
         self.stalled.store(u32::from(stalled), Relaxed);
         // Pairs with the consumer's fence in completing the retry, and the poller's before its
         // `needs_poll`: if the poller missed the store above, the load below sees the retry done.
-        crate::atomic::fence(crate::atomic::Ordering::SeqCst);
+        fence(SeqCst);
         let unattended = stalled && self.retry.load(Order::Relaxed) == 0;
         if unattended && self.is_wrapped_full() {
             // Its read index lags, or it was full when it was wrapped. Only looking will tell.

@@ -165,9 +165,9 @@ impl<'a> Stack<'a> {
 }
 
 /// Leads to the stages below an interceptor, and after them to the wrapped queue.
-pub struct Writer<'w, 'a>(&'w Stack<'a>);
+pub struct Writer<'w, 'a>(pub(super) &'w Stack<'a>);
 
-impl Writer<'_, '_> {
+impl<'w> Writer<'w, '_> {
     /// The index at which the user submitted the packet that is being rewritten.
     #[inline(always)]
     pub fn index(&self) -> u64 {
@@ -214,11 +214,22 @@ impl Writer<'_, '_> {
         self.0.pass_down(self.0.below.get(), packets);
     }
 
-    /// Notes whether this thread is in the frame of a stage, and returns whether it was.
+    /// Whether this thread is in the frame of a stage.
     #[cfg(feature = "runtime")]
     #[inline(always)]
-    pub(crate) fn set_framed(&self, is_framed: bool) -> bool {
-        self.0.is_framed.replace(is_framed)
+    pub(crate) fn is_framed(&self) -> &'w Cell<bool> {
+        &self.0.is_framed
+    }
+
+    #[cfg(feature = "runtime")]
+    #[inline(always)]
+    pub(crate) fn has_stages(&self) -> bool {
+        self.0.len.get() != 0
+    }
+
+    #[cfg(feature = "runtime")]
+    pub(crate) fn copy(&self) -> Self {
+        Self(self.0)
     }
 
     /// The same for every stage of one queue.

@@ -6,7 +6,6 @@
 use crate::runtime::os::ThreadSlot;
 use crate::{Result, Wait, Waiting};
 use core::cell::Cell;
-use core::iter;
 
 /// The kind of thing that a frame is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,9 +86,24 @@ pub fn enter<R>(
     help: Option<Help<'_>>,
     function: impl FnOnce() -> R,
 ) -> R {
-    let outer = ThreadSlot::Context.get().cast_const().cast();
-    let frame = Frame { role, object, help: Cell::new(help), outer };
-    ThreadSlot::Context.set((&raw const frame).cast_mut().cast());
+    enter_if(true, role, object, help, function)
+}
+
+/// [`enter`], with a frame only if it `is_wanted`.
+#[inline(always)]
+pub(crate) fn enter_if<R>(
+    is_wanted: bool,
+    role: Role,
+    object: usize,
+    help: Option<Help<'_>>,
+    function: impl FnOnce() -> R,
+) -> R {
+    let frame: Frame<'_>;
+    if is_wanted {
+        let outer = ThreadSlot::Context.get().cast_const().cast();
+        frame = Frame { role, object, help: Cell::new(help), outer };
+        ThreadSlot::Context.set((&raw const frame).cast_mut().cast());
+    }
     function()
 }
 
@@ -100,12 +114,17 @@ pub fn without_help<R>(function: impl FnOnce() -> R) -> R {
 }
 
 /// The first answer that `test` gives for one of this thread's frames, innermost first.
-#[inline]
-pub fn find<R>(test: impl FnMut(&Frame<'_>) -> Option<R>) -> Option<R> {
-    // SAFETY: a frame is linked only while its `enter` is running, and that encloses this call.
-    let follow = |frame: *const Frame<'static>| unsafe { frame.as_ref() };
-    let innermost = follow(ThreadSlot::Context.get().cast_const().cast());
-    iter::successors(innermost, |frame| follow(frame.outer)).find_map(test)
+#[inline(always)]
+pub fn find<R>(mut test: impl FnMut(&Frame<'_>) -> Option<R>) -> Option<R> {
+    let mut next: *const Frame<'_> = ThreadSlot::Context.get().cast();
+    loop {
+        // SAFETY: a frame is linked only while its `enter` is running, and that encloses this call.
+        let frame = unsafe { next.as_ref() }?;
+        match test(frame) {
+            None => next = frame.outer,
+            answer => return answer,
+        }
+    }
 }
 
 /// Whether this thread is inside a frame about this object.
@@ -114,7 +133,7 @@ pub fn is_within(role: Role, object: usize) -> bool {
 }
 
 /// The object of the innermost frame with this role.
-#[inline]
+#[inline(always)]
 pub fn innermost(role: Role) -> Option<usize> {
     find(|frame| (frame.role == role).then_some(frame.object))
 }

@@ -13,7 +13,7 @@ use crate::runtime::storage::{Size, Storage, StorageRef};
 use crate::sync::without_unwinding;
 use crate::{Error, HandlerId, HandlerKind, HandlerSlot, Result, Wait, Waiting, inline};
 use core::ffi::CStr;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::MaybeUninit;
 use core::ptr;
 
 /// A handler that has waited this long may be waiting for another, so it lets the others run.
@@ -26,20 +26,20 @@ type Function = dyn FnMut(Result<i64>) -> bool + Send;
 
 /// A closure, and the signal that it keeps alive.
 struct Callback {
-    function: ManuallyDrop<Inline<Function>>,
+    /// Taken only as it is dropped.
+    function: Option<Inline<Function>>,
     _signal: SignalRef,
 }
 
 impl crate::Handler for Callback {
     fn call(&mut self, value: Result<i64>) -> bool {
-        without_unwinding(|| (self.function)(value))
+        without_unwinding(|| self.function.as_mut().is_some_and(|function| function(value)))
     }
 }
 
 impl Drop for Callback {
     fn drop(&mut self) {
-        // SAFETY: the closure is not used again.
-        without_unwinding(|| unsafe { ManuallyDrop::drop(&mut self.function) });
+        without_unwinding(|| self.function = None);
     }
 }
 
@@ -91,7 +91,7 @@ impl Handlers {
     ) -> Result<HandlerId> {
         // SAFETY: the callback keeps the signal, whose slot outlasts the table in any case.
         let until = unsafe { &*ptr::from_ref(&*signal) }.until(condition, operand);
-        let callback = Callback { function: ManuallyDrop::new(function), _signal: signal };
+        let callback = Callback { function: Some(function), _signal: signal };
         let id = self.table.add_as(kind, until, callback)?;
         // A shut-down that has cleared the table already would never drop the handler.
         match self.signals.services.check_running() {

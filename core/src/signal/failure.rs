@@ -122,29 +122,21 @@ impl Signal {
     /// Before a write that sets the value: the signal's next use starts with no failure.
     #[inline(always)]
     pub(super) fn forget_failure(&self) {
-        if self.may_have_failure() {
+        // Firmware saves the code of a test that the call repeats.
+        if cfg!(target_os = "none") || self.has_abandoned_work() {
             self.keep_failure_of(0);
         }
     }
 
     /// Before a write that raises the value: forgets the abandoned units that the program has
     /// subtracted itself. Any others stay in the value, and keep it from coming to 0.
-    #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline(never)]
     pub(super) fn trim_failure(&self) {
         #[cfg(feature = "amdgpu")]
         if self.is_claimed() && self.load(Order::Relaxed) == 0 {
             self.forget_claim();
         }
-        if self.may_have_failure() {
-            self.keep_failure_of(self.load(Order::Relaxed));
-        }
-    }
-
-    /// Firmware saves the code of a test that [`Signal::keep_failure_of`] repeats.
-    #[inline(always)]
-    fn may_have_failure(&self) -> bool {
-        cfg!(target_os = "none") || self.has_abandoned_work()
+        self.keep_failure_of(self.load(Order::Relaxed));
     }
 
     #[cold]

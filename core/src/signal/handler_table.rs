@@ -3,9 +3,9 @@
 //! A handler that waits is in its signal's treap, ordered by condition and operand, so a write
 //! visits only those that it satisfies. One that is due is in the queue of the thread that calls it.
 
-use super::{HANDLERS, HandlerKind, Signal, Until};
+use super::{FENCE, HANDLERS, HandlerKind, Signal, Until};
 use crate::abi::Condition;
-use crate::atomic::Ordering::Relaxed;
+use crate::atomic::{Ordering::*, fence};
 use crate::{Order, Result};
 use core::mem::MaybeUninit;
 use core::ops::RangeInclusive;
@@ -83,7 +83,7 @@ pub(super) struct Table<'a, H> {
     pub work: [u32; 2],
     pub polled: Fifo,
     pub last_polled_ns: u64,
-    /// A signal has gained a watcher bit since the last `fence_all_threads`.
+    /// A signal has gained a watcher bit, which its writers may miss until a `fence_all_threads`.
     pub is_unfenced: bool,
 }
 
@@ -99,7 +99,8 @@ impl<'a, H> Table<'a, H> {
             work: [0; 2],
             polled: Fifo::EMPTY,
             last_polled_ns: 0,
-            is_unfenced: false,
+            // Writers may miss that the ready list has come into use.
+            is_unfenced: true,
         }
     }
 
@@ -155,9 +156,10 @@ impl<'a, H> Table<'a, H> {
         let root = self.merge(before, after);
         self.set_root(signal, root);
         if signal.watchers.load(Relaxed) & HANDLERS[server] == 0 {
-            signal.watchers.fetch_or(HANDLERS[server], Relaxed);
+            self.is_unfenced |= signal.watchers.fetch_or(HANDLERS[server], Relaxed) & FENCE == 0;
+            // Pairs with a writer that fences: it sees the bit, or the look to come sees its value.
+            fence(SeqCst);
             signal.announce_watcher();
-            self.is_unfenced = true;
             signal.hub.ready.enrol(signal);
         }
         Some(())
@@ -175,7 +177,10 @@ impl<'a, H> Table<'a, H> {
             self.take_due(link);
         }
         if root == END {
-            signal.watchers.fetch_and(!(HANDLERS[0] | HANDLERS[1]), Relaxed);
+            // Every write has listed the signal so far, and the next one will fence.
+            let any = HANDLERS[0] | HANDLERS[1];
+            let unwatch = |bits: u32| (bits & any != 0).then_some(bits & !any | FENCE);
+            _ = signal.watchers.fetch_update(Relaxed, Relaxed, unwatch);
         }
         let free = core::mem::replace(&mut self.free, link);
         let slot = self.slot(link)?;

@@ -59,7 +59,8 @@ use core::ops::Range;
 use core::{fmt, ptr};
 
 // Bits of `watchers`. Those in `LASTING` stay set; a writer clears the others as it answers them.
-/// The writer must issue a real fence. Cleared by the first write if the hub is asymmetric.
+/// The writer must issue a real fence. Cleared by the next write if the hub is asymmetric. While it
+/// is set, no write has gone unseen by a new handler, which so needs no `fence_all_threads`.
 const FENCE: u32 = 1;
 /// As `FENCE`, for as long as `set_fenced` says.
 const KEPT_FENCE: u32 = 1 << 1;
@@ -169,6 +170,17 @@ impl Signal {
     /// The device-visible part. It is a pointer because a device trusts its fields.
     pub fn abi(&self) -> *const AmdSignal {
         &self.abi
+    }
+
+    /// Marks the signal as a queue's own, until the next reset.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn reserve_for_queue(&self, queue: *const crate::abi::AmdQueue) {
+        self.abi.queue.store(queue.addr() as u64, Relaxed);
+    }
+
+    #[cfg(feature = "probe")]
+    pub(crate) fn is_queues(&self) -> bool {
+        self.abi.queue.load(Relaxed) != 0
     }
 
     /// The hub that the signal was made with.
@@ -355,6 +367,7 @@ impl crate::host::Item for Signal {
     fn release(signal: crate::host::Unique<'_, Self>) {
         // A barrier that still waits for the signal now faults its queue instead of hanging.
         signal.notify();
+        signal.free();
     }
 }
 

@@ -1,7 +1,7 @@
 //! A signal's atomic operations, in each of HSA's memory orders.
 
 use super::{FAILURE, REDIRECTED, SHARED, Signal};
-use crate::atomic::Ordering;
+use crate::atomic::{AtomicI64, Ordering};
 use crate::sync::without_unwinding;
 
 /// HSA's memory orders. A load ignores the release half and a store the acquire half, so unlike
@@ -58,7 +58,11 @@ macro_rules! updates {
         #[cfg_attr(not(target_os = "none"), inline(always))]
         pub fn $name(&self, operand: i64, order: Order) -> i64 {
             if $raises(operand) {
-                self.trim_failure();
+                if cfg!(target_os = "none") {
+                    self.trim_failure();
+                } else if self.is_special() {
+                    return self.raise_specially(operand, |it, by| it.$name(by, Ordering::AcqRel));
+                }
             }
             let old = self.abi.value.$name(operand, order.for_update());
             self.notify();
@@ -79,11 +83,7 @@ impl Signal {
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn store(&self, value: i64, order: Order) {
-        // One branch covers everything unusual.
-        if u64::from(self.state.load(Ordering::Relaxed) & (FAILURE | REDIRECTED | SHARED))
-            | self.claim_word()
-            != 0
-        {
+        if self.is_special() {
             return self.store_specially(value);
         }
         self.abi.value.store(value, order.for_store());
@@ -96,6 +96,23 @@ impl Signal {
     pub fn store_silently(&self, value: i64, order: Order) {
         self.begin_use();
         self.abi.value.store(value, order.for_store());
+    }
+
+    /// One branch for everything unusual, so that a plain write needs no stack frame.
+    #[inline(always)]
+    fn is_special(&self) -> bool {
+        let state = self.state.load(Ordering::Relaxed);
+        u64::from(state & (FAILURE | REDIRECTED | SHARED)) | self.claim_word() != 0
+    }
+
+    /// `update` has the strongest order that a caller can ask for.
+    #[cold]
+    #[inline(never)]
+    fn raise_specially(&self, operand: i64, update: fn(&AtomicI64, i64) -> i64) -> i64 {
+        self.trim_failure();
+        let old = update(&self.abi.value, operand);
+        self.notify();
+        old
     }
 
     /// Before a write that sets the value: forgets the work that the old value counted.
@@ -122,6 +139,12 @@ impl Signal {
         {
             return without_unwinding(|| doorbell.ring(value as u64));
         }
+        self.store_afresh(value);
+    }
+
+    /// Apart, so that the way to a doorbell needs no stack frame.
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn store_afresh(&self, value: i64) {
         // Release: the strongest that a store can ask for.
         self.store_silently(value, Order::Release);
         self.notify();

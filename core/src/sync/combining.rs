@@ -7,14 +7,70 @@
 //!
 //! Others could then keep the holder for ever, so a drain may return `Some` to say that it has had
 //! enough. The holder leaves, notes or not, and its caller must have somebody else drain.
+//!
+//! Most queues have one submitter, so with an asymmetric hub the lock can be *biased*: it stays
+//! taken, and its owner enters by raising a flag and reading the word, with no atomic update. The
+//! first other thread to come counts itself as a waiter, fences every thread, and reads the flag. If
+//! the flag is down that thread ends the bias, and otherwise the owner does so as it leaves.
 
-use crate::atomic::{AtomicU32, Ordering::*, note_write};
+use crate::atomic::{AtomicU32, Ordering::*, cold_path, compiler_fence, note_write};
 use crate::{Deadline, Error, Platform, Result, Wait};
+use core::marker::PhantomData;
 use core::sync::atomic::AtomicUsize;
 
 const RUNNING: u32 = 1;
 const AGAIN: u32 = 2;
-const ONE_WAITER: u32 = 4;
+const BIASED: u32 = 4;
+const ONE_WAITER: u32 = 8;
+/// The only state in which the bias's owner may enter.
+const OWNERS: u32 = RUNNING | BIASED;
+
+/// One thread's requests in a row that bias the lock. They repay the fence that ends the bias.
+const STREAK: u32 = if cfg!(loom) { 1 } else { 1024 };
+
+#[derive(Default)]
+struct Bias {
+    is_possible: bool,
+    /// A thread's id, or 0. It never changes, since a former owner could still raise the flag.
+    /// Relaxed: a thread finds its own id here only if it stored it.
+    owner: AtomicUsize,
+    is_inside: AtomicU32,
+    /// Who made the last uncontended requests, and how many. Only the holder uses these.
+    last_thread: AtomicUsize,
+    streak: core::sync::atomic::AtomicU32,
+}
+
+impl Bias {
+    /// Counts an uncontended request, and returns whether it earns `thread` the bias.
+    #[inline(always)]
+    fn is_earned_by(&self, thread: usize) -> bool {
+        let streak =
+            if self.last_thread.load(Relaxed) == thread { self.streak.load(Relaxed) + 1 } else { 1 };
+        self.last_thread.store(thread, Relaxed);
+        self.streak.store(streak % STREAK, Relaxed);
+        let owner = self.owner.load(Relaxed);
+        let is_earned = streak == STREAK && self.is_possible && (owner == 0 || owner == thread);
+        if is_earned {
+            self.owner.store(thread, Relaxed);
+        }
+        is_earned
+    }
+}
+
+/// The calling thread's [id](Platform::thread_id) on a lock's platform.
+pub(crate) struct Caller(usize, PhantomData<*const ()>);
+
+impl Caller {
+    /// For a host that knows the id without a call.
+    ///
+    /// # Safety
+    /// `thread` is the caller's id on the platform of each lock that is given the result.
+    #[cfg(feature = "runtime")]
+    #[inline(always)]
+    pub unsafe fn new(thread: usize) -> Self {
+        Self(thread, PhantomData)
+    }
+}
 
 /// Guards a `T` that the holder may reach again from inside its own calls, so `T` uses cells.
 pub(crate) struct CombiningLock<T> {
@@ -22,6 +78,8 @@ pub(crate) struct CombiningLock<T> {
     /// The holder's thread id. A thread finds its own id here only while it holds the lock.
     holder: AtomicUsize,
     platform: &'static dyn Platform,
+    #[cfg(feature = "host")]
+    bias: Bias,
     value: T,
 }
 
@@ -29,34 +87,115 @@ pub(crate) struct CombiningLock<T> {
 unsafe impl<T: Send> Sync for CombiningLock<T> {}
 
 impl<T> CombiningLock<T> {
-    pub fn new(platform: &'static dyn Platform, value: T) -> Self {
-        Self { state: AtomicU32::new(0), holder: AtomicUsize::new(0), platform, value }
+    /// With `is_asymmetric`, the platform's fence reaches every thread.
+    #[cfg_attr(not(feature = "host"), allow(unused_variables))]
+    pub fn new(platform: &'static dyn Platform, is_asymmetric: bool, value: T) -> Self {
+        Self {
+            state: AtomicU32::new(0),
+            holder: AtomicUsize::new(0),
+            platform,
+            #[cfg(feature = "host")]
+            bias: Bias { is_possible: is_asymmetric, ..Bias::default() },
+            value,
+        }
+    }
+
+    /// Firmware is spared the code.
+    #[inline(always)]
+    fn bias(&self) -> Option<&Bias> {
+        core::cfg_select! {
+            feature = "host" => { Some(&self.bias) }
+            _ => { None }
+        }
+    }
+
+    #[inline(always)]
+    pub fn caller(&self) -> Caller {
+        Caller(self.platform.thread_id(), PhantomData)
     }
 
     /// Sees to it that a drain runs after this call began: here, or on the holder's thread. The
     /// first turn is `first`, which is inlined, and any others are `drain`. Both get `context`.
-    ///
-    /// # Safety
-    /// `thread` is the caller's [`Platform::thread_id`].
     #[inline(always)]
-    pub unsafe fn request<C, U>(
+    pub fn request<C, U>(
         &self,
-        thread: usize,
+        Caller(thread, _): Caller,
         mut context: C,
         first: impl FnOnce(&mut C, &T) -> Option<U>,
         drain: fn(&mut C, &T) -> Option<U>,
     ) -> Option<U> {
-        // Acquire: pairs with the last holder's release. Release: a note carries the caller's
-        // packets to the holder, which acquires it in `leave_slowly`.
-        if self.state.compare_exchange(0, RUNNING, Acquire, Relaxed).is_err()
-            && self.update(|state| if state == 0 { RUNNING } else { state | AGAIN }) != 0
+        let mut bias: Option<&Bias> = None;
+        if let Some(own) = self.bias()
+            && own.owner.load(Relaxed) == thread
+            && own.is_inside.load(Relaxed) == 0
         {
-            return None;
+            own.is_inside.store(1, Relaxed);
+            // Pairs with the fence in `revoke`: it sees the flag, or this sees its count.
+            compiler_fence(SeqCst);
+            if self.state.load(Relaxed) == OWNERS {
+                bias = Some(own);
+            } else if !self.leave_biased(own) {
+                return self.leave_slowly(None, context, drain);
+            }
         }
-        self.holder.store(thread, Relaxed);
+        if bias.is_none() {
+            // Acquire: pairs with the last holder's release.
+            if self.state.compare_exchange(0, RUNNING, Acquire, Relaxed).is_err()
+                && !self.enter_or_note()
+            {
+                return None;
+            }
+            self.holder.store(thread, Relaxed);
+        }
         note_write(&self.value);
         let unfinished = first(&mut context, &self.value);
-        if self.try_leave() { unfinished } else { self.leave_slowly(unfinished, context, drain) }
+        let has_left = match (bias, self.bias()) {
+            (Some(own), _) => self.leave_biased(own),
+            (None, Some(bias)) if bias.is_earned_by(thread) => self.try_leave(OWNERS),
+            _ => self.try_leave(0),
+        };
+        if has_left { unfinished } else { self.leave_slowly(unfinished, context, drain) }
+    }
+
+    /// Returns whether the caller has the lock. A note carries its packets to the holder, which
+    /// acquires it in `leave_slowly`.
+    #[inline(always)]
+    fn enter_or_note(&self) -> bool {
+        const CAN_BIAS: bool = cfg!(feature = "host");
+        let enter = |state: u32| match state {
+            0 => RUNNING,
+            OWNERS if CAN_BIAS => OWNERS,
+            _ => state | AGAIN,
+        };
+        match self.update(enter) {
+            OWNERS if CAN_BIAS => self.wait_to_enter(Wait::NONE).is_ok(),
+            before => before == 0,
+        }
+    }
+
+    /// Lowers the owner's flag. Returns false if that leaves the caller as an ordinary holder.
+    #[inline(always)]
+    fn leave_biased(&self, bias: &Bias) -> bool {
+        // Release: pairs with `revoke`.
+        bias.is_inside.store(0, Release);
+        // Pairs with the fence in `revoke`: it sees the flag down, or this sees its count.
+        compiler_fence(SeqCst);
+        let state = self.state.load(Relaxed);
+        if state == OWNERS {
+            return true;
+        }
+        cold_path();
+        state & BIASED == 0 || self.state.fetch_and(!BIASED, Relaxed) & BIASED == 0
+    }
+
+    /// Frees a biased lock unless its owner is inside. The caller counts as a waiter, so no later
+    /// bias can begin meanwhile.
+    fn revoke(&self, bias: &Bias) {
+        self.platform.fence_all_threads();
+        // Acquire: pairs with `leave_biased`.
+        if bias.is_inside.load(Acquire) == 0 {
+            self.update(|state| if state & BIASED == 0 { state } else { state & !OWNERS });
+        }
     }
 
     /// Runs `change` as the holder, waiting for its turn, then drains for those who left notes.
@@ -79,7 +218,7 @@ impl<T> CombiningLock<T> {
         note_write(&self.value);
         change(&self.value, true);
         let unfinished = drain(&mut context, &self.value);
-        Ok(if self.try_leave() {
+        Ok(if self.try_leave(0) {
             unfinished
         } else {
             self.leave_slowly(unfinished, context, drain)
@@ -96,12 +235,18 @@ impl<T> CombiningLock<T> {
     /// Whether any thread holds the lock.
     #[cfg(feature = "runtime")]
     pub fn is_held(&self) -> bool {
-        self.state.load(Relaxed) & RUNNING != 0
+        match self.state.load(Relaxed) {
+            OWNERS => self.bias.is_inside.load(Relaxed) != 0,
+            state => state & RUNNING != 0,
+        }
     }
 
     /// Whether the caller is inside one of the holder's calls.
     pub fn is_held_here(&self) -> bool {
-        self.holder.load(Relaxed) == self.platform.thread_id()
+        let thread = self.platform.thread_id();
+        let is_inside =
+            |bias: &Bias| bias.owner.load(Relaxed) == thread && bias.is_inside.load(Relaxed) != 0;
+        self.holder.load(Relaxed) == thread || self.bias().is_some_and(is_inside)
     }
 
     /// Whether a thread waits to enter. The drain should then return; that thread carries on.
@@ -114,7 +259,9 @@ impl<T> CombiningLock<T> {
         const CAN_GIVE_UP: bool = cfg!(feature = "host");
         let deadline =
             if CAN_GIVE_UP { wait.deadline(self.platform.now()) } else { Deadline::NEVER };
-        self.state.fetch_add(ONE_WAITER, Relaxed);
+        if let (OWNERS, Some(bias)) = (self.state.fetch_add(ONE_WAITER, Relaxed), self.bias()) {
+            self.revoke(bias);
+        }
         loop {
             let is_late = CAN_GIVE_UP && self.platform.now() >= deadline.0;
             // A holder may have stopped draining for this waiter's sake, so giving up leaves a note.
@@ -137,10 +284,10 @@ impl<T> CombiningLock<T> {
     }
 
     #[inline(always)]
-    fn try_leave(&self) -> bool {
+    fn try_leave(&self, next: u32) -> bool {
         self.holder.store(0, Relaxed);
         // Release: hands the value to the next holder.
-        self.state.compare_exchange(RUNNING, 0, Release, Relaxed).is_ok()
+        self.state.compare_exchange(RUNNING, next, Release, Relaxed).is_ok()
     }
 
     /// There is a note or a waiter.
@@ -152,6 +299,7 @@ impl<T> CombiningLock<T> {
         mut context: C,
         drain: fn(&mut C, &T) -> Option<U>,
     ) -> Option<U> {
+        self.bias().inspect(|bias| bias.streak.store(0, Relaxed));
         loop {
             let before = self.update(match unfinished {
                 Some(_) => |state| state & !(RUNNING | AGAIN),
@@ -169,7 +317,7 @@ impl<T> CombiningLock<T> {
             self.holder.store(self.platform.thread_id(), Relaxed);
             note_write(&self.value);
             unfinished = drain(&mut context, &self.value);
-            if self.try_leave() {
+            if self.try_leave(0) {
                 return unfinished;
             }
         }

@@ -2,14 +2,13 @@
 
 mod backoff;
 #[allow(unsafe_code)]
-mod combining;
+pub(crate) mod combining;
 #[allow(unsafe_code)]
 mod mutex;
 mod spinner;
 mod unwind;
 
 pub use backoff::{SpinLock, poll_until, with_spin_lock};
-pub(crate) use combining::CombiningLock;
 pub use mutex::{Mutex, MutexGuard};
 pub use spinner::Spinner;
 pub use unwind::without_unwinding;

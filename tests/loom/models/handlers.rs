@@ -39,6 +39,27 @@ fn a_write_that_races_with_the_first_handler_is_seen() {
     });
 }
 
+/// A handler's removal makes the next write fence, unless an earlier write has undone that.
+#[test]
+fn a_write_that_races_with_the_next_handler_is_seen() {
+    for is_written_between in [false, true] {
+        check_both_hubs(2, move |hub| {
+            let (handlers, signal, calls) = (handlers(hub), signal(hub, 2), data());
+            handlers.add(signal, Equal, 1, Count(calls)).unwrap();
+            signal.store(1, Order::Release);
+            assert!(handlers.poll());
+            if is_written_between {
+                signal.store(1, Order::Release);
+            }
+            let thread = spawn(|| signal.store(0, Order::Release));
+            handlers.add(signal, Equal, 0, Count(calls)).unwrap();
+            serve_one_call(handlers);
+            thread.join();
+            assert_eq!(calls.get(), 2);
+        });
+    }
+}
+
 #[test]
 fn a_write_that_races_with_a_later_handler_is_seen() {
     check_both_hubs(2, |hub| {

@@ -203,3 +203,50 @@ fn a_ring_with_no_slot_for_a_retry_barrier_wakes_its_poller() {
         watch_for_room(machine, share(Hub::new(machine).asymmetric()));
     });
 }
+
+/// The first submission biases the lock to its thread.
+fn biased_rig() -> (Rig, &'static Data, InterceptorId) {
+    model::assume_membarrier();
+    let (rig, calls) = (rig::<4>(share(Hub::new(machine()).asymmetric())), data());
+    let id = rig.intercept.attach(counter(calls)).unwrap();
+    submit(rig.intercept, 9).unwrap();
+    (rig, calls, id)
+}
+
+#[test]
+fn a_biased_doorbell_loses_no_packet_to_a_second_submitter() {
+    check(3, || {
+        let (Rig { intercept, mut wrapped, .. }, calls, _) = biased_rig();
+        let other = spawn(move || submit(intercept, 1));
+        let id = submit(intercept, 0).unwrap();
+        other.join().unwrap();
+        assert_eq!((forwarded(&mut wrapped), calls.get()), (vec![9, id - 1, 2 - id], 3));
+    });
+}
+
+/// The owner may end the bias and earn it again while the other thread is still revoking it.
+#[test]
+fn a_bias_that_begins_again_admits_one_thread() {
+    check(2, || {
+        let (Rig { intercept, mut wrapped, .. }, calls, _) = biased_rig();
+        let other = spawn(move || intercept.poll());
+        intercept.poll();
+        intercept.poll();
+        submit(intercept, 0).unwrap();
+        other.join();
+        assert_eq!((forwarded(&mut wrapped), calls.get()), (vec![9, 0], 2));
+    });
+}
+
+#[test]
+fn a_detach_waits_for_the_owner_of_a_bias() {
+    check(2, || {
+        let (Rig { intercept, mut wrapped, .. }, calls, id) = biased_rig();
+        let poller = spawn(move || intercept.poll());
+        let detacher = spawn(move || intercept.detach(id).map(|()| calls.set(10)));
+        submit(intercept, 0).unwrap();
+        poller.join();
+        detacher.join().unwrap();
+        assert_eq!((forwarded(&mut wrapped), calls.get()), (vec![9, 0], 10));
+    });
+}

@@ -32,6 +32,32 @@ fn one_packet_rewritten_to_200_then_a_second_all_run_in_order() {
     });
 }
 
+/// A long run of submissions biases the queue's lock, which each other use must then take back.
+#[test]
+fn a_queue_that_one_thread_has_had_to_itself_serves_others() {
+    const RUN: u64 = 1500;
+    threaded(|runtime| {
+        let (queue, log) = (intercepted(runtime, 8192), Log::new(runtime));
+        let run = |n: u64| (n * RUN..(n + 1) * RUN).for_each(|n| _ = submit(&queue, log.dispatch(n)));
+        let seen = Arc::new(Mutex::new(0));
+        let count = seen.clone();
+        run(0);
+        let id = queue.observe(move |_, _| *count.lock().unwrap() += 1).unwrap();
+        run(1);
+        thread::scope(|scope| {
+            scope.spawn(|| run(2));
+            run(3);
+        });
+        run(4);
+        thread::scope(|scope| scope.spawn(|| queue.detach(id)).join().unwrap()).unwrap();
+        drain(runtime, &queue);
+        let mut ran = log.seen();
+        ran.sort_unstable();
+        assert_eq!(ran, up_to(5 * RUN));
+        assert_eq!(*seen.lock().unwrap(), 4 * RUN);
+    });
+}
+
 #[test]
 fn two_rewrites_of_64_behind_a_barrier_all_run_when_it_opens() {
     threaded(|runtime| {

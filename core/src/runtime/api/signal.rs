@@ -44,7 +44,7 @@ impl Runtime {
     #[doc(hidden)]
     #[inline(always)]
     pub fn create_signal(&self, value: i64) -> Result<SignalHandle> {
-        self.parts.signals.create(value).map(into_handle)
+        Ok(into_handle(self.parts.signals.create(value)?))
     }
 
     /// Creates a signal that other processes can [attach](Runtime::attach_signal). Its value and its

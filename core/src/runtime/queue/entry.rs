@@ -1,6 +1,6 @@
 //! One queue, as the table holds it.
 
-use super::{Backend, QueueRef, Queues};
+use super::{Backend, QueueOptions, QueueRef, Queues};
 use crate::abi::Barrier;
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::runtime::memory::Mapping;
@@ -22,7 +22,7 @@ pub(crate) struct Entry {
     pub backend: Uncounted<dyn Backend>,
     pub table: Link<Queues>,
     pub index: u32,
-    pub tag: u64,
+    pub options: QueueOptions,
     /// The queue below an intercept queue.
     pub wrapped: Option<QueueRef>,
     /// Handles, which can submit. References alone cannot.

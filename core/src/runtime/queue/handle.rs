@@ -6,7 +6,6 @@ use crate::host::Ref;
 use crate::runtime::part::Shared;
 use crate::{Error, Result, Wait};
 use core::fmt;
-use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::*;
 
 /// A queue of any kind. Clones share it, any thread may use it, and it is
@@ -14,22 +13,19 @@ use core::sync::atomic::Ordering::*;
 pub struct Queue {
     pub(crate) entry: QueueRef,
     /// Dropped after `entry`.
-    table: Shared<Queues>,
+    _table: Shared<Queues>,
 }
 
 impl Queue {
     /// Wraps a reference for which the queue's count of handles has been raised.
     pub(crate) fn new(entry: QueueRef) -> Self {
-        Self { table: entry.table.share(), entry }
+        Self { _table: entry.table.share(), entry }
     }
 
     /// Gives up the handle and keeps the reference, leaving the count of handles as it is.
     pub(crate) fn into_ref(self) -> QueueRef {
-        let this = ManuallyDrop::new(self);
-        // SAFETY: each field is read once, and `this` is never dropped.
-        let (entry, _table) =
-            unsafe { (core::ptr::read(&this.entry), core::ptr::read(&this.table)) };
-        entry
+        self.entry.handles.fetch_add(1, Relaxed);
+        self.entry.clone()
     }
 
     /// The queue as the core sees it: its ring, indices, doorbell and reservations.
@@ -92,7 +88,7 @@ impl Queue {
 
     /// The tag from the queue's options. An intercept queue has that of the queue it wraps.
     pub fn tag(&self) -> u64 {
-        self.entry.tag
+        self.entry.options.tag
     }
 
     /// Why the queue has stopped, if it has.

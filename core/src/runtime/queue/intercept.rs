@@ -1,20 +1,18 @@
 //! The runtime's intercept queues: their memory, their closures, and their place above another
 //! queue.
 
-use super::{Backend, Blueprint, Entry, Queue, QueueOptions, Queues};
-use crate::abi::{Packet, QueueFeatures, QueueType};
-use crate::atomic::cold_path;
+use super::{Backend, Blueprint, Entry, Queue, Queues};
+use crate::abi::Packet;
 use crate::host::{InlineBytes, Ref};
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os;
-use crate::runtime::part::{Part, Shared};
+use crate::runtime::part::{Part, Shared, Uncounted};
 use crate::runtime::services::Service;
-use crate::runtime::signal::SignalSlab;
 use crate::runtime::storage::Zeroable;
-use crate::sync::without_unwinding;
+use crate::sync::{combining::Caller, without_unwinding};
 use crate::{
-    Consumer, Doorbell, Error, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Result,
+    Doorbell, Error, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Result,
     Slot, Stage, Wait, Waiting, Writer,
 };
 use core::alloc::{Layout, LayoutError};
@@ -27,10 +25,12 @@ use core::slice;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
 
 pub(super) struct Intercept {
-    pub queue: InterceptQueue<'static>,
+    /// It borrows from the two entries, which the table keeps until it has been retired.
+    queue: InterceptQueue<'static>,
     /// This, in the form that a signal can point at.
     doorbell: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
-    hooks: &'static [Hook<()>],
+    /// In the queue's mapping.
+    hooks: Uncounted<[Hook<()>]>,
     /// A reference to the table, after a shut-down that an interceptor outlasts. Whoever rang the
     /// doorbell may have none. Relaxed: the count that it stands for has its own orderings.
     keeps_runtime: AtomicPtr<c_void>,
@@ -41,17 +41,21 @@ unsafe impl Sync for Intercept {}
 
 impl Intercept {
     /// Runs `work`, which may call interceptors.
-    #[inline(always)]
     pub fn calling<R>(&self, work: impl FnOnce(&InterceptQueue<'static>) -> R) -> R {
         let outcome = work(&self.queue);
-        if !self.keeps_runtime.load(Relaxed).is_null() {
-            cold_path();
-            drop(self.take_runtime());
-        }
+        self.end_call();
         outcome
     }
 
+    #[inline(always)]
+    fn end_call(&self) {
+        if !self.keeps_runtime.load(Relaxed).is_null() {
+            drop(self.take_runtime());
+        }
+    }
+
     #[cold]
+    #[inline(never)]
     fn take_runtime(&self) -> Option<Shared<Queues>> {
         if self.queue.is_busy() {
             return None;
@@ -65,10 +69,13 @@ impl Intercept {
 impl Doorbell for Intercept {
     fn ring(&self, _index: u64) {
         // SAFETY: that is the id that the hub's platform gives.
-        self.calling(
+        let caller = unsafe { Caller::new(os::thread_id()) };
+        self.queue.poll_inline(
+            caller,
             #[inline(always)]
-            |queue| unsafe { queue.poll_as(os::thread_id()) },
+            |turn| in_frame(turn.writer(), #[inline(always)] || turn.run()),
         );
+        self.end_call();
     }
 
     fn nudge(&self) {
@@ -98,19 +105,33 @@ struct Hook<F> {
 // SAFETY: the closure is shared only for calls, and dropped on whichever thread detaches it.
 unsafe impl<F: Send + Sync> Sync for Hook<F> {}
 
+/// Runs `work` in the frame that all of a queue's stages share.
+#[inline(always)]
+fn in_frame<R>(writer: Writer<'_, '_>, work: impl FnOnce() -> R) -> R {
+    let (call, is_framed, is_wanted) = (Call(writer.as_raw()), writer.is_framed(), writer.has_stages());
+    let object = call.0.expose_provenance().get();
+    is_framed.set(is_wanted);
+    let outcome = context::enter_if(is_wanted, Role::Interceptor, object, Some(&call), work);
+    is_framed.set(false);
+    outcome
+}
+
+/// For a pass that began with no frame. It is apart so that the usual call is a test and a jump.
+#[cold]
+#[inline(never)]
+fn intercept_in_frame(stage: &dyn Interceptor, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+    in_frame(writer.copy(), || stage.intercept(packets, writer));
+}
+
 // SAFETY: `Queue::attach` asks the closure for what this trait requires.
 unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for Hook<F> {
     fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
+        if !writer.is_framed().get() {
+            return intercept_in_frame(self, packets, writer);
+        }
         // SAFETY: the closure is there until `detached`.
         let closure = unsafe { &*self.closure.place::<F>() };
-        if writer.set_framed(true) {
-            return without_unwinding(|| closure(packets, writer));
-        }
-        let call = Call(writer.as_raw());
-        context::enter(Role::Interceptor, call.0.expose_provenance().get(), Some(&call), || {
-            without_unwinding(|| closure(packets, writer))
-        });
-        writer.set_framed(false);
+        without_unwinding(|| closure(packets, writer));
     }
 
     fn detached(&self) {
@@ -141,7 +162,7 @@ impl Entry {
         })
     }
 
-    pub(crate) fn intercept(&self) -> Option<&InterceptQueue<'static>> {
+    pub(super) fn intercept(&self) -> Option<&InterceptQueue<'static>> {
         self.intercept_parts().map(|parts| &parts.queue)
     }
 
@@ -204,7 +225,7 @@ impl Part<Queues> {
         if !table.is_grouped_with(&wrapped.entry.table) {
             return Err(Error::InvalidQueue);
         }
-        let options = options_like(&wrapped);
+        let options = wrapped.entry.options;
         let slots = table.check_size(options.size, InterceptQueue::MIN_SIZE)?;
         let (stage_count, overflow_count) =
             (config.interceptors as usize, config.overflow_packets as usize);
@@ -227,7 +248,7 @@ impl Part<Queues> {
         claim.or(Err(Error::AlreadyClaimed))?;
         // SAFETY: the wrapped queue keeps the signal, and the new queue keeps the wrapped one.
         let retry = unsafe { &*ptr::from_ref(&*retry_ref) };
-        SignalSlab::reserve_for_queue(retry, wrapped.core().abi());
+        retry.reserve_for_queue(wrapped.core().abi());
         *wrapped.entry.retry.lock(retry.hub().platform()) = Some(retry_ref);
         wrapped.entry.replace_error_handler(None);
         Ref::withdraw(&wrapped.entry);
@@ -241,7 +262,9 @@ impl Part<Queues> {
             wrapped,
         };
 
-        let mut connect = |entry: &'static Entry| {
+        let mut connect = |entry: &Entry| {
+            // SAFETY: the entry stays in its slot until `release` has retired the intercept queue.
+            let entry = unsafe { &*ptr::from_ref(entry) };
             let cell = table.intercepts.get(entry.index as usize);
             let (cell, wrapped) = cell.zip(entry.wrapped.as_deref()).ok_or(Error::InvalidQueue)?;
             let (proxy, wrapped, signals) = (entry.queue(), wrapped.queue(), &entry.table.signals);
@@ -254,9 +277,9 @@ impl Part<Queues> {
                 (0..stage_count)
                     .for_each(|it| stages.cast::<Stage<'_>>().add(it).write(Stage::EMPTY));
                 let stages = slice::from_raw_parts_mut(stages.cast(), stage_count);
-                let hooks = slice::from_raw_parts(hooks.cast(), stage_count);
+                let hooks = Uncounted::new(slice::from_raw_parts(hooks.cast(), stage_count));
                 let overflow = slice::from_raw_parts_mut(overflow.cast(), overflow_count);
-                let consumer = Consumer::new(proxy.ring());
+                let consumer = entry.consumer();
                 let queue = InterceptQueue::new(InterceptParts {
                     proxy,
                     consumer,
@@ -284,17 +307,6 @@ impl Part<Queues> {
         table.wake_task(queue.entry.index);
         Ok(queue)
     }
-}
-
-fn options_like(queue: &Queue) -> QueueOptions {
-    // SAFETY: the handle keeps the block, and these are only loads.
-    let abi = unsafe { &(*queue.core().abi()).hsa };
-    let mut options = QueueOptions::with_size(queue.core().ring().size());
-    options.queue_type =
-        zerocopy::try_transmute!(abi.queue_type.load(Relaxed)).unwrap_or(QueueType::Multi);
-    options.features = QueueFeatures::from_bits_retain(abi.features.load(Relaxed));
-    options.tag = queue.tag();
-    options
 }
 
 impl Queue {
@@ -333,7 +345,7 @@ impl Queue {
         let room = parts.hooks.iter().find(|hook| !hook.is_taken.swap(true, Acquire));
         let room = room.ok_or(Error::TooManyInterceptors)?;
         // SAFETY: the room is ours, and is a `Hook<F>` from now until `detached`.
-        let hook: &'static Hook<F> = unsafe {
+        let hook: &Hook<F> = unsafe {
             room.closure.place::<F>().write(interceptor);
             &*ptr::from_ref(room).cast()
         };

@@ -147,8 +147,8 @@ impl Part<Queues> {
     }
 
     fn run_intercept(&self, entry: &Entry) -> Option<()> {
-        let (intercept, requests) = (entry.intercept_parts()?, &self.requests);
-        let queue = &intercept.queue;
+        let (intercept, queue) = entry.intercept_parts().zip(entry.intercept())?;
+        let requests = &self.requests;
         match queue.watch(|signals| entry.watch(ServiceKind::Queues, signals)) {
             true => requests.set(Set::Polled).remove(entry.index),
             false => requests.set(Set::Polled).insert(entry.index),

@@ -238,9 +238,9 @@ impl Part<Queues> {
             None => self.signals.create_private(0)?,
         };
         let status = self.signals.create_private(0)?;
-        SignalSlab::reserve_for_queue(&status, record);
+        status.reserve_for_queue(record);
         if !is_soft {
-            SignalSlab::reserve_for_queue(&doorbell, record);
+            doorbell.reserve_for_queue(record);
         }
         // SAFETY: the entry keeps both signals beside the queue.
         let [rung, raised] = [&doorbell, &status].map(|it| unsafe { &*ptr::from_ref(&**it) });
@@ -264,7 +264,7 @@ impl Part<Queues> {
             backend,
             table,
             index,
-            tag: options.tag,
+            options: *options,
             wrapped,
             handles: AtomicU64::new(1),
             consumer_taken: false.into(),

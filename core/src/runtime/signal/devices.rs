@@ -37,12 +37,10 @@ pub(crate) struct Attached {
 }
 
 impl Attached {
-    #[inline]
+    #[inline(always)]
     fn get(&self) -> Option<&dyn Devices> {
-        self.devices
-            .get()
-            .map(|devices| &**devices as _)
-            .filter(|_| !self.is_detached.load(Relaxed))
+        let devices = self.devices.get()?;
+        if self.is_detached.load(Relaxed) { None } else { Some(&**devices) }
     }
 
     pub fn detach(&self) {

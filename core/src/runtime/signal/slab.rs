@@ -7,8 +7,8 @@
 #[cfg(feature = "kfd")]
 use super::devices;
 use super::ipc::IpcSignals;
-use crate::abi::{AmdQueue, SignalHandle};
-use crate::atomic::{Ordering::Relaxed, cold_path};
+use crate::abi::SignalHandle;
+use crate::atomic::cold_path;
 use crate::host::{self, Unique, Vacant};
 use crate::runtime::os;
 use crate::runtime::os::OsPlatform;
@@ -185,16 +185,15 @@ impl SignalSlab {
     }
 
     /// Marks a signal as a queue's own.
-    pub fn reserve_for_queue(signal: &Signal, queue: *const AmdQueue) {
-        // SAFETY: the field is an atomic, which devices only read.
-        unsafe { (*signal.abi()).queue.store(queue.addr() as u64, Relaxed) };
+    #[cfg(feature = "kfd")]
+    pub fn reserve_for_queue(signal: &Signal, queue: *const crate::abi::AmdQueue) {
+        signal.reserve_for_queue(queue);
     }
 
     /// Whether `signal` is no queue's own.
     #[cfg(feature = "probe")]
     pub fn is_shareable(signal: &Signal) -> bool {
-        // SAFETY: the field is an atomic.
-        unsafe { (*signal.abi()).queue.load(Relaxed) == 0 }
+        !signal.is_queues()
     }
 
     pub fn fail_all(&self, cause: Error) {
