@@ -52,7 +52,6 @@ impl Wait {
     }
 
     /// This wait, ended at `latest` if it would go on longer.
-    #[cfg(feature = "stream")]
     #[must_use]
     pub(crate) fn no_later_than(self, now: u64, latest: Deadline) -> Self {
         Self { nanoseconds: self.deadline(now).min(latest).0, relative: false, ..self }

@@ -8,7 +8,7 @@ use core::borrow::Borrow;
 use core::ops::ControlFlow::{self, Break, Continue};
 
 /// One caller's time as the lock's holder, which may be several turns.
-pub(super) struct DrainPass<'q, 'a> {
+pub(crate) struct DrainPass<'q, 'a> {
     queue: &'q InterceptQueue<'a>,
     taken: u32,
     /// Whether it ends early for a thread that waits to enter.
@@ -49,9 +49,6 @@ impl<'q, 'a> DrainPass<'q, 'a> {
         loop {
             self.taken += 1;
             stack.rewrite(packet.borrow(), index);
-            if stack.direct.is_troubled() {
-                stack.direct.end(packet.borrow());
-            }
             drop(packet);
             consumer.advance();
             queue.proxy.wake_producers();
@@ -79,23 +76,6 @@ impl<'q, 'a> DrainPass<'q, 'a> {
     }
 }
 
-/// A turn that is yet to run, on the lock's holder.
-#[cfg(feature = "runtime")]
-pub(crate) struct Turn<'t, 'q, 'a>(pub(super) &'t mut DrainPass<'q, 'a>, pub(super) &'t Guarded<'a>);
-
-#[cfg(feature = "runtime")]
-impl<'t, 'a> Turn<'t, '_, 'a> {
-    #[inline(always)]
-    pub fn writer(&self) -> super::Writer<'t, 'a> {
-        super::Writer(&self.1.stack)
-    }
-
-    #[inline(always)]
-    pub fn run(self) -> Option<&'a Signal> {
-        self.0.turn_inline(self.1)
-    }
-}
-
 impl<'a> InterceptQueue<'a> {
     /// The packet to rewrite next and its index, unless there is none or it must wait.
     #[inline(always)]
@@ -105,7 +85,7 @@ impl<'a> InterceptQueue<'a> {
         consumer: &'c mut Consumer<'a>,
     ) -> Option<(u64, impl Borrow<Packet> + use<'c>)> {
         // In this order, because a retired queue must not touch the other two.
-        if (guarded.stack.direct.unsettled.get()
+        if (guarded.stack.forwarder.unsettled.get()
             || self.wrapped.has_faulted()
             || self.proxy.has_faulted())
             && !self.attend(guarded, consumer)

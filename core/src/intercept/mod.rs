@@ -4,15 +4,11 @@
 //! packet is rewritten only when nothing of the one before is left over, so order always holds.
 //! Nothing here waits for the wrapped queue.
 
-mod direct;
 mod drain;
 mod forward;
-#[cfg(feature = "dump")]
-#[allow(unsafe_code)]
 mod overflow;
 mod stack;
 
-#[cfg(feature = "dump")]
 pub use overflow::Overflow;
 pub use stack::{Interceptor, InterceptorId, Observer, Stage, Writer};
 
@@ -21,10 +17,9 @@ use crate::atomic::{AtomicU32, Ordering::*, cold_path, fence};
 use crate::sync::combining::{Caller, CombiningLock};
 use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals, Wait};
 use core::cell::{Cell, UnsafeCell};
-use direct::DirectWriter;
 use drain::DrainPass;
 use forward::Forwarder;
-use stack::Stack;
+pub(crate) use stack::Stack;
 
 /// What an [`InterceptQueue`] is made of.
 pub struct InterceptParts<'a> {
@@ -62,9 +57,9 @@ pub struct InterceptQueue<'a> {
 }
 
 /// What only the lock's holder uses.
-struct Guarded<'a> {
+pub(crate) struct Guarded<'a> {
     consumer: UnsafeCell<Consumer<'a>>,
-    stack: Stack<'a>,
+    pub stack: Stack<'a>,
     last_id: Cell<u64>,
     retired: Cell<bool>,
     /// Whether the retry signal is marked as polled for want of a slot for its barrier.
@@ -88,18 +83,17 @@ impl<'a> InterceptQueue<'a> {
     /// # Safety
     /// From now on nothing else submits to `parts.wrapped`.
     #[allow(unsafe_code)]
-    pub unsafe fn new(parts: InterceptParts<'a>) -> Result<Self> {
-        let InterceptParts { proxy, consumer, wrapped, retry, signals, stages, overflow } = parts;
-        if wrapped.ring().size() < Self::MIN_SIZE || overflow.is_empty() {
+    pub unsafe fn new(mut parts: InterceptParts<'a>) -> Result<Self> {
+        if parts.wrapped.ring().size() < Self::MIN_SIZE || parts.overflow.is_empty() {
             return Err(Error::InvalidSize);
         }
+        // SAFETY: the caller leaves `wrapped` to this queue, and the parts are consumed here.
+        let forwarder = unsafe { Forwarder::new(&mut parts) };
+        let InterceptParts { proxy, consumer, wrapped, retry, signals, stages, .. } = parts;
         retry.store(0, Order::Relaxed);
-        let limit = overflow.len();
-        // SAFETY: the caller leaves `wrapped` to this queue alone.
-        let forwarder = unsafe { Forwarder::new(proxy, wrapped, retry, signals, overflow) };
         let guarded = Guarded {
             consumer: UnsafeCell::new(consumer),
-            stack: Stack::new(stages, DirectWriter::new(wrapped, limit, forwarder)),
+            stack: Stack::new(stages, forwarder),
             last_id: Cell::new(0),
             retired: Cell::new(false),
             starved: Cell::new(false),
@@ -120,7 +114,7 @@ impl<'a> InterceptQueue<'a> {
     #[allow(unsafe_code)]
     pub fn overflow(&self) -> &Overflow {
         // SAFETY: this field is only ever written through its atomics.
-        unsafe { &self.lock.unguarded().stack.direct.overflow }
+        unsafe { &self.lock.unguarded().stack.forwarder.overflow }
     }
 
     /// Puts `interceptor` on top of the stack, while packets may be flowing. It gets those
@@ -193,7 +187,7 @@ impl<'a> InterceptQueue<'a> {
     pub fn retire(&self) {
         _ = self.change(Wait::FOREVER, &mut |guarded| {
             guarded.retired.set(true);
-            guarded.stack.direct.unsettled.set(true);
+            guarded.stack.forwarder.unsettled.set(true);
         });
     }
 
@@ -203,7 +197,7 @@ impl<'a> InterceptQueue<'a> {
     }
 
     /// Whether any thread may be.
-    #[cfg(feature = "runtime")]
+    #[cfg(feature = "host")]
     pub(crate) fn is_busy(&self) -> bool {
         self.lock.is_held()
     }
@@ -240,22 +234,12 @@ impl<'a> InterceptQueue<'a> {
     /// Forwards what it can, or leaves that to the thread that is at it already.
     #[inline(never)]
     pub fn poll(&self) {
-        self.drain(self.lock.caller(), DrainPass::turn);
+        self.poll_with(self.lock.caller(), DrainPass::turn);
     }
 
-    /// [`InterceptQueue::poll`] with no call on the way to an interceptor. `run` runs the first turn.
-    #[cfg(feature = "runtime")]
+    /// [`InterceptQueue::poll`], with the first turn inlined.
     #[inline(always)]
-    pub(crate) fn poll_inline(
-        &self,
-        caller: Caller,
-        run: impl FnOnce(drain::Turn<'_, '_, 'a>) -> Option<&'a Signal>,
-    ) {
-        self.drain(caller, #[inline(always)] |pass, guarded| run(drain::Turn(pass, guarded)));
-    }
-
-    #[inline(always)]
-    fn drain<'q>(
+    pub(crate) fn poll_with<'q>(
         &'q self,
         caller: Caller,
         first_turn: impl FnOnce(&mut DrainPass<'q, 'a>, &Guarded<'a>) -> Option<&'a Signal>,
@@ -303,13 +287,13 @@ impl<'a> InterceptQueue<'a> {
             guarded.stack.detach(|_| true);
         }
         guarded.stack.tidy();
-        let direct = &guarded.stack.direct;
+        let forwarder = &guarded.stack.forwarder;
         let stopped = self.wrapped.fault().or(self.proxy.fault().filter(|_| self.is_closed()));
-        let stalled = (direct.is_troubled() || stopped.is_some())
-            && self.settle_backlog(guarded, stopped);
+        let stalled =
+            (forwarder.is_troubled() || stopped.is_some()) && self.settle_backlog(guarded, stopped);
         // A marker's callback may have detached something.
         guarded.stack.tidy();
-        direct.unsettled.set(direct.is_troubled() || guarded.retired.get());
+        forwarder.unsettled.set(forwarder.is_troubled() || guarded.retired.get());
         let Some(cause) = self.proxy.fault() else {
             return !stalled;
         };
@@ -326,7 +310,8 @@ impl<'a> InterceptQueue<'a> {
     /// Drains the backlog, or gives it up if nothing can run any more. Returns whether any is left.
     #[cold]
     fn settle_backlog(&self, guarded: &Guarded<'a>, stopped: Option<Error>) -> bool {
-        let stalled = guarded.stack.direct.with_forwarder(&mut |forwarder| match stopped {
+        let forwarder = &guarded.stack.forwarder;
+        forwarder.slowly(|| match stopped {
             Some(cause) => {
                 if !self.proxy.has_faulted() {
                     // The wrapped queue has reported it.
@@ -337,6 +322,7 @@ impl<'a> InterceptQueue<'a> {
             }
             None => forwarder.drain(),
         });
+        let stalled = forwarder.is_stalled();
         self.stalled.store(u32::from(stalled), Relaxed);
         // Pairs with the consumer's fence in completing the retry, and the poller's before its
         // `needs_poll`: if the poller missed the store above, the load below sees the retry done.

@@ -1,6 +1,6 @@
 //! The stack of interceptors, and the writer that leads from one to the next.
 
-use super::direct::DirectWriter;
+use super::forward::Forwarder;
 use crate::abi::Packet;
 use crate::{Error, Result};
 use core::cell::Cell;
@@ -70,8 +70,8 @@ unsafe impl Interceptor for Bypass {
     }
 }
 
-/// Oldest first, above the direct writer. An interceptor may change it in mid-call, hence the cells.
-pub(super) struct Stack<'a> {
+/// Oldest first, above the forwarder. An interceptor may change it in mid-call, hence the cells.
+pub(crate) struct Stack<'a> {
     stages: &'a [Cell<Stage<'a>>],
     len: Cell<usize>,
     /// How many stages lie below the interceptor that is running.
@@ -79,26 +79,29 @@ pub(super) struct Stack<'a> {
     /// Where the user submitted the packet that is being rewritten.
     index: Cell<u64>,
     /// Whether a stage that is running has entered the runtime's frame, which serves those below.
-    #[cfg(feature = "runtime")]
-    is_framed: Cell<bool>,
-    pub direct: DirectWriter<'a>,
+    pub is_framed: Cell<bool>,
+    pub forwarder: Forwarder<'a>,
 }
 
 impl<'a> Stack<'a> {
-    pub fn new(stages: &'a mut [Stage<'a>], direct: DirectWriter<'a>) -> Self {
+    pub fn new(stages: &'a mut [Stage<'a>], forwarder: Forwarder<'a>) -> Self {
         Self {
             stages: Cell::from_mut(stages).as_slice_of_cells(),
             len: Cell::new(0),
             below: Cell::new(0),
             index: Cell::new(0),
-            #[cfg(feature = "runtime")]
             is_framed: Cell::new(false),
-            direct,
+            forwarder,
         }
     }
 
     fn stages(&self) -> &'a [Cell<Stage<'a>>] {
         self.stages.get(..self.len.get()).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len.get() == 0
     }
 
     pub fn push(&self, interceptor: &'a dyn Interceptor, id: InterceptorId) -> Result<()> {
@@ -114,7 +117,7 @@ impl<'a> Stack<'a> {
         for stage in self.stages().iter().filter(|stage| stage.get().id != 0) {
             if chosen(InterceptorId(stage.get().id)) {
                 stage.set(Stage { callee: &Bypass, id: 0, ..stage.get() });
-                self.direct.unsettled.set(true);
+                self.forwarder.unsettled.set(true);
                 found = true;
             }
         }
@@ -138,9 +141,10 @@ impl<'a> Stack<'a> {
     /// Passes the user's packet number `index` through every stage.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn rewrite(&self, packet: &Packet, index: u64) {
-        self.direct.begin(packet);
+        self.forwarder.begin(packet);
         self.index.set(index);
         self.pass_down(self.len.get(), core::slice::from_ref(packet));
+        self.forwarder.end(packet);
     }
 
     /// What the interceptor that is running has written.
@@ -149,12 +153,12 @@ impl<'a> Stack<'a> {
         self.pass_down(self.below.get(), packets);
     }
 
-    /// Gives `packets` to the topmost of the lowest `stages` stages, or to the direct writer.
+    /// Gives `packets` to the topmost of the lowest `stages` stages, or to the forwarder.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn pass_down(&self, stages: usize, packets: &[Packet]) {
         let top = stages.wrapping_sub(1);
         let Some(stage) = self.stages.get(top) else {
-            return self.direct.accept(packets);
+            return self.forwarder.accept(packets);
         };
         if !packets.is_empty() {
             self.below.set(top);
@@ -165,9 +169,9 @@ impl<'a> Stack<'a> {
 }
 
 /// Leads to the stages below an interceptor, and after them to the wrapped queue.
-pub struct Writer<'w, 'a>(pub(super) &'w Stack<'a>);
+pub struct Writer<'w, 'a>(pub(crate) &'w Stack<'a>);
 
-impl<'w> Writer<'w, '_> {
+impl Writer<'_, '_> {
     /// The index at which the user submitted the packet that is being rewritten.
     #[inline(always)]
     pub fn index(&self) -> u64 {
@@ -176,7 +180,7 @@ impl<'w> Writer<'w, '_> {
 
     /// How many more final packets this rewrite may produce.
     pub fn remaining(&self) -> usize {
-        self.0.direct.remaining()
+        self.0.forwarder.remaining()
     }
 
     /// Passes packets on. It never waits: what does not fit the wrapped ring is kept for later.
@@ -188,23 +192,7 @@ impl<'w> Writer<'w, '_> {
     #[inline]
     pub fn write(&mut self, packets: &[Packet]) -> Result<()> {
         self.0.write(packets);
-        self.0.direct.verdict()
-    }
-
-    /// For an interceptor that waits: moves what it has written into the wrapped ring, and refuses
-    /// a wait for a later packet of its own queue. See [`Host::help`](crate::Host::help).
-    #[cfg(feature = "host")]
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
-    pub(crate) fn help(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
-        let mut outcome: Result<Option<bool>> = Ok(None);
-        self.0.direct.with_forwarder(&mut |forwarder| {
-            if forwarder.has_backlog() {
-                outcome = Ok(Some(forwarder.flush()));
-            } else if forwarder.holds_up(waiting) {
-                outcome = Err(Error::WouldDeadlock);
-            }
-        });
-        outcome
+        self.0.forwarder.verdict()
     }
 
     /// [`Writer::write`] for a caller that has no use for the result.
@@ -214,35 +202,10 @@ impl<'w> Writer<'w, '_> {
         self.0.pass_down(self.0.below.get(), packets);
     }
 
-    /// Whether this thread is in the frame of a stage.
-    #[cfg(feature = "runtime")]
-    #[inline(always)]
-    pub(crate) fn is_framed(&self) -> &'w Cell<bool> {
-        &self.0.is_framed
-    }
-
-    #[cfg(feature = "runtime")]
-    #[inline(always)]
-    pub(crate) fn has_stages(&self) -> bool {
-        self.0.len.get() != 0
-    }
-
-    #[cfg(feature = "runtime")]
-    pub(crate) fn copy(&self) -> Self {
-        Self(self.0)
-    }
-
-    /// The same for every stage of one queue.
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
-    #[inline(always)]
-    pub(crate) fn as_raw(&self) -> NonNull<c_void> {
-        NonNull::from(self.0).cast()
-    }
-
     /// The writer of the innermost call of an interceptor.
     ///
     /// # Safety
-    /// `raw` came from the writer of a call that this thread is in, and stays in.
+    /// `raw` is the object of the frame of a call that this thread is in, and stays in.
     #[doc(hidden)]
     #[allow(unsafe_code)]
     #[inline(always)]

@@ -25,7 +25,6 @@ pub(crate) struct Spot<'a> {
     pub breadth: usize,
     /// Whether a device, rather than another thread, is to end the wait.
     pub awaits_device: bool,
-    #[cfg_attr(not(feature = "host"), allow(dead_code))]
     pub awaited: Awaited,
     /// Asks for one wake-up, with a release. Returns a first nap if some writer wakes nobody.
     pub arm: &'a dyn Arm,

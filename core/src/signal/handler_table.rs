@@ -5,7 +5,7 @@
 
 use super::{FENCE, HANDLERS, HandlerKind, Signal, Until};
 use crate::abi::Condition;
-use crate::atomic::{Ordering::*, fence};
+use crate::atomic::Ordering::Relaxed;
 use crate::{Order, Result};
 use core::mem::MaybeUninit;
 use core::ops::RangeInclusive;
@@ -156,9 +156,9 @@ impl<'a, H> Table<'a, H> {
         let root = self.merge(before, after);
         self.set_root(signal, root);
         if signal.watchers.load(Relaxed) & HANDLERS[server] == 0 {
+            // With `FENCE` still set, a writer has yet to clear it and will then see the bit. On a
+            // symmetric hub, which never clears it, the writer's fence pairs with that of `enrol`.
             self.is_unfenced |= signal.watchers.fetch_or(HANDLERS[server], Relaxed) & FENCE == 0;
-            // Pairs with a writer that fences: it sees the bit, or the look to come sees its value.
-            fence(SeqCst);
             signal.announce_watcher();
             signal.hub.ready.enrol(signal);
         }

@@ -36,7 +36,6 @@ impl<F: FnMut(Result<i64>) -> bool + Send> Handler for F {
 }
 
 /// Whose a handler is.
-#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HandlerKind {
     /// The program's.
@@ -60,7 +59,6 @@ pub struct HandlerId(pub u64);
 
 impl HandlerId {
     /// Whether it can only name a handler of [`HandlerKind::Program`].
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub(crate) const fn is_programs(self) -> bool {
         self.0 >> 32 & 1 == 0
     }
@@ -300,7 +298,6 @@ impl<'a, H: Handler> Handlers<'a, H> {
     }
 
     /// Whether handlers are due or polled, so that a poll may have work which no write announces.
-    #[cfg(feature = "runtime")]
     pub(crate) fn needs_polling(&self, kind: HandlerKind) -> bool {
         self.hub.ready.work[kind.server()].load(Relaxed) != 0
     }

@@ -6,7 +6,6 @@ use crate::atomic::Ordering::Relaxed;
 impl Signal {
     /// The watcher bits that the next write answers and clears.
     pub(crate) const SLEEPERS: u32 = !LASTING;
-    #[cfg(feature = "probe")]
     pub(crate) const WATCHERS_OFFSET: usize = core::mem::offset_of!(Self, watchers);
 
     /// Whether somebody has asked to be woken by a write, and none has come since.

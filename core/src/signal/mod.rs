@@ -173,12 +173,10 @@ impl Signal {
     }
 
     /// Marks the signal as a queue's own, until the next reset.
-    #[cfg(feature = "runtime")]
     pub(crate) fn reserve_for_queue(&self, queue: *const crate::abi::AmdQueue) {
         self.abi.queue.store(queue.addr() as u64, Relaxed);
     }
 
-    #[cfg(feature = "probe")]
     pub(crate) fn is_queues(&self) -> bool {
         self.abi.queue.load(Relaxed) != 0
     }
@@ -262,7 +260,6 @@ impl Signal {
     /// Makes writers fence even if the hub is asymmetric, or lets them stop. From the next
     /// `fence_all_threads` until it is turned off, a plain `SeqCst` fence will do after
     /// a watch is set, which suits a signal that is watched about as often as it is written.
-    #[cfg_attr(not(feature = "cpu-agent"), allow(dead_code))]
     pub(crate) fn set_fenced(&self, fenced: bool) {
         match fenced {
             true => self.watchers.fetch_or(KEPT_FENCE, Relaxed),
@@ -296,7 +293,6 @@ impl Signal {
     }
 
     /// Whether [`Signal::notify`] would find a sleeper, a handler or a watch.
-    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
     pub(crate) fn is_watched(&self) -> bool {
         self.watchers.load(Relaxed) & !FENCE != 0
     }

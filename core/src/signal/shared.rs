@@ -1,5 +1,4 @@
 //! What a signal keeps in a page that other processes map too.
-#![cfg_attr(loom, allow(dead_code))]
 
 use super::{PEERS, SHARED, Signal};
 use crate::atomic::{AtomicU32, Ordering::*};

@@ -44,8 +44,11 @@ impl Bias {
     /// Counts an uncontended request, and returns whether it earns `thread` the bias.
     #[inline(always)]
     fn is_earned_by(&self, thread: usize) -> bool {
-        let streak =
-            if self.last_thread.load(Relaxed) == thread { self.streak.load(Relaxed) + 1 } else { 1 };
+        let streak = if self.last_thread.load(Relaxed) == thread {
+            self.streak.load(Relaxed) + 1
+        } else {
+            1
+        };
         self.last_thread.store(thread, Relaxed);
         self.streak.store(streak % STREAK, Relaxed);
         let owner = self.owner.load(Relaxed);
@@ -65,7 +68,6 @@ impl Caller {
     ///
     /// # Safety
     /// `thread` is the caller's id on the platform of each lock that is given the result.
-    #[cfg(feature = "runtime")]
     #[inline(always)]
     pub unsafe fn new(thread: usize) -> Self {
         Self(thread, PhantomData)
@@ -227,13 +229,12 @@ impl<T> CombiningLock<T> {
 
     /// # Safety
     /// The caller uses only those parts of the value that threads may share.
-    #[cfg(feature = "dump")]
     pub unsafe fn unguarded(&self) -> &T {
         &self.value
     }
 
     /// Whether any thread holds the lock.
-    #[cfg(feature = "runtime")]
+    #[cfg(feature = "host")]
     pub fn is_held(&self) -> bool {
         match self.state.load(Relaxed) {
             OWNERS => self.bias.is_inside.load(Relaxed) != 0,

@@ -38,7 +38,8 @@ fn a_queue_that_one_thread_has_had_to_itself_serves_others() {
     const RUN: u64 = 1500;
     threaded(|runtime| {
         let (queue, log) = (intercepted(runtime, 8192), Log::new(runtime));
-        let run = |n: u64| (n * RUN..(n + 1) * RUN).for_each(|n| _ = submit(&queue, log.dispatch(n)));
+        let run =
+            |n: u64| (n * RUN..(n + 1) * RUN).for_each(|n| _ = submit(&queue, log.dispatch(n)));
         let seen = Arc::new(Mutex::new(0));
         let count = seen.clone();
         run(0);

@@ -123,7 +123,6 @@ impl Entry {
     }
 
     /// Has a service's `queue_released` called just before the queue's memory is freed.
-    #[cfg(feature = "stream")]
     pub fn add_dependant(&self, service: ServiceKind) {
         // Relaxed: the caller's reference is dropped before the release.
         self.dependants.fetch_or(1 << service as u32, Relaxed);

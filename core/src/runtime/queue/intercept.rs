@@ -4,6 +4,7 @@
 use super::{Backend, Blueprint, Entry, Queue, Queues};
 use crate::abi::Packet;
 use crate::host::{InlineBytes, Ref};
+use crate::intercept::Stack;
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os;
@@ -12,8 +13,8 @@ use crate::runtime::services::Service;
 use crate::runtime::storage::Zeroable;
 use crate::sync::{combining::Caller, without_unwinding};
 use crate::{
-    Doorbell, Error, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Result,
-    Slot, Stage, Wait, Waiting, Writer,
+    Doorbell, Error, InterceptParts, InterceptQueue, Interceptor, InterceptorId, Result, Slot,
+    Stage, Wait, Waiting, Writer,
 };
 use core::alloc::{Layout, LayoutError};
 use core::cell::UnsafeCell;
@@ -70,10 +71,16 @@ impl Doorbell for Intercept {
     fn ring(&self, _index: u64) {
         // SAFETY: that is the id that the hub's platform gives.
         let caller = unsafe { Caller::new(os::thread_id()) };
-        self.queue.poll_inline(
+        self.queue.poll_with(
             caller,
             #[inline(always)]
-            |turn| in_frame(turn.writer(), #[inline(always)] || turn.run()),
+            |pass, guarded| {
+                in_frame(
+                    &guarded.stack,
+                    #[inline(always)]
+                    || pass.turn_inline(guarded),
+                )
+            },
         );
         self.end_call();
     }
@@ -105,14 +112,19 @@ struct Hook<F> {
 // SAFETY: the closure is shared only for calls, and dropped on whichever thread detaches it.
 unsafe impl<F: Send + Sync> Sync for Hook<F> {}
 
-/// Runs `work` in the frame that all of a queue's stages share.
+impl Helper for Stack<'_> {
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        self.forwarder.help(waiting)
+    }
+}
+
+/// Runs `work` in the frame that all of a queue's stages share, if it has any.
 #[inline(always)]
-fn in_frame<R>(writer: Writer<'_, '_>, work: impl FnOnce() -> R) -> R {
-    let (call, is_framed, is_wanted) = (Call(writer.as_raw()), writer.is_framed(), writer.has_stages());
-    let object = call.0.expose_provenance().get();
-    is_framed.set(is_wanted);
-    let outcome = context::enter_if(is_wanted, Role::Interceptor, object, Some(&call), work);
-    is_framed.set(false);
+fn in_frame<R>(stack: &Stack<'_>, work: impl FnOnce() -> R) -> R {
+    let (is_wanted, object) = (!stack.is_empty(), ptr::from_ref(stack).expose_provenance());
+    stack.is_framed.set(is_wanted);
+    let outcome = context::enter_if(is_wanted, Role::Interceptor, object, Some(stack), work);
+    stack.is_framed.set(false);
     outcome
 }
 
@@ -120,13 +132,13 @@ fn in_frame<R>(writer: Writer<'_, '_>, work: impl FnOnce() -> R) -> R {
 #[cold]
 #[inline(never)]
 fn intercept_in_frame(stage: &dyn Interceptor, packets: &[Packet], writer: &mut Writer<'_, '_>) {
-    in_frame(writer.copy(), || stage.intercept(packets, writer));
+    in_frame(writer.0, || stage.intercept(packets, writer));
 }
 
 // SAFETY: `Queue::attach` asks the closure for what this trait requires.
 unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for Hook<F> {
     fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
-        if !writer.is_framed().get() {
+        if !writer.0.is_framed.get() {
             return intercept_in_frame(self, packets, writer);
         }
         // SAFETY: the closure is there until `detached`.
@@ -140,16 +152,6 @@ unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for
         // Release: pairs with `attach`, which may now reuse the room.
         self.is_taken.store(false, Release);
         without_unwinding(|| drop(closure));
-    }
-}
-
-/// The writer of a call that this thread is in.
-struct Call(NonNull<c_void>);
-
-impl Helper for Call {
-    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
-        // SAFETY: a frame's helper is used only inside the frame.
-        unsafe { Writer::from_raw(self.0) }.help(waiting)
     }
 }
 

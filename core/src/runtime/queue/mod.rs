@@ -67,7 +67,6 @@ pub(crate) trait Backend: Sync {
     }
 
     /// Refuses a stream's launch that the agent knows to be wrong, if it runs no native kernels.
-    #[cfg(feature = "stream")]
     fn check_launch(
         &self,
         _kernel: crate::abi::KernelObject,
@@ -82,7 +81,6 @@ pub(crate) trait Backend: Sync {
     }
 
     /// Whether the agent runs this runtime's native kernels.
-    #[cfg(feature = "cpu-agent")]
     fn runs_native_kernels(&self, _entry: &Entry) -> bool {
         false
     }

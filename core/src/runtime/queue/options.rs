@@ -35,7 +35,6 @@ pub struct QueueOptions {
     /// A number of the caller's, which [`Queue::tag`](crate::runtime::Queue::tag) returns. Default: 0.
     pub tag: u64,
     /// Whether a GPU may forward its packets to a hardware queue that others share.
-    #[cfg_attr(not(feature = "kfd"), allow(dead_code))]
     pub(crate) may_be_virtual: bool,
 }
 

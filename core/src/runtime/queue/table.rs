@@ -112,7 +112,6 @@ impl Queues {
     /// # Safety
     /// `base` starts one page for each of [`Config::queues`]. A page is readable and writable for
     /// as long as its queue lives.
-    #[cfg(feature = "kfd")]
     pub unsafe fn set_device_records(&self, base: NonNull<u8>) {
         // Relaxed: whatever publishes the device or one of its queues publishes this too.
         self.device_records.store(base.as_ptr().cast(), Relaxed);

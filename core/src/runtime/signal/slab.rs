@@ -168,7 +168,6 @@ impl SignalSlab {
     }
 
     /// The signal in a slot that has been used, whether or not it still is.
-    #[cfg(feature = "kfd")]
     pub fn at(&self, index: u32) -> Option<&Signal> {
         self.slab.kept(index)
     }
@@ -179,19 +178,16 @@ impl SignalSlab {
     }
 
     /// The addresses of the slots, which start on a page.
-    #[cfg(any(feature = "kfd", feature = "probe"))]
     pub fn memory(&self) -> core::ops::Range<usize> {
         self.slab.addresses()
     }
 
     /// Marks a signal as a queue's own.
-    #[cfg(feature = "kfd")]
     pub fn reserve_for_queue(signal: &Signal, queue: *const crate::abi::AmdQueue) {
         signal.reserve_for_queue(queue);
     }
 
     /// Whether `signal` is no queue's own.
-    #[cfg(feature = "probe")]
     pub fn is_shareable(signal: &Signal) -> bool {
         !signal.is_queues()
     }

@@ -11,8 +11,7 @@ fn a_thread_that_gives_up_waiting_leaves_its_work_to_the_holder() {
             (share(CombiningLock::new(machine(), false, data())), share(AtomicU32::new(0)));
         let drain: fn(&mut &AtomicU32, &&Data) -> Option<()> =
             |wanted, seen| (seen.set(wanted.load(Relaxed).into()), None).1;
-        let holder =
-            spawn(move || lock.request(lock.caller(), wanted, drain, drain));
+        let holder = spawn(move || lock.request(lock.caller(), wanted, drain, drain));
         wanted.store(1, Relaxed);
         let _ = lock.with(Wait::NONE, |_, _| (), wanted, drain);
         holder.join();
