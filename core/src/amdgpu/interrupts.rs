@@ -20,8 +20,8 @@ pub const INTERRUPT_LINES: usize = 64;
 pub struct Interrupts<W> {
     /// One bit a signal, so that a bit's position in its word is the signal's line.
     watched: W,
-    /// Both sides change this with `AcqRel`, and one comes first. If the watcher does, the
-    /// listener sees its mark. If the interrupt thread does, the watcher sees what the device wrote.
+    /// Both sides change this with `AcqRel`, and one comes first. If the watcher does, the interrupt
+    /// thread sees its mark. If that thread does, the watcher sees what the device wrote.
     wanted: AtomicU64,
 }
 

@@ -1,20 +1,22 @@
 //! Linux as a [`GpuDriver`].
 
-mod socket;
-
-use super::host::{self, open};
-use super::memory::{self, errno as last_errno};
-use aqlite_core::log;
+use super::memory::{self, Advice, Pages};
+use super::socket::{Address, Message, poll};
+use super::{CText, Descriptor, Errno, checked, host, read_file};
 use aqlite_core::runtime::os::{Backing, DeviceNode, Find, GpuDriver, errno};
+use aqlite_core::{Error, log};
 use core::ffi::{CStr, c_int, c_void};
 use core::fmt::{self, Write};
 use core::ptr::{NonNull, with_exposed_provenance_mut as pointer};
-use errno::Errno;
+use libc::MSG_DONTWAIT;
+use zerocopy::IntoBytes;
 
 // The few architectures that number their errors differently have no amdkfd driver.
 const _: () = assert!(errno::ETIME == libc::ETIME && errno::EALREADY == libc::EALREADY);
 
-const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+const NOTHING: Pages = Pages { access: libc::PROT_NONE, ..Pages::ZEROS };
+/// How long another process may take to accept a request, and to answer it.
+const PATIENCE: libc::timeval = libc::timeval { tv_sec: 10, tv_usec: 0 };
 
 struct Kfd;
 
@@ -23,24 +25,9 @@ pub fn driver() -> &'static dyn GpuDriver {
     &Kfd
 }
 
-/// Turns the -1 of a failed call into its error number.
-fn checked(result: c_int) -> Result<c_int, Errno> {
-    if result < 0 { Err(last_errno()) } else { Ok(result) }
-}
-
-fn create_file(name: &CStr, len: usize) -> Result<c_int, Errno> {
-    // SAFETY: the name is terminated, and the descriptor is closed only if it is not returned.
-    unsafe {
-        let file = checked(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC))?;
-        checked(libc::ftruncate64(file, len as i64))
-            .map(|_| file)
-            .inspect_err(|_| _ = Kfd.close(file))
-    }
-}
-
 /// The address at which the file in memory called `name` is mapped.
 fn find_mapping(name: &str) -> Option<usize> {
-    let file = open(format_args!("/proc/self/maps"), libc::O_RDONLY).ok()?;
+    let file = Descriptor::open(c"/proc/self/maps", libc::O_RDONLY).ok()?;
     // A line reads like `7f00-7f01 rw-p 00000000 00:01 42   /memfd:NAME (deleted)`.
     let parse = |line: &[u8]| {
         let line = str::from_utf8(line.strip_suffix(b" (deleted)\n")?).ok()?;
@@ -49,26 +36,44 @@ fn find_mapping(name: &str) -> Option<usize> {
     };
     // Each read gives whole lines, unless one is longer than the buffer.
     let (mut buffer, mut found) = ([0u8; 4096], None);
-    while found.is_none() {
-        // SAFETY: the buffer is writable for its length.
-        let count = unsafe { libc::read(file, buffer.as_mut_ptr().cast(), buffer.len()) };
-        let Some(lines @ [_, ..]) = buffer.get(..count as usize) else { break };
+    while found.is_none()
+        && let Ok(lines @ [_, ..]) = file.read(&mut buffer)
+    {
         found = lines.split_inclusive(|&byte| byte == b'\n').find_map(parse);
     }
-    // SAFETY: the file was opened above, and is not used again.
-    unsafe { Kfd.close(file) };
     found
+}
+
+/// Descriptors pass between processes over datagram sockets with these abstract names.
+fn address_of(name: u64) -> Result<Address, Errno> {
+    let mut text = heapless::Vec::<u8, 32>::new();
+    _ = write!(text, "\0aqlite-{name:016x}");
+    Address::new(&text).ok_or(libc::ENAMETOOLONG)
+}
+
+/// Sends `request` to the socket with this name, and takes its answer.
+fn exchange(name: u64, request: &[u8], answer: &mut [u8]) -> Result<Message, Errno> {
+    let socket = Descriptor::socket(libc::SOCK_DGRAM)?;
+    socket.bind(&Address::ANY)?;
+    let (file, len) = (socket.number(), size_of_val(&PATIENCE) as libc::socklen_t);
+    for option in [libc::SO_SNDTIMEO, libc::SO_RCVTIMEO] {
+        let patience = core::ptr::from_ref(&PATIENCE).cast();
+        // SAFETY: the value has the length that is given.
+        checked(unsafe { libc::setsockopt(file, libc::SOL_SOCKET, option, patience, len) })?;
+    }
+    socket.connect(&address_of(name)?)?;
+    socket.send(request, [None; 2], None, 0)?;
+    socket.receive(answer, 0)
 }
 
 // SAFETY: the files are the driver's own, and the kernel gives out each address once.
 unsafe impl GpuDriver for Kfd {
     fn open(&self, node: DeviceNode) -> Result<c_int, Errno> {
-        match node {
-            DeviceNode::Kfd => open(format_args!("/dev/kfd"), libc::O_RDWR),
-            DeviceNode::Render(minor) => {
-                open(format_args!("/dev/dri/renderD{minor}"), libc::O_RDWR)
-            }
-        }
+        let path = match node {
+            DeviceNode::Kfd => CText::new(format_args!("/dev/kfd")),
+            DeviceNode::Render(minor) => CText::new(format_args!("/dev/dri/renderD{minor}")),
+        };
+        Descriptor::open(&path?, libc::O_RDWR).map(Descriptor::keep)
     }
 
     unsafe fn close(&self, file: c_int) -> bool {
@@ -78,34 +83,57 @@ unsafe impl GpuDriver for Kfd {
     }
 
     fn duplicate(&self, file: c_int) -> Result<c_int, Errno> {
-        // SAFETY: the call takes no address.
-        checked(unsafe { libc::fcntl(file, libc::F_DUPFD_CLOEXEC, 0) })
+        Descriptor::borrowed(file).duplicate(0).map(Descriptor::keep)
     }
 
     fn create_file(&self, len: usize) -> Result<c_int, Errno> {
-        create_file(c"aqlite", len)
+        Descriptor::memfd(c"aqlite", len, 0).map(Descriptor::keep)
     }
 
     fn random(&self) -> Result<u64, Errno> {
-        let mut number = 0u64;
-        // SAFETY: the number is writable. So few bytes come whole, or not at all.
-        checked(unsafe { libc::getrandom((&raw mut number).cast(), 8, 0) } as c_int).map(|_| number)
+        host::random()
     }
 
     fn listen(&self, name: u64) -> Result<c_int, Errno> {
-        socket::listen(name)
+        let socket = Descriptor::socket(libc::SOCK_DGRAM)?;
+        socket.bind(&address_of(name)?).map(|()| socket.keep())
     }
 
     fn answer(&self, socket: c_int, may_wait: bool, find: Find<'_>) -> bool {
-        socket::answer(socket, may_wait, find)
+        let (socket, mut request) = (Descriptor::borrowed(socket), [0; 64]);
+        let is_stopped = || poll([Some(&socket)], libc::POLLRDHUP, 0) == Ok([true]);
+        let message = match socket.receive(&mut request, if may_wait { 0 } else { MSG_DONTWAIT }) {
+            // Anyone can send an empty message, which is also what a socket that is shut down gives.
+            Ok(message) if message.len > 0 || !is_stopped() => message,
+            Ok(_) | Err(libc::EAGAIN) => return false,
+            Err(errno) => {
+                log!(Error, "other processes can no longer attach to shared memory: errno {errno}");
+                return false;
+            }
+        };
+        let (file, word) = find(request.get(..message.len).unwrap_or_default()).unwrap_or((-1, 0));
+        let (file, to) = (Descriptor::new(file).ok(), Some(&message.sender));
+        if let Err(errno) = socket.send(word.as_bytes(), [file.as_ref(), None], to, MSG_DONTWAIT) {
+            log!(Warn, "a process that asked for shared memory got no answer: errno {errno}");
+        }
+        true
     }
 
     fn stop_answering(&self, socket: c_int) {
-        socket::stop_answering(socket);
+        if let Err(errno) = Descriptor::borrowed(socket).shut_down(libc::SHUT_RD) {
+            log!(Error, "cannot stop answering other processes: errno {errno}");
+        }
     }
 
     fn ask(&self, name: u64, request: &[u8]) -> aqlite_core::Result<(c_int, u64)> {
-        socket::ask(name, request)
+        let mut word: u64 = 0;
+        match exchange(name, request, word.as_mut_bytes()) {
+            Ok(Message { descriptors: [Some(file), _], .. }) => Ok((file.keep(), word)),
+            Ok(Message { has_lost_descriptors: true, .. }) => Err(Error::File),
+            Ok(_) | Err(libc::ECONNREFUSED | libc::EPIPE) => Err(Error::StaleHandle),
+            Err(libc::EAGAIN) => Err(Error::Timeout),
+            Err(_) => Err(Error::File),
+        }
     }
 
     unsafe fn ioctl(&self, file: c_int, request: u32, argument: *mut c_void) -> Result<(), Errno> {
@@ -115,17 +143,12 @@ unsafe impl GpuDriver for Kfd {
 
     fn read_topology(&self, path: fmt::Arguments<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {
         let path = format_args!("/sys/devices/virtual/kfd/kfd/topology/{path}");
-        host::read(path, buffer).map(<[u8]>::len)
+        read_file(path, buffer).map(<[u8]>::len)
     }
 
     fn reserve(&self, len: usize, align: usize, hint: usize) -> Result<usize, Errno> {
         let padded = len.checked_add(align - memory::page_size()).ok_or(errno::ENOMEM)?;
-        // SAFETY: without MAP_FIXED the kernel replaces nothing.
-        let start = unsafe { libc::mmap(pointer(hint), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(last_errno());
-        }
-        let start = start.expose_provenance();
+        let start = NOTHING.map(hint, padded)?.expose_provenance().get();
         let address = start.next_multiple_of(align);
         for padding in [start..address, address + len..start + padded] {
             if !padding.is_empty() {
@@ -137,29 +160,18 @@ unsafe impl GpuDriver for Kfd {
     }
 
     unsafe fn map(&self, address: usize, len: usize, backing: Backing) -> Result<(), Errno> {
-        const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
-        let (access, flags, file, offset) = match backing {
-            Backing::Nothing => (libc::PROT_NONE, ANONYMOUS, -1, 0),
-            Backing::Zeros | Backing::Pinnable => (WRITABLE, ANONYMOUS, -1, 0),
-            Backing::Device { file, offset, is_writable } => (
-                if is_writable { WRITABLE } else { libc::PROT_READ },
-                libc::MAP_SHARED,
-                file,
-                offset,
-            ),
+        let pages = match backing {
+            Backing::Nothing => NOTHING,
+            Backing::Zeros | Backing::Pinnable => Pages::ZEROS,
+            Backing::Device { file, offset, is_writable: true } => Pages::shared(file, offset),
+            Backing::Device { file, offset, .. } => {
+                Pages { access: libc::PROT_READ, ..Pages::shared(file, offset) }
+            }
         };
-        let start = pointer(address);
         // SAFETY: this method's contract makes the range ours, with contents that nothing needs.
-        let mapped = unsafe {
-            libc::mmap64(start, len, access, flags | libc::MAP_FIXED, file, offset as i64)
-        };
-        if mapped == libc::MAP_FAILED {
-            return Err(last_errno());
-        }
-        // SAFETY: the advice changes no contents.
-        let advise = |advice: c_int| checked(unsafe { libc::madvise(start, len, advice) });
+        unsafe { pages.map_over(address, len) }?;
         if let Backing::Pinnable = backing
-            && let Err(errno) = advise(libc::MADV_HUGEPAGE)
+            && let Err(errno) = Advice::HugePage.give(address, len)
         {
             log!(Debug, "host memory gets no huge pages: madvise gave errno {errno}");
         }
@@ -170,8 +182,7 @@ unsafe impl GpuDriver for Kfd {
     }
 
     fn keep_from_children(&self, address: usize, len: usize) -> Result<(), Errno> {
-        // SAFETY: the advice changes nothing in this process.
-        checked(unsafe { libc::madvise(pointer(address), len, libc::MADV_DONTFORK) }).map(drop)
+        Advice::DontFork.give(address, len)
     }
 
     unsafe fn discard(&self, address: usize, len: usize) -> Result<(), Errno> {
@@ -186,26 +197,19 @@ unsafe impl GpuDriver for Kfd {
 
     /// A private mapping of a file in memory, which `/proc/self/maps` lists by its name.
     fn lasting_memory(&self, name: fmt::Arguments<'_>, len: usize) -> Option<NonNull<u8>> {
-        let mut text = heapless::String::<64>::new();
-        write!(text, "{name}\0").ok()?;
         // SAFETY: the path is terminated.
         checked(unsafe { libc::access(c"/dev/kfd".as_ptr(), libc::F_OK) }).ok()?;
-        if let Some(address) = find_mapping(text.trim_end_matches('\0')) {
+        let name = CText::new(name).ok()?;
+        if let Some(address) = find_mapping(name.to_str().ok()?) {
             return NonNull::new(pointer(address));
         }
-        let file = create_file(CStr::from_bytes_with_nul(text.as_bytes()).ok()?, len).ok()?;
-        // SAFETY: the kernel chooses the address, and the descriptor is not used again.
-        unsafe {
-            let access = libc::PROT_READ | libc::PROT_WRITE;
-            let base = libc::mmap(pointer(0), len, access, libc::MAP_PRIVATE, file, 0);
-            self.close(file);
-            NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED)
-        }
+        let file = Descriptor::memfd(&name, len, 0).ok()?;
+        Pages { flags: libc::MAP_PRIVATE, ..Pages::shared(file.number(), 0) }.map(0, len).ok()
     }
 
     fn read_product_names(&self, buffer: &mut [u8]) -> usize {
         let read = |prefix: &str| {
-            let names = host::read(format_args!("{prefix}/share/libdrm/amdgpu.ids"), buffer);
+            let names = read_file(format_args!("{prefix}/share/libdrm/amdgpu.ids"), buffer);
             names.ok().map(<[u8]>::len)
         };
         ["/opt/amdgpu", "/usr"].into_iter().find_map(read).unwrap_or(0)
@@ -215,10 +219,7 @@ unsafe impl GpuDriver for Kfd {
         super::clock::time_suspended()
     }
 
-    fn variable(&self, name: &CStr) -> Option<&[u8]> {
-        // SAFETY: the name is terminated.
-        let value = unsafe { libc::getenv(name.as_ptr()) };
-        // SAFETY: a value is a C string, which lives until the program changes its environment.
-        (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_bytes())
+    fn variable<'a>(&self, name: &'a CStr) -> Option<&'a [u8]> {
+        host::variable(name).map(CStr::to_bytes)
     }
 }

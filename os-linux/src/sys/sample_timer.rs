@@ -3,13 +3,12 @@
 //! Nothing is installed or unblocked until sampling starts. It then takes a real-time signal that
 //! the program shows no use for. If there is none, it shares one, and passes on what is not its own.
 
-use super::clock;
+use super::{checked, clock, zeroed};
 use aqlite_core::runtime::os::PLATFORM;
-use aqlite_core::runtime::{SampleTimer, SampledWorker};
+use aqlite_core::runtime::{Runtime, SampleTimer, SampledWorker};
 use aqlite_core::sync::{Mutex, poll_until};
 use aqlite_core::{Error, Result};
 use core::ffi::{c_int, c_void};
-use core::mem::zeroed;
 use core::ptr;
 use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicUsize, Ordering::*};
 
@@ -74,19 +73,17 @@ pub(super) fn thread_id() -> u32 {
 }
 
 fn action_of(signal: c_int) -> libc::sigaction {
-    // SAFETY: zero is a valid action, and the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action
-    }
+    let mut action = zeroed();
+    // SAFETY: the call only fills the action in.
+    unsafe { libc::sigaction(signal, ptr::null(), &mut action) };
+    action
 }
 
 /// Changes this thread's mask for one signal, as `how` says, and returns whether it was blocked.
 fn mask(how: Option<c_int>, signal: c_int) -> bool {
-    // SAFETY: zero is an empty set.
+    let (mut set, mut before) = (zeroed(), zeroed());
+    // SAFETY: the calls use only these two sets, which start empty.
     unsafe {
-        let (mut set, mut before): (libc::sigset_t, libc::sigset_t) = zeroed();
         libc::sigaddset(&mut set, signal);
         libc::pthread_sigmask(how.unwrap_or(0), how.map_or(ptr::null(), |_| &set), &mut before);
         libc::sigismember(&before, signal) == 1
@@ -114,8 +111,8 @@ impl Chained {
         let mut action = before;
         (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_SIGINFO | libc::SA_RESTART);
         // SAFETY: the handler has the form that the flags announce.
-        let failed = unsafe { libc::sigaction(signal, &action, ptr::null_mut()) } != 0;
-        if failed { Err(Error::InvalidArgument) } else { Ok(()) }
+        let installed = unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+        checked(installed).map(drop).or(Err(Error::InvalidArgument))
     }
 
     /// Puts the program's action back, unless it has installed another since.
@@ -138,10 +135,7 @@ impl Chained {
         unsafe {
             match self.handler.load(SeqCst) {
                 libc::SIG_IGN => {}
-                libc::SIG_DFL
-                    if signal == UNBLOCKING_SIGNAL
-                        || !aqlite_core::runtime::Runtime::is_own_thread() =>
-                {
+                libc::SIG_DFL if signal == UNBLOCKING_SIGNAL || !Runtime::is_own_thread() => {
                     libc::signal(signal, libc::SIG_DFL);
                     libc::raise(signal);
                 }
@@ -160,25 +154,22 @@ impl Chained {
 const WORKER_MARK: usize = 0x5B;
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    /// How `siginfo_t` goes on for a timer, after its three numbers.
+    /// How `siginfo_t` goes on for a timer, after three numbers.
     #[repr(C)]
-    struct Info {
-        numbers: [c_int; 3],
-        timer: TimerInfo,
-    }
-    #[repr(C)]
-    struct TimerInfo {
+    struct Timer {
         id: c_int,
         overruns: u32,
         value: usize,
     }
+    #[repr(C)]
+    struct Info([c_int; 3], Timer);
     // SAFETY: the arguments are the kernel's. A worker's timer signals only its own thread, which
     // deletes it and takes what is pending before it lets go of the worker. `unblock_remotely` keeps
     // the worker that it names until this has answered.
     unsafe {
         let (errno, machine) =
             (*libc::__errno_location(), &mut *context.cast::<libc::ucontext_t>());
-        let TimerInfo { overruns, value, .. } = (*info.cast::<Info>()).timer;
+        let Timer { overruns, value, .. } = (*info.cast::<Info>()).1;
         if signal == UNBLOCKING_SIGNAL {
             let is_ours = (*info).si_code == libc::SI_TKILL && (*info).si_pid() == libc::getpid();
             match TO_UNBLOCK.load(SeqCst).as_ref().map(words) {
@@ -207,11 +198,10 @@ fn unblock_remotely(worker: &SampledWorker) -> Result<()> {
     let ((thread, _, mask), _one_at_a_time) = (words(worker), USERS.lock(PLATFORM));
     UNBLOCKING.install(UNBLOCKING_SIGNAL)?;
     TO_UNBLOCK.store(ptr::from_ref(worker).cast_mut(), SeqCst);
+    let (process, thread) = (super::host::process_id(), thread.load(Relaxed));
     // SAFETY: the thread is attached, so it is alive.
-    let is_sent = unsafe {
-        libc::syscall(libc::SYS_tgkill, libc::getpid(), thread.load(Relaxed), UNBLOCKING_SIGNAL)
-            == 0
-    };
+    let is_sent =
+        unsafe { libc::syscall(libc::SYS_tgkill, process, thread, UNBLOCKING_SIGNAL) } == 0;
     let (end, has_answered) = (clock::now() + UNBLOCKING_PATIENCE_NS, || mask.load(SeqCst) != 0);
     poll_until(PLATFORM, || !is_sent || has_answered() || clock::now() > end);
     TO_UNBLOCK.store(ptr::null_mut(), SeqCst);
@@ -220,6 +210,19 @@ fn unblock_remotely(worker: &SampledWorker) -> Result<()> {
         UNBLOCKING.uninstall(UNBLOCKING_SIGNAL);
     }
     Ok(())
+}
+
+/// Returns the id of a new timer, which sends `signal` to the worker's thread.
+fn create_timer(worker: &SampledWorker, signal: c_int) -> Result<u32> {
+    let (mut event, mut id): (libc::sigevent, u32) = (zeroed(), 0);
+    let value = ptr::from_ref(worker).expose_provenance() + WORKER_MARK;
+    (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+    event.sigev_notify_thread_id = words(worker).0.load(Relaxed) as c_int;
+    event.sigev_value.sival_ptr = ptr::without_provenance_mut(value);
+    // SAFETY: the event is readable, and the id is writable.
+    let made =
+        unsafe { libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id) };
+    checked(made).map(|_| id).or(Err(Error::OutOfMemory))
 }
 
 /// The calls are raw, because older C libraries keep theirs in `librt`.
@@ -293,31 +296,15 @@ impl SampleTimer for PosixTimers {
             unblock_remotely(worker)?;
         }
         if interval > 0 && timer.load(Relaxed) == 0 {
-            let (mut id, value): (c_int, usize) = (0, ptr::from_ref(worker).expose_provenance());
-            // SAFETY: zero is a valid event, and both pointers are good for the call.
-            unsafe {
-                let mut event: libc::sigevent = zeroed();
-                (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
-                event.sigev_notify_thread_id = thread.load(Relaxed) as c_int;
-                event.sigev_value.sival_ptr = ptr::without_provenance_mut(value + WORKER_MARK);
-                if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut id)
-                    != 0
-                {
-                    return Err(Error::OutOfMemory);
-                }
-            }
-            timer.store(id as u32 + 1, Relaxed);
+            timer.store(create_timer(worker, signal)? + 1, Relaxed);
         }
         let Some(id) = timer.load(Relaxed).checked_sub(1) else { return Ok(()) };
         let first = clock::now().checked_div(interval).map_or(0, |ticks| (ticks + 1) * interval);
         let [it_interval, it_value] = [interval, first].map(clock::timespec);
         let (times, old) = (libc::itimerspec { it_interval, it_value }, ptr::null::<c_void>());
+        let flags = libc::TIMER_ABSTIME;
         // SAFETY: the times are readable, and the old ones are not asked for.
-        match unsafe {
-            libc::syscall(libc::SYS_timer_settime, id, libc::TIMER_ABSTIME, &times, old)
-        } {
-            0 => Ok(()),
-            _ => Err(Error::Unsupported),
-        }
+        let set = unsafe { libc::syscall(libc::SYS_timer_settime, id, flags, &times, old) };
+        checked(set).map(drop).or(Err(Error::Unsupported))
     }
 }

@@ -51,7 +51,7 @@ impl<'e> Kernel<'e> {
     /// `note` is 0 or was attached by an image, which outlives the result.
     #[cfg(all(feature = "kfd", feature = "stream"))]
     pub(crate) unsafe fn from_note(note: usize, object: KernelObject) -> Option<Self> {
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the note is 0 or an image's, and the image outlives the kernel.
         let catalogue = unsafe { Catalogue::from_note(note) }?;
         Self::new(catalogue, catalogue.position_of(object.0)?).ok()
     }

@@ -129,7 +129,7 @@ impl Allocation {
             (buffer.handle, buffer.mapped) = (entry.handle, AtomicU64::new(entry.gpus));
             core::mem::ManuallyDrop::new(buffer).free()
         };
-        Buffer { address: self.keep() as usize, len, class, host, handle, gpus, note: 0, release }
+        Buffer { host, handle, gpus, ..Buffer::new(self.keep() as usize, len, class, release) }
     }
 
     fn at(address: usize, len: usize, addresses: Addresses) -> Self {

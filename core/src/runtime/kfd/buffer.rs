@@ -98,8 +98,9 @@ impl Gpus {
     /// # Safety
     /// [`Device::allocate`] returned the address, whose memory nothing uses any more.
     pub unsafe fn release(&self, address: u64) {
+        let table = &self.service.allocations;
         // SAFETY: this function's contract makes the memory unused, and the address a true one.
-        _ = unsafe { self.service.allocations.free(address as usize, false, &drop) };
+        _ = unsafe { table.free_if(address as usize, &|record| record.owner.is_none(), &drop) };
     }
 
     /// The GPUs that can reach `address`.

@@ -115,7 +115,7 @@ impl CopyEngines for Part<Gpus> {
             return ring.submit(transfer, position, None, done, timed);
         }
         match engines.blit(device) {
-            // SAFETY: the caller's duties are the same.
+            // SAFETY: both sides and the signal are kept until the transfer ends.
             Ok(blit) => unsafe { blit.submit(transfer, position, done) },
             Err(cause) => {
                 engines.forget_refusals();

@@ -79,7 +79,7 @@ pub(crate) fn export_buffer(handle: u64) -> Result<File> {
 /// # Safety
 /// The descriptor is the caller's, and is not used again.
 pub unsafe fn close_descriptor(file: c_int) -> bool {
-    // SAFETY: the two contracts are the same.
+    // SAFETY: the descriptor is not used again.
     unsafe { driver::os().close(file) }
 }
 

@@ -6,7 +6,7 @@ use super::device::Device;
 use super::event::abi_of;
 use super::gpus::Gpus;
 use super::hardware::Hardware;
-use super::queue_map::Rung;
+use super::queue_map::HasDoorbells;
 use crate::abi::{AmdSignal, KernelObject, Packet, QueueFeatures, QueueType};
 use crate::atomic::{AtomicU64, Ordering::*, fence};
 use crate::runtime::os::{self, PLATFORM};
@@ -55,7 +55,7 @@ pub(super) struct GpuQueue {
     hardware: Mutex<Hardware>,
 }
 
-impl Rung for GpuQueue {
+impl HasDoorbells for GpuQueue {
     fn doorbell_signals(&self) -> impl Iterator<Item = &Signal> {
         [&self.published_doorbell, self.entry.queue().doorbell()].into_iter()
     }

@@ -8,20 +8,20 @@ use crate::runtime::storage::{Array, Size, Storage};
 use crate::{Doorbell, Error, Result, Signal};
 use core::ptr::from_ref;
 
-/// A queue that stores to some signals ring, for as long as it is in a [`QueueMap`].
-pub(super) trait Rung: Doorbell + Send + 'static {
+/// While the queue is in a [`QueueMap`], a store to one of its doorbell signals rings it.
+pub(super) trait HasDoorbells: Doorbell + Send + 'static {
     fn doorbell_signals(&self) -> impl Iterator<Item = &Signal>;
 }
 
-struct Listed<T: Rung> {
+struct Listed<T: HasDoorbells> {
     queue: T,
     /// The queue, in the form that a doorbell signal points at. Only those signals use it.
     as_doorbell: spin::Once<&'static dyn Doorbell>,
 }
 
-impl<T: Rung> Item for Listed<T> {}
+impl<T: HasDoorbells> Item for Listed<T> {}
 
-impl<T: Rung> Drop for Listed<T> {
+impl<T: HasDoorbells> Drop for Listed<T> {
     fn drop(&mut self) {
         self.queue.doorbell_signals().for_each(|signal| signal.redirect(None));
     }
@@ -29,7 +29,7 @@ impl<T: Rung> Drop for Listed<T> {
 
 /// A queue lives from before its entry can be found until the entry is released. All accesses are
 /// relaxed: publishing and releasing the entry order them.
-pub(super) struct QueueMap<T: Rung> {
+pub(super) struct QueueMap<T: HasDoorbells> {
     queues: Slab<Listed<T>>,
     /// For each slot of the queue table, the key of its queue or 0.
     keys: Array<AtomicU64>,
@@ -37,7 +37,7 @@ pub(super) struct QueueMap<T: Rung> {
     used: AtomicU32,
 }
 
-impl<T: Rung> QueueMap<T> {
+impl<T: HasDoorbells> QueueMap<T> {
     pub fn size(slots: u32) -> Size {
         Slab::<Listed<T>>::size(slots as usize) + Size::array::<AtomicU64>(slots as usize)
     }

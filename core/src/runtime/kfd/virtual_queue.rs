@@ -9,7 +9,7 @@ use super::barrier;
 use super::device::Device;
 use super::gpus::Gpus;
 use super::queue::DRAIN_NS;
-use super::queue_map::{QueueMap, Rung};
+use super::queue_map::{HasDoorbells, QueueMap};
 use crate::abi::{Barrier, FenceScope, SignalHandle};
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::host::BitSet;
@@ -72,7 +72,7 @@ pub(super) struct VirtualQueue {
     forwarder: Mutex<Forwarder>,
 }
 
-impl Rung for VirtualQueue {
+impl HasDoorbells for VirtualQueue {
     fn doorbell_signals(&self) -> impl Iterator<Item = &Signal> {
         [self.entry.queue().doorbell()].into_iter()
     }

@@ -198,8 +198,8 @@ pub unsafe trait GpuDriver: Sync {
         0
     }
 
-    /// The value of an environment variable, until the program changes its environment.
-    fn variable(&self, _name: &CStr) -> Option<&[u8]> {
+    /// The value of an environment variable. It is used at once, since the program may change it.
+    fn variable<'a>(&self, _name: &'a CStr) -> Option<&'a [u8]> {
         None
     }
 }

@@ -18,7 +18,7 @@
 use super::{Access, Agent, Pool, PoolKind, System};
 use crate::runtime::kfd::virtual_memory::{Held, Mapped, Reserved, VirtualMemory, whole_pages};
 use crate::runtime::kfd::{self, MemoryHandle, Permission, Physical};
-use crate::runtime::memory::{Buffer, Class, Id, Memory, RangeMap, Record};
+use crate::runtime::memory::{Buffer, Class, Id, RangeMap, Record};
 use crate::runtime::os::{self, PLATFORM};
 use crate::sync::MutexGuard;
 use crate::{Error, Result};
@@ -298,10 +298,9 @@ impl System {
         if !is_free || part.end > held.len {
             return Err(Error::InvalidArgument);
         }
-        let (class, len, release) = (held.class, size, |_: &Buffer, _: &dyn Memory| true);
-        let host = (!class.is_vram()).then_some(address);
-        let buffer = Buffer { address, len, class, host, handle: 0, gpus: 0, note: 0, release };
-        let mut record = Record::new(class, Some(held.owner));
+        let host = (!held.class.is_vram()).then_some(address);
+        let buffer = Buffer { host, ..Buffer::new(address, size, held.class, |_, _| true) };
+        let mut record = Record::new(held.class, Some(held.owner));
         record.is_virtual = true;
         self.allocations().allocate(size, record, None, &|_| Ok(buffer))?;
         held.mappings += 1;
@@ -375,7 +374,7 @@ impl System {
         permission: Permission,
     ) -> Result<()> {
         self.check_access(address, size, agent, permission)?;
-        // SAFETY: the two contracts are the same.
+        // SAFETY: the agent no longer does what this takes away.
         unsafe { self.change_access(address..address + size, 1 << agent.index(), permission) }
     }
 

@@ -75,17 +75,10 @@ fn product(gpu: &Gpu, memory: &'static dyn Memory) -> Name {
 fn describe(gpu: &Gpu, memory: &'static dyn Memory) -> AgentInfo {
     let (info, node) = (gpu.info(), &gpu.info().node);
     let (chip, capabilities) = (info.target, node.capabilities);
-    let setting = |known: bool, on: bool, [no, yes]: [&'static str; 2]| match (known, on) {
-        (false, _) => "",
-        (true, false) => no,
-        (true, true) => yes,
-    };
-    let ecc = setting(
-        chip.has_sram_ecc(),
-        capabilities.contains(Capabilities::SRAM_ECC),
-        [":sramecc-", ":sramecc+"],
-    );
-    let xnack = setting(chip.has_xnack(), info.xnack, [":xnack-", ":xnack+"]);
+    let ecc = if capabilities.contains(Capabilities::SRAM_ECC) { ":sramecc+" } else { ":sramecc-" };
+    let xnack = if info.xnack { ":xnack+" } else { ":xnack-" };
+    let ecc = if chip.has_sram_ecc() { ecc } else { "" };
+    let xnack = if chip.has_xnack() { xnack } else { "" };
     let (cache_sizes, cache_line_size) = info.caches();
     AgentInfo {
         name: name(format_args!("{chip}")),

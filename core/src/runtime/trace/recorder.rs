@@ -13,9 +13,9 @@ use core::{ptr, slice};
 use zerocopy::{IntoBytes, transmute};
 
 /// A full channel holds the program up, so that nothing is dropped, unless the command takes no
-/// record for this many naps. After that, records are dropped until it does.
-const NAPS: u32 = 5000;
-const NAP_NS: u64 = 200_000;
+/// record for this many sleeps. After that, records are dropped until it does.
+const SLEEPS: u32 = 5000;
+const SLEEP_NS: u64 = 200_000;
 const LONGEST_TEXT: usize = 4096;
 /// How much of a kernel's stack a sample takes, and how much of that at a time.
 const LONGEST_STACK: usize = 32 << 10;
@@ -270,8 +270,8 @@ impl Recorder {
     #[cold]
     fn wait_for_room(&self, count: usize) -> Option<Slots<'_>> {
         let read = self.producer.ring().read_index();
-        for _ in (0..NAPS).take_while(|_| self.stalled_at.load(Relaxed) != read) {
-            os::sleep(NAP_NS);
+        for _ in (0..SLEEPS).take_while(|_| self.stalled_at.load(Relaxed) != read) {
+            os::sleep(SLEEP_NS);
             if let Ok(slots) = self.producer.try_reserve(count) {
                 return Some(slots);
             }
