@@ -4,6 +4,7 @@ use super::{Access, Event, Transfer};
 use crate::abi::{KernelDispatch, Packet};
 use crate::sync::without_unwinding;
 use crate::{Result, Signal, Until};
+use core::ops::Deref;
 use core::ptr;
 
 /// A step that the host runs. It gets the command's argument block, and `Ok` if it is to do its
@@ -160,5 +161,27 @@ impl<'c, 'a> Command<'c, 'a> {
             Source::Bytes(bytes) => unsafe { ptr::copy_nonoverlapping(bytes, block, self.size) },
             Source::Writer(write) => without_unwinding(|| write(block)),
         }
+    }
+}
+
+/// A command for which the caller of [`Stream::enqueue`](super::Stream::enqueue) has vouched.
+#[derive(Clone, Copy)]
+pub(super) struct Vouched<'c, 'a>(&'c Command<'c, 'a>);
+
+impl<'c, 'a> Vouched<'c, 'a> {
+    /// # Safety
+    /// As for that function, on the stream that is given the result.
+    #[inline]
+    pub unsafe fn new(command: &'c Command<'c, 'a>) -> Self {
+        Self(command)
+    }
+}
+
+impl<'c, 'a> Deref for Vouched<'c, 'a> {
+    type Target = Command<'c, 'a>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        self.0
     }
 }

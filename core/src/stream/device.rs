@@ -88,20 +88,15 @@ pub trait Device<'a>: Sync {
         false
     }
 
-    /// Calls `wait` once, on behalf of a drop. Where that wait runs the program's code, the code may
-    /// wait in turn for what the dropping thread would do next.
-    fn wait_for_drop(&self, wait: &mut dyn FnMut()) {
-        wait();
-    }
-
-    /// Whether this thread is inside [`Device::wait_for_drop`].
+    /// Whether this thread is running the program's code on behalf of a drop. That code may wait in
+    /// turn for what the dropping thread would do next.
     fn is_in_drop(&self) -> bool {
         false
     }
 
     /// The first of the host's streams that passes `test`. It lets callbacks that wait for each
     /// other's streams be found.
-    fn find_stream(&self, _test: &dyn Fn(&'a Stream<'a>) -> bool) -> Option<&'a Stream<'a>> {
+    fn find_stream(&'a self, _test: &dyn Fn(&'a Stream<'a>) -> bool) -> Option<&'a Stream<'a>> {
         None
     }
 }

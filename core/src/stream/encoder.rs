@@ -8,10 +8,11 @@ use super::fence::Unfenced;
 use super::pool::PoolSignal;
 use super::state::{Binding, Change, HostWork, StreamState, Work, marker};
 use super::{Dependency, Event, Stream, Transfer};
-use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketKind, PacketType};
+use crate::abi::{Barrier, BarrierValue, FenceScope, Packet, PacketKind, PacketType, SignalHandle};
 use crate::sync::without_unwinding;
 use crate::{Dispatch, Error, Order, Reservation, Signal, Until};
 use core::mem::take;
+use core::num::NonZeroU64;
 
 /// Packets that become visible when this is dropped.
 pub(super) type Packets<'a> = Reservation<'a, &'a Signal>;
@@ -43,16 +44,6 @@ impl<'a> StreamState<'a> {
         if self.encoded == self.accepted {
             return Err(Stop::Drained);
         }
-        let plain = self.barrier.is_empty() && self.skip_cause.is_none() && self.fault.is_none();
-        let plain = plain && !self.is_checkpoint_due();
-        match self.entry(self.encoded).work {
-            Work::Packet(packet) if plain => self.submit(to, packet),
-            _ => self.emit_other(stream, to),
-        }
-    }
-
-    #[inline(never)]
-    fn emit_other(&mut self, stream: &Stream<'a>, to: Binding<'a>) -> Emitted<'a> {
         let work = self.entry(self.encoded).work;
         if let Some(cause) = self.skip_cause.or(self.fault) {
             self.barrier.clear();
@@ -163,15 +154,31 @@ impl<'a> StreamState<'a> {
         }
     }
 
-    /// Writes a packet of the current entry, with what its place in the stream adds to its header.
+    /// Writes a packet of the current entry.
     #[inline]
     pub fn put(
         &mut self,
         packets: &mut Packets<'a>,
-        mut packet: Packet,
+        packet: Packet,
         pooled: Option<&'a PoolSignal<'a>>,
         through: u64,
     ) {
+        let packet = self.stamp(packet, pooled, through);
+        self.count(&[packet]);
+        let entry = self.entry(self.encoded);
+        entry.taken_at = entry.taken_at.or(NonZeroU64::new(packets.first_id() + 1));
+        push(packets, &packet);
+    }
+
+    /// Adds to the next packet what its place in the stream calls for. With a signal, the packet is
+    /// the fence of the entries before `through`.
+    #[inline(always)]
+    pub fn stamp(
+        &mut self,
+        mut packet: Packet,
+        pooled: Option<&'a PoolSignal<'a>>,
+        through: u64,
+    ) -> Packet {
         let mut header = packet.header();
         if take(&mut self.force_barrier) | pooled.is_some() {
             header = header.with_barrier(true);
@@ -193,10 +200,7 @@ impl<'a> StreamState<'a> {
             header = header.with_fences(acquire, release);
         }
         packet.set_header(header);
-        self.count(&[packet]);
-        let entry = self.entry(self.encoded);
-        entry.packet_id = entry.packet_id.min(packets.first_id());
-        push(packets, &packet);
+        packet
     }
 
     fn add_to_barrier(&mut self, signal: &Signal) -> Emitted<'a> {
@@ -216,9 +220,7 @@ impl<'a> StreamState<'a> {
             return self.mark(to).map(Some);
         }
         let mut packets = reserve(to, 1)?;
-        let mut barrier = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
-        barrier.dependencies.iter_mut().zip(&self.barrier).for_each(|(to, from)| *to = *from);
-        push(&mut packets, &barrier.into());
+        push(&mut packets, &dependency_barrier(&self.barrier));
         self.barrier.clear();
         (self.unfenced, self.acquire_system) = (Unfenced::Waits, true);
         Ok(Some(packets))
@@ -275,10 +277,10 @@ impl<'a> StreamState<'a> {
         let rest = on_host.rest();
         push(&mut packets, &marker().completion(ready.signal.handle()).into());
         // The barrier has a signal even if nobody observes it, or the other two would not come free.
-        let back = Barrier::and([done.signal.handle()]).fences(FenceScope::None, FenceScope::None);
-        self.put(&mut packets, back.into(), Some(own), self.encoded + u64::from(rest.is_none()));
-        ready.retain();
-        done.retain();
+        let back = dependency_barrier(&[done.signal.handle()]);
+        self.put(&mut packets, back, Some(own), self.encoded + u64::from(rest.is_none()));
+        ready.set_in_use(true);
+        done.set_in_use(true);
         if let Some(fence) = self.fences.back() {
             fence.handover = Some([ready, done]);
         }
@@ -304,6 +306,14 @@ impl<'a> StreamState<'a> {
     }
 }
 
+/// A barrier for `signals`. The dispatch behind it has the acquire fence.
+#[inline]
+pub(super) fn dependency_barrier(signals: &[SignalHandle]) -> Packet {
+    let mut barrier = Barrier::and([]).fences(FenceScope::None, FenceScope::None);
+    barrier.dependencies.iter_mut().zip(signals).for_each(|(to, from)| *to = *from);
+    barrier.into()
+}
+
 /// How a wait for a masked value would end now, if it would.
 pub(super) fn test_value(until: Until<'_>, mask: i64) -> Option<crate::Result<()>> {
     // The failure is read first, so that a value stored before it counts.
@@ -317,7 +327,7 @@ pub(super) fn reserve<'a>(to: Binding<'a>, count: usize) -> Result<Packets<'a>, 
     to.queue.try_reserve(count).map_err(|_| Stop::NoSlot)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn push(packets: &mut Packets<'_>, packet: &Packet) {
     // SAFETY: `enqueue` requires a command's packets to be sound, and the stream keeps their
     // arguments and signals until they have completed. The slot was reserved for this one.

@@ -192,7 +192,7 @@ impl StreamState<'_> {
         let taken = self.binding.map_or(0, |to| to.queue.ring().read_index());
         if first < self.completed
             || (self.server != 0 && self.serving == first)
-            || self.entry(first).packet_id < taken
+            || self.entry(first).taken_at.is_some_and(|at| at.get() <= taken)
         {
             Status::Running
         } else if first < self.encoded {

@@ -2,51 +2,41 @@
 //! stream, on a direct stream that holds nothing back. It leaves the same entries and packets as
 //! accepting and then encoding would, but builds each once, under one lock and one doorbell.
 
-use super::admission::finish_dispatch;
-use super::command::{Command, Dependency, Step};
+use super::admission::{check, finish_dispatch};
+use super::command::{Dependency, Step, Vouched};
+use super::encoder::{dependency_barrier, push};
 use super::fence::Unfenced;
 use super::foreign::{Answer, Ask};
 use super::pool::PoolSignal;
 use super::state::Work;
 use super::{Event, Stream, Watch};
-use crate::Dispatch;
-use crate::abi::{Barrier, FenceScope, KernelDispatch, Packet};
+use crate::abi::KernelDispatch;
 use core::mem::take;
+use core::num::NonZeroU64;
 
 impl<'a> Stream<'a> {
     /// Returns the command's sequence, or `None` if it must take the general path.
-    ///
-    /// # Safety
-    /// As for [`Stream::enqueue`].
     #[inline]
-    pub(super) unsafe fn enqueue_fast(&'a self, command: &Command<'_, 'a>) -> Option<u64> {
-        let [Step::Dispatch(packet)] = command.steps else {
-            return None;
-        };
-        let foreign = match command.after {
-            [] => None,
+    pub(super) fn enqueue_fast(&'a self, command: Vouched<'_, 'a>) -> Option<u64> {
+        let [Step::Dispatch(packet)] = command.steps else { return None };
+        match command.after {
+            [] => self.dispatch_now(command, packet, None),
             [Dependency::Event(event)] if !core::ptr::eq(event.stream, self) => {
-                match event.answer(Ask::Outcome, &mut Watch::default()) {
-                    Answer::Fence(pooled) => Some((*event, pooled)),
-                    _ => return None,
-                }
+                let answer = event.answer(Ask::Outcome, &mut Watch::default());
+                let Answer::Fence(fence) = answer else { return None };
+                self.dispatch_now(command, packet, Some((*event, fence))).or_else(|| {
+                    event.stream.release_foreign(fence);
+                    None
+                })
             }
-            _ => return None,
-        };
-        // SAFETY: `dispatch_now` requires what this function does.
-        let sequence = unsafe { self.dispatch_now(command, packet, foreign) };
-        if let (None, Some((event, pooled))) = (sequence, foreign) {
-            event.stream.release_foreign(pooled);
+            _ => None,
         }
-        sequence
     }
 
-    /// # Safety
-    /// As for [`Stream::enqueue`].
     #[inline]
-    unsafe fn dispatch_now(
+    fn dispatch_now(
         &'a self,
-        command: &Command<'_, 'a>,
+        command: Vouched<'_, 'a>,
         packet: &KernelDispatch,
         foreign: Option<(Event<'a>, &'a PoolSignal<'a>)>,
     ) -> Option<u64> {
@@ -57,12 +47,11 @@ impl<'a> Stream<'a> {
             && state.encoded == state.accepted
             && state.accepted < state.checkpoint.0
             && state.kernargs.head().saturating_add(command.size as u64) <= state.checkpoint.1
-            && state.accepted - state.reclaimed + count as u64 <= state.entries.len() as u64
+            && state.has_room_for(count)
             && (foreign.is_none() || state.unfenced != Unfenced::Work)
             && state.fault.is_none()
             && state.counters.is_none()
-            && packet.setup <= 3
-            && Dispatch::new(packet, 0, &state.options.rules).is_ok();
+            && check(packet, &state.options.rules).is_ok();
         if !plain {
             return None;
         }
@@ -81,43 +70,26 @@ impl<'a> Stream<'a> {
         // SAFETY: the block is as large as the command asked.
         unsafe { command.write_arguments(block) };
 
-        if let Some((event, foreign_fence)) = foreign {
-            state.push(Work::ForeignFence(event, foreign_fence), block, before.head());
+        if let Some((event, fence)) = foreign {
+            state.push(Work::ForeignFence(event, fence), block, before.head());
             (state.external_waits, state.acquire_system) = (state.external_waits + 1, true);
         }
-        let ordered = command.system | pooled.is_some() | take(&mut state.force_barrier);
-        let barrier = state.hazards.admit(command.accesses, ordered);
-        let scope = |system: bool| match system | command.system {
-            true => FenceScope::System,
-            false => FenceScope::Agent,
-        };
-        let (acquire, release) = (scope(take(&mut state.acquire_system)), scope(pooled.is_some()));
-        let mut packet = finish_dispatch(*packet, block, barrier, false).fences(acquire, release);
-        if let Some(pooled) = pooled {
-            packet.completion_signal = pooled.signal.handle();
-        }
-        let packet = Packet::from(packet);
-
         let (sequence, kernarg_end) = (state.accepted, state.kernargs.head());
         let entry = state.push(Work::Nothing, block, kernarg_end);
-        (entry.last, entry.packet_id) = (true, packets.first_id() + count as u64 - 1);
+        (entry.last, entry.taken_at) = (true, NonZeroU64::new(packets.first_id() + count as u64));
         (entry.release, entry.block_len) = (command.release, command.size);
-        (state.encoded, state.unfenced) = (sequence + 1, Unfenced::Work);
-        if let Some(pooled) = pooled {
-            state.push_fence(pooled, sequence + 1, 0);
-        }
+        state.encoded = sequence + 1;
+        let barrier = state.hazards.admit(command.accesses, command.system | pooled.is_some());
+        let packet = finish_dispatch(*packet, block, barrier, command.system);
+        let packet = state.stamp(packet, pooled, sequence + 1);
         drop(guard);
 
         // Unlocking drains the store buffer. Written before it, a slot that the agent is polling
         // would cross between the cores twice: for its body, and again for its header.
-        if let Some((_, foreign_fence)) = foreign {
-            let barrier = Barrier::and([foreign_fence.signal.handle()])
-                .fences(FenceScope::None, FenceScope::None);
-            // SAFETY: the entry retains the signal.
-            let _ = unsafe { packets.push(&barrier.into()) };
+        if let Some((_, fence)) = foreign {
+            push(packets, &dependency_barrier(&[fence.signal.handle()]));
         }
-        // SAFETY: `enqueue` requires the packet to be sound, and the entry keeps the block and the signal.
-        let _ = unsafe { packets.push(&packet) };
+        push(packets, &packet);
         Some(sequence)
     }
 }

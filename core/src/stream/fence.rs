@@ -5,8 +5,12 @@ use super::Watch;
 use super::encoder::{Packets, Stop, push, reserve};
 use super::pool::PoolSignal;
 use super::state::{Binding, Change, StreamState, marker};
+use crate::atomic::prefetch_for_write;
 use crate::sync::without_unwinding;
 use crate::{Error, Order};
+
+/// How far ahead retiring fetches the fences' signals, which it reads and the pool then writes.
+const PREFETCHED_FENCES: usize = 4;
 
 /// A completion signal in the ring. At 0 it says that every entry before `through` has ended.
 #[derive(Clone, Copy)]
@@ -31,8 +35,8 @@ impl Fence<'_> {
     /// Gives its signals back to the pool.
     #[inline]
     pub fn release(&self) {
-        self.signal.release();
-        self.handover.into_iter().flatten().for_each(PoolSignal::release);
+        self.signal.set_in_use(false);
+        self.handover.iter().flatten().for_each(|signal| signal.set_in_use(false));
     }
 }
 
@@ -48,7 +52,7 @@ pub(super) enum Fenced<'a> {
 
 impl<'a> StreamState<'a> {
     pub fn push_fence(&mut self, signal: &'a PoolSignal<'a>, through: u64, timed: u64) {
-        signal.retain();
+        signal.set_in_use(true);
         // There is room, because there are no more fences than signals.
         self.fences.push_back(Fence { signal, through, timed, handover: None });
         self.unfenced = Unfenced::Nothing;
@@ -62,7 +66,7 @@ impl<'a> StreamState<'a> {
     }
 
     pub fn set_checkpoint(&mut self) {
-        let position = self.entry(self.encoded.min(self.accepted - 1)).kernarg_end;
+        let position = self.entry(self.encoded.min(self.newest())).kernarg_end;
         self.checkpoint = (
             self.encoded + self.entries.len() as u64 / 2,
             position + self.kernargs.capacity() as u64 / 2,
@@ -143,6 +147,9 @@ impl<'a> StreamState<'a> {
             let signal = fence.signal.signal;
             if signal.load(Order::Acquire) != 0 {
                 return signal.failure();
+            }
+            if let Some(later) = self.fences.get(PREFETCHED_FENCES) {
+                prefetch_for_write(later.signal.signal.handle().0 as usize);
             }
             if fence.timed != 0
                 && let Some(times) = signal.timestamps()

@@ -7,7 +7,7 @@ use super::progress::Guard;
 use super::state::Work;
 use super::{Dependency, Event, Stream, Watch};
 use crate::Result;
-use crate::atomic::Ordering::Relaxed;
+use crate::atomic::Ordering::{Relaxed, Release};
 
 /// What a stream tells another about one of its events.
 pub(super) enum Answer<'a> {
@@ -30,14 +30,15 @@ pub(super) enum Ask {
 }
 
 impl<'a> Event<'a> {
-    /// For another stream, which waits for this event and does not hold its own lock.
+    /// For another stream, which waits for this event and does not hold its own lock. `watch`
+    /// starts empty.
     pub(super) fn answer(self, ask: Ask, watch: &mut Watch<'a>) -> Answer<'a> {
         let Self { stream, sequence } = self;
         let mut state = stream.lock();
         if let Err(cause) = state.check_issued(sequence) {
             return Answer::Ended(Err(cause));
         }
-        let (before, mut caught_up) = (*watch, false);
+        let mut caught_up = false;
         loop {
             let outcome = if ask == Ask::Outcome { state.outcome(sequence) } else { Ok(()) };
             let is_pending = outcome.is_ok() && sequence >= state.completed;
@@ -51,9 +52,9 @@ impl<'a> Event<'a> {
                 }
                 Fenced::By(pooled) => {
                     let references = stream.foreign_references.load(Relaxed) as usize;
-                    watch.lacks_room = references + RESERVED >= state.pool.len();
+                    watch.lacks_room = references + RESERVED >= state.pool.slots.len();
                     if ask != Ask::End && !watch.lacks_room && to.queue.fault().is_none() {
-                        pooled.retain();
+                        pooled.foreign_references.fetch_add(1, Relaxed);
                         stream.foreign_references.fetch_add(1, Relaxed);
                         return Answer::Fence(pooled);
                     }
@@ -66,7 +67,7 @@ impl<'a> Event<'a> {
                 watch.may_stall = state.external_waits > 0;
                 return Answer::Later;
             }
-            (*watch, caught_up) = (before, true);
+            (*watch, caught_up) = (Watch::default(), true);
             state = stream.catch_up(state, watch);
         }
     }
@@ -75,7 +76,8 @@ impl<'a> Event<'a> {
 impl<'a> Stream<'a> {
     /// Releases the signal of an [`Answer::Fence`].
     pub(super) fn release_foreign(&self, pooled: &PoolSignal<'a>) {
-        pooled.release();
+        // Release: pairs with `try_rearm`, so this use comes before the reset.
+        pooled.foreign_references.fetch_sub(1, Release);
         self.foreign_references.fetch_sub(1, Relaxed);
     }
 

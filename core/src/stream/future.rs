@@ -31,7 +31,7 @@ impl<'a> Stream<'a> {
     /// # Errors
     /// The first unreported failure of a command, or the queue's fault, as for [`Stream::finish`].
     pub async fn finish_async(&'a self) -> Result<()> {
-        let last = self.lock().accepted - 1;
+        let last = self.lock().newest();
         self.reach_async(Goal::Finished(last)).await;
         self.report_to(last)
     }

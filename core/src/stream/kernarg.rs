@@ -1,10 +1,13 @@
 //! The ring that holds each command's arguments until it retires.
 
+use crate::atomic::prefetch_for_write;
 use crate::{Error, Result};
 use core::mem::MaybeUninit;
 
 /// Every block is aligned to at least this, as HSA asks of kernel arguments.
 pub(super) const MIN_ALIGNMENT: usize = 16;
+/// How far ahead of the newest block its cache lines are taken back from the agent.
+const PREFETCHED_BYTES: usize = 256;
 
 /// Positions only rise. A block never wraps: the bytes at the end are skipped instead.
 #[derive(Clone, Copy)]
@@ -46,6 +49,9 @@ impl KernargRing {
             return Err(Error::WouldBlock);
         }
         (self.head, self.offset) = (head, start + size);
+        let ahead = self.base.addr() + self.offset + PREFETCHED_BYTES;
+        prefetch_for_write(ahead);
+        prefetch_for_write(ahead + 64);
         Ok(self.base.wrapping_add(start))
     }
 

@@ -92,6 +92,7 @@ pub use watch::Watch;
 use crate::atomic::{AtomicU32, Ordering::Acquire};
 use crate::sync::{Mutex, poll_until, without_unwinding};
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
+use command::Vouched;
 use core::mem::MaybeUninit;
 use deque::Deque;
 use encoder::Stop;
@@ -204,7 +205,7 @@ impl<'a> Stream<'a> {
             kernargs: KernargRing::new(&mut []),
             hazards: Hazards::new(true),
             // SAFETY: each was written above.
-            pool: SignalPool::new(unsafe { pooled.assume_init_ref() }),
+            pool: SignalPool { slots: unsafe { pooled.assume_init_ref() }, next: 0 },
             fences: Deque::new(fences),
             unfenced: Unfenced::Nothing,
             checkpoint: (0, 0),
@@ -279,7 +280,7 @@ impl<'a> Stream<'a> {
     pub fn detach(&'a self) -> Result<Option<Error>> {
         let mut state = self.lock();
         while state.reclaimed < state.accepted || state.has_callbacks_to(u64::MAX) {
-            let last = state.accepted - 1;
+            let last = state.newest();
             self.reach(state, Goal::Finished(last), Wait::FOREVER)?;
             state = self.lock();
         }
@@ -310,27 +311,19 @@ impl<'a> Stream<'a> {
     /// method says, and hazards are tracked. The stream and its `kernargs` outlive the command.
     #[inline]
     pub unsafe fn enqueue(&'a self, command: &Command<'_, 'a>, wait: Wait) -> Result<Event<'a>> {
-        // SAFETY: both paths require what this function does.
-        unsafe {
-            match self.enqueue_fast(command) {
-                Some(sequence) => Ok(self.event(sequence)),
-                None => self.accept_and_send(command, wait),
-            }
+        // SAFETY: the caller vouches for the command on this stream.
+        let command = unsafe { Vouched::new(command) };
+        match self.enqueue_fast(command) {
+            Some(sequence) => Ok(self.event(sequence)),
+            None => self.accept_and_send(command, wait),
         }
     }
 
-    /// # Safety
-    /// As for [`Stream::enqueue`].
     #[inline(never)]
-    unsafe fn accept_and_send(
-        &'a self,
-        command: &Command<'_, 'a>,
-        mut wait: Wait,
-    ) -> Result<Event<'a>> {
+    fn accept_and_send(&'a self, command: Vouched<'_, 'a>, mut wait: Wait) -> Result<Event<'a>> {
         loop {
             let mut state = self.lock();
-            // SAFETY: `enqueue`'s requirements are this function's.
-            match unsafe { state.accept(command) } {
+            match state.accept(command) {
                 Ok(sequence) => {
                     self.send(state, sequence, wait);
                     return Ok(self.event(sequence));
@@ -363,15 +356,14 @@ impl<'a> Stream<'a> {
     /// # Safety
     /// As for [`Stream::enqueue`].
     pub unsafe fn accept(&'a self, command: &Command<'_, 'a>) -> Result<Event<'a>> {
-        // SAFETY: `enqueue`'s requirements are this function's.
-        unsafe { self.lock().accept(command) }.map(|sequence| self.event(sequence))
+        // SAFETY: the caller vouches for the command on this stream.
+        self.lock().accept(unsafe { Vouched::new(command) }).map(|sequence| self.event(sequence))
     }
 
     /// Sends accepted commands on their way, waiting only for ring slots and signals.
     pub fn submit(&'a self, wait: Wait) {
-        let state = self.lock();
-        let last = state.accepted - 1;
-        self.send(state, last, wait);
+        let (state, newest) = self.lock_with_newest();
+        self.send(state, newest, wait);
     }
 
     /// Waits until some room has come free. Returns what is left of `wait`.
@@ -383,7 +375,7 @@ impl<'a> Stream<'a> {
     }
 
     fn make_room(&'a self, state: Guard<'a>, wait: Wait) -> Result<Wait> {
-        let oldest = state.reclaimed.min(state.accepted - 1);
+        let oldest = state.reclaimed.min(state.newest());
         self.wait_for(state, Goal::Reclaimed(oldest), wait)
     }
 
@@ -435,14 +427,14 @@ impl<'a> Stream<'a> {
         let _ = self.reach(state, Goal::Placed(sequence), wait);
     }
 
-    const fn event(&'a self, sequence: u64) -> Event<'a> {
+    pub(crate) const fn event(&'a self, sequence: u64) -> Event<'a> {
         Event { stream: self, sequence }
     }
 
     /// The newest command since the stream was attached.
     pub fn last(&'a self) -> Option<Event<'a>> {
         let state = self.lock();
-        (state.accepted > state.first).then(|| self.event(state.accepted - 1))
+        (state.accepted > state.first).then(|| self.event(state.newest()))
     }
 
     /// Waits until every command so far has been handed to the agent, or has run on the host.
@@ -451,9 +443,8 @@ impl<'a> Stream<'a> {
     /// [`Error::Timeout`], or [`Error::WouldDeadlock`] from one of the callbacks that it would wait
     /// for.
     pub fn flush(&'a self, wait: Wait) -> Result<()> {
-        let state = self.lock();
-        let last = state.accepted - 1;
-        self.reach(state, Goal::Encoded(last), wait)
+        let (state, newest) = self.lock_with_newest();
+        self.reach(state, Goal::Encoded(newest), wait)
     }
 
     /// Waits until every command so far has ended, its arguments are released and its callbacks
@@ -464,11 +455,10 @@ impl<'a> Stream<'a> {
     /// with the same cause then count as reported. Otherwise the queue's fault, every time.
     /// The wait itself fails as that of [`Stream::flush`] does.
     pub fn finish(&'a self, wait: Wait) -> Result<()> {
-        let mut state = self.lock();
-        let last = state.accepted - 1;
-        state.expects_wait = last == state.reclaimed && wait != Wait::NONE;
-        self.reach(state, Goal::Finished(last), wait)?;
-        self.report_to(last)
+        let (mut state, newest) = self.lock_with_newest();
+        state.expects_wait = newest == state.reclaimed && wait != Wait::NONE;
+        self.reach(state, Goal::Finished(newest), wait)?;
+        self.report_to(newest)
     }
 
     #[inline]
@@ -483,9 +473,8 @@ impl<'a> Stream<'a> {
     /// The queue's fault, [`Error::Timeout`], or [`Error::WouldDeadlock`] from one of the callbacks
     /// that it would wait for.
     pub fn drain(&'a self, wait: Wait) -> Result<()> {
-        let state = self.lock();
-        let last = state.accepted - 1;
-        self.reach(state, Goal::Finished(last), wait)?;
+        let (state, newest) = self.lock_with_newest();
+        self.reach(state, Goal::Finished(newest), wait)?;
         self.lock().fault.map_or(Ok(()), Err)
     }
 
@@ -503,7 +492,7 @@ impl<'a> Stream<'a> {
     /// Drains the stream for a drop, and returns whether it did. It gives up once the stream has
     /// waited half a second for the program itself, or for anything if the caller is a callback.
     pub(crate) fn drain_unless_stalled(&'a self) -> bool {
-        let last = self.lock().accepted - 1;
+        let last = self.lock().newest();
         self.reach_unless_stalled(Goal::Finished(last))
     }
 
@@ -527,8 +516,8 @@ impl<'a> Stream<'a> {
         state.encoded + state.reclaimed + state.callbacks_called
     }
 
-    /// For a host step: its own place in the stream. The command's next step has the next sequence.
-    pub(crate) fn current_step(&'a self) -> Event<'a> {
-        self.event(self.lock().serving)
+    /// For a host step: its own sequence. The command's next step has the next one.
+    pub(crate) fn current_step(&'a self) -> u64 {
+        self.lock().serving
     }
 }

@@ -1,7 +1,7 @@
 //! A stream's completion signals.
 //!
 //! A signal is reset only when nothing names it: neither a packet of its own stream, nor a barrier
-//! of another stream. Counts rise under the stream's lock and fall anywhere.
+//! of another stream.
 
 use crate::atomic::{AtomicU32, Ordering::*};
 use crate::{Order, Signal};
@@ -11,69 +11,54 @@ pub(super) const RESERVED: usize = 4;
 
 pub(super) struct PoolSignal<'a> {
     pub signal: &'a Signal,
-    users: AtomicU32,
+    /// 1 while a packet of its own stream names it. Relaxed: that stream's lock guards it.
+    in_use: AtomicU32,
+    /// How many barriers of other streams name it. It rises under that lock, and falls anywhere.
+    pub foreign_references: AtomicU32,
 }
 
 impl<'a> PoolSignal<'a> {
     pub fn new(signal: &'a Signal) -> Self {
-        Self { signal, users: AtomicU32::new(0) }
+        Self { signal, in_use: AtomicU32::new(0), foreign_references: AtomicU32::new(0) }
     }
 
-    /// Sets it to 1. A full reset would also take the agent's copy of the signal's second cache line.
     #[inline]
-    fn rearm(&self) {
-        match (self.signal.failure(), self.signal.timestamps()) {
-            (None, None) => self.signal.store_silently(1, Order::Relaxed),
-            _ => self.signal.reset(1),
+    pub fn set_in_use(&self, is_in_use: bool) {
+        self.in_use.store(is_in_use.into(), Relaxed);
+    }
+
+    /// Sets it to 1 if nothing names it, and returns whether it did.
+    #[inline]
+    fn try_rearm(&self) -> bool {
+        // Acquire: pairs with `release_foreign`.
+        let is_free = self.in_use.load(Relaxed) | self.foreign_references.load(Acquire) == 0;
+        match is_free.then(|| (self.signal.failure(), self.signal.timestamps())) {
+            None => {}
+            // A full reset would also take the agent's copy of the signal's second cache line.
+            Some((None, None)) => self.signal.store_silently(1, Order::Relaxed),
+            Some(_) => self.signal.reset(1),
         }
-    }
-
-    /// Adds a user. The caller has the stream's lock.
-    pub fn retain(&self) {
-        self.users.fetch_add(1, Relaxed);
-    }
-
-    pub fn release(&self) {
-        // Release: pairs with `SignalPool::find`, so this use comes before the reset.
-        self.users.fetch_sub(1, Release);
+        is_free
     }
 }
 
 pub(super) struct SignalPool<'a> {
-    slots: &'a [PoolSignal<'a>],
-    next: usize,
+    /// A power of two of them.
+    pub slots: &'a [PoolSignal<'a>],
+    pub next: usize,
 }
 
 impl<'a> SignalPool<'a> {
-    pub fn new(slots: &'a [PoolSignal<'a>]) -> Self {
-        Self { slots, next: 0 }
-    }
-
-    pub fn len(&self) -> usize {
-        self.slots.len()
-    }
-
-    /// `N` unused signals, each set to 1. They stay free until they are retained.
+    /// `N` unused signals, each set to 1. They stay free until they are set in use.
     #[inline]
     pub fn find<const N: usize>(&mut self) -> Option<[&'a PoolSignal<'a>; N]> {
-        let mut found = [self.slots.first()?; N];
-        let mut count: usize = 0;
-        for _ in self.slots {
-            let slot = self.slots.get(self.next)?;
-            self.next += 1;
-            if self.next == self.slots.len() {
-                self.next = 0;
-            }
-            // Acquire: pairs with `release`.
-            if slot.users.load(Acquire) == 0 {
-                slot.rearm();
-                *found.get_mut(count)? = slot;
-                count += 1;
-                if count == N {
-                    return Some(found);
-                }
-            }
-        }
-        None
+        let (slots, mut found) = (self.slots, [self.slots.first()?; N]);
+        let in_turn = slots.iter().filter_map(|_| {
+            self.next = self.next.wrapping_add(1);
+            slots.get(self.next & (slots.len() - 1))
+        });
+        let mut free = in_turn.filter(|slot| slot.try_rearm());
+        found.iter_mut().try_for_each(|place| free.next().map(|slot| *place = slot))?;
+        Some(found)
     }
 }

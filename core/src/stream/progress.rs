@@ -32,6 +32,14 @@ impl<'a> Stream<'a> {
         self.state.lock(self.platform)
     }
 
+    /// Also gives the sequence of the newest command.
+    #[inline]
+    pub(super) fn lock_with_newest(&'a self) -> (Guard<'a>, u64) {
+        let state = self.lock();
+        let newest = state.newest();
+        (state, newest)
+    }
+
     /// Runs `action` without the lock. [`Stream::detach`] waits for it.
     pub(super) fn unlocked<R>(
         &'a self,
@@ -95,14 +103,8 @@ impl<'a> Stream<'a> {
             let Some(to) = state.binding else { return (state, watch) };
             if let Some((release, block, len)) = state.reclaim() {
                 (state.releaser, state.releaser_serves) = (self.platform.thread_id(), serving);
-                if serving && state.options.worker && state.encoded < state.accepted {
-                    // Waiters may now have to encode.
-                    state.notify(Change::ENCODED);
-                }
-                drop(state);
                 // SAFETY: the command has ended, and its block is not reclaimed until this returns.
-                without_unwinding(|| to.device.call(&mut || unsafe { release(block, len) }));
-                state = self.lock();
+                state = self.call(state, to, &mut || unsafe { release(block, len) });
                 (state.releaser, state.releaser_serves) = (0, false);
                 continue;
             }
@@ -151,7 +153,8 @@ impl<'a> Stream<'a> {
             if may_call && is_callback_due {
                 if let Some(pending) = state.callbacks.pop_front() {
                     state.callbacks_called += 1;
-                    (state, _) = self.call(state, to, pending.sequence, || pending.call());
+                    (state, _) =
+                        self.call_as_server(state, to, pending.sequence, || pending.call());
                 }
             } else if may_call && is_host_step_due {
                 let later: Option<Watch<'a>>;
@@ -168,8 +171,18 @@ impl<'a> Stream<'a> {
         }
     }
 
-    /// Calls user code as the stream's server.
-    fn call<R>(
+    /// Calls the program's code without the lock, once `state` says which thread is inside it.
+    fn call(&'a self, mut state: Guard<'a>, to: Binding<'a>, code: &mut dyn FnMut()) -> Guard<'a> {
+        if state.options.worker && state.is_server_busy() && state.encoded < state.accepted {
+            // Waiters may now have to encode.
+            state.notify(Change::ENCODED);
+        }
+        drop(state);
+        without_unwinding(|| to.device.call(code));
+        self.lock()
+    }
+
+    fn call_as_server<R>(
         &'a self,
         mut state: Guard<'a>,
         to: Binding<'a>,
@@ -178,14 +191,8 @@ impl<'a> Stream<'a> {
     ) -> (Guard<'a>, Option<R>) {
         (state.server, state.serving) = (self.platform.thread_id(), sequence);
         state.server_awaits = None;
-        if state.options.worker {
-            // Waiters may now have to encode.
-            state.notify(Change::ENCODED);
-        }
-        drop(state);
         let (mut function, mut result) = (Some(function), None);
-        without_unwinding(|| to.device.call(&mut || result = function.take().map(|once| once())));
-        let mut state = self.lock();
+        state = self.call(state, to, &mut || result = function.take().map(|once| once()));
         state.server = 0;
         state.notify(Change::ENDED);
         (state, result)
@@ -208,7 +215,7 @@ impl<'a> Stream<'a> {
         if let (Some((stream, goal)), true) = (state.server_awaits, state.deferred == next) {
             drop(state);
             let mut watch = Watch::default();
-            let answer = Event { stream, sequence: goal.sequence() }.answer(Ask::End, &mut watch);
+            let answer = stream.event(goal.sequence()).answer(Ask::End, &mut watch);
             (watch.may_stall, watch.lacks_room, state) = (true, false, self.lock());
             if matches!(answer, Answer::Later) {
                 return (state, Some(watch));
@@ -224,7 +231,7 @@ impl<'a> Stream<'a> {
             return (state, None);
         };
         // SAFETY: `enqueue` requires the step to be sound with its block, which is not yet released.
-        let (mut state, outcome) = self.call(state, to, next, || unsafe {
+        let (mut state, outcome) = self.call_as_server(state, to, next, || unsafe {
             let transfer = match &work {
                 HostWork::Function(function) => return function(block, so_far),
                 HostWork::Transfer => &*block.cast(),

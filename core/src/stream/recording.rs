@@ -1,13 +1,11 @@
 //! Commands captured once as ready-made packets.
 
-use super::admission::{check, finish_dispatch};
 use super::hazard::Hazards;
 use super::kernarg::MIN_ALIGNMENT;
 use super::replay::stand_in;
-use super::state::marker;
-use super::{Command, Device, Route, Step, Transfer};
+use super::state::Work;
+use super::{Command, Device, Step};
 use crate::abi::Packet;
-use crate::sync::without_unwinding;
 use crate::{Error, Result, Rules};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -55,7 +53,7 @@ impl<'a> Recording<'a> {
     /// function, a host step, a wait for a value or another replay.
     ///
     /// # Safety
-    /// The argument block of a transfer starts with a [`Transfer`].
+    /// The argument block of a transfer starts with a [`Transfer`](super::Transfer).
     pub unsafe fn push(
         &mut self,
         command: &Command<'_, '_>,
@@ -64,7 +62,10 @@ impl<'a> Recording<'a> {
         let ([step], [], None) = (command.steps, command.after, command.release) else {
             return Err(Error::Unsupported);
         };
-        check(step, command, &self.rules)?;
+        if matches!(step, Step::Host(_) | Step::Until(..) | Step::Replay(_)) {
+            return Err(Error::Unsupported);
+        }
+        command.check(&self.rules)?;
         if !command.alignment.is_power_of_two() {
             return Err(Error::InvalidArgument);
         }
@@ -74,37 +75,12 @@ impl<'a> Recording<'a> {
             .filter(|&start| start >= (self.packets + 1) * size_of::<Packet>())
             .ok_or(Error::RecordingFull)?;
         let block = self.base.wrapping_add(start);
-        let system = command.system;
         // SAFETY: the block is inside the memory, and a transfer's starts with a `Transfer`.
-        let packet = unsafe {
-            match *step {
-                Step::Dispatch(packet) => {
-                    command.write_arguments(block);
-                    let barrier = self.hazards.admit(command.accesses, system);
-                    finish_dispatch(packet, block, barrier, system).into()
-                }
-                Step::Transfer => {
-                    command.write_arguments(block);
-                    let transfer: &Transfer = &*block.cast();
-                    if let Route::Kernel(kernel) = without_unwinding(|| device.route(transfer)) {
-                        let barrier = self.hazards.admit(Some(&transfer.accesses()), system);
-                        finish_dispatch(transfer.dispatch(kernel), block, barrier, system).into()
-                    } else {
-                        self.hazards.admit(Some(&[]), true);
-                        stand_in(block)
-                    }
-                }
-                Step::Marker => {
-                    self.hazards.admit(Some(&[]), true);
-                    marker().into()
-                }
-                Step::Packet(mut packet) => {
-                    packet.set_header(packet.header().with_barrier(self.hazards.admit(None, true)));
-                    packet
-                }
-                _ => return Err(Error::Unsupported),
-            }
+        let work = unsafe {
+            command.write_arguments(block);
+            command.lower(step, block, device, &mut self.hazards)
         };
+        let packet = if let Work::Packet(packet) = work { packet } else { stand_in(block) };
         // SAFETY: the slot is aligned, and ends before `start`.
         unsafe { self.base.cast::<Packet>().add(self.packets).write(packet) };
         (self.packets, self.arguments) = (self.packets + 1, start);

@@ -19,11 +19,12 @@ use super::{Device, Event, Options, Stream};
 use crate::abi::{Barrier, FenceScope, Packet, SignalHandle};
 use crate::{Error, Order, Queue, Signal, Until};
 use core::mem::MaybeUninit;
+use core::num::NonZeroU64;
 use core::ops::Range;
 
 /// What is left to do for an entry, or what it holds until it completes.
 // `aqlite dump` reads the variants of this and `HostWork` by their order.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(usize)]
 pub(super) enum Work<'a> {
     Packet(Packet),
@@ -36,6 +37,7 @@ pub(super) enum Work<'a> {
     Wait(Dependency<'a>),
     /// A wait for another stream's event, by a reference to the signal of that stream's fence.
     ForeignFence(Event<'a>, &'a PoolSignal<'a>),
+    #[default]
     Nothing,
 }
 
@@ -50,6 +52,7 @@ pub(super) enum HostWork {
     Recorded(Replay),
 }
 
+#[derive(Default)]
 pub(super) struct Entry<'a> {
     pub work: Work<'a>,
     /// The command's argument block.
@@ -59,8 +62,8 @@ pub(super) struct Entry<'a> {
     pub block_len: usize,
     /// The kernarg ring is free up to here once the entry is reclaimed.
     pub kernarg_end: u64,
-    /// The id of its first packet, or `u64::MAX`.
-    pub packet_id: u64,
+    /// The read index once the agent has taken its first packet.
+    pub taken_at: Option<NonZeroU64>,
     pub times: Range<u64>,
     /// How many of the command's steps come before this one.
     pub earlier_steps: u8,
@@ -160,6 +163,12 @@ impl<'a> StreamState<'a> {
         let index = sequence as usize & (self.entries.len() - 1);
         // SAFETY: the length is a power of two, and every sequence below `accepted` was written.
         unsafe { self.entries.get_unchecked_mut(index).assume_init_mut() }
+    }
+
+    /// The sequence of the newest entry, or 0.
+    #[inline]
+    pub fn newest(&self) -> u64 {
+        self.accepted - 1
     }
 
     #[inline]

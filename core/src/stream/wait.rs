@@ -3,7 +3,7 @@
 use super::progress::Guard;
 use super::stall::{Blocker, CallerLink, STALL_CHECK_NS};
 use super::state::{Binding, Change, StreamState};
-use super::{Device, Stream, Watch};
+use super::{Stream, Watch};
 use crate::sync::without_unwinding;
 use crate::{Error, Result, Wait};
 
@@ -162,12 +162,7 @@ impl<'a> Stream<'a> {
     pub(super) fn reach_unless_stalled(&'a self, goal: Goal) -> bool {
         let mut stalls: u32 = 0;
         while stalls < STALLS_BEFORE_GIVING_UP {
-            let mut outcome: Result<()> = Ok(());
-            let wait =
-                &mut || outcome = self.reach(self.lock(), goal, Wait::nanoseconds(STALL_CHECK_NS));
-            let binding = self.lock().binding;
-            binding.map_or(&() as &dyn Device<'a>, |to| to.device).wait_for_drop(wait);
-            match outcome {
+            match self.reach(self.lock(), goal, Wait::nanoseconds(STALL_CHECK_NS)) {
                 Err(Error::Timeout) => {}
                 outcome => return outcome.is_ok(),
             }
@@ -190,7 +185,7 @@ impl<'a> Stream<'a> {
 
     /// As [`Stream::serve`], but returns `None` only once every command has been reclaimed too.
     pub(crate) fn serve_to_end(&'a self) -> Option<Watch<'a>> {
-        self.serve_until(|state| state.has_reached(Goal::Finished(state.accepted - 1)))
+        self.serve_until(|state| state.has_reached(Goal::Finished(state.newest())))
     }
 
     fn serve_until(&'a self, is_done: fn(&mut StreamState<'a>) -> bool) -> Option<Watch<'a>> {
@@ -198,7 +193,7 @@ impl<'a> Stream<'a> {
         loop {
             let mut watch: Watch<'a>;
             (state, watch) = self.progress(state, true);
-            let (to, last) = (state.binding?, state.accepted - 1);
+            let (to, last) = (state.binding?, state.newest());
             if is_done(&mut state) {
                 return None;
             }

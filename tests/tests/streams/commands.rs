@@ -130,6 +130,32 @@ fn more_streams_than_a_buffer_remembers_still_keep_their_order() {
 }
 
 #[test]
+fn threads_that_name_shared_buffers_in_opposite_orders_take_turns() {
+    const ROUNDS: u32 = 300;
+    in_both_modes(|bench| {
+        let [a, b] = [(); 2].map(|()| bench.stream().buffer::<u32>(2).unwrap());
+        std::thread::scope(|scope| {
+            for (stream, first, second) in [(bench.stream(), &a, &b), (bench.stream(), &b, &a)] {
+                // Reading one half of a buffer must not hide the write to its other half.
+                let halves = [0..1, 1..2].map(|half| first.slice(half).unwrap());
+                scope.spawn(move || {
+                    for _ in 0..ROUNDS {
+                        let uses = (halves[1].read(), halves[0].whole(), second.whole());
+                        let launched = stream.launch(Grid::SINGLE, uses, |_, (_, first, second)| {
+                            let seen = [first[0], second[0]];
+                            std::thread::yield_now();
+                            [first[0], second[0]] = seen.map(|count| count + 1);
+                        });
+                        launched.unwrap();
+                    }
+                });
+            }
+        });
+        assert_eq!([a.map().unwrap()[0], b.map().unwrap()[0]], [2 * ROUNDS; 2]);
+    });
+}
+
+#[test]
 fn migration_makes_pages_resident_and_a_free_comes_in_stream_order() {
     static UNMAPPED: AtomicU64 = AtomicU64::new(0);
     struct Watched;

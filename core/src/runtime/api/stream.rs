@@ -4,7 +4,7 @@ use crate::abi::QueueType;
 use crate::atomic::Ordering::Relaxed;
 #[cfg(feature = "kfd")]
 use crate::runtime::kfd::Gpu;
-use crate::runtime::stream::{Activity, Event, EventView, Options, Stream, UserEvent};
+use crate::runtime::stream::{Activity, Enqueue, Event, EventView, Options, Stream, UserEvent};
 use crate::runtime::system::{self, System};
 use crate::runtime::{Queue, Runtime};
 use crate::{Error, Result};
@@ -63,16 +63,24 @@ impl Runtime {
     /// # Errors
     /// [`Error::StaleHandle`] if the event is another runtime's.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
-        event.view(&self.parts.streams)
+        event.find(&self.parts.streams)
     }
 
     /// Another handle to the stream with this id, unless it has been destroyed.
     ///
     /// For aqlite's C ABI; it is outside the compatibility promise.
     #[doc(hidden)]
-    #[inline]
     pub fn stream_from_raw(&self, id: u64) -> Result<Stream> {
         self.parts.streams.find(id)
+    }
+
+    /// Lends the stream with this id for a command, unless it has been destroyed.
+    ///
+    /// For aqlite's C ABI; it is outside the compatibility promise.
+    #[doc(hidden)]
+    #[inline]
+    pub fn lend_stream<R>(&self, id: u64, borrower: impl FnOnce(&Enqueue<'_>) -> R) -> Result<R> {
+        self.parts.streams.lend(id, borrower)
     }
 
     /// Ends what [`Stream::into_raw`] began. It first drains the stream, as a drop does.

@@ -1,8 +1,8 @@
 //! How a kernel or a host function says what it does with a buffer, and gets to do it.
 
 use super::buffer::Use;
-use super::enqueue::Command;
 use super::{Access, Buffer, Plain};
+use crate::stream::Command;
 use crate::{Error, Result};
 use core::ptr::NonNull;
 use heapless::Vec;
@@ -21,29 +21,27 @@ pub struct Uses<'a> {
 impl<'a> Uses<'a> {
     /// Declares these ranges for `command`. With none, it may touch anything.
     #[inline]
-    pub(super) fn declare_for<'c>(&'c self, command: Command<'c>) -> Command<'c> {
+    pub(super) fn declare_for<'c, 's>(&'c self, command: Command<'c, 's>) -> Command<'c, 's> {
         if self.accesses.is_empty() { command } else { command.accesses(&self.accesses) }
     }
 
-    fn add(&mut self, used: Use<'a>) -> Result<()> {
-        if self.accesses.iter().any(|other| other.conflicts_with(&used.access)) {
+    fn add<T: Plain>(&mut self, buffer: &'a Buffer<T>, writes: bool) -> Result<()> {
+        let access = Access { address: buffer.address(), len: buffer.bytes(), writes };
+        if self.accesses.iter().any(|other| other.conflicts_with(&access)) {
             return Err(Error::Overlap);
         }
-        let _ = self.accesses.push(used.access);
-        self.all.push(used).map_err(|_| Error::InvalidSize)
+        let _ = self.accesses.push(access);
+        self.all.push(buffer.used(writes)).map_err(|_| Error::InvalidSize)
     }
 }
 
 /// How a command uses an [`Argument`]. No other crate can name it, and so none can add arguments.
-pub trait Declared: Send + Sync + 'static {
+pub trait Declared: Clone + Send + Sync + 'static {
     /// What one workgroup gets.
     type View<'a>;
 
     /// Adds the buffers that it stands for.
     fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()>;
-
-    /// Another argument for the same buffers.
-    fn share(&self) -> Self;
 
     /// # Safety
     /// The command that declared this is running, and no other view has the same `group`.
@@ -59,12 +57,15 @@ pub trait Argument: Declared {}
 impl<A: Declared> Argument for A {}
 
 /// All of a buffer, for every workgroup to read.
+#[derive(Clone)]
 pub struct Read<T>(Buffer<T>);
 
 /// A buffer in chunks, of which each workgroup may change its own.
+#[derive(Clone)]
 pub struct Chunks<T>(Buffer<T>, usize);
 
 /// All of a buffer, for every workgroup to change with atomic operations.
+#[derive(Clone)]
 pub struct Atomic<T>(Buffer<T>);
 
 impl<T: Plain> Buffer<T> {
@@ -94,16 +95,12 @@ impl<T: Plain> Declared for Read<T> {
     type View<'a> = &'a [T];
 
     fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
-        uses.add(self.0.used(false))
-    }
-
-    fn share(&self) -> Self {
-        self.0.read()
+        uses.add(&self.0, false)
     }
 
     unsafe fn view(&self, _group: u64) -> &[T] {
         // SAFETY: while the command runs, nothing writes the items.
-        unsafe { self.0.items().as_ref() }
+        unsafe { self.0.items.as_ref() }
     }
 }
 
@@ -111,11 +108,7 @@ impl<T: Plain> Declared for Chunks<T> {
     type View<'a> = &'a mut [T];
 
     fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
-        uses.add(self.0.used(true))
-    }
-
-    fn share(&self) -> Self {
-        self.0.chunks(self.1)
+        uses.add(&self.0, true)
     }
 
     unsafe fn view(&self, group: u64) -> &mut [T] {
@@ -123,7 +116,7 @@ impl<T: Plain> Declared for Chunks<T> {
         let start = group.saturating_mul(*len as u64).min(buffer.len() as u64) as usize;
         // SAFETY: the chunk is inside the items, which are this command's, and is this group's.
         unsafe {
-            let first = buffer.items().cast::<T>().add(start);
+            let first = buffer.items.cast::<T>().add(start);
             NonNull::slice_from_raw_parts(first, (buffer.len() - start).min(*len)).as_mut()
         }
     }
@@ -135,16 +128,12 @@ macro_rules! atomics {
             type View<'a> = &'a [$atomic];
 
             fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
-                uses.add(self.0.used(true))
-            }
-
-            fn share(&self) -> Self {
-                self.0.atomic()
+                uses.add(&self.0, true)
             }
 
             unsafe fn view(&self, _group: u64) -> &[$atomic] {
                 // SAFETY: the items are this command's, and a whole number of them from a page.
-                unsafe { &*(self.0.items().as_ptr() as *const [$atomic]) }
+                unsafe { &*(self.0.items.as_ptr() as *const [$atomic]) }
             }
         }
     )*};
@@ -164,11 +153,6 @@ macro_rules! tuples {
             fn declare<'a>(&'a self, uses: &mut Uses<'a>) -> Result<()> {
                 $(self.$index.declare(uses)?;)*
                 Ok(())
-            }
-
-            #[inline]
-            fn share(&self) -> Self {
-                ($(self.$index.share(),)*)
             }
 
             #[inline]

@@ -4,22 +4,22 @@
 //! A new command waits for the end of those that it conflicts with, and so does a mapping. Each
 //! waits for all of them itself, so a command that is skipped or faults breaks no chain.
 
-use super::recording::Closures;
+use super::Enqueue;
+use super::recording::{Closures, MAX_BUFFERS};
 use super::slot::Slot;
 use super::table::Streams;
-use super::{Access, Enqueue};
 use crate::runtime::memory::{Mapping, PAGE};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Shared;
-use crate::stream::{Event, Stream};
-use crate::sync::MutexGuard;
+use crate::stream::Event;
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, Result, Wait};
-use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut, Range};
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::*};
+use heapless::Vec;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// More streams than this using one buffer at once make the host wait for one of them.
@@ -30,27 +30,28 @@ pub trait Plain: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'stati
 
 impl<T: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static> Plain for T {}
 
+/// A stream, by the index of its slot, and the sequences of its last commands on a buffer.
 #[derive(Clone, Copy)]
 struct User {
-    stream: &'static Stream<'static>,
+    slot: u32,
     used: u64,
     /// 0 if it has only read.
     wrote: u64,
 }
 
-impl User {
-    fn event(&self, sequence: u64) -> Event<'static> {
-        Event { stream: self.stream, sequence }
-    }
+#[derive(Default)]
+pub(super) struct Usage {
+    users: Vec<User, MAX_USERS>,
+    is_mapped: bool,
+    /// Those of a recording that was dropped while replays of it were pending. They lie in the memory.
+    pub closures: Closures,
 }
 
-/// The start of a buffer's mapping. The cells are guarded by the runtime's tracking lock.
+/// The start of a buffer's mapping.
 struct Header {
     references: AtomicUsize,
-    users: [Cell<Option<User>>; MAX_USERS],
-    mapped: Cell<bool>,
-    /// Those of a recording that was dropped while replays of it were pending.
-    closures: Cell<Closures>,
+    /// Taken before a stream's lock, and for several buffers in the order of their addresses.
+    usage: Mutex<Usage>,
     _memory: Mapping,
     /// Dropped after `_memory`, which may be an agent's.
     streams: Shared<Streams>,
@@ -61,9 +62,9 @@ const HEADER_BYTES: usize = size_of::<Header>().next_multiple_of(PAGE);
 /// A counted reference to a buffer's memory.
 pub struct Block(NonNull<Header>);
 
-// SAFETY: the count is atomic, and the cells are used under the tracking lock.
+// SAFETY: the count is atomic, and the rest of the header is constant or under its lock.
 unsafe impl Send for Block {}
-// SAFETY: the count is atomic, and the cells are used under the tracking lock.
+// SAFETY: a shared reference gives the same as a clone.
 unsafe impl Sync for Block {}
 
 impl Block {
@@ -72,36 +73,16 @@ impl Block {
         unsafe { self.0.as_ref() }
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
-        self.0 == other.0
+    pub(super) fn lock(&self) -> MutexGuard<'_, Usage> {
+        self.header().usage.lock(PLATFORM)
     }
 
-    fn lock(&self) -> MutexGuard<'_, ()> {
-        self.header().streams.tracking.lock(PLATFORM)
-    }
-
-    /// The last command of each stream that may still use the memory.
-    pub(super) fn last_uses(&self) -> impl Iterator<Item = Event<'static>> + use<> {
-        let _tracking = self.lock();
-        let users = self.header().users.each_ref().map(Cell::get);
-        users.into_iter().flatten().map(|user| user.event(user.used))
-    }
-
-    /// The last command of each stream that has written the memory.
-    fn last_writes(&self) -> impl Iterator<Item = Event<'static>> + use<> {
-        let _tracking = self.lock();
-        let users = self.header().users.each_ref().map(Cell::get);
-        users
-            .into_iter()
-            .flatten()
-            .filter(|user| user.wrote != 0)
-            .map(|user| user.event(user.wrote))
-    }
-
-    /// Keeps `closures`, which lie in the memory, until that is freed.
-    pub(super) fn adopt(&self, closures: Closures) {
-        let _tracking = self.lock();
-        self.header().closures.set(closures);
+    /// The last command of each stream that may still use the memory, or the last that writes it.
+    pub(super) fn last_uses(&self, only_writes: bool) -> impl Iterator<Item = Event<'_>> {
+        let users = self.lock().users.clone();
+        users.into_iter().filter_map(move |user| {
+            self.header().streams.event(user.slot, if only_writes { user.wrote } else { user.used })
+        })
     }
 }
 
@@ -126,60 +107,85 @@ impl Drop for Block {
 #[derive(Clone, Copy)]
 pub struct Use<'a> {
     pub(super) block: &'a Block,
-    pub(super) access: Access,
+    pub(super) writes: bool,
 }
 
-impl Use<'_> {
-    /// Passes `imply` each command of another stream that this must follow. Returns one that the
-    /// host must wait for first, if `imply` or the buffer has no room.
-    pub(super) fn conflicts(
-        &self,
-        slot: &Slot,
-        _tracking: &MutexGuard<'_, ()>,
-        imply: &mut dyn FnMut(Event<'static>) -> bool,
-    ) -> Result<Option<Event<'static>>> {
-        let header = self.block.header();
-        if !header.streams.is_grouped_with(&slot.streams) {
-            return Err(Error::InvalidArgument);
-        }
-        if header.mapped.get() {
-            return Err(Error::BufferMapped);
-        }
-        let (mut others, mut blocker) = (0, None);
-        for place in &header.users {
-            let Some(user) = place.get().filter(|user| !ptr::eq(user.stream, slot.core())) else {
-                continue;
-            };
-            let conflict = user.event(if self.access.writes { user.used } else { user.wrote });
-            if user.event(user.used).is_retired() {
-                place.set(None);
-                continue;
+/// One use for each buffer, in the order of their addresses.
+#[derive(Default)]
+pub(super) struct Distinct<'a>(pub Vec<Use<'a>, MAX_BUFFERS, u8>);
+
+impl<'a> Distinct<'a> {
+    /// Returns `None` if the buffers are too many.
+    pub fn add(&mut self, mut uses: impl Iterator<Item = Use<'a>>) -> Option<()> {
+        uses.try_for_each(|used| {
+            match self.0.binary_search_by_key(&used.block.0, |it| it.block.0) {
+                Ok(index) => self.0.get_mut(index).map(|known| known.writes |= used.writes),
+                Err(index) => self.0.insert(index, used).ok(),
             }
-            others += 1;
-            if others == MAX_USERS {
-                blocker = Some(user.event(user.used));
-            } else if !conflict.is_retired() && !imply(conflict) {
-                blocker = Some(conflict);
-            }
-        }
-        Ok(blocker)
+        })
+    }
+}
+
+/// The locks of a command's buffers, each with whether the command writes the buffer.
+pub(super) struct Tracking<'a> {
+    slot: &'a Slot,
+    buffers: Vec<(MutexGuard<'a, Usage>, bool), MAX_BUFFERS>,
+}
+
+impl<'a> Tracking<'a> {
+    #[inline]
+    pub fn new(slot: &'a Slot) -> Self {
+        Self { slot, buffers: Vec::new() }
     }
 
-    /// Notes an accepted command, for which `conflicts` has made room.
-    pub(super) fn record(&self, event: Event<'static>, _tracking: &MutexGuard<'_, ()>) {
-        let users = &self.block.header().users;
-        let own = |place: &&Cell<Option<User>>| {
-            place.get().is_some_and(|user| ptr::eq(user.stream, event.stream))
-        };
-        let place =
-            (users.iter().find(own)).or_else(|| users.iter().find(|place| place.get().is_none()));
-        if let Some(place) = place {
-            let wrote = place.get().map_or(0, |user| user.wrote);
-            place.set(Some(User {
-                stream: event.stream,
-                used: event.sequence,
-                wrote: if self.access.writes { event.sequence } else { wrote },
-            }));
+    pub fn lock(&mut self, uses: &[Use<'a>]) -> Result<()> {
+        let mut distinct = Distinct::default();
+        distinct.add(uses.iter().copied()).ok_or(Error::InvalidSize)?;
+        for &Use { block, writes } in &distinct.0 {
+            if !block.header().streams.is_grouped_with(&self.slot.streams) {
+                return Err(Error::InvalidArgument);
+            }
+            let usage = block.lock();
+            if usage.is_mapped {
+                return Err(Error::BufferMapped);
+            }
+            let _ = self.buffers.push((usage, writes));
+        }
+        Ok(())
+    }
+
+    pub fn unlock(&mut self) {
+        self.buffers.clear();
+    }
+
+    /// Passes `imply` each command of another stream that this one must follow. Returns one that the
+    /// host must wait for first, if `imply` or a buffer has no room.
+    pub fn conflicts(&mut self, imply: &mut dyn FnMut(Event<'a>) -> bool) -> Option<Event<'a>> {
+        let Slot { streams, index: own, .. } = self.slot;
+        let pending = |slot, sequence| streams.event(slot, sequence).filter(|it| !it.is_retired());
+        for (usage, writes) in &mut self.buffers {
+            usage.users.retain(|user| user.slot == *own || pending(user.slot, user.used).is_some());
+            for (index, user) in usage.users.iter().filter(|user| user.slot != *own).enumerate() {
+                if index + 1 == MAX_USERS {
+                    return streams.event(user.slot, user.used);
+                }
+                let conflict = pending(user.slot, if *writes { user.used } else { user.wrote });
+                if conflict.is_some_and(|conflict| !imply(conflict)) {
+                    return conflict;
+                }
+            }
+        }
+        None
+    }
+
+    /// Notes the accepted command, for which `conflicts` has made room.
+    pub fn record(&mut self, used: u64) {
+        for (usage, writes) in &mut self.buffers {
+            let (slot, wrote) = (self.slot.index, if *writes { used } else { 0 });
+            match usage.users.iter_mut().find(|user| user.slot == slot) {
+                Some(user) => *user = User { slot, used, wrote: wrote.max(user.wrote) },
+                None => _ = usage.users.push(User { slot, used, wrote }),
+            }
         }
     }
 }
@@ -189,7 +195,7 @@ impl Use<'_> {
 #[derive(Clone)]
 pub struct Buffer<T> {
     pub(super) block: Block,
-    items: NonNull<[T]>,
+    pub(super) items: NonNull<[T]>,
 }
 
 // SAFETY: the items are reached only by commands and mappings, which are kept from conflicting.
@@ -206,7 +212,6 @@ impl Enqueue<'_> {
         const { assert!(align_of::<T>() <= PAGE) };
         // Lets go of the buffers of commands that have ended, for a caller that never waits.
         let _ = self.slot.core().query();
-        let streams = &self.slot.streams;
         let bytes = len.saturating_mul(size_of::<T>()).saturating_add(HEADER_BYTES);
         let memory = Mapping::new(self.slot.open().memory, bytes)?;
         let base = memory.base();
@@ -214,11 +219,9 @@ impl Enqueue<'_> {
         unsafe {
             base.cast().write(Header {
                 references: AtomicUsize::new(1),
-                users: Default::default(),
-                mapped: Cell::new(false),
-                closures: Cell::default(),
+                usage: Mutex::new(Usage::default()),
                 _memory: memory,
-                streams: streams.share(),
+                streams: self.slot.streams.share(),
             });
             Ok(Buffer {
                 block: Block(base.cast()),
@@ -277,12 +280,8 @@ impl<T: Plain> Buffer<T> {
     /// As for [`Buffer::map`], and [`Error::Timeout`] when `wait` ends.
     pub fn map_within(&self, wait: impl Into<Wait>) -> Result<Mapped<'_, T>> {
         let mapping = HostUse::begin(&self.block, wait.into())?;
-        self.block.last_writes().try_for_each(Event::report_failure)?;
+        self.block.last_uses(true).try_for_each(Event::report_failure)?;
         Ok(Mapped { items: self.items, _mapping: mapping, _items: PhantomData })
-    }
-
-    pub(super) fn items(&self) -> NonNull<[T]> {
-        self.items
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -290,10 +289,7 @@ impl<T: Plain> Buffer<T> {
     }
 
     pub(super) fn used(&self, writes: bool) -> Use<'_> {
-        Use {
-            block: &self.block,
-            access: Access { address: self.address(), len: self.bytes(), writes },
-        }
+        Use { block: &self.block, writes }
     }
 }
 
@@ -308,20 +304,17 @@ pub(super) struct HostUse<'a>(&'a Block);
 
 impl<'a> HostUse<'a> {
     pub fn begin(block: &'a Block, wait: Wait) -> Result<Self> {
-        let tracking = block.lock();
-        if block.header().mapped.replace(true) {
+        if core::mem::replace(&mut block.lock().is_mapped, true) {
             return Err(Error::BufferMapped);
         }
-        drop(tracking);
         let (this, wait) = (Self(block), wait.fixed(PLATFORM));
-        block.last_uses().try_for_each(|event| event.wait_for_end(wait)).map(|()| this)
+        block.last_uses(false).try_for_each(|event| event.wait_for_end(wait)).map(|()| this)
     }
 }
 
 impl Drop for HostUse<'_> {
     fn drop(&mut self) {
-        let _tracking = self.0.lock();
-        self.0.header().mapped.set(false);
+        self.0.lock().is_mapped = false;
     }
 }
 

@@ -1,12 +1,11 @@
 //! Rust closures as kernels. All share one kernel object, and carry their code in their block.
 
 use super::argument::Uses;
-use super::enqueue::{Command, command_owning};
-use super::kernel::KernelInfo;
+use super::enqueue::command_owning;
 use super::{Argument, Enqueue, Event, Launch, Services, Transfer};
 use crate::abi::KernelDispatch;
 use crate::runtime::Workgroup;
-use crate::stream::{Dependency, Step};
+use crate::stream::{Command, Dependency, Step};
 use crate::{Error, Result};
 use core::ffi::c_void;
 use core::fmt::{self, Write};
@@ -99,16 +98,14 @@ impl<A: Argument> Group<'_, '_, A> {
             self.services.filter(|_| !launch.has_services()).ok_or(Error::Unsupported)?;
         let children = services.children.as_ref().ok_or(Error::Unsupported)?;
         let (queue, gate) =
-            (Enqueue::new(children.queue.get()), [Dependency::User(children.gate.get())]);
+            (children.queue.open().enqueue.try_now(), [Dependency::User(&children.gate)]);
         let child =
             Child { entry: Child::<A, F>::run, arguments: self.arguments, services, kernel };
         let steps = [Step::Dispatch(queue.closure_packet::<F>(&launch)?)];
         // SAFETY: the parent's command, and with it its block and buffers, lasts until its children
         // have ended. The gate and their undeclared accesses let them run only one at a time.
-        command_owning(&steps, child, |command| unsafe {
-            queue.try_now().submit(command.after(&gate), &[])
-        })
-        .map(drop)
+        command_owning(&steps, child, |command| unsafe { queue.submit(command.after(&gate)) })
+            .map(drop)
     }
 }
 
@@ -229,7 +226,7 @@ impl Enqueue<'_> {
         let mut uses = Uses::default();
         arguments.declare(&mut uses)?;
         let closure =
-            Closure::new(launch.has_services(), arguments.share(), (), move |group, view, ()| {
+            Closure::new(launch.has_services(), arguments.clone(), (), move |group, view, ()| {
                 kernel(group, view)
             });
         if size_of::<(A, F)>() == 0
@@ -243,16 +240,12 @@ impl Enqueue<'_> {
                 [Step::Dispatch(packet.arguments(closure.shared_block().wrapping_byte_sub(1)))];
             // SAFETY: with no signal to keep, the block stays empty. That is at address 1, so the
             // kernel finds the constant one.
-            return unsafe { self.submit(Command::new(&steps), &[]) };
+            return unsafe { self.submit(Command::new(&steps)) };
         }
+        let on = self.using(&uses.all);
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
         command_owning(&[Step::Dispatch(packet)], closure, |command| unsafe {
-            self.submit_launch(
-                uses.declare_for(command),
-                &launch,
-                &KernelInfo::default(),
-                &uses.all,
-            )
+            on.submit_launch(uses.declare_for(command), &launch)
         })
     }
 }

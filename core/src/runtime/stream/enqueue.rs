@@ -1,12 +1,13 @@
 //! The one way onto a stream: wait lists, buffers' order, and what a command keeps alive.
 
-use super::buffer::{Block, Use};
+use super::buffer::{Block, Tracking, Use};
 use super::slot::Slot;
 use super::{Event, UserEvent};
 use crate::runtime::Signal;
 use crate::runtime::os::PLATFORM;
+use crate::runtime::part::Uncounted;
 use crate::runtime::signal::SignalRef;
-use crate::stream::{self as core_stream, Dependency, ReleaseFn, Step};
+use crate::stream::{self as core_stream, Command, Dependency, ReleaseFn, Step};
 use crate::{Error, Result, Wait};
 use core::cell::Cell;
 use core::mem::{ManuallyDrop, needs_drop};
@@ -17,8 +18,7 @@ pub const MAX_WAIT_LIST: usize = 64;
 /// The most streams whose work one command's buffers can make it wait for without the host.
 const MAX_IMPLIED: usize = 16;
 
-pub(super) type Command<'c> = core_stream::Command<'c, 'static>;
-type WaitList = Vec<Dependency<'static>, { MAX_WAIT_LIST + MAX_IMPLIED }>;
+type WaitList<'a> = Vec<Dependency<'a>, { MAX_WAIT_LIST + MAX_IMPLIED }>;
 
 /// An entry of a wait list. An [`Event`], a `&`[`UserEvent`] and a `&`[`Signal`] convert.
 #[derive(Clone, Copy, Debug)]
@@ -71,8 +71,10 @@ impl<'a> From<&'a Signal> for After<'a> {
 ///   if a buffer is another runtime's, and [`Error::Unsupported`] for a buffer on a soft queue.
 #[must_use]
 pub struct Enqueue<'a> {
-    pub(super) slot: &'static Slot,
+    pub(super) slot: Uncounted<Slot>,
     pub(super) after: &'a [After<'a>],
+    /// The buffers that the command keeps, and on which it is ordered with other streams' commands.
+    uses: &'a [Use<'a>],
     pub(super) wait: Wait,
     observed: bool,
     system: bool,
@@ -109,10 +111,10 @@ unsafe fn release_kept(block: *mut u8, len: usize) {
 /// Passes `submit` a command whose argument block is `value`. If the command is not accepted, the
 /// value is dropped here.
 #[inline]
-pub(super) fn command_owning<T, R>(
-    steps: &[Step<'static>],
+pub(super) fn command_owning<'a, T, R>(
+    steps: &[Step<'a>],
     value: T,
-    submit: impl FnOnce(Command<'_>) -> R,
+    submit: impl FnOnce(Command<'_, 'a>) -> R,
 ) -> R {
     /// # Safety
     /// The block starts with a `T`, and this is its one release.
@@ -135,44 +137,45 @@ pub(super) fn command_owning<T, R>(
 }
 
 impl Enqueue<'_> {
-    pub(super) const fn new(slot: &'static Slot) -> Self {
-        Self {
-            slot,
-            after: &[],
-            wait: Wait::FOREVER,
-            observed: false,
-            system: false,
-            drains: false,
-        }
+    pub(super) const fn new(slot: Uncounted<Slot>) -> Self {
+        let (wait, [observed, system, drains]) = (Wait::FOREVER, [false; 3]);
+        Self { slot, after: &[], uses: &[], wait, observed, system, drains }
+    }
+
+    /// The same settings, for a command whose buffers are `uses`.
+    #[inline]
+    pub(super) fn using<'b>(&'b self, uses: &'b [Use<'b>]) -> Enqueue<'b> {
+        // SAFETY: the result borrows this one, whose slot outlasts it.
+        Enqueue { slot: unsafe { Uncounted::new(&self.slot) }, uses, ..*self }
     }
 
     /// The command starts after each of these, at most [`MAX_WAIT_LIST`].
     #[inline]
     pub fn after<'b>(&'b self, wait_list: &'b [After<'b>]) -> Enqueue<'b> {
-        Enqueue { after: wait_list, ..*self }
+        Enqueue { after: wait_list, ..self.using(self.uses) }
     }
 
     /// The command gets a signal of its own. Without one, its event is seen through a marker that
     /// is added when somebody asks, and so may complete only with the commands after it.
     #[inline]
     pub fn observed(&self) -> Enqueue<'_> {
-        Enqueue { observed: true, ..*self }
+        Enqueue { observed: true, ..self.using(self.uses) }
     }
 
     /// The command follows all earlier ones and has system-scope fences, for memory that the host
     /// or another agent uses without waiting for the stream.
     pub fn system_scope(&self) -> Enqueue<'_> {
-        Enqueue { system: true, ..*self }
+        Enqueue { system: true, ..self.using(self.uses) }
     }
 
     /// Earlier commands and their callbacks end before the command is enqueued.
     pub fn drained(&self) -> Enqueue<'_> {
-        Enqueue { drains: true, ..*self }
+        Enqueue { drains: true, ..self.using(self.uses) }
     }
 
     /// A full stream is waited for no longer than this.
     pub fn within(&self, wait: impl Into<Wait>) -> Enqueue<'_> {
-        Enqueue { wait: wait.into(), ..*self }
+        Enqueue { wait: wait.into(), ..self.using(self.uses) }
     }
 
     /// A full stream refuses the command with [`Error::WouldBlock`].
@@ -182,7 +185,7 @@ impl Enqueue<'_> {
 
     /// The same settings for the later parts of a command, which wait for as long as it takes.
     pub(super) fn continued(&self) -> Enqueue<'_> {
-        Enqueue { wait: Wait::FOREVER, drains: false, ..*self }
+        Enqueue { wait: Wait::FOREVER, drains: false, ..self.using(self.uses) }
     }
 
     /// Waits for all that is on the stream, for as long as a command may wait for room.
@@ -197,13 +200,13 @@ impl Enqueue<'_> {
         }
     }
 
-    /// Enqueues `command` with these settings. It keeps the buffers of `uses`, and is ordered with
-    /// their other users. With buffers or a wait list, the command's own dependencies are replaced.
+    /// Enqueues `command` with these settings. With buffers or a wait list, the command's own
+    /// dependencies are replaced.
     ///
     /// # Safety
-    /// As for [`core_stream::Stream::enqueue`], given that.
+    /// As for [`core_stream::Stream::enqueue`], given that the buffers are kept and ordered.
     #[inline]
-    pub(super) unsafe fn submit(&self, command: Command<'_>, uses: &[Use<'_>]) -> Result<Event> {
+    pub(super) unsafe fn submit<'s>(&'s self, command: Command<'_, 's>) -> Result<Event> {
         let is_on_host = |step: &Step<'_>| match step {
             Step::Dispatch(_) | Step::Marker | Step::Packet(_) => false,
             Step::Host(_) => true,
@@ -216,12 +219,12 @@ impl Enqueue<'_> {
         let command = command.observed(self.observed).system_scope(self.system);
         // SAFETY: without buffers or signals to keep, the command is sound as it is.
         let event = unsafe {
-            match self.after.is_empty() && uses.is_empty() && !self.drains {
+            match self.after.is_empty() && self.uses.is_empty() && !self.drains {
                 true => self.slot.core().enqueue(&command, self.wait),
-                false => self.submit_ordered(&command, uses),
+                false => self.submit_ordered(&command),
             }
         }?;
-        Ok(Event::new(self.slot, event.sequence))
+        Ok(Event::new(&self.slot, event.sequence))
     }
 
     /// The signals of the wait list, which the command's block must keep.
@@ -234,17 +237,16 @@ impl Enqueue<'_> {
     }
 
     /// Checks an entry of the wait list. If it may keep the command on the host, starts the server.
-    fn dependency(&self, after: After<'_>) -> Result<Dependency<'static>> {
+    fn dependency<'s>(&'s self, after: After<'s>) -> Result<Dependency<'s>> {
         let streams = &self.slot.streams;
+        let ours = |signal: &'s Signal| signal.ref_in(&streams.signals).map(|_| &**signal);
         let (dependency, is_on_host) = match after {
             After::Event(event) => {
-                let (_, event) = event.find(streams)?;
+                let event = event.find(streams)?.core();
                 (Dependency::Event(event), event.is_on_host()?)
             }
-            After::User(signal) => (Dependency::User(signal.ref_in(&streams.signals)?.get()), true),
-            After::Signal(signal) => {
-                (Dependency::Signal(signal.ref_in(&streams.signals)?.get()), false)
-            }
+            After::User(signal) => (Dependency::User(ours(signal)?), true),
+            After::Signal(signal) => (Dependency::Signal(ours(signal)?), false),
         };
         if is_on_host {
             self.slot.start_server()?;
@@ -255,11 +257,10 @@ impl Enqueue<'_> {
     /// # Safety
     /// As for `submit`.
     #[inline(never)]
-    unsafe fn submit_ordered(
-        &self,
-        given: &Command<'_>,
-        uses: &[Use<'_>],
-    ) -> Result<core_stream::Event<'static>> {
+    unsafe fn submit_ordered<'s>(
+        &'s self,
+        given: &Command<'_, 's>,
+    ) -> Result<core_stream::Event<'s>> {
         if self.after.len() > MAX_WAIT_LIST {
             return Err(Error::InvalidSize);
         }
@@ -270,12 +271,12 @@ impl Enqueue<'_> {
         if self.drains {
             self.drain()?;
         }
-        let kept = self.signals().count() + uses.len();
+        let kept = self.signals().count() + self.uses.len();
         let start = given.size.checked_next_multiple_of(align_of::<Kept>());
         let start = start.ok_or(Error::ArgumentsTooLarge)?;
         let write = |block: *mut u8| {
-            let signals = self.signals().map(|pin| Kept::Signal(pin.clone()));
-            let all = signals.chain(uses.iter().map(|used| Kept::Buffer(used.block.clone())));
+            let signals = self.signals().map(|signal| Kept::Signal(signal.clone()));
+            let all = signals.chain(self.uses.iter().map(|used| Kept::Buffer(used.block.clone())));
             let trailer = Trailer { kept, size: given.size, release: given.release };
             // SAFETY: the block is made long enough for all three parts below, and aligned for them.
             unsafe {
@@ -293,9 +294,9 @@ impl Enqueue<'_> {
         }
         // SAFETY: the block keeps the signals and the buffers, and `submit_tracked` orders those.
         unsafe {
-            match uses {
+            match self.uses {
                 [] => self.slot.core().enqueue(&command.after(&list), self.wait),
-                uses => self.submit_tracked(command, uses, &mut list),
+                _ => self.submit_tracked(command, &mut list),
             }
         }
     }
@@ -304,29 +305,24 @@ impl Enqueue<'_> {
     ///
     /// # Safety
     /// As for `submit`, and the command's block keeps the buffers.
-    unsafe fn submit_tracked(
-        &self,
-        command: Command<'_>,
-        uses: &[Use<'_>],
-        list: &mut WaitList,
-    ) -> Result<core_stream::Event<'static>> {
-        let (slot, given, mut wait) = (self.slot, list.len(), self.wait);
+    unsafe fn submit_tracked<'s>(
+        &'s self,
+        command: Command<'_, 's>,
+        list: &mut WaitList<'s>,
+    ) -> Result<core_stream::Event<'s>> {
+        let (slot, given, mut wait) = (&*self.slot, list.len(), self.wait);
         // Safe code can drop a soft queue's barriers.
         if !slot.open().queue.entry.innermost().backend.has_agent() {
             return Err(Error::Unsupported);
         }
+        let tracking = &mut Tracking::new(slot);
         loop {
             list.truncate(given);
-            let tracking = slot.streams.tracking.lock(PLATFORM);
-            let mut blocker: Option<core_stream::Event<'static>> = None;
-            for used in uses {
-                blocker = blocker
-                    .or(used.conflicts(slot, &tracking, &mut |event| imply(list, given, event))?);
-            }
-            if let Some(event) = blocker {
-                drop(tracking);
+            tracking.lock(self.uses)?;
+            if let Some(blocker) = tracking.conflicts(&mut |event| imply(list, given, event)) {
+                tracking.unlock();
                 wait = wait.fixed(PLATFORM);
-                self.or_would_block(event.wait_for_end(wait))?;
+                self.or_would_block(blocker.wait_for_end(wait))?;
                 continue;
             }
             let is_on_host = |it: &Dependency<'_>| matches!(it, Dependency::EndOf(event) if event.is_on_host() == Ok(true));
@@ -335,10 +331,8 @@ impl Enqueue<'_> {
             }
             // SAFETY: the list now has every conflicting command of another stream.
             let outcome = unsafe { slot.core().accept(&command.after(list)) };
-            if let Ok(event) = outcome {
-                uses.iter().for_each(|used| used.record(event, &tracking));
-            }
-            drop(tracking);
+            let outcome = outcome.inspect(|event| tracking.record(event.sequence));
+            tracking.unlock();
             match outcome {
                 Err(Error::WouldBlock) => wait = slot.core().wait_for_room(wait)?,
                 outcome => return outcome.inspect(|_| slot.core().submit(wait)),
@@ -347,49 +341,42 @@ impl Enqueue<'_> {
     }
 
     /// Has the server call `function`, and again later after [`Error::WouldBlock`].
-    ///
-    /// # Safety
-    /// It is sound to call on any thread until the command has ended, given that `uses` are its own.
-    pub(super) unsafe fn on_host<F: FnMut() -> Result<()>>(
-        &self,
-        uses: &[Use<'_>],
-        function: F,
-    ) -> Result<Event> {
+    pub(super) fn on_host<F>(&self, function: F) -> Result<Event>
+    where
+        F: FnMut(&Slot) -> Result<()> + Send + 'static,
+    {
         /// # Safety
-        /// The block starts with an `F`.
-        unsafe fn call<F: FnMut() -> Result<()>>(block: *mut u8, so_far: Result<()>) -> Result<()> {
-            // SAFETY: a host step runs on one thread at a time.
-            so_far.and_then(|()| unsafe { (*block.cast::<F>())() })
+        /// The block starts with the step's slot and an `F`.
+        unsafe fn call<F>(block: *mut u8, so_far: Result<()>) -> Result<()>
+        where
+            F: FnMut(&Slot) -> Result<()>,
+        {
+            // SAFETY: a host step runs on one thread at a time, while its stream is open.
+            let (slot, function) = unsafe { &mut *block.cast::<(&Slot, F)>() };
+            so_far.and_then(|()| function(slot))
         }
-        // SAFETY: the block is the `F` that the step expects.
-        command_owning(&[Step::Host(call::<F>)], function, |command| unsafe {
-            self.submit(command, uses)
-        })
+        let (steps, block) = ([Step::Host(call::<F>)], (&*self.slot, function));
+        // SAFETY: the block is what the step expects, and any thread may call the function.
+        command_owning(&steps, block, |command| unsafe { self.submit(command) })
     }
 
     /// The same for a function that is called once, and so is dropped before its event completes.
-    ///
-    /// # Safety
-    /// As for `on_host`.
-    pub(super) unsafe fn on_host_once(
+    pub(super) fn on_host_once(
         &self,
-        uses: &[Use<'_>],
-        function: impl FnOnce() -> Result<()>,
+        function: impl FnOnce(&Slot) -> Result<()> + Send + 'static,
     ) -> Result<Event> {
         let mut function = Some(function);
-        let once = move || match function.take().map_or(Ok(()), |function| function()) {
+        self.on_host(move |slot| match function.take().map_or(Ok(()), |once| once(slot)) {
             // As the outcome of a wait, these would say that the command has not ended.
             Err(Error::WouldBlock | Error::Timeout) => Err(Error::HostFailed),
             outcome => outcome,
-        };
-        // SAFETY: `once` is as sound to call as `function`.
-        unsafe { self.on_host(uses, once) }
+        })
     }
 }
 
 /// Adds `event` to the part of the list after `given`, which needs only the newest event of each
 /// stream. Returns whether there was room.
-fn imply(list: &mut WaitList, given: usize, event: core_stream::Event<'static>) -> bool {
+fn imply<'a>(list: &mut WaitList<'a>, given: usize, event: core_stream::Event<'a>) -> bool {
     for dependency in list.iter_mut().skip(given) {
         if let Dependency::EndOf(other) = dependency
             && core::ptr::eq(other.stream, event.stream)

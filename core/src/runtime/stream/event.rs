@@ -6,7 +6,6 @@ use super::table::Streams;
 use crate::runtime::Signal;
 use crate::stream as core_stream;
 use crate::{Error, Order, Result, Wait};
-use core::marker::PhantomData;
 use core::ops::Range;
 
 /// Names a command. It holds no resource, and outlives its stream. The layout is C's.
@@ -41,39 +40,32 @@ impl Event {
     }
 
     #[inline]
-    pub(super) fn find(
-        self,
-        streams: &Streams,
-    ) -> Result<(&'static Slot, core_stream::Event<'static>)> {
+    pub(crate) fn find(self, streams: &Streams) -> Result<EventView<'_>> {
         let is_ours = (self.slot >> 32) as u32 == streams.serial;
         let slot = streams.slot(self.slot as u32).filter(|_| is_ours);
-        slot.map(|slot| (slot, slot.event(self.sequence))).ok_or(Error::StaleHandle)
-    }
-
-    pub(crate) fn view<'a>(self, streams: &Streams) -> Result<EventView<'a>> {
-        self.find(streams).map(|(slot, _)| EventView {
-            slot,
-            sequence: self.sequence,
-            runtime: PhantomData,
-        })
+        slot.map(|slot| EventView { slot, sequence: self.sequence }).ok_or(Error::StaleHandle)
     }
 }
 
 /// An [`Event`] that has been looked up in its runtime.
 #[derive(Clone, Copy)]
 pub struct EventView<'a> {
-    slot: &'static Slot,
+    slot: &'a Slot,
     sequence: u64,
-    runtime: PhantomData<&'a Streams>,
 }
 
 impl core::fmt::Debug for EventView<'_> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        self.slot.event(self.sequence).fmt(f)
+        self.core().fmt(f)
     }
 }
 
-impl EventView<'_> {
+impl<'a> EventView<'a> {
+    #[inline]
+    pub(super) fn core(self) -> core_stream::Event<'a> {
+        self.slot.core().event(self.sequence)
+    }
+
     /// Waits for the command to end, and returns how it did. A success is known for ever, and a
     /// failure at least until its stream has had `Config::stream_commands` more failures.
     ///
@@ -81,7 +73,7 @@ impl EventView<'_> {
     /// The command's failure. [`Error::Timeout`] when `wait` ends, and [`Error::WouldDeadlock`] if
     /// the command is waiting for the caller.
     pub fn wait(self, wait: impl Into<Wait>) -> Result<()> {
-        self.slot.event(self.sequence).wait(wait.into())
+        self.core().wait(wait.into())
     }
 
     /// [`EventView::wait`] as a future. Dropping it changes nothing.
@@ -89,7 +81,7 @@ impl EventView<'_> {
     /// # Errors
     /// The command's failure.
     pub async fn completion(self) -> Result<()> {
-        self.slot.event(self.sequence).completion().await
+        self.core().completion().await
     }
 
     /// How far the command has got.
@@ -97,7 +89,7 @@ impl EventView<'_> {
     /// # Errors
     /// [`Error::StaleHandle`] if the stream never issued the event.
     pub fn status(self) -> Result<Status> {
-        self.slot.event(self.sequence).status()
+        self.core().status()
     }
 
     /// When the command started and ended, in nanoseconds of [`Runtime::now`](crate::runtime::Runtime::now).
@@ -106,7 +98,7 @@ impl EventView<'_> {
     /// [`Error::WouldBlock`] until it has ended, [`Error::NotProfiled`], [`Error::EventRecycled`],
     /// or the cause of its failure.
     pub fn timestamps(self) -> Result<Range<u64>> {
-        self.slot.event(self.sequence).timestamps()
+        self.core().timestamps()
     }
 
     /// Has `callback` told how the command ended, on its stream's thread, or at once if the stream
@@ -143,7 +135,7 @@ impl EventView<'_> {
         let callback = move |outcome: Result<()>| {
             super::probe::traced(core::any::type_name_of_val(&callback), || callback(outcome))
         };
-        self.slot.event(self.sequence).on_complete(wait.into(), callback)?;
+        self.core().on_complete(wait.into(), callback)?;
         self.slot.end_if_orphan();
         Ok(())
     }

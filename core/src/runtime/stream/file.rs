@@ -1,6 +1,6 @@
 //! The commands that use files: transfers, and external objects.
 
-use super::buffer::Use;
+use super::slot::Slot;
 use super::{Buffer, Direction, Enqueue, Event, Plain, Transfer};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os;
@@ -43,9 +43,7 @@ impl Enqueue<'_> {
         descriptor: i32,
         offset: u64,
     ) -> Result<Event> {
-        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(true)]);
-        // SAFETY: the range is the buffer.
-        unsafe { self.transfer_file_using((descriptor, offset), range, false, &uses) }
+        self.transfer_buffer(buffer, descriptor, offset, false)
     }
 
     /// Writes `buffer` to a file at `offset`, as [`Enqueue::transfer_file`] does. The
@@ -59,9 +57,19 @@ impl Enqueue<'_> {
         descriptor: i32,
         offset: u64,
     ) -> Result<Event> {
-        let (range, uses) = ((buffer.address(), buffer.bytes()), [buffer.used(false)]);
+        self.transfer_buffer(buffer, descriptor, offset, true)
+    }
+
+    fn transfer_buffer<T: Plain>(
+        &self,
+        buffer: &Buffer<T>,
+        descriptor: i32,
+        offset: u64,
+        to_file: bool,
+    ) -> Result<Event> {
+        let (address, len, uses) = (buffer.address(), buffer.bytes(), [buffer.used(!to_file)]);
         // SAFETY: the range is the buffer.
-        unsafe { self.transfer_file_using((descriptor, offset), range, true, &uses) }
+        unsafe { self.using(&uses).transfer_file(descriptor, offset, address, len, to_file) }
     }
 
     /// Moves exactly `len` bytes between memory and a file at `offset`. The descriptor may be
@@ -81,24 +89,10 @@ impl Enqueue<'_> {
         len: u64,
         to_file: bool,
     ) -> Result<Event> {
-        // SAFETY: the caller keeps the range, so no buffer has to be.
-        unsafe { self.transfer_file_using((descriptor, offset), (address, len), to_file, &[]) }
-    }
-
-    /// # Safety
-    /// As for [`Enqueue::transfer_file`], except that `uses` are kept and ordered.
-    unsafe fn transfer_file_using(
-        &self,
-        (descriptor, offset): (i32, u64),
-        (address, len): (u64, u64),
-        to_file: bool,
-        uses: &[Use<'_>],
-    ) -> Result<Event> {
-        let (slot, range) = (self.slot, Transfer::fill(address, len, &[0])?);
-        let file = self.retain_file(descriptor)?;
+        let (range, file) = (Transfer::fill(address, len, &[0])?, self.retain_file(descriptor)?);
         // SAFETY: the range is valid while the command runs, and so is the staging memory.
-        let transfer = move || unsafe {
-            let file: File = file;
+        let transfer = move |slot: &Slot| unsafe {
+            let (file, router): (File, _) = (file, slot.streams.router());
             let file_part = |done: u64, address: u64, len: u64| {
                 let bytes = slice_from_raw_parts_mut(
                     with_exposed_provenance_mut(address as usize),
@@ -106,7 +100,7 @@ impl Enqueue<'_> {
                 );
                 os::files().transfer(file.0, Some(offset.saturating_add(done)), bytes, to_file)
             };
-            if slot.streams.router().is_on_host(&range) {
+            if router.is_on_host(&range) {
                 return file_part(0, address, len);
             }
             let staging =
@@ -115,19 +109,17 @@ impl Enqueue<'_> {
             (0..len).step_by(STAGING_BYTES).try_for_each(|done| {
                 let len = (len - done).min(STAGING_BYTES as u64);
                 if to_file {
-                    slot.streams.router().run(&Transfer::linear(staged, address + done, len)?)?;
+                    router.run(&Transfer::linear(staged, address + done, len)?)?;
                     return file_part(done, staged, len);
                 }
                 file_part(done, staged, len)?;
-                slot.streams.router().run(&Transfer::linear(address + done, staged, len)?)
+                router.run(&Transfer::linear(address + done, staged, len)?)
             })
         };
         #[cfg(feature = "probe")]
-        let transfer = move || super::probe::traced("file transfer", transfer);
-        // SAFETY: the closure may run on any thread while the range is valid.
-        let event = unsafe { self.on_host_once(uses, transfer) }?;
+        let transfer = move |slot: &Slot| super::probe::traced("file transfer", || transfer(slot));
         let direction = if to_file { Direction::DeviceToHost } else { Direction::HostToDevice };
-        Ok(self.report_copy(direction, len, event))
+        Ok(self.report_copy(direction, len, self.on_host_once(transfer)?))
     }
 
     /// Acquires an external object: maps `len` bytes of a file descriptor, shared, over the
@@ -150,20 +142,15 @@ impl Enqueue<'_> {
         len: u64,
     ) -> Result<Event> {
         check_pages(address, len, offset)?;
-        let (slot, file) = (self.slot, self.retain_file(descriptor)?);
-        // SAFETY: the pages are the caller's to replace.
-        unsafe {
-            self.on_host_once(&[], move || {
-                let file: File = file;
-                if os::files()
-                    .regular_size(file.0)
-                    .is_some_and(|size| size < offset.saturating_add(len))
-                {
-                    return Err(Error::EndOfFile);
-                }
-                slot.map_external(address, len, Some((file.0, offset)))
-            })
-        }
+        let (file, end) = (self.retain_file(descriptor)?, offset.saturating_add(len));
+        self.on_host_once(move |slot| {
+            let file: File = file;
+            if os::files().regular_size(file.0).is_some_and(|size| size < end) {
+                return Err(Error::EndOfFile);
+            }
+            // SAFETY: the pages are the caller's to replace.
+            unsafe { slot.map_external(address, len, Some((file.0, offset))) }
+        })
     }
 
     /// Releases an external object, which keeps what was written. The memory reads as zeros again.
@@ -176,13 +163,12 @@ impl Enqueue<'_> {
     /// As for [`Enqueue::acquire`].
     pub unsafe fn release(&self, address: u64, len: u64) -> Result<Event> {
         check_pages(address, len, 0)?;
-        let slot = self.slot;
         // SAFETY: the pages are the caller's to replace.
-        unsafe { self.on_host(&[], move || slot.map_external(address, len, None)) }
+        self.on_host(move |slot| unsafe { slot.map_external(address, len, None) })
     }
 }
 
-impl super::slot::Slot {
+impl Slot {
     /// # Safety
     /// The pages are the caller's to replace.
     unsafe fn map_external(&self, address: u64, len: u64, file: Option<(i32, u64)>) -> Result<()> {

@@ -3,14 +3,14 @@
 //! A launch's argument block holds the kernel's own arguments, then for a cooperative launch its
 //! sync record, and last for a parent its mailbox of children.
 
-use super::kernel::KernelInfo;
+use super::slot::Slot;
 use super::{Enqueue, Launch, Parameter};
 use crate::abi::KernelObject;
 use crate::amdgpu::{ChildMailbox, GridSync};
 use crate::code_object::HiddenArguments;
 use crate::runtime::catalogue::Kernel;
 use crate::runtime::kfd::Gpu;
-use crate::runtime::queue::Entry;
+use crate::stream::{Command, Step};
 use crate::{Error, Result};
 use zerocopy::IntoBytes;
 
@@ -35,57 +35,70 @@ pub(super) struct GpuStream {
 }
 
 impl GpuStream {
-    pub fn kernel_info(
-        &self,
-        queue: &Entry,
-        object: KernelObject,
-        launch: &Launch<'_>,
-    ) -> Result<KernelInfo> {
-        let (info, records) = (self.gpu.info(), records(launch));
+    /// The kernel in its executable, or `None` for code that the program has placed itself.
+    pub fn kernel(&self, object: KernelObject) -> Result<Option<Kernel<'_>>> {
         let note = self.gpu.note_of(object)?;
         // SAFETY: only an image attaches a note, and whoever launches its kernel keeps it loaded.
-        let loaded = unsafe { Kernel::from_note(note, object) };
-        let Some(kernel) = loaded else {
-            // Code that the program has placed itself is launched as it is.
-            let is_plain = note == 0 && records == [0; 2];
-            return is_plain.then(KernelInfo::default).ok_or(Error::InvalidKernel);
+        let kernel = unsafe { Kernel::from_note(note, object) };
+        (kernel.is_some() || note == 0).then_some(kernel).ok_or(Error::InvalidKernel)
+    }
+
+    /// Passes `submit` the command and the launch of a kernel, with all that the kernel's metadata
+    /// adds to them. It refuses a cooperative grid that the GPU cannot hold.
+    #[inline(never)]
+    pub fn complete_command<'s, R>(
+        &self,
+        slot: &Slot,
+        object: KernelObject,
+        launch: &Launch<'_>,
+        explicit: Command<'_, 's>,
+        submit: &mut dyn FnMut(Command<'_, 's>, &Launch<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let (mut launch, [sync_bytes, mailbox_bytes]) = (*launch, records(launch));
+        let Some(kernel) = self.kernel(object)? else {
+            let is_plain = sync_bytes + mailbox_bytes == 0;
+            return if is_plain { submit(explicit, &launch) } else { Err(Error::InvalidKernel) };
         };
-        let (layout, descriptor) = (kernel.layout(), kernel.descriptor());
-        layout.check(launch.grid)?;
-        let mut prologue = None;
+        let (layout, descriptor, grid) = (kernel.layout(), kernel.descriptor(), launch.grid);
+        layout.check(grid)?;
+        let group_bytes = descriptor.group_segment_size.saturating_add(launch.group_bytes);
         if launch.cooperative {
-            let init = self.gpu.cooperative_prologue(queue)?;
-            let group_bytes = descriptor.group_segment_size.saturating_add(launch.group_bytes);
-            let groups = GridSync::new(launch.grid).groups();
-            let resident = info.node.resident_workgroups(
-                launch.grid,
-                descriptor.wavefront_size(),
-                descriptor.resources1,
-                group_bytes,
-            );
-            if groups > resident {
+            let prologue = self.gpu.cooperative_prologue(slot.open().queue.entry.innermost())?;
+            let (node, groups) = (&self.gpu.info().node, GridSync::new(grid).groups());
+            let (wavefront, resources) = (descriptor.wavefront_size(), descriptor.resources1);
+            if groups > node.resident_workgroups(grid, wavefront, resources, group_bytes) {
                 return Err(Error::GridTooLarge);
             }
-            prologue = init.map(|kernel| (kernel, groups - 1));
+            launch.prologue = prologue.map(|kernel| (kernel, groups - 1));
         }
-        let size =
-            (layout.size() as usize).next_multiple_of(RECORD_BYTES) + records[0] + records[1];
-        Ok(KernelInfo {
-            kernarg_bytes: size.try_into().map_err(|_| Error::ArgumentsTooLarge)?,
-            kernarg_alignment: layout.align().max(RECORD_BYTES as u32),
-            group_bytes: descriptor.group_segment_size,
-            private_bytes: kernel.private_bytes(),
-            prints: layout.takes_printf_buffer(),
-            prologue,
-            loaded,
-        })
+        let prints = layout.takes_printf_buffer();
+        let print_buffer = if prints { slot.print_buffer()?.expose_provenance() as u64 } else { 0 };
+        launch.prints |= prints;
+
+        let own_bytes = (layout.size() as usize).next_multiple_of(RECORD_BYTES);
+        let size = explicit.size.max(own_bytes + sync_bytes + mailbox_bytes);
+        let alignment = explicit.alignment.max(layout.align() as usize).max(RECORD_BYTES);
+        let write = |block: *mut u8| {
+            // SAFETY: the block has `size` bytes, and suits the explicit arguments.
+            let block = unsafe {
+                block.write_bytes(0, size);
+                explicit.write_arguments(block);
+                core::slice::from_raw_parts_mut(block, size)
+            };
+            self.write_hidden(&kernel, &launch, block, print_buffer);
+        };
+        let packet = launch.packet(object).group_memory(group_bytes);
+        let steps = [Step::Dispatch(packet.private_memory(kernel.private_bytes()))];
+        let mut command = explicit.arguments_with(size, alignment, &write);
+        command.steps = &steps;
+        submit(command, &launch)
     }
 
     /// Completes an argument block whose explicit arguments are in place, under the stream's lock.
     /// `print_buffer` is 0 if the kernel does not print.
-    pub fn write_hidden(
+    fn write_hidden(
         &self,
-        kernel: &KernelInfo,
+        kernel: &Kernel<'_>,
         launch: &Launch<'_>,
         block: &mut [u8],
         print_buffer: u64,
@@ -105,46 +118,41 @@ impl GpuStream {
         if ChildMailbox::reset(mailbox).is_ok() {
             hidden.default_queue = mailbox.as_ptr().expose_provenance() as u64;
         }
-        // It cannot fail: `kernel_info` has checked the grid and sized the block.
-        let _ =
-            kernel.loaded.map(|kernel| kernel.layout().write_hidden(block, launch.grid, &hidden));
+        // It cannot fail: `complete_command` has checked the grid and sized the block.
+        let _ = kernel.layout().write_hidden(block, launch.grid, &hidden);
     }
+}
 
-    /// Launches, without waiting, children that a parent with these arguments has left to the host.
-    /// Takes how many have been launched before, and returns how many now have.
-    ///
-    /// # Safety
-    /// The parent has ended, and `queue` is its device queue, on which its children so far have.
-    pub unsafe fn launch_children(
-        arguments: *const [u8],
-        launched: usize,
-        queue: &Enqueue<'_>,
-    ) -> Result<usize> {
-        let start = arguments.len().checked_sub(MAILBOX_BYTES).ok_or(Error::InvalidArgument)?;
-        let mailbox = arguments.cast::<u8>().wrapping_add(start);
-        let default_queue = mailbox.expose_provenance() as u64;
-        let hidden = HiddenArguments { default_queue, ..Default::default() };
-        // SAFETY: the mailbox is the end of the block, and no kernel that writes it is running.
-        let mut mailbox = unsafe { ChildMailbox::new(mailbox, MAILBOX_BYTES) };
-        // SAFETY: no child is adding a record.
-        unsafe { mailbox.collect() }?;
-        let mut count: usize = 0;
-        while let Some((packet, arguments)) = mailbox.pop()? {
-            if count >= launched {
-                let launch = Launch::new(packet.grid())
-                    .group_memory(packet.group_segment_size)
-                    .hidden(&hidden);
-                let parameters = [Parameter::new(arguments)];
-                // SAFETY: the child is sound to run, and the mailbox outlasts it.
-                match unsafe {
-                    queue.try_now().launch_raw(packet.kernel_object, launch, &parameters, None)
-                } {
-                    Err(Error::WouldBlock) => break,
-                    outcome => outcome.map(drop)?,
-                }
+/// Launches, without waiting, the children that a parent has left to the host. Takes how many have
+/// been launched before, and returns how many now have.
+///
+/// # Safety
+/// The parent's argument block ends at the address `end`. The parent has ended, and `queue` is its
+/// device queue, on which its children so far have.
+pub(super) unsafe fn launch_children(
+    end: usize,
+    launched: usize,
+    queue: &Enqueue<'_>,
+) -> Result<usize> {
+    let start = end - MAILBOX_BYTES;
+    let hidden = HiddenArguments { default_queue: start as u64, ..Default::default() };
+    // SAFETY: the mailbox is the end of the block, and no kernel that writes it is running.
+    let mut mailbox =
+        unsafe { ChildMailbox::new(core::ptr::with_exposed_provenance(start), MAILBOX_BYTES) };
+    // SAFETY: no child is adding a record.
+    unsafe { mailbox.collect() }?;
+    let (queue, mut count) = (queue.try_now(), 0usize);
+    while let Some((packet, arguments)) = mailbox.pop()? {
+        if count >= launched {
+            let launch = Launch::new(packet.grid()).group_memory(packet.group_segment_size);
+            let (launch, parameters) = (launch.hidden(&hidden), [Parameter::new(arguments)]);
+            // SAFETY: the child is sound to run, and the mailbox outlasts it.
+            match unsafe { queue.launch_raw(packet.kernel_object, launch, &parameters, None) } {
+                Err(Error::WouldBlock) => break,
+                outcome => outcome.map(drop)?,
             }
-            count += 1;
         }
-        Ok(count)
+        count += 1;
     }
+    Ok(count)
 }

@@ -1,12 +1,13 @@
 //! The public handle to a stream.
 
-use super::slot::StreamRef;
+use super::slot::{Slot, StreamRef};
 use super::table::Streams;
 use super::{Enqueue, Event, EventView};
 use crate::atomic::Ordering::Relaxed;
 use crate::host::Ref;
 use crate::runtime::Queue;
-use crate::runtime::part::Shared;
+use crate::runtime::part::{Shared, Uncounted};
+use crate::runtime::slab::keep;
 use crate::{Result, Wait};
 use core::fmt;
 use core::mem::ManuallyDrop;
@@ -22,20 +23,22 @@ use core::ops::Deref;
 pub struct Stream {
     streams: Shared<Streams>,
     /// Stands for a [`StreamRef`], in fewer bytes: a callback that captures a stream has few.
-    index: u32,
+    pub(super) slot: Uncounted<Slot>,
 }
 
 impl Stream {
     #[inline]
-    pub(super) fn new(reference: StreamRef) -> Self {
-        Self { streams: reference.streams.share(), index: Ref::into_index(reference) }
+    pub(super) fn new(reference: Ref<'_, Slot>) -> Self {
+        let reference = ManuallyDrop::new(reference);
+        // SAFETY: the handle keeps the slab, and its slots stay in place.
+        Self { streams: reference.streams.share(), slot: unsafe { Uncounted::new(&reference) } }
     }
 
-    /// The reference that the handle holds.
+    /// The reference that the handle holds. A clone of it may be kept only inside the runtime.
     #[inline]
     pub(super) fn reference(&self) -> ManuallyDrop<StreamRef> {
         // SAFETY: `new` gave the reference up, and only `drop` ends it.
-        ManuallyDrop::new(unsafe { self.streams.slots().ref_from_index(self.index) })
+        ManuallyDrop::new(unsafe { keep(self.streams.slab.ref_from_index(self.slot.index)) })
     }
 
     /// A number that no other stream of the runtime has, now or later.
@@ -105,7 +108,7 @@ impl Stream {
 
     /// The newest command.
     pub fn last(&self) -> Option<Event> {
-        self.slot.core().last().map(|event| Event::new(self.slot, event.sequence))
+        self.slot.core().last().map(|event| Event::new(&self.slot, event.sequence))
     }
 
     /// Looks up an event of any stream of this runtime.
@@ -113,7 +116,7 @@ impl Stream {
     /// # Errors
     /// [`Error::StaleHandle`](crate::Error::StaleHandle) if the event is another runtime's.
     pub fn event(&self, event: Event) -> Result<EventView<'_>> {
-        event.view(&self.streams)
+        event.find(&self.streams)
     }
 
     /// Waits for an event of any stream of this runtime, and returns how its command ended.
@@ -140,11 +143,12 @@ impl Stream {
 }
 
 impl Deref for Stream {
+    /// The lifetime is that of its wait list, which is empty.
     type Target = Enqueue<'static>;
 
     #[inline]
     fn deref(&self) -> &Enqueue<'static> {
-        &self.reference().get().open().enqueue
+        &self.slot.open().enqueue
     }
 }
 

@@ -1,12 +1,9 @@
 //! Kernel launches: their options, and the packing of their arguments.
 
-use super::buffer::Use;
-use super::enqueue::Command;
-use super::kernel::KernelInfo;
 use super::slot::Slot;
 use super::{Access, Enqueue, Event, Stream};
 use crate::abi::{Grid, KernelDispatch, KernelObject};
-use crate::stream::Step;
+use crate::stream::{Command, Step};
 use crate::{Error, Result};
 use core::ffi::c_void;
 use core::marker::PhantomData;
@@ -21,6 +18,8 @@ pub struct Launch<'a> {
     pub(super) cooperative: bool,
     pub(super) prints: bool,
     pub(super) device_queue: Option<&'a Stream>,
+    /// A kernel that must run once before a cooperative one, and the word that is its argument.
+    pub(super) prologue: Option<(KernelObject, u32)>,
     #[cfg(feature = "kfd")]
     pub(super) hidden: Option<&'a crate::code_object::HiddenArguments>,
 }
@@ -40,6 +39,7 @@ impl<'a> Launch<'a> {
             cooperative: false,
             prints: false,
             device_queue: None,
+            prologue: None,
             #[cfg(feature = "kfd")]
             hidden: None,
         }
@@ -129,7 +129,7 @@ impl<'a> Parameter<'a> {
     }
 
     /// The size and alignment of `all`, packed.
-    pub(super) fn layout(all: &[Self]) -> Result<(usize, usize)> {
+    fn layout(all: &[Self]) -> Result<(usize, usize)> {
         all.iter().try_fold((0, 1), |(size, alignment): (usize, usize), one| {
             if !one.alignment.is_power_of_two() || (one.value.is_null() && one.size > 0) {
                 return Err(Error::InvalidArgument);
@@ -143,7 +143,7 @@ impl<'a> Parameter<'a> {
 
     /// # Safety
     /// `block` has the layout of `all`.
-    pub(super) unsafe fn pack(all: &[Self], block: *mut u8) {
+    unsafe fn pack(all: &[Self], block: *mut u8) {
         let mut offset: usize = 0;
         for one in all {
             offset = offset.next_multiple_of(one.alignment.max(1));
@@ -154,96 +154,53 @@ impl<'a> Parameter<'a> {
     }
 }
 
-/// A kernel of a stream's agent that has been looked up, and the layout of its argument block.
-pub(super) struct RawLaunch<'l> {
-    /// A GPU's stream and the launch, from which come the hidden arguments.
-    #[cfg(feature = "kfd")]
-    hidden: Option<(&'l super::gpu::GpuStream, &'l Launch<'l>)>,
-    parameters: &'l [Parameter<'l>],
-    accesses: Option<&'l [Access]>,
-    pub kernel: KernelInfo,
-    steps: [Step<'static>; 1],
-    /// The bytes of the packed parameters.
-    pub explicit_bytes: usize,
-    alignment: usize,
-    /// 0 if the kernel does not print.
-    #[cfg(feature = "kfd")]
-    print_buffer: u64,
-}
-
-impl<'l> RawLaunch<'l> {
-    pub fn new(
-        slot: &'l Slot,
-        object: KernelObject,
-        launch: &'l Launch<'l>,
-        parameters: &'l [Parameter<'l>],
-        accesses: Option<&'l [Access]>,
-    ) -> Result<Self> {
-        let kernel = slot.open().kernel_info(object, launch)?;
-        let (explicit_bytes, alignment) = Parameter::layout(parameters)?;
-        if !slot.open().is_native {
-            slot.open().queue.entry.innermost().backend.check_launch(object, explicit_bytes)?;
-        }
-        let group_bytes = launch.group_bytes.saturating_add(kernel.group_bytes);
-        let packet =
-            launch.packet(object).group_memory(group_bytes).private_memory(kernel.private_bytes);
-        let (steps, alignment) =
-            ([Step::Dispatch(packet)], alignment.max(kernel.kernarg_alignment as usize));
-        #[cfg(feature = "kfd")]
-        let print_buffer =
-            if kernel.prints { slot.print_buffer()?.expose_provenance() as u64 } else { 0 };
-        Ok(Self {
-            #[cfg(feature = "kfd")]
-            hidden: slot.open().gpu.as_ref().map(|gpu| (gpu, launch)),
-            parameters,
-            accesses,
-            kernel,
-            steps,
-            explicit_bytes,
-            alignment,
-            #[cfg(feature = "kfd")]
-            print_buffer,
-        })
-    }
-
-    /// Passes `submit` the command, whose block gets the parameters and any hidden arguments.
+impl Slot {
+    /// Passes `submit` the command for a kernel of the stream's agent, the launch with whatever the
+    /// kernel itself adds to it, and the bytes of the packed parameters.
     #[inline]
-    pub fn with_command<R>(&self, submit: impl FnOnce(Command<'_>) -> R) -> R {
-        let size = self.explicit_bytes.max(self.kernel.kernarg_bytes as usize);
-        let has_hidden = self.kernel.kernarg_bytes > 0;
-        // SAFETY: the block has `size` bytes, aligned for every parameter.
-        let write = |block: *mut u8| unsafe {
-            block.write_bytes(0, if has_hidden { size } else { 0 });
-            Parameter::pack(self.parameters, block);
-            #[cfg(feature = "kfd")]
-            if has_hidden && let Some((gpu, launch)) = self.hidden {
-                let block = core::slice::from_raw_parts_mut(block, size);
-                gpu.write_hidden(&self.kernel, launch, block, self.print_buffer);
-            }
-        };
-        let command = Command::new(&self.steps).arguments_with(size, self.alignment, &write);
-        submit(self.accesses.map_or(command, |all| command.accesses(all)))
+    pub(super) fn raw_command<'s, R>(
+        &self,
+        kernel: KernelObject,
+        launch: &Launch<'_>,
+        parameters: &[Parameter<'_>],
+        accesses: Option<&[Access]>,
+        mut submit: impl FnMut(Command<'_, 's>, &Launch<'_>, usize) -> Result<R>,
+    ) -> Result<R> {
+        let (open, (size, alignment)) = (self.open(), Parameter::layout(parameters)?);
+        if !open.is_native {
+            open.queue.entry.innermost().backend.check_launch(kernel, size)?;
+        }
+        // SAFETY: the block has at least the size and the alignment that the command asks for.
+        let pack = |block: *mut u8| unsafe { Parameter::pack(parameters, block) };
+        let steps = [Step::Dispatch(launch.packet(kernel))];
+        let command = Command::new(&steps).arguments_with(size, alignment, &pack);
+        let command = accesses.map_or(command, |all| command.accesses(all));
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = &open.gpu {
+            let submit =
+                &mut |command: Command<'_, 's>, launch: &Launch<'_>| submit(command, launch, size);
+            return gpu.complete_command(self, kernel, launch, command, submit);
+        }
+        submit(command, launch, size)
     }
 }
 
 impl Enqueue<'_> {
-    /// Enqueues `command`, which is one dispatch of `kernel`, as `launch` says.
+    /// Enqueues `command`, which is one dispatch, as `launch` says.
     ///
     /// # Safety
     /// As for `submit`.
     #[inline]
-    pub(super) unsafe fn submit_launch(
-        &self,
-        command: Command<'_>,
+    pub(super) unsafe fn submit_launch<'s>(
+        &'s self,
+        command: Command<'_, 's>,
         launch: &Launch<'_>,
-        kernel: &KernelInfo,
-        uses: &[Use<'_>],
     ) -> Result<Event> {
         // SAFETY: both require what `submit` does.
         unsafe {
-            match launch.has_services() || kernel.prints {
-                true => self.launch_with_services(&command, launch, kernel, uses),
-                false => self.submit(command, uses),
+            match launch.has_services() {
+                true => self.launch_with_services(&command, launch),
+                false => self.submit(command),
             }
         }
     }
@@ -266,11 +223,9 @@ impl Enqueue<'_> {
         parameters: &[Parameter<'_>],
         accesses: Option<&[Access]>,
     ) -> Result<Event> {
-        let launch: Launch<'_> = launch.into();
-        let raw = RawLaunch::new(self.slot, kernel, &launch, parameters, accesses)?;
-        // SAFETY: the caller vouches for the kernel, its arguments and its accesses.
-        raw.with_command(|command| unsafe {
-            self.submit_launch(command, &launch, &raw.kernel, &[])
+        self.slot.raw_command(kernel, &launch.into(), parameters, accesses, |command, launch, _| {
+            // SAFETY: the caller vouches for the kernel, its arguments and its accesses.
+            unsafe { self.submit_launch(command, launch) }
         })
     }
 }

@@ -35,17 +35,16 @@ mod file;
 #[cfg(feature = "kfd")]
 mod gpu;
 mod handle;
-mod kernel;
 mod launch;
 mod options;
 #[cfg(feature = "probe")]
 mod probe;
-mod raw;
 mod recording;
 mod server;
 mod services;
 mod slot;
 mod table;
+mod transfer;
 mod value;
 
 pub(crate) use table::Streams;

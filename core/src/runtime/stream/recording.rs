@@ -1,17 +1,16 @@
 //! Commands captured once, and replayed as ready-made packets behind one doorbell.
 
 use super::argument::Uses;
-use super::buffer::{Block, HostUse, Use};
+use super::buffer::{Block, Distinct, HostUse, Use};
 use super::closure::Closure;
-use super::commands::copy_of;
-use super::enqueue::{Command, command_owning};
-use super::launch::RawLaunch;
+use super::enqueue::command_owning;
+use super::transfer::box_copy;
 use super::{
     Access, Argument, Buffer, Enqueue, Event, Group, Launch, Parameter, Plain, Stream, Transfer,
 };
 use crate::abi::KernelObject;
 use crate::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::stream::{self as core_stream, ReleaseFn, Step};
+use crate::stream::{self as core_stream, Command, ReleaseFn, Step};
 use crate::{Error, Result, Wait};
 use core::marker::PhantomData;
 use core::mem::{offset_of, take};
@@ -19,8 +18,8 @@ use core::ptr;
 use heapless::Vec;
 use zerocopy::IntoBytes;
 
-/// The most distinct buffers in a recording.
-const MAX_BUFFERS: usize = 64;
+/// The most distinct buffers in a recording: 64, and its own memory.
+pub(super) const MAX_BUFFERS: usize = 65;
 
 /// Follows an argument block that holds a closure.
 struct Link {
@@ -32,6 +31,11 @@ struct Link {
 /// The closures in a recording's memory, newest first. Dropping this drops them.
 #[derive(Default)]
 pub(super) struct Closures(Option<ptr::NonNull<Link>>);
+
+// SAFETY: only closures that are `Send` are recorded.
+unsafe impl Send for Closures {}
+// SAFETY: a shared reference has no method.
+unsafe impl Sync for Closures {}
 
 impl Drop for Closures {
     fn drop(&mut self) {
@@ -51,20 +55,16 @@ impl Drop for Closures {
 /// It keeps its closures and buffers. Patching waits for replays under way. So does dropping it,
 /// for as long as dropping a [`Stream`] would; after that the replays keep what they need.
 pub struct Recording {
+    /// Its lifetime is erased: it borrows `memory`.
     core: core_stream::Recording<'static>,
     /// Where `core` lies. Replays read it and patches map it, which keeps the two apart.
     memory: Buffer<u8>,
-    /// Each with whether it is written.
+    /// What a replay uses, `memory` included, each with whether it is written.
     buffers: Vec<(Block, bool), MAX_BUFFERS>,
     closures: Closures,
     id: u64,
     stream: Stream,
 }
-
-// SAFETY: whatever is recorded is `Send`.
-unsafe impl Send for Recording {}
-// SAFETY: whatever is recorded is `Sync`, and a shared reference can only replay.
-unsafe impl Sync for Recording {}
 
 /// A recorded kernel whose parameter, a `P`, can be patched. For a raw kernel that is `[u8]`.
 #[derive(Debug)]
@@ -85,12 +85,11 @@ impl Stream {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let memory = self.buffer::<u8>(bytes)?;
         // SAFETY: the buffer is the recording's alone, and lives as long.
-        let room =
-            unsafe { core::slice::from_raw_parts_mut(memory.items().as_ptr().cast(), bytes) };
+        let room = unsafe { core::slice::from_raw_parts_mut(memory.items.as_ptr().cast(), bytes) };
         Ok(Recording {
             core: core_stream::Recording::new(room, self.slot.open().rules),
+            buffers: Vec::from_array([(memory.block.clone(), false)]),
             memory,
-            buffers: Vec::new(),
             closures: Closures::default(),
             id: NEXT_ID.fetch_add(1, Relaxed),
             stream: self.clone(),
@@ -99,23 +98,23 @@ impl Stream {
 }
 
 impl Recording {
+    fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+        self.buffers.iter().map(|(block, writes)| Use { block, writes: *writes })
+    }
+
+    fn buffers_with(&self, uses: &[Use<'_>]) -> Option<Vec<(Block, bool), MAX_BUFFERS>> {
+        let mut all = Distinct::default();
+        all.add(self.uses().chain(uses.iter().copied()))?;
+        Some(all.0.iter().map(|used| (used.block.clone(), used.writes)).collect())
+    }
+
     /// Adds a command of one step, and returns its block.
     ///
     /// # Safety
     /// The command is sound at every replay, given that its uses are ordered and kept.
-    unsafe fn push(&mut self, command: Command<'_>, uses: &[Use<'_>]) -> Result<*mut u8> {
-        let is_new = |(index, used): &(usize, &Use<'_>)| {
-            let earlier = uses.iter().take(*index).map(|other| other.block);
-            !self
-                .buffers
-                .iter()
-                .map(|(block, _)| block)
-                .chain(earlier)
-                .any(|block| block.is(used.block))
-        };
-        let fits =
-            self.buffers.len() + uses.iter().enumerate().filter(is_new).count() <= MAX_BUFFERS;
-        let link_at = command.size.checked_next_multiple_of(align_of::<Link>()).filter(|_| fits);
+    unsafe fn push(&mut self, command: Command<'_, '_>, uses: &[Use<'_>]) -> Result<*mut u8> {
+        let buffers = self.buffers_with(uses).ok_or(Error::RecordingFull)?;
+        let link_at = command.size.checked_next_multiple_of(align_of::<Link>());
         let (link_at, mut linked) = (link_at.ok_or(Error::RecordingFull)?, command);
         if linked.release.take().is_some() {
             linked.size = link_at.saturating_add(size_of::<Link>());
@@ -123,7 +122,7 @@ impl Recording {
         // SAFETY: a transfer's block starts with one. A block with a release function has a writer,
         // which leaves the room for the link alone.
         let block = unsafe {
-            let block = self.core.push(&linked, self.stream.slot)?;
+            let block = self.core.push(&linked, &*self.stream.slot)?;
             if let Some(release) = command.release {
                 let link = block.add(link_at).cast::<Link>();
                 link.write(Link { block, release, earlier: take(&mut self.closures) });
@@ -131,22 +130,13 @@ impl Recording {
             }
             block
         };
-        for used in uses {
-            match self.buffers.iter_mut().find(|(block, _)| block.is(used.block)) {
-                Some((_, written)) => *written |= used.access.writes,
-                None => _ = self.buffers.push((used.block.clone(), used.access.writes)),
-            }
-        }
+        self.buffers = buffers;
         Ok(block)
     }
 
     fn node<P: ?Sized>(&self, place: *mut u8, len: usize) -> Node<P> {
-        Node {
-            recording: self.id,
-            address: place.expose_provenance() as u64,
-            len: len as u64,
-            parameter: PhantomData,
-        }
+        let (address, len) = (place.expose_provenance() as u64, len as u64);
+        Node { recording: self.id, address, len, parameter: PhantomData }
     }
 
     /// Records a closure as [`Enqueue::launch`] would run it, with a `parameter` that can be
@@ -168,10 +158,11 @@ impl Recording {
         P: Copy + Send + Sync + 'static,
         F: Fn(&mut Group<'_, '_, A>, A::View<'_>, &P) + Send + Sync + 'static,
     {
-        let launch = plain(launch.into())?;
+        let launch: Launch<'_> = launch.into();
+        check_plain(&launch)?;
         let (packet, mut uses) = (self.stream.closure_packet::<F>(&launch)?, Uses::default());
         arguments.declare(&mut uses)?;
-        let closure = Closure::new(false, arguments.share(), parameter, kernel);
+        let closure = Closure::new(false, arguments.clone(), parameter, kernel);
         // SAFETY: the block owns the closure and its buffers, whose uses are declared.
         let block = command_owning(&[Step::Dispatch(packet)], closure, |command| unsafe {
             self.push(uses.declare_for(command), &uses.all)
@@ -193,14 +184,13 @@ impl Recording {
         parameters: &[Parameter<'_>],
         accesses: Option<&[Access]>,
     ) -> Result<Node<[u8]>> {
-        let launch = plain(launch.into())?;
-        let raw = RawLaunch::new(self.stream.slot, kernel, &launch, parameters, accesses)?;
-        if raw.kernel.prints {
-            return Err(Error::Unsupported);
-        }
-        // SAFETY: the caller vouches for the kernel at every replay.
-        let block = raw.with_command(|command| unsafe { self.push(command, &[]) })?;
-        Ok(self.node(block, raw.explicit_bytes))
+        let (stream, launch) = (self.stream.clone(), launch.into());
+        check_plain(&launch)?;
+        stream.slot.raw_command(kernel, &launch, parameters, accesses, |command, launch, size| {
+            check_plain(launch)?;
+            // SAFETY: the caller vouches for the kernel at every replay.
+            unsafe { self.push(command, &[]) }.map(|block| self.node(block, size))
+        })
     }
 
     /// Records a copy or a fill. On a GPU each replay hands it to a copy engine or the host.
@@ -220,11 +210,9 @@ impl Recording {
     /// # Errors
     /// [`Error::RecordingFull`]. Bad ranges are refused as by [`Enqueue::copy`].
     pub fn copy<T: Plain>(&mut self, to: &Buffer<T>, from: &Buffer<T>) -> Result<()> {
+        let copy = box_copy((to, [0; 2]), (from, [0; 2]), [from.len(), 1, 1])?;
         // SAFETY: both sides are inside their buffers.
-        unsafe {
-            self.push(Command::transfer(&copy_of(to, from)?), &[to.used(true), from.used(false)])
-        }
-        .map(drop)
+        unsafe { self.push(Command::transfer(&copy), &[to.used(true), from.used(false)]) }.map(drop)
     }
 
     /// Records [`Enqueue::fill`].
@@ -288,14 +276,15 @@ impl Recording {
     }
 }
 
-fn plain(launch: Launch<'_>) -> Result<Launch<'_>> {
-    (!launch.has_services()).then_some(launch).ok_or(Error::Unsupported)
+fn check_plain(launch: &Launch<'_>) -> Result<()> {
+    if launch.has_services() { Err(Error::Unsupported) } else { Ok(()) }
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        if !self.memory.block.last_uses().all(|replay| replay.wait_unless_stalled()) {
-            self.memory.block.adopt(take(&mut self.closures));
+        let (block, streams) = (&self.memory.block, &self.stream.slot.streams);
+        if !streams.wait_for_drop(&|| block.last_uses(false).all(|it| it.wait_unless_stalled())) {
+            block.lock().closures = take(&mut self.closures);
         }
         // The closures lie in the memory, so they go first.
         drop(take(&mut self.closures));
@@ -318,13 +307,8 @@ impl Enqueue<'_> {
         {
             return Err(Error::InvalidQueue);
         }
-        let mut uses: Vec<Use<'_>, { MAX_BUFFERS + 1 }> = Vec::new();
-        let _ = uses.push(recording.memory.used(false));
-        for (block, writes) in &recording.buffers {
-            let access = if *writes { Access::write(0, 0) } else { Access::read(0, 0) };
-            let _ = uses.push(Use { block, access });
-        }
+        let uses: Vec<Use<'_>, MAX_BUFFERS> = recording.uses().collect();
         // SAFETY: what was recorded is sound given its uses, which keep the recording's memory too.
-        unsafe { self.submit(Command::new(&[Step::Replay(recording.core.packets())]), &uses) }
+        unsafe { self.using(&uses).submit(Command::new(&[Step::Replay(recording.core.packets())])) }
     }
 }

@@ -32,6 +32,7 @@ pub(super) struct Server {
     /// In poll mode, whether the stream is to be checked for a stall from time to time.
     pub may_stall: AtomicBool,
     parker: Parker,
+    /// Their lifetime is erased: they borrow the runtime's signals.
     watches: Mutex<Watches<'static, { Watch::MAX_SIGNALS }>>,
 }
 
@@ -99,8 +100,8 @@ impl Run for Part<Serving> {
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it on")]
-enum Served {
-    Waiting(Watch<'static>),
+enum Served<'a> {
+    Waiting(Watch<'a>),
     Idle,
     Ended,
 }
@@ -178,14 +179,17 @@ impl Slot {
     }
 
     /// Has a write to one of the watch's signals wake the server. Returns false if it may not.
-    fn watch(&self, watch: &Watch<'static>) -> bool {
+    fn watch(&self, watch: &Watch<'_>) -> bool {
         let mut watches = self.server.watches.lock(PLATFORM);
-        // SAFETY: a slot never moves, and lasts as long as the runtime's signals.
-        unsafe { Pin::new_unchecked(&mut *watches).watch(watch.signals(), &self.waker_unchecked()) }
+        // SAFETY: a slot never moves, and it and the runtime's signals last as long as each other.
+        unsafe {
+            let signals = watch.signals().map(|signal| &*core::ptr::from_ref(signal));
+            Pin::new_unchecked(&mut *watches).watch(signals, &self.waker_unchecked())
+        }
     }
 
     /// Does what can be done now, and ends the stream if it is an orphan that has drained.
-    fn serve(&self) -> Served {
+    fn serve(&self) -> Served<'_> {
         // What this pass itself does must not wake the server.
         self.watch(&Watch::default());
         // Acquire: pairs with `wake`.
@@ -257,7 +261,7 @@ impl Slot {
     /// Once the runtime is stopping and its queues have faulted: fails what is left of the stream,
     /// calls its callbacks and joins its thread.
     pub fn shut_down(&self) {
-        let has_drained = self.core().drain_unless_stalled();
+        let has_drained = self.drain_for_drop();
         let mut thread = self.server.thread.lock(PLATFORM);
         let can_join = has_drained || thread.has_exited;
         thread.is_abandoned = !can_join;

@@ -5,18 +5,17 @@
 //! The argument block starts with the [`Services`], whose address is also in the word before the
 //! kernel's arguments.
 
-use super::enqueue::Command;
-use super::kernel::KernelInfo;
 use super::options::STANDARD_OUTPUT;
 use super::slot::{Slot, StreamRef};
-use super::{Enqueue, Event, Launch, Stream, buffer::Use};
-use crate::abi::KernelDispatch;
+use super::{Enqueue, Event, Launch, Stream};
+use crate::abi::{Grid, KernelDispatch, KernelObject};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use crate::host::Ref;
 use crate::runtime::os::{self, PLATFORM};
+use crate::runtime::part::Uncounted;
 use crate::runtime::signal::SignalRef;
 use crate::runtime::{Workgroup, context};
-use crate::stream::{ReleaseFn, Step};
+use crate::stream::{Command, ReleaseFn, Step};
 use crate::sync::Mutex;
 use crate::{Dispatch, Error, Order, Parker, Result, Wait};
 use core::ops::Range;
@@ -33,8 +32,9 @@ pub(super) const PRINT_HEADER_BYTES: usize = 8;
 pub struct Services {
     /// A prologue's argument, which must be aligned as the block is.
     prologue_word: u32,
-    slot: &'static Slot,
-    kernel: KernelInfo,
+    slot: Uncounted<Slot>,
+    /// Whoever launched it keeps it loaded.
+    kernel: KernelObject,
     /// How many workgroups meet in a sync; 0 unless the launch is cooperative and native.
     groups: u64,
     arrivals: AtomicU64,
@@ -125,14 +125,16 @@ impl Services {
             unsafe { buffer.cast::<[u32; 2]>().write([0, capacity]) };
         }
         so_far?;
-        let (slot, streams) = (self.slot, &self.slot.streams);
+        let (slot, streams) = (&*self.slot, &self.slot.streams);
         let mut common = streams.common.lock(PLATFORM);
         if self.groups > 0 {
             // Two cooperative grids could each take some of the workers, and wait for ever.
-            if let Some(other) = common.cooperative.filter(|other| !other.is_retired()) {
+            let other =
+                common.cooperative.and_then(|(index, sequence)| streams.event(index, sequence));
+            if let Some(other) = other.filter(|other| !other.is_retired()) {
                 return Err(slot.core().defer_until(other));
             }
-            common.cooperative = Some(slot.event(slot.core().current_step().sequence + 1));
+            common.cooperative = Some((slot.index, slot.core().current_step() + 1));
         }
         if let Some(Children { queue, .. }) = &self.children {
             // In a circle of device queues, each parent's children would be behind the next parent.
@@ -148,25 +150,36 @@ impl Services {
 
     /// A step after the dispatch: writes out what the kernel printed, even if it then failed.
     fn write_output(&self, so_far: Result<()>) -> Result<()> {
-        let (open, mut written) = (self.slot.open(), Ok(()));
+        let descriptor = self.slot.open().output.as_ref().map_or(STANDARD_OUTPUT, |file| file.0);
+        let mut written: Result<()> = Ok(());
         let mut output = |text: &[u8]| {
-            let descriptor = open.output.as_ref().map_or(STANDARD_OUTPUT, |file| file.0);
+            let bytes = ptr::from_ref(text).cast_mut();
             // SAFETY: the text is only read.
-            match unsafe {
-                os::files().transfer(descriptor, None, ptr::from_ref(text).cast_mut(), true)
-            } {
+            match unsafe { os::files().transfer(descriptor, None, bytes, true) } {
                 Err(Error::Unsupported) => os::get().print(os::Console::Output, text),
                 outcome => written = written.and(outcome),
             }
         };
         // SAFETY: the kernel has ended, and the next that prints has yet to begin.
         let buffer = unsafe { &*self.print_buffer.ok_or(Error::Unsupported)? };
-        so_far.and(open.print(&self.kernel, buffer, &mut output)).and(written)
+        so_far.and(self.decode(buffer, &mut output)).and(written)
+    }
+
+    /// Turns the print buffer into text.
+    fn decode(&self, buffer: &[u8], output: &mut dyn FnMut(&[u8])) -> Result<()> {
+        #[cfg(feature = "kfd")]
+        if let Some(gpu) = &self.slot.open().gpu {
+            let Some(kernel) = gpu.kernel(self.kernel)? else { return Ok(()) };
+            return kernel.decode_printf(buffer, &mut |_, text| output(text)).map(drop);
+        }
+        let used = u32::from_ne_bytes(*buffer.first_chunk().ok_or(Error::MalformedPrintf)?);
+        let text = buffer.get(PRINT_HEADER_BYTES..).and_then(|text| text.get(..used as usize));
+        text.map(output).ok_or(Error::MalformedPrintf)
     }
 
     /// The last step of a parent. Children may borrow its argument block, so only their end ends it.
     fn await_children(&self, so_far: Result<()>) -> Result<()> {
-        let (slot, Some(children)) = (self.slot, &self.children) else { return so_far };
+        let (slot, Some(children)) = (&*self.slot, &self.children) else { return so_far };
         match so_far {
             Ok(()) => children.gate.store(0, Order::Release),
             Err(cause) => children.gate.fail(cause),
@@ -174,11 +187,11 @@ impl Services {
         if slot.device_queue.load(Relaxed) == u32::MAX {
             return so_far;
         }
-        let queue = children.queue.get();
+        let queue = &*children.queue;
         let newest = || queue.core().last().map_or(0, |event| event.sequence);
         // A child enqueues its own children before it ends, so this goes on until none has.
         loop {
-            let last = queue.event(newest());
+            let last = queue.core().event(newest());
             if !last.is_retired() {
                 return Err(slot.core().defer_until(last));
             }
@@ -188,18 +201,9 @@ impl Services {
             #[cfg(feature = "kfd")]
             let launched = match launched {
                 Ok(count) if slot.open().gpu.is_some() => {
-                    let start = ptr::with_exposed_provenance(
-                        ptr::from_ref(self).addr() + self.arguments.start,
-                    );
-                    let arguments = ptr::slice_from_raw_parts(start, self.arguments.len());
-                    // SAFETY: these are the parent's arguments, and its device queue has drained.
-                    unsafe {
-                        super::gpu::GpuStream::launch_children(
-                            arguments,
-                            count,
-                            &Enqueue::new(queue),
-                        )
-                    }
+                    let end = ptr::from_ref(self).addr() + self.arguments.end;
+                    // SAFETY: the parent's arguments end there, and its device queue has drained.
+                    unsafe { super::gpu::launch_children(end, count, &queue.open().enqueue) }
                 }
                 launched => launched,
             };
@@ -217,16 +221,16 @@ impl Services {
     /// The block starts with a `Services`, and this is its one release.
     unsafe fn release(block: *mut u8, _len: usize) {
         // SAFETY: `launch_with_services` wrote the services, and the kernel's arguments in that range.
-        let Self { children, .. } = unsafe {
+        let Self { slot, children, .. } = unsafe {
             let this = block.cast::<Self>().read();
             this.release
                 .inspect(|release| release(block.add(this.arguments.start), this.arguments.len()));
             this
         };
         if let Some(Children { queue, .. }) = children {
-            let slot = queue.get();
+            let ended = slot.streams.slot(queue.index);
             drop(queue);
-            slot.parents.fetch_sub(1, Relaxed);
+            ended.inspect(|queue| _ = queue.parents.fetch_sub(1, Relaxed));
         }
     }
 }
@@ -263,16 +267,13 @@ impl Enqueue<'_> {
     #[inline(never)]
     pub(super) unsafe fn launch_with_services(
         &self,
-        command: &Command<'_>,
+        command: &Command<'_, '_>,
         launch: &Launch<'_>,
-        kernel: &KernelInfo,
-        uses: &[Use<'_>],
     ) -> Result<Event> {
-        let (slot, streams) = (self.slot, &self.slot.streams);
+        let (slot, streams) = (&*self.slot, &self.slot.streams);
         let &[Step::Dispatch(mut packet)] = command.steps else { return Err(Error::InvalidPacket) };
         let groups = if launch.cooperative { self.cooperating_groups(&packet)? } else { 0 };
-        let print_buffer =
-            (launch.prints || kernel.prints).then(|| slot.print_buffer()).transpose()?;
+        let print_buffer = launch.prints.then(|| slot.print_buffer()).transpose()?;
         let children = match launch.device_queue.map(Stream::reference) {
             Some(queue) if queue.index == slot.index || !queue.streams.is_grouped_with(streams) => {
                 return Err(Error::InvalidQueue);
@@ -286,13 +287,15 @@ impl Enqueue<'_> {
             }
             None => None,
         };
-        let alignment = command.alignment.max(align_of::<Services>());
+        let (kernel, alignment) =
+            (packet.kernel_object, command.alignment.max(align_of::<Services>()));
         let offset = (size_of::<Services>() + size_of::<usize>()).next_multiple_of(alignment);
         let write = |block: *mut u8| {
             let services = Services {
-                prologue_word: kernel.prologue.map_or(0, |(_, word)| word),
-                slot,
-                kernel: *kernel,
+                prologue_word: launch.prologue.map_or(0, |(_, word)| word),
+                // SAFETY: a slot outlasts its commands.
+                slot: unsafe { Uncounted::new(slot) },
+                kernel,
                 groups,
                 arrivals: AtomicU64::new(0),
                 parker: Parker::new(),
@@ -316,9 +319,7 @@ impl Enqueue<'_> {
             }
         };
         packet.kernarg_address = offset as u64;
-        let prologue = kernel
-            .prologue
-            .map(|(object, _)| KernelDispatch::new(object, crate::runtime::Grid::SINGLE));
+        let prologue = launch.prologue.map(|(object, _)| KernelDispatch::new(object, Grid::SINGLE));
         let steps = [
             Some(step!(begin)),
             prologue.map(Step::Dispatch),
@@ -326,13 +327,10 @@ impl Enqueue<'_> {
             print_buffer.map(|_| step!(write_output)),
             children.as_ref().map(|_| step!(await_children)),
         ];
-        let steps: Vec<Step<'static>, 5> = steps.into_iter().flatten().collect();
-        let whole = Command::new(&steps).arguments_with(
-            offset.saturating_add(command.size),
-            alignment,
-            &write,
-        );
+        let steps: Vec<Step<'_>, 5> = steps.into_iter().flatten().collect();
+        let size = offset.saturating_add(command.size);
+        let whole = Command::new(&steps).arguments_with(size, alignment, &write);
         // SAFETY: the dispatch finds the arguments of `command`, and the steps their services.
-        unsafe { self.submit(whole.release(Services::release), uses) }
+        unsafe { self.submit(whole.release(Services::release)) }
     }
 }

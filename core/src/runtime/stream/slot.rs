@@ -8,22 +8,24 @@ use super::Activity;
 use super::file::File;
 use super::server::Server;
 use super::table::{Builtins, Streams};
+use crate::abi::SignalHandle;
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
-use crate::host::{Item, Ref, Unique};
+use crate::host::{CacheLine, Item, Unique};
 use crate::runtime::Queue;
 use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::memory::{Mapping, Memory};
 use crate::runtime::part::Link;
 use crate::runtime::services::ServiceKind;
+use crate::runtime::slab::Ref;
 use crate::stream::{self as core_stream, Device, Route, Transfer};
 use crate::{Awaited, Error, Result, Rules, Signal, Waiting, log};
 use core::cell::{Cell, UnsafeCell};
-use core::mem::MaybeUninit;
+use core::mem::{ManuallyDrop, MaybeUninit};
 use core::sync::atomic::AtomicBool;
 
 /// Keeps a stream open. It does not keep the runtime mapped.
-pub(super) type StreamRef = Ref<'static, Slot>;
+pub(super) type StreamRef = Ref<Slot>;
 
 /// What a stream has while it is open.
 pub(super) struct OpenStream {
@@ -79,7 +81,8 @@ impl OpenStream {
 }
 
 pub(super) struct Slot {
-    pub(super) core: core_stream::Stream<'static>,
+    /// Its lifetime is erased: it borrows `tables`, `open` and the runtime's signals.
+    pub core: CacheLine<core_stream::Stream<'static>>,
     pub streams: Link<Streams>,
     pub index: u32,
     pub tables: Mapping,
@@ -103,14 +106,12 @@ impl Item for Slot {
 
     /// Drains the stream and ends it. If the stream cannot drain now, its server does both later.
     fn release(unique: Unique<'_, Self>) {
-        let slot = unique.streams.slot(unique.index());
-        unique.into_index();
-        let Some(slot) = slot else { return };
+        let slot = ManuallyDrop::new(unique);
         // The release of a parent is a step of its own stream, so it does not wait.
         let has_drained =
             match slot.parents.load(Relaxed) > 0 || slot.open().is_destroyed.load(Relaxed) {
                 true => slot.core().query() != Ok(false),
-                false => slot.core().drain_unless_stalled(),
+                false => slot.drain_for_drop(),
             };
         if has_drained && !slot.is_calling() {
             // SAFETY: the last reference has gone, and the server has not been given the stream.
@@ -129,16 +130,17 @@ impl Slot {
         unsafe { (*self.open.get()).assume_init_ref() }
     }
 
-    /// The core stream. It, its events and their signals last as long as the runtime, not for ever,
-    /// so whatever holds one of them either is in the runtime or keeps it.
+    /// The core stream, for as long as the slot is borrowed.
     #[inline]
-    pub fn core(&self) -> &'static core_stream::Stream<'static> {
-        // SAFETY: a slot never moves, and is not dropped before the runtime is.
-        unsafe { &*core::ptr::from_ref(&self.core) }
+    pub fn core(&self) -> &core_stream::Stream<'_> {
+        // SAFETY: only the lifetime differs. All that the stream stores under the shorter one is a
+        // slot of the same slab, or is kept by `open` or by an argument block until it is out of use.
+        unsafe { &*core::ptr::from_ref(&self.core.0).cast() }
     }
 
-    pub fn event(&self, sequence: u64) -> core_stream::Event<'static> {
-        core_stream::Event { stream: self.core(), sequence }
+    /// Returns whether the stream has drained, or else has waited too long for the program.
+    pub fn drain_for_drop(&self) -> bool {
+        self.streams.wait_for_drop(&|| self.core().drain_unless_stalled())
     }
 
     /// Refuses a call that could not give up half-way, from inside the stream's own code.
@@ -199,12 +201,42 @@ impl Slot {
         }
         drop(open);
         // SAFETY: `release` gave up the slot's owner, and only this call takes it back.
-        drop(unsafe { streams.slots().unique_from_index(self.index) });
+        drop(unsafe { streams.slab.unique_from_index(self.index) });
     }
 }
 
 /// How long another thread is given to write a signal, before a wait for it counts as a deadlock.
 const PATIENCE_NS: u64 = 1_000_000_000;
+
+impl Streams {
+    /// If a wait has no end but a signal of the program's: that signal, and whether it is overdue.
+    fn awaited_of_program(&self, waiting: &Waiting) -> Option<(SignalHandle, bool)> {
+        let Awaited::Completion(signal) = waiting.awaited else { return None };
+        (self.signals.is_programs(signal) && !waiting.has_deadline)
+            .then_some((signal, waiting.waited_ns > PATIENCE_NS))
+    }
+
+    /// Calls `wait` on behalf of a drop. In poll mode that runs the program's code, which may wait in
+    /// turn for what the dropping thread would do next.
+    pub(super) fn wait_for_drop(&self, wait: &dyn Fn() -> bool) -> bool {
+        match self.config.poll_mode {
+            true => context::enter(Role::Drop, 0, Some(self), wait),
+            false => wait(),
+        }
+    }
+}
+
+impl Helper for Streams {
+    /// Inside a drop, ends an overdue wait for the program once there is nothing else to do.
+    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
+        match self.awaited_of_program(waiting) {
+            Some((_, true)) if !waiting.awaits_device => {
+                self.services.poll().then_some(Some(true)).ok_or(Error::WouldDeadlock)
+            }
+            _ => Ok(None),
+        }
+    }
+}
 
 /// A host step or a callback that is running.
 struct Call<'a> {
@@ -217,14 +249,11 @@ impl Helper for Call<'_> {
     /// Sends on the commands that only this thread would, and refuses a wait for a signal that only
     /// a later command is seen to write.
     fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
-        if let Awaited::Completion(signal) = waiting.awaited
-            && self.slot.streams.signals.is_programs(signal)
-            && !waiting.has_deadline
-        {
+        if let Some((signal, is_overdue)) = self.slot.streams.awaited_of_program(waiting) {
             if !self.awaits_signal.replace(true) {
                 self.slot.signal_waits.fetch_add(1, Relaxed);
             }
-            if waiting.waited_ns > PATIENCE_NS && self.slot.will_complete(signal) {
+            if is_overdue && self.slot.will_complete(signal) {
                 return Err(Error::WouldDeadlock);
             }
         }
@@ -238,27 +267,7 @@ impl Helper for Call<'_> {
     }
 }
 
-/// A drop that runs the program's code in poll mode.
-struct Dropping<'a>(&'a Streams);
-
-impl Helper for Dropping<'_> {
-    /// Ends a wait that is for the program once there has been nothing else to do for too long.
-    fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
-        let signals = &self.0.signals;
-        let is_for_program =
-            matches!(waiting.awaited, Awaited::Completion(signal) if signals.is_programs(signal));
-        if !is_for_program
-            || waiting.has_deadline
-            || waiting.awaits_device
-            || waiting.waited_ns < PATIENCE_NS
-        {
-            return Ok(None);
-        }
-        if signals.services.poll() { Ok(Some(true)) } else { Err(Error::WouldDeadlock) }
-    }
-}
-
-impl Device<'static> for Slot {
+impl<'a> Device<'a> for Slot {
     fn route(&self, transfer: &Transfer) -> Route {
         let open = self.open();
         match open.is_native && self.streams.router().is_on_host(transfer) {
@@ -312,21 +321,14 @@ impl Device<'static> for Slot {
         context::is_in_callback()
     }
 
-    fn wait_for_drop(&self, wait: &mut dyn FnMut()) {
-        match self.streams.config.poll_mode {
-            true => context::enter(Role::Drop, 0, Some(&Dropping(&self.streams)), wait),
-            false => wait(),
-        }
-    }
-
     fn is_in_drop(&self) -> bool {
         context::is_within(Role::Drop, 0)
     }
 
     fn find_stream(
-        &self,
-        test: &dyn Fn(&'static core_stream::Stream<'static>) -> bool,
-    ) -> Option<&'static core_stream::Stream<'static>> {
+        &'a self,
+        test: &dyn Fn(&'a core_stream::Stream<'a>) -> bool,
+    ) -> Option<&'a core_stream::Stream<'a>> {
         self.streams.all().map(Slot::core).find(|stream| test(stream))
     }
 }

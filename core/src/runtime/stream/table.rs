@@ -7,7 +7,7 @@ use super::slot::{OpenStream, Slot, StreamRef};
 use super::{Activity, Enqueue, Options, Stream};
 use crate::abi::{KernelObject, QueueType};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*};
-use crate::host::{self, BitSet, Key, Ref};
+use crate::host::{BitSet, CacheLine, Key, Ref};
 use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Role};
 use crate::runtime::copy::Router;
@@ -15,7 +15,7 @@ use crate::runtime::cpu::{Cpu, Tag};
 use crate::runtime::event_loop::Idle;
 use crate::runtime::memory::Mapping;
 use crate::runtime::os::{self, PLATFORM};
-use crate::runtime::part::{Link, Part};
+use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::services::{Service, ServiceKind, Services};
 use crate::runtime::signal::SignalSlab;
 use crate::runtime::slab::Slab;
@@ -27,6 +27,7 @@ use crate::{Error, Result, Rules, Wake};
 use core::cell::UnsafeCell;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ptr;
+use core::slice::from_raw_parts_mut;
 use core::sync::atomic::AtomicBool;
 
 /// The smallest kernarg ring: half of it holds a transfer and a piece of a write.
@@ -47,13 +48,13 @@ pub(super) struct Common {
     /// The default device queue of each agent. `stop` empties it, so a program that opens no stream
     /// need not link the code that ends one.
     device_queues: ManuallyDrop<[Option<StreamRef>; AGENTS]>,
-    /// The newest cooperative dispatch on the CPU agent.
-    pub cooperative: Option<core_stream::Event<'static>>,
+    /// The slot and the sequence of the newest cooperative dispatch on the CPU agent.
+    pub cooperative: Option<(u32, u64)>,
 }
 
 /// A runtime's streams.
 pub(crate) struct Streams {
-    slab: Slab<Slot>,
+    pub(super) slab: Slab<Slot>,
     pub(super) config: Config,
     pub(super) services: Link<Services>,
     pub(super) signals: Link<SignalSlab>,
@@ -74,8 +75,6 @@ pub(crate) struct Streams {
     pub(super) common: Mutex<Common>,
     pub(super) is_observed: AtomicBool,
     pub(crate) forces_profiling: AtomicBool,
-    /// Guards every buffer's users. Taken before a stream's lock.
-    pub(super) tracking: Mutex<()>,
 }
 
 impl Streams {
@@ -127,7 +126,6 @@ impl Streams {
             }),
             is_observed: AtomicBool::new(false),
             forces_profiling: AtomicBool::new(false),
-            tracking: Mutex::new(()),
         })
     }
 
@@ -139,17 +137,15 @@ impl Streams {
         }
     }
 
-    #[inline]
-    pub(super) fn slots(&self) -> &'static host::Slab<'static, Slot> {
-        // SAFETY: a reference to a slot is held only by a command, by this part, or beside a counted
-        // reference to it.
-        unsafe { self.slab.unbound() }
-    }
-
     /// A slot that has ever had a stream.
     #[inline]
-    pub(super) fn slot(&self, index: u32) -> Option<&'static Slot> {
-        self.slots().kept(index)
+    pub(super) fn slot(&self, index: u32) -> Option<&Slot> {
+        self.slab.kept(index)
+    }
+
+    /// A command of the slot with this index. No command has the sequence 0.
+    pub(super) fn event(&self, index: u32, sequence: u64) -> Option<core_stream::Event<'_>> {
+        self.slot(index).filter(|_| sequence != 0).map(|slot| slot.core().event(sequence))
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Slot> {
@@ -174,32 +170,38 @@ impl Streams {
         });
     }
 
-    /// Another handle to the stream with this id.
     #[inline]
+    fn get(&self, id: u64) -> Result<Ref<'_, Slot>> {
+        self.slab.get(Key(id)).filter(|_| id >> 62 == 0).ok_or(Error::StaleHandle)
+    }
+
+    /// Another handle to the stream with this id.
     pub fn find(&self, id: u64) -> Result<Stream> {
-        let stream = self.slots().get(Key(id)).filter(|_| id >> 62 == 0);
-        stream.map(Stream::new).ok_or(Error::StaleHandle)
+        self.get(id).map(Stream::new)
+    }
+
+    /// Lends the stream with this id. A handle would be counted where all streams' handles are.
+    #[inline]
+    pub fn lend<R>(&self, id: u64, borrower: impl FnOnce(&Enqueue<'_>) -> R) -> Result<R> {
+        self.get(id).map(|stream| borrower(&stream.open().enqueue))
     }
 
     /// Drains a stream, and ends the reference that C holds to it.
     pub fn destroy(&self, id: u64) -> Result<()> {
-        let stream = self.find(id)?;
-        drop(self.take_raw(&stream.reference()).ok_or(Error::StaleHandle)?);
+        let stream = self.get(id)?;
+        drop(self.take_raw(&stream).ok_or(Error::StaleHandle)?);
         // Callbacks may use the id until the stream has drained.
-        stream.slot.core().drain_unless_stalled();
-        stream.slot.open().is_destroyed.store(true, Relaxed);
-        Ref::withdraw(&stream.reference());
+        stream.drain_for_drop();
+        stream.open().is_destroyed.store(true, Relaxed);
+        Ref::withdraw(&stream);
         Ok(())
     }
 
     /// The reference that C holds to a stream, if it does.
-    pub(super) fn take_raw(&self, stream: &StreamRef) -> Option<StreamRef> {
+    fn take_raw(&self, stream: &Ref<'_, Slot>) -> Option<Ref<'_, Slot>> {
+        let is_raw = stream.open().is_raw.swap(false, Relaxed);
         // SAFETY: the flag stands for a reference that `Stream::into_raw` gave up.
-        stream
-            .open()
-            .is_raw
-            .swap(false, Relaxed)
-            .then(|| unsafe { self.slots().ref_from_index(stream.index) })
+        is_raw.then(|| unsafe { self.slab.ref_from_index(stream.index) })
     }
 
     /// The queue that suits a stream with these options.
@@ -210,7 +212,7 @@ impl Streams {
             queue.queue_type = QueueType::Cooperative;
         }
         queue.may_be_virtual = !options.cooperative
-            && options.priority == crate::runtime::Priority::Normal
+            && options.priority == Priority::Normal
             && options.cu_mask.is_empty();
         queue
     }
@@ -297,13 +299,13 @@ impl Service for Part<Streams> {
         has_moved
     }
 
-    /// Once the queues have faulted: fails what is left, and joins the streams' threads.
     fn idle(&self) -> Idle {
         Idle::polled_if(
             self.next_stall_check.load(Relaxed) != 0 || self.ready_count.load(Relaxed) > 0,
         )
     }
 
+    /// Once the queues have faulted: fails what is left, and joins the streams' threads.
     fn stop(&self) {
         self.all().for_each(Slot::wake);
         for agent in 0..AGENTS {
@@ -311,7 +313,7 @@ impl Service for Part<Streams> {
             drop(device_queue);
         }
         for slot in self.all() {
-            drop(self.slots().get_live(slot.index).and_then(|stream| self.take_raw(&stream)));
+            drop(self.slab.get_live(slot.index).and_then(|stream| self.take_raw(&stream)));
             slot.shut_down();
         }
         // A later stream's callback may have dropped the last reference to an earlier stream.
@@ -325,7 +327,7 @@ impl Service for Part<Streams> {
         while let Some(slot) = next.checked_sub(1).and_then(|index| self.slot(index)) {
             next = slot.next_faulted.load(Relaxed);
             // SAFETY: `Slot::end` left the slot's owner to the queue.
-            drop(unsafe { self.slots().unique_from_index(slot.index) });
+            drop(unsafe { self.slab.unique_from_index(slot.index) });
         }
     }
 }
@@ -336,13 +338,15 @@ impl Part<Streams> {
         let callbacks = if stream_callbacks == 0 { stream_commands } else { stream_callbacks };
         let capacity = Capacity::new(stream_commands, stream_signals, callbacks);
         let tables = Mapping::sparse(self.config.memory, capacity.bytes())?;
-        let signal = || self.signals.create_internal(0).ok();
-        let mut signals = core::iter::from_fn(signal).map(|pin| ManuallyDrop::new(pin).get());
+        let mut signals = core::iter::from_fn(|| {
+            let reference = ManuallyDrop::new(self.signals.create_internal(0).ok()?);
+            // SAFETY: the reference is never dropped, and its slab is an earlier part.
+            Some(unsafe { &*ptr::from_ref(&**reference) })
+        });
         // SAFETY: the mapping is new, and the slot keeps it for as long as the core stream.
-        let memory =
-            unsafe { core::slice::from_raw_parts_mut(tables.base().as_ptr().cast(), tables.len()) };
+        let memory = unsafe { from_raw_parts_mut(tables.base().as_ptr().cast(), tables.len()) };
         Ok(Slot {
-            core: core_stream::Stream::new(memory, capacity, &mut signals)?,
+            core: CacheLine(core_stream::Stream::new(memory, capacity, &mut signals)?),
             // SAFETY: the slot is inside this part.
             streams: unsafe { self.link() },
             index,
@@ -382,7 +386,7 @@ impl Part<Streams> {
         let (output, builtins) = (output.transpose()?, self.builtins()?);
         let kernargs = Mapping::sparse(memory, kernarg_bytes)?;
 
-        let vacant = self.slots().reserve().ok_or(Error::TooManyStreams)?;
+        let vacant = self.slab.reserve().ok_or(Error::TooManyStreams)?;
         let (id, index) = (vacant.key().0, vacant.index());
         let unique = vacant.try_fill(|| self.new_slot(index))?;
         let slot = self.slot(index).ok_or(Error::TooManyStreams)?;
@@ -407,7 +411,8 @@ impl Part<Streams> {
         let consumed = queue.entry.innermost();
         let open = OpenStream {
             id,
-            enqueue: Enqueue::new(slot),
+            // SAFETY: it is stored in the slot.
+            enqueue: Enqueue::new(unsafe { Uncounted::new(slot) }),
             is_native: consumed.backend.runs_native_kernels(consumed),
             queue,
             #[cfg(feature = "kfd")]
@@ -428,13 +433,9 @@ impl Part<Streams> {
         // it has been detached again.
         unsafe {
             let open = (*slot.open.get()).write(open);
-            let queue = &*ptr::from_ref(&open.queue.entry.queue);
-            let kernargs = core::slice::from_raw_parts_mut(
-                open.kernargs.base().as_ptr().cast(),
-                kernarg_bytes,
-            );
+            let kernargs = from_raw_parts_mut(open.kernargs.base().as_ptr().cast(), kernarg_bytes);
             // The ring's size has been checked.
-            let _ = slot.core().attach(queue, slot, kernargs, settings);
+            let _ = slot.core().attach(open.queue.entry.queue(), slot, kernargs, settings);
         }
         #[cfg(feature = "probe")]
         slot.announce();

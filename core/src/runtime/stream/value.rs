@@ -1,12 +1,12 @@
 //! The commands that wait for, and write, a word of memory or a signal.
 
-use super::enqueue::{Command, command_owning};
+use super::enqueue::command_owning;
 use super::slot::Slot;
 use super::{Enqueue, Event, Transfer};
 use crate::abi::{Condition, SignalHandle};
 use crate::runtime::Signal;
 use crate::runtime::signal::SignalRef;
-use crate::stream::Step;
+use crate::stream::{Command, Step};
 use crate::{Error, Order, Result};
 use core::ptr::with_exposed_provenance_mut;
 use core::sync::atomic::{self, Ordering::Acquire};
@@ -77,9 +77,9 @@ impl Enqueue<'_> {
         condition: Condition,
         value: u64,
     ) -> Result<Event> {
-        let (_, slot) = (word.checked()?, self.slot);
+        word.checked()?;
         let signed = |number: u64| (number ^ 1 << 63) as i64;
-        let check = move || {
+        let check = move |slot: &Slot| {
             // SAFETY: the caller keeps the word, and writes it atomically.
             let (seen, is_atomic) = unsafe { word.read(slot) }?;
             condition
@@ -87,8 +87,8 @@ impl Enqueue<'_> {
                 .then_some(is_atomic)
                 .ok_or(Error::WouldBlock)
         };
-        // SAFETY: any thread may read the word. A second read must bear out one that was not atomic.
-        unsafe { self.on_host(&[], move || if check()? { Ok(()) } else { check().map(drop) }) }
+        // A second read must bear out one that was not atomic.
+        self.on_host(move |slot| if check(slot)? { Ok(()) } else { check(slot).map(drop) })
     }
 
     /// Stores `value` atomically, once all earlier commands have completed and their writes are
@@ -106,11 +106,9 @@ impl Enqueue<'_> {
             Word::U32(_) => Transfer::fill(address, size, &(value as u32).to_ne_bytes()),
             Word::U64(_) => Transfer::fill(address, size, &value.to_ne_bytes()),
         };
+        let steps = [Step::Marker, Step::Transfer];
         // SAFETY: the caller keeps the word. The marker's release comes before the store.
-        unsafe {
-            self.system_scope()
-                .submit(Command::new(&[Step::Marker, Step::Transfer]).arguments(&store?), &[])
-        }
+        unsafe { self.system_scope().submit(Command::new(&steps).arguments(&store?)) }
     }
 
     /// Holds later commands until `(signal & mask) condition value`: in a barrier-value packet if
@@ -127,10 +125,10 @@ impl Enqueue<'_> {
         condition: Condition,
         value: i64,
     ) -> Result<Event> {
-        let pin = signal.ref_in(&self.slot.streams.signals)?;
-        let steps = [Step::Until(pin.get().until(condition, value), mask)];
+        let reference = signal.ref_in(&self.slot.streams.signals)?;
+        let steps = [Step::Until(signal.until(condition, value), mask)];
         // SAFETY: the block keeps the signal.
-        command_owning(&steps, pin, |command| unsafe { self.submit(command, &[]) })
+        command_owning(&steps, reference, |command| unsafe { self.submit(command) })
     }
 
     /// Stores `value` in a signal, once all earlier commands have completed. If the command does
@@ -144,7 +142,7 @@ impl Enqueue<'_> {
         let write = SignalWrite(reference.handle(), Some(reference), value);
         // SAFETY: the block is the `SignalWrite` that both functions expect, and it owns its signal.
         command_owning(&[Step::Host(write_signal)], write, |command| unsafe {
-            self.submit(command.release(release_signal), &[])
+            self.submit(command.release(release_signal))
         })
     }
 }
@@ -160,7 +158,7 @@ pub(super) unsafe fn write_signal(block: *mut u8, so_far: Result<()>) -> Result<
     // SAFETY: a host step runs on one thread at a time.
     let SignalWrite(_, signal, value) =
         so_far.map(|()| unsafe { &mut *block.cast::<SignalWrite>() })?;
-    signal.take().inspect(|signal| signal.get().store(*value, Order::Release));
+    signal.take().inspect(|signal| signal.store(*value, Order::Release));
     Ok(())
 }
 
@@ -169,7 +167,7 @@ pub(super) unsafe fn write_signal(block: *mut u8, so_far: Result<()>) -> Result<
 unsafe fn release_signal(block: *mut u8, _len: usize) {
     // SAFETY: the value was moved there, and is not used again.
     let SignalWrite(_, unwritten, _) = unsafe { block.cast::<SignalWrite>().read() };
-    unwritten.inspect(|signal| signal.get().fail(Error::DependencyFailed));
+    unwritten.inspect(|signal| signal.fail(Error::DependencyFailed));
 }
 
 impl Slot {
