@@ -141,11 +141,12 @@ fn threads_that_name_shared_buffers_in_opposite_orders_take_turns() {
                 scope.spawn(move || {
                     for _ in 0..ROUNDS {
                         let uses = (halves[1].read(), halves[0].whole(), second.whole());
-                        let launched = stream.launch(Grid::SINGLE, uses, |_, (_, first, second)| {
-                            let seen = [first[0], second[0]];
-                            std::thread::yield_now();
-                            [first[0], second[0]] = seen.map(|count| count + 1);
-                        });
+                        let launched =
+                            stream.launch(Grid::SINGLE, uses, |_, (_, first, second)| {
+                                let seen = [first[0], second[0]];
+                                std::thread::yield_now();
+                                [first[0], second[0]] = seen.map(|count| count + 1);
+                            });
                         launched.unwrap();
                     }
                 });

@@ -1,9 +1,14 @@
-//! Copies and fills against a byte-by-byte model.
+//! Copies and fills against a byte-by-byte model, and the memory that they are refused.
 
 use aqlite_core::Error;
 use aqlite_core::stream::{Pitched, Transfer};
+use aqlite_os_linux::Condition;
+use aqlite_os_linux::stream::{Direction, Options, Word};
+use aqlite_os_linux::system::{Permission, System, SystemConfig};
+use aqlite_tests::driver_model::Machine;
 use fastrand::Rng;
 use std::collections::HashSet;
+use std::os::fd::AsRawFd;
 
 fn run(transfer: &Transfer) {
     // SAFETY: each test passes its own live memory.
@@ -62,4 +67,43 @@ fn a_fill_repeats_any_pattern_across_its_parts() {
         assert_eq!(Transfer::fill(64, len, pattern).err(), Some(Error::InvalidArgument));
     }
     assert_eq!(Transfer::linear(u64::MAX - 3, 64, 8).err(), Some(Error::OutOfBounds));
+}
+
+#[test]
+fn mapped_vram_is_refused_until_a_gpu_has_access() {
+    const PAGE: usize = 4096;
+    Machine::new("gfx1100").run(|model| {
+        let system = System::new(&SystemConfig::new()).unwrap();
+        let gpu = system.agents().find(|agent| agent.is_device()).unwrap();
+        let memory = system.create_memory(gpu.pool(0).unwrap(), PAGE, 0).unwrap();
+        let start = system.reserve(PAGE, 0, 0).unwrap();
+        system.map(start, PAGE, memory, 0).unwrap();
+        let on_gpu = system.create_stream(gpu, &Options::new()).unwrap();
+        let streams = [on_gpu, system.runtime().stream().unwrap()];
+        let (address, file) = (start as u64, crate::commands::memory_file(&[5; 8]));
+        let try_all = |expected: Result<(), Error>| {
+            for stream in &streams {
+                let (mut read, mut recording) = ([0u8; 8], stream.recording(PAGE).unwrap());
+                let fill = Transfer::fill(address, 8, &[1]).unwrap();
+                let outcomes = unsafe {
+                    assert_eq!(recording.transfer(&fill), expected);
+                    [
+                        stream.transfer(&fill, Direction::DeviceToDevice),
+                        stream.write_raw(address, &[2; 8]),
+                        stream.write_value(Word::U64(address), 3),
+                        stream.wait_value(Word::U64(address), !0, Condition::Equal, 3),
+                        stream.transfer_file(file.as_raw_fd(), 0, address, 8, false),
+                        stream.map_raw(read.as_mut_ptr() as u64, address, 8, false),
+                    ]
+                };
+                assert_eq!(outcomes.map(|outcome| outcome.map(drop)), [expected; 6]);
+                stream.finish().unwrap();
+                assert_eq!(read, [if expected.is_ok() { 5 } else { 0 }; 8]);
+            }
+        };
+        try_all(Err(Error::InvalidArgument));
+        unsafe { system.set_access(start, PAGE, gpu, Permission::ReadWrite) }.unwrap();
+        try_all(Ok(()));
+        assert_eq!(model.read(0, address, 8).unwrap(), [5; 8]);
+    });
 }

@@ -67,6 +67,8 @@ impl<'a> From<&'a Signal> for After<'a> {
 /// - [`Error::NoThread`] if it needs the stream's thread, and that cannot start;
 /// - [`Error::InvalidSize`] if its wait list is too long, and [`Error::StaleHandle`] or
 ///   [`Error::InvalidSignal`] if an entry is another runtime's;
+/// - [`Error::InvalidArgument`] if a range starts in an allocation and runs past its last page, or
+///   is in mapped VRAM to which no GPU has been given access;
 /// - [`Error::BufferMapped`] if the host has one of its buffers mapped, [`Error::InvalidArgument`]
 ///   if a buffer is another runtime's, and [`Error::Unsupported`] for a buffer on a soft queue.
 #[must_use]
@@ -74,7 +76,7 @@ pub struct Enqueue<'a> {
     pub(super) slot: Uncounted<Slot>,
     pub(super) after: &'a [After<'a>],
     /// The buffers that the command keeps, and on which it is ordered with other streams' commands.
-    uses: &'a [Use<'a>],
+    pub(super) uses: &'a [Use<'a>],
     pub(super) wait: Wait,
     observed: bool,
     system: bool,

@@ -89,7 +89,8 @@ impl Enqueue<'_> {
         len: u64,
         to_file: bool,
     ) -> Result<Event> {
-        let (range, file) = (Transfer::fill(address, len, &[0])?, self.retain_file(descriptor)?);
+        let range = Transfer::fill(address, len, &[0])?;
+        let file = self.check(&range).and_then(|()| self.retain_file(descriptor))?;
         // SAFETY: the range is valid while the command runs, and so is the staging memory.
         let transfer = move |slot: &Slot| unsafe {
             let (file, router): (File, _) = (file, slot.streams.router());

@@ -196,11 +196,12 @@ impl Recording {
     /// Records a copy or a fill. On a GPU each replay hands it to a copy engine or the host.
     ///
     /// # Errors
-    /// [`Error::RecordingFull`].
+    /// [`Error::RecordingFull`]. A bad range is refused as by [`Enqueue::transfer`].
     ///
     /// # Safety
     /// As for [`Enqueue::transfer`], at every replay.
     pub unsafe fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
+        self.stream.check(transfer)?;
         // SAFETY: the caller keeps both sides.
         unsafe { self.push(Command::transfer(transfer), &[]) }.map(drop)
     }

@@ -7,9 +7,8 @@
 use super::slot::Slot;
 use super::table::Streams;
 use crate::runtime::os::PLATFORM;
-use crate::runtime::part::{Group, Part, Shared};
+use crate::runtime::part::{Part, Shared};
 use crate::runtime::services::{Run, Thread};
-use crate::runtime::storage::Storage;
 use crate::stream::{Device, Watch};
 use crate::sync::Mutex;
 use crate::{Parker, Platform, Result, Wait, Wake, Watches, log};
@@ -148,9 +147,7 @@ impl Slot {
         let (mut thread, config) = (self.server.thread.lock(PLATFORM), &self.streams.config);
         // Under the lock, so that whoever ends the stream or the runtime joins the thread.
         if thread.handle.is_none() && !self.is_over() {
-            let storage = &mut Storage::new(config.memory, Group::SIZE + Part::<Serving>::SIZE)?;
-            let serving =
-                Group::new(storage)?.add(storage, Serving(self.streams.share(), self.index))?;
+            let serving = Shared::new(config.memory, Serving(self.streams.share(), self.index))?;
             thread.handle = Some(Thread::start(&serving, config.stack_bytes)?);
             self.server.is_started.store(true, Relaxed);
         }

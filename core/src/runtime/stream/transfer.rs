@@ -22,6 +22,11 @@ pub(super) fn box_copy<T: Plain>(
 }
 
 impl Enqueue<'_> {
+    /// Refuses a side that no engine could use. A buffer needs no check.
+    pub(super) fn check(&self, transfer: &Transfer) -> Result<()> {
+        if self.uses.is_empty() { self.slot.streams.router().check(transfer) } else { Ok(()) }
+    }
+
     /// Tells tools of a copy.
     pub(super) fn report_copy(&self, direction: Direction, bytes: u64, event: Event) -> Event {
         self.slot.streams.report(self.slot.open().id, Activity::Copy { direction, bytes, event });
@@ -38,6 +43,7 @@ impl Enqueue<'_> {
     /// Until the command has ended, both sides stay valid, the source unchanged, and the
     /// destination unused.
     pub unsafe fn transfer(&self, transfer: &Transfer, direction: Direction) -> Result<Event> {
+        self.check(transfer)?;
         let system = self.system_scope();
         let this = if direction == Direction::DeviceToDevice { self } else { &system };
         // SAFETY: the caller keeps both sides.
@@ -66,7 +72,7 @@ impl Enqueue<'_> {
             true => self.slot.check_not_calling()?,
             false => {}
         }
-        Transfer::linear(address, bytes.as_ptr().addr() as u64, bytes.len() as u64)?;
+        self.check(&Transfer::linear(address, bytes.as_ptr().addr() as u64, bytes.len() as u64)?)?;
         let (continued, mut done) = (self.continued(), 0);
         loop {
             let rest = bytes.get(done..).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use super::enqueue::command_owning;
 use super::slot::Slot;
-use super::{Enqueue, Event, Transfer};
+use super::{Enqueue, Event, Pitched, Transfer};
 use crate::abi::{Condition, SignalHandle};
 use crate::runtime::Signal;
 use crate::runtime::signal::SignalRef;
@@ -22,14 +22,16 @@ pub enum Word {
 }
 
 impl Word {
-    /// The address and the size.
-    fn checked(self) -> Result<(u64, u64)> {
-        let (address, size) = match self {
-            Self::U32(address) => (address, 4),
-            Self::U64(address) => (address, 8),
+    /// The transfer that stores `value` in it.
+    fn store(self, value: u64) -> Result<Transfer> {
+        let (address, bytes): (u64, &[u8]) = match self {
+            Self::U32(address) => (address, &(value as u32).to_ne_bytes()),
+            Self::U64(address) => (address, &value.to_ne_bytes()),
         };
-        let sound = address != 0 && address.is_multiple_of(size);
-        sound.then_some((address, size)).ok_or(Error::InvalidArgument)
+        if address == 0 || !address.is_multiple_of(bytes.len() as u64) {
+            return Err(Error::InvalidArgument);
+        }
+        Transfer::fill(address, bytes.len() as u64, bytes)
     }
 
     /// Reads it, and returns whether that was one atomic load.
@@ -37,12 +39,11 @@ impl Word {
     /// # Safety
     /// It is valid, and is only written atomically.
     unsafe fn read(self, slot: &Slot) -> Result<(u64, bool)> {
-        let ((address, size), mut bytes) = (self.checked()?, [0u8; 8]);
-        let copy = Transfer::linear(bytes.as_mut_ptr().expose_provenance() as u64, address, size)?;
-        let (is_on_host, place) = (
-            slot.streams.router().is_on_host(&Transfer::fill(address, size, &[0])?),
-            with_exposed_provenance_mut::<u8>(address as usize),
-        );
+        let (router, store, mut bytes) = (slot.streams.router(), self.store(0)?, [0u8; 8]);
+        let Pitched { address, len, .. } = store.destination();
+        let copy = Transfer::linear(bytes.as_mut_ptr().expose_provenance() as u64, address, len)?;
+        let is_on_host = router.is_on_host(&store);
+        let place: *mut u8 = with_exposed_provenance_mut(address as usize);
         // SAFETY: the word is valid and aligned, and `bytes` are ours. Acquire: pairs with whoever
         // wrote the word after its data.
         unsafe {
@@ -54,7 +55,7 @@ impl Word {
                 Self::U64(_) if is_on_host => {
                     (atomic::AtomicU64::from_ptr(place.cast()).load(Acquire), true)
                 }
-                _ => (slot.streams.router().run(&copy).map(|()| u64::from_le_bytes(bytes))?, false),
+                _ => (router.run(&copy).map(|()| u64::from_le_bytes(bytes))?, false),
             })
         }
     }
@@ -77,7 +78,7 @@ impl Enqueue<'_> {
         condition: Condition,
         value: u64,
     ) -> Result<Event> {
-        word.checked()?;
+        self.check(&word.store(0)?)?;
         let signed = |number: u64| (number ^ 1 << 63) as i64;
         let check = move |slot: &Slot| {
             // SAFETY: the caller keeps the word, and writes it atomically.
@@ -101,14 +102,10 @@ impl Enqueue<'_> {
     /// # Safety
     /// The word stays valid until the command has ended, and is only used atomically.
     pub unsafe fn write_value(&self, word: Word, value: u64) -> Result<Event> {
-        let (address, size) = word.checked()?;
-        let store = match word {
-            Word::U32(_) => Transfer::fill(address, size, &(value as u32).to_ne_bytes()),
-            Word::U64(_) => Transfer::fill(address, size, &value.to_ne_bytes()),
-        };
-        let steps = [Step::Marker, Step::Transfer];
+        let (steps, store) = ([Step::Marker, Step::Transfer], word.store(value)?);
+        self.check(&store)?;
         // SAFETY: the caller keeps the word. The marker's release comes before the store.
-        unsafe { self.system_scope().submit(Command::new(&steps).arguments(&store?)) }
+        unsafe { self.system_scope().submit(Command::new(&steps).arguments(&store)) }
     }
 
     /// Holds later commands until `(signal & mask) condition value`: in a barrier-value packet if
