@@ -44,9 +44,9 @@ unsafe impl PacketSource for Consumer<'_> {
         Consumer::peek(self)
     }
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     unsafe fn advance(&mut self) {
         Consumer::advance(self);
-        self.prefetch_backlog();
     }
 }

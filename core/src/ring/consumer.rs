@@ -52,7 +52,7 @@ impl<'a> Consumer<'a> {
     /// Now and then, starts taking the cache lines of later packets, which the consumer both reads
     /// and writes. Lines that a producer has yet to fill are left in that producer's cache.
     #[inline(always)]
-    pub(crate) fn prefetch_backlog(&self) {
+    fn prefetch_backlog(&self) {
         let id = |distance: u64| self.next.wrapping_add(distance);
         if PREFETCHES
             && self.next.is_multiple_of(AHEAD)

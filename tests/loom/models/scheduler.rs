@@ -3,12 +3,10 @@
 
 use crate::machine::*;
 use aqlite_loom::abi::{Barrier, Grid, KernelDispatch, KernelObject, Packet};
-use aqlite_loom::runtime::scheduler::{Executor, Progress, Role, Scheduler, Settings, Worker};
+use aqlite_loom::runtime::scheduler::{Executor, Job, Progress, Role, Scheduler, Settings, Worker};
 use aqlite_loom::runtime::storage::Storage;
 use aqlite_loom::sync::Mutex;
-use aqlite_loom::{
-    Dispatch, Error, Hub, Queue, Result, Rules, Signal, SignalAccess, Wake, Watches,
-};
+use aqlite_loom::{Error, Hub, Queue, Result, Rules, Signal, SignalAccess, Wake, Watches};
 use aqlite_loom_atomics::model;
 use std::ops::Range;
 use std::pin::Pin;
@@ -22,7 +20,7 @@ const OPENING: KernelObject = KernelObject(2);
 
 /// A scheduler with one queue.
 struct Agent {
-    scheduler: Scheduler<KernelDispatch>,
+    scheduler: Scheduler<()>,
     hub: &'static Hub,
     queue: &'static Queue<'static>,
     watches: Mutex<Watches<'static, 2>>,
@@ -39,7 +37,7 @@ impl Wake for Agent {
 }
 
 impl Executor for &'static Agent {
-    type Job = KernelDispatch;
+    type Kernel = ();
     type Signals = [Signal; 2];
 
     fn signals(&self) -> &[Signal; 2] {
@@ -50,23 +48,12 @@ impl Executor for &'static Agent {
         true
     }
 
-    fn prepare(
-        &self,
-        _: u32,
-        _: &Queue<'static>,
-        dispatch: &Dispatch,
-        _: Option<KernelObject>,
-    ) -> Result<(KernelDispatch, u64)> {
-        Ok((*dispatch.packet(), dispatch.group_count()))
+    fn retain(&self, _: KernelObject) -> Result<()> {
+        Ok(())
     }
 
-    fn run(
-        &self,
-        job: &KernelDispatch,
-        _: Option<u32>,
-        workgroups: Range<u64>,
-    ) -> Result<Progress> {
-        match job.kernel_object {
+    fn run(&self, job: &Job<()>, _: Option<u32>, workgroups: Range<u64>) -> Result<Progress> {
+        match job.kernel {
             WAITING => {
                 self.scheduler.begin_wait();
                 self.signals[1].wait_for_completion()?;
@@ -78,7 +65,8 @@ impl Executor for &'static Agent {
         Ok(Progress::Done)
     }
 
-    fn complete(&self, job: &KernelDispatch, failure: Option<Error>) {
+    fn complete(&self, job: &Job<()>, failure: Option<Error>) {
+        let job = job.dispatch.packet();
         match failure {
             None => self.signals.complete(job.completion_signal, None),
             Some(cause) => self.signals.fail(job.completion_signal, cause),

@@ -1,14 +1,14 @@
 //! The CPU agent: a pool of workers that runs the packet processor and native kernels.
 //!
 //! A doorbell activates its queue in the [`scheduler`], a worker launches the packet as a
-//! [`Job`](job::Job), and its [`Runner`] calls the kernel and completes the signal.
+//! [`Job`](scheduler::Job), and its [`Runner`] calls the kernel and completes the signal.
 
 mod backend;
 mod deadlock;
-mod job;
 mod kernel;
 #[cfg(feature = "stream")]
 mod meter;
+mod runner;
 mod running;
 #[cfg(feature = "sampling")]
 mod sampler;
@@ -47,9 +47,9 @@ use crate::{Error, Hub, Result, log};
 use core::cell::{Cell, UnsafeCell};
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
-use core::ptr::{self};
-use job::{Accepts, Job, Runner};
+use core::ptr;
 use kernel::Registry;
+use runner::{Accepts, Retained, Runner};
 use scheduler::{Random, Role, Scheduler, Settings, Worker};
 use store::Scopes;
 
@@ -62,7 +62,7 @@ const POLLING: u32 = 1;
 const LENT: u32 = 2;
 
 pub(crate) struct Cpu {
-    scheduler: Scheduler<Job>,
+    scheduler: Scheduler<Retained>,
     pub kernels: Registry<Registration>,
     unregistering: Mutex<()>,
     pub scopes: Scopes,
@@ -125,7 +125,7 @@ impl Cpu {
 
     pub fn size(config: &Config, workers: u32) -> Size {
         let size = Part::<Self>::SIZE
-            + Scheduler::<Job>::size(&Self::settings(config, workers))
+            + Scheduler::<Retained>::size(&Self::settings(config, workers))
             + Slab::<Registration>::size(config.kernels as usize)
             + Scopes::size(config)
             + Size::array::<Page>(Self::group_pages(config, workers))
@@ -235,9 +235,8 @@ impl Part<Cpu> {
         let first = self.group_memory.as_ptr().wrapping_add(number as usize * pages);
         let group_memory = ptr::slice_from_raw_parts_mut(first.cast_mut().cast(), pages * PAGE);
         let bound_to = (role != Role::Guest && !self.services.poll_mode).then(Cell::default);
-        let retained = (role == Role::Regular).then(|| Cell::new((KernelObject(0), 0)));
-        let runner =
-            Runner { cpu: self, number, accepts, group_memory, depth: 0, bound_to, retained };
+        let spare = (role == Role::Regular).then(|| Cell::new((KernelObject(0), 0)));
+        let runner = Runner { cpu: self, number, accepts, group_memory, depth: 0, bound_to, spare };
         Worker::new(&self.scheduler, runner, role, number)
     }
 

@@ -4,8 +4,8 @@
 //! other work on the same stack instead could bury the kernel under one that waits for it. So a
 //! kernel does that only for the dispatches of its own scopes, or where there is no spare thread.
 
-use super::job::{Accepts, Job, Runner};
-use super::scheduler::{CpuQueue, Executor, Role, Traits, Worker};
+use super::runner::{Accepts, Job, Runner};
+use super::scheduler::{CpuQueue, Role, Traits, Worker};
 use crate::abi::{KernelDispatch, KernelObject, Sample};
 use crate::atomic::spin_loop;
 use crate::runtime::context::{self, Frame, Helper};
@@ -77,9 +77,8 @@ impl<'a> Running<'a> {
     /// Calls `function` with the innermost kernel that this thread is inside.
     #[inline]
     pub fn with_current<R>(function: impl FnOnce(&Running<'_>) -> R) -> Option<R> {
-        let running = context::innermost(context::Role::Kernel)?;
-        // SAFETY: a kernel's frame is about its `Running`, and encloses this call.
-        Some(function(unsafe { &*ptr::with_exposed_provenance(running) }))
+        let mut function = Some(function);
+        context::find(|frame| Self::of(frame).and_then(|running| Some(function.take()?(running))))
     }
 
     /// This kernel, the one whose scope launched it, and so on.
@@ -94,8 +93,8 @@ impl<'a> Running<'a> {
     }
 
     /// Whether the caller holds up a dispatch of `queue`.
-    pub fn holds_up(queue: &Queue<'static>) -> bool {
-        Self::any(|running| ptr::eq(running.job.queue(), queue))
+    pub fn holds_up(queue: &Queue<'_>) -> bool {
+        Self::any(|running| ptr::addr_eq(running.job.queue(), queue))
     }
 
     /// Whether the caller holds up a dispatch that is to stop, which somebody is thus waiting for.
@@ -138,8 +137,7 @@ impl<'a> Running<'a> {
         let group_memory =
             ptr::slice_from_raw_parts_mut(outer.group_memory.cast::<u8>().wrapping_add(used), left);
         let depth = outer.depth + u32::from(role == Role::Guest);
-        let runner =
-            Runner { accepts, group_memory, depth, bound_to: None, retained: None, ..*outer };
+        let runner = Runner { accepts, group_memory, depth, bound_to: None, spare: None, ..*outer };
         Some(Worker::new(&outer.cpu.scheduler, runner, role, outer.number))
     }
 
@@ -173,22 +171,24 @@ impl<'a> Running<'a> {
         }
     }
 
-    /// Starts a dispatch as part of one that the caller holds up in queue `index`. It bypasses the
-    /// ring, where a barrier could be waiting for the caller. `started` is called once it is sure to.
-    pub fn run_child(
+    /// Starts a dispatch as part of one that the caller holds up in `queue`. It bypasses the ring,
+    /// where a barrier could be waiting for the caller. `started` is called once it is sure to run.
+    ///
+    /// # Safety
+    /// This kernel does not return before the dispatch has completed.
+    pub unsafe fn run_child(
         &self,
-        (index, queue): (u32, &Queue<'static>),
+        queue: &Queue<'_>,
         dispatch: &Dispatch,
         started: impl FnOnce(),
     ) -> Result<()> {
-        let packet = dispatch.packet();
-        let worker = self.nested_worker(Role::Nested, Accepts::All, packet.group_segment_size);
+        let is_parent = |it: &&Running<'_>| ptr::addr_eq(it.job.queue(), queue);
+        let parent = context::find(|frame| Some(*Self::of(frame)?.lineage().find(is_parent)?.job));
+        let group_bytes = dispatch.packet().group_segment_size;
+        let worker = self.nested_worker(Role::Nested, Accepts::All, group_bytes);
         let mut worker = worker.ok_or(Error::GroupMemoryTooLarge)?;
-        let (mut job, workgroups) = worker.executor.prepare(index, queue, dispatch, None)?;
-        job.is_child = true;
-        started();
-        worker.run_child(index, job, workgroups, packet.kernel_object);
-        Ok(())
+        // SAFETY: the parent cannot return before this kernel does.
+        unsafe { worker.run_child(&parent.ok_or(Error::WouldDeadlock)?, dispatch, started) }
     }
 
     /// The worker through which this kernel's wait does other work, if no spare thread does.

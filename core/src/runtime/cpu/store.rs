@@ -45,8 +45,8 @@ pub(super) unsafe extern "C" fn call_closure(workgroup: &mut Workgroup<'_>, _con
 pub(crate) struct ScopeSlot {
     /// Whether running dispatches are to stop.
     has_ended: AtomicBool,
-    /// The kernel that opened the scope and waits for it, or null.
-    parent: AtomicPtr<Running<'static>>,
+    /// The [`Running`] kernel that opened the scope and waits for it, or null.
+    parent: AtomicPtr<()>,
     /// Counts the scope's packets that name it.
     done: SignalRef,
     store: CacheLine<UnsafeCell<Store>>,

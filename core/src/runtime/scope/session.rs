@@ -233,7 +233,8 @@ impl<'q> Session<'q> {
             (self.queue.entry.innermost(), packet.completion(self.scope.done().handle()));
         let started = Running::with_current(|running| {
             let dispatch = Dispatch::new(&packet, running.packet_id, rules)?;
-            running.run_child((consumed.index, &consumed.queue), &dispatch, || _ = self.cover())
+            // SAFETY: the session ends inside this kernel, and waits for its dispatches.
+            unsafe { running.run_child(&consumed.queue, &dispatch, || _ = self.cover()) }
         });
         started.unwrap_or(Err(Error::WouldDeadlock))?;
         self.wait(Wait::FOREVER)

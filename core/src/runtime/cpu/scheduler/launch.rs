@@ -2,20 +2,20 @@
 
 use super::queue::{Consumer, CpuQueue, Traits};
 use super::table::Lease;
-use super::{Executor, MAX_UNLISTED, Record, Worker};
-use crate::abi::{FenceScope, KernelObject, Packet};
+use super::{Executor, Job, MAX_UNLISTED, Worker};
+use crate::abi::{FenceScope, KernelObject, Packet, SignalHandle};
 use crate::atomic::{Ordering::*, prefetch_for_write};
-use crate::{Agent, Dispatch, Error, Launch, Queue, Result, Step};
+use crate::{Agent, Dispatch, Error, Launch, Queue, Result, SignalAccess, Step};
 
 /// How many packets a worker takes before it looks at other queues.
 const STEPS_IN_A_POLL: u32 = 64;
 
 /// A dispatch that a poll has taken out of the ring.
-pub(super) enum Launched<'a, J> {
+pub(super) enum Launched<'a, K> {
     /// For the worker alone.
-    Alone(Record<J>),
+    Alone(Job<K>),
     /// In the dispatch table.
-    Shared(Lease<'a, Record<J>>),
+    Shared(Lease<'a, Job<K>>),
 }
 
 /// What a poll may do with a dispatch.
@@ -36,10 +36,10 @@ pub(super) struct Poll<'a, 'w, E: Executor> {
     worker: &'w Worker<'a, E>,
     index: u32,
     place: &'a CpuQueue,
-    queue: &'a Queue<'static>,
+    queue: &'w Queue<'w>,
     hook: Option<KernelObject>,
     launching: Launching,
-    launched: &'w mut Option<Launched<'a, E::Job>>,
+    launched: &'w mut Option<Launched<'a, E::Kernel>>,
 }
 
 impl<'a, E: Executor> Worker<'a, E> {
@@ -51,24 +51,25 @@ impl<'a, E: Executor> Worker<'a, E> {
         (index, place): (u32, &'a CpuQueue),
         consumer: &mut Consumer,
         launching: Launching,
-        launched: &mut Option<Launched<'a, E::Job>>,
+        launched: &mut Option<Launched<'a, E::Kernel>>,
     ) -> (Step, bool) {
-        let (queue, hook) = (consumer.queue(), consumer.hook);
+        let (hook, (queue, mut serve)) = (consumer.hook, consumer.split());
         let mut poll = Poll { worker: self, index, place, queue, hook, launching, launched };
         let mut steps: u32 = 0;
         let step = loop {
-            let step = consumer.processor.serve(queue, self.executor.signals(), &mut poll);
+            let step = serve(self.executor.signals(), &mut poll);
             steps += u32::from(step.advanced());
             if !step.advanced() || poll.launched.is_some() || steps == STEPS_IN_A_POLL {
                 break step;
             }
         };
+        drop(serve);
         if steps > 0 {
             if let Some(left) = consumer.fenced_polls.checked_sub(1) {
                 // A full poll is a sign of a stream of packets.
                 consumer.fenced_polls = if steps == STEPS_IN_A_POLL { 0 } else { left };
                 if consumer.fenced_polls == 0 {
-                    queue.doorbell().set_fenced(false);
+                    consumer.queue().doorbell().set_fenced(false);
                 }
             }
             place.owned.progress.store(place.progress().wrapping_add(1), Relaxed);
@@ -83,7 +84,7 @@ impl<'a, E: Executor> Worker<'a, E> {
     }
 
     #[inline]
-    pub(super) fn lease(&self) -> Option<Lease<'a, Record<E::Job>>> {
+    pub(super) fn lease(&self) -> Option<Lease<'a, Job<E::Kernel>>> {
         self.scheduler.table.lease(self.unit)
     }
 
@@ -92,31 +93,22 @@ impl<'a, E: Executor> Worker<'a, E> {
     pub(super) fn publish(
         &self,
         place: &CpuQueue,
-        lease: &mut Lease<'a, Record<E::Job>>,
-        record: &Record<E::Job>,
+        lease: &mut Lease<'a, Job<E::Kernel>>,
+        job: &Job<E::Kernel>,
     ) {
-        if record.is_unlisted {
+        if job.is_unlisted {
             place.shared.unlisted.fetch_add(1, Relaxed);
         }
-        let units = record.workgroups.div_ceil(record.workgroups_in_unit());
-        lease.publish(*record, record.queue, record.kernel, units as u32);
-        if !record.is_unlisted {
-            // Release: pairs with `CpuQueue::listed`.
-            place.shared.listed.store(lease.entry().ticket().0, Release);
+        let units = job.workgroups.div_ceil(job.workgroups_in_unit());
+        lease.publish(*job, job.index, job.kernel, units as u32);
+        if !job.is_unlisted {
+            place.list(lease.entry().ticket());
         }
-    }
-}
-
-impl<J> Record<J> {
-    /// The dispatch table counts in 32 bits, so a unit of a larger grid is several workgroups.
-    #[inline]
-    pub(super) fn workgroups_in_unit(&self) -> u64 {
-        (self.workgroups >> 31) + 1
     }
 }
 
 impl<E: Executor> Agent for Poll<'_, '_, E> {
-    #[inline]
+    #[inline(always)]
     fn launch(&mut self, dispatch: &Dispatch) -> Result<Launch> {
         let Self { worker, index, place, queue, hook, .. } = *self;
         let kernel = hook.unwrap_or(dispatch.packet().kernel_object);
@@ -137,27 +129,32 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
             }
             lease.as_ref().ok_or(Error::WouldBlock)?;
         }
-        let (job, workgroups) = match worker.executor.prepare(index, queue, dispatch, hook) {
-            Ok(prepared) => prepared,
+        let retained = match worker.executor.retain(kernel) {
+            Ok(retained) => retained,
             Err(cause) => {
                 lease.into_iter().for_each(Lease::release);
-                return self.skip(dispatch, cause);
+                return self.skip(dispatch.id(), dispatch.packet().completion_signal, cause);
             }
         };
-        let (is_unlisted, id) = (interleaves || overtakes(), dispatch.id() as u32);
+        let is_unlisted = interleaves || overtakes();
         place.count_launch();
-        let record =
-            Record { workgroups, kernel, queue: index, id, is_child: false, is_unlisted, job };
-        if workgroups > 1 && !interleaves {
+        // SAFETY: it has just been counted, and is retired after its last use.
+        let job = || unsafe { Job::new((index, queue), dispatch, kernel, retained) };
+        if dispatch.group_count() > 1 && !interleaves {
             lease = worker.lease();
         }
-        match lease {
-            None => *self.launched = Some(Launched::Alone(record)),
-            Some(mut lease) => {
-                worker.publish(place, &mut lease, &record);
-                *self.launched = Some(Launched::Shared(lease));
-            }
+        let Some(mut lease) = lease else {
+            *self.launched = Some(Launched::Alone(job()));
+            return Ok(Launch::Running);
+        };
+        let mut job = job();
+        (job.is_hooked, job.is_unlisted) = (hook.is_some(), is_unlisted);
+        if job.is_hooked {
+            let parts = worker.executor.hook_parts(&job);
+            job.workgroups = parts.clamp(1, worker.scheduler.settings.workers).into();
         }
+        worker.publish(place, &mut lease, &job);
+        *self.launched = Some(Launched::Shared(lease));
         Ok(Launch::Running)
     }
 
@@ -168,8 +165,10 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
 
     #[inline]
     fn began(&mut self, id: u64, packet: &Packet) {
-        // The signal's cache line then arrives while the packet is checked and run.
+        // Somebody may be waiting. The two cache lines that the completion writes then arrive while
+        // the packet is checked and run.
         if let signal @ 1.. = packet.completion_signal().0 {
+            self.queue.ring().prefetch_slot(id);
             prefetch_for_write(signal as usize);
         }
         self.worker.executor.began(self.queue, id, packet);
@@ -202,12 +201,13 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
 impl<E: Executor> Poll<'_, '_, E> {
     /// Gives up a dispatch that has been cancelled, or passes any other cause on as a fault.
     #[cold]
-    fn skip(&mut self, dispatch: &Dispatch, cause: Error) -> Result<Launch> {
+    fn skip(&mut self, id: u64, completion: SignalHandle, cause: Error) -> Result<Launch> {
         if cause != Error::Cancelled {
             return Err(cause);
         }
-        self.ended(dispatch.id(), Some(cause));
-        self.queue.discard(&(*dispatch.packet()).into(), cause, self.worker.executor.signals());
+        self.ended(id, Some(cause));
+        self.queue.count_not_run();
+        self.worker.executor.signals().fail(completion, cause);
         Ok(Launch::Running)
     }
 }

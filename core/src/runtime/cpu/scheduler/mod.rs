@@ -12,6 +12,7 @@
 //! What a kernel is, and how it is called, is the [`Executor`]'s business.
 
 mod batch;
+mod job;
 mod launch;
 mod park;
 mod pool;
@@ -23,6 +24,7 @@ mod table;
 mod visit;
 mod worker;
 
+pub use job::Job;
 pub use queue::{CpuQueue, Traits};
 pub use shuffle::Random;
 pub use worker::{Role, Worker};
@@ -32,12 +34,12 @@ use crate::atomic::{AtomicU32, Ordering::*};
 use crate::host::CacheLine;
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
 use crate::sync::poll_until;
-use crate::{Dispatch, Error, Platform, Processor, Queue, Result, Rules, Signal, Signals};
+use crate::{Error, Platform, Queue, Result, Rules, Signal, Signals};
 use batch::Batch;
 use core::ops::Range;
 use core::ptr::NonNull;
 use pool::Pool;
-use queue::{Consumer, ConsumerGuard, FENCED_POLLS, NOBODY};
+use queue::{ConsumerGuard, NOBODY};
 use set::QueueSet;
 use table::DispatchTable;
 
@@ -63,8 +65,8 @@ pub enum Progress {
 
 /// One thread's means of running dispatches.
 pub trait Executor {
-    /// A dispatch that has been launched.
-    type Job: Copy + Send + Sync + 'static;
+    /// A counted reference to a kernel.
+    type Kernel: Copy + Send + Sync + 'static;
     type Signals: Signals;
 
     fn signals(&self) -> &Self::Signals;
@@ -72,23 +74,26 @@ pub trait Executor {
     /// Whether this thread may run the kernel.
     fn accepts(&self, kernel: KernelObject) -> bool;
 
-    /// Keeps the kernel of a dispatch in queue `index`, or the hook that replaces it. Returns the
-    /// job and its number of workgroups. [`Error::Cancelled`] skips the dispatch, and any other
-    /// error faults the queue.
-    fn prepare(
-        &self,
-        index: u32,
-        queue: &Queue<'static>,
-        dispatch: &Dispatch,
-        hook: Option<KernelObject>,
-    ) -> Result<(Self::Job, u64)>;
+    /// Keeps a kernel until its job completes. [`Error::Cancelled`] skips the dispatch, and any
+    /// other error faults the queue.
+    fn retain(&self, kernel: KernelObject) -> Result<Self::Kernel>;
+
+    /// How many calls of a hook may overlap for one dispatch.
+    fn hook_parts(&self, _job: &Job<Self::Kernel>) -> u32 {
+        1
+    }
 
     /// Runs some workgroups of a job, which is in `slot` of the dispatch table if others share it.
     /// An error ends the job.
-    fn run(&self, job: &Self::Job, slot: Option<u32>, workgroups: Range<u64>) -> Result<Progress>;
+    fn run(
+        &self,
+        job: &Job<Self::Kernel>,
+        slot: Option<u32>,
+        workgroups: Range<u64>,
+    ) -> Result<Progress>;
 
     /// Lets go of a job that runs no more, and completes or fails its signal.
-    fn complete(&self, job: &Self::Job, failure: Option<Error>);
+    fn complete(&self, job: &Job<Self::Kernel>, failure: Option<Error>);
 
     /// Lets go of whatever it has kept for the next job, which may be long in coming.
     fn rest(&self) {}
@@ -101,27 +106,13 @@ pub trait Executor {
     fn watch(&self, entry: NonNull<()>, signals: &mut dyn Iterator<Item = &Signal>) -> bool;
 
     /// Logs the fault that packet `id` is about to cause.
-    fn report_fault(&self, _queue: &Queue<'static>, _id: u64, _packet: &Packet, _cause: Error) {}
+    fn report_fault(&self, _queue: &Queue<'_>, _id: u64, _packet: &Packet, _cause: Error) {}
 
     /// As [`crate::Agent::began`].
-    fn began(&self, _queue: &Queue<'static>, _id: u64, _packet: &Packet) {}
+    fn began(&self, _queue: &Queue<'_>, _id: u64, _packet: &Packet) {}
 
     /// As [`crate::Agent::ended`].
-    fn ended(&self, _queue: &Queue<'static>, _id: u64, _failure: Option<Error>) {}
-}
-
-/// A job, with what the scheduler must know of it.
-#[derive(Clone, Copy)]
-struct Record<J> {
-    workgroups: u64,
-    kernel: KernelObject,
-    queue: u32,
-    /// The low half of the packet's id, which seeds the reordering mode.
-    id: u32,
-    /// Whether it is part of a running dispatch of the same queue, which is counted for it.
-    is_child: bool,
-    is_unlisted: bool,
-    job: J,
+    fn ended(&self, _queue: &Queue<'_>, _id: u64, _failure: Option<Error>) {}
 }
 
 /// How a [`Scheduler`] is sized and run.
@@ -154,7 +145,7 @@ impl Settings {
     }
 }
 
-pub struct Scheduler<J: 'static> {
+pub struct Scheduler<K: 'static> {
     pub settings: Settings,
     platform: &'static dyn Platform,
     queues: Array<CpuQueue>,
@@ -162,9 +153,9 @@ pub struct Scheduler<J: 'static> {
     masks: Array<AtomicU32>,
     /// The active queues of each priority.
     active: [QueueSet; PRIORITIES],
-    table: DispatchTable<Record<J>>,
+    table: DispatchTable<Job<K>>,
     /// One for each regular worker.
-    batches: Array<CacheLine<Batch<J>>>,
+    batches: Array<CacheLine<Batch<K>>>,
     /// 1 once the threads are to end.
     stopping: AtomicU32,
     pool: Pool,
@@ -172,14 +163,14 @@ pub struct Scheduler<J: 'static> {
     waiting: CacheLine<AtomicU32>,
 }
 
-impl<J: 'static> Scheduler<J> {
+impl<K: 'static> Scheduler<K> {
     pub fn size(settings: &Settings) -> Size {
         let (queues, set) = (settings.queues as usize, QueueSet::size(settings.queues));
         Size::array::<CpuQueue>(queues)
             + Size::array::<AtomicU32>(queues.saturating_mul(settings.mask_words()))
             + (set + set + set)
-            + DispatchTable::<Record<J>>::size(settings.slots(), settings.shares())
-            + Size::array::<CacheLine<Batch<J>>>(settings.workers as usize)
+            + DispatchTable::<Job<K>>::size(settings.slots(), settings.shares())
+            + Size::array::<CacheLine<Batch<K>>>(settings.workers as usize)
             + Pool::size(settings.threads())
     }
 
@@ -218,7 +209,7 @@ impl<J: 'static> Scheduler<J> {
         &self,
         executor: &impl Executor,
         (index, entry): (u32, NonNull<()>),
-        queue: &Queue<'static>,
+        queue: &Queue<'_>,
         rules: Rules,
         hook: Option<KernelObject>,
     ) -> Result<()> {
@@ -226,12 +217,8 @@ impl<J: 'static> Scheduler<J> {
         place.shared.priority.store(NORMAL_PRIORITY, Relaxed);
         place.set_trait(Traits::all(), false);
         place.set_trait(Traits::HOOKED, hook.is_some());
-        // SAFETY: the caller gives this place the ring, and keeps the queue for as long.
-        unsafe {
-            let processor = Processor::new(crate::Consumer::new(queue.ring()), rules);
-            let (queue, fenced_polls) = (queue.into(), FENCED_POLLS);
-            place.occupy(Consumer { queue, processor, hook, fenced_polls, entry });
-        }
+        // SAFETY: the caller gives this place the ring, and keeps the queue until it is vacated.
+        unsafe { place.occupy(queue, rules, hook, entry) };
         // Shows from the start that this consumer need not be polled.
         queue.wake_producers();
         // Nothing has been submitted yet, so this needs no fence.
@@ -290,6 +277,13 @@ impl<J: 'static> Scheduler<J> {
     #[inline]
     fn is_only_active(&self, index: u32) -> bool {
         !self.active.iter().any(|set| set.has_other_than(index))
+    }
+
+    /// A checksum of the active queues of `priority`, if none of a higher priority is active.
+    #[inline(always)]
+    fn foremost(&self, priority: usize) -> Option<u32> {
+        let (own, higher) = self.active.get(priority..)?.split_first()?;
+        higher.iter().all(QueueSet::is_empty).then(|| own.checksum())
     }
 
     pub fn has_active_queue(&self) -> bool {

@@ -95,7 +95,7 @@ impl<'a, E: Executor> Worker<'a, E> {
         scheduler.deactivate(index, priority.into());
         let (queue, is_blocked) = (consumer.queue(), step == Step::Blocked);
         // A dependency that has just been destroyed is found by the poll after the fence.
-        let blockers = is_blocked.then(|| consumer.processor.blocked_on()).into_iter().flatten();
+        let blockers = is_blocked.then(|| consumer.blocked_on()).into_iter().flatten();
         let blockers = blockers.filter_map(|handle| self.executor.signals().find(handle));
         let own = if is_blocked { queue.status() } else { queue.doorbell() };
         if !self.executor.watch(consumer.entry, &mut blockers.chain([own])) {

@@ -2,11 +2,11 @@
 //! outlives its queues, so a worker that comes late finds it vacant.
 
 use super::table::Ticket;
-use crate::abi::{Header, KernelObject};
+use crate::abi::{Header, KernelObject, SignalHandle};
 use crate::atomic::{AtomicU32, AtomicU64, Ordering::*, note_write};
 use crate::host::CacheLine;
 use crate::runtime::storage::Zeroable;
-use crate::{Processor, Queue};
+use crate::{Agent, Processor, Queue, Rules, Signals, Step};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
@@ -40,6 +40,8 @@ bitflags::bitflags! {
 #[repr(C)]
 pub struct CpuQueue {
     pub(super) shared: CacheLine<Shared>,
+    /// The [`Ticket`] of the newest dispatch while it may have unclaimed workgroups, or 0.
+    listed: CacheLine<AtomicU64>,
     pub(super) steal_check: CacheLine<StealCheck>,
     /// Guards the consumer, apart from it so that workers which want it do not slow its holder.
     lock: CacheLine<AtomicU32>,
@@ -53,8 +55,6 @@ unsafe impl Zeroable for CpuQueue {}
 
 /// What every worker reads at each visit.
 pub(super) struct Shared {
-    /// The [`Ticket`] of the newest dispatch while it may have unclaimed workgroups, or 0.
-    pub listed: AtomicU64,
     /// How many of the queue's dispatches can be found only by searching the dispatch table.
     pub unlisted: AtomicU32,
     /// The worker that polls the ring, which keeps the consumer's state in one cache.
@@ -94,8 +94,9 @@ unsafe impl Send for Owned {}
 
 /// The reading end of a queue.
 pub(super) struct Consumer {
-    pub queue: NonNull<Queue<'static>>,
-    pub processor: Processor<'static>,
+    /// Its lifetime, and the processor's, is erased: [`CpuQueue::occupy`] says what keeps them.
+    queue: NonNull<Queue<'static>>,
+    processor: Processor<'static>,
     /// The kernel that runs every dispatch in place of the packet's own.
     pub hook: Option<KernelObject>,
     /// Polls left before the queue counts as busy, and its doorbell stops fencing. At 0, parking
@@ -110,11 +111,23 @@ pub(super) struct ConsumerGuard<'a>(&'a CpuQueue);
 
 impl CpuQueue {
     /// # Safety
-    /// The place is vacant and the caller's, and the queue lives until [`ConsumerGuard::vacate`].
-    pub(super) unsafe fn occupy(&self, consumer: Consumer) {
+    /// The place is vacant and the caller's. The queue has no other consumer, and lives until
+    /// [`ConsumerGuard::vacate`].
+    pub(super) unsafe fn occupy(
+        &self,
+        queue: &Queue<'_>,
+        rules: Rules,
+        hook: Option<KernelObject>,
+        entry: NonNull<()>,
+    ) {
+        let queue: NonNull<Queue<'static>> = NonNull::from(queue).cast();
         note_write(self.owned.consumer.get());
-        // SAFETY: nobody reads the consumer of a vacant place.
-        unsafe { self.owned.consumer.get().write(MaybeUninit::new(consumer)) };
+        // SAFETY: the caller hands over the ring, and nobody reads the consumer of a vacant place.
+        unsafe {
+            let processor = Processor::new(crate::Consumer::new(queue.as_ref().ring()), rules);
+            let consumer = Consumer { queue, processor, hook, fenced_polls: FENCED_POLLS, entry };
+            self.owned.consumer.get().write(MaybeUninit::new(consumer));
+        }
         self.owned.short_streak.store(0, Relaxed);
         // Release: pairs with `try_lock`.
         self.lock.store(UNLOCKED, Release);
@@ -185,13 +198,19 @@ impl CpuQueue {
 
     #[inline]
     pub(super) fn listed(&self) -> Option<Ticket> {
-        // Acquire: pairs with the launcher's store, so the table shows the ticket's epoch.
-        Some(Ticket(self.shared.listed.load(Acquire))).filter(|ticket| ticket.0 != 0)
+        // Acquire: pairs with `list`, so the table shows the ticket's epoch.
+        Some(Ticket(self.listed.load(Acquire))).filter(|ticket| ticket.0 != 0)
+    }
+
+    #[inline]
+    pub(super) fn list(&self, ticket: Ticket) {
+        // Release: pairs with `listed`.
+        self.listed.store(ticket.0, Release);
     }
 
     /// Says that every workgroup of this dispatch has been claimed.
     pub(super) fn unlist(&self, ticket: Ticket) {
-        let _ = self.shared.listed.compare_exchange(ticket.0, 0, Relaxed, Relaxed);
+        let _ = self.listed.compare_exchange(ticket.0, 0, Relaxed, Relaxed);
     }
 
     #[inline]
@@ -223,16 +242,29 @@ impl CpuQueue {
 
 impl Consumer {
     #[inline]
-    pub fn next_header(&self) -> Header {
-        let consumer = self.processor.consumer();
-        consumer.ring().header_at(consumer.next_id())
+    pub fn queue(&self) -> &Queue<'_> {
+        // SAFETY: a queue outlives its place's consumer.
+        unsafe { self.queue.as_ref() }
     }
 
+    /// The queue, and a way to take one step of its processor.
+    #[inline(always)]
+    pub fn split<S: Signals, A: Agent>(&mut self) -> (&Queue<'_>, impl FnMut(&S, &mut A) -> Step) {
+        // SAFETY: a queue outlives its place's consumer.
+        let (queue, processor) = (unsafe { self.queue.as_ref() }, &mut self.processor);
+        (queue, move |signals: &S, agent: &mut A| processor.serve(queue, signals, agent))
+    }
+
+    /// The header of the packet `distance` places after the next.
     #[inline]
-    pub fn queue<'a>(&self) -> &'a Queue<'static> {
-        // SAFETY: a queue outlives its place's consumer and its running dispatches, which are all
-        // that use this reference.
-        unsafe { self.queue.as_ref() }
+    pub fn header_ahead(&self, distance: u32) -> Header {
+        let consumer = self.processor.consumer();
+        consumer.ring().header_at(consumer.next_id() + u64::from(distance))
+    }
+
+    /// The signals that the barrier at the head is waiting for.
+    pub fn blocked_on(&self) -> impl Iterator<Item = SignalHandle> {
+        self.processor.blocked_on()
     }
 }
 

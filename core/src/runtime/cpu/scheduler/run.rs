@@ -3,25 +3,25 @@
 use super::queue::{CpuQueue, Traits};
 use super::shuffle::{Random, permute};
 use super::table::{Claim, Entry, Lease};
-use super::{Executor, Progress, Record, Role, Worker};
+use super::{Executor, Job, Progress, Role, Worker};
 use crate::abi::KernelObject;
 use crate::atomic::{Ordering::Relaxed, spin_loop};
-use crate::{Error, Result};
+use crate::{Dispatch, Error, Result};
 
 /// How long a launcher waits for the other workers' shares before it steals from them. A steal
 /// moves the victim's data and counter to another cache, which costs about as much.
 const STEAL_AFTER_NS: u64 = 2_000;
-/// How long a worker stays with one dispatch while other queues are active.
-const TIME_SLICE_NS: u64 = 100_000;
+/// How long a worker stays with one dispatch or queue while other queues are active.
+pub(super) const TIME_SLICE_NS: u64 = 100_000;
 /// How long one claim should take. Shorter workgroups are claimed several at a time.
 const CLAIM_NS: u64 = 4_000;
 
-/// One worker's stay with a shared dispatch.
-struct Stay<'a, J> {
+/// One worker's turn at a shared dispatch.
+struct Turn<'a, K> {
     index: u32,
     queue: &'a CpuQueue,
-    entry: Entry<'a, Record<J>>,
-    claim: Claim<'a, Record<J>>,
+    entry: Entry<'a, Job<K>>,
+    claim: Claim<'a, Job<K>>,
     slice_end: Option<u64>,
     /// Whether the worker is to go before all units have been claimed.
     is_leaving: bool,
@@ -31,38 +31,47 @@ struct Stay<'a, J> {
 impl<'a, E: Executor> Worker<'a, E> {
     /// Runs a whole dispatch, and completes it.
     #[inline]
-    pub(super) fn run_alone(&self, queue: &CpuQueue, record: &Record<E::Job>) {
-        let outcome = self.executor.run(&record.job, None, 0..record.workgroups);
+    pub(super) fn run_alone(&self, queue: &CpuQueue, job: &Job<E::Kernel>) {
+        let outcome = self.executor.run(job, None, 0..job.workgroups);
         self.end_work();
-        self.finish(queue, record, outcome.err());
+        self.finish(queue, job, outcome.err());
     }
 
     #[inline]
-    fn finish(&self, queue: &CpuQueue, record: &Record<E::Job>, failure: Option<Error>) {
-        self.executor.complete(&record.job, failure);
-        if !record.is_child {
+    fn finish(&self, queue: &CpuQueue, job: &Job<E::Kernel>, failure: Option<Error>) {
+        self.executor.complete(job, failure);
+        if !job.is_child {
             queue.retire();
         }
     }
 
-    /// Runs `job` as part of a running dispatch of queue `index`, ahead of the ring. Other workers
-    /// help, and may still be at it when this returns.
-    pub fn run_child(&mut self, index: u32, job: E::Job, workgroups: u64, kernel: KernelObject) {
-        let Some(queue) = self.scheduler.queue(index) else { return };
-        let record = Record {
-            workgroups,
-            kernel,
-            queue: index,
-            id: 0,
-            is_child: true,
-            is_unlisted: true,
-            job,
-        };
-        let lease = if workgroups > 1 { self.lease() } else { None };
-        let Some(mut lease) = lease else { return self.run_alone(queue, &record) };
-        self.publish(queue, &mut lease, &record);
-        self.begin_work(index, queue, lease.entry().units - 1, true);
-        self.join(index, queue, lease.entry(), Some(lease));
+    /// Runs `dispatch` ahead of the ring, as part of `parent`. `started` is called once it is sure to
+    /// run. Other workers help, and may still be at it when this returns.
+    ///
+    /// # Safety
+    /// `parent` is running, and does not complete before `dispatch` has.
+    pub unsafe fn run_child(
+        &mut self,
+        parent: &Job<E::Kernel>,
+        dispatch: &Dispatch,
+        started: impl FnOnce(),
+    ) -> Result<()> {
+        let (index, kernel) = (parent.index, dispatch.packet().kernel_object);
+        let queue = self.scheduler.queue(index).ok_or(Error::InvalidQueue)?;
+        let retained = self.executor.retain(kernel)?;
+        // SAFETY: the parent is counted as running until then.
+        let mut job = unsafe { Job::new((index, parent.queue()), dispatch, kernel, retained) };
+        (job.is_child, job.is_unlisted) = (true, true);
+        started();
+        match (job.workgroups > 1).then(|| self.lease()).flatten() {
+            None => self.run_alone(queue, &job),
+            Some(mut lease) => {
+                self.publish(queue, &mut lease, &job);
+                self.begin_work(index, queue, lease.entry().units - 1, true);
+                self.join(index, queue, lease.entry(), Some(lease));
+            }
+        }
+        Ok(())
     }
 
     /// Helps with one of the queue's unlisted dispatches. Returns whether it ran anything.
@@ -76,7 +85,7 @@ impl<'a, E: Executor> Worker<'a, E> {
 
     /// Only a regular worker adds to the workgroups of a dispatch that are waiting already.
     #[inline]
-    pub(super) fn may_join(&self, entry: &Entry<'_, Record<E::Job>>) -> bool {
+    pub(super) fn may_join(&self, entry: &Entry<'_, Job<E::Kernel>>) -> bool {
         (self.role == Role::Regular || self.has_idled || !entry.has_waiting_workgroup())
             && self.executor.accepts(entry.kernel())
     }
@@ -87,11 +96,11 @@ impl<'a, E: Executor> Worker<'a, E> {
         &mut self,
         index: u32,
         queue: &'a CpuQueue,
-        entry: Entry<'a, Record<E::Job>>,
-        lease: Option<Lease<'a, Record<E::Job>>>,
+        entry: Entry<'a, Job<E::Kernel>>,
+        lease: Option<Lease<'a, Job<E::Kernel>>>,
     ) -> bool {
         let (claim, count) = (entry.begin_claim(), entry.share_count());
-        let stay = &mut Stay {
+        let turn = &mut Turn {
             index,
             queue,
             entry,
@@ -101,31 +110,31 @@ impl<'a, E: Executor> Worker<'a, E> {
             has_run: false,
         };
         let own = self.unit.checked_rem(count).unwrap_or(0);
-        self.run_share(stay, own, lease.is_some());
-        self.report(stay);
+        self.run_share(turn, own, lease.is_some());
+        self.report(turn);
         // The others wait longer, so that the launcher's next dispatch usually comes first.
         let is_settled = match &lease {
-            Some(lease) => self.spin_until(stay, STEAL_AFTER_NS, || lease.is_complete()),
-            None => self.spin_until(stay, 2 * STEAL_AFTER_NS, || {
+            Some(lease) => self.spin_until(turn, STEAL_AFTER_NS, || lease.is_complete()),
+            None => self.spin_until(turn, 2 * STEAL_AFTER_NS, || {
                 queue.listed() != Some(entry.ticket()) && queue.shared.unlisted.load(Relaxed) == 0
             }),
         };
         if !is_settled {
             let mut is_any_absent = false;
             for victim in (own + 1..count).chain(0..own) {
-                is_any_absent |= self.run_share(stay, victim, false);
+                is_any_absent |= self.run_share(turn, victim, false);
             }
             self.steals_at_once = is_any_absent;
-            if !stay.is_leaving {
+            if !turn.is_leaving {
                 queue.unlist(entry.ticket());
             }
-            self.report(stay);
+            self.report(turn);
         }
         if let Some(lease) = lease {
             self.end_work();
             self.complete(if is_settled { Some(lease) } else { lease.detach() });
         }
-        stay.has_run
+        turn.has_run
     }
 
     /// Gives the other workers a moment for their shares, unless some cannot be at them or there is
@@ -133,15 +142,15 @@ impl<'a, E: Executor> Worker<'a, E> {
     #[inline]
     fn spin_until(
         &self,
-        stay: &Stay<'a, E::Job>,
+        turn: &Turn<'a, E::Kernel>,
         limit: u64,
         is_settled: impl Fn() -> bool,
     ) -> bool {
         let scheduler = self.scheduler;
         let may_spin = self.role == Role::Regular
-            && !(cfg!(loom) || stay.is_leaving || self.steals_at_once)
-            && !(scheduler.pool.has_sleeper() || self.interleaves(stay.queue))
-            && scheduler.is_only_active(stay.index);
+            && !(cfg!(loom) || turn.is_leaving || self.steals_at_once)
+            && !(scheduler.pool.has_sleeper() || self.interleaves(turn.queue))
+            && scheduler.is_only_active(turn.index);
         let mut end: Option<u64> = None;
         for spins in 1u32.. {
             if !may_spin || is_settled() {
@@ -160,27 +169,32 @@ impl<'a, E: Executor> Worker<'a, E> {
 
     /// Claims and runs the units of one share. Returns whether nobody had begun it.
     #[inline]
-    fn run_share(&mut self, stay: &mut Stay<'a, E::Job>, number: u32, mut has_begun: bool) -> bool {
-        let (share, platform) = (stay.entry.share(number), self.scheduler.platform);
+    fn run_share(
+        &mut self,
+        turn: &mut Turn<'a, E::Kernel>,
+        number: u32,
+        mut has_begun: bool,
+    ) -> bool {
+        let (share, platform) = (turn.entry.share(number), self.scheduler.platform);
         // Half of a share at most is out of other workers' reach.
-        let (limit, shape) = (share.len() as u32 / 2, (stay.entry.kernel(), stay.entry.units));
-        let limit = if self.interleaves(stay.queue) { 1 } else { limit.max(1) };
+        let (limit, shape) = (share.len() as u32 / 2, (turn.entry.kernel(), turn.entry.units));
+        let limit = if self.interleaves(turn.queue) { 1 } else { limit.max(1) };
         let mut most = if self.claim_size.0 == shape { self.claim_size.1.min(limit) } else { 1 };
         let (mut claimed_at, mut was_untouched) = ((limit > 1).then(|| platform.now()), false);
-        has_begun |= !stay.claim.is_empty();
-        while !stay.is_leaving
-            && let Some((units, record)) = stay.claim.take(number, &share, most)
+        has_begun |= !turn.claim.is_empty();
+        while !turn.is_leaving
+            && let Some((units, job)) = turn.claim.take(number, &share, most)
         {
             if !core::mem::replace(&mut has_begun, true) {
-                self.begin_work(stay.index, stay.queue, 0, false);
+                self.begin_work(turn.index, turn.queue, 0, false);
             }
             was_untouched |= units.start == share.start;
-            stay.has_run = true;
+            turn.has_run = true;
             let is_last = units.end == share.end;
-            match self.run_units(record, stay.entry, units) {
+            match self.run_units(job, turn.entry, units) {
                 Ok(Progress::Done) => {}
-                Ok(Progress::Again) => stay.claim.ask_again(),
-                Err(cause) => stay.claim.fail(cause),
+                Ok(Progress::Again) => turn.claim.ask_again(),
+                Err(cause) => turn.claim.fail(cause),
             }
             if let Some(claimed_at) = claimed_at.as_mut().filter(|_| !is_last) {
                 let now = platform.now();
@@ -188,7 +202,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 most = if is_short { (most * 2).min(limit) } else { most.div_ceil(2) };
                 self.claim_size = (shape, most);
             }
-            stay.is_leaving = self.is_wanted_elsewhere(stay);
+            turn.is_leaving = self.is_wanted_elsewhere(turn);
             if is_last {
                 break;
             }
@@ -199,39 +213,40 @@ impl<'a, E: Executor> Worker<'a, E> {
     #[inline]
     fn run_units(
         &self,
-        record: &Record<E::Job>,
-        entry: Entry<'a, Record<E::Job>>,
+        job: &Job<E::Kernel>,
+        entry: Entry<'a, Job<E::Kernel>>,
         units: core::ops::Range<u32>,
     ) -> Result<Progress> {
         let (mut start, count) = (u64::from(units.start), units.len() as u64);
         if let Some(seed) = self.scheduler.settings.reorder_seed.filter(|_| count == 1) {
-            start = permute(start, entry.units.into(), Random(seed ^ u64::from(record.id)));
+            start =
+                permute(start, entry.units.into(), Random(seed ^ job.dispatch.id() & 0xFFFF_FFFF));
         }
-        let each = record.workgroups_in_unit();
-        let end = (start + count).saturating_mul(each).min(record.workgroups);
-        self.executor.run(&record.job, Some(entry.index), start * each..end)
+        let each = job.workgroups_in_unit();
+        let end = (start + count).saturating_mul(each).min(job.workgroups);
+        self.executor.run(job, Some(entry.index), start * each..end)
     }
 
     /// Whether a queue of a higher priority is active, or this one has had its turn.
     #[inline]
-    fn is_wanted_elsewhere(&self, stay: &mut Stay<'a, E::Job>) -> bool {
-        let mut sets = self.scheduler.active.iter().skip(stay.queue.priority() as usize);
+    fn is_wanted_elsewhere(&self, turn: &mut Turn<'a, E::Kernel>) -> bool {
+        let mut sets = self.scheduler.active.iter().skip(turn.queue.priority() as usize);
         if self.role == Role::Nested {
             return false;
         }
-        let has_rival = sets.next().is_some_and(|set| set.has_other_than(stay.index));
-        if sets.any(|set| !set.is_empty()) || self.interleaves(stay.queue) {
+        let has_rival = sets.next().is_some_and(|set| set.has_other_than(turn.index));
+        if sets.any(|set| !set.is_empty()) || self.interleaves(turn.queue) {
             return true;
         }
         (has_rival || self.role != Role::Regular) && {
             let now = self.scheduler.platform.now();
-            now >= *stay.slice_end.get_or_insert(now + TIME_SLICE_NS)
+            now >= *turn.slice_end.get_or_insert(now + TIME_SLICE_NS)
         }
     }
 
     #[inline]
-    fn report(&self, stay: &mut Stay<'a, E::Job>) {
-        let claim = core::mem::replace(&mut stay.claim, stay.entry.begin_claim());
+    fn report(&self, turn: &mut Turn<'a, E::Kernel>) {
+        let claim = core::mem::replace(&mut turn.claim, turn.entry.begin_claim());
         if !claim.is_empty() {
             self.end_work();
             let own = self.unit % self.scheduler.settings.shares();
@@ -240,19 +255,19 @@ impl<'a, E: Executor> Worker<'a, E> {
     }
 
     /// Ends a shared dispatch whose units are all over, if there is one, or begins its next round.
-    pub(super) fn complete(&self, lease: Option<Lease<'a, Record<E::Job>>>) {
+    pub(super) fn complete(&self, lease: Option<Lease<'a, Job<E::Kernel>>>) {
         let Some(mut lease) = lease else { return };
         while lease.outcome() == Ok(true) {
             lease.restart();
             let Some(complete) = lease.detach() else { return };
             lease = complete;
         }
-        let Some(record) = lease.record() else { return };
-        let Some(queue) = self.scheduler.queue(record.queue) else { return };
-        if record.is_unlisted {
+        let Some(job) = lease.record() else { return };
+        let Some(queue) = self.scheduler.queue(job.index) else { return };
+        if job.is_unlisted {
             queue.shared.unlisted.fetch_sub(1, Relaxed);
         }
-        self.finish(queue, record, lease.outcome().err());
+        self.finish(queue, job, lease.outcome().err());
         lease.release();
     }
 
@@ -268,10 +283,10 @@ impl<'a, E: Executor> Worker<'a, E> {
             claim.fail(cause);
             self.complete(claim.report(0));
         }
-        while let Some((queue, record)) =
+        while let Some((queue, job)) =
             self.scheduler.queue(index).zip(self.take_batched(index, &is_meant))
         {
-            self.finish(queue, &record, Some(cause));
+            self.finish(queue, &job, Some(cause));
         }
     }
 

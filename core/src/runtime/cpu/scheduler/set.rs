@@ -107,14 +107,26 @@ impl QueueSet {
         self.iter_from(0).last().map_or(1, |last| last + 1)
     }
 
-    #[inline]
+    /// A number that changes when one member is added or removed.
+    #[inline(always)]
+    pub fn checksum(&self) -> u32 {
+        let (reach, mut sum, mut from) = (self.reach.load(Relaxed), 0u32, 0);
+        while let Some(word) = BitSet(&self.summary).next_within(from, reach) {
+            let members = self.members.get(word as usize).map_or(0, |it| it.load(Relaxed));
+            (sum, from) = (sum.wrapping_add(members), word + 1);
+        }
+        sum
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.next(0).is_none()
+        self.reach.load(Relaxed) == 0 || self.next(0).is_none()
     }
 
     /// Whether there is a member besides `member`.
     #[inline]
     pub fn has_other_than(&self, member: u32) -> bool {
-        self.next(0).is_some_and(|first| first != member || self.next(member + 1).is_some())
+        self.reach.load(Relaxed) != 0
+            && self.next(0).is_some_and(|first| first != member || self.next(member + 1).is_some())
     }
 }

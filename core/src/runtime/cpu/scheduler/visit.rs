@@ -2,9 +2,10 @@
 
 use super::launch::{Launched, Launching};
 use super::park::BATCH;
-use super::queue::{CpuQueue, NOBODY, Traits};
+use super::queue::{ConsumerGuard, CpuQueue, NOBODY, Traits};
 use super::worker::STEAL_CHECK_NS;
 use super::{Executor, Role, Worker};
+use crate::abi::{Header, PacketType};
 use crate::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::{Deadline, Step};
 
@@ -53,39 +54,51 @@ impl<'a, E: Executor> Worker<'a, E> {
             let visits = &queue.owned.visits;
             visits.store(visits.load(Relaxed).wrapping_add(1), Relaxed);
         }
-        if launched.is_none() {
-            let is_running = queue.running() > 0;
-            queue.listed().filter(|_| !is_running).inspect(|&ticket| queue.unlist(ticket));
-            drop(consumer);
-            if launching == Launching::Never && step == Step::Busy {
-                scheduler
-                    .pool
-                    .wake(u32::from(!is_running), &|it| scheduler.allows(index, queue, it));
-            } else if advanced && launching != Launching::Never && me != NOBODY {
-                queue.set_owner(me);
-            }
-            if advanced {
-                self.executor.rest();
-            }
-            let may_steal = is_running && launching != Launching::Never;
-            return (advanced || may_steal && self.run_batched(index, queue))
-                .then_some(())
-                .ok_or(step);
+        if launched.is_some() {
+            self.run_launched((index, queue), consumer, owner, &mut launched);
+            return Ok(());
         }
+        let is_running = queue.running() > 0;
+        queue.listed().filter(|_| !is_running).inspect(|&ticket| queue.unlist(ticket));
+        drop(consumer);
+        if launching == Launching::Never && step == Step::Busy {
+            scheduler.pool.wake(u32::from(!is_running), &|it| scheduler.allows(index, queue, it));
+        } else if advanced && launching != Launching::Never && me != NOBODY {
+            queue.set_owner(me);
+        }
+        if advanced {
+            self.executor.rest();
+        }
+        let may_steal = is_running && launching != Launching::Never;
+        (advanced || may_steal && self.run_batched(index, queue)).then_some(()).ok_or(step)
+    }
 
+    /// Decides who owns the queue from now on, and runs the dispatch that this worker has just
+    /// launched. The queue was `owner`'s before.
+    #[inline(always)]
+    fn run_launched(
+        &mut self,
+        (index, queue): (u32, &'a CpuQueue),
+        mut consumer: ConsumerGuard<'_>,
+        owner: u32,
+        launched: &mut Option<Launched<'a, E::Kernel>>,
+    ) {
+        let (platform, me, streak) =
+            (self.scheduler.platform, self.as_owner(), &queue.owned.short_streak);
         // A dispatch that another worker had to take over from was not short.
-        let streak = &queue.owned.short_streak;
-        let shorts = if owner == me || owner == NOBODY { streak.load(Relaxed) } else { 0 };
+        let is_taken_over = owner != me && owner != NOBODY;
+        let shorts = if is_taken_over { 0 } else { streak.load(Relaxed) };
         let is_timed = shorts < SHORT_STREAK;
-        // Another worker gets the ring if its next dispatch can overlap this one, or if it is behind and
-        // this worker owns another queue.
-        let last =
-            self.last_queue.filter(|&last| last != index).and_then(|last| scheduler.queue(last));
-        let has_two = last.is_some_and(|last| last.owner() == me);
+        // Another worker gets the ring if its next dispatch can overlap this one, or if one is waiting
+        // and this worker owns another queue.
+        let last = self.last_queue.filter(|&last| last != index);
+        let has_two =
+            last.and_then(|it| self.scheduler.queue(it)).is_some_and(|it| it.owner() == me);
         let next =
-            (is_timed || has_two).then(|| consumer.next_header()).filter(|it| !it.is_invalid());
+            (is_timed || has_two).then(|| consumer.header_ahead(0)).filter(|it| !it.is_invalid());
+        let is_dispatch = |it: Header| it.packet_type() == Some(PacketType::KernelDispatch);
         let overlaps = is_timed && next.is_some_and(|header| !header.barrier());
-        let hands_over = overlaps || has_two && next.is_some();
+        let hands_over = overlaps || has_two && next.is_some_and(is_dispatch);
         if overlaps
             && (SHORT_NS..BATCHED_NS).contains(&self.last_duration)
             && !consumer.queue().is_profiling()
@@ -96,29 +109,22 @@ impl<'a, E: Executor> Worker<'a, E> {
         queue.set_owner(if hands_over { NOBODY } else { me });
         let is_first = owner != me || me == NOBODY;
         let helpers = u32::from(hands_over) + u32::from(is_first && self.is_another_unowned(index));
-        if let Some(Launched::Alone(record)) = &launched {
+        if let Some(Launched::Alone(job)) = launched {
             self.begin_work(index, queue, helpers, is_first);
-            let started = is_timed.then(|| scheduler.platform.now());
-            self.run_alone(queue, record);
+            let started = is_timed.then(|| platform.now());
+            self.run_alone(queue, job);
             if let Some(started) = started {
-                self.last_duration = scheduler.platform.now() - started;
+                self.last_duration = platform.now() - started;
                 let is_short = self.last_duration < SHORT_NS;
-                if is_short || shorts > 0 || owner != me && owner != NOBODY {
+                if is_short || shorts > 0 || is_taken_over {
                     streak.store(if is_short { shorts + 1 } else { 0 }, Relaxed);
                 }
-                self.unchecked_searches *= u32::from(is_short);
             }
-        } else if let Some(Launched::Shared(lease)) = launched {
-            self.begin_work(
-                index,
-                queue,
-                helpers.saturating_add(lease.entry().units - 1),
-                is_first,
-            );
-            self.join(index, queue, lease.entry(), Some(lease));
-            self.unchecked_searches = 0;
+        } else if let Some(Launched::Shared(lease)) = launched.take() {
+            let entry = lease.entry();
+            self.begin_work(index, queue, helpers.saturating_add(entry.units - 1), is_first);
+            self.join(index, queue, entry, Some(lease));
         }
-        Ok(())
     }
 
     /// Helps with the queue's newest shared dispatch, and returns whether it ran anything. A worker
@@ -134,18 +140,6 @@ impl<'a, E: Executor> Worker<'a, E> {
             None => queue.unlist(ticket),
         }
         false
-    }
-
-    /// Runs a dispatch of the queue from some worker's batch, and returns whether there was one.
-    #[inline(never)]
-    fn run_batched(&self, index: u32, queue: &CpuQueue) -> bool {
-        let record = self.take_batched(index, &|kernel| self.executor.accepts(kernel));
-        record
-            .inspect(|record| {
-                self.begin_work(index, queue, 0, false);
-                self.run_alone(queue, record);
-            })
-            .is_some()
     }
 
     /// Whether one of the next active queues has no worker yet. Whoever takes that one asks in turn.
@@ -171,7 +165,7 @@ impl<'a, E: Executor> Worker<'a, E> {
             let Some(Launched::Shared(lease)) = launched else { break };
             units = units.saturating_add(lease.entry().units);
             self.complete(lease.detach());
-            if gathers && consumer.next_header().is_invalid() {
+            if gathers && consumer.header_ahead(0).is_invalid() {
                 let platform = self.scheduler.platform;
                 platform.wait(&AtomicU32::new(0), 0, Deadline(platform.now() + GATHER_NS));
             }
@@ -186,13 +180,10 @@ impl<'a, E: Executor> Worker<'a, E> {
         (has_run || advanced).then_some(()).ok_or(step)
     }
 
-    /// Whether the owner has stayed away from the queue since the last steal check. Checks are spaced out, because
-    /// each takes a cache line from the owner.
+    /// Whether the owner has stayed away from the queue since the last steal check. Checks are spaced
+    /// out, because each takes a cache line from the owner.
     #[inline]
     fn has_stalled(&self, queue: &CpuQueue) -> bool {
-        if !self.checks_steals {
-            return false;
-        }
         let (now, check) = (self.scheduler.platform.now(), &queue.steal_check);
         if now.saturating_sub(check.time.load(Relaxed)) < STEAL_CHECK_NS {
             return false;

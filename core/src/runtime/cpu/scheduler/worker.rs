@@ -1,7 +1,8 @@
 //! How a worker finds work: it visits the active queues, and in between spins and then sleeps.
 
 use super::park::{BATCH, Found};
-use super::queue::NOBODY;
+use super::queue::{CpuQueue, NOBODY};
+use super::run::TIME_SLICE_NS;
 use super::shuffle::Random;
 use super::{Executor, PRIORITIES, Scheduler};
 use crate::abi::KernelObject;
@@ -12,9 +13,8 @@ use core::ops::RangeInclusive;
 
 /// A queue may be taken from an owner that has not polled it for this long.
 pub(super) const STEAL_CHECK_NS: u64 = if cfg!(loom) { 0 } else { 4_000 };
-/// A worker that runs only short dispatches makes steal checks once in so many searches. Other
-/// workers make them after each dispatch, and after each yield.
-const UNCHECKED_SEARCHES: u32 = if cfg!(loom) { 0 } else { 1024 };
+/// The most visits in a row to one queue, between two searches.
+const VISITS_IN_A_STAY: u32 = 256;
 /// The first and the longest timed sleep. It bounds how long a packet can wait behind a long kernel
 /// while a worker is free.
 const TIMER_NS: RangeInclusive<u64> = 125_000..=1_000_000;
@@ -39,7 +39,7 @@ pub enum Role {
 /// One thread's view of the scheduler.
 pub struct Worker<'a, E: Executor> {
     pub executor: E,
-    pub(super) scheduler: &'a Scheduler<E::Job>,
+    pub(super) scheduler: &'a Scheduler<E::Kernel>,
     pub(super) role: Role,
     /// Its place in the pool, or `u32::MAX` if it has none.
     pub(super) number: u32,
@@ -59,10 +59,6 @@ pub struct Worker<'a, E: Executor> {
     pub(super) claim_size: ((KernelObject, u32), u32),
     /// The queue that the last search worked on, if it found one.
     pub(super) last_queue: Option<u32>,
-    /// Whether the search under way makes steal checks.
-    pub(super) checks_steals: bool,
-    /// How many more searches leave other workers' queues alone.
-    pub(super) unchecked_searches: u32,
     /// How long its last timed dispatch took, in nanoseconds.
     pub(super) last_duration: u64,
     /// The queues that the latest search has found empty or blocked.
@@ -72,7 +68,7 @@ pub struct Worker<'a, E: Executor> {
 impl<'a, E: Executor> Worker<'a, E> {
     /// Spare workers are numbered after the regular ones.
     #[inline]
-    pub fn new(scheduler: &'a Scheduler<E::Job>, executor: E, role: Role, number: u32) -> Self {
+    pub fn new(scheduler: &'a Scheduler<E::Kernel>, executor: E, role: Role, number: u32) -> Self {
         let settings = &scheduler.settings;
         Self {
             executor,
@@ -87,8 +83,6 @@ impl<'a, E: Executor> Worker<'a, E> {
             has_idled: false,
             claim_size: ((KernelObject(0), 0), 1),
             last_queue: None,
-            checks_steals: true,
-            unchecked_searches: 0,
             last_duration: u64::MAX,
             idle: heapless::Vec::new(),
         }
@@ -109,7 +103,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 self.executor.bind(None);
                 let is_needed = || self.is_needed() || scheduler.is_stopping();
                 scheduler.pool.stand_by(number, || scheduler.has_active_queue(), is_needed);
-            } else if !self.spin() {
+            } else if !self.spin(&history) {
                 self.linger_and_sleep(&history);
             }
         }
@@ -140,10 +134,11 @@ impl<'a, E: Executor> Worker<'a, E> {
         }
     }
 
-    /// Tries for a moment to do something, and returns whether it did.
+    /// Tries for a moment to do something, and returns whether it did. It tries only once if it shares
+    /// its core, since the other thread may be the one that is to submit.
     #[inline(never)]
-    fn spin(&mut self) -> bool {
-        let mut visits_left: usize = VISITS_IN_A_SPIN;
+    fn spin(&mut self, history: &AtomicU32) -> bool {
+        let mut visits_left = if Spinner::is_crowded(history) { 1 } else { VISITS_IN_A_SPIN };
         while visits_left > 0 && !self.search() {
             spin_loop();
             visits_left = visits_left.saturating_sub(self.idle.len().max(1));
@@ -177,8 +172,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 // Long enough for two steal checks of a queue that another worker owns.
                 awake_until = now + STEAL_CHECK_NS;
             }
-            self.unchecked_searches = 0;
-            if self.is_needed() && self.spin() {
+            if self.is_needed() && self.spin(history) {
                 break;
             }
             now = platform.now();
@@ -196,9 +190,6 @@ impl<'a, E: Executor> Worker<'a, E> {
             None => self.next_queue,
         };
         self.idle.clear();
-        self.checks_steals = self.unchecked_searches == 0;
-        self.unchecked_searches =
-            self.unchecked_searches.checked_sub(1).unwrap_or(UNCHECKED_SEARCHES);
         let worked = (0..PRIORITIES).rev().any(|priority| {
             scheduler.active[priority].iter_from(start).any(|index| {
                 self.next_queue = index + 1;
@@ -211,6 +202,33 @@ impl<'a, E: Executor> Worker<'a, E> {
         worked
     }
 
+    /// Visits a queue, and goes on doing so if the search has come round to it past no queue that this
+    /// worker could serve. Passing the other workers' queues would cost more than a short dispatch.
+    #[inline]
+    fn stay(&mut self, Found { index, priority }: Found, queue: &'a CpuQueue) -> Result<(), Step> {
+        let scheduler = self.scheduler;
+        let priority = usize::from(priority);
+        let may_stay = self.last_queue == Some(index)
+            && self.idle.is_empty()
+            && self.role == Role::Regular
+            && self.random.is_none();
+        let (active, mut end) = (may_stay.then(|| scheduler.foremost(priority)).flatten(), None);
+        for visits in 1..=VISITS_IN_A_STAY {
+            if let Err(step) = self.visit(index, queue) {
+                return if visits == 1 { Err(step) } else { Ok(()) };
+            }
+            let mut is_late = || {
+                let now = scheduler.platform.now();
+                now >= *end.get_or_insert(now + TIME_SLICE_NS)
+            };
+            let is_unchanged = active.is_some() && active == scheduler.foremost(priority);
+            if !is_unchanged || visits.is_power_of_two() && is_late() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     fn visit_active(&mut self, found: Found) -> bool {
         let (scheduler, index) = (self.scheduler, found.index);
@@ -220,7 +238,7 @@ impl<'a, E: Executor> Worker<'a, E> {
             scheduler.activate(index);
             return true;
         }
-        let step = match self.visit(index, queue) {
+        let step = match self.stay(found, queue) {
             Ok(()) => {
                 self.last_queue = Some(index);
                 return true;

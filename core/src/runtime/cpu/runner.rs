@@ -1,11 +1,11 @@
-//! A dispatch from its launch to its completion signal, and the calls of its kernel in between.
+//! The scheduler's executor: it keeps a job's kernel, calls it, and completes the job's signal.
 
 use super::kernel::{Registration, Tag};
 use super::scheduler::{Executor, Progress, Traits};
 use super::store::{ScopeSlot, call_closure};
 use super::{Cpu, KernelFn, Running, Workgroup};
 use crate::abi::{KernelObject, Packet, PacketKind};
-use crate::host::{Key, Ref};
+use crate::host::{Item, Key, Ref};
 use crate::log::Text;
 use crate::runtime::context::{self, Role};
 use crate::runtime::os;
@@ -13,7 +13,7 @@ use crate::runtime::part::Part;
 use crate::runtime::queue::Entry;
 use crate::runtime::services::ServiceKind;
 use crate::runtime::signal::SignalSlab;
-use crate::{Bounds, Dispatch, Error, Queue, Result, Signal, SignalAccess};
+use crate::{Bounds, Error, Queue, Result, Signal, SignalAccess};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::mem::ManuallyDrop;
@@ -21,45 +21,29 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
-/// It holds a counted reference to its kernel, and its queue is not freed before it completes.
+/// The [`Registration`] or [`ScopeSlot`] that a job's kernel object names, and to which the job holds
+/// a counted reference.
 #[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct Job {
-    function: KernelFn,
-    context: *mut c_void,
-    /// The packet's kernel, or the queue's hook.
-    pub kernel: KernelObject,
-    /// The [`Registration`] or [`ScopeSlot`] that `kernel` names.
-    owner: NonNull<()>,
-    queue: NonNull<Queue<'static>>,
-    pub index: u32,
-    pub is_hooked: bool,
-    /// Whether it is part of another dispatch, and so has no packet in the ring.
-    pub is_child: bool,
-    pub dispatch: Dispatch,
-}
+pub(crate) struct Retained(NonNull<()>);
 
-// SAFETY: a kernel may be called from any thread, and the pointers stand for shared references.
-unsafe impl Send for Job {}
-// SAFETY: a shared job gives the same as a copy.
-unsafe impl Sync for Job {}
+// SAFETY: it stands for a shared reference to one of the two, and both are `Sync`.
+unsafe impl Send for Retained {}
+// SAFETY: sharing it gives the same as a copy.
+unsafe impl Sync for Retained {}
+
+pub(crate) type Job = super::scheduler::Job<Retained>;
 
 impl Job {
     #[inline]
-    pub fn queue(&self) -> &Queue<'static> {
-        // SAFETY: a queue is not freed while it has a job.
-        unsafe { self.queue.as_ref() }
+    pub fn scope(&self) -> Option<&ScopeSlot> {
+        // SAFETY: the tag says what was retained, and the job's reference keeps it.
+        Tag::Scope.is_on(self.kernel).then(|| unsafe { self.retained.0.cast().as_ref() })
     }
 
     #[inline]
-    pub fn scope(&self) -> Option<&ScopeSlot> {
-        // SAFETY: the tag says what the owner is, and the job's reference keeps it.
-        Tag::Scope.is_on(self.kernel).then(|| unsafe { self.owner.cast().as_ref() })
-    }
-
     pub fn registration(&self) -> Option<&Registration> {
-        // SAFETY: the tag says what the owner is, and the job's reference keeps it.
-        (!Tag::Scope.is_on(self.kernel)).then(|| unsafe { self.owner.cast().as_ref() })
+        // SAFETY: the tag says what was retained, and the job's reference keeps it.
+        (!Tag::Scope.is_on(self.kernel)).then(|| unsafe { self.retained.0.cast().as_ref() })
     }
 }
 
@@ -85,36 +69,52 @@ pub(super) struct Runner<'a> {
     pub bound_to: Option<Cell<Option<u32>>>,
     /// A regular worker keeps the references of its last kernel's jobs, and their number, for the next
     /// jobs. Workers that run one kernel would otherwise contend for its count.
-    pub retained: Option<Cell<(KernelObject, u32)>>,
+    pub spare: Option<Cell<(KernelObject, u32)>>,
 }
 
 impl Runner<'_> {
-    /// One of the references that this worker has kept, if it is to `kernel` and that is registered.
+    /// One of the references that this worker has kept.
     #[inline]
-    fn retained(&self, kernel: KernelObject) -> Option<Ref<'_, Registration>> {
-        let retained = self.retained.as_ref()?;
-        let count = retained.get().1.checked_sub(1).filter(|_| retained.get().0 == kernel)?;
-        // SAFETY: `complete` counted a reference that `prepare` had given up.
-        let found = ManuallyDrop::new(unsafe {
-            self.cpu.kernels.slab().ref_from_index(Key(kernel.0).index())
-        });
-        Ref::is_listed(&found).then(|| {
-            retained.set((kernel, count));
-            ManuallyDrop::into_inner(found)
-        })
+    fn last_spare(&self) -> Option<ManuallyDrop<Ref<'_, Registration>>> {
+        let (kernel, 1..) = self.spare.as_ref()?.get() else { return None };
+        // SAFETY: `complete` counted a reference that `retain` had given up.
+        let found = unsafe { self.cpu.kernels.slab().ref_from_index(Key(kernel.0).index()) };
+        Some(ManuallyDrop::new(found))
+    }
+
+    /// Takes one of them, if it is to `kernel` and that is registered.
+    #[inline]
+    fn take_spare(&self, kernel: KernelObject) -> Option<Ref<'_, Registration>> {
+        let spare = self.spare.as_ref().filter(|it| it.get().0 == kernel)?;
+        let found = self.last_spare().filter(|found| Ref::is_listed(found))?;
+        spare.set((kernel, spare.get().1 - 1));
+        Some(ManuallyDrop::into_inner(found))
     }
 
     /// Lets go of the kept references, unless they are to `kernel`.
     #[inline]
     fn rest_unless(&self, kernel: KernelObject) {
-        if self.retained.as_ref().is_some_and(|it| it.get().1 > 0 && it.get().0 != kernel) {
-            self.rest();
+        if self.spare.as_ref().is_some_and(|it| it.get().1 > 0 && it.get().0 != kernel) {
+            self.release_spares();
         }
+    }
+
+    #[inline(never)]
+    fn release_spares(&self) {
+        let Some(spare) = &self.spare else { return };
+        let (kernel, count) = spare.replace((KernelObject(0), 0));
+        // SAFETY: `complete` counted this many references that `retain` had given up.
+        (0..count).for_each(|_| unsafe { self.cpu.kernels.release(self.cpu.hub(), kernel) });
     }
 
     /// Calls the job's kernel for one workgroup.
     #[inline(always)]
-    fn call(&self, running: &Running<'_>, bounds: Bounds) -> Result<Progress> {
+    fn call(
+        &self,
+        running: &Running<'_>,
+        (function, context): (KernelFn, *mut c_void),
+        bounds: Bounds,
+    ) -> Result<Progress> {
         let (job, packet) = (running.job, running.packet);
         running.reason_to_stop().map_or(Ok(()), Err)?;
         let mut workgroup = Workgroup {
@@ -129,7 +129,7 @@ impl Runner<'_> {
         };
         // SAFETY: whoever submitted the packet promised that this is sound, and the job's reference
         // keeps the kernel.
-        unsafe { (job.function)(&mut workgroup, job.context) };
+        unsafe { function(&mut workgroup, context) };
         match workgroup.trapped {
             0 => Ok(Progress::Done),
             Workgroup::AGAIN if job.is_hooked => Ok(Progress::Again),
@@ -149,23 +149,27 @@ impl Runner<'_> {
     #[inline(always)]
     fn call_each(&self, running: &Running<'_>, workgroups: Range<u64>) -> Result<Progress> {
         let dispatch = &running.job.dispatch;
+        let kernel: (KernelFn, *mut c_void) = match running.job.registration() {
+            Some(registration) => (registration.function, registration.context),
+            None => (call_closure, ptr::null_mut()),
+        };
         // A hook gets the first workgroup's bounds in each call.
         if running.job.is_hooked || dispatch.group_count() == 1 {
             return dispatch
                 .workgroups()
                 .next()
-                .map_or(Ok(Progress::Done), |it| self.call(running, it));
+                .map_or(Ok(Progress::Done), |it| self.call(running, kernel, it));
         }
         for (position, bounds) in (workgroups.start..).zip(dispatch.workgroups_in(workgroups)) {
             running.position.store(position as usize, Relaxed);
-            self.call(running, bounds)?;
+            self.call(running, kernel, bounds)?;
         }
         Ok(Progress::Done)
     }
 }
 
 impl Executor for Runner<'_> {
-    type Job = Job;
+    type Kernel = Retained;
     type Signals = SignalSlab;
 
     #[inline]
@@ -182,41 +186,22 @@ impl Executor for Runner<'_> {
         }
     }
 
-    #[inline]
-    fn prepare(
-        &self,
-        index: u32,
-        queue: &Queue<'static>,
-        dispatch: &Dispatch,
-        hook: Option<KernelObject>,
-    ) -> Result<(Job, u64)> {
-        let kernel = hook.unwrap_or(dispatch.packet().kernel_object);
-        let mut workgroups = dispatch.group_count();
-        let (function, context, owner): (KernelFn, *mut c_void, NonNull<()>);
-        if Tag::Scope.is_on(kernel) {
-            let scope =
-                self.cpu.scopes.registry.slab().get(Key(kernel.0)).ok_or(Error::Cancelled)?;
-            (function, context, owner) =
-                (call_closure, ptr::null_mut(), NonNull::from(&*scope).cast());
-            Ref::into_index(scope);
-        } else {
-            let found = self
-                .retained(kernel)
-                .or_else(|| self.cpu.find_kernel(kernel))
-                .ok_or(Error::InvalidKernel)?;
-            (function, context, owner) =
-                (found.function, found.context, NonNull::from(&*found).cast());
-            if hook.is_some() {
-                let parts = found.hook().map(|hook| hook.parts(dispatch.packet()));
-                workgroups = parts.unwrap_or(1).clamp(1, self.cpu.worker_count()).into();
-            }
-            Ref::into_index(found);
+    #[inline(always)]
+    fn retain(&self, kernel: KernelObject) -> Result<Retained> {
+        fn keep<T: Item>(reference: Ref<'_, T>) -> Retained {
+            Retained(NonNull::from(&**ManuallyDrop::new(reference)).cast())
         }
-        let (queue, is_hooked, dispatch) = (queue.into(), hook.is_some(), *dispatch);
-        let is_child = false;
-        let job =
-            Job { function, context, kernel, owner, queue, index, is_hooked, is_child, dispatch };
-        Ok((job, workgroups))
+        if Tag::Scope.is_on(kernel) {
+            let scope = self.cpu.scopes.registry.slab().get(Key(kernel.0));
+            return scope.map(keep).ok_or(Error::Cancelled);
+        }
+        let found = self.take_spare(kernel).or_else(|| self.cpu.find_kernel(kernel));
+        found.map(keep).ok_or(Error::InvalidKernel)
+    }
+
+    fn hook_parts(&self, job: &Job) -> u32 {
+        let hook = job.registration().and_then(Registration::hook);
+        hook.map_or(1, |hook| hook.parts(job.dispatch.packet()))
     }
 
     #[inline]
@@ -254,11 +239,12 @@ impl Executor for Runner<'_> {
         // hurry for a registered kernel's, so there the signal goes first.
         let is_scoped = Tag::Scope.is_on(job.kernel);
         if is_scoped {
-            // SAFETY: `prepare` took the reference, and a job completes once.
+            // SAFETY: `retain` took the reference, and a job completes once.
             unsafe { cpu.scopes.registry.release(cpu.hub(), job.kernel) };
         }
         match failure {
             Some(cause) => job.queue().discard(&(*packet).into(), cause, self.signals()),
+            None if packet.completion_signal.is_none() => {}
             // On a CPU the release of the signal is the packet's release fence, whatever its scope.
             None => {
                 let times = job.dispatch.started().map(|start| start..os::now());
@@ -266,20 +252,20 @@ impl Executor for Runner<'_> {
             }
         }
         self.rest_unless(job.kernel);
-        match &self.retained {
+        match &self.spare {
             _ if is_scoped => {}
-            Some(retained) => retained.set((job.kernel, retained.get().1 + 1)),
-            // SAFETY: `prepare` took the reference, and a job completes once.
+            Some(spare) => spare.set((job.kernel, spare.get().1 + 1)),
+            // SAFETY: `retain` took the reference, and a job completes once.
             None => unsafe { cpu.kernels.release(cpu.hub(), job.kernel) },
         }
     }
 
-    #[inline(never)]
+    /// Nobody waits for the references to the runtime's own kernels, which all streams share.
+    #[inline]
     fn rest(&self) {
-        let Some(retained) = &self.retained else { return };
-        let (kernel, count) = retained.replace((KernelObject(0), 0));
-        // SAFETY: `complete` counted this many references that `prepare` had given up.
-        (0..count).for_each(|_| unsafe { self.cpu.kernels.release(self.cpu.hub(), kernel) });
+        if !self.last_spare().is_some_and(|kernel| kernel.is_permanent) {
+            self.release_spares();
+        }
     }
 
     fn watch(&self, entry: NonNull<()>, signals: &mut dyn Iterator<Item = &Signal>) -> bool {
@@ -294,7 +280,7 @@ impl Executor for Runner<'_> {
     }
 
     #[cold]
-    fn report_fault(&self, queue: &Queue<'static>, id: u64, packet: &Packet, cause: Error) {
+    fn report_fault(&self, queue: &Queue<'_>, id: u64, packet: &Packet, cause: Error) {
         let PacketKind::KernelDispatch(dispatch) = packet.kind() else {
             return queue.report_fault(cause, Some(id), None);
         };
@@ -323,13 +309,13 @@ impl Executor for Runner<'_> {
 
     #[cfg(feature = "probe")]
     #[inline]
-    fn began(&self, queue: &Queue<'static>, id: u64, packet: &Packet) {
+    fn began(&self, queue: &Queue<'_>, id: u64, packet: &Packet) {
         self.cpu.probe.trace_begin(queue, id, packet);
     }
 
     #[cfg(feature = "probe")]
     #[inline]
-    fn ended(&self, queue: &Queue<'static>, id: u64, failure: Option<Error>) {
+    fn ended(&self, queue: &Queue<'_>, id: u64, failure: Option<Error>) {
         self.cpu.probe.trace_end(queue, id, failure);
     }
 }
