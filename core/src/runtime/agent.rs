@@ -77,7 +77,7 @@ pub(crate) trait AgentOps: Sync {
     /// Memory that the agent and the host both use at one address, for a stream's arguments and
     /// buffers, unless the runtime's own will do. It lasts as long as the runtime.
     #[cfg(feature = "stream")]
-    fn shared_memory(&self) -> Option<&'static dyn Memory> {
+    fn shared_memory(&self) -> Option<&(dyn Memory + 'static)> {
         None
     }
 

@@ -2,48 +2,49 @@
 
 use super::{checked, host::leading_number, read_file};
 use aqlite_core::runtime::os::CoreSet;
+use core::num::NonZero;
 
 /// How many cores the process can keep busy: those that this thread may run on, unless a cgroup's
 /// quota is less.
 pub fn available() -> u32 {
-    allowed().count().min(quota()).max(1)
+    match allowed().count() {
+        0 | 1 => 1,
+        cores => cores.min(quota().unwrap_or(cores)),
+    }
 }
 
 /// The CPU quota of one cgroup in cores, rounded up, if it has one.
 fn quota_of(group: &str, is_unified: bool) -> Option<u32> {
     let root = if is_unified { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/cpu" };
-    // A file with no quota reads `max` or `-1`, which gives 0.
-    let number = |file: &str, field: usize| {
+    // A file's first number, and its second if it has one. With no quota it reads `max` or `-1`.
+    let numbers = |file: &str| {
         let buffer = &mut [0; 48];
         let text = read_file(format_args!("{root}{group}/cpu.{file}"), buffer).ok()?;
-        text.split(|&byte| byte == b' ').nth(field).map(leading_number).filter(|&it| it != 0)
+        let mut fields =
+            text.split(|&byte| byte == b' ').map(|it| NonZero::new(leading_number(it)));
+        Some((fields.next()??, fields.next().flatten()))
     };
-    let (time, period) = match is_unified {
-        true => (number("max", 0)?, number("max", 1)?),
-        false => (number("cfs_quota_us", 0)?, number("cfs_period_us", 0)?),
-    };
-    time.div_ceil(period).try_into().ok()
+    let (time, period) = numbers(if is_unified { "max" } else { "cfs_quota_us" })?;
+    let period = period.or_else(|| Some(numbers("cfs_period_us")?.0))?;
+    time.div_ceil(period).get().try_into().ok()
 }
 
 /// The least CPU quota of the process's cgroup and those above it.
-fn quota() -> u32 {
-    let (buffer, mut least) = (&mut [0; 2048], u32::MAX);
-    let text = read_file(format_args!("/proc/self/cgroup"), buffer).unwrap_or_default();
-    for line in text.split(|&byte| byte == b'\n') {
-        // A line is a hierarchy's number, its controllers and the cgroup's path.
+fn quota() -> Option<u32> {
+    let buffer = &mut [0; 2048];
+    let text = read_file(format_args!("/proc/self/cgroup"), buffer).ok()?;
+    // A line is a hierarchy's number, its controllers and the cgroup's path. The unified hierarchy
+    // names no controller: it has those that no other has.
+    let hierarchies = text.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
-        let (Some(names), Some(Ok(group))) = (fields.next(), fields.next().map(str::from_utf8))
-        else {
-            continue;
-        };
-        if names.split(|&byte| byte == b',').any(|name| matches!(name, b"" | b"cpu")) {
-            let parent = |&group: &_| Some(str::rsplit_once(group, '/')?.0);
-            let groups = core::iter::successors(Some(group.trim_end_matches('/')), parent);
-            least =
-                groups.filter_map(|group| quota_of(group, names.is_empty())).fold(least, u32::min);
-        }
-    }
-    least
+        let (names, group) = (fields.next()?, fields.next()?);
+        let has_cpu = names.split(|&byte| byte == b',').any(|name| matches!(name, b"" | b"cpu"));
+        has_cpu.then_some((group, names.is_empty()))
+    });
+    let (group, is_unified) = hierarchies.min_by_key(|&(_, is_unified)| is_unified)?;
+    let own = str::from_utf8(group).ok()?.trim_end_matches('/');
+    let groups = core::iter::successors(Some(own), |group| Some(group.rsplit_once('/')?.0));
+    groups.filter_map(|group| quota_of(group, is_unified)).min()
 }
 
 /// The calling thread's cores; empty if the kernel will not say.

@@ -3,6 +3,7 @@
 use crate::*;
 use aqlite_os_linux::os::IpcSignalHandle;
 use aqlite_os_linux::system::{GRANULE, IpcHandle, PoolKind, System, SystemConfig};
+use std::os::fd::{AsRawFd, FromRawFd};
 
 fn start() -> System {
     System::new(&SystemConfig::new()).unwrap()
@@ -73,4 +74,26 @@ fn a_made_up_or_stale_handle_is_an_error() {
     assert_eq!(attach(words), Ok(()));
     drop(memory);
     assert_eq!(attach(words), Err(Error::StaleHandle));
+}
+
+#[test]
+fn a_stream_maps_no_file_over_a_range_that_runs_into_shared_memory() {
+    let system = start();
+    let allocate = || system.allocate(system.host_pool(PoolKind::Fine).unwrap(), GRANULE, false);
+    let [private, shared] = [allocate().unwrap(), allocate().unwrap()];
+    assert_eq!(shared, private + GRANULE);
+    // SAFETY: nothing writes the allocation.
+    unsafe { system.share_with_processes(shared) }.unwrap();
+    // SAFETY: the name is a C string, and the descriptor is new.
+    let file = unsafe { std::fs::File::from_raw_fd(libc::memfd_create(c"overlay".as_ptr(), 0)) };
+    file.set_len(2 * GRANULE as u64).unwrap();
+    let stream = system.runtime().stream().unwrap();
+    let acquire = |pages: usize| {
+        // SAFETY: the pages are this test's, and nobody else has the file.
+        let event = unsafe {
+            stream.acquire(file.as_raw_fd(), 0, private as u64, (pages * GRANULE) as u64)
+        };
+        stream.wait(event.unwrap())
+    };
+    assert_eq!([acquire(1), acquire(2)], [Ok(()), Err(Error::Unsupported)]);
 }

@@ -51,9 +51,8 @@ impl AgentOps for Gpu {
     }
 
     #[cfg(feature = "stream")]
-    fn shared_memory(&self) -> Option<&'static dyn Memory> {
-        // SAFETY: only a stream's mappings keep it, and the stream keeps the runtime's GPUs.
-        Some(unsafe { &*core::ptr::from_ref::<super::gpus::Gpus>(self.gpus()) })
+    fn shared_memory(&self) -> Option<&(dyn Memory + 'static)> {
+        Some(&**self.gpus())
     }
 
     #[cfg(feature = "stream")]

@@ -399,8 +399,7 @@ impl Allocations {
     /// Before a stream replaces the pages at `address`. They are refused if a driver, an agent or
     /// another process maps any of them too, since that would go on using the old ones.
     #[cfg(feature = "stream")]
-    pub fn prepare_overlay(&self, address: usize) -> Result<()> {
-        let len = 1usize;
+    pub fn prepare_overlay(&self, address: usize, len: usize) -> Result<()> {
         let len = len.max(1).checked_next_multiple_of(os::get().page_size());
         let end = len.and_then(|len| address.checked_add(len)).ok_or(Error::InvalidArgument)?;
         let Tables { allocations, pins, locks, .. } = &mut *self.tables();

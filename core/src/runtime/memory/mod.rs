@@ -24,6 +24,8 @@ pub(crate) use ranges::Id;
 #[cfg(feature = "code-object")]
 pub(crate) use ranges::RangeMap;
 pub(crate) use region::Mapping;
+#[cfg(feature = "stream")]
+pub(crate) use region::MemoryRef;
 
 /// Whether anything translates or protects memory by pages.
 pub(crate) const HAS_MMU: bool = PAGE >= 4096;

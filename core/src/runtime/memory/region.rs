@@ -4,11 +4,40 @@ use super::{Memory, PAGE};
 use crate::{Error, Result};
 use core::ptr::NonNull;
 
+/// A [`Memory`] that outlives the mappings that are made from it.
+#[derive(Clone, Copy)]
+pub(crate) struct MemoryRef(NonNull<dyn Memory>);
+
+// SAFETY: it stands for a `&dyn Memory`, which is `Sync`.
+unsafe impl Send for MemoryRef {}
+// SAFETY: it stands for a `&dyn Memory`, which is `Sync`.
+unsafe impl Sync for MemoryRef {}
+
+impl From<&'static dyn Memory> for MemoryRef {
+    fn from(memory: &'static dyn Memory) -> Self {
+        Self(memory.into())
+    }
+}
+
+impl MemoryRef {
+    /// # Safety
+    /// `memory` stays in place for as long as the result, or a mapping from it, is used.
+    #[cfg(feature = "stream")]
+    pub unsafe fn new(memory: &(dyn Memory + 'static)) -> Self {
+        Self(memory.into())
+    }
+
+    fn get(&self) -> &dyn Memory {
+        // SAFETY: the memory is static, or whoever made the reference keeps it.
+        unsafe { self.0.as_ref() }
+    }
+}
+
 /// Zeroed pages that go back to their source when dropped.
 pub(crate) struct Mapping {
     base: NonNull<u8>,
     len: usize,
-    source: &'static dyn Memory,
+    source: MemoryRef,
 }
 
 // SAFETY: any thread may give memory back to its source.
@@ -23,15 +52,15 @@ pub(super) fn whole_pages(len: usize) -> Result<usize> {
 }
 
 impl Mapping {
-    pub fn new(source: &'static dyn Memory, len: usize) -> Result<Self> {
-        let len = whole_pages(len)?;
-        Ok(Self { base: source.map(len).ok_or(Error::OutOfMemory)?, len, source })
+    pub fn new(source: impl Into<MemoryRef>, len: usize) -> Result<Self> {
+        let (source, len) = (source.into(), whole_pages(len)?);
+        Ok(Self { base: source.get().map(len).ok_or(Error::OutOfMemory)?, len, source })
     }
 
     /// Pages of which few may ever be touched.
-    pub fn sparse(source: &'static dyn Memory, len: usize) -> Result<Self> {
-        let len = whole_pages(len)?;
-        Ok(Self { base: source.map_sparse(len).ok_or(Error::OutOfMemory)?, len, source })
+    pub fn sparse(source: impl Into<MemoryRef>, len: usize) -> Result<Self> {
+        let (source, len) = (source.into(), whole_pages(len)?);
+        Ok(Self { base: source.get().map_sparse(len).ok_or(Error::OutOfMemory)?, len, source })
     }
 
     pub fn base(&self) -> NonNull<u8> {
@@ -47,6 +76,6 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the pages came from `source`, and whoever derived references has ended them.
-        unsafe { self.source.unmap(self.base, self.len) };
+        unsafe { self.source.get().unmap(self.base, self.len) };
     }
 }

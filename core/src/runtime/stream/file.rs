@@ -173,7 +173,7 @@ impl Slot {
     /// # Safety
     /// The pages are the caller's to replace.
     unsafe fn map_external(&self, address: u64, len: u64, file: Option<(i32, u64)>) -> Result<()> {
-        self.streams.router().copies.allocations.prepare_overlay(address as usize)?;
+        self.streams.router().copies.allocations.prepare_overlay(address as usize, len as usize)?;
         // SAFETY: both have the same requirement.
         unsafe { self.open().agent().map_external(address, len, file) }
     }

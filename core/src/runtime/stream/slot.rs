@@ -14,7 +14,7 @@ use crate::host::{CacheLine, Item, Unique};
 use crate::runtime::Queue;
 use crate::runtime::agent::{AgentOps, Host};
 use crate::runtime::context::{self, Helper, Role};
-use crate::runtime::memory::{Mapping, Memory};
+use crate::runtime::memory::{Mapping, MemoryRef};
 use crate::runtime::part::Link;
 use crate::runtime::services::ServiceKind;
 use crate::runtime::slab::Ref;
@@ -36,7 +36,7 @@ pub(super) struct OpenStream {
     #[cfg(feature = "kfd")]
     pub gpu: Option<super::gpu::GpuStream>,
     /// What the agent and the host both use at one address: for arguments and buffers.
-    pub memory: &'static dyn Memory,
+    pub memory: MemoryRef,
     pub builtins: Builtins,
     pub rules: Rules,
     /// Whether the agent runs this runtime's native kernels.

@@ -13,7 +13,7 @@ use crate::runtime::context::{self, Role};
 use crate::runtime::copy::Router;
 use crate::runtime::cpu::{Cpu, Tag};
 use crate::runtime::event_loop::Idle;
-use crate::runtime::memory::Mapping;
+use crate::runtime::memory::{Mapping, MemoryRef};
 use crate::runtime::os::{self, PLATFORM};
 use crate::runtime::part::{Link, Part, Uncounted};
 use crate::runtime::services::{Service, ServiceKind, Services};
@@ -380,7 +380,8 @@ impl Part<Streams> {
         #[cfg(feature = "kfd")]
         let agent = gpu.as_ref().map_or(agent, |(gpu, _)| gpu);
         agent.configure_stream(&mut settings);
-        let memory = agent.shared_memory().unwrap_or(config.memory);
+        // SAFETY: an agent's memory lasts as long as the runtime, which streams and buffers keep.
+        let memory = unsafe { MemoryRef::new(agent.shared_memory().unwrap_or(config.memory)) };
         let output = (options.print_to != super::options::STANDARD_OUTPUT)
             .then(|| os::files().retain(options.print_to, true).map(File).map_err(|_| Error::File));
         let (output, builtins) = (output.transpose()?, self.builtins()?);

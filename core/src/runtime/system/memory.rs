@@ -157,9 +157,7 @@ impl System {
         if let Some(gpu) = self.first_gpu()
             && table.find(address, size).is_none_or(|found| found.is_pin)
         {
-            // SAFETY: the memory stays mapped while a lock is outstanding, and agents use a pin no
-            // further than an outstanding lock reaches.
-            let pin = || unsafe { gpu.pin_for_lock(address, size) };
+            let pin = || gpu.pin_for_lock(address, size);
             return table.lock(address..end, record_for(pool, Source::Driver), &pin);
         }
         table.lock(address..end, record_for(pool, Source::Host), &|| {
