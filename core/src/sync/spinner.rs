@@ -21,7 +21,7 @@ impl<'a> Spinner<'a> {
     const LONG_NS: u64 = 250_000;
     const AFTER_SLOW_YIELD: u32 = 64;
     /// A yield that takes longer than this has let another thread run.
-    const SWITCH_NS: u64 = 1_500;
+    const SWITCH_NS: u64 = 1_000;
     /// In `history`, in place of a count of 0: the last yield did so.
     const CROWDED: u32 = 1 << 31;
 

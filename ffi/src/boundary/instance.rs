@@ -6,7 +6,7 @@ use aqlite_core::runtime::Config;
 #[cfg(feature = "code-object")]
 use aqlite_core::runtime::executable::registry::Registry;
 use aqlite_core::runtime::os::{self, ThreadSlot};
-use core::mem::MaybeUninit;
+use core::mem::{ManuallyDrop, MaybeUninit};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// How many threads' calls cost no atomic update. Later threads share a counter.
@@ -98,6 +98,25 @@ impl Guard {
         Ok(guard)
     }
 
+    /// Runs `call` under a guard. A build for size inlines this, where it would not inline a drop.
+    #[inline(always)]
+    pub fn during<T>(call: impl FnOnce(&System) -> Result<T, Failure>) -> Result<T, Failure> {
+        let guard = ManuallyDrop::new(Self::new()?);
+        let outcome = call(&guard);
+        guard.leave();
+        outcome
+    }
+
+    #[inline(always)]
+    fn leave(&self) {
+        if self.word & IN_CALL == 0 {
+            if CALLS.leave(self.place()) {
+                free();
+            }
+            set_word(self.word);
+        }
+    }
+
     /// Refuses further calls, and stops the system.
     pub fn close(&self) {
         CALLS.close(self.runtime().hub());
@@ -123,12 +142,7 @@ impl core::ops::Deref for Guard {
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.word & IN_CALL == 0 {
-            if CALLS.leave(self.place()) {
-                free();
-            }
-            set_word(self.word);
-        }
+        self.leave();
     }
 }
 

@@ -39,12 +39,13 @@ fn hsa_signal_create(
     consumers: List<hsa_agent_t>,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    let system = Guard::new()?;
-    signal.check()?;
-    if !consumers.is_empty() {
-        check_consumers(&system, consumers)?;
-    }
-    signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
+    Guard::during(|system| {
+        signal.check()?;
+        if !consumers.is_empty() {
+            check_consumers(system, consumers)?;
+        }
+        signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
+    })
 }
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
@@ -98,9 +99,10 @@ fn hsa_amd_ipc_signal_attach(
 /// Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
 #[export(locks, unguarded)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
-    let system = Guard::new()?;
-    ensure(signal.handle != 0, c"signal: the handle is 0")?;
-    Ok(system.runtime().destroy_signal(SignalHandle(signal.handle))?)
+    Guard::during(|system| {
+        ensure(signal.handle != 0, c"signal: the handle is 0")?;
+        Ok(system.runtime().destroy_signal(SignalHandle(signal.handle))?)
+    })
 }
 
 /// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's

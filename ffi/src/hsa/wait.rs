@@ -17,8 +17,8 @@ use aqlite_core::runtime::system::GroupId;
 use aqlite_core::{Error, Signal, Until, Wait, wait_until};
 use core::ffi::CStr;
 
-/// How often an active wait looks before it takes a reference, which is a write that all threads
-/// share: a few microseconds.
+/// How often an active wait looks before it takes a reference, which is a write to a line that other
+/// signals share: a few microseconds.
 const FIRST_LOOKS: u32 = 128;
 
 /// A timeout of 292 years or more is none.
@@ -89,9 +89,9 @@ fn unsatisfied() -> Failure {
 }
 
 #[inline(always)]
-fn peek(runtime: &Runtime, handle: SignalHandle) -> Option<&Signal> {
+fn peeker<'r>(runtime: &'r Runtime) -> impl Fn(SignalHandle) -> Option<&'r Signal> {
     // SAFETY: waits ring no doorbell.
-    unsafe { runtime.peek_signal(handle) }
+    unsafe { runtime.signal_peeker() }
 }
 
 /// Waits until the condition holds or `timeout_hint` nanoseconds have passed, and returns the last
@@ -118,59 +118,42 @@ extern "C" fn wait_for_one(
     timeout: u64,
     state: hsa_wait_state_t,
 ) -> i64 {
-    let guard = Guard::new();
-    let system = guard.as_deref().ok();
-    let signal = system.and_then(|system| peek(system.runtime(), SignalHandle(handle.handle)));
-    let (Some(system), Some(signal), Some(condition)) =
-        (system, signal, Condition::from_number(condition))
-    else {
-        let holds_for_itself =
-            matches!(condition, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE);
-        return match operand {
-            0 if condition == HSA_SIGNAL_CONDITION_EQ => 1,
-            _ => operand.wrapping_sub(holds_for_itself.into()),
-        };
-    };
-    let mut looks =
-        if state == HSA_WAIT_STATE_ACTIVE && timeout > 10_000 { FIRST_LOOKS } else { 0 };
-    let mut value = signal.load(Order::Acquire);
-    while !condition.holds(value, operand) && timeout != 0 {
-        if looks == 0 {
-            return sleep_on_one(system, handle, condition, operand, timeout, state)
-                .unwrap_or(value);
+    let seen = Guard::during(|system| {
+        let (runtime, handle) = (system.runtime(), SignalHandle(handle.handle));
+        let Some(signal) = peeker(runtime)(handle) else { return Ok(None) };
+        let Some(condition) = Condition::from_number(condition) else { return Ok(None) };
+        let mut looks =
+            if state == HSA_WAIT_STATE_ACTIVE && timeout > 10_000 { FIRST_LOOKS } else { 0 };
+        let mut value = signal.load(Order::Acquire);
+        while !condition.holds(value, operand) && timeout != 0 {
+            if looks == 0 {
+                return Ok(Some(sleep_on_one(runtime, &signal.until(condition, operand), timeout, state)));
+            }
+            looks -= 1;
+            core::hint::spin_loop();
+            value = signal.load(Order::Acquire);
         }
-        looks -= 1;
-        core::hint::spin_loop();
-        value = signal.load(Order::Acquire);
-    }
-    if timeout == 0 {
-        poll(system);
-    }
-    value
-}
-
-/// In poll mode, a wait that only looks still moves the work on.
-#[inline(always)]
-fn poll(system: &System) {
-    if system.runtime().config().poll_mode && require_running().is_ok() {
-        system.runtime().poll();
-        stop_exceptions();
+        // In poll mode, a wait that only looks still moves the work on.
+        if timeout == 0 && runtime.config().poll_mode && require_running().is_ok() {
+            runtime.poll();
+            stop_exceptions();
+        }
+        Ok(Some(value))
+    });
+    match (seen, condition) {
+        (Ok(Some(value)), _) => value,
+        (_, HSA_SIGNAL_CONDITION_EQ) if operand == 0 => 1,
+        (_, HSA_SIGNAL_CONDITION_EQ | HSA_SIGNAL_CONDITION_GTE) => operand.wrapping_sub(1),
+        _ => operand,
     }
 }
 
+/// Returns the value that satisfied the condition, or else the last one.
 #[inline(never)]
-fn sleep_on_one(
-    system: &System,
-    signal: hsa_signal_t,
-    condition: Condition,
-    operand: i64,
-    timeout: u64,
-    state: hsa_wait_state_t,
-) -> Option<i64> {
-    let signal = signal.get(system).ok()?;
-    let satisfying =
-        wait_for(c"hsa_signal_wait", &signal.until(condition, operand), timeout, state);
-    Some(satisfying.unwrap_or_else(|| signal.load(Order::Acquire)))
+fn sleep_on_one(runtime: &Runtime, until: &Until<'_>, timeout: u64, state: hsa_wait_state_t) -> i64 {
+    let held = runtime.hold_signal(until.signal.handle());
+    let satisfying = held.as_ref().and_then(|_| wait_for(c"hsa_signal_wait", until, timeout, state));
+    satisfying.unwrap_or_else(|| until.signal.load(Order::Acquire))
 }
 
 /// Waits until the condition holds, and gives the value in `seen`, which may be null. After
@@ -221,7 +204,7 @@ impl<'a> Awaited<'a> {
 
     /// What is awaited of one signal, if it exists and its condition is known.
     fn until<'r>(&self, runtime: &'r Runtime, position: usize) -> Option<Until<'r>> {
-        let signal = peek(runtime, *self.signals.get(position)?)?;
+        let signal = peeker(runtime)(*self.signals.get(position)?)?;
         let condition = Condition::from_number(*self.conditions.get(position)?)?;
         Some(signal.until(condition, *self.operands.get(position)?))
     }
@@ -230,8 +213,7 @@ impl<'a> Awaited<'a> {
     #[inline(never)]
     fn first_satisfied(&self, runtime: &Runtime) -> Result<Option<(usize, i64)>, Failure> {
         let Self { signals, conditions, operands, .. } = *self;
-        // SAFETY: waits ring no doorbell.
-        let peek = unsafe { runtime.signal_peeker() };
+        let peek = peeker(runtime);
         // Not an iterator chain, which is not inlined when optimising for least size.
         let (count, mut position) = (signals.len().min(conditions.len()).min(operands.len()), 0);
         while position < count {
@@ -300,7 +282,7 @@ impl<'a> Awaited<'a> {
         if let Some(found) = self.first_satisfied(runtime)? {
             return Ok(found);
         }
-        let watched = self.signals.iter().filter_map(|&handle| peek(runtime, handle));
+        let watched = self.signals.iter().filter_map(|&handle| peeker(runtime)(handle));
         ensure(watched.clone().next().is_some(), c"signals: none is a signal")?;
         let block =
             |wait, ready: &mut dyn FnMut() -> bool| wait_until(watched.clone(), wait, ready);

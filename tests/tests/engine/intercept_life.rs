@@ -83,7 +83,7 @@ fn destroy_from_the_queues_own_interceptor_does_not_deadlock() {
         queue.into_raw();
         unsafe {
             aqlite_core::Producer::new(ring, aqlite_core::NoDoorbell).try_submit(&both).unwrap();
-            runtime.peek_signal(doorbell).unwrap().store(1, Order::Release);
+            runtime.signal_peeker()(doorbell).unwrap().store(1, Order::Release);
         }
         assert_eq!(completion(&done), Err(Error::Closed));
         eventually(|| drops.load(SeqCst) == 1);

@@ -279,7 +279,7 @@ fn stale_made_up_and_internal_handles_are_refused() {
         {
             assert_eq!(runtime.destroy_signal(bad), Err(Error::InvalidSignal));
             assert_eq!(runtime.signal_from_handle(bad).err(), Some(Error::InvalidSignal));
-            assert!(runtime.peek_signal(bad).is_none());
+            assert!(runtime.signal_peeker()(bad).is_none());
         }
         assert_eq!(
             runtime.destroy_signal(queue.core().doorbell().handle()),

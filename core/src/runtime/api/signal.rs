@@ -107,23 +107,18 @@ impl Runtime {
         Ok(Signal::new(self.parts.signals.retain(handle)?, &self.parts.signals))
     }
 
-    /// The signal with this handle, unless it has been destroyed. This takes no reference, so it
-    /// is as cheap as a bounds check; if the signal is destroyed meanwhile, the result may come
-    /// to stand for a later one.
-    ///
-    /// # Safety
-    /// As for [`Runtime::signal_from_handle`], for whichever signal it stands for.
+    /// Keeps a signal's slot from being reused, unless the signal has been destroyed.
     #[doc(hidden)]
-    #[inline(always)]
-    pub unsafe fn peek_signal(&self, handle: SignalHandle) -> Option<&crate::Signal> {
-        // SAFETY: the two functions ask the same of their callers.
-        (unsafe { self.signal_peeker() })(handle)
+    pub fn hold_signal(&self, handle: SignalHandle) -> Option<impl Sized> {
+        self.parts.signals.retain(handle).ok()
     }
 
-    /// [`Runtime::peek_signal`] as a function that a loop over many handles keeps in registers.
+    /// A function from a handle to its signal, unless that has been destroyed. It takes no reference,
+    /// so it is as cheap as a bounds check; if the signal is destroyed meanwhile, the result may
+    /// come to stand for a later one.
     ///
     /// # Safety
-    /// As for [`Runtime::peek_signal`].
+    /// As for [`Runtime::signal_from_handle`], for whichever signal a result stands for.
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn signal_peeker<'a>(

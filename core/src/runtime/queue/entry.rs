@@ -18,6 +18,7 @@ const MAX_WATCHED: usize = Barrier::MAX_DEPENDENCIES + 1;
 pub(crate) struct Entry {
     /// First, so that it is dropped before the signals that it watches.
     pub(super) watches: Mutex<Watches<'static, MAX_WATCHED>>,
+    /// It borrows the table's record, and the ring and the signals that are kept below.
     pub queue: crate::Queue<'static>,
     pub backend: Uncounted<dyn Backend>,
     pub table: Link<Queues>,

@@ -181,13 +181,14 @@ fn ring_bytes(size: u32) -> u64 {
 
 impl Part<Queues> {
     /// Makes a queue with one handle. `connect` hands it to its consumer before it can be found.
+    /// The entry stays where it is until its backend has released it.
     ///
     /// # Safety
     /// `blueprint.ring` has room for `options.size` slots, and is the queue's alone while it lives.
     pub unsafe fn create(
         &self,
         blueprint: Blueprint<'_>,
-        connect: &mut dyn FnMut(&'static Entry) -> Result<()>,
+        connect: &mut dyn FnMut(&Entry) -> Result<()>,
     ) -> Result<QueueRef> {
         self.signals.services.check_running()?;
         let (slot, size) =
@@ -198,8 +199,7 @@ impl Part<Queues> {
         // SAFETY: the slot is reserved, and the caller gives the ring.
         let entry = slot.try_fill(|| unsafe { self.build(index, blueprint) });
         let entry = entry.inspect_err(|_| self.refund_ring(size))?;
-        // SAFETY: the entry stays in its slot until its backend has released it.
-        connect(unsafe { &*ptr::from_ref(&*entry) })?;
+        connect(&entry)?;
         let entry = self.keep(entry.publish());
         log!(Debug, "queue {} has a ring of {size} packets", entry.queue().id());
         #[cfg(feature = "probe")]
