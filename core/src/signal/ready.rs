@@ -69,7 +69,6 @@ impl ReadyList {
 
     /// Lists `signal`, and wakes the servers of its handlers.
     fn push(&self, signal: &Signal) {
-        prefetch_for_write(ptr::from_ref(self).addr());
         // Release: if the signal is listed already, `Batch::next` acquires the new value from
         // here. Acquire: the reader has finished with `next`.
         if signal.links.listed.swap(1, AcqRel) == 0 {
@@ -100,7 +99,6 @@ impl ReadyList {
         if newest != 0 {
             prefetch_for_write(newest + offset_of!(Signal, links));
             prefetch_for_write(newest);
-            prefetch_for_write(ptr::from_ref(self).addr());
         }
         newest != 0
     }

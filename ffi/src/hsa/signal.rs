@@ -39,13 +39,16 @@ fn hsa_signal_create(
     consumers: List<hsa_agent_t>,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    Guard::during(|system| {
-        signal.check()?;
-        if !consumers.is_empty() {
-            check_consumers(system, consumers)?;
-        }
-        signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
-    })
+    Guard::during(
+        #[inline(always)]
+        |system| {
+            signal.check()?;
+            if !consumers.is_empty() {
+                check_consumers(system, consumers)?;
+            }
+            signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
+        },
+    )
 }
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach

@@ -127,7 +127,12 @@ extern "C" fn wait_for_one(
         let mut value = signal.load(Order::Acquire);
         while !condition.holds(value, operand) && timeout != 0 {
             if looks == 0 {
-                return Ok(Some(sleep_on_one(runtime, &signal.until(condition, operand), timeout, state)));
+                return Ok(Some(sleep_on_one(
+                    runtime,
+                    &signal.until(condition, operand),
+                    timeout,
+                    state,
+                )));
             }
             looks -= 1;
             core::hint::spin_loop();
@@ -150,9 +155,15 @@ extern "C" fn wait_for_one(
 
 /// Returns the value that satisfied the condition, or else the last one.
 #[inline(never)]
-fn sleep_on_one(runtime: &Runtime, until: &Until<'_>, timeout: u64, state: hsa_wait_state_t) -> i64 {
+fn sleep_on_one(
+    runtime: &Runtime,
+    until: &Until<'_>,
+    timeout: u64,
+    state: hsa_wait_state_t,
+) -> i64 {
     let held = runtime.hold_signal(until.signal.handle());
-    let satisfying = held.as_ref().and_then(|_| wait_for(c"hsa_signal_wait", until, timeout, state));
+    let satisfying =
+        held.as_ref().and_then(|_| wait_for(c"hsa_signal_wait", until, timeout, state));
     satisfying.unwrap_or_else(|| until.signal.load(Order::Acquire))
 }
 
