@@ -59,7 +59,7 @@ fn free(stopped: Stopped) {
     // SAFETY: the system has stopped, and refuses new calls.
     #[cfg(feature = "stream")]
     unsafe {
-        crate::hsa::stream::drop_recordings(stopped.system())
+        crate::hsa::stream::recording::drop_recordings(stopped.system())
     };
     drop(stopped);
     aqlite_core::log!(Info, "the runtime has shut down");

@@ -9,7 +9,7 @@ use pair::Pair;
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use spelling::{Options, Spelling};
-use syn::{ItemEnum, ItemFn, ReturnType, Signature, Type, parse_macro_input};
+use syn::{Expr, ItemEnum, ItemFn, ReturnType, Signature, Stmt, Type, parse_macro_input};
 
 /// Exports a function to C. The headers and the table of symbols are generated from the same
 /// function, and its doc comment becomes the prototype's. A tool may replace an `hsa_*` call
@@ -28,6 +28,8 @@ use syn::{ItemEnum, ItemFn, ReturnType, Signature, Type, parse_macro_input};
 ///
 /// A `Callback` or a `List` is two parameters in C. The other options are:
 ///
+/// - `command`: a stream's command. In C it takes `stream` first, and `order` and `event` last. Its
+///   body ends with `enqueue(command)`, which is passed `system` and those three before `command`.
 /// - `nested`: only the kernel or interceptor that was given the first argument may make the call.
 /// - `relaxed, scacquire, acquire, ...`: one symbol for each memory-order suffix. The function's
 ///   last parameter is the `Order`, which C does not pass.
@@ -44,6 +46,13 @@ pub fn export(
     let mut function = parse_macro_input!(function as ItemFn);
     // One call may be built on others.
     function.vis = syn::parse_quote!(pub(crate));
+    options.complete(&mut function.sig);
+    if options.is_command
+        && let Some(Stmt::Expr(Expr::Call(call), None)) = function.block.stmts.last_mut()
+    {
+        let command = &call.args;
+        call.args = syn::parse_quote!(system, stream, order, event, #command);
+    }
     let spellings = options.spellings(&function.sig);
     let entries: Vec<_> =
         spellings.iter().map(|it| Entry::new(&function.sig, it, &options)).collect();

@@ -19,6 +19,7 @@ pub struct Spelling {
 /// What stands in the parentheses of `#[export(...)]`.
 pub struct Options {
     pub context: Context,
+    pub is_command: bool,
     pub unguarded: bool,
     pub as_pointer: bool,
     pub no_symbol: bool,
@@ -35,6 +36,7 @@ impl Parse for Options {
         let waiting = words.next().as_ref().and_then(Waiting::from_word);
         let mut options = Self {
             context: Context { waiting: waiting.ok_or(input.error(unstated))?, is_nested: false },
+            is_command: false,
             unguarded: false,
             as_pointer: false,
             no_symbol: false,
@@ -44,6 +46,7 @@ impl Parse for Options {
         for word in words {
             match word.to_string().as_str() {
                 "nested" => options.context.is_nested = true,
+                "command" => options.is_command = true,
                 "unguarded" => options.unguarded = true,
                 "as_pointer" => options.as_pointer = true,
                 "no_symbol" => (options.as_pointer, options.no_symbol) = (true, true),
@@ -60,6 +63,15 @@ impl Parse for Options {
 }
 
 impl Options {
+    /// Adds the parameters that every command of a stream has.
+    pub fn complete(&self, signature: &mut Signature) {
+        if self.is_command {
+            signature.inputs.insert(0, syn::parse_quote!(stream: aqlite_stream_t));
+            signature.inputs.push(syn::parse_quote!(order: In<aqlite_order_t>));
+            signature.inputs.push(syn::parse_quote!(event: Out<aqlite_event_t>));
+        }
+    }
+
     /// The symbols of the function `signature`.
     pub fn spellings(&self, signature: &Signature) -> Vec<Spelling> {
         let name = signature.ident.to_string();

@@ -1,13 +1,14 @@
 //! Every command but launches and replays.
 //!
 //! A range that starts in one of the runtime's allocations must end in it, or in a mapping of
-//! virtual memory that adjoins it.
+//! virtual memory that adjoins it. `#[export(command)]` adds the parameters that all commands share.
 
 use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
 use crate::prelude::*;
 use aqlite_core::Error;
 use aqlite_core::abi::{Condition, Packet};
 use aqlite_core::runtime::stream::{Counters, Direction, Pitched, Transfer, Word};
+use zerocopy::FromBytes;
 
 /// One side of a pitched copy.
 #[repr(C)]
@@ -112,161 +113,104 @@ pub fn fill_of(
 /// is refused with `HSA_STATUS_ERROR_OUT_OF_RESOURCES` if that cannot start. Memory that it names
 /// stays valid until it has ended, and a range outside its allocation is refused with
 /// `HSA_STATUS_ERROR_INVALID_INDEX`.
-#[export(waits)]
-fn aqlite_stream_marker(
-    stream: aqlite_stream_t,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
-    enqueue(system, stream, order, event, &mut |on| on.marker())
+#[export(waits, command)]
+fn aqlite_stream_marker() -> hsa_status_t {
+    enqueue(&mut |on| on.marker())
 }
 
 /// Copies between any two places: host, device, peer or shared memory. This is also how to read.
 /// Ranges that overlap are refused with `HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS`.
-#[export(waits)]
-unsafe fn aqlite_stream_copy(
-    stream: aqlite_stream_t,
-    dst: *mut c_void,
-    src: *const c_void,
-    size: usize,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_copy(dst: *mut c_void, src: *const c_void, size: usize) -> hsa_status_t {
     let (copy, direction) = copy_of(system, [&linear(dst), &linear(src)], [size, 1, 1])?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
+    enqueue(&mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies a box of `width` bytes by `rows` by `slices`.
-#[export(waits)]
-#[allow(clippy::too_many_arguments)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_copy_box(
-    stream: aqlite_stream_t,
     dst: In<aqlite_pitched_t>,
     src: In<aqlite_pitched_t>,
     width: usize,
     rows: usize,
     slices: usize,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (copy, direction) = copy_of(system, [dst.get()?, src.get()?], [width, rows, slices])?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe { on.transfer(&copy, direction) })
+    enqueue(&mut |on| unsafe { on.transfer(&copy, direction) })
 }
 
 /// Copies from pageable memory through the stream's staging ring, so `src` may be reused at once.
 /// With `AQLITE_ORDER_TRY`, or from the stream's own callbacks, it takes at most a quarter of that ring.
-#[export(waits)]
-unsafe fn aqlite_stream_write(
-    stream: aqlite_stream_t,
-    dst: *mut c_void,
-    src: In<c_void>,
-    size: usize,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_write(dst: *mut c_void, src: In<c_void>, size: usize) -> hsa_status_t {
     let (dst, bytes) = (checked(system, dst, size)?, src.bytes(size)?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe { on.write_raw(dst, bytes) })
+    enqueue(&mut |on| unsafe { on.write_raw(dst, bytes) })
 }
 
 /// Repeats a pattern of up to 128 bytes a whole number of times.
-#[export(waits)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_fill(
-    stream: aqlite_stream_t,
     dst: *mut c_void,
     size: usize,
     pattern: In<c_void>,
     pattern_size: usize,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let fill = fill_of(system, dst, size, pattern.bytes(pattern_size)?)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
-        on.transfer(&fill, Direction::DeviceToDevice)
-    })
+    enqueue(&mut |on| unsafe { on.transfer(&fill, Direction::DeviceToDevice) })
 }
 
 /// Makes `size` bytes at `address` readable at `host`, which for shared memory is the same place.
 /// With `discard` the caller will overwrite them, so they are not copied.
-#[export(waits)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_map(
-    stream: aqlite_stream_t,
     host: *mut c_void,
     address: *mut c_void,
     size: usize,
     discard: bool,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (host, address) = (checked(system, host, size)?, checked(system, address, size)?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
-        on.map_raw(host, address, size as u64, discard)
-    })
+    enqueue(&mut |on| unsafe { on.map_raw(host, address, size as u64, discard) })
 }
 
 /// Ends a mapping. If it was `written`, later commands see what the host put there.
-#[export(waits)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_unmap(
-    stream: aqlite_stream_t,
     host: *mut c_void,
     address: *mut c_void,
     size: usize,
     written: bool,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (host, address) = (checked(system, host, size)?, checked(system, address, size)?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
-        on.unmap_raw(host, address, size as u64, written)
-    })
+    enqueue(&mut |on| unsafe { on.unmap_raw(host, address, size as u64, written) })
 }
 
 /// Migrates or prefetches a range to the stream's agent, or to the host. On the CPU agent its pages
 /// become resident.
-#[export(waits)]
-fn aqlite_stream_migrate(
-    stream: aqlite_stream_t,
-    address: *const c_void,
-    size: usize,
-    to_host: bool,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+fn aqlite_stream_migrate(address: *const c_void, size: usize, to_host: bool) -> hsa_status_t {
     let address = checked(system, address, size)?;
-    enqueue(system, stream, order, event, &mut |on| on.migrate_raw(address, size as u64, to_host))
+    enqueue(&mut |on| on.migrate_raw(address, size as u64, to_host))
 }
 
 /// Anything but success fails the commands that wait for the function's event.
-pub type aqlite_host_function_t = Option<unsafe extern "C" fn(data: *mut c_void) -> CStatus>;
+pub type aqlite_host_function_t = fn() -> CStatus;
 
 /// Calls `function` on the stream's thread, after all earlier commands and before all later ones.
-#[export(waits)]
-fn aqlite_stream_host_function(
-    stream: aqlite_stream_t,
-    function: aqlite_host_function_t,
-    data: *mut c_void,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
-    let (function, data) = (non_null(function)?, Data(data));
-    // SAFETY: the caller's function takes this argument.
-    let call = move |()| unsafe { function(data.get()) }.map_err(cause_of);
-    enqueue(system, stream, order, event, &mut |on| on.host_function((), call))
+#[export(waits, command)]
+fn aqlite_stream_host_function(function: Callback<aqlite_host_function_t>) -> hsa_status_t {
+    let function = function.get()?;
+    enqueue(&mut |on| on.host_function((), move |()| function().map_err(cause_of)))
 }
 
 /// Frees one of the runtime's allocations, once all earlier commands have completed.
-#[export(waits)]
-unsafe fn aqlite_stream_free(
-    stream: aqlite_stream_t,
-    address: *mut c_void,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_free(address: *mut c_void) -> hsa_status_t {
     #[export(locks, no_symbol)]
     unsafe fn free(address: *mut c_void) -> hsa_status_t {
         // SAFETY: the caller gave the allocation up.
@@ -279,7 +223,10 @@ unsafe fn aqlite_stream_free(
         is_start,
         HSA_STATUS_ERROR_INVALID_ALLOCATION.because(c"address: not the start of an allocation"),
     )?;
-    aqlite_stream_host_function(system, stream, Some(free), address, order, event)
+    let address = Data(address);
+    // SAFETY: the caller gives the allocation up once the earlier commands have completed.
+    let call = move |()| unsafe { free(address.get()) }.map_err(cause_of);
+    enqueue(&mut |on| on.host_function((), call))
 }
 
 fn word(system: &System, address: *mut c_void, size: usize) -> Result<Word, Failure> {
@@ -292,169 +239,113 @@ fn word(system: &System, address: *mut c_void, size: usize) -> Result<Word, Fail
 
 /// Holds later commands until `(word & mask) condition value`, compared without sign. The word has
 /// 4 or 8 bytes and is aligned; the stream's thread polls it.
-#[export(waits)]
-#[allow(clippy::too_many_arguments)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_wait_value(
-    stream: aqlite_stream_t,
     address: *mut c_void,
     size: usize,
     mask: u64,
     condition: hsa_signal_condition_t,
     value: u64,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (word, condition) =
         (word(system, address, size)?, known(Condition::from_number(condition))?);
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
-        on.wait_value(word, mask, condition, value)
-    })
+    enqueue(&mut |on| unsafe { on.wait_value(word, mask, condition, value) })
 }
 
 /// Stores an aligned word of 4 or 8 bytes, once the writes of all earlier commands are visible.
-#[export(waits)]
-unsafe fn aqlite_stream_write_value(
-    stream: aqlite_stream_t,
-    address: *mut c_void,
-    size: usize,
-    value: u64,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_write_value(address: *mut c_void, size: usize, value: u64) -> hsa_status_t {
     let word = word(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe { on.write_value(word, value) })
+    enqueue(&mut |on| unsafe { on.write_value(word, value) })
 }
 
 /// Holds later commands until `(signal & mask) condition value`. A failed signal fails the command
 /// or, once a barrier-value packet waits for it, faults the queue.
-#[export(waits)]
+#[export(waits, command)]
 fn aqlite_stream_wait_signal(
-    stream: aqlite_stream_t,
     signal: hsa_signal_t,
     mask: hsa_signal_value_t,
     condition: hsa_signal_condition_t,
     value: hsa_signal_value_t,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let (signal, condition) = (signal.get(system)?, known(Condition::from_number(condition))?);
-    enqueue(system, stream, order, event, &mut |on| on.wait_signal(&signal, mask, condition, value))
+    enqueue(&mut |on| on.wait_signal(&signal, mask, condition, value))
 }
 
 /// Stores a signal's value, once all earlier commands have completed.
-#[export(waits)]
-fn aqlite_stream_write_signal(
-    stream: aqlite_stream_t,
-    signal: hsa_signal_t,
-    value: hsa_signal_value_t,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+fn aqlite_stream_write_signal(signal: hsa_signal_t, value: hsa_signal_value_t) -> hsa_status_t {
     let signal = signal.get(system)?;
-    enqueue(system, stream, order, event, &mut |on| on.write_signal(&signal, value))
+    enqueue(&mut |on| on.write_signal(&signal, value))
 }
 
 /// Acquires an external object: maps `size` bytes of a file descriptor, shared, over the memory at
 /// `address`. The address and the offset are multiples of the page size, and so is `size` outside
 /// the runtime's allocations. Freeing an allocation releases what it has acquired. The command fails
 /// over memory that a GPU, a link or another process maps too.
-#[export(waits)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_acquire(
-    stream: aqlite_stream_t,
     descriptor: i32,
     offset: u64,
     address: *mut c_void,
     size: usize,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let address = checked_pages(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
-        on.acquire(descriptor, offset, address, size as u64)
-    })
+    enqueue(&mut |on| unsafe { on.acquire(descriptor, offset, address, size as u64) })
 }
 
 /// Releases an external object, which keeps what was written. The memory reads as zeros again.
-#[export(waits)]
-unsafe fn aqlite_stream_release(
-    stream: aqlite_stream_t,
-    address: *mut c_void,
-    size: usize,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_release(address: *mut c_void, size: usize) -> hsa_status_t {
     let address = checked_pages(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe { on.release(address, size as u64) })
+    enqueue(&mut |on| unsafe { on.release(address, size as u64) })
 }
 
 /// Moves exactly `size` bytes between memory and a file at `offset`, or fails the command with
 /// `HSA_STATUS_ERROR_INVALID_FILE`. The descriptor may be closed at once.
-#[export(waits)]
-#[allow(clippy::too_many_arguments)]
+#[export(waits, command)]
 unsafe fn aqlite_stream_transfer_file(
-    stream: aqlite_stream_t,
     descriptor: i32,
     offset: u64,
     address: *mut c_void,
     size: usize,
     to_file: bool,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let address = checked(system, address, size)?;
     // SAFETY: the program keeps the memory valid until the command has ended.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
+    enqueue(&mut |on| unsafe {
         on.transfer_file(descriptor, offset, address, size as u64, to_file)
     })
 }
 
 /// Sets this stream's counters to zero, and starts them. For a GPU's hardware counters, see
 /// `aqlite_stream_packet`.
-#[export(waits)]
-fn aqlite_stream_begin_counters(
-    stream: aqlite_stream_t,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
-    enqueue(system, stream, order, event, &mut |on| on.begin_counters())
+#[export(waits, command)]
+fn aqlite_stream_begin_counters() -> hsa_status_t {
+    enqueue(&mut |on| on.begin_counters())
 }
 
 /// Stops the counters. `result` is written when the command runs.
-#[export(waits)]
-unsafe fn aqlite_stream_end_counters(
-    stream: aqlite_stream_t,
-    result: Out<aqlite_counters_t>,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_end_counters(result: Out<aqlite_counters_t>) -> hsa_status_t {
     let result = result.pointer()?;
     // SAFETY: the program keeps the result valid until the command has ended. No command writes the
     // reserved words.
-    unsafe {
-        enqueue(system, stream, order, event, &mut |on| {
-            on.end_counters_raw(result.cast::<Counters>())
-        })?;
-        (&raw mut (*result.as_ptr()).reserved).write([0; _]);
-    }
-    Ok(())
+    enqueue(&mut |on| unsafe {
+        let event = on.end_counters_raw(result.cast::<Counters>());
+        event.inspect(|_| (&raw mut (*result.as_ptr()).reserved).write([0; _]))
+    })
 }
 
 /// Passes a 64-byte packet through in order, such as a GPU's performance-counter packet. Its
 /// completion signal is 0.
-#[export(waits)]
-unsafe fn aqlite_stream_packet(
-    stream: aqlite_stream_t,
-    packet: In<c_void>,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
-    // SAFETY: any 64 bytes are a packet.
-    let packet =
-        unsafe { packet.bytes(size_of::<Packet>())?.as_ptr().cast::<Packet>().read_unaligned() };
+#[export(waits, command)]
+unsafe fn aqlite_stream_packet(packet: In<c_void>) -> hsa_status_t {
+    let packet = known(Packet::read_from_bytes(packet.bytes(size_of::<Packet>())?).ok())?;
     // SAFETY: the program vouches for its packet.
-    enqueue(system, stream, order, event, &mut |on| unsafe { on.packet(packet) })
+    enqueue(&mut |on| unsafe { on.packet(packet) })
 }

@@ -57,20 +57,17 @@ fn aqlite_event_timestamps(event: aqlite_event_t, start: Out<u64>, end: Out<u64>
 }
 
 /// Told how a command ended.
-pub type aqlite_event_callback_t = Option<unsafe extern "C" fn(status: CStatus, data: *mut c_void)>;
+pub type aqlite_event_callback_t = fn(status: CStatus);
 
 #[names_arguments]
 fn on_complete(
     system: &System,
     event: aqlite_event_t,
-    callback: aqlite_event_callback_t,
-    data: Data,
+    callback: Callback<aqlite_event_callback_t>,
     wait: Wait,
 ) -> hsa_status_t {
-    let (view, callback) = (event.get(system)?, non_null(callback)?);
-    // SAFETY: the program's function takes these arguments.
-    let call = move |outcome| unsafe { callback(c_status(outcome), data.get()) };
-    Ok(view.on_complete_within(wait, call)?)
+    let (view, callback) = (event.get(system)?, callback.get()?);
+    Ok(view.on_complete_within(wait, move |outcome| callback(c_status(outcome)))?)
 }
 
 /// Has the stream's thread call `callback` once the command has ended. Later commands go on. This
@@ -79,20 +76,18 @@ fn on_complete(
 #[export(waits)]
 fn aqlite_event_on_complete(
     event: aqlite_event_t,
-    callback: aqlite_event_callback_t,
-    data: *mut c_void,
+    callback: Callback<aqlite_event_callback_t>,
 ) -> hsa_status_t {
-    on_complete(system, event, callback, Data(data), Wait::FOREVER)
+    on_complete(system, event, callback, Wait::FOREVER)
 }
 
 /// The same, but a full stream answers `HSA_STATUS_ERROR_RESOURCE_BUSY` instead of waiting for room.
 #[export(locks)]
 fn aqlite_event_try_on_complete(
     event: aqlite_event_t,
-    callback: aqlite_event_callback_t,
-    data: *mut c_void,
+    callback: Callback<aqlite_event_callback_t>,
 ) -> hsa_status_t {
-    on_complete(system, event, callback, Data(data), Wait::NONE)
+    on_complete(system, event, callback, Wait::NONE)
 }
 
 /// Ends a user event, which is a signal that starts at 1. Success lets its dependants run; any

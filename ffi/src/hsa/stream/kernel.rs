@@ -5,7 +5,6 @@ use crate::hsa::native::aqlite_workgroup_t;
 use crate::prelude::*;
 use aqlite_core::abi::{Grid, KernelObject};
 use aqlite_core::runtime::Workgroup;
-use aqlite_core::runtime::stream::Stream;
 use aqlite_core::runtime::stream::{Access, Launch, Parameter, Services};
 use core::mem::MaybeUninit;
 
@@ -79,59 +78,39 @@ const _: () = assert!(
         && size_of::<aqlite_access_t>() == size_of::<Access>()
 );
 
-/// An `aqlite_kernel_launch_t` that has been checked.
-pub(super) struct KernelLaunch<'a> {
-    given: &'a aqlite_kernel_launch_t,
-    device_queue: Option<Stream>,
-    parameters: In<Parameter<'a>>,
-    accesses: In<Access>,
-}
+/// Checks a launch, and passes `submit` its kernel, its options, its parameters and, if they are
+/// declared, its accesses.
+#[inline]
+#[names_arguments]
+pub(super) fn with_launch<R>(
+    system: &System,
+    launch: In<aqlite_kernel_launch_t>,
+    submit: impl FnOnce(KernelObject, Launch<'_>, &[Parameter<'_>], Option<&[Access]>) -> R,
+) -> Result<R, Failure> {
+    let mut spare = MaybeUninit::uninit();
+    let given = launch.current(&mut spare)?;
+    ensure(given.flags < 2 * AQLITE_KERNEL_PRINTS, c"launch: an unknown flag is set")?;
+    let queue = (given.device_queue.handle != 0).then(|| given.device_queue.get(system));
+    let queue = blame(queue.transpose(), c"launch.device_queue")?;
+    let (parameters, accesses) =
+        (In::from(given.parameters.cast()), In::from(given.accesses.cast()));
+    let parameters = blame(parameters.slice(given.parameter_count as usize), c"launch.parameters")?;
+    let declared = blame(accesses.slice(given.access_count as usize), c"launch.accesses")?;
 
-impl<'a> KernelLaunch<'a> {
-    #[inline]
-    pub fn new(system: &System, given: &'a aqlite_kernel_launch_t) -> Result<Self, Failure> {
-        ensure(given.flags < 2 * AQLITE_KERNEL_PRINTS, c"launch: an unknown flag is set")?;
-        let device_queue = (given.device_queue.handle != 0).then(|| given.device_queue.get(system));
-        Ok(Self {
-            given,
-            device_queue: blame(device_queue.transpose(), c"launch.device_queue")?,
-            parameters: In::from(given.parameters.cast()),
-            accesses: In::from(given.accesses.cast()),
-        })
+    let grid = Grid {
+        dimensions: given.dimensions,
+        ..Grid::new_3d(given.grid_size, given.workgroup_size)
+    };
+    let mut options = Launch::new(grid).group_memory(given.group_bytes);
+    if given.flags & AQLITE_KERNEL_COOPERATIVE != 0 {
+        options = options.cooperative();
     }
-
-    pub fn kernel(&self) -> KernelObject {
-        KernelObject(self.given.kernel_object)
+    if given.flags & AQLITE_KERNEL_PRINTS != 0 {
+        options = options.printing();
     }
-
-    #[inline]
-    pub fn launch(&self) -> Launch<'_> {
-        let Self { given, device_queue, .. } = self;
-        let grid = Grid {
-            dimensions: given.dimensions,
-            ..Grid::new_3d(given.grid_size, given.workgroup_size)
-        };
-        let mut launch = Launch::new(grid).group_memory(given.group_bytes);
-        if given.flags & AQLITE_KERNEL_COOPERATIVE != 0 {
-            launch = launch.cooperative();
-        }
-        if given.flags & AQLITE_KERNEL_PRINTS != 0 {
-            launch = launch.printing();
-        }
-        device_queue.as_ref().map_or(launch, |queue| launch.device_queue(queue))
-    }
-
-    /// The parameters, and the accesses if they are declared.
-    #[inline]
-    pub fn arguments(&self) -> Result<(&[Parameter<'a>], Option<&[Access]>), Failure> {
-        let parameters = blame(
-            self.parameters.slice(self.given.parameter_count as usize),
-            c"launch.parameters",
-        )?;
-        let accesses =
-            blame(self.accesses.slice(self.given.access_count as usize), c"launch.accesses")?;
-        Ok((parameters, (!self.accesses.is_null()).then_some(accesses)))
-    }
+    let options = queue.as_ref().map_or(options, |queue| options.device_queue(queue));
+    let accesses = (!accesses.is_null()).then_some(declared);
+    Ok(submit(KernelObject(given.kernel_object), options, parameters, accesses))
 }
 
 /// Launches a kernel. Arguments above half the kernarg ring are refused with
@@ -144,13 +123,12 @@ unsafe fn aqlite_stream_launch(
     event: Out<aqlite_event_t>,
 ) -> hsa_status_t {
     let system = &*crate::boundary::instance::Guard::new()?;
-    let mut spare = MaybeUninit::uninit();
-    let checked = KernelLaunch::new(system, launch.current(&mut spare)?)?;
-    let (parameters, accesses) = checked.arguments()?;
-    // SAFETY: the program vouches for its kernel, arguments and accesses.
-    enqueue(system, stream, order, event, &mut |on| unsafe {
-        on.launch_raw(checked.kernel(), checked.launch(), parameters, accesses)
-    })
+    with_launch(system, launch, |kernel, options, parameters, accesses| {
+        // SAFETY: the program vouches for its kernel, arguments and accesses.
+        enqueue(system, stream, order, event, &mut |on| unsafe {
+            on.launch_raw(kernel, options, parameters, accesses)
+        })
+    })?
 }
 
 /// Gives an agent's default device queue, which the runtime destroys. One that has faulted is
@@ -163,15 +141,13 @@ fn aqlite_stream_default_device_queue(
     let agent = agent.get(system)?;
     #[cfg(feature = "kfd")]
     if let Some(gpu) = agent.gpu() {
-        let handle = gpu.device_queue()?.id();
-        return stream.set(aqlite_stream_t::new(handle));
+        return stream.set(aqlite_stream_t::new(gpu.device_queue()?.id()));
     }
     require(
         agent.is_cpu_agent(),
         HSA_STATUS_ERROR_INVALID_AGENT.because(c"agent: has no device queue"),
     )?;
-    let handle = system.runtime().device_queue()?.id();
-    stream.set(aqlite_stream_t::new(handle))
+    stream.set(aqlite_stream_t::new(system.runtime().device_queue()?.id()))
 }
 
 /// # Safety

@@ -3,9 +3,7 @@
 mod commands;
 mod event;
 mod kernel;
-mod recording;
-
-pub use recording::drop_recordings;
+pub mod recording;
 
 use super::handles::Kind;
 use crate::prelude::*;
@@ -82,7 +80,7 @@ c_growing! {
         /// The 32-bit words at `cu_mask`.
         cu_mask_words: u32,
         /// The compute units that it may use. Default: all.
-        cu_mask: *const u32,
+        cu_mask: In<u32>,
     }
 }
 
@@ -98,11 +96,11 @@ pub struct aqlite_order_t {
     /// The length of `signals`.
     pub signal_count: u32,
     /// Commands of any stream. If one fails, so does this command.
-    pub events: *const aqlite_event_t,
+    pub events: In<aqlite_event_t>,
     /// Signals for `aqlite_user_event_set`. The command is held on the host until they are 0.
-    pub user_events: *const hsa_signal_t,
+    pub user_events: In<hsa_signal_t>,
     /// External signals, which barrier packets await at 0.
-    pub signals: *const hsa_signal_t,
+    pub signals: In<hsa_signal_t>,
     /// Must be 0.
     pub reserved: [u64; 3],
 }
@@ -142,14 +140,14 @@ fn enqueue(
     event: Out<aqlite_event_t>,
     command: Command<'_>,
 ) -> hsa_status_t {
-    let stream = stream.get(system)?;
-    let observed = stream.observed();
-    let base: &Enqueue<'_> = if event.is_null() { &stream } else { &observed };
-    let enqueued = match order.get() {
-        Ok(order) => enqueue_ordered(system, base, order, command)?,
-        Err(_) => command(base)?,
-    };
-    event.set_if_wanted(enqueued.into());
+    let enqueued = system.runtime().lend_stream(Kind::Stream.decode(stream.handle), |stream| {
+        let base = if event.is_null() { stream } else { &stream.observed() };
+        match order.get() {
+            Ok(order) => enqueue_ordered(system, base, order, command),
+            Err(_) => Ok(command(base)?),
+        }
+    });
+    event.set_if_wanted(enqueued.or_status(HSA_STATUS_ERROR_INVALID_QUEUE)??.into());
     Ok(())
 }
 
@@ -160,18 +158,14 @@ fn enqueue_ordered(
     command: Command<'_>,
 ) -> Result<Event, Failure> {
     const TOO_LONG: &core::ffi::CStr = c"order: more than 64 things to wait for";
-    let (events, users, external) =
-        (In::from(order.events), In::from(order.user_events), In::from(order.signals));
-    let (users, external) = (
-        users.slice(order.user_event_count as usize)?,
-        external.slice(order.signal_count as usize)?,
-    );
+    let users = order.user_events.slice(order.user_event_count as usize)?;
+    let external = order.signals.slice(order.signal_count as usize)?;
     let mut signals: Vec<Signal, MAX_WAIT_LIST> = Vec::new();
     for signal in users.iter().chain(external) {
         ensure(signals.push(signal.get(system)?).is_ok(), TOO_LONG)?;
     }
     let mut list: Vec<After<'_>, MAX_WAIT_LIST> = Vec::new();
-    for event in events.slice(order.event_count as usize)? {
+    for event in order.events.slice(order.event_count as usize)? {
         ensure(list.push(Event::from(*event).into()).is_ok(), TOO_LONG)?;
     }
     for (index, signal) in signals.iter().enumerate() {
@@ -182,12 +176,11 @@ fn enqueue_ordered(
     let unknown = order.reserved.iter().fold(0, |bits, word| bits | word);
     ensure(order.flags < 2 * AQLITE_ORDER_SYSTEM_SCOPE, c"order: an unknown flag is set")?;
     ensure(unknown == 0, c"order: a reserved word is not 0")?;
-    let waiting = base.after(&list);
-    let timed = waiting.within(if has(AQLITE_ORDER_TRY) { Wait::NONE } else { Wait::FOREVER });
-    let drained = timed.drained();
-    let drained = if has(AQLITE_ORDER_DRAIN) { &drained } else { &timed };
-    let system = drained.system_scope();
-    Ok(command(if has(AQLITE_ORDER_SYSTEM_SCOPE) { &system } else { drained })?)
+    let on = &base.after(&list);
+    let on = if has(AQLITE_ORDER_TRY) { &on.try_now() } else { on };
+    let on = if has(AQLITE_ORDER_DRAIN) { &on.drained() } else { on };
+    let on = if has(AQLITE_ORDER_SYSTEM_SCOPE) { &on.system_scope() } else { on };
+    Ok(command(on)?)
 }
 
 fn create(
@@ -196,38 +189,26 @@ fn create(
     open: &dyn Fn(&Options<'_>) -> Result<Stream, Failure>,
 ) -> hsa_status_t {
     stream.check()?;
-    let mut options = Options::new();
-    let mask: In<u32>;
-    if !given.is_null() {
-        let given = given.read()?;
-        let has = |flag: u32| given.flags & flag != 0;
-        ensure(
-            given.flags < 2 * AQLITE_STREAM_NO_HAZARD_TRACKING,
-            c"options: an unknown flag is set",
-        )?;
-        if has(AQLITE_STREAM_NO_HAZARD_TRACKING) {
-            // SAFETY: the caller asks for it.
-            options = unsafe { options.without_hazard_tracking() };
-        }
-        (options.worker, options.profiling) =
-            (has(AQLITE_STREAM_WORKER), has(AQLITE_STREAM_PROFILING));
-        (options.cooperative, options.spin_only) =
-            (has(AQLITE_STREAM_COOPERATIVE), has(AQLITE_STREAM_SPIN_ONLY));
-        options.priority = match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY))
-        {
-            (false, false) => Priority::Normal,
-            (true, false) => Priority::Low,
-            (false, true) => Priority::High,
-            (true, true) => {
-                return Err(invalid(c"options: both priorities are set"));
-            }
-        };
-        mask = given.cu_mask.into();
-        options.cu_mask = mask.slice(given.cu_mask_words as usize)?;
-        set_unless_zero(&mut options.kernarg_bytes, given.kernarg_bytes);
-        set_unless_zero(&mut options.print_bytes, given.print_bytes);
-        set_unless_zero(&mut options.print_to, given.print_to);
+    let given = if given.is_null() { aqlite_stream_options_t::ZERO } else { given.read()? };
+    let (mut options, has) = (Options::new(), |flag: u32| given.flags & flag != 0);
+    ensure(given.flags < 2 * AQLITE_STREAM_NO_HAZARD_TRACKING, c"options: an unknown flag is set")?;
+    if has(AQLITE_STREAM_NO_HAZARD_TRACKING) {
+        // SAFETY: the flag is the program's word that declared accesses never conflict.
+        options = unsafe { options.without_hazard_tracking() };
     }
+    options.worker = has(AQLITE_STREAM_WORKER);
+    options.profiling = has(AQLITE_STREAM_PROFILING);
+    options.cooperative = has(AQLITE_STREAM_COOPERATIVE);
+    options.spin_only = has(AQLITE_STREAM_SPIN_ONLY);
+    options.priority = match (has(AQLITE_STREAM_LOW_PRIORITY), has(AQLITE_STREAM_HIGH_PRIORITY)) {
+        (false, false) => Priority::Normal,
+        (true, false) => Priority::Low,
+        (false, true) => Priority::High,
+        (true, true) => return Err(invalid(c"options: both priorities are set")),
+    };
+    options.cu_mask = given.cu_mask.slice(given.cu_mask_words as usize)?;
+    (options.kernarg_bytes, options.print_bytes) = (given.kernarg_bytes, given.print_bytes);
+    set_unless_zero(&mut options.print_to, given.print_to);
     stream.set(aqlite_stream_t::new(open(&options)?.into_raw()))
 }
 
@@ -304,46 +285,33 @@ fn aqlite_stream_force_profiling(on: bool) -> hsa_status_t {
 }
 
 /// Told of a stream's activity, on the thread that causes it. `bytes` and `event` are a copy's.
-pub type aqlite_stream_observer_t = Option<
-    unsafe extern "C" fn(
-        stream: aqlite_stream_t,
-        activity: aqlite_stream_activity_t,
-        bytes: u64,
-        event: aqlite_event_t,
-        data: *mut c_void,
-    ),
->;
+pub type aqlite_stream_observer_t = fn(
+    stream: aqlite_stream_t,
+    activity: aqlite_stream_activity_t,
+    bytes: u64,
+    event: aqlite_event_t,
+);
 
 /// Sets the one stream observer, or with null removes it. The one before may still be in a call.
 #[export(locks)]
-fn aqlite_stream_observe(observer: aqlite_stream_observer_t, data: *mut c_void) -> hsa_status_t {
-    static OBSERVER: Mutex<Option<(aqlite_stream_observer_t, Data)>> = Mutex::new(None);
-    fn tell(handle: u64, activity: Activity) {
-        let observer = *OBSERVER.lock(PLATFORM);
-        let (activity, bytes, opaque) = match activity {
-            Activity::Created => (AQLITE_STREAM_CREATED, 0, [0; 2]),
-            Activity::Destroyed => (AQLITE_STREAM_DESTROYED, 0, [0; 2]),
-            Activity::Copy { direction, bytes, event } => (
-                AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32,
-                bytes,
-                aqlite_event_t::from(event).opaque,
-            ),
+fn aqlite_stream_observe(observer: Callback<aqlite_stream_observer_t>) -> hsa_status_t {
+    static OBSERVER: Mutex<Option<Callback<aqlite_stream_observer_t>>> = Mutex::new(None);
+    fn tell(stream: u64, activity: Activity) {
+        const NONE: aqlite_event_t = aqlite_event_t { opaque: [0; 2] };
+        let (activity, bytes, event) = match activity {
+            Activity::Created => (AQLITE_STREAM_CREATED, 0, NONE),
+            Activity::Destroyed => (AQLITE_STREAM_DESTROYED, 0, NONE),
+            Activity::Copy { direction, bytes, event } => {
+                (AQLITE_STREAM_COPY_HOST_TO_HOST + direction as u32, bytes, event.into())
+            }
             _ => return,
         };
-        if let Some((Some(observer), data)) = observer {
-            // SAFETY: the caller's function takes these arguments.
-            unsafe {
-                observer(
-                    aqlite_stream_t::new(handle),
-                    activity,
-                    bytes,
-                    aqlite_event_t { opaque },
-                    data.get(),
-                )
-            };
+        let observer = *OBSERVER.lock(PLATFORM);
+        if let Some(Ok(observer)) = observer.map(|observer| observer.get()) {
+            observer(aqlite_stream_t::new(stream), activity, bytes, event);
         }
     }
-    *OBSERVER.lock(PLATFORM) = Some((observer, Data(data)));
-    system.runtime().observe_streams(observer.map(|_| &tell as _));
+    *OBSERVER.lock(PLATFORM) = Some(observer);
+    system.runtime().observe_streams(observer.get().is_ok().then_some(&tell));
     Ok(())
 }

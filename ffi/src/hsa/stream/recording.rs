@@ -1,13 +1,13 @@
 //! Recordings, and their replay.
 
 use super::commands::{copy_of, fill_of, linear};
-use super::kernel::{KernelLaunch, aqlite_kernel_launch_t};
+use super::kernel::{aqlite_kernel_launch_t, with_launch};
 use super::{aqlite_event_t, aqlite_order_t, aqlite_stream_t, enqueue};
 use crate::hsa::handles::Kind;
 use crate::prelude::*;
 use aqlite_core::runtime::stream::{Node, Recording};
 use aqlite_core::runtime::system::{FreeCallback, PoolKind};
-use core::mem::{MaybeUninit, transmute};
+use core::mem::transmute;
 use core::ptr::with_exposed_provenance_mut;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
@@ -77,11 +77,8 @@ fn aqlite_recording_create(
 ) -> hsa_status_t {
     let made = stream.get(system)?.recording(size)?;
     recording.check()?;
-    let address = system.allocate(
-        non_null(system.host_pool(PoolKind::Fine))?,
-        size_of::<Recording>(),
-        false,
-    )?;
+    let pool = non_null(system.host_pool(PoolKind::Fine))?;
+    let address = system.allocate(pool, size_of::<Recording>(), false)?;
     // SAFETY: the allocation is new and large enough.
     unsafe {
         system.watch(address, release, 0).inspect_err(|_| _ = system.free(address))?;
@@ -110,15 +107,12 @@ unsafe fn aqlite_recording_launch(
     node: Out<aqlite_node_t>,
 ) -> hsa_status_t {
     let recording = recording.get(system)?;
-    let mut spare = MaybeUninit::uninit();
-    let checked = KernelLaunch::new(system, launch.current(&mut spare)?)?;
-    let (parameters, accesses) = checked.arguments()?;
     // SAFETY: the program vouches for its kernel, arguments and accesses. A node is three words.
-    unsafe {
-        let recorded =
-            (*recording).launch_raw(checked.kernel(), checked.launch(), parameters, accesses)?;
-        node.set_if_wanted(transmute::<Node<[u8]>, aqlite_node_t>(recorded));
-    }
+    let recorded = with_launch(system, launch, |kernel, options, parameters, accesses| unsafe {
+        let recorded = (*recording).launch_raw(kernel, options, parameters, accesses);
+        recorded.map(|node| transmute::<Node<[u8]>, aqlite_node_t>(node))
+    })?;
+    node.set_if_wanted(recorded?);
     Ok(())
 }
 
@@ -167,14 +161,9 @@ unsafe fn aqlite_recording_patch(
 }
 
 /// Replays a recording as ready-made packets, behind one doorbell if they fit the ring.
-#[export(waits)]
-unsafe fn aqlite_stream_replay(
-    stream: aqlite_stream_t,
-    recording: aqlite_recording_t,
-    order: In<aqlite_order_t>,
-    event: Out<aqlite_event_t>,
-) -> hsa_status_t {
+#[export(waits, command)]
+unsafe fn aqlite_stream_replay(recording: aqlite_recording_t) -> hsa_status_t {
     // SAFETY: the caller changes the recording only between replays.
     let recording = unsafe { &*recording.get(system)? };
-    enqueue(system, stream, order, event, &mut |on| on.replay(recording))
+    enqueue(&mut |on| on.replay(recording))
 }

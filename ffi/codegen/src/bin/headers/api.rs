@@ -258,7 +258,8 @@ impl Api {
     ) -> syn::Result<()> {
         self.note_age(&signature.ident, attributes);
         let mut doc = doc(attributes);
-        let options: Options = syn::parse2(arguments)?;
+        let (options, signature): (Options, _) = (syn::parse2(arguments)?, &mut signature.clone());
+        options.complete(signature);
         for spelling in options.spellings(signature) {
             let parameters = c::parameters(&spelling.parameters(signature));
             let (names, types): (Vec<_>, Vec<_>) = parameters.iter().cloned().unzip();
