@@ -5,12 +5,14 @@
 use crate::prelude::*;
 use aqlite_core::Signal;
 
-/// # Safety
-/// `handle` names a signal.
-#[inline(always)]
-unsafe fn at<'a>(handle: hsa_signal_t) -> &'a Signal {
-    // SAFETY: a signal's handle is its address.
-    unsafe { &*core::ptr::with_exposed_provenance(handle.handle as usize) }
+impl core::ops::Deref for Live<hsa_signal_t> {
+    type Target = Signal;
+
+    #[inline(always)]
+    fn deref(&self) -> &Signal {
+        // SAFETY: HSA requires the handle to name a signal, and a signal's handle is its address.
+        unsafe { &*core::ptr::with_exposed_provenance(self.handle().handle as usize) }
+    }
 }
 
 /// With no OS a full fence follows each update anyway, so one body serves every order.
@@ -21,83 +23,72 @@ const fn for_update(order: Order) -> Order {
 
 /// Reads the value.
 #[export(anywhere, relaxed, scacquire, acquire)]
-unsafe fn hsa_signal_load(signal: hsa_signal_t, order: Order) -> hsa_signal_value_t {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.load(order)
+fn hsa_signal_load(signal: Live<hsa_signal_t>, order: Order) -> hsa_signal_value_t {
+    signal.load(order)
 }
 
 /// Sets the value and wakes what waits for it. On a doorbell, it rings.
 #[export(anywhere, relaxed, screlease, release)]
-unsafe fn hsa_signal_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.store(value, order);
+fn hsa_signal_store(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.store(value, order);
     // A doorbell runs interceptors.
     crate::boundary::stop_exceptions();
 }
 
 /// Sets the value and wakes nobody.
 #[export(anywhere, relaxed, screlease)]
-unsafe fn hsa_signal_silent_store(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.store_silently(value, order);
+fn hsa_signal_silent_store(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.store_silently(value, order);
 }
 
 /// Sets the value, and returns the old one.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_exchange(
-    signal: hsa_signal_t,
+fn hsa_signal_exchange(
+    signal: Live<hsa_signal_t>,
     value: hsa_signal_value_t,
     order: Order,
 ) -> hsa_signal_value_t {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.swap(value, for_update(order))
+    signal.swap(value, for_update(order))
 }
 
 /// Sets the value if it is `expected`, and returns the old one.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_cas(
-    signal: hsa_signal_t,
+fn hsa_signal_cas(
+    signal: Live<hsa_signal_t>,
     expected: hsa_signal_value_t,
     value: hsa_signal_value_t,
     order: Order,
 ) -> hsa_signal_value_t {
-    // SAFETY: HSA requires the handle to name a signal.
-    let (Ok(old) | Err(old)) =
-        unsafe { at(signal) }.compare_exchange(expected, value, for_update(order));
+    let (Ok(old) | Err(old)) = signal.compare_exchange(expected, value, for_update(order));
     old
 }
 
 /// Adds to the value.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_add(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.fetch_add(value, for_update(order));
+fn hsa_signal_add(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.fetch_add(value, for_update(order));
 }
 
 /// Subtracts from the value.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_subtract(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.fetch_sub(value, for_update(order));
+fn hsa_signal_subtract(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.fetch_sub(value, for_update(order));
 }
 
 /// Clears the bits that `value` lacks.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_and(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.fetch_and(value, for_update(order));
+fn hsa_signal_and(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.fetch_and(value, for_update(order));
 }
 
 /// Sets the bits of `value`.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_or(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.fetch_or(value, for_update(order));
+fn hsa_signal_or(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.fetch_or(value, for_update(order));
 }
 
 /// Flips the bits of `value`.
 #[export(anywhere, relaxed, scacquire, screlease, scacq_screl, acquire, release, acq_rel)]
-unsafe fn hsa_signal_xor(signal: hsa_signal_t, value: hsa_signal_value_t, order: Order) {
-    // SAFETY: HSA requires the handle to name a signal.
-    unsafe { at(signal) }.fetch_xor(value, for_update(order));
+fn hsa_signal_xor(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    signal.fetch_xor(value, for_update(order));
 }
