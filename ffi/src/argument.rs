@@ -83,7 +83,7 @@ impl Data {
 }
 
 /// A function of C's, which may be null, with its `void *` data. `S` is its signature without the
-/// data, which it takes last.
+/// data, which it takes last. A raw pointer in `S` is a handle; memory is passed by reference.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Callback<S>(Option<unsafe extern "C" fn()>, Data, PhantomData<S>);

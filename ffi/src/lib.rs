@@ -70,4 +70,5 @@ mod prelude {
     #[cfg(feature = "hsa")]
     pub use aqlite_core::runtime::system::System;
     pub use aqlite_ffi_codegen::{export, names_arguments};
+    pub use core::ffi::{c_char, c_int, c_void};
 }

@@ -201,7 +201,8 @@ unsafe fn aqlite_link_server_init(
     offer: In<aqlite_link_offer_t>,
 ) -> hsa_status_t {
     let (serving, offer) = (server.pointer()?.as_ptr(), offer.read()?);
-    // SAFETY: the storage, the region and the kernels are the server's for as long as it is used.
+    // SAFETY: the storage, the region and the kernels are the server's for as long as it is used,
+    // which is what the fields' erased lifetimes stand for.
     unsafe {
         (&raw mut (*serving).transport).write(transport.read()?);
         let transport = &(*serving).transport;

@@ -44,14 +44,15 @@ pub fn config() -> Config {
     config
 }
 
-fn words() -> &'static ThreadWords {
+/// The calling thread's words, lent for one call of a hook.
+fn words(hooks: &Hooks) -> &ThreadWords {
     if require_platform().is_err() {
         return &CORE_WORDS[0];
     }
     // SAFETY: the hook gives this thread's own array, which is large enough, starts
     // as nulls and lasts as long as the thread.
     let given = unsafe { platform().thread_words.map(|words| &*words().cast()) };
-    given.or_else(|| CORE_WORDS.get(Hooks.thread_id())).unwrap_or_else(|| {
+    given.or_else(|| CORE_WORDS.get(hooks.thread_id())).unwrap_or_else(|| {
         // The log needs no words.
         aqlite_core::log!(Error, "a thread id is above AQLITE_MAX_CORES: set thread_words");
         abort()
@@ -66,11 +67,11 @@ unsafe impl Os for Hooks {
     }
 
     fn thread_word(&self, slot: ThreadSlot) -> *mut () {
-        words().get(slot)
+        words(self).get(slot)
     }
 
     unsafe fn set_thread_word(&self, slot: ThreadSlot, value: *mut ()) {
-        words().set(slot, value);
+        words(self).set(slot, value);
     }
 
     fn print(&self, _console: Console, text: &[u8]) {

@@ -1,7 +1,5 @@
 //! Agents, caches and instruction sets.
 
-use super::*;
-
 c_handles!(hsa_agent_t, hsa_cache_t, hsa_isa_t, hsa_wavefront_t);
 
 c_enums! {

@@ -1,6 +1,6 @@
 //! Code objects, executables and their symbols.
 
-use super::*;
+use core::ffi::c_int;
 
 c_handles!(
     hsa_code_object_reader_t,

@@ -1,6 +1,7 @@
 //! System events.
 
-use super::*;
+use super::agent::*;
+use crate::failure::CStatus;
 
 pub type hsa_amd_system_event_callback_t = fn(event: &hsa_amd_event_t) -> CStatus;
 

@@ -1,6 +1,7 @@
 //! AMD's loader extension.
 
-use super::*;
+use super::{agent::*, code_object::*};
+use core::ffi::c_void;
 
 c_enums! {
     enum hsa_ven_amd_loader_code_object_storage_type_t {

@@ -1,6 +1,8 @@
 //! Regions, pools, pointers and copies.
 
-use super::*;
+use super::{agent::*, system::*};
+use crate::argument::In;
+use core::ffi::c_void;
 
 c_handles!(hsa_region_t, hsa_amd_memory_pool_t);
 

@@ -16,9 +16,6 @@ mod signal;
 mod system;
 mod unsupported;
 
-use crate::argument::{In, Info};
-use crate::failure::CStatus;
-pub use core::ffi::{c_char, c_int, c_void};
 pub use {agent::*, code_object::*, event::*, loader::*, memory::*, packet::*, queue::*};
 pub use {sampling::*, signal::*, system::*, unsupported::*};
 

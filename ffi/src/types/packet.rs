@@ -1,6 +1,7 @@
 //! AQL packets.
 
-use super::*;
+use super::{queue::*, signal::*};
+use core::ffi::c_void;
 
 pub type hsa_amd_packet_type8_t = u8;
 

@@ -1,6 +1,7 @@
 //! Queues and interception.
 
-use super::*;
+use super::{agent::*, signal::*};
+use core::ffi::c_void;
 
 pub type hsa_queue_type32_t = u32;
 

@@ -1,6 +1,8 @@
 //! AMD's PC-sampling extension.
 
-use super::*;
+use crate::argument::Info;
+use crate::failure::CStatus;
+use core::ffi::c_void;
 
 c_handles!(hsa_ven_amd_pcs_t);
 

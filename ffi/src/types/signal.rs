@@ -1,7 +1,5 @@
 //! Signals.
 
-use super::*;
-
 c_handles!(hsa_signal_t, hsa_signal_group_t);
 
 pub type hsa_signal_value_t = i64;

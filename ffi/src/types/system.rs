@@ -1,7 +1,5 @@
 //! The system and its extensions.
 
-use super::*;
-
 c_enums! {
     enum hsa_endianness_t {
         HSA_ENDIANNESS_LITTLE = 0,

@@ -1,6 +1,7 @@
 //! Images and the finalizer, which aqlite does not offer; virtual memory; and IPC.
 
-use super::*;
+use super::{agent::*, memory::*, system::*};
+use core::ffi::{c_int, c_void};
 
 c_handles!(hsa_ext_image_t, hsa_ext_sampler_t, hsa_amd_vmem_alloc_handle_t, hsa_ext_program_t);
 
