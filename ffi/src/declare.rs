@@ -64,7 +64,6 @@ macro_rules! c_storage {
 }
 
 /// The minor versions of an extension's table of calls. Each lists what it adds to the one before.
-#[allow(unused_macros, reason = "the extensions are features")]
 macro_rules! c_tables {
     ($(enum $version:ident { $($call:ident,)* })*) => {
         /// Writes as much of the table as fits `length` bytes, or else that of version 1.`minor`.

@@ -17,7 +17,7 @@
 // Without every feature, some of the shared helpers have no caller.
 #![cfg_attr(
     not(all(feature = "tool-loader", feature = "stream")),
-    allow(dead_code, unused_imports)
+    allow(dead_code, unused_imports, unused_macros)
 )]
 
 // Only the workspace's own checks build this crate with unwinding, which needs `std`.
