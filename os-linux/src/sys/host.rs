@@ -1,13 +1,12 @@
 //! What Linux says about the machine.
 
-pub(super) use super::read_file as read;
-use super::{Errno, checked};
+use super::{Errno, checked, read_file};
 use aqlite_core::runtime::os::HostInfo;
 use core::ffi::{CStr, c_int};
 
 pub fn describe() -> HostInfo {
     let buffer = &mut [0; 512];
-    let text = read(format_args!("/proc/cpuinfo"), buffer).unwrap_or_default();
+    let text = read_file(format_args!("/proc/cpuinfo"), buffer).unwrap_or_default();
     let mut host = HostInfo {
         name: field(text, b"model name").iter().copied().take(63).collect(),
         cores: setting(libc::_SC_NPROCESSORS_ONLN) as u32,
@@ -54,11 +53,6 @@ pub fn variable(name: &CStr) -> Option<&CStr> {
     }
 }
 
-#[cfg(feature = "kfd")]
-pub(super) fn open(path: core::fmt::Arguments<'_>, flags: c_int) -> Result<c_int, Errno> {
-    super::Descriptor::open(&super::CText::new(path)?, flags).map(super::Descriptor::keep)
-}
-
 pub(super) fn setting(name: c_int) -> usize {
     // SAFETY: the call has no preconditions.
     unsafe { libc::sysconf(name) }.max(0) as usize
@@ -77,7 +71,7 @@ fn field<'a>(text: &'a [u8], key: &[u8]) -> &'a [u8] {
 
 fn cache_attribute<'a>(index: u8, name: &str, buffer: &'a mut [u8]) -> &'a [u8] {
     let path = format_args!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}");
-    read(path, buffer).unwrap_or_default()
+    read_file(path, buffer).unwrap_or_default()
 }
 
 /// Writes the kernel's release and the machine's architecture.

@@ -1,7 +1,6 @@
 //! Mappings, and the anonymous ones from which the runtime's memory comes by default.
 
-pub(super) use super::errno;
-use super::{Errno, checked};
+use super::{Errno, checked, errno};
 use aqlite_core::log;
 use aqlite_core::runtime::{Memory, PAGE};
 use core::ffi::{c_int, c_void};

@@ -315,23 +315,6 @@ impl Allocations {
             .ok_or(Error::Driver)
     }
 
-    /// Frees the allocation that starts at `address`, if `has_owner` says truly whether it has an
-    /// owner.
-    ///
-    /// # Safety
-    /// As for [`Allocations::free_if`].
-    #[cfg(feature = "kfd")]
-    pub unsafe fn free(
-        &self,
-        address: usize,
-        has_owner: bool,
-        before: &dyn Fn(Range<usize>),
-    ) -> Result<()> {
-        let is_chosen = |record: &Record| record.owner.is_some() == has_owner && !record.is_virtual;
-        // SAFETY: the two contracts are the same.
-        unsafe { self.free_if(address, &is_chosen, before) }
-    }
-
     /// Frees the allocation that starts at `address`, if `is_chosen` accepts it. Once no look-up
     /// finds it, and before its memory goes, `before` and its watches are called.
     ///
