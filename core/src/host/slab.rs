@@ -608,14 +608,6 @@ impl<'a, T: Item> Ref<'a, T> {
         Some(key)
     }
 
-    /// A [kept](Item::IS_KEPT) value, for as long as the slab lives.
-    #[inline(always)]
-    pub fn get(&self) -> &'a T {
-        const { assert!(T::IS_KEPT) };
-        // SAFETY: `fill` wrote the value, and a kept one is never written again.
-        unsafe { self.0.value.as_ref() }
-    }
-
     /// Leaves the reference counted, for [`Slab::ref_from_index`].
     #[inline]
     pub fn into_index(this: Self) -> u32 {

@@ -152,18 +152,12 @@ impl<'a> Ring<'a> {
         unsafe { self.slots.get_unchecked(id as usize & (self.slots.len() - 1)) }
     }
 
-    /// Starts taking the cache line of slot `id`, for a write.
-    #[inline(always)]
-    pub(crate) fn prefetch_slot(&self, id: u64) {
-        self.slot(id).prefetch_for_write();
-    }
-
     /// Starts taking the cache line of slot `id`, if it is free. An atomic read-modify-write waits
     /// for earlier stores, so without this each packet pays a full miss.
     #[inline]
     fn prefetch_free(&self, id: u64, known_read: u64) {
         if id.wrapping_sub(known_read) < u64::from(self.size()) {
-            self.prefetch_slot(id);
+            self.slot(id).prefetch_for_write();
         }
     }
 

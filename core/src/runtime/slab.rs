@@ -74,23 +74,6 @@ impl<T: Item> Slab<T> {
     pub fn with(self, set: impl for<'a> FnOnce(host::Slab<'a, T>) -> host::Slab<'a, T>) -> Self {
         Self { slab: set(self.slab), ..self }
     }
-
-    /// The slab for references that are stored.
-    ///
-    /// # Safety
-    /// The slab does not move, and outlives every use of such a reference. That holds for a slab in
-    /// a part and a reference in a later part, or beside a counted handle.
-    #[inline(always)]
-    pub unsafe fn unbound(&self) -> &'static host::Slab<'static, T> {
-        // SAFETY: the caller keeps the slab.
-        unsafe { &*core::ptr::from_ref(&self.slab) }
-    }
-
-    /// The slab, for references that last as long as this borrow.
-    #[inline(always)]
-    pub fn slots(&self) -> &host::Slab<'_, T> {
-        &self.slab
-    }
 }
 
 impl<T> Deref for Slab<T> {

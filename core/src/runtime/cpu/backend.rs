@@ -20,7 +20,7 @@ impl AgentOps for Part<Cpu> {
 impl Backend for Part<Cpu> {
     fn raise(&self, entry: &Entry, cause: Error) {
         self.scheduler.queue(entry.index).inspect(|it| it.set_trait(Traits::HALTED, true));
-        entry.queue.raise(cause);
+        entry.queue().raise(cause);
         self.scheduler.activate(entry.index);
     }
 
@@ -36,11 +36,11 @@ impl Backend for Part<Cpu> {
 
     /// A kernel that is being stopped must not wait either: two may be closing each other's queues.
     fn is_calling(&self, entry: &Entry) -> bool {
-        Running::holds_up(&entry.queue) || Running::is_being_stopped()
+        Running::holds_up(entry.queue()) || Running::is_being_stopped()
     }
 
     fn is_quiet(&self, entry: &Entry) -> bool {
-        self.closer().drain(entry.index, entry.queue.fault().unwrap_or(Error::Closed))
+        self.closer().drain(entry.index, entry.queue().fault().unwrap_or(Error::Closed))
     }
 
     fn start_service(&self, entry: &Entry) {
@@ -122,7 +122,7 @@ impl Part<Cpu> {
                 (self.closer().executor, (entry.index, NonNull::from(entry).cast()));
             // SAFETY: the queue is new and its slot is reserved. `release` removes it before it goes.
             unsafe {
-                self.scheduler.add(&runner, place, &entry.queue, rules, options.dispatch_hook)
+                self.scheduler.add(&runner, place, entry.queue(), rules, options.dispatch_hook)
             }
         };
         // SAFETY: the ring is the blueprint's own mapping.

@@ -64,7 +64,7 @@ impl<T: Item> Registry<T> {
 
     #[inline(always)]
     pub fn slab(&self) -> &host::Slab<'_, T> {
-        self.slab.slots()
+        &self.slab
     }
 
     /// Drops a dispatch's reference.

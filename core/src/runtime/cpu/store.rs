@@ -100,7 +100,7 @@ impl ScopeSlot {
 
     #[inline]
     pub fn done(&self) -> &Signal {
-        self.done.get()
+        &self.done
     }
 
     /// # Safety

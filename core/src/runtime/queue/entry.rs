@@ -19,7 +19,7 @@ pub(crate) struct Entry {
     /// First, so that it is dropped before the signals that it watches.
     pub(super) watches: Mutex<Watches<'static, MAX_WATCHED>>,
     /// It borrows the table's record, and the ring and the signals that are kept below.
-    pub queue: crate::Queue<'static>,
+    pub(super) queue: crate::Queue<'static>,
     pub backend: Uncounted<dyn Backend>,
     pub table: Link<Queues>,
     pub index: u32,

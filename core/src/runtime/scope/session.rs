@@ -78,10 +78,10 @@ fn release_orphans(cpu: &Cpu, entry: &Entry, may_submit: bool) {
     let consumed = entry.innermost();
     cpu.scopes.release_orphans(consumed.index, &|store, done| {
         let has_passed =
-            |end: u64| consumed.queue.ring().read_index().wrapping_sub(end) as i64 >= 0;
+            |end: u64| consumed.queue().ring().read_index().wrapping_sub(end) as i64 >= 0;
         store.is_uncovered &= !store.end.is_some_and(has_passed);
         if may_submit && store.is_uncovered {
-            store.cover(&entry.queue, done);
+            store.cover(entry.queue(), done);
         }
         store.is_settled(done)
     });
@@ -97,7 +97,7 @@ impl<'q> Session<'q> {
         Running::with_current(|running| {
             if kind == Kind::Borrowing {
                 parent = ptr::from_ref(running).cast();
-                if running.is_on(cpu) && Running::holds_up(&consumed.queue) {
+                if running.is_on(cpu) && Running::holds_up(consumed.queue()) {
                     kind = Kind::Child;
                 }
             }
@@ -234,7 +234,7 @@ impl<'q> Session<'q> {
         let started = Running::with_current(|running| {
             let dispatch = Dispatch::new(&packet, running.packet_id, rules)?;
             // SAFETY: the session ends inside this kernel, and waits for its dispatches.
-            unsafe { running.run_child(&consumed.queue, &dispatch, || _ = self.cover()) }
+            unsafe { running.run_child(consumed.queue(), &dispatch, || _ = self.cover()) }
         });
         started.unwrap_or(Err(Error::WouldDeadlock))?;
         self.wait(Wait::FOREVER)
@@ -377,8 +377,8 @@ impl Drop for Session<'_> {
             }
             if store.is_uncovered {
                 // A packet that has left an intercept queue's ring may still be on its way.
-                store.end = entry.wrapped.is_none().then(|| entry.queue.ring().write_index());
-                store.cover(&entry.queue, done);
+                store.end = entry.wrapped.is_none().then(|| entry.queue().ring().write_index());
+                store.cover(entry.queue(), done);
             }
             is_unused && store.is_settled(done)
         });

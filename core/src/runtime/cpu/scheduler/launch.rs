@@ -165,10 +165,8 @@ impl<E: Executor> Agent for Poll<'_, '_, E> {
 
     #[inline]
     fn began(&mut self, id: u64, packet: &Packet) {
-        // Somebody may be waiting. The two cache lines that the completion writes then arrive while
-        // the packet is checked and run.
+        // The signal's cache line then arrives while the packet is checked and run.
         if let signal @ 1.. = packet.completion_signal().0 {
-            self.queue.ring().prefetch_slot(id);
             prefetch_for_write(signal as usize);
         }
         self.worker.executor.began(self.queue, id, packet);

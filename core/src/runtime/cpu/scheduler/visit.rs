@@ -119,11 +119,13 @@ impl<'a, E: Executor> Worker<'a, E> {
                 if is_short || shorts > 0 || is_taken_over {
                     streak.store(if is_short { shorts + 1 } else { 0 }, Relaxed);
                 }
+                self.unchecked_searches *= u32::from(is_short);
             }
         } else if let Some(Launched::Shared(lease)) = launched.take() {
             let entry = lease.entry();
             self.begin_work(index, queue, helpers.saturating_add(entry.units - 1), is_first);
             self.join(index, queue, entry, Some(lease));
+            self.unchecked_searches = 0;
         }
     }
 
@@ -184,6 +186,9 @@ impl<'a, E: Executor> Worker<'a, E> {
     /// out, because each takes a cache line from the owner.
     #[inline]
     fn has_stalled(&self, queue: &CpuQueue) -> bool {
+        if !self.checks_steals {
+            return false;
+        }
         let (now, check) = (self.scheduler.platform.now(), &queue.steal_check);
         if now.saturating_sub(check.time.load(Relaxed)) < STEAL_CHECK_NS {
             return false;

@@ -13,6 +13,9 @@ use core::ops::RangeInclusive;
 
 /// A queue may be taken from an owner that has not polled it for this long.
 pub(super) const STEAL_CHECK_NS: u64 = if cfg!(loom) { 0 } else { 4_000 };
+/// A worker that runs only short dispatches makes steal checks once in so many searches. Other
+/// workers make them after each dispatch, each stay and each yield.
+const UNCHECKED_SEARCHES: u32 = if cfg!(loom) { 0 } else { 1024 };
 /// The most visits in a row to one queue, between two searches.
 const VISITS_IN_A_STAY: u32 = 256;
 /// The first and the longest timed sleep. It bounds how long a packet can wait behind a long kernel
@@ -59,6 +62,10 @@ pub struct Worker<'a, E: Executor> {
     pub(super) claim_size: ((KernelObject, u32), u32),
     /// The queue that the last search worked on, if it found one.
     pub(super) last_queue: Option<u32>,
+    /// Whether the search under way makes steal checks.
+    pub(super) checks_steals: bool,
+    /// How many more searches leave other workers' queues alone.
+    pub(super) unchecked_searches: u32,
     /// How long its last timed dispatch took, in nanoseconds.
     pub(super) last_duration: u64,
     /// The queues that the latest search has found empty or blocked.
@@ -83,6 +90,8 @@ impl<'a, E: Executor> Worker<'a, E> {
             has_idled: false,
             claim_size: ((KernelObject(0), 0), 1),
             last_queue: None,
+            checks_steals: true,
+            unchecked_searches: 0,
             last_duration: u64::MAX,
             idle: heapless::Vec::new(),
         }
@@ -172,6 +181,7 @@ impl<'a, E: Executor> Worker<'a, E> {
                 // Long enough for two steal checks of a queue that another worker owns.
                 awake_until = now + STEAL_CHECK_NS;
             }
+            self.unchecked_searches = 0;
             if self.is_needed() && self.spin(history) {
                 break;
             }
@@ -190,6 +200,9 @@ impl<'a, E: Executor> Worker<'a, E> {
             None => self.next_queue,
         };
         self.idle.clear();
+        self.checks_steals = self.unchecked_searches == 0;
+        self.unchecked_searches =
+            self.unchecked_searches.checked_sub(1).unwrap_or(UNCHECKED_SEARCHES);
         let worked = (0..PRIORITIES).rev().any(|priority| {
             scheduler.active[priority].iter_from(start).any(|index| {
                 self.next_queue = index + 1;
@@ -222,10 +235,13 @@ impl<'a, E: Executor> Worker<'a, E> {
                 now >= *end.get_or_insert(now + TIME_SLICE_NS)
             };
             let is_unchanged = active.is_some() && active == scheduler.foremost(priority);
-            if !is_unchanged || visits.is_power_of_two() && is_late() {
+            if !is_unchanged {
+                return Ok(());
+            } else if visits.is_power_of_two() && is_late() {
                 break;
             }
         }
+        self.unchecked_searches = 0;
         Ok(())
     }
 
