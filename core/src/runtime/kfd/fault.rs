@@ -72,10 +72,10 @@ impl GpuFault {
             uapi::KFD_MEM_ERR_GPU_HANG => FaultKind::ResetAfterHang,
             // The driver sends this only with a reset.
             uapi::KFD_MEM_ERR_SRAM_ECC => FaultKind::ResetAfterBadMemory,
-            1.. => FaultKind::BadMemory,
-            _ if fault.not_present == 0 && fault.read_only != 0 => FaultKind::ReadOnly,
-            _ if fault.not_present == 0 && fault.no_execute != 0 => FaultKind::NotExecutable,
-            _ => FaultKind::NotPresent,
+            0 if fault.not_present == 0 && fault.read_only != 0 => FaultKind::ReadOnly,
+            0 if fault.not_present == 0 && fault.no_execute != 0 => FaultKind::NotExecutable,
+            0 => FaultKind::NotPresent,
+            _ => FaultKind::BadMemory,
         };
         (fault.gpu_id, Self { kind, address: fault.va, imprecise: fault.imprecise != 0 })
     }
