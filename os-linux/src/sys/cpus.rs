@@ -4,17 +4,25 @@ use super::{checked, host::leading_number, read_file};
 use aqlite_core::runtime::os::CoreSet;
 use core::num::NonZero;
 
-/// How many cores the process can keep busy: those that this thread may run on, unless a cgroup's
-/// quota is less.
+/// How many cores the process can keep busy: those that this thread may run on, unless the quota of
+/// its cgroup, or of one above that, is less.
 pub fn available() -> u32 {
-    match allowed().count() {
-        0 | 1 => 1,
-        cores => cores.min(quota().unwrap_or(cores)),
+    let (mut cores, buffer) = (allowed().count().max(1), &mut [0; 2048]);
+    if cores > 1
+        && let Some((own, is_unified)) = own_group(buffer)
+    {
+        let mut next = Some(own.strip_suffix(b"/").unwrap_or(own));
+        while let Some(group) = next {
+            cores = cores.min(quota_of(group, is_unified).unwrap_or(cores));
+            next = group.iter().rposition(|&byte| byte == b'/').and_then(|end| group.get(..end));
+        }
     }
+    cores
 }
 
 /// The CPU quota of one cgroup in cores, rounded up, if it has one.
-fn quota_of(group: &str, is_unified: bool) -> Option<u32> {
+fn quota_of(group: &[u8], is_unified: bool) -> Option<u32> {
+    let group = str::from_utf8(group).ok()?;
     let root = if is_unified { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/cpu" };
     // A file's first number, and its second if it has one. With no quota it reads `max` or `-1`.
     let numbers = |file: &str| {
@@ -29,22 +37,24 @@ fn quota_of(group: &str, is_unified: bool) -> Option<u32> {
     time.div_ceil(period).get().try_into().ok()
 }
 
-/// The least CPU quota of the process's cgroup and those above it.
-fn quota() -> Option<u32> {
-    let buffer = &mut [0; 2048];
-    let text = read_file(format_args!("/proc/self/cgroup"), buffer).ok()?;
-    // A line is a hierarchy's number, its controllers and the cgroup's path. The unified hierarchy
-    // names no controller: it has those that no other has.
-    let hierarchies = text.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
-        let (names, group) = (fields.next()?, fields.next()?);
-        let has_cpu = names.split(|&byte| byte == b',').any(|name| matches!(name, b"" | b"cpu"));
-        has_cpu.then_some((group, names.is_empty()))
-    });
-    let (group, is_unified) = hierarchies.min_by_key(|&(_, is_unified)| is_unified)?;
-    let own = str::from_utf8(group).ok()?.trim_end_matches('/');
-    let groups = core::iter::successors(Some(own), |group| Some(group.rsplit_once('/')?.0));
-    groups.filter_map(|group| quota_of(group, is_unified)).min()
+/// The process's cgroup in the hierarchy that has the CPU controller, and whether that is the
+/// unified one. That names no controller: it has those that no other has.
+fn own_group(buffer: &mut [u8]) -> Option<(&[u8], bool)> {
+    let (text, mut unified) = (read_file(format_args!("/proc/self/cgroup"), buffer).ok()?, None);
+    for line in text.split(|&byte| byte == b'\n') {
+        // A line is a hierarchy's number, its controllers and the cgroup's path.
+        let mut fields = line.splitn(3, |&byte| byte == b':');
+        match (fields.next(), fields.next(), fields.next()) {
+            (_, Some([]), Some(group)) => unified = Some((group, true)),
+            (_, Some(names), Some(group))
+                if names.split(|&byte| byte == b',').any(|it| it == b"cpu") =>
+            {
+                return Some((group, false));
+            }
+            _ => {}
+        }
+    }
+    unified
 }
 
 /// The calling thread's cores; empty if the kernel will not say.
