@@ -244,16 +244,17 @@ impl Allocations {
     /// The buffer is a block of the class `shared`, or else has just `len` bytes.
     fn cut_from_new_buffer(
         &self,
-        shared: Option<Class>,
+        mut shared: Option<Class>,
         len: usize,
         create: Create<'_>,
     ) -> Result<Cut> {
-        let buffer = match create(shared.map_or(len, |_| BLOCK_BYTES)) {
-            // There may be room for the pages alone, or once the empty blocks have gone.
-            Err(Error::OutOfMemory) if shared.is_some() || self.release_empty_blocks() => {
-                return self.cut_from_new_buffer(None, len, create);
+        let buffer = loop {
+            match create(shared.map_or(len, |_| BLOCK_BYTES)) {
+                // There may be room for the pages alone, or once the empty blocks have gone.
+                Err(Error::OutOfMemory)
+                    if shared.take().is_some() || self.release_empty_blocks() => {}
+                buffer => break buffer?,
             }
-            buffer => buffer?,
         };
         let list = |buffers: &mut Buffers| match shared {
             Some(class) => buffers.insert_block(buffer).map(|_| buffers.cut(class, len)),
