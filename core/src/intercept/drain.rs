@@ -1,6 +1,6 @@
 //! The loop that takes packets from the proxy ring.
 
-use super::{Guarded, InterceptQueue};
+use super::{Guarded, InterceptQueue, Stack};
 use crate::abi::Packet;
 use crate::atomic::cold_path;
 use crate::{Consumer, Signal};
@@ -28,14 +28,18 @@ impl<'q, 'a> DrainPass<'q, 'a> {
 
     #[inline(never)]
     pub fn turn(&mut self, guarded: &Guarded<'a>) -> Option<&'a Signal> {
-        self.turn_inline(guarded)
+        self.turn_with(guarded, Stack::rewrite_in_frame)
     }
 
     /// The backlog, then packets until the caller has taken a ring's worth. The rest is for
     /// whoever polls, and this returns the signal that calls them.
     #[allow(unsafe_code)]
     #[inline(always)]
-    pub fn turn_inline(&mut self, guarded: &Guarded<'a>) -> Option<&'a Signal> {
+    pub fn turn_with(
+        &mut self,
+        guarded: &Guarded<'a>,
+        rewrite: impl Fn(&Stack<'a>, &Packet, u64),
+    ) -> Option<&'a Signal> {
         let (queue, stack) = (self.queue, &guarded.stack);
         // SAFETY: only turns use it, and the lock never starts one inside another.
         let consumer = unsafe { &mut *guarded.consumer.get() };
@@ -48,7 +52,7 @@ impl<'q, 'a> DrainPass<'q, 'a> {
         }
         loop {
             self.taken += 1;
-            stack.rewrite(packet.borrow(), index);
+            rewrite(stack, packet.borrow(), index);
             drop(packet);
             consumer.advance();
             queue.proxy.wake_producers();

@@ -294,7 +294,8 @@ impl<'a> Forwarder<'a> {
             }
         };
         core::cfg_select! {
-            feature = "host" => { self.retry.hub.host.call_marker(&call, &|it| self.holds_up(it)) }
+            // No writer belongs to a marker's frame.
+            feature = "host" => { self.host().call_interceptor(0, &call, &|it| self.check_wait(it)) }
             _ => { call() }
         }
     }
@@ -315,6 +316,10 @@ impl<'a> Forwarder<'a> {
 
 #[cfg(feature = "host")]
 impl Forwarder<'_> {
+    pub fn host(&self) -> &dyn crate::Host {
+        self.retry.hub.host
+    }
+
     /// For an interceptor that waits: moves what it has written into the wrapped ring, and refuses
     /// a wait for a later packet of its own queue. See [`Host::help`](crate::Host::help).
     pub fn help(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
@@ -323,24 +328,25 @@ impl Forwarder<'_> {
             if held > 0 {
                 self.wrapped.fault().map_or_else(|| self.drain(), |cause| self.abandon(cause));
                 outcome = Ok(Some(self.overflow.held().len() < held));
-            } else if self.holds_up(waiting) {
-                outcome = Err(Error::WouldDeadlock);
+            } else {
+                outcome = self.check_wait(waiting);
             }
         });
         outcome
     }
 
-    /// Whether a wait could end only after the interceptor or marker that is being called.
-    fn holds_up(&self, waiting: &crate::Waiting) -> bool {
+    /// Refuses a wait that could end only after the interceptor or marker that is being called.
+    fn check_wait(&self, waiting: &crate::Waiting) -> Result<Option<bool>> {
         let (ring, backlog) = (self.proxy.ring(), self.overflow.packets());
         let later = |behind: u32| ring.pending(ring.read_index().wrapping_add(behind.into()));
         let mut held = backlog.iter().copied().chain((1..ring.size()).map_while(later));
-        match waiting.awaited {
+        let is_held_up = match waiting.awaited {
             crate::Awaited::Room(doorbell) => doorbell == self.proxy.doorbell().handle(),
             crate::Awaited::Completion(signal) if !waiting.has_deadline => {
                 held.any(|packet| packet.completion_signal() == signal)
             }
             _ => false,
-        }
+        };
+        if is_held_up { Err(Error::WouldDeadlock) } else { Ok(None) }
     }
 }

@@ -19,7 +19,9 @@ use crate::{Consumer, Doorbell, Error, Order, Queue, Result, Signal, Signals, Wa
 use core::cell::{Cell, UnsafeCell};
 use drain::DrainPass;
 use forward::Forwarder;
-pub(crate) use stack::Stack;
+#[cfg(feature = "runtime")]
+pub(crate) use stack::{CInterceptor, CWriter};
+pub(crate) use stack::{Callee, Stack};
 
 /// What an [`InterceptQueue`] is made of.
 pub struct InterceptParts<'a> {
@@ -124,22 +126,18 @@ impl<'a> InterceptQueue<'a> {
     /// [`Error::TooManyInterceptors`] if every stage is in use, and [`Error::Closed`] after
     /// [`InterceptQueue::close`].
     pub fn attach(&self, interceptor: &'a dyn Interceptor) -> Result<InterceptorId> {
-        self.attach_within(interceptor, Wait::FOREVER)
+        self.attach_within(Callee::Rust(interceptor), Wait::FOREVER)
     }
 
     /// As [`InterceptQueue::attach`]. This and the two like it fail with [`Error::WouldDeadlock`] if
     /// an interceptor's call on another thread outlasts `wait`.
     #[inline(always)]
-    pub(crate) fn attach_within(
-        &self,
-        interceptor: &'a dyn Interceptor,
-        wait: Wait,
-    ) -> Result<InterceptorId> {
+    pub(crate) fn attach_within(&self, callee: Callee<'a>, wait: Wait) -> Result<InterceptorId> {
         let mut outcome: Result<InterceptorId> = Err(Error::Closed);
         self.change(wait, &mut |guarded| {
             if !self.is_closed() {
                 let id = InterceptorId(guarded.last_id.get() + 1);
-                outcome = guarded.stack.push(interceptor, id).map(|()| id);
+                outcome = guarded.stack.push(callee, id).map(|()| id);
                 guarded.last_id.set(id.0);
             }
         })?;

@@ -44,11 +44,26 @@ unsafe impl<F: Fn(&Packet, u64) + Sync> Interceptor for Observer<F> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InterceptorId(pub u64);
 
+/// What an interceptor of HSA's C API passes packets on with.
+pub(crate) type CWriter = unsafe extern "C" fn(packets: *const c_void, count: u64);
+/// It gets the packets, their count, the user's index, its own data and the writer.
+pub(crate) type CInterceptor =
+    unsafe extern "C" fn(*const c_void, u64, u64, *mut c_void, Option<CWriter>);
+
+/// Who gets a stage's packets.
+#[derive(Clone, Copy)]
+pub(crate) enum Callee<'a> {
+    Rust(&'a dyn Interceptor),
+    /// With the exposed address of its data. A closure around it would be one more indirect call.
+    #[cfg(feature = "runtime")]
+    C(CInterceptor, usize, CWriter),
+}
+
 /// Room for one interceptor.
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
-    /// Who gets the packets: `interceptor` until it is detached.
-    callee: &'a dyn Interceptor,
+    callee: Callee<'a>,
+    /// Who is told of the stage's removal.
     interceptor: &'a dyn Interceptor,
     /// 0 once detached. The stage stays in place until no call is under way.
     id: u64,
@@ -56,7 +71,7 @@ pub struct Stage<'a> {
 
 impl Stage<'_> {
     /// An unused stage.
-    pub const EMPTY: Self = Self { callee: &Bypass, interceptor: &Bypass, id: 0 };
+    pub const EMPTY: Self = Self { callee: Callee::Rust(&Bypass), interceptor: &Bypass, id: 0 };
 }
 
 /// Stands in for a detached interceptor, so that a write need not look for one.
@@ -78,8 +93,6 @@ pub(crate) struct Stack<'a> {
     below: Cell<usize>,
     /// Where the user submitted the packet that is being rewritten.
     index: Cell<u64>,
-    /// Whether a stage that is running has entered the runtime's frame, which serves those below.
-    pub is_framed: Cell<bool>,
     pub forwarder: Forwarder<'a>,
 }
 
@@ -90,7 +103,6 @@ impl<'a> Stack<'a> {
             len: Cell::new(0),
             below: Cell::new(0),
             index: Cell::new(0),
-            is_framed: Cell::new(false),
             forwarder,
         }
     }
@@ -99,14 +111,11 @@ impl<'a> Stack<'a> {
         self.stages.get(..self.len.get()).unwrap_or_default()
     }
 
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.len.get() == 0
-    }
-
-    pub fn push(&self, interceptor: &'a dyn Interceptor, id: InterceptorId) -> Result<()> {
+    pub fn push(&self, callee: Callee<'a>, id: InterceptorId) -> Result<()> {
         let stage = self.stages.get(self.len.get()).ok_or(Error::TooManyInterceptors)?;
-        stage.set(Stage { callee: interceptor, interceptor, id: id.0 });
+        #[allow(irrefutable_let_patterns, reason = "only a runtime has C's interceptors")]
+        let interceptor = if let Callee::Rust(it) = callee { it } else { &Bypass };
+        stage.set(Stage { callee, interceptor, id: id.0 });
         self.len.set(self.len.get() + 1);
         Ok(())
     }
@@ -116,7 +125,7 @@ impl<'a> Stack<'a> {
         let mut found = false;
         for stage in self.stages().iter().filter(|stage| stage.get().id != 0) {
             if chosen(InterceptorId(stage.get().id)) {
-                stage.set(Stage { callee: &Bypass, id: 0, ..stage.get() });
+                stage.set(Stage { interceptor: stage.get().interceptor, ..Stage::EMPTY });
                 self.forwarder.unsettled.set(true);
                 found = true;
             }
@@ -147,6 +156,18 @@ impl<'a> Stack<'a> {
         self.forwarder.end(packet);
     }
 
+    /// [`Stack::rewrite`] in a frame of the host's.
+    pub fn rewrite_in_frame(&self, packet: &Packet, index: u64) {
+        #[cfg(feature = "host")]
+        self.forwarder.host().call_interceptor(
+            core::ptr::from_ref(self).expose_provenance(),
+            &|| self.rewrite(packet, index),
+            &|waiting| self.forwarder.help(waiting),
+        );
+        #[cfg(not(feature = "host"))]
+        self.rewrite(packet, index);
+    }
+
     /// What the interceptor that is running has written.
     #[inline(never)]
     fn write(&self, packets: &[Packet]) {
@@ -162,14 +183,24 @@ impl<'a> Stack<'a> {
         };
         if !packets.is_empty() {
             self.below.set(top);
-            stage.get().callee.intercept(packets, &mut Writer(self));
+            match stage.get().callee {
+                Callee::Rust(interceptor) => interceptor.intercept(packets, &mut Writer(self)),
+                #[cfg(feature = "runtime")]
+                #[allow(unsafe_code)]
+                Callee::C(function, data, writer) => {
+                    let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
+                    let data = core::ptr::with_exposed_provenance_mut(data);
+                    // SAFETY: whoever attached the function promised that it takes these arguments.
+                    unsafe { function(first, count, self.index.get(), data, Some(writer)) }
+                }
+            }
             self.below.set(stages);
         }
     }
 }
 
 /// Leads to the stages below an interceptor, and after them to the wrapped queue.
-pub struct Writer<'w, 'a>(pub(crate) &'w Stack<'a>);
+pub struct Writer<'w, 'a>(&'w Stack<'a>);
 
 impl Writer<'_, '_> {
     /// The index at which the user submitted the packet that is being rewritten.

@@ -86,24 +86,9 @@ pub fn enter<R>(
     help: Option<Help<'_>>,
     function: impl FnOnce() -> R,
 ) -> R {
-    enter_if(true, role, object, help, function)
-}
-
-/// [`enter`], with a frame only if it `is_wanted`.
-#[inline(always)]
-pub(crate) fn enter_if<R>(
-    is_wanted: bool,
-    role: Role,
-    object: usize,
-    help: Option<Help<'_>>,
-    function: impl FnOnce() -> R,
-) -> R {
-    let frame: Frame<'_>;
-    if is_wanted {
-        let outer = ThreadSlot::Context.get().cast_const().cast();
-        frame = Frame { role, object, help: Cell::new(help), outer };
-        ThreadSlot::Context.set((&raw const frame).cast_mut().cast());
-    }
+    let outer = ThreadSlot::Context.get().cast_const().cast();
+    let frame = Frame { role, object, help: Cell::new(help), outer };
+    ThreadSlot::Context.set((&raw const frame).cast_mut().cast());
     function()
 }
 

@@ -33,6 +33,10 @@ pub struct Waiting {
     pub waited_ns: u64,
 }
 
+/// A function like [`Host::help`].
+#[cfg(feature = "host")]
+pub(crate) type HelpWith<'a> = &'a dyn Fn(&Waiting) -> Result<Option<bool>>;
+
 /// The runtime that a [`Hub`](super::Hub) belongs to.
 #[cfg(feature = "host")]
 #[doc(hidden)]
@@ -58,9 +62,10 @@ pub trait Host: Sync {
         None
     }
 
-    /// Calls a marker's callback, inside which the waits that it `holds_up` could never end.
-    fn call_marker(&self, callback: &dyn Fn(), _holds_up: &dyn Fn(&Waiting) -> bool) {
-        callback();
+    /// Makes a `call` of interceptors or of a marker's callback, whose waits get `help`. `object` is
+    /// what a writer is made from, or 0.
+    fn call_interceptor(&self, _object: usize, call: &dyn Fn(), _help: HelpWith<'_>) {
+        call();
     }
 
     /// Wakes the other processes that sleep on a shared signal's epoch.

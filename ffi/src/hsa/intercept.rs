@@ -60,11 +60,9 @@ fn hsa_amd_queue_intercept_create(
     queue.set(hand_over(system.runtime().intercept(wrapped)?, callback)?)
 }
 
-/// Names an interceptor within its queue.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_interceptor_t {
-    pub handle: u64,
+c_handles! {
+    /// Names an interceptor within its queue.
+    aqlite_interceptor_t,
 }
 
 /// As `hsa_amd_queue_intercept_register`, and names the interceptor in `id`, which may be null.
@@ -83,14 +81,9 @@ unsafe fn aqlite_interceptor_add(
     data: *mut c_void,
     id: Out<aqlite_interceptor_t>,
 ) -> hsa_status_t {
-    let (queue, callback, data) = (find_non_null(system, queue)?, non_null(callback)?, Data(data));
-    let intercept = move |packets: &[Packet], writer: &mut Writer| {
-        let (first, count) = (packets.as_ptr().cast(), packets.len() as u64);
-        // SAFETY: the caller's function takes these arguments.
-        unsafe { callback(first, count, writer.index(), data.get(), Some(write)) }
-    };
-    // SAFETY: the caller answers for what its interceptor writes.
-    let InterceptorId(handle) = unsafe { queue.attach(intercept) }?;
+    let (queue, function) = (find_non_null(system, queue)?, non_null(callback)?);
+    // SAFETY: the caller answers for its function, and for what that writes.
+    let InterceptorId(handle) = unsafe { queue.attach_c(function, data, write) }?;
     id.set_if_wanted(aqlite_interceptor_t { handle: Kind::Interceptor.encode(handle) });
     Ok(())
 }

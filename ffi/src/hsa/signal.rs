@@ -122,11 +122,9 @@ fn hsa_amd_signal_value_pointer(
     Ok(())
 }
 
-/// Names a handler that can be removed.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct aqlite_handler_t {
-    pub handle: u64,
+c_handles! {
+    /// Names a handler that can be removed.
+    aqlite_handler_t,
 }
 
 #[names_arguments]

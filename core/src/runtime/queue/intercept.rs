@@ -4,7 +4,7 @@
 use super::{Backend, Blueprint, Entry, Queue, Queues};
 use crate::abi::Packet;
 use crate::host::{InlineBytes, Ref};
-use crate::intercept::Stack;
+use crate::intercept::{CInterceptor, CWriter, Callee, Stack};
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os;
@@ -75,10 +75,14 @@ impl Doorbell for Intercept {
             caller,
             #[inline(always)]
             |pass, guarded| {
-                in_frame(
-                    &guarded.stack,
+                // One frame serves the whole turn.
+                let stack = &guarded.stack;
+                context::enter(
+                    Role::Interceptor,
+                    ptr::from_ref(stack).expose_provenance(),
+                    Some(stack),
                     #[inline(always)]
-                    || pass.turn_inline(guarded),
+                    || pass.turn_with(guarded, Stack::rewrite),
                 )
             },
         );
@@ -118,29 +122,9 @@ impl Helper for Stack<'_> {
     }
 }
 
-/// Runs `work` in the frame that all of a queue's stages share, if it has any.
-#[inline(always)]
-fn in_frame<R>(stack: &Stack<'_>, work: impl FnOnce() -> R) -> R {
-    let (is_wanted, object) = (!stack.is_empty(), ptr::from_ref(stack).expose_provenance());
-    stack.is_framed.set(is_wanted);
-    let outcome = context::enter_if(is_wanted, Role::Interceptor, object, Some(stack), work);
-    stack.is_framed.set(false);
-    outcome
-}
-
-/// For a pass that began with no frame. It is apart so that the usual call is a test and a jump.
-#[cold]
-#[inline(never)]
-fn intercept_in_frame(stage: &dyn Interceptor, packets: &[Packet], writer: &mut Writer<'_, '_>) {
-    in_frame(writer.0, || stage.intercept(packets, writer));
-}
-
 // SAFETY: `Queue::attach` asks the closure for what this trait requires.
 unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for Hook<F> {
     fn intercept(&self, packets: &[Packet], writer: &mut Writer<'_, '_>) {
-        if !writer.0.is_framed.get() {
-            return intercept_in_frame(self, packets, writer);
-        }
         // SAFETY: the closure is there until `detached`.
         let closure = unsafe { &*self.closure.place::<F>() };
         without_unwinding(|| closure(packets, writer));
@@ -351,8 +335,25 @@ impl Queue {
             room.closure.place::<F>().write(interceptor);
             &*ptr::from_ref(room).cast()
         };
-        let attached = parts.calling(|queue| queue.attach_within(hook, context::patience()));
+        let attached =
+            parts.calling(|queue| queue.attach_within(Callee::Rust(hook), context::patience()));
         attached.inspect_err(|_| hook.detached())
+    }
+
+    /// [`Queue::attach`] for an interceptor of HSA's C API, which is given `data` and `writer`.
+    ///
+    /// # Safety
+    /// As for [`Queue::attach`], and any thread may call `function` with those arguments.
+    #[doc(hidden)]
+    pub unsafe fn attach_c(
+        &self,
+        function: CInterceptor,
+        data: *mut c_void,
+        writer: CWriter,
+    ) -> Result<InterceptorId> {
+        let parts = self.entry.intercept_parts().ok_or(Error::InvalidQueue)?;
+        let callee = Callee::C(function, data.expose_provenance(), writer);
+        parts.calling(|queue| queue.attach_within(callee, context::patience()))
     }
 
     /// Takes an interceptor out and drops it, first waiting for a call that is under way. From

@@ -17,6 +17,7 @@ use crate::runtime::services::Services;
 use crate::runtime::slab::{Ref, Slab, keep};
 use crate::runtime::storage::{Size, Storage};
 use crate::runtime::{Config, context};
+use crate::signal::HelpWith;
 use crate::{Error, Host, Hub, Result, Signal, Signals, Waiting};
 use core::ptr;
 
@@ -206,12 +207,11 @@ impl Signals for SignalSlab {
     }
 }
 
-/// Refuses the waits that a marker's callback holds up.
-struct Marker<'a>(&'a dyn Fn(&Waiting) -> bool);
+struct Helping<'a>(HelpWith<'a>);
 
-impl context::Helper for Marker<'_> {
+impl context::Helper for Helping<'_> {
     fn help(&self, waiting: &Waiting) -> Result<Option<bool>> {
-        if self.0(waiting) { Err(Error::WouldDeadlock) } else { Ok(None) }
+        self.0(waiting)
     }
 }
 
@@ -236,9 +236,8 @@ impl Host for SignalSlab {
         super::waiters::list(awaited, signal)
     }
 
-    fn call_marker(&self, callback: &dyn Fn(), holds_up: &dyn Fn(&Waiting) -> bool) {
-        // No writer belongs to the frame.
-        context::enter(context::Role::Interceptor, 0, Some(&Marker(holds_up)), callback);
+    fn call_interceptor(&self, object: usize, call: &dyn Fn(), help: HelpWith<'_>) {
+        context::enter(context::Role::Interceptor, object, Some(&Helping(help)), call);
     }
 
     fn wake_peers(&self, epoch: &crate::atomic::AtomicU32) {
