@@ -207,6 +207,46 @@ fn a_higher_priority_goes_first_even_between_workgroups() {
 }
 
 #[test]
+fn a_busy_queue_lets_a_newly_active_one_go_next() {
+    in_time(|| {
+        let runtime = &runtime(|it| it.workers = 1);
+        let goes_next = |priority: Priority, position: u64| {
+            let (busy, other) = (runtime.queue().unwrap(), runtime.queue().unwrap());
+            other.set_priority(priority).unwrap();
+            let (gate, go) = (runtime.signal(1).unwrap(), runtime.signal(1).unwrap());
+            let (runs, seen) = (&AtomicU64::new(0), &AtomicU64::new(0));
+            let outcome = other.scope(|waiting| {
+                waiting.wait_for(&[&go])?;
+                waiting.launch(Grid::SINGLE, |_| seen.store(runs.load(SeqCst), SeqCst))?;
+                busy.scope(|scope| {
+                    scope.wait_for(&[&gate])?;
+                    for _ in 0..position + 50 {
+                        scope.launch(Launch::new(Grid::SINGLE).ordered(), |_| {
+                            if runs.fetch_add(1, SeqCst) + 1 == position {
+                                open(&go);
+                            }
+                        })?;
+                    }
+                    // Lets the worker park both queues, so that it then finds one alone.
+                    thread::sleep(Duration::from_millis(5));
+                    open(&gate);
+                    Ok(())
+                })
+            });
+            assert_eq!(outcome, Ok(()));
+            // The other queue's barrier takes a turn of its own.
+            seen.load(SeqCst) <= position + 1
+        };
+        for priority in [Priority::Normal, Priority::High] {
+            for position in [1, 2, 3, 70, 140] {
+                // The worker passes over a queue that the monitor has in hand just then.
+                assert!((0..5).any(|_| goes_next(priority, position)), "{priority:?} {position}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_cu_mask_confines_kernels_to_its_cores() {
     threaded(|runtime| {
         let (queue, all) = (runtime.queue().unwrap(), cores());
