@@ -203,7 +203,8 @@ impl<'a> Queue<'a> {
     ///
     /// # Errors
     /// As for [`Producer::try_reserve`], or the queue's fault.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, &'a Signal>> {
         match self.fault() {
             None => self.producer.try_reserve(count),

@@ -35,7 +35,8 @@ impl<'a, D: Doorbell> Producer<'a, D> {
     /// # Errors
     /// [`Error::WouldBlock`] if the slots are not free now, and [`Error::InvalidSize`] if `count`
     /// is 0 or more than the ring holds.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn try_reserve(&self, count: usize) -> Result<Reservation<'_, D>> {
         self.claim(count).map(|first| Reservation::new(&self.ring, &self.doorbell, first, count))
     }
@@ -248,7 +249,8 @@ impl<'a, D: Doorbell> Reservation<'a, D> {
     ///
     /// # Safety
     /// As for [`Reservation::publish`].
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub unsafe fn push(&mut self, packet: &Packet) -> Result<()> {
         if self.written == self.count {
             return Err(Error::InvalidSize);

@@ -52,7 +52,7 @@ impl<'a> StreamState<'a> {
         self.accepted - self.reclaimed + entries as u64 <= self.entries.len() as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, work: Work<'a>, block: *mut u8, kernarg_end: u64) -> &mut Entry<'a> {
         let index = self.accepted as usize & (self.entries.len() - 1);
         self.accepted += 1;

@@ -153,7 +153,7 @@ impl<'c, 'a> Command<'c, 'a> {
 
     /// # Safety
     /// `block` has room for the arguments.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn write_arguments(&self, block: *mut u8) {
         match self.source {
             Source::Bytes(_) if self.size == 0 => {}

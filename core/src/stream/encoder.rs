@@ -167,7 +167,7 @@ impl<'a> StreamState<'a> {
         self.count(&[packet]);
         let entry = self.entry(self.encoded);
         entry.taken_at = entry.taken_at.or(NonZeroU64::new(packets.first_id() + 1));
-        push(packets, &packet);
+        push(packets, &[packet]);
     }
 
     /// Adds to the next packet what its place in the stream calls for. With a signal, the packet is
@@ -220,7 +220,7 @@ impl<'a> StreamState<'a> {
             return self.mark(to).map(Some);
         }
         let mut packets = reserve(to, 1)?;
-        push(&mut packets, &dependency_barrier(&self.barrier));
+        push(&mut packets, &[dependency_barrier(&self.barrier)]);
         self.barrier.clear();
         (self.unfenced, self.acquire_system) = (Unfenced::Waits, true);
         Ok(Some(packets))
@@ -275,12 +275,12 @@ impl<'a> StreamState<'a> {
             Err(cause) => return self.pass(Err(cause)).map(|_| Some(packets)),
         }
         let rest = on_host.rest();
-        push(&mut packets, &marker().completion(ready.signal.handle()).into());
+        push(&mut packets, &[marker().completion(ready.signal.handle()).into()]);
         // The barrier has a signal even if nobody observes it, or the other two would not come free.
         let back = dependency_barrier(&[done.signal.handle()]);
         self.put(&mut packets, back, Some(own), self.encoded + u64::from(rest.is_none()));
-        ready.set_in_use(true);
-        done.set_in_use(true);
+        ready.add_users(1);
+        done.add_users(1);
         if let Some(fence) = self.fences.back() {
             fence.handover = Some([ready, done]);
         }
@@ -322,14 +322,14 @@ pub(super) fn test_value(until: Until<'_>, mask: i64) -> Option<crate::Result<()
     if met { Some(Ok(())) } else { failure.map(Err) }
 }
 
-#[inline]
+#[inline(never)]
 pub(super) fn reserve<'a>(to: Binding<'a>, count: usize) -> Result<Packets<'a>, Stop<'a>> {
     to.queue.try_reserve(count).map_err(|_| Stop::NoSlot)
 }
 
-#[inline(always)]
-pub(super) fn push(packets: &mut Packets<'_>, packet: &Packet) {
+#[inline(never)]
+pub(super) fn push(packets: &mut Packets<'_>, next: &[Packet]) {
     // SAFETY: `enqueue` requires a command's packets to be sound, and the stream keeps their
-    // arguments and signals until they have completed. The slot was reserved for this one.
-    let _ = unsafe { packets.push(packet) };
+    // arguments and signals until they have completed.
+    next.iter().for_each(|packet| _ = unsafe { packets.push(packet) });
 }

@@ -4,7 +4,7 @@
 
 use super::admission::{check, finish_dispatch};
 use super::command::{Dependency, Step, Vouched};
-use super::encoder::{dependency_barrier, push};
+use super::encoder::dependency_barrier;
 use super::fence::Unfenced;
 use super::foreign::{Answer, Ask};
 use super::pool::PoolSignal;
@@ -16,24 +16,36 @@ use core::num::NonZeroU64;
 
 impl<'a> Stream<'a> {
     /// Returns the command's sequence, or `None` if it must take the general path.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue_fast(&'a self, command: Vouched<'_, 'a>) -> Option<u64> {
         let [Step::Dispatch(packet)] = command.steps else { return None };
         match command.after {
             [] => self.dispatch_now(command, packet, None),
             [Dependency::Event(event)] if !core::ptr::eq(event.stream, self) => {
-                let answer = event.answer(Ask::Outcome, &mut Watch::default());
-                let Answer::Fence(fence) = answer else { return None };
-                self.dispatch_now(command, packet, Some((*event, fence))).or_else(|| {
-                    event.stream.release_foreign(fence);
-                    None
-                })
+                self.dispatch_after(command, packet, *event)
             }
             _ => None,
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn dispatch_after(
+        &'a self,
+        command: Vouched<'_, 'a>,
+        packet: &KernelDispatch,
+        event: Event<'a>,
+    ) -> Option<u64> {
+        let Answer::Fence(fence) = event.answer(Ask::Outcome, &mut Watch::default()) else {
+            return None;
+        };
+        let sequence = self.dispatch_now(command, packet, Some((event, fence)));
+        if sequence.is_none() {
+            event.stream.release_foreign(fence);
+        }
+        sequence
+    }
+
+    #[inline(never)]
     fn dispatch_now(
         &'a self,
         command: Vouched<'_, 'a>,
@@ -61,9 +73,7 @@ impl<'a> Stream<'a> {
         };
         let before = state.kernargs;
         let block = state.kernargs.take(command.size, command.alignment).ok()?;
-        // Used where it lies, for a move would stall. It is published last, without the lock.
-        let mut reserved = to.queue.try_reserve(count);
-        let Ok(packets) = &mut reserved else {
+        let Ok(mut packets) = to.queue.try_reserve(count) else {
             state.kernargs = before;
             return None;
         };
@@ -84,12 +94,15 @@ impl<'a> Stream<'a> {
         let packet = state.stamp(packet, pooled, sequence + 1);
         drop(guard);
 
-        // Unlocking drains the store buffer. Written before it, a slot that the agent is polling
-        // would cross between the cores twice: for its body, and again for its header.
-        if let Some((_, fence)) = foreign {
-            push(packets, &dependency_barrier(&[fence.signal.handle()]));
+        // Written any earlier, a slot that the agent is polling would cross between the cores twice:
+        // for its body, and again for its header.
+        // SAFETY: the command is vouched for, and its entries keep its block and both signals.
+        unsafe {
+            if let Some((_, fence)) = foreign {
+                let _ = packets.push(&dependency_barrier(&[fence.signal.handle()]));
+            }
+            let _ = packets.push(&packet);
         }
-        push(packets, &packet);
         Some(sequence)
     }
 }

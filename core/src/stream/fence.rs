@@ -5,12 +5,8 @@ use super::Watch;
 use super::encoder::{Packets, Stop, push, reserve};
 use super::pool::PoolSignal;
 use super::state::{Binding, Change, StreamState, marker};
-use crate::atomic::prefetch_for_write;
 use crate::sync::without_unwinding;
 use crate::{Error, Order};
-
-/// How far ahead retiring fetches the fences' signals, which it reads and the pool then writes.
-const PREFETCHED_FENCES: usize = 4;
 
 /// A completion signal in the ring. At 0 it says that every entry before `through` has ended.
 #[derive(Clone, Copy)]
@@ -35,8 +31,8 @@ impl Fence<'_> {
     /// Gives its signals back to the pool.
     #[inline]
     pub fn release(&self) {
-        self.signal.set_in_use(false);
-        self.handover.iter().flatten().for_each(|signal| signal.set_in_use(false));
+        self.signal.add_users(-1);
+        self.handover.iter().flatten().for_each(|signal| signal.add_users(-1));
     }
 }
 
@@ -52,7 +48,7 @@ pub(super) enum Fenced<'a> {
 
 impl<'a> StreamState<'a> {
     pub fn push_fence(&mut self, signal: &'a PoolSignal<'a>, through: u64, timed: u64) {
-        signal.set_in_use(true);
+        signal.add_users(1);
         // There is room, because there are no more fences than signals.
         self.fences.push_back(Fence { signal, through, timed, handover: None });
         self.unfenced = Unfenced::Nothing;
@@ -77,7 +73,7 @@ impl<'a> StreamState<'a> {
     pub fn mark(&mut self, to: Binding<'a>) -> Result<Packets<'a>, Stop<'a>> {
         let [pooled] = self.pool.find().ok_or(Stop::NoSignal)?;
         let mut packets = reserve(to, 1)?;
-        push(&mut packets, &marker().completion(pooled.signal.handle()).into());
+        push(&mut packets, &[marker().completion(pooled.signal.handle()).into()]);
         self.push_fence(pooled, self.in_ring(), 0);
         Ok(packets)
     }
@@ -147,9 +143,6 @@ impl<'a> StreamState<'a> {
             let signal = fence.signal.signal;
             if signal.load(Order::Acquire) != 0 {
                 return signal.failure();
-            }
-            if let Some(later) = self.fences.get(PREFETCHED_FENCES) {
-                prefetch_for_write(later.signal.signal.handle().0 as usize);
             }
             if fence.timed != 0
                 && let Some(times) = signal.timestamps()

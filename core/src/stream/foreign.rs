@@ -7,7 +7,7 @@ use super::progress::Guard;
 use super::state::Work;
 use super::{Dependency, Event, Stream, Watch};
 use crate::Result;
-use crate::atomic::Ordering::{Relaxed, Release};
+use crate::atomic::Ordering::Relaxed;
 
 /// What a stream tells another about one of its events.
 pub(super) enum Answer<'a> {
@@ -51,11 +51,12 @@ impl<'a> Event<'a> {
                     continue;
                 }
                 Fenced::By(pooled) => {
-                    let references = stream.foreign_references.load(Relaxed) as usize;
+                    let released = stream.foreign_releases.load(Relaxed);
+                    let references = state.foreign_references.wrapping_sub(released) as usize;
                     watch.lacks_room = references + RESERVED >= state.pool.slots.len();
                     if ask != Ask::End && !watch.lacks_room && to.queue.fault().is_none() {
-                        pooled.foreign_references.fetch_add(1, Relaxed);
-                        stream.foreign_references.fetch_add(1, Relaxed);
+                        pooled.add_users(1);
+                        state.foreign_references = state.foreign_references.wrapping_add(1);
                         return Answer::Fence(pooled);
                     }
                     watch.add_pending(pooled.signal);
@@ -76,9 +77,8 @@ impl<'a> Event<'a> {
 impl<'a> Stream<'a> {
     /// Releases the signal of an [`Answer::Fence`].
     pub(super) fn release_foreign(&self, pooled: &PoolSignal<'a>) {
-        // Release: pairs with `try_rearm`, so this use comes before the reset.
-        pooled.foreign_references.fetch_sub(1, Release);
-        self.foreign_references.fetch_sub(1, Relaxed);
+        pooled.release();
+        self.foreign_releases.fetch_add(1, Relaxed);
     }
 
     /// Asks about the event that the next entry waits for. Returns a watch if the entry must stay

@@ -71,7 +71,7 @@ impl Hazards {
 
     /// Adds a dispatch, and returns whether it must wait for those before it. `None` stands for
     /// all of memory.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, accesses: Option<&[Access]>, ordered: bool) -> bool {
         let accesses = accesses.map(|declared| if self.is_tracking { declared } else { &[] });
         match accesses.filter(|accesses| accesses.len() <= CAPACITY) {
@@ -83,6 +83,7 @@ impl Hazards {
         }
     }
 
+    #[inline(never)]
     fn admit_declared(&mut self, accesses: &[Access], ordered: bool) -> bool {
         let earlier = || self.ranges.iter().take(self.len);
         let conflicts = |access: &Access| earlier().any(|other| access.conflicts_with(other));

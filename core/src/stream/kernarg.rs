@@ -1,13 +1,10 @@
 //! The ring that holds each command's arguments until it retires.
 
-use crate::atomic::prefetch_for_write;
 use crate::{Error, Result};
 use core::mem::MaybeUninit;
 
 /// Every block is aligned to at least this, as HSA asks of kernel arguments.
 pub(super) const MIN_ALIGNMENT: usize = 16;
-/// How far ahead of the newest block its cache lines are taken back from the agent.
-const PREFETCHED_BYTES: usize = 256;
 
 /// Positions only rise. A block never wraps: the bytes at the end are skipped instead.
 #[derive(Clone, Copy)]
@@ -27,7 +24,7 @@ impl KernargRing {
 
     /// Takes a block. Anything above half the ring might not fit even when the ring is empty, so
     /// it is refused outright. An empty one is at the address `alignment`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, size: usize, alignment: usize) -> Result<*mut u8> {
         if !alignment.is_power_of_two() {
             return Err(Error::InvalidArgument);
@@ -49,9 +46,6 @@ impl KernargRing {
             return Err(Error::WouldBlock);
         }
         (self.head, self.offset) = (head, start + size);
-        let ahead = self.base.addr() + self.offset + PREFETCHED_BYTES;
-        prefetch_for_write(ahead);
-        prefetch_for_write(ahead + 64);
         Ok(self.base.wrapping_add(start))
     }
 

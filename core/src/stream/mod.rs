@@ -90,7 +90,7 @@ pub(crate) use stall::STALL_CHECK_NS;
 pub use watch::Watch;
 
 use crate::atomic::{AtomicU32, Ordering::Acquire};
-use crate::sync::{Mutex, poll_until, without_unwinding};
+use crate::sync::{SpinLock, poll_until, without_unwinding};
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
 use command::Vouched;
 use core::mem::MaybeUninit;
@@ -141,10 +141,11 @@ impl Capacity {
 /// Commands that are held on the host go on only inside the stream's waits, or in
 /// [`Stream::serve`]. Without a thread for that, call it from the main loop.
 pub struct Stream<'a> {
-    state: Mutex<StreamState<'a>>,
+    /// A mutex's unlock would wait for the command's stores to reach the cache.
+    state: SpinLock<StreamState<'a>>,
     platform: &'a dyn Platform,
-    /// How many times other streams' barriers name signals of this one.
-    foreign_references: AtomicU32,
+    /// How many of [`StreamState::foreign_references`] have been released, wrapping.
+    foreign_releases: AtomicU32,
     /// Threads that use the queue or the device without the lock.
     unlocked_users: AtomicU32,
 }
@@ -212,6 +213,7 @@ impl<'a> Stream<'a> {
             barrier: heapless::Vec::new(),
             barrier_start: 0,
             external_waits: 0,
+            foreign_references: 0,
             expects_wait: false,
             force_barrier: false,
             acquire_system: true,
@@ -232,9 +234,9 @@ impl<'a> Stream<'a> {
             wanted: Change::empty(),
         };
         Ok(Self {
-            state: Mutex::new(state),
+            state: SpinLock::new(state),
             platform: progress.hub.platform,
-            foreign_references: AtomicU32::new(0),
+            foreign_releases: AtomicU32::new(0),
             unlocked_users: AtomicU32::new(0),
         })
     }
@@ -309,7 +311,7 @@ impl<'a> Stream<'a> {
     /// What the stream was given must be sound too, for it tells the stream when that is. Its
     /// signals are distinct, and only it and its agent write them. Its [`Device`] does what each
     /// method says, and hazards are tracked. The stream and its `kernargs` outlive the command.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn enqueue(&'a self, command: &Command<'_, 'a>, wait: Wait) -> Result<Event<'a>> {
         // SAFETY: the caller vouches for the command on this stream.
         let command = unsafe { Vouched::new(command) };

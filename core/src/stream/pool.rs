@@ -11,27 +11,35 @@ pub(super) const RESERVED: usize = 4;
 
 pub(super) struct PoolSignal<'a> {
     pub signal: &'a Signal,
-    /// 1 while a packet of its own stream names it. Relaxed: that stream's lock guards it.
-    in_use: AtomicU32,
-    /// How many barriers of other streams name it. It rises under that lock, and falls anywhere.
-    pub foreign_references: AtomicU32,
+    /// 1 while a packet of its own stream names it, plus every reference that another stream has ever
+    /// taken, wrapping. Relaxed: its stream's lock guards it.
+    users: AtomicU32,
+    /// How many of those references have been released, which needs no lock.
+    releases: AtomicU32,
 }
 
 impl<'a> PoolSignal<'a> {
     pub fn new(signal: &'a Signal) -> Self {
-        Self { signal, in_use: AtomicU32::new(0), foreign_references: AtomicU32::new(0) }
+        Self { signal, users: AtomicU32::new(0), releases: AtomicU32::new(0) }
     }
 
+    /// The caller has the lock of the signal's stream.
     #[inline]
-    pub fn set_in_use(&self, is_in_use: bool) {
-        self.in_use.store(is_in_use.into(), Relaxed);
+    pub fn add_users(&self, count: i32) {
+        self.users.store(self.users.load(Relaxed).wrapping_add_signed(count), Relaxed);
+    }
+
+    /// Ends another stream's use.
+    pub fn release(&self) {
+        // Release: pairs with `try_rearm`, so this use comes before the reset.
+        self.releases.fetch_add(1, Release);
     }
 
     /// Sets it to 1 if nothing names it, and returns whether it did.
     #[inline]
     fn try_rearm(&self) -> bool {
-        // Acquire: pairs with `release_foreign`.
-        let is_free = self.in_use.load(Relaxed) | self.foreign_references.load(Acquire) == 0;
+        // Acquire: pairs with `release`.
+        let is_free = self.users.load(Relaxed) == self.releases.load(Acquire);
         match is_free.then(|| (self.signal.failure(), self.signal.timestamps())) {
             None => {}
             // A full reset would also take the agent's copy of the signal's second cache line.
@@ -49,7 +57,7 @@ pub(super) struct SignalPool<'a> {
 }
 
 impl<'a> SignalPool<'a> {
-    /// `N` unused signals, each set to 1. They stay free until they are set in use.
+    /// `N` unused signals, each set to 1. They stay free until they get a user.
     #[inline]
     pub fn find<const N: usize>(&mut self) -> Option<[&'a PoolSignal<'a>; N]> {
         let (slots, mut found) = (self.slots, [self.slots.first()?; N]);

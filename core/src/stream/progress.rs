@@ -9,9 +9,9 @@ use super::wait::Goal;
 use super::{Event, Stream, Watch};
 use crate::Error;
 use crate::atomic::Ordering::*;
-use crate::sync::{MutexGuard, without_unwinding};
+use crate::sync::{SpinGuard, spin_lock, without_unwinding};
 
-pub(super) type Guard<'a> = MutexGuard<'a, StreamState<'a>>;
+pub(super) type Guard<'a> = SpinGuard<'a, StreamState<'a>>;
 
 /// The most host steps and callbacks in one pass, since each may enqueue another.
 const CALLS_PER_PASS: u32 = 64;
@@ -29,7 +29,7 @@ impl<'a> StreamState<'a> {
 impl<'a> Stream<'a> {
     #[inline]
     pub(super) fn lock(&'a self) -> Guard<'a> {
-        self.state.lock(self.platform)
+        spin_lock(&self.state, self.platform)
     }
 
     /// Also gives the sequence of the newest command.

@@ -85,7 +85,7 @@ impl<'a> StreamState<'a> {
         self.force_barrier |= replay.sent == 0;
         self.put(&mut packets, *first, pooled, self.encoded);
         let others = others.get(..count - 1).unwrap_or_default();
-        others.iter().for_each(|packet| push(&mut packets, packet));
+        push(&mut packets, others);
         self.count(others);
         self.unfenced = Unfenced::Work;
         let entry = self.entry(self.encoded);

@@ -116,6 +116,8 @@ pub(super) struct StreamState<'a> {
     pub barrier_start: u64,
     /// How many entries that have not completed wait, in the ring, for signals of others.
     pub external_waits: u32,
+    /// How many references to this stream's signals other streams have ever taken, wrapping.
+    pub foreign_references: u32,
     /// The last `finish` was for a lone command, so the next dispatch gets a signal in advance.
     pub expects_wait: bool,
     /// The next packet needs the barrier bit, because one that may have had it was skipped.

@@ -28,7 +28,7 @@ fn back_off(platform: &dyn Platform, round: u32) {
     }
 }
 
-/// A lock for sections of a few instructions. Unlike a [`Mutex`](super::Mutex) it is released
+/// A lock for short sections. Unlike a [`Mutex`](super::Mutex) it is released
 /// with a plain store.
 #[cfg(not(loom))]
 pub type SpinLock<T> = spin::mutex::SpinMutex<T>;
@@ -36,20 +36,35 @@ pub type SpinLock<T> = spin::mutex::SpinMutex<T>;
 #[cfg(loom)]
 pub type SpinLock<T> = super::Mutex<T>;
 
-/// Runs `work` under `lock`, napping if the holder has been preempted.
+/// Holds a [`SpinLock`] until dropped.
+#[cfg(not(loom))]
+pub(crate) type SpinGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
+#[cfg(loom)]
+pub(crate) type SpinGuard<'a, T> = super::MutexGuard<'a, T>;
+
+/// Takes `lock`, napping if the holder has been preempted.
+#[inline(always)]
+pub(crate) fn spin_lock<'a, T>(
+    lock: &'a SpinLock<T>,
+    platform: &'a dyn Platform,
+) -> SpinGuard<'a, T> {
+    #[cfg(not(loom))]
+    loop {
+        match lock.try_lock() {
+            Some(guard) => return guard,
+            None => poll_until(platform, || !lock.is_locked()),
+        }
+    }
+    #[cfg(loom)]
+    lock.lock(platform)
+}
+
+/// Runs `work` under `lock`.
 #[inline(always)]
 pub fn with_spin_lock<T, R>(
     lock: &SpinLock<T>,
     platform: &dyn Platform,
     work: impl FnOnce(&mut T) -> R,
 ) -> R {
-    #[cfg(not(loom))]
-    loop {
-        match lock.try_lock() {
-            Some(mut guard) => return work(&mut guard),
-            None => poll_until(platform, || !lock.is_locked()),
-        }
-    }
-    #[cfg(loom)]
-    work(&mut lock.lock(platform))
+    work(&mut spin_lock(lock, platform))
 }

@@ -8,6 +8,8 @@ mod mutex;
 mod spinner;
 mod unwind;
 
+#[cfg(feature = "stream")]
+pub(crate) use backoff::{SpinGuard, spin_lock};
 pub use backoff::{SpinLock, poll_until, with_spin_lock};
 pub use mutex::{Mutex, MutexGuard};
 pub use spinner::Spinner;

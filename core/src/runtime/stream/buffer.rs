@@ -12,7 +12,7 @@ use crate::runtime::memory::{Mapping, PAGE};
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Shared;
 use crate::stream::Event;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{SpinGuard, SpinLock, spin_lock};
 use crate::{Error, Result, Wait};
 use core::fmt;
 use core::marker::PhantomData;
@@ -51,7 +51,7 @@ pub(super) struct Usage {
 struct Header {
     references: AtomicUsize,
     /// Taken before a stream's lock, and for several buffers in the order of their addresses.
-    usage: Mutex<Usage>,
+    usage: SpinLock<Usage>,
     _memory: Mapping,
     /// Dropped after `_memory`, which may be an agent's.
     streams: Shared<Streams>,
@@ -73,8 +73,8 @@ impl Block {
         unsafe { self.0.as_ref() }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Usage> {
-        self.header().usage.lock(PLATFORM)
+    pub(super) fn lock(&self) -> SpinGuard<'_, Usage> {
+        spin_lock(&self.header().usage, PLATFORM)
     }
 
     /// The last command of each stream that may still use the memory, or the last that writes it.
@@ -129,7 +129,7 @@ impl<'a> Distinct<'a> {
 /// The locks of a command's buffers, each with whether the command writes the buffer.
 pub(super) struct Tracking<'a> {
     slot: &'a Slot,
-    buffers: Vec<(MutexGuard<'a, Usage>, bool), MAX_BUFFERS>,
+    buffers: Vec<(SpinGuard<'a, Usage>, bool), MAX_BUFFERS>,
 }
 
 impl<'a> Tracking<'a> {
@@ -219,7 +219,7 @@ impl Enqueue<'_> {
         unsafe {
             base.cast().write(Header {
                 references: AtomicUsize::new(1),
-                usage: Mutex::new(Usage::default()),
+                usage: SpinLock::new(Usage::default()),
                 _memory: memory,
                 streams: self.slot.streams.share(),
             });

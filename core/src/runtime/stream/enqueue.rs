@@ -207,7 +207,7 @@ impl Enqueue<'_> {
     ///
     /// # Safety
     /// As for [`core_stream::Stream::enqueue`], given that the buffers are kept and ordered.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn submit<'s>(&'s self, command: Command<'_, 's>) -> Result<Event> {
         let is_on_host = |step: &Step<'_>| match step {
             Step::Dispatch(_) | Step::Marker | Step::Packet(_) => false,

@@ -28,10 +28,12 @@ impl<'a> Launch<'a> {
     /// Over `grid`, with nothing more. Sizes along the axes that it does not use are ignored.
     #[inline]
     pub const fn new(mut grid: Grid) -> Self {
-        let mut axis = grid.dimensions as usize;
-        while axis < 3 {
-            (grid.size[axis], grid.workgroup[axis]) = (1, 1);
-            axis += 1;
+        // A loop would keep the grid in memory, and stall the wide loads that copy it.
+        if grid.dimensions < 2 {
+            (grid.size[1], grid.workgroup[1]) = (1, 1);
+        }
+        if grid.dimensions < 3 {
+            (grid.size[2], grid.workgroup[2]) = (1, 1);
         }
         Self {
             grid,
@@ -190,7 +192,7 @@ impl Enqueue<'_> {
     ///
     /// # Safety
     /// As for `submit`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn submit_launch<'s>(
         &'s self,
         command: Command<'_, 's>,
