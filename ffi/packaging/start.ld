@@ -18,8 +18,8 @@ SECTIONS {
         *(.text.*4core3fmt5write* .text.*9Formatter3pad .text.*9Arguments*Display3fmt* .text.*3fmt5Write9write_fmt*)
         *(.text.*RF?T?u20?as?u20?core..fmt..Display* .text.*StringInner*write_str* .text.*extend_from_slice*)
         *(.text.*4core3str8converts* .text.*4core3str7pattern*7Pattern* .text.*4core3ffi5c_str* .text.*4core4char*)
-        *(.text.*slice..iter..Split* .text.*skip..Skip*next* .text.*strip_prefix* .text.*equal_same_length*)
-        *(.text.*4core3mem4drop* .text.*4core3num*div_ceil*)
+        *(.text.*slice..iter..Split* .text.*skip..Skip*next* .text.*map..Map*4next* .text.*strip_???fix*)
+        *(.text.*equal_same_length* .text.*4core3mem4drop* .text.*4core3num*div_ceil*)
     }
     .rodata : { *(.rodata.cst* .rodata.str*) *(.rodata .rodata.*) }
 } INSERT BEFORE .text;
