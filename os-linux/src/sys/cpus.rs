@@ -11,7 +11,7 @@ pub fn available() -> u32 {
     if cores > 1
         && let Some((own, is_unified)) = own_group(buffer)
     {
-        let mut next = Some(own.strip_suffix(b"/").unwrap_or(own));
+        let mut next = Some(if let [b'/'] = own { &[] } else { own });
         while let Some(group) = next {
             cores = cores.min(quota_of(group, is_unified).unwrap_or(cores));
             next = group.iter().rposition(|&byte| byte == b'/').and_then(|end| group.get(..end));
@@ -28,9 +28,9 @@ fn quota_of(group: &[u8], is_unified: bool) -> Option<u32> {
     let numbers = |file: &str| {
         let buffer = &mut [0; 48];
         let text = read_file(format_args!("{root}{group}/cpu.{file}"), buffer).ok()?;
-        let mut fields =
-            text.split(|&byte| byte == b' ').map(|it| NonZero::new(leading_number(it)));
-        Some((fields.next()??, fields.next().flatten()))
+        let mut fields = text.split(|&byte| byte == b' ');
+        let mut number = || NonZero::new(leading_number(fields.next()?));
+        Some((number()?, number()))
     };
     let (time, period) = numbers(if is_unified { "max" } else { "cfs_quota_us" })?;
     let period = period.or_else(|| Some(numbers("cfs_period_us")?.0))?;
