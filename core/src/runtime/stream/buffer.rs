@@ -16,6 +16,7 @@ use crate::sync::{SpinGuard, SpinLock, spin_lock};
 use crate::{Error, Result, Wait};
 use core::fmt;
 use core::marker::PhantomData;
+use core::num::NonZeroUsize;
 use core::ops::{Deref, DerefMut, Range};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::*};
@@ -255,12 +256,9 @@ impl<T: Plain> Buffer<T> {
         if range.start > range.end || range.end > self.len() {
             return Err(Error::OutOfBounds);
         }
-        // SAFETY: the range is inside the items.
-        let first = unsafe { self.items.cast::<T>().add(range.start) };
-        Ok(Self {
-            block: self.block.clone(),
-            items: NonNull::slice_from_raw_parts(first, range.len()),
-        })
+        let skip = |address: NonZeroUsize| address.saturating_add(range.start * size_of::<T>());
+        let items = NonNull::slice_from_raw_parts(self.items.cast().map_addr(skip), range.len());
+        Ok(Self { block: self.block.clone(), items })
     }
 
     /// Waits for every command that uses the buffer's memory, and lends the items to the host.

@@ -27,6 +27,15 @@ impl Slot {
         self.streams.cpu.probe.listing.set_stream(self.index, StreamRow::default());
     }
 
+    /// If the stream is traced, returns the recorder, the queue's id and that of the call in `frame`.
+    fn begin_call(&self, name: &'static str, frame: usize) -> Option<(&Recorder, u64, u64)> {
+        let recorder = self.streams.cpu.probe.tracer()?;
+        // No packet's id is this high, and no other call under way has this frame.
+        let (queue, id) = (self.open().queue.core().id(), !(frame as u64));
+        recorder.begin_host_call(queue, id, name);
+        Some((recorder, queue, id))
+    }
+
     /// Says that the barrier which waits for `done` stands for a copy engine's `transfer`.
     pub(super) fn trace_transfer(&self, transfer: &Transfer, done: &Signal) {
         if let Some(recorder) = self.streams.cpu.probe.tracer() {
@@ -39,25 +48,12 @@ impl Slot {
 /// Calls `function`. If a traced stream is making the call, the trace shows it under `name`.
 #[inline]
 pub(super) fn traced<R>(name: &'static str, function: impl FnOnce() -> R) -> R {
-    // SAFETY: the result is used only in this call, which is inside the innermost frame.
-    let call = unsafe { begin_call(name) };
+    let frame = context::find(|it| Some((it.role, it.object, ptr::from_ref(it).addr())));
+    let call = frame.filter(|&(role, ..)| role == Role::Stream).and_then(|(_, slot, frame)| {
+        // SAFETY: a stream's frame is about its slot, which stays open until after this call.
+        unsafe { &*ptr::with_exposed_provenance::<Slot>(slot) }.begin_call(name, frame)
+    });
     let result = function();
     call.inspect(|&(recorder, queue, id)| recorder.end_now(queue, id, None));
     result
-}
-
-/// Returns the recorder, the queue's id and the call's, if the innermost frame is a traced stream's.
-///
-/// # Safety
-/// `'a` ends inside that frame.
-unsafe fn begin_call<'a>(name: &'static str) -> Option<(&'a Recorder, u64, u64)> {
-    let frame = context::find(|it| Some((it.role, it.object, ptr::from_ref(it).addr())));
-    let (Role::Stream, slot, address) = frame? else { return None };
-    // SAFETY: a stream's frame is about its slot, which stays open until the frame ends.
-    let slot: &Slot = unsafe { &*ptr::with_exposed_provenance(slot) };
-    let recorder = slot.streams.cpu.probe.tracer()?;
-    // No packet's id is this high, and no other call under way has this frame.
-    let (queue, id) = (slot.open().queue.core().id(), !(address as u64));
-    recorder.begin_host_call(queue, id, name);
-    Some((recorder, queue, id))
 }

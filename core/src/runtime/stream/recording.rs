@@ -226,26 +226,21 @@ impl Recording {
         unsafe { self.push(Command::transfer(&fill), &[buffer.used(true)]) }.map(drop)
     }
 
-    /// # Safety
-    /// `len` bytes at `value` may replace those at `offset` in the node.
-    unsafe fn overwrite<P: ?Sized>(
-        &mut self,
+    /// The address of `len` bytes at `offset` in a node, and a guard under which no replay runs.
+    fn place_in<P: ?Sized>(
+        &self,
         node: &Node<P>,
         offset: usize,
-        value: *const u8,
         len: usize,
-    ) -> Result<()> {
+    ) -> Result<(*mut u8, HostUse<'_>)> {
         if node.recording != self.id {
             return Err(Error::StaleHandle);
         }
         if offset.saturating_add(len) as u64 > node.len {
             return Err(Error::OutOfBounds);
         }
-        let _idle = HostUse::begin(&self.memory.block, Wait::FOREVER)?;
-        let place: *mut u8 = ptr::with_exposed_provenance_mut(node.address as usize + offset);
-        // SAFETY: the range is inside the node, and no replay is under way.
-        unsafe { place.copy_from_nonoverlapping(value, len) };
-        Ok(())
+        let place = ptr::with_exposed_provenance_mut(node.address as usize + offset);
+        Ok((place, HostUse::begin(&self.memory.block, Wait::FOREVER)?))
     }
 
     /// Replaces a closure's parameter for later replays.
@@ -254,8 +249,10 @@ impl Recording {
     /// [`Error::StaleHandle`] if the node is another recording's, and [`Error::WouldDeadlock`] if a
     /// replay is waiting for the caller.
     pub fn patch<P: Copy>(&mut self, node: &Node<P>, parameter: P) -> Result<()> {
-        // SAFETY: the node is a `P`.
-        unsafe { self.overwrite(node, 0, ptr::from_ref(&parameter).cast(), size_of::<P>()) }
+        let (place, _idle) = self.place_in(node, 0, size_of::<P>())?;
+        // SAFETY: the node is a `P`, and no replay is under way.
+        unsafe { place.cast::<P>().write(parameter) };
+        Ok(())
     }
 
     /// Replaces some of a raw kernel's packed arguments for later replays.
@@ -272,8 +269,10 @@ impl Recording {
         offset: usize,
         bytes: &[u8],
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the new arguments.
-        unsafe { self.overwrite(node, offset, bytes.as_ptr(), bytes.len()) }
+        let (place, _idle) = self.place_in(node, offset, bytes.len())?;
+        // SAFETY: the range is inside the node, and no replay is under way.
+        unsafe { place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
     }
 }
 
