@@ -1,7 +1,7 @@
 //! A signal's atomic operations, in each of HSA's memory orders.
 
 use super::{FAILURE, REDIRECTED, SHARED, Signal};
-use crate::atomic::{AtomicI64, Ordering};
+use crate::atomic::Ordering;
 use crate::sync::without_unwinding;
 
 /// HSA's memory orders. A load ignores the release half and a store the acquire half, so unlike
@@ -57,16 +57,20 @@ macro_rules! updates {
         #[cfg_attr(target_os = "none", inline)]
         #[cfg_attr(not(target_os = "none"), inline(always))]
         pub fn $name(&self, operand: i64, order: Order) -> i64 {
+            #[inline(always)]
+            fn update(signal: &Signal, operand: i64, order: Order) -> i64 {
+                let old = signal.abi.value.$name(operand, order.for_update());
+                signal.notify();
+                old
+            }
             if $raises(operand) {
                 if cfg!(target_os = "none") {
                     self.trim_failure();
                 } else if self.is_special() {
-                    return self.raise_specially(operand, |it, by| it.$name(by, Ordering::AcqRel));
+                    return self.raise_specially(operand, order, update);
                 }
             }
-            let old = self.abi.value.$name(operand, order.for_update());
-            self.notify();
-            old
+            update(self, operand, order)
         }
     )*};
 }
@@ -105,14 +109,11 @@ impl Signal {
         u64::from(state & (FAILURE | REDIRECTED | SHARED)) | self.claim_word() != 0
     }
 
-    /// `update` has the strongest order that a caller can ask for.
     #[cold]
     #[inline(never)]
-    fn raise_specially(&self, operand: i64, update: fn(&AtomicI64, i64) -> i64) -> i64 {
+    fn raise_specially(&self, by: i64, order: Order, update: fn(&Self, i64, Order) -> i64) -> i64 {
         self.trim_failure();
-        let old = update(&self.abi.value, operand);
-        self.notify();
-        old
+        update(self, by, order)
     }
 
     /// Before a write that sets the value: forgets the work that the old value counted.
