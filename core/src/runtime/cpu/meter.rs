@@ -36,21 +36,19 @@ impl Meter {
         zerocopy::transmute!(self.counts.each_ref().map(|count| count.swap(0, Relaxed)))
     }
 
-    /// Calls `run`, which runs these workgroups of a dispatch.
+    /// The calling thread's CPU time, if the meter is on.
     #[inline]
-    pub(super) fn measure<R>(&self, workgroups: Range<u64>, run: impl FnOnce() -> R) -> R {
-        let started = self.on.load(Relaxed).then(|| os::get().thread_time());
-        let result = run();
-        if let Some(started) = started {
-            let amounts = [
-                (workgroups.start == 0).into(),
-                workgroups.end - workgroups.start,
-                os::get().thread_time() - started,
-            ];
-            for (count, amount) in self.counts.iter().zip(amounts) {
-                count.fetch_add(amount, Relaxed);
-            }
+    pub(super) fn start(&self) -> Option<(&Self, u64)> {
+        self.on.load(Relaxed).then(|| (self, os::get().thread_time()))
+    }
+
+    /// Counts these workgroups of a dispatch, which the calling thread has run since `started`.
+    #[cold]
+    pub(super) fn count(&self, workgroups: Range<u64>, started: u64) {
+        let time = os::get().thread_time() - started;
+        let amounts = [(workgroups.start == 0).into(), workgroups.end - workgroups.start, time];
+        for (count, amount) in self.counts.iter().zip(amounts) {
+            count.fetch_add(amount, Relaxed);
         }
-        result
     }
 }

@@ -209,19 +209,17 @@ impl Executor for Runner<'_> {
         let place = self.cpu.scheduler.queue(job.index).ok_or(Error::InvalidQueue)?;
         self.rest_unless(job.kernel);
         let running = &Running::new(self, job, place, slot);
-        let call_each = || {
-            let address = ptr::from_ref(running).expose_provenance();
-            context::enter(Role::Kernel, address, Some(running), || {
-                self.call_each(running, workgroups.clone())
-            })
-        };
-        #[cfg(feature = "sampling")]
-        let call_each = || self.cpu.sampler.around(self.number, running, call_each);
         #[cfg(feature = "stream")]
-        if let Some(meter) = self.cpu.meter(job.index) {
-            return meter.measure(workgroups.clone(), call_each);
-        }
-        call_each()
+        let meter = self.cpu.meter(job.index).and_then(super::meter::Meter::start);
+        #[cfg(feature = "sampling")]
+        let _sampled = self.cpu.sampler.show(self.number, running);
+        let address = ptr::from_ref(running).expose_provenance();
+        let outcome = context::enter(Role::Kernel, address, Some(running), || {
+            self.call_each(running, workgroups.clone())
+        });
+        #[cfg(feature = "stream")]
+        meter.inspect(|(meter, started)| meter.count(workgroups, *started));
+        outcome
     }
 
     #[inline]

@@ -69,7 +69,7 @@ unsafe impl Zeroable for WorkerSamples {}
 /// # Safety
 /// `sampler` is a [`CpuSampler`], and the caller has interrupted its worker `number`.
 unsafe fn tick(sampler: *const Ticks, number: u32, pc: u64, overruns: u32) {
-    // SAFETY: `running` is null unless an interrupted call of `around` has a shared reference to it.
+    // SAFETY: `running` is null unless the interrupted thread has a `Shown` that borrows it.
     unsafe {
         let sampler: &CpuSampler = &*sampler.cast();
         if let Some(worker) = sampler.workers.get(number as usize) {
@@ -151,6 +151,19 @@ impl WorkerSamples {
     }
 }
 
+/// A kernel that a worker's samples are of. Afterwards they are of the kernel around it, if any.
+pub(super) struct Shown<'a> {
+    worker: &'a WorkerSamples,
+    outer: *mut (),
+}
+
+impl Drop for Shown<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.worker.show(self.outer);
+    }
+}
+
 /// The CPU agent's source of samples. It has one owner at a time, whose calls do not overlap.
 #[repr(C)]
 pub(crate) struct CpuSampler {
@@ -227,23 +240,16 @@ impl CpuSampler {
         result
     }
 
-    /// Calls `work`, during which worker `number`'s samples are of `running`.
+    /// Makes worker `number`'s samples be of `running`, until the result is dropped.
     #[inline(always)]
-    pub(super) fn around<R>(
-        &self,
-        number: u32,
-        running: &Running<'_>,
-        work: impl FnOnce() -> R,
-    ) -> R {
-        let Some(worker) = self.workers.get(number as usize) else { return work() };
+    pub(super) fn show<'a>(&'a self, number: u32, running: &'a Running<'_>) -> Option<Shown<'a>> {
+        let worker = self.workers.get(number as usize)?;
         let outer = worker.target.running.load(Relaxed);
         worker.show(ptr::from_ref(running).cast_mut().cast());
         if worker.target.needs_timer.load(Relaxed) {
             self.set_own_timer(worker);
         }
-        let result = work();
-        worker.show(outer);
-        result
+        Some(Shown { worker, outer })
     }
 
     #[cold]
