@@ -33,8 +33,6 @@ struct Counts {
     sleepers: AtomicU32,
     /// 1 while a sleeper has a timer.
     timer_taken: AtomicU32,
-    /// The worker that last had it.
-    last_timed: AtomicU32,
     /// The monitor's state. It stands by while no queue is active.
     monitor: AtomicU32,
 }
@@ -88,12 +86,7 @@ impl Pool {
         } else if self.counts.timer_taken.load(Relaxed) == 0 {
             // Pairs with itself: of two workers that begin at once, one sees the other busy.
             fence(SeqCst);
-            // The timer's last holder is the likeliest searcher. The busy workers' states change
-            // with every dispatch, so reading those is a cache miss for both sides.
-            let likeliest = self.states.get(self.counts.last_timed.load(Relaxed) as usize);
-            if helpers > 0 || likeliest.is_none_or(|state| state.load(Relaxed) != SEARCHING) {
-                self.recruit(helpers.max(1));
-            }
+            self.recruit(helpers.max(1));
         } else if helpers > 0 {
             self.recruit(helpers);
         }
@@ -176,13 +169,12 @@ impl Pool {
         is_over: impl Fn() -> bool,
     ) -> bool {
         let Some(CacheLine(state)) = self.states.get(worker as usize) else { return true };
-        let Counts { sleepers, timer_taken, last_timed, .. } = &self.counts.0;
+        let Counts { sleepers, timer_taken, .. } = &self.counts.0;
         sleepers.fetch_add(1, Relaxed);
         state.store(ASLEEP, Relaxed);
         // Pairs with the fences in `begin`, `announce` and `wake_all`.
         fence(SeqCst);
         if has_work() && timer_taken.swap(1, Relaxed) == 0 {
-            last_timed.store(worker, Relaxed);
             if !is_over() {
                 self.platform.wait(state, ASLEEP, deadline);
             }
