@@ -38,7 +38,7 @@ impl Cause {
 #[cfg(feature = "hsa")]
 #[derive(Clone, Copy)]
 pub struct Failure {
-    /// The status, and above it the cause.
+    /// The cause in 16 bits, and above it the status. So a constant fits a short instruction.
     bits: NonZeroU64,
     /// Null, or a static C string: the argument's name, unless the cause is [`Cause::TEXT`].
     pub text: *const c_char,
@@ -63,20 +63,26 @@ impl PartialEq for Failure {
 impl Failure {
     #[inline(always)]
     pub const fn from_parts(code: Code, cause: Cause, text: *const c_char) -> Self {
-        let bits = code.0.get() as u64 | (cause.0 as u64) << 32;
+        let bits = (code.0.get() as u64) << 16 | cause.0 as u64;
         // SAFETY: the status is not 0.
         Self { bits: unsafe { NonZeroU64::new_unchecked(bits) }, text }
     }
 
     #[inline(always)]
     pub const fn code(self) -> Code {
-        // SAFETY: `from_parts` put a `Code` in the low half.
-        Code(unsafe { NonZeroU32::new_unchecked(self.bits.get() as u32) })
+        // SAFETY: `from_parts` put a `Code` above the cause.
+        Code(unsafe { NonZeroU32::new_unchecked((self.bits.get() >> 16) as u32) })
     }
 
     #[inline(always)]
     pub const fn cause(self) -> Cause {
-        Cause((self.bits.get() >> 32) as u16)
+        Cause(self.bits.get() as u16)
+    }
+
+    /// Names the argument, unless one is named already.
+    #[inline(always)]
+    pub fn about(self, argument: &'static CStr) -> Self {
+        Self { text: if self.text.is_null() { argument.as_ptr() } else { self.text }, ..self }
     }
 }
 
@@ -92,6 +98,10 @@ impl Failure {
 
     pub const fn cause(self) -> Cause {
         Cause::STATUS
+    }
+
+    pub fn about(self, _: &'static CStr) -> Self {
+        self
     }
 }
 
@@ -115,13 +125,6 @@ impl Failure {
     #[inline(always)]
     pub const fn because(self, text: &'static CStr) -> Self {
         Self::from_parts(self.code(), Cause::TEXT, text.as_ptr())
-    }
-
-    /// Names the argument, unless one is named already.
-    #[inline(always)]
-    pub fn about(self, argument: &'static CStr) -> Self {
-        let text = if self.text().is_null() { argument.as_ptr() } else { self.text() };
-        Self::from_parts(self.code(), self.cause(), text)
     }
 }
 

@@ -24,13 +24,14 @@ pub fn guarded(name: &'static CStr, body: impl FnOnce(&System) -> hsa_status_t) 
     }
     #[inline(never)]
     fn finish(name: *const c_char, guard: Option<Guard>, outcome: hsa_status_t) -> CStatus {
-        drop(guard);
+        let outcome = guard.map(drop).ok_or(HSA_STATUS_ERROR_NOT_INITIALIZED).and(outcome);
         outcome.inspect_err(|&failure| last_error::record(name, failure)).map_err(Failure::code)
     }
     let guard = begin();
     let outcome = match &guard {
         Some(system) => body(system),
-        None => Err(HSA_STATUS_ERROR_NOT_INITIALIZED),
+        // `finish` refuses the call.
+        None => Ok(()),
     };
     stop_exceptions();
     finish(name.as_ptr(), guard, outcome)

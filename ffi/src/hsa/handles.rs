@@ -83,10 +83,16 @@ impl From<&Agent> for hsa_agent_t {
     }
 }
 
+/// It returns in a register, and each caller's failure is then a constant.
+#[inline(never)]
+fn agent(system: &System, handle: u64) -> Option<&Agent> {
+    system.agent(Kind::Agent.number(handle)?)
+}
+
 impl hsa_agent_t {
+    #[inline(always)]
     pub fn get(self, system: &System) -> Result<&Agent, Failure> {
-        let agent = Kind::Agent.number(self.handle).and_then(|index| system.agent(index));
-        agent.ok_or(HSA_STATUS_ERROR_INVALID_AGENT)
+        agent(system, self.handle).ok_or(HSA_STATUS_ERROR_INVALID_AGENT)
     }
 }
 
