@@ -33,7 +33,8 @@ use syn::{Expr, ItemEnum, ItemFn, ReturnType, Signature, Stmt, Type, parse_macro
 /// - `nested`: only the kernel or interceptor that was given the first argument may make the call.
 /// - `relaxed, scacquire, acquire, ...`: one symbol for each memory-order suffix. The function's
 ///   last parameter is the `Order`, which C does not pass.
-/// - `unguarded`: no `system`. The call works with no runtime, or takes its own `Guard`, inline.
+/// - `hot`: the guard that lends `system` is inline, which is faster and takes more code.
+/// - `unguarded`: no `system`. The call works with no runtime, or takes its own `Guard`.
 /// - `no_table_entry`: an `hsa_*` call that the API table does not hold.
 /// - `as_pointer`: in Rust the name stands for the C function, which a table can then hold.
 /// - `no_symbol`: the same, and C gets the function only as a pointer.
@@ -63,7 +64,7 @@ pub fn export(
             function.sig.inputs.insert(0, system);
         }
     }
-    let is_short = spellings[0].ordering.is_some() || options.unguarded;
+    let is_short = spellings[0].ordering.is_some() || options.unguarded || options.hot;
     let inline = is_short.then(|| quote!(#[inline(always)]));
     let inner = quote!(#[allow(clippy::too_many_arguments)] #inline #function);
     if options.as_pointer {
@@ -186,6 +187,11 @@ impl<'a> Entry<'a> {
         let (output, body) = match (returns_status, options.unguarded) {
             (false, _) => (quote!(#output), alone),
             (true, true) => (status, quote!(crate::boundary::unguarded(#name, #alone))),
+            (true, false) if options.hot => {
+                let body = quote!(#[inline(always)] |system| #lent);
+                let outcome = quote!(crate::boundary::instance::Guard::during(#body));
+                (status, quote!(crate::boundary::unguarded(#name, #outcome)))
+            }
             (true, false) => (status, quote!(crate::boundary::guarded(#name, |system| #lent))),
         };
         let signature = quote!((#(#values: #types),*) #output);

@@ -21,6 +21,7 @@ pub struct Options {
     pub context: Context,
     pub is_command: bool,
     pub unguarded: bool,
+    pub hot: bool,
     pub as_pointer: bool,
     pub no_symbol: bool,
     no_table_entry: bool,
@@ -38,6 +39,7 @@ impl Parse for Options {
             context: Context { waiting: waiting.ok_or(input.error(unstated))?, is_nested: false },
             is_command: false,
             unguarded: false,
+            hot: false,
             as_pointer: false,
             no_symbol: false,
             no_table_entry: false,
@@ -47,6 +49,7 @@ impl Parse for Options {
             match word.to_string().as_str() {
                 "nested" => options.context.is_nested = true,
                 "command" => options.is_command = true,
+                "hot" => options.hot = true,
                 "unguarded" => options.unguarded = true,
                 "as_pointer" => options.as_pointer = true,
                 "no_symbol" => (options.as_pointer, options.no_symbol) = (true, true),

@@ -7,12 +7,15 @@ use aqlite_core::runtime::Config;
 use aqlite_core::runtime::executable::registry::Registry;
 use aqlite_core::runtime::os::{self, ThreadSlot};
 use core::mem::{ManuallyDrop, MaybeUninit};
+use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// How many threads' calls cost no atomic update. Later threads share a counter.
 const FLAGS: usize = if cfg!(feature = "linux") { 64 } else { 0 };
 /// A bit of [`ThreadSlot::Call`]. The bits above it are the thread's place in `CALLS`, plus 1.
 const IN_CALL: usize = 1;
+/// The word of a thread that has place 0 and is in no call.
+const FIRST_PLACE: NonZeroUsize = NonZeroUsize::new(1 << 1).unwrap();
 
 /// What one start makes. The child of a `fork` abandons it, and overwrites it on a start.
 struct Instance {
@@ -77,8 +80,8 @@ pub fn generation() -> u32 {
 /// Lends the system, and keeps its memory through a shut-down, whether that comes from a callback of
 /// this call or from another thread.
 pub struct Guard {
-    /// The thread's word before the call.
-    word: usize,
+    /// The thread's word before the call. It is never 0, so an `Option<Guard>` takes one register.
+    word: NonZeroUsize,
 }
 
 impl Guard {
@@ -86,13 +89,13 @@ impl Guard {
     #[inline(always)]
     pub fn new() -> Result<Self, Failure> {
         require_running()?;
-        let mut word = ThreadSlot::Call.get().addr();
-        if word == 0 {
-            word = (CALLS.place_for(os::thread_id()) + 1) << 1;
-        }
+        let word = match NonZeroUsize::new(ThreadSlot::Call.get().addr()) {
+            Some(word) => word,
+            None => FIRST_PLACE.saturating_add(CALLS.place_for(os::thread_id()) << 1),
+        };
         let guard = Self { word };
-        if word & IN_CALL == 0 {
-            set_word(word | IN_CALL);
+        if word.get() & IN_CALL == 0 {
+            set_word(word.get() | IN_CALL);
             require(CALLS.enter(guard.place()), HSA_STATUS_ERROR_NOT_INITIALIZED)?;
         }
         Ok(guard)
@@ -109,11 +112,11 @@ impl Guard {
 
     #[inline(always)]
     fn leave(&self) {
-        if self.word & IN_CALL == 0 {
+        if self.word.get() & IN_CALL == 0 {
             if CALLS.leave(self.place()) {
                 free();
             }
-            set_word(self.word);
+            set_word(self.word.get());
         }
     }
 
@@ -125,7 +128,7 @@ impl Guard {
 
     #[inline(always)]
     fn place(&self) -> usize {
-        (self.word >> 1) - 1
+        (self.word.get() >> 1) - 1
     }
 }
 

@@ -1,7 +1,6 @@
 //! Signals and their handlers.
 
 use super::handles::Kind;
-use crate::boundary::instance::Guard;
 use crate::prelude::*;
 use aqlite_core::abi::{Condition, SignalHandle};
 use aqlite_core::runtime::os::{self, IpcSignalHandle};
@@ -33,22 +32,17 @@ pub fn check_consumers(system: &System, consumers: List<hsa_agent_t>) -> hsa_sta
 }
 
 /// Creates a signal. Any agent may wait on it, whichever consumers are named.
-#[export(locks, unguarded)]
+#[export(locks, hot)]
 fn hsa_signal_create(
     initial_value: hsa_signal_value_t,
     consumers: List<hsa_agent_t>,
     signal: Out<hsa_signal_t>,
 ) -> hsa_status_t {
-    Guard::during(
-        #[inline(always)]
-        |system| {
-            signal.check()?;
-            if !consumers.is_empty() {
-                check_consumers(system, consumers)?;
-            }
-            signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
-        },
-    )
+    signal.check()?;
+    if !consumers.is_empty() {
+        check_consumers(system, consumers)?;
+    }
+    signal.set(hsa_signal_t { handle: system.runtime().create_signal(initial_value)?.0 })
 }
 
 /// The same, with `hsa_amd_signal_attribute_t` bits. `HSA_AMD_SIGNAL_IPC` lets other processes attach
@@ -66,7 +60,7 @@ fn hsa_amd_signal_create(
         || os::get().shared_pages().is_none()
         || system.agents().any(|agent| agent.info().device_type == DeviceType::Gpu)
     {
-        return hsa_signal_create(initial_value, consumers, signal);
+        return hsa_signal_create(system, initial_value, consumers, signal);
     }
     signal.check()?;
     check_consumers(system, consumers)?;
@@ -100,12 +94,10 @@ fn hsa_amd_ipc_signal_attach(
 
 /// Destroys a signal. Its handlers, and waits that are asleep, keep it until they are done.
 /// Unless it is 0, the stream commands and copies that wait for it fail as cancelled.
-#[export(locks, unguarded)]
+#[export(locks, hot)]
 fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
-    Guard::during(|system| {
-        ensure(signal.handle != 0, c"signal: the handle is 0")?;
-        Ok(system.runtime().destroy_signal(SignalHandle(signal.handle))?)
-    })
+    ensure(signal.handle != 0, c"signal: the handle is 0")?;
+    Ok(system.runtime().destroy_signal(SignalHandle(signal.handle))?)
 }
 
 /// Gives the address of a signal's value. A store there wakes nobody, so from now on the signal's
