@@ -19,7 +19,7 @@ SECTIONS {
         *(.text.*RF?T?u20?as?u20?core..fmt..Display* .text.*StringInner*write_str* .text.*extend_from_slice*)
         *(.text.*4core3str8converts* .text.*4core3str7pattern*7Pattern* .text.*4core3ffi5c_str* .text.*4core4char*)
         *(.text.*slice..iter..Split* .text.*skip..Skip*next* .text.*map..Map*4next* .text.*strip_???fix*)
-        *(.text.*equal_same_length* .text.*4core3mem4drop* .text.*4core3num*div_ceil*)
+        *(.text.*equal_same_length* .text.*4core3mem4drop* .text.*4core3num*div_ceil* .text.*4core5array*7try_map*)
     }
     .rodata : { *(.rodata.cst* .rodata.str*) *(.rodata .rodata.*) }
 } INSERT BEFORE .text;
