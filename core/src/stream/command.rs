@@ -166,7 +166,7 @@ impl<'c, 'a> Command<'c, 'a> {
 
 /// A command for which the caller of [`Stream::enqueue`](super::Stream::enqueue) has vouched.
 #[derive(Clone, Copy)]
-pub(super) struct Vouched<'c, 'a>(&'c Command<'c, 'a>);
+pub(crate) struct Vouched<'c, 'a>(&'c Command<'c, 'a>);
 
 impl<'c, 'a> Vouched<'c, 'a> {
     /// # Safety

@@ -17,7 +17,7 @@ use core::num::NonZeroU64;
 impl<'a> Stream<'a> {
     /// Returns the command's sequence, or `None` if it must take the general path.
     #[inline(always)]
-    pub(super) fn enqueue_fast(&'a self, command: Vouched<'_, 'a>) -> Option<u64> {
+    pub(crate) fn enqueue_fast(&'a self, command: Vouched<'_, 'a>) -> Option<u64> {
         let [Step::Dispatch(packet)] = command.steps else { return None };
         match command.after {
             [] => self.dispatch_now(command, packet, None),

@@ -80,6 +80,7 @@ mod wait;
 mod watch;
 
 pub use crate::transfer::{Pitched, Transfer};
+pub(crate) use command::Vouched;
 pub use command::{Command, Dependency, HostFn, ReleaseFn, Step};
 pub use device::{Device, Options, Route};
 pub use event::{Event, Status};
@@ -92,7 +93,6 @@ pub use watch::Watch;
 use crate::atomic::{AtomicU32, Ordering::Acquire};
 use crate::sync::{SpinLock, poll_until, without_unwinding};
 use crate::{Error, Platform, Queue, Result, Rules, Signal, Wait};
-use command::Vouched;
 use core::mem::MaybeUninit;
 use deque::Deque;
 use encoder::Stop;

@@ -7,7 +7,7 @@ use crate::runtime::Signal;
 use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Uncounted;
 use crate::runtime::signal::SignalRef;
-use crate::stream::{self as core_stream, Command, Dependency, ReleaseFn, Step};
+use crate::stream::{self as core_stream, Command, Dependency, ReleaseFn, Step, Vouched};
 use crate::{Error, Result, Wait};
 use core::cell::Cell;
 use core::mem::{ManuallyDrop, needs_drop};
@@ -263,6 +263,15 @@ impl Enqueue<'_> {
         &'s self,
         given: &Command<'_, 's>,
     ) -> Result<core_stream::Event<'s>> {
+        // If the fast path takes a lone event, that is neither made up nor held on the host.
+        if let ([After::Event(event)], [], false) = (self.after, self.uses, self.drains) {
+            let after = [Dependency::Event(event.find(&self.slot.streams)?.core())];
+            let (core, command) = (self.slot.core(), given.after(&after));
+            // SAFETY: there is no signal or buffer to keep.
+            if let Some(sequence) = core.enqueue_fast(unsafe { Vouched::new(&command) }) {
+                return Ok(core.event(sequence));
+            }
+        }
         if self.after.len() > MAX_WAIT_LIST {
             return Err(Error::InvalidSize);
         }
@@ -307,6 +316,7 @@ impl Enqueue<'_> {
     ///
     /// # Safety
     /// As for `submit`, and the command's block keeps the buffers.
+    #[inline(never)]
     unsafe fn submit_tracked<'s>(
         &'s self,
         command: Command<'_, 's>,

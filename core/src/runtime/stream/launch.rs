@@ -27,14 +27,12 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// Over `grid`, with nothing more. Sizes along the axes that it does not use are ignored.
     #[inline]
-    pub const fn new(mut grid: Grid) -> Self {
-        // A loop would keep the grid in memory, and stall the wide loads that copy it.
-        if grid.dimensions < 2 {
-            (grid.size[1], grid.workgroup[1]) = (1, 1);
-        }
-        if grid.dimensions < 3 {
-            (grid.size[2], grid.workgroup[2]) = (1, 1);
-        }
+    pub const fn new(grid: Grid) -> Self {
+        // Whole arrays are replaced, since a store to one element would stall the load that copies them.
+        let ([x, y, z], [across, down, deep]) = (grid.size, grid.workgroup);
+        let (y, down) = if grid.dimensions < 2 { (1, 1) } else { (y, down) };
+        let (z, deep) = if grid.dimensions < 3 { (1, 1) } else { (z, deep) };
+        let grid = Grid { size: [x, y, z], workgroup: [across, down, deep], ..grid };
         Self {
             grid,
             group_bytes: 0,
