@@ -56,6 +56,8 @@ $(BUILD)/rust-static.a $(BUILD)/rust-shared.a: FORCE
 # A call of a few instructions takes a sixth longer if it straddles two cache lines.
 SHORT_CALLS := signal_load signal_store signal_add signal_subtract queue_load_read_index queue_add_write_index
 ALIGN := $(SHORT_CALLS:%=--set-section-alignment '.text.hsa_%_*=64')
+# So does the loop of a wait for any of many signals, if it straddles three.
+ALIGN += --set-section-alignment '.text.*first_satisfied*=64'
 
 # One object in which only the API is global, so that it links beside other Rust libraries.
 $(BUILD)/%.o: $(BUILD)/rust-%.a Makefile

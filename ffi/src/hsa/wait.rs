@@ -282,17 +282,30 @@ impl<'a> Awaited<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn wait_for_any(
         &self,
         call: &CStr,
         timeout: u64,
         state: hsa_wait_state_t,
     ) -> Result<(usize, i64), Failure> {
-        let system = Guard::new()?;
-        let runtime = system.runtime();
-        if let Some(found) = self.first_satisfied(runtime)? {
-            return Ok(found);
-        }
+        Guard::during(
+            #[inline(always)]
+            |system| match self.first_satisfied(system.runtime())? {
+                Some(found) => Ok(found),
+                None => self.sleep_on_any(system.runtime(), call, timeout, state),
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn sleep_on_any(
+        &self,
+        runtime: &Runtime,
+        call: &CStr,
+        timeout: u64,
+        state: hsa_wait_state_t,
+    ) -> Result<(usize, i64), Failure> {
         let watched = self.signals.iter().filter_map(|&handle| peeker(runtime)(handle));
         ensure(watched.clone().next().is_some(), c"signals: none is a signal")?;
         let block =
