@@ -123,7 +123,7 @@ impl Part<Device> {
         let hardware = unsafe { Hardware::new(self, record, ring, &gpus.interrupts.attention) }?;
         let driver_queue = hardware.driver_queue()?;
         let published_doorbell = gpus.signals.create_private(driver_queue.doorbell as i64)?;
-        SignalSlab::reserve_for_queue(&published_doorbell, record);
+        published_doorbell.reserve_for_queue(record);
         // Relaxed: publishing the entry publishes these.
         abi_of(&published_doorbell).kind.store(AmdSignal::DOORBELL, Relaxed);
         hardware.record().hsa.doorbell_signal.store(published_doorbell.handle().0, Relaxed);

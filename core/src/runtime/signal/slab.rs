@@ -183,16 +183,6 @@ impl SignalSlab {
         self.slab.addresses()
     }
 
-    /// Marks a signal as a queue's own.
-    pub fn reserve_for_queue(signal: &Signal, queue: *const crate::abi::AmdQueue) {
-        signal.reserve_for_queue(queue);
-    }
-
-    /// Whether `signal` is no queue's own.
-    pub fn is_shareable(signal: &Signal) -> bool {
-        !signal.is_queues()
-    }
-
     pub fn fail_all(&self, cause: Error) {
         let live = (0..self.slab.high_water()).filter_map(|index| self.slab.kept_if_live(index));
         live.chain(self.ipc.live()).for_each(|signal| signal.fail(cause));

@@ -139,7 +139,7 @@ impl Probe {
     pub fn is_retry_barrier(&self, packet: &Packet) -> bool {
         let signal = || self.signals.find(packet.completion_signal());
         packet.header().packet_type() == Some(PacketType::BarrierAnd)
-            && signal().is_some_and(|signal| !SignalSlab::is_shareable(signal))
+            && signal().is_some_and(|signal| signal.is_queues())
     }
 
     /// Tells the command a native kernel's name, which may be empty, and where its code is.
