@@ -219,7 +219,7 @@ unsafe impl GpuDriver for Kfd {
         super::clock::time_suspended()
     }
 
-    fn variable<'a>(&self, name: &'a CStr) -> Option<&'a [u8]> {
+    fn variable<'a>(&'a self, name: &'a CStr) -> Option<&'a [u8]> {
         host::variable(name).map(CStr::to_bytes)
     }
 }

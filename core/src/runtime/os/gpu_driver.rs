@@ -199,7 +199,7 @@ pub unsafe trait GpuDriver: Sync {
     }
 
     /// The value of an environment variable. It is used at once, since the program may change it.
-    fn variable<'a>(&self, _name: &'a CStr) -> Option<&'a [u8]> {
+    fn variable<'a>(&'a self, _name: &'a CStr) -> Option<&'a [u8]> {
         None
     }
 }

@@ -1,6 +1,8 @@
 //! Copies and fills of a system's allocations and locked ranges.
 
 use super::System;
+#[cfg(doc)]
+use crate::Error;
 use crate::Result;
 use crate::abi::SignalHandle;
 use crate::runtime::Signal;
