@@ -286,3 +286,36 @@ CASE(a_blocked_consumer_sees_every_packet_of_a_stream)
         barrier(queue, (hsa_signal_t){id}, NO_SIGNAL);
     pthread_join(consumer, NULL);
 }
+
+enum { URGENT_AT = 20000, LONGEST_CLAIM = 16 };
+static hsa_queue_t *urgent;
+static hsa_kernel_dispatch_packet_t urgent_packet;
+static uint32_t newest_workgroup, overtaken_at;
+
+static void note_place(aqlite_workgroup_t *group UNUSED, void *data UNUSED) { overtaken_at = newest_workgroup; }
+
+static void submit_midway(aqlite_workgroup_t *group, void *data UNUSED)
+{
+    if ((newest_workgroup = group->id[0]) == URGENT_AT)
+        submit(urgent, &urgent_packet);
+}
+
+BARE_CASE(however_quick_its_workgroups_a_dispatch_soon_gives_way_to_a_higher_priority)
+{
+    INIT(.workers = 1);
+    hsa_queue_t *usual = new_queue(hsa_queue_create, cpu_agent(), NULL);
+    urgent = new_queue(hsa_queue_create, cpu_agent(), NULL);
+    OK(hsa_amd_queue_set_priority(urgent, HSA_AMD_QUEUE_PRIORITY_HIGH));
+    urgent_packet = dispatch_packet(kernel(note_place), 1, NULL, NO_SIGNAL);
+    uint64_t long_grid = kernel(submit_midway);
+    /* The worker passes over a queue that the monitor has in hand just then, so a round may be late. */
+    int late = 0;
+    for (int round = 0; round < 10; round++) {
+        dispatch(usual, long_grid, 64 * 2 * URGENT_AT, NULL, NO_SIGNAL);
+        drain(usual);
+        drain(urgent);
+        late += overtaken_at >= URGENT_AT + LONGEST_CLAIM;
+    }
+    CHECK(late <= 2);
+    OK(hsa_shut_down());
+}

@@ -15,6 +15,8 @@ const STEAL_AFTER_NS: u64 = 2_000;
 pub(super) const TIME_SLICE_NS: u64 = 100_000;
 /// How long one claim should take. Shorter workgroups are claimed several at a time.
 const CLAIM_NS: u64 = 4_000;
+/// The most units in one claim. If they turn out to be long, other queues wait for them all.
+const LONGEST_CLAIM: u32 = 16;
 
 /// One worker's turn at a shared dispatch.
 struct Turn<'a, K> {
@@ -178,7 +180,7 @@ impl<'a, E: Executor> Worker<'a, E> {
         let (share, platform) = (turn.entry.share(number), self.scheduler.platform);
         // Half of a share at most is out of other workers' reach.
         let (limit, shape) = (share.len() as u32 / 2, (turn.entry.kernel(), turn.entry.units));
-        let limit = if self.interleaves(turn.queue) { 1 } else { limit.max(1) };
+        let limit = if self.interleaves(turn.queue) { 1 } else { limit.clamp(1, LONGEST_CLAIM) };
         let mut most = if self.claim_size.0 == shape { self.claim_size.1.min(limit) } else { 1 };
         let (mut claimed_at, mut was_untouched) = ((limit > 1).then(|| platform.now()), false);
         has_begun |= !turn.claim.is_empty();
@@ -198,8 +200,11 @@ impl<'a, E: Executor> Worker<'a, E> {
             }
             if let Some(claimed_at) = claimed_at.as_mut().filter(|_| !is_last) {
                 let now = platform.now();
-                let is_short = now - core::mem::replace(claimed_at, now) < CLAIM_NS;
-                most = if is_short { (most * 2).min(limit) } else { most.div_ceil(2) };
+                most = match (now - core::mem::replace(claimed_at, now)) / CLAIM_NS {
+                    0 => (most * 2).min(limit),
+                    1..4 => most.div_ceil(2),
+                    _ => 1,
+                };
                 self.claim_size = (shape, most);
             }
             turn.is_leaving = self.is_wanted_elsewhere(turn);
