@@ -760,10 +760,10 @@ hsa_status_t aqlite_stream_create_on_queue(
     aqlite_stream_t *stream);
 
 /**
- * Drains a stream and destroys it. It returns early, and the commands run when they
- * can: at once from the stream's own kernels and callbacks; after half a second from any other; and
- * once the stream has waited half a second for a user event, a signal or a word of memory. To be
- * sure that the commands have ended, finish the stream first.
+ * Waits for the commands that were enqueued before the call, and destroys the stream. It returns
+ * early, and the commands run when they can: at once from the stream's own kernels and callbacks;
+ * after half a second from any other; and once the stream has waited half a second for a user event,
+ * a signal or a word of memory. To be sure that the commands have ended, finish the stream first.
  * May wait for work. Call it from threads and callbacks.
  */
 hsa_status_t aqlite_stream_destroy(aqlite_stream_t stream);

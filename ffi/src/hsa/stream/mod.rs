@@ -237,10 +237,10 @@ fn aqlite_stream_create_on_queue(
     })
 }
 
-/// Drains a stream and destroys it. It returns early, and the commands run when they
-/// can: at once from the stream's own kernels and callbacks; after half a second from any other; and
-/// once the stream has waited half a second for a user event, a signal or a word of memory. To be
-/// sure that the commands have ended, finish the stream first.
+/// Waits for the commands that were enqueued before the call, and destroys the stream. It returns
+/// early, and the commands run when they can: at once from the stream's own kernels and callbacks;
+/// after half a second from any other; and once the stream has waited half a second for a user event,
+/// a signal or a word of memory. To be sure that the commands have ended, finish the stream first.
 #[export(waits)]
 fn aqlite_stream_destroy(stream: aqlite_stream_t) -> hsa_status_t {
     let destroyed = system.runtime().destroy_stream(Kind::Stream.decode(stream.handle));
