@@ -30,8 +30,22 @@ fn hsa_signal_load(signal: Live<hsa_signal_t>, order: Order) -> hsa_signal_value
 /// Sets the value and wakes what waits for it. On a doorbell, it rings.
 #[export(anywhere, relaxed, screlease, release)]
 fn hsa_signal_store(signal: Live<hsa_signal_t>, value: hsa_signal_value_t, order: Order) {
+    #[cfg(feature = "hsa")]
+    if signal.is_redirected() {
+        return ring(&signal, value);
+    }
     signal.store(value, order);
     // A doorbell runs interceptors.
+    crate::boundary::stop_exceptions();
+}
+
+/// A shut-down waits for the interceptors that a doorbell runs, but not for the rest of this call.
+#[cfg(feature = "hsa")]
+#[inline(never)]
+fn ring(doorbell: &Signal, value: hsa_signal_value_t) {
+    // During a shut-down only a callback may ring, and its caller keeps the runtime.
+    let _kept = crate::boundary::instance::Guard::new();
+    doorbell.ring_or_store(value);
     crate::boundary::stop_exceptions();
 }
 

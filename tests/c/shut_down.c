@@ -105,6 +105,42 @@ BARE_CASE(calls_may_begin_during_the_last_shut_down)
     }
 }
 
+static void linger(const void *packets, uint64_t count, uint64_t id UNUSED, void *data UNUSED,
+                   hsa_amd_queue_intercept_packet_writer write)
+{
+    write(packets, count);
+    waiting = 1;
+    usleep(2000);
+    waiting = 2;
+}
+
+static void *submit_a_barrier(void *queue)
+{
+    barrier(queue, NO_SIGNAL, NO_SIGNAL);
+    return NULL;
+}
+
+BARE_CASE(a_doorbell_s_store_may_outlast_the_shut_down_that_waited_for_its_interceptor)
+{
+    /* On one core, the end of the interceptor usually lets the shut-down run before the store returns. */
+    cpu_set_t all, one = {0};
+    EQUAL(sched_getaffinity(0, sizeof all, &all), 0);
+    CPU_SET(sched_getcpu(), &one);
+    EQUAL(sched_setaffinity(0, sizeof one, &one), 0);
+    for (int round = 0; round < 30; round++) {
+        INIT();
+        hsa_queue_t *queue = new_queue(hsa_amd_queue_intercept_create, cpu_agent(), NULL);
+        OK(hsa_amd_queue_intercept_register(queue, linger, NULL));
+        waiting = 0;
+        pthread_t thread = spawn(submit_a_barrier, queue);
+        UNTIL(waiting);
+        OK(hsa_shut_down());
+        EQUAL(waiting, 2);
+        pthread_join(thread, NULL);
+    }
+    EQUAL(sched_setaffinity(0, sizeof all, &all), 0);
+}
+
 static void shut_down_beside_every_wait(bool poll_mode)
 {
     void *(*waits[])(void *) = {wait_blocked, wait_actively, wait_for_an_hour, wait_with_a_status, wait_for_any, wait_for_a_group,

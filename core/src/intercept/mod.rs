@@ -194,12 +194,6 @@ impl<'a> InterceptQueue<'a> {
         self.lock.is_held_here()
     }
 
-    /// Whether any thread may be.
-    #[cfg(feature = "host")]
-    pub(crate) fn is_busy(&self) -> bool {
-        self.lock.is_held()
-    }
-
     /// The signals whose writes call for a poll: a device's ring of the doorbell, the retry
     /// barrier, and a fault of the wrapped queue.
     pub fn wake_signals(&self) -> [&'a Signal; 3] {

@@ -252,8 +252,10 @@ impl Signal {
         };
     }
 
-    /// A signal that has been reset still has its last owner's doorbell, but not this flag.
-    pub(crate) fn is_redirected(&self) -> bool {
+    /// Whether a store rings a [doorbell](Signal::redirect).
+    #[inline(always)]
+    pub fn is_redirected(&self) -> bool {
+        // A signal that has been reset still has its last owner's doorbell, but not this flag.
         self.state.load(Relaxed) & REDIRECTED != 0
     }
 

@@ -131,9 +131,11 @@ impl Signal {
         unsafe { self.doorbell.load(Ordering::Acquire).as_ref() }.copied()
     }
 
-    #[cold]
-    #[inline(never)]
-    fn store_specially(&self, value: i64) {
+    /// [`Signal::store`] for a caller that expects a doorbell. For aqlite's C ABI; it is outside the
+    /// compatibility promise.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn ring_or_store(&self, value: i64) {
         // Acquire: pairs with `redirect`.
         if self.state.load(Ordering::Acquire) & REDIRECTED != 0
             && let Some(doorbell) = self.redirection()
@@ -141,6 +143,12 @@ impl Signal {
             return without_unwinding(|| doorbell.ring(value as u64));
         }
         self.store_afresh(value);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn store_specially(&self, value: i64) {
+        self.ring_or_store(value);
     }
 
     /// Apart, so that the way to a doorbell needs no stack frame.

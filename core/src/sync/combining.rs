@@ -50,7 +50,7 @@ impl Bias {
             1
         };
         self.last_thread.store(thread, Relaxed);
-        self.streak.store(streak % STREAK, Relaxed);
+        self.streak.store(if streak == STREAK { 0 } else { streak }, Relaxed);
         let owner = self.owner.load(Relaxed);
         let is_earned = streak == STREAK && self.is_possible && (owner == 0 || owner == thread);
         if is_earned {
@@ -231,15 +231,6 @@ impl<T> CombiningLock<T> {
     /// The caller uses only those parts of the value that threads may share.
     pub unsafe fn unguarded(&self) -> &T {
         &self.value
-    }
-
-    /// Whether any thread holds the lock.
-    #[cfg(feature = "host")]
-    pub fn is_held(&self) -> bool {
-        match self.state.load(Relaxed) {
-            OWNERS => self.bias.is_inside.load(Relaxed) != 0,
-            state => state & RUNNING != 0,
-        }
     }
 
     /// Whether the caller is inside one of the holder's calls.

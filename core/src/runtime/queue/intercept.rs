@@ -8,7 +8,7 @@ use crate::intercept::{CInterceptor, CWriter, Callee, Stack};
 use crate::runtime::context::{self, Helper, Role};
 use crate::runtime::memory::Mapping;
 use crate::runtime::os;
-use crate::runtime::part::{Part, Shared, Uncounted};
+use crate::runtime::part::{Part, Uncounted};
 use crate::runtime::services::Service;
 use crate::runtime::storage::Zeroable;
 use crate::sync::{combining::Caller, without_unwinding};
@@ -21,51 +21,21 @@ use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
-use core::ptr::{self, NonNull};
+use core::ptr;
 use core::slice;
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use core::sync::atomic::{AtomicBool, Ordering::*};
 
 pub(super) struct Intercept {
     /// It borrows from the two entries, which the table keeps until it has been retired.
-    queue: InterceptQueue<'static>,
+    pub queue: InterceptQueue<'static>,
     /// This, in the form that a signal can point at.
     doorbell: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
     /// In the queue's mapping.
     hooks: Uncounted<[Hook<()>]>,
-    /// A reference to the table, after a shut-down that an interceptor outlasts. Whoever rang the
-    /// doorbell may have none. Relaxed: the count that it stands for has its own orderings.
-    keeps_runtime: AtomicPtr<c_void>,
 }
 
 // SAFETY: `doorbell` is written once, before the queue can be found.
 unsafe impl Sync for Intercept {}
-
-impl Intercept {
-    /// Runs `work`, which may call interceptors.
-    pub fn calling<R>(&self, work: impl FnOnce(&InterceptQueue<'static>) -> R) -> R {
-        let outcome = work(&self.queue);
-        self.end_call();
-        outcome
-    }
-
-    #[inline(always)]
-    fn end_call(&self) {
-        if !self.keeps_runtime.load(Relaxed).is_null() {
-            drop(self.take_runtime());
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn take_runtime(&self) -> Option<Shared<Queues>> {
-        if self.queue.is_busy() {
-            return None;
-        }
-        let table = NonNull::new(self.keeps_runtime.swap(ptr::null_mut(), Relaxed))?;
-        // SAFETY: `stop` stored a reference, and the swap gave it to this caller alone.
-        Some(unsafe { Shared::from_raw(table.as_ptr()) })
-    }
-}
 
 impl Doorbell for Intercept {
     fn ring(&self, _index: u64) {
@@ -86,11 +56,10 @@ impl Doorbell for Intercept {
                 )
             },
         );
-        self.end_call();
     }
 
     fn nudge(&self) {
-        self.calling(InterceptQueue::nudge);
+        self.queue.nudge();
     }
 }
 
@@ -171,13 +140,7 @@ impl Backend for Intercepting {
     fn stop(&self, entry: &Entry, cause: Error) {
         let Some((intercept, wrapped)) = entry.layers() else { return };
         // If this gives up, the interceptor that is running closes the queue when it returns.
-        let closed = intercept.calling(|queue| queue.close_within(cause, context::patience()));
-        if cause == Error::ShutDown
-            && (closed.is_err() || intercept.queue.is_calling())
-            && intercept.keeps_runtime.load(Relaxed).is_null()
-        {
-            intercept.keeps_runtime.store(entry.table.share().into_raw(), Relaxed);
-        }
+        _ = intercept.queue.close_within(cause, context::patience());
         wrapped.backend.stop(wrapped, cause);
     }
 
@@ -277,12 +240,7 @@ impl Part<Queues> {
                 })?;
                 let place: *mut Intercept = cell.0.get().cast();
                 let doorbell = UnsafeCell::new(MaybeUninit::uninit());
-                place.write(Intercept {
-                    queue,
-                    doorbell,
-                    hooks,
-                    keeps_runtime: AtomicPtr::default(),
-                });
+                place.write(Intercept { queue, doorbell, hooks });
                 proxy.doorbell().redirect(Some((*(*place).doorbell.get()).write(&*place)));
             }
             table.requests.intercept_queues.fetch_add(1, Relaxed);
@@ -335,8 +293,7 @@ impl Queue {
             room.closure.place::<F>().write(interceptor);
             &*ptr::from_ref(room).cast()
         };
-        let attached =
-            parts.calling(|queue| queue.attach_within(Callee::Rust(hook), context::patience()));
+        let attached = parts.queue.attach_within(Callee::Rust(hook), context::patience());
         attached.inspect_err(|_| hook.detached())
     }
 
@@ -353,7 +310,7 @@ impl Queue {
     ) -> Result<InterceptorId> {
         let parts = self.entry.intercept_parts().ok_or(Error::InvalidQueue)?;
         let callee = Callee::C(function, data.expose_provenance(), writer);
-        parts.calling(|queue| queue.attach_within(callee, context::patience()))
+        parts.queue.attach_within(callee, context::patience())
     }
 
     /// Takes an interceptor out and drops it, first waiting for a call that is under way. From
@@ -364,6 +321,6 @@ impl Queue {
     /// waiting for, and a second has passed. The interceptor then stays. Attaching gives up likewise.
     pub fn detach(&self, interceptor: InterceptorId) -> Result<()> {
         let parts = self.entry.intercept_parts().ok_or(Error::InvalidQueue)?;
-        parts.calling(|queue| queue.detach_within(interceptor, context::patience()))
+        parts.queue.detach_within(interceptor, context::patience())
     }
 }

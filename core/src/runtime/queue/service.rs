@@ -165,7 +165,7 @@ impl Part<Queues> {
         {
             requests.extra_threads.fetch_sub(1, Relaxed);
         }
-        intercept.calling(|queue| queue.poll());
+        intercept.queue.poll();
         requests.busy_threads.fetch_sub(1, Relaxed);
         Some(())
     }
