@@ -85,6 +85,7 @@ fn mapped_vram_is_refused_until_a_gpu_has_access() {
             for stream in &streams {
                 let (mut read, mut recording) = ([0u8; 8], stream.recording(PAGE).unwrap());
                 let fill = Transfer::fill(address, 8, &[1]).unwrap();
+                // SAFETY: the page and `read` outlast the `finish` below.
                 let outcomes = unsafe {
                     assert_eq!(recording.transfer(&fill), expected);
                     [
@@ -102,6 +103,7 @@ fn mapped_vram_is_refused_until_a_gpu_has_access() {
             }
         };
         try_all(Err(Error::InvalidArgument));
+        // SAFETY: nothing is using the page.
         unsafe { system.set_access(start, PAGE, gpu, Permission::ReadWrite) }.unwrap();
         try_all(Ok(()));
         assert_eq!(model.read(0, address, 8).unwrap(), [5; 8]);
