@@ -1,5 +1,6 @@
-//! The CPU agent's scheduler, with kernels that only count. The clock stands still, and a sleep with
-//! no timer never ends by itself, so a packet that nobody is woken for is a deadlock.
+//! The CPU agent's scheduler, with kernels that only count. The clock stands still, and a sleep
+//! never ends by itself, so a packet that nobody is woken for is a deadlock. Only where a second
+//! thread may have to take over from a long kernel do timers expire.
 
 use crate::machine::*;
 use aqlite_loom::abi::{Barrier, Grid, KernelDispatch, KernelObject, Packet};
@@ -87,7 +88,8 @@ impl Agent {
 
     fn without_queue(workers: u32, spare_workers: u32) -> &'static Self {
         model::assume_membarrier();
-        let machine = share(Machine { naps_end: true, ..Machine::default() });
+        let machine =
+            share(Machine { naps_end: workers + spare_workers > 1, ..Machine::default() });
         let hub = share(Hub::new(machine).with_spin(Duration::ZERO).asymmetric());
         let settings = Settings { queues: 1, workers, spare_workers, spin: 0, reorder_seed: None };
         share(Self {

@@ -28,12 +28,27 @@ fn new_work_finds_a_worker_that_is_going_to_sleep() {
     for tell in ways {
         check(3, move || {
             let (pool, (make_work, has_work)) = (pool(1), flag());
-            let worker = spawn(move || pool.sleep(0, SOON, has_work, || false));
+            let worker = spawn(move || pool.sleep(0, 0, SOON, has_work, || false));
             make_work();
             tell(pool);
             worker.join();
         });
     }
+}
+
+/// Even a timed sleep would keep the work waiting.
+#[test]
+fn a_worker_either_sees_announced_work_or_stays_up() {
+    check(3, || {
+        let (pool, (make_work, has_work)) = (pool(1), flag());
+        let worker = spawn(move || {
+            let seen = pool.announcements();
+            has_work() || pool.sleep(0, seen, Deadline::NEVER, has_work, || false)
+        });
+        make_work();
+        pool.announce();
+        assert!(worker.join());
+    });
 }
 
 #[test]
@@ -51,7 +66,7 @@ fn the_last_free_worker_finds_a_monitor_that_is_going_to_sleep() {
 fn a_worker_that_is_woken_sees_why() {
     check(3, || {
         let (pool, work) = (pool(1), data());
-        let worker = spawn(move || !pool.sleep(0, SOON, || true, || false) || work.get() == 1);
+        let worker = spawn(move || !pool.sleep(0, 0, SOON, || true, || false) || work.get() == 1);
         work.set(1);
         pool.wake(1, &|_| true);
         assert!(worker.join());
@@ -78,7 +93,7 @@ fn a_spare_worker_starts_when_it_is_needed_and_sees_why() {
 fn a_stop_finds_a_worker_that_is_starting() {
     check(3, || {
         let (pool, (stop, is_over)) = (pool(0), flag());
-        let worker = spawn(move || (pool.join(0), pool.sleep(0, SOON, || false, is_over)));
+        let worker = spawn(move || (pool.join(0), pool.sleep(0, 0, SOON, || false, is_over)));
         stop();
         pool.wake_all();
         worker.join();
@@ -90,7 +105,7 @@ fn of_two_workers_that_begin_at_once_one_wakes_the_third() {
     check(2, || {
         let (pool, is_asleep) = (pool(3), share(AtomicU32::new(0)));
         let has_work = || (is_asleep.store(1, Release), false).1;
-        let sleeper = spawn(move || pool.sleep(2, SOON, has_work, || false));
+        let sleeper = spawn(move || pool.sleep(2, 0, SOON, has_work, || false));
         while is_asleep.load(Acquire) == 0 {
             spin_loop();
         }
@@ -107,7 +122,7 @@ fn the_sleeper_with_the_timer_sees_the_work_that_another_left_to_it() {
         let (pool, [first, second]) = (pool(2), [flag(), flag()]);
         let work = move |worker: u32, make_work: &dyn Fn(), sees_others: &dyn Fn() -> bool| {
             make_work();
-            pool.sleep(worker, SOON, || true, || false);
+            pool.sleep(worker, 0, SOON, || true, || false);
             pool.wake(sees_others().into(), &|_| true);
         };
         let other = spawn(move || work(1, &second.0, &first.1));

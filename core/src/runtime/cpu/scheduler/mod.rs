@@ -322,7 +322,7 @@ impl<K: 'static> Scheduler<K> {
         }
         queue.set_trait(Traits::MASKED, !mask.is_empty());
         drop(consumer);
-        self.pool.wake(queue.running().min(1), &|worker| self.allows(index, queue, worker));
+        self.wake_allowed(index, queue, queue.running().min(1));
         Ok(())
     }
 
@@ -340,6 +340,11 @@ impl<K: 'static> Scheduler<K> {
         let has_bit = |word: &AtomicU32| word.load(Relaxed) >> (unit % 32) & 1 != 0;
         !queue.traits().contains(Traits::MASKED)
             || self.mask(index).get(unit as usize / 32).is_some_and(has_bit)
+    }
+
+    /// Wakes up to `count` of the workers that may run the queue's kernels.
+    fn wake_allowed(&self, index: u32, queue: &CpuQueue, count: u32) {
+        self.pool.wake(count, &|worker| self.allows(index, queue, worker));
     }
 
     /// Counts a workgroup of the dispatch in `slot` into or out of a wait.

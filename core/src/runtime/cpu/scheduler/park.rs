@@ -5,6 +5,7 @@
 
 use super::launch::Launching;
 use super::queue::{Consumer, CpuQueue, FENCED_POLLS};
+use super::table::Lease;
 use super::{Executor, PRIORITIES, Worker};
 use crate::atomic::{Ordering::*, fence};
 use crate::{Error, Signals, Step};
@@ -89,7 +90,11 @@ impl<'a, E: Executor> Worker<'a, E> {
         let mut consumer = place.try_lock()?;
         let (step, advanced) = self.poll_without_launching((index, place), &mut consumer);
         *has_work |= advanced;
-        if advanced || step == Step::Busy || place.running() > 0 {
+        if advanced || place.running() > 0 {
+            return None;
+        } else if step == Step::Busy {
+            drop(consumer);
+            *has_work |= self.takes_on(index, place);
             return None;
         }
         scheduler.deactivate(index, priority.into());
@@ -111,6 +116,16 @@ impl<'a, E: Executor> Worker<'a, E> {
             consumer.queue().doorbell().set_fenced(true);
         }
         Some(Parked { index, progress: place.progress(), step, is_fenced })
+    }
+
+    /// A dispatch has arrived in an active queue, and so has woken nobody. Returns whether this worker
+    /// can launch it, or else wakes one that its CU mask allows.
+    fn takes_on(&self, index: u32, place: &CpuQueue) -> bool {
+        if self.is_masked_out(index, place) {
+            self.scheduler.wake_allowed(index, place, 1);
+            return false;
+        }
+        !self.interleaves(place) || self.lease().map(Lease::release).is_some()
     }
 
     fn is_unchanged(&self, &Parked { index, progress, step, .. }: &Parked) -> bool {

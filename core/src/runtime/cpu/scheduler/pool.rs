@@ -1,7 +1,8 @@
 //! Puts workers to sleep and wakes them, so that work is never left with nobody looking.
 //!
-//! Whoever makes work does so, fences, and wakes a sleeper unless a worker is searching. A worker
-//! says that it sleeps, fences, and looks for work once more. One must see the other.
+//! Whoever makes work counts an announcement, fences, and wakes a sleeper unless a worker is
+//! searching. A worker says that it sleeps, fences, and stays up if there has been an announcement
+//! since its last look at the queues. One must see the other.
 //!
 //! Workers poll active queues, whose producers wake nobody. A worker may then vanish into a long
 //! kernel, so while any queue is active one sleeper wakes on a timer. If there is no sleeper, the
@@ -24,6 +25,8 @@ pub(super) struct Pool {
     states: Array<CacheLine<AtomicU32>>,
     platform: &'static dyn Platform,
     counts: CacheLine<Counts>,
+    /// Apart from the counts, which every dispatch reads.
+    announcements: CacheLine<AtomicU32>,
 }
 
 #[derive(Default)]
@@ -47,8 +50,8 @@ impl Pool {
         workers: u32,
         platform: &'static dyn Platform,
     ) -> Result<Self> {
-        let counts = CacheLine(Counts::default());
-        Ok(Self { states: storage.zeroed(workers as usize)?, platform, counts })
+        let (counts, announcements) = (CacheLine(Counts::default()), CacheLine(AtomicU32::new(0)));
+        Ok(Self { states: storage.zeroed(workers as usize)?, platform, counts, announcements })
     }
 
     fn started(&self) -> impl Iterator<Item = &AtomicU32> {
@@ -108,8 +111,16 @@ impl Pool {
         !self.has_sleeper() && self.started().all(|state| state.load(Relaxed) != SEARCHING)
     }
 
+    /// For [`Pool::sleep`]. A worker reads it before its last look at the queues.
+    pub fn announcements(&self) -> u32 {
+        // Acquire: pairs with `announce`, so that look finds the work that has been counted.
+        self.announcements.load(Acquire)
+    }
+
     /// To be called after making work that `sleep`'s `has_work` will see. Takes no lock.
     pub fn announce(&self) {
+        // Release: pairs with `announcements`.
+        self.announcements.fetch_add(1, Release);
         // Pairs with the fence in `sleep`.
         fence(SeqCst);
         if self.has_sleeper() {
@@ -159,11 +170,13 @@ impl Pool {
         self.platform.wake(&self.counts.monitor);
     }
 
-    /// Sleeps until woken. If `has_work` and no other sleeper has a timer, sleeps only until
-    /// `deadline`. Returns whether another thread woke the worker.
+    /// Sleeps until woken, unless there have been more than `announcements`. If `has_work` and no
+    /// other sleeper has a timer, sleeps only until `deadline`. Returns whether another thread ended
+    /// the sleep.
     pub fn sleep(
         &self,
         worker: u32,
+        announcements: u32,
         deadline: Deadline,
         has_work: impl Fn() -> bool,
         is_over: impl Fn() -> bool,
@@ -174,7 +187,10 @@ impl Pool {
         state.store(ASLEEP, Relaxed);
         // Pairs with the fences in `begin`, `announce` and `wake_all`.
         fence(SeqCst);
-        if has_work() && timer_taken.swap(1, Relaxed) == 0 {
+        let is_announced = self.announcements.load(Relaxed) != announcements;
+        if is_announced {
+            // The announcer may have counted this worker as searching, and woken nobody.
+        } else if has_work() && timer_taken.swap(1, Relaxed) == 0 {
             if !is_over() {
                 self.platform.wait(state, ASLEEP, deadline);
             }
@@ -190,7 +206,7 @@ impl Pool {
         if !was_woken {
             sleepers.fetch_sub(1, Relaxed);
         }
-        was_woken
+        was_woken || is_announced
     }
 
     /// Takes a spare worker out of the pool until `is_needed`. Others may have left work to it.

@@ -25,15 +25,19 @@ impl<'a, E: Executor> Worker<'a, E> {
         self.scheduler.queue(index).is_some_and(|queue| self.visit(index, queue).is_ok())
     }
 
+    /// Whether the queue's CU mask leaves this worker only the packets that run no kernel.
+    #[inline]
+    pub(super) fn is_masked_out(&self, index: u32, queue: &CpuQueue) -> bool {
+        !matches!(self.role, Role::Spare | Role::Guest)
+            && !self.scheduler.allows(index, queue, self.unit)
+    }
+
     /// Fails with why it got nowhere.
     #[inline]
     pub(super) fn visit(&mut self, index: u32, queue: &'a CpuQueue) -> Result<(), Step> {
         let (scheduler, me) = (self.scheduler, self.as_owner());
         let mut launching = Launching::InTurn;
-        if !matches!(self.role, Role::Spare | Role::Guest)
-            && !scheduler.allows(index, queue, self.unit)
-        {
-            // This worker does only the packets that run no kernel.
+        if self.is_masked_out(index, queue) {
             queue.disown(me);
             launching = Launching::Never;
         } else if self.interleaves(queue) {
@@ -62,7 +66,7 @@ impl<'a, E: Executor> Worker<'a, E> {
         queue.listed().filter(|_| !is_running).inspect(|&ticket| queue.unlist(ticket));
         drop(consumer);
         if launching == Launching::Never && step == Step::Busy {
-            scheduler.pool.wake(u32::from(!is_running), &|it| scheduler.allows(index, queue, it));
+            scheduler.wake_allowed(index, queue, u32::from(!is_running));
         } else if advanced && launching != Launching::Never && me != NOBODY {
             queue.set_owner(me);
         }

@@ -170,9 +170,14 @@ impl<'a, E: Executor> Worker<'a, E> {
         let (has_work, is_over) = (|| scheduler.has_active_queue(), || scheduler.is_stopping());
         while !is_over() && self.is_needed() {
             let may_sleep = now >= awake_until || !has_work();
-            if may_sleep && !spinner.linger(platform, now) && !self.park_all() {
+            if may_sleep
+                && !spinner.linger(platform, now)
+                && let seen = scheduler.pool.announcements()
+                && !self.park_all()
+            {
                 self.executor.bind(None);
-                if !scheduler.pool.sleep(self.number, Deadline(now + nap), has_work, is_over) {
+                let deadline = Deadline(now + nap);
+                if !scheduler.pool.sleep(self.number, seen, deadline, has_work, is_over) {
                     nap = (nap * 2).min(*TIMER_NS.end());
                     // Half of the spare workers are kept for other dispatches.
                     self.has_idled = scheduler.waiting() <= scheduler.settings.spare_workers / 2;
