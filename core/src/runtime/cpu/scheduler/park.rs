@@ -87,10 +87,12 @@ impl<'a, E: Executor> Worker<'a, E> {
         has_work: &mut bool,
     ) -> Option<Parked> {
         let (scheduler, place) = (self.scheduler, self.scheduler.queue(index)?);
-        let mut consumer = place.try_lock()?;
+        // Whoever ends a running dispatch parks the queue, and must not find the lock held by a worker
+        // that is leaving it active.
+        let mut consumer = (place.running() == 0).then(|| place.try_lock())??;
         let (step, advanced) = self.poll_without_launching((index, place), &mut consumer);
-        *has_work |= advanced;
         if advanced || place.running() > 0 {
+            *has_work = true;
             return None;
         } else if step == Step::Busy {
             drop(consumer);
