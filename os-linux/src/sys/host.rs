@@ -1,8 +1,8 @@
 //! What Linux says about the machine.
 
-use super::{Errno, checked, read_file};
+use super::{Errno, checked, read_file, setting};
 use aqlite_core::runtime::os::HostInfo;
-use core::ffi::{CStr, c_int};
+use core::ffi::CStr;
 
 pub fn describe() -> HostInfo {
     let buffer = &mut [0; 512];
@@ -51,11 +51,6 @@ pub fn variable(name: &CStr) -> Option<&CStr> {
         let value = libc::getenv(name.as_ptr());
         (!value.is_null()).then(|| CStr::from_ptr(value))
     }
-}
-
-pub(super) fn setting(name: c_int) -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::sysconf(name) }.max(0) as usize
 }
 
 pub(super) fn leading_number(text: &[u8]) -> u64 {

@@ -166,5 +166,5 @@ pub(crate) unsafe fn unmap(start: *mut c_void, len: usize) {
 
 /// The size of the kernel's pages, which may be a multiple of [`PAGE`].
 pub(crate) fn page_size() -> usize {
-    super::host::setting(libc::_SC_PAGESIZE)
+    super::setting(libc::_SC_PAGESIZE)
 }

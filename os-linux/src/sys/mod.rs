@@ -40,6 +40,12 @@ pub fn errno() -> Errno {
     unsafe { *libc::__errno_location() }
 }
 
+/// What `sysconf` gives, or 0.
+fn setting(name: core::ffi::c_int) -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(name) }.max(0) as usize
+}
+
 /// Makes a call that returns a count, again for as long as signals interrupt it.
 pub fn retry(mut call: impl FnMut() -> isize) -> Result<usize, Errno> {
     loop {
