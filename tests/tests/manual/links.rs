@@ -1,23 +1,15 @@
 //! Each link from a page to a file or a heading of the repository has its target.
 
+use crate::files_in;
 use aqlite_tests::c::repository;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-fn pages_in(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let pages = paths.flat_map(|path| match path.is_dir() {
-        true => pages_in(&path),
-        false => vec![path],
-    });
-    pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
-}
-
 fn all_pages() -> Vec<PathBuf> {
     let at_the_root =
         ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| repository().join(name));
-    [pages_in(&repository().join("docs")), at_the_root.into()].concat()
+    [files_in(&repository().join("docs"), "md"), at_the_root.into()].concat()
 }
 
 /// The fragments that GitHub gives a page's headings.
@@ -78,7 +70,7 @@ fn a_missing_file_or_heading_is_noticed() {
 #[test]
 fn the_readme_leads_to_every_page() {
     let listed = targets(&fs::read_to_string(repository().join("README.md")).unwrap());
-    for page in pages_in(&repository().join("docs")) {
+    for page in files_in(&repository().join("docs"), "md") {
         assert!(listed.iter().any(|target| repository().join(target) == page), "{page:?}");
     }
 }
