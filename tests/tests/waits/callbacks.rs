@@ -78,7 +78,7 @@ fn call<R: Send + 'static>(
     result.recv().unwrap()
 }
 
-fn in_both_modes(test: fn(&Arc<Runtime>)) {
+fn in_both_modes(test: impl Fn(&Arc<Runtime>) + Copy + Send + 'static) {
     for poll_mode in [false, true] {
         in_time(move || test(&Arc::new(runtime(|it| it.poll_mode = poll_mode))));
     }
@@ -88,12 +88,13 @@ macro_rules! from_every_context {
     ($($name:ident: |$runtime:ident| $body:expr,)*) => {$(
         #[test]
         fn $name() {
-            in_both_modes(|runtime| {
-                for (number, context) in CONTEXTS.into_iter().enumerate() {
+            // A runtime each, since a thread that one context starts could hide a hang in the next.
+            for (number, context) in CONTEXTS.into_iter().enumerate() {
+                in_both_modes(move |runtime| {
                     let body = |$runtime: &Arc<Runtime>| -> Result<()> { $body };
                     assert_eq!(call(runtime, context, body), Ok(()), "context {number}");
-                }
-            });
+                });
+            }
         }
     )*};
 }
@@ -268,18 +269,29 @@ fn a_removal_that_its_handler_waits_for_is_refused_and_has_no_effect() {
     });
 }
 
+/// Checks that the service moves an overflow on.
+fn overflow(runtime: &Runtime, queue: &Queue) {
+    unsafe { queue.attach(|packets, writer| (0..50).for_each(|_| _ = writer.write(packets))) }
+        .unwrap();
+    assert_eq!(mark(runtime, queue).wait(Equal, -49, PATIENCE), Ok(-49));
+}
+
 #[test]
-fn a_blocked_interceptor_holds_up_no_other_queues_overflow() {
-    threaded(|runtime| {
-        let ((entered, inside), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-        let free = intercepted(runtime, 4);
-        let block = move || _ = (entered.send(()), released.recv());
-        let blocked = observed_once(runtime, 4, Box::new(block));
-        submit_from_afar(&blocked);
-        inside.recv().unwrap();
-        unsafe { free.attach(|packets, writer| (0..50).for_each(|_| _ = writer.write(packets))) }
-            .unwrap();
-        assert_eq!(mark(runtime, &free).wait(Equal, -49, PATIENCE), Ok(-49));
-        drop(release);
-    });
+fn a_blocked_interceptor_holds_up_no_older_or_newer_queues_overflow() {
+    for has_older in [false, true] {
+        threaded(move |runtime| {
+            let older = has_older.then(|| intercepted(runtime, 4));
+            let blocked = [(); 3].map(|()| {
+                let ((entered, inside), (release, released)) =
+                    (mpsc::channel(), mpsc::channel::<()>());
+                let block = move || _ = (entered.send(()), released.recv());
+                let queue = observed_once(runtime, 4, Box::new(block));
+                submit_from_afar(&queue);
+                inside.recv_timeout(PATIENCE).unwrap();
+                (release, queue)
+            });
+            overflow(runtime, &older.unwrap_or_else(|| intercepted(runtime, 4)));
+            drop(blocked);
+        });
+    }
 }

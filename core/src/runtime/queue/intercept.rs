@@ -157,7 +157,7 @@ impl Backend for Intercepting {
         if let Some(intercept) = entry.intercept() {
             intercept.retire();
         }
-        entry.table.requests.intercept_queues.fetch_sub(1, Relaxed);
+        entry.table.recount(|counts| counts.intercept_queues -= 1);
     }
 
     fn not_run(&self, entry: &Entry) -> u64 {
@@ -243,7 +243,7 @@ impl Part<Queues> {
                 place.write(Intercept { queue, doorbell, hooks });
                 proxy.doorbell().redirect(Some((*(*place).doorbell.get()).write(&*place)));
             }
-            table.requests.intercept_queues.fetch_add(1, Relaxed);
+            table.recount(|counts| counts.intercept_queues += 1);
             Ok(())
         };
         // SAFETY: the ring is in the blueprint's own mapping.

@@ -1,17 +1,19 @@
 //! The queue service: runs intercept queues when no submitter does, and frees queues that were
 //! dropped where their work could not be waited for.
 //!
-//! Its threads call interceptors, which may block. So when the last idle thread is about to call
-//! one, another starts, and no queue waits for another's interceptor.
+//! Its threads call interceptors, which may block. So another thread starts whenever all are busy
+//! and there are more intercept queues than threads, and no queue waits for another's interceptor.
 
 use super::{Entry, Queues};
 use crate::atomic::{AtomicU32, Ordering::*, fence};
 use crate::host::{BitSet, Unique};
 use crate::runtime::context;
 use crate::runtime::event_loop::Idle;
+use crate::runtime::os::PLATFORM;
 use crate::runtime::part::Part;
 use crate::runtime::services::{Run, Service, ServiceKind, Services};
 use crate::runtime::storage::{Array, Size, Storage, Zeroable};
+use crate::sync::Mutex;
 use crate::{Error, Parker, Result, Wait, Wake};
 use core::ffi::CStr;
 use core::sync::atomic::AtomicPtr;
@@ -65,10 +67,15 @@ pub(super) struct Requests {
     sets: [Array<AtomicU32>; 3],
     parker: Parker,
     visit_ended: Parker,
-    /// Relaxed, all three: a race only starts a thread a visit early or late.
-    pub intercept_queues: AtomicU32,
-    extra_threads: AtomicU32,
-    busy_threads: AtomicU32,
+    counts: Mutex<Counts>,
+}
+
+/// What decides whether the service needs another thread.
+pub(super) struct Counts {
+    pub intercept_queues: u32,
+    threads: u32,
+    /// The threads that are running an intercept queue.
+    busy_threads: u32,
 }
 
 enum Set {
@@ -92,9 +99,7 @@ impl Requests {
             sets: [set()?, set()?, set()?],
             parker: Parker::new(),
             visit_ended: Parker::new(),
-            intercept_queues: AtomicU32::new(0),
-            extra_threads: AtomicU32::new(0),
-            busy_threads: AtomicU32::new(0),
+            counts: Mutex::new(Counts { intercept_queues: 0, threads: 1, busy_threads: 0 }),
         })
     }
 
@@ -106,6 +111,18 @@ impl Requests {
 impl Part<Queues> {
     pub fn start_service(&self) -> Result<()> {
         self.signals.services.start_threads(ServiceKind::Queues, self, 1)
+    }
+
+    /// Changes the counts, and starts a thread if a queue could now be left without one.
+    pub(super) fn recount(&self, change: fn(&mut Counts)) {
+        let mut counts = self.requests.counts.lock(PLATFORM);
+        change(&mut counts);
+        if counts.busy_threads >= counts.threads
+            && counts.threads < counts.intercept_queues.min(MAX_THREADS)
+            && self.signals.services.add_thread(ServiceKind::Queues, self).is_ok()
+        {
+            counts.threads += 1;
+        }
     }
 
     /// Takes over a queue whose last reference has gone. Without a thread it is freed with the
@@ -147,26 +164,16 @@ impl Part<Queues> {
     }
 
     fn run_intercept(&self, entry: &Entry) -> Option<()> {
-        let (intercept, queue) = entry.intercept_parts().zip(entry.intercept())?;
-        let requests = &self.requests;
+        let (queue, requests) = (entry.intercept()?, &self.requests);
         match queue.watch(|signals| entry.watch(ServiceKind::Queues, signals)) {
             true => requests.set(Set::Polled).remove(entry.index),
             false => requests.set(Set::Polled).insert(entry.index),
         };
         self.signals.hub().platform().fence_all_threads();
-        let is_last_idle =
-            requests.busy_threads.fetch_add(1, Relaxed) >= requests.extra_threads.load(Relaxed);
-        let most = requests.intercept_queues.load(Relaxed).min(MAX_THREADS);
-        let one_more = |extra: u32| (extra + 1 < most).then_some(extra + 1);
-        if is_last_idle
-            && queue.needs_poll()
-            && requests.extra_threads.fetch_update(Relaxed, Relaxed, one_more).is_ok()
-            && self.signals.services.add_thread(ServiceKind::Queues, self).is_err()
-        {
-            requests.extra_threads.fetch_sub(1, Relaxed);
-        }
-        intercept.queue.poll();
-        requests.busy_threads.fetch_sub(1, Relaxed);
+        // Even if the queue looks idle, since a packet may arrive before the poll.
+        self.recount(|counts| counts.busy_threads += 1);
+        queue.poll();
+        self.recount(|counts| counts.busy_threads -= 1);
         Some(())
     }
 
