@@ -25,9 +25,9 @@ use core::ptr;
 use core::slice;
 use core::sync::atomic::{AtomicBool, Ordering::*};
 
-pub(super) struct Intercept {
+struct Intercept {
     /// It borrows from the two entries, which the table keeps until it has been retired.
-    pub queue: InterceptQueue<'static>,
+    queue: InterceptQueue<'static>,
     /// This, in the form that a signal can point at.
     doorbell: UnsafeCell<MaybeUninit<&'static dyn Doorbell>>,
     /// In the queue's mapping.
@@ -109,7 +109,7 @@ unsafe impl<F: Fn(&[Packet], &mut Writer<'_, '_>) + Send + Sync> Interceptor for
 }
 
 impl Entry {
-    pub(super) fn intercept_parts(&self) -> Option<&Intercept> {
+    fn intercept_parts(&self) -> Option<&Intercept> {
         self.wrapped.as_ref()?;
         // SAFETY: only an intercept queue wraps another, and its cell was written with it.
         Some(unsafe {
